@@ -16,11 +16,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case, replay_cases
 from nowlab_models.core.arrays import Floats
-from nowlab_models.runtime.answering.blends import PRIOR_WEIGHTS
-from nowlab_models.runtime.answering.level import learn_levels
-from nowlab_models.runtime.answering.stack import stack_weights
-from nowlab_models.runtime.members.member import Query
-from nowlab_models.runtime.sensor import Sensor
+from nowlab_models.ensemble.bias import learn_biases
+from nowlab_models.ensemble.combination import PRIOR_WEIGHTS
+from nowlab_models.ensemble.member import Query
+from nowlab_models.ensemble.model import EnsembleModel
+from nowlab_models.ensemble.stacking import stack_weights
 
 LEFT_OUT = {
     "drift_gp": {"drift_gp"},
@@ -31,30 +31,34 @@ LEFT_OUT = {
 }
 
 
-def members_say(model: Sensor, case: Case, rows: np.ndarray) -> Floats:
+def members_say(model: EnsembleModel, case: Case, rows: np.ndarray) -> Floats:
     """(rows, members), before level corrections."""
     tuning, members = model.state.tuning, model.state.members.values()
-    traces = (tuning.tracer.trace(case.rows, row) for row in rows)
-    queries = (Query(tuning.dynamics.features(trace.scores), trace.time) for trace in traces)
+    lagged_inputs = (tuning.preprocessor.apply(case.rows, row) for row in rows)
+    queries = (
+        Query(tuning.dynamics.features(lagged.scores), lagged.time) for lagged in lagged_inputs
+    )
     return np.array([[member.predict(query) for member in members] for query in queries])
 
 
-def variants(model: Sensor, said: Floats) -> dict[str, Floats]:
-    ledger, names = model.state.ledger, list(model.state.members)
-    levels = learn_levels(ledger)
-    errors = (ledger.said - ledger.targets[:, None])[ledger.trusted]
-    corrected, corrected_errors = said + levels.now, errors + levels.past[ledger.trusted]
-    unused_twin = "tsvr" if "htsvr" in model.blends["htsvr"].weights else "htsvr"
+def variants(model: EnsembleModel, predictions: Floats) -> dict[str, Floats]:
+    log, names = model.state.log, list(model.state.members)
+    levels = learn_biases(log)
+    errors = (log.predictions - log.targets[:, None])[log.trusted]
+    corrected, corrected_errors = predictions + levels.now, errors + levels.past[log.trusted]
+    unused_twin = "tsvr" if "htsvr" in model.combinations["htsvr"].weights else "htsvr"
     prior = np.array([PRIOR_WEIGHTS[name] * (name != unused_twin) for name in names])
 
-    def stacked(said: Floats, errors: Floats, without: set[str]) -> Floats:
+    def stacked(predictions: Floats, errors: Floats, without: set[str]) -> Floats:
         used = (prior > 0) & [name not in without for name in names]
-        return said[:, used] @ stack_weights(errors[:, used], prior[used] / prior[used].sum())
+        return predictions[:, used] @ stack_weights(
+            errors[:, used], prior[used] / prior[used].sum()
+        )
 
     found = {
         "auto": stacked(corrected, corrected_errors, set()),
         "with fixed weights": corrected @ prior / prior.sum(),
-        "without level corrections": stacked(said, errors, set()),
+        "without level corrections": stacked(predictions, errors, set()),
     }
     for title, without in LEFT_OUT.items():
         found[f"without {title}"] = stacked(corrected, corrected_errors, without)

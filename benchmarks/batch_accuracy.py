@@ -15,11 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import data_path, print_table
 from nowlab.client import Client
+from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.runtime.batches.layout import Flattener
-from nowlab_models.runtime.data import BatchLayout, SensorSpec, Tag
-from nowlab_models.trained.lle_gfk import cross_validated_pls
+from nowlab_models.data import BatchLayout, SensorSpec, Tag
+from nowlab_models.methods.lle_gfk.maths import cross_validated_pls
 from tests.support.server import Server
 
 HOUR = 3600.0
@@ -114,7 +114,7 @@ def over_http(client: Client, case: Case, sensor: str, settings: dict[str, Any])
 
 def baselines(case: Case) -> dict[str, Floats]:
     """PLS sees the same summaries of each batch that the service makes."""
-    flattener = Flattener(SensorSpec(tuple(map(Tag, case.tags)), Tag("y"), batch=BatchLayout()))
+    flattener = Unfolder(SensorSpec(tuple(map(Tag, case.tags)), Tag("y"), batch=BatchLayout()))
     x = np.array([flattener.flatten(batch.times, batch.values) for batch in case.batches])
     y = np.array([batch.results[-1][1] for batch in case.batches])
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from nowlab_models.answers import Diagnosis
+from nowlab_models.contract import Classifier, TrainingData
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.runtime.answers import Diagnosis
-from nowlab_models.runtime.contract import Classifier, Lesson
-from nowlab_models.runtime.data import FaultMark, Rows, SensorSpec, Tag
-from nowlab_models.runtime.memory import MemoryHistory
+from nowlab_models.data import FaultLabel, Rows, SensorSpec, Tag
+from nowlab_models.preprocessing.memory_history import MemoryHistory
 
 TAGS = [f"xmeas_{i}" for i in range(1, 23)] + [f"xmv_{i}" for i in range(1, 12)]
 SETS = {
@@ -67,18 +67,18 @@ class Runs:
             draw.test[fault] = random.choice(candidates, 50 * share, False)
         return draw
 
-    def lesson(self, draw: Draw, unmarked: tuple[int, ...] = (), **params: object) -> Lesson:
+    def data(self, draw: Draw, unmarked: tuple[int, ...] = (), **params: object) -> TrainingData:
         """A historian that holds the whole training runs, with the draw's labels as marks."""
         faults = [*draw.labeled, *unmarked]
         runs = [run_rows(self.training[f], i * RUN_SPACING) for i, f in enumerate(faults)]
         marks = [
-            FaultMark(time, time, class_name(fault))
+            FaultLabel(time, time, class_name(fault))
             for run, (fault, labeled) in zip(runs, draw.labeled.items(), strict=False)
             for time in run.times[labeled].tolist()
         ]
         rows = Rows(np.hstack([r.times for r in runs]), np.vstack([r.values for r in runs]))
         spec = SensorSpec(tuple(map(Tag, TAGS)), Tag("none"), "ddlp-sfda", params)
-        return Lesson(spec, MemoryHistory(rows), marks=marks)
+        return TrainingData(spec, MemoryHistory(rows), marks=marks)
 
     def diagnose(self, model: Classifier, fault: int, at: Ints) -> list[Diagnosis]:
         """Every test run gets the same time stamps, so they say nothing of its class."""

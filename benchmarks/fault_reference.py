@@ -15,11 +15,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import data_path, print_table
 from benchmarks.fault_data import SETS, Draw, Runs, run_rows
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.graph import link_matrix
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.runtime.diagnosis.features import FeatureRecipe, learn_recipe
-from nowlab_models.trained import ddlp
-from nowlab_models.trained.ddlp_sfda import DDLPSFDAClassifier
-from nowlab_models.trained.fault_model import (
+from nowlab_models.methods.ddlp_sfda import ddlp
+from nowlab_models.methods.ddlp_sfda.estimator import DDLPSFDAClassifier
+from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, learn_extractor
+from nowlab_models.methods.ddlp_sfda.maths import (
     PAPER_SETTINGS,
     FaultSettings,
     Views,
@@ -27,9 +28,8 @@ from nowlab_models.trained.fault_model import (
     refine,
     train,
 )
-from nowlab_models.trained.fault_screening import screen
-from nowlab_models.trained.graph import link_matrix
-from nowlab_models.trained.lle import barycentric_weights
+from nowlab_models.methods.ddlp_sfda.screening import screen
+from nowlab_models.methods.lle_gfk.lle import barycentric_weights
 
 DRAWS = 20
 REFINED = FaultSettings(omega=0.95, tails=None)  # as the reference run refined it
@@ -62,7 +62,7 @@ def label_spreading(rows: Floats, classes: Ints, alpha: float) -> LabelSpreading
 
 
 def _gather(
-    recipe: FeatureRecipe, runs: dict[int, Floats], at: dict[int, Ints]
+    recipe: FeatureExtractor, runs: dict[int, Floats], at: dict[int, Ints]
 ) -> tuple[Views, Ints]:
     found = [recipe.read(run_rows(runs[fault]), rows) for fault, rows in at.items()]
     table, usable = np.vstack([f.table for f in found]), np.vstack([f.usable for f in found])
@@ -72,8 +72,8 @@ def _gather(
 
 def _arrays(runs: Runs, draw: Draw) -> tuple[Views, Ints, Views, Ints]:
     """Z-scored training rows, the labeled ones first, their true classes, and the test rows."""
-    lesson = runs.lesson(draw)
-    recipe = learn_recipe(lesson.spec, lesson.history.before(np.inf, 10**6), 20)
+    lesson = runs.data(draw)
+    recipe = learn_extractor(lesson.spec, lesson.history.before(np.inf, 10**6), 20)
     rows, truth = _gather(recipe, runs.training, draw.training)
     labeled = np.hstack([np.isin(draw.training[f], draw.labeled[f]) for f in draw.training])
     order = np.argsort(~labeled, kind="stable")

@@ -17,12 +17,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import data_path, print_table
 from benchmarks.fault_data import ONSET, SETS, TAGS, Draw, Runs, class_name, run_rows
+from nowlab_models.answers import Diagnosis
+from nowlab_models.contract import Classifier, TrainingData
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.runtime.answers import Diagnosis
-from nowlab_models.runtime.contract import Classifier, Lesson
-from nowlab_models.runtime.data import FaultMark, Rows, SensorSpec, Tag
-from nowlab_models.runtime.diagnosis.learning import learn_faults
-from nowlab_models.runtime.memory import MemoryHistory, take_rows
+from nowlab_models.data import FaultLabel, Rows, SensorSpec, Tag
+from nowlab_models.methods.ddlp_sfda.training import learn_faults
+from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 
 PLANTS = ("debutanizer", "sru_h2s", "turbine_nox", "polymer_mfr", "flotation_silica")
 
@@ -35,13 +35,13 @@ def _likeliest(found: Diagnosis) -> str:
     return max(found.probabilities, key=found.probabilities.__getitem__)
 
 
-def _lesson(tags: list[str], rows: Rows, marks: list[FaultMark]) -> Lesson:
+def _lesson(tags: list[str], rows: Rows, marks: list[FaultLabel]) -> TrainingData:
     spec = SensorSpec(tuple(map(Tag, tags)), Tag("none"), "ddlp-sfda")
-    return Lesson(spec, MemoryHistory(rows), marks=marks)
+    return TrainingData(spec, MemoryHistory(rows), marks=marks)
 
 
-def _moment(rows: Rows, row: int, name: str) -> FaultMark:
-    return FaultMark(rows.times[row], rows.times[row], name)
+def _moment(rows: Rows, row: int, name: str) -> FaultLabel:
+    return FaultLabel(rows.times[row], rows.times[row], name)
 
 
 def shares_right(runs: Runs, model: Classifier, draw: Draw) -> Floats:
@@ -62,7 +62,7 @@ def accuracy() -> None:
     runs, rows = Runs.load(data_path("papers")), []
     for name, faults in SETS.items():
         draws = [runs.draw(faults, seed) for seed in range(20)]
-        shares = [shares_right(runs, learn_faults(runs.lesson(draw)), draw) for draw in draws]
+        shares = [shares_right(runs, learn_faults(runs.data(draw)), draw) for draw in draws]
         rows.append([name, *_percent(np.mean(shares, axis=0))])
     header = ["Set", "Likeliest class right", "Verdict right", "Verdict unknown"]
     print_table("Tennessee Eastman, %", header, rows)
@@ -71,7 +71,7 @@ def accuracy() -> None:
 def withheld(runs: Runs, fault: int, seed: int, in_history: bool) -> tuple[float, float]:
     """The shares judged unknown of an unmarked fault's rows, and of the marked classes' rows."""
     draw = runs.draw(tuple(other for other in SETS["C"] if other != fault), seed)
-    model = learn_faults(runs.lesson(draw, (fault,) if in_history else ()))
+    model = learn_faults(runs.data(draw, (fault,) if in_history else ()))
     found = runs.diagnose(model, fault, np.arange(ONSET, len(runs.test[fault]), 2))
     return np.mean([one.fault == "unknown" for one in found]), shares_right(runs, model, draw)[2]
 
@@ -150,9 +150,9 @@ def healthy() -> None:
     print_table("Real plants with an injected sensor fault, % of later rows", header, rows)
 
 
-def _all_runs(runs: Runs) -> Lesson:
+def _all_runs(runs: Runs) -> TrainingData:
     """Every training and test run end to end, with five marks for each of the 22 classes."""
-    lesson = runs.lesson(runs.draw(tuple(range(1, 22)), 0))
+    lesson = runs.data(runs.draw(tuple(range(1, 22)), 0))
     first = lesson.history.before(np.inf, 10**6)
     later = run_rows(np.vstack([runs.test[fault] for fault in range(22)]), first.times[-1] + 86400)
     rows = Rows(np.r_[first.times, later.times], np.vstack([first.values, later.values]))
@@ -171,11 +171,11 @@ def _thirty_thousand(runs: Runs) -> list[str]:
     """The service's reads overlap, so it never has quite this many rows. This is its worst case."""
     lesson = _all_runs(runs)
     rows = lesson.history.between(0, np.inf, 30_000)
-    with patch("nowlab_models.runtime.diagnosis.learning.read_rows", return_value=rows):
+    with patch("nowlab_models.methods.ddlp_sfda.training.read_rows", return_value=rows):
         return _cost(runs, lesson)
 
 
-def _cost(runs: Runs, lesson: Lesson) -> list[str]:
+def _cost(runs: Runs, lesson: TrainingData) -> list[str]:
     started = time.process_time()
     model = learn_faults(lesson)
     seconds = time.process_time() - started
@@ -188,8 +188,8 @@ def _cost(runs: Runs, lesson: Lesson) -> list[str]:
 
 def scale() -> None:
     runs = Runs.load(data_path("papers"))
-    learn_faults(runs.lesson(runs.draw(SETS["B"], 0)))  # compiles the loops
-    rows = [_cost(runs, runs.lesson(runs.draw(SETS["C"], 0))), _thirty_thousand(runs)]
+    learn_faults(runs.data(runs.draw(SETS["B"], 0)))  # compiles the loops
+    rows = [_cost(runs, runs.data(runs.draw(SETS["C"], 0))), _thirty_thousand(runs)]
     header = ["Rows", "Classes", "Training CPU s", "Process peak MB", "Model MB", "ms a row"]
     print_table(f"Cost with {len(TAGS)} tags", header, rows)
 

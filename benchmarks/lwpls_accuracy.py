@@ -9,7 +9,7 @@ from benchmarks.common import print_table
 from benchmarks.method_tools import SEEDS, beside, plant, rmse
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.jit.lwpls import DISTANCES, LwplsSettings, predict_lwpls
+from nowlab_models.methods.lwpls.maths import DISTANCES, LwplsSettings, predict_lwpls
 
 Case = Callable[[int], tuple[Floats, Floats]]
 

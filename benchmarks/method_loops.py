@@ -14,10 +14,14 @@ from nowlab_models.core.kernels import Matern, gaussian, squared_distances
 from nowlab_models.core.neighbours import nearest
 from nowlab_models.core.pls import fit_pls
 from nowlab_models.core.similarity import SIMILARITIES, Geometry
-from nowlab_models.jit.lwpls import distances
-from nowlab_models.jit.ssejitgpr import SsejitgprSettings, build_library, estimate_ssejitgpr
-from nowlab_models.trained.dual import TOLERANCE, solve_dual
-from nowlab_models.trained.tsvr import TsvrSettings, ridge_basis, spectrum
+from nowlab_models.methods.lwpls.maths import distances
+from nowlab_models.methods.ssejitgpr.maths import (
+    SsejitgprSettings,
+    build_library,
+    estimate_ssejitgpr,
+)
+from nowlab_models.methods.tsvr.dual import TOLERANCE, solve_dual
+from nowlab_models.methods.tsvr.maths import TsvrSettings, ridge_basis, spectrum
 
 Work = Callable[[], object]
 SIZES = ((60, 7), (600, 7), (60, 200), (600, 200))

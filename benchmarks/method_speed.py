@@ -13,16 +13,16 @@ from nowlab_models.core.arrays import Floats
 from nowlab_models.core.gp import fit_matern
 from nowlab_models.core.kernels import Matern
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.jit.lwpls import LwplsSettings, estimate_lwpls
-from nowlab_models.jit.ssejitgpr import (
+from nowlab_models.methods.htsvr.help_training import HelpSettings, help_train, update_help_training
+from nowlab_models.methods.lwpls.maths import LwplsSettings, estimate_lwpls
+from nowlab_models.methods.ssejitgpr.maths import (
     SCORINGS,
     SsejitgprSettings,
     build_library,
     estimate_ssejitgpr,
     predict_ssejitgpr,
 )
-from nowlab_models.trained.help_training import HelpSettings, help_train, update_help_training
-from nowlab_models.trained.tsvr_tuning import shuffled_splits, tune_tsvr
+from nowlab_models.methods.tsvr.tuning import shuffled_splits, tune_tsvr
 
 
 def random_rows(rows: int, inputs: int) -> tuple[Floats, Floats]:

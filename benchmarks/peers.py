@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from benchmarks.plants import Case
 from nowlab_models.core.arrays import Floats
-from nowlab_models.jit.lwpls import LwplsSettings, predict_lwpls
+from nowlab_models.methods.lwpls.maths import LwplsSettings, predict_lwpls
 
 BIAS_GAIN = 0.3
 LAGS = (0, 1, 2, 4, 8, 16)

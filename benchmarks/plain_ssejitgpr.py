@@ -12,7 +12,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.kernels import Matern
-from nowlab_models.jit.ssejitgpr import SsejitgprSettings
+from nowlab_models.methods.ssejitgpr.maths import SsejitgprSettings
 
 # (rows, targets, points) -> (means, variances)
 LocalGp = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]

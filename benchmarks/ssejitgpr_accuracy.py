@@ -11,7 +11,11 @@ from benchmarks.plain_ssejitgpr import PlainSsejitgpr, locally_tuned_gp, numpy_g
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.gp import fit_matern, interval_factor
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.jit.ssejitgpr import SsejitgprSettings, build_library, predict_ssejitgpr
+from nowlab_models.methods.ssejitgpr.maths import (
+    SsejitgprSettings,
+    build_library,
+    predict_ssejitgpr,
+)
 
 LABELED, UNLABELED, VALIDATION, TEST = 150, 800, 50, 172
 SHARED = {

@@ -14,14 +14,14 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import data_path, print_table
+from nowlab_models.contract import Regressor, Source, TrainingData
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.runtime.contract import Lesson, Regressor, Source
-from nowlab_models.runtime.data import LabResult, Rows, SensorSpec, Tag
-from nowlab_models.runtime.memory import MemoryHistory, take_rows
-from nowlab_models.runtime.transfer.learning import learn_transfer
-from nowlab_models.trained.gfk import symmetric_root
-from nowlab_models.trained.lle_gfk import LLEGFKRegressor, cross_validated_pls
+from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
+from nowlab_models.methods.lle_gfk.gfk import symmetric_root
+from nowlab_models.methods.lle_gfk.maths import LLEGFKRegressor, cross_validated_pls
+from nowlab_models.methods.lle_gfk.training import learn_transfer
+from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 
 TE_TAGS = [f"xmeas_{i}" for i in range(1, 23)]
 TE_TARGETS = ("xmeas_23", "xmeas_24", "xmeas_25")
@@ -56,11 +56,11 @@ class Case:
     test: Ints
     dimension: int  # of the reference run's subspaces
 
-    def lesson(self) -> Lesson:
+    def data(self) -> TrainingData:
         spec = SensorSpec(tuple(map(Tag, self.tags)), Tag("quality"), "lle-gfk")
         labeled = np.flatnonzero(np.isfinite(self.source_y))
         source = Source(MemoryHistory(self.source), results(self.source, self.source_y, labeled))
-        return Lesson(spec, MemoryHistory(take_rows(self.target, self.seen)), source=source)
+        return TrainingData(spec, MemoryHistory(take_rows(self.target, self.seen)), source=source)
 
 
 def results(rows: Rows, values: Floats, which: Ints) -> list[LabResult]:
@@ -146,13 +146,13 @@ def served(case: Case, model: Regressor, name: str) -> Scores:
 
 def service_methods(case: Case, draws: int = LABEL_DRAWS) -> Scores:
     """The model that the service runs, before and after five random target results."""
-    lesson, pls = case.lesson(), source_pls(case)
-    base, scores = learn_transfer(lesson), []
+    data, pls = case.data(), source_pls(case)
+    base, scores = learn_transfer(data), []
     reported = case.seen[np.isfinite(case.target_y[case.seen])]
     for seed in range(draws):
         five = np.random.default_rng(seed).choice(reported, 5, replace=False)
         known = results(case.target, case.target_y, five)
-        model = learn_transfer(replace(lesson, results=known, base=base))
+        model = learn_transfer(replace(data, results=known, base=base))
         level, offset = case.target_y[five].mean(), (case.target_y - pls)[five].mean()
         baselines = {FIVE_MEAN: _rmse(case, level), FIVE_PLS: _rmse(case, pls[case.test] + offset)}
         scores.append(baselines | served(case, model, FIVE))

@@ -10,9 +10,9 @@ from benchmarks.common import print_table
 from benchmarks.method_tools import SEEDS, beside, plant, rmse
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.scaling import Scaler
-from nowlab_models.trained.help_training import HelpSettings, help_train
-from nowlab_models.trained.tsvr import TsvrSettings, fit_tsvr
-from nowlab_models.trained.tsvr_tuning import shuffled_splits, tune_tsvr
+from nowlab_models.methods.htsvr.help_training import HelpSettings, help_train
+from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr
+from nowlab_models.methods.tsvr.tuning import shuffled_splits, tune_tsvr
 
 Errors = dict[str, float]
 Figures = Mapping[str, Sequence[float | None]]

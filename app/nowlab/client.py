@@ -16,10 +16,10 @@ from pydantic_core import to_json, to_jsonable_python
 from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKey, Role
 from nowlab.messages.base import Problem
 from nowlab.messages.files import ImportReport
-from nowlab.messages.history import EstimatePage, MarkPage, ResultPage, SamplePage
+from nowlab.messages.history import EstimatePage, FaultLabelPage, ResultPage, SamplePage
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.models import Job, ModelList, ModelView, PseudoLabelList, PseudoLabelView
-from nowlab.messages.samples import Diagnosis, Prediction, Predictions, SamplesReport
+from nowlab.messages.samples import DiagnosisView, Prediction, Predictions, SamplesReport
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -119,9 +119,9 @@ class Client:
 
     def diagnose(
         self, sensor: str, values: Mapping[str, Any], time: When | None = None, **fields: Any
-    ) -> Diagnosis:
+    ) -> DiagnosisView:
         body = {"sensor": sensor, "values": values, "time": time, **fields}
-        return self._call(Diagnosis, "POST", "/diagnose", body)
+        return self._call(DiagnosisView, "POST", "/diagnose", body)
 
     def label(self, sensor: str, **fields: Any) -> LabelsReport:
         """One label: `time` with `value` or `fault`, or `id` with `action`."""
@@ -137,8 +137,8 @@ class Client:
     def labels(self, sensor: str, **query: Any) -> ResultPage:
         return self._call(ResultPage, "GET", _path(sensor, "labels"), **query)
 
-    def faults(self, sensor: str, **query: Any) -> MarkPage:
-        return self._call(MarkPage, "GET", _path(sensor, "faults"), **query)
+    def faults(self, sensor: str, **query: Any) -> FaultLabelPage:
+        return self._call(FaultLabelPage, "GET", _path(sensor, "faults"), **query)
 
     def estimates(self, sensor: str, **query: Any) -> EstimatePage:
         return self._call(EstimatePage, "GET", _path(sensor, "estimates"), **query)

@@ -92,7 +92,7 @@ def api_process() -> "FastAPI":
 
 def _end_with_parent(settings: Settings) -> None:
     parent = multiprocessing.parent_process()
-    if parent is not None and settings.tally_dir is not None:
+    if parent is not None and settings.metrics_dir is not None:
         parent.join()
-        shutil.rmtree(settings.tally_dir, ignore_errors=True)
+        shutil.rmtree(settings.metrics_dir, ignore_errors=True)
         os.kill(os.getpid(), signal.SIGTERM)

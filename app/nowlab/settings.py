@@ -33,7 +33,7 @@ class Settings(BaseSettings):
     max_in_flight: int = Field(512, ge=1)  # requests that an API process holds at once
     retention: Annotated[Duration, AfterValidator(_a_day_or_more)] | None = None  # None: keep all
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    tally_dir: Path | None = None  # set by `serve`, for its API processes to share their counts
+    metrics_dir: Path | None = None  # set by `serve`, for its API processes to share their counts
 
     def environment(self) -> dict[str, str]:
         """These settings for a child process, which must not get secrets on its command line."""

@@ -12,12 +12,13 @@ from typing import Any
 
 from huey import PostgresHuey, SqliteHuey
 
-from nowlab.services import training
-from nowlab.services.retention import Retention
+from nowlab.services.ingest.retention import Retention
 from nowlab.services.sensor import Sensor
-from nowlab_storage import sensors, staging
+from nowlab.services.training import jobs
+from nowlab_storage import sensors
 from nowlab_storage.clock import now
-from nowlab_storage.database import Database, StorageUnavailableError
+from nowlab_storage.db.database import Database, StorageUnavailableError
+from nowlab_storage.historian import staging
 
 log = logging.getLogger(__name__)
 
@@ -119,9 +120,9 @@ class Worker:
 
     def _run_job(self, name: str) -> None:
         try:
-            if claimed := training.claim(self._database, name):
+            if claimed := jobs.claim(self._database, name):
                 with _holding(self._database, claimed):
-                    training.train(self._database, claimed)
+                    jobs.train(self._database, claimed)
         except StorageUnavailableError as error:
             log.warning("The job of %s will run again: %s", name, error)
             time.sleep(RETRY_SECONDS)
@@ -133,9 +134,9 @@ def _holding(database: Database, claimed: Sensor) -> Iterator[None]:
     done = threading.Event()
 
     def renew() -> None:
-        while not done.wait(training.LEASE_SECONDS / 4):
+        while not done.wait(jobs.LEASE_SECONDS / 4):
             with suppress(StorageUnavailableError):
-                training.renew(database, claimed)
+                jobs.renew(database, claimed)
 
     threading.Thread(target=renew, daemon=True).start()
     try:

@@ -1,9 +1,9 @@
 """The methods as scikit-learn estimators, for notebooks. The service does not import this."""
 
-from nowlab_models.jit.regressors import LWPLSRegressor, SSEJITGPRRegressor
-from nowlab_models.trained.ddlp_sfda import DDLPSFDAClassifier
-from nowlab_models.trained.lle_gfk import LLEGFKRegressor
-from nowlab_models.trained.tsvr_regressors import HTSVRRegressor, TSVRRegressor
+from nowlab_models.methods.ddlp_sfda.estimator import DDLPSFDAClassifier
+from nowlab_models.methods.lle_gfk.maths import LLEGFKRegressor
+from nowlab_models.methods.lwpls.estimator import LWPLSRegressor, SSEJITGPRRegressor
+from nowlab_models.methods.tsvr.estimator import HTSVRRegressor, TSVRRegressor
 
 __all__ = [
     "DDLPSFDAClassifier",

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
-from nowlab_storage.database import upsert
-from nowlab_storage.prepared import Prepared
-from nowlab_storage.tables import marks, results, sensors
+from nowlab_storage.db.database import upsert
+from nowlab_storage.db.prepared import Prepared
+from nowlab_storage.db.tables import marks, results, sensors
 
 
 class SensorState(NamedTuple):

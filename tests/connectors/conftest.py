@@ -1,6 +1,6 @@
 import pytest
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.connectors.certificates import make_certificates
 from tests.support.site import Site
 

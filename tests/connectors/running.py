@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 
 from nowlab.connectors import runner
-from nowlab_storage.database import Database
+from nowlab_storage.db.database import Database
 from tests.support.process import TAGS
 from tests.support.server import wait_until
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nowlab.messages.events import Delivery, TagEvent
-from nowlab.services import assembly
-from nowlab.services.events import EventDesk
+from nowlab.services.gateways import alignment
+from nowlab.services.gateways.events import EventIngest
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND, to_micros
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.process import START, TAGS
 from tests.support.site import Site
 
@@ -26,8 +26,8 @@ names = (f"s{number}" for number in itertools.count())
 def desk(tmp_path_factory):
     url = sqlite_url(tmp_path_factory.mktemp("assembly") / "nowlab.db")
     with Site(url) as site, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(assembly, "PAGE", 2)  # so that few events cross pages
-        yield site, EventDesk(site.service.plant)
+        patch.setattr(alignment, "PAGE", 2)  # so that few events cross pages
+        yield site, EventIngest(site.service.context)
 
 
 def send(desk, name, requests):
@@ -42,7 +42,7 @@ def send(desk, name, requests):
         report = events_desk.take("test", None, Delivery(len(events), events, []))
         news |= any(item.outcome == "stored" for item in report.items)
     with site.database.read() as connection:
-        reader = site.service.plant.sensor(connection, name).reader(connection)
+        reader = site.service.context.sensor(connection, name).reader(connection)
         return reader.first(EARLIEST, LATEST, 1000), news
 
 

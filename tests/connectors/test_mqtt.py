@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nowlab.connectors.mqtt_messages import Letter, take
 from nowlab.connectors.settings import MqttSettings
 from nowlab.errors import RefusalError
-from nowlab.services.events import EventDesk
+from nowlab.services.gateways.events import EventIngest
 from tests.connectors.mosquitto import PASSWORD, Mosquitto, Peer
 from tests.connectors.running import (
     audited,
@@ -192,7 +192,7 @@ def test_a_batch_sensor_keeps_the_batch_id_and_holds_nothing(lite):
     lite.put(batch={})
     body = [sample(1) | {"batch": "A"}, {"time": at(2), "batch": "B", "values": {"FI102": 1}}]
     letter = Letter("samples", "s", json.dumps(body).encode(), fresh=False)
-    take(EventDesk(lite.service.plant), MqttSettings(host="unused"), letter)
+    take(EventIngest(lite.service.context), MqttSettings(host="unused"), letter)
     assert [(one["batch"], one["values"]["TI101"]) for one in samples(lite)] == [
         ("A", 1),
         ("B", None),
@@ -211,7 +211,7 @@ payloads = (items | st.lists(items, max_size=2) | anything).map(
 @fuzzing(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(["samples", "labels"]), payloads | st.binary())
 def test_any_message_is_taken_or_refused(lite, kind, payload):
-    desk, letter = EventDesk(lite.service.plant), Letter(kind, "s", payload, fresh=True)
+    desk, letter = EventIngest(lite.service.context), Letter(kind, "s", payload, fresh=True)
     with suppress(RefusalError):
         reply = take(desk, MqttSettings(host="unused"), letter)
         assert all(prediction.status == "bad" for prediction in reply.predictions)  # no model

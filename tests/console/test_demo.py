@@ -9,13 +9,14 @@ import httpx
 import numpy as np
 import psutil
 
-from nowlab.backtest.run import scratch_plant
+from nowlab.backtest.run import scratch_context
 from nowlab.demo.column import DEAD_TIME, FAULT, Column
 from nowlab.demo.feed import Feed
 from nowlab.demo.ports import HOST, USUAL_PORT
 from nowlab.demo.products import PRODUCTS
-from nowlab.services import sensors, training
-from nowlab.services.overview import read_overview
+from nowlab.services.configuration import sensors
+from nowlab.services.monitoring.overview import read_overview
+from nowlab.services.training import jobs
 from tests.support.server import NOWLAB, clean_environment, run_command, wait_until
 
 
@@ -33,7 +34,7 @@ def test_the_column_answers_a_change_only_after_its_dead_time():
 
 def test_two_minutes_show_a_lab_result_a_model_update_and_a_fault():
     clock, name = [time.time() // 30 * 30], PRODUCTS[0].sensor
-    with scratch_plant() as plant:
+    with scratch_context() as plant:
         feed = Feed(plant, lambda: clock[0])
         feed.preload(lambda *_: None)
         feed.go_live()
@@ -43,7 +44,7 @@ def test_two_minutes_show_a_lab_result_a_model_update_and_a_fault():
         for _ in range(12):
             clock[0] += 10
             feed.catch_up()
-            training.train_now(plant.database, name)
+            jobs.train_now(plant.database, name)
             seen += read_overview(plant, name, None).sensors
     assert all(one.score.rmse < one.score.last_lab_rmse for one in opening.values())
     assert opening[name].estimate.fault == "normal"

@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import event
 
-from nowlab.services import overview
+from nowlab.services.monitoring import overview
 from nowlab_storage.clock import SECOND, now
-from nowlab_storage.latest import Output
+from nowlab_storage.estimates.latest import Output
 from tests.support.process import at
 
 DAY = 86_400

@@ -8,7 +8,7 @@ import pytest
 
 from nowlab.backtest.case import CaseOptions, read_case
 from nowlab.backtest.findings import BUCKETS, findings_of
-from nowlab.backtest.play import Trace
+from nowlab.backtest.play import EstimateSeries
 from nowlab.backtest.report import render_report
 from nowlab.backtest.run import run_backtest
 from nowlab.files.table import ReadOptions
@@ -58,7 +58,7 @@ def test_a_long_backtest_stays_small_and_keeps_its_worst_moments(backtest):
     times = backtest.trace.times[0] + np.arange(count) * 60 * SECOND
     values, statuses = 20 + np.sin(np.arange(count)), np.full(count, "good", object)
     values[77_777], statuses[99_999] = 500, "bad"
-    trace = Trace(times, values, values - 1, values + 1, statuses, {})
+    trace = EstimateSeries(times, values, values - 1, values + 1, statuses, {})
     scores = replace(backtest.scores, times=times, reference=np.full(count, 20.0), estimates=values)
     findings = findings_of(replace(backtest, trace=trace, scores=scores))
     served = findings.trend.estimates

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from nowlab.console.pages import STATIC
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.process import Process
 from tests.support.server import run_command
 

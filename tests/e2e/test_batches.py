@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.plants import TAGS, as_labels, as_samples, batch_run
 from tests.support.site import Site, codes
 

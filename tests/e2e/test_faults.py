@@ -1,6 +1,6 @@
 """Fault diagnosis through the API."""
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.plants import (
     TAGS,
     as_labels,

@@ -9,10 +9,10 @@ import pytest
 from sqlalchemy import select
 
 from nowlab.client import Client, ServiceError
-from nowlab.services.training import train_now
-from nowlab_storage import tables
+from nowlab.services.training.jobs import train_now
 from nowlab_storage.clock import now
-from nowlab_storage.database import Database, sqlite_url
+from nowlab_storage.db import tables
+from nowlab_storage.db.database import Database, sqlite_url
 from tests.support.process import SETTINGS, Process
 from tests.support.server import Server, run_command, wait_until
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.plants import TAGS, as_labels, as_samples, iso, lab_results, mode
 from tests.support.site import Site, codes
 

@@ -12,11 +12,11 @@ from sklearn.datasets import make_moons
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from nowlab_models.trained import ddlp
-from nowlab_models.trained.ddlp_sfda import DDLPSFDAClassifier
-from nowlab_models.trained.fault_model import PAPER_SETTINGS
-from nowlab_models.trained.novelty import fit_bounds
-from nowlab_models.trained.sfda import class_scatter, fisher_directions, fit_fisher_bayes
+from nowlab_models.methods.ddlp_sfda import ddlp
+from nowlab_models.methods.ddlp_sfda.estimator import DDLPSFDAClassifier
+from nowlab_models.methods.ddlp_sfda.maths import PAPER_SETTINGS
+from nowlab_models.methods.ddlp_sfda.novelty import fit_bounds
+from nowlab_models.methods.ddlp_sfda.sfda import class_scatter, fisher_directions, fit_fisher_bayes
 
 
 def blobs(seed, count=120, classes=3, apart=2.0):

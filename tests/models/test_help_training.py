@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import KNeighborsRegressor
 
 from nowlab_models.estimators import HTSVRRegressor
-from nowlab_models.trained.auxiliary import consult
-from nowlab_models.trained.help_training import HelpSettings, help_train, update_help_training
-from nowlab_models.trained.tsvr import TsvrSettings, fit_tsvr
+from nowlab_models.methods.htsvr.auxiliary import consult
+from nowlab_models.methods.htsvr.help_training import HelpSettings, help_train, update_help_training
+from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr
 
 TSVR = TsvrSettings(width=6.0, ridge=0.1)
 SHORT = HelpSettings(rounds=6, pool=10)

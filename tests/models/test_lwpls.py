@@ -10,7 +10,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import LinearRegression
 
 from nowlab_models.estimators import LWPLSRegressor
-from nowlab_models.jit.lwpls import (
+from nowlab_models.methods.lwpls.maths import (
     DISTANCES,
     WEIGHTINGS,
     LwplsSettings,

@@ -11,7 +11,7 @@ from nowlab_models.core.gp import fit_matern, interval_factor
 from nowlab_models.core.kernels import Matern
 from nowlab_models.core.similarity import SIMILARITIES
 from nowlab_models.estimators import SSEJITGPRRegressor
-from nowlab_models.jit.ssejitgpr import (
+from nowlab_models.methods.ssejitgpr.maths import (
     SCORINGS,
     SsejitgprSettings,
     build_library,

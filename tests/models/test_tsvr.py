@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 from nowlab_models.estimators import TSVRRegressor
-from nowlab_models.trained.dual import solve_dual
-from nowlab_models.trained.tsvr import TsvrSettings, fit_tsvr, refit_with_row, solve_tsvr
-from nowlab_models.trained.tsvr_tuning import forward_splits, shuffled_splits, tune_tsvr
+from nowlab_models.methods.tsvr.dual import solve_dual
+from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr, refit_with_row, solve_tsvr
+from nowlab_models.methods.tsvr.tuning import forward_splits, shuffled_splits, tune_tsvr
 
 seeds = st.integers(0, 10_000)
 variants = st.builds(

@@ -1,6 +1,6 @@
 import pytest
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.operations.launcher import Launcher
 from tests.operations.processes import Replica
 from tests.support.site import Site

@@ -8,8 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 
-from nowlab_storage import registry, sensors, tracks
-from nowlab_storage.database import Database, sqlite_url
+from nowlab_storage import sensors
+from nowlab_storage.db.database import Database, sqlite_url
+from nowlab_storage.registry import deployments, versions
 from tests.operations.crash_load import SENSORS, Load, audit
 from tests.operations.processes import Replica, Worker, writes_refused
 from tests.support.process import TAGS
@@ -134,8 +135,8 @@ class CrashTest:
         with database.read() as connection:
             for ledger in self.load.ledgers:
                 sensor = sensors.find(connection, ledger.name)
-                track = tracks.list_all(connection, sensor.id)["lwpls"]
-                version = registry.find(connection, sensor.id, track.serving)
+                track = deployments.list_all(connection, sensor.id)["lwpls"]
+                version = versions.find(connection, sensor.id, track.serving)
                 learned = version.result_count if version and not version.broken else 0
                 if sensor.due or track.error or learned != len(ledger.results):
                     yield f"{ledger.name}: its model has {learned} of {len(ledger.results)} results"

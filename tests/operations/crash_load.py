@@ -17,7 +17,7 @@ PAUSES = {"samples": 0.02, "predict": 0.01, "label": 0.2, "import": 0.5}
 GIVE_UP_SECONDS = 300
 
 
-class Ledger:
+class PrequentialLog:
     """What one sensor was told, by time."""
 
     def __init__(self, name, seed):
@@ -44,7 +44,7 @@ class Load:
         self._http = httpx.Client(headers={"Authorization": f"Bearer {ADMIN_KEY}"}, timeout=120)
         self._stop = threading.Event()
         self._senders = [threading.Thread(target=self._run, args=[kind]) for kind in PAUSES]
-        self.ledgers = [Ledger(name, seed + index) for index, name in enumerate(SENSORS)]
+        self.ledgers = [PrequentialLog(name, seed + index) for index, name in enumerate(SENSORS)]
         self.acknowledged = Counter(dict.fromkeys(PAUSES, 0))
         self.retries = []
         self.failures = []

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from nowlab_storage.tables import metadata
+from nowlab_storage.db.tables import metadata
 from tests.support.process import TAGS, at
 
 

@@ -80,7 +80,7 @@ def _serve_forks():
     for name in PRELOADED:
         importlib.import_module(f"nowlab.{name}")
     importlib.import_module("nowlab.wiring").compile_numerics()
-    importlib.import_module("nowlab_storage.artefacts").library_versions()
+    importlib.import_module("nowlab_storage.registry.artefacts").library_versions()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         if pid := os.fork():

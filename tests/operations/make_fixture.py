@@ -10,9 +10,9 @@ from pathlib import Path
 from alembic.script import ScriptDirectory
 from sqlalchemy import delete
 
-from nowlab_storage import tables
-from nowlab_storage.backup import back_up
-from nowlab_storage.database import migrations, sqlite_url
+from nowlab_storage.admin.backup import back_up
+from nowlab_storage.db import tables
+from nowlab_storage.db.database import migrations, sqlite_url
 from tests.operations.history import fill
 from tests.support.site import Site
 

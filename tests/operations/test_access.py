@@ -5,7 +5,7 @@ import re
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.process import TAGS, at
 from tests.support.site import Site
 

@@ -6,10 +6,12 @@ import tracemalloc
 import pytest
 from sqlalchemy import Column, Integer, LargeBinary, Table, insert, inspect, select, text
 
-from nowlab_storage import artefacts, backup, tables
-from nowlab_storage.backup import BackupError, back_up
-from nowlab_storage.database import Database, sqlite_url
-from nowlab_storage.restore import restore_into
+from nowlab_storage.admin import backup
+from nowlab_storage.admin.backup import BackupError, back_up
+from nowlab_storage.admin.restore import restore_into
+from nowlab_storage.db import tables
+from nowlab_storage.db.database import Database, sqlite_url
+from nowlab_storage.registry import artefacts
 from tests.operations.history import contents, fill
 from tests.support.server import run_command
 from tests.support.site import Site, codes

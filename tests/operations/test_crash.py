@@ -1,8 +1,8 @@
 import pytest
 from sqlalchemy import delete, func, select
 
-from nowlab_storage import tables
-from nowlab_storage.database import Database
+from nowlab_storage.db import tables
+from nowlab_storage.db.database import Database
 from tests.operations.crash import CrashTest
 from tests.support.postgres import Postgres, find_programs
 from tests.support.programs import require

@@ -11,7 +11,7 @@ import pytest
 from nowlab.api import admission, bodies
 from nowlab.api.context import MAX_UPLOADS
 from nowlab.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_FILE_BYTES, MAX_TAGS, MAX_TAGS_EVER
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.operations.probes import status_of, unfinished
 from tests.operations.processes import Replica
 from tests.support.process import SETTINGS, TAGS, at

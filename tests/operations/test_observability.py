@@ -6,8 +6,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from nowlab import logs
-from nowlab.api.tally import Tally
-from nowlab.services import sensors
+from nowlab.api.request_metrics import RequestMetrics
+from nowlab.services.configuration import sensors
 from tests.operations.probes import scrape, total
 from tests.operations.processes import Replica
 from tests.support.process import SETTINGS, TAGS, at
@@ -62,7 +62,11 @@ def test_a_limited_key_sees_only_its_sensors_and_no_traffic(sqlite_site):
 
 
 def test_processes_add_up_their_counts_and_those_of_a_dead_one_stay(tmp_path):
-    first, second, series = Tally(tmp_path), Tally(tmp_path), ("GET", "/me", "200")
+    first, second, series = (
+        RequestMetrics(tmp_path),
+        RequestMetrics(tmp_path),
+        ("GET", "/me", "200"),
+    )
     first.add(series, 0.001)
     first.total()
     del first

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.operations.processes import Replica, writes_refused
 from tests.support.process import SETTINGS, TAGS, Process
 from tests.support.server import clean_environment, run_command, wait_until

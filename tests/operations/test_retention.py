@@ -4,13 +4,15 @@ import pytest
 from pydantic import ValidationError
 from sqlalchemy import func, insert, select
 
-from nowlab.services import retention
-from nowlab.services.retention import Retention
+from nowlab.services.ingest import retention
+from nowlab.services.ingest.retention import Retention
 from nowlab.settings import Settings
-from nowlab_models.runtime.alignment import PERIOD_ROWS
-from nowlab_models.runtime.contract import MAX_WINDOW
-from nowlab_storage import expiry, sensors, staging, tables
+from nowlab_models.contract import MAX_WINDOW
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS
+from nowlab_storage import sensors
 from nowlab_storage.clock import to_micros
+from nowlab_storage.db import tables
+from nowlab_storage.historian import expiry, staging
 from tests.operations.processes import Worker
 from tests.support.process import START, Process, at
 from tests.support.server import wait_until

@@ -5,9 +5,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
-from nowlab_storage.database import Database, sqlite_url
-from nowlab_storage.restore import restore_into
-from nowlab_storage.tables import metadata
+from nowlab_storage.admin.restore import restore_into
+from nowlab_storage.db.database import Database, sqlite_url
+from nowlab_storage.db.tables import metadata
 from tests.operations.make_fixture import FORMATS, present_format
 from tests.support.site import Site
 

@@ -5,7 +5,7 @@ import pytest
 
 from nowlab.files.reader import read_table
 from nowlab.messages.files import FileQuery
-from nowlab_storage.database import sqlite_url
+from nowlab_storage.db.database import sqlite_url
 from tests.support.site import Site
 
 

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from nowlab.services import imports
+from nowlab.services.ingest import imports
 from tests.support.process import at
 
 

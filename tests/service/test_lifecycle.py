@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sqlalchemy import update
 
-from nowlab.services import track_training, training
-from nowlab.services.gate import objection
-from nowlab_storage import registry, sensors, tables
+from nowlab.services.training import jobs, trainer
+from nowlab.services.training.gate import objection
+from nowlab_storage import sensors
+from nowlab_storage.db import tables
 from tests.support.site import Site, codes
 
 
@@ -31,7 +32,7 @@ def test_each_result_makes_a_version_and_old_ones_are_pruned(site):
         add_result(site, row)
     versions = [model["version"] for model in site.models(method="lwpls")]
     assert versions[0] == 1
-    assert len(versions) == registry.KEPT_VERSIONS + 1
+    assert len(versions) == KEPT_VERSIONS + 1
     assert site.predict(460)["model"]["version"] == 1
     site.post("/models/unpin")
     assert site.predict(461)["model"]["version"] == max(versions)
@@ -75,7 +76,7 @@ def test_a_worse_version_is_rejected_until_an_operator_promotes_it(site):
 
 def test_results_still_act_when_a_retune_is_rejected(site, monkeypatch):
     site.trained(rows=100)
-    monkeypatch.setattr(track_training, "objection", lambda *_: "It is worse.")
+    monkeypatch.setattr(trainer, "objection", lambda *_: "It is worse.")
     for row in range(109, 170, 10):
         add_result(site, row)
     assert site.models(state="rejected")
@@ -165,30 +166,30 @@ def test_an_earlier_version_stands_in_for_a_corrupt_one(site, database_url):
 def test_only_the_newest_claim_publishes(site):
     site.trained()
     site.post("/labels", **site.process.label(295))
-    overtaken = training.claim(site.database, "s")
-    assert training.claim(site.database, "s") is None
+    overtaken = jobs.claim(site.database, "s")
+    assert jobs.claim(site.database, "s") is None
     with site.database.write() as connection:
         sensors.change(connection, overtaken.id, lease_until=0)
-    newest = training.claim(site.database, "s")
-    training.train(site.database, overtaken)
+    newest = jobs.claim(site.database, "s")
+    jobs.train(site.database, overtaken)
     assert len(site.models(method="lwpls")) == 1
     for _ in range(2):
-        training.train(site.database, newest)
+        jobs.train(site.database, newest)
     assert len(site.models(method="lwpls")) == 2
 
 
 def test_a_pin_set_during_a_job_holds(site):
     site.trained()
     site.post("/labels", **site.process.label(295))
-    claimed = training.claim(site.database, "s")
+    claimed = jobs.claim(site.database, "s")
     site.post("/models/pin")
-    training.train(site.database, claimed)
+    jobs.train(site.database, claimed)
     assert serving(site)["version"] == 1
 
 
 def test_failed_training_is_reported_and_the_old_version_serves(site, monkeypatch):
     site.trained()
-    monkeypatch.setattr(track_training, "learn", lambda _: 1 / 0)
+    monkeypatch.setattr(trainer, "learn", lambda _: 1 / 0)
     add_result(site, 309)
     answer = site.predict(310)
     assert (answer["model"]["version"], answer["status"]) == (1, "uncertain")

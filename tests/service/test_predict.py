@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from nowlab.services import window
+from nowlab.services.ingest import sample_cache
 from tests.support.process import at
 from tests.support.site import Site, codes
 
@@ -109,7 +109,7 @@ def test_a_batch_gives_the_numbers_of_single_requests_and_may_store_nothing(site
 
 
 def test_back_dated_rows_far_apart_see_their_own_past(site, monkeypatch):
-    monkeypatch.setattr(window, "MAX_STRETCH", 50)
+    monkeypatch.setattr(sample_cache, "MAX_STRETCH", 50)
     site.trained()
     live = site.post("/predict", samples=site.process.samples(300, 1200))["predictions"]
     rows = [900, 320, 610, 321]
@@ -161,8 +161,8 @@ def test_an_explanation_adds_up_to_the_estimate(site):
 def test_a_model_that_fails_is_reported(site, monkeypatch):
     site.trained()
     site.predict(300)
-    [cache] = site.service.plant._caches.values()
-    monkeypatch.setattr(type(cache.lineup.served["lwpls"].model), "estimate", lambda *_: 1 / 0)
+    [cache] = site.service.context._caches.values()
+    monkeypatch.setattr(type(cache.models.served["lwpls"].model), "estimate", lambda *_: 1 / 0)
     answer = site.predict(301)
     assert (answer["value"], answer["status"], codes(answer)) == (None, "bad", {"model_failed"})
 

@@ -1,5 +1,5 @@
-from nowlab_storage import leases
-from nowlab_storage.database import Database
+from nowlab_storage.db import leases
+from nowlab_storage.db.database import Database
 
 
 def test_one_holder_has_a_lease_until_it_ends_or_is_released(database_url):

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
-from nowlab_storage import sample_writer, sensors, staging, tables
+from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST
-from nowlab_storage.database import Database
-from nowlab_storage.sample_reader import SampleReader
-from nowlab_storage.sample_set import Readings, SampleSet, batch_array
-from nowlab_storage.staging import StagedImport
+from nowlab_storage.db import tables
+from nowlab_storage.db.database import Database
+from nowlab_storage.historian import sample_writer, staging
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
+from nowlab_storage.historian.staging import StagedImport
 
 WIDTH = 3
 

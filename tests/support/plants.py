@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 from scipy.signal import lfilter
 
-from nowlab_models.runtime.data import FaultMark, LabResult, Rows, SensorSpec, Tag
+from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 
 TAGS = ["flow", "temperature", "pressure", "level"]
 START, PERIOD = 1.7e9, 60.0
@@ -40,7 +40,7 @@ def fault_marks(rows):
         "leak": (215, 230, 250, 270, 290),
         "shake": (515, 530, 551, 570, 591),
     }
-    return [FaultMark(t, t, name) for name, at in moments.items() for t in rows.times[list(at)]]
+    return [FaultLabel(t, t, name) for name, at in moments.items() for t in rows.times[list(at)]]
 
 
 def mode(count, seed, shift=0.0, level=20.0, start=START):

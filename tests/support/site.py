@@ -3,9 +3,9 @@
 from fastapi.testclient import TestClient
 
 from nowlab.api.app import create_app
-from nowlab.services.training import train_now
+from nowlab.services.training.jobs import train_now
 from nowlab.settings import Settings
-from nowlab_storage.database import Database
+from nowlab_storage.db.database import Database
 from tests.support.process import SETTINGS, Process
 from tests.support.server import ADMIN_KEY
 

@@ -15,6 +15,7 @@ from nowlab.api.bodies import HELD_BYTES
 from nowlab.api.context import Service
 from nowlab.api.observer import Observer
 from nowlab.api.readiness import WriteProbe
+from nowlab.api.request_metrics import RequestMetrics
 from nowlab.api.routes import (
     access,
     console,
@@ -27,11 +28,10 @@ from nowlab.api.routes import (
     samples,
     sensors,
 )
-from nowlab.api.tally import Tally
 from nowlab.messages.base import Problem
 from nowlab.settings import Settings
 from nowlab.wiring import compile_numerics
-from nowlab_storage.database import Database
+from nowlab_storage.db.database import Database
 
 _DESCRIPTION = """Estimates a lab value now, from process sensors.
 
@@ -45,7 +45,7 @@ _ROUTES = samples, gateways, labels, sensors, history, models, access, health, m
 
 
 def create_app(database: Database, settings: Settings) -> FastAPI:
-    service, tally = Service(database, settings), Tally(settings.tally_dir)
+    service, request_metrics = Service(database, settings), RequestMetrics(settings.metrics_dir)
 
     def warm_up() -> None:
         compile_numerics()
@@ -55,7 +55,7 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
         threading.Thread(target=warm_up, daemon=True).start()
-        threading.Thread(target=tally.share_until, args=[stop], daemon=True).start()
+        threading.Thread(target=request_metrics.share_until, args=[stop], daemon=True).start()
         yield
         stop.set()
         service.close()
@@ -69,10 +69,10 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None, "showExtensions": True},
     )
     app.state.service = service
-    app.state.tally = tally
+    app.state.request_metrics = request_metrics
     app.state.body_budget = ByteBudget(HELD_BYTES)
     app.state.write_probe = WriteProbe(database)
-    app.add_middleware(Observer, tally=tally)
+    app.add_middleware(Observer, request_metrics=request_metrics)
     problems.install(app)
     for routes in _ROUTES:
         app.include_router(routes.router)

@@ -12,9 +12,9 @@ from pydantic import BaseModel
 
 from nowlab.api.admission import Capacity, RateLimit
 from nowlab.services.access import Caller, Keyring
-from nowlab.services.plant import Plant
+from nowlab.services.context import ServiceContext
 from nowlab.settings import Settings
-from nowlab_storage.database import Database
+from nowlab_storage.db.database import Database
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ class Service:
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.settings = settings
-        self.plant = Plant(database)
+        self.context = ServiceContext(database)
         self.keyring = Keyring(database)
         self.rate_limit = RateLimit(settings.rate_limit)
         self.requests = Capacity(settings.max_in_flight, "requests")
@@ -53,7 +53,7 @@ class Service:
     def close(self) -> None:
         for pool in (self._live, self._bulk, self._files):
             pool.shutdown(cancel_futures=True)
-        self.plant.database.close()
+        self.context.database.close()
 
 
 def service_of(request: Request) -> Service:
@@ -61,8 +61,8 @@ def service_of(request: Request) -> Service:
     return service
 
 
-def plant_of(request: Request) -> Plant:
-    return service_of(request).plant
+def context_of(request: Request) -> ServiceContext:
+    return service_of(request).context
 
 
 def caller_of(request: Request) -> Caller:

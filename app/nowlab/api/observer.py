@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nowlab import logs
 from nowlab.api import problems
-from nowlab.api.tally import Series, Tally
+from nowlab.api.request_metrics import RequestMetrics, Series
 
 log = logging.getLogger("nowlab.requests")
 
@@ -21,9 +21,9 @@ _SANE_ID = re.compile(rb"(?!.*nl_)[\w.:-]{1,128}")  # nl_ starts a key
 
 
 class Observer:
-    def __init__(self, app: ASGIApp, tally: Tally) -> None:
+    def __init__(self, app: ASGIApp, request_metrics: RequestMetrics) -> None:
         self._app = app
-        self._tally = tally
+        self._request_metrics = request_metrics
         prefix = secrets.token_hex(6).encode()
         self._ids = (b"%s-%d" % (prefix, number) for number in itertools.count(1))
 
@@ -57,7 +57,7 @@ class Observer:
         method = scope["method"] if scope["method"] in _METHODS else "other"
         route = getattr(scope.get("route"), "path", "other")
         series: Series = method, route, str(status)
-        self._tally.add(series, seconds)
+        self._request_metrics.add(series, seconds)
         notable = (status >= 400 or seconds >= SLOW_SECONDS) and not route.startswith("/health/")
         level = logging.INFO if notable else logging.DEBUG
         if log.isEnabledFor(level):

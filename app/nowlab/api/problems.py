@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from nowlab import errors
 from nowlab.messages.base import AllRejectedError, Problem, describe
-from nowlab_storage.database import StorageUnavailableError
+from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
 

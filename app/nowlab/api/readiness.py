@@ -6,8 +6,8 @@ import socket
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from nowlab_storage import leases
-from nowlab_storage.database import Database, StorageUnavailableError
+from nowlab_storage.db import leases
+from nowlab_storage.db.database import Database, StorageUnavailableError
 
 FRESH_SECONDS = 0.25
 PATIENCE_SECONDS = 4.0

@@ -17,17 +17,17 @@ from nowlab.backtest.case import (
     settings_for,
 )
 from nowlab.backtest.play import Progress, require_all
-from nowlab.backtest.run import ScratchSensor, scratch_plant
+from nowlab.backtest.run import ScratchSensor, scratch_context
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.errors import InvalidError
 from nowlab.files.table import ReadOptions, Table
-from nowlab.messages.base import tag_key
 from nowlab.messages.samples import DiagnoseRequest
-from nowlab.services.imports import Load, read_plant_file, select_load
-from nowlab.services.predictions import diagnose
+from nowlab.services.ingest.imports import Load, read_plant_file, select_load
+from nowlab.services.serving.predictions import diagnose
+from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.core.arrays import Texts
-from nowlab_models.runtime.methods import CLASSIFIER
+from nowlab_models.registry import CLASSIFIER
 from nowlab_storage.clock import to_datetime
 
 
@@ -64,15 +64,15 @@ def backtest_faults(
     truth = _classes(table, options.truth or options.target)[future.rows]
     settings = settings_for(load, None, zone.key, {**overrides, "method": CLASSIFIER})
     answers = []
-    with scratch_plant() as plant:
-        sensor = ScratchSensor(plant, "backtest", settings)
+    with scratch_context() as context:
+        sensor = ScratchSensor(context, "backtest", settings)
         sensor.load(history)
         require_all(sensor.label(_ranges(history, taught)).rejected)
         sensor.finish_jobs()
         for first in range(0, len(future.rows), SAMPLES_A_STEP):
             samples: list[Any] = as_samples(future, future.rows[first : first + SAMPLES_A_STEP])
             answers += diagnose(
-                plant, DiagnoseRequest(sensor=sensor.name, samples=samples)
+                context, DiagnoseRequest(sensor=sensor.name, samples=samples)
             ).diagnoses
             progress(len(answers), len(future.rows))
     if not (truth != "").any():

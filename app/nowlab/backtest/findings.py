@@ -5,15 +5,15 @@ from datetime import datetime
 import numpy as np
 from pydantic import BaseModel
 
-from nowlab.backtest.play import Trace
+from nowlab.backtest.play import EstimateSeries
 from nowlab.backtest.run import Backtest
 from nowlab.backtest.scores import Scores, Summary
 from nowlab.messages.sensors import SensorSettings, TagRank
 from nowlab.messages.trends import EstimateEnvelope, LabDot, Trend
-from nowlab.services.envelopes import Extremes, bucket_width, numbers
+from nowlab.services.monitoring.downsampling import Extremes, bucket_width, numbers
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_storage.clock import SECOND, to_datetime
-from nowlab_storage.trends import STATUSES
+from nowlab_storage.estimates.trends import STATUSES
 
 BUCKETS = 800
 
@@ -64,7 +64,7 @@ def findings_of(backtest: Backtest) -> Findings:
     )
 
 
-def _envelope(trace: Trace, width: int) -> EstimateEnvelope:
+def _envelope(trace: EstimateSeries, width: int) -> EstimateEnvelope:
     severities = [STATUSES.index(status) for status in trace.statuses]
     columns = np.column_stack([trace.values, trace.lower, trace.upper, severities])
     found = Extremes.of(trace.times, columns).thinned(width)

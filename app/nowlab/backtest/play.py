@@ -11,7 +11,7 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import Rejection
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
-from nowlab.services.imports import Load
+from nowlab.services.ingest.imports import Load
 from nowlab_models.core.arrays import Floats, Ints, Texts
 from nowlab_storage.clock import to_micros
 
@@ -29,7 +29,7 @@ class Target(Protocol):
 
 
 @dataclass(frozen=True)
-class Trace:
+class EstimateSeries:
     """The answers, one for each sample. NaN where there was no estimate."""
 
     times: Ints
@@ -42,7 +42,7 @@ class Trace:
 
 def play(
     load: Load, target: Target, progress: Progress | None = None, step: int = SAMPLES_A_STEP
-) -> Trace:
+) -> EstimateSeries:
     times, numbers, statuses = [], [], []
     reasons: dict[str, int] = {}
     for event in events(load, step):
@@ -61,7 +61,7 @@ def play(
         if progress:
             progress(len(times), len(load.rows))
     values, lower, upper = np.array(numbers, float).reshape(-1, 3).T
-    return Trace(
+    return EstimateSeries(
         np.array(times, np.int64), values, lower, upper, np.array(statuses, object), reasons
     )
 

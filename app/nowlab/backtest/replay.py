@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from nowlab.backtest.case import Case
-from nowlab.backtest.play import Progress, Trace, play, require_all
+from nowlab.backtest.play import EstimateSeries, Progress, play, require_all
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_labels, as_samples, split
 from nowlab.client import Client
 from nowlab.messages.labels import LabelsReport
@@ -43,7 +43,7 @@ def replay(
     wait: bool = True,
     speed: float | None = None,
     progress: Progress | None = None,
-) -> Trace:
+) -> EstimateSeries:
     """With `wait`, the estimates are those of a backtest. `speed` is a multiple of real time."""
     history, future = split(case.load, case.start)
     for first in range(0, len(history.rows), ITEMS_A_REQUEST):

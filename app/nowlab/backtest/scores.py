@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 from nowlab.backtest import baselines
 from nowlab.backtest.case import Case, Reference
-from nowlab.backtest.play import Trace
+from nowlab.backtest.play import EstimateSeries
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.runtime.alignment import TOLERANCE_PERIODS, usual_period
+from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS, usual_period
 from nowlab_storage.clock import SECOND
 
 LAST_LAB, PLS_BIAS = "last lab value", "PLS with bias update"
@@ -50,7 +50,7 @@ class Scores:
     baselines: dict[str, Floats]
 
 
-def score(case: Case, trace: Trace, settings: SensorSettings) -> Scores:
+def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores:
     by_batch = settings.batch is not None
     reference = case.reference
     rows = _rows_for(case, reference, by_batch, joined=case.options.truth is None)
@@ -148,7 +148,7 @@ def _verdict(method: str, ratios: dict[str, float]) -> str:
     return f"{method} {' and '.join(clauses) or 'has no baseline to be compared with'}."
 
 
-def _by_status(trace: Trace, at: Ints, truth: Floats) -> dict[str, StatusScore]:
+def _by_status(trace: EstimateSeries, at: Ints, truth: Floats) -> dict[str, StatusScore]:
     found = {}
     for status in ("good", "uncertain", "bad"):
         under = trace.statuses[at] == status

@@ -18,7 +18,7 @@ from nowlab_storage.clock import to_datetime
 
 if TYPE_CHECKING:
     from nowlab.backtest.case import Case
-    from nowlab.backtest.play import Trace
+    from nowlab.backtest.play import EstimateSeries
     from nowlab.backtest.scores import Summary
 
 PredictionsFile = Annotated[
@@ -47,7 +47,7 @@ def backtest(
     from nowlab.backtest.findings import findings_of
     from nowlab.backtest.report import render_report
     from nowlab.backtest.run import run_backtest
-    from nowlab_models.runtime.methods import CLASSIFIER
+    from nowlab_models.registry import CLASSIFIER
 
     wiring.limit_threads()
     require_folder(predictions)
@@ -137,7 +137,7 @@ def _backtest_faults(
     say(f"{summary.accuracy:.1%} of {summary.scored} rows are classed rightly.")
 
 
-def _write_trace(path: Path | None, trace: "Trace") -> None:
+def _write_trace(path: Path | None, trace: "EstimateSeries") -> None:
     numbers = (
         [None if math.isnan(number) else number for number in column.tolist()]
         for column in (trace.values, trace.lower, trace.upper)

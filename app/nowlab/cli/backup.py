@@ -19,7 +19,7 @@ def backup(
 ) -> None:
     """Write one moment of the whole database to a file. The service may keep running."""
     from nowlab import wiring
-    from nowlab_storage.backup import back_up
+    from nowlab_storage.admin.backup import back_up
 
     settings = settings_with(data_dir=data_dir, database_url=database_url)
     if settings.database_url is None and not wiring.sqlite_file(settings).exists():
@@ -44,7 +44,7 @@ def restore(
 ) -> None:
     """Fill an empty database, of either kind, from a backup."""
     from nowlab import wiring
-    from nowlab_storage.restore import restore_into
+    from nowlab_storage.admin.restore import restore_into
 
     settings = settings_with(data_dir=data_dir, database_url=database_url)
     with database_errors(), closing(wiring.connect(settings)) as database:

@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field, FilePath, field_validator
 from nowlab.cli.options import json_object
 from nowlab.client import Client
 from nowlab.errors import InvalidError
-from nowlab.messages.base import Duration, Time, parse_item, tag_key
+from nowlab.messages.base import Duration, Time, parse_item
 from nowlab.messages.sensors import SensorSettings
+from nowlab.tag_names import tag_key
 
 if TYPE_CHECKING:
     from nowlab.backtest.case import CaseOptions

@@ -69,14 +69,14 @@ def _new_sensor(file: Path, name: str, columns: Columns, reading: FileQuery) -> 
 
 def _rehearse(settings: SensorSettings, files: list[Any], reading: FileQuery) -> list[ImportReport]:
     """A dry run must not leave a new sensor behind, so it runs on a scratch one."""
-    from nowlab.backtest.run import ACTOR, ScratchSensor, scratch_plant
-    from nowlab.services import imports
+    from nowlab.backtest.run import ACTOR, ScratchSensor, scratch_context
+    from nowlab.services.ingest import imports
 
-    with scratch_plant() as plant:
-        name = ScratchSensor(plant, "rehearsal", settings).name
+    with scratch_context() as context:
+        name = ScratchSensor(context, "rehearsal", settings).name
         return [
             imports.import_file(
-                plant, ACTOR, name, path, ImportQuery(**dict(reading), dry_run=True, only=only)
+                context, ACTOR, name, path, ImportQuery(**dict(reading), dry_run=True, only=only)
             )
             for path, only in files
         ]

@@ -15,7 +15,7 @@ from nowlab.errors import InvalidError
 from nowlab.settings import Settings
 
 if TYPE_CHECKING:
-    from nowlab_storage.database import Database
+    from nowlab_storage.db.database import Database
 
 DataDir = Annotated[Path | None, typer.Option(help="Where SQLite lies; else ./nowlab-data.")]
 DatabaseUrl = Annotated[str | None, typer.Option(help="postgresql://..., in place of SQLite.")]
@@ -93,8 +93,8 @@ def database_errors() -> Iterator[None]:
     """Turns what an operator can put right into a message."""
     from sqlalchemy.exc import ArgumentError
 
-    from nowlab_storage.backup import BackupError
-    from nowlab_storage.database import StorageUnavailableError
+    from nowlab_storage.admin.backup import BackupError
+    from nowlab_storage.db.database import StorageUnavailableError
 
     try:
         yield

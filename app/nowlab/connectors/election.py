@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from nowlab.connectors.tasks import Lane, pause
-from nowlab_storage import leases
-from nowlab_storage.database import Database, StorageUnavailableError
+from nowlab_storage.db import leases
+from nowlab_storage.db.database import Database, StorageUnavailableError
 
 # Shares of the lease, counted from before it was asked for.
 RENEW_AFTER = 0.15

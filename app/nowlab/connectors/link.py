@@ -9,10 +9,10 @@ from nowlab.connectors.election import Election
 from nowlab.connectors.settings import LinkSettings
 from nowlab.connectors.tasks import Lane, pause
 from nowlab.messages.samples import Prediction
-from nowlab.services.events import EventDesk
-from nowlab.services.outputs import current_outputs, no_output
+from nowlab.services.gateways.events import EventIngest
+from nowlab.services.serving.outputs import current_outputs, no_output
 from nowlab_storage.clock import now, to_iso
-from nowlab_storage.database import StorageUnavailableError
+from nowlab_storage.db.database import StorageUnavailableError
 
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 10
@@ -20,12 +20,14 @@ READ_SECONDS = 3
 
 
 class Link(ABC):
-    def __init__(self, desk: EventDesk, settings: LinkSettings, sensors: Collection[str]) -> None:
-        self.desk = desk
+    def __init__(
+        self, ingest: EventIngest, settings: LinkSettings, sensors: Collection[str]
+    ) -> None:
+        self.ingest = ingest
         self.label = settings.label
         self.interval = settings.interval.total_seconds()
         self.election = Election(
-            desk.plant.database,
+            ingest.context.database,
             f"connector {self.label}",
             settings.takeover.total_seconds(),
             self.on_election,
@@ -60,7 +62,7 @@ class Link(ABC):
 
     def note(self, action: str, sensor: str | None, message: str, **detail: Any) -> None:
         detail = {"about": message, "replica": self.election.replica, **detail}
-        self.desk.incidents.note(self.label, action, sensor, message, **detail)
+        self.ingest.incidents.note(self.label, action, sensor, message, **detail)
 
     def note_for_all(self, action: str, message: str, **detail: Any) -> None:
         sensors: list[str | None] = [*sorted(self.served)]
@@ -77,7 +79,7 @@ class Link(ABC):
     async def outputs(self, names: Collection[str] | None) -> dict[str, Prediction]:
         """Never raises for the database's sake: without it, every output is bad."""
         try:
-            found = await self.reads.run(current_outputs, self.desk.plant, names, self._max_age)
+            found = await self.reads.run(current_outputs, self.ingest.context, names, self._max_age)
         except StorageUnavailableError:
             return self.bad_outputs("database_away", "The database is unavailable.")
         if not self.election.sure:

@@ -18,9 +18,9 @@ from nowlab.connectors.settings import MqttSettings
 from nowlab.connectors.tasks import pause, together
 from nowlab.errors import RefusalError
 from nowlab.messages.samples import Prediction
-from nowlab.services.events import EventDesk
+from nowlab.services.gateways.events import EventIngest
 from nowlab_storage.clock import now, to_iso
-from nowlab_storage.database import StorageUnavailableError
+from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,10 @@ POLL_SECONDS = 0.1
 class MqttLink(Link):
     """Only the elected replica connects, and it leaves when the database does."""
 
-    def __init__(self, settings: MqttSettings, tls: ssl.SSLContext | None, desk: EventDesk) -> None:
-        super().__init__(desk, settings, settings.sensors or ())
+    def __init__(
+        self, settings: MqttSettings, tls: ssl.SSLContext | None, ingest: EventIngest
+    ) -> None:
+        super().__init__(ingest, settings, settings.sensors or ())
         self._settings, self._tls = settings, tls
         self._status_topic = f"{settings.topic}/status"
         self._kinds = {
@@ -124,7 +126,7 @@ class MqttLink(Link):
 
     async def _answer(self, broker: Broker, message: aiomqtt.Message, letter: Letter) -> None:
         try:
-            reply = await self.work.run(mqtt_messages.take, self.desk, self._settings, letter)
+            reply = await self.work.run(mqtt_messages.take, self.ingest, self._settings, letter)
         except StorageUnavailableError:
             raise
         except RefusalError as error:

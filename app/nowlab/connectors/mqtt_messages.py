@@ -15,10 +15,10 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import Prediction, PredictRequest, Sample
-from nowlab.services.events import EventDesk
-from nowlab.services.labels import post_labels
-from nowlab.services.predictions import predict
-from nowlab.services.readings import as_reading
+from nowlab.services.gateways.events import EventIngest
+from nowlab.services.ingest.intake import as_reading
+from nowlab.services.labels.posting import post_labels
+from nowlab.services.serving.predictions import predict
 from nowlab.times import instant_of
 from nowlab_storage.clock import now
 
@@ -40,25 +40,25 @@ class Reply:
     problems: list[str] = field(default_factory=list)
 
 
-def take(desk: EventDesk, settings: MqttSettings, letter: Letter) -> Reply:
+def take(ingest: EventIngest, settings: MqttSettings, letter: Letter) -> Reply:
     """Raises RefusalError for a message of which nothing is usable."""
     body = _parse(letter.payload)
     if letter.sensor is None:
-        return _take_events(desk, settings, _GATEWAYS[letter.kind](body, settings))
+        return _take_events(ingest, settings, _GATEWAYS[letter.kind](body, settings))
     if settings.sensors is not None and letter.sensor not in settings.sensors:
         raise ForbiddenError(f"The settings file does not list the sensor {letter.sensor!r}.")
     items = _items(body, letter.kind, letter.sensor)
     if letter.kind == "labels":
         request = parse_item(LabelsRequest, {"sensor": letter.sensor, "labels": items})
-        report = post_labels(desk.plant, settings.label, request)
+        report = post_labels(ingest.context, settings.label, request)
         return Reply(problems=[f"Item {one.index}: {one.detail}" for one in report.rejected])
-    layout = desk.router.directory().layouts.get(letter.sensor)
+    layout = ingest.router.directory().layouts.get(letter.sensor)
     if layout is None:
         raise NotFoundError(f"There is no sensor {letter.sensor!r}.")
     if layout.settings.batch is not None:
-        return _take_batch_samples(desk, letter, items)
+        return _take_batch_samples(ingest, letter, items)
     delivery = deliver(items, partial(_read_sample, letter, layout.zone, len(items)))
-    reply = _take_events(desk, settings, delivery)
+    reply = _take_events(ingest, settings, delivery)
     if delivery.events and not reply.predictions:
         raise InvalidError(f"None of its tags is an input of {letter.sensor!r}.")
     return reply
@@ -101,18 +101,18 @@ def _read_sample(
     ]
 
 
-def _take_events(desk: EventDesk, settings: MqttSettings, delivery: Delivery) -> Reply:
-    report = desk.take(settings.label, settings.sensors, delivery)
+def _take_events(ingest: EventIngest, settings: MqttSettings, delivery: Delivery) -> Reply:
+    report = ingest.take(settings.label, settings.sensors, delivery)
     rejected = [item for item in report.items if item.outcome == "rejected"]
     return Reply(report.predictions, [f"Item {item.index}: {item.detail}" for item in rejected])
 
 
-def _take_batch_samples(desk: EventDesk, letter: Letter, items: list[Any]) -> Reply:
+def _take_batch_samples(ingest: EventIngest, letter: Letter, items: list[Any]) -> Reply:
     """Nothing is held from one batch to the next, so these are stored as they come."""
     if not letter.fresh and any(isinstance(one, dict) and not one.get("time") for one in items):
         raise InvalidError(_NO_TIME, "time")
     made = predict(
-        desk.plant, parse_item(PredictRequest, {"sensor": letter.sensor, "samples": items})
+        ingest.context, parse_item(PredictRequest, {"sensor": letter.sensor, "samples": items})
     )
     return Reply(
         [one for one in made.predictions if one.time is not None],

@@ -14,14 +14,14 @@ from nowlab.connectors.opcua_outputs import Outputs, WriteError
 from nowlab.connectors.opcua_session import Credentials, connected
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
 from nowlab.connectors.tasks import pause, together
-from nowlab.messages.base import tag_key
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.samples import Prediction
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.events import EventDesk
-from nowlab.services.routing import Input
+from nowlab.services.gateways.events import EventIngest
+from nowlab.services.gateways.routing import Input
+from nowlab.tag_names import tag_key
 from nowlab_storage.clock import MICROSECOND, SECOND, now
-from nowlab_storage.database import StorageUnavailableError
+from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,10 @@ FAREWELL_SECONDS = 3
 class OpcUaLink(Link):
     """Every replica keeps a session. The elected one, among those that have one, does the work."""
 
-    def __init__(self, settings: OpcUaSettings, credentials: Credentials, desk: EventDesk) -> None:
-        super().__init__(desk, settings, settings.sensors)
+    def __init__(
+        self, settings: OpcUaSettings, credentials: Credentials, ingest: EventIngest
+    ) -> None:
+        super().__init__(ingest, settings, settings.sensors)
         self._settings, self._credentials = settings, credentials
         self._look = min(self.interval, LOOK_SECONDS)
         self._nodes: dict[Input, str] = {}
@@ -75,7 +77,7 @@ class OpcUaLink(Link):
 
     async def _follow_settings(self, inputs: Inputs) -> None:
         try:
-            layouts = (await self.reads.run(self.desk.router.directory)).layouts
+            layouts = (await self.reads.run(self.ingest.router.directory)).layouts
         except StorageUnavailableError:
             nodes = self._nodes
         else:
@@ -139,7 +141,7 @@ class OpcUaLink(Link):
     async def _store(self) -> None:
         while events := self._backlog.take():
             try:
-                await self.work.run(self.desk.take, self.label, None, Delivery(1, events, []))
+                await self.work.run(self.ingest.take, self.label, None, Delivery(1, events, []))
             except StorageUnavailableError:
                 self._backlog.put_back(events)
                 self.note_for_all("connector.waiting", "Samples waited for the database.")

@@ -24,7 +24,7 @@ _MODES = {"encrypt": ua.MessageSecurityMode.SignAndEncrypt, "sign": ua.MessageSe
 
 
 @dataclass(frozen=True, repr=False)
-class Identity:
+class ClientIdentity:
     """A certificate and its private key, in DER."""
 
     certificate: bytes
@@ -32,7 +32,7 @@ class Identity:
     uri: str | None
 
     @staticmethod
-    def load(certificate: Path, key: Path, password: SecretStr | None) -> "Identity":
+    def load(certificate: Path, key: Path, password: SecretStr | None) -> "ClientIdentity":
         public, content = _certificate(certificate), key.read_bytes()
         pem = b"-----BEGIN" in content
         read = serialization.load_pem_private_key if pem else serialization.load_der_private_key
@@ -47,23 +47,23 @@ class Identity:
         if private.public_key() != public.public_key():
             raise InvalidError(f"{key} is not the key of {certificate}.")
         plain = Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        return Identity(
+        return ClientIdentity(
             public.public_bytes(Encoding.DER), private.private_bytes(*plain), _uri(public)
         )
 
 
 @dataclass(frozen=True)
 class Credentials:
-    application: Identity | None
-    user: Identity | None
+    application: ClientIdentity | None
+    user: ClientIdentity | None
     server: bytes | None
 
     @staticmethod
     def load(settings: OpcUaSettings) -> "Credentials":
-        def identity(certificate: Path | None, key: Path | None) -> Identity | None:
+        def identity(certificate: Path | None, key: Path | None) -> ClientIdentity | None:
             if certificate is None or key is None:
                 return None
-            return Identity.load(certificate, key, settings.private_key_password)
+            return ClientIdentity.load(certificate, key, settings.private_key_password)
 
         application = identity(settings.certificate, settings.private_key)
         if application is not None and application.uri is None:

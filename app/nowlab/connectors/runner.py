@@ -12,14 +12,14 @@ from nowlab.connectors.link import Link
 from nowlab.connectors.settings import MqttSettings, OpcUaSettings, read_settings
 from nowlab.connectors.tasks import Lane, pause, together
 from nowlab.errors import InvalidError
-from nowlab.services.events import EventDesk
-from nowlab.services.plant import Plant
-from nowlab_storage.database import Database, StorageUnavailableError
+from nowlab.services.context import ServiceContext
+from nowlab.services.gateways.events import EventIngest
+from nowlab_storage.db.database import Database, StorageUnavailableError
 
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
-Plan = Callable[[EventDesk], Link]
+Plan = Callable[[EventIngest], Link]
 
 
 def prepare(path: Path) -> list[Plan]:
@@ -32,12 +32,12 @@ def run(plans: list[Plan], database: Database, stop: threading.Event) -> None:
     """Blocks until `stop` is set."""
     # asyncua logs a traceback for each failed attempt, and may quote requests. Links report.
     logging.getLogger("asyncua").setLevel(logging.CRITICAL)
-    desk = EventDesk(Plant(database))
+    ingest = EventIngest(ServiceContext(database))
     # Windows' default loop cannot watch the MQTT client's socket.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(together(_report(desk), _until(stop), *(plan(desk).run() for plan in plans)))
+        runner.run(together(_report(ingest), _until(stop), *(plan(ingest).run() for plan in plans)))
     try:
-        desk.incidents.flush(everything=True)
+        ingest.incidents.flush(everything=True)
     except StorageUnavailableError as error:
         log.warning("The last incidents are in this log only; the database is away: %s", error)
 
@@ -60,12 +60,12 @@ def _plan_mqtt(settings: MqttSettings) -> Plan:
     return partial(MqttLink, settings, tls_context(settings))
 
 
-async def _report(desk: EventDesk) -> None:
+async def _report(ingest: EventIngest) -> None:
     lane = Lane("incidents")
     while True:
         await pause(FLUSH_SECONDS)
         with suppress(StorageUnavailableError):
-            await lane.run(desk.incidents.flush)
+            await lane.run(ingest.incidents.flush)
 
 
 async def _until(stop: threading.Event) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from nowlab_storage.database import StorageUnavailableError
+from nowlab_storage.db.database import StorageUnavailableError
 
 Result = TypeVar("Result")
 

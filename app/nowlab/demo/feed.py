@@ -15,9 +15,13 @@ from nowlab.demo.products import LAB_DELAY, LAB_INTERVAL, PRODUCTS, Product
 from nowlab.errors import RefusalError
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import PredictRequest, SamplesRequest
-from nowlab.services import labels, predictions, samples, sensors, training
-from nowlab.services.plant import Plant
-from nowlab_storage.database import StorageUnavailableError
+from nowlab.services.configuration import sensors
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest import samples
+from nowlab.services.labels import posting
+from nowlab.services.serving import predictions
+from nowlab.services.training import jobs
+from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +41,9 @@ Item = dict[str, Any]
 class Outbox:
     """What is on its way to one sensor."""
 
-    def __init__(self, plant: Plant, product: Product, seed: int) -> None:
+    def __init__(self, context: ServiceContext, product: Product, seed: int) -> None:
         self.product = product
-        self._plant = plant
+        self._context = context
         self._random = np.random.default_rng(seed)
         self._samples: list[Item] = []
         self._in_lab: deque[Item] = deque()
@@ -59,9 +63,9 @@ class Outbox:
         body = {"sensor": self.product.sensor, "samples": self._samples}
         self._samples = []
         if estimate:
-            predictions.predict(self._plant, PredictRequest.model_validate(body))
+            predictions.predict(self._context, PredictRequest.model_validate(body))
         else:
-            samples.store_samples(self._plant, SamplesRequest.model_validate(body))
+            samples.store_samples(self._context, SamplesRequest.model_validate(body))
         ready = []
         while self._in_lab and self._in_lab[0]["arrived"] <= _time(second):
             ready.append(self._in_lab.popleft())
@@ -70,15 +74,15 @@ class Outbox:
     def label(self, items: list[Item]) -> None:
         if items:
             request = LabelsRequest.model_validate({"sensor": self.product.sensor, "labels": items})
-            labels.post_labels(self._plant, ACTOR, request)
+            posting.post_labels(self._context, ACTOR, request)
 
 
 class Feed:
-    def __init__(self, plant: Plant, clock: Callable[[], float] = time.time) -> None:
-        self._plant = plant
+    def __init__(self, context: ServiceContext, clock: Callable[[], float] = time.time) -> None:
+        self._context = context
         self._clock = clock
         self._column = Column()
-        self._outboxes = [Outbox(plant, one, seed) for seed, one in enumerate(PRODUCTS, 1)]
+        self._outboxes = [Outbox(context, one, seed) for seed, one in enumerate(PRODUCTS, 1)]
         # On the lab's grid, so that every run has the same history.
         self._began = int(clock()) // LAB_INTERVAL * LAB_INTERVAL - STORED_HISTORY - SERVED_HISTORY
         self._second = self._began
@@ -87,7 +91,7 @@ class Feed:
     def preload(self, progress: Callable[[int, int], None]) -> None:
         """Make the sensors and give them a past, so that the console opens on a running plant."""
         for product in PRODUCTS:
-            sensors.put_sensor(self._plant, ACTOR, product.sensor, product.settings())
+            sensors.put_sensor(self._context, ACTOR, product.sensor, product.settings())
         self._advance(self._began + STORED_HISTORY, estimate=False)
         for outbox in self._outboxes:
             outbox.label(self._fault_labels() if outbox.product.diagnosed else [])
@@ -147,7 +151,7 @@ class Feed:
 
     def _train(self) -> None:
         for product in PRODUCTS:
-            training.train_now(self._plant.database, product.sensor)
+            jobs.train_now(self._context.database, product.sensor)
 
 
 def _time(second: int) -> datetime:

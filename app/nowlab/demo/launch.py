@@ -12,16 +12,16 @@ from nowlab import server, wiring
 from nowlab.demo.feed import Feed
 from nowlab.demo.ports import HOST, answers, choose_port
 from nowlab.services.access import Keyring
-from nowlab.services.plant import Plant
+from nowlab.services.context import ServiceContext
 from nowlab.settings import Settings
 
 
 class Demo:
-    def __init__(self, settings: Settings, plant: Plant) -> None:
+    def __init__(self, settings: Settings, context: ServiceContext) -> None:
         self.settings = settings
         self.key = f"nl_{secrets.token_urlsafe(32)}"
-        self.feed = Feed(plant)
-        Keyring(plant.database).set_up_admin(self.key)
+        self.feed = Feed(context)
+        Keyring(context.database).set_up_admin(self.key)
 
     def serve(self, wanted_port: int | None, announce: Callable[[str], None]) -> None:
         """Blocks until the process is told to end. `announce` gets the console's address."""
@@ -55,4 +55,4 @@ def scratch_demo() -> Iterator[Demo]:
     with tempfile.TemporaryDirectory(prefix="nowlab-demo-") as folder:
         settings = Settings(data_dir=Path(folder), host=HOST, log_level="warning")
         with closing(wiring.open_database(settings)) as database:
-            yield Demo(settings, Plant(database))
+            yield Demo(settings, ServiceContext(database))

@@ -8,7 +8,7 @@ from nowlab.files import limits
 from nowlab.files.scan import Report
 from nowlab.files.table import DAY, SECOND, FileError, Table
 from nowlab.files.tracks import Track
-from nowlab.files.vocabulary import key
+from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats, Ints, Texts
 
 _HOLD_PERIODS = 5
@@ -21,7 +21,7 @@ def align(
     """Each track has one column. Nothing is held across one of the times in `stops`."""
     own = {next(iter(track.columns)): track.table() for track in tracks}
     times, period = _row_times([tag.times for tag in own.values()])
-    known = {name: tag for name, tag in own.items() if key(name) in expected}
+    known = {name: tag for name, tag in own.items() if tag_key(name) in expected}
     if len(times) * len(own) > limits.PIVOTED_CELLS and len(known) > 1:
         report.left_out |= {name: "Too many cells." for name in own if name not in known}
         report.understood.append("Only the tags asked for are read: all would be too many cells.")

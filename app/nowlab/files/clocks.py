@@ -20,7 +20,7 @@ from nowlab.files.stamps import (
     scale_of,
 )
 from nowlab.files.table import FileError
-from nowlab.files.vocabulary import key
+from nowlab.tag_names import tag_key
 
 TimeForm = Literal["text", "day fraction", "hour", "hhmm", "hhmmss"]
 _MIDNIGHT = r"[ T]0?0:00(?::00(?:\.0+)?)?$| 12:00(?::00)? AM$"
@@ -48,12 +48,12 @@ class Clock:
 
     @property
     def named_utc(self) -> bool:
-        return bool(re.search(r"(?<![a-z])(utc|gmt)(?![a-z]| ?[-+] ?[0-9])", key(self.name)))
+        return bool(re.search(r"(?<![a-z])(utc|gmt)(?![a-z]| ?[-+] ?[0-9])", tag_key(self.name)))
 
 
 def find_clocks(body: Head, titles: Sequence[str], chosen: str | None) -> list[Clock]:
     """Every column of times, from left to right."""
-    if chosen is not None and key(chosen) not in map(key, titles):
+    if chosen is not None and tag_key(chosen) not in map(tag_key, titles):
         raise FileError(
             f"There is no column {chosen!r}. "
             f"Set time_column to one of: {', '.join(filter(None, titles[:30]))}.",
@@ -62,7 +62,7 @@ def find_clocks(body: Head, titles: Sequence[str], chosen: str | None) -> list[C
     dated = body.mostly(body.is_date)
     clocks = []
     for column, title in enumerate(titles):
-        named = chosen is not None and key(title) == key(chosen)
+        named = chosen is not None and tag_key(title) == tag_key(chosen)
         if dated[column]:
             clocks.append(Clock(title, column))
         elif named or _names_a_time(title, beside_dates=bool(dated.any())):

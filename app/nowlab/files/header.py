@@ -10,7 +10,8 @@ import numpy as np
 from nowlab.files import vocabulary as names
 from nowlab.files.head import Head
 from nowlab.files.table import FileError
-from nowlab.files.vocabulary import key, unit_in, without_brackets
+from nowlab.files.vocabulary import unit_in, without_brackets
+from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools
 
 Row = list[str]
@@ -91,7 +92,7 @@ def _merit(row: Row, is_word: Bools, valued: Bools, expected: Set[str]) -> tuple
     cells = [cell for cell, wanted in zip(row, valued, strict=True) if wanted and cell]
     names_a_time = any(cell in names.TIME or cell in names.DRAWN for cell in row)
     return (
-        len({key(cell) for cell in row} & expected),
+        len({tag_key(cell) for cell in row} & expected),
         names_a_time or not cells or bool((is_word & valued).any()),
         not _is_units(cells) or (names_a_time and all(len(cell) == 1 for cell in cells)),
         len(set(cells)),
@@ -121,13 +122,13 @@ def _units(written: Row, below: list[Row], valued: Bools) -> Row:
 
 def _titles(written: Row, above: list[Row], below: list[Row], dated: Bools, used: Bools) -> Row:
     """Complete blank and repeated names from the other header rows."""
-    counts = Counter(map(key, written))
+    counts = Counter(map(tag_key, written))
     titles = list(written)
     for column in np.flatnonzero(used).tolist():
         name = written[column]
         if not name:
             titles[column] = _borrowed(column, written, below + above[-1:], dated)
-        elif counts[key(name)] > 1 and not dated[column] and name not in names.QUALITY:
+        elif counts[tag_key(name)] > 1 and not dated[column] and name not in names.QUALITY:
             groups = (_spanning(row, column) for row in reversed(above))
             group = next(filter(None, groups), "")
             titles[column] = group if group and name in names.VALUE else f"{group} {name}".strip()

@@ -14,7 +14,8 @@ from nowlab.files.head import Head
 from nowlab.files.header import Header, find_header
 from nowlab.files.stamps import SPREADSHEET_1970
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.vocabulary import Names, key, without_brackets
+from nowlab.files.vocabulary import Names, without_brackets
+from nowlab.tag_names import tag_key
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Layout:
         return [column for block in self.blocks for column in block.columns]
 
     def has(self, title: str) -> bool:
-        return title in map(key, self.titles)
+        return title in map(tag_key, self.titles)
 
 
 def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> Layout:
@@ -91,7 +92,7 @@ def _dates_run_across(head: Head) -> bool:
 def _as_expected(title: str, expected: Set[str]) -> str:
     """Headers such as "TI101 [°C]" and WinCC's "TI101 ValueY" name the tag TI101."""
     bare = re.sub(r"(?i)[ ._]valuey?$", "", without_brackets(title))
-    return bare if key(title) not in expected and key(bare) in expected else title
+    return bare if tag_key(title) not in expected and tag_key(bare) in expected else title
 
 
 def _take(layout: Layout, free: list[int], kind: Names, among: Sequence[int]) -> int | None:
@@ -104,12 +105,12 @@ def _take(layout: Layout, free: list[int], kind: Names, among: Sequence[int]) ->
 
 
 def _take_labels(layout: Layout, free: list[int], batch: str | None, expected: Set[str]) -> None:
-    body, keys = layout.body, [key(title) for title in layout.titles]
+    body, keys = layout.body, [tag_key(title) for title in layout.titles]
     other = [at for at in free if keys[at] not in expected]
     if batch is None:
         layout.batch = _take(layout, free, names.BATCH, other)
     else:
-        layout.batch = next((at for at in free if keys[at] == key(batch)), None)
+        layout.batch = next((at for at in free if keys[at] == tag_key(batch)), None)
         if layout.batch is None:
             raise FileError(
                 f"There is no column {batch!r}. Set batch_column to one of: "
@@ -128,7 +129,7 @@ def _take_long_columns(layout: Layout, free: list[int], expected: Set[str]) -> i
     """If each row is one reading of one tag, note the columns and return that of the values."""
     body, titles = layout.body, layout.titles
     numeric = [at for at in free if body.numbers(at).size and titles[at] not in names.QUALITY]
-    listing = [at for at in free if expected & {key(cell) for cell in body.cells[:, at]}]
+    listing = [at for at in free if expected & {tag_key(cell) for cell in body.cells[:, at]}]
     rest = list(free)
     tag = listing[0] if listing else _take(layout, rest, names.TAG, free)
     if tag is None and len(numeric) == 1:
@@ -137,7 +138,7 @@ def _take_long_columns(layout: Layout, free: list[int], expected: Set[str]) -> i
     value = _take(layout, rest, names.VALUE, numeric)
     if value is None:
         value = _take(layout, rest, names.VALUE, free)
-    if tag is None or any(key(titles[at]) in expected for at in numeric):
+    if tag is None or any(tag_key(titles[at]) in expected for at in numeric):
         return None
     if value is None and len(numeric) == 1 and (listing or names.TAG.rank(titles[tag]) == 0):
         value = numeric[0]
@@ -162,11 +163,11 @@ def _lists_tags(body: Head, column: int) -> bool:
 def _take_qualities(layout: Layout, free: list[int], expected: Set[str]) -> None:
     """In a wide file, a quality column follows its tag, or a single one speaks for the row."""
     titles = layout.titles
-    other = [at for at in free if key(titles[at]) not in expected]
+    other = [at for at in free if tag_key(titles[at]) not in expected]
     bare = [at for at in other if titles[at] in names.QUALITY]
     for at in other:
-        tag = key(titles[at - 1]).removesuffix("value") if at - 1 in free else ""
-        title = key(titles[at])
+        tag = tag_key(titles[at - 1]).removesuffix("value") if at - 1 in free else ""
+        title = tag_key(titles[at])
         suffixed = title.startswith(tag) and title[len(tag) :] in names.QUALITY
         if tag and (suffixed or (at in bare and len(bare) > 1)):
             layout.quality[at - 1] = at
@@ -195,7 +196,7 @@ def _share_out(layout: Layout, clocks: list[Clock], free: list[int], chosen: str
 
 
 def _is_called(clock: Clock, name: str, titles: list[str]) -> bool:
-    return any(key(titles[column]) == key(name) for column in clock.columns)
+    return any(tag_key(titles[column]) == tag_key(name) for column in clock.columns)
 
 
 def _unlikeness(clock: Clock) -> tuple[bool, ...]:
@@ -240,7 +241,7 @@ def _wincc_date_order(layout: Layout) -> str | None:
     """WinCC repeats each time as millionths of a spreadsheet day, which shows the date order."""
     if not (layout.has("time_ms") and layout.has("timestring")):
         return None
-    keys = [key(title) for title in layout.titles]
+    keys = [tag_key(title) for title in layout.titles]
     days = days_of(layout.body.cells[0, keys.index("timestring")].partition(" ")[0])
     day = layout.body.values[0, keys.index("time_ms")] // 1e6 - SPREADSHEET_1970
     orders = [order for order in days if days[order] == day]

@@ -14,8 +14,8 @@ from nowlab.files.scan import Report, Scan
 from nowlab.files.table import FileError, ReadOptions, Table
 from nowlab.files.timing import Timing
 from nowlab.files.tracks import RowLabels, Track
-from nowlab.files.vocabulary import key
 from nowlab.files.words import Words
+from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Ints
 
 _LOGGING_STOPPED = ("$RT_OFF$", "$RT_DIS$", "$RT_ERR$")  # WinCC's marks, written as tags
@@ -42,7 +42,7 @@ def read_long(
         if not name or (name.startswith("$RT_") and name.endswith("$")):
             report.skipped["a logger's own mark" if name else "no tag name"] += len(rows)
             stops += [times[rows]] if name in _LOGGING_STOPPED else []
-        elif key(name) in expected or numeric[rows].any():
+        elif tag_key(name) in expected or numeric[rows].any():
             tracks.append(Track.of(times, rows, {name: readings}, labels))
             units[name] = _unit(name, rows, layout, scan, report)
         else:
@@ -68,7 +68,7 @@ def _tags(layout: Layout, scan: Scan) -> Words:
             tags.labels[t] and f"{places.labels[p]} {tags.labels[t]}".strip() for p, t in split
         ]
     first: dict[str, int] = {}
-    merged = [first.setdefault(key(label), code) for code, label in enumerate(labels)]
+    merged = [first.setdefault(tag_key(label), code) for code, label in enumerate(labels)]
     limits.check(len(first) - 1, limits.COLUMNS, "tags")
     return Words(np.array(merged, np.int32)[codes], labels)
 

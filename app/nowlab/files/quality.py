@@ -8,7 +8,8 @@ from nowlab.files.layout import Layout
 from nowlab.files.numbers import ABOVE, BELOW, BLANK, NUMBER, WORD, Readings
 from nowlab.files.scan import Report, Scan
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.vocabulary import DOUBT, Names, key
+from nowlab.files.vocabulary import DOUBT, Names
+from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools
 
 _GOOD = Names("good.* ok(0x0+)? true valid gut gültig buen[ao] bon(ne)? хорош.*")
@@ -46,7 +47,7 @@ def _bad_rows(
     column: int, layout: Layout, scan: Scan, options: ReadOptions, report: Report
 ) -> Bools:
     words, title = scan.words[column], layout.titles[column]
-    codes = [key(label).removesuffix(".0") for label in words.labels]
+    codes = [tag_key(label).removesuffix(".0") for label in words.labels]
     good = _good_codes(codes, title, layout, options)
     if good is None:
         numbers = [at for at, code in enumerate(codes) if re.fullmatch(r"-?\d+|0x\w+", code)]
@@ -72,14 +73,14 @@ def _good_codes(
 ) -> set[str] | None:
     """The good codes, where the caller or the file's format says which they are."""
     if options.good_quality is not None:
-        return {key(code) for code in options.good_quality.split(",")}
+        return {tag_key(code) for code in options.good_quality.split(",")}
     if title in DOUBT:
         return {"false", "0"}
-    if key(title) == "validity" and layout.has("varname"):  # WinCC
+    if tag_key(title) == "validity" and layout.has("varname"):  # WinCC
         return {"1"}
     if layout.has("millitm"):  # FactoryTalk leaves the status of a good reading blank
         return {"0"}
-    if re.sub(r"[\W_]", "", key(title)) in ("opcquality", "dataintegrity"):  # OPC DA
+    if re.sub(r"[\W_]", "", tag_key(title)) in ("opcquality", "dataintegrity"):  # OPC DA
         return {code for code in codes if code in map(str, range(192, 220)) or code in _GOOD}
     return None
 

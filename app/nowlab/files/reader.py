@@ -13,9 +13,9 @@ from nowlab.files.long import read_long
 from nowlab.files.parquet import open_parquet
 from nowlab.files.scan import Report, scan_rows
 from nowlab.files.table import FileError, ReadOptions, Table
-from nowlab.files.vocabulary import key
 from nowlab.files.wide import WideReader
 from nowlab.files.workbook import open_sheets
+from nowlab.tag_names import tag_key
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
@@ -31,7 +31,7 @@ def read_table(path: Path, options: ReadOptions, expected: Sequence[str] = ()) -
     `expected` names the tags that the caller knows. They help to find the header, and trouble
     in any other column then leaves that column out (see `Table.left_out`) and refuses nothing.
     """
-    keys = {key(name) for name in expected} - {""}
+    keys = {tag_key(name) for name in expected} - {""}
     try:
         return _read(_layout(path, options, keys), options, keys)
     except _LIBRARY_ERRORS as error:
@@ -40,8 +40,8 @@ def read_table(path: Path, options: ReadOptions, expected: Sequence[str] = ()) -
 
 def find_column(table: Table, name: str) -> int | None:
     """The position of a column of numbers, whatever its letter case or outer spaces."""
-    keys = [key(column) for column in table.columns]
-    return keys.index(key(name)) if key(name) in keys else None
+    keys = [tag_key(column) for column in table.columns]
+    return keys.index(tag_key(name)) if tag_key(name) in keys else None
 
 
 def _unreadable(error: BaseException) -> FileError:
@@ -84,7 +84,7 @@ def _best_sheet(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str
 def _merit(layout: Layout, expected: Set[str]) -> tuple[bool, bool]:
     tags = layout.titles if layout.tag is None else layout.body.cells[:, layout.tag].tolist()
     dated_numbers = bool(layout.clocks) and bool(layout.body.is_number.any())
-    return dated_numbers, not expected.isdisjoint(map(key, tags))
+    return dated_numbers, not expected.isdisjoint(map(tag_key, tags))
 
 
 def _read(layout: Layout, options: ReadOptions, expected: Set[str]) -> Table:

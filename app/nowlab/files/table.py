@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from nowlab_models.core.arrays import Floats, Ints, Texts
-from nowlab_models.runtime.data import Qualifier
+from nowlab_models.data import Qualifier
 
 NO_TIME = -(2**63)
 SECOND = 1_000_000

@@ -11,7 +11,7 @@ from nowlab.files.scan import Scan
 from nowlab.files.table import Table
 from nowlab.files.zones import newest_first
 from nowlab_models.core.arrays import Ints, Texts
-from nowlab_models.runtime.data import Qualifier
+from nowlab_models.data import Qualifier
 
 
 @dataclass(frozen=True)

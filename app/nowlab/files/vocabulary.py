@@ -3,10 +3,7 @@
 import re
 import unicodedata
 
-
-def key(name: str) -> str:
-    """What two spellings of one tag have in common."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
+from nowlab.tag_names import tag_key
 
 
 class Names:
@@ -17,7 +14,7 @@ class Names:
 
     def rank(self, name: str) -> int | None:
         """The position of the first pattern that fits: earlier ones are surer."""
-        bare = re.sub(r"[\W_]", "", _unaccented(key(without_brackets(name[:100]))))
+        bare = re.sub(r"[\W_]", "", _unaccented(tag_key(without_brackets(name[:100]))))
         return next((at for at, word in enumerate(self._patterns) if word.fullmatch(bare)), None)
 
     def __contains__(self, name: str) -> bool:

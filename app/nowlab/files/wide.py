@@ -14,7 +14,7 @@ from nowlab.files.scan import Report, Scan
 from nowlab.files.table import FileError, ReadOptions, Table
 from nowlab.files.timing import Timing
 from nowlab.files.tracks import RowLabels, Track
-from nowlab.files.vocabulary import key
+from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Texts
 
 
@@ -66,7 +66,7 @@ class WideReader:
     def _excuse(self, error: FileError, columns: list[int]) -> None:
         """Leave out columns that cannot be read, if the caller is after other ones."""
         titles = self._layout.titles
-        wanted = {at for at in self._layout.value_columns if key(titles[at]) in self._expected}
+        wanted = {at for at in self._layout.value_columns if tag_key(titles[at]) in self._expected}
         if not wanted or wanted & set(columns):
             raise error
         for column in columns:
@@ -77,7 +77,7 @@ class WideReader:
         title = self._layout.titles[column]
         name = title or f"column {column + 1}"
         readings = self._scan.readings(column, self._options)
-        if key(name) not in self._expected:
+        if tag_key(name) not in self._expected:
             if not self._holds_numbers(column, readings):
                 if column in self._scan.words:
                     self._texts[name] = self._scan.words[column].texts()
@@ -87,13 +87,13 @@ class WideReader:
                 self._report.understood.append(f"{name!r} only counts the rows.")
                 return {}
         apply_flags(readings, column, self._layout, self._scan, self._options, self._report)
-        if (twin := self._read.get(key(name))) is not None:
+        if (twin := self._read.get(tag_key(name))) is not None:
             if np.array_equal(twin.values, readings.values, equal_nan=True):
                 return {}
-            if key(name) in self._expected:
+            if tag_key(name) in self._expected:
                 raise FileError(f"Two columns are called {name!r}, and they differ. Rename one.")
             name = f"{name} (column {column + 1})"
-        self._read[key(name)] = readings
+        self._read[tag_key(name)] = readings
         if unit := self._layout.header.units[column] or self._scan.numbers[column].unit:
             self._units[name] = unit
         return {name: readings}

@@ -10,8 +10,8 @@ import polars as pl
 from nowlab.files import limits
 from nowlab.files.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid
 from nowlab.files.table import FileError
-from nowlab.files.vocabulary import key
 from nowlab.files.workbook_size import check_workbook_size
+from nowlab.tag_names import tag_key
 
 
 def open_sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
@@ -30,7 +30,9 @@ def open_sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
 
 def _sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
     book = fastexcel.read_excel(path.read_bytes())  # given a path, it would go by the name
-    names = [name for name in book.sheet_names if wanted is None or key(name) == key(wanted)]
+    names = [
+        name for name in book.sheet_names if wanted is None or tag_key(name) == tag_key(wanted)
+    ]
     if not names:
         raise FileError(
             f"There is no sheet {wanted!r}. Set sheet to one of: {', '.join(book.sheet_names)}.",

@@ -49,11 +49,6 @@ def _not_dots(name: str) -> str:
     return name
 
 
-def tag_key(name: str) -> str:
-    """Tag names match whatever their letter case or outer spaces."""
-    return name.strip().casefold()
-
-
 def omitted_if_empty(default: Any = None, **details: Any) -> Any:
     """A field of an answer that is left out when there is nothing to say."""
     return Field(default, exclude_if=lambda value: value in (None, []), **details)

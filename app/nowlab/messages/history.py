@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from nowlab.limits import MAX_PAGE
 from nowlab.messages.base import Message, Time
-from nowlab.messages.labels import MarkView, ResultView
-from nowlab.messages.samples import ModelName, Reason
-from nowlab_models.runtime.answers import Status
+from nowlab.messages.labels import FaultLabelView, ResultView
+from nowlab.messages.samples import ModelName, ReasonView
+from nowlab_models.answers import Status
 
 
 class HistoryQuery(Message):
@@ -37,8 +37,8 @@ class ResultPage(Page):
     labels: list[ResultView]
 
 
-class MarkPage(Page):
-    faults: list[MarkView]
+class FaultLabelPage(Page):
+    faults: list[FaultLabelView]
 
 
 class EstimateView(BaseModel):
@@ -48,7 +48,7 @@ class EstimateView(BaseModel):
     lower: float | None
     upper: float | None
     status: Status
-    reasons: list[Reason]
+    reasons: list[ReasonView]
     fault: str | None
     model: ModelName
     served_at: datetime

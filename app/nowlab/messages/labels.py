@@ -81,7 +81,7 @@ class ResultView(BaseModel):
     superseded: list[str] = Field(description="Values that it had before corrections.")
 
 
-class MarkView(BaseModel):
+class FaultLabelView(BaseModel):
     id: str
     time: datetime
     end: datetime

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchem
 
 from nowlab.limits import MAX_BATCH, MAX_TAGS_EVER
 from nowlab.messages.base import BatchId, Message, Name, Rejection, Time, Word, omitted_if_empty
-from nowlab_models.runtime.answers import Status
+from nowlab_models.answers import Status
 
 # Whatever is not a finite number is a bad reading of its tag, not a bad request.
 Reading = Annotated[Any, WithJsonSchema({"type": ["number", "null", "string", "boolean"]})]
@@ -80,7 +80,7 @@ class PredictRequest(DiagnoseRequest):
     explain: bool = False
 
 
-class Reason(BaseModel):
+class ReasonView(BaseModel):
     code: str
     tag: str | None = omitted_if_empty()
     message: str
@@ -97,7 +97,7 @@ class SimilarSample(BaseModel):
     value: float
 
 
-class Explanation(BaseModel):
+class ExplanationView(BaseModel):
     """baseline + contributions + lab_correction + smoothing is the value, before limits."""
 
     baseline: float
@@ -125,7 +125,7 @@ class Answer(BaseModel):
     time: datetime | None = Field(description="Null for a rejected item of a batch.")
     batch: str | None = omitted_if_empty()
     status: Status
-    reasons: list[Reason]
+    reasons: list[ReasonView]
     model: ModelName
 
 
@@ -134,7 +134,7 @@ class Prediction(Answer):
     lower: float | None
     upper: float | None
     diagnosis: Verdict | None = omitted_if_empty()
-    explanation: Explanation | None = omitted_if_empty()
+    explanation: ExplanationView | None = omitted_if_empty()
 
 
 class Predictions(BaseModel):
@@ -142,10 +142,10 @@ class Predictions(BaseModel):
     rejected: list[Rejection]
 
 
-class Diagnosis(Verdict, Answer):
+class DiagnosisView(Verdict, Answer):
     pass
 
 
 class Diagnoses(BaseModel):
-    diagnoses: list[Diagnosis] = Field(description="One for each item, in their order.")
+    diagnoses: list[DiagnosisView] = Field(description="One for each item, in their order.")
     rejected: list[Rejection]

@@ -17,16 +17,9 @@ from pydantic import (
 )
 
 from nowlab.limits import MAX_TAGS
-from nowlab.messages.base import (
-    Duration,
-    Message,
-    Number,
-    ShortText,
-    Word,
-    omitted_if_empty,
-    tag_key,
-)
-from nowlab_models.runtime import data
+from nowlab.messages.base import Duration, Message, Number, ShortText, Word, omitted_if_empty
+from nowlab.tag_names import tag_key
+from nowlab_models import data
 
 
 def _known_zone(name: str) -> str:

@@ -5,8 +5,8 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from nowlab.messages.base import Duration, Message, Time, Word
-from nowlab.messages.labels import MarkView, ResultView
-from nowlab_models.runtime.answers import Status
+from nowlab.messages.labels import FaultLabelView, ResultView
+from nowlab_models.answers import Status
 
 MAX_BUCKETS = 1000
 MAX_TREND_TAGS = 4
@@ -58,7 +58,7 @@ class Trend(BaseModel):
     estimates: EstimateEnvelope
     labels: list[LabDot] = Field(description="Where they crowd, each bucket's extremes.")
     changes: list[ModelChange] = []
-    faults: list[MarkView] = []
+    faults: list[FaultLabelView] = []
     inputs: dict[str, Envelope] = {}
     first: datetime | None = Field(None, description="Where the sensor's history begins.")
 
@@ -69,7 +69,7 @@ class ComparisonQuery(Message):
     limit: int = Field(200, ge=1, le=500)
 
 
-class Served(BaseModel):
+class ServedEstimate(BaseModel):
     value: float | None
     lower: float | None
     upper: float | None
@@ -77,7 +77,9 @@ class Served(BaseModel):
 
 
 class ComparedResult(ResultView):
-    estimate: Served | None = Field(description="What was served when the sample was drawn.")
+    estimate: ServedEstimate | None = Field(
+        description="What was served when the sample was drawn."
+    )
 
 
 class Comparisons(BaseModel):

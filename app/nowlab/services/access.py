@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from nowlab.errors import ConflictError, ForbiddenError, NotFoundError, UnauthorizedError
 from nowlab.messages.access import AuditView, KeyRequest, KeyView, NewKey
-from nowlab_storage import audit, keys
+from nowlab_storage.admin import audit, keys
+from nowlab_storage.admin.keys import StoredKey
 from nowlab_storage.clock import now, to_datetime
-from nowlab_storage.database import Database
-from nowlab_storage.keys import StoredKey
+from nowlab_storage.db.database import Database
 
 ADMIN_NAME = "admin"
 TRUST_SECONDS = 1.0  # how long a key that another replica revoked may still work here

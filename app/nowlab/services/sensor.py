@@ -7,18 +7,18 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
-from nowlab.messages.base import tag_key
 from nowlab.messages.sensors import SensorSettings
-from nowlab_models.runtime.data import SensorSpec
+from nowlab.tag_names import tag_key
+from nowlab_models.data import SensorSpec
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST
-from nowlab_storage.history import StoredHistory
-from nowlab_storage.results import LabBook
-from nowlab_storage.sample_reader import SampleReader
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.stored_history import StoredHistory
+from nowlab_storage.labels.results import ResultStore
 from nowlab_storage.sensors import SensorState
 
 
-class Layout:
+class SensorLayout:
     """A sensor's settings, and where each tag lies in its stored readings."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Layout:
 @dataclass(frozen=True)
 class Sensor:
     state: SensorState
-    layout: Layout
+    layout: SensorLayout
 
     @staticmethod
     def load(connection: Connection, state: SensorState) -> "Sensor":
@@ -56,7 +56,9 @@ class Sensor:
         if setup is None:
             raise NotFoundError(f"The sensor {state.name!r} was just deleted.", "sensor")
         settings = SensorSettings.model_validate(setup.settings)
-        return Sensor(state, Layout((state.id, state.settings_revision), settings, setup.slots))
+        return Sensor(
+            state, SensorLayout((state.id, state.settings_revision), settings, setup.slots)
+        )
 
     @staticmethod
     def find(connection: Connection, name: str, lock: bool = False) -> "Sensor | None":
@@ -84,5 +86,5 @@ class Sensor:
     ) -> StoredHistory:
         return StoredHistory(self.reader(connection), self.layout.slots_for(spec), start, end)
 
-    def lab_book(self, connection: Connection) -> LabBook:
-        return LabBook(connection, self.id, self.settings.target_key)
+    def results(self, connection: Connection) -> ResultStore:
+        return ResultStore(connection, self.id, self.settings.target_key)

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.core.scaling import Envelope, Scaler
+from nowlab_models.core.scaling import BoundingBox, Scaler
 
 
 class ScaledRegressor(RegressorMixin, BaseEstimator):
@@ -30,7 +30,7 @@ class ScaledRegressor(RegressorMixin, BaseEstimator):
         self.x_scaler_ = Scaler.fit(np.vstack([x, pool]), ddof)
         self.y_scaler_ = Scaler.fit(targets, ddof)
         x = self.x_scaler_.apply(x)
-        self.envelope_ = Envelope.fit(x)
+        self.envelope_ = BoundingBox.fit(x)
         return x, self.y_scaler_.apply(targets), self.x_scaler_.apply(pool)
 
     def _scale_queries(self, X: ArrayLike) -> Floats:

@@ -29,14 +29,14 @@ class Scaler:
 
 
 @dataclass(frozen=True)
-class Envelope:
+class BoundingBox:
     """The box that the history spans. A local model beyond it extrapolates."""
 
     low: Floats
     high: Floats
 
     @classmethod
-    def fit(cls, rows: Floats) -> "Envelope":
+    def fit(cls, rows: Floats) -> "BoundingBox":
         return cls(rows.min(axis=0), rows.max(axis=0))
 
     def outside(self, rows: Floats) -> Bools:

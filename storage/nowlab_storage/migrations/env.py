@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from nowlab_storage.tables import metadata
+from nowlab_storage.db.tables import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

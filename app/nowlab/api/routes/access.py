@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
-from nowlab.api.context import caller_of, plant_of, service_of
+from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, guarded_router
 from nowlab.messages.access import AuditList, Identity, KeyList, KeyRequest, NewKey
 from nowlab.messages.base import Name
@@ -45,7 +45,7 @@ def audit(
 ) -> AuditList:
     """Who changed what."""
     return AuditList(
-        entries=read_audit(plant_of(request).database, caller_of(request), sensor, before, limit)
+        entries=read_audit(context_of(request).database, caller_of(request), sensor, before, limit)
     )
 
 

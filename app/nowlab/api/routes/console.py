@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from nowlab.api.bodies import uploaded_file
-from nowlab.api.context import as_json, caller_of, plant_of, service_of
+from nowlab.api.context import as_json, caller_of, context_of, service_of
 from nowlab.api.guard import READERS, allow, guarded_router
 from nowlab.api.routes.sensors import FILE_BODY, SensorPath
 from nowlab.console import backtests, pages
@@ -15,13 +15,13 @@ from nowlab.messages.files import FileQuery
 from nowlab.messages.overview import Explained, Overview
 from nowlab.messages.previews import BacktestQuery, FileOutline
 from nowlab.messages.trends import ComparisonQuery, Comparisons, Trend, TrendQuery
-from nowlab.services.comparisons import read_comparisons
-from nowlab.services.explanations import explain_newest
-from nowlab.services.outlines import outline_file
-from nowlab.services.overview import read_overview
-from nowlab.services.recipes import check_method
-from nowlab.services.trends import read_trend
-from nowlab_models.runtime.methods import CLASSIFIER
+from nowlab.services.ingest.file_preview import outline_file
+from nowlab.services.monitoring.comparisons import read_comparisons
+from nowlab.services.monitoring.explanations import explain_newest
+from nowlab.services.monitoring.overview import read_overview
+from nowlab.services.monitoring.trends import read_trend
+from nowlab.services.training_config import check_method
+from nowlab_models.registry import CLASSIFIER
 
 data = guarded_router("console")
 
@@ -29,13 +29,13 @@ data = guarded_router("console")
 @data.get("/overview", response_model=Overview, openapi_extra=READERS)
 def overview(request: Request, sensor: Name | None = None) -> Response:
     """Each sensor's newest estimate, whether that is current, and how it does against the lab."""
-    return as_json(read_overview(plant_of(request), sensor, caller_of(request).sensors))
+    return as_json(read_overview(context_of(request), sensor, caller_of(request).sensors))
 
 
 @data.get("/sensors/{sensor}/trend", response_model=Trend, openapi_extra=READERS)
 def trend(request: Request, sensor: SensorPath, query: Annotated[TrendQuery, Query()]) -> Response:
     """Any range in a bounded size. Each bucket keeps its extremes and its worst status."""
-    return as_json(read_trend(plant_of(request), sensor, query))
+    return as_json(read_trend(context_of(request), sensor, query))
 
 
 @data.get("/sensors/{sensor}/comparisons", openapi_extra=READERS)
@@ -43,13 +43,13 @@ def comparisons(
     request: Request, sensor: SensorPath, query: Annotated[ComparisonQuery, Query()]
 ) -> Comparisons:
     """The newest lab results, each beside the estimate served when its sample was drawn."""
-    return read_comparisons(plant_of(request), sensor, query)
+    return read_comparisons(context_of(request), sensor, query)
 
 
 @data.get("/sensors/{sensor}/explanation", openapi_extra=READERS)
 def explanation(request: Request, sensor: SensorPath) -> Explained:
     """The newest readings, and what each adds to the estimate. Nothing is stored."""
-    return explain_newest(plant_of(request), sensor)
+    return explain_newest(context_of(request), sensor)
 
 
 @data.post("/files/outline", openapi_extra=allow(requestBody=FILE_BODY))

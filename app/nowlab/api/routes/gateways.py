@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request, Response
 
-from nowlab.api.context import as_json, caller_of, plant_of, service_of
+from nowlab.api.context import as_json, caller_of, context_of, service_of
 from nowlab.api.guard import GATEWAYS, PROBLEMS, GuardedRoute
 from nowlab.connectors.payloads import Reader, read_kepware, read_telegraf
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab.messages.events import EventsReport, GatewayOptions
-from nowlab.services.events import EventDesk
+from nowlab.services.gateways.events import EventIngest
 
 _KEPWARE_EXAMPLE = {
     "timestamp": 1772352000500,
@@ -35,7 +35,7 @@ class GatewayRoute(GuardedRoute):
             except (InvalidError, TooLargeError) as error:
                 if isinstance(error.__context__, TimeoutError):
                     raise  # the body stalled, so another try can help
-                incidents = _desk_of(request).incidents
+                incidents = _ingest_of(request).incidents
                 incidents.note(caller_of(request).name, "events.refused", None, error.detail)
                 await service_of(request).run(incidents.flush)
                 return as_json(EventsReport(refused=error.detail))
@@ -63,19 +63,19 @@ async def telegraf(
 
 
 async def _take(request: Request, read: Reader, body: Any, options: GatewayOptions) -> Response:
-    desk, caller = _desk_of(request), caller_of(request)
+    ingest, caller = _ingest_of(request), caller_of(request)
 
     def answer() -> Response:
-        report = desk.take(caller.name, caller.sensors, read(body, options))
-        desk.incidents.flush()
+        report = ingest.take(caller.name, caller.sensors, read(body, options))
+        ingest.incidents.flush()
         return as_json(report)
 
     return await service_of(request).run(answer, len(await request.body()) // _BYTES_AN_ITEM)
 
 
-def _desk_of(request: Request) -> EventDesk:
+def _ingest_of(request: Request) -> EventIngest:
     state = request.app.state
     if not hasattr(state, "event_desk"):
-        state.event_desk = EventDesk(plant_of(request))
-    desk: EventDesk = state.event_desk
-    return desk
+        state.event_desk = EventIngest(context_of(request))
+    ingest: EventIngest = state.event_desk
+    return ingest

@@ -6,20 +6,20 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
-from nowlab.api.context import as_json, plant_of
+from nowlab.api.context import as_json, context_of
 from nowlab.api.downloads import as_csv
 from nowlab.api.guard import READERS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
 from nowlab.messages.history import (
     EstimatePage,
+    FaultLabelPage,
     HistoryQuery,
-    MarkPage,
     Page,
     ResultPage,
     SamplePage,
 )
-from nowlab.services import history
-from nowlab.services.plant import Plant
+from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring import history
 
 router = guarded_router("history")
 
@@ -27,7 +27,7 @@ _ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}
 
 
 def _add_route(
-    name: str, page: type[Page], read: Callable[[Plant, str, HistoryQuery], Page]
+    name: str, page: type[Page], read: Callable[[ServiceContext, str, HistoryQuery], Page]
 ) -> None:
     @router.get(
         f"/sensors/{{sensor}}/{name}",
@@ -39,7 +39,7 @@ def _add_route(
     def route(
         request: Request, sensor: SensorPath, query: Annotated[HistoryQuery, Query()]
     ) -> Response:
-        read_page = partial(read, plant_of(request), sensor)
+        read_page = partial(read, context_of(request), sensor)
         return (
             as_csv(read_page, query, name) if query.format == "csv" else as_json(read_page(query))
         )
@@ -47,5 +47,5 @@ def _add_route(
 
 _add_route("samples", SamplePage, history.read_samples)
 _add_route("labels", ResultPage, history.read_results)
-_add_route("faults", MarkPage, history.read_faults)
+_add_route("faults", FaultLabelPage, history.read_faults)
 _add_route("estimates", EstimatePage, history.read_estimates)

@@ -9,10 +9,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from nowlab.api.context import caller_of, plant_of
+from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import READERS, guarded_router
-from nowlab.api.tally import BUCKETS, Counts
-from nowlab_storage import vitals
+from nowlab.api.request_metrics import BUCKETS, Counts
+from nowlab_storage.admin import sensor_metrics
 from nowlab_storage.clock import SECOND
 
 router = guarded_router("health")
@@ -39,11 +39,11 @@ class _Scrape:
 def metrics(request: Request) -> Response:
     """In Prometheus' text format. A key that is limited to some sensors sees only those."""
     allowed = caller_of(request).sensors
-    with plant_of(request).database.read() as connection:
-        sensors = vitals.list_all(connection, allowed)
+    with context_of(request).database.read() as connection:
+        sensors = sensor_metrics.list_all(connection, allowed)
     families = [*_progress(sensors), _statuses(sensors), *_scores(sensors)]
     if allowed is None:
-        families += _traffic(request.app.state.tally.total())
+        families += _traffic(request.app.state.request_metrics.total())
     return Response(generate_latest(_Scrape(families)), media_type=MEDIA_TYPE)
 
 
@@ -65,7 +65,7 @@ def _traffic(counts: Counts) -> Iterator[Metric]:
     yield from (requests, latency)
 
 
-def _progress(sensors: Sequence[vitals.Vitals]) -> Iterator[Metric]:
+def _progress(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[Metric]:
     due = sum(one.state.due for one in sensors)
     yield GaugeMetricFamily("nowlab_job_backlog", "Sensors whose training is due or running.", due)
     samples = _gauge("nowlab_samples", "Stored samples.")
@@ -83,8 +83,8 @@ def _progress(sensors: Sequence[vitals.Vitals]) -> Iterator[Metric]:
     yield from (samples, failed, newest, age)
 
 
-def _statuses(sensors: Sequence[vitals.Vitals]) -> Metric:
-    about = f"The statuses of the newest {vitals.RECENT_ESTIMATES} stored estimates."
+def _statuses(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Metric:
+    about = f"The statuses of the newest {sensor_metrics.RECENT_ESTIMATES} stored estimates."
     family = _gauge("nowlab_recent_estimates", about, "status")
     for one in sensors:
         for status in ("good", "uncertain", "bad"):
@@ -92,7 +92,7 @@ def _statuses(sensors: Sequence[vitals.Vitals]) -> Metric:
     return family
 
 
-def _scores(sensors: Sequence[vitals.Vitals]) -> Iterator[Metric]:
+def _scores(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[Metric]:
     for field, (name, about) in _SCORES.items():
         family = _gauge(name, about, "method")
         for one in sensors:

@@ -4,31 +4,31 @@ from typing import Annotated
 
 from fastapi import Path, Query, Request
 
-from nowlab.api.context import caller_of, plant_of
+from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
 from nowlab.messages.base import Name, Word
 from nowlab.messages.models import Job, ModelList, PseudoLabelList, TrainRequest, VersionRequest
-from nowlab.services import catalog, lifecycle
+from nowlab.services.training import catalog, promotion
 
 router = guarded_router("models")
 
 MethodPath = Annotated[Word, Path(examples=["tsvr"])]
-ActionPath = Annotated[lifecycle.Move, Path(examples=["unpin"])]
+ActionPath = Annotated[promotion.Move, Path(examples=["unpin"])]
 
 
 @router.get("/models", openapi_extra=READERS)
 def list_models(request: Request, sensor: Name | None = None) -> ModelList:
     """Every stored version, serving ones first, with their live error against the lab."""
     return ModelList(
-        models=catalog.list_models(plant_of(request), sensor, caller_of(request).sensors)
+        models=catalog.list_models(context_of(request), sensor, caller_of(request).sensors)
     )
 
 
 @router.post("/models", status_code=202, openapi_extra=ADMINS)
 def train(request: Request, body: TrainRequest) -> Job:
     """Train a method from nothing, and keep it trained. `/predict` can then name it."""
-    return lifecycle.request_training(plant_of(request), caller_of(request).name, body)
+    return promotion.request_training(context_of(request), caller_of(request).name, body)
 
 
 @router.post("/models/{action}", openapi_extra=ADMINS)
@@ -38,19 +38,19 @@ def move(request: Request, action: ActionPath, body: VersionRequest) -> ModelLis
     `promote` serves one until the next update. `pin` serves one until `unpin`.
     `rollback` pins the one before the serving one, or the one named.
     """
-    lifecycle.move(plant_of(request), caller_of(request).name, action, body)
-    return ModelList(models=catalog.list_models(plant_of(request), body.sensor, None))
+    promotion.move(context_of(request), caller_of(request).name, action, body)
+    return ModelList(models=catalog.list_models(context_of(request), body.sensor, None))
 
 
 @router.get("/sensors/{sensor}/models/{method}/jobs/{job}", openapi_extra=READERS)
 def get_job(request: Request, sensor: SensorPath, method: MethodPath, job: int) -> Job:
-    return lifecycle.get_job(plant_of(request), sensor, method, job)
+    return promotion.get_job(context_of(request), sensor, method, job)
 
 
 @router.delete("/sensors/{sensor}/models/{method}", status_code=204, openapi_extra=ADMINS)
 def drop_method(request: Request, sensor: SensorPath, method: MethodPath) -> None:
     """Stop training a method that `POST /models` added, and delete its versions."""
-    lifecycle.drop_method(plant_of(request), caller_of(request).name, sensor, method)
+    promotion.drop_method(context_of(request), caller_of(request).name, sensor, method)
 
 
 @router.get("/sensors/{sensor}/pseudo-labels", openapi_extra=READERS)
@@ -61,5 +61,5 @@ def list_pseudo_labels(
 ) -> PseudoLabelList:
     """Those of one version, or of the serving ones."""
     return PseudoLabelList(
-        pseudo_labels=catalog.list_pseudo_labels(plant_of(request), sensor, version)
+        pseudo_labels=catalog.list_pseudo_labels(context_of(request), sensor, version)
     )

@@ -7,14 +7,15 @@ from nowlab.api.guard import GATEWAYS, guarded_router
 from nowlab.messages.samples import (
     DiagnoseRequest,
     Diagnoses,
-    Diagnosis,
+    DiagnosisView,
     Prediction,
     Predictions,
     PredictRequest,
     SamplesReport,
     SamplesRequest,
 )
-from nowlab.services import predictions, samples
+from nowlab.services.ingest import samples
+from nowlab.services.serving import predictions
 
 router = guarded_router("samples")
 
@@ -25,7 +26,7 @@ async def predict(request: Request, body: PredictRequest) -> Response:
     service = service_of(request)
 
     def answer() -> Response:
-        made = predictions.predict(service.plant, body)
+        made = predictions.predict(service.context, body)
         return as_json(made.predictions[0] if body.samples is None else made)
 
     return await service.run(answer, len(body.samples or ()))
@@ -36,17 +37,17 @@ async def store_samples(request: Request, body: SamplesRequest) -> Response:
     """Store samples without estimating. Sending one again merges its tags."""
     service = service_of(request)
     return as_json(
-        await service.run(lambda: samples.store_samples(service.plant, body), len(body.samples))
+        await service.run(lambda: samples.store_samples(service.context, body), len(body.samples))
     )
 
 
-@router.post("/diagnose", response_model=Diagnosis | Diagnoses, openapi_extra=GATEWAYS)
+@router.post("/diagnose", response_model=DiagnosisView | Diagnoses, openapi_extra=GATEWAYS)
 async def diagnose(request: Request, body: DiagnoseRequest) -> Response:
     """Classify a sample as normal, a labeled fault, or unknown."""
     service = service_of(request)
 
     def answer() -> Response:
-        made = predictions.diagnose(service.plant, body)
+        made = predictions.diagnose(service.context, body)
         return as_json(made.diagnoses[0] if body.samples is None else made)
 
     return await service.run(answer, len(body.samples or ()))

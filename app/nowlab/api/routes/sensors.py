@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import Path, Query, Request
 
 from nowlab.api.bodies import uploaded_file
-from nowlab.api.context import caller_of, plant_of, service_of
+from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
 from nowlab.messages.base import Name
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
-from nowlab.services import imports, sensors
+from nowlab.services.configuration import sensors
+from nowlab.services.ingest import imports
 
 router = guarded_router("sensors")
 
@@ -28,7 +29,7 @@ FILE_BODY = {
 
 @router.get("/sensors", openapi_extra=EVERY_ROLE)
 def list_sensors(request: Request) -> SensorList:
-    return SensorList(sensors=sensors.list_sensors(plant_of(request), caller_of(request).sensors))
+    return SensorList(sensors=sensors.list_sensors(context_of(request), caller_of(request).sensors))
 
 
 @router.put("/sensors/{sensor}", openapi_extra=ADMINS)
@@ -40,20 +41,20 @@ def put_sensor(
     Lab results belong to their target's name. `rename_target` takes them along to a new name.
     """
     return sensors.put_sensor(
-        plant_of(request), caller_of(request).name, sensor, body, rename_target
+        context_of(request), caller_of(request).name, sensor, body, rename_target
     )
 
 
 @router.get("/sensors/{sensor}", openapi_extra=EVERY_ROLE)
 def get_sensor(request: Request, sensor: SensorPath) -> SensorView:
     """Its settings, its counts, and what it has learned."""
-    return sensors.get_sensor(plant_of(request), sensor)
+    return sensors.get_sensor(context_of(request), sensor)
 
 
 @router.delete("/sensors/{sensor}", status_code=204, openapi_extra=ADMINS)
 def delete_sensor(request: Request, sensor: SensorPath) -> None:
     """Delete it, with all its history and models."""
-    sensors.delete_sensor(plant_of(request), caller_of(request).name, sensor)
+    sensors.delete_sensor(context_of(request), caller_of(request).name, sensor)
 
 
 @router.post("/sensors/{sensor}/import", openapi_extra=allow(requestBody=FILE_BODY))
@@ -65,5 +66,5 @@ async def import_file(
     with service.uploads.place():
         async with uploaded_file(request) as path:
             return await service.run_on_file(
-                lambda: imports.import_file(service.plant, actor, sensor, path, query)
+                lambda: imports.import_file(service.context, actor, sensor, path, query)
             )

@@ -1,0 +1,1 @@
+"""Makes, changes and deletes sensors and assets."""

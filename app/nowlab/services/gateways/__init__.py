@@ -1,0 +1,1 @@
+"""Turns single-tag events from gateways and connectors into samples and estimates."""

@@ -1,0 +1,94 @@
+"""Tells operators, in the audit log, of trouble that no sender would show them."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from nowlab_storage.admin import audit
+from nowlab_storage.db.database import Database
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 300
+MAX_SUBJECTS = 2000
+
+
+class _Subject(NamedTuple):
+    actor: str
+    action: str
+    sensor: str | None
+    about: str
+
+
+@dataclass(frozen=True)
+class _Occurrences:
+    count: int
+    detail: dict[str, Any]
+
+
+class Incidents:
+    """Trouble is entered at once. Its repeats are counted, and entered after a quiet time."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._pending: dict[_Subject, _Occurrences] = {}
+        self._quiet: dict[_Subject, float] = {}
+        self._lock = threading.Lock()
+
+    def note(
+        self,
+        actor: str,
+        action: str,
+        sensor: str | None,
+        message: str,
+        about: str = "",
+        count: int = 1,
+        **detail: Any,
+    ) -> None:
+        """Never blocks. `about` keeps this apart from other trouble of the same action."""
+        message = message[:500].encode(errors="replace").decode()
+        with self._lock:
+            subject = _Subject(actor, action, sensor, about)
+            if subject not in self._pending and len(self._pending) >= MAX_SUBJECTS:
+                subject = _Subject(actor, action, None, "")
+            if subject not in self._pending and subject not in self._quiet:
+                log.warning("%s, %s: %r", actor, sensor or action, message)
+            self._add(subject, _Occurrences(count, {"message": message, **detail}))
+
+    def flush(self, everything: bool = False) -> None:
+        """Enter what is due. If the database is away this raises, and nothing is forgotten."""
+        present = time.monotonic()
+        with self._lock:
+            self._quiet = {one: end for one, end in self._quiet.items() if end > present}
+            subjects = [one for one in self._pending if everything or one not in self._quiet]
+            due = {subject: self._pending.pop(subject) for subject in subjects}
+            self._quiet |= dict.fromkeys(due, present + QUIET_SECONDS)
+        try:
+            self._enter(due)
+        except Exception:
+            with self._lock:
+                for subject, request_metrics in due.items():
+                    self._quiet.pop(subject, None)
+                    self._add(subject, request_metrics)
+            raise
+
+    def _add(self, subject: _Subject, request_metrics: _Occurrences) -> None:
+        before = self._pending[subject].count if subject in self._pending else 0
+        self._pending[subject] = _Occurrences(
+            before + request_metrics.count, request_metrics.detail
+        )
+
+    def _enter(self, due: dict[_Subject, _Occurrences]) -> None:
+        if due:
+            with self._database.write() as connection:
+                for (actor, action, sensor, _), request_metrics in due.items():
+                    audit.record(
+                        connection,
+                        actor,
+                        action,
+                        sensor,
+                        count=request_metrics.count,
+                        **request_metrics.detail,
+                    )

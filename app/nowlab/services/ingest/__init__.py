@@ -1,0 +1,1 @@
+"""Samples on their way in: requests, file imports and retention."""

@@ -1,0 +1,81 @@
+"""Turns the samples of a request into readings, keeping good items and naming bad ones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError
+from nowlab.messages.base import AllRejectedError, Rejection, parse_item
+from nowlab.messages.samples import Sample
+from nowlab.services.ingest.sample_clock import SampleClock
+from nowlab.services.sensor import Sensor
+from nowlab_storage.clock import now
+from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
+
+MAX_NAMED_TAGS = 20
+
+
+@dataclass(frozen=True)
+class Intake:
+    readings: Readings
+    indices: list[int]  # each reading's place in the request
+    rejected: list[Rejection]
+    ignored_tags: list[str]
+
+
+def take_in(connection: Connection, sensor: Sensor, items: Sequence[Any], single: bool) -> Intake:
+    """Raises when no item is good."""
+    values = np.full((len(items), sensor.layout.width), np.nan)
+    sent = np.zeros(values.shape, bool)
+    times: list[int] = []
+    indices: list[int] = []
+    batches, rejected = [], []
+    ignored: dict[str, None] = {}
+    received, clock = now(), SampleClock(connection, sensor)
+    for index, item in enumerate(items):
+        try:
+            sample = parse_item(Sample, item)
+            cells = _cells(sensor, sample, ignored)
+            if sample.time is None:
+                times.append(received + index)  # apart, or they would be one sample
+            else:
+                times.append(clock.instant(sample.time, cells))
+        except InvalidError as error:
+            if single:
+                raise
+            rejected.append(Rejection(index=index, field=error.field, detail=error.detail))
+            continue
+        row, slots = len(indices), list(cells)
+        values[row, slots] = list(cells.values())
+        sent[row, slots] = True
+        batches.append(sample.batch or "")
+        indices.append(index)
+    if rejected and not indices:
+        raise AllRejectedError(rejected, "samples")
+    samples = SampleSet(np.array(times, np.int64), values[: len(times)], batch_array(batches))
+    names = [repr(name[:60])[1:-1] for name in list(ignored)[:MAX_NAMED_TAGS]]
+    return Intake(Readings(samples, sent[: len(times)]), indices, rejected, names)
+
+
+def as_reading(value: Any) -> float:
+    """NaN for anything that is not a finite number, such as a historian's state."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
+def _cells(sensor: Sensor, sample: Sample, ignored: dict[str, None]) -> dict[int, float]:
+    cells = {}
+    for name, value in sample.values.items():
+        slot = sensor.layout.input_slot(name)
+        if slot is None:
+            ignored[name] = None
+        else:
+            cells[slot] = as_reading(value)
+    return cells

@@ -1,0 +1,87 @@
+"""Operators' fault labels."""
+
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError
+from nowlab.limits import MAX_FAULT_LABELS
+from nowlab.messages.labels import Outcome
+from nowlab.services.sensor import Sensor
+from nowlab_models.registry import CLASSIFIER
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit
+from nowlab_storage.clock import to_iso
+from nowlab_storage.labels import fault_labels
+from nowlab_storage.labels.fault_labels import StoredFaultLabel
+from nowlab_storage.registry import deployments
+
+_AUDITED_IDS = 20
+
+
+def implied_mark_id(start: int, end: int, batch: str) -> str:
+    span = to_iso(start) if start == end else f"{to_iso(start)}/{to_iso(end)}"
+    return f"fault {span} {batch}".strip()
+
+
+class FaultLabelEditor:
+    """Gathers one request's changes to a locked sensor's fault labels, then saves them."""
+
+    def __init__(self, connection: Connection, sensor: Sensor, actor: str) -> None:
+        self._connection = connection
+        self._sensor = sensor
+        self._actor = actor
+        self._marks = {
+            mark.id: mark for mark in fault_labels.list_all(connection, sensor.id, retracted=True)
+        }
+        self._outcomes: dict[str, Outcome] = {}
+
+    def get(self, mark_id: str) -> StoredFaultLabel | None:
+        return self._marks.get(mark_id)
+
+    def enter(self, mark: StoredFaultLabel) -> Outcome:
+        name = mark.fault.casefold()
+        if name == "unknown":
+            raise InvalidError(
+                '"unknown" is what the classifier says itself. Name the fault.', "fault"
+            )
+        if mark.end_time < mark.start_time:
+            raise InvalidError("end is before time.", "end")
+        mark = mark._replace(fault="normal" if name == "normal" else mark.fault)
+        old = self.get(mark.id)
+        if old is None and len(self._marks) >= MAX_FAULT_LABELS:
+            raise InvalidError(
+                f"A sensor holds {MAX_FAULT_LABELS} fault labels. Label ranges.", "fault"
+            )
+        if old is not None and old._replace(retracted=False) == mark:
+            return "unchanged"
+        return self._put(mark, "corrected" if old else "stored")
+
+    def act(self, action: str, old: StoredFaultLabel) -> Outcome:
+        retract = action == "retract"
+        if action == "confirm" or old.retracted == retract:
+            return "unchanged"
+        return self._put(old._replace(retracted=retract), "retracted" if retract else "restored")
+
+    def save(self) -> None:
+        if not self._outcomes:
+            return
+        connection, sensor = self._connection, self._sensor
+        changed = [self._marks[mark_id] for mark_id in self._outcomes]
+        for mark in changed:
+            fault_labels.put(connection, sensor.id, mark)
+        for outcome in set(self._outcomes.values()):
+            same = {mark.id: mark.fault for mark in changed if self._outcomes[mark.id] == outcome}
+            named = dict(list(same.items())[:_AUDITED_IDS])
+            audit.record(
+                connection,
+                self._actor,
+                f"fault.{outcome}",
+                sensor.name,
+                count=len(same),
+                labels=named,
+            )
+        deployments.ensure(connection, sensor.id, CLASSIFIER)
+        sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
+
+    def _put(self, mark: StoredFaultLabel, outcome: Outcome) -> Outcome:
+        self._marks[mark.id], self._outcomes[mark.id] = mark, outcome
+        return outcome

@@ -1,0 +1,1 @@
+"""Read-only views for operators: overview, trends and history."""

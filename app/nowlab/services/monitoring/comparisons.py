@@ -1,0 +1,26 @@
+"""The newest lab results, each beside the estimate that was served when it was drawn."""
+
+from nowlab.messages.trends import ComparedResult, ComparisonQuery, Comparisons, ServedEstimate
+from nowlab.services.context import ServiceContext
+from nowlab.services.labels.scoring import compare
+from nowlab.services.monitoring.history import result_view
+from nowlab.times import bound_of
+from nowlab_storage.clock import EARLIEST, LATEST
+
+
+def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery) -> Comparisons:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        zone, book = sensor.layout.zone, sensor.results(connection)
+        start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
+        found = book.drawn_between(start, end, query.limit + 1, newest=True, retracted=True)
+        shown = found[-query.limit :]
+        compared = compare(connection, sensor, sensor.settings.method, shown, query.limit)
+    served = {
+        one.result.key: ServedEstimate.model_validate(one.estimate._asdict()) for one in compared
+    }
+    labels = [
+        ComparedResult(**dict(result_view(result)), estimate=served.get(result.key))
+        for result in reversed(shown)
+    ]
+    return Comparisons(labels=labels, more=len(found) > len(shown))

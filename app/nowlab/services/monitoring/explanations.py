@@ -1,0 +1,41 @@
+"""Why the newest estimate is what it is, for those whose key cannot call /predict."""
+
+import math
+
+from nowlab.messages.overview import Explained
+from nowlab.messages.samples import PredictRequest
+from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring.overview import RECENT_ESTIMATES, freshness
+from nowlab.services.serving import predictions
+from nowlab_storage.clock import EARLIEST, LATEST, now, to_datetime
+from nowlab_storage.estimates import latest
+
+
+def explain_newest(context: ServiceContext, name: str) -> Explained:
+    """The sample last estimated; or, before any estimate, the last one stored."""
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        served = latest.outputs(connection, sensor.id, RECENT_ESTIMATES)
+        newest = sensor.reader(connection).last(EARLIEST, served[-1].time if served else LATEST, 1)
+    if not len(newest):
+        return Explained(readings={}, prediction=None)
+    row = newest.values[0].tolist()
+    readings = {
+        tag: row[slot] if math.isfinite(row[slot]) else None
+        for tag, slot in sensor.layout.inputs.items()
+    }
+    request = PredictRequest(
+        sensor=name,
+        values=readings,
+        time=to_datetime(int(newest.times[0])),
+        batch=newest.batch_ids()[0] or None,
+        store=False,
+        explain=True,
+    )
+    answer = predictions.predict(context, request).predictions[0]
+    return Explained(
+        readings=readings,
+        prediction=answer,
+        served=served[-1].value if served else None,
+        freshness=freshness(served, now()),
+    )

@@ -1,0 +1,140 @@
+"""Reads history back by time range, a page at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from nowlab.limits import MAX_BATCH
+from nowlab.messages.history import (
+    EstimatePage,
+    EstimateView,
+    FaultLabelPage,
+    HistoryQuery,
+    ResultPage,
+    SamplePage,
+    SampleView,
+)
+from nowlab.messages.labels import FaultLabelView, ResultView
+from nowlab.services.context import ServiceContext
+from nowlab.services.sensor import Sensor
+from nowlab.times import bound_of
+from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
+from nowlab_storage.estimates import served_estimates
+from nowlab_storage.estimates.served_estimates import StoredEstimate
+from nowlab_storage.labels import fault_labels
+from nowlab_storage.labels.fault_labels import StoredFaultLabel
+from nowlab_storage.labels.results import StoredResult
+
+MAX_PAGE_CELLS = 1_000_000
+View = TypeVar("View", SampleView, ResultView, EstimateView, FaultLabelView)
+
+
+def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> SamplePage:
+    """With every tag that the sensor ever had."""
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        spellings = {slot: tag for tag, slot in sensor.layout.inputs.items()}
+        tags = [spellings.get(slot, key) for key, slot in sensor.layout.slots.items()]
+        reader = sensor.reader(connection)
+
+        def fetch(start: int, end: int, limit: int) -> list[SampleView]:
+            found = reader.first(start, end, limit)
+            rows = zip(found.times.tolist(), found.batch_ids(), found.values.tolist(), strict=True)
+            return [_sample_view(tags, *row) for row in rows]
+
+        limit = min(query.limit, MAX_PAGE_CELLS // len(tags))
+        samples, following = _page(sensor, query, fetch, limit)
+    return SamplePage(samples=samples, next=following)
+
+
+def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> ResultPage:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        book = sensor.results(connection)
+
+        def fetch(start: int, end: int, limit: int) -> list[ResultView]:
+            return [
+                result_view(one) for one in book.drawn_between(start, end, limit, retracted=True)
+            ]
+
+        labels, following = _page(sensor, query, fetch, query.limit)
+    return ResultPage(labels=labels, next=following)
+
+
+def read_estimates(context: ServiceContext, name: str, query: HistoryQuery) -> EstimatePage:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+
+        def fetch(start: int, end: int, limit: int) -> list[EstimateView]:
+            return [
+                estimate_view(one)
+                for one in served_estimates.between(connection, sensor.id, start, end, limit)
+            ]
+
+        served, following = _page(sensor, query, fetch, query.limit)
+    return EstimatePage(estimates=served, next=following)
+
+
+def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> FaultLabelPage:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        every = fault_labels.list_all(connection, sensor.id, retracted=True)
+
+    def fetch(start: int, end: int, limit: int) -> list[FaultLabelView]:
+        return [mark_view(mark) for mark in every if start <= mark.start_time <= end][:limit]
+
+    faults, following = _page(sensor, query, fetch, query.limit)
+    return FaultLabelPage(faults=faults, next=following)
+
+
+def result_view(result: StoredResult) -> ResultView:
+    flags = {
+        "retracted": result.retracted,
+        "confirmed": result.confirmed,
+        "suspect": result.suspect,
+    }
+    fields = result._asdict() | {
+        "time": to_datetime(result.drawn),
+        "arrived": to_datetime(result.arrived),
+        "state": next((state for state, flag in flags.items() if flag), "accepted"),
+        "superseded": [f"{qualifier}{value!r}" for qualifier, value in result.superseded or []],
+    }
+    return ResultView.model_validate(fields)
+
+
+def estimate_view(estimate: StoredEstimate) -> EstimateView:
+    fields = estimate._asdict() | {
+        "time": to_datetime(estimate.time),
+        "served_at": to_datetime(estimate.served_at),
+        "model": {"method": estimate.method, "version": estimate.version},
+    }
+    return EstimateView.model_validate(fields)
+
+
+def mark_view(mark: StoredFaultLabel) -> FaultLabelView:
+    times = {"time": to_datetime(mark.start_time), "end": to_datetime(mark.end_time)}
+    return FaultLabelView.model_validate(mark._asdict() | times)
+
+
+def _sample_view(tags: Sequence[str], time: int, batch: str, row: list[float]) -> SampleView:
+    values = {
+        tag: None if math.isnan(value) else value for tag, value in zip(tags, row, strict=True)
+    }
+    return SampleView.model_construct(time=to_datetime(time), batch=batch, values=values)
+
+
+def _page(
+    sensor: Sensor, query: HistoryQuery, fetch: Callable[[int, int, int], list[View]], limit: int
+) -> tuple[list[View], datetime | None]:
+    """Pages meet at a time, so the rows of one time always stay together."""
+    zone = sensor.layout.zone
+    start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
+    rows = fetch(start, end, limit + 1)
+    if len(rows) <= limit:
+        return rows, None
+    following = rows[-1].time
+    if rows[0].time < following:
+        return [row for row in rows if row.time < following], following
+    only = bound_of(following, zone, start)
+    return fetch(only, only, MAX_BATCH), to_datetime(only + 1)

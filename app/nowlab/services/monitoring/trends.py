@@ -1,0 +1,166 @@
+"""A sensor's trend over any range, in a bounded size and with its spikes kept."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError
+from nowlab.messages.labels import FaultLabelView
+from nowlab.messages.trends import (
+    Envelope,
+    EstimateEnvelope,
+    LabDot,
+    ModelChange,
+    Trend,
+    TrendQuery,
+)
+from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring.downsampling import Extremes, bucket_width, numbers
+from nowlab.services.monitoring.history import mark_view
+from nowlab.services.sensor import Sensor
+from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
+from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, SECOND, now, to_datetime
+from nowlab_storage.estimates import latest, trends
+from nowlab_storage.estimates.trends import STATUSES, Bucket
+from nowlab_storage.labels import fault_labels
+
+USUAL_RESULTS = 40  # in the range that is shown first
+USUAL_SAMPLES = 1000  # the same, for a sensor without lab results
+SHORTEST_USUAL_SPAN = 60 * SECOND
+MAX_EVENTS = 200  # model changes, and fault labels
+CHUNK_CELLS = 200_000
+
+
+def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        slots = {tag: _slot(sensor, tag) for tag in query.tag}
+        start, end = _range(connection, sensor, query)
+        width, target = bucket_width(start, end, query.buckets), sensor.settings.target_key
+        buckets = trends.estimate_buckets(connection, sensor.id, start, end, width)
+        points = trends.lab_points(connection, sensor.id, target, start, end, width)
+        first = _first_time(connection, sensor)
+        return Trend(
+            start=to_datetime(start),
+            end=to_datetime(end),
+            bucket=width / SECOND,
+            estimates=_estimates(buckets),
+            labels=[
+                LabDot.model_validate(one._asdict() | {"time": to_datetime(one.drawn)})
+                for one in points
+            ],
+            changes=_changes(connection, sensor, buckets),
+            faults=_faults(connection, sensor, start, end),
+            inputs=_inputs(connection, sensor, slots, start, end, width) if slots else {},
+            first=None if first is None else to_datetime(first),
+        )
+
+
+def _slot(sensor: Sensor, tag: str) -> int:
+    slot = sensor.layout.input_slot(tag)
+    if slot is None:
+        raise InvalidError(f"{tag!r} is not an input of this sensor.", "tag")
+    return slot
+
+
+def _range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[int, int]:
+    """Cut to the times that can be stored."""
+    if query.start is not None and query.span is not None:
+        raise InvalidError("Give start or span, not both.", "span")
+    results = latest.lab_results(connection, sensor.id, sensor.settings.target_key, 1)
+    newest = max([sensor.state.last_sample or 0, *(result.drawn for result in results)]) or now()
+    end = min(bound_of(query.end, sensor.layout.zone, newest), now() + CLOCK_SLACK)
+    if query.start is not None:
+        start = bound_of(query.start, sensor.layout.zone, EARLIEST)
+    else:
+        start = end - (query.span // MICROSECOND if query.span else _usual_span(connection, sensor))
+    start = max(start, OLDEST)
+    if start >= end:
+        raise InvalidError("The range is empty. Give a start before its end.", "start")
+    return start, end
+
+
+def _usual_span(connection: Connection, sensor: Sensor) -> int:
+    """From usual gaps, so that a pause in the history does not stretch it."""
+    results = sensor.results(connection).drawn_between(EARLIEST, LATEST, USUAL_RESULTS, newest=True)
+    times = np.unique([result.drawn for result in results])
+    count = USUAL_RESULTS
+    if len(times) < 3:
+        times = np.unique(sensor.reader(connection).last(EARLIEST, LATEST, USUAL_RESULTS).times)
+        count = USUAL_SAMPLES
+    gap = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
+    return max(round(count * gap), SHORTEST_USUAL_SPAN)
+
+
+def _first_time(connection: Connection, sensor: Sensor) -> int | None:
+    samples = sensor.reader(connection).first(EARLIEST, LATEST, 1).times.tolist()
+    results = sensor.results(connection).drawn_between(EARLIEST, LATEST, 1)
+    return min([*samples, *(result.drawn for result in results)], default=None)
+
+
+def _estimates(buckets: Sequence[Bucket]) -> EstimateEnvelope:
+    copied = "low", "high", "lower", "upper", "fault", "version"
+    return EstimateEnvelope.model_validate(
+        {name: [getattr(bucket, name) for bucket in buckets] for name in copied}
+        | {
+            "times": [to_datetime(bucket.last_time) for bucket in buckets],
+            "status": [STATUSES[bucket.severity] for bucket in buckets],
+        }
+    )
+
+
+def _changes(
+    connection: Connection, sensor: Sensor, buckets: Sequence[Bucket]
+) -> list[ModelChange]:
+    """The audit log runs on the wall clock. A change shows at the first estimate after it."""
+    if not buckets:
+        return []
+    served = list(accumulate((bucket.last_served for bucket in buckets), max))
+    events = trends.model_events(
+        connection, sensor.name, buckets[0].first_served, served[-1], MAX_EVENTS
+    )
+    return [
+        ModelChange(
+            time=to_datetime(buckets[bisect_left(served, event.time)].first_time),
+            action=event.action.removeprefix("model."),
+            version=event.detail.get("version"),
+        )
+        for event in events
+        if event.detail.get("method") == sensor.settings.method
+    ]
+
+
+def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultLabelView]:
+    """Where there are too many, faults come before normal running, and long before short."""
+    inside = [
+        mark
+        for mark in fault_labels.list_all(connection, sensor.id)
+        if mark.start_time <= end and mark.end_time >= start
+    ]
+    inside.sort(key=lambda mark: (mark.fault == "normal", mark.start_time - mark.end_time))
+    kept = sorted(inside[:MAX_EVENTS], key=lambda mark: mark.start_time)
+    return [mark_view(mark._replace(note="")) for mark in kept]
+
+
+def _inputs(
+    connection: Connection, sensor: Sensor, slots: dict[str, int], start: int, end: int, width: int
+) -> dict[str, Envelope]:
+    """Readings are packed, so the database cannot thin them. They pass through in chunks."""
+    reader, rows = sensor.reader(connection), CHUNK_CELLS // sensor.layout.width
+    found = Extremes.of(np.empty(0, np.int64), np.empty((0, len(slots))))
+    while True:
+        chunk = reader.first(start, end, rows)
+        readings = Extremes.of(chunk.times, chunk.values[:, list(slots.values())])
+        found = found.followed_by(readings).thinned(width)
+        if len(chunk) < rows:
+            break
+        # The last time is read again, since other batches may share it.
+        start = max(int(chunk.times[-1]), start + 1)
+    times = found.moments()
+    return {
+        tag: Envelope(times=times, low=numbers(found.low[:, at]), high=numbers(found.high[:, at]))
+        for at, tag in enumerate(slots)
+    }

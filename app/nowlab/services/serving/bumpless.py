@@ -1,0 +1,98 @@
+"""Hides the step that a model change would put in the output, with an offset that fades.
+
+The offset is stored and fades in sample time, so that replicas agree.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from nowlab.services.context import SensorCache
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving import inference
+from nowlab.services.serving.model_cache import load_models
+from nowlab_models.answers import Estimate, Reason
+from nowlab_models.data import Tag
+from nowlab_models.registry import CLASSIFIER
+from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+from nowlab_storage.historian.sample_set import Readings
+
+FADE_PERIODS = 10
+# Between samples that lie hours apart the process moves more than a model change does.
+MAX_FADE_SECONDS = 4 * 3600.0
+
+
+@dataclass(frozen=True)
+class _Output:
+    value: float
+    offset: float
+    time: int
+    period: float
+    target: str
+
+
+def offset_at(blend: dict[str, float] | None, time: int) -> float:
+    if blend is None or not 0 <= time - blend["start"] < blend["duration"]:
+        return 0.0
+    return blend["offset"] * (1 - (time - blend["start"]) / blend["duration"])
+
+
+def blended(estimate: Estimate, offset: float, target: Tag) -> Estimate:
+    """Move the value, and stretch the interval so that it still holds the new model's."""
+    value, lower, upper = estimate.value, estimate.lower, estimate.upper
+    if not offset or value is None or lower is None or upper is None:
+        return estimate
+    reason = Reason(
+        "model_changing",
+        f"The model has changed; an offset of {offset:.4g} is fading out.",
+        "good" if lower <= value + offset <= upper else "uncertain",
+    )
+    value, lower, upper = (
+        min(max(number, target.low), target.high)
+        for number in (value + offset, lower + min(offset, 0), upper + max(offset, 0))
+    )
+    return replace(
+        estimate, value=value, lower=lower, upper=upper, reasons=(*estimate.reasons, reason)
+    )
+
+
+@contextmanager
+def bumpless_transfer(connection: Connection, name: str) -> Iterator[None]:
+    """Wrap a model change, inside its transaction. The change raises the model revision."""
+    before = _output(connection, name)
+    yield
+    after = _output(connection, name) if before else None
+    state = sensors.find(connection, name)
+    if state is None:
+        return
+    blend = None
+    if before and after and before.target == after.target:
+        offset = before.value + before.offset - after.value
+        seconds = min(FADE_PERIODS * after.period, MAX_FADE_SECONDS)
+        if before.value == after.value:
+            return  # the output did not change, so an earlier offset fades on
+        blend = {"offset": offset, "start": after.time, "duration": seconds * SECOND}
+    sensors.change(connection, state.id, blend=blend)
+
+
+def _output(connection: Connection, name: str) -> _Output | None:
+    """What the sensor says of its newest sample, if anybody listens and it can be used."""
+    sensor = Sensor.find(connection, name)
+    if sensor is None or sensor.state.first_served is None or sensor.settings.method == CLASSIFIER:
+        return None
+    models = load_models(connection, sensor)
+    choice = models.choose(None)
+    newest = sensor.reader(connection).last(EARLIEST, LATEST, 1)
+    if choice.served is None or not len(newest):
+        return None
+    question = inference.Question(connection, sensor, SensorCache(sensor.layout), Readings(newest))
+    [estimate] = inference.estimate(question, choice)
+    if estimate.value is None or estimate.status == "bad":
+        return None
+    time, period = int(newest.times[0]), choice.served.model.period
+    return _Output(
+        estimate.value, offset_at(models.blend, time), time, period, sensor.settings.target_key
+    )

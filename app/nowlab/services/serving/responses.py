@@ -1,0 +1,103 @@
+"""Puts what models say into the public shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nowlab.messages import samples as public
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.model_cache import Choice
+from nowlab_models.answers import Diagnosis, Estimate, Explanation, Reason, status_of
+from nowlab_storage.clock import from_seconds, to_datetime
+
+_GRAVEST_FIRST = {"bad": 0, "uncertain": 1, "good": 2}
+
+
+def prediction(
+    sensor: Sensor,
+    choice: Choice,
+    time: int | None,
+    batch: str,
+    estimate: Estimate,
+    verdict: Diagnosis | None = None,
+    offset: float = 0.0,
+) -> public.Prediction:
+    return public.Prediction(
+        **_answer(sensor, choice, time, batch, estimate.reasons),
+        value=estimate.value,
+        lower=estimate.lower,
+        upper=estimate.upper,
+        diagnosis=public.Verdict(**_verdict(verdict)) if verdict else None,
+        explanation=_explanation(estimate.explanation, offset) if estimate.explanation else None,
+    )
+
+
+def diagnosis(
+    sensor: Sensor, choice: Choice, time: int | None, batch: str, verdict: Diagnosis
+) -> public.DiagnosisView:
+    return public.DiagnosisView(
+        **_answer(sensor, choice, time, batch, verdict.reasons), **_verdict(verdict)
+    )
+
+
+def no_prediction(sensor: Sensor, choice: Choice, why: str) -> public.Prediction:
+    return prediction(sensor, choice, None, "", Estimate(None, None, None, _rejected(why)))
+
+
+def no_diagnosis(sensor: Sensor, choice: Choice, why: str) -> public.DiagnosisView:
+    return diagnosis(sensor, choice, None, "", Diagnosis("unknown", {}, (), _rejected(why)))
+
+
+def fault_reason(verdict: Diagnosis) -> Reason:
+    tag = verdict.tags[0][0] if verdict.tags else None
+    if verdict.fault != "unknown":
+        return Reason("fault", f"The readings look like the fault {verdict.fault!r}.", tag=tag)
+    if not verdict.probabilities:
+        return Reason("not_diagnosed", "The fault classifier gave no verdict.")
+    # While much of the healthy history fits no class either, "unknown" says little.
+    thin = any(reason.code == "few_labels" for reason in verdict.reasons)
+    message = "The readings fit no labeled class, not even normal."
+    return Reason("unknown_state", message, "good" if thin else "uncertain", tag)
+
+
+def _rejected(why: str) -> tuple[Reason, ...]:
+    return (Reason("rejected", why, "bad"),)
+
+
+def _answer(
+    sensor: Sensor, choice: Choice, time: int | None, batch: str, reasons: Sequence[Reason]
+) -> dict[str, Any]:
+    ordered = sorted(reasons, key=lambda reason: _GRAVEST_FIRST[reason.severity])
+    version = choice.served.version.version if choice.served else None
+    return {
+        "sensor": sensor.name,
+        "time": None if time is None else to_datetime(time),
+        "batch": batch or None,
+        "status": status_of(reasons),
+        "reasons": [vars(reason) for reason in ordered],
+        "model": {"method": choice.method, "version": version},
+    }
+
+
+def _verdict(verdict: Diagnosis) -> dict[str, Any]:
+    return {
+        "fault": verdict.fault,
+        "probabilities": verdict.probabilities,
+        "tags": [
+            {"tag": tag, "contribution": contribution, "z_score": z_score}
+            for tag, contribution, z_score in verdict.tags
+        ],
+    }
+
+
+def _explanation(explanation: Explanation, offset: float) -> public.ExplanationView:
+    return public.ExplanationView(
+        baseline=explanation.baseline,
+        contributions=dict(explanation.contributions),
+        lab_correction=explanation.lab_correction,
+        smoothing=offset,
+        members=dict(explanation.members),
+        similar=[
+            public.SimilarSample(time=to_datetime(from_seconds(time)), value=value)
+            for time, value in explanation.similar
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Training jobs, and the choice of the version that serves."""

@@ -1,0 +1,85 @@
+"""A freshly trained model, packed for the registry."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from nowlab.services.labels import training_labels
+from nowlab.services.sensor import Sensor
+from nowlab.services.training.training_run import TrainingRun
+from nowlab_models.answers import ModelSummary, PseudoLabel
+from nowlab_storage.clock import from_seconds, now, to_iso
+from nowlab_storage.registry import artefacts
+from nowlab_storage.registry.versions import Version
+
+
+@dataclass(frozen=True)
+class Candidate:
+    version: Version
+    content: bytes
+    pseudo_labels: Mapping[str, Sequence[PseudoLabel]]
+
+
+def pack(
+    sensor: Sensor,
+    run: TrainingRun,
+    model: Any,
+    number: int,
+    cause: str,
+    base: Version | None,
+) -> Candidate:
+    summary: ModelSummary = model.summary()
+    content = artefacts.dump(model)
+    version = Version(
+        id=0,  # the registry gives it one
+        version=number,
+        method=run.data.spec.method,
+        trained_at=now(),
+        cause=cause,
+        settings=sensor.settings.model_dump(mode="json"),
+        recipe=run.recipe.model_dump(),
+        setup_digest=run.setup_digest,
+        result_count=len(run.labels),
+        result_digest=training_labels.digest(run.labels),
+        horizon=run.horizon,
+        lineage=base.lineage if base else number,
+        summary=_plain(summary, model.period),
+        checksum=artefacts.checksum(content),
+        libraries=artefacts.library_versions(),
+    )
+    pseudo_labels = {name: method.pseudo_labels for name, method in summary.methods.items()}
+    return Candidate(version, content, pseudo_labels)
+
+
+def _plain(summary: ModelSummary, period: float) -> dict[str, Any]:
+    fields = {
+        "methods": {
+            name: {
+                "params": dict(method.params),
+                "metrics": dict(method.metrics),
+                "pseudo_labels": len(method.pseudo_labels),
+                "pseudo_labels_kept": sum(label.kept for label in method.pseudo_labels),
+            }
+            for name, method in summary.methods.items()
+        },
+        "labels": summary.labels,
+        "trained_range": [_iso(time) for time in summary.trained_range],
+        "period": period,
+        "tags": summary.tags,
+        "insights": dict(summary.insights),
+        "suggestions": [
+            {"start": _iso(start), "end": _iso(end), "why": why}
+            for start, end, why in summary.suggestions
+        ],
+    }
+    plain: dict[str, Any] = json.loads(
+        to_json(fields, inf_nan_mode="null", fallback=lambda number: number.tolist())
+    )
+    return plain
+
+
+def _iso(seconds: float) -> str:
+    return to_iso(from_seconds(seconds))

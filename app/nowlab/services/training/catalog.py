@@ -1,0 +1,143 @@
+"""What operators see of a sensor's models."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from nowlab.errors import NotFoundError
+from nowlab.messages.models import ModelState, ModelView, PseudoLabelView
+from nowlab.services.context import ServiceContext
+from nowlab.services.sensor import Sensor
+from nowlab_models.registry import METHODS
+from nowlab_storage.clock import SECOND, from_seconds, to_datetime, to_micros
+from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry.deployments import Deployment
+from nowlab_storage.registry.versions import Version
+
+
+def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Version]:
+    """For each method that the sensor can answer by, the version that does."""
+    own = {}
+    for deployment in deployments.list_all(connection, sensor.id).values():
+        if deployment.serving and (
+            version := versions.find(connection, sensor.id, deployment.serving)
+        ):
+            own[deployment.method] = version
+    holder = own.get(sensor.settings.method)
+    return (dict.fromkeys(holder.summary["methods"], holder) if holder else {}) | own
+
+
+def list_models(
+    context: ServiceContext, name: str | None, allowed: Collection[str] | None
+) -> list[ModelView]:
+    with context.database.read() as connection:
+        shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
+        return [view for sensor in shown for view in _sensor_models(connection, sensor)]
+
+
+def list_pseudo_labels(
+    context: ServiceContext, name: str, number: int | None
+) -> list[PseudoLabelView]:
+    """Those of one version, or of the serving ones."""
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        if number is None:
+            holders = serving_versions(connection, sensor)
+        else:
+            version = require_version(connection, sensor, number)
+            holders = dict.fromkeys(version.summary["methods"], version)
+        return [
+            PseudoLabelView(
+                **vars(label) | {"time": to_datetime(from_seconds(label.time))},
+                method=method,
+                version=version.version,
+            )
+            for method, version in holders.items()
+            for label in versions.list_pseudo_labels(connection, version, method)
+        ]
+
+
+def require_version(connection: Connection, sensor: Sensor, number: int) -> Version:
+    version = versions.find(connection, sensor.id, number)
+    if version is None:
+        raise NotFoundError(f"There is no version {number}. GET /models lists them.", "version")
+    return version
+
+
+def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView]:
+    """The own method first, each with its serving version first."""
+    stored = versions.list_versions(connection, sensor.id)
+    live = deployments.live_scores(connection, sensor.id)
+    own_deployments = deployments.list_all(connection, sensor.id)
+    for deployment in sorted(
+        own_deployments.values(), key=lambda one: one.method != sensor.settings.method
+    ):
+        own = [version for version in stored if version.method == deployment.method]
+        if deployment.serving is None:
+            yield _unversioned(sensor, deployment)
+        for version in sorted(own, key=lambda one: one.version != deployment.serving):
+            serves = version.version == deployment.serving
+            yield _versioned(sensor, deployment, version, deployment.method, live if serves else {})
+            if serves and deployment.method == sensor.settings.method:
+                for member in version.summary["methods"]:
+                    if member not in own_deployments:
+                        yield _versioned(sensor, deployment, version, member, live)
+
+
+def _unversioned(sensor: Sensor, deployment: Deployment) -> ModelView:
+    state: ModelState = (
+        "training" if sensor.state.due else "failed" if deployment.error else "warming_up"
+    )
+    return ModelView(
+        sensor=sensor.name,
+        method=deployment.method,
+        kind=METHODS[deployment.method].kind,
+        version=None,
+        state=state,
+        detail=deployment.error or deployment.waiting,
+    )
+
+
+def _versioned(
+    sensor: Sensor,
+    deployment: Deployment,
+    version: Version,
+    method: str,
+    live: dict[str, dict[str, Any]],
+) -> ModelView:
+    summary, serves = version.summary["methods"][method], version.version == deployment.serving
+    first, last = map(datetime.fromisoformat, version.summary["trained_range"])
+    return ModelView(
+        sensor=sensor.name,
+        method=method,
+        kind=METHODS[method].kind,
+        version=version.version,
+        state=_state(deployment, version),
+        detail=version.broken or version.rejected or (deployment.error if serves else None),
+        pinned=serves and deployment.pinned,
+        member_of=None if method == version.method else version.method,
+        trained_at=to_datetime(version.trained_at),
+        age=max((sensor.state.last_sample or 0) - to_micros(last), 0) / SECOND,
+        cause=version.cause,
+        labels=version.summary["labels"],
+        pseudo_labels=summary["pseudo_labels"],
+        pseudo_labels_kept=summary["pseudo_labels_kept"],
+        metrics=summary["metrics"] | ({"live": live[method]} if method in live else {}),
+        params=summary["params"],
+        source=version.recipe.get("source"),
+        training_range=(first, last),
+        checksum=version.checksum,
+        libraries=version.libraries,
+    )
+
+
+def _state(deployment: Deployment, version: Version) -> ModelState:
+    if version.broken:
+        return "broken"
+    if version.rejected:
+        return "rejected"
+    if version.version == deployment.serving:
+        return "serving"
+    return "standby" if deployment.serving and version.version > deployment.serving else "retired"

@@ -1,0 +1,222 @@
+"""What operators do to models: train, promote, pin, unpin, roll back and drop."""
+
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError, NotFoundError
+from nowlab.messages.models import Job, TimeRange, TrainRequest, VersionRequest
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.context import ServiceContext
+from nowlab.services.labels import training_labels
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.bumpless import bumpless_transfer
+from nowlab.services.training.catalog import require_version
+from nowlab.services.training.training_run import open_source
+from nowlab.services.training_config import TrainingConfig, check_method
+from nowlab.times import bound_of
+from nowlab_models.contract import NotEnoughDataError
+from nowlab_models.methods.lle_gfk.source_model import MIN_SOURCE_RESULTS, MIN_TARGET_ROWS
+from nowlab_models.registry import CLASSIFIER, TRANSFER
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry.deployments import Deployment
+from nowlab_storage.registry.versions import Version
+
+Move = Literal["promote", "pin", "unpin", "rollback"]
+
+
+def request_training(context: ServiceContext, actor: str, request: TrainRequest) -> Job:
+    check_method(request.method, request.params)
+    with context.database.write() as connection:
+        sensor = context.sensor(connection, request.sensor, lock=True)
+        recipe = _recipe(context, connection, sensor, request)
+        if request.method == CLASSIFIER:
+            _check_classes(connection, sensor)
+        deployments.ensure(connection, sensor.id, request.method)
+        deployments.change(connection, sensor.id, request.method, request=recipe.model_dump())
+        sensors.raise_revisions(connection, sensor.id, "training_revision")
+        detail = request.model_dump(mode="json", exclude={"sensor"}, exclude_defaults=True)
+        audit.record(connection, actor, "model.requested", sensor.name, **detail)
+    job = sensor.state.training_revision + 1
+    return Job(id=job, sensor=sensor.name, method=request.method, state="pending")
+
+
+def get_job(context: ServiceContext, name: str, method: str, job: int) -> Job:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        deployment = _deployment(connection, sensor, method)
+        newest = next(iter(versions.list_versions(connection, sensor.id, method)), None)
+    if job > sensor.state.training_revision:
+        raise NotFoundError(f"There is no job {job}.", "id")
+    if job > sensor.state.trained_revision or deployment.request is not None:
+        return Job(id=job, sensor=name, method=method, state="pending")
+    if newest is None or deployment.error or deployment.waiting:
+        return Job(
+            id=job,
+            sensor=name,
+            method=method,
+            state="failed",
+            detail=deployment.error or deployment.waiting,
+        )
+    detail = f"Version {deployment.serving} serves."
+    if newest.rejected:
+        detail += f" Version {newest.version} was rejected. {newest.rejected}"
+    return Job(id=job, sensor=name, method=method, state="done", detail=detail)
+
+
+def move(context: ServiceContext, actor: str, action: Move, request: VersionRequest) -> None:
+    """A rollback pins, or the next lab result would undo it."""
+    with context.database.write() as connection:
+        sensor = context.sensor(connection, request.sensor, lock=True)
+        named = require_version(connection, sensor, request.version) if request.version else None
+        deployment = _deployment(connection, sensor, named.method if named else request.method)
+        if named and request.method not in (None, *named.summary["methods"]):
+            raise InvalidError(f"Version {named.version} is of {named.method}.", "method")
+        if action == "unpin":
+            version = (
+                _newest_sound(connection, sensor, deployment, LATEST) if deployment.pinned else None
+            )
+        else:
+            version = named or _implied(connection, sensor, deployment, action)
+        with bumpless_transfer(connection, sensor.name):
+            if version is not None:
+                _serve(connection, sensor, version)
+            deployments.change(
+                connection, sensor.id, deployment.method, pinned=action in ("pin", "rollback")
+            )
+        due = ["training_revision"] if action == "unpin" else []
+        sensors.raise_revisions(connection, sensor.id, "model_revision", *due)
+        serving = version.version if version else deployment.serving
+        detail = {"method": deployment.method, "version": serving, "was": deployment.serving}
+        audit.record(connection, actor, f"model.{action}", sensor.name, **detail)
+
+
+def drop_method(context: ServiceContext, actor: str, name: str, method: str) -> None:
+    """Stop training a method that was asked for, and delete its versions."""
+    with context.database.write() as connection:
+        sensor = context.sensor(connection, name, lock=True)
+        if _deployment(connection, sensor, method).method == sensor.settings.method:
+            raise ConflictError(
+                f"{method} is the sensor's own method. Change that first.", "method"
+            )
+        deployments.remove(connection, sensor.id, method)
+        sensors.raise_revisions(connection, sensor.id, "model_revision", "training_revision")
+        audit.record(connection, actor, "model.dropped", name, method=method)
+
+
+def _deployment(connection: Connection, sensor: Sensor, method: str | None) -> Deployment:
+    own = deployments.list_all(connection, sensor.id)
+    deployment = own.get(method or sensor.settings.method)
+    if deployment is None:
+        message = f"{method} has no versions of its own here. These have: {', '.join(own)}."
+        raise NotFoundError(message, "method")
+    return deployment
+
+
+def _implied(
+    connection: Connection, sensor: Sensor, deployment: Deployment, action: Move
+) -> Version:
+    if action == "promote":
+        raise InvalidError("Name the version to promote. GET /models lists them.", "version")
+    if deployment.serving is None:
+        raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
+    if action == "pin":
+        return require_version(connection, sensor, deployment.serving)
+    earlier = _newest_sound(connection, sensor, deployment, deployment.serving)
+    if earlier is None:
+        raise ConflictError(
+            f"There is no version before {deployment.serving} that can serve.", "version"
+        )
+    return earlier
+
+
+def _newest_sound(
+    connection: Connection, sensor: Sensor, deployment: Deployment, below: int
+) -> Version | None:
+    for version in versions.list_versions(connection, sensor.id, deployment.method):
+        if version.version < below and not (version.rejected or _obstacle(sensor, version)):
+            return version
+    return None
+
+
+def _obstacle(sensor: Sensor, version: Version) -> str | None:
+    recipe, then = TrainingConfig(**version.recipe), SensorSettings(**version.settings)
+    if recipe.spec(then, version.method) != recipe.spec(sensor.settings, version.method):
+        return "it was trained under other settings; change those back instead"
+    return version.broken
+
+
+def _serve(connection: Connection, sensor: Sensor, version: Version) -> None:
+    if why := _obstacle(sensor, version):
+        raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
+    versions.clear_rejection(connection, version)
+    requested = version.method != sensor.settings.method or version.recipe["requested"]
+    recipe = version.recipe | {"requested": requested}
+    deployments.change(
+        connection, sensor.id, version.method, serving=version.version, recipe=recipe
+    )
+
+
+def _recipe(
+    context: ServiceContext, connection: Connection, sensor: Sensor, request: TrainRequest
+) -> TrainingConfig:
+    recipe = TrainingConfig(requested=True, params=request.params)
+    if request.method != TRANSFER:
+        if request.source or request.source_range or request.target_range:
+            raise InvalidError(f"Only {TRANSFER} takes a source and ranges.", "source")
+        return recipe
+    if request.source is None and request.source_range is None:
+        raise InvalidError(f"{TRANSFER} needs source: the sensor that has lab results.", "source")
+    source = context.sensor(connection, request.source or sensor.name)
+    start, end = _bounds(source, request.source_range)
+    # Later results of the source must not keep changing what was transferred.
+    recipe.source, recipe.source_range = (
+        source.name,
+        (start, min(end, source.state.last_sample or end)),
+    )
+    recipe.target_range = _bounds(sensor, request.target_range)
+    if source.id == sensor.id:
+        if request.target_range is None and end < LATEST:
+            recipe.target_range = end + 1, LATEST
+        if max(start, recipe.target_range[0]) < min(end, recipe.target_range[1]):
+            message = (
+                "Within one sensor, give a source_range and a target_range that do not overlap."
+            )
+            raise InvalidError(message, "source_range")
+    _check_domains(connection, sensor, recipe)
+    return recipe
+
+
+def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
+    zone, span = sensor.layout.zone, span or TimeRange()
+    return bound_of(span.start, zone, EARLIEST), bound_of(span.end, zone, LATEST)
+
+
+def _check_domains(connection: Connection, sensor: Sensor, recipe: TrainingConfig) -> None:
+    try:
+        source = open_source(connection, recipe.spec(sensor.settings, TRANSFER), recipe)
+    except NotEnoughDataError as error:
+        raise InvalidError(str(error), "source") from error
+    if len(source.results) < MIN_SOURCE_RESULTS:
+        message = (
+            f"The source has {len(source.results)} lab results with samples. "
+            f"Supply at least {MIN_SOURCE_RESULTS}."
+        )
+        raise InvalidError(message, "source")
+    rows = len(sensor.reader(connection).first(*recipe.target_range, MIN_TARGET_ROWS))
+    if rows < MIN_TARGET_ROWS:
+        message = f"The target has {rows} samples. Send at least {MIN_TARGET_ROWS} of the new mode."
+        raise InvalidError(message, "sensor")
+
+
+def _check_classes(connection: Connection, sensor: Sensor) -> None:
+    classes = sorted({mark.fault for mark in training_labels.fault_marks(connection, sensor)})
+    if len(classes) < 2:
+        message = (
+            f"A classifier needs labels of at least two classes, and there are {len(classes)}. "
+            'POST /labels with "fault" for "normal" running and for a fault.'
+        )
+        raise InvalidError(message, "sensor")

@@ -1,0 +1,36 @@
+"""A recipe: what an operator asked of a method, beyond the sensor's settings."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from nowlab.errors import InvalidError
+from nowlab.messages.sensors import SensorSettings
+from nowlab_models.data import LabResult, SensorSpec
+from nowlab_models.registry import METHODS
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+
+
+class TrainingConfig(BaseModel):
+    requested: bool = False  # keep it trained even when it is not the sensor's own method
+    params: dict[str, Any] = {}
+    source: str | None = None
+    source_range: tuple[int, int] = (EARLIEST, LATEST)
+    target_range: tuple[int, int] = (EARLIEST, LATEST)
+
+    def spec(self, settings: SensorSettings, method: str) -> SensorSpec:
+        inherited = settings.params if method == settings.method else {}
+        return settings.spec(method, dict(sorted((inherited | self.params).items())))
+
+    def own_results(self, results: list[LabResult]) -> list[LabResult]:
+        start, end = (time / SECOND for time in self.target_range)
+        return [result for result in results if start <= result.drawn <= end]
+
+
+def check_method(method: str, params: dict[str, Any]) -> None:
+    if method not in METHODS:
+        raise InvalidError(f"There is no method {method!r}. Use {', '.join(METHODS)}.", "method")
+    try:
+        METHODS[method].check_params(params)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidError(f"params: {error}", "params") from error

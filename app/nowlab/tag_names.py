@@ -1,0 +1,14 @@
+"""The one rule by which two spellings name the same tag."""
+
+import re
+import unicodedata
+
+_SPACE = re.compile(r"\s")
+
+
+def tag_key(name: str) -> str:
+    """Letter case, outer spaces, the kind of space and the way an accent is encoded do not count.
+
+    Characters that look different stay different, so "T2" and "T²" are two tags.
+    """
+    return _SPACE.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()

@@ -1,0 +1,1 @@
+"""End-of-batch quality, for any regression method."""

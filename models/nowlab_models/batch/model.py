@@ -1,0 +1,164 @@
+"""Answers for raw rows of a batch, by asking a model of whole batches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import hypot, sqrt
+
+import numpy as np
+from scipy.special import ndtri
+
+from nowlab_models.answers import Estimate, Explanation, ModelSummary, Reason, TagInsight
+from nowlab_models.batch.progress import Progress
+from nowlab_models.batch.table import BatchReader, BatchTable
+from nowlab_models.batch.unfolding import Unfolder
+from nowlab_models.contract import Regressor
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.ensemble.status import duration
+from nowlab_models.preprocessing.profile import running_rows
+
+SPARSE = 0.5  # a tag with this share of its usual readings no longer shows its trajectory
+NO_BATCH = Reason(
+    "no_batch", 'This sensor estimates batches: send the "batch" id with each sample.', "bad"
+)
+TOO_LONG = Reason(
+    "batch_too_long", "This batch is far longer than any before; its start is unseen."
+)
+
+
+@dataclass(frozen=True)
+class BatchModel:
+    """Implements `Regressor`."""
+
+    spec: SensorSpec
+    inner: Regressor
+    table: BatchTable  # what `inner` learned from
+    source: BatchTable
+    progress: Progress
+    origins: Mapping[str, str | None]
+    importance: Floats  # of each column
+    spread: float  # of the batches' quality
+
+    @property
+    def window(self) -> int:
+        return self.progress.window
+
+    @property
+    def period(self) -> float:
+        return self.progress.period
+
+    @property
+    def tuned_on(self) -> int:
+        return self.inner.tuned_on
+
+    @property
+    def suspects(self) -> Mapping[int, str]:
+        return self.inner.suspects
+
+    def trial_errors(self) -> Mapping[int, float]:
+        return self.inner.trial_errors()
+
+    def summary(self) -> ModelSummary:
+        inner = self.inner.summary()
+        shares = self._by_tag((insight.tag, insight.importance) for insight in inner.tags)
+        total = sum(shares.values()) or 1.0
+        ranked = sorted(shares, key=lambda tag: -shares[tag])
+        first, last = inner.trained_range
+        starts = [digest.start for digest in self.table.digests.values() if digest.end >= first]
+        batches = {"labeled": len(self.table.results), "complete_after_s": self.progress.short}
+        return replace(
+            inner,
+            trained_range=(min([first, *starts]), last),
+            tags=tuple(TagInsight(tag, shares[tag] / total) for tag in ranked),
+            insights={**inner.insights, "batches": batches},
+        )
+
+    def absorb(
+        self, history: History, results: Sequence[LabResult], learn: bool = True
+    ) -> "BatchModel":
+        batch_reader = BatchReader(Unfolder(self.spec), history, self.table)
+        table = batch_reader.table(results, self.table.unlabeled)
+        inner = self.inner.absorb(table.history, table.results, learn)
+        return replace(self, inner=inner, table=table)
+
+    def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        return [self._estimate(rows, int(index), method, explain) for index in at]
+
+    def _estimate(self, rows: Rows, index: int, method: str, explain: bool) -> Estimate:
+        if rows.batches is None or not rows.batches[index]:
+            return Estimate(None, None, None, (NO_BATCH,))
+        first = max(index + 1 - self.window, 0)
+        own = first + np.flatnonzero(rows.batches[first : index + 1] == rows.batches[index])
+        unfolder, times = Unfolder(self.spec), rows.times[own]
+        readings = unfolder.readings(rows.values[own])
+        row, open_variance = unfolder.flatten(times, readings), 0.0
+        reasons = self._input_reasons(rows.values[own], readings)
+        if (done := self.progress.share_done(times[-1] - times[0])) < 1:
+            row, unexplained = self.progress.forecast(row, done)
+            open_variance = self.spread**2 * float(self.importance @ unexplained)
+            reasons.append(self._incomplete(times[-1] - times[0]))
+        if index + 1 >= self.window and times[0] - rows.times[first] <= self.period:
+            reasons.append(TOO_LONG)
+        # One row alone, so that nothing of another batch can reach the answer.
+        flat = Rows(times[-1:], row[None])
+        [found] = self.inner.estimate(flat, np.zeros(1, dtype=np.int64), method, explain)
+        why = found.explanation and self._explanation(found.explanation)
+        found = replace(found, reasons=self._renamed([*reasons, *found.reasons]), explanation=why)
+        return self._widened(found, open_variance)
+
+    def _incomplete(self, elapsed: float) -> Reason:
+        return Reason(
+            "batch_incomplete",
+            f"The batch has run for {duration(elapsed)}; finished ones took "
+            f"{duration(self.progress.short)} or more. The rest of it is forecast.",
+        )
+
+    def _input_reasons(self, values: Floats, readings: Floats) -> list[Reason]:
+        """Trouble that a summary would hide: a tag that died, or readings beyond their limits."""
+        running = running_rows(self.spec, values)
+        lost = np.isnan(readings[running])
+        found = []
+        for tag in np.flatnonzero(lost[-1:].any(axis=0)).tolist():
+            name, reading = self.spec.inputs[tag].name, values[running][-1, tag]
+            silent = int(np.append(lost[::-1, tag], False).argmin())
+            if np.isfinite(reading):
+                message = f"{name} reads {reading:.4g}, which cannot be right; it is left out."
+                found.append(Reason("out_of_range", message, tag=name))
+            else:
+                message = f"{name} has had no reading for {silent} of {len(lost)} samples."
+                long = silent > SPARSE * len(lost)
+                found.append(Reason("missing", message, "uncertain" if long else "good", name))
+        return found
+
+    def _renamed(self, reasons: list[Reason]) -> tuple[Reason, ...]:
+        """One reason for each code and original tag: the gravest."""
+        gravity = ("good", "uncertain", "bad").index
+        kept: dict[tuple[str, str | None], Reason] = {}
+        for reason in sorted(reasons, key=lambda reason: -gravity(reason.severity)):
+            tag = self.origins.get(reason.tag or "", reason.tag)
+            kept.setdefault((reason.code, tag), replace(reason, tag=tag))
+        return tuple(kept.values())
+
+    def _explanation(self, inner: Explanation) -> Explanation:
+        """The batch's duration is no tag, so its part goes into the baseline."""
+        contributions = self._by_tag(inner.contributions.items())
+        rest = sum(inner.contributions.values()) - sum(contributions.values())
+        similar = tuple((self.table.drawn.get(time, time), value) for time, value in inner.similar)
+        return replace(
+            inner, baseline=inner.baseline + rest, contributions=contributions, similar=similar
+        )
+
+    def _by_tag(self, by_column: Iterable[tuple[str, float]]) -> dict[str, float]:
+        totals = {tag.name: 0.0 for tag in self.spec.inputs}
+        for column, amount in by_column:
+            if tag := self.origins.get(column):
+                totals[tag] += amount
+        return totals
+
+    def _widened(self, found: Estimate, variance: float) -> Estimate:
+        if not variance or found.value is None or found.lower is None or found.upper is None:
+            return found
+        extra = float(ndtri(0.5 + self.spec.coverage / 2)) * sqrt(variance)
+        lower = max(found.value - hypot(found.value - found.lower, extra), self.spec.target.low)
+        upper = min(found.value + hypot(found.upper - found.value, extra), self.spec.target.high)
+        return replace(found, lower=lower, upper=upper)

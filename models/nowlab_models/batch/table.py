@@ -1,0 +1,176 @@
+"""One row and at most one lab result for each batch, as a history of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+
+import numpy as np
+
+from nowlab_models.batch.unfolding import Unfolder
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import History, LabResult, Rows
+from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS, rows_for, usual_period
+from nowlab_models.preprocessing.memory_history import MemoryHistory
+
+MAX_LABELED = 600
+MAX_UNLABELED = 300
+MAX_RESULTS = 20_000
+STAGES = (0.05, 0.25, 0.5, 0.75)  # shares of a batch's duration
+NEARLY = 0.9
+NUDGE = 1e-3  # seconds between the rows of batches that end together
+
+Cut = tuple[str, float]  # a batch, and the time up to which it is read
+
+
+@dataclass(frozen=True)
+class Digest:
+    batch: str
+    start: float
+    end: float  # of the rows that it was made from
+    latest: float  # the batch's last sample when it was read
+    period: float
+    count: int
+    row: Floats
+    stages: Floats  # (stages, columns): the row as it stood earlier in the batch
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
+
+@dataclass(frozen=True)
+class BatchTable:
+    digests: Mapping[Cut, Digest] = field(default_factory=dict)
+    owners: Mapping[float, str] = field(default_factory=dict)  # of results with no batch id
+    rows: Rows = field(default_factory=lambda: Rows(np.empty(0), np.empty((0, 0))))
+    results: tuple[LabResult, ...] = ()  # each drawn at the time of its batch's row
+    labeled: tuple[Digest, ...] = ()  # one for each of `results`
+    drawn: Mapping[float, float] = field(default_factory=dict)  # true drawn times, by row time
+
+    @property
+    def history(self) -> History:
+        return MemoryHistory(self.rows)
+
+    @property
+    def unlabeled(self) -> list[str]:
+        return [batch for batch, until in self.digests if until == inf]
+
+    def extends(self, earlier: "BatchTable") -> bool:
+        """Whether a model of the earlier table is still a valid start for this one."""
+        if self.results[: len(earlier.results)] != earlier.results:
+            return False
+        horizon = max((result.drawn for result in earlier.results), default=-inf)
+        then, now = (t.history.between(-inf, horizon, len(t.rows)) for t in (earlier, self))
+        same_values = np.array_equal(then.values, now.values, equal_nan=True)
+        return same_values and np.array_equal(then.times, now.times)
+
+
+class BatchReader:
+    """Reads batches from a history. Those that `known` has read already are not read again."""
+
+    def __init__(self, unfolder: Unfolder, history: History, known: BatchTable) -> None:
+        self._flattener = unfolder
+        self._history = history
+        self._known = known
+        self._owners: dict[float, str] = {}
+        self._now = (history.span() or (0.0, 0.0))[1]
+        self._settled = max((digest.end for digest in known.labeled), default=-inf)
+
+    def table(self, results: Sequence[LabResult], others: Sequence[str] | None) -> BatchTable:
+        """`others` are the batches to add unlabeled; None is those up to the last labeled one."""
+        groups = self._by_batch(results)
+        read = {
+            batch: digest
+            for batch in _newest(list(groups), MAX_LABELED)
+            if (digest := self._digest(batch, groups[batch][-1].drawn, groups[batch][-1].known))
+        }
+        usual = float(np.median([digest.duration for digest in read.values()] or [0.0]))
+        final = {b: groups[b][-1] for b in read if not self._mid_batch(read[b], groups[b], usual)}
+        digests = {(batch, result.drawn): read[batch] for batch, result in final.items()}
+        for batch in _newest(self._before(final) if others is None else others, MAX_UNLABELED):
+            if batch not in groups and (digest := self._digest(batch, inf, inf)):
+                digests[batch, inf] = digest
+        rows, times = _as_rows(list(digests.values()), len(self._flattener.origins))
+        order = {result.key: place for place, result in enumerate(results)}
+        batches = sorted(final, key=lambda batch: order[final[batch].key])
+        return BatchTable(
+            digests,
+            self._owners,
+            rows,
+            tuple(_moved(final[batch], times[batch]) for batch in batches),
+            tuple(read[batch] for batch in batches),
+            {times[batch]: final[batch].drawn for batch in batches},
+        )
+
+    def _by_batch(self, results: Sequence[LabResult]) -> dict[str, list[LabResult]]:
+        groups: dict[str, list[LabResult]] = {}
+        for result in sorted(results[-MAX_RESULTS:], key=lambda result: result.drawn):
+            if batch := result.batch or self._owner(result):
+                groups.setdefault(batch, []).append(result)
+        return groups
+
+    def _owner(self, result: LabResult) -> str:
+        batch = self._known.owners.get(result.drawn, "")
+        if not batch and (rows := rows_for(self._history, result)) and rows.batches is not None:
+            batch = rows.batches[-1]
+        self._owners[result.drawn] = batch
+        return batch
+
+    def _before(self, labeled: Mapping[str, LabResult]) -> list[str]:
+        batches = self._history.batch_ids()
+        return batches[: max((i for i, batch in enumerate(batches) if batch in labeled), default=0)]
+
+    def _digest(self, batch: str, drawn: float, known: float) -> Digest | None:
+        found = self._known.digests.get((batch, drawn))
+        if found is not None and found.latest + TOLERANCE_PERIODS * found.period < self._settled:
+            return found
+        rows = self._history.batch(batch)
+        if not len(rows):
+            return None
+        # A result stamped with its batch's start is about the whole batch.
+        until = known if drawn <= rows.times[0] else drawn
+        count = int(rows.times.searchsorted(until, "right"))
+        return _digest_rows(self._flattener, batch, rows, count) if count else None
+
+    def _mid_batch(self, digest: Digest, results: list[LabResult], usual: float) -> bool:
+        """Whether even the batch's last result is an in-process check, not its final quality."""
+        if digest.duration >= NEARLY * usual:
+            return False
+        went_on = digest.duration < NEARLY * (digest.latest - digest.start)
+        may_be_running = self._now - digest.latest <= TOLERANCE_PERIODS * digest.period
+        return went_on or (may_be_running and digest.start < results[0].drawn < digest.latest)
+
+
+def _digest_rows(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> Digest:
+    times, readings = rows.times[:count], unfolder.readings(rows.values[:count])
+    stops = times.searchsorted(times[0] + np.array(STAGES) * (times[-1] - times[0]), "right")
+    stages = [unfolder.flatten(times[:stop], readings[:stop]) for stop in stops]
+    return Digest(
+        batch,
+        float(times[0]),
+        float(times[-1]),
+        float(rows.times[-1]),
+        usual_period(times),
+        count,
+        unfolder.flatten(times, readings),
+        np.array(stages, dtype=np.float32),
+    )
+
+
+def _newest(batches: Sequence[str], limit: int) -> Sequence[str]:
+    """Old batches leave many at a time, since each departure makes a full retraining."""
+    step = limit // 3
+    return batches[max(-(-(len(batches) - limit) // step), 0) * step :]
+
+
+def _as_rows(digests: list[Digest], columns: int) -> tuple[Rows, dict[str, float]]:
+    digests = sorted(digests, key=lambda digest: (digest.end, digest.batch))
+    times, latest = {}, -inf
+    for digest in digests:
+        times[digest.batch] = latest = max(digest.end, latest + NUDGE)
+    values = np.array([digest.row for digest in digests]).reshape(len(digests), columns)
+    return Rows(np.array(list(times.values())), values), times
+
+
+def _moved(result: LabResult, time: float) -> LabResult:
+    return replace(result, drawn=time, known=max(result.known, time), batch="")

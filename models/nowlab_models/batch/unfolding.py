@@ -1,0 +1,69 @@
+"""Turns one batch's trajectories into one row."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import SensorSpec, Tag
+from nowlab_models.ensemble.status import duration
+from nowlab_models.preprocessing.profile import LARGEST_READING, running_rows
+
+SUMMARIES = ("mean", "last", "spread")
+DURATION = "batch duration"
+
+
+@dataclass(frozen=True)
+class Unfolder:
+    """The row holds a few columns for each tag, and then the batch's duration."""
+
+    spec: SensorSpec
+
+    @property
+    def offsets(self) -> tuple[float, ...]:
+        return self.spec.batch.offsets if self.spec.batch else ()
+
+    @property
+    def origins(self) -> dict[str, str | None]:
+        """The tag that each column comes from, by the column's name."""
+        parts = [f"at {duration(offset)}" for offset in self.offsets] or list(SUMMARIES)
+        if len(set(parts)) < len(parts):
+            parts = [f"at {offset!r} s" for offset in self.offsets]
+        columns = {f"{tag.name} ({part})": tag.name for part in parts for tag in self.spec.inputs}
+        return {**columns, DURATION: None}
+
+    @property
+    def flat_spec(self) -> SensorSpec:
+        inputs = tuple(map(Tag, self.origins))
+        return replace(self.spec, inputs=inputs, dynamics=False, running=None, batch=None)
+
+    def readings(self, values: Floats) -> Floats:
+        """NaN for readings beyond a tag's limits, and for all while the plant stands."""
+        low = [max(tag.low, -LARGEST_READING) for tag in self.spec.inputs]
+        high = [min(tag.high, LARGEST_READING) for tag in self.spec.inputs]
+        valid = (values >= low) & (values <= high) & running_rows(self.spec, values)[:, None]
+        return np.where(valid, values, np.nan)
+
+    def flatten(self, times: Floats, readings: Floats) -> Floats:
+        """A tag with no reading at all gives NaN. Past its last one, that one holds."""
+        elapsed = times - times[0]
+        parts = self._at_offsets(elapsed, readings) if self.offsets else _summaries(readings)
+        return np.append(parts, elapsed[-1])
+
+    def _at_offsets(self, elapsed: Floats, readings: Floats) -> Floats:
+        parts = np.full((len(self.offsets), readings.shape[1]), np.nan)
+        for tag, column in enumerate(readings.T):
+            if (present := np.isfinite(column)).any():
+                parts[:, tag] = np.interp(self.offsets, elapsed[present], column[present])
+        return parts
+
+
+def _summaries(readings: Floats) -> Floats:
+    present = np.isfinite(readings)
+    counts = np.maximum(present.sum(axis=0), 1)
+    last = readings[len(readings) - 1 - present[::-1].argmax(axis=0), np.arange(len(counts))]
+    # About the last reading, so that a constant tag gives exactly its value and no spread.
+    offsets = np.where(present, readings - last, 0.0)
+    shift = offsets.sum(axis=0) / counts
+    spread = np.sqrt(np.maximum((offsets**2).sum(axis=0) / counts - shift**2, 0.0))
+    return np.array([last + shift, last, np.where(np.isnan(last), np.nan, spread)])

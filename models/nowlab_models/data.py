@@ -1,0 +1,92 @@
+"""What a sensor learns from. Times are seconds since 1970, in sample time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, Literal, Protocol
+
+from nowlab_models.core.arrays import Floats, Texts
+
+Qualifier = Literal["", "<", ">"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Samples in time order. Times repeat only across batches."""
+
+    times: Floats  # (n,)
+    values: Floats  # (n, tags); NaN is a bad or absent reading
+    batches: Texts | None = None  # (n,) batch ids, "" for none
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+
+class History(Protocol):
+    """Read access to a sensor's samples. It may hold years, so ask for bounded pieces."""
+
+    def span(self) -> tuple[float, float] | None:
+        """Times of the first and last sample, or None when there is none."""
+
+    def between(self, start: float, end: float, limit: int) -> Rows:
+        """The first `limit` rows with start <= time <= end."""
+
+    def before(self, end: float, count: int) -> Rows:
+        """The last `count` rows with time <= end."""
+
+    def batch_ids(self) -> list[str]:
+        """All batch ids, in the order of their last samples."""
+
+    def batch(self, batch_id: str) -> Rows:
+        """The rows of one batch."""
+
+
+@dataclass(frozen=True)
+class LabResult:
+    key: int  # stays the same when the result is corrected
+    drawn: float
+    known: float  # from when the sensor could have used it; never before `drawn`
+    value: float
+    qualifier: Qualifier = ""  # "<" or ">": the true value lies beyond `value`
+    confirmed: bool = False  # a person vouched for it, so it is never suspect
+    batch: str = ""
+
+
+@dataclass(frozen=True)
+class FaultLabel:
+    """An operator's class for the samples in [start, end]. "normal" is the healthy class."""
+
+    start: float
+    end: float  # equal to `start` for one moment: the latest sample at or before it
+    fault: str
+    batch: str = ""
+
+
+@dataclass(frozen=True)
+class Tag:
+    """A named quantity with its physical limits."""
+
+    name: str
+    low: float = -inf
+    high: float = inf
+
+
+@dataclass(frozen=True)
+class BatchLayout:
+    """How a batch becomes one row: values at these offsets from its start, else summaries."""
+
+    offsets: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    """The settings that models depend on."""
+
+    inputs: tuple[Tag, ...]
+    target: Tag
+    method: str = "auto"
+    params: Mapping[str, Any] = field(default_factory=dict)  # overrides of what is tuned
+    dynamics: bool = True
+    coverage: float = 0.9
+    running: Tag | None = None  # the plant runs while this input is within these limits
+    batch: BatchLayout | None = None

@@ -1,0 +1,1 @@
+"""What all lab-trained methods share: stacking, bias, intervals, lab checks and status."""

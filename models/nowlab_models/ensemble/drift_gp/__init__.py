@@ -1,0 +1,1 @@
+"""The Gaussian process that sizes every interval and checks every lab result."""

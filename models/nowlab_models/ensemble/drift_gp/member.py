@@ -1,0 +1,158 @@
+"""A Gaussian process on the learned inputs, with terms in time that follow the lab."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import sqrt
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.compiled import vectorised
+from nowlab_models.ensemble.drift_gp.kernel import DriftKernel
+from nowlab_models.ensemble.drift_gp.tuning import KernelPrior, tune_kernel
+from nowlab_models.ensemble.library import MAX_WITHHELD, Library, Step
+from nowlab_models.ensemble.member import Member, Query
+from nowlab_models.ensemble.warp import Warp
+from nowlab_models.preprocessing.dynamics import Dynamics
+
+
+@dataclass(frozen=True)
+class DriftGp(Member):
+    kernel: DriftKernel
+    warp: Warp
+    has_variance: bool = False  # whether it keeps the n x n matrix that `spread` needs
+    features: np.ndarray = field(default_factory=lambda: np.empty(0))  # shared with the library
+    times: Floats = field(default_factory=lambda: np.empty(0))
+    alpha: Floats = field(default_factory=lambda: np.empty(0))  # 0 at suspect rows
+    rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # the trusted ones
+    whitener: np.ndarray = field(default_factory=lambda: np.empty(0))  # L^-1, packed by rows
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.kernel.sizes._asdict()
+
+    def predict(self, query: Query) -> float:
+        return float(self.warp.undo(float(self._towards(query) @ self.alpha)))
+
+    def spread(self, query: Query) -> float:
+        """The standard deviation of a lab result drawn now."""
+        known = _whitened_square(self.whitener, self._towards(query)[self.rows])
+        variance = self.kernel.variance_at(query.features) - known
+        return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
+
+    def fitted(self, library: Library) -> "DriftGp":
+        return self.belief(library).fitted(library)
+
+    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        return self.belief(library).predict_steps(library, steps)
+
+    def follow(self, library: Library, steps: Sequence[Step]) -> tuple["DriftGp", Floats]:
+        belief = self.belief(library)
+        return belief.fitted(library), belief.predict_steps(library, steps)
+
+    def belief(self, library: Library) -> "Belief":
+        return Belief(self, self.kernel.among(library.features, library.times))
+
+    def _towards(self, query: Query) -> Floats:
+        return self.kernel.towards(self.features, self.times, query.features, query.time)
+
+
+@dataclass(frozen=True)
+class Belief:
+    """A GP's covariance over a library's rows, which holds whichever of them are trusted."""
+
+    gp: DriftGp
+    covariance: Floats
+
+    def fitted(self, library: Library) -> DriftGp:
+        gp, rows = self.gp, np.flatnonzero(library.trusted)
+        factor, alpha, whitener = self._factor(rows), np.zeros(len(library)), gp.whitener
+        z = gp.warp.apply(library.targets[rows])
+        alpha[rows] = cho_solve((factor, True), z, check_finite=False)
+        if gp.has_variance:
+            inverse, _ = lapack.dtrtri(factor, lower=True)
+            whitener = inverse[np.tri(len(rows), dtype=bool)].astype(np.float32)
+        times = library.times.copy()
+        return replace(
+            gp, features=library.features, times=times, alpha=alpha, rows=rows, whitener=whitener
+        )
+
+    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        return self.tail(library, steps[0].row).predict_steps(library, steps)[0]
+
+    def tail(self, library: Library, first_new: int) -> "Tail":
+        """Condition once on the rows that every later prediction may see."""
+        first = max(0, first_new - MAX_WITHHELD)
+        head = np.flatnonzero(library.trusted[:first])
+        z = self.gp.warp.apply(library.targets[head])
+        sides = np.column_stack([z, self.covariance[head, first:]])
+        solved = solve_triangular(self._factor(head), sides, lower=True, check_finite=False)
+        known, across = solved[:, 0], solved[:, 1:]
+        left = self.covariance[first:, first:] - across.T @ across
+        return Tail(self.gp.warp, first, known @ across, left)
+
+    def left_out(self, library: Library) -> tuple[Floats, Floats]:
+        """Each row's mean and standard deviation, given all the other trusted rows."""
+        warp, rows = self.gp.warp, np.flatnonzero(library.trusted)
+        z, across = warp.apply(library.targets[rows]), self.covariance[:, rows]
+        inverse = np.linalg.inv(across[rows])
+        pulls = across @ inverse
+        means, variances = pulls @ z, np.diag(self.covariance) - (pulls * across).sum(axis=1)
+        variances[rows] = 1 / np.diag(inverse)
+        means[rows] = z - inverse @ z * variances[rows]
+        return warp.undo(means), np.sqrt(np.maximum(variances, self.gp.kernel.noise)) * warp.scale
+
+    def _factor(self, rows: Ints) -> Floats:
+        block = self.covariance.take(rows, axis=0).take(rows, axis=1)
+        factor: Floats = cholesky(block.T, lower=True, overwrite_a=True, check_finite=False)
+        return factor
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The joint belief about the library's last rows, given those before `first`."""
+
+    warp: Warp
+    first: int
+    means: Floats
+    covariance: Floats
+
+    def predict(self, row: int, given: Ints, targets: Floats) -> tuple[float, float]:
+        """Mean and standard deviation at one of these rows, given some of the others."""
+        given = given[given >= self.first]
+        own, others = row - self.first, given - self.first
+        across = self.covariance[own, others]
+        pulls = np.linalg.solve(self.covariance[np.ix_(others, others)], across)
+        mean = self.means[own] + pulls @ (self.warp.apply(targets[given]) - self.means[others])
+        variance = max(self.covariance[own, own] - pulls @ across, 1e-12)
+        return float(self.warp.undo(mean)), sqrt(variance) * self.warp.scale
+
+    def predict_steps(self, library: Library, steps: Sequence[Step]) -> tuple[Floats, Floats]:
+        """Means and standard deviations."""
+        found = np.array([self.predict(s.row, s.visible, library.targets) for s in steps])
+        return found[:, 0], found[:, 1]
+
+
+def tune_gp(prior: KernelPrior, library: Library, dynamics: Dynamics) -> DriftGp:
+    rows = library[library.trusted]
+    warp = Warp.logarithmic(rows.targets) if prior.logarithmic else Warp.plain(rows.targets)
+    kernel = tune_kernel(prior, dynamics, rows.features, rows.times, warp.apply(rows.targets))
+    gp = DriftGp(kernel, warp)
+    if not prior.logarithmic:
+        return gp
+    blur = float(np.median(gp.belief(rows).left_out(rows)[1]))
+    return DriftGp(kernel, replace(warp, blur=blur))
+
+
+@vectorised
+def _whitened_square(packed: np.ndarray, across: Floats) -> float:
+    total, start = 0.0, 0
+    for i in range(len(across)):
+        row, whitened = packed[start : start + i + 1], 0.0
+        for j in range(i + 1):
+            whitened += row[j] * across[j]
+        total += whitened * whitened
+        start += i + 1
+    return total

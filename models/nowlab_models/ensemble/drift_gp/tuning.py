@@ -1,0 +1,121 @@
+"""Tunes a drift kernel by variational inference.
+
+With more tags than results, the kernel of highest likelihood fits noise. Averaging the
+likelihood over what is still unknown about the settings keeps them near their prior instead.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.ensemble.drift_gp.kernel import DriftKernel, KernelParams, ages_among
+from nowlab_models.preprocessing.dynamics import Dynamics
+from nowlab_models.preprocessing.responses import lab_interval
+
+ITERATIONS = 60
+STEP = 0.2
+BOUND = 3.0  # prior standard deviations
+SIZE_SPREADS = np.array(KernelParams(2, 2, 2, 2, 2, 2, 2, drift_time=1.5, ageing_time=1.0))
+LAG_SHAPES = 4
+
+
+@dataclass(frozen=True)
+class KernelPrior:
+    """A prior. Members with different ones make different errors, which the stack averages.
+
+    The log weight of a feature is a sum of normal terms: one common to all, one for its tag,
+    one for its lag, and a smooth curve over the lags of its tag.
+    """
+
+    lagged: bool = True
+    delayed: bool = False  # whether it uses the tags at their learned dead times too
+    logarithmic: bool = False
+    matern_variance: float = 1.0
+    linear_variance: float = 0.5
+    ageing: float = 0.05
+    log_weight: float = 0.0
+    tag_spread: float = 1.0
+    shape_spread: float = 0.0
+
+
+def tune_kernel(
+    prior: KernelPrior, dynamics: Dynamics, features: Floats, times: Floats, z: Floats
+) -> DriftKernel:
+    blocks, response_block = dynamics.column_blocks, len(dynamics.bank)
+    used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
+    offsets, design = _weight_prior(prior, dynamics.column_tags[used], blocks[used], response_block)
+    centre = _size_prior(prior, lab_interval(times))
+    x, ages = features[:, used].astype(np.float32), ages_among(times).astype(np.float32)
+
+    def kernel_at(scores: Floats) -> DriftKernel:
+        sizes = centre * np.exp(SIZE_SPREADS * scores[: len(centre)])
+        return DriftKernel(
+            np.exp(offsets + design @ scores[len(centre) :]), KernelParams(*sizes.tolist())
+        )
+
+    def slope(scores: Floats) -> Floats:
+        try:
+            _, by_sizes, by_weights = kernel_at(scores).cost(x, ages, z)  # type: ignore[arg-type]
+        except np.linalg.LinAlgError:
+            return 10 * scores  # too extreme for single precision: head back to the prior
+        return np.concatenate([SIZE_SPREADS * by_sizes, by_weights @ design])
+
+    kernel = kernel_at(posterior_mean(slope, len(centre) + design.shape[1]))
+    weights = np.zeros(len(used))
+    weights[used] = kernel.weights
+    return DriftKernel(weights, kernel.sizes)
+
+
+def posterior_mean(slope: Callable[[Floats], Floats], count: int) -> Floats:
+    """Fit independent normals by Adam, given a cost's slope and a standard normal prior."""
+    random = np.random.default_rng(0)
+    mean, log_spread, draw = np.zeros(count), np.full(count, -1.0), np.zeros(count)
+    momentum, power = np.zeros((2, 2, count))
+    for turn in range(1, ITERATIONS + 1):
+        draw = random.normal(size=count) if turn % 2 else -draw  # opposite pairs cancel noise
+        spread = np.exp(log_spread)
+        pull = slope(np.clip(mean + spread * draw, -BOUND - 0.5, BOUND + 0.5))
+        gradient = np.array([pull + mean, pull * draw * spread + spread**2 - 1])
+        momentum, power = 0.8 * momentum + 0.2 * gradient, 0.95 * power + 0.05 * gradient**2
+        step = momentum / (1 - 0.8**turn) / (np.sqrt(power / (1 - 0.95**turn)) + 0.1)
+        step *= STEP * min(1.0, 2.1 - 2 * turn / ITERATIONS)
+        mean = np.clip(mean - step[0], -BOUND, BOUND)
+        log_spread = np.minimum(log_spread - step[1] / 2, 0.0)
+    return mean
+
+
+def _size_prior(prior: KernelPrior, interval: float) -> Floats:
+    sizes = KernelParams(
+        matern_variance=prior.matern_variance,
+        linear_variance=prior.linear_variance,
+        drift=0.15,
+        noise=0.1,
+        ageing_matern_variance=prior.ageing * (prior.matern_variance > 0),
+        ageing_linear_variance=prior.ageing,
+        ageing_level=prior.ageing,
+        drift_time=10 * interval,
+        ageing_time=60 * interval,
+    )
+    return np.array(sizes)
+
+
+def _weight_prior(
+    prior: KernelPrior, tags: np.ndarray, blocks: np.ndarray, response_block: int
+) -> tuple[Floats, Floats]:
+    """Log weights are offsets + design @ scores, where the scores are standard normal."""
+    of_tag, of_block = np.eye(tags.max() + 1)[tags], np.eye(blocks.max() + 1)[blocks]
+    parts = [np.ones((len(tags), 1)), prior.tag_spread * of_tag, of_block]
+    if prior.shape_spread and response_block > LAG_SHAPES:
+        curves = np.vstack([_smooth_curves(response_block), np.zeros(LAG_SHAPES)])[blocks]
+        parts += [prior.shape_spread * of_tag * curve[:, None] for curve in curves.T]
+    offsets = np.where(blocks == 0, 0.0, -1.0)  # the present is the likeliest to matter
+    return offsets + prior.log_weight - np.log(np.exp(2 * offsets).sum()) / 2, np.hstack(parts)
+
+
+def _smooth_curves(count: int) -> Floats:
+    """The main shapes of a smooth random function of the lag."""
+    places = np.arange(count) / (count / 4)
+    values, vectors = np.linalg.eigh(np.exp(-((places[:, None] - places) ** 2) / 2))
+    return np.asarray((vectors * np.sign(vectors[0]) * np.sqrt(np.abs(values)))[:, -LAG_SHAPES:])

@@ -1,0 +1,84 @@
+"""The bounded set of labeled rows that members learn from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.preprocessing.labels import Labels
+
+RECENT_ROWS = 280
+RARE_ROWS = 120
+MAX_WITHHELD = 8  # results loaded in bulk would otherwise give no evidence at all
+
+
+@dataclass(frozen=True)
+class Library:
+    """Rows are in the order in which their results became known."""
+
+    labels: Labels
+    sample_times: Floats
+    features: np.ndarray  # (n, features) in single precision, which halves the model's size
+    targets: Floats  # the reported values, or what a censored one most likely was
+    trusted: Bools  # False while a result is suspect
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Library":
+        return Library(
+            self.labels[which],
+            self.sample_times[which],
+            self.features[which],
+            self.targets[which],
+            self.trusted[which],
+        )
+
+    def __add__(self, later: "Library") -> "Library":
+        return Library(
+            self.labels + later.labels,
+            np.r_[self.sample_times, later.sample_times],
+            np.vstack([self.features, later.features]),
+            np.r_[self.targets, later.targets],
+            np.r_[self.trusted, later.trusted],
+        )
+
+    @property
+    def times(self) -> Floats:
+        return self.labels.drawn
+
+    def judged(self, targets: Floats, trusted: Bools) -> "Library":
+        return replace(self, targets=targets, trusted=trusted)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The arrival of one result."""
+
+    row: int
+    visible: Ints  # the trusted rows that were known when it was drawn
+    settled: Ints  # the trusted rows once it is judged
+
+
+def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
+    """The trusted earlier rows, less those of the last few that were still in the lab."""
+    earlier = np.flatnonzero(trusted[:row])
+    in_lab = (earlier >= row - MAX_WITHHELD) & (labels.known[earlier] >= labels.drawn[row])
+    in_lab[:3] = False  # something must be left to learn from
+    return np.asarray(earlier[~in_lab])
+
+
+def choose_rows(scores: Floats, recent: int = RECENT_ROWS, rare: int = RARE_ROWS) -> Ints:
+    """The newest rows, and the older ones that lie farthest from all that is kept."""
+    older = len(scores) - recent
+    if older <= rare:
+        return np.arange(len(scores))
+    squares = np.einsum("ij,ij->i", scores, scores)
+    across = squares[:older, None] + squares[older:] - 2 * scores[:older] @ scores[older:].T
+    gaps = across.min(axis=1)
+    kept = []
+    for _ in range(rare):
+        kept.append(row := int(gaps.argmax()))
+        gaps = np.minimum(gaps, squares[:older] + squares[row] - 2 * scores[:older] @ scores[row])
+        gaps[row] = -np.inf
+    return np.concatenate([np.sort(kept), np.arange(older, len(scores))])

@@ -1,0 +1,206 @@
+"""One sensor's model: the `Regressor` that `learn` returns."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import isfinite, sqrt
+
+import numpy as np
+
+from nowlab_models.answers import Estimate, ModelSummary, Reason
+from nowlab_models.core.arrays import Bools, Ints
+from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
+from nowlab_models.ensemble import explanation
+from nowlab_models.ensemble.bias import learn_biases
+from nowlab_models.ensemble.combination import Combination, learn_combinations
+from nowlab_models.ensemble.intervals import ErrorRecord
+from nowlab_models.ensemble.library import Library
+from nowlab_models.ensemble.member import Query
+from nowlab_models.ensemble.prequential import PrequentialLog
+from nowlab_models.ensemble.state import EnsembleState
+from nowlab_models.ensemble.status import (
+    BEYOND_LIMITS,
+    LabRoutine,
+    StatusChecker,
+    combination_reasons,
+)
+from nowlab_models.ensemble.summary import summarise
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.preprocessor import LaggedInputs
+from nowlab_models.preprocessing.responses import lab_interval
+
+ABSORBED_RESULTS = 32
+HABIT_RESULTS = 40
+MODEL_FAILED = Reason("model_failed", "The model gave no estimate.", "bad")
+
+
+@dataclass(frozen=True)
+class EnsembleModel:
+    spec: SensorSpec
+    state: EnsembleState
+    seen: Labels  # every result that it was given
+    usable: Bools  # which of those have a sample to learn from
+    marks: tuple[FaultLabel, ...]
+    combinations: dict[str, Combination]
+    status_checker: StatusChecker
+    exact: bool = True  # False after `absorb`, whose short cuts must not outlive it
+
+    @classmethod
+    def of(
+        cls,
+        spec: SensorSpec,
+        state: EnsembleState,
+        seen: Labels,
+        usable: Bools,
+        marks: tuple[FaultLabel, ...],
+    ) -> "EnsembleModel":
+        combinations = learn_combinations(spec, list(state.members), state.log)
+        status_checker = StatusChecker(spec, state.tuning, _routine(state, seen))
+        return cls(spec, state, seen, usable, marks, combinations, status_checker)
+
+    @property
+    def window(self) -> int:
+        return self.state.tuning.preprocessor.grid.window
+
+    @property
+    def period(self) -> float:
+        return self.state.tuning.preprocessor.grid.period
+
+    @property
+    def tuned_on(self) -> int:
+        return self.state.tuning.count
+
+    @property
+    def suspects(self) -> Mapping[int, str]:
+        labels, detector = self.state.library.labels, self.state.tuning.detector
+        held_back = np.flatnonzero(~self.state.library.trusted)
+        return {int(labels.keys[row]): detector.why(labels, row) for row in held_back.tolist()}
+
+    def summary(self) -> ModelSummary:
+        learned = int(self.usable.sum()) - len(self.suspects)
+        return summarise(
+            self.spec, self.state, self.combinations, self.status_checker.routine, learned
+        )
+
+    def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        if method not in self.combinations:
+            raise ValueError(
+                f"this model answers for {', '.join(self.combinations)}, not {method!r}"
+            )
+        preprocessor, combination = self.state.tuning.preprocessor, self.combinations[method]
+        return [
+            self._estimate(preprocessor.apply(rows, int(index)), combination, explain)
+            for index in at
+        ]
+
+    def trial_errors(self) -> Mapping[int, float]:
+        state = self.state
+        log = state.log[~np.isin(state.log.keys, state.rehearsal.keys)]
+        since = np.isin(log.keys, self.seen.keys[self.usable][self.tuned_on :])
+        log = log[~since] + state.rehearsal + log[since]
+        weights = [
+            self.combinations[self.spec.method].weights.get(name, 0.0) for name in state.members
+        ]
+        errors = (log.predictions + learn_biases(log).past) @ weights - log.targets
+        tried = log.trusted & (np.arange(len(log))[::-1] < len(state.rehearsal) + since.sum())
+        return dict(zip(log.keys[tried].tolist(), errors[tried].tolist(), strict=True))
+
+    def absorb(
+        self, history: History, results: Sequence[LabResult], learn: bool = True
+    ) -> "EnsembleModel":
+        seen = Labels.of(results)
+        fresh, gone = ~seen.unchanged_in(self.seen), self.seen.keys[~self.seen.unchanged_in(seen)]
+        if not fresh.any() and not len(gone):
+            return self
+        reader = HistoryReader(history, self.spec, self.marks)
+        newest = np.flatnonzero(fresh)[-ABSORBED_RESULTS:]
+        taken = newest[reader.usable(seen[newest])]
+        usable = ~fresh & np.isin(seen.keys, self.seen.keys[self.usable])
+        usable[taken] = True
+        arrivals = self.state.read(reader, seen[taken]) if len(taken) else None
+        if not learn:
+            return replace(self._scored_on(arrivals, seen), usable=usable)
+        state = self.state.without(gone) if len(gone) else self.state
+        if arrivals is not None:
+            state = state.taking(arrivals, quick=True)
+        return replace(EnsembleModel.of(self.spec, state, seen, usable, self.marks), exact=False)
+
+    def _scored_on(self, arrivals: Library | None, seen: Labels) -> "EnsembleModel":
+        """Results that it does not learn from still show how far off it is."""
+        combinations = self.combinations
+        if arrivals is not None:
+            entries = self.state.taking(arrivals, quick=True).log[-len(arrivals) :]
+            queries = [Query.of(arrivals, row) for row in np.flatnonzero(entries.trusted).tolist()]
+            combinations = {
+                method: combination.scored_on(
+                    self._record(combination, queries, entries[entries.trusted]), self.spec.coverage
+                )
+                for method, combination in combinations.items()
+            }
+        status_checker = StatusChecker(self.spec, self.state.tuning, _routine(self.state, seen))
+        return replace(
+            self, seen=seen, combinations=combinations, status_checker=status_checker, exact=False
+        )
+
+    def _record(
+        self, combination: Combination, queries: Sequence[Query], entries: PrequentialLog
+    ) -> ErrorRecord:
+        answers = [combination.combine(self._answers(combination, query)) for query in queries]
+        values, scatters = np.array(answers).reshape(-1, 2).T
+        spreads = np.array([self.state.variance_model.spread(query) for query in queries])
+        return ErrorRecord(values, entries.targets, spreads, scatters, entries.last_lab)
+
+    def _estimate(self, lagged: LaggedInputs, combination: Combination, explain: bool) -> Estimate:
+        if refusal := self.status_checker.refusal(lagged):
+            return Estimate(None, None, None, refusal)
+        query = Query(self.state.tuning.dynamics.features(lagged.scores), lagged.time)
+        predictions, spread = (
+            self._answers(combination, query),
+            self.state.variance_model.spread(query),
+        )
+        reasons = [
+            Reason("member_failed", f"The member {name} gave no estimate and is left out.")
+            for name in combination.weights
+            if name not in predictions
+        ]
+        if not predictions or not isfinite(spread):
+            return Estimate(None, None, None, (MODEL_FAILED, *reasons))
+        value, scatter = combination.combine(predictions)
+        std = combination.interval.growth.std(value, spread, scatter)
+        std = sqrt(std**2 + self.status_checker.added_variance(lagged))
+        reasons += self.status_checker.reasons(lagged, spread) + combination_reasons(
+            combination, std
+        )
+        why = (
+            explanation.explain(self.spec, self.state, combination, predictions, query)
+            if explain
+            else None
+        )
+        low, high, half = (
+            self.spec.target.low,
+            self.spec.target.high,
+            combination.interval.factor * std,
+        )
+        if value + half < low or value - half > high:
+            reasons.append(BEYOND_LIMITS)
+        value = min(max(value, low), high)
+        return Estimate(value, max(value - half, low), min(value + half, high), tuple(reasons), why)
+
+    def _answers(self, combination: Combination, query: Query) -> dict[str, float]:
+        """By member, leaving out those that fail."""
+        predictions = {}
+        for name in combination.weights:
+            with suppress(ArithmeticError, ValueError):
+                if isfinite(value := self.state.members[name].predict(query)):
+                    predictions[name] = value
+        return predictions
+
+
+def _routine(state: EnsembleState, seen: Labels) -> LabRoutine:
+    recent = seen[-HABIT_RESULTS:] if len(seen) else state.library.labels
+    interval = lab_interval(recent.drawn)
+    delay = min(float(np.median(recent.known - recent.drawn)), 8 * interval)
+    latest = float(np.max(seen.drawn, initial=recent.drawn[-1]))
+    spread = float(np.median(state.log.spreads[-HABIT_RESULTS:]))
+    return LabRoutine(latest, interval, delay, spread, bool(np.abs(recent.sides).mean() > 0.5))

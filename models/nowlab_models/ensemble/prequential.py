@@ -1,0 +1,40 @@
+"""What each member said about recent lab results, before it had seen them."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+
+LOG_ROWS = 150  # all memory of past errors ends here, so a rebuild need replay no more
+
+
+@dataclass(frozen=True)
+class PrequentialLog:
+    """One row a result, in the order in which they became known."""
+
+    keys: Ints
+    times: Floats
+    targets: Floats
+    trusted: Bools
+    withheld: Ints  # how many rows just before it were still in the lab when it was drawn
+    predictions: Floats  # (n, members), before any level correction
+    spreads: Floats  # the model's own standard deviation
+    last_lab: Floats  # the latest result known when it was drawn
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, which: slice | Bools) -> "PrequentialLog":
+        return PrequentialLog(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    def __add__(self, later: "PrequentialLog") -> "PrequentialLog":
+        pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self))
+        return PrequentialLog(*(np.concatenate(pair)[-LOG_ROWS:] for pair in pairs))
+
+    def trusting(self, keys: Ints, trusted: Bools) -> "PrequentialLog":
+        """With newer verdicts on some results."""
+        judged = np.isin(self.keys, keys)
+        return replace(
+            self, trusted=np.where(judged, np.isin(self.keys, keys[trusted]), self.trusted)
+        )

@@ -1,0 +1,52 @@
+"""Which tags matter to a tuned model, and how long each takes to act."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.ensemble.drift_gp.member import DriftGp
+from nowlab_models.ensemble.library import Library
+from nowlab_models.ensemble.member import Query
+from nowlab_models.preprocessing.dynamics import Dynamics
+
+PROBES = 40
+
+
+@dataclass(frozen=True)
+class Ranking:
+    effects: Floats  # (tags,) how far the estimate typically moves with each, in its own unit
+    shares: Floats  # (tags,) sum to 1
+    delays: dict[int, tuple[float, float]]  # dead time and lag of the tags that clearly show one
+    tap_variances: Floats | None = None  # (taps,) what it costs to have no row at each
+
+
+def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
+    """A tag's effect is what changes when it alone is put at its average."""
+    rows = np.linspace(0, len(library) - 1, min(PROBES, len(library))).astype(int)
+    probes, tags = library[rows], dynamics.column_tags
+    average = library.features.mean(axis=0, dtype=float)
+    effects = np.array([_effect(gp, probes, tags == tag, average) for tag in np.unique(tags)])
+    powers = (effects / gp.warp.scale) ** 2 + 1e-12
+    delays = {r.tag: (r.dead_time, r.lag) for r in reversed(dynamics.responses)}
+    return Ranking(effects, powers / powers.sum(), delays, _tap_variances(gp, probes, dynamics))
+
+
+def _tap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
+    """Where the past is missing, the present stands in for it. This measures the harm."""
+    blocks, present = dynamics.column_blocks, probes.features[:, dynamics.column_tags]
+    columns = np.arange(len(blocks))
+    groups = [blocks == block for block in range(len(dynamics.bank))]
+    groups += [columns == column for column in columns[blocks == len(dynamics.bank)]]
+    powers = np.array([_effect(gp, probes, group, present) ** 2 for group in groups])
+    shares = powers @ np.vstack([dynamics.bank, dynamics.response_weights]) / (powers.sum() or 1.0)
+    return np.asarray(shares * _effect(gp, probes, blocks > 0, present) ** 2)
+
+
+def _effect(gp: DriftGp, probes: Library, columns: Bools, stand_in: Floats) -> float:
+    changed = replace(probes, features=np.where(columns, stand_in, probes.features))
+    moves = [
+        gp.predict(Query.of(changed, row)) - gp.predict(Query.of(probes, row))
+        for row in range(len(probes))
+    ]
+    return float(np.std(moves))

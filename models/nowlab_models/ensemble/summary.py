@@ -1,0 +1,78 @@
+"""Describes a model in plain values, for the registry and the console."""
+
+from typing import Any
+
+import numpy as np
+
+from nowlab_models.answers import MethodSummary, ModelSummary, TagInsight
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import SensorSpec
+from nowlab_models.ensemble.combination import Combination
+from nowlab_models.ensemble.state import EnsembleState
+from nowlab_models.ensemble.status import LabRoutine
+from nowlab_models.methods.tsvr.member import HelpedMember
+
+
+def summarise(
+    spec: SensorSpec,
+    state: EnsembleState,
+    combinations: dict[str, Combination],
+    routine: LabRoutine,
+    labels: int,
+) -> ModelSummary:
+    ranking, variance_model = state.tuning.ranking, state.variance_model
+    tags = [
+        TagInsight(tag.name, float(ranking.shares[j]), *ranking.delays.get(j, (None, None)))
+        for j, tag in enumerate(spec.inputs)
+    ]
+    return ModelSummary(
+        methods={
+            method: _method(method, state, combination)
+            for method, combination in combinations.items()
+        },
+        labels=labels,
+        trained_range=(
+            min(state.tuning.first_time, float(state.library.sample_times.min())),
+            float(state.library.times.max()),
+        ),
+        tags=tuple(sorted(tags, key=lambda tag: -tag.importance)),
+        insights={
+            "lab_noise": float(np.sqrt(variance_model.kernel.noise) * variance_model.warp.scale),
+            "drift_size": float(
+                np.sqrt(variance_model.kernel.sizes.drift) * variance_model.warp.scale
+            ),
+            "drift_time": variance_model.kernel.sizes.drift_time,
+            "lab_interval": routine.lab_interval,
+            "lab_delay": routine.lab_delay,
+            "sampling_period": state.tuning.preprocessor.grid.period,
+            "library_rows": len(state.library),
+            "members": combinations[spec.method].weights,
+        },
+    )
+
+
+def _method(method: str, state: EnsembleState, combination: Combination) -> MethodSummary:
+    record = combination.record
+    metrics: dict[str, Any] = {
+        "rmse": _rms(record.errors),
+        "last_lab_rmse": _rms(record.last_lab_errors),
+        "scored": len(record.errors),
+        "level_gain": combination.level_gain,
+    }
+    if method == "auto":
+        return MethodSummary({"weights": combination.weights}, metrics)
+    member = state.members[method]
+    if not isinstance(member, HelpedMember):
+        return MethodSummary(member.params, metrics)
+    kept, scored, names = "htsvr" in combination.weights, state.log, list(state.members)
+    errors = (scored.predictions - scored.targets[:, None])[scored.trusted]
+    metrics["rmse_with_pseudo_labels"] = _rms(errors[:, names.index("htsvr")])
+    metrics["rmse_without_pseudo_labels"] = _rms(errors[:, names.index("tsvr")])
+    metrics["pseudo_labels_dropped"] = not kept
+    labeled = set(state.library.sample_times.tolist())
+    pseudo_labels = tuple(row for row in member.pseudo_labels(kept) if row.time not in labeled)
+    return MethodSummary(member.params, metrics, pseudo_labels)
+
+
+def _rms(errors: Floats) -> float:
+    return float(np.sqrt(np.mean(errors**2)))

@@ -1,0 +1,103 @@
+"""Trains a sensor. The outcome depends on its results and samples, never on how they came.
+
+Settings are tuned when the count of usable results reaches a checkpoint, from those results
+alone. Between checkpoints each result is foreseen, judged and learned. Only the ledger of
+errors crosses a checkpoint, and it is short, so a cold start replays only the last few.
+"""
+
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+
+from nowlab_models.contract import NotEnoughDataError, Regressor, TrainingData, Transferred
+from nowlab_models.ensemble.model import EnsembleModel
+from nowlab_models.ensemble.prequential import LOG_ROWS
+from nowlab_models.ensemble.state import EnsembleState
+from nowlab_models.ensemble.tuning import tune
+from nowlab_models.methods.auto.members import TransferredMember
+from nowlab_models.params import check_params
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+
+__all__ = ["MIN_RESULTS", "check_params", "learn"]
+
+MIN_RESULTS = 10
+MAX_STRIDE = 40
+RECHECKED_RESULTS = 64  # of those that were waiting for their sample
+
+
+def learn(data: TrainingData) -> Regressor:
+    spec, seen = data.spec, Labels.of(data.results)
+    check_params(spec.method, spec.params)
+    reader = HistoryReader(data.history, spec, data.marks)
+    base = _reusable_base(data, seen, reader)
+    known = np.zeros(0, dtype=bool) if base is None else base.usable
+    usable = np.r_[known, reader.usable(seen[len(known) :])]
+    _require_enough(int(usable.sum()), len(seen))
+    labels, done = seen[usable], int(known.sum())
+    state, stops = _plan(base, done, len(labels), data.retune)
+    if state is not None:
+        state = _take(state, reader, labels[done : stops[0]])
+    for start, stop in pairwise(stops):
+        tuned = tune(spec, reader, labels[:start], cast(Transferred | None, data.transferred))
+        state = EnsembleState.start(*tuned, log=None if state is None else state.log)
+        state = _take(state, reader, labels[start:stop])
+    assert state is not None
+    return EnsembleModel.of(spec, state, seen, usable, tuple(data.marks))
+
+
+def checkpoints(count: int) -> list[int]:
+    """The counts of results, up to this one, at which a sensor is tuned."""
+    found = [MIN_RESULTS]
+    while (following := found[-1] + min(MAX_STRIDE, max(3, found[-1] // 4))) <= count:
+        found.append(following)
+    return found
+
+
+def _plan(
+    base: EnsembleModel | None, done: int, count: int, retune: bool
+) -> tuple[EnsembleState | None, list[int]]:
+    """The state to carry on from, if any, and the checkpoints to tune at, followed by `count`."""
+    stops = checkpoints(count)
+    first_needed = max(stop for stop in stops if stop <= max(count - LOG_ROWS, MIN_RESULTS))
+    if base is not None and not retune and count - base.tuned_on <= 5 * MAX_STRIDE:
+        return base.state, [count]
+    if base is None or done < first_needed:
+        return None, [*(stop for stop in stops if stop >= first_needed), count]
+    return base.state, [*(stop for stop in stops if stop > done), count]
+
+
+def _take(state: EnsembleState, reader: HistoryReader, labels: Labels) -> EnsembleState:
+    return state.taking(state.read(reader, labels)) if len(labels) else state
+
+
+def _reusable_base(data: TrainingData, seen: Labels, reader: HistoryReader) -> EnsembleModel | None:
+    base = data.base
+    if not isinstance(base, EnsembleModel) or not base.exact or base.spec != data.spec:
+        return None
+    if not base.seen.is_prefix_of(seen) or base.marks != tuple(data.marks):
+        return None
+    if reader.usable(base.seen[~base.usable][-RECHECKED_RESULTS:]).any():
+        return None
+    return base if _same_transfer(base, data) else None
+
+
+def _same_transfer(base: EnsembleModel, data: TrainingData) -> bool:
+    member = base.state.members.get("transferred")
+    if not isinstance(member, TransferredMember):
+        return data.transferred is None or data.spec.method != "auto"
+    if data.transferred is None:
+        return False
+    offered = TransferredMember(cast(Transferred, data.transferred), member.profile)
+    return bool(np.isclose(offered.fitted(base.state.library).offset, member.offset, 1e-9, 0))
+
+
+def _require_enough(usable: int, given: int) -> None:
+    if usable >= MIN_RESULTS:
+        return
+    message = f"Warming up: {MIN_RESULTS - usable} more lab results are needed "
+    message += f"({usable} of {MIN_RESULTS} so far)."
+    if given > usable:
+        message += f" Another {given - usable} have no sample from normal running at their time."
+    raise NotEnoughDataError(message)

@@ -1,1 +1,0 @@
-"""Just-in-time models: built for each query, then discarded."""

@@ -1,0 +1,176 @@
+"""Trains the fault classifier: propagate the labels, fit, and refine.
+
+A view is one reading of every tag, such as its value or its recent spread. Each view has its
+own classifier and their log densities are averaged: with a few labels a class, that estimates
+far fewer numbers than one joint model would.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.methods.ddlp_sfda import ddlp
+from nowlab_models.methods.ddlp_sfda.novelty import ClassBounds, allow_for_wander, fit_bounds
+from nowlab_models.methods.ddlp_sfda.sfda import FisherBayes, class_scatter, fit_fisher_bayes
+
+CHUNK = 2048
+SETTLED = 1e-3
+FAINT = 0.1
+FALSE_ALARMS = 0.01
+MAX_HANDICAP = 4.0  # in log odds, so that a few wrong marks cannot silence a fault
+VALUE_FLOOR = 0.003  # the least variance of a z-scored reading within a class
+UNUSABLE_WEIGHT = 0.01  # not zero, because a brief fault may have no usable row in a view
+
+
+@dataclass(frozen=True)
+class FaultSettings:
+    neighbours: int = 7
+    alpha: float = 0.5
+    beta: float = 0.5
+    dimension: int = 4
+    width: float | None = None  # δ²; None takes it from the link lengths
+    omega: float = 0.98
+    rank: int | None = None  # None is one direction a class
+    refinements: int = 20
+    tails: float | None = 4.0  # degrees of freedom; None is Gaussian
+
+
+PAPER_SETTINGS = FaultSettings(width=500.0, omega=0.7, rank=4, refinements=0, tails=None)
+
+
+@dataclass(frozen=True)
+class Views:
+    """Z-scored rows, each seen in one or more views. The first view is always usable."""
+
+    scores: Floats  # (n, views, tags)
+    usable: Bools  # (n, views)
+    floors: tuple[float, ...]  # each view's least variance within a class
+
+    @classmethod
+    def plain(cls, rows: Floats) -> "Views":
+        return cls(rows[:, None], np.ones((len(rows), 1), dtype=bool), (VALUE_FLOOR,))
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Views":
+        return Views(self.scores[which], self.usable[which], self.floors)
+
+    @property
+    def smoothest(self) -> Floats:
+        """The rows for the label graph: the second view if there is one, which has less noise."""
+        return self.scores[:, min(1, len(self.floors) - 1)]
+
+
+@dataclass(frozen=True)
+class FaultModel:
+    classifiers: tuple[FisherBayes, ...]  # one a view
+    bounds: tuple[ClassBounds, ...]
+    tails: float | None
+
+    def probabilities(self, rows: Views) -> Floats:
+        """Priors start equal: how often a class was labeled says little of how often it occurs."""
+        densities = np.zeros((len(rows), len(self.classifiers[0].means)))
+        weights = rows.usable / rows.usable.sum(axis=1, keepdims=True)
+        for start in range(0, len(rows), CHUNK):
+            part = slice(start, start + CHUNK)
+            for view, classifier in enumerate(self.classifiers):
+                seen = classifier.log_densities(rows.scores[part, view], self.tails)
+                densities[part] += weights[part, view, None] * seen
+        probabilities: Floats = softmax(densities, axis=1)
+        return probabilities
+
+    def surprise(self, rows: Views, classes: Ints) -> Floats:
+        """Above 1 where a row does not fit the class given for it."""
+        surprise = np.zeros(rows.usable.shape)
+        for label in np.unique(classes):
+            members = classes == label
+            for view, bounds in enumerate(self.bounds):
+                surprise[members, view] = bounds.surprise(rows.scores[members, view], label)
+        worst: Floats = (surprise * rows.usable).max(axis=1)
+        return worst
+
+    def sparing(self, healthy: Views, faults: range) -> "FaultModel":
+        """With each fault's prior lowered until it claims hardly any of these rows.
+
+        A fault that barely shows in the inputs would otherwise win half of healthy running.
+        """
+        if not len(healthy):
+            return self
+        logs = np.log(self.probabilities(healthy) + 1e-300)
+        leads = logs[:, faults] - np.delete(logs, faults, axis=1).max(axis=1, keepdims=True)
+        handicaps = np.zeros(logs.shape[1])
+        handicaps[faults] = np.clip(np.quantile(leads, 1 - FALSE_ALARMS, axis=0), 0, MAX_HANDICAP)
+        lowered = (replace(one, log_scales=one.log_scales - handicaps) for one in self.classifiers)
+        return replace(self, classifiers=tuple(lowered))
+
+    def tolerating(self, healthy: Views) -> "FaultModel":
+        """With bounds that allow for how these rows, in time order, wander."""
+        widened = (
+            allow_for_wander(bounds, healthy.scores[usable, view], floor)
+            for view, (bounds, usable, floor) in enumerate(
+                zip(self.bounds, healthy.usable.T, healthy.floors, strict=True)
+            )
+        )
+        return replace(self, bounds=tuple(widened))
+
+
+def fit_memberships(rows: Views, memberships: Floats, settings: FaultSettings) -> FaultModel:
+    weights = np.where(rows.usable, 1.0, UNUSABLE_WEIGHT)
+    # Heavy tails give distant rows a little of every class, which would widen each of them.
+    memberships = np.where(memberships >= FAINT * memberships.max(axis=1)[:, None], memberships, 0)
+    scatters = [
+        class_scatter(rows.scores[:, view], memberships * weights[:, view, None])
+        for view in range(len(rows.floors))
+    ]
+    rank = settings.rank or memberships.shape[1]
+    return FaultModel(
+        tuple(fit_fisher_bayes(scatter, settings.omega, rank) for scatter in scatters),
+        tuple(map(fit_bounds, scatters, rows.floors)),
+        settings.tails,
+    )
+
+
+def train(
+    rows: Views, classes: Ints, settings: FaultSettings, healthy: Bools | None = None
+) -> FaultModel:
+    """Learn from rows of which the first `len(classes)` have the classes 0..c-1.
+
+    `healthy` rows stay in class 0, but spread no label to their neighbours.
+    """
+    spread = ddlp.propagate(
+        rows.smoothest,
+        classes,
+        settings.neighbours,
+        settings.alpha,
+        settings.beta,
+        settings.dimension,
+        settings.width,
+    )
+    return refine(rows, classes, ddlp.memberships_of(spread.scores, classes), settings, healthy)
+
+
+def refine(
+    rows: Views,
+    classes: Ints,
+    memberships: Floats,
+    settings: FaultSettings,
+    healthy: Bools | None = None,
+) -> FaultModel:
+    """Fit, take the model's own probabilities as the unlabeled memberships, and repeat."""
+    memberships = pinned(memberships, classes, healthy)
+    model = fit_memberships(rows, memberships, settings)
+    for _ in range(settings.refinements):
+        previous, memberships = memberships, pinned(model.probabilities(rows), classes, healthy)
+        if np.abs(memberships - previous).max() < SETTLED:
+            break
+        model = fit_memberships(rows, memberships, settings)
+    return model
+
+
+def pinned(memberships: Floats, classes: Ints, healthy: Bools | None) -> Floats:
+    if healthy is not None:
+        memberships = np.where(healthy[:, None], np.eye(memberships.shape[1])[0], memberships)
+    return ddlp.pin_labeled(memberships, classes)

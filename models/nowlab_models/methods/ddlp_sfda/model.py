@@ -1,0 +1,148 @@
+"""The trained fault classifier, as the service asks it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.answers import Diagnosis, ModelSummary, Reason
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.core.scaling import Scaler
+from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor
+from nowlab_models.methods.ddlp_sfda.labeled_rows import UNKNOWN
+from nowlab_models.methods.ddlp_sfda.maths import FaultModel
+from nowlab_models.preprocessing.profile import running_rows
+
+TAGS_SHOWN = 5
+OFTEN = 0.3
+SIGNATURE_SPREADS, SIGNATURE_TAGS, SIGNATURE_SHARE = 8.0, 6, 2 / 3
+
+
+def by_name(probabilities: Floats, names: int) -> Floats:
+    """Adds the healthy phases, which are the model's last classes, to "normal"."""
+    named = probabilities[..., :names].copy()
+    named[..., 0] += probabilities[..., names:].sum(axis=-1)
+    return named
+
+
+@dataclass(frozen=True)
+class FaultClassifier:
+    """Implements `Classifier`."""
+
+    spec: SensorSpec
+    names: tuple[str, ...]  # "normal" first
+    extractor: FeatureExtractor
+    scaler: Scaler  # (views, tags)
+    ignored: Bools  # tags that had no readings to learn from
+    model: FaultModel
+    normal_spread: Floats  # (views, tags) standard deviations of the normal class
+    unknown_share: float  # of the history that it learned from
+    report: ModelSummary
+
+    @property
+    def window(self) -> int:
+        return self.extractor.window
+
+    @property
+    def period(self) -> float:
+        return self.extractor.period
+
+    def summary(self) -> ModelSummary:
+        return self.report
+
+    def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        features = self.extractor.read(rows, at)
+        scores = np.clip(self.scaler.apply(features.table), -1e9, 1e9)
+        scores[:, :, self.ignored] = 0.0
+        running = running_rows(self.spec, rows.values[at])
+        return [
+            self._diagnose_one(*row)
+            for row in zip(rows.values[at], scores, features.usable, running, strict=True)
+        ]
+
+    def _diagnose_one(self, raw: Floats, scores: Floats, usable: Bools, running: bool) -> Diagnosis:
+        missing = np.isnan(scores)
+        reasons = tuple(
+            self._input_reason(tag, raw[tag]) for tag in np.flatnonzero(missing[0]).tolist()
+        )
+        if not running:
+            return self._no_verdict(Reason("not_running", "The plant is not running.", "bad"))
+        if 2 * len(reasons) > np.count_nonzero(~self.ignored):
+            why = Reason("inputs_lost", "Over half of the inputs have no usable reading.", "bad")
+            return self._no_verdict(why, *reasons)
+        # A missing reading takes the value that each class expects, so it argues for none.
+        seen = {
+            view: bounds.complete(scores[view], missing[view])
+            for view, bounds in enumerate(self.model.bounds)
+            if usable[view]
+        }
+        each = self._probabilities(seen)
+        probabilities, count = by_name(each, len(self.names)), len(self.names)
+        healthy = max([0, *range(count, len(each))], key=each.__getitem__)
+        named = int(probabilities.argmax())
+        label = named or healthy
+        rows = {view: versions[label] for view, versions in seen.items()}
+        fits = all(self.model.bounds[v].surprise(row[None], label) <= 1 for v, row in rows.items())
+        fits = fits or (named != 0 and self._bears_signature(rows[0], named))
+        if not fits and self.unknown_share > OFTEN:
+            reasons += (self._too_few_labels(),)
+        return Diagnosis(
+            self.names[named] if fits else UNKNOWN,
+            dict(zip(self.names, probabilities.tolist(), strict=True)),
+            self._responsible_tags(rows, named if fits else 0, healthy, missing[0]),
+            reasons,
+        )
+
+    def _probabilities(self, seen: dict[int, Floats]) -> Floats:
+        densities = np.zeros(len(self.model.bounds[0].means))
+        for view, versions in seen.items():
+            classifier = self.model.classifiers[view]
+            densities += classifier.log_densities(versions[:, None], self.model.tails)[0]
+        odds: Floats = np.exp((densities - densities.max()) / len(seen))
+        return odds / float(odds.sum())
+
+    def _bears_signature(self, row: Floats, label: int) -> bool:
+        """A fault that throws many tags far is known by them, whatever the other tags do.
+
+        After a trip, say, controllers wind up in directions that differ each time.
+        """
+        means = self.model.bounds[0].means
+        shift = np.abs(means[label] - means[0])
+        thrown = shift > SIGNATURE_SPREADS * self.normal_spread[0]
+        alike = np.abs(row - means[label])[thrown] < 0.5 * shift[thrown]
+        return len(alike) >= SIGNATURE_TAGS and bool(alike.mean() >= SIGNATURE_SHARE)
+
+    def _responsible_tags(
+        self, rows: dict[int, Floats], label: int, healthy: int, missing: Bools
+    ) -> tuple[tuple[str, float, float], ...]:
+        """For a fault, each tag's part in its log odds; else half its squared z-score."""
+        normal = {v: (row - self.model.bounds[v].means[healthy]) for v, row in rows.items()}
+        z_scores = np.array([offset / self.normal_spread[v] for v, offset in normal.items()])
+        parts = 0.5 * z_scores**2
+        if label != 0:
+            classifiers = self.model.classifiers
+            parts = np.array(
+                [classifiers[v].contributions(r, label, healthy) for v, r in rows.items()]
+            )
+        shares = np.where(missing | self.ignored, -np.inf, parts.sum(axis=0) / len(rows))
+        return tuple(
+            (self.spec.inputs[tag].name, float(shares[tag]), float(z_scores[0, tag]))
+            for tag in np.argsort(-shares)[:TAGS_SHOWN].tolist()
+            if shares[tag] > -np.inf
+        )
+
+    def _input_reason(self, tag: int, reading: float) -> Reason:
+        name = self.spec.inputs[tag].name
+        if np.isnan(reading):
+            return Reason("missing", f"{name} has no reading.", tag=name)
+        return Reason("out_of_range", f"{name} cannot be {reading:g}.", tag=name)
+
+    def _too_few_labels(self) -> Reason:
+        return Reason(
+            "few_labels",
+            f"{self.unknown_share:.0%} of the history fits no class either, so this may be healthy "
+            "running that nobody has labeled. Label the suggested stretches.",
+        )
+
+    def _no_verdict(self, *reasons: Reason) -> Diagnosis:
+        return Diagnosis(UNKNOWN, dict.fromkeys(self.names, 1 / len(self.names)), (), reasons)

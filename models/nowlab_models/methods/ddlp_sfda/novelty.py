@@ -1,0 +1,86 @@
+"""Whether a row fits a class at all. Class probabilities cannot say: they always sum to 1."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.stats import chi2
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.methods.ddlp_sfda.sfda import Scatter, class_scatter
+
+SINGLE_LIMIT = 5.0**2  # for one column, given the others
+SMALL_CLASS = 4.0  # a class of about this many rows shows nothing of its correlations
+BLOCKS = 4
+WANDER_QUANTILE = 0.95
+WANDER_MARGIN = 1.5
+DRIFT_REACH = 3.0  # times the drift seen so far
+FEWEST_WANDER_ROWS = 100
+
+
+@dataclass(frozen=True)
+class ClassBounds:
+    means: Floats  # (c, s)
+    precisions: Floats  # (c, s, s)
+    joint_limit: float
+    tolerance: float = 1.0  # widens both limits
+
+    def surprise(self, rows: Floats, label: int) -> Floats:
+        """Above 1 where a row lies outside the class.
+
+        Most faults break the relation of a few tags to the rest. A distance over all tags
+        dilutes that, so each tag is also compared with what the others imply for it.
+        """
+        offsets = rows - self.means[label]
+        precision = self.precisions[label]
+        pulls = offsets @ precision
+        single = (pulls**2 / precision.diagonal()).max(axis=1)
+        joint = (pulls * offsets).sum(axis=1)
+        surprise: Floats = np.maximum(single / SINGLE_LIMIT, joint / self.joint_limit)
+        return surprise / self.tolerance
+
+    def complete(self, row: Floats, missing: Bools) -> Floats:
+        """(c, s): the row as each class would expect it, given the columns that it has."""
+        completed = row[None].repeat(len(self.means), axis=0)
+        if not missing.any():
+            return completed
+        offsets = np.where(missing, 0.0, row - self.means)[..., None]
+        coupling = self.precisions[:, missing]
+        implied = -np.linalg.solve(coupling[:, :, missing], coupling @ offsets)[..., 0]
+        completed[:, missing] = self.means[:, missing] + implied
+        return completed
+
+
+def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
+    """`floor` is the least variance in any direction, so that a still tag may move a little."""
+    size = scatter.means.shape[1]
+    doubt = (SMALL_CLASS / (SMALL_CLASS + scatter.counts))[:, None, None]
+    covariances = scatter.blended
+    covariances += doubt * (covariances * np.eye(size) - covariances) + floor * np.eye(size)
+    # Estimated covariances and plant noise both have heavier tails than chi-square assumes.
+    joint_limit = max(SINGLE_LIMIT, 1.5 * float(chi2.ppf(0.999, size)))
+    return ClassBounds(scatter.means, _inverse(covariances), joint_limit)
+
+
+def allow_for_wander(bounds: ClassBounds, healthy: Floats, floor: float) -> ClassBounds:
+    """Widen the bounds by what healthy rows, in time order, show of drift.
+
+    A plant that has moved will move further, mostly in the same directions, and that is no
+    fault. For a plant that holds still this changes little.
+    """
+    if len(healthy) < FEWEST_WANDER_ROWS:
+        return bounds
+    blocks = np.array_split(np.arange(len(healthy)), BLOCKS)
+    moves = np.array([healthy[block].mean(axis=0) for block in blocks]) - healthy.mean(axis=0)
+    covariances = np.linalg.inv(bounds.precisions) + DRIFT_REACH**2 * moves.T @ moves / BLOCKS
+    surprises = np.hstack([_surprise_from_the_rest(healthy, block, floor) for block in blocks])
+    tolerance = max(1.0, WANDER_MARGIN * float(np.quantile(surprises, WANDER_QUANTILE)))
+    return replace(bounds, precisions=_inverse(covariances), tolerance=tolerance)
+
+
+def _surprise_from_the_rest(rows: Floats, block: Ints, floor: float) -> Floats:
+    rest = np.delete(rows, block, axis=0)
+    return fit_bounds(class_scatter(rest, np.ones((len(rest), 1))), floor).surprise(rows[block], 0)
+
+
+def _inverse(covariances: Floats) -> Floats:
+    return np.asarray(np.linalg.inv(covariances), dtype=float)

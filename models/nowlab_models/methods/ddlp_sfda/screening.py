@@ -1,0 +1,65 @@
+"""Keeps unlabeled rows that fit no class out of the training.
+
+Fitting everything and then dropping outliers fails: a new fault with many rows widens the
+nearest class until it fits. So the classes grow outward from their labels instead.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.methods.ddlp_sfda.ddlp import neighbour_graph, pin_labeled
+from nowlab_models.methods.ddlp_sfda.maths import FaultSettings, Views, fit_memberships, pinned
+
+ROUNDS = 8
+ROUGH_ROUNDS = 4  # until then the bounds come from too few rows to presume any row healthy
+VOTERS = 15
+CONSENSUS = 0.8
+STARTING_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Screening:
+    admitted: Bools  # (n,)
+    nearest: Ints  # (n,) each row's likeliest class
+
+
+def screen(
+    rows: Views, classes: Ints, settings: FaultSettings, quiet: Bools | None = None
+) -> Screening:
+    """The first `len(classes)` rows are labeled, and always admitted.
+
+    `quiet` rows have no fault marked near their time. Those that fit class 0, healthy running,
+    teach no other class: else a fault would claim the operating point at which it was marked.
+    """
+    steady = rows.scores[:, 1:] if len(rows.floors) > 1 else rows.scores
+    voters = neighbour_graph(steady.reshape(len(rows), -1), VOTERS).links
+    quiet = np.zeros(len(rows), dtype=bool) if quiet is None else quiet
+    memberships = _starting_memberships(voters, classes)
+    admitted = memberships.sum(axis=1) > 0
+    for finished in range(ROUNDS):
+        model = fit_memberships(rows[admitted], memberships[admitted], settings)
+        fits_healthy = model.surprise(rows, np.zeros(len(rows), dtype=np.int64)) <= 1
+        healthy = quiet & _seconded(fits_healthy, voters) & (finished >= ROUGH_ROUNDS)
+        memberships = pinned(model.probabilities(rows), classes, healthy)
+        nearest = memberships.argmax(axis=1)
+        fits = model.surprise(rows, nearest) <= 1
+        fits[: len(classes)] = True
+        admitted = _seconded(fits, voters) & ~(quiet & fits_healthy & (nearest != 0))
+        admitted[: len(classes)] = True
+    return Screening(admitted, nearest)
+
+
+def _seconded(fits: Bools, voters: Ints) -> Bools:
+    """Without its neighbours' vote, a class creeps into a new fault by way of its mildest rows."""
+    return np.asarray(fits & (fits[voters].mean(axis=1) >= CONSENSUS))
+
+
+def _starting_memberships(voters: Ints, classes: Ints) -> Floats:
+    """The labels, and their nearest rows for a class with too few to show any spread."""
+    memberships = np.zeros((len(voters), classes.max() + 1))
+    for label, count in enumerate(np.bincount(classes)):
+        borrowed = (STARTING_ROWS - 1) // count
+        memberships[voters[: len(classes)][classes == label, :borrowed], label] = 1
+    return pin_labeled(memberships, classes)

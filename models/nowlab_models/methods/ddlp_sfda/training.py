@@ -1,0 +1,223 @@
+"""Learns a sensor's fault classifier from operators' marks and unlabeled history."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from nowlab_models.answers import MethodSummary, ModelSummary, TagInsight
+from nowlab_models.contract import Classifier, NotEnoughDataError, TrainingData
+from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
+from nowlab_models.core.scaling import Scaler
+from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.methods.ddlp_sfda.episodes import near_moments, suggest, transients
+from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, learn_extractor
+from nowlab_models.methods.ddlp_sfda.labeled_rows import NORMAL, label_rows, marked_rows, read_rows
+from nowlab_models.methods.ddlp_sfda.maths import FaultModel, Views, train
+from nowlab_models.methods.ddlp_sfda.model import FaultClassifier, by_name
+from nowlab_models.methods.ddlp_sfda.params import METHOD, FaultParams, check_params, read_params
+from nowlab_models.methods.ddlp_sfda.phases import recurring_phases
+from nowlab_models.methods.ddlp_sfda.screening import screen
+from nowlab_models.methods.ddlp_sfda.sfda import class_scatter
+from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.preprocessing.profile import running_rows
+
+__all__ = ["METHOD", "check_params", "learn_faults"]
+
+MIN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The training rows, in time order."""
+
+    times: Floats
+    batches: Texts | None
+    views: Views
+    previous: Ints  # the row that each one continues, or -1
+    adjacent: Ints  # the same, but across abrupt steps too
+    labels: Texts  # "" for none
+    moments: Bools  # marked as a fault at one moment, which says nothing of how long it lasted
+
+    @property
+    def labeled(self) -> Bools:
+        return np.asarray(self.labels != "")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (NORMAL, *sorted(set(self.labels) - {"", NORMAL}))
+
+
+def learn_faults(data: TrainingData) -> Classifier:
+    params = read_params(data.spec.params)
+    rows = _usable_rows(data, params)
+    extractor = learn_extractor(data.spec, rows, params.recent)
+    pool, scaler, ignored = _pool(data, rows, extractor)
+    _require_classes(pool)
+    model, admitted = _train(pool, params)
+    probabilities = model.probabilities(pool.views)
+    unknown = model.surprise(pool.views, probabilities.argmax(axis=1)) > 1
+    probabilities = by_name(probabilities, len(pool.names))
+    spread = _normal_spread(pool.views, admitted & (probabilities.argmax(axis=1) == 0))
+    used = sum(len(marked_rows(rows, mark, extractor.period)) > 0 for mark in data.marks)
+    metrics = {
+        "classes": dict(Counter(pool.labels[pool.labeled])),
+        "rows": len(rows),
+        "rows_held_out": int((~admitted).sum()),
+        "unknown_share": float(unknown.mean()),
+        "marks_unused": len(data.marks) - used,
+        "tags_ignored": [t.name for t, out in zip(data.spec.inputs, ignored, strict=True) if out],
+    }
+    settings = {"variant": params.variant, "recent": extractor.recent, **asdict(params.settings)}
+    summary = ModelSummary(
+        {METHOD: MethodSummary(settings, metrics)},
+        used,
+        (float(rows.times[0]), float(rows.times[-1])),
+        _ranking(data.spec, model, spread, len(pool.names)),
+        suggestions=suggest(
+            pool.times, pool.adjacent, pool.labeled, unknown, probabilities, pool.names
+        ),
+    )
+    return FaultClassifier(
+        data.spec,
+        pool.names,
+        extractor,
+        scaler,
+        ignored,
+        model,
+        spread,
+        float(unknown.mean()),
+        summary,
+    )
+
+
+def _usable_rows(data: TrainingData, params: FaultParams) -> Rows:
+    """Rows of a running plant with at least half of the readings that its rows usually have."""
+    spec = data.spec
+    lead = max(params.recent, 20)
+    rows = read_rows(data.history, data.marks, len(spec.inputs), params.max_rows, lead)
+    readings = np.isfinite(rows.values).sum(axis=1)
+    enough = (readings > 0) & (2 * readings >= readings.max(initial=0))
+    rows = take_rows(rows, np.flatnonzero(enough & running_rows(spec, rows.values)))
+    if len(rows) < MIN_ROWS:
+        raise NotEnoughDataError(
+            f"A fault classifier needs at least {MIN_ROWS} samples of the running plant, and "
+            f"there are {len(rows)}. Send or import more history."
+        )
+    return rows
+
+
+def _pool(
+    data: TrainingData, rows: Rows, extractor: FeatureExtractor
+) -> tuple[TrainingRows, Scaler, Bools]:
+    features = extractor.read(rows, np.arange(len(rows)))
+    ignored = np.isfinite(features.table[:, 0]).sum(axis=0) < MIN_ROWS / 2
+    scaler = _robust_scaler(features.table)
+    scores = scaler.apply(features.table)
+    scores[:, :, ignored] = 0.0
+    for view in range(scores.shape[1]):
+        _fill_holes(scores[:, view])
+    labels = label_rows(rows, data.marks, extractor.period)
+    moments = [mark for mark in data.marks if mark.start == mark.end and mark.fault != NORMAL]
+    at_moments = label_rows(rows, moments, extractor.period) != ""
+    views = Views(scores, features.usable, extractor.floors)
+    pool = TrainingRows(
+        rows.times,
+        rows.batches,
+        views,
+        features.previous,
+        extractor.adjacent(rows),
+        labels,
+        at_moments,
+    )
+    return pool, scaler, ignored
+
+
+def _robust_scaler(table: Floats) -> Scaler:
+    """A few spikes must not set a tag's scale. A still tag may move by a little of its size."""
+    mean, scale = np.zeros(table.shape[1:]), np.ones(table.shape[1:])
+    for index in np.ndindex(mean.shape):
+        column = table[:, *index][np.isfinite(table[:, *index])]
+        if len(column):
+            core = np.clip(column, *np.quantile(column, [0.001, 0.999], method="nearest"))
+            mean[index] = core.mean()
+            scale[index] = core.std() if np.ptp(core) else 0.1 * abs(core[0]) or 1.0
+    return Scaler(mean, scale)
+
+
+def _fill_holes(scores: Floats) -> None:
+    """In place, with what the other tags imply. A plain mean would break their relations."""
+    holes = np.isnan(scores)
+    scores[holes] = 0.0
+    present = np.maximum((~holes).sum(axis=0), 1)
+    for _ in range(3 * holes.any()):
+        covariance = scores.T @ scores / len(scores)
+        covariance[np.diag_indices_from(covariance)] += 1e-3 + 0.01 * (1 - present / len(scores))
+        precision = np.linalg.inv(covariance)
+        for tag in np.flatnonzero(holes.any(axis=0)):
+            gaps = holes[:, tag]
+            scores[gaps, tag] -= scores[gaps] @ precision[tag] / precision[tag, tag]
+
+
+def _require_classes(pool: TrainingRows) -> None:
+    wanted = []
+    if NORMAL not in pool.labels:
+        wanted.append(f'healthy running as "{NORMAL}"')
+    if len(pool.names) < 2:
+        wanted.append("at least one fault by its name")
+    if wanted:
+        raise NotEnoughDataError(
+            f"A fault classifier needs two classes. Label {' and '.join(wanted)}, at times that "
+            "have samples: about five moments, or one time range, for each class."
+        )
+
+
+def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
+    """The model, and which rows it learned from. Its classes beyond `names` are healthy phases."""
+    quiet = ~pool.labeled & ~near_moments(pool.moments, pool.labels, pool.adjacent)
+    groups = [np.flatnonzero(pool.labels == name) for name in pool.names]
+    if params.screened:
+        groups = _with_phases(pool, groups, quiet)
+    known = np.hstack(groups)
+    order = np.r_[known, np.setdiff1d(np.arange(len(quiet)), known)]  # as the numerics take them
+    classes = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    if not params.screened:
+        return train(pool.views[order], classes, params.settings), np.ones(len(order), dtype=bool)
+    screening = screen(pool.views[order], classes, params.settings, quiet[order])
+    back = np.argsort(order)
+    admitted, nearest = screening.admitted[back], screening.nearest[back]
+    healthy = admitted & (nearest == 0)
+    faulty = (nearest > 0) & (nearest < len(pool.names))
+    admitted |= transients(admitted, faulty, pool.moments, pool.previous)
+    kept = order[admitted[order]]
+    model = train(pool.views[kept], classes, params.settings, (healthy & quiet)[kept])
+    surely_healthy = (pool.labels == NORMAL) | (quiet & admitted & ~faulty)
+    model = model.sparing(pool.views[surely_healthy], range(1, len(pool.names)))
+    return model.tolerating(pool.views[healthy]), admitted
+
+
+def _with_phases(pool: TrainingRows, groups: list[Ints], quiet: Bools) -> list[Ints]:
+    """Rows of long ranges marked normal go to their phases too. Class 0 keeps a sample of them."""
+    candidates = quiet | (pool.labels == NORMAL)
+    candidates[groups[0][:: -(-len(groups[0]) // MIN_ROWS)]] = False
+    phases = recurring_phases(pool.views.scores[:, 0], pool.batches, candidates)
+    if not phases:
+        return groups
+    return [np.setdiff1d(groups[0], np.hstack(phases)), *groups[1:], *phases]
+
+
+def _normal_spread(views: Views, healthy: Bools) -> Floats:
+    """Standard deviations (views, tags) in healthy running."""
+    weights = np.where(healthy, 1.0, 1e-9)[:, None]
+    scatters = [class_scatter(scores, weights) for scores in views.scores.transpose(1, 0, 2)]
+    return np.array([np.sqrt(scatter.covariances[0].diagonal() + 1e-6) for scatter in scatters])
+
+
+def _ranking(
+    spec: SensorSpec, model: FaultModel, spread: Floats, names: int
+) -> tuple[TagInsight, ...]:
+    """Tags by how far the faults move them from normal, each fault counting equally."""
+    means = np.array([bounds.means[:names] for bounds in model.bounds])
+    shifts = (((means[:, 1:] - means[:, :1]) / spread[:, None]) ** 2).sum(axis=0) + 1e-12
+    shares = (shifts / shifts.sum(axis=1, keepdims=True)).mean(axis=0)
+    return tuple(TagInsight(spec.inputs[j].name, float(shares[j])) for j in np.argsort(-shares))

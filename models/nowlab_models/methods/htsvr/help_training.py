@@ -1,0 +1,212 @@
+"""Help-training (He and Xiong, 2023): TSVR labels the unlabeled rows that two filters pass.
+
+Each round draws a pool. The auxiliary learner shortlists the rows that would help it most;
+of those, the one whose TSVR label leaves the least training error is kept.
+Inputs and targets are already scaled.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.checks import (
+    finite_labeled_rows,
+    require_choice,
+    require_count,
+    require_finite,
+    rows_of_width,
+)
+from nowlab_models.methods.htsvr.auxiliary import consult
+from nowlab_models.methods.tsvr.maths import (
+    TsvrFit,
+    TsvrModel,
+    TsvrSettings,
+    fit_tsvr,
+    refit_with_row,
+    solve_tsvr,
+)
+
+Strategy = Literal["help", "self"]  # self-training has no first filter: its shortlist is random
+Evaluation = Literal["cheap", "exact"]
+Stop = Literal["rounds_done", "no_unlabeled_rows"]
+
+
+@dataclass(frozen=True)
+class HelpSettings:
+    rounds: int = 50  # each adds one pseudo-label; an update keeps no more than this many
+    pool: int = 100
+    shortlist: int = 5
+    neighbours: int = 3
+    strategy: Strategy = "help"
+    evaluation: Evaluation = "cheap"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_count(0, rounds=self.rounds, seed=self.seed)
+        require_count(1, pool=self.pool, shortlist=self.shortlist, neighbours=self.neighbours)
+        require_choice("strategy", self.strategy, get_args(Strategy))
+        require_choice("evaluation", self.evaluation, get_args(Evaluation))
+
+
+@dataclass(frozen=True)
+class PseudoRow:
+    key: float  # names the unlabeled row
+    inputs: Floats  # (m,)
+    value: float
+    round: int  # from 1, counting on through updates
+    confidence: float  # exp(-|TSVR label - auxiliary label| / sd of the real labels)
+    gain: float  # the first filter's score; larger is better
+    fit_error: float  # the second filter's score; smaller is better
+
+
+@dataclass(frozen=True)
+class HelpTrained:
+    model: TsvrModel
+    settings: HelpSettings
+    pseudo_labels: tuple[PseudoRow, ...]
+    rounds_run: int  # in all updates together
+    stopped: Stop
+
+
+def help_train(
+    x: Floats,
+    y: Floats,
+    unlabeled: Floats,
+    tsvr: TsvrSettings,
+    settings: HelpSettings,
+    keys: Floats | None = None,
+) -> HelpTrained:
+    """A full run on rows (n, m), targets (n,) and unlabeled rows (u, m).
+
+    `keys` (u,) name the unlabeled rows, by sample time for example; by default, by position.
+    """
+    material = _Material.of(x, y, unlabeled, keys, ())
+    return _run(material, tsvr, settings, [], range(1, settings.rounds + 1))
+
+
+def update_help_training(
+    earlier: HelpTrained,
+    x: Floats,
+    y: Floats,
+    unlabeled: Floats,
+    keys: Floats | None = None,
+    labeled_keys: Floats | Sequence[float] = (),
+    rounds: int = 3,
+) -> HelpTrained:
+    """Refit on all present labels with the earlier tuning and pseudo-labels, and add a few.
+
+    The scaling must be that of `earlier`. Rows in `labeled_keys` have a real label now: they
+    lose their pseudo-label and get no other. The oldest pseudo-labels make room for the new.
+    """
+    require_count(0, rounds=rounds)
+    material = _Material.of(x, y, unlabeled, keys, labeled_keys)
+    kept = [row for row in earlier.pseudo_labels if row.key not in material.labeled_keys]
+    numbers = range(earlier.rounds_run + 1, earlier.rounds_run + 1 + rounds)
+    return _run(material, earlier.model.settings, earlier.settings, kept, numbers)
+
+
+@dataclass(frozen=True)
+class _Material:
+    x: Floats
+    y: Floats
+    unlabeled: Floats
+    keys: Floats
+    labeled_keys: frozenset[float]
+
+    @classmethod
+    def of(
+        cls,
+        x: Floats,
+        y: Floats,
+        unlabeled: Floats,
+        keys: Floats | None,
+        labeled_keys: Floats | Sequence[float],
+    ) -> "_Material":
+        x, y = finite_labeled_rows(x, y)
+        unlabeled = rows_of_width(unlabeled, x.shape[1])
+        require_finite(unlabeled, "unlabeled rows")
+        keys = np.asarray(np.arange(len(unlabeled)) if keys is None else keys, np.float64)
+        if keys.shape != (len(unlabeled),):
+            raise ValueError(f"expected {len(unlabeled)} keys, one for each unlabeled row")
+        return cls(x, y, unlabeled, keys, frozenset(map(float, labeled_keys)))
+
+    def enlarged(self, pseudo: Sequence[PseudoRow]) -> tuple[Floats, Floats]:
+        inputs = np.vstack([self.x, *(row.inputs for row in pseudo)])
+        return inputs, np.append(self.y, [row.value for row in pseudo])
+
+    def draw(self, pseudo: Sequence[PseudoRow], size: int, rng: np.random.Generator) -> Ints:
+        """Up to `size` rows that have no label of either kind, in random order."""
+        taken = [*self.labeled_keys, *(row.key for row in pseudo)]
+        count = min(len(self.keys), size + len(taken))
+        drawn = rng.choice(len(self.keys), count, replace=False)
+        return drawn[~np.isin(self.keys[drawn], taken)][:size]
+
+
+def _run(
+    material: _Material,
+    tsvr: TsvrSettings,
+    settings: HelpSettings,
+    pseudo: list[PseudoRow],
+    numbers: range,
+) -> HelpTrained:
+    stopped: Stop = "rounds_done"
+    last = numbers.start - 1
+    for number in numbers:
+        # A stream for each round lets an update draw what a longer run would have drawn.
+        pool = material.draw(pseudo, settings.pool, np.random.default_rng([settings.seed, number]))
+        if len(pool) == 0:
+            stopped = "no_unlabeled_rows"
+            break
+        pseudo.append(_choose(material, pseudo, pool, tsvr, settings, number))
+        del pseudo[: max(len(pseudo) - settings.rounds, 0)]
+        last = number
+    model = fit_tsvr(*material.enlarged(pseudo), tsvr)
+    return HelpTrained(model, settings, tuple(pseudo), last, stopped)
+
+
+def _choose(
+    material: _Material,
+    pseudo: Sequence[PseudoRow],
+    pool: Ints,
+    tsvr: TsvrSettings,
+    settings: HelpSettings,
+    number: int,
+) -> PseudoRow:
+    x, y = material.enlarged(pseudo)
+    fit, rows = solve_tsvr(x, y, tsvr), material.unlabeled[pool]
+    opinions = consult(x, y, rows, settings.neighbours)
+    helped = settings.strategy == "help"
+    ranking = np.argsort(-opinions.gains, kind="stable") if helped else np.arange(len(pool))
+    shortlist = ranking[: settings.shortlist]
+    labels = fit.model.predict(rows[shortlist])
+    errors = [
+        _error_after_adding(fit, y, row, label, settings.evaluation)
+        for row, label in zip(rows[shortlist], labels, strict=True)
+    ]
+    best = int(np.argmin(errors))
+    winner = shortlist[best]
+    disagreement = abs(labels[best] - opinions.labels[winner]) / (material.y.std() or 1.0)
+    return PseudoRow(
+        key=float(material.keys[pool[winner]]),
+        inputs=rows[winner].copy(),
+        value=float(labels[best]),
+        round=number,
+        confidence=float(np.exp(-disagreement)),
+        gain=float(opinions.gains[winner]),
+        fit_error=errors[best],
+    )
+
+
+def _error_after_adding(
+    fit: TsvrFit, y: Floats, row: Floats, label: float, evaluation: Evaluation
+) -> float:
+    """TSVR's RMSE on the rows that it had, after a refit with one more."""
+    if evaluation == "cheap":
+        fitted = refit_with_row(fit, y, row, label)
+    else:
+        x = fit.model.rows
+        fitted = fit_tsvr(np.vstack([x, row]), np.append(y, label), fit.model.settings).predict(x)
+    return float(np.sqrt(np.mean((fitted - y) ** 2)))

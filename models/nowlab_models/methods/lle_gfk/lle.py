@@ -1,0 +1,63 @@
+"""Locally linear embedding (Roweis and Saul, 2000) that copes with a split neighbour graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.graph import CHUNK, link_matrix, local_grams
+
+RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Embedding:
+    library: Floats  # (n, tags) the embedded rows
+    coordinates: Floats  # (n, dimension), each column with a mean square of 1
+    links: Ints  # (n, neighbours)
+    components: Ints  # (n,) which connected part of the graph each row is in
+
+    def place(self, rows: Floats) -> Floats:
+        """Coordinates of new rows: the mix of library rows that rebuilds each one best."""
+        placed = np.empty((len(rows), self.coordinates.shape[1]))
+        for start in range(0, len(rows), CHUNK):
+            part = rows[start : start + CHUNK]
+            links = _nearest(cdist(part, self.library, "sqeuclidean"), self.links.shape[1])
+            weights = barycentric_weights(part, self.library, links)
+            placed[start : start + CHUNK] = (weights[:, None] @ self.coordinates[links])[:, 0]
+        return placed
+
+
+def barycentric_weights(rows: Floats, library: Floats, links: Ints) -> Floats:
+    """Solve (C + ridge·trace(C)·I) w = 1 for each row, and scale w to sum to 1."""
+    grams = local_grams(rows, library, links)
+    lagged_inputs = np.trace(grams, axis1=1, axis2=2)
+    grams += (
+        RIDGE
+        * np.where(lagged_inputs > 0, lagged_inputs, 1)[:, None, None]
+        * np.eye(links.shape[1])
+    )
+    weights = np.asarray(np.linalg.solve(grams, np.ones((*links.shape, 1)))[..., 0], float)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
+
+
+def embed(rows: Floats, neighbours: int, dimension: int) -> Embedding:
+    """The smallest eigenvectors of (I - W)ᵀ(I - W), after one null vector per graph component."""
+    distances = cdist(rows, rows, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    links = _nearest(distances, min(neighbours, len(rows) - 1))
+    weights = link_matrix(links, barycentric_weights(rows, rows, links))
+    count, components = connected_components(weights, directed=False)
+    residual = sparse.eye_array(len(rows)) - weights
+    wanted = (count, min(count + dimension, len(rows)) - 1)
+    vectors = eigh((residual.T @ residual).toarray(), subset_by_index=wanted)[1]
+    return Embedding(rows, vectors * np.sqrt(len(rows)), links.astype(np.int32), components)
+
+
+def _nearest(distances: Floats, count: int) -> Ints:
+    return np.sort(np.argpartition(distances, count - 1, axis=1)[:, :count], axis=1)

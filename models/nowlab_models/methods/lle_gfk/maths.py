@@ -1,0 +1,145 @@
+"""LLE-GFK (Du, Yan, Li and Wang): regression carried from a labeled mode to an unlabeled one.
+
+Both modes are embedded together, mapped by the root of the geodesic flow kernel, and PLS is
+fitted on the source. Without the embedding it is GFK + PLS, without the kernel LLE + PLS.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.pls import LinearModel, fit_pls
+from nowlab_models.core.scaling import Scaler
+from nowlab_models.methods.lle_gfk.gfk import (
+    geodesic_flow_kernel,
+    principal_subspace,
+    symmetric_root,
+)
+from nowlab_models.methods.lle_gfk.lle import Embedding, embed
+
+FOLDS = 5
+MAX_COMPONENTS = 10
+
+
+@dataclass(frozen=True)
+class LleGfkSettings:
+    lle: bool = True
+    gfk: bool = True
+    neighbours: int = 40
+    dimension: int | None = None  # of the subspaces; None is 0.8 of the tags
+    components: int | None = None  # None is cross-validated on the source
+
+
+@dataclass(frozen=True)
+class GraphReport:
+    components: int
+    reached: float  # the share of target rows that have a source row among their neighbours
+    connected: float  # the share of target rows in a part of the graph that holds source rows
+
+    @property
+    def split(self) -> bool:
+        """Whether most of the target is cut off from the source."""
+        return self.connected < 0.5
+
+
+@dataclass(frozen=True)
+class LleGfk:
+    scaler: Scaler
+    varying: Bools
+    embedding: Embedding | None
+    root: Floats
+    regression: LinearModel
+    source_error: float  # cross-validated RMSE
+    graph: GraphReport | None
+
+    def predict(self, rows: Floats) -> Floats:
+        scores = self.scaler.apply(rows)[:, self.varying]
+        if self.embedding is not None:
+            scores = self.embedding.place(scores)
+        return self.regression.predict(scores @ self.root)
+
+
+def fit_lle_gfk(source: Floats, y: Floats, target: Floats, settings: LleGfkSettings) -> LleGfk:
+    """Source rows (n, m) in time order, their values (n,), and target rows (u, m)."""
+    pooled, count = np.vstack([source, target]), len(source)
+    # Pooled, because the source's scales alone make PLS extrapolate wildly in a new mode.
+    scaler, varying = Scaler.fit(pooled), np.ptp(pooled, axis=0) > 0
+    varying |= not varying.any()
+    scores, embedding, graph = scaler.apply(pooled)[:, varying], None, None
+    if settings.lle:
+        embedding = embed(scores, settings.neighbours, scores.shape[1])
+        scores, graph = embedding.coordinates, _inspect(embedding, count)
+    root = np.eye(scores.shape[1])
+    if settings.gfk and len(target):
+        dimension = settings.dimension or max(round(0.8 * scores.shape[1]), 1)
+        bases = (principal_subspace(part, dimension) for part in np.split(scores, [count]))
+        root = symmetric_root(geodesic_flow_kernel(*bases))
+    regression, error = cross_validated_pls(scores[:count] @ root, y, settings.components)
+    return LleGfk(scaler, varying, embedding, root, regression, error, graph)
+
+
+def cross_validated_pls(
+    x: Floats, y: Floats, components: int | None = None
+) -> tuple[LinearModel, float]:
+    """PLS and its RMSE. The folds are contiguous, since neighbours in time are near copies."""
+    ranks = [components] if components else range(1, min(MAX_COMPONENTS, x.shape[1]) + 1)
+    squares = np.zeros(len(ranks))
+    for held in np.array_split(np.arange(len(y)), min(FOLDS, len(y))):
+        rest = np.delete(x, held, axis=0), np.delete(y, held)
+        squares += [np.sum((fit_pls(*rest, k).predict(x[held]) - y[held]) ** 2) for k in ranks]
+    best = int(squares.argmin())
+    return fit_pls(x, y, ranks[best]), float(np.sqrt(squares[best] / len(y)))
+
+
+def _inspect(embedding: Embedding, sources: int) -> GraphReport:
+    parts = embedding.components
+    reached = embedding.links[sources:].min(axis=1) < sources
+    connected = np.isin(parts[sources:], parts[:sources])
+    shares = (float(found.mean()) if len(found) else 1.0 for found in (reached, connected))
+    return GraphReport(int(parts.max()) + 1, *shares)
+
+
+class LLEGFKRegressor(RegressorMixin, BaseEstimator):
+    """LLE-GFK, with the parameters of `LleGfkSettings`.
+
+    After `fit`, `graph_` says whether the neighbour graph joins the two modes. If it does not,
+    the predictions for the target centre on the source's mean, whatever the true level.
+    """
+
+    model_: LleGfk
+
+    def __init__(
+        self,
+        lle: bool = True,
+        gfk: bool = True,
+        neighbours: int = 40,
+        dimension: int | None = None,
+        components: int | None = None,
+    ) -> None:
+        self.lle = lle
+        self.gfk = gfk
+        self.neighbours = neighbours
+        self.dimension = dimension
+        self.components = components
+
+    def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
+        """Learn from source rows (n, m) with targets (n,), and the target mode's rows (u, m)."""
+        x, targets = validate_data(
+            self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
+        )
+        pool = x[:0]
+        if unlabeled is not None:
+            pool = validate_data(self, unlabeled, reset=False, ensure_min_samples=0)
+        settings = LleGfkSettings(**{f.name: getattr(self, f.name) for f in fields(LleGfkSettings)})
+        self.model_ = fit_lle_gfk(x, targets.astype(np.float64), pool, settings)
+        self.graph_ = self.model_.graph
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return self.model_.predict(validate_data(self, X, dtype=np.float64, reset=False))

@@ -1,0 +1,171 @@
+"""A transferred model, as the service asks it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from math import hypot, inf, sqrt
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from nowlab_models.answers import (
+    Estimate,
+    Explanation,
+    MethodSummary,
+    ModelSummary,
+    Reason,
+    TagInsight,
+)
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.methods.lle_gfk.bias import PRIOR_RESULTS
+from nowlab_models.methods.lle_gfk.correction import Correction, correct, readings_of
+from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
+from nowlab_models.methods.lle_gfk.source_ensemble import LINEAR_MEMBERS
+from nowlab_models.methods.lle_gfk.source_model import SourceModel
+from nowlab_models.preprocessing.preprocessor import LaggedInputs
+
+METHOD = "lle-gfk"
+SIMILAR_ROWS = 5
+
+
+@dataclass(frozen=True)
+class TransferModel:
+    """Implements `Regressor` and `Transferred`."""
+
+    spec: SensorSpec
+    settings: LleGfkSettings
+    source_model: SourceModel
+    correction: Correction
+    tuned_on: int
+    later_error: float = 0.0  # RMS, on results that a pinned version does not learn from
+
+    @property
+    def window(self) -> int:
+        return self.source_model.preprocessor.grid.window
+
+    @property
+    def period(self) -> float:
+        return self.source_model.preprocessor.grid.period
+
+    @property
+    def suspects(self) -> Mapping[int, str]:
+        return self.correction.suspects
+
+    def predict(self, values: Floats) -> Floats:
+        """The source's knowledge alone, so that `auto` can judge it fairly on target results."""
+        blend = self.source_model.blend
+        return blend.source_mean + blend.prior(values)[0]
+
+    def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        if method != METHOD:
+            raise ValueError(f"this model answers for {METHOD}, not {method!r}")
+        return [
+            self._estimate(self.source_model.preprocessor.apply(rows, int(i)), explain) for i in at
+        ]
+
+    def absorb(
+        self, history: History, results: Sequence[LabResult], learn: bool = True
+    ) -> "TransferModel":
+        current = correct(self.spec, self.source_model, history, results)
+        if learn:
+            return replace(self, correction=current, later_error=0.0)
+        later = current.trusted & ~current.labels.unchanged_in(self.correction.labels)
+        predictions, _ = self._values(current.labels.drawn[later], current.readings[later])
+        misses = predictions - current.labels.values[later]
+        error = sqrt(float(misses @ misses) / max(len(misses), 1))
+        pinned = replace(self.correction, status_checker=current.status_checker)
+        return replace(self, correction=pinned, later_error=error)
+
+    def trial_errors(self) -> Mapping[int, float]:
+        level, labels = self.correction.level, self.correction.labels
+        if level is None or len(level.evidence) < 2:
+            return {}
+        errors = level.left_out()[0] - level.evidence.values
+        return dict(
+            zip(labels.keys[self.correction.trusted].tolist(), errors.tolist(), strict=True)
+        )
+
+    def summary(self) -> ModelSummary:
+        source_model, shares = self.source_model, self.source_model.ranking.shares
+        first, last = source_model.target_span
+        drawn = self.correction.labels.drawn
+        return ModelSummary(
+            {METHOD: MethodSummary(asdict(self.settings), self._metrics())},
+            source_model.source_rows + int(self.correction.trusted.sum()),
+            (float(drawn.min(initial=first)), float(drawn.max(initial=last))),
+            tuple(
+                TagInsight(self.spec.inputs[j].name, float(shares[j])) for j in np.argsort(-shares)
+            ),
+        )
+
+    def _metrics(self) -> dict[str, Any]:
+        source_model, graph = self.source_model, self.source_model.blend.embedded.graph
+        metrics = {
+            "source_results": source_model.source_rows,
+            "source_rmse": source_model.blend.embedded.source_error,
+            "target_rows": source_model.target_rows,
+            "target_results": int(self.correction.trusted.sum()),
+            "level_verified": self.correction.level is not None,
+        }
+        if graph is not None:
+            metrics["graph_split"] = graph.split
+            metrics["graph_components"] = graph.components
+            metrics["target_rows_near_source"] = graph.reached
+        if errors := list(self.trial_errors().values()):
+            metrics["rmse"] = float(np.sqrt(np.mean(np.square(errors))))
+        return metrics
+
+    def _values(self, times: Floats, readings: Floats) -> tuple[Floats, Floats]:
+        """Estimates and spreads. With no results, these are LLE-GFK's own."""
+        blend, level = self.source_model.blend, self.correction.level
+        if level is not None:
+            return level.predict(times, *blend.prior(readings))
+        spread = hypot(blend.embedded.source_error, blend.level_doubt)
+        return blend.embedded.predict(readings), np.full(len(times), spread)
+
+    def _estimate(self, lagged: LaggedInputs, explain: bool) -> Estimate:
+        status_checker, level = self.correction.status_checker, self.correction.level
+        if refusal := status_checker.refusal(lagged):
+            return Estimate(None, None, None, refusal)
+        readings = readings_of(lagged, self.source_model.preprocessor.profile)
+        predictions, spreads = self._values(np.array([lagged.time]), readings[None])
+        value, spread = float(predictions[0]), float(spreads[0])
+        freedom = PRIOR_RESULTS if level is None else level.freedom
+        half = float(stdtrit(freedom, 0.5 + self.spec.coverage / 2)) * sqrt(
+            max(spread, self.later_error) ** 2 + status_checker.added_variance(lagged)
+        )
+        reasons = [*self.correction.reasons, *status_checker.reasons(lagged, spread)]
+        if self.later_error > 2 * spread:
+            message = f"Later lab results differ from this version by {self.later_error:.3g}."
+            reasons.append(Reason("lab_disagrees", message))
+        why = self._explain(readings, value) if explain else None
+        low, high = self.spec.target.low, self.spec.target.high
+        value = min(max(value, low), high)
+        return Estimate(value, max(value - half, low), min(value + half, high), tuple(reasons), why)
+
+    def _explain(self, readings: Floats, value: float) -> Explanation:
+        """Each tag is credited with what it adds alone; their joint effect is shared out."""
+        blend, level = self.source_model.blend, self.correction.level
+        centre, size = blend.scaler.mean, len(readings)
+        probes = np.vstack([centre, readings, np.where(np.eye(size, dtype=bool), readings, centre)])
+        predictions = blend.embedded.predict(probes) if level is None else self.predict(probes)
+        baseline, whole, credits = (
+            float(predictions[0]),
+            float(predictions[1]),
+            predictions[2:] - predictions[0],
+        )
+        sizes = np.abs(credits) + 1e-300
+        credits += (whole - baseline - credits.sum()) * sizes / sizes.sum()
+        members = dict(zip((*LINEAR_MEMBERS, METHOD), blend.weights.tolist(), strict=True))
+        offsets = blend.scores(self.correction.readings) - blend.scores(readings)
+        gaps = np.where(self.correction.trusted, (offsets**2).sum(axis=1), inf)
+        count = min(SIMILAR_ROWS, int(self.correction.trusted.sum()))
+        similar = self.correction.labels[np.argsort(gaps, kind="stable")[:count]]
+        return Explanation(
+            baseline,
+            dict(zip((tag.name for tag in self.spec.inputs), credits.tolist(), strict=True)),
+            value - whole,
+            {METHOD: 1.0} if level is None else members,
+            tuple(zip(similar.drawn.tolist(), similar.values.tolist(), strict=True)),
+        )

@@ -1,0 +1,103 @@
+"""What a labeled mode says about another: several source models, and how they may be wrong.
+
+The result is a prior for the target mode, y = level + mean(x) + basis(x)·w with w ~ N(0, I).
+The basis spans the members' disagreement, their common gain and a free slope for each tag, so
+a handful of target results can pick among the members and correct them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.core.scaling import Scaler
+from nowlab_models.methods.lle_gfk.maths import FOLDS, LleGfk, cross_validated_pls
+
+RIDGES = 10.0 ** np.arange(-3, 1.1, 0.5)
+SHRUNK = 10.0  # slopes that suit the source are too bold for another mode
+GAIN_DOUBT = 0.3
+SLOPE_DOUBT = 0.4  # of the source's spread, shared among the tags
+SCORE_LIMIT = 8.0
+LINEAR_MEMBERS = ("ridge", "shrunk_ridge", "pls")
+
+
+@dataclass(frozen=True)
+class SourceEnsemble:
+    embedded: LleGfk
+    scaler: Scaler  # centred on the target
+    slopes: Floats  # (tags, linear members)
+    embedded_mean: float  # over the target's rows
+    weights: Floats  # of the linear members, then of the embedded one
+    source_mean: float
+    source_spread: float
+    source_error: float  # the best member's cross-validated RMSE
+    level_doubt: float  # how far the target's level may be from the source's
+
+    def scores(self, rows: Floats) -> Floats:
+        return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
+
+    def prior(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The mean (n,) about the unknown level, and the basis (n, b)."""
+        scores = self.scores(rows)
+        members = np.zeros((len(rows), len(self.weights)))
+        members[:, :-1] = scores @ self.slopes
+        if self.weights[-1]:
+            members[:, -1] = self.embedded.predict(rows) - self.embedded_mean
+        mean = members @ self.weights
+        disagreement = (members - mean[:, None]) * np.sqrt(self.weights)
+        free = scores * (SLOPE_DOUBT * self.source_spread / np.sqrt(scores.shape[1]))
+        return mean, np.column_stack([disagreement, GAIN_DOUBT * mean, free])
+
+
+def fit_source_ensemble(
+    source: Floats, y: Floats, target: Floats, embedded: LleGfk
+) -> SourceEnsemble:
+    own = Scaler.fit(source)
+    scores = own.apply(source)
+    ridge, ridge_error = _cross_validated_ridge(scores, y)
+    pls = cross_validated_pls(scores, y)[0]
+    slopes = np.column_stack(
+        [_ridge(scores, y, ridge), _ridge(scores, y, SHRUNK * ridge), pls.coefficients]
+    )
+    # A tag that moves more in the target than it ever did in the source is not extrapolated.
+    spreads = np.maximum(np.where(np.ptp(source, axis=0) > 0, own.scale, 0), target.std(axis=0))
+    moves = spreads > 1e-12 * np.abs(target.mean(axis=0))
+    scaler = Scaler(target.mean(axis=0), np.where(moves, spreads, np.inf))
+    overlap = _overlap(own, target, embedded)
+    spread = float(y.std()) or 0.01 * abs(float(y[0])) or 1.0
+    shift = float(own.apply(target).mean(axis=0) @ slopes[:, 1])
+    error = min(ridge_error, embedded.source_error) if overlap else ridge_error
+    return SourceEnsemble(
+        embedded,
+        scaler,
+        slopes,
+        float(embedded.predict(target).mean()),
+        np.r_[np.full(slopes.shape[1], (1 - overlap) / slopes.shape[1]), overlap],
+        float(y.mean()),
+        spread,
+        max(error, 1e-3 * spread),
+        0.5 * spread if overlap else float(np.hypot(spread, shift)),
+    )
+
+
+def _overlap(source: Scaler, target: Floats, embedded: LleGfk) -> float:
+    """The embedded member's weight: it means something only where the two modes mingle."""
+    if embedded.graph is None:
+        return 0.25 * (float(np.abs(source.apply(target).mean(axis=0)).max()) < 3)
+    return 0.7 * embedded.graph.reached if embedded.graph.reached >= 0.25 else 0.0
+
+
+def _ridge(x: Floats, y: Floats, ridge: float) -> Floats:
+    x = x - x.mean(axis=0)
+    gram = x.T @ x / len(x) + ridge * np.eye(x.shape[1])
+    return np.asarray(np.linalg.solve(gram, x.T @ y / len(x)))
+
+
+def _cross_validated_ridge(x: Floats, y: Floats) -> tuple[float, float]:
+    squares = np.zeros(len(RIDGES))
+    for held in np.array_split(np.arange(len(y)), FOLDS):
+        rest_x, rest_y = np.delete(x, held, axis=0), np.delete(y, held)
+        slopes = np.column_stack([_ridge(rest_x, rest_y, ridge) for ridge in RIDGES])
+        predictions = (x[held] - rest_x.mean(axis=0)) @ slopes + rest_y.mean()
+        squares += ((predictions - y[held, None]) ** 2).sum(axis=0)
+    return float(RIDGES[squares.argmin()]), float(np.sqrt(squares.min() / len(y)))

@@ -1,0 +1,142 @@
+"""The part of a transfer that needs no target results: rows, embedding and source models."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nowlab_models.contract import NotEnoughDataError, Source
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import History, Rows, SensorSpec
+from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers
+from nowlab_models.ensemble.ranking import Ranking
+from nowlab_models.methods.lle_gfk.bias import Noise
+from nowlab_models.methods.lle_gfk.maths import LleGfkSettings, fit_lle_gfk
+from nowlab_models.methods.lle_gfk.source_ensemble import SourceEnsemble, fit_source_ensemble
+from nowlab_models.preprocessing.alignment import usual_period
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import lag_grid_for
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.profile import Profile, learn_profile, running_rows
+from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_models.preprocessing.subsampling import merge_rows, read_spread
+
+MIN_SOURCE_RESULTS = 10
+MIN_TARGET_ROWS = 10
+MAX_SOURCE_ROWS = 1000
+MAX_TARGET_ROWS = 400
+READ_TARGET_ROWS = 4000
+RUNS = 20
+CHANGE_OF_MODE = 0.05  # of the source's variance: error that the source cannot show
+
+
+@dataclass(frozen=True)
+class SourceModel:
+    blend: SourceEnsemble
+    noise: Noise
+    preprocessor: Preprocessor
+    ranking: Ranking
+    source: Labels  # all the results that the source had
+    source_rows: int
+    target_rows: int
+    target_span: tuple[float, float]
+
+
+def learn_source_model(
+    spec: SensorSpec, history: History, source: Source, settings: LleGfkSettings
+) -> SourceModel:
+    labels = Labels.of(source.results)
+    times, x, y = _source_rows(spec, source.history, labels)
+    rows = _target_rows(spec, history)
+    _require_shared_tags(spec, x, rows.values)
+    grid = lag_grid_for(usual_period(rows.times), dynamics=False)
+    profile = learn_profile(spec, grid, [rows], x[:0])
+    x = _cleaned(x, learn_profile(spec, grid, [Rows(times, x)], x[:0]))
+    pool = _cleaned(rows.values[_evenly(len(rows), MAX_TARGET_ROWS)], profile)
+    # With more neighbours than a mode has rows, the graph would join any two modes.
+    settings = replace(settings, neighbours=min(settings.neighbours, len(x) // 2, len(pool) // 2))
+    blend = fit_source_ensemble(x, y, pool, fit_lle_gfk(x, y, pool, settings))
+    if blend.weights[-1]:  # the modes overlap, so the source's readings are possible here too
+        profile = learn_profile(spec, grid, [rows], x)
+    variance = blend.source_error**2 + CHANGE_OF_MODE * blend.source_spread**2
+    return SourceModel(
+        blend,
+        Noise(variance, _memory(times, x, y)),
+        Preprocessor(spec, grid, profile),
+        _ranking(blend, profile),
+        labels,
+        len(y),
+        len(pool),
+        (float(rows.times[0]), float(rows.times[-1])),
+    )
+
+
+def _evenly(count: int, limit: int) -> list[int]:
+    return [int(index) for index in np.linspace(0, count - 1, min(count, limit)).round()]
+
+
+def _source_rows(
+    spec: SensorSpec, history: History, labels: Labels
+) -> tuple[Floats, Floats, Floats]:
+    """Times, readings and values of a bounded number of sound results, in time order."""
+    labels = labels[(labels.sides == 0) & ~OutlierDetector(spec.target).impossible(labels)]
+    labels = labels[np.argsort(labels.drawn, kind="stable")[_evenly(len(labels), MAX_SOURCE_ROWS)]]
+    reader = HistoryReader(history, spec, ())
+    labels = labels[reader.usable(labels)]
+    if len(labels) < MIN_SOURCE_RESULTS:
+        raise NotEnoughDataError(
+            f"The source has {len(labels)} lab results with a sample, and lle-gfk needs "
+            f"{MIN_SOURCE_RESULTS}. Give it more, or widen its time range."
+        )
+    labels = labels[~gross_outliers(labels.values) | labels.confirmed]
+    return *reader.samples(labels), labels.values
+
+
+def _target_rows(spec: SensorSpec, history: History) -> Rows:
+    span = history.span()
+    pieces = read_spread(history, *span, READ_TARGET_ROWS, RUNS) if span else []
+    rows = merge_rows(pieces, len(spec.inputs))
+    keep = running_rows(spec, rows.values) & np.isfinite(rows.values).any(axis=1)
+    if keep.sum() < MIN_TARGET_ROWS:
+        raise NotEnoughDataError(
+            f"The target has {keep.sum()} samples of the running plant, and lle-gfk needs "
+            f"{MIN_TARGET_ROWS}. Send or import more; they need no lab results."
+        )
+    return Rows(rows.times[keep], rows.values[keep])
+
+
+def _require_shared_tags(spec: SensorSpec, source: Floats, target: Floats) -> None:
+    for side, values in (("source", source), ("target", target)):
+        dead = np.flatnonzero(~np.isfinite(values).any(axis=0))
+        if len(dead):
+            names = ", ".join(spec.inputs[tag].name for tag in dead)
+            raise NotEnoughDataError(
+                f"The {side} has no readings of {names}. Supply them, or take them out of "
+                "the inputs: both modes need the same tags."
+            )
+
+
+def _cleaned(values: Floats, profile: Profile) -> Floats:
+    """Missing and absurd readings become what the other tags imply."""
+    bad = ~((values >= profile.valid_low) & (values <= profile.valid_high))
+    cleaned = np.where(bad, profile.centre, values)
+    for row in np.flatnonzero(bad.any(axis=1)):
+        holes, scores = bad[row], (cleaned[row] - profile.centre) / profile.scale
+        own = profile.precision[holes]
+        cleaned[row, holes] -= np.linalg.solve(own[:, holes], own @ scores) * profile.scale[holes]
+    return cleaned
+
+
+def _memory(times: Floats, x: Floats, y: Floats) -> float:
+    """How long the source's unexplained errors persist."""
+    design = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
+    errors = y - design @ np.linalg.lstsq(design, y)[0]
+    correlation = float(errors[1:] @ errors[:-1]) / (float(errors @ errors) or 1.0)
+    return lab_interval(times) / -float(np.log(np.clip(2 * correlation, 0.3, 0.97)))
+
+
+def _ranking(blend: SourceEnsemble, profile: Profile) -> Ranking:
+    slopes = blend.slopes.mean(axis=1) / blend.scaler.scale
+    effects = np.abs(slopes * profile.scale)
+    powers = (effects / blend.source_spread) ** 2 + 1e-12
+    return Ranking(effects, powers / powers.sum(), {})

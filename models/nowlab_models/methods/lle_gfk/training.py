@@ -1,0 +1,55 @@
+"""Learns an estimator for a mode with few or no lab results from a labeled source."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from nowlab_models.contract import NotEnoughDataError, Regressor, Source, TrainingData
+from nowlab_models.methods.lle_gfk.correction import correct
+from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
+from nowlab_models.methods.lle_gfk.model import METHOD, TransferModel
+from nowlab_models.methods.lle_gfk.source_model import SourceModel, learn_source_model
+from nowlab_models.param_rules import check_rules, flag, whole
+from nowlab_models.preprocessing.labels import Labels
+
+RULES = {
+    "lle": flag(),
+    "gfk": flag(),
+    "neighbours": whole(2, 200),
+    "dimension": whole(1, 1000),
+    "components": whole(1, 100),
+}
+OUTGROWN = 2.0  # the embedding is redone once the target's history is this many times as long
+
+
+def check_params(params: Mapping[str, Any]) -> None:
+    check_rules(METHOD, params, RULES)
+
+
+def learn_transfer(data: TrainingData) -> Regressor:
+    spec, base, source = data.spec, data.base, data.source
+    check_params(spec.params)
+    if source is None:
+        raise NotEnoughDataError(f"{METHOD} needs a source: name a sensor that has lab results.")
+    if isinstance(base, TransferModel) and _still_serves(base, data, source):
+        correction = correct(spec, base.source_model, data.history, data.results)
+        return replace(base, correction=correction, later_error=0.0)
+    settings = LleGfkSettings(**spec.params)
+    source_model = learn_source_model(spec, data.history, source, settings)
+    correction = correct(spec, source_model, data.history, data.results)
+    tuned_on = len(source.results) + len(data.results)
+    return TransferModel(spec, settings, source_model, correction, tuned_on)
+
+
+def _still_serves(base: TransferModel, data: TrainingData, source: Source) -> bool:
+    if base.spec != data.spec:
+        return False
+    now, then = Labels.of(source.results), base.source_model.source
+    same_source = len(now) == len(then) and then.is_prefix_of(now)
+    return same_source and not (data.retune and _outgrown(base.source_model, data))
+
+
+def _outgrown(source_model: SourceModel, data: TrainingData) -> bool:
+    first, last = source_model.target_span
+    span = data.history.span()
+    return span is not None and span[1] - first > OUTGROWN * (last - first)

@@ -1,0 +1,108 @@
+"""TSVR and help-training as scikit-learn regressors."""
+
+from dataclasses import fields, replace
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.core.estimator import ScaledRegressor
+from nowlab_models.methods.htsvr.help_training import Evaluation, HelpSettings, Strategy, help_train
+from nowlab_models.methods.tsvr.maths import TsvrModel, TsvrSettings, fit_tsvr
+from nowlab_models.methods.tsvr.tuning import RIDGES, forward_splits, shuffled_splits, tune_tsvr
+
+
+class TSVRRegressor(ScaledRegressor):
+    """Twin SVR, with the parameters of `TsvrSettings` in z-scored units.
+
+    A width or ridge of None is cross-validated: on shuffled folds, or with `time_ordered`
+    on later rows from earlier ones.
+    """
+
+    model_: TsvrModel
+
+    def __init__(
+        self,
+        width: float | None = None,
+        ridge: float | None = None,
+        penalty: float = 0.5,
+        epsilon: float = 0.1,
+        time_ordered: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.width = width
+        self.ridge = ridge
+        self.penalty = penalty
+        self.epsilon = epsilon
+        self.time_ordered = time_ordered
+        self.seed = seed
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Tune and fit on rows (n, m) and targets (n,)."""
+        x, targets, _ = self._fit_scaling(X, y)
+        self.model_ = fit_tsvr(x, targets, self._tuned(x, targets))
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        queries = self._scale_queries(X)
+        return self.y_scaler_.undo(self.model_.predict(queries))
+
+    def _tuned(self, x: Floats, y: Floats) -> TsvrSettings:
+        base = TsvrSettings(penalty=self.penalty, epsilon=self.epsilon)
+        if self.width is not None and self.ridge is not None:
+            return replace(base, width=self.width, ridge=self.ridge)
+        rows = len(y)
+        splits = forward_splits(rows) if self.time_ordered else shuffled_splits(rows, 5, self.seed)
+        widths = None if self.width is None else [self.width]
+        ridges = RIDGES if self.ridge is None else [self.ridge]
+        return tune_tsvr(x, y, splits, base, widths, ridges).settings
+
+
+class HTSVRRegressor(TSVRRegressor):
+    """Help-trained twin SVR: `TSVRRegressor` plus the parameters of `HelpSettings`.
+
+    After `fit`, `pseudo_labels_` holds the rows that it labeled, in the caller's units and
+    keyed by position in `unlabeled`, and `stopped_` says why it stopped.
+    """
+
+    def __init__(
+        self,
+        width: float | None = None,
+        ridge: float | None = None,
+        penalty: float = 0.5,
+        epsilon: float = 0.1,
+        time_ordered: bool = False,
+        seed: int = 0,
+        rounds: int = 50,
+        pool: int = 100,
+        shortlist: int = 5,
+        neighbours: int = 3,
+        strategy: Strategy = "help",
+        evaluation: Evaluation = "cheap",
+    ) -> None:
+        super().__init__(width, ridge, penalty, epsilon, time_ordered, seed)
+        self.rounds = rounds
+        self.pool = pool
+        self.shortlist = shortlist
+        self.neighbours = neighbours
+        self.strategy = strategy
+        self.evaluation = evaluation
+
+    def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
+        """Tune on rows (n, m) and targets (n,), then learn from unlabeled rows (u, m)."""
+        settings = HelpSettings(**{f.name: getattr(self, f.name) for f in fields(HelpSettings)})
+        x, targets, pool = self._fit_scaling(X, y, unlabeled)
+        trained = help_train(x, targets, pool, self._tuned(x, targets), settings)
+        self.model_, self.stopped_ = trained.model, trained.stopped
+        mean, scale = float(self.y_scaler_.mean), float(self.y_scaler_.scale)
+        self.pseudo_labels_ = tuple(
+            replace(
+                row,
+                inputs=self.x_scaler_.undo(row.inputs),
+                value=row.value * scale + mean,
+                gain=row.gain * scale,
+                fit_error=row.fit_error * scale,
+            )
+            for row in trained.pseudo_labels
+        )
+        return self

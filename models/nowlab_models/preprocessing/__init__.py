@@ -1,0 +1,1 @@
+"""Turns raw samples into model inputs: validation, imputation and lags."""

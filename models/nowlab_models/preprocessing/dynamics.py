@@ -1,0 +1,44 @@
+"""The inputs that members work in: each tag now, at a bank of lags, and at its learned delay."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.preprocessing.lag_grid import LagGrid
+from nowlab_models.preprocessing.responses import Response, tap_weights
+
+BANK_LAGS = 7
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """Features come in blocks of one column a tag, the present first; responses come last."""
+
+    bank: Floats  # (blocks, taps)
+    responses: tuple[Response, ...]
+    response_weights: Floats  # (responses, taps)
+    column_tags: Ints  # (features,)
+    column_blocks: Ints  # (features,) responses share the last block
+
+    def features(self, scores: Floats) -> Floats:
+        """From one trace (taps, tags)."""
+        banked = (self.bank @ scores).ravel()
+        followed = scores.T[self.column_tags[len(banked) :]]
+        return np.concatenate([banked, (followed * self.response_weights).sum(axis=1)])
+
+
+def build_dynamics(grid: LagGrid, tags: int, responses: tuple[Response, ...]) -> Dynamics:
+    shapes = [(0.0, 0.0)]
+    if len(grid.lags) > 1:
+        lags = np.geomspace(grid.period, 0.7 * grid.lags[-1], BANK_LAGS)
+        shapes += [(0.8 * lag, 0.4 * lag) for lag in lags]
+    weights = [tap_weights(grid, response.dead_time, response.lag) for response in responses]
+    followed = np.array([response.tag for response in responses], dtype=np.int64)
+    return Dynamics(
+        bank=np.array([tap_weights(grid, *shape) for shape in shapes]),
+        responses=responses,
+        response_weights=np.array(weights).reshape(len(responses), len(grid.lags)),
+        column_tags=np.r_[np.tile(np.arange(tags), len(shapes)), followed],
+        column_blocks=np.repeat(np.arange(len(shapes) + 1), [tags] * len(shapes) + [len(followed)]),
+    )

@@ -1,0 +1,105 @@
+"""Bounded reads of the history, shared by all the tunings of one training run."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS, rows_for, usual_period
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.preprocessing.profile import LARGEST_READING, running_rows
+
+STRETCHES = 20
+STRETCH_ROWS = 250
+
+
+class HistoryReader:
+    def __init__(self, history: History, spec: SensorSpec, marks: Sequence[FaultLabel]) -> None:
+        self.history = history
+        self._spec = spec
+        self._faults = [mark for mark in marks if mark.fault != "normal"]
+        self._samples: dict[float, tuple[float, Floats] | None] = {}
+
+    def usable(self, labels: Labels) -> Bools:
+        """Which results have a sample with some reading, from a running plant with no fault."""
+        joined = np.array([self._sample(drawn) is not None for drawn in labels.drawn], dtype=bool)
+        return np.asarray(joined & (np.abs(labels.values) < LARGEST_READING))
+
+    def samples(self, labels: Labels) -> tuple[Floats, Floats]:
+        """Times (n,) and readings (n, tags) of the samples of usable results."""
+        blank = np.full(len(self._spec.inputs), np.nan)
+        found = [self._sample(drawn) or (drawn, blank) for drawn in labels.drawn]
+        return np.array([time for time, _ in found]), np.array([row for _, row in found])
+
+    def period_at(self, time: float) -> float:
+        return usual_period(self.history.before(time, 8 * PERIOD_ROWS).times)
+
+    def faulted(self, time: float) -> bool:
+        return any(mark.start <= time <= mark.end for mark in self._faults)
+
+    def windows(self, ends: Floats, count: int, period: float) -> Iterator[tuple[int, Rows]]:
+        """The `count` rows up to each end, in time order. Overlaps are read only once."""
+        rows = Rows(np.empty(0), np.empty((0, 0)))
+        for index in np.argsort(ends, kind="stable"):
+            end = float(ends[index])
+            if len(rows) and end - rows.times[-1] < count * period / 2:
+                rows = self._extended(rows, end, count)
+            else:
+                rows = self.history.before(end, count)
+            yield int(index), rows
+
+    def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
+        """Runs of rows spread over a range, each with the index from which it is new.
+
+        Up to `lead` rows come before that index, so that lags can be worked out.
+        """
+        found: list[tuple[Rows, int]] = []
+        newest = -np.inf
+        for time in np.linspace(start, end, STRETCHES + 1)[1:]:
+            rows = self.history.before(float(time), lead + STRETCH_ROWS)
+            unread = int(rows.times.searchsorted(newest, "right"))
+            if found and len(rows) - unread <= STRETCH_ROWS:
+                earlier, first = found[-1]  # they touch: a quiet spell may run through both
+                found[-1] = _joined(earlier, take_rows(rows, slice(unread, None))), first
+            else:
+                found.append((rows, max(0, len(rows) - STRETCH_ROWS)))
+            newest = float(np.max(rows.times, initial=newest))
+        return found
+
+    def _extended(self, rows: Rows, end: float, count: int) -> Rows:
+        newer = self.history.between(float(np.nextafter(rows.times[-1], np.inf)), end, count)
+        if len(newer) == count:
+            return self.history.before(end, count)
+        return take_rows(_joined(rows, newer), slice(-count, None))
+
+    def _sample(self, drawn: float) -> tuple[float, Floats] | None:
+        if drawn not in self._samples:
+            self._samples[drawn] = self._look_up(float(drawn))
+        return self._samples[drawn]
+
+    def _look_up(self, drawn: float) -> tuple[float, Floats] | None:
+        rows = rows_for(self.history, LabResult(0, drawn, drawn, 0.0))
+        if rows is None or self.faulted(drawn) or self.faulted(rows.times[-1]):
+            return None
+        readings = np.array(rows.values[-1], dtype=float)
+        if not running_rows(self._spec, readings[None])[0] or not np.isfinite(readings).any():
+            return None
+        return float(rows.times[-1]), readings
+
+
+def _joined(earlier: Rows, later: Rows) -> Rows:
+    if not len(earlier) or not len(later):
+        return earlier if len(earlier) else later
+    batches = None
+    if earlier.batches is not None or later.batches is not None:
+        batches = np.concatenate(
+            [
+                np.full(len(one), "", object) if one.batches is None else one.batches
+                for one in (earlier, later)
+            ]
+        )
+    return Rows(
+        np.r_[earlier.times, later.times], np.vstack([earlier.values, later.values]), batches
+    )

@@ -1,0 +1,66 @@
+"""Lab results as columns, which are quick to compare, slice and pickle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.data import LabResult
+
+SIDES = {"": 0.0, "<": -1.0, ">": 1.0}
+
+
+@dataclass(frozen=True)
+class Labels:
+    keys: Ints
+    table: Floats  # (n, 5): drawn, known, value, side, confirmed
+
+    @classmethod
+    def of(cls, results: Sequence[LabResult]) -> "Labels":
+        rows = [(r.drawn, r.known, r.value, SIDES[r.qualifier], r.confirmed) for r in results]
+        keys = np.array([result.key for result in results], dtype=np.int64)
+        return cls(keys, np.array(rows, dtype=float).reshape(-1, 5))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Labels":
+        return Labels(self.keys[which], self.table[which])
+
+    def __add__(self, later: "Labels") -> "Labels":
+        return Labels(np.r_[self.keys, later.keys], np.vstack([self.table, later.table]))
+
+    @property
+    def drawn(self) -> Floats:
+        return self.table[:, 0]
+
+    @property
+    def known(self) -> Floats:
+        return self.table[:, 1]
+
+    @property
+    def values(self) -> Floats:
+        return self.table[:, 2]
+
+    @property
+    def sides(self) -> Floats:
+        """-1 where the true value lies below the reported one, 1 where above, else 0."""
+        return self.table[:, 3]
+
+    @property
+    def confirmed(self) -> Bools:
+        return self.table[:, 4] > 0
+
+    def unchanged_in(self, other: "Labels") -> Bools:
+        """Which of these results `other` holds too, with the same content."""
+        if not len(other):
+            return np.zeros(len(self), dtype=bool)
+        order = np.argsort(other.keys)
+        found = order[np.minimum(other.keys[order].searchsorted(self.keys), len(other) - 1)]
+        same = (other.table[found] == self.table).all(axis=1)
+        return np.asarray((other.keys[found] == self.keys) & same)
+
+    def is_prefix_of(self, other: "Labels") -> bool:
+        head = other[: len(self)]
+        return np.array_equal(self.keys, head.keys) and np.array_equal(self.table, head.table)

@@ -1,0 +1,42 @@
+"""A history held in arrays, for notebooks, tests and derived rows."""
+
+import numpy as np
+
+from nowlab_models.core.arrays import Ints
+from nowlab_models.data import Rows
+
+
+def take_rows(rows: Rows, which: slice | Ints) -> Rows:
+    batches = None if rows.batches is None else rows.batches[which]
+    return Rows(rows.times[which], rows.values[which], batches)
+
+
+class MemoryHistory:
+    """Implements `History` over rows that are already in time order."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def span(self) -> tuple[float, float] | None:
+        times = self._rows.times
+        return (float(times[0]), float(times[-1])) if len(times) else None
+
+    def between(self, start: float, end: float, limit: int) -> Rows:
+        first = int(np.searchsorted(self._rows.times, start, side="left"))
+        stop = int(np.searchsorted(self._rows.times, end, side="right"))
+        return take_rows(self._rows, slice(first, min(stop, first + limit)))
+
+    def before(self, end: float, count: int) -> Rows:
+        stop = int(np.searchsorted(self._rows.times, end, side="right"))
+        return take_rows(self._rows, slice(max(0, stop - count), stop))
+
+    def batch_ids(self) -> list[str]:
+        if self._rows.batches is None:
+            return []
+        latest_first = dict.fromkeys(self._rows.batches[::-1])
+        return [batch for batch in reversed(latest_first) if batch]
+
+    def batch(self, batch_id: str) -> Rows:
+        if self._rows.batches is None:
+            return take_rows(self._rows, slice(0, 0))
+        return take_rows(self._rows, np.flatnonzero(self._rows.batches == batch_id))

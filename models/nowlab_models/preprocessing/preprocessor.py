@@ -1,0 +1,68 @@
+"""Turns the rows before a sample into a clean, z-scored trace of every tag."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.preprocessing.lag_grid import LagGrid
+from nowlab_models.preprocessing.profile import Profile, running_column
+from nowlab_models.preprocessing.screening import fill, screen
+
+SCORE_LIMIT = 8.0
+
+
+@dataclass(frozen=True)
+class LaggedInputs:
+    time: float
+    scores: Floats  # (taps, tags), finite; bad readings are held or inferred
+    raw: Floats  # (tags,) the latest row as it came
+    states: Ints  # (tags,) what screening made of that row
+    last_good: Floats  # (tags,) age of the last good reading, inf if the window has none
+    gaps: Bools  # (taps,) which found no row from a running plant
+
+
+class Preprocessor:
+    def __init__(self, spec: SensorSpec, grid: LagGrid, profile: Profile) -> None:
+        self.grid = grid
+        self.profile = profile
+        self._rules = np.column_stack(
+            [profile.valid_low, profile.valid_high, profile.spike, profile.still]
+        )
+        limits = (0.0, 0.0) if spec.running is None else (spec.running.low, spec.running.high)
+        self._running = np.array([running_column(spec), *limits], dtype=float)
+
+    def apply(self, rows: Rows, index: int) -> LaggedInputs:
+        grid, profile = self.grid, self.profile
+        window = _looked_back_on(rows, index, grid.window)
+        times = np.ascontiguousarray(rows.times[window], dtype=float)
+        values = np.ascontiguousarray(rows.values[window], dtype=float)
+        readings, states, ages = screen(
+            times, values, grid.lags, grid.period, self._rules, self._running
+        )
+        scores = (readings - profile.centre) / profile.scale
+        np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT, out=scores)
+        last_good = fill(scores, ages, profile.hold)
+        if last_good.any():
+            _infer_dead_tags(scores, profile.precision)
+        return LaggedInputs(float(times[-1]), scores, values[-1], states, last_good, np.isinf(ages))
+
+
+def _looked_back_on(rows: Rows, index: int, count: int) -> slice | Ints:
+    """Lags never reach into another batch."""
+    first = max(0, index + 1 - count)
+    if rows.batches is None:
+        return slice(first, index + 1)
+    return first + np.flatnonzero(rows.batches[first : index + 1] == rows.batches[index])
+
+
+def _infer_dead_tags(scores: Floats, precision: Floats) -> None:
+    """Replace what is still missing by its conditional mean, given the live tags."""
+    dead = np.isnan(scores[0])
+    if not dead.any():
+        return
+    own = precision[dead]
+    inferred = -scores[:, ~dead] @ np.linalg.solve(own[:, dead], own[:, ~dead]).T
+    inferred = np.clip(inferred, -SCORE_LIMIT, SCORE_LIMIT)
+    scores[:, dead] = np.where(np.isnan(scores[:, dead]), inferred, scores[:, dead])

@@ -1,0 +1,144 @@
+"""What each tag normally does: its range, its steps, its quiet spells and its relatives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.preprocessing.lag_grid import LagGrid
+
+LARGEST_READING = 1e30
+ABSURD_WIDTHS = 10.0  # this many normal ranges away, a number is an error code, not a reading
+SETPOINT_ROWS = 200  # nearly a whole stretch, so the run may really be far longer
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One entry a tag, in engineering units unless noted."""
+
+    centre: Floats
+    scale: Floats
+    seen_low: Floats
+    seen_high: Floats
+    valid_low: Floats  # readings beyond these are never used
+    valid_high: Floats
+    spike: Floats  # a jump larger than this is a spike until it persists
+    still: Floats  # seconds without change after which it is frozen; inf if it often sits still
+    hold: Floats  # seconds for which its last reading beats inferring it from the others
+    precision: Floats  # (tags, tags) inverse covariance of the z-scores
+    usual_misfit: float  # a high quantile of `misfit` in normal running
+
+    def misfit(self, scores: Floats) -> Floats:
+        """Squared Mahalanobis distance of z-scored rows."""
+        return np.asarray(((scores @ self.precision) * scores).sum(axis=-1))
+
+
+def running_rows(spec: SensorSpec, values: Floats) -> Bools:
+    """A missing reading of the running tag is no proof of a shutdown."""
+    if spec.running is None:
+        return np.ones(len(values), dtype=bool)
+    column = values[:, running_column(spec)]
+    return ~((column < spec.running.low) | (column > spec.running.high))
+
+
+def running_column(spec: SensorSpec) -> int:
+    names = [tag.name for tag in spec.inputs]
+    return -1 if spec.running is None else names.index(spec.running.name)
+
+
+def learn_profile(
+    spec: SensorSpec, grid: LagGrid, stretches: Sequence[Rows], labeled: Floats
+) -> Profile:
+    """Learn from stretches of consecutive rows, and from the labeled rows (n, tags)."""
+    gap = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
+    values = np.vstack([*(part for rows in stretches for part in (rows.values, gap)), labeled])
+    values[~running_rows(spec, values)] = np.nan
+    ranges = np.array(
+        [_ranges(values[:, j], tag.low, tag.high) for j, tag in enumerate(spec.inputs)]
+    )
+    centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
+    values[(values < valid_low) | (values > valid_high)] = np.nan
+    scores = np.clip((values - centre) / scale, -8, 8)
+    filled = np.nan_to_num(scores[np.isfinite(scores).any(axis=1)])
+    precision = _precision(filled)
+    consecutive = values[: len(values) - len(labeled)]
+    jump, wander = np.array([_steps(column) for column in (consecutive / scale).T]).T
+    return Profile(
+        centre,
+        scale,
+        seen_low,
+        seen_high,
+        valid_low,
+        valid_high,
+        spike=scale * np.maximum(4 * jump, 3.0),
+        still=np.array([_still_limit(column, grid) for column in consecutive.T]),
+        hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
+        precision=precision,
+        usual_misfit=_usual_misfit(filled, precision),
+    )
+
+
+def _ranges(column: Floats, low: float, high: float) -> tuple[float, ...]:
+    """Centre, scale, the range seen and the range that can be a reading at all."""
+    low, high = max(low, -LARGEST_READING), min(high, LARGEST_READING)
+    readings = np.sort(column[(column >= low) & (column <= high)])
+    if not len(readings):
+        return 0.0, LARGEST_READING, low, high, low, high  # so every z-score is 0
+    centre = float(np.median(readings))
+    if (bulk := np.ptp(_trimmed(readings, 0.1))) > 0:
+        readings = readings[np.abs(readings - centre) <= 300 * bulk]
+    core = _trimmed(readings, 0.005)
+    width = float(np.ptp(core))
+    if width <= 1e-12 * abs(centre):  # a setpoint: it may move by its own size
+        width = max(abs(centre), 1.0)
+        return centre, 0.1 * width, core[0], core[-1], *_widened(core, width, low, high)
+    low, high = _widened(core, width, low, high)
+    seen = _trimmed(readings[(readings >= low) & (readings <= high)], 0.0005, at_least=0)
+    return float(core.mean()), float(core.std()), seen[0], seen[-1], low, high
+
+
+def _widened(core: Floats, width: float, low: float, high: float) -> tuple[float, float]:
+    return max(low, core[0] - ABSURD_WIDTHS * width), min(high, core[-1] + ABSURD_WIDTHS * width)
+
+
+def _trimmed(ordered: Floats, share: float, at_least: int = 1) -> Floats:
+    cut = max(int(share * len(ordered)), at_least) if len(ordered) > 4 else 0
+    return ordered[cut : len(ordered) - cut]
+
+
+def _steps(scores: Floats) -> tuple[float, float]:
+    """A large normal jump, and the variance that a reading gains in one period."""
+    jumps = np.abs(scores[2:] - scores[:-2])
+    jumps = jumps[np.isfinite(jumps)]
+    if len(jumps) < 8:
+        return np.inf, 1e-3
+    large = float(np.quantile(jumps, 0.995, method="lower"))
+    return large, max(float(np.mean(np.minimum(jumps, large) ** 2)) / 2, 1e-6)
+
+
+def _still_limit(column: Floats, grid: LagGrid) -> float:
+    """Runs are counted, not timed, so that one long freeze in the history sets no precedent."""
+    starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
+    runs = np.diff(np.r_[starts, len(column)])[np.isfinite(column[starts])]
+    if len(runs) < 8 or np.sum(runs >= SETPOINT_ROWS) >= 3:
+        return np.inf
+    margin = 4 if len(runs) >= 200 else 8  # a short history may just not have shown a repeat yet
+    periods = margin * float(np.quantile(runs, 0.98, method="lower"))
+    long_runs = runs[runs >= periods / 2]
+    if len(long_runs) >= 4:  # it has the habit, as a valve at its stop does
+        periods = max(periods, 2 * float(np.sort(long_runs)[-2]))
+    return periods * grid.period if periods < 0.9 * grid.window else np.inf
+
+
+def _precision(scores: Floats) -> Floats:
+    count, tags = scores.shape
+    covariance = scores.T @ scores / max(count, 1)
+    ridge = 0.01 + tags / max(count, 1)
+    return np.linalg.inv(covariance + ridge * np.eye(tags))
+
+
+def _usual_misfit(scores: Floats, precision: Floats) -> float:
+    misfits = ((scores @ precision) * scores).sum(axis=1)
+    return float(np.quantile(np.r_[misfits, len(precision)], 0.99)) + 1.0

@@ -1,0 +1,134 @@
+"""Finds each tag's dead time and lag, by greedy regression on first-order responses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.preprocessing.lag_grid import LagGrid
+
+MAX_RESPONSES = 8
+MIN_EVIDENCE = 2.0
+# Time constants tried, as shares of the dead time: in the search, and to refine what it found.
+LAG_SHARES = (0.0, 0.25, 1.0, 3.0)
+FINE_LAG_SHARES = (0.0, 0.06, 0.12, 0.25, 0.5, 1.0, 1.7, 3.0)
+
+
+@dataclass(frozen=True)
+class Response:
+    """The target follows this tag after `dead_time`, through a first-order lag. Seconds."""
+
+    tag: int
+    dead_time: float
+    lag: float
+    evidence: float  # log of the odds that it is real
+
+
+def tap_weights(grid: LagGrid, dead_time: float, lag: float) -> Floats:
+    """The impulse response, integrated over the stretch of time that each tap stands for."""
+    edges = np.r_[(grid.lags[1:] + grid.lags[:-1]) / 2, np.inf]
+    passed = -np.expm1(-np.maximum(edges - dead_time, 0) / max(lag, 1e-6 * grid.period))
+    return np.asarray(np.diff(passed, prepend=0.0))
+
+
+def find_responses(
+    grid: LagGrid, lagged_inputs: Floats, times: Floats, y: Floats
+) -> tuple[Response, ...]:
+    """From traces (n, taps, tags) and the targets drawn at `times`. The clearest comes first."""
+    count, _, tags = lagged_inputs.shape
+    whitener = _drift_whitener(times, y)
+    whitened = (
+        (whitener @ lagged_inputs.reshape(count, -1))
+        .astype(np.float32)
+        .reshape(lagged_inputs.shape)
+    )
+    y, level = whitener @ y, whitener.sum(axis=1)
+    coarse = _Shapes.of(grid, np.r_[grid.lags[:16], grid.lags[16::2]], LAG_SHARES)
+    candidates = (coarse.filters @ whitened).reshape(count, -1)
+    chosen = _select(candidates, y, level, np.repeat(coarse.log_prior - np.log(tags), tags))
+    known = np.column_stack([level, candidates[:, [column for column, _ in chosen]]])
+    fine, responses = _Shapes.of(grid, grid.lags, FINE_LAG_SHARES), []
+    for place, (column, evidence) in enumerate(chosen, start=1):
+        options = whitened[:, :, column % tags] @ fine.filters.T
+        best = _best_given(np.delete(known, place, axis=1), options, y, fine.log_prior)
+        known[:, place] = options[:, best]
+        responses.append(
+            Response(column % tags, fine.pairs[best][0], fine.pairs[best][1], evidence)
+        )
+    return tuple(responses)
+
+
+@dataclass(frozen=True)
+class _Shapes:
+    pairs: list[tuple[float, float]]  # dead time and lag
+    filters: np.ndarray  # (pairs, taps)
+    log_prior: Floats  # flat in the logarithm of the total delay
+
+    @classmethod
+    def of(cls, grid: LagGrid, dead_times: Floats, shares: tuple[float, ...]) -> "_Shapes":
+        pairs = [
+            (dead_time, share * (dead_time + grid.period))
+            for dead_time in dead_times.tolist()
+            for share in shares
+            if dead_time + 1.5 * share * (dead_time + grid.period) <= grid.lags[-1]
+        ]
+        filters = np.array([tap_weights(grid, *pair) for pair in pairs], dtype=np.float32)
+        cells = np.interp([dead for dead, _ in pairs], dead_times, np.gradient(dead_times))
+        prior = cells / (np.sum(pairs, axis=1) + grid.period)
+        return cls(pairs, filters, np.log(prior / prior.sum()))
+
+
+def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats) -> int:
+    """The option that best explains what the known columns leave."""
+    basis, _ = np.linalg.qr(known)
+    y, options = y - basis @ (basis.T @ y), options - basis @ (basis.T @ options)
+    explained = (y @ options) ** 2 / (np.square(options).sum(axis=0) + 1e-6)
+    unexplained = np.maximum(y @ y - explained, 1e-12)
+    return int(np.argmax(log_prior - (len(y) - known.shape[1]) / 2 * np.log(unexplained)))
+
+
+def _drift_whitener(times: Floats, y: Floats) -> Floats:
+    """Without it, any tag that wanders would seem to explain a target that wanders."""
+    gaps = np.abs(times[:, None] - times)
+    drift = np.exp(-gaps / (10 * lab_interval(times)))
+    best, best_cost = np.eye(len(y)), np.inf
+    for share in (0.1, 0.5, 0.9):
+        factor = np.linalg.cholesky(share * drift + (1 - share) * np.eye(len(y)))
+        whitener = solve_triangular(factor, np.eye(len(y)), lower=True)
+        power = np.sum((whitener @ (y - y.mean())) ** 2) + 1e-300
+        cost = len(y) / 2 * np.log(power) + np.log(np.diag(factor)).sum()
+        if cost < best_cost:
+            best, best_cost = whitener, cost
+    return best
+
+
+def lab_interval(times: Floats) -> float:
+    steps = np.diff(np.unique(times))
+    return float(np.median(steps)) if len(steps) else 1.0
+
+
+def _select(
+    candidates: np.ndarray, y: Floats, level: Floats, log_odds: Floats
+) -> list[tuple[int, float]]:
+    """Forward selection, for as long as a column's Bayes factor outweighs its prior odds."""
+    count = len(y)
+    left = np.einsum("ij,ij->j", candidates, candidates).astype(float)
+    floor = 1e-3 * left + 1e-9
+    basis, column = np.empty((count, 0)), level
+    chosen: list[tuple[int, float]] = []
+    while len(chosen) < min(MAX_RESPONSES, count // 8):
+        column = column - basis @ (basis.T @ column)
+        column = column / np.linalg.norm(column)
+        basis = np.column_stack([basis, column])
+        y = y - column * (column @ y)
+        left -= (column.astype(np.float32) @ candidates) ** 2
+        explained = (y.astype(np.float32) @ candidates) ** 2 / np.maximum(left, floor)
+        share = np.minimum(explained / (y @ y + 1e-12), 1 - 1e-6) * (left > floor)
+        evidence = -(count - len(chosen) - 1) / 2 * np.log1p(-share) - np.log(count) / 2 + log_odds
+        best = int(evidence.argmax())
+        if evidence[best] < MIN_EVIDENCE:
+            break
+        chosen.append((best, float(evidence[best])))
+        column = candidates[:, best].astype(float)
+    return chosen

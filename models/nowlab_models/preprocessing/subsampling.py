@@ -1,0 +1,46 @@
+"""Bounded excerpts of a history of any length."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nowlab_models.data import History, Rows
+from nowlab_models.preprocessing.memory_history import take_rows
+
+TICK = 1e-4  # seconds: less than any sampling period, more than storage rounds times by
+
+
+def read_spread(history: History, start: float, end: float, limit: int, runs: int) -> list[Rows]:
+    """At most `limit` rows of a time range, in about `runs` evenly spaced consecutive runs.
+
+    What an empty part of the range leaves unused goes to the others, so a range that holds
+    no more than `limit` rows is read whole.
+    """
+    edges = np.linspace(start, end, runs + 1).tolist()
+    cells = list(zip(edges[:-1], [edge - TICK / 2 for edge in edges[1:-1]] + [end], strict=True))
+    pieces = []
+    while cells and limit >= len(cells):
+        quota, unfinished = limit // len(cells), []
+        for first, last in cells:
+            rows = history.between(first, last, quota)
+            pieces.append(rows)
+            limit -= len(rows)
+            if len(rows) == quota:
+                unfinished.append((float(rows.times[-1]) + TICK, last))
+        cells = unfinished
+    return pieces
+
+
+def merge_rows(pieces: Sequence[Rows], tags: int) -> Rows:
+    """One table in time order, with each sample once."""
+    pieces = [piece for piece in pieces if len(piece)]
+    if not pieces:
+        return Rows(np.empty(0), np.empty((0, tags)))
+    times = np.concatenate([piece.times for piece in pieces])
+    batches = np.concatenate(
+        [np.full(len(p), "", dtype=object) if p.batches is None else p.batches for p in pieces]
+    )
+    names, codes = np.unique(batches, return_inverse=True)
+    firsts = np.unique(np.column_stack([times, codes]), axis=0, return_index=True)[1]
+    values = np.vstack([piece.values for piece in pieces])
+    return take_rows(Rows(times, values, batches if any(names) else None), firsts)

@@ -1,0 +1,75 @@
+"""Learns how to read a sensor's tags: their normal behaviour, their delays, unlabeled rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.preprocessing.dynamics import Dynamics
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import lag_grid_for
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.profile import learn_profile
+from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, SPIKE, STOPPED
+
+POOL_ROWS = 200
+Stretches = list[tuple[Rows, int]]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Healthy rows that have no lab result."""
+
+    times: Floats
+    features: Floats
+
+
+def learn_preprocessor(
+    spec: SensorSpec, reader: HistoryReader, labels: Labels
+) -> tuple[Preprocessor, Stretches]:
+    end = float(labels.drawn.max())
+    grid = lag_grid_for(reader.period_at(end), spec.dynamics)
+    stretches = reader.stretches(float(labels.drawn.min()), end, grid.window)
+    runs = [Rows(rows.times[first:], rows.values[first:]) for rows, first in stretches]
+    profile = learn_profile(spec, grid, runs, reader.samples(labels)[1])
+    return Preprocessor(spec, grid, profile), stretches
+
+
+def read_lagged_inputs(
+    preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
+) -> tuple[Floats, Floats]:
+    """The time (n,) of each result's sample, and its trace (n, taps, tags)."""
+    grid = preprocessor.grid
+    times = labels.drawn.copy()
+    lagged_inputs = np.zeros((len(labels), len(grid.lags), len(preprocessor.profile.centre)))
+    for index, rows in reader.windows(labels.drawn, grid.window, grid.period):
+        lagged = preprocessor.apply(rows, len(rows) - 1)
+        times[index], lagged_inputs[index] = lagged.time, lagged.scores
+    return times, lagged_inputs
+
+
+def draw_pool(
+    preprocessor: Preprocessor,
+    dynamics: Dynamics,
+    reader: HistoryReader,
+    stretches: Stretches,
+    labeled: Floats,
+) -> Pool:
+    free = [
+        (rows, first + int(index))
+        for rows, first in stretches
+        for index in np.flatnonzero(~np.isin(rows.times[first:], labeled))
+    ]
+    picks = np.linspace(0, len(free) - 1, min(POOL_ROWS, len(free))).astype(int)
+    lagged_inputs = [
+        lagged
+        for lagged in (preprocessor.apply(*free[pick]) for pick in picks)
+        if not np.isin(lagged.states, (IMPOSSIBLE, SPIKE, FROZEN, STOPPED)).any()
+        and np.isfinite(lagged.raw).any()
+        and not reader.faulted(lagged.time)
+    ]
+    features = np.array([dynamics.features(lagged.scores) for lagged in lagged_inputs])
+    times = np.array([lagged.time for lagged in lagged_inputs])
+    return Pool(times, features.reshape(len(times), len(dynamics.column_tags)))

@@ -1,1 +1,0 @@
-"""One sensor online: alignment, dynamics, stacking, intervals and status."""

@@ -1,1 +1,0 @@
-"""Makes one honest answer of the members' estimates."""

@@ -1,1 +1,0 @@
-"""End-of-batch quality, with any method."""

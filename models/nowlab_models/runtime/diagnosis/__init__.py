@@ -1,1 +1,0 @@
-"""Fault classes from a few labels."""

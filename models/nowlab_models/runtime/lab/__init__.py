@@ -1,1 +1,0 @@
-"""Lab results: which are kept, which are trusted, and how each was foreseen."""

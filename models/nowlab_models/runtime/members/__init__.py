@@ -1,1 +1,0 @@
-"""The models that a sensor weighs against each other."""

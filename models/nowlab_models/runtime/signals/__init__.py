@@ -1,1 +1,0 @@
-"""Turns raw readings into clean, lagged inputs."""

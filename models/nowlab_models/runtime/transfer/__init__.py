@@ -1,1 +1,0 @@
-"""Knowledge from another operating mode."""

@@ -1,1 +1,0 @@
-"""Models that are trained once and then served."""

@@ -1,0 +1,43 @@
+"""Who changed what. An entry commits with the change that it records."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, insert, select
+
+from nowlab_storage.clock import now
+from nowlab_storage.db.tables import audit
+
+
+class AuditEntry(NamedTuple):
+    id: int
+    time: int
+    actor: str
+    action: str
+    sensor: str | None
+    detail: dict[str, Any]
+
+
+def record(
+    connection: Connection, actor: str, action: str, sensor: str | None, /, **detail: Any
+) -> None:
+    entry = {"time": now(), "actor": actor, "action": action, "sensor": sensor, "detail": detail}
+    connection.execute(insert(audit), entry)
+
+
+def newest(
+    connection: Connection,
+    sensors: Collection[str] | None,
+    site_wide: bool,
+    before: int | None,
+    limit: int,
+) -> list[AuditEntry]:
+    statement = select(*(audit.c[name] for name in AuditEntry._fields))
+    if sensors is not None:
+        statement = statement.where(audit.c.sensor.in_(sensors))
+    if not site_wide:
+        statement = statement.where(audit.c.sensor.is_not(None))
+    if before is not None:
+        statement = statement.where(audit.c.id < before)
+    rows = connection.execute(statement.order_by(audit.c.id.desc()).limit(limit))
+    return [AuditEntry(*row) for row in rows]

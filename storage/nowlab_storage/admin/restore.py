@@ -1,0 +1,128 @@
+"""Fills an empty database from a backup, in one transaction and a page at a time."""
+
+import gzip
+import json
+import zlib
+from base64 import b64decode
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.util import CommandError
+from sqlalchemy import (
+    JSON,
+    Connection,
+    LargeBinary,
+    MetaData,
+    Table,
+    delete,
+    exc,
+    func,
+    insert,
+    inspect,
+    select,
+    update,
+)
+
+from nowlab_storage.admin.backup import KIND, BackupError
+from nowlab_storage.db import tables
+from nowlab_storage.db.database import Database, migrations
+
+MAX_LINE_BYTES = 512 * 2**20
+_REVISION_TABLE = "alembic_version"
+_DAMAGE = gzip.BadGzipFile, EOFError, zlib.error, ValueError, LookupError, TypeError
+
+
+def restore_into(database: Database, path: Path, trust_models: bool = False) -> dict[str, int]:
+    """Returns the number of rows in each table. A backup of an older format is migrated."""
+    with database.alone() as connection:
+        _clear(connection)
+        try:
+            rows = _load(connection, _lines(path))
+        except (*_DAMAGE, exc.IntegrityError, exc.DataError) as error:
+            cause = str(error).partition("\n")[0]
+            raise BackupError(f"{path} is damaged, or not a nowlab backup: {cause}") from error
+        command.upgrade(migrations(connection), "head")
+        if not trust_models:
+            _forget_models(connection)
+    return rows
+
+
+def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    with gzip.open(path) as file:
+        while line := file.readline(MAX_LINE_BYTES):
+            yield json.loads(line)
+
+
+def _clear(connection: Connection) -> None:
+    """A worker that started early has made empty tables, perhaps of a later format."""
+    own = MetaData()
+    own.reflect(connection, only=lambda name, _: name in {*tables.metadata.tables, _REVISION_TABLE})
+    for table in own.tables.values():
+        if table.name != _REVISION_TABLE and connection.execute(select(table).limit(1)).first():
+            raise BackupError(
+                f"The database is not empty: it has {table.name}. "
+                "Restore into a new database or data folder, before the service first starts."
+            )
+    own.drop_all(connection)
+
+
+def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, int]:
+    header = next(lines, {})
+    if header["kind"] != KIND:
+        raise BackupError("A newer nowlab made this backup. Upgrade nowlab.")
+    made = _make_tables(connection, header["revision"])
+    rows: Counter[str] = Counter()
+    totals = None
+    for line in lines:  # to the very end, where gzip checks its checksum
+        if "totals" in line:
+            totals = line["totals"]
+        else:
+            _insert(connection, made[line["table"]], line["columns"], line["rows"])
+            rows[line["table"]] += len(line["rows"])
+    if totals != rows:
+        raise ValueError("rows are missing")
+    for name in rows:
+        _continue_numbering(connection, made[name])
+    return rows
+
+
+def _make_tables(connection: Connection, revision: str) -> dict[str, Table]:
+    """The tables of the backup's format, and no others that the database may hold."""
+    others = {*inspect(connection).get_table_names(), _REVISION_TABLE}
+    try:
+        command.upgrade(migrations(connection), revision)
+    except CommandError as error:
+        raise BackupError(f"A newer nowlab made this backup ({error}). Upgrade nowlab.") from error
+    made = MetaData()
+    made.reflect(connection, only=lambda name, _: name not in others)
+    for table in made.tables.values():
+        for column in table.c:
+            if isinstance(column.type, JSON):
+                column.type = tables.Json  # so that a null stays SQL's NULL
+    return dict(made.tables)
+
+
+def _insert(connection: Connection, table: Table, names: list[str], page: list[list[Any]]) -> None:
+    binary = [name for name in names if isinstance(table.c[name].type, LargeBinary)]
+    rows = [dict(zip(names, values, strict=True)) for values in page]
+    for row in rows:
+        row |= {name: b64decode(row[name]) for name in binary if row[name] is not None}
+    connection.execute(insert(table), rows)
+
+
+def _continue_numbering(connection: Connection, table: Table) -> None:
+    """SQLite goes on from the highest id by itself; PostgreSQL's sequences must be told."""
+    column = table.autoincrement_column
+    if connection.dialect.name == "postgresql" and column is not None:
+        sequence = func.pg_get_serial_sequence(table.name, column.name)
+        connection.execute(select(func.setval(sequence, func.max(column))))
+
+
+def _forget_models(connection: Connection) -> None:
+    """Whoever could change the file could put code in a model, and fix its checksum too."""
+    connection.execute(delete(tables.artefacts))
+    due = tables.sensors.c.training_revision + 1
+    connection.execute(update(tables.sensors).values(training_revision=due, lease_until=0))

@@ -1,0 +1,128 @@
+"""Connections and transactions, alike on SQLite and PostgreSQL."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+
+from nowlab_storage.db.prepared import Prepared
+
+LOCK_WAIT_SECONDS = 30
+SET_UP_LOCK = 0x6E6F776C
+# psycopg reports a read-only server, and most failures of its disk, as InternalError.
+_OUTAGES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
+# A deferred SQLite transaction fails at once when it must upgrade its lock.
+_BEGIN = Prepared(lambda dialect: text("BEGIN IMMEDIATE" if dialect == "sqlite" else "BEGIN"))
+
+
+class StorageUnavailableError(Exception):
+    """The database is away or refuses writes. Nothing was acknowledged, so try again."""
+
+
+class Database:
+    def __init__(self, url: str | URL, durable: bool = True) -> None:
+        """`durable=False` is for scratch databases, such as a backtest's."""
+        self.url = make_url(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _sqlite(self.url, durable) if self.is_sqlite else _postgres(self.url)
+        # SQLite makes waiting writers sleep and poll; within a process a lock is faster and fair.
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A connection on which each statement sees all that is committed."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except _OUTAGES as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise StorageUnavailableError(cause) from error
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction that is durable when the block ends, and undone if it raises."""
+        with self._writer, self.read() as connection:
+            connection.begin()  # in autocommit mode this only arms commit and rollback
+            _BEGIN.run(connection, [{}])
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def alone(self) -> Iterator[Connection]:
+        """A transaction for setting things up, which replicas that start together take in turn."""
+        with self.write() as connection:
+            if not self.is_sqlite:
+                connection.execute(text(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})"))
+            yield connection
+
+    def migrate(self) -> None:
+        with self.alone() as connection:
+            try:
+                command.upgrade(migrations(connection), "head")
+            except CommandError as error:
+                message = f"The database was written by a newer nowlab ({error}). Upgrade nowlab."
+                raise StorageUnavailableError(message) from error
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def migrations(connection: Connection | None = None) -> Config:
+    """Alembic's settings, to run in the transaction of this connection."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "nowlab_storage:migrations")
+    return config
+
+
+def sqlite_url(path: Path) -> URL:
+    return URL.create("sqlite", database=str(path))
+
+
+def upsert(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that has the `on_conflict_*` methods."""
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def _sqlite(url: URL, durable: bool) -> Engine:
+    engine = create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        connect_args={"timeout": LOCK_WAIT_SECONDS},
+        pool_size=8,
+        max_overflow=-1,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+
+    return engine
+
+
+def _postgres(url: URL) -> Engine:
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        isolation_level="AUTOCOMMIT",
+        connect_args={
+            "connect_timeout": 3,
+            "tcp_user_timeout": 10_000,
+            "options": f"-c lock_timeout={LOCK_WAIT_SECONDS}s -c synchronous_commit=on",
+        },
+        pool_size=8,
+        max_overflow=16,
+        pool_timeout=5,
+        hide_parameters=True,
+    )

@@ -1,0 +1,1 @@
+"""The estimates that were served, and queries over them."""

@@ -1,0 +1,76 @@
+"""The newest facts about sensors. Each read is an index lookup, however long the history."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+
+from nowlab_models.answers import Status
+from nowlab_storage.db.tables import estimates, results, scores, tracks
+
+
+class Output(NamedTuple):
+    time: int
+    served_at: int
+    value: float | None
+    lower: float | None
+    upper: float | None
+    status: Status
+
+
+class NewestResult(NamedTuple):
+    drawn: int
+    value: float
+    qualifier: str
+    suspect: str | None
+
+
+class Standing(NamedTuple):
+    """How one of a sensor's methods stands."""
+
+    serving: int | None
+    pinned: bool
+    waiting: str | None
+    error: str | None
+    live: dict[str, Any] | None
+
+
+_OUTPUTS = (
+    select(*(estimates.c[name] for name in Output._fields))
+    .where(estimates.c.sensor_id == bindparam("sensor"), estimates.c.primary_output)
+    .order_by(estimates.c.time.desc(), estimates.c.served_at.desc())
+    .limit(bindparam("limit"))
+)
+_RESULTS = (
+    select(*(results.c[name] for name in NewestResult._fields))
+    .where(results.c.sensor_id == bindparam("sensor"), results.c.target == bindparam("target"))
+    .where(~results.c.retracted)
+    .order_by(results.c.drawn.desc())
+    .limit(bindparam("limit"))
+)
+_STANDINGS = select(
+    tracks.c.sensor_id,
+    tracks.c.method,
+    *(tracks.c[name] for name in Standing._fields[:-1]),
+    scores.c.live,
+).outerjoin(
+    scores, (scores.c.sensor_id == tracks.c.sensor_id) & (scores.c.method == tracks.c.method)
+)
+
+
+def outputs(connection: Connection, sensor_id: int, limit: int) -> list[Output]:
+    """The last estimates by the sensor's own method, oldest first."""
+    rows = connection.execute(_OUTPUTS, {"sensor": sensor_id, "limit": limit}).all()
+    return list(map(Output._make, reversed(rows)))
+
+
+def lab_results(
+    connection: Connection, sensor_id: int, target: str, limit: int
+) -> list[NewestResult]:
+    """The standing results that were drawn last, newest first."""
+    rows = connection.execute(_RESULTS, {"sensor": sensor_id, "target": target, "limit": limit})
+    return list(map(NewestResult._make, rows.all()))
+
+
+def standings(connection: Connection) -> dict[tuple[int, str], Standing]:
+    """By sensor id and method."""
+    return {(row[0], row[1]): Standing._make(row[2:]) for row in connection.execute(_STANDINGS)}

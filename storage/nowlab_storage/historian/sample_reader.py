@@ -1,0 +1,188 @@
+"""Reads a sensor's samples: single rows and imported blocks, merged in the order of storing."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import BigInteger, Connection, bindparam, select
+
+from nowlab_models.core.arrays import Ints
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.prepared import Prepared
+from nowlab_storage.db.tables import batches, blocks, imports, samples
+from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array, merge, widened
+
+Layer = tuple[int, Readings]  # with the revision that stored it
+
+_KEPT_BLOCKS = 24
+_LIMIT = bindparam("limit", type_=BigInteger)
+_ROWS = select(samples.c.time, samples.c.batch, samples.c.revision, samples.c.readings).where(
+    samples.c.sensor_id == bindparam("sensor")
+)
+_IN_RANGE = _ROWS.where(samples.c.time.between(bindparam("start"), bindparam("end")))
+_ASCENDING = _IN_RANGE.order_by(samples.c.time, samples.c.batch).limit(_LIMIT)
+_FIRST_ROWS = Prepared(_ASCENDING)
+_LAST_ROWS = Prepared(
+    _IN_RANGE.order_by(samples.c.time.desc(), samples.c.batch.desc()).limit(_LIMIT)
+)
+_ROWS_SINCE = Prepared(_ASCENDING.where(samples.c.revision > bindparam("revision")))
+_ROWS_AT = _ROWS.where(samples.c.time.in_(bindparam("times", expanding=True)))
+_BLOCK_INDEX = Prepared(
+    select(blocks.c.id, imports.c.revision, blocks.c.first_time, blocks.c.last_time)
+    .join_from(imports, blocks)
+    .where(
+        imports.c.sensor_id == bindparam("sensor"),
+        imports.c.revision.is_not(None),
+        blocks.c.last_time >= bindparam("start"),
+    )
+)
+_BLOCK = select(blocks.c.times, blocks.c.readings, blocks.c.batches).where(
+    blocks.c.id == bindparam("block")
+)
+
+
+class SampleReader:
+    """Short-lived: it remembers which blocks it found, so it misses a later import."""
+
+    def __init__(self, connection: Connection, sensor_id: int, width: int) -> None:
+        self._connection = connection
+        self._sensor = sensor_id
+        self._width = width
+        self._index = np.empty((0, 4), np.int64)
+        self._indexed_from = LATEST
+        self._loaded: dict[int, SampleSet] = {}
+
+    def first(self, start: int, end: int, limit: int) -> SampleSet:
+        """The first `limit` samples with start <= time <= end."""
+        rows = self._rows(_FIRST_ROWS, start=start, end=end, limit=limit)
+        if len(rows) == limit > 0:
+            end = rows[-1][0]
+        found = self._blocks(start, end)
+        layers = self._enough(found[np.argsort(found[:, 2])], start, end, limit, direction=1)
+        return self._merged(rows, layers)[:limit]
+
+    def last(self, start: int, end: int, limit: int) -> SampleSet:
+        """The last `limit` samples with start <= time <= end."""
+        rows = self._rows(_LAST_ROWS, start=start, end=end, limit=limit)[::-1]
+        if len(rows) == limit > 0:
+            start = rows[0][0]
+        found = self._blocks(start, end)
+        layers = self._enough(found[np.argsort(-found[:, 3])], start, end, limit, direction=-1)
+        merged = self._merged(rows, layers)
+        return merged[max(len(merged) - limit, 0) :]
+
+    def at(self, times: Ints) -> SampleSet:
+        """The samples at these times, of whatever batch."""
+        if not len(times):
+            return SampleSet.empty(self._width)
+        times = np.unique(times)
+        if len(times) == 1:
+            return self.first(int(times[0]), int(times[0]), LATEST)
+        wanted = {"sensor": self._sensor, "times": times.tolist()}
+        rows, layers = self._connection.execute(_ROWS_AT, wanted).all(), []
+        for block, revision, first, last in self._blocks(int(times[0]), int(times[-1])).tolist():
+            if times.searchsorted(first) < times.searchsorted(last, "right"):
+                stored = self._block(block)
+                layers.append(_block_layer(revision, stored[np.isin(stored.times, times)]))
+        return self._merged(rows, layers)
+
+    def sent_since(self, revision: int, start: int, end: int, limit: int = LATEST) -> SampleSet:
+        """The samples in a range that were sent, not imported, after a revision."""
+        rows = self._rows(_ROWS_SINCE, revision=revision, start=start, end=end, limit=limit)
+        return self._merged(rows, [])
+
+    def batch_ids(self, start: int, end: int) -> list[str]:
+        ids = select(batches.c.batch).where(
+            batches.c.sensor_id == self._sensor, batches.c.last_time.between(start, end)
+        )
+        return list(self._connection.scalars(ids.order_by(batches.c.last_time, batches.c.batch)))
+
+    def batch_span(self, batch_id: str) -> tuple[int, int] | None:
+        span = select(batches.c.first_time, batches.c.last_time).where(
+            batches.c.sensor_id == self._sensor, batches.c.batch == batch_id
+        )
+        row = self._connection.execute(span).first()
+        return None if row is None else (row.first_time, row.last_time)
+
+    def batch(self, batch_id: str, limit: int) -> SampleSet:
+        span = self.batch_span(batch_id)
+        if span is None:
+            return SampleSet.empty(self._width)
+        found = self.first(*span, limit)
+        return found[np.array(found.batch_ids(), object) == batch_id]
+
+    def _rows(self, statement: Prepared, **values: int) -> Sequence[Any]:
+        return statement.fetch(self._connection, {"sensor": self._sensor, **values})
+
+    def _blocks(self, start: int, end: int) -> Ints:
+        """(id, revision, first time, last time) of the published blocks that touch a range."""
+        if start < self._indexed_from:
+            # A second look further back is rarely the last, so it takes the whole index.
+            self._indexed_from = start if self._indexed_from == LATEST else EARLIEST
+            found = self._rows(_BLOCK_INDEX, start=self._indexed_from)
+            self._index = np.array(found, np.int64).reshape(-1, 4)
+        touching: Ints = self._index[(self._index[:, 3] >= start) & (self._index[:, 2] <= end)]
+        return touching
+
+    def _enough(self, index: Ints, start: int, end: int, limit: int, direction: int) -> list[Layer]:
+        """Load blocks, nearest first, until the next one lies beyond `limit` samples."""
+        layers: list[Layer] = []
+        loaded = 0
+        for entry in index:
+            block, revision, first, last = entry.tolist()
+            if loaded >= limit:
+                edge = first if direction > 0 else last
+                times = np.concatenate([layer.samples.times for _, layer in layers])
+                if len(np.unique(times[times * direction < edge * direction])) >= limit:
+                    break
+            stored = self._block(block).within(start, end)
+            layers.append(_block_layer(revision, stored))
+            loaded += len(stored)
+        return layers
+
+    def _block(self, block: int) -> SampleSet:
+        """Neighbouring lab results look back on the same blocks."""
+        found = self._loaded.pop(block) if block in self._loaded else self._load_block(block)
+        self._loaded[block] = found
+        if len(self._loaded) > _KEPT_BLOCKS:
+            del self._loaded[next(iter(self._loaded))]
+        return found
+
+    def _load_block(self, block: int) -> SampleSet:
+        row = self._connection.execute(_BLOCK, {"block": block}).first()
+        if row is None:  # retention took it since the index was read
+            return SampleSet.empty(self._width)
+        times = np.frombuffer(row.times, "<i8")
+        values = np.frombuffer(row.readings, "<f8").reshape(len(times), -1)
+        return SampleSet(times, widened(values, self._width), batch_array(row.batches or ()))
+
+    def _merged(self, rows: Sequence[Any], imported: Iterable[Layer]) -> SampleSet:
+        sent, revisions = _unpack(rows, self._width)
+        ordered: list[Readings] = []
+        previous = 0
+        for revision, layer in sorted(imported, key=_storing_order):
+            if revision > previous and len(sent):
+                ordered.append(Readings(sent[(revisions > previous) & (revisions <= revision)]))
+            ordered.append(layer)
+            previous = revision
+        return merge(*ordered, Readings(sent[revisions > previous]))
+
+
+def _storing_order(layer: Layer) -> tuple[int, list[int]]:
+    return layer[0], layer[1].samples.times[:1].tolist()
+
+
+def _block_layer(revision: int, stored: SampleSet) -> Layer:
+    """A blank cell in a file erases nothing."""
+    return revision, Readings(stored, ~np.isnan(stored.values))
+
+
+def _unpack(rows: Sequence[Any], width: int) -> tuple[SampleSet, Ints]:
+    if not rows:
+        return SampleSet.empty(width), np.empty(0, np.int64)
+    times, batch_ids, revisions, readings = zip(*rows, strict=True)
+    blank = np.full(width, np.nan, "<f8").tobytes()
+    packed = b"".join(cells[: len(blank)] + blank[len(cells) :] for cells in readings)
+    values = np.frombuffer(packed, "<f8").reshape(len(rows), width)
+    stored = SampleSet(np.array(times, np.int64), values, batch_array(batch_ids))
+    return stored, np.array(revisions, np.int64)

@@ -1,0 +1,127 @@
+"""Samples in memory, and the rule by which later readings merge into earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
+from nowlab_models.data import Rows
+from nowlab_storage.clock import SECOND
+
+
+@dataclass(frozen=True)
+class SampleSet:
+    times: Ints  # (n,)
+    values: Floats  # (n, slots)
+    batches: Texts | None = None
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Ints | Bools) -> "SampleSet":
+        batches = None if self.batches is None else self.batches[rows]
+        return SampleSet(self.times[rows], self.values[rows], batches)
+
+    @staticmethod
+    def empty(width: int) -> "SampleSet":
+        return SampleSet(np.empty(0, np.int64), np.empty((0, width)))
+
+    def batch_ids(self) -> list[str]:
+        return [""] * len(self) if self.batches is None else list(self.batches)
+
+    def within(self, start: int, end: int) -> "SampleSet":
+        return self[self.times.searchsorted(start) : self.times.searchsorted(end, "right")]
+
+    def locate(self, others: "SampleSet") -> Ints:
+        """For each of `others`, the index of the sample with its time and batch id, or -1."""
+        if not len(self):
+            return np.full(len(others), -1)
+        if self.batches is None and others.batches is None:
+            at = np.minimum(self.times.searchsorted(others.times), len(self) - 1)
+            return np.where(self.times[at] == others.times, at, -1)
+        first = int(self.times.searchsorted(others.times.min())) if len(others) else 0
+        index = {key: row for row, key in enumerate(self[first:].identities(), first)}
+        return np.array([index.get(key, -1) for key in others.identities()], np.int64)
+
+    def rows(self, slots: Sequence[int]) -> Rows:
+        """The given tags, in the form that models take."""
+        as_stored = list(slots) == list(range(self.values.shape[1]))
+        values = self.values if as_stored else self.values.take(slots, axis=1)
+        return Rows(self.times / SECOND, values, self.batches)
+
+    def identities(self) -> list[tuple[int, str]]:
+        """Each sample's time and batch id."""
+        return list(zip(self.times.tolist(), self.batch_ids(), strict=True))
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Samples as they were sent: in any order, perhaps twice, perhaps with only some tags."""
+
+    samples: SampleSet
+    sent: Bools | None = None  # (n, slots); None when every cell was sent
+
+    def widened(self, width: int) -> "Readings":
+        """For a sensor that gained tags while these readings were on their way."""
+        sent, old = _sent(self), self.samples
+        if sent.shape[1] == width:
+            return self
+        samples = SampleSet(old.times, widened(old.values, width), old.batches)
+        return Readings(samples, np.pad(sent, ((0, 0), (0, width - sent.shape[1]))))
+
+
+def batch_array(ids: Sequence[str]) -> Texts | None:
+    return np.array(ids, object) if any(ids) else None
+
+
+def widened(values: Floats, width: int) -> Floats:
+    """Readings stored before a tag was added have no cell for it."""
+    missing = width - values.shape[1]
+    if missing <= 0:
+        return values[:, :width]
+    return np.pad(values, ((0, 0), (0, missing)), constant_values=np.nan)
+
+
+def merge(*layers: Readings) -> SampleSet:
+    """One sample for each time and batch id, in order. Of each tag, the last cell sent wins."""
+    every = concatenate([layer.samples for layer in layers])
+    sent = None
+    if any(layer.sent is not None for layer in layers):
+        sent = np.concatenate([_sent(layer) for layer in layers])
+        every.values[~sent] = np.nan
+    if (every.times[1:] > every.times[:-1]).all():
+        return every
+    first, group = _group(every)
+    merged = every[first]
+    repeats = np.ones(len(every), bool)
+    repeats[first] = False
+    rows, tags = np.nonzero(
+        repeats[:, None] & (np.ones_like(every.values, bool) if sent is None else sent)
+    )
+    merged.values[group[rows], tags] = every.values[rows, tags]  # numpy keeps the last one
+    return merged
+
+
+def _sent(layer: Readings) -> Bools:
+    return np.ones(layer.samples.values.shape, bool) if layer.sent is None else layer.sent
+
+
+def concatenate(parts: Sequence[SampleSet]) -> SampleSet:
+    batches = None
+    if any(part.batches is not None for part in parts):
+        batches = np.concatenate(
+            [np.full(len(one), "", object) if one.batches is None else one.batches for one in parts]
+        )
+    times = np.concatenate([part.times for part in parts])
+    return SampleSet(times, np.concatenate([part.values for part in parts]), batches)
+
+
+def _group(every: SampleSet) -> tuple[Ints, Ints]:
+    """The first row of each distinct sample, in order, and each row's place in that list."""
+    keys = every.times
+    if every.batches is not None:
+        names, batch_rank = np.unique(every.batches, return_inverse=True)
+        keys = np.unique(keys, return_inverse=True)[1] * len(names) + batch_rank
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    return first, group

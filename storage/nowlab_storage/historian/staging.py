@@ -1,0 +1,148 @@
+"""Imports: written in short transactions that nobody sees, then published in one."""
+
+import numpy as np
+from sqlalchemy import Connection, delete, insert, select, update
+
+from nowlab_models.core.arrays import Ints
+from nowlab_storage import sensors
+from nowlab_storage.clock import SECOND, now
+from nowlab_storage.db.database import Database
+from nowlab_storage.db.tables import blocks, imports
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
+from nowlab_storage.historian.sample_writer import BatchSpans, advanced, batch_spans, extend_batches
+from nowlab_storage.sensors import SensorState
+
+BLOCK_CELLS = 16_384
+BLOCKS_A_TRANSACTION = 16
+ABANDONED_AFTER = 6 * 3600 * SECOND
+
+
+class StagedImport:
+    """Holds only the cells that differ from what is stored, so a repeated import adds nothing."""
+
+    def __init__(self, database: Database, sensor: SensorState, dry_run: bool = False) -> None:
+        self._database = database
+        self._before = sensor
+        self._dry_run = dry_run
+        self._id: int | None = None
+        self._new: list[SampleSet] = []  # times and batch ids only
+        self._spans: BatchSpans = {}
+        self._range: tuple[int, int] | None = None
+        self.added = 0
+        self.updated = 0
+
+    def add(self, chunk: SampleSet) -> None:
+        """Stage samples that are later than all those staged before. NaN is a blank cell."""
+        changed, new = self._differences(merge(Readings(chunk, ~np.isnan(chunk.values))))
+        if not len(changed):
+            return
+        self.added += len(new)
+        self.updated += len(changed) - len(new)
+        self._new.append(SampleSet(new.times, np.empty((len(new), 0)), new.batches))
+        batch_spans(changed, self._spans)
+        first = self._range[0] if self._range else int(changed.times[0])
+        self._range = first, int(changed.times[-1])
+        if not self._dry_run:
+            self._write(changed)
+
+    def overtaken(self, sensor: SensorState) -> bool:
+        """Whether another import was published meanwhile, which spoils the comparison."""
+        return sensor.bulk_revision != self._before.bulk_revision
+
+    def publish(self, connection: Connection, sensor: SensorState) -> None:
+        """Make it visible, in the caller's transaction, with the sensor locked."""
+        if self._range is None:
+            return
+        self.added -= self._sent_meanwhile(connection, sensor, self._range)
+        fields = advanced(sensor, *self._range, self.added)
+        revision = fields["sample_revision"]
+        connection.execute(
+            update(imports).where(imports.c.id == self._id).values(revision=revision)
+        )
+        extend_batches(connection, sensor.id, self._spans)
+        fields |= {"bulk_revision": revision, "training_revision": sensor.training_revision + 1}
+        sensors.change(connection, sensor.id, **fields)
+
+    def discard(self) -> None:
+        if self._id is not None:
+            _discard(self._database, self._id)
+
+    def _differences(self, chunk: SampleSet) -> tuple[SampleSet, SampleSet]:
+        stored = self._stored_at(chunk.times, chunk.values.shape[1])
+        at = stored.locate(chunk)
+        known = at >= 0
+        if known.any():
+            cells = chunk.values[known]
+            chunk.values[known] = np.where(cells == stored.values[at[known]], np.nan, cells)
+        return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
+
+    def _stored_at(self, times: Ints, width: int) -> SampleSet:
+        # A sparse file may span far more stored samples than it has rows, so read in pages.
+        found = [Readings(SampleSet.empty(width))]
+        page_size = len(times) + 4096
+        with self._database.read() as connection:
+            reader = SampleReader(connection, self._before.id, width)
+            while len(times):
+                page = reader.first(int(times[0]), int(times[-1]), page_size)
+                found.append(Readings(page[np.isin(page.times, times)]))
+                if len(page) < page_size:
+                    break
+                found.append(Readings(reader.at(np.intersect1d(times, page.times[-1:]))))
+                times = times[times > page.times[-1]]
+        return merge(*found)
+
+    def _write(self, changed: SampleSet) -> None:
+        size = max(BLOCK_CELLS // changed.values.shape[1], 16)
+        pieces = [changed[start : start + size] for start in range(0, len(changed), size)]
+        for start in range(0, len(pieces), BLOCKS_A_TRANSACTION):
+            with self._database.write() as connection:
+                if self._id is None:
+                    started = insert(imports).values(sensor_id=self._before.id, started_at=now())
+                    self._id = connection.scalar(started.returning(imports.c.id))
+                group = pieces[start : start + BLOCKS_A_TRANSACTION]
+                rows = [{"import_id": self._id, **block_fields(piece)} for piece in group]
+                connection.execute(insert(blocks), rows)
+
+    def _sent_meanwhile(
+        self, connection: Connection, sensor: SensorState, span: tuple[int, int]
+    ) -> int:
+        """How many of the new samples a gateway has also sent, and so counted, since staging."""
+        if sensor.sample_revision == self._before.sample_revision:
+            return 0
+        sent = SampleReader(connection, sensor.id, 0).sent_since(
+            self._before.sample_revision, *span
+        )
+        return sum(int((new.locate(sent) >= 0).sum()) for new in self._new) if len(sent) else 0
+
+
+def block_fields(piece: SampleSet) -> dict[str, object]:
+    return {
+        "first_time": int(piece.times[0]),
+        "last_time": int(piece.times[-1]),
+        "batches": None if piece.batches is None else piece.batch_ids(),
+        "times": piece.times.astype("<i8", copy=False).tobytes(),
+        "readings": piece.values.astype("<f8", copy=False).tobytes(),
+    }
+
+
+def discard_abandoned(database: Database) -> None:
+    """Free what a process that was killed in mid-import left behind."""
+    unpublished = select(imports.c.id).where(
+        imports.c.revision.is_(None), imports.c.started_at < now() - ABANDONED_AFTER
+    )
+    with database.read() as connection:
+        abandoned = list(connection.scalars(unpublished))
+    for import_id in abandoned:
+        _discard(database, import_id)
+
+
+def _discard(database: Database, import_id: int) -> None:
+    # A commit can succeed and still raise, when its answer is lost; then the import must stay.
+    unpublished = (imports.c.id == import_id) & imports.c.revision.is_(None)
+    some = select(blocks.c.id).join(imports).where(unpublished).limit(BLOCKS_A_TRANSACTION)
+    while True:
+        with database.write() as connection:
+            if not connection.execute(delete(blocks).where(blocks.c.id.in_(some))).rowcount:
+                connection.execute(delete(imports).where(unpublished))
+                return

@@ -1,0 +1,78 @@
+"""Each tag's last report, as it stood at every sample that was assembled from tag events."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import BigInteger, Connection, Insert, Row, bindparam, func, select
+
+from nowlab_storage.db.database import upsert
+from nowlab_storage.db.tables import scans, sensors
+
+# `until` is when the value stops standing. A slot that was never reported is all zeros.
+REPORT = np.dtype([("time", "<i8"), ("until", "<i8"), ("value", "<f8")])
+
+_OWN = select(scans).where(scans.c.sensor_id == bindparam("sensor"))
+_UP_TO = _OWN.where(scans.c.time <= bindparam("time")).order_by(scans.c.time.desc()).limit(1)
+_AFTER = (
+    _OWN.where(scans.c.time > bindparam("time"))
+    .order_by(scans.c.time)
+    .limit(bindparam("limit", type_=BigInteger))
+)
+_SETTINGS_MARK = select(func.count(), func.max(sensors.c.id), func.sum(sensors.c.settings_revision))
+
+
+@dataclass
+class TagSnapshot:
+    time: int
+    start: int
+    reports: NDArray[np.void]  # (slots,) of REPORT
+    replaced: bytes = b""
+
+
+def last_up_to(connection: Connection, sensor_id: int, width: int, time: int) -> TagSnapshot | None:
+    row = connection.execute(_UP_TO, {"sensor": sensor_id, "time": time}).first()
+    return None if row is None else _unpack(row, width)
+
+
+def first_after(
+    connection: Connection, sensor_id: int, width: int, time: int, limit: int
+) -> list[TagSnapshot]:
+    rows = connection.execute(_AFTER, {"sensor": sensor_id, "time": time, "limit": limit})
+    return [_unpack(row, width) for row in rows]
+
+
+def store(connection: Connection, sensor_id: int, changed: Iterable[TagSnapshot]) -> None:
+    rows = [
+        {
+            "sensor_id": sensor_id,
+            "time": scan.time,
+            "start_time": scan.start,
+            "reports": scan.reports.tobytes(),
+            "replaced": scan.replaced,
+        }
+        for scan in changed
+    ]
+    connection.execute(_put(connection.dialect.name), rows)
+
+
+def settings_mark(connection: Connection) -> tuple[Any, ...]:
+    """Differs once any sensor was made, changed or deleted, and with it where events go."""
+    return tuple(connection.execute(_SETTINGS_MARK).one())
+
+
+def _unpack(row: Row[Any], width: int) -> TagSnapshot:
+    padded = bytearray(row.reports).ljust(width * REPORT.itemsize, b"\0")  # for tags added since
+    return TagSnapshot(row.time, row.start_time, np.frombuffer(padded, REPORT), row.replaced)
+
+
+@cache
+def _put(dialect: str) -> Insert:
+    statement = upsert(dialect, scans)
+    return statement.on_conflict_do_update(
+        index_elements=list(scans.primary_key),
+        set_={name: statement.excluded[name] for name in ("start_time", "reports", "replaced")},
+    )

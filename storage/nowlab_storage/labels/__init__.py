@@ -1,0 +1,1 @@
+"""Lab results and fault labels."""

@@ -1,0 +1,1 @@
+"""Model versions, their artefacts, and which of them serve."""

@@ -1,0 +1,64 @@
+"""The methods that a sensor keeps trained: which version serves, and how it scores."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from nowlab_storage.db.database import upsert
+from nowlab_storage.db.tables import scores, tracks, versions
+
+
+class Deployment(NamedTuple):
+    method: str
+    recipe: dict[str, Any]
+    request: dict[str, Any] | None
+    serving: int | None
+    pinned: bool
+    waiting: str | None
+    error: str | None
+
+
+def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
+    own = select(*(tracks.c[name] for name in Deployment._fields)).where(
+        tracks.c.sensor_id == sensor_id
+    )
+    return {
+        row.method: Deployment(*row) for row in connection.execute(own.order_by(tracks.c.method))
+    }
+
+
+def list_transfer_targets(connection: Connection, source: str) -> list[int]:
+    """The sensors that transfer knowledge from this one."""
+    transferring = tracks.c.recipe["source"].as_string() == source
+    return list(connection.scalars(select(tracks.c.sensor_id).where(transferring)))
+
+
+def ensure(connection: Connection, sensor_id: int, method: str) -> None:
+    fresh = {"sensor_id": sensor_id, "method": method, "recipe": {}, "pinned": False}
+    connection.execute(upsert(connection.dialect.name, tracks).on_conflict_do_nothing(), fresh)
+
+
+def change(connection: Connection, sensor_id: int, method: str, **fields: Any) -> None:
+    own = update(tracks).where(tracks.c.sensor_id == sensor_id, tracks.c.method == method)
+    connection.execute(own.values(**fields))
+
+
+def remove(connection: Connection, sensor_id: int, method: str) -> None:
+    """With all its versions."""
+    for table in (tracks, versions):
+        own = (table.c.sensor_id == sensor_id) & (table.c.method == method)
+        connection.execute(delete(table).where(own))
+
+
+def live_scores(connection: Connection, sensor_id: int) -> dict[str, dict[str, Any]]:
+    own = select(scores.c.method, scores.c.live).where(scores.c.sensor_id == sensor_id)
+    return {row.method: row.live for row in connection.execute(own)}
+
+
+def replace_live_scores(
+    connection: Connection, sensor_id: int, by_method: Mapping[str, Mapping[str, Any]]
+) -> None:
+    connection.execute(delete(scores).where(scores.c.sensor_id == sensor_id))
+    for method, live in by_method.items():
+        connection.execute(insert(scores), {"sensor_id": sensor_id, "method": method, "live": live})
