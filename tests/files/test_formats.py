@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time
 import polars as pl
 import pytest
 
-from nowlab.files import limits
+from nowlab.files.formats import limits
 
 NOON = datetime.fromisoformat("2024-01-02 12:00")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nowlab.files import delimited
+from nowlab.files.formats import delimited
 
 
 def column(*cells, separator=";"):

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from nowlab.files.delimited import open_text
-from nowlab.files.grid import Grid
-from nowlab.files.layout import Layout, find_layout
-from nowlab.files.long import read_long
-from nowlab.files.parquet import open_parquet
-from nowlab.files.scan import Report, scan_rows
+from nowlab.files.formats.delimited import open_text
+from nowlab.files.formats.grid import Grid
+from nowlab.files.formats.parquet import open_parquet
+from nowlab.files.formats.workbook import open_sheets
+from nowlab.files.layout.roles import FileLayout, find_layout
+from nowlab.files.reshape.long import read_long
+from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.parsing import parse_columns
+from nowlab.files.reshape.wide import WideReader
 from nowlab.files.table import FileError, ReadOptions, Table
-from nowlab.files.wide import WideReader
-from nowlab.files.workbook import open_sheets
 from nowlab.tag_names import tag_key
 
 _OTHER_FORMATS = {
@@ -50,7 +51,7 @@ def _unreadable(error: BaseException) -> FileError:
     return FileError(f"The file cannot be read: {first_line[:200]}")
 
 
-def _layout(path: Path, options: ReadOptions, expected: Set[str]) -> Layout:
+def _layout(path: Path, options: ReadOptions, expected: Set[str]) -> FileLayout:
     with path.open("rb") as file:
         start = file.read(4)
     for signature, kind in _OTHER_FORMATS.items():
@@ -62,7 +63,7 @@ def _layout(path: Path, options: ReadOptions, expected: Set[str]) -> Layout:
     return find_layout(grid, options, expected)
 
 
-def _best_sheet(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str]) -> Layout:
+def _best_sheet(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str]) -> FileLayout:
     """The only sheet with the expected tags, or else the only one with times and numbers."""
     layouts, errors = {}, []
     for name, grid in sheets.items():
@@ -81,24 +82,24 @@ def _best_sheet(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str
     return layouts[best[0]]
 
 
-def _merit(layout: Layout, expected: Set[str]) -> tuple[bool, bool]:
+def _merit(layout: FileLayout, expected: Set[str]) -> tuple[bool, bool]:
     tags = layout.titles if layout.tag is None else layout.body.cells[:, layout.tag].tolist()
     dated_numbers = bool(layout.clocks) and bool(layout.body.is_number.any())
     return dated_numbers, not expected.isdisjoint(map(tag_key, tags))
 
 
-def _read(layout: Layout, options: ReadOptions, expected: Set[str]) -> Table:
-    report = Report([layout.grid.description, f"Data start on line {layout.body.lines[0]}."])
-    scan = scan_rows(layout, report)
+def _read(layout: FileLayout, options: ReadOptions, expected: Set[str]) -> Table:
+    notes = ReadNotes([layout.grid.description, f"Data start on line {layout.body.lines[0]}."])
+    parsed = parse_columns(layout, notes)
     if layout.tag is None:
-        table = WideReader(layout, scan, options, expected, report).table()
+        table = WideReader(layout, parsed, options, expected, notes).table()
     else:
-        table = read_long(layout, scan, options, expected, report)
-    if (options.decimal or "".join(scan.marks)) == "comma":
-        report.understood.append("Numbers have decimal commas.")
+        table = read_long(layout, parsed, options, expected, notes)
+    if (options.decimal or "".join(parsed.marks)) == "comma":
+        notes.understood.append("Numbers have decimal commas.")
     return replace(
         table,
-        skipped=dict(report.skipped),
-        left_out=report.left_out,
-        understood=tuple(dict.fromkeys(report.understood)),
+        skipped=dict(notes.skipped),
+        left_out=notes.left_out,
+        understood=tuple(dict.fromkeys(notes.understood)),
     )

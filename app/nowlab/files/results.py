@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nowlab.files.align import usual_interval
+from nowlab.files.reshape.align import usual_interval
 from nowlab.files.table import FileResult, Table
 from nowlab_models.core.arrays import Bools, Floats, Ints
 

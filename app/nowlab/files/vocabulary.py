@@ -6,7 +6,7 @@ import unicodedata
 from nowlab.tag_names import tag_key
 
 
-class Names:
+class NamePatterns:
     """A kind of column name. Case, accents, punctuation and a part in brackets do not count."""
 
     def __init__(self, patterns: str) -> None:
@@ -29,52 +29,56 @@ def without_brackets(name: str) -> str:
     return re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", name)
 
 
-DRAWN = Names(
+DRAWN = NamePatterns(
     ".*(sampled|drawn|collect|taken|probenahme|entnahme|prelev|muestreo|отбор|采样|取样).* "
     "sampl(e|ing)(date|time)+"
 )
-ARRIVED = Names(
+ARRIVED = NamePatterns(
     ".*(arriv|report|releas|authori[sz]|approv|freigabe|gemeldet).* "
     ".*(result(s)?(date|time|received|at)|complet|entered|available|analy[sz]ed).* "
     "(analysis|test)(date|time)+"
 )
-TIME = Names(
+TIME = NamePatterns(
     "(date|time|stamp|utc|local|epoch|unix)+(string|andtime|ms|s)? t ts tstamp "
     ".*(time|date|zeit|datum|fecha|hora|heure|время|дата|时间|日期|日時|時刻|日付|시간|일시).* "
     "data czas tid tijd ora tarih"
 )
-TIME_OF_DAY = Names("(sample)?time(ofday)? (uhr)?zeit hora heure ora tijd время")
-HOUR = Names("hour hr stunde")
-MILLISECONDS = Names("millitm msec milliseconds?")
-TAG = Names(
+TIME_OF_DAY = NamePatterns("(sample)?time(ofday)? (uhr)?zeit hora heure ora tijd время")
+HOUR = NamePatterns("hour hr stunde")
+MILLISECONDS = NamePatterns("millitm msec milliseconds?")
+TAG = NamePatterns(
     "tag(name|path|id)? var(iable)?(name)? (pi)?point(name)? item(name|id)? "
     "(node|signal)(name|id)? "
     "(component|parameter|param|analyte|property|determinand)(name)? messstelle field datasource "
     "тег параметр 位号 "
     "(test|analysis|sensor|channel|metric|measurement)(name|id)? tagindex path name"
 )
-VALUE = Names(
+VALUE = NamePatterns(
     "(var|tag|real|float|num|numeric|iptrend|process)?val(ue)? (numeric|reported|final)?result "
     "resultvalue (formatted)?entry reading (mess)?wert ergebnis valor valeur valore значение "
     "результат 数?值 値"
 )
-QUALITY = Names(
+QUALITY = NamePatterns(
     "opcquality (data|value|iptrend)?(quality|qstatus|validity)(code|flag)? qualitat calidad "
     "qualite качество dataintegrity (is)?(good|valid|questionable) "
     "(value|result)?status(code)? sts[0-9]*"
 )
-DOUBT = Names("(is)?questionable")  # PI's flag, where true means bad
-QUALIFIER = Names("(result)?(qualifier|prefix) sign")
-UNIT = Names("(eng|engineering|result)?units? uom einheit unidad unite")
-PLACE = Names("sampl(e|ing)(point|location) location probenahmestelle")
-SAMPLE_ID = Names(
+DOUBT = NamePatterns("(is)?questionable")  # PI's flag, where true means bad
+QUALIFIER = NamePatterns("(result)?(qualifier|prefix) sign")
+UNIT = NamePatterns("(eng|engineering|result)?units? uom einheit unidad unite")
+PLACE = NamePatterns("sampl(e|ing)(point|location) location probenahmestelle")
+SAMPLE_ID = NamePatterns(
     "(sample|lab|lims|specimen|result)(id|no|nr|number|code|ref) proben?(id|nr|nummer) "
     "sample probe muestra echantillon проба id"
 )
-BATCH = Names("batch")
-REMARK = Names("comments? remarks? notes? bemerkung(en)? kommentar marker description")
-COUNTER = Names("step index(level0)? idx rows?(no|id|number)? n no nr id record sample unnamed0")
-SUMMARY = Names("(grand|sub)?totals? sum(me)? average avg mean min(imum)? max(imum)? gesamt итого")
+BATCH = NamePatterns("batch")
+REMARK = NamePatterns("comments? remarks? notes? bemerkung(en)? kommentar marker description")
+COUNTER = NamePatterns(
+    "step index(level0)? idx rows?(no|id|number)? n no nr id record sample unnamed0"
+)
+SUMMARY = NamePatterns(
+    "(grand|sub)?totals? sum(me)? average avg mean min(imum)? max(imum)? gesamt итого"
+)
 
 # For both Python and Polars. A degree sign is often mangled by a wrong code page.
 UNIT_PATTERN = (

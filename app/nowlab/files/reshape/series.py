@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nowlab.files.layout import Layout
-from nowlab.files.numbers import BELOW, NUMBER, WORD, Readings
-from nowlab.files.scan import Scan
+from nowlab.files.layout.roles import FileLayout
+from nowlab.files.reshape.parsing import ParsedColumns
 from nowlab.files.table import Table
-from nowlab.files.zones import newest_first
+from nowlab.files.times.zones import newest_first
+from nowlab.files.values.numbers import BELOW, NUMBER, WORD, NumberCells
 from nowlab_models.core.arrays import Ints, Texts
 from nowlab_models.data import Qualifier
 
@@ -24,9 +24,9 @@ class RowLabels:
     texts: Mapping[str, Texts] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, layout: Layout, scan: Scan, arrived: Ints | None) -> "RowLabels":
+    def of(cls, layout: FileLayout, parsed: ParsedColumns, arrived: Ints | None) -> "RowLabels":
         batches, ids, places = (
-            None if at is None else scan.words[at].texts()
+            None if at is None else parsed.words[at].texts()
             for at in (layout.batch, layout.sample_id, layout.place)
         )
         named = ((layout.sample_id, ids), (layout.place, places))
@@ -46,24 +46,24 @@ class RowLabels:
 
 
 @dataclass(frozen=True)
-class Track:
+class TimeSeries:
     """Columns on one clock. Readings and labels are by file row; `rows` picks and orders them."""
 
     times: Ints  # in order, one for each of `rows`
     rows: Ints
-    columns: dict[str, Readings]
+    columns: dict[str, NumberCells]
     labels: RowLabels
 
     @classmethod
     def of(
-        cls, times: Ints, rows: Ints, columns: dict[str, Readings], labels: RowLabels
-    ) -> "Track":
+        cls, times: Ints, rows: Ints, columns: dict[str, NumberCells], labels: RowLabels
+    ) -> "TimeSeries":
         if newest_first(times[rows]):  # so that equal times keep the order they happened in
             rows = rows[::-1]
         rows = rows[np.argsort(times[rows], kind="stable")]
         return cls(times[rows], rows, columns, labels)
 
-    def only(self, name: str, keep: Ints) -> "Track":
+    def only(self, name: str, keep: Ints) -> "TimeSeries":
         columns = {name: self.columns[name]}
         return replace(self, times=self.times[keep], rows=self.rows[keep], columns=columns)
 
@@ -91,7 +91,7 @@ class Track:
         )
 
 
-def _limits(readings: Readings) -> dict[int, tuple[Qualifier, float]]:
+def _limits(readings: NumberCells) -> dict[int, tuple[Qualifier, float]]:
     return {
         row: ("<" if readings.kinds[row] == BELOW else ">", float(readings.values[row]))
         for row in np.flatnonzero(readings.measured & (readings.kinds != NUMBER)).tolist()

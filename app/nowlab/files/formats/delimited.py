@@ -11,8 +11,8 @@ from typing import TextIO
 import charset_normalizer
 import polars as pl
 
-from nowlab.files import limits
-from nowlab.files.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid, text_schema
+from nowlab.files.formats import limits
+from nowlab.files.formats.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid, text_schema
 from nowlab.files.table import FileError
 
 # Commas come last, because they also occur inside numbers and names.

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 from xml.parsers import expat
 
-from nowlab.files import limits
+from nowlab.files.formats import limits
 from nowlab.files.table import FileError
 
 
@@ -18,12 +18,12 @@ def check_workbook_size(path: Path) -> None:
         if not any(part.filename.lower() == "xl/workbook.xml" for part in parts):
             raise FileError("The file is an archive but no XLSX workbook. Send CSV or XLSX.")
         _check_bytes(sum(part.file_size for part in parts))
-        tally = _Tally()
+        counter = _SizeCounter()
         for part in sorted(parts, key=lambda part: "sharedstrings" not in part.filename.lower()):
             parser = expat.ParserCreate()
             parser.buffer_text = True
-            parser.StartElementHandler = tally.start
-            parser.CharacterDataHandler = tally.text
+            parser.StartElementHandler = counter.start
+            parser.CharacterDataHandler = counter.text
             try:
                 with archive.open(part) as content:
                     parser.ParseFile(content)
@@ -36,7 +36,7 @@ def _check_bytes(count: int) -> None:
     limits.check(count, limits.WORKBOOK_BYTES, "bytes after decompression")
 
 
-class _Tally:
+class _SizeCounter:
     def __init__(self) -> None:
         self.earlier_cells = self.height = self.width = self.row = self.column = 0
         self.string_lengths: list[int] = []

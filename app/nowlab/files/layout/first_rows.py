@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from nowlab.files.grid import LINE, Grid, tidy
-from nowlab.files.numbers import BLANK, rough_readings
-from nowlab.files.stamps import dates_and_times
+from nowlab.files.formats.grid import LINE, Grid, tidy
+from nowlab.files.times.timestamps import dates_and_times
+from nowlab.files.values.numbers import BLANK, rough_readings
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 
 @dataclass(frozen=True)
-class Head:
+class FirstRows:
     """All but `lines` have the shape (rows, columns)."""
 
     lines: Ints
@@ -25,7 +25,7 @@ class Head:
     is_word: Bools
 
     @classmethod
-    def of(cls, grid: Grid) -> "Head":
+    def of(cls, grid: Grid) -> "FirstRows":
         frame = grid.head.drop(LINE)
         cells = tidy(pl.concat(frame.get_columns(), rechunk=True))
         readings = rough_readings(cells)
@@ -41,8 +41,8 @@ class Head:
             *(kind.reshape(shape).T for kind in (filled, is_number, is_date, is_time, is_word)),
         )
 
-    def __getitem__(self, rows: slice | Ints | Bools) -> "Head":
-        return Head(*(array[rows] for array in vars(self).values()))
+    def __getitem__(self, rows: slice | Ints | Bools) -> "FirstRows":
+        return FirstRows(*(array[rows] for array in vars(self).values()))
 
     @property
     def used(self) -> Bools:

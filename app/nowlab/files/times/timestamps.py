@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from nowlab.files.dates import Spellings, days_of
-from nowlab.files.grid import tidy
+from nowlab.files.formats.grid import tidy
 from nowlab.files.table import DAY, NO_TIME, SECOND
-from nowlab.files.words import WordColumn, Words
+from nowlab.files.times.dates import DistinctDates, days_of
+from nowlab.files.values.categorical import Categorical, CategoricalParser
 from nowlab_models.core.arrays import Bools, Floats, Ints
 
 SPREADSHEET_1970 = 25_569
@@ -113,20 +113,20 @@ def _since_midnight(clock: pl.Series) -> Ints:
 
 
 @dataclass(frozen=True)
-class Stamps:
+class Timestamps:
     """A time column whose date order and zone are still to be applied."""
 
-    dates: Words  # blank where `micros` counts from 1970
+    dates: Categorical  # blank where `micros` counts from 1970
     micros: Ints
     utc: Bools  # the cell gave its own offset
     lines: Ints
     zone_name: str | None  # such as CST, which several zones use
 
     @cached_property
-    def spellings(self) -> Spellings:
+    def spellings(self) -> DistinctDates:
         first_rows = np.zeros(len(self.dates.labels), np.int64)
         first_rows[self.dates.codes[::-1]] = np.arange(len(self.micros))[::-1]
-        return Spellings(self.dates.labels, self.lines[first_rows].tolist())
+        return DistinctDates(self.dates.labels, self.lines[first_rows].tolist())
 
     def on_the_clock(self, chosen: str | None, elsewhere: Collection[str]) -> tuple[Ints, str]:
         """The times as written, and the date order if one was needed."""
@@ -138,12 +138,12 @@ class Stamps:
         return np.where(known, midnights + self.micros, NO_TIME), order or ""
 
 
-class StampColumn:
+class TimestampParser:
     """Reads a column chunk by chunk."""
 
     def __init__(self, scale: str | None) -> None:
         self._scale = scale
-        self._dates = WordColumn()
+        self._dates = CategoricalParser()
         self._micros: list[Ints] = []
         self._utc: list[Bools] = []
         self._zone_name: str | None = None
@@ -173,7 +173,7 @@ class StampColumn:
         micros = np.where(undated, NO_TIME, parts["micros"].fill_null(NO_TIME).to_numpy())
         return parts["date"], micros, parts["utc"].to_numpy()
 
-    def finish(self, lines: Ints) -> Stamps:
+    def finish(self, lines: Ints) -> Timestamps:
         micros, utc = np.concatenate(self._micros), np.concatenate(self._utc)
         self._micros, self._utc = [], []
-        return Stamps(self._dates.finish(), micros, utc, lines, self._zone_name)
+        return Timestamps(self._dates.finish(), micros, utc, lines, self._zone_name)

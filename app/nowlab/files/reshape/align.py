@@ -4,10 +4,10 @@ from collections.abc import Set
 
 import numpy as np
 
-from nowlab.files import limits
-from nowlab.files.scan import Report
+from nowlab.files.formats import limits
+from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.table import DAY, SECOND, FileError, Table
-from nowlab.files.tracks import Track
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats, Ints, Texts
 
@@ -16,22 +16,22 @@ _SHORTEST_HOLD = 900 * SECOND  # a tag that reports by exception is silent while
 
 
 def align(
-    tracks: list[Track], expected: Set[str], report: Report, stops: Ints | None = None
+    tracks: list[TimeSeries], expected: Set[str], notes: ReadNotes, stops: Ints | None = None
 ) -> Table:
     """Each track has one column. Nothing is held across one of the times in `stops`."""
     own = {next(iter(track.columns)): track.table() for track in tracks}
     times, period = _row_times([tag.times for tag in own.values()])
     known = {name: tag for name, tag in own.items() if tag_key(name) in expected}
     if len(times) * len(own) > limits.PIVOTED_CELLS and len(known) > 1:
-        report.left_out |= {name: "Too many cells." for name in own if name not in known}
-        report.understood.append("Only the tags asked for are read: all would be too many cells.")
+        notes.left_out |= {name: "Too many cells." for name in own if name not in known}
+        notes.understood.append("Only the tags asked for are read: all would be too many cells.")
         own = known
         times, period = _row_times([tag.times for tag in own.values()])
     limits.check(len(times) * len(own), limits.PIVOTED_CELLS, "cells once tags are columns")
     values = np.empty((len(times), len(own)))
     for at, tag in enumerate(own.values()):
         values[:, at] = _held(tag, times, period, stops)
-    report.understood.append(
+    notes.understood.append(
         f"The readings of {len(own)} tags make {len(times)} rows. A reading is held for up to "
         f"{_HOLD_PERIODS} of its tag's intervals, and never across a bad one."
     )

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import polars as pl
 
-from nowlab.files import limits
-from nowlab.files.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid, text_schema
+from nowlab.files.formats import limits
+from nowlab.files.formats.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid, text_schema
 from nowlab.files.table import FileError
 
 _TRIAL_SECONDS = 120

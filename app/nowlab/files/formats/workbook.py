@@ -7,10 +7,10 @@ from typing import Literal
 import fastexcel
 import polars as pl
 
-from nowlab.files import limits
-from nowlab.files.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid
+from nowlab.files.formats import limits
+from nowlab.files.formats.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid
+from nowlab.files.formats.workbook_size import check_workbook_size
 from nowlab.files.table import FileError
-from nowlab.files.workbook_size import check_workbook_size
 from nowlab.tag_names import tag_key
 
 

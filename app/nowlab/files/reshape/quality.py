@@ -4,55 +4,56 @@ import re
 
 import numpy as np
 
-from nowlab.files.layout import Layout
-from nowlab.files.numbers import ABOVE, BELOW, BLANK, NUMBER, WORD, Readings
-from nowlab.files.scan import Report, Scan
+from nowlab.files.layout.roles import FileLayout
+from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.parsing import ParsedColumns
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.vocabulary import DOUBT, Names
+from nowlab.files.values.numbers import ABOVE, BELOW, BLANK, NUMBER, WORD, NumberCells
+from nowlab.files.vocabulary import DOUBT, NamePatterns
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools
 
-_GOOD = Names("good.* ok(0x0+)? true valid gut gültig buen[ao] bon(ne)? хорош.*")
-_BAD = Names(
+_GOOD = NamePatterns("good.* ok(0x0+)? true valid gut gültig buen[ao] bon(ne)? хорош.*")
+_BAD = NamePatterns(
     ".*bad.* uncertain.* questionable doubtful suspect invalid false error.* stale no(data|tgood) "
     "reject(ed)? cancell?ed void(ed)? retracted "
     "(comm|sensor|device|calc).*fail.* .*timeout "
     "schlecht ungültig unsicher mal[ao] mauvaise? плох.*"
 )
-_OUT_OF_SPEC = Names("(outof|off)spec.* oos high low")  # the product is bad, not the reading
+_OUT_OF_SPEC = NamePatterns("(outof|off)spec.* oos high low")  # the product is bad, not the reading
 
 
 def apply_flags(
-    readings: Readings,
+    readings: NumberCells,
     column: int,
-    layout: Layout,
-    scan: Scan,
+    layout: FileLayout,
+    parsed: ParsedColumns,
     options: ReadOptions,
-    report: Report,
+    notes: ReadNotes,
 ) -> None:
     """Make each reading of bad quality a state, and each with a sign beside it censored."""
     if layout.qualifier is not None and (
         layout.tag is not None or abs(layout.qualifier - column) == 1
     ):
-        signs = scan.words[layout.qualifier]
+        signs = parsed.words[layout.qualifier]
         kinds = [{"<": BELOW, ">": ABOVE}.get(label[:1], NUMBER) for label in signs.labels]
         plain = readings.kinds == NUMBER
         readings.kinds[plain] = np.array(kinds)[signs.codes[plain]]
     if column in layout.quality:
-        bad = _bad_rows(layout.quality[column], layout, scan, options, report)
+        bad = _bad_rows(layout.quality[column], layout, parsed, options, notes)
         readings.kinds[bad & (readings.kinds != BLANK)] = WORD
 
 
 def _bad_rows(
-    column: int, layout: Layout, scan: Scan, options: ReadOptions, report: Report
+    column: int, layout: FileLayout, parsed: ParsedColumns, options: ReadOptions, notes: ReadNotes
 ) -> Bools:
-    words, title = scan.words[column], layout.titles[column]
+    words, title = parsed.words[column], layout.titles[column]
     codes = [tag_key(label).removesuffix(".0") for label in words.labels]
     good = _good_codes(codes, title, layout, options)
     if good is None:
         numbers = [at for at, code in enumerate(codes) if re.fullmatch(r"-?\d+|0x\w+", code)]
         if numbers and len(set(codes) - {""}) > 1:
-            line = scan.lines[np.argmax(words.codes == numbers[-1])]
+            line = parsed.lines[np.argmax(words.codes == numbers[-1])]
             raise FileError(
                 f"Line {line}: {title!r} is {words.labels[numbers[-1]]!r}, and systems differ on "
                 "what such codes mean. Set good_quality to those that mean good, out of: "
@@ -64,12 +65,12 @@ def _bad_rows(
     refused = ", ".join(label for label, flag in zip(words.labels[:20], bad, strict=False) if flag)
     note = f"{title!r} marks readings as bad by: {refused}." if refused else ""
     note = note or f"Nothing in {title!r} is known to mean bad, so its readings are all kept."
-    report.understood.append(note)
+    notes.understood.append(note)
     return np.array(bad)[words.codes]
 
 
 def _good_codes(
-    codes: list[str], title: str, layout: Layout, options: ReadOptions
+    codes: list[str], title: str, layout: FileLayout, options: ReadOptions
 ) -> set[str] | None:
     """The good codes, where the caller or the file's format says which they are."""
     if options.good_quality is not None:

@@ -4,13 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from nowlab.files.clocks import Clock
-from nowlab.files.dates import ORDER_NAMES
-from nowlab.files.layout import Layout
-from nowlab.files.scan import Report, Scan
+from nowlab.files.layout.roles import FileLayout
+from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.parsing import ParsedColumns
 from nowlab.files.table import DAY, NO_TIME, FileError, ReadOptions
-from nowlab.files.words import Codes
-from nowlab.files.zones import to_utc
+from nowlab.files.times.dates import ORDER_NAMES
+from nowlab.files.times.sources import TimeSource
+from nowlab.files.times.zones import to_utc
+from nowlab.files.values.categorical import Codes
 from nowlab_models.core.arrays import Bools, Ints
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -19,21 +20,23 @@ _LAST_TIME = datetime(2200, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class Timing:
-    def __init__(self, layout: Layout, scan: Scan, options: ReadOptions, report: Report) -> None:
-        self._layout, self._scan, self._options, self._report = layout, scan, options, report
-        orders = [stamps.spellings.possible_orders() for stamps in scan.stamps.values()]
+class RowTimes:
+    def __init__(
+        self, layout: FileLayout, parsed: ParsedColumns, options: ReadOptions, notes: ReadNotes
+    ) -> None:
+        self._layout, self._parsed, self._options, self._notes = layout, parsed, options, notes
+        orders = [stamps.spellings.possible_orders() for stamps in parsed.stamps.values()]
         self._proven_orders = {fitting[0] for fitting in orders if len(fitting) == 1}
         if layout.date_order:
             self._proven_orders.add(layout.date_order)
 
-    def times(self, clock: Clock | None, series: Codes | None = None) -> Ints:
+    def times(self, clock: TimeSource | None, series: Codes | None = None) -> Ints:
         """NO_TIME where a row has none. `series` gives each row's tag in a long file."""
         if clock is None:
             return self._periodic()
         local, order = self._written(clock)
         times = self._in_utc(clock, local, series)
-        stamps = self._scan.stamps[clock]
+        stamps = self._parsed.stamps[clock]
         own_zone = clock.named_utc or stamps.utc[local != NO_TIME].all()
         details = [
             ORDER_NAMES.get(order),
@@ -41,9 +44,7 @@ class Timing:
             "with their own offset" if own_zone else f"in {self._options.timezone or 'UTC'}",
         ]
         source = " and ".join(repr(self._layout.titles[at]) for at in dict.fromkeys(clock.columns))
-        self._report.understood.append(
-            f"Times are in {source}, {', '.join(filter(None, details))}."
-        )
+        self._notes.understood.append(f"Times are in {source}, {', '.join(filter(None, details))}.")
         return times
 
     def arrivals(self) -> Ints | None:
@@ -57,9 +58,9 @@ class Timing:
                 local = np.where(known, local + DAY, NO_TIME)
             arrived = self._in_utc(clock, local, None)
         except FileError as error:
-            self._report.leave_out(clock.name, str(error))
+            self._notes.leave_out(clock.name, str(error))
             return None
-        self._report.understood.append(f"Results arrived at the times in {clock.name!r}.")
+        self._notes.understood.append(f"Results arrived at the times in {clock.name!r}.")
         return arrived
 
     def timed_rows(self, times: Ints, has_data: Bools) -> Bools:
@@ -67,22 +68,24 @@ class Timing:
         timed: Bools = times != NO_TIME
         lost = np.flatnonzero(has_data & ~timed)
         if lost.size:
-            line = self._scan.lines[lost[0]]
+            line = self._parsed.lines[lost[0]]
             if lost.size > max(timed.sum(), 10) or not timed.any():
                 raise FileError(
                     f"Line {line} and most others have no readable time. "
                     "Set time_column to the column that holds it.",
                     "time_column",
                 )
-            self._report.skipped["no readable time"] += lost.size
-            self._report.understood.append(f"The first row with no readable time is line {line}.")
+            self._notes.skipped["no readable time"] += lost.size
+            self._notes.understood.append(f"The first row with no readable time is line {line}.")
         return timed
 
-    def _written(self, clock: Clock) -> tuple[Ints, str]:
-        return self._scan.stamps[clock].on_the_clock(self._options.date_order, self._proven_orders)
+    def _written(self, clock: TimeSource) -> tuple[Ints, str]:
+        return self._parsed.stamps[clock].on_the_clock(
+            self._options.date_order, self._proven_orders
+        )
 
-    def _in_utc(self, clock: Clock, local: Ints, series: Codes | None) -> Ints:
-        stamps, zone = self._scan.stamps[clock], self._options.timezone
+    def _in_utc(self, clock: TimeSource, local: Ints, series: Codes | None) -> Ints:
+        stamps, zone = self._parsed.stamps[clock], self._options.timezone
         if stamps.zone_name and zone is None:
             raise FileError(
                 f"Line {stamps.lines[0]}: times end in {stamps.zone_name!r}, and such short names "
@@ -102,10 +105,10 @@ class Timing:
                 "period",
             )
         first = (start.replace(tzinfo=start.tzinfo or UTC) - _EPOCH) // _MICROSECOND
-        step, lines = period // _MICROSECOND, self._scan.lines
+        step, lines = period // _MICROSECOND, self._parsed.lines
         if step <= 0 or first + step * len(lines) > (_LAST_TIME - _EPOCH) // _MICROSECOND:
             raise FileError("Set period to a positive time that ends before 2200.", "period")
         if start.tzinfo is None and self._options.timezone:
             first = int(to_utc(np.array([first]), self._options.timezone, lines)[0])
-        self._report.understood.append(f"Rows are {period} apart, from {start.isoformat()}.")
+        self._notes.understood.append(f"Rows are {period} apart, from {start.isoformat()}.")
         return first + step * np.arange(len(lines))

@@ -33,20 +33,20 @@ _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 
 @dataclass(frozen=True)
-class Readings:
+class NumberCells:
     """A column's cells. `values` holds the limit where `kinds` is BELOW or ABOVE."""
 
     values: Floats
     kinds: Kinds
 
-    def __getitem__(self, rows: Ints | Bools | slice) -> "Readings":
-        return Readings(self.values[rows], self.kinds[rows])
+    def __getitem__(self, rows: Ints | Bools | slice) -> "NumberCells":
+        return NumberCells(self.values[rows], self.kinds[rows])
 
     @property
     def measured(self) -> Bools:
         return (self.kinds >= NUMBER) & (self.kinds <= ABOVE)
 
-    def with_switches_settled(self) -> "Readings":
+    def with_switches_settled(self) -> "NumberCells":
         """On and off are 1 and 0 in a digital tag, but states in a tag that has numbers."""
         switches = self.kinds == SWITCH
         if switches.any():
@@ -54,7 +54,7 @@ class Readings:
         return self
 
 
-class NumberColumn:
+class NumberParser:
     """Reads a column chunk by chunk. Cells such as 1,234 wait for the whole file's evidence."""
 
     def __init__(self, one_unit: bool = True) -> None:
@@ -172,7 +172,7 @@ class NumberColumn:
         self._examples.setdefault(mark, (self._height + int(doubts.argmax()), example))
         self._doubts.append((mark, self._height, doubts))
 
-    def finish(self, chosen: str | None, elsewhere: Collection[str], lines: Ints) -> Readings:
+    def finish(self, chosen: str | None, elsewhere: Collection[str], lines: Ints) -> NumberCells:
         """All the cells. The option decides doubts, else this column, else the rest of the file."""
         values, kinds = np.frombuffer(self._values), np.frombuffer(self._kinds, np.int8)
         marks = {chosen} if chosen else self.marks or set(elsewhere)
@@ -185,7 +185,7 @@ class NumberColumn:
         for mark, rows in self._grouped:
             if marks and mark not in marks:
                 kinds[rows] = WORD  # 3,288,555 is no number where commas mark decimals
-        return Readings(values, kinds)
+        return NumberCells(values, kinds)
 
     def _ambiguity(self, mark: str, lines: Ints) -> FileError:
         row, cell = self._examples[mark]
@@ -197,8 +197,8 @@ class NumberColumn:
         )
 
 
-def rough_readings(cells: pl.Series) -> Readings:
+def rough_readings(cells: pl.Series) -> NumberCells:
     """Readings good enough to tell numbers from words."""
-    column = NumberColumn(one_unit=False)
+    column = NumberParser(one_unit=False)
     column.add(cells)
     return column.finish("point", (), np.empty(0, np.int64))

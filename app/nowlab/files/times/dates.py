@@ -8,14 +8,14 @@ from functools import lru_cache
 import numpy as np
 
 from nowlab.files.table import FileError
-from nowlab.files.vocabulary import Names
+from nowlab.files.vocabulary import NamePatterns
 
 ORDERS = ("dmy", "mdy", "ymd")
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 Days = dict[str, int]  # order -> days since 1970, for each order in which a text is a date
 
 _MONTHS = [
-    Names(spellings)
+    NamePatterns(spellings)
     for spellings in (
         "jan(uary?|v|vier|eiro|uari)? ene(ro)? gen(naio)? янв.*",
         "feb(ruar[yi]?|rero|braio)? fev(r|rier|ereiro)? фев.*",
@@ -31,7 +31,9 @@ _MONTHS = [
         "de[cz](ember|embre|embro)? dic(iembre|embre)? дек.*",
     )
 ]
-_FILLER = Names("(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)? st nd rd th de of at t")
+_FILLER = NamePatterns(
+    "(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)? st nd rd th de of at t"
+)
 _UNIT_SIGNS = re.compile("[年月日년월일]")
 
 
@@ -87,7 +89,7 @@ def _day(year: str, month: str, day: str) -> int | None:
     return days if 1950 <= number < 2100 else None  # beyond lie placeholders such as 1900-01-01
 
 
-class Spellings:
+class DistinctDates:
     """The distinct dates of one column, each with the first line that has it."""
 
     def __init__(self, texts: Sequence[str], lines: Sequence[int]) -> None:

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from nowlab.files.grid import tidy
+from nowlab.files.formats.grid import tidy
 from nowlab_models.core.arrays import Texts
 
 Codes = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
-class Words:
+class Categorical:
     codes: Codes
     labels: list[str]  # labels[0] is "", for blank cells
 
@@ -21,7 +21,7 @@ class Words:
         return np.array(self.labels, dtype=object)[self.codes]
 
 
-class WordColumn:
+class CategoricalParser:
     """Reads a column chunk by chunk."""
 
     def __init__(self) -> None:
@@ -35,5 +35,5 @@ class WordColumn:
         coded = text.replace_strict(distinct, codes, return_dtype=pl.Int32)
         self._codes.append(coded.to_numpy())
 
-    def finish(self) -> Words:
-        return Words(np.concatenate(self._codes, dtype=np.int32), list(self._labels))
+    def finish(self) -> Categorical:
+        return Categorical(np.concatenate(self._codes, dtype=np.int32), list(self._labels))

@@ -1,57 +1,44 @@
 """The one pass over a file's rows, which turns text into compact arrays."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from nowlab.files import vocabulary as names
-from nowlab.files.clocks import Clock, ClockReader
-from nowlab.files.grid import LINE, tidy
-from nowlab.files.layout import Layout
-from nowlab.files.numbers import NumberColumn, Readings
-from nowlab.files.stamps import Stamps
+from nowlab.files.formats.grid import LINE, tidy
+from nowlab.files.layout.roles import FileLayout
+from nowlab.files.reshape.notes import ReadNotes
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.words import WordColumn, Words
+from nowlab.files.times.sources import TimeSource, TimeSourceParser
+from nowlab.files.times.timestamps import Timestamps
+from nowlab.files.values.categorical import Categorical, CategoricalParser
+from nowlab.files.values.numbers import NumberCells, NumberParser
 from nowlab_models.core.arrays import Ints
 
 _RAGGED = "more cells than the header has"
 
 
-@dataclass
-class Report:
-    """What the reader tells of a file beside its values."""
-
-    understood: list[str] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)
-    left_out: dict[str, str] = field(default_factory=dict)
-
-    def leave_out(self, column: str, why: str) -> None:
-        self.left_out[column] = why
-        self.understood.append(f"The column {column!r} is left out. {why}")
-
-
 @dataclass(frozen=True)
-class Scan:
+class ParsedColumns:
     lines: Ints
-    stamps: dict[Clock, Stamps]
-    numbers: dict[int, NumberColumn]
-    words: dict[int, Words]
+    stamps: dict[TimeSource, Timestamps]
+    numbers: dict[int, NumberParser]
+    words: dict[int, Categorical]
     marks: set[str]  # the decimal marks that the file as a whole proves
 
-    def readings(self, column: int, options: ReadOptions) -> Readings:
+    def readings(self, column: int, options: ReadOptions) -> NumberCells:
         """A column's numbers. Ask once: doubtful cells are settled in place."""
         return self.numbers[column].finish(options.decimal, self.marks, self.lines)
 
 
-def scan_rows(layout: Layout, report: Report) -> Scan:
-    clocks = {clock: ClockReader(clock) for clock in layout.clocks}
-    numbers = {at: NumberColumn(one_unit=layout.tag is None) for at in layout.value_columns}
-    words = {at: WordColumn() for at in _word_columns(layout)}
+def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
+    clocks = {clock: TimeSourceParser(clock) for clock in layout.clocks}
+    numbers = {at: NumberParser(one_unit=layout.tag is None) for at in layout.value_columns}
+    words = {at: CategoricalParser() for at in _word_columns(layout)}
     parts = []
     for whole in layout.grid.chunks():
-        chunk = _data_rows(whole, layout, report)
+        chunk = _data_rows(whole, layout, notes)
         if chunk.is_empty():
             continue
         parts.append(chunk[LINE].to_numpy())
@@ -68,7 +55,7 @@ def scan_rows(layout: Layout, report: Report) -> Scan:
     marks = marks or {mark for column in numbers.values() for mark in column.hints}
     if not marks and layout.grid.point_is_decimal:
         marks = {"point"} if all(c.doubted <= {"point"} for c in numbers.values()) else set()
-    return Scan(
+    return ParsedColumns(
         lines,
         {clock: reader.stamps.finish(lines) for clock, reader in clocks.items()},
         numbers,
@@ -77,7 +64,7 @@ def scan_rows(layout: Layout, report: Report) -> Scan:
     )
 
 
-def _word_columns(layout: Layout) -> set[int]:
+def _word_columns(layout: FileLayout) -> set[int]:
     wordy = layout.body.mostly(layout.body.is_word)
     labels = (layout.batch, layout.sample_id, layout.qualifier, layout.place, layout.tag)
     return (
@@ -87,7 +74,7 @@ def _word_columns(layout: Layout) -> set[int]:
     )
 
 
-def _data_rows(chunk: pl.DataFrame, layout: Layout, report: Report) -> pl.DataFrame:
+def _data_rows(chunk: pl.DataFrame, layout: FileLayout, notes: ReadNotes) -> pl.DataFrame:
     """A chunk without titles, blank rows, repeated headers, totals and rows that run over."""
     if chunk[LINE][0] < layout.body.lines[0]:
         chunk = chunk.filter(pl.col(LINE) >= layout.body.lines[0])
@@ -101,12 +88,12 @@ def _data_rows(chunk: pl.DataFrame, layout: Layout, report: Report) -> pl.DataFr
     for why, check in checks.items():
         unwanted = check(chunk, layout)
         if unwanted is not None and unwanted.any():
-            report.skipped[why] += int(unwanted.sum())
+            notes.skipped[why] += int(unwanted.sum())
             chunk = chunk.filter(~unwanted)
     return chunk
 
 
-def _runs_over(chunk: pl.DataFrame, layout: Layout) -> pl.Series | None:
+def _runs_over(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
     """In such a row a separator has split a cell, so that values stand under the wrong names."""
     if layout.header.row is None or not layout.grid.cells_in_line:
         return None
@@ -122,7 +109,7 @@ def _runs_over(chunk: pl.DataFrame, layout: Layout) -> pl.Series | None:
     return over
 
 
-def _repeats_header(chunk: pl.DataFrame, layout: Layout) -> pl.Series | None:
+def _repeats_header(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
     written = layout.header.written
     at = layout.clocks[0].column if layout.clocks else 0
     if not written[at] or chunk[str(at)].dtype != pl.String:
@@ -139,7 +126,7 @@ def _repeats_header(chunk: pl.DataFrame, layout: Layout) -> pl.Series | None:
     return again
 
 
-def _is_total(chunk: pl.DataFrame, layout: Layout) -> pl.Series | None:
+def _is_total(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
     """Where there is a clock, a total is known by having no time."""
     if layout.clocks or chunk["0"].dtype != pl.String:
         return None

@@ -7,33 +7,34 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nowlab.files import vocabulary as names
-from nowlab.files.clocks import Clock, find_clocks
-from nowlab.files.dates import days_of
-from nowlab.files.grid import HEAD_ROWS, Grid, transposed
-from nowlab.files.head import Head
-from nowlab.files.header import Header, find_header
-from nowlab.files.stamps import SPREADSHEET_1970
+from nowlab.files.formats.grid import HEAD_ROWS, Grid, transposed
+from nowlab.files.layout.first_rows import FirstRows
+from nowlab.files.layout.header import Header, find_header
+from nowlab.files.layout.time_columns import find_clocks
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.vocabulary import Names, without_brackets
+from nowlab.files.times.dates import days_of
+from nowlab.files.times.sources import TimeSource
+from nowlab.files.times.timestamps import SPREADSHEET_1970
+from nowlab.files.vocabulary import NamePatterns, without_brackets
 from nowlab.tag_names import tag_key
 
 
 @dataclass(frozen=True)
-class Block:
+class ColumnGroup:
     """Columns that share a clock. Tables side by side are one block each."""
 
-    clock: Clock | None
+    clock: TimeSource | None
     columns: list[int]
 
 
 @dataclass
-class Layout:
+class FileLayout:
     grid: Grid
     header: Header
-    body: Head  # the first rows of data
+    body: FirstRows  # the first rows of data
     titles: list[str]
-    blocks: list[Block] = field(default_factory=list)
-    arrival: Clock | None = None
+    groups: list[ColumnGroup] = field(default_factory=list)
+    arrival: TimeSource | None = None
     date_order: str | None = None  # where the format itself shows it
     quality: dict[int, int] = field(default_factory=dict)  # value column -> its quality column
     batch: int | None = None
@@ -44,30 +45,30 @@ class Layout:
     unit: int | None = None
 
     @property
-    def clocks(self) -> list[Clock]:
-        clocks = [block.clock for block in self.blocks] + [self.arrival]
+    def clocks(self) -> list[TimeSource]:
+        clocks = [group.clock for group in self.groups] + [self.arrival]
         return [clock for clock in clocks if clock]
 
     @property
     def value_columns(self) -> list[int]:
-        return [column for block in self.blocks for column in block.columns]
+        return [column for group in self.groups for column in group.columns]
 
     def has(self, title: str) -> bool:
         return title in map(tag_key, self.titles)
 
 
-def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> Layout:
+def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLayout:
     if grid.head.is_empty():
         raise FileError("The file is empty.")
     if len(grid.cells_in_line) > 1 and max(grid.cells_in_line) == 1:
         raise FileError("The file has one column. Separate columns by commas, semicolons or tabs.")
-    head = Head.of(grid)
+    head = FirstRows.of(grid)
     if _dates_run_across(head):
         grid = transposed(grid)
-        head = Head.of(grid)
+        head = FirstRows.of(grid)
     header = find_header(head, expected)
     titles = [_as_expected(name, expected) for name in header.names]
-    layout = Layout(grid, header, head[header.start :], titles)
+    layout = FileLayout(grid, header, head[header.start :], titles)
     clocks = find_clocks(layout.body, titles, options.time_column)
     used = layout.body.used
     timed = {column for clock in clocks for column in clock.columns}
@@ -81,7 +82,7 @@ def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> Layout:
     return layout
 
 
-def _dates_run_across(head: Head) -> bool:
+def _dates_run_across(head: FirstRows) -> bool:
     """Whether this is a short lab report with one column for each sample."""
     if len(head.lines) >= HEAD_ROWS or head.is_date.sum(axis=0).max() > 3:
         return False
@@ -95,7 +96,9 @@ def _as_expected(title: str, expected: Set[str]) -> str:
     return bare if tag_key(title) not in expected and tag_key(bare) in expected else title
 
 
-def _take(layout: Layout, free: list[int], kind: Names, among: Sequence[int]) -> int | None:
+def _take(
+    layout: FileLayout, free: list[int], kind: NamePatterns, among: Sequence[int]
+) -> int | None:
     """The column whose name fits best, which is then no longer free."""
     ranks = {at: rank for at in among if (rank := kind.rank(layout.titles[at])) is not None}
     column = min((at for at in ranks if at in free), key=ranks.__getitem__, default=None)
@@ -104,7 +107,9 @@ def _take(layout: Layout, free: list[int], kind: Names, among: Sequence[int]) ->
     return column
 
 
-def _take_labels(layout: Layout, free: list[int], batch: str | None, expected: Set[str]) -> None:
+def _take_labels(
+    layout: FileLayout, free: list[int], batch: str | None, expected: Set[str]
+) -> None:
     body, keys = layout.body, [tag_key(title) for title in layout.titles]
     other = [at for at in free if keys[at] not in expected]
     if batch is None:
@@ -125,7 +130,7 @@ def _take_labels(layout: Layout, free: list[int], batch: str | None, expected: S
     layout.place = _take(layout, free, names.PLACE, wordy)
 
 
-def _take_long_columns(layout: Layout, free: list[int], expected: Set[str]) -> int | None:
+def _take_long_columns(layout: FileLayout, free: list[int], expected: Set[str]) -> int | None:
     """If each row is one reading of one tag, note the columns and return that of the values."""
     body, titles = layout.body, layout.titles
     numeric = [at for at in free if body.numbers(at).size and titles[at] not in names.QUALITY]
@@ -151,7 +156,7 @@ def _take_long_columns(layout: Layout, free: list[int], expected: Set[str]) -> i
     return value
 
 
-def _lists_tags(body: Head, column: int) -> bool:
+def _lists_tags(body: FirstRows, column: int) -> bool:
     """Whether the same few words come round at each time, whatever the column is called."""
     times = [tuple(row) for row in body.cells[:, body.mostly(body.is_date | body.is_time_of_day)]]
     words = body.cells[:, column]
@@ -160,7 +165,7 @@ def _lists_tags(body: Head, column: int) -> bool:
     return bool(body.is_word[:, column].all()) and repeating and once_a_time
 
 
-def _take_qualities(layout: Layout, free: list[int], expected: Set[str]) -> None:
+def _take_qualities(layout: FileLayout, free: list[int], expected: Set[str]) -> None:
     """In a wide file, a quality column follows its tag, or a single one speaks for the row."""
     titles = layout.titles
     other = [at for at in free if tag_key(titles[at]) not in expected]
@@ -178,7 +183,9 @@ def _take_qualities(layout: Layout, free: list[int], expected: Set[str]) -> None
         layout.quality |= {at: bare[0] for at in free if at not in layout.quality}
 
 
-def _share_out(layout: Layout, clocks: list[Clock], free: list[int], chosen: str | None) -> None:
+def _share_out(
+    layout: FileLayout, clocks: list[TimeSource], free: list[int], chosen: str | None
+) -> None:
     """Give every value column its clock."""
     named = [clock for clock in clocks if chosen and _is_called(clock, chosen, layout.titles)]
     if chosen and not named:
@@ -188,18 +195,18 @@ def _share_out(layout: Layout, clocks: list[Clock], free: list[int], chosen: str
         )
     reported = [c for c in clocks if c.name in names.ARRIVED and c.name not in names.DRAWN]
     drawn = named or [clock for clock in clocks if clock not in reported] or clocks
-    layout.blocks = _side_by_side(layout, drawn, free) or [
-        Block(min(drawn, key=_unlikeness, default=None), free)
+    layout.groups = _side_by_side(layout, drawn, free) or [
+        ColumnGroup(min(drawn, key=_unlikeness, default=None), free)
     ]
     reported = [clock for clock in reported if clock not in layout.clocks]
     layout.arrival = min(reported, key=lambda c: names.ARRIVED.rank(c.name) or 0, default=None)
 
 
-def _is_called(clock: Clock, name: str, titles: list[str]) -> bool:
+def _is_called(clock: TimeSource, name: str, titles: list[str]) -> bool:
     return any(tag_key(titles[column]) == tag_key(name) for column in clock.columns)
 
 
-def _unlikeness(clock: Clock) -> tuple[bool, ...]:
+def _unlikeness(clock: TimeSource) -> tuple[bool, ...]:
     """Orders the time columns of one table, the likeliest time of the sample first."""
     return (
         clock.name not in names.DRAWN,
@@ -210,7 +217,9 @@ def _unlikeness(clock: Clock) -> tuple[bool, ...]:
     )
 
 
-def _side_by_side(layout: Layout, clocks: list[Clock], free: list[int]) -> list[Block]:
+def _side_by_side(
+    layout: FileLayout, clocks: list[TimeSource], free: list[int]
+) -> list[ColumnGroup]:
     """One block for each time column that has numbers of its own, if there are several."""
     clocks = [clock for clock in clocks if _can_lead(layout, clock)]
     if len(clocks) < 2 or layout.tag is not None:
@@ -221,23 +230,25 @@ def _side_by_side(layout: Layout, clocks: list[Clock], free: list[int]) -> list[
         owners = np.minimum(np.searchsorted(edges, free), len(edges) - 1)  # values, then time
     else:
         owners = np.maximum(np.searchsorted(edges, free) - 1, 0)
-    blocks = [
-        Block(clock, [at for at, owner in zip(free, owners, strict=True) if owner == position])
+    groups = [
+        ColumnGroup(
+            clock, [at for at, owner in zip(free, owners, strict=True) if owner == position]
+        )
         for position, clock in enumerate(clocks)
     ]
-    blocks = [block for block in blocks if block.columns]
-    paired = all(len(block.columns) == 1 for block in blocks) and len(blocks) == len(clocks)
-    several = sum(bool(numeric & set(block.columns)) for block in blocks) > 1
-    return blocks if several or (paired and len({c.name for c in clocks}) == 1) else []
+    groups = [group for group in groups if group.columns]
+    paired = all(len(group.columns) == 1 for group in groups) and len(groups) == len(clocks)
+    several = sum(bool(numeric & set(group.columns)) for group in groups) > 1
+    return groups if several or (paired and len({c.name for c in clocks}) == 1) else []
 
 
-def _can_lead(layout: Layout, clock: Clock) -> bool:
+def _can_lead(layout: FileLayout, clock: TimeSource) -> bool:
     """A date that mostly repeats, such as the last calibration, is no table's clock."""
     rows = layout.body.cells[layout.body.filled[:, clock.column]][:, clock.columns]
     return 3 * len({tuple(row) for row in rows}) > len(rows) or names.TIME.rank(clock.name) == 0
 
 
-def _wincc_date_order(layout: Layout) -> str | None:
+def _wincc_date_order(layout: FileLayout) -> str | None:
     """WinCC repeats each time as millionths of a spreadsheet day, which shows the date order."""
     if not (layout.has("time_ms") and layout.has("timestring")):
         return None

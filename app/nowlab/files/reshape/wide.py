@@ -6,32 +6,38 @@ from dataclasses import replace
 import numpy as np
 
 from nowlab.files import vocabulary as names
-from nowlab.files.align import align
-from nowlab.files.layout import Block, Layout
-from nowlab.files.numbers import BLANK, SWITCH, WORD, Readings
-from nowlab.files.quality import apply_flags
-from nowlab.files.scan import Report, Scan
+from nowlab.files.layout.roles import ColumnGroup, FileLayout
+from nowlab.files.reshape.align import align
+from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.parsing import ParsedColumns
+from nowlab.files.reshape.quality import apply_flags
+from nowlab.files.reshape.row_times import RowTimes
+from nowlab.files.reshape.series import RowLabels, TimeSeries
 from nowlab.files.table import FileError, ReadOptions, Table
-from nowlab.files.timing import Timing
-from nowlab.files.tracks import RowLabels, Track
+from nowlab.files.values.numbers import BLANK, SWITCH, WORD, NumberCells
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Texts
 
 
 class WideReader:
     def __init__(
-        self, layout: Layout, scan: Scan, options: ReadOptions, expected: Set[str], report: Report
+        self,
+        layout: FileLayout,
+        parsed: ParsedColumns,
+        options: ReadOptions,
+        expected: Set[str],
+        notes: ReadNotes,
     ) -> None:
-        self._layout, self._scan, self._options = layout, scan, options
-        self._expected, self._report = expected, report
-        self._timing = Timing(layout, scan, options, report)
-        self._read: dict[str, Readings] = {}  # by key
+        self._layout, self._parsed, self._options = layout, parsed, options
+        self._expected, self._notes = expected, notes
+        self._timing = RowTimes(layout, parsed, options, notes)
+        self._read: dict[str, NumberCells] = {}  # by key
         self._texts: dict[str, Texts] = {}
         self._units: dict[str, str] = {}
 
     def table(self) -> Table:
-        labels = RowLabels.of(self._layout, self._scan, self._timing.arrivals())
-        tracks = [track for block in self._layout.blocks if (track := self._track(block, labels))]
+        labels = RowLabels.of(self._layout, self._parsed, self._timing.arrivals())
+        tracks = [track for group in self._layout.groups if (track := self._track(group, labels))]
         if not tracks:
             raise FileError("No column holds numbers.")
         first = tracks[0]
@@ -42,12 +48,12 @@ class WideReader:
             self._warn_of_mixed_rows(table)
         else:
             singles = [_filled(track, name) for track in tracks for name in track.columns]
-            table = align(singles, self._expected, self._report)
+            table = align(singles, self._expected, self._notes)
         return replace(table, units=self._units)
 
-    def _track(self, block: Block, labels: RowLabels) -> Track | None:
-        columns: dict[str, Readings] = {}
-        for column in block.columns:
+    def _track(self, group: ColumnGroup, labels: RowLabels) -> TimeSeries | None:
+        columns: dict[str, NumberCells] = {}
+        for column in group.columns:
             try:
                 columns |= self._numbers(column)
             except FileError as error:
@@ -56,12 +62,12 @@ class WideReader:
             return None
         has_data = np.logical_or.reduce([cells.measured for cells in columns.values()])
         try:
-            times = self._timing.times(block.clock)
+            times = self._timing.times(group.clock)
             rows = np.flatnonzero(self._timing.timed_rows(times, has_data))
         except FileError as error:
-            self._excuse(error, block.columns)
+            self._excuse(error, group.columns)
             return None
-        return Track.of(times, rows, columns, labels)
+        return TimeSeries.of(times, rows, columns, labels)
 
     def _excuse(self, error: FileError, columns: list[int]) -> None:
         """Leave out columns that cannot be read, if the caller is after other ones."""
@@ -70,23 +76,23 @@ class WideReader:
         if not wanted or wanted & set(columns):
             raise error
         for column in columns:
-            self._report.leave_out(titles[column], str(error))
+            self._notes.leave_out(titles[column], str(error))
 
-    def _numbers(self, column: int) -> dict[str, Readings]:
+    def _numbers(self, column: int) -> dict[str, NumberCells]:
         """The column by its name, or nothing if it is not a tag."""
         title = self._layout.titles[column]
         name = title or f"column {column + 1}"
-        readings = self._scan.readings(column, self._options)
+        readings = self._parsed.readings(column, self._options)
         if tag_key(name) not in self._expected:
             if not self._holds_numbers(column, readings):
-                if column in self._scan.words:
-                    self._texts[name] = self._scan.words[column].texts()
-                    self._report.understood.append(f"{name!r} holds words, not numbers.")
+                if column in self._parsed.words:
+                    self._texts[name] = self._parsed.words[column].texts()
+                    self._notes.understood.append(f"{name!r} holds words, not numbers.")
                 return {}
             if _counts_rows(title, readings):
-                self._report.understood.append(f"{name!r} only counts the rows.")
+                self._notes.understood.append(f"{name!r} only counts the rows.")
                 return {}
-        apply_flags(readings, column, self._layout, self._scan, self._options, self._report)
+        apply_flags(readings, column, self._layout, self._parsed, self._options, self._notes)
         if (twin := self._read.get(tag_key(name))) is not None:
             if np.array_equal(twin.values, readings.values, equal_nan=True):
                 return {}
@@ -94,31 +100,31 @@ class WideReader:
                 raise FileError(f"Two columns are called {name!r}, and they differ. Rename one.")
             name = f"{name} (column {column + 1})"
         self._read[tag_key(name)] = readings
-        if unit := self._layout.header.units[column] or self._scan.numbers[column].unit:
+        if unit := self._layout.header.units[column] or self._parsed.numbers[column].unit:
             self._units[name] = unit
         return {name: readings}
 
-    def _holds_numbers(self, column: int, readings: Readings) -> bool:
+    def _holds_numbers(self, column: int, readings: NumberCells) -> bool:
         """A tag that is mostly down repeats a few states; remarks and ids hardly repeat."""
         count = int(readings.measured.sum())
         if self._layout.titles[column] in names.REMARK:
             return False
         if not count:
             return bool((readings.kinds == SWITCH).any() and not (readings.kinds == WORD).any())
-        words = self._scan.words.get(column)
+        words = self._parsed.words.get(column)
         return words is None or count >= len(np.unique(words.codes[readings.kinds == WORD]))
 
     def _warn_of_mixed_rows(self, table: Table) -> None:
         if repeats := int((np.diff(table.times) == 0).sum()):
-            self._report.understood.append(f"Rows with the same time as the one before: {repeats}.")
+            self._notes.understood.append(f"Rows with the same time as the one before: {repeats}.")
         place = self._layout.place
-        if place is not None and len(places := self._scan.words[place].labels[1:]) > 1:
-            self._report.understood.append(
+        if place is not None and len(places := self._parsed.words[place].labels[1:]) > 1:
+            self._notes.understood.append(
                 f"The rows mix sampling points, which are not told apart: {', '.join(places[:10])}."
             )
 
 
-def _counts_rows(title: str, readings: Readings) -> bool:
+def _counts_rows(title: str, readings: NumberCells) -> bool:
     elapsed = names.TIME.rank(title) == 0  # time since the start, in some unit
     if not (elapsed or title in ("", "#") or title in names.COUNTER):
         return False
@@ -126,9 +132,9 @@ def _counts_rows(title: str, readings: Readings) -> bool:
     return bool(steps.size and np.mean(steps > 0 if elapsed else np.abs(steps) == 1) >= 0.9)
 
 
-def _same_clock(one: Track, other: Track) -> bool:
+def _same_clock(one: TimeSeries, other: TimeSeries) -> bool:
     return np.array_equal(one.rows, other.rows) and np.array_equal(one.times, other.times)
 
 
-def _filled(track: Track, name: str) -> Track:
+def _filled(track: TimeSeries, name: str) -> TimeSeries:
     return track.only(name, np.flatnonzero(track.columns[name].kinds[track.rows] != BLANK))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nowlab.files import vocabulary as names
-from nowlab.files.head import Head
+from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.table import FileError
 from nowlab.files.vocabulary import unit_in, without_brackets
 from nowlab.tag_names import tag_key
@@ -27,7 +27,7 @@ class Header:
     start: int  # the first row of data
 
 
-def find_header(head: Head, expected: Set[str]) -> Header:
+def find_header(head: FirstRows, expected: Set[str]) -> Header:
     """`expected` holds the keys of the tags that the caller knows."""
     is_data = _data_rows(head)
     top, start = _header_span(head, is_data)
@@ -53,7 +53,7 @@ def find_header(head: Head, expected: Set[str]) -> Header:
     return Header(titles, _units(rows[chosen], below, valued), rows[chosen], chosen, start)
 
 
-def _data_rows(head: Head) -> Bools:
+def _data_rows(head: FirstRows) -> Bools:
     """Rows with a date in the main date column; without one, rows that are mostly numbers."""
     numbers, words = head.is_number.sum(axis=1), head.is_word.sum(axis=1)
     dates = head.is_date.sum(axis=0)
@@ -64,7 +64,7 @@ def _data_rows(head: Head) -> Bools:
     return np.asarray((2 * numbers > typical) & ((numbers >= words) | (numbers >= typical)))
 
 
-def _header_span(head: Head, is_data: Bools) -> tuple[int, int]:
+def _header_span(head: FirstRows, is_data: Bools) -> tuple[int, int]:
     """The rows that head the table. Export details above it can look like a row of data."""
     spans: list[tuple[int, int]] = []
     lengths: list[int] = []

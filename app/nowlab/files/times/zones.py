@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from nowlab.files.table import DAY, NO_TIME, FileError
-from nowlab.files.words import Codes
+from nowlab.files.values.categorical import Codes
 from nowlab_models.core.arrays import Bools, Ints
 
 

@@ -1,0 +1,1 @@
+"""Opens CSV, XLSX and Parquet files as grids of cells, within size limits."""

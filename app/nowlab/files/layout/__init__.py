@@ -1,0 +1,1 @@
+"""Detects a file's header and the role of each column from its first rows."""

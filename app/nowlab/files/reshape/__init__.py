@@ -1,0 +1,1 @@
+"""Parses all rows of a wide or long file and arranges them as one table."""

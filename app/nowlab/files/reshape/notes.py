@@ -1,0 +1,17 @@
+"""What the reader reports about a file besides its values."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class ReadNotes:
+    """What the reader tells of a file beside its values."""
+
+    understood: list[str] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def leave_out(self, column: str, why: str) -> None:
+        self.left_out[column] = why
+        self.understood.append(f"The column {column!r} is left out. {why}")

@@ -1,0 +1,1 @@
+"""Parses cells as dates and times, and converts them to UTC."""

@@ -1,0 +1,1 @@
+"""Parses cells as numbers or as categorical text."""
