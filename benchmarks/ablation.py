@@ -17,7 +17,6 @@ from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case, replay_cases
 from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.bias import learn_biases
-from nowlab_models.ensemble.combination import PRIOR_WEIGHTS
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.stacking import stack_weights
@@ -47,7 +46,9 @@ def variants(model: EnsembleModel, predictions: Floats) -> dict[str, Floats]:
     errors = (log.predictions - log.targets[:, None])[log.trusted]
     corrected, corrected_errors = predictions + levels.now, errors + levels.past[log.trusted]
     unused_twin = "tsvr" if "htsvr" in model.combinations["htsvr"].weights else "htsvr"
-    prior = np.array([PRIOR_WEIGHTS[name] * (name != unused_twin) for name in names])
+    weights = model.state.tuning.composition.prior_weights
+    weights = weights | {"tsvr": weights["htsvr"]}
+    prior = np.array([weights[name] * (name != unused_twin) for name in names])
 
     def stacked(predictions: Floats, errors: Floats, without: set[str]) -> Floats:
         used = (prior > 0) & [name not in without for name in names]

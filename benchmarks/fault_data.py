@@ -78,7 +78,7 @@ class Runs:
         ]
         rows = Rows(np.hstack([r.times for r in runs]), np.vstack([r.values for r in runs]))
         spec = SensorSpec(tuple(map(Tag, TAGS)), Tag("none"), "ddlp-sfda", params)
-        return TrainingData(spec, MemoryHistory(rows), marks=marks)
+        return TrainingData(spec, MemoryHistory(rows), fault_labels=marks)
 
     def diagnose(self, model: Classifier, fault: int, at: Ints) -> list[Diagnosis]:
         """Every test run gets the same time stamps, so they say nothing of its class."""

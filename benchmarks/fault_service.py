@@ -37,7 +37,7 @@ def _likeliest(found: Diagnosis) -> str:
 
 def _lesson(tags: list[str], rows: Rows, marks: list[FaultLabel]) -> TrainingData:
     spec = SensorSpec(tuple(map(Tag, tags)), Tag("none"), "ddlp-sfda")
-    return TrainingData(spec, MemoryHistory(rows), marks=marks)
+    return TrainingData(spec, MemoryHistory(rows), fault_labels=marks)
 
 
 def _moment(rows: Rows, row: int, name: str) -> FaultLabel:

@@ -14,8 +14,8 @@ import pandas as pd
 from nowlab_models.contract import Regressor, TrainingData
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
-from nowlab_models.ensemble.training import learn
 from nowlab_models.preprocessing.memory_history import MemoryHistory
+from nowlab_models.registry import train
 
 HISTORY_SHARE = 0.4
 PLANT_TAGS = [f"xmeas_{i}" for i in range(1, 23)] + [f"xmv_{i}" for i in range(1, 12)]
@@ -56,7 +56,7 @@ class Case:
     def learn(
         self, spec: SensorSpec, results: list[LabResult], base: Regressor | None = None
     ) -> Regressor:
-        return learn(TrainingData(spec, MemoryHistory(self.rows), results, base=base))
+        return train(TrainingData(spec, MemoryHistory(self.rows), results, base=base))
 
     def walk(self, spec: SensorSpec) -> Iterator[tuple[Regressor, np.ndarray]]:
         """Replay in memory: each model in turn, with the scored rows that it would answer."""

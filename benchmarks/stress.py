@@ -15,10 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case, replay_cases
-from nowlab_models.answers import Estimate, status_of
+from nowlab_models.answers import Estimate
 from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats
 from nowlab_models.preprocessing.memory_history import MemoryHistory
+from nowlab_models.reasons import status_of
 
 DEAD_TIME = 1200
 DEAD_ROWS = 60  # how long a tag stays dead

@@ -18,8 +18,9 @@ from nowlab_models.contract import Regressor, Source, TrainingData
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.scaling import Scaler
 from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
+from nowlab_models.estimators import LLEGFKRegressor
 from nowlab_models.methods.lle_gfk.gfk import symmetric_root
-from nowlab_models.methods.lle_gfk.maths import LLEGFKRegressor, cross_validated_pls
+from nowlab_models.methods.lle_gfk.maths import cross_validated_pls
 from nowlab_models.methods.lle_gfk.training import learn_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 

@@ -41,21 +41,21 @@ def limit_threads() -> None:
 def compile_numerics() -> None:
     """Train and ask tiny models, so that no request waits for the compiler."""
     # Late, since a command that only opens the database should not wait for these.
-    from nowlab_models.contract import TrainingData
+    from nowlab_models.contract import MIN_RESULTS, TrainingData
     from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
-    from nowlab_models.ensemble.training import MIN_RESULTS, learn
     from nowlab_models.methods.ddlp_sfda.training import learn_faults
     from nowlab_models.preprocessing.memory_history import MemoryHistory
+    from nowlab_models.registry import train_regressor
 
     values = np.random.default_rng(0).normal(size=(120, 3)).cumsum(axis=0)
     rows = Rows(np.arange(120.0), values)
     drawn = range(10, 10 + 8 * (MIN_RESULTS + 2), 8)
     results = [LabResult(row, float(row), float(row), values[row].sum()) for row in drawn]
     spec = SensorSpec((Tag("a"), Tag("b"), Tag("c")), Tag("y"))
-    model = learn(TrainingData(spec, MemoryHistory(rows), results))
+    model = train_regressor(TrainingData(spec, MemoryHistory(rows), results))
     for method in model.summary().methods:
         model.estimate(rows, np.array([119]), method)
     marks = [FaultLabel(0.0, 40.0, "normal"), FaultLabel(80.0, 119.0, "fault")]
-    learn_faults(TrainingData(spec, MemoryHistory(rows), marks=marks)).diagnose(
+    learn_faults(TrainingData(spec, MemoryHistory(rows), fault_labels=marks)).diagnose(
         rows, np.array([119])
     )

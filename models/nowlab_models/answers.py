@@ -1,23 +1,10 @@
 """What a sensor says."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-Status = Literal["good", "uncertain", "bad"]
-
-
-@dataclass(frozen=True)
-class Reason:
-    code: str
-    message: str
-    severity: Status = "uncertain"  # "good" is a remark that leaves the status alone
-    tag: str | None = None
-
-
-def status_of(reasons: Iterable[Reason]) -> Status:
-    severities = {reason.severity for reason in reasons}
-    return "bad" if "bad" in severities else "uncertain" if "uncertain" in severities else "good"
+from nowlab_models.reasons import Reason, Status, status_of
 
 
 @dataclass(frozen=True)

@@ -1,75 +1,92 @@
 """The contract between the service and its models.
 
-A model is immutable, picklable and safe to share between threads. An answer depends only on
-the model and the `window` rows that end at the sample asked about, so one request, a batch,
-a replica and a backtest all give the same number.
+A model is an immutable dataclass of arrays and settings (see `serialization`), safe to share
+between threads. An answer depends only on the model and on the `window` rows that end at the
+sample asked about, so one request, a batch, a replica and a backtest all give the same number.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from nowlab_models.answers import Diagnosis, Estimate, ModelSummary
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 
+MAX_WINDOW = 8192  # rows; it bounds the work of one request, and what retention must keep
+MIN_RESULTS = 10  # with fewer lab results there is no error record to size an interval from
+
 
 class NotEnoughDataError(ValueError):
-    """No model can be made yet. The message says what to supply, and how many."""
+    """No model can be trained yet. The message says what to supply, and how many."""
 
 
-class Model(Protocol):
+class Model(ABC):
+    """What regressors and classifiers have in common."""
+
+    spec: SensorSpec
+
     @property
-    def spec(self) -> SensorSpec: ...
-
-    @property
+    @abstractmethod
     def window(self) -> int:
         """How many rows an answer may look at, its own included. At most MAX_WINDOW."""
 
     @property
+    @abstractmethod
     def period(self) -> float:
-        """The usual time between samples."""
+        """The usual time between samples, in seconds."""
 
-    def summary(self) -> ModelSummary: ...
+    @abstractmethod
+    def summary(self) -> ModelSummary:
+        """What the registry records about it."""
 
 
-MAX_WINDOW = 8192
+class Regressor(Model):
+    """Estimates the target, and learns from lab results."""
 
-
-class Regressor(Model, Protocol):
     @property
+    @abstractmethod
     def tuned_on(self) -> int:
         """How many lab results its tuning saw. It changes exactly when the model is retuned."""
 
     @property
+    @abstractmethod
     def suspects(self) -> Mapping[int, str]:
         """The keys of lab results that it holds back, each with a sentence that says why."""
 
+    @abstractmethod
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         """Estimate at the given row indices, by one of `summary().methods`."""
 
+    @abstractmethod
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "Regressor":
-        """Catch up with the sensor's current results in bounded time, with no tuning.
+        """A copy that has caught up with the sensor's results, in bounded time and with no tuning.
 
         This bridges the moments until the worker publishes the next version. With `learn`
         false (a pinned version), later results move only the interval and the status.
         """
 
+    @abstractmethod
     def trial_errors(self) -> Mapping[int, float]:
         """Errors of its present settings on recent results, each held out, by result key."""
 
 
-class Classifier(Model, Protocol):
-    def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]: ...
+class TransferRegressor(Regressor):
+    """Trained on another sensor or operating mode. A stacking method takes it as a member."""
 
-
-class Transferred(Protocol):
-    """Knowledge from another sensor or operating mode, which `auto` takes as a member."""
-
+    @abstractmethod
     def predict(self, values: Floats) -> Floats:
-        """Estimates, up to an unknown level, for raw rows (n, inputs) with no NaN."""
+        """Estimates (n,), up to an unknown constant, for raw rows (n, inputs) with no NaN."""
+
+
+class Classifier(Model):
+    """Names the fault that a sample shows, and learns from fault labels."""
+
+    @abstractmethod
+    def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        """Classify the rows at the given indices."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +104,10 @@ class TrainingData:
     spec: SensorSpec
     history: History
     results: Sequence[LabResult] = ()  # in the order they became known; some may have no sample
-    marks: Sequence[FaultLabel] = ()
+    fault_labels: Sequence[FaultLabel] = ()
     # An earlier version with this spec, whose samples have not changed and whose results are a
     # prefix of `results`. It saves work and does not change the outcome.
     base: Regressor | None = None
     retune: bool = True  # False keeps the tuning of `base`, whose successor was rejected
     source: Source | None = None
-    transferred: Regressor | None = None  # the sensor's lle-gfk model; also a Transferred
+    transferred: Regressor | None = None  # the sensor's model that was trained from a source

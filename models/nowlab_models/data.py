@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 
 from nowlab_models.core.arrays import Floats, Texts
 
+DEFAULT_METHOD = "auto"
+
 Qualifier = Literal["", "<", ">"]
 
 
@@ -84,7 +86,7 @@ class SensorSpec:
 
     inputs: tuple[Tag, ...]
     target: Tag
-    method: str = "auto"
+    method: str = DEFAULT_METHOD
     params: Mapping[str, Any] = field(default_factory=dict)  # overrides of what is tuned
     dynamics: bool = True
     coverage: float = 0.9

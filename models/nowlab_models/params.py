@@ -1,81 +1,54 @@
-"""Which settings a user may fix, in place of the tuned ones."""
+"""Checks the settings that a user fixes in place of tuned ones, alike for every method.
 
-from collections.abc import Mapping
-from dataclasses import fields
-from math import isfinite
-from typing import Any
+A method's schema is its settings dataclass. Types and `Field` limits are checked here, for what
+comes through the API. Its `__post_init__` also guards direct calls of the numerics.
+"""
 
-from nowlab_models.data import SensorSpec
-from nowlab_models.methods.htsvr.help_training import HelpSettings
-from nowlab_models.methods.lwpls.maths import LwplsSettings
-from nowlab_models.methods.ssejitgpr.maths import SsejitgprSettings
-from nowlab_models.methods.tsvr.maths import TsvrSettings
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any
 
-SETTINGS: dict[str, tuple[type, ...]] = {
-    "auto": (),
-    "lwpls": (LwplsSettings,),
-    "ssejitgpr": (SsejitgprSettings,),
-    "tsvr": (TsvrSettings,),
-    "htsvr": (TsvrSettings, HelpSettings),
-}
-ALIASES = {"p": "power"}  # the exponent's name in both papers
+from pydantic import Field, TypeAdapter, ValidationError
+
+Count = Annotated[int, Field(le=1000)]  # bounds the work that one setting can ask for
+
+_ALIASES = {"p": "power"}  # the exponent's name in the papers
 
 
-def served_methods(method: str) -> tuple[str, ...]:
-    """The model's own method first, then those that it answers for by name."""
-    others = ("lwpls", "ssejitgpr", "htsvr") if method == "auto" else ("lwpls", "ssejitgpr")
-    return tuple(dict.fromkeys((method, *others)))
+@dataclass(frozen=True)
+class NoParams:
+    """The schema of a method that has nothing to fix."""
 
 
-def check_params(method: str, params: Mapping[str, Any]) -> None:
-    """Raise a ValueError that names the bad key. Another served method's go under its name."""
-    if method not in SETTINGS:
-        raise ValueError(f"unknown method {method!r}; choose from {', '.join(SETTINGS)}")
-    nested = served_methods(method)[1:]
-    for key in params.keys() & set(nested):
-        if not isinstance(params[key], Mapping):
-            raise ValueError(f"{key!r} must be an object with settings of that method")
-        _check_own(key, params[key], ())
-    _check_own(method, {key: params[key] for key in params if key not in nested}, nested)
-
-
-def fixed_params(spec: SensorSpec, method: str) -> dict[str, Any]:
-    """The user's overrides for one of the methods that a model serves."""
-    if method != spec.method:
-        return _canonical(spec.params.get(method, {}))
-    return _canonical({key: spec.params[key] for key in spec.params if key not in SETTINGS})
-
-
-def _canonical(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        ALIASES.get(key, key): tuple(value) if isinstance(value, list) else value
-        for key, value in params.items()
-    }
-
-
-def _check_own(method: str, params: Mapping[str, Any], nested: tuple[str, ...]) -> None:
-    owners = {field.name: owner for owner in SETTINGS[method] for field in fields(owner)}
-    for given in params:
-        ((key, value),) = _canonical({given: params[given]}).items()
-        if key not in owners:
-            allowed = ", ".join([*owners, *nested])
-            raise ValueError(f"{method} has no setting {given!r}; it takes {allowed}")
-        _check_type(given, value, getattr(owners[key](), key))
+def parse_params(
+    method: str, schema: type, params: object, also_allowed: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The given params, as values of the schema's fields. Raises a ValueError naming the key."""
+    if not isinstance(params, Mapping):
+        raise ValueError(f"{method!r} must be an object with settings of that method")
+    names, parsed = [field.name for field in fields(schema)], {}
+    for key, value in params.items():
+        name = _ALIASES.get(key, key)
+        if name not in names:
+            allowed = ", ".join([*names, *also_allowed]) or "none"
+            raise ValueError(f"{method} has no setting {key!r}; it takes {allowed}")
         try:
-            owners[key](**{key: value})
+            text = json.dumps({name: value}, allow_nan=False)
+            parsed[name] = getattr(_adapter(schema).validate_json(text, strict=True), name)
         except ValueError as error:
-            raise ValueError(f"bad {given!r} for {method}: {error}") from error
+            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else "not finite"
+            message = f"bad {key!r} for {method}: {why.removeprefix('Value error, ')}"
+            raise ValueError(message) from error
+    return parsed
 
 
-def _check_type(key: str, value: Any, default: Any) -> None:
-    if isinstance(default, float):
-        fits, wanted = type(value) in (int, float) and isfinite(value), "a finite number"
-    elif isinstance(default, int):
-        fits, wanted = type(value) is int and value <= 1000, "a whole number up to 1000"
-    elif isinstance(default, tuple):
-        fits = isinstance(value, tuple) and all(isinstance(item, str) for item in value)
-        wanted = "a list of names"
-    else:
-        fits, wanted = isinstance(value, str), "a name"
-    if not fits:
-        raise ValueError(f"{key!r} must be {wanted}, not {value!r}")
+def params_for(schema: type, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the params that are fields of this dataclass."""
+    return {field.name: params[field.name] for field in fields(schema) if field.name in params}
+
+
+@cache
+def _adapter(schema: type) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)

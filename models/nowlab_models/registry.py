@@ -1,51 +1,98 @@
-"""Every method, by the name that users know. A new one registers here and nowhere else."""
+"""Finds every method, and trains any of them.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal, cast
+A method is a module with a record called `METHOD`. It lies in `nowlab_models.methods`, or another
+package names it in the entry-point group `nowlab.methods`.
+"""
 
-from nowlab_models.batch.training import learn_batches
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module, metadata
+from typing import Any
+
+from nowlab_models import methods
+from nowlab_models.batch.training import train_on_batches
 from nowlab_models.contract import Model, Regressor, TrainingData
-from nowlab_models.ensemble import training
-from nowlab_models.methods.ddlp_sfda import training as diagnosis
-from nowlab_models.methods.lle_gfk import training as transfer
+from nowlab_models.data import DEFAULT_METHOD, SensorSpec
+from nowlab_models.ensemble.composition import Blueprint
+from nowlab_models.ensemble.training import train_ensemble
+from nowlab_models.method import Method
+from nowlab_models.params import parse_params
 
-AUTO = "auto"
-TRANSFER = "lle-gfk"
-CLASSIFIER = "ddlp-sfda"
-
-
-@dataclass(frozen=True)
-class Method:
-    kind: Literal["just-in-time", "trained"]
-    learn: Callable[[TrainingData], Model]
-    check_params: Callable[[Mapping[str, Any]], None]  # raises ValueError
-    # The methods whose models can also answer for this one.
-    member_of: tuple[str, ...] = ()
+PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.methods")]
 
 
-def _from_results(
-    name: str, kind: Literal["just-in-time", "trained"], member_of: tuple[str, ...] = ()
-) -> Method:
-    return Method(kind, training.learn, partial(training.check_params, name), member_of)
+def _find_methods() -> dict[str, Method]:
+    """The default first, then by task and name."""
+    own = [found.name for found in pkgutil.iter_modules(methods.__path__, f"{methods.__name__}.")]
+    records: list[Method] = [import_module(name).METHOD for name in (*own, *PLUGIN_MODULES)]
+    names = [record.name for record in records]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two methods are called {max(names, key=names.count)!r}.")
+    records.sort(key=lambda m: (m.name != DEFAULT_METHOD, m.classifies, m.needs.source, m.name))
+    return {record.name: record for record in records}
 
 
-_LAB_DRIVEN = (AUTO, "lwpls", "ssejitgpr", "tsvr", "htsvr")
-
-METHODS = {
-    AUTO: _from_results(AUTO, "trained"),
-    "lwpls": _from_results("lwpls", "just-in-time", _LAB_DRIVEN),
-    "ssejitgpr": _from_results("ssejitgpr", "just-in-time", _LAB_DRIVEN),
-    "tsvr": _from_results("tsvr", "trained"),
-    "htsvr": _from_results("htsvr", "trained", (AUTO,)),
-    TRANSFER: Method("trained", transfer.learn_transfer, transfer.check_params),
-    CLASSIFIER: Method("trained", diagnosis.learn_faults, diagnosis.check_params),
-}
+METHODS = _find_methods()
+# What a fault label switches on, and what a backtest's source is given to.
+DEFAULT_CLASSIFIER = next(method for method in METHODS.values() if method.classifies)
+DEFAULT_TRANSFER = next(method for method in METHODS.values() if method.needs.source)
 
 
-def learn(data: TrainingData) -> Model:
+def served_methods(method: Method) -> list[Method]:
+    """The methods that a model of this one answers for: itself first."""
+
+    def rides_along(other: Method) -> bool:
+        stacked = method.stacks and any(member.prior_weight for member in other.members)
+        return bool(other.members) and (stacked or other.kind == "just-in-time")
+
+    others = [one for one in METHODS.values() if one is not method and not one.stacks]
+    return [method, *filter(rides_along, others)] if method.members else [method]
+
+
+def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The checked params of each served method. Another method's lie under its name.
+
+    Raises a ValueError that names the bad key.
+    """
+    others = served_methods(method)[1:]
+    nested = [other.name for other in others]
+    own = {key: value for key, value in params.items() if key not in nested}
+    return {method.name: parse_params(method.name, method.params, own, nested)} | {
+        other.name: parse_params(other.name, other.params, params.get(other.name, {}))
+        for other in others
+    }
+
+
+def blueprint(spec: SensorSpec) -> Blueprint:
+    """The ensemble that a sensor's method and params ask for."""
+    method = METHODS[spec.method]
+    params, served = split_params(method, spec.params), served_methods(method)
+    members = [(member, params[one.name]) for one in served for member in one.members]
+    return Blueprint(tuple(members), tuple(one.name for one in served), method.stacks)
+
+
+def train(data: TrainingData) -> Model:
+    """Train the method that `data.spec` names. Raises NotEnoughDataError."""
+    if METHODS[data.spec.method].classifies:
+        return _train_on_rows(data)
+    return train_regressor(data)
+
+
+def train_regressor(data: TrainingData) -> Regressor:
+    """As `train`, for a regression method. A batch sensor's batches become rows first."""
+
+    def on_rows(rows: TrainingData) -> Regressor:
+        model = _train_on_rows(rows)
+        if not isinstance(model, Regressor):
+            raise TypeError(f"{rows.spec.method} did not train a Regressor.")
+        return model
+
+    return on_rows(data) if data.spec.batch is None else train_on_batches(data, on_rows)
+
+
+def _train_on_rows(data: TrainingData) -> Model:
     method = METHODS[data.spec.method]
-    if data.spec.batch is None or data.spec.method == CLASSIFIER:
-        return method.learn(data)
-    return learn_batches(data, cast(Callable[[TrainingData], Regressor], method.learn))
+    return method.train(data) if method.train else train_ensemble(data, blueprint(data.spec))
+
+
+AUTO, CLASSIFIER, TRANSFER = DEFAULT_METHOD, DEFAULT_CLASSIFIER.name, DEFAULT_TRANSFER.name

@@ -7,8 +7,8 @@ from scipy.signal import lfilter
 
 from nowlab_models.contract import TrainingData
 from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
-from nowlab_models.ensemble.training import learn
 from nowlab_models.preprocessing.memory_history import MemoryHistory
+from nowlab_models.registry import train
 
 METHODS = ("auto", "lwpls", "ssejitgpr", "tsvr", "htsvr")
 TAGS = ("feed", "heat", "twin", "idle", "setpoint")
@@ -25,7 +25,7 @@ class Plant:
 
     def learn(self, count, method="auto", results=None, spec=None, **data):
         results = self.results[:count] if results is None else results
-        return learn(TrainingData(spec or spec_for(method), self.history, results, **data))
+        return train(TrainingData(spec or spec_for(method), self.history, results, **data))
 
     @property
     def history(self):

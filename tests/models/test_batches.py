@@ -11,7 +11,7 @@ from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
 from nowlab_models.data import BatchLayout, Rows
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
-from nowlab_models.registry import learn
+from nowlab_models.registry import train
 from tests.support.plants import PERIOD, TAGS, batch_run, spec_for
 
 ROWS, RESULTS = batch_run(50, 0, lines=2)
@@ -21,7 +21,7 @@ LESSON = TrainingData(SPEC, MemoryHistory(ROWS), RESULTS[:30])
 
 @pytest.fixture(scope="module")
 def model():
-    return learn(LESSON)
+    return train(LESSON)
 
 
 def rows_of(batch, rows=ROWS):
@@ -61,7 +61,7 @@ def test_summaries_and_offsets_match_numpy():
     ("method", "offsets"), [("auto", ()), ("auto", (300.0, 900.0)), ("lwpls", ()), ("tsvr", ())]
 )
 def test_any_method_estimates_end_of_batch_quality(method, offsets):
-    model = learn(replace(LESSON, spec=spec_for(method, batch=BatchLayout(offsets))))
+    model = train(replace(LESSON, spec=spec_for(method, batch=BatchLayout(offsets))))
     assert error(model) < 0.45 * np.std([result.value for result in RESULTS])
 
 
@@ -113,9 +113,9 @@ def test_ranking_and_explanations_name_the_original_tags(model):
 
 def test_a_base_and_later_samples_change_nothing(model):
     earlier = take_rows(ROWS, np.flatnonzero(ROWS.times <= RESULTS[23].drawn))
-    base = learn(TrainingData(SPEC, MemoryHistory(earlier), RESULTS[:24]))
+    base = train(TrainingData(SPEC, MemoryHistory(earlier), RESULTS[:24]))
     assert model.table.extends(base.table)
-    assert ask(learn(replace(LESSON, base=base))).value == pytest.approx(ask(model).value, abs=1e-9)
+    assert ask(train(replace(LESSON, base=base))).value == pytest.approx(ask(model).value, abs=1e-9)
 
 
 def test_absorbing_a_result_moves_the_estimate(model):
@@ -145,14 +145,14 @@ def test_the_number_of_batches_is_bounded(monkeypatch):
 
 def test_samples_without_batch_ids_say_what_to_supply():
     with pytest.raises(NotEnoughDataError, match='"batch" id'):
-        learn(replace(LESSON, history=MemoryHistory(replace(ROWS, batches=None))))
+        train(replace(LESSON, history=MemoryHistory(replace(ROWS, batches=None))))
 
 
 def test_batches_transfer_to_a_new_product_and_join_its_auto():
     rows, results = batch_run(50, 1, level=80)
     source, spec = Source(LESSON.history, RESULTS), replace(SPEC, method="lle-gfk")
     data = TrainingData(spec, MemoryHistory(rows), results[:5], source=source)
-    transferred = learn(data)
+    transferred = train(data)
     assert error(transferred, rows, results) < 1
-    auto = learn(TrainingData(SPEC, data.history, results[:12], transferred=transferred))
+    auto = train(TrainingData(SPEC, data.history, results[:12], transferred=transferred))
     assert "transferred" in ask(auto, rows=rows, explain=True).explanation.members

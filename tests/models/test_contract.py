@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from nowlab_models.contract import MAX_WINDOW, NotEnoughDataError, TrainingData
 from nowlab_models.data import Rows, Tag
-from nowlab_models.ensemble.training import learn
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
+from nowlab_models.registry import train
 from tests.models.simulated import METHODS, PERIOD, numbers, simulate, spec_for
 
 PLANT = simulate()
@@ -48,7 +48,7 @@ def test_one_by_one_in_a_burst_and_cold_give_the_same_model(model):
 def test_samples_after_the_last_result_change_nothing(model):
     last = PLANT.rows.times.searchsorted(PLANT.results[COUNT - 1].drawn, "right")
     past = MemoryHistory(take_rows(PLANT.rows, slice(last)))
-    blind = learn(TrainingData(model.spec, past, PLANT.results[:COUNT]))
+    blind = train(TrainingData(model.spec, past, PLANT.results[:COUNT]))
     at = PLANT.after(COUNT)
     np.testing.assert_array_equal(numbers(blind, PLANT, at), numbers(model, PLANT, at))
 

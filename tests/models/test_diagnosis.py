@@ -9,16 +9,19 @@ from benchmarks.fault_data import SETS, Runs
 from benchmarks.fault_service import shares_right, withheld
 from nowlab_models.contract import NotEnoughDataError, TrainingData
 from nowlab_models.data import FaultLabel, Rows, Tag
-from nowlab_models.methods.ddlp_sfda.training import check_params, learn_faults
+from nowlab_models.methods.ddlp_sfda.training import learn_faults
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
+from nowlab_models.registry import METHODS, split_params
 from tests.support.plants import PERIOD, batch_run, fault_marks, faulty, spec_for, steady, timed
 
 HISTORY, FRESH = faulty(0), faulty(1)
 
 
-def data(rows=HISTORY, marks=None, **settings):
-    marks = fault_marks(rows) if marks is None else marks
-    return TrainingData(spec_for("ddlp-sfda", **settings), MemoryHistory(rows), marks=marks)
+def data(rows=HISTORY, fault_labels=None, **settings):
+    fault_labels = fault_marks(rows) if fault_labels is None else fault_labels
+    return TrainingData(
+        spec_for("ddlp-sfda", **settings), MemoryHistory(rows), fault_labels=fault_labels
+    )
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +63,8 @@ def test_the_unmarked_fault_is_suggested_first_and_learned_once_marked(model):
     start, end, why = model.summary().suggestions[0]
     assert "no known class" in why
     assert (start, end) == pytest.approx(HISTORY.times[[800, 899]], abs=10 * PERIOD)
-    marks = [*fault_marks(HISTORY), FaultLabel(*HISTORY.times[[800, 899]], "hot")]
-    assert share(learn_faults(data(marks=marks)), "hot", range(810, 900)) > 0.95
+    fault_labels = [*fault_marks(HISTORY), FaultLabel(*HISTORY.times[[800, 899]], "hot")]
+    assert share(learn_faults(data(fault_labels=fault_labels)), "hot", range(810, 900)) > 0.95
 
 
 def test_an_answer_depends_only_on_its_window(model):
@@ -123,9 +126,9 @@ def test_phases_that_every_batch_has_are_healthy_without_marks():
     rows.values[early, 3] += 30
     leak = np.flatnonzero((rows.batches == "b3") & ~early)
     rows.values[leak, 2] -= 15
-    marks = [FaultLabel(*rows.times[leak[[0, -1]]], "leak", "b3")]
-    marks += [FaultLabel(t, t, "normal") for t in rows.times[~early][-200::40]]
-    model = learn_faults(data(rows, marks))
+    fault_labels = [FaultLabel(*rows.times[leak[[0, -1]]], "leak", "b3")]
+    fault_labels += [FaultLabel(t, t, "normal") for t in rows.times[~early][-200::40]]
+    model = learn_faults(data(rows, fault_labels))
     assert model.summary().methods["ddlp-sfda"].metrics["classes"]["leak"] == len(leak)
     assert share(model, "normal", np.flatnonzero(early), rows) > 0.9
     assert share(model, "leak", leak, rows) == 1
@@ -158,9 +161,9 @@ def test_a_long_history_is_read_within_the_budget():
     [("normal", 1100, "at least one fault"), ("leak", 1100, '"normal"'), ("leak", 5, "20 samples")],
 )
 def test_too_little_says_what_to_supply(kept, count, wanted):
-    marks = [mark for mark in fault_marks(HISTORY) if mark.fault == kept]
+    fault_labels = [mark for mark in fault_marks(HISTORY) if mark.fault == kept]
     with pytest.raises(NotEnoughDataError, match=wanted):
-        learn_faults(data(take_rows(HISTORY, slice(count)), marks))
+        learn_faults(data(take_rows(HISTORY, slice(count)), fault_labels))
 
 
 def test_an_empty_history_says_what_to_supply():
@@ -169,18 +172,18 @@ def test_an_empty_history_says_what_to_supply():
 
 
 def test_one_mark_a_class_is_enough_to_start():
-    marks = [
+    fault_labels = [
         FaultLabel(t, t, name)
         for t, name in zip(HISTORY.times[[100, 250]], ("normal", "leak"), strict=True)
     ]
-    model = learn_faults(data(marks=marks))
+    model = learn_faults(data(fault_labels=fault_labels))
     assert min(share(model, "leak", range(220, 300)), share(model, "normal", range(200))) > 0.8
 
 
 @pytest.mark.parametrize("params", [{"omgea": 1}, {"omega": 2}, {"rank": True}, {"variant": []}])
 def test_a_bad_param_is_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
-        check_params(params)
+        split_params(METHODS["ddlp-sfda"], params)
 
 
 def test_the_papers_settings_are_available():
@@ -214,7 +217,13 @@ def test_a_trip_is_known_although_its_controllers_wind_up_differently(plant_data
 
 
 def test_a_fault_that_the_inputs_do_not_show_raises_few_alarms():
-    marks = [*fault_marks(HISTORY), FaultLabel(*HISTORY.times[[620, 680]], "smell")]
+    fault_labels = [*fault_marks(HISTORY), FaultLabel(*HISTORY.times[[620, 680]], "smell")]
     assert (
-        share(learn_faults(data(marks=marks)), "smell", range(2000), timed(steady(2000, 4))) < 0.04
+        share(
+            learn_faults(data(fault_labels=fault_labels)),
+            "smell",
+            range(2000),
+            timed(steady(2000, 4)),
+        )
+        < 0.04
     )

@@ -7,8 +7,9 @@ from nowlab_models.contract import TrainingData
 from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
 from nowlab_models.ensemble.prequential import LOG_ROWS
-from nowlab_models.ensemble.training import check_params, checkpoints, learn
+from nowlab_models.ensemble.training import checkpoints
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
+from nowlab_models.registry import METHODS, split_params, train
 from tests.models.simulated import DEAD_ROWS, PERIOD, numbers, simulate, spec_for
 
 PLANT = simulate()
@@ -42,16 +43,16 @@ def test_without_retuning_the_tuning_lasts_until_the_next_checkpoint():
 
 def test_a_result_waits_for_its_sample():
     early = MemoryHistory(take_rows(PLANT.rows, slice(200)))
-    waiting = learn(TrainingData(spec_for("lwpls"), early, PLANT.results[:20]))
+    waiting = train(TrainingData(spec_for("lwpls"), early, PLANT.results[:20]))
     assert waiting.summary().labels == 17
     joined, cold = PLANT.learn(20, "lwpls", base=waiting), PLANT.learn(20, "lwpls")
     np.testing.assert_array_equal(numbers(joined, PLANT, [300]), numbers(cold, PLANT, [300]))
 
 
 def test_results_from_a_marked_fault_stay_out():
-    marks = [FaultLabel(PLANT.results[3].drawn, PLANT.results[5].drawn, "leak")]
-    marks.append(FaultLabel(PLANT.results[7].drawn, PLANT.results[9].drawn, "normal"))
-    assert PLANT.learn(16, "lwpls", marks=marks).summary().labels == 13
+    fault_labels = [FaultLabel(PLANT.results[3].drawn, PLANT.results[5].drawn, "leak")]
+    fault_labels.append(FaultLabel(PLANT.results[7].drawn, PLANT.results[9].drawn, "normal"))
+    assert PLANT.learn(16, "lwpls", fault_labels=fault_labels).summary().labels == 13
 
 
 def test_it_ranks_tags_and_finds_the_dead_time(model):
@@ -95,7 +96,7 @@ def test_it_works_with_more_tags_than_results():
     rows, truth = Rows(3600.0 * np.arange(400), values), causes @ [1.0, -0.5]
     results = [LabResult(i, rows.times[i], rows.times[i], truth[i]) for i in range(20, 260, 20)]
     spec = SensorSpec(tuple(Tag(f"x{j}") for j in range(40)), Tag("y"))
-    model = learn(TrainingData(spec, MemoryHistory(rows), results))
+    model = train(TrainingData(spec, MemoryHistory(rows), results))
     plant = replace(PLANT, rows=rows, truth=truth)
     assert rmse(model, plant, np.arange(250, 400)) < 0.5 * truth.std()
 
@@ -168,4 +169,4 @@ def test_overrides_replace_what_is_tuned():
 )
 def test_bad_params_are_named_with_what_is_allowed(method, params, complaint):
     with pytest.raises(ValueError, match=complaint):
-        check_params(method, params)
+        split_params(METHODS[method], params)

@@ -8,9 +8,9 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.manifold import LocallyLinearEmbedding
 
 from nowlab_models.core.pls import fit_pls
+from nowlab_models.estimators import LLEGFKRegressor
 from nowlab_models.methods.lle_gfk.gfk import geodesic_flow_kernel, symmetric_root
 from nowlab_models.methods.lle_gfk.lle import barycentric_weights, embed
-from nowlab_models.methods.lle_gfk.maths import LLEGFKRegressor
 
 
 def bases(seed, size, dimension):

@@ -10,8 +10,9 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 from benchmarks import transfer_accuracy as bench
 from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
 from nowlab_models.methods.lle_gfk.bias import Evidence, Level, Noise
-from nowlab_models.methods.lle_gfk.training import check_params, learn_transfer
+from nowlab_models.methods.lle_gfk.training import learn_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
+from nowlab_models.registry import METHODS, split_params
 from tests.support.plants import lab_results, mode, spec_for, timed
 
 OLD, OLD_QUALITY = mode(600, 0)
@@ -184,7 +185,7 @@ def test_special_cases_are_params_and_bad_ones_are_named():
     plain = replace(LESSON, spec=spec_for("lle-gfk", params={"lle": False, "gfk": False}))
     assert codes(ask(learn_transfer(plain))) == {"level_unverified"}
     with pytest.raises(ValueError, match=r"'k'.*neighbours"):
-        check_params({"k": 3})
+        split_params(METHODS["lle-gfk"], {"k": 3})
 
 
 def test_five_results_beat_both_baselines_on_tennessee_eastman(plant_data):

@@ -6,6 +6,7 @@ from nowlab.services.training import jobs, trainer
 from nowlab.services.training.gate import objection
 from nowlab_storage import sensors
 from nowlab_storage.db import tables
+from nowlab_storage.registry.versions import KEPT_VERSIONS
 from tests.support.site import Site, codes
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from nowlab.backtest.case import Case, usable_from
+from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.pls import LinearModel, fit_pls
-from nowlab_models.ensemble.training import MIN_RESULTS
 
 BIAS_GAIN = 0.3
 MAX_COMPONENTS = 10

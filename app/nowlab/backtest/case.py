@@ -18,8 +18,8 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.imports import Load, read_plant_file, select_load
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
+from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.ensemble.training import MIN_RESULTS
 from nowlab_storage.clock import MICROSECOND, to_iso
 
 HISTORY_SHARE = 0.3  # of the lab results, when no start is given

@@ -10,7 +10,7 @@ from asyncua.ua.uaerrors import UaError
 
 from nowlab.connectors.opcua_session import Session
 from nowlab.messages.samples import Prediction
-from nowlab_models.answers import Status
+from nowlab_models.reasons import Status
 
 Kind = ua.VariantType
 

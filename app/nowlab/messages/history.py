@@ -9,7 +9,7 @@ from nowlab.limits import MAX_PAGE
 from nowlab.messages.base import Message, Time
 from nowlab.messages.labels import FaultLabelView, ResultView
 from nowlab.messages.samples import ModelName, ReasonView
-from nowlab_models.answers import Status
+from nowlab_models.reasons import Status
 
 
 class HistoryQuery(Message):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchem
 
 from nowlab.limits import MAX_BATCH, MAX_TAGS_EVER
 from nowlab.messages.base import BatchId, Message, Name, Rejection, Time, Word, omitted_if_empty
-from nowlab_models.answers import Status
+from nowlab_models.reasons import Status
 
 # Whatever is not a finite number is a bad reading of its tag, not a bad request.
 Reading = Annotated[Any, WithJsonSchema({"type": ["number", "null", "string", "boolean"]})]

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from nowlab.messages.base import Duration, Message, Time, Word
 from nowlab.messages.labels import FaultLabelView, ResultView
-from nowlab_models.answers import Status
+from nowlab_models.reasons import Status
 
 MAX_BUCKETS = 1000
 MAX_TREND_TAGS = 4

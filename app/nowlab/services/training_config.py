@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
 from nowlab_models.data import LabResult, SensorSpec
-from nowlab_models.registry import METHODS
+from nowlab_models.registry import METHODS, split_params
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 
 
@@ -31,6 +31,6 @@ def check_method(method: str, params: dict[str, Any]) -> None:
     if method not in METHODS:
         raise InvalidError(f"There is no method {method!r}. Use {', '.join(METHODS)}.", "method")
     try:
-        METHODS[method].check_params(params)
+        split_params(METHODS[method], params)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidError(f"params: {error}", "params") from error

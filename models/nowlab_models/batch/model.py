@@ -7,7 +7,7 @@ from math import hypot, sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from nowlab_models.answers import Estimate, Explanation, ModelSummary, Reason, TagInsight
+from nowlab_models.answers import Estimate, Explanation, ModelSummary, TagInsight
 from nowlab_models.batch.progress import Progress
 from nowlab_models.batch.table import BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
@@ -16,20 +16,19 @@ from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.status import duration
 from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.reasons import Code, Reason
 
 SPARSE = 0.5  # a tag with this share of its usual readings no longer shows its trajectory
-NO_BATCH = Reason(
-    "no_batch", 'This sensor estimates batches: send the "batch" id with each sample.', "bad"
+NO_BATCH = Code.NO_BATCH.reason(
+    'This sensor estimates batches: send the "batch" id with each sample.'
 )
-TOO_LONG = Reason(
-    "batch_too_long", "This batch is far longer than any before; its start is unseen."
+TOO_LONG = Code.BATCH_TOO_LONG.reason(
+    "This batch is far longer than any before; its start is unseen."
 )
 
 
 @dataclass(frozen=True)
-class BatchModel:
-    """Implements `Regressor`."""
-
+class BatchModel(Regressor):
     spec: SensorSpec
     inner: Regressor
     table: BatchTable  # what `inner` learned from
@@ -107,10 +106,9 @@ class BatchModel:
         return self._widened(found, open_variance)
 
     def _incomplete(self, elapsed: float) -> Reason:
-        return Reason(
-            "batch_incomplete",
+        return Code.BATCH_INCOMPLETE.reason(
             f"The batch has run for {duration(elapsed)}; finished ones took "
-            f"{duration(self.progress.short)} or more. The rest of it is forecast.",
+            f"{duration(self.progress.short)} or more. The rest of it is forecast."
         )
 
     def _input_reasons(self, values: Floats, readings: Floats) -> list[Reason]:
@@ -123,11 +121,11 @@ class BatchModel:
             silent = int(np.append(lost[::-1, tag], False).argmin())
             if np.isfinite(reading):
                 message = f"{name} reads {reading:.4g}, which cannot be right; it is left out."
-                found.append(Reason("out_of_range", message, tag=name))
+                found.append(Code.OUT_OF_RANGE.reason(message, tag=name))
             else:
                 message = f"{name} has had no reading for {silent} of {len(lost)} samples."
                 long = silent > SPARSE * len(lost)
-                found.append(Reason("missing", message, "uncertain" if long else "good", name))
+                found.append(Code.MISSING.reason(message, "uncertain" if long else "good", name))
         return found
 
     def _renamed(self, reasons: list[Reason]) -> tuple[Reason, ...]:

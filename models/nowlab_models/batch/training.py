@@ -12,7 +12,7 @@ from nowlab_models.contract import NotEnoughDataError, Regressor, Source, Traini
 from nowlab_models.core.arrays import Floats
 
 
-def learn_batches(data: TrainingData, learn: Callable[[TrainingData], Regressor]) -> Regressor:
+def train_on_batches(data: TrainingData, learn: Callable[[TrainingData], Regressor]) -> Regressor:
     unfolder = Unfolder(data.spec)
     base = data.base
     base = base if isinstance(base, BatchModel) and base.spec == data.spec else None

@@ -9,23 +9,11 @@ import numpy as np
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.bias import learn_biases
+from nowlab_models.ensemble.composition import Composition
 from nowlab_models.ensemble.intervals import ErrorRecord, Interval, calibrate
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
-from nowlab_models.params import served_methods
 
-PRIOR_WEIGHTS = {
-    "drift_gp": 3.0,
-    "log_gp": 3.0,
-    "static_gp": 2.0,
-    "linear_gp": 1.5,
-    "lwpls": 0.5,
-    "ssejitgpr": 0.5,
-    "tsvr": 0.25,
-    "htsvr": 0.25,
-    "lab_level": 0.25,
-    "transferred": 4.0,
-}
 JUDGED_RESULTS = 30
 
 
@@ -53,14 +41,14 @@ class Combination:
 
 
 def learn_combinations(
-    spec: SensorSpec, names: list[str], log: PrequentialLog
+    spec: SensorSpec, composition: Composition, names: list[str], log: PrequentialLog
 ) -> dict[str, Combination]:
     levels, scored = learn_biases(log), log[log.trusted]
     predictions = scored.predictions + levels.past[log.trusted]
     now = dict(zip(names, levels.now.tolist(), strict=True))
     combinations = {}
-    for method in served_methods(spec.method):
-        weights = _weights(method, names, predictions - scored.targets[:, None])
+    for method in composition.served:
+        weights = _weights(method, composition, names, predictions - scored.targets[:, None])
         values = predictions @ weights
         scatters = np.sqrt((predictions - values[:, None]) ** 2 @ weights)
         record = ErrorRecord(values, scored.targets, scored.spreads, scatters, scored.last_lab)
@@ -92,18 +80,21 @@ def _is_behind(record: ErrorRecord) -> bool:
     return bool(excess.mean() > max(chance, trifle))
 
 
-def _weights(method: str, names: list[str], errors: Floats) -> Floats:
-    harmful = "htsvr" in names and _pseudo_labels_harm(names, errors)
-    twin, other_twin = ("tsvr", "htsvr") if harmful else ("htsvr", "tsvr")
-    if method != "auto":
-        return np.array([name == (twin if method == "htsvr" else method) for name in names], float)
-    used = [index for index, name in enumerate(names) if name != other_twin]
-    prior = np.array([PRIOR_WEIGHTS[names[index]] for index in used])
-    weights = np.zeros(len(names))
-    weights[used] = stack_weights(errors[:, used], prior / prior.sum())
+def _weights(method: str, composition: Composition, names: list[str], errors: Floats) -> Floats:
+    """One weight a member, from their errors (results, members)."""
+    in_use = {name: _member_in_use(name, composition, names, errors) for name in names}
+    if not (composition.stacked and method == composition.served[0]):
+        return np.array([name == in_use[method] for name in names], float)
+    priors = {in_use[name]: w for name, w in composition.prior_weights.items() if name in in_use}
+    prior = np.array([priors.get(name, 0.0) for name in names])
+    used, weights = prior > 0, np.zeros(len(names))
+    weights[used] = stack_weights(errors[:, used], prior[used] / prior.sum())
     return weights
 
 
-def _pseudo_labels_harm(names: list[str], errors: Floats) -> bool:
+def _member_in_use(name: str, composition: Composition, names: list[str], errors: Floats) -> str:
+    """The member itself, or its fallback if that has had the smaller recent errors."""
+    fallback = composition.fallbacks.get(name, name)
     squares = np.sum(errors[-2 * JUDGED_RESULTS :] ** 2, axis=0)
-    return bool(squares[names.index("htsvr")] > 1.001 * squares[names.index("tsvr")])
+    worse = squares[names.index(name)] > 1.001 * squares[names.index(fallback)]
+    return fallback if worse else name

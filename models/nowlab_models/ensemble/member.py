@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+from nowlab_models.answers import PseudoLabel
 from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.library import Library, Step
 
@@ -20,12 +21,18 @@ class Query:
 
 
 class Member(ABC):
-    """Immutable, like the model that holds it."""
+    """One regressor inside an ensemble: a frozen dataclass of arrays and settings."""
+
+    slow: ClassVar[bool] = False  # it needs a fit for each step, so a request only refits it once
 
     @property
     def params(self) -> dict[str, Any]:
         """Its settings as plain JSON values."""
         return {}
+
+    def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
+        """The labels that it has made for itself, each marked with `kept`."""
+        return ()
 
     @abstractmethod
     def predict(self, query: Query) -> float: ...

@@ -7,7 +7,8 @@ from math import isfinite, sqrt
 
 import numpy as np
 
-from nowlab_models.answers import Estimate, ModelSummary, Reason
+from nowlab_models.answers import Estimate, ModelSummary
+from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Bools, Ints
 from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble import explanation
@@ -29,19 +30,20 @@ from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import LaggedInputs
 from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_models.reasons import Code
 
 ABSORBED_RESULTS = 32
 HABIT_RESULTS = 40
-MODEL_FAILED = Reason("model_failed", "The model gave no estimate.", "bad")
+MODEL_FAILED = Code.MODEL_FAILED.reason("The model gave no estimate.")
 
 
 @dataclass(frozen=True)
-class EnsembleModel:
+class EnsembleModel(Regressor):
     spec: SensorSpec
     state: EnsembleState
     seen: Labels  # every result that it was given
     usable: Bools  # which of those have a sample to learn from
-    marks: tuple[FaultLabel, ...]
+    fault_labels: tuple[FaultLabel, ...]
     combinations: dict[str, Combination]
     status_checker: StatusChecker
     exact: bool = True  # False after `absorb`, whose short cuts must not outlive it
@@ -53,11 +55,15 @@ class EnsembleModel:
         state: EnsembleState,
         seen: Labels,
         usable: Bools,
-        marks: tuple[FaultLabel, ...],
+        fault_labels: tuple[FaultLabel, ...],
     ) -> "EnsembleModel":
-        combinations = learn_combinations(spec, list(state.members), state.log)
-        status_checker = StatusChecker(spec, state.tuning, _routine(state, seen))
-        return cls(spec, state, seen, usable, marks, combinations, status_checker)
+        combinations = learn_combinations(
+            spec, state.tuning.composition, list(state.members), state.log
+        )
+        status_checker = StatusChecker(
+            spec, state.tuning.preprocessor, state.tuning.ranking, _routine(state, seen)
+        )
+        return cls(spec, state, seen, usable, fault_labels, combinations, status_checker)
 
     @property
     def window(self) -> int:
@@ -113,7 +119,7 @@ class EnsembleModel:
         fresh, gone = ~seen.unchanged_in(self.seen), self.seen.keys[~self.seen.unchanged_in(seen)]
         if not fresh.any() and not len(gone):
             return self
-        reader = HistoryReader(history, self.spec, self.marks)
+        reader = HistoryReader(history, self.spec, self.fault_labels)
         newest = np.flatnonzero(fresh)[-ABSORBED_RESULTS:]
         taken = newest[reader.usable(seen[newest])]
         usable = ~fresh & np.isin(seen.keys, self.seen.keys[self.usable])
@@ -124,7 +130,9 @@ class EnsembleModel:
         state = self.state.without(gone) if len(gone) else self.state
         if arrivals is not None:
             state = state.taking(arrivals, quick=True)
-        return replace(EnsembleModel.of(self.spec, state, seen, usable, self.marks), exact=False)
+        return replace(
+            EnsembleModel.of(self.spec, state, seen, usable, self.fault_labels), exact=False
+        )
 
     def _scored_on(self, arrivals: Library | None, seen: Labels) -> "EnsembleModel":
         """Results that it does not learn from still show how far off it is."""
@@ -138,7 +146,7 @@ class EnsembleModel:
                 )
                 for method, combination in combinations.items()
             }
-        status_checker = StatusChecker(self.spec, self.state.tuning, _routine(self.state, seen))
+        status_checker = replace(self.status_checker, routine=_routine(self.state, seen))
         return replace(
             self, seen=seen, combinations=combinations, status_checker=status_checker, exact=False
         )
@@ -160,7 +168,7 @@ class EnsembleModel:
             self.state.variance_model.spread(query),
         )
         reasons = [
-            Reason("member_failed", f"The member {name} gave no estimate and is left out.")
+            Code.MEMBER_FAILED.reason(f"The member {name} gave no estimate and is left out.")
             for name in combination.weights
             if name not in predictions
         ]

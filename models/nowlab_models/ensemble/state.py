@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.ensemble.composition import VARIANCE_MODEL
 from nowlab_models.ensemble.drift_gp.member import DriftGp, Tail
 from nowlab_models.ensemble.library import Library, Step, visible_rows
 from nowlab_models.ensemble.member import Member, Query
@@ -17,9 +18,7 @@ from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.training_inputs import read_lagged_inputs
 
-VARIANCE_MODEL = "drift_gp"
 REHEARSED_ROWS = 16
-SLOW_MEMBERS = ("tsvr", "htsvr")  # they need a fit of their own to foresee each result
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class EnsembleState:
                     belief.fitted(library),
                     tail.predict_steps(library, steps)[0],
                 )
-            elif quick and name in SLOW_MEMBERS:
+            elif quick and member.slow:
                 predicted = np.array([member.predict(Query.of(library, s.row)) for s in steps])
                 members[name] = member.fitted(library)
             else:

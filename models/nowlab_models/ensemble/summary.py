@@ -10,7 +10,6 @@ from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.state import EnsembleState
 from nowlab_models.ensemble.status import LabRoutine
-from nowlab_models.methods.tsvr.member import HelpedMember
 
 
 def summarise(
@@ -59,16 +58,15 @@ def _method(method: str, state: EnsembleState, combination: Combination) -> Meth
         "scored": len(record.errors),
         "level_gain": combination.level_gain,
     }
-    if method == "auto":
+    composition, names = state.tuning.composition, list(state.members)
+    if composition.stacked and method == composition.served[0]:
         return MethodSummary({"weights": combination.weights}, metrics)
-    member = state.members[method]
-    if not isinstance(member, HelpedMember):
-        return MethodSummary(member.params, metrics)
-    kept, scored, names = "htsvr" in combination.weights, state.log, list(state.members)
-    errors = (scored.predictions - scored.targets[:, None])[scored.trusted]
-    metrics["rmse_with_pseudo_labels"] = _rms(errors[:, names.index("htsvr")])
-    metrics["rmse_without_pseudo_labels"] = _rms(errors[:, names.index("tsvr")])
-    metrics["pseudo_labels_dropped"] = not kept
+    member, kept = state.members[method], method in combination.weights
+    if fallback := composition.fallbacks.get(method):
+        errors = (state.log.predictions - state.log.targets[:, None])[state.log.trusted]
+        metrics["rmse_with_pseudo_labels"] = _rms(errors[:, names.index(method)])
+        metrics["rmse_without_pseudo_labels"] = _rms(errors[:, names.index(fallback)])
+        metrics["pseudo_labels_dropped"] = not kept
     labeled = set(state.library.sample_times.tolist())
     pseudo_labels = tuple(row for row in member.pseudo_labels(kept) if row.time not in labeled)
     return MethodSummary(member.params, metrics, pseudo_labels)

@@ -5,33 +5,29 @@ alone. Between checkpoints each result is foreseen, judged and learned. Only the
 errors crosses a checkpoint, and it is short, so a cold start replays only the last few.
 """
 
+from dataclasses import replace
 from itertools import pairwise
-from typing import cast
 
 import numpy as np
 
-from nowlab_models.contract import NotEnoughDataError, Regressor, TrainingData, Transferred
+from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData, TransferRegressor
+from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.state import EnsembleState
+from nowlab_models.ensemble.transferred import TransferredMember
 from nowlab_models.ensemble.tuning import tune
-from nowlab_models.methods.auto.members import TransferredMember
-from nowlab_models.params import check_params
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 
-__all__ = ["MIN_RESULTS", "check_params", "learn"]
-
-MIN_RESULTS = 10
 MAX_STRIDE = 40
 RECHECKED_RESULTS = 64  # of those that were waiting for their sample
 
 
-def learn(data: TrainingData) -> Regressor:
+def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     spec, seen = data.spec, Labels.of(data.results)
-    check_params(spec.method, spec.params)
-    reader = HistoryReader(data.history, spec, data.marks)
-    base = _reusable_base(data, seen, reader)
+    reader = HistoryReader(data.history, spec, data.fault_labels)
+    base = _reusable_base(data, blueprint, seen, reader)
     known = np.zeros(0, dtype=bool) if base is None else base.usable
     usable = np.r_[known, reader.usable(seen[len(known) :])]
     _require_enough(int(usable.sum()), len(seen))
@@ -40,11 +36,11 @@ def learn(data: TrainingData) -> Regressor:
     if state is not None:
         state = _take(state, reader, labels[done : stops[0]])
     for start, stop in pairwise(stops):
-        tuned = tune(spec, reader, labels[:start], cast(Transferred | None, data.transferred))
+        tuned = tune(data, blueprint, reader, labels[:start])
         state = EnsembleState.start(*tuned, log=None if state is None else state.log)
         state = _take(state, reader, labels[start:stop])
     assert state is not None
-    return EnsembleModel.of(spec, state, seen, usable, tuple(data.marks))
+    return EnsembleModel.of(spec, state, seen, usable, tuple(data.fault_labels))
 
 
 def checkpoints(count: int) -> list[int]:
@@ -72,11 +68,15 @@ def _take(state: EnsembleState, reader: HistoryReader, labels: Labels) -> Ensemb
     return state.taking(state.read(reader, labels)) if len(labels) else state
 
 
-def _reusable_base(data: TrainingData, seen: Labels, reader: HistoryReader) -> EnsembleModel | None:
+def _reusable_base(
+    data: TrainingData, blueprint: Blueprint, seen: Labels, reader: HistoryReader
+) -> EnsembleModel | None:
     base = data.base
     if not isinstance(base, EnsembleModel) or not base.exact or base.spec != data.spec:
         return None
-    if not base.seen.is_prefix_of(seen) or base.marks != tuple(data.marks):
+    if base.state.tuning.composition != blueprint.composition:
+        return None
+    if not base.seen.is_prefix_of(seen) or base.fault_labels != tuple(data.fault_labels):
         return None
     if reader.usable(base.seen[~base.usable][-RECHECKED_RESULTS:]).any():
         return None
@@ -84,13 +84,13 @@ def _reusable_base(data: TrainingData, seen: Labels, reader: HistoryReader) -> E
 
 
 def _same_transfer(base: EnsembleModel, data: TrainingData) -> bool:
-    member = base.state.members.get("transferred")
-    if not isinstance(member, TransferredMember):
-        return data.transferred is None or data.spec.method != "auto"
-    if data.transferred is None:
-        return False
-    offered = TransferredMember(cast(Transferred, data.transferred), member.profile)
-    return bool(np.isclose(offered.fitted(base.state.library).offset, member.offset, 1e-9, 0))
+    """Whether the transferred model that the base holds gives what the one on offer gives."""
+    held = [one for one in base.state.members.values() if isinstance(one, TransferredMember)]
+    offered = data.transferred if base.state.tuning.composition.stacked else None
+    if not held or not isinstance(offered, TransferRegressor):
+        return not held and offered is None
+    refitted = replace(held[0], source=offered).fitted(base.state.library)
+    return bool(np.isclose(refitted.offset, held[0].offset, 1e-9, 0))
 
 
 def _require_enough(usable: int, given: int) -> None:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nowlab_models.contract import Transferred
+from nowlab_models.contract import TrainingData
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec
+from nowlab_models.ensemble.composition import VARIANCE_MODEL, Blueprint, Composition, TuningContext
 from nowlab_models.ensemble.drift_gp.member import DriftGp, tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.library import Library, Step, choose_rows, visible_rows
@@ -15,10 +16,6 @@ from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers, imp
 from nowlab_models.ensemble.projection import principal_space
 from nowlab_models.ensemble.ranking import Ranking, rank_tags
 from nowlab_models.ensemble.warp import Warp
-from nowlab_models.methods.auto.members import MeanMember, TransferredMember
-from nowlab_models.methods.lwpls.member import tune_lwpls, tune_ssejitgpr
-from nowlab_models.methods.tsvr.member import start_helping, tune_twin
-from nowlab_models.params import fixed_params
 from nowlab_models.preprocessing.dynamics import Dynamics, build_dynamics
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
@@ -36,19 +33,7 @@ CANDIDATES = 3000  # rare operating points are looked for among this many of the
 VALIDATION_ROWS = 40
 FEWEST_POOL_ROWS = 20
 REVIEWS = 5
-VARIANCE_MODEL = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
-FURTHER_GPS = {
-    "log_gp": KernelPrior(logarithmic=True, ageing=0.0, log_weight=-0.35, tag_spread=1.15),
-    "static_gp": KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, tag_spread=0.6),
-    "linear_gp": KernelPrior(
-        delayed=True,
-        matern_variance=0.0,
-        linear_variance=1.5,
-        log_weight=-0.7,
-        tag_spread=1.5,
-        shape_spread=0.5,
-    ),
-}
+VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
 
 
 @dataclass(frozen=True)
@@ -59,28 +44,48 @@ class Tuning:
     detector: OutlierDetector
     ranking: Ranking
     first_time: float
+    composition: Composition
 
 
 def tune(
-    spec: SensorSpec, reader: HistoryReader, usable: Labels, transferred: Transferred | None
+    data: TrainingData, blueprint: Blueprint, reader: HistoryReader, usable: Labels
 ) -> tuple[Tuning, Library, dict[str, Member]]:
+    """Choose the preprocessing, the library and every member's settings from these results."""
+    spec = data.spec
     candidates = usable[-CANDIDATES:]
     preprocessor, stretches = learn_preprocessor(spec, reader, candidates)
     library, dynamics = _read_library(spec, reader, preprocessor, candidates)
     library, variance_model, detector = _tune_variance_model(spec, library, dynamics)
-    pool = _pool(spec, reader, preprocessor, dynamics, stretches, reader.samples(candidates)[0])
-    members: dict[str, Member] = {"drift_gp": variance_model}
-    members |= _named_members(spec, library, variance_model, pool)
-    if spec.method == "auto":
-        members |= {name: tune_gp(prior, library, dynamics) for name, prior in FURTHER_GPS.items()}
-        members["lab_level"] = MeanMember()
-        if transferred is not None:
-            members["transferred"] = TransferredMember(transferred, preprocessor.profile)
+    labeled = reader.samples(candidates)[0]
+    members: dict[str, Member] = {VARIANCE_MODEL: variance_model}
+    context = TuningContext(
+        library,
+        dynamics,
+        preprocessor.profile,
+        principal_space(library.features, variance_model.kernel.weights),
+        recent_steps(library, VALIDATION_ROWS),
+        _pool(blueprint, reader, preprocessor, dynamics, stretches, labeled),
+        data.transferred,
+        blueprint.stacked,
+        members,
+    )
+    for wanted, params in blueprint.members:
+        for one in filter(None, (wanted.fallback, wanted)):
+            if (member := one.tune(context, params)) is not None:
+                members[one.name] = member
     members = {name: member.fitted(library) for name, member in members.items()}
     ranking = rank_tags(variance_model.fitted(library), library, dynamics)
     first_time = float(candidates.drawn.min()) - preprocessor.grid.window * preprocessor.grid.period
     return (
-        Tuning(len(usable), preprocessor, dynamics, detector, ranking, first_time),
+        Tuning(
+            len(usable),
+            preprocessor,
+            dynamics,
+            detector,
+            ranking,
+            first_time,
+            blueprint.composition,
+        ),
         library,
         members,
     )
@@ -133,7 +138,7 @@ def _tune_variance_model(
     spec: SensorSpec, library: Library, dynamics: Dynamics
 ) -> tuple[Library, DriftGp, OutlierDetector]:
     """The main GP judges the results, and is tuned again if that changes whom it trusts."""
-    variance_model = tune_gp(VARIANCE_MODEL, library, dynamics)
+    variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
     belief, judged = variance_model.belief(library), library
     for _ in range(REVIEWS):
         means, spreads = belief.left_out(judged)
@@ -143,12 +148,12 @@ def _tune_variance_model(
         if unchanged:
             break
     if (judged.trusted != library.trusted).any() or library.labels.sides.any():
-        variance_model = tune_gp(VARIANCE_MODEL, judged, dynamics)
+        variance_model = tune_gp(VARIANCE_PRIOR, judged, dynamics)
     return judged, replace(variance_model, has_variance=True), detector
 
 
 def _pool(
-    spec: SensorSpec,
+    blueprint: Blueprint,
     reader: HistoryReader,
     preprocessor: Preprocessor,
     dynamics: Dynamics,
@@ -156,27 +161,7 @@ def _pool(
     labeled: Floats,
 ) -> Pool:
     pool = draw_pool(preprocessor, dynamics, reader, stretches, labeled)
-    if len(pool.times) >= FEWEST_POOL_ROWS or spec.method not in ("htsvr", "ssejitgpr"):
+    if len(pool.times) >= FEWEST_POOL_ROWS or not blueprint.needs_unlabeled:
         return pool
     later = reader.history.between(float(labeled.max()), np.inf, STRETCH_ROWS)
     return draw_pool(preprocessor, dynamics, reader, [*stretches, (later, 0)], labeled)
-
-
-def _named_members(
-    spec: SensorSpec, library: Library, variance_model: DriftGp, pool: Pool
-) -> dict[str, Member]:
-    space = principal_space(library.features, variance_model.kernel.weights)
-    steps = recent_steps(library, VALIDATION_ROWS)
-    members: dict[str, Member] = {
-        "lwpls": tune_lwpls(space, library, steps, fixed_params(spec, "lwpls")),
-        "ssejitgpr": tune_ssejitgpr(
-            space, library, steps, pool.features, fixed_params(spec, "ssejitgpr")
-        ),
-    }
-    if spec.method in ("auto", "tsvr", "htsvr"):
-        fixed = fixed_params(spec, "tsvr" if spec.method == "tsvr" else "htsvr")
-        twin = tune_twin(space, library, 140 if spec.method == "auto" else 300, fixed)
-        members["tsvr"] = twin
-        if spec.method != "tsvr":
-            members["htsvr"] = start_helping(twin, library, pool.features, pool.times, fixed)
-    return members

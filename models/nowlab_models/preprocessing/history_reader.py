@@ -16,10 +16,12 @@ STRETCH_ROWS = 250
 
 
 class HistoryReader:
-    def __init__(self, history: History, spec: SensorSpec, marks: Sequence[FaultLabel]) -> None:
+    def __init__(
+        self, history: History, spec: SensorSpec, fault_labels: Sequence[FaultLabel]
+    ) -> None:
         self.history = history
         self._spec = spec
-        self._faults = [mark for mark in marks if mark.fault != "normal"]
+        self._faults = [mark for mark in fault_labels if mark.fault != "normal"]
         self._samples: dict[float, tuple[float, Floats] | None] = {}
 
     def usable(self, labels: Labels) -> Bools:

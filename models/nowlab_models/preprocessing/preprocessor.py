@@ -1,6 +1,7 @@
 """Turns the rows before a sample into a clean, z-scored trace of every tag."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,15 +24,24 @@ class LaggedInputs:
     gaps: Bools  # (taps,) which found no row from a running plant
 
 
+@dataclass(frozen=True)
 class Preprocessor:
-    def __init__(self, spec: SensorSpec, grid: LagGrid, profile: Profile) -> None:
-        self.grid = grid
-        self.profile = profile
-        self._rules = np.column_stack(
+    spec: SensorSpec
+    grid: LagGrid
+    profile: Profile
+
+    @cached_property
+    def _rules(self) -> Floats:
+        profile = self.profile
+        return np.column_stack(
             [profile.valid_low, profile.valid_high, profile.spike, profile.still]
         )
-        limits = (0.0, 0.0) if spec.running is None else (spec.running.low, spec.running.high)
-        self._running = np.array([running_column(spec), *limits], dtype=float)
+
+    @cached_property
+    def _running(self) -> Floats:
+        running = self.spec.running
+        limits = (0.0, 0.0) if running is None else (running.low, running.high)
+        return np.array([running_column(self.spec), *limits], dtype=float)
 
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
         grid, profile = self.grid, self.profile

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
-from nowlab_models.answers import Status
+from nowlab_models.reasons import Status
 from nowlab_storage.db.tables import estimates, results, scores, tracks
 
 

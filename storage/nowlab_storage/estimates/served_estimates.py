@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
-from nowlab_models.answers import Status
+from nowlab_models.reasons import Status
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import estimates

@@ -13,8 +13,9 @@ from nowlab.services.context import SensorCache
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference
 from nowlab.services.serving.model_cache import load_models
-from nowlab_models.answers import Estimate, Reason
+from nowlab_models.answers import Estimate
 from nowlab_models.data import Tag
+from nowlab_models.reasons import Code
 from nowlab_models.registry import CLASSIFIER
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
@@ -45,8 +46,7 @@ def blended(estimate: Estimate, offset: float, target: Tag) -> Estimate:
     value, lower, upper = estimate.value, estimate.lower, estimate.upper
     if not offset or value is None or lower is None or upper is None:
         return estimate
-    reason = Reason(
-        "model_changing",
+    reason = Code.MODEL_CHANGING.reason(
         f"The model has changed; an offset of {offset:.4g} is fading out.",
         "good" if lower <= value + offset <= upper else "uncertain",
     )

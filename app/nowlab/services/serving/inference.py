@@ -12,17 +12,16 @@ from nowlab.services.context import SensorCache
 from nowlab.services.ingest.sample_cache import contexts
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import Choice, LoadedModel
-from nowlab_models.answers import Diagnosis, Estimate, Reason
+from nowlab_models.answers import Diagnosis, Estimate
 from nowlab_models.core.arrays import Ints
 from nowlab_models.data import Rows
+from nowlab_models.reasons import Code, Reason
 from nowlab_storage.historian.sample_set import Readings
 
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
 
-MODEL_FAILED = Reason(
-    "model_failed", "The model failed on this sample; see the server's log.", "bad"
-)
+MODEL_FAILED = Code.MODEL_FAILED.reason("The model failed on this sample; see the server's log.")
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig, check_method
-from nowlab_models.answers import Reason
+from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.data import LabResult
-from nowlab_models.ensemble.training import MIN_RESULTS
-from nowlab_models.registry import AUTO, CLASSIFIER, METHODS, TRANSFER
+from nowlab_models.reasons import Code, Reason
+from nowlab_models.registry import AUTO, CLASSIFIER, METHODS, TRANSFER, served_methods
 from nowlab_storage import sensors
 from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.registry import deployments, versions
@@ -64,7 +64,7 @@ class ModelCache:
         if wanted == own and (stand_in := self._stand_in()):
             return stand_in
         check_method(wanted, {})
-        if wanted not in self.tracks and own not in METHODS[wanted].member_of:
+        if wanted not in self.tracks and METHODS[wanted] not in served_methods(METHODS[own]):
             raise ConflictError(
                 f"This sensor has no {wanted} model. POST /models trains one.", "method"
             )
@@ -89,23 +89,23 @@ class ModelCache:
         served = self.served[method]
         if (own, method) == (AUTO, TRANSFER):
             return Choice(method, served, served.reasons)
-        waiting = Reason("retraining", f"{method} stands in until {own} has a version.")
+        waiting = Code.RETRAINING.reason(f"{method} stands in until {own} has a version.")
         return Choice(method, served, (*served.reasons, waiting))
 
     def _why_none(self, deployment: Deployment) -> Reason:
         if deployment.error:
-            return Reason("training_failed", f"Training failed: {deployment.error}", "bad")
+            return Code.TRAINING_FAILED.reason(f"Training failed: {deployment.error}", "bad")
         if deployment.serving is not None:
-            return Reason("rebuilding", "The model is being rebuilt from the historian.", "bad")
+            return Code.REBUILDING.reason("The model is being rebuilt from the historian.", "bad")
         missing = MIN_RESULTS - self.result_count
         if missing > 0 and deployment.method not in (CLASSIFIER, TRANSFER):
             message = (
                 f"Warming up: it needs {missing} more lab result{'s' * (missing > 1)} "
                 f"(it has {self.result_count} of {MIN_RESULTS} with a sample)."
             )
-            return Reason("warming_up", message, "bad")
-        return Reason(
-            "warming_up", deployment.waiting or "Warming up: its first model is in training.", "bad"
+            return Code.WARMING_UP.reason(message)
+        return Code.WARMING_UP.reason(
+            deployment.waiting or "Warming up: its first model is in training."
         )
 
 
@@ -210,7 +210,7 @@ def _catch_up(
         except (ArithmeticError, ValueError, IndexError):
             log.exception("%s could not take in new lab results", sensor.name)
             seen = version.result_digest
-            reasons += (Reason("lab_not_applied", "The newest lab results are not applied yet."),)
+            reasons += (Code.LAB_NOT_APPLIED.reason("The newest lab results are not applied yet."),)
     slots = sensor.layout.slots_for(published.spec)
     return LoadedModel(version, published, model, seen, deployment.pinned, slots, reasons)
 
@@ -221,14 +221,16 @@ def _caveats(deployment: Deployment, version: Version, current: bool) -> tuple[R
         message = (
             f"Version {deployment.serving} is being rebuilt; version {version.version} stands in."
         )
-        reasons.append(Reason("rebuilding", message))
+        reasons.append(Code.REBUILDING.reason(message))
     if not current:
-        reasons.append(Reason("retraining", "This model was trained before the settings changed."))
+        reasons.append(
+            Code.RETRAINING.reason("This model was trained before the settings changed.")
+        )
     if deployment.error:
-        reasons.append(Reason("training_failed", f"The last update failed: {deployment.error}"))
+        reasons.append(Code.TRAINING_FAILED.reason(f"The last update failed: {deployment.error}"))
     if deployment.pinned:
         message = f"Pinned to version {version.version}: new lab results do not correct it."
-        reasons.append(Reason("pinned", message, "good"))
+        reasons.append(Code.PINNED.reason(message))
     return tuple(reasons)
 
 
@@ -240,11 +242,11 @@ def _withdrawn(
         return ()
     if deployment.method != TRANSFER and len(own) < MIN_RESULTS:
         message = f"Only {len(own)} lab results are left, and a model needs {MIN_RESULTS}."
-        return (Reason("results_changed", message, "bad"),)
+        return (Code.RESULTS_CHANGED.reason(message, "bad"),)
     if (
         deployment.pinned
         and training_labels.digest(own[: version.result_count]) != version.result_digest
     ):
         message = "Lab results that this pinned version learned from have changed. Unpin it."
-        return (Reason("results_changed", message),)
+        return (Code.RESULTS_CHANGED.reason(message),)
     return ()

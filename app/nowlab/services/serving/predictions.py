@@ -23,14 +23,15 @@ from nowlab.services.serving import inference, responses
 from nowlab.services.serving.bumpless import blended, offset_at
 from nowlab.services.serving.inference import Question
 from nowlab.services.serving.model_cache import Choice, ModelCache, current_models
-from nowlab_models.answers import Estimate, Reason
+from nowlab_models.answers import Estimate
+from nowlab_models.reasons import Code, Reason
 from nowlab_models.registry import CLASSIFIER
 from nowlab_storage.clock import now
 from nowlab_storage.estimates.served_estimates import StoredEstimate
 
 Answered = TypeVar("Answered", Prediction, DiagnosisView)
 
-_ONLY_DIAGNOSES = Reason("no_target", "This sensor only diagnoses; it estimates nothing.", "bad")
+_ONLY_DIAGNOSES = Code.NO_TARGET.reason("This sensor only diagnoses; it estimates nothing.")
 
 
 def predict(context: ServiceContext, request: PredictRequest) -> Predictions:

@@ -6,7 +6,8 @@ from typing import Any
 from nowlab.messages import samples as public
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import Choice
-from nowlab_models.answers import Diagnosis, Estimate, Explanation, Reason, status_of
+from nowlab_models.answers import Diagnosis, Estimate, Explanation
+from nowlab_models.reasons import Code, Reason, status_of
 from nowlab_storage.clock import from_seconds, to_datetime
 
 _GRAVEST_FIRST = {"bad": 0, "uncertain": 1, "good": 2}
@@ -50,17 +51,17 @@ def no_diagnosis(sensor: Sensor, choice: Choice, why: str) -> public.DiagnosisVi
 def fault_reason(verdict: Diagnosis) -> Reason:
     tag = verdict.tags[0][0] if verdict.tags else None
     if verdict.fault != "unknown":
-        return Reason("fault", f"The readings look like the fault {verdict.fault!r}.", tag=tag)
+        return Code.FAULT.reason(f"The readings look like the fault {verdict.fault!r}.", tag=tag)
     if not verdict.probabilities:
-        return Reason("not_diagnosed", "The fault classifier gave no verdict.")
+        return Code.NOT_DIAGNOSED.reason("The fault classifier gave no verdict.")
     # While much of the healthy history fits no class either, "unknown" says little.
     thin = any(reason.code == "few_labels" for reason in verdict.reasons)
     message = "The readings fit no labeled class, not even normal."
-    return Reason("unknown_state", message, "good" if thin else "uncertain", tag)
+    return Code.UNKNOWN_STATE.reason(message, "good" if thin else "uncertain", tag)
 
 
 def _rejected(why: str) -> tuple[Reason, ...]:
-    return (Reason("rejected", why, "bad"),)
+    return (Code.REJECTED.reason(why),)
 
 
 def _answer(

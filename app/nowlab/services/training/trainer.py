@@ -16,7 +16,7 @@ from nowlab.services.training.training_run import TrainingRun, assign
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.contract import NotEnoughDataError
 from nowlab_models.data import LabResult
-from nowlab_models.registry import CLASSIFIER, learn
+from nowlab_models.registry import CLASSIFIER, train
 from nowlab_storage.registry import versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
@@ -112,24 +112,24 @@ class Trainer:
         if base is not None and base.version.result_count == len(run.labels):
             self._outcome.best, self._outcome.cause = base, cause
         elif base is None or self._deployment.method == CLASSIFIER:
-            self._accept(run, learn(run.data), cause, None)
+            self._accept(run, train(run.data), cause, None)
         else:
             self._update(run, base, cause)
 
     def _update(self, run: TrainingRun, base: Trained, cause: str) -> None:
         data = replace(run.data, base=base.model)
-        model: Any = learn(data)
+        model: Any = train(data)
         if model.tuned_on != base.model.tuned_on:
             if why := objection(model.trial_errors(), base.model.trial_errors()):
                 self._add(run, model, RETUNE, base.version, why)
-                model = learn(replace(data, retune=False))
+                model = train(replace(data, retune=False))
             elif cause == UPDATE:
                 cause = RETUNE
         self._accept(run, model, cause, base.version)
 
     def _try_request(self, recipe: TrainingConfig) -> None:
         run, current = self._assign(recipe), self._outcome.best
-        model: Any = learn(run.data)
+        model: Any = train(run.data)
         judged = current is not None and self._deployment.method != CLASSIFIER
         if (
             current
@@ -146,7 +146,7 @@ class Trainer:
         pinned = self._serving
         if pinned is not None and self._deployment.pinned and self._load(pinned) is None:
             earlier = run.cut_to(pinned.result_count)
-            rebuilt = self._add(earlier, learn(earlier.data), REBUILD, None)
+            rebuilt = self._add(earlier, train(earlier.data), REBUILD, None)
             self._outcome.rebuilt_pin = rebuilt.version
 
     def _find_base(self, run: TrainingRun) -> Trained | None:

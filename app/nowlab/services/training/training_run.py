@@ -24,11 +24,11 @@ class TrainingRun:
 
     @property
     def labels(self) -> Sequence[object]:
-        return self.data.marks or self.data.results
+        return self.data.fault_labels or self.data.results
 
     @property
     def horizon(self) -> int:
-        times = [mark.end for mark in self.data.marks]
+        times = [mark.end for mark in self.data.fault_labels]
         times += [result.drawn for result in self.data.results]
         return from_seconds(max(times)) if times else EARLIEST
 
@@ -50,7 +50,7 @@ def assign(
     data = TrainingData(spec, sensor.history(connection, spec, *recipe.target_range))
     setup: list[object] = [spec, recipe.target_range]
     if method == CLASSIFIER:
-        data = replace(data, marks=training_labels.fault_marks(connection, sensor))
+        data = replace(data, fault_labels=training_labels.fault_marks(connection, sensor))
         setup.append(sensor.state.bulk_revision)  # an import brings rows to spread labels over
     else:
         data = replace(data, results=recipe.own_results(results))

@@ -1,15 +1,19 @@
-"""Members with nothing to tune."""
+"""The members that only `auto` has."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from nowlab_models.contract import Transferred
+from nowlab_models.contract import TransferRegressor
 from nowlab_models.core.arrays import Floats
+from nowlab_models.ensemble.composition import MemberSpec, TuningContext
+from nowlab_models.ensemble.drift_gp.member import tune_gp
+from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member, Query
-from nowlab_models.preprocessing.profile import Profile
+from nowlab_models.ensemble.transferred import TransferredMember
 
 
 @dataclass(frozen=True)
@@ -28,26 +32,41 @@ class MeanMember(Member):
         return MeanMember(float(library.targets[library.trusted].mean()))
 
 
-@dataclass(frozen=True)
-class TransferredMember(Member):
-    """Another mode's model, moved to the level of this sensor's results."""
+def _gp(name: str, prior_weight: float, prior: KernelPrior) -> MemberSpec:
+    return MemberSpec(
+        name, lambda context, _: tune_gp(prior, context.library, context.dynamics), prior_weight
+    )
 
-    source: Transferred
-    profile: Profile
-    offset: float = 0.0
 
-    def predict(self, query: Query) -> float:
-        return float(self._borrowed(query.features[None])[0] + self.offset)
+def _transferred(context: TuningContext, _: Mapping[str, Any]) -> Member | None:
+    if not isinstance(context.transferred, TransferRegressor):
+        return None
+    return TransferredMember(context.transferred, context.profile)
 
-    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        borrowed = self._borrowed(library.features)
-        offsets = library.targets - borrowed
-        return np.array([borrowed[step.row] + offsets[step.visible].mean() for step in steps])
 
-    def fitted(self, library: Library) -> "TransferredMember":
-        offsets = library.targets - self._borrowed(library.features)
-        return replace(self, offset=float(offsets[library.trusted].mean()))
-
-    def _borrowed(self, features: Floats) -> Floats:
-        present = features[:, : len(self.profile.centre)]
-        return self.source.predict(present * self.profile.scale + self.profile.centre)
+# GPs with different priors make different errors, which the stack averages. The priors and their
+# weights were chosen on the replay cases; `benchmarks.ablation` shows what each one earns.
+MEMBERS = (
+    _gp(
+        "log_gp", 3.0, KernelPrior(logarithmic=True, ageing=0.0, log_weight=-0.35, tag_spread=1.15)
+    ),
+    _gp(
+        "static_gp",
+        2.0,
+        KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, tag_spread=0.6),
+    ),
+    _gp(
+        "linear_gp",
+        1.5,
+        KernelPrior(
+            delayed=True,
+            matern_variance=0.0,
+            linear_variance=1.5,
+            log_weight=-0.7,
+            tag_spread=1.5,
+            shape_spread=0.5,
+        ),
+    ),
+    MemberSpec("lab_level", lambda *_: MeanMember(), prior_weight=0.25),
+    MemberSpec("transferred", _transferred, prior_weight=4.0),
+)

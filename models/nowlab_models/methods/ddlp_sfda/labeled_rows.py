@@ -17,7 +17,7 @@ RUNS = 30
 
 
 def read_rows(
-    history: History, marks: Sequence[FaultLabel], tags: int, limit: int, lead: int
+    history: History, fault_labels: Sequence[FaultLabel], tags: int, limit: int, lead: int
 ) -> Rows:
     """At most `limit` rows: the marked ones, the newest, and runs spread over all the rest.
 
@@ -27,7 +27,7 @@ def read_rows(
     if span is None:
         return merge_rows([], tags)
     budget = int(MARKED_SHARE * limit)
-    chosen = _fair_choice(marks, max(budget // (2 * lead), 2))
+    chosen = _fair_choice(fault_labels, max(budget // (2 * lead), 2))
     share = max(budget // max(len(chosen), 1), 2)
     pieces = [piece for mark in chosen for piece in _read_mark(history, mark, share, lead)]
     newest = history.before(span[1], int(NEWEST_SHARE * limit))
@@ -46,19 +46,19 @@ def marked_rows(rows: Rows, mark: FaultLabel, period: float) -> Ints:
     return found[-1:] if moment else found
 
 
-def label_rows(rows: Rows, marks: Sequence[FaultLabel], period: float) -> Texts:
+def label_rows(rows: Rows, fault_labels: Sequence[FaultLabel], period: float) -> Texts:
     """Each row's class, or "" for none. Of overlapping marks, the narrowest is the most exact."""
     names = np.full(len(rows), "", dtype=object)
-    for mark in sorted(marks, key=lambda mark: mark.start - mark.end):
+    for mark in sorted(fault_labels, key=lambda mark: mark.start - mark.end):
         names[marked_rows(rows, mark, period)] = "" if mark.fault == UNKNOWN else mark.fault
     return names
 
 
-def _fair_choice(marks: Sequence[FaultLabel], count: int) -> list[FaultLabel]:
+def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLabel]:
     """The latest marks of each class in turn, so that a much-marked class crowds out no other."""
     seen: dict[str, int] = {}
     ranked = []
-    for mark in sorted(marks, key=lambda mark: -mark.end):
+    for mark in sorted(fault_labels, key=lambda mark: -mark.end):
         seen[mark.fault] = seen.get(mark.fault, 0) + 1
         ranked.append((seen[mark.fault], mark))
     return [mark for _, mark in sorted(ranked, key=lambda pair: pair[0])[:count]]

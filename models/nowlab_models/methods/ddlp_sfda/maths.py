@@ -6,8 +6,10 @@ far fewer numbers than one joint model would.
 """
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 from scipy.special import softmax
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
@@ -26,15 +28,15 @@ UNUSABLE_WEIGHT = 0.01  # not zero, because a brief fault may have no usable row
 
 @dataclass(frozen=True)
 class FaultSettings:
-    neighbours: int = 7
-    alpha: float = 0.5
-    beta: float = 0.5
-    dimension: int = 4
-    width: float | None = None  # δ²; None takes it from the link lengths
-    omega: float = 0.98
-    rank: int | None = None  # None is one direction a class
-    refinements: int = 20
-    tails: float | None = 4.0  # degrees of freedom; None is Gaussian
+    neighbours: Annotated[int, Field(ge=2, le=50)] = 7
+    alpha: Annotated[float, Field(ge=0, le=1e3)] = 0.5
+    beta: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.5
+    dimension: Annotated[int, Field(ge=1, le=1000)] = 4
+    width: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None  # δ²; None: from link lengths
+    omega: Annotated[float, Field(ge=0, le=1)] = 0.98
+    rank: Annotated[int, Field(ge=1, le=1000)] | None = None  # None is one direction a class
+    refinements: Annotated[int, Field(ge=0, le=100)] = 20
+    tails: Annotated[float, Field(ge=1, le=1e6)] | None = 4.0  # of Student's t; None is Gaussian
 
 
 PAPER_SETTINGS = FaultSettings(width=500.0, omega=0.7, rank=4, refinements=0, tails=None)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nowlab_models.answers import Diagnosis, ModelSummary, Reason
+from nowlab_models.answers import Diagnosis, ModelSummary
+from nowlab_models.contract import Classifier
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.core.scaling import Scaler
 from nowlab_models.data import Rows, SensorSpec
@@ -12,6 +13,7 @@ from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor
 from nowlab_models.methods.ddlp_sfda.labeled_rows import UNKNOWN
 from nowlab_models.methods.ddlp_sfda.maths import FaultModel
 from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.reasons import Code, Reason
 
 TAGS_SHOWN = 5
 OFTEN = 0.3
@@ -26,9 +28,7 @@ def by_name(probabilities: Floats, names: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class FaultClassifier:
-    """Implements `Classifier`."""
-
+class FaultClassifier(Classifier):
     spec: SensorSpec
     names: tuple[str, ...]  # "normal" first
     extractor: FeatureExtractor
@@ -66,9 +66,9 @@ class FaultClassifier:
             self._input_reason(tag, raw[tag]) for tag in np.flatnonzero(missing[0]).tolist()
         )
         if not running:
-            return self._no_verdict(Reason("not_running", "The plant is not running.", "bad"))
+            return self._no_verdict(Code.NOT_RUNNING.reason("The plant is not running."))
         if 2 * len(reasons) > np.count_nonzero(~self.ignored):
-            why = Reason("inputs_lost", "Over half of the inputs have no usable reading.", "bad")
+            why = Code.INPUTS_LOST.reason("Over half of the inputs have no usable reading.", "bad")
             return self._no_verdict(why, *reasons)
         # A missing reading takes the value that each class expects, so it argues for none.
         seen = {
@@ -134,14 +134,13 @@ class FaultClassifier:
     def _input_reason(self, tag: int, reading: float) -> Reason:
         name = self.spec.inputs[tag].name
         if np.isnan(reading):
-            return Reason("missing", f"{name} has no reading.", tag=name)
-        return Reason("out_of_range", f"{name} cannot be {reading:g}.", tag=name)
+            return Code.MISSING.reason(f"{name} has no reading.", tag=name)
+        return Code.OUT_OF_RANGE.reason(f"{name} cannot be {reading:g}.", tag=name)
 
     def _too_few_labels(self) -> Reason:
-        return Reason(
-            "few_labels",
+        return Code.FEW_LABELS.reason(
             f"{self.unknown_share:.0%} of the history fits no class either, so this may be healthy "
-            "running that nobody has labeled. Label the suggested stretches.",
+            "running that nobody has labeled. Label the suggested stretches."
         )
 
     def _no_verdict(self, *reasons: Reason) -> Diagnosis:

@@ -13,16 +13,15 @@ from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.methods.ddlp_sfda.episodes import near_moments, suggest, transients
 from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, learn_extractor
 from nowlab_models.methods.ddlp_sfda.labeled_rows import NORMAL, label_rows, marked_rows, read_rows
-from nowlab_models.methods.ddlp_sfda.maths import FaultModel, Views, train
+from nowlab_models.methods.ddlp_sfda.maths import FaultModel, FaultSettings, Views, train
 from nowlab_models.methods.ddlp_sfda.model import FaultClassifier, by_name
-from nowlab_models.methods.ddlp_sfda.params import METHOD, FaultParams, check_params, read_params
+from nowlab_models.methods.ddlp_sfda.params import NAME, FaultParams, read_params
 from nowlab_models.methods.ddlp_sfda.phases import recurring_phases
 from nowlab_models.methods.ddlp_sfda.screening import screen
 from nowlab_models.methods.ddlp_sfda.sfda import class_scatter
+from nowlab_models.params import params_for
 from nowlab_models.preprocessing.memory_history import take_rows
 from nowlab_models.preprocessing.profile import running_rows
-
-__all__ = ["METHOD", "check_params", "learn_faults"]
 
 MIN_ROWS = 20
 
@@ -59,18 +58,21 @@ def learn_faults(data: TrainingData) -> Classifier:
     unknown = model.surprise(pool.views, probabilities.argmax(axis=1)) > 1
     probabilities = by_name(probabilities, len(pool.names))
     spread = _normal_spread(pool.views, admitted & (probabilities.argmax(axis=1) == 0))
-    used = sum(len(marked_rows(rows, mark, extractor.period)) > 0 for mark in data.marks)
+    used = sum(len(marked_rows(rows, mark, extractor.period)) > 0 for mark in data.fault_labels)
     metrics = {
         "classes": dict(Counter(pool.labels[pool.labeled])),
         "rows": len(rows),
         "rows_held_out": int((~admitted).sum()),
         "unknown_share": float(unknown.mean()),
-        "marks_unused": len(data.marks) - used,
+        "marks_unused": len(data.fault_labels) - used,
         "tags_ignored": [t.name for t, out in zip(data.spec.inputs, ignored, strict=True) if out],
     }
-    settings = {"variant": params.variant, "recent": extractor.recent, **asdict(params.settings)}
+    settings = params_for(FaultSettings, asdict(params)) | {
+        "variant": params.variant,
+        "recent": extractor.recent,
+    }
     summary = ModelSummary(
-        {METHOD: MethodSummary(settings, metrics)},
+        {NAME: MethodSummary(settings, metrics)},
         used,
         (float(rows.times[0]), float(rows.times[-1])),
         _ranking(data.spec, model, spread, len(pool.names)),
@@ -95,7 +97,7 @@ def _usable_rows(data: TrainingData, params: FaultParams) -> Rows:
     """Rows of a running plant with at least half of the readings that its rows usually have."""
     spec = data.spec
     lead = max(params.recent, 20)
-    rows = read_rows(data.history, data.marks, len(spec.inputs), params.max_rows, lead)
+    rows = read_rows(data.history, data.fault_labels, len(spec.inputs), params.max_rows, lead)
     readings = np.isfinite(rows.values).sum(axis=1)
     enough = (readings > 0) & (2 * readings >= readings.max(initial=0))
     rows = take_rows(rows, np.flatnonzero(enough & running_rows(spec, rows.values)))
@@ -117,8 +119,10 @@ def _pool(
     scores[:, :, ignored] = 0.0
     for view in range(scores.shape[1]):
         _fill_holes(scores[:, view])
-    labels = label_rows(rows, data.marks, extractor.period)
-    moments = [mark for mark in data.marks if mark.start == mark.end and mark.fault != NORMAL]
+    labels = label_rows(rows, data.fault_labels, extractor.period)
+    moments = [
+        mark for mark in data.fault_labels if mark.start == mark.end and mark.fault != NORMAL
+    ]
     at_moments = label_rows(rows, moments, extractor.period) != ""
     views = Views(scores, features.usable, extractor.floors)
     pool = TrainingRows(
@@ -182,15 +186,15 @@ def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
     order = np.r_[known, np.setdiff1d(np.arange(len(quiet)), known)]  # as the numerics take them
     classes = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     if not params.screened:
-        return train(pool.views[order], classes, params.settings), np.ones(len(order), dtype=bool)
-    screening = screen(pool.views[order], classes, params.settings, quiet[order])
+        return train(pool.views[order], classes, params), np.ones(len(order), dtype=bool)
+    screening = screen(pool.views[order], classes, params, quiet[order])
     back = np.argsort(order)
     admitted, nearest = screening.admitted[back], screening.nearest[back]
     healthy = admitted & (nearest == 0)
     faulty = (nearest > 0) & (nearest < len(pool.names))
     admitted |= transients(admitted, faulty, pool.moments, pool.previous)
     kept = order[admitted[order]]
-    model = train(pool.views[kept], classes, params.settings, (healthy & quiet)[kept])
+    model = train(pool.views[kept], classes, params, (healthy & quiet)[kept])
     surely_healthy = (pool.labels == NORMAL) | (quiet & admitted & ~faulty)
     model = model.sparing(pool.views[surely_healthy], range(1, len(pool.names)))
     return model.tolerating(pool.views[healthy]), admitted

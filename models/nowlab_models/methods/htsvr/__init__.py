@@ -1,1 +1,23 @@
-"""htsvr"""
+"""`htsvr`: twin support vector regression that labels unlabeled rows for itself."""
+
+from dataclasses import dataclass
+
+from nowlab_models.ensemble.composition import MemberSpec
+from nowlab_models.method import Method
+from nowlab_models.methods import tsvr
+from nowlab_models.methods.htsvr.help_training import HelpSettings
+from nowlab_models.methods.htsvr.member import tune_htsvr_member
+from nowlab_models.methods.tsvr.maths import TsvrSettings
+
+
+@dataclass(frozen=True)
+class HtsvrParams(HelpSettings, TsvrSettings):
+    def __post_init__(self) -> None:
+        HelpSettings.__post_init__(self)
+        TsvrSettings.__post_init__(self)
+
+
+MEMBER = MemberSpec(
+    "htsvr", tune_htsvr_member, prior_weight=0.25, semi_supervised=True, fallback=tsvr.MEMBER
+)
+METHOD = Method("htsvr", "twin SVR with pseudo-labels", params=HtsvrParams, members=(MEMBER,))

@@ -28,6 +28,7 @@ from nowlab_models.methods.tsvr.maths import (
     refit_with_row,
     solve_tsvr,
 )
+from nowlab_models.params import Count
 
 Strategy = Literal["help", "self"]  # self-training has no first filter: its shortlist is random
 Evaluation = Literal["cheap", "exact"]
@@ -36,13 +37,13 @@ Stop = Literal["rounds_done", "no_unlabeled_rows"]
 
 @dataclass(frozen=True)
 class HelpSettings:
-    rounds: int = 50  # each adds one pseudo-label; an update keeps no more than this many
-    pool: int = 100
-    shortlist: int = 5
-    neighbours: int = 3
+    rounds: Count = 50  # each adds one pseudo-label; an update keeps no more than this many
+    pool: Count = 100
+    shortlist: Count = 5
+    neighbours: Count = 3
     strategy: Strategy = "help"
     evaluation: Evaluation = "cheap"
-    seed: int = 0
+    seed: Count = 0
 
     def __post_init__(self) -> None:
         require_count(0, rounds=self.rounds, seed=self.seed)

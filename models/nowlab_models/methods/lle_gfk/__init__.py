@@ -1,1 +1,14 @@
-"""lle_gfk"""
+"""`lle-gfk`: regression carried from a labeled sensor or mode to one with few or no results."""
+
+from nowlab_models.method import DataNeeds, Method
+from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
+from nowlab_models.methods.lle_gfk.model import NAME
+from nowlab_models.methods.lle_gfk.training import learn_transfer
+
+METHOD = Method(
+    NAME,
+    "transfer from another sensor",
+    params=LleGfkSettings,
+    needs=DataNeeds(source=True),
+    train=learn_transfer,
+)

@@ -6,32 +6,28 @@ from math import inf
 
 import numpy as np
 
-from nowlab_models.answers import Reason
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History, LabResult, SensorSpec
 from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
 from nowlab_models.ensemble.status import LabRoutine, StatusChecker
-from nowlab_models.ensemble.tuning import Tuning
 from nowlab_models.methods.lle_gfk.bias import Evidence, Level, Noise, trust
 from nowlab_models.methods.lle_gfk.source_model import SourceModel
-from nowlab_models.preprocessing.dynamics import build_dynamics
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import LaggedInputs
 from nowlab_models.preprocessing.profile import Profile
 from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_models.reasons import Code, Reason
 
 MAX_RESULTS = 48  # the newest; by then `auto` has long taken over
 AGREEING_RESULTS = 3  # with fewer, a typo cannot be told from the truth
 DISAGREEMENT = 3.0  # times the expected scatter
 
-UNVERIFIED = Reason(
-    "level_unverified",
-    "No lab result from this mode has checked the level yet. One sample would correct it.",
+UNVERIFIED = Code.LEVEL_UNVERIFIED.reason(
+    "No lab result from this mode has checked the level yet. One sample would correct it."
 )
-SPLIT = Reason(
-    "graph_split",
-    "No samples of this mode resemble the source's, so the source says little about its level.",
+SPLIT = Code.GRAPH_SPLIT.reason(
+    "No samples of this mode resemble the source's, so the source says little about its level."
 )
 
 
@@ -114,13 +110,13 @@ def _reasons(
         message = (
             f"The level rests on {count} lab result{'s' * (count > 1)}; a typo would not show."
         )
-        found.append(Reason("few_results", message))
+        found.append(Code.FEW_RESULTS.reason(message))
     if level is not None and level.size > DISAGREEMENT**2:
         message = "This mode's lab results scatter far more than the source's model expects."
-        found.append(Reason("lab_disagrees", message))
+        found.append(Code.LAB_DISAGREES.reason(message))
     if latest_doubted:
         message = "The latest lab result is held back as doubtful. Confirm or correct it."
-        found.append(Reason("suspect_result", message))
+        found.append(Code.SUSPECT_RESULT.reason(message))
     return tuple(found)
 
 
@@ -135,13 +131,4 @@ def _inspector(
         interval = max(lab_interval(labels.drawn), lab_interval(source_model.source.drawn))
         delay = min(float(np.median(labels.known - labels.drawn)), 8 * interval)
         routine = LabRoutine(float(labels.drawn.max()), interval, delay, inf)
-    static = build_dynamics(source_model.preprocessor.grid, len(spec.inputs), ())
-    tuning = Tuning(
-        0,
-        source_model.preprocessor,
-        static,
-        OutlierDetector(spec.target),
-        source_model.ranking,
-        0.0,
-    )
-    return StatusChecker(spec, tuning, routine)
+    return StatusChecker(spec, source_model.preprocessor, source_model.ranking, routine)

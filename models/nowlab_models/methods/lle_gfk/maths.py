@@ -4,13 +4,11 @@ Both modes are embedded together, mapped by the root of the geodesic flow kernel
 fitted on the source. Without the embedding it is GFK + PLS, without the kernel LLE + PLS.
 """
 
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from pydantic import Field
 
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.core.pls import LinearModel, fit_pls
@@ -30,9 +28,10 @@ MAX_COMPONENTS = 10
 class LleGfkSettings:
     lle: bool = True
     gfk: bool = True
-    neighbours: int = 40
-    dimension: int | None = None  # of the subspaces; None is 0.8 of the tags
-    components: int | None = None  # None is cross-validated on the source
+    neighbours: Annotated[int, Field(ge=2, le=200)] = 40
+    # Of the subspaces. None is 0.8 of the tags.
+    dimension: Annotated[int, Field(ge=1, le=1000)] | None = None
+    components: Annotated[int, Field(ge=1, le=100)] | None = None  # None: cross-validated
 
 
 @dataclass(frozen=True)
@@ -102,44 +101,3 @@ def _inspect(embedding: Embedding, sources: int) -> GraphReport:
     connected = np.isin(parts[sources:], parts[:sources])
     shares = (float(found.mean()) if len(found) else 1.0 for found in (reached, connected))
     return GraphReport(int(parts.max()) + 1, *shares)
-
-
-class LLEGFKRegressor(RegressorMixin, BaseEstimator):
-    """LLE-GFK, with the parameters of `LleGfkSettings`.
-
-    After `fit`, `graph_` says whether the neighbour graph joins the two modes. If it does not,
-    the predictions for the target centre on the source's mean, whatever the true level.
-    """
-
-    model_: LleGfk
-
-    def __init__(
-        self,
-        lle: bool = True,
-        gfk: bool = True,
-        neighbours: int = 40,
-        dimension: int | None = None,
-        components: int | None = None,
-    ) -> None:
-        self.lle = lle
-        self.gfk = gfk
-        self.neighbours = neighbours
-        self.dimension = dimension
-        self.components = components
-
-    def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
-        """Learn from source rows (n, m) with targets (n,), and the target mode's rows (u, m)."""
-        x, targets = validate_data(
-            self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
-        )
-        pool = x[:0]
-        if unlabeled is not None:
-            pool = validate_data(self, unlabeled, reset=False, ensure_min_samples=0)
-        settings = LleGfkSettings(**{f.name: getattr(self, f.name) for f in fields(LleGfkSettings)})
-        self.model_ = fit_lle_gfk(x, targets.astype(np.float64), pool, settings)
-        self.graph_ = self.model_.graph
-        return self
-
-    def predict(self, X: ArrayLike) -> Floats:
-        check_is_fitted(self)
-        return self.model_.predict(validate_data(self, X, dtype=np.float64, reset=False))

@@ -8,14 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from nowlab_models.answers import (
-    Estimate,
-    Explanation,
-    MethodSummary,
-    ModelSummary,
-    Reason,
-    TagInsight,
-)
+from nowlab_models.answers import Estimate, Explanation, MethodSummary, ModelSummary, TagInsight
+from nowlab_models.contract import TransferRegressor
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.methods.lle_gfk.bias import PRIOR_RESULTS
@@ -24,20 +18,19 @@ from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
 from nowlab_models.methods.lle_gfk.source_ensemble import LINEAR_MEMBERS
 from nowlab_models.methods.lle_gfk.source_model import SourceModel
 from nowlab_models.preprocessing.preprocessor import LaggedInputs
+from nowlab_models.reasons import Code
 
-METHOD = "lle-gfk"
+NAME = "lle-gfk"
 SIMILAR_ROWS = 5
 
 
 @dataclass(frozen=True)
-class TransferModel:
-    """Implements `Regressor` and `Transferred`."""
-
+class TransferModel(TransferRegressor):
     spec: SensorSpec
     settings: LleGfkSettings
     source_model: SourceModel
     correction: Correction
-    tuned_on: int
+    results_at_tuning: int  # the source's and the target's
     later_error: float = 0.0  # RMS, on results that a pinned version does not learn from
 
     @property
@@ -49,6 +42,10 @@ class TransferModel:
         return self.source_model.preprocessor.grid.period
 
     @property
+    def tuned_on(self) -> int:
+        return self.results_at_tuning
+
+    @property
     def suspects(self) -> Mapping[int, str]:
         return self.correction.suspects
 
@@ -58,8 +55,8 @@ class TransferModel:
         return blend.source_mean + blend.prior(values)[0]
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
-        if method != METHOD:
-            raise ValueError(f"this model answers for {METHOD}, not {method!r}")
+        if method != NAME:
+            raise ValueError(f"this model answers for {NAME}, not {method!r}")
         return [
             self._estimate(self.source_model.preprocessor.apply(rows, int(i)), explain) for i in at
         ]
@@ -91,7 +88,7 @@ class TransferModel:
         first, last = source_model.target_span
         drawn = self.correction.labels.drawn
         return ModelSummary(
-            {METHOD: MethodSummary(asdict(self.settings), self._metrics())},
+            {NAME: MethodSummary(asdict(self.settings), self._metrics())},
             source_model.source_rows + int(self.correction.trusted.sum()),
             (float(drawn.min(initial=first)), float(drawn.max(initial=last))),
             tuple(
@@ -138,7 +135,7 @@ class TransferModel:
         reasons = [*self.correction.reasons, *status_checker.reasons(lagged, spread)]
         if self.later_error > 2 * spread:
             message = f"Later lab results differ from this version by {self.later_error:.3g}."
-            reasons.append(Reason("lab_disagrees", message))
+            reasons.append(Code.LAB_DISAGREES.reason(message))
         why = self._explain(readings, value) if explain else None
         low, high = self.spec.target.low, self.spec.target.high
         value = min(max(value, low), high)
@@ -157,7 +154,7 @@ class TransferModel:
         )
         sizes = np.abs(credits) + 1e-300
         credits += (whole - baseline - credits.sum()) * sizes / sizes.sum()
-        members = dict(zip((*LINEAR_MEMBERS, METHOD), blend.weights.tolist(), strict=True))
+        members = dict(zip((*LINEAR_MEMBERS, NAME), blend.weights.tolist(), strict=True))
         offsets = blend.scores(self.correction.readings) - blend.scores(readings)
         gaps = np.where(self.correction.trusted, (offsets**2).sum(axis=1), inf)
         count = min(SIMILAR_ROWS, int(self.correction.trusted.sum()))
@@ -166,6 +163,6 @@ class TransferModel:
             baseline,
             dict(zip((tag.name for tag in self.spec.inputs), credits.tolist(), strict=True)),
             value - whole,
-            {METHOD: 1.0} if level is None else members,
+            {NAME: 1.0} if level is None else members,
             tuple(zip(similar.drawn.tolist(), similar.values.tolist(), strict=True)),
         )

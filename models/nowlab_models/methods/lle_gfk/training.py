@@ -1,40 +1,26 @@
 """Learns an estimator for a mode with few or no lab results from a labeled source."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from nowlab_models.contract import NotEnoughDataError, Regressor, Source, TrainingData
 from nowlab_models.methods.lle_gfk.correction import correct
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
-from nowlab_models.methods.lle_gfk.model import METHOD, TransferModel
+from nowlab_models.methods.lle_gfk.model import NAME, TransferModel
 from nowlab_models.methods.lle_gfk.source_model import SourceModel, learn_source_model
-from nowlab_models.param_rules import check_rules, flag, whole
+from nowlab_models.params import parse_params
 from nowlab_models.preprocessing.labels import Labels
 
-RULES = {
-    "lle": flag(),
-    "gfk": flag(),
-    "neighbours": whole(2, 200),
-    "dimension": whole(1, 1000),
-    "components": whole(1, 100),
-}
 OUTGROWN = 2.0  # the embedding is redone once the target's history is this many times as long
-
-
-def check_params(params: Mapping[str, Any]) -> None:
-    check_rules(METHOD, params, RULES)
 
 
 def learn_transfer(data: TrainingData) -> Regressor:
     spec, base, source = data.spec, data.base, data.source
-    check_params(spec.params)
+    settings = LleGfkSettings(**parse_params(NAME, LleGfkSettings, spec.params))
     if source is None:
-        raise NotEnoughDataError(f"{METHOD} needs a source: name a sensor that has lab results.")
+        raise NotEnoughDataError(f"{NAME} needs a source: name a sensor that has lab results.")
     if isinstance(base, TransferModel) and _still_serves(base, data, source):
         correction = correct(spec, base.source_model, data.history, data.results)
         return replace(base, correction=correction, later_error=0.0)
-    settings = LleGfkSettings(**spec.params)
     source_model = learn_source_model(spec, data.history, source, settings)
     correction = correct(spec, source_model, data.history, data.results)
     tuned_on = len(source.results) + len(data.results)

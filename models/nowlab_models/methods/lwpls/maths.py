@@ -21,6 +21,7 @@ from nowlab_models.core.checks import (
 from nowlab_models.core.compiled import vectorised
 from nowlab_models.core.neighbours import nearest
 from nowlab_models.core.pls import LinearModel, fit_pls
+from nowlab_models.params import Count
 
 Distance = Literal["plain", "regression", "correlation"]
 Weighting = Literal["exponential", "gaussian", "inverse", "tricube"]
@@ -33,7 +34,7 @@ _CORRELATION_SHARE = 0.2
 
 @dataclass(frozen=True)
 class LwplsSettings:
-    components: int = 3
+    components: Count = 3
     phi: float = 0.4  # the bandwidth, in standard deviations of the distances
     distance: Distance = "plain"
     power: float = 2.0  # the exponent p on each input's relevance

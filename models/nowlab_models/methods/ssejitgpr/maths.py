@@ -29,6 +29,7 @@ from nowlab_models.core.similarity import (
     usable,
 )
 from nowlab_models.methods.ssejitgpr.local_gps import EMPTY, run_rounds
+from nowlab_models.params import Count
 
 # Whose neighbours score a candidate: the query's, or the candidate's own.
 Scoring = Literal["query", "candidate"]
@@ -37,12 +38,12 @@ SCORINGS: tuple[Scoring, ...] = get_args(Scoring)
 
 @dataclass(frozen=True)
 class SsejitgprSettings:
-    neighbours: int = 10  # rows in each local GP
+    neighbours: Count = 10  # rows in each local GP
     similarities: tuple[Similarity, ...] = SIMILARITIES
     power: float = 2.0  # mixture weights are variance^-power
-    rounds: int = 30
-    per_round: int = 2
-    candidates: int = 100
+    rounds: Count = 30
+    per_round: Count = 2
+    candidates: Count = 100
     candidate_similarity: Similarity = "euclidean"
     scoring: Scoring = "query"
 

@@ -1,13 +1,12 @@
-"""TSVR and help-training as scikit-learn regressors."""
+"""TSVR as a scikit-learn regressor."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Self
 
 from numpy.typing import ArrayLike
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.estimator import ScaledRegressor
-from nowlab_models.methods.htsvr.help_training import Evaluation, HelpSettings, Strategy, help_train
 from nowlab_models.methods.tsvr.maths import TsvrModel, TsvrSettings, fit_tsvr
 from nowlab_models.methods.tsvr.tuning import RIDGES, forward_splits, shuffled_splits, tune_tsvr
 
@@ -56,53 +55,3 @@ class TSVRRegressor(ScaledRegressor):
         widths = None if self.width is None else [self.width]
         ridges = RIDGES if self.ridge is None else [self.ridge]
         return tune_tsvr(x, y, splits, base, widths, ridges).settings
-
-
-class HTSVRRegressor(TSVRRegressor):
-    """Help-trained twin SVR: `TSVRRegressor` plus the parameters of `HelpSettings`.
-
-    After `fit`, `pseudo_labels_` holds the rows that it labeled, in the caller's units and
-    keyed by position in `unlabeled`, and `stopped_` says why it stopped.
-    """
-
-    def __init__(
-        self,
-        width: float | None = None,
-        ridge: float | None = None,
-        penalty: float = 0.5,
-        epsilon: float = 0.1,
-        time_ordered: bool = False,
-        seed: int = 0,
-        rounds: int = 50,
-        pool: int = 100,
-        shortlist: int = 5,
-        neighbours: int = 3,
-        strategy: Strategy = "help",
-        evaluation: Evaluation = "cheap",
-    ) -> None:
-        super().__init__(width, ridge, penalty, epsilon, time_ordered, seed)
-        self.rounds = rounds
-        self.pool = pool
-        self.shortlist = shortlist
-        self.neighbours = neighbours
-        self.strategy = strategy
-        self.evaluation = evaluation
-
-    def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
-        """Tune on rows (n, m) and targets (n,), then learn from unlabeled rows (u, m)."""
-        settings = HelpSettings(**{f.name: getattr(self, f.name) for f in fields(HelpSettings)})
-        x, targets, pool = self._fit_scaling(X, y, unlabeled)
-        trained = help_train(x, targets, pool, self._tuned(x, targets), settings)
-        self.model_, self.stopped_ = trained.model, trained.stopped
-        mean, scale = float(self.y_scaler_.mean), float(self.y_scaler_.scale)
-        self.pseudo_labels_ = tuple(
-            replace(
-                row,
-                inputs=self.x_scaler_.undo(row.inputs),
-                value=row.value * scale + mean,
-                gain=row.gain * scale,
-                fit_error=row.fit_error * scale,
-            )
-            for row in trained.pseudo_labels
-        )
-        return self

@@ -1,0 +1,93 @@
+"""Which members an ensemble has, and how the methods that it serves are made from them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nowlab_models.contract import Regressor
+from nowlab_models.ensemble.library import Library, Step
+from nowlab_models.ensemble.member import Member
+from nowlab_models.ensemble.projection import Space
+from nowlab_models.preprocessing.dynamics import Dynamics
+from nowlab_models.preprocessing.profile import Profile
+from nowlab_models.preprocessing.training_inputs import Pool
+
+VARIANCE_MODEL = "drift_gp"  # the member that every ensemble has
+VARIANCE_MODEL_WEIGHT = 3.0  # chosen with the other prior weights, on the replay cases
+CLEARLY_BETTER = 0.96  # of the squared error; a smaller gain on 40 results is noise
+
+Candidate = TypeVar("Candidate", bound=Member)
+
+
+@dataclass(frozen=True)
+class TuningContext:
+    """What a member may use to choose its settings."""
+
+    library: Library
+    dynamics: Dynamics
+    profile: Profile
+    space: Space  # a few coordinates for the library's features
+    validation: Sequence[Step]  # the newest results, each with those that were known before it
+    pool: Pool  # unlabeled rows
+    transferred: Regressor | None
+    stacked: bool  # the member is one of many, so it should be quick
+    members: Mapping[str, Member]  # those that are tuned so far, its fallback among them
+
+    def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
+        """The best on the validation results. List the smoothest first, since ties go to it."""
+        steps = [step for step in self.validation if self.library.trusted[step.row]]
+        truth = self.library.targets[[step.row for step in steps]]
+        best, *others = candidates
+        least = np.sum((best.predict_steps(self.library, steps) - truth) ** 2)
+        for member in others:
+            error = np.sum((member.predict_steps(self.library, steps) - truth) ** 2)
+            if error < CLEARLY_BETTER * least:
+                best, least = member, error
+        return best
+
+
+@dataclass(frozen=True)
+class MemberSpec:
+    """How to make one member."""
+
+    name: str
+    # Gets the params that the user fixed. None leaves the member out.
+    tune: Callable[[TuningContext, Mapping[str, Any]], Member | None]
+    prior_weight: float = 0.0  # in a stack, before any errors are known; 0 keeps it out
+    semi_supervised: bool = False  # it needs unlabeled rows
+    # The same member without pseudo-labels. It takes this one's place while they do harm.
+    fallback: "MemberSpec | None" = None
+
+
+@dataclass(frozen=True)
+class Composition:
+    """The part of a blueprint that a trained model keeps."""
+
+    served: tuple[str, ...]  # methods, the model's own first
+    stacked: bool  # its own method is a weighted mean of the members
+    prior_weights: dict[str, float]  # by member
+    fallbacks: dict[str, str]  # by member
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The ensemble to train."""
+
+    members: tuple[tuple[MemberSpec, Mapping[str, Any]], ...]  # each with its fixed params
+    served: tuple[str, ...]
+    stacked: bool
+
+    @property
+    def composition(self) -> Composition:
+        specs = [spec for spec, _ in self.members]
+        weights = {spec.name: spec.prior_weight for spec in specs}
+        fallbacks = {spec.name: spec.fallback.name for spec in specs if spec.fallback}
+        weights[VARIANCE_MODEL] = VARIANCE_MODEL_WEIGHT
+        return Composition(self.served, self.stacked, weights, fallbacks)
+
+    @property
+    def needs_unlabeled(self) -> bool:
+        """Whether the model's own method rests on unlabeled rows."""
+        return any(s.semi_supervised and s.name == self.served[0] for s, _ in self.members)

@@ -1,0 +1,83 @@
+"""TSVR as a member that is help-trained one lab result at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nowlab_models.answers import PseudoLabel
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.ensemble.composition import TuningContext
+from nowlab_models.ensemble.library import Library, Step
+from nowlab_models.ensemble.member import Member, Query
+from nowlab_models.methods.htsvr.help_training import (
+    HelpSettings,
+    HelpTrained,
+    help_train,
+    update_help_training,
+)
+from nowlab_models.methods.tsvr.member import TsvrMember
+from nowlab_models.params import params_for
+
+FIRST_ROUNDS = 5  # at a tuning; each later result adds one
+
+
+@dataclass(frozen=True)
+class HelpedMember(Member):
+    """Its pseudo-labels carry over from result to result, so it must be told of each in turn."""
+
+    slow: ClassVar[bool] = True
+    twin: TsvrMember
+    trained: HelpTrained
+    unlabeled: Floats
+    unlabeled_times: Floats
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.twin.params | asdict(self.trained.settings)
+
+    def predict(self, query: Query) -> float:
+        return replace(self.twin, model=self.trained.model).predict(query)
+
+    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        return np.array(
+            [self.after(library, s.visible, 0).predict(Query.of(library, s.row)) for s in steps]
+        )
+
+    def fitted(self, library: Library) -> "HelpedMember":
+        return self.after(library, np.flatnonzero(library.trusted), rounds=0)
+
+    def follow(self, library: Library, steps: Sequence[Step]) -> tuple["HelpedMember", Floats]:
+        """Foresee each step, then learn from it and add a pseudo-label."""
+        member, predicted = self, []
+        for step in steps:
+            predicted.append(member.predict_steps(library, [step])[0])
+            member = member.after(library[: step.row + 1], step.settled, rounds=1)
+        return member, np.array(predicted)
+
+    def after(self, library: Library, rows: Ints, rounds: int) -> "HelpedMember":
+        x, y = self.twin.material(library, rows)
+        labeled = library.sample_times[: rows[-1] + 1]
+        trained = update_help_training(
+            self.trained, x, y, self.unlabeled, self.unlabeled_times, labeled, rounds
+        )
+        return replace(self, trained=trained)
+
+    def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
+        return tuple(
+            PseudoLabel(row.key, self.twin.warp.undo(row.value), row.round, row.confidence, kept)
+            for row in self.trained.pseudo_labels
+        )
+
+
+def tune_htsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> HelpedMember:
+    """Help-train the TSVR member that was tuned just before, as this one's fallback."""
+    twin = next(one for one in context.members.values() if isinstance(one, TsvrMember))
+    library, pool, pool_times = context.library, context.pool.features, context.pool.times
+    settings = HelpSettings(**{"rounds": 20, **params_for(HelpSettings, fixed)})
+    x, y = twin.material(library, np.flatnonzero(library.trusted))
+    first = replace(settings, rounds=min(FIRST_ROUNDS, settings.rounds))
+    unlabeled = twin.space.points(pool)
+    trained = help_train(x, y, unlabeled, twin.settings, first, pool_times)
+    return HelpedMember(twin, replace(trained, settings=settings), unlabeled, pool_times)

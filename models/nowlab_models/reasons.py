@@ -1,0 +1,92 @@
+"""Every reason that an answer can carry. docs/status.md says when each one is given."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, Self
+
+Status = Literal["good", "uncertain", "bad"]
+STATUSES: tuple[Status, ...] = "good", "uncertain", "bad"  # from best to worst
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Make one with `Code.reason`."""
+
+    code: str
+    message: str
+    severity: Status  # "good" is a remark that leaves the status alone
+    tag: str | None = None
+
+
+class Code(StrEnum):
+    """A reason's stable code, with its usual severity."""
+
+    severity: Status
+
+    def __new__(cls, code: str, severity: Status) -> Self:
+        member = str.__new__(cls, code)
+        member._value_, member.severity = code, severity
+        return member
+
+    def reason(
+        self, message: str, severity: Status | None = None, tag: str | None = None
+    ) -> Reason:
+        return Reason(self.value, message, severity or self.severity, tag)
+
+    # One tag
+    MISSING = "missing", "uncertain"
+    STALE = "stale", "uncertain"
+    FROZEN = "frozen", "uncertain"
+    SPIKE = "spike", "uncertain"
+    OUT_OF_RANGE = "out_of_range", "uncertain"
+    # The inputs together
+    NOVEL_COMBINATION = "novel_combination", "uncertain"
+    SHORT_HISTORY = "short_history", "uncertain"
+    INPUTS_LOST = "inputs_lost", "uncertain"
+    NO_INPUTS = "no_inputs", "bad"
+    NOT_RUNNING = "not_running", "bad"
+    # The model and the lab
+    WIDE_INTERVAL = "wide_interval", "uncertain"
+    LAB_OVERDUE = "lab_overdue", "uncertain"
+    BEHIND_LAST_LAB = "behind_last_lab", "uncertain"
+    MOSTLY_CENSORED = "mostly_censored", "uncertain"
+    BEYOND_LIMITS = "beyond_limits", "uncertain"
+    MEMBER_FAILED = "member_failed", "uncertain"
+    MODEL_FAILED = "model_failed", "bad"
+    SAMPLE_NOW = "sample_now", "good"
+    # The service
+    WARMING_UP = "warming_up", "bad"
+    TRAINING_FAILED = "training_failed", "uncertain"
+    REBUILDING = "rebuilding", "uncertain"
+    RETRAINING = "retraining", "uncertain"
+    LAB_NOT_APPLIED = "lab_not_applied", "uncertain"
+    MODEL_CHANGING = "model_changing", "good"
+    PINNED = "pinned", "good"
+    RESULTS_CHANGED = "results_changed", "uncertain"
+    NO_TARGET = "no_target", "bad"
+    REJECTED = "rejected", "bad"
+    # Fault diagnosis
+    FAULT = "fault", "uncertain"
+    UNKNOWN_STATE = "unknown_state", "uncertain"
+    NOT_DIAGNOSED = "not_diagnosed", "uncertain"
+    FEW_LABELS = "few_labels", "uncertain"
+    # Transfer
+    LEVEL_UNVERIFIED = "level_unverified", "uncertain"
+    FEW_RESULTS = "few_results", "uncertain"
+    GRAPH_SPLIT = "graph_split", "uncertain"
+    LAB_DISAGREES = "lab_disagrees", "uncertain"
+    SUSPECT_RESULT = "suspect_result", "uncertain"
+    # Batches
+    NO_BATCH = "no_batch", "bad"
+    BATCH_INCOMPLETE = "batch_incomplete", "uncertain"
+    BATCH_TOO_LONG = "batch_too_long", "uncertain"
+    # Connectors' outputs
+    NO_SENSOR = "no_sensor", "bad"
+    STOPPED = "stopped", "bad"
+    DATABASE_AWAY = "database_away", "bad"
+
+
+def status_of(reasons: Iterable[Reason]) -> Status:
+    """The worst severity."""
+    return max((reason.severity for reason in reasons), key=STATUSES.index, default="good")
