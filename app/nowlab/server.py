@@ -57,7 +57,7 @@ def serve(settings: Settings) -> None:
     with ExitStack() as cleanup:
         if settings.workers > 1:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nowlab-tally-"))
-            settings = settings.model_copy(update={"tally_dir": Path(folder)})
+            settings = settings.model_copy(update={"metrics_dir": Path(folder)})
         os.environ.update(settings.environment())
         configure_logging()
         cleanup.enter_context(kept_alive(commands))
