@@ -61,18 +61,31 @@ def test_a_limited_key_sees_only_its_sensors_and_no_traffic(sqlite_site):
     assert total(found, "nowlab_requests_total") is None
 
 
+def samples_of(metrics):
+    return [one for family in metrics.collect() for one in family.samples]
+
+
 def test_processes_add_up_their_counts_and_those_of_a_dead_one_stay(tmp_path):
-    first, second, series = (
-        RequestMetrics(tmp_path),
-        RequestMetrics(tmp_path),
-        ("GET", "/me", "200"),
-    )
-    first.add(series, 0.001)
-    first.total()
+    first, second = RequestMetrics(tmp_path), RequestMetrics(tmp_path)
+    first.record("GET", "/sensors/{sensor}", 200, 0.001)
+    first.collect()
     del first
-    second.add(series, 100.0)
-    counts = second.total()[series]
-    assert (counts[0], counts[-2], counts[-1]) == (1, 1, pytest.approx(100.001))
+    second.record("GET", "/sensors/{sensor}", 200, 100.0)
+    found, latency = samples_of(second), "nowlab_request_duration_seconds"
+    assert total(found, "nowlab_requests_total", route="/sensors/{sensor}") == 2
+    buckets = [total(found, f"{latency}_bucket", le=bound) for bound in ("0.001", "60.0", "+Inf")]
+    assert buckets == [1, 1, 2]
+    assert total(found, f"{latency}_sum") == pytest.approx(100.001)
+    assert not [one for one in found if one.name.endswith("_created")]
+
+
+def test_counts_that_cannot_be_saved_are_only_late(tmp_path):
+    folder = tmp_path / "not yet"
+    metrics = RequestMetrics(folder)
+    metrics.record("GET", "/me", 200, 0.001)
+    assert samples_of(metrics) == []
+    folder.mkdir()
+    assert total(samples_of(metrics), "nowlab_requests_total") == 1
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nowlab import logs
 from nowlab.api import problems
-from nowlab.api.request_metrics import RequestMetrics, Series
+from nowlab.api.request_metrics import RequestMetrics
 
 log = logging.getLogger("nowlab.requests")
 
@@ -50,14 +50,13 @@ class Observer:
                 await problems.failure()(scope, receive, stamped)
             raise
         finally:
-            self._note(scope, status or 500, time.perf_counter() - started)
+            self._record(scope, status or 500, time.perf_counter() - started)
 
-    def _note(self, scope: Scope, status: int, seconds: float) -> None:
-        """Of what a caller wrote, only the request id is kept: no key can leak, no label grow."""
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        """Uses the route's template, not the URL: no key is logged, and labels stay few."""
         method = scope["method"] if scope["method"] in _METHODS else "other"
         route = getattr(scope.get("route"), "path", "other")
-        series: Series = method, route, str(status)
-        self._request_metrics.add(series, seconds)
+        self._request_metrics.record(method, route, status, seconds)
         notable = (status >= 400 or seconds >= SLOW_SECONDS) and not route.startswith("/health/")
         level = logging.INFO if notable else logging.DEBUG
         if log.isEnabledFor(level):
@@ -69,7 +68,7 @@ class Observer:
                 "caller": getattr(scope.get("caller"), "name", None),
                 "client": (scope.get("client") or [None])[0],
             }
-            log.log(level, "%s %s %s", *series, extra={"fields": fields})
+            log.log(level, "%s %s %s", method, route, status, extra={"fields": fields})
 
 
 def _given_id(scope: Scope) -> bytes | None:

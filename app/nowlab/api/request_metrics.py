@@ -1,65 +1,93 @@
-"""Counts requests. Processes that share a port add up their counts through a folder.
+"""Request counts and latencies, summed over the API processes that share a port.
 
-prometheus-client's own multiprocess mode maps sparse files, and a full disk then kills the
-process. Here a request only touches memory, and a file that cannot be written is merely late.
+Each process counts in memory and saves a snapshot to a shared folder every second.
+prometheus-client's multiprocess mode is not used: it writes to memory-mapped sparse files, so on
+a full disk a new series kills the process with SIGBUS. Here a failed write only delays the counts.
 """
 
-import json
 import os
 import secrets
 import threading
-from bisect import bisect_left
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    disable_created_metrics,
+    write_to_textfile,
+)
+from prometheus_client.parser import text_string_to_metric_families
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0)
 SHARE_SECONDS = 1.0
 
-Series = tuple[str, str, str]  # method, route, status
-# How many fell in each bucket, then how many beyond the last, then the sum of their seconds.
-Counts = dict[Series, list[float]]
+# The `_created` series are start times, which cannot be summed.
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class RequestMetrics:
+    """`folder` is shared by the processes of one server, or None if there is only one."""
+
     def __init__(self, folder: Path | None) -> None:
-        self._counts: Counts = {}
-        self._folder = folder
+        self._registry = CollectorRegistry()
+        self._requests = Counter(
+            "nowlab_requests",
+            "Requests answered.",
+            ["method", "route", "status"],
+            registry=self._registry,
+        )
+        self._latency = Histogram(
+            "nowlab_request_duration_seconds",
+            "Time to answer.",
+            ["method", "route"],
+            registry=self._registry,
+            buckets=BUCKETS,
+        )
         # The file of a process that died stays, so that no total ever falls.
-        self._name = f"{os.getpid()}-{secrets.token_hex(4)}"
-        self._shared: Counts = {}
-        self._sharing = threading.Lock()
+        self._file = folder / f"{os.getpid()}-{secrets.token_hex(4)}.prom" if folder else None
+        self._unsaved = True
+        self._saving = threading.Lock()
 
-    def add(self, series: Series, seconds: float) -> None:
-        """For the event loop only."""
-        counts = self._counts.get(series)
-        if counts is None:
-            counts = self._counts[series] = [0.0] * (len(BUCKETS) + 2)
-        counts[bisect_left(BUCKETS, seconds)] += 1
-        counts[-1] += seconds
+    def record(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(method, route, status).inc()
+        self._latency.labels(method, route).observe(seconds)
+        self._unsaved = True
 
-    def total(self) -> Counts:
-        if self._folder is None:
-            return self._snapshot()
-        self._share(self._folder)
-        total: Counts = {}
-        for file in self._folder.glob("*.json"):
-            for labels, counts in json.loads(file.read_bytes()):
-                before = total.get(tuple(labels), [0.0] * len(counts))
-                total[tuple(labels)] = [sum(pair) for pair in zip(before, counts, strict=True)]
-        return total
+    def collect(self) -> list[Metric]:
+        """The totals of all processes. Those of the others are up to SHARE_SECONDS old."""
+        if self._file is None:
+            return list(self._registry.collect())
+        self._save(self._file)
+        return _summed(file.read_text("utf-8") for file in self._file.parent.glob("*.prom"))
 
     def share_until(self, stop: threading.Event) -> None:
-        while self._folder is not None and not stop.wait(SHARE_SECONDS):
-            self._share(self._folder)
+        """Keep saving this process's counts for the others to read. Blocks."""
+        while self._file is not None and not stop.wait(SHARE_SECONDS):
+            self._save(self._file)
 
-    def _snapshot(self) -> Counts:
-        return {series: counts.copy() for series, counts in self._counts.copy().items()}
+    def _save(self, file: Path) -> None:
+        with self._saving:
+            if self._unsaved:
+                self._unsaved = False  # first, so that a request during the write is not missed
+                try:
+                    write_to_textfile(str(file), self._registry)
+                except OSError:
+                    self._unsaved = True
 
-    def _share(self, folder: Path) -> None:
-        with self._sharing, suppress(OSError):
-            counts = self._snapshot()
-            if counts != self._shared:
-                draft = folder / self._name
-                draft.write_text(json.dumps(list(counts.items())))
-                draft.replace(draft.with_suffix(".json"))
-                self._shared = counts
+
+def _summed(snapshots: Iterable[str]) -> list[Metric]:
+    """Add up snapshots in Prometheus' text format. The library merges only its mapped files."""
+    families: dict[str, Metric] = {}
+    totals: dict[tuple[str, str, frozenset[tuple[str, str]]], float] = defaultdict(float)
+    for snapshot in snapshots:
+        for family in text_string_to_metric_families(snapshot):
+            families[family.name] = Metric(family.name, family.documentation, family.type)
+            for sample in family.samples:
+                totals[family.name, sample.name, frozenset(sample.labels.items())] += sample.value
+    for (family_name, name, labels), value in totals.items():
+        families[family_name].add_sample(name, dict(labels), value)
+    return list(families.values())

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import GaugeMetricFamily
 
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import READERS, guarded_router
-from nowlab.api.request_metrics import BUCKETS, Counts
 from nowlab_storage.admin import sensor_metrics
 from nowlab_storage.clock import SECOND
 
@@ -43,26 +41,8 @@ def metrics(request: Request) -> Response:
         sensors = sensor_metrics.list_all(connection, allowed)
     families = [*_progress(sensors), _statuses(sensors), *_scores(sensors)]
     if allowed is None:
-        families += _traffic(request.app.state.request_metrics.total())
+        families += request.app.state.request_metrics.collect()
     return Response(generate_latest(_Scrape(families)), media_type=MEDIA_TYPE)
-
-
-def _traffic(counts: Counts) -> Iterator[Metric]:
-    requests = CounterMetricFamily(
-        "nowlab_requests", "Requests answered.", labels=["method", "route", "status"]
-    )
-    latency = HistogramMetricFamily(
-        "nowlab_request_duration_seconds", "Time to answer.", labels=["method", "route"]
-    )
-    by_route: dict[tuple[str, str], list[list[float]]] = {}
-    for series, row in sorted(counts.items()):
-        requests.add_metric(series, sum(row[:-1]))
-        by_route.setdefault(series[:2], []).append(row)
-    bounds = [*map(str, BUCKETS), "+Inf"]
-    for route, rows in by_route.items():
-        *buckets, seconds = map(sum, zip(*rows, strict=True))
-        latency.add_metric(route, list(zip(bounds, accumulate(buckets), strict=True)), seconds)
-    yield from (requests, latency)
 
 
 def _progress(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[Metric]:
