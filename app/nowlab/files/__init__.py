@@ -1,1 +1,1 @@
-"""Plant files, as people save them."""
+"""Reads plant data files (CSV, XLSX, Parquet) into a table. Start at `reader.read_table`."""

@@ -1,4 +1,8 @@
-"""The one reader of plant files: bytes to a grid, the grid to a layout, its rows to a table."""
+"""The entry point for reading plant files.
+
+A file is opened as a grid of cells (`formats`), and its header and column roles are detected
+(`layout`). Its cells are then parsed (`times`, `values`) and arranged as a table (`reshape`).
+"""
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -73,8 +77,8 @@ def _best_sheet(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str
             errors.append(error)
     if not layouts:
         raise errors[0] if errors else FileError("The workbook is empty.")
-    merits = {name: _merit(layout, expected) for name, layout in layouts.items()}
-    best = [name for name in layouts if merits[name] == max(merits.values())]
+    scores = {name: _score(layout, expected) for name, layout in layouts.items()}
+    best = [name for name in layouts if scores[name] == max(scores.values())]
     if len(best) > 1:
         raise FileError(
             f"Several sheets hold data. Set sheet to one of: {', '.join(best)}.", "sheet"
@@ -82,9 +86,10 @@ def _best_sheet(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str
     return layouts[best[0]]
 
 
-def _merit(layout: FileLayout, expected: Set[str]) -> tuple[bool, bool]:
+def _score(layout: FileLayout, expected: Set[str]) -> tuple[bool, bool]:
+    """Ranks a sheet: first by having times and numbers, then by having an expected tag."""
     tags = layout.titles if layout.tag is None else layout.body.cells[:, layout.tag].tolist()
-    dated_numbers = bool(layout.clocks) and bool(layout.body.is_number.any())
+    dated_numbers = bool(layout.time_sources) and bool(layout.body.is_number.any())
     return dated_numbers, not expected.isdisjoint(map(tag_key, tags))
 
 

@@ -12,6 +12,8 @@ from nowlab_models.core.arrays import Bools, Floats, Ints
 
 @dataclass(frozen=True)
 class LabColumn:
+    """The lab results of one column, and counts of the cells that gave none."""
+
     results: list[FileResult]
     held: int = 0  # cells that only repeated the result before them
     unreadable: int = 0  # cells of words, such as "Not detected", or of bad quality
@@ -20,7 +22,8 @@ class LabColumn:
 def lab_results(table: Table, column: int, beside_process: bool) -> LabColumn:
     """The results in one column, in the order they were drawn.
 
-    With `beside_process`, a column that the historian held gives one result for each change.
+    Set `beside_process` if the file also holds process tags. A historian may then have repeated
+    each result until the next one, and such a column gives one result for each change.
     """
     name = table.columns[column]
     source = table.own_clock.get(name, table)
@@ -45,7 +48,11 @@ def _one_row_a_batch(table: Table) -> bool:
 
 
 def _is_held(values: Floats, rows: Ints, changed: Bools, slower: bool) -> bool:
-    """Holding makes nearly every value last for several rows. Chance leaves many alone."""
+    """Whether the column repeats each result until the next (sample and hold).
+
+    Nearly every held value lasts for several rows, while chance repeats leave many single rows.
+    `slower` says that the column has timestamps of its own, sparser than the table's.
+    """
     repeats = ~changed & (np.diff(rows, prepend=-2) == 1)
     runs = np.diff(np.flatnonzero(~repeats), append=len(rows))
     if slower and (len(runs) < 3 or np.median(runs) < 3):
@@ -81,7 +88,7 @@ def _results(table: Table, rows: Ints, values: Floats, signs: Ints) -> list[File
 
 
 def _sample_ids(table: Table, rows: Ints) -> list[str]:
-    """A column whose words come back at other times names places or products, not samples."""
+    """The rows' sample ids, or blanks if they recur at other times, as product names would."""
     if table.ids is not None:
         ids: list[str] = table.ids[rows].tolist()
         drawn = {pair for pair in zip(ids, table.times[rows].tolist(), strict=True) if pair[0]}
@@ -91,7 +98,10 @@ def _sample_ids(table: Table, rows: Ints) -> list[str]:
 
 
 def _distinct_ids(ids: list[str], times: list[int], batches: list[str]) -> list[str | None]:
-    """Number the repeats. The first keeps its identity, should a later export add a second."""
+    """Add "#2", "#3", ... to repeated ids.
+
+    The first keeps its id, so that it still matches when a later export adds a second.
+    """
     seen: Counter[str] = Counter()
     distinct = []
     for sample, drawn, batch in zip(ids, times, batches, strict=True):

@@ -1,4 +1,4 @@
-"""What the reader takes and gives. Times are UTC microseconds since 1970."""
+"""The reader's options, output and error. Times are UTC microseconds since 1970."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -64,7 +64,7 @@ class Table:
     left_out: Mapping[str, str] = field(default_factory=dict)  # column -> why it was not read
     ids: Texts | None = None  # the lab's sample ids; "" where there is none
     arrived: Ints | None = None  # when each row was reported; NO_TIME where that is unknown
-    # Where tags came on different clocks, `values` holds each reading over the rows after it.
+    # Where tags have different timestamps, `values` holds each reading over the rows after it.
     # These one-column tables keep the readings as they were, at their own times.
     own_clock: Mapping[str, "Table"] = field(default_factory=dict)
 

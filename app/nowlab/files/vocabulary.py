@@ -7,13 +7,16 @@ from nowlab.tag_names import tag_key
 
 
 class NamePatterns:
-    """A kind of column name. Case, accents, punctuation and a part in brackets do not count."""
+    """Matches a name against space-separated regular expressions.
+
+    Case, accents, punctuation and a trailing part in brackets are ignored.
+    """
 
     def __init__(self, patterns: str) -> None:
         self._patterns = [re.compile(_unaccented(pattern)) for pattern in patterns.split()]
 
     def rank(self, name: str) -> int | None:
-        """The position of the first pattern that fits: earlier ones are surer."""
+        """The index of the first pattern that matches, or None. Lower means more certain."""
         bare = re.sub(r"[\W_]", "", _unaccented(tag_key(without_brackets(name[:100]))))
         return next((at for at, word in enumerate(self._patterns) if word.fullmatch(bare)), None)
 
@@ -63,10 +66,10 @@ QUALITY = NamePatterns(
     "qualite качество dataintegrity (is)?(good|valid|questionable) "
     "(value|result)?status(code)? sts[0-9]*"
 )
-DOUBT = NamePatterns("(is)?questionable")  # PI's flag, where true means bad
+QUESTIONABLE = NamePatterns("(is)?questionable")  # PI's flag, where true means bad
 QUALIFIER = NamePatterns("(result)?(qualifier|prefix) sign")
 UNIT = NamePatterns("(eng|engineering|result)?units? uom einheit unidad unite")
-PLACE = NamePatterns("sampl(e|ing)(point|location) location probenahmestelle")
+SAMPLE_POINT = NamePatterns("sampl(e|ing)(point|location) location probenahmestelle")
 SAMPLE_ID = NamePatterns(
     "(sample|lab|lims|specimen|result)(id|no|nr|number|code|ref) proben?(id|nr|nummer) "
     "sample probe muestra echantillon проба id"

@@ -1,4 +1,9 @@
-"""Text files with separators, read in pieces of bounded size."""
+"""CSV and other delimited text, read in pieces of bounded size.
+
+Polars parses each piece, and the `csv` module takes over where it cannot. Neither does alone: with
+only `csv`, an 84 MB file takes 3.8 s to read instead of 1.0 s, while Polars rejects a stray quote
+(`5" pipe`), splits a quoted cell that follows a space, and gives no line numbers.
+"""
 
 import csv
 import io
@@ -12,7 +17,7 @@ import charset_normalizer
 import polars as pl
 
 from nowlab.files.formats import limits
-from nowlab.files.formats.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid, text_schema
+from nowlab.files.formats.grid import CHUNK_CELLS, FIRST_ROWS, LINE, Grid, text_schema
 from nowlab.files.table import FileError
 
 # Commas come last, because they also occur inside numbers and names.
@@ -29,12 +34,12 @@ def open_text(path: Path, encoding: str | None) -> Grid:
     with _open(path, encoding) as file:
         sample = next(_pieces(file, _SAMPLE_BYTES), "")
     separator = _separator_of(sample)
-    records = list(islice(_records(sample, separator, 1), HEAD_ROWS))
+    records = list(islice(_parse_with_csv(sample, separator, 1), FIRST_ROWS))
     counts = [len(cells) for _, cells in records]
     limits.check(max(counts, default=0), limits.COLUMNS, "columns")
     width = max(counts, default=0) + 1  # the spare column shows rows that run over
     return Grid(
-        head=_frame(records, width),
+        first_rows=_frame(records, width),
         chunks=lambda: _chunks(path, encoding, separator, width),
         description=f"Text in {encoding}, separated by {_SEPARATORS[separator]}.",
         point_is_decimal=separator == ",",
@@ -43,6 +48,7 @@ def open_text(path: Path, encoding: str | None) -> Grid:
 
 
 def _encoding_of(path: Path) -> str:
+    """Detect the text encoding from the start of the file."""
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES) + file.readline(limits.LINE_CHARACTERS)
         sample += file.read(len(sample) % 2 if b"\0" in sample else 0)  # whole UTF-16 units
@@ -84,8 +90,11 @@ def _rest_of_line(file: TextIO) -> str:
 
 
 def _separator_of(sample: str) -> str:
-    """The first separator that splits about as many lines evenly as any other does."""
-    lines = sample.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    """Detect the separator: the one that occurs equally often on the most lines.
+
+    In a near tie, the order of `_SEPARATORS` decides.
+    """
+    lines = sample.split("\n", FIRST_ROWS)[:FIRST_ROWS]
     even = {}
     for separator in _SEPARATORS:
         unquoted = ("".join(line.split('"')[::2]) for line in lines)
@@ -104,18 +113,18 @@ def _chunks(path: Path, encoding: str, separator: str, width: int) -> Iterator[p
             limits.check((line + lines - 1) * (width - 1), limits.CELLS, "cells")
             # Many short lines under a wide header would fill a huge frame.
             small = lines * width <= 4 * CHUNK_CELLS
-            frame = _split_quickly(piece, separator, width) if small else None
+            frame = _parse_with_polars(piece, separator, width) if small else None
             if frame is not None and frame.height == lines:
                 yield frame.with_columns(pl.int_range(line, line + lines).alias(LINE))
             else:
-                records = _records(piece, separator, line)
+                records = _parse_with_csv(piece, separator, line)
                 while some := list(islice(records, CHUNK_CELLS // (4 * width))):
                     yield _frame(some, width)
             line += lines
 
 
-def _split_quickly(piece: str, separator: str, width: int) -> pl.DataFrame | None:
-    """None where quotes are used more loosely than Polars allows."""
+def _parse_with_polars(piece: str, separator: str, width: int) -> pl.DataFrame | None:
+    """The piece's cells as text, or None if its quoting is too loose for Polars."""
     if '"' in piece and f'{separator} "' in piece:
         return None
     try:
@@ -132,7 +141,7 @@ def _split_quickly(piece: str, separator: str, width: int) -> pl.DataFrame | Non
         return None
 
 
-def _records(piece: str, separator: str, first: int) -> Iterator[tuple[int, list[str]]]:
+def _parse_with_csv(piece: str, separator: str, first: int) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and cells."""
     lines = io.StringIO(piece).readlines()
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)

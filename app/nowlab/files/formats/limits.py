@@ -12,5 +12,6 @@ WORKBOOK_CELLS = 5_000_000  # the rectangles from A1 to each sheet's last value
 
 
 def check(count: int, limit: int, what: str) -> None:
+    """Raise FileError if `count` exceeds `limit`."""
     if count > limit:
         raise FileError(f"The file has more than {limit:,} {what}. Export it in smaller parts.")

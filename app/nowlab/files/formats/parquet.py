@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from nowlab.files.formats import limits
-from nowlab.files.formats.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid, text_schema
+from nowlab.files.formats.grid import CHUNK_CELLS, FIRST_ROWS, LINE, Grid, text_schema
 from nowlab.files.table import FileError
 
 _TRIAL_SECONDS = 120
@@ -50,8 +50,10 @@ def _grid(path: Path) -> Grid:
         return (rows(start, step) for start in range(0, height, step))
 
     names = pl.DataFrame([schema.names()], schema=text_schema(len(schema)), orient="row")
-    head = [names.with_columns(pl.lit(0, pl.Int64).alias(LINE)), rows(0, HEAD_ROWS)]
-    return Grid(pl.concat(head, how="vertical_relaxed"), chunks, "Parquet.", point_is_decimal=True)
+    first_rows = [names.with_columns(pl.lit(0, pl.Int64).alias(LINE)), rows(0, FIRST_ROWS)]
+    return Grid(
+        pl.concat(first_rows, how="vertical_relaxed"), chunks, "Parquet.", point_is_decimal=True
+    )
 
 
 def _cells(position: int, kind: pl.DataType) -> pl.Expr:

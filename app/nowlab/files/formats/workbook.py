@@ -8,7 +8,7 @@ import fastexcel
 import polars as pl
 
 from nowlab.files.formats import limits
-from nowlab.files.formats.grid import CHUNK_CELLS, HEAD_ROWS, LINE, Grid
+from nowlab.files.formats.grid import CHUNK_CELLS, FIRST_ROWS, LINE, Grid
 from nowlab.files.formats.workbook_size import check_workbook_size
 from nowlab.files.table import FileError
 from nowlab.tag_names import tag_key
@@ -73,4 +73,4 @@ def _grid(name: str, cells: pl.DataFrame) -> Grid:
     def chunks() -> Iterator[pl.DataFrame]:
         return cells.iter_slices(CHUNK_CELLS // cells.width)
 
-    return Grid(cells.head(HEAD_ROWS), chunks, f"Sheet {name!r} of a workbook.")
+    return Grid(cells.head(FIRST_ROWS), chunks, f"Sheet {name!r} of a workbook.")

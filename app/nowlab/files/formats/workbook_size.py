@@ -37,6 +37,8 @@ def _check_bytes(count: int) -> None:
 
 
 class _SizeCounter:
+    """XML handlers that count a workbook's cells and text, and raise at a limit."""
+
     def __init__(self) -> None:
         self.earlier_cells = self.height = self.width = self.row = self.column = 0
         self.string_lengths: list[int] = []

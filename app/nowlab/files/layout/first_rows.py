@@ -1,19 +1,19 @@
-"""The first rows of a grid, with each cell sorted into a rough kind."""
+"""The first rows of a grid, with each cell classified as number, date, time or text."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from nowlab.files.formats.grid import LINE, Grid, tidy
+from nowlab.files.formats.grid import LINE, Grid, stripped
 from nowlab.files.times.timestamps import dates_and_times
-from nowlab.files.values.numbers import BLANK, rough_readings
+from nowlab.files.values.numbers import BLANK, parse_roughly
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 
 @dataclass(frozen=True)
 class FirstRows:
-    """All but `lines` have the shape (rows, columns)."""
+    """The sample from which the layout is detected. All but `lines` are (rows, columns)."""
 
     lines: Ints
     cells: Texts  # "" where blank
@@ -26,16 +26,16 @@ class FirstRows:
 
     @classmethod
     def of(cls, grid: Grid) -> "FirstRows":
-        frame = grid.head.drop(LINE)
-        cells = tidy(pl.concat(frame.get_columns(), rechunk=True))
-        readings = rough_readings(cells)
+        frame = grid.first_rows.drop(LINE)
+        cells = stripped(pl.concat(frame.get_columns(), rechunk=True))
+        readings = parse_roughly(cells)
         is_number = readings.measured
         is_date, is_time = dates_and_times(cells.set(pl.Series(is_number), None))
         is_word = (readings.kinds != BLANK) & ~(is_number | is_date | is_time)
         filled = cells.is_not_null().to_numpy()
         shape = (frame.width, frame.height)
         return cls(
-            grid.head[LINE].to_numpy(),
+            grid.first_rows[LINE].to_numpy(),
             cells.fill_null("").to_numpy().reshape(shape).T,
             readings.values.reshape(shape).T,
             *(kind.reshape(shape).T for kind in (filled, is_number, is_date, is_time, is_word)),

@@ -23,63 +23,72 @@ class Header:
     names: Row  # "" where a column has none
     units: Row
     written: Row  # the row of names as it stands in the file
-    row: int | None  # of the names, in the head
+    row: int | None  # the index of that row among the first rows
     start: int  # the first row of data
 
 
-def find_header(head: FirstRows, expected: Set[str]) -> Header:
-    """`expected` holds the keys of the tags that the caller knows."""
-    is_data = _data_rows(head)
-    top, start = _header_span(head, is_data)
-    body = head[start:]
-    filled = [row for row in range(top, start) if head.filled[row].any()][-_HEADER_ROWS:]
+def find_header(first_rows: FirstRows, expected: Set[str]) -> Header:
+    """Find the column names, their units and the first row of data.
+
+    `expected` holds the `tag_key` of each tag that the caller knows.
+    """
+    is_data = _data_rows(first_rows)
+    top, start = _header_span(first_rows, is_data)
+    body = first_rows[start:]
+    filled = [row for row in range(top, start) if first_rows.filled[row].any()][-_HEADER_ROWS:]
     rows: dict[int, Row] = {
-        row: [" ".join(c.split("\n")) for c in head.cells[row]] for row in filled
+        row: [" ".join(c.split("\n")) for c in first_rows.cells[row]] for row in filled
     }
     if not rows:
-        blank = [""] * head.cells.shape[1]
+        blank = [""] * first_rows.cells.shape[1]
         return Header(blank, blank, blank, None, start)
     dated = body.mostly(body.is_date | body.is_time_of_day)
     valued = body.used & ~dated
-    chosen = max(rows, key=lambda r: (*_merit(rows[r], head.is_word[r], valued, expected), r))
+    chosen = max(rows, key=lambda r: (*_score(rows[r], first_rows.is_word[r], valued, expected), r))
     # Rows of numbers above the first time are data whose time is unreadable.
-    while start - 1 > chosen and head.is_number[start - 1].sum() >= head.is_word[start - 1].sum():
+    while (
+        start - 1 > chosen
+        and first_rows.is_number[start - 1].sum() >= first_rows.is_word[start - 1].sum()
+    ):
         start -= 1
     above = [cells for row, cells in rows.items() if row < chosen]
     below = [cells for row, cells in rows.items() if chosen < row < start]
-    if not above and not below and not head.is_word[chosen].any() and not dated.any():
+    if not above and not below and not first_rows.is_word[chosen].any() and not dated.any():
         raise FileError("The file has no column names. Add a first row that names the columns.")
     titles = _titles(rows[chosen], above, below, dated, body.used)
     return Header(titles, _units(rows[chosen], below, valued), rows[chosen], chosen, start)
 
 
-def _data_rows(head: FirstRows) -> Bools:
+def _data_rows(first_rows: FirstRows) -> Bools:
     """Rows with a date in the main date column; without one, rows that are mostly numbers."""
-    numbers, words = head.is_number.sum(axis=1), head.is_word.sum(axis=1)
-    dates = head.is_date.sum(axis=0)
+    numbers, words = first_rows.is_number.sum(axis=1), first_rows.is_word.sum(axis=1)
+    dates = first_rows.is_date.sum(axis=0)
     if dates.any() and 3 * dates.max() >= (numbers > 0).sum():
-        clocks = 3 * dates >= dates.max()
-        return np.asarray(head.is_date[:, clocks].any(axis=1))
+        time_sources = 3 * dates >= dates.max()
+        return np.asarray(first_rows.is_date[:, time_sources].any(axis=1))
     typical = np.median(numbers[numbers > 0]) if numbers.any() else 1
     return np.asarray((2 * numbers > typical) & ((numbers >= words) | (numbers >= typical)))
 
 
-def _header_span(head: FirstRows, is_data: Bools) -> tuple[int, int]:
-    """The rows that head the table. Export details above it can look like a row of data."""
+def _header_span(first_rows: FirstRows, is_data: Bools) -> tuple[int, int]:
+    """The first row of the header, and the first row of data.
+
+    Export details above the header can look like data, so a short run of data is passed over.
+    """
     spans: list[tuple[int, int]] = []
     lengths: list[int] = []
     top, in_data = 0, False
-    for row in np.flatnonzero(head.filled.any(axis=1)).tolist():
+    for row in np.flatnonzero(first_rows.filled.any(axis=1)).tolist():
         if is_data[row] and not in_data:
             spans.append((top, row))
             lengths.append(0)
         if is_data[row]:
-            lengths[-1] += int(head.is_number[row].any())
+            lengths[-1] += int(first_rows.is_number[row].any())
             top = row + 1
-        in_data = bool(is_data[row]) or (in_data and not head.is_word[row].any())
+        in_data = bool(is_data[row]) or (in_data and not first_rows.is_word[row].any())
     if not spans:
         raise FileError("The file has no rows of data.")
-    words = head.is_word.sum(axis=1)
+    words = first_rows.is_word.sum(axis=1)
     widths = [int(words[top:start].max(initial=0)) for top, start in spans]
     for span, length, width in zip(spans, lengths, widths, strict=True):
         if length >= 3 and (width > 1 or length == max(lengths)):
@@ -87,7 +96,7 @@ def _header_span(head: FirstRows, is_data: Bools) -> tuple[int, int]:
     return spans[max(range(len(spans)), key=lambda at: (widths[at], lengths[at] > 0, -at))]
 
 
-def _merit(row: Row, is_word: Bools, valued: Bools, expected: Set[str]) -> tuple[int, ...]:
+def _score(row: Row, is_word: Bools, valued: Bools, expected: Set[str]) -> tuple[int, ...]:
     """How much a row looks like tag names, rather than a title, descriptions or units."""
     cells = [cell for cell, wanted in zip(row, valued, strict=True) if wanted and cell]
     names_a_time = any(cell in names.TIME or cell in names.DRAWN for cell in row)
@@ -127,16 +136,16 @@ def _titles(written: Row, above: list[Row], below: list[Row], dated: Bools, used
     for column in np.flatnonzero(used).tolist():
         name = written[column]
         if not name:
-            titles[column] = _borrowed(column, written, below + above[-1:], dated)
+            titles[column] = _fallback_name(column, written, below + above[-1:], dated)
         elif counts[tag_key(name)] > 1 and not dated[column] and name not in names.QUALITY:
-            groups = (_spanning(row, column) for row in reversed(above))
+            groups = (_merged_cell(row, column) for row in reversed(above))
             group = next(filter(None, groups), "")
             titles[column] = group if group and name in names.VALUE else f"{group} {name}".strip()
     return titles
 
 
-def _borrowed(column: int, written: Row, others: list[Row], dated: Bools) -> str:
-    """A name for a column that has none in the row of names."""
+def _fallback_name(column: int, written: Row, others: list[Row], dated: Bools) -> str:
+    """A name from another header row or the left neighbour, for a column that has none."""
     cell, row = next(((r[column], r) for r in others if r[column]), ("", []))
     left = written[column - 1] if column else ""
     if dated[column] or cell in names.QUALITY:
@@ -147,9 +156,9 @@ def _borrowed(column: int, written: Row, others: list[Row], dated: Bools) -> str
         return ""
     if row.count(cell) == 1:
         return cell
-    return f"{_spanning(written, column)} {without_brackets(cell)}".strip()
+    return f"{_merged_cell(written, column)} {without_brackets(cell)}".strip()
 
 
-def _spanning(row: Row, column: int) -> str:
-    """The merged cell that reaches over this column."""
+def _merged_cell(row: Row, column: int) -> str:
+    """The nearest filled cell at or left of this column, which is how a merged cell reads."""
     return next((cell for cell in row[column::-1] if cell), "")

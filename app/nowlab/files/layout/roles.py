@@ -1,4 +1,4 @@
-"""Gives each column its part: time, tag, value, quality, id or batch."""
+"""Detects the role of each column: time, tag, value, quality, id or batch."""
 
 import re
 from collections.abc import Sequence, Set
@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nowlab.files import vocabulary as names
-from nowlab.files.formats.grid import HEAD_ROWS, Grid, transposed
+from nowlab.files.formats.grid import FIRST_ROWS, Grid, transposed
 from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.layout.header import Header, find_header
-from nowlab.files.layout.time_columns import find_clocks
+from nowlab.files.layout.time_columns import find_time_sources
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.times.dates import days_of
+from nowlab.files.times.dates import parse_date
 from nowlab.files.times.sources import TimeSource
 from nowlab.files.times.timestamps import SPREADSHEET_1970
 from nowlab.files.vocabulary import NamePatterns, without_brackets
@@ -21,14 +21,16 @@ from nowlab.tag_names import tag_key
 
 @dataclass(frozen=True)
 class ColumnGroup:
-    """Columns that share a clock. Tables side by side are one block each."""
+    """Value columns that share a time source. Side-by-side tables are one group each."""
 
-    clock: TimeSource | None
+    time_source: TimeSource | None
     columns: list[int]
 
 
 @dataclass
 class FileLayout:
+    """A file's header and the role of each column. Columns are given by position."""
+
     grid: Grid
     header: Header
     body: FirstRows  # the first rows of data
@@ -40,58 +42,62 @@ class FileLayout:
     batch: int | None = None
     sample_id: int | None = None
     qualifier: int | None = None
-    place: int | None = None
-    tag: int | None = None  # set for a long file, whose one block then has one column
+    sample_point: int | None = None
+    tag: int | None = None  # set for a long file, whose one group then has one column
     unit: int | None = None
 
     @property
-    def clocks(self) -> list[TimeSource]:
-        clocks = [group.clock for group in self.groups] + [self.arrival]
-        return [clock for clock in clocks if clock]
+    def time_sources(self) -> list[TimeSource]:
+        time_sources = [group.time_source for group in self.groups] + [self.arrival]
+        return [time_source for time_source in time_sources if time_source]
 
     @property
     def value_columns(self) -> list[int]:
         return [column for group in self.groups for column in group.columns]
 
     def has(self, title: str) -> bool:
+        """Whether some column has this title, given as a `tag_key`."""
         return title in map(tag_key, self.titles)
 
 
 def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLayout:
-    if grid.head.is_empty():
+    """Detect the layout from the grid's first rows. `expected` holds known tags' keys."""
+    if grid.first_rows.is_empty():
         raise FileError("The file is empty.")
     if len(grid.cells_in_line) > 1 and max(grid.cells_in_line) == 1:
         raise FileError("The file has one column. Separate columns by commas, semicolons or tabs.")
-    head = FirstRows.of(grid)
-    if _dates_run_across(head):
+    first_rows = FirstRows.of(grid)
+    if _dates_run_across(first_rows):
         grid = transposed(grid)
-        head = FirstRows.of(grid)
-    header = find_header(head, expected)
+        first_rows = FirstRows.of(grid)
+    header = find_header(first_rows, expected)
     titles = [_as_expected(name, expected) for name in header.names]
-    layout = FileLayout(grid, header, head[header.start :], titles)
-    clocks = find_clocks(layout.body, titles, options.time_column)
+    layout = FileLayout(grid, header, first_rows[header.start :], titles)
+    time_sources = find_time_sources(layout.body, titles, options.time_column)
     used = layout.body.used
-    timed = {column for clock in clocks for column in clock.columns}
+    timed = {column for time_source in time_sources for column in time_source.columns}
     free = [at for at, title in enumerate(titles) if (title or used[at]) and at not in timed]
     _take_labels(layout, free, options.batch_column, expected)
     value = _take_long_columns(layout, free, expected)
     if value is None:
         _take_qualities(layout, free, expected)
-    _share_out(layout, clocks, free if value is None else [value], options.time_column)
+    _assign_time_sources(
+        layout, time_sources, free if value is None else [value], options.time_column
+    )
     layout.date_order = _wincc_date_order(layout)
     return layout
 
 
-def _dates_run_across(head: FirstRows) -> bool:
+def _dates_run_across(first_rows: FirstRows) -> bool:
     """Whether this is a short lab report with one column for each sample."""
-    if len(head.lines) >= HEAD_ROWS or head.is_date.sum(axis=0).max() > 3:
+    if len(first_rows.lines) >= FIRST_ROWS or first_rows.is_date.sum(axis=0).max() > 3:
         return False
-    above_numbers = head.is_date & head.is_number.any(axis=0)
+    above_numbers = first_rows.is_date & first_rows.is_number.any(axis=0)
     return bool(above_numbers.sum(axis=1).max() >= 3)
 
 
 def _as_expected(title: str, expected: Set[str]) -> str:
-    """Headers such as "TI101 [°C]" and WinCC's "TI101 ValueY" name the tag TI101."""
+    """Reduce a title such as "TI101 [°C]" or WinCC's "TI101 ValueY" to an expected tag."""
     bare = re.sub(r"(?i)[ ._]valuey?$", "", without_brackets(title))
     return bare if tag_key(title) not in expected and tag_key(bare) in expected else title
 
@@ -99,7 +105,7 @@ def _as_expected(title: str, expected: Set[str]) -> str:
 def _take(
     layout: FileLayout, free: list[int], kind: NamePatterns, among: Sequence[int]
 ) -> int | None:
-    """The column whose name fits best, which is then no longer free."""
+    """Remove from `free`, and return, the column in `among` whose title best matches `kind`."""
     ranks = {at: rank for at in among if (rank := kind.rank(layout.titles[at])) is not None}
     column = min((at for at in ranks if at in free), key=ranks.__getitem__, default=None)
     if column is not None:
@@ -110,6 +116,7 @@ def _take(
 def _take_labels(
     layout: FileLayout, free: list[int], batch: str | None, expected: Set[str]
 ) -> None:
+    """Find the batch, sample id, qualifier and sample point columns."""
     body, keys = layout.body, [tag_key(title) for title in layout.titles]
     other = [at for at in free if keys[at] not in expected]
     if batch is None:
@@ -124,14 +131,14 @@ def _take_labels(
             )
         free.remove(layout.batch)
     whole = [at for at in other if not (body.numbers(at) % 1).any()]
-    wordy = [at for at in other if not body.numbers(at).size]
+    textual = [at for at in other if not body.numbers(at).size]
     layout.sample_id = _take(layout, free, names.SAMPLE_ID, whole)
-    layout.qualifier = _take(layout, free, names.QUALIFIER, wordy)
-    layout.place = _take(layout, free, names.PLACE, wordy)
+    layout.qualifier = _take(layout, free, names.QUALIFIER, textual)
+    layout.sample_point = _take(layout, free, names.SAMPLE_POINT, textual)
 
 
 def _take_long_columns(layout: FileLayout, free: list[int], expected: Set[str]) -> int | None:
-    """If each row is one reading of one tag, note the columns and return that of the values."""
+    """Detect a long file (one reading a row), and return its value column. None if wide."""
     body, titles = layout.body, layout.titles
     numeric = [at for at in free if body.numbers(at).size and titles[at] not in names.QUALITY]
     listing = [at for at in free if expected & {tag_key(cell) for cell in body.cells[:, at]}]
@@ -157,7 +164,7 @@ def _take_long_columns(layout: FileLayout, free: list[int], expected: Set[str]) 
 
 
 def _lists_tags(body: FirstRows, column: int) -> bool:
-    """Whether the same few words come round at each time, whatever the column is called."""
+    """Whether a column looks like tag names: the same few words, once at each time."""
     times = [tuple(row) for row in body.cells[:, body.mostly(body.is_date | body.is_time_of_day)]]
     words = body.cells[:, column]
     repeating = 2 * max(len(set(times)), len(set(words))) <= len(words)
@@ -166,7 +173,7 @@ def _lists_tags(body: FirstRows, column: int) -> bool:
 
 
 def _take_qualities(layout: FileLayout, free: list[int], expected: Set[str]) -> None:
-    """In a wide file, a quality column follows its tag, or a single one speaks for the row."""
+    """Find a wide file's quality columns: one after each tag, or one for the whole row."""
     titles = layout.titles
     other = [at for at in free if tag_key(titles[at]) not in expected]
     bare = [at for at in other if titles[at] in names.QUALITY]
@@ -183,69 +190,81 @@ def _take_qualities(layout: FileLayout, free: list[int], expected: Set[str]) -> 
         layout.quality |= {at: bare[0] for at in free if at not in layout.quality}
 
 
-def _share_out(
-    layout: FileLayout, clocks: list[TimeSource], free: list[int], chosen: str | None
+def _assign_time_sources(
+    layout: FileLayout, time_sources: list[TimeSource], free: list[int], chosen: str | None
 ) -> None:
-    """Give every value column its clock."""
-    named = [clock for clock in clocks if chosen and _is_called(clock, chosen, layout.titles)]
+    """Group the value columns by their time source, and find the arrival time column."""
+    named = [
+        time_source
+        for time_source in time_sources
+        if chosen and _is_called(time_source, chosen, layout.titles)
+    ]
     if chosen and not named:
         raise FileError(
             f"The column {chosen!r} holds no dates. Set time_column to one that does.",
             "time_column",
         )
-    reported = [c for c in clocks if c.name in names.ARRIVED and c.name not in names.DRAWN]
-    drawn = named or [clock for clock in clocks if clock not in reported] or clocks
+    reported = [c for c in time_sources if c.name in names.ARRIVED and c.name not in names.DRAWN]
+    drawn = (
+        named
+        or [time_source for time_source in time_sources if time_source not in reported]
+        or time_sources
+    )
     layout.groups = _side_by_side(layout, drawn, free) or [
-        ColumnGroup(min(drawn, key=_unlikeness, default=None), free)
+        ColumnGroup(min(drawn, key=_sample_time_rank, default=None), free)
     ]
-    reported = [clock for clock in reported if clock not in layout.clocks]
+    reported = [time_source for time_source in reported if time_source not in layout.time_sources]
     layout.arrival = min(reported, key=lambda c: names.ARRIVED.rank(c.name) or 0, default=None)
 
 
-def _is_called(clock: TimeSource, name: str, titles: list[str]) -> bool:
-    return any(tag_key(titles[column]) == tag_key(name) for column in clock.columns)
+def _is_called(time_source: TimeSource, name: str, titles: list[str]) -> bool:
+    return any(tag_key(titles[column]) == tag_key(name) for column in time_source.columns)
 
 
-def _unlikeness(clock: TimeSource) -> tuple[bool, ...]:
-    """Orders the time columns of one table, the likeliest time of the sample first."""
+def _sample_time_rank(time_source: TimeSource) -> tuple[bool, ...]:
+    """A sort key that puts first the time column most likely to be the sample time."""
     return (
-        clock.name not in names.DRAWN,
-        clock.scale is not None,
-        not clock.named_utc,
-        names.TIME.rank(clock.name) != 0,
-        clock.name not in names.TIME,
+        time_source.name not in names.DRAWN,
+        time_source.scale is not None,
+        not time_source.named_utc,
+        names.TIME.rank(time_source.name) != 0,
+        time_source.name not in names.TIME,
     )
 
 
 def _side_by_side(
-    layout: FileLayout, clocks: list[TimeSource], free: list[int]
+    layout: FileLayout, time_sources: list[TimeSource], free: list[int]
 ) -> list[ColumnGroup]:
-    """One block for each time column that has numbers of its own, if there are several."""
-    clocks = [clock for clock in clocks if _can_lead(layout, clock)]
-    if len(clocks) < 2 or layout.tag is not None:
+    """One group for each time column with value columns of its own. Empty for one table."""
+    time_sources = [
+        time_source for time_source in time_sources if _can_time_a_table(layout, time_source)
+    ]
+    if len(time_sources) < 2 or layout.tag is not None:
         return []
     numeric = {at for at in free if layout.body.numbers(at).size}
-    edges = [clock.column for clock in clocks]
+    edges = [time_source.column for time_source in time_sources]
     if numeric and min(numeric) < edges[0] and max(numeric) < edges[-1]:
         owners = np.minimum(np.searchsorted(edges, free), len(edges) - 1)  # values, then time
     else:
         owners = np.maximum(np.searchsorted(edges, free) - 1, 0)
     groups = [
         ColumnGroup(
-            clock, [at for at, owner in zip(free, owners, strict=True) if owner == position]
+            time_source, [at for at, owner in zip(free, owners, strict=True) if owner == position]
         )
-        for position, clock in enumerate(clocks)
+        for position, time_source in enumerate(time_sources)
     ]
     groups = [group for group in groups if group.columns]
-    paired = all(len(group.columns) == 1 for group in groups) and len(groups) == len(clocks)
+    paired = all(len(group.columns) == 1 for group in groups) and len(groups) == len(time_sources)
     several = sum(bool(numeric & set(group.columns)) for group in groups) > 1
-    return groups if several or (paired and len({c.name for c in clocks}) == 1) else []
+    return groups if several or (paired and len({c.name for c in time_sources}) == 1) else []
 
 
-def _can_lead(layout: FileLayout, clock: TimeSource) -> bool:
-    """A date that mostly repeats, such as the last calibration, is no table's clock."""
-    rows = layout.body.cells[layout.body.filled[:, clock.column]][:, clock.columns]
-    return 3 * len({tuple(row) for row in rows}) > len(rows) or names.TIME.rank(clock.name) == 0
+def _can_time_a_table(layout: FileLayout, time_source: TimeSource) -> bool:
+    """False for a date column that mostly repeats, such as that of the last calibration."""
+    rows = layout.body.cells[layout.body.filled[:, time_source.column]][:, time_source.columns]
+    return (
+        3 * len({tuple(row) for row in rows}) > len(rows) or names.TIME.rank(time_source.name) == 0
+    )
 
 
 def _wincc_date_order(layout: FileLayout) -> str | None:
@@ -253,7 +272,7 @@ def _wincc_date_order(layout: FileLayout) -> str | None:
     if not (layout.has("time_ms") and layout.has("timestring")):
         return None
     keys = [tag_key(title) for title in layout.titles]
-    days = days_of(layout.body.cells[0, keys.index("timestring")].partition(" ")[0])
+    days = parse_date(layout.body.cells[0, keys.index("timestring")].partition(" ")[0])
     day = layout.body.values[0, keys.index("time_ms")] // 1e6 - SPREADSHEET_1970
     orders = [order for order in days if days[order] == day]
     return orders[0] if len(orders) == 1 else None

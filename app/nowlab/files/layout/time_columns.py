@@ -1,4 +1,4 @@
-"""Which columns tell the time, and how their cells join into one."""
+"""Detects which columns hold dates and times."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.table import FileError
-from nowlab.files.times.dates import days_of
+from nowlab.files.times.dates import parse_date
 from nowlab.files.times.sources import MIDNIGHT, TimeForm, TimeSource
 from nowlab.files.times.timestamps import (
     scale_of,
@@ -21,8 +21,10 @@ _CALENDAR = [
 ]
 
 
-def find_clocks(body: FirstRows, titles: Sequence[str], chosen: str | None) -> list[TimeSource]:
-    """Every column of times, from left to right."""
+def find_time_sources(
+    body: FirstRows, titles: Sequence[str], chosen: str | None
+) -> list[TimeSource]:
+    """Every time source, from left to right. `chosen` is the `time_column` option."""
     if chosen is not None and tag_key(chosen) not in map(tag_key, titles):
         raise FileError(
             f"There is no column {chosen!r}. "
@@ -30,34 +32,37 @@ def find_clocks(body: FirstRows, titles: Sequence[str], chosen: str | None) -> l
             "time_column",
         )
     dated = body.mostly(body.is_date)
-    clocks = []
+    time_sources = []
     for column, title in enumerate(titles):
         named = chosen is not None and tag_key(title) == tag_key(chosen)
         if dated[column]:
-            clocks.append(TimeSource(title, column))
+            time_sources.append(TimeSource(title, column))
         elif named or _names_a_time(title, beside_dates=bool(dated.any())):
-            clocks += _numbered_clock(body, column, title)
-    clocks = clocks or _calendar_clock(titles)
-    taken = {column for clock in clocks for column in clock.columns}
-    return [_with_time_of_day(clock, body, titles, taken) for clock in clocks]
+            time_sources += _numeric_source(body, column, title)
+    time_sources = time_sources or _calendar_source(titles)
+    taken = {column for time_source in time_sources for column in time_source.columns}
+    return [_with_time_of_day(time_source, body, titles, taken) for time_source in time_sources]
 
 
 def _names_a_time(title: str, beside_dates: bool) -> bool:
-    """Beside real dates, a number named "Run time" is a tag, whatever its size."""
+    """Whether a numeric column's title suggests a time.
+
+    If the file has real dates, only an exact title counts, so that "Run time" stays a tag.
+    """
     if beside_dates:
         return names.TIME.rank(title) == 0
     return title in names.TIME or title in names.DRAWN or title in names.ARRIVED
 
 
-def _numbered_clock(body: FirstRows, column: int, title: str) -> list[TimeSource]:
+def _numeric_source(body: FirstRows, column: int, title: str) -> list[TimeSource]:
     cells = body.cells[body.is_number[:, column], column]
-    if len(cells) and all(len(cell) in (8, 12, 14) and days_of(cell[:8]) for cell in cells):
+    if len(cells) and all(len(cell) in (8, 12, 14) and parse_date(cell[:8]) for cell in cells):
         return [TimeSource(title, column)]
     scale = scale_of(body.numbers(column))
     return [TimeSource(title, column, scale)] if scale else []
 
 
-def _calendar_clock(titles: Sequence[str]) -> list[TimeSource]:
+def _calendar_source(titles: Sequence[str]) -> list[TimeSource]:
     columns = []
     for part in _CALENDAR:
         found = [column for column, title in enumerate(titles) if title in part]
@@ -69,13 +74,14 @@ def _calendar_clock(titles: Sequence[str]) -> list[TimeSource]:
 
 
 def _with_time_of_day(
-    clock: TimeSource, body: FirstRows, titles: Sequence[str], taken: set[int]
+    time_source: TimeSource, body: FirstRows, titles: Sequence[str], taken: set[int]
 ) -> TimeSource:
-    dates = body.cells[body.is_date[:, clock.column], clock.column]
+    """If the source holds only dates, add the column that holds the time of day."""
+    dates = body.cells[body.is_date[:, time_source.column], time_source.column]
     timed = any(":" in re.sub(MIDNIGHT, "", cell) for cell in dates)
-    if timed or clock.calendar or (body.numbers(clock.column) % 1).any():
-        return clock
-    beside = [clock.column + 1, clock.column - 1]
+    if timed or time_source.calendar or (body.numbers(time_source.column) % 1).any():
+        return time_source
+    beside = [time_source.column + 1, time_source.column - 1]
     for column in beside + [at for at, title in enumerate(titles) if title in names.TIME_OF_DAY]:
         if 0 <= column < len(titles) and column not in taken:
             form = _time_form(body, column, titles[column])
@@ -83,8 +89,8 @@ def _with_time_of_day(
                 taken.add(column)
                 finer = any(title in names.MILLISECONDS for title in titles[column + 1 :][:1])
                 millis = column + 1 if finer else None
-                return replace(clock, time_of_day=column, time_form=form, milliseconds=millis)
-    return clock
+                return replace(time_source, time_of_day=column, time_form=form, milliseconds=millis)
+    return time_source
 
 
 def _time_form(body: FirstRows, column: int, title: str) -> TimeForm | None:

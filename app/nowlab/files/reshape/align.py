@@ -1,4 +1,4 @@
-"""Makes rows from tags that were recorded on different clocks."""
+"""Aligns tags that were sampled at different times onto common rows, by sample and hold."""
 
 from collections.abc import Set
 
@@ -16,32 +16,32 @@ _SHORTEST_HOLD = 900 * SECOND  # a tag that reports by exception is silent while
 
 
 def align(
-    tracks: list[TimeSeries], expected: Set[str], notes: ReadNotes, stops: Ints | None = None
+    series: list[TimeSeries], expected: Set[str], notes: ReadNotes, stops: Ints | None = None
 ) -> Table:
-    """Each track has one column. Nothing is held across one of the times in `stops`."""
-    own = {next(iter(track.columns)): track.table() for track in tracks}
-    times, period = _row_times([tag.times for tag in own.values()])
-    known = {name: tag for name, tag in own.items() if tag_key(name) in expected}
-    if len(times) * len(own) > limits.PIVOTED_CELLS and len(known) > 1:
-        notes.left_out |= {name: "Too many cells." for name in own if name not in known}
+    """Merge one-column series into a table. No value is held across a time in `stops`."""
+    tables = {next(iter(one.columns)): one.table() for one in series}
+    times, period = _row_times([tag.times for tag in tables.values()])
+    known = {name: tag for name, tag in tables.items() if tag_key(name) in expected}
+    if len(times) * len(tables) > limits.PIVOTED_CELLS and len(known) > 1:
+        notes.left_out |= {name: "Too many cells." for name in tables if name not in known}
         notes.understood.append("Only the tags asked for are read: all would be too many cells.")
-        own = known
-        times, period = _row_times([tag.times for tag in own.values()])
-    limits.check(len(times) * len(own), limits.PIVOTED_CELLS, "cells once tags are columns")
-    values = np.empty((len(times), len(own)))
-    for at, tag in enumerate(own.values()):
-        values[:, at] = _held(tag, times, period, stops)
+        tables = known
+        times, period = _row_times([tag.times for tag in tables.values()])
+    limits.check(len(times) * len(tables), limits.PIVOTED_CELLS, "cells once tags are columns")
+    values = np.empty((len(times), len(tables)))
+    for at, tag in enumerate(tables.values()):
+        values[:, at] = _sample_and_hold(tag, times, period, stops)
     notes.understood.append(
-        f"The readings of {len(own)} tags make {len(times)} rows. A reading is held for up to "
+        f"The readings of {len(tables)} tags make {len(times)} rows. A reading is held for up to "
         f"{_HOLD_PERIODS} of its tag's intervals, and never across a bad one."
     )
     return Table(
         times,
-        tuple(own),
+        tuple(tables),
         values,
-        batches=_batches(max(own.values(), key=lambda tag: len(tag.times)), times),
-        bad_readings={name: n for tag in own.values() for name, n in tag.bad_readings.items()},
-        own_clock=own,
+        batches=_batches(max(tables.values(), key=lambda tag: len(tag.times)), times),
+        bad_readings={name: n for tag in tables.values() for name, n in tag.bad_readings.items()},
+        own_clock=tables,
     )
 
 
@@ -52,34 +52,42 @@ def usual_interval(times: Ints) -> int:
     return int(np.quantile(steps, 0.5, method="lower")) if steps.size else 0
 
 
-def _row_times(clocks: list[Ints]) -> tuple[Ints, int]:
-    """The rows follow the busiest tags. Slower ones, such as lab results, only fill their gaps."""
-    clocks = [clock for clock in clocks if clock.size]
-    if not clocks:
+def _row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
+    """The rows' times, and their usual interval.
+
+    They follow the fastest tags. Slower ones, such as lab results, add rows only in the gaps.
+    """
+    tag_times = [stamps for stamps in tag_times if stamps.size]
+    if not tag_times:
         raise FileError("The file has no readings.")
-    period = usual_interval(max(clocks, key=len))
-    most = max(map(len, clocks))
-    leads = [len(c) == most or 0 < usual_interval(c) <= 1.5 * period for c in clocks]
-    rows = _scans([clock for clock, lead in zip(clocks, leads, strict=True) if lead], period)
-    strays = []
-    for clock in (clock for clock, lead in zip(clocks, leads, strict=True) if not lead):
-        near = np.searchsorted(rows, clock - period), np.searchsorted(rows, clock + period, "right")
-        strays.append(clock[near[0] == near[1]])
-    if any(stray.size for stray in strays):
-        rows = np.union1d(rows, _scans(strays, period))
+    period = usual_interval(max(tag_times, key=len))
+    most = max(map(len, tag_times))
+    is_fast = [len(c) == most or 0 < usual_interval(c) <= 1.5 * period for c in tag_times]
+    rows = _merge_close_times(
+        [stamps for stamps, fast in zip(tag_times, is_fast, strict=True) if fast], period
+    )
+    uncovered = []
+    for stamps in (stamps for stamps, fast in zip(tag_times, is_fast, strict=True) if not fast):
+        near = (
+            np.searchsorted(rows, stamps - period),
+            np.searchsorted(rows, stamps + period, "right"),
+        )
+        uncovered.append(stamps[near[0] == near[1]])
+    if any(extra.size for extra in uncovered):
+        rows = np.union1d(rows, _merge_close_times(uncovered, period))
     return rows, period
 
 
-def _scans(clocks: list[Ints], period: int) -> Ints:
-    """Join readings that one scan stamped moments apart.
+def _merge_close_times(tag_times: list[Ints], period: int) -> Ints:
+    """Merge the timestamps that one logger scan spread over a moment into one row time.
 
-    A scan ends before any tag repeats, so that no reading is lost. It takes its last
-    reading's time, so that no row holds a value from its future.
+    A row ends before any tag repeats, so that no reading is lost. It takes its last reading's time,
+    so that it holds no value from its future.
     """
-    times = np.unique(np.concatenate(clocks))
+    times = np.unique(np.concatenate(tag_times))
     ends = np.searchsorted(times, times + max(period // 2, 1))
-    for clock in clocks:
-        rows = np.searchsorted(times, np.unique(clock))
+    for stamps in tag_times:
+        rows = np.searchsorted(times, np.unique(stamps))
         ends[rows[:-1]] = np.minimum(ends[rows[:-1]], rows[1:])
     ends = np.minimum.accumulate(ends[::-1])[::-1]
     last, start = [], 0
@@ -89,7 +97,7 @@ def _scans(clocks: list[Ints], period: int) -> Ints:
     return times[last]
 
 
-def _held(tag: Table, times: Ints, period: int, stops: Ints | None) -> Floats:
+def _sample_and_hold(tag: Table, times: Ints, period: int, stops: Ints | None) -> Floats:
     """The tag's latest reading at each time. A bad one is NaN, and so ends the hold."""
     if not tag.times.size:
         return np.full(len(times), np.nan)

@@ -15,7 +15,7 @@ from nowlab.files.reshape.row_times import RowTimes
 from nowlab.files.reshape.series import RowLabels, TimeSeries
 from nowlab.files.table import FileError, ReadOptions, Table
 from nowlab.files.values.categorical import Categorical
-from nowlab.files.values.numbers import BLANK, SWITCH
+from nowlab.files.values.numbers import BLANK, BOOLEAN
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Ints
 
@@ -29,48 +29,52 @@ def read_long(
     expected: Set[str],
     notes: ReadNotes,
 ) -> Table:
-    ((clock, (column,)),) = ((group.clock, group.columns) for group in layout.groups)
-    if clock is None:
+    ((time_source, (column,)),) = ((group.time_source, group.columns) for group in layout.groups)
+    if time_source is None:
         raise FileError(
             "Each row names a tag, but no column holds dates. Set time_column.", "time_column"
         )
     tags = _tags(layout, parsed)
     readings = parsed.readings(column, options)
-    numeric = readings.measured | (readings.kinds == SWITCH)
+    numeric = readings.measured | (readings.kinds == BOOLEAN)
     apply_flags(readings, column, layout, parsed, options, notes)
-    timing = RowTimes(layout, parsed, options, notes)
-    times = timing.times(clock, tags.codes)
-    timed = np.flatnonzero(timing.timed_rows(times, readings.kinds != BLANK))
-    labels = RowLabels.of(layout, parsed, timing.arrivals())
-    tracks, units, stops = [], {}, [np.empty(0, np.int64)]
+    row_times = RowTimes(layout, parsed, options, notes)
+    times = row_times.times(time_source, tags.codes)
+    timed = np.flatnonzero(row_times.timed_rows(times, readings.kinds != BLANK))
+    labels = RowLabels.of(layout, parsed, row_times.arrivals())
+    series, units, stops = [], {}, [np.empty(0, np.int64)]
     for name, rows in _rows_by_tag(tags, timed).items():
         if not name or (name.startswith("$RT_") and name.endswith("$")):
             notes.skipped["a logger's own mark" if name else "no tag name"] += len(rows)
             stops += [times[rows]] if name in _LOGGING_STOPPED else []
         elif tag_key(name) in expected or numeric[rows].any():
-            tracks.append(TimeSeries.of(times, rows, {name: readings}, labels))
+            series.append(TimeSeries.of(times, rows, {name: readings}, labels))
             units[name] = _unit(name, rows, layout, parsed, notes)
         else:
             notes.skipped["a tag without numbers"] += len(rows)
-    if not tracks:
+    if not series:
         raise FileError("No tag has a number.")
     notes.understood.append(f"Each row is one reading, in {layout.titles[column]!r}, of a tag.")
-    table = align(tracks, expected, notes, np.sort(np.concatenate(stops)))
+    table = align(series, expected, notes, np.sort(np.concatenate(stops)))
     return replace(table, units={name: units[name] for name in table.columns if units[name]})
 
 
 def _tags(layout: FileLayout, parsed: ParsedColumns) -> Categorical:
-    """Each row's tag, in its first spelling. One test at two sampling points is two tags."""
+    """Each row's tag, in its first spelling, prefixed by its sample point if there are several."""
     assert layout.tag is not None
     tags = parsed.words[layout.tag]
     codes, labels = tags.codes, tags.labels
-    if layout.place is not None and len((places := parsed.words[layout.place]).labels) > 2:
-        pairs = places.codes.astype(np.int64) * len(labels) + codes
+    if (
+        layout.sample_point is not None
+        and len((sample_points := parsed.words[layout.sample_point]).labels) > 2
+    ):
+        pairs = sample_points.codes.astype(np.int64) * len(labels) + codes
         distinct, positions = np.unique(pairs, return_inverse=True)
         codes = positions.astype(np.int32)
         split = (divmod(pair, len(labels)) for pair in distinct.tolist())
         labels = [
-            tags.labels[t] and f"{places.labels[p]} {tags.labels[t]}".strip() for p, t in split
+            tags.labels[t] and f"{sample_points.labels[p]} {tags.labels[t]}".strip()
+            for p, t in split
         ]
     first: dict[str, int] = {}
     merged = [first.setdefault(tag_key(label), code) for code, label in enumerate(labels)]

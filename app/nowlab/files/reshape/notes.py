@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class ReadNotes:
-    """What the reader tells of a file beside its values."""
+    """Collects the `Table` fields of the same names while a file is read."""
 
     understood: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""The one pass over a file's rows, which turns text into compact arrays."""
+"""The single pass over a file's rows, which parses each column into compact arrays."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from nowlab.files import vocabulary as names
-from nowlab.files.formats.grid import LINE, tidy
+from nowlab.files.formats.grid import LINE, stripped
 from nowlab.files.layout.roles import FileLayout
 from nowlab.files.reshape.notes import ReadNotes
 from nowlab.files.table import FileError, ReadOptions
@@ -21,6 +21,8 @@ _RAGGED = "more cells than the header has"
 
 @dataclass(frozen=True)
 class ParsedColumns:
+    """The parsed columns, each with one entry for each data row."""
+
     lines: Ints
     stamps: dict[TimeSource, Timestamps]
     numbers: dict[int, NumberParser]
@@ -28,12 +30,14 @@ class ParsedColumns:
     marks: set[str]  # the decimal marks that the file as a whole proves
 
     def readings(self, column: int, options: ReadOptions) -> NumberCells:
-        """A column's numbers. Ask once: doubtful cells are settled in place."""
+        """A column's numbers. Call it once a column: it resolves ambiguous cells in place."""
         return self.numbers[column].finish(options.decimal, self.marks, self.lines)
 
 
 def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
-    clocks = {clock: TimeSourceParser(clock) for clock in layout.clocks}
+    time_sources = {
+        time_source: TimeSourceParser(time_source) for time_source in layout.time_sources
+    }
     numbers = {at: NumberParser(one_unit=layout.tag is None) for at in layout.value_columns}
     words = {at: CategoricalParser() for at in _word_columns(layout)}
     parts = []
@@ -42,8 +46,8 @@ def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
         if chunk.is_empty():
             continue
         parts.append(chunk[LINE].to_numpy())
-        for clock in clocks.values():
-            clock.add(chunk)
+        for time_source in time_sources.values():
+            time_source.add(chunk)
         for at, number_column in numbers.items():
             number_column.add(chunk[str(at)])
         for at, word_column in words.items():
@@ -54,10 +58,12 @@ def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
     marks = {mark for column in numbers.values() for mark in column.marks}
     marks = marks or {mark for column in numbers.values() for mark in column.hints}
     if not marks and layout.grid.point_is_decimal:
-        marks = {"point"} if all(c.doubted <= {"point"} for c in numbers.values()) else set()
+        marks = (
+            {"point"} if all(c.ambiguous_marks <= {"point"} for c in numbers.values()) else set()
+        )
     return ParsedColumns(
         lines,
-        {clock: reader.stamps.finish(lines) for clock, reader in clocks.items()},
+        {time_source: reader.stamps.finish(lines) for time_source, reader in time_sources.items()},
         numbers,
         {at: column.finish() for at, column in words.items()},
         marks,
@@ -65,26 +71,26 @@ def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
 
 
 def _word_columns(layout: FileLayout) -> set[int]:
-    wordy = layout.body.mostly(layout.body.is_word)
-    labels = (layout.batch, layout.sample_id, layout.qualifier, layout.place, layout.tag)
+    textual = layout.body.mostly(layout.body.is_word)
+    labels = (layout.batch, layout.sample_id, layout.qualifier, layout.sample_point, layout.tag)
     return (
         {at for at in (*labels, layout.unit) if at is not None}
         | set(layout.quality.values())
-        | {at for at in layout.value_columns if wordy[at] or layout.titles[at] in names.REMARK}
+        | {at for at in layout.value_columns if textual[at] or layout.titles[at] in names.REMARK}
     )
 
 
 def _data_rows(chunk: pl.DataFrame, layout: FileLayout, notes: ReadNotes) -> pl.DataFrame:
-    """A chunk without titles, blank rows, repeated headers, totals and rows that run over."""
+    """Drop titles, blank rows, repeated headers, totals and rows with too many cells."""
     if chunk[LINE][0] < layout.body.lines[0]:
         chunk = chunk.filter(pl.col(LINE) >= layout.body.lines[0])
-    first = tidy(chunk["0"])
+    first = stripped(chunk["0"])
     if first.has_nulls():
         others = (
             pl.any_horizontal(pl.exclude("0", LINE).is_not_null()) if chunk.width > 2 else False
         )
         chunk = chunk.filter(first.is_not_null() | chunk.with_columns(x=others)["x"])
-    checks = {_RAGGED: _runs_over, "a repeated header": _repeats_header, "a total": _is_total}
+    checks = {_RAGGED: _has_extra_cells, "a repeated header": _repeats_header, "a total": _is_total}
     for why, check in checks.items():
         unwanted = check(chunk, layout)
         if unwanted is not None and unwanted.any():
@@ -93,13 +99,13 @@ def _data_rows(chunk: pl.DataFrame, layout: FileLayout, notes: ReadNotes) -> pl.
     return chunk
 
 
-def _runs_over(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
-    """In such a row a separator has split a cell, so that values stand under the wrong names."""
+def _has_extra_cells(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
+    """Rows longer than the header, in which a stray separator has shifted the values."""
     if layout.header.row is None or not layout.grid.cells_in_line:
         return None
     named = max((at + 1 for at, title in enumerate(layout.titles) if title), default=0)
     width = max(layout.grid.cells_in_line[layout.header.row], named)
-    spare = [tidy(cells).is_not_null() for cells in chunk.get_columns()[width:-1]]
+    spare = [stripped(cells).is_not_null() for cells in chunk.get_columns()[width:-1]]
     over = pl.select(pl.any_horizontal(spare)).to_series()
     if 2 * over.sum() > len(over):
         raise FileError(
@@ -111,10 +117,10 @@ def _runs_over(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
 
 def _repeats_header(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
     written = layout.header.written
-    at = layout.clocks[0].column if layout.clocks else 0
+    at = layout.time_sources[0].column if layout.time_sources else 0
     if not written[at] or chunk[str(at)].dtype != pl.String:
         return None
-    again = tidy(chunk[str(at)]).eq_missing(written[at])
+    again = stripped(chunk[str(at)]).eq_missing(written[at])
     for *cells, line in chunk.filter(again).iter_rows():
         if [" ".join(str(cell or "").split()) for cell in cells] != [
             " ".join(name.split()) for name in written
@@ -127,8 +133,8 @@ def _repeats_header(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None
 
 
 def _is_total(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
-    """Where there is a clock, a total is known by having no time."""
-    if layout.clocks or chunk["0"].dtype != pl.String:
+    """Summary rows such as "Total". With a time column they are dropped later, as untimed."""
+    if layout.time_sources or chunk["0"].dtype != pl.String:
         return None
     words = chunk["0"].filter(~chunk["0"].str.contains("[0-9]")).unique()
     totals = words.filter(pl.Series([word in names.SUMMARY for word in words], dtype=pl.Boolean))

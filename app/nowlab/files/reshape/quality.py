@@ -9,7 +9,7 @@ from nowlab.files.reshape.notes import ReadNotes
 from nowlab.files.reshape.parsing import ParsedColumns
 from nowlab.files.table import FileError, ReadOptions
 from nowlab.files.values.numbers import ABOVE, BELOW, BLANK, NUMBER, WORD, NumberCells
-from nowlab.files.vocabulary import DOUBT, NamePatterns
+from nowlab.files.vocabulary import QUESTIONABLE, NamePatterns
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools
 
@@ -31,7 +31,7 @@ def apply_flags(
     options: ReadOptions,
     notes: ReadNotes,
 ) -> None:
-    """Make each reading of bad quality a state, and each with a sign beside it censored."""
+    """In place, mark bad-quality readings as text, and those beside "<" or ">" as censored."""
     if layout.qualifier is not None and (
         layout.tag is not None or abs(layout.qualifier - column) == 1
     ):
@@ -75,7 +75,7 @@ def _good_codes(
     """The good codes, where the caller or the file's format says which they are."""
     if options.good_quality is not None:
         return {tag_key(code) for code in options.good_quality.split(",")}
-    if title in DOUBT:
+    if title in QUESTIONABLE:
         return {"false", "0"}
     if tag_key(title) == "validity" and layout.has("varname"):  # WinCC
         return {"1"}
@@ -87,7 +87,10 @@ def _good_codes(
 
 
 def _good_words(codes: list[str], speaks_for_row: bool) -> set[str]:
-    """Where a tag's quality says Good, every other word is a fault. Else only plain ones are."""
+    """The quality words that mean good.
+
+    If a tag's own column uses "Good", unknown words are bad. Otherwise only known bad words are.
+    """
     if not speaks_for_row and any(code.startswith("good") for code in codes):
         return {code for code in codes if code in _GOOD or code in _OUT_OF_SPEC}
     return {code for code in codes if code not in _BAD}

@@ -1,4 +1,4 @@
-"""The UTC time of each row, from a clock or from a period."""
+"""The UTC time of each row, from the file's time columns or from the `period` option."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -21,50 +21,55 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 class RowTimes:
+    """Applies the date order and time zone to parsed timestamps."""
+
     def __init__(
         self, layout: FileLayout, parsed: ParsedColumns, options: ReadOptions, notes: ReadNotes
     ) -> None:
         self._layout, self._parsed, self._options, self._notes = layout, parsed, options, notes
-        orders = [stamps.spellings.possible_orders() for stamps in parsed.stamps.values()]
+        orders = [stamps.distinct_dates.possible_orders() for stamps in parsed.stamps.values()]
         self._proven_orders = {fitting[0] for fitting in orders if len(fitting) == 1}
         if layout.date_order:
             self._proven_orders.add(layout.date_order)
 
-    def times(self, clock: TimeSource | None, series: Codes | None = None) -> Ints:
-        """NO_TIME where a row has none. `series` gives each row's tag in a long file."""
-        if clock is None:
+    def times(self, time_source: TimeSource | None, tags: Codes | None = None) -> Ints:
+        """Each row's UTC time, or NO_TIME. `tags` gives each row's tag in a long file."""
+        if time_source is None:
             return self._periodic()
-        local, order = self._written(clock)
-        times = self._in_utc(clock, local, series)
-        stamps = self._parsed.stamps[clock]
-        own_zone = clock.named_utc or stamps.utc[local != NO_TIME].all()
+        local, order = self._local_times(time_source)
+        times = self._in_utc(time_source, local, tags)
+        stamps = self._parsed.stamps[time_source]
+        own_zone = time_source.named_utc or stamps.utc[local != NO_TIME].all()
         details = [
             ORDER_NAMES.get(order),
-            clock.scale and f"as {clock.scale}",
+            time_source.scale and f"as {time_source.scale}",
             "with their own offset" if own_zone else f"in {self._options.timezone or 'UTC'}",
         ]
-        source = " and ".join(repr(self._layout.titles[at]) for at in dict.fromkeys(clock.columns))
+        source = " and ".join(
+            repr(self._layout.titles[at]) for at in dict.fromkeys(time_source.columns)
+        )
         self._notes.understood.append(f"Times are in {source}, {', '.join(filter(None, details))}.")
         return times
 
     def arrivals(self) -> Ints | None:
-        clock = self._layout.arrival
-        if clock is None:
+        """When each row's result was reported, if the file has a readable column for it."""
+        time_source = self._layout.arrival
+        if time_source is None:
             return None
         try:
-            local, _ = self._written(clock)
+            local, _ = self._local_times(time_source)
             known = local != NO_TIME
             if not (local[known] % DAY).any():  # a bare date: only by its end is the result sure
                 local = np.where(known, local + DAY, NO_TIME)
-            arrived = self._in_utc(clock, local, None)
+            arrived = self._in_utc(time_source, local, None)
         except FileError as error:
-            self._notes.leave_out(clock.name, str(error))
+            self._notes.leave_out(time_source.name, str(error))
             return None
-        self._notes.understood.append(f"Results arrived at the times in {clock.name!r}.")
+        self._notes.understood.append(f"Results arrived at the times in {time_source.name!r}.")
         return arrived
 
     def timed_rows(self, times: Ints, has_data: Bools) -> Bools:
-        """The rows to keep. Those with data but no time are counted."""
+        """Which rows have a time. Counts data rows without one, and raises if they are most."""
         timed: Bools = times != NO_TIME
         lost = np.flatnonzero(has_data & ~timed)
         if lost.size:
@@ -79,22 +84,22 @@ class RowTimes:
             self._notes.understood.append(f"The first row with no readable time is line {line}.")
         return timed
 
-    def _written(self, clock: TimeSource) -> tuple[Ints, str]:
-        return self._parsed.stamps[clock].on_the_clock(
+    def _local_times(self, time_source: TimeSource) -> tuple[Ints, str]:
+        return self._parsed.stamps[time_source].local_times(
             self._options.date_order, self._proven_orders
         )
 
-    def _in_utc(self, clock: TimeSource, local: Ints, series: Codes | None) -> Ints:
-        stamps, zone = self._parsed.stamps[clock], self._options.timezone
+    def _in_utc(self, time_source: TimeSource, local: Ints, tags: Codes | None) -> Ints:
+        stamps, zone = self._parsed.stamps[time_source], self._options.timezone
         if stamps.zone_name and zone is None:
             raise FileError(
                 f"Line {stamps.lines[0]}: times end in {stamps.zone_name!r}, and such short names "
                 "are not unique. Set timezone to the zone's full name, such as America/Chicago.",
                 "timezone",
             )
-        if zone is None or zone == "UTC" or clock.named_utc:
+        if zone is None or zone == "UTC" or time_source.named_utc:
             return local
-        zoned = to_utc(np.where(stamps.utc, NO_TIME, local), zone, stamps.lines, series)
+        zoned = to_utc(np.where(stamps.utc, NO_TIME, local), zone, stamps.lines, tags)
         return np.where(stamps.utc, local, zoned)
 
     def _periodic(self) -> Ints:

@@ -1,4 +1,4 @@
-"""Readings with their times, and their assembly into a table."""
+"""Time series of parsed columns, and their conversion to a table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from nowlab_models.data import Qualifier
 
 @dataclass(frozen=True)
 class RowLabels:
-    """What a file says of each row apart from its readings."""
+    """Each row's batch, sample id, arrival time and text cells."""
 
     batches: Texts | None = None
     ids: Texts | None = None
@@ -25,11 +25,11 @@ class RowLabels:
 
     @classmethod
     def of(cls, layout: FileLayout, parsed: ParsedColumns, arrived: Ints | None) -> "RowLabels":
-        batches, ids, places = (
+        batches, ids, sample_points = (
             None if at is None else parsed.words[at].texts()
-            for at in (layout.batch, layout.sample_id, layout.place)
+            for at in (layout.batch, layout.sample_id, layout.sample_point)
         )
-        named = ((layout.sample_id, ids), (layout.place, places))
+        named = ((layout.sample_id, ids), (layout.sample_point, sample_points))
         texts = {layout.titles[at]: t for at, t in named if at is not None and t is not None}
         # Row numbers start again in the next export, where they would overwrite these results.
         if ids is not None and "1" in (ids[0], ids[-1], ids[min(1, len(ids) - 1)]):
@@ -47,7 +47,10 @@ class RowLabels:
 
 @dataclass(frozen=True)
 class TimeSeries:
-    """Columns on one clock. Readings and labels are by file row; `rows` picks and orders them."""
+    """Columns that share timestamps.
+
+    `columns` and `labels` are in file order. `rows` selects from them, in time order.
+    """
 
     times: Ints  # in order, one for each of `rows`
     rows: Ints
@@ -71,7 +74,7 @@ class TimeSeries:
         values = np.empty((len(self.rows), len(self.columns)))
         censored, bad = {}, {}
         for at, (name, unordered) in enumerate(self.columns.items()):
-            readings = unordered[self.rows].with_switches_settled()
+            readings = unordered[self.rows].with_booleans_resolved()
             values[:, at] = np.where(readings.kinds == NUMBER, readings.values, np.nan)
             if limits := _limits(readings):
                 censored[name] = limits

@@ -1,4 +1,4 @@
-"""Files with one column for each tag, on one clock or several."""
+"""Files with one column for each tag, and one or several time columns."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -14,12 +14,14 @@ from nowlab.files.reshape.quality import apply_flags
 from nowlab.files.reshape.row_times import RowTimes
 from nowlab.files.reshape.series import RowLabels, TimeSeries
 from nowlab.files.table import FileError, ReadOptions, Table
-from nowlab.files.values.numbers import BLANK, SWITCH, WORD, NumberCells
+from nowlab.files.values.numbers import BLANK, BOOLEAN, WORD, NumberCells
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Texts
 
 
 class WideReader:
+    """Builds the table of a wide file from its parsed columns."""
+
     def __init__(
         self,
         layout: FileLayout,
@@ -30,47 +32,53 @@ class WideReader:
     ) -> None:
         self._layout, self._parsed, self._options = layout, parsed, options
         self._expected, self._notes = expected, notes
-        self._timing = RowTimes(layout, parsed, options, notes)
+        self._row_times = RowTimes(layout, parsed, options, notes)
         self._read: dict[str, NumberCells] = {}  # by key
         self._texts: dict[str, Texts] = {}
         self._units: dict[str, str] = {}
 
     def table(self) -> Table:
-        labels = RowLabels.of(self._layout, self._parsed, self._timing.arrivals())
-        tracks = [track for group in self._layout.groups if (track := self._track(group, labels))]
-        if not tracks:
+        labels = RowLabels.of(self._layout, self._parsed, self._row_times.arrivals())
+        all_series = [
+            series for group in self._layout.groups if (series := self._series(group, labels))
+        ]
+        if not all_series:
             raise FileError("No column holds numbers.")
-        first = tracks[0]
-        if all(_same_clock(track, first) for track in tracks):
-            columns = {name: cells for track in tracks for name, cells in track.columns.items()}
+        first = all_series[0]
+        if all(_same_times(series, first) for series in all_series):
+            columns = {
+                name: cells for series in all_series for name, cells in series.columns.items()
+            }
             labels = replace(labels, texts={**labels.texts, **self._texts})
             table = replace(first, columns=columns, labels=labels).table()
             self._warn_of_mixed_rows(table)
         else:
-            singles = [_filled(track, name) for track in tracks for name in track.columns]
+            singles = [
+                _without_blanks(series, name) for series in all_series for name in series.columns
+            ]
             table = align(singles, self._expected, self._notes)
         return replace(table, units=self._units)
 
-    def _track(self, group: ColumnGroup, labels: RowLabels) -> TimeSeries | None:
+    def _series(self, group: ColumnGroup, labels: RowLabels) -> TimeSeries | None:
         columns: dict[str, NumberCells] = {}
         for column in group.columns:
             try:
                 columns |= self._numbers(column)
             except FileError as error:
-                self._excuse(error, [column])
+                self._leave_out_or_raise(error, [column])
         if not columns:
             return None
         has_data = np.logical_or.reduce([cells.measured for cells in columns.values()])
         try:
-            times = self._timing.times(group.clock)
-            rows = np.flatnonzero(self._timing.timed_rows(times, has_data))
+            times = self._row_times.times(group.time_source)
+            rows = np.flatnonzero(self._row_times.timed_rows(times, has_data))
         except FileError as error:
-            self._excuse(error, group.columns)
+            self._leave_out_or_raise(error, group.columns)
             return None
         return TimeSeries.of(times, rows, columns, labels)
 
-    def _excuse(self, error: FileError, columns: list[int]) -> None:
-        """Leave out columns that cannot be read, if the caller is after other ones."""
+    def _leave_out_or_raise(self, error: FileError, columns: list[int]) -> None:
+        """Leave out unreadable columns if the caller expects only other ones. Else raise."""
         titles = self._layout.titles
         wanted = {at for at in self._layout.value_columns if tag_key(titles[at]) in self._expected}
         if not wanted or wanted & set(columns):
@@ -79,7 +87,7 @@ class WideReader:
             self._notes.leave_out(titles[column], str(error))
 
     def _numbers(self, column: int) -> dict[str, NumberCells]:
-        """The column by its name, or nothing if it is not a tag."""
+        """`{name: cells}` for a tag. Empty for text, a row counter or an exact duplicate."""
         title = self._layout.titles[column]
         name = title or f"column {column + 1}"
         readings = self._parsed.readings(column, self._options)
@@ -93,8 +101,8 @@ class WideReader:
                 self._notes.understood.append(f"{name!r} only counts the rows.")
                 return {}
         apply_flags(readings, column, self._layout, self._parsed, self._options, self._notes)
-        if (twin := self._read.get(tag_key(name))) is not None:
-            if np.array_equal(twin.values, readings.values, equal_nan=True):
+        if (namesake := self._read.get(tag_key(name))) is not None:
+            if np.array_equal(namesake.values, readings.values, equal_nan=True):
                 return {}
             if tag_key(name) in self._expected:
                 raise FileError(f"Two columns are called {name!r}, and they differ. Rename one.")
@@ -105,26 +113,30 @@ class WideReader:
         return {name: readings}
 
     def _holds_numbers(self, column: int, readings: NumberCells) -> bool:
-        """A tag that is mostly down repeats a few states; remarks and ids hardly repeat."""
+        """Whether a column that mixes numbers and text is a tag.
+
+        A tag that is mostly down repeats a few states, while remarks and ids hardly repeat.
+        """
         count = int(readings.measured.sum())
         if self._layout.titles[column] in names.REMARK:
             return False
         if not count:
-            return bool((readings.kinds == SWITCH).any() and not (readings.kinds == WORD).any())
+            return bool((readings.kinds == BOOLEAN).any() and not (readings.kinds == WORD).any())
         words = self._parsed.words.get(column)
         return words is None or count >= len(np.unique(words.codes[readings.kinds == WORD]))
 
     def _warn_of_mixed_rows(self, table: Table) -> None:
         if repeats := int((np.diff(table.times) == 0).sum()):
             self._notes.understood.append(f"Rows with the same time as the one before: {repeats}.")
-        place = self._layout.place
-        if place is not None and len(places := self._parsed.words[place].labels[1:]) > 1:
+        column = self._layout.sample_point
+        if column is not None and len(points := self._parsed.words[column].labels[1:]) > 1:
             self._notes.understood.append(
-                f"The rows mix sampling points, which are not told apart: {', '.join(places[:10])}."
+                f"The rows mix sampling points, which are not told apart: {', '.join(points[:10])}."
             )
 
 
 def _counts_rows(title: str, readings: NumberCells) -> bool:
+    """Whether a column is only a row number or the elapsed time."""
     elapsed = names.TIME.rank(title) == 0  # time since the start, in some unit
     if not (elapsed or title in ("", "#") or title in names.COUNTER):
         return False
@@ -132,9 +144,9 @@ def _counts_rows(title: str, readings: NumberCells) -> bool:
     return bool(steps.size and np.mean(steps > 0 if elapsed else np.abs(steps) == 1) >= 0.9)
 
 
-def _same_clock(one: TimeSeries, other: TimeSeries) -> bool:
+def _same_times(one: TimeSeries, other: TimeSeries) -> bool:
     return np.array_equal(one.rows, other.rows) and np.array_equal(one.times, other.times)
 
 
-def _filled(track: TimeSeries, name: str) -> TimeSeries:
-    return track.only(name, np.flatnonzero(track.columns[name].kinds[track.rows] != BLANK))
+def _without_blanks(series: TimeSeries, name: str) -> TimeSeries:
+    return series.only(name, np.flatnonzero(series.columns[name].kinds[series.rows] != BLANK))

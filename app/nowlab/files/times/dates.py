@@ -1,4 +1,4 @@
-"""Spellings of a calendar day, and the choice between day first and month first."""
+"""Parses dates, and decides whether a column writes the day or the month first."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -38,8 +38,8 @@ _UNIT_SIGNS = re.compile("[年月日년월일]")
 
 
 @lru_cache(maxsize=4096)
-def days_of(text: str) -> Days:
-    """Every way to read a text as a date. It is empty if there is none."""
+def parse_date(text: str) -> Days:
+    """The text's day number under each date order that fits it. Empty if it is no date."""
     if len(text) > 40 or re.search(r"[^\w\s.,/-]", text):
         return {}
     if re.fullmatch(r"(19|20)[0-9]{6}", text):
@@ -90,11 +90,11 @@ def _day(year: str, month: str, day: str) -> int | None:
 
 
 class DistinctDates:
-    """The distinct dates of one column, each with the first line that has it."""
+    """The distinct date texts of one column, from which its date order is inferred."""
 
     def __init__(self, texts: Sequence[str], lines: Sequence[int]) -> None:
-        self.days = [days_of(text) for text in texts]
-        self._open = [
+        self.days = [parse_date(text) for text in texts]
+        self._ambiguous = [  # those for which the date order matters
             (days, text, line)
             for days, text, line in zip(self.days, texts, lines, strict=True)
             if days and (len(days) < len(ORDERS) or len(set(days.values())) > 1)
@@ -102,20 +102,27 @@ class DistinctDates:
 
     def possible_orders(self) -> list[str]:
         """The orders that fit every date."""
-        orders = [order for order in ORDERS if all(order in days for days, _, _ in self._open)]
+        orders = [order for order in ORDERS if all(order in days for days, _, _ in self._ambiguous)]
         if "ymd" in orders:  # mistaking the day for a two-digit year puts the rows years apart
             orders = [order for order in orders if not self._years_apart(order)] or orders
-        if "dmy" in orders and self._open and all("." in text for _, text, _ in self._open):
+        if (
+            "dmy" in orders
+            and self._ambiguous
+            and all("." in text for _, text, _ in self._ambiguous)
+        ):
             return ["dmy"]  # no country writes month.day.year with points
         return orders
 
     def _years_apart(self, order: str) -> bool:
-        distinct = np.unique([days[order] for days, _, _ in self._open])
+        distinct = np.unique([days[order] for days, _, _ in self._ambiguous])
         return len(distinct) > 1 and bool(np.median(np.diff(distinct)) > 300)
 
     def order(self, chosen: str | None, elsewhere: Collection[str]) -> str | None:
-        """The order to read by, or None if it makes no difference."""
-        if not self._open:
+        """The date order to use, or None if it makes no difference. Raises if it is ambiguous.
+
+        `chosen` is the caller's option. `elsewhere` holds the orders that other columns prove.
+        """
+        if not self._ambiguous:
             return None
         if chosen:
             self._check_fit(chosen)
@@ -124,7 +131,7 @@ class DistinctDates:
         if not orders:
             self._check_fit(max(ORDERS, key=lambda o: sum(o in days for days in self.days)))
         orders = [order for order in orders if order in elsewhere] or orders
-        for days, text, line in self._open:
+        for days, text, line in self._ambiguous:
             if len({days[order] for order in orders}) > 1:
                 ways = " or ".join(f"{o} for {np.datetime64(days[o], 'D')}" for o in orders)
                 raise FileError(
@@ -135,7 +142,7 @@ class DistinctDates:
         return orders[0]
 
     def _check_fit(self, order: str) -> None:
-        for days, text, line in self._open:
+        for days, text, line in self._ambiguous:
             if order in days:
                 continue
             if others := self.possible_orders():

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from nowlab.files.formats.grid import tidy
+from nowlab.files.formats.grid import stripped
 from nowlab.files.times.timestamps import (
     SPREADSHEET_1970,
     SPREADSHEET_DAY_ZERO,
@@ -22,6 +22,8 @@ MIDNIGHT = r"[ T]0?0:00(?::00(?:\.0+)?)?$| 12:00(?::00)? AM$"
 
 @dataclass(frozen=True)
 class TimeSource:
+    """The column, or the columns, that hold a row's time."""
+
     name: str
     column: int
     scale: str | None = None  # for times written as numbers
@@ -41,30 +43,30 @@ class TimeSource:
 
 
 class TimeSourceParser:
-    """Joins a clock's columns into one text for each row, chunk by chunk."""
+    """Joins a time source's columns into one text for each row, and parses it into `stamps`."""
 
-    def __init__(self, clock: TimeSource) -> None:
-        self._clock = clock
+    def __init__(self, source: TimeSource) -> None:
+        self._source = source
         self._last_date: str | None = None
-        self.stamps = TimestampParser(clock.scale if clock.time_of_day is None else None)
+        self.stamps = TimestampParser(source.scale if source.time_of_day is None else None)
 
     def add(self, chunk: pl.DataFrame) -> None:
-        clock = self._clock
-        cells = [tidy(chunk[str(column)]) for column in clock.calendar or clock.columns]
-        if clock.calendar:
+        source = self._source
+        cells = [stripped(chunk[str(column)]) for column in source.calendar or source.columns]
+        if source.calendar:
             parts = [pl.lit(part.str.strip_suffix(".0")) for part in cells] + [pl.lit("0")] * 3
             self.stamps.add(pl.select(pl.format("{}-{}-{} {}:{}:{}", *parts[:6])).to_series())
-        elif clock.time_of_day is None:
+        elif source.time_of_day is None:
             self.stamps.add(cells[0])
         else:
-            times = _time_text(cells[1], clock.time_form)
-            if clock.milliseconds is not None:
+            times = _time_text(cells[1], source.time_form)
+            if source.milliseconds is not None:
                 times += ("." + cells[2].str.zfill(3)).fill_null("")
             self.stamps.add(self._dates(cells[0]) + " " + times)
 
     def _dates(self, cells: pl.Series) -> pl.Series:
-        """Log sheets give the date only on each day's first row."""
-        if self._clock.scale == "spreadsheet days":
+        """The dates as text, forward-filled: log sheets give one only on each day's first row."""
+        if self._source.scale == "spreadsheet days":
             days = pl.Series(as_floats(cells) - SPREADSHEET_1970).cast(pl.Int16, strict=False)
             cells = days.cast(pl.Int32).cast(pl.Date).cast(pl.String)
         dates = cells.str.replace(MIDNIGHT, "").forward_fill().fill_null(self._last_date or "")

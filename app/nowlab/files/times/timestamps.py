@@ -1,4 +1,4 @@
-"""Cells to times: dates with a time of day, spreadsheet serials and epoch numbers."""
+"""Parses timestamps: dates with a time of day, spreadsheet serials and epoch numbers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from nowlab.files.formats.grid import tidy
+from nowlab.files.formats.grid import stripped
 from nowlab.files.table import DAY, NO_TIME, SECOND
-from nowlab.files.times.dates import DistinctDates, days_of
+from nowlab.files.times.dates import DistinctDates, parse_date
 from nowlab.files.values.categorical import Categorical, CategoricalParser
 from nowlab_models.core.arrays import Bools, Floats, Ints
 
@@ -38,7 +38,10 @@ SPREADSHEET_DAY_ZERO = r"^(?:1899-12-3[01]|1900-01-01)[ T]"  # how a bare time o
 
 
 def _split(cells: pl.Series) -> pl.DataFrame:
-    """`date` as text, `micros` from its midnight (null if impossible), `utc` and `zone`."""
+    """Split timestamps into the columns `date`, `micros`, `utc` and `zone`.
+
+    `date` stays text. `micros` counts from its midnight, and is null for an impossible time.
+    """
     text = cells.str.normalize("NFKC").str.replace(_COMPACT, "$1 $2:$3:$4$5")
     text = text.str.replace(_DOTTED_TIME, "$1:$2:$3").str.replace(r":( ?[A-Za-z]*)$", "$1")
     parts = text.str.extract_groups(_STAMP).struct.unnest().with_columns(text.alias("whole"))
@@ -67,7 +70,7 @@ def _split(cells: pl.Series) -> pl.DataFrame:
 def dates_and_times(cells: pl.Series) -> tuple[Bools, Bools]:
     """Which cells have a date, and which have only a time of day."""
     dates = _split(cells.str.replace(SPREADSHEET_DAY_ZERO, ""))["date"]
-    known = [text for text in dates.drop_nulls().unique() if days_of(text)]
+    known = [text for text in dates.drop_nulls().unique() if parse_date(text)]
     has_date = dates.is_in(pl.Series(known, dtype=pl.String).implode()).fill_null(False)
     return has_date.to_numpy(), dates.eq_missing("").to_numpy()
 
@@ -77,14 +80,14 @@ def as_floats(cells: pl.Series) -> Floats:
 
 
 def scale_of(numbers: Floats) -> str | None:
-    """What these numbers count since 1970 or 1900, if they are times at all."""
+    """The unit in which these numbers are plausible times (a key of `_SCALES`), or None."""
     for name, (least, greatest, _) in _SCALES.items():
         if numbers.size and np.mean((numbers >= least) & (numbers <= greatest)) >= 0.9:
             return name
     return None
 
 
-def _counted_times(cells: pl.Series, scale: str) -> Ints:
+def _numeric_times(cells: pl.Series, scale: str) -> Ints:
     least, greatest, size = _SCALES[scale]
     numbers = as_floats(cells)
     valid = (numbers >= least) & (numbers <= greatest)
@@ -104,9 +107,9 @@ def _iso_times(cells: pl.Series) -> Ints:
     return times.cast(pl.Int64).fill_null(NO_TIME).to_numpy()
 
 
-def _since_midnight(clock: pl.Series) -> Ints:
+def _since_midnight(time_of_day: pl.Series) -> Ints:
     hour, minute, second, fraction = (
-        clock.str.slice(start, size).str.pad_end(size, "0").cast(pl.Int64)
+        time_of_day.str.slice(start, size).str.pad_end(size, "0").cast(pl.Int64)
         for start, size in ((0, 2), (3, 2), (6, 2), (9, 6))
     )
     return (((hour * 60 + minute) * 60 + second) * SECOND + fraction).fill_null(NO_TIME).to_numpy()
@@ -123,15 +126,15 @@ class Timestamps:
     zone_name: str | None  # such as CST, which several zones use
 
     @cached_property
-    def spellings(self) -> DistinctDates:
+    def distinct_dates(self) -> DistinctDates:
         first_rows = np.zeros(len(self.dates.labels), np.int64)
         first_rows[self.dates.codes[::-1]] = np.arange(len(self.micros))[::-1]
         return DistinctDates(self.dates.labels, self.lines[first_rows].tolist())
 
-    def on_the_clock(self, chosen: str | None, elsewhere: Collection[str]) -> tuple[Ints, str]:
-        """The times as written, and the date order if one was needed."""
-        order = self.spellings.order(chosen, elsewhere)
-        days = np.array([day.get(order or "ymd", np.nan) for day in self.spellings.days])
+    def local_times(self, chosen: str | None, elsewhere: Collection[str]) -> tuple[Ints, str]:
+        """The times with no zone applied, and the date order if one was needed."""
+        order = self.distinct_dates.order(chosen, elsewhere)
+        days = np.array([day.get(order or "ymd", np.nan) for day in self.distinct_dates.days])
         days[0] = 0
         known = ~np.isnan(days)[self.dates.codes] & (self.micros != NO_TIME)
         midnights = np.nan_to_num(days).astype(np.int64)[self.dates.codes] * DAY
@@ -139,7 +142,7 @@ class Timestamps:
 
 
 class TimestampParser:
-    """Reads a column chunk by chunk."""
+    """Builds Timestamps from a column's chunks. `scale` is the unit of numeric times."""
 
     def __init__(self, scale: str | None) -> None:
         self._scale = scale
@@ -149,23 +152,23 @@ class TimestampParser:
         self._zone_name: str | None = None
 
     def add(self, cells: pl.Series) -> None:
-        cells = tidy(cells)
+        cells = stripped(cells)
         dates = pl.repeat("", len(cells), eager=True)
         if self._scale:
-            micros = _counted_times(cells, self._scale)
+            micros = _numeric_times(cells, self._scale)
             utc = np.full(len(cells), self._scale != "spreadsheet days")
         elif cells.str.contains(_ISO).all():  # this form and the next only save time
             micros, utc = _iso_times(cells), cells.str.ends_with("Z").fill_null(False).to_numpy()
         elif cells.str.contains(_DATE_THEN_TIME).all():
-            dates, clock = cells.str.splitn(" ", 2).struct.unnest()
-            micros, utc = _since_midnight(clock), np.zeros(len(cells), np.bool_)
+            dates, time_of_day = cells.str.splitn(" ", 2).struct.unnest()
+            micros, utc = _since_midnight(time_of_day), np.zeros(len(cells), np.bool_)
         else:
-            dates, micros, utc = self._spelled_out(cells)
+            dates, micros, utc = self._parse_free_form(cells)
         self._dates.add(dates)
         self._micros.append(micros)
         self._utc.append(utc)
 
-    def _spelled_out(self, cells: pl.Series) -> tuple[pl.Series, Ints, Bools]:
+    def _parse_free_form(self, cells: pl.Series) -> tuple[pl.Series, Ints, Bools]:
         parts = _split(cells)
         zones = parts["zone"].filter(~parts["utc"]).drop_nulls()
         self._zone_name = self._zone_name or next(iter(zones), None)

@@ -10,16 +10,19 @@ from nowlab.files.values.categorical import Codes
 from nowlab_models.core.arrays import Bools, Ints
 
 
-def newest_first(times: Ints, series: Codes | None = None) -> bool:
-    """Whether most steps go back in time. In a long file, steps are within one tag."""
-    if series is not None:
-        times = times[np.argsort(series, kind="stable")]
+def newest_first(times: Ints, tags: Codes | None = None) -> bool:
+    """Whether most steps go back in time. With `tags` (a long file), within each tag."""
+    if tags is not None:
+        times = times[np.argsort(tags, kind="stable")]
     steps = np.diff(times[times != NO_TIME])
     return bool((steps < 0).sum() > (steps > 0).sum())
 
 
-def to_utc(local: Ints, zone: str, lines: Ints, series: Codes | None = None) -> Ints:
-    """`local` is in file order, which tells the two passes of a repeated hour apart."""
+def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> Ints:
+    """Convert local times, given in file order, to UTC.
+
+    The order resolves the hour that occurs twice when daylight saving ends.
+    """
     early, late = _in_zone(local, zone, "earliest"), _in_zone(local, zone, "latest")
     skipped = np.flatnonzero((early == NO_TIME) & (local != NO_TIME))
     if skipped.size:
@@ -31,10 +34,10 @@ def to_utc(local: Ints, zone: str, lines: Ints, series: Codes | None = None) -> 
             "timezone",
         )
     repeated = np.flatnonzero(early != late)
-    if repeated.size and newest_first(local, series):
+    if repeated.size and newest_first(local, tags):
         repeated = repeated[::-1]
-    tags = np.zeros(len(repeated), np.int64) if series is None else series[repeated]
-    night_and_tag = (local[repeated] + DAY // 2) // DAY * 2**32 + tags
+    codes = np.zeros(len(repeated), np.int64) if tags is None else tags[repeated]
+    night_and_tag = (local[repeated] + DAY // 2) // DAY * 2**32 + codes
     for group in np.unique(night_and_tag):
         rows = repeated[night_and_tag == group]
         second = rows[_second_pass(local[rows])]
@@ -54,6 +57,9 @@ def _in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) ->
 
 
 def _second_pass(times: Ints) -> Bools:
-    """All from where the clock steps back; if it never does, the second of two equal times."""
+    """Which of these times lie in the second occurrence of a repeated hour.
+
+    Those from the first backward step on or, with no such step, the second of two equal times.
+    """
     steps = np.diff(times, prepend=times[0] - 1)
     return np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0

@@ -1,4 +1,4 @@
-"""Columns of text, kept as codes because plant files repeat the same few words."""
+"""Text columns stored as integer codes, since plant files repeat the same few words."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from nowlab.files.formats.grid import tidy
+from nowlab.files.formats.grid import stripped
 from nowlab_models.core.arrays import Texts
 
 Codes = NDArray[np.int32]
@@ -14,6 +14,8 @@ Codes = NDArray[np.int32]
 
 @dataclass(frozen=True)
 class Categorical:
+    """A dictionary-encoded column: row i holds `labels[codes[i]]`."""
+
     codes: Codes
     labels: list[str]  # labels[0] is "", for blank cells
 
@@ -22,14 +24,14 @@ class Categorical:
 
 
 class CategoricalParser:
-    """Reads a column chunk by chunk."""
+    """Builds a Categorical from a column's chunks."""
 
     def __init__(self) -> None:
         self._labels = {"": 0}
         self._codes: list[Codes] = []
 
     def add(self, cells: pl.Series) -> None:
-        text = tidy(cells).fill_null("")
+        text = stripped(cells).fill_null("")
         distinct = text.unique(maintain_order=True)
         codes = [self._labels.setdefault(label, len(self._labels)) for label in distinct]
         coded = text.replace_strict(distinct, codes, return_dtype=pl.Int32)

@@ -1,4 +1,4 @@
-"""Cells to numbers: decimal and thousands marks, censored values, states and units."""
+"""Parses numbers, with decimal and thousands marks, censored values, states and units."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ from nowlab.files.vocabulary import UNIT_PATTERN
 from nowlab_models.core.arrays import Bools, Floats, Ints
 
 Kinds = NDArray[np.int8]
-BLANK, NUMBER, BELOW, ABOVE, WORD, SWITCH = range(6)
+# BELOW and ABOVE are censored values, such as "<0.5". WORD is other text, such as "Bad Input".
+BLANK, NUMBER, BELOW, ABOVE, WORD, BOOLEAN = range(6)
 
 _MARKS = {"point": ".", "comma": ","}
 _KNOWN_STATES = 100
-_SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
-_NOTHING = r"(?i)^(?:[-\u2013\u2014]*|nan|null|none)$"
-_DRESSED = (
+_BOOLEANS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
+_BLANK_TEXT = r"(?i)^(?:[-\u2013\u2014]*|nan|null|none)$"
+_FORMATTED = (
     r"^(?P<limit>[<>≤≥])?=? ?(?P<open>\()?(?P<sign>[-+])?[$€£]? ?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]+)?)"
     rf"(?P<close>[-)])?(?: ?(?P<unit>%|°\w?)| (?P<word>{UNIT_PATTERN}))?$"
@@ -29,12 +30,12 @@ _GROUPED = {
     "point": r"^[1-9][0-9]{0,2}(?:(?:,[0-9]{2,3})*,[0-9]{3}\.[0-9]+|(?:,[0-9]{2,3})+,[0-9]{3})$",
     "comma": r"^[1-9][0-9]{0,2}(?:(?:\.[0-9]{3})+,[0-9]+|(?:\.[0-9]{3}){2,})$",
 }
-_EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_AMBIGUOUS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 
 @dataclass(frozen=True)
 class NumberCells:
-    """A column's cells. `values` holds the limit where `kinds` is BELOW or ABOVE."""
+    """A parsed column: each cell's value and kind. A censored cell's value is its limit."""
 
     values: Floats
     kinds: Kinds
@@ -44,18 +45,23 @@ class NumberCells:
 
     @property
     def measured(self) -> Bools:
+        """Which cells hold a number, censored or not."""
         return (self.kinds >= NUMBER) & (self.kinds <= ABOVE)
 
-    def with_switches_settled(self) -> "NumberCells":
-        """On and off are 1 and 0 in a digital tag, but states in a tag that has numbers."""
-        switches = self.kinds == SWITCH
-        if switches.any():
-            self.kinds[switches] = WORD if self.measured.any() else NUMBER
+    def with_booleans_resolved(self) -> "NumberCells":
+        """Treat on/off as 1/0 if the column has no numbers, and else as text. Works in place."""
+        booleans = self.kinds == BOOLEAN
+        if booleans.any():
+            self.kinds[booleans] = WORD if self.measured.any() else NUMBER
         return self
 
 
 class NumberParser:
-    """Reads a column chunk by chunk. Cells such as 1,234 wait for the whole file's evidence."""
+    """Parses a column chunk by chunk.
+
+    A cell such as 1,234 is ambiguous. `finish` resolves it, once the rest of the file has shown
+    which mark is the decimal one.
+    """
 
     def __init__(self, one_unit: bool = True) -> None:
         self.marks: set[str] = set()  # the decimal marks that some cell proves
@@ -67,13 +73,13 @@ class NumberParser:
         self._kinds = bytearray()
         self._height = 0
         self._states: set[str] = set()
-        self._doubts: list[tuple[str, int, Bools]] = []  # mark, first row, cells in doubt
+        self._ambiguous: list[tuple[str, int, Bools]] = []  # mark, first row, mask of cells
         self._grouped: list[tuple[str, Ints]] = []  # implied mark, rows
         self._examples: dict[str, tuple[int, str]] = {}  # mark -> row, cell
 
     @property
-    def doubted(self) -> set[str]:
-        """The marks of cells such as 1,234, which prove nothing."""
+    def ambiguous_marks(self) -> set[str]:
+        """The marks ("point", "comma") seen in ambiguous cells such as 1,234."""
         return set(self._examples)
 
     def add(self, cells: pl.Series) -> None:
@@ -82,47 +88,52 @@ class NumberParser:
         values = digits.cast(pl.Float64, strict=False).to_numpy().copy()
         finite = np.isfinite(values)
         kinds = finite.astype(np.int8)
-        odd = np.flatnonzero(~finite & cells.is_not_null().to_numpy())
+        irregular = np.flatnonzero(~finite & cells.is_not_null().to_numpy())
         if cells.dtype == pl.String and self.marks != {"point"}:
-            self._weigh(cells.set(pl.Series(~finite), None) if odd.size else cells, slice(None))
-        if odd.size:
-            values[odd], kinds[odd] = self._read_odd(cells.gather(odd).cast(pl.String), odd)
+            self._detect_marks(
+                cells.set(pl.Series(~finite), None) if irregular.size else cells, slice(None)
+            )
+        if irregular.size:
+            values[irregular], kinds[irregular] = self._parse_irregular(
+                cells.gather(irregular).cast(pl.String), irregular
+            )
         self._values += values.data
         self._kinds += kinds.data
         self._height += len(cells)
 
-    def _read_odd(self, cells: pl.Series, rows: Ints) -> tuple[Floats, Kinds]:
-        """Cells that are no plain number. Most are the same few historian states."""
+    def _parse_irregular(self, cells: pl.Series, rows: Ints) -> tuple[Floats, Kinds]:
+        """Parse cells that are not plain numbers, with a shortcut for known historian states."""
         distinct = cells.unique().head(_KNOWN_STATES + 1)
         if self._states.issuperset(distinct):
             return np.full(len(cells), np.nan), np.full(len(cells), WORD, np.int8)
-        values, kinds = self._read_dressed(cells, rows)
+        values, kinds = self._parse_formatted(cells, rows)
         states = self._states.union(cells.filter(kinds == WORD).unique().head(_KNOWN_STATES + 1))
         if len(states) <= _KNOWN_STATES:
             self._states = states
         return values, kinds
 
-    def _read_dressed(self, cells: pl.Series, rows: Ints) -> tuple[Floats, Kinds]:
+    def _parse_formatted(self, cells: pl.Series, rows: Ints) -> tuple[Floats, Kinds]:
+        """Parse cells such as "<0.5", "(1,200.5)", "12 kg/h" and "on"."""
         text = cells.str.normalize("NFKC").str.strip_chars()
         text = text.str.replace_many(["\u2212", "\u2019"], ["-", "'"])
-        parts = text.str.extract_groups(_DRESSED).struct.unnest()
+        parts = text.str.extract_groups(_FORMATTED).struct.unnest()
         digits = self._ungrouped(parts["digits"].set(~self._well_formed(parts), None), rows)
         size = digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         negative = (parts["sign"].eq_missing("-") | parts["close"].is_not_null()).to_numpy()
         values = np.where(negative, -size.to_numpy(), size.to_numpy())
         finite = np.isfinite(values)
-        self._weigh(digits.set(pl.Series(~finite), None), rows)
-        switch = text.str.to_lowercase().replace_strict(_SWITCHES, default=None).to_numpy()
+        self._detect_marks(digits.set(pl.Series(~finite), None), rows)
+        boolean = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None).to_numpy()
         limit = parts["limit"].fill_null("")
         tests = {
             BELOW: finite & limit.is_in(["<", "≤"]).to_numpy(),
             ABOVE: finite & limit.is_in([">", "≥"]).to_numpy(),
             NUMBER: finite,
-            SWITCH: ~np.isnan(switch),
-            BLANK: text.str.contains(_NOTHING).to_numpy(),
+            BOOLEAN: ~np.isnan(boolean),
+            BLANK: text.str.contains(_BLANK_TEXT).to_numpy(),
         }
         kinds = np.select(list(tests.values()), list(tests), WORD).astype(np.int8)
-        return np.where(finite, values, switch), kinds
+        return np.where(finite, values, boolean), kinds
 
     def _well_formed(self, parts: pl.DataFrame) -> pl.Series:
         """Brackets must pair up, and a column keeps to the first unit that it shows."""
@@ -134,6 +145,7 @@ class NumberParser:
         return paired & (units.fill_null(self.unit) == self.unit)
 
     def _ungrouped(self, digits: pl.Series, rows: Ints) -> pl.Series:
+        """Remove unambiguous thousands marks, and record the decimal mark that they imply."""
         digits = digits.str.replace_all("[ ']", "").zip_with(digits.str.contains(_SPACED), digits)
         for mark, pattern in _GROUPED.items():
             grouped = digits.str.contains(pattern).fill_null(False)
@@ -146,41 +158,45 @@ class NumberParser:
                 digits = bare.zip_with(grouped, digits)
         return digits
 
-    def _weigh(self, numbers: pl.Series, rows: Ints | slice) -> None:
-        """Note the decimal marks that these numbers prove, and the cells that prove neither."""
+    def _detect_marks(self, numbers: pl.Series, rows: Ints | slice) -> None:
+        """Record the decimal marks that these numbers prove, and which cells are ambiguous."""
         for mark, sign in _MARKS.items():
             if self.marks == {mark}:
                 continue
             marked = numbers.str.contains(sign, literal=True).fill_null(False)
             if not marked.any():
                 continue
-            doubtful = marked & numbers.str.contains(_EITHER).fill_null(False)
+            ambiguous = marked & numbers.str.contains(_AMBIGUOUS).fill_null(False)
             # A workbook's stored numbers end in e0 and say nothing of how its text was typed.
-            if (marked & ~doubtful & ~numbers.str.ends_with("e0")).any():
+            if (marked & ~ambiguous & ~numbers.str.ends_with("e0")).any():
                 self.marks.add(mark)
-            if doubtful.any():
-                self._note_doubts(mark, numbers, doubtful.to_numpy(), rows)
+            if ambiguous.any():
+                self._note_ambiguous(mark, numbers, ambiguous.to_numpy(), rows)
 
-    def _note_doubts(
-        self, mark: str, numbers: pl.Series, doubts: Bools, rows: Ints | slice
+    def _note_ambiguous(
+        self, mark: str, numbers: pl.Series, ambiguous: Bools, rows: Ints | slice
     ) -> None:
-        example = numbers[int(doubts.argmax())]
+        example = numbers[int(ambiguous.argmax())]
         if not isinstance(rows, slice):
             spread = np.zeros(rows[-1] + 1, dtype=np.bool_)
-            spread[rows] = doubts
-            doubts = spread
-        self._examples.setdefault(mark, (self._height + int(doubts.argmax()), example))
-        self._doubts.append((mark, self._height, doubts))
+            spread[rows] = ambiguous
+            ambiguous = spread
+        self._examples.setdefault(mark, (self._height + int(ambiguous.argmax()), example))
+        self._ambiguous.append((mark, self._height, ambiguous))
 
     def finish(self, chosen: str | None, elsewhere: Collection[str], lines: Ints) -> NumberCells:
-        """All the cells. The option decides doubts, else this column, else the rest of the file."""
+        """Resolve ambiguous cells and return the column.
+
+        The decimal mark is the caller's `chosen` one, else the one that this column proves, else
+        the one proved `elsewhere` in the file.
+        """
         values, kinds = np.frombuffer(self._values), np.frombuffer(self._kinds, np.int8)
         marks = {chosen} if chosen else self.marks or set(elsewhere)
-        for mark, first, doubts in self._doubts:
+        for mark, first, ambiguous in self._ambiguous:
             if len(marks) != 1:
                 raise self._ambiguity(mark, lines)
             if mark not in marks:
-                rows = first + np.flatnonzero(doubts)
+                rows = first + np.flatnonzero(ambiguous)
                 values[rows] = np.round(values[rows] * 1000)
         for mark, rows in self._grouped:
             if marks and mark not in marks:
@@ -197,8 +213,8 @@ class NumberParser:
         )
 
 
-def rough_readings(cells: pl.Series) -> NumberCells:
-    """Readings good enough to tell numbers from words."""
+def parse_roughly(cells: pl.Series) -> NumberCells:
+    """Parse cells just well enough to tell numbers from text."""
     column = NumberParser(one_unit=False)
     column.add(cells)
     return column.finish("point", (), np.empty(0, np.int64))
