@@ -29,20 +29,22 @@ PROGRESS_SECONDS = 0.25
 
 
 class ProgressEvents:
+    """A progress callback that emits at most one event every PROGRESS_SECONDS."""
+
     def __init__(self) -> None:
-        self._told = -PROGRESS_SECONDS
+        self._last_emitted = -PROGRESS_SECONDS
 
     def __call__(self, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self._told >= PROGRESS_SECONDS:
-            self._told = time.monotonic()
+        if done == total or time.monotonic() - self._last_emitted >= PROGRESS_SECONDS:
+            self._last_emitted = time.monotonic()
             _emit("progress", done=done, total=total)
 
 
 def main(upload: Path) -> None:
-    """The upload's folder is this process's to fill, and to remove if its parent is gone."""
+    """Backtest the uploaded file. Its folder is scratch space, removed here if the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C on the server: its parent cleans up
     query = BacktestQuery.model_validate_json(sys.stdin.readline())
-    threading.Thread(target=_end_with_input, args=[upload.parent], daemon=True).start()
+    threading.Thread(target=_exit_when_stdin_closes, args=[upload.parent], daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     tempfile.tempdir = str(upload.parent)
@@ -81,7 +83,7 @@ def _emit(event: str, **fields: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-def _end_with_input(folder: Path) -> None:
+def _exit_when_stdin_closes(folder: Path) -> None:
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

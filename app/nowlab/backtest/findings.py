@@ -1,4 +1,4 @@
-"""A backtest boiled down to what the report and the console show, in a bounded size."""
+"""A backtest's results, downsampled to a bounded size for the report and the console."""
 
 from datetime import datetime
 
@@ -18,7 +18,9 @@ from nowlab_storage.estimates.trends import STATUSES
 BUCKETS = 800
 
 
-class Pair(BaseModel):
+class ParityPoint(BaseModel):
+    """One scored reference value, and the estimate for it."""
+
     time: datetime
     reference: float
     estimate: float
@@ -29,7 +31,7 @@ class Findings(BaseModel):
     summary: Summary
     reference: str | None  # the column that was scored against, if not the lab's
     trend: Trend
-    pairs: list[Pair]
+    pairs: list[ParityPoint]
     tags: list[TagRank]
     notes: list[str]
     samples: int
@@ -53,10 +55,10 @@ def findings_of(backtest: Backtest) -> Findings:
             start=to_datetime(start),
             end=to_datetime(end),
             bucket=width / SECOND,
-            estimates=_envelope(backtest.trace, width),
+            estimates=_downsampled(backtest.trace, width),
             labels=dots,
         ),
-        pairs=_pairs(scores),
+        pairs=_parity_points(scores),
         tags=backtest.sensor.learned.tags,
         notes=list(case.notes),
         samples=len(case.times),
@@ -64,10 +66,11 @@ def findings_of(backtest: Backtest) -> Findings:
     )
 
 
-def _envelope(trace: EstimateSeries, width: int) -> EstimateEnvelope:
-    severities = [STATUSES.index(status) for status in trace.statuses]
-    columns = np.column_stack([trace.values, trace.lower, trace.upper, severities])
-    found = Extremes.of(trace.times, columns).thinned(width)
+def _downsampled(series: EstimateSeries, width: int) -> EstimateEnvelope:
+    """The estimates' range and worst status in each time bucket of `width` microseconds."""
+    severities = [STATUSES.index(status) for status in series.statuses]
+    columns = np.column_stack([series.values, series.lower, series.upper, severities])
+    found = Extremes.of(series.times, columns).thinned(width)
     return EstimateEnvelope(
         times=found.moments(),
         low=numbers(found.low[:, 0]),
@@ -78,13 +81,13 @@ def _envelope(trace: EstimateSeries, width: int) -> EstimateEnvelope:
     )
 
 
-def _pairs(scores: Scores) -> list[Pair]:
-    """An even share of them, and always the worst misses."""
+def _parity_points(scores: Scores) -> list[ParityPoint]:
+    """Evenly spaced points, plus those with the largest errors."""
     count = len(scores.times)
     even = np.linspace(0, count - 1, min(count, BUCKETS)).round().astype(np.int64)
     worst = np.argsort(np.abs(scores.estimates - scores.reference))[-BUCKETS // 40 :]
     return [
-        Pair(
+        ParityPoint(
             time=to_datetime(int(scores.times[at])),
             reference=scores.reference[at],
             estimate=scores.estimates[at],

@@ -1,4 +1,4 @@
-"""Plays a case to a service, in this process or over HTTP, as a gateway and a lab would."""
+"""Sends a history's samples and lab results to a sensor in order, and collects its estimates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from nowlab_storage.clock import to_micros
 Progress = Callable[[int, int], None]  # samples done, samples in all
 
 
-class Target(Protocol):
-    """One sensor of a service."""
+class SensorEndpoint(Protocol):
+    """The calls that playback makes to one sensor, in this process or over HTTP."""
 
     def predict(self, samples: list[dict[str, Any]]) -> Predictions: ...
 
@@ -30,7 +30,7 @@ class Target(Protocol):
 
 @dataclass(frozen=True)
 class EstimateSeries:
-    """The answers, one for each sample. NaN where there was no estimate."""
+    """One estimate for each sample. NaN where there was none."""
 
     times: Ints
     values: Floats
@@ -41,16 +41,17 @@ class EstimateSeries:
 
 
 def play(
-    load: Load, target: Target, progress: Progress | None = None, step: int = SAMPLES_A_STEP
+    load: Load, sensor: SensorEndpoint, progress: Progress | None = None, step: int = SAMPLES_A_STEP
 ) -> EstimateSeries:
+    """Send at most `step` samples a call, and wait for training after each lab result."""
     times, numbers, statuses = [], [], []
     reasons: dict[str, int] = {}
     for event in events(load, step):
         if isinstance(event, ResultsArrived):
-            require_all(target.label(event.labels).rejected)
-            target.finish_jobs()
+            require_all(sensor.label(event.labels).rejected)
+            sensor.finish_jobs()
             continue
-        answers = target.predict(event.samples)
+        answers = sensor.predict(event.samples)
         require_all(answers.rejected)
         for sample, answer in zip(event.samples, answers.predictions, strict=True):
             times.append(to_micros(sample["time"]))
@@ -67,5 +68,6 @@ def play(
 
 
 def require_all(rejected: Sequence[Rejection]) -> None:
+    """Raise if the service rejected any item."""
     if rejected:
         raise InvalidError(f"The service rejected an item: {rejected[0].detail}")

@@ -1,4 +1,4 @@
-"""Streams a case to a running service."""
+"""Replays a history to a running service over HTTP."""
 
 import time
 from typing import Any
@@ -14,6 +14,8 @@ ITEMS_A_REQUEST = 500
 
 
 class RemoteSensor:
+    """A `SensorEndpoint` over HTTP, which can pace samples at `speed` times real time."""
+
     def __init__(self, client: Client, name: str, wait: bool, speed: float | None) -> None:
         self._client = client
         self._name = name
@@ -44,7 +46,11 @@ def replay(
     speed: float | None = None,
     progress: Progress | None = None,
 ) -> EstimateSeries:
-    """With `wait`, the estimates are those of a backtest. `speed` is a multiple of real time."""
+    """Upload the history before `case.start`, then play the rest.
+
+    With `wait`, each training ends before the next sample, so the estimates equal a backtest's.
+    `speed` is a multiple of real time.
+    """
     history, future = split(case.load, case.start)
     for first in range(0, len(history.rows), ITEMS_A_REQUEST):
         samples = as_samples(history, history.rows[first : first + ITEMS_A_REQUEST])

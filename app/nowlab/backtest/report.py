@@ -1,4 +1,4 @@
-"""A backtest as one page that needs no other file, no script and no network."""
+"""Renders a backtest as one HTML page that needs no other file, no script and no network."""
 
 from collections.abc import Iterable, Sequence
 from html import escape

@@ -1,4 +1,4 @@
-"""A history as the events that a gateway and a lab would have sent, in their order."""
+"""Turns a history into sample and lab-result events, in the order they would have arrived."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -26,7 +26,7 @@ class ResultsArrived:
 
 
 def split(load: Load, start: int) -> tuple[Load, Load]:
-    """What was known at the start, and what came from then on."""
+    """Split a history into what was known at `start` and what came later."""
     early = load.table.times[load.rows] < start
     known = sum(usable_from(result) <= start for result in load.results)
     return (
@@ -36,21 +36,21 @@ def split(load: Load, start: int) -> tuple[Load, Load]:
 
 
 def events(load: Load, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken | ResultsArrived]:
-    """A result comes just before the first sample that may use it."""
+    """Batches of up to `step` samples, with each result before the first sample that may use it."""
     times = load.table.times[load.rows]
-    places = times.searchsorted([usable_from(result) for result in load.results]).tolist()
+    positions = times.searchsorted([usable_from(result) for result in load.results]).tolist()
     sent = 0
-    for place in sorted({*places, len(times)}):
-        for first in range(sent, place, step):
-            yield SamplesTaken(as_samples(load, load.rows[first : min(first + step, place)]))
-        sent = place
-        due = load.results[bisect_left(places, place) : bisect_right(places, place)]
+    for position in sorted({*positions, len(times)}):
+        for first in range(sent, position, step):
+            yield SamplesTaken(as_samples(load, load.rows[first : min(first + step, position)]))
+        sent = position
+        due = load.results[bisect_left(positions, position) : bisect_right(positions, position)]
         if due:
             yield ResultsArrived(as_labels(due))
 
 
 def as_samples(load: Load, rows: Ints) -> list[dict[str, Any]]:
-    """A blank cell is left out, so that it erases nothing, as in an import."""
+    """The rows as API samples. Blank cells are omitted, so that they erase no stored value."""
     table = load.table
     values = load.values(rows).tolist()
     return [
@@ -68,6 +68,7 @@ def as_samples(load: Load, rows: Ints) -> list[dict[str, Any]]:
 
 
 def as_labels(results: Sequence[FileResult]) -> list[dict[str, Any]]:
+    """The results as the API's lab results."""
     return [
         {
             "id": result.id,

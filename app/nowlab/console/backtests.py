@@ -21,30 +21,33 @@ HEARTBEAT_SECONDS = 2.0  # proxies cut a response that is silent for long
 MAX_EVENT_BYTES = 2**24
 
 _running = Capacity(MAX_BACKTESTS, "backtests")
-_WORKING = b'{"event":"working"}\n'
+_HEARTBEAT = b'{"event":"working"}\n'
 _FAILED = {"event": "problem", "detail": "The backtest broke off. See the service's log."}
 
 
 class _EventStream(StreamingResponse):
-    """Releases what the backtest holds however the response ends, even if it never began."""
+    """A streaming response that closes `resources` however it ends, even if it never began."""
 
-    def __init__(self, events: AsyncIterator[bytes], held: AsyncExitStack) -> None:
+    def __init__(self, events: AsyncIterator[bytes], resources: AsyncExitStack) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         super().__init__(events, 200, headers, MEDIA_TYPE)
-        self._held = held
+        self._resources = resources
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._held:
+        async with self._resources:
             await super().__call__(scope, receive, send)
 
 
 async def stream_backtest(request: Request, query: BacktestQuery) -> StreamingResponse:
-    """One request carries the file in and the findings out, so replicas need share nothing."""
-    async with AsyncExitStack() as held:
-        held.enter_context(_running.place())
-        upload = await held.enter_async_context(uploaded_file(request))
-        child = await held.enter_async_context(_child(upload, query))
-        return _EventStream(_events(child), held.pop_all())
+    """Backtest the uploaded file, and stream progress and findings as JSON lines.
+
+    It is all one request, so replicas need no shared state.
+    """
+    async with AsyncExitStack() as resources:
+        resources.enter_context(_running.place())
+        upload = await resources.enter_async_context(uploaded_file(request))
+        child = await resources.enter_async_context(_child(upload, query))
+        return _EventStream(_events(child), resources.pop_all())
 
 
 @asynccontextmanager
@@ -66,13 +69,14 @@ async def _child(upload: Path, query: BacktestQuery) -> AsyncIterator[asyncio.su
 
 
 async def _events(child: asyncio.subprocess.Process) -> AsyncIterator[bytes]:
+    """The child's output lines, with a heartbeat whenever it is silent."""
     assert child.stdout is not None
-    yield _WORKING
+    yield _HEARTBEAT
     while True:
         try:
             line = await asyncio.wait_for(child.stdout.readline(), HEARTBEAT_SECONDS)
         except TimeoutError:
-            line = _WORKING
+            line = _HEARTBEAT
         if not line.endswith(b"\n"):
             break
         yield line
