@@ -10,10 +10,10 @@ import numpy as np
 import psutil
 
 from nowlab.backtest.run import scratch_context
-from nowlab.demo.column import DEAD_TIME, FAULT, Column
-from nowlab.demo.feed import Feed
+from nowlab.demo.column import DEAD_TIME, FAULT, DistillationColumn
 from nowlab.demo.ports import HOST, USUAL_PORT
-from nowlab.demo.products import PRODUCTS
+from nowlab.demo.sensors import SENSORS
+from nowlab.demo.simulator import Simulator
 from nowlab.services.configuration import sensors
 from nowlab.services.monitoring.overview import read_overview
 from nowlab.services.training import jobs
@@ -22,7 +22,7 @@ from tests.support.server import NOWLAB, clean_environment, run_command, wait_un
 
 def test_the_column_answers_a_change_only_after_its_dead_time():
     def run(**state):
-        column = Column()
+        column = DistillationColumn()
         return [column.step(**{"high_rate": False, "faulty": False} | state) for _ in range(60)]
 
     calm, faulty, fast = run(), run(faulty=True), run(high_rate=True)
@@ -33,13 +33,13 @@ def test_the_column_answers_a_change_only_after_its_dead_time():
 
 
 def test_two_minutes_show_a_lab_result_a_model_update_and_a_fault():
-    clock, name = [time.time() // 30 * 30], PRODUCTS[0].sensor
+    clock, name = [time.time() // 30 * 30], SENSORS[0].name
     with scratch_context() as plant:
-        feed = Feed(plant, lambda: clock[0])
+        feed = Simulator(plant, lambda: clock[0])
         feed.preload(lambda *_: None)
         feed.go_live()
         opening = {one.name: one for one in read_overview(plant, None, None).sensors}
-        sensors.delete_sensor(plant, "visitor", PRODUCTS[1].sensor)  # the others must go on
+        sensors.delete_sensor(plant, "visitor", SENSORS[1].name)  # the others must go on
         seen = []
         for _ in range(12):
             clock[0] += 10

@@ -24,34 +24,36 @@ DEAD_TIME = 12  # steps from the column to the sample point
 QUALITY_LAG = 10.0
 DRIFT_CYCLE = 9000.0  # the reboiler fouls and is cleaned, which no instrument shows
 
-_WANDER_STEPS = np.array([150.0, 70.0, 60.0, 90.0, 200.0, 120.0])
+_DISTURBANCE_STEPS = np.array([150.0, 70.0, 60.0, 90.0, 200.0, 120.0])
 _NOISE = np.array([0.08, 0.05, 0.012, 0.006, 0.05, 0.04, 0.06])
 
 
 @dataclass(frozen=True)
-class Moment:
+class ColumnState:
+    """The instrument readings and true product qualities at one step."""
+
     readings: dict[str, float]
     qualities: dict[str, float]  # the true values, which only the lab can measure
 
 
-class Column:
+class DistillationColumn:
     def __init__(self, seed: int = 0) -> None:
         self._random = np.random.default_rng(seed)
         self._steps = 0
-        self._pushes = np.zeros(len(_WANDER_STEPS))
-        self._wander = np.zeros(len(_WANDER_STEPS))
+        self._random_walk = np.zeros(len(_DISTURBANCE_STEPS))
+        self._disturbances = np.zeros(len(_DISTURBANCE_STEPS))
         self._mode = self._fault = 0.0
-        self._mixed = np.zeros(2)
-        self._pipe = deque([self._mixed] * DEAD_TIME)
+        self._lagged = np.zeros(2)
+        self._delay_line = deque([self._lagged] * DEAD_TIME)
 
-    def step(self, high_rate: bool, faulty: bool) -> Moment:
+    def step(self, high_rate: bool, faulty: bool) -> ColumnState:
         self._steps += 1
         self._mode += (high_rate - self._mode) / 15
         self._fault += (faulty - self._fault) / 3
-        kicks = self._random.normal(size=len(_WANDER_STEPS)) * np.sqrt(2 / _WANDER_STEPS)
-        self._pushes += kicks - self._pushes / _WANDER_STEPS
-        self._wander += (np.tanh(self._pushes / 2) * 2 - self._wander) / 8
-        feed, reflux, steam, pressure, lights, weather = self._wander.tolist()
+        shocks = self._random.normal(size=len(_DISTURBANCE_STEPS)) * np.sqrt(2 / _DISTURBANCE_STEPS)
+        self._random_walk += shocks - self._random_walk / _DISTURBANCE_STEPS
+        self._disturbances += (np.tanh(self._random_walk / 2) * 2 - self._disturbances) / 8
+        feed, reflux, steam, pressure, lights, weather = self._disturbances.tolist()
         feed += 2.5 * self._mode
         steam += 1.5 * self._mode
         stripping = 0.8 * steam - 0.5 * feed - 0.3 * reflux - 0.3 * lights
@@ -66,12 +68,15 @@ class Column:
             38 + 0.6 * weather + 7 * self._fault,
         ] + self._random.normal(size=len(UNITS)) * _NOISE
         qualities = self._qualities(stripping - 0.4 * self._fault, carry_over)
-        return Moment(dict(zip(UNITS, readings.round(3).tolist(), strict=True)), qualities)
+        return ColumnState(dict(zip(UNITS, readings.round(3).tolist(), strict=True)), qualities)
 
     def _qualities(self, stripping: float, carry_over: float) -> dict[str, float]:
-        self._mixed = self._mixed + (np.array([stripping, carry_over]) - self._mixed) / QUALITY_LAG
-        self._pipe.append(self._mixed)
-        stripped, carried = self._pipe.popleft().tolist()
+        """The true qualities, after a first-order lag and the dead time."""
+        self._lagged = (
+            self._lagged + (np.array([stripping, carry_over]) - self._lagged) / QUALITY_LAG
+        )
+        self._delay_line.append(self._lagged)
+        stripped, carried = self._delay_line.popleft().tolist()
         fouling = math.sin(2 * math.pi * self._steps / DRIFT_CYCLE)
         return {
             "butane": 1.2 * math.exp(-0.22 * stripped + 0.1 * fouling),

@@ -1,4 +1,4 @@
-"""Makes every way of ending the demo unwind it, so that its folder is removed."""
+"""Turns termination signals into KeyboardInterrupt, so that the demo's folder is removed."""
 
 import signal
 
@@ -14,7 +14,7 @@ class Interrupts:
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
     def check(self) -> None:
-        """An interrupt that lands in one of the compiler's callbacks is swallowed there."""
+        """Raise again if a signal came: numba's compiler can swallow the first exception."""
         if self._received:
             raise KeyboardInterrupt
 

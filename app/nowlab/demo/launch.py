@@ -1,4 +1,4 @@
-"""Runs the service and its simulated plant together, and leaves nothing behind."""
+"""Runs the service and its simulated plant together, in a temporary folder."""
 
 import os
 import secrets
@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from nowlab import server, wiring
-from nowlab.demo.feed import Feed
-from nowlab.demo.ports import HOST, answers, choose_port
+from nowlab.demo.ports import HOST, choose_port, is_listening
+from nowlab.demo.simulator import Simulator
 from nowlab.services.access import Keyring
 from nowlab.services.context import ServiceContext
 from nowlab.settings import Settings
@@ -20,7 +20,7 @@ class Demo:
     def __init__(self, settings: Settings, context: ServiceContext) -> None:
         self.settings = settings
         self.key = f"nl_{secrets.token_urlsafe(32)}"
-        self.feed = Feed(context)
+        self.feed = Simulator(context)
         Keyring(context.database).set_up_admin(self.key)
 
     def serve(self, wanted_port: int | None, announce: Callable[[str], None]) -> None:
@@ -28,7 +28,7 @@ class Demo:
         port, stop = choose_port(wanted_port), threading.Event()
 
         def feed_once_up() -> None:
-            while not answers(port):
+            while not is_listening(port):
                 if stop.wait(0.1):
                     return
             self.feed.catch_up()

@@ -10,14 +10,14 @@ USUAL_PORT = 8000
 
 
 def choose_port(wanted: int | None) -> int:
-    """The wanted port; or, with no wish, the usual one if it is free and else any."""
+    """The wanted port, which must be free. With None, the usual port or else any free one."""
     for port in [USUAL_PORT, 0] if wanted is None else [wanted]:
         with suppress(OSError), socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])
     raise InvalidError(f"Port {wanted} is not free. Give another, or leave --port out.")
 
 
-def answers(port: int) -> bool:
+def is_listening(port: int) -> bool:
     with suppress(OSError), socket.create_connection((HOST, port), timeout=1):
         return True
     return False

@@ -1,4 +1,4 @@
-"""Plays the simulated column to the service, as its gateway, its lab and its operators would."""
+"""Feeds the simulated column's samples, lab results and fault labels to the service."""
 
 import logging
 import threading
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nowlab.demo.column import FAULT, Column, Moment
-from nowlab.demo.products import LAB_DELAY, LAB_INTERVAL, PRODUCTS, Product
+from nowlab.demo.column import FAULT, ColumnState, DistillationColumn
+from nowlab.demo.sensors import LAB_DELAY, LAB_INTERVAL, SENSORS, DemoSensor
 from nowlab.errors import RefusalError
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import PredictRequest, SamplesRequest
@@ -38,29 +38,30 @@ LONGEST_BACKLOG = 600  # after a longer stop, such as a laptop's sleep, the tren
 Item = dict[str, Any]
 
 
-class Outbox:
-    """What is on its way to one sensor."""
+class SensorFeed:
+    """Buffers one sensor's samples and pending lab results until they are sent."""
 
-    def __init__(self, context: ServiceContext, product: Product, seed: int) -> None:
-        self.product = product
+    def __init__(self, context: ServiceContext, config: DemoSensor, seed: int) -> None:
+        self.config = config
         self._context = context
         self._random = np.random.default_rng(seed)
         self._samples: list[Item] = []
         self._in_lab: deque[Item] = deque()
 
-    def note(self, second: int, moment: Moment) -> None:
-        product = self.product
-        values = {tag: moment.readings[tag] for tag in product.tags}
+    def record(self, second: int, state: ColumnState) -> None:
+        """Buffer this second's sample, and draw a lab sample if one is due."""
+        config = self.config
+        values = {tag: state.readings[tag] for tag in config.tags}
         self._samples.append({"time": _time(second), "values": values})
-        if second % LAB_INTERVAL == product.drawn_at:
-            value = moment.qualities[product.quality] + self._random.normal() * product.lab_noise
+        if second % LAB_INTERVAL == config.drawn_at:
+            value = state.qualities[config.quality] + self._random.normal() * config.lab_noise
             times = {"time": _time(second), "arrived": _time(second + LAB_DELAY)}
             name = f"SIM-{second // LAB_INTERVAL % 1_000_000:06d}"
             self._in_lab.append({"id": name, "value": float(f"{value:.4g}"), **times})
 
     def send(self, second: int, estimate: bool) -> None:
-        """The samples so far, and then the lab results that are ready."""
-        body = {"sensor": self.product.sensor, "samples": self._samples}
+        """Send the buffered samples, then the lab results that have arrived by `second`."""
+        body = {"sensor": self.config.name, "samples": self._samples}
         self._samples = []
         if estimate:
             predictions.predict(self._context, PredictRequest.model_validate(body))
@@ -73,28 +74,30 @@ class Outbox:
 
     def label(self, items: list[Item]) -> None:
         if items:
-            request = LabelsRequest.model_validate({"sensor": self.product.sensor, "labels": items})
+            request = LabelsRequest.model_validate({"sensor": self.config.name, "labels": items})
             posting.post_labels(self._context, ACTOR, request)
 
 
-class Feed:
+class Simulator:
+    """Steps the column once a second, and feeds every demo sensor."""
+
     def __init__(self, context: ServiceContext, clock: Callable[[], float] = time.time) -> None:
         self._context = context
         self._clock = clock
-        self._column = Column()
-        self._outboxes = [Outbox(context, one, seed) for seed, one in enumerate(PRODUCTS, 1)]
+        self._column = DistillationColumn()
+        self._feeds = [SensorFeed(context, one, seed) for seed, one in enumerate(SENSORS, 1)]
         # On the lab's grid, so that every run has the same history.
         self._began = int(clock()) // LAB_INTERVAL * LAB_INTERVAL - STORED_HISTORY - SERVED_HISTORY
         self._second = self._began
         self._live_since: int | None = None
 
     def preload(self, progress: Callable[[int, int], None]) -> None:
-        """Make the sensors and give them a past, so that the console opens on a running plant."""
-        for product in PRODUCTS:
-            sensors.put_sensor(self._context, ACTOR, product.sensor, product.settings())
+        """Create the sensors and simulate their history, so that the console opens with data."""
+        for config in SENSORS:
+            sensors.put_sensor(self._context, ACTOR, config.name, config.settings())
         self._advance(self._began + STORED_HISTORY, estimate=False)
-        for outbox in self._outboxes:
-            outbox.label(self._fault_labels() if outbox.product.diagnosed else [])
+        for feed in self._feeds:
+            feed.label(self._fault_labels() if feed.config.diagnosed else [])
         for done in range(0, SERVED_HISTORY, LAB_INTERVAL):
             if done % TRAINING_PAUSE == 0:
                 self._train()
@@ -104,10 +107,11 @@ class Feed:
         self.catch_up()
 
     def go_live(self) -> None:
-        """The first live fault is counted from here."""
+        """Start the cycle of live faults from now."""
         self._live_since = int(self._clock())
 
     def catch_up(self) -> None:
+        """Simulate up to the present."""
         present = int(self._clock())
         self._second = max(self._second, present - LONGEST_BACKLOG)
         while self._second < present:
@@ -121,15 +125,15 @@ class Feed:
         while self._second < until:
             self._second += 1
             high_rate = (self._second - self._began) // MODE_LENGTH % 2 == 1
-            moment = self._column.step(high_rate, self._is_faulty())
-            for outbox in self._outboxes:
-                outbox.note(self._second, moment)
-        for outbox in self._outboxes:
+            state = self._column.step(high_rate, self._is_faulty())
+            for feed in self._feeds:
+                feed.record(self._second, state)
+        for feed in self._feeds:
             try:
-                outbox.send(until, estimate)
+                feed.send(until, estimate)
             except (RefusalError, StorageUnavailableError) as error:
                 # A visitor may delete or change one sensor; the others go on.
-                log.info("%s takes no data: %s", outbox.product.sensor, error)
+                log.info("%s takes no data: %s", feed.config.name, error)
 
     def _is_faulty(self) -> bool:
         if self._live_since is None:
@@ -140,18 +144,18 @@ class Feed:
 
     def _fault_labels(self) -> list[Item]:
         """Each fault of the stored history, and the normal running before it."""
-        spans, calm_since = [], 1
+        spans, normal_since = [], 1
         for start in (one for one in PAST_FAULTS if one < STORED_HISTORY):
-            spans += [("normal", calm_since, start - 1), (FAULT, start + 1, start + FAULT_LENGTH)]
-            calm_since = start + FAULT_LENGTH + SETTLING
+            spans += [("normal", normal_since, start - 1), (FAULT, start + 1, start + FAULT_LENGTH)]
+            normal_since = start + FAULT_LENGTH + SETTLING
         return [
             {"fault": fault, "time": _time(self._began + start), "end": _time(self._began + end)}
             for fault, start, end in spans
         ]
 
     def _train(self) -> None:
-        for product in PRODUCTS:
-            jobs.train_now(self._context.database, product.sensor)
+        for config in SENSORS:
+            jobs.train_now(self._context.database, config.name)
 
 
 def _time(second: int) -> datetime:

@@ -10,8 +10,10 @@ LAB_DELAY = 12
 
 
 @dataclass(frozen=True)
-class Product:
-    sensor: str
+class DemoSensor:
+    """A demo sensor's settings, and how the simulated lab measures its quality."""
+
+    name: str
     quality: str
     unit: str
     lab_noise: float
@@ -32,10 +34,10 @@ class Product:
 
 
 _FLOWS = "FI101 feed", "FI102 reflux", "FI103 steam"
-PRODUCTS = (
-    Product("simulated-bottoms", "butane", "wt%", 0.02, 0, "auto", tuple(UNITS), diagnosed=True),
-    Product("simulated-overhead", "pentane", "wt%", 0.015, 10, "lwpls", _FLOWS),
-    Product(
+SENSORS = (
+    DemoSensor("simulated-bottoms", "butane", "wt%", 0.02, 0, "auto", tuple(UNITS), diagnosed=True),
+    DemoSensor("simulated-overhead", "pentane", "wt%", 0.015, 10, "lwpls", _FLOWS),
+    DemoSensor(
         "simulated-gasoline",
         "vapour pressure",
         "kPa",
