@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given
 from hypothesis import settings as fuzzing
 from hypothesis import strategies as st
 
-from nowlab.connectors.mqtt_messages import Letter, take
+from nowlab.connectors.mqtt_messages import InboundMessage, handle_message
 from nowlab.connectors.settings import MqttSettings
 from nowlab.errors import RefusalError
 from nowlab.services.gateways.events import EventIngest
@@ -191,8 +191,8 @@ def test_a_wrong_password_or_broker_is_reported(
 def test_a_batch_sensor_keeps_the_batch_id_and_holds_nothing(lite):
     lite.put(batch={})
     body = [sample(1) | {"batch": "A"}, {"time": at(2), "batch": "B", "values": {"FI102": 1}}]
-    letter = Letter("samples", "s", json.dumps(body).encode(), fresh=False)
-    take(EventIngest(lite.service.context), MqttSettings(host="unused"), letter)
+    inbound = InboundMessage("samples", "s", json.dumps(body).encode(), fresh=False)
+    handle_message(EventIngest(lite.service.context), MqttSettings(host="unused"), inbound)
     assert [(one["batch"], one["values"]["TI101"]) for one in samples(lite)] == [
         ("A", 1),
         ("B", None),
@@ -211,7 +211,10 @@ payloads = (items | st.lists(items, max_size=2) | anything).map(
 @fuzzing(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(["samples", "labels"]), payloads | st.binary())
 def test_any_message_is_taken_or_refused(lite, kind, payload):
-    desk, letter = EventIngest(lite.service.context), Letter(kind, "s", payload, fresh=True)
+    desk, inbound = (
+        EventIngest(lite.service.context),
+        InboundMessage(kind, "s", payload, fresh=True),
+    )
     with suppress(RefusalError):
-        reply = take(desk, MqttSettings(host="unused"), letter)
+        reply = handle_message(desk, MqttSettings(host="unused"), inbound)
         assert all(prediction.status == "bad" for prediction in reply.predictions)  # no model

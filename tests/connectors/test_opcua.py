@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from asyncua import ua
 
-from nowlab.connectors import backlog, opcua_session
+from nowlab.connectors import buffer, opcua_session
 from tests.connectors.plc import OUTPUTS, PASSWORD, Plc
 from tests.connectors.running import (
     audited,
@@ -189,7 +189,7 @@ def test_without_the_database_outputs_are_bad_and_samples_wait(postgres, plc, tm
 
 
 def test_readings_that_find_no_room_are_counted(lite, plc, tmp_path, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_EVENTS", len(TAGS))
+    monkeypatch.setattr(buffer, "MAX_EVENTS", len(TAGS))
     train(lite, plc)
     with connectors(lite, tmp_path, settings(plc, max_age="1h")):
         soon(lambda: plc["status"] == GOOD)

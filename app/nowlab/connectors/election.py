@@ -1,4 +1,4 @@
-"""Which replica runs a connector."""
+"""Leader election by a database lease, so that only one replica runs each connector."""
 
 import asyncio
 import math
@@ -9,57 +9,61 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from nowlab.connectors.tasks import Lane, pause
+from nowlab.connectors.tasks import SerialExecutor, pause
 from nowlab_storage.db import leases
 from nowlab_storage.db.database import Database, StorageUnavailableError
 
-# Shares of the lease, counted from before it was asked for.
+# Fractions of the lease's duration, counted from just before it was requested.
 RENEW_AFTER = 0.15
-SURE_FOR = 0.5
+FRESH_FOR = 0.5
 HELD_FOR = 0.8
 
 
-class Election:
-    """A leader that cannot renew first loses `sure`, and has until `held` ends to say so."""
+class LeaderElection:
+    """Acquires and renews one connector's lease.
+
+    If renewal fails, `lease_fresh` turns false first and `lease_held` later. In between, the leader
+    can still mark its outputs bad before another replica takes over.
+    """
 
     def __init__(
         self, database: Database, name: str, seconds: float, on_result: Callable[[bool], None]
     ) -> None:
         self.replica = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self.chosen: bool | None = None  # the database's last word, however old
+        self.is_leader: bool | None = None  # the last result, however old
         self._database, self._name, self._seconds = database, name, seconds
         self._on_result = on_result
         self._renewed = -math.inf
-        self._lane = Lane("lease", patience=SURE_FOR * seconds)
+        self._executor = SerialExecutor("lease", timeout=FRESH_FOR * seconds)
 
     @property
-    def sure(self) -> bool:
-        return time.monotonic() < self._renewed + SURE_FOR * self._seconds
+    def lease_fresh(self) -> bool:
+        return time.monotonic() < self._renewed + FRESH_FOR * self._seconds
 
     @property
-    def held(self) -> bool:
+    def lease_held(self) -> bool:
         return time.monotonic() < self._renewed + HELD_FOR * self._seconds
 
     @asynccontextmanager
-    async def standing(self) -> AsyncIterator[None]:
-        """Stand for election, and step down at the end so that another need not wait."""
+    async def campaigning(self) -> AsyncIterator[None]:
+        """Keep trying for the lease. Release it on exit, so that another replica need not wait."""
         campaign = asyncio.create_task(self._campaign())
         try:
             yield
         finally:
             campaign.cancel()
-            self.chosen, self._renewed = None, -math.inf
+            self.is_leader, self._renewed = None, -math.inf
             with suppress(StorageUnavailableError):
-                await self._lane.run(self._release)
+                await self._executor.run(self._release)
 
     async def _campaign(self) -> None:
         while True:
             asked = time.monotonic()
             with suppress(StorageUnavailableError):
-                won = await self._lane.run(self._acquire)
+                won = await self._executor.run(self._acquire)
                 self._renewed = asked if won else -math.inf
-                if won != self.chosen:
-                    self.chosen = won
+                if won != self.is_leader:
+                    self.is_leader = won
                     self._on_result(won)
             await pause(RENEW_AFTER * self._seconds)
 

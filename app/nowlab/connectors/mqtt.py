@@ -11,11 +11,11 @@ from contextlib import suppress
 import aiomqtt
 
 from nowlab.connectors import mqtt_messages
-from nowlab.connectors.link import Link
-from nowlab.connectors.mqtt_messages import Letter, Reply
-from nowlab.connectors.mqtt_session import Broker
+from nowlab.connectors.base import Connector
+from nowlab.connectors.mqtt_messages import InboundMessage, MessageOutcome
+from nowlab.connectors.mqtt_session import BrokerClient
 from nowlab.connectors.settings import MqttSettings
-from nowlab.connectors.tasks import pause, together
+from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.errors import RefusalError
 from nowlab.messages.samples import Prediction
 from nowlab.services.gateways.events import EventIngest
@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 
 STATUS_SECONDS = 2
 FRESH_SECONDS = 3 * STATUS_SECONDS
-FAREWELL_SECONDS = 3
+SHUTDOWN_SECONDS = 3
 MAX_PROBLEMS = 20
 POLL_SECONDS = 0.1
 
 
-class MqttLink(Link):
-    """Only the elected replica connects, and it leaves when the database does."""
+class MqttConnector(Connector):
+    """Only the leader connects to the broker, and it disconnects if it loses the database."""
 
     def __init__(
         self, settings: MqttSettings, tls: ssl.SSLContext | None, ingest: EventIngest
@@ -56,35 +56,43 @@ class MqttLink(Link):
             self.close_gap()
 
     async def session(self) -> None:
-        async with self.election.standing():
-            while not self.election.sure:
+        async with self.election.campaigning():
+            while not self.election.lease_fresh:
                 await pause(POLL_SECONDS)
             self._statuses, self._caught_up_to = {}, -math.inf
             will = aiomqtt.Will(self._status_topic, self._status("offline"), qos=1, retain=True)
-            async with Broker(self._settings, self._tls, will) as broker:
+            async with BrokerClient(self._settings, self._tls, will) as broker:
                 try:
                     await self._subscribe(broker)
                     self.close_gap()
-                    jobs = self._announce, self._receive, self._publish_current, self._guard
-                    await together(*(job(broker) for job in jobs))
+                    jobs = (
+                        self._publish_status,
+                        self._receive,
+                        self._publish_current,
+                        self._watchdog,
+                    )
+                    await run_until_one_ends(*(job(broker) for job in jobs))
                 finally:
-                    await self._leave(broker)
+                    await self._go_offline(broker)
 
-    async def _subscribe(self, broker: Broker) -> None:
+    async def _subscribe(self, broker: BrokerClient) -> None:
         topics = [*self._own, *self._kinds, self._status_topic]
         granted = await broker.subscribe([(topic, 1) for topic in topics])
         for topic, code in zip(topics, granted, strict=True):
             if getattr(code, "is_failure", False):
-                self.note_for_all("connector.problem", f"The broker refuses to send {topic}.")
+                self.note_for_each_sensor(
+                    "connector.problem", f"The broker refuses to send {topic}."
+                )
 
-    async def _guard(self, broker: Broker) -> None:
-        while self.election.sure:
+    async def _watchdog(self, broker: BrokerClient) -> None:
+        """Raise, and so end the session, if the inbox overflows or the lease is not renewed."""
+        while self.election.lease_fresh:
             if broker.overflow:
                 raise OverflowError("messages come faster than they can be stored")
             await pause(POLL_SECONDS)
         raise StorageUnavailableError("this replica could not renew its lease")
 
-    async def _announce(self, broker: Broker) -> None:
+    async def _publish_status(self, broker: BrokerClient) -> None:
         while True:
             status, sent = self._status("online", time=to_iso(now())), time.monotonic()
             recent = {old: at for old, at in self._statuses.items() if at > sent - FRESH_SECONDS}
@@ -92,7 +100,7 @@ class MqttLink(Link):
             await broker.publish(self._status_topic, status, qos=1, retain=True)
             await pause(STATUS_SECONDS)
 
-    async def _publish_current(self, broker: Broker) -> None:
+    async def _publish_current(self, broker: BrokerClient) -> None:
         while True:
             outputs = await self.outputs(self._settings.sensors)
             self.served = set(outputs)
@@ -100,69 +108,73 @@ class MqttLink(Link):
                 await self._publish(broker, "current", output, qos=0)
             await pause(self.interval)
 
-    async def _receive(self, broker: Broker) -> None:
+    async def _receive(self, broker: BrokerClient) -> None:
         async for message in broker.messages:
             if message.topic.value == self._status_topic:
                 self._caught_up_to = self._statuses.get(message.payload, self._caught_up_to)
-            elif letter := self._open(message):
-                await self._answer(broker, message, letter)
+            elif inbound := self._classify(message):
+                await self._handle(broker, message, inbound)
             broker.acknowledge(message)
             await pause(0)
 
-    def _open(self, message: aiomqtt.Message) -> Letter | None:
-        """None for what needs no answer, such as our own output under a gateway's wildcard."""
+    def _classify(self, message: aiomqtt.Message) -> InboundMessage | None:
+        """Classify a message by topic. None for one to ignore, such as our own output."""
         if not message.payload:  # it clears a retained message
             return None
         fresh = not message.retain and time.monotonic() - self._caught_up_to < FRESH_SECONDS
         levels = message.topic.value.split("/")
         for topic, kind in self._own.items():
             if message.topic.matches(topic):
-                return Letter(kind, levels[-2], message.payload, fresh)
+                return InboundMessage(kind, levels[-2], message.payload, fresh)
         own = "refused", "+/estimate", "+/current"
         if any(message.topic.matches(f"{self._settings.topic}/{end}") for end in own):
             return None
         kinds = (kind for topic, kind in self._kinds.items() if message.topic.matches(topic))
-        return next((Letter(kind, None, message.payload, fresh) for kind in kinds), None)
+        return next((InboundMessage(kind, None, message.payload, fresh) for kind in kinds), None)
 
-    async def _answer(self, broker: Broker, message: aiomqtt.Message, letter: Letter) -> None:
+    async def _handle(
+        self, broker: BrokerClient, message: aiomqtt.Message, inbound: InboundMessage
+    ) -> None:
         try:
-            reply = await self.work.run(mqtt_messages.take, self.ingest, self._settings, letter)
+            outcome = await self.work.run(
+                mqtt_messages.handle_message, self.ingest, self._settings, inbound
+            )
         except StorageUnavailableError:
             raise
         except RefusalError as error:
-            reply = Reply(problems=[error.detail])
+            outcome = MessageOutcome(problems=[error.detail])
         except Exception:  # unacknowledged, it would come again for ever
             log.exception("%s could not store a message", self.label)
-            reply = Reply(problems=["The service failed. Its log has the cause."])
-        if reply.problems:
-            await self._refuse(broker, message.topic.value, letter.sensor, reply.problems)
-        if not message.retain:  # a retained sample is history, and its estimate no news
-            for prediction in reply.predictions:
+            outcome = MessageOutcome(problems=["The service failed. Its log has the cause."])
+        if outcome.problems:
+            await self._refuse(broker, message.topic.value, inbound.sensor, outcome.problems)
+        if not message.retain:  # a retained sample is old, so its estimate is not published
+            for prediction in outcome.predictions:
                 await self._publish(broker, "estimate", prediction, qos=1)
 
     async def _refuse(
-        self, broker: Broker, topic: str, sensor: str | None, problems: list[str]
+        self, broker: BrokerClient, topic: str, sensor: str | None, problems: list[str]
     ) -> None:
         known = sensor if sensor in self.served else None
         self.note("connector.refused", known, f"{topic}: {problems[0]}", about="")
         refusal = {"topic": topic, "problems": problems[:MAX_PROBLEMS]}
         await broker.publish(f"{self._settings.topic}/refused", json.dumps(refusal))
 
-    async def _publish(self, broker: Broker, leaf: str, output: Prediction, qos: int) -> None:
+    async def _publish(self, broker: BrokerClient, leaf: str, output: Prediction, qos: int) -> None:
         if "+" in output.sensor or "#" in output.sensor:
             self.note("connector.problem", output.sensor, "A topic cannot hold + or #.")
             return
         topic = f"{self._settings.topic}/{output.sensor}/{leaf}"
         await broker.publish(topic, output.model_dump_json(), qos)
 
-    async def _leave(self, broker: Broker) -> None:
-        """A broker sends the will only when the connection breaks, not when it is closed."""
+    async def _go_offline(self, broker: BrokerClient) -> None:
+        """Publish bad outputs and the offline status. A clean close does not trigger the will."""
         if unread := broker.overflow + len(broker.messages):
             message = "Messages were left unread. The broker sends those of QoS 1 and 2 again."
-            self.note_for_all("connector.unread", message, count=unread)
+            self.note_for_each_sensor("connector.unread", message, count=unread)
         with suppress(aiomqtt.MqttError, TimeoutError):
-            async with asyncio.timeout(FAREWELL_SECONDS):
-                if self.election.held:
+            async with asyncio.timeout(SHUTDOWN_SECONDS):
+                if self.election.lease_held:
                     for bad in self.bad_outputs("stopped", "The connector is offline.").values():
                         await self._publish(broker, "current", bad, qos=0)
                 await broker.publish(self._status_topic, self._status("offline"), 1, retain=True)

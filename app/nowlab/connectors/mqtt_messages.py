@@ -1,4 +1,4 @@
-"""Takes one MQTT message to its use case. It blocks, so it runs off the event loop."""
+"""Passes one MQTT message to its use case. It blocks, so it runs off the event loop."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +27,7 @@ _NO_TIME = "The sample has no time, and may be old: it was retained or had to wa
 
 
 @dataclass(frozen=True)
-class Letter:
+class InboundMessage:
     kind: str  # samples, labels, kepware or telegraf
     sensor: str | None
     payload: bytes
@@ -35,33 +35,37 @@ class Letter:
 
 
 @dataclass(frozen=True)
-class Reply:
+class MessageOutcome:
     predictions: list[Prediction] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def take(ingest: EventIngest, settings: MqttSettings, letter: Letter) -> Reply:
-    """Raises RefusalError for a message of which nothing is usable."""
-    body = _parse(letter.payload)
-    if letter.sensor is None:
-        return _take_events(ingest, settings, _GATEWAYS[letter.kind](body, settings))
-    if settings.sensors is not None and letter.sensor not in settings.sensors:
-        raise ForbiddenError(f"The settings file does not list the sensor {letter.sensor!r}.")
-    items = _items(body, letter.kind, letter.sensor)
-    if letter.kind == "labels":
-        request = parse_item(LabelsRequest, {"sensor": letter.sensor, "labels": items})
+def handle_message(
+    ingest: EventIngest, settings: MqttSettings, inbound: InboundMessage
+) -> MessageOutcome:
+    """Store the message's samples or lab results. Raises RefusalError if nothing is usable."""
+    body = _parse(inbound.payload)
+    if inbound.sensor is None:
+        return _handle_events(ingest, settings, _GATEWAYS[inbound.kind](body, settings))
+    if settings.sensors is not None and inbound.sensor not in settings.sensors:
+        raise ForbiddenError(f"The settings file does not list the sensor {inbound.sensor!r}.")
+    items = _items(body, inbound.kind, inbound.sensor)
+    if inbound.kind == "labels":
+        request = parse_item(LabelsRequest, {"sensor": inbound.sensor, "labels": items})
         report = post_labels(ingest.context, settings.label, request)
-        return Reply(problems=[f"Item {one.index}: {one.detail}" for one in report.rejected])
-    layout = ingest.router.directory().layouts.get(letter.sensor)
+        return MessageOutcome(
+            problems=[f"Item {one.index}: {one.detail}" for one in report.rejected]
+        )
+    layout = ingest.router.directory().layouts.get(inbound.sensor)
     if layout is None:
-        raise NotFoundError(f"There is no sensor {letter.sensor!r}.")
+        raise NotFoundError(f"There is no sensor {inbound.sensor!r}.")
     if layout.settings.batch is not None:
-        return _take_batch_samples(ingest, letter, items)
-    delivery = deliver(items, partial(_read_sample, letter, layout.zone, len(items)))
-    reply = _take_events(ingest, settings, delivery)
-    if delivery.events and not reply.predictions:
-        raise InvalidError(f"None of its tags is an input of {letter.sensor!r}.")
-    return reply
+        return _handle_batch_samples(ingest, inbound, items)
+    delivery = deliver(items, partial(_read_sample, inbound, layout.zone, len(items)))
+    outcome = _handle_events(ingest, settings, delivery)
+    if delivery.events and not outcome.predictions:
+        raise InvalidError(f"None of its tags is an input of {inbound.sensor!r}.")
+    return outcome
 
 
 def _parse(payload: bytes) -> Any:
@@ -85,36 +89,42 @@ def _items(body: Any, key: str, sensor: str) -> list[Any]:
 
 
 def _read_sample(
-    letter: Letter, zone: ZoneInfo, among: int, index: int, item: dict[str, Any]
+    inbound: InboundMessage, zone: ZoneInfo, among: int, index: int, item: dict[str, Any]
 ) -> list[TagEvent]:
     sample = parse_item(Sample, item)
     if sample.batch:
         raise InvalidError("batch is for a sensor with batch settings.", "batch")
-    if sample.time is None and (among > 1 or not letter.fresh):
+    if sample.time is None and (among > 1 or not inbound.fresh):
         raise InvalidError(
             "In a list, each sample needs a time." if among > 1 else _NO_TIME, "time"
         )
     time = now() if sample.time is None else instant_of(sample.time, zone, "time")
     return [
-        TagEvent(index, (tag,), time, as_reading(value), sensor=letter.sensor)
+        TagEvent(index, (tag,), time, as_reading(value), sensor=inbound.sensor)
         for tag, value in sample.values.items()
     ]
 
 
-def _take_events(ingest: EventIngest, settings: MqttSettings, delivery: Delivery) -> Reply:
+def _handle_events(
+    ingest: EventIngest, settings: MqttSettings, delivery: Delivery
+) -> MessageOutcome:
     report = ingest.take(settings.label, settings.sensors, delivery)
     rejected = [item for item in report.items if item.outcome == "rejected"]
-    return Reply(report.predictions, [f"Item {item.index}: {item.detail}" for item in rejected])
+    return MessageOutcome(
+        report.predictions, [f"Item {item.index}: {item.detail}" for item in rejected]
+    )
 
 
-def _take_batch_samples(ingest: EventIngest, letter: Letter, items: list[Any]) -> Reply:
-    """Nothing is held from one batch to the next, so these are stored as they come."""
-    if not letter.fresh and any(isinstance(one, dict) and not one.get("time") for one in items):
+def _handle_batch_samples(
+    ingest: EventIngest, inbound: InboundMessage, items: list[Any]
+) -> MessageOutcome:
+    """Store a batch sensor's samples unaligned: no value may be held from batch to batch."""
+    if not inbound.fresh and any(isinstance(one, dict) and not one.get("time") for one in items):
         raise InvalidError(_NO_TIME, "time")
     made = predict(
-        ingest.context, parse_item(PredictRequest, {"sensor": letter.sensor, "samples": items})
+        ingest.context, parse_item(PredictRequest, {"sensor": inbound.sensor, "samples": items})
     )
-    return Reply(
+    return MessageOutcome(
         [one for one in made.predictions if one.time is not None],
         [f"Item {one.index}: {one.detail}" for one in made.rejected],
     )

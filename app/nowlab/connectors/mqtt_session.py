@@ -13,7 +13,7 @@ MAX_WAITING = 10_000
 
 
 def tls_context(settings: MqttSettings) -> ssl.SSLContext | None:
-    """It verifies the broker's certificate and host name."""
+    """A context that verifies the broker's certificate and host name, or None without TLS."""
     if not settings.uses_tls:
         return None
     try:
@@ -33,8 +33,11 @@ def tls_context(settings: MqttSettings) -> ssl.SSLContext | None:
     return context
 
 
-class Broker(aiomqtt.Client):
-    """The broker keeps the session, and in it what was not acknowledged, for any replica."""
+class BrokerClient(aiomqtt.Client):
+    """An MQTT client with a persistent session and manual acknowledgement.
+
+    The broker redelivers unacknowledged messages to whichever replica connects next.
+    """
 
     def __init__(
         self, settings: MqttSettings, tls: ssl.SSLContext | None, will: aiomqtt.Will
@@ -61,7 +64,7 @@ class Broker(aiomqtt.Client):
             tls_context=tls,
             queue_type=Inbox,
         )
-        self._client.manual_ack_set(True)  # aiomqtt 2 has no word for it; paho has
+        self._client.manual_ack_set(True)  # paho's setting, which aiomqtt 2 does not expose
 
     def acknowledge(self, message: aiomqtt.Message) -> None:
         self._client.ack(message.mid, message.qos)

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nowlab.connectors.backlog import Backlog
-from nowlab.connectors.link import Link
-from nowlab.connectors.opcua_inputs import Inputs
-from nowlab.connectors.opcua_outputs import Outputs, WriteError
+from nowlab.connectors.base import Connector
+from nowlab.connectors.buffer import SampleBuffer
+from nowlab.connectors.opcua_inputs import InputSubscription
+from nowlab.connectors.opcua_outputs import OutputWriter, WriteError
 from nowlab.connectors.opcua_session import Credentials, connected
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
-from nowlab.connectors.tasks import pause, together
+from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.samples import Prediction
 from nowlab.messages.sensors import SensorSettings
@@ -25,57 +25,59 @@ from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 1.0  # between looks at the sensors' settings, and at their estimates
-FAREWELL_SECONDS = 3
+POLL_SECONDS = 1.0  # between reads of the sensors' settings and estimates
+SHUTDOWN_SECONDS = 3
 
 
-class OpcUaLink(Link):
-    """Every replica keeps a session. The elected one, among those that have one, does the work."""
+class OpcUaConnector(Connector):
+    """Every replica keeps a session, but only the leader stores samples and writes outputs."""
 
     def __init__(
         self, settings: OpcUaSettings, credentials: Credentials, ingest: EventIngest
     ) -> None:
         super().__init__(ingest, settings, settings.sensors)
         self._settings, self._credentials = settings, credentials
-        self._look = min(self.interval, LOOK_SECONDS)
+        self._poll_seconds = min(self.interval, POLL_SECONDS)
         self._nodes: dict[Input, str] = {}
-        self._backlog = Backlog()
+        self._buffer = SampleBuffer()
         self._sampled, self._stored = asyncio.Event(), asyncio.Event()
 
     async def run(self) -> None:
         try:
-            await together(super().run(), self._keep_storing())
+            await run_until_one_ends(super().run(), self._keep_storing())
         finally:
             await self._store()
-            self._note_dropped(len(self._backlog), "the connector stopped without a database")
+            self._note_dropped(len(self._buffer), "the connector stopped without a database")
 
     async def session(self) -> None:
         async with connected(self._settings, self._credentials) as session:
-            inputs = Inputs(session)
+            inputs = InputSubscription(session)
             await inputs.open(self.interval)
             await self._follow_settings(inputs)
             outputs = {
-                name: Outputs(session, sensor.outputs, lambda: self.election.held)
+                name: OutputWriter(session, sensor.outputs, lambda: self.election.lease_held)
                 for name, sensor in self._settings.sensors.items()
                 if sensor.outputs
             }
             self.close_gap()
-            async with self.election.standing():
+            async with self.election.campaigning():
                 try:
-                    await together(self._watch(inputs), self._sample(inputs), self._write(outputs))
+                    await run_until_one_ends(
+                        self._watch(inputs), self._sample(inputs), self._write_outputs(outputs)
+                    )
                 except Exception:
                     self._add_sample(now(), lambda _: math.nan)  # so that nothing stays held
                     raise
                 finally:
-                    await self._leave_bad(outputs)
+                    await self._mark_outputs_bad(outputs)
 
-    async def _watch(self, inputs: Inputs) -> None:
+    async def _watch(self, inputs: InputSubscription) -> None:
         while True:
-            await pause(self._look)
+            await pause(self._poll_seconds)
             await inputs.check()
             await self._follow_settings(inputs)
 
-    async def _follow_settings(self, inputs: Inputs) -> None:
+    async def _follow_settings(self, inputs: InputSubscription) -> None:
         try:
             layouts = (await self.reads.run(self.ingest.router.directory)).layouts
         except StorageUnavailableError:
@@ -111,8 +113,8 @@ class OpcUaLink(Link):
             self._note_problem(name, f"{why}. Check nodes in the settings file.")
         return nodes
 
-    async def _sample(self, inputs: Inputs) -> None:
-        """On the clock's multiples of the interval, so that replicas agree on sample times."""
+    async def _sample(self, inputs: InputSubscription) -> None:
+        """Sample the inputs at whole multiples of the interval, so that replicas agree on times."""
         step, tick = self._settings.interval // MICROSECOND, 0
         while True:
             following = (now() // step + 1) * step
@@ -122,14 +124,14 @@ class OpcUaLink(Link):
             self._add_sample(tick, inputs.reading)
 
     def _add_sample(self, at: int, reading: Callable[[str], float]) -> None:
-        if not self.election.chosen or not self._nodes:
+        if not self.election.is_leader or not self._nodes:
             return
         hold = self._settings.fresh_for // MICROSECOND
         sample = [
             TagEvent(0, (tag,), at, reading(node), sensor=sensor, hold=hold)
             for (sensor, tag), node in self._nodes.items()
         ]
-        self._note_dropped(self._backlog.add(sample), "too many were waiting for the database")
+        self._note_dropped(self._buffer.add(sample), "too many were waiting for the database")
         self._sampled.set()
 
     async def _keep_storing(self) -> None:
@@ -139,54 +141,60 @@ class OpcUaLink(Link):
             await self._store()
 
     async def _store(self) -> None:
-        while events := self._backlog.take():
+        while events := self._buffer.take():
             try:
                 await self.work.run(self.ingest.take, self.label, None, Delivery(1, events, []))
             except StorageUnavailableError:
-                self._backlog.put_back(events)
-                self.note_for_all("connector.waiting", "Samples waited for the database.")
+                self._buffer.put_back(events)
+                self.note_for_each_sensor("connector.waiting", "Samples waited for the database.")
                 return
             except asyncio.CancelledError:
-                self._backlog.put_back(events)
+                self._buffer.put_back(events)
                 raise
             except Exception:
                 log.exception("%s could not store its samples", self.label)
                 self._note_dropped(len(events), "storing them failed; the log has the cause")
             self._stored.set()
 
-    async def _write(self, outputs: dict[str, Outputs]) -> None:
-        """An output is written when it changes, and at least once an interval."""
-        shown: dict[str, tuple[Prediction, float]] = {}
+    async def _write_outputs(self, outputs: dict[str, OutputWriter]) -> None:
+        """Write each output when it changes, and at least once an interval."""
+        written: dict[str, tuple[Prediction, float]] = {}
         while True:
             await pause(0)
             self._stored.clear()
-            current = await self.outputs(outputs.keys()) if outputs and self.election.held else {}
+            current = (
+                await self.outputs(outputs.keys()) if outputs and self.election.lease_held else {}
+            )
             for name in current.keys() & outputs.keys():
-                last, due = shown.get(name, (None, 0.0))
+                last, due = written.get(name, (None, 0.0))
                 if current[name] != last or time.monotonic() >= due:
-                    shown[name] = current[name], time.monotonic() + self.interval
-                    await self._show(outputs[name], current[name])
+                    written[name] = current[name], time.monotonic() + self.interval
+                    await self._write_output(outputs[name], current[name])
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._look):
+                async with asyncio.timeout(self._poll_seconds):
                     await self._stored.wait()
 
-    async def _show(self, outputs: Outputs, output: Prediction) -> None:
+    async def _write_output(self, outputs: OutputWriter, output: Prediction) -> None:
         try:
-            await outputs.show(output)
+            await outputs.write(output)
         except WriteError as error:
             self._note_problem(output.sensor, str(error))
 
-    async def _leave_bad(self, outputs: dict[str, Outputs]) -> None:
-        """Nobody will keep these numbers current. If the server is gone, it cannot be told."""
-        if self.election.held:
+    async def _mark_outputs_bad(self, outputs: dict[str, OutputWriter]) -> None:
+        """Mark the outputs bad on leaving, if the server is reachable: they will go stale."""
+        if self.election.lease_held:
             bad = self.bad_outputs("stopped", "The connector has stopped.")
             with suppress(Exception):
-                async with asyncio.timeout(FAREWELL_SECONDS):
-                    await asyncio.gather(*(self._show(outputs[one], bad[one]) for one in outputs))
+                async with asyncio.timeout(SHUTDOWN_SECONDS):
+                    await asyncio.gather(
+                        *(self._write_output(outputs[one], bad[one]) for one in outputs)
+                    )
 
     def _note_problem(self, sensor: str, message: str) -> None:
         self.note("connector.problem", sensor, message)
 
     def _note_dropped(self, count: int, why: str) -> None:
         if count:
-            self.note_for_all("connector.dropped", f"Readings were dropped: {why}.", count=count)
+            self.note_for_each_sensor(
+                "connector.dropped", f"Readings were dropped: {why}.", count=count
+            )

@@ -9,7 +9,7 @@ from asyncua.common.subscription import DataChangeNotif, Subscription
 from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 
-from nowlab.connectors.opcua_session import Session
+from nowlab.connectors.opcua_session import OpcUaSession
 from nowlab.connectors.quality import is_good
 from nowlab.services.ingest.intake import as_reading
 
@@ -18,10 +18,13 @@ KEEP_ALIVE_SECONDS = 3
 SILENT_KEEP_ALIVES = 1.5
 
 
-class Inputs:
-    """A subscription reports every change, so while it is alive its silence confirms a value."""
+class InputSubscription:
+    """The latest value of each subscribed node.
 
-    def __init__(self, session: Session) -> None:
+    The server reports every change, so a value stays current while the subscription is alive.
+    """
+
+    def __init__(self, session: OpcUaSession) -> None:
         self._session = session
         self._subscription: Subscription
         self._subscription_id: int | None = None

@@ -7,107 +7,110 @@ from typing import Any
 from asyncua import ua
 from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError
+from asyncua.ua.uatypes import VariantType
 
-from nowlab.connectors.opcua_session import Session
+from nowlab.connectors.opcua_session import OpcUaSession
 from nowlab.messages.samples import Prediction
 from nowlab_models.reasons import Status
 
-Kind = ua.VariantType
-
 NUMBERS = ("lower", "upper", "value")
 STATUS_NUMBERS = {"bad": 0, "uncertain": 1, "good": 2}  # a register that was reset reads bad
-LAST_BEAT = 100  # fits every integer type
+MAX_HEARTBEAT = 100  # fits every integer type
 _CODES = {
     "good": StatusCodes.Good,
     "uncertain": StatusCodes.Uncertain,
     "bad": StatusCodes.Bad,
 }
 _INTEGERS = {
-    Kind.SByte: range(-(2**7), 2**7),
-    Kind.Byte: range(2**8),
-    Kind.Int16: range(-(2**15), 2**15),
-    Kind.UInt16: range(2**16),
-    Kind.Int32: range(-(2**31), 2**31),
-    Kind.UInt32: range(2**32),
-    Kind.Int64: range(-(2**63), 2**63),
-    Kind.UInt64: range(2**64),
+    VariantType.SByte: range(-(2**7), 2**7),
+    VariantType.Byte: range(2**8),
+    VariantType.Int16: range(-(2**15), 2**15),
+    VariantType.UInt16: range(2**16),
+    VariantType.Int32: range(-(2**31), 2**31),
+    VariantType.UInt32: range(2**32),
+    VariantType.Int64: range(-(2**63), 2**63),
+    VariantType.UInt64: range(2**64),
 }
 _LARGEST_FLOAT = 3.4e38
 
 
 class WriteError(Exception):
-    """One node did not take its value. The session may be sound."""
+    """The server refused a write to one node. The session may still be usable."""
 
 
-class Outputs:
+class OutputWriter:
     def __init__(
-        self, session: Session, nodes: dict[str, str], may_write: Callable[[], bool]
+        self, session: OpcUaSession, nodes: dict[str, str], may_write: Callable[[], bool]
     ) -> None:
         self._session, self._nodes, self._may_write = session, nodes, may_write
-        self._targets: dict[str, tuple[ua.NodeId, Kind]] = {}
+        self._targets: dict[str, tuple[ua.NodeId, VariantType]] = {}
         self._status: Status | None = None
-        self._beat = 0
+        self._heartbeat = 0
 
-    async def show(self, output: Prediction) -> None:
-        """No number is ever under a better status than its own, even between two writes."""
+    async def write(self, output: Prediction) -> None:
+        """Write the estimate, in an order that never shows a number under too good a status."""
         if output.status == "bad":
-            await self._show_bad()
+            await self._write_bad()
             return
         try:
             if output.status == "uncertain" and self._status != "bad":
-                await self._show_status("uncertain")
+                await self._write_status("uncertain")
             for role in NUMBERS:
-                await self._show_number(role, getattr(output, role), output.status)
-            await self._show_status(output.status)
-            self._beat = self._beat % LAST_BEAT + 1
-            await self._put("heartbeat", self._beat, self._beat % 2 == 1, str(self._beat))
+                await self._write_number(role, getattr(output, role), output.status)
+            await self._write_status(output.status)
+            self._heartbeat = self._heartbeat % MAX_HEARTBEAT + 1
+            await self._write_as_node_type(
+                "heartbeat", self._heartbeat, self._heartbeat % 2 == 1, str(self._heartbeat)
+            )
         except WriteError:
             with suppress(WriteError):
-                await self._show_bad()
+                await self._write_bad()
             raise
 
-    async def _show_bad(self) -> None:
+    async def _write_bad(self) -> None:
         try:
-            await self._show_status("bad")
+            await self._write_status("bad")
         finally:
             for role in self._nodes.keys() & NUMBERS:
                 with suppress(WriteError):  # many servers take no status codes
                     await self._mark_bad(role)
 
     async def _mark_bad(self, role: str) -> None:
-        """With the number that is there, in case the server takes it and drops the code."""
+        """Set a Bad code, with the present value in case the server drops the code."""
         node_id, _ = await self._target(role)
         client = self._session.client
         (present,) = await client.read_attributes([client.get_node(node_id)])
         if present.Value is not None and present.Value.Value is not None:
-            await self._write(role, present.Value, "bad")
+            await self._write_node(role, present.Value, "bad")
 
-    async def _show_status(self, status: Status) -> None:
+    async def _write_status(self, status: Status) -> None:
         self._status = None
-        await self._put("status", STATUS_NUMBERS[status], status == "good", status)
+        await self._write_as_node_type("status", STATUS_NUMBERS[status], status == "good", status)
         self._status = status
 
-    async def _show_number(self, role: str, number: float, status: Status) -> None:
+    async def _write_number(self, role: str, number: float, status: Status) -> None:
         try:
-            await self._put(role, number, None, repr(number), status)
+            await self._write_as_node_type(role, number, None, repr(number), status)
         except WriteError:
             if status == "good":
                 raise
-            await self._put(role, number, None, repr(number))  # the status node has said it
+            await self._write_as_node_type(
+                role, number, None, repr(number)
+            )  # the status node has said it
 
-    async def _put(
+    async def _write_as_node_type(
         self, role: str, number: float, flag: bool | None, text: str, status: Status = "good"
     ) -> None:
         """Write whichever form suits the node's type."""
         if role in self._nodes:
             _, kind = await self._target(role)
-            forms: dict[Kind, Any] = {Kind.Boolean: flag, Kind.String: text}
+            forms: dict[VariantType, Any] = {VariantType.Boolean: flag, VariantType.String: text}
             value = forms[kind] if kind in forms else _as_type(number, kind)
             if value is None:
                 raise self._failure(role, f"its type {kind.name} cannot hold the {role}")
-            await self._write(role, ua.Variant(value, kind), status)
+            await self._write_node(role, ua.Variant(value, kind), status)
 
-    async def _write(self, role: str, variant: ua.Variant, status: Status) -> None:
+    async def _write_node(self, role: str, variant: ua.Variant, status: Status) -> None:
         node_id, _ = await self._target(role)
         if not self._may_write():
             raise self._failure(role, "this replica is no longer the one that writes")
@@ -119,23 +122,26 @@ class Outputs:
                 del self._targets[role]  # its type has changed
             raise self._failure(role, result.name)
 
-    async def _target(self, role: str) -> tuple[ua.NodeId, Kind]:
+    async def _target(self, role: str) -> tuple[ua.NodeId, VariantType]:
         if role not in self._targets:
             try:
                 node_id = await self._session.node_id(self._nodes[role])
                 kind = await self._session.client.get_node(node_id).read_data_type_as_variant_type()
             except UaError as error:
                 raise self._failure(role, str(error)) from error
-            self._targets[role] = node_id, Kind.Double if kind == Kind.Variant else kind
+            self._targets[role] = (
+                node_id,
+                VariantType.Double if kind == VariantType.Variant else kind,
+            )
         return self._targets[role]
 
     def _failure(self, role: str, why: str) -> WriteError:
         return WriteError(f"The {role} node {self._nodes[role]} was not written: {why}.")
 
 
-def _as_type(number: float, kind: Kind) -> float | int | None:
+def _as_type(number: float, kind: VariantType) -> float | int | None:
     if kind in _INTEGERS:
         return round(number) if round(number) in _INTEGERS[kind] else None
-    if kind == Kind.Double or (kind == Kind.Float and abs(number) <= _LARGEST_FLOAT):
+    if kind == VariantType.Double or (kind == VariantType.Float and abs(number) <= _LARGEST_FLOAT):
         return float(number)
     return None

@@ -76,7 +76,7 @@ class Credentials:
         )
 
 
-class Session:
+class OpcUaSession:
     def __init__(self, client: Client, namespaces: list[str]) -> None:
         self.client = client
         self._namespaces = namespaces
@@ -103,11 +103,13 @@ class Session:
 
 
 @asynccontextmanager
-async def connected(settings: OpcUaSettings, credentials: Credentials) -> AsyncIterator[Session]:
+async def connected(
+    settings: OpcUaSettings, credentials: Credentials
+) -> AsyncIterator[OpcUaSession]:
     client = await _client(settings, credentials)
     try:
         await _connect(client, secure=settings.mode != "none")
-        yield Session(client, await client.get_namespace_array())
+        yield OpcUaSession(client, await client.get_namespace_array())
     finally:
         with suppress(Exception):
             async with asyncio.timeout(REQUEST_SECONDS):

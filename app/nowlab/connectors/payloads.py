@@ -1,4 +1,4 @@
-"""Reads what Kepware's IoT Gateway and Telegraf send, keeping good items and naming bad ones."""
+"""Parses the JSON of Kepware's IoT Gateway and Telegraf into tag events and rejected items."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -29,9 +29,9 @@ def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
     def read(index: int, item: dict[str, Any]) -> list[TagEvent]:
         name = _name(item.get("id"), "id")
         time = _instant(item.get("t", body.get("timestamp")), "t", _MILLISECOND)
-        good, remark = _judge(item.get("q", item.get("quality", True)), options)
+        good, remark = _check_quality(item.get("q", item.get("quality", True)), options)
         value = as_reading(item.get("v")) if good else math.nan
-        names = _spellings([name], options)
+        names = _candidate_names([name], options)
         return [TagEvent(index, names, time, value, tag_key(name), remark=remark)]
 
     return deliver(items, read)
@@ -44,6 +44,7 @@ def read_telegraf(body: Any, options: GatewayOptions) -> Delivery:
 
 
 def deliver(items: list[Any], read: Callable[[int, dict[str, Any]], list[TagEvent]]) -> Delivery:
+    """Parse each item with `read`. An invalid item is rejected without affecting the others."""
     if len(items) > MAX_BATCH:
         raise TooLargeError(f"A body may hold {MAX_BATCH} items. Send smaller batches.", "body")
     events, rejected = [], []
@@ -63,17 +64,17 @@ def _read_metric(index: int, metric: dict[str, Any], options: GatewayOptions) ->
         raise InvalidError("The metric has too many fields or tags. Split it.", "fields")
     measurement = _name(metric.get("name", "metric"), "name")
     time = _instant(metric.get("timestamp"), "timestamp")
-    verdicts = [
-        _judge(flag, options)
+    qualities = [
+        _check_quality(flag, options)
         for key, flag in (*fields.items(), *tags.items())
         if tag_key(key) == "quality"
     ]
-    good, remark = next((one for one in verdicts if not one[0]), (True, None))
+    good, remark = next((one for one in qualities if not one[0]), (True, None))
     origin = _origin(measurement, tags)
     return [
         TagEvent(
             index,
-            _spellings(names, options),
+            _candidate_names(names, options),
             time,
             as_reading(value) if good else math.nan,
             origin,
@@ -86,6 +87,7 @@ def _read_metric(index: int, metric: dict[str, Any], options: GatewayOptions) ->
 def _named_values(
     measurement: str, fields: dict[str, Any], node: Any
 ) -> list[tuple[list[str], Any]]:
+    """Each value of a Telegraf metric, with the tag names that it may stand for."""
     values = {key: value for key, value in fields.items() if tag_key(key) not in _NOT_READINGS}
     nodes = [node] if isinstance(node, str) and len(values) <= 1 else []
     if not values:  # Telegraf leaves out a value that is null or NaN
@@ -101,21 +103,25 @@ def _origin(measurement: str, tags: dict[str, Any]) -> str:
     return ",".join([measurement, *series])[:MAX_NAME]
 
 
-def _spellings(names: Iterable[str], options: GatewayOptions) -> tuple[str, ...]:
-    spellings = []
+def _candidate_names(names: Iterable[str], options: GatewayOptions) -> tuple[str, ...]:
+    """The names to match against inputs: each with a configured prefix removed, and as sent."""
+    candidates = []
     for name in names:
         name = name.strip()[: MAX_NAME + 1]  # past the limit it matches no input
-        spellings += [
+        candidates += [
             name[len(prefix) :]
             for prefix in options.prefix
             if tag_key(name[: len(prefix)]) == tag_key(prefix)
         ]
-        spellings.append(name)
-    return tuple(dict.fromkeys(spellings))
+        candidates.append(name)
+    return tuple(dict.fromkeys(candidates))
 
 
-def _judge(quality: Any, options: GatewayOptions) -> tuple[bool, str | None]:
-    """Dropping an unclear reading would leave the one before it standing, so it counts as bad."""
+def _check_quality(quality: Any, options: GatewayOptions) -> tuple[bool, str | None]:
+    """Whether the reading is good, and a remark if its flag is unclear.
+
+    An unclear reading counts as bad: dropping it would leave the previous value in force.
+    """
     try:
         return is_good(quality, options.quality_codes), None
     except InvalidError as error:
@@ -123,7 +129,7 @@ def _judge(quality: Any, options: GatewayOptions) -> tuple[bool, str | None]:
 
 
 def _instant(stamp: Any, field: str, unit: float | None = None) -> int:
-    """Without a unit, size tells it: no two of s, ms, µs and ns give a plausible time."""
+    """A timestamp as UTC microseconds. With no `unit`, its magnitude tells s, ms, µs or ns."""
     if isinstance(stamp, str) and not stamp.strip().isdecimal():
         return plausible(_iso_instant(stamp, field), field)
     number = math.nan if isinstance(stamp, bool) else as_reading(stamp)

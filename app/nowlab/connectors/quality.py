@@ -1,4 +1,4 @@
-"""What a gateway's quality flag says of a reading."""
+"""Interprets a gateway's quality flag: a boolean, a word, or an OPC UA or OPC DA code."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ _NOT_GOOD = re.compile(r"(status)?(bad|uncertain)|false$")
 
 
 def is_good(quality: Any, codes: QualityCodes | None) -> bool:
-    """Uncertain is not good. Raises for a flag that could mean either."""
+    """Whether the flag means good; uncertain does not. Raises InvalidError if it is ambiguous."""
     if isinstance(quality, bool):
         return quality
     if isinstance(quality, float) and quality.is_integer():

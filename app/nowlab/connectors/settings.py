@@ -86,8 +86,8 @@ NodeId = Annotated[Word, AfterValidator(_node_id)]
 TopicFilter = Annotated[Word, AfterValidator(_topic_filter)]
 
 
-class LinkSettings(Message):
-    """What every connector has."""
+class ConnectorSettings(Message):
+    """The settings that all connectors share."""
 
     name: Word | None = None
     interval: Duration = Field(timedelta(seconds=10), ge=timedelta(seconds=0.1))
@@ -101,7 +101,7 @@ class LinkSettings(Message):
 
     @property
     def label(self) -> str:
-        """Replicas with the same label elect one of them."""
+        """The connector's name. Replicas elect one leader for each label."""
         raise NotImplementedError
 
     @property
@@ -142,7 +142,7 @@ class OpcUaSensor(Message):
         return self
 
 
-class OpcUaSettings(LinkSettings):
+class OpcUaSettings(ConnectorSettings):
     url: Annotated[Word, AfterValidator(_endpoint)]
     node: NodeId | None = None
     sensors: dict[Name, OpcUaSensor] = Field(min_length=1)
@@ -187,7 +187,7 @@ class OpcUaSettings(LinkSettings):
         return self
 
 
-class MqttSettings(LinkSettings, GatewayOptions):
+class MqttSettings(ConnectorSettings, GatewayOptions):
     host: Word
     port: int | None = Field(None, ge=1, le=65535)
     tls: bool | None = None
@@ -212,13 +212,13 @@ class MqttSettings(LinkSettings, GatewayOptions):
         return self.port or (8883 if self.uses_tls else 1883)
 
 
-class ConnectorSettings(Message):
+class ConnectorsFile(Message):
     opcua: Annotated[list[OpcUaSettings], BeforeValidator(_listed)] = Field([])
     mqtt: Annotated[list[MqttSettings], BeforeValidator(_listed)] = Field([])
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        labels = [link.label for link in (*self.opcua, *self.mqtt)]
+        labels = [connector.label for connector in (*self.opcua, *self.mqtt)]
         if not labels:
             raise ValueError("add a table [opcua] or [mqtt]")
         if repeated := _repeated(labels):
@@ -230,11 +230,11 @@ def _repeated(names: list[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
-def read_settings(path: Path) -> ConnectorSettings:
-    """Its errors never quote a value, which could be a secret."""
+def read_settings(path: Path) -> ConnectorsFile:
+    """Read and validate the TOML file. Errors never quote a value, which could be a secret."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return ConnectorSettings.model_validate(tables, context={"folder": path.parent})
+        return ConnectorsFile.model_validate(tables, context={"folder": path.parent})
     except ValidationError as error:
         detail = describe(error.errors()).detail.removeprefix("body: ")
         raise InvalidError(f"{path}: {detail.replace('/docs', 'docs/connectors.md')}") from None

@@ -1,4 +1,4 @@
-"""Running things side by side, and off the event loop."""
+"""asyncio helpers: concurrent jobs, and blocking calls off the event loop."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -10,23 +10,26 @@ from nowlab_storage.db.database import StorageUnavailableError
 Result = TypeVar("Result")
 
 
-class Lane:
-    """A thread of its own, so that a call that hangs on the database holds up no other kind."""
+class SerialExecutor:
+    """Runs blocking calls one at a time on its own thread, with an optional timeout.
 
-    def __init__(self, name: str, patience: float | None = None) -> None:
+    Each kind of database call has one, so that a call that hangs blocks no other kind.
+    """
+
+    def __init__(self, name: str, timeout: float | None = None) -> None:
         self._thread = ThreadPoolExecutor(1, name)
-        self._patience = patience
+        self._timeout = timeout
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 return await loop.run_in_executor(self._thread, work, *arguments)
         except TimeoutError:
             raise StorageUnavailableError("it did not answer in time") from None
 
 
-async def together(*jobs: Coroutine[Any, Any, Any]) -> None:
+async def run_until_one_ends(*jobs: Coroutine[Any, Any, Any]) -> None:
     """Run jobs until one ends or fails. The others are cancelled, and may clean up."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
@@ -39,7 +42,7 @@ async def together(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 
 async def pause(seconds: float) -> None:
-    """Sleep. Every loop calls it, since `wait_for` in Python 3.11 can swallow a cancellation."""
+    """Sleep, but first raise a pending cancellation, which Python 3.11's `wait_for` can swallow."""
     task = asyncio.current_task()
     if task is not None and task.cancelling():
         raise asyncio.CancelledError

@@ -1,4 +1,4 @@
-"""Samples on their way to the database."""
+"""A bounded queue of samples that wait to be stored."""
 
 from collections import deque
 
@@ -8,8 +8,8 @@ MAX_EVENTS = 200_000
 EVENTS_AT_ONCE = 10_000
 
 
-class Backlog:
-    """Bounded: when the database stays away, the oldest samples go."""
+class SampleBuffer:
+    """Holds up to MAX_EVENTS readings. In a long database outage, the oldest are dropped."""
 
     def __init__(self) -> None:
         self._samples: deque[list[TagEvent]] = deque()

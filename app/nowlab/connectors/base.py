@@ -1,13 +1,13 @@
-"""What every connector does: connect again and again, and report the gaps."""
+"""The base class of connectors: reconnection with back-off, leader election and incidents."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any
 
-from nowlab.connectors.election import Election
-from nowlab.connectors.settings import LinkSettings
-from nowlab.connectors.tasks import Lane, pause
+from nowlab.connectors.election import LeaderElection
+from nowlab.connectors.settings import ConnectorSettings
+from nowlab.connectors.tasks import SerialExecutor, pause
 from nowlab.messages.samples import Prediction
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.serving.outputs import current_outputs, no_output
@@ -19,28 +19,28 @@ LAST_RETRY_SECONDS = 10
 READ_SECONDS = 3
 
 
-class Link(ABC):
+class Connector(ABC):
     def __init__(
-        self, ingest: EventIngest, settings: LinkSettings, sensors: Collection[str]
+        self, ingest: EventIngest, settings: ConnectorSettings, sensors: Collection[str]
     ) -> None:
         self.ingest = ingest
         self.label = settings.label
         self.interval = settings.interval.total_seconds()
-        self.election = Election(
+        self.election = LeaderElection(
             ingest.context.database,
             f"connector {self.label}",
             settings.takeover.total_seconds(),
             self.on_election,
         )
-        self.served = set(sensors)  # whose operators hear of a gap
-        self.reads = Lane("reads", patience=READ_SECONDS)
-        self.work = Lane("work")
+        self.served = set(sensors)  # the sensors whose audit logs record a gap
+        self.reads = SerialExecutor("reads", timeout=READ_SECONDS)
+        self.work = SerialExecutor("work")
         self._max_age = settings.fresh_for
         self._gap: tuple[int, str] | None = None
 
     @abstractmethod
     async def session(self) -> None:
-        """Connect, and work until something fails."""
+        """Connect, and work until something fails. `run` then calls it again."""
 
     async def run(self) -> None:
         delay = FIRST_RETRY_SECONDS
@@ -61,28 +61,30 @@ class Link(ABC):
         self.note("connector.elected" if won else "connector.standby", None, message)
 
     def note(self, action: str, sensor: str | None, message: str, **detail: Any) -> None:
+        """Record an incident for the log and the audit log. Never blocks."""
         detail = {"about": message, "replica": self.election.replica, **detail}
         self.ingest.incidents.note(self.label, action, sensor, message, **detail)
 
-    def note_for_all(self, action: str, message: str, **detail: Any) -> None:
+    def note_for_each_sensor(self, action: str, message: str, **detail: Any) -> None:
         sensors: list[str | None] = [*sorted(self.served)]
         for sensor in sensors or [None]:
             self.note(action, sensor, message, **detail)
 
     def close_gap(self) -> None:
+        """After reconnecting, record how long the connection was down."""
         if self._gap is not None:
             (began, cause), self._gap = self._gap, None
             start, end = to_iso(began), to_iso(now())
             message = f"Not connected from {start} to {end}. {cause}"
-            self.note_for_all("connector.gap", message, start=start, end=end)
+            self.note_for_each_sensor("connector.gap", message, start=start, end=end)
 
     async def outputs(self, names: Collection[str] | None) -> dict[str, Prediction]:
-        """Never raises for the database's sake: without it, every output is bad."""
+        """The sensors' current estimates. If the database is unavailable, all are bad."""
         try:
             found = await self.reads.run(current_outputs, self.ingest.context, names, self._max_age)
         except StorageUnavailableError:
             return self.bad_outputs("database_away", "The database is unavailable.")
-        if not self.election.sure:
+        if not self.election.lease_fresh:
             return self.bad_outputs("database_away", "The database takes no writes.")
         return found
 
@@ -91,7 +93,7 @@ class Link(ABC):
 
     def _open_gap(self, cause: str) -> None:
         self._gap = self._gap or (now(), cause)
-        self.note_for_all("connector.lost", cause)
+        self.note_for_each_sensor("connector.lost", cause)
 
 
 def _explain(error: Exception) -> str:
