@@ -1,4 +1,4 @@
-"""A small simulated plant for the runtime's tests."""
+"""A small simulated plant for the tests of the lab-trained methods."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,6 @@ from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
 from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.registry import train
 
-METHODS = ("auto", "lwpls", "ssejitgpr", "tsvr", "htsvr")
 TAGS = ("feed", "heat", "twin", "idle", "setpoint")
 FEED, HEAT, TWIN, IDLE, SETPOINT = range(5)
 PERIOD = 600.0

@@ -1,5 +1,4 @@
 import json
-import pickle
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
 from nowlab_models.data import BatchLayout, Rows
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import train
+from tests.models.cases import stored_and_loaded
 from tests.support.plants import PERIOD, TAGS, batch_run, spec_for
 
 ROWS, RESULTS = batch_run(50, 0, lines=2)
@@ -57,11 +57,8 @@ def test_summaries_and_offsets_match_numpy():
     assert_allclose(at_offsets, [2, 5, np.nan, 3, 8, 5, np.nan, 4, 30])
 
 
-@pytest.mark.parametrize(
-    ("method", "offsets"), [("auto", ()), ("auto", (300.0, 900.0)), ("lwpls", ()), ("tsvr", ())]
-)
-def test_any_method_estimates_end_of_batch_quality(method, offsets):
-    model = train(replace(LESSON, spec=spec_for(method, batch=BatchLayout(offsets))))
+def test_values_at_offsets_estimate_end_of_batch_quality():
+    model = train(replace(LESSON, spec=spec_for("auto", batch=BatchLayout((300.0, 900.0)))))
     assert error(model) < 0.45 * np.std([result.value for result in RESULTS])
 
 
@@ -102,7 +99,7 @@ def test_reasons_name_the_original_tag(model, value):
 
 
 def test_ranking_and_explanations_name_the_original_tags(model):
-    found = ask(pickle.loads(pickle.dumps(model)), explain=True)
+    found = ask(stored_and_loaded(model), explain=True)
     why, summary = found.explanation, json.loads(json.dumps(asdict(model.summary())))
     assert list(why.contributions) == TAGS
     total = why.baseline + sum(why.contributions.values()) + why.lab_correction

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nowlab_models.contract import TrainingData
+from nowlab_models.contract import TrainingData, TransferRegressor
 from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
 from nowlab_models.ensemble.prequential import LOG_ROWS
@@ -102,7 +102,9 @@ def test_it_works_with_more_tags_than_results():
 
 
 def test_a_transferred_model_carries_a_sensor_with_few_results():
-    class Knowing:
+    class Knowing(TransferRegressor):
+        window = period = tuned_on = suspects = summary = estimate = absorb = trial_errors = None
+
         def predict(self, values):
             return 5 + np.sin(values[:, 1]) + values[:, 2] * values[:, 3]
 
@@ -158,9 +160,9 @@ def test_overrides_replace_what_is_tuned():
     [
         ("lwpls", {"phy": 1}, "'phy'.*phi"),
         ("lwpls", {"phi": -1}, "'phi'"),
-        ("lwpls", {"components": 2.5}, "'components'.*whole"),
+        ("lwpls", {"components": 2.5}, "'components'.*integer"),
         ("lwpls", {"weighting": "cubic"}, "'weighting'.*gaussian"),
-        ("ssejitgpr", {"similarities": "cosine"}, "'similarities'.*list"),
+        ("ssejitgpr", {"similarities": "cosine"}, "'similarities'.*array"),
         ("tsvr", {"rounds": 3}, "'rounds'.*ridge"),
         ("auto", {"phi": 1}, "'phi'.*lwpls"),
         ("auto", {"htsvr": {"width": float("nan")}}, "'width'.*finite"),

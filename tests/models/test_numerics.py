@@ -1,4 +1,4 @@
-"""The runtime's pieces against independent oracles."""
+"""The ensemble's pieces against independent oracles."""
 
 import numpy as np
 import pytest
@@ -23,6 +23,7 @@ from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.memory_history import MemoryHistory
+from nowlab_models.registry import blueprint
 from tests.models.simulated import spec_for
 
 RANDOM = np.random.default_rng(0)
@@ -108,9 +109,10 @@ def test_the_stack_favours_the_member_with_smaller_errors():
 
 @pytest.mark.parametrize(("harm", "serving"), [(1.5, "tsvr"), (0.7, "htsvr")])
 def test_pseudo_labels_serve_only_while_they_do_no_harm(harm, serving):
+    spec = spec_for("htsvr")
     log = ledger_of(0 * Z, Z[:, None] * [1, 1, 1, harm])
     combinations = learn_combinations(
-        spec_for("htsvr"), ["lwpls", "ssejitgpr", "tsvr", "htsvr"], log
+        spec, blueprint(spec).composition, ["lwpls", "ssejitgpr", "tsvr", "htsvr"], log
     )
     assert combinations["htsvr"].weights == {serving: 1.0}
 

@@ -1,5 +1,4 @@
 import json
-import pickle
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from nowlab_models.methods.lle_gfk.bias import Evidence, Level, Noise
 from nowlab_models.methods.lle_gfk.training import learn_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params
+from tests.models.cases import stored_and_loaded
 from tests.support.plants import lab_results, mode, spec_for, timed
 
 OLD, OLD_QUALITY = mode(600, 0)
@@ -132,7 +132,7 @@ def test_a_bad_reading_is_named(blind, value, code):
 @pytest.mark.parametrize("results", [[], FIVE])
 def test_explanations_add_up_and_the_model_travels(blind, results):
     model = taught(blind, results)
-    found = ask(pickle.loads(pickle.dumps(model)), explain=True)
+    found = ask(stored_and_loaded(model), explain=True)
     why = found.explanation
     total = why.baseline + sum(why.contributions.values()) + why.lab_correction
     assert total == pytest.approx(ask(model).value)
