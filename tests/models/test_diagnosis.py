@@ -82,7 +82,7 @@ def test_history_reaches_across_no_gap_and_no_batch(model, barrier):
 
 
 @pytest.mark.parametrize(
-    ("value", "code"), [(np.nan, "missing"), (1e9, "out_of_range"), (np.inf, "out_of_range")]
+    ("value", "code"), [(np.nan, "missing"), (1e9, "out_of_range"), (np.inf, "missing")]
 )
 def test_a_bad_reading_is_named_and_the_other_tags_decide(model, value, code):
     found = diagnose(model, 250, with_reading(slice(200, 251), 0, value))

@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 
 from benchmarks import transfer_accuracy as bench
 from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
-from nowlab_models.methods.lle_gfk.bias import Evidence, Level, Noise
+from nowlab_models.methods.lle_gfk.bias import BiasGp, ResidualKernel, TargetResults
 from nowlab_models.methods.lle_gfk.training import learn_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params
@@ -147,23 +147,28 @@ def test_what_auto_borrows_owes_nothing_to_target_results(blind):
     assert np.std(blind.predict(NEW.values) - QUALITY) < 0.3
 
 
-def test_the_level_matches_universal_kriging_and_refits():
+def test_the_bias_gp_matches_universal_kriging_and_refits():
     random = np.random.default_rng(0)
     times, basis, values = (
         random.uniform(0, 9, 7),
         random.normal(size=(7, 2)),
         random.normal(size=7),
     )
-    evidence, noise = Evidence(times, np.zeros(7), basis, values), Noise(0.4, 3.0)
+    evidence, residual_kernel = (
+        TargetResults(times, np.zeros(7), basis, values),
+        ResidualKernel(0.4, 3.0),
+    )
     kernel = DotProduct(0)(basis) + 0.2 * Matern(3.0, nu=0.5)(times[:, None]) + 0.2 * np.eye(7)
     system = np.block([[kernel[:6, :6], np.ones((6, 1))], [np.ones(6), 0]])
     expected = np.linalg.solve(system, np.r_[kernel[6, :6], 1])[:6] @ values[:6]
-    predictions, spread = Level.fit(noise, evidence[np.arange(6)]).predict(
+    predictions, spread = BiasGp.fit(residual_kernel, evidence[np.arange(6)]).predict(
         times[6:], np.zeros(1), basis[6:]
     )
     assert predictions[0] == pytest.approx(expected, abs=1e-5)
     assert_allclose(
-        np.array(Level.fit(noise, evidence).left_out())[:, 6], [predictions[0], spread[0]], 1e-4
+        np.array(BiasGp.fit(residual_kernel, evidence).left_out())[:, 6],
+        [predictions[0], spread[0]],
+        1e-4,
     )
 
 

@@ -15,8 +15,9 @@ from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.status import duration
+from nowlab_models.preprocessing.input_reasons import bad_reading
 from nowlab_models.preprocessing.profile import running_rows
-from nowlab_models.reasons import Code, Reason
+from nowlab_models.reasons import STATUSES, Code, Reason
 
 SPARSE = 0.5  # a tag with this share of its usual readings no longer shows its trajectory
 NO_BATCH = Code.NO_BATCH.reason(
@@ -119,20 +120,14 @@ class BatchModel(Regressor):
         for tag in np.flatnonzero(lost[-1:].any(axis=0)).tolist():
             name, reading = self.spec.inputs[tag].name, values[running][-1, tag]
             silent = int(np.append(lost[::-1, tag], False).argmin())
-            if np.isfinite(reading):
-                message = f"{name} reads {reading:.4g}, which cannot be right; it is left out."
-                found.append(Code.OUT_OF_RANGE.reason(message, tag=name))
-            else:
-                message = f"{name} has had no reading for {silent} of {len(lost)} samples."
-                long = silent > SPARSE * len(lost)
-                found.append(Code.MISSING.reason(message, "uncertain" if long else "good", name))
+            remedy = f"it is left out for the last {silent} of {len(lost)} samples"
+            found.append(bad_reading(name, reading, remedy, matters=silent > SPARSE * len(lost)))
         return found
 
     def _renamed(self, reasons: list[Reason]) -> tuple[Reason, ...]:
         """One reason for each code and original tag: the gravest."""
-        gravity = ("good", "uncertain", "bad").index
         kept: dict[tuple[str, str | None], Reason] = {}
-        for reason in sorted(reasons, key=lambda reason: -gravity(reason.severity)):
+        for reason in sorted(reasons, key=lambda reason: -STATUSES.index(reason.severity)):
             tag = self.origins.get(reason.tag or "", reason.tag)
             kept.setdefault((reason.code, tag), replace(reason, tag=tag))
         return tuple(kept.values())

@@ -7,7 +7,8 @@ import numpy as np
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec, Tag
 from nowlab_models.ensemble.status import duration
-from nowlab_models.preprocessing.profile import LARGEST_READING, running_rows
+from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.preprocessing.valid_range import declared_range, mask_invalid
 
 SUMMARIES = ("mean", "last", "spread")
 DURATION = "batch duration"
@@ -39,10 +40,9 @@ class Unfolder:
 
     def readings(self, values: Floats) -> Floats:
         """NaN for readings beyond a tag's limits, and for all while the plant stands."""
-        low = [max(tag.low, -LARGEST_READING) for tag in self.spec.inputs]
-        high = [min(tag.high, LARGEST_READING) for tag in self.spec.inputs]
-        valid = (values >= low) & (values <= high) & running_rows(self.spec, values)[:, None]
-        return np.where(valid, values, np.nan)
+        low, high = np.array([declared_range(tag) for tag in self.spec.inputs]).T
+        running = running_rows(self.spec, values)[:, None]
+        return np.where(running, mask_invalid(values, low, high), np.nan)
 
     def flatten(self, times: Floats, readings: Floats) -> Floats:
         """A tag with no reading at all gives NaN. Past its last one, that one holds."""

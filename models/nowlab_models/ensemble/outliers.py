@@ -9,7 +9,7 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import Tag
 from nowlab_models.preprocessing.labels import Labels
 
-FAR_SPREADS = 5.0
+OUTLIER_STDS = 5.0
 SLIP_SPREADS = 3.5
 EXCURSION_DOUBT = 0.35
 
@@ -19,14 +19,15 @@ class OutlierDetector:
     target: Tag
     precedent: float = 0.0  # a miss that this plant has shown to be possible
     usual: float = np.nan  # the median result
+    threshold: float = OUTLIER_STDS
 
     def flags(self, labels: Labels, targets: Floats, means: Floats, spreads: Floats) -> Bools:
         misses, excursions = np.abs(targets - means), means - self.usual
         # When the tags foretell an excursion, its size is far less sure than a GP believes.
         foretold = (targets - means) * excursions > 0
         spreads = np.where(foretold, np.hypot(spreads, EXCURSION_DOUBT * excursions), spreads)
-        far = misses > np.maximum(FAR_SPREADS * spreads, 1.5 * self.precedent)
-        doubted = far | looks_like_slip(targets, means, spreads) | self.impossible(labels)
+        far = misses > np.maximum(self.threshold * spreads, 1.5 * self.precedent)
+        doubted = far | _is_decimal_slip(targets, means, spreads) | self.impossible(labels)
         return doubted & ~labels.confirmed
 
     def impossible(self, labels: Labels) -> Bools:
@@ -41,7 +42,7 @@ class OutlierDetector:
         return f"{value:g} is far from the estimate for its sample, and no other result agrees."
 
 
-def looks_like_slip(targets: Floats, means: Floats, spreads: Floats) -> Bools:
+def _is_decimal_slip(targets: Floats, means: Floats, spreads: Floats) -> Bools:
     """A clear miss that moving the decimal point would mend."""
     misses = np.abs(targets - means)
     mended = np.min([np.abs(targets * shift - means) for shift in (0.01, 0.1, 10)], axis=0)
@@ -51,6 +52,11 @@ def looks_like_slip(targets: Floats, means: Floats, spreads: Floats) -> Bools:
 def corroborates(miss: Floats, neighbours_miss: Floats) -> Bools:
     """Whether a neighbouring result is off in the same direction, by a like amount."""
     return (miss * neighbours_miss > 0) & (np.abs(neighbours_miss) > 0.4 * np.abs(miss))
+
+
+def corroborating_pairs(misses: Floats) -> tuple[Bools, Bools]:
+    """For each successive pair (n - 1,): the later corroborates the earlier, and the reverse."""
+    return corroborates(misses[:-1], misses[1:]), corroborates(misses[1:], misses[:-1])
 
 
 def impute_censored(labels: Labels, means: Floats, spreads: Floats) -> Floats:
@@ -83,11 +89,13 @@ def review(
     """
     targets = impute_censored(labels, means, spreads)
     misses = targets - means
-    honest = ~looks_like_slip(targets, means, spreads) & ~OutlierDetector(target).impossible(labels)
+    honest = ~_is_decimal_slip(targets, means, spreads) & ~OutlierDetector(target).impossible(
+        labels
+    )
     sizes = np.sort(np.r_[0.0, 0.0, np.abs(misses[honest])])
     detector = OutlierDetector(target, float(sizes[-2]), float(np.median(targets)))
-    seconded = np.r_[corroborates(misses[:-1], misses[1:]), False]
-    seconded |= np.r_[False, corroborates(misses[1:], misses[:-1])]
+    by_next, by_previous = corroborating_pairs(misses)
+    seconded = np.r_[by_next, False] | np.r_[False, by_previous]
     doubted = detector.flags(labels, targets, means, spreads) & ~seconded
     worst = np.arange(len(labels)) == np.argmax(np.abs(misses) / spreads * (doubted & trusted))
     return detector, ~(doubted & (worst | ~trusted))

@@ -10,8 +10,9 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.ranking import Ranking
+from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, not_running
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
-from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, MISSING, SPIKE, STOPPED
+from nowlab_models.preprocessing.screening import MISSING, STOPPED
 from nowlab_models.reasons import Code, Reason, Status
 
 IMPORTANT_SHARE = 0.1
@@ -77,9 +78,8 @@ class StatusChecker:
 
     def refusal(self, lagged: LaggedInputs) -> tuple[Reason, ...]:
         """Why no estimate can be made; empty when one can."""
-        if lagged.states[0] == STOPPED and self.spec.running is not None:
-            name = self.spec.running.name
-            return (Code.NOT_RUNNING.reason(f"{name} says that the plant is stopped.", tag=name),)
+        if lagged.states[0] == STOPPED:
+            return (not_running(self.spec),)
         if lagged.states.all() and (lagged.last_good > self._stale_ages()).all():
             blind = Code.NO_INPUTS.reason("No input has a usable reading.")
             return (blind, *self._bad_readings(lagged))
@@ -128,27 +128,22 @@ class StatusChecker:
         found = []
         for tag in np.flatnonzero(lagged.states).tolist():
             name, age = self.spec.inputs[tag].name, lagged.last_good[tag]
-            code, what = _complaint(lagged.states[tag], lagged.raw[tag])
             held = age <= self.preprocessor.profile.hold[tag]
             remedy = "its last good reading is used" if held else "it is inferred from other tags"
-            found.append(
-                code.reason(f"{name} {what}; {remedy}.", self._severity(lagged, tag), name)
-            )
+            state = lagged.states[tag]
+            found.append(bad_reading(name, lagged.raw[tag], remedy, self._important[tag], state))
             silent = min(age, self.preprocessor.grid.lags[~lagged.gaps].max())
-            if code is Code.MISSING and silent > STALE_PERIODS * self.preprocessor.grid.period:
+            if state == MISSING and silent > STALE_PERIODS * self.preprocessor.grid.period:
                 message = f"{name} has had no good reading for {duration(silent)} or more."
                 found.append(Code.STALE.reason(message, found[-1].severity, name))
         bad, lost = lagged.states > 0, lagged.last_good > self._stale_ages()
         if bad.all() or self.ranking.shares[lost].sum() >= CRIPPLING_SHARE:
-            found.append(Code.INPUTS_LOST.reason("Most of what it relies on is unusable.", "bad"))
+            found.append(INPUTS_LOST)
         elif (
             self.ranking.shares[bad].sum() >= 2 * IMPORTANT_SHARE and not self._important[bad].any()
         ):
             found.append(Code.INPUTS_LOST.reason("Many minor tags are unusable at once."))
         return found
-
-    def _severity(self, lagged: LaggedInputs, tag: int) -> Status:
-        return "uncertain" if self._important[tag] or lagged.states[tag] == IMPOSSIBLE else "good"
 
     def _unusual_readings(self, lagged: LaggedInputs) -> list[Reason]:
         profile, found = self.preprocessor.profile, []
@@ -157,7 +152,8 @@ class StatusChecker:
             name = self.spec.inputs[tag].name
             seen = f"{profile.seen_low[tag]:.4g} to {profile.seen_high[tag]:.4g}"
             message = f"{name} is {lagged.raw[tag]:.4g}; the model has seen {seen}."
-            found.append(Code.OUT_OF_RANGE.reason(message, self._severity(lagged, tag), name))
+            severity: Status = "uncertain" if self._important[tag] else "good"
+            found.append(Code.OUT_OF_RANGE.reason(message, severity, name))
         if profile.misfit(lagged.scores[0]) > NOVEL_MISFIT * profile.usual_misfit:
             found.append(self._novelty(lagged.scores[0]))
         return found
@@ -180,15 +176,6 @@ def combination_reasons(combination: Combination, std: float) -> list[Reason]:
             Code.WIDE_INTERVAL.reason(f"The interval is {ratio:.1f} times its usual width.")
         )
     return found
-
-
-def _complaint(state: int, reading: float) -> tuple[Code, str]:
-    return {
-        MISSING: (Code.MISSING, "has no good reading"),
-        IMPOSSIBLE: (Code.OUT_OF_RANGE, f"reads {reading:.4g}, which cannot be right"),
-        SPIKE: (Code.SPIKE, f"jumped to {reading:.4g}"),
-        FROZEN: (Code.FROZEN, f"is stuck at {reading:.6g}"),
-    }[state]
 
 
 def duration(seconds: float) -> str:

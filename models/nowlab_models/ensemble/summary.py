@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nowlab_models.answers import MethodSummary, ModelSummary, TagInsight
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.metrics import rms
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.state import EnsembleState
@@ -53,8 +53,8 @@ def summarise(
 def _method(method: str, state: EnsembleState, combination: Combination) -> MethodSummary:
     record = combination.record
     metrics: dict[str, Any] = {
-        "rmse": _rms(record.errors),
-        "last_lab_rmse": _rms(record.last_lab_errors),
+        "rmse": rms(record.errors),
+        "last_lab_rmse": rms(record.last_lab_errors),
         "scored": len(record.errors),
         "level_gain": combination.level_gain,
     }
@@ -64,13 +64,9 @@ def _method(method: str, state: EnsembleState, combination: Combination) -> Meth
     member, kept = state.members[method], method in combination.weights
     if fallback := composition.fallbacks.get(method):
         errors = (state.log.predictions - state.log.targets[:, None])[state.log.trusted]
-        metrics["rmse_with_pseudo_labels"] = _rms(errors[:, names.index(method)])
-        metrics["rmse_without_pseudo_labels"] = _rms(errors[:, names.index(fallback)])
+        metrics["rmse_with_pseudo_labels"] = rms(errors[:, names.index(method)])
+        metrics["rmse_without_pseudo_labels"] = rms(errors[:, names.index(fallback)])
         metrics["pseudo_labels_dropped"] = not kept
     labeled = set(state.library.sample_times.tolist())
     pseudo_labels = tuple(row for row in member.pseudo_labels(kept) if row.time not in labeled)
     return MethodSummary(member.params, metrics, pseudo_labels)
-
-
-def _rms(errors: Floats) -> float:
-    return float(np.sqrt(np.mean(errors**2)))

@@ -19,7 +19,8 @@ from nowlab_models.ensemble.warp import Warp
 from nowlab_models.preprocessing.dynamics import Dynamics, build_dynamics
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.preprocessor import SCORE_LIMIT, Preprocessor
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.profile import SCORE_LIMIT
 from nowlab_models.preprocessing.responses import Response, find_responses
 from nowlab_models.preprocessing.training_inputs import (
     Pool,
@@ -104,10 +105,7 @@ def recent_steps(library: Library, count: int) -> list[Step]:
 def _read_library(
     spec: SensorSpec, reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
 ) -> tuple[Library, Dynamics]:
-    profile = preprocessor.profile
-    readings = reader.samples(candidates)[1]
-    valid = (readings >= profile.valid_low) & (readings <= profile.valid_high)
-    scores = (np.where(valid, readings, profile.centre) - profile.centre) / profile.scale
+    scores = np.nan_to_num(preprocessor.profile.z_scores(reader.samples(candidates)[1]))
     labels = candidates[choose_rows(np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT))]
     times, lagged_inputs = read_lagged_inputs(preprocessor, reader, labels)
     doubted = gross_outliers(labels.values) | OutlierDetector(spec.target).impossible(labels)

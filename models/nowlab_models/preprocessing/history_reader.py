@@ -8,8 +8,9 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, rows_for, usual_period
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.memory_history import take_rows
-from nowlab_models.preprocessing.profile import LARGEST_READING, running_rows
+from nowlab_models.preprocessing.memory_history import join_rows, take_rows
+from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.preprocessing.valid_range import LARGEST_READING
 
 STRETCHES = 20
 STRETCH_ROWS = 250
@@ -64,7 +65,7 @@ class HistoryReader:
             unread = int(rows.times.searchsorted(newest, "right"))
             if found and len(rows) - unread <= STRETCH_ROWS:
                 earlier, first = found[-1]  # they touch: a quiet spell may run through both
-                found[-1] = _joined(earlier, take_rows(rows, slice(unread, None))), first
+                found[-1] = join_rows([earlier, take_rows(rows, slice(unread, None))]), first
             else:
                 found.append((rows, max(0, len(rows) - STRETCH_ROWS)))
             newest = float(np.max(rows.times, initial=newest))
@@ -74,7 +75,7 @@ class HistoryReader:
         newer = self.history.between(float(np.nextafter(rows.times[-1], np.inf)), end, count)
         if len(newer) == count:
             return self.history.before(end, count)
-        return take_rows(_joined(rows, newer), slice(-count, None))
+        return take_rows(join_rows([rows, newer]), slice(-count, None))
 
     def _sample(self, drawn: float) -> tuple[float, Floats] | None:
         if drawn not in self._samples:
@@ -89,19 +90,3 @@ class HistoryReader:
         if not running_rows(self._spec, readings[None])[0] or not np.isfinite(readings).any():
             return None
         return float(rows.times[-1]), readings
-
-
-def _joined(earlier: Rows, later: Rows) -> Rows:
-    if not len(earlier) or not len(later):
-        return earlier if len(earlier) else later
-    batches = None
-    if earlier.batches is not None or later.batches is not None:
-        batches = np.concatenate(
-            [
-                np.full(len(one), "", object) if one.batches is None else one.batches
-                for one in (earlier, later)
-            ]
-        )
-    return Rows(
-        np.r_[earlier.times, later.times], np.vstack([earlier.values, later.values]), batches
-    )

@@ -1,5 +1,7 @@
 """A history held in arrays, for notebooks, tests and derived rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nowlab_models.core.arrays import Ints
@@ -7,8 +9,20 @@ from nowlab_models.data import Rows
 
 
 def take_rows(rows: Rows, which: slice | Ints) -> Rows:
+    """The rows at a slice or at indices."""
     batches = None if rows.batches is None else rows.batches[which]
     return Rows(rows.times[which], rows.values[which], batches)
+
+
+def join_rows(pieces: Sequence[Rows]) -> Rows:
+    """One or more pieces end to end. An empty one may have any number of columns."""
+    pieces = [piece for piece in pieces if len(piece)] or pieces[-1:]
+    batches = None
+    if any(piece.batches is not None for piece in pieces):
+        ids = [np.full(len(p), "", object) if p.batches is None else p.batches for p in pieces]
+        batches = np.concatenate(ids)
+    times = np.concatenate([piece.times for piece in pieces])
+    return Rows(times, np.vstack([piece.values for piece in pieces]), batches)
 
 
 class MemoryHistory:

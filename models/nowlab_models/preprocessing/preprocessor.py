@@ -7,11 +7,10 @@ import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.preprocessing.imputation import conditional_mean
 from nowlab_models.preprocessing.lag_grid import LagGrid
-from nowlab_models.preprocessing.profile import Profile, running_column
+from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, running_column
 from nowlab_models.preprocessing.screening import fill, screen
-
-SCORE_LIMIT = 8.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,10 @@ class Preprocessor:
         scores = (readings - profile.centre) / profile.scale
         np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT, out=scores)
         last_good = fill(scores, ages, profile.hold)
-        if last_good.any():
-            _infer_dead_tags(scores, profile.precision)
+        if last_good.any() and (dead := np.isnan(scores[0])).any():
+            inferred = conditional_mean(scores, dead, profile.precision)
+            np.clip(inferred, -SCORE_LIMIT, SCORE_LIMIT, out=inferred)
+            scores[:, dead] = np.where(np.isnan(scores[:, dead]), inferred, scores[:, dead])
         return LaggedInputs(float(times[-1]), scores, values[-1], states, last_good, np.isinf(ages))
 
 
@@ -65,14 +66,3 @@ def _looked_back_on(rows: Rows, index: int, count: int) -> slice | Ints:
     if rows.batches is None:
         return slice(first, index + 1)
     return first + np.flatnonzero(rows.batches[first : index + 1] == rows.batches[index])
-
-
-def _infer_dead_tags(scores: Floats, precision: Floats) -> None:
-    """Replace what is still missing by its conditional mean, given the live tags."""
-    dead = np.isnan(scores[0])
-    if not dead.any():
-        return
-    own = precision[dead]
-    inferred = -scores[:, ~dead] @ np.linalg.solve(own[:, dead], own[:, ~dead]).T
-    inferred = np.clip(inferred, -SCORE_LIMIT, SCORE_LIMIT)
-    scores[:, dead] = np.where(np.isnan(scores[:, dead]), inferred, scores[:, dead])

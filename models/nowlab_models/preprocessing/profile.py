@@ -8,9 +8,10 @@ import numpy as np
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
+from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
 
-LARGEST_READING = 1e30
-ABSURD_WIDTHS = 10.0  # this many normal ranges away, a number is an error code, not a reading
+VALID_MARGIN = 10.0  # this many usual ranges away, a number is an error code, not a reading
+SCORE_LIMIT = 8.0  # z-scores are clipped here, which bounds extrapolation
 SETPOINT_ROWS = 200  # nearly a whole stretch, so the run may really be far longer
 
 
@@ -29,6 +30,10 @@ class Profile:
     hold: Floats  # seconds for which its last reading beats inferring it from the others
     precision: Floats  # (tags, tags) inverse covariance of the z-scores
     usual_misfit: float  # a high quantile of `misfit` in normal running
+
+    def z_scores(self, values: Floats) -> Floats:
+        """Of rows (n, tags), with NaN for readings that are absent or invalid."""
+        return (mask_invalid(values, self.valid_low, self.valid_high) - self.centre) / self.scale
 
     def misfit(self, scores: Floats) -> Floats:
         """Squared Mahalanobis distance of z-scored rows."""
@@ -56,11 +61,11 @@ def learn_profile(
     values = np.vstack([*(part for rows in stretches for part in (rows.values, gap)), labeled])
     values[~running_rows(spec, values)] = np.nan
     ranges = np.array(
-        [_ranges(values[:, j], tag.low, tag.high) for j, tag in enumerate(spec.inputs)]
+        [fit_tag_range(tag, values[:, j], VALID_MARGIN) for j, tag in enumerate(spec.inputs)]
     )
     centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
-    values[(values < valid_low) | (values > valid_high)] = np.nan
-    scores = np.clip((values - centre) / scale, -8, 8)
+    values = mask_invalid(values, valid_low, valid_high)
+    scores = np.clip((values - centre) / scale, -SCORE_LIMIT, SCORE_LIMIT)
     filled = np.nan_to_num(scores[np.isfinite(scores).any(axis=1)])
     precision = _precision(filled)
     consecutive = values[: len(values) - len(labeled)]
@@ -78,34 +83,6 @@ def learn_profile(
         precision=precision,
         usual_misfit=_usual_misfit(filled, precision),
     )
-
-
-def _ranges(column: Floats, low: float, high: float) -> tuple[float, ...]:
-    """Centre, scale, the range seen and the range that can be a reading at all."""
-    low, high = max(low, -LARGEST_READING), min(high, LARGEST_READING)
-    readings = np.sort(column[(column >= low) & (column <= high)])
-    if not len(readings):
-        return 0.0, LARGEST_READING, low, high, low, high  # so every z-score is 0
-    centre = float(np.median(readings))
-    if (bulk := np.ptp(_trimmed(readings, 0.1))) > 0:
-        readings = readings[np.abs(readings - centre) <= 300 * bulk]
-    core = _trimmed(readings, 0.005)
-    width = float(np.ptp(core))
-    if width <= 1e-12 * abs(centre):  # a setpoint: it may move by its own size
-        width = max(abs(centre), 1.0)
-        return centre, 0.1 * width, core[0], core[-1], *_widened(core, width, low, high)
-    low, high = _widened(core, width, low, high)
-    seen = _trimmed(readings[(readings >= low) & (readings <= high)], 0.0005, at_least=0)
-    return float(core.mean()), float(core.std()), seen[0], seen[-1], low, high
-
-
-def _widened(core: Floats, width: float, low: float, high: float) -> tuple[float, float]:
-    return max(low, core[0] - ABSURD_WIDTHS * width), min(high, core[-1] + ABSURD_WIDTHS * width)
-
-
-def _trimmed(ordered: Floats, share: float, at_least: int = 1) -> Floats:
-    cut = max(int(share * len(ordered)), at_least) if len(ordered) > 4 else 0
-    return ordered[cut : len(ordered) - cut]
 
 
 def _steps(scores: Floats) -> tuple[float, float]:

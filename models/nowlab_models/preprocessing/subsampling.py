@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nowlab_models.data import History, Rows
-from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.preprocessing.memory_history import join_rows, take_rows
 
 TICK = 1e-4  # seconds: less than any sampling period, more than storage rounds times by
 
@@ -33,14 +33,8 @@ def read_spread(history: History, start: float, end: float, limit: int, runs: in
 
 def merge_rows(pieces: Sequence[Rows], tags: int) -> Rows:
     """One table in time order, with each sample once."""
-    pieces = [piece for piece in pieces if len(piece)]
-    if not pieces:
-        return Rows(np.empty(0), np.empty((0, tags)))
-    times = np.concatenate([piece.times for piece in pieces])
-    batches = np.concatenate(
-        [np.full(len(p), "", dtype=object) if p.batches is None else p.batches for p in pieces]
-    )
-    names, codes = np.unique(batches, return_inverse=True)
-    firsts = np.unique(np.column_stack([times, codes]), axis=0, return_index=True)[1]
-    values = np.vstack([piece.values for piece in pieces])
-    return take_rows(Rows(times, values, batches if any(names) else None), firsts)
+    rows = join_rows([*pieces, Rows(np.empty(0), np.empty((0, tags)))])
+    if rows.batches is None or not any(rows.batches):
+        return take_rows(Rows(rows.times, rows.values), np.unique(rows.times, return_index=True)[1])
+    keys = np.column_stack([rows.times, np.unique(rows.batches, return_inverse=True)[1]])
+    return take_rows(rows, np.unique(keys, axis=0, return_index=True)[1])

@@ -6,10 +6,11 @@ from math import sqrt
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
+from scipy.linalg import cho_solve, lapack
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.compiled import vectorised
+from nowlab_models.core.conditioning import cholesky_factor, condition, leave_one_out
 from nowlab_models.ensemble.drift_gp.kernel import DriftKernel
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior, tune_kernel
 from nowlab_models.ensemble.library import MAX_WITHHELD, Library, Step
@@ -87,27 +88,23 @@ class Belief:
         first = max(0, first_new - MAX_WITHHELD)
         head = np.flatnonzero(library.trusted[:first])
         z = self.gp.warp.apply(library.targets[head])
-        sides = np.column_stack([z, self.covariance[head, first:]])
-        solved = solve_triangular(self._factor(head), sides, lower=True, check_finite=False)
-        known, across = solved[:, 0], solved[:, 1:]
-        left = self.covariance[first:, first:] - across.T @ across
-        return Tail(self.gp.warp, first, known @ across, left)
+        means, whitened = condition(self._factor(head), z, self.covariance[head, first:])
+        left = self.covariance[first:, first:] - whitened.T @ whitened
+        return Tail(self.gp.warp, first, means, left)
 
     def left_out(self, library: Library) -> tuple[Floats, Floats]:
         """Each row's mean and standard deviation, given all the other trusted rows."""
         warp, rows = self.gp.warp, np.flatnonzero(library.trusted)
         z, across = warp.apply(library.targets[rows]), self.covariance[:, rows]
-        inverse = np.linalg.inv(across[rows])
+        inverse = np.asarray(np.linalg.inv(across[rows]), float)
         pulls = across @ inverse
         means, variances = pulls @ z, np.diag(self.covariance) - (pulls * across).sum(axis=1)
-        variances[rows] = 1 / np.diag(inverse)
-        means[rows] = z - inverse @ z * variances[rows]
+        residuals, variances[rows] = leave_one_out(inverse, z)
+        means[rows] = z - residuals
         return warp.undo(means), np.sqrt(np.maximum(variances, self.gp.kernel.noise)) * warp.scale
 
     def _factor(self, rows: Ints) -> Floats:
-        block = self.covariance.take(rows, axis=0).take(rows, axis=1)
-        factor: Floats = cholesky(block.T, lower=True, overwrite_a=True, check_finite=False)
-        return factor
+        return cholesky_factor(self.covariance.take(rows, axis=0).take(rows, axis=1))
 
 
 @dataclass(frozen=True)
@@ -123,10 +120,11 @@ class Tail:
         """Mean and standard deviation at one of these rows, given some of the others."""
         given = given[given >= self.first]
         own, others = row - self.first, given - self.first
-        across = self.covariance[own, others]
-        pulls = np.linalg.solve(self.covariance[np.ix_(others, others)], across)
-        mean = self.means[own] + pulls @ (self.warp.apply(targets[given]) - self.means[others])
-        variance = max(self.covariance[own, own] - pulls @ across, 1e-12)
+        factor = cholesky_factor(self.covariance[np.ix_(others, others)])
+        residuals = self.warp.apply(targets[given]) - self.means[others]
+        shift, whitened = condition(factor, residuals, self.covariance[others, own, None])
+        mean = self.means[own] + shift[0]
+        variance = max(self.covariance[own, own] - np.vdot(whitened, whitened), 1e-12)
         return float(self.warp.undo(mean)), sqrt(variance) * self.warp.scale
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> tuple[Floats, Floats]:

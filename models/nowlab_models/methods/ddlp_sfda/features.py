@@ -13,12 +13,12 @@ from nowlab_models.core.compiled import compiled
 from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.methods.ddlp_sfda.maths import VALUE_FLOOR
 from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS, usual_period
-from nowlab_models.preprocessing.profile import LARGEST_READING
+from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
 
 MEAN_SHARE = 0.3  # of the recent rows, over which the mean is taken
 FLOORS = (VALUE_FLOOR, VALUE_FLOOR, 0.06)  # a spread from a few rows is a rough number
 INTERLEAVED_BATCHES = 8
-ABSURD_WIDTHS = 1000.0  # this many usual ranges away, a number is an error code, not a fault
+VALID_MARGIN = 300.0  # this many usual ranges away, a number is an error code, not a fault
 STEP_NOISES = 10.0  # a step is this many usual changes of a tag,
 STEP_CONTRAST = 3.0  # and this many times the other changes around it
 
@@ -54,8 +54,7 @@ class FeatureExtractor:
         return np.where(gaps, -1, earlier)
 
     def read(self, rows: Rows, at: Ints) -> Features:
-        valid = (rows.values >= self.low) & (rows.values <= self.high)
-        values = np.where(valid, rows.values, np.nan)
+        values = mask_invalid(rows.values, self.low, self.high)
         table = np.full((len(at), 3, values.shape[1]), np.nan)
         usable, previous = np.ones((len(at), 3), dtype=bool), np.full(len(at), -1)
         earlier = earlier_in_batch(rows)
@@ -71,9 +70,9 @@ class FeatureExtractor:
 
 
 def learn_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor:
-    ranges = [_valid_range(rows.values[:, j], t.low, t.high) for j, t in enumerate(spec.inputs)]
-    low, high = np.array(ranges).T
-    values = np.where((rows.values >= low) & (rows.values <= high), rows.values, np.nan)
+    ranges = [fit_tag_range(t, rows.values[:, j], VALID_MARGIN) for j, t in enumerate(spec.inputs)]
+    low, high = np.array([(one.valid_low, one.valid_high) for one in ranges]).T
+    values = mask_invalid(rows.values, low, high)
     earlier = earlier_in_batch(rows)
     later = np.flatnonzero(earlier >= 0)
     intervals = rows.times[later] - rows.times[earlier[later]]
@@ -93,16 +92,6 @@ def earlier_in_batch(rows: Rows) -> Ints:
         for row, batch in enumerate(rows.batches.tolist()):
             earlier[row], latest[batch] = latest.get(batch, -1), row
     return earlier
-
-
-def _valid_range(column: Floats, low: float, high: float) -> tuple[float, float]:
-    low, high = max(low, -LARGEST_READING), min(high, LARGEST_READING)
-    readings = column[(column >= low) & (column <= high)]
-    if not len(readings):
-        return low, high
-    bottom, top = np.quantile(readings, [0.1, 0.9])
-    reach = ABSURD_WIDTHS * (top - bottom) or np.inf
-    return max(low, bottom - reach), min(high, top + reach)
 
 
 def _usual_change(changes: Floats) -> float:

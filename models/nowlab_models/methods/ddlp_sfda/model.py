@@ -12,6 +12,7 @@ from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor
 from nowlab_models.methods.ddlp_sfda.labeled_rows import UNKNOWN
 from nowlab_models.methods.ddlp_sfda.maths import FaultModel
+from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, not_running
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.reasons import Code, Reason
 
@@ -63,13 +64,13 @@ class FaultClassifier(Classifier):
     def _diagnose_one(self, raw: Floats, scores: Floats, usable: Bools, running: bool) -> Diagnosis:
         missing = np.isnan(scores)
         reasons = tuple(
-            self._input_reason(tag, raw[tag]) for tag in np.flatnonzero(missing[0]).tolist()
+            bad_reading(self.spec.inputs[tag].name, raw[tag], "the other tags decide")
+            for tag in np.flatnonzero(missing[0]).tolist()
         )
         if not running:
-            return self._no_verdict(Code.NOT_RUNNING.reason("The plant is not running."))
+            return self._no_verdict(not_running(self.spec))
         if 2 * len(reasons) > np.count_nonzero(~self.ignored):
-            why = Code.INPUTS_LOST.reason("Over half of the inputs have no usable reading.", "bad")
-            return self._no_verdict(why, *reasons)
+            return self._no_verdict(INPUTS_LOST, *reasons)
         # A missing reading takes the value that each class expects, so it argues for none.
         seen = {
             view: bounds.complete(scores[view], missing[view])
@@ -130,12 +131,6 @@ class FaultClassifier(Classifier):
             for tag in np.argsort(-shares)[:TAGS_SHOWN].tolist()
             if shares[tag] > -np.inf
         )
-
-    def _input_reason(self, tag: int, reading: float) -> Reason:
-        name = self.spec.inputs[tag].name
-        if np.isnan(reading):
-            return Code.MISSING.reason(f"{name} has no reading.", tag=name)
-        return Code.OUT_OF_RANGE.reason(f"{name} cannot be {reading:g}.", tag=name)
 
     def _too_few_labels(self) -> Reason:
         return Code.FEW_LABELS.reason(

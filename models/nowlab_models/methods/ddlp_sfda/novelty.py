@@ -7,6 +7,7 @@ from scipy.stats import chi2
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.methods.ddlp_sfda.sfda import Scatter, class_scatter
+from nowlab_models.preprocessing.imputation import conditional_mean
 
 SINGLE_LIMIT = 5.0**2  # for one column, given the others
 SMALL_CLASS = 4.0  # a class of about this many rows shows nothing of its correlations
@@ -43,9 +44,7 @@ class ClassBounds:
         completed = row[None].repeat(len(self.means), axis=0)
         if not missing.any():
             return completed
-        offsets = np.where(missing, 0.0, row - self.means)[..., None]
-        coupling = self.precisions[:, missing]
-        implied = -np.linalg.solve(coupling[:, :, missing], coupling @ offsets)[..., 0]
+        implied = conditional_mean((row - self.means)[:, None], missing, self.precisions)[:, 0]
         completed[:, missing] = self.means[:, missing] + implied
         return completed
 

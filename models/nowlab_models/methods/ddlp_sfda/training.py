@@ -20,6 +20,7 @@ from nowlab_models.methods.ddlp_sfda.phases import recurring_phases
 from nowlab_models.methods.ddlp_sfda.screening import screen
 from nowlab_models.methods.ddlp_sfda.sfda import class_scatter
 from nowlab_models.params import params_for
+from nowlab_models.preprocessing.imputation import impute_iteratively
 from nowlab_models.preprocessing.memory_history import take_rows
 from nowlab_models.preprocessing.profile import running_rows
 
@@ -118,7 +119,7 @@ def _pool(
     scores = scaler.apply(features.table)
     scores[:, :, ignored] = 0.0
     for view in range(scores.shape[1]):
-        _fill_holes(scores[:, view])
+        scores[:, view] = impute_iteratively(scores[:, view])
     labels = label_rows(rows, data.fault_labels, extractor.period)
     moments = [
         mark for mark in data.fault_labels if mark.start == mark.end and mark.fault != NORMAL
@@ -147,20 +148,6 @@ def _robust_scaler(table: Floats) -> Scaler:
             mean[index] = core.mean()
             scale[index] = core.std() if np.ptp(core) else 0.1 * abs(core[0]) or 1.0
     return Scaler(mean, scale)
-
-
-def _fill_holes(scores: Floats) -> None:
-    """In place, with what the other tags imply. A plain mean would break their relations."""
-    holes = np.isnan(scores)
-    scores[holes] = 0.0
-    present = np.maximum((~holes).sum(axis=0), 1)
-    for _ in range(3 * holes.any()):
-        covariance = scores.T @ scores / len(scores)
-        covariance[np.diag_indices_from(covariance)] += 1e-3 + 0.01 * (1 - present / len(scores))
-        precision = np.linalg.inv(covariance)
-        for tag in np.flatnonzero(holes.any(axis=0)):
-            gaps = holes[:, tag]
-            scores[gaps, tag] -= scores[gaps] @ precision[tag] / precision[tag, tag]
 
 
 def _require_classes(pool: TrainingRows) -> None:

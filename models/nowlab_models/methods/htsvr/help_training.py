@@ -19,6 +19,7 @@ from nowlab_models.core.checks import (
     require_finite,
     rows_of_width,
 )
+from nowlab_models.core.metrics import rms
 from nowlab_models.methods.htsvr.auxiliary import consult
 from nowlab_models.methods.tsvr.maths import (
     TsvrFit,
@@ -210,4 +211,4 @@ def _error_after_adding(
     else:
         x = fit.model.rows
         fitted = fit_tsvr(np.vstack([x, row]), np.append(y, label), fit.model.settings).predict(x)
-    return float(np.sqrt(np.mean((fitted - y) ** 2)))
+    return rms(fitted - y)

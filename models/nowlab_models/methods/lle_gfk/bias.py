@@ -1,116 +1,128 @@
-"""What the first lab results of a new mode add to the source's knowledge.
+"""Corrects the source ensemble with the first lab results of a new mode.
 
-A Gaussian process on the misses of the source blend: an unknown level, the blend's basis, a
-drift and noise. The size of all that is uncertain too, so its intervals are Student's t.
+A Gaussian process on that ensemble's residuals has an unknown offset, the ensemble's basis, a
+drift and noise. Its overall scale is estimated too, so predictions follow Student's t.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
-from nowlab_models.ensemble.outliers import corroborates, looks_like_slip
+from nowlab_models.core.conditioning import cholesky_factor, condition, leave_one_out
+from nowlab_models.ensemble.outliers import OutlierDetector, corroborating_pairs
+from nowlab_models.preprocessing.labels import Labels
 
+# Chosen on the cases of `benchmarks.transfer_accuracy`.
 PRIOR_RESULTS = 4.0  # the source's error counts as much as this many target results
-FLAT = 1e6  # the level's prior variance, in units of the noise
-DRIFT_SHARE = 0.5
-FAR_SPREADS = 6.0
+DRIFT_SHARE = 0.5  # of the unexplained variance; the rest is white noise
+
+OFFSET_VARIANCE = 1e6  # in units of the unexplained variance: in effect a flat prior
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Target results beside the prior at their samples."""
+class TargetResults:
+    """The target's lab results, each with the source ensemble's prior at its sample."""
 
-    times: Floats
-    means: Floats
-    basis: Floats
-    values: Floats
+    times: Floats  # (n,)
+    means: Floats  # (n,)
+    basis: Floats  # (n, b)
+    values: Floats  # (n,)
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, which: Ints | Bools) -> "Evidence":
-        return Evidence(self.times[which], self.means[which], self.basis[which], self.values[which])
+    def __getitem__(self, which: Ints | Bools) -> "TargetResults":
+        return TargetResults(
+            self.times[which], self.means[which], self.basis[which], self.values[which]
+        )
 
 
 @dataclass(frozen=True)
-class Noise:
+class ResidualKernel:
+    """k = basis.basis' + variance (OFFSET_VARIANCE + DRIFT_SHARE exp(-|dt| / drift_time))."""
+
     variance: float  # of what no source model explains
-    memory: float  # seconds over which it is correlated
+    drift_time: float  # seconds
 
-    def covariance(self, times: Floats, basis: Floats, other: Evidence) -> Floats:
-        drift = np.exp(-np.abs(times[:, None] - other.times) / self.memory)
-        return basis @ other.basis.T + self.variance * (FLAT + DRIFT_SHARE * drift)
+    def covariance(self, results: TargetResults, times: Floats, basis: Floats) -> Floats:
+        """(n, k) between the results and k points, without the white noise."""
+        drift = np.exp(-np.abs(results.times[:, None] - times) / self.drift_time)
+        return results.basis @ basis.T + self.variance * (OFFSET_VARIANCE + DRIFT_SHARE * drift)
 
 
 @dataclass(frozen=True)
-class Level:
-    noise: Noise
-    evidence: Evidence
-    centre: float
-    whitener: Floats  # the inverse Cholesky factor of the evidence's covariance
-    white_misses: Floats
+class BiasGp:
+    """That process, conditioned on some results."""
+
+    kernel: ResidualKernel
+    results: TargetResults
+    offset: float  # the median residual
+    residuals: Floats  # (n,) about the offset
+    factor: Floats  # (n, n) the Cholesky factor of their covariance K
+    chi_square: float  # residuals' K^-1 residuals
 
     @classmethod
-    def fit(cls, noise: Noise, evidence: Evidence) -> "Level":
-        covariance = noise.covariance(evidence.times, evidence.basis, evidence)
-        covariance += (1 - DRIFT_SHARE) * noise.variance * np.eye(len(evidence))
-        whitener = np.linalg.inv(np.linalg.cholesky(covariance))
-        misses = evidence.values - evidence.means
-        centre = float(np.median(misses))
-        return cls(noise, evidence, centre, whitener, whitener @ (misses - centre))
+    def fit(cls, kernel: ResidualKernel, results: TargetResults) -> "BiasGp":
+        covariance = kernel.covariance(results, results.times, results.basis)
+        covariance += (1 - DRIFT_SHARE) * kernel.variance * np.eye(len(results))
+        offset = float(np.median(results.values - results.means))
+        residuals, factor = results.values - results.means - offset, cholesky_factor(covariance)
+        chi_square = float(residuals @ cho_solve((factor, True), residuals))
+        return cls(kernel, results, offset, residuals, factor, chi_square)
 
     @property
-    def freedom(self) -> float:
-        return PRIOR_RESULTS + len(self.evidence) - 1
+    def degrees_of_freedom(self) -> float:
+        return PRIOR_RESULTS + len(self.results) - 1
 
     @property
-    def size(self) -> float:
-        """The variance of the misses, as a multiple of what the source led it to expect."""
-        return (PRIOR_RESULTS + float(self.white_misses @ self.white_misses)) / self.freedom
+    def variance_ratio(self) -> float:
+        """The variance of the residuals, as a multiple of what the source led it to expect."""
+        return (PRIOR_RESULTS + self.chi_square) / self.degrees_of_freedom
 
     def predict(self, times: Floats, means: Floats, basis: Floats) -> tuple[Floats, Floats]:
-        """Estimates and their spreads."""
-        white = self.noise.covariance(times, basis, self.evidence) @ self.whitener.T
-        prior = (basis**2).sum(axis=1) + self.noise.variance * (FLAT + 1)
-        variances = np.maximum(prior - (white**2).sum(axis=1), 0.1 * self.noise.variance)
-        return means + self.centre + white @ self.white_misses, np.sqrt(self.size * variances)
+        """Means (k,) and standard deviations (k,) at points with this prior."""
+        cross = self.kernel.covariance(self.results, times, basis)
+        shifts, whitened = condition(self.factor, self.residuals, cross)
+        prior = (basis**2).sum(axis=1) + self.kernel.variance * (OFFSET_VARIANCE + 1)
+        variances = np.maximum(prior - (whitened**2).sum(axis=0), 0.1 * self.kernel.variance)
+        return means + self.offset + shifts, np.sqrt(self.variance_ratio * variances)
 
     def left_out(self) -> tuple[Floats, Floats]:
-        """Each result's estimate and spread from all the others. Needs two results."""
-        precision = (self.whitener**2).sum(axis=0)
-        misses = self.whitener.T @ self.white_misses / precision
-        squares = np.maximum(self.white_misses @ self.white_misses - misses**2 * precision, 0)
-        size = (PRIOR_RESULTS + squares) / (self.freedom - 1)
-        return self.evidence.values - misses, np.sqrt(size / precision)
+        """Each result's mean and standard deviation given all the others. Needs two results."""
+        precision = cho_solve((self.factor, True), np.eye(len(self.results)))
+        errors, variances = leave_one_out(precision, self.residuals)
+        others = np.maximum(self.chi_square - errors**2 / variances, 0)
+        ratios = (PRIOR_RESULTS + others) / (self.degrees_of_freedom - 1)
+        return self.results.values - errors, np.sqrt(ratios * variances)
 
 
-def trust(noise: Noise, evidence: Evidence, confirmed: Bools, expected: float) -> Bools:
-    """Which results to learn from. `expected` is the source's level, which breaks a tie."""
-    trusted = _consistent_core(noise, evidence, confirmed, expected)
+def trusted_results(
+    detector: OutlierDetector,
+    kernel: ResidualKernel,
+    results: TargetResults,
+    labels: Labels,
+    source_mean: float,
+) -> Bools:
+    """Which results (n,) to learn from: outliers are dropped one at a time, the worst first.
+
+    Of only two that disagree, the one farther from `source_mean` goes.
+    """
+    trusted = np.ones(len(results), dtype=bool)
+    while len(kept := np.flatnonzero(trusted)) >= 2:
+        values = results.values[kept]
+        means, stds = BiasGp.fit(kernel, results[kept]).left_out()
+        flagged = detector.flags(labels[kept], values, means, stds)
+        if not flagged.any():
+            break
+        blame = np.abs(values - source_mean) if len(kept) == 2 else np.abs(values - means) / stds
+        trusted[kept[np.where(flagged, blame, -1).argmax()]] = False
     if trusted.all():
         return trusted
-    predictions, _ = Level.fit(noise, evidence[trusted]).predict(
-        evidence.times, evidence.means, evidence.basis
-    )
-    misses = evidence.values - predictions
+    gp = BiasGp.fit(kernel, results[trusted])
+    means, _ = gp.predict(results.times, results.means, results.basis)
     # Two results in a row that are off alike show a change in the plant, not two typos.
-    pairs = corroborates(misses[:-1], misses[1:]) & corroborates(misses[1:], misses[:-1])
-    pairs &= ~trusted[:-1] & ~trusted[1:]
+    by_next, by_previous = corroborating_pairs(results.values - means)
+    pairs = by_next & by_previous & ~trusted[:-1] & ~trusted[1:]
     return np.asarray(trusted | np.r_[pairs, False] | np.r_[False, pairs])
-
-
-def _consistent_core(noise: Noise, evidence: Evidence, confirmed: Bools, expected: float) -> Bools:
-    trusted = np.ones(len(evidence), dtype=bool)
-    while trusted.sum() >= 2:
-        kept = np.flatnonzero(trusted)
-        values = evidence.values[kept]
-        predictions, spreads = Level.fit(noise, evidence[kept]).left_out()
-        misses = np.abs(values - predictions) / spreads
-        doubted = (misses > FAR_SPREADS) | looks_like_slip(values, predictions, spreads)
-        doubted &= ~confirmed[kept]
-        if not doubted.any():
-            break
-        blame = np.abs(values - expected) if len(kept) == 2 else misses
-        trusted[kept[np.where(doubted, blame, -1).argmax()]] = False
-    return trusted

@@ -10,7 +10,12 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History, LabResult, SensorSpec
 from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
 from nowlab_models.ensemble.status import LabRoutine, StatusChecker
-from nowlab_models.methods.lle_gfk.bias import Evidence, Level, Noise, trust
+from nowlab_models.methods.lle_gfk.bias import (
+    BiasGp,
+    ResidualKernel,
+    TargetResults,
+    trusted_results,
+)
 from nowlab_models.methods.lle_gfk.source_model import SourceModel
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
@@ -20,6 +25,7 @@ from nowlab_models.preprocessing.responses import lab_interval
 from nowlab_models.reasons import Code, Reason
 
 MAX_RESULTS = 48  # the newest; by then `auto` has long taken over
+OUTLIER_STDS = 6.0  # more than the ensemble's 5, for the heavier tails of Student's t
 AGREEING_RESULTS = 3  # with fewer, a typo cannot be told from the truth
 DISAGREEMENT = 3.0  # times the expected scatter
 
@@ -37,7 +43,7 @@ class Correction:
     readings: Floats  # (n, tags) of those samples
     trusted: Bools
     suspects: Mapping[int, str]
-    level: Level | None
+    bias: BiasGp | None
     reasons: tuple[Reason, ...]
     status_checker: StatusChecker
 
@@ -53,28 +59,29 @@ def correct(
     spec: SensorSpec, source_model: SourceModel, history: History, results: Sequence[LabResult]
 ) -> Correction:
     labels, readings = _read(spec, source_model, history, results)
-    evidence = Evidence(labels.drawn, *source_model.blend.prior(readings), labels.values)
-    detector = OutlierDetector(spec.target)
+    observed = TargetResults(labels.drawn, *source_model.ensemble.prior(readings), labels.values)
+    detector = OutlierDetector(spec.target, threshold=OUTLIER_STDS)
     possible = ~detector.impossible(labels) | labels.confirmed
     trusted = possible & (labels.sides == 0)
-    trusted[trusted] = trust(
-        source_model.noise,
-        evidence[trusted],
-        labels.confirmed[trusted],
-        source_model.blend.source_mean,
+    trusted[trusted] = trusted_results(
+        detector,
+        source_model.kernel,
+        observed[trusted],
+        labels[trusted],
+        source_model.ensemble.source_mean,
     )
-    doubted = ~possible | (~trusted & (labels.sides == 0))
-    level = None
+    suspect = ~possible | (~trusted & (labels.sides == 0))
+    bias = None
     if trusted.any():  # a result such as "< 0.1" can refine a level, but not set one
-        evidence = _with_censored_settled(source_model.noise, evidence, labels, trusted)
-        trusted = ~doubted
-        level = Level.fit(source_model.noise, evidence[trusted])
+        observed = _with_censored_imputed(source_model.kernel, observed, labels, trusted)
+        trusted = ~suspect
+        bias = BiasGp.fit(source_model.kernel, observed[trusted])
     suspects = {
-        int(labels.keys[row]): detector.why(labels, row) for row in np.flatnonzero(doubted).tolist()
+        int(labels.keys[row]): detector.why(labels, row) for row in np.flatnonzero(suspect).tolist()
     }
-    reasons = _reasons(source_model, level, bool(doubted[-1:].any()))
-    status_checker = _inspector(spec, source_model, labels, level)
-    return Correction(labels, readings, trusted, suspects, level, reasons, status_checker)
+    reasons = _reasons(source_model, bias, bool(suspect[-1:].any()))
+    status_checker = _status_checker(spec, source_model, labels, bias)
+    return Correction(labels, readings, trusted, suspects, bias, reasons, status_checker)
 
 
 def _read(
@@ -91,42 +98,42 @@ def _read(
     return labels, readings
 
 
-def _with_censored_settled(
-    noise: Noise, evidence: Evidence, labels: Labels, exact: Bools
-) -> Evidence:
-    level = Level.fit(noise, evidence[exact])
-    predictions, spreads = level.predict(evidence.times, evidence.means, evidence.basis)
-    return replace(evidence, values=impute_censored(labels, predictions, spreads))
+def _with_censored_imputed(
+    kernel: ResidualKernel, observed: TargetResults, labels: Labels, exact: Bools
+) -> TargetResults:
+    bias = BiasGp.fit(kernel, observed[exact])
+    predictions, spreads = bias.predict(observed.times, observed.means, observed.basis)
+    return replace(observed, values=impute_censored(labels, predictions, spreads))
 
 
 def _reasons(
-    source_model: SourceModel, level: Level | None, latest_doubted: bool
+    source_model: SourceModel, bias: BiasGp | None, latest_suspect: bool
 ) -> tuple[Reason, ...]:
-    graph = source_model.blend.embedded.graph
-    found = [UNVERIFIED] if level is None else []
+    graph = source_model.ensemble.embedded.graph
+    found = [UNVERIFIED] if bias is None else []
     if graph is not None and graph.split:
-        found.append(SPLIT if level is None else replace(SPLIT, severity="good"))
-    if level is not None and (count := len(level.evidence)) < AGREEING_RESULTS:
+        found.append(SPLIT if bias is None else replace(SPLIT, severity="good"))
+    if bias is not None and (count := len(bias.results)) < AGREEING_RESULTS:
         message = (
             f"The level rests on {count} lab result{'s' * (count > 1)}; a typo would not show."
         )
         found.append(Code.FEW_RESULTS.reason(message))
-    if level is not None and level.size > DISAGREEMENT**2:
+    if bias is not None and bias.variance_ratio > DISAGREEMENT**2:
         message = "This mode's lab results scatter far more than the source's model expects."
         found.append(Code.LAB_DISAGREES.reason(message))
-    if latest_doubted:
+    if latest_suspect:
         message = "The latest lab result is held back as doubtful. Confirm or correct it."
         found.append(Code.SUSPECT_RESULT.reason(message))
     return tuple(found)
 
 
-def _inspector(
-    spec: SensorSpec, source_model: SourceModel, labels: Labels, level: Level | None
+def _status_checker(
+    spec: SensorSpec, source_model: SourceModel, labels: Labels, bias: BiasGp | None
 ) -> StatusChecker:
     routine = LabRoutine(
         inf, inf, 0.0, inf
     )  # with no results, nothing is overdue or unusually wide
-    if level is not None:
+    if bias is not None:
         # The first results often come in a burst, which says nothing of the lab's routine.
         interval = max(lab_interval(labels.drawn), lab_interval(source_model.source.drawn))
         delay = min(float(np.median(labels.known - labels.drawn)), 8 * interval)

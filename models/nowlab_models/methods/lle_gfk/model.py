@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from math import hypot, inf, sqrt
+from math import hypot, sqrt
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from scipy.special import stdtrit
 from nowlab_models.answers import Estimate, Explanation, MethodSummary, ModelSummary, TagInsight
 from nowlab_models.contract import TransferRegressor
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.metrics import rms
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.ensemble.attribution import attribute, most_similar
 from nowlab_models.methods.lle_gfk.bias import PRIOR_RESULTS
 from nowlab_models.methods.lle_gfk.correction import Correction, correct, readings_of
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
@@ -21,7 +23,6 @@ from nowlab_models.preprocessing.preprocessor import LaggedInputs
 from nowlab_models.reasons import Code
 
 NAME = "lle-gfk"
-SIMILAR_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class TransferModel(TransferRegressor):
 
     def predict(self, values: Floats) -> Floats:
         """The source's knowledge alone, so that `auto` can judge it fairly on target results."""
-        blend = self.source_model.blend
-        return blend.source_mean + blend.prior(values)[0]
+        ensemble = self.source_model.ensemble
+        return ensemble.source_mean + ensemble.prior(values)[0]
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         if method != NAME:
@@ -69,16 +70,15 @@ class TransferModel(TransferRegressor):
             return replace(self, correction=current, later_error=0.0)
         later = current.trusted & ~current.labels.unchanged_in(self.correction.labels)
         predictions, _ = self._values(current.labels.drawn[later], current.readings[later])
-        misses = predictions - current.labels.values[later]
-        error = sqrt(float(misses @ misses) / max(len(misses), 1))
+        error = rms(predictions - current.labels.values[later])
         pinned = replace(self.correction, status_checker=current.status_checker)
         return replace(self, correction=pinned, later_error=error)
 
     def trial_errors(self) -> Mapping[int, float]:
-        level, labels = self.correction.level, self.correction.labels
-        if level is None or len(level.evidence) < 2:
+        bias, labels = self.correction.bias, self.correction.labels
+        if bias is None or len(bias.results) < 2:
             return {}
-        errors = level.left_out()[0] - level.evidence.values
+        errors = bias.left_out()[0] - bias.results.values
         return dict(
             zip(labels.keys[self.correction.trusted].tolist(), errors.tolist(), strict=True)
         )
@@ -97,39 +97,39 @@ class TransferModel(TransferRegressor):
         )
 
     def _metrics(self) -> dict[str, Any]:
-        source_model, graph = self.source_model, self.source_model.blend.embedded.graph
+        source_model, graph = self.source_model, self.source_model.ensemble.embedded.graph
         metrics = {
             "source_results": source_model.source_rows,
-            "source_rmse": source_model.blend.embedded.source_error,
+            "source_rmse": source_model.ensemble.embedded.source_error,
             "target_rows": source_model.target_rows,
             "target_results": int(self.correction.trusted.sum()),
-            "level_verified": self.correction.level is not None,
+            "level_verified": self.correction.bias is not None,
         }
         if graph is not None:
             metrics["graph_split"] = graph.split
             metrics["graph_components"] = graph.components
             metrics["target_rows_near_source"] = graph.reached
         if errors := list(self.trial_errors().values()):
-            metrics["rmse"] = float(np.sqrt(np.mean(np.square(errors))))
+            metrics["rmse"] = rms(errors)
         return metrics
 
     def _values(self, times: Floats, readings: Floats) -> tuple[Floats, Floats]:
         """Estimates and spreads. With no results, these are LLE-GFK's own."""
-        blend, level = self.source_model.blend, self.correction.level
-        if level is not None:
-            return level.predict(times, *blend.prior(readings))
-        spread = hypot(blend.embedded.source_error, blend.level_doubt)
-        return blend.embedded.predict(readings), np.full(len(times), spread)
+        ensemble, bias = self.source_model.ensemble, self.correction.bias
+        if bias is not None:
+            return bias.predict(times, *ensemble.prior(readings))
+        spread = hypot(ensemble.embedded.source_error, ensemble.offset_std)
+        return ensemble.embedded.predict(readings), np.full(len(times), spread)
 
     def _estimate(self, lagged: LaggedInputs, explain: bool) -> Estimate:
-        status_checker, level = self.correction.status_checker, self.correction.level
+        status_checker, bias = self.correction.status_checker, self.correction.bias
         if refusal := status_checker.refusal(lagged):
             return Estimate(None, None, None, refusal)
         readings = readings_of(lagged, self.source_model.preprocessor.profile)
         predictions, spreads = self._values(np.array([lagged.time]), readings[None])
         value, spread = float(predictions[0]), float(spreads[0])
-        freedom = PRIOR_RESULTS if level is None else level.freedom
-        half = float(stdtrit(freedom, 0.5 + self.spec.coverage / 2)) * sqrt(
+        degrees_of_freedom = PRIOR_RESULTS if bias is None else bias.degrees_of_freedom
+        half = float(stdtrit(degrees_of_freedom, 0.5 + self.spec.coverage / 2)) * sqrt(
             max(spread, self.later_error) ** 2 + status_checker.added_variance(lagged)
         )
         reasons = [*self.correction.reasons, *status_checker.reasons(lagged, spread)]
@@ -142,27 +142,20 @@ class TransferModel(TransferRegressor):
         return Estimate(value, max(value - half, low), min(value + half, high), tuple(reasons), why)
 
     def _explain(self, readings: Floats, value: float) -> Explanation:
-        """Each tag is credited with what it adds alone; their joint effect is shared out."""
-        blend, level = self.source_model.blend, self.correction.level
-        centre, size = blend.scaler.mean, len(readings)
-        probes = np.vstack([centre, readings, np.where(np.eye(size, dtype=bool), readings, centre)])
-        predictions = blend.embedded.predict(probes) if level is None else self.predict(probes)
-        baseline, whole, credits = (
-            float(predictions[0]),
-            float(predictions[1]),
-            predictions[2:] - predictions[0],
+        """Tags are measured from the target's mean. The bias GP makes the lab correction."""
+        ensemble, correction = self.source_model.ensemble, self.correction
+        members = {NAME: 1.0}
+        if correction.bias is not None:
+            members = dict(zip((*LINEAR_MEMBERS, NAME), ensemble.weights.tolist(), strict=True))
+        baseline, contributions, uncorrected = attribute(
+            ensemble.embedded.predict if correction.bias is None else self.predict,
+            readings,
+            ensemble.scaler.mean,
+            self.spec.inputs,
+            np.arange(len(readings)),
         )
-        sizes = np.abs(credits) + 1e-300
-        credits += (whole - baseline - credits.sum()) * sizes / sizes.sum()
-        members = dict(zip((*LINEAR_MEMBERS, NAME), blend.weights.tolist(), strict=True))
-        offsets = blend.scores(self.correction.readings) - blend.scores(readings)
-        gaps = np.where(self.correction.trusted, (offsets**2).sum(axis=1), inf)
-        count = min(SIMILAR_ROWS, int(self.correction.trusted.sum()))
-        similar = self.correction.labels[np.argsort(gaps, kind="stable")[:count]]
-        return Explanation(
-            baseline,
-            dict(zip((tag.name for tag in self.spec.inputs), credits.tolist(), strict=True)),
-            value - whole,
-            {NAME: 1.0} if level is None else members,
-            tuple(zip(similar.drawn.tolist(), similar.values.tolist(), strict=True)),
+        offsets = ensemble.scores(correction.readings[correction.trusted]) - ensemble.scores(
+            readings
         )
+        similar = most_similar(correction.labels[correction.trusted], offsets)
+        return Explanation(baseline, contributions, value - uncorrected, members, similar)

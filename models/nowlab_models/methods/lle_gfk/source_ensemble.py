@@ -8,16 +8,19 @@ a handful of target results can pick among the members and correct them.
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_predict
 
 from nowlab_models.core.arrays import Floats
+from nowlab_models.core.metrics import rms
 from nowlab_models.core.scaling import Scaler
 from nowlab_models.methods.lle_gfk.maths import FOLDS, LleGfk, cross_validated_pls
+from nowlab_models.preprocessing.profile import SCORE_LIMIT
 
 RIDGES = 10.0 ** np.arange(-3, 1.1, 0.5)
 SHRUNK = 10.0  # slopes that suit the source are too bold for another mode
 GAIN_DOUBT = 0.3
 SLOPE_DOUBT = 0.4  # of the source's spread, shared among the tags
-SCORE_LIMIT = 8.0
 LINEAR_MEMBERS = ("ridge", "shrunk_ridge", "pls")
 
 
@@ -31,7 +34,7 @@ class SourceEnsemble:
     source_mean: float
     source_spread: float
     source_error: float  # the best member's cross-validated RMSE
-    level_doubt: float  # how far the target's level may be from the source's
+    offset_std: float  # how far the target's level may be from the source's
 
     def scores(self, rows: Floats) -> Floats:
         return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
@@ -57,7 +60,11 @@ def fit_source_ensemble(
     ridge, ridge_error = _cross_validated_ridge(scores, y)
     pls = cross_validated_pls(scores, y)[0]
     slopes = np.column_stack(
-        [_ridge(scores, y, ridge), _ridge(scores, y, SHRUNK * ridge), pls.coefficients]
+        [
+            _ridge_slopes(scores, y, ridge),
+            _ridge_slopes(scores, y, SHRUNK * ridge),
+            pls.coefficients,
+        ]
     )
     # A tag that moves more in the target than it ever did in the source is not extrapolated.
     spreads = np.maximum(np.where(np.ptp(source, axis=0) > 0, own.scale, 0), target.std(axis=0))
@@ -87,17 +94,13 @@ def _overlap(source: Scaler, target: Floats, embedded: LleGfk) -> float:
     return 0.7 * embedded.graph.reached if embedded.graph.reached >= 0.25 else 0.0
 
 
-def _ridge(x: Floats, y: Floats, ridge: float) -> Floats:
-    x = x - x.mean(axis=0)
-    gram = x.T @ x / len(x) + ridge * np.eye(x.shape[1])
-    return np.asarray(np.linalg.solve(gram, x.T @ y / len(x)))
+def _ridge_slopes(x: Floats, y: Floats, ridge: float) -> Floats:
+    return np.asarray(Ridge(ridge * len(y)).fit(x, y).coef_)
 
 
 def _cross_validated_ridge(x: Floats, y: Floats) -> tuple[float, float]:
-    squares = np.zeros(len(RIDGES))
-    for held in np.array_split(np.arange(len(y)), FOLDS):
-        rest_x, rest_y = np.delete(x, held, axis=0), np.delete(y, held)
-        slopes = np.column_stack([_ridge(rest_x, rest_y, ridge) for ridge in RIDGES])
-        predictions = (x[held] - rest_x.mean(axis=0)) @ slopes + rest_y.mean()
-        squares += ((predictions - y[held, None]) ** 2).sum(axis=0)
-    return float(RIDGES[squares.argmin()]), float(np.sqrt(squares.min() / len(y)))
+    """The best of RIDGES and its RMSE, on contiguous folds. Each ridge gets its own copy of y."""
+    copies, training_rows = np.tile(y[:, None], len(RIDGES)), len(y) * (1 - 1 / FOLDS)
+    predictions = cross_val_predict(Ridge(RIDGES * training_rows), x, copies, cv=FOLDS)
+    errors = [rms(column - y) for column in predictions.T]
+    return float(RIDGES[np.argmin(errors)]), min(errors)

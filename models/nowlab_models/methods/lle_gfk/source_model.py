@@ -9,11 +9,12 @@ from nowlab_models.core.arrays import Floats
 from nowlab_models.data import History, Rows, SensorSpec
 from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers
 from nowlab_models.ensemble.ranking import Ranking
-from nowlab_models.methods.lle_gfk.bias import Noise
+from nowlab_models.methods.lle_gfk.bias import ResidualKernel
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings, fit_lle_gfk
 from nowlab_models.methods.lle_gfk.source_ensemble import SourceEnsemble, fit_source_ensemble
 from nowlab_models.preprocessing.alignment import usual_period
 from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.imputation import impute
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import lag_grid_for
 from nowlab_models.preprocessing.preprocessor import Preprocessor
@@ -32,8 +33,8 @@ CHANGE_OF_MODE = 0.05  # of the source's variance: error that the source cannot 
 
 @dataclass(frozen=True)
 class SourceModel:
-    blend: SourceEnsemble
-    noise: Noise
+    ensemble: SourceEnsemble
+    kernel: ResidualKernel
     preprocessor: Preprocessor
     ranking: Ranking
     source: Labels  # all the results that the source had
@@ -51,19 +52,19 @@ def learn_source_model(
     _require_shared_tags(spec, x, rows.values)
     grid = lag_grid_for(usual_period(rows.times), dynamics=False)
     profile = learn_profile(spec, grid, [rows], x[:0])
-    x = _cleaned(x, learn_profile(spec, grid, [Rows(times, x)], x[:0]))
-    pool = _cleaned(rows.values[_evenly(len(rows), MAX_TARGET_ROWS)], profile)
+    x = _imputed(x, learn_profile(spec, grid, [Rows(times, x)], x[:0]))
+    pool = _imputed(rows.values[_evenly(len(rows), MAX_TARGET_ROWS)], profile)
     # With more neighbours than a mode has rows, the graph would join any two modes.
     settings = replace(settings, neighbours=min(settings.neighbours, len(x) // 2, len(pool) // 2))
-    blend = fit_source_ensemble(x, y, pool, fit_lle_gfk(x, y, pool, settings))
-    if blend.weights[-1]:  # the modes overlap, so the source's readings are possible here too
+    ensemble = fit_source_ensemble(x, y, pool, fit_lle_gfk(x, y, pool, settings))
+    if ensemble.weights[-1]:  # the modes overlap, so the source's readings are possible here too
         profile = learn_profile(spec, grid, [rows], x)
-    variance = blend.source_error**2 + CHANGE_OF_MODE * blend.source_spread**2
+    variance = ensemble.source_error**2 + CHANGE_OF_MODE * ensemble.source_spread**2
     return SourceModel(
-        blend,
-        Noise(variance, _memory(times, x, y)),
+        ensemble,
+        ResidualKernel(variance, _drift_time(times, x, y)),
         Preprocessor(spec, grid, profile),
-        _ranking(blend, profile),
+        _ranking(ensemble, profile),
         labels,
         len(y),
         len(pool),
@@ -116,18 +117,14 @@ def _require_shared_tags(spec: SensorSpec, source: Floats, target: Floats) -> No
             )
 
 
-def _cleaned(values: Floats, profile: Profile) -> Floats:
+def _imputed(values: Floats, profile: Profile) -> Floats:
     """Missing and absurd readings become what the other tags imply."""
-    bad = ~((values >= profile.valid_low) & (values <= profile.valid_high))
-    cleaned = np.where(bad, profile.centre, values)
-    for row in np.flatnonzero(bad.any(axis=1)):
-        holes, scores = bad[row], (cleaned[row] - profile.centre) / profile.scale
-        own = profile.precision[holes]
-        cleaned[row, holes] -= np.linalg.solve(own[:, holes], own @ scores) * profile.scale[holes]
-    return cleaned
+    scores = profile.z_scores(values)
+    inferred = impute(scores, profile.precision) * profile.scale + profile.centre
+    return np.where(np.isnan(scores), inferred, values)
 
 
-def _memory(times: Floats, x: Floats, y: Floats) -> float:
+def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
     """How long the source's unexplained errors persist."""
     design = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
     errors = y - design @ np.linalg.lstsq(design, y)[0]
@@ -135,8 +132,8 @@ def _memory(times: Floats, x: Floats, y: Floats) -> float:
     return lab_interval(times) / -float(np.log(np.clip(2 * correlation, 0.3, 0.97)))
 
 
-def _ranking(blend: SourceEnsemble, profile: Profile) -> Ranking:
-    slopes = blend.slopes.mean(axis=1) / blend.scaler.scale
+def _ranking(ensemble: SourceEnsemble, profile: Profile) -> Ranking:
+    slopes = ensemble.slopes.mean(axis=1) / ensemble.scaler.scale
     effects = np.abs(slopes * profile.scale)
-    powers = (effects / blend.source_spread) ** 2 + 1e-12
+    powers = (effects / ensemble.source_spread) ** 2 + 1e-12
     return Ranking(effects, powers / powers.sum(), {})

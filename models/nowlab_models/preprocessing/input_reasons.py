@@ -1,0 +1,38 @@
+"""The reasons that every kind of model gives for inputs that it cannot use."""
+
+from math import isfinite
+
+from nowlab_models.data import SensorSpec
+from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, MISSING, SPIKE
+from nowlab_models.reasons import Code, Reason, Status
+
+INPUTS_LOST = Code.INPUTS_LOST.reason("Most of what it relies on is unusable.", "bad")
+
+_COMPLAINTS = {
+    MISSING: (Code.MISSING, "has no good reading"),
+    IMPOSSIBLE: (Code.OUT_OF_RANGE, "reads {:.4g}, which cannot be right"),
+    SPIKE: (Code.SPIKE, "jumped to {:.4g}"),
+    FROZEN: (Code.FROZEN, "is stuck at {:.6g}"),
+}
+
+
+def bad_reading(
+    tag: str, reading: float, remedy: str, matters: bool = True, state: int | None = None
+) -> Reason:
+    """Why a reading was not used, and what the model did instead.
+
+    `state` is that from `screening`. Without one, the reading was absent or outside its valid
+    range. It is only a remark unless the loss `matters`, or the reading is impossible.
+    """
+    if state is None:
+        state = IMPOSSIBLE if isfinite(reading) else MISSING
+    code, complaint = _COMPLAINTS[state]
+    severity: Status = "uncertain" if matters or state == IMPOSSIBLE else "good"
+    return code.reason(f"{tag} {complaint.format(reading)}; {remedy}.", severity, tag)
+
+
+def not_running(spec: SensorSpec) -> Reason:
+    """For a sample at which the sensor's `running` condition is not met."""
+    assert spec.running is not None
+    name = spec.running.name
+    return Code.NOT_RUNNING.reason(f"{name} says that the plant is stopped.", tag=name)
