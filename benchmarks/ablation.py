@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case, replay_cases
 from nowlab_models.core.arrays import Floats
-from nowlab_models.ensemble.bias import learn_biases
+from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.stacking import stack_weights
@@ -30,8 +30,8 @@ LEFT_OUT = {
 }
 
 
-def members_say(model: EnsembleModel, case: Case, rows: np.ndarray) -> Floats:
-    """(rows, members), before level corrections."""
+def member_predictions(model: EnsembleModel, case: Case, rows: np.ndarray) -> Floats:
+    """(rows, members), before bias updates."""
     tuning, members = model.state.tuning, model.state.members.values()
     lagged_inputs = (tuning.preprocessor.apply(case.rows, row) for row in rows)
     queries = (
@@ -42,13 +42,13 @@ def members_say(model: EnsembleModel, case: Case, rows: np.ndarray) -> Floats:
 
 def variants(model: EnsembleModel, predictions: Floats) -> dict[str, Floats]:
     log, names = model.state.log, list(model.state.members)
-    levels = learn_biases(log)
+    biases = fit_biases(log)
     errors = (log.predictions - log.targets[:, None])[log.trusted]
-    corrected, corrected_errors = predictions + levels.now, errors + levels.past[log.trusted]
-    unused_twin = "tsvr" if "htsvr" in model.combinations["htsvr"].weights else "htsvr"
+    corrected, corrected_errors = predictions + biases.now, errors + biases.past[log.trusted]
+    unused = "tsvr" if "htsvr" in model.combinations["htsvr"].weights else "htsvr"
     weights = model.state.tuning.composition.prior_weights
     weights = weights | {"tsvr": weights["htsvr"]}
-    prior = np.array([weights[name] * (name != unused_twin) for name in names])
+    prior = np.array([weights[name] * (name != unused) for name in names])
 
     def stacked(predictions: Floats, errors: Floats, without: set[str]) -> Floats:
         used = (prior > 0) & [name not in without for name in names]
@@ -59,7 +59,7 @@ def variants(model: EnsembleModel, predictions: Floats) -> dict[str, Floats]:
     found = {
         "auto": stacked(corrected, corrected_errors, set()),
         "with fixed weights": corrected @ prior / prior.sum(),
-        "without level corrections": stacked(predictions, errors, set()),
+        "without bias updates": stacked(predictions, errors, set()),
     }
     for title, without in LEFT_OUT.items():
         found[f"without {title}"] = stacked(corrected, corrected_errors, without)
@@ -70,10 +70,10 @@ def measure(case: Case) -> dict[str, float]:
     misses = defaultdict(list)
     with threadpool_limits(1):
         for model, rows in case.walk(case.spec()):
-            for name, values in variants(model, members_say(model, case, rows)).items():
+            for name, values in variants(model, member_predictions(model, case, rows)).items():
                 misses[name].extend(values - case.truth[rows])
         for model, rows in case.walk(case.spec(dynamics=False)):
-            values = variants(model, members_say(model, case, rows))["auto"]
+            values = variants(model, member_predictions(model, case, rows))["auto"]
             misses["without dynamics"].extend(values - case.truth[rows])
     return {name: float(np.sqrt(np.mean(np.square(found)))) for name, found in misses.items()}
 

@@ -71,14 +71,14 @@ class Runs:
         """A historian that holds the whole training runs, with the draw's labels as marks."""
         faults = [*draw.labeled, *unmarked]
         runs = [run_rows(self.training[f], i * RUN_SPACING) for i, f in enumerate(faults)]
-        marks = [
+        fault_labels = [
             FaultLabel(time, time, class_name(fault))
             for run, (fault, labeled) in zip(runs, draw.labeled.items(), strict=False)
             for time in run.times[labeled].tolist()
         ]
         rows = Rows(np.hstack([r.times for r in runs]), np.vstack([r.values for r in runs]))
         spec = SensorSpec(tuple(map(Tag, TAGS)), Tag("none"), "ddlp-sfda", params)
-        return TrainingData(spec, MemoryHistory(rows), fault_labels=marks)
+        return TrainingData(spec, MemoryHistory(rows), fault_labels=fault_labels)
 
     def diagnose(self, model: Classifier, fault: int, at: Ints) -> list[Diagnosis]:
         """Every test run gets the same time stamps, so they say nothing of its class."""

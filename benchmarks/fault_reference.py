@@ -19,7 +19,7 @@ from nowlab_models.core.graph import link_matrix
 from nowlab_models.core.scaling import Scaler
 from nowlab_models.methods.ddlp_sfda import ddlp
 from nowlab_models.methods.ddlp_sfda.estimator import DDLPSFDAClassifier
-from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, learn_extractor
+from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, fit_extractor
 from nowlab_models.methods.ddlp_sfda.maths import (
     PAPER_SETTINGS,
     FaultSettings,
@@ -62,22 +62,22 @@ def label_spreading(rows: Floats, classes: Ints, alpha: float) -> LabelSpreading
 
 
 def _gather(
-    recipe: FeatureExtractor, runs: dict[int, Floats], at: dict[int, Ints]
+    extractor: FeatureExtractor, runs: dict[int, Floats], at: dict[int, Ints]
 ) -> tuple[Views, Ints]:
-    found = [recipe.read(run_rows(runs[fault]), rows) for fault, rows in at.items()]
+    found = [extractor.read(run_rows(runs[fault]), rows) for fault, rows in at.items()]
     table, usable = np.vstack([f.table for f in found]), np.vstack([f.usable for f in found])
     classes = np.repeat(np.arange(len(at)), [len(rows) for rows in at.values()])
-    return Views(table, usable, recipe.floors), classes
+    return Views(table, usable, extractor.floors), classes
 
 
 def _arrays(runs: Runs, draw: Draw) -> tuple[Views, Ints, Views, Ints]:
     """Z-scored training rows, the labeled ones first, their true classes, and the test rows."""
-    lesson = runs.data(draw)
-    recipe = learn_extractor(lesson.spec, lesson.history.before(np.inf, 10**6), 20)
-    rows, truth = _gather(recipe, runs.training, draw.training)
+    data = runs.data(draw)
+    extractor = fit_extractor(data.spec, data.history.before(np.inf, 10**6), 20)
+    rows, truth = _gather(extractor, runs.training, draw.training)
     labeled = np.hstack([np.isin(draw.training[f], draw.labeled[f]) for f in draw.training])
     order = np.argsort(~labeled, kind="stable")
-    test, answers = _gather(recipe, runs.test, draw.test)
+    test, answers = _gather(extractor, runs.test, draw.test)
     scaler = Scaler.fit(rows.scores)
     rows, test = (replace(part, scores=scaler.apply(part.scores)) for part in (rows, test))
     return rows[order], truth[order], test, answers

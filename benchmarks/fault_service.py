@@ -23,6 +23,7 @@ from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import FaultLabel, Rows, SensorSpec, Tag
 from nowlab_models.methods.ddlp_sfda.training import learn_faults
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
+from nowlab_models.serialization import to_plain
 
 PLANTS = ("debutanizer", "sru_h2s", "turbine_nox", "polymer_mfr", "flotation_silica")
 
@@ -35,9 +36,9 @@ def _likeliest(found: Diagnosis) -> str:
     return max(found.probabilities, key=found.probabilities.__getitem__)
 
 
-def _lesson(tags: list[str], rows: Rows, marks: list[FaultLabel]) -> TrainingData:
+def _training_data(tags: list[str], rows: Rows, fault_labels: list[FaultLabel]) -> TrainingData:
     spec = SensorSpec(tuple(map(Tag, tags)), Tag("none"), "ddlp-sfda")
-    return TrainingData(spec, MemoryHistory(rows), fault_labels=marks)
+    return TrainingData(spec, MemoryHistory(rows), fault_labels=fault_labels)
 
 
 def _moment(rows: Rows, row: int, name: str) -> FaultLabel:
@@ -106,8 +107,10 @@ def penicillin() -> None:
                 for fault in range(6)
             ]
         )
-        marks = [_moment(rows, row, str(names[row])) for row in labeled]
-        model = learn_faults(_lesson(tags, take_rows(rows, np.flatnonzero(trains)), marks))
+        fault_labels = [_moment(rows, row, str(names[row])) for row in labeled]
+        model = learn_faults(
+            _training_data(tags, take_rows(rows, np.flatnonzero(trains)), fault_labels)
+        )
         said["nowlab"].append(np.array([one.fault for one in model.diagnose(rows, test)]))
         forest = RandomForestClassifier(random_state=0).fit(rows.values[labeled], names[labeled])
         said["Labeled-only random forest"].append(forest.predict(rows.values[test]))
@@ -129,9 +132,11 @@ def _with_sensor_fault(tags: list[str], values: Floats, seed: int) -> list[float
     rows = run_rows(
         values + np.outer(faulty, np.eye(len(tags))[tag]) * 4 * np.nanstd(values[:, tag])
     )
-    marks = [_moment(rows, i, "normal") for i in random.choice(np.flatnonzero(~faulty[:split]), 10)]
-    marks += [_moment(rows, first + i, "bias") for i in random.choice(60, 5, replace=False)]
-    model = learn_faults(_lesson(tags, take_rows(rows, slice(split)), marks))
+    fault_labels = [
+        _moment(rows, i, "normal") for i in random.choice(np.flatnonzero(~faulty[:split]), 10)
+    ]
+    fault_labels += [_moment(rows, first + i, "bias") for i in random.choice(60, 5, replace=False)]
+    model = learn_faults(_training_data(tags, take_rows(rows, slice(split)), fault_labels))
     said = np.array([one.fault for one in model.diagnose(rows, np.arange(split, len(values)))])
     well, ill = said[~faulty[split:]], said[faulty[split:]]
     return [np.mean(v == name) for v in (well, ill) for name in ("bias", "unknown")]
@@ -152,11 +157,11 @@ def healthy() -> None:
 
 def _all_runs(runs: Runs) -> TrainingData:
     """Every training and test run end to end, with five marks for each of the 22 classes."""
-    lesson = runs.data(runs.draw(tuple(range(1, 22)), 0))
-    first = lesson.history.before(np.inf, 10**6)
+    data = runs.data(runs.draw(tuple(range(1, 22)), 0))
+    first = data.history.before(np.inf, 10**6)
     later = run_rows(np.vstack([runs.test[fault] for fault in range(22)]), first.times[-1] + 86400)
     rows = Rows(np.r_[first.times, later.times], np.vstack([first.values, later.values]))
-    return replace(lesson, history=MemoryHistory(rows))
+    return replace(data, history=MemoryHistory(rows))
 
 
 def _milliseconds_a_row(model: Classifier, rows: Rows, at: Ints) -> float:
@@ -169,21 +174,21 @@ def _milliseconds_a_row(model: Classifier, rows: Rows, at: Ints) -> float:
 
 def _thirty_thousand(runs: Runs) -> list[str]:
     """The service's reads overlap, so it never has quite this many rows. This is its worst case."""
-    lesson = _all_runs(runs)
-    rows = lesson.history.between(0, np.inf, 30_000)
+    data = _all_runs(runs)
+    rows = data.history.between(0, np.inf, 30_000)
     with patch("nowlab_models.methods.ddlp_sfda.training.read_rows", return_value=rows):
-        return _cost(runs, lesson)
+        return _cost(runs, data)
 
 
-def _cost(runs: Runs, lesson: TrainingData) -> list[str]:
+def _cost(runs: Runs, data: TrainingData) -> list[str]:
     started = time.process_time()
-    model = learn_faults(lesson)
+    model = learn_faults(data)
     seconds = time.process_time() - started
     metrics = model.summary().methods["ddlp-sfda"].metrics
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     row_time = _milliseconds_a_row(model, run_rows(runs.test[4]), np.arange(ONSET, 960))
     sizes = metrics["rows"], len(metrics["classes"]), f"{seconds:.1f}", f"{peak:.0f}"
-    return [*map(str, sizes), f"{len(pickle.dumps(model)) / 1e6:.1f}", f"{row_time:.2f}"]
+    return [*map(str, sizes), f"{len(pickle.dumps(to_plain(model))) / 1e6:.1f}", f"{row_time:.2f}"]
 
 
 def scale() -> None:

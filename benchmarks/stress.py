@@ -20,6 +20,7 @@ from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats
 from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.reasons import status_of
+from nowlab_models.serialization import to_plain
 
 DEAD_TIME = 1200
 DEAD_ROWS = 60  # how long a tag stays dead
@@ -120,7 +121,9 @@ def cost() -> None:
         _, absorb = _timed(model.absorb, MemoryHistory(case.rows), results)
         _, answer = _timed(model.estimate, case.rows, at, method)
         times = f"{1e3 * answer / len(at):.2f}", f"{1e3 * absorb:.0f}", f"{1e3 * update:.0f}"
-        table.append([method, *times, f"{cold:.0f}", f"{len(pickle.dumps(model)) / 1e6:.1f}"])
+        table.append(
+            [method, *times, f"{cold:.0f}", f"{len(pickle.dumps(to_plain(model))) / 1e6:.1f}"]
+        )
     header = ["method", "estimate (ms)", "absorb (ms)", "update (ms)", "cold fit (s)", "size (MB)"]
     print_table("CPU time with 20 tags, 1,000,000 rows and 2,000 results", header, table)
 

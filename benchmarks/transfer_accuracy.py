@@ -21,7 +21,7 @@ from nowlab_models.data import LabResult, Rows, SensorSpec, Tag
 from nowlab_models.estimators import LLEGFKRegressor
 from nowlab_models.methods.lle_gfk.gfk import symmetric_root
 from nowlab_models.methods.lle_gfk.maths import cross_validated_pls
-from nowlab_models.methods.lle_gfk.training import learn_transfer
+from nowlab_models.methods.lle_gfk.training import train_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 
 TE_TAGS = [f"xmeas_{i}" for i in range(1, 23)]
@@ -148,12 +148,12 @@ def served(case: Case, model: Regressor, name: str) -> Scores:
 def service_methods(case: Case, draws: int = LABEL_DRAWS) -> Scores:
     """The model that the service runs, before and after five random target results."""
     data, pls = case.data(), source_pls(case)
-    base, scores = learn_transfer(data), []
+    base, scores = train_transfer(data), []
     reported = case.seen[np.isfinite(case.target_y[case.seen])]
     for seed in range(draws):
         five = np.random.default_rng(seed).choice(reported, 5, replace=False)
         known = results(case.target, case.target_y, five)
-        model = learn_transfer(replace(data, results=known, base=base))
+        model = train_transfer(replace(data, results=known, base=base))
         level, offset = case.target_y[five].mean(), (case.target_y - pls)[five].mean()
         baselines = {FIVE_MEAN: _rmse(case, level), FIVE_PLS: _rmse(case, pls[case.test] + offset)}
         scores.append(baselines | served(case, model, FIVE))

@@ -1,4 +1,4 @@
-"""What a sensor says."""
+"""What a model returns: estimates, diagnoses, explanations and its own summary."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -16,12 +16,12 @@ from tests.support.plants import PERIOD, TAGS, batch_run, spec_for
 
 ROWS, RESULTS = batch_run(50, 0, lines=2)
 SPEC = spec_for("auto", batch=BatchLayout())
-LESSON = TrainingData(SPEC, MemoryHistory(ROWS), RESULTS[:30])
+DATA = TrainingData(SPEC, MemoryHistory(ROWS), RESULTS[:30])
 
 
 @pytest.fixture(scope="module")
 def model():
-    return train(LESSON)
+    return train(DATA)
 
 
 def rows_of(batch, rows=ROWS):
@@ -58,7 +58,7 @@ def test_summaries_and_offsets_match_numpy():
 
 
 def test_values_at_offsets_estimate_end_of_batch_quality():
-    model = train(replace(LESSON, spec=spec_for("auto", batch=BatchLayout((300.0, 900.0)))))
+    model = train(replace(DATA, spec=spec_for("auto", batch=BatchLayout((300.0, 900.0)))))
     assert error(model) < 0.45 * np.std([result.value for result in RESULTS])
 
 
@@ -112,12 +112,12 @@ def test_a_base_and_later_samples_change_nothing(model):
     earlier = take_rows(ROWS, np.flatnonzero(ROWS.times <= RESULTS[23].drawn))
     base = train(TrainingData(SPEC, MemoryHistory(earlier), RESULTS[:24]))
     assert model.table.extends(base.table)
-    assert ask(train(replace(LESSON, base=base))).value == pytest.approx(ask(model).value, abs=1e-9)
+    assert ask(train(replace(DATA, base=base))).value == pytest.approx(ask(model).value, abs=1e-9)
 
 
 def test_absorbing_a_result_moves_the_estimate(model):
     high = [replace(result, value=result.value + 1) for result in RESULTS[30:38]]
-    assert ask(model.absorb(LESSON.history, RESULTS[:30] + high)).value > ask(model).value + 0.2
+    assert ask(model.absorb(DATA.history, RESULTS[:30] + high)).value > ask(model).value + 0.2
 
 
 def test_the_last_result_drawn_is_the_batchs_quality():
@@ -142,12 +142,12 @@ def test_the_number_of_batches_is_bounded(monkeypatch):
 
 def test_samples_without_batch_ids_say_what_to_supply():
     with pytest.raises(NotEnoughDataError, match='"batch" id'):
-        train(replace(LESSON, history=MemoryHistory(replace(ROWS, batches=None))))
+        train(replace(DATA, history=MemoryHistory(replace(ROWS, batches=None))))
 
 
 def test_batches_transfer_to_a_new_product_and_join_its_auto():
     rows, results = batch_run(50, 1, level=80)
-    source, spec = Source(LESSON.history, RESULTS), replace(SPEC, method="lle-gfk")
+    source, spec = Source(DATA.history, RESULTS), replace(SPEC, method="lle-gfk")
     data = TrainingData(spec, MemoryHistory(rows), results[:5], source=source)
     transferred = train(data)
     assert error(transferred, rows, results) < 1

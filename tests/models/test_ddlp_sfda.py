@@ -88,7 +88,7 @@ def test_densities_are_gaussian_and_contributions_sum_to_the_log_odds():
     q = model.directions
     expected = [
         multivariate_normal(mean @ q, q.T @ covariance @ q).logpdf(rows[5] @ q)
-        for mean, covariance in zip(scatter.means, scatter.blended, strict=True)
+        for mean, covariance in zip(scatter.means, scatter.shrunk, strict=True)
     ]
     densities = model.log_densities(rows[5:6])[0]
     assert_allclose(densities - densities[0], expected - expected[0], atol=1e-4)

@@ -34,7 +34,7 @@ def estimator(request):
     return clone(request.param)
 
 
-def lesson(estimator):
+def fit_arguments(estimator):
     """Arguments of `fit`, with unlabeled rows where it takes them."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(60, 4))
@@ -64,30 +64,30 @@ def test_scikit_learn_check(estimator, check):
 
 
 def test_callers_arrays_are_neither_changed_nor_kept(estimator):
-    arguments, rows = lesson(estimator), queries()
+    arguments, rows = fit_arguments(estimator), queries()
     before = answers(estimator.fit(**arguments), rows)
     assert_array_equal(rows, queries())
-    for name, original in lesson(estimator).items():
+    for name, original in fit_arguments(estimator).items():
         assert_array_equal(arguments[name], original)
         arguments[name][...] = 0
     assert_array_equal(answers(estimator, rows), before)
 
 
 def test_a_second_fit_and_a_pickle_give_the_same_answers(estimator):
-    first = answers(estimator.fit(**lesson(estimator)), queries())
-    assert_array_equal(answers(clone(estimator).fit(**lesson(estimator)), queries()), first)
+    first = answers(estimator.fit(**fit_arguments(estimator)), queries())
+    assert_array_equal(answers(clone(estimator).fit(**fit_arguments(estimator)), queries()), first)
     assert_allclose(answers(pickle.loads(pickle.dumps(estimator)), queries()), first, atol=1e-12)
 
 
 def test_an_answer_does_not_depend_on_other_queries(estimator):
-    together = answers(estimator.fit(**lesson(estimator)), queries())
+    together = answers(estimator.fit(**fit_arguments(estimator)), queries())
     alone = [answers(estimator, row[None])[0] for row in queries()[::-1]]
     assert_allclose(alone[::-1], together, atol=1e-10)
 
 
 def test_one_query_of_9999_affects_only_its_own_row(estimator):
     rows = queries()
-    clean = answers(estimator.fit(**lesson(estimator)), rows)
+    clean = answers(estimator.fit(**fit_arguments(estimator)), rows)
     rows[0, 2] = 9999.0
     spoiled = answers(estimator, rows)
     assert np.isfinite(spoiled).all()
@@ -95,7 +95,7 @@ def test_one_query_of_9999_affects_only_its_own_row(estimator):
 
 
 def test_a_constant_input_and_repeated_rows_give_finite_answers(estimator):
-    arguments = lesson(estimator)
+    arguments = fit_arguments(estimator)
     arguments["X"][:, 3] = 5.0
     arguments["X"][30:], arguments["y"][30:] = arguments["X"][:30], arguments["y"][:30]
     assert np.isfinite(answers(estimator.fit(**arguments), queries())).all()

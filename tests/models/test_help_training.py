@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import KNeighborsRegressor
 
 from nowlab_models.estimators import HTSVRRegressor
-from nowlab_models.methods.htsvr.auxiliary import consult
+from nowlab_models.methods.htsvr.auxiliary import label_by_neighbours
 from nowlab_models.methods.htsvr.help_training import HelpSettings, help_train, update_help_training
 from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr
 
@@ -36,7 +36,7 @@ def test_gains_equal_brute_force_refits(seed, k):
     x, y, pool = problem(seed, unlabeled=3)
     metric = {"metric": "mahalanobis", "metric_params": {"VI": np.linalg.inv(np.cov(x.T))}}
     before = KNeighborsRegressor(k, **metric).fit(x, y)
-    found = consult(x, y, pool, k)
+    found = label_by_neighbours(x, y, pool, k)
     assert_allclose(found.labels, before.predict(pool))
     for row, label, gain in zip(pool, found.labels, found.gains, strict=True):
         near = before.kneighbors([row], return_distance=False)[0]
@@ -51,13 +51,13 @@ def test_constant_and_copied_inputs_leave_the_auxiliary_learner_unchanged():
     def padded(rows):
         return np.column_stack([rows, 3 * rows[:, 0], np.full(len(rows), 0.1)])
 
-    expected = consult(x, y, pool, 3).gains
-    assert_allclose(consult(padded(x), y, padded(pool), 3).gains, expected, atol=1e-12)
+    expected = label_by_neighbours(x, y, pool, 3).gains
+    assert_allclose(label_by_neighbours(padded(x), y, padded(pool), 3).gains, expected, atol=1e-12)
 
 
 def test_a_round_keeps_the_shortlisted_row_of_least_training_error():
     x, y, pool = problem()
-    shortlist = np.argsort(-consult(x, y, pool, 3).gains)[:5]
+    shortlist = np.argsort(-label_by_neighbours(x, y, pool, 3).gains)[:5]
     labels = fit_tsvr(x, y, TSVR).predict(pool)
     errors = {
         i: rmse(fit_tsvr(np.vstack([x, pool[i]]), np.append(y, labels[i]), TSVR).predict(x) - y)
@@ -81,7 +81,7 @@ def test_self_training_ignores_the_first_filter():
         help_train(x, y, pool, TSVR, HelpSettings(1, shortlist=1, strategy=strategy))
         for strategy in ("help", "self")
     )
-    assert helped.pseudo_labels[0].gain == consult(x, y, pool, 3).gains.max()
+    assert helped.pseudo_labels[0].gain == label_by_neighbours(x, y, pool, 3).gains.max()
     assert alone.pseudo_labels[0].gain < helped.pseudo_labels[0].gain
 
 

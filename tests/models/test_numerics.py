@@ -8,9 +8,14 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
 
 from nowlab_models.data import LabResult, Rows
-from nowlab_models.ensemble.bias import learn_biases
-from nowlab_models.ensemble.combination import learn_combinations
-from nowlab_models.ensemble.drift_gp.kernel import LEVEL, DriftKernel, KernelParams, ages_among
+from nowlab_models.ensemble.bias import fit_biases
+from nowlab_models.ensemble.combination import fit_combinations
+from nowlab_models.ensemble.drift_gp.kernel import (
+    OFFSET_VARIANCE,
+    DriftKernel,
+    KernelParams,
+    ages_among,
+)
 from nowlab_models.ensemble.drift_gp.member import DriftGp
 from nowlab_models.ensemble.drift_gp.tuning import posterior_mean
 from nowlab_models.ensemble.intervals import ErrorRecord, calibrate
@@ -35,7 +40,7 @@ LABELS = Labels.of([LabResult(i, t, t + 2.5, Z[i]) for i, t in enumerate(TIMES)]
 LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7)
 
 
-def ledger_of(targets, predictions):
+def log_of(targets, predictions):
     count, ones = len(targets), np.ones(len(targets))
     keys = np.arange(count)
     return PrequentialLog(
@@ -45,7 +50,9 @@ def ledger_of(targets, predictions):
 
 def test_without_drift_the_gp_equals_scikit_learns():
     kernel = DriftKernel(KERNEL.weights, KernelParams(0.8, 0.4, 0, 0.1, 0, 0, 0, 1, 1))
-    theirs = 0.8 * Matern(1.0, nu=1.5) + 0.4 * DotProduct(0, "fixed") + ConstantKernel(LEVEL)
+    theirs = (
+        0.8 * Matern(1.0, nu=1.5) + 0.4 * DotProduct(0, "fixed") + ConstantKernel(OFFSET_VARIANCE)
+    )
     oracle = GaussianProcessRegressor(theirs + WhiteKernel(kernel.noise), optimizer=None)
     oracle.fit(X[LIBRARY.trusted] * kernel.weights, Z[LIBRARY.trusted])
     gp, query = (
@@ -53,7 +60,7 @@ def test_without_drift_the_gp_equals_scikit_learns():
         Query(X[0] + 0.5, 31.0),
     )
     mean, spread = oracle.predict([query.features * kernel.weights], return_std=True)
-    assert (gp.predict(query), gp.spread(query)) == pytest.approx((mean[0], spread[0]), rel=1e-4)
+    assert (gp.predict(query), gp.std(query)) == pytest.approx((mean[0], spread[0]), rel=1e-4)
 
 
 def test_the_cost_is_the_negative_log_density_and_its_slopes_are_exact():
@@ -61,7 +68,7 @@ def test_the_cost_is_the_negative_log_density_and_its_slopes_are_exact():
         kernel = DriftKernel(np.exp(logs[9:]), KernelParams(*np.exp(logs[:9])))
         return kernel.cost(X, ages_among(TIMES), Z)
 
-    logs = np.log(np.r_[KERNEL.sizes, KERNEL.weights])
+    logs = np.log(np.r_[KERNEL.params, KERNEL.weights])
     value, *slopes = cost(logs)
     density = multivariate_normal(cov=KERNEL.among(X, TIMES)).logpdf(Z)
     assert value + 15 * np.log(2 * np.pi) == pytest.approx(-density)
@@ -69,7 +76,7 @@ def test_the_cost_is_the_negative_log_density_and_its_slopes_are_exact():
     np.testing.assert_allclose(np.concatenate(slopes), numeric, atol=1e-4)
 
 
-def test_foresight_equals_a_fit_on_the_results_known_then():
+def test_a_prequential_prediction_equals_a_fit_on_the_results_known_then():
     gp, visible = DriftGp(KERNEL, Warp(0.2, 1.5)), visible_rows(LABELS, LIBRARY.trusted, 25)
     assert list(visible) == [row for row in range(23) if row != 7]
     (predicted,) = gp.predict_steps(LIBRARY, [Step(25, visible, visible)])
@@ -79,9 +86,9 @@ def test_foresight_equals_a_fit_on_the_results_known_then():
 @pytest.mark.parametrize("row", [7, 12])
 def test_left_out_estimates_equal_refits(row):
     gp = DriftGp(KERNEL, Warp(0.2, 1.5), has_variance=True)
-    means, spreads = gp.belief(LIBRARY).left_out(LIBRARY)
+    means, spreads = gp.joint_prior(LIBRARY).left_out(LIBRARY)
     refit, query = gp.fitted(LIBRARY[np.arange(30) != row]), Query.of(LIBRARY, row)
-    expected = refit.predict(query), refit.spread(query)
+    expected = refit.predict(query), refit.std(query)
     assert (means[row], spreads[row]) == pytest.approx(expected, rel=1e-4)
 
 
@@ -96,10 +103,10 @@ def test_the_logarithmic_warp_is_undone_far_outside_its_range():
     np.testing.assert_allclose(warp.undo(warp.apply(values)), values, atol=1e-9)
 
 
-def test_the_level_follows_an_offset_and_ignores_noise():
+def test_the_bias_follows_an_offset_and_ignores_noise():
     noise = np.random.default_rng(1).normal(size=150)
-    levels = learn_biases(ledger_of(noise, np.column_stack([0 * noise, 0 * noise - 5])))
-    assert levels.now == pytest.approx([0, 5], abs=0.6) and levels.gains[0] < 0.05
+    biases = fit_biases(log_of(noise, np.column_stack([0 * noise, 0 * noise - 5])))
+    assert biases.now == pytest.approx([0, 5], abs=0.6) and biases.gains[0] < 0.05
 
 
 def test_the_stack_favours_the_member_with_smaller_errors():
@@ -110,8 +117,8 @@ def test_the_stack_favours_the_member_with_smaller_errors():
 @pytest.mark.parametrize(("harm", "serving"), [(1.5, "tsvr"), (0.7, "htsvr")])
 def test_pseudo_labels_serve_only_while_they_do_no_harm(harm, serving):
     spec = spec_for("htsvr")
-    log = ledger_of(0 * Z, Z[:, None] * [1, 1, 1, harm])
-    combinations = learn_combinations(
+    log = log_of(0 * Z, Z[:, None] * [1, 1, 1, harm])
+    combinations = fit_combinations(
         spec, blueprint(spec).composition, ["lwpls", "ssejitgpr", "tsvr", "htsvr"], log
     )
     assert combinations["htsvr"].weights == {serving: 1.0}
@@ -124,7 +131,7 @@ def test_intervals_cover_their_share_of_normal_errors(coverage, count):
     for _ in range(200):
         targets = 50 + random.normal(size=count)
         interval = calibrate(ErrorRecord(50 * ones, targets, ones, 0 * ones, targets), coverage)
-        covered.append(2 * norm.cdf(interval.factor * interval.growth.std(50, 1, 0)) - 1)
+        covered.append(2 * norm.cdf(interval.factor * interval.variance_function.std(50, 1, 0)) - 1)
     assert np.mean(covered) == pytest.approx(coverage, abs=0.03)
 
 

@@ -88,7 +88,7 @@ def test_a_loose_bound_is_no_outlier_to_a_tuning():
 
 
 @pytest.mark.parametrize("mean", [5.0, 9.5, 14.0])
-def test_a_censored_value_is_the_mean_of_the_truncated_belief(mean):
+def test_a_censored_value_is_the_mean_of_the_truncated_normal(mean):
     labels = Labels.of([LabResult(1, 0, 0, 10.0, "<"), LabResult(2, 0, 0, 10.0, ">")])
     bound = (10 - mean) / 2
     expected = [truncnorm.mean(a, b, mean, 2) for a, b in ((-np.inf, bound), (bound, np.inf))]

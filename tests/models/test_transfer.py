@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 from benchmarks import transfer_accuracy as bench
 from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
 from nowlab_models.methods.lle_gfk.bias import BiasGp, ResidualKernel, TargetResults
-from nowlab_models.methods.lle_gfk.training import learn_transfer
+from nowlab_models.methods.lle_gfk.training import train_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params
 from tests.models.cases import stored_and_loaded
@@ -18,18 +18,18 @@ from tests.support.plants import lab_results, mode, spec_for, timed
 OLD, OLD_QUALITY = mode(600, 0)
 NEW, QUALITY = mode(500, 1, shift=30, level=35)
 SOURCE = Source(MemoryHistory(OLD), lab_results(OLD, OLD_QUALITY, range(0, 600, 3)))
-LESSON = TrainingData(spec_for("lle-gfk"), MemoryHistory(take_rows(NEW, slice(300))), source=SOURCE)
+DATA = TrainingData(spec_for("lle-gfk"), MemoryHistory(take_rows(NEW, slice(300))), source=SOURCE)
 FIVE = lab_results(NEW, QUALITY, range(50, 300, 60))
 LATER = np.arange(300, 500)
 
 
 @pytest.fixture(scope="module")
 def blind():
-    return learn_transfer(LESSON)
+    return train_transfer(DATA)
 
 
 def taught(model, results):
-    return model.absorb(LESSON.history, results)
+    return model.absorb(DATA.history, results)
 
 
 def ask(model, row=310, rows=NEW, explain=False):
@@ -59,7 +59,7 @@ def test_without_results_the_level_is_unverified_and_the_split_is_reported(blind
 
 def test_an_overlapping_mode_is_estimated_without_results():
     rows, quality = mode(500, 1)
-    model = learn_transfer(replace(LESSON, history=MemoryHistory(take_rows(rows, slice(300)))))
+    model = train_transfer(replace(DATA, history=MemoryHistory(take_rows(rows, slice(300)))))
     found = model.estimate(rows, LATER, "lle-gfk")
     assert np.std([one.value for one in found] - quality[LATER]) < 0.5 * quality.std()
     assert codes(found[0]) == {"level_unverified"}
@@ -75,17 +75,17 @@ def test_the_first_result_corrects_the_level_and_five_make_it_good(blind):
 
 
 def test_absorbing_learning_on_a_base_and_learning_afresh_agree(blind):
-    data = replace(LESSON, results=FIVE)
-    warm = learn_transfer(replace(data, base=blind))
+    data = replace(DATA, results=FIVE)
+    warm = train_transfer(replace(data, base=blind))
     assert warm.source_model is blind.source_model
     assert warm.tuned_on == blind.tuned_on
-    assert ask(warm) == ask(taught(blind, FIVE)) == ask(learn_transfer(data))
+    assert ask(warm) == ask(taught(blind, FIVE)) == ask(train_transfer(data))
     assert ask(taught(warm, [])) == ask(blind)
 
 
 def test_an_outgrown_embedding_is_redone():
-    young = learn_transfer(replace(LESSON, history=MemoryHistory(take_rows(NEW, slice(40)))))
-    grown = learn_transfer(replace(LESSON, results=FIVE, base=young))
+    young = train_transfer(replace(DATA, history=MemoryHistory(take_rows(NEW, slice(40)))))
+    grown = train_transfer(replace(DATA, results=FIVE, base=young))
     assert (grown.source_model.target_rows, grown.tuned_on != young.tuned_on) == (300, True)
 
 
@@ -114,7 +114,7 @@ def test_a_bound_alone_does_not_verify_the_level(blind):
 def test_a_pinned_version_keeps_its_value_and_admits_its_error(blind):
     model = taught(blind, FIVE[:3])
     moved = FIVE[:3] + [replace(result, value=result.value + 5) for result in FIVE[3:]]
-    before, after = ask(model), ask(model.absorb(LESSON.history, moved, learn=False))
+    before, after = ask(model), ask(model.absorb(DATA.history, moved, learn=False))
     assert after.value == before.value
     assert (after.upper > after.value + 5, after.status) == (True, "uncertain")
 
@@ -183,12 +183,12 @@ def test_the_bias_gp_matches_universal_kriging_and_refits():
 )
 def test_too_little_says_what_to_supply(change, wanted):
     with pytest.raises(NotEnoughDataError, match=wanted):
-        learn_transfer(replace(LESSON, **change))
+        train_transfer(replace(DATA, **change))
 
 
 def test_special_cases_are_params_and_bad_ones_are_named():
-    plain = replace(LESSON, spec=spec_for("lle-gfk", params={"lle": False, "gfk": False}))
-    assert codes(ask(learn_transfer(plain))) == {"level_unverified"}
+    plain = replace(DATA, spec=spec_for("lle-gfk", params={"lle": False, "gfk": False}))
+    assert codes(ask(train_transfer(plain))) == {"level_unverified"}
     with pytest.raises(ValueError, match=r"'k'.*neighbours"):
         split_params(METHODS["lle-gfk"], {"k": 3})
 
@@ -200,5 +200,5 @@ def test_five_results_beat_both_baselines_on_tennessee_eastman(plant_data):
 
 
 def test_a_split_shows_even_with_fewer_target_rows_than_neighbours():
-    young = learn_transfer(replace(LESSON, history=MemoryHistory(take_rows(NEW, slice(15)))))
+    young = train_transfer(replace(DATA, history=MemoryHistory(take_rows(NEW, slice(15)))))
     assert "graph_split" in codes(ask(young))

@@ -30,6 +30,8 @@ TOO_LONG = Code.BATCH_TOO_LONG.reason(
 
 @dataclass(frozen=True)
 class BatchModel(Regressor):
+    """Unfolds the batch so far into one row, forecasts the rest, and asks `inner`."""
+
     spec: SensorSpec
     inner: Regressor
     table: BatchTable  # what `inner` learned from
@@ -64,7 +66,9 @@ class BatchModel(Regressor):
         total = sum(shares.values()) or 1.0
         ranked = sorted(shares, key=lambda tag: -shares[tag])
         first, last = inner.trained_range
-        starts = [digest.start for digest in self.table.digests.values() if digest.end >= first]
+        starts = [
+            unfolded.start for unfolded in self.table.batches_read.values() if unfolded.end >= first
+        ]
         batches = {"labeled": len(self.table.results), "complete_after_s": self.progress.short}
         return replace(
             inner,
@@ -125,7 +129,7 @@ class BatchModel(Regressor):
         return found
 
     def _renamed(self, reasons: list[Reason]) -> tuple[Reason, ...]:
-        """One reason for each code and original tag: the gravest."""
+        """The gravest reason for each code and original tag."""
         kept: dict[tuple[str, str | None], Reason] = {}
         for reason in sorted(reasons, key=lambda reason: -STATUSES.index(reason.severity)):
             tag = self.origins.get(reason.tag or "", reason.tag)
@@ -149,6 +153,7 @@ class BatchModel(Regressor):
         return totals
 
     def _widened(self, found: Estimate, variance: float) -> Estimate:
+        """The estimate with this variance added to its interval."""
         if not variance or found.value is None or found.lower is None or found.upper is None:
             return found
         extra = float(ndtri(0.5 + self.spec.coverage / 2)) * sqrt(variance)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nowlab_models.batch.table import STAGES, Digest
+from nowlab_models.batch.table import STAGES, UnfoldedBatch
 from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Floats
 
 MIN_WINDOW = 256
-WINDOW_MARGIN = 3
+WINDOW_MARGIN = 3  # times the rows that the longest batch spanned
 SHORT_QUANTILE = 0.05  # not the very shortest, which may have been aborted
 
 
@@ -25,6 +25,7 @@ class Progress:
     unexplained: Floats  # the share of its final variance that is still open
 
     def share_done(self, elapsed: float) -> float:
+        """How much of a batch has run after so many seconds, from 0 to 1."""
         return 1.0 if elapsed + self.period / 2 >= self.short else elapsed / self.short
 
     def forecast(self, row: Floats, done: float) -> tuple[Floats, Floats]:
@@ -34,16 +35,17 @@ class Progress:
         return weights @ self.intercepts + weights @ self.slopes * row, weights @ self.unexplained
 
 
-def learn_progress(digests: Sequence[Digest]) -> Progress:
-    finals = np.array([digest.row for digest in digests])
-    stages = np.array([digest.stages for digest in digests], dtype=float).transpose(1, 0, 2)
+def fit_progress(batches: Sequence[UnfoldedBatch]) -> Progress:
+    """Regress each column's final value on its value at each stage, over these batches."""
+    finals = np.array([batch.row for batch in batches])
+    stages = np.array([batch.stages for batch in batches], dtype=float).transpose(1, 0, 2)
     lines = [_lines(early, finals) for early in stages]
     finished = np.array([[0.0], [1.0], [0.0]]).repeat(finals.shape[1], axis=1)
-    durations = [digest.duration for digest in digests]
+    durations = [batch.duration for batch in batches]
     return Progress(
-        float(np.median([digest.period for digest in digests])),
+        float(np.median([batch.period for batch in batches])),
         float(np.quantile(durations, SHORT_QUANTILE, method="lower")),
-        int(np.clip(WINDOW_MARGIN * _rows_spanned(digests), MIN_WINDOW, MAX_WINDOW)),
+        int(np.clip(WINDOW_MARGIN * _rows_spanned(batches), MIN_WINDOW, MAX_WINDOW)),
         *np.array([*lines, finished]).transpose(1, 0, 2),
     )
 
@@ -61,9 +63,9 @@ def _lines(early: Floats, finals: Floats) -> Floats:
     return np.array([y_mean - slopes * x_mean, slopes, np.clip(1 - explained, 0, 1)])
 
 
-def _rows_spanned(digests: Sequence[Digest]) -> float:
+def _rows_spanned(batches: Sequence[UnfoldedBatch]) -> float:
     """The most rows between a batch's first and last, those of other batches included."""
-    starts, ends, counts = np.array([(d.start, d.end, d.count) for d in digests]).T
+    starts, ends, counts = np.array([(d.start, d.end, d.count) for d in batches]).T
     shared = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)
     rates = counts / np.maximum(ends - starts, 1e-9)
     return float(np.maximum(np.maximum(shared, 0) @ rates, counts).max())

@@ -16,14 +16,16 @@ MAX_LABELED = 600
 MAX_UNLABELED = 300
 MAX_RESULTS = 20_000
 STAGES = (0.05, 0.25, 0.5, 0.75)  # shares of a batch's duration
-NEARLY = 0.9
+NEARLY = 0.9  # of a batch's duration; a result drawn earlier may be an in-process check
 NUDGE = 1e-3  # seconds between the rows of batches that end together
 
 Cut = tuple[str, float]  # a batch, and the time up to which it is read
 
 
 @dataclass(frozen=True)
-class Digest:
+class UnfoldedBatch:
+    """One batch unfolded into a row (columns,), with its times."""
+
     batch: str
     start: float
     end: float  # of the rows that it was made from
@@ -40,11 +42,13 @@ class Digest:
 
 @dataclass(frozen=True)
 class BatchTable:
-    digests: Mapping[Cut, Digest] = field(default_factory=dict)
+    """The unfolded batches, as the rows and results that the inner model is trained on."""
+
+    batches_read: Mapping[Cut, UnfoldedBatch] = field(default_factory=dict)
     owners: Mapping[float, str] = field(default_factory=dict)  # of results with no batch id
     rows: Rows = field(default_factory=lambda: Rows(np.empty(0), np.empty((0, 0))))
     results: tuple[LabResult, ...] = ()  # each drawn at the time of its batch's row
-    labeled: tuple[Digest, ...] = ()  # one for each of `results`
+    labeled: tuple[UnfoldedBatch, ...] = ()  # one for each of `results`
     drawn: Mapping[float, float] = field(default_factory=dict)  # true drawn times, by row time
 
     @property
@@ -53,7 +57,7 @@ class BatchTable:
 
     @property
     def unlabeled(self) -> list[str]:
-        return [batch for batch, until in self.digests if until == inf]
+        return [batch for batch, until in self.batches_read if until == inf]
 
     def extends(self, earlier: "BatchTable") -> bool:
         """Whether a model of the earlier table is still a valid start for this one."""
@@ -69,32 +73,32 @@ class BatchReader:
     """Reads batches from a history. Those that `known` has read already are not read again."""
 
     def __init__(self, unfolder: Unfolder, history: History, known: BatchTable) -> None:
-        self._flattener = unfolder
+        self._unfolder = unfolder
         self._history = history
         self._known = known
         self._owners: dict[float, str] = {}
         self._now = (history.span() or (0.0, 0.0))[1]
-        self._settled = max((digest.end for digest in known.labeled), default=-inf)
+        self._settled = max((unfolded.end for unfolded in known.labeled), default=-inf)
 
     def table(self, results: Sequence[LabResult], others: Sequence[str] | None) -> BatchTable:
         """`others` are the batches to add unlabeled; None is those up to the last labeled one."""
         groups = self._by_batch(results)
         read = {
-            batch: digest
+            batch: unfolded
             for batch in _newest(list(groups), MAX_LABELED)
-            if (digest := self._digest(batch, groups[batch][-1].drawn, groups[batch][-1].known))
+            if (unfolded := self._read(batch, groups[batch][-1].drawn, groups[batch][-1].known))
         }
-        usual = float(np.median([digest.duration for digest in read.values()] or [0.0]))
+        usual = float(np.median([unfolded.duration for unfolded in read.values()] or [0.0]))
         final = {b: groups[b][-1] for b in read if not self._mid_batch(read[b], groups[b], usual)}
-        digests = {(batch, result.drawn): read[batch] for batch, result in final.items()}
+        batches_read = {(batch, result.drawn): read[batch] for batch, result in final.items()}
         for batch in _newest(self._before(final) if others is None else others, MAX_UNLABELED):
-            if batch not in groups and (digest := self._digest(batch, inf, inf)):
-                digests[batch, inf] = digest
-        rows, times = _as_rows(list(digests.values()), len(self._flattener.origins))
+            if batch not in groups and (unfolded := self._read(batch, inf, inf)):
+                batches_read[batch, inf] = unfolded
+        rows, times = _as_rows(list(batches_read.values()), len(self._unfolder.origins))
         order = {result.key: place for place, result in enumerate(results)}
         batches = sorted(final, key=lambda batch: order[final[batch].key])
         return BatchTable(
-            digests,
+            batches_read,
             self._owners,
             rows,
             tuple(_moved(final[batch], times[batch]) for batch in batches),
@@ -120,8 +124,8 @@ class BatchReader:
         batches = self._history.batch_ids()
         return batches[: max((i for i, batch in enumerate(batches) if batch in labeled), default=0)]
 
-    def _digest(self, batch: str, drawn: float, known: float) -> Digest | None:
-        found = self._known.digests.get((batch, drawn))
+    def _read(self, batch: str, drawn: float, known: float) -> UnfoldedBatch | None:
+        found = self._known.batches_read.get((batch, drawn))
         if found is not None and found.latest + TOLERANCE_PERIODS * found.period < self._settled:
             return found
         rows = self._history.batch(batch)
@@ -130,22 +134,22 @@ class BatchReader:
         # A result stamped with its batch's start is about the whole batch.
         until = known if drawn <= rows.times[0] else drawn
         count = int(rows.times.searchsorted(until, "right"))
-        return _digest_rows(self._flattener, batch, rows, count) if count else None
+        return _unfold(self._unfolder, batch, rows, count) if count else None
 
-    def _mid_batch(self, digest: Digest, results: list[LabResult], usual: float) -> bool:
+    def _mid_batch(self, unfolded: UnfoldedBatch, results: list[LabResult], usual: float) -> bool:
         """Whether even the batch's last result is an in-process check, not its final quality."""
-        if digest.duration >= NEARLY * usual:
+        if unfolded.duration >= NEARLY * usual:
             return False
-        went_on = digest.duration < NEARLY * (digest.latest - digest.start)
-        may_be_running = self._now - digest.latest <= TOLERANCE_PERIODS * digest.period
-        return went_on or (may_be_running and digest.start < results[0].drawn < digest.latest)
+        went_on = unfolded.duration < NEARLY * (unfolded.latest - unfolded.start)
+        may_be_running = self._now - unfolded.latest <= TOLERANCE_PERIODS * unfolded.period
+        return went_on or (may_be_running and unfolded.start < results[0].drawn < unfolded.latest)
 
 
-def _digest_rows(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> Digest:
+def _unfold(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> UnfoldedBatch:
     times, readings = rows.times[:count], unfolder.readings(rows.values[:count])
     stops = times.searchsorted(times[0] + np.array(STAGES) * (times[-1] - times[0]), "right")
     stages = [unfolder.flatten(times[:stop], readings[:stop]) for stop in stops]
-    return Digest(
+    return UnfoldedBatch(
         batch,
         float(times[0]),
         float(times[-1]),
@@ -163,12 +167,14 @@ def _newest(batches: Sequence[str], limit: int) -> Sequence[str]:
     return batches[max(-(-(len(batches) - limit) // step), 0) * step :]
 
 
-def _as_rows(digests: list[Digest], columns: int) -> tuple[Rows, dict[str, float]]:
-    digests = sorted(digests, key=lambda digest: (digest.end, digest.batch))
+def _as_rows(batches_read: list[UnfoldedBatch], columns: int) -> tuple[Rows, dict[str, float]]:
+    batches_read = sorted(batches_read, key=lambda unfolded: (unfolded.end, unfolded.batch))
     times, latest = {}, -inf
-    for digest in digests:
-        times[digest.batch] = latest = max(digest.end, latest + NUDGE)
-    values = np.array([digest.row for digest in digests]).reshape(len(digests), columns)
+    for unfolded in batches_read:
+        times[unfolded.batch] = latest = max(unfolded.end, latest + NUDGE)
+    values = np.array([unfolded.row for unfolded in batches_read]).reshape(
+        len(batches_read), columns
+    )
     return Rows(np.array(list(times.values())), values), times
 
 

@@ -5,14 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from nowlab_models.batch.model import BatchModel
-from nowlab_models.batch.progress import learn_progress
+from nowlab_models.batch.progress import fit_progress
 from nowlab_models.batch.table import BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.contract import NotEnoughDataError, Regressor, Source, TrainingData
 from nowlab_models.core.arrays import Floats
 
 
-def train_on_batches(data: TrainingData, learn: Callable[[TrainingData], Regressor]) -> Regressor:
+def train_on_batches(
+    data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
+) -> Regressor:
+    """Unfold each batch into one row, and train a regressor on those rows with `train_inner`."""
     unfolder = Unfolder(data.spec)
     base = data.base
     base = base if isinstance(base, BatchModel) and base.spec == data.spec else None
@@ -28,14 +31,14 @@ def train_on_batches(data: TrainingData, learn: Callable[[TrainingData], Regress
         transferred=transferred.inner if isinstance(transferred, BatchModel) else None,
     )
     try:
-        inner = learn(flat)
+        inner = train_inner(flat)
     except NotEnoughDataError as shortfall:
         raise NotEnoughDataError(
             f"{shortfall} A batch counts as one sample with at most one result, and its samples "
             'need a "batch" id.'
         ) from shortfall
     # A new product's own batches show its length, though they have no results yet.
-    progress = learn_progress(list(table.digests.values()) if data.source else table.labeled)
+    progress = fit_progress(list(table.batches_read.values()) if data.source else table.labeled)
     origins = unfolder.origins
     values = [r.value for r in (*source.results, *table.results) if r.key not in inner.suspects]
     importance = _importance(inner, list(origins))

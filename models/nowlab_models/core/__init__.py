@@ -1,1 +1,1 @@
-"""Kernels, similarity, scaling and PLS."""
+"""Array numerics that know nothing of sensors: kernels, GP algebra, similarity, scaling, PLS."""

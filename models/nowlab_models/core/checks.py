@@ -1,4 +1,4 @@
-"""Checks at the door of the array functions. Compiled loops trust shapes, so these must not."""
+"""Argument checks for the array functions. Compiled loops do not check shapes themselves."""
 
 import numpy as np
 from numpy.typing import ArrayLike

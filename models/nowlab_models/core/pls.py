@@ -36,9 +36,9 @@ def fit_pls(x: Floats, y: Floats, components: int, weights: Floats | None = None
         raise ValueError("expected one weight a row, none negative and not all zero")
     weights = weights / total
     x_mean, cross, coefficients = np.zeros((3, x.shape[1]))
-    y_mean, lagged = _moments(x, y, weights, int(weights.argmax()), x_mean, cross)
+    y_mean, total_variance = _moments(x, y, weights, int(weights.argmax()), x_mean, cross)
     directions, loadings = np.zeros((2, min(components, *x.shape), x.shape[1]))
-    used = _extract(x, weights, x_mean, cross, lagged, directions, loadings, coefficients)
+    used = _extract(x, weights, x_mean, cross, total_variance, directions, loadings, coefficients)
     return LinearModel(x_mean, y_mean, coefficients, used)
 
 
@@ -48,7 +48,7 @@ def _moments(
 ) -> tuple[float, float]:
     """Fill the weighted mean and cross-covariance. Return the mean of y and the trace of S."""
     # Sums are taken about the heaviest row, so that a constant column centres to exactly zero.
-    y_shift = lagged = 0.0
+    y_shift = total_variance = 0.0
     for i in range(len(x)):
         y_shift += weights[i] * (y[i] - y[anchor])
     origin = x[anchor]
@@ -59,11 +59,11 @@ def _moments(
             x_mean[j] += weight * offset
             cross[j] += pull * offset
             square += offset * offset
-        lagged += weight * square
+        total_variance += weight * square
     for j in range(x.shape[1]):
-        lagged -= x_mean[j] * x_mean[j]
+        total_variance -= x_mean[j] * x_mean[j]
         x_mean[j] += origin[j]
-    return y[anchor] + y_shift, lagged
+    return y[anchor] + y_shift, total_variance
 
 
 @vectorised
@@ -72,7 +72,7 @@ def _extract(
     weights: Floats,
     x_mean: Floats,
     cross: Floats,
-    lagged: float,
+    total_variance: float,
     directions: Floats,
     loadings: Floats,
     coefficients: Floats,
@@ -88,7 +88,7 @@ def _extract(
         for earlier in range(k):  # stands in for deflating X
             _add(direction, -_dot(loadings[earlier], direction), directions[earlier])
         variance = _apply_covariance(x, weights, x_mean, direction, loading)
-        if not variance > max(_COLLAPSED * lagged, 1e-300):
+        if not variance > max(_COLLAPSED * total_variance, 1e-300):
             return k
         for j in range(len(loading)):
             loading[j] /= variance

@@ -17,7 +17,7 @@ class Scaler:
         """Scale each column of (n, m), or all of (n,). What is constant gets scale 1."""
         mean = values.mean(axis=0)
         spread = values.std(axis=0, ddof=min(ddof, len(values) - 1))
-        # Relative to the level, so that tiny engineering units do not pass for a constant.
+        # Relative to the mean, so that tiny engineering units do not pass for a constant.
         varies = (spread > 1e-14 * np.abs(mean)) & (np.ptp(values, axis=0) > 0)
         return cls(np.asarray(mean), np.where(varies, spread, 1.0))
 

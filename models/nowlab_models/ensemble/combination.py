@@ -8,76 +8,83 @@ import numpy as np
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec
-from nowlab_models.ensemble.bias import learn_biases
+from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.composition import Composition
 from nowlab_models.ensemble.intervals import ErrorRecord, Interval, calibrate
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
 
-JUDGED_RESULTS = 30
+COMPARED_RESULTS = 30  # compared with the last lab value; twice as many with a fallback member
 
 
 @dataclass(frozen=True)
 class Combination:
+    """One served method: its members' weights and biases, its errors and its interval."""
+
     weights: dict[str, float]
-    levels: dict[str, float]  # each member's correction from recent lab results
-    level_gain: float
+    biases: dict[str, float]  # each member's correction from recent lab results
+    bias_gain: float
     record: ErrorRecord
     interval: Interval
     behind_last_lab: bool
 
     def combine(self, predictions: Mapping[str, float]) -> tuple[float, float]:
-        """The estimate from the members that answered, and their scatter about it."""
+        """The weighted mean of the bias-corrected predictions, and their standard deviation."""
         total = sum(self.weights[name] for name in predictions)
         parts = [
-            (self.weights[name] / total, predictions[name] + self.levels[name])
+            (self.weights[name] / total, predictions[name] + self.biases[name])
             for name in predictions
         ]
         value = sum(weight * part for weight, part in parts)
         return value, sqrt(sum(weight * (part - value) ** 2 for weight, part in parts))
 
     def scored_on(self, later: ErrorRecord, coverage: float) -> "Combination":
-        return _blend(self.weights, self.levels, self.level_gain, self.record + later, coverage)
+        """The same weights and biases, with the interval recalibrated on later errors too."""
+        return _calibrated(self.weights, self.biases, self.bias_gain, self.record + later, coverage)
 
 
-def learn_combinations(
+def fit_combinations(
     spec: SensorSpec, composition: Composition, names: list[str], log: PrequentialLog
 ) -> dict[str, Combination]:
-    levels, scored = learn_biases(log), log[log.trusted]
-    predictions = scored.predictions + levels.past[log.trusted]
-    now = dict(zip(names, levels.now.tolist(), strict=True))
+    """For each served method. `names` are the members, in the order of the log's columns."""
+    biases, scored = fit_biases(log), log[log.trusted]
+    predictions = scored.predictions + biases.past[log.trusted]
+    now = dict(zip(names, biases.now.tolist(), strict=True))
     combinations = {}
     for method in composition.served:
         weights = _weights(method, composition, names, predictions - scored.targets[:, None])
         values = predictions @ weights
-        scatters = np.sqrt((predictions - values[:, None]) ** 2 @ weights)
-        record = ErrorRecord(values, scored.targets, scored.spreads, scatters, scored.last_lab)
+        member_stds = np.sqrt((predictions - values[:, None]) ** 2 @ weights)
+        record = ErrorRecord(values, scored.targets, scored.gp_stds, member_stds, scored.last_lab)
         named = {name: float(w) for name, w in zip(names, weights, strict=True) if w > 0}
-        combinations[method] = _blend(
-            named, now, float(levels.gains @ weights), record, spec.coverage
+        combinations[method] = _calibrated(
+            named, now, float(biases.gains @ weights), record, spec.coverage
         )
     return combinations
 
 
-def _blend(
+def _calibrated(
     weights: dict[str, float],
-    levels: dict[str, float],
+    biases: dict[str, float],
     gain: float,
     record: ErrorRecord,
     coverage: float,
 ) -> Combination:
     return Combination(
-        weights, levels, gain, record, calibrate(record, coverage), _is_behind(record)
+        weights, biases, gain, record, calibrate(record, coverage), _is_behind(record)
     )
 
 
 def _is_behind(record: ErrorRecord) -> bool:
-    """Whether it has lately missed by more than the last lab value, beyond chance and trifles."""
-    ours = np.abs(record.errors[-JUDGED_RESULTS:])
-    excess = ours - np.abs(record.last_lab_errors[-JUDGED_RESULTS:])
+    """Whether its recent absolute errors exceed those of the last lab value.
+
+    The excess must be both significant (1.3 standard errors) and large enough to matter.
+    """
+    ours = np.abs(record.errors[-COMPARED_RESULTS:])
+    excess = ours - np.abs(record.last_lab_errors[-COMPARED_RESULTS:])
     chance = 1.3 * excess.std() / np.sqrt(len(excess))
-    trifle = max(0.25 * np.abs(record.errors).mean(), 0.05 * record.spreads.min())
-    return bool(excess.mean() > max(chance, trifle))
+    negligible = max(0.25 * np.abs(record.errors).mean(), 0.05 * record.gp_stds.min())
+    return bool(excess.mean() > max(chance, negligible))
 
 
 def _weights(method: str, composition: Composition, names: list[str], errors: Floats) -> Floats:
@@ -95,6 +102,6 @@ def _weights(method: str, composition: Composition, names: list[str], errors: Fl
 def _member_in_use(name: str, composition: Composition, names: list[str], errors: Floats) -> str:
     """The member itself, or its fallback if that has had the smaller recent errors."""
     fallback = composition.fallbacks.get(name, name)
-    squares = np.sum(errors[-2 * JUDGED_RESULTS :] ** 2, axis=0)
+    squares = np.sum(errors[-2 * COMPARED_RESULTS :] ** 2, axis=0)
     worse = squares[names.index(name)] > 1.001 * squares[names.index(fallback)]
     return fallback if worse else name

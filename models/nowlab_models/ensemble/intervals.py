@@ -1,4 +1,4 @@
-"""Intervals that follow the model's own doubt, sized by its recent misses."""
+"""Prediction intervals: the GP's standard deviation, scaled by a conformal quantile of errors."""
 
 from dataclasses import dataclass, fields
 from math import hypot
@@ -10,22 +10,23 @@ from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.warp import natural_zero
 
-FORGETTING = 0.98
-DISAGREEMENT = 1.5  # how much the members' scatter counts beside the model's own spread
-MOOD_GAIN = 0.1
-MOOD_POWER = 0.6
-LEVEL_POWERS = np.array([0.0, 0.25, 0.5, 0.75])
-USUAL_RESULTS = 60
+# Chosen on the replay cases (docs/accuracy.md).
+FORGETTING = 0.98  # a score's weight in the quantile shrinks by this factor with each result
+DISAGREEMENT = 1.5  # the weight of the members' standard deviation beside the GP's
+VOLATILITY_GAIN = 0.1  # of the moving average that follows the size of recent errors
+VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average only in part
+POWERS = np.array([0.0, 0.25, 0.5, 0.75])  # tried for the variance function
+USUAL_RESULTS = 60  # the usual width is the median over so many
 
 
 @dataclass(frozen=True)
 class ErrorRecord:
-    """One method's estimates for recent results, oldest first."""
+    """One method's estimates for recent results, oldest first. Each field is (n,)."""
 
     values: Floats
     targets: Floats
-    spreads: Floats  # the model's own standard deviation
-    scatters: Floats  # that of its members about the estimate
+    gp_stds: Floats  # the variance model's standard deviation
+    member_stds: Floats  # that of its members about the estimate
     last_lab: Floats
 
     def __add__(self, later: "ErrorRecord") -> "ErrorRecord":
@@ -42,8 +43,11 @@ class ErrorRecord:
 
 
 @dataclass(frozen=True)
-class Growth:
-    """Many lab values scatter more when they are large: as the level to a learned power."""
+class VarianceFunction:
+    """Errors that grow with the value, as ((value - origin) / (middle - origin)) ** power.
+
+    The value is first clipped to [low, high].
+    """
 
     origin: float
     low: float
@@ -51,28 +55,33 @@ class Growth:
     high: float
     power: float = 0.0
 
-    def std(self, value: float, spread: float, scatter: float) -> float:
-        level = (min(max(value, self.low), self.high) - self.origin) / (self.middle - self.origin)
-        return hypot(spread * level**self.power, DISAGREEMENT * scatter)
+    def std(self, value: float, gp_std: float, member_std: float) -> float:
+        """The uncalibrated standard deviation of an estimate's error."""
+        clipped = min(max(value, self.low), self.high)
+        relative = (clipped - self.origin) / (self.middle - self.origin)
+        return hypot(gp_std * relative**self.power, DISAGREEMENT * member_std)
 
 
 @dataclass(frozen=True)
 class Interval:
-    growth: Growth
-    factor: float  # half the interval, in units of doubt
+    variance_function: VarianceFunction
+    factor: float  # half the interval, in standard deviations
     usual_std: float
 
 
 def calibrate(record: ErrorRecord, coverage: float) -> Interval:
-    growth, misses = _growth(record), np.abs(record.errors)
-    columns = record.values.tolist(), record.spreads.tolist(), record.scatters.tolist()
-    stds = np.array(list(map(growth.std, *columns)))
+    """The factor with which value ± factor * std would have covered this share of results."""
+    variance_function, misses = _fit_variance_function(record), np.abs(record.errors)
+    columns = record.values.tolist(), record.gp_stds.tolist(), record.member_stds.tolist()
+    stds = np.array(list(map(variance_function.std, *columns)))
     scores = misses / stds
-    # The mood rises after large misses and sinks in calm spells, faster than a quantile can.
-    surprise = np.minimum(scores / (scores.mean() or 1.0), 5.0) - 1
-    mood = (1 + lfilter([MOOD_GAIN], [1, MOOD_GAIN - 1], np.r_[0, surprise])) ** MOOD_POWER
-    factor = recent_quantile(scores / mood[:-1], coverage) * mood[-1]
-    return Interval(growth, max(float(factor), 0.05), float(np.median(stds[-USUAL_RESULTS:])))
+    # Volatility rises after large errors and sinks in calm spells, faster than a quantile can.
+    excess = np.minimum(scores / (scores.mean() or 1.0), 5.0) - 1
+    smoothed = lfilter([VOLATILITY_GAIN], [1, VOLATILITY_GAIN - 1], np.r_[0, excess])
+    volatility = (1 + smoothed) ** VOLATILITY_POWER
+    factor = recent_quantile(scores / volatility[:-1], coverage) * volatility[-1]
+    usual_std = float(np.median(stds[-USUAL_RESULTS:]))
+    return Interval(variance_function, max(float(factor), 0.05), usual_std)
 
 
 def recent_quantile(scores: Floats, coverage: float) -> float:
@@ -84,13 +93,14 @@ def recent_quantile(scores: Floats, coverage: float) -> float:
     return float(np.interp(coverage, covered, scores[order]) * beyond)
 
 
-def _growth(record: ErrorRecord) -> Growth:
+def _fit_variance_function(record: ErrorRecord) -> VarianceFunction:
+    """The power of highest posterior density, given the recorded errors."""
     targets = record.targets
     origin = natural_zero(targets, float(np.ptp(targets)) or 1.0)
     low, middle, high = np.quantile(targets, [0.1, 0.5, 1.0]).tolist()
-    levels = (np.clip(record.values, low, high) - origin) / (middle - origin)
-    scales = record.spreads * levels ** LEVEL_POWERS[:, None]
+    relative = (np.clip(record.values, low, high) - origin) / (middle - origin)
+    scales = record.gp_stds * relative ** POWERS[:, None]
     # Laplace likelihood, so that one wild miss does not decide, and a prior near the middle.
-    costs = len(levels) * np.log((np.abs(record.errors) / scales).mean(axis=1) + 1e-300)
-    costs += np.log(scales).sum(axis=1) + ((LEVEL_POWERS - 0.3) / 0.3) ** 2 / 2
-    return Growth(origin, low, middle, high, float(LEVEL_POWERS[costs.argmin()]))
+    costs = len(relative) * np.log((np.abs(record.errors) / scales).mean(axis=1) + 1e-300)
+    costs += np.log(scales).sum(axis=1) + ((POWERS - 0.3) / 0.3) ** 2 / 2
+    return VarianceFunction(origin, low, middle, high, float(POWERS[costs.argmin()]))

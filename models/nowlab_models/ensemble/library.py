@@ -7,9 +7,9 @@ import numpy as np
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.preprocessing.labels import Labels
 
-RECENT_ROWS = 280
-RARE_ROWS = 120
-MAX_WITHHELD = 8  # results loaded in bulk would otherwise give no evidence at all
+RECENT_ROWS = 280  # the newest results, all kept
+RARE_ROWS = 120  # older ones, kept for being unlike the rest
+MAX_WITHHELD = 8  # from a prediction; results loaded in bulk would otherwise leave no rows
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,18 @@ class Library:
     def times(self) -> Floats:
         return self.labels.drawn
 
-    def judged(self, targets: Floats, trusted: Bools) -> "Library":
+    def with_checks(self, targets: Floats, trusted: Bools) -> "Library":
+        """The same rows, with censored targets imputed and outliers flagged anew."""
         return replace(self, targets=targets, trusted=trusted)
 
 
 @dataclass(frozen=True)
 class Step:
-    """The arrival of one result."""
+    """The arrival of one result, as indices into a library."""
 
     row: int
     visible: Ints  # the trusted rows that were known when it was drawn
-    settled: Ints  # the trusted rows once it is judged
+    trusted_after: Ints  # the trusted rows once it has been checked for an outlier
 
 
 def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
@@ -69,7 +70,7 @@ def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
 
 
 def choose_rows(scores: Floats, recent: int = RECENT_ROWS, rare: int = RARE_ROWS) -> Ints:
-    """The newest rows, and the older ones that lie farthest from all that is kept."""
+    """Of rows (n, tags): the newest, and older ones by farthest-point sampling."""
     older = len(scores) - recent
     if older <= rare:
         return np.arange(len(scores))

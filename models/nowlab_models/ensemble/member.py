@@ -1,4 +1,4 @@
-"""What the stack asks of each of its members."""
+"""The interface of an ensemble's members."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from nowlab_models.ensemble.library import Library, Step
 
 @dataclass(frozen=True)
 class Query:
+    """The sample to predict for: its features (features,) and its time."""
+
     features: Floats
     time: float  # infinite to leave out what recent lab results say about drift
 
@@ -31,20 +33,21 @@ class Member(ABC):
         return {}
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
-        """The labels that it has made for itself, each marked with `kept`."""
+        """The labels that it has made for itself, each with `kept`."""
         return ()
 
     @abstractmethod
-    def predict(self, query: Query) -> float: ...
+    def predict(self, query: Query) -> float:
+        """The target at one sample, in its own unit and before any bias update."""
 
     @abstractmethod
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        """What it would have said for each step's row, from that step's visible rows."""
+        """The prediction (steps,) for each step's row, from that step's visible rows alone."""
 
     @abstractmethod
     def fitted(self, library: Library) -> "Member":
         """The same settings, learning from the trusted rows of `library`."""
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["Member", Floats]:
-        """Foresee the steps, then learn from them."""
+        """The member fitted on the library, and its prequential predictions for the steps."""
         return self.fitted(library), self.predict_steps(library, steps)

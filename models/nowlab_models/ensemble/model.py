@@ -1,4 +1,4 @@
-"""One sensor's model: the `Regressor` that `learn` returns."""
+"""The `Regressor` of every lab-trained method."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,8 +12,8 @@ from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Bools, Ints
 from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble import explanation
-from nowlab_models.ensemble.bias import learn_biases
-from nowlab_models.ensemble.combination import Combination, learn_combinations
+from nowlab_models.ensemble.bias import fit_biases
+from nowlab_models.ensemble.combination import Combination, fit_combinations
 from nowlab_models.ensemble.intervals import ErrorRecord
 from nowlab_models.ensemble.library import Library
 from nowlab_models.ensemble.member import Query
@@ -32,13 +32,15 @@ from nowlab_models.preprocessing.preprocessor import LaggedInputs
 from nowlab_models.preprocessing.responses import lab_interval
 from nowlab_models.reasons import Code
 
-ABSORBED_RESULTS = 32
-HABIT_RESULTS = 40
+ABSORBED_RESULTS = 32  # at most, in one call of `absorb`, which bounds a request's work
+ROUTINE_RESULTS = 40  # the newest, which show the lab's routine
 MODEL_FAILED = Code.MODEL_FAILED.reason("The model gave no estimate.")
 
 
 @dataclass(frozen=True)
 class EnsembleModel(Regressor):
+    """An estimate is: preprocess, ask the members, combine, add the interval and the reasons."""
+
     spec: SensorSpec
     state: EnsembleState
     seen: Labels  # every result that it was given
@@ -57,7 +59,8 @@ class EnsembleModel(Regressor):
         usable: Bools,
         fault_labels: tuple[FaultLabel, ...],
     ) -> "EnsembleModel":
-        combinations = learn_combinations(
+        """Fit the weights, biases and intervals to the state's prequential log."""
+        combinations = fit_combinations(
             spec, state.tuning.composition, list(state.members), state.log
         )
         status_checker = StatusChecker(
@@ -102,14 +105,14 @@ class EnsembleModel(Regressor):
 
     def trial_errors(self) -> Mapping[int, float]:
         state = self.state
-        log = state.log[~np.isin(state.log.keys, state.rehearsal.keys)]
+        log = state.log[~np.isin(state.log.keys, state.validation_log.keys)]
         since = np.isin(log.keys, self.seen.keys[self.usable][self.tuned_on :])
-        log = log[~since] + state.rehearsal + log[since]
+        log = log[~since] + state.validation_log + log[since]
         weights = [
             self.combinations[self.spec.method].weights.get(name, 0.0) for name in state.members
         ]
-        errors = (log.predictions + learn_biases(log).past) @ weights - log.targets
-        tried = log.trusted & (np.arange(len(log))[::-1] < len(state.rehearsal) + since.sum())
+        errors = (log.predictions + fit_biases(log).past) @ weights - log.targets
+        tried = log.trusted & (np.arange(len(log))[::-1] < len(state.validation_log) + since.sum())
         return dict(zip(log.keys[tried].tolist(), errors[tried].tolist(), strict=True))
 
     def absorb(
@@ -129,16 +132,16 @@ class EnsembleModel(Regressor):
             return replace(self._scored_on(arrivals, seen), usable=usable)
         state = self.state.without(gone) if len(gone) else self.state
         if arrivals is not None:
-            state = state.taking(arrivals, quick=True)
+            state = state.updated(arrivals, quick=True)
         return replace(
             EnsembleModel.of(self.spec, state, seen, usable, self.fault_labels), exact=False
         )
 
     def _scored_on(self, arrivals: Library | None, seen: Labels) -> "EnsembleModel":
-        """Results that it does not learn from still show how far off it is."""
+        """A copy whose intervals and status reflect results that it does not learn from."""
         combinations = self.combinations
         if arrivals is not None:
-            entries = self.state.taking(arrivals, quick=True).log[-len(arrivals) :]
+            entries = self.state.updated(arrivals, quick=True).log[-len(arrivals) :]
             queries = [Query.of(arrivals, row) for row in np.flatnonzero(entries.trusted).tolist()]
             combinations = {
                 method: combination.scored_on(
@@ -154,49 +157,41 @@ class EnsembleModel(Regressor):
     def _record(
         self, combination: Combination, queries: Sequence[Query], entries: PrequentialLog
     ) -> ErrorRecord:
-        answers = [combination.combine(self._answers(combination, query)) for query in queries]
-        values, scatters = np.array(answers).reshape(-1, 2).T
-        spreads = np.array([self.state.variance_model.spread(query) for query in queries])
-        return ErrorRecord(values, entries.targets, spreads, scatters, entries.last_lab)
+        answers = [combination.combine(self._predictions(combination, query)) for query in queries]
+        values, member_stds = np.array(answers).reshape(-1, 2).T
+        gp_stds = np.array([self.state.variance_model.std(query) for query in queries])
+        return ErrorRecord(values, entries.targets, gp_stds, member_stds, entries.last_lab)
 
     def _estimate(self, lagged: LaggedInputs, combination: Combination, explain: bool) -> Estimate:
         if refusal := self.status_checker.refusal(lagged):
             return Estimate(None, None, None, refusal)
         query = Query(self.state.tuning.dynamics.features(lagged.scores), lagged.time)
-        predictions, spread = (
-            self._answers(combination, query),
-            self.state.variance_model.spread(query),
-        )
+        predictions = self._predictions(combination, query)
+        gp_std = self.state.variance_model.std(query)
         reasons = [
             Code.MEMBER_FAILED.reason(f"The member {name} gave no estimate and is left out.")
             for name in combination.weights
             if name not in predictions
         ]
-        if not predictions or not isfinite(spread):
+        if not predictions or not isfinite(gp_std):
             return Estimate(None, None, None, (MODEL_FAILED, *reasons))
-        value, scatter = combination.combine(predictions)
-        std = combination.interval.growth.std(value, spread, scatter)
+        value, member_std = combination.combine(predictions)
+        std = combination.interval.variance_function.std(value, gp_std, member_std)
         std = sqrt(std**2 + self.status_checker.added_variance(lagged))
-        reasons += self.status_checker.reasons(lagged, spread) + combination_reasons(
-            combination, std
-        )
-        why = (
-            explanation.explain(self.spec, self.state, combination, predictions, query)
-            if explain
-            else None
-        )
-        low, high, half = (
-            self.spec.target.low,
-            self.spec.target.high,
-            combination.interval.factor * std,
-        )
+        reasons += self.status_checker.reasons(lagged, gp_std)
+        reasons += combination_reasons(combination, std)
+        why = None
+        if explain:
+            why = explanation.explain(self.spec, self.state, combination, predictions, query)
+        low, high = self.spec.target.low, self.spec.target.high
+        half = combination.interval.factor * std
         if value + half < low or value - half > high:
             reasons.append(BEYOND_LIMITS)
         value = min(max(value, low), high)
         return Estimate(value, max(value - half, low), min(value + half, high), tuple(reasons), why)
 
-    def _answers(self, combination: Combination, query: Query) -> dict[str, float]:
-        """By member, leaving out those that fail."""
+    def _predictions(self, combination: Combination, query: Query) -> dict[str, float]:
+        """Each member's prediction, leaving out those that fail."""
         predictions = {}
         for name in combination.weights:
             with suppress(ArithmeticError, ValueError):
@@ -206,9 +201,9 @@ class EnsembleModel(Regressor):
 
 
 def _routine(state: EnsembleState, seen: Labels) -> LabRoutine:
-    recent = seen[-HABIT_RESULTS:] if len(seen) else state.library.labels
+    recent = seen[-ROUTINE_RESULTS:] if len(seen) else state.library.labels
     interval = lab_interval(recent.drawn)
     delay = min(float(np.median(recent.known - recent.drawn)), 8 * interval)
     latest = float(np.max(seen.drawn, initial=recent.drawn[-1]))
-    spread = float(np.median(state.log.spreads[-HABIT_RESULTS:]))
-    return LabRoutine(latest, interval, delay, spread, bool(np.abs(recent.sides).mean() > 0.5))
+    gp_std = float(np.median(state.log.gp_stds[-ROUTINE_RESULTS:]))
+    return LabRoutine(latest, interval, delay, gp_std, bool(np.abs(recent.sides).mean() > 0.5))

@@ -1,4 +1,4 @@
-"""Decides which lab results to hold back, and what a censored one most likely was."""
+"""Finds outliers among lab results, and imputes censored ones."""
 
 from dataclasses import dataclass
 
@@ -9,32 +9,38 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import Tag
 from nowlab_models.preprocessing.labels import Labels
 
-OUTLIER_STDS = 5.0
-SLIP_SPREADS = 3.5
-EXCURSION_DOUBT = 0.35
+# Chosen on the replay cases (docs/accuracy.md).
+OUTLIER_STDS = 5.0  # a residual of so many standard deviations is an outlier
+SLIP_STDS = 3.5  # the same, if moving the decimal point would mend it
+EXCURSION_SHARE = 0.35  # of a predicted excursion, added to the std on its far side
 
 
 @dataclass(frozen=True)
 class OutlierDetector:
+    """Compares results with a GP's predictions for them, and with the target's limits."""
+
     target: Tag
-    precedent: float = 0.0  # a miss that this plant has shown to be possible
+    precedent: float = 0.0  # the second-largest residual in the library
     usual: float = np.nan  # the median result
     threshold: float = OUTLIER_STDS
 
-    def flags(self, labels: Labels, targets: Floats, means: Floats, spreads: Floats) -> Bools:
+    def flags(self, labels: Labels, targets: Floats, means: Floats, stds: Floats) -> Bools:
+        """Which results (n,) are outliers. A confirmed one never is."""
         misses, excursions = np.abs(targets - means), means - self.usual
-        # When the tags foretell an excursion, its size is far less sure than a GP believes.
-        foretold = (targets - means) * excursions > 0
-        spreads = np.where(foretold, np.hypot(spreads, EXCURSION_DOUBT * excursions), spreads)
-        far = misses > np.maximum(self.threshold * spreads, 1.5 * self.precedent)
-        doubted = far | _is_decimal_slip(targets, means, spreads) | self.impossible(labels)
-        return doubted & ~labels.confirmed
+        # When the tags predict an excursion, its size is far less sure than a GP believes.
+        predicted = (targets - means) * excursions > 0
+        stds = np.where(predicted, np.hypot(stds, EXCURSION_SHARE * excursions), stds)
+        far = misses > np.maximum(self.threshold * stds, 1.5 * self.precedent)
+        flagged = far | _is_decimal_slip(targets, means, stds) | self.impossible(labels)
+        return flagged & ~labels.confirmed
 
     def impossible(self, labels: Labels) -> Bools:
+        """Which results (n,) lie outside the target's limits."""
         too_low = (labels.values < self.target.low) & (labels.sides <= 0)
         return too_low | ((labels.values > self.target.high) & (labels.sides >= 0))
 
     def why(self, labels: Labels, row: int) -> str:
+        """A sentence for the user about one flagged result."""
         value = labels.values[row]
         if self.impossible(labels)[row]:
             limits = f"{self.target.low:g} to {self.target.high:g}"
@@ -42,11 +48,11 @@ class OutlierDetector:
         return f"{value:g} is far from the estimate for its sample, and no other result agrees."
 
 
-def _is_decimal_slip(targets: Floats, means: Floats, spreads: Floats) -> Bools:
+def _is_decimal_slip(targets: Floats, means: Floats, stds: Floats) -> Bools:
     """A clear miss that moving the decimal point would mend."""
     misses = np.abs(targets - means)
     mended = np.min([np.abs(targets * shift - means) for shift in (0.01, 0.1, 10)], axis=0)
-    return np.asarray((misses > SLIP_SPREADS * spreads) & (mended < misses / 4))
+    return np.asarray((misses > SLIP_STDS * stds) & (mended < misses / 4))
 
 
 def corroborates(miss: Floats, neighbours_miss: Floats) -> Bools:
@@ -59,18 +65,18 @@ def corroborating_pairs(misses: Floats) -> tuple[Bools, Bools]:
     return corroborates(misses[:-1], misses[1:]), corroborates(misses[1:], misses[:-1])
 
 
-def impute_censored(labels: Labels, means: Floats, spreads: Floats) -> Floats:
-    """The reported values; for a censored one, the mean of the belief beyond its bound."""
-    beyond = labels.sides * (labels.values - means) / spreads
+def impute_censored(labels: Labels, means: Floats, stds: Floats) -> Floats:
+    """The reported values (n,); for a censored one, the mean of the normal truncated at it."""
+    beyond = labels.sides * (labels.values - means) / stds
     pull = np.sqrt(2 / np.pi) / erfcx(np.clip(beyond, -25, 1e6) / np.sqrt(2))
-    likely = means + labels.sides * spreads * pull
+    likely = means + labels.sides * stds * pull
     # An amount below a detection limit is still not negative.
     likely = np.where(labels.values > 0, np.maximum(likely, 0.0), likely)
     return np.where(labels.sides == 0, labels.values, likely)
 
 
 def gross_outliers(values: Floats) -> Bools:
-    """Results that would wreck a tuning, found with no model. They get a second hearing."""
+    """Values (n,) far outside the bulk, found with no model. `review` may admit them again."""
     low, high = (
         np.quantile(values, 0.15, method="higher"),
         np.quantile(values, 0.85, method="lower"),
@@ -80,22 +86,22 @@ def gross_outliers(values: Floats) -> Bools:
 
 
 def review(
-    target: Tag, labels: Labels, trusted: Bools, means: Floats, spreads: Floats
+    target: Tag, labels: Labels, trusted: Bools, means: Floats, stds: Floats
 ) -> tuple[OutlierDetector, Bools]:
-    """Judge a whole library from left-out estimates. Returns the judge and whom it trusts.
+    """Check a library against leave-one-out predictions. Returns a detector and the trusted rows.
 
-    A wrong result that is still trusted makes its neighbours look wrong too, so only the worst
-    loses its trust in one review.
+    An outlier that is still trusted makes its neighbours look wrong too, so one call flags only the
+    worst new one.
     """
-    targets = impute_censored(labels, means, spreads)
+    targets = impute_censored(labels, means, stds)
     misses = targets - means
-    honest = ~_is_decimal_slip(targets, means, spreads) & ~OutlierDetector(target).impossible(
+    plausible = ~_is_decimal_slip(targets, means, stds) & ~OutlierDetector(target).impossible(
         labels
     )
-    sizes = np.sort(np.r_[0.0, 0.0, np.abs(misses[honest])])
-    detector = OutlierDetector(target, float(sizes[-2]), float(np.median(targets)))
+    magnitudes = np.sort(np.r_[0.0, 0.0, np.abs(misses[plausible])])
+    detector = OutlierDetector(target, float(magnitudes[-2]), float(np.median(targets)))
     by_next, by_previous = corroborating_pairs(misses)
-    seconded = np.r_[by_next, False] | np.r_[False, by_previous]
-    doubted = detector.flags(labels, targets, means, spreads) & ~seconded
-    worst = np.arange(len(labels)) == np.argmax(np.abs(misses) / spreads * (doubted & trusted))
-    return detector, ~(doubted & (worst | ~trusted))
+    corroborated = np.r_[by_next, False] | np.r_[False, by_previous]
+    flagged = detector.flags(labels, targets, means, stds) & ~corroborated
+    worst = np.arange(len(labels)) == np.argmax(np.abs(misses) / stds * (flagged & trusted))
+    return detector, ~(flagged & (worst | ~trusted))

@@ -1,4 +1,4 @@
-"""What each member said about recent lab results, before it had seen them."""
+"""The prequential log: each member's predictions for recent results, made before it saw them."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -18,8 +18,8 @@ class PrequentialLog:
     targets: Floats
     trusted: Bools
     withheld: Ints  # how many rows just before it were still in the lab when it was drawn
-    predictions: Floats  # (n, members), before any level correction
-    spreads: Floats  # the model's own standard deviation
+    predictions: Floats  # (n, members), before any bias update
+    gp_stds: Floats  # the variance model's standard deviation
     last_lab: Floats  # the latest result known when it was drawn
 
     def __len__(self) -> int:
@@ -33,8 +33,8 @@ class PrequentialLog:
         return PrequentialLog(*(np.concatenate(pair)[-LOG_ROWS:] for pair in pairs))
 
     def trusting(self, keys: Ints, trusted: Bools) -> "PrequentialLog":
-        """With newer verdicts on some results."""
-        judged = np.isin(self.keys, keys)
+        """A copy in which the results with these keys are trusted or not as given."""
+        checked = np.isin(self.keys, keys)
         return replace(
-            self, trusted=np.where(judged, np.isin(self.keys, keys[trusted]), self.trusted)
+            self, trusted=np.where(checked, np.isin(self.keys, keys[trusted]), self.trusted)
         )

@@ -1,4 +1,4 @@
-"""A few coordinates that keep the learned distances, so that local models stay quick."""
+"""Projects features on a few principal axes, so that local models stay quick."""
 
 from dataclasses import dataclass
 
@@ -15,16 +15,21 @@ class Space:
     origin: Floats
 
     def points(self, features: Floats) -> Floats:
+        """Coordinates (..., axes) of features (..., features)."""
         return np.asarray(features @ self.axes - self.origin)
 
 
 def principal_space(features: Floats, weights: Floats) -> Space:
     """Principal axes of the weighted features, scaled to a total variance of 1."""
     centre = features.mean(axis=0, dtype=float)
-    _, sizes, directions = np.linalg.svd((features - centre) * weights, full_matrices=False)
-    directions = directions[: max(1, min(MAX_AXES, int(np.sum(sizes > 1e-6 * sizes[0]))))]
+    _, singular_values, directions = np.linalg.svd(
+        (features - centre) * weights, full_matrices=False
+    )
+    directions = directions[
+        : max(1, min(MAX_AXES, int(np.sum(singular_values > 1e-6 * singular_values[0]))))
+    ]
     largest = np.abs(directions).argmax(axis=1)
     directions *= np.sign(directions[np.arange(len(directions)), largest])[:, None]
-    spread = float(np.sqrt(np.sum(sizes**2) / len(features))) or 1.0
+    spread = float(np.sqrt(np.sum(singular_values**2) / len(features))) or 1.0
     axes = np.ascontiguousarray((directions * weights).T / spread)
     return Space(axes, centre @ axes)

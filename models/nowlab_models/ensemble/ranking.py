@@ -10,7 +10,7 @@ from nowlab_models.ensemble.library import Library
 from nowlab_models.ensemble.member import Query
 from nowlab_models.preprocessing.dynamics import Dynamics
 
-PROBES = 40
+PROBES = 40  # library rows at which effects are measured
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Ranking:
     effects: Floats  # (tags,) how far the estimate typically moves with each, in its own unit
     shares: Floats  # (tags,) sum to 1
     delays: dict[int, tuple[float, float]]  # dead time and lag of the tags that clearly show one
-    tap_variances: Floats | None = None  # (taps,) what it costs to have no row at each
+    gap_variances: Floats | None = None  # (lags,) error variance from having no row there
 
 
 def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
@@ -29,11 +29,11 @@ def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
     effects = np.array([_effect(gp, probes, tags == tag, average) for tag in np.unique(tags)])
     powers = (effects / gp.warp.scale) ** 2 + 1e-12
     delays = {r.tag: (r.dead_time, r.lag) for r in reversed(dynamics.responses)}
-    return Ranking(effects, powers / powers.sum(), delays, _tap_variances(gp, probes, dynamics))
+    return Ranking(effects, powers / powers.sum(), delays, _gap_variances(gp, probes, dynamics))
 
 
-def _tap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
-    """Where the past is missing, the present stands in for it. This measures the harm."""
+def _gap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
+    """The error variance (lags,) when a lag has no row and the present reading stands in."""
     blocks, present = dynamics.column_blocks, probes.features[:, dynamics.column_tags]
     columns = np.arange(len(blocks))
     groups = [blocks == block for block in range(len(dynamics.bank))]
@@ -44,6 +44,7 @@ def _tap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
 
 
 def _effect(gp: DriftGp, probes: Library, columns: Bools, stand_in: Floats) -> float:
+    """The standard deviation of the change in prediction when these columns are replaced."""
     changed = replace(probes, features=np.where(columns, stand_in, probes.features))
     moves = [
         gp.predict(Query.of(changed, row)) - gp.predict(Query.of(probes, row))

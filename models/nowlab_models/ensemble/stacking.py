@@ -5,11 +5,12 @@ from scipy.optimize import nnls
 
 from nowlab_models.core.arrays import Floats
 
-FORGETTING = 0.985
+# Chosen on the replay cases (docs/accuracy.md).
+FORGETTING = 0.985  # an error's weight shrinks by this factor with each result
 PRIOR_RESULTS = 150.0  # how firmly the weights are held to the prior, in results
 WILD_MISS = 6.0  # in median misses; larger ones count for less
-MERIT_POWER = 3.0
-MERIT_RESULTS = 20
+MERIT_POWER = 3.0  # a prior weight is multiplied by (least loss / own loss) to this power
+MERIT_RESULTS = 20  # with fewer results, that power is reduced in proportion
 
 
 def stack_weights(errors: Floats, prior: Floats) -> Floats:
@@ -19,9 +20,9 @@ def stack_weights(errors: Floats, prior: Floats) -> Floats:
     prior, which is first tilted towards the members that did best on their own.
     """
     errors = errors / (np.abs(errors).max() or 1.0)
-    sizes = np.sqrt(errors**2 @ prior) + 1e-12
+    magnitudes = np.sqrt(errors**2 @ prior) + 1e-12
     memory = FORGETTING ** np.arange(len(errors))[::-1]
-    memory *= np.minimum(1, WILD_MISS * np.median(sizes) / sizes)
+    memory *= np.minimum(1, WILD_MISS * np.median(magnitudes) / magnitudes)
     losses = memory @ errors**2 + 1e-24
     prior = prior * (losses.min() / losses) ** (MERIT_POWER * min(1, len(errors) / MERIT_RESULTS))
     prior = prior / prior.sum()

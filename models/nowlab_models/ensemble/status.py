@@ -15,14 +15,15 @@ from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
 from nowlab_models.preprocessing.screening import MISSING, STOPPED
 from nowlab_models.reasons import Code, Reason, Status
 
-IMPORTANT_SHARE = 0.1
-CRIPPLING_SHARE = 0.6
-STALE_PERIODS = 10
+# Chosen on the replay cases (docs/accuracy.md). docs/status.md states them for users.
+IMPORTANT_SHARE = 0.1  # of the total importance, from which a tag's bad reading lowers the status
+CRIPPLING_SHARE = 0.6  # of the total importance; with so much lost, the estimate is bad
+STALE_PERIODS = 10  # sampling periods without a good reading
 RANGE_MARGIN = 0.1  # of the range seen
-OVERDUE_INTERVALS = 4.0
-NOVEL_MISFIT = 2.0  # times the usual high misfit
-NOVEL_ODDNESS = 9.0  # squared surprise of each tag given the others, averaged by importance
-WORTH_SAMPLING = 1.3  # times the usual spread
+OVERDUE_INTERVALS = 4.0  # usual lab intervals without a result
+NOVEL_T_SQUARED = 2.0  # times the usual high T²
+NOVEL_SQUARED_RESIDUAL = 9.0  # of each tag given the others, in variances, averaged by importance
+WORTH_SAMPLING = 1.3  # times the GP's usual standard deviation
 WIDE_INTERVAL = 1.6  # times the usual width
 
 SAMPLE_NOW = Code.SAMPLE_NOW.reason(
@@ -42,12 +43,12 @@ BEHIND_LAST_LAB = Code.BEHIND_LAST_LAB.reason(
 
 @dataclass(frozen=True)
 class LabRoutine:
-    """What is usual for this sensor's lab and for its doubt."""
+    """How often and how late this sensor's lab results come. Times are in seconds."""
 
     latest_lab: float  # drawn time
     lab_interval: float
     lab_delay: float
-    usual_spread: float = inf  # of the model's own standard deviation
+    usual_gp_std: float = inf  # the median of the variance model's standard deviation
     censored: bool = False  # most recent results are bounds, not values
 
 
@@ -86,7 +87,7 @@ class StatusChecker:
         return ()
 
     def added_variance(self, lagged: LaggedInputs) -> float:
-        """What guessing bad readings and absent rows adds to the estimate's variance."""
+        """What imputed readings and absent rows add to the estimate's variance."""
         variance = self._gap_variance(lagged)
         if lagged.states.any():
             variance += float(
@@ -95,10 +96,11 @@ class StatusChecker:
             )
         return variance
 
-    def reasons(self, lagged: LaggedInputs, spread: float) -> list[Reason]:
+    def reasons(self, lagged: LaggedInputs, gp_std: float) -> list[Reason]:
+        """All that speaks against an estimate made from these inputs."""
         found = self._bad_readings(lagged) if lagged.states.any() else []
         found += self._unusual_readings(lagged)
-        if self._gap_variance(lagged) > spread**2:
+        if self._gap_variance(lagged) > gp_std**2:
             found.append(SHORT_HISTORY)
         routine = self.routine
         age = lagged.time - routine.latest_lab
@@ -108,16 +110,13 @@ class StatusChecker:
             found.append(Code.LAB_OVERDUE.reason(message))
         if routine.censored:
             found.append(MOSTLY_CENSORED)
-        if spread > WORTH_SAMPLING * routine.usual_spread:
+        if gp_std > WORTH_SAMPLING * routine.usual_gp_std:
             found.append(SAMPLE_NOW)
         return found
 
     def _gap_variance(self, lagged: LaggedInputs) -> float:
-        return (
-            0.0
-            if self.ranking.tap_variances is None
-            else float(self.ranking.tap_variances @ lagged.gaps)
-        )
+        variances = self.ranking.gap_variances
+        return 0.0 if variances is None else float(variances @ lagged.gaps)
 
     def _stale_ages(self) -> Floats:
         return np.minimum(
@@ -154,22 +153,25 @@ class StatusChecker:
             message = f"{name} is {lagged.raw[tag]:.4g}; the model has seen {seen}."
             severity: Status = "uncertain" if self._important[tag] else "good"
             found.append(Code.OUT_OF_RANGE.reason(message, severity, name))
-        if profile.misfit(lagged.scores[0]) > NOVEL_MISFIT * profile.usual_misfit:
+        if profile.t_squared(lagged.scores[0]) > NOVEL_T_SQUARED * profile.usual_t_squared:
             found.append(self._novelty(lagged.scores[0]))
         return found
 
     def _novelty(self, scores: Floats) -> Reason:
         """Only a remark, unless tags that matter are the ones out of line with the rest."""
         precision = self.preprocessor.profile.precision
-        oddness = (precision @ scores) ** 2 / np.diag(precision)
-        matters = oddness @ self.ranking.shares > NOVEL_ODDNESS
-        culprit = np.argmax(oddness * self.ranking.shares if matters else oddness)
+        squared_residuals = (precision @ scores) ** 2 / np.diag(precision)
+        matters = squared_residuals @ self.ranking.shares > NOVEL_SQUARED_RESIDUAL
+        culprit = np.argmax(
+            squared_residuals * self.ranking.shares if matters else squared_residuals
+        )
         name = self.spec.inputs[culprit].name
         message = f"These readings have not been seen together; {name} fits least."
         return Code.NOVEL_COMBINATION.reason(message, "uncertain" if matters else "good", name)
 
 
 def combination_reasons(combination: Combination, std: float) -> list[Reason]:
+    """What speaks against an estimate in its method's errors and its standard deviation."""
     found = [BEHIND_LAST_LAB] if combination.behind_last_lab else []
     if (ratio := std / combination.interval.usual_std) > WIDE_INTERVAL:
         found.append(
@@ -179,6 +181,7 @@ def combination_reasons(combination: Combination, std: float) -> list[Reason]:
 
 
 def duration(seconds: float) -> str:
+    """A time span for a message, such as "90 s" or "2.5 h"."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.3g} {unit}"

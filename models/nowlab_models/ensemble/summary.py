@@ -38,9 +38,9 @@ def summarise(
         insights={
             "lab_noise": float(np.sqrt(variance_model.kernel.noise) * variance_model.warp.scale),
             "drift_size": float(
-                np.sqrt(variance_model.kernel.sizes.drift) * variance_model.warp.scale
+                np.sqrt(variance_model.kernel.params.drift) * variance_model.warp.scale
             ),
-            "drift_time": variance_model.kernel.sizes.drift_time,
+            "drift_time": variance_model.kernel.params.drift_time,
             "lab_interval": routine.lab_interval,
             "lab_delay": routine.lab_delay,
             "sampling_period": state.tuning.preprocessor.grid.period,
@@ -56,7 +56,7 @@ def _method(method: str, state: EnsembleState, combination: Combination) -> Meth
         "rmse": rms(record.errors),
         "last_lab_rmse": rms(record.last_lab_errors),
         "scored": len(record.errors),
-        "level_gain": combination.level_gain,
+        "level_gain": combination.bias_gain,
     }
     composition, names = state.tuning.composition, list(state.members)
     if composition.stacked and method == composition.served[0]:

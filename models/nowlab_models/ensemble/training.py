@@ -1,8 +1,8 @@
-"""Trains a sensor. The outcome depends on its results and samples, never on how they came.
+"""Trains an ensemble. The outcome depends on its results and samples, never on how they came.
 
-Settings are tuned when the count of usable results reaches a checkpoint, from those results
-alone. Between checkpoints each result is foreseen, judged and learned. Only the ledger of
-errors crosses a checkpoint, and it is short, so a cold start replays only the last few.
+Settings are tuned when the count of usable results reaches a checkpoint, from those results alone.
+Between checkpoints each result is predicted, checked and learned. Only the prequential log crosses
+a checkpoint, and it is short, so a cold start replays only the last few.
 """
 
 from dataclasses import replace
@@ -20,11 +20,12 @@ from nowlab_models.ensemble.tuning import tune
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 
-MAX_STRIDE = 40
+MAX_STRIDE = 40  # results between two tunings, at most
 RECHECKED_RESULTS = 64  # of those that were waiting for their sample
 
 
 def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
+    """Carries on from `data.base` where that gives the same model. Raises NotEnoughDataError."""
     spec, seen = data.spec, Labels.of(data.results)
     reader = HistoryReader(data.history, spec, data.fault_labels)
     base = _reusable_base(data, blueprint, seen, reader)
@@ -34,11 +35,11 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     labels, done = seen[usable], int(known.sum())
     state, stops = _plan(base, done, len(labels), data.retune)
     if state is not None:
-        state = _take(state, reader, labels[done : stops[0]])
+        state = _update(state, reader, labels[done : stops[0]])
     for start, stop in pairwise(stops):
         tuned = tune(data, blueprint, reader, labels[:start])
         state = EnsembleState.start(*tuned, log=None if state is None else state.log)
-        state = _take(state, reader, labels[start:stop])
+        state = _update(state, reader, labels[start:stop])
     assert state is not None
     return EnsembleModel.of(spec, state, seen, usable, tuple(data.fault_labels))
 
@@ -64,13 +65,14 @@ def _plan(
     return base.state, [*(stop for stop in stops if stop > done), count]
 
 
-def _take(state: EnsembleState, reader: HistoryReader, labels: Labels) -> EnsembleState:
-    return state.taking(state.read(reader, labels)) if len(labels) else state
+def _update(state: EnsembleState, reader: HistoryReader, labels: Labels) -> EnsembleState:
+    return state.updated(state.read(reader, labels)) if len(labels) else state
 
 
 def _reusable_base(
     data: TrainingData, blueprint: Blueprint, seen: Labels, reader: HistoryReader
 ) -> EnsembleModel | None:
+    """The base, if it was trained exactly, with these settings, on a prefix of these results."""
     base = data.base
     if not isinstance(base, EnsembleModel) or not base.exact or base.spec != data.spec:
         return None

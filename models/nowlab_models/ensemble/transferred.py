@@ -14,24 +14,24 @@ from nowlab_models.preprocessing.profile import Profile
 
 @dataclass(frozen=True)
 class TransferredMember(Member):
-    """Another mode's model, moved to the level of this sensor's results."""
+    """Another mode's model, plus its mean error on this sensor's results."""
 
     source: TransferRegressor
     profile: Profile
     offset: float = 0.0
 
     def predict(self, query: Query) -> float:
-        return float(self._borrowed(query.features[None])[0] + self.offset)
+        return float(self._from_source(query.features[None])[0] + self.offset)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        borrowed = self._borrowed(library.features)
-        offsets = library.targets - borrowed
-        return np.array([borrowed[step.row] + offsets[step.visible].mean() for step in steps])
+        predictions = self._from_source(library.features)
+        offsets = library.targets - predictions
+        return np.array([predictions[step.row] + offsets[step.visible].mean() for step in steps])
 
     def fitted(self, library: Library) -> "TransferredMember":
-        offsets = library.targets - self._borrowed(library.features)
+        offsets = library.targets - self._from_source(library.features)
         return replace(self, offset=float(offsets[library.trusted].mean()))
 
-    def _borrowed(self, features: Floats) -> Floats:
+    def _from_source(self, features: Floats) -> Floats:
         present = features[:, : len(self.profile.centre)]
         return self.source.predict(present * self.profile.scale + self.profile.centre)

@@ -26,14 +26,15 @@ from nowlab_models.preprocessing.training_inputs import (
     Pool,
     Stretches,
     draw_pool,
-    learn_preprocessor,
+    fit_preprocessor,
     read_lagged_inputs,
 )
 
 CANDIDATES = 3000  # rare operating points are looked for among this many of the newest results
-VALIDATION_ROWS = 40
-FEWEST_POOL_ROWS = 20
-REVIEWS = 5
+VALIDATION_ROWS = 40  # the newest results, on which members choose their settings
+FEWEST_POOL_ROWS = 20  # with fewer unlabeled rows, a semi-supervised method takes later ones
+REVIEWS = 5  # passes of the outlier check, each of which flags at most one more result
+# Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
 
 
@@ -54,7 +55,7 @@ def tune(
     """Choose the preprocessing, the library and every member's settings from these results."""
     spec = data.spec
     candidates = usable[-CANDIDATES:]
-    preprocessor, stretches = learn_preprocessor(spec, reader, candidates)
+    preprocessor, stretches = fit_preprocessor(spec, reader, candidates)
     library, dynamics = _read_library(spec, reader, preprocessor, candidates)
     library, variance_model, detector = _tune_variance_model(spec, library, dynamics)
     labeled = reader.samples(candidates)[0]
@@ -77,23 +78,14 @@ def tune(
     members = {name: member.fitted(library) for name, member in members.items()}
     ranking = rank_tags(variance_model.fitted(library), library, dynamics)
     first_time = float(candidates.drawn.min()) - preprocessor.grid.window * preprocessor.grid.period
-    return (
-        Tuning(
-            len(usable),
-            preprocessor,
-            dynamics,
-            detector,
-            ranking,
-            first_time,
-            blueprint.composition,
-        ),
-        library,
-        members,
+    tuning = Tuning(
+        len(usable), preprocessor, dynamics, detector, ranking, first_time, blueprint.composition
     )
+    return tuning, library, members
 
 
 def recent_steps(library: Library, count: int) -> list[Step]:
-    """The arrival of the last results over again, leaving a few to start from."""
+    """The last `count` results as steps to predict, leaving a few rows to train on."""
     trusted = np.flatnonzero(library.trusted)
     first = max(len(library) - count, trusted[min(4, len(trusted) - 2)])
     return [
@@ -105,49 +97,52 @@ def recent_steps(library: Library, count: int) -> list[Step]:
 def _read_library(
     spec: SensorSpec, reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
 ) -> tuple[Library, Dynamics]:
+    """Choose the library's rows, search for dead times on them, and compute their features."""
     scores = np.nan_to_num(preprocessor.profile.z_scores(reader.samples(candidates)[1]))
     labels = candidates[choose_rows(np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT))]
     times, lagged_inputs = read_lagged_inputs(preprocessor, reader, labels)
-    doubted = gross_outliers(labels.values) | OutlierDetector(spec.target).impossible(labels)
-    trusted = _enough(~doubted | labels.confirmed)
+    flagged = gross_outliers(labels.values) | OutlierDetector(spec.target).impossible(labels)
+    trusted = _enough(~flagged | labels.confirmed)
     responses: tuple[Response, ...] = ()
     if spec.dynamics:
         responses = find_responses(
             preprocessor.grid,
             lagged_inputs[trusted],
             labels.drawn[trusted],
-            _scored(labels.values[trusted]),
+            _standardised(labels.values[trusted]),
         )
     dynamics = build_dynamics(preprocessor.grid, len(spec.inputs), responses)
     features = np.array([dynamics.features(lagged) for lagged in lagged_inputs], dtype=np.float32)
     return Library(labels, times, features, labels.values.copy(), trusted), dynamics
 
 
-def _scored(values: Floats) -> Floats:
+def _standardised(values: Floats) -> Floats:
     return Warp.plain(values).apply(values)
 
 
 def _enough(trusted: np.ndarray) -> np.ndarray:
-    """When most results are doubted, it is the doubt that is wrong."""
+    """Trust all results if most were flagged, since then the check itself is at fault."""
     return trusted if trusted.mean() > 0.5 else np.ones_like(trusted)
 
 
 def _tune_variance_model(
     spec: SensorSpec, library: Library, dynamics: Dynamics
 ) -> tuple[Library, DriftGp, OutlierDetector]:
-    """The main GP judges the results, and is tuned again if that changes whom it trusts."""
+    """Tune the main GP, check the results with it, and retune if that changes the rows."""
     variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
-    belief, judged = variance_model.belief(library), library
+    joint_prior, checked = variance_model.joint_prior(library), library
     for _ in range(REVIEWS):
-        means, spreads = belief.left_out(judged)
-        detector, trusted = review(spec.target, library.labels, judged.trusted, means, spreads)
-        unchanged = (trusted == judged.trusted).all()
-        judged = library.judged(impute_censored(library.labels, means, spreads), _enough(trusted))
+        means, stds = joint_prior.left_out(checked)
+        detector, trusted = review(spec.target, library.labels, checked.trusted, means, stds)
+        unchanged = (trusted == checked.trusted).all()
+        checked = library.with_checks(
+            impute_censored(library.labels, means, stds), _enough(trusted)
+        )
         if unchanged:
             break
-    if (judged.trusted != library.trusted).any() or library.labels.sides.any():
-        variance_model = tune_gp(VARIANCE_PRIOR, judged, dynamics)
-    return judged, replace(variance_model, has_variance=True), detector
+    if (checked.trusted != library.trusted).any() or library.labels.sides.any():
+        variance_model = tune_gp(VARIANCE_PRIOR, checked, dynamics)
+    return checked, replace(variance_model, has_variance=True), detector
 
 
 def _pool(

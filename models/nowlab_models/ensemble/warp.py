@@ -1,4 +1,4 @@
-"""The scale on which a member sees the target."""
+"""Output warping: the transform of the target that a member is fitted on."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -19,7 +19,7 @@ class Warp:
     origin: float | None = None
     floor: float = 0.0  # of y - origin; below it the logarithm continues as a straight line
     ceiling: float = 0.0  # and above this too, so that nothing overflows
-    blur: float = 0.0  # the usual doubt in the logarithm, which lifts the mean above the median
+    log_std: float = 0.0  # the logarithm's usual error, which lifts the mean above the median
 
     @classmethod
     def plain(cls, y: Floats) -> "Warp":
@@ -45,7 +45,7 @@ class Warp:
         if self.origin is None:
             return shaped
         inside = np.minimum(np.maximum(shaped, np.log(self.floor)), np.log(self.ceiling))
-        y: Values = np.exp(inside) * np.cosh(self.blur) * (1 + shaped - inside) + self.origin
+        y: Values = np.exp(inside) * np.cosh(self.log_std) * (1 + shaped - inside) + self.origin
         return y
 
 

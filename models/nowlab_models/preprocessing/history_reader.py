@@ -12,17 +12,21 @@ from nowlab_models.preprocessing.memory_history import join_rows, take_rows
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.preprocessing.valid_range import LARGEST_READING
 
-STRETCHES = 20
-STRETCH_ROWS = 250
+STRETCHES = 20  # runs of consecutive rows that a profile is fitted on
+STRETCH_ROWS = 250  # in each run
 
 
 class HistoryReader:
+    """Reads the samples of lab results and stretches of history, and caches the former."""
+
     def __init__(
         self, history: History, spec: SensorSpec, fault_labels: Sequence[FaultLabel]
     ) -> None:
         self.history = history
         self._spec = spec
-        self._faults = [mark for mark in fault_labels if mark.fault != "normal"]
+        self._faults = [
+            fault_label for fault_label in fault_labels if fault_label.fault != "normal"
+        ]
         self._samples: dict[float, tuple[float, Floats] | None] = {}
 
     def usable(self, labels: Labels) -> Bools:
@@ -37,10 +41,12 @@ class HistoryReader:
         return np.array([time for time, _ in found]), np.array([row for _, row in found])
 
     def period_at(self, time: float) -> float:
+        """The sampling period just before this time, in seconds."""
         return usual_period(self.history.before(time, 8 * PERIOD_ROWS).times)
 
     def faulted(self, time: float) -> bool:
-        return any(mark.start <= time <= mark.end for mark in self._faults)
+        """Whether a fault label covers this time."""
+        return any(fault_label.start <= time <= fault_label.end for fault_label in self._faults)
 
     def windows(self, ends: Floats, count: int, period: float) -> Iterator[tuple[int, Rows]]:
         """The `count` rows up to each end, in time order. Overlaps are read only once."""

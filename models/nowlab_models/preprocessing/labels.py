@@ -1,4 +1,4 @@
-"""Lab results as columns, which are quick to compare, slice and pickle."""
+"""Lab results as columns, which are quick to compare, slice and store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Turns the rows before a sample into a clean, z-scored trace of every tag."""
+"""Turns the rows before a sample into z-scores of every tag at every lag, with no holes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,16 +15,20 @@ from nowlab_models.preprocessing.screening import fill, screen
 
 @dataclass(frozen=True)
 class LaggedInputs:
+    """One sample's cleaned past, with what was wrong in it."""
+
     time: float
-    scores: Floats  # (taps, tags), finite; bad readings are held or inferred
+    scores: Floats  # (lags, tags), finite; bad readings are held or inferred
     raw: Floats  # (tags,) the latest row as it came
-    states: Ints  # (tags,) what screening made of that row
+    states: Ints  # (tags,) of that row's readings: GOOD, MISSING and so on, from `screening`
     last_good: Floats  # (tags,) age of the last good reading, inf if the window has none
-    gaps: Bools  # (taps,) which found no row from a running plant
+    gaps: Bools  # (lags,) which found no row from a running plant
 
 
 @dataclass(frozen=True)
 class Preprocessor:
+    """Validates, scales and imputes readings, alike in training and in serving."""
+
     spec: SensorSpec
     grid: LagGrid
     profile: Profile
@@ -43,6 +47,7 @@ class Preprocessor:
         return np.array([running_column(self.spec), *limits], dtype=float)
 
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
+        """For the sample at `index`. A bad reading is held while fresh, then imputed."""
         grid, profile = self.grid, self.profile
         window = _looked_back_on(rows, index, grid.window)
         times = np.ascontiguousarray(rows.times[window], dtype=float)

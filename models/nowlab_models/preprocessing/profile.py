@@ -1,4 +1,4 @@
-"""What each tag normally does: its range, its steps, its quiet spells and its relatives."""
+"""Statistics of each tag in normal running: range, step size, quiet spells and covariance."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
 
+# Chosen on the replay cases (docs/accuracy.md).
 VALID_MARGIN = 10.0  # this many usual ranges away, a number is an error code, not a reading
 SCORE_LIMIT = 8.0  # z-scores are clipped here, which bounds extrapolation
 SETPOINT_ROWS = 200  # nearly a whole stretch, so the run may really be far longer
@@ -29,19 +30,19 @@ class Profile:
     still: Floats  # seconds without change after which it is frozen; inf if it often sits still
     hold: Floats  # seconds for which its last reading beats inferring it from the others
     precision: Floats  # (tags, tags) inverse covariance of the z-scores
-    usual_misfit: float  # a high quantile of `misfit` in normal running
+    usual_t_squared: float  # a high quantile of `t_squared` in normal running
 
     def z_scores(self, values: Floats) -> Floats:
         """Of rows (n, tags), with NaN for readings that are absent or invalid."""
         return (mask_invalid(values, self.valid_low, self.valid_high) - self.centre) / self.scale
 
-    def misfit(self, scores: Floats) -> Floats:
-        """Squared Mahalanobis distance of z-scored rows."""
+    def t_squared(self, scores: Floats) -> Floats:
+        """Hotelling's T²: the squared Mahalanobis distance of z-scored rows (..., tags)."""
         return np.asarray(((scores @ self.precision) * scores).sum(axis=-1))
 
 
 def running_rows(spec: SensorSpec, values: Floats) -> Bools:
-    """A missing reading of the running tag is no proof of a shutdown."""
+    """Which rows (n, tags) meet the `running` condition. A missing reading does not break it."""
     if spec.running is None:
         return np.ones(len(values), dtype=bool)
     column = values[:, running_column(spec)]
@@ -49,14 +50,15 @@ def running_rows(spec: SensorSpec, values: Floats) -> Bools:
 
 
 def running_column(spec: SensorSpec) -> int:
+    """The index of the tag in the `running` condition, or -1."""
     names = [tag.name for tag in spec.inputs]
     return -1 if spec.running is None else names.index(spec.running.name)
 
 
-def learn_profile(
+def fit_profile(
     spec: SensorSpec, grid: LagGrid, stretches: Sequence[Rows], labeled: Floats
 ) -> Profile:
-    """Learn from stretches of consecutive rows, and from the labeled rows (n, tags)."""
+    """From stretches of consecutive rows, and from the labeled rows (n, tags)."""
     gap = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
     values = np.vstack([*(part for rows in stretches for part in (rows.values, gap)), labeled])
     values[~running_rows(spec, values)] = np.nan
@@ -81,7 +83,7 @@ def learn_profile(
         still=np.array([_still_limit(column, grid) for column in consecutive.T]),
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
         precision=precision,
-        usual_misfit=_usual_misfit(filled, precision),
+        usual_t_squared=_usual_t_squared(filled, precision),
     )
 
 
@@ -96,7 +98,10 @@ def _steps(scores: Floats) -> tuple[float, float]:
 
 
 def _still_limit(column: Floats, grid: LagGrid) -> float:
-    """Runs are counted, not timed, so that one long freeze in the history sets no precedent."""
+    """Seconds without change after which a tag counts as frozen, from its runs of equal readings.
+
+    Each run counts once, however long, so that one freeze in the history sets no precedent.
+    """
     starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
     runs = np.diff(np.r_[starts, len(column)])[np.isfinite(column[starts])]
     if len(runs) < 8 or np.sum(runs >= SETPOINT_ROWS) >= 3:
@@ -110,12 +115,13 @@ def _still_limit(column: Floats, grid: LagGrid) -> float:
 
 
 def _precision(scores: Floats) -> Floats:
+    """The inverse covariance of z-scores (n, tags), with more ridge the fewer rows there are."""
     count, tags = scores.shape
     covariance = scores.T @ scores / max(count, 1)
     ridge = 0.01 + tags / max(count, 1)
     return np.linalg.inv(covariance + ridge * np.eye(tags))
 
 
-def _usual_misfit(scores: Floats, precision: Floats) -> float:
-    misfits = ((scores @ precision) * scores).sum(axis=1)
-    return float(np.quantile(np.r_[misfits, len(precision)], 0.99)) + 1.0
+def _usual_t_squared(scores: Floats, precision: Floats) -> float:
+    t_squares = ((scores @ precision) * scores).sum(axis=1)
+    return float(np.quantile(np.r_[t_squares, len(precision)], 0.99)) + 1.0

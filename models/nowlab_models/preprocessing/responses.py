@@ -9,7 +9,7 @@ from nowlab_models.core.arrays import Floats
 from nowlab_models.preprocessing.lag_grid import LagGrid
 
 MAX_RESPONSES = 8
-MIN_EVIDENCE = 2.0
+MIN_LOG_ODDS = 2.0  # that a response must reach; chosen on the replay cases (docs/accuracy.md)
 # Time constants tried, as shares of the dead time: in the search, and to refine what it found.
 LAG_SHARES = (0.0, 0.25, 1.0, 3.0)
 FINE_LAG_SHARES = (0.0, 0.06, 0.12, 0.25, 0.5, 1.0, 1.7, 3.0)
@@ -22,11 +22,14 @@ class Response:
     tag: int
     dead_time: float
     lag: float
-    evidence: float  # log of the odds that it is real
+    log_odds: float  # log of the odds that it is real
 
 
-def tap_weights(grid: LagGrid, dead_time: float, lag: float) -> Floats:
-    """The impulse response, integrated over the stretch of time that each tap stands for."""
+def filter_weights(grid: LagGrid, dead_time: float, lag: float) -> Floats:
+    """Weights (lags,) of a first-order-plus-dead-time filter, which sum to 1.
+
+    Each is the impulse response, integrated over the time that its grid point stands for.
+    """
     edges = np.r_[(grid.lags[1:] + grid.lags[:-1]) / 2, np.inf]
     passed = -np.expm1(-np.maximum(edges - dead_time, 0) / max(lag, 1e-6 * grid.period))
     return np.asarray(np.diff(passed, prepend=0.0))
@@ -35,7 +38,7 @@ def tap_weights(grid: LagGrid, dead_time: float, lag: float) -> Floats:
 def find_responses(
     grid: LagGrid, lagged_inputs: Floats, times: Floats, y: Floats
 ) -> tuple[Response, ...]:
-    """From traces (n, taps, tags) and the targets drawn at `times`. The clearest comes first."""
+    """From z-scores (n, lags, tags) and targets (n,) drawn at `times`. The clearest is first."""
     count, _, tags = lagged_inputs.shape
     whitener = _drift_whitener(times, y)
     whitened = (
@@ -43,26 +46,28 @@ def find_responses(
         .astype(np.float32)
         .reshape(lagged_inputs.shape)
     )
-    y, level = whitener @ y, whitener.sum(axis=1)
+    y, intercept = whitener @ y, whitener.sum(axis=1)
     coarse = _Shapes.of(grid, np.r_[grid.lags[:16], grid.lags[16::2]], LAG_SHARES)
     candidates = (coarse.filters @ whitened).reshape(count, -1)
-    chosen = _select(candidates, y, level, np.repeat(coarse.log_prior - np.log(tags), tags))
-    known = np.column_stack([level, candidates[:, [column for column, _ in chosen]]])
+    chosen = _select(candidates, y, intercept, np.repeat(coarse.log_prior - np.log(tags), tags))
+    known = np.column_stack([intercept, candidates[:, [column for column, _ in chosen]]])
     fine, responses = _Shapes.of(grid, grid.lags, FINE_LAG_SHARES), []
-    for place, (column, evidence) in enumerate(chosen, start=1):
+    for place, (column, log_odds) in enumerate(chosen, start=1):
         options = whitened[:, :, column % tags] @ fine.filters.T
         best = _best_given(np.delete(known, place, axis=1), options, y, fine.log_prior)
         known[:, place] = options[:, best]
         responses.append(
-            Response(column % tags, fine.pairs[best][0], fine.pairs[best][1], evidence)
+            Response(column % tags, fine.pairs[best][0], fine.pairs[best][1], log_odds)
         )
     return tuple(responses)
 
 
 @dataclass(frozen=True)
 class _Shapes:
+    """Candidate filters, with a prior over them."""
+
     pairs: list[tuple[float, float]]  # dead time and lag
-    filters: np.ndarray  # (pairs, taps)
+    filters: np.ndarray  # (pairs, lags)
     log_prior: Floats  # flat in the logarithm of the total delay
 
     @classmethod
@@ -73,7 +78,7 @@ class _Shapes:
             for share in shares
             if dead_time + 1.5 * share * (dead_time + grid.period) <= grid.lags[-1]
         ]
-        filters = np.array([tap_weights(grid, *pair) for pair in pairs], dtype=np.float32)
+        filters = np.array([filter_weights(grid, *pair) for pair in pairs], dtype=np.float32)
         cells = np.interp([dead for dead, _ in pairs], dead_times, np.gradient(dead_times))
         prior = cells / (np.sum(pairs, axis=1) + grid.period)
         return cls(pairs, filters, np.log(prior / prior.sum()))
@@ -89,7 +94,10 @@ def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats
 
 
 def _drift_whitener(times: Floats, y: Floats) -> Floats:
-    """Without it, any tag that wanders would seem to explain a target that wanders."""
+    """The matrix (n, n) that prewhitens the target, taken as AR(1) drift plus white noise.
+
+    Without it, any tag that wanders would seem to explain a target that wanders.
+    """
     gaps = np.abs(times[:, None] - times)
     drift = np.exp(-gaps / (10 * lab_interval(times)))
     best, best_cost = np.eye(len(y)), np.inf
@@ -104,18 +112,19 @@ def _drift_whitener(times: Floats, y: Floats) -> Floats:
 
 
 def lab_interval(times: Floats) -> float:
+    """The median time between distinct drawn times, in seconds."""
     steps = np.diff(np.unique(times))
     return float(np.median(steps)) if len(steps) else 1.0
 
 
 def _select(
-    candidates: np.ndarray, y: Floats, level: Floats, log_odds: Floats
+    candidates: np.ndarray, y: Floats, intercept: Floats, prior_log_odds: Floats
 ) -> list[tuple[int, float]]:
     """Forward selection, for as long as a column's Bayes factor outweighs its prior odds."""
     count = len(y)
     left = np.einsum("ij,ij->j", candidates, candidates).astype(float)
     floor = 1e-3 * left + 1e-9
-    basis, column = np.empty((count, 0)), level
+    basis, column = np.empty((count, 0)), intercept
     chosen: list[tuple[int, float]] = []
     while len(chosen) < min(MAX_RESPONSES, count // 8):
         column = column - basis @ (basis.T @ column)
@@ -125,10 +134,12 @@ def _select(
         left -= (column.astype(np.float32) @ candidates) ** 2
         explained = (y.astype(np.float32) @ candidates) ** 2 / np.maximum(left, floor)
         share = np.minimum(explained / (y @ y + 1e-12), 1 - 1e-6) * (left > floor)
-        evidence = -(count - len(chosen) - 1) / 2 * np.log1p(-share) - np.log(count) / 2 + log_odds
-        best = int(evidence.argmax())
-        if evidence[best] < MIN_EVIDENCE:
+        log_odds = (
+            -(count - len(chosen) - 1) / 2 * np.log1p(-share) - np.log(count) / 2 + prior_log_odds
+        )
+        best = int(log_odds.argmax())
+        if log_odds[best] < MIN_LOG_ODDS:
             break
-        chosen.append((best, float(evidence[best])))
+        chosen.append((best, float(log_odds[best])))
         column = candidates[:, best].astype(float)
     return chosen

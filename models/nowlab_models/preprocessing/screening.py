@@ -1,4 +1,4 @@
-"""The compiled loop that judges readings and picks one for each tap."""
+"""The compiled loops that validate readings and pick one for each lag of the grid."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.compiled import compiled
 
 GOOD, MISSING, IMPOSSIBLE, SPIKE, FROZEN, STOPPED = range(6)
-SPIKE_VOTERS = 4  # a jump counts as a real step from its third reading on
+SPIKE_VOTERS = 4  # earlier readings compared; a jump is a real step from its third reading on
 
 
 @compiled
@@ -16,20 +16,20 @@ def screen(
     """Read a window of rows that ends at the sample asked about.
 
     `rules` holds each tag's (low, high, spike, still); `running` is (column, low, high).
-    Returns the good reading at each tap or NaN, the state of each tag's latest reading, and
-    the age of the row that each tap found (infinite in a gap or a shutdown).
+    Returns the good reading at each lag or NaN, the state of each tag's latest reading, and
+    the age of the row that each lag found (infinite in a gap or a shutdown).
     """
     readings = np.full((len(lags), values.shape[1]), np.nan)
     states = np.full(values.shape[1], STOPPED)
     ages = np.full(len(lags), np.inf)
     row = len(times) - 1
-    for tap in range(len(lags)):
-        wanted = times[-1] - lags[tap]
+    for point in range(len(lags)):
+        wanted = times[-1] - lags[point]
         row = _nearest_row(times, row, wanted)
-        in_gap = abs(times[row] - wanted) > 2 * period + 0.25 * lags[tap]
+        in_gap = abs(times[row] - wanted) > 2 * period + 0.25 * lags[point]
         if in_gap or _is_stopped(values, row, running):
             continue
-        ages[tap] = times[-1] - times[row]
+        ages[point] = times[-1] - times[row]
         for tag in range(values.shape[1]):
             state = GOOD
             reading = values[row, tag]
@@ -38,33 +38,33 @@ def screen(
             elif reading < rules[tag, 0] or reading > rules[tag, 1]:
                 state = IMPOSSIBLE
             elif row > 0 and reading == values[row - 1, tag]:
-                state = _judge_repeat(times, values, row, tag, period, rules, running)
+                state = _check_frozen(times, values, row, tag, period, rules, running)
             elif row > 1 and not abs(reading - values[row - 2, tag]) <= rules[tag, 2]:
-                state = _judge_jump(times, values, row, tag, period, rules, running)
+                state = _check_spike(times, values, row, tag, period, rules, running)
             if state == GOOD:
-                readings[tap, tag] = reading
-            if tap == 0:
+                readings[point, tag] = reading
+            if point == 0:
                 states[tag] = state
     return readings, states, ages
 
 
 @compiled
 def fill(scores: Floats, ages: Floats, hold: Floats) -> Floats:
-    """Fill holes from newer taps, and the newest ones from the last reading while it is fresh.
+    """Fill holes from shorter lags, and the newest ones from the last reading while it is fresh.
 
     Works in place. Returns the age of each tag's last good reading.
     """
     last_good = np.full(scores.shape[1], np.inf)
     for tag in range(scores.shape[1]):
-        for tap in range(scores.shape[0]):
-            if np.isnan(scores[tap, tag]):
+        for point in range(scores.shape[0]):
+            if np.isnan(scores[point, tag]):
                 if last_good[tag] < np.inf:
-                    scores[tap, tag] = scores[tap - 1, tag]
+                    scores[point, tag] = scores[point - 1, tag]
             elif last_good[tag] == np.inf:
-                last_good[tag] = ages[tap]
-                if ages[tap] <= hold[tag]:
-                    for newer in range(tap):
-                        scores[newer, tag] = scores[tap, tag]
+                last_good[tag] = ages[point]
+                if ages[point] <= hold[tag]:
+                    for newer in range(point):
+                        scores[newer, tag] = scores[point, tag]
     return last_good
 
 
@@ -84,7 +84,7 @@ def _is_stopped(values: Floats, row: int, running: Floats) -> bool:
 
 
 @compiled
-def _judge_repeat(
+def _check_frozen(
     times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats, running: Floats
 ) -> int:
     if rules[tag, 3] < np.inf:
@@ -94,11 +94,11 @@ def _judge_repeat(
             if still >= rules[tag, 3]:
                 return FROZEN
             earlier -= 1
-    return _judge_jump(times, values, row, tag, period, rules, running)
+    return _check_spike(times, values, row, tag, period, rules, running)
 
 
 @compiled
-def _judge_jump(
+def _check_spike(
     times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats, running: Floats
 ) -> int:
     voters, against = 0, 0

@@ -1,4 +1,4 @@
-"""Bounded excerpts of a history of any length."""
+"""Reads a bounded subsample of a history of any length."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Learns how to read a sensor's tags: their normal behaviour, their delays, unlabeled rows."""
+"""Fits a sensor's preprocessor, and reads labeled and unlabeled samples through it."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,10 @@ from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import lag_grid_for
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import learn_profile
+from nowlab_models.preprocessing.profile import fit_profile
 from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, SPIKE, STOPPED
 
-POOL_ROWS = 200
+POOL_ROWS = 200  # bounds the work of the semi-supervised members
 Stretches = list[tuple[Rows, int]]
 
 
@@ -26,21 +26,22 @@ class Pool:
     features: Floats
 
 
-def learn_preprocessor(
+def fit_preprocessor(
     spec: SensorSpec, reader: HistoryReader, labels: Labels
 ) -> tuple[Preprocessor, Stretches]:
+    """Fit on the time range of these results. Also returns the stretches that were read."""
     end = float(labels.drawn.max())
     grid = lag_grid_for(reader.period_at(end), spec.dynamics)
     stretches = reader.stretches(float(labels.drawn.min()), end, grid.window)
     runs = [Rows(rows.times[first:], rows.values[first:]) for rows, first in stretches]
-    profile = learn_profile(spec, grid, runs, reader.samples(labels)[1])
+    profile = fit_profile(spec, grid, runs, reader.samples(labels)[1])
     return Preprocessor(spec, grid, profile), stretches
 
 
 def read_lagged_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
 ) -> tuple[Floats, Floats]:
-    """The time (n,) of each result's sample, and its trace (n, taps, tags)."""
+    """The time (n,) of each result's sample, and its z-scores (n, lags, tags)."""
     grid = preprocessor.grid
     times = labels.drawn.copy()
     lagged_inputs = np.zeros((len(labels), len(grid.lags), len(preprocessor.profile.centre)))
@@ -57,6 +58,7 @@ def draw_pool(
     stretches: Stretches,
     labeled: Floats,
 ) -> Pool:
+    """Evenly spaced rows of the stretches, without faults, bad readings or `labeled` times."""
     free = [
         (rows, first + int(index))
         for rows, first in stretches

@@ -21,9 +21,11 @@ from nowlab_models.preprocessing.dynamics import Dynamics
 
 @dataclass(frozen=True)
 class DriftGp(Member):
+    """The prediction is k*' alpha, with alpha = K^-1 z for the warped targets z."""
+
     kernel: DriftKernel
     warp: Warp
-    has_variance: bool = False  # whether it keeps the n x n matrix that `spread` needs
+    has_variance: bool = False  # whether it keeps the n x n matrix that `std` needs
     features: np.ndarray = field(default_factory=lambda: np.empty(0))  # shared with the library
     times: Floats = field(default_factory=lambda: np.empty(0))
     alpha: Floats = field(default_factory=lambda: np.empty(0))  # 0 at suspect rows
@@ -32,42 +34,44 @@ class DriftGp(Member):
 
     @property
     def params(self) -> dict[str, Any]:
-        return self.kernel.sizes._asdict()
+        return self.kernel.params._asdict()
 
     def predict(self, query: Query) -> float:
         return float(self.warp.undo(float(self._towards(query) @ self.alpha)))
 
-    def spread(self, query: Query) -> float:
+    def std(self, query: Query) -> float:
         """The standard deviation of a lab result drawn now."""
         known = _whitened_square(self.whitener, self._towards(query)[self.rows])
         variance = self.kernel.variance_at(query.features) - known
         return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
 
     def fitted(self, library: Library) -> "DriftGp":
-        return self.belief(library).fitted(library)
+        return self.joint_prior(library).fitted(library)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        return self.belief(library).predict_steps(library, steps)
+        return self.joint_prior(library).predict_steps(library, steps)
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["DriftGp", Floats]:
-        belief = self.belief(library)
-        return belief.fitted(library), belief.predict_steps(library, steps)
+        joint_prior = self.joint_prior(library)
+        return joint_prior.fitted(library), joint_prior.predict_steps(library, steps)
 
-    def belief(self, library: Library) -> "Belief":
-        return Belief(self, self.kernel.among(library.features, library.times))
+    def joint_prior(self, library: Library) -> "JointPrior":
+        """The covariance of the library's rows, computed once for several uses."""
+        return JointPrior(self, self.kernel.among(library.features, library.times))
 
     def _towards(self, query: Query) -> Floats:
         return self.kernel.towards(self.features, self.times, query.features, query.time)
 
 
 @dataclass(frozen=True)
-class Belief:
-    """A GP's covariance over a library's rows, which holds whichever of them are trusted."""
+class JointPrior:
+    """A GP's prior covariance (n, n) over all of a library's rows, trusted or not."""
 
     gp: DriftGp
     covariance: Floats
 
     def fitted(self, library: Library) -> DriftGp:
+        """The GP conditioned on the trusted rows."""
         gp, rows = self.gp, np.flatnonzero(library.trusted)
         factor, alpha, whitener = self._factor(rows), np.zeros(len(library)), gp.whitener
         z = gp.warp.apply(library.targets[rows])
@@ -81,16 +85,16 @@ class Belief:
         )
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        return self.tail(library, steps[0].row).predict_steps(library, steps)[0]
+        return self.posterior(library, steps[0].row).predict_steps(library, steps)[0]
 
-    def tail(self, library: Library, first_new: int) -> "Tail":
+    def posterior(self, library: Library, first_new: int) -> "RecentPosterior":
         """Condition once on the rows that every later prediction may see."""
         first = max(0, first_new - MAX_WITHHELD)
         head = np.flatnonzero(library.trusted[:first])
         z = self.gp.warp.apply(library.targets[head])
         means, whitened = condition(self._factor(head), z, self.covariance[head, first:])
         left = self.covariance[first:, first:] - whitened.T @ whitened
-        return Tail(self.gp.warp, first, means, left)
+        return RecentPosterior(self.gp.warp, first, means, left)
 
     def left_out(self, library: Library) -> tuple[Floats, Floats]:
         """Each row's mean and standard deviation, given all the other trusted rows."""
@@ -108,8 +112,8 @@ class Belief:
 
 
 @dataclass(frozen=True)
-class Tail:
-    """The joint belief about the library's last rows, given those before `first`."""
+class RecentPosterior:
+    """The joint posterior of the library's rows from `first` on, given the trusted ones before."""
 
     warp: Warp
     first: int
@@ -134,18 +138,20 @@ class Tail:
 
 
 def tune_gp(prior: KernelPrior, library: Library, dynamics: Dynamics) -> DriftGp:
+    """A GP with its kernel and warp tuned on the trusted rows. It is not fitted yet."""
     rows = library[library.trusted]
     warp = Warp.logarithmic(rows.targets) if prior.logarithmic else Warp.plain(rows.targets)
     kernel = tune_kernel(prior, dynamics, rows.features, rows.times, warp.apply(rows.targets))
     gp = DriftGp(kernel, warp)
     if not prior.logarithmic:
         return gp
-    blur = float(np.median(gp.belief(rows).left_out(rows)[1]))
-    return DriftGp(kernel, replace(warp, blur=blur))
+    log_std = float(np.median(gp.joint_prior(rows).left_out(rows)[1]))
+    return DriftGp(kernel, replace(warp, log_std=log_std))
 
 
 @vectorised
 def _whitened_square(packed: np.ndarray, across: Floats) -> float:
+    """|W k|² for a lower triangle W that is packed by rows."""
     total, start = 0.0, 0
     for i in range(len(across)):
         row, whitened = packed[start : start + i + 1], 0.0

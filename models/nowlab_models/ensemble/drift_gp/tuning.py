@@ -14,11 +14,13 @@ from nowlab_models.ensemble.drift_gp.kernel import DriftKernel, KernelParams, ag
 from nowlab_models.preprocessing.dynamics import Dynamics
 from nowlab_models.preprocessing.responses import lab_interval
 
-ITERATIONS = 60
-STEP = 0.2
-BOUND = 3.0  # prior standard deviations
-SIZE_SPREADS = np.array(KernelParams(2, 2, 2, 2, 2, 2, 2, drift_time=1.5, ageing_time=1.0))
-LAG_SHAPES = 4
+# Chosen on the replay cases (docs/accuracy.md).
+ITERATIONS = 60  # of Adam
+STEP = 0.2  # its learning rate
+BOUND = 3.0  # the farthest that a setting may move, in prior standard deviations
+# Prior standard deviations of the logarithms of the kernel's params.
+PARAM_LOG_STDS = np.array(KernelParams(2, 2, 2, 2, 2, 2, 2, drift_time=1.5, ageing_time=1.0))
+LAG_SHAPES = 4  # basis functions for the curve of a tag's weights over its lags
 
 
 @dataclass(frozen=True)
@@ -43,33 +45,37 @@ class KernelPrior:
 def tune_kernel(
     prior: KernelPrior, dynamics: Dynamics, features: Floats, times: Floats, z: Floats
 ) -> DriftKernel:
+    """The kernel at the posterior mean, for features (n, features) and warped targets (n,)."""
     blocks, response_block = dynamics.column_blocks, len(dynamics.bank)
     used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
     offsets, design = _weight_prior(prior, dynamics.column_tags[used], blocks[used], response_block)
-    centre = _size_prior(prior, lab_interval(times))
+    centre = _params_prior(prior, lab_interval(times))
     x, ages = features[:, used].astype(np.float32), ages_among(times).astype(np.float32)
 
     def kernel_at(scores: Floats) -> DriftKernel:
-        sizes = centre * np.exp(SIZE_SPREADS * scores[: len(centre)])
+        params = centre * np.exp(PARAM_LOG_STDS * scores[: len(centre)])
         return DriftKernel(
-            np.exp(offsets + design @ scores[len(centre) :]), KernelParams(*sizes.tolist())
+            np.exp(offsets + design @ scores[len(centre) :]), KernelParams(*params.tolist())
         )
 
     def slope(scores: Floats) -> Floats:
         try:
-            _, by_sizes, by_weights = kernel_at(scores).cost(x, ages, z)  # type: ignore[arg-type]
+            _, by_params, by_weights = kernel_at(scores).cost(x, ages, z)  # type: ignore[arg-type]
         except np.linalg.LinAlgError:
             return 10 * scores  # too extreme for single precision: head back to the prior
-        return np.concatenate([SIZE_SPREADS * by_sizes, by_weights @ design])
+        return np.concatenate([PARAM_LOG_STDS * by_params, by_weights @ design])
 
     kernel = kernel_at(posterior_mean(slope, len(centre) + design.shape[1]))
     weights = np.zeros(len(used))
     weights[used] = kernel.weights
-    return DriftKernel(weights, kernel.sizes)
+    return DriftKernel(weights, kernel.params)
 
 
 def posterior_mean(slope: Callable[[Floats], Floats], count: int) -> Floats:
-    """Fit independent normals by Adam, given a cost's slope and a standard normal prior."""
+    """Mean-field variational inference by Adam, for `count` standard normal unknowns.
+
+    `slope` gives the gradient of the negative log likelihood.
+    """
     random = np.random.default_rng(0)
     mean, log_spread, draw = np.zeros(count), np.full(count, -1.0), np.zeros(count)
     momentum, power = np.zeros((2, 2, count))
@@ -86,19 +92,20 @@ def posterior_mean(slope: Callable[[Floats], Floats], count: int) -> Floats:
     return mean
 
 
-def _size_prior(prior: KernelPrior, interval: float) -> Floats:
-    sizes = KernelParams(
+def _params_prior(prior: KernelPrior, interval: float) -> Floats:
+    """The prior medians of the kernel's params, for results `interval` seconds apart."""
+    params = KernelParams(
         matern_variance=prior.matern_variance,
         linear_variance=prior.linear_variance,
         drift=0.15,
         noise=0.1,
         ageing_matern_variance=prior.ageing * (prior.matern_variance > 0),
         ageing_linear_variance=prior.ageing,
-        ageing_level=prior.ageing,
+        ageing_offset=prior.ageing,
         drift_time=10 * interval,
         ageing_time=60 * interval,
     )
-    return np.array(sizes)
+    return np.array(params)
 
 
 def _weight_prior(

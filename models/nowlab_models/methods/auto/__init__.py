@@ -7,7 +7,7 @@ from nowlab_models.methods.auto.members import MEMBERS
 
 METHOD = Method(
     DEFAULT_METHOD,
-    "a blend, weighted by lab results",
+    "an ensemble, weighted by lab results",
     needs=DataNeeds(min_results=MIN_RESULTS, transferred=True),
     members=MEMBERS,
     stacks=True,

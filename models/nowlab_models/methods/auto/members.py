@@ -18,7 +18,7 @@ from nowlab_models.ensemble.transferred import TransferredMember
 
 @dataclass(frozen=True)
 class MeanMember(Member):
-    """With its level correction, this is a smoothed last lab value."""
+    """The mean of the results. With its bias update, this is a smoothed last lab value."""
 
     mean: float = 0.0
 

@@ -15,7 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.graph import link_matrix, local_grams
 
-# One shortest-path search runs from each seed, and a marked range holds thousands of rows.
+# One shortest-path search runs from each seed, and a labeled range holds thousands of rows.
 MAX_SEEDS_PER_CLASS = 32
 MAX_ROUNDS = 30
 TOLERANCE = 1e-6
@@ -67,13 +67,13 @@ def initial_labels(rows: Floats, classes: Ints, graph: Graph) -> Floats:
     paths = link_matrix(graph.links, np.maximum(graph.lengths, 1e-12))  # zero would mean no link
     softening = graph.softening
     density = (1 / (graph.lengths + softening)).sum(axis=1)
-    along, linear_variance = np.zeros((2, len(rows), classes.max() + 1))
-    for label in range(along.shape[1]):
+    geodesic, direct = np.zeros((2, len(rows), classes.max() + 1))
+    for label in range(geodesic.shape[1]):
         seeds = seeds_of(classes, label)
         share = density[seeds] / density[seeds].sum()
-        along[:, label] = share @ (dijkstra(paths, False, seeds) + softening) ** -4.0
-        linear_variance[:, label] = share @ (cdist(rows[seeds], rows) + softening) ** -4.0
-    votes: Floats = np.where(along.any(axis=1, keepdims=True), along, linear_variance)
+        geodesic[:, label] = share @ (dijkstra(paths, False, seeds) + softening) ** -4.0
+        direct[:, label] = share @ (cdist(rows[seeds], rows) + softening) ** -4.0
+    votes: Floats = np.where(geodesic.any(axis=1, keepdims=True), geodesic, direct)
     votes /= votes.sum(axis=1, keepdims=True)
     return pin_labeled(votes, classes)
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
-MAX_TRANSIENT = 200  # rows
-MIN_REACH = 20
-MIN_STRETCH = 5
+MAX_TRANSIENT = 200  # rows that a fault may take to develop
+MIN_REACH = 20  # rows on each side of a labeled moment that its fault may cover
+MIN_STRETCH = 5  # rows; a shorter stretch is not suggested
 MAX_SUGGESTIONS = 10
-SURE = 0.7
+SURE = 0.7  # the probability from which a class is clear
 
 
 def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
@@ -27,26 +27,26 @@ def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
 
 
 def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
-    """Rows that a fault marked at single moments may have lasted through.
+    """Rows that a fault labeled at single moments may have lasted through.
 
-    Marks of one fault that follow each other show how long it lasts, so each reaches a few
-    times as far as they are apart. Gaps and rows marked otherwise end that reach.
+    Successive labels of one fault show how long it lasts, so each reaches a few times as far as
+    they are apart. Gaps and rows with other labels end that reach.
     """
     near = np.zeros(len(moments), dtype=bool)
     for run in runs_of(moments | (labels == ""), previous):
-        marked = np.flatnonzero(moments[run])
-        gaps = np.diff(marked)[labels[run[marked[1:]]] == labels[run[marked[:-1]]]]
+        labeled = np.flatnonzero(moments[run])
+        gaps = np.diff(labeled)[labels[run[labeled[1:]]] == labels[run[labeled[:-1]]]]
         gaps = gaps[gaps <= 2 * MAX_TRANSIENT]
         reach = int(np.clip(3 * gaps.mean(), MIN_REACH, MAX_TRANSIENT)) if len(gaps) else MIN_REACH
-        for place in marked.tolist():
+        for place in labeled.tolist():
             near[run[max(place - reach, 0) : place + reach + 1]] = True
     return near
 
 
 def transients(admitted: Bools, faulty: Bools, moments: Bools, previous: Ints) -> Bools:
-    """Rows that fit no class, but lie in one unbroken episode with a moment marked as a fault.
+    """Rows that fit no class, but lie in one unbroken episode with a moment labeled as a fault.
 
-    A fault looks different while it develops, and a few marks seldom catch that phase. An
+    A fault looks different while it develops, and a few labels seldom catch that phase. An
     episode ends at normal running, a gap or an abrupt step, so a new fault is none.
     """
     in_episode = np.zeros(len(admitted), dtype=bool)

@@ -79,7 +79,7 @@ class DDLPSFDAClassifier(ClassifierMixin, BaseEstimator):
     def is_unknown(self, X: ArrayLike) -> Bools:
         """Which rows do not fit even their likeliest class."""
         rows = self._views(X)
-        return self.model_.surprise(rows, self.model_.probabilities(rows).argmax(axis=1)) > 1
+        return self.model_.novelty_score(rows, self.model_.probabilities(rows).argmax(axis=1)) > 1
 
     def _views(self, X: ArrayLike) -> Views:
         check_is_fitted(self)

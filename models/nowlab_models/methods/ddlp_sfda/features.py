@@ -54,6 +54,7 @@ class FeatureExtractor:
         return np.where(gaps, -1, earlier)
 
     def read(self, rows: Rows, at: Ints) -> Features:
+        """The features of the rows at these indices."""
         values = mask_invalid(rows.values, self.low, self.high)
         table = np.full((len(at), 3, values.shape[1]), np.nan)
         usable, previous = np.ones((len(at), 3), dtype=bool), np.full(len(at), -1)
@@ -69,7 +70,8 @@ class FeatureExtractor:
         return Features(table[:, :views], usable[:, :views], previous)
 
 
-def learn_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor:
+def fit_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor:
+    """Fit the valid ranges, the period and each tag's noise to these rows."""
     ranges = [fit_tag_range(t, rows.values[:, j], VALID_MARGIN) for j, t in enumerate(spec.inputs)]
     low, high = np.array([(one.valid_low, one.valid_high) for one in ranges]).T
     values = mask_invalid(rows.values, low, high)

@@ -14,14 +14,15 @@ from scipy.special import softmax
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.methods.ddlp_sfda import ddlp
-from nowlab_models.methods.ddlp_sfda.novelty import ClassBounds, allow_for_wander, fit_bounds
+from nowlab_models.methods.ddlp_sfda.novelty import ClassBounds, fit_bounds, widen_for_drift
 from nowlab_models.methods.ddlp_sfda.sfda import FisherBayes, class_scatter, fit_fisher_bayes
 
 CHUNK = 2048
-SETTLED = 1e-3
-FAINT = 0.1
-FALSE_ALARMS = 0.01
-MAX_HANDICAP = 4.0  # in log odds, so that a few wrong marks cannot silence a fault
+# Chosen on Tennessee Eastman runs (docs/faults.md).
+SETTLED = 1e-3  # refinement stops once no membership changes by more
+FAINT = 0.1  # of a row's largest membership; smaller ones count as 0
+FALSE_ALARMS = 0.01  # the share of healthy rows that one fault may claim
+MAX_HANDICAP = 4.0  # in log odds, so that a few wrong labels cannot silence a fault
 VALUE_FLOOR = 0.003  # the least variance of a z-scored reading within a class
 UNUSABLE_WEIGHT = 0.01  # not zero, because a brief fault may have no usable row in a view
 
@@ -68,12 +69,14 @@ class Views:
 
 @dataclass(frozen=True)
 class FaultModel:
+    """A Fisher-Bayes classifier and novelty limits for each view."""
+
     classifiers: tuple[FisherBayes, ...]  # one a view
     bounds: tuple[ClassBounds, ...]
     tails: float | None
 
     def probabilities(self, rows: Views) -> Floats:
-        """Priors start equal: how often a class was labeled says little of how often it occurs."""
+        """(n, classes). Priors start equal: label counts say little of how often a class occurs."""
         densities = np.zeros((len(rows), len(self.classifiers[0].means)))
         weights = rows.usable / rows.usable.sum(axis=1, keepdims=True)
         for start in range(0, len(rows), CHUNK):
@@ -84,17 +87,19 @@ class FaultModel:
         probabilities: Floats = softmax(densities, axis=1)
         return probabilities
 
-    def surprise(self, rows: Views, classes: Ints) -> Floats:
-        """Above 1 where a row does not fit the class given for it."""
-        surprise = np.zeros(rows.usable.shape)
+    def novelty_score(self, rows: Views, classes: Ints) -> Floats:
+        """The novelty score (n,) in the worst view: above 1 where a row is outside its class."""
+        novelty_score = np.zeros(rows.usable.shape)
         for label in np.unique(classes):
             members = classes == label
             for view, bounds in enumerate(self.bounds):
-                surprise[members, view] = bounds.surprise(rows.scores[members, view], label)
-        worst: Floats = (surprise * rows.usable).max(axis=1)
+                novelty_score[members, view] = bounds.novelty_score(
+                    rows.scores[members, view], label
+                )
+        worst: Floats = (novelty_score * rows.usable).max(axis=1)
         return worst
 
-    def sparing(self, healthy: Views, faults: range) -> "FaultModel":
+    def limiting_false_alarms(self, healthy: Views, faults: range) -> "FaultModel":
         """With each fault's prior lowered until it claims hardly any of these rows.
 
         A fault that barely shows in the inputs would otherwise win half of healthy running.
@@ -108,10 +113,10 @@ class FaultModel:
         lowered = (replace(one, log_scales=one.log_scales - handicaps) for one in self.classifiers)
         return replace(self, classifiers=tuple(lowered))
 
-    def tolerating(self, healthy: Views) -> "FaultModel":
+    def allowing_drift(self, healthy: Views) -> "FaultModel":
         """With bounds that allow for how these rows, in time order, wander."""
         widened = (
-            allow_for_wander(bounds, healthy.scores[usable, view], floor)
+            widen_for_drift(bounds, healthy.scores[usable, view], floor)
             for view, (bounds, usable, floor) in enumerate(
                 zip(self.bounds, healthy.usable.T, healthy.floors, strict=True)
             )
@@ -173,6 +178,7 @@ def refine(
 
 
 def pinned(memberships: Floats, classes: Ints, healthy: Bools | None) -> Floats:
+    """A copy in which labeled rows have their own class, and `healthy` rows class 0."""
     if healthy is not None:
         memberships = np.where(healthy[:, None], np.eye(memberships.shape[1])[0], memberships)
     return ddlp.pin_labeled(memberships, classes)

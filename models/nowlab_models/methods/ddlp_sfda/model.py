@@ -17,7 +17,8 @@ from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.reasons import Code, Reason
 
 TAGS_SHOWN = 5
-OFTEN = 0.3
+OFTEN = 0.3  # with more of the history unknown than this, an unknown verdict gets `few_labels`
+# A signature is at least 6 tags that a fault moves by 8 stds; 2/3 of them must match.
 SIGNATURE_SPREADS, SIGNATURE_TAGS, SIGNATURE_SHARE = 8.0, 6, 2 / 3
 
 
@@ -83,7 +84,9 @@ class FaultClassifier(Classifier):
         named = int(probabilities.argmax())
         label = named or healthy
         rows = {view: versions[label] for view, versions in seen.items()}
-        fits = all(self.model.bounds[v].surprise(row[None], label) <= 1 for v, row in rows.items())
+        fits = all(
+            self.model.bounds[v].novelty_score(row[None], label) <= 1 for v, row in rows.items()
+        )
         fits = fits or (named != 0 and self._bears_signature(rows[0], named))
         if not fits and self.unknown_share > OFTEN:
             reasons += (self._too_few_labels(),)

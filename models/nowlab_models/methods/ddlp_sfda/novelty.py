@@ -20,12 +20,14 @@ FEWEST_WANDER_ROWS = 100
 
 @dataclass(frozen=True)
 class ClassBounds:
+    """A normal distribution for each of c classes over s columns, with limits on distance."""
+
     means: Floats  # (c, s)
     precisions: Floats  # (c, s, s)
     joint_limit: float
     tolerance: float = 1.0  # widens both limits
 
-    def surprise(self, rows: Floats, label: int) -> Floats:
+    def novelty_score(self, rows: Floats, label: int) -> Floats:
         """Above 1 where a row lies outside the class.
 
         Most faults break the relation of a few tags to the rest. A distance over all tags
@@ -36,8 +38,8 @@ class ClassBounds:
         pulls = offsets @ precision
         single = (pulls**2 / precision.diagonal()).max(axis=1)
         joint = (pulls * offsets).sum(axis=1)
-        surprise: Floats = np.maximum(single / SINGLE_LIMIT, joint / self.joint_limit)
-        return surprise / self.tolerance
+        novelty_score: Floats = np.maximum(single / SINGLE_LIMIT, joint / self.joint_limit)
+        return novelty_score / self.tolerance
 
     def complete(self, row: Floats, missing: Bools) -> Floats:
         """(c, s): the row as each class would expect it, given the columns that it has."""
@@ -52,15 +54,15 @@ class ClassBounds:
 def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
     """`floor` is the least variance in any direction, so that a still tag may move a little."""
     size = scatter.means.shape[1]
-    doubt = (SMALL_CLASS / (SMALL_CLASS + scatter.counts))[:, None, None]
-    covariances = scatter.blended
-    covariances += doubt * (covariances * np.eye(size) - covariances) + floor * np.eye(size)
+    shrinkage = (SMALL_CLASS / (SMALL_CLASS + scatter.counts))[:, None, None]
+    covariances = scatter.shrunk
+    covariances += shrinkage * (covariances * np.eye(size) - covariances) + floor * np.eye(size)
     # Estimated covariances and plant noise both have heavier tails than chi-square assumes.
     joint_limit = max(SINGLE_LIMIT, 1.5 * float(chi2.ppf(0.999, size)))
     return ClassBounds(scatter.means, _inverse(covariances), joint_limit)
 
 
-def allow_for_wander(bounds: ClassBounds, healthy: Floats, floor: float) -> ClassBounds:
+def widen_for_drift(bounds: ClassBounds, healthy: Floats, floor: float) -> ClassBounds:
     """Widen the bounds by what healthy rows, in time order, show of drift.
 
     A plant that has moved will move further, mostly in the same directions, and that is no
@@ -71,14 +73,16 @@ def allow_for_wander(bounds: ClassBounds, healthy: Floats, floor: float) -> Clas
     blocks = np.array_split(np.arange(len(healthy)), BLOCKS)
     moves = np.array([healthy[block].mean(axis=0) for block in blocks]) - healthy.mean(axis=0)
     covariances = np.linalg.inv(bounds.precisions) + DRIFT_REACH**2 * moves.T @ moves / BLOCKS
-    surprises = np.hstack([_surprise_from_the_rest(healthy, block, floor) for block in blocks])
-    tolerance = max(1.0, WANDER_MARGIN * float(np.quantile(surprises, WANDER_QUANTILE)))
+    scores = np.hstack([_held_out_scores(healthy, block, floor) for block in blocks])
+    tolerance = max(1.0, WANDER_MARGIN * float(np.quantile(scores, WANDER_QUANTILE)))
     return replace(bounds, precisions=_inverse(covariances), tolerance=tolerance)
 
 
-def _surprise_from_the_rest(rows: Floats, block: Ints, floor: float) -> Floats:
+def _held_out_scores(rows: Floats, block: Ints, floor: float) -> Floats:
     rest = np.delete(rows, block, axis=0)
-    return fit_bounds(class_scatter(rest, np.ones((len(rest), 1))), floor).surprise(rows[block], 0)
+    return fit_bounds(class_scatter(rest, np.ones((len(rest), 1))), floor).novelty_score(
+        rows[block], 0
+    )
 
 
 def _inverse(covariances: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Finds what most batches do at each stage. That is healthy running.
 
 A batch is never at one operating point, so one Gaussian cannot describe its health, and ten
-marks do not visit every stage. Each stage becomes a healthy class of its own.
+labels do not visit every stage. Each stage becomes a healthy class of its own.
 """
 
 import numpy as np
@@ -12,18 +12,18 @@ PHASES = 12
 MIN_BATCHES = 5
 MIN_PHASE_ROWS = 60
 SLICE_ROWS = 30
-TYPICAL_SPREADS = 5.0
+TYPICAL_SPREADS = 5.0  # robust standard deviations from the median of a slice
 LEAST_SPREAD = 0.05  # in z-scores
 MAD_TO_SPREAD = 1.4826
 
 
 def recurring_phases(scores: Floats, batches: Texts | None, quiet: Bools) -> list[Ints]:
-    """The typical rows of each stage. Only `quiet` rows, far from any fault mark, take part."""
+    """The typical rows of each stage. Only `quiet` rows, far from any fault label, take part."""
     if batches is None or len(set(batches[quiet]) - {""}) < MIN_BATCHES:
         return []
     rows = np.flatnonzero(quiet & (batches != ""))
     rows = rows[np.argsort(_progress(batches)[rows], kind="stable")]
-    # Judged in thin slices, because a fast stage is not typical of the slow one around it.
+    # Compared in thin slices, because a fast stage is not typical of the slow one around it.
     slices = np.array_split(rows, max(len(rows) // SLICE_ROWS, 1))
     typical = np.hstack([_typical(scores, members) for members in slices])
     count = min(PHASES, len(typical) // MIN_PHASE_ROWS)
@@ -39,7 +39,7 @@ def _progress(batches: Texts) -> Floats:
 
 
 def _typical(scores: Floats, members: Ints) -> Ints:
-    """Leaves out faults that nobody marked."""
+    """Leaves out faults that nobody labeled."""
     offsets = np.abs(scores[members] - np.median(scores[members], axis=0))
     spread = np.maximum(MAD_TO_SPREAD * np.median(offsets, axis=0), LEAST_SPREAD)
     typical: Ints = members[(offsets / spread).max(axis=1) <= TYPICAL_SPREADS]

@@ -14,8 +14,8 @@ from nowlab_models.methods.ddlp_sfda.maths import FaultSettings, Views, fit_memb
 
 ROUNDS = 8
 ROUGH_ROUNDS = 4  # until then the bounds come from too few rows to presume any row healthy
-VOTERS = 15
-CONSENSUS = 0.8
+VOTERS = 15  # nearest neighbours of a row
+CONSENSUS = 0.8  # the share of them that must fit a class too
 STARTING_ROWS = 5
 
 
@@ -30,8 +30,8 @@ def screen(
 ) -> Screening:
     """The first `len(classes)` rows are labeled, and always admitted.
 
-    `quiet` rows have no fault marked near their time. Those that fit class 0, healthy running,
-    teach no other class: else a fault would claim the operating point at which it was marked.
+    `quiet` rows have no fault labeled near their time. Those that fit class 0, healthy running,
+    teach no other class: else a fault would claim the operating point at which it was labeled.
     """
     steady = rows.scores[:, 1:] if len(rows.floors) > 1 else rows.scores
     voters = neighbour_graph(steady.reshape(len(rows), -1), VOTERS).links
@@ -40,18 +40,18 @@ def screen(
     admitted = memberships.sum(axis=1) > 0
     for finished in range(ROUNDS):
         model = fit_memberships(rows[admitted], memberships[admitted], settings)
-        fits_healthy = model.surprise(rows, np.zeros(len(rows), dtype=np.int64)) <= 1
-        healthy = quiet & _seconded(fits_healthy, voters) & (finished >= ROUGH_ROUNDS)
+        fits_healthy = model.novelty_score(rows, np.zeros(len(rows), dtype=np.int64)) <= 1
+        healthy = quiet & _backed_by_neighbours(fits_healthy, voters) & (finished >= ROUGH_ROUNDS)
         memberships = pinned(model.probabilities(rows), classes, healthy)
         nearest = memberships.argmax(axis=1)
-        fits = model.surprise(rows, nearest) <= 1
+        fits = model.novelty_score(rows, nearest) <= 1
         fits[: len(classes)] = True
-        admitted = _seconded(fits, voters) & ~(quiet & fits_healthy & (nearest != 0))
+        admitted = _backed_by_neighbours(fits, voters) & ~(quiet & fits_healthy & (nearest != 0))
         admitted[: len(classes)] = True
     return Screening(admitted, nearest)
 
 
-def _seconded(fits: Bools, voters: Ints) -> Bools:
+def _backed_by_neighbours(fits: Bools, voters: Ints) -> Bools:
     """Without its neighbours' vote, a class creeps into a new fault by way of its mildest rows."""
     return np.asarray(fits & (fits[voters].mean(axis=1) >= CONSENSUS))
 

@@ -32,7 +32,7 @@ class Scatter:
         return between
 
     @property
-    def blended(self) -> Floats:
+    def shrunk(self) -> Floats:
         """Class covariances that borrow from the pooled one, since classes may be tiny."""
         return (1 - POOLED_SHARE) * self.covariances + POOLED_SHARE * self.within
 
@@ -93,7 +93,7 @@ def fisher_directions(scatter: Scatter, omega: float, rank: int) -> Floats:
 
 def fit_fisher_bayes(scatter: Scatter, omega: float, rank: int) -> FisherBayes:
     directions = fisher_directions(scatter, omega, rank)
-    projected = directions.T @ scatter.blended @ directions
+    projected = directions.T @ scatter.shrunk @ directions
     factors = np.linalg.cholesky(projected + 1e-6 * np.eye(directions.shape[1]))
     log_scales = -np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
     return FisherBayes(directions, scatter.means, np.linalg.inv(factors), log_scales)

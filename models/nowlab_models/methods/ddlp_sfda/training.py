@@ -1,4 +1,4 @@
-"""Learns a sensor's fault classifier from operators' marks and unlabeled history."""
+"""Learns a sensor's fault classifier from operators' labels and unlabeled history."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -11,8 +11,13 @@ from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 from nowlab_models.core.scaling import Scaler
 from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.methods.ddlp_sfda.episodes import near_moments, suggest, transients
-from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, learn_extractor
-from nowlab_models.methods.ddlp_sfda.labeled_rows import NORMAL, label_rows, marked_rows, read_rows
+from nowlab_models.methods.ddlp_sfda.features import FeatureExtractor, fit_extractor
+from nowlab_models.methods.ddlp_sfda.labeled_rows import (
+    NORMAL,
+    label_rows,
+    read_rows,
+    rows_of_label,
+)
 from nowlab_models.methods.ddlp_sfda.maths import FaultModel, FaultSettings, Views, train
 from nowlab_models.methods.ddlp_sfda.model import FaultClassifier, by_name
 from nowlab_models.methods.ddlp_sfda.params import NAME, FaultParams, read_params
@@ -37,7 +42,7 @@ class TrainingRows:
     previous: Ints  # the row that each one continues, or -1
     adjacent: Ints  # the same, but across abrupt steps too
     labels: Texts  # "" for none
-    moments: Bools  # marked as a fault at one moment, which says nothing of how long it lasted
+    moments: Bools  # labeled as a fault at one moment, which says nothing of how long it lasted
 
     @property
     def labeled(self) -> Bools:
@@ -49,17 +54,21 @@ class TrainingRows:
 
 
 def learn_faults(data: TrainingData) -> Classifier:
+    """Read, featurise, screen and fit. Raises NotEnoughDataError without two labeled classes."""
     params = read_params(data.spec.params)
     rows = _usable_rows(data, params)
-    extractor = learn_extractor(data.spec, rows, params.recent)
+    extractor = fit_extractor(data.spec, rows, params.recent)
     pool, scaler, ignored = _pool(data, rows, extractor)
     _require_classes(pool)
     model, admitted = _train(pool, params)
     probabilities = model.probabilities(pool.views)
-    unknown = model.surprise(pool.views, probabilities.argmax(axis=1)) > 1
+    unknown = model.novelty_score(pool.views, probabilities.argmax(axis=1)) > 1
     probabilities = by_name(probabilities, len(pool.names))
     spread = _normal_spread(pool.views, admitted & (probabilities.argmax(axis=1) == 0))
-    used = sum(len(marked_rows(rows, mark, extractor.period)) > 0 for mark in data.fault_labels)
+    used = sum(
+        len(rows_of_label(rows, fault_label, extractor.period)) > 0
+        for fault_label in data.fault_labels
+    )
     metrics = {
         "classes": dict(Counter(pool.labels[pool.labeled])),
         "rows": len(rows),
@@ -122,7 +131,9 @@ def _pool(
         scores[:, view] = impute_iteratively(scores[:, view])
     labels = label_rows(rows, data.fault_labels, extractor.period)
     moments = [
-        mark for mark in data.fault_labels if mark.start == mark.end and mark.fault != NORMAL
+        fault_label
+        for fault_label in data.fault_labels
+        if fault_label.start == fault_label.end and fault_label.fault != NORMAL
     ]
     at_moments = label_rows(rows, moments, extractor.period) != ""
     views = Views(scores, features.usable, extractor.floors)
@@ -183,12 +194,12 @@ def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
     kept = order[admitted[order]]
     model = train(pool.views[kept], classes, params, (healthy & quiet)[kept])
     surely_healthy = (pool.labels == NORMAL) | (quiet & admitted & ~faulty)
-    model = model.sparing(pool.views[surely_healthy], range(1, len(pool.names)))
-    return model.tolerating(pool.views[healthy]), admitted
+    model = model.limiting_false_alarms(pool.views[surely_healthy], range(1, len(pool.names)))
+    return model.allowing_drift(pool.views[healthy]), admitted
 
 
 def _with_phases(pool: TrainingRows, groups: list[Ints], quiet: Bools) -> list[Ints]:
-    """Rows of long ranges marked normal go to their phases too. Class 0 keeps a sample of them."""
+    """Rows of long ranges labeled normal go to their phases too. Class 0 keeps a sample of them."""
     candidates = quiet | (pool.labels == NORMAL)
     candidates[groups[0][:: -(-len(groups[0]) // MIN_ROWS)]] = False
     phases = recurring_phases(pool.views.scores[:, 0], pool.batches, candidates)

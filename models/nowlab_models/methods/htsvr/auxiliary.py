@@ -11,8 +11,8 @@ from nowlab_models.core.scaling import Scaler
 
 
 @dataclass(frozen=True)
-class Opinions:
-    """What the auxiliary learner says of each row of a pool."""
+class AuxiliaryLabels:
+    """The auxiliary learner's label and score for each row of a pool."""
 
     labels: Floats
     gains: Floats  # its RMSE on the row's neighbours before, less after, adding the row
@@ -28,7 +28,7 @@ def whitener(x: Floats) -> Floats:
     return matrix
 
 
-def consult(x: Floats, y: Floats, pool: Floats, neighbours: int) -> Opinions:
+def label_by_neighbours(x: Floats, y: Floats, pool: Floats, neighbours: int) -> AuxiliaryLabels:
     """Label each pool row, and find its gain with no refit.
 
     A new row changes a neighbour's prediction only by displacing that neighbour's farthest.
@@ -49,4 +49,6 @@ def consult(x: Floats, y: Floats, pool: Floats, neighbours: int) -> Opinions:
     before = y[near] - y[theirs].mean(axis=1)[place]
     displaces = np.take_along_axis(to_labeled, near, axis=1) < among[place, farthest]
     after = before - displaces * (labels[:, None] - y[farthest]) / near.shape[1]
-    return Opinions(labels, np.sqrt((before**2).mean(axis=1)) - np.sqrt((after**2).mean(axis=1)))
+    return AuxiliaryLabels(
+        labels, np.sqrt((before**2).mean(axis=1)) - np.sqrt((after**2).mean(axis=1))
+    )

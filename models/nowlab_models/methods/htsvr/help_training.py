@@ -20,7 +20,7 @@ from nowlab_models.core.checks import (
     rows_of_width,
 )
 from nowlab_models.core.metrics import rms
-from nowlab_models.methods.htsvr.auxiliary import consult
+from nowlab_models.methods.htsvr.auxiliary import label_by_neighbours
 from nowlab_models.methods.tsvr.maths import (
     TsvrFit,
     TsvrModel,
@@ -85,8 +85,8 @@ def help_train(
 
     `keys` (u,) name the unlabeled rows, by sample time for example; by default, by position.
     """
-    material = _Material.of(x, y, unlabeled, keys, ())
-    return _run(material, tsvr, settings, [], range(1, settings.rounds + 1))
+    data = _HelpData.of(x, y, unlabeled, keys, ())
+    return _run(data, tsvr, settings, [], range(1, settings.rounds + 1))
 
 
 def update_help_training(
@@ -104,14 +104,16 @@ def update_help_training(
     lose their pseudo-label and get no other. The oldest pseudo-labels make room for the new.
     """
     require_count(0, rounds=rounds)
-    material = _Material.of(x, y, unlabeled, keys, labeled_keys)
-    kept = [row for row in earlier.pseudo_labels if row.key not in material.labeled_keys]
+    data = _HelpData.of(x, y, unlabeled, keys, labeled_keys)
+    kept = [row for row in earlier.pseudo_labels if row.key not in data.labeled_keys]
     numbers = range(earlier.rounds_run + 1, earlier.rounds_run + 1 + rounds)
-    return _run(material, earlier.model.settings, earlier.settings, kept, numbers)
+    return _run(data, earlier.model.settings, earlier.settings, kept, numbers)
 
 
 @dataclass(frozen=True)
-class _Material:
+class _HelpData:
+    """The checked labeled and unlabeled rows of one run."""
+
     x: Floats
     y: Floats
     unlabeled: Floats
@@ -126,7 +128,7 @@ class _Material:
         unlabeled: Floats,
         keys: Floats | None,
         labeled_keys: Floats | Sequence[float],
-    ) -> "_Material":
+    ) -> "_HelpData":
         x, y = finite_labeled_rows(x, y)
         unlabeled = rows_of_width(unlabeled, x.shape[1])
         require_finite(unlabeled, "unlabeled rows")
@@ -148,7 +150,7 @@ class _Material:
 
 
 def _run(
-    material: _Material,
+    data: _HelpData,
     tsvr: TsvrSettings,
     settings: HelpSettings,
     pseudo: list[PseudoRow],
@@ -158,30 +160,30 @@ def _run(
     last = numbers.start - 1
     for number in numbers:
         # A stream for each round lets an update draw what a longer run would have drawn.
-        pool = material.draw(pseudo, settings.pool, np.random.default_rng([settings.seed, number]))
+        pool = data.draw(pseudo, settings.pool, np.random.default_rng([settings.seed, number]))
         if len(pool) == 0:
             stopped = "no_unlabeled_rows"
             break
-        pseudo.append(_choose(material, pseudo, pool, tsvr, settings, number))
+        pseudo.append(_choose(data, pseudo, pool, tsvr, settings, number))
         del pseudo[: max(len(pseudo) - settings.rounds, 0)]
         last = number
-    model = fit_tsvr(*material.enlarged(pseudo), tsvr)
+    model = fit_tsvr(*data.enlarged(pseudo), tsvr)
     return HelpTrained(model, settings, tuple(pseudo), last, stopped)
 
 
 def _choose(
-    material: _Material,
+    data: _HelpData,
     pseudo: Sequence[PseudoRow],
     pool: Ints,
     tsvr: TsvrSettings,
     settings: HelpSettings,
     number: int,
 ) -> PseudoRow:
-    x, y = material.enlarged(pseudo)
-    fit, rows = solve_tsvr(x, y, tsvr), material.unlabeled[pool]
-    opinions = consult(x, y, rows, settings.neighbours)
+    x, y = data.enlarged(pseudo)
+    fit, rows = solve_tsvr(x, y, tsvr), data.unlabeled[pool]
+    auxiliary = label_by_neighbours(x, y, rows, settings.neighbours)
     helped = settings.strategy == "help"
-    ranking = np.argsort(-opinions.gains, kind="stable") if helped else np.arange(len(pool))
+    ranking = np.argsort(-auxiliary.gains, kind="stable") if helped else np.arange(len(pool))
     shortlist = ranking[: settings.shortlist]
     labels = fit.model.predict(rows[shortlist])
     errors = [
@@ -190,14 +192,14 @@ def _choose(
     ]
     best = int(np.argmin(errors))
     winner = shortlist[best]
-    disagreement = abs(labels[best] - opinions.labels[winner]) / (material.y.std() or 1.0)
+    disagreement = abs(labels[best] - auxiliary.labels[winner]) / (data.y.std() or 1.0)
     return PseudoRow(
-        key=float(material.keys[pool[winner]]),
+        key=float(data.keys[pool[winner]]),
         inputs=rows[winner].copy(),
         value=float(labels[best]),
         round=number,
         confidence=float(np.exp(-disagreement)),
-        gain=float(opinions.gains[winner]),
+        gain=float(auxiliary.gains[winner]),
         fit_error=errors[best],
     )
 

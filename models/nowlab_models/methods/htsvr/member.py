@@ -28,17 +28,17 @@ class HelpedMember(Member):
     """Its pseudo-labels carry over from result to result, so it must be told of each in turn."""
 
     slow: ClassVar[bool] = True
-    twin: TsvrMember
+    tsvr: TsvrMember
     trained: HelpTrained
     unlabeled: Floats
     unlabeled_times: Floats
 
     @property
     def params(self) -> dict[str, Any]:
-        return self.twin.params | asdict(self.trained.settings)
+        return self.tsvr.params | asdict(self.trained.settings)
 
     def predict(self, query: Query) -> float:
-        return replace(self.twin, model=self.trained.model).predict(query)
+        return replace(self.tsvr, model=self.trained.model).predict(query)
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
         return np.array(
@@ -49,15 +49,16 @@ class HelpedMember(Member):
         return self.after(library, np.flatnonzero(library.trusted), rounds=0)
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["HelpedMember", Floats]:
-        """Foresee each step, then learn from it and add a pseudo-label."""
+        """Predict each step, then learn from it and add a pseudo-label."""
         member, predicted = self, []
         for step in steps:
             predicted.append(member.predict_steps(library, [step])[0])
-            member = member.after(library[: step.row + 1], step.settled, rounds=1)
+            member = member.after(library[: step.row + 1], step.trusted_after, rounds=1)
         return member, np.array(predicted)
 
     def after(self, library: Library, rows: Ints, rounds: int) -> "HelpedMember":
-        x, y = self.twin.material(library, rows)
+        """Refitted on these rows of the library, with `rounds` more pseudo-labels."""
+        x, y = self.tsvr.training_rows(library, rows)
         labeled = library.sample_times[: rows[-1] + 1]
         trained = update_help_training(
             self.trained, x, y, self.unlabeled, self.unlabeled_times, labeled, rounds
@@ -66,18 +67,18 @@ class HelpedMember(Member):
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
         return tuple(
-            PseudoLabel(row.key, self.twin.warp.undo(row.value), row.round, row.confidence, kept)
+            PseudoLabel(row.key, self.tsvr.warp.undo(row.value), row.round, row.confidence, kept)
             for row in self.trained.pseudo_labels
         )
 
 
 def tune_htsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> HelpedMember:
     """Help-train the TSVR member that was tuned just before, as this one's fallback."""
-    twin = next(one for one in context.members.values() if isinstance(one, TsvrMember))
+    tsvr = next(one for one in context.members.values() if isinstance(one, TsvrMember))
     library, pool, pool_times = context.library, context.pool.features, context.pool.times
     settings = HelpSettings(**{"rounds": 20, **params_for(HelpSettings, fixed)})
-    x, y = twin.material(library, np.flatnonzero(library.trusted))
+    x, y = tsvr.training_rows(library, np.flatnonzero(library.trusted))
     first = replace(settings, rounds=min(FIRST_ROUNDS, settings.rounds))
-    unlabeled = twin.space.points(pool)
-    trained = help_train(x, y, unlabeled, twin.settings, first, pool_times)
-    return HelpedMember(twin, replace(trained, settings=settings), unlabeled, pool_times)
+    unlabeled = tsvr.space.points(pool)
+    trained = help_train(x, y, unlabeled, tsvr.settings, first, pool_times)
+    return HelpedMember(tsvr, replace(trained, settings=settings), unlabeled, pool_times)

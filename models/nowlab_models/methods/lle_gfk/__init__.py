@@ -3,12 +3,12 @@
 from nowlab_models.method import DataNeeds, Method
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
 from nowlab_models.methods.lle_gfk.model import NAME
-from nowlab_models.methods.lle_gfk.training import learn_transfer
+from nowlab_models.methods.lle_gfk.training import train_transfer
 
 METHOD = Method(
     NAME,
     "transfer from another sensor",
     params=LleGfkSettings,
     needs=DataNeeds(source=True),
-    train=learn_transfer,
+    train=train_transfer,
 )

@@ -1,4 +1,4 @@
-"""Reads the target's own lab results, and says how far they verify a transfer."""
+"""Fits the bias GP to the target's own lab results, and says how far they verify a transfer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from nowlab_models.reasons import Code, Reason
 MAX_RESULTS = 48  # the newest; by then `auto` has long taken over
 OUTLIER_STDS = 6.0  # more than the ensemble's 5, for the heavier tails of Student's t
 AGREEING_RESULTS = 3  # with fewer, a typo cannot be told from the truth
-DISAGREEMENT = 3.0  # times the expected scatter
+DISAGREEMENT = 3.0  # times the expected standard deviation of the residuals
 
 UNVERIFIED = Code.LEVEL_UNVERIFIED.reason(
     "No lab result from this mode has checked the level yet. One sample would correct it."
@@ -39,6 +39,8 @@ SPLIT = Code.GRAPH_SPLIT.reason(
 
 @dataclass(frozen=True)
 class Correction:
+    """The part of a transfer that each target result changes."""
+
     labels: Labels  # the results that have a sample
     readings: Floats  # (n, tags) of those samples
     trusted: Bools
@@ -58,6 +60,7 @@ def readings_of(lagged: LaggedInputs, profile: Profile) -> Floats:
 def correct(
     spec: SensorSpec, source_model: SourceModel, history: History, results: Sequence[LabResult]
 ) -> Correction:
+    """Check the newest results for outliers, and fit the bias GP to the rest."""
     labels, readings = _read(spec, source_model, history, results)
     observed = TargetResults(labels.drawn, *source_model.ensemble.prior(readings), labels.values)
     detector = OutlierDetector(spec.target, threshold=OUTLIER_STDS)
@@ -72,7 +75,7 @@ def correct(
     )
     suspect = ~possible | (~trusted & (labels.sides == 0))
     bias = None
-    if trusted.any():  # a result such as "< 0.1" can refine a level, but not set one
+    if trusted.any():  # a result such as "< 0.1" can refine an offset, but not set one
         observed = _with_censored_imputed(source_model.kernel, observed, labels, trusted)
         trusted = ~suspect
         bias = BiasGp.fit(source_model.kernel, observed[trusted])
@@ -102,8 +105,8 @@ def _with_censored_imputed(
     kernel: ResidualKernel, observed: TargetResults, labels: Labels, exact: Bools
 ) -> TargetResults:
     bias = BiasGp.fit(kernel, observed[exact])
-    predictions, spreads = bias.predict(observed.times, observed.means, observed.basis)
-    return replace(observed, values=impute_censored(labels, predictions, spreads))
+    predictions, stds = bias.predict(observed.times, observed.means, observed.basis)
+    return replace(observed, values=impute_censored(labels, predictions, stds))
 
 
 def _reasons(
@@ -130,9 +133,7 @@ def _reasons(
 def _status_checker(
     spec: SensorSpec, source_model: SourceModel, labels: Labels, bias: BiasGp | None
 ) -> StatusChecker:
-    routine = LabRoutine(
-        inf, inf, 0.0, inf
-    )  # with no results, nothing is overdue or unusually wide
+    routine = LabRoutine(inf, inf, 0.0)  # with no results, none is overdue
     if bias is not None:
         # The first results often come in a burst, which says nothing of the lab's routine.
         interval = max(lab_interval(labels.drawn), lab_interval(source_model.source.drawn))

@@ -35,10 +35,10 @@ class Embedding:
 def barycentric_weights(rows: Floats, library: Floats, links: Ints) -> Floats:
     """Solve (C + ridge·trace(C)·I) w = 1 for each row, and scale w to sum to 1."""
     grams = local_grams(rows, library, links)
-    lagged_inputs = np.trace(grams, axis1=1, axis2=2)
+    diagonal_sums = np.trace(grams, axis1=1, axis2=2)
     grams += (
         RIDGE
-        * np.where(lagged_inputs > 0, lagged_inputs, 1)[:, None, None]
+        * np.where(diagonal_sums > 0, diagonal_sums, 1)[:, None, None]
         * np.eye(links.shape[1])
     )
     weights = np.asarray(np.linalg.solve(grams, np.ones((*links.shape, 1)))[..., 0], float)

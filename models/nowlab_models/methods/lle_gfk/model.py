@@ -1,4 +1,4 @@
-"""A transferred model, as the service asks it."""
+"""The `Regressor` of `lle-gfk`: the source ensemble, corrected by the target's results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -51,7 +51,7 @@ class TransferModel(TransferRegressor):
         return self.correction.suspects
 
     def predict(self, values: Floats) -> Floats:
-        """The source's knowledge alone, so that `auto` can judge it fairly on target results."""
+        """From the source alone, so that `auto` can score it fairly on target results."""
         ensemble = self.source_model.ensemble
         return ensemble.source_mean + ensemble.prior(values)[0]
 
@@ -114,26 +114,26 @@ class TransferModel(TransferRegressor):
         return metrics
 
     def _values(self, times: Floats, readings: Floats) -> tuple[Floats, Floats]:
-        """Estimates and spreads. With no results, these are LLE-GFK's own."""
+        """Means (n,) and standard deviations (n,). With no results, these are LLE-GFK's own."""
         ensemble, bias = self.source_model.ensemble, self.correction.bias
         if bias is not None:
             return bias.predict(times, *ensemble.prior(readings))
-        spread = hypot(ensemble.embedded.source_error, ensemble.offset_std)
-        return ensemble.embedded.predict(readings), np.full(len(times), spread)
+        std = hypot(ensemble.embedded.source_error, ensemble.offset_std)
+        return ensemble.embedded.predict(readings), np.full(len(times), std)
 
     def _estimate(self, lagged: LaggedInputs, explain: bool) -> Estimate:
         status_checker, bias = self.correction.status_checker, self.correction.bias
         if refusal := status_checker.refusal(lagged):
             return Estimate(None, None, None, refusal)
         readings = readings_of(lagged, self.source_model.preprocessor.profile)
-        predictions, spreads = self._values(np.array([lagged.time]), readings[None])
-        value, spread = float(predictions[0]), float(spreads[0])
+        predictions, stds = self._values(np.array([lagged.time]), readings[None])
+        value, std = float(predictions[0]), float(stds[0])
         degrees_of_freedom = PRIOR_RESULTS if bias is None else bias.degrees_of_freedom
         half = float(stdtrit(degrees_of_freedom, 0.5 + self.spec.coverage / 2)) * sqrt(
-            max(spread, self.later_error) ** 2 + status_checker.added_variance(lagged)
+            max(std, self.later_error) ** 2 + status_checker.added_variance(lagged)
         )
-        reasons = [*self.correction.reasons, *status_checker.reasons(lagged, spread)]
-        if self.later_error > 2 * spread:
+        reasons = [*self.correction.reasons, *status_checker.reasons(lagged, std)]
+        if self.later_error > 2 * std:
             message = f"Later lab results differ from this version by {self.later_error:.3g}."
             reasons.append(Code.LAB_DISAGREES.reason(message))
         why = self._explain(readings, value) if explain else None

@@ -1,6 +1,6 @@
 """What a labeled mode says about another: several source models, and how they may be wrong.
 
-The result is a prior for the target mode, y = level + mean(x) + basis(x)·w with w ~ N(0, I).
+The result is a prior for the target mode, y = offset + mean(x) + basis(x)·w with w ~ N(0, I).
 The basis spans the members' disagreement, their common gain and a free slope for each tag, so
 a handful of target results can pick among the members and correct them.
 """
@@ -17,15 +17,18 @@ from nowlab_models.core.scaling import Scaler
 from nowlab_models.methods.lle_gfk.maths import FOLDS, LleGfk, cross_validated_pls
 from nowlab_models.preprocessing.profile import SCORE_LIMIT
 
-RIDGES = 10.0 ** np.arange(-3, 1.1, 0.5)
-SHRUNK = 10.0  # slopes that suit the source are too bold for another mode
-GAIN_DOUBT = 0.3
-SLOPE_DOUBT = 0.4  # of the source's spread, shared among the tags
+# Chosen on the cases of `benchmarks.transfer_accuracy`.
+RIDGES = 10.0 ** np.arange(-3, 1.1, 0.5)  # penalties to try, for each row of z-scores
+SHRUNK = 10.0  # times the best ridge: slopes that suit the source are too bold for another mode
+GAIN_STD = 0.3  # the prior std of the members' common gain, about 1
+SLOPE_STD = 0.4  # that of the free slopes together, in stds of the source's results
 LINEAR_MEMBERS = ("ridge", "shrunk_ridge", "pls")
 
 
 @dataclass(frozen=True)
 class SourceEnsemble:
+    """Two ridge regressions, PLS and LLE-GFK, all fitted on the source."""
+
     embedded: LleGfk
     scaler: Scaler  # centred on the target
     slopes: Floats  # (tags, linear members)
@@ -34,13 +37,13 @@ class SourceEnsemble:
     source_mean: float
     source_spread: float
     source_error: float  # the best member's cross-validated RMSE
-    offset_std: float  # how far the target's level may be from the source's
+    offset_std: float  # of the target's mean about the source's
 
     def scores(self, rows: Floats) -> Floats:
         return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
 
     def prior(self, rows: Floats) -> tuple[Floats, Floats]:
-        """The mean (n,) about the unknown level, and the basis (n, b)."""
+        """The mean (n,) about the unknown offset, and the basis (n, b)."""
         scores = self.scores(rows)
         members = np.zeros((len(rows), len(self.weights)))
         members[:, :-1] = scores @ self.slopes
@@ -48,13 +51,14 @@ class SourceEnsemble:
             members[:, -1] = self.embedded.predict(rows) - self.embedded_mean
         mean = members @ self.weights
         disagreement = (members - mean[:, None]) * np.sqrt(self.weights)
-        free = scores * (SLOPE_DOUBT * self.source_spread / np.sqrt(scores.shape[1]))
-        return mean, np.column_stack([disagreement, GAIN_DOUBT * mean, free])
+        free = scores * (SLOPE_STD * self.source_spread / np.sqrt(scores.shape[1]))
+        return mean, np.column_stack([disagreement, GAIN_STD * mean, free])
 
 
 def fit_source_ensemble(
     source: Floats, y: Floats, target: Floats, embedded: LleGfk
 ) -> SourceEnsemble:
+    """From source rows (n, tags) in time order, their values (n,) and target rows (u, tags)."""
     own = Scaler.fit(source)
     scores = own.apply(source)
     ridge, ridge_error = _cross_validated_ridge(scores, y)

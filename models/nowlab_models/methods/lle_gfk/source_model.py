@@ -18,7 +18,7 @@ from nowlab_models.preprocessing.imputation import impute
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import lag_grid_for
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import Profile, learn_profile, running_rows
+from nowlab_models.preprocessing.profile import Profile, fit_profile, running_rows
 from nowlab_models.preprocessing.responses import lab_interval
 from nowlab_models.preprocessing.subsampling import merge_rows, read_spread
 
@@ -43,22 +43,23 @@ class SourceModel:
     target_span: tuple[float, float]
 
 
-def learn_source_model(
+def fit_source_model(
     spec: SensorSpec, history: History, source: Source, settings: LleGfkSettings
 ) -> SourceModel:
+    """Raises NotEnoughDataError if either mode has too few rows, or lacks a tag."""
     labels = Labels.of(source.results)
     times, x, y = _source_rows(spec, source.history, labels)
     rows = _target_rows(spec, history)
     _require_shared_tags(spec, x, rows.values)
     grid = lag_grid_for(usual_period(rows.times), dynamics=False)
-    profile = learn_profile(spec, grid, [rows], x[:0])
-    x = _imputed(x, learn_profile(spec, grid, [Rows(times, x)], x[:0]))
+    profile = fit_profile(spec, grid, [rows], x[:0])
+    x = _imputed(x, fit_profile(spec, grid, [Rows(times, x)], x[:0]))
     pool = _imputed(rows.values[_evenly(len(rows), MAX_TARGET_ROWS)], profile)
     # With more neighbours than a mode has rows, the graph would join any two modes.
     settings = replace(settings, neighbours=min(settings.neighbours, len(x) // 2, len(pool) // 2))
     ensemble = fit_source_ensemble(x, y, pool, fit_lle_gfk(x, y, pool, settings))
     if ensemble.weights[-1]:  # the modes overlap, so the source's readings are possible here too
-        profile = learn_profile(spec, grid, [rows], x)
+        profile = fit_profile(spec, grid, [rows], x)
     variance = ensemble.source_error**2 + CHANGE_OF_MODE * ensemble.source_spread**2
     return SourceModel(
         ensemble,
@@ -125,7 +126,7 @@ def _imputed(values: Floats, profile: Profile) -> Floats:
 
 
 def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
-    """How long the source's unexplained errors persist."""
+    """The time constant of the source's residuals, from their autocorrelation at lag 1."""
     design = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
     errors = y - design @ np.linalg.lstsq(design, y)[0]
     correlation = float(errors[1:] @ errors[:-1]) / (float(errors @ errors) or 1.0)

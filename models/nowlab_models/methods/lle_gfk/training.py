@@ -6,14 +6,15 @@ from nowlab_models.contract import NotEnoughDataError, Regressor, Source, Traini
 from nowlab_models.methods.lle_gfk.correction import correct
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
 from nowlab_models.methods.lle_gfk.model import NAME, TransferModel
-from nowlab_models.methods.lle_gfk.source_model import SourceModel, learn_source_model
+from nowlab_models.methods.lle_gfk.source_model import SourceModel, fit_source_model
 from nowlab_models.params import parse_params
 from nowlab_models.preprocessing.labels import Labels
 
 OUTGROWN = 2.0  # the embedding is redone once the target's history is this many times as long
 
 
-def learn_transfer(data: TrainingData) -> Regressor:
+def train_transfer(data: TrainingData) -> Regressor:
+    """Keeps the source model of `data.base` while it is valid, and refits only the correction."""
     spec, base, source = data.spec, data.base, data.source
     settings = LleGfkSettings(**parse_params(NAME, LleGfkSettings, spec.params))
     if source is None:
@@ -21,7 +22,7 @@ def learn_transfer(data: TrainingData) -> Regressor:
     if isinstance(base, TransferModel) and _still_serves(base, data, source):
         correction = correct(spec, base.source_model, data.history, data.results)
         return replace(base, correction=correction, later_error=0.0)
-    source_model = learn_source_model(spec, data.history, source, settings)
+    source_model = fit_source_model(spec, data.history, source, settings)
     correction = correct(spec, source_model, data.history, data.results)
     tuned_on = len(source.results) + len(data.results)
     return TransferModel(spec, settings, source_model, correction, tuned_on)

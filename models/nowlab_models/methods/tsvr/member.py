@@ -49,9 +49,11 @@ class TsvrMember(Member):
         return self.on(library, np.flatnonzero(library.trusted))
 
     def on(self, library: Library, rows: Ints) -> "TsvrMember":
-        return replace(self, model=fit_tsvr(*self.material(library, rows), self.settings))
+        """The same settings, fitted on these rows of the library."""
+        return replace(self, model=fit_tsvr(*self.training_rows(library, rows), self.settings))
 
-    def material(self, library: Library, rows: Ints) -> tuple[Floats, Floats]:
+    def training_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats]:
+        """Points (n, axes) and warped targets (n,) of the newest of these rows."""
         rows = rows[-self.max_rows :]
         return self.space.points(library.features[rows]), self.warp.apply(library.targets[rows])
 
@@ -62,7 +64,7 @@ def tune_tsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> TsvrMe
     trusted = np.flatnonzero(library.trusted)
     settings = TsvrSettings(**params_for(TsvrSettings, fixed))
     member = TsvrMember(space, Warp.plain(library.targets[trusted]), settings, max_rows)
-    x, y = member.material(library, trusted[-TUNING_ROWS:])
+    x, y = member.training_rows(library, trusted[-TUNING_ROWS:])
     widths = [fixed["width"]] if "width" in fixed else [64.0, 16.0, 4.0, 1.0, 0.25]
     ridges = [fixed["ridge"]] if "ridge" in fixed else RIDGES
     tuned = tune_tsvr(x, y, forward_splits(len(y), folds=3), settings, widths, ridges)
