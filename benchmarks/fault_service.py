@@ -21,7 +21,7 @@ from nowlab_models.answers import Diagnosis
 from nowlab_models.contract import Classifier, TrainingData
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import FaultLabel, Rows, SensorSpec, Tag
-from nowlab_models.methods.ddlp_sfda.training import learn_faults
+from nowlab_models.methods.ddlp_sfda.training import train_classifier
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.serialization import to_plain
 
@@ -63,7 +63,7 @@ def accuracy() -> None:
     runs, rows = Runs.load(data_path("papers")), []
     for name, faults in SETS.items():
         draws = [runs.draw(faults, seed) for seed in range(20)]
-        shares = [shares_right(runs, learn_faults(runs.data(draw)), draw) for draw in draws]
+        shares = [shares_right(runs, train_classifier(runs.data(draw)), draw) for draw in draws]
         rows.append([name, *_percent(np.mean(shares, axis=0))])
     header = ["Set", "Likeliest class right", "Verdict right", "Verdict unknown"]
     print_table("Tennessee Eastman, %", header, rows)
@@ -72,7 +72,7 @@ def accuracy() -> None:
 def withheld(runs: Runs, fault: int, seed: int, in_history: bool) -> tuple[float, float]:
     """The shares judged unknown of an unmarked fault's rows, and of the marked classes' rows."""
     draw = runs.draw(tuple(other for other in SETS["C"] if other != fault), seed)
-    model = learn_faults(runs.data(draw, (fault,) if in_history else ()))
+    model = train_classifier(runs.data(draw, (fault,) if in_history else ()))
     found = runs.diagnose(model, fault, np.arange(ONSET, len(runs.test[fault]), 2))
     return np.mean([one.fault == "unknown" for one in found]), shares_right(runs, model, draw)[2]
 
@@ -108,7 +108,7 @@ def penicillin() -> None:
             ]
         )
         fault_labels = [_moment(rows, row, str(names[row])) for row in labeled]
-        model = learn_faults(
+        model = train_classifier(
             _training_data(tags, take_rows(rows, np.flatnonzero(trains)), fault_labels)
         )
         said["nowlab"].append(np.array([one.fault for one in model.diagnose(rows, test)]))
@@ -136,7 +136,7 @@ def _with_sensor_fault(tags: list[str], values: Floats, seed: int) -> list[float
         _moment(rows, i, "normal") for i in random.choice(np.flatnonzero(~faulty[:split]), 10)
     ]
     fault_labels += [_moment(rows, first + i, "bias") for i in random.choice(60, 5, replace=False)]
-    model = learn_faults(_training_data(tags, take_rows(rows, slice(split)), fault_labels))
+    model = train_classifier(_training_data(tags, take_rows(rows, slice(split)), fault_labels))
     said = np.array([one.fault for one in model.diagnose(rows, np.arange(split, len(values)))])
     well, ill = said[~faulty[split:]], said[faulty[split:]]
     return [np.mean(v == name) for v in (well, ill) for name in ("bias", "unknown")]
@@ -182,7 +182,7 @@ def _thirty_thousand(runs: Runs) -> list[str]:
 
 def _cost(runs: Runs, data: TrainingData) -> list[str]:
     started = time.process_time()
-    model = learn_faults(data)
+    model = train_classifier(data)
     seconds = time.process_time() - started
     metrics = model.summary().methods["ddlp-sfda"].metrics
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -193,7 +193,7 @@ def _cost(runs: Runs, data: TrainingData) -> list[str]:
 
 def scale() -> None:
     runs = Runs.load(data_path("papers"))
-    learn_faults(runs.data(runs.draw(SETS["B"], 0)))  # compiles the loops
+    train_classifier(runs.data(runs.draw(SETS["B"], 0)))  # compiles the loops
     rows = [_cost(runs, runs.data(runs.draw(SETS["C"], 0))), _thirty_thousand(runs)]
     header = ["Rows", "Classes", "Training CPU s", "Process peak MB", "Model MB", "ms a row"]
     print_table(f"Cost with {len(TAGS)} tags", header, rows)

@@ -10,7 +10,8 @@ import ssl
 import sys
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ import uvicorn
 from nowlab.children import SHUTDOWN_SECONDS, kept_alive
 from nowlab.errors import InvalidError
 from nowlab.settings import Settings
-from nowlab.wiring import configure_logging, connect, limit_threads
+from nowlab.wiring import configure_logging, connect, limit_threads, stopping_if_unreadable
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -60,6 +61,9 @@ def serve(settings: Settings) -> None:
             settings = settings.model_copy(update={"metrics_dir": Path(folder)})
         os.environ.update(settings.environment())
         configure_logging()
+        end = partial(signal.raise_signal, signal.SIGTERM)
+        database = cleanup.enter_context(closing(connect(settings)))
+        cleanup.enter_context(stopping_if_unreadable(database, end))
         cleanup.enter_context(kept_alive(commands))
         uvicorn.run(
             "nowlab.server:api_process",

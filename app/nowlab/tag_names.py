@@ -11,4 +11,5 @@ def tag_key(name: str) -> str:
 
     Characters that look different stay different, so "T2" and "T²" are two tags.
     """
-    return _SPACE.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
+    folded = unicodedata.normalize("NFD", name).casefold()
+    return _SPACE.sub(" ", unicodedata.normalize("NFC", folded)).strip()

@@ -1,13 +1,28 @@
 """Opens what a process needs."""
 
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from sqlalchemy.exc import SQLAlchemyError
 from threadpoolctl import threadpool_limits
 
 from nowlab import logs
 from nowlab.settings import Settings
-from nowlab_storage.db.database import Database, sqlite_url
+from nowlab_storage.db.database import (
+    Database,
+    StorageUnavailableError,
+    UnreadableFormatError,
+    sqlite_url,
+)
+
+log = logging.getLogger(__name__)
+
+FORMAT_CHECK_SECONDS = 2.0
 
 
 def sqlite_file(settings: Settings) -> Path:
@@ -23,10 +38,43 @@ def connect(settings: Settings) -> Database:
 
 
 def open_database(settings: Settings) -> Database:
-    """Connect, and bring the stored format up to date."""
+    """Connect, and bring the stored format up to date. Raises UnreadableFormatError."""
+    from nowlab_storage import stored_format  # late, since it loads the methods
+
     database = connect(settings)
     database.migrate()
+    with database.read() as connection:
+        stored_format.check(connection)
     return database
+
+
+@contextmanager
+def stopping_if_unreadable(database: Database, stop: Callable[[], object]) -> Iterator[None]:
+    """Call `stop`, and exit with code 1, once another release has changed the stored format."""
+    from nowlab_storage import stored_format
+
+    done, unreadable = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(FORMAT_CHECK_SECONDS):
+            try:
+                with database.read() as connection:
+                    stored_format.check(connection)
+            except UnreadableFormatError as error:
+                log.critical("Stopping. %s", error)
+                unreadable.set()
+                stop()
+                return
+            except (StorageUnavailableError, SQLAlchemyError):
+                continue  # it is away, or its tables are just being made
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        if unreadable.is_set():
+            raise SystemExit(1)
 
 
 def configure_logging() -> None:
@@ -41,21 +89,21 @@ def limit_threads() -> None:
 def compile_numerics() -> None:
     """Train and ask tiny models, so that no request waits for the compiler."""
     # Late, since a command that only opens the database should not wait for these.
-    from nowlab_models.contract import MIN_RESULTS, TrainingData
+    from nowlab_models.contract import MIN_RESULTS, Classifier, Regressor, TrainingData
     from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
-    from nowlab_models.methods.ddlp_sfda.training import learn_faults
     from nowlab_models.preprocessing.memory_history import MemoryHistory
-    from nowlab_models.registry import train_regressor
+    from nowlab_models.registry import DEFAULT_CLASSIFIER, train
 
     values = np.random.default_rng(0).normal(size=(120, 3)).cumsum(axis=0)
     rows = Rows(np.arange(120.0), values)
     drawn = range(10, 10 + 8 * (MIN_RESULTS + 2), 8)
     results = [LabResult(row, float(row), float(row), values[row].sum()) for row in drawn]
     spec = SensorSpec((Tag("a"), Tag("b"), Tag("c")), Tag("y"))
-    model = train_regressor(TrainingData(spec, MemoryHistory(rows), results))
-    for method in model.summary().methods:
-        model.estimate(rows, np.array([119]), method)
-    marks = [FaultLabel(0.0, 40.0, "normal"), FaultLabel(80.0, 119.0, "fault")]
-    learn_faults(TrainingData(spec, MemoryHistory(rows), fault_labels=marks)).diagnose(
-        rows, np.array([119])
-    )
+    faults = [FaultLabel(0.0, 40.0, "normal"), FaultLabel(80.0, 119.0, "fault")]
+    last, history = np.array([119]), MemoryHistory(rows)
+    if isinstance(model := train(TrainingData(spec, history, results)), Regressor):
+        for method in model.summary().methods:
+            model.estimate(rows, last, method)
+    spec = replace(spec, method=DEFAULT_CLASSIFIER.name)
+    if isinstance(model := train(TrainingData(spec, history, fault_labels=faults)), Classifier):
+        model.diagnose(rows, last)

@@ -1,53 +1,34 @@
-"""The job worker: queues the sensors that are due, and lets huey run their jobs."""
+"""The job worker: hands the sensors that are due to huey, which runs their jobs.
+
+huey delays, orders and retries. Its queue is not the truth: a job that it loses is due again.
+"""
 
 import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from huey import PostgresHuey, SqliteHuey
+from huey import PostgresHuey, RetryTask, SqliteHuey
 
 from nowlab.services.ingest.retention import Retention
-from nowlab.services.sensor import Sensor
 from nowlab.services.training import jobs
-from nowlab_storage import sensors
-from nowlab_storage.clock import now
-from nowlab_storage.db.database import Database, StorageUnavailableError
+from nowlab.services.training.jobs import TrainingJob
+from nowlab_storage.db.database import Database, StorageUnavailableError, UnreadableFormatError
 from nowlab_storage.historian import staging
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.05
-RETRY_SECONDS = 1.0
-# A burst of results becomes one job: wait until it pauses, but not for ever.
+OUTAGE_SECONDS = 1.0
+# A burst of results becomes one job: it waits until they pause, but 5 s at most.
 QUIET_SECONDS = 0.2
-LONGEST_WAIT_SECONDS = 5.0
+MAX_POSTPONEMENTS = 20
+RETRIES = 3  # of a job that crashes, after 1, 2 and 4 s
 TIDY_SECONDS = 3600.0
 SHUTDOWN_SECONDS = 5.0
-
-
-class Bursts:
-    """Tells which due sensors have stopped changing."""
-
-    def __init__(self) -> None:
-        self._seen: dict[str, tuple[int, float, float]] = {}  # revision, first due, last changed
-
-    def settled(self, due: dict[str, int], present: float) -> list[str]:
-        seen = {}
-        for name, revision in due.items():
-            known, first, changed = self._seen.get(name, (revision, present, present))
-            seen[name] = revision, first, changed if known == revision else present
-        self._seen = seen
-        return [
-            name
-            for name, (_, first, changed) in seen.items()
-            if present - changed >= QUIET_SECONDS or present - first >= LONGEST_WAIT_SECONDS
-        ]
 
 
 def work(database: Database, retention: timedelta | None, stop: threading.Event) -> None:
@@ -56,9 +37,11 @@ def work(database: Database, retention: timedelta | None, stop: threading.Event)
         try:
             database.migrate()
             worker = Worker(database, retention)
+        except UnreadableFormatError:
+            raise
         except Exception as error:  # the queue raises its driver's own errors
             log.warning("The worker cannot open the database: %s", error)
-            stop.wait(RETRY_SECONDS)
+            stop.wait(OUTAGE_SECONDS)
         else:
             worker.run(stop)
 
@@ -66,14 +49,16 @@ def work(database: Database, retention: timedelta | None, stop: threading.Event)
 class Worker:
     def __init__(self, database: Database, retention: timedelta | None = None) -> None:
         self._database = database
-        self._huey = _open_queue(database)
-        self._train = self._huey.task(name="train")(lambda name: self._run_job(name))
-        self._bursts = Bursts()
         self._retention = None if retention is None else Retention(database, retention)
+        self._renewed = -jobs.RENEW_SECONDS
+        self.queue = _open_queue(database)
+        self._task = self.queue.task(
+            name="train-sensor", retries=RETRIES, retry_delay=1, retry_backoff=2, context=True
+        )(lambda *arguments, task: self._run_task(task))
 
     def run(self, stop: threading.Event) -> None:
         """In the main thread, until `stop` is set or the process is told to end."""
-        consumer = self._huey.create_consumer(
+        consumer = self.queue.create_consumer(
             periodic=False,
             initial_delay=0.01,
             max_delay=POLL_SECONDS,
@@ -90,20 +75,46 @@ class Worker:
         threading.Thread(target=self._keep_tidy, args=[stop], daemon=True).start()
         while not stop.wait(POLL_SECONDS):
             try:
-                self._queue_due()
+                self.dispatch()
             except Exception as error:  # the queue raises its driver's own errors
                 log.warning("The worker cannot reach the database: %s", error)
-                self._huey.storage.close()  # a failed commit may have left it in a transaction
-                stop.wait(RETRY_SECONDS)
+                self.queue.storage.close()  # a failed commit may have left it in a transaction
+                stop.wait(OUTAGE_SECONDS)
         consumer.stop(graceful=True)
 
-    def _queue_due(self) -> None:
-        with self._database.read() as connection:
-            due = sensors.list_due(connection, now())
-        settled = self._bursts.settled(due, time.monotonic())
-        if settled and not self._huey.pending_count():
-            for name in settled:
-                self._train(name)
+    def dispatch(self) -> None:
+        """Queue a job for each due sensor. One that has no model at all goes first."""
+        if time.monotonic() - self._renewed > jobs.RENEW_SECONDS:
+            if waiting := [task.id for task in (*self.queue.scheduled(), *self.queue.pending())]:
+                jobs.renew(self._database, waiting)
+            self._renewed = time.monotonic()
+        for job, serves in jobs.lease_due(self._database):
+            arguments = job.sensor, job.sensor_id, jobs.training_revision(self._database, job), 0
+            self._task.schedule(
+                arguments, delay=QUIET_SECONDS, priority=int(not serves), id=job.holder
+            )
+        # huey's scheduler looks only once a second, which every lab result would wait for.
+        for task in self.queue.read_schedule():
+            self.queue.enqueue(task)
+
+    def _run_task(self, task: Any) -> None:
+        name, sensor_id, revision, postponed = task.args
+        job = TrainingJob(name, sensor_id, task.id)
+        try:
+            present = jobs.training_revision(self._database, job)
+            if present != revision and postponed < MAX_POSTPONEMENTS:
+                task.args = name, sensor_id, present, postponed + 1
+                raise RetryTask(delay=QUIET_SECONDS)
+            jobs.run(self._database, job)
+        except StorageUnavailableError as error:
+            log.warning("The job of %s will run again: %s", name, error)
+            raise RetryTask(delay=OUTAGE_SECONDS) from error  # an outage uses up no retries
+        except UnreadableFormatError:
+            return  # this process is about to stop, and another will take the job
+        except Exception as error:
+            if not (task.retries or isinstance(error, RetryTask)):
+                jobs.give_up(self._database, job, error)
+            raise
 
     def _keep_tidy(self, stop: threading.Event) -> None:
         """In a thread of its own, since a first sweep of years must not hold up jobs."""
@@ -118,39 +129,13 @@ class Worker:
                 log.exception("Tidying failed.")
             stop.wait(TIDY_SECONDS)
 
-    def _run_job(self, name: str) -> None:
-        try:
-            if claimed := jobs.claim(self._database, name):
-                with _holding(self._database, claimed):
-                    jobs.train(self._database, claimed)
-        except StorageUnavailableError as error:
-            log.warning("The job of %s will run again: %s", name, error)
-            time.sleep(RETRY_SECONDS)
-
-
-@contextmanager
-def _holding(database: Database, claimed: Sensor) -> Iterator[None]:
-    """Renew a claim for as long as this process lives and works on it."""
-    done = threading.Event()
-
-    def renew() -> None:
-        while not done.wait(jobs.LEASE_SECONDS / 4):
-            with suppress(StorageUnavailableError):
-                jobs.renew(database, claimed)
-
-    threading.Thread(target=renew, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
-
 
 def _open_queue(database: Database) -> Any:
     """A lost job is queued again, but a queue file torn by a power cut would stop them all."""
     if database.is_sqlite:
         path = Path(database.url.database or "").with_suffix(".jobs")
-        return SqliteHuey("nowlab", filename=str(path), results=False, fsync=True)
+        return SqliteHuey("training", filename=str(path), results=False, fsync=True)
     dsn = database.url.set(drivername="postgresql").render_as_string(hide_password=False)
     patience = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
     with database.alone():  # CREATE TABLE IF NOT EXISTS can collide with itself
-        return PostgresHuey("nowlab", dsn=dsn, results=False, blocking=False, **patience)
+        return PostgresHuey("training", dsn=dsn, results=False, blocking=False, **patience)

@@ -86,7 +86,7 @@ def help_training(server: Server, unit: Unit) -> list[list[str]]:
 
 def job_is_running(server: Server) -> bool:
     with closing(sqlite3.connect(server.data_dir / "nowlab.db")) as database:
-        [(until,)] = database.execute("SELECT max(lease_until) FROM sensors")
+        [(until,)] = database.execute("SELECT coalesce(max(until), 0) FROM leases")
     return bool(until > now())
 
 

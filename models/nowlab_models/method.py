@@ -18,8 +18,13 @@ class DataNeeds:
 
     min_results: int = 0  # lab results; a regression method gets all that there are
     fault_labels: bool = False
-    source: bool = False  # another sensor's labeled history
+    min_samples: int = 0  # unlabeled ones, where a method can start without lab results
+    min_source_results: int = 0  # above 0, it learns from another sensor's labeled history
     transferred: bool = False  # the model trained from a source, if the sensor has one
+
+    @property
+    def source(self) -> bool:
+        return self.min_source_results > 0
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def served_methods(method: Method) -> list[Method]:
         return bool(other.members) and (stacked or other.kind == "just-in-time")
 
     others = [one for one in METHODS.values() if one is not method and not one.stacks]
+    others.sort(key=lambda one: one.kind)
     return [method, *filter(rides_along, others)] if method.members else [method]
 
 
@@ -93,6 +94,3 @@ def train_regressor(data: TrainingData) -> Regressor:
 def _train_on_rows(data: TrainingData) -> Model:
     method = METHODS[data.spec.method]
     return method.train(data) if method.train else train_ensemble(data, blueprint(data.spec))
-
-
-AUTO, CLASSIFIER, TRANSFER = DEFAULT_METHOD, DEFAULT_CLASSIFIER.name, DEFAULT_TRANSFER.name

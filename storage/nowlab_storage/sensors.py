@@ -1,83 +1,103 @@
 """A sensor's row: its settings, and the revisions that caches and jobs are checked against."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
 
-from nowlab_storage.db.database import upsert
+from nowlab_storage.db import tables
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import marks, results, sensors
+from nowlab_storage.db.tables import deployments, fault_labels, results, sensors
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.assets import AssetState
 
 
 class SensorState(NamedTuple):
     id: int
     name: str
     settings_revision: int
-    sample_revision: int
-    bulk_revision: int
-    model_revision: int
-    training_revision: int
-    trained_revision: int
-    sample_count: int
-    last_sample: int | None
+    model_revision: int  # rises when what serves changes
+    training_revision: int  # rises when anything that it learns from changes
+    trained_revision: int  # the training revision that the last job saw
     first_served: int | None
     last_drawn: int | None
     labeled_until: int | None
     changed_from: int | None
-    job_token: int
-    lease_until: int
     last_version: int
+    asset: AssetState
 
     @property
     def due(self) -> bool:
+        """Whether it needs a training job."""
         return self.training_revision > self.trained_revision
 
 
 class SensorSetup(NamedTuple):
     settings: dict[str, Any]
     slots: list[str]
-    blend: dict[str, float] | None
+    asset_id: int
+    asset_slots: list[str]
 
 
-_STATE = select(*(sensors.c[name] for name in SensorState._fields))
-_NAMED = _STATE.where(sensors.c.name == bindparam("name"))
-_FIND = Prepared(_NAMED)
-_LOCK = Prepared(_NAMED.with_for_update(key_share=True))
+_OWN_COLUMNS = [sensors.c[name] for name in SensorState._fields[:-1]]
+_STATE = select(*_OWN_COLUMNS, *assets.COLUMNS).join_from(sensors, tables.assets)
+_FIND = Prepared(_STATE.where(sensors.c.name == bindparam("name")))
+_OF_ASSET = Prepared(_STATE.where(sensors.c.asset_id == bindparam("asset")))
 _CHANGE = update(sensors).where(sensors.c.id == bindparam("sensor"))
-_CHANGE_COUNTERS = Prepared(_CHANGE)
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> SensorState | None:
-    """Every change to a sensor's data takes the lock first, which orders its writers."""
-    rows = (_LOCK if lock else _FIND).fetch(connection, {"name": name})
-    return SensorState._make(rows[0]) if rows else None
+    """`lock` takes the lock of its asset, and reads the sensor as it is under that lock."""
+    locked = None
+    while rows := _FIND.fetch(connection, {"name": name}):
+        state = _state(rows[0])
+        if not lock or state.asset.id == locked:
+            return state
+        locked = state.asset.id
+        assets.get(connection, locked, lock=True)
+    return None
 
 
 def list_all(connection: Connection) -> list[SensorState]:
-    return [SensorState(*row) for row in connection.execute(_STATE.order_by(sensors.c.name))]
+    return list(map(_state, connection.execute(_STATE.order_by(sensors.c.name))))
+
+
+def list_of_asset(connection: Connection, asset_id: int) -> list[SensorState]:
+    """In the order of their names."""
+    found = map(_state, _OF_ASSET.fetch(connection, {"asset": asset_id}))
+    return sorted(found, key=lambda state: state.name)
 
 
 def setup(connection: Connection, sensor_id: int) -> SensorSetup | None:
-    columns = (sensors.c[name] for name in SensorSetup._fields)
-    row = connection.execute(select(*columns).where(sensors.c.id == sensor_id)).first()
+    columns = sensors.c.settings, sensors.c.slots, sensors.c.asset_id, tables.assets.c.slots
+    joined = select(*columns).join_from(sensors, tables.assets).where(sensors.c.id == sensor_id)
+    row = connection.execute(joined).first()
     return None if row is None else SensorSetup(*row)
 
 
-def create(connection: Connection, name: str, settings: dict[str, Any]) -> bool:
-    """Add a sensor for the same transaction to fill in. False when it exists."""
+def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | None:
+    """The offset of its last bumpless transfer: `offset`, `start` and `duration`."""
+    stored = select(sensors.c.output_offset).where(sensors.c.id == sensor_id)
+    found: dict[str, float] | None = connection.scalar(stored)
+    return found
+
+
+def create(connection: Connection, name: str, asset_id: int) -> int:
+    """Add a sensor for the same transaction to fill in. Returns its id."""
     counters = {column.name: 0 for column in sensors.c if not column.nullable}
     del counters["id"]
-    added = upsert(connection.dialect.name, sensors).on_conflict_do_nothing()
-    fields = counters | {"name": name, "settings": settings, "slots": []}
-    return connection.scalar(added.returning(sensors.c.id), fields) is not None
+    fields = counters | {"name": name, "asset_id": asset_id, "settings": {}, "slots": []}
+    return int(connection.execute(insert(sensors).returning(sensors.c.id), fields).scalar_one())
 
 
 def change(connection: Connection, sensor_id: int, **fields: Any) -> None:
     connection.execute(_CHANGE, {"sensor": sensor_id, **fields})
 
 
-def change_counters(connection: Connection, sensor_id: int, **fields: int) -> None:
-    _CHANGE_COUNTERS.run(connection, [{"sensor": sensor_id, **fields}])
+def note_served(connection: Connection, sensor_id: int, time: int) -> None:
+    """Move `first_served` back to this sample time."""
+    earlier = sensors.c.first_served.is_(None) | (sensors.c.first_served > time)
+    connection.execute(_CHANGE.where(earlier), {"sensor": sensor_id, "first_served": time})
 
 
 def raise_revisions(connection: Connection, sensor_id: int, *names: str, **fields: Any) -> None:
@@ -94,7 +114,9 @@ def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
         .limit(1)
     )
     marked = connection.scalar(
-        select(func.max(marks.c.end_time)).where(marks.c.sensor_id == sensor_id, ~marks.c.retracted)
+        select(func.max(fault_labels.c.end_time)).where(
+            fault_labels.c.sensor_id == sensor_id, ~fault_labels.c.retracted
+        )
     )
     until = max(filter(None, [drawn, marked]), default=None)
     raise_revisions(
@@ -106,16 +128,13 @@ def remove(connection: Connection, sensor_id: int) -> None:
     connection.execute(delete(sensors).where(sensors.c.id == sensor_id))
 
 
-def list_due(connection: Connection, now: int) -> dict[str, int]:
-    """The training revisions of due sensors that no job holds, longest idle first."""
-    due = select(sensors.c.name, sensors.c.training_revision).where(
-        sensors.c.training_revision > sensors.c.trained_revision, sensors.c.lease_until <= now
-    )
-    return dict(connection.execute(due.order_by(sensors.c.lease_until)).all())
+def list_due(connection: Connection) -> list[tuple[SensorState, bool]]:
+    """The sensors that need a job, each with whether any version of it serves."""
+    serves = exists().where(deployments.c.sensor_id == sensors.c.id, deployments.c.serving > 0)
+    due = _STATE.add_columns(serves).where(sensors.c.training_revision > sensors.c.trained_revision)
+    return [(_state(row[:-1]), bool(row[-1])) for row in connection.execute(due)]
 
 
-def extend_lease(connection: Connection, claimed: SensorState, until: int) -> None:
-    held = update(sensors).where(
-        sensors.c.id == claimed.id, sensors.c.job_token == claimed.job_token
-    )
-    connection.execute(held.values(lease_until=until))
+def _state(row: Sequence[Any]) -> SensorState:
+    own = len(_OWN_COLUMNS)
+    return SensorState._make((*row[:own], AssetState._make(row[own:])))

@@ -6,7 +6,8 @@ import numpy as np
 from sqlalchemy import text
 
 from nowlab.files.table import Table
-from nowlab.services.ingest.imports import Load, import_load
+from nowlab.services.ingest.file_selection import Load
+from nowlab.services.ingest.imports import import_load
 from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, to_micros
 from tests.support.process import START, TAGS, at

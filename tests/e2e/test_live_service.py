@@ -10,7 +10,6 @@ from sqlalchemy import select
 
 from nowlab.client import Client, ServiceError
 from nowlab.services.training.jobs import train_now
-from nowlab_storage.clock import now
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, sqlite_url
 from tests.support.process import SETTINGS, Process
@@ -40,7 +39,7 @@ def read_predictions(path):
     return table
 
 
-@pytest.mark.parametrize("method", ["lwpls", "ssejitgpr"])
+@pytest.mark.parametrize("method", ["auto", "lwpls", "ssejitgpr"])
 def test_a_replay_over_http_gives_the_backtests_estimates(server, plant_data, tmp_path, method):
     arguments = [plant_data / "replay/debutanizer.csv", "--target", "lab", "--truth", "truth"]
     arguments += ["--lab-delay", "1h", "--start", "2020-01-05T00:00:00Z", "--method", method]
@@ -84,11 +83,13 @@ def test_a_burst_of_results_causes_a_handful_of_updates(server):
 def test_a_worker_killed_in_training_loses_nothing(server):
     client, process = server.client, Process(rows=3000)
     database = Database(sqlite_url(server.data_dir / "nowlab.db"))
-    lease = select(tables.sensors.c.lease_until).where(tables.sensors.c.name == "killed")
+    started = select(tables.sensors.c.changed_from.is_(None)).where(
+        tables.sensors.c.name == "killed"
+    )
 
     def job_is_running():
         with database.read() as connection:
-            return connection.scalar(lease) > now()
+            return connection.scalar(started)  # a job takes that mark as it starts
 
     train(client, "killed", process, method="auto")
     [worker] = [child for child in server.children() if "worker" in child.cmdline()]

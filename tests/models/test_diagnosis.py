@@ -7,7 +7,7 @@ from benchmarks.fault_data import SETS, Runs
 from benchmarks.fault_service import shares_right, withheld
 from nowlab_models.contract import NotEnoughDataError, TrainingData
 from nowlab_models.data import FaultLabel, Rows, Tag
-from nowlab_models.methods.ddlp_sfda.training import learn_faults
+from nowlab_models.methods.ddlp_sfda.training import train_classifier
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params
 from tests.support.plants import PERIOD, batch_run, fault_marks, faulty, spec_for, steady, timed
@@ -24,7 +24,7 @@ def data(rows=HISTORY, fault_labels=None, **settings):
 
 @pytest.fixture(scope="module")
 def model():
-    return learn_faults(data())
+    return train_classifier(data())
 
 
 def share(model, name, at, rows=FRESH):
@@ -62,7 +62,7 @@ def test_the_unmarked_fault_is_suggested_first_and_learned_once_marked(model):
     assert "no known class" in why
     assert (start, end) == pytest.approx(HISTORY.times[[800, 899]], abs=10 * PERIOD)
     fault_labels = [*fault_marks(HISTORY), FaultLabel(*HISTORY.times[[800, 899]], "hot")]
-    assert share(learn_faults(data(fault_labels=fault_labels)), "hot", range(810, 900)) > 0.95
+    assert share(train_classifier(data(fault_labels=fault_labels)), "hot", range(810, 900)) > 0.95
 
 
 def test_an_answer_depends_only_on_its_window(model):
@@ -92,7 +92,7 @@ def test_a_bad_reading_is_named_and_the_other_tags_decide(model, value, code):
 
 def test_there_is_no_verdict_without_readings_or_while_the_plant_stands(model):
     blind = diagnose(model, 100, with_reading(100, slice(3), np.nan))
-    running = learn_faults(data(running=Tag("flow", low=10)))
+    running = train_classifier(data(running=Tag("flow", low=10)))
     stopped = diagnose(running, 100, with_reading(100, 0, 0.0))
     for found, code in ((blind, "inputs_lost"), (stopped, "not_running")):
         assert (found.fault, found.reasons[0].code, found.reasons[0].severity) == (
@@ -106,7 +106,7 @@ def test_holes_error_codes_and_a_dead_tag_in_the_history_do_no_harm():
     values = HISTORY.values.copy()
     values[np.random.default_rng(0).random(values.shape) < 0.03] = np.nan
     values[::97, 2], values[:, 0] = -99999, np.nan
-    model = learn_faults(data(timed(values)))
+    model = train_classifier(data(timed(values)))
     assert model.summary().methods["ddlp-sfda"].metrics["tags_ignored"] == ["flow"]
     assert share(model, "leak", range(220, 300)) > 0.9
     assert share(model, "normal", range(200)) > 0.95
@@ -114,7 +114,9 @@ def test_holes_error_codes_and_a_dead_tag_in_the_history_do_no_harm():
 
 def test_a_drift_that_goes_on_is_no_fault():
     drift = np.outer(np.arange(2200) / 200, [1, 0.5, 0, 0])
-    model = learn_faults(data(timed(np.r_[HISTORY.values[:780], steady(320, 5)] + drift[:1100])))
+    model = train_classifier(
+        data(timed(np.r_[HISTORY.values[:780], steady(320, 5)] + drift[:1100]))
+    )
     assert share(model, "normal", range(1100), timed(steady(1100, 2) + drift[1100:])) > 0.95
 
 
@@ -126,7 +128,7 @@ def test_phases_that_every_batch_has_are_healthy_without_marks():
     rows.values[leak, 2] -= 15
     fault_labels = [FaultLabel(*rows.times[leak[[0, -1]]], "leak", "b3")]
     fault_labels += [FaultLabel(t, t, "normal") for t in rows.times[~early][-200::40]]
-    model = learn_faults(data(rows, fault_labels))
+    model = train_classifier(data(rows, fault_labels))
     assert model.summary().methods["ddlp-sfda"].metrics["classes"]["leak"] == len(leak)
     assert share(model, "normal", np.flatnonzero(early), rows) > 0.9
     assert share(model, "leak", leak, rows) == 1
@@ -148,7 +150,7 @@ def test_a_long_history_is_read_within_the_budget():
 
     rows = timed(np.vstack([HISTORY.values, steady(200_000, 3)]))
     history = Counting(rows)
-    model = learn_faults(replace(data(rows, params={"max_rows": 3000}), history=history))
+    model = train_classifier(replace(data(rows, params={"max_rows": 3000}), history=history))
     assert history.read <= 3000
     assert model.summary().trained_range[1] == rows.times[-1]
     assert share(model, "leak", range(220, 300)) > 0.9
@@ -161,12 +163,12 @@ def test_a_long_history_is_read_within_the_budget():
 def test_too_little_says_what_to_supply(kept, count, wanted):
     fault_labels = [mark for mark in fault_marks(HISTORY) if mark.fault == kept]
     with pytest.raises(NotEnoughDataError, match=wanted):
-        learn_faults(data(take_rows(HISTORY, slice(count)), fault_labels))
+        train_classifier(data(take_rows(HISTORY, slice(count)), fault_labels))
 
 
 def test_an_empty_history_says_what_to_supply():
     with pytest.raises(NotEnoughDataError, match="there are 0"):
-        learn_faults(data(Rows(np.empty(0), np.empty((0, 4))), []))
+        train_classifier(data(Rows(np.empty(0), np.empty((0, 4))), []))
 
 
 def test_one_mark_a_class_is_enough_to_start():
@@ -174,7 +176,7 @@ def test_one_mark_a_class_is_enough_to_start():
         FaultLabel(t, t, name)
         for t, name in zip(HISTORY.times[[100, 250]], ("normal", "leak"), strict=True)
     ]
-    model = learn_faults(data(fault_labels=fault_labels))
+    model = train_classifier(data(fault_labels=fault_labels))
     assert min(share(model, "leak", range(220, 300)), share(model, "normal", range(200))) > 0.8
 
 
@@ -185,7 +187,7 @@ def test_a_bad_param_is_named(params):
 
 
 def test_the_papers_settings_are_available():
-    model = learn_faults(data(params={"variant": "paper"}))
+    model = train_classifier(data(params={"variant": "paper"}))
     params = model.summary().methods["ddlp-sfda"].params
     assert (params["omega"], params["rank"], params["refinements"], model.window) == (0.7, 4, 0, 1)
     assert share(model, "leak", range(200, 300)) > 0.9
@@ -198,7 +200,7 @@ def test_the_summary_counts_the_labels(model):
 def test_tennessee_eastman_faults_are_told_apart_and_a_new_one_is_unknown(plant_data):
     runs = Runs.load(plant_data / "papers")
     draws = [runs.draw(SETS["B"], seed) for seed in range(3)]
-    shares = [shares_right(runs, learn_faults(runs.data(draw)), draw) for draw in draws]
+    shares = [shares_right(runs, train_classifier(runs.data(draw)), draw) for draw in draws]
     assert np.mean(shares, axis=0)[1] >= 0.97
     flagged, false_flags = withheld(runs, 7, 0, in_history=True)
     assert flagged > 0.9
@@ -207,7 +209,7 @@ def test_tennessee_eastman_faults_are_told_apart_and_a_new_one_is_unknown(plant_
 
 def test_a_trip_is_known_although_its_controllers_wind_up_differently(plant_data):
     runs = Runs.load(plant_data / "papers")
-    model = learn_faults(runs.data(runs.draw((6,), 0)))
+    model = train_classifier(runs.data(runs.draw((6,), 0)))
     assert {one.fault for one in runs.diagnose(model, 6, np.arange(400, 700, 20))} == {"fault 6"}
 
 
@@ -215,7 +217,7 @@ def test_a_fault_that_the_inputs_do_not_show_raises_few_alarms():
     fault_labels = [*fault_marks(HISTORY), FaultLabel(*HISTORY.times[[620, 680]], "smell")]
     assert (
         share(
-            learn_faults(data(fault_labels=fault_labels)),
+            train_classifier(data(fault_labels=fault_labels)),
             "smell",
             range(2000),
             timed(steady(2000, 4)),

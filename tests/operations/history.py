@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from nowlab_storage.db.tables import metadata
-from tests.support.process import TAGS, at
+from tests.support.process import TAGS, Process, at
 
 
 def fill(site):
@@ -28,6 +28,49 @@ def fill(site):
     events = [{"id": "level", "v": 7.5, "q": True, "t": 1_704_070_000_000}]
     site.call("POST", "/gateways/kepware", {"values": events})
     site.call("POST", "/keys", {"name": "lims", "role": "lab", "sensors": ["s"]})
+
+
+def fill_models(site):
+    """After `fill`: a rolled-back `auto` sensor with a classifier, and a transfer from it."""
+    process = site.process
+    site.trained("pinned", rows=200, method="auto", target="Qualita\u0308t\u00a0A")
+    for row in (209, 219):
+        site.post("/predict", "pinned", samples=process.samples(row - 9, row + 1))
+        site.post("/labels", "pinned", **process.label(row))
+        site.finish_jobs("pinned")
+    site.post("/models/rollback", "pinned")
+    site.post("/labels", "pinned", time=at(0), end=at(90), fault="normal")
+    site.post("/labels", "pinned", time=at(141), end=at(149), fault="fouling")
+    site.post("/samples", "pinned", samples=process.samples(220, 320))
+    site.finish_jobs("pinned")
+    site.put("sister", method="auto")
+    site.post("/samples", "sister", samples=process.samples(200, 320))
+    site.post("/labels", "sister", labels=process.labels(200, 240))
+    site.post("/models", "sister", method="lle-gfk", source="s")
+    for name in ("sister", "lots"):
+        site.finish_jobs(name)
+    site.call("POST", "/keys", {"name": "gone", "role": "viewer"})
+    site.call("DELETE", "/keys/gone")
+
+
+def fill_assets(site):
+    site.call("PUT", "/assets/column", {"tags": ["spare"], "timezone": "Europe/Berlin"})
+    site.trained("top", rows=320, asset="column")
+
+
+def public_view(http):
+    """All that the API shows of what is stored, by path."""
+    paths = ["/sensors", "/models", "/keys", "/audit?limit=1000"]
+    for sensor in http.get("/sensors").json()["sensors"]:
+        for part in ("samples", "labels", "faults", "estimates"):
+            paths.append(f"/sensors/{sensor['name']}/{part}")
+    return {path: http.get(path).raise_for_status().json() for path in paths}
+
+
+def next_estimates(http):
+    sample = Process().sample(320) | {"store": False}
+    names = [one["name"] for one in http.get("/sensors").json()["sensors"] if one["name"] != "lots"]
+    return {name: http.post("/predict", json={"sensor": name, **sample}).json() for name in names}
 
 
 def contents(database):

@@ -1,39 +1,34 @@
 """Saves a simulated site in the present format: python -m tests.operations.make_fixture.
 
-Run it once for each new format. Never remake an older fixture: migrations are tested on it.
+Run it once for each new format. Never remake a released format's: migrations are tested on it.
 """
 
+import gzip
 import json
 import tempfile
 from pathlib import Path
 
-from alembic.script import ScriptDirectory
 from sqlalchemy import delete
 
 from nowlab_storage.admin.backup import back_up
 from nowlab_storage.db import tables
-from nowlab_storage.db.database import migrations, sqlite_url
-from tests.operations.history import fill
+from nowlab_storage.db.database import present_format, sqlite_url
+from tests.operations.history import fill, fill_assets, fill_models, next_estimates, public_view
 from tests.support.site import Site
 
 FORMATS = Path(__file__).with_name("formats")
 
 
-def present_format():
-    return ScriptDirectory.from_config(migrations()).get_current_head()
-
-
 def main():
-    FORMATS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, Site(sqlite_url(Path(folder, "db"))) as site:
-        fill(site)
-        served = site.get("/sensors/s/estimates")["estimates"]
+        for step in (fill, fill_models, fill_assets):
+            step(site)
+        held = {"view": public_view(site.http), "next": next_estimates(site.http)}
         with site.database.write() as connection:
             connection.execute(delete(tables.artefacts))  # pickles do not belong in a repository
-        path = FORMATS / f"{present_format()}.backup"
-        rows = back_up(site.database, path)
-    held = {"rows": rows, "estimates": [one["value"] for one in served]}
-    path.with_suffix(".json").write_text(json.dumps(held, indent=1) + "\n")
+        path = FORMATS / f"{present_format()}-site.backup"
+        back_up(site.database, path, replace=True)
+    path.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(held).encode(), mtime=0))
 
 
 if __name__ == "__main__":

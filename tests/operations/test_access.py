@@ -50,6 +50,13 @@ GUARDED = {
     "GET /sensors/{sensor}/explanation": (READERS, REFUSED),
     "GET /sensors/{sensor}/models/{method}/jobs/{job}": (READERS, REFUSED),
     "DELETE /sensors/{sensor}/models/{method}": (ADMINS, REFUSED),
+    "GET /assets": (ROLES, FILTERED),
+    "GET /assets/{asset}": (ROLES, REFUSED),
+    "PUT /assets/{asset}": (ADMINS, REFUSED),
+    "DELETE /assets/{asset}": (ADMINS, REFUSED),
+    "POST /assets/{asset}/import": (ADMINS, REFUSED),
+    "GET /assets/{asset}/samples": (READERS, REFUSED),
+    "GET /methods": (READERS, UNRELATED),
     "GET /models": (READERS, FILTERED),
     "POST /models": (ADMINS, REFUSED),
     "POST /models/{action}": (ADMINS, REFUSED),
@@ -66,6 +73,7 @@ GUARDED = {
 SECRET = "secret-unit"
 PATH_VALUES = {"method": "tsvr", "job": "1", "action": "pin", "name": "x", "path": "favicon.png"}
 BODIES = {
+    "PUT /assets/{asset}": {"tags": ["x"]},
     "POST /keys": {"name": "wider", "role": "admin"},
     "POST /gateways/kepware": {"values": [{"id": TAGS[0], "v": 1, "t": 1_710_000_000_000}]},
     "POST /gateways/telegraf": {"metrics": [{"fields": {TAGS[0]: 1}, "timestamp": 1_720_000_000}]},
@@ -75,7 +83,7 @@ BODIES = {
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with Site(sqlite_url(tmp_path_factory.mktemp("access") / "nowlab.db")) as opened:
-        opened.put(SECRET)
+        opened.put(SECRET, asset=SECRET)
         opened.put("own", inputs=["other tag"])
         opened.keys = {role: make_key(opened, f"a {role}", role) for role in ROLES}
         opened.keys["limited"] = make_key(opened, "limited", "admin", sensors=["own"])
@@ -93,7 +101,7 @@ def send(site, route, key, sensor="absent", **query):
     verb, path = route.split()
     request = site.http.build_request(
         verb,
-        path.format(sensor=sensor, **PATH_VALUES),
+        path.format(sensor=sensor, asset=sensor, **PATH_VALUES),
         json=BODIES.get(route, {"sensor": sensor}) if verb in ("POST", "PUT") else None,
         # A method that does not exist spares the backtest its process.
         params=query | ({"method": "none"} if route == "POST /files/backtest" else {}),

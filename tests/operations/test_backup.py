@@ -147,8 +147,8 @@ def test_a_table_that_is_added_later_is_saved_too(sqlite_site, tmp_path):
 def test_memory_does_not_grow_with_the_database(site, tmp_path):
     site.put()
     with site.database.write() as connection:
-        sensor = connection.scalar(select(tables.sensors.c.id))
-        row = {"sensor_id": sensor, "batch": "", "revision": 1, "readings": bytes(32_000)}
+        sensor = connection.scalar(select(tables.assets.c.id))
+        row = {"asset_id": sensor, "batch": "", "revision": 1, "readings": bytes(32_000)}
         connection.execute(insert(tables.samples), [row | {"time": time} for time in range(2500)])
     copy = Database(sqlite_url(tmp_path / "copy.db"), durable=False)
     tracemalloc.start()

@@ -74,10 +74,20 @@ def test_it_drops_exactly_the_old_samples_that_no_label_needs(site, small):
     needed = [*map(leading_to, (200, 230, 400, 620, 760, 900)), range(400, 421), range(760, 765)]
     assert kept(site) == set(RECENT).union(*needed)
     after = state(site)
-    assert after.bulk_revision == after.sample_revision > before.sample_revision
+    assert after.asset.bulk_revision == after.asset.sample_revision > before.asset.sample_revision
     assert after.training_revision == before.training_revision
     Retention(site.database, KEEP).sweep()
     assert state(site) == after
+
+
+def test_a_shared_asset_keeps_what_any_of_its_sensors_needs(site, small):
+    for name in ("s", "t"):
+        site.put(name, asset="column")
+    site.post("/samples", samples=site.process.samples(0, ROWS))
+    site.post("/labels", **site.process.label(200))
+    site.post("/labels", "t", **site.process.label(600))
+    Retention(site.database, KEEP).sweep()
+    assert kept(site) == {*leading_to(200), *leading_to(600), *RECENT}
 
 
 def test_a_batch_is_kept_whole_or_not_at_all(site, small):
@@ -107,12 +117,12 @@ def test_the_reports_of_gateways_go_with_their_samples(sqlite_site, small):
     site = sqlite_site
     load(site)
     with site.database.write() as connection:
-        row = {"sensor_id": state(site).id, "start_time": 0, "reports": b"", "replaced": b""}
+        row = {"asset_id": state(site).asset.id, "start_time": 0, "reports": b"", "replaced": b""}
         old, new = (to_micros(START + timedelta(minutes=minute)) for minute in (10, ROWS - 1))
-        connection.execute(insert(tables.scans), [row | {"time": old}, row | {"time": new}])
+        connection.execute(insert(tables.tag_snapshots), [row | {"time": old}, row | {"time": new}])
     Retention(site.database, KEEP).sweep()
     with site.database.read() as connection:
-        assert connection.scalars(select(tables.scans.c.time)).all() == [new]
+        assert connection.scalars(select(tables.tag_snapshots.c.time)).all() == [new]
 
 
 def test_a_result_that_arrives_during_a_sweep_keeps_its_samples(site, small, monkeypatch):
@@ -136,7 +146,7 @@ def test_it_waits_for_an_import_and_leaves_other_sensors_alone(site, small):
     load(site, "busy")
     with site.database.write() as connection:
         busy = sensors.find(connection, "busy")
-        connection.execute(insert(tables.imports).values(sensor_id=busy.id, started_at=0))
+        connection.execute(insert(tables.imports).values(asset_id=busy.asset.id, started_at=0))
     Retention(site.database, KEEP).sweep()
     assert kept(site) == set(RECENT)
     assert kept(site, name="busy") == set(range(ROWS))

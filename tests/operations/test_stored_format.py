@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -5,19 +6,108 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
+from nowlab_storage.admin import restore
 from nowlab_storage.admin.restore import restore_into
-from nowlab_storage.db.database import Database, sqlite_url
+from nowlab_storage.db.database import Database, present_format, sqlite_url
 from nowlab_storage.db.tables import metadata
-from tests.operations.make_fixture import FORMATS, present_format
-from tests.support.site import Site
+from tests.operations.history import next_estimates, public_view
+from tests.operations.make_fixture import FORMATS
+from tests.operations.processes import Replica, Worker
+from tests.support.server import free_port, run_command, wait_until
+from tests.support.site import Site, codes
+
+SITES = sorted(FORMATS.glob("*-site.backup"))
 
 
 def test_the_present_format_has_a_fixture():
-    assert (FORMATS / f"{present_format()}.backup").exists()
+    assert FORMATS / f"{present_format()}-site.backup" in SITES
 
 
-@pytest.mark.parametrize("fixture", sorted(FORMATS.glob("*.backup")), ids=lambda path: path.stem)
-def test_every_stored_format_opens_whole_and_serves(fixture, database_url):
+def assert_holds(now, then, where=""):
+    """Later releases may add fields, but all that was shown is shown still."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"checksum", "libraries", "metrics", "params", "learned"}:
+            assert_holds(now[key], then[key], f"{where}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
+    else:
+        assert now == then, where
+
+
+@pytest.mark.parametrize("way", ["database", "backup"])
+@pytest.mark.parametrize("fixture", SITES, ids=lambda path: path.stem)
+def test_a_stored_site_opens_whole_and_is_ready_with_its_models(
+    launcher, fixture, database_url, tmp_path, way
+):
+    held = json.loads(gzip.decompress(fixture.with_suffix(".json.gz").read_bytes()))
+    database = Database(database_url)
+    if way == "backup":
+        restore_into(database, fixture)
+    else:
+        with database.restructuring() as connection:  # as its own release left it
+            restore._load(connection, restore._lines(fixture))
+            if not fixture.name.startswith("0001"):  # the fixture holds no artefacts
+                restore._forget_models(connection)
+    database.close()
+
+    with Replica(launcher, tmp_path, database_url=database_url) as replica:
+        first, view = next_estimates(replica.http), public_view(replica.http)
+    for name, before in held["next"].items():
+        assert first[name]["status"] != "bad"
+        assert first[name]["model"] == before["model"]
+        assert first[name]["value"] == pytest.approx(before["value"], abs=0.1)
+        assert "results_changed" not in codes(first[name]) - codes(before)
+    assert "pinned" in codes(first["pinned"])
+    entries = view["/audit?limit=1000"]["entries"]
+    entries[:] = [one for one in entries if one["action"] != "model.rebuilt"]
+    assert_holds(view, held["view"])
+
+
+def test_tags_that_now_have_one_key_stay_apart(database_url):
+    database = Database(database_url)
+    with database.restructuring() as connection:
+        restore._load(connection, restore._lines(FORMATS / "0001.backup"))
+        names = ["a b", "a\u00a0b", "c"]
+        settings = json.dumps({"inputs": names, "target": "quality"})
+        renamed = text("UPDATE sensors SET settings = :settings, slots = :slots WHERE name = 's'")
+        connection.execute(renamed, {"settings": settings, "slots": json.dumps(names)})
+    database.close()
+    with Site(database_url) as site:
+        [sample] = site.get("/sensors/s/samples", limit=1)["samples"]
+    assert sample["values"] == dict(
+        zip(["a b", "a b (2)", "c"], site.process.values[0], strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("UPDATE alembic_version SET version_num = '9999'", "nowlab"),
+        ("UPDATE versions SET format = 9999", "models of format 9999"),
+        ("UPDATE deployments SET method = 'gone'", "'gone', which is not installed"),
+    ],
+)
+def test_a_process_that_cannot_read_the_store_says_so_and_stops(
+    launcher, tmp_path, change, message
+):
+    url = str(sqlite_url(tmp_path / "nowlab.db"))
+    with Site(url) as site:
+        site.trained()
+        worker = Worker(launcher, tmp_path / "worker.log", url)
+        with worker, Replica(launcher, tmp_path, database_url=url) as replica:
+            with site.database.write() as connection:
+                connection.execute(text(change))
+            wait_until(lambda: None not in (worker.process.poll(), replica.process.poll()))
+        assert message in replica.log
+        assert message in worker.log_file.read_text()
+    refused = run_command("serve", "--port", free_port(), NOWLAB_DATABASE_URL=url)
+    assert (refused.returncode, message in " ".join(refused.stderr.split())) == (1, True)
+
+
+def test_the_first_format_opens_whole_and_serves(database_url):
+    fixture = FORMATS / "0001.backup"
     held = json.loads(fixture.with_suffix(".json").read_text())
     database = Database(database_url)
     restore_into(database, fixture)

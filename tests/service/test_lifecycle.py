@@ -1,11 +1,18 @@
+import io
+from unittest.mock import Mock
+
+import joblib
 import numpy as np
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
-from nowlab.services.training import jobs, trainer
+from nowlab.services.serving import model_cache
+from nowlab.services.training import trainer
 from nowlab.services.training.gate import objection
-from nowlab_storage import sensors
+from nowlab_models.serialization import FORMAT
 from nowlab_storage.db import tables
+from nowlab_storage.registry import versions
+from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.versions import KEPT_VERSIONS
 from tests.support.site import Site, codes
 
@@ -31,12 +38,12 @@ def test_each_result_makes_a_version_and_old_ones_are_pruned(site):
     site.post("/models/pin")
     for row in range(309, 460, 10):
         add_result(site, row)
-    versions = [model["version"] for model in site.models(method="lwpls")]
-    assert versions[0] == 1
-    assert len(versions) == KEPT_VERSIONS + 1
+    numbers = [model["version"] for model in site.models(method="lwpls")]
+    assert numbers[0] == 1
+    assert len(numbers) == KEPT_VERSIONS + 1
     assert site.predict(460)["model"]["version"] == 1
     site.post("/models/unpin")
-    assert site.predict(461)["model"]["version"] == max(versions)
+    assert site.predict(461)["model"]["version"] == max(numbers)
 
 
 def test_models_show_live_error_beside_the_last_lab_value(site):
@@ -132,7 +139,7 @@ def test_pseudo_labels_are_listed_and_give_way_to_a_lab_result(site):
     ("table", "damage"),
     [
         (tables.artefacts, {"content": b"not a model"}),
-        (tables.versions, {"libraries": {"scikit-learn": "1.5.0"}}),
+        (tables.versions, {"format": 0}),
     ],
 )
 @pytest.mark.parametrize("pinned", [False, True])
@@ -149,8 +156,60 @@ def test_an_untrustworthy_artefact_is_rebuilt(site, database_url, table, damage,
         restarted.finish_jobs()
         after = restarted.predict(330, store=False)
     assert after["value"] == pytest.approx(before["value"], rel=1e-9)
-    assert after["model"]["version"] > before["model"]["version"]
+    assert after["model"] == before["model"]
     assert serving(site)["pinned"] is pinned
+
+
+def test_an_artefact_outlives_other_library_versions(site, database_url):
+    site.trained()
+    before = site.predict(300, store=False)
+    spoil(site, tables.versions, libraries={"joblib": "0.1", "numpy": "9"})
+    with Site(database_url) as restarted:
+        assert restarted.predict(300, store=False) == before
+        assert restarted.get("/sensors/s")["pending_jobs"] == 0
+
+
+def test_an_artefact_is_plain_arrays_and_settings(site):
+    site.trained(method="auto")
+    with site.database.read() as connection:
+        content = connection.scalar(select(tables.artefacts.c.content))
+    plain = joblib.load(io.BytesIO(content))
+    assert (plain["format"], type(plain["settings"])) == (FORMAT, str)
+    assert {type(one) for one in plain["arrays"]} == {np.ndarray}
+    assert b"nowlab" not in content
+
+
+def test_a_process_that_cannot_read_a_version_asks_for_one_job_only(site, monkeypatch):
+    site.trained()
+    monkeypatch.setattr(model_cache, "versions", Mock(wraps=versions))
+    model_cache.versions.load.side_effect = BrokenArtefactError("not here")
+    for _ in range(2):
+        assert site.predict(300, store=False)["status"] == "bad"
+        site.finish_jobs()
+    site.predict(300, store=False)
+    assert site.get("/sensors/s")["pending_jobs"] == 0
+    assert [(one["version"], one["state"]) for one in site.models(method="lwpls")] == [
+        (1, "serving")
+    ]
+
+
+def test_a_rollback_to_a_version_with_no_artefact_rebuilds_it(site):
+    site.trained()
+    site.post("/samples", samples=site.process.samples(300, 330))
+    first = site.predict(330, store=False)
+    site.post("/labels", **site.process.label(309))
+    site.finish_jobs()
+    site.predict(330, store=False)  # so that version 1 is no longer in memory
+    with site.database.write() as connection:
+        connection.execute(
+            update(tables.versions).where(tables.versions.c.version == 1).values(format=0)
+        )
+    site.post("/models/rollback")
+    meanwhile = site.predict(330, store=False)
+    assert (meanwhile["model"]["version"], meanwhile["status"]) == (2, "uncertain")
+    site.finish_jobs()
+    after = site.predict(330, store=False)
+    assert (after["model"], after["value"]) == (first["model"], pytest.approx(first["value"]))
 
 
 def test_an_earlier_version_stands_in_for_a_corrupt_one(site, database_url):
@@ -164,33 +223,9 @@ def test_an_earlier_version_stands_in_for_a_corrupt_one(site, database_url):
     assert (answer["model"]["version"], answer["status"]) == (1, "uncertain")
 
 
-def test_only_the_newest_claim_publishes(site):
-    site.trained()
-    site.post("/labels", **site.process.label(295))
-    overtaken = jobs.claim(site.database, "s")
-    assert jobs.claim(site.database, "s") is None
-    with site.database.write() as connection:
-        sensors.change(connection, overtaken.id, lease_until=0)
-    newest = jobs.claim(site.database, "s")
-    jobs.train(site.database, overtaken)
-    assert len(site.models(method="lwpls")) == 1
-    for _ in range(2):
-        jobs.train(site.database, newest)
-    assert len(site.models(method="lwpls")) == 2
-
-
-def test_a_pin_set_during_a_job_holds(site):
-    site.trained()
-    site.post("/labels", **site.process.label(295))
-    claimed = jobs.claim(site.database, "s")
-    site.post("/models/pin")
-    jobs.train(site.database, claimed)
-    assert serving(site)["version"] == 1
-
-
 def test_failed_training_is_reported_and_the_old_version_serves(site, monkeypatch):
     site.trained()
-    monkeypatch.setattr(trainer, "learn", lambda _: 1 / 0)
+    monkeypatch.setattr(trainer, "train_regressor", lambda _: 1 / 0)
     add_result(site, 309)
     answer = site.predict(310)
     assert (answer["model"]["version"], answer["status"]) == (1, "uncertain")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nowlab.services.ingest import sample_cache
+from nowlab.services.serving.model_cache import ModelCache
 from tests.support.process import at
 from tests.support.site import Site, codes
 
@@ -162,7 +163,9 @@ def test_a_model_that_fails_is_reported(site, monkeypatch):
     site.trained()
     site.predict(300)
     [cache] = site.service.context._caches.values()
-    monkeypatch.setattr(type(cache.models.served["lwpls"].model), "estimate", lambda *_: 1 / 0)
+    monkeypatch.setattr(
+        type(cache.get(ModelCache).regressors["lwpls"].model), "estimate", lambda *_: 1 / 0
+    )
     answer = site.predict(301)
     assert (answer["value"], answer["status"], codes(answer)) == (None, "bad", {"model_failed"})
 

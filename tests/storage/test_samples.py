@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
-from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database
-from nowlab_storage.historian import sample_writer, staging
+from nowlab_storage.historian import assets, column_reader, sample_writer, staging
+from nowlab_storage.historian.column_reader import ColumnReader
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
 from nowlab_storage.historian.staging import StagedImport
@@ -22,19 +22,19 @@ def database(database_url, monkeypatch):
     opened = Database(database_url, durable=False)
     opened.migrate()
     with opened.write() as connection:
-        sensors.create(connection, "s", {})
+        assets.create(connection, "s")
     yield opened
     opened.close()
 
 
 def state(database):
     with database.read() as connection:
-        return sensors.find(connection, "s")
+        return assets.find(connection, "s")
 
 
 def send(database, samples, sent=None):
     with database.write() as connection:
-        locked = sensors.find(connection, "s", lock=True)
+        locked = assets.get(connection, assets.find(connection, "s").id, lock=True)
         return sample_writer.store(connection, locked, Readings(samples, sent))
 
 
@@ -46,7 +46,9 @@ def stage(database, samples):
 
 def publish(database, staged):
     with database.write() as connection:
-        staged.publish(connection, sensors.find(connection, "s", lock=True))
+        staged.publish(
+            connection, assets.get(connection, assets.find(connection, "s").id, lock=True)
+        )
 
 
 def read(database, how, *arguments):
@@ -141,3 +143,30 @@ def test_an_abandoned_import_is_freed(database, monkeypatch):
     staging.discard_abandoned(database)
     with database.read() as connection:
         assert connection.scalar(select(func.count()).select_from(tables.blocks)) == 0
+
+
+@pytest.mark.parametrize("batch_names", [[""], ["A", "B", "C"]])
+def test_a_column_reader_gives_the_samples_that_have_an_input(database, monkeypatch, batch_names):
+    monkeypatch.setattr(column_reader, "FIRST_PAGE", 2)
+    rng = np.random.default_rng(5)
+    for store in (send, lambda database, samples: publish(database, stage(database, samples))):
+        values = np.where(
+            rng.random((300, WIDTH)) < [0.9, 0.5, 0.1], rng.random((300, WIDTH)), np.nan
+        )
+        batches = batch_array(rng.choice(batch_names, 300).tolist())
+        store(database, SampleSet(rng.integers(0, 200, 300), values, batches))
+    keys, values = everything(database)
+    with database.read() as connection:
+        reader = ColumnReader(connection, state(database).id, columns=[2, 0], inputs=[0])
+        for start, end, limit in rng.integers([0, 100, 1], [100, 200, 25], (40, 3)).tolist():
+            wanted = [
+                row
+                for row, (time, _) in enumerate(keys)
+                if start <= time <= end and not np.isnan(values[row, 2])
+            ]
+            for found, rows in (
+                (reader.first(start, end, limit), wanted[:limit]),
+                (reader.last(start, end, limit), wanted[-limit:]),
+            ):
+                assert found.identities() == [keys[row] for row in rows]
+                np.testing.assert_array_equal(found.values, values[rows][:, [2, 0]])

@@ -18,6 +18,7 @@ from nowlab.api.readiness import WriteProbe
 from nowlab.api.request_metrics import RequestMetrics
 from nowlab.api.routes import (
     access,
+    assets,
     console,
     gateways,
     health,
@@ -29,9 +30,10 @@ from nowlab.api.routes import (
     sensors,
 )
 from nowlab.messages.base import Problem
+from nowlab.services.training.rebuilding import rebuild_serving_versions
 from nowlab.settings import Settings
 from nowlab.wiring import compile_numerics
-from nowlab_storage.db.database import Database
+from nowlab_storage.db.database import Database, StorageUnavailableError
 
 _DESCRIPTION = """Estimates a lab value now, from process sensors.
 
@@ -41,20 +43,39 @@ with `PUT /sensors/{sensor}`. Before `/diagnose`, also send the example of `/lab
 
 Admins may call every route; `x-roles` names who else may.
 """
-_ROUTES = samples, gateways, labels, sensors, history, models, access, health, metrics, console
+_ROUTES = (
+    samples,
+    gateways,
+    labels,
+    sensors,
+    assets,
+    history,
+    models,
+    access,
+    health,
+    metrics,
+    console,
+)
 
 
 def create_app(database: Database, settings: Settings) -> FastAPI:
     service, request_metrics = Service(database, settings), RequestMetrics(settings.metrics_dir)
 
-    def warm_up() -> None:
+    def warm_up(stop: threading.Event) -> None:
         compile_numerics()
-        service.compiled.set()
+        while not stop.is_set():
+            try:
+                rebuild_serving_versions(database)
+            except StorageUnavailableError:
+                stop.wait(1)
+            else:
+                service.warmed_up.set()
+                return
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(target=warm_up, daemon=True).start()
+        threading.Thread(target=warm_up, args=[stop], daemon=True).start()
         threading.Thread(target=request_metrics.share_until, args=[stop], daemon=True).start()
         yield
         stop.set()

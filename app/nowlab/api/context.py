@@ -35,7 +35,7 @@ class Service:
         self.rate_limit = RateLimit(settings.rate_limit)
         self.requests = Capacity(settings.max_in_flight, "requests")
         self.uploads = Capacity(MAX_UPLOADS, "files")
-        self.compiled = threading.Event()
+        self.warmed_up = threading.Event()
         self._live = ThreadPoolExecutor(LIVE_THREADS, "live")
         self._bulk = ThreadPoolExecutor(BULK_THREADS, "bulk")
         self._files = ThreadPoolExecutor(1, "files")  # one at a time bounds memory

@@ -1,19 +1,22 @@
-"""History as a CSV download."""
+"""History as one JSON page, or as a CSV download."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastapi.responses import StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel
 
+from nowlab.api.context import as_json
 from nowlab.messages.history import HistoryQuery, Page
 from nowlab.spreadsheets import csv_text
 
+ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 
-def as_csv(
-    read: Callable[[HistoryQuery], Page], query: HistoryQuery, name: str
-) -> StreamingResponse:
-    """The first page is read at once, so that a refusal is still a problem document."""
+
+def page_or_csv(read: Callable[[HistoryQuery], Page], query: HistoryQuery, name: str) -> Response:
+    """For CSV, the first page is read at once, so that a refusal is still a problem document."""
+    if query.format != "csv":
+        return as_json(read(query))
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return StreamingResponse(_pages(read, query, read(query), name), 200, headers, "text/csv")
 

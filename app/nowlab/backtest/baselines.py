@@ -3,6 +3,7 @@
 import numpy as np
 
 from nowlab.backtest.case import Case, usable_from
+from nowlab.services.labels.accuracy import last_lab_values
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.pls import LinearModel, fit_pls
@@ -14,11 +15,11 @@ FOLDS = 5
 
 def last_lab_value(case: Case, times: Ints) -> Floats:
     """The most recently drawn of the results that had arrived."""
-    newest, drawn = [np.nan], -1
-    for result in case.load.results:
-        newest.append(result.value if result.drawn >= drawn else newest[-1])
-        drawn = max(drawn, result.drawn)
-    return np.array(newest)[_arrived_by(case, times)]
+    results = case.load.results
+    drawn, known = (
+        np.array([(one.drawn, usable_from(one)) for one in results], np.int64).reshape(-1, 2).T
+    )
+    return last_lab_values(drawn, known, np.array([one.value for one in results]), times)
 
 
 def pls_with_bias(case: Case, times: Ints, rows: Ints, result_rows: Ints) -> Floats:

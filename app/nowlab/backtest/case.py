@@ -15,7 +15,7 @@ from nowlab.files.results import lab_results
 from nowlab.files.table import FileResult, ReadOptions, Table
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.ingest.imports import Load, read_plant_file, select_load
+from nowlab.services.ingest.file_selection import Load, read_plant_file, select_load
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.contract import MIN_RESULTS

@@ -22,12 +22,11 @@ from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.errors import InvalidError
 from nowlab.files.table import ReadOptions, Table
 from nowlab.messages.samples import DiagnoseRequest
-from nowlab.services.ingest.imports import Load, read_plant_file, select_load
+from nowlab.services.ingest.file_selection import Load, read_plant_file, select_load
 from nowlab.services.serving.predictions import diagnose
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.core.arrays import Texts
-from nowlab_models.registry import CLASSIFIER
 from nowlab_storage.clock import to_datetime
 
 
@@ -39,7 +38,7 @@ class ClassScore(BaseModel):
 
 
 class FaultSummary(BaseModel):
-    method: str = CLASSIFIER
+    method: str
     accuracy: float  # a class that was not taught counts as right when it is called unknown
     scored: int
     classes: dict[str, ClassScore]
@@ -62,7 +61,7 @@ def backtest_faults(
     history, future = split(load, start)
     taught = _classes(table, options.target)
     truth = _classes(table, options.truth or options.target)[future.rows]
-    settings = settings_for(load, None, zone.key, {**overrides, "method": CLASSIFIER})
+    settings = settings_for(load, None, zone.key, overrides)
     answers = []
     with scratch_context() as context:
         sensor = ScratchSensor(context, "backtest", settings)
@@ -80,7 +79,7 @@ def backtest_faults(
     if not any(answer.probabilities for answer in answers):
         raise InvalidError(answers[0].reasons[0].message, "start")
     verdicts = np.array([answer.fault for answer in answers], object)
-    summary = _summary(truth, verdicts, set(taught[history.rows]))
+    summary = _summary(settings.method, truth, verdicts, set(taught[history.rows]))
     return summary, [(answer.time, answer.fault, answer.status) for answer in answers]
 
 
@@ -112,7 +111,7 @@ def _ranges(history: Load, classes: Texts) -> list[dict[str, Any]]:
     return labels
 
 
-def _summary(truth: Texts, verdicts: Texts, taught: set[str]) -> FaultSummary:
+def _summary(method: str, truth: Texts, verdicts: Texts, taught: set[str]) -> FaultSummary:
     classes = {}
     for name in sorted(set(truth) - {""}):
         said = verdicts[truth == name]
@@ -125,4 +124,4 @@ def _summary(truth: Texts, verdicts: Texts, taught: set[str]) -> FaultSummary:
         )
     scored = sum(one.rows for one in classes.values())
     accuracy = sum(one.rows * one.correct for one in classes.values()) / scored
-    return FaultSummary(accuracy=accuracy, scored=scored, classes=classes)
+    return FaultSummary(method=method, accuracy=accuracy, scored=scored, classes=classes)

@@ -11,7 +11,7 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import Rejection
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
-from nowlab.services.ingest.imports import Load
+from nowlab.services.ingest.file_selection import Load
 from nowlab_models.core.arrays import Floats, Ints, Texts
 from nowlab_storage.clock import to_micros
 

@@ -19,11 +19,11 @@ from nowlab.messages.sensors import SensorSettings, SensorView
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
-from nowlab.services.ingest.imports import Load
+from nowlab.services.ingest.file_selection import Load
 from nowlab.services.labels import posting
 from nowlab.services.serving import predictions
 from nowlab.services.training import catalog, jobs, promotion
-from nowlab_models.registry import TRANSFER
+from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
 from nowlab_storage.clock import to_datetime
 from nowlab_storage.db.database import Database, sqlite_url
 
@@ -84,7 +84,7 @@ def run_backtest(
     with scratch_context() as context:
         sensor = ScratchSensor(context, "backtest", settings)
         sensor.load(history)
-        if source is not None or settings.method == TRANSFER:
+        if source is not None or METHODS[settings.method].needs.source:
             _transfer(sensor, settings, history, source)
         sensor.finish_jobs()
         trace = play(future, sensor, progress)
@@ -99,9 +99,13 @@ def _transfer(
     sensor: ScratchSensor, settings: SensorSettings, history: Load, source: Load | None
 ) -> None:
     """With no source of its own, the history's first half is the source for its second."""
-    request = TrainRequest(sensor=sensor.name, method=TRANSFER)
+    own = METHODS[settings.method]
+    method = own if own.needs.source else DEFAULT_TRANSFER
+    request = TrainRequest(sensor=sensor.name, method=method.name)
     if source is not None:
-        ScratchSensor(sensor.context, "source", settings).load(source)
+        ScratchSensor(sensor.context, "source", settings.model_copy(update={"asset": None})).load(
+            source
+        )
         request.source = "source"
     elif len(history.rows):
         middle = int(history.table.times[history.rows[len(history.rows) // 2]])

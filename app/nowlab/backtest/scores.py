@@ -11,17 +11,12 @@ from nowlab.backtest.case import Case, Reference
 from nowlab.backtest.play import EstimateSeries
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
+from nowlab.services.labels.accuracy import Accuracy, coverage
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS, usual_period
+from nowlab_models.preprocessing.alignment import joined_row
 from nowlab_storage.clock import SECOND
 
 LAST_LAB, PLS_BIAS = "last lab value", "PLS with bias update"
-
-
-class Accuracy(BaseModel):
-    rmse: float
-    mae: float
-    r2: float | None
 
 
 class StatusScore(BaseModel):
@@ -55,21 +50,18 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
     reference = case.reference
     rows = _rows_for(case, reference, by_batch, joined=case.options.truth is None)
     at = rows - (len(case.times) - len(trace.times))
-    # Each reference value meets the latest estimate at or before its time.
-    estimated = np.maximum.accumulate(
-        np.where(np.isfinite(trace.values), np.arange(len(trace.times)), -1)
-    )
-    at = np.where(at >= 0, estimated[np.maximum(at, 0)], -1)
-    kept = at >= 0
+    kept = (at >= 0) & np.isfinite(trace.values[np.maximum(at, 0)])
     if not kept.any():
         why = ", ".join(trace.reasons) or "no reference value follows a sample from the start on"
         raise InvalidError(f"Nothing could be scored: {why}. Try another start.", "start")
     at, rows, truth = at[kept], rows[kept], reference.values[kept]
     others = _baselines(case, case.times[rows], rows, by_batch)
     values = trace.values[at]
-    own = _accuracy(truth, values)
+    own = Accuracy.of(truth, values)
     rivals = {
-        name: _accuracy(truth, found) for name, found in others.items() if np.isfinite(found).any()
+        name: Accuracy.of(truth, found)
+        for name, found in others.items()
+        if np.isfinite(found).any()
     }
     summary = Summary(
         **dict(own),
@@ -77,7 +69,7 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
         verdict=_verdict(
             settings.method, {name: _ratio(truth, values, others[name]) for name in rivals}
         ),
-        coverage=float(np.mean((trace.lower[at] <= truth) & (truth <= trace.upper[at]))),
+        coverage=coverage(truth, trace.lower[at], trace.upper[at]),
         nominal_coverage=settings.coverage,
         scored=len(truth),
         unscored=int((~kept).sum()),
@@ -95,8 +87,8 @@ def _rows_for(case: Case, reference: Reference, by_batch: bool, joined: bool = T
     """
     rows = case.times.searchsorted(reference.times, "right") - 1
     if joined:
-        tolerance = TOLERANCE_PERIODS * usual_period(case.times / SECOND) * SECOND
-        rows[reference.times - case.times[rows] > tolerance] = -1
+        times = case.times / SECOND
+        rows[:] = [joined_row(times, drawn) for drawn in reference.times / SECOND]
     batches = case.load.table.batches
     if not by_batch or batches is None:
         return rows
@@ -118,18 +110,10 @@ def _baselines(case: Case, times: Ints, rows: Ints, by_batch: bool) -> dict[str,
     }
 
 
-def _accuracy(truth: Floats, values: Floats) -> Accuracy:
-    known = np.isfinite(values)
-    errors, spread = (values - truth)[known], float(truth[known].var())
-    squared = float(np.mean(errors**2))
-    r2 = 1 - squared / spread if spread > 0 else None
-    return Accuracy(rmse=squared**0.5, mae=float(np.abs(errors).mean()), r2=r2)
-
-
 def _ratio(truth: Floats, ours: Floats, theirs: Floats) -> float:
     """Our RMSE over theirs, where both have an estimate."""
     both = np.isfinite(theirs)
-    own, rival = (_accuracy(truth[both], values[both]).rmse for values in (ours, theirs))
+    own, rival = (Accuracy.of(truth[both], values[both]).rmse for values in (ours, theirs))
     return own / rival if rival > 0 else np.inf if own > 0 else 1.0
 
 
@@ -152,6 +136,6 @@ def _by_status(trace: EstimateSeries, at: Ints, truth: Floats) -> dict[str, Stat
     found = {}
     for status in ("good", "uncertain", "bad"):
         under = trace.statuses[at] == status
-        rmse = _accuracy(truth[under], trace.values[at][under]).rmse if under.any() else None
+        rmse = Accuracy.of(truth[under], trace.values[at][under]).rmse if under.any() else None
         found[status] = StatusScore(share=float(np.mean(trace.statuses == status)), rmse=rmse)
     return found

@@ -8,7 +8,7 @@ from typing import Any
 
 from nowlab.backtest.case import usable_from
 from nowlab.files.table import FileResult
-from nowlab.services.ingest.imports import Load
+from nowlab.services.ingest.file_selection import Load
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import to_datetime
 

@@ -47,15 +47,16 @@ def backtest(
     from nowlab.backtest.findings import findings_of
     from nowlab.backtest.report import render_report
     from nowlab.backtest.run import run_backtest
-    from nowlab_models.registry import CLASSIFIER
+    from nowlab_models.registry import METHODS
 
     wiring.limit_threads()
     require_folder(predictions)
     require_folder(report)
     options, overrides = columns.case_options(when.start), columns.overrides()
-    if overrides.get("method") == CLASSIFIER:
+    method = METHODS.get(str(overrides.get("method")))
+    if method is not None and method.classifies:
         if report is not None:
-            raise InvalidError(f"--report is for estimates, and {CLASSIFIER} makes none.")
+            raise InvalidError(f"--report is for estimates, and {method.name} makes none.")
         _backtest_faults(file, columns, when, reading, predictions, as_json)
         return
     with progress_bar("Backtest") as progress:

@@ -30,4 +30,5 @@ def connect(
         wiring.compile_numerics()
         for ending in (signal.SIGINT, signal.SIGTERM):  # outputs are marked bad on the way out
             signal.signal(ending, lambda *_: stop.set())
-        runner.run(plans, database, stop)
+        with wiring.stopping_if_unreadable(database, stop.set):
+            runner.run(plans, database, stop)

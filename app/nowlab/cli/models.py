@@ -23,7 +23,7 @@ _MOVES = {
 
 
 class Transfer(BaseModel):
-    source: str | None = Field(None, description="The sensor that lle-gfk transfers from.")
+    source: str | None = Field(None, description="The sensor to transfer from.")
     source_start: Time | None = Field(None, description="Where the labeled range begins.")
     source_end: Time | None = Field(None, description="Where it ends.")
     target_start: Time | None = Field(None, description="Where the new mode begins.")

@@ -73,7 +73,12 @@ def worker(
     wiring.limit_threads()
     with database_errors():
         database = wiring.connect(settings)
-    with prompt_exit(), closing(database):
+    with (
+        prompt_exit(),
+        closing(database),
+        database_errors(),
+        wiring.stopping_if_unreadable(database, stop.set),
+    ):
         work(database, settings.retention, stop)
 
 
@@ -94,7 +99,7 @@ def database_errors() -> Iterator[None]:
     from sqlalchemy.exc import ArgumentError
 
     from nowlab_storage.admin.backup import BackupError
-    from nowlab_storage.db.database import StorageUnavailableError
+    from nowlab_storage.db.database import StorageUnavailableError, UnreadableFormatError
 
     try:
         yield
@@ -102,7 +107,7 @@ def database_errors() -> Iterator[None]:
         raise InvalidError(f"{error}. Install nowlab with the extra [postgres].") from error
     except (StorageUnavailableError, ArgumentError) as error:
         raise InvalidError(f"The database cannot be used: {error}") from error
-    except BackupError as error:
+    except (BackupError, UnreadableFormatError) as error:
         raise InvalidError(str(error)) from error
 
 

@@ -11,6 +11,7 @@ from nowlab.connectors.tasks import SerialExecutor, pause
 from nowlab.messages.samples import Prediction
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.serving.outputs import current_outputs, no_output
+from nowlab_models.reasons import Code
 from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -83,12 +84,12 @@ class Connector(ABC):
         try:
             found = await self.reads.run(current_outputs, self.ingest.context, names, self._max_age)
         except StorageUnavailableError:
-            return self.bad_outputs("database_away", "The database is unavailable.")
+            return self.bad_outputs(Code.DATABASE_AWAY, "The database is unavailable.")
         if not self.election.lease_fresh:
-            return self.bad_outputs("database_away", "The database takes no writes.")
+            return self.bad_outputs(Code.DATABASE_AWAY, "The database takes no writes.")
         return found
 
-    def bad_outputs(self, code: str, message: str) -> dict[str, Prediction]:
+    def bad_outputs(self, code: Code, message: str) -> dict[str, Prediction]:
         return {name: no_output(name, code, message) for name in self.served}
 
     def _open_gap(self, cause: str) -> None:

@@ -19,6 +19,7 @@ from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.errors import RefusalError
 from nowlab.messages.samples import Prediction
 from nowlab.services.gateways.events import EventIngest
+from nowlab_models.reasons import Code
 from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -175,7 +176,7 @@ class MqttConnector(Connector):
         with suppress(aiomqtt.MqttError, TimeoutError):
             async with asyncio.timeout(SHUTDOWN_SECONDS):
                 if self.election.lease_held:
-                    for bad in self.bad_outputs("stopped", "The connector is offline.").values():
+                    for bad in self.bad_outputs(Code.STOPPED, "The connector is offline.").values():
                         await self._publish(broker, "current", bad, qos=0)
                 await broker.publish(self._status_topic, self._status("offline"), 1, retain=True)
 

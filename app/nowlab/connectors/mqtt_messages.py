@@ -11,12 +11,11 @@ from nowlab.connectors.payloads import deliver, read_kepware, read_telegraf
 from nowlab.connectors.settings import MqttSettings
 from nowlab.errors import ForbiddenError, InvalidError, NotFoundError, TooLargeError
 from nowlab.limits import MAX_BODY_BYTES
-from nowlab.messages.base import parse_item
+from nowlab.messages.base import as_reading, parse_item
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import Prediction, PredictRequest, Sample
 from nowlab.services.gateways.events import EventIngest
-from nowlab.services.ingest.intake import as_reading
 from nowlab.services.labels.posting import post_labels
 from nowlab.services.serving.predictions import predict
 from nowlab.times import instant_of
@@ -56,12 +55,15 @@ def handle_message(
         return MessageOutcome(
             problems=[f"Item {one.index}: {one.detail}" for one in report.rejected]
         )
-    layout = ingest.router.directory().layouts.get(inbound.sensor)
-    if layout is None:
+    asset = ingest.router.directory().asset_of.get(inbound.sensor)
+    if asset is None:
         raise NotFoundError(f"There is no sensor {inbound.sensor!r}.")
-    if layout.settings.batch is not None:
+    if not asset.open_to(settings.sensors):
+        raise ForbiddenError(f"The settings file must list every sensor of {asset.name!r}.")
+    sensor = asset.layout.sensors[inbound.sensor]
+    if sensor.batch is not None:
         return _handle_batch_samples(ingest, inbound, items)
-    delivery = deliver(items, partial(_read_sample, inbound, layout.zone, len(items)))
+    delivery = deliver(items, partial(_read_sample, inbound, asset.layout.zone, len(items)))
     outcome = _handle_events(ingest, settings, delivery)
     if delivery.events and not outcome.predictions:
         raise InvalidError(f"None of its tags is an input of {inbound.sensor!r}.")

@@ -18,8 +18,8 @@ from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.samples import Prediction
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.gateways.events import EventIngest
-from nowlab.services.gateways.routing import Input
 from nowlab.tag_names import tag_key
+from nowlab_models.reasons import Code
 from nowlab_storage.clock import MICROSECOND, SECOND, now
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -38,7 +38,7 @@ class OpcUaConnector(Connector):
         super().__init__(ingest, settings, settings.sensors)
         self._settings, self._credentials = settings, credentials
         self._poll_seconds = min(self.interval, POLL_SECONDS)
-        self._nodes: dict[Input, str] = {}
+        self._nodes: dict[tuple[str, str], str] = {}
         self._buffer = SampleBuffer()
         self._sampled, self._stored = asyncio.Event(), asyncio.Event()
 
@@ -79,13 +79,13 @@ class OpcUaConnector(Connector):
 
     async def _follow_settings(self, inputs: InputSubscription) -> None:
         try:
-            layouts = (await self.reads.run(self.ingest.router.directory)).layouts
+            sensors = (await self.reads.run(self.ingest.router.directory)).sensors
         except StorageUnavailableError:
             nodes = self._nodes
         else:
             nodes = {}
             for name in self._settings.sensors:
-                nodes |= self._nodes_of(name, layouts[name].settings if name in layouts else None)
+                nodes |= self._nodes_of(name, sensors.get(name))
         refusals = await inputs.follow(set(nodes.values()))
         self._nodes = nodes
         for (sensor, tag), node in nodes.items():
@@ -94,7 +94,7 @@ class OpcUaConnector(Connector):
                     sensor, f"The node {node} of {tag} is unusable: {refusals[node]}."
                 )
 
-    def _nodes_of(self, name: str, sensor: SensorSettings | None) -> dict[Input, str]:
+    def _nodes_of(self, name: str, sensor: SensorSettings | None) -> dict[tuple[str, str], str]:
         given, pattern = self._settings.sensors[name], self._settings.node
         if sensor is None or (sensor.batch is not None and given.read):
             why = "does not exist" if sensor is None else "needs batch ids, which OPC UA lacks"
@@ -107,7 +107,7 @@ class OpcUaConnector(Connector):
             address = tag.address or tag.name
             node = named.pop(tag_key(tag.name), address if NODE_ID.fullmatch(address) else None)
             if node := node or (pattern and pattern.replace("{tag}", address)):
-                nodes[Input(name, tag.name)] = node
+                nodes[name, tag.name] = node
         if named or not nodes:
             why = f"{min(named)!r} is not an input" if named else "No input has a node"
             self._note_problem(name, f"{why}. Check nodes in the settings file.")
@@ -128,7 +128,7 @@ class OpcUaConnector(Connector):
             return
         hold = self._settings.fresh_for // MICROSECOND
         sample = [
-            TagEvent(0, (tag,), at, reading(node), sensor=sensor, hold=hold)
+            TagEvent(0, (tag,), at, reading(node), origin=node, sensor=sensor, hold=hold)
             for (sensor, tag), node in self._nodes.items()
         ]
         self._note_dropped(self._buffer.add(sample), "too many were waiting for the database")
@@ -183,7 +183,7 @@ class OpcUaConnector(Connector):
     async def _mark_outputs_bad(self, outputs: dict[str, OutputWriter]) -> None:
         """Mark the outputs bad on leaving, if the server is reachable: they will go stale."""
         if self.election.lease_held:
-            bad = self.bad_outputs("stopped", "The connector has stopped.")
+            bad = self.bad_outputs(Code.STOPPED, "The connector has stopped.")
             with suppress(Exception):
                 async with asyncio.timeout(SHUTDOWN_SECONDS):
                     await asyncio.gather(

@@ -11,7 +11,7 @@ from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 
 from nowlab.connectors.opcua_session import OpcUaSession
 from nowlab.connectors.quality import is_good
-from nowlab.services.ingest.intake import as_reading
+from nowlab.messages.base import as_reading
 
 NODES_A_REQUEST = 200  # servers limit it
 KEEP_ALIVE_SECONDS = 3

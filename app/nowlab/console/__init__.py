@@ -1,1 +1,1 @@
-"""The operator's console: static pages, and the routes that only they need."""
+"""The operator's console: static pages, and the routes that serve them."""

@@ -21,7 +21,7 @@ class TagEvent:
     time: int
     value: float  # NaN: the tag has no good reading
     origin: str = ""  # tells apart two instruments that share a name
-    sensor: str | None = None  # only for this sensor's input of that name
+    sensor: str | None = None  # only for the tag of that name in this sensor's asset
     hold: int | None = None  # microseconds, where the sender knows better than the settings
     remark: str | None = None
 
@@ -46,7 +46,7 @@ class GatewayOptions(Message):
 
 class ItemReceipt(BaseModel):
     index: int
-    outcome: Outcome = Field(description="`ignored`: no sensor of this key uses the tag.")
+    outcome: Outcome = Field(description="`ignored`: nothing that this key may feed keeps the tag.")
     sensors: list[str] = omitted_if_empty([])
     detail: str | None = omitted_if_empty()
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from nowlab.files.table import ReadOptions
-from nowlab.messages.base import Duration
+from nowlab.messages.base import Duration, omitted_if_empty
 from nowlab.messages.sensors import Zone
 
 
@@ -30,6 +30,8 @@ class ImportReport(BaseModel):
     updated_samples: int = Field(description="Stored samples that gained or changed a reading.")
     bad_readings: dict[str, int] = Field(description="Cells of text, by column.")
     missing_inputs: list[str]
+    new_tags: list[str] = omitted_if_empty([], description="That the asset keeps from now on.")
+    labels_by_sensor: dict[str, int] | None = omitted_if_empty(description="For an asset.")
     ignored_columns: list[str]
     first_time: datetime | None
     last_time: datetime | None

@@ -39,6 +39,19 @@ class ModelList(BaseModel):
     models: list[ModelView]
 
 
+class MethodView(BaseModel):
+    name: str
+    title: str
+    task: Literal["regression", "classification"]
+    kind: Literal["just-in-time", "trained"]
+    needs_source: bool = Field(description="It is trained on another sensor's lab results.")
+    params: dict[str, Any] = Field(description="The JSON schema of its `params`.")
+
+
+class MethodList(BaseModel):
+    methods: list[MethodView] = Field(description="The default first.")
+
+
 class TimeRange(Message):
     start: Time | None = None
     end: Time | None = None
@@ -52,7 +65,7 @@ class TrainRequest(Message):
     sensor: Name
     method: Word
     params: dict[Word, Any] = Field({}, max_length=50, description="Overrides of what is tuned.")
-    source: Name | None = Field(None, description="The sensor that lle-gfk transfers from.")
+    source: Name | None = Field(None, description="The sensor to transfer from.")
     source_range: TimeRange | None = Field(None, description="The labeled part of the source.")
     target_range: TimeRange | None = Field(None, description="The part to transfer to.")
 

@@ -29,10 +29,12 @@ class LiveScore(BaseModel):
 
 class Glance(BaseModel):
     name: str
+    asset: str | None
     target: str | None
     unit: str
     timezone: str
     method: str
+    diagnoses_only: bool = Field(description="Its method classifies faults.")
     coverage: float
     estimate: EstimateView | None = Field(description="The newest by the sensor's own method.")
     freshness: Freshness = Field(

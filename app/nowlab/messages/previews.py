@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from nowlab.messages.base import Duration, Number, ShortText, Word
 from nowlab.messages.files import FileQuery
+from nowlab_models.data import DEFAULT_METHOD
 
 
 class FileColumn(BaseModel):
@@ -36,5 +37,5 @@ class BacktestQuery(FileQuery):
     )
     inputs: list[Word] = Field([], description="Every other column of numbers, if left out.")
     lab_delay: Duration = Field(timedelta(0), description="How late results arrive.")
-    method: Word = "auto"
+    method: Word = DEFAULT_METHOD
     file_name: ShortText = Field("Uploaded file", description="What the report calls the file.")

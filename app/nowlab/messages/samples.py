@@ -26,7 +26,20 @@ class Sample(Message):
 SampleBatch = Annotated[list[SkipValidation[Sample]], Field(max_length=MAX_BATCH)]
 
 
-class SamplesRequest(Message):
+class Addressed(Message):
+    """A request to one sensor, or to an asset and so to all its sensors."""
+
+    sensor: Name | None = None
+    asset: Name | None = Field(None, description="In place of `sensor`.")
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if (self.sensor is None) == (self.asset is None):
+            raise ValueError("give either sensor or asset")
+        return self
+
+
+class SamplesRequest(Addressed):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -38,7 +51,6 @@ class SamplesRequest(Message):
         }
     )
 
-    sensor: Name
     samples: SampleBatch
 
 
@@ -46,15 +58,16 @@ class SamplesReport(BaseModel):
     accepted: int
     stored: int = Field(description="Those that were new or changed something.")
     rejected: list[Rejection]
-    ignored_tags: list[str] = Field(description="Tags that are not inputs of this sensor.")
+    ignored_tags: list[str] = Field(description="Tags that the sensor's asset does not keep.")
 
 
-class DiagnoseRequest(Message):
+class SampleQuery(Message):
+    """One sample, or a batch of them, to be answered."""
+
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"sensor": "debutanizer", "values": _EXAMPLE_VALUES}]}
     )
 
-    sensor: Name
     values: Values | None = None
     time: Time | None = None
     batch: BatchId | None = None
@@ -76,8 +89,18 @@ class DiagnoseRequest(Message):
         return [Sample.model_construct(time=self.time, values=self.values or {}, batch=self.batch)]
 
 
-class PredictRequest(DiagnoseRequest):
+class DiagnoseRequest(SampleQuery):
+    sensor: Name
+
+
+class PredictRequest(SampleQuery, Addressed):
     explain: bool = False
+
+    @model_validator(mode="after")
+    def _method_of_one_sensor(self) -> Self:
+        if self.asset is not None and self.method is not None:
+            raise ValueError("method goes with sensor; each sensor of an asset has its own")
+        return self
 
 
 class ReasonView(BaseModel):
@@ -138,7 +161,9 @@ class Prediction(Answer):
 
 
 class Predictions(BaseModel):
-    predictions: list[Prediction] = Field(description="One for each item, in their order.")
+    predictions: list[Prediction] = Field(
+        description="In the order of the items. For an asset, each item has one for each sensor."
+    )
     rejected: list[Rejection]
 
 

@@ -17,9 +17,12 @@ from pydantic import (
 )
 
 from nowlab.limits import MAX_TAGS
-from nowlab.messages.base import Duration, Message, Number, ShortText, Word, omitted_if_empty
+from nowlab.messages.base import Duration, Message, Name, Number, ShortText, Word, omitted_if_empty
 from nowlab.tag_names import tag_key
 from nowlab_models import data
+
+DEFAULT_HOLD = timedelta(hours=1)
+DEFAULT_SCAN = timedelta(seconds=0.5)
 
 
 def _known_zone(name: str) -> str:
@@ -40,25 +43,28 @@ def _ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, f
 Zone = Annotated[ShortText, AfterValidator(_known_zone)]
 
 
-class TagSettings(Message):
+class AssetTag(Message):
     name: Word
     unit: ShortText = ""
-    limits: Annotated[tuple[Number | None, Number | None], AfterValidator(_ordered)] = Field(
-        (None, None), description="Physical limits, [low, high]. Either may be null."
-    )
     address: Word | None = omitted_if_empty(
         description="Its id at the gateway, or its OPC UA node, where that is not its name."
     )
-    hold: Duration | None = omitted_if_empty(description="In place of the sensor's `hold`.")
+    hold: Duration | None = omitted_if_empty(description="In place of the general `hold`.")
+
+
+class TagSettings(AssetTag):
+    limits: Annotated[tuple[Number | None, Number | None], AfterValidator(_ordered)] = Field(
+        (None, None), description="Physical limits, [low, high]. Either may be null."
+    )
 
     def for_models(self) -> data.Tag:
         low, high = self.limits
         return data.Tag(self.name, -inf if low is None else low, inf if high is None else high)
 
 
+NAME_OR_OBJECT = Discriminator(lambda tag: "object" if isinstance(tag, dict | AssetTag) else "name")
 TagOrName = Annotated[
-    Annotated[Word, Tag("name")] | Annotated[TagSettings, Tag("object")],
-    Discriminator(lambda tag: "object" if isinstance(tag, dict | TagSettings) else "name"),
+    Annotated[Word, Tag("name")] | Annotated[TagSettings, Tag("object")], NAME_OR_OBJECT
 ]
 
 
@@ -97,7 +103,10 @@ class SensorSettings(Message):
 
     inputs: list[TagOrName] = Field(min_length=1, max_length=MAX_TAGS)
     target: TagOrName | None = None
-    method: Word = "auto"
+    asset: Name | None = Field(
+        None, description="The equipment whose samples it reads. Else it has samples of its own."
+    )
+    method: Word = data.DEFAULT_METHOD
     params: dict[Word, Any] = Field({}, max_length=50, description="Overrides of what is tuned.")
     timezone: Zone = Field("UTC", description="The zone of times that carry no offset.")
     lab_delay: Duration = Field(timedelta(0), description="How late imported results arrived.")
@@ -105,11 +114,9 @@ class SensorSettings(Message):
     coverage: float = Field(0.9, ge=0.5, le=0.99, description="Coverage of the interval.")
     running: Running | None = None
     batch: BatchSettings | None = Field(None, description="Estimate end-of-batch quality.")
-    hold: Duration = Field(
-        timedelta(hours=1), description="How long a gateway's report of a tag stands."
-    )
+    hold: Duration = Field(DEFAULT_HOLD, description="How long a gateway's report of a tag stands.")
     scan: Duration = Field(
-        timedelta(seconds=0.5), description="Gateway events this close together are one sample."
+        DEFAULT_SCAN, description="Gateway events this close together are one sample."
     )
 
     @property
@@ -162,7 +169,7 @@ def _as_tag(tag: str | TagSettings) -> TagSettings:
 
 
 class Counts(BaseModel):
-    samples: int
+    samples: int = Field(description="Of its asset.")
     labels: int = Field(description="Lab results, with suspect and without retracted ones.")
     suspect_labels: int
     fault_labels: int

@@ -1,6 +1,6 @@
 """One sensor as use cases see it: its stored state, its settings, and its history."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
@@ -10,28 +10,38 @@ from nowlab.errors import NotFoundError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.tag_names import tag_key
 from nowlab_models.data import SensorSpec
+from nowlab_models.method import Method
+from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.historian.column_reader import ColumnReader
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.stored_history import StoredHistory
 from nowlab_storage.labels.results import ResultStore
-from nowlab_storage.sensors import SensorState
+from nowlab_storage.sensors import SensorSetup, SensorState
 
 
 class SensorLayout:
-    """A sensor's settings, and where each tag lies in its stored readings."""
+    """A sensor's settings, and where each of its tags lies.
 
-    def __init__(
-        self, revision: tuple[int, int], settings: SensorSettings, slots: Sequence[str]
-    ) -> None:
-        self.revision = revision
-        self.settings = settings
+    A sensor sees samples as one column (slot) for every input that it ever had. `columns` says
+    where those lie in its asset's samples.
+    """
+
+    def __init__(self, state: SensorState, setup: SensorSetup) -> None:
+        self.revision = state.id, state.settings_revision
+        self.settings = settings = SensorSettings.model_validate(setup.settings)
         self.zone = ZoneInfo(settings.timezone)
         self.target = settings.spec(settings.method, {}).target
-        self.slots = {key: slot for slot, key in enumerate(slots)}
-        self.width = len(slots)
+        self.slots = {key: slot for slot, key in enumerate(setup.slots)}
+        self.width = len(setup.slots)
         self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in settings.input_tags}
+        self.input_slots = list(self.inputs.values())
         self._spellings = self.inputs | {tag_key(name): slot for name, slot in self.inputs.items()}
+        self.asset_id = setup.asset_id
+        self.shares_asset = settings.asset is not None
+        of_asset = {tag_key(name): slot for slot, name in enumerate(setup.asset_slots)}
+        self.columns = [of_asset[key] for key in setup.slots]
 
     def input_slot(self, name: str) -> int | None:
         slot = self._spellings.get(name)
@@ -55,10 +65,7 @@ class Sensor:
         setup = sensors.setup(connection, state.id)
         if setup is None:
             raise NotFoundError(f"The sensor {state.name!r} was just deleted.", "sensor")
-        settings = SensorSettings.model_validate(setup.settings)
-        return Sensor(
-            state, SensorLayout((state.id, state.settings_revision), settings, setup.slots)
-        )
+        return Sensor(state, SensorLayout(state, setup))
 
     @staticmethod
     def find(connection: Connection, name: str, lock: bool = False) -> "Sensor | None":
@@ -78,8 +85,20 @@ class Sensor:
     def settings(self) -> SensorSettings:
         return self.layout.settings
 
+    @property
+    def method(self) -> Method:
+        return METHODS[self.settings.method]
+
+    @property
+    def last_sample(self) -> int | None:
+        """The time of its asset's newest sample."""
+        return self.state.asset.last_sample
+
     def reader(self, connection: Connection) -> SampleReader:
-        return SampleReader(connection, self.id, self.layout.width)
+        layout = self.layout
+        if layout.shares_asset:
+            return ColumnReader(connection, layout.asset_id, layout.columns, layout.input_slots)
+        return SampleReader(connection, layout.asset_id, layout.width)
 
     def history(
         self, connection: Connection, spec: SensorSpec, start: int = EARLIEST, end: int = LATEST

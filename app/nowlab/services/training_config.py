@@ -1,4 +1,4 @@
-"""A recipe: what an operator asked of a method, beyond the sensor's settings."""
+"""What an operator asked of one of a sensor's methods, beyond the sensor's settings."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
 from nowlab_models.data import LabResult, SensorSpec
+from nowlab_models.method import Method
 from nowlab_models.registry import METHODS, split_params
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 
@@ -27,10 +28,12 @@ class TrainingConfig(BaseModel):
         return [result for result in results if start <= result.drawn <= end]
 
 
-def check_method(method: str, params: dict[str, Any]) -> None:
+def check_method(method: str, params: dict[str, Any]) -> Method:
+    """The method's record. Refuses an unknown name, and params that it does not take."""
     if method not in METHODS:
         raise InvalidError(f"There is no method {method!r}. Use {', '.join(METHODS)}.", "method")
     try:
         split_params(METHODS[method], params)
-    except (ValueError, TypeError, OverflowError) as error:
+    except ValueError as error:
         raise InvalidError(f"params: {error}", "params") from error
+    return METHODS[method]

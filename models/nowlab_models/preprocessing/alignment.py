@@ -17,6 +17,17 @@ def usual_period(times: Floats) -> float:
     return float(np.median(steps)) if len(steps) else FALLBACK_PERIOD
 
 
+def join_tolerance(times: Floats) -> float:
+    """How many seconds after the last of these samples a result may be drawn and belong to it."""
+    return TOLERANCE_PERIODS * usual_period(times[-PERIOD_ROWS:])
+
+
+def joined_row(times: Floats, drawn: float) -> int:
+    """The index of a result's sample: the latest at or before it, within the tolerance. Or -1."""
+    stop = int(times.searchsorted(drawn, "right"))
+    return stop - 1 if stop and drawn - times[stop - 1] <= join_tolerance(times[:stop]) else -1
+
+
 def rows_for(history: History, result: LabResult, count: int = 1) -> Rows | None:
     """At least the last `count` rows that end at the result's sample.
 
@@ -24,7 +35,4 @@ def rows_for(history: History, result: LabResult, count: int = 1) -> Rows | None
     the answer is None and the result waits.
     """
     rows = history.before(result.drawn, max(count, PERIOD_ROWS))
-    if not len(rows):
-        return None
-    tolerance = TOLERANCE_PERIODS * usual_period(rows.times[-PERIOD_ROWS:])
-    return rows if result.drawn - rows.times[-1] <= tolerance else None
+    return rows if joined_row(rows.times, result.drawn) >= 0 else None

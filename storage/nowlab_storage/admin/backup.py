@@ -16,11 +16,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, LargeBinary, Table, func, select
 
 from nowlab_storage.clock import now, to_iso
-from nowlab_storage.db.database import Database, migrations
+from nowlab_storage.db.database import Database, present_format
 from nowlab_storage.db.tables import metadata
 
 KIND = "nowlab backup 1"
@@ -67,7 +66,7 @@ def _revision(connection: Connection) -> str:
     stored = MigrationContext.configure(connection).get_current_revision()
     if stored is None:
         raise BackupError("That database holds nothing of nowlab's. Check its address.")
-    if stored != ScriptDirectory.from_config(migrations()).get_current_head():
+    if stored != present_format():
         raise BackupError(
             f"The database has format {stored}. Back it up with the nowlab that last served it."
         )

@@ -6,6 +6,7 @@ import zlib
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from sqlalchemy import (
 from nowlab_storage.admin.backup import KIND, BackupError
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, migrations
+from nowlab_storage.db.tables import NO_ARTEFACT
 
 MAX_LINE_BYTES = 512 * 2**20
 _REVISION_TABLE = "alembic_version"
@@ -37,7 +39,7 @@ _DAMAGE = gzip.BadGzipFile, EOFError, zlib.error, ValueError, LookupError, TypeE
 
 def restore_into(database: Database, path: Path, trust_models: bool = False) -> dict[str, int]:
     """Returns the number of rows in each table. A backup of an older format is migrated."""
-    with database.alone() as connection:
+    with database.restructuring() as connection:
         _clear(connection)
         try:
             rows = _load(connection, _lines(path))
@@ -47,6 +49,7 @@ def restore_into(database: Database, path: Path, trust_models: bool = False) -> 
         command.upgrade(migrations(connection), "head")
         if not trust_models:
             _forget_models(connection)
+        connection.execute(delete(tables.leases))  # their holders work on another database
     return rows
 
 
@@ -57,7 +60,10 @@ def _lines(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _clear(connection: Connection) -> None:
-    """A worker that started early has made empty tables, perhaps of a later format."""
+    """A worker that started early has made empty tables, perhaps of another format."""
+    if inspect(connection).has_table(_REVISION_TABLE):
+        with suppress(CommandError):
+            command.upgrade(migrations(connection), "head")  # so that its tables have known names
     own = MetaData()
     own.reflect(connection, only=lambda name, _: name in {*tables.metadata.tables, _REVISION_TABLE})
     for table in own.tables.values():
@@ -124,5 +130,4 @@ def _continue_numbering(connection: Connection, table: Table) -> None:
 def _forget_models(connection: Connection) -> None:
     """Whoever could change the file could put code in a model, and fix its checksum too."""
     connection.execute(delete(tables.artefacts))
-    due = tables.sensors.c.training_revision + 1
-    connection.execute(update(tables.sensors).values(training_revision=due, lease_until=0))
+    connection.execute(update(tables.versions).values(format=NO_ARTEFACT))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, select
 
 from nowlab_storage import sensors
-from nowlab_storage.db.tables import estimates, scores, tracks
+from nowlab_storage.db.tables import deployments, estimates, scores
 from nowlab_storage.sensors import SensorState
 
 RECENT_ESTIMATES = 100
@@ -39,7 +39,7 @@ def list_all(connection: Connection, allowed: Collection[str] | None) -> list[Se
     live: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     for row in connection.execute(select(scores)):
         live[row.sensor_id][row.method] = row.live
-    failing = select(tracks.c.sensor_id).where(tracks.c.error.is_not(None))
+    failing = select(deployments.c.sensor_id).where(deployments.c.error.is_not(None))
     failed = Counter(connection.scalars(failing))
     return [
         SensorMetrics(

@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
@@ -24,6 +26,10 @@ _BEGIN = Prepared(lambda dialect: text("BEGIN IMMEDIATE" if dialect == "sqlite" 
 
 class StorageUnavailableError(Exception):
     """The database is away or refuses writes. Nothing was acknowledged, so try again."""
+
+
+class UnreadableFormatError(Exception):
+    """The database holds something that this installation cannot read. Trying again is no use."""
 
 
 class Database:
@@ -58,19 +64,42 @@ class Database:
 
     @contextmanager
     def alone(self) -> Iterator[Connection]:
-        """A transaction for setting things up, which replicas that start together take in turn."""
+        """A transaction that changes the set-up. Only one runs at a time, on any replica."""
         with self.write() as connection:
             if not self.is_sqlite:
                 connection.execute(text(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})"))
             yield connection
 
+    @contextmanager
+    def restructuring(self) -> Iterator[Connection]:
+        """As `alone`, for changing tables.
+
+        SQLite changes a table by copying and dropping it, which must not cascade. So its foreign
+        keys are off meanwhile, and are checked at the end.
+        """
+        if not self.is_sqlite:
+            with self.alone() as connection:
+                yield connection
+            return
+        with self._writer, self.read() as connection:
+            connection.detach()  # it never returns to the pool
+            connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+            before = connection.exec_driver_sql("SELECT total_changes()").scalar()
+            _BEGIN.run(connection, [{}])
+            yield connection
+            changed = connection.exec_driver_sql("SELECT total_changes()").scalar() != before
+            if changed and (row := connection.exec_driver_sql("PRAGMA foreign_key_check").first()):
+                raise UnreadableFormatError(f"A row of {row[0]} refers to a missing {row[2]}.")
+            connection.commit()
+
     def migrate(self) -> None:
-        with self.alone() as connection:
+        """Bring the tables to the present format, in one transaction."""
+        with self.restructuring() as connection:
             try:
                 command.upgrade(migrations(connection), "head")
             except CommandError as error:
                 message = f"The database was written by a newer nowlab ({error}). Upgrade nowlab."
-                raise StorageUnavailableError(message) from error
+                raise UnreadableFormatError(message) from error
 
     def close(self) -> None:
         self.engine.dispose()
@@ -81,6 +110,12 @@ def migrations(connection: Connection | None = None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "nowlab_storage:migrations")
     return config
+
+
+@cache
+def present_format() -> str:
+    """The revision of the newest migration."""
+    return str(ScriptDirectory.from_config(migrations()).get_current_head())
 
 
 def sqlite_url(path: Path) -> URL:

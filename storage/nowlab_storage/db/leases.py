@@ -1,6 +1,8 @@
-"""Elects one replica for a job that only one may do."""
+"""Leases: the right of one process to do a job, for a time on the database's clock."""
 
-from sqlalchemy import Connection, delete, extract, func, select
+from collections.abc import Collection
+
+from sqlalchemy import Connection, delete, extract, func, select, update
 
 from nowlab_storage.clock import SECOND, now
 from nowlab_storage.db.database import upsert
@@ -31,5 +33,20 @@ def acquire(connection: Connection, name: str, holder: str, seconds: float) -> b
     return connection.scalar(taken.returning(leases.c.name)) is not None
 
 
-def release(connection: Connection, name: str, holder: str) -> None:
-    connection.execute(delete(leases).where(leases.c.name == name, leases.c.holder == holder))
+def renew(connection: Connection, holders: Collection[str], seconds: float) -> None:
+    """Extend whatever these holders hold."""
+    until = shared_now(connection) + round(seconds * SECOND)
+    connection.execute(update(leases).where(leases.c.holder.in_(holders)).values(until=until))
+
+
+def release(connection: Connection, name: str, holder: str) -> bool:
+    """False if the lease has gone to somebody else. A write that depends on it must then not be."""
+    own = delete(leases).where(leases.c.name == name, leases.c.holder == holder)
+    return bool(connection.execute(own).rowcount)
+
+
+def list_held(connection: Connection) -> set[str]:
+    """The names of the leases that have not run out."""
+    return set(
+        connection.scalars(select(leases.c.name).where(leases.c.until > shared_now(connection)))
+    )

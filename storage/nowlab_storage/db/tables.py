@@ -26,6 +26,9 @@ Serial = BigInteger().with_variant(Integer, "sqlite")
 Json = JSON(none_as_null=True)
 
 
+NO_ARTEFACT = 0  # the `format` of a version whose artefact must be rebuilt before it serves
+
+
 def _required(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
@@ -34,55 +37,72 @@ def _owner(name: str = "sensor_id", parent: str = "sensors.id") -> Column[int]:
     return Column(name, BigInteger, ForeignKey(parent, ondelete="CASCADE"), nullable=False)
 
 
+def _asset() -> Column[int]:
+    return _owner("asset_id", "assets.id")
+
+
+# The equipment that samples belong to. Its row is also the lock for all its sensors' data.
+assets = Table(
+    "assets",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("name", Text, unique=True),  # null for one sensor's own
+    _required("settings", Json),
+    _required("slots", Json),  # every tag it ever had, in the order of packed readings
+    _required("settings_revision", BigInteger),  # also rises when one of its sensors changes
+    _required("sample_revision", BigInteger),
+    _required("bulk_revision", BigInteger),  # sample_revision of the last import or deletion
+    _required("snapshot_revision", BigInteger),
+    _required("sample_count", BigInteger),
+    Column("last_sample", BigInteger),
+    sqlite_autoincrement=True,  # caches are keyed by id, so an id is never used again
+)
+
 sensors = Table(
     "sensors",
     metadata,
     Column("id", Serial, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
+    Column("asset_id", BigInteger, ForeignKey("assets.id"), nullable=False),
     _required("settings", Json),
-    _required("slots", Json),  # every tag it ever had, in the order of packed readings
+    _required("slots", Json),  # the keys of every input it ever had
     _required("settings_revision", BigInteger),
-    _required("sample_revision", BigInteger),
-    _required("bulk_revision", BigInteger),  # sample_revision of the last import or deletion
     _required("model_revision", BigInteger),
     _required("training_revision", BigInteger),
     _required("trained_revision", BigInteger),
-    _required("sample_count", BigInteger),
-    Column("last_sample", BigInteger),
     Column("first_served", BigInteger),  # sample time of its first stored estimate
     Column("last_drawn", BigInteger),
     Column("labeled_until", BigInteger),  # samples up to here can change what is learned
     Column("changed_from", BigInteger),  # earliest such change that no job has seen
-    _required("job_token", BigInteger),
-    _required("lease_until", BigInteger),
     _required("last_version", BigInteger),
-    Column("blend", Json),  # the fading offset that hides the step of a model change
-    sqlite_autoincrement=True,  # caches are keyed by id, so an id is never used again
+    Column("output_offset", Json),  # the fading offset that hides the step of a model change
+    Index("sensors_by_asset", "asset_id"),
+    sqlite_autoincrement=True,
 )
 
 # Samples sent one by one. `readings` is little-endian float64 in slot order; NaN survives there.
 samples = Table(
     "samples",
     metadata,
-    _owner(),
+    _asset(),
     _required("time", BigInteger),
     _required("batch", Text),
     _required("revision", BigInteger),
     _required("readings", LargeBinary),
-    PrimaryKeyConstraint("sensor_id", "time", "batch"),
+    PrimaryKeyConstraint("asset_id", "time", "batch"),
     sqlite_with_rowid=False,
 )
 
 # What gateways had reported when each of their samples was made: every slot's last report.
-scans = Table(
-    "scans",
+tag_snapshots = Table(
+    "tag_snapshots",
     metadata,
-    _owner(),
+    _asset(),
     _required("time", BigInteger),
     _required("start_time", BigInteger),  # of its earliest event, which may have come late
     _required("reports", LargeBinary),
     _required("replaced", LargeBinary),  # reports that another of the same tag and time overruled
-    PrimaryKeyConstraint("sensor_id", "time"),
+    PrimaryKeyConstraint("asset_id", "time"),
     sqlite_with_rowid=False,
 )
 
@@ -91,7 +111,7 @@ imports = Table(
     "imports",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner(),
+    _asset(),
     _required("started_at", BigInteger),
     Column("revision", BigInteger),
     sqlite_autoincrement=True,
@@ -114,11 +134,11 @@ blocks = Table(
 batches = Table(
     "batches",
     metadata,
-    _owner(),
+    _asset(),
     _required("batch", Text),
     _required("first_time", BigInteger),
     _required("last_time", BigInteger),
-    PrimaryKeyConstraint("sensor_id", "batch"),
+    PrimaryKeyConstraint("asset_id", "batch"),
 )
 
 results = Table(
@@ -145,8 +165,8 @@ results = Table(
     sqlite_autoincrement=True,
 )
 
-marks = Table(
-    "marks",
+fault_labels = Table(
+    "fault_labels",
     metadata,
     _owner(),
     _required("id", Text),
@@ -182,13 +202,13 @@ estimates = Table(
 )
 
 # One row for each method that a sensor keeps trained.
-tracks = Table(
-    "tracks",
+deployments = Table(
+    "deployments",
     metadata,
     _owner(),
     _required("method", Text),
-    _required("recipe", Json),
-    Column("request", Json),  # a recipe that an operator asked to train
+    _required("config", Json),
+    Column("request", Json),  # a config that an operator asked to train
     Column("serving", BigInteger),
     _required("pinned", Boolean),
     Column("waiting", Text),  # what it needs before it can train
@@ -215,7 +235,7 @@ versions = Table(
     _required("trained_at", BigInteger),
     _required("cause", Text),
     _required("settings", Json),
-    _required("recipe", Json),
+    _required("config", Json),
     _required("setup_digest", Text),
     _required("result_count", BigInteger),
     _required("result_digest", Text),
@@ -224,10 +244,12 @@ versions = Table(
     _required("summary", Json),
     _required("checksum", Text),
     _required("libraries", Json),
+    _required("format", Integer),  # of its artefact
     Column("rejected", Text),
     Column("broken", Text),
     _required("outdated", Boolean),  # samples that it learned from have changed since
     UniqueConstraint("sensor_id", "version"),
+    Index("versions_by_format", "format"),
     sqlite_autoincrement=True,
 )
 
@@ -275,7 +297,7 @@ audit = Table(
     Index("audit_by_sensor", "sensor", "id"),
 )
 
-# Who, among the replicas, does a job that only one may do.
+# Who holds a job that only one process may do: a sensor's training, or a connector.
 leases = Table(
     "leases",
     metadata,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.reasons import Status
-from nowlab_storage.db.tables import estimates, results, scores, tracks
+from nowlab_storage.db.tables import deployments, estimates, results, scores
 
 
 class Output(NamedTuple):
@@ -48,12 +48,13 @@ _RESULTS = (
     .limit(bindparam("limit"))
 )
 _STANDINGS = select(
-    tracks.c.sensor_id,
-    tracks.c.method,
-    *(tracks.c[name] for name in Standing._fields[:-1]),
+    deployments.c.sensor_id,
+    deployments.c.method,
+    *(deployments.c[name] for name in Standing._fields[:-1]),
     scores.c.live,
 ).outerjoin(
-    scores, (scores.c.sensor_id == tracks.c.sensor_id) & (scores.c.method == tracks.c.method)
+    scores,
+    (scores.c.sensor_id == deployments.c.sensor_id) & (scores.c.method == deployments.c.method),
 )
 
 

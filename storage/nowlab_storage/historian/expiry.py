@@ -5,22 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection, delete, exists, func, select, update
 
-from nowlab_storage import sensors
 from nowlab_storage.clock import LATEST
 from nowlab_storage.db.tables import (
     batches,
     blocks,
     estimates,
+    fault_labels,
     imports,
-    marks,
     results,
     samples,
-    scans,
+    tag_snapshots,
 )
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import SampleSet, batch_array
 from nowlab_storage.historian.staging import block_fields
-from nowlab_storage.sensors import SensorState
 
 ROWS_A_TRANSACTION = 2000
 ROWS_AFTER_A_MOMENT = 1024  # the classifier also reads on from a fault that is marked at a moment
@@ -31,29 +31,30 @@ class Span(NamedTuple):
     end: int  # included
 
 
-def labeled_spans(connection: Connection, sensor_id: int) -> list[Span]:
+def labeled_spans(connection: Connection, sensor_id: int, reader: SampleReader) -> list[Span]:
     """Of every label, and of its batch. Retracted ones count, since they can be restored."""
     drawn = select(results.c.drawn).where(results.c.sensor_id == sensor_id)
     spans = [Span(time, time) for time in connection.scalars(drawn)]
-    marked = select(marks.c.start_time, marks.c.end_time).where(marks.c.sensor_id == sensor_id)
-    reader = SampleReader(connection, sensor_id, 0)
+    marked = select(fault_labels.c.start_time, fault_labels.c.end_time).where(
+        fault_labels.c.sensor_id == sensor_id
+    )
     for start, end in connection.execute(marked).all():
         after = reader.first(end, LATEST, ROWS_AFTER_A_MOMENT if start == end else 1).times
         spans.append(Span(start, int(after.max(initial=end))))
-    for labels in (results, marks):
+    for labels in (results, fault_labels):
         named = select(labels.c.batch).where(labels.c.sensor_id == sensor_id)
         whole = select(batches.c.first_time, batches.c.last_time).where(
-            batches.c.sensor_id == sensor_id, batches.c.batch.in_(named)
+            batches.c.asset_id == reader.asset_id, batches.c.batch.in_(named)
         )
         spans += [Span(*row) for row in connection.execute(whole)]
     return spans
 
 
-def between_batches(connection: Connection, sensor_id: int, span: Span) -> Span | None:
+def between_batches(connection: Connection, asset_id: int, span: Span) -> Span | None:
     """What is left of a span without the batches that reach out of it."""
     while span.start <= span.end:
         first, last = batches.c.first_time, batches.c.last_time
-        touching = batches.c.sensor_id == sensor_id, last >= span.start, first <= span.end
+        touching = batches.c.asset_id == asset_id, last >= span.start, first <= span.end
         head = connection.scalar(select(func.max(last)).where(*touching, first < span.start))
         tail = connection.scalar(select(func.min(first)).where(*touching, last > span.end))
         if head is None and tail is None:
@@ -64,50 +65,50 @@ def between_batches(connection: Connection, sensor_id: int, span: Span) -> Span 
     return None
 
 
-def is_importing(connection: Connection, sensor_id: int) -> bool:
-    staged = exists().where(imports.c.sensor_id == sensor_id, imports.c.revision.is_(None))
+def is_importing(connection: Connection, asset_id: int) -> bool:
+    staged = exists().where(imports.c.asset_id == asset_id, imports.c.revision.is_(None))
     return bool(connection.scalar(select(staged)))
 
 
-def drop_estimates(connection: Connection, sensor: SensorState, span: Span) -> int | None:
+def drop_estimates(connection: Connection, sensor_id: int, span: Span) -> int | None:
     """Delete the first estimates of a span. Returns where to go on, if anywhere."""
-    own = estimates.c.sensor_id == sensor.id, estimates.c.time.between(*span)
+    own = estimates.c.sensor_id == sensor_id, estimates.c.time.between(*span)
     times = select(estimates.c.time).where(*own).order_by(estimates.c.time)
     last: int | None = connection.scalar(times.offset(ROWS_A_TRANSACTION).limit(1))
     end = span.end if last is None else last
-    piece = estimates.c.sensor_id == sensor.id, estimates.c.time.between(span.start, end)
+    piece = estimates.c.sensor_id == sensor_id, estimates.c.time.between(span.start, end)
     connection.execute(delete(estimates).where(*piece))
     return None if last is None else last + 1
 
 
-def drop_samples(connection: Connection, sensor: SensorState, span: Span) -> int | None:
-    """Delete the first samples of a span from a locked sensor. Returns where to go on."""
-    reader = SampleReader(connection, sensor.id, 0)
+def drop_samples(connection: Connection, asset: AssetState, span: Span) -> int | None:
+    """Delete the first samples of a span from a locked asset. Returns where to go on."""
+    reader = SampleReader(connection, asset.id, 0)
     times = reader.first(*span, ROWS_A_TRANSACTION).times
     if not len(times):
         return None
     piece = Span(span.start, int(times[-1]))
     dropped = int((times < piece.end).sum()) + len(reader.at(times[-1:]))
-    for table in (samples, scans):
+    for table in (samples, tag_snapshots):
         connection.execute(
-            delete(table).where(table.c.sensor_id == sensor.id, table.c.time.between(*piece))
+            delete(table).where(table.c.asset_id == asset.id, table.c.time.between(*piece))
         )
-    _cut_blocks(connection, sensor.id, piece)
-    ended = batches.c.sensor_id == sensor.id, batches.c.last_time.between(*piece)
+    _cut_blocks(connection, asset.id, piece)
+    ended = batches.c.asset_id == asset.id, batches.c.last_time.between(*piece)
     connection.execute(delete(batches).where(*ended))
-    revision = sensor.sample_revision + 1
-    sensors.change(
+    revision = asset.sample_revision + 1
+    assets.change_counters(
         connection,
-        sensor.id,
-        sample_count=sensor.sample_count - dropped,
+        asset.id,
+        sample_count=asset.sample_count - dropped,
         sample_revision=revision,
         bulk_revision=revision,
     )
     return piece.end + 1
 
 
-def _cut_blocks(connection: Connection, sensor_id: int, piece: Span) -> None:
-    published = imports.c.sensor_id == sensor_id, imports.c.revision.is_not(None)
+def _cut_blocks(connection: Connection, asset_id: int, piece: Span) -> None:
+    published = imports.c.asset_id == asset_id, imports.c.revision.is_not(None)
     touching = select(blocks.c.id).where(
         blocks.c.import_id.in_(select(imports.c.id).where(*published)),
         blocks.c.last_time >= piece.start,

@@ -1,4 +1,4 @@
-"""Reads a sensor's samples: single rows and imported blocks, merged in the order of storing."""
+"""Reads an asset's samples: single rows and imported blocks, merged in the order of storing."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ Layer = tuple[int, Readings]  # with the revision that stored it
 _KEPT_BLOCKS = 24
 _LIMIT = bindparam("limit", type_=BigInteger)
 _ROWS = select(samples.c.time, samples.c.batch, samples.c.revision, samples.c.readings).where(
-    samples.c.sensor_id == bindparam("sensor")
+    samples.c.asset_id == bindparam("asset")
 )
 _IN_RANGE = _ROWS.where(samples.c.time.between(bindparam("start"), bindparam("end")))
 _ASCENDING = _IN_RANGE.order_by(samples.c.time, samples.c.batch).limit(_LIMIT)
@@ -31,7 +31,7 @@ _BLOCK_INDEX = Prepared(
     select(blocks.c.id, imports.c.revision, blocks.c.first_time, blocks.c.last_time)
     .join_from(imports, blocks)
     .where(
-        imports.c.sensor_id == bindparam("sensor"),
+        imports.c.asset_id == bindparam("asset"),
         imports.c.revision.is_not(None),
         blocks.c.last_time >= bindparam("start"),
     )
@@ -44,9 +44,9 @@ _BLOCK = select(blocks.c.times, blocks.c.readings, blocks.c.batches).where(
 class SampleReader:
     """Short-lived: it remembers which blocks it found, so it misses a later import."""
 
-    def __init__(self, connection: Connection, sensor_id: int, width: int) -> None:
+    def __init__(self, connection: Connection, asset_id: int, width: int) -> None:
         self._connection = connection
-        self._sensor = sensor_id
+        self.asset_id = asset_id
         self._width = width
         self._index = np.empty((0, 4), np.int64)
         self._indexed_from = LATEST
@@ -74,11 +74,11 @@ class SampleReader:
     def at(self, times: Ints) -> SampleSet:
         """The samples at these times, of whatever batch."""
         if not len(times):
-            return SampleSet.empty(self._width)
+            return self._narrowed(SampleSet.empty(self._width))
         times = np.unique(times)
         if len(times) == 1:
-            return self.first(int(times[0]), int(times[0]), LATEST)
-        wanted = {"sensor": self._sensor, "times": times.tolist()}
+            return SampleReader.first(self, int(times[0]), int(times[0]), LATEST)
+        wanted = {"asset": self.asset_id, "times": times.tolist()}
         rows, layers = self._connection.execute(_ROWS_AT, wanted).all(), []
         for block, revision, first, last in self._blocks(int(times[0]), int(times[-1])).tolist():
             if times.searchsorted(first) < times.searchsorted(last, "right"):
@@ -93,13 +93,13 @@ class SampleReader:
 
     def batch_ids(self, start: int, end: int) -> list[str]:
         ids = select(batches.c.batch).where(
-            batches.c.sensor_id == self._sensor, batches.c.last_time.between(start, end)
+            batches.c.asset_id == self.asset_id, batches.c.last_time.between(start, end)
         )
         return list(self._connection.scalars(ids.order_by(batches.c.last_time, batches.c.batch)))
 
     def batch_span(self, batch_id: str) -> tuple[int, int] | None:
         span = select(batches.c.first_time, batches.c.last_time).where(
-            batches.c.sensor_id == self._sensor, batches.c.batch == batch_id
+            batches.c.asset_id == self.asset_id, batches.c.batch == batch_id
         )
         row = self._connection.execute(span).first()
         return None if row is None else (row.first_time, row.last_time)
@@ -107,12 +107,12 @@ class SampleReader:
     def batch(self, batch_id: str, limit: int) -> SampleSet:
         span = self.batch_span(batch_id)
         if span is None:
-            return SampleSet.empty(self._width)
+            return self._narrowed(SampleSet.empty(self._width))
         found = self.first(*span, limit)
         return found[np.array(found.batch_ids(), object) == batch_id]
 
     def _rows(self, statement: Prepared, **values: int) -> Sequence[Any]:
-        return statement.fetch(self._connection, {"sensor": self._sensor, **values})
+        return statement.fetch(self._connection, {"asset": self.asset_id, **values})
 
     def _blocks(self, start: int, end: int) -> Ints:
         """(id, revision, first time, last time) of the published blocks that touch a range."""
@@ -151,13 +151,20 @@ class SampleReader:
     def _load_block(self, block: int) -> SampleSet:
         row = self._connection.execute(_BLOCK, {"block": block}).first()
         if row is None:  # retention took it since the index was read
-            return SampleSet.empty(self._width)
+            return self._narrowed(SampleSet.empty(self._width))
         times = np.frombuffer(row.times, "<i8")
         values = np.frombuffer(row.readings, "<f8").reshape(len(times), -1)
-        return SampleSet(times, widened(values, self._width), batch_array(row.batches or ()))
+        return self._narrowed(
+            SampleSet(times, widened(values, self._width), batch_array(row.batches or ()))
+        )
+
+    def _narrowed(self, stored: SampleSet) -> SampleSet:
+        """The columns that this reader returns."""
+        return stored
 
     def _merged(self, rows: Sequence[Any], imported: Iterable[Layer]) -> SampleSet:
         sent, revisions = _unpack(rows, self._width)
+        sent = self._narrowed(sent)
         ordered: list[Readings] = []
         previous = 0
         for revision, layer in sorted(imported, key=_storing_order):

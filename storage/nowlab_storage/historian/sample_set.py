@@ -50,6 +50,10 @@ class SampleSet:
         values = self.values if as_stored else self.values.take(slots, axis=1)
         return Rows(self.times / SECOND, values, self.batches)
 
+    def has_reading(self, slots: Sequence[int]) -> Bools:
+        """Which samples hold a number for any of these tags."""
+        return np.asarray(~np.isnan(self.values[:, slots]).all(axis=1))
+
     def identities(self) -> list[tuple[int, str]]:
         """Each sample's time and batch id."""
         return list(zip(self.times.tolist(), self.batch_ids(), strict=True))
@@ -63,12 +67,27 @@ class Readings:
     sent: Bools | None = None  # (n, slots); None when every cell was sent
 
     def widened(self, width: int) -> "Readings":
-        """For a sensor that gained tags while these readings were on their way."""
+        """For an asset that gained tags while these readings were on their way."""
         sent, old = _sent(self), self.samples
         if sent.shape[1] == width:
             return self
         samples = SampleSet(old.times, widened(old.values, width), old.batches)
         return Readings(samples, np.pad(sent, ((0, 0), (0, width - sent.shape[1]))))
+
+    def columns(self, slots: Sequence[int]) -> "Readings":
+        """Only these tags, in this order."""
+        width = self.samples.values.shape[1]
+        if not width:  # they only name times
+            return self.widened(len(slots))
+        whole = self.widened(max(width, max(slots) + 1))
+        samples = SampleSet(
+            self.samples.times, whole.samples.values.take(slots, axis=1), self.samples.batches
+        )
+        return Readings(samples, _sent(whole).take(slots, axis=1))
+
+    def followed_by(self, later: "Readings") -> "Readings":
+        sent = np.concatenate([_sent(self), _sent(later)])
+        return Readings(concatenate([self.samples, later.samples]), sent)
 
 
 def batch_array(ids: Sequence[str]) -> Texts | None:

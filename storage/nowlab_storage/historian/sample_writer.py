@@ -1,33 +1,42 @@
 """Stores samples that were sent, and moves the revisions that follow from them."""
 
-from typing import Any
-
 import numpy as np
-from sqlalchemy import Connection, Insert, case
+from sqlalchemy import BigInteger, Connection, Insert, bindparam, case, update
 
-from nowlab_storage import sensors
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import batches, samples
+from nowlab_storage.db.tables import batches, samples, sensors
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
-from nowlab_storage.sensors import SensorState
 
 BatchSpans = dict[str, tuple[int, int]]
 
+_FIRST = bindparam("first", 0, type_=BigInteger)
+# A lab result may be waiting for these samples, or may have been learned with their old values.
+_MAKE_DUE = Prepared(
+    update(sensors)
+    .where(sensors.c.asset_id == bindparam("asset"), sensors.c.labeled_until >= _FIRST)
+    .values(
+        training_revision=sensors.c.training_revision + 1,
+        changed_from=case((sensors.c.changed_from < _FIRST, sensors.c.changed_from), else_=_FIRST),
+    )
+)
 
-def store(connection: Connection, sensor: SensorState, readings: Readings) -> SampleSet:
-    """Merge readings into a locked sensor's samples. Returns those that are new or changed."""
-    changed, added = _differences(connection, sensor, readings)
+
+def store(connection: Connection, asset: AssetState, readings: Readings) -> SampleSet:
+    """Merge readings into a locked asset's samples. Returns those that are new or changed."""
+    changed, added = _differences(connection, asset, readings)
     if not len(changed):
         return changed
-    revision = sensor.sample_revision + 1
+    revision = asset.sample_revision + 1
     rows = zip(changed.times.tolist(), changed.batch_ids(), changed.values, strict=True)
     _PUT_SAMPLE.run(
         connection,
         [
             {
-                "sensor_id": sensor.id,
+                "asset_id": asset.id,
                 "time": time,
                 "batch": batch,
                 "revision": revision,
@@ -36,24 +45,24 @@ def store(connection: Connection, sensor: SensorState, readings: Readings) -> Sa
             for time, batch, values in rows
         ],
     )
-    extend_batches(connection, sensor.id, batch_spans(changed, {}))
+    extend_batches(connection, asset.id, batch_spans(changed, {}))
     first, last = int(changed.times[0]), int(changed.times[-1])
-    sensors.change_counters(connection, sensor.id, **advanced(sensor, first, last, added))
+    note_changed(connection, asset, first, last, added)
     return changed
 
 
-def advanced(sensor: SensorState, first: int, last: int, added: int) -> dict[str, Any]:
-    """A sensor's fields after its samples in a time range have changed."""
-    fields = {
-        "sample_revision": sensor.sample_revision + 1,
-        "sample_count": sensor.sample_count + added,
-        "last_sample": max(last, sensor.last_sample or last),
-    }
-    # A result may be waiting for these samples, or may have learned from their old values.
-    if sensor.labeled_until is not None and first <= sensor.labeled_until:
-        fields["training_revision"] = sensor.training_revision + 1
-        fields["changed_from"] = min(first, sensor.changed_from or first)
-    return fields
+def note_changed(
+    connection: Connection, asset: AssetState, first: int, last: int, added: int
+) -> None:
+    """Raise a locked asset's sample revision, after its samples in a time range have changed."""
+    assets.change_counters(
+        connection,
+        asset.id,
+        sample_revision=asset.sample_revision + 1,
+        sample_count=asset.sample_count + added,
+        last_sample=max(last, asset.last_sample or last),
+    )
+    _MAKE_DUE.run(connection, [{"asset": asset.id, "first": first}])
 
 
 def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:
@@ -66,9 +75,9 @@ def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:
     return spans
 
 
-def extend_batches(connection: Connection, sensor_id: int, spans: BatchSpans) -> None:
+def extend_batches(connection: Connection, asset_id: int, spans: BatchSpans) -> None:
     rows = [
-        {"sensor_id": sensor_id, "batch": batch, "first_time": first, "last_time": last}
+        {"asset_id": asset_id, "batch": batch, "first_time": first, "last_time": last}
         for batch, (first, last) in spans.items()
     ]
     if rows:
@@ -76,14 +85,14 @@ def extend_batches(connection: Connection, sensor_id: int, spans: BatchSpans) ->
 
 
 def _differences(
-    connection: Connection, sensor: SensorState, readings: Readings
+    connection: Connection, asset: AssetState, readings: Readings
 ) -> tuple[SampleSet, int]:
     times = readings.samples.times
-    if sensor.last_sample is None or times.min() > sensor.last_sample:
+    if asset.last_sample is None or times.min() > asset.last_sample:
         appended = merge(readings)
         return appended, len(appended)
     width = readings.samples.values.shape[1]
-    stored = SampleReader(connection, sensor.id, width).at(times)
+    stored = SampleReader(connection, asset.id, width).at(times)
     merged = merge(Readings(stored), readings)
     kept = merged.locate(stored)
     old, new = stored.values, merged.values[kept]

@@ -4,14 +4,19 @@ import numpy as np
 from sqlalchemy import Connection, delete, insert, select, update
 
 from nowlab_models.core.arrays import Ints
-from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, now
 from nowlab_storage.db.database import Database
-from nowlab_storage.db.tables import blocks, imports
+from nowlab_storage.db.tables import blocks, imports, sensors
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
-from nowlab_storage.historian.sample_writer import BatchSpans, advanced, batch_spans, extend_batches
-from nowlab_storage.sensors import SensorState
+from nowlab_storage.historian.sample_writer import (
+    BatchSpans,
+    batch_spans,
+    extend_batches,
+    note_changed,
+)
 
 BLOCK_CELLS = 16_384
 BLOCKS_A_TRANSACTION = 16
@@ -21,9 +26,9 @@ ABANDONED_AFTER = 6 * 3600 * SECOND
 class StagedImport:
     """Holds only the cells that differ from what is stored, so a repeated import adds nothing."""
 
-    def __init__(self, database: Database, sensor: SensorState, dry_run: bool = False) -> None:
+    def __init__(self, database: Database, asset: AssetState, dry_run: bool = False) -> None:
         self._database = database
-        self._before = sensor
+        self._before = asset
         self._dry_run = dry_run
         self._id: int | None = None
         self._new: list[SampleSet] = []  # times and batch ids only
@@ -31,6 +36,7 @@ class StagedImport:
         self._range: tuple[int, int] | None = None
         self.added = 0
         self.updated = 0
+        self.replaced: tuple[int, int] | None = None  # time and slot of a reading that it changes
 
     def add(self, chunk: SampleSet) -> None:
         """Stage samples that are later than all those staged before. NaN is a blank cell."""
@@ -46,23 +52,25 @@ class StagedImport:
         if not self._dry_run:
             self._write(changed)
 
-    def overtaken(self, sensor: SensorState) -> bool:
+    def overtaken(self, asset: AssetState) -> bool:
         """Whether another import was published meanwhile, which spoils the comparison."""
-        return sensor.bulk_revision != self._before.bulk_revision
+        return asset.bulk_revision != self._before.bulk_revision
 
-    def publish(self, connection: Connection, sensor: SensorState) -> None:
-        """Make it visible, in the caller's transaction, with the sensor locked."""
+    def publish(self, connection: Connection, asset: AssetState) -> None:
+        """Make it visible, in the caller's transaction, with the asset locked."""
         if self._range is None:
             return
-        self.added -= self._sent_meanwhile(connection, sensor, self._range)
-        fields = advanced(sensor, *self._range, self.added)
-        revision = fields["sample_revision"]
+        self.added -= self._sent_meanwhile(connection, asset, self._range)
+        revision = asset.sample_revision + 1
         connection.execute(
             update(imports).where(imports.c.id == self._id).values(revision=revision)
         )
-        extend_batches(connection, sensor.id, self._spans)
-        fields |= {"bulk_revision": revision, "training_revision": sensor.training_revision + 1}
-        sensors.change(connection, sensor.id, **fields)
+        extend_batches(connection, asset.id, self._spans)
+        note_changed(connection, asset, *self._range, self.added)
+        assets.change_counters(connection, asset.id, bulk_revision=revision)
+        # New unlabeled rows can also help a model that is waiting for more samples.
+        readers = update(sensors).where(sensors.c.asset_id == asset.id)
+        connection.execute(readers.values(training_revision=sensors.c.training_revision + 1))
 
     def discard(self) -> None:
         if self._id is not None:
@@ -74,7 +82,10 @@ class StagedImport:
         known = at >= 0
         if known.any():
             cells = chunk.values[known]
-            chunk.values[known] = np.where(cells == stored.values[at[known]], np.nan, cells)
+            old = stored.values[at[known]]
+            chunk.values[known] = np.where(cells == old, np.nan, cells)
+            for row, slot in np.argwhere(np.abs(cells - old) > 0)[:1].tolist():
+                self.replaced = self.replaced or (int(chunk.times[known][row]), slot)
         return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
 
     def _stored_at(self, times: Ints, width: int) -> SampleSet:
@@ -98,21 +109,19 @@ class StagedImport:
         for start in range(0, len(pieces), BLOCKS_A_TRANSACTION):
             with self._database.write() as connection:
                 if self._id is None:
-                    started = insert(imports).values(sensor_id=self._before.id, started_at=now())
+                    started = insert(imports).values(asset_id=self._before.id, started_at=now())
                     self._id = connection.scalar(started.returning(imports.c.id))
                 group = pieces[start : start + BLOCKS_A_TRANSACTION]
                 rows = [{"import_id": self._id, **block_fields(piece)} for piece in group]
                 connection.execute(insert(blocks), rows)
 
     def _sent_meanwhile(
-        self, connection: Connection, sensor: SensorState, span: tuple[int, int]
+        self, connection: Connection, asset: AssetState, span: tuple[int, int]
     ) -> int:
         """How many of the new samples a gateway has also sent, and so counted, since staging."""
-        if sensor.sample_revision == self._before.sample_revision:
+        if asset.sample_revision == self._before.sample_revision:
             return 0
-        sent = SampleReader(connection, sensor.id, 0).sent_since(
-            self._before.sample_revision, *span
-        )
+        sent = SampleReader(connection, asset.id, 0).sent_since(self._before.sample_revision, *span)
         return sum(int((new.locate(sent) >= 0).sum()) for new in self._new) if len(sent) else 0
 
 

@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Connection, Insert, Row, bindparam, func, select
+from sqlalchemy import BigInteger, Connection, Insert, Row, bindparam, select
 
 from nowlab_storage.db.database import upsert
-from nowlab_storage.db.tables import scans, sensors
+from nowlab_storage.db.tables import tag_snapshots
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.assets import AssetState
 
 # `until` is when the value stops standing. A slot that was never reported is all zeros.
 REPORT = np.dtype([("time", "<i8"), ("until", "<i8"), ("value", "<f8")])
 
-_OWN = select(scans).where(scans.c.sensor_id == bindparam("sensor"))
-_UP_TO = _OWN.where(scans.c.time <= bindparam("time")).order_by(scans.c.time.desc()).limit(1)
+_OWN = select(tag_snapshots).where(tag_snapshots.c.asset_id == bindparam("asset"))
+_UP_TO = (
+    _OWN.where(tag_snapshots.c.time <= bindparam("time"))
+    .order_by(tag_snapshots.c.time.desc())
+    .limit(1)
+)
 _AFTER = (
-    _OWN.where(scans.c.time > bindparam("time"))
-    .order_by(scans.c.time)
+    _OWN.where(tag_snapshots.c.time > bindparam("time"))
+    .order_by(tag_snapshots.c.time)
     .limit(bindparam("limit", type_=BigInteger))
 )
-_SETTINGS_MARK = select(func.count(), func.max(sensors.c.id), func.sum(sensors.c.settings_revision))
 
 
 @dataclass
@@ -33,22 +38,22 @@ class TagSnapshot:
     replaced: bytes = b""
 
 
-def last_up_to(connection: Connection, sensor_id: int, width: int, time: int) -> TagSnapshot | None:
-    row = connection.execute(_UP_TO, {"sensor": sensor_id, "time": time}).first()
+def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> TagSnapshot | None:
+    row = connection.execute(_UP_TO, {"asset": asset_id, "time": time}).first()
     return None if row is None else _unpack(row, width)
 
 
 def first_after(
-    connection: Connection, sensor_id: int, width: int, time: int, limit: int
+    connection: Connection, asset_id: int, width: int, time: int, limit: int
 ) -> list[TagSnapshot]:
-    rows = connection.execute(_AFTER, {"sensor": sensor_id, "time": time, "limit": limit})
+    rows = connection.execute(_AFTER, {"asset": asset_id, "time": time, "limit": limit})
     return [_unpack(row, width) for row in rows]
 
 
-def store(connection: Connection, sensor_id: int, changed: Iterable[TagSnapshot]) -> None:
+def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapshot]) -> None:
     rows = [
         {
-            "sensor_id": sensor_id,
+            "asset_id": asset.id,
             "time": scan.time,
             "start_time": scan.start,
             "reports": scan.reports.tobytes(),
@@ -57,11 +62,7 @@ def store(connection: Connection, sensor_id: int, changed: Iterable[TagSnapshot]
         for scan in changed
     ]
     connection.execute(_put(connection.dialect.name), rows)
-
-
-def settings_mark(connection: Connection) -> tuple[Any, ...]:
-    """Differs once any sensor was made, changed or deleted, and with it where events go."""
-    return tuple(connection.execute(_SETTINGS_MARK).one())
+    assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
 
 
 def _unpack(row: Row[Any], width: int) -> TagSnapshot:
@@ -71,8 +72,8 @@ def _unpack(row: Row[Any], width: int) -> TagSnapshot:
 
 @cache
 def _put(dialect: str) -> Insert:
-    statement = upsert(dialect, scans)
+    statement = upsert(dialect, tag_snapshots)
     return statement.on_conflict_do_update(
-        index_elements=list(scans.primary_key),
+        index_elements=list(tag_snapshots.primary_key),
         set_={name: statement.excluded[name] for name in ("start_time", "reports", "replaced")},
     )

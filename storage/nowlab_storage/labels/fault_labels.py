@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from nowlab_storage.db.database import upsert
-from nowlab_storage.db.tables import marks
+from nowlab_storage.db.tables import fault_labels
 
 
 class StoredFaultLabel(NamedTuple):
@@ -21,16 +21,20 @@ class StoredFaultLabel(NamedTuple):
 def list_all(
     connection: Connection, sensor_id: int, retracted: bool = False
 ) -> list[StoredFaultLabel]:
-    own = select(*(marks.c[name] for name in StoredFaultLabel._fields)).where(
-        marks.c.sensor_id == sensor_id
+    own = select(*(fault_labels.c[name] for name in StoredFaultLabel._fields)).where(
+        fault_labels.c.sensor_id == sensor_id
     )
-    wanted = own if retracted else own.where(~marks.c.retracted)
-    ordered = wanted.order_by(marks.c.start_time, marks.c.end_time, marks.c.id)
+    wanted = own if retracted else own.where(~fault_labels.c.retracted)
+    ordered = wanted.order_by(fault_labels.c.start_time, fault_labels.c.end_time, fault_labels.c.id)
     return [StoredFaultLabel(*row) for row in connection.execute(ordered)]
 
 
 def put(connection: Connection, sensor_id: int, mark: StoredFaultLabel) -> None:
-    added = upsert(connection.dialect.name, marks).values(sensor_id=sensor_id, **mark._asdict())
+    added = upsert(connection.dialect.name, fault_labels).values(
+        sensor_id=sensor_id, **mark._asdict()
+    )
     connection.execute(
-        added.on_conflict_do_update(index_elements=list(marks.primary_key), set_=mark._asdict())
+        added.on_conflict_do_update(
+            index_elements=list(fault_labels.primary_key), set_=mark._asdict()
+        )
     )

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from nowlab_storage.db.database import upsert
-from nowlab_storage.db.tables import scores, tracks, versions
+from nowlab_storage.db.tables import deployments, scores, versions
 
 
 class Deployment(NamedTuple):
     method: str
-    recipe: dict[str, Any]
+    config: dict[str, Any]
     request: dict[str, Any] | None
     serving: int | None
     pinned: bool
@@ -20,33 +20,36 @@ class Deployment(NamedTuple):
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
-    own = select(*(tracks.c[name] for name in Deployment._fields)).where(
-        tracks.c.sensor_id == sensor_id
+    own = select(*(deployments.c[name] for name in Deployment._fields)).where(
+        deployments.c.sensor_id == sensor_id
     )
     return {
-        row.method: Deployment(*row) for row in connection.execute(own.order_by(tracks.c.method))
+        row.method: Deployment(*row)
+        for row in connection.execute(own.order_by(deployments.c.method))
     }
 
 
 def list_transfer_targets(connection: Connection, source: str) -> list[int]:
     """The sensors that transfer knowledge from this one."""
-    transferring = tracks.c.recipe["source"].as_string() == source
-    return list(connection.scalars(select(tracks.c.sensor_id).where(transferring)))
+    transferring = deployments.c.config["source"].as_string() == source
+    return list(connection.scalars(select(deployments.c.sensor_id).where(transferring)))
 
 
 def ensure(connection: Connection, sensor_id: int, method: str) -> None:
-    fresh = {"sensor_id": sensor_id, "method": method, "recipe": {}, "pinned": False}
-    connection.execute(upsert(connection.dialect.name, tracks).on_conflict_do_nothing(), fresh)
+    fresh = {"sensor_id": sensor_id, "method": method, "config": {}, "pinned": False}
+    connection.execute(upsert(connection.dialect.name, deployments).on_conflict_do_nothing(), fresh)
 
 
 def change(connection: Connection, sensor_id: int, method: str, **fields: Any) -> None:
-    own = update(tracks).where(tracks.c.sensor_id == sensor_id, tracks.c.method == method)
+    own = update(deployments).where(
+        deployments.c.sensor_id == sensor_id, deployments.c.method == method
+    )
     connection.execute(own.values(**fields))
 
 
 def remove(connection: Connection, sensor_id: int, method: str) -> None:
     """With all its versions."""
-    for table in (tracks, versions):
+    for table in (deployments, versions):
         own = (table.c.sensor_id == sensor_id) & (table.c.method == method)
         connection.execute(delete(table).where(own))
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from nowlab_models.answers import PseudoLabel
+from nowlab_models.contract import Model
+from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import SECOND, from_seconds
 from nowlab_storage.db import tables
-from nowlab_storage.db.tables import pseudo_labels, versions
+from nowlab_storage.db.tables import deployments, pseudo_labels, sensors, versions
 from nowlab_storage.registry import artefacts
 
 KEPT_VERSIONS = 12
@@ -21,7 +23,7 @@ class Version(NamedTuple):
     trained_at: int
     cause: str
     settings: dict[str, Any]
-    recipe: dict[str, Any]
+    config: dict[str, Any]
     setup_digest: str
     result_count: int
     result_digest: str
@@ -30,9 +32,15 @@ class Version(NamedTuple):
     summary: dict[str, Any]
     checksum: str
     libraries: dict[str, str]
+    format: int
     rejected: str | None = None
     broken: str | None = None
     outdated: bool = False
+
+    @property
+    def loadable(self) -> bool:
+        """False when its artefact is known to be broken, or is not of the present format."""
+        return self.format == FORMAT and not self.broken
 
 
 _VERSIONS = select(*(versions.c[name] for name in Version._fields))
@@ -53,10 +61,10 @@ def find(connection: Connection, sensor_id: int, number: int) -> Version | None:
     return None if row is None else Version(*row)
 
 
-def load(connection: Connection, version: Version) -> Any:
+def load(connection: Connection, version: Version) -> Model:
     """The model of a version. Raises BrokenArtefactError."""
     stored = select(tables.artefacts.c.content).where(tables.artefacts.c.version_id == version.id)
-    return artefacts.load(connection.scalar(stored), version.checksum, version.libraries)
+    return artefacts.load(connection.scalar(stored), version.checksum)
 
 
 def add(
@@ -66,6 +74,9 @@ def add(
     content: bytes,
     pseudo: Mapping[str, Sequence[PseudoLabel]],
 ) -> None:
+    """A version with the same number is replaced, as when its artefact was rebuilt."""
+    same = (versions.c.sensor_id == sensor_id) & (versions.c.version == version.version)
+    connection.execute(delete(versions).where(same))
     fields = version._asdict() | {"sensor_id": sensor_id}
     del fields["id"]
     version_id = connection.scalar(insert(versions).returning(versions.c.id), fields)
@@ -97,10 +108,17 @@ def list_pseudo_labels(connection: Connection, version: Version, method: str) ->
     ]
 
 
-def mark_broken(connection: Connection, version: Version, why: str) -> bool:
-    """False when somebody has already said so."""
-    sound = update(versions).where(versions.c.id == version.id, versions.c.broken.is_(None))
-    return bool(connection.execute(sound.values(broken=why)).rowcount)
+def mark_broken(connection: Connection, version: Version, why: str) -> None:
+    connection.execute(update(versions).where(versions.c.id == version.id).values(broken=why))
+
+
+def list_sensors_to_rebuild(connection: Connection) -> list[str]:
+    """The names of the sensors with a serving version whose artefact is of an older format."""
+    serves = (deployments.c.sensor_id == versions.c.sensor_id) & (
+        deployments.c.serving == versions.c.version
+    )
+    found = select(sensors.c.name).join_from(versions, sensors).join(deployments, serves)
+    return sorted(set(connection.scalars(found.where(versions.c.format < FORMAT))))
 
 
 def mark_outdated(connection: Connection, sensor_id: int, changed_from: int) -> None:

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from nowlab.api import backtests
 from nowlab.api.bodies import uploaded_file
 from nowlab.api.context import as_json, caller_of, context_of, service_of
 from nowlab.api.guard import READERS, allow, guarded_router
 from nowlab.api.routes.sensors import FILE_BODY, SensorPath
-from nowlab.console import backtests, pages
+from nowlab.console import pages
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Name
 from nowlab.messages.files import FileQuery
@@ -21,7 +22,6 @@ from nowlab.services.monitoring.explanations import explain_newest
 from nowlab.services.monitoring.overview import read_overview
 from nowlab.services.monitoring.trends import read_trend
 from nowlab.services.training_config import check_method
-from nowlab_models.registry import CLASSIFIER
 
 data = guarded_router("console")
 
@@ -73,9 +73,8 @@ async def backtest(request: Request, query: Annotated[BacktestQuery, Query()]) -
     The answer is one JSON object a line. Its `event` is `working`, `progress` (with `done` and
     `total`), and at last `done` (with `findings` and `report`) or `problem` (with `detail`).
     """
-    check_method(query.method, {})
-    if query.method == CLASSIFIER:
-        raise InvalidError(f"{CLASSIFIER} estimates nothing. Use nowlab backtest.", "method")
+    if check_method(query.method, {}).classifies:
+        raise InvalidError(f"{query.method} estimates nothing. Use nowlab backtest.", "method")
     return await backtests.stream_backtest(request, query)
 
 

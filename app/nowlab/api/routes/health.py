@@ -24,8 +24,10 @@ async def live() -> Health:
 
 @router.get("/health/ready")
 async def ready(request: Request) -> Health:
-    """The numerics are compiled and the database takes writes."""
-    if not service_of(request).compiled.is_set():
-        raise OverloadedError("The service is still compiling its numerics.")
+    """The numerics are compiled, serving models are rebuilt, and the database takes writes."""
+    if not service_of(request).warmed_up.is_set():
+        raise OverloadedError(
+            "The service is still compiling its numerics or rebuilding its models."
+        )
     await request.app.state.write_probe.check()
     return Health()

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from nowlab.api.context import as_json, context_of
-from nowlab.api.downloads import as_csv
+from nowlab.api.context import context_of
+from nowlab.api.downloads import ALSO_CSV, page_or_csv
 from nowlab.api.guard import READERS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
 from nowlab.messages.history import (
@@ -23,8 +23,6 @@ from nowlab.services.monitoring import history
 
 router = guarded_router("history")
 
-_ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
-
 
 def _add_route(
     name: str, page: type[Page], read: Callable[[ServiceContext, str, HistoryQuery], Page]
@@ -33,16 +31,13 @@ def _add_route(
         f"/sensors/{{sensor}}/{name}",
         name=f"read_{name}",
         response_model=page,
-        responses=_ALSO_CSV,
+        responses=ALSO_CSV,
         openapi_extra=READERS,
     )
     def route(
         request: Request, sensor: SensorPath, query: Annotated[HistoryQuery, Query()]
     ) -> Response:
-        read_page = partial(read, context_of(request), sensor)
-        return (
-            as_csv(read_page, query, name) if query.format == "csv" else as_json(read_page(query))
-        )
+        return page_or_csv(partial(read, context_of(request), sensor), query, name)
 
 
 _add_route("samples", SamplePage, history.read_samples)

@@ -54,12 +54,12 @@ def _progress(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[Metri
     age = _gauge("nowlab_lab_age_seconds", "Sample time since the newest lab result was drawn.")
     for one in sensors:
         state, labels = one.state, [one.state.name]
-        samples.add_metric(labels, state.sample_count)
+        samples.add_metric(labels, state.asset.sample_count)
         failed.add_metric(labels, one.failed_methods)
-        if state.last_sample is not None:
-            newest.add_metric(labels, state.last_sample / SECOND)
+        if state.asset.last_sample is not None:
+            newest.add_metric(labels, state.asset.last_sample / SECOND)
             if state.last_drawn is not None:
-                age.add_metric(labels, max(state.last_sample - state.last_drawn, 0) / SECOND)
+                age.add_metric(labels, max(state.asset.last_sample - state.last_drawn, 0) / SECOND)
     yield from (samples, failed, newest, age)
 
 

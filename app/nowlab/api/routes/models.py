@@ -8,13 +8,26 @@ from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
 from nowlab.messages.base import Name, Word
-from nowlab.messages.models import Job, ModelList, PseudoLabelList, TrainRequest, VersionRequest
+from nowlab.messages.models import (
+    Job,
+    MethodList,
+    ModelList,
+    PseudoLabelList,
+    TrainRequest,
+    VersionRequest,
+)
 from nowlab.services.training import catalog, promotion
 
 router = guarded_router("models")
 
 MethodPath = Annotated[Word, Path(examples=["tsvr"])]
 ActionPath = Annotated[promotion.Move, Path(examples=["unpin"])]
+
+
+@router.get("/methods", openapi_extra=READERS)
+def list_methods() -> MethodList:
+    """The methods that are installed, with the params that each takes."""
+    return MethodList(methods=catalog.list_methods())
 
 
 @router.get("/models", openapi_extra=READERS)

@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from nowlab.api.context import as_json, service_of
+from nowlab.api.context import as_json, caller_of, service_of
 from nowlab.api.guard import GATEWAYS, guarded_router
 from nowlab.messages.samples import (
     DiagnoseRequest,
@@ -22,12 +22,16 @@ router = guarded_router("samples")
 
 @router.post("/predict", response_model=Prediction | Predictions, openapi_extra=GATEWAYS)
 async def predict(request: Request, body: PredictRequest) -> Response:
-    """Estimate the target. The sample and the answer are stored, unless `store` is false."""
-    service = service_of(request)
+    """Estimate the target. The sample and the answer are stored, unless `store` is false.
+
+    With `asset`, the sample is stored once and every sensor of the asset answers.
+    """
+    service, allowed = service_of(request), caller_of(request).sensors
 
     def answer() -> Response:
-        made = predictions.predict(service.context, body)
-        return as_json(made.predictions[0] if body.samples is None else made)
+        made = predictions.predict(service.context, body, allowed)
+        single = body.samples is None and body.asset is None
+        return as_json(made.predictions[0] if single else made)
 
     return await service.run(answer, len(body.samples or ()))
 
@@ -35,19 +39,21 @@ async def predict(request: Request, body: PredictRequest) -> Response:
 @router.post("/samples", response_model=SamplesReport, openapi_extra=GATEWAYS)
 async def store_samples(request: Request, body: SamplesRequest) -> Response:
     """Store samples without estimating. Sending one again merges its tags."""
-    service = service_of(request)
+    service, allowed = service_of(request), caller_of(request).sensors
     return as_json(
-        await service.run(lambda: samples.store_samples(service.context, body), len(body.samples))
+        await service.run(
+            lambda: samples.store_samples(service.context, body, allowed), len(body.samples)
+        )
     )
 
 
 @router.post("/diagnose", response_model=DiagnosisView | Diagnoses, openapi_extra=GATEWAYS)
 async def diagnose(request: Request, body: DiagnoseRequest) -> Response:
     """Classify a sample as normal, a labeled fault, or unknown."""
-    service = service_of(request)
+    service, allowed = service_of(request), caller_of(request).sensors
 
     def answer() -> Response:
-        made = predictions.diagnose(service.context, body)
+        made = predictions.diagnose(service.context, body, allowed)
         return as_json(made.diagnoses[0] if body.samples is None else made)
 
     return await service.run(answer, len(body.samples or ()))

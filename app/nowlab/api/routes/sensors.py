@@ -1,5 +1,7 @@
 """Sensors, and their history files."""
 
+import pathlib
+from collections.abc import Callable, Collection
 from typing import Annotated
 
 from fastapi import Path, Query, Request
@@ -11,10 +13,14 @@ from nowlab.messages.base import Name
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
 from nowlab.services.configuration import sensors
+from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
 
 router = guarded_router("sensors")
 
+Importer = Callable[
+    [ServiceContext, str, str, pathlib.Path, ImportQuery, Collection[str] | None], ImportReport
+]
 SensorPath = Annotated[Name, Path(examples=["debutanizer"])]
 
 _EXAMPLE_FILE = "time,TI101,FI102,butane\n2026-03-01T07:00:00Z,150.9,210.4,0.41\n"
@@ -40,8 +46,9 @@ def put_sensor(
 
     Lab results belong to their target's name. `rename_target` takes them along to a new name.
     """
+    caller = caller_of(request)
     return sensors.put_sensor(
-        context_of(request), caller_of(request).name, sensor, body, rename_target
+        context_of(request), caller.name, sensor, body, rename_target, caller.sensors
     )
 
 
@@ -53,7 +60,7 @@ def get_sensor(request: Request, sensor: SensorPath) -> SensorView:
 
 @router.delete("/sensors/{sensor}", status_code=204, openapi_extra=ADMINS)
 def delete_sensor(request: Request, sensor: SensorPath) -> None:
-    """Delete it, with all its history and models."""
+    """Delete it, with its lab results and models. The samples of a named asset stay."""
     sensors.delete_sensor(context_of(request), caller_of(request).name, sensor)
 
 
@@ -62,9 +69,15 @@ async def import_file(
     request: Request, sensor: SensorPath, query: Annotated[ImportQuery, Query()]
 ) -> ImportReport:
     """Load a CSV, TSV, XLSX or Parquet file: inputs become samples, the target lab results."""
-    service, actor = service_of(request), caller_of(request).name
+    return await run_import(request, imports.import_file, sensor, query)
+
+
+async def run_import(
+    request: Request, load: Importer, name: str, query: ImportQuery
+) -> ImportReport:
+    service, caller = service_of(request), caller_of(request)
     with service.uploads.place():
         async with uploaded_file(request) as path:
             return await service.run_on_file(
-                lambda: imports.import_file(service.context, actor, sensor, path, query)
+                lambda: load(service.context, caller.name, name, path, query, caller.sensors)
             )

@@ -1,23 +1,25 @@
 """Makes, changes, shows and deletes sensors."""
 
 from collections.abc import Collection
-from contextlib import nullcontext
 
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError, InvalidError
-from nowlab.limits import MAX_TAGS_EVER
+from nowlab.errors import ConflictError
 from nowlab.messages.sensors import Counts, Learned, SensorSettings, SensorView
+from nowlab.services.asset import Asset
+from nowlab.services.configuration import placement
+from nowlab.services.configuration.placement import SampleCopy
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer
 from nowlab.services.training.catalog import serving_versions
 from nowlab.services.training_config import TrainingConfig, check_method
 from nowlab.tag_names import tag_key
-from nowlab_models.registry import CLASSIFIER, TRANSFER
+from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import MICROSECOND, to_datetime
+from nowlab_storage.clock import EARLIEST, MICROSECOND, to_datetime
+from nowlab_storage.historian import assets
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import ResultStore
 from nowlab_storage.registry import deployments
@@ -30,28 +32,28 @@ def put_sensor(
     name: str,
     settings: SensorSettings,
     rename_target: bool = False,
+    allowed: Collection[str] | None = None,
 ) -> SensorView:
     """Results belong to their target's name, so a new target starts without any, unless renamed."""
     check_method(settings.method, settings.params)
-    stored = settings.model_dump(mode="json")
-    with context.database.write() as connection:
-        created = sensors.create(connection, name, stored)
-        state = sensors.find(connection, name, lock=True)
-        if state is None:
-            raise ConflictError(f"The sensor {name!r} was just deleted. Send it again.", "sensor")
-        old = None if created else Sensor.load(connection, state)
-        if old is None or old.settings != settings:
-            with bumpless_transfer(connection, name) if old else nullcontext():
-                slots = _slots(list(old.layout.slots) if old else [], settings)
-                sensors.change(connection, state.id, settings=stored, slots=slots)
-                deployments.ensure(connection, state.id, settings.method)
-                if old is not None:
-                    _carry_over(connection, old, settings, rename_target)
-                sensors.note_labels(connection, state.id, settings.target_key)
-                sensors.raise_revisions(connection, state.id, "settings_revision", "model_revision")
-            action = "sensor.created" if created else "sensor.changed"
-            before = old.settings.model_dump(mode="json") if old else {}
-            changes = {key: value for key, value in stored.items() if before.get(key) != value}
+    with (
+        placement.copied_samples(context.database, name, settings, allowed) as copy,
+        context.database.alone() as connection,
+    ):
+        asset = placement.destination_of(connection, name, settings, allowed)
+        settings = placement.with_timezone(asset, name, settings)
+        old = Sensor.find(connection, name)
+        if old is None:
+            _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
+        elif old.settings != settings:
+            with bumpless_transfer(connection, name):
+                _move(connection, old, asset, copy)
+                _carry_over(connection, old, settings, rename_target)
+                _save(connection, old.id, name, asset, settings, list(old.layout.slots))
+        before = old.settings.model_dump(mode="json") if old else {}
+        stored = settings.model_dump(mode="json")
+        if changes := {key: value for key, value in stored.items() if before.get(key) != value}:
+            action = "sensor.changed" if old else "sensor.created"
             audit.record(connection, actor, action, name, **changes)
     return get_sensor(context, name)
 
@@ -67,12 +69,55 @@ def list_sensors(context: ServiceContext, allowed: Collection[str] | None) -> li
 
 
 def delete_sensor(context: ServiceContext, actor: str, name: str) -> None:
-    with context.database.write() as connection:
+    """Its samples go too, unless they are a named asset's."""
+    with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
         _require_no_transfer_targets(connection, sensor)
         sensors.remove(connection, sensor.id)
-        audit.record(connection, actor, "sensor.deleted", name, samples=sensor.state.sample_count)
+        _leave_asset(connection, sensor)
+        samples = 0 if sensor.layout.shares_asset else sensor.state.asset.sample_count
+        audit.record(connection, actor, "sensor.deleted", name, samples=samples)
     context.forget(name)
+
+
+def _save(
+    connection: Connection,
+    sensor_id: int,
+    name: str,
+    asset: Asset,
+    settings: SensorSettings,
+    slots: list[str],
+) -> None:
+    slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.input_tags]))
+    placement.enrol(connection, asset, name, settings, slots)
+    sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
+    deployments.ensure(connection, sensor_id, settings.method)
+    sensors.note_labels(connection, sensor_id, settings.target_key)
+    sensors.raise_revisions(connection, sensor_id, "settings_revision", "model_revision")
+
+
+def _move(connection: Connection, old: Sensor, asset: Asset, copy: SampleCopy | None) -> None:
+    """To another asset. Its models have learned from other samples, so they are trained again."""
+    if old.layout.asset_id == asset.id:
+        return
+    if old.layout.shares_asset:
+        _require_no_transfer_targets(connection, old)
+        for method in deployments.list_all(connection, old.id):
+            # They describe other equipment, so not even a pinned one may answer.
+            deployments.change(connection, old.id, method, serving=None, pinned=False)
+    elif copy is None:
+        raise ConflictError(f"The asset {asset.name!r} was just made. Send it again.", "asset")
+    else:
+        copy.publish(connection, old, asset)
+    sensors.change(connection, old.id, asset_id=asset.id, changed_from=EARLIEST)
+    _leave_asset(connection, old)
+
+
+def _leave_asset(connection: Connection, sensor: Sensor) -> None:
+    if sensor.layout.shares_asset:
+        assets.change_setup(connection, sensor.layout.asset_id)
+    else:
+        assets.remove(connection, sensor.layout.asset_id)
 
 
 def _require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
@@ -80,22 +125,15 @@ def _require_no_transfer_targets(connection: Connection, source: Sensor) -> None
     if names := [state.name for state in sensors.list_all(connection) if state.id in transferring]:
         raise ConflictError(
             f"{', '.join(names)} transfers from this sensor's tags and results. "
-            f"Drop that {TRANSFER} model first.",
+            "Drop that model first.",
             "sensor",
         )
-
-
-def _slots(slots: list[str], settings: SensorSettings) -> list[str]:
-    slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.input_tags]))
-    if len(slots) > MAX_TAGS_EVER:
-        message = f"A sensor can have {MAX_TAGS_EVER} tags over its life. Make a new sensor."
-        raise InvalidError(message, "inputs")
-    return slots
 
 
 def _carry_over(
     connection: Connection, old: Sensor, new: SensorSettings, rename_target: bool
 ) -> None:
+    """Fit its lab results and its deployments to the new settings."""
     kept = {tag_key(tag.name) for tag in new.input_tags} >= set(map(tag_key, old.layout.inputs))
     if not kept or (new.target_key != old.settings.target_key and not rename_target):
         _require_no_transfer_targets(connection, old)
@@ -108,17 +146,17 @@ def _carry_over(
         elif rename_target:
             raise ConflictError(f"{new.target_key!r} already has results of its own.", "target")
     for deployment in deployments.list_all(connection, old.id).values():
-        recipe = TrainingConfig(**deployment.recipe)
+        config = TrainingConfig(**deployment.config)
         if deployment.method == new.method and new.params != old.settings.params:
-            recipe.params = {}  # the newer word on this method
-        unchanged = recipe.spec(new, deployment.method) == TrainingConfig(**deployment.recipe).spec(
+            config.params = {}  # the newer word on this method
+        unchanged = config.spec(new, deployment.method) == TrainingConfig(**deployment.config).spec(
             old.settings, deployment.method
         )
         deployments.change(
             connection,
             old.id,
             deployment.method,
-            recipe=recipe.model_dump(),
+            config=config.model_dump(),
             pinned=deployment.pinned and unchanged,
         )
 
@@ -126,11 +164,12 @@ def _carry_over(
 def _view(connection: Connection, sensor: Sensor) -> SensorView:
     state, book = sensor.state, sensor.results(connection)
     serving = serving_versions(connection, sensor)
+    classifier = next((one for name, one in serving.items() if METHODS[name].classifies), None)
     return SensorView(
         **dict(sensor.settings),
         name=sensor.name,
         counts=Counts(
-            samples=state.sample_count,
+            samples=state.asset.sample_count,
             labels=book.count(),
             suspect_labels=book.count_suspect(),
             fault_labels=len(fault_labels.list_all(connection, sensor.id)),
@@ -140,8 +179,8 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
             ),
         ),
         pending_jobs=int(state.due),
-        last_sample=None if state.last_sample is None else to_datetime(state.last_sample),
-        learned=_learned(serving.get(sensor.settings.method), serving.get(CLASSIFIER)),
+        last_sample=None if sensor.last_sample is None else to_datetime(sensor.last_sample),
+        learned=_learned(serving.get(sensor.settings.method), classifier),
     )
 
 

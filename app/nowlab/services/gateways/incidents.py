@@ -69,26 +69,24 @@ class Incidents:
             self._enter(due)
         except Exception:
             with self._lock:
-                for subject, request_metrics in due.items():
+                for subject, occurrences in due.items():
                     self._quiet.pop(subject, None)
-                    self._add(subject, request_metrics)
+                    self._add(subject, occurrences)
             raise
 
-    def _add(self, subject: _Subject, request_metrics: _Occurrences) -> None:
+    def _add(self, subject: _Subject, occurrences: _Occurrences) -> None:
         before = self._pending[subject].count if subject in self._pending else 0
-        self._pending[subject] = _Occurrences(
-            before + request_metrics.count, request_metrics.detail
-        )
+        self._pending[subject] = _Occurrences(before + occurrences.count, occurrences.detail)
 
     def _enter(self, due: dict[_Subject, _Occurrences]) -> None:
         if due:
             with self._database.write() as connection:
-                for (actor, action, sensor, _), request_metrics in due.items():
+                for (actor, action, sensor, _), occurrences in due.items():
                     audit.record(
                         connection,
                         actor,
                         action,
                         sensor,
-                        count=request_metrics.count,
-                        **request_metrics.detail,
+                        count=occurrences.count,
+                        **occurrences.detail,
                     )

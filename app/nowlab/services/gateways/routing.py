@@ -1,47 +1,57 @@
-"""Finds the inputs that a tag event feeds."""
+"""Finds the tags of assets that an event feeds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from nowlab.errors import NotFoundError
 from nowlab.messages.events import TagEvent
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
-from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
-from nowlab_storage.historian import tag_snapshots
+from nowlab_storage.historian import assets
 
 
-class Input(NamedTuple):
-    sensor: str
-    tag: str
+class Destination(NamedTuple):
+    asset_id: int
+    tag: KeptTag
 
 
 class Directory:
-    """An input answers to its address if it has one, and else to its name."""
+    """A tag answers to its address if it has one, and else to its name."""
 
-    def __init__(self, mark: tuple[Any, ...], sensors: Iterable[Sensor]) -> None:
-        self.mark = mark
-        self.layouts = {sensor.name: sensor.layout for sensor in sensors}
-        self._by_address: dict[str, list[Input]] = defaultdict(list)
-        self._by_name: dict[tuple[str, str], Input] = {}
-        for name, layout in self.layouts.items():
-            if layout.settings.batch is not None:
+    def __init__(self, mark: tuple[Any, ...], every: Iterable[Asset]) -> None:
+        self.mark = mark  # of the settings that it was made from
+        self.assets = {asset.id: asset for asset in every}
+        self.sensors: dict[str, SensorSettings] = {}
+        self.asset_of: dict[str, Asset] = {}  # by sensor
+        self._by_address: dict[str, list[Destination]] = defaultdict(list)
+        for asset in self.assets.values():
+            sensors = asset.layout.sensors
+            self.sensors.update(sensors)
+            self.asset_of |= dict.fromkeys(sensors, asset)
+            if sensors and all(settings.batch is not None for settings in sensors.values()):
                 continue  # its samples need a batch id, which events lack
-            for tag in layout.settings.input_tags:
-                self._by_address[tag_key(tag.address or tag.name)].append(Input(name, tag.name))
-                self._by_name[name, tag_key(tag.name)] = Input(name, tag.name)
+            for tag in asset.layout.tags.values():
+                self._by_address[tag_key(tag.address)].append(Destination(asset.id, tag))
 
-    def inputs_for(self, event: TagEvent, allowed: Collection[str] | None) -> list[Input]:
-        keys = [tag_key(name) for name in event.names]
+    def destinations(self, event: TagEvent) -> list[Destination]:
         if event.sensor is None:
-            found = [one for key in keys for one in self._by_address.get(key, ())]
+            found = [one for name in event.names for one in self._by_address.get(tag_key(name), ())]
+        elif (asset := self.asset_of.get(event.sensor)) and self.sensors[
+            event.sensor
+        ].batch is None:
+            tags = filter(None, map(asset.layout.tag, event.names))
+            found = [Destination(asset.id, tag) for tag in tags]
         else:
-            found = [one for key in keys if (one := self._by_name.get((event.sensor, key)))]
-        return [one for one in dict.fromkeys(found) if allowed is None or one.sensor in allowed]
+            found = []
+        return list(dict.fromkeys(found))
 
 
 class Router:
-    """Keeps a directory current at the cost of one query, however many sensors there are."""
+    """Keeps a directory current at the cost of one query, however many assets there are."""
 
     def __init__(self, context: ServiceContext) -> None:
         self._context = context
@@ -49,9 +59,11 @@ class Router:
 
     def directory(self) -> Directory:
         with self._context.database.read() as connection:
-            directory, mark = self._directory, tag_snapshots.settings_mark(connection)
+            directory, mark = self._directory, assets.settings_mark(connection)
             if directory.mark != mark:
-                directory = self._directory = Directory(
-                    mark, self._context.sensors(connection, None)
-                )
+                every = []
+                for state in assets.list_all(connection):
+                    with suppress(NotFoundError):  # deleted a moment ago
+                        every.append(self._context.asset(connection, state))
+                directory = self._directory = Directory(mark, every)
         return directory

@@ -6,7 +6,7 @@ import numpy as np
 
 from nowlab.files.table import ReadOptions, Table
 from nowlab.messages.previews import FileColumn, FileOutline
-from nowlab.services.ingest.imports import read_plant_file
+from nowlab.services.ingest.file_selection import read_plant_file
 from nowlab.times import CLOCK_SLACK, OLDEST
 from nowlab_storage.clock import now, to_datetime
 

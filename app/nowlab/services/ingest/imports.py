@@ -1,139 +1,184 @@
-"""Loads a plant file into a sensor: all of it or, if anything fails, none."""
+"""Loads a plant file into an asset and its sensors: all of it or, if anything fails, none."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError, InvalidError, NotFoundError, TooLargeError
-from nowlab.files.reader import find_column, read_table
-from nowlab.files.results import LabColumn, lab_results
-from nowlab.files.table import FileError, FileResult, ReadOptions, Table
-from nowlab.limits import MAX_IMPORTED_RESULTS
+from nowlab.errors import ConflictError, NotFoundError
+from nowlab.files.table import FileResult, Table
+from nowlab.messages.assets import AssetSettings
+from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.file_selection import Load, read_plant_file, select_for_targets
 from nowlab.services.labels.lab_results import Entry, ResultEditor, implied_id
-from nowlab.services.sensor import Sensor, SensorLayout
-from nowlab.times import CLOCK_SLACK, OLDEST
-from nowlab_models.core.arrays import Floats, Ints
+from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import LATEST, now, to_datetime
+from nowlab_storage.clock import LATEST, to_datetime
+from nowlab_storage.historian import assets
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.historian.staging import StagedImport
 
 CHUNK_CELLS = 500_000
 MAX_ATTEMPTS = 5
-ABSURD_TIME = "time before 1971 or in the future"
 
-
-@dataclass(frozen=True)
-class Load:
-    """What a file holds for one sensor."""
-
-    table: Table
-    columns: dict[str, int]  # input name -> its column
-    rows: Ints  # those that are samples
-    results: Sequence[FileResult]
-    skipped: Counter[str]
-
-    def values(self, rows: Ints) -> Floats:
-        return self.table.values[rows[:, None], list(self.columns.values())]
+Results = Mapping[str, Sequence[FileResult]]  # by sensor
 
 
 def import_file(
-    context: ServiceContext, actor: str, name: str, path: Path, query: ImportQuery
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    path: Path,
+    query: ImportQuery,
+    allowed: Collection[str] | None = None,
 ) -> ImportReport:
+    """Into one sensor: the tags that its asset keeps, and its own lab results."""
     with context.database.read() as connection:
-        settings = context.sensor(connection, name).settings
-    inputs = [] if query.only == "labels" else [tag.name for tag in settings.input_tags]
-    target = settings.target_tag.name if settings.target_tag and query.only != "samples" else None
-    options = query.model_copy(update={"timezone": query.timezone or settings.timezone})
-    table = read_plant_file(path, options, [*inputs, *filter(None, [target])])
-    return import_load(context, actor, name, select_load(table, inputs, target), query.dry_run)
+        asset = context.asset(connection, context.sensor(connection, name).state.asset)
+    targets = _targets(asset, [name], query)
+    tags = [] if query.only == "labels" else [tag.name for tag in asset.layout.tags.values()]
+    table = _read(asset, path, query, [*tags, *targets.values()])
+    load, results = select_for_targets(table, tags, list(targets.values()))
+    if len(load.rows):
+        asset.require_open_to(allowed)
+    by_sensor = {name: results.get(targets.get(name, ""), [])}
+    return _import(context, actor, asset, load, by_sensor, query.dry_run)
 
 
-def read_plant_file(path: Path, options: ReadOptions, expected: Sequence[str] = ()) -> Table:
-    try:
-        return read_table(path, options, expected)
-    except FileError as error:
-        raise InvalidError(str(error), error.option) from error
+def import_into_asset(
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    path: Path,
+    query: ImportQuery,
+    allowed: Collection[str] | None = None,
+) -> ImportReport:
+    """A column that is a sensor's target gives its lab results. Every other becomes a tag."""
+    with context.database.read() as connection:
+        state = assets.find(connection, name)
+        asset = context.asset(connection, state) if state else Asset.unsaved(name)
+    asset.require_open_to(allowed)
+    layout, targets = asset.layout, _targets(asset, asset.layout.sensors, query)
+    table = _read(asset, path, query, [*layout.slots, *targets.values()])
+    only_lab = {one.target_key for one in layout.sensors.values()} - {
+        key for key, tag in layout.tags.items() if tag.sensors
+    }
+    tags = (
+        [] if query.only == "labels" else [c for c in table.columns if tag_key(c) not in only_lab]
+    )
+    parse_item(AssetSettings, {"tags": tags})  # refuses a title that cannot be a tag's name
+    load, results = select_for_targets(table, tags, list(dict.fromkeys(targets.values())))
+    by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
+    new_tags = layout.slots_with(load.columns)[layout.width :]
+    if new_tags and not query.dry_run:
+        asset = _keep_tags(context, actor, name, new_tags)
+    report = _import(context, actor, asset, load, by_sensor, query.dry_run, per_sensor=True)
+    return report.model_copy(update={"new_tags": new_tags})
 
 
-def select_load(table: Table, inputs: Sequence[str], target: str | None) -> Load:
-    columns = {name: at for name in inputs if (at := find_column(table, name)) is not None}
-    lab_column = find_column(table, target) if target else None
-    if not columns and lab_column is None:
-        expected = [*inputs, *filter(None, [target])]
-        raise InvalidError(
-            f"No column is named as an input or the target. The file has numbers in "
-            f"{_some(table.columns)}; the sensor expects {_some(expected)}."
-        )
-    lab = LabColumn([]) if lab_column is None else lab_results(table, lab_column, bool(columns))
-    latest = now() + CLOCK_SLACK
-    results = [result for result in lab.results if OLDEST <= result.drawn <= latest]
-    if len(results) > MAX_IMPORTED_RESULTS:
-        raise TooLargeError(f"A file may hold {MAX_IMPORTED_RESULTS} lab results. Split it.")
-    filled = np.zeros(len(table.times), bool)
-    for at in columns.values():
-        filled |= np.isfinite(table.values[:, at])
-    timely = (table.times >= OLDEST) & (table.times <= latest)
-    skipped = Counter(table.skipped)
-    skipped[ABSURD_TIME] += int((filled & ~timely).sum()) + len(lab.results) - len(results)
-    if columns:
-        labeled = np.isin(table.times, [result.drawn for result in lab.results])
-        skipped["every input blank"] += int((~filled & ~labeled).sum())
-    skipped["held lab value"] += lab.held
-    skipped["lab result that is not a number"] += lab.unreadable
-    rows = np.flatnonzero(filled & timely)
-    if skipped[ABSURD_TIME] and not len(rows) and not results:
-        raise InvalidError("Every time is before 1971 or in the future.", "time_column")
-    return Load(table, columns, rows, results, +skipped)
+def import_load(context: ServiceContext, actor: str, name: str, load: Load) -> ImportReport:
+    """As `import_file`, for a file that is already read."""
+    with context.database.read() as connection:
+        asset = context.asset(connection, context.sensor(connection, name).state.asset)
+    return _import(context, actor, asset, load, {name: load.results}, dry_run=False)
 
 
-def import_load(
-    context: ServiceContext, actor: str, name: str, load: Load, dry_run: bool = False
+def _targets(asset: Asset, sensors: Collection[str], query: ImportQuery) -> dict[str, str]:
+    """The name of each sensor's target, if lab results are wanted."""
+    return {
+        name: settings.target_tag.name
+        for name, settings in asset.layout.sensors.items()
+        if name in sensors and settings.target_tag and query.only != "samples"
+    }
+
+
+def _read(asset: Asset, path: Path, query: ImportQuery, expected: Sequence[str]) -> Table:
+    options = query.model_copy(update={"timezone": query.timezone or asset.layout.zone.key})
+    return read_plant_file(path, options, expected)
+
+
+def _keep_tags(context: ServiceContext, actor: str, name: str, tags: list[str]) -> Asset:
+    """Staged samples are laid out by slot, so the asset gets its new slots first."""
+    with context.database.alone() as connection:
+        asset = Asset.find_or_make(connection, name)
+        assets.change_setup(connection, asset.id, slots=asset.layout.slots_with(tags))
+        audit.record(connection, actor, "asset.changed", None, asset=name, new_tags=len(tags))
+    with context.database.read() as connection:
+        return context.refreshed(connection, asset)
+
+
+def _import(
+    context: ServiceContext,
+    actor: str,
+    asset: Asset,
+    load: Load,
+    results: Results,
+    dry_run: bool,
+    per_sensor: bool = False,
 ) -> ImportReport:
     for _ in range(MAX_ATTEMPTS):
-        with context.database.read() as connection:
-            sensor = context.sensor(connection, name)
-        staged = StagedImport(context.database, sensor.state, dry_run)
+        if asset.id != UNSAVED:
+            with context.database.read() as connection:
+                asset = context.refreshed(connection, asset)
+        staged = StagedImport(context.database, asset.state, dry_run)
         try:
-            for chunk in _chunks(load, sensor.layout):
+            for chunk in _chunks(load, asset.layout.slots_with(load.columns)):
                 staged.add(chunk)
-            outcomes = _finish(context, actor, sensor, load, staged, dry_run)
+            outcomes = (
+                {}
+                if asset.id == UNSAVED
+                else _finish(context, actor, asset, results, staged, dry_run)
+            )
             if outcomes is not None:
-                return _report(sensor, load, staged, outcomes, dry_run)
+                return _report(asset, load, results, staged, outcomes, dry_run, per_sensor)
         finally:
             staged.discard()
-    raise ConflictError("Other imports into this sensor keep overtaking this one. Try again.")
+    raise ConflictError("Other imports or changes keep overtaking this import. Try again.")
 
 
 def _finish(
     context: ServiceContext,
     actor: str,
-    sensor: Sensor,
-    load: Load,
+    asset: Asset,
+    results: Results,
     staged: StagedImport,
     dry_run: bool,
-) -> Counter[str] | None:
-    """What became of the lab results, or None when the import must be staged again."""
+) -> dict[str, Counter[str]] | None:
+    """What became of each sensor's lab results, or None when the import must be staged again."""
+    outcomes = {}
     with context.database.read() if dry_run else context.database.write() as connection:
-        locked = context.sensor(connection, sensor.name, lock=not dry_run)
-        if locked.id != sensor.id:
-            raise NotFoundError(f"The sensor {sensor.name!r} was just deleted.", "sensor")
-        if staged.overtaken(locked.state) or locked.layout.revision != sensor.layout.revision:
+        locked = context.refreshed(connection, asset, lock=not dry_run)
+        if staged.overtaken(locked.state) or locked.layout.revision != asset.layout.revision:
             return None
-        ingest, outcomes = _enter_results(connection, locked, actor, load.results)
+        sensors = [one for one in context.sensors_of(connection, locked) if one.name in results]
+        if gone := set(results) - {sensor.name for sensor in sensors}:
+            raise NotFoundError(f"The sensor {min(gone)!r} was just deleted or moved.", "sensor")
         if not dry_run:
             staged.publish(connection, locked.state)
-            ingest.save()
-            stored = {"samples": staged.added, "labels": outcomes["stored"] + outcomes["corrected"]}
-            if staged.updated or any(stored.values()):
-                audit.record(connection, actor, "file.imported", sensor.name, **stored)
+        for sensor in sensors:
+            editor, outcomes[sensor.name] = _enter_results(
+                connection, sensor, actor, results[sensor.name]
+            )
+            stored = {"samples": staged.added, "labels": _stored(outcomes[sensor.name])}
+            if not dry_run:
+                editor.save()
+                if staged.updated or any(stored.values()):
+                    audit.record(connection, actor, "file.imported", sensor.name, **stored)
+        if not sensors and not dry_run and (staged.added or staged.updated):
+            audit.record(
+                connection, actor, "file.imported", None, asset=asset.name, samples=staged.added
+            )
     return outcomes
+
+
+def _stored(outcomes: Counter[str]) -> int:
+    return outcomes["stored"] + outcomes["corrected"]
 
 
 def _enter_results(
@@ -141,12 +186,12 @@ def _enter_results(
 ) -> tuple[ResultEditor, Counter[str]]:
     ids = [result.id or implied_id(result.drawn, result.batch) for result in results]
     ids = _ids_of_posted(connection, sensor, results, ids)
-    ingest = ResultEditor(connection, sensor, actor, ids, imported=True)
+    editor = ResultEditor(connection, sensor, actor, ids, imported=True)
     outcomes: Counter[str] = Counter()
     for result_id, one in zip(ids, results, strict=True):
         entry = Entry(result_id, one.value, one.qualifier, one.drawn, one.arrived, one.batch)
-        outcomes[ingest.enter(entry)] += 1
-    return ingest, outcomes
+        outcomes[editor.enter(entry)] += 1
+    return editor, outcomes
 
 
 def _ids_of_posted(
@@ -169,14 +214,16 @@ def _ids_of_posted(
     ]
 
 
-def _chunks(load: Load, layout: SensorLayout) -> Iterator[SampleSet]:
-    table, slots = load.table, layout.slots_of(load.columns)
+def _chunks(load: Load, tags: Sequence[str]) -> Iterator[SampleSet]:
+    """The file's samples, with one column for each of the asset's tags."""
+    slot_of = {tag_key(tag): slot for slot, tag in enumerate(tags)}
+    table, slots = load.table, [slot_of[tag_key(name)] for name in load.columns]
     times, start = table.times[load.rows], 0
     while start < len(times):
-        last = times[min(start + CHUNK_CELLS // layout.width, len(times)) - 1]
+        last = times[min(start + CHUNK_CELLS // len(tags), len(times)) - 1]
         end = int(times.searchsorted(last, "right"))  # rows of one time stay together
         rows = load.rows[start:end]
-        values = np.full((len(rows), layout.width), np.nan)
+        values = np.full((len(rows), len(tags)), np.nan)
         values[:, slots] = load.values(rows)
         values[np.isinf(values)] = np.nan
         batches = None if table.batches is None else table.batches[rows]
@@ -185,31 +232,36 @@ def _chunks(load: Load, layout: SensorLayout) -> Iterator[SampleSet]:
 
 
 def _report(
-    sensor: Sensor, load: Load, staged: StagedImport, outcomes: Counter[str], dry_run: bool
+    asset: Asset,
+    load: Load,
+    results: Results,
+    staged: StagedImport,
+    outcomes: Mapping[str, Counter[str]],
+    dry_run: bool,
+    per_sensor: bool,
 ) -> ImportReport:
-    table, skipped = load.table, load.skipped.copy()
+    table, skipped, total = load.table, load.skipped.copy(), sum(outcomes.values(), Counter[str]())
     skipped["sample already stored or repeated"] += len(load.rows) - staged.added - staged.updated
-    skipped["lab result already stored"] += outcomes["unchanged"]
-    target = sensor.settings.target_tag
-    used = {*load.columns.values(), find_column(table, target.name) if target else None}
-    unused = [name for at, name in enumerate(table.columns) if at not in used]
+    skipped["lab result already stored"] += total["unchanged"]
+    sensors = [asset.layout.sensors[name] for name in results]
+    used = {*map(tag_key, load.columns), *(one.target_key for one in sensors)}
+    inputs = {tag_key(tag.name): tag.name for one in sensors for tag in one.input_tags}
     times = [*table.times[load.rows[[0, -1]] if len(load.rows) else load.rows].tolist()]
-    times += [result.drawn for result in load.results]
+    times += [result.drawn for own in results.values() for result in own]
     return ImportReport(
         samples=staged.added,
-        labels=outcomes["stored"] + outcomes["corrected"],
+        labels=_stored(total),
+        labels_by_sensor={name: _stored(one) for name, one in outcomes.items()}
+        if per_sensor
+        else None,
         skipped=skipped.total(),
         skipped_why=dict(+skipped),
         updated_samples=staged.updated,
         bad_readings=dict(table.bad_readings),
-        missing_inputs=[name for name in sensor.layout.inputs if name not in load.columns],
-        ignored_columns=[*unused, *table.left_out],
+        missing_inputs=[name for key, name in inputs.items() if key not in used],
+        ignored_columns=[*(c for c in table.columns if tag_key(c) not in used), *table.left_out],
         first_time=to_datetime(min(times)) if times else None,
         last_time=to_datetime(max(times)) if times else None,
         understood=list(table.understood),
         dry_run=dry_run,
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:12]) + (" and more" if len(names) > 12 else "") or "no column"

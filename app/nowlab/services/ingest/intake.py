@@ -1,6 +1,5 @@
 """Turns the samples of a request into readings, keeping good items and naming bad ones."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
-from nowlab.messages.base import AllRejectedError, Rejection, parse_item
+from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
 from nowlab.messages.samples import Sample
+from nowlab.services.asset import Asset
 from nowlab.services.ingest.sample_clock import SampleClock
-from nowlab.services.sensor import Sensor
 from nowlab_storage.clock import now
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
 
@@ -27,19 +26,19 @@ class Intake:
     ignored_tags: list[str]
 
 
-def take_in(connection: Connection, sensor: Sensor, items: Sequence[Any], single: bool) -> Intake:
+def take_in(connection: Connection, asset: Asset, items: Sequence[Any], single: bool) -> Intake:
     """Raises when no item is good."""
-    values = np.full((len(items), sensor.layout.width), np.nan)
+    values = np.full((len(items), asset.layout.width), np.nan)
     sent = np.zeros(values.shape, bool)
     times: list[int] = []
     indices: list[int] = []
     batches, rejected = [], []
     ignored: dict[str, None] = {}
-    received, clock = now(), SampleClock(connection, sensor)
+    received, clock = now(), SampleClock(connection, asset)
     for index, item in enumerate(items):
         try:
             sample = parse_item(Sample, item)
-            cells = _cells(sensor, sample, ignored)
+            cells = _cells(asset, sample, ignored)
             if sample.time is None:
                 times.append(received + index)  # apart, or they would be one sample
             else:
@@ -61,21 +60,12 @@ def take_in(connection: Connection, sensor: Sensor, items: Sequence[Any], single
     return Intake(Readings(samples, sent[: len(times)]), indices, rejected, names)
 
 
-def as_reading(value: Any) -> float:
-    """NaN for anything that is not a finite number, such as a historian's state."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-    return number if math.isfinite(number) else math.nan
-
-
-def _cells(sensor: Sensor, sample: Sample, ignored: dict[str, None]) -> dict[int, float]:
+def _cells(asset: Asset, sample: Sample, ignored: dict[str, None]) -> dict[int, float]:
     cells = {}
     for name, value in sample.values.items():
-        slot = sensor.layout.input_slot(name)
-        if slot is None:
+        tag = asset.layout.tag(name)
+        if tag is None:
             ignored[name] = None
         else:
-            cells[slot] = as_reading(value)
+            cells[tag.slot] = as_reading(value)
     return cells

@@ -1,14 +1,15 @@
 """The recent samples that an answer looks back on, cached so that a request reads none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.limits import MAX_BATCH
-from nowlab.services.context import SensorCache
-from nowlab.services.sensor import Sensor
+from nowlab.services.asset import Asset
+from nowlab.services.context import SensorCache, ServiceContext
+from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.historian.sample_reader import SampleReader
@@ -62,53 +63,79 @@ class Window:
         )
 
 
-def note_stored(cache: SensorCache, sensor: Sensor, changed: SampleSet) -> None:
-    """Keep the cache current after a commit. `sensor` is as it was locked for that commit."""
-    window = cache.window
-    if len(changed) and window is not None and window.revision == sensor.state.sample_revision:
-        cache.window = window.extended(window.revision + 1, changed)
+def note_stored(context: ServiceContext, asset: Asset, changed: SampleSet) -> None:
+    """Keep its sensors' windows current after a commit. `asset` is as it was locked for that."""
+    for cache in context.caches_of(asset) if len(changed) else ():
+        window = cache.get(Window)
+        if window is not None and window.revision == asset.state.sample_revision:
+            own = Readings(changed).columns(cache.layout.columns).samples
+            cache.put(Window, _extended(window, cache.layout, window.revision + 1, own))
 
 
-def contexts(
-    connection: Connection, sensor: Sensor, cache: SensorCache, readings: Readings, rows: int
+def with_history(
+    connection: Connection,
+    sensor: Sensor,
+    cache: SensorCache,
+    readings: Readings,
+    asked: Ints,
+    rows: int,
 ) -> Iterator[tuple[SampleSet, Ints]]:
-    """Stored samples merged with new readings, so that each of those ends a run of `rows`.
+    """New readings merged with the stored samples, so that each one asked about has `rows` before.
 
-    Each context comes with the indices of the readings that it serves.
+    `asked` indexes the readings. Each set of samples comes with the positions in `asked` that it
+    serves. On a shared asset, it leaves out samples that have none of the sensor's inputs.
     """
-    times = readings.samples.times
+    times, layout = readings.samples.times[asked], sensor.layout
     window = _current(connection, sensor, cache, rows)
+    found: Iterable[tuple[SampleSet, Ints]]
     if window.has_before(int(times.min()), rows):
-        yield window.merged(readings), np.arange(len(times))
+        found = [(window.merged(readings), np.arange(len(times)))]
     else:
-        yield from _stored(sensor.reader(connection), readings, np.argsort(times), rows)
+        found = _stored(sensor.reader(connection), readings, times, np.argsort(times), rows)
+    for samples, served in found:
+        if layout.shares_asset and not (seen := samples.has_reading(layout.input_slots)).all():
+            yield samples[seen], served
+        else:
+            yield samples, served
 
 
 def _current(connection: Connection, sensor: Sensor, cache: SensorCache, rows: int) -> Window:
-    state, window, size = sensor.state, cache.window, rows + SLACK_ROWS
+    state, window, size = sensor.state.asset, cache.get(Window), rows + SLACK_ROWS
     if window is not None and window.size >= size and window.revision >= state.sample_revision:
         return window
     reader = sensor.reader(connection)
     if window is not None and window.size >= size and window.revision >= state.bulk_revision:
         # Another replica, or a request that overtook ours, has stored some.
         recent = reader.sent_since(window.revision, window.start, LATEST, limit=size)
-        if len(recent) < size:
-            cache.window = window = window.extended(state.sample_revision, recent)
+        window = _extended(window, sensor.layout, state.sample_revision, recent)
+        if window is not None and len(recent) < size:
+            cache.put(Window, window)
             return window
     newest = reader.last(EARLIEST, LATEST, size)
     window = Window.of(state.sample_revision, size, newest, len(newest) < size)
-    cache.window = window
+    cache.put(Window, window)
     return window
 
 
+def _extended(
+    window: Window, layout: SensorLayout, revision: int, changed: SampleSet
+) -> Window | None:
+    """None when a sample has left the window, which must then be read again."""
+    if not layout.shares_asset or (seen := changed.has_reading(layout.input_slots)).all():
+        return window.extended(revision, changed)
+    if any((part.locate(changed[~seen]) >= 0).any() for part in (window.older, window.newer)):
+        return None
+    return window.extended(revision, changed[seen])
+
+
 def _stored(
-    reader: SampleReader, readings: Readings, served: Ints, rows: int
+    reader: SampleReader, readings: Readings, times: Ints, served: Ints, rows: int
 ) -> Iterator[tuple[SampleSet, Ints]]:
-    first, last = readings.samples.times[served[[0, -1]]].tolist()
+    first, last = times[served[[0, -1]]].tolist()
     inside = reader.first(first, last, MAX_STRETCH)
     if len(inside) == MAX_STRETCH and first < last:  # the readings lie far apart
         for half in np.array_split(served, 2):
-            yield from _stored(reader, readings, half, rows)
+            yield from _stored(reader, readings, times, half, rows)
     else:
         before = reader.last(EARLIEST, first - 1, rows)
         yield merge(Readings(before), Readings(inside), readings), served

@@ -6,21 +6,21 @@ from datetime import datetime
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.services.sensor import Sensor
+from nowlab.services.asset import Asset
 from nowlab.times import plausible, readings_of
 
 Cells = dict[int, float]  # readings by slot
 
 
 class SampleClock:
-    def __init__(self, connection: Connection, sensor: Sensor) -> None:
+    def __init__(self, connection: Connection, asset: Asset) -> None:
         self._connection = connection
-        self._sensor = sensor
+        self._asset = asset
         self._previous: int | None = None  # of this request
         self._placed: dict[int, Cells] = {}  # only those in the repeated hour
 
     def instant(self, time: datetime, cells: Cells) -> int:
-        first, second = readings_of(time, self._sensor.layout.zone, "time")
+        first, second = readings_of(time, self._asset.layout.zone, "time")
         instant = plausible(first if first == second else self._pass(first, second, cells), "time")
         if first != second:
             self._placed[instant] = self._known(instant) | cells
@@ -31,7 +31,7 @@ class SampleClock:
         """Order tells the two passes apart, but never so that a reading is overwritten."""
         previous = self._previous
         if previous is None and not self._known(first):  # else it may be a retry, or more tags
-            previous = self._sensor.state.last_sample
+            previous = self._asset.state.last_sample
         went_back = previous is not None and first < previous <= 2 * second - first
         choices = (second, first) if went_back else (first, second)
         return next((one for one in choices if self._fits(one, cells)), choices[0])
@@ -44,6 +44,6 @@ class SampleClock:
         if instant in self._placed:
             cells = self._placed[instant]
         else:
-            stored = self._sensor.reader(self._connection).at(np.array([instant]))
+            stored = self._asset.reader(self._connection).at(np.array([instant]))
             cells = dict(enumerate(stored.values[0].tolist())) if len(stored) else {}
         return {slot: value for slot, value in cells.items() if not math.isnan(value)}

@@ -1,9 +1,11 @@
-"""Stores samples, alone or with the estimates served for them."""
+"""Stores samples, alone or with the estimates that were served for them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from nowlab.errors import NotFoundError
-from nowlab.messages.samples import SamplesReport, SamplesRequest
+from sqlalchemy import Connection
+
+from nowlab.messages.samples import Addressed, SamplesReport, SamplesRequest
+from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.intake import take_in
 from nowlab.services.ingest.sample_cache import note_stored
@@ -14,37 +16,59 @@ from nowlab_storage.estimates.served_estimates import StoredEstimate
 from nowlab_storage.historian import sample_writer
 from nowlab_storage.historian.sample_set import Readings
 
+ServedBy = tuple[Sensor, Sequence[StoredEstimate]]
 
-def store_samples(context: ServiceContext, request: SamplesRequest) -> SamplesReport:
+
+def store_samples(
+    context: ServiceContext, request: SamplesRequest, allowed: Collection[str] | None = None
+) -> SamplesReport:
+    """`allowed` are the sensors of the caller's key; None is all."""
     with context.database.read() as connection:
-        sensor = context.sensor(connection, request.sensor)
-        intake = take_in(connection, sensor, request.samples, single=False)
+        asset, _ = addressed(context, connection, request)
+        asset.require_open_to(allowed)
+        intake = take_in(connection, asset, request.samples, single=False)
     return SamplesReport(
         accepted=len(intake.indices),
-        stored=commit(context, sensor, intake.readings) if intake.indices else 0,
+        stored=commit(context, asset, intake.readings) if intake.indices else 0,
         rejected=intake.rejected,
         ignored_tags=intake.ignored_tags,
     )
 
 
+def addressed(
+    context: ServiceContext, connection: Connection, request: Addressed
+) -> tuple[Asset, list[Sensor]]:
+    """The asset that takes a request's samples, and the sensors that answer it."""
+    if request.sensor is not None:
+        sensor = context.sensor(connection, request.sensor)
+        return context.asset(connection, sensor.state.asset), [sensor]
+    asset = context.named_asset(connection, request.asset or "")
+    return asset, context.sensors_of(connection, asset)
+
+
 def commit(
-    context: ServiceContext,
-    sensor: Sensor,
-    readings: Readings,
-    served: Sequence[StoredEstimate] = (),
+    context: ServiceContext, asset: Asset, readings: Readings, served: Sequence[ServedBy] = ()
 ) -> int:
-    """Returns how many samples were new or changed."""
+    """Store readings and estimates in one transaction. Returns how many samples changed."""
     with context.database.write() as connection:
-        locked = context.sensor(connection, sensor.name, lock=True)
-        if locked.id != sensor.id:
-            raise NotFoundError(f"The sensor {sensor.name!r} was just deleted.", "sensor")
+        locked = context.refreshed(connection, asset, lock=True)
         changed = sample_writer.store(
             connection, locked.state, readings.widened(locked.layout.width)
         )
-        if served:
-            served_estimates.store(connection, sensor.id, served)
-            first = min(estimate.time for estimate in served)
-            if locked.state.first_served is None or first < locked.state.first_served:
-                sensors.change(connection, sensor.id, first_served=first)
-    note_stored(context.cache(locked), locked, changed)
+        store_estimates(connection, locked, served)
+    note_stored(context, locked, changed)
     return len(changed)
+
+
+def store_estimates(connection: Connection, locked: Asset, served: Sequence[ServedBy]) -> None:
+    """Those of a sensor that has been deleted since it answered are left out."""
+    for sensor, estimates in served:
+        if sensor.state.asset.settings_revision != locked.state.settings_revision:
+            present = sensors.find(connection, sensor.name)
+            if present is None or present.id != sensor.id:
+                continue
+        if estimates:
+            served_estimates.store(connection, sensor.id, estimates)
+            first = min(estimate.time for estimate in estimates)
+            if sensor.state.first_served is None or first < sensor.state.first_served:
+                sensors.note_served(connection, sensor.id, first)

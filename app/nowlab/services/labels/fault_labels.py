@@ -6,7 +6,7 @@ from nowlab.errors import InvalidError
 from nowlab.limits import MAX_FAULT_LABELS
 from nowlab.messages.labels import Outcome
 from nowlab.services.sensor import Sensor
-from nowlab_models.registry import CLASSIFIER
+from nowlab_models.registry import DEFAULT_CLASSIFIER, METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import to_iso
@@ -79,7 +79,10 @@ class FaultLabelEditor:
                 count=len(same),
                 labels=named,
             )
-        deployments.ensure(connection, sensor.id, CLASSIFIER)
+        if not any(
+            METHODS[name].classifies for name in deployments.list_all(connection, sensor.id)
+        ):
+            deployments.ensure(connection, sensor.id, DEFAULT_CLASSIFIER.name)
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
 
     def _put(self, mark: StoredFaultLabel, outcome: Outcome) -> Outcome:

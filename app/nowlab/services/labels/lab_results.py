@@ -149,7 +149,7 @@ class ResultEditor:
         arrived = max(self._received, drawn)
         if state.first_served is None or drawn < state.first_served:
             return arrived, usual  # history that is being loaded: nobody was waiting for it
-        return arrived, max(drawn, min(arrived, state.last_sample or drawn))
+        return arrived, max(drawn, min(arrived, state.asset.last_sample or drawn))
 
     def _outside_limits(self, entry: Entry) -> str | None:
         target = self._sensor.layout.target

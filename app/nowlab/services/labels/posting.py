@@ -7,10 +7,9 @@ from typing import Any, cast
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError, NotFoundError, RefusalError
-from nowlab.messages.base import AllRejectedError, Rejection, parse_item
+from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
 from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest, Outcome
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.intake import as_reading
 from nowlab.services.labels.fault_labels import FaultLabelEditor, implied_mark_id
 from nowlab.services.labels.lab_results import Entry, ResultEditor, implied_id
 from nowlab.services.sensor import Sensor

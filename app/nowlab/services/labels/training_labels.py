@@ -8,8 +8,9 @@ from sqlalchemy import Connection
 
 from nowlab.services.sensor import Sensor
 from nowlab_models.data import FaultLabel, LabResult
-from nowlab_models.preprocessing.alignment import PERIOD_ROWS, TOLERANCE_PERIODS, usual_period
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS, join_tolerance
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import StoredResult
 
@@ -32,17 +33,16 @@ def source_results(connection: Connection, sensor: Sensor, start: int, end: int)
     return _usable(connection, sensor, sorted(trusted, key=lambda result: result.known))
 
 
-def fault_marks(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
+def standing_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
     return [
         FaultLabel(mark.start_time / SECOND, mark.end_time / SECOND, mark.fault, mark.batch)
         for mark in fault_labels.list_all(connection, sensor.id)
     ]
 
 
-def join_tolerance(connection: Connection, sensor: Sensor) -> int:
-    """How long after a sample a result may be drawn and still belong to it."""
-    times = sensor.reader(connection).last(EARLIEST, LATEST, PERIOD_ROWS).times
-    return round(TOLERANCE_PERIODS * usual_period(times / SECOND) * SECOND)
+def tolerance_at(reader: SampleReader, drawn: int) -> int:
+    """How long before this time a sample may lie and still be that of a result drawn then."""
+    return round(join_tolerance(reader.last(EARLIEST, drawn, PERIOD_ROWS).times / SECOND) * SECOND)
 
 
 def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int, str]:
@@ -59,9 +59,9 @@ def digest(labels: Sequence[object]) -> str:
 
 
 def _usable(connection: Connection, sensor: Sensor, stored: list[StoredResult]) -> list[LabResult]:
-    if sensor.state.last_sample is None or not stored:
+    if sensor.last_sample is None or not stored:
         return []
-    reach = sensor.state.last_sample + join_tolerance(connection, sensor)
+    reach = sensor.last_sample + tolerance_at(sensor.reader(connection), LATEST)
     drawn = np.array([result.drawn for result in stored])
     faulted = np.zeros(len(stored), bool)
     for mark in fault_labels.list_all(connection, sensor.id):

@@ -2,7 +2,7 @@
 
 from nowlab.messages.trends import ComparedResult, ComparisonQuery, Comparisons, ServedEstimate
 from nowlab.services.context import ServiceContext
-from nowlab.services.labels.scoring import compare
+from nowlab.services.labels.scoring import served_for
 from nowlab.services.monitoring.history import result_view
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST
@@ -15,10 +15,9 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
         start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
         found = book.drawn_between(start, end, query.limit + 1, newest=True, retracted=True)
         shown = found[-query.limit :]
-        compared = compare(connection, sensor, sensor.settings.method, shown, query.limit)
-    served = {
-        one.result.key: ServedEstimate.model_validate(one.estimate._asdict()) for one in compared
-    }
+        method = sensor.settings.method
+        estimates = served_for(connection, sensor, [method], shown)[method]
+    served = {key: ServedEstimate.model_validate(one._asdict()) for key, one in estimates.items()}
     labels = [
         ComparedResult(**dict(result_view(result)), estimate=served.get(result.key))
         for result in reversed(shown)

@@ -1,9 +1,10 @@
 """Reads history back by time range, a page at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.history import (
@@ -17,11 +18,11 @@ from nowlab.messages.history import (
 )
 from nowlab.messages.labels import FaultLabelView, ResultView
 from nowlab.services.context import ServiceContext
-from nowlab.services.sensor import Sensor
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
+from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.fault_labels import StoredFaultLabel
 from nowlab_storage.labels.results import StoredResult
@@ -36,15 +37,29 @@ def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> Sam
         sensor = context.sensor(connection, name)
         spellings = {slot: tag for tag, slot in sensor.layout.inputs.items()}
         tags = [spellings.get(slot, key) for key, slot in sensor.layout.slots.items()]
-        reader = sensor.reader(connection)
+        return _sample_page(sensor.layout.zone, query, sensor.reader(connection), tags)
 
-        def fetch(start: int, end: int, limit: int) -> list[SampleView]:
-            found = reader.first(start, end, limit)
-            rows = zip(found.times.tolist(), found.batch_ids(), found.values.tolist(), strict=True)
-            return [_sample_view(tags, *row) for row in rows]
 
-        limit = min(query.limit, MAX_PAGE_CELLS // len(tags))
-        samples, following = _page(sensor, query, fetch, limit)
+def read_asset_samples(
+    context: ServiceContext, name: str, allowed: Collection[str] | None, query: HistoryQuery
+) -> SamplePage:
+    with context.database.read() as connection:
+        asset = context.named_asset(connection, name)
+        asset.require_open_to(allowed)
+        tags = [tag.name for tag in asset.layout.tags.values()]
+        return _sample_page(asset.layout.zone, query, asset.reader(connection), tags)
+
+
+def _sample_page(
+    zone: ZoneInfo, query: HistoryQuery, reader: SampleReader, tags: Sequence[str]
+) -> SamplePage:
+    def fetch(start: int, end: int, limit: int) -> list[SampleView]:
+        found = reader.first(start, end, limit)
+        rows = zip(found.times.tolist(), found.batch_ids(), found.values.tolist(), strict=True)
+        return [_sample_view(tags, *row) for row in rows]
+
+    limit = min(query.limit, MAX_PAGE_CELLS // max(len(tags), 1))
+    samples, following = _page(zone, query, fetch, limit)
     return SamplePage(samples=samples, next=following)
 
 
@@ -58,7 +73,7 @@ def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> Res
                 result_view(one) for one in book.drawn_between(start, end, limit, retracted=True)
             ]
 
-        labels, following = _page(sensor, query, fetch, query.limit)
+        labels, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return ResultPage(labels=labels, next=following)
 
 
@@ -72,7 +87,7 @@ def read_estimates(context: ServiceContext, name: str, query: HistoryQuery) -> E
                 for one in served_estimates.between(connection, sensor.id, start, end, limit)
             ]
 
-        served, following = _page(sensor, query, fetch, query.limit)
+        served, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return EstimatePage(estimates=served, next=following)
 
 
@@ -84,7 +99,7 @@ def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> Faul
     def fetch(start: int, end: int, limit: int) -> list[FaultLabelView]:
         return [mark_view(mark) for mark in every if start <= mark.start_time <= end][:limit]
 
-    faults, following = _page(sensor, query, fetch, query.limit)
+    faults, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return FaultLabelPage(faults=faults, next=following)
 
 
@@ -125,10 +140,9 @@ def _sample_view(tags: Sequence[str], time: int, batch: str, row: list[float]) -
 
 
 def _page(
-    sensor: Sensor, query: HistoryQuery, fetch: Callable[[int, int, int], list[View]], limit: int
+    zone: ZoneInfo, query: HistoryQuery, fetch: Callable[[int, int, int], list[View]], limit: int
 ) -> tuple[list[View], datetime | None]:
     """Pages meet at a time, so the rows of one time always stay together."""
-    zone = sensor.layout.zone
     start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
     rows = fetch(start, end, limit + 1)
     if len(rows) <= limit:

@@ -67,6 +67,8 @@ def _glance(connection: Connection, sensor: Sensor, standing: Standing) -> Glanc
     fresh = freshness(outputs, now())
     glance = Glance(
         name=sensor.name,
+        asset=settings.asset,
+        diagnoses_only=sensor.method.classifies,
         target=target.name if target else None,
         unit=target.unit if target else "",
         timezone=settings.timezone,

@@ -71,7 +71,7 @@ def _range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[i
     if query.start is not None and query.span is not None:
         raise InvalidError("Give start or span, not both.", "span")
     results = latest.lab_results(connection, sensor.id, sensor.settings.target_key, 1)
-    newest = max([sensor.state.last_sample or 0, *(result.drawn for result in results)]) or now()
+    newest = max([sensor.last_sample or 0, *(result.drawn for result in results)]) or now()
     end = min(bound_of(query.end, sensor.layout.zone, newest), now() + CLOCK_SLACK)
     if query.start is not None:
         start = bound_of(query.start, sensor.layout.zone, EARLIEST)

@@ -1,12 +1,13 @@
-"""Hides the step that a model change would put in the output, with an offset that fades.
+"""Bumpless transfer: hides the step that a change of model would put in the output.
 
-The offset is stored and fades in sample time, so that replicas agree.
+The step becomes an offset, which is stored and fades in sample time, so that replicas agree.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.services.context import SensorCache
@@ -16,7 +17,6 @@ from nowlab.services.serving.model_cache import load_models
 from nowlab_models.answers import Estimate
 from nowlab_models.data import Tag
 from nowlab_models.reasons import Code
-from nowlab_models.registry import CLASSIFIER
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 from nowlab_storage.historian.sample_set import Readings
@@ -35,13 +35,13 @@ class _Output:
     target: str
 
 
-def offset_at(blend: dict[str, float] | None, time: int) -> float:
-    if blend is None or not 0 <= time - blend["start"] < blend["duration"]:
+def offset_at(fading: dict[str, float] | None, time: int) -> float:
+    if fading is None or not 0 <= time - fading["start"] < fading["duration"]:
         return 0.0
-    return blend["offset"] * (1 - (time - blend["start"]) / blend["duration"])
+    return fading["offset"] * (1 - (time - fading["start"]) / fading["duration"])
 
 
-def blended(estimate: Estimate, offset: float, target: Tag) -> Estimate:
+def with_offset(estimate: Estimate, offset: float, target: Tag) -> Estimate:
     """Move the value, and stretch the interval so that it still holds the new model's."""
     value, lower, upper = estimate.value, estimate.lower, estimate.upper
     if not offset or value is None or lower is None or upper is None:
@@ -68,31 +68,37 @@ def bumpless_transfer(connection: Connection, name: str) -> Iterator[None]:
     state = sensors.find(connection, name)
     if state is None:
         return
-    blend = None
+    fading = None
     if before and after and before.target == after.target:
         offset = before.value + before.offset - after.value
         seconds = min(FADE_PERIODS * after.period, MAX_FADE_SECONDS)
         if before.value == after.value:
             return  # the output did not change, so an earlier offset fades on
-        blend = {"offset": offset, "start": after.time, "duration": seconds * SECOND}
-    sensors.change(connection, state.id, blend=blend)
+        fading = {"offset": offset, "start": after.time, "duration": seconds * SECOND}
+    sensors.change(connection, state.id, output_offset=fading)
 
 
 def _output(connection: Connection, name: str) -> _Output | None:
     """What the sensor says of its newest sample, if anybody listens and it can be used."""
     sensor = Sensor.find(connection, name)
-    if sensor is None or sensor.state.first_served is None or sensor.settings.method == CLASSIFIER:
+    if sensor is None or sensor.state.first_served is None or sensor.method.classifies:
         return None
     models = load_models(connection, sensor)
-    choice = models.choose(None)
+    choice = models.regressor(None)
     newest = sensor.reader(connection).last(EARLIEST, LATEST, 1)
-    if choice.served is None or not len(newest):
+    if choice.loaded is None or not len(newest):
         return None
-    question = inference.Question(connection, sensor, SensorCache(sensor.layout), Readings(newest))
+    question = inference.Question(
+        connection, sensor, SensorCache(sensor.layout), Readings(newest), np.arange(1)
+    )
     [estimate] = inference.estimate(question, choice)
     if estimate.value is None or estimate.status == "bad":
         return None
-    time, period = int(newest.times[0]), choice.served.model.period
+    time, period = int(newest.times[0]), choice.loaded.model.period
     return _Output(
-        estimate.value, offset_at(models.blend, time), time, period, sensor.settings.target_key
+        estimate.value,
+        offset_at(models.output_offset, time),
+        time,
+        period,
+        sensor.settings.target_key,
     )

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from nowlab.services.context import SensorCache
-from nowlab.services.ingest.sample_cache import contexts
+from nowlab.services.ingest.sample_cache import with_history
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import Choice, LoadedModel
 from nowlab_models.answers import Diagnosis, Estimate
+from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.data import Rows
 from nowlab_models.reasons import Code, Reason
@@ -24,52 +25,67 @@ Answer = TypeVar("Answer")
 MODEL_FAILED = Code.MODEL_FAILED.reason("The model failed on this sample; see the server's log.")
 
 
+NO_INPUTS = Code.NO_INPUTS.reason("This sample has no reading of any input of this sensor.")
+
+
 @dataclass(frozen=True)
 class Question:
-    """Readings, and the way to the samples before them."""
+    """New readings, those of them that need an answer, and the way to the samples before them."""
 
     connection: Connection
     sensor: Sensor
     cache: SensorCache
-    readings: Readings
+    readings: Readings  # in the sensor's slots
+    asked: Ints  # indices into the readings
 
     def __len__(self) -> int:
-        return len(self.readings.samples)
+        return len(self.asked)
+
+    def identities(self) -> list[tuple[int, str]]:
+        """The time and batch id of each sample that is asked about."""
+        return self.readings.samples[self.asked].identities()
 
 
-def estimate(question: Question, choice: Choice, explain: bool = False) -> list[Estimate]:
-    if (served := choice.served) is None:
+def estimate(
+    question: Question, choice: Choice[Regressor], explain: bool = False
+) -> list[Estimate]:
+    if (loaded := choice.loaded) is None:
         return [Estimate(None, None, None, choice.reasons)] * len(question)
     found = _ask(
         question,
-        served,
-        lambda rows, at: served.model.estimate(rows, at, choice.method, explain),
-        Estimate(None, None, None, (MODEL_FAILED,)),
+        loaded,
+        lambda rows, at: loaded.model.estimate(rows, at, choice.method, explain),
+        lambda why: Estimate(None, None, None, (why,)),
     )
     return [_checked(one, choice.reasons) for one in found]
 
 
-def diagnose(question: Question, choice: Choice) -> list[Diagnosis]:
-    if (served := choice.served) is None:
+def diagnose(question: Question, choice: Choice[Classifier]) -> list[Diagnosis]:
+    if (loaded := choice.loaded) is None:
         return [Diagnosis("unknown", {}, (), choice.reasons)] * len(question)
-    failed = Diagnosis("unknown", {}, (), (MODEL_FAILED,))
-    found = _ask(question, served, served.model.diagnose, failed)
+    found = _ask(
+        question, loaded, loaded.model.diagnose, lambda why: Diagnosis("unknown", {}, (), (why,))
+    )
     return [replace(one, reasons=one.reasons + choice.reasons) for one in found]
 
 
 def _ask(
     question: Question,
-    served: LoadedModel,
+    loaded: LoadedModel[Model],
     ask: Callable[[Rows, Ints], list[Answer]],
-    failed: Answer,
+    refusal: Callable[[Reason], Answer],
 ) -> list[Answer]:
-    answers = [failed] * len(question)
-    sensor, readings, rows = question.sensor, question.readings, served.model.window
-    for samples, indices in contexts(question.connection, sensor, question.cache, readings, rows):
-        at = samples.locate(readings.samples[indices])
-        found = _guarded(ask, samples.rows(served.slots), at, failed)
-        for index, answer in zip(indices.tolist(), found, strict=True):
-            answers[index] = answer
+    """Put each sample, with the rows before it, to the model."""
+    answers, failed = [refusal(NO_INPUTS)] * len(question), refusal(MODEL_FAILED)
+    readings, asked = question.readings, question.asked
+    for samples, positions in with_history(
+        question.connection, question.sensor, question.cache, readings, asked, loaded.model.window
+    ):
+        at = samples.locate(readings.samples[asked[positions]])
+        positions, at = positions[at >= 0], at[at >= 0]
+        found = _guarded(ask, samples.rows(loaded.slots), at, failed) if len(at) else []
+        for position, answer in zip(positions.tolist(), found, strict=True):
+            answers[position] = answer
     return answers
 
 

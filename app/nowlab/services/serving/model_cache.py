@@ -1,8 +1,8 @@
-"""The models that answer for a sensor, caught up with its newest lab results."""
+"""A sensor's serving models in memory, caught up with its newest lab results."""
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
 
@@ -12,12 +12,11 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig, check_method
-from nowlab_models.contract import MIN_RESULTS
+from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.data import LabResult
 from nowlab_models.reasons import Code, Reason
-from nowlab_models.registry import AUTO, CLASSIFIER, METHODS, TRANSFER, served_methods
+from nowlab_models.registry import METHODS, served_methods
 from nowlab_storage import sensors
-from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
@@ -25,130 +24,150 @@ from nowlab_storage.registry.versions import Version
 
 log = logging.getLogger(__name__)
 
+M = TypeVar("M", bound=Model, covariant=True)
+
 
 @dataclass(frozen=True)
-class LoadedModel:
+class LoadedModel(Generic[M]):
     version: Version
-    published: Any  # the model as the registry holds it
-    model: Any  # the same, with the results that came since
+    published: M  # as the registry holds it
+    model: M  # the same, with the lab results that came since
     results_digest: str  # of the results that `model` has seen
     pinned: bool
-    slots: list[int]
-    reasons: tuple[Reason, ...]
+    slots: list[int]  # of its inputs, in the sensor's samples
+    reasons: tuple[Reason, ...]  # that go with each of its answers
 
 
 @dataclass(frozen=True)
-class Choice:
-    """Who answers for a method. With nobody, the reasons say why."""
+class Choice(Generic[M]):
+    """The model that serves a method, or the reasons why there is none."""
 
     method: str
-    served: LoadedModel | None
+    loaded: LoadedModel[M] | None
     reasons: tuple[Reason, ...]
 
 
 @dataclass
 class ModelCache:
-    revision: tuple[int, int]
+    revision: tuple[int, int]  # the sensor's model and training revisions, when it was read
     settings: SensorSettings
-    tracks: dict[str, Deployment]
+    deployments: dict[str, Deployment]
     result_count: int
-    blend: dict[str, float] | None
-    served: dict[str, LoadedModel] = field(default_factory=dict)
-    broken: list[tuple[Version, str]] = field(default_factory=list)
+    output_offset: dict[str, float] | None
+    regressors: dict[str, LoadedModel[Regressor]] = field(default_factory=dict)
+    classifiers: dict[str, LoadedModel[Classifier]] = field(default_factory=dict)
+    unreadable: set[int] = field(default_factory=set)  # serving versions that did not load
 
-    def choose(self, method: str | None) -> Choice:
+    @property
+    def classifier_methods(self) -> list[str]:
+        """Those that the sensor keeps trained, its own method first."""
+        found = [name for name in self.deployments if METHODS[name].classifies]
+        return sorted(found, key=lambda name: name != self.settings.method)
+
+    def regressor(self, method: str | None) -> Choice[Regressor]:
+        """For a method that a request names, or else for the sensor's own."""
         own = self.settings.method
         wanted = method or own
-        if served := self._serving(wanted):
-            return Choice(wanted, served, served.reasons)
+        if loaded := self._serving(wanted):
+            return Choice(wanted, loaded, loaded.reasons)
         if wanted == own and (stand_in := self._stand_in()):
             return stand_in
-        check_method(wanted, {})
-        if wanted not in self.tracks and METHODS[wanted] not in served_methods(METHODS[own]):
+        record = check_method(wanted, {})
+        if wanted not in self.deployments and record not in served_methods(METHODS[own]):
             raise ConflictError(
                 f"This sensor has no {wanted} model. POST /models trains one.", "method"
             )
-        return Choice(wanted, None, (self._why_none(self.tracks.get(wanted) or self.tracks[own]),))
+        deployment = self.deployments.get(wanted) or self.deployments[own]
+        return Choice(wanted, None, (self._why_none(deployment),))
 
-    def _serving(self, method: str) -> LoadedModel | None:
-        if method in self.served:
-            return self.served[method]
-        holder = self.served.get(self.settings.method)
-        return holder if holder and method in holder.version.summary["methods"] else None
+    def classifier(self, method: str) -> Choice[Classifier]:
+        """For one of `classifier_methods`."""
+        if loaded := self.classifiers.get(method):
+            return Choice(method, loaded, loaded.reasons)
+        return Choice(method, None, (self._why_none(self.deployments[method]),))
 
-    def _stand_in(self) -> Choice | None:
-        """Until the own method has a version: the method before it, or transferred knowledge."""
+    def _serving(self, method: str) -> LoadedModel[Regressor] | None:
+        """The method's own model, or the sensor's main one if that answers for it too."""
+        if method in self.regressors:
+            return self.regressors[method]
+        main = self.regressors.get(self.settings.method)
+        return main if main and method in main.version.summary["methods"] else None
+
+    def _stand_in(self) -> Choice[Regressor] | None:
+        """Until the own method has a version: the method before it, or a transferred model."""
         own = self.settings.method
-        others = [method for method in self.served if CLASSIFIER not in (method, own)]
-        if not others:
+
+        def last_resort(name: str) -> tuple[bool, bool]:
+            return METHODS[name].needs.source, self.deployments[name].config.get("requested", False)
+
+        method = min(self.regressors, key=last_resort, default=None)
+        if method is None:
             return None
-        method = min(
-            others,
-            key=lambda one: (one == TRANSFER, self.tracks[one].recipe.get("requested", False)),
-        )
-        served = self.served[method]
-        if (own, method) == (AUTO, TRANSFER):
-            return Choice(method, served, served.reasons)
+        loaded = self.regressors[method]
+        if METHODS[own].needs.transferred and METHODS[method].needs.source:
+            return Choice(method, loaded, loaded.reasons)  # this is how such a sensor starts
         waiting = Code.RETRAINING.reason(f"{method} stands in until {own} has a version.")
-        return Choice(method, served, (*served.reasons, waiting))
+        return Choice(method, loaded, (*loaded.reasons, waiting))
 
     def _why_none(self, deployment: Deployment) -> Reason:
         if deployment.error:
             return Code.TRAINING_FAILED.reason(f"Training failed: {deployment.error}", "bad")
         if deployment.serving is not None:
             return Code.REBUILDING.reason("The model is being rebuilt from the historian.", "bad")
-        missing = MIN_RESULTS - self.result_count
-        if missing > 0 and deployment.method not in (CLASSIFIER, TRANSFER):
-            message = (
+        needed = METHODS[deployment.method].needs.min_results
+        if (missing := needed - self.result_count) > 0:
+            return Code.WARMING_UP.reason(
                 f"Warming up: it needs {missing} more lab result{'s' * (missing > 1)} "
-                f"(it has {self.result_count} of {MIN_RESULTS} with a sample)."
+                f"(it has {self.result_count} of {needed} with a sample)."
             )
-            return Code.WARMING_UP.reason(message)
         return Code.WARMING_UP.reason(
             deployment.waiting or "Warming up: its first model is in training."
         )
 
 
 def current_models(context: ServiceContext, connection: Connection, sensor: Sensor) -> ModelCache:
+    """From memory, unless the sensor's revisions have moved."""
     cache = context.cache(sensor)
     with cache.loading:
-        known = cache.models
+        known = cache.get(ModelCache)
         model, training = _revision(sensor)
         if known is not None and known.revision[0] >= model and known.revision[1] >= training:
             return known
-        cache.models = models = load_models(connection, sensor, known)
-    try:
-        if models.broken:
+        models = load_models(connection, sensor, known)
+        # Once only: if the worker can read what this process cannot, more jobs would not help.
+        if models.unreadable - (known.unreadable if known else set()):
             with context.database.write() as writing:
-                report_broken(writing, sensor, models.broken)
-    except StorageUnavailableError:
-        cache.models = None  # so that the next request reports it
-        raise
+                sensors.raise_revisions(writing, sensor.id, "training_revision")
+        cache.put(ModelCache, models)
     return models
-
-
-def report_broken(
-    connection: Connection, sensor: Sensor, broken: list[tuple[Version, str]]
-) -> None:
-    sensors.find(connection, sensor.name, lock=True)
-    if sum(versions.mark_broken(connection, version, why) for version, why in broken):
-        sensors.raise_revisions(connection, sensor.id, "training_revision", "model_revision")
 
 
 def load_models(
     connection: Connection, sensor: Sensor, known: ModelCache | None = None
 ) -> ModelCache:
-    setup = sensors.setup(connection, sensor.id)
+    """Read the serving versions. What `known` holds already is not read or computed again."""
     results = training_labels.usable_results(connection, sensor)
-    own_deployments = deployments.list_all(connection, sensor.id)
-    blend = setup.blend if setup else None
-    models = ModelCache(_revision(sensor), sensor.settings, own_deployments, len(results), blend)
-    for deployment in own_deployments.values():
-        before = known.served.get(deployment.method) if known else None
-        if found := _open(connection, sensor, deployment, before, models.broken):
-            models.served[deployment.method] = _catch_up(
-                connection, sensor, deployment, *found, results, before
-            )
+    offset = sensors.output_offset(connection, sensor.id)
+    deployed = deployments.list_all(connection, sensor.id)
+    models = ModelCache(_revision(sensor), sensor.settings, deployed, len(results), offset)
+    regressors, classifiers = (known.regressors, known.classifiers) if known else ({}, {})
+    for name, deployment in deployed.items():
+        if deployment.serving is None:
+            continue
+        found = _open(connection, sensor, deployment, regressors.get(name) or classifiers.get(name))
+        if found is None or found[0].version != deployment.serving:
+            models.unreadable.add(deployment.serving)
+        match found:
+            case version, Regressor() as model:
+                models.regressors[name] = _catch_up(
+                    connection, sensor, deployment, version, model, results, regressors.get(name)
+                )
+            case version, Classifier() as model:
+                slots = sensor.layout.slots_for(model.spec)
+                reasons = _caveats(sensor, deployment, version, model)
+                models.classifiers[name] = LoadedModel(
+                    version, model, model, "", deployment.pinned, slots, reasons
+                )
     return models
 
 
@@ -160,26 +179,23 @@ def _open(
     connection: Connection,
     sensor: Sensor,
     deployment: Deployment,
-    before: LoadedModel | None,
-    broken: list[tuple[Version, str]],
-) -> tuple[Version, Any] | None:
-    """The serving version or, if that is broken, the newest earlier one that is sound."""
-    if deployment.serving is None:
-        return None
-    if before is not None and before.version.version == deployment.serving:
+    before: LoadedModel[Model] | None,
+) -> tuple[Version, Model] | None:
+    """The serving version or, while that is being rebuilt, the nearest one that loads."""
+    serving = deployment.serving or 0
+    if before is not None and before.version.version == serving:
         return before.version, before.published
-    for version in versions.list_versions(connection, sensor.id, deployment.method):
+    stored = versions.list_versions(connection, sensor.id, deployment.method)
+    for version in sorted(
+        stored, key=lambda one: (one.version > serving, abs(one.version - serving))
+    ):
         same_target = SensorSettings(**version.settings).target_key == sensor.settings.target_key
-        fits = same_target or deployment.method == CLASSIFIER
-        if (
-            version.version <= deployment.serving
-            and fits
-            and not (version.rejected or version.broken)
-        ):
+        fits = same_target or METHODS[deployment.method].classifies
+        if fits and version.loadable and not version.rejected:
             try:
                 return version, versions.load(connection, version)
             except BrokenArtefactError as error:
-                broken.append((version, str(error)))
+                log.warning("Version %s of %s is unusable: %s", version.version, sensor.name, error)
     return None
 
 
@@ -188,23 +204,22 @@ def _catch_up(
     sensor: Sensor,
     deployment: Deployment,
     version: Version,
-    published: Any,
+    published: Regressor,
     results: list[LabResult],
-    before: LoadedModel | None,
-) -> LoadedModel:
-    recipe = TrainingConfig(**version.recipe)
-    own = recipe.own_results(results)
+    before: LoadedModel[Regressor] | None,
+) -> LoadedModel[Regressor]:
+    """Let a published model absorb the lab results that came after it was trained."""
+    config = TrainingConfig(**version.config)
+    own = config.own_results(results)
     seen = training_labels.digest(own)
-    current = published.spec == recipe.spec(sensor.settings, deployment.method)
-    reasons = _caveats(deployment, version, current) + _withdrawn(deployment, version, own)
+    reasons = _caveats(sensor, deployment, version, published)
+    reasons += _withdrawn(deployment, version, own)
     model = published
-    same = (
-        before is not None and before.published is published and before.pinned == deployment.pinned
-    )
+    same = before and before.published is published and before.pinned == deployment.pinned
     if before and same and before.results_digest == seen:
         model = before.model
-    elif deployment.method != CLASSIFIER and seen != version.result_digest:
-        history = sensor.history(connection, published.spec, *recipe.target_range)
+    elif seen != version.result_digest:
+        history = sensor.history(connection, published.spec, *config.target_range)
         try:
             model = published.absorb(history, own, learn=not deployment.pinned)
         except (ArithmeticError, ValueError, IndexError):
@@ -215,21 +230,24 @@ def _catch_up(
     return LoadedModel(version, published, model, seen, deployment.pinned, slots, reasons)
 
 
-def _caveats(deployment: Deployment, version: Version, current: bool) -> tuple[Reason, ...]:
+def _caveats(
+    sensor: Sensor, deployment: Deployment, version: Version, model: Model
+) -> tuple[Reason, ...]:
+    """What a caller must know about the version that answers."""
     reasons = []
     if version.version != deployment.serving:
         message = (
             f"Version {deployment.serving} is being rebuilt; version {version.version} stands in."
         )
         reasons.append(Code.REBUILDING.reason(message))
-    if not current:
+    if model.spec != TrainingConfig(**version.config).spec(sensor.settings, deployment.method):
         reasons.append(
             Code.RETRAINING.reason("This model was trained before the settings changed.")
         )
     if deployment.error:
         reasons.append(Code.TRAINING_FAILED.reason(f"The last update failed: {deployment.error}"))
     if deployment.pinned:
-        message = f"Pinned to version {version.version}: new lab results do not correct it."
+        message = f"Pinned to version {deployment.serving}: new lab results do not correct it."
         reasons.append(Code.PINNED.reason(message))
     return tuple(reasons)
 
@@ -238,10 +256,8 @@ def _withdrawn(
     deployment: Deployment, version: Version, own: list[LabResult]
 ) -> tuple[Reason, ...]:
     """A model cannot unlearn: only a new version is free of a retracted result."""
-    if deployment.method == CLASSIFIER:
-        return ()
-    if deployment.method != TRANSFER and len(own) < MIN_RESULTS:
-        message = f"Only {len(own)} lab results are left, and a model needs {MIN_RESULTS}."
+    if len(own) < (needed := METHODS[deployment.method].needs.min_results):
+        message = f"Only {len(own)} lab results are left, and a model needs {needed}."
         return (Code.RESULTS_CHANGED.reason(message, "bad"),)
     if (
         deployment.pinned

@@ -1,9 +1,11 @@
-"""Estimates and diagnoses, stored before they are answered."""
+"""/predict and /diagnose: read the models, answer, store, and only then return."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
@@ -17,129 +19,169 @@ from nowlab.messages.samples import (
 )
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.intake import Intake, take_in
-from nowlab.services.ingest.samples import commit
+from nowlab.services.ingest.samples import ServedBy, addressed, commit
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
-from nowlab.services.serving.bumpless import blended, offset_at
+from nowlab.services.serving.bumpless import offset_at, with_offset
 from nowlab.services.serving.inference import Question
 from nowlab.services.serving.model_cache import Choice, ModelCache, current_models
-from nowlab_models.answers import Estimate
-from nowlab_models.reasons import Code, Reason
-from nowlab_models.registry import CLASSIFIER
-from nowlab_storage.clock import now
+from nowlab.services.training_config import check_method
+from nowlab_models.contract import Regressor
+from nowlab_models.core.arrays import Ints
+from nowlab_models.reasons import Code
+from nowlab_storage.clock import now, to_micros
 from nowlab_storage.estimates.served_estimates import StoredEstimate
+from nowlab_storage.historian.sample_set import Readings
 
 Answered = TypeVar("Answered", Prediction, DiagnosisView)
 
 _ONLY_DIAGNOSES = Code.NO_TARGET.reason("This sensor only diagnoses; it estimates nothing.")
 
 
-def predict(context: ServiceContext, request: PredictRequest) -> Predictions:
-    if request.method == CLASSIFIER:
-        raise InvalidError(f"{CLASSIFIER} classifies faults. Call /diagnose.", "method")
+def predict(
+    context: ServiceContext, request: PredictRequest, allowed: Collection[str] | None = None
+) -> Predictions:
+    """For one sensor, or for all of an asset's. `allowed` are the sensors of the caller's key."""
+    if request.method is not None and check_method(request.method, {}).classifies:
+        raise InvalidError(f"{request.method} classifies faults. Call /diagnose.", "method")
+    by_sensor: list[list[Prediction]] = []
+    served: list[ServedBy] = []
     with context.database.read() as connection:
-        sensor, models, intake, question = _prepare(context, connection, request)
-        choice = _choose_estimator(models, request.method)
-        own = request.method in (None, sensor.settings.method)
-        made = (
-            _predictions(question, models, choice, own, request.explain) if intake.indices else []
-        )
-    if request.store and made:
-        _store(context, sensor, intake, made, own)
-    ordered = _in_order(intake, made, lambda why: responses.no_prediction(sensor, choice, why))
-    return Predictions(predictions=ordered, rejected=intake.rejected)
+        asset, sensors = addressed(context, connection, request)
+        if request.store or request.asset is not None:
+            asset.require_open_to(allowed)
+        intake = take_in(connection, asset, request.items(), single=request.samples is None)
+        for sensor in sensors:
+            models = current_models(context, connection, sensor)
+            question = question_for(context, connection, sensor, intake.readings)
+            made = answer(question, models, request.method, request.explain)
+            refused = partial(responses.no_prediction, sensor, _choose(models, request.method))
+            by_sensor.append(_in_order(intake, made, refused))
+            own = request.method in (None, sensor.settings.method)
+            kept = made if request.sensor else _concerning(question, made)
+            served.append(as_served(sensor, kept, own))
+    if request.store and intake.indices:
+        commit(context, asset, intake.readings, served)
+    by_item = [one for item in zip(*by_sensor, strict=True) for one in item]
+    return Predictions(predictions=by_item, rejected=intake.rejected)
 
 
-def diagnose(context: ServiceContext, request: DiagnoseRequest) -> Diagnoses:
-    if request.method not in (None, CLASSIFIER):
-        raise InvalidError(f"Only {CLASSIFIER} diagnoses. Leave method out.", "method")
+def diagnose(
+    context: ServiceContext, request: DiagnoseRequest, allowed: Collection[str] | None = None
+) -> Diagnoses:
+    if request.method is not None and not check_method(request.method, {}).classifies:
+        raise InvalidError(f"{request.method} does not diagnose. Leave method out.", "method")
     with context.database.read() as connection:
-        sensor, models, intake, question = _prepare(context, connection, request)
-        if CLASSIFIER not in models.tracks:
+        sensor = context.sensor(connection, request.sensor)
+        asset = context.asset(connection, sensor.state.asset)
+        if request.store:
+            asset.require_open_to(allowed)
+        intake = take_in(connection, asset, request.items(), single=request.samples is None)
+        models = current_models(context, connection, sensor)
+        methods = [name for name in models.classifier_methods if request.method in (None, name)]
+        if not methods:
             message = (
                 'This sensor has no fault labels. POST /labels with "fault" for a few moments '
                 'of "normal" running and of each fault.'
             )
             raise ConflictError(message, "sensor")
-        choice = models.choose(CLASSIFIER)
-        verdicts = inference.diagnose(question, choice) if intake.indices else []
+        choice = models.classifier(methods[0])
+        question = question_for(context, connection, sensor, intake.readings)
+        verdicts = inference.diagnose(question, choice) if len(question) else []
     made = [
         responses.diagnosis(sensor, choice, time, batch, verdict)
-        for (time, batch), verdict in zip(
-            question.readings.samples.identities(), verdicts, strict=True
-        )
+        for (time, batch), verdict in zip(question.identities(), verdicts, strict=True)
     ]
     if request.store and made:
-        _store(context, sensor, intake, made, sensor.settings.method == CLASSIFIER)
-    ordered = _in_order(intake, made, lambda why: responses.no_diagnosis(sensor, choice, why))
+        own = choice.method == sensor.settings.method
+        commit(context, asset, intake.readings, [as_served(sensor, made, own)])
+    ordered = _in_order(intake, made, partial(responses.no_diagnosis, sensor, choice))
     return Diagnoses(diagnoses=ordered, rejected=intake.rejected)
 
 
-def _prepare(
-    context: ServiceContext, connection: Connection, request: DiagnoseRequest
-) -> tuple[Sensor, ModelCache, Intake, Question]:
-    sensor = context.sensor(connection, request.sensor)
-    intake = take_in(connection, sensor, request.items(), single=request.samples is None)
-    question = Question(connection, sensor, context.cache(sensor), intake.readings)
-    return sensor, current_models(context, connection, sensor), intake, question
+def question_for(
+    context: ServiceContext,
+    connection: Connection,
+    sensor: Sensor,
+    readings: Readings,
+    asked: Ints | None = None,
+) -> Question:
+    """A sensor's view of its asset's new readings. It is asked about all, unless `asked` picks."""
+    every = np.arange(len(readings.samples))
+    own = readings.columns(sensor.layout.columns)
+    return Question(
+        connection, sensor, context.cache(sensor), own, every if asked is None else asked
+    )
 
 
-def _choose_estimator(models: ModelCache, method: str | None) -> Choice:
-    if method is None and models.settings.method == CLASSIFIER:
-        return Choice(CLASSIFIER, None, (_ONLY_DIAGNOSES,))
-    return models.choose(method)
-
-
-def _predictions(
-    question: Question, models: ModelCache, choice: Choice, own: bool, explain: bool
+def answer(
+    question: Question, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
-    sensor = question.sensor
+    """One sensor's estimates, with its classifier's verdicts and any fading offset."""
+    if not len(question):
+        return []
+    sensor, choice = question.sensor, _choose(models, method)
     estimates = inference.estimate(question, choice, explain)
     verdicts = None
-    if CLASSIFIER in models.served:
-        verdicts = inference.diagnose(question, models.choose(CLASSIFIER))
+    if trained := [name for name in models.classifier_methods if name in models.classifiers]:
+        verdicts = inference.diagnose(question, models.classifier(trained[0]))
     made = []
-    for index, (time, batch) in enumerate(question.readings.samples.identities()):
-        offset = offset_at(models.blend, time) if own else 0.0
-        estimate = blended(estimates[index], offset, sensor.layout.target)
+    for index, (time, batch) in enumerate(question.identities()):
+        own = method in (None, sensor.settings.method)
+        offset = offset_at(models.output_offset, time) if own else 0.0
+        estimate = with_offset(estimates[index], offset, sensor.layout.target)
         verdict = verdicts[index] if verdicts else None
         if verdict and verdict.fault != "normal":
-            estimate = _with_reason(estimate, responses.fault_reason(verdict))
+            estimate = replace(
+                estimate, reasons=(*estimate.reasons, responses.fault_reason(verdict))
+            )
         made.append(responses.prediction(sensor, choice, time, batch, estimate, verdict, offset))
     return made
 
 
-def _with_reason(estimate: Estimate, reason: Reason) -> Estimate:
-    return replace(estimate, reasons=(*estimate.reasons, reason))
-
-
-def _store(
-    context: ServiceContext, sensor: Sensor, intake: Intake, made: Sequence[Answered], own: bool
-) -> None:
+def as_served(sensor: Sensor, answers: Sequence[Answered], own: bool) -> ServedBy:
+    """Answers as they are stored. `own` says that they are by the sensor's own method."""
     served_at, last_drawn = now(), sensor.state.last_drawn or 0
     served = []
-    for time, answer in zip(intake.readings.samples.times.tolist(), made, strict=True):
-        if isinstance(answer, Prediction):
-            numbers = answer.value, answer.lower, answer.upper
-            fault = answer.diagnosis.fault if answer.diagnosis else None
+    for one in answers:
+        if isinstance(one, Prediction):
+            numbers = one.value, one.lower, one.upper
+            fault = one.diagnosis.fault if one.diagnosis else None
         else:
-            numbers, fault = (None, None, None), answer.fault
+            numbers, fault = (None, None, None), one.fault
+        assert one.time is not None  # only a rejected item has none
+        time = to_micros(one.time)
         served.append(
             StoredEstimate(
                 time,
-                answer.batch or "",
-                answer.model.method,
-                answer.model.version,
+                one.batch or "",
+                one.model.method,
+                one.model.version,
                 *numbers,
-                answer.status,
-                [reason.model_dump() for reason in answer.reasons],
+                one.status,
+                [reason.model_dump() for reason in one.reasons],
                 fault,
                 primary_output=own,
                 hindsight=time <= last_drawn,
                 served_at=served_at,
             )
         )
-    commit(context, sensor, intake.readings, served)
+    return sensor, served
+
+
+def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
+    if method is None and models.settings.method in models.classifier_methods:
+        return Choice(models.settings.method, None, (_ONLY_DIAGNOSES,))
+    return models.regressor(method)
+
+
+def _concerning(question: Question, made: list[Prediction]) -> list[Prediction]:
+    """A sample of other sensors' tags is no news for this one, and must not end its output."""
+    sent = question.readings.sent
+    if sent is None:
+        return made
+    touched = np.asarray(sent[:, question.sensor.layout.input_slots].any(axis=1))
+    return [one for one, own in zip(made, touched, strict=True) if own or one.value is not None]
 
 
 def _in_order(

@@ -7,6 +7,7 @@ from nowlab.messages import samples as public
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import Choice
 from nowlab_models.answers import Diagnosis, Estimate, Explanation
+from nowlab_models.contract import Model
 from nowlab_models.reasons import Code, Reason, status_of
 from nowlab_storage.clock import from_seconds, to_datetime
 
@@ -15,7 +16,7 @@ _GRAVEST_FIRST = {"bad": 0, "uncertain": 1, "good": 2}
 
 def prediction(
     sensor: Sensor,
-    choice: Choice,
+    choice: Choice[Model],
     time: int | None,
     batch: str,
     estimate: Estimate,
@@ -33,18 +34,18 @@ def prediction(
 
 
 def diagnosis(
-    sensor: Sensor, choice: Choice, time: int | None, batch: str, verdict: Diagnosis
+    sensor: Sensor, choice: Choice[Model], time: int | None, batch: str, verdict: Diagnosis
 ) -> public.DiagnosisView:
     return public.DiagnosisView(
         **_answer(sensor, choice, time, batch, verdict.reasons), **_verdict(verdict)
     )
 
 
-def no_prediction(sensor: Sensor, choice: Choice, why: str) -> public.Prediction:
+def no_prediction(sensor: Sensor, choice: Choice[Model], why: str) -> public.Prediction:
     return prediction(sensor, choice, None, "", Estimate(None, None, None, _rejected(why)))
 
 
-def no_diagnosis(sensor: Sensor, choice: Choice, why: str) -> public.DiagnosisView:
+def no_diagnosis(sensor: Sensor, choice: Choice[Model], why: str) -> public.DiagnosisView:
     return diagnosis(sensor, choice, None, "", Diagnosis("unknown", {}, (), _rejected(why)))
 
 
@@ -65,10 +66,10 @@ def _rejected(why: str) -> tuple[Reason, ...]:
 
 
 def _answer(
-    sensor: Sensor, choice: Choice, time: int | None, batch: str, reasons: Sequence[Reason]
+    sensor: Sensor, choice: Choice[Model], time: int | None, batch: str, reasons: Sequence[Reason]
 ) -> dict[str, Any]:
     ordered = sorted(reasons, key=lambda reason: _GRAVEST_FIRST[reason.severity])
-    version = choice.served.version.version if choice.served else None
+    version = choice.loaded.version.version if choice.loaded else None
     return {
         "sensor": sensor.name,
         "time": None if time is None else to_datetime(time),

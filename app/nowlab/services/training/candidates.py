@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -11,6 +11,8 @@ from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.training_run import TrainingRun
 from nowlab_models.answers import ModelSummary, PseudoLabel
+from nowlab_models.contract import Model
+from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import from_seconds, now, to_iso
 from nowlab_storage.registry import artefacts
 from nowlab_storage.registry.versions import Version
@@ -21,17 +23,18 @@ class Candidate:
     version: Version
     content: bytes
     pseudo_labels: Mapping[str, Sequence[PseudoLabel]]
+    rebuilt: bool = False
 
 
 def pack(
     sensor: Sensor,
     run: TrainingRun,
-    model: Any,
+    model: Model,
     number: int,
     cause: str,
     base: Version | None,
 ) -> Candidate:
-    summary: ModelSummary = model.summary()
+    summary = model.summary()
     content = artefacts.dump(model)
     version = Version(
         id=0,  # the registry gives it one
@@ -40,7 +43,7 @@ def pack(
         trained_at=now(),
         cause=cause,
         settings=sensor.settings.model_dump(mode="json"),
-        recipe=run.recipe.model_dump(),
+        config=run.config.model_dump(),
         setup_digest=run.setup_digest,
         result_count=len(run.labels),
         result_digest=training_labels.digest(run.labels),
@@ -49,9 +52,26 @@ def pack(
         summary=_plain(summary, model.period),
         checksum=artefacts.checksum(content),
         libraries=artefacts.library_versions(),
+        format=FORMAT,
     )
     pseudo_labels = {name: method.pseudo_labels for name, method in summary.methods.items()}
     return Candidate(version, content, pseudo_labels)
+
+
+def repack(sensor: Sensor, run: TrainingRun, model: Model, old: Version) -> Candidate:
+    """A new artefact for an existing version, which keeps its number and its place in the list."""
+    packed = pack(sensor, run, model, old.version, old.cause, old)
+    new = packed.version
+    version = old._replace(
+        summary=new.summary,
+        checksum=new.checksum,
+        libraries=new.libraries,
+        format=new.format,
+        broken=None,
+        # With other labels than it had, later versions must not be built on it.
+        outdated=old.outdated or new.result_digest != old.result_digest,
+    )
+    return replace(packed, version=version, rebuilt=True)
 
 
 def _plain(summary: ModelSummary, period: float) -> dict[str, Any]:

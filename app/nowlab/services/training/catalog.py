@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
-from nowlab.messages.models import ModelState, ModelView, PseudoLabelView
+from nowlab.messages.models import MethodView, ModelState, ModelView, PseudoLabelView
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab_models.registry import METHODS
@@ -26,7 +27,9 @@ def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Versio
         ):
             own[deployment.method] = version
     holder = own.get(sensor.settings.method)
-    return (dict.fromkeys(holder.summary["methods"], holder) if holder else {}) | own
+    return (
+        {name: holder for name in holder.summary["methods"] if name in METHODS} if holder else {}
+    ) | own
 
 
 def list_models(
@@ -35,6 +38,20 @@ def list_models(
     with context.database.read() as connection:
         shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
         return [view for sensor in shown for view in _sensor_models(connection, sensor)]
+
+
+def list_methods() -> list[MethodView]:
+    return [
+        MethodView(
+            name=method.name,
+            title=method.title,
+            task=method.task,
+            kind=method.kind,
+            needs_source=method.needs.source,
+            params=TypeAdapter(method.params).json_schema(),
+        )
+        for method in METHODS.values()
+    ]
 
 
 def list_pseudo_labels(
@@ -82,7 +99,7 @@ def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView
             yield _versioned(sensor, deployment, version, deployment.method, live if serves else {})
             if serves and deployment.method == sensor.settings.method:
                 for member in version.summary["methods"]:
-                    if member not in own_deployments:
+                    if member not in own_deployments and member in METHODS:
                         yield _versioned(sensor, deployment, version, member, live)
 
 
@@ -119,14 +136,14 @@ def _versioned(
         pinned=serves and deployment.pinned,
         member_of=None if method == version.method else version.method,
         trained_at=to_datetime(version.trained_at),
-        age=max((sensor.state.last_sample or 0) - to_micros(last), 0) / SECOND,
+        age=max((sensor.last_sample or 0) - to_micros(last), 0) / SECOND,
         cause=version.cause,
         labels=version.summary["labels"],
         pseudo_labels=summary["pseudo_labels"],
         pseudo_labels_kept=summary["pseudo_labels_kept"],
         metrics=summary["metrics"] | ({"live": live[method]} if method in live else {}),
         params=summary["params"],
-        source=version.recipe.get("source"),
+        source=version.config.get("source"),
         training_range=(first, last),
         checksum=version.checksum,
         libraries=version.libraries,

@@ -1,174 +1,200 @@
-"""The one job: bring a due sensor's models up to its training revision.
+"""The one kind of job: bring a due sensor's models up to its training revision.
 
-A job follows from stored state alone, so a lost one is due again and a doubled one does nothing.
+What is due follows from stored state alone. A job holds the sensor's lease from the moment that
+it is queued, and publishes only if it still has it. So a lost job is due again when its lease
+runs out, and a doubled one does nothing.
 """
 
 import itertools
-from contextlib import nullcontext
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.scoring import live_scores
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.bumpless import bumpless_transfer
-from nowlab.services.training.trainer import (
-    MODEL_CHANGES,
-    REVISION,
-    UPDATE,
-    Trainer,
-    TrainingOutcome,
-)
-from nowlab.services.training_config import TrainingConfig
-from nowlab_models.registry import AUTO, CLASSIFIER, TRANSFER
-from nowlab_storage import sensors
-from nowlab_storage.admin import audit
-from nowlab_storage.clock import SECOND, now
-from nowlab_storage.db.database import Database
+from nowlab.services.training.publishing import is_wanted, publish
+from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
+from nowlab_models.registry import METHODS
+from nowlab_storage import sensors, stored_format
+from nowlab_storage.db import leases
+from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.registry import deployments, versions
-from nowlab_storage.registry.deployments import Deployment
+from nowlab_storage.sensors import SensorState
 
-LEASE_SECONDS = 8
-ACTOR = "worker"
+LEASE_SECONDS = 8  # a killed worker's job runs again after this long
+RENEW_SECONDS = LEASE_SECONDS / 4
+WAIT_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    sensor: str
+    sensor_id: int
+    holder: str = field(default_factory=lambda: secrets.token_hex(8))  # its name on the lease
+
+    @property
+    def lease(self) -> str:
+        return f"training {self.sensor_id}"
+
+
+def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
+    """A job for each due sensor that has none, with whether the sensor has a model meanwhile."""
+    with database.read() as connection:
+        due = [
+            (TrainingJob(one.name, one.id), serves) for one, serves in sensors.list_due(connection)
+        ]
+        held = leases.list_held(connection) if due else set()
+    free = sorted((one for one in due if one[0].lease not in held), key=lambda one: one[0].lease)
+    if not free:
+        return []
+    with database.write() as connection:
+        return [(job, serves) for job, serves in free if _acquire(connection, job)]
+
+
+def renew(database: Database, holders: list[str]) -> None:
+    with database.write() as connection:
+        leases.renew(connection, holders, LEASE_SECONDS)
+
+
+def training_revision(database: Database, job: TrainingJob) -> int | None:
+    """It keeps rising while a burst of results comes in."""
+    with database.read() as connection:
+        state = _find(connection, job)
+    return state.training_revision if state else None
+
+
+def run(database: Database, job: TrainingJob) -> None:
+    """Train and publish, unless another job has the sensor. After a failure it keeps its lease."""
+    if sensor := claim(database, job):
+        with _renewing(database, job):
+            train(database, job, sensor)
+
+
+def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
+    """Record why a job keeps failing. The sensor is tried again when something changes."""
+    with database.write() as connection:
+        state = _find(connection, job, lock=True)
+        if leases.release(connection, job.lease, job.holder) and state is not None:
+            for method in deployments.list_all(connection, state.id):
+                deployments.change(
+                    connection, state.id, method, error=describe_failure(error), request=None
+                )
+            sensors.raise_revisions(
+                connection, state.id, "model_revision", trained_revision=state.training_revision
+            )
 
 
 def train_now(database: Database, name: str) -> None:
-    """Run a sensor's job in this thread, if it is due."""
-    if sensor := claim(database, name):
-        train(database, sensor)
+    """Run a due sensor's job in this thread, or wait for the worker that has it."""
+    wanted = None
+    while True:
+        with database.read() as connection:
+            state = sensors.find(connection, name)
+        if (
+            state is None
+            or not state.due
+            or state.trained_revision >= (wanted := wanted or state.training_revision)
+        ):
+            return
+        job = TrainingJob(name, state.id)
+        if not (sensor := claim(database, job)):
+            time.sleep(WAIT_SECONDS)
+            continue
+        try:
+            with _renewing(database, job):
+                train(database, job, sensor)
+        except Exception as error:
+            if not isinstance(error, StorageUnavailableError):
+                give_up(database, job, error)
+            raise
 
 
-def claim(database: Database, name: str) -> Sensor | None:
-    """Take a due sensor for a while. Only the newest claim can publish."""
+def claim(database: Database, job: TrainingJob) -> Sensor | None:
+    """Take or keep the lease. Returns the sensor as it is to be trained, if there is work."""
     with database.write() as connection:
-        state = sensors.find(connection, name, lock=True)
-        if state is None or not state.due or state.lease_until > now():
+        stored_format.check(connection)
+        state = _find(connection, job, lock=True)
+        if state is None or not state.due:
+            leases.release(connection, job.lease, job.holder)
+            return None
+        if not _acquire(connection, job):
             return None
         if state.changed_from is not None:
             versions.mark_outdated(connection, state.id, state.changed_from)
-        until = now() + LEASE_SECONDS * SECOND
-        sensors.raise_revisions(
-            connection, state.id, "job_token", changed_from=None, lease_until=until
-        )
-        return Sensor.find(connection, name)
+            sensors.change(connection, state.id, changed_from=None)
+        return Sensor.find(connection, job.sensor)
 
 
-def renew(database: Database, claimed: Sensor) -> None:
-    with database.write() as connection:
-        sensors.extend_lease(connection, claimed.state, now() + LEASE_SECONDS * SECOND)
-
-
-def train(database: Database, claimed: Sensor) -> None:
+def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
+    """Compute with no lock, then publish by compare-and-swap on the lease."""
     with database.read() as connection:
-        outcomes = _train_tracks(connection, claimed)
+        outcomes = _train_methods(connection, claimed)
         answering = {
             name for one in outcomes if one.best for name in one.best.version.summary["methods"]
         }
-        scores = live_scores(connection, claimed, answering - {CLASSIFIER})
+        estimating = [
+            name for name in answering if name in METHODS and not METHODS[name].classifies
+        ]
+        scores = live_scores(connection, claimed, estimating)
     with database.write() as connection:
-        state = sensors.find(connection, claimed.name, lock=True)
-        if state is None or (state.id, state.job_token) != (claimed.id, claimed.state.job_token):
+        state = _find(connection, job, lock=True)
+        if not leases.release(connection, job.lease, job.holder) or state is None:
             return
         # What was learned under settings that have changed again is dropped; it is due anyway.
-        if state.settings_revision == claimed.state.settings_revision:
-            _publish(connection, claimed, outcomes)
-            deployments.replace_live_scores(connection, claimed.id, scores)
-        done = claimed.state.training_revision
-        sensors.raise_revisions(
-            connection, claimed.id, "job_token", trained_revision=done, lease_until=now()
-        )
+        if state.settings_revision != claimed.state.settings_revision:
+            return
+        publish(connection, claimed, outcomes)
+        deployments.replace_live_scores(connection, claimed.id, scores)
+        sensors.change(connection, claimed.id, trained_revision=claimed.state.training_revision)
 
 
-def _train_tracks(connection: Connection, sensor: Sensor) -> list[TrainingOutcome]:
+def _train_methods(connection: Connection, sensor: Sensor) -> list[TrainingOutcome]:
+    """Transfers come first, since other methods may take their models as members."""
     results = training_labels.usable_results(connection, sensor)
     numbers = itertools.count(sensor.state.last_version + 1)
     wanted = [
-        one for one in deployments.list_all(connection, sensor.id).values() if _wanted(sensor, one)
+        one
+        for one in deployments.list_all(connection, sensor.id).values()
+        if is_wanted(sensor, one)
     ]
-    outcomes: dict[str, TrainingOutcome] = {}
-    for deployment in sorted(wanted, key=lambda one: one.method != TRANSFER):
-        transfer = outcomes.get(TRANSFER) if deployment.method == AUTO else None
-        trainer = Trainer(
-            connection, sensor, deployment, results, numbers, transfer.best if transfer else None
+    outcomes, transferred = [], None
+    for deployment in sorted(wanted, key=lambda one: not METHODS[one.method].needs.source):
+        outcomes.append(
+            Trainer(connection, sensor, deployment, results, numbers, transferred).run()
         )
-        outcomes[deployment.method] = trainer.run()
-    return list(outcomes.values())
+        if METHODS[deployment.method].needs.source:
+            transferred = transferred or outcomes[-1].best
+    return outcomes
 
 
-def _wanted(sensor: Sensor, deployment: Deployment) -> bool:
-    asked = deployment.request is not None or TrainingConfig(**deployment.recipe).requested
-    return asked or deployment.method in (sensor.settings.method, CLASSIFIER)
+def _find(connection: Connection, job: TrainingJob, lock: bool = False) -> SensorState | None:
+    """None if the job's sensor has been deleted, even if another has its name now."""
+    state = sensors.find(connection, job.sensor, lock)
+    return state if state and state.id == job.sensor_id else None
 
 
-def _publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    present = deployments.list_all(connection, sensor.id)
-    # An operator who moved a track meanwhile has made it due again, and has the last word.
-    standing = [one for one in outcomes if present.get(one.deployment.method) == one.deployment]
-    if len(standing) < len(outcomes):
-        sensors.raise_revisions(connection, sensor.id, "training_revision")
-    causes = {
-        one.cause for one in standing if _replaces(one) and one.deployment.method != CLASSIFIER
-    }
-    with (
-        bumpless_transfer(connection, sensor.name) if causes & set(MODEL_CHANGES) else nullcontext()
-    ):
-        for outcome in standing:
-            _publish_track(connection, sensor, outcome)
-        for deployment in present.values():
-            if not _wanted(sensor, deployment):
-                deployments.remove(connection, sensor.id, deployment.method)
-    numbers = [candidate.version.version for one in standing for candidate in one.candidates]
-    fields: dict[str, int | None] = {"last_version": max(numbers)} if numbers else {}
-    if any(one.cause == REVISION for one in standing if one.deployment.method != CLASSIFIER):
-        fields["blend"] = None  # an offset would carry on the effect of what was retracted
-    sensors.raise_revisions(connection, sensor.id, "model_revision", **fields)
-    _mark_suspects(connection, sensor, standing)
+def _acquire(connection: Connection, job: TrainingJob) -> bool:
+    return leases.acquire(connection, job.lease, job.holder, LEASE_SECONDS)
 
 
-def _replaces(outcome: TrainingOutcome) -> bool:
-    deployment = outcome.deployment
-    return bool(
-        outcome.best
-        and not deployment.pinned
-        and outcome.best.version.version != deployment.serving
-    )
+@contextmanager
+def _renewing(database: Database, job: TrainingJob) -> Iterator[None]:
+    """Keep the lease for as long as this process lives and works on the job."""
+    done = threading.Event()
 
+    def keep() -> None:
+        while not done.wait(RENEW_SECONDS):
+            with suppress(StorageUnavailableError):
+                renew(database, [job.holder])
 
-def _publish_track(connection: Connection, sensor: Sensor, outcome: TrainingOutcome) -> None:
-    deployment = outcome.deployment
-    for version, why in outcome.broken:
-        versions.mark_broken(connection, version, why)
-    for candidate in outcome.candidates:
-        version = candidate.version
-        versions.add(connection, sensor.id, version, candidate.content, candidate.pseudo_labels)
-        if version.rejected or version.cause != UPDATE:
-            action = "model.rejected" if version.rejected else "model.trained"
-            detail = {"method": version.method, "version": version.version, "cause": version.cause}
-            audit.record(connection, ACTOR, action, sensor.name, **detail)
-    if deployment.pinned:
-        serving = outcome.rebuilt_pin or deployment.serving
-    elif outcome.best is not None:
-        serving = outcome.best.version.version
-    else:  # with too few labels left, the old version still holds retracted ones
-        serving = deployment.serving if outcome.error else None
-    deployments.change(
-        connection,
-        sensor.id,
-        deployment.method,
-        serving=serving,
-        recipe=outcome.recipe.model_dump(),
-        request=None,
-        waiting=outcome.waiting,
-        error=outcome.error,
-    )
-    versions.prune(connection, sensor.id, deployment.method, [serving] if serving else [])
-
-
-def _mark_suspects(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    """The sensor's own model has the last word on the results that it has seen."""
-    judges = [one for one in outcomes if one.best and one.deployment.method != CLASSIFIER]
-    judge = min(
-        judges, key=lambda one: one.deployment.method != sensor.settings.method, default=None
-    )
-    if judge is not None and judge.best is not None:
-        sensor.results(connection).set_suspects(judge.best.model.suspects, judge.seen)
+    threading.Thread(target=keep, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

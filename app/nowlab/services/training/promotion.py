@@ -16,8 +16,7 @@ from nowlab.services.training.training_run import open_source
 from nowlab.services.training_config import TrainingConfig, check_method
 from nowlab.times import bound_of
 from nowlab_models.contract import NotEnoughDataError
-from nowlab_models.methods.lle_gfk.source_model import MIN_SOURCE_RESULTS, MIN_TARGET_ROWS
-from nowlab_models.registry import CLASSIFIER, TRANSFER
+from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, LATEST
@@ -29,14 +28,14 @@ Move = Literal["promote", "pin", "unpin", "rollback"]
 
 
 def request_training(context: ServiceContext, actor: str, request: TrainRequest) -> Job:
-    check_method(request.method, request.params)
+    method = check_method(request.method, request.params)
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
-        recipe = _recipe(context, connection, sensor, request)
-        if request.method == CLASSIFIER:
+        config = _config(context, connection, sensor, request)
+        if method.needs.fault_labels:
             _check_classes(connection, sensor)
         deployments.ensure(connection, sensor.id, request.method)
-        deployments.change(connection, sensor.id, request.method, request=recipe.model_dump())
+        deployments.change(connection, sensor.id, request.method, request=config.model_dump())
         sensors.raise_revisions(connection, sensor.id, "training_revision")
         detail = request.model_dump(mode="json", exclude={"sensor"}, exclude_defaults=True)
         audit.record(connection, actor, "model.requested", sensor.name, **detail)
@@ -87,7 +86,8 @@ def move(context: ServiceContext, actor: str, action: Move, request: VersionRequ
             deployments.change(
                 connection, sensor.id, deployment.method, pinned=action in ("pin", "rollback")
             )
-        due = ["training_revision"] if action == "unpin" else []
+        rebuild = version is not None and not version.loadable
+        due = ["training_revision"] if action == "unpin" or rebuild else []
         sensors.raise_revisions(connection, sensor.id, "model_revision", *due)
         serving = version.version if version else deployment.serving
         detail = {"method": deployment.method, "version": serving, "was": deployment.serving}
@@ -143,51 +143,53 @@ def _newest_sound(
 
 
 def _obstacle(sensor: Sensor, version: Version) -> str | None:
-    recipe, then = TrainingConfig(**version.recipe), SensorSettings(**version.settings)
-    if recipe.spec(then, version.method) != recipe.spec(sensor.settings, version.method):
+    config, then = TrainingConfig(**version.config), SensorSettings(**version.settings)
+    if config.spec(then, version.method) != config.spec(sensor.settings, version.method):
         return "it was trained under other settings; change those back instead"
-    return version.broken
+    return None
 
 
 def _serve(connection: Connection, sensor: Sensor, version: Version) -> None:
     if why := _obstacle(sensor, version):
         raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
     versions.clear_rejection(connection, version)
-    requested = version.method != sensor.settings.method or version.recipe["requested"]
-    recipe = version.recipe | {"requested": requested}
+    requested = version.method != sensor.settings.method or version.config["requested"]
+    config = version.config | {"requested": requested}
     deployments.change(
-        connection, sensor.id, version.method, serving=version.version, recipe=recipe
+        connection, sensor.id, version.method, serving=version.version, config=config
     )
 
 
-def _recipe(
+def _config(
     context: ServiceContext, connection: Connection, sensor: Sensor, request: TrainRequest
 ) -> TrainingConfig:
-    recipe = TrainingConfig(requested=True, params=request.params)
-    if request.method != TRANSFER:
+    config = TrainingConfig(requested=True, params=request.params)
+    if not METHODS[request.method].needs.source:
         if request.source or request.source_range or request.target_range:
-            raise InvalidError(f"Only {TRANSFER} takes a source and ranges.", "source")
-        return recipe
+            raise InvalidError(f"{request.method} takes no source and no ranges.", "source")
+        return config
     if request.source is None and request.source_range is None:
-        raise InvalidError(f"{TRANSFER} needs source: the sensor that has lab results.", "source")
+        raise InvalidError(
+            f"{request.method} needs source: the sensor that has lab results.", "source"
+        )
     source = context.sensor(connection, request.source or sensor.name)
     start, end = _bounds(source, request.source_range)
     # Later results of the source must not keep changing what was transferred.
-    recipe.source, recipe.source_range = (
+    config.source, config.source_range = (
         source.name,
-        (start, min(end, source.state.last_sample or end)),
+        (start, min(end, source.last_sample or end)),
     )
-    recipe.target_range = _bounds(sensor, request.target_range)
+    config.target_range = _bounds(sensor, request.target_range)
     if source.id == sensor.id:
         if request.target_range is None and end < LATEST:
-            recipe.target_range = end + 1, LATEST
-        if max(start, recipe.target_range[0]) < min(end, recipe.target_range[1]):
+            config.target_range = end + 1, LATEST
+        if max(start, config.target_range[0]) < min(end, config.target_range[1]):
             message = (
                 "Within one sensor, give a source_range and a target_range that do not overlap."
             )
             raise InvalidError(message, "source_range")
-    _check_domains(connection, sensor, recipe)
-    return recipe
+    _check_domains(connection, sensor, request.method, config)
+    return config
 
 
 def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
@@ -195,25 +197,32 @@ def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
     return bound_of(span.start, zone, EARLIEST), bound_of(span.end, zone, LATEST)
 
 
-def _check_domains(connection: Connection, sensor: Sensor, recipe: TrainingConfig) -> None:
+def _check_domains(
+    connection: Connection, sensor: Sensor, method: str, config: TrainingConfig
+) -> None:
     try:
-        source = open_source(connection, recipe.spec(sensor.settings, TRANSFER), recipe)
+        source = open_source(connection, config.spec(sensor.settings, method), config)
     except NotEnoughDataError as error:
         raise InvalidError(str(error), "source") from error
-    if len(source.results) < MIN_SOURCE_RESULTS:
+    needs = METHODS[method].needs
+    if len(source.results) < needs.min_source_results:
         message = (
             f"The source has {len(source.results)} lab results with samples. "
-            f"Supply at least {MIN_SOURCE_RESULTS}."
+            f"Supply at least {needs.min_source_results}."
         )
         raise InvalidError(message, "source")
-    rows = len(sensor.reader(connection).first(*recipe.target_range, MIN_TARGET_ROWS))
-    if rows < MIN_TARGET_ROWS:
-        message = f"The target has {rows} samples. Send at least {MIN_TARGET_ROWS} of the new mode."
+    rows = len(sensor.reader(connection).first(*config.target_range, needs.min_samples))
+    if rows < needs.min_samples:
+        message = (
+            f"The target has {rows} samples. Send at least {needs.min_samples} of the new mode."
+        )
         raise InvalidError(message, "sensor")
 
 
 def _check_classes(connection: Connection, sensor: Sensor) -> None:
-    classes = sorted({mark.fault for mark in training_labels.fault_marks(connection, sensor)})
+    classes = sorted(
+        {mark.fault for mark in training_labels.standing_fault_labels(connection, sensor)}
+    )
     if len(classes) < 2:
         message = (
             f"A classifier needs labels of at least two classes, and there are {len(classes)}. "

@@ -3,20 +3,24 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.candidates import Candidate, pack
+from nowlab.services.training.candidates import Candidate, pack, repack
 from nowlab.services.training.gate import objection
-from nowlab.services.training.training_run import TrainingRun, assign
+from nowlab.services.training.training_run import (
+    TrainedVersion,
+    TrainingRun,
+    as_it_was,
+    prepare_run,
+)
 from nowlab.services.training_config import TrainingConfig
-from nowlab_models.contract import NotEnoughDataError
+from nowlab_models.contract import Model, NotEnoughDataError, Regressor
 from nowlab_models.data import LabResult
-from nowlab_models.registry import CLASSIFIER, train
+from nowlab_models.registry import METHODS, train, train_regressor
 from nowlab_storage.registry import versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
@@ -25,33 +29,30 @@ from nowlab_storage.registry.versions import Version
 log = logging.getLogger(__name__)
 
 # What made a version. Only a change of model is smoothed: lab corrections act at once.
-UPDATE, REVISION, REBUILD = "new labels", "revised labels", "rebuild"
+UPDATE, REVISION = "new labels", "revised labels"
 FIRST, RETUNE, SETTINGS, REQUEST = "first", "retune", "settings", "request"
 SAMPLES = "changed samples"
 MODEL_CHANGES = (FIRST, RETUNE, SETTINGS, REQUEST, SAMPLES)
 
 
-@dataclass(frozen=True)
-class Trained:
-    version: Version
-    model: Any
-
-
 @dataclass
 class TrainingOutcome:
+    """What a job is to publish for one method."""
+
     deployment: Deployment  # as the job found it
-    recipe: TrainingConfig
+    config: TrainingConfig
     candidates: list[Candidate] = field(default_factory=list)
     broken: list[tuple[Version, str]] = field(default_factory=list)
-    best: Trained | None = None  # it serves, unless another version is pinned
+    best: TrainedVersion | None = None  # it serves, unless another version is pinned
     cause: str | None = None
     seen: frozenset[int] = frozenset()  # the keys of the results that it was given
-    rebuilt_pin: int | None = None
-    waiting: str | None = None
+    waiting: str | None = None  # what data it lacks
     error: str | None = None
 
 
 class Trainer:
+    """Reads and computes, but writes nothing."""
+
     def __init__(
         self,
         connection: Connection,
@@ -59,25 +60,21 @@ class Trainer:
         deployment: Deployment,
         results: list[LabResult],
         numbers: Iterator[int],
-        transferred: Trained | None,
+        transferred: TrainedVersion | None,
     ) -> None:
+        """`numbers` gives the next free version numbers."""
         self._connection = connection
         self._sensor = sensor
         self._deployment = deployment
+        self._method = METHODS[deployment.method]
         self._results = results
         self._numbers = numbers
-        self._transferred = (
-            (transferred.version.lineage, transferred.model) if transferred else None
-        )
+        self._transferred = transferred
         self._versions = versions.list_versions(connection, sensor.id, deployment.method)
-        self._serving = next(
-            (one for one in self._versions if one.version == deployment.serving), None
-        )
-        self._outcome = TrainingOutcome(
-            deployment,
-            TrainingConfig(**deployment.recipe),
-            seen=frozenset(result.key for result in results),
-        )
+        self._serving = next((v for v in self._versions if v.version == deployment.serving), None)
+        self._opened: dict[int, TrainedVersion | None] = {}
+        seen = frozenset(result.key for result in results)
+        self._outcome = TrainingOutcome(deployment, TrainingConfig(**deployment.config), seen=seen)
 
     def run(self) -> TrainingOutcome:
         outcome, request = self._outcome, self._deployment.request
@@ -86,15 +83,13 @@ class Trainer:
                 self._attempt(self._catch_up)
             if request is not None:
                 if outcome.best is None:
-                    outcome.recipe = TrainingConfig(
-                        **request
-                    )  # kept, to be tried again with more data
+                    outcome.config = TrainingConfig(**request)  # to be tried again with more data
                 self._attempt(lambda: self._try_request(TrainingConfig(**request)))
         except SQLAlchemyError:
-            raise  # the job is still due, and runs again
+            raise  # not the model's fault, so the queue runs the job again
         except Exception as error:
-            log.exception("Training %s of %s failed", self._deployment.method, self._sensor.name)
-            outcome.error = f"{type(error).__name__}: {error}"[:500]
+            log.exception("Training %s of %s failed", self._method.name, self._sensor.name)
+            outcome.error = describe_failure(error)
         return outcome
 
     def _attempt(self, step: Callable[[], None]) -> None:
@@ -105,71 +100,63 @@ class Trainer:
             self._outcome.waiting = str(shortfall)
 
     def _catch_up(self) -> None:
-        run = self._assign(self._outcome.recipe)
-        self._rebuild_pin(run)
-        base = self._find_base(run)
-        cause = self._cause(run)
+        """Reach a version that has learned the present labels, from the nearest one there is."""
+        if self._serving is not None and self._deployment.pinned:
+            self._open(self._serving, rebuild=True)
+        run = self._prepare(self._outcome.config)
+        base, cause = self._find_base(run), self._cause(run)
         if base is not None and base.version.result_count == len(run.labels):
             self._outcome.best, self._outcome.cause = base, cause
-        elif base is None or self._deployment.method == CLASSIFIER:
-            self._accept(run, train(run.data), cause, None)
+        elif base is not None and isinstance(base.model, Regressor):
+            self._update(run, base.version, base.model, cause)
         else:
-            self._update(run, base, cause)
+            self._accept(run, train(run.data), cause, None)
 
-    def _update(self, run: TrainingRun, base: Trained, cause: str) -> None:
-        data = replace(run.data, base=base.model)
-        model: Any = train(data)
-        if model.tuned_on != base.model.tuned_on:
-            if why := objection(model.trial_errors(), base.model.trial_errors()):
-                self._add(run, model, RETUNE, base.version, why)
-                model = train(replace(data, retune=False))
+    def _update(self, run: TrainingRun, version: Version, base: Regressor, cause: str) -> None:
+        """Learn the new results. If that retunes the model, the gate must pass it."""
+        data = replace(run.data, base=base)
+        model = train_regressor(data)
+        if model.tuned_on != base.tuned_on:
+            if why := objection(model.trial_errors(), base.trial_errors()):
+                self._add(run, model, RETUNE, version, why)
+                model = train_regressor(replace(data, retune=False))
             elif cause == UPDATE:
                 cause = RETUNE
-        self._accept(run, model, cause, base.version)
+        self._accept(run, model, cause, version)
 
-    def _try_request(self, recipe: TrainingConfig) -> None:
-        run, current = self._assign(recipe), self._outcome.best
-        model: Any = train(run.data)
-        judged = current is not None and self._deployment.method != CLASSIFIER
-        if (
-            current
-            and judged
-            and (why := objection(model.trial_errors(), current.model.trial_errors()))
-        ):
+    def _try_request(self, config: TrainingConfig) -> None:
+        """Train from nothing, as an operator asked."""
+        run, current, why = self._prepare(config), self._outcome.best, None
+        model = train(run.data)
+        if current and isinstance(model, Regressor) and isinstance(current.model, Regressor):
+            why = objection(model.trial_errors(), current.model.trial_errors())
+        if why:
             self._add(run, model, REQUEST, None, why)
         else:
             self._accept(run, model, REQUEST, None)
-            self._outcome.recipe = recipe
+            self._outcome.config = config
 
-    def _rebuild_pin(self, run: TrainingRun) -> None:
-        """A pinned version that broke is made again from the results that it had."""
-        pinned = self._serving
-        if pinned is not None and self._deployment.pinned and self._load(pinned) is None:
-            earlier = run.cut_to(pinned.result_count)
-            rebuilt = self._add(earlier, train(earlier.data), REBUILD, None)
-            self._outcome.rebuilt_pin = rebuilt.version
-
-    def _find_base(self, run: TrainingRun) -> Trained | None:
+    def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
         """A version that has learned nothing but the start of the present labels."""
-        fitting = [version for version in self._versions if self._continues(version, run)]
+        fitting = [
+            version
+            for version in self._versions
+            if not (version.rejected or version.outdated)
+            and version.setup_digest == run.setup_digest
+        ]
         prefixes = training_labels.prefix_digests(run.labels, (one.result_count for one in fitting))
         sound = [one for one in fitting if prefixes.get(one.result_count) == one.result_digest]
         promoted = None if self._deployment.pinned else self._deployment.serving
         for version in sorted(sound, key=lambda one: (one.version != promoted, -one.result_count)):
-            if (model := self._load(version)) is not None:
-                return Trained(version, model)
+            needed = version.version == promoted or version.result_count == len(run.labels)
+            if found := self._open(version, rebuild=needed):
+                return found
         return None
-
-    def _continues(self, version: Version, run: TrainingRun) -> bool:
-        spoiled = version.rejected or version.outdated
-        return not spoiled and version.setup_digest == run.setup_digest
 
     def _cause(self, run: TrainingRun) -> str:
         serving = self._serving
         if serving is None:
             return FIRST
-        if serving.broken or any(version is serving for version, _ in self._outcome.broken):
-            return REBUILD
         if serving.setup_digest != run.setup_digest:
             return SETTINGS
         if serving.outdated:
@@ -177,29 +164,41 @@ class Trainer:
         start = training_labels.digest(run.labels[: serving.result_count])
         return UPDATE if start == serving.result_digest else REVISION
 
-    def _load(self, version: Version) -> Any:
-        if version.broken:
+    def _open(self, version: Version, rebuild: bool) -> TrainedVersion | None:
+        """Load a version. If its artefact is unusable, `rebuild` trains it again as it was."""
+        if version.version not in self._opened:
+            self._opened[version.version] = self._load(version)
+        if rebuild and self._opened[version.version] is None:
+            run = self._prepare(TrainingConfig(**version.config))
+            run = as_it_was(self._connection, self._sensor, run, version)
+            model = train(run.data)
+            rebuilt = repack(self._sensor, run, model, version)
+            self._outcome.candidates.append(rebuilt)
+            self._opened[version.version] = TrainedVersion(rebuilt.version, model)
+        return self._opened[version.version]
+
+    def _load(self, version: Version) -> TrainedVersion | None:
+        if not version.loadable:
             return None
         try:
-            return versions.load(self._connection, version)
+            return TrainedVersion(version, versions.load(self._connection, version))
         except BrokenArtefactError as error:
             self._outcome.broken.append((version, str(error)))
             return None
 
-    def _assign(self, recipe: TrainingConfig) -> TrainingRun:
-        method = self._deployment.method
-        return assign(
-            self._connection, self._sensor, method, recipe, self._results, self._transferred
+    def _prepare(self, config: TrainingConfig) -> TrainingRun:
+        return prepare_run(
+            self._connection, self._sensor, self._method, config, self._results, self._transferred
         )
 
-    def _accept(self, run: TrainingRun, model: Any, cause: str, base: Version | None) -> None:
-        self._outcome.best = Trained(self._add(run, model, cause, base), model)
+    def _accept(self, run: TrainingRun, model: Model, cause: str, base: Version | None) -> None:
+        self._outcome.best = TrainedVersion(self._add(run, model, cause, base), model)
         self._outcome.cause = cause
 
     def _add(
         self,
         run: TrainingRun,
-        model: Any,
+        model: Model,
         cause: str,
         base: Version | None,
         rejected: str | None = None,
@@ -208,3 +207,7 @@ class Trainer:
         packed = replace(packed, version=packed.version._replace(rejected=rejected))
         self._outcome.candidates.append(packed)
         return packed.version
+
+
+def describe_failure(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:500]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from datetime import datetime
 
 from sqlalchemy import Connection
 
@@ -10,15 +10,25 @@ from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
-from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
+from nowlab_models.contract import Model, NotEnoughDataError, Regressor, Source, TrainingData
 from nowlab_models.data import LabResult, SensorSpec
-from nowlab_models.registry import CLASSIFIER, TRANSFER
-from nowlab_storage.clock import EARLIEST, from_seconds
+from nowlab_models.method import Method
+from nowlab_models.registry import METHODS
+from nowlab_storage.clock import EARLIEST, SECOND, from_seconds, to_micros
+from nowlab_storage.registry.versions import Version
+
+
+@dataclass(frozen=True)
+class TrainedVersion:
+    version: Version
+    model: Model
 
 
 @dataclass(frozen=True)
 class TrainingRun:
-    recipe: TrainingConfig
+    """One method's training data, with what is needed to tell whether a version fits it."""
+
+    config: TrainingConfig
     data: TrainingData
     setup_digest: str  # of all that it depends on, but for its labels and samples
 
@@ -28,49 +38,68 @@ class TrainingRun:
 
     @property
     def horizon(self) -> int:
-        times = [mark.end for mark in self.data.fault_labels]
+        """The time of its last label. A change to samples up to then outdates its model."""
+        times = [label.end for label in self.data.fault_labels]
         times += [result.drawn for result in self.data.results]
         return from_seconds(max(times)) if times else EARLIEST
 
-    def cut_to(self, count: int) -> "TrainingRun":
-        """As it was when only so many results were known."""
-        return replace(self, data=replace(self.data, results=self.data.results[:count]))
 
-
-def assign(
+def prepare_run(
     connection: Connection,
     sensor: Sensor,
-    method: str,
-    recipe: TrainingConfig,
+    method: Method,
+    config: TrainingConfig,
     results: list[LabResult],
-    transferred: tuple[int, Any] | None = None,
+    transferred: TrainedVersion | None,
 ) -> TrainingRun:
-    """`transferred` is the lineage and the model of the sensor's transfer, for `auto`."""
-    spec = recipe.spec(sensor.settings, method)
-    data = TrainingData(spec, sensor.history(connection, spec, *recipe.target_range))
-    setup: list[object] = [spec, recipe.target_range]
-    if method == CLASSIFIER:
-        data = replace(data, fault_labels=training_labels.fault_marks(connection, sensor))
-        setup.append(sensor.state.bulk_revision)  # an import brings rows to spread labels over
-    else:
-        data = replace(data, results=recipe.own_results(results))
-    if method == TRANSFER:
-        source = open_source(connection, spec, recipe)
+    """Gather what the method's record says that it needs."""
+    spec = config.spec(sensor.settings, method.name)
+    data = TrainingData(spec, sensor.history(connection, spec, *config.target_range))
+    setup: list[object] = [spec, config.target_range]
+    if method.needs.fault_labels:
+        data = replace(data, fault_labels=training_labels.standing_fault_labels(connection, sensor))
+        setup.append(
+            sensor.state.asset.bulk_revision
+        )  # an import brings rows to spread labels over
+    if not method.classifies:
+        data = replace(data, results=config.own_results(results))
+    if method.needs.source:
+        source = open_source(connection, spec, config)
         data = replace(data, source=source)
-        setup += [recipe.source, training_labels.digest(source.results)]
-    if transferred is not None:
-        data = replace(data, transferred=transferred[1])
-        setup.append(transferred[0])
-    return TrainingRun(recipe, data, training_labels.digest(setup))
+        setup += [config.source, training_labels.digest(source.results)]
+    if method.needs.transferred and transferred and isinstance(transferred.model, Regressor):
+        data = replace(data, transferred=transferred.model)
+        setup.append(transferred.version.lineage)
+    return TrainingRun(config, data, training_labels.digest(setup))
 
 
-def open_source(connection: Connection, spec: SensorSpec, recipe: TrainingConfig) -> Source:
-    if recipe.source is None:
-        raise NotEnoughDataError(f'{TRANSFER} needs a labeled sensor: POST /models with "source".')
-    source = Sensor.find(connection, recipe.source)
+def as_it_was(
+    connection: Connection, sensor: Sensor, run: TrainingRun, version: Version
+) -> TrainingRun:
+    """The run without the labels and samples that came after a version was trained."""
+    data, horizon = run.data, version.horizon / SECOND
+    results = [one for one in data.results[: version.result_count] if one.drawn <= horizon]
+    labels = [one for one in data.fault_labels if one.end <= horizon]
+    data = replace(data, results=results, fault_labels=labels)
+    # An ensemble never reads past its last result. Other models read up to the newest sample.
+    if not METHODS[version.method].members:
+        last = to_micros(datetime.fromisoformat(version.summary["trained_range"][1]))
+        start, end = run.config.target_range
+        history = sensor.history(connection, data.spec, start, min(end, max(last, version.horizon)))
+        data = replace(data, history=history)
+    return replace(run, data=data)
+
+
+def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig) -> Source:
+    """The labeled history that a transfer learns from."""
+    if config.source is None:
+        raise NotEnoughDataError(
+            f'{spec.method} needs a labeled sensor: POST /models with "source".'
+        )
+    source = Sensor.find(connection, config.source)
     if source is None:
         raise NotEnoughDataError(
-            f"The source {recipe.source!r} does not exist. Name a labeled sensor."
+            f"The source {config.source!r} does not exist. Name a labeled sensor."
         )
     theirs = {tag_key(name) for name in source.layout.inputs}
     if missing := [tag.name for tag in spec.inputs if tag_key(tag.name) not in theirs]:
@@ -78,5 +107,5 @@ def open_source(connection: Connection, spec: SensorSpec, recipe: TrainingConfig
             f"The source {source.name!r} lacks the tags {', '.join(missing)}. "
             "Give both sensors the same inputs, under the same names."
         )
-    results = training_labels.source_results(connection, source, *recipe.source_range)
-    return Source(source.history(connection, spec, *recipe.source_range), results)
+    results = training_labels.source_results(connection, source, *config.source_range)
+    return Source(source.history(connection, spec, *config.source_range), results)

@@ -2,7 +2,7 @@
 
 from nowlab_models.method import DataNeeds, Method
 from nowlab_models.methods.ddlp_sfda.params import NAME, FaultParams
-from nowlab_models.methods.ddlp_sfda.training import learn_faults
+from nowlab_models.methods.ddlp_sfda.training import train_classifier
 
 METHOD = Method(
     NAME,
@@ -10,5 +10,5 @@ METHOD = Method(
     task="classification",
     params=FaultParams,
     needs=DataNeeds(fault_labels=True),
-    train=learn_faults,
+    train=train_classifier,
 )

@@ -53,7 +53,7 @@ class TrainingRows:
         return (NORMAL, *sorted(set(self.labels) - {"", NORMAL}))
 
 
-def learn_faults(data: TrainingData) -> Classifier:
+def train_classifier(data: TrainingData) -> Classifier:
     """Read, featurise, screen and fit. Raises NotEnoughDataError without two labeled classes."""
     params = read_params(data.spec.params)
     rows = _usable_rows(data, params)

@@ -3,12 +3,13 @@
 from nowlab_models.method import DataNeeds, Method
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
 from nowlab_models.methods.lle_gfk.model import NAME
+from nowlab_models.methods.lle_gfk.source_model import MIN_SOURCE_RESULTS, MIN_TARGET_ROWS
 from nowlab_models.methods.lle_gfk.training import train_transfer
 
 METHOD = Method(
     NAME,
     "transfer from another sensor",
     params=LleGfkSettings,
-    needs=DataNeeds(source=True),
+    needs=DataNeeds(min_samples=MIN_TARGET_ROWS, min_source_results=MIN_SOURCE_RESULTS),
     train=train_transfer,
 )

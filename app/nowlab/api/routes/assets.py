@@ -1,0 +1,67 @@
+"""Assets: the equipment whose samples sensors share. A key must cover all of an asset's sensors."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import Path, Query, Request, Response
+
+from nowlab.api.context import caller_of, context_of
+from nowlab.api.downloads import ALSO_CSV, page_or_csv
+from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, allow, guarded_router
+from nowlab.api.routes.sensors import FILE_BODY, run_import
+from nowlab.messages.assets import AssetList, AssetSettings, AssetView
+from nowlab.messages.base import Name
+from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.messages.history import HistoryQuery, SamplePage
+from nowlab.services.configuration import assets
+from nowlab.services.ingest import imports
+from nowlab.services.monitoring import history
+
+router = guarded_router("assets")
+
+AssetPath = Annotated[Name, Path(examples=["column"])]
+
+
+@router.get("/assets", openapi_extra=EVERY_ROLE)
+def list_assets(request: Request) -> AssetList:
+    return AssetList(assets=assets.list_assets(context_of(request), caller_of(request).sensors))
+
+
+@router.put("/assets/{asset}", openapi_extra=ADMINS)
+def put_asset(request: Request, asset: AssetPath, body: AssetSettings) -> AssetView:
+    """Make or change an asset. A sensor that names an asset makes it too."""
+    caller = caller_of(request)
+    return assets.put_asset(context_of(request), caller.name, asset, body, caller.sensors)
+
+
+@router.get("/assets/{asset}", openapi_extra=EVERY_ROLE)
+def get_asset(request: Request, asset: AssetPath) -> AssetView:
+    """The tags that it keeps, its sensors, and how many samples it has."""
+    return assets.get_asset(context_of(request), asset, caller_of(request).sensors)
+
+
+@router.post("/assets/{asset}/import", openapi_extra=allow(requestBody=FILE_BODY))
+async def import_into_asset(
+    request: Request, asset: AssetPath, query: Annotated[ImportQuery, Query()]
+) -> ImportReport:
+    """Load a file with all its columns. Its sensors' targets become lab results, the rest tags."""
+    return await run_import(request, imports.import_into_asset, asset, query)
+
+
+@router.get(
+    "/assets/{asset}/samples", response_model=SamplePage, responses=ALSO_CSV, openapi_extra=READERS
+)
+def read_asset_samples(
+    request: Request, asset: AssetPath, query: Annotated[HistoryQuery, Query()]
+) -> Response:
+    read = partial(
+        history.read_asset_samples, context_of(request), asset, caller_of(request).sensors
+    )
+    return page_or_csv(read, query, "samples")
+
+
+@router.delete("/assets/{asset}", status_code=204, openapi_extra=ADMINS)
+def delete_asset(request: Request, asset: AssetPath) -> None:
+    """Delete it, with all its samples. No sensor may still read it."""
+    caller = caller_of(request)
+    assets.delete_asset(context_of(request), caller.name, asset, caller.sensors)

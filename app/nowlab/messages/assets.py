@@ -1,0 +1,64 @@
+"""An asset's settings and state."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, Tag, model_validator
+
+from nowlab.limits import MAX_TAGS_EVER
+from nowlab.messages.base import Duration, Message, Word
+from nowlab.messages.sensors import NAME_OR_OBJECT, AssetTag, Zone
+from nowlab.tag_names import tag_key
+
+AssetTagOrName = Annotated[
+    Annotated[Word, Tag("name")] | Annotated[AssetTag, Tag("object")], NAME_OR_OBJECT
+]
+
+
+class AssetSettings(Message):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"tags": ["TI101", "FI102"]}]})
+
+    tags: list[AssetTagOrName] = Field(
+        [],
+        max_length=MAX_TAGS_EVER,
+        description="Tags to keep, beside its sensors' inputs. A tag that it has is never dropped.",
+    )
+    timezone: Zone | None = Field(
+        None, description="Of times with no offset, for its sensors too. Unchanged, if left out."
+    )
+    hold: Duration | None = Field(None, description="Else the shortest of its sensors'.")
+    scan: Duration | None = Field(None, description="Else the shortest of its sensors'.")
+
+    @property
+    def tag_objects(self) -> list[AssetTag]:
+        return [AssetTag(name=tag) if isinstance(tag, str) else tag for tag in self.tags]
+
+    @model_validator(mode="after")
+    def _tags_differ(self) -> Self:
+        for key, count in Counter(tag_key(tag.name) for tag in self.tag_objects).most_common(1):
+            if count > 1:
+                raise ValueError(f"tags name {key!r} twice (letter case does not count)")
+        return self
+
+
+class AssetCounts(BaseModel):
+    samples: int
+
+
+class AssetView(AssetSettings):
+    """`tags` holds all that it keeps."""
+
+    model_config = ConfigDict(extra="ignore", json_schema_extra=None)
+
+    name: str
+    sensors: list[str]
+    counts: AssetCounts
+    last_sample: datetime | None
+
+    def settings(self) -> AssetSettings:
+        return AssetSettings(**{name: getattr(self, name) for name in AssetSettings.model_fields})
+
+
+class AssetList(BaseModel):
+    assets: list[AssetView]

@@ -1,0 +1,165 @@
+"""One asset as use cases see it: its stored state, its tags, and the sensors that read it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
+from nowlab.limits import MAX_TAGS_EVER
+from nowlab.messages.assets import AssetSettings
+from nowlab.messages.sensors import DEFAULT_HOLD, DEFAULT_SCAN, AssetTag, SensorSettings
+from nowlab.tag_names import tag_key
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.sample_reader import SampleReader
+
+UNSAVED = -1  # the id of an asset that does not exist yet
+
+
+class KeptTag(NamedTuple):
+    """A tag that an asset stores, with the settings for its gateway events."""
+
+    name: str
+    slot: int  # its place in a sample's packed readings
+    address: str
+    hold: timedelta
+    sensors: tuple[str, ...]  # those that have it as an input
+
+
+class AssetLayout:
+    """What follows from an asset's settings and those of its sensors.
+
+    A named asset keeps every tag that it ever had. A sensor's own keeps only the present inputs.
+    Raises ConflictError if two settings disagree.
+    """
+
+    def __init__(
+        self,
+        state: AssetState,
+        settings: AssetSettings,
+        slots: Sequence[str],
+        sensors: Mapping[str, SensorSettings],
+    ) -> None:
+        self.revision = state.id, state.settings_revision
+        self.settings = settings
+        self.slots = list(slots)  # tag names
+        self.width = len(slots)
+        self.sensors = sensors
+        zones = [settings.timezone, *(one.timezone for one in sensors.values())]
+        self.zone = ZoneInfo(next(filter(None, zones), "UTC"))
+        scans = [one.scan for one in sensors.values()] if settings.scan is None else [settings.scan]
+        self.scan = min(scans, default=DEFAULT_SCAN)
+
+        self.declared = {tag_key(tag.name): tag for tag in settings.tag_objects}
+        uses: dict[str, dict[str, AssetTag]] = defaultdict(dict)
+        for sensor, one in sensors.items():
+            for tag in one.input_tags:
+                uses[tag_key(tag.name)][sensor] = tag
+        self.tags = {
+            key: self._kept(name, slot, self.declared.get(key), uses[key])
+            for slot, (key, name) in enumerate(zip(map(tag_key, slots), slots, strict=True))
+            if state.name is not None or uses[key]
+        }
+        self._spellings = {tag.name: tag for tag in self.tags.values()}
+
+    def tag(self, name: str) -> KeptTag | None:
+        return self._spellings.get(name) or self.tags.get(tag_key(name))
+
+    def slots_with(self, names: Iterable[str]) -> list[str]:
+        """Its slots, followed by those of the names that are new."""
+        slots = {tag_key(name): name for name in self.slots}
+        for name in names:
+            slots.setdefault(tag_key(name), name)
+        if len(slots) > MAX_TAGS_EVER:
+            message = (
+                f"An asset, or a sensor without one, can have {MAX_TAGS_EVER} tags over its life. "
+                "Make a new one."
+            )
+            raise InvalidError(message, "inputs")
+        return list(slots.values())
+
+    def _kept(
+        self, name: str, slot: int, declared: AssetTag | None, uses: Mapping[str, AssetTag]
+    ) -> KeptTag:
+        every = [*filter(None, [declared]), *uses.values()]
+        name = every[0].name if every else name
+        addresses = list(
+            {tag_key(one.address): one.address for one in every if one.address}.values()
+        )
+        if len(addresses) > 1:
+            message = (
+                f"{name!r} would have two addresses, {addresses[0]!r} and {addresses[1]!r}. "
+                "On one asset a tag is one instrument: give it one address, or use two names."
+            )
+            raise ConflictError(message, "inputs")
+        general = self.settings.hold
+        holds = [_first(tag.hold, general, self.sensors[one].hold) for one, tag in uses.items()]
+        hold = _first(
+            declared.hold if declared else None, min(holds, default=general), DEFAULT_HOLD
+        )
+        return KeptTag(name, slot, addresses[0] if addresses else name, hold, tuple(uses))
+
+
+def _first(best: timedelta | None, second: timedelta | None, last: timedelta) -> timedelta:
+    return best if best is not None else second if second is not None else last
+
+
+@dataclass(frozen=True)
+class Asset:
+    state: AssetState
+    layout: AssetLayout
+
+    @staticmethod
+    def load(connection: Connection, state: AssetState) -> "Asset":
+        """Past the caches, which must never hold what a transaction has not yet committed."""
+        setup = assets.setup(connection, state.id)
+        if setup is None:
+            raise just_deleted(state.name)
+        sensors = {name: SensorSettings.model_validate(one) for name, one in setup.sensors.items()}
+        settings = AssetSettings.model_validate(setup.settings)
+        return Asset(state, AssetLayout(state, settings, setup.slots, sensors))
+
+    @staticmethod
+    def find_or_make(connection: Connection, name: str | None) -> "Asset":
+        """Locked, in a transaction of `Database.alone`. With no name, it is a new sensor's own."""
+        found = None if name is None else assets.find(connection, name)
+        locked = found and assets.get(connection, found.id, lock=True)
+        return Asset.load(connection, locked or assets.create(connection, name))
+
+    @staticmethod
+    def unsaved(name: str) -> "Asset":
+        """What an asset of this name would be like when it is made."""
+        state = AssetState(UNSAVED, name, 0, 0, 0, 0, 0, None)
+        return Asset(state, AssetLayout(state, AssetSettings(), [], {}))
+
+    @property
+    def id(self) -> int:
+        return self.state.id
+
+    @property
+    def name(self) -> str | None:
+        return self.state.name
+
+    def reader(self, connection: Connection) -> SampleReader:
+        return SampleReader(connection, self.id, self.layout.width)
+
+    def open_to(self, allowed: Collection[str] | None) -> bool:
+        """Whether a key that is limited to these sensors covers all of this asset's."""
+        sensors = self.layout.sensors
+        return allowed is None or (bool(sensors) and all(name in allowed for name in sensors))
+
+    def require_open_to(self, allowed: Collection[str] | None) -> None:
+        if not self.open_to(allowed):
+            message = f"This needs a key that covers every sensor of the asset {self.name!r}."
+            raise ForbiddenError(message, "asset")
+
+
+def just_deleted(asset: str | None) -> NotFoundError:
+    if asset is None:
+        return NotFoundError("The sensor was just deleted, or moved to an asset.", "sensor")
+    return NotFoundError(f"The asset {asset!r} was just deleted.", "asset")

@@ -1,0 +1,91 @@
+"""Makes, changes, shows and deletes assets."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError
+from nowlab.messages.assets import AssetCounts, AssetSettings, AssetView
+from nowlab.services.asset import Asset, AssetLayout
+from nowlab.services.context import ServiceContext
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit
+from nowlab_storage.clock import to_datetime
+from nowlab_storage.historian import assets
+
+Allowed = Collection[str] | None  # the sensors of the caller's key; None is all
+
+
+def put_asset(
+    context: ServiceContext, actor: str, name: str, settings: AssetSettings, allowed: Allowed = None
+) -> AssetView:
+    with context.database.alone() as connection:
+        asset = Asset.find_or_make(connection, name)
+        asset.require_open_to(allowed)
+        old, created = asset.layout, not asset.state.settings_revision
+        slots = old.slots_with(tag.name for tag in settings.tag_objects)
+        # A bare name says no more than its slot does.
+        described = [tag for tag in settings.tags if not isinstance(tag, str)]
+        zone = settings.timezone or old.settings.timezone
+        settings = settings.model_copy(update={"tags": described, "timezone": zone})
+        AssetLayout(asset.state, settings, slots, old.sensors)  # refuses a second address
+        if created or (settings, slots) != (old.settings, old.slots):
+            stored = settings.model_dump(mode="json")
+            assets.change_setup(connection, asset.id, settings=stored, slots=slots)
+            if zone is not None:
+                _share_timezone(connection, asset, zone)
+            action = "asset.created" if created else "asset.changed"
+            new_tags = len(slots) - old.width
+            audit.record(connection, actor, action, None, asset=name, new_tags=new_tags, **stored)
+    return get_asset(context, name)
+
+
+def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> AssetView:
+    with context.database.read() as connection:
+        asset = context.named_asset(connection, name)
+    asset.require_open_to(allowed)
+    return _view(asset)
+
+
+def list_assets(context: ServiceContext, allowed: Allowed) -> list[AssetView]:
+    """Those with a name, of which the key covers every sensor."""
+    with context.database.read() as connection:
+        named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
+    return sorted((_view(one) for one in named if one.open_to(allowed)), key=lambda one: one.name)
+
+
+def delete_asset(context: ServiceContext, actor: str, name: str, allowed: Allowed = None) -> None:
+    with context.database.alone() as connection:
+        asset = context.refreshed(connection, context.named_asset(connection, name), lock=True)
+        asset.require_open_to(allowed)
+        if asset.layout.sensors:
+            message = (
+                f"Sensors read this asset: {', '.join(asset.layout.sensors)}. Delete them first."
+            )
+            raise ConflictError(message, "asset")
+        assets.remove(connection, asset.id)
+        samples = asset.state.sample_count
+        audit.record(connection, actor, "asset.deleted", None, asset=name, samples=samples)
+
+
+def _share_timezone(connection: Connection, asset: Asset, zone: str) -> None:
+    """Samples and lab results must be read by one clock, or they would be joined an hour apart."""
+    for state in sensors.list_of_asset(connection, asset.id):
+        settings = asset.layout.sensors[state.name]
+        if settings.timezone != zone:
+            stored = settings.model_dump(mode="json") | {"timezone": zone}
+            sensors.raise_revisions(connection, state.id, "settings_revision", settings=stored)
+
+
+def _view(asset: Asset) -> AssetView:
+    layout, last = asset.layout, asset.state.last_sample
+    return AssetView(
+        tags=[layout.declared.get(key, tag.name) for key, tag in layout.tags.items()],
+        timezone=layout.zone.key,
+        hold=layout.settings.hold,
+        scan=layout.settings.scan,
+        name=asset.name or "",
+        sensors=list(layout.sensors),
+        counts=AssetCounts(samples=asset.state.sample_count),
+        last_sample=None if last is None else to_datetime(last),
+    )

@@ -1,0 +1,160 @@
+"""Puts a sensor on the asset that its settings name, without losing its samples."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.asset import Asset, AssetLayout
+from nowlab.services.ingest.imports import CHUNK_CELLS
+from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
+from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, LATEST, to_iso
+from nowlab_storage.db.database import Database
+from nowlab_storage.historian import assets, sample_writer
+from nowlab_storage.historian.sample_set import Readings, SampleSet
+from nowlab_storage.historian.staging import StagedImport
+
+_OVERTAKEN = "An import or a change came while the sensor's samples were copied. Send it again."
+
+
+@dataclass(frozen=True)
+class SampleCopy:
+    """A sensor's own samples, staged in the existing asset that it is about to join."""
+
+    sensor: Sensor  # as it was when the copy began
+    destination: Asset
+    staged: StagedImport
+
+    def publish(self, connection: Connection, sensor: Sensor, destination: Asset) -> None:
+        """With both assets locked. What was sent to the sensor meanwhile is copied now."""
+        then, own = self.sensor.state.asset, sensor.state.asset
+        same = (then.id, then.bulk_revision, then.settings_revision, self.destination.id)
+        if same != (own.id, own.bulk_revision, own.settings_revision, destination.id):
+            raise ConflictError(_OVERTAKEN, "asset")
+        if self.staged.overtaken(destination.state):
+            raise ConflictError(_OVERTAKEN, "asset")
+        self.staged.publish(connection, destination.state)
+        recent = sensor.reader(connection).sent_since(then.sample_revision, EARLIEST, LATEST)
+        if len(recent) and (state := assets.get(connection, destination.id)):
+            placed = _in_slots_of(destination, sensor, recent)
+            sample_writer.store(connection, state, Readings(placed, ~np.isnan(placed.values)))
+
+
+@contextmanager
+def copied_samples(
+    database: Database, name: str, settings: SensorSettings, allowed: Collection[str] | None
+) -> Iterator[SampleCopy | None]:
+    """Stage the copy that a move needs, if any. Years of samples must not be one transaction."""
+    with database.read() as connection:
+        sensor = Sensor.find(connection, name)
+        found = assets.find(connection, settings.asset) if settings.asset else None
+    if sensor is None or sensor.layout.shares_asset or found is None:
+        yield None
+        return
+    with database.alone() as connection:
+        destination = Asset.find_or_make(connection, settings.asset)
+        destination.require_open_to(allowed)
+        _layout_with(destination, name, with_timezone(destination, name, settings))
+        slots = destination.layout.slots_with([*sensor.layout.inputs, *sensor.layout.slots])
+        assets.change_setup(connection, destination.id, slots=slots)
+        destination = Asset.find_or_make(connection, settings.asset)
+    staged = StagedImport(database, destination.state)
+    try:
+        for samples in _pages(database, sensor, CHUNK_CELLS // destination.layout.width):
+            staged.add(_in_slots_of(destination, sensor, samples))
+            if staged.replaced is not None:
+                time, slot = staged.replaced
+                message = (
+                    f"The sensor and the asset hold different readings of {slots[slot]!r} at "
+                    f"{to_iso(time)}. Import the right ones into both, or name another asset."
+                )
+                raise ConflictError(message, "asset")
+        yield SampleCopy(sensor, destination, staged)
+    finally:
+        staged.discard()
+
+
+def destination_of(
+    connection: Connection,
+    name: str,
+    settings: SensorSettings,
+    allowed: Collection[str] | None,
+) -> Asset:
+    """The asset that the sensor is to read, made if need be. Its present one is locked too."""
+    state = sensors.find(connection, name)
+    found = assets.find(connection, settings.asset) if settings.asset else None
+    present = state.asset if state else None
+    for asset_id in sorted({one.id for one in (present, found) if one}):
+        locked = assets.get(connection, asset_id, lock=True)
+        if locked is not None:
+            Asset.load(connection, locked).require_open_to(allowed)
+    if present is None or found is not None:
+        return Asset.find_or_make(connection, settings.asset)
+    if present.name is not None and settings.asset is None:
+        message = f'This sensor reads the asset {present.name!r}. Keep "asset", or name another.'
+        raise ConflictError(message, "asset")
+    if present.name is not None:
+        return Asset.find_or_make(connection, settings.asset)
+    if settings.asset is not None:  # its own asset gets the name, so nothing has to move
+        assets.change_setup(connection, present.id, name=settings.asset)
+    return Asset.load(connection, assets.get(connection, present.id) or present)
+
+
+def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSettings:
+    """A sensor takes its asset's zone. Only an asset's single sensor can set that instead."""
+    zone = asset.layout.settings.timezone
+    if zone is None or settings.timezone == zone:
+        return settings
+    if "timezone" not in settings.model_fields_set:
+        return settings.model_copy(update={"timezone": zone})
+    if list(asset.layout.sensors) != [name]:
+        message = (
+            f"The asset {asset.name!r} has the timezone {zone}, and its sensors share it. "
+            "Give that one, or change the asset's."
+        )
+        raise ConflictError(message, "timezone")
+    return settings
+
+
+def enrol(
+    connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
+) -> None:
+    """Give a locked asset the tags and the zone of a sensor that is to read it."""
+    layout = _layout_with(asset, name, settings)
+    zone = {"timezone": settings.timezone} if asset.name else {}
+    stored = layout.settings.model_dump(mode="json") | zone
+    assets.change_setup(connection, asset.id, settings=stored, slots=layout.slots_with(slots))
+
+
+def _layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayout:
+    """Refuses settings that disagree with the asset's or with its other sensors'."""
+    old = asset.layout
+    slots = old.slots_with(tag.name for tag in settings.input_tags)
+    return AssetLayout(asset.state, old.settings, slots, {**old.sensors, name: settings})
+
+
+def _pages(database: Database, sensor: Sensor, rows: int) -> Iterator[SampleSet]:
+    """All its samples in time order. Those of one time stay together."""
+    start = EARLIEST
+    while True:
+        with database.read() as connection:
+            reader = sensor.reader(connection)
+            times = reader.first(start, LATEST, rows).times
+            if not len(times):
+                return
+            page = reader.first(start, int(times[-1]), LATEST)
+        yield page
+        start = int(times[-1]) + 1
+
+
+def _in_slots_of(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
+    slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
+    values = np.full((len(samples), asset.layout.width), np.nan)
+    values[:, [slot_of[key] for key in sensor.layout.slots]] = samples.values
+    return SampleSet(samples.times, values, samples.batches)

@@ -1,0 +1,110 @@
+"""Writes a training job's outcomes to the registry, in the job's one transaction."""
+
+from contextlib import nullcontext
+
+from sqlalchemy import Connection
+
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.bumpless import bumpless_transfer
+from nowlab.services.training.candidates import Candidate
+from nowlab.services.training.trainer import MODEL_CHANGES, REVISION, UPDATE, TrainingOutcome
+from nowlab.services.training_config import TrainingConfig
+from nowlab_models.contract import Regressor
+from nowlab_models.registry import METHODS
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit
+from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry.deployments import Deployment
+
+ACTOR = "worker"
+
+
+def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
+    """Whether the sensor still keeps this method trained."""
+    asked = deployment.request is not None or TrainingConfig(**deployment.config).requested
+    return (
+        asked
+        or deployment.method == sensor.settings.method
+        or METHODS[deployment.method].classifies
+    )
+
+
+def publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
+    """With the sensor locked."""
+    present = deployments.list_all(connection, sensor.id)
+    # An operator who moved a deployment meanwhile has the last word.
+    standing = [one for one in outcomes if present.get(one.deployment.method) == one.deployment]
+    if len(standing) < len(outcomes):
+        sensors.raise_revisions(connection, sensor.id, "training_revision")
+    estimating = [one for one in standing if not METHODS[one.deployment.method].classifies]
+    smooth = any(map(_changes_model, estimating))
+    with bumpless_transfer(connection, sensor.name) if smooth else nullcontext():
+        for outcome in standing:
+            _publish_one(connection, sensor, outcome)
+        for deployment in present.values():
+            if not is_wanted(sensor, deployment):
+                deployments.remove(connection, sensor.id, deployment.method)
+    numbers = [candidate.version.version for one in standing for candidate in one.candidates]
+    fields: dict[str, int | None] = {"last_version": max([sensor.state.last_version, *numbers])}
+    if any(one.cause == REVISION for one in estimating):
+        fields["output_offset"] = None  # it would carry on the effect of what was retracted
+    sensors.raise_revisions(connection, sensor.id, "model_revision", **fields)
+    _mark_suspects(connection, sensor, estimating)
+
+
+def _changes_model(outcome: TrainingOutcome) -> bool:
+    """Whether another model will answer, for a reason other than a lab result."""
+    deployment, best = outcome.deployment, outcome.best
+    if deployment.pinned:  # another version has stood in while it was rebuilt
+        return any(one.version.version == deployment.serving for one in outcome.candidates)
+    replaced = best is not None and best.version.version != deployment.serving
+    return replaced and outcome.cause in MODEL_CHANGES
+
+
+def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcome) -> None:
+    deployment = outcome.deployment
+    for version, why in outcome.broken:
+        versions.mark_broken(connection, version, why)
+    for candidate in outcome.candidates:
+        versions.add(
+            connection, sensor.id, candidate.version, candidate.content, candidate.pseudo_labels
+        )
+        _audit(connection, sensor, candidate)
+    if deployment.pinned:
+        serving = deployment.serving
+    elif outcome.best is not None:
+        serving = outcome.best.version.version
+    else:  # with too few labels left, the old version still holds retracted ones
+        serving = deployment.serving if outcome.error else None
+    deployments.change(
+        connection,
+        sensor.id,
+        deployment.method,
+        serving=serving,
+        config=outcome.config.model_dump(),
+        request=None,
+        waiting=outcome.waiting,
+        error=outcome.error,
+    )
+    versions.prune(connection, sensor.id, deployment.method, [serving] if serving else [])
+
+
+def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:
+    """Plain updates come with every lab result, and would crowd out the rest."""
+    version = candidate.version
+    detail = {"method": version.method, "version": version.version}
+    if candidate.rebuilt:
+        audit.record(connection, ACTOR, "model.rebuilt", sensor.name, **detail)
+    elif version.rejected or version.cause != UPDATE:
+        action = "model.rejected" if version.rejected else "model.trained"
+        audit.record(connection, ACTOR, action, sensor.name, **detail, cause=version.cause)
+
+
+def _mark_suspects(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
+    """The sensor's own model, or else any other, says which of the results it saw are suspect."""
+    for outcome in sorted(
+        outcomes, key=lambda one: one.deployment.method != sensor.settings.method
+    ):
+        if outcome.best is not None and isinstance(model := outcome.best.model, Regressor):
+            sensor.results(connection).set_suspects(model.suspects, outcome.seen)
+            return
