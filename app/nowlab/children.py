@@ -1,4 +1,4 @@
-"""Keeps the commands that run beside the API alive, and ends them with it."""
+"""Runs the worker and the connectors as child processes of `serve`, and restarts them."""
 
 import logging
 import subprocess

@@ -1,4 +1,4 @@
-"""Opens what a process needs."""
+"""Start-up of a process: its database, logging, thread limits and compiled numerics."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""A sensor's row: its settings, and the revisions that caches and jobs are checked against."""
+"""A sensor's row: its settings, and the revision counters that caches and jobs compare."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -6,7 +6,7 @@ import numpy as np
 from sqlalchemy import text
 
 from nowlab.files.table import Table
-from nowlab.services.ingest.file_selection import Load
+from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.ingest.imports import import_load
 from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, to_micros
@@ -68,7 +68,7 @@ def test_a_year_of_imported_inputs_is_small_and_keeps_its_spikes(site):
     values = np.ones((YEAR, len(TAGS)))
     values[PEAK, 1], values[DIP, 1] = 99, -50
     table = Table(to_micros(START) + np.arange(YEAR) * 60 * SECOND, tuple(TAGS), values)
-    load = Load(table, {tag: TAGS.index(tag) for tag in TAGS}, np.arange(YEAR), [], Counter())
+    load = FileData(table, {tag: TAGS.index(tag) for tag in TAGS}, np.arange(YEAR), [], Counter())
     import_load(site.service.context, "test", "s", load)
     trend, size, held = year_trend(site, tag="fi102")
     readings = trend["inputs"]["fi102"]

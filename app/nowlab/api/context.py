@@ -1,4 +1,4 @@
-"""What a route works with."""
+"""The parts of an API process that routes share, and how a route gets them from its request."""
 
 import asyncio
 import threading

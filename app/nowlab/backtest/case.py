@@ -15,7 +15,7 @@ from nowlab.files.results import lab_results
 from nowlab.files.table import FileResult, ReadOptions, Table
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.ingest.file_selection import Load, read_plant_file, select_load
+from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_data
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.contract import MIN_RESULTS
@@ -55,7 +55,7 @@ class Reference:
 class Case:
     options: CaseOptions
     timezone: str
-    load: Load  # its results are in the order of arrival, each with its arrival time
+    load: FileData  # its results are in the order of arrival, each with its arrival time
     start: int
     reference: Reference
     notes: tuple[str, ...]  # problems found in the data
@@ -77,7 +77,7 @@ class Case:
 
 
 def settings_for(
-    load: Load, target: str | None, timezone: str, overrides: Mapping[str, Any]
+    load: FileData, target: str | None, timezone: str, overrides: Mapping[str, Any]
 ) -> SensorSettings:
     """A sensor for a file's columns, with their units."""
     units = {tag_key(column): unit for column, unit in load.table.units.items()}
@@ -98,7 +98,7 @@ def read_case(
     path: Path, options: CaseOptions, reading: ReadOptions, transferred: bool = False
 ) -> Case:
     """A sensor that is `transferred` to needs no results to start from."""
-    load = read_load(path, options, reading)
+    load = read_data(path, options, reading)
     if len(load.results) <= MIN_RESULTS and not transferred:
         raise InvalidError(
             f"{options.target!r} has {len(load.results)} lab results. A sensor needs "
@@ -119,16 +119,16 @@ def read_case(
     return Case(options, zone, load, start, _reference(load, options, start), _notes(load))
 
 
-def read_load(path: Path, options: CaseOptions, reading: ReadOptions) -> Load:
+def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileData:
     named = [*options.inputs, options.target, *filter(None, [options.truth])]
     table = read_plant_file(path, reading, named if options.inputs else ())
-    load = select_load(
+    load = select_data(
         table, choose_inputs(table, options), None if options.labels else options.target
     )
     if options.labels is not None:
         lab_table = read_plant_file(options.labels, reading, [options.target])
         require_column(lab_table, options.target, "target")
-        lab = select_load(lab_table, [], options.target)
+        lab = select_data(lab_table, [], options.target)
         load = replace(load, results=lab.results, skipped=load.skipped + lab.skipped)
     else:
         require_column(table, options.target, "target")
@@ -147,7 +147,7 @@ def read_load(path: Path, options: CaseOptions, reading: ReadOptions) -> Load:
     return replace(load, results=sorted(arrived, key=usable_from))
 
 
-def _at_batch_ends(load: Load) -> list[FileResult]:
+def _at_batch_ends(load: FileData) -> list[FileResult]:
     """A batch's last result, drawn no earlier than its end, on whatever row the file has it."""
     if load.table.batches is None:
         raise InvalidError("A batch sensor needs a column of batch ids.", "batch_column")
@@ -182,7 +182,7 @@ def require_column(table: Table, name: str, option: str) -> int:
     return column
 
 
-def _reference(load: Load, options: CaseOptions, start: int) -> Reference:
+def _reference(load: FileData, options: CaseOptions, start: int) -> Reference:
     values = load.results
     if options.truth is not None:
         column = require_column(load.table, options.truth, "truth")
@@ -191,7 +191,7 @@ def _reference(load: Load, options: CaseOptions, start: int) -> Reference:
     return Reference.of(sorted(exact, key=lambda one: one.drawn))
 
 
-def _notes(load: Load) -> tuple[str, ...]:
+def _notes(load: FileData) -> tuple[str, ...]:
     notes = [f"Skipped {count}: {why}." for why, count in load.skipped.items()]
     notes += [
         f"{name}: {count} cells hold text, not a number."

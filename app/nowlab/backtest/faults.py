@@ -22,7 +22,7 @@ from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.errors import InvalidError
 from nowlab.files.table import ReadOptions, Table
 from nowlab.messages.samples import DiagnoseRequest
-from nowlab.services.ingest.file_selection import Load, read_plant_file, select_load
+from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_data
 from nowlab.services.serving.predictions import diagnose
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
@@ -53,7 +53,7 @@ def backtest_faults(
 ) -> tuple[FaultSummary, list[tuple[Any, str, str]]]:
     """Returns the scores, and the time, class and status of each answer."""
     table = read_plant_file(path, reading)
-    load = select_load(table, choose_inputs(table, options), None)
+    load = select_data(table, choose_inputs(table, options), None)
     zone = ZoneInfo(reading.timezone or "UTC")
     start = bound_of(
         options.start, zone, int(table.times[round(HISTORY_SHARE * (len(table.times) - 1))])
@@ -96,7 +96,7 @@ def _class_name(cell: str) -> str:
     return "normal" if cell.casefold() in ("0", "normal") else cell
 
 
-def _ranges(history: Load, classes: Texts) -> list[dict[str, Any]]:
+def _ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
     """One label for each run of rows of the same class and batch."""
     table, labels = history.table, []
     for (fault, batch), run in groupby(

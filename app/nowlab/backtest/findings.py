@@ -10,7 +10,7 @@ from nowlab.backtest.run import Backtest
 from nowlab.backtest.scores import Scores, Summary
 from nowlab.messages.sensors import SensorSettings, TagRank
 from nowlab.messages.trends import EstimateEnvelope, LabDot, Trend
-from nowlab.services.monitoring.downsampling import Extremes, bucket_width, numbers
+from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_storage.clock import SECOND, to_datetime
 from nowlab_storage.estimates.trends import STATUSES
@@ -70,7 +70,7 @@ def _downsampled(series: EstimateSeries, width: int) -> EstimateEnvelope:
     """The estimates' range and worst status in each time bucket of `width` microseconds."""
     severities = [STATUSES.index(status) for status in series.statuses]
     columns = np.column_stack([series.values, series.lower, series.upper, severities])
-    found = Extremes.of(series.times, columns).thinned(width)
+    found = MinMaxBuckets.of(series.times, columns).downsampled(width)
     return EstimateEnvelope(
         times=found.moments(),
         low=numbers(found.low[:, 0]),

@@ -11,7 +11,7 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import Rejection
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
-from nowlab.services.ingest.file_selection import Load
+from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.core.arrays import Floats, Ints, Texts
 from nowlab_storage.clock import to_micros
 
@@ -41,7 +41,10 @@ class EstimateSeries:
 
 
 def play(
-    load: Load, sensor: SensorEndpoint, progress: Progress | None = None, step: int = SAMPLES_A_STEP
+    load: FileData,
+    sensor: SensorEndpoint,
+    progress: Progress | None = None,
+    step: int = SAMPLES_A_STEP,
 ) -> EstimateSeries:
     """Send at most `step` samples a call, and wait for training after each lab result."""
     times, numbers, statuses = [], [], []

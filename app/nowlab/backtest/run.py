@@ -19,7 +19,7 @@ from nowlab.messages.sensors import SensorSettings, SensorView
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
-from nowlab.services.ingest.file_selection import Load
+from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels import posting
 from nowlab.services.serving import predictions
 from nowlab.services.training import catalog, jobs, promotion
@@ -47,8 +47,8 @@ class ScratchSensor:
         self.name = name
         sensors.put_sensor(context, ACTOR, name, settings)
 
-    def load(self, history: Load) -> None:
-        imports.import_load(self.context, ACTOR, self.name, history)
+    def load(self, history: FileData) -> None:
+        imports.import_data(self.context, ACTOR, self.name, history)
 
     def predict(self, samples: list[Any]) -> Predictions:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
@@ -76,7 +76,7 @@ def run_backtest(
     case: Case,
     overrides: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
-    source: Load | None = None,
+    source: FileData | None = None,
 ) -> Backtest:
     """`overrides` are sensor settings. `source` is a labeled history to transfer from."""
     settings = case.settings(overrides or {})
@@ -96,7 +96,7 @@ def run_backtest(
 
 
 def _transfer(
-    sensor: ScratchSensor, settings: SensorSettings, history: Load, source: Load | None
+    sensor: ScratchSensor, settings: SensorSettings, history: FileData, source: FileData | None
 ) -> None:
     """With no source of its own, the history's first half is the source for its second."""
     own = METHODS[settings.method]

@@ -8,7 +8,7 @@ from typing import Any
 
 from nowlab.backtest.case import usable_from
 from nowlab.files.table import FileResult
-from nowlab.services.ingest.file_selection import Load
+from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import to_datetime
 
@@ -25,7 +25,7 @@ class ResultsArrived:
     labels: list[dict[str, Any]]
 
 
-def split(load: Load, start: int) -> tuple[Load, Load]:
+def split(load: FileData, start: int) -> tuple[FileData, FileData]:
     """Split a history into what was known at `start` and what came later."""
     early = load.table.times[load.rows] < start
     known = sum(usable_from(result) <= start for result in load.results)
@@ -35,7 +35,7 @@ def split(load: Load, start: int) -> tuple[Load, Load]:
     )
 
 
-def events(load: Load, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken | ResultsArrived]:
+def events(load: FileData, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken | ResultsArrived]:
     """Batches of up to `step` samples, with each result before the first sample that may use it."""
     times = load.table.times[load.rows]
     positions = times.searchsorted([usable_from(result) for result in load.results]).tolist()
@@ -49,7 +49,7 @@ def events(load: Load, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken | Re
             yield ResultsArrived(as_labels(due))
 
 
-def as_samples(load: Load, rows: Ints) -> list[dict[str, Any]]:
+def as_samples(load: FileData, rows: Ints) -> list[dict[str, Any]]:
     """The rows as API samples. Blank cells are omitted, so that they erase no stored value."""
     table = load.table
     values = load.values(rows).tolist()

@@ -43,7 +43,7 @@ def backtest(
 ) -> None:
     """Replay a history with no server, and say whether a sensor would beat the baselines."""
     from nowlab import wiring
-    from nowlab.backtest.case import read_case, read_load
+    from nowlab.backtest.case import read_case, read_data
     from nowlab.backtest.findings import findings_of
     from nowlab.backtest.report import render_report
     from nowlab.backtest.run import run_backtest
@@ -61,7 +61,7 @@ def backtest(
         return
     with progress_bar("Backtest") as progress:
         case = read_case(file, options, reading, transferred=source is not None)
-        labeled = source and read_load(
+        labeled = source and read_data(
             source, replace(options, inputs=case.inputs, labels=None), reading
         )
         result = run_backtest(case, overrides, progress, labeled or None)

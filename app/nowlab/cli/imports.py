@@ -56,13 +56,13 @@ def import_file(
 
 
 def _new_sensor(file: Path, name: str, columns: Columns, reading: FileQuery) -> SensorSettings:
-    from nowlab.backtest.case import read_load, settings_for
+    from nowlab.backtest.case import read_data, settings_for
 
     if columns.target is None:
         raise InvalidError(
             f"There is no sensor {name!r}. Name one with --sensor, or make it with --target."
         )
-    load = read_load(file, columns.case_options(), reading)
+    load = read_data(file, columns.case_options(), reading)
     overrides = {"lab_delay": columns.lab_delay} | columns.overrides()
     return settings_for(load, columns.target, reading.timezone or "UTC", overrides)
 

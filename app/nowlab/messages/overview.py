@@ -27,7 +27,7 @@ class LiveScore(BaseModel):
     coverage: float
 
 
-class Glance(BaseModel):
+class SensorOverview(BaseModel):
     name: str
     asset: str | None
     target: str | None
@@ -52,7 +52,7 @@ class Glance(BaseModel):
 
 class Overview(BaseModel):
     time: datetime = Field(description="The service's clock.")
-    sensors: list[Glance] = Field(description="Those that need attention come first.")
+    sensors: list[SensorOverview] = Field(description="Those that need attention come first.")
 
 
 class Explained(BaseModel):

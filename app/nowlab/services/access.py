@@ -97,7 +97,7 @@ class Keyring:
 def read_audit(
     database: Database, caller: Caller, sensor: str | None, before: int | None, limit: int
 ) -> list[AuditView]:
-    """Entries about keys are for those who manage keys."""
+    """Entries that name no sensor, such as those about keys, are for admins."""
     caller.require_sensor(sensor)
     with database.read() as connection:
         shown = caller.sensors if sensor is None else [sensor]

@@ -1,4 +1,4 @@
-"""One sensor as use cases see it: its stored state, its settings, and its history."""
+"""One sensor as use cases see it: its stored state, its settings, and readers of its history."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How each sensor is doing. It is read from the database, so every process tells the same."""
+"""The numbers behind /metrics. They come from the database, so every process reports the same."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection

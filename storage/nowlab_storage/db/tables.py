@@ -106,7 +106,7 @@ tag_snapshots = Table(
     sqlite_with_rowid=False,
 )
 
-# Imported samples lie in blocks, which nobody sees until their import gets a revision.
+# Imported samples lie in blocks, which readers ignore until their import gets a revision.
 imports = Table(
     "imports",
     metadata,

@@ -24,8 +24,8 @@ class NewestResult(NamedTuple):
     suspect: str | None
 
 
-class Standing(NamedTuple):
-    """How one of a sensor's methods stands."""
+class DeploymentStatus(NamedTuple):
+    """A deployment's state, with its live score."""
 
     serving: int | None
     pinned: bool
@@ -47,10 +47,10 @@ _RESULTS = (
     .order_by(results.c.drawn.desc())
     .limit(bindparam("limit"))
 )
-_STANDINGS = select(
+_STATUSES = select(
     deployments.c.sensor_id,
     deployments.c.method,
-    *(deployments.c[name] for name in Standing._fields[:-1]),
+    *(deployments.c[name] for name in DeploymentStatus._fields[:-1]),
     scores.c.live,
 ).outerjoin(
     scores,
@@ -67,11 +67,13 @@ def outputs(connection: Connection, sensor_id: int, limit: int) -> list[Output]:
 def lab_results(
     connection: Connection, sensor_id: int, target: str, limit: int
 ) -> list[NewestResult]:
-    """The standing results that were drawn last, newest first."""
+    """The unretracted results that were drawn last, newest first."""
     rows = connection.execute(_RESULTS, {"sensor": sensor_id, "target": target, "limit": limit})
     return list(map(NewestResult._make, rows.all()))
 
 
-def standings(connection: Connection) -> dict[tuple[int, str], Standing]:
+def deployment_statuses(connection: Connection) -> dict[tuple[int, str], DeploymentStatus]:
     """By sensor id and method."""
-    return {(row[0], row[1]): Standing._make(row[2:]) for row in connection.execute(_STANDINGS)}
+    return {
+        (row[0], row[1]): DeploymentStatus._make(row[2:]) for row in connection.execute(_STATUSES)
+    }

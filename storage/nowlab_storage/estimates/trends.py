@@ -1,4 +1,4 @@
-"""History thinned for drawing. The database does the thinning, so no range is too long."""
+"""Downsampled estimates and results for plots. The database does it, so any range is quick."""
 
 from typing import Any, NamedTuple
 

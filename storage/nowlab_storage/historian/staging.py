@@ -1,4 +1,4 @@
-"""Imports: written in short transactions that nobody sees, then published in one."""
+"""Imports: written in short transactions that readers ignore, then published in one."""
 
 import numpy as np
 from sqlalchemy import Connection, delete, insert, select, update

@@ -1,4 +1,4 @@
-"""The historian as models see it."""
+"""The historian behind the models' `History` interface."""
 
 from collections.abc import Sequence
 

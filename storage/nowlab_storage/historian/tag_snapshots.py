@@ -1,4 +1,4 @@
-"""Each tag's last report, as it stood at every sample that was assembled from tag events."""
+"""For each sample that was made from gateway events, the last report of every tag at its time."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

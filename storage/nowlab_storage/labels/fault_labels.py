@@ -29,12 +29,12 @@ def list_all(
     return [StoredFaultLabel(*row) for row in connection.execute(ordered)]
 
 
-def put(connection: Connection, sensor_id: int, mark: StoredFaultLabel) -> None:
+def put(connection: Connection, sensor_id: int, label: StoredFaultLabel) -> None:
     added = upsert(connection.dialect.name, fault_labels).values(
-        sensor_id=sensor_id, **mark._asdict()
+        sensor_id=sensor_id, **label._asdict()
     )
     connection.execute(
         added.on_conflict_do_update(
-            index_elements=list(fault_labels.primary_key), set_=mark._asdict()
+            index_elements=list(fault_labels.primary_key), set_=label._asdict()
         )
     )

@@ -47,7 +47,7 @@ class ResultStore:
         self._connection = connection
         self._owner = {"sensor_id": sensor_id, "target": target}
         self._own = (results.c.sensor_id == sensor_id) & (results.c.target == target)
-        self._standing = self._own & ~results.c.retracted
+        self._unretracted = self._own & ~results.c.retracted
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
         found: dict[str, StoredResult] = {}
@@ -57,15 +57,15 @@ class ResultStore:
         return found
 
     def count(self) -> int:
-        return self._count(self._standing)
+        return self._count(self._unretracted)
 
     def count_suspect(self) -> int:
-        return self._count(self._standing & results.c.suspect.is_not(None))
+        return self._count(self._unretracted & results.c.suspect.is_not(None))
 
     def newest_known(self, limit: int) -> list[StoredResult]:
-        """The last standing results, in the order they became known."""
+        """The last unretracted results, in the order they became known."""
         order = results.c.known.desc(), results.c.drawn.desc(), results.c.key.desc()
-        return self._fetch(_RESULTS.where(self._standing).order_by(*order).limit(limit))[::-1]
+        return self._fetch(_RESULTS.where(self._unretracted).order_by(*order).limit(limit))[::-1]
 
     def drawn_between(
         self, start: int, end: int, limit: int, newest: bool = False, retracted: bool = False
@@ -73,7 +73,7 @@ class ResultStore:
         """The first (or the newest) results of a range, in the order they were drawn."""
         order = results.c.drawn, results.c.key
         found = self._fetch(
-            _RESULTS.where(self._own if retracted else self._standing)
+            _RESULTS.where(self._own if retracted else self._unretracted)
             .where(results.c.drawn.between(start, end))
             .order_by(*(column.desc() if newest else column for column in order))
             .limit(literal(limit, BigInteger))
@@ -92,13 +92,13 @@ class ResultStore:
             keyed = update(results).where(results.c.key == bindparam("result"))
             self._connection.execute(keyed, rows)
 
-    def set_suspects(self, suspects: Mapping[int, str], judged: Collection[int]) -> None:
-        """Of the judged results, exactly these are suspect."""
+    def set_suspects(self, suspects: Mapping[int, str], checked: Collection[int]) -> None:
+        """Of the results that a model has `checked`, exactly these are suspect."""
         flagged = select(results.c.key, results.c.suspect).where(
             self._own, results.c.suspect.is_not(None)
         )
         old = dict(self._connection.execute(flagged).all())
-        new = {key: None for key in old if key in judged} | dict(suspects)
+        new = {key: None for key in old if key in checked} | dict(suspects)
         self.change({int(key): {"suspect": why} for key, why in new.items() if old.get(key) != why})
 
     def rename_target(self, target: str) -> None:

@@ -1,4 +1,4 @@
-"""The methods that a sensor keeps trained: which version serves, and how it scores."""
+"""A deployment is a method that a sensor keeps trained: which version serves, and how it scores."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -137,12 +137,12 @@ def _carry_over(
     kept = {tag_key(tag.name) for tag in new.input_tags} >= set(map(tag_key, old.layout.inputs))
     if not kept or (new.target_key != old.settings.target_key and not rename_target):
         _require_no_transfer_targets(connection, old)
-    book, new_book = old.results(connection), ResultStore(connection, old.id, new.target_key)
+    store, new_store = old.results(connection), ResultStore(connection, old.id, new.target_key)
     if new.lab_delay != old.settings.lab_delay:
-        book.change_delay(old.settings.lab_delay // MICROSECOND, new.lab_delay // MICROSECOND)
+        store.change_delay(old.settings.lab_delay // MICROSECOND, new.lab_delay // MICROSECOND)
     if new.target_key != old.settings.target_key and (rename_target or old.settings.target is None):
-        if new_book.is_empty():
-            book.rename_target(new.target_key)
+        if new_store.is_empty():
+            store.rename_target(new.target_key)
         elif rename_target:
             raise ConflictError(f"{new.target_key!r} already has results of its own.", "target")
     for deployment in deployments.list_all(connection, old.id).values():
@@ -162,7 +162,7 @@ def _carry_over(
 
 
 def _view(connection: Connection, sensor: Sensor) -> SensorView:
-    state, book = sensor.state, sensor.results(connection)
+    state, store = sensor.state, sensor.results(connection)
     serving = serving_versions(connection, sensor)
     classifier = next((one for name, one in serving.items() if METHODS[name].classifies), None)
     return SensorView(
@@ -170,8 +170,8 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
         name=sensor.name,
         counts=Counts(
             samples=state.asset.sample_count,
-            labels=book.count(),
-            suspect_labels=book.count_suspect(),
+            labels=store.count(),
+            suspect_labels=store.count_suspect(),
             fault_labels=len(fault_labels.list_all(connection, sensor.id)),
             pseudo_labels=sum(
                 version.summary["methods"][method]["pseudo_labels"]

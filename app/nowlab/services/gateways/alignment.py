@@ -1,4 +1,8 @@
-"""Assembles one asset's samples from reports of single tags, in whatever order they come."""
+"""Event alignment: makes an asset's samples from reports of single tags, in any order.
+
+A snapshot holds every tag's last report as of one sample time. A sample is its snapshot's values,
+without those whose hold has run out.
+"""
 
 import math
 import struct

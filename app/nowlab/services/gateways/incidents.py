@@ -1,4 +1,4 @@
-"""Tells operators, in the audit log, of trouble that no sender would show them."""
+"""Writes gateway and connector trouble to the audit log, without flooding it."""
 
 import logging
 import threading

@@ -133,9 +133,9 @@ def _estimate(
     feed.predictions, feed.served = [], []
     for sensor in context.sensors_of(connection, asset):
         if sensor.settings.batch is None:
-            question = predictions.question_for(
+            query = predictions.model_query(
                 context, connection, sensor, readings, np.arange(len(times))
             )
-            made = predictions.answer(question, current_models(context, connection, sensor))
+            made = predictions.answer(query, current_models(context, connection, sensor))
             feed.predictions += made
             feed.served.append(predictions.as_served(sensor, made, own=True))

@@ -21,7 +21,7 @@ ABSURD_TIME = "time before 1971 or in the future"
 
 
 @dataclass(frozen=True)
-class Load:
+class FileData:
     """What a file holds for one sensor."""
 
     table: Table
@@ -41,7 +41,7 @@ def read_plant_file(path: Path, options: ReadOptions, expected: Sequence[str] = 
         raise InvalidError(str(error), error.option) from error
 
 
-def select_load(table: Table, inputs: Sequence[str], target: str | None) -> Load:
+def select_data(table: Table, inputs: Sequence[str], target: str | None) -> FileData:
     """What a file holds for one sensor."""
     load, results = select_for_targets(table, inputs, [target] if target else [])
     return replace(load, results=results.get(target or "", []))
@@ -49,7 +49,7 @@ def select_load(table: Table, inputs: Sequence[str], target: str | None) -> Load
 
 def select_for_targets(
     table: Table, inputs: Sequence[str], targets: Sequence[str]
-) -> tuple[Load, dict[str, list[FileResult]]]:
+) -> tuple[FileData, dict[str, list[FileResult]]]:
     """The samples, and apart from them the lab results of each target that has a column."""
     columns = _columns(table, inputs)
     labs = {
@@ -81,7 +81,7 @@ def select_for_targets(
     rows = np.flatnonzero(filled & timely)
     if skipped[ABSURD_TIME] and not len(rows) and not any(results.values()):
         raise InvalidError("Every time is before 1971 or in the future.", "time_column")
-    return Load(table, columns, rows, [], +skipped), results
+    return FileData(table, columns, rows, [], +skipped), results
 
 
 def _columns(table: Table, names: Sequence[str]) -> dict[str, int]:

@@ -14,8 +14,8 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.file_selection import Load, read_plant_file, select_for_targets
-from nowlab.services.labels.lab_results import Entry, ResultEditor, implied_id
+from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_for_targets
+from nowlab.services.labels.lab_results import ResultEditor, ResultEntry, implied_id
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage.admin import audit
@@ -82,7 +82,7 @@ def import_into_asset(
     return report.model_copy(update={"new_tags": new_tags})
 
 
-def import_load(context: ServiceContext, actor: str, name: str, load: Load) -> ImportReport:
+def import_data(context: ServiceContext, actor: str, name: str, load: FileData) -> ImportReport:
     """As `import_file`, for a file that is already read."""
     with context.database.read() as connection:
         asset = context.asset(connection, context.sensor(connection, name).state.asset)
@@ -117,7 +117,7 @@ def _import(
     context: ServiceContext,
     actor: str,
     asset: Asset,
-    load: Load,
+    load: FileData,
     results: Results,
     dry_run: bool,
     per_sensor: bool = False,
@@ -189,7 +189,7 @@ def _enter_results(
     editor = ResultEditor(connection, sensor, actor, ids, imported=True)
     outcomes: Counter[str] = Counter()
     for result_id, one in zip(ids, results, strict=True):
-        entry = Entry(result_id, one.value, one.qualifier, one.drawn, one.arrived, one.batch)
+        entry = ResultEntry(result_id, one.value, one.qualifier, one.drawn, one.arrived, one.batch)
         outcomes[editor.enter(entry)] += 1
     return editor, outcomes
 
@@ -201,10 +201,10 @@ def _ids_of_posted(
     unnamed = [result.drawn for result in results if result.id is None]
     if not unnamed:
         return ids
-    book, named = sensor.results(connection), set(ids)
+    store, named = sensor.results(connection), set(ids)
     posted = {
         (stored.drawn, stored.batch, qualifier, value): stored.id
-        for stored in book.drawn_between(min(unnamed), max(unnamed), LATEST, retracted=True)
+        for stored in store.drawn_between(min(unnamed), max(unnamed), LATEST, retracted=True)
         if stored.id not in named
         for qualifier, value in [*(stored.superseded or []), [stored.qualifier, stored.value]]
     }
@@ -214,7 +214,7 @@ def _ids_of_posted(
     ]
 
 
-def _chunks(load: Load, tags: Sequence[str]) -> Iterator[SampleSet]:
+def _chunks(load: FileData, tags: Sequence[str]) -> Iterator[SampleSet]:
     """The file's samples, with one column for each of the asset's tags."""
     slot_of = {tag_key(tag): slot for slot, tag in enumerate(tags)}
     table, slots = load.table, [slot_of[tag_key(name)] for name in load.columns]
@@ -233,7 +233,7 @@ def _chunks(load: Load, tags: Sequence[str]) -> Iterator[SampleSet]:
 
 def _report(
     asset: Asset,
-    load: Load,
+    load: FileData,
     results: Results,
     staged: StagedImport,
     outcomes: Mapping[str, Counter[str]],

@@ -1,4 +1,4 @@
-"""Lets go of old samples and estimates that no label needs. Age is in sample time."""
+"""Deletes old samples and estimates that no label needs. Age is in sample time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress

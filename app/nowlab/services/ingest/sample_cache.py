@@ -1,4 +1,4 @@
-"""The recent samples that an answer looks back on, cached so that a request reads none."""
+"""Each sensor's most recent samples, in memory, so that an estimate's lags need no query."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ MAX_STRETCH = 2 * MAX_BATCH
 
 @dataclass(frozen=True)
 class Window:
-    """Its newest rows lie apart, so that storing one more does not copy all the others."""
+    """The last `size` samples. The newest lie apart, so that adding one does not copy them all."""
 
     revision: int
     size: int

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from nowlab.messages.samples import Addressed, SamplesReport, SamplesRequest
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.intake import take_in
+from nowlab.services.ingest.request_samples import parse_samples
 from nowlab.services.ingest.sample_cache import note_stored
 from nowlab.services.sensor import Sensor
 from nowlab_storage import sensors
@@ -26,12 +26,12 @@ def store_samples(
     with context.database.read() as connection:
         asset, _ = addressed(context, connection, request)
         asset.require_open_to(allowed)
-        intake = take_in(connection, asset, request.samples, single=False)
+        received = parse_samples(connection, asset, request.samples, single=False)
     return SamplesReport(
-        accepted=len(intake.indices),
-        stored=commit(context, asset, intake.readings) if intake.indices else 0,
-        rejected=intake.rejected,
-        ignored_tags=intake.ignored_tags,
+        accepted=len(received.indices),
+        stored=commit(context, asset, received.readings) if received.indices else 0,
+        rejected=received.rejected,
+        ignored_tags=received.ignored_tags,
     )
 
 

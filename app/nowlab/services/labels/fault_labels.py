@@ -17,7 +17,7 @@ from nowlab_storage.registry import deployments
 _AUDITED_IDS = 20
 
 
-def implied_mark_id(start: int, end: int, batch: str) -> str:
+def implied_fault_id(start: int, end: int, batch: str) -> str:
     span = to_iso(start) if start == end else f"{to_iso(start)}/{to_iso(end)}"
     return f"fault {span} {batch}".strip()
 
@@ -29,31 +29,32 @@ class FaultLabelEditor:
         self._connection = connection
         self._sensor = sensor
         self._actor = actor
-        self._marks = {
-            mark.id: mark for mark in fault_labels.list_all(connection, sensor.id, retracted=True)
+        self._labels = {
+            label.id: label
+            for label in fault_labels.list_all(connection, sensor.id, retracted=True)
         }
         self._outcomes: dict[str, Outcome] = {}
 
-    def get(self, mark_id: str) -> StoredFaultLabel | None:
-        return self._marks.get(mark_id)
+    def get(self, label_id: str) -> StoredFaultLabel | None:
+        return self._labels.get(label_id)
 
-    def enter(self, mark: StoredFaultLabel) -> Outcome:
-        name = mark.fault.casefold()
+    def enter(self, label: StoredFaultLabel) -> Outcome:
+        name = label.fault.casefold()
         if name == "unknown":
             raise InvalidError(
                 '"unknown" is what the classifier says itself. Name the fault.', "fault"
             )
-        if mark.end_time < mark.start_time:
+        if label.end_time < label.start_time:
             raise InvalidError("end is before time.", "end")
-        mark = mark._replace(fault="normal" if name == "normal" else mark.fault)
-        old = self.get(mark.id)
-        if old is None and len(self._marks) >= MAX_FAULT_LABELS:
+        label = label._replace(fault="normal" if name == "normal" else label.fault)
+        old = self.get(label.id)
+        if old is None and len(self._labels) >= MAX_FAULT_LABELS:
             raise InvalidError(
                 f"A sensor holds {MAX_FAULT_LABELS} fault labels. Label ranges.", "fault"
             )
-        if old is not None and old._replace(retracted=False) == mark:
+        if old is not None and old._replace(retracted=False) == label:
             return "unchanged"
-        return self._put(mark, "corrected" if old else "stored")
+        return self._put(label, "corrected" if old else "stored")
 
     def act(self, action: str, old: StoredFaultLabel) -> Outcome:
         retract = action == "retract"
@@ -65,11 +66,13 @@ class FaultLabelEditor:
         if not self._outcomes:
             return
         connection, sensor = self._connection, self._sensor
-        changed = [self._marks[mark_id] for mark_id in self._outcomes]
-        for mark in changed:
-            fault_labels.put(connection, sensor.id, mark)
+        changed = [self._labels[label_id] for label_id in self._outcomes]
+        for label in changed:
+            fault_labels.put(connection, sensor.id, label)
         for outcome in set(self._outcomes.values()):
-            same = {mark.id: mark.fault for mark in changed if self._outcomes[mark.id] == outcome}
+            same = {
+                label.id: label.fault for label in changed if self._outcomes[label.id] == outcome
+            }
             named = dict(list(same.items())[:_AUDITED_IDS])
             audit.record(
                 connection,
@@ -85,6 +88,6 @@ class FaultLabelEditor:
             deployments.ensure(connection, sensor.id, DEFAULT_CLASSIFIER.name)
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
 
-    def _put(self, mark: StoredFaultLabel, outcome: Outcome) -> Outcome:
-        self._marks[mark.id], self._outcomes[mark.id] = mark, outcome
+    def _put(self, label: StoredFaultLabel, outcome: Outcome) -> Outcome:
+        self._labels[label.id], self._outcomes[label.id] = label, outcome
         return outcome

@@ -21,7 +21,7 @@ _KEPT_CORRECTIONS = 20
 
 
 @dataclass(frozen=True)
-class Entry:
+class ResultEntry:
     """A result as it was sent. What a correction leaves out stays as it was."""
 
     id: str
@@ -53,15 +53,15 @@ class ResultEditor:
         self._actor = actor
         self._imported = imported
         self._received = now()
-        self._book = sensor.results(connection)
-        self._stored = self._book.find(ids)
+        self._store = sensor.results(connection)
+        self._stored = self._store.find(ids)
         self._changed: dict[str, StoredResult] = {}
         self._log: list[tuple[str, dict[str, Any]]] = []
 
     def get(self, result_id: str) -> StoredResult | None:
         return self._changed.get(result_id) or self._stored.get(result_id)
 
-    def enter(self, entry: Entry) -> Outcome:
+    def enter(self, entry: ResultEntry) -> Outcome:
         old = self.get(entry.id)
         new = self._as_result(entry, old)
         if old is None:
@@ -95,8 +95,8 @@ class ResultEditor:
         if not self._changed:
             return
         changed, state = self._changed.values(), self._sensor.state
-        self._book.add(_fields(result) for result in changed if result.key == _UNSAVED)
-        self._book.change(
+        self._store.add(_fields(result) for result in changed if result.key == _UNSAVED)
+        self._store.change(
             {result.key: _fields(result) for result in changed if result.key != _UNSAVED}
         )
         for action, detail in self._log:
@@ -112,7 +112,7 @@ class ResultEditor:
         self._log.append((f"result.{outcome}", {"id": result.id, "value": value, **detail}))
         return outcome
 
-    def _as_result(self, entry: Entry, old: StoredResult | None) -> StoredResult:
+    def _as_result(self, entry: ResultEntry, old: StoredResult | None) -> StoredResult:
         drawn = entry.drawn or (old and old.drawn)
         if not drawn:
             raise InvalidError("time is required: when the sample was drawn.", "time")
@@ -141,17 +141,17 @@ class ResultEditor:
         )
 
     def _arrival(self, drawn: int) -> tuple[int, int]:
-        """When it arrived, by the wall clock and in sample time."""
+        """`arrived` by the wall clock, and `known`: the sample time from which it is usable."""
         state = self._sensor.state
         usual = drawn + self._sensor.settings.lab_delay // MICROSECOND
         if self._imported:
             return usual, usual
         arrived = max(self._received, drawn)
         if state.first_served is None or drawn < state.first_served:
-            return arrived, usual  # history that is being loaded: nobody was waiting for it
+            return arrived, usual  # history that is being loaded
         return arrived, max(drawn, min(arrived, state.asset.last_sample or drawn))
 
-    def _outside_limits(self, entry: Entry) -> str | None:
+    def _outside_limits(self, entry: ResultEntry) -> str | None:
         target = self._sensor.layout.target
         too_low = entry.value < target.low and entry.qualifier != ">"
         too_high = entry.value > target.high and entry.qualifier != "<"

@@ -1,4 +1,4 @@
-"""Takes labels as they are posted, keeping good items and naming bad ones."""
+"""POST /labels: parses each item, and hands it to the editor of results or of fault labels."""
 
 import re
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from nowlab.errors import InvalidError, NotFoundError, RefusalError
 from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
 from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest, Outcome
 from nowlab.services.context import ServiceContext
-from nowlab.services.labels.fault_labels import FaultLabelEditor, implied_mark_id
-from nowlab.services.labels.lab_results import Entry, ResultEditor, implied_id
+from nowlab.services.labels.fault_labels import FaultLabelEditor, implied_fault_id
+from nowlab.services.labels.lab_results import ResultEditor, ResultEntry, implied_id
 from nowlab.services.sensor import Sensor
 from nowlab.times import instant_of
 from nowlab_models.data import Qualifier
@@ -87,37 +87,37 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
     if time is None:
         raise InvalidError("time is required: when the sample was drawn.", "time")
     batch = label.batch or ""
-    is_mark = label.fault or end is not None
-    implied = implied_mark_id(time, end or time, batch) if is_mark else implied_id(time, batch)
+    is_fault = label.fault or end is not None
+    implied = implied_fault_id(time, end or time, batch) if is_fault else implied_id(time, batch)
     return _Posted(label, implied, time, end, arrived)
 
 
 def _apply(lab: ResultEditor, faults: FaultLabelEditor, one: _Posted) -> Outcome:
     label = one.label
     if label.action is not None:
-        result, mark = lab.get(one.id), faults.get(one.id) or faults.get(f"fault {one.id}")
-        if result and mark and label.id is None:
+        result, fault = lab.get(one.id), faults.get(one.id) or faults.get(f"fault {one.id}")
+        if result and fault and label.id is None:
             message = (
-                f"A result and a fault share that time. Give the id {result.id!r} or {mark.id!r}."
+                f"A result and a fault share that time. Give the id {result.id!r} or {fault.id!r}."
             )
             raise InvalidError(message, "id")
         if result:
             return lab.act(label.action, result)
-        if mark:
-            return faults.act(label.action, mark)
+        if fault:
+            return faults.act(label.action, fault)
         raise NotFoundError(f"There is no label {one.id!r} to {label.action}.", "id")
     if label.fault is not None:
         if one.time is None:
             raise InvalidError("time is required: when the plant was in that state.", "time")
         span = one.time, one.end or one.time
-        mark = StoredFaultLabel(
+        fault = StoredFaultLabel(
             one.id, *span, label.batch or "", label.fault, label.note or "", False
         )
-        return faults.enter(mark)
+        return faults.enter(fault)
     measured = _lab_value(label.value)
     if measured is None:
         return "no_result"
-    return lab.enter(Entry(one.id, *measured, one.time, one.arrived, label.batch, label.note))
+    return lab.enter(ResultEntry(one.id, *measured, one.time, one.arrived, label.batch, label.note))
 
 
 def _lab_value(value: Any) -> tuple[float, Qualifier] | None:

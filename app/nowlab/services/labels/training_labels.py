@@ -1,4 +1,4 @@
-"""The labels that a sensor's models may learn from."""
+"""The lab results and fault labels that a sensor's models may learn from, and their digests."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -21,10 +21,10 @@ RESULT_STEP = 2000
 
 def usable_results(connection: Connection, sensor: Sensor) -> list[LabResult]:
     """In the order they became known, without those drawn during a fault or after all samples."""
-    book = sensor.results(connection)
-    excess = book.count() - MAX_RESULTS
+    store = sensor.results(connection)
+    excess = store.count() - MAX_RESULTS
     kept = MAX_RESULTS if excess <= 0 else MAX_RESULTS - -excess % RESULT_STEP
-    return _usable(connection, sensor, book.newest_known(kept))
+    return _usable(connection, sensor, store.newest_known(kept))
 
 
 def source_results(connection: Connection, sensor: Sensor, start: int, end: int) -> list[LabResult]:
@@ -33,10 +33,10 @@ def source_results(connection: Connection, sensor: Sensor, start: int, end: int)
     return _usable(connection, sensor, sorted(trusted, key=lambda result: result.known))
 
 
-def standing_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
+def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
     return [
-        FaultLabel(mark.start_time / SECOND, mark.end_time / SECOND, mark.fault, mark.batch)
-        for mark in fault_labels.list_all(connection, sensor.id)
+        FaultLabel(label.start_time / SECOND, label.end_time / SECOND, label.fault, label.batch)
+        for label in fault_labels.list_all(connection, sensor.id)
     ]
 
 
@@ -64,9 +64,9 @@ def _usable(connection: Connection, sensor: Sensor, stored: list[StoredResult]) 
     reach = sensor.last_sample + tolerance_at(sensor.reader(connection), LATEST)
     drawn = np.array([result.drawn for result in stored])
     faulted = np.zeros(len(stored), bool)
-    for mark in fault_labels.list_all(connection, sensor.id):
-        if mark.fault != "normal":
-            faulted |= (drawn >= mark.start_time) & (drawn <= mark.end_time)
+    for label in fault_labels.list_all(connection, sensor.id):
+        if label.fault != "normal":
+            faulted |= (drawn >= label.start_time) & (drawn <= label.end_time)
     by_batch = sensor.settings.batch is not None
     return [
         LabResult(

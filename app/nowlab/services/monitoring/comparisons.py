@@ -11,9 +11,9 @@ from nowlab_storage.clock import EARLIEST, LATEST
 def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery) -> Comparisons:
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        zone, book = sensor.layout.zone, sensor.results(connection)
+        zone, store = sensor.layout.zone, sensor.results(connection)
         start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
-        found = book.drawn_between(start, end, query.limit + 1, newest=True, retracted=True)
+        found = store.drawn_between(start, end, query.limit + 1, newest=True, retracted=True)
         shown = found[-query.limit :]
         method = sensor.settings.method
         estimates = served_for(connection, sensor, [method], shown)[method]

@@ -1,4 +1,4 @@
-"""Thins rows in memory to each bucket's extremes, as the database does for estimates."""
+"""Downsamples rows in memory to each time bucket's minimum and maximum."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from nowlab_storage.clock import to_datetime
 
 
 @dataclass(frozen=True)
-class Extremes:
+class MinMaxBuckets:
     """In time order. NaN where a bucket holds no number."""
 
     times: Ints  # of each bucket's last row
@@ -19,23 +19,23 @@ class Extremes:
     high: Floats
 
     @staticmethod
-    def of(times: Ints, values: Floats) -> "Extremes":
+    def of(times: Ints, values: Floats) -> "MinMaxBuckets":
         """Each row as a bucket of its own."""
         finite = np.where(np.isfinite(values), values, np.nan)
-        return Extremes(times, finite, finite)
+        return MinMaxBuckets(times, finite, finite)
 
-    def followed_by(self, later: "Extremes") -> "Extremes":
-        return Extremes(
+    def followed_by(self, later: "MinMaxBuckets") -> "MinMaxBuckets":
+        return MinMaxBuckets(
             np.concatenate([self.times, later.times]),
             np.concatenate([self.low, later.low]),
             np.concatenate([self.high, later.high]),
         )
 
-    def thinned(self, width: int) -> "Extremes":
+    def downsampled(self, width: int) -> "MinMaxBuckets":
         if not len(self.times):
             return self
         firsts = np.flatnonzero(np.diff(self.times // width, prepend=-1))
-        return Extremes(
+        return MinMaxBuckets(
             np.maximum.reduceat(self.times, firsts),
             np.fmin.reduceat(self.low, firsts),
             np.fmax.reduceat(self.high, firsts),

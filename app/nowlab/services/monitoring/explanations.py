@@ -1,4 +1,4 @@
-"""Why the newest estimate is what it is, for those whose key cannot call /predict."""
+"""Explains the newest estimate, for keys that may not call /predict."""
 
 import math
 

@@ -66,11 +66,11 @@ def _sample_page(
 def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> ResultPage:
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        book = sensor.results(connection)
+        store = sensor.results(connection)
 
         def fetch(start: int, end: int, limit: int) -> list[ResultView]:
             return [
-                result_view(one) for one in book.drawn_between(start, end, limit, retracted=True)
+                result_view(one) for one in store.drawn_between(start, end, limit, retracted=True)
             ]
 
         labels, following = _page(sensor.layout.zone, query, fetch, query.limit)
@@ -97,7 +97,9 @@ def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> Faul
         every = fault_labels.list_all(connection, sensor.id, retracted=True)
 
     def fetch(start: int, end: int, limit: int) -> list[FaultLabelView]:
-        return [mark_view(mark) for mark in every if start <= mark.start_time <= end][:limit]
+        return [fault_label_view(label) for label in every if start <= label.start_time <= end][
+            :limit
+        ]
 
     faults, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return FaultLabelPage(faults=faults, next=following)
@@ -127,9 +129,9 @@ def estimate_view(estimate: StoredEstimate) -> EstimateView:
     return EstimateView.model_validate(fields)
 
 
-def mark_view(mark: StoredFaultLabel) -> FaultLabelView:
-    times = {"time": to_datetime(mark.start_time), "end": to_datetime(mark.end_time)}
-    return FaultLabelView.model_validate(mark._asdict() | times)
+def fault_label_view(label: StoredFaultLabel) -> FaultLabelView:
+    times = {"time": to_datetime(label.start_time), "end": to_datetime(label.end_time)}
+    return FaultLabelView.model_validate(label._asdict() | times)
 
 
 def _sample_view(tags: Sequence[str], time: int, batch: str, row: list[float]) -> SampleView:

@@ -7,13 +7,13 @@ from statistics import median
 from sqlalchemy import Connection
 
 from nowlab.messages.history import EstimateView
-from nowlab.messages.overview import Freshness, Glance, LastResult, LiveScore, Overview
+from nowlab.messages.overview import Freshness, LastResult, LiveScore, Overview, SensorOverview
 from nowlab.services.context import ServiceContext
 from nowlab.services.monitoring.history import estimate_view
 from nowlab.services.sensor import Sensor
 from nowlab_storage.clock import SECOND, now, to_datetime
 from nowlab_storage.estimates import latest, served_estimates
-from nowlab_storage.estimates.latest import Output, Standing
+from nowlab_storage.estimates.latest import DeploymentStatus, Output
 
 RECENT_ESTIMATES = 60
 RECENT_RESULTS = 10
@@ -24,7 +24,7 @@ CLOCK_SKEW = 120 * SECOND  # that a gateway's clock may have before its samples 
 TIE = 1.02  # an error this close to the last lab value's is no worse
 JUDGED_RESULTS = 5  # fewer say nothing about who is better
 
-_UNTRAINED = Standing(None, False, None, None, None)
+_UNTRAINED = DeploymentStatus(None, False, None, None, None)
 
 
 def read_overview(
@@ -32,12 +32,14 @@ def read_overview(
 ) -> Overview:
     with context.database.read() as connection:
         shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
-        standings = latest.standings(connection)
+        deployment_statuses = latest.deployment_statuses(connection)
         glances = [
-            _glance(connection, one, standings.get((one.id, one.settings.method), _UNTRAINED))
+            _sensor_overview(
+                connection, one, deployment_statuses.get((one.id, one.settings.method), _UNTRAINED)
+            )
             for one in shown
         ]
-    glances.sort(key=lambda glance: -glance.attention)
+    glances.sort(key=lambda overview: -overview.attention)
     return Overview(time=to_datetime(now()), sensors=glances)
 
 
@@ -61,11 +63,13 @@ def _usual_gap(times: Sequence[int]) -> float:
     return median(gaps) if gaps else 0.0
 
 
-def _glance(connection: Connection, sensor: Sensor, standing: Standing) -> Glance:
+def _sensor_overview(
+    connection: Connection, sensor: Sensor, deployed: DeploymentStatus
+) -> SensorOverview:
     settings, target = sensor.settings, sensor.settings.target_tag
     outputs = latest.outputs(connection, sensor.id, RECENT_ESTIMATES)
     fresh = freshness(outputs, now())
-    glance = Glance(
+    overview = SensorOverview(
         name=sensor.name,
         asset=settings.asset,
         diagnoses_only=sensor.method.classifies,
@@ -79,14 +83,14 @@ def _glance(connection: Connection, sensor: Sensor, standing: Standing) -> Glanc
         recent=[_for_drawing(one) for one in outputs],
         usual_width=_usual_width(outputs),
         lab=_last_result(connection, sensor, outputs[-1].time if fresh == "delayed" else now()),
-        score=_score(standing),
-        version=standing.serving,
-        pinned=standing.pinned,
-        model_note=standing.error or standing.waiting,
+        score=_score(deployed),
+        version=deployed.serving,
+        pinned=deployed.pinned,
+        model_note=deployed.error or deployed.waiting,
         attention=0,
     )
-    glance.attention = _attention(glance, failed=standing.error is not None)
-    return glance
+    overview.attention = _attention(overview, failed=deployed.error is not None)
+    return overview
 
 
 def _estimate(connection: Connection, sensor: Sensor, time: int) -> EstimateView | None:
@@ -119,21 +123,21 @@ def _last_result(connection: Connection, sensor: Sensor, present: int) -> LastRe
     )
 
 
-def _score(standing: Standing) -> LiveScore | None:
-    live = standing.live
+def _score(deployed: DeploymentStatus) -> LiveScore | None:
+    live = deployed.live
     return LiveScore.model_validate(live) if live and live["results"] >= JUDGED_RESULTS else None
 
 
-def _attention(glance: Glance, failed: bool) -> int:
-    status = glance.estimate.status if glance.estimate else None
+def _attention(overview: SensorOverview, failed: bool) -> int:
+    status = overview.estimate.status if overview.estimate else None
     mildest_first = [
-        glance.freshness == "none",
-        glance.score is not None and glance.score.rmse > TIE * glance.score.last_lab_rmse,
-        glance.lab is not None and glance.lab.recent_suspects > 0,
-        glance.freshness == "delayed",
+        overview.freshness == "none",
+        overview.score is not None and overview.score.rmse > TIE * overview.score.last_lab_rmse,
+        overview.lab is not None and overview.lab.recent_suspects > 0,
+        overview.freshness == "delayed",
         failed or status == "uncertain",
-        glance.estimate is not None and glance.estimate.fault not in (None, "normal"),
-        glance.freshness == "stale",
+        overview.estimate is not None and overview.estimate.fault not in (None, "normal"),
+        overview.freshness == "stale",
         status == "bad",
     ]
     return max((rank for rank, holds in enumerate(mildest_first, 1) if holds), default=0)

@@ -18,8 +18,8 @@ from nowlab.messages.trends import (
     TrendQuery,
 )
 from nowlab.services.context import ServiceContext
-from nowlab.services.monitoring.downsampling import Extremes, bucket_width, numbers
-from nowlab.services.monitoring.history import mark_view
+from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
+from nowlab.services.monitoring.history import fault_label_view
 from nowlab.services.sensor import Sensor
 from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, SECOND, now, to_datetime
@@ -136,13 +136,13 @@ def _changes(
 def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultLabelView]:
     """Where there are too many, faults come before normal running, and long before short."""
     inside = [
-        mark
-        for mark in fault_labels.list_all(connection, sensor.id)
-        if mark.start_time <= end and mark.end_time >= start
+        label
+        for label in fault_labels.list_all(connection, sensor.id)
+        if label.start_time <= end and label.end_time >= start
     ]
-    inside.sort(key=lambda mark: (mark.fault == "normal", mark.start_time - mark.end_time))
-    kept = sorted(inside[:MAX_EVENTS], key=lambda mark: mark.start_time)
-    return [mark_view(mark._replace(note="")) for mark in kept]
+    inside.sort(key=lambda label: (label.fault == "normal", label.start_time - label.end_time))
+    kept = sorted(inside[:MAX_EVENTS], key=lambda label: label.start_time)
+    return [fault_label_view(label._replace(note="")) for label in kept]
 
 
 def _inputs(
@@ -150,11 +150,11 @@ def _inputs(
 ) -> dict[str, Envelope]:
     """Readings are packed, so the database cannot thin them. They pass through in chunks."""
     reader, rows = sensor.reader(connection), CHUNK_CELLS // sensor.layout.width
-    found = Extremes.of(np.empty(0, np.int64), np.empty((0, len(slots))))
+    found = MinMaxBuckets.of(np.empty(0, np.int64), np.empty((0, len(slots))))
     while True:
         chunk = reader.first(start, end, rows)
-        readings = Extremes.of(chunk.times, chunk.values[:, list(slots.values())])
-        found = found.followed_by(readings).thinned(width)
+        readings = MinMaxBuckets.of(chunk.times, chunk.values[:, list(slots.values())])
+        found = found.followed_by(readings).downsampled(width)
         if len(chunk) < rows:
             break
         # The last time is read again, since other batches may share it.

@@ -61,7 +61,7 @@ def with_offset(estimate: Estimate, offset: float, target: Tag) -> Estimate:
 
 @contextmanager
 def bumpless_transfer(connection: Connection, name: str) -> Iterator[None]:
-    """Wrap a model change, inside its transaction. The change raises the model revision."""
+    """Wrap a change of model, inside its transaction, and store the offset that hides its step."""
     before = _output(connection, name)
     yield
     after = _output(connection, name) if before else None
@@ -79,7 +79,7 @@ def bumpless_transfer(connection: Connection, name: str) -> Iterator[None]:
 
 
 def _output(connection: Connection, name: str) -> _Output | None:
-    """What the sensor says of its newest sample, if anybody listens and it can be used."""
+    """The estimate for the newest sample. None if it is `bad`, or none was ever served."""
     sensor = Sensor.find(connection, name)
     if sensor is None or sensor.state.first_served is None or sensor.method.classifies:
         return None
@@ -88,10 +88,10 @@ def _output(connection: Connection, name: str) -> _Output | None:
     newest = sensor.reader(connection).last(EARLIEST, LATEST, 1)
     if choice.loaded is None or not len(newest):
         return None
-    question = inference.Question(
+    query = inference.ModelQuery(
         connection, sensor, SensorCache(sensor.layout), Readings(newest), np.arange(1)
     )
-    [estimate] = inference.estimate(question, choice)
+    [estimate] = inference.estimate(query, choice)
     if estimate.value is None or estimate.status == "bad":
         return None
     time, period = int(newest.times[0]), choice.loaded.model.period

@@ -1,4 +1,4 @@
-"""Asks a sensor's models about readings. A model that fails is reported, never covered up."""
+"""Runs a sensor's models on new readings. A model that fails gives a `bad` answer, not an error."""
 
 import logging
 import math
@@ -29,7 +29,7 @@ NO_INPUTS = Code.NO_INPUTS.reason("This sample has no reading of any input of th
 
 
 @dataclass(frozen=True)
-class Question:
+class ModelQuery:
     """New readings, those of them that need an answer, and the way to the samples before them."""
 
     connection: Connection
@@ -46,13 +46,11 @@ class Question:
         return self.readings.samples[self.asked].identities()
 
 
-def estimate(
-    question: Question, choice: Choice[Regressor], explain: bool = False
-) -> list[Estimate]:
+def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False) -> list[Estimate]:
     if (loaded := choice.loaded) is None:
-        return [Estimate(None, None, None, choice.reasons)] * len(question)
+        return [Estimate(None, None, None, choice.reasons)] * len(query)
     found = _ask(
-        question,
+        query,
         loaded,
         lambda rows, at: loaded.model.estimate(rows, at, choice.method, explain),
         lambda why: Estimate(None, None, None, (why,)),
@@ -60,26 +58,26 @@ def estimate(
     return [_checked(one, choice.reasons) for one in found]
 
 
-def diagnose(question: Question, choice: Choice[Classifier]) -> list[Diagnosis]:
+def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:
     if (loaded := choice.loaded) is None:
-        return [Diagnosis("unknown", {}, (), choice.reasons)] * len(question)
+        return [Diagnosis("unknown", {}, (), choice.reasons)] * len(query)
     found = _ask(
-        question, loaded, loaded.model.diagnose, lambda why: Diagnosis("unknown", {}, (), (why,))
+        query, loaded, loaded.model.diagnose, lambda why: Diagnosis("unknown", {}, (), (why,))
     )
     return [replace(one, reasons=one.reasons + choice.reasons) for one in found]
 
 
 def _ask(
-    question: Question,
+    query: ModelQuery,
     loaded: LoadedModel[Model],
     ask: Callable[[Rows, Ints], list[Answer]],
     refusal: Callable[[Reason], Answer],
 ) -> list[Answer]:
     """Put each sample, with the rows before it, to the model."""
-    answers, failed = [refusal(NO_INPUTS)] * len(question), refusal(MODEL_FAILED)
-    readings, asked = question.readings, question.asked
+    answers, failed = [refusal(NO_INPUTS)] * len(query), refusal(MODEL_FAILED)
+    readings, asked = query.readings, query.asked
     for samples, positions in with_history(
-        question.connection, question.sensor, question.cache, readings, asked, loaded.model.window
+        query.connection, query.sensor, query.cache, readings, asked, loaded.model.window
     ):
         at = samples.locate(readings.samples[asked[positions]])
         positions, at = positions[at >= 0], at[at >= 0]

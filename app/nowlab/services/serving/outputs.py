@@ -1,4 +1,4 @@
-"""What a control system may be told of a sensor at this moment."""
+"""The current output of each sensor, as connectors write it to a control system."""
 
 from collections.abc import Collection
 from datetime import timedelta

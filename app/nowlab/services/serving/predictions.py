@@ -18,12 +18,12 @@ from nowlab.messages.samples import (
     PredictRequest,
 )
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.intake import Intake, take_in
+from nowlab.services.ingest.request_samples import RequestSamples, parse_samples
 from nowlab.services.ingest.samples import ServedBy, addressed, commit
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
 from nowlab.services.serving.bumpless import offset_at, with_offset
-from nowlab.services.serving.inference import Question
+from nowlab.services.serving.inference import ModelQuery
 from nowlab.services.serving.model_cache import Choice, ModelCache, current_models
 from nowlab.services.training_config import check_method
 from nowlab_models.contract import Regressor
@@ -50,20 +50,20 @@ def predict(
         asset, sensors = addressed(context, connection, request)
         if request.store or request.asset is not None:
             asset.require_open_to(allowed)
-        intake = take_in(connection, asset, request.items(), single=request.samples is None)
+        received = parse_samples(connection, asset, request.items(), single=request.samples is None)
         for sensor in sensors:
             models = current_models(context, connection, sensor)
-            question = question_for(context, connection, sensor, intake.readings)
-            made = answer(question, models, request.method, request.explain)
+            query = model_query(context, connection, sensor, received.readings)
+            made = answer(query, models, request.method, request.explain)
             refused = partial(responses.no_prediction, sensor, _choose(models, request.method))
-            by_sensor.append(_in_order(intake, made, refused))
+            by_sensor.append(_in_order(received, made, refused))
             own = request.method in (None, sensor.settings.method)
-            kept = made if request.sensor else _concerning(question, made)
+            kept = made if request.sensor else _concerning(query, made)
             served.append(as_served(sensor, kept, own))
-    if request.store and intake.indices:
-        commit(context, asset, intake.readings, served)
+    if request.store and received.indices:
+        commit(context, asset, received.readings, served)
     by_item = [one for item in zip(*by_sensor, strict=True) for one in item]
-    return Predictions(predictions=by_item, rejected=intake.rejected)
+    return Predictions(predictions=by_item, rejected=received.rejected)
 
 
 def diagnose(
@@ -76,7 +76,7 @@ def diagnose(
         asset = context.asset(connection, sensor.state.asset)
         if request.store:
             asset.require_open_to(allowed)
-        intake = take_in(connection, asset, request.items(), single=request.samples is None)
+        received = parse_samples(connection, asset, request.items(), single=request.samples is None)
         models = current_models(context, connection, sensor)
         methods = [name for name in models.classifier_methods if request.method in (None, name)]
         if not methods:
@@ -86,47 +86,47 @@ def diagnose(
             )
             raise ConflictError(message, "sensor")
         choice = models.classifier(methods[0])
-        question = question_for(context, connection, sensor, intake.readings)
-        verdicts = inference.diagnose(question, choice) if len(question) else []
+        query = model_query(context, connection, sensor, received.readings)
+        verdicts = inference.diagnose(query, choice) if len(query) else []
     made = [
         responses.diagnosis(sensor, choice, time, batch, verdict)
-        for (time, batch), verdict in zip(question.identities(), verdicts, strict=True)
+        for (time, batch), verdict in zip(query.identities(), verdicts, strict=True)
     ]
     if request.store and made:
         own = choice.method == sensor.settings.method
-        commit(context, asset, intake.readings, [as_served(sensor, made, own)])
-    ordered = _in_order(intake, made, partial(responses.no_diagnosis, sensor, choice))
-    return Diagnoses(diagnoses=ordered, rejected=intake.rejected)
+        commit(context, asset, received.readings, [as_served(sensor, made, own)])
+    ordered = _in_order(received, made, partial(responses.no_diagnosis, sensor, choice))
+    return Diagnoses(diagnoses=ordered, rejected=received.rejected)
 
 
-def question_for(
+def model_query(
     context: ServiceContext,
     connection: Connection,
     sensor: Sensor,
     readings: Readings,
     asked: Ints | None = None,
-) -> Question:
+) -> ModelQuery:
     """A sensor's view of its asset's new readings. It is asked about all, unless `asked` picks."""
     every = np.arange(len(readings.samples))
     own = readings.columns(sensor.layout.columns)
-    return Question(
+    return ModelQuery(
         connection, sensor, context.cache(sensor), own, every if asked is None else asked
     )
 
 
 def answer(
-    question: Question, models: ModelCache, method: str | None = None, explain: bool = False
+    query: ModelQuery, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
     """One sensor's estimates, with its classifier's verdicts and any fading offset."""
-    if not len(question):
+    if not len(query):
         return []
-    sensor, choice = question.sensor, _choose(models, method)
-    estimates = inference.estimate(question, choice, explain)
+    sensor, choice = query.sensor, _choose(models, method)
+    estimates = inference.estimate(query, choice, explain)
     verdicts = None
     if trained := [name for name in models.classifier_methods if name in models.classifiers]:
-        verdicts = inference.diagnose(question, models.classifier(trained[0]))
+        verdicts = inference.diagnose(query, models.classifier(trained[0]))
     made = []
-    for index, (time, batch) in enumerate(question.identities()):
+    for index, (time, batch) in enumerate(query.identities()):
         own = method in (None, sensor.settings.method)
         offset = offset_at(models.output_offset, time) if own else 0.0
         estimate = with_offset(estimates[index], offset, sensor.layout.target)
@@ -175,21 +175,21 @@ def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
     return models.regressor(method)
 
 
-def _concerning(question: Question, made: list[Prediction]) -> list[Prediction]:
+def _concerning(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
     """A sample of other sensors' tags is no news for this one, and must not end its output."""
-    sent = question.readings.sent
+    sent = query.readings.sent
     if sent is None:
         return made
-    touched = np.asarray(sent[:, question.sensor.layout.input_slots].any(axis=1))
+    touched = np.asarray(sent[:, query.sensor.layout.input_slots].any(axis=1))
     return [one for one, own in zip(made, touched, strict=True) if own or one.value is not None]
 
 
 def _in_order(
-    intake: Intake, made: list[Answered], refused: Callable[[str], Answered]
+    received: RequestSamples, made: list[Answered], refused: Callable[[str], Answered]
 ) -> list[Answered]:
     """A rejected item keeps its place, so that answers line up with the request."""
-    if not intake.rejected:
+    if not received.rejected:
         return made
-    placed = dict(zip(intake.indices, made, strict=True))
-    placed |= {item.index: refused(item.detail) for item in intake.rejected}
+    placed = dict(zip(received.indices, made, strict=True))
+    placed |= {item.index: refused(item.detail) for item in received.rejected}
     return [placed[index] for index in range(len(placed))]

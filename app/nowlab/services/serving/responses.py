@@ -1,4 +1,4 @@
-"""Puts what models say into the public shapes."""
+"""Converts the models' estimates and diagnoses to the API's messages."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What operators see of a sensor's models."""
+"""Lists methods, model versions and pseudo-labels."""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime

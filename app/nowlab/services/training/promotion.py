@@ -221,7 +221,7 @@ def _check_domains(
 
 def _check_classes(connection: Connection, sensor: Sensor) -> None:
     classes = sorted(
-        {mark.fault for mark in training_labels.standing_fault_labels(connection, sensor)}
+        {label.fault for label in training_labels.usable_fault_labels(connection, sensor)}
     )
     if len(classes) < 2:
         message = (

@@ -1,4 +1,4 @@
-"""Gathers what a method learns from, and fingerprints it, so that work is never repeated."""
+"""Gathers a method's training data, with digests that show whether a version already fits it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -57,7 +57,7 @@ def prepare_run(
     data = TrainingData(spec, sensor.history(connection, spec, *config.target_range))
     setup: list[object] = [spec, config.target_range]
     if method.needs.fault_labels:
-        data = replace(data, fault_labels=training_labels.standing_fault_labels(connection, sensor))
+        data = replace(data, fault_labels=training_labels.usable_fault_labels(connection, sensor))
         setup.append(
             sensor.state.asset.bulk_revision
         )  # an import brings rows to spread labels over

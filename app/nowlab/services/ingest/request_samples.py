@@ -1,4 +1,4 @@
-"""Turns the samples of a request into readings, keeping good items and naming bad ones."""
+"""Parses the samples of a request into arrays, keeping good items and naming bad ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
 from nowlab.messages.samples import Sample
 from nowlab.services.asset import Asset
-from nowlab.services.ingest.sample_clock import SampleClock
+from nowlab.services.ingest.local_times import LocalTimeResolver
 from nowlab_storage.clock import now
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
 
@@ -19,14 +19,16 @@ MAX_NAMED_TAGS = 20
 
 
 @dataclass(frozen=True)
-class Intake:
+class RequestSamples:
     readings: Readings
     indices: list[int]  # each reading's place in the request
     rejected: list[Rejection]
     ignored_tags: list[str]
 
 
-def take_in(connection: Connection, asset: Asset, items: Sequence[Any], single: bool) -> Intake:
+def parse_samples(
+    connection: Connection, asset: Asset, items: Sequence[Any], single: bool
+) -> RequestSamples:
     """Raises when no item is good."""
     values = np.full((len(items), asset.layout.width), np.nan)
     sent = np.zeros(values.shape, bool)
@@ -34,7 +36,7 @@ def take_in(connection: Connection, asset: Asset, items: Sequence[Any], single: 
     indices: list[int] = []
     batches, rejected = [], []
     ignored: dict[str, None] = {}
-    received, clock = now(), SampleClock(connection, asset)
+    received, clock = now(), LocalTimeResolver(connection, asset)
     for index, item in enumerate(items):
         try:
             sample = parse_item(Sample, item)
@@ -57,7 +59,7 @@ def take_in(connection: Connection, asset: Asset, items: Sequence[Any], single: 
         raise AllRejectedError(rejected, "samples")
     samples = SampleSet(np.array(times, np.int64), values[: len(times)], batch_array(batches))
     names = [repr(name[:60])[1:-1] for name in list(ignored)[:MAX_NAMED_TAGS]]
-    return Intake(Readings(samples, sent[: len(times)]), indices, rejected, names)
+    return RequestSamples(Readings(samples, sent[: len(times)]), indices, rejected, names)
 
 
 def _cells(asset: Asset, sample: Sample, ignored: dict[str, None]) -> dict[int, float]:

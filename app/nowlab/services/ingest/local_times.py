@@ -1,4 +1,4 @@
-"""Places the samples of one request in time, also in the hour that a clock change repeats."""
+"""Turns samples' local times into UTC, also in the hour that a clock change repeats."""
 
 import math
 from datetime import datetime
@@ -12,7 +12,7 @@ from nowlab.times import plausible, readings_of
 Cells = dict[int, float]  # readings by slot
 
 
-class SampleClock:
+class LocalTimeResolver:
     def __init__(self, connection: Connection, asset: Asset) -> None:
         self._connection = connection
         self._asset = asset
@@ -28,7 +28,7 @@ class SampleClock:
         return instant
 
     def _pass(self, first: int, second: int, cells: Cells) -> int:
-        """Order tells the two passes apart, but never so that a reading is overwritten."""
+        """Which instant a repeated time means: by order, but never one that is taken."""
         previous = self._previous
         if previous is None and not self._known(first):  # else it may be a retry, or more tags
             previous = self._asset.state.last_sample
