@@ -13,8 +13,8 @@ import polars as pl
 import psutil
 
 from benchmarks.common import print_table
-from benchmarks.service.context import Unit, settings
 from benchmarks.service.load import Timing, measure, memory
+from benchmarks.service.plant import Unit, settings
 from nowlab_storage.clock import now
 from tests.support.server import Server
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.common import print_table
-from benchmarks.service.context import Unit, settings
 from benchmarks.service.floor import floor_server
 from benchmarks.service.load import Timing, measure, memory
+from benchmarks.service.plant import Unit, settings
 from tests.support.server import Server
 
 METHODS = ("lwpls", "auto")

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 
 from benchmarks.common import print_table
-from benchmarks.service.context import PERIOD, Unit, settings
 from benchmarks.service.load import Connection, Timing, memory
+from benchmarks.service.plant import PERIOD, Unit, settings
 from nowlab_storage.clock import SECOND
 from tests.support.server import Server
 

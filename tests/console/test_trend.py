@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from nowlab.files.table import Table
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.ingest.imports import import_load
+from nowlab.services.ingest.imports import import_data
 from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, to_micros
 from tests.support.process import START, TAGS, at
@@ -69,7 +69,7 @@ def test_a_year_of_imported_inputs_is_small_and_keeps_its_spikes(site):
     values[PEAK, 1], values[DIP, 1] = 99, -50
     table = Table(to_micros(START) + np.arange(YEAR) * 60 * SECOND, tuple(TAGS), values)
     load = FileData(table, {tag: TAGS.index(tag) for tag in TAGS}, np.arange(YEAR), [], Counter())
-    import_load(site.service.context, "test", "s", load)
+    import_data(site.service.context, "test", "s", load)
     trend, size, held = year_trend(site, tag="fi102")
     readings = trend["inputs"]["fi102"]
     assert size < 30_000
