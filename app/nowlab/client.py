@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from types import TracebackType
@@ -14,17 +14,27 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
 from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKey, Role
+from nowlab.messages.assets import AssetList, AssetSettings, AssetView
 from nowlab.messages.base import Problem
 from nowlab.messages.files import ImportReport
 from nowlab.messages.history import EstimatePage, FaultLabelPage, ResultPage, SamplePage
 from nowlab.messages.labels import LabelsReport
-from nowlab.messages.models import Job, ModelList, ModelView, PseudoLabelList, PseudoLabelView
+from nowlab.messages.models import (
+    Job,
+    MethodList,
+    MethodView,
+    ModelList,
+    ModelView,
+    PseudoLabelList,
+    PseudoLabelView,
+)
 from nowlab.messages.samples import DiagnosisView, Prediction, Predictions, SamplesReport
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
 
 Answer = TypeVar("Answer", bound=BaseModel)
 When = datetime | str
 Item = Mapping[str, Any] | BaseModel
+File = Path | bytes | Iterable[bytes]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 POLL_SECONDS = 0.05
@@ -73,12 +83,7 @@ class Client:
         return self._call(SensorView, "GET", _path(sensor))
 
     def find_sensor(self, sensor: str) -> SensorView | None:
-        try:
-            return self.sensor(sensor)
-        except ServiceError as error:
-            if error.problem.status == 404:
-                return None
-            raise
+        return _if_found(self.sensor, sensor)
 
     def sensors(self) -> list[SensorView]:
         return self._call(SensorList, "GET", "/sensors").sensors
@@ -94,14 +99,8 @@ class Client:
             time.sleep(POLL_SECONDS)
         return view
 
-    def import_file(
-        self, sensor: str, content: Path | bytes | Iterable[bytes], **options: Any
-    ) -> ImportReport:
-        if isinstance(content, Path):
-            with content.open("rb") as file:
-                return self.import_file(sensor, file, **options)
-        response = self._send("POST", _path(sensor, "import"), content, options, patient=True)
-        return ImportReport.model_validate_json(response.content)
+    def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
+        return self._import(_path(sensor, "import"), content, options)
 
     def store_samples(self, sensor: str, samples: Sequence[Item]) -> SamplesReport:
         return self._call(SamplesReport, "POST", "/samples", {"sensor": sensor, "samples": samples})
@@ -143,6 +142,50 @@ class Client:
     def estimates(self, sensor: str, **query: Any) -> EstimatePage:
         return self._call(EstimatePage, "GET", _path(sensor, "estimates"), **query)
 
+    def put_asset(self, asset: str, settings: AssetSettings | Mapping[str, Any]) -> AssetView:
+        return self._call(AssetView, "PUT", _asset_path(asset), settings)
+
+    def asset(self, asset: str) -> AssetView:
+        return self._call(AssetView, "GET", _asset_path(asset))
+
+    def find_asset(self, asset: str) -> AssetView | None:
+        return _if_found(self.asset, asset)
+
+    def assets(self) -> list[AssetView]:
+        return self._call(AssetList, "GET", "/assets").assets
+
+    def delete_asset(self, asset: str) -> None:
+        """Delete it with its samples. No sensor may still read it."""
+        self._send("DELETE", _asset_path(asset))
+
+    def import_into_asset(self, asset: str, content: File, **options: Any) -> ImportReport:
+        """Load every column of a file: its sensors' targets as lab results, the rest as tags."""
+        return self._import(_asset_path(asset, "import"), content, options)
+
+    def asset_samples(self, asset: str, **query: Any) -> SamplePage:
+        """As `samples`, with every tag that the asset keeps."""
+        return self._call(SamplePage, "GET", _asset_path(asset, "samples"), **query)
+
+    def store_asset_samples(self, asset: str, samples: Sequence[Item]) -> SamplesReport:
+        return self._call(SamplesReport, "POST", "/samples", {"asset": asset, "samples": samples})
+
+    def predict_asset(
+        self,
+        asset: str,
+        values: Mapping[str, Any] | None = None,
+        time: When | None = None,
+        *,
+        samples: Sequence[Item] | None = None,
+        **fields: Any,
+    ) -> Predictions:
+        """Every sensor's estimate for one sample (`values`), or for each of a batch (`samples`)."""
+        body = {"asset": asset, "values": values, "time": time, "samples": samples, **fields}
+        return self._call(Predictions, "POST", "/predict", body)
+
+    def methods(self) -> list[MethodView]:
+        """The methods that the service has installed, the default first."""
+        return self._call(MethodList, "GET", "/methods").methods
+
     def models(self, sensor: str | None = None) -> list[ModelView]:
         return self._call(ModelList, "GET", "/models", sensor=sensor).models
 
@@ -179,6 +222,13 @@ class Client:
     def revoke_key(self, name: str) -> None:
         self._send("DELETE", f"/keys/{quote(name, safe='')}")
 
+    def _import(self, path: str, content: File, options: Mapping[str, Any]) -> ImportReport:
+        if isinstance(content, Path):
+            with content.open("rb") as file:
+                return self._import(path, file, options)
+        response = self._send("POST", path, content, options, patient=True)
+        return ImportReport.model_validate_json(response.content)
+
     def _call(
         self, answer: type[Answer], verb: str, path: str, body: object = None, /, **query: Any
     ) -> Answer:
@@ -213,5 +263,22 @@ class Client:
         raise ServiceError(problem)
 
 
+def _if_found(get: Callable[[str], Answer], name: str) -> Answer | None:
+    try:
+        return get(name)
+    except ServiceError as error:
+        if error.problem.status == 404:
+            return None
+        raise
+
+
 def _path(sensor: str, *rest: str) -> str:
-    return "/sensors/" + "/".join(quote(part, safe="") for part in (sensor, *rest))
+    return _quoted("sensors", sensor, *rest)
+
+
+def _asset_path(asset: str, *rest: str) -> str:
+    return _quoted("assets", asset, *rest)
+
+
+def _quoted(*parts: str) -> str:
+    return "".join(f"/{quote(part, safe='')}" for part in parts)
