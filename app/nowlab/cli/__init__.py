@@ -11,7 +11,18 @@ import httpx
 import typer
 from pydantic import ValidationError
 
-from nowlab.cli import backtest, backup, connect, demo, imports, keys, models, sensors, serve
+from nowlab.cli import (
+    assets,
+    backtest,
+    backup,
+    connect,
+    demo,
+    imports,
+    keys,
+    models,
+    sensors,
+    serve,
+)
 from nowlab.cli.output import complain
 from nowlab.client import ServiceError
 from nowlab.errors import RefusalError
@@ -35,6 +46,7 @@ app.command("import")(imports.import_file)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.add_typer(sensors.app, name="sensors")
+app.add_typer(assets.app, name="assets")
 app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field, FilePath, field_validator
 from nowlab.cli.options import json_object
 from nowlab.client import Client
 from nowlab.errors import InvalidError
-from nowlab.messages.base import Duration, Time, parse_item
+from nowlab.messages.base import Duration, Name, Time, parse_item
 from nowlab.messages.sensors import SensorSettings
 from nowlab.tag_names import tag_key
+from nowlab_models.data import DEFAULT_METHOD
 
 if TYPE_CHECKING:
     from nowlab.backtest.case import CaseOptions
@@ -24,7 +25,7 @@ class Columns(BaseModel):
     labels: FilePath | None = Field(None, description="A separate file of lab results.")
     truth: str | None = Field(None, description="A column to score against; never an input.")
     lab_delay: Duration = Field(timedelta(0), description="How late results arrive, such as 4h.")
-    method: str | None = Field(None, description="The method; else auto.")
+    method: str | None = Field(None, description=f"The method; else {DEFAULT_METHOD}.")
     settings: str | None = Field(None, description="More sensor settings: JSON, or a JSON file.")
 
     @field_validator("inputs", mode="before")
@@ -58,6 +59,13 @@ class Columns(BaseModel):
             if name in given:
                 raise InvalidError(f"Give {name} as --{name.replace('_', '-')}, not in --settings.")
         return given | ({"method": self.method} if self.method else {})
+
+
+class ImportColumns(Columns):
+    asset: Name | None = Field(None, description="The asset that a new sensor joins.")
+
+    def overrides(self) -> dict[str, Any]:
+        return super().overrides() | ({"asset": self.asset} if self.asset else {})
 
 
 class Start(BaseModel):

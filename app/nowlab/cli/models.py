@@ -53,6 +53,22 @@ def list_models(remote: Remote, sensor: OneSensor = None, as_json: AsJson = Fals
 
 @app.command()
 @grouped
+def methods(remote: Remote, as_json: AsJson = False) -> None:
+    """List the methods that the service has installed, the default first."""
+    with remote.client() as client:
+        found = client.methods()
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (one.name, one.title, one.task, one.kind, ", ".join(one.params["properties"]) or None)
+        for one in found
+    ]
+    print_table(["Method", "What it is", "Task", "Kind", "Params"], rows)
+
+
+@app.command()
+@grouped
 def train(
     sensor: SensorName,
     method: str,

@@ -20,6 +20,9 @@ PlantFile = Annotated[
 ]
 SensorName = Annotated[str, typer.Argument(help="The sensor's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what is understood.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+Changes = Annotated[str, typer.Argument(help="JSON, or a JSON file. Other settings stay.")]
 
 
 class Remote(BaseModel):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nowlab.cli.options import AsJson, Remote, SensorName, grouped, json_object
+from nowlab.cli.options import AsJson, Changes, Remote, SensorName, Yes, grouped, json_object
 from nowlab.cli.output import print_json, print_table, say
 
 app = typer.Typer(help="List, show, make, change and delete sensors.", no_args_is_help=True)
@@ -22,6 +22,7 @@ def list_sensors(remote: Remote, as_json: AsJson = False) -> None:
     rows = [
         (
             one.name,
+            one.asset,
             one.method,
             len(one.inputs),
             one.counts.samples,
@@ -30,7 +31,8 @@ def list_sensors(remote: Remote, as_json: AsJson = False) -> None:
         )
         for one in sensors
     ]
-    print_table(["Sensor", "Method", "Inputs", "Samples", "Lab results", "Last sample"], rows)
+    header = ["Sensor", "Asset", "Method", "Inputs", "Samples", "Lab results", "Last sample"]
+    print_table(header, rows)
 
 
 @app.command()
@@ -45,7 +47,7 @@ def show(sensor: SensorName, remote: Remote) -> None:
 @grouped
 def set_sensor(
     sensor: SensorName,
-    settings: Annotated[str, typer.Argument(help="JSON, or a JSON file. Other settings stay.")],
+    settings: Changes,
     remote: Remote,
     rename_target: Annotated[
         bool, typer.Option("--rename-target", help="Keep its lab results.")
@@ -62,13 +64,15 @@ def set_sensor(
 
 @app.command()
 @grouped
-def delete(
-    sensor: SensorName,
-    remote: Remote,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-) -> None:
-    """Delete a sensor, with all its history."""
+def delete(sensor: SensorName, remote: Remote, yes: Yes = False) -> None:
+    """Delete a sensor, with its lab results and models. Samples go too, unless an asset's."""
     with remote.client() as client:
-        samples = client.sensor(sensor).counts.samples
-        if yes or typer.confirm(f"Delete {sensor!r} and its {samples} samples?", abort=True):
+        view = client.sensor(sensor)
+        results, samples = f"{view.counts.labels} lab results", f"{view.counts.samples} samples"
+        question = (
+            f"Delete {sensor!r}, its {samples} and its {results}?"
+            if view.asset is None
+            else f"The asset {view.asset!r} keeps its samples. Delete {sensor!r} and its {results}?"
+        )
+        if yes or typer.confirm(question, abort=True):
             client.delete_sensor(sensor)

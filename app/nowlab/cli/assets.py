@@ -1,0 +1,102 @@
+"""`nowlab assets`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from nowlab.cli.options import AsJson, Changes, DryRun, PlantFile, Remote, Yes, grouped, json_object
+from nowlab.cli.output import print_json, print_table, progress_bar, say
+from nowlab.cli.uploads import print_report, upload
+from nowlab.messages.assets import AssetSettings, AssetView
+from nowlab.messages.base import parse_item
+from nowlab.messages.files import FileQuery
+from nowlab.tag_names import tag_key
+
+app = typer.Typer(help="List, show, make, change, load and delete assets.", no_args_is_help=True)
+
+AssetName = Annotated[str, typer.Argument(help="The asset's name.")]
+
+
+@app.command("list")
+@grouped
+def list_assets(remote: Remote, as_json: AsJson = False) -> None:
+    """List the assets: the equipment whose samples sensors share."""
+    with remote.client() as client:
+        assets = client.assets()
+    if as_json:
+        print_json(assets)
+        return
+    rows = [
+        (
+            one.name,
+            ", ".join(one.sensors) or None,
+            len(one.tags),
+            one.counts.samples,
+            one.last_sample,
+        )
+        for one in assets
+    ]
+    print_table(["Asset", "Sensors", "Tags", "Samples", "Last sample"], rows)
+
+
+@app.command()
+@grouped
+def show(asset: AssetName, remote: Remote) -> None:
+    """Print an asset's settings, tags, sensors and counts."""
+    with remote.client() as client:
+        print_json(client.asset(asset))
+
+
+@app.command("set")
+@grouped
+def set_asset(asset: AssetName, settings: Changes, remote: Remote) -> None:
+    """Make an asset, or change some of its settings. Tags that are not named stay as they are."""
+    changes = json_object(settings, "The settings argument")
+    with remote.client() as client:
+        known = client.find_asset(asset)
+        client.put_asset(asset, _merged(known, changes) if known else changes)
+    say(f"{'Changed' if known else 'Made'} the asset {asset!r}.")
+
+
+@app.command("import")
+@grouped
+def import_file(
+    asset: AssetName,
+    file: PlantFile,
+    reading: FileQuery,
+    remote: Remote,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Load every column of a file: its sensors' targets as lab results, the rest as tags."""
+    options = reading.model_dump(mode="json") | {"dry_run": dry_run}
+    with remote.client() as client, progress_bar("Import") as progress:
+        is_new = client.find_asset(asset) is None
+        report = client.import_into_asset(asset, upload(file, progress), **options)
+        if is_new and reading.timezone and not dry_run:  # so that later files are read alike
+            client.put_asset(asset, {"timezone": reading.timezone})
+    if as_json:
+        print_json(report)
+        return
+    if is_new:
+        say(f"{'Would make' if dry_run else 'Made'} the asset {asset!r}.")
+    print_report(report)
+
+
+@app.command()
+@grouped
+def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
+    """Delete an asset, with all its samples. No sensor may still read it."""
+    with remote.client() as client:
+        samples = client.asset(asset).counts.samples
+        if yes or typer.confirm(f"Delete {asset!r} and its {samples} samples?", abort=True):
+            client.delete_asset(asset)
+
+
+def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:
+    """Its settings after the changes. The service keeps the zone if they name none."""
+    new = parse_item(AssetSettings, known.model_dump(include={"hold", "scan"}) | changes)
+    named = {tag_key(tag.name) for tag in new.tag_objects}
+    described = [tag for tag in known.tags if not isinstance(tag, str)]
+    kept = [tag for tag in described if tag_key(tag.name) not in named]
+    return new.model_copy(update={"tags": [*kept, *new.tags]})

@@ -1,0 +1,69 @@
+"""The dry run of an import that makes a sensor. It runs on a scratch database, not the service."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from nowlab.backtest.run import ACTOR, scratch_context
+from nowlab.client import Client
+from nowlab.limits import MAX_BATCH
+from nowlab.messages.assets import AssetView
+from nowlab.messages.files import FileQuery, ImportQuery, ImportReport
+from nowlab.messages.samples import SamplesRequest
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.configuration import assets, sensors
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest import imports, samples
+
+
+def import_into_scratch(
+    client: Client,
+    name: str,
+    settings: SensorSettings,
+    files: Sequence[tuple[Path, Any]],
+    reading: FileQuery,
+) -> list[ImportReport]:
+    """A report for each file and its `only` option. The first file has the samples.
+
+    An asset that exists is copied first, so that the counts and refusals are the real import's.
+    """
+    asset = client.find_asset(settings.asset) if settings.asset else None
+    with scratch_context() as context:
+
+        def report(path: Path, only: Any) -> ImportReport:
+            query = ImportQuery(**dict(reading), dry_run=True, only=only)
+            return imports.import_file(context, ACTOR, name, path, query)
+
+        if asset is not None:
+            _copy_settings(client, context, asset)
+        sensors.put_sensor(context, ACTOR, name, settings)
+        if asset is not None and asset.counts.samples:
+            span = report(*files[0])
+            _copy_samples(client, context, asset.name, span.first_time, span.last_time)
+        return [report(path, only) for path, only in files]
+
+
+def _copy_settings(client: Client, context: ServiceContext, asset: AssetView) -> None:
+    settings = asset.settings()
+    if settings.timezone == "UTC":  # also shown for an asset with no zone, whose sensor sets it
+        settings = settings.model_copy(update={"timezone": None})
+    assets.put_asset(context, ACTOR, asset.name, settings)
+    for name in asset.sensors:
+        # Not its method, which may be a plug-in that only the service has.
+        known = client.sensor(name).settings().model_dump(exclude={"method", "params"})
+        sensors.put_sensor(context, ACTOR, name, SensorSettings(**known))
+
+
+def _copy_samples(
+    client: Client,
+    context: ServiceContext,
+    asset: str,
+    start: datetime | None,
+    end: datetime | None,
+) -> None:
+    while start is not None:
+        page = client.asset_samples(asset, start=start, end=end, limit=MAX_BATCH)
+        items: list[Any] = [one.model_dump(mode="json") for one in page.samples]
+        samples.store_samples(context, SamplesRequest(asset=asset, samples=items))
+        start = page.next

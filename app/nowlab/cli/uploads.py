@@ -1,0 +1,40 @@
+"""Sends a file to the service, and prints what came of importing it."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from nowlab.cli.output import cell, say
+from nowlab.messages.files import ImportReport
+
+_PIECE_BYTES = 2**20
+
+
+def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[bytes]:
+    """The file in pieces, with the progress reported after each."""
+    with path.open("rb") as file:
+        while piece := file.read(_PIECE_BYTES):
+            yield piece
+            progress(file.tell(), path.stat().st_size)
+    progress(0, None)  # the service is reading it
+
+
+def print_report(report: ImportReport) -> None:
+    for sentence in report.understood if report.dry_run else ():
+        say(sentence)
+    span = f", {cell(report.first_time)} to {cell(report.last_time)}" if report.first_time else ""
+    verb = "Would store" if report.dry_run else "Stored"
+    say(f"{verb} {report.samples} new samples and {report.labels} lab results{span}.")
+    for sensor, count in (report.labels_by_sensor or {}).items():
+        say(f"Lab results for {sensor!r}: {count}.")
+    if report.new_tags:
+        say(f"New tags: {', '.join(report.new_tags)}.")
+    if report.updated_samples:
+        say(f"{report.updated_samples} stored samples gain or change a reading.")
+    for why, count in report.skipped_why.items():
+        say(f"Skipped {count}: {why}.")
+    for column, count in report.bad_readings.items():
+        say(f"{column}: {count} cells hold text, not a number.")
+    if report.missing_inputs and report.samples:
+        say(f"Inputs that the file lacks: {', '.join(report.missing_inputs)}.")
+    if report.ignored_columns:
+        say(f"Columns that were not used: {', '.join(report.ignored_columns)}.")
