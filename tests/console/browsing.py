@@ -1,7 +1,12 @@
 """A browser tab that notes what a well-behaved page would not do."""
 
+import shutil
+from contextlib import contextmanager
 from urllib.parse import quote
 
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
 from tests.support.server import ADMIN_KEY
 
 PATIENCE = 180_000  # milliseconds; it only ends a test that would hang
@@ -13,6 +18,16 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+
+expect.set_options(timeout=PATIENCE)
+
+
+@contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(program, "install Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
 
 
 class Tab:

@@ -1,21 +1,13 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from tests.console.browsing import CHROMIUM_FLAGS, PATIENCE, Tab
-from tests.support.programs import require
+from tests.console.browsing import Tab, chromium
 from tests.support.server import Server
-
-expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    require(chromium, "install Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="module")

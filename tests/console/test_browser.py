@@ -10,6 +10,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from nowlab.client import Client
 from tests.support.process import SETTINGS, START, TAGS, Process, at
 from tests.support.server import ADMIN_KEY, wait_until
 
@@ -86,7 +87,7 @@ def test_from_sign_in_to_a_rolled_back_model(tab, server, tmp_path):
     assert (rolled_back.version, rolled_back.pinned) == (first, True)
 
 
-def test_the_readers_question_becomes_a_field_and_a_lab_file_joins_in(tab, server, tmp_path):
+def test_the_readers_question_becomes_a_field_and_a_lab_file_joins_an_asset(tab, server, tmp_path):
     def day_first(row):
         return f"{START + timedelta(days=31, minutes=row):%d/%m/%Y %H:%M}"
 
@@ -94,8 +95,8 @@ def test_the_readers_question_becomes_a_field_and_a_lab_file_joins_in(tab, serve
     lab = [f"{day_first(row)},{PROCESS.lab[row]}" for row in range(0, 150, 10)]
     (tmp_path / "taken.csv").write_text("\n".join(["time,TI101,FI102", *history]))
     (tmp_path / "lab.csv").write_text("\n".join(["time,density", *lab]))
-    server.client.put_sensor("taken", SETTINGS)
-    page, tab.expected_errors = tab.page, ["422"]
+    server.client.put_sensor("taken", SETTINGS | {"asset": "tower"})
+    page, tab.expected_errors = tab.page, ["409", "422"]
     tab.sign_in()
     page.get_by_role("link", name="New sensor").click()
     page.locator("[name=history]").set_input_files(tmp_path / "taken.csv")
@@ -104,6 +105,9 @@ def test_the_readers_question_becomes_a_field_and_a_lab_file_joins_in(tab, serve
     page.locator("[name=lab]").set_input_files(tmp_path / "lab.csv")
     expect(page.get_by_label("Lab column")).to_have_value("density")
     page.get_by_label("Lab delay").fill("0")
+    estimators = [one for one in server.client.methods() if one.task == "regression"]
+    offered = [f"{one.name}: {one.title}" for one in estimators if not one.needs_source]
+    expect(page.get_by_label("Method").locator("option")).to_have_text(offered)
     page.get_by_label("Method").select_option("lwpls")
     tab.press("Run backtest")
 
@@ -111,9 +115,21 @@ def test_the_readers_question_becomes_a_field_and_a_lab_file_joins_in(tab, serve
     expect(tab.panel("4. Go live")).to_contain_text("has this name already")
     assert server.client.sensor("taken").target == "quality"
     page.get_by_label("Sensor name").fill("free")
+    page.get_by_label("Asset").fill("tower")
+    tab.press("Go live")
+    expect(tab.panel("4. Go live")).to_contain_text("has the timezone UTC")
+    assert server.client.find_sensor("free") is None
+    server.client.put_asset("tower", {"timezone": "America/Los_Angeles"})
     tab.press("Go live")
     expect(tab.panel("4. Go live")).to_contain_text("150 samples and 15 lab results")
     assert server.client.labels("free").labels[0].time.date().isoformat() == "2024-02-01"
+
+    tab.press("Make a gateway key")
+    with Client(server.url, page.locator("code").inner_text()) as gateway:
+        answers = gateway.predict_asset("tower", PROCESS.sample(150)["values"]).predictions
+    assert {one.sensor for one in answers} == {"free", "taken"}
+    page.get_by_role("link", name="Overview").click()
+    expect(page.get_by_role("row").filter(has_text="density")).to_contain_text("asset tower")
 
 
 def test_the_lab_confirms_corrects_retracts_and_marks_a_fault(tab, server, sensor):
@@ -160,9 +176,20 @@ def test_an_admin_trains_pins_and_promotes(tab, server, sensor):
     assert (promoted.action, promoted.detail["was"]) == ("model.promote", newest)
     assert promoted.detail["version"] < newest
     tab.press("Train…")
+    expect(tab.page.get_by_label("Method")).to_have_value("lwpls")
+    tab.page.get_by_label("Method").select_option("lle-gfk")
+    expect(tab.page.get_by_label("Source sensor")).to_be_visible()
     tab.page.get_by_label("Method").select_option("tsvr")
+    expect(tab.page.get_by_label("Source sensor")).to_be_hidden()
     tab.confirm("Train")
     expect(tab.row("Serving", "tsvr").first).to_contain_text("Serving")
+
+
+def test_a_classifiers_estimate_is_its_fault(tab, server):
+    server.client.put_sensor("watchman", {"inputs": TAGS, "method": "ddlp-sfda"})
+    fault = server.client.diagnose("watchman", **PROCESS.sample(0)).fault
+    tab.open("watchman", "models")
+    expect(tab.panel("Now").locator(".value")).to_have_text(fault)
 
 
 def test_a_drag_zooms_and_the_panels_follow(tab, sensor):
@@ -199,12 +226,14 @@ def test_a_viewer_is_offered_no_change(tab, server, sensor):
 def test_users_text_stays_text(tab, server):
     client, formula = server.client, f"=1+1 {MARKUP}"
     tag = {"name": MARKUP, "unit": MARKUP}
-    client.put_sensor(MARKUP, {"inputs": [tag], "target": tag | {"name": f"y {MARKUP}"}})
+    target = tag | {"name": f"y {MARKUP}"}
+    client.put_sensor(MARKUP, {"inputs": [tag], "target": target, "asset": MARKUP})
     client.predict(MARKUP, {MARKUP: 1.0}, at(0))
     client.label(MARKUP, id=formula, time=at(0), value=1, note=formula)
     client.label(MARKUP, time=at(0), fault=MARKUP, note=MARKUP)
     tab.sign_in()
     tab.page.get_by_role("link", name=MARKUP).click()
+    expect(tab.page.locator(".title")).to_contain_text(f"Asset {MARKUP}")
     for name, panel in [("Trend", "Inputs"), ("Models", "Audit log"), ("Lab", "Fault labels")]:
         tab.page.get_by_role("link", name=name, exact=True).click()
         expect(tab.panel(panel)).to_contain_text(MARKUP)

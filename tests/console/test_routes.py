@@ -6,6 +6,7 @@ import re
 import pytest
 
 from nowlab.console.pages import STATIC
+from nowlab_models.registry import METHODS
 from nowlab_storage.db.database import sqlite_url
 from tests.support.process import Process
 from tests.support.server import run_command
@@ -62,6 +63,13 @@ def test_no_script_turns_text_into_markup():
     sinks = re.compile(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write|\beval\(")
     assert scripts
     assert [path.name for path in scripts if sinks.search(path.read_text("utf-8"))] == []
+
+
+def test_no_script_names_a_method():
+    own = [path for path in STATIC.rglob("*.js") if "vendor" not in path.relative_to(STATIC).parts]
+    names = re.compile(rf"\b({'|'.join(map(re.escape, METHODS))})\b")
+    assert own
+    assert [path.name for path in own if names.search(path.read_text("utf-8"))] == []
 
 
 def test_an_outline_names_a_column_that_repeats_the_lab(site):

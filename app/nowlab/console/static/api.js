@@ -11,6 +11,7 @@ export class Problem extends Error {
 }
 
 export const sensorPath = (name, rest = "") => `sensors/${encodeURIComponent(name)}${rest}`;
+export const assetPath = (name) => `assets/${encodeURIComponent(name)}`;
 
 export const get = (path, query, signal) => call("GET", path, { query, signal });
 export const post = (path, body) => call("POST", path, { body });

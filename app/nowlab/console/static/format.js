@@ -51,7 +51,7 @@ export function interval({ lower, upper }, places) {
   return `${fixed(lower, places)} to ${fixed(upper, places)}`;
 }
 
-/** "lwpls 70%, htsvr 30%", from weights by name. */
+/** "one 70%, other 30%", from weights by name. */
 export function mixText(weights) {
   const used = Object.entries(weights).filter(([, weight]) => weight >= 0.005);
   used.sort((one, other) => other[1] - one[1]);

@@ -2,10 +2,10 @@
 
 import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
-import { CLASSIFIER, ESTIMATORS, TRANSFER } from "../methods.js";
 import { auditLog } from "../parts/audit-log.js";
-import { ask, field, input, select } from "../parts/forms.js";
+import { ask, field, input } from "../parts/forms.js";
 import { button, failure, note, panel, quiet } from "../parts/layout.js";
+import { methodField } from "../parts/method-field.js";
 import { servingTable, versionTable } from "../parts/versions.js";
 import { poll } from "../poll.js";
 import { isAdmin } from "../session.js";
@@ -43,15 +43,16 @@ export function modelsTab(signal, sensor) {
 }
 
 function askToTrain(sensor, train) {
-  const method = select("method", [...ESTIMATORS, TRANSFER, CLASSIFIER]);
   const source = field("Source sensor", input("source"), "The sensor that has the lab results.");
-  method.value = sensor.method;
-  method.onchange = () => (source.hidden = method.value !== TRANSFER[0]);
-  method.onchange();
+  source.hidden = true;
+  const method = methodField({
+    first: sensor.method,
+    chosen: (one) => (source.hidden = !one.needs_source),
+  });
   const effect = note(
     `It trains from nothing. A version that does worse than the serving one is rejected. The estimate still comes from ${sensor.method}.`,
   );
-  ask("Train a model", [field("Method", method), source, effect], "Train", (values) =>
+  ask("Train a model", [method, source, effect], "Train", (values) =>
     train({
       method: values.method,
       source: source.hidden ? undefined : values.source || undefined,

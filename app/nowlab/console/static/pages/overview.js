@@ -54,17 +54,15 @@ function sensorTable({ sensors, time }, lost, wanted) {
   }
   const rows = sensors
     .filter((one) =>
-      `${one.name} ${one.target ?? ""}`.toLowerCase().includes(wanted.trim().toLowerCase()),
+      `${one.name} ${one.target ?? ""} ${one.asset ?? ""}`
+        .toLowerCase()
+        .includes(wanted.trim().toLowerCase()),
     )
     .map((one) => ({ ...one, condition: conditionOf(one, time, lost) }));
   if (!rows.length) return empty("No sensor matches the filter.");
   return table(
     [
-      [
-        "Sensor",
-        (one) => stacked(h("a", { href: sensorLink(one.name) }, one.name), one.target),
-        "name",
-      ],
+      ["Sensor", nameCell, "name"],
       [
         "Estimate",
         (one) => stacked(estimateText(one, one.condition), intervalText(one)),
@@ -78,6 +76,11 @@ function sensorTable({ sensors, time }, lost, wanted) {
     rows,
     (one) => ({ class: one.condition.level, "data-key": one.name }),
   );
+}
+
+function nameCell({ name, target, asset }) {
+  const about = [target, asset && `asset ${asset}`].filter(Boolean).join(" · ");
+  return stacked(h("a", { href: sensorLink(name) }, name), about);
 }
 
 function statusCell({ condition, estimate, timezone }) {

@@ -18,7 +18,7 @@ export function sensorPage(leaving, name, wantedTab) {
   const tab = Object.hasOwn(TABS, wantedTab) ? wantedTab : "trend";
   const refused = within(leaving);
   const { signal } = refused;
-  const [zone, now, body] = [quiet(), h("div"), h("div", { class: "stack" }, empty("Loading…"))];
+  const [about, now, body] = [quiet(), h("div"), h("div", { class: "stack" }, empty("Loading…"))];
 
   function refuse(problem) {
     refused.abort();
@@ -30,10 +30,10 @@ export function sensorPage(leaving, name, wantedTab) {
   const show = ({ sensors, time }, lost) => patch(now, headline(sensors[0], time, lost));
   follow(signal, { sensor: name }, show, refuse);
   watchSettings(signal, name, (sensor) => {
-    fill(zone, `Times in ${sensor.timezone}`);
+    fill(about, sensor.asset && `Asset ${sensor.asset} · `, `Times in ${sensor.timezone}`);
     fill(body, TABS[tab][1](signal, sensor));
   });
-  return [h("div", { class: "title" }, h("h1", name), tabs(name, tab), zone), now, body];
+  return [h("div", { class: "title" }, h("h1", name), tabs(name, tab), about), now, body];
 }
 
 function tabs(name, current) {
@@ -45,7 +45,8 @@ function tabs(name, current) {
 /** Calls `start` once with an object that then stays current. New settings reload the page. */
 function watchSettings(signal, name, start) {
   let sensor = null;
-  const setup = (view) => JSON.stringify([view.inputs, view.target, view.timezone, view.method]);
+  const setup = (view) =>
+    JSON.stringify([view.inputs, view.target, view.asset, view.timezone, view.method]);
   poll(signal, {
     every: 5000,
     load: (request) => get(sensorPath(name), {}, request),

@@ -69,9 +69,9 @@ function placesOf({ estimate, usual_width: width }) {
 export const isFault = (name) => Boolean(name) && name !== "normal";
 
 export function estimateText(glance, { trusted }) {
-  const { estimate, unit, method } = glance;
+  const { estimate, unit } = glance;
   const kind = trusted ? "value" : "value untrusted";
-  if (method === "ddlp-sfda" && estimate) return h("span", { class: kind }, estimate.fault);
+  if (glance.diagnoses_only && estimate) return h("span", { class: kind }, estimate.fault);
   if ((estimate?.value ?? null) === null) return h("span", { class: "value quiet" }, NONE);
   const digits = h("span", { class: kind }, fixed(estimate.value, placesOf(glance)));
   return [digits, unit && h("span", { class: "unit" }, `\u00a0${unit}`)];

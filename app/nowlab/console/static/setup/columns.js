@@ -3,10 +3,10 @@
 import { Problem } from "../api.js";
 import { h } from "../dom.js";
 import { count, NONE, number, percent, withUnit } from "../format.js";
-import { ESTIMATORS } from "../methods.js";
 import { badge } from "../parts/condition.js";
 import { field, form, input, select } from "../parts/forms.js";
 import { button, note, panel, table } from "../parts/layout.js";
+import { methodField } from "../parts/method-field.js";
 
 const SPARSE = 0.5; // a column filled less than this share of the fullest is probably a lab's
 
@@ -56,7 +56,7 @@ export function columnsStep({ history, lab }, changed, run) {
         input("lab_delay", { required: true, size: 8, placeholder: "such as 4h" }),
         "From drawing to result.",
       ),
-      field("Method", select("method", ESTIMATORS)),
+      methodField({ offered: (one) => one.task === "regression" && !one.needs_source }),
     ),
     note(
       "Use only inputs that the plant reports live. Another lab value, or a copy of this one, would flatter the backtest.",
