@@ -1,8 +1,11 @@
 """Ways to look at a running service that its client does not offer."""
 
 import socket
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.server import ADMIN_KEY
@@ -19,6 +22,26 @@ def unfinished(server, path, declared, sent=b""):
 
 def status_of(link):
     return int(link.recv(4096).split()[1])
+
+
+def peak_bytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+@contextmanager
+def capped(server, megabytes, seconds):
+    """The block must end in time, and add only so much to the server's peak memory."""
+    process, before, began = (
+        psutil.Process(server.process.pid),
+        peak_bytes(server),
+        time.monotonic(),
+    )
+    # A fault must not take the machine with it. Threads reserve far more than they use.
+    process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 2**31, psutil.RLIM_INFINITY))
+    yield
+    assert time.monotonic() - began < seconds
+    assert peak_bytes(server) - before < megabytes * 2**20
 
 
 def scrape(http, **request):

@@ -2,7 +2,6 @@ import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -12,7 +11,7 @@ from nowlab.api import admission, bodies
 from nowlab.api.context import MAX_UPLOADS
 from nowlab.limits import MAX_BATCH, MAX_BODY_BYTES, MAX_FILE_BYTES, MAX_TAGS, MAX_TAGS_EVER
 from nowlab_storage.db.database import sqlite_url
-from tests.operations.probes import status_of, unfinished
+from tests.operations.probes import peak_bytes, status_of, unfinished
 from tests.operations.processes import Replica
 from tests.support.process import SETTINGS, TAGS, at
 from tests.support.server import wait_until
@@ -24,11 +23,6 @@ SAMPLE = {"sensor": "s", "time": at(0), "values": {TAGS[0]: 1.0}}
 
 def padded(size):
     return json.dumps(SAMPLE).encode().ljust(size)
-
-
-def peak_bytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def test_a_body_may_reach_its_limit_but_not_pass_it(sqlite_site):

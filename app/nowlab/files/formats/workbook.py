@@ -17,8 +17,9 @@ from nowlab.tag_names import tag_key
 def open_sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
     """The sheet asked for, or else every visible sheet that has cells."""
     try:
-        check_workbook_size(path)
-        return _sheets(path, wanted)
+        content = path.read_bytes()
+        check_workbook_size(content)
+        return _sheets(content, wanted)
     except BaseException as error:
         # zipfile, zlib, expat and fastexcel each have errors of their own, and a panic in
         # fastexcel is of a class that cannot be imported.
@@ -28,8 +29,8 @@ def open_sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
         raise FileError("The workbook is damaged or incomplete. Save it again.") from error
 
 
-def _sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
-    book = fastexcel.read_excel(path.read_bytes())  # given a path, it would go by the name
+def _sheets(content: bytes, wanted: str | None) -> dict[str, Grid]:
+    book = fastexcel.read_excel(content)  # given a path, it would go by the name
     names = [
         name for name in book.sheet_names if wanted is None or tag_key(name) == tag_key(wanted)
     ]

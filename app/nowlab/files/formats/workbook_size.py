@@ -1,78 +1,189 @@
 """Measures a workbook before it is loaded.
 
-The loader fills the whole rectangle around a sheet's values and copies shared strings into each
-cell, so a file of a few kilobytes can ask for more memory than the machine has.
+The loader fills the whole rectangle around a sheet's values, copies shared strings into each cell,
+and loads a part anew for each sheet that points to it. So a file of a few kilobytes can ask for
+more memory than the machine has.
 """
 
+import io
 import zipfile
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable
+from typing import NoReturn
 from xml.parsers import expat
 
 from nowlab.files.formats import limits
 from nowlab.files.table import FileError
 
+_DIRECTORY_ENTRY = b"PK\x01\x02"
+_PIECE_BYTES = 2**20
 
-def check_workbook_size(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
+
+def check_workbook_size(content: bytes) -> None:
+    limits.check(content.count(_DIRECTORY_ENTRY), limits.WORKBOOK_PARTS, "parts")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         parts = archive.infolist()
         if not any(part.filename.lower() == "xl/workbook.xml" for part in parts):
             raise FileError("The file is an archive but no XLSX workbook. Send CSV or XLSX.")
         _check_bytes(sum(part.file_size for part in parts))
-        counter = _SizeCounter()
-        for part in sorted(parts, key=lambda part: "sharedstrings" not in part.filename.lower()):
-            parser = expat.ParserCreate()
-            parser.buffer_text = True
-            parser.StartElementHandler = counter.start
-            parser.CharacterDataHandler = counter.text
+        sheets, counter = _SheetList(), _SizeCounter()
+        for part in parts:
+            if _file_name(part.filename) in ("workbook.xml", "workbook.xml.rels"):
+                _parse(archive, part, counter.add_bytes, sheets.start)
+        uses = sheets.uses()
+        for part in sorted(parts, key=lambda one: _file_name(one.filename) != "sharedstrings.xml"):
+            name = _file_name(part.filename)
+            counter.begin_part(max(uses[name], 1))
             try:
-                with archive.open(part) as content:
-                    parser.ParseFile(content)
+                _parse(archive, part, counter.add_bytes, counter.start, counter.text, counter.end)
             except expat.ExpatError:
-                if part.filename.lower().endswith(".xml"):  # the others may be pictures
+                if uses[name] or name.endswith(".xml"):  # the others may be pictures
                     raise
+
+
+def _parse(
+    archive: zipfile.ZipFile,
+    part: zipfile.ZipInfo,
+    add_bytes: Callable[[int], None],
+    start: Callable[[str, dict[str, str]], None],
+    text: Callable[[str], None] | None = None,
+    end: Callable[[str], None] | None = None,
+) -> None:
+    parser = expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartDoctypeDeclHandler = _refuse_doctype
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = text
+    # zipfile stops at the size that the archive declares, but the loader reads on.
+    part.file_size = 2 * limits.WORKBOOK_BYTES
+    with archive.open(part) as content:
+        while piece := content.read(_PIECE_BYTES):
+            add_bytes(len(piece))
+            parser.Parse(piece)
+    parser.Parse(b"", True)
+
+
+def _refuse_doctype(*_: object) -> NoReturn:
+    """It could give elements attributes that the loader does not see."""
+    raise expat.ExpatError
+
+
+def _file_name(path: str) -> str:
+    """Parts are matched by this alone, which holds however the loader resolves their paths."""
+    return path.replace("\\", "/").rpartition("/")[2].lower()
+
+
+def _local(name: str) -> str:
+    return name.rpartition(":")[2]
 
 
 def _check_bytes(count: int) -> None:
     limits.check(count, limits.WORKBOOK_BYTES, "bytes after decompression")
 
 
+def _check_name(text: str) -> None:
+    """The loader copies or parses such a text once for each sheet or style that refers to it."""
+    limits.check(len(text), limits.WORKBOOK_NAME_CHARACTERS, "characters in a path or a format")
+
+
+class _SheetList:
+    """XML handlers that find the parts to which a workbook's sheets point."""
+
+    def __init__(self) -> None:
+        self._ids: Counter[str] = Counter()
+        self._targets: list[tuple[str, str]] = []
+        self._sheets = 0
+
+    def start(self, name: str, attributes: dict[str, str]) -> None:
+        if _local(name) == "sheet":
+            self._sheets += 1
+            limits.check(self._sheets, limits.WORKBOOK_SHEETS, "sheets")
+            self._ids.update({value for key, value in attributes.items() if _local(key) == "id"})
+        elif _local(name) == "Relationship":
+            target = attributes.get("Target", "")
+            _check_name(target)
+            self._targets.append((attributes.get("Id", ""), _file_name(target)))
+            limits.check(len(self._targets), limits.WORKBOOK_PARTS, "parts")
+
+    def uses(self) -> Counter[str]:
+        """How many sheets point to each file name."""
+        found: Counter[str] = Counter()
+        for link, name in self._targets:
+            found[name] += self._ids[link]
+        return found
+
+
 class _SizeCounter:
     """XML handlers that count a workbook's cells and text, and raise at a limit."""
 
     def __init__(self) -> None:
-        self.earlier_cells = self.height = self.width = self.row = self.column = 0
-        self.string_lengths: list[int] = []
-        self.copied_bytes = 0
-        self.element = ""
-        self.in_strings = self.shared_cell = False
+        self.bytes = self.earlier_cells = self.earlier_columns = 0
+        self.height = self.width = self.values = self.row = self.column = 0
+        self.uses = 1  # how often the present part is loaded
+        self.string_bytes: list[int] = []
+        self.string = -1  # the index of the shared string that is being read
+        self.in_string = self.shared_cell = False
+        self.index: str | None = None  # so far, of the string that a cell refers to
+
+    def begin_part(self, uses: int) -> None:
+        self.earlier_cells += self.uses * max(self.height * self.width, self.values)
+        self.earlier_columns += self.uses * self.width
+        self.height = self.width = self.values = self.row = self.column = 0
+        self.uses, self.string, self.in_string, self.index = uses, -1, False, None
+
+    def add_bytes(self, count: int) -> None:
+        self.bytes += self.uses * count
+        _check_bytes(self.bytes)
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
-        self.element = name = name.rpartition(":")[2]
+        name = _local(name)
         if name == "c":
             self._move_to(attributes.get("r", ""))
             self.shared_cell = attributes.get("t") == "s"
-        elif name in ("v", "is") and (self.row > self.height or self.column > self.width):
-            self.height, self.width = max(self.height, self.row), max(self.width, self.column)
-            cells = self.earlier_cells + self.height * self.width
-            limits.check(cells, limits.WORKBOOK_CELLS, "workbook cells")
+        elif name in ("v", "is"):
+            self._count_value()
+            self.index = "" if self.shared_cell else None
         elif name == "row":
             self.row, self.column = int(attributes.get("r", self.row + 1)), 0
         elif name == "sst":  # the loader reserves room for as many strings as are announced
             limits.check(int(attributes.get("uniqueCount", 0)), limits.WORKBOOK_CELLS, "texts")
         elif name == "si":
-            self.in_strings = True
-            self.string_lengths.append(0)
-        elif name == "sheetData":
-            self.earlier_cells += self.height * self.width
-            self.height = self.width = self.row = 0
-            self.in_strings = False
+            if self.in_string:
+                raise expat.ExpatError  # the loader would number the strings in another way
+            self.in_string, self.string = True, self.string + 1
+            limits.check(self.string, limits.WORKBOOK_CELLS, "texts")
+            if self.string == len(self.string_bytes):
+                self.string_bytes.append(0)
+        elif name == "numFmt":
+            _check_name(attributes.get("formatCode", ""))
 
     def text(self, text: str) -> None:
-        if self.in_strings and self.element == "t":
-            self.string_lengths[-1] += len(text)
-        elif self.shared_cell and self.element == "v" and text.isdecimal():
-            self.copied_bytes += sum(self.string_lengths[int(text) : int(text) + 1])
-            _check_bytes(self.copied_bytes)
+        if self.in_string:
+            self.string_bytes[self.string] += len(text.encode())
+        if self.index is not None:
+            self.index += text
+
+    def end(self, name: str) -> None:
+        if self.index is not None:
+            at = int(self.index or 0)  # the loader takes an empty one for the first string
+            self.add_bytes(self.string_bytes[at] if 0 <= at < len(self.string_bytes) else 0)
+            self.index = None
+        elif self.in_string and _local(name) == "si":
+            self.in_string = False
+
+    def _count_value(self) -> None:
+        """Values are counted beside the rectangle, since many can claim the same cell."""
+        self.values += 1
+        if (
+            self.row > self.height
+            or self.column > self.width
+            or self.values > self.height * self.width
+        ):
+            self.height, self.width = max(self.height, self.row), max(self.width, self.column)
+            cells = self.earlier_cells + self.uses * max(self.height * self.width, self.values)
+            limits.check(cells, limits.WORKBOOK_CELLS, "workbook cells")
+            columns = self.earlier_columns + self.uses * self.width
+            limits.check(columns, limits.WORKBOOK_COLUMNS, "columns in all its sheets")
 
     def _move_to(self, reference: str) -> None:
         letters = reference.rstrip("0123456789")
