@@ -3,6 +3,11 @@
 MAX_BODY_BYTES = 16 * 2**20  # also after decompression
 MAX_FILE_BYTES = 512 * 2**20
 MAX_BATCH = 20_000
+MAX_STORED_CELLS = 4_000_000  # samples x the asset's tags; a full body holds half as many readings
+MAX_ANSWERED_INPUTS = 2_000_000  # samples x the inputs of all the sensors that answer
+MAX_ANSWERS = 60_000  # samples x sensors
+EXPLAIN_COST = 20  # an explained answer counts as so many
+MAX_TAG_REASONS = 10  # that an answer lists one by one
 MAX_TAGS = 1000
 MAX_TAGS_EVER = 4000  # a removed tag keeps its history, and so its place
 MAX_IMPORTED_RESULTS = 250_000

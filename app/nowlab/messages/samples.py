@@ -108,6 +108,7 @@ class ReasonView(BaseModel):
     tag: str | None = omitted_if_empty()
     message: str
     severity: Status = Field(description="A reason that is `good` is only a remark.")
+    more_tags: int | None = omitted_if_empty()  # how many others have this code, and are not listed
 
 
 class ModelName(BaseModel):

@@ -8,6 +8,7 @@ from nowlab.messages.samples import Addressed, SamplesReport, SamplesRequest
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.request_samples import parse_samples
+from nowlab.services.ingest.request_size import check_request_size
 from nowlab.services.ingest.sample_cache import note_stored
 from nowlab.services.sensor import Sensor
 from nowlab_storage import sensors
@@ -26,6 +27,7 @@ def store_samples(
     with context.database.read() as connection:
         asset, _ = addressed(context, connection, request)
         asset.require_open_to(allowed)
+        check_request_size(len(request.samples), asset)
         received = parse_samples(connection, asset, request.samples, single=False)
     return SamplesReport(
         accepted=len(received.indices),

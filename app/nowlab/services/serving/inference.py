@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -22,6 +22,8 @@ from nowlab_storage.historian.sample_set import Readings
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
 
+PIECE_CELLS = 100_000  # samples x inputs; a model may give two reasons for each
+
 MODEL_FAILED = Code.MODEL_FAILED.reason("The model failed on this sample; see the server's log.")
 
 
@@ -40,6 +42,12 @@ class ModelQuery:
 
     def __len__(self) -> int:
         return len(self.asked)
+
+    def pieces(self) -> Iterator["ModelQuery"]:
+        """The same query in parts, so that few answers are held with all their reasons."""
+        size = PIECE_CELLS // self.sensor.layout.width
+        for start in range(0, len(self), size):
+            yield replace(self, asked=self.asked[start : start + size])
 
     def identities(self) -> list[tuple[int, str]]:
         """The time and batch id of each sample that is asked about."""

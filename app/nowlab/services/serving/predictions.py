@@ -19,6 +19,7 @@ from nowlab.messages.samples import (
 )
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.request_samples import RequestSamples, parse_samples
+from nowlab.services.ingest.request_size import check_request_size
 from nowlab.services.ingest.samples import ServedBy, addressed, commit
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
@@ -50,6 +51,7 @@ def predict(
         asset, sensors = addressed(context, connection, request)
         if request.store or request.asset is not None:
             asset.require_open_to(allowed)
+        check_request_size(len(request.items()), asset, sensors, request.explain)
         received = parse_samples(connection, asset, request.items(), single=request.samples is None)
         for sensor in sensors:
             models = current_models(context, connection, sensor)
@@ -76,6 +78,7 @@ def diagnose(
         asset = context.asset(connection, sensor.state.asset)
         if request.store:
             asset.require_open_to(allowed)
+        check_request_size(len(request.items()), asset, [sensor])
         received = parse_samples(connection, asset, request.items(), single=request.samples is None)
         models = current_models(context, connection, sensor)
         methods = [name for name in models.classifier_methods if request.method in (None, name)]
@@ -87,11 +90,13 @@ def diagnose(
             raise ConflictError(message, "sensor")
         choice = models.classifier(methods[0])
         query = model_query(context, connection, sensor, received.readings)
-        verdicts = inference.diagnose(query, choice) if len(query) else []
-    made = [
-        responses.diagnosis(sensor, choice, time, batch, verdict)
-        for (time, batch), verdict in zip(query.identities(), verdicts, strict=True)
-    ]
+        made = [
+            responses.diagnosis(sensor, choice, *identity, verdict)
+            for piece in query.pieces()
+            for identity, verdict in zip(
+                piece.identities(), inference.diagnose(piece, choice), strict=True
+            )
+        ]
     if request.store and made:
         own = choice.method == sensor.settings.method
         commit(context, asset, received.readings, [as_served(sensor, made, own)])
@@ -118,8 +123,12 @@ def answer(
     query: ModelQuery, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
     """One sensor's estimates, with its classifier's verdicts and any fading offset."""
-    if not len(query):
-        return []
+    return [one for piece in query.pieces() for one in _answer(piece, models, method, explain)]
+
+
+def _answer(
+    query: ModelQuery, models: ModelCache, method: str | None, explain: bool
+) -> list[Prediction]:
     sensor, choice = query.sensor, _choose(models, method)
     estimates = inference.estimate(query, choice, explain)
     verdicts = None

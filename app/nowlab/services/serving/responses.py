@@ -1,8 +1,10 @@
 """Converts the models' estimates and diagnoses to the API's messages."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from nowlab.limits import MAX_TAG_REASONS
 from nowlab.messages import samples as public
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import Choice
@@ -68,16 +70,36 @@ def _rejected(why: str) -> tuple[Reason, ...]:
 def _answer(
     sensor: Sensor, choice: Choice[Model], time: int | None, batch: str, reasons: Sequence[Reason]
 ) -> dict[str, Any]:
-    ordered = sorted(reasons, key=lambda reason: _GRAVEST_FIRST[reason.severity])
     version = choice.loaded.version.version if choice.loaded else None
     return {
         "sensor": sensor.name,
         "time": None if time is None else to_datetime(time),
         "batch": batch or None,
         "status": status_of(reasons),
-        "reasons": [vars(reason) for reason in ordered],
+        "reasons": _listed(reasons),
         "model": {"method": choice.method, "version": version},
     }
+
+
+def _listed(reasons: Sequence[Reason]) -> list[dict[str, Any]]:
+    """Gravest first. Past MAX_TAG_REASONS about tags, the gravest of a code stands for the rest."""
+    listed: list[dict[str, Any]] = []
+    summaries: dict[str, dict[str, Any]] = {}
+    unlisted: Counter[str] = Counter()
+    room = MAX_TAG_REASONS
+    for reason in sorted(reasons, key=lambda reason: _GRAVEST_FIRST[reason.severity]):
+        if reason.tag is None or room:
+            listed.append(vars(reason))
+            room -= reason.tag is not None
+        elif reason.code in summaries:
+            unlisted[reason.code] += 1
+        else:
+            summaries[reason.code] = dict(vars(reason))
+            listed.append(summaries[reason.code])
+    for code, count in unlisted.items():
+        summaries[code]["message"] += f" And {count} more tag{'s' * (count > 1)}."
+        summaries[code]["more_tags"] = count
+    return listed
 
 
 def _verdict(verdict: Diagnosis) -> dict[str, Any]:

@@ -58,6 +58,8 @@ function health(tag, reading, prediction, current) {
     return [badge(level, COMPLAINTS[reason.code] ?? "Check"), " ", reason.message];
   }
   if (reading === null) return badge("uncertain", COMPLAINTS.missing);
+  // An answer names only so many tags, and this may be one of the rest.
+  if (prediction.reasons.some((one) => one.more_tags)) return quiet("Not listed: many tags are bad");
   // Only a model knows what is usual for a tag.
   if (prediction.value === null) return quiet("Not checked");
   return current ? badge("good", "OK") : badge("off", "Not current");
