@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 # Few threads, first come first served: more would only fight over the interpreter's lock.
 LIVE_THREADS = 4
+READING_THREADS = 2  # for what stores nothing, and so need not queue behind a held lock
 BULK_THREADS = 2
 LIVE_BATCH = 50  # larger batches run apart, so that a backfill cannot hold up live estimates
 MAX_UPLOADS = 4
@@ -37,12 +38,13 @@ class Service:
         self.uploads = Capacity(MAX_UPLOADS, "files")
         self.warmed_up = threading.Event()
         self._live = ThreadPoolExecutor(LIVE_THREADS, "live")
+        self._reading = ThreadPoolExecutor(READING_THREADS, "reading")
         self._bulk = ThreadPoolExecutor(BULK_THREADS, "bulk")
         self._files = ThreadPoolExecutor(1, "files")  # one at a time bounds memory
 
-    async def run(self, work: Callable[[], Result], items: int = 1) -> Result:
+    async def run(self, work: Callable[[], Result], items: int = 1, stores: bool = True) -> Result:
         """Run a use case off the event loop, with the request's id still in its log lines."""
-        pool = self._live if items <= LIVE_BATCH else self._bulk
+        pool = self._bulk if items > LIVE_BATCH else self._live if stores else self._reading
         return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
 
     async def run_on_file(self, work: Callable[[], Result]) -> Result:
@@ -51,7 +53,7 @@ class Service:
         )
 
     def close(self) -> None:
-        for pool in (self._live, self._bulk, self._files):
+        for pool in (self._live, self._reading, self._bulk, self._files):
             pool.shutdown(cancel_futures=True)
         self.context.database.close()
 

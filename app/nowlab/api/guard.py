@@ -14,6 +14,7 @@ from nowlab.api.problems import MEDIA_TYPE
 from nowlab.errors import ForbiddenError, UnauthorizedError
 from nowlab.messages.access import Role
 from nowlab.services.access import Caller
+from nowlab_storage.db.lock_waits import hurried
 
 _PROBLEM = {"content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}}
 PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -48,6 +49,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             service = service_of(request)
+            hurried.set(True)  # for this request's task, and the threads that work for it
             with service.requests.place(), Room(request.app.state.body_budget) as room:
                 request.scope["room"] = room
                 request.scope["caller"] = caller = await _identify(request)

@@ -1,8 +1,9 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,12 @@ from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 
-from nowlab_storage.db.prepared import Prepared
+from nowlab_storage.db.lock_waits import PATIENT_SECONDS, LockTimeoutError, LockWaits
+from nowlab_storage.db.prepared import run_text
 
-LOCK_WAIT_SECONDS = 30
 SET_UP_LOCK = 0x6E6F776C
 # psycopg reports a read-only server, and most failures of its disk, as InternalError.
 _OUTAGES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
-# A deferred SQLite transaction fails at once when it must upgrade its lock.
-_BEGIN = Prepared(lambda dialect: text("BEGIN IMMEDIATE" if dialect == "sqlite" else "BEGIN"))
 
 
 class StorageUnavailableError(Exception):
@@ -39,9 +38,8 @@ class Database:
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _sqlite(self.url, durable) if self.is_sqlite else _postgres(self.url)
         # SQLite makes waiting writers sleep and poll; within a process a lock is faster and fair.
-        self._writer: AbstractContextManager[Any] = (
-            threading.Lock() if self.is_sqlite else nullcontext()
-        )
+        self._writer = threading.Lock()
+        self._waits = LockWaits()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -54,11 +52,18 @@ class Database:
             raise StorageUnavailableError(cause) from error
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """A transaction that is durable when the block ends, and undone if it raises."""
-        with self._writer, self.read() as connection:
+    def write(self, patient: bool = False) -> Iterator[Connection]:
+        """A transaction that is durable when the block ends, and undone if it raises.
+
+        Within a request it waits only briefly for a lock, unless it is `patient`.
+        """
+        with (
+            self._waits.allowance(patient) as seconds,
+            self._turn(seconds) as left,
+            self.read() as connection,
+        ):
             connection.begin()  # in autocommit mode this only arms commit and rollback
-            _BEGIN.run(connection, [{}])
+            self._begin(connection, left)
             yield connection
             connection.commit()
 
@@ -81,11 +86,11 @@ class Database:
             with self.alone() as connection:
                 yield connection
             return
-        with self._writer, self.read() as connection:
+        with self._turn(PATIENT_SECONDS) as left, self.read() as connection:
             connection.detach()  # it never returns to the pool
             connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
             before = connection.exec_driver_sql("SELECT total_changes()").scalar()
-            _BEGIN.run(connection, [{}])
+            self._begin(connection, left)
             yield connection
             changed = connection.exec_driver_sql("SELECT total_changes()").scalar() != before
             if changed and (row := connection.exec_driver_sql("PRAGMA foreign_key_check").first()):
@@ -103,6 +108,33 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextmanager
+    def _turn(self, seconds: float) -> Iterator[float]:
+        """This thread's turn to write to SQLite, with what is left of the time to wait."""
+        if not self.is_sqlite:
+            yield seconds
+            return
+        deadline = time.monotonic() + seconds
+        if not self._writer.acquire(timeout=seconds):
+            raise StorageUnavailableError("database is locked") from LockTimeoutError()
+        try:
+            yield deadline - time.monotonic()
+        finally:
+            self._writer.release()
+
+    def _begin(self, connection: Connection, seconds: float) -> None:
+        wait = max(round(1000 * seconds), 1)
+        if not self.is_sqlite:
+            run_text(connection, f"BEGIN; SET LOCAL lock_timeout = {wait}")
+            return
+        run_text(connection, f"PRAGMA busy_timeout = {wait}")
+        try:
+            # A deferred transaction fails at once when it must upgrade its lock.
+            run_text(connection, "BEGIN IMMEDIATE")
+        finally:
+            run_text(connection, f"PRAGMA busy_timeout = {1000 * PATIENT_SECONDS:.0f}")
+        self._waits.end_jam()  # there is only this one lock
 
 
 def migrations(connection: Connection | None = None) -> Config:
@@ -131,7 +163,7 @@ def _sqlite(url: URL, durable: bool) -> Engine:
     engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",
-        connect_args={"timeout": LOCK_WAIT_SECONDS},
+        connect_args={"timeout": PATIENT_SECONDS},
         pool_size=8,
         max_overflow=-1,
         hide_parameters=True,
@@ -154,7 +186,7 @@ def _postgres(url: URL) -> Engine:
         connect_args={
             "connect_timeout": 3,
             "tcp_user_timeout": 10_000,
-            "options": f"-c lock_timeout={LOCK_WAIT_SECONDS}s -c synchronous_commit=on",
+            "options": f"-c lock_timeout={PATIENT_SECONDS:.0f}s -c synchronous_commit=on",
         },
         pool_size=8,
         max_overflow=16,

@@ -46,6 +46,11 @@ class Prepared:
         return compiled.string, compiled.positiontup if dialect.positional else None, constants
 
 
+def run_text(connection: Connection, sql: str) -> None:
+    """A statement that has no parameters and needs no compiling."""
+    _execute(connection, sql, [()], fetch=False)
+
+
 def _execute(connection: Connection, sql: str, bound: list[Any], fetch: bool) -> Sequence[Any]:
     dialect, pooled = connection.dialect, connection.connection
     try:

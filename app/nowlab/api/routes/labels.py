@@ -2,7 +2,7 @@
 
 from fastapi import Request
 
-from nowlab.api.context import caller_of, context_of
+from nowlab.api.context import caller_of, service_of
 from nowlab.api.guard import LABS, guarded_router
 from nowlab.messages.labels import LabelsReport, LabelsRequest
 from nowlab.services.labels import posting
@@ -11,6 +11,9 @@ router = guarded_router("labels")
 
 
 @router.post("/labels", openapi_extra=LABS)
-def post_labels(request: Request, body: LabelsRequest) -> LabelsReport:
+async def post_labels(request: Request, body: LabelsRequest) -> LabelsReport:
     """Enter, correct, retract, restore or confirm lab results and fault labels."""
-    return posting.post_labels(context_of(request), caller_of(request).name, body)
+    service, actor = service_of(request), caller_of(request).name
+    return await service.run(
+        lambda: posting.post_labels(service.context, actor, body), len(body.labels or ())
+    )

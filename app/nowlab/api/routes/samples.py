@@ -33,7 +33,7 @@ async def predict(request: Request, body: PredictRequest) -> Response:
         single = body.samples is None and body.asset is None
         return as_json(made.predictions[0] if single else made)
 
-    return await service.run(answer, len(body.samples or ()))
+    return await service.run(answer, len(body.samples or ()), body.store)
 
 
 @router.post("/samples", response_model=SamplesReport, openapi_extra=GATEWAYS)
@@ -56,4 +56,4 @@ async def diagnose(request: Request, body: DiagnoseRequest) -> Response:
         made = predictions.diagnose(service.context, body, allowed)
         return as_json(made.diagnoses[0] if body.samples is None else made)
 
-    return await service.run(answer, len(body.samples or ()))
+    return await service.run(answer, len(body.samples or ()), body.store)
