@@ -1,11 +1,14 @@
 """Imports: written in short transactions that readers ignore, then published in one."""
 
+from contextlib import suppress
+
 import numpy as np
 from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
 
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import SECOND, now
-from nowlab_storage.db.database import Database
+from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.db.tables import blocks, imports, sensors
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
@@ -21,6 +24,10 @@ from nowlab_storage.historian.sample_writer import (
 BLOCK_CELLS = 16_384
 BLOCKS_A_TRANSACTION = 16
 ABANDONED_AFTER = 6 * 3600 * SECOND
+
+
+class AssetDeletedError(Exception):
+    """The asset was deleted while samples were staged for it, and took them with it."""
 
 
 class StagedImport:
@@ -50,7 +57,15 @@ class StagedImport:
         first = self._range[0] if self._range else int(changed.times[0])
         self._range = first, int(changed.times[-1])
         if not self._dry_run:
-            self._write(changed)
+            try:
+                self._write(changed)
+            except IntegrityError as error:  # the only constraints are the foreign keys
+                raise AssetDeletedError from error
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether anything is written. From then on it is worth a long wait for a lock."""
+        return self._id is not None
 
     def overtaken(self, asset: AssetState) -> bool:
         """Whether another import was published meanwhile, which spoils the comparison."""
@@ -73,8 +88,10 @@ class StagedImport:
         connection.execute(readers.values(training_revision=sensors.c.training_revision + 1))
 
     def discard(self) -> None:
+        """Unless it is published. What the database refuses now is left to `discard_abandoned`."""
         if self._id is not None:
-            _discard(self._database, self._id)
+            with suppress(StorageUnavailableError):
+                _discard(self._database, self._id)
 
     def _differences(self, chunk: SampleSet) -> tuple[SampleSet, SampleSet]:
         stored = self._stored_at(chunk.times, chunk.values.shape[1])
@@ -107,7 +124,7 @@ class StagedImport:
         size = max(BLOCK_CELLS // changed.values.shape[1], 16)
         pieces = [changed[start : start + size] for start in range(0, len(changed), size)]
         for start in range(0, len(pieces), BLOCKS_A_TRANSACTION):
-            with self._database.write() as connection:
+            with self._database.write(patient=self.has_begun) as connection:
                 if self._id is None:
                     started = insert(imports).values(asset_id=self._before.id, started_at=now())
                     self._id = connection.scalar(started.returning(imports.c.id))

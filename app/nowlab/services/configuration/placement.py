@@ -18,7 +18,7 @@ from nowlab_storage.clock import EARLIEST, LATEST, to_iso
 from nowlab_storage.db.database import Database
 from nowlab_storage.historian import assets, sample_writer
 from nowlab_storage.historian.sample_set import Readings, SampleSet
-from nowlab_storage.historian.staging import StagedImport
+from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
 _OVERTAKEN = "An import or a change came while the sensor's samples were copied. Send it again."
 
@@ -76,6 +76,8 @@ def copied_samples(
                 )
                 raise ConflictError(message, "asset")
         yield SampleCopy(sensor, destination, staged)
+    except AssetDeletedError:
+        raise ConflictError(_OVERTAKEN, "asset") from None
     finally:
         staged.discard()
 

@@ -12,7 +12,7 @@ from nowlab.files.table import FileResult, Table
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportQuery, ImportReport
-from nowlab.services.asset import UNSAVED, Asset
+from nowlab.services.asset import UNSAVED, Asset, just_deleted
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_for_targets
 from nowlab.services.labels.lab_results import ResultEditor, ResultEntry, implied_id
@@ -22,7 +22,7 @@ from nowlab_storage.admin import audit
 from nowlab_storage.clock import LATEST, to_datetime
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.sample_set import SampleSet
-from nowlab_storage.historian.staging import StagedImport
+from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
 CHUNK_CELLS = 500_000
 MAX_ATTEMPTS = 5
@@ -40,7 +40,8 @@ def import_file(
 ) -> ImportReport:
     """Into one sensor: the tags that its asset keeps, and its own lab results."""
     with context.database.read() as connection:
-        asset = context.asset(connection, context.sensor(connection, name).state.asset)
+        sensor = context.sensor(connection, name)
+        asset = context.asset(connection, sensor.state.asset)
     targets = _targets(asset, [name], query)
     tags = [] if query.only == "labels" else [tag.name for tag in asset.layout.tags.values()]
     table = _read(asset, path, query, [*tags, *targets.values()])
@@ -48,7 +49,7 @@ def import_file(
     if len(load.rows):
         asset.require_open_to(allowed)
     by_sensor = {name: results.get(targets.get(name, ""), [])}
-    return _import(context, actor, asset, load, by_sensor, query.dry_run)
+    return _import(context, actor, asset, [sensor], load, by_sensor, query.dry_run)
 
 
 def import_into_asset(
@@ -63,6 +64,7 @@ def import_into_asset(
     with context.database.read() as connection:
         state = assets.find(connection, name)
         asset = context.asset(connection, state) if state else Asset.unsaved(name)
+        sensors = context.sensors_of(connection, asset)
     asset.require_open_to(allowed)
     layout, targets = asset.layout, _targets(asset, asset.layout.sensors, query)
     table = _read(asset, path, query, [*layout.slots, *targets.values()])
@@ -77,16 +79,19 @@ def import_into_asset(
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
     new_tags = layout.slots_with(load.columns)[layout.width :]
     if new_tags and not query.dry_run:
-        asset = _keep_tags(context, actor, name, new_tags)
-    report = _import(context, actor, asset, load, by_sensor, query.dry_run, per_sensor=True)
+        asset = _keep_tags(context, actor, asset, new_tags)
+    report = _import(
+        context, actor, asset, sensors, load, by_sensor, query.dry_run, per_sensor=True
+    )
     return report.model_copy(update={"new_tags": new_tags})
 
 
 def import_data(context: ServiceContext, actor: str, name: str, load: FileData) -> ImportReport:
     """As `import_file`, for a file that is already read."""
     with context.database.read() as connection:
-        asset = context.asset(connection, context.sensor(connection, name).state.asset)
-    return _import(context, actor, asset, load, {name: load.results}, dry_run=False)
+        sensor = context.sensor(connection, name)
+        asset = context.asset(connection, sensor.state.asset)
+    return _import(context, actor, asset, [sensor], load, {name: load.results}, dry_run=False)
 
 
 def _targets(asset: Asset, sensors: Collection[str], query: ImportQuery) -> dict[str, str]:
@@ -103,10 +108,12 @@ def _read(asset: Asset, path: Path, query: ImportQuery, expected: Sequence[str])
     return read_plant_file(path, options, expected)
 
 
-def _keep_tags(context: ServiceContext, actor: str, name: str, tags: list[str]) -> Asset:
+def _keep_tags(context: ServiceContext, actor: str, asset: Asset, tags: list[str]) -> Asset:
     """Staged samples are laid out by slot, so the asset gets its new slots first."""
     with context.database.alone() as connection:
-        asset = Asset.find_or_make(connection, name)
+        if asset.id != UNSAVED and assets.get(connection, asset.id) is None:
+            raise just_deleted(asset.name)  # while its file was read; it must not come back
+        name, asset = asset.name, Asset.find_or_make(connection, asset.name)
         assets.change_setup(connection, asset.id, slots=asset.layout.slots_with(tags))
         audit.record(connection, actor, "asset.changed", None, asset=name, new_tags=len(tags))
     with context.database.read() as connection:
@@ -117,15 +124,18 @@ def _import(
     context: ServiceContext,
     actor: str,
     asset: Asset,
+    sensors: Sequence[Sensor],
     load: FileData,
     results: Results,
     dry_run: bool,
     per_sensor: bool = False,
 ) -> ImportReport:
+    """`sensors` are those that the file was read for, as they were then."""
     for _ in range(MAX_ATTEMPTS):
         if asset.id != UNSAVED:
             with context.database.read() as connection:
                 asset = context.refreshed(connection, asset)
+                _require_same(sensors, context.sensors_of(connection, asset))
         staged = StagedImport(context.database, asset.state, dry_run)
         try:
             for chunk in _chunks(load, asset.layout.slots_with(load.columns)):
@@ -137,9 +147,22 @@ def _import(
             )
             if outcomes is not None:
                 return _report(asset, load, results, staged, outcomes, dry_run, per_sensor)
+        except AssetDeletedError:
+            raise just_deleted(asset.name) from None
         finally:
             staged.discard()
     raise ConflictError("Other imports or changes keep overtaking this import. Try again.")
+
+
+def _require_same(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
+    """Another sensor of the same name, or another target, must not get the file's lab results."""
+    targets = {sensor.id: sensor.settings.target_key for sensor in present}
+    for sensor in then:
+        if sensor.id not in targets:
+            raise NotFoundError(f"The sensor {sensor.name!r} was just deleted or moved.", "sensor")
+        if targets[sensor.id] != sensor.settings.target_key:
+            message = f"The target of {sensor.name!r} was just changed. Import the file again."
+            raise ConflictError(message, "sensor")
 
 
 def _finish(
@@ -152,7 +175,8 @@ def _finish(
 ) -> dict[str, Counter[str]] | None:
     """What became of each sensor's lab results, or None when the import must be staged again."""
     outcomes = {}
-    with context.database.read() if dry_run else context.database.write() as connection:
+    database = context.database
+    with database.read() if dry_run else database.write(patient=staged.has_begun) as connection:
         locked = context.refreshed(connection, asset, lock=not dry_run)
         if staged.overtaken(locked.state) or locked.layout.revision != asset.layout.revision:
             return None
