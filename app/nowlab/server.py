@@ -8,17 +8,17 @@ import signal
 import socket
 import ssl
 import sys
-import tempfile
 import threading
 from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import uvicorn
 
 from nowlab.children import SHUTDOWN_SECONDS, kept_alive
+from nowlab.connections import KEEP_ALIVE_SECONDS, LimitedProtocol, raise_open_file_limit
 from nowlab.errors import InvalidError
+from nowlab.scratch import remove_abandoned_folders, scratch_folder
 from nowlab.settings import Settings
 from nowlab.wiring import configure_logging, connect, limit_threads, stopping_if_unreadable
 
@@ -55,10 +55,11 @@ def serve(settings: Settings) -> None:
     commands = [["worker"]] * settings.job_workers
     if settings.connectors is not None:
         commands.append(["connect", str(settings.connectors)])
+    raise_open_file_limit()
     with ExitStack() as cleanup:
         if settings.workers > 1:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nowlab-tally-"))
-            settings = settings.model_copy(update={"metrics_dir": Path(folder)})
+            folder = cleanup.enter_context(scratch_folder())
+            settings = settings.model_copy(update={"metrics_dir": folder})
         os.environ.update(settings.environment())
         configure_logging()
         end = partial(signal.raise_signal, signal.SIGTERM)
@@ -71,13 +72,12 @@ def serve(settings: Settings) -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
-            http="h11",  # httptools loses the body of a POST that offers "Upgrade: h2c"
+            http=LimitedProtocol,
             ws="none",
-            ssl_certfile=settings.tls,
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=75,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=30,
         )
@@ -91,6 +91,7 @@ def api_process() -> "FastAPI":
     from nowlab.api.app import create_app  # a parent of several processes never needs it
 
     limit_threads()
+    remove_abandoned_folders()
     return create_app(connect(settings), settings)
 
 

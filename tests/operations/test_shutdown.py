@@ -76,7 +76,7 @@ def test_two_api_processes_count_together_and_end_with_their_parent(tmp_path):
         wait_until(lambda: not running(children), what="the children's end")
     assert len(children) >= 3
     assert "Traceback" not in server.log
-    assert not list(tmp_path.glob("nowlab-tally-*"))
+    assert not list(tmp_path.glob("nowlab-*"))
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import tempfile
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -16,6 +15,7 @@ from pydantic_core import from_json
 from nowlab.api.admission import Room
 from nowlab.errors import InvalidError, OverloadedError, TooLargeError
 from nowlab.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
+from nowlab.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,7 @@ async def uploaded_file(request: Request) -> AsyncIterator[Path]:
         raise InvalidError(message, "body")
     with ExitStack() as cleanup:
         try:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="nowlab-"))
-            path = Path(folder, "upload")
+            path = cleanup.enter_context(scratch_folder()) / "upload"
             with path.open("wb") as file:
                 async for piece in _pieces(request, MAX_FILE_BYTES):
                     await asyncio.to_thread(file.write, piece)

@@ -1,10 +1,8 @@
 """Runs a case through a scratch service of its own."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from nowlab.backtest.case import Case
@@ -16,6 +14,7 @@ from nowlab.messages.labels import LabelsReport, LabelsRequest
 from nowlab.messages.models import ModelView, TimeRange, TrainRequest
 from nowlab.messages.samples import Predictions, PredictRequest
 from nowlab.messages.sensors import SensorSettings, SensorView
+from nowlab.scratch import scratch_folder
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
@@ -65,8 +64,8 @@ class ScratchSensor:
 @contextmanager
 def scratch_context() -> Iterator[ServiceContext]:
     with (
-        tempfile.TemporaryDirectory(prefix="nowlab-") as folder,
-        closing(Database(sqlite_url(Path(folder, "backtest.db")), durable=False)) as database,
+        scratch_folder() as folder,
+        closing(Database(sqlite_url(folder / "backtest.db"), durable=False)) as database,
     ):
         database.migrate()
         yield ServiceContext(database)

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from nowlab import server, wiring
 from nowlab.demo.ports import HOST, choose_port, is_listening
 from nowlab.demo.simulator import Simulator
+from nowlab.scratch import scratch_folder
 from nowlab.services.access import Keyring
 from nowlab.services.context import ServiceContext
 from nowlab.settings import Settings
@@ -52,7 +52,7 @@ def scratch_demo() -> Iterator[Demo]:
     for name in [name for name in os.environ if name.upper().startswith("NOWLAB_")]:
         del os.environ[name]
     wiring.limit_threads()
-    with tempfile.TemporaryDirectory(prefix="nowlab-demo-") as folder:
+    with scratch_folder() as folder:
         settings = Settings(data_dir=Path(folder), host=HOST, log_level="warning")
         with closing(wiring.open_database(settings)) as database:
             yield Demo(settings, ServiceContext(database))
