@@ -1,6 +1,7 @@
 """What every use case works on: the database, and this process's caches of it."""
 
 import threading
+import time
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -17,6 +18,10 @@ from nowlab_storage.sensors import SensorState
 
 Entry = TypeVar("Entry")
 
+IDLE_SECONDS = 3600.0  # reading a model again takes milliseconds, so once an hour costs nothing
+MAX_LOADED_SENSORS = 2000  # twice a large site, since a cycle through more would always miss
+EVICT_EVERY_SECONDS = 60.0
+
 
 class SensorCache:
     """What this process keeps of one sensor: at most one entry of each type.
@@ -27,7 +32,15 @@ class SensorCache:
     def __init__(self, layout: SensorLayout) -> None:
         self.layout = layout
         self.loading = threading.Lock()  # held while the models are read
+        self.found_at = self.used_at = time.monotonic()  # of its layout, and of its entries
         self._entries: dict[type, Any] = {}
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self._entries)
+
+    def unload(self) -> None:
+        self._entries = {}
 
     def get(self, kind: type[Entry]) -> Entry | None:
         return self._entries.get(kind)
@@ -37,12 +50,16 @@ class SensorCache:
 
 
 class ServiceContext:
-    """Finds sensors and assets. Their state is always read anew; only settings are cached."""
+    """Finds sensors and assets. Their state is always read anew; only settings are cached.
+
+    What has not been used for IDLE_SECONDS is evicted, and so is what another replica has deleted.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self._caches: dict[str, SensorCache] = {}
-        self._assets: dict[int, AssetLayout] = {}
+        self._assets: dict[int, tuple[AssetLayout, float]] = {}  # with when it was last found
+        self._evicted_at = time.monotonic()
 
     def sensor(self, connection: Connection, name: str, lock: bool = False) -> Sensor:
         state = sensors.find(connection, name, lock)
@@ -56,6 +73,8 @@ class ServiceContext:
     def sensors(self, connection: Connection, allowed: Collection[str] | None) -> list[Sensor]:
         """All sensors, or those that are named."""
         states = sensors.list_all(connection)
+        for deleted in self._caches.copy().keys() - {state.name for state in states}:
+            self.forget(deleted)
         return [
             self._sensor(connection, one)
             for one in states
@@ -77,9 +96,10 @@ class ServiceContext:
         return self.asset(connection, state)
 
     def asset(self, connection: Connection, state: AssetState) -> Asset:
-        layout = self._assets.get(state.id)
+        layout, _ = self._assets.get(state.id, (None, 0.0))
         if layout is None or layout.revision != (state.id, state.settings_revision):
-            layout = self._assets[state.id] = Asset.load(connection, state).layout
+            layout = Asset.load(connection, state).layout
+        self._assets[state.id] = layout, self._tick()
         return Asset(state, layout)
 
     def refreshed(self, connection: Connection, asset: Asset, lock: bool = False) -> Asset:
@@ -94,8 +114,14 @@ class ServiceContext:
             self._assets.pop(cache.layout.asset_id, None)
 
     def cache(self, sensor: Sensor) -> SensorCache:
+        """For use: only this keeps a sensor's models in memory, not a look at its settings."""
         cache = self._caches.get(sensor.name)
-        return cache if cache and cache.layout is sensor.layout else SensorCache(sensor.layout)
+        if cache is None or cache.layout is not sensor.layout:
+            return SensorCache(sensor.layout)
+        cache.used_at = time.monotonic()
+        if not cache.is_loaded and len(self._caches) > MAX_LOADED_SENSORS:
+            self._make_room()
+        return cache
 
     def caches_of(self, asset: Asset) -> list[SensorCache]:
         """Of those of its sensors that this process has used."""
@@ -103,9 +129,36 @@ class ServiceContext:
         return [cache for cache in found if cache.layout.asset_id == asset.id]
 
     def _sensor(self, connection: Connection, state: SensorState) -> Sensor:
-        cache = self._caches.get(state.name)
+        present, cache = self._tick(), self._caches.get(state.name)
         if cache is not None and cache.layout.revision == (state.id, state.settings_revision):
+            cache.found_at = present
             return Sensor(state, cache.layout)
         sensor = Sensor.load(connection, state)
         self._caches[state.name] = SensorCache(sensor.layout)
         return sensor
+
+    def _tick(self) -> float:
+        """The present time. Now and then it also evicts what is idle."""
+        present = time.monotonic()
+        if present - self._evicted_at > EVICT_EVERY_SECONDS:
+            self._evicted_at = present
+            self._evict(present - IDLE_SECONDS)
+        return present
+
+    def _evict(self, idle_since: float) -> None:
+        # Of copies, since other threads go on. One that loses an entry only reads it again.
+        for name, cache in self._caches.copy().items():
+            if cache.found_at < idle_since:
+                self._caches.pop(name, None)
+            elif cache.used_at < idle_since:
+                cache.unload()
+        for asset_id, (_, found_at) in self._assets.copy().items():
+            if found_at < idle_since:
+                self._assets.pop(asset_id, None)
+
+    def _make_room(self) -> None:
+        """For one more sensor's entries, at the cost of those used longest ago."""
+        loaded = [cache for cache in self._caches.copy().values() if cache.is_loaded]
+        loaded.sort(key=lambda cache: cache.used_at, reverse=True)
+        for cache in loaded[MAX_LOADED_SENSORS - 1 :]:
+            cache.unload()

@@ -1,0 +1,73 @@
+import gc
+import weakref
+from types import SimpleNamespace
+
+import pytest
+
+from nowlab.services import context
+from nowlab.services.ingest.sample_cache import Window
+from nowlab.services.serving.model_cache import ModelCache
+from nowlab_storage.db.database import sqlite_url
+from tests.support.site import Site
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(seconds=0.0, monotonic=lambda: clock.seconds)
+    monkeypatch.setattr(context, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def site(clock, tmp_path):
+    with Site(sqlite_url(tmp_path / "nowlab.db")) as opened:
+        yield opened
+
+
+def served(site, name):
+    """Weak references to what an answer leaves in memory."""
+    site.predict(300, name, store=False)
+    with site.database.read() as connection:
+        cache = site.service.context.cache(site.service.context.sensor(connection, name))
+    return [weakref.ref(cache.get(kind)) for kind in (ModelCache, Window)]
+
+
+def alive(references):
+    gc.collect()
+    return [reference() is not None for reference in references]
+
+
+def test_an_idle_sensor_is_unloaded_though_it_is_listed_and_answers_as_before(site, clock):
+    for name in ("idle", "busy"):
+        site.trained(name)
+    before = site.predict(300, "idle", store=False)
+    idle, busy = served(site, "idle"), served(site, "busy")
+    for _ in range(3):
+        clock.seconds += 0.4 * context.IDLE_SECONDS
+        site.get("/sensors")
+        site.predict(300, "busy", store=False)
+    assert (alive(idle), alive(busy)) == ([False, False], [True, True])
+    assert site.predict(300, "idle", store=False) == before
+
+
+@pytest.mark.parametrize(("path", "wait"), [("/sensors", 0), ("/sensors/t", 2)])
+def test_what_another_replica_deleted_is_evicted(site, clock, path, wait):
+    site.trained()
+    site.put("t")
+    held = served(site, "s")
+    with Site(site.database.url) as other:
+        other.call("DELETE", "/sensors/s")
+    clock.seconds += wait * context.IDLE_SECONDS
+    site.get(path)
+    assert alive(held) == [False, False]
+
+
+def test_past_the_bound_the_sensor_used_longest_ago_goes(site, clock, monkeypatch):
+    monkeypatch.setattr(context, "MAX_LOADED_SENSORS", 2)
+    held = {}
+    for name in "abc":
+        site.trained(name)
+    for name in "abac":
+        clock.seconds += 1
+        held[name] = served(site, name)
+    assert [all(alive(held[name])) for name in "abc"] == [True, False, True]
