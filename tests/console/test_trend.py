@@ -8,8 +8,10 @@ from sqlalchemy import text
 from nowlab.files.table import Table
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.ingest.imports import import_data
+from nowlab.services.monitoring import input_trends
 from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, to_micros
+from nowlab_storage.historian.sample_reader import SampleReader
 from tests.support.process import START, TAGS, at
 
 YEAR = 365 * 24 * 60  # minutes
@@ -78,6 +80,34 @@ def test_a_year_of_imported_inputs_is_small_and_keeps_its_spikes(site):
     assert (readings["high"].count(99), readings["low"].count(-50)) == (1, 1)
     assert readings["times"][-1] == at(YEAR - 1)
     assert (trend["first"], trend["estimates"]["times"]) == (at(0), [])
+
+
+def test_a_range_with_too_many_samples_is_sampled_evenly_and_says_so(site, monkeypatch):
+    site.put(asset="column")
+    site.put("other", asset="column", inputs=["LI104"])
+    site.process.values[1000, 0] = 999
+    site.post("/samples", samples=site.process.samples(0, 1200))
+    others = [{"time": at(row), "values": {"LI104": 1}} for row in range(3000, 4000)]
+    site.post("/samples", "other", samples=others)
+    read, first = [], SampleReader.first
+
+    def counted(*arguments):
+        read.append(len(found := first(*arguments)))
+        return found
+
+    def trend(rows):
+        monkeypatch.setattr(input_trends, "MAX_ROWS", rows)
+        read.clear()
+        query = {"start": at(0), "end": at(9900 - 1 / 60), "buckets": 100, "tag": TAGS[0]}
+        return site.get("/sensors/s/trend", **query)["inputs"][TAGS[0]]
+
+    monkeypatch.setattr(SampleReader, "first", counted)
+    whole, sampled = trend(2400), trend(600)
+    assert sum(read) < 800
+    assert (whole["sampled"], sampled["sampled"]) == (False, True)
+    assert len(sampled["times"]) == len(whole["times"]) >= 12
+    assert max(whole["high"]) == 999
+    assert min(whole["low"]) == site.process.values[:, 0].min()
 
 
 def test_crowded_lab_results_keep_their_extremes_and_suspects(site):

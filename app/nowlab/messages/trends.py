@@ -30,6 +30,12 @@ class Envelope(BaseModel):
     high: list[float | None] = []
 
 
+class InputEnvelope(Envelope):
+    sampled: bool = Field(
+        False, description="Only the first samples of each bucket were read: spikes may be missing."
+    )
+
+
 class EstimateEnvelope(Envelope):
     lower: list[float | None] = []
     upper: list[float | None] = []
@@ -59,7 +65,7 @@ class Trend(BaseModel):
     labels: list[LabDot] = Field(description="Where they crowd, each bucket's extremes.")
     changes: list[ModelChange] = []
     faults: list[FaultLabelView] = []
-    inputs: dict[str, Envelope] = {}
+    inputs: dict[str, InputEnvelope] = {}
     first: datetime | None = Field(None, description="Where the sensor's history begins.")
 
 

@@ -1,6 +1,7 @@
 """Downsamples rows in memory to each time bucket's minimum and maximum."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -24,11 +25,14 @@ class MinMaxBuckets:
         finite = np.where(np.isfinite(values), values, np.nan)
         return MinMaxBuckets(times, finite, finite)
 
-    def followed_by(self, later: "MinMaxBuckets") -> "MinMaxBuckets":
+    @staticmethod
+    def joined(parts: Sequence["MinMaxBuckets"]) -> "MinMaxBuckets":
+        times = np.concatenate([part.times for part in parts])
+        order = np.argsort(times, kind="stable")
         return MinMaxBuckets(
-            np.concatenate([self.times, later.times]),
-            np.concatenate([self.low, later.low]),
-            np.concatenate([self.high, later.high]),
+            times[order],
+            np.concatenate([part.low for part in parts])[order],
+            np.concatenate([part.high for part in parts])[order],
         )
 
     def downsampled(self, width: int) -> "MinMaxBuckets":

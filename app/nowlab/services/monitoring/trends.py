@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 from nowlab.errors import InvalidError
 from nowlab.messages.labels import FaultLabelView
 from nowlab.messages.trends import (
-    Envelope,
     EstimateEnvelope,
     LabDot,
     ModelChange,
@@ -18,8 +17,9 @@ from nowlab.messages.trends import (
     TrendQuery,
 )
 from nowlab.services.context import ServiceContext
-from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
+from nowlab.services.monitoring.downsampling import bucket_width
 from nowlab.services.monitoring.history import fault_label_view
+from nowlab.services.monitoring.input_trends import read_inputs
 from nowlab.services.sensor import Sensor
 from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, SECOND, now, to_datetime
@@ -31,7 +31,6 @@ USUAL_RESULTS = 40  # in the range that is shown first
 USUAL_SAMPLES = 1000  # the same, for a sensor without lab results
 SHORTEST_USUAL_SPAN = 60 * SECOND
 MAX_EVENTS = 200  # model changes, and fault labels
-CHUNK_CELLS = 200_000
 
 
 def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
@@ -42,7 +41,10 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
         width, target = bucket_width(start, end, query.buckets), sensor.settings.target_key
         buckets = trends.estimate_buckets(connection, sensor.id, start, end, width)
         points = trends.lab_points(connection, sensor.id, target, start, end, width)
-        first = _first_time(connection, sensor)
+        first, inputs = _first_time(connection, sensor), {}
+        if slots:
+            asset = context.asset(connection, sensor.state.asset)
+            inputs = read_inputs(connection, sensor, asset, slots, (start, end), width)
         return Trend(
             start=to_datetime(start),
             end=to_datetime(end),
@@ -54,7 +56,7 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
             ],
             changes=_changes(connection, sensor, buckets),
             faults=_faults(connection, sensor, start, end),
-            inputs=_inputs(connection, sensor, slots, start, end, width) if slots else {},
+            inputs=inputs,
             first=None if first is None else to_datetime(first),
         )
 
@@ -143,24 +145,3 @@ def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> lis
     inside.sort(key=lambda label: (label.fault == "normal", label.start_time - label.end_time))
     kept = sorted(inside[:MAX_EVENTS], key=lambda label: label.start_time)
     return [fault_label_view(label._replace(note="")) for label in kept]
-
-
-def _inputs(
-    connection: Connection, sensor: Sensor, slots: dict[str, int], start: int, end: int, width: int
-) -> dict[str, Envelope]:
-    """Readings are packed, so the database cannot thin them. They pass through in chunks."""
-    reader, rows = sensor.reader(connection), CHUNK_CELLS // sensor.layout.width
-    found = MinMaxBuckets.of(np.empty(0, np.int64), np.empty((0, len(slots))))
-    while True:
-        chunk = reader.first(start, end, rows)
-        readings = MinMaxBuckets.of(chunk.times, chunk.values[:, list(slots.values())])
-        found = found.followed_by(readings).downsampled(width)
-        if len(chunk) < rows:
-            break
-        # The last time is read again, since other batches may share it.
-        start = max(int(chunk.times[-1]), start + 1)
-    times = found.moments()
-    return {
-        tag: Envelope(times=times, low=numbers(found.low[:, at]), high=numbers(found.high[:, at]))
-        for at, tag in enumerate(slots)
-    }

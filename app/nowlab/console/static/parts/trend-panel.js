@@ -19,6 +19,7 @@ const SPANS = {
   "30 d": 30 * DAY,
 };
 const [SHORTEST, LONGEST] = [10, 3650 * DAY];
+const SAMPLED = "Inputs are sampled over a range this long, so spikes may be missing. Zoom in.";
 
 export class TrendPanel {
   /** The range that is drawn, as ISO times. */
@@ -85,7 +86,10 @@ export class TrendPanel {
     const chosen = this.#drawnRange !== this.#range;
     [this.#trend, this.#drawnRange] = [trend, this.#range];
     this.shown = { start: trend.start, end: trend.end };
-    patch(this.#notice, !trend.estimates.times.length && note(absence(trend)));
+    patch(this.#notice, [
+      !trend.estimates.times.length && note(absence(trend)),
+      Object.values(trend.inputs).some((input) => input.sampled) && note(SAMPLED),
+    ]);
     patch(this.#controls, this.#buttons(trend));
     this.chart.draw(trend);
     this.#drawInputs(trend);

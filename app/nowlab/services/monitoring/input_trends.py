@@ -1,0 +1,92 @@
+"""The extremes of tags' readings in each bucket of a range, from a bounded number of samples."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.messages.trends import InputEnvelope
+from nowlab.services.asset import Asset
+from nowlab.services.monitoring.downsampling import MinMaxBuckets, numbers
+from nowlab.services.sensor import Sensor
+from nowlab_storage.historian.sample_reader import SampleReader
+
+MAX_ROWS = 600_000  # a year of samples a minute apart is read whole
+MAX_CELLS = 30_000_000  # rows x the asset's tags, since a sample is read with all of them
+CHUNK_CELLS = 200_000
+
+Unread = tuple[int, int]  # a range of times, both included
+
+
+def read_inputs(
+    connection: Connection,
+    sensor: Sensor,
+    asset: Asset,
+    slots: Mapping[str, int],
+    span: Unread,
+    width: int,
+) -> dict[str, InputEnvelope]:
+    """Readings are packed, so the database cannot thin them.
+
+    Each bucket gets an equal share of the rows that may be read, and what one leaves goes to the
+    others. So a range that holds no more is read whole, and any other is sampled evenly.
+    """
+    scan = _Scan(connection, sensor, asset, list(slots.values()), width)
+    # Most ranges end within the first read, which then need not go bucket by bucket.
+    rest = scan.read(span, scan.rows_left // 100)
+    unread = _split(rest, width) if rest else []
+    while unread and (share := scan.rows_left // len(unread)):
+        unread = list(filter(None, [scan.read(one, share) for one in unread]))
+    found = scan.buckets()
+    times = found.moments()
+    return {
+        tag: InputEnvelope(
+            times=times,
+            low=numbers(found.low[:, at]),
+            high=numbers(found.high[:, at]),
+            sampled=bool(unread),
+        )
+        for at, tag in enumerate(slots)
+    }
+
+
+class _Scan:
+    """Reads the asset's samples, not the sensor's, so that those of other tags count as work."""
+
+    def __init__(
+        self, connection: Connection, sensor: Sensor, asset: Asset, slots: list[int], width: int
+    ) -> None:
+        layout = sensor.layout
+        self.rows_left = min(MAX_ROWS, MAX_CELLS // asset.layout.width)
+        self._reader = SampleReader(connection, asset.id, max(layout.columns) + 1)
+        self._chunk_rows = CHUNK_CELLS // asset.layout.width
+        self._columns = [layout.columns[slot] for slot in slots]
+        self._inputs = [layout.columns[slot] for slot in layout.input_slots]
+        self._shared = layout.shares_asset
+        self._width = width
+        self._found = [MinMaxBuckets.of(np.empty(0, np.int64), np.empty((0, len(slots))))]
+
+    def read(self, span: Unread, rows: int) -> Unread | None:
+        """Take in the first `rows` samples of a range. Returns what is left of it."""
+        start, end = span
+        while rows > 0:
+            wanted = min(rows, self._chunk_rows)
+            chunk = self._reader.first(start, end, wanted + 1)
+            own = chunk[chunk.has_reading(self._inputs)] if self._shared else chunk
+            readings = MinMaxBuckets.of(own.times, own.values[:, self._columns])
+            self._found.append(readings.downsampled(self._width))
+            self.rows_left -= min(len(chunk), wanted)
+            if len(chunk) <= wanted:
+                return None
+            # The last time is read again, since other batches may share it.
+            start, rows = max(int(chunk.times[-1]), start + 1), rows - wanted
+        return start, end
+
+    def buckets(self) -> MinMaxBuckets:
+        return MinMaxBuckets.joined(self._found).downsampled(self._width)
+
+
+def _split(span: Unread, width: int) -> list[Unread]:
+    start, end = span
+    edges = range(start - start % width, end + 1, width)
+    return [(max(edge, start), min(edge + width - 1, end)) for edge in edges]
