@@ -1,21 +1,22 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from pydantic import ValidationError
 from sqlalchemy import func, insert, select
 
-from nowlab.services.ingest import retention
+from nowlab.services.ingest import retention, retention_needs
 from nowlab.services.ingest.retention import Retention
 from nowlab.settings import Settings
-from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_storage import sensors
 from nowlab_storage.clock import to_micros
 from nowlab_storage.db import tables
 from nowlab_storage.historian import expiry, staging
 from tests.operations.processes import Worker
-from tests.support.process import START, Process, at
+from tests.support.process import START, TAGS, Process, at
 from tests.support.server import wait_until
+from tests.support.site import codes
 
 WINDOW = 50
 ROWS = 1200
@@ -26,7 +27,7 @@ RECENT = range(ROWS - 101 - WINDOW, ROWS)
 @pytest.fixture
 def small(monkeypatch):
     """Sizes at which a thousand rows make many blocks, transactions and gaps."""
-    monkeypatch.setattr(retention, "MAX_WINDOW", WINDOW)
+    monkeypatch.setattr(retention, "leading_rows", lambda *_: WINDOW)
     monkeypatch.setattr(expiry, "ROWS_A_TRANSACTION", 70)
     monkeypatch.setattr(expiry, "ROWS_AFTER_A_MOMENT", 5)
     monkeypatch.setattr(staging, "BLOCK_CELLS", 3 * 128)
@@ -113,16 +114,105 @@ def test_old_estimates_go_but_for_those_that_a_result_is_scored_against(site, sm
     assert kept(site, "estimates") == {*range(300 - PERIOD_ROWS, 301), *recent}
 
 
-def test_the_reports_of_gateways_go_with_their_samples(sqlite_site, small):
-    site = sqlite_site
-    load(site)
-    with site.database.write() as connection:
-        row = {"asset_id": state(site).asset.id, "start_time": 0, "reports": b"", "replaced": b""}
-        old, new = (to_micros(START + timedelta(minutes=minute)) for minute in (10, ROWS - 1))
-        connection.execute(insert(tables.tag_snapshots), [row | {"time": old}, row | {"time": new}])
+def report(site, rows, tags=TAGS):
+    values = [
+        {"id": tag, "v": site.process.sample(row)["values"][tag], "q": True, "t": millis(row)}
+        for row in rows
+        for tag in tags
+    ]
+    return site.call("POST", "/gateways/kepware", {"values": values})
+
+
+def millis(row):
+    return to_micros(START + timedelta(minutes=row)) // 1000
+
+
+def test_old_tag_snapshots_go_even_where_their_samples_stay(site):
+    site.put()
+    report(site, range(300))
+    site.post("/labels", labels=site.process.labels(0, 300, every=100))
     Retention(site.database, KEEP).sweep()
     with site.database.read() as connection:
-        assert connection.scalars(select(tables.tag_snapshots.c.time)).all() == [new]
+        times = connection.scalars(select(tables.tag_snapshots.c.time)).all()
+    assert sorted(times) == [1000 * millis(row) for row in range(199, 300)]
+    assert kept(site) == set(range(300))
+    report(site, [300], TAGS[:1])
+    newest = site.get("/sensors/s/samples", start=at(300))["samples"][0]
+    assert newest["values"][TAGS[1]] == site.process.values[299, 1]  # it is still held
+
+
+def test_a_sample_from_the_future_does_not_move_the_cutoff(site, small):
+    load(site)
+    ahead = (datetime.now(UTC) + timedelta(hours=20)).isoformat()
+    site.post("/samples", samples=[{"time": ahead, "values": {TAGS[0]: 1}}])
+    Retention(site.database, KEEP).sweep()
+    assert site.counts()["samples"] == len(RECENT) + 1
+
+
+def test_a_normal_sensor_frees_most_samples_and_goes_on_learning(site):
+    """A sample a minute and a result every four hours, for half a year."""
+    rows, every = 180 * 1440, 240
+    site.process = process = Process(rows + 50 * every)
+    site.put()
+    site.http.post("/sensors/s/import", content=process.csv(rows, every)).raise_for_status()
+    site.finish_jobs()
+
+    def error(first):
+        asked = process.samples(first, first + 200)
+        answers = site.post("/predict", samples=asked, store=False)["predictions"]
+        assert sum(one["status"] == "good" for one in answers) > 150
+        return np.std([one["value"] for one in answers] - process.truth[first : first + 200])
+
+    before, sweeper = error(rows), Retention(site.database, timedelta(days=30))
+    sweeper.sweep()
+    assert site.counts()["samples"] < 0.32 * rows
+    assert site.get("/sensors/s")["pending_jobs"]
+    site.finish_jobs()
+    assert site.counts()["labels"] == rows // every
+    assert error(rows) < 1.5 * before
+
+    # Past the next tuning, which must not look for samples that are gone.
+    later = rows + 45 * every
+    site.post("/samples", samples=process.samples(rows, later))
+    site.post("/labels", labels=process.labels(rows, later, every))
+    site.finish_jobs()
+    assert error(later) < 1.5 * before
+    count = site.counts()["samples"]
+    sweeper.sweep()
+    assert site.counts()["samples"] == count - retention_needs.RELEASE_STEP * every
+
+
+@pytest.fixture
+def few_results(monkeypatch, small):
+    monkeypatch.setattr(retention_needs, "KEPT_RESULTS", 12)
+    monkeypatch.setattr(retention_needs, "RELEASE_STEP", 4)
+
+
+def test_results_that_cannot_be_learned_from_push_out_no_others(site, few_results):
+    site.put()
+    site.post("/samples", samples=site.process.samples(0, 700) + site.process.samples(1000, ROWS))
+    site.post("/labels", labels=site.process.labels(0, 700, 20))
+    site.post("/labels", labels=site.process.labels(720, 1000))  # in an outage
+    site.post("/labels", labels=[{"id": f"S{row}", "action": "retract"} for row in (660, 680)])
+    Retention(site.database, KEEP).sweep()
+    assert min(kept(site)) == 400 - WINDOW  # twelve from 420 on, and the rest of a step
+
+
+def test_a_pinned_version_keeps_its_newest_results_and_can_be_rebuilt(site, few_results):
+    site.trained()
+    version = site.models(state="serving")[0]["version"]
+    site.post("/models/pin", version=version)
+    site.post("/samples", samples=site.process.samples(300, ROWS))
+    site.post("/labels", labels=site.process.labels(300, ROWS))
+    site.finish_jobs()
+    Retention(site.database, KEEP).sweep()
+    assert kept(site) == {*range(160 - WINDOW, 291), *range(1080 - WINDOW, ROWS)}
+    with site.database.write() as connection:
+        connection.execute(tables.artefacts.delete())
+    site.finish_jobs()
+    answer = site.predict(ROWS - 1, store=False)
+    assert (answer["model"]["version"], answer["value"] is None) == (version, False)
+    assert "training_failed" not in codes(answer)
 
 
 def test_a_result_that_arrives_during_a_sweep_keeps_its_samples(site, small, monkeypatch):
@@ -169,14 +259,14 @@ def test_history_that_is_imported_later_is_swept_too(sqlite_site, small):
 
 
 def test_a_worker_sweeps_when_the_setting_is_given(sqlite_site, launcher, tmp_path):
-    site, rows, drawn = sqlite_site, 2 * MAX_WINDOW + 5000, MAX_WINDOW + 1000
+    site, rows, drawn, lead = sqlite_site, 5000, 1000, 272 + 250  # lags of 4 h, and a stretch
     site.process = Process(rows)
     site.put()
     site.http.post(
         "/sensors/s/import?only=samples", content=site.process.csv(rows)
     ).raise_for_status()
     site.post("/labels", **site.process.label(drawn))
-    needed = {*range(drawn - MAX_WINDOW, drawn + 1), *range(rows - 1441 - MAX_WINDOW, rows)}
+    needed = {*range(drawn - lead, drawn + 1), *range(rows - 1441 - lead, rows)}
     with Worker(launcher, tmp_path / "log", str(site.database.url), NOWLAB_RETENTION="1d"):
         wait_until(lambda: site.counts()["samples"] <= len(needed))
     assert kept(site) == needed

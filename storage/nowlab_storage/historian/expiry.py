@@ -1,9 +1,10 @@
 """The queries behind retention: what labels point at, and deletion a piece at a time."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, delete, exists, func, select, update
+from sqlalchemy import Connection, case, delete, exists, func, select, update
 
 from nowlab_storage.clock import LATEST
 from nowlab_storage.db.tables import (
@@ -14,6 +15,7 @@ from nowlab_storage.db.tables import (
     imports,
     results,
     samples,
+    sensors,
     tag_snapshots,
 )
 from nowlab_storage.historian import assets
@@ -31,23 +33,33 @@ class Span(NamedTuple):
     end: int  # included
 
 
-def labeled_spans(connection: Connection, sensor_id: int, reader: SampleReader) -> list[Span]:
-    """Of every label, and of its batch. Retracted ones count, since they can be restored."""
-    drawn = select(results.c.drawn).where(results.c.sensor_id == sensor_id)
-    spans = [Span(time, time) for time in connection.scalars(drawn)]
+class LabeledMoment(NamedTuple):
+    drawn: int
+    batch: str
+    standing: bool  # it is of the sensor's present target, and not retracted
+
+
+def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:
+    """All of a sensor's, in the order they were drawn. A retracted one can be restored."""
+    standing = (results.c.target == target) & ~results.c.retracted
+    own = select(results.c.drawn, results.c.batch, standing).where(results.c.sensor_id == sensor_id)
+    return [LabeledMoment(*row) for row in connection.execute(own.order_by(results.c.drawn))]
+
+
+def labeled_spans(
+    connection: Connection, sensor_id: int, reader: SampleReader, kept: Sequence[LabeledMoment]
+) -> list[Span]:
+    """Of these results and of every fault label, and of their batches."""
+    spans = [Span(one.drawn, one.drawn) for one in kept]
     marked = select(fault_labels.c.start_time, fault_labels.c.end_time).where(
         fault_labels.c.sensor_id == sensor_id
     )
     for start, end in connection.execute(marked).all():
         after = reader.first(end, LATEST, ROWS_AFTER_A_MOMENT if start == end else 1).times
         spans.append(Span(start, int(after.max(initial=end))))
-    for labels in (results, fault_labels):
-        named = select(labels.c.batch).where(labels.c.sensor_id == sensor_id)
-        whole = select(batches.c.first_time, batches.c.last_time).where(
-            batches.c.asset_id == reader.asset_id, batches.c.batch.in_(named)
-        )
-        spans += [Span(*row) for row in connection.execute(whole)]
-    return spans
+    faulted = select(fault_labels.c.batch).where(fault_labels.c.sensor_id == sensor_id)
+    named = {one.batch for one in kept} | set(connection.scalars(faulted))
+    return spans + [Span(*span) for batch in named if batch and (span := reader.batch_span(batch))]
 
 
 def between_batches(connection: Connection, asset_id: int, span: Span) -> Span | None:
@@ -79,6 +91,25 @@ def drop_estimates(connection: Connection, sensor_id: int, span: Span) -> int | 
     piece = estimates.c.sensor_id == sensor_id, estimates.c.time.between(span.start, end)
     connection.execute(delete(estimates).where(*piece))
     return None if last is None else last + 1
+
+
+def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int | None:
+    """Delete the first tag snapshots of a span. Its last stays: later events hold its values."""
+    time, own = tag_snapshots.c.time, tag_snapshots.c.asset_id == asset.id
+    first = select(time).where(own, time.between(*span)).order_by(time)
+    times = connection.scalars(first.limit(ROWS_A_TRANSACTION)).all()
+    if len(times) < 2:
+        return None
+    connection.execute(delete(tag_snapshots).where(own, time.between(times[0], times[-2])))
+    assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
+    return int(times[-1])
+
+
+def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
+    """Have a sensor trained anew, without the versions that learned samples from this time on."""
+    earliest = case((sensors.c.changed_from < since, sensors.c.changed_from), else_=since)
+    due = {"training_revision": sensors.c.training_revision + 1, "changed_from": earliest}
+    connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(due))
 
 
 def drop_samples(connection: Connection, asset: AssetState, span: Span) -> int | None:

@@ -1,0 +1,87 @@
+"""Which of a sensor's old samples retention must keep, so that it can still be trained."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from nowlab.services.labels.training_labels import MAX_RESULTS
+from nowlab.services.sensor import Sensor
+from nowlab.services.training_config import TrainingConfig
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
+from nowlab_models.preprocessing.history_reader import STRETCH_ROWS
+from nowlab_models.preprocessing.lag_grid import lag_grid_for
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+from nowlab_storage.historian import expiry
+from nowlab_storage.historian.expiry import LabeledMoment, Span
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.registry import deployments, versions
+
+KEPT_RESULTS = 300  # a model learns from the newest 280, and from older ones only if they are rare
+RELEASE_STEP = 50  # results; they go so many at a time, since each step means training from nothing
+
+
+@dataclass(frozen=True)
+class Needs:
+    spans: list[Span]  # whose samples stay, with those that lead up to them
+    released: tuple[int, ...]  # the drawn times of the results whose samples may go, in order
+
+
+def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
+    """The samples of all fault labels, and of the newest results of each range that it learns."""
+    reader = sensor.reader(connection)
+    results = expiry.list_results(connection, sensor.id, sensor.settings.target_key)
+    ranges = []
+    for start, end in set(_training_ranges(connection, sensor)):
+        inside = [one for one in results if start <= one.drawn <= end]
+        if inside:
+            ranges.append(Span(inside[_releasable(reader, inside, cutoff)].drawn, end))
+    kept, released = [], []
+    for one in results:
+        if one.drawn >= cutoff or any(start <= one.drawn <= end for start, end in ranges):
+            kept.append(one)
+        else:
+            released.append(one.drawn)
+    return Needs(expiry.labeled_spans(connection, sensor.id, reader, kept), tuple(released))
+
+
+def leading_rows(reader: SampleReader, time: int) -> int:
+    """How many samples before a label training reads: its lags, and a stretch for the profile."""
+    period = usual_period(reader.last(EARLIEST, time, 8 * PERIOD_ROWS).times / SECOND)
+    return lag_grid_for(period, dynamics=True).window + STRETCH_ROWS
+
+
+def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[int, int]]:
+    """Of its own methods, of their pinned versions, and of sensors that transfer from it."""
+    yield EARLIEST, LATEST
+    for deployment in deployments.list_all(connection, sensor.id).values():
+        start, end = TrainingConfig(**deployment.config).target_range
+        yield start, end
+        if deployment.pinned and (
+            pin := versions.find(connection, sensor.id, deployment.serving or 0)
+        ):
+            yield start, min(end, pin.horizon)
+    for target in deployments.list_transfer_targets(connection, sensor.name):
+        for deployment in deployments.list_all(connection, target).values():
+            if (config := TrainingConfig(**deployment.config)).source == sensor.name:
+                yield config.source_range
+
+
+def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int) -> int:
+    """How many of the oldest results can go, and leave KEPT_RESULTS that can be learned from."""
+    old = bisect_left(results, cutoff, key=lambda one: one.drawn)
+    if min(old, len(results) - KEPT_RESULTS) < RELEASE_STEP:
+        return 0
+    first, found = len(results), 0
+    while found < KEPT_RESULTS and first > max(len(results) - MAX_RESULTS, 0):
+        first -= 1
+        found += results[first].standing and _has_sample(reader, results[first])
+    return min(old, first) // RELEASE_STEP * RELEASE_STEP
+
+
+def _has_sample(reader: SampleReader, result: LabeledMoment) -> bool:
+    if result.batch and reader.batch_span(result.batch):
+        return True
+    times = reader.last(EARLIEST, result.drawn, PERIOD_ROWS).times
+    return joined_row(times / SECOND, result.drawn / SECOND) >= 0
