@@ -196,11 +196,20 @@ class Client:
         return self._call(Job, "GET", _path(job.sensor, "models", job.method, "jobs", str(job.id)))
 
     def move(
-        self, action: str, sensor: str, version: int | None = None, method: str | None = None
+        self,
+        action: str,
+        sensor: str,
+        version: int | None = None,
+        method: str | None = None,
+        force: bool = False,
     ) -> list[ModelView]:
         """The action is promote, pin, unpin or rollback."""
-        body = {"sensor": sensor, "version": version, "method": method}
+        body = {"sensor": sensor, "version": version, "method": method, "force": force}
         return self._call(ModelList, "POST", f"/models/{quote(action, safe='')}", body).models
+
+    def name_version(self, sensor: str, version: int, name: str | None) -> list[ModelView]:
+        body = {"sensor": sensor, "version": version, "name": name}
+        return self._call(ModelList, "POST", "/models/name", body).models
 
     def drop_method(self, sensor: str, method: str) -> None:
         self._send("DELETE", _path(sensor, "models", method))

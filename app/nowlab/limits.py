@@ -12,4 +12,5 @@ MAX_TAGS = 1000
 MAX_TAGS_EVER = 4000  # a removed tag keeps its history, and so its place
 MAX_IMPORTED_RESULTS = 250_000
 MAX_FAULT_LABELS = 20_000
+MAX_LABEL_CHANGES = 200  # of one result or fault label, since each message is compared with them
 MAX_PAGE = 100_000

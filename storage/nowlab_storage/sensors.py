@@ -82,6 +82,11 @@ def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | 
     return found
 
 
+def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
+    """The jobs that began since one last came to an end."""
+    return connection.scalar(select(sensors.c.started_jobs).where(sensors.c.id == sensor_id)) or []
+
+
 def create(connection: Connection, name: str, asset_id: int) -> int:
     """Add a sensor for the same transaction to fill in. Returns its id."""
     counters = {column.name: 0 for column in sensors.c if not column.nullable}

@@ -152,6 +152,16 @@ def test_the_lab_confirms_corrects_retracts_and_marks_a_fault(tab, server, senso
     tab.press("Retract", row)
     tab.confirm("Retract")
     expect(row).to_contain_text("Retracted")
+    tab.expected_errors.append("409")
+    tab.press("Restore", row)
+    server.client.label(sensor, id="odd", note="wrong bottle", action="correct")
+    tab.press("Restore", page.get_by_role("dialog"))
+    expect(page.get_by_role("dialog")).to_contain_text("admin corrected it")
+    tab.press("Cancel", page.get_by_role("dialog"))
+    assert stored().state == "retracted"
+    tab.press("History", row)
+    expect(page.get_by_role("dialog")).to_contain_text("wrong bottle")
+    tab.confirm("Close")
 
     tab.press("1 h")  # minutes 239 to 299
     expect(tab.panel("Trend")).to_contain_text("60\u00a0min to")
@@ -171,7 +181,10 @@ def test_an_admin_trains_pins_and_promotes(tab, server, sensor):
     tab.confirm("Pin")
     assert serving(server, sensor).pinned
     tab.press("Promote", tab.panel("Other versions"))
-    tab.confirm("Promote")
+    tab.expected_errors.append("409")
+    tab.press("Promote", tab.page.get_by_role("dialog"))
+    expect(tab.page.get_by_role("dialog", name="Promote anyway?")).to_contain_text("ends the pin")
+    tab.confirm("Promote anyway")
     promoted = server.client.audit(sensor)[0]
     assert (promoted.action, promoted.detail["was"]) == ("model.promote", newest)
     assert promoted.detail["version"] < newest

@@ -54,7 +54,8 @@ class CrashTest:
                         self._suffer("database restarts", self._postgres_down())
             self._let_load_pass("label")
             self._let_load_pass("import")
-            self._wait(lambda: all(len(one.results) >= MIN_RESULTS for one in self.load.ledgers))
+            self._wait(lambda: self.load.outdated_repeats > 0)
+            self._wait(lambda: all(one.standing >= MIN_RESULTS for one in self.load.ledgers))
         for name in SENSORS:
             self.replicas[0].client.wait_for_jobs(name, timeout=300)
 
@@ -138,6 +139,6 @@ class CrashTest:
                 track = deployments.list_all(connection, sensor.id)["lwpls"]
                 version = versions.find(connection, sensor.id, track.serving)
                 learned = version.result_count if version and not version.broken else 0
-                if sensor.due or track.error or learned != len(ledger.results):
-                    yield f"{ledger.name}: its model has {learned} of {len(ledger.results)} results"
+                if sensor.due or track.error or learned != ledger.standing:
+                    yield f"{ledger.name}: its model has {learned} of {ledger.standing} results"
         database.close()

@@ -1,4 +1,4 @@
-"""Mixed load that is sent until acknowledged and never again, and the audit of what is stored."""
+"""Mixed load, sent until acknowledged and partly repeated later, and the audit of what is kept."""
 
 import math
 import random
@@ -13,8 +13,16 @@ from tests.support.server import ADMIN_KEY
 
 SENSORS = ["unit-1", "unit-2", "unit-3"]
 ROWS = 200_000  # the load stops by itself before a sensor has used these up
-PAUSES = {"samples": 0.02, "predict": 0.01, "label": 0.2, "import": 0.5}
+PAUSES = {
+    "samples": 0.02,
+    "predict": 0.01,
+    "label": 0.2,
+    "import": 0.5,
+    "revision": 0.2,
+    "repeat": 0.05,
+}
 GIVE_UP_SECONDS = 300
+REVISED_RESULTS = 3
 
 
 class PrequentialLog:
@@ -25,8 +33,17 @@ class PrequentialLog:
         self.process = Process(ROWS, seed)
         self.samples, self.results, self.estimates = {}, {}, {}
         self.unlabeled = []
+        self.revisions = {}  # of each result, their number
+        self.retracted = set()
+        self.posted = []  # the results that have an id
+        self.repeatable = []  # acknowledged requests that entered or revised results
         self._next = 0
         self._lock = threading.Lock()
+
+    @property
+    def standing(self):
+        """How many of its results are not retracted."""
+        return len(self.results) - len(self.retracted)
 
     def take(self, count):
         with self._lock:
@@ -46,6 +63,7 @@ class Load:
         self._senders = [threading.Thread(target=self._run, args=[kind]) for kind in PAUSES]
         self.ledgers = [PrequentialLog(name, seed + index) for index, name in enumerate(SENSORS)]
         self.acknowledged = Counter(dict.fromkeys(PAUSES, 0))
+        self.outdated_repeats = 0  # those that would have undone a later revision
         self.retries = []
         self.failures = []
 
@@ -91,9 +109,46 @@ class Load:
         if not ledger.unlabeled:
             return 0
         label = ledger.process.label(ledger.unlabeled.pop())
-        self._send("/labels", json={"sensor": ledger.name, **label})
-        ledger.results[label["time"]] = label["value"]
+        self._send_repeatable(ledger, "/labels", json={"sensor": ledger.name, **label})
+        ledger.results[label["time"]], ledger.revisions[label["time"]] = label["value"], 1
+        ledger.posted.append(label)
         return 1
+
+    def _send_revision(self, ledger):
+        """Corrects, retracts or restores one of the newest results."""
+        if not ledger.posted:
+            return 0
+        label = self._random.choice(ledger.posted[-REVISED_RESULTS:])
+        drawn, number = label["time"], ledger.revisions[label["time"]]
+        if drawn in ledger.retracted:
+            change = {"action": "restore", "revision": number}
+        elif self._random.random() < 0.3:
+            change = {"action": "retract"} | ({"revision": number} if number > 2 else {})
+        else:
+            change = {"value": label["value"] + number / 1000}
+        self._send_repeatable(
+            ledger, "/labels", json={"sensor": ledger.name, "id": label["id"], **change}
+        )
+        ledger.revisions[drawn] += 1
+        if "value" in change:
+            ledger.results[drawn] = change["value"]
+        else:
+            ledger.retracted ^= {drawn}
+        return 1
+
+    def _send_repeat(self, ledger):
+        if not ledger.repeatable:
+            return 0
+        path, request = self._random.choice(ledger.repeatable)
+        answer = self._send(path, **request)
+        if path == "/labels":
+            assert answer["labels"][0]["outcome"] == "unchanged", (request, answer)
+            self.outdated_repeats += "detail" in answer["labels"][0]
+        return 1
+
+    def _send_repeatable(self, ledger, path, **request):
+        self._send(path, **request)
+        ledger.repeatable.append((path, request))
 
     def _send_import(self, ledger):
         rows, process = ledger.take(60), ledger.process
@@ -103,9 +158,10 @@ class Load:
             [at(row), *process.values[row].tolist(), results.get(at(row), "")] for row in rows
         ]
         content = "".join(",".join(map(str, line)) + "\n" for line in lines)
-        self._send(f"/sensors/{ledger.name}/import", content=content)
+        self._send_repeatable(ledger, f"/sensors/{ledger.name}/import", content=content)
         ledger.note_samples(rows)
         ledger.results |= results
+        ledger.revisions |= dict.fromkeys(results, 1)
         return 1
 
     def _send(self, path, verb="POST", **request):
@@ -131,14 +187,21 @@ def audit(http, ledger):
     """Each way in which what the service holds differs from what it acknowledged."""
     path = f"/sensors/{ledger.name}"
     samples = [(one["time"], one["values"]) for one in _read_all(http, path, "samples")]
-    results = [(one["time"], one["value"]) for one in _read_all(http, path, "labels")]
+    results = [
+        (one["time"], (one["value"], one["revision"], one["state"] == "retracted"))
+        for one in _read_all(http, path, "labels")
+    ]
+    sent = {
+        time: (value, ledger.revisions[time], time in ledger.retracted)
+        for time, value in ledger.results.items()
+    }
     counts = http.get(path).json()["counts"]
     faults = [
         *_differences("sample", ledger.samples, samples),
-        *_differences("result", ledger.results, results),
+        *_differences("result", sent, results),
         *_estimate_faults(ledger.estimates, _read_all(http, path, "estimates")),
     ]
-    if (counts["samples"], counts["labels"]) != (len(ledger.samples), len(ledger.results)):
+    if (counts["samples"], counts["labels"]) != (len(ledger.samples), ledger.standing):
         faults.append(f"the counts are wrong: {counts}")
     return [f"{ledger.name}: {fault}" for fault in faults]
 

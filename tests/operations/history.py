@@ -39,6 +39,7 @@ def fill_models(site):
         site.post("/labels", "pinned", **process.label(row))
         site.finish_jobs("pinned")
     site.post("/models/rollback", "pinned")
+    site.post("/models/name", "pinned", version=1, name="approved")
     site.post("/labels", "pinned", time=at(0), end=at(90), fault="normal")
     site.post("/labels", "pinned", time=at(141), end=at(149), fault="fouling")
     site.post("/samples", "pinned", samples=process.samples(220, 320))

@@ -59,6 +59,7 @@ GUARDED = {
     "GET /methods": (READERS, UNRELATED),
     "GET /models": (READERS, FILTERED),
     "POST /models": (ADMINS, REFUSED),
+    "POST /models/name": (ADMINS, REFUSED),
     "POST /models/{action}": (ADMINS, REFUSED),
     "GET /overview": (READERS, FILTERED),
     "POST /files/outline": (ADMINS, UNRELATED),
@@ -179,3 +180,20 @@ def test_no_key_is_stored_or_listed(site, tmp_path_factory):
     shown = site.http.get("/keys").content + site.http.get("/audit").content
     assert b"limited" in stored
     assert not re.search(rb"nl_[\w-]{43}", stored + shown)
+
+
+def test_a_key_loses_a_deleted_sensor_and_is_revoked_with_its_last(site):
+    def key(name, *sensors):
+        made = site.call("POST", "/keys", {"name": name, "role": "viewer", "sensors": sensors})
+        return {"Authorization": f"Bearer {made['key']}"}
+
+    def answers(headers):
+        return [site.http.get(f"/sensors/{name}", headers=headers).status_code for name in "st"]
+
+    site.put()
+    only, both = key("only", "s"), key("both", "s", "t")  # before t exists
+    site.put("t")
+    assert (answers(only), answers(both)) == ([200, 403], [200, 200])
+    site.call("DELETE", "/sensors/s")
+    site.put()
+    assert (answers(only), answers(both)) == ([401, 401], [403, 200])

@@ -6,8 +6,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, inspect, select, text
 
-from nowlab_storage.admin import restore
+from nowlab.services.training.rebuilding import rebuild_serving_versions
+from nowlab_storage.admin import audit, keys, restore
 from nowlab_storage.admin.restore import restore_into
+from nowlab_storage.clock import now
 from nowlab_storage.db.database import Database, present_format, sqlite_url
 from nowlab_storage.db.tables import metadata
 from tests.operations.history import next_estimates, public_view
@@ -81,6 +83,33 @@ def test_tags_that_now_have_one_key_stay_apart(database_url):
     )
 
 
+def test_an_upgrade_protects_old_corrections_chosen_versions_and_new_sensors(database_url):
+    database = Database(database_url)
+    with database.restructuring() as connection:
+        restore._load(connection, restore._lines(FORMATS / "0001-site.backup"))
+        audit.record(connection, "admin", "result.restored", "s", id="S220")
+        audit.record(connection, "admin", "model.promote", "s", version=1)
+        audit.record(connection, "admin", "sensor.deleted", "old")
+        for name, sensors in (("only", ["old"]), ("both", ["old", "s"]), ("newer", ["old"])):
+            made = now() if name == "newer" else 1
+            keys.add(connection, keys.StoredKey(name, "lab", sensors, made, None), name)
+    database.close()
+    with Site(database_url) as site:
+        old = [*site.process.labels(210, 230), {"id": "S220", "action": "restore"}]
+        receipts = site.post("/labels", labels=old)["labels"]
+        assert [(one["outcome"], "detail" in one) for one in receipts] == [("unchanged", True)] * 3
+        assert [one["version"] for one in site.models(method="lwpls", protected=True)] == [1]
+        left = {
+            one["name"]: (one["sensors"], bool(one["revoked_at"]))
+            for one in site.get("/keys")["keys"]
+        }
+    assert [left[name] for name in ("only", "both", "newer")] == [
+        ([], True),
+        (["s"], False),
+        (["old"], False),
+    ]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -130,7 +159,7 @@ def test_the_first_format_opens_whole_and_serves(database_url):
         assert (lot["batch"], lot["qualifier"], lot["value"]) == ("L-1", "<", 0.5)
         assert site.get("/sensors/lots/faults")["faults"][0]["fault"] == "fouling"
 
-        site.finish_jobs()
+        rebuild_serving_versions(site.database)
         answers = site.post("/predict", samples=site.process.samples(320, 360))["predictions"]
         errors = [one["value"] for one in answers] - site.process.truth[320:360]
         assert (errors**2).mean() ** 0.5 < site.process.truth.std() / 2

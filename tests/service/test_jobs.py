@@ -113,6 +113,23 @@ def test_a_task_that_the_queue_lost_is_queued_again(site, queued):
     assert version_count(site) == 2
 
 
+def test_a_job_that_kills_every_worker_is_given_up_with_its_error(site):
+    site.trained()
+    site.post("/labels", **site.process.label(295))
+    for _ in range(jobs.MAX_UNFINISHED):
+        job = due_job(site)
+        for _ in range(2):  # a retry by a worker that lives does not count
+            assert jobs.claim(site.database, job)
+        expire_leases(site)
+    assert jobs.claim(site.database, due_job(site)) is None
+    assert jobs.lease_due(site.database) == []
+    assert "worker died" in site.models(method="lwpls")[0]["detail"]
+    assert "training_failed" in codes(site.predict(300))
+    site.post("/labels", **site.process.label(296))
+    site.finish_jobs()
+    assert "training_failed" not in codes(site.predict(301))
+
+
 def test_a_job_that_crashes_backs_off_and_then_records_its_error(site, queued, monkeypatch):
     site.trained()
     site.post("/labels", **site.process.label(295))

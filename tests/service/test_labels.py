@@ -72,8 +72,9 @@ def test_a_retest_inherits_nothing_from_a_retracted_result(site):
         site.trained(name)
         site.post("/samples", name, samples=site.process.samples(300, 340))
     retest = site.process.label(320)
-    for label in (retest | {"value": "<5"}, {"id": retest["id"], "action": "retract"}, retest):
-        site.post("/labels", **label)
+    retract, restore = ({"id": "S320", "action": action} for action in ("retract", "restore"))
+    for labels in ([retest | {"value": "<5"}], [retract], [restore, retest]):
+        site.post("/labels", labels=labels)
         site.finish_jobs()
     site.post("/labels", "clean", **retest)
     site.finish_jobs("clean")
@@ -168,7 +169,7 @@ def test_results_drawn_during_a_labeled_fault_stay_out_of_training(site):
 def test_a_corrected_date_no_longer_makes_each_sample_a_job(site):
     site.trained()
     site.post("/labels", id="typo", time=at(90_000), value=20)
-    site.post("/labels", id="typo", time=at(295), value=site.process.lab[295])
+    site.post("/labels", id="typo", time=at(295), value=site.process.lab[295], action="correct")
     site.finish_jobs()
     site.predict(300)
     assert site.get("/sensors/s")["pending_jobs"] == 0

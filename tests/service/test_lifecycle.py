@@ -40,7 +40,7 @@ def test_each_result_makes_a_version_and_old_ones_are_pruned(site):
         add_result(site, row)
     numbers = [model["version"] for model in site.models(method="lwpls")]
     assert numbers[0] == 1
-    assert len(numbers) == KEPT_VERSIONS + 1
+    assert len(numbers) == KEPT_VERSIONS + 2 < max(numbers)  # the pinned one, and a tuned one
     assert site.predict(460)["model"]["version"] == 1
     site.post("/models/unpin")
     assert site.predict(461)["model"]["version"] == max(numbers)

@@ -61,7 +61,7 @@ def test_a_new_method_takes_over_without_a_gap(site):
     assert "retraining" in codes(meanwhile)
     site.finish_jobs()
     assert site.predict(301)["model"]["method"] == "tsvr"
-    assert [model["member_of"] for model in site.models(method="lwpls")] == ["tsvr"]
+    assert [model["member_of"] for model in site.models(method="lwpls")] == ["tsvr", None]
 
 
 def test_another_target_never_gets_the_old_ones_model_or_results(site):

@@ -39,6 +39,8 @@ def _pages(
 
 def _columns(item: BaseModel) -> Iterator[tuple[str, Any]]:
     for name, value in item:
+        if name == "revisions":
+            continue
         if name == "reasons":
             yield name, "; ".join(f"{one.code} {one.tag or ''}".strip() for one in value)
         elif isinstance(value, dict | BaseModel):

@@ -21,7 +21,7 @@ from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels import posting
 from nowlab.services.serving import predictions
-from nowlab.services.training import catalog, jobs, promotion
+from nowlab.services.training import catalog, jobs, requests
 from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
 from nowlab_storage.clock import to_datetime
 from nowlab_storage.db.database import Database, sqlite_url
@@ -111,4 +111,4 @@ def _transfer(
         request.source_range = TimeRange(end=to_datetime(middle))
     else:
         raise InvalidError("A transfer needs rows before the start.", "start")
-    promotion.request_training(sensor.context, ACTOR, request)
+    requests.request_training(sensor.context, ACTOR, request)

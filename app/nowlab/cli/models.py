@@ -11,14 +11,16 @@ from nowlab.errors import ConflictError
 from nowlab.messages.base import Time
 from nowlab.messages.models import ModelView
 
-app = typer.Typer(help="List, train, promote, pin and roll back models.", no_args_is_help=True)
+app = typer.Typer(
+    help="List, train, name, promote, pin and roll back models.", no_args_is_help=True
+)
 
 OneSensor = Annotated[str | None, typer.Argument(help="A sensor; else all.")]
 _MOVES = {
     "promote": "Serve a version until the next update.",
     "pin": "Serve a version, or the present one, until unpinned.",
     "unpin": "Follow lab results again.",
-    "rollback": "Pin the version before the serving one, or the one named.",
+    "rollback": "Pin the last tuned version before the serving one, or the one named.",
 }
 
 
@@ -89,6 +91,20 @@ def train(
     say(job.detail or "Done.")
 
 
+@app.command("name")
+@grouped
+def name_version(
+    sensor: SensorName,
+    version: int,
+    remote: Remote,
+    name: Annotated[str | None, typer.Argument(help="Else it loses its name.")] = None,
+) -> None:
+    """Name a version, so that it is never pruned."""
+    with remote.client() as client:
+        models = client.name_version(sensor, version, name)
+    _print_models([model for model in models if model.version == version and not model.member_of])
+
+
 @app.command()
 @grouped
 def drop(sensor: SensorName, method: str, remote: Remote) -> None:
@@ -117,9 +133,10 @@ def _add_move(action: str, summary: str) -> None:
         remote: Remote,
         version: Annotated[int | None, typer.Argument()] = None,
         method: Annotated[str | None, typer.Option(help="Else the sensor's own.")] = None,
+        force: Annotated[bool, typer.Option("--force", help="Go ahead despite a warning.")] = False,
     ) -> None:
         with remote.client() as client:
-            models = client.move(action, sensor, version, method)
+            models = client.move(action, sensor, version, method, force)
         _print_models([model for model in models if model.state == "serving"])
 
 
@@ -130,6 +147,8 @@ def _print_models(models: list[ModelView]) -> None:
             one.method,
             one.version,
             "pinned" if one.pinned else one.state,
+            one.version and ("tuned" if one.tuned else "update"),
+            one.name,
             one.labels,
             f"{one.pseudo_labels_kept}/{one.pseudo_labels}",
             one.metrics.get("live", {}).get("rmse"),
@@ -142,6 +161,8 @@ def _print_models(models: list[ModelView]) -> None:
         "Method",
         "Version",
         "State",
+        "Kind",
+        "Name",
         "Labels",
         "Pseudo kept",
         "Live RMSE",

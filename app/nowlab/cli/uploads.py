@@ -28,6 +28,8 @@ def print_report(report: ImportReport) -> None:
         say(f"Lab results for {sensor!r}: {count}.")
     if report.new_tags:
         say(f"New tags: {', '.join(report.new_tags)}.")
+    for why in report.rejected:
+        say(f"Refused: {why}")
     if report.updated_samples:
         say(f"{report.updated_samples} stored samples gain or change a reading.")
     for why, count in report.skipped_why.items():

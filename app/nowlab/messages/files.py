@@ -27,6 +27,7 @@ class ImportReport(BaseModel):
     labels: int = Field(description="New or corrected lab results.")
     skipped: int = Field(description="Rows and results that were not stored.")
     skipped_why: dict[str, int]
+    rejected: list[str] = omitted_if_empty([], description="Why, for the first refused results.")
     updated_samples: int = Field(description="Stored samples that gained or changed a reading.")
     bad_readings: dict[str, int] = Field(description="Cells of text, by column.")
     missing_inputs: list[str]

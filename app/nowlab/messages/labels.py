@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema, model_validator
 
 from nowlab.limits import MAX_BATCH
-from nowlab.messages.base import BatchId, Id, Message, Name, Note, Rejection, Time
+from nowlab.messages.base import BatchId, Id, Message, Name, Note, Rejection, Time, omitted_if_empty
 
 LabValue = Annotated[
     Any, WithJsonSchema({"type": ["number", "string", "null"], "examples": [0.42, "<0.5"]})
@@ -14,6 +14,8 @@ LabValue = Annotated[
 Outcome = Literal[
     "stored", "corrected", "unchanged", "retracted", "restored", "confirmed", "no_result"
 ]
+Action = Literal["correct", "retract", "restore", "confirm"]
+ResultState = Literal["accepted", "confirmed", "suspect", "waiting", "unused", "retracted"]
 
 
 class Label(Message):
@@ -27,7 +29,14 @@ class Label(Message):
     fault: Id | None = Field(None, description="`normal` is the healthy class.")
     end: Time | None = Field(None, description="With `fault`: the end of the labeled range.")
     note: Note | None = None
-    action: Literal["retract", "restore", "confirm"] | None = None
+    action: Action | None = Field(None, description="`correct` replaces a label on purpose.")
+    revision: int | None = Field(
+        None,
+        ge=0,
+        lt=2**31,
+        strict=True,
+        description="The revision that you saw, or 0 for a new label. A stale one gets 409.",
+    )
 
 
 class LabelsRequest(Label):
@@ -60,12 +69,36 @@ class LabelReceipt(BaseModel):
     id: str | None = Field(description="Made from the time and batch id, if none was sent.")
     outcome: Outcome
     suspect: str | None = Field(None, description="Why it is held back, if that is known yet.")
+    revision: int | None = Field(None, description="The label's present revision.")
+    detail: str | None = omitted_if_empty(description="Why the label is not as the message says.")
 
 
 class LabelsReport(BaseModel):
     accepted: int
     labels: list[LabelReceipt]
     rejected: list[Rejection]
+
+
+class RevisionView(BaseModel):
+    """One change of a label, with the label as it then stood."""
+
+    revision: int
+    action: Literal["enter", Action]
+    actor: str | None = Field(description="Null if it is older than the record of revisions.")
+    made_at: datetime | None
+    time: datetime | None = Field(description="Null if it was lost before revisions were kept.")
+    batch: str
+    note: str
+
+
+class ResultRevision(RevisionView):
+    value: float
+    qualifier: str
+
+
+class FaultLabelRevision(RevisionView):
+    end: datetime
+    fault: str
 
 
 class ResultView(BaseModel):
@@ -75,17 +108,25 @@ class ResultView(BaseModel):
     batch: str
     value: float
     qualifier: str
-    state: Literal["accepted", "suspect", "confirmed", "retracted"]
+    state: ResultState = Field(description="Only `accepted` and `confirmed` ones are used in full.")
     suspect: str | None
     note: str
     superseded: list[str] = Field(description="Values that it had before corrections.")
+    reason: str | None = Field(description="Why it is not used.")
+    revision: int
+    revisions: list[ResultRevision] = Field(description="Oldest first. Not in CSV.")
 
 
-class FaultLabelView(BaseModel):
+class FaultRange(BaseModel):
     id: str
     time: datetime
     end: datetime
     batch: str
     fault: str
+
+
+class FaultLabelView(FaultRange):
     retracted: bool
     note: str
+    revision: int
+    revisions: list[FaultLabelRevision] = Field(description="Oldest first. Not in CSV.")

@@ -24,6 +24,9 @@ class ModelView(BaseModel):
     trained_at: datetime | None = None
     age: float | None = Field(None, description="Seconds of sample time since its last label.")
     cause: str | None = Field(None, description="What made this version.")
+    tuned: bool = Field(False, description="Else an update, which only added lab results.")
+    name: str | None = Field(None, description="What a person has called it.")
+    protected: bool = Field(False, description="It was named, promoted or pinned: never pruned.")
     labels: int = 0
     pseudo_labels: int = Field(0, description="Generated.")
     pseudo_labels_kept: int = 0
@@ -84,6 +87,22 @@ class VersionRequest(Message):
     sensor: Name
     method: Word | None = Field(None, description="The sensor's own, if left out.")
     version: int | None = Field(None, ge=1, lt=2**62)
+    force: bool = Field(
+        False,
+        description="Go ahead although it learned from withdrawn labels, or a pin would end.",
+    )
+
+
+class NameRequest(Message):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"sensor": "debutanizer", "version": 1, "name": "approved"}]
+        }
+    )
+
+    sensor: Name
+    version: int = Field(ge=1, lt=2**62)
+    name: Word | None = Field(description="Null takes its name away.")
 
 
 class PseudoLabelView(BaseModel):

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from nowlab.messages.base import Duration, Message, Time, Word
-from nowlab.messages.labels import FaultLabelView, ResultView
+from nowlab.messages.labels import FaultRange, ResultView
 from nowlab_models.reasons import Status
 
 MAX_BUCKETS = 1000
@@ -64,7 +64,7 @@ class Trend(BaseModel):
     estimates: EstimateEnvelope
     labels: list[LabDot] = Field(description="Where they crowd, each bucket's extremes.")
     changes: list[ModelChange] = []
-    faults: list[FaultLabelView] = []
+    faults: list[FaultRange] = []
     inputs: dict[str, InputEnvelope] = {}
     first: datetime | None = Field(None, description="Where the sensor's history begins.")
 

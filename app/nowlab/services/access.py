@@ -5,6 +5,8 @@ import secrets
 import time
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from nowlab.errors import ConflictError, ForbiddenError, NotFoundError, UnauthorizedError
 from nowlab.messages.access import AuditView, KeyRequest, KeyView, NewKey
 from nowlab_storage.admin import audit, keys
@@ -91,7 +93,23 @@ class Keyring:
             if every[name].revoked_at is None:
                 keys.revoke(connection, name, now())
                 audit.record(connection, actor, "key.revoked", None, name=name)
+        self.forget()
+
+    def forget(self) -> None:
+        """After keys have lost rights, so that in this process they do so at once."""
         self._trusted.clear()
+
+
+def withdraw_sensor(connection: Connection, actor: str, sensor: str) -> None:
+    """Take a deleted sensor from the keys that name it. One with no other is revoked."""
+    for key in keys.list_all(connection):
+        if key.revoked_at is None and key.sensors is not None and sensor in key.sensors:
+            left = [name for name in key.sensors if name != sensor]
+            keys.limit_to(connection, key.name, left)
+            if not left:
+                keys.revoke(connection, key.name, now())
+            action = "key.changed" if left else "key.revoked"
+            audit.record(connection, actor, action, None, name=key.name, lost=[sensor])
 
 
 def read_audit(

@@ -39,6 +39,10 @@ def add(connection: Connection, key: StoredKey, digest: str, replace: bool = Fal
     return connection.scalar(statement.returning(keys.c.name)) is not None
 
 
+def limit_to(connection: Connection, name: str, sensors: list[str]) -> None:
+    connection.execute(update(keys).where(keys.c.name == name).values(sensors=sensors))
+
+
 def revoke(connection: Connection, name: str, now: int) -> None:
     standing = update(keys).where(keys.c.name == name, keys.c.revoked_at.is_(None))
     connection.execute(standing.values(revoked_at=now))

@@ -9,6 +9,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     Integer,
     LargeBinary,
@@ -39,6 +40,18 @@ def _owner(name: str = "sensor_id", parent: str = "sensors.id") -> Column[int]:
 
 def _asset() -> Column[int]:
     return _owner("asset_id", "assets.id")
+
+
+def _revision() -> list[Column[Any]]:
+    return [
+        _required("number", Integer),
+        _required("action", Text),
+        Column("actor", Text),  # null, like made_at, if it is older than the record of revisions
+        Column("made_at", BigInteger),
+        _required("messages", Json),  # those that it has answered, to know their retries by
+        _required("batch", Text),
+        _required("note", Text),
+    ]
 
 
 # The equipment that samples belong to. Its row is also the lock for all its sensors' data.
@@ -76,6 +89,7 @@ sensors = Table(
     Column("changed_from", BigInteger),  # earliest such change that no job has seen
     _required("last_version", BigInteger),
     Column("output_offset", Json),  # the fading offset that hides the step of a model change
+    Column("started_jobs", Json),  # the jobs that began since one last came to an end
     Index("sensors_by_asset", "asset_id"),
     sqlite_autoincrement=True,
 )
@@ -158,11 +172,25 @@ results = Table(
     _required("confirmed", Boolean),
     _required("retracted", Boolean),
     Column("suspect", Text),
-    Column("superseded", Json),  # earlier [qualifier, value] pairs
+    Column("unused", Text),  # why models cannot learn from it
+    Column("checked_drawn", BigInteger),  # the drawn time for which a job found that out
     UniqueConstraint("sensor_id", "target", "id"),
     Index("results_by_arrival", "sensor_id", "target", "known", "drawn"),
     Index("results_by_time", "sensor_id", "target", "drawn"),
     sqlite_autoincrement=True,
+)
+
+result_revisions = Table(
+    "result_revisions",
+    metadata,
+    _owner("label", "results.key"),
+    *_revision(),
+    Column("drawn", BigInteger),  # null if it was corrected before revisions were kept
+    _required("arrived", BigInteger),
+    _required("value", Double),
+    _required("qualifier", Text),
+    PrimaryKeyConstraint("label", "number"),
+    Index("result_revisions_by_time", "drawn"),
 )
 
 fault_labels = Table(
@@ -177,6 +205,21 @@ fault_labels = Table(
     _required("note", Text),
     _required("retracted", Boolean),
     PrimaryKeyConstraint("sensor_id", "id"),
+)
+
+fault_label_revisions = Table(
+    "fault_label_revisions",
+    metadata,
+    _required("sensor_id", BigInteger),
+    _required("label", Text),
+    *_revision(),
+    _required("start_time", BigInteger),
+    _required("end_time", BigInteger),
+    _required("fault", Text),
+    PrimaryKeyConstraint("sensor_id", "label", "number"),
+    ForeignKeyConstraint(
+        ["sensor_id", "label"], ["fault_labels.sensor_id", "fault_labels.id"], ondelete="CASCADE"
+    ),
 )
 
 estimates = Table(
@@ -248,6 +291,10 @@ versions = Table(
     Column("rejected", Text),
     Column("broken", Text),
     _required("outdated", Boolean),  # samples that it learned from have changed since
+    _required("tuned", Boolean),  # false for an update, which only adds results to a tuning
+    _required("chosen", Boolean),  # a person has promoted or pinned it
+    Column("name", Text),
+    Column("fingerprints", LargeBinary),  # of the labels that it learned from
     UniqueConstraint("sensor_id", "version"),
     Index("versions_by_format", "format"),
     sqlite_autoincrement=True,

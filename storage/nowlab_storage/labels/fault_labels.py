@@ -5,7 +5,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from nowlab_storage.db.database import upsert
-from nowlab_storage.db.tables import fault_labels
+from nowlab_storage.db.tables import fault_label_revisions, fault_labels
+from nowlab_storage.labels.revisions import RevisionLog
 
 
 class StoredFaultLabel(NamedTuple):
@@ -27,6 +28,11 @@ def list_all(
     wanted = own if retracted else own.where(~fault_labels.c.retracted)
     ordered = wanted.order_by(fault_labels.c.start_time, fault_labels.c.end_time, fault_labels.c.id)
     return [StoredFaultLabel(*row) for row in connection.execute(ordered)]
+
+
+def revisions(connection: Connection, sensor_id: int) -> RevisionLog[str]:
+    """By the labels' ids."""
+    return RevisionLog(connection, fault_label_revisions, sensor_id=sensor_id)
 
 
 def put(connection: Connection, sensor_id: int, label: StoredFaultLabel) -> None:

@@ -1,7 +1,7 @@
 """Lab results. A retracted one stays stored, and is left out of counts and models."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -12,13 +12,19 @@ from sqlalchemy import (
     insert,
     literal,
     select,
+    tuple_,
     update,
 )
 
 from nowlab_models.data import Qualifier
-from nowlab_storage.db.tables import results
+from nowlab_storage.db.tables import result_revisions, results
+from nowlab_storage.labels.revisions import KEYS_A_QUERY, RevisionLog
 
-IDS_A_QUERY = 5000
+OUTSIDE_LIMITS = "It is outside the target's limits."
+
+Unused = Literal[
+    "no_sample", "no_readings", "not_running", "in_fault", "too_old", "superseded", "in_process"
+]
 
 
 class StoredResult(NamedTuple):
@@ -29,15 +35,22 @@ class StoredResult(NamedTuple):
     known: int
     batch: str
     value: float
-    qualifier: Qualifier
-    note: str
-    confirmed: bool
-    retracted: bool
-    suspect: str | None
-    superseded: list[list[Any]] | None
+    qualifier: Qualifier = ""
+    note: str = ""
+    confirmed: bool = False
+    retracted: bool = False
+    suspect: str | None = None
+    unused: Unused | None = None
+    checked_drawn: int | None = None
 
 
 _RESULTS = select(*(results.c[name] for name in StoredResult._fields))
+
+
+def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> None:
+    """Have the next job look again at the samples of the results drawn from this time on."""
+    later = update(results).where(results.c.sensor_id == sensor_id, results.c.drawn >= drawn_from)
+    connection.execute(later.where(results.c.checked_drawn.is_not(None)).values(checked_drawn=None))
 
 
 class ResultStore:
@@ -48,13 +61,14 @@ class ResultStore:
         self._owner = {"sensor_id": sensor_id, "target": target}
         self._own = (results.c.sensor_id == sensor_id) & (results.c.target == target)
         self._unretracted = self._own & ~results.c.retracted
+        self.revisions: RevisionLog[int] = RevisionLog(connection, result_revisions)  # by key
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
-        found: dict[str, StoredResult] = {}
-        for start in range(0, len(ids), IDS_A_QUERY):
-            named = _RESULTS.where(self._own, results.c.id.in_(ids[start : start + IDS_A_QUERY]))
-            found |= {result.id: result for result in self._fetch(named)}
-        return found
+        return self._among(_RESULTS, results.c.id, ids)
+
+    def ever_with(self, field: str, values: Sequence[Any]) -> dict[str, StoredResult]:
+        """By id, the results that had one of these values of a field at any revision."""
+        return self._among(_RESULTS.join(result_revisions), result_revisions.c[field], values)
 
     def count(self) -> int:
         return self._count(self._unretracted)
@@ -80,10 +94,16 @@ class ResultStore:
         )
         return found[::-1] if newest else found
 
-    def add(self, rows: Iterable[Mapping[str, Any]]) -> None:
+    def add(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+        """Returns their keys, by id."""
         owned = [{**row, **self._owner} for row in rows]
-        if owned:
-            self._connection.execute(insert(results), owned)
+        if not owned:
+            return {}
+        # The sensor is locked, so those with a higher key are these.
+        before = self._connection.scalar(select(func.max(results.c.key))) or 0
+        self._connection.execute(insert(results), owned)
+        added = select(results.c.id, results.c.key).where(self._own, results.c.key > before)
+        return dict(self._connection.execute(added).all())
 
     def change(self, changes: Mapping[int, Mapping[str, Any]]) -> None:
         """Set the same fields, each to its own value, on the results with these keys."""
@@ -93,13 +113,43 @@ class ResultStore:
             self._connection.execute(keyed, rows)
 
     def set_suspects(self, suspects: Mapping[int, str], checked: Collection[int]) -> None:
-        """Of the results that a model has `checked`, exactly these are suspect."""
+        """Of the results that a model has `checked`, these are suspect, beside those off limits."""
         flagged = select(results.c.key, results.c.suspect).where(
             self._own, results.c.suspect.is_not(None)
         )
         old = dict(self._connection.execute(flagged).all())
         new = {key: None for key in old if key in checked} | dict(suspects)
-        self.change({int(key): {"suspect": why} for key, why in new.items() if old.get(key) != why})
+        self.change(
+            {
+                int(key): {"suspect": why}
+                for key, why in new.items()
+                if old.get(key) != why and OUTSIDE_LIMITS not in (old.get(key), why)
+            }
+        )
+
+    def apply_limits(self, low: float, high: float) -> None:
+        """Mark exactly the unconfirmed results that lie outside the target's limits."""
+        value, qualifier, own = (
+            results.c.value,
+            results.c.qualifier,
+            update(results).where(self._own),
+        )
+        outside = ((value < low) & (qualifier != ">")) | ((value > high) & (qualifier != "<"))
+        marked = results.c.suspect == OUTSIDE_LIMITS
+        self._connection.execute(own.where(marked, ~outside).values(suspect=None))
+        self._connection.execute(
+            own.where(outside, ~results.c.confirmed).values(suspect=OUTSIDE_LIMITS)
+        )
+
+    def mark_too_old(self, oldest: StoredResult) -> None:
+        """Those that became known before this one."""
+        order = tuple_(results.c.known, results.c.drawn, results.c.key)
+        older = update(results).where(
+            self._unretracted,
+            order < (oldest.known, oldest.drawn, oldest.key),
+            results.c.unused.is_distinct_from("too_old"),
+        )
+        self._connection.execute(older.values(unused="too_old"))
 
     def rename_target(self, target: str) -> None:
         self._connection.execute(update(results).where(self._own).values(target=target))
@@ -112,6 +162,13 @@ class ResultStore:
 
     def is_empty(self) -> bool:
         return self._connection.scalar(select(results.c.key).where(self._own).limit(1)) is None
+
+    def _among(self, rows: Any, column: Any, values: Sequence[Any]) -> dict[str, StoredResult]:
+        found: dict[str, StoredResult] = {}
+        for start in range(0, len(values), KEYS_A_QUERY):
+            some = rows.where(self._own, column.in_(values[start : start + KEYS_A_QUERY]))
+            found |= {result.id: result for result in self._fetch(some)}
+        return found
 
     def _count(self, condition: ColumnElement[bool]) -> int:
         return self._connection.scalar(select(func.count()).where(condition)) or 0

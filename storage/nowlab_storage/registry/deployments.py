@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from nowlab_storage.db.database import upsert
-from nowlab_storage.db.tables import deployments, scores, versions
+from nowlab_storage.db.tables import deployments, scores
 
 
 class Deployment(NamedTuple):
     method: str
     config: dict[str, Any]
-    request: dict[str, Any] | None
-    serving: int | None
-    pinned: bool
-    waiting: str | None
-    error: str | None
+    request: dict[str, Any] | None = None
+    serving: int | None = None
+    pinned: bool = False
+    waiting: str | None = None
+    error: str | None = None
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
@@ -48,10 +48,9 @@ def change(connection: Connection, sensor_id: int, method: str, **fields: Any) -
 
 
 def remove(connection: Connection, sensor_id: int, method: str) -> None:
-    """With all its versions."""
-    for table in (deployments, versions):
-        own = (table.c.sensor_id == sensor_id) & (table.c.method == method)
-        connection.execute(delete(table).where(own))
+    """Its versions stay."""
+    own = (deployments.c.sensor_id == sensor_id) & (deployments.c.method == method)
+    connection.execute(delete(deployments).where(own))
 
 
 def live_scores(connection: Connection, sensor_id: int) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Versioned models. They lie in the database, so replicas share them and a commit is atomic."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -13,7 +13,11 @@ from nowlab_storage.db import tables
 from nowlab_storage.db.tables import deployments, pseudo_labels, sensors, versions
 from nowlab_storage.registry import artefacts
 
-KEPT_VERSIONS = 12
+# What a method keeps, beside the versions that serve, or that a person named or chose.
+KEPT_VERSIONS = 12  # the newest, of any kind
+KEPT_TUNED = 50  # the newest tuned ones
+KEPT_DAYS = 100  # the last tuned one of a day, so that a burst of them cannot push out the past
+_DAY = 24 * 3600 * SECOND
 
 
 class Version(NamedTuple):
@@ -33,6 +37,9 @@ class Version(NamedTuple):
     checksum: str
     libraries: dict[str, str]
     format: int
+    tuned: bool
+    chosen: bool = False
+    name: str | None = None
     rejected: str | None = None
     broken: str | None = None
     outdated: bool = False
@@ -67,17 +74,28 @@ def load(connection: Connection, version: Version) -> Model:
     return artefacts.load(connection.scalar(stored), version.checksum)
 
 
+def fingerprints(connection: Connection, version: Version) -> bytes | None:
+    """Of the labels that it learned from. None if it is older than their record."""
+    found: bytes | None = connection.scalar(
+        select(versions.c.fingerprints).where(versions.c.id == version.id)
+    )
+    return found
+
+
 def add(
     connection: Connection,
     sensor_id: int,
     version: Version,
     content: bytes,
+    fingerprints: bytes,
     pseudo: Mapping[str, Sequence[PseudoLabel]],
 ) -> None:
     """A version with the same number is replaced, as when its artefact was rebuilt."""
     same = (versions.c.sensor_id == sensor_id) & (versions.c.version == version.version)
+    fields = version._asdict() | {"sensor_id": sensor_id, "fingerprints": fingerprints}
+    marks = select(versions.c.chosen, versions.c.name).where(same)  # perhaps set during the job
+    fields.update(connection.execute(marks).mappings().first() or {})
     connection.execute(delete(versions).where(same))
-    fields = version._asdict() | {"sensor_id": sensor_id}
     del fields["id"]
     version_id = connection.scalar(insert(versions).returning(versions.c.id), fields)
     connection.execute(insert(tables.artefacts), {"version_id": version_id, "content": content})
@@ -108,10 +126,6 @@ def list_pseudo_labels(connection: Connection, version: Version, method: str) ->
     ]
 
 
-def mark_broken(connection: Connection, version: Version, why: str) -> None:
-    connection.execute(update(versions).where(versions.c.id == version.id).values(broken=why))
-
-
 def list_sensors_to_rebuild(connection: Connection) -> list[str]:
     """The names of the sensors with a serving version whose artefact is of an older format."""
     serves = (deployments.c.sensor_id == versions.c.sensor_id) & (
@@ -128,20 +142,30 @@ def mark_outdated(connection: Connection, sensor_id: int, changed_from: int) -> 
     connection.execute(affected.values(outdated=True))
 
 
-def clear_rejection(connection: Connection, version: Version) -> None:
-    connection.execute(update(versions).where(versions.c.id == version.id).values(rejected=None))
+def change(connection: Connection, version: Version, **fields: Any) -> None:
+    connection.execute(update(versions).where(versions.c.id == version.id).values(**fields))
 
 
-def prune(
-    connection: Connection,
-    sensor_id: int,
-    method: str,
-    protected: Collection[int],
-) -> None:
-    """Delete all but a method's newest versions and the protected ones."""
+def remove(connection: Connection, sensor_id: int, method: str) -> None:
+    """All of a method's versions."""
     own = (versions.c.sensor_id == sensor_id) & (versions.c.method == method)
-    newest = (
-        select(versions.c.id).where(own).order_by(versions.c.version.desc()).limit(KEPT_VERSIONS)
-    )
-    old = own & versions.c.id.not_in(newest) & versions.c.version.not_in(protected)
-    connection.execute(delete(versions).where(old))
+    connection.execute(delete(versions).where(own))
+
+
+def prune(connection: Connection, sensor_id: int, method: str, serving: int | None) -> None:
+    """Delete those of a method's versions that are not kept."""
+    column = versions.c
+    stored = connection.execute(
+        select(*column["id", "version", "trained_at", "tuned", "rejected", "chosen", "name"])
+        .where(column.sensor_id == sensor_id, column.method == method)
+        .order_by(column.version)
+    ).all()
+    tuned = [one for one in stored if one.tuned and not one.rejected]
+    daily = list({one.trained_at // _DAY: one for one in tuned}.values())
+    kept = {*stored[-KEPT_VERSIONS:], *tuned[-KEPT_TUNED:], *daily[-KEPT_DAYS:]}
+    old = [
+        one.id
+        for one in stored
+        if not (one in kept or one.chosen or one.name or one.version == serving)
+    ]
+    connection.execute(delete(versions).where(column.id.in_(old)))

@@ -12,11 +12,12 @@ from nowlab.messages.models import (
     Job,
     MethodList,
     ModelList,
+    NameRequest,
     PseudoLabelList,
     TrainRequest,
     VersionRequest,
 )
-from nowlab.services.training import catalog, promotion
+from nowlab.services.training import catalog, promotion, requests
 
 router = guarded_router("models")
 
@@ -41,7 +42,14 @@ def list_models(request: Request, sensor: Name | None = None) -> ModelList:
 @router.post("/models", status_code=202, openapi_extra=ADMINS)
 def train(request: Request, body: TrainRequest) -> Job:
     """Train a method from nothing, and keep it trained. `/predict` can then name it."""
-    return promotion.request_training(context_of(request), caller_of(request).name, body)
+    return requests.request_training(context_of(request), caller_of(request).name, body)
+
+
+@router.post("/models/name", openapi_extra=ADMINS)
+def name_version(request: Request, body: NameRequest) -> ModelList:
+    """Give a version a name. A named version is never pruned."""
+    promotion.name_version(context_of(request), caller_of(request).name, body)
+    return ModelList(models=catalog.list_models(context_of(request), body.sensor, None))
 
 
 @router.post("/models/{action}", openapi_extra=ADMINS)
@@ -49,7 +57,7 @@ def move(request: Request, action: ActionPath, body: VersionRequest) -> ModelLis
     """Choose the version that serves.
 
     `promote` serves one until the next update. `pin` serves one until `unpin`.
-    `rollback` pins the one before the serving one, or the one named.
+    `rollback` pins the last tuned one before the serving one, or the one named.
     """
     promotion.move(context_of(request), caller_of(request).name, action, body)
     return ModelList(models=catalog.list_models(context_of(request), body.sensor, None))
@@ -57,13 +65,13 @@ def move(request: Request, action: ActionPath, body: VersionRequest) -> ModelLis
 
 @router.get("/sensors/{sensor}/models/{method}/jobs/{job}", openapi_extra=READERS)
 def get_job(request: Request, sensor: SensorPath, method: MethodPath, job: int) -> Job:
-    return promotion.get_job(context_of(request), sensor, method, job)
+    return requests.get_job(context_of(request), sensor, method, job)
 
 
 @router.delete("/sensors/{sensor}/models/{method}", status_code=204, openapi_extra=ADMINS)
 def drop_method(request: Request, sensor: SensorPath, method: MethodPath) -> None:
-    """Stop training a method that `POST /models` added, and delete its versions."""
-    promotion.drop_method(context_of(request), caller_of(request).name, sensor, method)
+    """Stop training a method other than the sensor's own, and delete its versions."""
+    requests.drop_method(context_of(request), caller_of(request).name, sensor, method)
 
 
 @router.get("/sensors/{sensor}/pseudo-labels", openapi_extra=READERS)

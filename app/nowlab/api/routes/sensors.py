@@ -62,6 +62,7 @@ def get_sensor(request: Request, sensor: SensorPath) -> SensorView:
 def delete_sensor(request: Request, sensor: SensorPath) -> None:
     """Delete it, with its lab results and models. The samples of a named asset stay."""
     sensors.delete_sensor(context_of(request), caller_of(request).name, sensor)
+    service_of(request).keyring.forget()
 
 
 @router.post("/sensors/{sensor}/import", openapi_extra=allow(requestBody=FILE_BODY))

@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError
 from nowlab.messages.sensors import Counts, Learned, SensorSettings, SensorView
+from nowlab.services.access import withdraw_sensor
 from nowlab.services.asset import Asset
 from nowlab.services.configuration import placement
 from nowlab.services.configuration.placement import SampleCopy
@@ -21,7 +22,7 @@ from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, MICROSECOND, to_datetime
 from nowlab_storage.historian import assets
 from nowlab_storage.labels import fault_labels
-from nowlab_storage.labels.results import ResultStore
+from nowlab_storage.labels.results import ResultStore, mark_unchecked
 from nowlab_storage.registry import deployments
 from nowlab_storage.registry.versions import Version
 
@@ -75,6 +76,7 @@ def delete_sensor(context: ServiceContext, actor: str, name: str) -> None:
         _require_no_transfer_targets(connection, sensor)
         sensors.remove(connection, sensor.id)
         _leave_asset(connection, sensor)
+        withdraw_sensor(connection, actor, name)
         samples = 0 if sensor.layout.shares_asset else sensor.state.asset.sample_count
         audit.record(connection, actor, "sensor.deleted", name, samples=samples)
     context.forget(name)
@@ -92,6 +94,9 @@ def _save(
     placement.enrol(connection, asset, name, settings, slots)
     sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
     deployments.ensure(connection, sensor_id, settings.method)
+    target = settings.spec(settings.method, {}).target
+    ResultStore(connection, sensor_id, settings.target_key).apply_limits(target.low, target.high)
+    mark_unchecked(connection, sensor_id, EARLIEST)
     sensors.note_labels(connection, sensor_id, settings.target_key)
     sensors.raise_revisions(connection, sensor_id, "settings_revision", "model_revision")
 
@@ -147,8 +152,11 @@ def _carry_over(
             raise ConflictError(f"{new.target_key!r} already has results of its own.", "target")
     for deployment in deployments.list_all(connection, old.id).values():
         config = TrainingConfig(**deployment.config)
-        if deployment.method == new.method and new.params != old.settings.params:
+        switched = new.method != old.settings.method and not config.requested
+        if deployment.method == new.method and (switched or new.params != old.settings.params):
             config.params = {}  # the newer word on this method
+        elif deployment.method == old.settings.method and switched:
+            config.params = old.settings.params | config.params  # it stands in as it was
         unchanged = config.spec(new, deployment.method) == TrainingConfig(**deployment.config).spec(
             old.settings, deployment.method
         )

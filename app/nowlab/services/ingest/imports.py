@@ -1,11 +1,9 @@
 """Loads a plant file into an asset and its sensors: all of it or, if anything fails, none."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, NotFoundError
 from nowlab.files.table import FileResult, Table
@@ -15,11 +13,11 @@ from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.services.asset import UNSAVED, Asset, just_deleted
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_for_targets
-from nowlab.services.labels.lab_results import ResultEditor, ResultEntry, implied_id
+from nowlab.services.labels.importing import ImportedResults, import_results
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import LATEST, to_datetime
+from nowlab_storage.clock import to_datetime
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
@@ -172,7 +170,7 @@ def _finish(
     results: Results,
     staged: StagedImport,
     dry_run: bool,
-) -> dict[str, Counter[str]] | None:
+) -> dict[str, ImportedResults] | None:
     """What became of each sensor's lab results, or None when the import must be staged again."""
     outcomes = {}
     database = context.database
@@ -186,56 +184,17 @@ def _finish(
         if not dry_run:
             staged.publish(connection, locked.state)
         for sensor in sensors:
-            editor, outcomes[sensor.name] = _enter_results(
-                connection, sensor, actor, results[sensor.name]
+            outcomes[sensor.name] = import_results(
+                connection, sensor, actor, results[sensor.name], dry_run
             )
-            stored = {"samples": staged.added, "labels": _stored(outcomes[sensor.name])}
-            if not dry_run:
-                editor.save()
-                if staged.updated or any(stored.values()):
-                    audit.record(connection, actor, "file.imported", sensor.name, **stored)
+            stored = {"samples": staged.added, "labels": outcomes[sensor.name].stored}
+            if not dry_run and (staged.updated or any(stored.values())):
+                audit.record(connection, actor, "file.imported", sensor.name, **stored)
         if not sensors and not dry_run and (staged.added or staged.updated):
             audit.record(
                 connection, actor, "file.imported", None, asset=asset.name, samples=staged.added
             )
     return outcomes
-
-
-def _stored(outcomes: Counter[str]) -> int:
-    return outcomes["stored"] + outcomes["corrected"]
-
-
-def _enter_results(
-    connection: Connection, sensor: Sensor, actor: str, results: Sequence[FileResult]
-) -> tuple[ResultEditor, Counter[str]]:
-    ids = [result.id or implied_id(result.drawn, result.batch) for result in results]
-    ids = _ids_of_posted(connection, sensor, results, ids)
-    editor = ResultEditor(connection, sensor, actor, ids, imported=True)
-    outcomes: Counter[str] = Counter()
-    for result_id, one in zip(ids, results, strict=True):
-        entry = ResultEntry(result_id, one.value, one.qualifier, one.drawn, one.arrived, one.batch)
-        outcomes[editor.enter(entry)] += 1
-    return editor, outcomes
-
-
-def _ids_of_posted(
-    connection: Connection, sensor: Sensor, results: Sequence[FileResult], ids: list[str]
-) -> list[str]:
-    """A historian's export repeats what the lab has posted, but without the sample ids."""
-    unnamed = [result.drawn for result in results if result.id is None]
-    if not unnamed:
-        return ids
-    store, named = sensor.results(connection), set(ids)
-    posted = {
-        (stored.drawn, stored.batch, qualifier, value): stored.id
-        for stored in store.drawn_between(min(unnamed), max(unnamed), LATEST, retracted=True)
-        if stored.id not in named
-        for qualifier, value in [*(stored.superseded or []), [stored.qualifier, stored.value]]
-    }
-    return [
-        own if one.id else posted.get((one.drawn, one.batch, one.qualifier, one.value), own)
-        for own, one in zip(ids, results, strict=True)
-    ]
 
 
 def _chunks(load: FileData, tags: Sequence[str]) -> Iterator[SampleSet]:
@@ -260,13 +219,15 @@ def _report(
     load: FileData,
     results: Results,
     staged: StagedImport,
-    outcomes: Mapping[str, Counter[str]],
+    outcomes: Mapping[str, ImportedResults],
     dry_run: bool,
     per_sensor: bool,
 ) -> ImportReport:
-    table, skipped, total = load.table, load.skipped.copy(), sum(outcomes.values(), Counter[str]())
+    table, skipped = (
+        load.table,
+        sum((one.skipped for one in outcomes.values()), load.skipped.copy()),
+    )
     skipped["sample already stored or repeated"] += len(load.rows) - staged.added - staged.updated
-    skipped["lab result already stored"] += total["unchanged"]
     sensors = [asset.layout.sensors[name] for name in results]
     used = {*map(tag_key, load.columns), *(one.target_key for one in sensors)}
     inputs = {tag_key(tag.name): tag.name for one in sensors for tag in one.input_tags}
@@ -274,8 +235,9 @@ def _report(
     times += [result.drawn for own in results.values() for result in own]
     return ImportReport(
         samples=staged.added,
-        labels=_stored(total),
-        labels_by_sensor={name: _stored(one) for name, one in outcomes.items()}
+        labels=sum(one.stored for one in outcomes.values()),
+        rejected=[why for one in outcomes.values() for why in one.rejected],
+        labels_by_sensor={name: one.stored for name, one in outcomes.items()}
         if per_sensor
         else None,
         skipped=skipped.total(),

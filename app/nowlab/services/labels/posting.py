@@ -6,16 +6,16 @@ from typing import Any, cast
 
 from sqlalchemy import Connection
 
-from nowlab.errors import InvalidError, NotFoundError, RefusalError
+from nowlab.errors import ConflictError, InvalidError, NotFoundError, RefusalError
 from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
-from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest, Outcome
+from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
 from nowlab.services.context import ServiceContext
-from nowlab.services.labels.fault_labels import FaultLabelEditor, implied_fault_id
-from nowlab.services.labels.lab_results import ResultEditor, ResultEntry, implied_id
+from nowlab.services.labels.editor import Change
+from nowlab.services.labels.fault_labels import FaultLabelEditor
+from nowlab.services.labels.lab_results import ResultEditor
 from nowlab.services.sensor import Sensor
 from nowlab.times import instant_of
 from nowlab_models.data import Qualifier
-from nowlab_storage.labels.fault_labels import StoredFaultLabel
 
 _LAB_TEXT = re.compile(r"([<>≤≥]?)=?\s*([-+]?[\d.,]{1,40}(?:[eE][-+]?\d{1,3})?)")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -25,13 +25,11 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class _Posted:
-    """A label with its times read and its id settled."""
+    """A label, read as a change to a lab result, to a fault label, or to whichever it names."""
 
-    label: Label
-    id: str
-    time: int | None
-    end: int | None
-    arrived: int | None
+    id: str | None
+    result: Change | None
+    fault: Change | None
 
 
 def post_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
@@ -45,17 +43,14 @@ def post_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> 
                 posted[index] = _read(connection, sensor, parse_item(Label, item))
             except InvalidError as error:
                 refusals[index] = error
-        lab = ResultEditor(connection, sensor, actor, [one.id for one in posted.values()])
-        faults = FaultLabelEditor(connection, sensor, actor)
+        every = posted.values()
+        lab = ResultEditor(connection, sensor, actor, [one.result for one in every if one.result])
+        faults = FaultLabelEditor(connection, sensor, actor, any(one.fault for one in every))
         for index, one in posted.items():
             try:
-                outcome = _apply(lab, faults, one)
-            except (InvalidError, NotFoundError) as error:
+                receipts.append(_apply(lab, faults, index, one))
+            except (ConflictError, InvalidError, NotFoundError) as error:
                 refusals[index] = error
-                continue
-            result = lab.get(one.id)
-            suspect = result.suspect if result else None
-            receipts.append(LabelReceipt(index=index, id=one.id, outcome=outcome, suspect=suspect))
         lab.save()
         faults.save()
     if refusals and request.labels is None:
@@ -70,54 +65,83 @@ def post_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> 
 
 
 def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
+    _check_form(label)
     time, end, arrived = (
         None if moment is None else instant_of(moment, sensor.layout.zone, field)
         for field, moment in (("time", label.time), ("end", label.end), ("arrived", label.arrived))
     )
-    if sum(given is not None for given in (label.value, label.fault, label.action)) > 1:
-        raise InvalidError("Give only one of value, fault and action.", "value")
+    span = sensor.reader(connection).batch_span(label.batch) if label.batch and not time else None
+    if label.id is None and time is None and span is None:
+        raise InvalidError("time is required: when the sample was drawn.", "time")
+    edits = label.action in (None, "correct")
+
+    def change(fields: dict[str, Any], batch_times: dict[str, int]) -> Change:
+        fields |= {"batch": label.batch or None, "note": label.note if edits else None}
+        given = {name: one for name, one in fields.items() if one is not None}
+        named_by_id = label.id is not None and not edits
+        return Change(
+            label.id, {} if named_by_id else given, label.action, label.revision, batch_times
+        )
+
+    result = fault = None
+    measured = _lab_value(label.value)
+    if measured or (label.action and label.value is None and not label.fault and end is None):
+        value, qualifier = measured or (None, None)
+        fields = {"drawn": time, "value": value, "qualifier": qualifier}
+        result = change(
+            fields | {"arrived": arrived if edits else None}, {"drawn": span[1]} if span else {}
+        )
+    if label.fault or (label.action and label.value is None):
+        name = "normal" if (label.fault or "").casefold() == "normal" else label.fault
+        keeps_end = label.action == "correct" and label.id is not None
+        fault = change(
+            {"start_time": time, "end_time": end if keeps_end else end or time, "fault": name},
+            {"start_time": span[0], "end_time": span[1]} if span else {},
+        )
+    return _Posted(label.id, result, fault)
+
+
+def _check_form(label: Label) -> None:
+    action = None if label.action == "correct" else label.action
+    if sum(given is not None for given in (label.value, label.fault, action)) > 1:
+        raise InvalidError('Give only one of value, fault and an action but "correct".', "value")
     if not (label.fault or label.action or "value" in label.model_fields_set):
         raise InvalidError("Give a value, a fault or an action.", "value")
-    if end is not None and not (label.fault or label.action):
+    if label.end is not None and not (label.fault or (label.action and label.value is None)):
         raise InvalidError("end belongs to a fault label, not to a lab result.", "end")
-    if time is None and label.batch and (span := sensor.reader(connection).batch_span(label.batch)):
-        time, end = span if label.fault else (span[1], None)
-    if label.id is not None:
-        return _Posted(label, label.id, time, end, arrived)
-    if time is None:
-        raise InvalidError("time is required: when the sample was drawn.", "time")
-    batch = label.batch or ""
-    is_fault = label.fault or end is not None
-    implied = implied_fault_id(time, end or time, batch) if is_fault else implied_id(time, batch)
-    return _Posted(label, implied, time, end, arrived)
+    corrections = [label.value, label.fault, label.note, label.arrived]
+    if label.id is not None:  # without one, these say which label is meant
+        corrections += [label.time, label.end, label.batch]
+    if label.action == "correct" and all(given is None for given in corrections):
+        raise InvalidError("Say what to correct: a value, or the label's id and a time.", "value")
 
 
-def _apply(lab: ResultEditor, faults: FaultLabelEditor, one: _Posted) -> Outcome:
-    label = one.label
-    if label.action is not None:
-        result, fault = lab.get(one.id), faults.get(one.id) or faults.get(f"fault {one.id}")
-        if result and fault and label.id is None:
-            message = (
-                f"A result and a fault share that time. Give the id {result.id!r} or {fault.id!r}."
-            )
-            raise InvalidError(message, "id")
-        if result:
-            return lab.act(label.action, result)
-        if fault:
-            return faults.act(label.action, fault)
-        raise NotFoundError(f"There is no label {one.id!r} to {label.action}.", "id")
-    if label.fault is not None:
-        if one.time is None:
-            raise InvalidError("time is required: when the plant was in that state.", "time")
-        span = one.time, one.end or one.time
-        fault = StoredFaultLabel(
-            one.id, *span, label.batch or "", label.fault, label.note or "", False
-        )
-        return faults.enter(fault)
-    measured = _lab_value(label.value)
-    if measured is None:
-        return "no_result"
-    return lab.enter(ResultEntry(one.id, *measured, one.time, one.arrived, label.batch, label.note))
+def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted) -> LabelReceipt:
+    if one.fault and not (one.result and _means_result(lab, faults, one.result, one.fault)):
+        return LabelReceipt(index=index, **faults.apply(one.fault)._asdict())
+    if one.result is None:
+        return LabelReceipt(index=index, id=one.id, outcome="no_result")
+    applied = lab.apply(one.result)
+    result = lab.get(applied.id)
+    return LabelReceipt(
+        index=index, suspect=result.suspect if result else None, **applied._asdict()
+    )
+
+
+def _means_result(
+    lab: ResultEditor, faults: FaultLabelEditor, to_result: Change, to_fault: Change
+) -> bool:
+    """For an action that does not say which kind of label it is about."""
+    result, fault = lab.find(to_result), faults.find(to_fault)
+    if fault is None or result is None:
+        return fault is None
+    if faults.has_had(fault, to_fault):
+        return False
+    if to_result.id or to_result.batch_times or lab.has_had(result, to_result):
+        return True
+    raise InvalidError(
+        f"A result and a fault share that time. Give the id {result.id!r} or {fault.id!r}.", "id"
+    )
 
 
 def _lab_value(value: Any) -> tuple[float, Qualifier] | None:

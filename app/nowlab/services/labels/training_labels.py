@@ -21,10 +21,14 @@ RESULT_STEP = 2000
 
 def usable_results(connection: Connection, sensor: Sensor) -> list[LabResult]:
     """In the order they became known, without those drawn during a fault or after all samples."""
+    return _usable(connection, sensor, training_window(connection, sensor))
+
+
+def training_window(connection: Connection, sensor: Sensor) -> list[StoredResult]:
+    """The newest unretracted results, as many as training takes, in the order they became known."""
     store = sensor.results(connection)
     excess = store.count() - MAX_RESULTS
-    kept = MAX_RESULTS if excess <= 0 else MAX_RESULTS - -excess % RESULT_STEP
-    return _usable(connection, sensor, store.newest_known(kept))
+    return store.newest_known(MAX_RESULTS if excess <= 0 else MAX_RESULTS - -excess % RESULT_STEP)
 
 
 def source_results(connection: Connection, sensor: Sensor, start: int, end: int) -> list[LabResult]:
@@ -34,10 +38,43 @@ def source_results(connection: Connection, sensor: Sensor, start: int, end: int)
 
 
 def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
-    return [
-        FaultLabel(label.start_time / SECOND, label.end_time / SECOND, label.fault, label.batch)
-        for label in fault_labels.list_all(connection, sensor.id)
-    ]
+    """A range that runs on past the newest sample counts up to a point that moves in doublings.
+
+    Otherwise each sample inside it would train the classifier again.
+    """
+    stored, last = fault_labels.list_all(connection, sensor.id), sensor.last_sample or EARLIEST
+    reach = last + tolerance_at(sensor.reader(connection), LATEST) if stored else last
+    labels = []
+    for label in stored:
+        start, end = label.start_time, label.end_time
+        if end > max(reach, start):
+            if start >= last:
+                continue
+            end = start + 2 ** ((last - start).bit_length() - 1)
+        labels.append(FaultLabel(start / SECOND, end / SECOND, label.fault, label.batch))
+    return labels
+
+
+def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
+    """The keys of the results that were drawn during a labeled fault, and are not confirmed."""
+    drawn = np.array([result.drawn for result in stored])
+    faulted = np.zeros(len(stored), bool)
+    for label in fault_labels.list_all(connection, sensor.id):
+        if label.fault != "normal":
+            faulted |= (drawn >= label.start_time) & (drawn <= label.end_time)
+    return {stored[at].key for at in np.flatnonzero(faulted).tolist() if not stored[at].confirmed}
+
+
+def as_lab_result(result: StoredResult) -> LabResult:
+    return LabResult(
+        result.key,
+        result.drawn / SECOND,
+        result.known / SECOND,
+        result.value,
+        result.qualifier,
+        result.confirmed,
+        result.batch,
+    )
 
 
 def tolerance_at(reader: SampleReader, drawn: int) -> int:
@@ -62,23 +99,9 @@ def _usable(connection: Connection, sensor: Sensor, stored: list[StoredResult]) 
     if sensor.last_sample is None or not stored:
         return []
     reach = sensor.last_sample + tolerance_at(sensor.reader(connection), LATEST)
-    drawn = np.array([result.drawn for result in stored])
-    faulted = np.zeros(len(stored), bool)
-    for label in fault_labels.list_all(connection, sensor.id):
-        if label.fault != "normal":
-            faulted |= (drawn >= label.start_time) & (drawn <= label.end_time)
-    by_batch = sensor.settings.batch is not None
+    faulted, by_batch = in_fault(connection, sensor, stored), sensor.settings.batch is not None
     return [
-        LabResult(
-            result.key,
-            result.drawn / SECOND,
-            result.known / SECOND,
-            result.value,
-            result.qualifier,
-            result.confirmed,
-            result.batch,
-        )
-        for result, excluded in zip(stored, faulted.tolist(), strict=True)
-        if (result.confirmed or not excluded)
-        and (result.drawn <= reach or (by_batch and result.batch))
+        as_lab_result(result)
+        for result in stored
+        if result.key not in faulted and (result.drawn <= reach or (by_batch and result.batch))
     ]

@@ -3,7 +3,7 @@
 from nowlab.messages.trends import ComparedResult, ComparisonQuery, Comparisons, ServedEstimate
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.scoring import served_for
-from nowlab.services.monitoring.history import result_view
+from nowlab.services.labels.views import result_views
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST
 
@@ -17,9 +17,10 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
         shown = found[-query.limit :]
         method = sensor.settings.method
         estimates = served_for(connection, sensor, [method], shown)[method]
+        views = result_views(connection, sensor, shown)
     served = {key: ServedEstimate.model_validate(one._asdict()) for key, one in estimates.items()}
     labels = [
-        ComparedResult(**dict(result_view(result)), estimate=served.get(result.key))
-        for result in reversed(shown)
+        ComparedResult(**dict(view), estimate=served.get(result.key))
+        for result, view in zip(shown, views, strict=True)
     ]
-    return Comparisons(labels=labels, more=len(found) > len(shown))
+    return Comparisons(labels=labels[::-1], more=len(found) > len(shown))

@@ -18,14 +18,13 @@ from nowlab.messages.history import (
 )
 from nowlab.messages.labels import FaultLabelView, ResultView
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.views import fault_label_views, result_views
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
-from nowlab_storage.labels.fault_labels import StoredFaultLabel
-from nowlab_storage.labels.results import StoredResult
 
 MAX_PAGE_CELLS = 1_000_000
 View = TypeVar("View", SampleView, ResultView, EstimateView, FaultLabelView)
@@ -69,9 +68,8 @@ def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> Res
         store = sensor.results(connection)
 
         def fetch(start: int, end: int, limit: int) -> list[ResultView]:
-            return [
-                result_view(one) for one in store.drawn_between(start, end, limit, retracted=True)
-            ]
+            found = store.drawn_between(start, end, limit, retracted=True)
+            return result_views(connection, sensor, found)
 
         labels, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return ResultPage(labels=labels, next=following)
@@ -96,28 +94,12 @@ def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> Faul
         sensor = context.sensor(connection, name)
         every = fault_labels.list_all(connection, sensor.id, retracted=True)
 
-    def fetch(start: int, end: int, limit: int) -> list[FaultLabelView]:
-        return [fault_label_view(label) for label in every if start <= label.start_time <= end][
-            :limit
-        ]
+        def fetch(start: int, end: int, limit: int) -> list[FaultLabelView]:
+            found = [label for label in every if start <= label.start_time <= end]
+            return fault_label_views(connection, sensor, found[:limit])
 
-    faults, following = _page(sensor.layout.zone, query, fetch, query.limit)
+        faults, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return FaultLabelPage(faults=faults, next=following)
-
-
-def result_view(result: StoredResult) -> ResultView:
-    flags = {
-        "retracted": result.retracted,
-        "confirmed": result.confirmed,
-        "suspect": result.suspect,
-    }
-    fields = result._asdict() | {
-        "time": to_datetime(result.drawn),
-        "arrived": to_datetime(result.arrived),
-        "state": next((state for state, flag in flags.items() if flag), "accepted"),
-        "superseded": [f"{qualifier}{value!r}" for qualifier, value in result.superseded or []],
-    }
-    return ResultView.model_validate(fields)
 
 
 def estimate_view(estimate: StoredEstimate) -> EstimateView:
@@ -127,11 +109,6 @@ def estimate_view(estimate: StoredEstimate) -> EstimateView:
         "model": {"method": estimate.method, "version": estimate.version},
     }
     return EstimateView.model_validate(fields)
-
-
-def fault_label_view(label: StoredFaultLabel) -> FaultLabelView:
-    times = {"time": to_datetime(label.start_time), "end": to_datetime(label.end_time)}
-    return FaultLabelView.model_validate(label._asdict() | times)
 
 
 def _sample_view(tags: Sequence[str], time: int, batch: str, row: list[float]) -> SampleView:

@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
-from nowlab.messages.labels import FaultLabelView
+from nowlab.messages.labels import FaultRange
 from nowlab.messages.trends import (
     EstimateEnvelope,
     LabDot,
@@ -18,7 +18,6 @@ from nowlab.messages.trends import (
 )
 from nowlab.services.context import ServiceContext
 from nowlab.services.monitoring.downsampling import bucket_width
-from nowlab.services.monitoring.history import fault_label_view
 from nowlab.services.monitoring.input_trends import read_inputs
 from nowlab.services.sensor import Sensor
 from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
@@ -135,7 +134,7 @@ def _changes(
     ]
 
 
-def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultLabelView]:
+def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultRange]:
     """Where there are too many, faults come before normal running, and long before short."""
     inside = [
         label
@@ -144,4 +143,13 @@ def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> lis
     ]
     inside.sort(key=lambda label: (label.fault == "normal", label.start_time - label.end_time))
     kept = sorted(inside[:MAX_EVENTS], key=lambda label: label.start_time)
-    return [fault_label_view(label._replace(note="")) for label in kept]
+    return [
+        FaultRange(
+            id=one.id,
+            time=to_datetime(one.start_time),
+            end=to_datetime(one.end_time),
+            batch=one.batch,
+            fault=one.fault,
+        )
+        for one in kept
+    ]

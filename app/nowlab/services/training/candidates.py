@@ -9,9 +9,10 @@ from pydantic_core import to_json
 
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.training_run import TrainingRun
+from nowlab.services.training.fingerprints import fingerprints
+from nowlab.services.training.training_run import TrainedVersion, TrainingRun
 from nowlab_models.answers import ModelSummary, PseudoLabel
-from nowlab_models.contract import Model
+from nowlab_models.contract import Model, Regressor
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import from_seconds, now, to_iso
 from nowlab_storage.registry import artefacts
@@ -22,6 +23,7 @@ from nowlab_storage.registry.versions import Version
 class Candidate:
     version: Version
     content: bytes
+    fingerprints: bytes
     pseudo_labels: Mapping[str, Sequence[PseudoLabel]]
     rebuilt: bool = False
 
@@ -32,8 +34,9 @@ def pack(
     model: Model,
     number: int,
     cause: str,
-    base: Version | None,
+    base: TrainedVersion | None,
 ) -> Candidate:
+    """`base` is the version that it was trained on from."""
     summary = model.summary()
     content = artefacts.dump(model)
     version = Version(
@@ -48,19 +51,20 @@ def pack(
         result_count=len(run.labels),
         result_digest=training_labels.digest(run.labels),
         horizon=run.horizon,
-        lineage=base.lineage if base else number,
+        lineage=base.version.lineage if base else number,
         summary=_plain(summary, model.period),
         checksum=artefacts.checksum(content),
         libraries=artefacts.library_versions(),
         format=FORMAT,
+        tuned=base is None or _tuned_on(model) != _tuned_on(base.model),
     )
     pseudo_labels = {name: method.pseudo_labels for name, method in summary.methods.items()}
-    return Candidate(version, content, pseudo_labels)
+    return Candidate(version, content, fingerprints(run.labels), pseudo_labels)
 
 
 def repack(sensor: Sensor, run: TrainingRun, model: Model, old: Version) -> Candidate:
     """A new artefact for an existing version, which keeps its number and its place in the list."""
-    packed = pack(sensor, run, model, old.version, old.cause, old)
+    packed = pack(sensor, run, model, old.version, old.cause, None)
     new = packed.version
     version = old._replace(
         summary=new.summary,
@@ -72,6 +76,10 @@ def repack(sensor: Sensor, run: TrainingRun, model: Model, old: Version) -> Cand
         outdated=old.outdated or new.result_digest != old.result_digest,
     )
     return replace(packed, version=version, rebuilt=True)
+
+
+def _tuned_on(model: Model) -> int | None:
+    return model.tuned_on if isinstance(model, Regressor) else None
 
 
 def _plain(summary: ModelSummary, period: float) -> dict[str, Any]:

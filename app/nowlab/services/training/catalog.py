@@ -83,8 +83,17 @@ def require_version(connection: Connection, sensor: Sensor, number: int) -> Vers
     return version
 
 
+def require_deployment(connection: Connection, sensor: Sensor, method: str | None) -> Deployment:
+    own = deployments.list_all(connection, sensor.id)
+    deployment = own.get(method or sensor.settings.method)
+    if deployment is None:
+        message = f"{method} has no versions of its own here. These have: {', '.join(own)}."
+        raise NotFoundError(message, "method")
+    return deployment
+
+
 def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView]:
-    """The own method first, each with its serving version first."""
+    """The own method first, each with its serving version first. Last, methods that it once had."""
     stored = versions.list_versions(connection, sensor.id)
     live = deployments.live_scores(connection, sensor.id)
     own_deployments = deployments.list_all(connection, sensor.id)
@@ -101,6 +110,9 @@ def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView
                 for member in version.summary["methods"]:
                     if member not in own_deployments and member in METHODS:
                         yield _versioned(sensor, deployment, version, member, live)
+    for version in stored:
+        if version.method not in own_deployments and version.method in METHODS:
+            yield _versioned(sensor, Deployment(version.method, {}), version, version.method, {})
 
 
 def _unversioned(sensor: Sensor, deployment: Deployment) -> ModelView:
@@ -138,6 +150,9 @@ def _versioned(
         trained_at=to_datetime(version.trained_at),
         age=max((sensor.last_sample or 0) - to_micros(last), 0) / SECOND,
         cause=version.cause,
+        tuned=version.tuned,
+        name=version.name,
+        protected=version.chosen or version.name is not None,
         labels=version.summary["labels"],
         pseudo_labels=summary["pseudo_labels"],
         pseudo_labels_kept=summary["pseudo_labels_kept"],

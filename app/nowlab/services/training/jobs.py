@@ -17,19 +17,22 @@ from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.scoring import live_scores
+from nowlab.services.labels.usage import check_usage
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.publishing import is_wanted, publish
+from nowlab.services.training.publishing import is_wanted, publish, stands_in
 from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors, stored_format
 from nowlab_storage.db import leases
 from nowlab_storage.db.database import Database, StorageUnavailableError
+from nowlab_storage.labels.results import mark_unchecked
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.sensors import SensorState
 
 LEASE_SECONDS = 8  # a killed worker's job runs again after this long
 RENEW_SECONDS = LEASE_SECONDS / 4
 WAIT_SECONDS = 0.05
+MAX_UNFINISHED = 5  # jobs in a row whose process died; by then it is the job that kills them
 
 
 @dataclass(frozen=True)
@@ -81,13 +84,7 @@ def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
     with database.write() as connection:
         state = _find(connection, job, lock=True)
         if leases.release(connection, job.lease, job.holder) and state is not None:
-            for method in deployments.list_all(connection, state.id):
-                deployments.change(
-                    connection, state.id, method, error=describe_failure(error), request=None
-                )
-            sensors.raise_revisions(
-                connection, state.id, "model_revision", trained_revision=state.training_revision
-            )
+            _record_failure(connection, state, describe_failure(error))
 
 
 def train_now(database: Database, name: str) -> None:
@@ -125,7 +122,15 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
             return None
         if not _acquire(connection, job):
             return None
+        started = {*sensors.started_jobs(connection, state.id), job.holder}
+        if len(started) > MAX_UNFINISHED:
+            leases.release(connection, job.lease, job.holder)
+            why = f"The worker died during {MAX_UNFINISHED} jobs in a row. It may lack memory."
+            _record_failure(connection, state, why)
+            return None
+        sensors.change(connection, state.id, started_jobs=sorted(started))
         if state.changed_from is not None:
+            mark_unchecked(connection, state.id, state.changed_from)
             versions.mark_outdated(connection, state.id, state.changed_from)
             sensors.change(connection, state.id, changed_from=None)
         return Sensor.find(connection, job.sensor)
@@ -142,35 +147,46 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
             name for name in answering if name in METHODS and not METHODS[name].classifies
         ]
         scores = live_scores(connection, claimed, estimating)
+        own = next(one.best for one in outcomes if one.deployment.method == claimed.settings.method)
+        usage = check_usage(connection, claimed, own.model if own else None)
     with database.write() as connection:
         state = _find(connection, job, lock=True)
         if not leases.release(connection, job.lease, job.holder) or state is None:
             return
+        sensors.change(connection, state.id, started_jobs=None)
         # What was learned under settings that have changed again is dropped; it is due anyway.
         if state.settings_revision != claimed.state.settings_revision:
             return
         publish(connection, claimed, outcomes)
+        usage.save(connection, claimed)
         deployments.replace_live_scores(connection, claimed.id, scores)
         sensors.change(connection, claimed.id, trained_revision=claimed.state.training_revision)
 
 
 def _train_methods(connection: Connection, sensor: Sensor) -> list[TrainingOutcome]:
-    """Transfers come first, since other methods may take their models as members."""
+    """Transfers first, since other methods may take their models as members; stand-ins last."""
     results = training_labels.usable_results(connection, sensor)
     numbers = itertools.count(sensor.state.last_version + 1)
-    wanted = [
-        one
-        for one in deployments.list_all(connection, sensor.id).values()
-        if is_wanted(sensor, one)
-    ]
-    outcomes, transferred = [], None
-    for deployment in sorted(wanted, key=lambda one: not METHODS[one.method].needs.source):
-        outcomes.append(
-            Trainer(connection, sensor, deployment, results, numbers, transferred).run()
-        )
-        if METHODS[deployment.method].needs.source:
-            transferred = transferred or outcomes[-1].best
-    return outcomes
+    deployed = deployments.list_all(connection, sensor.id).values()
+    outcomes: dict[str, TrainingOutcome] = {}
+    transferred = None
+    for one in sorted(
+        deployed, key=lambda one: (not is_wanted(sensor, one), not METHODS[one.method].needs.source)
+    ):
+        own = outcomes.get(sensor.settings.method)
+        if is_wanted(sensor, one) or stands_in(sensor, one, bool(own and own.best)):
+            trainer = Trainer(connection, sensor, one, results, numbers, transferred)
+            outcomes[one.method] = trainer.run()
+            if METHODS[one.method].needs.source:
+                transferred = transferred or outcomes[one.method].best
+    return list(outcomes.values())
+
+
+def _record_failure(connection: Connection, state: SensorState, why: str) -> None:
+    for method in deployments.list_all(connection, state.id):
+        deployments.change(connection, state.id, method, error=why, request=None)
+    done = {"trained_revision": state.training_revision, "started_jobs": None}
+    sensors.raise_revisions(connection, state.id, "model_revision", **done)
 
 
 def _find(connection: Connection, job: TrainingJob, lock: bool = False) -> SensorState | None:

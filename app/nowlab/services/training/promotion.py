@@ -1,25 +1,21 @@
-"""What operators do to models: train, promote, pin, unpin, roll back and drop."""
+"""Operators choose the version that serves (promote, pin, unpin, roll back), and name versions."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError, InvalidError, NotFoundError
-from nowlab.messages.models import Job, TimeRange, TrainRequest, VersionRequest
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.models import NameRequest, VersionRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.context import ServiceContext
-from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer
-from nowlab.services.training.catalog import require_version
-from nowlab.services.training.training_run import open_source
+from nowlab.services.training.catalog import require_deployment, require_version
+from nowlab.services.training.fingerprints import WithdrawnLabels
 from nowlab.services.training_config import TrainingConfig, check_method
-from nowlab.times import bound_of
-from nowlab_models.contract import NotEnoughDataError
-from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.deployments import Deployment
 from nowlab_storage.registry.versions import Version
@@ -27,59 +23,32 @@ from nowlab_storage.registry.versions import Version
 Move = Literal["promote", "pin", "unpin", "rollback"]
 
 
-def request_training(context: ServiceContext, actor: str, request: TrainRequest) -> Job:
-    method = check_method(request.method, request.params)
-    with context.database.write() as connection:
-        sensor = context.sensor(connection, request.sensor, lock=True)
-        config = _config(context, connection, sensor, request)
-        if method.needs.fault_labels:
-            _check_classes(connection, sensor)
-        deployments.ensure(connection, sensor.id, request.method)
-        deployments.change(connection, sensor.id, request.method, request=config.model_dump())
-        sensors.raise_revisions(connection, sensor.id, "training_revision")
-        detail = request.model_dump(mode="json", exclude={"sensor"}, exclude_defaults=True)
-        audit.record(connection, actor, "model.requested", sensor.name, **detail)
-    job = sensor.state.training_revision + 1
-    return Job(id=job, sensor=sensor.name, method=request.method, state="pending")
-
-
-def get_job(context: ServiceContext, name: str, method: str, job: int) -> Job:
-    with context.database.read() as connection:
-        sensor = context.sensor(connection, name)
-        deployment = _deployment(connection, sensor, method)
-        newest = next(iter(versions.list_versions(connection, sensor.id, method)), None)
-    if job > sensor.state.training_revision:
-        raise NotFoundError(f"There is no job {job}.", "id")
-    if job > sensor.state.trained_revision or deployment.request is not None:
-        return Job(id=job, sensor=name, method=method, state="pending")
-    if newest is None or deployment.error or deployment.waiting:
-        return Job(
-            id=job,
-            sensor=name,
-            method=method,
-            state="failed",
-            detail=deployment.error or deployment.waiting,
-        )
-    detail = f"Version {deployment.serving} serves."
-    if newest.rejected:
-        detail += f" Version {newest.version} was rejected. {newest.rejected}"
-    return Job(id=job, sensor=name, method=method, state="done", detail=detail)
-
-
 def move(context: ServiceContext, actor: str, action: Move, request: VersionRequest) -> None:
     """A rollback pins, or the next lab result would undo it."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         named = require_version(connection, sensor, request.version) if request.version else None
-        deployment = _deployment(connection, sensor, named.method if named else request.method)
         if named and request.method not in (None, *named.summary["methods"]):
             raise InvalidError(f"Version {named.version} is of {named.method}.", "method")
+        if named and action != "unpin":  # it may be of a method that the sensor once had
+            deployments.ensure(connection, sensor.id, check_method(named.method, {}).name)
+        deployment = require_deployment(
+            connection, sensor, named.method if named else request.method
+        )
+        warnings: list[str] = []
         if action == "unpin":
             version = (
-                _newest_sound(connection, sensor, deployment, LATEST) if deployment.pinned else None
+                next(_sound(connection, sensor, deployment), None) if deployment.pinned else None
             )
         else:
-            version = named or _implied(connection, sensor, deployment, action)
+            withdrawn = WithdrawnLabels(connection, sensor)
+            version = named or _implied(connection, sensor, deployment, action, withdrawn)
+            if why := _obstacle(sensor, version):
+                raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
+            warnings += _warnings(deployment, action, version, withdrawn)
+            if warnings and not request.force:
+                raise ConflictError(f"{' '.join(warnings)} Use force to go ahead.", "force")
+            versions.change(connection, version, rejected=None, chosen=True)
         with bumpless_transfer(connection, sensor.name):
             if version is not None:
                 _serve(connection, sensor, version)
@@ -87,59 +56,73 @@ def move(context: ServiceContext, actor: str, action: Move, request: VersionRequ
                 connection, sensor.id, deployment.method, pinned=action in ("pin", "rollback")
             )
         rebuild = version is not None and not version.loadable
-        due = ["training_revision"] if action == "unpin" or rebuild else []
+        # A promoted version must not go on serving what has been withdrawn.
+        follows = action == "unpin" or (action == "promote" and warnings)
+        due = ["training_revision"] if follows or rebuild else []
         sensors.raise_revisions(connection, sensor.id, "model_revision", *due)
         serving = version.version if version else deployment.serving
         detail = {"method": deployment.method, "version": serving, "was": deployment.serving}
-        audit.record(connection, actor, f"model.{action}", sensor.name, **detail)
+        forced = {"despite": " ".join(warnings)} if warnings else {}
+        audit.record(connection, actor, f"model.{action}", sensor.name, **detail, **forced)
 
 
-def drop_method(context: ServiceContext, actor: str, name: str, method: str) -> None:
-    """Stop training a method that was asked for, and delete its versions."""
+def name_version(context: ServiceContext, actor: str, request: NameRequest) -> None:
     with context.database.write() as connection:
-        sensor = context.sensor(connection, name, lock=True)
-        if _deployment(connection, sensor, method).method == sensor.settings.method:
-            raise ConflictError(
-                f"{method} is the sensor's own method. Change that first.", "method"
-            )
-        deployments.remove(connection, sensor.id, method)
-        sensors.raise_revisions(connection, sensor.id, "model_revision", "training_revision")
-        audit.record(connection, actor, "model.dropped", name, method=method)
+        sensor = context.sensor(connection, request.sensor, lock=True)
+        version = require_version(connection, sensor, request.version)
+        if version.name != request.name:
+            versions.change(connection, version, name=request.name)
+            detail = {"method": version.method, "version": version.version, "name": request.name}
+            audit.record(connection, actor, "model.named", sensor.name, **detail)
 
 
-def _deployment(connection: Connection, sensor: Sensor, method: str | None) -> Deployment:
-    own = deployments.list_all(connection, sensor.id)
-    deployment = own.get(method or sensor.settings.method)
-    if deployment is None:
-        message = f"{method} has no versions of its own here. These have: {', '.join(own)}."
-        raise NotFoundError(message, "method")
-    return deployment
+def _warnings(
+    deployment: Deployment, action: Move, version: Version, withdrawn: WithdrawnLabels
+) -> Iterator[str]:
+    """What the operator must know before this version serves."""
+    ends_pin = deployment.pinned and action == "promote"
+    if ends_pin:
+        yield (
+            f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
+            f"the pin. To stay pinned, pin version {version.version} instead."
+        )
+    repeated = deployment.pinned and deployment.serving == version.version and not ends_pin
+    if not repeated and (labels := withdrawn.learned_by(version)):
+        yield f"Version {version.version} learned from {labels}."
 
 
 def _implied(
-    connection: Connection, sensor: Sensor, deployment: Deployment, action: Move
+    connection: Connection,
+    sensor: Sensor,
+    deployment: Deployment,
+    action: Move,
+    withdrawn: WithdrawnLabels,
 ) -> Version:
+    """For a rollback, the last tuned version: the update before would undo only one result."""
     if action == "promote":
         raise InvalidError("Name the version to promote. GET /models lists them.", "version")
     if deployment.serving is None:
         raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
     if action == "pin":
         return require_version(connection, sensor, deployment.serving)
-    earlier = _newest_sound(connection, sensor, deployment, deployment.serving)
-    if earlier is None:
-        raise ConflictError(
-            f"There is no version before {deployment.serving} that can serve.", "version"
-        )
-    return earlier
-
-
-def _newest_sound(
-    connection: Connection, sensor: Sensor, deployment: Deployment, below: int
-) -> Version | None:
-    for version in versions.list_versions(connection, sensor.id, deployment.method):
-        if version.version < below and not (version.rejected or _obstacle(sensor, version)):
+    earlier = [
+        one for one in _sound(connection, sensor, deployment) if one.version < deployment.serving
+    ]
+    for version in sorted(earlier, key=lambda one: not one.tuned):
+        if withdrawn.learned_by(version) is None:
             return version
-    return None
+    message = f"There is no version before {deployment.serving} that can serve."
+    if earlier:
+        newest = earlier[0]
+        message += f" Version {newest.version} learned from {withdrawn.learned_by(newest)}."
+    raise ConflictError(message, "version")
+
+
+def _sound(connection: Connection, sensor: Sensor, deployment: Deployment) -> Iterator[Version]:
+    """Newest first."""
+    for version in versions.list_versions(connection, sensor.id, deployment.method):
+        if not (version.rejected or _obstacle(sensor, version)):
+            yield version
 
 
 def _obstacle(sensor: Sensor, version: Version) -> str | None:
@@ -150,82 +133,9 @@ def _obstacle(sensor: Sensor, version: Version) -> str | None:
 
 
 def _serve(connection: Connection, sensor: Sensor, version: Version) -> None:
-    if why := _obstacle(sensor, version):
-        raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
-    versions.clear_rejection(connection, version)
-    requested = version.method != sensor.settings.method or version.config["requested"]
-    config = version.config | {"requested": requested}
+    """A version of another method than the sensor's own makes that a further method."""
+    further = version.method != sensor.settings.method
+    config = version.config | {"requested": further or version.config["requested"]}
     deployments.change(
         connection, sensor.id, version.method, serving=version.version, config=config
     )
-
-
-def _config(
-    context: ServiceContext, connection: Connection, sensor: Sensor, request: TrainRequest
-) -> TrainingConfig:
-    config = TrainingConfig(requested=True, params=request.params)
-    if not METHODS[request.method].needs.source:
-        if request.source or request.source_range or request.target_range:
-            raise InvalidError(f"{request.method} takes no source and no ranges.", "source")
-        return config
-    if request.source is None and request.source_range is None:
-        raise InvalidError(
-            f"{request.method} needs source: the sensor that has lab results.", "source"
-        )
-    source = context.sensor(connection, request.source or sensor.name)
-    start, end = _bounds(source, request.source_range)
-    # Later results of the source must not keep changing what was transferred.
-    config.source, config.source_range = (
-        source.name,
-        (start, min(end, source.last_sample or end)),
-    )
-    config.target_range = _bounds(sensor, request.target_range)
-    if source.id == sensor.id:
-        if request.target_range is None and end < LATEST:
-            config.target_range = end + 1, LATEST
-        if max(start, config.target_range[0]) < min(end, config.target_range[1]):
-            message = (
-                "Within one sensor, give a source_range and a target_range that do not overlap."
-            )
-            raise InvalidError(message, "source_range")
-    _check_domains(connection, sensor, request.method, config)
-    return config
-
-
-def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
-    zone, span = sensor.layout.zone, span or TimeRange()
-    return bound_of(span.start, zone, EARLIEST), bound_of(span.end, zone, LATEST)
-
-
-def _check_domains(
-    connection: Connection, sensor: Sensor, method: str, config: TrainingConfig
-) -> None:
-    try:
-        source = open_source(connection, config.spec(sensor.settings, method), config)
-    except NotEnoughDataError as error:
-        raise InvalidError(str(error), "source") from error
-    needs = METHODS[method].needs
-    if len(source.results) < needs.min_source_results:
-        message = (
-            f"The source has {len(source.results)} lab results with samples. "
-            f"Supply at least {needs.min_source_results}."
-        )
-        raise InvalidError(message, "source")
-    rows = len(sensor.reader(connection).first(*config.target_range, needs.min_samples))
-    if rows < needs.min_samples:
-        message = (
-            f"The target has {rows} samples. Send at least {needs.min_samples} of the new mode."
-        )
-        raise InvalidError(message, "sensor")
-
-
-def _check_classes(connection: Connection, sensor: Sensor) -> None:
-    classes = sorted(
-        {label.fault for label in training_labels.usable_fault_labels(connection, sensor)}
-    )
-    if len(classes) < 2:
-        message = (
-            f"A classifier needs labels of at least two classes, and there are {len(classes)}. "
-            'POST /labels with "fault" for "normal" running and for a fault.'
-        )
-        raise InvalidError(message, "sensor")

@@ -29,6 +29,11 @@ def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
     )
 
 
+def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
+    """Whether it is the method from before a change, and the new one has no version yet."""
+    return deployment.serving is not None and not (own_serves or sensor.method.classifies)
+
+
 def publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
     """With the sensor locked."""
     present = deployments.list_all(connection, sensor.id)
@@ -41,15 +46,25 @@ def publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutco
     with bumpless_transfer(connection, sensor.name) if smooth else nullcontext():
         for outcome in standing:
             _publish_one(connection, sensor, outcome)
-        for deployment in present.values():
-            if not is_wanted(sensor, deployment):
-                deployments.remove(connection, sensor.id, deployment.method)
+        _retire_unwanted(connection, sensor)
     numbers = [candidate.version.version for one in standing for candidate in one.candidates]
     fields: dict[str, int | None] = {"last_version": max([sensor.state.last_version, *numbers])}
     if any(one.cause == REVISION for one in estimating):
         fields["output_offset"] = None  # it would carry on the effect of what was retracted
     sensors.raise_revisions(connection, sensor.id, "model_revision", **fields)
     _mark_suspects(connection, sensor, estimating)
+
+
+def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
+    """Their versions stay, for the sensor to go back to."""
+    present = deployments.list_all(connection, sensor.id)
+    own_serves = present[sensor.settings.method].serving is not None
+    for one in present.values():
+        if not (is_wanted(sensor, one) or stands_in(sensor, one, own_serves)):
+            deployments.remove(connection, sensor.id, one.method)
+            if one.serving is not None:
+                detail = {"method": one.method, "version": one.serving, "pinned": one.pinned}
+                audit.record(connection, ACTOR, "model.retired", sensor.name, **detail)
 
 
 def _changes_model(outcome: TrainingOutcome) -> bool:
@@ -64,10 +79,15 @@ def _changes_model(outcome: TrainingOutcome) -> bool:
 def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcome) -> None:
     deployment = outcome.deployment
     for version, why in outcome.broken:
-        versions.mark_broken(connection, version, why)
+        versions.change(connection, version, broken=why)
     for candidate in outcome.candidates:
         versions.add(
-            connection, sensor.id, candidate.version, candidate.content, candidate.pseudo_labels
+            connection,
+            sensor.id,
+            candidate.version,
+            candidate.content,
+            candidate.fingerprints,
+            candidate.pseudo_labels,
         )
         _audit(connection, sensor, candidate)
     if deployment.pinned:
@@ -86,7 +106,7 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
         waiting=outcome.waiting,
         error=outcome.error,
     )
-    versions.prune(connection, sensor.id, deployment.method, [serving] if serving else [])
+    versions.prune(connection, sensor.id, deployment.method, serving)
 
 
 def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:

@@ -108,11 +108,13 @@ class Trainer:
         if base is not None and base.version.result_count == len(run.labels):
             self._outcome.best, self._outcome.cause = base, cause
         elif base is not None and isinstance(base.model, Regressor):
-            self._update(run, base.version, base.model, cause)
+            self._update(run, base, base.model, cause)
         else:
             self._accept(run, train(run.data), cause, None)
 
-    def _update(self, run: TrainingRun, version: Version, base: Regressor, cause: str) -> None:
+    def _update(
+        self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
+    ) -> None:
         """Learn the new results. If that retunes the model, the gate must pass it."""
         data = replace(run.data, base=base)
         model = train_regressor(data)
@@ -191,7 +193,9 @@ class Trainer:
             self._connection, self._sensor, self._method, config, self._results, self._transferred
         )
 
-    def _accept(self, run: TrainingRun, model: Model, cause: str, base: Version | None) -> None:
+    def _accept(
+        self, run: TrainingRun, model: Model, cause: str, base: TrainedVersion | None
+    ) -> None:
         self._outcome.best = TrainedVersion(self._add(run, model, cause, base), model)
         self._outcome.cause = cause
 
@@ -200,7 +204,7 @@ class Trainer:
         run: TrainingRun,
         model: Model,
         cause: str,
-        base: Version | None,
+        base: TrainedVersion | None,
         rejected: str | None = None,
     ) -> Version:
         packed = pack(self._sensor, run, model, next(self._numbers), cause, base)

@@ -11,7 +11,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
 from nowlab_models.contract import Model, NotEnoughDataError, Regressor, Source, TrainingData
-from nowlab_models.data import LabResult, SensorSpec
+from nowlab_models.data import FaultLabel, LabResult, SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import EARLIEST, SECOND, from_seconds, to_micros
@@ -33,7 +33,7 @@ class TrainingRun:
     setup_digest: str  # of all that it depends on, but for its labels and samples
 
     @property
-    def labels(self) -> Sequence[object]:
+    def labels(self) -> Sequence[FaultLabel] | Sequence[LabResult]:
         return self.data.fault_labels or self.data.results
 
     @property

@@ -1,6 +1,6 @@
 // Stretches of time that operators have called a fault, or normal. The classifier learns from them.
 
-import { get, post, sensorPath } from "../api.js";
+import { Problem, get, post, sensorPath } from "../api.js";
 import { h, patch } from "../dom.js";
 import { duration, exactStamp, seconds, stamp } from "../format.js";
 import { poll } from "../poll.js";
@@ -8,6 +8,8 @@ import { mayLabel } from "../session.js";
 import { ask, field, input, timeInput } from "./forms.js";
 import { button, empty, failure, note, panel, stacked, table } from "./layout.js";
 
+const CHANGED_SINCE =
+  "Nothing was stored: this range was labeled before, and changed since. See its row in the list.";
 const SHOWN = 30;
 const EVERY_MARK = 100_000;
 
@@ -51,12 +53,13 @@ export class FaultLabels {
         "Lab results drawn during a fault are left out of the estimate's model, unless confirmed.",
       ),
     ];
-    ask("Label a range", fields, "Save label", (values) => this.#send(values));
+    ask("Label a range", fields, "Save label", (values) => this.#send({ ...values, revision: 0 }));
   }
 
   async #send(label) {
-    await post("labels", { sensor: this.sensor.name, ...label });
-    this.refresh();
+    const sent = post("labels", { sensor: this.sensor.name, ...label });
+    const [receipt] = (await sent.finally(this.refresh)).labels;
+    if (receipt.detail) throw new Problem(CHANGED_SINCE);
     this.changed();
   }
 
@@ -116,7 +119,9 @@ export class FaultLabels {
     const [verb, action] = mark.retracted ? ["Restore", "restore"] : ["Retract", "retract"];
     const subject = h("p", `${mark.fault}, from ${stamp(mark.time, this.sensor.timezone)}.`);
     return button(verb, () =>
-      ask(`${verb} this label?`, subject, verb, () => this.#send({ id: mark.id, action })),
+      ask(`${verb} this label?`, subject, verb, () =>
+        this.#send({ id: mark.id, revision: mark.revision, action }),
+      ),
     );
   }
 }

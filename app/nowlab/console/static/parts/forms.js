@@ -65,20 +65,30 @@ export function form(fields, action, submit, otherButtons = null) {
   return element;
 }
 
+/** Show something that needs no answer. */
+export function tell(title, content) {
+  const dialog = open(title, (close) => [
+    content,
+    h("div", { class: "actions" }, button("Close", close)),
+  ]);
+  dialog.classList.add("wide");
+}
+
 /** Ask before acting. The dialog stays open if `submit` fails. */
 export function ask(title, content, action, submit) {
+  const dialog = open(title, (close) =>
+    form(content, action, (values) => submit(values).then(close), button("Cancel", close)),
+  );
+  // With nothing to fill in, a stray Enter must not be taken for a yes.
+  if (!dialog.querySelector("input, select")) dialog.querySelector("[type=button]").focus();
+}
+
+function open(title, body) {
   const dialog = h("dialog", { "aria-label": title });
   const close = () => dialog.close();
-  const body = form(
-    content,
-    action,
-    (values) => submit(values).then(close),
-    button("Cancel", close),
-  );
-  fill(dialog, h("h2", title), body);
+  fill(dialog, h("h2", title), body(close));
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();
-  // With nothing to fill in, a stray Enter must not be taken for a yes.
-  if (!dialog.querySelector("input, select")) dialog.querySelector("[type=button]").focus();
+  return dialog;
 }

@@ -7,14 +7,20 @@ import { decimalsOf, fixed, labValue, NONE, stamp, titled, withUnit } from "../f
 import { poll } from "../poll.js";
 import { mayLabel } from "../session.js";
 import { badge } from "./condition.js";
-import { ask, field, form, input, timeInput } from "./forms.js";
+import { ask, field, form, input, tell, timeInput } from "./forms.js";
 import { button, empty, failure, panel, quiet, stacked, table } from "./layout.js";
 
 const PAGE = 20;
-const OUTCOMES = {
-  stored: "Stored.",
-  corrected: "This replaced an earlier result of the same sample.",
-  unchanged: "This result was already stored.",
+const OUTCOMES = { stored: "Stored.", unchanged: "This result was already stored." };
+const CHANGED_SINCE =
+  "Nothing was stored: this was entered before, and changed since. Use Correct or Restore on its row, or give another sample id.";
+const STATES = {
+  accepted: () => quiet("Accepted"),
+  confirmed: () => "Confirmed",
+  suspect: () => badge("uncertain", "Suspect"),
+  waiting: () => badge("off", "Waiting"),
+  unused: () => badge("off", "Not used"),
+  retracted: () => "Retracted",
 };
 const ACTIONS = {
   confirm: ["Confirm", "The model will learn from it, however odd it looks."],
@@ -53,10 +59,11 @@ export function labResults(signal, sensor, changed) {
   });
 
   async function send(label) {
-    const [receipt] = (await post("labels", { sensor: sensor.name, ...label })).labels;
+    // After a conflict too, so that the list shows what the other person did.
+    const [receipt] = (await post("labels", { sensor: sensor.name, ...label }).finally(refresh))
+      .labels;
     if (receipt.outcome === "no_result")
       throw new Problem("Give a value, such as 0.42 or <0.5.", 0, "value");
-    refresh();
     changed();
     return receipt;
   }
@@ -79,7 +86,8 @@ function entryForm(sensor, send) {
   ];
   const entry = form(fields, "Enter result", async (values, element) => {
     const given = Object.entries(values).filter(([name, text]) => text || name === "value");
-    const { outcome, suspect } = await send(Object.fromEntries(given));
+    const { outcome, suspect, detail } = await send({ ...Object.fromEntries(given), revision: 0 });
+    if (detail) throw new Problem(CHANGED_SINCE, 0, "id");
     element.reset();
     return [OUTCOMES[outcome], suspect && [" ", badge("uncertain", "Suspect"), " ", suspect]];
   });
@@ -106,11 +114,8 @@ function resultTable(sensor, results, send) {
         "number",
       ],
       ["Estimate then", served, "number"],
-      [
-        "State",
-        (one) => stacked(state(one), [one.state === "suspect" && `${one.suspect} `, one.note]),
-        "wide",
-      ],
+      ["State", state, "wide"],
+      ["", (one) => one.revision > 1 && button("History", () => showRevisions(sensor, one))],
       mayLabel() && ["", (one) => buttons(sensor, one, send), "buttons"],
     ],
     results,
@@ -119,10 +124,20 @@ function resultTable(sensor, results, send) {
 }
 
 function state(result) {
-  if (result.state === "suspect") return badge("uncertain", "Suspect");
-  return { accepted: quiet("Accepted"), confirmed: "Confirmed", retracted: "Retracted" }[
-    result.state
+  const reason = result.state !== "retracted" && result.reason;
+  return stacked(STATES[result.state](), [reason && `${reason} `, result.note]);
+}
+
+function showRevisions(sensor, result) {
+  const when = (time) => (time ? stamp(time, sensor.timezone) : quiet(NONE));
+  const columns = [
+    ["When, who", (one) => stacked(when(one.made_at), one.actor), "time"],
+    ["Action", (one) => one.action],
+    ["Drawn", (one) => when(one.time), "time"],
+    ["Result", (one) => withUnit(labValue(one), sensor.target.unit), "number"],
+    ["Note", (one) => one.note, "wide"],
   ];
+  tell("Revisions", table(columns, result.revisions));
 }
 
 function buttons(sensor, result, send) {
@@ -131,13 +146,13 @@ function buttons(sensor, result, send) {
     const [verb, effect] = ACTIONS[action];
     return button(verb, () =>
       ask(`${verb} this result?`, [h("p", subject), h("p", effect)], verb, () =>
-        send({ id: result.id, action }),
+        send({ id: result.id, revision: result.revision, action }),
       ),
     );
   };
   if (result.state === "retracted") return act("restore");
   return [
-    result.state === "suspect" && act("confirm"),
+    ["suspect", "unused"].includes(result.state) && act("confirm"),
     button("Correct", () => correct(sensor, result, send)),
     act("retract"),
   ];
@@ -153,8 +168,9 @@ function correct(sensor, result, send) {
     field("Sample drawn", timeInput("time", drawn)),
     field("Note", input("note", { value: result.note })),
   ];
+  const which = { id: result.id, revision: result.revision, action: "correct" };
   // A time that was not edited is not sent: as text it has lost its offset and its fraction.
   ask("Correct this result", fields, "Save", ({ value, time, note }) =>
-    send({ id: result.id, value, note, time: time === drawn ? undefined : time }),
+    send({ ...which, value, note, time: time === drawn ? undefined : time }),
   );
 }

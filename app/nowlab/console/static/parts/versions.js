@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { count, mixText, NONE, number, percent, stamp, titled, withUnit } from "../format.js";
 import { isAdmin } from "../session.js";
 import { badge } from "./condition.js";
-import { ask } from "./forms.js";
+import { ask, field, input } from "./forms.js";
 import { button, empty, note, quiet, stacked, table } from "./layout.js";
 
 const PINNED = "While it is pinned, new lab results do not correct it.";
@@ -60,7 +60,7 @@ export function servingTable(sensor, models, move) {
         ),
       "time",
     ],
-    ["Version", (model) => model.version ?? NONE, "number"],
+    ["Version", (model) => stacked(model.version ?? NONE, !model.member_of && model.name), "number"],
     ["State", (model) => (model.member_of ? quiet("Answers on request") : state(model)), "wide"],
     ["Labels", (model) => count(model.labels), "number"],
     ["Pseudo-labels", pseudoLabels, "number"],
@@ -87,11 +87,11 @@ export function versionTable(sensor, models, move) {
   const others = models.filter((model) => !isCurrent(model));
   if (!others.length) return empty("There is no other version yet.");
   const columns = [
-    ["Version", (model) => [h("strong", model.version), " ", model.method], "time"],
+    ["Version", (model) => stacked([h("strong", model.version), " ", model.method], model.name), "time"],
     ["State", state, "wide"],
     [
       "Trained",
-      (model) => [stamp(model.trained_at, sensor.timezone), " ", quiet(model.cause)],
+      (model) => stacked(stamp(model.trained_at, sensor.timezone), origin(model)),
       "time",
     ],
     ["Labels", (model) => count(model.labels), "number"],
@@ -99,6 +99,12 @@ export function versionTable(sensor, models, move) {
     isAdmin() && ["", (model) => model.state !== "broken" && otherMoves(model, move), "buttons"],
   ];
   return table(columns, others, describe);
+}
+
+function origin(model) {
+  return [model.tuned ? "Tuned" : "Update", model.cause, model.protected && "kept"]
+    .filter(Boolean)
+    .join(", ");
 }
 
 function state(model) {
@@ -114,10 +120,12 @@ function pseudoLabels({ pseudo_labels: made, pseudo_labels_kept: kept }) {
 
 function servingMoves(model, models, move) {
   if (model.version === null) return null;
-  const before = models.find((one) => one.method === model.method && one.state === "retired");
+  const earlier = models.filter((one) => one.method === model.method && one.state === "retired");
+  const before = earlier.find((one) => one.tuned) ?? earlier[0];
   return [
     moveButton(model.pinned ? "unpin" : "pin", model, move),
     before && moveButton("rollback", before, move),
+    nameButton(model, move),
   ];
 }
 
@@ -125,7 +133,17 @@ function otherMoves(model, move) {
   return [
     moveButton("promote", model, move),
     moveButton(model.state === "retired" ? "rollback" : "pin", model, move),
+    nameButton(model, move),
   ];
+}
+
+function nameButton({ version, name }, move) {
+  const hint = "A version with a name is never pruned.";
+  return button("Name", () =>
+    ask(`Name version ${version}`, field("Name", input("name", { value: name }), hint), "Save", (values) =>
+      move("name", { version, name: values.name || null }),
+    ),
+  );
 }
 
 /** The version is named, so that an update while the dialog is open cannot change its meaning. */
@@ -133,7 +151,15 @@ function moveButton(action, model, move) {
   const [verb, effect] = MOVES[action];
   const body = { method: model.method, version: action === "unpin" ? undefined : model.version };
   const warning = model.state === "rejected" && h("p", `It was rejected. ${model.detail}`);
+  const askAgain = (problem) => {
+    if (problem.field !== "force") throw problem;
+    ask(`${verb} anyway?`, h("p", problem.message), `${verb} anyway`, () =>
+      move(action, { ...body, force: true }),
+    );
+  };
   return button(verb, () =>
-    ask(`${verb}?`, [h("p", effect(model)), warning], verb, () => move(action, body)),
+    ask(`${verb}?`, [h("p", effect(model)), warning], verb, () =>
+      move(action, body).catch(askAgain),
+    ),
   );
 }

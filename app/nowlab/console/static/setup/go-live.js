@@ -70,6 +70,7 @@ function nextSteps({ name: sensor, asset, inputs, counts }, reports, fed) {
     reports
       .flatMap((report) => Object.entries(report.skipped_why))
       .map(([why, skipped]) => note(`Skipped ${skipped}: ${why}.`)),
+    reports.flatMap((report) => report.rejected ?? []).map((why) => note(why)),
     h("p", "It estimates once a gateway sends it readings, each in place of a null:"),
     h("pre", example),
     fed.length > 1 &&

@@ -1,0 +1,296 @@
+"""What a message does to a lab result or a fault label, given the label's revisions.
+
+A message that has been acknowledged changes nothing when it comes again, and one that rests on an
+old revision is a conflict. Everything else makes a revision.
+"""
+
+import itertools
+import re
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError, NotFoundError
+from nowlab.limits import MAX_LABEL_CHANGES
+from nowlab.messages.labels import Action, Outcome
+from nowlab.services.sensor import Sensor
+from nowlab_storage.clock import SECOND, now, to_datetime, to_iso
+from nowlab_storage.labels.fault_labels import StoredFaultLabel
+from nowlab_storage.labels.results import StoredResult
+from nowlab_storage.labels.revisions import Revision, RevisionAction
+
+CLOCK_SKEW = 5 * 60 * SECOND  # how far a sender's clock may be ahead of the server's
+
+Stored = TypeVar("Stored", bound=StoredResult | StoredFaultLabel)
+Fields = Mapping[str, Any]
+
+_IMPLIED_ID = re.compile(r"(fault )?\d{4}-\d\d-\d\dT[\d:.]+Z")
+_OUTCOMES: dict[RevisionAction, Outcome] = {
+    "enter": "stored",
+    "correct": "corrected",
+    "retract": "retracted",
+    "restore": "restored",
+    "confirm": "confirmed",
+}
+
+
+class FutureTimeError(InvalidError):
+    """A label is about a time that has not come yet."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One message about one label. What it leaves out stays as it was."""
+
+    id: str | None
+    fields: Fields  # those that it gives, by their stored names
+    action: Action | None = None
+    revision: int | None = None  # the one that its sender saw; 0 for none
+    batch_times: Fields = field(default_factory=dict)  # stand in for times that it leaves out
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The form in which a retry is recognised."""
+        intent = {"action": self.action, "revision": self.revision}
+        return {**self.fields, **{name: one for name, one in intent.items() if one is not None}}
+
+    @property
+    def deliberate(self) -> bool:
+        """Whether its sender knows of the label, and means to change it."""
+        return self.action is not None or self.revision is not None
+
+
+class Applied(NamedTuple):
+    id: str
+    outcome: Outcome
+    revision: int
+    detail: str | None = None
+
+
+class LabelEditor(ABC, Generic[Stored]):
+    """Gathers one request's changes to a locked sensor's labels of one kind."""
+
+    PLACE: ClassVar[tuple[str, ...]]  # the fields that identify a label which has no id
+    FINDING: ClassVar[tuple[str, ...]]  # what it says of that place
+    REMARKS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, connection: Connection, sensor: Sensor, actor: str) -> None:
+        self._connection = connection
+        self._sensor = sensor
+        self._actor = actor
+        self._received = now()
+        self._labels: dict[str, Stored] = {}
+        self._revisions: dict[str, list[Revision]] = {}
+        self._ever_at: dict[tuple[Any, ...], dict[str, None]] = defaultdict(dict)  # ids, in order
+        self._unsaved: dict[str, int] = {}  # by id, the first revision to write
+        self._log: list[tuple[Outcome, Stored, Stored | None]] = []  # with the label before
+
+    def get(self, label_id: str) -> Stored | None:
+        return self._labels.get(label_id)
+
+    def find(self, change: Change) -> Stored | None:
+        """With no id: the label that had this message before, or else the one now at its place."""
+        if change.id is not None:
+            return self.get(change.id)
+        given = {**change.batch_times, **change.fields}
+        place = self._place(given)
+        ids = [*self._ever_at.get(place, ()), self._implied_id(given)]
+        near = [self._labels[one] for one in ids if one in self._labels and _IMPLIED_ID.match(one)]
+        here = [one for one in near if self._place(one._asdict()) == place]
+        here.sort(key=lambda one: one.retracted)
+        # The batch may have gone on since the message first came.
+        in_batch = self._ever_at.get((given["batch"],), ()) if change.batch_times else ()
+        earlier = (self._labels[one] for one in in_batch if _IMPLIED_ID.match(one))
+        return next(
+            itertools.chain(
+                (one for one in (*here, *near) if self.has_had(one, change)),
+                (one for one in earlier if self._acknowledged(one, change)),
+                here,
+            ),
+            None,
+        )
+
+    def has_had(self, label: Stored, change: Change) -> bool:
+        """Whether the message has come before, or only says what the label once said."""
+        return self._acknowledged(label, change) or (
+            not change.deliberate and self._once_said(label, self._facts(change.fields))
+        )
+
+    def apply(self, change: Change) -> Applied:
+        old = self.find(change)
+        if old is None:
+            return self._enter(change)
+        if self._acknowledged(old, change) or (
+            not change.deliberate and self._once_said(old, change.fields)
+        ):
+            return self._unchanged(old, change)
+        if change.revision not in (None, len(self._revisions[old.id])):
+            raise ConflictError(self._missed(old, change.revision or 0), "revision")
+        if change.action in (None, "correct"):
+            new = self._corrected(old, change)
+        else:
+            new = self._acted_on(old, change)
+        changes = sum(len(revision.messages) for revision in self._revisions[old.id])
+        if changes >= MAX_LABEL_CHANGES and (old.retracted or not new.retracted):
+            raise ConflictError(
+                f"{old.id!r} has been changed {MAX_LABEL_CHANGES} times, which is the limit. "
+                "Retract it, and enter it under another id.",
+                "id",
+            )
+        if new != old:
+            return self._revise(new, change.action or "correct", change)
+        newest = self._revisions[old.id][-1]
+        newest.messages.append(change.message)
+        self._unsaved.setdefault(old.id, newest.number)
+        return self._unchanged(old, change)
+
+    @abstractmethod
+    def _implied_id(self, fields: Fields) -> str:
+        """The id for a label that was sent without one."""
+
+    @abstractmethod
+    def _built(self, label_id: str, fields: Fields, old: Stored | None) -> Stored:
+        """A new label, or `old` with these fields changed. Refuses one that makes no sense."""
+
+    @abstractmethod
+    def _describe(self, fields: Fields) -> str:
+        """Its finding and its place, for a message."""
+
+    @abstractmethod
+    def _confirmed(self, label: Stored) -> Stored:
+        """The label after a person has vouched for it."""
+
+    def _is_taken(self, label_id: str) -> bool:
+        return label_id in self._labels
+
+    def _hold(self, label: Stored, revisions: list[Revision]) -> None:
+        self._labels[label.id], self._revisions[label.id] = label, revisions
+        for revision in revisions:
+            self._ever_at[self._place(revision.content)][label.id] = None
+            if batch := revision.content["batch"]:
+                self._ever_at[batch,][label.id] = None
+
+    def _unsaved_revisions(self) -> Iterator[tuple[str, Revision]]:
+        for label_id, first in self._unsaved.items():
+            yield from ((label_id, one) for one in self._revisions[label_id][first - 1 :])
+
+    def _require_past(self, time: int, name: str, advice: str = "") -> None:
+        if time > self._received + CLOCK_SKEW:
+            zone = self._sensor.layout.zone
+            given, clock = (
+                to_datetime(one).astimezone(zone).isoformat(" ", "minutes")
+                for one in (time, self._received)
+            )
+            raise FutureTimeError(
+                f"{name} is in the future: it is {given}, and the server's clock reads {clock}. "
+                f"Check the date, the sender's clock and the sensor's zone, {zone.key}.{advice}",
+                name,
+            )
+
+    def _enter(self, change: Change) -> Applied:
+        fields = {**change.batch_times, **change.fields}
+        label_id = change.id or self._implied_id(fields)
+        if change.action or change.revision:
+            message = f"There is no label {label_id!r} to {change.action or 'correct'}."
+            raise NotFoundError(message, "id")
+        if change.id is None and self._is_taken(label_id):  # by one that has moved elsewhere
+            numbered = (f"{label_id} #{number}" for number in itertools.count(2))
+            label_id = next(one for one in numbered if not self._is_taken(one))
+        return self._revise(self._built(label_id, fields, None), "enter", change)
+
+    def _corrected(self, old: Stored, change: Change) -> Stored:
+        fields = dict(change.fields)
+        if self._differs(old, fields, ["batch"]):
+            fields = {**change.batch_times, **fields}
+        moved, revalued = (self._differs(old, fields, part) for part in (self.PLACE, self.FINDING))
+        if moved or revalued:
+            if self.has_had(old, change):
+                return old
+            if old.retracted:
+                raise ConflictError(
+                    f"{self._present(old)} Restore it before you correct it, "
+                    "or enter the new one under another id.",
+                    "id",
+                )
+            if moved and revalued and not change.deliberate:
+                raise ConflictError(
+                    f"{self._present(old)} This has another time and another {self.FINDING[0]}, "
+                    'so it may be of another sample. Check the id, or send "action": "correct" '
+                    "to replace it.",
+                    "id",
+                )
+        return self._built(old.id, fields, old)
+
+    def _acted_on(self, old: Stored, change: Change) -> Stored:
+        if change.action != "confirm":
+            return cast(Stored, old._replace(retracted=change.action == "retract"))
+        if old.retracted:
+            raise InvalidError(f"{old.id!r} is retracted. Restore it first.", "action")
+        return self._confirmed(old)
+
+    def _revise(self, label: Stored, action: RevisionAction, change: Change) -> Applied:
+        self._log.append((_OUTCOMES[action], label, self.get(label.id)))
+        revisions = self._revisions.get(label.id, [])
+        content = {name: getattr(label, name) for name in self.PLACE + self.FINDING + self.REMARKS}
+        number = len(revisions) + 1
+        made = Revision(number, action, self._actor, self._received, [change.message], content)
+        self._hold(label, [*revisions, made])
+        self._unsaved.setdefault(label.id, number)
+        return Applied(label.id, _OUTCOMES[action], number)
+
+    def _unchanged(self, label: Stored, change: Change) -> Applied:
+        """With advice, if the label is not as the message would have it."""
+        number, advice = len(self._revisions[label.id]), None
+        again = f'"id": "{label.id}" and "revision": {number}'
+        if label.retracted and change.action != "retract":
+            advice = f'To bring it back, send "action": "restore" with {again}.'
+        elif change.action in (None, "correct"):
+            if self._differs(label, change.fields, change.fields.keys() - {"arrived"}):
+                advice = f'To go back on purpose, send "action": "correct" with {again}.'
+                if change.id is None and self._differs(label, change.fields, self.PLACE):
+                    advice += " If this is another sample, give it an id of its own."
+        elif not label.retracted and self._acted_on(label, change) != label:
+            advice = f"To {change.action} it again on purpose, send {again}."
+        detail = advice and f"This repeats an earlier message. {self._present(label)} {advice}"
+        return Applied(label.id, "unchanged", number, detail)
+
+    def _missed(self, label: Stored, seen: int) -> str:
+        revisions = self._revisions[label.id]
+        missed = "; ".join(
+            f"{one.actor or 'somebody'} {_OUTCOMES[one.action]} it"
+            + (f" at {to_iso(one.made_at - one.made_at % SECOND)}" if one.made_at else "")
+            + (f" ({self._describe(one.content)})" if one.action in ("enter", "correct") else "")
+            for one in revisions[seen:][-3:]
+        )
+        return (
+            f"{label.id!r} is at revision {len(revisions)}, not {seen}{missed and ': '}{missed}. "
+            "Look at it again before you change it."
+        )
+
+    def _present(self, label: Stored) -> str:
+        retracted = ", and is retracted" if label.retracted else ""
+        return f"{label.id!r} is stored as {self._describe(label._asdict())}{retracted}."
+
+    def _acknowledged(self, label: Stored, change: Change) -> bool:
+        message = change.message
+        return any(message in revision.messages for revision in self._revisions[label.id])
+
+    def _once_said(self, label: Stored, fields: Fields) -> bool:
+        return any(
+            all(revision.content[name] in (one, None) for name, one in fields.items())
+            for revision in self._revisions[label.id]
+        )
+
+    def _facts(self, fields: Fields) -> Fields:
+        return {name: one for name, one in fields.items() if name not in self.REMARKS}
+
+    def _place(self, fields: Fields) -> tuple[Any, ...]:
+        return tuple(fields.get(name, "") for name in self.PLACE)
+
+    @staticmethod
+    def _differs(label: Stored, fields: Fields, names: Iterable[str]) -> bool:
+        return any(name in fields and fields[name] != getattr(label, name) for name in names)

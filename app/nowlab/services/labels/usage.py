@@ -1,0 +1,110 @@
+"""Works out which lab results the models can learn from, and why not the others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from nowlab.services.labels import training_labels
+from nowlab.services.sensor import Sensor
+from nowlab_models.batch.model import BatchModel
+from nowlab_models.batch.table import MAX_LABELED, BatchReader, BatchTable
+from nowlab_models.batch.unfolding import Unfolder
+from nowlab_models.contract import Model
+from nowlab_models.data import LabResult
+from nowlab_models.preprocessing.alignment import rows_for
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.profile import running_rows
+from nowlab_storage.labels.results import StoredResult, Unused
+
+WAITING = "It waits for its sample: none has come for the time that it was drawn."
+WHY_UNUSED: Mapping[Unused, str] = {
+    "no_sample": "There is no sample at its time, or within three sampling periods before it.",
+    "no_readings": "Its sample has no usable reading.",
+    "not_running": "The plant was not running when it was drawn.",
+    "in_fault": "It was drawn during a labeled fault. Confirm it to have it used.",
+    "too_old": "It is older than the results that training takes.",
+    "superseded": "A later result of its batch is used in its place.",
+    "in_process": "It was drawn before its batch was nearly done, so it is not the final quality.",
+}
+# These change only with the samples, the settings or the drawn time, so they are kept.
+_FROM_SAMPLE = None, "no_sample", "no_readings", "not_running"
+
+
+@dataclass(frozen=True)
+class ResultUsage:
+    changed: list[tuple[StoredResult, Unused | None]]
+    oldest: StoredResult | None  # that training takes, if it may leave older ones out
+
+    def save(self, connection: Connection, sensor: Sensor) -> None:
+        store = sensor.results(connection)
+        store.change(
+            {one.key: {"unused": why, "checked_drawn": one.drawn} for one, why in self.changed}
+        )
+        if self.oldest is not None:
+            store.mark_too_old(self.oldest)
+
+
+def check_usage(connection: Connection, sensor: Sensor, model: Model | None) -> ResultUsage:
+    """`model` is that of the sensor's own method, if it has one. It only saves reading."""
+    stored = training_labels.training_window(connection, sensor)
+    faulted = training_labels.in_fault(connection, sensor, stored)
+    why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
+    others = [result for result in stored if result.key not in faulted]
+    if sensor.settings.batch is not None:
+        why |= _by_batch(connection, sensor, others, model)
+    else:
+        unchecked = [
+            one
+            for one in others
+            if one.checked_drawn != one.drawn or one.unused not in _FROM_SAMPLE
+        ]
+        why |= _by_sample(connection, sensor, list(map(training_labels.as_lab_result, unchecked)))
+    changed = [
+        (one, why[one.key])
+        for one in stored
+        if one.key in why and (why[one.key], one.drawn) != (one.unused, one.checked_drawn)
+    ]
+    full = len(stored) > training_labels.MAX_RESULTS - training_labels.RESULT_STEP
+    return ResultUsage(changed, stored[0] if full else None)
+
+
+def _by_sample(
+    connection: Connection, sensor: Sensor, results: Sequence[LabResult]
+) -> dict[int, Unused | None]:
+    spec = sensor.settings.spec(sensor.settings.method, {})
+    history = sensor.history(connection, spec)
+
+    def why_not(result: LabResult) -> Unused:
+        if (rows := rows_for(history, result)) is None:
+            return "no_sample"
+        return "no_readings" if running_rows(spec, rows.values[-1:])[0] else "not_running"
+
+    usable = HistoryReader(history, spec, ()).usable(Labels.of(results))
+    return {
+        one.key: None if used else why_not(one) for one, used in zip(results, usable, strict=True)
+    }
+
+
+def _by_batch(
+    connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
+) -> dict[int, Unused | None]:
+    spec = sensor.settings.spec(sensor.settings.method, {})
+    results = list(map(training_labels.as_lab_result, stored))
+    known = model.table if isinstance(model, BatchModel) else BatchTable()
+    table = BatchReader(Unfolder(spec), sensor.history(connection, spec), known).table(results, ())
+    used, labeled = {one.key for one in table.results}, {one.batch for one in table.labeled}
+    batches = {one.key: one.batch or table.owners.get(one.drawn, "") for one in results}
+    crowded = len(set(batches.values())) > MAX_LABELED
+    first = min(table.drawn.values(), default=0.0)
+    reader = sensor.reader(connection)
+
+    def why_not(result: LabResult) -> Unused:
+        if (batch := batches[result.key]) in labeled:
+            return "superseded"
+        if crowded and result.drawn < first:
+            return "too_old"
+        return "in_process" if batch and reader.batch_span(batch) else "no_sample"
+
+    return {one.key: None if one.key in used else why_not(one) for one in results}

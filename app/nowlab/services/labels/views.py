@@ -1,0 +1,86 @@
+"""Lab results and fault labels as they are shown, with their state and their revisions."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from sqlalchemy import Connection
+
+from nowlab.messages.labels import FaultLabelView, ResultState, ResultView
+from nowlab.services.labels.lab_results import ResultEditor
+from nowlab.services.labels.usage import WAITING, WHY_UNUSED
+from nowlab.services.sensor import Sensor
+from nowlab_storage.clock import EARLIEST, to_datetime
+from nowlab_storage.labels import fault_labels
+from nowlab_storage.labels.fault_labels import StoredFaultLabel
+from nowlab_storage.labels.results import StoredResult
+from nowlab_storage.labels.revisions import Revision
+
+# The stored fields that are times, and the names that they are shown under.
+_TIMES = {
+    "drawn": "time",
+    "arrived": "arrived",
+    "start_time": "time",
+    "end_time": "end",
+    "made_at": "made_at",
+}
+
+
+def result_views(
+    connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
+) -> list[ResultView]:
+    revisions = sensor.results(connection).revisions.find([one.key for one in results])
+    views = []
+    for result in results:
+        own, (state, reason) = revisions[result.key], _state(sensor, result)
+        more = {"state": state, "reason": reason, "superseded": _superseded(own)}
+        views.append(ResultView.model_validate(_shown(result._asdict()) | _history(own) | more))
+    return views
+
+
+def fault_label_views(
+    connection: Connection, sensor: Sensor, labels: Sequence[StoredFaultLabel]
+) -> list[FaultLabelView]:
+    revisions = fault_labels.revisions(connection, sensor.id).find([one.id for one in labels])
+    return [
+        FaultLabelView.model_validate(_shown(one._asdict()) | _history(revisions[one.id]))
+        for one in labels
+    ]
+
+
+def _state(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:
+    if result.retracted:
+        return "retracted", "It was retracted."
+    waits = result.unused == "no_sample" and result.drawn > (sensor.last_sample or EARLIEST)
+    why = WAITING if waits else WHY_UNUSED[result.unused] if result.unused else None
+    if result.suspect and not result.confirmed:
+        return "suspect", " ".join(filter(None, [result.suspect, why]))
+    if why:
+        return "waiting" if waits else "unused", why
+    return "confirmed" if result.confirmed else "accepted", None
+
+
+def _superseded(revisions: Sequence[Revision]) -> list[str]:
+    facts = ResultEditor.PLACE + ResultEditor.FINDING
+    return [
+        f"{old['qualifier']}{old['value']!r}"
+        for old, new in pairwise(one.content for one in revisions)
+        if old["drawn"] is None or any(old[name] != new[name] for name in facts)
+    ]
+
+
+def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
+    return {
+        "revision": len(revisions),
+        "revisions": [
+            _shown(one._asdict() | one.content) | {"revision": one.number} for one in revisions
+        ],
+    }
+
+
+def _shown(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {
+        shown: fields[name] and to_datetime(fields[name])
+        for name, shown in _TIMES.items()
+        if name in fields
+    }

@@ -1,0 +1,73 @@
+"""The numbered revisions of lab results and of fault labels. None is ever deleted."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from sqlalchemy import Connection, Table, select
+
+from nowlab_storage.db.database import upsert
+
+KEYS_A_QUERY = 5000
+
+Key = TypeVar("Key", int, str)
+RevisionAction = Literal["enter", "correct", "retract", "restore", "confirm"]
+
+
+class Revision(NamedTuple):
+    number: int  # from 1
+    action: RevisionAction
+    actor: str | None  # None, like `made_at`, if it is older than the record of revisions
+    made_at: int | None
+    messages: list[dict[str, Any]]  # the one that made it, and those that left it as it was
+    content: dict[str, Any]  # the label's fields as they then stood; a lost time is None
+
+
+_OWN_FIELDS = Revision._fields[:-1]
+
+
+class RevisionLog(Generic[Key]):
+    """A table of revisions, whose column `label` says whose they are."""
+
+    def __init__(self, connection: Connection, table: Table, **owner: int) -> None:
+        self._connection = connection
+        self._table = table
+        self._owner = owner
+        self._content = [c.name for c in table.c if c.name not in ("label", *owner, *_OWN_FIELDS)]
+
+    def find(self, labels: Sequence[Key]) -> dict[Key, list[Revision]]:
+        """Each label's revisions, oldest first."""
+        column = self._table.c
+        every = (
+            select(column.label, *(column[name] for name in (*_OWN_FIELDS, *self._content)))
+            .filter_by(**self._owner)
+            .order_by(column.label, column.number)
+        )
+        found: dict[Key, list[Revision]] = {}
+        for start in range(0, len(labels), KEYS_A_QUERY):
+            some = every.where(column.label.in_(labels[start : start + KEYS_A_QUERY]))
+            for label, number, action, actor, made_at, messages, *cells in self._connection.execute(
+                some
+            ):
+                content = dict(zip(self._content, cells, strict=True))
+                revision = Revision(number, action, actor, made_at, messages, content)
+                found.setdefault(label, []).append(revision)
+        return found
+
+    def put(self, revisions: Iterable[tuple[Key, Revision]]) -> None:
+        """Of a revision that is stored already, only the messages change."""
+        rows = [
+            {
+                "label": label,
+                **self._owner,
+                **one.content,
+                **dict(zip(_OWN_FIELDS, one, strict=False)),
+            }
+            for label, one in revisions
+        ]
+        if rows:
+            added = upsert(self._connection.dialect.name, self._table)
+            statement = added.on_conflict_do_update(
+                index_elements=list(self._table.primary_key),
+                set_={"messages": added.excluded.messages},
+            )
+            self._connection.execute(statement, rows)
