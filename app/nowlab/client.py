@@ -28,11 +28,18 @@ from nowlab.messages.models import (
     PseudoLabelList,
     PseudoLabelView,
 )
-from nowlab.messages.samples import DiagnosisView, Prediction, Predictions, SamplesReport
+from nowlab.messages.samples import (
+    DiagnosisView,
+    Prediction,
+    Predictions,
+    RemovalReport,
+    SamplesReport,
+)
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
 
 Answer = TypeVar("Answer", bound=BaseModel)
 When = datetime | str
+Renames = Mapping[str, str] | Sequence[str]  # {"old": "new"}, or ["old:new"]
 Item = Mapping[str, Any] | BaseModel
 File = Path | bytes | Iterable[bytes]
 
@@ -75,9 +82,15 @@ class Client:
         self._http.close()
 
     def put_sensor(
-        self, sensor: str, settings: SensorSettings | Mapping[str, Any], rename_target: bool = False
+        self,
+        sensor: str,
+        settings: SensorSettings | Mapping[str, Any],
+        rename_target: bool = False,
+        rename_input: Renames = (),
     ) -> SensorView:
-        return self._call(SensorView, "PUT", _path(sensor), settings, rename_target=rename_target)
+        """`rename_input` maps old names to new ones, which keep their history."""
+        query = {"rename_target": rename_target, "rename_input": _renames(rename_input)}
+        return self._call(SensorView, "PUT", _path(sensor), settings, **query)
 
     def sensor(self, sensor: str) -> SensorView:
         return self._call(SensorView, "GET", _path(sensor))
@@ -102,8 +115,15 @@ class Client:
     def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
         return self._import(_path(sensor, "import"), content, options)
 
-    def store_samples(self, sensor: str, samples: Sequence[Item]) -> SamplesReport:
-        return self._call(SamplesReport, "POST", "/samples", {"sensor": sensor, "samples": samples})
+    def store_samples(self, sensor: str, samples: Sequence[Item], **fields: Any) -> SamplesReport:
+        body = {"sensor": sensor, "samples": samples, **fields}
+        return self._call(SamplesReport, "POST", "/samples", body)
+
+    def remove_samples(
+        self, sensor: str, start: When, end: When, tags: Sequence[str] = ()
+    ) -> RemovalReport:
+        """Both ends are included. With no `tags`, all go; on a named asset, all its inputs."""
+        return self._remove_samples(_path(sensor, "samples"), start, end, tags)
 
     def predict(
         self, sensor: str, values: Mapping[str, Any], time: When | None = None, **fields: Any
@@ -142,8 +162,13 @@ class Client:
     def estimates(self, sensor: str, **query: Any) -> EstimatePage:
         return self._call(EstimatePage, "GET", _path(sensor, "estimates"), **query)
 
-    def put_asset(self, asset: str, settings: AssetSettings | Mapping[str, Any]) -> AssetView:
-        return self._call(AssetView, "PUT", _asset_path(asset), settings)
+    def put_asset(
+        self, asset: str, settings: AssetSettings | Mapping[str, Any], rename_tag: Renames = ()
+    ) -> AssetView:
+        """`rename_tag` maps old names to new ones, which keep their history and their sensors."""
+        return self._call(
+            AssetView, "PUT", _asset_path(asset), settings, rename_tag=_renames(rename_tag)
+        )
 
     def asset(self, asset: str) -> AssetView:
         return self._call(AssetView, "GET", _asset_path(asset))
@@ -166,8 +191,16 @@ class Client:
         """As `samples`, with every tag that the asset keeps."""
         return self._call(SamplePage, "GET", _asset_path(asset, "samples"), **query)
 
-    def store_asset_samples(self, asset: str, samples: Sequence[Item]) -> SamplesReport:
-        return self._call(SamplesReport, "POST", "/samples", {"asset": asset, "samples": samples})
+    def store_asset_samples(
+        self, asset: str, samples: Sequence[Item], **fields: Any
+    ) -> SamplesReport:
+        body = {"asset": asset, "samples": samples, **fields}
+        return self._call(SamplesReport, "POST", "/samples", body)
+
+    def remove_asset_samples(
+        self, asset: str, start: When, end: When, tags: Sequence[str] = ()
+    ) -> RemovalReport:
+        return self._remove_samples(_asset_path(asset, "samples"), start, end, tags)
 
     def predict_asset(
         self,
@@ -238,6 +271,13 @@ class Client:
         response = self._send("POST", path, content, options, patient=True)
         return ImportReport.model_validate_json(response.content)
 
+    def _remove_samples(
+        self, path: str, start: When, end: When, tags: Sequence[str]
+    ) -> RemovalReport:
+        query = {"start": start, "end": end, "tag": [tags] if isinstance(tags, str) else list(tags)}
+        response = self._send("DELETE", path, None, query, patient=True)
+        return RemovalReport.model_validate_json(response.content)
+
     def _call(
         self, answer: type[Answer], verb: str, path: str, body: object = None, /, **query: Any
     ) -> Answer:
@@ -279,6 +319,12 @@ def _if_found(get: Callable[[str], Answer], name: str) -> Answer | None:
         if error.problem.status == 404:
             return None
         raise
+
+
+def _renames(renames: Renames) -> list[str]:
+    if isinstance(renames, Mapping):
+        return [to_json(pair).decode() for pair in renames.items()]
+    return [renames] if isinstance(renames, str) else list(renames)
 
 
 def _path(sensor: str, *rest: str) -> str:

@@ -66,6 +66,10 @@ class Code(StrEnum):
     RESULTS_CHANGED = "results_changed", "uncertain"
     NO_TARGET = "no_target", "bad"
     REJECTED = "rejected", "bad"
+    # The sender's clock
+    CLOCK_AHEAD = "clock_ahead", "uncertain"
+    CLOCK_CONFLICT = "clock_conflict", "uncertain"
+    CLOCK_SET_BACK = "clock_set_back", "uncertain"
     # Fault diagnosis
     FAULT = "fault", "uncertain"
     UNKNOWN_STATE = "unknown_state", "uncertain"

@@ -8,10 +8,17 @@ MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Open ends of a time range. They survive a trip through float seconds.
 EARLIEST, LATEST = -(2**62), 2**62
+# How far a sender's clock may lead the server's. An unsynchronised PC drifts this far in weeks.
+MAX_SKEW = 60 * SECOND
 
 
 def now() -> int:
     return time.time_ns() // 1000
+
+
+def latest_on_time() -> int:
+    """A sample that arrives now with a later time than this is stamped ahead."""
+    return now() + MAX_SKEW
 
 
 def to_micros(moment: datetime) -> int:

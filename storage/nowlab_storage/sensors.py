@@ -37,6 +37,7 @@ class SensorSetup(NamedTuple):
     slots: list[str]
     asset_id: int
     asset_slots: list[str]
+    former_keys: dict[str, str] | None
 
 
 _OWN_COLUMNS = [sensors.c[name] for name in SensorState._fields[:-1]]
@@ -70,8 +71,8 @@ def list_of_asset(connection: Connection, asset_id: int) -> list[SensorState]:
 
 def setup(connection: Connection, sensor_id: int) -> SensorSetup | None:
     columns = sensors.c.settings, sensors.c.slots, sensors.c.asset_id, tables.assets.c.slots
-    joined = select(*columns).join_from(sensors, tables.assets).where(sensors.c.id == sensor_id)
-    row = connection.execute(joined).first()
+    joined = select(*columns, sensors.c.former_keys).join_from(sensors, tables.assets)
+    row = connection.execute(joined.where(sensors.c.id == sensor_id)).first()
     return None if row is None else SensorSetup(*row)
 
 

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import event as sql_event
 
+from nowlab.limits import MAX_BODY_BYTES
+from nowlab.services.gateways import storing
 from tests.connectors.running import database_away
 from tests.support.process import START, TAGS, at
 from tests.support.site import Site, codes
@@ -104,12 +106,17 @@ def test_a_late_event_corrects_later_samples_and_the_newest_estimate(site):
     assert [one["time"] for one in answer["predictions"]] == [at(1), at(3)]
 
 
-def test_a_retry_never_brings_back_an_overruled_value(site):
+def test_a_bad_report_with_the_last_good_time_keeps_the_reading_and_ends_its_hold(site):
     site.put()
-    first, second = metric("TI101", 1), metric("TI101", 1, quality="Bad (0x80000000)")
-    sent = [outcomes(telegraf(site, one)) for one in (first, second, first, second)]
-    assert sent == [["stored"], ["stored"], ["unchanged"], ["unchanged"]]
-    assert rows(site) == [[None, None, None]]
+    good, bad = metric("TI101", 1), metric("TI101", 1, quality="Bad (0x80000000)")
+    telegraf(site, good, metric("FI102", 1), metric("FI102", 2, 60))
+
+    first, *retries = (telegraf(site, one)["items"][0] for one in (bad, good, bad))
+    telegraf(site, metric("FI102", 3, 120))
+
+    assert "ends its hold" in first["detail"]
+    assert retries == [{"index": 0, "outcome": "unchanged", "sensors": ["s"]}] * 2
+    assert rows(site) == [[1, 1, None], [None, 2, None], [None, 3, None]]
 
 
 def test_a_batch_with_one_bad_item_is_stored_once(site):
@@ -221,13 +228,53 @@ def test_gzip_as_plain_text_with_nan(lite):
 
 @pytest.mark.parametrize(
     "body",
-    ["opcua TI101=1 1700000000", "", "null", "[]", json.dumps({"metrics": [0] * 20_001})],
-    ids=["line protocol", "empty", "null", "list", "too many"],
+    ["opcua TI101=1 1700000000", "", "null", "[]"],
+    ids=["line protocol", "empty", "null", "list"],
 )
 def test_a_body_that_no_retry_could_mend_is_refused_with_200(lite, body):
     response = lite.http.post("/gateways/telegraf", content=body)
     assert response.status_code == 200
     assert incidents(lite)[0]["detail"]["message"] == response.json()["refused"]
+
+
+def test_a_body_that_is_only_too_large_is_not_acknowledged(lite):
+    response = lite.http.post("/gateways/telegraf", content=b" " * (MAX_BODY_BYTES + 1))
+    assert response.status_code == 413
+    assert "16 MiB" in incidents(lite)[0]["detail"]["message"]
+
+
+def test_a_large_backfill_is_stored_and_its_answer_is_bounded(site):
+    tags = [f"T{number}" for number in range(16)]
+    site.put(inputs=tags)
+    kepware(site, *(event(tag, -1, 60 * 1440) for tag in tags))
+    events = [event(tag, minute, 60 * minute) for tag in tags for minute in range(1440)]
+
+    answer = kepware(site, *events, event("T0", 1, t="never"))
+
+    assert answer["outcomes"] == {"stored": 23_040, "rejected": 1}
+    assert [item["index"] for item in answer["items"]] == [23_040]
+    assert rows(site) == [[minute] * 16 for minute in (*range(1440), -1)]
+    assert answer["estimated"] == len(site.get("/sensors/s/estimates")["estimates"]) - 1 == 1440
+
+
+def test_a_backfill_in_pieces_estimates_whole_scans_and_answers_with_the_newest(lite, monkeypatch):
+    monkeypatch.setattr(storing, "CELLS_A_COMMIT", 40)
+    monkeypatch.setattr(storing, "REPORTS_A_COMMIT", 7)
+    monkeypatch.setattr("nowlab.services.gateways.events.MAX_BATCH", 5)
+    lite.trained()
+    wanted = lite.post("/predict", samples=lite.process.samples(300, 320), store=False)
+    events = [
+        event(tag, lite.process.values[row, n], 60 * row + 0.004 * n)
+        for row in range(300, 320)
+        for n, tag in enumerate(TAGS)
+    ]
+
+    answer = kepware(lite, *events)
+
+    values = [one["value"] for one in wanted["predictions"]]
+    served = lite.get("/sensors/s/estimates")["estimates"]
+    assert [one["value"] for one in served] == pytest.approx(values)
+    assert [one["time"] for one in answer["predictions"]] == [at(row) for row in range(315, 320)]
 
 
 def test_a_wrong_key_or_option_is_still_an_error(lite):

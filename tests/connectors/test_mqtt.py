@@ -1,6 +1,7 @@
 import json
 import subprocess
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import HealthCheck, given
@@ -69,6 +70,23 @@ def test_samples_and_lab_results_in_and_estimates_out(lite, broker, peer, tmp_pa
     assert estimate["status"] == "good"
     assert estimate["value"] == lite.get("/sensors/s/estimates")["estimates"][0]["value"]
     assert peer.heard("s/current")[-1]["value"] is None
+
+
+def test_the_current_output_names_a_fast_clock_and_a_conflict_is_reported(
+    lite, broker, peer, tmp_path
+):
+    readings = train_up_to_now(lite)
+    ahead = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    with connectors(lite, tmp_path, settings(broker.port, 'max_age = "10min"')):
+        peer.await_state("online")
+        lite.post("/predict", values=readings)
+        peer.send(SAMPLES, {"time": ahead, "values": readings})
+        soon(lambda: any("clock_ahead" in codes(one) for one in peer.heard("s/current")))
+        peer.send(SAMPLES, {"time": ahead, "values": {"TI101": 1}})
+        (refusal,) = soon(lambda: peer.heard("refused"))
+
+    assert {one["status"] for one in peer.heard("s/current")} == {"bad"}
+    assert "already has another reading" in refusal["problems"][0]
 
 
 def test_partial_samples_and_gateway_payloads_make_one_row(lite, broker, peer, tmp_path):

@@ -131,7 +131,7 @@ def test_a_replica_sees_late_samples_and_imports_of_another(site, database_url):
 
 def test_a_sample_sent_again_merges_its_tags_whatever_their_case(site):
     site.put()
-    site.post("/samples", samples=[{"time": at(0), "values": {"TI101": 1, "FI102": 2, "PI103": 3}}])
+    site.post("/samples", samples=[{"time": at(0), "values": {"TI101": None, "PI103": 3}}])
     again = {"time": at(0), "values": {" ti101 ": 5, "FI102": None, "other": 1}}
     assert site.post("/samples", samples=[again])["ignored_tags"] == ["other"]
     [stored] = site.get("/sensors/s/samples")["samples"]

@@ -32,10 +32,10 @@ def state(database):
         return assets.find(connection, "s")
 
 
-def send(database, samples, sent=None):
+def send(database, samples, sent=None, replace=False):
     with database.write() as connection:
         locked = assets.get(connection, assets.find(connection, "s").id, lock=True)
-        return sample_writer.store(connection, locked, Readings(samples, sent))
+        return sample_writer.store(connection, locked, Readings(samples, sent), replace).changed
 
 
 def stage(database, samples):
@@ -73,10 +73,12 @@ def random_samples(rng, batch_names):
     return SampleSet(times, values, batch_array(rng.choice(batch_names, count).tolist()))
 
 
-def remember(oracle, samples, sent):
+def remember(oracle, samples, sent, replace=True):
     keys = zip(samples.times.tolist(), samples.batch_ids(), strict=True)
     for key, cells, mask in zip(keys, samples.values, sent, strict=True):
-        oracle.setdefault(key, np.full(WIDTH, np.nan))[mask] = cells[mask]
+        stored = oracle.setdefault(key, np.full(WIDTH, np.nan))
+        taken = mask & (replace | np.isnan(stored))
+        stored[taken] = cells[taken]
 
 
 @pytest.mark.parametrize("batch_names", [[""], ["", "a", "B"]])
@@ -87,8 +89,9 @@ def test_any_mix_of_sending_and_importing_reads_back_like_a_dictionary(database,
         samples = random_samples(rng, batch_names)
         if rng.random() < 0.5:
             sent = rng.random(samples.values.shape) < 0.7
-            remember(oracle, samples, sent)
-            send(database, samples, sent)
+            replace = rng.random() < 0.3
+            remember(oracle, samples, sent, replace)
+            send(database, samples, sent, replace)
         else:
             remember(oracle, samples, ~np.isnan(samples.values))
             publish(database, stage(database, samples))

@@ -54,6 +54,23 @@ class Site:
     def predict(self, row, sensor="s", **fields):
         return self.post("/predict", sensor, **self.process.sample(row) | fields)
 
+    def key(self, role, sensors=None):
+        """The headers of a new key."""
+        request = {
+            "name": f"{role}{len(self.get('/keys')['keys'])}",
+            "role": role,
+            "sensors": sensors,
+        }
+        return {"Authorization": f"Bearer {self.call('POST', '/keys', request)['key']}"}
+
+    def audited(self, action):
+        return [one for one in self.get("/audit")["entries"] if one["action"] == action]
+
+    def rows(self, path="/sensors/s", **query):
+        """The readings of each stored sample."""
+        samples = self.get(f"{path}/samples", **query)["samples"]
+        return [list(sample["values"].values()) for sample in samples]
+
     def counts(self, name="s"):
         return self.get(f"/sensors/{name}")["counts"]
 

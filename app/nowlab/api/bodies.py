@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 HELD_BYTES = 2 * MAX_BODY_BYTES  # of all the large JSON bodies in one process
 MAX_FIELDS = 100
-MAX_CONTAINERS = 500_000  # parsed, an empty array takes thirty times the room of its text
+# Parsed, an empty array takes thirty times the room of its text. 16 MiB of Telegraf's metrics fit.
+MAX_CONTAINERS = 800_000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _PIECE_BYTES = 2**20
 _STALL_SECONDS = 30

@@ -4,7 +4,20 @@ from typing import Annotated, Any
 
 import typer
 
-from nowlab.cli.options import AsJson, Changes, DryRun, PlantFile, Remote, Yes, grouped, json_object
+from nowlab.cli.options import (
+    AsJson,
+    Changes,
+    DryRun,
+    End,
+    PlantFile,
+    Remote,
+    Renames,
+    Start,
+    Tags,
+    Yes,
+    grouped,
+    json_object,
+)
 from nowlab.cli.output import print_json, print_table, progress_bar, say
 from nowlab.cli.uploads import print_report, upload
 from nowlab.messages.assets import AssetSettings, AssetView
@@ -49,12 +62,14 @@ def show(asset: AssetName, remote: Remote) -> None:
 
 @app.command("set")
 @grouped
-def set_asset(asset: AssetName, settings: Changes, remote: Remote) -> None:
+def set_asset(
+    asset: AssetName, settings: Changes, remote: Remote, rename_tag: Renames = None
+) -> None:
     """Make an asset, or change some of its settings. Tags that are not named stay as they are."""
     changes = json_object(settings, "The settings argument")
     with remote.client() as client:
         known = client.find_asset(asset)
-        client.put_asset(asset, _merged(known, changes) if known else changes)
+        client.put_asset(asset, _merged(known, changes) if known else changes, rename_tag or ())
     say(f"{'Changed' if known else 'Made'} the asset {asset!r}.")
 
 
@@ -81,6 +96,19 @@ def import_file(
     if is_new:
         say(f"{'Would make' if dry_run else 'Made'} the asset {asset!r}.")
     print_report(report)
+
+
+@app.command("remove-samples")
+@grouped
+def remove_samples(
+    asset: AssetName, start: Start, end: End, remote: Remote, tag: Tags = None, yes: Yes = False
+) -> None:
+    """Remove a range of an asset's samples. Models that learned from them are retrained."""
+    question = f"Remove {', '.join(tag or ['the samples'])} of {asset!r} from {start} to {end}?"
+    with remote.client() as client:
+        if yes or typer.confirm(question, abort=True):
+            report = client.remove_asset_samples(asset, start, end, tag or ())
+            say(f"Removed readings from {report.samples} samples.")
 
 
 @app.command()

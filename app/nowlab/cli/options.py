@@ -19,6 +19,13 @@ PlantFile = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="CSV, TSV, XLSX or Parquet.")
 ]
 SensorName = Annotated[str, typer.Argument(help="The sensor's name.")]
+Renames = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OLD:NEW", help="Give a tag and its history a new name. Repeatable."),
+]
+Start = Annotated[str, typer.Option(help="The first time, in ISO 8601.")]
+End = Annotated[str, typer.Option(help="The last time, which is included.")]
+Tags = Annotated[list[str] | None, typer.Option(help="Only this tag. Repeatable.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what is understood.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]

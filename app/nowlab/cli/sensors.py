@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from nowlab.cli.options import AsJson, Changes, Remote, SensorName, Yes, grouped, json_object
+from nowlab.cli.options import (
+    AsJson,
+    Changes,
+    End,
+    Remote,
+    Renames,
+    SensorName,
+    Start,
+    Tags,
+    Yes,
+    grouped,
+    json_object,
+)
 from nowlab.cli.output import print_json, print_table, say
 
 app = typer.Typer(help="List, show, make, change and delete sensors.", no_args_is_help=True)
@@ -52,14 +64,33 @@ def set_sensor(
     rename_target: Annotated[
         bool, typer.Option("--rename-target", help="Keep its lab results.")
     ] = False,
+    rename_input: Renames = None,
 ) -> None:
     """Make a sensor, or change some of its settings."""
     changes = json_object(settings, "The settings argument")
     with remote.client() as client:
         known = client.find_sensor(sensor)
         before = known.settings().model_dump(mode="json") if known else {}
-        client.put_sensor(sensor, before | changes, rename_target)
+        view = client.put_sensor(sensor, before | changes, rename_target, rename_input or ())
     say(f"{'Changed' if known else 'Made'} the sensor {sensor!r}.")
+    if view.inputs_without_history:
+        say(
+            f"No history: {', '.join(view.inputs_without_history)}. Import some or, if it is "
+            "an input's new name, run this again with --rename-input OLD:NEW."
+        )
+
+
+@app.command("remove-samples")
+@grouped
+def remove_samples(
+    sensor: SensorName, start: Start, end: End, remote: Remote, tag: Tags = None, yes: Yes = False
+) -> None:
+    """Remove a range of a sensor's samples. Models that learned from them are retrained."""
+    question = f"Remove {', '.join(tag or ['the samples'])} of {sensor!r} from {start} to {end}?"
+    with remote.client() as client:
+        if yes or typer.confirm(question, abort=True):
+            report = client.remove_samples(sensor, start, end, tag or ())
+            say(f"Removed readings from {report.samples} samples.")
 
 
 @app.command()

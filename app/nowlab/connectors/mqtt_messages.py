@@ -15,6 +15,7 @@ from nowlab.messages.base import as_reading, parse_item
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import Prediction, PredictRequest, Sample
+from nowlab.services.access import Caller
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.labels.posting import post_labels
 from nowlab.services.serving.predictions import predict
@@ -62,7 +63,7 @@ def handle_message(
         raise ForbiddenError(f"The settings file must list every sensor of {asset.name!r}.")
     sensor = asset.layout.sensors[inbound.sensor]
     if sensor.batch is not None:
-        return _handle_batch_samples(ingest, inbound, items)
+        return _handle_batch_samples(ingest, settings, inbound, items)
     delivery = deliver(items, partial(_read_sample, inbound, asset.layout.zone, len(items)))
     outcome = _handle_events(ingest, settings, delivery)
     if delivery.events and not outcome.predictions:
@@ -111,21 +112,20 @@ def _handle_events(
     ingest: EventIngest, settings: MqttSettings, delivery: Delivery
 ) -> MessageOutcome:
     report = ingest.take(settings.label, settings.sensors, delivery)
-    rejected = [item for item in report.items if item.outcome == "rejected"]
+    rejected = [item for item in report.items if item.outcome == "rejected" or item.conflict]
     return MessageOutcome(
         report.predictions, [f"Item {item.index}: {item.detail}" for item in rejected]
     )
 
 
 def _handle_batch_samples(
-    ingest: EventIngest, inbound: InboundMessage, items: list[Any]
+    ingest: EventIngest, settings: MqttSettings, inbound: InboundMessage, items: list[Any]
 ) -> MessageOutcome:
     """Store a batch sensor's samples unaligned: no value may be held from batch to batch."""
     if not inbound.fresh and any(isinstance(one, dict) and not one.get("time") for one in items):
         raise InvalidError(_NO_TIME, "time")
-    made = predict(
-        ingest.context, parse_item(PredictRequest, {"sensor": inbound.sensor, "samples": items})
-    )
+    request = parse_item(PredictRequest, {"sensor": inbound.sensor, "samples": items})
+    made = predict(ingest.context, request, Caller(settings.label, "gateway", None))
     return MessageOutcome(
         [one for one in made.predictions if one.time is not None],
         [f"Item {one.index}: {one.detail}" for one in made.rejected],

@@ -1,23 +1,27 @@
 """Parses the JSON of Kepware's IoT Gateway and Telegraf into tag events and rejected items."""
 
 import math
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from nowlab.connectors.quality import is_good
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab.limits import MAX_BATCH
-from nowlab.messages.base import Rejection, as_reading
-from nowlab.messages.events import Delivery, GatewayOptions, TagEvent
+from nowlab.messages.base import as_reading
+from nowlab.messages.events import Delivery, GatewayOptions, RejectedItem, TagEvent
 from nowlab.tag_names import tag_key
 from nowlab.times import plausible
 from nowlab_storage.clock import SECOND, to_micros
 
 Reader = Callable[[Any, GatewayOptions], Delivery]
 
-MAX_EVENTS = 200_000
-MAX_NAME = 256
+# More than fit into a body of 16 MiB: an item with a time takes over 32 bytes, and a field 8.
+MAX_ITEMS = 2**19
+MAX_EVENTS = 2**21
+MAX_NAME = 256  # a longer name is cut, and matches no input
 _MILLISECOND = 1000
 _NOT_READINGS = ("quality", "datatype")  # what Telegraf's OPC UA inputs add to a node's value
 
@@ -30,8 +34,8 @@ def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
         time = _instant(item.get("t", body.get("timestamp")), "t", _MILLISECOND)
         good, remark = _check_quality(item.get("q", item.get("quality", True)), options)
         value = as_reading(item.get("v")) if good else math.nan
-        names = _candidate_names([name], options)
-        return [TagEvent(index, names, time, value, tag_key(name), remark=remark)]
+        names = _candidate_names((name.strip(),), tuple(options.prefix))
+        return [TagEvent(index, names, time, value, sys.intern(tag_key(name)), remark=remark)]
 
     return deliver(items, read)
 
@@ -44,14 +48,14 @@ def read_telegraf(body: Any, options: GatewayOptions) -> Delivery:
 
 def deliver(items: list[Any], read: Callable[[int, dict[str, Any]], list[TagEvent]]) -> Delivery:
     """Parse each item with `read`. An invalid item is rejected without affecting the others."""
-    if len(items) > MAX_BATCH:
-        raise TooLargeError(f"A body may hold {MAX_BATCH} items. Send smaller batches.", "body")
+    if len(items) > MAX_ITEMS:
+        raise TooLargeError(f"A body may hold {MAX_ITEMS} items. Send smaller batches.", "body")
     events, rejected = [], []
     for index, item in enumerate(items):
         try:
             events += read(index, _object(item, "item"))
         except InvalidError as error:
-            rejected.append(Rejection(index=index, field=error.field, detail=error.detail))
+            rejected.append(RejectedItem(index, error.field, sys.intern(error.detail)))
         if len(events) > MAX_EVENTS:
             raise TooLargeError(f"A body may hold {MAX_EVENTS} values. Split it.", "body")
     return Delivery(len(items), events, rejected)
@@ -69,11 +73,11 @@ def _read_metric(index: int, metric: dict[str, Any], options: GatewayOptions) ->
         if tag_key(key) == "quality"
     ]
     good, remark = next((one for one in qualities if not one[0]), (True, None))
-    origin = _origin(measurement, tags)
+    origin, prefixes = sys.intern(_origin(measurement, tags)), tuple(options.prefix)
     return [
         TagEvent(
             index,
-            _candidate_names(names, options),
+            _candidate_names(tuple(name.strip()[: MAX_NAME + 1] for name in names), prefixes),
             time,
             as_reading(value) if good else math.nan,
             origin,
@@ -102,14 +106,14 @@ def _origin(measurement: str, tags: dict[str, Any]) -> str:
     return ",".join([measurement, *series])[:MAX_NAME]
 
 
-def _candidate_names(names: Iterable[str], options: GatewayOptions) -> tuple[str, ...]:
+@lru_cache(maxsize=8192)  # so that the events of one tag share their names
+def _candidate_names(names: tuple[str, ...], prefixes: tuple[str, ...]) -> tuple[str, ...]:
     """The names to match against inputs: each with a configured prefix removed, and as sent."""
     candidates = []
     for name in names:
-        name = name.strip()[: MAX_NAME + 1]  # past the limit it matches no input
         candidates += [
             name[len(prefix) :]
-            for prefix in options.prefix
+            for prefix in prefixes
             if tag_key(name[: len(prefix)]) == tag_key(prefix)
         ]
         candidates.append(name)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from nowlab.messages.base import Message, Rejection, Word, omitted_if_empty
+from nowlab.messages.base import Message, Word, omitted_if_empty
 from nowlab.messages.samples import Prediction
 
 QualityCodes = Literal["opcua", "opcda"]
@@ -26,13 +26,20 @@ class TagEvent:
     remark: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class RejectedItem:
+    index: int
+    field: str | None
+    detail: str
+
+
 @dataclass(frozen=True)
 class Delivery:
     """A payload, read."""
 
     size: int  # its items
     events: list[TagEvent]
-    rejected: list[Rejection]
+    rejected: list[RejectedItem]
 
 
 class GatewayOptions(Message):
@@ -48,11 +55,21 @@ class ItemReceipt(BaseModel):
     index: int
     outcome: Outcome = Field(description="`ignored`: nothing that this key may feed keeps the tag.")
     sensors: list[str] = omitted_if_empty([])
+    conflict: bool | None = omitted_if_empty(
+        description="One of its tags already has another reading at its time, which stays."
+    )
     detail: str | None = omitted_if_empty()
 
 
 class EventsReport(BaseModel):
     accepted: int = 0
-    items: list[ItemReceipt] = Field([], description="One for each item, in their order.")
-    predictions: list[Prediction] = Field([], description="For the samples of these events.")
+    conflicting: int = Field(0, description="Items with a `conflict`.")
+    outcomes: dict[Outcome, int] = Field({}, description="How many items had each.")
+    items: list[ItemReceipt] = Field(
+        [], description="One for each item; of over 20,000, the first 1,000 that have a `detail`."
+    )
+    estimated: int = Field(0, description="How many estimates were made and stored.")
+    predictions: list[Prediction] = Field(
+        [], description="Those estimates; at most the last 20,000."
+    )
     refused: str | None = omitted_if_empty(description="Why the whole body was unusable.")

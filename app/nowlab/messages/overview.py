@@ -40,6 +40,9 @@ class SensorOverview(BaseModel):
     freshness: Freshness = Field(
         description="`stale`: none was served for a while. `delayed`: it is for an old sample."
     )
+    clock_ahead: float | None = Field(
+        None, description="Seconds by which its newest sample lies ahead of the service's clock."
+    )
     recent: list[float | None] = Field(description="The newest values; null where one was bad.")
     usual_width: float | None = Field(description="Of the interval, over those values.")
     lab: LastResult | None

@@ -52,6 +52,15 @@ class SamplesRequest(Addressed):
     )
 
     samples: SampleBatch
+    replace: bool = Field(False, description="Replace stored readings. It needs an admin key.")
+
+
+class Conflict(BaseModel):
+    """A reading that was not stored, since its tag already has another at that time."""
+
+    index: int
+    time: datetime
+    tag: str
 
 
 class SamplesReport(BaseModel):
@@ -59,6 +68,22 @@ class SamplesReport(BaseModel):
     stored: int = Field(description="Those that were new or changed something.")
     rejected: list[Rejection]
     ignored_tags: list[str] = Field(description="Tags that the sensor's asset does not keep.")
+    conflicting: int = Field(
+        0, description="Readings not stored, since others stand at their time."
+    )
+    conflicts: list[Conflict] = Field([], description="The first 20 of those.")
+    replaced: int = Field(0, description="Stored readings that `replace` changed.")
+    ahead: int = Field(0, description="Samples that are stamped ahead of the server's clock.")
+
+
+class RemovalQuery(Message):
+    start: Time
+    end: Time = Field(description="Included.")
+    tag: list[Word] = Field([], max_length=MAX_TAGS_EVER, description="Only these. Else all.")
+
+
+class RemovalReport(BaseModel):
+    samples: int = Field(description="Those that were removed, or lost a reading.")
 
 
 class SampleQuery(Message):

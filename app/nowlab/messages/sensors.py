@@ -204,6 +204,9 @@ class SensorView(SensorSettings):
     pending_jobs: int
     last_sample: datetime | None
     learned: Learned
+    inputs_without_history: list[str] = omitted_if_empty(
+        [], description="In the answer to PUT: inputs with no readings in the stored samples."
+    )
 
     def settings(self) -> SensorSettings:
         return SensorSettings(**{name: getattr(self, name) for name in SensorSettings.model_fields})

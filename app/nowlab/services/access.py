@@ -33,6 +33,9 @@ class Caller:
             raise ForbiddenError("This needs a key that is not limited to some sensors.")
 
 
+IN_PROCESS = Caller("nowlab", "admin", None)  # a backtest, the demo or an explanation
+
+
 class Keyring:
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -70,6 +70,11 @@ class AssetLayout:
     def tag(self, name: str) -> KeptTag | None:
         return self._spellings.get(name) or self.tags.get(tag_key(name))
 
+    def name_at(self, slot: int) -> str:
+        """The name of the tag in a slot, as the settings spell it."""
+        kept = self.tag(self.slots[slot])
+        return kept.name if kept else self.slots[slot]
+
     def slots_with(self, names: Iterable[str]) -> list[str]:
         """Its slots, followed by those of the names that are new."""
         slots = {tag_key(name): name for name in self.slots}

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
 from nowlab.services.asset import Asset, AssetLayout, just_deleted
+from nowlab.services.incidents import Incidents
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab_storage import sensors
 from nowlab_storage.db.database import Database
@@ -57,6 +58,7 @@ class ServiceContext:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.incidents = Incidents(database)
         self._caches: dict[str, SensorCache] = {}
         self._assets: dict[int, tuple[AssetLayout, float]] = {}  # with when it was last found
         self._evicted_at = time.monotonic()

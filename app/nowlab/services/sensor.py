@@ -34,6 +34,7 @@ class SensorLayout:
         self.zone = ZoneInfo(settings.timezone)
         self.target = settings.spec(settings.method, {}).target
         self.slots = {key: slot for slot, key in enumerate(setup.slots)}
+        self.former_keys = setup.former_keys or {}
         self.width = len(setup.slots)
         self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in settings.input_tags}
         self.input_slots = list(self.inputs.values())
@@ -48,8 +49,9 @@ class SensorLayout:
         return self._spellings.get(tag_key(name)) if slot is None else slot
 
     def slots_of(self, names: Iterable[str]) -> list[int]:
-        """Also of tags that are no longer inputs."""
-        return [self.slots[tag_key(name)] for name in names]
+        """Also of tags that are no longer inputs, and by the names that older models know."""
+        keys = map(tag_key, names)
+        return [self.slots[key if key in self.slots else self.former_keys[key]] for key in keys]
 
     def slots_for(self, spec: SensorSpec) -> list[int]:
         return self.slots_of(tag.name for tag in spec.inputs)

@@ -67,7 +67,9 @@ assets = Table(
     _required("bulk_revision", BigInteger),  # sample_revision of the last import or deletion
     _required("snapshot_revision", BigInteger),
     _required("sample_count", BigInteger),
-    Column("last_sample", BigInteger),
+    Column("last_sample", BigInteger),  # the newest that was not stamped ahead when it came
+    Column("last_ahead", BigInteger),  # the newest sample, if it is later than last_sample
+    Column("ahead_refuted", Boolean),  # a live sample has come after those that are ahead
     sqlite_autoincrement=True,  # caches are keyed by id, so an id is never used again
 )
 
@@ -79,6 +81,7 @@ sensors = Table(
     Column("asset_id", BigInteger, ForeignKey("assets.id"), nullable=False),
     _required("settings", Json),
     _required("slots", Json),  # the keys of every input it ever had
+    Column("former_keys", Json),  # of renamed inputs, each with its present key
     _required("settings_revision", BigInteger),
     _required("model_revision", BigInteger),
     _required("training_revision", BigInteger),
@@ -115,7 +118,7 @@ tag_snapshots = Table(
     _required("time", BigInteger),
     _required("start_time", BigInteger),  # of its earliest event, which may have come late
     _required("reports", LargeBinary),
-    _required("replaced", LargeBinary),  # reports that another of the same tag and time overruled
+    _required("flags", LargeBinary),  # a byte for each slot, without trailing zeros
     PrimaryKeyConstraint("asset_id", "time"),
     sqlite_with_rowid=False,
 )
@@ -229,7 +232,9 @@ estimates = Table(
     _required("time", BigInteger),
     _required("batch", Text),
     _required("digest", BigInteger),  # of the answer: a retry is stored once, a new answer again
-    _required("served_at", BigInteger),
+    _required("served_at", BigInteger),  # first
+    Column("repeated_at", BigInteger),  # when the same answer was last served again
+    Column("output_at", BigInteger),  # when it was last served to a gateway or connector
     _required("method", Text),
     Column("version", BigInteger),
     _required("primary_output", Boolean),  # by the sensor's own method
@@ -242,6 +247,14 @@ estimates = Table(
     Column("fault", Text),
     PrimaryKeyConstraint("sensor_id", "time", "batch", "digest"),
     sqlite_with_rowid=False,
+)
+
+Index(
+    "estimates_by_output",
+    estimates.c.sensor_id,
+    estimates.c.output_at,
+    sqlite_where=estimates.c.output_at.is_not(None),
+    postgresql_where=estimates.c.output_at.is_not(None),
 )
 
 # One row for each method that a sensor keeps trained.

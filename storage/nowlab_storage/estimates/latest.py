@@ -6,6 +6,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.reasons import Status
 from nowlab_storage.db.tables import deployments, estimates, results, scores
+from nowlab_storage.estimates.served_estimates import LAST_SERVED, ON_TIME
 
 
 class Output(NamedTuple):
@@ -37,7 +38,8 @@ class DeploymentStatus(NamedTuple):
 _OUTPUTS = (
     select(*(estimates.c[name] for name in Output._fields))
     .where(estimates.c.sensor_id == bindparam("sensor"), estimates.c.primary_output)
-    .order_by(estimates.c.time.desc(), estimates.c.served_at.desc())
+    .where(estimates.c.time <= bindparam("end"), ON_TIME)
+    .order_by(estimates.c.time.desc(), LAST_SERVED.desc())
     .limit(bindparam("limit"))
 )
 _RESULTS = (
@@ -58,9 +60,9 @@ _STATUSES = select(
 )
 
 
-def outputs(connection: Connection, sensor_id: int, limit: int) -> list[Output]:
-    """The last estimates by the sensor's own method, oldest first."""
-    rows = connection.execute(_OUTPUTS, {"sensor": sensor_id, "limit": limit}).all()
+def outputs(connection: Connection, sensor_id: int, end: int, limit: int) -> list[Output]:
+    """The last estimates by the sensor's own method up to `end`, oldest first."""
+    rows = connection.execute(_OUTPUTS, {"sensor": sensor_id, "end": end, "limit": limit}).all()
     return list(map(Output._make, reversed(rows)))
 
 

@@ -5,9 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Insert, bindparam, func, select
 
 from nowlab_models.reasons import Status
+from nowlab_storage.clock import MAX_SKEW
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import estimates
@@ -27,21 +28,46 @@ class StoredEstimate(NamedTuple):
     primary_output: bool
     hindsight: bool
     served_at: int
+    output_at: int | None = None  # when it was last served to a gateway or connector
+
+    @property
+    def ahead(self) -> bool:
+        """Whether its sample was stamped ahead of the server's clock."""
+        return self.time > self.served_at + MAX_SKEW
 
     def digest(self) -> int:
         """Alike for the same answer from any replica, whose last digits may differ."""
         numbers = [x if x is None else f"{x:.9g}" for x in (self.value, self.lower, self.upper)]
-        answer = repr((self.method, self.version, self.status, self.fault, numbers)).encode()
+        reasons = [(one["code"], one.get("tag"), one["severity"]) for one in self.reasons]
+        answer = repr(
+            (self.method, self.version, self.status, self.fault, numbers, reasons)
+        ).encode()
         return int.from_bytes(hashlib.blake2b(answer, digest_size=7).digest())
 
 
-_ADD = Prepared(lambda dialect: upsert(dialect, estimates).on_conflict_do_nothing())
-_OWN = select(*(estimates.c[name] for name in StoredEstimate._fields)).where(
-    estimates.c.sensor_id == bindparam("sensor"),
-    estimates.c.time.between(bindparam("start"), bindparam("end")),
+def _add(dialect: str) -> Insert:
+    """An answer that is served again keeps its row, and becomes the latest for its time."""
+    statement = upsert(dialect, estimates)
+    new, old = statement.excluded, estimates.c
+    return statement.on_conflict_do_update(
+        index_elements=list(estimates.primary_key),
+        set_={
+            "repeated_at": new.served_at,
+            "output_at": func.coalesce(new.output_at, old.output_at),
+        },
+    )
+
+
+ON_TIME = estimates.c.time <= estimates.c.served_at + MAX_SKEW
+LAST_SERVED = func.coalesce(estimates.c.repeated_at, estimates.c.served_at)
+_ADD = Prepared(_add)
+_OF_SENSOR = select(*(estimates.c[name] for name in StoredEstimate._fields)).where(
+    estimates.c.sensor_id == bindparam("sensor")
 )
+_OWN = _OF_SENSOR.where(estimates.c.time.between(bindparam("start"), bindparam("end")))
+_CONTROL = estimates.c.primary_output & estimates.c.output_at.is_not(None)
 _SCORED = (
-    _OWN.where(~estimates.c.hindsight, estimates.c.method == bindparam("method"))
+    _OWN.where(~estimates.c.hindsight, ON_TIME, estimates.c.method == bindparam("method"))
     .order_by(estimates.c.time.desc(), estimates.c.served_at)
     .limit(1)
 )
@@ -69,9 +95,27 @@ def newest_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
     """The last estimates of a range by the sensor's own method, oldest first."""
-    order = estimates.c.time.desc(), estimates.c.served_at.desc()
-    statement = _OWN.where(estimates.c.primary_output).order_by(*order).limit(limit)
+    order = estimates.c.time.desc(), LAST_SERVED.desc()
+    statement = _OWN.where(estimates.c.primary_output, ON_TIME).order_by(*order).limit(limit)
     return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)[::-1]
+
+
+def control_outputs(
+    connection: Connection, sensor_id: int, start: int, end: int, limit: int
+) -> list[StoredEstimate]:
+    """As `newest_outputs`, but only those served to a gateway or connector, and newest first."""
+    order = estimates.c.time.desc(), estimates.c.output_at.desc()
+    statement = _OWN.where(_CONTROL, ON_TIME).order_by(*order).limit(limit)
+    return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)
+
+
+def last_control_answers(
+    connection: Connection, sensor_id: int, limit: int
+) -> list[StoredEstimate]:
+    """The answers last served to a gateway or connector, whatever their times, latest first."""
+    order = estimates.c.output_at.desc(), estimates.c.time.desc()
+    statement = _OF_SENSOR.where(_CONTROL).order_by(*order).limit(limit)
+    return _fetch(connection, statement, sensor=sensor_id)
 
 
 def served_for(

@@ -16,7 +16,14 @@ class AssetState(NamedTuple):
     bulk_revision: int
     snapshot_revision: int
     sample_count: int
-    last_sample: int | None
+    last_sample: int | None  # every later sample was stamped ahead of the server's clock
+    last_ahead: int | None = None  # the newest of those
+    ahead_refuted: bool | None = None  # a live sample has come after them
+
+    def is_after_all(self, time: int) -> bool:
+        """Whether a time is later than that of every stored sample."""
+        newest = self.last_ahead or self.last_sample
+        return newest is None or time > newest
 
 
 class AssetSetup(NamedTuple):
@@ -64,7 +71,7 @@ def setup(connection: Connection, asset_id: int) -> AssetSetup | None:
 
 def create(connection: Connection, name: str | None) -> AssetState:
     """An asset with no tags and no samples."""
-    counters = dict.fromkeys(AssetState._fields[2:-1], 0)
+    counters = {column.name: 0 for column in COLUMNS[2:] if not column.nullable}
     fields: dict[str, Any] = counters | {"name": name, "settings": {}, "slots": []}
     return AssetState._make(connection.execute(insert(assets).returning(*COLUMNS), fields).one())
 
@@ -75,7 +82,7 @@ def change_setup(connection: Connection, asset_id: int, **fields: Any) -> None:
     connection.execute(raised, {"asset": asset_id})
 
 
-def change_counters(connection: Connection, asset_id: int, **fields: int) -> None:
+def change_counters(connection: Connection, asset_id: int, **fields: int | None) -> None:
     _CHANGE_COUNTERS.run(connection, [{"asset": asset_id, **fields}])
 
 

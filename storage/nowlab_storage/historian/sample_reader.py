@@ -86,6 +86,15 @@ class SampleReader:
                 layers.append(_block_layer(revision, stored[np.isin(stored.times, times)]))
         return self._merged(rows, layers)
 
+    def spread(self, places: int = 32, rows: int = 16) -> SampleSet:
+        """A look at the whole history: `rows` samples from each of evenly spaced times."""
+        oldest, newest = self.first(EARLIEST, LATEST, 1), self.last(EARLIEST, LATEST, rows)
+        if not len(oldest):
+            return oldest
+        starts = np.linspace(oldest.times[0], newest.times[-1], places, False, dtype=np.int64)
+        pages = [self.first(start, LATEST, rows) for start in starts.tolist()]
+        return merge(*map(Readings, [oldest, *pages, newest]))
+
     def sent_since(self, revision: int, start: int, end: int, limit: int = LATEST) -> SampleSet:
         """The samples in a range that were sent, not imported, after a revision."""
         rows = self._rows(_ROWS_SINCE, revision=revision, start=start, end=end, limit=limit)

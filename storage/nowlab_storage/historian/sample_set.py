@@ -66,6 +66,17 @@ class Readings:
     samples: SampleSet
     sent: Bools | None = None  # (n, slots); None when every cell was sent
 
+    @property
+    def cells(self) -> Bools:
+        """(n, slots): which cells were sent."""
+        return _sent(self)
+
+    def __getitem__(self, rows: slice | Ints | Bools) -> "Readings":
+        return Readings(self.samples[rows], None if self.sent is None else self.sent[rows])
+
+    def without(self, cells: Bools) -> "Readings":
+        return Readings(self.samples, self.cells & ~cells)
+
     def widened(self, width: int) -> "Readings":
         """For an asset that gained tags while these readings were on their way."""
         sent, old = _sent(self), self.samples
@@ -120,6 +131,27 @@ def merge(*layers: Readings) -> SampleSet:
     )
     merged.values[group[rows], tags] = every.values[rows, tags]  # numpy keeps the last one
     return merged
+
+
+def conflicts(readings: Readings, stored: SampleSet | None = None) -> Bools:
+    """(n, slots): the sent cells that differ from an earlier good reading of their tag and time.
+
+    That reading is in `stored`, or in an earlier row of `readings`.
+    """
+    samples = readings.samples
+    values = np.where(readings.cells, samples.values, np.nan)
+    every = SampleSet(samples.times, values, samples.batches)
+    every = every if stored is None else concatenate([stored, every])
+    if (every.times[1:] > every.times[:-1]).all():
+        return np.zeros(values.shape, bool)
+    first, group = _group(every)
+    size, own = len(every), np.arange(len(every) - len(samples), len(every))
+    first_good = np.full((len(first), values.shape[1]), size - 1, np.int32)
+    rows = np.arange(size, dtype=np.int32)[:, None]
+    np.minimum.at(first_good, group, np.where(np.isnan(every.values), np.int32(size - 1), rows))
+    source = first_good[group[own]]
+    standing = np.take_along_axis(every.values, source, axis=0)
+    return np.asarray(readings.cells & (source < own[:, None]) & (standing != values))
 
 
 def _sent(layer: Readings) -> Bools:

@@ -1,17 +1,24 @@
 """Stores samples that were sent, and moves the revisions that follow from them."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 from sqlalchemy import BigInteger, Connection, Insert, bindparam, case, update
 
+from nowlab_models.core.arrays import Bools, Ints
+from nowlab_storage.clock import SECOND, latest_on_time, now
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import batches, samples, sensors
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
-from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
+from nowlab_storage.historian.sample_set import Readings, SampleSet, conflicts, merge
 
 BatchSpans = dict[str, tuple[int, int]]
+
+LIVE_DELAY = 900 * SECOND  # a sample that is older than this when it arrives is a backfill
 
 _FIRST = bindparam("first", 0, type_=BigInteger)
 # A lab result may be waiting for these samples, or may have been learned with their old values.
@@ -25,18 +32,57 @@ _MAKE_DUE = Prepared(
 )
 
 
-def store(connection: Connection, asset: AssetState, readings: Readings) -> SampleSet:
-    """Merge readings into a locked asset's samples. Returns those that are new or changed."""
-    changed, added = _differences(connection, asset, readings)
-    if not len(changed):
-        return changed
-    revision = asset.sample_revision + 1
+class ChangedTimes(NamedTuple):
+    first: int
+    last: int
+    last_on_time: int | None  # of those that are not stamped ahead of the server's clock
+
+    @staticmethod
+    def of(times: Ints) -> "ChangedTimes":
+        """From sorted times."""
+        count = int(times.searchsorted(latest_on_time(), "right"))
+        return ChangedTimes(int(times[0]), int(times[-1]), int(times[count - 1]) if count else None)
+
+    def followed_by(self, later: "ChangedTimes") -> "ChangedTimes":
+        return ChangedTimes(self.first, later.last, later.last_on_time or self.last_on_time)
+
+
+@dataclass(frozen=True)
+class Written:
+    changed: SampleSet  # the samples that are new or changed
+    conflicts: Bools  # (n, slots): sent cells that differed from a good reading before them
+    new: Bools  # (n,): no sample of that time and batch id was stored before
+
+
+def store(
+    connection: Connection, asset: AssetState, readings: Readings, replace: bool = False
+) -> Written:
+    """Merge readings into a locked asset's samples. A good reading stays, unless `replace`."""
+    samples = readings.samples
+    if asset.is_after_all(int(samples.times.min())):
+        differing = conflicts(readings)
+        changed = merge(readings if replace or not differing.any() else readings.without(differing))
+        written, added = Written(changed, differing, np.ones(len(samples), bool)), len(changed)
+    else:
+        stored = SampleReader(connection, asset.id, samples.values.shape[1]).at(samples.times)
+        differing = conflicts(readings, stored)
+        merged = merge(Readings(stored), readings if replace else readings.without(differing))
+        written = Written(_differences(stored, merged), differing, stored.locate(samples) < 0)
+        added = len(merged) - len(stored)
+    if len(changed := written.changed):
+        put_rows(connection, asset.id, asset.sample_revision + 1, changed)
+        extend_batches(connection, asset.id, batch_spans(changed, {}))
+        note_changed(connection, asset, ChangedTimes.of(changed.times), added)
+    return written
+
+
+def put_rows(connection: Connection, asset_id: int, revision: int, changed: SampleSet) -> None:
     rows = zip(changed.times.tolist(), changed.batch_ids(), changed.values, strict=True)
     _PUT_SAMPLE.run(
         connection,
         [
             {
-                "asset_id": asset.id,
+                "asset_id": asset_id,
                 "time": time,
                 "batch": batch,
                 "revision": revision,
@@ -45,24 +91,37 @@ def store(connection: Connection, asset: AssetState, readings: Readings) -> Samp
             for time, batch, values in rows
         ],
     )
-    extend_batches(connection, asset.id, batch_spans(changed, {}))
-    first, last = int(changed.times[0]), int(changed.times[-1])
-    note_changed(connection, asset, first, last, added)
-    return changed
 
 
 def note_changed(
-    connection: Connection, asset: AssetState, first: int, last: int, added: int
+    connection: Connection, asset: AssetState, times: ChangedTimes, added: int
 ) -> None:
     """Raise a locked asset's sample revision, after its samples in a time range have changed."""
+    last = max(asset.last_sample or 0, times.last_on_time or 0)
+    newest = max(asset.last_ahead or 0, times.last)
+    refuted = bool(asset.ahead_refuted) or refutes_ahead(asset, last)
     assets.change_counters(
         connection,
         asset.id,
         sample_revision=asset.sample_revision + 1,
         sample_count=asset.sample_count + added,
-        last_sample=max(last, asset.last_sample or last),
+        last_sample=last or None,
+        last_ahead=newest if newest > last else None,
+        ahead_refuted=refuted if newest > last else None,
     )
-    _MAKE_DUE.run(connection, [{"asset": asset.id, "first": first}])
+    make_due(connection, asset.id, times.first)
+
+
+def refutes_ahead(asset: AssetState, time: int) -> bool:
+    """Whether a new sample of this time is live, and so shows that later ones are misdated."""
+    if asset.last_ahead is None:
+        return False
+    return max(asset.last_sample or 0, now() - LIVE_DELAY) < time < asset.last_ahead
+
+
+def make_due(connection: Connection, asset_id: int, changed_from: int) -> None:
+    """Have the sensors retrained whose labels reach samples that have changed."""
+    _MAKE_DUE.run(connection, [{"asset": asset_id, "first": changed_from}])
 
 
 def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:
@@ -84,21 +143,12 @@ def extend_batches(connection: Connection, asset_id: int, spans: BatchSpans) -> 
         _PUT_BATCH.run(connection, rows)
 
 
-def _differences(
-    connection: Connection, asset: AssetState, readings: Readings
-) -> tuple[SampleSet, int]:
-    times = readings.samples.times
-    if asset.last_sample is None or times.min() > asset.last_sample:
-        appended = merge(readings)
-        return appended, len(appended)
-    width = readings.samples.values.shape[1]
-    stored = SampleReader(connection, asset.id, width).at(times)
-    merged = merge(Readings(stored), readings)
+def _differences(stored: SampleSet, merged: SampleSet) -> SampleSet:
     kept = merged.locate(stored)
     old, new = stored.values, merged.values[kept]
     differs = np.ones(len(merged), bool)
     differs[kept] = ((old != new) & ~(np.isnan(old) & np.isnan(new))).any(axis=1)
-    return merged[differs], len(merged) - len(stored)
+    return merged[differs]
 
 
 def _put_sample(dialect: str) -> Insert:

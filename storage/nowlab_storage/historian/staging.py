@@ -16,6 +16,7 @@ from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
 from nowlab_storage.historian.sample_writer import (
     BatchSpans,
+    ChangedTimes,
     batch_spans,
     extend_batches,
     note_changed,
@@ -40,7 +41,7 @@ class StagedImport:
         self._id: int | None = None
         self._new: list[SampleSet] = []  # times and batch ids only
         self._spans: BatchSpans = {}
-        self._range: tuple[int, int] | None = None
+        self._range: ChangedTimes | None = None
         self.added = 0
         self.updated = 0
         self.replaced: tuple[int, int] | None = None  # time and slot of a reading that it changes
@@ -54,8 +55,8 @@ class StagedImport:
         self.updated += len(changed) - len(new)
         self._new.append(SampleSet(new.times, np.empty((len(new), 0)), new.batches))
         batch_spans(changed, self._spans)
-        first = self._range[0] if self._range else int(changed.times[0])
-        self._range = first, int(changed.times[-1])
+        times = ChangedTimes.of(changed.times)
+        self._range = self._range.followed_by(times) if self._range else times
         if not self._dry_run:
             try:
                 self._write(changed)
@@ -75,13 +76,13 @@ class StagedImport:
         """Make it visible, in the caller's transaction, with the asset locked."""
         if self._range is None:
             return
-        self.added -= self._sent_meanwhile(connection, asset, self._range)
+        self.added -= self._sent_meanwhile(connection, asset, self._range[:2])
         revision = asset.sample_revision + 1
         connection.execute(
             update(imports).where(imports.c.id == self._id).values(revision=revision)
         )
         extend_batches(connection, asset.id, self._spans)
-        note_changed(connection, asset, *self._range, self.added)
+        note_changed(connection, asset, self._range, self.added)
         assets.change_counters(connection, asset.id, bulk_revision=revision)
         # New unlabeled rows can also help a model that is waiting for more samples.
         readers = update(sensors).where(sensors.c.asset_id == asset.id)

@@ -16,6 +16,13 @@ from nowlab_storage.historian.assets import AssetState
 
 # `until` is when the value stops standing. A slot that was never reported is all zeros.
 REPORT = np.dtype([("time", "<i8"), ("until", "<i8"), ("value", "<f8")])
+WITHDRAWN = 0  # the `until` of a good report that a bad one for the same time has followed
+
+# Flags: what else happened to a tag within a snapshot's scan.
+MERGED = 1  # it had reports of several times
+FILLED = 2  # its good report followed a bad one for the same time
+DISPUTED = 4  # another value came for its time, and was not stored
+FOREIGN = 8  # the sample has a reading of it that no gateway event gave
 
 _OWN = select(tag_snapshots).where(tag_snapshots.c.asset_id == bindparam("asset"))
 _UP_TO = (
@@ -35,7 +42,13 @@ class TagSnapshot:
     time: int
     start: int
     reports: NDArray[np.void]  # (slots,) of REPORT
-    replaced: bytes = b""
+    flags: NDArray[np.uint8]  # (slots,)
+
+    def values(self) -> NDArray[np.float64]:
+        """(slots,): the reports of its own scan, and earlier ones that are still held."""
+        reports = self.reports
+        stands = (reports["time"] >= self.start) | (reports["until"] >= self.time)
+        return np.where(stands, reports["value"], np.nan)
 
 
 def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> TagSnapshot | None:
@@ -57,7 +70,7 @@ def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapsh
             "time": scan.time,
             "start_time": scan.start,
             "reports": scan.reports.tobytes(),
-            "replaced": scan.replaced,
+            "flags": scan.flags.tobytes().rstrip(b"\0"),
         }
         for scan in changed
     ]
@@ -67,7 +80,8 @@ def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapsh
 
 def _unpack(row: Row[Any], width: int) -> TagSnapshot:
     padded = bytearray(row.reports).ljust(width * REPORT.itemsize, b"\0")  # for tags added since
-    return TagSnapshot(row.time, row.start_time, np.frombuffer(padded, REPORT), row.replaced)
+    flags = np.frombuffer(bytearray(row.flags).ljust(width, b"\0"), np.uint8)
+    return TagSnapshot(row.time, row.start_time, np.frombuffer(padded, REPORT), flags)
 
 
 @cache
@@ -75,5 +89,5 @@ def _put(dialect: str) -> Insert:
     statement = upsert(dialect, tag_snapshots)
     return statement.on_conflict_do_update(
         index_elements=list(tag_snapshots.primary_key),
-        set_={name: statement.excluded[name] for name in ("start_time", "reports", "replaced")},
+        set_={name: statement.excluded[name] for name in ("start_time", "reports", "flags")},
     )

@@ -8,13 +8,14 @@ from fastapi import Path, Query, Request, Response
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.downloads import ALSO_CSV, page_or_csv
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, allow, guarded_router
-from nowlab.api.routes.sensors import FILE_BODY, run_import
+from nowlab.api.routes.sensors import FILE_BODY, Renames, run_import
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
 from nowlab.messages.base import Name
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.history import HistoryQuery, SamplePage
+from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.services.configuration import assets
-from nowlab.services.ingest import imports
+from nowlab.services.ingest import imports, removal
 from nowlab.services.monitoring import history
 
 router = guarded_router("assets")
@@ -28,10 +29,17 @@ def list_assets(request: Request) -> AssetList:
 
 
 @router.put("/assets/{asset}", openapi_extra=ADMINS)
-def put_asset(request: Request, asset: AssetPath, body: AssetSettings) -> AssetView:
-    """Make or change an asset. A sensor that names an asset makes it too."""
+def put_asset(
+    request: Request, asset: AssetPath, body: AssetSettings, rename_tag: Renames = ()
+) -> AssetView:
+    """Make or change an asset. A sensor that names an asset makes it too.
+
+    `rename_tag` gives a tag and its history a new name, also in every sensor that reads it.
+    """
     caller = caller_of(request)
-    return assets.put_asset(context_of(request), caller.name, asset, body, caller.sensors)
+    return assets.put_asset(
+        context_of(request), caller.name, asset, body, caller.sensors, rename_tag
+    )
 
 
 @router.get("/assets/{asset}", openapi_extra=EVERY_ROLE)
@@ -58,6 +66,14 @@ def read_asset_samples(
         history.read_asset_samples, context_of(request), asset, caller_of(request).sensors
     )
     return page_or_csv(read, query, "samples")
+
+
+@router.delete("/assets/{asset}/samples", openapi_extra=ADMINS)
+def remove_asset_samples(
+    request: Request, asset: AssetPath, query: Annotated[RemovalQuery, Query()]
+) -> RemovalReport:
+    """Remove a range of samples, or some of their tags."""
+    return removal.remove_asset_samples(context_of(request), caller_of(request), asset, query)
 
 
 @router.delete("/assets/{asset}", status_code=204, openapi_extra=ADMINS)

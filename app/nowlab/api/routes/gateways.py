@@ -24,7 +24,11 @@ Options = Annotated[GatewayOptions, Query()]
 
 
 class GatewayRoute(GuardedRoute):
-    """A gateway sends a refused body again for ever, and nothing newer. So it is told 200."""
+    """A gateway sends a refused body again for ever, and nothing newer.
+
+    So a body that cannot be read is told 200. One that is only too large is refused: its readings
+    are sound, and the gateway keeps them until its batches are made smaller.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -38,6 +42,8 @@ class GatewayRoute(GuardedRoute):
                 incidents = _ingest_of(request).incidents
                 incidents.note(caller_of(request).name, "events.refused", None, error.detail)
                 await service_of(request).run(incidents.flush)
+                if isinstance(error, TooLargeError):
+                    raise
                 return as_json(EventsReport(refused=error.detail))
 
         return forgiving

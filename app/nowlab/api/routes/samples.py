@@ -26,10 +26,10 @@ async def predict(request: Request, body: PredictRequest) -> Response:
 
     With `asset`, the sample is stored once and every sensor of the asset answers.
     """
-    service, allowed = service_of(request), caller_of(request).sensors
+    service, caller = service_of(request), caller_of(request)
 
     def answer() -> Response:
-        made = predictions.predict(service.context, body, allowed)
+        made = predictions.predict(service.context, body, caller)
         single = body.samples is None and body.asset is None
         return as_json(made.predictions[0] if single else made)
 
@@ -38,11 +38,11 @@ async def predict(request: Request, body: PredictRequest) -> Response:
 
 @router.post("/samples", response_model=SamplesReport, openapi_extra=GATEWAYS)
 async def store_samples(request: Request, body: SamplesRequest) -> Response:
-    """Store samples without estimating. Sending one again merges its tags."""
-    service, allowed = service_of(request), caller_of(request).sensors
+    """Store samples without estimating. A stored reading stays, unless `replace` is set."""
+    service, caller = service_of(request), caller_of(request)
     return as_json(
         await service.run(
-            lambda: samples.store_samples(service.context, body, allowed), len(body.samples)
+            lambda: samples.store_samples(service.context, body, caller), len(body.samples)
         )
     )
 
@@ -50,10 +50,10 @@ async def store_samples(request: Request, body: SamplesRequest) -> Response:
 @router.post("/diagnose", response_model=DiagnosisView | Diagnoses, openapi_extra=GATEWAYS)
 async def diagnose(request: Request, body: DiagnoseRequest) -> Response:
     """Classify a sample as normal, a labeled fault, or unknown."""
-    service, allowed = service_of(request), caller_of(request).sensors
+    service, caller = service_of(request), caller_of(request)
 
     def answer() -> Response:
-        made = predictions.diagnose(service.context, body, allowed)
+        made = predictions.diagnose(service.context, body, caller)
         return as_json(made.diagnoses[0] if body.samples is None else made)
 
     return await service.run(answer, len(body.samples or ()), body.store)

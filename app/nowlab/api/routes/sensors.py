@@ -5,16 +5,19 @@ from collections.abc import Callable, Collection
 from typing import Annotated
 
 from fastapi import Path, Query, Request
+from pydantic import StringConstraints
 
 from nowlab.api.bodies import uploaded_file
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
+from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Name
 from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest import imports
+from nowlab.services.ingest import imports, removal
 
 router = guarded_router("sensors")
 
@@ -22,6 +25,10 @@ Importer = Callable[
     [ServiceContext, str, str, pathlib.Path, ImportQuery, Collection[str] | None], ImportReport
 ]
 SensorPath = Annotated[Name, Path(examples=["debutanizer"])]
+Renames = Annotated[
+    tuple[Annotated[str, StringConstraints(max_length=4000)], ...],
+    Query(max_length=MAX_TAGS, description='`old:new`, or `["old", "new"]`. It may be repeated.'),
+]
 
 _EXAMPLE_FILE = "time,TI101,FI102,butane\n2026-03-01T07:00:00Z,150.9,210.4,0.41\n"
 FILE_BODY = {
@@ -40,15 +47,20 @@ def list_sensors(request: Request) -> SensorList:
 
 @router.put("/sensors/{sensor}", openapi_extra=ADMINS)
 def put_sensor(
-    request: Request, sensor: SensorPath, body: SensorSettings, rename_target: bool = False
+    request: Request,
+    sensor: SensorPath,
+    body: SensorSettings,
+    rename_target: bool = False,
+    rename_input: Renames = (),
 ) -> SensorView:
     """Make or change a sensor. A change keeps its history and retrains it.
 
     Lab results belong to their target's name. `rename_target` takes them along to a new name.
+    Samples belong to their tag's name, and `rename_input` takes them along.
     """
     caller = caller_of(request)
     return sensors.put_sensor(
-        context_of(request), caller.name, sensor, body, rename_target, caller.sensors
+        context_of(request), caller.name, sensor, body, rename_target, caller.sensors, rename_input
     )
 
 
@@ -71,6 +83,14 @@ async def import_file(
 ) -> ImportReport:
     """Load a CSV, TSV, XLSX or Parquet file: inputs become samples, the target lab results."""
     return await run_import(request, imports.import_file, sensor, query)
+
+
+@router.delete("/sensors/{sensor}/samples", openapi_extra=ADMINS)
+def remove_samples(
+    request: Request, sensor: SensorPath, query: Annotated[RemovalQuery, Query()]
+) -> RemovalReport:
+    """Remove a range of samples, or some of their tags. On a named asset, only its inputs."""
+    return removal.remove_sensor_samples(context_of(request), caller_of(request), sensor, query)
 
 
 async def run_import(

@@ -1,12 +1,14 @@
 """Makes, changes, shows and deletes assets."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError
 from nowlab.messages.assets import AssetCounts, AssetSettings, AssetView
 from nowlab.services.asset import Asset, AssetLayout
+from nowlab.services.configuration.renaming import join_histories
+from nowlab.services.configuration.sensors import rename_tags
 from nowlab.services.context import ServiceContext
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
@@ -17,11 +19,19 @@ Allowed = Collection[str] | None  # the sensors of the caller's key; None is all
 
 
 def put_asset(
-    context: ServiceContext, actor: str, name: str, settings: AssetSettings, allowed: Allowed = None
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    settings: AssetSettings,
+    allowed: Allowed = None,
+    rename_tag: Sequence[str] = (),
 ) -> AssetView:
     with context.database.alone() as connection:
         asset = Asset.find_or_make(connection, name)
         asset.require_open_to(allowed)
+        asset, renames = rename_tags(connection, actor, asset, rename_tag, "rename_tag")
+        for rename in renames:
+            settings = rename.applied_to(settings)
         old, created = asset.layout, not asset.state.settings_revision
         slots = old.slots_with(tag.name for tag in settings.tag_objects)
         # A bare name says no more than its slot does.
@@ -37,6 +47,7 @@ def put_asset(
             action = "asset.created" if created else "asset.changed"
             new_tags = len(slots) - old.width
             audit.record(connection, actor, action, None, asset=name, new_tags=new_tags, **stored)
+    join_histories(context, asset, renames)
     return get_asset(context, name)
 
 

@@ -43,7 +43,9 @@ class SampleCopy:
         recent = sensor.reader(connection).sent_since(then.sample_revision, EARLIEST, LATEST)
         if len(recent) and (state := assets.get(connection, destination.id)):
             placed = _in_slots_of(destination, sensor, recent)
-            sample_writer.store(connection, state, Readings(placed, ~np.isnan(placed.values)))
+            readings = Readings(placed, ~np.isnan(placed.values))
+            if sample_writer.store(connection, state, readings).conflicts.any():
+                raise ConflictError(_OVERTAKEN, "asset")
 
 
 @contextmanager

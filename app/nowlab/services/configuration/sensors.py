@@ -1,15 +1,16 @@
 """Makes, changes, shows and deletes sensors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError
+from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.sensors import Counts, Learned, SensorSettings, SensorView
 from nowlab.services.access import withdraw_sensor
 from nowlab.services.asset import Asset
-from nowlab.services.configuration import placement
+from nowlab.services.configuration import placement, renaming
 from nowlab.services.configuration.placement import SampleCopy
+from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer
@@ -21,6 +22,7 @@ from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, MICROSECOND, to_datetime
 from nowlab_storage.historian import assets
+from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import ResultStore, mark_unchecked
 from nowlab_storage.registry import deployments
@@ -34,6 +36,7 @@ def put_sensor(
     settings: SensorSettings,
     rename_target: bool = False,
     allowed: Collection[str] | None = None,
+    rename_input: Sequence[str] = (),
 ) -> SensorView:
     """Results belong to their target's name, so a new target starts without any, unless renamed."""
     check_method(settings.method, settings.params)
@@ -42,6 +45,16 @@ def put_sensor(
         context.database.alone() as connection,
     ):
         asset = placement.destination_of(connection, name, settings, allowed)
+        if rename_input and name not in asset.layout.sensors:
+            message = (
+                "An input cannot be renamed while its sensor is made or moves to another asset."
+            )
+            raise ConflictError(message, "rename_input")
+        asset, renames = rename_tags(connection, actor, asset, rename_input, "rename_input")
+        for rename in renames:
+            settings = rename.applied_to(settings)
+            if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.input_tags}:
+                raise InvalidError(f"{rename.new!r} is not among the inputs.", "rename_input")
         settings = placement.with_timezone(asset, name, settings)
         old = Sensor.find(connection, name)
         if old is None:
@@ -56,7 +69,25 @@ def put_sensor(
         if changes := {key: value for key, value in stored.items() if before.get(key) != value}:
             action = "sensor.changed" if old else "sensor.created"
             audit.record(connection, actor, action, name, **changes)
-    return get_sensor(context, name)
+    renaming.join_histories(context, asset, renames)
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        view = _view(connection, sensor)
+        view.inputs_without_history = _inputs_without_history(connection, sensor)
+    return view
+
+
+def rename_tags(
+    connection: Connection, actor: str, asset: Asset, texts: Sequence[str], field: str
+) -> tuple[Asset, list[Rename]]:
+    """Rename tags of a locked asset, for all its sensors. Returns the asset as it is then."""
+    renames = []
+    for text in texts:
+        renames.append(renaming.parse_rename(connection, asset, text, field))
+        for sensor, settings in renaming.rename_tag(connection, actor, asset, renames[-1]):
+            _carry_over(connection, sensor, settings, rename_target=False)
+        asset = Asset.load(connection, assets.get(connection, asset.id) or asset.state)
+    return asset, renames
 
 
 def get_sensor(context: ServiceContext, name: str) -> SensorView:
@@ -190,6 +221,17 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
         last_sample=None if sensor.last_sample is None else to_datetime(sensor.last_sample),
         learned=_learned(serving.get(sensor.settings.method), classifier),
     )
+
+
+def _inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
+    """Those with no reading in a spread of the samples. None, while there are no samples."""
+    layout, asset = sensor.layout, sensor.state.asset
+    found = SampleReader(connection, asset.id, max(layout.columns) + 1).spread()
+    return [
+        name
+        for name, slot in layout.inputs.items()
+        if len(found) and not found.has_reading([layout.columns[slot]]).any()
+    ]
 
 
 def _learned(own: Version | None, classifier: Version | None) -> Learned:

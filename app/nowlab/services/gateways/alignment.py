@@ -5,24 +5,34 @@ without those whose hold has run out.
 """
 
 import math
-import struct
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntFlag
 from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.services.asset import Asset
-from nowlab_storage.clock import MICROSECOND
+from nowlab.services.ingest import clock_checks
+from nowlab_models.core.arrays import Floats
+from nowlab_models.reasons import Reason
+from nowlab_storage.clock import MAX_SKEW, MICROSECOND, latest_on_time
 from nowlab_storage.historian import tag_snapshots
+from nowlab_storage.historian.interleaving import interleaved
 from nowlab_storage.historian.sample_set import Readings, SampleSet
-from nowlab_storage.historian.tag_snapshots import REPORT, TagSnapshot
+from nowlab_storage.historian.tag_snapshots import (
+    DISPUTED,
+    FILLED,
+    FOREIGN,
+    MERGED,
+    REPORT,
+    WITHDRAWN,
+    TagSnapshot,
+)
 
 PAGE = 64
-_REPLACED = struct.Struct("<iqd")  # slot, time, value
-MAX_REPLACED = 1000
 
 
 class TagReport(NamedTuple):
@@ -32,33 +42,136 @@ class TagReport(NamedTuple):
     value: float
 
 
+class Effect(IntFlag):
+    """What became of a report."""
+
+    NONE = 0
+    STORED = 1
+    CONFLICT = 2  # the stored reading stays
+    HOLD_ENDED = STORED | CONFLICT  # it is bad, and has the time of a good reading
+
+
 @dataclass(frozen=True)
 class Alignment:
     changed: list[TagSnapshot]
-    times: set[int]  # of the samples that are due an estimate
-    news: list[bool]  # for each report: did it change anything?
-
-    def readings(self) -> Readings:
-        times = np.array([snapshot.time for snapshot in self.changed], np.int64)
-        reports = np.stack([snapshot.reports for snapshot in self.changed])
-        values = np.where(reports["until"] >= times[:, None], reports["value"], np.nan)
-        return Readings(SampleSet(times, values), reports["time"] > 0)
+    readings: Readings  # to store
+    as_sent: Readings  # the samples that are due an estimate, with the values that are not stored
+    doubts: dict[int, Reason]  # about the sender's clock, by sample time
+    effects: list[Effect]  # for each report
 
 
-def align(connection: Connection, asset: Asset, reports: Sequence[TagReport]) -> Alignment:
-    """Work reports, sorted by time, into an asset's snapshots. Stores nothing."""
-    walk = _Walk(connection, asset, reports[0].time)
-    times, news = set(), []
+def align(
+    connection: Connection, asset: Asset, reports: Sequence[TagReport], earlier: dict[int, int]
+) -> Alignment:
+    """Work reports, sorted by time, into an asset's snapshots. Stores nothing.
+
+    `earlier` has, by slot, the time of the last report that the payload's earlier pieces stored.
+    """
+    walk, entered = _Walk(connection, asset, reports[0].time), dict(earlier)
+    closed_before = (asset.state.last_sample or 0) - MAX_SKEW
+    homes, effects = [], []
     for report in reports:
         snapshot = walk.snapshot_for(report.time)
-        times.add(snapshot.time)
-        news.append(_enter(snapshot, report))
-        if news[-1]:
+        closed = snapshot.time < closed_before and entered.get(report.slot, 0) < snapshot.start
+        flags = snapshot.flags[report.slot]
+        effect = _enter(snapshot, report, closed)
+        if effect is Effect.STORED:
+            entered[report.slot] = report.time
+        if Effect.STORED in effect or snapshot.flags[report.slot] != flags:
             walk.changed[snapshot.time] = snapshot
+        homes.append(snapshot)
+        effects.append(effect)
+    due = {snapshot.time: snapshot for snapshot in homes}
     # A late report also stands in later samples. The newest of them may be what a controller sees.
     if (last := walk.carry_on()) is not None:
-        times.add(last)
-    return Alignment(list(walk.changed.values()), times, news)
+        due[last.time] = last
+    foreign = _foreign_readings(connection, asset, walk, due | walk.changed)
+    for index, (report, snapshot) in enumerate(zip(reports, homes, strict=True) if foreign else ()):
+        if snapshot.time in foreign and not math.isnan(kept := foreign[snapshot.time][report.slot]):
+            effects[index] = Effect.NONE if report.value == kept else Effect.CONFLICT
+            if report.value != kept and not math.isnan(report.value):
+                snapshot.flags[report.slot] |= DISPUTED
+                walk.changed[snapshot.time] = snapshot
+    changed, asked = list(walk.changed.values()), [due[time] for time in sorted(due)]
+    return Alignment(
+        changed,
+        _readings(changed, asset.layout.width),
+        _as_sent(asked, reports, homes, effects),
+        _doubts(connection, asset, walk, asked),
+        effects,
+    )
+
+
+def _foreign_readings(
+    connection: Connection, asset: Asset, walk: "_Walk", snapshots: dict[int, TagSnapshot]
+) -> dict[int, Floats]:
+    """Flag the stored readings that came by another way than events. Returns them, by time."""
+    times = [time for time in snapshots if not asset.state.is_after_all(time)]
+    stored, found = asset.reader(connection).at(np.array(times, np.int64)), {}
+    for (time, batch), values in zip(stored.identities(), stored.values, strict=True):
+        if batch:
+            continue
+        flags = snapshots[time].flags
+        unexplained = values != walk.values_before.get(time, np.nan)
+        foreign = ~np.isnan(values) & (unexplained | (flags & FOREIGN > 0))
+        flags[:] = np.where(foreign, flags | FOREIGN, flags & ~np.uint8(FOREIGN))
+        if foreign.any():
+            found[time] = np.where(foreign, values, np.nan)
+    return found
+
+
+def _readings(snapshots: Sequence[TagSnapshot], width: int) -> Readings:
+    if not snapshots:
+        return Readings(SampleSet.empty(width))
+    times = np.array([one.time for one in snapshots], np.int64)
+    sent = np.stack([(one.reports["time"] > 0) & (one.flags & FOREIGN == 0) for one in snapshots])
+    return Readings(SampleSet(times, np.stack([one.values() for one in snapshots])), sent)
+
+
+def _as_sent(
+    asked: Sequence[TagSnapshot],
+    reports: Sequence[TagReport],
+    homes: Sequence[TagSnapshot],
+    effects: Sequence[Effect],
+) -> Readings:
+    """A withdrawn reading stays in the history, but no estimate may take it for healthy."""
+    rows = {snapshot.time: row for row, snapshot in enumerate(asked)}
+    standing = np.stack([snapshot.reports for snapshot in asked])
+    withdrawn = (standing["time"] > 0) & (standing["until"] == WITHDRAWN)
+    withdrawn &= np.stack([one.flags & FOREIGN == 0 for one in asked])
+    values, sent = np.full(standing.shape, np.nan), np.zeros(standing.shape, bool)
+    for report, snapshot, effect in zip(reports, homes, effects, strict=True):
+        cell = rows[snapshot.time], report.slot
+        last_is_bad = math.isnan(report.value) and report.time >= standing["time"][cell]
+        values[cell] = report.value
+        sent[cell] = Effect.CONFLICT in effect or (
+            last_is_bad and bool(snapshot.flags[report.slot] & FILLED)
+        )
+    values[withdrawn & ~sent] = np.nan
+    return Readings(SampleSet(np.array(list(rows), np.int64), values), sent | withdrawn)
+
+
+def _doubts(
+    connection: Connection, asset: Asset, walk: "_Walk", asked: Sequence[TagSnapshot]
+) -> dict[int, Reason]:
+    """A late event of one slow tag is usual, so only whole new scans can show a clock set back."""
+    scans = [
+        one
+        for one in asked
+        if one.time not in walk.values_before
+        and not asset.state.is_after_all(one.time)
+        and not (one.flags & FOREIGN).any()
+        and 2 * (one.reports["time"] >= one.start).sum() > (one.reports["time"] > 0).sum()
+    ]
+    doubts = {}
+    if scans:
+        times = np.array([one.time for one in scans], np.int64)
+        slots = np.flatnonzero(scans[0].reports["time"] >= scans[0].start).tolist()
+        between = times[interleaved(connection, asset.state, times, slots)]
+        doubts = dict.fromkeys(between.tolist(), clock_checks.SET_BACK)
+    return doubts | {
+        one.time: clock_checks.CONFLICT for one in asked if (one.flags & DISPUTED).any()
+    }
 
 
 class _Walk:
@@ -66,6 +179,7 @@ class _Walk:
 
     def __init__(self, connection: Connection, asset: Asset, start: int) -> None:
         self.changed: dict[int, TagSnapshot] = {}
+        self.values_before: dict[int, Floats] = {}  # of the stored snapshots that it has used
         self._where = connection, asset.id, asset.layout.width
         self._blank = np.zeros(asset.layout.width, REPORT)
         self._span = max(asset.layout.scan // MICROSECOND, 1)
@@ -78,22 +192,30 @@ class _Walk:
             if not self._step() and not self._ahead:
                 self._skip_to(time)
         if self._current is not None and time < self._current.time + self._span:
-            return self._current
+            return self._remembered(self._current)
         if following is not None and following.time < time + self._span:
             self._step()
-            snapshot, following.start = following, time
+            snapshot, following.start = self._remembered(following), time
         else:
             held = self._blank if self._current is None else self._current.reports
-            snapshot = self._current = TagSnapshot(time, time, held.copy())
+            snapshot = self._current = TagSnapshot(
+                time, time, held.copy(), np.zeros(len(held), np.uint8)
+            )
         self.changed[snapshot.time] = snapshot
         return snapshot
 
-    def carry_on(self) -> int | None:
-        """Returns the time of the last snapshot that changed on the way."""
-        last = None
+    def carry_on(self) -> TagSnapshot | None:
+        """Returns the last snapshot that changed on the way, of those not stamped ahead."""
+        last, limit = None, latest_on_time()
         while (following := self._peek()) is not None and self._step():
-            last = following.time
+            last = following if following.time <= limit else last
         return last
+
+    def _remembered(self, snapshot: TagSnapshot) -> TagSnapshot:
+        """Call it before a stored snapshot is changed."""
+        if snapshot.time not in self.changed and snapshot.time not in self.values_before:
+            self.values_before[snapshot.time] = snapshot.values()
+        return snapshot
 
     def _peek(self) -> TagSnapshot | None:
         if not self._ahead and not self._read_all:
@@ -107,7 +229,9 @@ class _Walk:
         """Move to the next snapshot. True when that took over a report."""
         earlier, snapshot = self._current, self._ahead.popleft()
         self._current = snapshot
-        if earlier is None or earlier.time not in self.changed or not _inherit(snapshot, earlier):
+        if earlier is None or earlier.time not in self.changed:
+            return False
+        if not _inherit(self._remembered(snapshot), earlier):
             return False
         self.changed[snapshot.time] = snapshot
         return True
@@ -119,33 +243,44 @@ class _Walk:
             self._read_to = time
 
 
-def _enter(snapshot: TagSnapshot, report: TagReport) -> bool:
-    time, _, value = snapshot.reports[report.slot].item()
-    if report.time < time or (report.time == time and not _overrules(snapshot, report, value)):
-        return False
-    snapshot.reports[report.slot] = report[1:]
-    return True
+def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
+    """Within a scan a tag's latest report stands, and of two for one time the first good one.
 
-
-def _overrules(snapshot: TagSnapshot, report: TagReport, standing: float) -> bool:
-    """Of two values for one time the later to arrive wins, but a retry never brings one back."""
-    new, old = (
-        _REPLACED.pack(report.slot, report.time, math.nan if math.isnan(value) else value)
-        for value in (report.value, standing)
-    )
-    size = _REPLACED.size
-    seen = {snapshot.replaced[at : at + size] for at in range(0, len(snapshot.replaced), size)}
-    if new == old or new in seen:
-        return False
-    if len(seen) >= MAX_REPLACED:
-        return math.isnan(report.value)
-    snapshot.replaced += old
-    return True
+    A scan is `closed` once much newer samples are stored. All its times then count as one, or a
+    clock that is set back would replace readings by way of its jitter.
+    """
+    slot = report.slot
+    time, until, value = snapshot.reports[slot].item()
+    if time < snapshot.start:  # it was only held
+        snapshot.reports[slot] = report[1:]
+        return Effect.STORED
+    flags = snapshot.flags[slot]
+    if report.time != time and (not closed or math.isnan(value)):
+        snapshot.flags[slot] |= MERGED
+        if report.time < time:
+            return Effect.NONE
+        snapshot.reports[slot] = report[1:]
+        snapshot.flags[slot] &= ~np.uint8(FILLED)
+        return Effect.STORED
+    if report.value == value or (report.time < time and flags & MERGED):
+        return Effect.NONE
+    if math.isnan(report.value):
+        if math.isnan(value) or until == WITHDRAWN or flags & FILLED:  # it has come before
+            return Effect.NONE
+        snapshot.reports["until"][slot] = WITHDRAWN
+        return Effect.HOLD_ENDED
+    if math.isnan(value):
+        snapshot.reports[slot] = report[1:]
+        snapshot.flags[slot] |= FILLED
+        return Effect.STORED
+    snapshot.flags[slot] |= DISPUTED
+    return Effect.CONFLICT
 
 
 def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> bool:
     own, other = snapshot.reports, earlier.reports
     differs = own["value"].view("<i8") != other["value"].view("<i8")  # by bits, for NaN's sake
+    differs |= (other["until"] == WITHDRAWN) & (own["until"] != WITHDRAWN)
     newer = (other["time"] > own["time"]) | ((other["time"] == own["time"]) & differs)
     taken = newer & (np.maximum(other["until"], own["until"]) >= snapshot.time)
     own[taken] = other[taken]

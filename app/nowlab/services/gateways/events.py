@@ -1,41 +1,60 @@
 """Takes tag events from any gateway or connector: routes them, makes samples, and estimates."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from nowlab.errors import TooLargeError
+from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, EventsReport, ItemReceipt, Outcome, TagEvent
 from nowlab.services.asset import KeptTag
 from nowlab.services.context import ServiceContext
-from nowlab.services.gateways.alignment import TagReport
-from nowlab.services.gateways.incidents import Incidents
-from nowlab.services.gateways.routing import Directory, Router
+from nowlab.services.gateways.alignment import Effect
+from nowlab.services.gateways.routing import Destination, Directory, Router
 from nowlab.services.gateways.storing import Feed, store_feeds
-from nowlab_storage.clock import MICROSECOND
+from nowlab.services.ingest.clock_checks import conflict_message
+from nowlab_storage.clock import to_iso
 
-MAX_READINGS = 1_000_000  # events, each counted for every asset that it goes to
+MAX_READINGS = 4_000_000  # events, each counted for every asset that it goes to
+MAX_PROBLEM_ITEMS = 1000  # in the answer to a payload of more than MAX_BATCH items
 
-Routed = tuple[KeptTag, TagEvent]
+Routed = tuple[list[KeptTag], list[TagEvent]]  # each event with its tag, at the same place
 
 
-@dataclass
+@dataclass(slots=True)
 class _ItemResult:
     """What became of one item of a payload."""
 
-    sensors: dict[str, None] = field(default_factory=dict)  # those that use its tags
+    sensors: tuple[str, ...] = ()  # those that use its tags
     accepted: bool = False
     stored: bool = False
     rejected: bool = False
+    conflict: bool = False
     problem: str | None = None
 
+    @property
+    def outcome(self) -> Outcome:
+        if self.rejected:
+            return "rejected"
+        return "stored" if self.stored else "unchanged" if self.accepted else "ignored"
+
+    def add(self, tag: KeptTag, event: TagEvent, effect: Effect) -> None:
+        if self.sensors != tag.sensors:
+            both = self.sensors + tag.sensors
+            self.sensors = tuple(dict.fromkeys(both)) if self.sensors else tag.sensors
+        self.accepted, self.stored = True, self.stored or Effect.STORED in effect
+        if Effect.CONFLICT in effect and not self.conflict:
+            self.conflict, self.problem = True, _conflict(tag, event)
+        self.problem = event.remark or self.problem
+
     def receipt(self, index: int) -> ItemReceipt:
-        outcome: Outcome = "stored" if self.stored else "unchanged" if self.accepted else "ignored"
         return ItemReceipt(
             index=index,
-            outcome="rejected" if self.rejected else outcome,
+            outcome=self.outcome,
             sensors=list(self.sensors),
+            conflict=self.conflict or None,
             detail=self.problem,
         )
 
@@ -44,7 +63,7 @@ class EventIngest:
     def __init__(self, context: ServiceContext) -> None:
         self.context = context
         self.router = Router(context)
-        self.incidents = Incidents(context.database)
+        self.incidents = context.incidents
 
     def take(self, actor: str, allowed: Collection[str] | None, delivery: Delivery) -> EventsReport:
         """`allowed` are the sender's sensors. Sending it again completes a failed delivery."""
@@ -52,37 +71,55 @@ class EventIngest:
         for item in delivery.rejected:
             results[item.index] = _ItemResult(rejected=True, problem=item.detail)
         directory = self.router.directory()
-        routed = {
-            asset_id: sorted(_without_clashes(events), key=lambda pair: pair[1].time)
-            for asset_id, events in _route(directory, allowed, delivery.events, results).items()
-        }
-        feeds = [
-            Feed(directory.assets[asset_id], _reports(routed[asset_id])) for asset_id in routed
-        ]
-        store_feeds(self.context, feeds)
+        routed = _route(directory, allowed, delivery.events, results)
+        feeds = []
+        for asset_id, (tags, events) in routed.items():
+            asset = directory.assets[asset_id]
+            answers = max(MAX_BATCH // len(routed), len(asset.layout.sensors))
+            feeds.append(Feed(asset, tags, _without_clashes(tags, events), answers))
+        store_feeds(self.context, actor, feeds)
         for feed in feeds:
-            for (tag, event), new in zip(routed[feed.asset.id], feed.news, strict=False):
-                result = results[event.index]
-                result.sensors |= dict.fromkeys(tag.sensors)
-                result.accepted, result.stored = True, result.stored or new
-                result.problem = event.remark or result.problem
+            for tag, event, effect in zip(feed.tags, feed.events, feed.effects, strict=False):
+                results[event.index].add(tag, event, effect)
         self._note_problems(actor, results)
-        return EventsReport(
-            accepted=sum(result.accepted for result in results),
-            items=[result.receipt(index) for index, result in enumerate(results)],
-            predictions=[one for feed in feeds for one in feed.predictions],
-        )
+        return _report(results, feeds)
 
     def _note_problems(self, actor: str, results: list[_ItemResult]) -> None:
-        problems = defaultdict(list)
+        counts: Counter[tuple[str, str | None]] = Counter()
+        messages: dict[tuple[str, str | None], str] = {}
         for result in results:
             if result.problem is not None:
                 action = "events.rejected" if result.rejected else "events.unclear"
-                named: list[str | None] = list(result.sensors)
-                for sensor in named or [None]:
-                    problems[action, sensor].append(result.problem)
-        for (action, sensor), messages in problems.items():
-            self.incidents.note(actor, action, sensor, messages[0], count=len(messages))
+                for sensor in result.sensors or (None,):
+                    subject = "samples.conflict" if result.conflict else action, sensor
+                    counts[subject] += 1
+                    messages.setdefault(subject, result.problem)
+        for subject, count in counts.items():
+            self.incidents.note(actor, *subject, messages[subject], count=count)
+
+
+def _conflict(tag: KeptTag, event: TagEvent) -> str:
+    if not math.isnan(event.value):
+        return conflict_message(tag.name, event.time)
+    return (
+        f"{tag.name!r} has a good reading at {to_iso(event.time)}, which stays. "
+        "This bad report for the same time ends its hold."
+    )
+
+
+def _report(results: Sequence[_ItemResult], feeds: Sequence[Feed]) -> EventsReport:
+    shown = list(range(min(len(results), MAX_BATCH)))
+    if len(results) > MAX_BATCH:
+        troubled = (index for index, result in enumerate(results) if result.problem)
+        shown = list(islice(troubled, MAX_PROBLEM_ITEMS))
+    return EventsReport(
+        accepted=sum(result.accepted for result in results),
+        conflicting=sum(result.conflict for result in results),
+        outcomes=Counter(result.outcome for result in results),
+        items=[results[index].receipt(index) for index in shown],
+        estimated=sum(feed.estimated for feed in feeds),
+        predictions=[one for feed in feeds for one in feed.predictions],
+    )
 
 
 def _route(
@@ -90,15 +127,21 @@ def _route(
     allowed: Collection[str] | None,
     events: Sequence[TagEvent],
     results: list[_ItemResult],
-) -> dict[int, list[Routed]]:
+) -> dict[int, Routed]:
     """By asset id. An event that feeds nothing gets a `problem` if the cause can be named."""
     writable = {asset.id for asset in directory.assets.values() if asset.open_to(allowed)}
-    routed, strays, readings = defaultdict(list), [], 0
+    routed: dict[int, Routed] = defaultdict(lambda: ([], []))
+    known: dict[object, list[Destination]] = {}  # a backfill names the same tags again and again
+    strays, readings = [], 0
     for event in events:
-        found = directory.destinations(event)
+        if (found := known.get((event.sensor, event.names))) is None:
+            found = directory.destinations(event)
+            if len(known) < MAX_BATCH:
+                known[event.sensor, event.names] = found
         for asset_id, tag in found:
             if asset_id in writable:
-                routed[asset_id].append((tag, event))
+                routed[asset_id][0].append(tag)
+                routed[asset_id][1].append(event)
                 readings += 1
             elif allowed and any(sensor in allowed for sensor in tag.sensors):
                 results[event.index].problem = (
@@ -129,10 +172,10 @@ def _near_miss(directory: Directory, unfed: Collection[int], event: TagEvent) ->
     )
 
 
-def _without_clashes(routed: list[Routed]) -> list[Routed]:
+def _without_clashes(tags: list[KeptTag], events: list[TagEvent]) -> list[TagEvent]:
     """A tag that two instruments feed has no reading that can be trusted."""
     origins = defaultdict(set)
-    for tag, event in routed:
+    for tag, event in zip(tags, events, strict=True):
         origins[tag.name].add(event.origin)
     remarks = {
         name: f"Both {min(found)!r} and {max(found)!r} feed {name!r}. Give that input an address."
@@ -140,20 +183,6 @@ def _without_clashes(routed: list[Routed]) -> list[Routed]:
         if len(found) > 1
     }
     return [
-        (
-            tag,
-            replace(event, value=math.nan, remark=remarks[tag.name])
-            if tag.name in remarks
-            else event,
-        )
-        for tag, event in routed
-    ]
-
-
-def _reports(routed: list[Routed]) -> list[TagReport]:
-    return [
-        TagReport(
-            tag.slot, event.time, event.time + (event.hold or tag.hold // MICROSECOND), event.value
-        )
-        for tag, event in routed
+        replace(event, value=math.nan, remark=remarks[tag.name]) if tag.name in remarks else event
+        for tag, event in zip(tags, events, strict=True)
     ]

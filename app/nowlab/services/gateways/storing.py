@@ -1,112 +1,150 @@
 """Stores one payload's tag reports, with the estimates that follow, in a single commit.
 
 Numerics must not run under the write lock. So samples are aligned and estimated first, and the
-commit checks that the assets have not changed meanwhile. Where one has, or for a large backfill,
-the samples are committed first and the estimates after them.
+commit checks that the assets have not changed meanwhile. Where one has, the samples are committed
+first and the estimates after them. So is each piece of a large backfill.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
+from nowlab.limits import MAX_BATCH
+from nowlab.messages.events import TagEvent
 from nowlab.messages.samples import Prediction
-from nowlab.services.asset import Asset
+from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
-from nowlab.services.gateways.alignment import Alignment, TagReport, align
+from nowlab.services.gateways.alignment import Alignment, Effect, TagReport, align
+from nowlab.services.ingest.clock_checks import note_clock_trouble
+from nowlab.services.ingest.removal import make_way
 from nowlab.services.ingest.sample_cache import note_stored
-from nowlab.services.ingest.samples import ServedBy, store_estimates
+from nowlab.services.ingest.samples import ServedBy, ahead_doubts, store_estimates
 from nowlab.services.serving import predictions
 from nowlab.services.serving.model_cache import current_models
+from nowlab.services.serving.responses import add_reason
+from nowlab_storage.clock import MICROSECOND, now
 from nowlab_storage.historian import sample_writer, tag_snapshots
-from nowlab_storage.historian.sample_set import Readings, SampleSet
+from nowlab_storage.historian.sample_set import SampleSet
 
 CELLS_A_COMMIT = 500_000  # times x tags; about 16 MB of rows
 REPORTS_A_COMMIT = 4000  # of a backfill, so that it never holds the write lock for long
 
+Estimated = tuple[list[Prediction], list[ServedBy]]
+_Plan = tuple["Feed", Asset, Alignment, Estimated]
 
-@dataclass
+
 class Feed:
-    """One asset's part of a payload, and what came of it."""
+    """One asset's part of a payload, in time order, and what came of it."""
 
-    asset: Asset
-    reports: Sequence[TagReport]  # in time order
-    news: list[bool] = field(default_factory=list)  # for each report: did it change anything?
-    times: set[int] = field(default_factory=set)  # of the samples that are due an estimate
-    predictions: list[Prediction] = field(default_factory=list)
-    served: list[ServedBy] = field(default_factory=list)
+    def __init__(
+        self, asset: Asset, tags: Sequence[KeptTag], events: Sequence[TagEvent], answers: int
+    ) -> None:
+        """Each event feeds the tag at its place. The last `answers` predictions are kept."""
+        times = np.fromiter((event.time for event in events), np.int64, len(events))
+        order = np.argsort(times, kind="stable")
+        self.asset, self.times = asset, times[order]
+        self.tags = [tags[index] for index in order]
+        self.events = [events[index] for index in order]
+        self.effects: list[Effect] = []  # for each event
+        self.estimated = 0
+        self.predictions: deque[Prediction] = deque(maxlen=answers)
+
+    def reports(self, part: slice = slice(None)) -> list[TagReport]:
+        return [
+            TagReport(
+                tag.slot, one.time, one.time + (one.hold or tag.hold // MICROSECOND), one.value
+            )
+            for tag, one in zip(self.tags[part], self.events[part], strict=True)
+        ]
+
+    def pieces(self) -> Iterator[slice]:
+        """Cut between scans where there is a pause, so that no half scan is estimated."""
+        layout, times, start = self.asset.layout, self.times, 0
+        steps = np.diff(times)
+        changes = np.flatnonzero(steps) + 1
+        pauses = np.flatnonzero(steps >= max(layout.scan // MICROSECOND, 1)) + 1
+        samples = min(CELLS_A_COMMIT // layout.width, MAX_BATCH // max(len(layout.sensors), 1))
+        while start < len(times):
+            last = int(changes.searchsorted(start, "right")) + samples
+            end = min([start + REPORTS_A_COMMIT, *changes[last : last + 1].tolist()])
+            pause = int(pauses.searchsorted(end, "right")) - 1
+            if end < len(times) and pause >= 0 and pauses[pause] > start:
+                end = int(pauses[pause])
+            yield slice(start, end)
+            start = end
 
 
-def store_feeds(context: ServiceContext, feeds: Sequence[Feed]) -> None:
-    """Fills in each feed. That of an asset that was just deleted gets no `news`."""
-    cells = sum(len({one.time for one in feed.reports}) * feed.asset.layout.width for feed in feeds)
-    if cells <= CELLS_A_COMMIT:
-        unanswered = _store_together(context, feeds)
+def store_feeds(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
+    """Fills in each feed. That of an asset that was just deleted gets no `effects`."""
+    times = [len(np.unique(feed.times)) for feed in feeds]
+    cells = sum(count * feed.asset.layout.width for count, feed in zip(times, feeds, strict=True))
+    answers = sum(
+        count * len(feed.asset.layout.sensors) for count, feed in zip(times, feeds, strict=True)
+    )
+    reports = sum(len(feed.events) for feed in feeds)
+    if max(cells, reports) <= CELLS_A_COMMIT and answers <= MAX_BATCH:
+        _store_together(context, actor, feeds)
     else:
-        unanswered = list(feeds)
         for feed in feeds:
             with suppress(NotFoundError):
-                _store_in_pieces(context, feed)
-    for feed in unanswered:
-        with suppress(NotFoundError):
-            with context.database.read() as connection:
-                _estimate(
-                    context, connection, feed, context.refreshed(connection, feed.asset), None
-                )
-            with context.database.write() as connection:
-                locked = context.refreshed(connection, feed.asset, lock=True)
-                store_estimates(connection, locked, feed.served)
+                _store_in_pieces(context, actor, feed)
 
 
-def _store_together(context: ServiceContext, feeds: Sequence[Feed]) -> list[Feed]:
-    """Returns the feeds that another writer overtook, whose estimates must be made again."""
-    planned: dict[int, tuple[Feed, Asset, Alignment]] = {}
+def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
+    planned = []
     with context.database.read() as connection:
-        for feed in feeds:
+        for feed in sorted(feeds, key=lambda feed: feed.asset.id):
             with suppress(NotFoundError):
                 asset = context.refreshed(connection, feed.asset)
-                alignment = align(connection, asset, feed.reports)
-                feed.times = alignment.times
-                _estimate(context, connection, feed, asset, alignment)
-                planned[asset.id] = feed, asset, alignment
-    return _commit(context, planned) if planned else []
+                if make_way(context, actor, asset, feed.times):
+                    asset = context.refreshed(connection, asset)
+                alignment = align(connection, asset, feed.reports(), {})
+                estimated = _estimate(context, connection, asset, alignment, stored=False)
+                planned.append((feed, asset, alignment, estimated))
+    if planned:
+        _commit(context, actor, planned)
 
 
-def _commit(
-    context: ServiceContext, planned: Mapping[int, tuple[Feed, Asset, Alignment]]
-) -> list[Feed]:
-    overtaken, changes = [], []
+def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> None:
+    """In the order of the assets' ids. One that another writer has changed is aligned again."""
+    written = []
     with context.database.write() as connection:
-        for feed, asset, alignment in (planned[asset_id] for asset_id in sorted(planned)):
+        for feed, asset, alignment, (made, served) in planned:
             try:
                 locked = context.refreshed(connection, asset, lock=True)
             except NotFoundError:
-                feed.predictions = []
                 continue
-            if locked.state == asset.state:
-                store_estimates(connection, locked, feed.served)
+            if overtaken := locked.state != asset.state:
+                alignment = align(connection, locked, feed.reports(), {})
             else:
-                alignment = align(connection, locked, feed.reports)
-                overtaken.append(feed)
-            feed.news, feed.times = alignment.news, alignment.times
-            changes.append((locked, _write(connection, locked, alignment)))
-    for locked, changed in changes:
+                store_estimates(connection, locked, served)
+            changed = _write(connection, locked, alignment)
+            written.append((feed, locked, alignment, changed, None if overtaken else made))
+    for feed, locked, alignment, changed, answers in written:
         note_stored(context, locked, changed)
-    return overtaken
+        with suppress(NotFoundError):
+            _finish(context, actor, feed, alignment, answers)
 
 
-def _store_in_pieces(context: ServiceContext, feed: Feed) -> None:
-    for start in range(0, len(feed.reports), REPORTS_A_COMMIT):
+def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
+    earlier: dict[int, int] = {}
+    for piece in feed.pieces():
+        reports = feed.reports(piece)
+        with context.database.read() as connection:
+            asset = context.refreshed(connection, feed.asset)
+        make_way(context, actor, asset, feed.times[piece])
         with context.database.write() as connection:
-            locked = context.refreshed(connection, feed.asset, lock=True)
-            alignment = align(connection, locked, feed.reports[start : start + REPORTS_A_COMMIT])
+            locked = context.refreshed(connection, asset, lock=True)
+            alignment = align(connection, locked, reports, earlier)
             changed = _write(connection, locked, alignment)
         note_stored(context, locked, changed)
-        feed.news += alignment.news
-        feed.times |= alignment.times
+        outcomes = zip(reports, alignment.effects, strict=True)
+        earlier |= {one.slot: one.time for one, effect in outcomes if effect is Effect.STORED}
+        _finish(context, actor, feed, alignment, None)
 
 
 def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
@@ -114,28 +152,53 @@ def _write(connection: Connection, locked: Asset, alignment: Alignment) -> Sampl
     if not alignment.changed:
         return SampleSet.empty(locked.layout.width)
     tag_snapshots.store(connection, locked.state, alignment.changed)
-    return sample_writer.store(connection, locked.state, alignment.readings())
+    # The alignment has left out what must stay. The rest corrects held values, or merges a scan.
+    return sample_writer.store(connection, locked.state, alignment.readings, replace=True).changed
+
+
+def _finish(
+    context: ServiceContext,
+    actor: str,
+    feed: Feed,
+    alignment: Alignment,
+    made: list[Prediction] | None,
+) -> None:
+    """After the samples are committed. Their estimates follow now, unless they are `made`."""
+    feed.effects += alignment.effects
+    doubts = [*alignment.doubts.values(), *ahead_doubts(alignment.as_sent, now()).values()]
+    note_clock_trouble(context, actor, feed.asset, doubts)
+    if made is None:
+        with context.database.read() as connection:
+            asset = context.refreshed(connection, feed.asset)
+            made, served = _estimate(context, connection, asset, alignment, stored=True)
+        with context.database.write() as connection:
+            store_estimates(connection, context.refreshed(connection, asset, lock=True), served)
+    feed.estimated += len(made)
+    feed.predictions += made
 
 
 def _estimate(
     context: ServiceContext,
     connection: Connection,
-    feed: Feed,
     asset: Asset,
-    unstored: Alignment | None,
-) -> None:
-    """Answer for the feed's times, from the stored samples with the `unstored` ones over them."""
-    times = np.array(sorted(feed.times), np.int64)
-    nothing = np.zeros((len(times), 0))
-    readings = Readings(SampleSet(times, nothing), nothing > 0)
-    if unstored is not None and unstored.changed:
-        readings = readings.widened(asset.layout.width).followed_by(unstored.readings())
-    feed.predictions, feed.served = [], []
+    alignment: Alignment,
+    stored: bool,
+) -> Estimated:
+    """Answer for the samples that are due, with the values that were sent over those stored."""
+    due = readings = alignment.as_sent
+    asked = np.arange(len(due.samples))
+    if not stored:
+        readings, asked = alignment.readings.followed_by(due), asked + len(alignment.changed)
+    present, times = now(), due.samples.times.tolist()
+    doubts = [(row, alignment.doubts[t]) for row, t in enumerate(times) if t in alignment.doubts]
+    doubts += ahead_doubts(due, present).items()
+    every, served = [], []
     for sensor in context.sensors_of(connection, asset):
         if sensor.settings.batch is None:
-            query = predictions.model_query(
-                context, connection, sensor, readings, np.arange(len(times))
-            )
+            query = predictions.model_query(context, connection, sensor, readings, asked)
             made = predictions.answer(query, current_models(context, connection, sensor))
-            feed.predictions += made
-            feed.served.append(predictions.as_served(sensor, made, own=True))
+            for row, reason in doubts:
+                add_reason(made[row], reason)
+            every += made
+            served.append(predictions.as_served(sensor, made, True, True, present))
+    return every, served

@@ -173,6 +173,7 @@ def _finish(
 ) -> dict[str, ImportedResults] | None:
     """What became of each sensor's lab results, or None when the import must be staged again."""
     outcomes = {}
+    updated = {"updated_samples": staged.updated} if staged.updated else {}
     database = context.database
     with database.read() if dry_run else database.write(patient=staged.has_begun) as connection:
         locked = context.refreshed(connection, asset, lock=not dry_run)
@@ -189,10 +190,16 @@ def _finish(
             )
             stored = {"samples": staged.added, "labels": outcomes[sensor.name].stored}
             if not dry_run and (staged.updated or any(stored.values())):
-                audit.record(connection, actor, "file.imported", sensor.name, **stored)
+                audit.record(connection, actor, "file.imported", sensor.name, **stored, **updated)
         if not sensors and not dry_run and (staged.added or staged.updated):
             audit.record(
-                connection, actor, "file.imported", None, asset=asset.name, samples=staged.added
+                connection,
+                actor,
+                "file.imported",
+                None,
+                asset=asset.name,
+                samples=staged.added,
+                **updated,
             )
     return outcomes
 

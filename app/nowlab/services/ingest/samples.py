@@ -1,40 +1,77 @@
 """Stores samples, alone or with the estimates that were served for them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
+import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.messages.samples import Addressed, SamplesReport, SamplesRequest
+from nowlab.errors import ForbiddenError
+from nowlab.messages.samples import Addressed, Conflict, SamplesReport, SamplesRequest
+from nowlab.services.access import IN_PROCESS, Caller
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest import clock_checks
+from nowlab.services.ingest.removal import make_way
 from nowlab.services.ingest.request_samples import parse_samples
 from nowlab.services.ingest.request_size import check_request_size
+from nowlab.services.ingest.sample_audit import note_incident, record
 from nowlab.services.ingest.sample_cache import note_stored
 from nowlab.services.sensor import Sensor
+from nowlab_models.reasons import Reason
 from nowlab_storage import sensors
+from nowlab_storage.clock import MAX_SKEW, now, to_datetime, to_iso
+from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
 from nowlab_storage.historian import sample_writer
+from nowlab_storage.historian.interleaving import interleaved
 from nowlab_storage.historian.sample_set import Readings
+from nowlab_storage.historian.sample_writer import Written
+
+MAX_NAMED_CONFLICTS = 20
 
 ServedBy = tuple[Sensor, Sequence[StoredEstimate]]
+Doubts = Mapping[int, Reason]  # about the sender's clock, by the row of the readings
 
 
 def store_samples(
-    context: ServiceContext, request: SamplesRequest, allowed: Collection[str] | None = None
+    context: ServiceContext, request: SamplesRequest, caller: Caller = IN_PROCESS
 ) -> SamplesReport:
-    """`allowed` are the sensors of the caller's key; None is all."""
+    if request.replace and caller.role != "admin":
+        raise ForbiddenError(
+            "Replacing stored readings needs a key with the role admin.", "replace"
+        )
     with context.database.read() as connection:
         asset, _ = addressed(context, connection, request)
-        asset.require_open_to(allowed)
+        asset.require_open_to(caller.sensors)
         check_request_size(len(request.samples), asset)
         received = parse_samples(connection, asset, request.samples, single=False)
-    return SamplesReport(
+    report = SamplesReport(
         accepted=len(received.indices),
-        stored=commit(context, asset, received.readings) if received.indices else 0,
+        stored=0,
         rejected=received.rejected,
         ignored_tags=received.ignored_tags,
     )
+    if received.indices:
+        readings = received.readings
+        make_way(context, caller.name, asset, readings.samples.times)
+        written = commit(context, caller.name, asset, readings, replace=request.replace)
+        report.stored = len(written.changed)
+        report.ahead = len(ahead_doubts(readings, now()))
+        if request.replace:
+            report.replaced = int(written.conflicts.sum())
+        else:
+            report.conflicting = int(written.conflicts.sum())
+            report.conflicts = [
+                Conflict(
+                    index=received.indices[row],
+                    time=to_datetime(int(readings.samples.times[row])),
+                    tag=asset.layout.name_at(slot),
+                )
+                for row, slot in _first_conflicts(written, MAX_NAMED_CONFLICTS)
+            ]
+    return report
 
 
 def addressed(
@@ -48,18 +85,87 @@ def addressed(
     return asset, context.sensors_of(connection, asset)
 
 
+def ahead_doubts(readings: Readings, present: int) -> dict[int, Reason]:
+    """For the samples that are stamped ahead of the server's clock."""
+    leads = readings.samples.times - present
+    rows = np.flatnonzero(leads > MAX_SKEW).tolist()
+    return {row: clock_checks.ahead(int(leads[row])) for row in rows}
+
+
 def commit(
-    context: ServiceContext, asset: Asset, readings: Readings, served: Sequence[ServedBy] = ()
-) -> int:
-    """Store readings and estimates in one transaction. Returns how many samples changed."""
+    context: ServiceContext,
+    actor: str,
+    asset: Asset,
+    readings: Readings,
+    served: Callable[[Doubts], Sequence[ServedBy]] = lambda _: (),
+    replace: bool = False,
+) -> Written:
+    """Store readings and estimates in one transaction.
+
+    Only under the lock is it certain which readings conflict, so `served` is told then.
+    """
     with context.database.write() as connection:
         locked = context.refreshed(connection, asset, lock=True)
-        changed = sample_writer.store(
-            connection, locked.state, readings.widened(locked.layout.width)
-        )
-        store_estimates(connection, locked, served)
-    note_stored(context, locked, changed)
-    return len(changed)
+        readings = readings.widened(locked.layout.width)
+        written = sample_writer.store(connection, locked.state, readings, replace)
+        doubts = {} if replace else _doubts(connection, locked, readings, written)
+        store_estimates(connection, locked, served(doubts))
+        count = int(written.conflicts.sum())
+        if replace and count:
+            _record_replacement(connection, actor, locked, readings, written)
+    note_stored(context, locked, written.changed)
+    if count and not replace:
+        [(row, slot)] = _first_conflicts(written, 1)
+        time = int(readings.samples.times[row])
+        message = clock_checks.conflict_message(locked.layout.name_at(slot), time)
+        note_incident(context, actor, "samples.conflict", locked, message, count)
+    reasons = [*doubts.values(), *ahead_doubts(readings, now()).values()]
+    clock_checks.note_clock_trouble(context, actor, locked, reasons)
+    with suppress(StorageUnavailableError):  # the samples are stored, and the entries wait
+        context.incidents.flush()
+    return written
+
+
+def _doubts(connection: Connection, locked: Asset, readings: Readings, written: Written) -> Doubts:
+    samples, doubts = readings.samples, {}
+    if samples.batches is None and not locked.state.is_after_all(int(samples.times.min())):
+        new = np.flatnonzero(written.new)
+        slots = np.flatnonzero(readings.cells[new].any(axis=0)).tolist()
+        between = new[interleaved(connection, locked.state, samples.times[new], slots)]
+        doubts = dict.fromkeys(between.tolist(), clock_checks.SET_BACK)
+    if written.conflicts.any():
+        # A later row of the same sample is answered with the conflicting readings too.
+        disputed = set()
+        for row, identity in enumerate(samples.identities()):
+            if written.conflicts[row].any():
+                disputed.add(identity)
+            if identity in disputed:
+                doubts[row] = clock_checks.CONFLICT
+    return doubts
+
+
+def _first_conflicts(written: Written, limit: int) -> list[tuple[int, int]]:
+    """As (row, slot)."""
+    rows = np.flatnonzero(written.conflicts.any(axis=1))[:limit].tolist()
+    found = [(row, int(slot)) for row in rows for slot in np.flatnonzero(written.conflicts[row])]
+    return found[:limit]
+
+
+def _record_replacement(
+    connection: Connection, actor: str, asset: Asset, readings: Readings, written: Written
+) -> None:
+    times = readings.samples.times[written.conflicts.any(axis=1)]
+    slots = np.flatnonzero(written.conflicts.any(axis=0))[:MAX_NAMED_CONFLICTS].tolist()
+    record(
+        connection,
+        actor,
+        "samples.replaced",
+        asset,
+        readings=int(written.conflicts.sum()),
+        start=to_iso(int(times.min())),
+        end=to_iso(int(times.max())),
+        tags=[asset.layout.name_at(slot) for slot in slots],
+    )
 
 
 def store_estimates(connection: Connection, locked: Asset, served: Sequence[ServedBy]) -> None:

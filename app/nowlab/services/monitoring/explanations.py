@@ -7,7 +7,7 @@ from nowlab.messages.samples import PredictRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.monitoring.overview import RECENT_ESTIMATES, freshness
 from nowlab.services.serving import predictions
-from nowlab_storage.clock import EARLIEST, LATEST, now, to_datetime
+from nowlab_storage.clock import EARLIEST, now, to_datetime
 from nowlab_storage.estimates import latest
 
 
@@ -15,8 +15,9 @@ def explain_newest(context: ServiceContext, name: str) -> Explained:
     """The sample last estimated; or, before any estimate, the last one stored."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        served = latest.outputs(connection, sensor.id, RECENT_ESTIMATES)
-        newest = sensor.reader(connection).last(EARLIEST, served[-1].time if served else LATEST, 1)
+        end = sensor.last_sample or 0
+        served = latest.outputs(connection, sensor.id, end, RECENT_ESTIMATES)
+        newest = sensor.reader(connection).last(EARLIEST, served[-1].time if served else end, 1)
     if not len(newest):
         return Explained(readings={}, prediction=None)
     row = newest.values[0].tolist()

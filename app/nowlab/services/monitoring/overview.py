@@ -20,7 +20,7 @@ RECENT_RESULTS = 10
 MISSED_ESTIMATES = 3  # this many in a row make the last one stale
 SHORTEST_SILENCE = 15 * SECOND
 ASSUMED_PERIOD = 60 * SECOND  # until there are two estimates
-CLOCK_SKEW = 120 * SECOND  # that a gateway's clock may have before its samples count as old
+CLOCK_LAG = 120 * SECOND  # that a gateway's clock may have before its samples count as old
 TIE = 1.02  # an error this close to the last lab value's is no worse
 JUDGED_RESULTS = 5  # fewer say nothing about who is better
 
@@ -55,7 +55,7 @@ def freshness(outputs: Sequence[Output], present: int) -> Freshness:
     if present - outputs[-1].served_at > patience:
         return "stale"
     behind = present - outputs[-1].time
-    return "delayed" if behind > max(patience, MISSED_ESTIMATES * period) + CLOCK_SKEW else "live"
+    return "delayed" if behind > max(patience, MISSED_ESTIMATES * period) + CLOCK_LAG else "live"
 
 
 def _usual_gap(times: Sequence[int]) -> float:
@@ -67,7 +67,7 @@ def _sensor_overview(
     connection: Connection, sensor: Sensor, deployed: DeploymentStatus
 ) -> SensorOverview:
     settings, target = sensor.settings, sensor.settings.target_tag
-    outputs = latest.outputs(connection, sensor.id, RECENT_ESTIMATES)
+    outputs = latest.outputs(connection, sensor.id, sensor.last_sample or 0, RECENT_ESTIMATES)
     fresh = freshness(outputs, now())
     overview = SensorOverview(
         name=sensor.name,
@@ -80,6 +80,7 @@ def _sensor_overview(
         coverage=settings.coverage,
         estimate=_estimate(connection, sensor, outputs[-1].time) if outputs else None,
         freshness=fresh,
+        clock_ahead=_clock_ahead(sensor),
         recent=[_for_drawing(one) for one in outputs],
         usual_width=_usual_width(outputs),
         lab=_last_result(connection, sensor, outputs[-1].time if fresh == "delayed" else now()),
@@ -96,6 +97,11 @@ def _sensor_overview(
 def _estimate(connection: Connection, sensor: Sensor, time: int) -> EstimateView | None:
     found = served_estimates.newest_outputs(connection, sensor.id, time, time, 1)
     return estimate_view(found[0]) if found else None
+
+
+def _clock_ahead(sensor: Sensor) -> float | None:
+    lead = (sensor.state.asset.last_ahead or 0) - now()
+    return lead / SECOND if lead > 0 else None
 
 
 def _for_drawing(output: Output) -> float | None:
@@ -134,7 +140,7 @@ def _attention(overview: SensorOverview, failed: bool) -> int:
         overview.freshness == "none",
         overview.score is not None and overview.score.rmse > TIE * overview.score.last_lab_rmse,
         overview.lab is not None and overview.lab.recent_suspects > 0,
-        overview.freshness == "delayed",
+        overview.freshness == "delayed" or overview.clock_ahead is not None,
         failed or status == "uncertain",
         overview.estimate is not None and overview.estimate.fault not in (None, "normal"),
         overview.freshness == "stale",

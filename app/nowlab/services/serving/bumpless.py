@@ -18,7 +18,7 @@ from nowlab_models.answers import Estimate
 from nowlab_models.data import Tag
 from nowlab_models.reasons import Code
 from nowlab_storage import sensors
-from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+from nowlab_storage.clock import EARLIEST, SECOND
 from nowlab_storage.historian.sample_set import Readings
 
 FADE_PERIODS = 10
@@ -85,7 +85,7 @@ def _output(connection: Connection, name: str) -> _Output | None:
         return None
     models = load_models(connection, sensor)
     choice = models.regressor(None)
-    newest = sensor.reader(connection).last(EARLIEST, LATEST, 1)
+    newest = sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 1)
     if choice.loaded is None or not len(newest):
         return None
     query = inference.ModelQuery(

@@ -7,19 +7,23 @@ from sqlalchemy import Connection
 
 from nowlab.messages.samples import ModelName, Prediction, ReasonView
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest import clock_checks
 from nowlab.services.sensor import Sensor
+from nowlab.services.serving.responses import add_reason
 from nowlab.times import format_duration
 from nowlab_models.reasons import Code
-from nowlab_storage.clock import MICROSECOND, SECOND, now, to_datetime
+from nowlab_storage.clock import LATEST, MAX_SKEW, MICROSECOND, now, to_datetime
 from nowlab_storage.estimates import served_estimates
+from nowlab_storage.estimates.served_estimates import StoredEstimate
 
-CLOCK_LEAD = SECOND  # an estimate from further ahead waits for its time
+RECENT_ANSWERS = 16  # among which the output is chosen
+FAST_SAMPLES = 2  # so many in a row that are stamped ahead show a fast clock, not a stray sample
 
 
 def current_outputs(
     context: ServiceContext, names: Collection[str] | None, max_age: timedelta
 ) -> dict[str, Prediction]:
-    """Each sensor's newest stored estimate, whoever sent its sample. A bad one has no numbers."""
+    """Each sensor's newest estimate for a gateway or connector. A bad one has no numbers."""
     gone = {
         name: no_output(name, Code.NO_SENSOR, "There is no such sensor.") for name in names or ()
     }
@@ -43,12 +47,55 @@ def no_output(sensor: str, code: Code, message: str) -> Prediction:
 
 def _current(connection: Connection, sensor: Sensor, max_age: timedelta) -> Prediction:
     present = now()
-    span = present - max_age // MICROSECOND, present + CLOCK_LEAD
-    found = served_estimates.newest_outputs(connection, sensor.id, *span, limit=1)
-    if not found:
-        message = f"There is no estimate of the last {format_duration(max_age)}."
-        return no_output(sensor.name, Code.STALE, message)
-    newest = found[0]
+    oldest = present - max_age // MICROSECOND
+    recent = served_estimates.control_outputs(
+        connection, sensor.id, oldest, present + MAX_SKEW, RECENT_ANSWERS
+    )
+    last = served_estimates.last_control_answers(connection, sensor.id, FAST_SAMPLES)
+    newest = _newest(recent, oldest)
+    if newest is None:
+        return _stale(connection, sensor, last[0] if last else None, oldest, max_age)
+    output = _as_output(sensor, newest)
+    if len(last) == FAST_SAMPLES and all(one.ahead for one in last):
+        add_reason(output, clock_checks.ahead(last[0].time - last[0].served_at))
+    return output
+
+
+def _newest(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
+    """The latest answer for the newest sample. No sample is newer than its first answer."""
+    taken: dict[int, int] = {}
+    for one in recent:
+        taken[one.time] = min(taken.get(one.time, one.time), one.served_at)
+    fresh = [one for one in recent if taken[one.time] >= oldest]
+    return max(fresh, key=lambda one: (taken[one.time], one.time, one.output_at), default=None)
+
+
+def _stale(
+    connection: Connection,
+    sensor: Sensor,
+    last: StoredEstimate | None,
+    oldest: int,
+    max_age: timedelta,
+) -> Prediction:
+    """A bad output, with the cause as far as the last answer shows it."""
+    message = f"There is no estimate of the last {format_duration(max_age)}."
+    delay = (last.output_at or 0) - last.time if last else 0
+    if delay > max_age // MICROSECOND:
+        message += (
+            f" The last sample came {clock_checks.rounded_duration(delay)} after its time: "
+            "the sender's clock is slow or stuck, or it is sending a backlog."
+        )
+    elif (last is None or last.time < oldest) and served_estimates.newest_outputs(
+        connection, sensor.id, oldest, LATEST, 1
+    ):
+        message += " Those asked for with an admin key do not count; use a gateway key."
+    output = no_output(sensor.name, Code.STALE, message)
+    if last and last.ahead:
+        add_reason(output, clock_checks.ahead(last.time - last.served_at, "bad"))
+    return output
+
+
+def _as_output(sensor: Sensor, newest: StoredEstimate) -> Prediction:
     usable = newest.status != "bad"
     return Prediction(
         sensor=sensor.name,

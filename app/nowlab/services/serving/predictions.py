@@ -1,33 +1,40 @@
 """/predict and /diagnose: read the models, answer, store, and only then return."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.samples import (
+    Addressed,
     DiagnoseRequest,
     Diagnoses,
     DiagnosisView,
     Prediction,
     Predictions,
     PredictRequest,
+    SampleQuery,
 )
+from nowlab.services.access import IN_PROCESS, Caller
+from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.removal import make_way
 from nowlab.services.ingest.request_samples import RequestSamples, parse_samples
 from nowlab.services.ingest.request_size import check_request_size
-from nowlab.services.ingest.samples import ServedBy, addressed, commit
+from nowlab.services.ingest.samples import Doubts, ServedBy, addressed, ahead_doubts, commit
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
 from nowlab.services.serving.bumpless import offset_at, with_offset
 from nowlab.services.serving.inference import ModelQuery
 from nowlab.services.serving.model_cache import Choice, ModelCache, current_models
+from nowlab.services.serving.repeated_times import each_as_sent
 from nowlab.services.training_config import check_method
-from nowlab_models.contract import Regressor
+from nowlab_models.contract import Classifier, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code
 from nowlab_storage.clock import now, to_micros
@@ -39,47 +46,47 @@ Answered = TypeVar("Answered", Prediction, DiagnosisView)
 _ONLY_DIAGNOSES = Code.NO_TARGET.reason("This sensor only diagnoses; it estimates nothing.")
 
 
+@dataclass(frozen=True)
+class _SensorAnswers(Generic[Answered]):
+    sensor: Sensor
+    made: list[Answered]  # one for each row of the readings
+    own: bool  # by the sensor's own method
+    kept: Sequence[int]  # the rows whose answers are stored
+    refused: Callable[[str], Answered]  # the answer to a rejected item
+
+
 def predict(
-    context: ServiceContext, request: PredictRequest, allowed: Collection[str] | None = None
+    context: ServiceContext, request: PredictRequest, caller: Caller = IN_PROCESS
 ) -> Predictions:
-    """For one sensor, or for all of an asset's. `allowed` are the sensors of the caller's key."""
+    """For one sensor, or for all of an asset's."""
     if request.method is not None and check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} classifies faults. Call /diagnose.", "method")
-    by_sensor: list[list[Prediction]] = []
-    served: list[ServedBy] = []
+    answered: list[_SensorAnswers[Prediction]] = []
     with context.database.read() as connection:
-        asset, sensors = addressed(context, connection, request)
-        if request.store or request.asset is not None:
-            asset.require_open_to(allowed)
-        check_request_size(len(request.items()), asset, sensors, request.explain)
-        received = parse_samples(connection, asset, request.items(), single=request.samples is None)
+        asset, sensors, received = _receive(context, connection, request, request, caller)
         for sensor in sensors:
             models = current_models(context, connection, sensor)
+            choice = _choose(models, request.method)
             query = model_query(context, connection, sensor, received.readings)
-            made = answer(query, models, request.method, request.explain)
-            refused = partial(responses.no_prediction, sensor, _choose(models, request.method))
-            by_sensor.append(_in_order(received, made, refused))
+            ask = partial(answer, models=models, method=request.method, explain=request.explain)
+            made = each_as_sent(query, ask, partial(responses.unestimated, sensor, choice))
             own = request.method in (None, sensor.settings.method)
-            kept = made if request.sensor else _concerning(query, made)
-            served.append(as_served(sensor, kept, own))
-    if request.store and received.indices:
-        commit(context, asset, received.readings, served)
+            kept = range(len(made)) if request.sensor else _concerning(query, made)
+            refused = partial(responses.no_prediction, sensor, choice)
+            answered.append(_SensorAnswers(sensor, made, own, kept, refused))
+    by_sensor = _finish(context, caller, asset, received, answered, request.store)
     by_item = [one for item in zip(*by_sensor, strict=True) for one in item]
     return Predictions(predictions=by_item, rejected=received.rejected)
 
 
 def diagnose(
-    context: ServiceContext, request: DiagnoseRequest, allowed: Collection[str] | None = None
+    context: ServiceContext, request: DiagnoseRequest, caller: Caller = IN_PROCESS
 ) -> Diagnoses:
     if request.method is not None and not check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} does not diagnose. Leave method out.", "method")
     with context.database.read() as connection:
-        sensor = context.sensor(connection, request.sensor)
-        asset = context.asset(connection, sensor.state.asset)
-        if request.store:
-            asset.require_open_to(allowed)
-        check_request_size(len(request.items()), asset, [sensor])
-        received = parse_samples(connection, asset, request.items(), single=request.samples is None)
+        address = Addressed(sensor=request.sensor)
+        asset, [sensor], received = _receive(context, connection, address, request, caller)
         models = current_models(context, connection, sensor)
         methods = [name for name in models.classifier_methods if request.method in (None, name)]
         if not methods:
@@ -90,18 +97,70 @@ def diagnose(
             raise ConflictError(message, "sensor")
         choice = models.classifier(methods[0])
         query = model_query(context, connection, sensor, received.readings)
-        made = [
-            responses.diagnosis(sensor, choice, *identity, verdict)
-            for piece in query.pieces()
-            for identity, verdict in zip(
-                piece.identities(), inference.diagnose(piece, choice), strict=True
-            )
-        ]
-    if request.store and made:
-        own = choice.method == sensor.settings.method
-        commit(context, asset, received.readings, [as_served(sensor, made, own)])
-    ordered = _in_order(received, made, partial(responses.no_diagnosis, sensor, choice))
+        undiagnosed = partial(responses.undiagnosed, sensor, choice)
+        made = each_as_sent(query, partial(_verdicts, choice), undiagnosed)
+    own = choice.method == sensor.settings.method
+    refused = partial(responses.no_diagnosis, sensor, choice)
+    answers = _SensorAnswers(sensor, made, own, range(len(made)), refused)
+    [ordered] = _finish(context, caller, asset, received, [answers], request.store)
     return Diagnoses(diagnoses=ordered, rejected=received.rejected)
+
+
+def _receive(
+    context: ServiceContext,
+    connection: Connection,
+    address: Addressed,
+    request: SampleQuery,
+    caller: Caller,
+) -> tuple[Asset, list[Sensor], RequestSamples]:
+    asset, sensors = addressed(context, connection, address)
+    if request.store or address.asset is not None:
+        asset.require_open_to(caller.sensors)
+    explain = isinstance(request, PredictRequest) and request.explain
+    check_request_size(len(request.items()), asset, sensors, explain)
+    received = parse_samples(connection, asset, request.items(), single=request.samples is None)
+    if request.store and make_way(context, caller.name, asset, received.readings.samples.times):
+        asset, sensors = addressed(context, connection, address)
+    return asset, sensors, received
+
+
+def _finish(
+    context: ServiceContext,
+    caller: Caller,
+    asset: Asset,
+    received: RequestSamples,
+    answered: Sequence[_SensorAnswers[Answered]],
+    store: bool,
+) -> list[list[Answered]]:
+    """Add the reasons about the clock, and store. Returns each sensor's answers, by item."""
+    control, present = caller.role == "gateway", now()
+
+    def add(doubts: Doubts) -> None:
+        for row, reason in doubts.items():
+            for one in answered:
+                responses.add_reason(one.made[row], reason)
+
+    def served(doubts: Doubts) -> list[ServedBy]:
+        add(doubts)
+        return [
+            as_served(one.sensor, [one.made[row] for row in one.kept], one.own, control, present)
+            for one in answered
+        ]
+
+    add(ahead_doubts(received.readings, present))
+    if store and received.indices:
+        commit(context, caller.name, asset, received.readings, served)
+    return [_in_order(received, one.made, one.refused) for one in answered]
+
+
+def _verdicts(choice: Choice[Classifier], query: ModelQuery) -> list[DiagnosisView]:
+    return [
+        responses.diagnosis(query.sensor, choice, time, batch, verdict)
+        for piece in query.pieces()
+        for (time, batch), verdict in zip(
+            piece.identities(), inference.diagnose(piece, choice), strict=True
+        )
+    ]
 
 
 def model_query(
@@ -148,9 +207,16 @@ def _answer(
     return made
 
 
-def as_served(sensor: Sensor, answers: Sequence[Answered], own: bool) -> ServedBy:
-    """Answers as they are stored. `own` says that they are by the sensor's own method."""
-    served_at, last_drawn = now(), sensor.state.last_drawn or 0
+def as_served(
+    sensor: Sensor, answers: Sequence[Answered], own: bool, control: bool, present: int
+) -> ServedBy:
+    """Answers as they are stored.
+
+    `own` says that they are by the sensor's own method, and `control` that connectors may write
+    them out.
+    """
+    last_drawn = sensor.state.last_drawn or 0
+    earlier: Counter[int] = Counter()  # several answers for one time must keep their order
     served = []
     for one in answers:
         if isinstance(one, Prediction):
@@ -160,6 +226,8 @@ def as_served(sensor: Sensor, answers: Sequence[Answered], own: bool) -> ServedB
             numbers, fault = (None, None, None), one.fault
         assert one.time is not None  # only a rejected item has none
         time = to_micros(one.time)
+        served_at = present + earlier[time]
+        earlier[time] += 1
         served.append(
             StoredEstimate(
                 time,
@@ -173,6 +241,7 @@ def as_served(sensor: Sensor, answers: Sequence[Answered], own: bool) -> ServedB
                 primary_output=own,
                 hindsight=time <= last_drawn,
                 served_at=served_at,
+                output_at=served_at if control else None,
             )
         )
     return sensor, served
@@ -184,13 +253,10 @@ def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
     return models.regressor(method)
 
 
-def _concerning(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
+def _concerning(query: ModelQuery, made: list[Prediction]) -> list[int]:
     """A sample of other sensors' tags is no news for this one, and must not end its output."""
-    sent = query.readings.sent
-    if sent is None:
-        return made
-    touched = np.asarray(sent[:, query.sensor.layout.input_slots].any(axis=1))
-    return [one for one, own in zip(made, touched, strict=True) if own or one.value is not None]
+    touched = np.asarray(query.readings.cells[:, query.sensor.layout.input_slots].any(axis=1))
+    return [row for row, one in enumerate(made) if touched[row] or one.value is not None]
 
 
 def _in_order(

@@ -51,6 +51,26 @@ def no_diagnosis(sensor: Sensor, choice: Choice[Model], why: str) -> public.Diag
     return diagnosis(sensor, choice, None, "", Diagnosis("unknown", {}, (), _rejected(why)))
 
 
+def unestimated(
+    sensor: Sensor, choice: Choice[Model], time: int, batch: str, why: Reason
+) -> public.Prediction:
+    return prediction(sensor, choice, time, batch, Estimate(None, None, None, (why,)))
+
+
+def undiagnosed(
+    sensor: Sensor, choice: Choice[Model], time: int, batch: str, why: Reason
+) -> public.DiagnosisView:
+    return diagnosis(sensor, choice, time, batch, Diagnosis("unknown", {}, (), (why,)))
+
+
+def add_reason(answer: public.Answer, reason: Reason) -> None:
+    """Put it first among those of its severity, and lower the status to match."""
+    if all(one.code != reason.code for one in answer.reasons):
+        reasons = [public.ReasonView(**vars(reason)), *answer.reasons]
+        answer.reasons = sorted(reasons, key=lambda one: _GRAVEST_FIRST[one.severity])
+        answer.status = answer.reasons[0].severity
+
+
 def fault_reason(verdict: Diagnosis) -> Reason:
     tag = verdict.tags[0][0] if verdict.tags else None
     if verdict.fault != "unknown":

@@ -1,4 +1,4 @@
-"""Writes gateway and connector trouble to the audit log, without flooding it."""
+"""Writes trouble with samples, gateways and connectors to the audit log, without flooding it."""
 
 import logging
 import threading

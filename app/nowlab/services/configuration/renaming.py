@@ -1,0 +1,168 @@
+"""Gives a tag a new name, with its history, in its asset and in every sensor that reads it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.assets import AssetSettings
+from nowlab.messages.base import Word, parse_item
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.asset import Asset, AssetLayout
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.sample_audit import record
+from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
+from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.historian import assets, sample_writer
+from nowlab_storage.historian.removal import page_rows
+from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate
+
+Settings = TypeVar("Settings", SensorSettings, AssetSettings)
+
+_PAIR = TypeAdapter(tuple[Word, Word])
+
+
+@dataclass(frozen=True)
+class Rename:
+    old: str
+    new: str
+    field: str  # of the request
+    slot: int | None  # of the old name; None if an earlier request has renamed it
+    displaced: int | None  # the slot that the new name had until now, if any
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """The settings with the new name in place of the old."""
+        fields = settings.model_dump(mode="json", exclude_unset=True)
+        key = "inputs" if "inputs" in fields else "tags"
+        tags = [{"name": one} if isinstance(one, str) else one for one in fields.get(key, [])]
+        names = {tag_key(tag["name"]) for tag in tags}
+        if tag_key(self.old) not in names:
+            return settings
+        if tag_key(self.new) in names and tag_key(self.new) != tag_key(self.old):
+            message = f"{self.old!r} and {self.new!r} are both named, so they are two tags."
+            raise ConflictError(message, self.field)
+        fields[key] = [self._renamed(tag, "name") for tag in fields[key]]
+        if fields.get("running"):
+            fields["running"] = self._renamed(fields["running"], "tag")
+        return parse_item(type(settings), fields)
+
+    def _renamed(self, tag: Any, key: str) -> Any:
+        if isinstance(tag, dict):
+            return tag | {key: self._renamed(tag[key], key)}
+        return self.new if tag_key(tag) == tag_key(self.old) else tag
+
+
+def parse_rename(connection: Connection, asset: Asset, text: str, field: str) -> Rename:
+    """From `old:new`, split at the colon that follows a tag's name, or from `["old", "new"]`."""
+    try:
+        pairs = [_PAIR.validate_json(text)]
+    except ValidationError:
+        pairs = []
+        for at in (at for at, letter in enumerate(text) if letter == ":"):
+            with suppress(ValidationError):
+                pairs.append(_PAIR.validate_python((text[:at], text[at + 1 :])))
+    slots = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
+    found = [pair for pair in pairs if tag_key(pair[0]) in slots]
+    found = found or [pair for pair in pairs if _is_done(connection, asset, *pair)]
+    if len(found) > 1:
+        message = f'{text!r} can be split at several colons. Write it as ["old", "new"].'
+        raise InvalidError(message, field)
+    if not found:
+        raise InvalidError(f"{text[:200]!r} must be old:new, and old a tag that is kept.", field)
+    old, new = found[0]
+    slot = slots.get(tag_key(old))
+    displaced = None if slot is None else slots.get(tag_key(new))
+    return Rename(old, new, field, slot, None if displaced == slot else displaced)
+
+
+def rename_tag(
+    connection: Connection, actor: str, asset: Asset, rename: Rename
+) -> list[tuple[Sensor, SensorSettings]]:
+    """In a locked asset. Returns the sensors that it concerns, as they were, with new settings."""
+    layout, slots = asset.layout, list(asset.layout.slots)
+    if rename.slot is None or slots[rename.slot] == rename.new:
+        return []
+    if rename.displaced is not None:
+        _require_one_instrument(connection, asset, rename, [rename.slot, rename.displaced])
+        names = (f"{rename.new[:60]} (before rename {number})" for number in count(1))
+        slots[rename.displaced] = next(n for n in names if tag_key(n) not in map(tag_key, slots))
+    slots[rename.slot] = rename.new
+    old, new = tag_key(rename.old), tag_key(rename.new)
+    readers = [Sensor.load(connection, one) for one in sensors.list_of_asset(connection, asset.id)]
+    settings = {sensor.name: rename.applied_to(sensor.settings) for sensor in readers}
+    own = rename.applied_to(layout.settings)
+    AssetLayout(asset.state, own, slots, settings)  # refuses a second address
+    assets.change_setup(connection, asset.id, settings=own.model_dump(mode="json"), slots=slots)
+    concerned = [sensor for sensor in readers if sensor.layout.slots.keys() & {old, new}]
+    for sensor in concerned:
+        keys, former = {old: new}, sensor.layout.former_keys
+        if rename.displaced is not None and old in sensor.layout.slots:
+            keys[new] = tag_key(slots[rename.displaced])
+        fields: dict[str, Any] = {
+            "settings": settings[sensor.name].model_dump(mode="json"),
+            "slots": [keys.get(key, key) for key in sensor.layout.slots],
+            "former_keys": {k: new if now == old else now for k, now in former.items()}
+            | {old: new},
+        }
+        if rename.displaced is not None:  # its models have learned the new name without history
+            fields["changed_from"] = EARLIEST
+        revisions = "settings_revision", "model_revision", "training_revision"
+        sensors.raise_revisions(connection, sensor.id, *revisions, **fields)
+    record(connection, actor, "tag.renamed", asset, old=rename.old, new=rename.new)
+    return [(sensor, settings[sensor.name]) for sensor in concerned]
+
+
+def join_histories(context: ServiceContext, asset: Asset, renames: Sequence[Rename]) -> None:
+    """After the renames are committed, add what was stored under the new names before them."""
+    for rename in renames:
+        start: int | None = EARLIEST
+        while rename.slot is not None and rename.displaced is not None and start is not None:
+            with context.database.write() as connection:
+                locked = context.refreshed(connection, asset, lock=True)
+                start = _copy_page(connection, locked, rename.displaced, rename.slot, start)
+
+
+def _copy_page(
+    connection: Connection, locked: Asset, source: int, target: int, start: int
+) -> int | None:
+    """Fill blanks of one slot from another. Returns the time to go on from, if any."""
+    reader = locked.reader(connection)
+    page = reader.first(start, LATEST, page_rows(locked.layout.width))
+    if not len(page):
+        return None
+    last = page.times[-1:]
+    page = concatenate([page[page.times < last], reader.at(last)])
+    page = page[page.has_reading([source])]
+    if len(page):
+        values = np.full(page.values.shape, np.nan)
+        values[:, target] = page.values[:, source]
+        copied = Readings(SampleSet(page.times, values, page.batches), ~np.isnan(values))
+        sample_writer.store(connection, locked.state, copied)
+    return int(last[0]) + 1
+
+
+def _is_done(connection: Connection, asset: Asset, old: str, new: str) -> bool:
+    """Whether this may be the retry of a rename. Only sensors remember former names."""
+    if asset.layout.tag(new) is None:
+        return False
+    states = sensors.list_of_asset(connection, asset.id)
+    layouts = [Sensor.load(connection, state).layout for state in states]
+    reading = [layout for layout in layouts if tag_key(new) in layout.slots]
+    return not reading or any(one.former_keys.get(tag_key(old)) == tag_key(new) for one in reading)
+
+
+def _require_one_instrument(
+    connection: Connection, asset: Asset, rename: Rename, slots: list[int]
+) -> None:
+    first, second = asset.reader(connection).spread().values[:, slots].T
+    if (np.abs(first - second) > 0).any():
+        message = f"{rename.old!r} and {rename.new!r} have different readings at the same times."
+        raise ConflictError(message + " They are two tags; take another name.", rename.field)

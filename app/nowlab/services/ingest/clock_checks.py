@@ -1,0 +1,53 @@
+"""What a sample's time says about its sender's clock."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import timedelta
+
+from nowlab.services.asset import Asset
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.sample_audit import note_incident
+from nowlab.times import format_duration
+from nowlab_models.reasons import Code, Reason, Status
+from nowlab_storage.clock import SECOND, to_iso
+
+CONFLICT = Code.CLOCK_CONFLICT.reason(
+    "Other readings came for this time before, and they stay. "
+    "The sender's clock may be stuck or set back."
+)
+SET_BACK = Code.CLOCK_SET_BACK.reason(
+    "This sample came after newer ones, for a time at which none was missing. "
+    "The sender's clock may be set back."
+)
+
+
+def ahead(lead: int, severity: Status | None = None) -> Reason:
+    """For a sample whose time is `lead` microseconds after the server's."""
+    message = (
+        f"The sample is stamped {rounded_duration(lead)} ahead of the server's clock. "
+        "Check the sender's clock and time zone."
+    )
+    return Code.CLOCK_AHEAD.reason(message, severity)
+
+
+def rounded_duration(micros: int) -> str:
+    """To the second or, from ten minutes on, to the minute."""
+    step = 60 if micros >= 600 * SECOND else 1
+    return format_duration(timedelta(seconds=round(micros / SECOND / step) * step))
+
+
+def conflict_message(tag: str, time: int) -> str:
+    return (
+        f"{tag!r} already has another reading at {to_iso(time)}, which stays. "
+        "Check the sender's clock."
+    )
+
+
+def note_clock_trouble(
+    context: ServiceContext, actor: str, asset: Asset, reasons: Iterable[Reason]
+) -> None:
+    """Enter samples that were stored with a doubtful time. Conflicts are entered by the reading."""
+    doubts = [reason for reason in reasons if reason is not CONFLICT]
+    messages = {reason.code: reason.message for reason in doubts}
+    for code, count in Counter(reason.code for reason in doubts).items():
+        note_incident(context, actor, f"samples.{code}", asset, messages[code], count)

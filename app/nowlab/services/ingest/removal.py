@@ -1,0 +1,137 @@
+"""Removes samples: a range that an admin names, and misdated ones that live samples reach."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError
+from nowlab.messages.samples import RemovalQuery, RemovalReport
+from nowlab.services.access import Caller
+from nowlab.services.asset import Asset
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.sample_audit import note_incident, record
+from nowlab.tag_names import tag_key
+from nowlab.times import readings_of
+from nowlab_models.core.arrays import Ints
+from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, SECOND, latest_on_time, to_iso
+from nowlab_storage.historian import removal
+from nowlab_storage.historian.expiry import Span
+from nowlab_storage.historian.sample_writer import refutes_ahead
+from nowlab_storage.registry import deployments
+
+# When a fast clock is put right, so much before the first live sample goes too. The lags then see
+# a gap, and not readings that are older than their times say.
+MISDATED_LAGS = 3600 * SECOND
+
+
+def remove_sensor_samples(
+    context: ServiceContext, caller: Caller, name: str, query: RemovalQuery
+) -> RemovalReport:
+    """On a named asset, only the sensor's inputs are removed."""
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        asset = context.asset(connection, sensor.state.asset)
+    if sensor.layout.shares_asset:
+        if foreign := [tag for tag in query.tag if sensor.layout.input_slot(tag) is None]:
+            raise InvalidError(f"{foreign[0]!r} is not an input of {name!r}.", "tag")
+        query = query.model_copy(update={"tag": query.tag or list(sensor.layout.inputs)})
+    return _remove(context, caller, asset, query)
+
+
+def remove_asset_samples(
+    context: ServiceContext, caller: Caller, name: str, query: RemovalQuery
+) -> RemovalReport:
+    with context.database.read() as connection:
+        asset = context.named_asset(connection, name)
+    return _remove(context, caller, asset, query)
+
+
+def make_way(context: ServiceContext, actor: str, asset: Asset, times: Ints) -> bool:
+    """Before samples of these times are stored, remove the misdated ones that they would pass.
+
+    Those were stamped ahead, and a live sample that came after them has shown it. Left in place,
+    they would enter the lags and stand in the way of the real readings. True if any was removed.
+    """
+    state = asset.state
+    if state.last_ahead is None:
+        return False
+    start = (state.last_sample or 0) + 1
+    live = times[(times >= start) & (times <= latest_on_time())]
+    if not len(live):
+        return False
+    if not state.ahead_refuted:
+        if not refutes_ahead(state, int(live.max())):
+            return False
+        start = max(start, int(live.min()) - MISDATED_LAGS)
+    span, count = Span(start, int(live.max())), 0
+    with context.database.read() as connection:
+        if not len(asset.reader(connection).first(*span, 1)):
+            return False
+    resume: int | None = span.start
+    while resume is not None:
+        with context.database.write() as connection:
+            locked = context.refreshed(connection, asset, lock=True)
+            # Another replica may have stored live samples meanwhile.
+            rest = Span(max(resume, (locked.state.last_sample or 0) + 1), span.end)
+            removed, resume = removal.remove_piece(
+                connection, locked.state, locked.layout.width, rest, None
+            )
+        count += removed
+    if count:
+        message = (
+            "Samples that were stamped ahead of the server's clock were removed when live ones "
+            f"reached their times, up to {to_iso(span.end)}."
+        )
+        note_incident(context, actor, "samples.displaced", asset, message, count)
+    return True
+
+
+def _remove(
+    context: ServiceContext, caller: Caller, asset: Asset, query: RemovalQuery
+) -> RemovalReport:
+    """In short transactions. If it is cut off, the same request completes it."""
+    asset.require_open_to(caller.sensors)
+    zone = asset.layout.zone
+    span = Span(readings_of(query.start, zone, "start")[0], readings_of(query.end, zone, "end")[1])
+    if span.start > span.end:
+        raise InvalidError("start is after end.", "start")
+    slots = _slots(asset, query.tag)
+    detail = {"start": to_iso(span.start), "end": to_iso(span.end), "tags": query.tag}
+    count = 0
+    resume: int | None = span.start
+    while resume is not None:
+        with context.database.write() as connection:
+            locked = context.refreshed(connection, asset, lock=True)
+            locked.require_open_to(caller.sensors)
+            removed, resume = removal.remove_piece(
+                connection, locked.state, locked.layout.width, Span(resume, span.end), slots
+            )
+            if removed:
+                _retrain(connection, locked)
+            if removed and not count:  # with the first piece, so that none goes unrecorded
+                record(connection, caller.name, "samples.removed", locked, **detail)
+        count += removed
+    resume = span.end + 1
+    while resume is not None:
+        with context.database.write() as connection:
+            locked = context.refreshed(connection, asset, lock=True)
+            resume = removal.end_holds(
+                connection, locked.state, locked.layout.width, span, slots, resume
+            )
+    return RemovalReport(samples=count)
+
+
+def _slots(asset: Asset, tags: Sequence[str]) -> list[int] | None:
+    slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
+    if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
+        raise InvalidError(f"No samples of a tag {unknown[0]!r} are kept here.", "tag")
+    return [slot_of[tag_key(tag)] for tag in tags] or None
+
+
+def _retrain(connection: Connection, asset: Asset) -> None:
+    """Also the models that learn from unlabeled samples, and those that transfer from here."""
+    for state in sensors.list_of_asset(connection, asset.id):
+        sensors.raise_revisions(connection, state.id, "training_revision")
+        for target in deployments.list_transfer_targets(connection, state.name):
+            sensors.raise_revisions(connection, target, "training_revision", changed_from=EARLIEST)

@@ -1,0 +1,125 @@
+"""Removes a range of an asset's samples, or some of their tags, a piece at a time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, delete, select
+
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db import tables
+from nowlab_storage.historian import assets, expiry, sample_writer, tag_snapshots
+from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.expiry import Span
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate
+from nowlab_storage.historian.stored_history import MAX_BATCH_ROWS
+
+CELLS_A_TRANSACTION = 200_000
+
+
+class Progress(NamedTuple):
+    samples: int  # that were removed, or lost a reading
+    resume: int | None  # the time to go on from, if any
+
+
+def remove_piece(
+    connection: Connection, asset: AssetState, width: int, span: Span, slots: Sequence[int] | None
+) -> Progress:
+    """Remove the first samples of a span from a locked asset, or only their `slots`."""
+    reader = SampleReader(connection, asset.id, width)
+    page = reader.first(*span, page_rows(width))
+    if not len(page):
+        return Progress(0, None)
+    piece = Span(int(page.times[0]), int(page.times[-1]))
+    found = concatenate([page[page.times < piece.end], reader.at(page.times[-1:])])
+    touched = np.ones(len(found), bool) if slots is None else found.has_reading(slots)
+    snapshots = tag_snapshots.first_after(connection, asset.id, width, piece.start - 1, len(found))
+    snapshots = [] if slots is None else [one for one in snapshots if one.time <= piece.end]
+    columns = slice(None) if slots is None else list(slots)
+    found.values[:, columns] = np.nan
+    for snapshot in snapshots:
+        snapshot.reports[columns], snapshot.flags[columns] = 0, 0
+    kept = found[~touched | found.has_reading(range(width))]
+    if touched.any():
+        _rewrite(connection, asset, piece, kept)
+    remaining = set(kept.times.tolist())
+    if snapshots := [one for one in snapshots if one.time in remaining]:
+        tag_snapshots.store(connection, asset, snapshots)
+    return Progress(int(touched.sum()), piece.end + 1)
+
+
+def end_holds(
+    connection: Connection,
+    asset: AssetState,
+    width: int,
+    removed: Span,
+    slots: Sequence[int] | None,
+    start: int,
+) -> int | None:
+    """Blank the values that samples from `start` on hold from a removed span.
+
+    Returns the time to go on from, if any.
+    """
+    following = tag_snapshots.first_after(connection, asset.id, width, removed.end, 1)
+    page = tag_snapshots.first_after(connection, asset.id, width, start - 1, page_rows(width))
+    if not page:
+        return None
+    times = np.array([one.time for one in page], np.int64)
+    reported = np.stack([one.reports["time"] for one in page])
+    held = (reported >= max(removed.start, 1)) & (reported < following[0].start)
+    if slots is not None:
+        held &= np.isin(np.arange(width), slots)
+    if not held.any():
+        return None
+    stored = SampleReader(connection, asset.id, width).at(times)
+    from_events = SampleSet(times, np.stack([one.values() for one in page]))
+    at = stored.locate(from_events)
+    blanked = np.zeros(held.shape, bool)
+    blanked[at >= 0] = (stored.values[at[at >= 0]] == from_events.values[at >= 0]) & held[at >= 0]
+    for snapshot, cells in zip(page, held, strict=True):
+        snapshot.reports[cells] = 0
+    tag_snapshots.store(connection, asset, page)
+    if blanked.any():
+        blanks = Readings(SampleSet(times, np.full(held.shape, np.nan)), blanked)
+        sample_writer.store(
+            connection, asset, blanks[np.unique(blanked.nonzero()[0])], replace=True
+        )
+    return int(times[-1]) + 1
+
+
+def page_rows(width: int) -> int:
+    """How many samples one short transaction may rewrite."""
+    return min(expiry.ROWS_A_TRANSACTION, CELLS_A_TRANSACTION // max(width, 1))
+
+
+def _rewrite(connection: Connection, asset: AssetState, piece: Span, kept: SampleSet) -> None:
+    """Leave only the `kept` samples in a piece, and no snapshots."""
+    batches = tables.batches.c
+    own = batches.asset_id == asset.id
+    touching = own, batches.last_time >= piece.start, batches.first_time <= piece.end
+    spans = connection.execute(select(tables.batches).where(*touching)).all()
+    state, start = asset, piece.start
+    while (resume := expiry.drop_samples(connection, state, Span(start, piece.end))) is not None:
+        state, start = assets.get(connection, asset.id) or state, resume
+    if len(kept):
+        sample_writer.put_rows(connection, asset.id, state.sample_revision, kept)
+    reader = SampleReader(connection, asset.id, 0)
+    connection.execute(delete(tables.batches).where(*touching))
+    for span in spans:
+        left = reader.first(span.first_time, span.last_time, MAX_BATCH_ROWS)
+        times = left.times[np.array(left.batch_ids(), object) == span.batch].tolist()
+        if times:
+            last = span.last_time if span.last_time > piece.end else times[-1]
+            sample_writer.extend_batches(connection, asset.id, {span.batch: (times[0], last)})
+    on_time = reader.last(EARLIEST, asset.last_sample or EARLIEST, 1).times.tolist()
+    ahead = reader.last((asset.last_sample or 0) + 1, LATEST, 1).times.tolist()
+    assets.change_counters(
+        connection,
+        asset.id,
+        sample_count=state.sample_count + len(kept),
+        last_sample=max(on_time, default=None),
+        last_ahead=max(ahead, default=None),
+        ahead_refuted=bool(asset.ahead_refuted) if ahead else None,
+    )
+    sample_writer.make_due(connection, asset.id, piece.start)

@@ -1,0 +1,86 @@
+"""A renamed input keeps its history."""
+
+import pytest
+
+from tests.connectors.test_gateways import event, kepware
+from tests.support.process import SETTINGS, TAGS, at
+from tests.support.site import codes
+
+NEW = "ns=2;s:TI101"
+RENAMED = [NEW, *TAGS[1:]]
+
+
+def renamed_sample(site, row):
+    return {"time": at(row), "values": dict(zip(RENAMED, site.process.values[row], strict=True))}
+
+
+def rename(site, text=f"TI101:{NEW}", **settings):
+    body = SETTINGS | {"inputs": RENAMED} | settings
+    return site.http.put("/sensors/s", json=body, params={"rename_input": text})
+
+
+def test_a_renamed_input_gives_the_same_estimates(site):
+    site.trained(running={"tag": "TI101", "above": 0})
+    before, rows = site.predict(300, store=False), site.rows()
+
+    for _ in range(2):
+        view = rename(site, running={"tag": NEW, "above": 0}).raise_for_status().json()
+    meanwhile = site.post("/predict", **renamed_sample(site, 300), store=False)
+    site.finish_jobs()
+    after = site.post("/predict", **renamed_sample(site, 300), store=False)
+
+    assert "inputs_without_history" not in view
+    assert site.rows() == rows
+    assert [meanwhile["value"], after["value"]] == pytest.approx([before["value"]] * 2)
+    assert ("retraining" in codes(meanwhile), after["status"]) == (True, "good")
+    assert len(site.audited("tag.renamed")) == 1
+
+
+def test_put_names_an_input_without_history_and_a_rename_mends_it_later(site):
+    site.trained("same", rows=310)
+    site.trained()
+    assert site.put(inputs=RENAMED)["inputs_without_history"] == [NEW]
+    site.post("/samples", samples=[renamed_sample(site, row) for row in range(300, 310)])
+    site.post("/labels", **site.process.label(300))
+    site.finish_jobs()
+
+    rename(site).raise_for_status()
+    site.finish_jobs()
+
+    assert [row[:3] for row in site.rows()] == site.rows("/sensors/same")
+    value = site.post("/predict", **renamed_sample(site, 310))["value"]
+    assert value == pytest.approx(site.predict(310, "same")["value"])
+
+
+def test_an_assets_tag_is_renamed_in_all_its_sensors(site):
+    site.put(asset="column", running={"tag": "ti101", "above": 0})
+    site.put("other", asset="column", inputs=[{"name": "TI101", "unit": "K"}])
+    kepware(site, event("TI101", 1))
+    body = {"tags": [{"name": "TI101", "hold": "1d"}]}
+
+    view = site.call("PUT", "/assets/column", body, rename_tag=f'["TI101", "{NEW}"]')
+    kepware(site, event("FI102", 2, 60), event(NEW, 3, 120))
+
+    assert view["tags"] == [{"name": NEW, "unit": "", "hold": "1d"}, *TAGS[1:]]
+    assert site.get("/sensors/s")["running"]["tag"] == NEW
+    assert site.get("/sensors/other")["inputs"][0].items() >= {"name": NEW, "unit": "K"}.items()
+    assert site.rows("/sensors/other") == [[1], [1], [3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "status"),
+    [
+        ("typo:FI102", TAGS, 422),
+        ("TI101", RENAMED, 422),
+        ("TI101:unused", RENAMED, 422),
+        ("TI101:FI102", TAGS[1:], 409),
+        (f"TI101:{NEW}", [*TAGS, NEW], 409),
+        ("TI101:quality", TAGS, 422),
+    ],
+)
+def test_a_rename_that_makes_no_sense_changes_nothing(site, text, inputs, status):
+    site.put()
+    site.post("/samples", samples=site.process.samples(0, 3))
+    before = site.get("/sensors/s")
+    assert rename(site, text, inputs=inputs).status_code == status
+    assert site.get("/sensors/s") == before
