@@ -1,6 +1,6 @@
 """Lab results. A retracted one stays stored, and is left out of counts and models."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
@@ -17,6 +17,7 @@ from sqlalchemy import (
 )
 
 from nowlab_models.data import Qualifier
+from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import result_revisions, results
 from nowlab_storage.labels.revisions import KEYS_A_QUERY, RevisionLog
 
@@ -45,6 +46,7 @@ class StoredResult(NamedTuple):
 
 
 _RESULTS = select(*(results.c[name] for name in StoredResult._fields))
+_ADD = Prepared(insert(results).inline())
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> None:
@@ -64,11 +66,12 @@ class ResultStore:
         self.revisions: RevisionLog[int] = RevisionLog(connection, result_revisions)  # by key
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
-        return self._among(_RESULTS, results.c.id, ids)
+        return {row.id: StoredResult(*row) for row in self._among(_RESULTS, results.c.id, ids)}
 
-    def ever_with(self, field: str, values: Sequence[Any]) -> dict[str, StoredResult]:
-        """By id, the results that had one of these values of a field at any revision."""
-        return self._among(_RESULTS.join(result_revisions), result_revisions.c[field], values)
+    def ids_ever_with(self, field: str, values: Sequence[Any]) -> set[str]:
+        """Of the results that had one of these values of a field at any revision."""
+        ids = select(results.c.id).join(result_revisions)
+        return {row.id for row in self._among(ids, result_revisions.c[field], values)}
 
     def count(self) -> int:
         return self._count(self._unretracted)
@@ -101,7 +104,7 @@ class ResultStore:
             return {}
         # The sensor is locked, so those with a higher key are these.
         before = self._connection.scalar(select(func.max(results.c.key))) or 0
-        self._connection.execute(insert(results), owned)
+        _ADD.run(self._connection, owned)
         added = select(results.c.id, results.c.key).where(self._own, results.c.key > before)
         return dict(self._connection.execute(added).all())
 
@@ -163,12 +166,10 @@ class ResultStore:
     def is_empty(self) -> bool:
         return self._connection.scalar(select(results.c.key).where(self._own).limit(1)) is None
 
-    def _among(self, rows: Any, column: Any, values: Sequence[Any]) -> dict[str, StoredResult]:
-        found: dict[str, StoredResult] = {}
+    def _among(self, rows: Any, column: Any, values: Sequence[Any]) -> Iterator[Any]:
         for start in range(0, len(values), KEYS_A_QUERY):
             some = rows.where(self._own, column.in_(values[start : start + KEYS_A_QUERY]))
-            found |= {result.id: result for result in self._fetch(some)}
-        return found
+            yield from self._connection.execute(some).all()
 
     def _count(self, condition: ColumnElement[bool]) -> int:
         return self._connection.scalar(select(func.count()).where(condition)) or 0

@@ -1,11 +1,13 @@
 """The numbered revisions of lab results and of fault labels. None is ever deleted."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Table, select
 
 from nowlab_storage.db.database import upsert
+from nowlab_storage.db.prepared import Prepared
 
 KEYS_A_QUERY = 5000
 
@@ -18,7 +20,7 @@ class Revision(NamedTuple):
     action: RevisionAction
     actor: str | None  # None, like `made_at`, if it is older than the record of revisions
     made_at: int | None
-    messages: list[dict[str, Any]]  # the one that made it, and those that left it as it was
+    messages: list[dict[str, Any]]  # that made it or left it so, unless its content says as much
     content: dict[str, Any]  # the label's fields as they then stood; a lost time is None
 
 
@@ -58,9 +60,13 @@ class RevisionLog(Generic[Key]):
         rows = [
             {
                 "label": label,
+                "number": one.number,
+                "action": one.action,
+                "actor": one.actor,
+                "made_at": one.made_at,
+                "messages": json.dumps(one.messages) if one.messages else "[]",
                 **self._owner,
                 **one.content,
-                **dict(zip(_OWN_FIELDS, one, strict=False)),
             }
             for label, one in revisions
         ]
@@ -70,4 +76,4 @@ class RevisionLog(Generic[Key]):
                 index_elements=list(self._table.primary_key),
                 set_={"messages": added.excluded.messages},
             )
-            self._connection.execute(statement, rows)
+            Prepared(statement).run(self._connection, rows)

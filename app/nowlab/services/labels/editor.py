@@ -100,6 +100,8 @@ class LabelEditor(ABC, Generic[Stored]):
         place = self._place(given)
         ids = [*self._ever_at.get(place, ()), self._implied_id(given)]
         near = [self._labels[one] for one in ids if one in self._labels and _IMPLIED_ID.match(one)]
+        if not (near or change.batch_times):
+            return None
         here = [one for one in near if self._place(one._asdict()) == place]
         here.sort(key=lambda one: one.retracted)
         # The batch may have gone on since the message first came.
@@ -134,7 +136,7 @@ class LabelEditor(ABC, Generic[Stored]):
             new = self._corrected(old, change)
         else:
             new = self._acted_on(old, change)
-        changes = sum(len(revision.messages) for revision in self._revisions[old.id])
+        changes = sum(len(revision.messages) or 1 for revision in self._revisions[old.id])
         if changes >= MAX_LABEL_CHANGES and (old.retracted or not new.retracted):
             raise ConflictError(
                 f"{old.id!r} has been changed {MAX_LABEL_CHANGES} times, which is the limit. "
@@ -237,7 +239,9 @@ class LabelEditor(ABC, Generic[Stored]):
         revisions = self._revisions.get(label.id, [])
         content = {name: getattr(label, name) for name in self.PLACE + self.FINDING + self.REMARKS}
         number = len(revisions) + 1
-        made = Revision(number, action, self._actor, self._received, [change.message], content)
+        # The retry of a plain message is known by the content alone.
+        messages = [change.message] if change.deliberate or change.batch_times else []
+        made = Revision(number, action, self._actor, self._received, messages, content)
         self._hold(label, [*revisions, made])
         self._unsaved.setdefault(label.id, number)
         return Applied(label.id, _OUTCOMES[action], number)
@@ -289,7 +293,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return {name: one for name, one in fields.items() if name not in self.REMARKS}
 
     def _place(self, fields: Fields) -> tuple[Any, ...]:
-        return tuple(fields.get(name, "") for name in self.PLACE)
+        return tuple([fields.get(name, "") for name in self.PLACE])
 
     @staticmethod
     def _differs(label: Stored, fields: Fields, names: Iterable[str]) -> bool:

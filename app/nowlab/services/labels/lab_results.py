@@ -35,15 +35,12 @@ class ResultEditor(LabelEditor[StoredResult]):
         super().__init__(connection, sensor, actor)
         self._imported = imported
         self._store = store = sensor.results(connection)
-        ids = [one.id or self._implied_id({**one.batch_times, **one.fields}) for one in changes]
+        ids = {one.id or self._implied_id({**one.batch_times, **one.fields}) for one in changes}
         unnamed = [one for one in changes if one.id is None]
-        found = store.find(ids)
-        found |= store.ever_with(
-            "drawn", [one.fields["drawn"] for one in unnamed if not one.batch_times]
-        )
-        found |= store.ever_with(
-            "batch", [one.fields["batch"] for one in unnamed if one.batch_times]
-        )
+        times = [one.fields["drawn"] for one in unnamed if not one.batch_times]
+        batches = [one.fields["batch"] for one in unnamed if one.batch_times]
+        ids |= store.ids_ever_with("drawn", times) | store.ids_ever_with("batch", batches)
+        found = store.find(sorted(ids))
         revisions = store.revisions.find([result.key for result in found.values()])
         for result in sorted(found.values()):
             self._hold(result, revisions[result.key])
