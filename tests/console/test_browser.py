@@ -216,6 +216,16 @@ def test_a_drag_zooms_and_the_panels_follow(tab, sensor):
     expect(dots).to_have_count(2)
     tab.press("Draw PI103")
     expect(tab.panel("Trend").locator("figcaption").last).to_contain_text("PI103")
+    expect(tab.panel("Trend")).not_to_contain_text("sampled")
+
+    def as_sampled(route):
+        trend = route.fetch().json()
+        trend["inputs"]["PI103"]["sampled"] = True
+        route.fulfill(json=trend)
+
+    tab.page.route("**/trend?*", as_sampled, times=1)
+    tab.press("1 h")
+    expect(tab.panel("Trend")).to_contain_text("spikes may be missing")
 
 
 def test_a_viewer_is_offered_no_change(tab, server, sensor):

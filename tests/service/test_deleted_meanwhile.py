@@ -4,9 +4,11 @@ import pytest
 from sqlalchemy import func, select
 
 from nowlab.services.ingest import imports
+from nowlab_storage import sensors
 from nowlab_storage.db import tables
 from nowlab_storage.historian.staging import StagedImport
 from tests.support.process import SETTINGS
+from tests.support.site import Site
 
 STEPS = {
     "reading": (imports, "read_plant_file", 1),
@@ -73,3 +75,21 @@ def test_a_sensor_stays_where_it_was_if_the_asset_that_it_moves_to_is_deleted(si
     meanwhile(lambda: site.call("DELETE", "/assets/column"))
     assert site.http.put("/sensors/s", json=SETTINGS | {"asset": "column"}).status_code == 409
     assert site.counts()["samples"] == 100
+
+
+@pytest.mark.parametrize("step", ["setup", "output_offset"])  # of its settings, and of its models
+def test_a_sensor_deleted_while_it_is_read_costs_the_others_nothing(site, monkeypatch, step):
+    read = getattr(sensors, step)
+    with Site(site.database.url) as other:
+        for name in "st":
+            other.put(name, asset="column")
+
+        def delete_then_read(*arguments):
+            monkeypatch.setattr(sensors, step, read)
+            other.call("DELETE", "/sensors/s")
+            return read(*arguments)
+
+        monkeypatch.setattr(sensors, step, delete_then_read)
+        answer = site.call("POST", "/predict", {"asset": "column", **site.process.sample(0)})
+    assert answer["predictions"][-1]["sensor"] == "t"
+    assert site.counts("t")["samples"] == 1

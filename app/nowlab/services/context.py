@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -77,17 +78,12 @@ class ServiceContext:
         states = sensors.list_all(connection)
         for deleted in self._caches.copy().keys() - {state.name for state in states}:
             self.forget(deleted)
-        return [
-            self._sensor(connection, one)
-            for one in states
-            if allowed is None or one.name in allowed
-        ]
+        named = [one for one in states if allowed is None or one.name in allowed]
+        return self._surviving(connection, named)
 
     def sensors_of(self, connection: Connection, asset: Asset) -> list[Sensor]:
         """In the order of their names."""
-        return [
-            self._sensor(connection, one) for one in sensors.list_of_asset(connection, asset.id)
-        ]
+        return self._surviving(connection, sensors.list_of_asset(connection, asset.id))
 
     def named_asset(self, connection: Connection, name: str) -> Asset:
         state = assets.find(connection, name)
@@ -129,6 +125,14 @@ class ServiceContext:
         """Of those of its sensors that this process has used."""
         found = filter(None, map(self._caches.get, asset.layout.sensors))
         return [cache for cache in found if cache.layout.asset_id == asset.id]
+
+    def _surviving(self, connection: Connection, states: Iterable[SensorState]) -> list[Sensor]:
+        """A sensor that has been deleted since it was listed must not take the others with it."""
+        found = []
+        for state in states:
+            with suppress(NotFoundError):
+                found.append(self._sensor(connection, state))
+        return found
 
     def _sensor(self, connection: Connection, state: SensorState) -> Sensor:
         present, cache = self._tick(), self._caches.get(state.name)

@@ -77,7 +77,10 @@ class ModelCache:
             raise ConflictError(
                 f"This sensor has no {wanted} model. POST /models trains one.", "method"
             )
-        deployment = self.deployments.get(wanted) or self.deployments[own]
+        deployment = self.deployments.get(wanted) or self.deployments.get(own)
+        if deployment is None:  # no error, which would cost its asset's other sensors their sample
+            gone = Code.NO_SENSOR.reason("The sensor was just deleted, or changed its method.")
+            return Choice(wanted, None, (gone,))
         return Choice(wanted, None, (self._why_none(deployment),))
 
     def classifier(self, method: str) -> Choice[Classifier]:
