@@ -36,11 +36,13 @@ def small(monkeypatch):
 def load(site, name="s"):
     """Rows up to 700 lie in blocks and those from 500 in rows, so some lie in both."""
     site.put(name)
+    sent = site.process.samples(500, ROWS)
+    for sample in sent[:200]:  # the import fills in the other tags
+        sample["values"] = {TAGS[0]: sample["values"][TAGS[0]]}
+    site.post("/samples", name, samples=sent)
     content = site.process.csv(700, every=10**6)
     path = f"/sensors/{name}/import"
     site.http.post(path, content=content, params={"only": "samples"}).raise_for_status()
-    site.process.values[500:700] += 1
-    site.post("/samples", name, samples=site.process.samples(500, ROWS))
 
 
 def kept(site, what="samples", name="s"):
@@ -232,7 +234,6 @@ def test_a_result_that_arrives_during_a_sweep_keeps_its_samples(site, small, mon
 
 def test_it_waits_for_an_import_and_leaves_other_sensors_alone(site, small):
     load(site)
-    site.process = Process()  # `load` has changed its values
     load(site, "busy")
     with site.database.write() as connection:
         busy = sensors.find(connection, "busy")
