@@ -2,6 +2,7 @@ import itertools
 import sqlite3
 from contextlib import ExitStack, closing
 from datetime import datetime
+from functools import partial
 
 import pytest
 from asyncua import ua
@@ -91,7 +92,11 @@ def test_estimates_go_back_in_each_nodes_type_and_end_bad(lite, plc, tmp_path):
         soon(lambda: plc["heartbeat"] >= 2 and plc["status"] == GOOD)
 
     served = lite.get("/sensors/s/estimates")["estimates"]
-    lower, upper, value = (plc.written(role)[0] for role in ("lower", "upper", "value"))
+    # Until the first sample is estimated, the old numbers are written back with a bad code.
+    usable = {
+        name: data.Value.Value for name, data in plc.writes[::-1] if not data.StatusCode.is_bad()
+    }
+    lower, upper, value = (usable[role] for role in ("lower", "upper", "value"))
     (match, *_) = [one for one in served if one["lower"] == lower]
     assert (value, upper) == (pytest.approx(match["value"]), round(match["upper"]))
     for name, data in plc.writes:
@@ -135,8 +140,10 @@ def test_a_server_that_takes_no_status_codes_has_the_status_node(lite, plc, tmp_
 def test_an_estimate_from_elsewhere_is_written_until_it_is_stale(lite, plc, tmp_path):
     readings = train(lite, plc)
     sensor = 'read = false\nstatus = "ns=2;s=text"\nheartbeat = "ns=2;s=flag"'
+    body = {"sensor": "s", "values": readings}
+    predict = partial(lite.http.post, "/predict", json=body, headers=lite.key("gateway"))
     with connectors(lite, tmp_path, settings(plc, sensor, max_age="1s")):
-        soon(lambda: lite.post("/predict", values=readings) and len(plc.written("flag")) >= 2)
+        soon(lambda: predict().is_success and len(plc.written("flag")) >= 2)
         assert "good" in plc.written("text")
         soon(lambda: plc["text"] == "bad")
     assert plc.written("flag")[:2] == [True, False]

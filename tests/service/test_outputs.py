@@ -117,6 +117,13 @@ def test_an_older_sample_does_not_displace_a_newer_one(plant):
     assert plant.output()["time"] == at(302)
 
 
+def test_the_estimate_of_a_removed_sample_is_no_output(plant):
+    plant.send(300)
+    plant.send(301)
+    plant.site.call("DELETE", "/sensors/s/samples", start=at(301), end=at(301))
+    assert plant.output()["time"] == at(300)
+
+
 def test_the_output_is_the_latest_answer_for_its_time(plant):
     def send(good):
         if plant.way == "events":

@@ -6,7 +6,6 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, case, func, litera
 
 from nowlab_storage.admin.audit import AuditEntry
 from nowlab_storage.db.tables import audit, estimates, results
-from nowlab_storage.estimates.served_estimates import ON_TIME
 
 STATUSES = "good", "uncertain", "bad"
 
@@ -53,11 +52,7 @@ def estimate_buckets(
         func.min(column.served_at),
         func.max(column.served_at),
     ).where(column.sensor_id == sensor_id, column.time.between(start, end), column.primary_output)
-    grouped = (
-        extremes.where(ON_TIME)
-        .group_by(_bucket(column.time, width))
-        .order_by(func.min(column.time))
-    )
+    grouped = extremes.group_by(_bucket(column.time, width)).order_by(func.min(column.time))
     return [Bucket(*row) for row in connection.execute(grouped)]
 
 

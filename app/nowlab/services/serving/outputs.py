@@ -12,7 +12,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.serving.responses import add_reason
 from nowlab.times import format_duration
 from nowlab_models.reasons import Code
-from nowlab_storage.clock import LATEST, MAX_SKEW, MICROSECOND, now, to_datetime
+from nowlab_storage.clock import MAX_SKEW, MICROSECOND, now, to_datetime
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
 
@@ -48,9 +48,8 @@ def no_output(sensor: str, code: Code, message: str) -> Prediction:
 def _current(connection: Connection, sensor: Sensor, max_age: timedelta) -> Prediction:
     present = now()
     oldest = present - max_age // MICROSECOND
-    recent = served_estimates.control_outputs(
-        connection, sensor.id, oldest, present + MAX_SKEW, RECENT_ANSWERS
-    )
+    end = min(present + MAX_SKEW, sensor.last_sample or 0)  # later samples may have been removed
+    recent = served_estimates.control_outputs(connection, sensor.id, oldest, end, RECENT_ANSWERS)
     last = served_estimates.last_control_answers(connection, sensor.id, FAST_SAMPLES)
     newest = _newest(recent, oldest)
     if newest is None:
@@ -86,7 +85,7 @@ def _stale(
             "the sender's clock is slow or stuck, or it is sending a backlog."
         )
     elif (last is None or last.time < oldest) and served_estimates.newest_outputs(
-        connection, sensor.id, oldest, LATEST, 1
+        connection, sensor.id, oldest, sensor.last_sample or 0, 1
     ):
         message += " Those asked for with an admin key do not count; use a gateway key."
     output = no_output(sensor.name, Code.STALE, message)
