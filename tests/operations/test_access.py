@@ -41,6 +41,7 @@ GUARDED = {
     "DELETE /sensors/{sensor}": (ADMINS, REFUSED),
     "POST /sensors/{sensor}/import": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/samples": (READERS, REFUSED),
+    "DELETE /sensors/{sensor}/samples": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/labels": (READERS, REFUSED),
     "GET /sensors/{sensor}/faults": (READERS, REFUSED),
     "GET /sensors/{sensor}/estimates": (READERS, REFUSED),
@@ -56,6 +57,7 @@ GUARDED = {
     "DELETE /assets/{asset}": (ADMINS, REFUSED),
     "POST /assets/{asset}/import": (ADMINS, REFUSED),
     "GET /assets/{asset}/samples": (READERS, REFUSED),
+    "DELETE /assets/{asset}/samples": (ADMINS, REFUSED),
     "GET /methods": (READERS, UNRELATED),
     "GET /models": (READERS, FILTERED),
     "POST /models": (ADMINS, REFUSED),
@@ -100,6 +102,8 @@ def make_key(site, name, role, **more):
 
 def send(site, route, key, sensor="absent", **query):
     verb, path = route.split()
+    if verb == "DELETE" and path.endswith("/samples"):
+        query |= {"start": at(0), "end": at(1)}
     request = site.http.build_request(
         verb,
         path.format(sensor=sensor, asset=sensor, **PATH_VALUES),
