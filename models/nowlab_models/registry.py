@@ -22,13 +22,14 @@ PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.
 
 
 def _find_methods() -> dict[str, Method]:
-    """The default first, then by task and name."""
+    """The default first, then by task and name. A plug-in comes last in its task."""
     own = [found.name for found in pkgutil.iter_modules(methods.__path__, f"{methods.__name__}.")]
-    records: list[Method] = [import_module(name).METHOD for name in (*own, *PLUGIN_MODULES)]
+    modules = (*sorted(own), *sorted(PLUGIN_MODULES))
+    records: list[Method] = [import_module(name).METHOD for name in modules]
     names = [record.name for record in records]
     if len(set(names)) < len(names):
         raise ValueError(f"Two methods are called {max(names, key=names.count)!r}.")
-    records.sort(key=lambda m: (m.name != DEFAULT_METHOD, m.classifies, m.needs.source, m.name))
+    records.sort(key=lambda m: (m.name != DEFAULT_METHOD, m.classifies, m.needs.source))
     return {record.name: record for record in records}
 
 

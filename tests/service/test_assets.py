@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sqlalchemy import event, func, select
 
-from nowlab.services.gateways import storing
+from nowlab.services.gateways import events, storing
 from nowlab_storage.db import tables
 from tests.support.process import START, TAGS, at
 from tests.support.site import Site, codes
@@ -169,6 +169,43 @@ def test_an_asset_keeps_the_tags_that_it_is_told_to(site):
     ]
 
 
+def test_a_column_that_two_sensors_could_claim_is_refused(site):
+    for name in "st":
+        site.put(name, asset="column")
+    answer = site.http.post("/assets/column/import", content=site.process.csv(20))
+    assert answer.status_code == 422 and "target of s, t" in answer.json()["detail"]
+    assert rows_in(site, tables.blocks) == rows_in(site, tables.results) == 0
+
+
+def test_a_gateway_for_other_tags_leaves_a_sensors_output_alone(site):
+    site.trained(asset="column")
+    site.put("t", asset="column", inputs=["LI104"], target="level")
+    site.call("POST", "/gateways/kepware", kepware(site, 300, ["LI104"]))
+    with site.database.read() as connection:
+        assert connection.scalars(select(tables.estimates.c.sensor_id)).all() == [2]
+
+
+def test_events_follow_a_sensor_that_moves_while_they_are_on_their_way(site, monkeypatch):
+    site.put()
+    site.put("t", asset="column", inputs=["LI104"])
+    store = events.store_feeds
+
+    def move_first(*arguments):
+        site.put(asset="column")
+        store(*arguments)
+
+    monkeypatch.setattr(events, "store_feeds", move_first)
+    site.call("POST", "/gateways/kepware", kepware(site, 0))
+    assert site.rows() == [site.process.values[0].tolist()]
+
+
+def test_a_version_of_other_equipment_cannot_be_pinned(site):
+    site.trained(asset="column")
+    site.put(asset="stripper")
+    answer = site.http.post("/models/pin", json={"sensor": "s", "version": 1})
+    assert answer.status_code == 409 and "'column'" in answer.json()["detail"]
+
+
 def test_writing_takes_a_key_that_covers_every_sensor(site):
     for name in ("s", "t"):
         site.put(name, asset="column")
@@ -183,7 +220,7 @@ def test_writing_takes_a_key_that_covers_every_sensor(site):
         ("POST", "/predict", {"json": {"asset": "column", **sample}}),
         ("POST", "/samples", {"json": {"sensor": "s", "samples": [sample]}}),
         ("POST", "/sensors/s/import", {"content": site.process.csv(20)}),
-        ("POST", "/assets/column/import", {"content": site.process.csv(20)}),
+        ("POST", "/assets/column/import?only=samples", {"content": site.process.csv(20)}),
         ("PUT", "/assets/column", {"json": {"hold": "9d"}}),
         ("PUT", "/sensors/s", {"json": {"inputs": ["x"], "asset": "column"}}),
     ]

@@ -25,7 +25,7 @@ from nowlab_storage.historian import assets
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import ResultStore, mark_unchecked
-from nowlab_storage.registry import deployments
+from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.versions import Version
 
 
@@ -141,6 +141,9 @@ def _move(connection: Connection, old: Sensor, asset: Asset, copy: SampleCopy | 
         for method in deployments.list_all(connection, old.id):
             # They describe other equipment, so not even a pinned one may answer.
             deployments.change(connection, old.id, method, serving=None, pinned=False)
+        for version in versions.list_versions(connection, old.id):
+            named = {"asset": version.settings.get("asset") or old.settings.asset}
+            versions.change(connection, version, settings=version.settings | named)
     elif copy is None:
         raise ConflictError(f"The asset {asset.name!r} was just made. Send it again.", "asset")
     else:

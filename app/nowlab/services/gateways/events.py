@@ -78,8 +78,11 @@ class EventIngest:
             answers = max(MAX_BATCH // len(routed), len(asset.layout.sensors))
             feeds.append(Feed(asset, tags, _without_clashes(tags, events), answers))
         store_feeds(self.context, actor, feeds)
+        if any(len(feed.effects) < len(feed.events) for feed in feeds):
+            # An asset went meanwhile. If its sensor has moved, the events must follow it.
+            return self.take(actor, allowed, delivery)
         for feed in feeds:
-            for tag, event, effect in zip(feed.tags, feed.events, feed.effects, strict=False):
+            for tag, event, effect in zip(feed.tags, feed.events, feed.effects, strict=True):
                 results[event.index].add(tag, event, effect)
         self._note_problems(actor, results)
         return _report(results, feeds)

@@ -192,6 +192,7 @@ def _estimate(
     present, times = now(), due.samples.times.tolist()
     doubts = [(row, alignment.doubts[t]) for row, t in enumerate(times) if t in alignment.doubts]
     doubts += ahead_doubts(due, present).items()
+    fed = {slot for one in (alignment.readings, due) for slot in one.cells.nonzero()[1].tolist()}
     every, served = [], []
     for sensor in context.sensors_of(connection, asset):
         if sensor.settings.batch is None:
@@ -200,5 +201,8 @@ def _estimate(
             for row, reason in doubts:
                 add_reason(made[row], reason)
             every += made
+            if fed.isdisjoint(sensor.layout.columns[slot] for slot in sensor.layout.input_slots):
+                # No gateway feeds its tags, so this is no news that could end its output.
+                made = [one for one in made if one.value is not None]
             served.append(predictions.as_served(sensor, made, True, True, present))
     return every, served

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nowlab.errors import ConflictError, NotFoundError
+from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.files.table import FileResult, Table
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
@@ -74,6 +74,7 @@ def import_into_asset(
     )
     parse_item(AssetSettings, {"tags": tags})  # refuses a title that cannot be a tag's name
     load, results = select_for_targets(table, tags, list(dict.fromkeys(targets.values())))
+    _require_one_taker(targets, {column for column, found in results.items() if found})
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
     new_tags = layout.slots_with(load.columns)[layout.width :]
     if new_tags and not query.dry_run:
@@ -90,6 +91,18 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
     return _import(context, actor, asset, [sensor], load, {name: load.results}, dry_run=False)
+
+
+def _require_one_taker(targets: Mapping[str, str], columns: Collection[str]) -> None:
+    """Two sensors may call different qualities by one name, and a file does not say whose it is."""
+    for column in columns:
+        takers = [sensor for sensor, name in targets.items() if tag_key(name) == tag_key(column)]
+        if len(takers) > 1:
+            raise InvalidError(
+                f"{column!r} is the target of {', '.join(takers)}. Import the file into the sensor "
+                "whose results it holds, or into the asset with only=samples.",
+                "only",
+            )
 
 
 def _targets(asset: Asset, sensors: Collection[str], query: ImportQuery) -> dict[str, str]:

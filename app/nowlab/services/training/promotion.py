@@ -127,6 +127,8 @@ def _sound(connection: Connection, sensor: Sensor, deployment: Deployment) -> It
 
 def _obstacle(sensor: Sensor, version: Version) -> str | None:
     config, then = TrainingConfig(**version.config), SensorSettings(**version.settings)
+    if then.asset not in (None, sensor.settings.asset):
+        return f"it was trained on the asset {then.asset!r}"
     if config.spec(then, version.method) != config.spec(sensor.settings, version.method):
         return "it was trained under other settings; change those back instead"
     return None
