@@ -50,7 +50,9 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
     reference = case.reference
     rows = _rows_for(case, reference, by_batch, joined=case.options.truth is None)
     at = rows - (len(case.times) - len(trace.times))
-    kept = (at >= 0) & np.isfinite(trace.values[np.maximum(at, 0)])
+    numbered = np.where(np.isfinite(trace.values), np.arange(len(trace.times)), -1)
+    at = np.where(at >= 0, np.maximum.accumulate(numbered)[np.maximum(at, 0)], -1)
+    kept = at >= 0
     if not kept.any():
         why = ", ".join(trace.reasons) or "no reference value follows a sample from the start on"
         raise InvalidError(f"Nothing could be scored: {why}. Try another start.", "start")

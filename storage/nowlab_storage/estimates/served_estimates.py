@@ -127,5 +127,14 @@ def served_for(
     return next(iter(_fetch(connection, statement, **values)), None)
 
 
+def last_number(
+    connection: Connection, sensor_id: int, method: str, start: int, end: int
+) -> StoredEstimate | None:
+    """The same, among the estimates that have a value."""
+    statement = _SCORED.where(estimates.c.value.is_not(None))
+    values = {"sensor": sensor_id, "method": method, "start": start, "end": end}
+    return next(iter(_fetch(connection, statement, **values)), None)
+
+
 def _fetch(connection: Connection, statement: Any, **values: Any) -> list[StoredEstimate]:
     return [StoredEstimate(*row) for row in connection.execute(statement, values)]

@@ -1,7 +1,7 @@
 """The one way in which estimates are scored, live and in a backtest.
 
-A reference value for which no number was served is not scored. An older estimate never takes
-its place.
+Where the answer for a reference value's sample had no number, the last number before it is scored.
+Otherwise a model could improve its score by giving up on hard samples.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """Live error: served estimates against the lab results that came later."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def served_for(
     methods: Collection[str],
     results: Sequence[StoredResult],
 ) -> dict[str, dict[int, StoredEstimate]]:
-    """By method and result key: the value that was served for each result's sample, if any."""
+    """By method and result key: the answer that was served for each result's sample, if any."""
     found: dict[str, dict[int, StoredEstimate]] = {method: {} for method in methods}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     for result in results if methods else ():
@@ -38,7 +38,7 @@ def served_for(
             served = served_estimates.served_for(
                 connection, sensor.id, method, start, result.drawn, batch
             )
-            if served is not None and served.value is not None:
+            if served is not None:
                 found[method][result.key] = served
     return found
 
@@ -56,10 +56,33 @@ def live_scores(
     scored = [one for one in exact[-SCORED_RESULTS:] if not math.isnan(last_lab[one.key])]
     return {
         method: _score(
-            [(one, served[one.key], last_lab[one.key]) for one in scored if one.key in served]
+            [
+                (one, estimate, last_lab[one.key])
+                for one, estimate in _with_numbers(connection, sensor, scored, served)
+            ]
         )
         for method, served in served_for(connection, sensor, methods, scored).items()
     }
+
+
+def _with_numbers(
+    connection: Connection,
+    sensor: Sensor,
+    results: Sequence[StoredResult],
+    served: Mapping[int, StoredEstimate],
+) -> Iterator[tuple[StoredResult, StoredEstimate]]:
+    """Results, in drawn order, each with the last number that was served by its sample."""
+    last, start = None, EARLIEST
+    for result in (one for one in results if one.key in served):
+        answer = served[result.key]
+        if answer.value is not None:
+            last = answer
+        else:
+            between = answer.method, start, answer.time
+            last = served_estimates.last_number(connection, sensor.id, *between) or last
+        start = answer.time
+        if last is not None:
+            yield result, last
 
 
 def _score(compared: list[tuple[StoredResult, StoredEstimate, float]]) -> dict[str, Any]:

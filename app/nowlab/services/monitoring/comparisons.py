@@ -18,7 +18,11 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
         method = sensor.settings.method
         estimates = served_for(connection, sensor, [method], shown)[method]
         views = result_views(connection, sensor, shown)
-    served = {key: ServedEstimate.model_validate(one._asdict()) for key, one in estimates.items()}
+    served = {
+        key: ServedEstimate.model_validate(one._asdict())
+        for key, one in estimates.items()
+        if one.value is not None
+    }
     labels = [
         ComparedResult(**dict(view), estimate=served.get(result.key))
         for result, view in zip(shown, views, strict=True)
