@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 from nowlab_models.contract import Regressor, TrainingData
 from nowlab_models.core.arrays import Floats
@@ -66,15 +67,43 @@ class Case:
             yield model, rows
 
 
-def replay_cases(data: Path) -> list[Case]:
+def replay_cases(data: Path, folder: str = "replay") -> list[Case]:
+    """The nine of `replay`, or the four of `more`."""
     cases = []
-    for entry in pd.read_csv(data / "replay/cases.csv").itertuples():
-        table = pd.read_csv(data / f"replay/{entry.case}.csv")
+    for entry in pd.read_csv(data / folder / "cases.csv").itertuples():
+        table = pd.read_csv(data / folder / f"{entry.case}.csv")
         inputs = table.drop(columns=["time", "lab", "truth"])
         columns = _seconds(table["time"]), inputs, table["lab"], table["truth"]
         delay = pd.Timedelta(entry.lab_delay).total_seconds()
         cases.append(Case(entry.case, *map(_array, columns), _seconds(entry.start), delay))
     return cases
+
+
+def simulated_column(seed: int) -> Case:
+    """Four days of one-minute data, with a lab sample each hour that takes half an hour.
+
+    Two tray temperatures tell of the same cut. Reflux and feed act less, and later.
+    """
+    random, count = np.random.default_rng(seed), 4 * 1440
+    kept = np.exp(-1 / (60, 180, 30)[seed % 3])
+    causes = lfilter([np.sqrt(1 - kept**2)], [1, -kept], random.normal(size=(5, count)))
+    cut, reflux, feed, pressure, ambient = lfilter([0.2], [1, -0.8], causes)
+    tags = [
+        (80, 2.0, cut),
+        (95, 1.5, 0.8 * cut + 0.6 * pressure),
+        (60, 4.0, reflux),
+        (40, 3.0, feed),
+        (5, 0.2, pressure),
+        (15, 5.0, ambient),
+    ]
+    values = np.column_stack(
+        [mean + std * (cause + 0.03 * random.normal(size=count)) for mean, std, cause in tags]
+    )
+    truth = 48 + 2 * np.roll(cut, 10) - 0.8 * np.tanh(np.roll(reflux, 20)) + 0.4 * np.roll(feed, 15)
+    lab = np.full(count, np.nan)
+    lab[120::60] = truth[120::60] + random.normal(0, 0.15, len(lab[120::60]))
+    times = 1.7e9 + 60.0 * np.arange(count)
+    return Case(f"column{seed}", times, values, lab, truth, times[count // 2], 1800.0)
 
 
 def starved(case: Case) -> Case:

@@ -36,6 +36,11 @@ class Model(ABC):
     def period(self) -> float:
         """The usual time between samples, in seconds."""
 
+    @property
+    def reach(self) -> float:
+        """Seconds that its `window` should span. Where it does not, it gets MAX_WINDOW rows."""
+        return 0.0
+
     @abstractmethod
     def summary(self) -> ModelSummary:
         """What the registry records about it."""
@@ -104,7 +109,7 @@ class TrainingData:
     spec: SensorSpec
     history: History
     results: Sequence[LabResult] = ()  # in the order they became known; some may have no sample
-    fault_labels: Sequence[FaultLabel] = ()
+    fault_labels: Sequence[FaultLabel] = ()  # for a classifier; a regressor's history hides them
     # An earlier version with this spec, whose samples have not changed and whose results are a
     # prefix of `results`. It saves work and does not change the outcome.
     base: Regressor | None = None

@@ -39,14 +39,21 @@ class Code(StrEnum):
     STALE = "stale", "uncertain"
     FROZEN = "frozen", "uncertain"
     SPIKE = "spike", "uncertain"
+    NOISY = "noisy", "uncertain"
     OUT_OF_RANGE = "out_of_range", "uncertain"
+    UNVERIFIED_STEP = "unverified_step", "uncertain"
+    NO_HISTORY = "no_history", "good"
     # The inputs together
+    SHUTDOWN = "shutdown", "uncertain"
     NOVEL_COMBINATION = "novel_combination", "uncertain"
     SHORT_HISTORY = "short_history", "uncertain"
     INPUTS_LOST = "inputs_lost", "uncertain"
     NO_INPUTS = "no_inputs", "bad"
     NOT_RUNNING = "not_running", "bad"
     # The model and the lab
+    SUSPECT_RESULT = "suspect_result", "uncertain"
+    LAB_DISAGREES = "lab_disagrees", "uncertain"
+    WORSE_AFTER_CHANGE = "worse_after_change", "uncertain"
     WIDE_INTERVAL = "wide_interval", "uncertain"
     LAB_OVERDUE = "lab_overdue", "uncertain"
     BEHIND_LAST_LAB = "behind_last_lab", "uncertain"
@@ -79,8 +86,6 @@ class Code(StrEnum):
     LEVEL_UNVERIFIED = "level_unverified", "uncertain"
     FEW_RESULTS = "few_results", "uncertain"
     GRAPH_SPLIT = "graph_split", "uncertain"
-    LAB_DISAGREES = "lab_disagrees", "uncertain"
-    SUSPECT_RESULT = "suspect_result", "uncertain"
     # Batches
     NO_BATCH = "no_batch", "bad"
     BATCH_INCOMPLETE = "batch_incomplete", "uncertain"
@@ -94,3 +99,11 @@ class Code(StrEnum):
 def status_of(reasons: Iterable[Reason]) -> Status:
     """The worst severity."""
     return max((reason.severity for reason in reasons), key=STATUSES.index, default="good")
+
+
+def duration(seconds: float) -> str:
+    """A time span for a message, such as "90 s" or "2.5 h"."""
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s"

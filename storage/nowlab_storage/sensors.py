@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, bindparam, case, delete, exists, func, insert, select, update
 
 from nowlab_storage.db import tables
 from nowlab_storage.db.prepared import Prepared
@@ -109,6 +109,13 @@ def note_served(connection: Connection, sensor_id: int, time: int) -> None:
 def raise_revisions(connection: Connection, sensor_id: int, *names: str, **fields: Any) -> None:
     raised = {name: sensors.c[name] + 1 for name in names}
     connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(**raised, **fields))
+
+
+def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
+    """Have a sensor trained anew, without the versions that learned samples from this time on."""
+    earliest = case((sensors.c.changed_from < since, sensors.c.changed_from), else_=since)
+    due = {"training_revision": sensors.c.training_revision + 1, "changed_from": earliest}
+    connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(due))
 
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:

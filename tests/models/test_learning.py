@@ -8,6 +8,7 @@ from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
 from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.training import checkpoints
+from nowlab_models.preprocessing.fault_masking import FaultFreeHistory
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params, train
 from tests.models.simulated import DEAD_ROWS, PERIOD, numbers, simulate, spec_for
@@ -52,7 +53,9 @@ def test_a_result_waits_for_its_sample():
 def test_results_from_a_marked_fault_stay_out():
     fault_labels = [FaultLabel(PLANT.results[3].drawn, PLANT.results[5].drawn, "leak")]
     fault_labels.append(FaultLabel(PLANT.results[7].drawn, PLANT.results[9].drawn, "normal"))
-    assert PLANT.learn(16, "lwpls", fault_labels=fault_labels).summary().labels == 13
+    history = FaultFreeHistory(PLANT.history, fault_labels, [PLANT.results[4].drawn])
+    model = train(TrainingData(spec_for("lwpls"), history, PLANT.results[:16]))
+    assert model.summary().labels == 14  # a person vouched for one of the three
 
 
 def test_it_ranks_tags_and_finds_the_dead_time(model):
@@ -172,3 +175,24 @@ def test_overrides_replace_what_is_tuned():
 def test_bad_params_are_named_with_what_is_allowed(method, params, complaint):
     with pytest.raises(ValueError, match=complaint):
         split_params(METHODS[method], params)
+
+
+def stepped_plant(size):
+    shifted = [replace(one, value=one.value + size) for one in PLANT.results[40:]]
+    return replace(PLANT, results=PLANT.results[:40] + shifted)
+
+
+@pytest.mark.parametrize("size", [-6, 30])
+def test_a_shift_stays_out_of_the_gains_through_later_tunings(size):
+    models = [plant.learn(75, "lwpls") for plant in (PLANT, stepped_plant(size))]
+    healthy, shifted = (numbers(one, PLANT, PLANT.after(75, 60))[:, 0] for one in models)
+    assert np.abs(shifted - size - healthy).max() < 0.4
+    assert not models[1].suspects
+
+
+def test_a_shift_gives_the_same_model_result_by_result_and_at_once():
+    plant, stepped = stepped_plant(6), None
+    for known in range(38, 50):
+        stepped = plant.learn(known, "lwpls", base=stepped)
+    cold, at = plant.learn(49, "lwpls"), plant.after(49)
+    np.testing.assert_allclose(numbers(cold, plant, at), numbers(stepped, plant, at), 1e-8)

@@ -37,7 +37,7 @@ KERNEL = DriftKernel(
     np.array([0.3, 1, 0.5, 2]), KernelParams(0.8, 0.4, 0.3, 0.1, 0.2, 0.1, 0.3, 4, 20)
 )
 LABELS = Labels.of([LabResult(i, t, t + 2.5, Z[i]) for i, t in enumerate(TIMES)])
-LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7)
+LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7, np.zeros(30))
 
 
 def log_of(targets, predictions):
@@ -79,7 +79,7 @@ def test_the_cost_is_the_negative_log_density_and_its_slopes_are_exact():
 def test_a_prequential_prediction_equals_a_fit_on_the_results_known_then():
     gp, visible = DriftGp(KERNEL, Warp(0.2, 1.5)), visible_rows(LABELS, LIBRARY.trusted, 25)
     assert list(visible) == [row for row in range(23) if row != 7]
-    (predicted,) = gp.predict_steps(LIBRARY, [Step(25, visible, visible)])
+    (predicted,) = gp.predict_steps(LIBRARY, [Step(25, visible, visible, 0.0)])
     assert predicted == pytest.approx(gp.fitted(LIBRARY[visible]).predict(Query.of(LIBRARY, 25)))
 
 
@@ -147,5 +147,7 @@ def test_overlapping_windows_equal_separate_reads():
     times = random.exponential(1, 500).cumsum()
     history = MemoryHistory(Rows(times, random.normal(size=(500, 5))))
     ends = random.uniform(times[0], times[-1], 60)
-    for index, rows in HistoryReader(history, spec_for(), ()).windows(ends, 40, period=3.0):
+    for index, rows in HistoryReader(history, spec_for()).windows(
+        ends, LagGrid(3.0, np.zeros(1), 40)
+    ):
         np.testing.assert_array_equal(rows.values, history.before(ends[index], 40).values)

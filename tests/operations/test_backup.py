@@ -69,8 +69,8 @@ def test_models_in_a_backup_are_rebuilt_and_never_opened(saved, empty, monkeypat
     with Site(empty.url) as moved:
         with monkeypatch.context() as patch:
             patch.setattr(artefacts.joblib, "load", opened.append)
-            assert moved.get("/sensors/s")["pending_jobs"] == 1
             assert "rebuilding" in codes(moved.predict(330, store=False))
+            assert moved.get("/sensors/s")["pending_jobs"] == 1
         assert not opened
         moved.finish_jobs()
         assert moved.predict(330, store=False)["value"] == pytest.approx(expected)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from nowlab.backtest.figures import parity_figure, trend_figure
 from nowlab.backtest.findings import Findings
 from nowlab.times import format_duration
-from nowlab_models.ensemble.status import duration
+from nowlab_models.reasons import duration
 
 SHOWN_TAGS = 15
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

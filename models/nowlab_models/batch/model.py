@@ -14,10 +14,9 @@ from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
-from nowlab_models.ensemble.status import duration
 from nowlab_models.preprocessing.input_reasons import bad_reading
 from nowlab_models.preprocessing.profile import running_rows
-from nowlab_models.reasons import STATUSES, Code, Reason
+from nowlab_models.reasons import STATUSES, Code, Reason, duration
 
 SPARSE = 0.5  # a tag with this share of its usual readings no longer shows its trajectory
 NO_BATCH = Code.NO_BATCH.reason(

@@ -6,9 +6,9 @@ import numpy as np
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec, Tag
-from nowlab_models.ensemble.status import duration
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.preprocessing.valid_range import declared_range, mask_invalid
+from nowlab_models.reasons import duration
 
 SUMMARIES = ("mean", "last", "spread")
 DURATION = "batch duration"

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+NORMAL_Q90 = 1.645  # half of a normal 90% interval, in standard deviations
+
 
 def rms(errors: ArrayLike) -> float:
     """The root of the mean square, or 0 when there are no errors."""

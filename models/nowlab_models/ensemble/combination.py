@@ -1,7 +1,7 @@
 """How each method that a model serves is made from its members."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -11,7 +11,8 @@ from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.composition import Composition
 from nowlab_models.ensemble.intervals import ErrorRecord, Interval, calibrate
-from nowlab_models.ensemble.prequential import PrequentialLog
+from nowlab_models.ensemble.lab_checks import UNSETTLED_RESULTS, Disagreement, find_disagreement
+from nowlab_models.ensemble.prequential import LOG_ROWS, PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
 
 COMPARED_RESULTS = 30  # compared with the last lab value; twice as many with a fallback member
@@ -27,6 +28,7 @@ class Combination:
     record: ErrorRecord
     interval: Interval
     behind_last_lab: bool
+    disagreement: Disagreement | None
 
     def combine(self, predictions: Mapping[str, float]) -> tuple[float, float]:
         """The weighted mean of the bias-corrected predictions, and their standard deviation."""
@@ -39,18 +41,34 @@ class Combination:
         return value, sqrt(sum(weight * (part - value) ** 2 for weight, part in parts))
 
     def scored_on(self, later: ErrorRecord, coverage: float) -> "Combination":
-        """The same weights and biases, with the interval recalibrated on later errors too."""
-        return _calibrated(self.weights, self.biases, self.bias_gain, self.record + later, coverage)
+        """The same weights and biases, with the interval recalibrated on later errors too.
+
+        What is usual stays as it was, or a version that is wrong for long would become the norm.
+        """
+        scored = _calibrated(
+            self.weights, self.biases, self.bias_gain, self.record + later, coverage
+        )
+        usual = self.interval.usual_half_width
+        misses = np.r_[self.interval.misses, later.errors / usual][-LOG_ROWS:]
+        interval = replace(scored.interval, usual_half_width=usual, misses=misses)
+        return replace(scored, interval=interval, disagreement=find_disagreement(misses))
 
 
 def fit_combinations(
-    spec: SensorSpec, composition: Composition, names: list[str], log: PrequentialLog
+    spec: SensorSpec,
+    composition: Composition,
+    names: list[str],
+    log: PrequentialLog,
+    offset: float = 0.0,
 ) -> dict[str, Combination]:
-    """For each served method. `names` are the members, in the order of the log's columns."""
+    """For each served method. `names` are the members, in the order of the log's columns.
+
+    `offset` is the level shift that holds now.
+    """
     biases, scored = fit_biases(log), log[log.trusted]
     predictions = scored.predictions + biases.past[log.trusted]
-    now = dict(zip(names, biases.now.tolist(), strict=True))
-    combinations = {}
+    now = dict(zip(names, (biases.now + offset).tolist(), strict=True))
+    combinations, after_suspect = {}, not log.trusted[-UNSETTLED_RESULTS:].all()
     for method in composition.served:
         weights = _weights(method, composition, names, predictions - scored.targets[:, None])
         values = predictions @ weights
@@ -58,7 +76,7 @@ def fit_combinations(
         record = ErrorRecord(values, scored.targets, scored.gp_stds, member_stds, scored.last_lab)
         named = {name: float(w) for name, w in zip(names, weights, strict=True) if w > 0}
         combinations[method] = _calibrated(
-            named, now, float(biases.gains @ weights), record, spec.coverage
+            named, now, float(biases.gains @ weights), record, spec.coverage, after_suspect
         )
     return combinations
 
@@ -69,10 +87,11 @@ def _calibrated(
     gain: float,
     record: ErrorRecord,
     coverage: float,
+    after_suspect: bool = False,
 ) -> Combination:
-    return Combination(
-        weights, biases, gain, record, calibrate(record, coverage), _is_behind(record)
-    )
+    interval = calibrate(record, coverage)
+    disagreement = find_disagreement(interval.misses, after_suspect)
+    return Combination(weights, biases, gain, record, interval, _is_behind(record), disagreement)
 
 
 def _is_behind(record: ErrorRecord) -> bool:

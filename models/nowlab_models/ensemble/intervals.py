@@ -16,7 +16,9 @@ DISAGREEMENT = 1.5  # the weight of the members' standard deviation beside the G
 VOLATILITY_GAIN = 0.1  # of the moving average that follows the size of recent errors
 VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average only in part
 POWERS = np.array([0.0, 0.25, 0.5, 0.75])  # tried for the variance function
-USUAL_RESULTS = 60  # the usual width is the median over so many
+HEAVY_TAIL = 3.3  # a Laplace error's 90% quantile, in medians; it keeps a fault out of the norm
+EXCUSED_WIDTH = 2.0  # times the usual; a still wider interval excuses no larger miss
+LEAST_FACTOR = 0.8  # for a lab that rounds so coarsely that most errors are nearly 0
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,10 @@ class VarianceFunction:
 class Interval:
     variance_function: VarianceFunction
     factor: float  # half the interval, in standard deviations
-    usual_std: float
+    # The rest is for the status. It is at 90% coverage, whatever the sensor's own.
+    recent_factor: float
+    usual_half_width: float  # over the whole record
+    misses: Floats  # (n,) the record's errors, in half-widths of the long run
 
 
 def calibrate(record: ErrorRecord, coverage: float) -> Interval:
@@ -80,8 +85,17 @@ def calibrate(record: ErrorRecord, coverage: float) -> Interval:
     smoothed = lfilter([VOLATILITY_GAIN], [1, VOLATILITY_GAIN - 1], np.r_[0, excess])
     volatility = (1 + smoothed) ** VOLATILITY_POWER
     factor = recent_quantile(scores / volatility[:-1], coverage) * volatility[-1]
-    usual_std = float(np.median(stds[-USUAL_RESULTS:]))
-    return Interval(variance_function, max(float(factor), 0.05), usual_std)
+    recent = recent_quantile(scores / volatility[:-1], 0.9) * volatility[-1]
+    usual = max(
+        min(float(np.quantile(scores, 0.9)), HEAVY_TAIL * float(np.median(scores))), LEAST_FACTOR
+    )
+    return Interval(
+        variance_function,
+        max(float(factor), 0.05),
+        float(recent),
+        usual * float(np.median(stds)),
+        record.errors / (usual * np.minimum(stds, EXCUSED_WIDTH * np.median(stds))),
+    )
 
 
 def recent_quantile(scores: Floats, coverage: float) -> float:

@@ -19,8 +19,14 @@ class Library:
     labels: Labels
     sample_times: Floats
     features: np.ndarray  # (n, features) in single precision, which halves the model's size
-    targets: Floats  # the reported values, or what a censored one most likely was
+    targets: Floats  # the reported values (a censored one's likeliest), less `offsets`
     trusted: Bools  # False while a result is suspect
+    offsets: Floats  # the sum of the level shifts that apply to each, which members never see
+
+    @classmethod
+    def of(cls, labels: Labels, times: Floats, features: np.ndarray, trusted: Bools) -> "Library":
+        """Results as they were reported."""
+        return cls(labels, times, features, labels.values.copy(), trusted, np.zeros(len(labels)))
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -32,6 +38,7 @@ class Library:
             self.features[which],
             self.targets[which],
             self.trusted[which],
+            self.offsets[which],
         )
 
     def __add__(self, later: "Library") -> "Library":
@@ -41,15 +48,27 @@ class Library:
             np.vstack([self.features, later.features]),
             np.r_[self.targets, later.targets],
             np.r_[self.trusted, later.trusted],
+            np.r_[self.offsets, later.offsets],
         )
 
     @property
     def times(self) -> Floats:
         return self.labels.drawn
 
-    def with_checks(self, targets: Floats, trusted: Bools) -> "Library":
-        """The same rows, with censored targets imputed and outliers flagged anew."""
-        return replace(self, targets=targets, trusted=trusted)
+    @property
+    def values(self) -> Floats:
+        """The targets on the lab's own scale."""
+        return self.targets + self.offsets
+
+    def offset_at(self, time: float = np.inf) -> float:
+        """That of the last trusted result drawn by this time, or else of the first one."""
+        times, offsets = self.times[self.trusted], self.offsets[self.trusted]
+        order = np.argsort(times, kind="stable")
+        return float(offsets[order[max(int(times[order].searchsorted(time, "right")) - 1, 0)]])
+
+    def with_checks(self, values: Floats, trusted: Bools, offsets: Floats) -> "Library":
+        """The same rows, with censored values imputed, and outliers and shifts found anew."""
+        return replace(self, targets=values - offsets, trusted=trusted, offsets=offsets)
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,7 @@ class Step:
     row: int
     visible: Ints  # the trusted rows that were known when it was drawn
     trusted_after: Ints  # the trusted rows once it has been checked for an outlier
+    offset: float  # the level that was expected of it
 
 
 def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:

@@ -10,11 +10,13 @@ import numpy as np
 from nowlab_models.answers import Estimate, ModelSummary
 from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Bools, Ints
-from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble import explanation
 from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.combination import Combination, fit_combinations
+from nowlab_models.ensemble.input_checks import InputChecker
 from nowlab_models.ensemble.intervals import ErrorRecord
+from nowlab_models.ensemble.lab_checks import find_suspect
 from nowlab_models.ensemble.library import Library
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.prequential import PrequentialLog
@@ -23,7 +25,6 @@ from nowlab_models.ensemble.status import (
     BEYOND_LIMITS,
     LabRoutine,
     StatusChecker,
-    combination_reasons,
 )
 from nowlab_models.ensemble.summary import summarise
 from nowlab_models.preprocessing.history_reader import HistoryReader
@@ -45,7 +46,6 @@ class EnsembleModel(Regressor):
     state: EnsembleState
     seen: Labels  # every result that it was given
     usable: Bools  # which of those have a sample to learn from
-    fault_labels: tuple[FaultLabel, ...]
     combinations: dict[str, Combination]
     status_checker: StatusChecker
     exact: bool = True  # False after `absorb`, whose short cuts must not outlive it
@@ -57,16 +57,24 @@ class EnsembleModel(Regressor):
         state: EnsembleState,
         seen: Labels,
         usable: Bools,
-        fault_labels: tuple[FaultLabel, ...],
     ) -> "EnsembleModel":
         """Fit the weights, biases and intervals to the state's prequential log."""
         combinations = fit_combinations(
-            spec, state.tuning.composition, list(state.members), state.log
+            spec,
+            state.tuning.composition,
+            list(state.members),
+            state.log,
+            state.library.offset_at(),
         )
+        tuning, library = state.tuning, state.library
+        # Each row starts with its tags' present z-scores. The newest came since the tuning.
+        present = library.features[library.trusted, : len(spec.inputs)][-ROUTINE_RESULTS:]
+        verified = np.array([present.min(axis=0), present.max(axis=0)], float)
+        inputs = InputChecker(spec, tuning.preprocessor, tuning.ranking, len(library), verified)
         status_checker = StatusChecker(
-            spec, state.tuning.preprocessor, state.tuning.ranking, _routine(state, seen)
+            inputs, _routine(state, seen), find_suspect(state.log, library)
         )
-        return cls(spec, state, seen, usable, fault_labels, combinations, status_checker)
+        return cls(spec, state, seen, usable, combinations, status_checker)
 
     @property
     def window(self) -> int:
@@ -75,6 +83,10 @@ class EnsembleModel(Regressor):
     @property
     def period(self) -> float:
         return self.state.tuning.preprocessor.grid.period
+
+    @property
+    def reach(self) -> float:
+        return self.state.tuning.preprocessor.grid.reach
 
     @property
     def tuned_on(self) -> int:
@@ -122,7 +134,7 @@ class EnsembleModel(Regressor):
         fresh, gone = ~seen.unchanged_in(self.seen), self.seen.keys[~self.seen.unchanged_in(seen)]
         if not fresh.any() and not len(gone):
             return self
-        reader = HistoryReader(history, self.spec, self.fault_labels)
+        reader = HistoryReader(history, self.spec)
         newest = np.flatnonzero(fresh)[-ABSORBED_RESULTS:]
         taken = newest[reader.usable(seen[newest])]
         usable = ~fresh & np.isin(seen.keys, self.seen.keys[self.usable])
@@ -133,15 +145,17 @@ class EnsembleModel(Regressor):
         state = self.state.without(gone) if len(gone) else self.state
         if arrivals is not None:
             state = state.updated(arrivals, quick=True)
-        return replace(
-            EnsembleModel.of(self.spec, state, seen, usable, self.fault_labels), exact=False
-        )
+        return replace(EnsembleModel.of(self.spec, state, seen, usable), exact=False)
 
     def _scored_on(self, arrivals: Library | None, seen: Labels) -> "EnsembleModel":
         """A copy whose intervals and status reflect results that it does not learn from."""
-        combinations = self.combinations
+        combinations, suspect = self.combinations, self.status_checker.suspect
         if arrivals is not None:
-            entries = self.state.updated(arrivals, quick=True).log[-len(arrivals) :]
+            checked = self.state.updated(arrivals, quick=True)
+            entries, suspect = (
+                checked.log[-len(arrivals) :],
+                find_suspect(checked.log, checked.library),
+            )
             queries = [Query.of(arrivals, row) for row in np.flatnonzero(entries.trusted).tolist()]
             combinations = {
                 method: combination.scored_on(
@@ -149,7 +163,9 @@ class EnsembleModel(Regressor):
                 )
                 for method, combination in combinations.items()
             }
-        status_checker = replace(self.status_checker, routine=_routine(self.state, seen))
+        status_checker = replace(
+            self.status_checker, routine=_routine(self.state, seen), suspect=suspect
+        )
         return replace(
             self, seen=seen, combinations=combinations, status_checker=status_checker, exact=False
         )
@@ -163,7 +179,7 @@ class EnsembleModel(Regressor):
         return ErrorRecord(values, entries.targets, gp_stds, member_stds, entries.last_lab)
 
     def _estimate(self, lagged: LaggedInputs, combination: Combination, explain: bool) -> Estimate:
-        if refusal := self.status_checker.refusal(lagged):
+        if refusal := self.status_checker.inputs.refusal(lagged):
             return Estimate(None, None, None, refusal)
         query = Query(self.state.tuning.dynamics.features(lagged.scores), lagged.time)
         predictions = self._predictions(combination, query)
@@ -177,9 +193,11 @@ class EnsembleModel(Regressor):
             return Estimate(None, None, None, (MODEL_FAILED, *reasons))
         value, member_std = combination.combine(predictions)
         std = combination.interval.variance_function.std(value, gp_std, member_std)
-        std = sqrt(std**2 + self.status_checker.added_variance(lagged))
-        reasons += self.status_checker.reasons(lagged, gp_std)
-        reasons += combination_reasons(combination, std)
+        std = sqrt(std**2 + self.status_checker.inputs.added_variance(lagged))
+        reasons += self.status_checker.reasons(
+            lagged, gp_std, combination.interval.usual_half_width
+        )
+        reasons += self.status_checker.method_reasons(lagged, combination, std)
         why = None
         if explain:
             why = explanation.explain(self.spec, self.state, combination, predictions, query)

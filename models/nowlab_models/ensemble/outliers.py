@@ -1,6 +1,6 @@
 """Finds outliers among lab results, and imputes censored ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import erfcx
@@ -12,7 +12,9 @@ from nowlab_models.preprocessing.labels import Labels
 # Chosen on the replay cases (docs/accuracy.md).
 OUTLIER_STDS = 5.0  # a residual of so many standard deviations is an outlier
 SLIP_STDS = 3.5  # the same, if moving the decimal point would mend it
-EXCURSION_SHARE = 0.35  # of a predicted excursion, added to the std on its far side
+EXCURSION_SHARE = 0.45  # of a prediction beyond the usual results, added to its far side's std
+
+ABSURD_SPREADS = 20.0  # a miss of so many times the results' spread may be a code such as 9999
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,35 @@ class OutlierDetector:
     target: Tag
     precedent: float = 0.0  # the second-largest residual in the library
     usual: float = np.nan  # the median result
+    spread: float = np.inf  # the range of the central 80% of results
     threshold: float = OUTLIER_STDS
 
-    def flags(self, labels: Labels, targets: Floats, means: Floats, stds: Floats) -> Bools:
+    @classmethod
+    def of(cls, target: Tag, values: Floats) -> "OutlierDetector":
+        """With the level and the spread of these results, and no precedent."""
+        low, usual, high = np.quantile(values, [0.1, 0.5, 0.9]).tolist()
+        return cls(target, 0.0, usual, high - low or np.inf)
+
+    def flags(self, labels: Labels, values: Floats, means: Floats, stds: Floats) -> Bools:
         """Which results (n,) are outliers. A confirmed one never is."""
-        misses, excursions = np.abs(targets - means), means - self.usual
+        return (self.far(values, means, stds) | self.impossible(labels)) & ~labels.confirmed
+
+    def far(self, values: Floats, means: Floats, stds: Floats) -> Bools:
+        """Which values (n,) the predictions cannot account for."""
+        misses, excursions = np.abs(values - means), means - self.usual
         # When the tags predict an excursion, its size is far less sure than a GP believes.
-        predicted = (targets - means) * excursions > 0
-        stds = np.where(predicted, np.hypot(stds, EXCURSION_SHARE * excursions), stds)
+        predicted = (values - means) * excursions > 0
+        beyond = np.maximum(np.abs(excursions) - self.spread / 2, 0.0)
+        stds = np.where(predicted, np.hypot(stds, EXCURSION_SHARE * beyond), stds)
         far = misses > np.maximum(self.threshold * stds, 1.5 * self.precedent)
-        flagged = far | _is_decimal_slip(targets, means, stds) | self.impossible(labels)
-        return flagged & ~labels.confirmed
+        return far | _is_decimal_slip(values, means, stds)
+
+    def like_typo(self, values: Floats, means: Floats, stds: Floats) -> Bools:
+        """Which values (n,) are off in a way that a person may well repeat."""
+        misses = np.abs(values - means)
+        slipped = (misses > 2 * OUTLIER_STDS * stds) & (_mended(values, means) < SLIP_STDS * stds)
+        absurd = misses > np.maximum(ABSURD_SPREADS * self.spread, 2 * np.abs(means))
+        return np.asarray(slipped | absurd)
 
     def impossible(self, labels: Labels) -> Bools:
         """Which results (n,) lie outside the target's limits."""
@@ -45,14 +65,18 @@ class OutlierDetector:
         if self.impossible(labels)[row]:
             limits = f"{self.target.low:g} to {self.target.high:g}"
             return f"{value:g} is outside the limits of {self.target.name}, {limits}."
-        return f"{value:g} is far from the estimate for its sample, and no other result agrees."
+        return f"{value:g} is far from the estimate for its sample, and no later result agrees."
 
 
 def _is_decimal_slip(targets: Floats, means: Floats, stds: Floats) -> Bools:
     """A clear miss that moving the decimal point would mend."""
     misses = np.abs(targets - means)
-    mended = np.min([np.abs(targets * shift - means) for shift in (0.01, 0.1, 10)], axis=0)
-    return np.asarray((misses > SLIP_STDS * stds) & (mended < misses / 4))
+    return np.asarray((misses > SLIP_STDS * stds) & (_mended(targets, means) < misses / 4))
+
+
+def _mended(targets: Floats, means: Floats) -> Floats:
+    """The miss that is left after the best move of the decimal point."""
+    return np.asarray(np.abs(np.outer((0.01, 0.1, 10), targets) - means).min(axis=0))
 
 
 def corroborates(miss: Floats, neighbours_miss: Floats) -> Bools:
@@ -86,22 +110,29 @@ def gross_outliers(values: Floats) -> Bools:
 
 
 def review(
-    target: Tag, labels: Labels, trusted: Bools, means: Floats, stds: Floats
+    target: Tag,
+    labels: Labels,
+    trusted: Bools,
+    rejected: Bools,
+    means: Floats,
+    stds: Floats,
+    offsets: Floats,
 ) -> tuple[OutlierDetector, Bools]:
     """Check a library against leave-one-out predictions. Returns a detector and the trusted rows.
 
     An outlier that is still trusted makes its neighbours look wrong too, so one call flags only the
-    worst new one.
+    worst new one. `rejected` results were contradicted by those after them, and stay suspect.
     """
-    targets = impute_censored(labels, means, stds)
-    misses = targets - means
-    plausible = ~_is_decimal_slip(targets, means, stds) & ~OutlierDetector(target).impossible(
-        labels
-    )
+    values = impute_censored(labels, means, stds)
+    misses = values - means
+    detector = OutlierDetector.of(target, (values - offsets)[trusted])
+    credible = ~(detector.impossible(labels) | detector.like_typo(values, means, stds) | rejected)
+    plausible = credible & ~_is_decimal_slip(values, means, stds)
     magnitudes = np.sort(np.r_[0.0, 0.0, np.abs(misses[plausible])])
-    detector = OutlierDetector(target, float(magnitudes[-2]), float(np.median(targets)))
+    detector = replace(detector, precedent=float(magnitudes[-2]))
     by_next, by_previous = corroborating_pairs(misses)
-    corroborated = np.r_[by_next, False] | np.r_[False, by_previous]
-    flagged = detector.flags(labels, targets, means, stds) & ~corroborated
+    both = credible[:-1] & credible[1:]
+    corroborated = np.r_[by_next & both, False] | np.r_[False, by_previous & both]
+    flagged = (detector.flags(labels, values, means, stds) & ~corroborated) | rejected
     worst = np.arange(len(labels)) == np.argmax(np.abs(misses) / stds * (flagged & trusted))
     return detector, ~(flagged & (worst | ~trusted))

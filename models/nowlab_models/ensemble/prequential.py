@@ -16,7 +16,7 @@ class PrequentialLog:
     keys: Ints
     times: Floats
     targets: Floats
-    trusted: Bools
+    trusted: Bools  # False once a result has been suspect: its error says nothing of the noise
     withheld: Ints  # how many rows just before it were still in the lab when it was drawn
     predictions: Floats  # (n, members), before any bias update
     gp_stds: Floats  # the variance model's standard deviation
@@ -32,9 +32,7 @@ class PrequentialLog:
         pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self))
         return PrequentialLog(*(np.concatenate(pair)[-LOG_ROWS:] for pair in pairs))
 
-    def trusting(self, keys: Ints, trusted: Bools) -> "PrequentialLog":
-        """A copy in which the results with these keys are trusted or not as given."""
-        checked = np.isin(self.keys, keys)
-        return replace(
-            self, trusted=np.where(checked, np.isin(self.keys, keys[trusted]), self.trusted)
-        )
+    def distrusting(self, keys: Ints) -> "PrequentialLog":
+        """A copy in which the results with these keys no longer count."""
+        trusted = self.trusted & ~np.isin(self.keys, keys)
+        return replace(self, trusted=trusted) if trusted.any() else self

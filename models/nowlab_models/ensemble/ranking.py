@@ -16,6 +16,7 @@ PROBES = 40  # library rows at which effects are measured
 @dataclass(frozen=True)
 class Ranking:
     effects: Floats  # (tags,) how far the estimate typically moves with each, in its own unit
+    signs: Floats  # (tags,) 1 if the estimate mostly rises with it, else -1
     shares: Floats  # (tags,) sum to 1
     delays: dict[int, tuple[float, float]]  # dead time and lag of the tags that clearly show one
     gap_variances: Floats | None = None  # (lags,) error variance from having no row there
@@ -26,10 +27,16 @@ def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
     rows = np.linspace(0, len(library) - 1, min(PROBES, len(library))).astype(int)
     probes, tags = library[rows], dynamics.column_tags
     average = library.features.mean(axis=0, dtype=float)
-    effects = np.array([_effect(gp, probes, tags == tag, average) for tag in np.unique(tags)])
+    moves = np.array([_moves(gp, probes, tags == tag, average) for tag in np.unique(tags)])
+    offsets = np.array(
+        [(probes.features - average)[:, tags == tag].mean(axis=1) for tag in np.unique(tags)]
+    )
+    effects, signs = moves.std(axis=1), np.where((moves * offsets).sum(axis=1) > 0, -1.0, 1.0)
     powers = (effects / gp.warp.scale) ** 2 + 1e-12
     delays = {r.tag: (r.dead_time, r.lag) for r in reversed(dynamics.responses)}
-    return Ranking(effects, powers / powers.sum(), delays, _gap_variances(gp, probes, dynamics))
+    return Ranking(
+        effects, signs, powers / powers.sum(), delays, _gap_variances(gp, probes, dynamics)
+    )
 
 
 def _gap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
@@ -38,16 +45,16 @@ def _gap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
     columns = np.arange(len(blocks))
     groups = [blocks == block for block in range(len(dynamics.bank))]
     groups += [columns == column for column in columns[blocks == len(dynamics.bank)]]
-    powers = np.array([_effect(gp, probes, group, present) ** 2 for group in groups])
+    powers = np.array([_moves(gp, probes, group, present).var() for group in groups])
     shares = powers @ np.vstack([dynamics.bank, dynamics.response_weights]) / (powers.sum() or 1.0)
-    return np.asarray(shares * _effect(gp, probes, blocks > 0, present) ** 2)
+    return np.asarray(shares * _moves(gp, probes, blocks > 0, present).var())
 
 
-def _effect(gp: DriftGp, probes: Library, columns: Bools, stand_in: Floats) -> float:
-    """The standard deviation of the change in prediction when these columns are replaced."""
+def _moves(gp: DriftGp, probes: Library, columns: Bools, stand_in: Floats) -> Floats:
+    """The change in each probe's prediction when these columns are replaced."""
     changed = replace(probes, features=np.where(columns, stand_in, probes.features))
     moves = [
         gp.predict(Query.of(changed, row)) - gp.predict(Query.of(probes, row))
         for row in range(len(probes))
     ]
-    return float(np.std(moves))
+    return np.array(moves)

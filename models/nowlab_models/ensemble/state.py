@@ -7,11 +7,11 @@ from typing import cast
 import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.ensemble.arrivals import check_arrivals, without_unproven_shift
 from nowlab_models.ensemble.composition import VARIANCE_MODEL
 from nowlab_models.ensemble.drift_gp.member import DriftGp, RecentPosterior
-from nowlab_models.ensemble.library import Library, Step, visible_rows
+from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member, Query
-from nowlab_models.ensemble.outliers import OutlierDetector, corroborates, impute_censored
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.tuning import Tuning, recent_steps
 from nowlab_models.preprocessing.history_reader import HistoryReader
@@ -45,7 +45,7 @@ class EnsembleState:
         predictions = [member.predict_steps(library, steps) for member in members.values()]
         validation_log = _entries(library, steps, predictions, posterior)
         if log is not None:
-            log = log.trusting(library.labels.keys, library.trusted)
+            log = log.distrusting(library.labels.keys[~library.trusted])
         return cls(tuning, library, members, log or validation_log, validation_log)
 
     @property
@@ -59,7 +59,7 @@ class EnsembleState:
         features = np.array(
             [self.tuning.dynamics.features(lagged) for lagged in lagged_inputs], np.float32
         )
-        return Library(labels, times, features, labels.values.copy(), np.zeros(len(labels), bool))
+        return Library.of(labels, times, features, np.zeros(len(labels), bool))
 
     def updated(self, arrivals: Library, quick: bool = False) -> "EnsembleState":
         """Predict each new result, check it for an outlier, then learn from it.
@@ -69,7 +69,7 @@ class EnsembleState:
         library = self.library + arrivals
         joint_prior = self.variance_model.joint_prior(library)
         posterior = joint_prior.posterior(library, len(self.library))
-        library, steps = _check_in_turn(self.tuning.detector, library, posterior, len(self.library))
+        library, steps = check_arrivals(self.tuning.detector, library, posterior, len(self.library))
         members, predictions = dict(self.members), []
         for name, member in self.members.items():
             if name == VARIANCE_MODEL:
@@ -82,7 +82,7 @@ class EnsembleState:
                 members[name], predicted = member.follow(library, steps)
             predictions.append(predicted)
         log = self.log + _entries(library, steps, predictions, posterior)
-        log = log.trusting(library.labels.keys, library.trusted)
+        log = log.distrusting(library.labels.keys[~library.trusted])
         return replace(self, library=library, members=members, log=log)
 
     def without(self, keys: Ints) -> "EnsembleState":
@@ -91,30 +91,10 @@ class EnsembleState:
         log = self.log[~np.isin(self.log.keys, keys)]
         if library.trusted.sum() < 4 or not log.trusted.any():
             return self  # nothing would be left; the worker decides what becomes of the model
+        library = without_unproven_shift(library)
+        log = log.distrusting(library.labels.keys[~library.trusted])
         members = {name: member.fitted(library) for name, member in self.members.items()}
         return replace(self, library=library, members=members, log=log)
-
-
-def _check_in_turn(
-    detector: OutlierDetector, library: Library, posterior: RecentPosterior, first: int
-) -> tuple[Library, list[Step]]:
-    """Impute and check the rows from `first` on. One may corroborate the suspect before it."""
-    labels, targets, trusted = library.labels, library.targets.copy(), library.trusted.copy()
-    steps = []
-    for row in range(first, len(library)):
-        visible, given = visible_rows(labels, trusted, row), np.flatnonzero(trusted[:row])
-        mean, gp_std = np.array(posterior.predict(row, given, targets))[:, None]
-        label = labels[row : row + 1]
-        targets[row] = impute_censored(label, mean, gp_std)[0]
-        trusted[row] = not detector.flags(label, targets[row : row + 1], mean, gp_std)[0]
-        if not trusted[row - 1]:
-            miss = targets[row] - mean
-            earlier_miss = targets[row - 1 : row] - posterior.predict(row - 1, given, targets)[0]
-            if corroborates(earlier_miss, miss)[0]:
-                trusted[row - 1] = True
-                trusted[row] |= corroborates(miss, earlier_miss)[0]
-        steps.append(Step(row, visible, np.flatnonzero(trusted[: row + 1])))
-    return library.with_checks(targets, trusted), steps
 
 
 def _entries(
@@ -126,10 +106,10 @@ def _entries(
     return PrequentialLog(
         keys=rows.labels.keys,
         times=rows.times.copy(),
-        targets=rows.targets,
-        trusted=rows.trusted,
+        targets=rows.values,
+        trusted=np.array([step.trusted_after[-1] == step.row for step in steps]),
         withheld=np.array([step.row - 1 - step.visible[-1] for step in steps]),
-        predictions=np.column_stack(predictions),
+        predictions=np.column_stack(predictions) + np.array([[step.offset] for step in steps]),
         gp_stds=posterior.predict_steps(library, steps)[1],
-        last_lab=library.targets[latest],
+        last_lab=library.values[latest],
     )

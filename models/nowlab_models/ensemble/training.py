@@ -27,7 +27,7 @@ RECHECKED_RESULTS = 64  # of those that were waiting for their sample
 def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     """Carries on from `data.base` where that gives the same model. Raises NotEnoughDataError."""
     spec, seen = data.spec, Labels.of(data.results)
-    reader = HistoryReader(data.history, spec, data.fault_labels)
+    reader = HistoryReader(data.history, spec)
     base = _reusable_base(data, blueprint, seen, reader)
     known = np.zeros(0, dtype=bool) if base is None else base.usable
     usable = np.r_[known, reader.usable(seen[len(known) :])]
@@ -41,7 +41,7 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
         state = EnsembleState.start(*tuned, log=None if state is None else state.log)
         state = _update(state, reader, labels[start:stop])
     assert state is not None
-    return EnsembleModel.of(spec, state, seen, usable, tuple(data.fault_labels))
+    return EnsembleModel.of(spec, state, seen, usable)
 
 
 def checkpoints(count: int) -> list[int]:
@@ -78,7 +78,7 @@ def _reusable_base(
         return None
     if base.state.tuning.composition != blueprint.composition:
         return None
-    if not base.seen.is_prefix_of(seen) or base.fault_labels != tuple(data.fault_labels):
+    if not base.seen.is_prefix_of(seen):
         return None
     if reader.usable(base.seen[~base.usable][-RECHECKED_RESULTS:]).any():
         return None

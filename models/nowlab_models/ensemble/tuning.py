@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nowlab_models.contract import TrainingData
-from nowlab_models.core.arrays import Floats
+from nowlab_models.contract import MIN_RESULTS, TrainingData
+from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.composition import VARIANCE_MODEL, Blueprint, Composition, TuningContext
 from nowlab_models.ensemble.drift_gp.member import DriftGp, tune_gp
@@ -15,10 +15,12 @@ from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers, impute_censored, review
 from nowlab_models.ensemble.projection import principal_space
 from nowlab_models.ensemble.ranking import Ranking, rank_tags
+from nowlab_models.ensemble.shifts import find_shifts
 from nowlab_models.ensemble.warp import Warp
 from nowlab_models.preprocessing.dynamics import Dynamics, build_dynamics
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import SCORE_LIMIT
 from nowlab_models.preprocessing.responses import Response, find_responses
@@ -56,8 +58,9 @@ def tune(
     spec = data.spec
     candidates = usable[-CANDIDATES:]
     preprocessor, stretches = fit_preprocessor(spec, reader, candidates)
-    library, dynamics = _read_library(spec, reader, preprocessor, candidates)
-    library, variance_model, detector = _tune_variance_model(spec, library, dynamics)
+    library, dynamics, variance_model, detector = _tune_variance_model(
+        spec, preprocessor.grid, *_read_library(spec, reader, preprocessor, candidates)
+    )
     labeled = reader.samples(candidates)[0]
     members: dict[str, Member] = {VARIANCE_MODEL: variance_model}
     context = TuningContext(
@@ -89,60 +92,85 @@ def recent_steps(library: Library, count: int) -> list[Step]:
     trusted = np.flatnonzero(library.trusted)
     first = max(len(library) - count, trusted[min(4, len(trusted) - 2)])
     return [
-        Step(row, visible_rows(library.labels, library.trusted, row), trusted[trusted <= row])
+        Step(
+            row,
+            visible_rows(library.labels, library.trusted, row),
+            trusted[trusted <= row],
+            library.offsets[row],
+        )
         for row in range(first, len(library))
     ]
 
 
 def _read_library(
     spec: SensorSpec, reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
-) -> tuple[Library, Dynamics]:
-    """Choose the library's rows, search for dead times on them, and compute their features."""
+) -> tuple[Library, Floats]:
+    """Choose the library's rows. It has no features yet, but comes with their lagged inputs."""
     scores = np.nan_to_num(preprocessor.profile.z_scores(reader.samples(candidates)[1]))
     labels = candidates[choose_rows(np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT))]
     times, lagged_inputs = read_lagged_inputs(preprocessor, reader, labels)
-    flagged = gross_outliers(labels.values) | OutlierDetector(spec.target).impossible(labels)
-    trusted = _enough(~flagged | labels.confirmed)
+    impossible = OutlierDetector(spec.target).impossible(labels)
+    trusted = _enough(~(gross_outliers(labels.values) | impossible) | labels.confirmed, ~impossible)
+    return Library.of(labels, times, np.empty((len(labels), 0)), trusted), lagged_inputs
+
+
+def _with_features(
+    spec: SensorSpec, grid: LagGrid, library: Library, lagged_inputs: Floats
+) -> tuple[Library, Dynamics]:
+    """Search for dead times on the trusted rows, and compute every row's features."""
+    trusted = library.trusted
     responses: tuple[Response, ...] = ()
     if spec.dynamics:
-        responses = find_responses(
-            preprocessor.grid,
-            lagged_inputs[trusted],
-            labels.drawn[trusted],
-            _standardised(labels.values[trusted]),
-        )
-    dynamics = build_dynamics(preprocessor.grid, len(spec.inputs), responses)
+        targets = _standardised(library.targets[trusted])
+        responses = find_responses(grid, lagged_inputs[trusted], library.times[trusted], targets)
+    dynamics = build_dynamics(grid, len(spec.inputs), responses)
     features = np.array([dynamics.features(lagged) for lagged in lagged_inputs], dtype=np.float32)
-    return Library(labels, times, features, labels.values.copy(), trusted), dynamics
+    return replace(library, features=features), dynamics
 
 
 def _standardised(values: Floats) -> Floats:
     return Warp.plain(values).apply(values)
 
 
-def _enough(trusted: np.ndarray) -> np.ndarray:
-    """Trust all results if most were flagged, since then the check itself is at fault."""
-    return trusted if trusted.mean() > 0.5 else np.ones_like(trusted)
+def _enough(trusted: Bools, possible: Bools) -> Bools:
+    """Trust all possible results if most were flagged, since then the check itself is at fault."""
+    if trusted.mean() > 0.5:
+        return trusted
+    return possible | trusted if possible.sum() >= MIN_RESULTS / 2 else np.ones_like(trusted)
 
 
 def _tune_variance_model(
-    spec: SensorSpec, library: Library, dynamics: Dynamics
-) -> tuple[Library, DriftGp, OutlierDetector]:
-    """Tune the main GP, check the results with it, and retune if that changes the rows."""
+    spec: SensorSpec, grid: LagGrid, library: Library, lagged_inputs: Floats
+) -> tuple[Library, Dynamics, DriftGp, OutlierDetector]:
+    """Tune the main GP, and find shifts and outliers with it. Whatever they spoiled is redone."""
+    library, dynamics = _with_features(spec, grid, library, lagged_inputs)
     variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
-    joint_prior, checked = variance_model.joint_prior(library), library
+    prior, detector = (
+        variance_model.joint_prior(library),
+        OutlierDetector.of(spec.target, library.targets[library.trusted]),
+    )
+    shifted, rejected = find_shifts(prior, library, detector)
+    if shifted.offsets.any() or (shifted.trusted != library.trusted).any():
+        library, dynamics = _with_features(spec, grid, shifted, lagged_inputs)
+        variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
+        prior = variance_model.joint_prior(library)
+
+    checked, labels, offsets = library, library.labels, library.offsets
     for _ in range(REVIEWS):
-        means, stds = joint_prior.left_out(checked)
-        detector, trusted = review(spec.target, library.labels, checked.trusted, means, stds)
+        means, stds = prior.left_out(checked)
+        detector, trusted = review(
+            spec.target, labels, checked.trusted, rejected, means + offsets, stds, offsets
+        )
         unchanged = (trusted == checked.trusted).all()
+        values = impute_censored(labels, means + offsets, stds)
         checked = library.with_checks(
-            impute_censored(library.labels, means, stds), _enough(trusted)
+            values, _enough(trusted, ~detector.impossible(labels)), offsets
         )
         if unchanged:
             break
-    if (checked.trusted != library.trusted).any() or library.labels.sides.any():
+    if (checked.trusted != library.trusted).any() or labels.sides.any():
         variance_model = tune_gp(VARIANCE_PRIOR, checked, dynamics)
-    return checked, replace(variance_model, has_variance=True), detector
+    return checked, dynamics, replace(variance_model, has_variance=True), detector
 
 
 def _pool(
@@ -153,8 +181,8 @@ def _pool(
     stretches: Stretches,
     labeled: Floats,
 ) -> Pool:
-    pool = draw_pool(preprocessor, dynamics, reader, stretches, labeled)
+    pool = draw_pool(preprocessor, dynamics, stretches, labeled)
     if len(pool.times) >= FEWEST_POOL_ROWS or not blueprint.needs_unlabeled:
         return pool
     later = reader.history.between(float(labeled.max()), np.inf, STRETCH_ROWS)
-    return draw_pool(preprocessor, dynamics, reader, [*stretches, (later, 0)], labeled)
+    return draw_pool(preprocessor, dynamics, [*stretches, (later, 0)], labeled)

@@ -1,13 +1,15 @@
 """Bounded reads of the history, shared by all the tunings of one training run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
+from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, rows_for, usual_period
 from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.memory_history import join_rows, take_rows
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.preprocessing.valid_range import LARGEST_READING
@@ -19,18 +21,13 @@ STRETCH_ROWS = 250  # in each run
 class HistoryReader:
     """Reads the samples of lab results and stretches of history, and caches the former."""
 
-    def __init__(
-        self, history: History, spec: SensorSpec, fault_labels: Sequence[FaultLabel]
-    ) -> None:
+    def __init__(self, history: History, spec: SensorSpec) -> None:
         self.history = history
         self._spec = spec
-        self._faults = [
-            fault_label for fault_label in fault_labels if fault_label.fault != "normal"
-        ]
         self._samples: dict[float, tuple[float, Floats] | None] = {}
 
     def usable(self, labels: Labels) -> Bools:
-        """Which results have a sample with some reading, from a running plant with no fault."""
+        """Which results have a sample with some reading, from a running plant."""
         joined = np.array([self._sample(drawn) is not None for drawn in labels.drawn], dtype=bool)
         return np.asarray(joined & (np.abs(labels.values) < LARGEST_READING))
 
@@ -40,24 +37,26 @@ class HistoryReader:
         found = [self._sample(drawn) or (drawn, blank) for drawn in labels.drawn]
         return np.array([time for time, _ in found]), np.array([row for _, row in found])
 
-    def period_at(self, time: float) -> float:
-        """The sampling period just before this time, in seconds."""
-        return usual_period(self.history.before(time, 8 * PERIOD_ROWS).times)
+    def period(self, drawn: Floats) -> float:
+        """The sampling period in seconds: the longer of the present one and that of most results.
 
-    def faulted(self, time: float) -> bool:
-        """Whether a fault label covers this time."""
-        return any(fault_label.start <= time <= fault_label.end for fault_label in self._faults)
+        Faster samples can be thinned to it, but slower ones cannot be filled in.
+        """
+        times = np.quantile(drawn, [0.1, 0.3, 0.5, 0.7, 1.0], method="nearest").tolist()
+        periods = [usual_period(self.history.before(time, 8 * PERIOD_ROWS).times) for time in times]
+        return max(periods[-1], float(np.median(periods)))
 
-    def windows(self, ends: Floats, count: int, period: float) -> Iterator[tuple[int, Rows]]:
-        """The `count` rows up to each end, in time order. Overlaps are read only once."""
-        rows = Rows(np.empty(0), np.empty((0, 0)))
+    def windows(self, ends: Floats, grid: LagGrid) -> Iterator[tuple[int, Rows]]:
+        """The rows that the grid needs up to each end, in time order. Overlaps are read once."""
+        rows, count = Rows(np.empty(0), np.empty((0, 0))), grid.window
         for index in np.argsort(ends, kind="stable"):
             end = float(ends[index])
-            if len(rows) and end - rows.times[-1] < count * period / 2:
+            if len(rows) and end - rows.times[-1] < count * grid.period / 2:
                 rows = self._extended(rows, end, count)
             else:
                 rows = self.history.before(end, count)
-            yield int(index), rows
+            faster = len(rows) == count and rows.times[-1] - rows.times[0] < grid.reach
+            yield int(index), self.history.before(end, MAX_WINDOW) if faster else rows
 
     def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
         """Runs of rows spread over a range, each with the index from which it is new.
@@ -90,7 +89,7 @@ class HistoryReader:
 
     def _look_up(self, drawn: float) -> tuple[float, Floats] | None:
         rows = rows_for(self.history, LabResult(0, drawn, drawn, 0.0))
-        if rows is None or self.faulted(drawn) or self.faulted(rows.times[-1]):
+        if rows is None:
             return None
         readings = np.array(rows.values[-1], dtype=float)
         if not running_rows(self._spec, readings[None])[0] or not np.isfinite(readings).any():

@@ -22,12 +22,12 @@ def bad_reading(
     """Why a reading was not used, and what the model did instead.
 
     `state` is that from `screening`. Without one, the reading was absent or outside its valid
-    range. It is only a remark unless the loss `matters`, or the reading is impossible.
+    range. It is only a remark unless the loss `matters`.
     """
     if state is None:
         state = IMPOSSIBLE if isfinite(reading) else MISSING
     code, complaint = _COMPLAINTS[state]
-    severity: Status = "uncertain" if matters or state == IMPOSSIBLE else "good"
+    severity: Status = "uncertain" if matters else "good"
     return code.reason(f"{tag} {complaint.format(reading)}; {remedy}.", severity, tag)
 
 

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nowlab_models.core.arrays import Floats
+from nowlab_models.contract import MAX_WINDOW
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.data import Rows
 
 HORIZON = 4 * 3600.0  # seconds of memory that a plant may have, however fast it is sampled
 MIN_PERIODS = 32
 MAX_PERIODS = 4096
 MAX_LAGS = 128  # bounds the work of one estimate
 MIN_WINDOW = 96  # rows; telling a frozen tag from a quiet one needs them even without lags
+FASTER = 0.75  # of its usual span; above this, a window's spare rows cover the longest lag
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,32 @@ class LagGrid:
     period: float
     lags: Floats  # (lags,) seconds, ascending from 0
     window: int  # rows that reach the longest lag, with room for uneven sampling
+
+    @property
+    def reach(self) -> float:
+        """Seconds. A window that spans less than this was sampled faster than the grid."""
+        return FASTER * self.window * self.period
+
+    def looked_back_on(self, rows: Rows, index: int) -> slice | Ints:
+        """The rows that an answer for this one rests on: at most `window`, all of its batch.
+
+        Where sampling has become faster, they are thinned to one a period, so that they reach as
+        far back as they did in training.
+        """
+        first = max(0, index + 1 - self.window)
+        if rows.batches is not None:
+            return first + np.flatnonzero(rows.batches[first : index + 1] == rows.batches[index])
+        if not first or rows.times[index] - rows.times[first] >= self.reach:
+            return slice(first, index + 1)
+        first = max(0, index + 1 - MAX_WINDOW)
+        return first + self.thinned(rows.times[first : index + 1])[-self.window :]
+
+    def thinned(self, times: Floats) -> Ints:
+        """Indices of the times that lie nearest to whole periods before the last one."""
+        periods = np.round((times[-1:] - times) / self.period)
+        offsets = np.abs(times[-1:] - times - periods * self.period)
+        order = np.lexsort((offsets, periods))
+        return np.sort(order[np.diff(periods[order], prepend=-1) > 0])
 
 
 def lag_grid_for(period: float, dynamics: bool) -> LagGrid:

@@ -23,6 +23,9 @@ class LaggedInputs:
     states: Ints  # (tags,) of that row's readings: GOOD, MISSING and so on, from `screening`
     last_good: Floats  # (tags,) age of the last good reading, inf if the window has none
     gaps: Bools  # (lags,) which found no row from a running plant
+    holes: Bools  # (lags, tags) which found no good reading
+    times: Floats  # (n,) of the rows that it was made from
+    values: Floats  # (n, tags) of those rows, as they came
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Preprocessor:
     def _rules(self) -> Floats:
         profile = self.profile
         return np.column_stack(
-            [profile.valid_low, profile.valid_high, profile.spike, profile.still]
+            [profile.valid_low, profile.valid_high, profile.spike, profile.still, *profile.stops]
         )
 
     @cached_property
@@ -49,7 +52,7 @@ class Preprocessor:
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
         """For the sample at `index`. A bad reading is held while fresh, then imputed."""
         grid, profile = self.grid, self.profile
-        window = _looked_back_on(rows, index, grid.window)
+        window = grid.looked_back_on(rows, index)
         times = np.ascontiguousarray(rows.times[window], dtype=float)
         values = np.ascontiguousarray(rows.values[window], dtype=float)
         readings, states, ages = screen(
@@ -57,17 +60,20 @@ class Preprocessor:
         )
         scores = (readings - profile.centre) / profile.scale
         np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT, out=scores)
+        holes = np.isnan(scores)
         last_good = fill(scores, ages, profile.hold)
         if last_good.any() and (dead := np.isnan(scores[0])).any():
             inferred = conditional_mean(scores, dead, profile.precision)
             np.clip(inferred, -SCORE_LIMIT, SCORE_LIMIT, out=inferred)
             scores[:, dead] = np.where(np.isnan(scores[:, dead]), inferred, scores[:, dead])
-        return LaggedInputs(float(times[-1]), scores, values[-1], states, last_good, np.isinf(ages))
-
-
-def _looked_back_on(rows: Rows, index: int, count: int) -> slice | Ints:
-    """Lags never reach into another batch."""
-    first = max(0, index + 1 - count)
-    if rows.batches is None:
-        return slice(first, index + 1)
-    return first + np.flatnonzero(rows.batches[first : index + 1] == rows.batches[index])
+        return LaggedInputs(
+            float(times[-1]),
+            scores,
+            values[-1],
+            states,
+            last_good,
+            np.isinf(ages),
+            holes,
+            times,
+            values,
+        )

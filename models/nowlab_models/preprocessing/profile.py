@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
+from nowlab_models.preprocessing.shutdowns import steady_levels
+from nowlab_models.preprocessing.stillness import freeze_limit, held_rows, quiet_limits
 from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
 
 # Chosen on the replay cases (docs/accuracy.md).
 VALID_MARGIN = 10.0  # this many usual ranges away, a number is an error code, not a reading
 SCORE_LIMIT = 8.0  # z-scores are clipped here, which bounds extrapolation
-SETPOINT_ROWS = 200  # nearly a whole stretch, so the run may really be far longer
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,17 @@ class Profile:
     seen_high: Floats
     valid_low: Floats  # readings beyond these are never used
     valid_high: Floats
+    step: Floats  # a jump larger than this is unlike any that it makes
     spike: Floats  # a jump larger than this is a spike until it persists
     still: Floats  # seconds without change after which it is frozen; inf if it often sits still
+    stops: Floats  # (2, tags) the low and high reading at which it may rest for ever, or NaN
+    quiet: Floats  # (spans, tags) a standard deviation below this means that it is stuck
+    steady: Floats  # the level from which a fall to near zero means a shutdown, or NaN
+    has_history: Bools  # it had a reading at enough lab results to be learned from
     hold: Floats  # seconds for which its last reading beats inferring it from the others
     precision: Floats  # (tags, tags) inverse covariance of the z-scores
     usual_t_squared: float  # a high quantile of `t_squared` in normal running
+    usual_residuals: Floats  # a high quantile of the size of `residuals`
 
     def z_scores(self, values: Floats) -> Floats:
         """Of rows (n, tags), with NaN for readings that are absent or invalid."""
@@ -39,6 +47,10 @@ class Profile:
     def t_squared(self, scores: Floats) -> Floats:
         """Hotelling's T²: the squared Mahalanobis distance of z-scored rows (..., tags)."""
         return np.asarray(((scores @ self.precision) * scores).sum(axis=-1))
+
+    def residuals(self, scores: Floats) -> Floats:
+        """How far each z-score (..., tags) is from what the other tags imply."""
+        return np.asarray(scores @ self.precision / np.diag(self.precision))
 
 
 def running_rows(spec: SensorSpec, values: Floats) -> Bools:
@@ -61,7 +73,11 @@ def fit_profile(
     """From stretches of consecutive rows, and from the labeled rows (n, tags)."""
     gap = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
     values = np.vstack([*(part for rows in stretches for part in (rows.values, gap)), labeled])
+    first_labeled = len(values) - len(labeled)
     values[~running_rows(spec, values)] = np.nan
+    values[:first_labeled][held_rows(values[:first_labeled])] = np.nan
+    sampled = labeled if len(labeled) else values
+    steady = steady_levels(sampled) if spec.running is None else np.full(len(spec.inputs), np.nan)
     ranges = np.array(
         [fit_tag_range(tag, values[:, j], VALID_MARGIN) for j, tag in enumerate(spec.inputs)]
     )
@@ -70,8 +86,10 @@ def fit_profile(
     scores = np.clip((values - centre) / scale, -SCORE_LIMIT, SCORE_LIMIT)
     filled = np.nan_to_num(scores[np.isfinite(scores).any(axis=1)])
     precision = _precision(filled)
-    consecutive = values[: len(values) - len(labeled)]
+    consecutive = values[:first_labeled]
     jump, wander = np.array([_steps(column) for column in (consecutive / scale).T]).T
+    still, *stops = np.array([freeze_limit(column) for column in consecutive.T]).T
+    residuals = np.abs(filled @ precision / np.diag(precision))
     return Profile(
         centre,
         scale,
@@ -79,11 +97,17 @@ def fit_profile(
         seen_high,
         valid_low,
         valid_high,
+        step=scale * 2 * jump,
         spike=scale * np.maximum(4 * jump, 3.0),
-        still=np.array([_still_limit(column, grid) for column in consecutive.T]),
+        still=np.where(still < 0.9 * grid.window, still * grid.period, np.inf),
+        stops=np.array(stops),
+        quiet=quiet_limits(consecutive),
+        steady=steady,
+        has_history=np.isfinite(sampled).sum(axis=0) >= min(MIN_RESULTS, len(sampled) / 2),
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
         precision=precision,
         usual_t_squared=_usual_t_squared(filled, precision),
+        usual_residuals=np.quantile(np.vstack([residuals, 0 * centre]), 0.998, axis=0),
     )
 
 
@@ -95,23 +119,6 @@ def _steps(scores: Floats) -> tuple[float, float]:
         return np.inf, 1e-3
     large = float(np.quantile(jumps, 0.995, method="lower"))
     return large, max(float(np.mean(np.minimum(jumps, large) ** 2)) / 2, 1e-6)
-
-
-def _still_limit(column: Floats, grid: LagGrid) -> float:
-    """Seconds without change after which a tag counts as frozen, from its runs of equal readings.
-
-    Each run counts once, however long, so that one freeze in the history sets no precedent.
-    """
-    starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
-    runs = np.diff(np.r_[starts, len(column)])[np.isfinite(column[starts])]
-    if len(runs) < 8 or np.sum(runs >= SETPOINT_ROWS) >= 3:
-        return np.inf
-    margin = 4 if len(runs) >= 200 else 8  # a short history may just not have shown a repeat yet
-    periods = margin * float(np.quantile(runs, 0.98, method="lower"))
-    long_runs = runs[runs >= periods / 2]
-    if len(long_runs) >= 4:  # it has the habit, as a valve at its stop does
-        periods = max(periods, 2 * float(np.sort(long_runs)[-2]))
-    return periods * grid.period if periods < 0.9 * grid.window else np.inf
 
 
 def _precision(scores: Floats) -> Floats:

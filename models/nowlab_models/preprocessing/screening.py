@@ -15,13 +15,16 @@ def screen(
 ) -> tuple[Floats, Ints, Floats]:
     """Read a window of rows that ends at the sample asked about.
 
-    `rules` holds each tag's (low, high, spike, still); `running` is (column, low, high).
+    `rules` holds each tag's (low, high, spike, still, low stop, high stop), and `running` is
+    (column, low, high).
     Returns the good reading at each lag or NaN, the state of each tag's latest reading, and
     the age of the row that each lag found (infinite in a gap or a shutdown).
     """
     readings = np.full((len(lags), values.shape[1]), np.nan)
     states = np.full(values.shape[1], STOPPED)
     ages = np.full(len(lags), np.inf)
+    run_starts = np.full(values.shape[1], len(times))
+    frozen = np.zeros(values.shape[1], np.bool_)
     row = len(times) - 1
     for point in range(len(lags)):
         wanted = times[-1] - lags[point]
@@ -38,7 +41,13 @@ def screen(
             elif reading < rules[tag, 0] or reading > rules[tag, 1]:
                 state = IMPOSSIBLE
             elif row > 0 and reading == values[row - 1, tag]:
-                state = _check_frozen(times, values, row, tag, period, rules, running)
+                if run_starts[tag] >= row:  # else it is in the run that a shorter lag was in
+                    run_starts[tag], frozen[tag] = _run(times, values, row, tag, period, rules)
+                state = (
+                    FROZEN
+                    if frozen[tag]
+                    else _check_spike(times, values, row, tag, period, rules, running)
+                )
             elif row > 1 and not abs(reading - values[row - 2, tag]) <= rules[tag, 2]:
                 state = _check_spike(times, values, row, tag, period, rules, running)
             if state == GOOD:
@@ -84,17 +93,24 @@ def _is_stopped(values: Floats, row: int, running: Floats) -> bool:
 
 
 @compiled
-def _check_frozen(
-    times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats, running: Floats
-) -> int:
-    if rules[tag, 3] < np.inf:
-        still, earlier = 0.0, row
-        while earlier > 0 and values[earlier - 1, tag] == values[row, tag]:
-            still += min(times[earlier] - times[earlier - 1], 1.5 * period)  # a gap is no freeze
-            if still >= rules[tag, 3]:
-                return FROZEN
-            earlier -= 1
-    return _check_spike(times, values, row, tag, period, rules, running)
+def _run(
+    times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats
+) -> tuple[int, bool]:
+    """The first row of the run of equal readings around this one, and whether it is a freeze.
+
+    The whole run counts, so that a dead value never passes as the tag's last good reading.
+    """
+    reading, first, last = values[row, tag], row, row
+    if rules[tag, 3] == np.inf or reading == rules[tag, 4] or reading == rules[tag, 5]:
+        return row - 1, False
+    while first > 0 and values[first - 1, tag] == reading:
+        first -= 1
+    while last + 1 < len(times) and values[last + 1, tag] == reading:
+        last += 1
+    still = 0.0
+    for later in range(first + 1, last + 1):
+        still += min(times[later] - times[later - 1], 1.5 * period)  # a gap is no freeze
+    return first, still >= rules[tag, 3]
 
 
 @compiled

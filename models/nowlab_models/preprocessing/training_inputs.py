@@ -6,13 +6,16 @@ import numpy as np
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.preprocessing.alignment import usual_period
 from nowlab_models.preprocessing.dynamics import Dynamics
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.lag_grid import lag_grid_for
+from nowlab_models.preprocessing.lag_grid import FASTER, LagGrid, lag_grid_for
+from nowlab_models.preprocessing.memory_history import take_rows
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import fit_profile
 from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, SPIKE, STOPPED
+from nowlab_models.preprocessing.shutdowns import stopped_tags
 
 POOL_ROWS = 200  # bounds the work of the semi-supervised members
 Stretches = list[tuple[Rows, int]]
@@ -31,11 +34,17 @@ def fit_preprocessor(
 ) -> tuple[Preprocessor, Stretches]:
     """Fit on the time range of these results. Also returns the stretches that were read."""
     end = float(labels.drawn.max())
-    grid = lag_grid_for(reader.period_at(end), spec.dynamics)
+    grid = lag_grid_for(reader.period(labels.drawn), spec.dynamics)
     stretches = reader.stretches(float(labels.drawn.min()), end, grid.window)
     runs = [Rows(rows.times[first:], rows.values[first:]) for rows, first in stretches]
+    runs = [_at_period(rows, grid) for rows in runs]
     profile = fit_profile(spec, grid, runs, reader.samples(labels)[1])
     return Preprocessor(spec, grid, profile), stretches
+
+
+def _at_period(rows: Rows, grid: LagGrid) -> Rows:
+    faster = usual_period(rows.times) < FASTER * grid.period
+    return take_rows(rows, grid.thinned(rows.times)) if faster and len(rows) else rows
 
 
 def read_lagged_inputs(
@@ -45,7 +54,7 @@ def read_lagged_inputs(
     grid = preprocessor.grid
     times = labels.drawn.copy()
     lagged_inputs = np.zeros((len(labels), len(grid.lags), len(preprocessor.profile.centre)))
-    for index, rows in reader.windows(labels.drawn, grid.window, grid.period):
+    for index, rows in reader.windows(labels.drawn, grid):
         lagged = preprocessor.apply(rows, len(rows) - 1)
         times[index], lagged_inputs[index] = lagged.time, lagged.scores
     return times, lagged_inputs
@@ -54,11 +63,10 @@ def read_lagged_inputs(
 def draw_pool(
     preprocessor: Preprocessor,
     dynamics: Dynamics,
-    reader: HistoryReader,
     stretches: Stretches,
     labeled: Floats,
 ) -> Pool:
-    """Evenly spaced rows of the stretches, without faults, bad readings or `labeled` times."""
+    """Evenly spaced rows of the stretches, without bad readings, shutdowns or `labeled` times."""
     free = [
         (rows, first + int(index))
         for rows, first in stretches
@@ -70,7 +78,7 @@ def draw_pool(
         for lagged in (preprocessor.apply(*free[pick]) for pick in picks)
         if not np.isin(lagged.states, (IMPOSSIBLE, SPIKE, FROZEN, STOPPED)).any()
         and np.isfinite(lagged.raw).any()
-        and not reader.faulted(lagged.time)
+        and not stopped_tags(lagged.raw, preprocessor.profile.steady).any()
     ]
     features = np.array([dynamics.features(lagged.scores) for lagged in lagged_inputs])
     times = np.array([lagged.time for lagged in lagged_inputs])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, case, delete, exists, func, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from nowlab_storage.clock import LATEST
 from nowlab_storage.db.tables import (
@@ -15,7 +15,6 @@ from nowlab_storage.db.tables import (
     imports,
     results,
     samples,
-    sensors,
     tag_snapshots,
 )
 from nowlab_storage.historian import assets
@@ -103,13 +102,6 @@ def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int
     connection.execute(delete(tag_snapshots).where(own, time.between(times[0], times[-2])))
     assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
     return int(times[-1])
-
-
-def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
-    """Have a sensor trained anew, without the versions that learned samples from this time on."""
-    earliest = case((sensors.c.changed_from < since, sensors.c.changed_from), else_=since)
-    due = {"training_revision": sensors.c.training_revision + 1, "changed_from": earliest}
-    connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(due))
 
 
 def drop_samples(connection: Connection, asset: AssetState, span: Span) -> int | None:

@@ -18,19 +18,19 @@ from nowlab_storage.historian.stored_history import MAX_BATCH_ROWS
 CELLS_A_TRANSACTION = 200_000
 
 
-class Progress(NamedTuple):
+class Removed(NamedTuple):
     samples: int  # that were removed, or lost a reading
     resume: int | None  # the time to go on from, if any
 
 
 def remove_piece(
     connection: Connection, asset: AssetState, width: int, span: Span, slots: Sequence[int] | None
-) -> Progress:
+) -> Removed:
     """Remove the first samples of a span from a locked asset, or only their `slots`."""
     reader = SampleReader(connection, asset.id, width)
     page = reader.first(*span, page_rows(width))
     if not len(page):
-        return Progress(0, None)
+        return Removed(0, None)
     piece = Span(int(page.times[0]), int(page.times[-1]))
     found = concatenate([page[page.times < piece.end], reader.at(page.times[-1:])])
     touched = np.ones(len(found), bool) if slots is None else found.has_reading(slots)
@@ -46,7 +46,7 @@ def remove_piece(
     remaining = set(kept.times.tolist())
     if snapshots := [one for one in snapshots if one.time in remaining]:
         tag_snapshots.store(connection, asset, snapshots)
-    return Progress(int(touched.sum()), piece.end + 1)
+    return Removed(int(touched.sum()), piece.end + 1)
 
 
 def end_holds(

@@ -129,7 +129,7 @@ def _drop_samples(
     """
     for first in SampleReader(connection, asset.id, 0).first(*span, 1).times.tolist():
         for sensor_id in (one for one, drawn in released.items() if first <= drawn):
-            expiry.outdate_models(connection, sensor_id, first)
+            sensors.outdate_models(connection, sensor_id, first)
     return expiry.drop_samples(connection, asset, span)
 
 

@@ -10,8 +10,9 @@ from nowlab.limits import MAX_BATCH
 from nowlab.services.asset import Asset
 from nowlab.services.context import SensorCache, ServiceContext
 from nowlab.services.sensor import Sensor, SensorLayout
+from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Ints
-from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate, merge
 
@@ -44,6 +45,12 @@ class Window:
     def has_before(self, time: int, rows: int) -> bool:
         held = self.older.times.searchsorted(time) + self.newer.times.searchsorted(time)
         return self.whole or bool(held >= rows)
+
+    def span(self, new_times: Ints, rows: int) -> float:
+        """The microseconds that the newest so many samples cover, with these new ones."""
+        times = np.concatenate([self.older.times[-rows:], self.newer.times, new_times])
+        times = np.sort(times)[-rows:]
+        return float(times[-1] - times[0]) if len(times) == rows else np.inf
 
     def merged(self, readings: Readings) -> SampleSet:
         if self._leave_older_alone(readings.samples):
@@ -79,14 +86,18 @@ def with_history(
     readings: Readings,
     asked: Ints,
     rows: int,
+    reach: float = 0.0,
 ) -> Iterator[tuple[SampleSet, Ints]]:
     """New readings merged with the stored samples, so that each one asked about has `rows` before.
 
+    Where those span less than `reach` seconds, each has as many as a model may ask for.
     `asked` indexes the readings. Each set of samples comes with the positions in `asked` that it
     serves. On a shared asset, it leaves out samples that have none of the sensor's inputs.
     """
     times, layout = readings.samples.times[asked], sensor.layout
     window = _current(connection, sensor, cache, rows)
+    if window.span(readings.samples.times, rows) < reach * SECOND:
+        window = _current(connection, sensor, cache, rows := MAX_WINDOW)
     found: Iterable[tuple[SampleSet, Ints]]
     if window.has_before(int(times.min()), rows):
         found = [(window.merged(readings), np.arange(len(times)))]

@@ -51,6 +51,9 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
             METHODS[name].classifies for name in deployments.list_all(connection, sensor.id)
         ):
             deployments.ensure(connection, sensor.id, DEFAULT_CLASSIFIER.name)
+        faults = [one for _, *pair in self._log for one in pair if one and one.fault != "normal"]
+        if faults:  # regressors may have learned from those samples, or may now
+            sensors.outdate_models(connection, sensor.id, min(one.start_time for one in faults))
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
 
     def _implied_id(self, fields: Fields) -> str:

@@ -1,14 +1,16 @@
 """The lab results and fault labels that a sensor's models may learn from, and their digests."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.services.sensor import Sensor
-from nowlab_models.data import FaultLabel, LabResult
+from nowlab_models.data import FaultLabel, History, LabResult
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, join_tolerance
+from nowlab_models.preprocessing.fault_masking import FaultFreeHistory
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
@@ -28,7 +30,8 @@ def training_window(connection: Connection, sensor: Sensor) -> list[StoredResult
     """The newest unretracted results, as many as training takes, in the order they became known."""
     store = sensor.results(connection)
     excess = store.count() - MAX_RESULTS
-    return store.newest_known(MAX_RESULTS if excess <= 0 else MAX_RESULTS - -excess % RESULT_STEP)
+    dropped = RESULT_STEP * math.ceil(max(excess, 0) / RESULT_STEP)
+    return store.newest_known(MAX_RESULTS + excess - dropped)
 
 
 def source_results(connection: Connection, sensor: Sensor, start: int, end: int) -> list[LabResult]:
@@ -53,6 +56,17 @@ def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLab
             end = start + 2 ** ((last - start).bit_length() - 1)
         labels.append(FaultLabel(start / SECOND, end / SECOND, label.fault, label.batch))
     return labels
+
+
+def fault_free(
+    connection: Connection, sensor: Sensor, history: History, results: Sequence[LabResult]
+) -> History:
+    """The sensor's history as a regressor may see it."""
+    faults = [
+        FaultLabel(label.start_time / SECOND, label.end_time / SECOND, label.fault, label.batch)
+        for label in fault_labels.list_all(connection, sensor.id)
+    ]
+    return FaultFreeHistory(history, faults, [one.drawn for one in results if one.confirmed])
 
 
 def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:

@@ -81,7 +81,7 @@ def _by_sample(
             return "no_sample"
         return "no_readings" if running_rows(spec, rows.values[-1:])[0] else "not_running"
 
-    usable = HistoryReader(history, spec, ()).usable(Labels.of(results))
+    usable = HistoryReader(history, spec).usable(Labels.of(results))
     return {
         one.key: None if used else why_not(one) for one, used in zip(results, usable, strict=True)
     }

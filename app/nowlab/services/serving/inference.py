@@ -83,9 +83,9 @@ def _ask(
 ) -> list[Answer]:
     """Put each sample, with the rows before it, to the model."""
     answers, failed = [refusal(NO_INPUTS)] * len(query), refusal(MODEL_FAILED)
-    readings, asked = query.readings, query.asked
+    readings, asked, model = query.readings, query.asked, loaded.model
     for samples, positions in with_history(
-        query.connection, query.sensor, query.cache, readings, asked, loaded.model.window
+        query.connection, query.sensor, query.cache, readings, asked, model.window, model.reach
     ):
         at = samples.locate(readings.samples[asked[positions]])
         positions, at = positions[at >= 0], at[at >= 0]

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
 
 from nowlab.errors import ConflictError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
+from nowlab.services.training.gate import RMSE_BEFORE_CHANGE
 from nowlab.services.training_config import TrainingConfig, check_method
 from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.data import LabResult
@@ -222,10 +224,13 @@ def _catch_up(
     if before and same and before.results_digest == seen:
         model = before.model
     elif seen != version.result_digest:
-        history = sensor.history(connection, published.spec, *config.target_range)
+        stored = sensor.history(connection, published.spec, *config.target_range)
+        history = training_labels.fault_free(connection, sensor, stored, own)
         try:
             model = published.absorb(history, own, learn=not deployment.pinned)
-        except (ArithmeticError, ValueError, IndexError):
+        except SQLAlchemyError:
+            raise  # not the model's fault, and it must not be cached
+        except Exception:
             log.exception("%s could not take in new lab results", sensor.name)
             seen = version.result_digest
             reasons += (Code.LAB_NOT_APPLIED.reason("The newest lab results are not applied yet."),)
@@ -247,6 +252,12 @@ def _caveats(
         reasons.append(
             Code.RETRAINING.reason("This model was trained before the settings changed.")
         )
+    if (before := version.summary.get(RMSE_BEFORE_CHANGE)) is not None:
+        message = (
+            f"The sensor has been worse since its settings changed; its RMSE was {before:.3g}. "
+            "Change them back, or train it with POST /models to accept that."
+        )
+        reasons.append(Code.WORSE_AFTER_CHANGE.reason(message))
     if deployment.error:
         reasons.append(Code.TRAINING_FAILED.reason(f"The last update failed: {deployment.error}"))
     if deployment.pinned:

@@ -67,7 +67,7 @@ def repack(sensor: Sensor, run: TrainingRun, model: Model, old: Version) -> Cand
     packed = pack(sensor, run, model, old.version, old.cause, None)
     new = packed.version
     version = old._replace(
-        summary=new.summary,
+        summary=old.summary | new.summary,
         checksum=new.checksum,
         libraries=new.libraries,
         format=new.format,

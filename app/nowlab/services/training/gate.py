@@ -9,6 +9,7 @@ MIN_COMPARED = 5
 STANDARD_ERRORS = 2.0
 ALWAYS_WORSE_RATIO = 1.25
 NEVER_WORSE_RATIO = 1.02
+RMSE_BEFORE_CHANGE = "rmse_before_change"  # in a version's summary, while it is worse than that
 
 
 def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> str | None:
@@ -26,3 +27,22 @@ def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> s
         f"Its RMSE on {len(shared)} recent lab results is {new_rmse:.4g}, "
         f"against {old_rmse:.4g} for the current version."
     )
+
+
+def unmatched_rmse(
+    candidate: Mapping[int, float], before_change: Mapping[int, float], standing: float | None
+) -> float | None:
+    """The RMSE from before a change of settings, for as long as later versions fall short of it.
+
+    Such a version has to serve. `standing` is the answer for the one that it replaces.
+    """
+    shared = {key: error for key, error in before_change.items() if key in candidate}
+    if standing is None and objection(candidate, shared):
+        standing = _rmse(shared)
+    elif standing is None or _rmse(candidate) <= ALWAYS_WORSE_RATIO * standing:
+        return None
+    return standing
+
+
+def _rmse(errors: Mapping[int, float]) -> float:
+    return float(np.sqrt(np.mean(np.square(list(errors.values()))))) if errors else np.inf

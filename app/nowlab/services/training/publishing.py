@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer
 from nowlab.services.training.candidates import Candidate
-from nowlab.services.training.trainer import MODEL_CHANGES, REVISION, UPDATE, TrainingOutcome
+from nowlab.services.training.trainer import MODEL_CHANGES, REVISED_LABELS, UPDATE, TrainingOutcome
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.contract import Regressor
 from nowlab_models.registry import METHODS
@@ -49,7 +49,7 @@ def publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutco
         _retire_unwanted(connection, sensor)
     numbers = [candidate.version.version for one in standing for candidate in one.candidates]
     fields: dict[str, int | None] = {"last_version": max([sensor.state.last_version, *numbers])}
-    if any(one.cause == REVISION for one in estimating):
+    if any(one.cause == REVISED_LABELS for one in estimating):
         fields["output_offset"] = None  # it would carry on the effect of what was retracted
     sensors.raise_revisions(connection, sensor.id, "model_revision", **fields)
     _mark_suspects(connection, sensor, estimating)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
+from nowlab.messages.sensors import SensorSettings
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.candidates import Candidate, pack, repack
-from nowlab.services.training.gate import objection
+from nowlab.services.training.gate import RMSE_BEFORE_CHANGE, objection, unmatched_rmse
 from nowlab.services.training.training_run import (
     TrainedVersion,
     TrainingRun,
@@ -29,7 +30,7 @@ from nowlab_storage.registry.versions import Version
 log = logging.getLogger(__name__)
 
 # What made a version. Only a change of model is smoothed: lab corrections act at once.
-UPDATE, REVISION = "new labels", "revised labels"
+UPDATE, REVISED_LABELS = "new labels", "revised labels"
 FIRST, RETUNE, SETTINGS, REQUEST = "first", "retune", "settings", "request"
 SAMPLES = "changed samples"
 MODEL_CHANGES = (FIRST, RETUNE, SETTINGS, REQUEST, SAMPLES)
@@ -164,7 +165,7 @@ class Trainer:
         if serving.outdated:
             return SAMPLES
         start = training_labels.digest(run.labels[: serving.result_count])
-        return UPDATE if start == serving.result_digest else REVISION
+        return UPDATE if start == serving.result_digest else REVISED_LABELS
 
     def _open(self, version: Version, rebuild: bool) -> TrainedVersion | None:
         """Load a version. If its artefact is unusable, `rebuild` trains it again as it was."""
@@ -208,9 +209,24 @@ class Trainer:
         rejected: str | None = None,
     ) -> Version:
         packed = pack(self._sensor, run, model, next(self._numbers), cause, base)
-        packed = replace(packed, version=packed.version._replace(rejected=rejected))
-        self._outcome.candidates.append(packed)
-        return packed.version
+        summary = packed.version.summary
+        if cause != REQUEST and (rmse := self._rmse_before_change(model, cause)) is not None:
+            summary = summary | {RMSE_BEFORE_CHANGE: rmse}
+        version = packed.version._replace(rejected=rejected, summary=summary)
+        self._outcome.candidates.append(replace(packed, version=version))
+        return version
+
+    def _rmse_before_change(self, model: Model, cause: str) -> float | None:
+        serving = self._serving
+        if serving is None or not isinstance(model, Regressor):
+            return None
+        if SensorSettings(**serving.settings).target_key != self._sensor.settings.target_key:
+            return None
+        standing = serving.summary.get(RMSE_BEFORE_CHANGE)
+        before = self._open(serving, rebuild=False) if cause == SETTINGS else None
+        if before is not None and isinstance(before.model, Regressor):
+            return unmatched_rmse(model.trial_errors(), before.model.trial_errors(), standing)
+        return standing and unmatched_rmse(model.trial_errors(), {}, standing)
 
 
 def describe_failure(error: BaseException) -> str:

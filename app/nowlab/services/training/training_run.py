@@ -11,7 +11,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
 from nowlab_models.contract import Model, NotEnoughDataError, Regressor, Source, TrainingData
-from nowlab_models.data import FaultLabel, LabResult, SensorSpec
+from nowlab_models.data import FaultLabel, History, LabResult, SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import EARLIEST, SECOND, from_seconds, to_micros
@@ -54,15 +54,13 @@ def prepare_run(
 ) -> TrainingRun:
     """Gather what the method's record says that it needs."""
     spec = config.spec(sensor.settings, method.name)
-    data = TrainingData(spec, sensor.history(connection, spec, *config.target_range))
+    own = [] if method.classifies else config.own_results(results)
+    data = TrainingData(spec, _history(connection, sensor, spec, own, *config.target_range), own)
     setup: list[object] = [spec, config.target_range]
     if method.needs.fault_labels:
         data = replace(data, fault_labels=training_labels.usable_fault_labels(connection, sensor))
-        setup.append(
-            sensor.state.asset.bulk_revision
-        )  # an import brings rows to spread labels over
-    if not method.classifies:
-        data = replace(data, results=config.own_results(results))
+        # An import brings rows to spread labels over.
+        setup.append(sensor.state.asset.bulk_revision)
     if method.needs.source:
         source = open_source(connection, spec, config)
         data = replace(data, source=source)
@@ -85,8 +83,8 @@ def as_it_was(
     if not METHODS[version.method].members:
         last = to_micros(datetime.fromisoformat(version.summary["trained_range"][1]))
         start, end = run.config.target_range
-        history = sensor.history(connection, data.spec, start, min(end, max(last, version.horizon)))
-        data = replace(data, history=history)
+        end = min(end, max(last, version.horizon))
+        data = replace(data, history=_history(connection, sensor, data.spec, results, start, end))
     return replace(run, data=data)
 
 
@@ -108,4 +106,18 @@ def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig
             "Give both sensors the same inputs, under the same names."
         )
     results = training_labels.source_results(connection, source, *config.source_range)
-    return Source(source.history(connection, spec, *config.source_range), results)
+    return Source(_history(connection, source, spec, results, *config.source_range), results)
+
+
+def _history(
+    connection: Connection,
+    sensor: Sensor,
+    spec: SensorSpec,
+    results: Sequence[LabResult],
+    start: int,
+    end: int,
+) -> History:
+    history = sensor.history(connection, spec, start, end)
+    if METHODS[spec.method].classifies:
+        return history
+    return training_labels.fault_free(connection, sensor, history, results)

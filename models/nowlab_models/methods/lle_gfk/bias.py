@@ -121,8 +121,9 @@ def trusted_results(
     if trusted.all():
         return trusted
     gp = BiasGp.fit(kernel, results[trusted])
-    means, _ = gp.predict(results.times, results.means, results.basis)
+    means, stds = gp.predict(results.times, results.means, results.basis)
     # Two results in a row that are off alike show a change in the plant, not two typos.
     by_next, by_previous = corroborating_pairs(results.values - means)
-    pairs = by_next & by_previous & ~trusted[:-1] & ~trusted[1:]
+    credible = ~trusted & ~detector.like_typo(results.values, means, stds)
+    pairs = by_next & by_previous & credible[:-1] & credible[1:]
     return np.asarray(trusted | np.r_[pairs, False] | np.r_[False, pairs])

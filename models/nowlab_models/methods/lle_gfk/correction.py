@@ -8,6 +8,8 @@ import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History, LabResult, SensorSpec
+from nowlab_models.ensemble.input_checks import InputChecker
+from nowlab_models.ensemble.lab_checks import Suspect
 from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
 from nowlab_models.ensemble.status import LabRoutine, StatusChecker
 from nowlab_models.methods.lle_gfk.bias import (
@@ -63,7 +65,9 @@ def correct(
     """Check the newest results for outliers, and fit the bias GP to the rest."""
     labels, readings = _read(spec, source_model, history, results)
     observed = TargetResults(labels.drawn, *source_model.ensemble.prior(readings), labels.values)
-    detector = OutlierDetector(spec.target, threshold=OUTLIER_STDS)
+    detector = OutlierDetector(
+        spec.target, spread=2.6 * source_model.ensemble.source_spread, threshold=OUTLIER_STDS
+    )
     possible = ~detector.impossible(labels) | labels.confirmed
     trusted = possible & (labels.sides == 0)
     trusted[trusted] = trusted_results(
@@ -82,21 +86,20 @@ def correct(
     suspects = {
         int(labels.keys[row]): detector.why(labels, row) for row in np.flatnonzero(suspect).tolist()
     }
-    reasons = _reasons(source_model, bias, bool(suspect[-1:].any()))
-    status_checker = _status_checker(spec, source_model, labels, bias)
+    reasons = _reasons(source_model, bias)
+    latest = Suspect(float(labels.values[-1]), 0.0) if suspect[-1:].any() else None
+    status_checker = _status_checker(spec, source_model, labels, bias, latest)
     return Correction(labels, readings, trusted, suspects, bias, reasons, status_checker)
 
 
 def _read(
     spec: SensorSpec, source_model: SourceModel, history: History, results: Sequence[LabResult]
 ) -> tuple[Labels, Floats]:
-    reader, preprocessor = HistoryReader(history, spec, ()), source_model.preprocessor
+    reader, preprocessor = HistoryReader(history, spec), source_model.preprocessor
     labels = Labels.of(sorted(results, key=lambda result: result.drawn)[-MAX_RESULTS:])
     labels = labels[reader.usable(labels)]
     readings = np.empty((len(labels), len(spec.inputs)))
-    for index, rows in reader.windows(
-        labels.drawn, preprocessor.grid.window, preprocessor.grid.period
-    ):
+    for index, rows in reader.windows(labels.drawn, preprocessor.grid):
         readings[index] = readings_of(preprocessor.apply(rows, len(rows) - 1), preprocessor.profile)
     return labels, readings
 
@@ -109,9 +112,7 @@ def _with_censored_imputed(
     return replace(observed, values=impute_censored(labels, predictions, stds))
 
 
-def _reasons(
-    source_model: SourceModel, bias: BiasGp | None, latest_suspect: bool
-) -> tuple[Reason, ...]:
+def _reasons(source_model: SourceModel, bias: BiasGp | None) -> tuple[Reason, ...]:
     graph = source_model.ensemble.embedded.graph
     found = [UNVERIFIED] if bias is None else []
     if graph is not None and graph.split:
@@ -124,14 +125,15 @@ def _reasons(
     if bias is not None and bias.variance_ratio > DISAGREEMENT**2:
         message = "This mode's lab results scatter far more than the source's model expects."
         found.append(Code.LAB_DISAGREES.reason(message))
-    if latest_suspect:
-        message = "The latest lab result is held back as doubtful. Confirm or correct it."
-        found.append(Code.SUSPECT_RESULT.reason(message))
     return tuple(found)
 
 
 def _status_checker(
-    spec: SensorSpec, source_model: SourceModel, labels: Labels, bias: BiasGp | None
+    spec: SensorSpec,
+    source_model: SourceModel,
+    labels: Labels,
+    bias: BiasGp | None,
+    suspect: Suspect | None,
 ) -> StatusChecker:
     routine = LabRoutine(inf, inf, 0.0)  # with no results, none is overdue
     if bias is not None:
@@ -139,4 +141,8 @@ def _status_checker(
         interval = max(lab_interval(labels.drawn), lab_interval(source_model.source.drawn))
         delay = min(float(np.median(labels.known - labels.drawn)), 8 * interval)
         routine = LabRoutine(float(labels.drawn.max()), interval, delay, inf)
-    return StatusChecker(spec, source_model.preprocessor, source_model.ranking, routine)
+    unextended = np.zeros((2, len(spec.inputs)))
+    inputs = InputChecker(
+        spec, source_model.preprocessor, source_model.ranking, source_model.source_rows, unextended
+    )
+    return StatusChecker(inputs, routine, suspect)

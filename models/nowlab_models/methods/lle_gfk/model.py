@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from nowlab_models.answers import Estimate, Explanation, MethodSummary, ModelSummary, TagInsight
 from nowlab_models.contract import TransferRegressor
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.core.metrics import rms
+from nowlab_models.core.metrics import NORMAL_Q90, rms
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.attribution import attribute, most_similar
 from nowlab_models.methods.lle_gfk.bias import PRIOR_RESULTS
@@ -43,6 +43,10 @@ class TransferModel(TransferRegressor):
         return self.source_model.preprocessor.grid.period
 
     @property
+    def reach(self) -> float:
+        return self.source_model.preprocessor.grid.reach
+
+    @property
     def tuned_on(self) -> int:
         return self.results_at_tuning
 
@@ -70,7 +74,8 @@ class TransferModel(TransferRegressor):
             return replace(self, correction=current, later_error=0.0)
         later = current.trusted & ~current.labels.unchanged_in(self.correction.labels)
         predictions, _ = self._values(current.labels.drawn[later], current.readings[later])
-        error = rms(predictions - current.labels.values[later])
+        misses = predictions - current.labels.values[later]
+        error = max(rms(misses), rms(misses[-2:]))  # a long good record must not hide a new shift
         pinned = replace(self.correction, status_checker=current.status_checker)
         return replace(self, correction=pinned, later_error=error)
 
@@ -123,16 +128,16 @@ class TransferModel(TransferRegressor):
 
     def _estimate(self, lagged: LaggedInputs, explain: bool) -> Estimate:
         status_checker, bias = self.correction.status_checker, self.correction.bias
-        if refusal := status_checker.refusal(lagged):
+        if refusal := status_checker.inputs.refusal(lagged):
             return Estimate(None, None, None, refusal)
         readings = readings_of(lagged, self.source_model.preprocessor.profile)
         predictions, stds = self._values(np.array([lagged.time]), readings[None])
         value, std = float(predictions[0]), float(stds[0])
         degrees_of_freedom = PRIOR_RESULTS if bias is None else bias.degrees_of_freedom
         half = float(stdtrit(degrees_of_freedom, 0.5 + self.spec.coverage / 2)) * sqrt(
-            max(std, self.later_error) ** 2 + status_checker.added_variance(lagged)
+            max(std, self.later_error) ** 2 + status_checker.inputs.added_variance(lagged)
         )
-        reasons = [*self.correction.reasons, *status_checker.reasons(lagged, std)]
+        reasons = [*self.correction.reasons, *status_checker.reasons(lagged, std, NORMAL_Q90 * std)]
         if self.later_error > 2 * std:
             message = f"Later lab results differ from this version by {self.later_error:.3g}."
             reasons.append(Code.LAB_DISAGREES.reason(message))

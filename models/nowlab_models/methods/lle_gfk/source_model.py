@@ -83,7 +83,7 @@ def _source_rows(
     """Times, readings and values of a bounded number of sound results, in time order."""
     labels = labels[(labels.sides == 0) & ~OutlierDetector(spec.target).impossible(labels)]
     labels = labels[np.argsort(labels.drawn, kind="stable")[_evenly(len(labels), MAX_SOURCE_ROWS)]]
-    reader = HistoryReader(history, spec, ())
+    reader = HistoryReader(history, spec)
     labels = labels[reader.usable(labels)]
     if len(labels) < MIN_SOURCE_RESULTS:
         raise NotEnoughDataError(
@@ -137,4 +137,4 @@ def _ranking(ensemble: SourceEnsemble, profile: Profile) -> Ranking:
     slopes = ensemble.slopes.mean(axis=1) / ensemble.scaler.scale
     effects = np.abs(slopes * profile.scale)
     powers = (effects / ensemble.source_spread) ** 2 + 1e-12
-    return Ranking(effects, powers / powers.sum(), {})
+    return Ranking(effects, np.where(slopes < 0, -1.0, 1.0), powers / powers.sum(), {})

@@ -1,0 +1,265 @@
+"""What the inputs say against an estimate.
+
+A doubtful reading lowers the status if it could move the estimate by a good part of the usual
+interval. Otherwise it is only a remark.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.data import SensorSpec
+from nowlab_models.ensemble.ranking import Ranking
+from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, not_running
+from nowlab_models.preprocessing.jumps import find_jumps
+from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
+from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, MISSING, STOPPED
+from nowlab_models.preprocessing.shutdowns import stopped_tags
+from nowlab_models.preprocessing.stillness import quiet_spans
+from nowlab_models.reasons import Code, Reason, Status, duration
+
+# Chosen on the replay cases and the fault benchmark. docs/status.md states them for users.
+IMPORTANT_SHARE = 0.1  # of the total importance, from which a lost tag always lowers the status
+CRIPPLING_SHARE = 0.6  # of the total importance; with so much lost, the estimate is bad
+TYPICAL_MOVE = 0.4  # half-widths: the standard deviation that an unknown reading may add
+LARGEST_MOVE = 1.0  # half-widths: what an unusual reading may add
+STEP_MOVE = 1.5  # half-widths: the same for an unprecedented step
+HIDDEN_EFFECT = 0.6  # half-widths: what one lab result could not show of a tag's effect
+STALE_PERIODS = 10  # sampling periods without a good reading
+AT_LIMIT = 0.01  # of the range seen
+RANGE_MARGIN = 0.1  # of the range seen
+NOVEL_T_SQUARED = 2.0  # times the usual high T²
+NOVEL_RESIDUAL = 1.5  # times a tag's usual high residual given the others
+
+SHORT_HISTORY = Code.SHORT_HISTORY.reason("Earlier samples that the estimate needs are missing.")
+
+
+@dataclass(frozen=True)
+class InputChecker:
+    spec: SensorSpec
+    preprocessor: Preprocessor
+    ranking: Ranking
+    results: int  # that the ranking rests on
+    # (2, tags) z-scores. Lab results have checked the model between these since it was tuned.
+    verified_range: Floats
+
+    @cached_property
+    def _seen(self) -> Floats:
+        """(2, tags): the lowest and the highest reading that the model knows."""
+        profile = self.preprocessor.profile
+        low, high = self.verified_range * profile.scale + profile.centre
+        return np.array([np.minimum(profile.seen_low, low), np.maximum(profile.seen_high, high)])
+
+    @cached_property
+    def _usual_range(self) -> Floats:
+        low, high = self._seen
+        margin = RANGE_MARGIN * np.maximum(high - low, self.preprocessor.profile.scale)
+        return np.array([low - margin, high + margin])
+
+    @cached_property
+    def _imputation_variances(self) -> Floats:
+        """What inferring each tag from the others adds to the estimate's variance."""
+        return np.asarray(self.ranking.effects**2 / np.diag(self.preprocessor.profile.precision))
+
+    @cached_property
+    def _delays(self) -> Floats:
+        """Seconds (tags,) after which a lab sample shows a change in each tag."""
+        delays = self.ranking.delays
+        return np.array([sum(delays.get(tag, ())) for tag in range(len(self.spec.inputs))], float)
+
+    @cached_property
+    def _without_history(self) -> list[Reason]:
+        names = (
+            self.spec.inputs[tag].name
+            for tag in np.flatnonzero(~self.preprocessor.profile.has_history)
+        )
+        message = "{} has no history at enough lab results, so it has no effect yet."
+        return [Code.NO_HISTORY.reason(message.format(name), tag=name) for name in names]
+
+    def refusal(self, lagged: LaggedInputs) -> tuple[Reason, ...]:
+        """Why no estimate can be made; empty when one can."""
+        if lagged.states[0] == STOPPED:
+            return (not_running(self.spec),)
+        if lagged.states.all() and self._lost(lagged).all():
+            blind = Code.NO_INPUTS.reason("No input has a usable reading.")
+            return (blind, *self._bad_readings(lagged, 0.0))
+        return ()
+
+    def added_variance(self, lagged: LaggedInputs) -> float:
+        """What imputed readings and absent rows add to the estimate's variance."""
+        variance = self._gap_variance(lagged)
+        if lagged.states.any():
+            aged = np.minimum(lagged.last_good / self.preprocessor.profile.hold, 1.0)
+            variance += float(self._imputation_variances @ aged)
+        return variance
+
+    def reasons(self, lagged: LaggedInputs, half_width: float, verified: float) -> list[Reason]:
+        """`half_width` is the usual one. The last lab result in line was drawn at `verified`."""
+        found = self._bad_readings(lagged, half_width) if lagged.states.any() else []
+        # Per standard deviation of each tag. Among many tags, few can have a hidden effect.
+        hidden = HIDDEN_EFFECT / np.sqrt(self.results * max(len(self.spec.inputs) / 10, 1))
+        slopes = self.ranking.effects / half_width + hidden
+        found += self._shutdown(lagged) + self._stuck(lagged, half_width)
+        found += self._out_of_range(lagged, slopes) + self._jumps(lagged, slopes, verified)
+        found += self._novelty(lagged, slopes)
+        if self._gap_variance(lagged) > (0.6 * half_width) ** 2:
+            found.append(SHORT_HISTORY)
+        return found + self._without_history
+
+    def culprit(self, lagged: LaggedInputs, side: float, half_width: float) -> str | None:
+        """The tag, if any, that is out of line with the rest and pushes the estimate this way."""
+        profile = self.preprocessor.profile
+        residuals = profile.residuals(lagged.scores[:8].mean(axis=0))
+        pushes = side * self.ranking.signs * self.ranking.effects * residuals
+        pushes[np.abs(residuals) < profile.usual_residuals] = 0.0
+        tag = int(pushes.argmax())
+        return self.spec.inputs[tag].name if pushes[tag] > TYPICAL_MOVE * half_width else None
+
+    def _gap_variance(self, lagged: LaggedInputs) -> float:
+        """From lags with no row, and from past outages of tags that have since come back."""
+        variances, holes = self.ranking.gap_variances, lagged.holes
+        if variances is None or not holes.any():
+            return 0.0
+        missing = lagged.gaps.astype(float)
+        outages = holes[2:] & holes[1:-1] & holes[:-2] & (lagged.states == 0)
+        missing[2:] = np.maximum(missing[2:], outages @ self.ranking.shares)
+        return float(variances @ missing)
+
+    def _lost(self, lagged: LaggedInputs) -> Bools:
+        """The tags whose last good reading is too old to stand in."""
+        stale = STALE_PERIODS * self.preprocessor.grid.period
+        return np.asarray(lagged.last_good > np.minimum(self.preprocessor.profile.hold, stale))
+
+    def _bad_readings(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
+        profile, grid, shares = (
+            self.preprocessor.profile,
+            self.preprocessor.grid,
+            self.ranking.shares,
+        )
+        tolerated = (TYPICAL_MOVE * half_width) ** 2
+        matters = (shares >= IMPORTANT_SHARE) | (self._imputation_variances > tolerated)
+        found, bad = [], np.flatnonzero(lagged.states)
+        for tag in bad[np.argsort(-shares[bad], kind="stable")].tolist():
+            name, age, state = self.spec.inputs[tag].name, lagged.last_good[tag], lagged.states[tag]
+            held = age <= profile.hold[tag]
+            remedy = "its last good reading is used" if held else "it is inferred from other tags"
+            serious = matters[tag] or (
+                state == IMPOSSIBLE and self._absurd(tag, lagged, half_width)
+            )
+            found.append(bad_reading(name, lagged.raw[tag], remedy, serious, state))
+            silent = min(age, grid.lags[~lagged.gaps].max())
+            if state == MISSING and silent > STALE_PERIODS * grid.period:
+                message = f"{name} has had no good reading for {duration(silent)} or more."
+                found.append(Code.STALE.reason(message, found[-1].severity, name))
+
+        lost, moving = self._lost(lagged), np.isfinite(profile.still) & profile.has_history
+        all_frozen = (
+            moving.sum() > 1 and (lagged.states[moving] > 0).all() and FROZEN in lagged.states
+        )
+        crippled = shares[lost].sum() >= CRIPPLING_SHARE
+        crippled = crippled and np.sum(self.ranking.effects[lost] ** 2) > half_width**2
+        if lagged.states.all() or all_frozen or crippled:
+            found.append(INPUTS_LOST)
+        elif self._imputation_variances[bad].sum() > tolerated and not matters[bad].any():
+            found.append(Code.INPUTS_LOST.reason("Many minor tags are unusable at once."))
+        return found
+
+    def _absurd(self, tag: int, lagged: LaggedInputs, half_width: float) -> bool:
+        """Whether a refused reading breaks a declared limit, or would matter if it were true."""
+        profile, declared, reading = (
+            self.preprocessor.profile,
+            self.spec.inputs[tag],
+            lagged.raw[tag],
+        )
+        move = abs(reading - profile.centre[tag]) / profile.scale[tag] * self.ranking.effects[tag]
+        return bool(
+            not declared.low <= reading <= declared.high or move > LARGEST_MOVE * half_width
+        )
+
+    def _shutdown(self, lagged: LaggedInputs) -> list[Reason]:
+        steady = self.preprocessor.profile.steady
+        stopped = np.flatnonzero(stopped_tags(lagged.raw, steady))
+        if not len(stopped):
+            return []
+        tag = int(stopped[self.ranking.shares[stopped].argmax()])
+        name = self.spec.inputs[tag].name
+        message = (
+            f"{name} is {lagged.raw[tag]:.4g}, and about {steady[tag]:.4g} when the lab samples. "
+            "The plant may be stopped, or that instrument dead."
+        )
+        return [Code.SHUTDOWN.reason(message, tag=name)]
+
+    def _stuck(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
+        spans = quiet_spans(lagged.values, self.preprocessor.profile.quiet) * (lagged.states == 0)
+        found = []
+        for tag in np.flatnonzero(spans).tolist():
+            name, ends = self.spec.inputs[tag].name, self._seen[:, tag]
+            message = f"{name} has moved far less in {spans[tag]} samples than it ever does."
+            # A controller holds a tag very still at its limit.
+            at_limit = np.abs(ends - lagged.raw[tag]).min() < AT_LIMIT * np.ptp(ends)
+            matters = self.ranking.effects[tag] > TYPICAL_MOVE * half_width and not at_limit
+            found.append(Code.FROZEN.reason(message, _severity(matters), name))
+        return found
+
+    def _out_of_range(self, lagged: LaggedInputs, slopes: Floats) -> list[Reason]:
+        """Either the model extrapolates, or the reading is false and the other tags know better."""
+        profile, raw, found = self.preprocessor.profile, lagged.raw, []
+        outside = (raw < self._usual_range[0]) | (raw > self._usual_range[1])
+        for tag in np.flatnonzero(outside & (lagged.states == 0)).tolist():
+            (low, high), name = self._seen[:, tag], self.spec.inputs[tag].name
+            implied = lagged.scores[0, tag] - profile.residuals(lagged.scores[0])[tag]
+            implied = min(max(implied * profile.scale[tag] + profile.centre[tag], low), high)
+            move = abs(raw[tag] - implied) / profile.scale[tag] * slopes[tag]
+            message = f"{name} is {raw[tag]:.4g}; the model has seen {low:.4g} to {high:.4g}."
+            unknown_gain = high - low < 1e-3 * profile.scale[tag]
+            found.append(
+                Code.OUT_OF_RANGE.reason(
+                    message, _severity(move > LARGEST_MOVE or unknown_gain), name
+                )
+            )
+        return found
+
+    def _jumps(self, lagged: LaggedInputs, slopes: Floats, verified: float) -> list[Reason]:
+        """A rescaled or swapped instrument jumps once, and then looks healthy."""
+        profile, period = self.preprocessor.profile, self.preprocessor.grid.period
+        jumps = find_jumps(profile, period, lagged.times, lagged.values, verified - self._delays)
+        if not (jumps.counts.any() or jumps.net.any()):
+            return []
+        gains, found = slopes / profile.scale * (lagged.states == 0), []
+        noisy = (jumps.counts > 1) & (jumps.largest * gains > STEP_MOVE)
+        for tag in np.flatnonzero(noisy).tolist():
+            name = self.spec.inputs[tag].name
+            message = f"{name} jumps about by up to {jumps.largest[tag]:.4g}, which it never did."
+            found.append(Code.NOISY.reason(message, tag=name))
+        sizes = np.abs(jumps.net)
+        stepped = ~noisy & (sizes > profile.step) & (sizes * gains > STEP_MOVE)
+        for tag in np.flatnonzero(stepped).tolist():
+            name, age = self.spec.inputs[tag].name, duration(lagged.time - jumps.times[tag])
+            message = (
+                f"{name} stepped by {jumps.net[tag]:.4g} {age} ago, far more than it ever does. "
+                "A lab result will show whether that is real."
+            )
+            found.append(Code.UNVERIFIED_STEP.reason(message, tag=name))
+        return found
+
+    def _novelty(self, lagged: LaggedInputs, slopes: Floats) -> list[Reason]:
+        profile, scores = self.preprocessor.profile, lagged.scores[0]
+        residuals = np.abs(profile.residuals(scores))
+        oddity = residuals * np.sqrt(np.diag(profile.precision))  # in standard deviations
+        # Of two tags that contradict each other, either may be the false one.
+        likely = (oddity > 0.7 * oddity.max()) & (
+            residuals > NOVEL_RESIDUAL * profile.usual_residuals
+        )
+        moves = residuals * slopes * (likely & (oddity > 4))
+        matters = bool(moves.max() > LARGEST_MOVE)
+        if not matters and profile.t_squared(scores) <= NOVEL_T_SQUARED * profile.usual_t_squared:
+            return []
+        name = self.spec.inputs[int(np.argmax(moves if matters else oddity))].name
+        message = f"These readings have not been seen together; {name} fits least."
+        return [Code.NOVEL_COMBINATION.reason(message, _severity(matters), name)]
+
+
+def _severity(matters: bool) -> Status:
+    return "uncertain" if matters else "good"
