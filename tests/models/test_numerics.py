@@ -27,6 +27,7 @@ from nowlab_models.ensemble.warp import Warp
 from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.registry import blueprint
 from tests.models.simulated import spec_for
