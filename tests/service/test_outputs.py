@@ -94,6 +94,20 @@ def test_samples_stay_when_it_was_the_servers_clock_that_was_slow(plant):
     assert plant.site.get("/sensors/s")["last_sample"] == at(310)
 
 
+def test_a_retry_from_a_fast_clock_removes_nothing(plant):
+    for row in range(302, 312):
+        plant.send(row, now=row - 2)
+    plant.send(309, now=309)
+    assert plant.site.rows(start=at(300)) == plant.site.process.values[302:312].tolist()
+
+
+def test_a_clock_that_was_a_little_fast_costs_few_samples_when_it_is_put_right(plant):
+    for row in range(300, 340):
+        plant.send(row, row + 3)
+    plant.send(340)
+    assert plant.site.counts()["samples"] == 338
+
+
 def test_a_small_lead_is_good_at_once_and_ages_from_when_it_was_served(plant):
     answer = plant.send(300, 300.5)
     assert (plant.output()["value"], plant.output()["status"]) == (answer["value"], "good")

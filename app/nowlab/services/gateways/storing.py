@@ -20,7 +20,7 @@ from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Alignment, Effect, TagReport, align
 from nowlab.services.ingest.clock_checks import note_clock_trouble
-from nowlab.services.ingest.removal import make_way
+from nowlab.services.ingest.removal import make_way_at
 from nowlab.services.ingest.sample_cache import note_stored
 from nowlab.services.ingest.samples import ServedBy, ahead_doubts, store_estimates
 from nowlab.services.serving import predictions
@@ -100,7 +100,7 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
         for feed in sorted(feeds, key=lambda feed: feed.asset.id):
             with suppress(NotFoundError):
                 asset = context.refreshed(connection, feed.asset)
-                if make_way(context, actor, asset, feed.times):
+                if _make_way(context, actor, asset, feed.reports()):
                     asset = context.refreshed(connection, asset)
                 alignment = align(connection, asset, feed.reports(), {})
                 estimated = _estimate(context, connection, asset, alignment, stored=False)
@@ -136,7 +136,7 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
         reports = feed.reports(piece)
         with context.database.read() as connection:
             asset = context.refreshed(connection, feed.asset)
-        make_way(context, actor, asset, feed.times[piece])
+        _make_way(context, actor, asset, reports)
         with context.database.write() as connection:
             locked = context.refreshed(connection, asset, lock=True)
             alignment = align(connection, locked, reports, earlier)
@@ -145,6 +145,18 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
         outcomes = zip(reports, alignment.effects, strict=True)
         earlier |= {one.slot: one.time for one, effect in outcomes if effect is Effect.STORED}
         _finish(context, actor, feed, alignment, None)
+
+
+def _make_way(
+    context: ServiceContext, actor: str, asset: Asset, reports: Sequence[TagReport]
+) -> bool:
+    """A report that is only repeated says nothing about the sender's clock."""
+    if asset.state.last_ahead is None:
+        return False
+    with context.database.read() as connection:
+        effects = align(connection, asset, reports, {}).effects
+    times = [one.time for one, effect in zip(reports, effects, strict=True) if effect]
+    return make_way_at(context, actor, asset, np.array(times, np.int64))
 
 
 def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:

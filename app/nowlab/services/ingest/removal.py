@@ -17,11 +17,13 @@ from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND, latest_on_time, to_iso
 from nowlab_storage.historian import removal
 from nowlab_storage.historian.expiry import Span
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, conflicts
 from nowlab_storage.historian.sample_writer import refutes_ahead
 from nowlab_storage.registry import deployments
 
-# When a fast clock is put right, so much before the first live sample goes too. The lags then see
-# a gap, and not readings that are older than their times say.
+# When a fast clock is put right, as much as its lead before the first live sample goes too, up to
+# this. The lags then see a gap, and not readings that are far older than their times say.
 MISDATED_LAGS = 3600 * SECOND
 
 
@@ -47,8 +49,19 @@ def remove_asset_samples(
     return _remove(context, caller, asset, query)
 
 
-def make_way(context: ServiceContext, actor: str, asset: Asset, times: Ints) -> bool:
-    """Before samples of these times are stored, remove the misdated ones that they would pass.
+def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readings) -> bool:
+    """As `make_way_at`, for the readings that are not a repeat of stored ones."""
+    if asset.state.last_ahead is None:
+        return False
+    sent = readings.samples
+    with context.database.read() as connection:
+        stored = SampleReader(connection, asset.id, sent.values.shape[1]).at(sent.times)
+    news = (stored.locate(sent) < 0) | conflicts(readings, stored).any(axis=1)
+    return make_way_at(context, actor, asset, sent.times[news])
+
+
+def make_way_at(context: ServiceContext, actor: str, asset: Asset, times: Ints) -> bool:
+    """Before new samples of these times are stored, remove the misdated ones that they would pass.
 
     Those were stamped ahead, and a live sample that came after them has shown it. Left in place,
     they would enter the lags and stand in the way of the real readings. True if any was removed.
@@ -63,7 +76,8 @@ def make_way(context: ServiceContext, actor: str, asset: Asset, times: Ints) -> 
     if not state.ahead_refuted:
         if not refutes_ahead(state, int(live.max())):
             return False
-        start = max(start, int(live.min()) - MISDATED_LAGS)
+        lead = state.last_ahead - int(live.max())
+        start = max(start, int(live.min()) - min(lead, MISDATED_LAGS))
     span, count = Span(start, int(live.max())), 0
     with context.database.read() as connection:
         if not len(asset.reader(connection).first(*span, 1)):

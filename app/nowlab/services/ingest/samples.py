@@ -55,7 +55,7 @@ def store_samples(
     )
     if received.indices:
         readings = received.readings
-        make_way(context, caller.name, asset, readings.samples.times)
+        make_way(context, caller.name, asset, readings)
         written = commit(context, caller.name, asset, readings, replace=request.replace)
         report.stored = len(written.changed)
         report.ahead = len(ahead_doubts(readings, now()))

@@ -119,7 +119,7 @@ def _receive(
     explain = isinstance(request, PredictRequest) and request.explain
     check_request_size(len(request.items()), asset, sensors, explain)
     received = parse_samples(connection, asset, request.items(), single=request.samples is None)
-    if request.store and make_way(context, caller.name, asset, received.readings.samples.times):
+    if request.store and make_way(context, caller.name, asset, received.readings):
         asset, sensors = addressed(context, connection, address)
     return asset, sensors, received
 
