@@ -1,4 +1,4 @@
-"""The nine replay cases through `nowlab backtest`, beside the peers.
+"""The nine replay cases through `nowlab backtest`, beside the peers, and the status on four more.
 
 python -m benchmarks.replay [CASE ...]
 """
@@ -68,17 +68,22 @@ def print_honesty(scores: dict[str, dict[str, Any]]) -> None:
 
 def main() -> None:
     began = time.monotonic()
-    cases = pd.read_csv(data_path("replay/cases.csv"), index_col="case")
+    cases = pd.concat(
+        pd.read_csv(data_path(f"{folder}/cases.csv"), index_col="case").assign(folder=folder)
+        for folder in ("replay", "more")
+    )
     cases = cases.loc[sys.argv[1:] or cases.index]
     with ThreadPoolExecutor(2) as processes:
         jobs = {
             case.Index: processes.submit(
-                backtest, data_path(f"replay/{case.Index}.csv"), case.start, case.lab_delay
+                backtest, data_path(f"{case.folder}/{case.Index}.csv"), case.start, case.lab_delay
             )
             for case in cases.sort_values("lab_results", ascending=False).itertuples()
         }
     scores = {case: jobs[case].result() for case in cases.index}
-    print_accuracy(scores, pd.read_csv(data_path("replay/peers.csv"), index_col="case"))
+    for folder, some in cases.groupby("folder", sort=False):
+        peers = pd.read_csv(data_path(f"{folder}/peers.csv"), index_col="case")
+        print_accuracy({case: scores[case] for case in some.index}, peers)
     print_honesty(scores)
     print(f"{(time.monotonic() - began) / 60:.1f} minutes")
 

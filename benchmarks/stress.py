@@ -1,6 +1,6 @@
-"""Dead times, dead tags, typing errors and cost, on the models themselves.
+"""Dead times, typing errors and cost, on the models themselves.
 
-python -m benchmarks.stress [delay] [tags] [typos] [cost]
+python -m benchmarks.stress [delay] [typos] [cost]
 """
 
 import pickle
@@ -16,14 +16,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case, replay_cases
 from nowlab_models.answers import Estimate
-from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats
 from nowlab_models.preprocessing.memory_history import MemoryHistory
-from nowlab_models.reasons import status_of
 from nowlab_models.serialization import to_plain
 
 DEAD_TIME = 1200
-DEAD_ROWS = 60  # how long a tag stays dead
 
 
 def delayed_plant(rows: int, tags: int, memory: float, every: int, seed: int = 0) -> Case:
@@ -51,40 +48,6 @@ def delay() -> None:
             table.append([f"{memory // 60} min", str(results), minutes])
     header = ["tags' correlation time", "lab results", "dead time found, 3 seeds (min)"]
     print_table("A 20-minute dead time in one-second data", header, table)
-
-
-def dead_tags() -> None:
-    table = []
-    for case in replay_cases(data_path("")):
-        count, (first, *_) = next(iter(case.scored_rows().items()))
-        model = case.learn(case.spec(), case.results[:count])
-        rows = np.arange(first, first + DEAD_ROWS)
-        column = int(model.summary().tags[0].tag[1:])
-        for fault, reading in (("removed", np.nan), ("frozen", case.values[first - 1, column])):
-            table.append([case.name, fault, *_with_dead_tag(model, case, rows, column, reading)])
-    header = ["case", "top tag", "flagged from row", "good after that", "largest move while good"]
-    print_table("The most important tag dies. Moves are in half-widths", header, table)
-
-
-def _with_dead_tag(
-    model: Regressor, case: Case, rows: np.ndarray, column: int, reading: float
-) -> list[str]:
-    values = case.values.copy()
-    values[rows, column] = reading
-    estimates = model.estimate(replace(case, values=values).rows, rows, "auto")
-    moves = abs(_values(estimates) - _values(model.estimate(case.rows, rows, "auto")))
-    moves /= [(e.upper - e.lower) / 2 for e in estimates]
-    # The model gets no results meanwhile, and that must not be what lowers the status.
-    reasons = [[r for r in e.reasons if r.code != "lab_overdue"] for e in estimates]
-    good = np.array([status_of(some) == "good" for some in reasons])
-    dead = {(code, f"x{column}") for code in ("missing", "frozen")}
-    flagged = np.flatnonzero([any((r.code, r.tag) in dead for r in some) for some in reasons])
-    when = (
-        [str(flagged[0] + 1), f"{good[flagged[0] :].mean():.0%}"]
-        if len(flagged)
-        else ["never", "-"]
-    )
-    return [*when, f"{moves[good].max():.2f}" if good.any() else "-"]
 
 
 def _values(estimates: list[Estimate]) -> Floats:
@@ -133,7 +96,7 @@ def _timed(work: Callable, *arguments: object) -> tuple:
     return work(*arguments), process_time() - began
 
 
-PARTS = {"delay": delay, "tags": dead_tags, "typos": typos, "cost": cost}
+PARTS = {"delay": delay, "typos": typos, "cost": cost}
 
 if __name__ == "__main__":
     with threadpool_limits(1):

@@ -206,6 +206,13 @@ def test_two_instruments_of_one_name_give_no_reading(lite):
     assert rows(lite) == [[None, None, None]]
 
 
+def test_two_instruments_that_take_turns_give_no_reading_but_one_may_replace_another(lite):
+    for step, node in enumerate("aabbabb"):
+        telegraf(lite, metric("TI101", step, 5 * step, node=node))
+    telegraf(lite, metric("TI101", 9, 4000, node="b"))
+    assert [row[0] for row in rows(lite)] == [0, 1, 2, 3, None, None, None, 9]
+
+
 def test_a_node_without_a_value_ends_its_hold(lite):
     lite.put("node", inputs=[{"name": "TI101", "address": "ns=3;s=TI101"}])
     telegraf(lite, metric("TI101", 1), metric("TI101", None, 5))

@@ -236,9 +236,10 @@ class InputChecker:
         sizes = np.abs(jumps.net)
         stepped = ~noisy & (sizes > profile.step) & (sizes * gains > STEP_MOVE)
         for tag in np.flatnonzero(stepped).tolist():
-            name, age = self.spec.inputs[tag].name, duration(lagged.time - jumps.times[tag])
+            name, age = self.spec.inputs[tag].name, lagged.time - jumps.times[tag]
+            when = f"{duration(age)} ago" if age else "just now"
             message = (
-                f"{name} stepped by {jumps.net[tag]:.4g} {age} ago, far more than it ever does. "
+                f"{name} stepped by {jumps.net[tag]:.4g} {when}, far more than it ever does. "
                 "A lab result will show whether that is real."
             )
             found.append(Code.UNVERIFIED_STEP.reason(message, tag=name))

@@ -81,7 +81,7 @@ async def _take(request: Request, read: Reader, body: Any, options: GatewayOptio
 
 def _ingest_of(request: Request) -> EventIngest:
     state = request.app.state
-    if not hasattr(state, "event_desk"):
-        state.event_desk = EventIngest(context_of(request))
-    ingest: EventIngest = state.event_desk
+    if not hasattr(state, "event_ingest"):
+        state.event_ingest = EventIngest(context_of(request))
+    ingest: EventIngest = state.event_ingest
     return ingest

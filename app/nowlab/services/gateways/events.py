@@ -12,6 +12,7 @@ from nowlab.messages.events import Delivery, EventsReport, ItemReceipt, Outcome,
 from nowlab.services.asset import KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Effect
+from nowlab.services.gateways.origins import OriginWatch
 from nowlab.services.gateways.routing import Destination, Directory, Router
 from nowlab.services.gateways.storing import Feed, store_feeds
 from nowlab.services.ingest.clock_checks import conflict_message
@@ -64,6 +65,7 @@ class EventIngest:
         self.context = context
         self.router = Router(context)
         self.incidents = context.incidents
+        self._origins = OriginWatch()
 
     def take(self, actor: str, allowed: Collection[str] | None, delivery: Delivery) -> EventsReport:
         """`allowed` are the sender's sensors. Sending it again completes a failed delivery."""
@@ -76,7 +78,8 @@ class EventIngest:
         for asset_id, (tags, events) in routed.items():
             asset = directory.assets[asset_id]
             answers = max(MAX_BATCH // len(routed), len(asset.layout.sensors))
-            feeds.append(Feed(asset, tags, _without_clashes(tags, events), answers))
+            events = self._origins.without_clashes(asset_id, tags, events)
+            feeds.append(Feed(asset, tags, events, answers))
         store_feeds(self.context, actor, feeds)
         if any(len(feed.effects) < len(feed.events) for feed in feeds):
             # An asset went meanwhile. If its sensor has moved, the events must follow it.
@@ -173,19 +176,3 @@ def _near_miss(directory: Directory, unfed: Collection[int], event: TagEvent) ->
         f"{event.names[0]!r} feeds no input. If it is {last!r}, make it that input's address, "
         f"or set the option prefix to {path + dot!r}."
     )
-
-
-def _without_clashes(tags: list[KeptTag], events: list[TagEvent]) -> list[TagEvent]:
-    """A tag that two instruments feed has no reading that can be trusted."""
-    origins = defaultdict(set)
-    for tag, event in zip(tags, events, strict=True):
-        origins[tag.name].add(event.origin)
-    remarks = {
-        name: f"Both {min(found)!r} and {max(found)!r} feed {name!r}. Give that input an address."
-        for name, found in origins.items()
-        if len(found) > 1
-    }
-    return [
-        replace(event, value=math.nan, remark=remarks[tag.name]) if tag.name in remarks else event
-        for tag, event in zip(tags, events, strict=True)
-    ]

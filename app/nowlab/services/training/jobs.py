@@ -122,7 +122,10 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
             return None
         if not _acquire(connection, job):
             return None
-        started = {*sensors.started_jobs(connection, state.id), job.holder}
+        # Only deaths over the same work count: workers may also be killed from outside.
+        work = f"{state.training_revision} "
+        earlier = sensors.started_jobs(connection, state.id)
+        started = {work + job.holder, *(one for one in earlier if one.startswith(work))}
         if len(started) > MAX_UNFINISHED:
             leases.release(connection, job.lease, job.holder)
             why = f"The worker died during {MAX_UNFINISHED} jobs in a row. It may lack memory."
