@@ -7,6 +7,7 @@ import logging
 import signal
 import threading
 import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,9 @@ class Worker:
                 self.dispatch()
             except Exception as error:  # the queue raises its driver's own errors
                 log.warning("The worker cannot reach the database: %s", error)
-                self.queue.storage.close()  # a failed commit may have left it in a transaction
+                # A failed commit may have left it in a transaction. huey may drop it first.
+                with suppress(AttributeError):
+                    self.queue.storage.close()
                 stop.wait(OUTAGE_SECONDS)
         consumer.stop(graceful=True)
 

@@ -70,10 +70,15 @@ class CrashTest:
         # Turn by turn, so that a short run hits both kinds.
         api = self.inflicted["API kills"] <= self.inflicted["worker kills"]
         victim = self._random.choice(self.replicas if api else self.workers)
-        assert victim.process.poll() is None, "a process ended by itself"
+        assert victim.process.poll() is None, f"a process ended by itself:\n{self._log(victim)}"
         victim.kill()
         self.inflicted["API kills" if api else "worker kills"] += 1
         victim.start()
+
+    @staticmethod
+    def _log(process):
+        file = process.log_file if isinstance(process, Worker) else process.folder / "server.log"
+        return file.read_text()[-3000:]
 
     def _suffer(self, name, outage):
         self._let_load_pass("label")
