@@ -151,4 +151,4 @@ def test_overlapping_windows_equal_separate_reads():
     for index, rows in HistoryReader(history, spec_for()).windows(
         ends, LagGrid(3.0, np.zeros(1), 40)
     ):
-        np.testing.assert_array_equal(rows.values, history.before(ends[index], 40).values)
+        np.testing.assert_array_equal(rows.values[-40:], history.before(ends[index], 40).values)

@@ -169,12 +169,13 @@ def test_an_asset_keeps_the_tags_that_it_is_told_to(site):
     ]
 
 
-def test_a_column_that_two_sensors_could_claim_is_refused(site):
-    for name in "st":
+def test_a_column_is_refused_if_two_sensors_mean_different_things_by_it(site):
+    for value, name in enumerate("st"):
         site.put(name, asset="column")
+        site.post("/labels", name, time=at(0), value=value)
     answer = site.http.post("/assets/column/import", content=site.process.csv(20))
-    assert answer.status_code == 422 and "target of s, t" in answer.json()["detail"]
-    assert rows_in(site, tables.blocks) == rows_in(site, tables.results) == 0
+    assert answer.status_code == 422 and "s and t have" in answer.json()["detail"]
+    assert (rows_in(site, tables.blocks), rows_in(site, tables.results)) == (0, 2)
 
 
 def test_a_gateway_for_other_tags_leaves_a_sensors_output_alone(site):
@@ -220,7 +221,7 @@ def test_writing_takes_a_key_that_covers_every_sensor(site):
         ("POST", "/predict", {"json": {"asset": "column", **sample}}),
         ("POST", "/samples", {"json": {"sensor": "s", "samples": [sample]}}),
         ("POST", "/sensors/s/import", {"content": site.process.csv(20)}),
-        ("POST", "/assets/column/import?only=samples", {"content": site.process.csv(20)}),
+        ("POST", "/assets/column/import", {"content": site.process.csv(20)}),
         ("PUT", "/assets/column", {"json": {"hold": "9d"}}),
         ("PUT", "/sensors/s", {"json": {"inputs": ["x"], "asset": "column"}}),
     ]

@@ -173,7 +173,7 @@ def test_a_removed_event_is_no_longer_held_and_can_be_sent_again(site):
 
 def test_on_a_shared_asset_a_sensor_removes_only_its_inputs(site):
     site.put(asset="column", inputs=["TI101"])
-    site.put("other", asset="column", inputs=["FI102"], target="another")
+    site.put("other", asset="column", inputs=["FI102"])
     site.http.post("/assets/column/import", content=site.process.csv(3))
     query = {"start": at(1), "end": at(1)}
 

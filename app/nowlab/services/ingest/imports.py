@@ -22,6 +22,7 @@ from nowlab_storage.historian import assets
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
+COMPARED_RESULTS = 200
 CHUNK_CELLS = 500_000
 MAX_ATTEMPTS = 5
 
@@ -74,8 +75,8 @@ def import_into_asset(
     )
     parse_item(AssetSettings, {"tags": tags})  # refuses a title that cannot be a tag's name
     load, results = select_for_targets(table, tags, list(dict.fromkeys(targets.values())))
-    _require_one_taker(targets, {column for column, found in results.items() if found})
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
+    _require_one_quality(context, [sensor for sensor in sensors if by_sensor.get(sensor.name)])
     new_tags = layout.slots_with(load.columns)[layout.width :]
     if new_tags and not query.dry_run:
         asset = _keep_tags(context, actor, asset, new_tags)
@@ -93,16 +94,20 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
     return _import(context, actor, asset, [sensor], load, {name: load.results}, dry_run=False)
 
 
-def _require_one_taker(targets: Mapping[str, str], columns: Collection[str]) -> None:
-    """Two sensors may call different qualities by one name, and a file does not say whose it is."""
-    for column in columns:
-        takers = [sensor for sensor, name in targets.items() if tag_key(name) == tag_key(column)]
-        if len(takers) > 1:
-            raise InvalidError(
-                f"{column!r} is the target of {', '.join(takers)}. Import the file into the sensor "
-                "whose results it holds, or into the asset with only=samples.",
-                "only",
-            )
+def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> None:
+    """Sensors with one target name share its column, unless their results show two qualities."""
+    seen: dict[tuple[str, int], tuple[str, float]] = {}
+    with context.database.read() as connection:
+        for sensor in takers:
+            for result in sensor.results(connection).newest_known(COMPARED_RESULTS):
+                place = sensor.settings.target_key, result.drawn
+                other, value = seen.setdefault(place, (sensor.name, result.value))
+                if other != sensor.name and value != result.value:
+                    raise InvalidError(
+                        f"{other} and {sensor.name} have one target name but different results. "
+                        "Import the file into the sensor that it is for, or use only=samples.",
+                        "only",
+                    )
 
 
 def _targets(asset: Asset, sensors: Collection[str], query: ImportQuery) -> dict[str, str]:
