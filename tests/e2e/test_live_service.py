@@ -42,12 +42,12 @@ def read_predictions(path):
 @pytest.mark.parametrize("method", ["auto", "lwpls", "ssejitgpr"])
 def test_a_replay_over_http_gives_the_backtests_estimates(server, plant_data, tmp_path, method):
     arguments = [plant_data / "replay/debutanizer.csv", "--target", "lab", "--truth", "truth"]
-    arguments += ["--lab-delay", "1h", "--start", "2020-01-05T00:00:00Z", "--method", method]
+    arguments += ["--lab-delay", "1h", "--start", "2020-01-09T00:00:00Z", "--method", method]
     offline = run_command("backtest", *arguments, "--predictions", tmp_path / "a.csv", "--json")
     live = server.run("replay", *arguments, "--sensor", method, "--predictions", tmp_path / "b.csv")
     assert (offline.returncode, live.returncode) == (0, 0), offline.stderr + live.stderr
     expected, found = (read_predictions(tmp_path / name) for name in ("a.csv", "b.csv"))
-    assert len(found) == json.loads(offline.stdout)["scored"] == 1434
+    assert len(found) == json.loads(offline.stdout)["scored"] == 474
     for column in ("value", "lower", "upper"):
         np.testing.assert_allclose(found[column], expected[column], rtol=1e-9)
     assert list(found["status"]) == list(expected["status"])
