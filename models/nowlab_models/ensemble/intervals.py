@@ -17,7 +17,7 @@ VOLATILITY_GAIN = 0.1  # of the moving average that follows the size of recent e
 VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average only in part
 POWERS = np.array([0.0, 0.25, 0.5, 0.75])  # tried for the variance function
 HEAVY_TAIL = 3.3  # a Laplace error's 90% quantile, in medians; it keeps a fault out of the norm
-EXCUSED_WIDTH = 2.0  # times the usual; a still wider interval excuses no larger miss
+EXCUSED_WIDTH = 1.25  # times the usual; a still wider interval excuses no larger miss
 LEAST_FACTOR = 0.8  # for a lab that rounds so coarsely that most errors are nearly 0
 
 
