@@ -15,6 +15,7 @@ from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from nowlab.api.problems import problem
 from nowlab.settings import Settings
 
 if sys.platform != "win32":
@@ -137,6 +138,13 @@ class LimitedProtocol(H11Protocol):
             self.cancel_timeout()
             if not self._unread:
                 _open.note_busy(self)
+
+    def send_400_response(self, msg: str) -> None:
+        """As a problem document, like every other refusal."""
+        answer = problem(400, f"{msg} It is malformed, or its URL or headers are too long.")
+        head = [b"HTTP/1.1 400 Bad Request", *map(b": ".join, answer.raw_headers)]
+        self.transport.write(b"\r\n".join([*head, b"connection: close", b"", answer.body]))
+        self.transport.close()
 
     def on_response_complete(self) -> None:
         # uvicorn's own timer ends at the first byte, so half a header would stay for ever.

@@ -125,3 +125,15 @@ def test_only_a_connection_without_a_whole_request_times_out(monkeypatch):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert asyncio.run(run(listener)) == [0, 0, 1, 2]
+
+
+def test_a_request_that_cannot_be_parsed_gets_a_problem_document(launcher, tmp_path):
+    with (
+        Replica(launcher, tmp_path) as server,
+        socket.create_connection(("127.0.0.1", server.port), 30) as link,
+    ):
+        link.sendall(b"no request\r\n\r\n")
+        answer = http.client.HTTPResponse(link)
+        answer.begin()
+        assert answer.getheader("content-type") == "application/problem+json"
+        assert answer.status == 400 and b"malformed" in answer.read()
