@@ -18,6 +18,7 @@ KEPT_VERSIONS = 12  # the newest, of any kind
 KEPT_TUNED = 50  # the newest tuned ones
 KEPT_DAYS = 100  # the last tuned one of a day, so that a burst of them cannot push out the past
 _DAY = 24 * 3600 * SECOND
+RMSE_BEFORE_CHANGE = "rmse_before_change"  # in a version's summary, while it is worse than that
 
 
 class Version(NamedTuple):

@@ -12,7 +12,6 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.gate import RMSE_BEFORE_CHANGE
 from nowlab.services.training_config import TrainingConfig, check_method
 from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.data import LabResult
@@ -22,7 +21,7 @@ from nowlab_storage import sensors
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
-from nowlab_storage.registry.versions import Version
+from nowlab_storage.registry.versions import RMSE_BEFORE_CHANGE, Version
 
 log = logging.getLogger(__name__)
 

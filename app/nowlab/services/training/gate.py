@@ -9,7 +9,6 @@ MIN_COMPARED = 5
 STANDARD_ERRORS = 2.0
 ALWAYS_WORSE_RATIO = 1.25
 NEVER_WORSE_RATIO = 1.02
-RMSE_BEFORE_CHANGE = "rmse_before_change"  # in a version's summary, while it is worse than that
 
 
 def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> str | None:

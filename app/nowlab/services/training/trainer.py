@@ -11,7 +11,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.candidates import Candidate, pack, repack
-from nowlab.services.training.gate import RMSE_BEFORE_CHANGE, objection, unmatched_rmse
+from nowlab.services.training.gate import objection, unmatched_rmse
 from nowlab.services.training.training_run import (
     TrainedVersion,
     TrainingRun,
@@ -25,7 +25,7 @@ from nowlab_models.registry import METHODS, train, train_regressor
 from nowlab_storage.registry import versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
-from nowlab_storage.registry.versions import Version
+from nowlab_storage.registry.versions import RMSE_BEFORE_CHANGE, Version
 
 log = logging.getLogger(__name__)
 
