@@ -1,13 +1,18 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 
-.PHONY: demo test check install
+.PHONY: demo test test-slow check install
 
 demo: $(UV)
 	$(UV) run --quiet --frozen --python $(PYTHON) --no-dev nowlab demo
 
+PYTEST = .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
 test: install
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 check: install
 	.venv/bin/ruff check .

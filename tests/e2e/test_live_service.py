@@ -39,6 +39,7 @@ def read_predictions(path):
     return table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "lwpls", "ssejitgpr"])
 def test_a_replay_over_http_gives_the_backtests_estimates(server, plant_data, tmp_path, method):
     arguments = [plant_data / "replay/debutanizer.csv", "--target", "lab", "--truth", "truth"]
@@ -70,6 +71,7 @@ def test_a_result_makes_a_version_that_serves_and_outlives_a_restart(server):
         assert client.predict(method, **process.sample(320)) == answer
 
 
+@pytest.mark.slow
 def test_a_burst_of_results_causes_a_handful_of_updates(server):
     client, process = server.client, Process(rows=1400)
     train(client, "burst", process, method="htsvr")

@@ -151,6 +151,7 @@ def test_a_sample_from_the_future_does_not_move_the_cutoff(site, small):
     assert site.counts()["samples"] == len(RECENT) + 1
 
 
+@pytest.mark.slow
 def test_a_normal_sensor_frees_most_samples_and_goes_on_learning(site):
     """A sample a minute and a result every four hours, for half a year."""
     rows, every = 180 * 1440, 240
