@@ -29,8 +29,7 @@ class Disagreement:
             "last lab result was" if self.results == 1 else f"last {self.results} lab results were"
         )
         message = f"The {which} well {'below' if self.side > 0 else 'above'} the estimate."
-        blame = f" Check {tag}: the other tags do not bear it out." if tag else ""
-        return Code.LAB_DISAGREES.reason(message + blame, tag=tag)
+        return Code.LAB_DISAGREES.reason(message + _blame(tag), tag=tag)
 
 
 def find_disagreement(misses: Floats, after_suspect: bool = False) -> Disagreement | None:
@@ -63,8 +62,7 @@ class Suspect:
             f"The latest lab result, {self.value:g}, is far from the estimate, so one of them is "
             "wrong. Confirm, correct or retract it, or wait for the next."
         )
-        blame = f" Check {tag}: the other tags do not bear it out." if tag else ""
-        return Code.SUSPECT_RESULT.reason(message + blame, tag=tag)
+        return Code.SUSPECT_RESULT.reason(message + _blame(tag), tag=tag)
 
 
 def find_suspect(log: PrequentialLog, library: Library) -> Suspect | None:
@@ -74,3 +72,7 @@ def find_suspect(log: PrequentialLog, library: Library) -> Suspect | None:
         return None
     value = float(log.targets[row])
     return Suspect(value, float(np.sign(np.median(log.predictions[row]) - value)))
+
+
+def _blame(tag: str | None) -> str:
+    return f" Check {tag}: the other tags do not bear it out." if tag else ""

@@ -59,8 +59,8 @@ def _fit_steps(covariance: Floats, y: Floats) -> Floats:
     """The offset (n,) of each row, in time order, by forward selection of steps."""
     precision, offsets = np.asarray(np.linalg.inv(covariance), float), np.zeros(len(y))
     starts: list[int] = []
+    projection = _without_steps(precision, starts)
     for _ in range(MAX_SHIFTS):
-        projection = _without_steps(precision, starts)
         pulls = projection @ y
         weights = np.diag(projection[::-1, ::-1].cumsum(axis=0).cumsum(axis=1))[::-1]
         scores = np.abs(pulls[::-1].cumsum()[::-1]) / np.sqrt(np.maximum(weights, 1e-9))
@@ -72,6 +72,7 @@ def _fit_steps(covariance: Floats, y: Floats) -> Floats:
         if not _is_step(projection, y, best, scores[best], remaining):
             break
         starts.append(best)
+        projection = remaining
     if starts:
         steps = _steps(len(y), [0, *starts])
         sizes = np.linalg.solve(steps.T @ precision @ steps, steps.T @ precision @ y)
