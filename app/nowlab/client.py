@@ -16,6 +16,7 @@ from pydantic_core import to_json, to_jsonable_python
 from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKey, Role
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
 from nowlab.messages.base import Problem
+from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import ImportReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, ResultPage, SamplePage
@@ -37,6 +38,7 @@ from nowlab.messages.samples import (
     SamplesReport,
 )
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
+from nowlab.messages.settings_files import SiteSettings
 
 Answer = TypeVar("Answer", bound=BaseModel)
 When = datetime | str
@@ -88,10 +90,38 @@ class Client:
         settings: SensorSettings | Mapping[str, Any],
         rename_target: bool = False,
         rename_input: Renames = (),
+        based_on: str | None = None,
     ) -> SensorView:
-        """`rename_input` maps old names to new ones, which keep their history."""
+        """`rename_input` maps old names to new ones, which keep their history.
+
+        `based_on` is the `digest` that was read. With it, a change made since is not overwritten.
+        """
         query = {"rename_target": rename_target, "rename_input": _renames(rename_input)}
-        return self._call(SensorView, "PUT", _path(sensor), settings, **query)
+        return self._call(SensorView, "PUT", _path(sensor), settings, based_on=based_on, **query)
+
+    def try_sensor(
+        self,
+        sensor: str,
+        settings: SensorSettings | Mapping[str, Any],
+        rename_target: bool = False,
+        rename_input: Renames = (),
+    ) -> ChangeReport:
+        """A dry run of `put_sensor`."""
+        query = {"rename_target": rename_target, "rename_input": _renames(rename_input)}
+        return self._call(ChangeReport, "PUT", _path(sensor), settings, dry_run=True, **query)
+
+    def rename_sensor(self, sensor: str, name: str) -> SensorView:
+        return self._call(SensorView, "POST", _path(sensor, "rename"), {"name": name})
+
+    def site(self) -> SiteSettings:
+        """The settings of all assets and sensors."""
+        return self._call(SiteSettings, "GET", "/site")
+
+    def put_site(
+        self, site: SiteSettings | Mapping[str, Any], dry_run: bool = False
+    ) -> ChangeReport:
+        """All or nothing. Assets and sensors that it does not name stay."""
+        return self._call(ChangeReport, "PUT", "/site", site, dry_run=dry_run)
 
     def sensor(self, sensor: str) -> SensorView:
         return self._call(SensorView, "GET", _path(sensor))
@@ -164,12 +194,22 @@ class Client:
         return self._call(EstimatePage, "GET", _path(sensor, "estimates"), **query)
 
     def put_asset(
-        self, asset: str, settings: AssetSettings | Mapping[str, Any], rename_tag: Renames = ()
+        self,
+        asset: str,
+        settings: AssetSettings | Mapping[str, Any],
+        rename_tag: Renames = (),
+        based_on: str | None = None,
     ) -> AssetView:
         """`rename_tag` maps old names to new ones, which keep their history and their sensors."""
-        return self._call(
-            AssetView, "PUT", _asset_path(asset), settings, rename_tag=_renames(rename_tag)
-        )
+        query = {"rename_tag": _renames(rename_tag), "based_on": based_on}
+        return self._call(AssetView, "PUT", _asset_path(asset), settings, **query)
+
+    def try_asset(
+        self, asset: str, settings: AssetSettings | Mapping[str, Any], rename_tag: Renames = ()
+    ) -> ChangeReport:
+        """A dry run of `put_asset`."""
+        query = {"rename_tag": _renames(rename_tag), "dry_run": True}
+        return self._call(ChangeReport, "PUT", _asset_path(asset), settings, **query)
 
     def asset(self, asset: str) -> AssetView:
         return self._call(AssetView, "GET", _asset_path(asset))

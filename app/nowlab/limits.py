@@ -10,6 +10,7 @@ EXPLAIN_COST = 20  # an explained answer counts as so many
 MAX_TAG_REASONS = 10  # that an answer lists one by one
 MAX_TAGS = 1000
 MAX_TAGS_EVER = 4000  # a removed tag keeps its history, and so its place
+MAX_SITE_ENTRIES = 2000  # sensors, and assets, in one site file
 MAX_IMPORTED_RESULTS = 250_000
 MAX_FAULT_LABELS = 20_000
 MAX_LABEL_CHANGES = 200  # of one result or fault label, since each message is compared with them

@@ -40,6 +40,9 @@ GUARDED = {
     "GET /sensors/{sensor}": (ROLES, REFUSED),
     "PUT /sensors/{sensor}": (ADMINS, REFUSED),
     "DELETE /sensors/{sensor}": (ADMINS, REFUSED),
+    "POST /sensors/{sensor}/rename": (ADMINS, REFUSED),
+    "GET /site": (READERS, REFUSED),
+    "PUT /site": (ADMINS, REFUSED),
     "POST /sensors/{sensor}/import": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/samples": (READERS, REFUSED),
     "DELETE /sensors/{sensor}/samples": (ADMINS, REFUSED),
@@ -81,6 +84,8 @@ GUARDED = {
 SECRET = "secret-unit"
 PATH_VALUES = {"method": "tsvr", "job": "1", "action": "pin", "name": "x", "path": "favicon.png"}
 BODIES = {
+    "PUT /site": {},
+    "POST /sensors/{sensor}/rename": {"name": "own"},
     "PUT /assets/{asset}": {"tags": ["x"]},
     "POST /keys": {"name": "wider", "role": "admin"},
     "POST /gateways/kepware": {"values": [{"id": TAGS[0], "v": 1, "t": 1_710_000_000_000}]},

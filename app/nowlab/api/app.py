@@ -29,6 +29,7 @@ from nowlab.api.routes import (
     models,
     samples,
     sensors,
+    site,
 )
 from nowlab.messages.base import Problem
 from nowlab.services.training.rebuilding import rebuild_serving_versions
@@ -50,6 +51,7 @@ _ROUTES = (
     labels,
     sensors,
     assets,
+    site,
     history,
     models,
     control,

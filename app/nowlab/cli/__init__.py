@@ -23,6 +23,7 @@ from nowlab.cli import (
     models,
     sensors,
     serve,
+    site,
 )
 from nowlab.cli.output import complain
 from nowlab.client import ServiceError
@@ -52,6 +53,7 @@ app.command()(backup.backup)
 app.command()(backup.restore)
 app.add_typer(sensors.app, name="sensors")
 app.add_typer(assets.app, name="assets")
+app.add_typer(site.app, name="site")
 app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")
 

@@ -4,25 +4,26 @@ from typing import Annotated, Any
 
 import typer
 
+from nowlab.cli.changes import OnlySettings, OnlyShow, print_changes
 from nowlab.cli.options import (
     AsJson,
     Changes,
     DryRun,
-    End,
     PlantFile,
     Remote,
     Renames,
-    Start,
-    Tags,
     Yes,
     grouped,
     json_object,
 )
 from nowlab.cli.output import print_json, print_table, progress_bar, say
+from nowlab.cli.removal import add_remove_samples
 from nowlab.cli.uploads import print_report, upload
+from nowlab.client import Client
 from nowlab.messages.assets import AssetSettings, AssetView
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import FileQuery
+from nowlab.messages.settings_files import ABSENT, without_asset_state
 from nowlab.tag_names import tag_key
 
 app = typer.Typer(help="List, show, make, change, load and delete assets.", no_args_is_help=True)
@@ -54,23 +55,32 @@ def list_assets(remote: Remote, as_json: AsJson = False) -> None:
 
 @app.command()
 @grouped
-def show(asset: AssetName, remote: Remote) -> None:
-    """Print an asset's settings, tags, sensors and counts."""
+def show(asset: AssetName, remote: Remote, only_settings: OnlySettings = False) -> None:
+    """Print an asset's settings, tags, sensors and counts. `set` takes it back."""
     with remote.client() as client:
-        print_json(client.asset(asset))
+        view = client.asset(asset)
+    print_json(view.settings() if only_settings else view)
 
 
 @app.command("set")
 @grouped
 def set_asset(
-    asset: AssetName, settings: Changes, remote: Remote, rename_tag: Renames = None
+    asset: AssetName,
+    settings: Changes,
+    remote: Remote,
+    rename_tag: Renames = None,
+    dry_run: OnlyShow = False,
+    as_json: AsJson = False,
 ) -> None:
     """Make an asset, or change some of its settings. Tags that are not named stay as they are."""
-    changes = json_object(settings, "The settings argument")
+    changes = without_asset_state(json_object(settings, "The settings argument"))
     with remote.client() as client:
         known = client.find_asset(asset)
-        client.put_asset(asset, _merged(known, changes) if known else changes, rename_tag or ())
-    say(f"{'Changed' if known else 'Made'} the asset {asset!r}.")
+        after = _merged(known, changes) if known else changes
+        report = client.try_asset(asset, after, rename_tag or ())
+        if not (dry_run or report.refusal):
+            client.put_asset(asset, after, rename_tag or (), known.digest if known else ABSENT)
+    print_changes(report, dry_run, as_json)
 
 
 @app.command("import")
@@ -98,17 +108,7 @@ def import_file(
     print_report(report)
 
 
-@app.command("remove-samples")
-@grouped
-def remove_samples(
-    asset: AssetName, start: Start, end: End, remote: Remote, tag: Tags = None, yes: Yes = False
-) -> None:
-    """Remove a range of an asset's samples. Models that learned from them are retrained."""
-    question = f"Remove {', '.join(tag or ['the samples'])} of {asset!r} from {start} to {end}?"
-    with remote.client() as client:
-        if yes or typer.confirm(question, abort=True):
-            report = client.remove_asset_samples(asset, start, end, tag or ())
-            say(f"Removed readings from {report.samples} samples.")
+add_remove_samples(app, "asset", Client.remove_asset_samples)
 
 
 @app.command()

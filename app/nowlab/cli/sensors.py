@@ -4,27 +4,29 @@ from typing import Annotated
 
 import typer
 
+from nowlab.cli.changes import OnlySettings, OnlyShow, print_changes
 from nowlab.cli.options import (
     AsJson,
     Changes,
-    End,
     Remote,
     Renames,
     SensorName,
-    Start,
-    Tags,
     Yes,
     grouped,
     json_object,
 )
 from nowlab.cli.output import print_json, print_table, say, warn
+from nowlab.cli.removal import add_remove_samples
+from nowlab.client import Client
+from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import changed_settings, rename_pairs
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.settings_files import ABSENT, is_complete
 from nowlab.tag_names import tag_key
 
 _DECLARED = {"gain", "dead_time", "lag", "critical"}
 
-app = typer.Typer(help="List, show, make, change and delete sensors.", no_args_is_help=True)
+app = typer.Typer(help="List, show, make, change, rename and delete sensors.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -54,10 +56,11 @@ def list_sensors(remote: Remote, as_json: AsJson = False) -> None:
 
 @app.command()
 @grouped
-def show(sensor: SensorName, remote: Remote) -> None:
-    """Print a sensor's settings, counts, and learned tags and delays."""
+def show(sensor: SensorName, remote: Remote, only_settings: OnlySettings = False) -> None:
+    """Print a sensor's settings, counts, and learned tags and delays. `set` takes it back."""
     with remote.client() as client:
-        print_json(client.sensor(sensor))
+        view = client.sensor(sensor)
+    print_json(view.settings() if only_settings else view)
 
 
 @app.command("set")
@@ -66,29 +69,43 @@ def set_sensor(
     sensor: SensorName,
     settings: Changes,
     remote: Remote,
+    asset: Annotated[str | None, typer.Option(help="In place of the file's asset.")] = None,
     rename_target: Annotated[
         bool, typer.Option("--rename-target", help="Keep its lab results.")
     ] = False,
     rename_input: Renames = None,
+    dry_run: OnlyShow = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Make a sensor, or change some of its settings.
+    """Make a sensor, or change some of its settings. The whole output of `show` replaces all.
 
     To change one input only, give such as {"inputs": {"TI101": {"gain": [0.5, 2]}}}.
     """
-    changes = json_object(settings, "The settings argument")
+    given, renames = json_object(settings, "The settings argument"), rename_input or []
+    changes = given | ({"asset": asset} if asset else {})
     with remote.client() as client:
         known = client.find_sensor(sensor)
-        before = known.settings().model_dump(mode="json") if known else {}
-        after = changed_settings(before, changes, rename_input or ())
-        view = client.put_sensor(sensor, after, rename_target, rename_input or ())
-    say(f"{'Changed' if known else 'Made'} the sensor {sensor!r}.")
-    if known and isinstance(changes.get("inputs"), list):
-        _warn_of_dropped(known, view, rename_input or [])
-    if view.inputs_without_history:
-        say(
-            f"No history: {', '.join(view.inputs_without_history)}. Import some or, if it is "
-            "an input's new name, run this again with --rename-input OLD:NEW."
-        )
+        keeps = known is not None and not is_complete(given)
+        before = known.settings().model_dump(mode="json") if known and keeps else {}
+        after = changed_settings(before, changes, renames)
+        report = client.try_sensor(sensor, after, rename_target, renames)
+        if not (dry_run or report.refusal):
+            based_on = known.digest if known else ABSENT
+            view = client.put_sensor(sensor, after, rename_target, renames, based_on)
+            if known and isinstance(changes.get("inputs"), list):
+                _warn_of_dropped(known, view, renames)
+    print_changes(report, dry_run, as_json)
+    if asset and asset != given.get("asset"):
+        _warn_of_addresses(parse_item(SensorSettings, after))
+    codes = {follows.code for one in report.changed for follows in one.consequences}
+    if "no_history" in codes and not as_json:
+        say("Import some or, for an input's new name, run this again with --rename-input OLD:NEW.")
+
+
+def _warn_of_addresses(settings: SensorSettings) -> None:
+    """A sister's estimates would look sound while they came from the wrong instruments."""
+    if named := [tag.name for tag in settings.input_tags if tag.address]:
+        warn(f"Check that the addresses of {', '.join(named)} are those of {settings.asset!r}.")
 
 
 def _warn_of_dropped(before: SensorSettings, after: SensorSettings, renames: list[str]) -> None:
@@ -104,17 +121,18 @@ def _warn_of_dropped(before: SensorSettings, after: SensorSettings, renames: lis
             warn(f"No longer declared for {tag.name}: {', '.join(dropped)}.")
 
 
-@app.command("remove-samples")
+add_remove_samples(app, "sensor", Client.remove_samples)
+
+
+@app.command()
 @grouped
-def remove_samples(
-    sensor: SensorName, start: Start, end: End, remote: Remote, tag: Tags = None, yes: Yes = False
+def rename(
+    sensor: SensorName, name: Annotated[str, typer.Argument(help="Its new name.")], remote: Remote
 ) -> None:
-    """Remove a range of a sensor's samples. Models that learned from them are retrained."""
-    question = f"Remove {', '.join(tag or ['the samples'])} of {sensor!r} from {start} to {end}?"
+    """Rename a sensor. Its history, models and keys go with it."""
     with remote.client() as client:
-        if yes or typer.confirm(question, abort=True):
-            report = client.remove_samples(sensor, start, end, tag or ())
-            say(f"Removed readings from {report.samples} samples.")
+        client.rename_sensor(sensor, name)
+    say(f"Renamed {sensor!r} to {name!r}. Change it in the feeds and connectors that name it.")
 
 
 @app.command()

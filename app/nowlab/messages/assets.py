@@ -52,6 +52,7 @@ class AssetView(AssetSettings):
     model_config = ConfigDict(extra="ignore", json_schema_extra=None)
 
     name: str
+    digest: str = Field(description="Of its settings, for `based_on` of a change.")
     sensors: list[str]
     counts: AssetCounts
     last_sample: datetime | None

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Word
+from nowlab.messages.settings_files import without_sensor_state
 from nowlab.tag_names import tag_key
 
 SHOWN_INPUTS = 60
@@ -22,7 +23,7 @@ def changed_settings(
     As a list, `inputs` names them all, and a bare name keeps what that input had. As an object,
     it changes the keys that it gives of the inputs that it names. So does `bias` of its keys.
     """
-    after = {**before, **changes}
+    after = {**before, **without_sensor_state(changes)}
     known = {_key(tag): tag for tag in before.get("inputs", ())}
     pairs = [(tag_key(old), new) for text in renames for old, new in rename_pairs(text)]
     former = {tag_key(new): old for old, new in pairs if old in known}

@@ -281,6 +281,7 @@ class SensorView(SensorSettings):
     model_config = ConfigDict(extra="ignore", json_schema_extra=None)
 
     name: str
+    digest: str = Field(description="Of its settings, for `based_on` of a change.")
     counts: Counts
     pending_jobs: int
     last_sample: datetime | None

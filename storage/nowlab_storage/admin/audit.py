@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, func, insert, select, update
 
 from nowlab_storage.clock import now
 from nowlab_storage.db.tables import audit
@@ -23,6 +23,14 @@ def record(
 ) -> None:
     entry = {"time": now(), "actor": actor, "action": action, "sensor": sensor, "detail": detail}
     connection.execute(insert(audit), entry)
+
+
+def rename_sensor(connection: Connection, old: str, new: str) -> None:
+    """Entries about a deleted sensor that once had the old name keep it."""
+    named = audit.c.sensor == old
+    deleted = select(func.max(audit.c.id)).where(named, audit.c.action == "sensor.deleted")
+    since = connection.scalar(deleted) or 0
+    connection.execute(update(audit).where(named, audit.c.id > since).values(sensor=new))
 
 
 def newest(

@@ -8,13 +8,15 @@ from fastapi import Path, Query, Request, Response
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.downloads import ALSO_CSV, page_or_csv
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, allow, guarded_router
-from nowlab.api.routes.sensors import FILE_BODY, Renames, run_import
-from nowlab.messages.assets import AssetList, AssetSettings, AssetView
+from nowlab.api.routes.sensors import FILE_BODY, BasedOn, DryRun, Renames, run_import
+from nowlab.messages.assets import AssetList, AssetView
 from nowlab.messages.base import Name
+from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.history import HistoryQuery, SamplePage
 from nowlab.messages.samples import RemovalQuery, RemovalReport
-from nowlab.services.configuration import assets
+from nowlab.messages.settings_files import AssetDocument
+from nowlab.services.configuration import assets, dry_runs
 from nowlab.services.ingest import imports, removal
 from nowlab.services.monitoring import history
 
@@ -30,16 +32,22 @@ def list_assets(request: Request) -> AssetList:
 
 @router.put("/assets/{asset}", openapi_extra=ADMINS)
 def put_asset(
-    request: Request, asset: AssetPath, body: AssetSettings, rename_tag: Renames = ()
-) -> AssetView:
+    request: Request,
+    asset: AssetPath,
+    body: AssetDocument,
+    rename_tag: Renames = (),
+    dry_run: DryRun = False,
+    based_on: BasedOn = None,
+) -> AssetView | ChangeReport:
     """Make or change an asset. A sensor that names an asset makes it too.
 
     `rename_tag` gives a tag and its history a new name, also in every sensor that reads it.
     """
-    caller = caller_of(request)
-    return assets.put_asset(
-        context_of(request), caller.name, asset, body, caller.sensors, rename_tag
-    )
+    context, caller = context_of(request), caller_of(request)
+    change = asset, body, caller.sensors, rename_tag, based_on
+    if dry_run:
+        return dry_runs.try_asset(context, *change)
+    return assets.put_asset(context, caller.name, *change)
 
 
 @router.get("/assets/{asset}", openapi_extra=EVERY_ROLE)

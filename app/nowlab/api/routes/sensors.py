@@ -12,10 +12,12 @@ from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Name
+from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.samples import RemovalQuery, RemovalReport
-from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
-from nowlab.services.configuration import sensors
+from nowlab.messages.sensors import SensorList, SensorView
+from nowlab.messages.settings_files import NewName, SensorDocument
+from nowlab.services.configuration import dry_runs, sensor_names, sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports, removal
 
@@ -28,6 +30,15 @@ SensorPath = Annotated[Name, Path(examples=["debutanizer"])]
 Renames = Annotated[
     tuple[Annotated[str, StringConstraints(max_length=4000)], ...],
     Query(max_length=MAX_TAGS, description='`old:new`, or `["old", "new"]`. It may be repeated.'),
+]
+DryRun = Annotated[bool, Query(description="Only list what would change, and what would follow.")]
+BasedOn = Annotated[
+    str | None,
+    Query(
+        max_length=64,
+        description="The `digest` that was read, or `none` for a new name. If it is no longer "
+        "that, the change is refused.",
+    ),
 ]
 
 _EXAMPLE_FILE = "time,TI101,FI102,butane\n2026-03-01T07:00:00Z,150.9,210.4,0.41\n"
@@ -49,19 +60,32 @@ def list_sensors(request: Request) -> SensorList:
 def put_sensor(
     request: Request,
     sensor: SensorPath,
-    body: SensorSettings,
+    body: SensorDocument,
     rename_target: bool = False,
     rename_input: Renames = (),
-) -> SensorView:
+    dry_run: DryRun = False,
+    based_on: BasedOn = None,
+) -> SensorView | ChangeReport:
     """Make or change a sensor. A change keeps its history and retrains it.
 
     Lab results belong to their target's name. `rename_target` takes them along to a new name.
     Samples belong to their tag's name, and `rename_input` takes them along.
     """
-    caller = caller_of(request)
-    return sensors.put_sensor(
-        context_of(request), caller.name, sensor, body, rename_target, caller.sensors, rename_input
-    )
+    context, caller = context_of(request), caller_of(request)
+    change = sensor, body, rename_target, caller.sensors, rename_input, based_on
+    if dry_run:
+        return dry_runs.try_sensor(context, *change)
+    return sensors.put_sensor(context, caller.name, *change)
+
+
+@router.post("/sensors/{sensor}/rename", openapi_extra=ADMINS)
+def rename_sensor(request: Request, sensor: SensorPath, body: NewName) -> SensorView:
+    """Its history, models, keys and audit log go with it. Feeds must then use the new name."""
+    context, caller = context_of(request), caller_of(request)
+    caller.require_whole_site()
+    sensor_names.rename_sensor(context, caller.name, sensor, body.name)
+    service_of(request).keyring.forget()
+    return sensors.get_sensor(context, body.name)
 
 
 @router.get("/sensors/{sensor}", openapi_extra=EVERY_ROLE)

@@ -6,9 +6,10 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError
 from nowlab.messages.assets import AssetCounts, AssetSettings, AssetView
+from nowlab.messages.settings_files import digest_of
 from nowlab.services.asset import Asset, AssetLayout
-from nowlab.services.configuration.renaming import join_histories
-from nowlab.services.configuration.sensors import rename_tags
+from nowlab.services.configuration.renaming import Rename, join_histories
+from nowlab.services.configuration.sensors import rename_tags, require_unchanged
 from nowlab.services.context import ServiceContext
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
@@ -25,30 +26,60 @@ def put_asset(
     settings: AssetSettings,
     allowed: Allowed = None,
     rename_tag: Sequence[str] = (),
+    based_on: str | None = None,
 ) -> AssetView:
     with context.database.alone() as connection:
-        asset = Asset.find_or_make(connection, name)
-        asset.require_open_to(allowed)
-        asset, renames = rename_tags(connection, actor, asset, rename_tag, "rename_tag")
-        for rename in renames:
-            settings = rename.applied_to(settings)
-        old, created = asset.layout, not asset.state.settings_revision
-        slots = old.slots_with(tag.name for tag in settings.tag_objects)
-        # A bare name says no more than its slot does.
-        described = [tag for tag in settings.tags if not isinstance(tag, str)]
-        zone = settings.timezone or old.settings.timezone
-        settings = settings.model_copy(update={"tags": described, "timezone": zone})
-        AssetLayout(asset.state, settings, slots, old.sensors)  # refuses a second address
-        if created or (settings, slots) != (old.settings, old.slots):
-            stored = settings.model_dump(mode="json")
-            assets.change_setup(connection, asset.id, settings=stored, slots=slots)
-            if zone is not None:
-                _share_timezone(connection, asset, zone)
-            action = "asset.created" if created else "asset.changed"
-            new_tags = len(slots) - old.width
-            audit.record(connection, actor, action, None, asset=name, new_tags=new_tags, **stored)
-    join_histories(context, asset, renames)
+        changed = change_asset(connection, actor, name, settings, allowed, rename_tag, based_on)
+    join_histories(context, *changed)
     return get_asset(context, name)
+
+
+def change_asset(
+    connection: Connection,
+    actor: str,
+    name: str,
+    settings: AssetSettings,
+    allowed: Allowed = None,
+    rename_tag: Sequence[str] = (),
+    based_on: str | None = None,
+) -> tuple[Asset, list[Rename]]:
+    """In a transaction of `Database.alone`. Returns what `join_histories` needs after it."""
+    asset = Asset.find_or_make(connection, name)
+    asset.require_open_to(allowed)
+    created = not asset.state.settings_revision
+    if based_on is not None:
+        present = None if created else shown_settings(asset)
+        require_unchanged(f"asset {name!r}", based_on, present, settings)
+    asset, renames = rename_tags(connection, actor, asset, rename_tag, "rename_tag")
+    for rename in renames:
+        settings = rename.applied_to(settings)
+    old = asset.layout
+    slots = old.slots_with(tag.name for tag in settings.tag_objects)
+    # A bare name says no more than its slot does.
+    described = [tag for tag in settings.tags if not isinstance(tag, str)]
+    zone = settings.timezone or old.settings.timezone
+    settings = settings.model_copy(update={"tags": described, "timezone": zone})
+    AssetLayout(asset.state, settings, slots, old.sensors)  # refuses a second address
+    if created or (settings, slots) != (old.settings, old.slots):
+        stored = settings.model_dump(mode="json")
+        assets.change_setup(connection, asset.id, settings=stored, slots=slots)
+        if zone is not None:
+            _share_timezone(connection, asset, zone)
+        action = "asset.created" if created else "asset.changed"
+        new_tags = len(slots) - old.width
+        audit.record(connection, actor, action, None, asset=name, new_tags=new_tags, **stored)
+    return asset, renames
+
+
+def shown_settings(asset: Asset) -> AssetSettings:
+    """With every tag that it keeps."""
+    layout = asset.layout
+    return AssetSettings(
+        tags=[layout.declared.get(key, tag.name) for key, tag in layout.tags.items()],
+        timezone=layout.zone.key,
+        hold=layout.settings.hold,
+        scan=layout.settings.scan,
+    )
 
 
 def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> AssetView:
@@ -89,14 +120,12 @@ def _share_timezone(connection: Connection, asset: Asset, zone: str) -> None:
 
 
 def _view(asset: Asset) -> AssetView:
-    layout, last = asset.layout, asset.state.last_sample
+    settings, last = shown_settings(asset), asset.state.last_sample
     return AssetView(
-        tags=[layout.declared.get(key, tag.name) for key, tag in layout.tags.items()],
-        timezone=layout.zone.key,
-        hold=layout.settings.hold,
-        scan=layout.settings.scan,
+        **dict(settings),
         name=asset.name or "",
-        sensors=list(layout.sensors),
+        digest=digest_of(settings),
+        sensors=list(asset.layout.sensors),
         counts=AssetCounts(samples=asset.state.sample_count),
         last_sample=None if last is None else to_datetime(last),
     )

@@ -29,7 +29,7 @@ class SampleCopy:
 
     sensor: Sensor  # as it was when the copy began
     destination: Asset
-    staged: StagedImport
+    staged: StagedImport | None  # None in a dry run
 
     def publish(self, connection: Connection, sensor: Sensor, destination: Asset) -> None:
         """With both assets locked. What was sent to the sensor meanwhile is copied now."""
@@ -37,6 +37,8 @@ class SampleCopy:
         same = (then.id, then.bulk_revision, then.settings_revision, self.destination.id)
         if same != (own.id, own.bulk_revision, own.settings_revision, destination.id):
             raise ConflictError(_OVERTAKEN, "asset")
+        if self.staged is None:
+            return
         if self.staged.overtaken(destination.state):
             raise ConflictError(_OVERTAKEN, "asset")
         self.staged.publish(connection, destination.state)
@@ -50,9 +52,16 @@ class SampleCopy:
 
 @contextmanager
 def copied_samples(
-    database: Database, name: str, settings: SensorSettings, allowed: Collection[str] | None
+    database: Database,
+    name: str,
+    settings: SensorSettings,
+    allowed: Collection[str] | None,
+    dry_run: bool = False,
 ) -> Iterator[SampleCopy | None]:
-    """Stage the copy that a move needs, if any. Years of samples must not be one transaction."""
+    """Stage the copy that a move needs, if any. Years of samples must not be one transaction.
+
+    A dry run only compares them with the asset's.
+    """
     with database.read() as connection:
         sensor = Sensor.find(connection, name)
         found = assets.find(connection, settings.asset) if settings.asset else None
@@ -64,9 +73,11 @@ def copied_samples(
         destination.require_open_to(allowed)
         _layout_with(destination, name, with_timezone(destination, name, settings))
         slots = destination.layout.slots_with([*sensor.layout.inputs, *sensor.layout.slots])
-        assets.change_setup(connection, destination.id, slots=slots)
-        destination = Asset.find_or_make(connection, settings.asset)
-    staged = StagedImport(database, destination.state)
+        if not dry_run:
+            assets.change_setup(connection, destination.id, slots=slots)
+        state, old = assets.get(connection, destination.id) or destination.state, destination.layout
+        destination = Asset(state, AssetLayout(state, old.settings, slots, old.sensors))
+    staged = StagedImport(database, destination.state, dry_run)
     try:
         for samples in _pages(database, sensor, CHUNK_CELLS // destination.layout.width):
             staged.add(_in_slots_of(destination, sensor, samples))
@@ -77,7 +88,7 @@ def copied_samples(
                     f"{to_iso(time)}. Import the right ones into both, or name another asset."
                 )
                 raise ConflictError(message, "asset")
-        yield SampleCopy(sensor, destination, staged)
+        yield SampleCopy(sensor, destination, None if dry_run else staged)
     except AssetDeletedError:
         raise ConflictError(_OVERTAKEN, "asset") from None
     finally:

@@ -1,14 +1,19 @@
 """Makes, changes, shows and deletes sensors."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
+from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.sensors import Counts, Learned, SensorSettings, SensorView
+from nowlab.messages.settings_files import ABSENT, digest_of
 from nowlab.services.access import withdraw_sensor
 from nowlab.services.asset import Asset
 from nowlab.services.configuration import placement, renaming
+from nowlab.services.configuration.consequences import inputs_without_history
+from nowlab.services.configuration.differences import differences
 from nowlab.services.configuration.placement import SampleCopy
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
@@ -22,7 +27,6 @@ from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, MICROSECOND, to_datetime
 from nowlab_storage.historian import assets
-from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import ResultStore, mark_unchecked
 from nowlab_storage.registry import deployments, versions
@@ -37,47 +41,78 @@ def put_sensor(
     rename_target: bool = False,
     allowed: Collection[str] | None = None,
     rename_input: Sequence[str] = (),
+    based_on: str | None = None,
 ) -> SensorView:
     """Results belong to their target's name, so a new target starts without any, unless renamed."""
-    check_method(settings.method, settings.params)
-    check_control(settings)
+    _check(settings)  # before any samples are copied
     with (
         placement.copied_samples(context.database, name, settings, allowed) as copy,
         context.database.alone() as connection,
     ):
-        asset = placement.destination_of(connection, name, settings, allowed)
-        if rename_input and name not in asset.layout.sensors:
-            message = (
-                "An input cannot be renamed while its sensor is made or moves to another asset."
-            )
-            raise ConflictError(message, "rename_input")
-        asset, renames = rename_tags(connection, actor, asset, rename_input, "rename_input")
-        for rename in renames:
-            settings = rename.applied_to(settings)
-            if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.input_tags}:
-                raise InvalidError(f"{rename.new!r} is not among the inputs.", "rename_input")
-        settings = placement.with_timezone(asset, name, settings)
-        old = Sensor.find(connection, name)
-        if old is None:
-            _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
-        elif old.settings != settings:
-            if old.settings.bias != settings.bias and old.settings.adapt == settings.adapt:
-                mark_bias(connection, old)
-            with bumpless_transfer(connection, name):
-                _move(connection, old, asset, copy)
-                _carry_over(connection, old, settings, rename_target)
-                _save(connection, old.id, name, asset, settings, list(old.layout.slots))
-        before = old.settings.model_dump(mode="json") if old else {}
-        stored = settings.model_dump(mode="json")
-        if changes := {key: value for key, value in stored.items() if before.get(key) != value}:
-            action = "sensor.changed" if old else "sensor.created"
-            audit.record(connection, actor, action, name, **changes)
+        asset, renames = change_sensor(
+            connection, actor, name, settings, rename_target, allowed, rename_input, based_on, copy
+        )
     renaming.join_histories(context, asset, renames)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         view = _view(connection, sensor)
-        view.inputs_without_history = _inputs_without_history(connection, sensor)
+        view.inputs_without_history = inputs_without_history(connection, sensor)
     return view
+
+
+def change_sensor(
+    connection: Connection,
+    actor: str,
+    name: str,
+    settings: SensorSettings,
+    rename_target: bool = False,
+    allowed: Collection[str] | None = None,
+    rename_input: Sequence[str] = (),
+    based_on: str | None = None,
+    copy: SampleCopy | None = None,
+) -> tuple[Asset, list[Rename]]:
+    """In a transaction of `Database.alone`. Returns what `join_histories` needs after it."""
+    _check(settings)
+    asset = placement.destination_of(connection, name, settings, allowed)
+    if based_on is not None:
+        found = Sensor.find(connection, name)
+        require_unchanged(f"sensor {name!r}", based_on, found.settings if found else None, settings)
+    if rename_input and name not in asset.layout.sensors:
+        message = "An input cannot be renamed while its sensor is made or moves to another asset."
+        raise ConflictError(message, "rename_input")
+    asset, renames = rename_tags(connection, actor, asset, rename_input, "rename_input")
+    for rename in renames:
+        settings = rename.applied_to(settings)
+        if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.input_tags}:
+            raise InvalidError(f"{rename.new!r} is not among the inputs.", "rename_input")
+    settings = placement.with_timezone(asset, name, settings)
+    old = Sensor.find(connection, name)
+    if old is None:
+        _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
+        audit.record(connection, actor, "sensor.created", name, **_given(settings))
+    elif old.settings != settings:
+        if old.settings.bias != settings.bias and old.settings.adapt == settings.adapt:
+            mark_bias(connection, old)
+        with bumpless_transfer(connection, name):
+            _move(connection, old, asset, copy)
+            _carry_over(connection, old, settings, rename_target)
+            _save(connection, old.id, name, asset, settings, list(old.layout.slots))
+        if changes := list(map(str, differences(old.settings, settings))):
+            audit.record(connection, actor, "sensor.changed", name, changes=changes)
+    return asset, renames
+
+
+def require_unchanged(
+    subject: str, based_on: str, present: BaseModel | None, wanted: BaseModel
+) -> None:
+    """Refuse to overwrite settings that the sender has not seen. A retry finds its own there."""
+    if digest_of(present) in (based_on, digest_of(wanted)):
+        return
+    if based_on == ABSENT:
+        raise ConflictError(f"The {subject} exists already. Take another name.", "based_on")
+    what = "deleted" if present is None else "changed"
+    message = f"The {subject} was {what} since you read its settings. Read them again."
+    raise ConflictError(message, "based_on")
 
 
 def rename_tags(
@@ -107,13 +142,22 @@ def delete_sensor(context: ServiceContext, actor: str, name: str) -> None:
     """Its samples go too, unless they are a named asset's."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
-        _require_no_transfer_targets(connection, sensor)
+        require_no_transfer_targets(connection, sensor)
         sensors.remove(connection, sensor.id)
         _leave_asset(connection, sensor)
         withdraw_sensor(connection, actor, name)
         samples = 0 if sensor.layout.shares_asset else sensor.state.asset.sample_count
         audit.record(connection, actor, "sensor.deleted", name, samples=samples)
     context.forget(name)
+
+
+def _check(settings: SensorSettings) -> None:
+    check_method(settings.method, settings.params)
+    check_control(settings)
+
+
+def _given(settings: SensorSettings) -> dict[str, Any]:
+    return {key: one for key, one in settings.model_dump(mode="json").items() if one is not None}
 
 
 def _save(
@@ -140,7 +184,7 @@ def _move(connection: Connection, old: Sensor, asset: Asset, copy: SampleCopy | 
     if old.layout.asset_id == asset.id:
         return
     if old.layout.shares_asset:
-        _require_no_transfer_targets(connection, old)
+        require_no_transfer_targets(connection, old)
         for method in deployments.list_all(connection, old.id):
             # They describe other equipment, so not even a pinned one may answer.
             deployments.change(connection, old.id, method, serving=None, pinned=False)
@@ -148,7 +192,8 @@ def _move(connection: Connection, old: Sensor, asset: Asset, copy: SampleCopy | 
             named = {"asset": version.settings.get("asset") or old.settings.asset}
             versions.change(connection, version, settings=version.settings | named)
     elif copy is None:
-        raise ConflictError(f"The asset {asset.name!r} was just made. Send it again.", "asset")
+        message = f"Its samples must first be copied into the asset {asset.name!r}."
+        raise ConflictError(f"{message} Send its settings again, by themselves.", "asset")
     else:
         copy.publish(connection, old, asset)
     sensors.change(connection, old.id, asset_id=asset.id, changed_from=EARLIEST)
@@ -162,7 +207,7 @@ def _leave_asset(connection: Connection, sensor: Sensor) -> None:
         assets.remove(connection, sensor.layout.asset_id)
 
 
-def _require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
+def require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
     transferring = set(deployments.list_transfer_targets(connection, source.name)) - {source.id}
     if names := [state.name for state in sensors.list_all(connection) if state.id in transferring]:
         raise ConflictError(
@@ -178,7 +223,7 @@ def _carry_over(
     """Fit its lab results and its deployments to the new settings."""
     kept = {tag_key(tag.name) for tag in new.input_tags} >= set(map(tag_key, old.layout.inputs))
     if not kept or (new.target_key != old.settings.target_key and not rename_target):
-        _require_no_transfer_targets(connection, old)
+        require_no_transfer_targets(connection, old)
     store, new_store = old.results(connection), ResultStore(connection, old.id, new.target_key)
     if new.lab_delay != old.settings.lab_delay:
         store.change_delay(old.settings.lab_delay // MICROSECOND, new.lab_delay // MICROSECOND)
@@ -213,6 +258,7 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
     return SensorView(
         **dict(sensor.settings),
         name=sensor.name,
+        digest=digest_of(sensor.settings),
         counts=Counts(
             samples=state.asset.sample_count,
             labels=store.count(),
@@ -227,17 +273,6 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
         last_sample=None if sensor.last_sample is None else to_datetime(sensor.last_sample),
         learned=_learned(serving.get(sensor.settings.method), classifier),
     )
-
-
-def _inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
-    """Those with no reading in a spread of the samples. None, while there are no samples."""
-    layout, asset = sensor.layout, sensor.state.asset
-    found = SampleReader(connection, asset.id, max(layout.columns) + 1).spread()
-    return [
-        name
-        for name, slot in layout.inputs.items()
-        if len(found) and not found.has_reading([layout.columns[slot]]).any()
-    ]
 
 
 def _learned(own: Version | None, classifier: Version | None) -> Learned:

@@ -1,0 +1,116 @@
+"""What follows from a change of a sensor's settings, read off its state before and after."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from nowlab.messages.change_reports import Consequence, ConsequenceCode, SettingChange
+from nowlab.services.labels import training_labels
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.holding import is_held, obstacle
+from nowlab.services.training.catalog import serving_versions
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.registry import approvals, deployments
+
+_Found = Iterator[tuple[ConsequenceCode, str]]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A sensor as one connection sees it."""
+
+    connection: Connection
+    sensor: Sensor
+
+
+def consequences(
+    before: Snapshot | None, after: Snapshot, changes: Sequence[SettingChange]
+) -> list[Consequence]:
+    found = list(_of_history(before, after))
+    if before is not None:
+        found += [*_of_results(before, after), *_of_models(before, after), *_of_units(changes)]
+    return [Consequence(code=code, message=message) for code, message in found]
+
+
+def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
+    """Those with no reading in a spread of the samples. None, while there are no samples."""
+    layout, asset = sensor.layout, sensor.state.asset
+    found = SampleReader(connection, asset.id, max(layout.columns) + 1).spread()
+    return [
+        name
+        for name, slot in layout.inputs.items()
+        if len(found) and not found.has_reading([layout.columns[slot]]).any()
+    ]
+
+
+def _of_history(before: Snapshot | None, after: Snapshot) -> _Found:
+    new = after.sensor
+    empty = inputs_without_history(after.connection, new)
+    if before is not None:
+        old = before.sensor
+        moves = old.layout.asset_id != new.layout.asset_id
+        if moves and old.layout.shares_asset:
+            count, asset = new.state.asset.sample_count, new.settings.asset
+            yield (
+                "other_samples",
+                f"It reads the {count} samples of {asset!r}, not its present ones.",
+            )
+        else:  # samples of its own go with it
+            empty = [name for name in empty if old.layout.input_slot(name) is None]
+    if empty:
+        yield "no_history", f"No history: {', '.join(empty)}."
+
+
+def _of_results(before: Snapshot, after: Snapshot) -> _Found:
+    old, new = (one.sensor.results(one.connection) for one in (before, after))
+    had, has = old.count(), new.count()
+    newest = [[one.key for one in store.newest_known(1)] for store in (old, new)]
+    retargeted = before.sensor.settings.target_key != after.sensor.settings.target_key
+    if retargeted and newest[0] != newest[1]:
+        yield (
+            "other_results",
+            f"Its {had} lab results stay with the old target, unless that is renamed. "
+            f"The new target has {has}.",
+        )
+    elif (more := new.count_suspect() - old.count_suspect()) > 0:
+        yield "suspect_results", f"Lab results that become suspect, outside the limits: {more}."
+
+
+def _of_models(before: Snapshot, after: Snapshot) -> _Found:
+    old, new = before.sensor, after.sensor
+    was, now = (deployments.list_all(one.connection, old.id) for one in (before, after))
+    for method, deployment in was.items():
+        replaced = method == old.settings.method != new.settings.method
+        if deployment.pinned and (replaced or not now[method].pinned):
+            yield "pin_ends", f"The pin of {method} to version {deployment.serving} ends."
+    serving = serving_versions(before.connection, old).get(old.settings.method)
+    if serving is None:
+        return
+    moves = old.layout.asset_id != new.layout.asset_id
+    unfit = old.settings.method != new.settings.method or obstacle(new.settings, serving)
+    lost = (moves and old.layout.shares_asset) or old.settings.target_key != new.settings.target_key
+    if lost:
+        yield "retraining", "It is trained anew, and has no estimate until then."
+    elif unfit:
+        yield "retraining", f"It is retrained. Until then version {serving.version} is uncertain."
+    elif moves or _learned_from(before) != _learned_from(after):
+        yield "retraining", "It is retrained, since what it learns from changes."
+    approval = approvals.approval(before.connection, old.id)
+    if is_held(old, serving) and new.settings.adapt != "bias":
+        yield "gains_released", "Its gains are no longer held: each lab result may change them."
+    elif (lost or unfit) and approval is not None and approval.version == serving.version:
+        until = " Estimates are uncertain until you approve the next." * is_held(old, serving)
+        yield "approval_lapses", f"The approval of version {approval.version} lapses.{until}"
+    elif (lost or unfit) and is_held(old, serving):
+        yield "gains_released", f"New gains replace those of the held version {serving.version}."
+
+
+def _learned_from(snapshot: Snapshot) -> str:
+    results = training_labels.usable_results(snapshot.connection, snapshot.sensor)
+    return training_labels.digest(results)
+
+
+def _of_units(changes: Sequence[SettingChange]) -> _Found:
+    if any(one.setting.endswith(".unit") and one.old and one.new for one in changes):
+        yield "unit_changed", "A unit is only a label: stored numbers are not converted."

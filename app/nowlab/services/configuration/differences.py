@@ -1,0 +1,79 @@
+"""Lists what differs between two settings. It knows no setting by name, only their shapes."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from nowlab.messages.change_reports import SettingChange
+from nowlab.tag_names import tag_key
+from nowlab.times import format_duration
+
+
+def differences(old: BaseModel | None, new: BaseModel) -> list[SettingChange]:
+    """With no old settings, those that are not the default."""
+    if old is None:
+        given = new.model_dump(mode="json", exclude_defaults=True)
+        return [SettingChange(setting=key, old=None, new=value) for key, value in given.items()]
+    return list(_compare((), old, new))
+
+
+def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[SettingChange]:
+    old, new = _spelled_like(old, new), _spelled_like(new, old)
+    if old == new:
+        return
+    if isinstance(old, BaseModel) and type(old) is type(new):
+        yield from _compare_entries(path, dict(old), dict(new))
+    elif isinstance(old, dict) and isinstance(new, dict):
+        yield from _compare_entries(path, old, new)
+    elif (before := _by_name(old)) is not None and (after := _by_name(new)) is not None:
+        for key, item in (before | after).items():
+            yield from _compare((*path, _name(item)), before.get(key), after.get(key))
+        if [key for key in before if key in after] != [key for key in after if key in before]:
+            names = ([_name(item) for item in items] for items in (old, new))
+            yield _change(path, *names)
+    else:
+        yield _change(path, old, new)
+
+
+def _compare_entries(
+    path: tuple[str, ...], old: Mapping[Any, Any], new: Mapping[Any, Any]
+) -> Iterator[SettingChange]:
+    for key in {**old, **new}:
+        yield from _compare((*path, str(key)), old.get(key), new.get(key))
+
+
+def _spelled_like(value: Any, other: Any) -> Any:
+    """A bare name stands for an object with that name and defaults."""
+    if isinstance(value, str) and isinstance(other, BaseModel) and hasattr(other, "name"):
+        return other.model_construct(name=value)
+    return value
+
+
+def _by_name(items: Any) -> dict[str, Any] | None:
+    """None unless it is a list of things that each have a name of their own."""
+    if not isinstance(items, list) or not all(map(_name, items)):
+        return None
+    named = {tag_key(_name(item)): item for item in items}
+    return named if len(named) == len(items) else None
+
+
+def _name(item: Any) -> str:
+    return item if isinstance(item, str) else getattr(item, "name", "")
+
+
+def _change(path: tuple[str, ...], old: Any, new: Any) -> SettingChange:
+    return SettingChange(setting=".".join(path), old=_written(old), new=_written(new))
+
+
+def _written(value: Any) -> Any:
+    """As it stands in a settings file."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(value, list | tuple):
+        return list(map(_written, value))
+    if isinstance(value, dict):
+        return {key: _written(item) for key, item in value.items()}
+    return format_duration(value) if isinstance(value, timedelta) else to_jsonable_python(value)

@@ -1,0 +1,115 @@
+"""Shows what a change of settings would do, by making it in a transaction that is undone."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.assets import AssetSettings
+from nowlab.messages.change_reports import Changed, ChangeReport, Refusal
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.asset import Asset
+from nowlab.services.configuration import placement
+from nowlab.services.configuration.assets import change_asset, shown_settings
+from nowlab.services.configuration.consequences import Snapshot, consequences
+from nowlab.services.configuration.differences import differences
+from nowlab.services.configuration.sensors import change_sensor
+from nowlab.services.context import ServiceContext
+from nowlab.services.sensor import Sensor
+from nowlab_storage import sensors
+from nowlab_storage.historian import assets
+
+ACTOR = "dry run"
+
+
+class _UndoError(Exception):
+    """Ends a transaction without its commit."""
+
+
+def try_sensor(
+    context: ServiceContext,
+    name: str,
+    settings: SensorSettings,
+    rename_target: bool = False,
+    allowed: Collection[str] | None = None,
+    rename_input: Sequence[str] = (),
+    based_on: str | None = None,
+) -> ChangeReport:
+    """What `put_sensor` would do."""
+    try:
+        with placement.copied_samples(context.database, name, settings, allowed, True) as copy:
+            options = rename_target, allowed, rename_input, based_on, copy
+            return dry_run(
+                context, lambda trial: change_sensor(trial, ACTOR, name, settings, *options)
+            )
+    except (ConflictError, InvalidError) as error:
+        with context.database.read() as connection:
+            old = Sensor.find(connection, name)
+        return refused(error, [_changed("sensor", name, old.settings if old else None, settings)])
+
+
+def try_asset(
+    context: ServiceContext,
+    name: str,
+    settings: AssetSettings,
+    allowed: Collection[str] | None = None,
+    rename_tag: Sequence[str] = (),
+    based_on: str | None = None,
+) -> ChangeReport:
+    """What `put_asset` would do."""
+    options = allowed, rename_tag, based_on
+    try:
+        return dry_run(context, lambda trial: change_asset(trial, ACTOR, name, settings, *options))
+    except (ConflictError, InvalidError) as error:
+        return refused(error, [])
+
+
+def dry_run(context: ServiceContext, change: Callable[[Connection], object]) -> ChangeReport:
+    try:
+        with context.database.alone() as trial:
+            change(trial)
+            report = uncommitted_changes(context, trial)
+            raise _UndoError
+    except _UndoError:
+        return report
+
+
+def refused(error: ConflictError | InvalidError, asked: list[Changed]) -> ChangeReport:
+    return ChangeReport(changed=asked, refusal=Refusal(detail=error.detail, field=error.field))
+
+
+def uncommitted_changes(context: ServiceContext, changing: Connection) -> ChangeReport:
+    """What a transaction of `Database.alone` has changed. A second connection sees what was."""
+    with context.database.read() as committed:
+        found = [*_changed_assets(committed, changing), *_changed_sensors(committed, changing)]
+    return ChangeReport(changed=[one for one in found if one.created or one.changes])
+
+
+def _changed_assets(committed: Connection, changing: Connection) -> Iterator[Changed]:
+    named = {state.name: state for state in assets.list_all(committed)}
+    for state in assets.list_all(changing):
+        old = named.get(state.name)
+        if state.name and (old is None or old.settings_revision != state.settings_revision):
+            before = shown_settings(Asset.load(committed, old)) if old else None
+            yield _changed("asset", state.name, before, shown_settings(Asset.load(changing, state)))
+
+
+def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Changed]:
+    named = {state.name: state for state in sensors.list_all(committed)}
+    for state in sensors.list_all(changing):
+        old = named.get(state.name)
+        if old is None or old.settings_revision != state.settings_revision:
+            before = Snapshot(committed, Sensor.load(committed, old)) if old else None
+            after = Snapshot(changing, Sensor.load(changing, state))
+            settings = before.sensor.settings if before else None
+            changed = _changed("sensor", state.name, settings, after.sensor.settings)
+            changed.consequences = consequences(before, after, changed.changes)
+            yield changed
+
+
+def _changed(
+    kind: Literal["sensor", "asset"], name: str, old: BaseModel | None, new: BaseModel
+) -> Changed:
+    return Changed(kind=kind, name=name, created=old is None, changes=differences(old, new))

@@ -1,0 +1,29 @@
+"""Gives a sensor a new name."""
+
+from nowlab.errors import ConflictError
+from nowlab.services.configuration.sensors import require_no_transfer_targets
+from nowlab.services.context import ServiceContext
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit, keys
+from nowlab_storage.historian import assets
+
+
+def rename_sensor(context: ServiceContext, actor: str, name: str, new: str) -> None:
+    """Its history, its models, its keys and its audit log go with it."""
+    with context.database.alone() as connection:
+        sensor = context.sensor(connection, name, lock=True)
+        if new == name:
+            return
+        if sensors.find(connection, new) is not None:
+            raise ConflictError(f"There is a sensor {new!r} already. Take another name.", "name")
+        require_no_transfer_targets(connection, sensor)
+        sensors.change(connection, sensor.id, name=new)
+        sensors.raise_revisions(connection, sensor.id, "settings_revision")
+        assets.change_setup(connection, sensor.layout.asset_id)
+        for key in keys.list_all(connection):
+            if key.sensors is not None and name in key.sensors:
+                covered = dict.fromkeys(new if one == name else one for one in key.sensors)
+                keys.limit_to(connection, key.name, list(covered))
+        audit.rename_sensor(connection, name, new)
+        audit.record(connection, actor, "sensor.renamed", new, old=name, new=new)
+    context.forget(name)

@@ -1,0 +1,61 @@
+"""The settings of all assets and sensors, as one document."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.change_reports import ChangeReport
+from nowlab.messages.settings_files import SiteSettings
+from nowlab.services.configuration import dry_runs
+from nowlab.services.configuration.assets import change_asset, list_assets
+from nowlab.services.configuration.sensors import change_sensor
+from nowlab.services.context import ServiceContext
+from nowlab_storage.historian import assets
+
+
+def get_site(context: ServiceContext) -> SiteSettings:
+    """In the order of their names, and with nothing that changes as the plant runs."""
+    with context.database.read() as connection:
+        found = sorted(context.sensors(connection, None), key=lambda sensor: sensor.name)
+    return SiteSettings(
+        assets={view.name: view.settings() for view in list_assets(context, None)},
+        sensors={sensor.name: sensor.settings for sensor in found},
+    )
+
+
+def put_site(context: ServiceContext, actor: str, site: SiteSettings) -> ChangeReport:
+    """All or nothing. Assets and sensors that it does not name stay."""
+    with context.database.alone() as connection:
+        _change_site(connection, actor, site)
+        return dry_runs.uncommitted_changes(context, connection)
+
+
+def try_site(context: ServiceContext, site: SiteSettings) -> ChangeReport:
+    """What `put_site` would do."""
+    try:
+        return dry_runs.dry_run(context, lambda trial: _change_site(trial, dry_runs.ACTOR, site))
+    except (ConflictError, InvalidError) as error:
+        return dry_runs.refused(error, [])
+
+
+def _change_site(connection: Connection, actor: str, site: SiteSettings) -> None:
+    for state in assets.list_all(connection):  # every writer locks in this order
+        assets.get(connection, state.id, lock=True)
+    for name, asset in site.assets.items():
+        with _about("assets", name):
+            change_asset(connection, actor, name, asset)
+    for name, sensor in site.sensors.items():
+        with _about("sensors", name):
+            change_sensor(connection, actor, name, sensor)
+
+
+@contextmanager
+def _about(kind: str, name: str) -> Iterator[None]:
+    """Say which entry a refusal is about."""
+    try:
+        yield
+    except (ConflictError, InvalidError) as error:
+        field = ".".join(filter(None, [kind, name, error.field]))
+        raise type(error)(f"{kind}.{name}: {error.detail}", field) from None
