@@ -132,11 +132,35 @@ def describe(errors: Any) -> InvalidError:
     return InvalidError("; ".join(sentences), fields[0] or None)
 
 
+# In words that suit a person at a form as well as a programmer.
+_ADVICE = {
+    "extra_forbidden": "unknown key; remove it, or check its spelling in /docs",
+    "string_pattern_mismatch": "it holds a control character, or a slash where a name cannot "
+    "have one",
+    "missing": "this is required",
+    "string_too_short": "this cannot be empty",
+    "string_too_long": "use at most {max_length} characters",
+    "too_short": "give at least {min_length}",
+    "too_long": "give at most {max_length}",
+    "string_type": "this must be text",
+    "float_type": "this must be a number",
+    "float_parsing": "this must be a number, such as -1.5",
+    "finite_number": "this must be a finite number",
+    "int_type": "this must be a whole number",
+    "int_parsing": "this must be a whole number",
+    "int_from_float": "this must be a whole number",
+    "greater_than": "this must be above {gt}",
+    "greater_than_equal": "this must be at least {ge}",
+    "less_than": "this must be below {lt}",
+    "less_than_equal": "this must be at most {le}",
+    "literal_error": "this must be {expected}",
+    "enum": "this must be {expected}",
+}
+
+
 def _advice(error: Any) -> str:
-    if error["type"] == "extra_forbidden":
-        return "unknown key; remove it, or check its spelling in /docs"
-    if error["type"] == "string_pattern_mismatch":
-        return "it holds a control character, or a slash where a name cannot have one"
+    if error["type"] in _ADVICE:
+        return _ADVICE[error["type"]].format_map(error.get("ctx", {}))
     return str(error["msg"]).removeprefix("Value error, ")
 
 

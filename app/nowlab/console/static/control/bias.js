@@ -3,7 +3,8 @@
 import { post, Problem, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { titled, withUnit } from "../format.js";
-import { ask, field, input, numberIn, timeInput } from "../parts/forms.js";
+import { ask } from "../parts/dialogs.js";
+import { field, input, numberIn, timeInput } from "../parts/forms.js";
 import { button, panel } from "../parts/layout.js";
 import { isAdmin } from "../session.js";
 import { declareButton } from "./declarations.js";

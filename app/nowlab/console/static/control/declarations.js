@@ -3,8 +3,10 @@
 import { call, get, Problem, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { titled } from "../format.js";
-import { ask, durationIn, field, input, numberIn, select, valuesOf } from "../parts/forms.js";
-import { button, note, stacked, table } from "../parts/layout.js";
+import { ask } from "../parts/dialogs.js";
+import { durationIn, field, input, numberIn, select, valuesOf } from "../parts/forms.js";
+import { button, note, stacked } from "../parts/layout.js";
+import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
 import { isAdmin } from "../session.js";
 

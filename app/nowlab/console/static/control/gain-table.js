@@ -4,7 +4,8 @@ import { h } from "../dom.js";
 import { decimals, fixed, interval, NONE, number, percent, signed } from "../format.js";
 import { badge } from "../parts/condition.js";
 import { DELAY_COLUMNS } from "../parts/inputs.js";
-import { note, quiet, stacked, table } from "../parts/layout.js";
+import { note, quiet, stacked } from "../parts/layout.js";
+import { table } from "../parts/table.js";
 
 const CAUSES = {
   feedback: "answers the lab",

@@ -7,7 +7,8 @@ import { decimalsOf, fixed, interval, signed, stamp, titled, withUnit } from "..
 import { badge, complaints } from "../parts/condition.js";
 import { field, form, input, numberIn, select } from "../parts/forms.js";
 import { rankedInputs } from "../parts/inputs.js";
-import { button, note, panel, stacked, table } from "../parts/layout.js";
+import { button, note, panel, stacked } from "../parts/layout.js";
+import { table } from "../parts/table.js";
 import { poll } from "../poll.js";
 import { unanswered } from "./unanswered.js";
 

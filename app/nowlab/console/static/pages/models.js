@@ -3,7 +3,8 @@
 import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
 import { auditLog } from "../parts/audit-log.js";
-import { ask, field, input } from "../parts/forms.js";
+import { ask } from "../parts/dialogs.js";
+import { field, input } from "../parts/forms.js";
 import { button, failure, note, panel, quiet } from "../parts/layout.js";
 import { methodField } from "../parts/method-field.js";
 import { servingTable, versionTable } from "../parts/versions.js";

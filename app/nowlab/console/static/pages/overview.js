@@ -12,7 +12,8 @@ import {
 } from "../parts/condition.js";
 import { input } from "../parts/forms.js";
 import { reasons } from "../parts/headline.js";
-import { empty, quiet, stacked, table } from "../parts/layout.js";
+import { empty, quiet, stacked } from "../parts/layout.js";
+import { table } from "../parts/table.js";
 import { NEW_SENSOR, sensorLink } from "../routes.js";
 import { isAdmin } from "../session.js";
 

@@ -1,10 +1,11 @@
 // Who changed what, newest first.
 
 import { get } from "../api.js";
-import { h, patch } from "../dom.js";
+import { h } from "../dom.js";
 import { number, stamp, withUnit } from "../format.js";
-import { poll } from "../poll.js";
-import { button, empty, failure, panel, stacked, table } from "./layout.js";
+import { empty, panel, stacked } from "./layout.js";
+import { pagedList } from "./pager.js";
+import { table } from "./table.js";
 
 const PAGE = 12;
 const LONGEST_DETAIL = 160;
@@ -30,38 +31,18 @@ const SENTENCES = {
 };
 
 export function auditLog(signal, sensor) {
-  const [list, pager] = [h("div"), h("div", { class: "group" })];
-  const pageEnds = [];
   const columns = [
     ["When, who", (entry) => stacked(stamp(entry.time, sensor.timezone), entry.actor), "time"],
     ["What", (entry) => stacked(action(entry), details(entry, sensor)), "wide"],
   ];
-  const refresh = poll(signal, {
+  const { list, pager, refresh } = pagedList(signal, {
     every: 5000,
-    load: (request) =>
-      get("audit", { sensor: sensor.name, limit: PAGE + 1, before: pageEnds.at(-1) }, request),
-    show({ entries }) {
-      const turn = (change) => () => (change(), refresh());
-      patch(
-        list,
-        entries.length
-          ? table(columns, entries.slice(0, PAGE))
-          : empty("Nothing has been changed."),
-      );
-      patch(pager, [
-        button(
-          "Newer",
-          turn(() => pageEnds.pop()),
-          { disabled: !pageEnds.length },
-        ),
-        button(
-          "Older",
-          turn(() => pageEnds.push(entries[PAGE - 1].id)),
-          { disabled: entries.length <= PAGE },
-        ),
-      ]);
+    async load(before, request) {
+      const query = { sensor: sensor.name, limit: PAGE + 1, before };
+      const { entries } = await get("audit", query, request);
+      return { rows: entries.slice(0, PAGE), next: entries[PAGE] && entries[PAGE - 1].id };
     },
-    fail: (problem) => patch(list, failure(problem)),
+    show: (rows) => (rows.length ? table(columns, rows) : empty("Nothing has been changed.")),
   });
   return { element: panel("Audit log", list, pager), refresh };
 }

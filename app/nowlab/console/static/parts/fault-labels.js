@@ -5,8 +5,10 @@ import { h, patch } from "../dom.js";
 import { duration, exactStamp, seconds, stamp } from "../format.js";
 import { poll } from "../poll.js";
 import { mayLabel } from "../session.js";
-import { ask, field, input, timeInput } from "./forms.js";
-import { button, empty, failure, note, panel, stacked, table } from "./layout.js";
+import { ask } from "./dialogs.js";
+import { field, input, timeInput } from "./forms.js";
+import { button, empty, failure, note, panel, stacked } from "./layout.js";
+import { table } from "./table.js";
 
 const CHANGED_SINCE =
   "Nothing was stored: this range was labeled before, and changed since. See its row in the list.";

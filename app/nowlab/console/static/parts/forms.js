@@ -1,12 +1,19 @@
-// Forms and dialogs that show what the service answered.
+// Fields, and forms that show what the service answered.
 
 import { Problem } from "../api.js";
 import { fill, h } from "../dom.js";
-import { button, failure } from "./layout.js";
+import { clearComplaints, complain, firstInvalid } from "./complaints.js";
 
 const TIME_PATTERN = "\\s*\\d{4}-\\d\\d-\\d\\d[ T]\\d\\d:\\d\\d.*"; // a date alone would mean midnight
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?$/i;
 const DURATION = /^(0|(\d+(\.\d+)?\s*(d|h|min|ms|m|s)\s*)+)$/; // a bare 4 would mean seconds
+const TIME_UNITS = [
+  ["", "unit…"],
+  ["s", "seconds"],
+  ["min", "minutes"],
+  ["h", "hours"],
+  ["d", "days"],
+];
 
 export function field(label, control, hint = null) {
   return h(
@@ -21,6 +28,32 @@ export function input(name, more = {}) {
   return h("input", { name, autocomplete: "off", spellcheck: "false", ...more });
 }
 
+/** Among the form's values, it is "on" if ticked and else absent. */
+export function checkField(label, name, checked = false, hint = null) {
+  const box = input(name, { type: "checkbox", checked });
+  const text = h("label", box, h("span", label));
+  return h("div", { class: "field check" }, text, hint && h("small", hint));
+}
+
+/** An amount and its unit, which is never assumed. The form's value is "4h", "0s" or empty. */
+export function durationField(label, name, { value = null, required = false, hint = null } = {}) {
+  const [, given = value, givenUnit = ""] = /^([\d.]+)(s|min|h|d)$/.exec(value ?? "") ?? [];
+  const amount = input(null, { value: given, required, size: 7, "data-field": name });
+  const unit = select(null, TIME_UNITS, { "aria-label": `${label}, measured in` });
+  const whole = input(name, { type: "hidden" });
+  unit.value = givenUnit;
+  amount.oninput = unit.oninput = () => {
+    const text = amount.value.trim();
+    unit.disabled = /[a-z]/i.test(text); // the unit was typed, as in "1h 30min"
+    whole.value = text && !unit.disabled ? text + (unit.value || (text === "0" ? "s" : "")) : text;
+    const sound = !text || DURATION.test(whole.value);
+    amount.setCustomValidity(sound ? "" : "This needs a number and a unit, such as 4 hours.");
+  };
+  amount.oninput();
+  const both = h("div", { class: "measure" }, h("label", h("span", label), amount), unit, whole);
+  return h("div", { class: "field" }, both, hint && h("small", hint));
+}
+
 /** Text, not a date picker: the picker follows the browser's language and cannot take an offset. */
 export function timeInput(name, value = null) {
   const layout = "YYYY-MM-DD hh:mm";
@@ -29,7 +62,7 @@ export function timeInput(name, value = null) {
     required: true,
     pattern: TIME_PATTERN,
     placeholder: layout,
-    title: layout,
+    title: `Write the time as ${layout}.`,
   });
 }
 
@@ -61,62 +94,27 @@ export function durationIn(values, name, title) {
   throw new Problem(`${title} needs a number and a unit, such as 90s, 30min or 4h.`, 0, name);
 }
 
-/** `submit(values, form)` may return a sentence to show. What it throws is shown as a failure. */
+/** `submit(values, form)` may return a sentence to show. What it throws is shown by `complain`. */
 export function form(fields, action, submit, otherButtons = null) {
   const outcome = h("div", { class: "outcome", role: "status" });
   const send = h("button", { class: "primary" }, action);
-  const element = h("form", fields, h("div", { class: "actions" }, send, otherButtons), outcome);
+  const actions = h("div", { class: "actions" }, send, otherButtons);
+  const element = h("form", { novalidate: true }, fields, actions, outcome);
+  element.addEventListener("input", () => clearComplaints(element));
   element.onsubmit = async (event) => {
     event.preventDefault();
-    send.disabled = true;
+    clearComplaints(element);
     fill(outcome);
+    const invalid = firstInvalid(element);
+    if (invalid) return complain(element, outcome, invalid);
+    send.disabled = true;
     try {
       fill(outcome, await submit(valuesOf(element), element));
     } catch (problem) {
-      fill(outcome, failure(problem));
-      if (problem.field) element.elements.namedItem(problem.field)?.focus?.();
+      complain(element, outcome, problem);
     } finally {
       send.disabled = false;
     }
   };
   return element;
-}
-
-/** Show something that needs no answer. */
-export function tell(title, content) {
-  const dialog = open(title, (close) => [
-    content,
-    h("div", { class: "actions" }, button("Close", close)),
-  ]);
-  dialog.classList.add("wide");
-}
-
-/** Ask before acting. The dialog stays open if `submit` fails. */
-export function ask(title, content, action, submit) {
-  const dialog = open(title, (close) =>
-    form(content, action, (values) => submit(values).then(close), button("Cancel", close)),
-  );
-  // With nothing to fill in, a stray Enter must not be taken for a yes.
-  if (!dialog.querySelector("input, select")) dialog.querySelector("[type=button]").focus();
-  return dialog;
-}
-
-/** As `ask`, for a move that the service may refuse until it is forced. It then asks again. */
-export function askToForce(title, content, action, submit) {
-  const askAgain = (problem) => {
-    if (problem.field !== "force") throw problem;
-    const why = problem.message.replace(/ Use force to go ahead\.$/, "");
-    ask(`${action} anyway?`, h("p", why), `${action} anyway`, () => submit({ force: true }));
-  };
-  return ask(title, content, action, () => submit({}).catch(askAgain));
-}
-
-function open(title, body) {
-  const dialog = h("dialog", { "aria-label": title });
-  const close = () => dialog.close();
-  fill(dialog, h("h2", title), body(close));
-  dialog.onclose = () => dialog.remove();
-  document.body.append(dialog);
-  dialog.showModal();
-  return dialog;
 }

@@ -3,7 +3,8 @@
 import { shareBar } from "../charts/bars.js";
 import { duration, NONE, number, percent, stamp, withUnit } from "../format.js";
 import { badge } from "./condition.js";
-import { button, note, quiet, table } from "./layout.js";
+import { button, note, quiet } from "./layout.js";
+import { table } from "./table.js";
 
 const COMPLAINTS = {
   missing: "Missing",

@@ -1,14 +1,16 @@
 // Lab results: enter, correct, confirm, retract and restore them.
 
 import { Problem, get, post, sensorPath } from "../api.js";
-import { fill, h, patch } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { saveHistory } from "../downloads.js";
 import { decimalsOf, fixed, labValue, NONE, stamp, titled, withUnit } from "../format.js";
-import { poll } from "../poll.js";
 import { mayLabel } from "../session.js";
 import { badge } from "./condition.js";
-import { ask, field, form, input, tell, timeInput } from "./forms.js";
-import { button, empty, failure, panel, quiet, stacked, table } from "./layout.js";
+import { ask, tell } from "./dialogs.js";
+import { field, form, input, timeInput } from "./forms.js";
+import { button, empty, failure, panel, quiet, stacked } from "./layout.js";
+import { pagedList } from "./pager.js";
+import { table } from "./table.js";
 
 const PAGE = 20;
 const OUTCOMES = { stored: "Stored.", unchanged: "This result was already stored." };
@@ -29,33 +31,16 @@ const ACTIONS = {
 };
 
 export function labResults(signal, sensor, changed) {
-  const [list, pager, trouble] = [h("div"), h("div", { class: "group" }), h("div")];
-  const pageEnds = []; // of the pages that were turned back to
-
-  const refresh = poll(signal, {
+  const trouble = h("div");
+  const { list, pager, refresh } = pagedList(signal, {
     every: 3000,
-    load: (request) =>
-      get(sensorPath(sensor.name, "/comparisons"), { limit: PAGE, end: pageEnds.at(-1) }, request),
-    show({ labels, more }) {
-      const turn = (change) => () => (change(), refresh());
-      patch(
-        list,
-        labels.length ? resultTable(sensor, labels, send) : empty("There are no lab results yet."),
-      );
-      patch(pager, [
-        button(
-          "Newer",
-          turn(() => pageEnds.pop()),
-          { disabled: !pageEnds.length },
-        ),
-        button(
-          "Older",
-          turn(() => pageEnds.push(labels.at(-1).time)),
-          { disabled: !more },
-        ),
-      ]);
+    async load(end, request) {
+      const path = sensorPath(sensor.name, "/comparisons");
+      const { labels, more } = await get(path, { limit: PAGE, end }, request);
+      return { rows: labels, next: more ? labels.at(-1).time : null };
     },
-    fail: (problem) => patch(list, failure(problem)),
+    show: (rows) =>
+      rows.length ? resultTable(sensor, rows, send) : empty("There are no lab results yet."),
   });
 
   async function send(label) {

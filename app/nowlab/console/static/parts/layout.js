@@ -18,20 +18,3 @@ export function panel(title, content, tools = null) {
   const head = h("header", h("h2", title), tools && h("div", { class: "tools" }, tools));
   return h("section", { class: "panel", "aria-label": title }, head, content);
 }
-
-/** Each column is [title, cell(row), class]; one that is false is left out. */
-export function table(columns, rows, describe = () => ({})) {
-  const shown = columns.filter(Boolean);
-  const head = shown.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title));
-  const line = (row) =>
-    h(
-      "tr",
-      describe(row),
-      shown.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
-    );
-  return h(
-    "div",
-    { class: "scroll" },
-    h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))),
-  );
-}

@@ -5,8 +5,10 @@ import { count, mixText, NONE, number, percent, stamp, titled, withUnit } from "
 import { sensorLink } from "../routes.js";
 import { isAdmin } from "../session.js";
 import { badge } from "./condition.js";
-import { ask, askToForce, field, input } from "./forms.js";
-import { button, empty, note, quiet, stacked, table } from "./layout.js";
+import { ask, askToForce } from "./dialogs.js";
+import { field, input } from "./forms.js";
+import { button, empty, note, quiet, stacked } from "./layout.js";
+import { table } from "./table.js";
 
 const PINNED = "While it is pinned, new lab results do not correct it.";
 const MOVES = {

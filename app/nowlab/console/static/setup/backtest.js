@@ -8,7 +8,8 @@ import { save } from "../downloads.js";
 import { count, fixed, number, percent, seconds, titled } from "../format.js";
 import { badge } from "../parts/condition.js";
 import { RANK_COLUMNS } from "../parts/inputs.js";
-import { button, failure, note, panel, table } from "../parts/layout.js";
+import { button, failure, note, panel } from "../parts/layout.js";
+import { table } from "../parts/table.js";
 import { within } from "../signals.js";
 
 const SHOWN_TAGS = 8;

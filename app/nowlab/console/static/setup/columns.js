@@ -5,7 +5,8 @@ import { h } from "../dom.js";
 import { count, NONE, number, percent, withUnit } from "../format.js";
 import { badge } from "../parts/condition.js";
 import { field, form, input, select } from "../parts/forms.js";
-import { button, note, panel, table } from "../parts/layout.js";
+import { button, note, panel } from "../parts/layout.js";
+import { table } from "../parts/table.js";
 import { methodField } from "../parts/method-field.js";
 
 const SPARSE = 0.5; // a column filled less than this share of the fullest is probably a lab's
