@@ -1,43 +1,44 @@
 """Renders a backtest as one HTML page that needs no other file, no script and no network."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
-from importlib import metadata, resources
+from importlib import metadata
 from zoneinfo import ZoneInfo
 
-from nowlab.backtest.figures import parity_figure, trend_figure
+from nowlab.backtest.figures import parity_figure
 from nowlab.backtest.findings import Findings
 from nowlab.messages.gains import GainView
+from nowlab.reports.markup import (
+    bullets,
+    number,
+    opening,
+    page,
+    paragraph,
+    section,
+    table,
+    with_unit,
+)
+from nowlab.reports.trend_figure import trend_figure
 from nowlab.times import format_duration
 from nowlab_models.reasons import duration
 
 SHOWN_TAGS = 15
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def render_report(findings: Findings, file_name: str) -> str:
     target = findings.settings.target_tag
     name, unit = (target.name, target.unit) if target else ("target", "")
-    style = resources.files(__package__).joinpath("report.css").read_text("utf-8")
     sections = [
         _opening(findings, name, file_name),
-        _trend(findings, _with_unit(name, unit)),
+        _trend(findings, with_unit(name, unit)),
         '<div class="columns">',
-        _section("Against the baselines", _baselines(findings, unit) + _coverage(findings, unit)),
+        section("Against the baselines", _baselines(findings, unit) + _coverage(findings, unit)),
         _parity(findings, unit),
         "</div>",
-        _section("What it relies on, and how late each input acts", _tags(findings)),
+        section("What it relies on, and how late each input acts", _tags(findings)),
         _gains(findings),
-        _section("Problems found in the data", _problems(findings)),
-        _section("How this was tested", _method(findings)),
+        section("Problems found in the data", _problems(findings)),
+        section("How this was tested", _method(findings)),
     ]
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>Backtest of {escape(name)}</title><style>{style}</style></head>\n"
-        "<body>" + "\n".join(sections) + "</body></html>\n"
-    )
+    return page(f"Backtest of {name}", sections)
 
 
 def _opening(findings: Findings, target: str, file_name: str) -> str:
@@ -45,10 +46,7 @@ def _opening(findings: Findings, target: str, file_name: str) -> str:
     first, last = (f"{time.astimezone(zone):%Y-%m-%d %H:%M}" for time in (trend.start, trend.end))
     scope = f"{file_name}, {first} to {last} ({zone.key}), {findings.summary.scored} values scored"
     verdict = f"A soft sensor with the method {findings.summary.verdict}"
-    return (
-        f"<header><h1>Backtest of {escape(target)}</h1>{_paragraph(scope, 'quiet')}"
-        f"{_paragraph(verdict, 'verdict')}</header>"
-    )
+    return opening(f"Backtest of {target}", scope, verdict)
 
 
 def _trend(findings: Findings, quantity: str) -> str:
@@ -58,27 +56,27 @@ def _trend(findings: Findings, quantity: str) -> str:
         f"Dots: {findings.reference or 'lab results'}. Along the foot, a low amber bar marks "
         "uncertain estimates and a tall red bar bad ones."
     )
-    return _section("Trend", figure + _paragraph(caption, "quiet"))
+    return section("Trend", figure + paragraph(caption, "quiet"))
 
 
 def _parity(findings: Findings, unit: str) -> str:
-    reference = _with_unit(findings.reference or "Lab", unit)
-    figure = parity_figure(findings.pairs, reference, _with_unit("Estimate", unit))
+    reference = with_unit(findings.reference or "Lab", unit)
+    figure = parity_figure(findings.pairs, reference, with_unit("Estimate", unit))
     caption = "A perfect sensor would put every dot on the diagonal."
     if len(findings.pairs) < findings.summary.scored:
         caption += f" Shown: {len(findings.pairs)} of the values, with the worst misses."
-    return _section("Parity", figure + _paragraph(caption, "quiet"))
+    return section("Parity", figure + paragraph(caption, "quiet"))
 
 
 def _baselines(findings: Findings, unit: str) -> str:
     summary = findings.summary
     scored = {f"soft sensor ({summary.method})": summary, **summary.baselines}
     rows = [
-        (name, _number(one.rmse), _number(one.mae), "n/a" if one.r2 is None else f"{one.r2:.3f}")
+        (name, number(one.rmse), number(one.mae), "n/a" if one.r2 is None else f"{one.r2:.3f}")
         for name, one in scored.items()
     ]
-    table = _table(["", _with_unit("RMSE", unit), _with_unit("MAE", unit), "R²"], rows)
-    return table + _paragraph("RMSE and MAE are typical errors: lower is better.", "quiet")
+    listed = table(["", with_unit("RMSE", unit), with_unit("MAE", unit), "R²"], rows)
+    return listed + paragraph("RMSE and MAE are typical errors: lower is better.", "quiet")
 
 
 def _coverage(findings: Findings, unit: str) -> str:
@@ -87,21 +85,21 @@ def _coverage(findings: Findings, unit: str) -> str:
         f"The {summary.nominal_coverage:.0%} interval held {summary.coverage:.0%} "
         "of the values it was scored against."
     )
-    rows = [(name, f"{one.share:.1%}", _number(one.rmse)) for name, one in summary.statuses.items()]
-    table = _table(["Status", "Share of estimates", _with_unit("RMSE", unit)], rows)
-    return f"<h2>Coverage and status</h2>{_paragraph(sentence)}{table}"
+    rows = [(name, f"{one.share:.1%}", number(one.rmse)) for name, one in summary.statuses.items()]
+    listed = table(["Status", "Share of estimates", with_unit("RMSE", unit)], rows)
+    return f"<h2>Coverage and status</h2>{paragraph(sentence)}{listed}"
 
 
 def _tags(findings: Findings) -> str:
     if not findings.tags:
-        return _paragraph("This method ranks no inputs.")
+        return paragraph("This method ranks no inputs.")
     rows = [
         (tag.tag, f"{tag.importance:.0%}", _delay(tag.dead_time), _delay(tag.lag))
         for tag in findings.tags[:SHOWN_TAGS]
     ]
-    table = _table(["Input", "Importance", "Dead time", "Lag"], rows)
+    listed = table(["Input", "Importance", "Dead time", "Lag"], rows)
     hidden = len(findings.tags) - len(rows)
-    return table + (_paragraph(f"{hidden} more inputs matter less.", "quiet") if hidden else "")
+    return listed + (paragraph(f"{hidden} more inputs matter less.", "quiet") if hidden else "")
 
 
 def _gains(findings: Findings) -> str:
@@ -119,14 +117,14 @@ def _gains(findings: Findings) -> str:
         )
         for one in shown
     ]
-    table = _table(["Input", "Gain", "90% interval", "Identified", "Dead time", "Lag"], rows)
+    listed = table(["Input", "Gain", "90% interval", "Identified", "Dead time", "Lag"], rows)
     caption = "A gain is how far the estimate settles for each unit of that input."
     if hidden := findings.gains[SHOWN_TAGS:]:
         count = sum(not one.identified for one in hidden)
         caption += f" Not shown: {len(hidden)} more, with {count} not identified."
     advice = [one.advice for one in shown if one.advice and one.lower is not None]
-    tests = f"<h2>Gains in doubt, and step tests</h2>{_list(advice)}" if advice else ""
-    return _section("Gains at the end", table + _paragraph(caption, "quiet") + tests)
+    tests = f"<h2>Gains in doubt, and step tests</h2>{bullets(advice)}" if advice else ""
+    return section("Gains at the end", listed + paragraph(caption, "quiet") + tests)
 
 
 def _identified(gain: GainView) -> str:
@@ -143,7 +141,7 @@ def _problems(findings: Findings) -> str:
         f"{count} estimates were flagged: {code.replace('_', ' ')}."
         for code, count in summary.reasons.items()
     ]
-    return _list(notes) if notes else _paragraph("None.")
+    return bullets(notes) if notes else paragraph("None.")
 
 
 def _method(findings: Findings) -> str:
@@ -153,39 +151,12 @@ def _method(findings: Findings) -> str:
         if delay
         else "No lab delay was set: a result without an arrival time counted as known at once."
     )
-    return _paragraph(
+    return paragraph(
         f"nowlab {metadata.version('nowlab')} replayed {findings.samples} samples of "
         f"{len(findings.settings.inputs)} inputs and {findings.results} lab results in time order. "
         "Those before the trend begins served only for learning. Each estimate used nothing that "
         f"had not yet arrived. {arrival}"
     )
-
-
-def _section(title: str, content: str) -> str:
-    return f"<section><h2>{escape(title)}</h2>{content}</section>"
-
-
-def _paragraph(text: str, kind: str = "plain") -> str:
-    return f'<p class="{kind}">{escape(text)}</p>'
-
-
-def _list(items: Iterable[str]) -> str:
-    return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in items) + "</ul>"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    return f"<table>{row('th', header)}{''.join(row('td', cells) for cells in rows)}</table>"
-
-
-def _with_unit(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit else name
-
-
-def _number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
 
 
 def _delay(seconds: float | None) -> str:

@@ -70,11 +70,12 @@ _OF_SENSOR = select(*(estimates.c[name] for name in StoredEstimate._fields)).whe
 _OWN = _OF_SENSOR.where(estimates.c.time.between(bindparam("start"), bindparam("end")))
 _CONTROL = estimates.c.primary_output & estimates.c.output_at.is_not(None)
 _SCORED = (
-    _OWN.where(~estimates.c.hindsight, ON_TIME, estimates.c.method == bindparam("method"))
+    _OWN.where(~estimates.c.hindsight, ON_TIME)
     .order_by(estimates.c.time.desc(), estimates.c.served_at)
     .limit(1)
 )
-_SCORED_OF_BATCH = _SCORED.where(estimates.c.batch == bindparam("batch"))
+_SCORED_OF_METHOD = _SCORED.where(estimates.c.method == bindparam("method"))
+_SCORED_OUTPUT = _SCORED.where(estimates.c.primary_output)
 
 
 def store(connection: Connection, sensor_id: int, served: Sequence[StoredEstimate]) -> None:
@@ -122,19 +123,31 @@ def last_control_answers(
 
 
 def served_for(
-    connection: Connection, sensor_id: int, method: str, start: int, drawn: int, batch: str = ""
+    connection: Connection,
+    sensor_id: int,
+    method: str | None,
+    start: int,
+    drawn: int,
+    batch: str = "",
 ) -> StoredEstimate | None:
-    """The estimate that a lab result is scored against: first served, without hindsight."""
-    statement = _SCORED_OF_BATCH if batch else _SCORED
+    """The estimate that a lab result is scored against: first served, without hindsight.
+
+    With no method, it is the sensor's output, whichever method gave it.
+    """
+    statement = _SCORED_OF_METHOD if method else _SCORED_OUTPUT
+    if batch:
+        statement = statement.where(estimates.c.batch == bindparam("batch"))
     values = {"sensor": sensor_id, "method": method, "start": start, "end": drawn, "batch": batch}
     return next(iter(_fetch(connection, statement, **values)), None)
 
 
 def last_number(
-    connection: Connection, sensor_id: int, method: str, start: int, end: int
+    connection: Connection, sensor_id: int, method: str | None, start: int, end: int
 ) -> StoredEstimate | None:
     """The same, among the estimates that have a value."""
-    statement = _SCORED.where(estimates.c.value.is_not(None))
+    statement = (_SCORED_OF_METHOD if method else _SCORED_OUTPUT).where(
+        estimates.c.value.is_not(None)
+    )
     values = {"sensor": sensor_id, "method": method, "start": start, "end": end}
     return next(iter(_fetch(connection, statement, **values)), None)
 

@@ -1,8 +1,8 @@
 """Live error: served estimates against the lab results that came later."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from sqlalchemy import Connection
@@ -18,15 +18,23 @@ from nowlab_storage.labels.results import StoredResult
 
 SCORED_RESULTS = 50
 
+Method = TypeVar("Method", str, None)  # None is the sensor's output, whichever method gave it
+
+
+class Comparison(NamedTuple):
+    result: StoredResult
+    estimate: StoredEstimate
+    last_lab: float  # the value that an operator had when the sample was drawn
+
 
 def served_for(
     connection: Connection,
     sensor: Sensor,
-    methods: Collection[str],
+    methods: Collection[Method],
     results: Sequence[StoredResult],
-) -> dict[str, dict[int, StoredEstimate]]:
+) -> dict[Method, dict[int, StoredEstimate]]:
     """By method and result key: the answer that was served for each result's sample, if any."""
-    found: dict[str, dict[int, StoredEstimate]] = {method: {} for method in methods}
+    found: dict[Method, dict[int, StoredEstimate]] = {method: {} for method in methods}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     for result in results if methods else ():
         if first_served is None or result.drawn < first_served:
@@ -49,19 +57,32 @@ def live_scores(
 ) -> dict[str, dict[str, Any]]:
     """By method. Suspect results count too: a model must not excuse its own misses."""
     recent = sensor.results(connection).newest_known(2 * SCORED_RESULTS)
-    exact = sorted((one for one in recent if not one.qualifier), key=lambda one: one.drawn)
+    compared = compare(connection, sensor, methods, recent, lambda exact: exact[-SCORED_RESULTS:])
+    return {method: score(comparisons) for method, comparisons in compared.items()}
+
+
+def compare(
+    connection: Connection,
+    sensor: Sensor,
+    methods: Collection[Method],
+    results: Sequence[StoredResult],
+    choose: Callable[[list[StoredResult]], list[StoredResult]],
+) -> dict[Method, list[Comparison]]:
+    """By method, in drawn order. Of the results that can be scored, `choose` picks those that are.
+
+    The others only give the last lab value.
+    """
+    exact = sorted((one for one in results if not one.qualifier), key=lambda one: one.drawn)
     drawn, known = np.array([(one.drawn, one.known) for one in exact], np.int64).reshape(-1, 2).T
     held = last_lab_values(drawn, known, np.array([one.value for one in exact]), drawn)
     last_lab = {one.key: value for one, value in zip(exact, held.tolist(), strict=True)}
     # Both are scored on the same results, so the first ones, with no value before them, drop out.
-    scored = [one for one in exact[-SCORED_RESULTS:] if not math.isnan(last_lab[one.key])]
+    scored = [one for one in choose(exact) if not math.isnan(last_lab[one.key])]
     return {
-        method: _score(
-            [
-                (one, estimate, last_lab[one.key])
-                for one, estimate in _with_numbers(connection, sensor, scored, served)
-            ]
-        )
+        method: [
+            Comparison(one, estimate, last_lab[one.key])
+            for one, estimate in _with_numbers(connection, sensor, method, scored, served)
+        ]
         for method, served in served_for(connection, sensor, methods, scored).items()
     }
 
@@ -88,6 +109,7 @@ def shadow_score(
 def _with_numbers(
     connection: Connection,
     sensor: Sensor,
+    method: str | None,
     results: Sequence[StoredResult],
     served: Mapping[int, StoredEstimate],
 ) -> Iterator[tuple[StoredResult, StoredEstimate]]:
@@ -98,14 +120,14 @@ def _with_numbers(
         if answer.value is not None:
             last = answer
         else:
-            between = answer.method, start, answer.time
+            between = method, start, answer.time
             last = served_estimates.last_number(connection, sensor.id, *between) or last
         start = answer.time
         if last is not None:
             yield result, last
 
 
-def _score(compared: list[tuple[StoredResult, StoredEstimate, float]]) -> dict[str, Any]:
+def score(compared: Sequence[Comparison]) -> dict[str, Any]:
     if not compared:
         return {"results": 0, "rmse": None, "mae": None, "coverage": None, "last_lab_rmse": None}
     rows = [(lab.value, one.value, one.lower, one.upper, held) for lab, one, held in compared]

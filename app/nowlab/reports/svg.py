@@ -12,6 +12,7 @@ from html import escape
 from zoneinfo import ZoneInfo
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 16, 24, 44  # margins, in pixels
+NARROWEST = 640  # a wider plot scrolls on a phone, where its text would get too small
 _TIME_STEPS = [1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600]
 _TIME_STEPS += [days * 86400 for days in (1, 2, 4, 7, 14, 28, 56, 91, 182, 364, 1820)]
 
@@ -80,10 +81,12 @@ def _text(x: float, y: float, text: str, anchor: str) -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
 
 
-def circle(x: float, y: float, radius: float) -> str:
-    return f'<circle cx="{x}" cy="{y}" r="{radius}"/>'
+def circle(x: float, y: float, radius: float, kind: str = "") -> str:
+    styled = f' class="{kind}"' if kind else ""
+    return f'<circle{styled} cx="{x}" cy="{y}" r="{radius}"/>'
 
 
 def svg_element(width: int, height: int, title: str, parts: Iterable[str]) -> str:
     opening = f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">'
-    return f"{opening}{''.join(parts)}</svg>"
+    frame = "scrolls wide" if width > NARROWEST else "scrolls"
+    return f'<div class="{frame}">{opening}{"".join(parts)}</svg></div>'

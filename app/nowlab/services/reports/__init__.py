@@ -1,0 +1,1 @@
+"""How a sensor did over a period."""
