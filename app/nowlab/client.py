@@ -30,6 +30,7 @@ from nowlab.messages.models import (
     PseudoLabelList,
     PseudoLabelView,
 )
+from nowlab.messages.reports import SensorReport
 from nowlab.messages.samples import (
     DiagnosisView,
     Prediction,
@@ -192,6 +193,16 @@ class Client:
 
     def estimates(self, sensor: str, **query: Any) -> EstimatePage:
         return self._call(EstimatePage, "GET", _path(sensor, "estimates"), **query)
+
+    def report(self, sensor: str, start: When | None = None, end: When | None = None) -> str:
+        """How it did over a period, as one HTML page. The default is the last 30 days."""
+        return self._send("GET", _path(sensor, "report"), None, {"start": start, "end": end}).text
+
+    def report_figures(
+        self, sensor: str, start: When | None = None, end: When | None = None
+    ) -> SensorReport:
+        query = {"start": start, "end": end, "format": "json"}
+        return self._call(SensorReport, "GET", _path(sensor, "report"), **query)
 
     def put_asset(
         self,

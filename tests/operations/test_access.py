@@ -50,6 +50,7 @@ GUARDED = {
     "GET /sensors/{sensor}/faults": (READERS, REFUSED),
     "GET /sensors/{sensor}/estimates": (READERS, REFUSED),
     "GET /sensors/{sensor}/pseudo-labels": (READERS, REFUSED),
+    "GET /sensors/{sensor}/report": (READERS, REFUSED),
     "GET /sensors/{sensor}/trend": (READERS, REFUSED),
     "GET /sensors/{sensor}/comparisons": (READERS, REFUSED),
     "GET /sensors/{sensor}/explanation": (READERS, REFUSED),

@@ -21,6 +21,7 @@ from nowlab.cli import (
     imports,
     keys,
     models,
+    report,
     sensors,
     serve,
     site,
@@ -45,6 +46,7 @@ app.command()(connect.connect)
 app.command()(backtest.backtest)
 app.command()(backtest.replay)
 app.command("import")(imports.import_file)
+app.command()(report.report)
 app.command()(control.gains)
 app.command()(control.what_if)
 app.command()(control.equation)

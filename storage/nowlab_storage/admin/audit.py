@@ -49,3 +49,24 @@ def newest(
         statement = statement.where(audit.c.id < before)
     rows = connection.execute(statement.order_by(audit.c.id.desc()).limit(limit))
     return [AuditEntry(*row) for row in rows]
+
+
+def during(
+    connection: Connection, sensor: str, start: int, end: int, except_by: str, limit: int
+) -> list[AuditEntry]:
+    """Newest first."""
+    entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
+        audit.c.sensor == sensor, audit.c.time.between(start, end), audit.c.actor != except_by
+    )
+    rows = connection.execute(entries.order_by(audit.c.id.desc()).limit(limit))
+    return [AuditEntry(*row) for row in rows]
+
+
+def counts_of(
+    connection: Connection, sensor: str, start: int, end: int, actor: str
+) -> dict[str, int]:
+    """How often one actor took each action."""
+    counted = select(audit.c.action, func.count()).where(
+        audit.c.sensor == sensor, audit.c.time.between(start, end), audit.c.actor == actor
+    )
+    return dict(connection.execute(counted.group_by(audit.c.action).order_by(audit.c.action)).all())

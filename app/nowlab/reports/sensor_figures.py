@@ -1,0 +1,62 @@
+"""The control chart and the bias trend of a sensor's report, as plain SVG."""
+
+from collections.abc import Iterable
+from zoneinfo import ZoneInfo
+
+from nowlab.messages.reports import ChartPoint, ControlLimits, LabComparison
+from nowlab.messages.trends import Envelope, Trend
+from nowlab.reports.svg import (
+    BOTTOM,
+    LEFT,
+    RIGHT,
+    TOP,
+    Axis,
+    circle,
+    grid_and_labels,
+    svg_element,
+    time_ticks,
+)
+
+WIDTH, HEIGHT = 920, 240
+
+
+def is_outside(point: ChartPoint, limits: ControlLimits | None) -> bool:
+    return limits is not None and not limits.lower <= point.error <= limits.upper
+
+
+def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
+    """Each error over time, between the control limits."""
+    limits, levels = found.limits, [("ideal", 0.0)]
+    if limits is not None:
+        levels += [("centre", limits.centre), ("limit", limits.lower), ("limit", limits.upper)]
+    x, y = _axes(trend, [*(one.error for one in found.points), *(level for _, level in levels)])
+    marks = [_level(kind, x, y.at(level)) for kind, level in levels]
+    radius = 2.4 if len(found.points) < 400 else 1.4
+    for point in found.points:
+        at = x.at(point.time.timestamp()), y.at(point.error)
+        marks.append(circle(*at, 3.2, "bad") if is_outside(point, limits) else circle(*at, radius))
+    grid = grid_and_labels(x, y, time_ticks(x, zone), f"Time ({zone.key})", quantity)
+    return svg_element(WIDTH, HEIGHT, "Control chart of the errors", [*grid, *marks])
+
+
+def bias_figure(bias: Envelope, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
+    """The lab's correction over time."""
+    x, y = _axes(trend, [*bias.low, *bias.high, 0.0])
+    points = " ".join(
+        f"{x.at(time.timestamp())},{y.at(value)}"
+        for time, low, high in zip(bias.times, bias.low, bias.high, strict=True)
+        for value in (low, high)
+        if value is not None
+    )
+    marks = [_level("ideal", x, y.at(0)), f'<polyline class="line" points="{points}"/>']
+    grid = grid_and_labels(x, y, time_ticks(x, zone), f"Time ({zone.key})", quantity)
+    return svg_element(WIDTH, HEIGHT, "The bias over time", [*grid, *marks])
+
+
+def _axes(trend: Trend, values: Iterable[float | None]) -> tuple[Axis, Axis]:
+    x = Axis(trend.start.timestamp(), trend.end.timestamp(), LEFT, WIDTH - RIGHT)
+    return x, Axis.around(values, HEIGHT - BOTTOM, TOP)
+
+
+def _level(kind: str, x: Axis, pixel: float) -> str:
+    return f'<path class="{kind}" d="M{x.start},{pixel}H{x.end}"/>'

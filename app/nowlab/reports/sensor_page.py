@@ -1,0 +1,298 @@
+"""Renders a sensor's report as one HTML page."""
+
+import json
+import math
+from datetime import datetime
+from importlib import metadata
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from nowlab.messages.reports import Errors, LabComparison, SensorReport, StatusTime
+from nowlab.reports.markup import (
+    bullets,
+    number,
+    opening,
+    page,
+    paragraph,
+    section,
+    table,
+    with_unit,
+)
+from nowlab.reports.sensor_figures import bias_figure, control_chart, is_outside
+from nowlab.reports.trend_figure import trend_figure
+from nowlab_models.reasons import duration
+
+FEWEST_JUDGED = 5  # fewer results say nothing about who is better
+SHOWN_MISSES = 10
+SHOWN_GAINS = 40
+LONGEST_DETAIL = 600
+RUN_CHANCE = 0.01  # that errors with no bias give so long a run with one sign
+
+
+def render_sensor_report(report: SensorReport) -> str:
+    return _Page(report).render()
+
+
+class _Page:
+    def __init__(self, report: SensorReport) -> None:
+        target = report.settings.target_tag
+        self._report = report
+        self._zone = ZoneInfo(report.settings.timezone)
+        self._target, self._unit = (target.name, target.unit) if target else ("Estimate", "")
+        self._total = sum(one.seconds for one in report.statuses)
+
+    def render(self) -> str:
+        report, title = self._report, f"Report on {self._report.sensor}"
+        scope = f"{self._time(report.start)} to {self._time(report.end)} ({self._zone.key})"
+        parts = [
+            opening(title, scope, self._verdict()),
+            self._trend(),
+            self._against_lab(),
+            self._control_chart(),
+            self._bias(),
+            self._statuses(),
+            self._diagnoses(),
+            self._gains(),
+            self._changes(),
+            self._method(),
+        ]
+        return page(title, parts)
+
+    def _verdict(self) -> str:
+        report, sentences = self._report, []
+        times = {one.status: one.seconds for one in report.statuses}
+        if report.trend is None:
+            return "No estimate was served in this period."
+        if found := report.against_lab:
+            sentences.append(self._accuracy_verdict(found))
+        elif not report.diagnoses_only:
+            sentences.append("No lab result of this period can be scored.")
+        if report.settings.batch is None:
+            return " ".join(
+                [*sentences, f"It was good for {self._share(times['good'])} of the time."]
+            )
+        running = _percent(times["good"] / max(self._total - times["silent"], 1e-9))
+        return " ".join([*sentences, f"It was good for {running} of the time that it estimated."])
+
+    def _accuracy_verdict(self, found: LabComparison) -> str:
+        own, held = found.sensor, found.last_lab
+        text = (
+            f"Against {_counted(own.results, 'lab result')} its RMSE was "
+            f"{f'{number(own.rmse)} {self._unit}'.strip()}"
+        )
+        if own.results < FEWEST_JUDGED:
+            return f"{text}; that is too few to judge it."
+        if own.rmse >= held.rmse:
+            return f"{text}, no better than holding the last lab value ({number(held.rmse)})."
+        return f"{text}, {_percent(1 - own.rmse / held.rmse)} less than holding the last lab value."
+
+    def _trend(self) -> str:
+        trend = self._report.trend
+        if trend is None or not _any_number(trend.estimates.low):
+            return ""
+        caption = (
+            "Line: the estimate. Band: its interval. Dots: lab results. Along the foot, a low "
+            "amber bar marks uncertain estimates and a tall red bar bad ones."
+        )
+        figure = trend_figure(trend, self._zone, with_unit(self._target, self._unit))
+        return section("Trend", figure + paragraph(caption, "quiet"))
+
+    def _against_lab(self) -> str:
+        report, found = self._report, self._report.against_lab
+        if report.diagnoses_only:
+            return ""
+        if found is None:
+            text = f"The period has {_counted(report.results, 'lab result')}."
+            why = " None has an estimate that was served before it was known." * bool(
+                report.results
+            )
+            return section("Against the lab", paragraph(text + why))
+        rows = [_error_row("Soft sensor", found.sensor, found.coverage)]
+        if found.good and found.good.results < found.sensor.results:
+            rows.append(_error_row("Soft sensor, while good", found.good, found.good_coverage))
+        rows.append(_error_row("Last lab value", found.last_lab, None))
+        names = [with_unit(name, self._unit) for name in ("RMSE", "MAE", "Bias")]
+        caption = (
+            "An error is the estimate less the lab's result. The bias is their mean, with its 95% "
+            "interval. Coverage is the share of results inside the estimate's interval, which is "
+            f"set to hold {report.settings.coverage:.0%}."
+        )
+        if unscored := report.results - found.sensor.results:
+            caption += f" Not scored: {unscored} of the period's {report.results} results."
+        listed = table(["", "Results", *names, "Coverage"], rows)
+        return section("Against the lab", listed + paragraph(caption, "quiet"))
+
+    def _control_chart(self) -> str:
+        found, trend = self._report.against_lab, self._report.trend
+        if found is None or trend is None:
+            return ""
+        figure = control_chart(found, trend, self._zone, with_unit("Error", self._unit))
+        return section("Control chart of the errors", figure + self._signals(found))
+
+    def _signals(self, found: LabComparison) -> str:
+        if (limits := found.limits) is None:
+            return paragraph("There are too few results for control limits.", "quiet")
+        outside = [point for point in found.points if is_outside(point, limits)]
+        text = (
+            f"The limits, {number(limits.lower)} and {number(limits.upper)}, lie three standard "
+            f"deviations from the median. Outside them: {len(outside)} of {len(found.points)}."
+        )
+        if found.longest_run > math.log2(len(found.points) / RUN_CHANCE):
+            text += f" {found.longest_run} errors in a row had one sign, which points to a drift."
+        worst = sorted(outside, key=lambda point: -abs(point.error - limits.centre))[:SHOWN_MISSES]
+        rows = [
+            (f"{self._time(one.time)} {one.batch}", f"{one.lab:g}", number(one.error), one.status)
+            for one in sorted(worst, key=lambda point: point.time)
+        ]
+        listed = table(["Worst outside the limits", "Lab", "Error", "Status"], rows) if rows else ""
+        return paragraph(text) + listed
+
+    def _bias(self) -> str:
+        trend = self._report.trend
+        if trend is None or trend.bias is None or not _any_number(trend.bias.low):
+            return ""
+        caption = (
+            "The correction that lab results have added to the model. One that keeps growing "
+            "points to a drifting instrument, or to a model that no longer fits."
+        )
+        figure = bias_figure(trend.bias, trend, self._zone, with_unit("Bias", self._unit))
+        return section("Bias trend", figure + paragraph(caption, "quiet"))
+
+    def _statuses(self) -> str:
+        report = self._report
+        if not report.statuses:
+            return ""
+        rows = [
+            (
+                "no estimate" if one.status == "silent" else one.status,
+                self._share(one.seconds),
+                duration(one.seconds),
+                self._causes(one),
+            )
+            for one in report.statuses
+        ]
+        caption = (
+            "It counts from the sensor's first estimate. Causes may overlap. Estimates that "
+            "retention has deleted count as none."
+        )
+        if report.settings.batch is not None:
+            caption += " Between batches there is no estimate."
+        listed = table(["Status", "Share", "Time", "Causes"], rows, "words")
+        return section("Time in each status", listed + paragraph(caption, "quiet"))
+
+    def _causes(self, status: StatusTime) -> str:
+        return "\n".join(
+            f"{one.code.replace('_', ' ')}: {duration(one.seconds)}"
+            + (f" ({', '.join(one.tags)})" if one.tags else "")
+            for one in status.causes
+        )
+
+    def _diagnoses(self) -> str:
+        rows = [
+            (name, self._share(seconds), duration(seconds))
+            for name, seconds in self._report.diagnoses.items()
+        ]
+        return section("Diagnoses", table(["Class", "Share", "Time"], rows)) if rows else ""
+
+    def _gains(self) -> str:
+        shown = self._report.gains
+        if not shown:
+            return ""
+        tags = list(dict.fromkeys(tag for one in reversed(shown) for tag in one.gains))
+        header = ["Input", *(f"Version {one.version}" for one in shown)]
+        rows = [["Serving from", *(self._time(one.time) for one in shown)]]
+        rows += [
+            [tag, *(number(one.gains.get(tag)) for one in shown)] for tag in tags[:SHOWN_GAINS]
+        ]
+        if len(shown) > 1:
+            header.append("Change")
+            rows[0].append("")
+            for row, tag in zip(rows[1:], tags, strict=False):
+                first, last = shown[0].gains.get(tag), shown[-1].gains.get(tag)
+                row.append("n/a" if first is None or last is None else f"{last - first:+.3g}")
+        caption = ["A gain is how far the estimate settles for each unit of that input."]
+        caption += [
+            f"Version {one.stands_for} served, but is not kept; {one.version} stands for it."
+            for one in shown
+            if one.stands_for
+        ]
+        if hidden := len(tags[SHOWN_GAINS:]):
+            caption.append(f"Not shown: {hidden} more inputs.")
+        return section("Gains", table(header, rows) + paragraph(" ".join(caption), "quiet"))
+
+    def _changes(self) -> str:
+        report = self._report
+        rows = [
+            (self._time(one.time), one.actor, _action(one.action), _detail(one.detail))
+            for one in report.changes
+        ]
+        content = table(["When", "Who", "What", ""], rows, "words") if rows else ""
+        if counts := report.automatic_changes:
+            done = ", ".join(f"{_action(action)} ({count})" for action, count in counts.items())
+            content += paragraph(f"By the service itself: {done}.", "quiet")
+        return section("Who changed what", content or paragraph("Nothing was changed."))
+
+    def _method(self) -> str:
+        scoring = (
+            "Each lab result is scored against the estimate that was served for its sample, or "
+            "else the last number before it. Suspect results count too. Censored ones do not, nor "
+            "do those with no earlier result to hold."
+        )
+        notes = [
+            *self._report.notes,
+            *[scoring] * (self._report.against_lab is not None),
+            f"Made by nowlab {metadata.version('nowlab')}. "
+            f"The sensor's method is now {self._report.settings.method}.",
+        ]
+        return section("About this report", bullets(notes))
+
+    def _time(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self._zone):%Y-%m-%d %H:%M}"
+
+    def _share(self, seconds: float) -> str:
+        return _percent(seconds / self._total)
+
+
+def _error_row(name: str, errors: Errors, coverage: float | None) -> list[str]:
+    margin = "" if errors.bias_margin is None else f" ± {errors.bias_margin:.2g}"
+    figures = number(errors.rmse), number(errors.mae), number(errors.bias) + margin
+    return [name, str(errors.results), *figures, "" if coverage is None else _percent(coverage)]
+
+
+def _percent(share: float) -> str:
+    """Nearly all is not all, and a little is not none."""
+    if 0 < round(share, 9) < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < round(share, 9) < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count or 'no'} {thing}{'s' * (count != 1)}"
+
+
+def _any_number(values: list[float | None]) -> bool:
+    return any(value is not None for value in values)
+
+
+def _action(action: str) -> str:
+    return action.replace(".", " ").replace("_", " ")
+
+
+def _detail(detail: dict[str, Any]) -> str:
+    if "changes" in detail:
+        text = "\n".join(detail["changes"])
+    else:
+        text = "; ".join(
+            f"{name.replace('_', ' ')}: {_plain(value)}"
+            for name, value in detail.items()
+            if value not in (None, "", [], {})
+        )
+    return text if len(text) <= LONGEST_DETAIL else f"{text[:LONGEST_DETAIL]}…"
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value))
+    if isinstance(value, dict):
+        return str(value.get("name") or json.dumps(value, ensure_ascii=False))
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,61 @@
+"""A period's errors against the lab, and their control limits."""
+
+from collections.abc import Sequence
+from itertools import compress, groupby
+
+import numpy as np
+from scipy.special import stdtrit
+
+from nowlab.messages.reports import ChartPoint, ControlLimits, Errors, LabComparison
+from nowlab.services.labels.accuracy import Accuracy
+from nowlab.services.labels.scoring import Comparison, score
+from nowlab_models.core.arrays import Floats
+from nowlab_storage.clock import to_datetime
+
+FEWEST_FOR_LIMITS = 10
+MEDIAN_RANGE = 0.954  # of two normal values, in standard deviations: 0.6745 * sqrt(2)
+
+
+def against_lab(compared: Sequence[Comparison]) -> LabComparison | None:
+    if not compared:
+        return None
+    rows = [(one.result.value, one.estimate.value, one.last_lab) for one in compared]
+    lab, value, last_lab = np.array(rows, float).T
+    good = np.array([one.estimate.status == "good" for one in compared])
+    errors = value - lab
+    return LabComparison(
+        sensor=_errors(lab, value),
+        last_lab=_errors(lab, last_lab),
+        coverage=score(compared)["coverage"],
+        good=_errors(lab[good], value[good]) if good.any() else None,
+        good_coverage=score(list(compress(compared, good)))["coverage"],
+        points=[
+            ChartPoint(
+                time=to_datetime(one.result.drawn),
+                batch=one.result.batch,
+                lab=one.result.value,
+                error=error,
+                status=one.estimate.status,
+            )
+            for one, error in zip(compared, errors.tolist(), strict=True)
+        ],
+        limits=_limits(errors),
+        longest_run=max(len(list(run)) * bool(sign) for sign, run in groupby(np.sign(errors))),
+    )
+
+
+def _errors(lab: Floats, values: Floats) -> Errors:
+    accuracy, errors, count = Accuracy.of(lab, values), values - lab, len(lab)
+    margin = stdtrit(count - 1, 0.975) * errors.std(ddof=1) / count**0.5 if count > 1 else None
+    return Errors(
+        results=count, rmse=accuracy.rmse, mae=accuracy.mae, bias=errors.mean(), bias_margin=margin
+    )
+
+
+def _limits(errors: Floats) -> ControlLimits | None:
+    """Three standard deviations, from medians, so that a wild result cannot widen them."""
+    if len(errors) < FEWEST_FOR_LIMITS:
+        return None
+    ranges = np.abs(np.diff(errors))
+    centre, reach = np.median(errors), 3 * np.median(ranges) / MEDIAN_RANGE
+    return ControlLimits(centre=centre, lower=centre - reach, upper=centre + reach)

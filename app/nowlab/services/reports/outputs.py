@@ -1,0 +1,147 @@
+"""What a sensor served over a period, and for how long each answer stood.
+
+A long period is read in stretches spread over it, each weighed by the time that it stands for.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.ndimage import median_filter
+from sqlalchemy import Connection
+
+from nowlab.messages.reports import Cause, StatusTime
+from nowlab.services.monitoring.overview import ASSUMED_PERIOD, MISSED_ESTIMATES, SHORTEST_SILENCE
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.reasons import STATUSES
+from nowlab_storage.clock import EARLIEST, SECOND
+from nowlab_storage.estimates import periods
+from nowlab_storage.estimates.periods import OutputRow
+
+STRETCHES = 2000
+STRETCH_ROWS = 75
+NAMED_TAGS = 5
+RHYTHM_GAPS = 21  # around an estimate, whose median is the usual gap there
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples never fall into step with a daily cycle
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    rows: list[OutputRow]  # with the last one before its start
+    start: int
+    end: int
+    weight: float  # the time that it stands for, over its own
+
+
+@dataclass(frozen=True)
+class Outputs:
+    rows: list[OutputRow]
+    seconds: Floats  # of the period, that each row accounts for
+    start: int
+    end: int
+    sampled: bool
+
+    @property
+    def inside(self) -> list[OutputRow]:
+        """The rows of the period itself, in time order."""
+        return sorted(
+            (row for row in self.rows if row.time >= self.start), key=lambda row: row.time
+        )
+
+    def status_times(self) -> list[StatusTime]:
+        totals: dict[str, float] = defaultdict(float)
+        causes: dict[str, Counter[str]] = defaultdict(Counter)
+        tags: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        parsed = cache(_causes)
+        for row, seconds in zip(self.rows, self.seconds.tolist(), strict=True):
+            totals[row.status] += seconds
+            for code, named in parsed(row.status, row.reasons).items() if seconds else ():
+                causes[row.status][code] += seconds
+                tags[row.status, code].update(dict.fromkeys(named, seconds))
+        times = [
+            StatusTime(
+                status=status,
+                seconds=totals[status],
+                causes=[
+                    Cause(code=code, seconds=seconds, tags=_longest(tags[status, code]))
+                    for code, seconds in causes[status].most_common()
+                ],
+            )
+            for status in STATUSES
+        ]
+        silent = round((self.end - self.start) / SECOND - float(self.seconds.sum()), 3)
+        return [*times, StatusTime(status="silent", seconds=max(silent, 0), causes=[])]
+
+    def diagnosis_times(self) -> dict[str, float]:
+        times: dict[str, float] = defaultdict(float)
+        for row, seconds in zip(self.rows, self.seconds.tolist(), strict=True):
+            if row.fault is not None and seconds:
+                times[row.fault] += seconds
+        return dict(sorted(times.items(), key=lambda item: -item[1]))
+
+
+def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -> Outputs:
+    most = STRETCHES * STRETCH_ROWS
+    sampled = periods.count_up_to(connection, sensor_id, start, end, most + 1) > most
+    if sampled:
+        stretches = list(_spread(connection, sensor_id, start, end))
+    else:
+        stretches = [_stretch(connection, sensor_id, start, end, most + 1, end - start)]
+    times = [np.array([row.time for row in one.rows], np.int64) for one in stretches]
+    seconds = [
+        one.weight * _standing(own, patience, one) / SECOND
+        for one, own, patience in zip(stretches, times, _patience(times), strict=True)
+    ]
+    rows = [row for one in stretches for row in one.rows]
+    return Outputs(rows, np.concatenate(seconds), start, end, sampled)
+
+
+def _spread(connection: Connection, sensor_id: int, start: int, end: int) -> Iterator[_Stretch]:
+    """One in each equal part of the period, at a place that differs from part to part."""
+    width = (end - start) / STRETCHES
+    for part in range(STRETCHES):
+        begins = start + int(width * (part + part * _GOLDEN % 1))
+        ends = min(begins + int(width), end)
+        yield _stretch(connection, sensor_id, begins, ends, STRETCH_ROWS, width)
+
+
+def _stretch(
+    connection: Connection, sensor_id: int, start: int, end: int, limit: int, stands_for: float
+) -> _Stretch:
+    rows = periods.first(connection, sensor_id, start, end, limit)
+    end = max(rows[-1].time if len(rows) == limit else end, start + 1)
+    before = periods.last(connection, sensor_id, EARLIEST, start - 1)
+    return _Stretch(before + rows, start, end, stands_for / (end - start))
+
+
+def _patience(times: list[Ints]) -> list[Floats]:
+    """For each row: how long it stands with no successor, before the sensor counts as silent."""
+    gaps = np.concatenate([np.diff(own, append=own[-1:]) for own in times])
+    spaced = np.flatnonzero(gaps)
+    usual = np.full(len(gaps), float(ASSUMED_PERIOD))
+    if len(spaced) > 1:  # one gap is no rhythm
+        medians = median_filter(gaps[spaced], RHYTHM_GAPS, mode="mirror")
+        usual = np.interp(np.arange(len(gaps)), spaced, medians)
+    patience = np.maximum(MISSED_ESTIMATES * usual, SHORTEST_SILENCE)
+    return np.split(patience, np.cumsum([len(own) for own in times])[:-1])
+
+
+def _standing(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
+    until = np.minimum(np.append(times[1:], stretch.end)[: len(times)], times + patience)
+    return np.asarray(np.maximum(until - np.maximum(times, stretch.start), 0.0))
+
+
+def _causes(status: str, reasons: str | None) -> dict[str, list[str]]:
+    """The codes that were as severe as the status, each with the tags that it named."""
+    found: dict[str, list[str]] = {}
+    for reason in json.loads(reasons or "[]"):
+        if reason["severity"] == status:
+            found.setdefault(reason["code"], []).extend(filter(None, [reason.get("tag")]))
+    return found
+
+
+def _longest(tags: Counter[str]) -> list[str]:
+    return [tag for tag, _ in tags.most_common(NAMED_TAGS)]

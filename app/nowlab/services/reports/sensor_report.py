@@ -1,0 +1,147 @@
+"""Gathers what a sensor's report says. The work is bounded, whatever the period."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError
+from nowlab.messages.access import AuditView
+from nowlab.messages.reports import LabComparison, Period, SensorReport
+from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
+from nowlab.services.context import ServiceContext
+from nowlab.services.labels.scoring import SCORED_RESULTS, compare
+from nowlab.services.monitoring.downsampling import bucket_width
+from nowlab.services.reports.gain_changes import served_gains
+from nowlab.services.reports.lab_errors import against_lab
+from nowlab.services.reports.outputs import STRETCHES, read_outputs
+from nowlab.services.reports.thinning import evenly
+from nowlab.services.sensor import Sensor
+from nowlab.services.training.publishing import ACTOR as WORKER
+from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
+from nowlab_models.reasons import STATUSES
+from nowlab_storage.admin import audit
+from nowlab_storage.clock import EARLIEST, SECOND, now, to_datetime
+from nowlab_storage.estimates.periods import OutputRow
+from nowlab_storage.labels.results import StoredResult
+
+USUAL_SPAN = 30 * 24 * 3600 * SECOND
+MOST_RESULTS = 50_000  # that are read
+MOST_SCORED = 1500  # each takes a search among the samples and the estimates
+MOST_CHANGES = 200
+TREND_BUCKETS = 500
+
+
+def read_report(context: ServiceContext, name: str, period: Period) -> SensorReport:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        start, end = _range(sensor, period)
+        # Before its first estimate, and in the future, a sensor is not at fault for having none.
+        live = max(start, sensor.state.first_served or end), min(end, now())
+        outputs = read_outputs(connection, sensor.id, *live) if live[0] < live[1] else None
+        rows = outputs.inside if outputs else []
+        results = sensor.results(connection).drawn_between(start, end, MOST_RESULTS, newest=True)
+        notes: list[str] = []
+        comparison = _compare(connection, sensor, results, live[0], notes)
+        if outputs and outputs.sampled:
+            notes.append(
+                f"There are too many estimates to read them all. The trends, the statuses and the "
+                f"gains come from {STRETCHES} stretches spread over the period, so shares are "
+                "approximate, and a short event may be missing. A shorter period is exact."
+            )
+        changes = audit.during(connection, name, start, end, WORKER, MOST_CHANGES + 1)
+        if len(changes) > MOST_CHANGES:
+            notes.append(f"Only the newest {MOST_CHANGES} changes are listed.")
+        return SensorReport(
+            sensor=name,
+            settings=sensor.settings,
+            diagnoses_only=sensor.method.classifies,
+            start=to_datetime(start),
+            end=to_datetime(end),
+            results=len(results),
+            against_lab=comparison,
+            statuses=outputs.status_times() if outputs else [],
+            diagnoses=outputs.diagnosis_times() if outputs else {},
+            trend=_trend(rows, results, *live) if rows else None,
+            gains=served_gains(connection, sensor, rows),
+            changes=[
+                AuditView(**one._asdict() | {"time": to_datetime(one.time)})
+                for one in changes[:MOST_CHANGES]
+            ],
+            automatic_changes=audit.counts_of(connection, name, start, end, WORKER),
+            notes=notes,
+        )
+
+
+def _range(sensor: Sensor, period: Period) -> tuple[int, int]:
+    """With neither end given, a history that ended long ago is shown, not an empty month."""
+    zone, present, last = sensor.layout.zone, now(), sensor.last_sample
+    is_old = period.start is None and last is not None and last < present - USUAL_SPAN
+    end = min(
+        bound_of(period.end, zone, last if last and is_old else present), present + CLOCK_SLACK
+    )
+    start = max(bound_of(period.start, zone, end - USUAL_SPAN), OLDEST)
+    if start >= end:
+        raise InvalidError(
+            "The period is empty. Give a start before its end, and before now.", "start"
+        )
+    return start, end
+
+
+def _compare(
+    connection: Connection,
+    sensor: Sensor,
+    results: Sequence[StoredResult],
+    live_from: int,
+    notes: list[str],
+) -> LabComparison | None:
+    if not results or sensor.method.classifies:
+        return None
+    if len(results) == MOST_RESULTS:
+        notes.append(f"Only the newest {MOST_RESULTS} lab results of the period were read.")
+    first = results[0].drawn
+
+    def choose(exact: list[StoredResult]) -> list[StoredResult]:
+        live = [one for one in exact if one.drawn >= max(first, live_from)]
+        if len(live) > MOST_SCORED:
+            notes.append(f"{MOST_SCORED} of {len(live)} lab results were scored, evenly spread.")
+        return evenly(live, MOST_SCORED)
+
+    store = sensor.results(connection)
+    earlier = store.drawn_between(EARLIEST, first - 1, SCORED_RESULTS, newest=True)
+    return against_lab(compare(connection, sensor, [None], [*earlier, *results], choose)[None])
+
+
+def _trend(
+    rows: Sequence[OutputRow], results: Sequence[StoredResult], start: int, end: int
+) -> Trend:
+    width = bucket_width(start, end, TREND_BUCKETS)
+    buckets = [list(group) for _, group in groupby(rows, lambda row: row.time // width)]
+    times = [to_datetime(bucket[-1].time) for bucket in buckets]
+
+    def column(name: str) -> list[list[float]]:
+        values = ([getattr(row, name) for row in bucket] for bucket in buckets)
+        return [[value for value in some if value is not None] for some in values]
+
+    def least(name: str) -> list[float | None]:
+        return [min(values, default=None) for values in column(name)]
+
+    def most(name: str) -> list[float | None]:
+        return [max(values, default=None) for values in column(name)]
+
+    shown = evenly([one for one in results if start <= one.drawn <= end], MOST_SCORED)
+    return Trend(
+        start=to_datetime(start),
+        end=to_datetime(end),
+        bucket=width / SECOND,
+        estimates=EstimateEnvelope(
+            times=times,
+            low=least("value"),
+            high=most("value"),
+            lower=least("lower"),
+            upper=most("upper"),
+            status=[max({row.status for row in one}, key=STATUSES.index) for one in buckets],
+        ),
+        labels=[LabDot(time=to_datetime(one.drawn), value=one.value) for one in shown],
+        bias=Envelope(times=times, low=least("bias"), high=most("bias")),
+    )
