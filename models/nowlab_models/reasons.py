@@ -109,7 +109,7 @@ def status_of(reasons: Iterable[Reason]) -> Status:
 
 def duration(seconds: float) -> str:
     """A time span for a message, such as "90 s" or "2.5 h"."""
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+    for unit, size in (("years", 365.25 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds:.3g} s"

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import event
 
 from nowlab.services.monitoring import overview
+from nowlab.services.monitoring.freshness import freshness
 from nowlab_storage.clock import SECOND, now
 from nowlab_storage.estimates.latest import Output
 from tests.support.process import at
@@ -32,6 +33,13 @@ MINUTES = list(range(0, 601, 60))
         (outputs([0]), 200, "stale"),
         # Ten samples sent together every ten seconds.
         (outputs(range(60), [n // 10 * 10 + 10 for n in range(60)]), 60 + 25, "live"),
+        # A backlog sent one by one, and then one sample a minute.
+        (outputs(range(0, 3600, 60), [*range(3420, 3478), 3480, 3540]), 3540 + 55, "live"),
+        # The pace slows from one a second to one a minute.
+        (outputs([*range(50), 110, 170, 230]), 230 + 55, "live"),
+        (outputs([0, 3600]), 3600 + 200, "stale"),
+        (outputs(range(0, 300 * DAY, 30 * DAY)), 270 * DAY + 200, "stale"),
+        (outputs(range(0, 5 * 3600, 3600)), 5 * 3600, "live"),
         # A backlog of yesterday, sent just now.
         (outputs(MINUTES, [DAY] * 11), DAY + 1, "delayed"),
         # One sending a day ago must not pass for a daily rhythm.
@@ -39,7 +47,7 @@ MINUTES = list(range(0, 601, 60))
     ],
 )
 def test_freshness_follows_the_wall_clock(served, present, expected):
-    assert overview.freshness(served, present * SECOND) == expected
+    assert freshness(served, present * SECOND) == expected
 
 
 def test_those_that_need_attention_come_first(site, monkeypatch):

@@ -11,6 +11,7 @@ from nowlab.services.ingest.imports import import_data
 from nowlab.services.monitoring import input_trends
 from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, to_micros
+from nowlab_storage.estimates import buckets
 from nowlab_storage.historian.sample_reader import SampleReader
 from tests.support.control import column, run
 from tests.support.process import START, TAGS, at
@@ -27,7 +28,7 @@ _A_YEAR_OF_ESTIMATES = text(f"""
         SELECT n, CASE n WHEN {PEAK} THEN 99 WHEN {DIP} THEN -50 WHEN {OUTAGE} THEN NULL
                          ELSE 20 + n % 7 END AS value FROM minutes
     )
-    SELECT :sensor, :start + n * 60000000, '', 0, 0, 'lwpls', 1, TRUE, FALSE,
+    SELECT :sensor, :start + n * 60000000, '', 0, :start + n * 60000000, 'lwpls', 1, TRUE, FALSE,
            value, value - 1, value + 1, CASE n WHEN {OUTAGE} THEN 'bad' ELSE 'good' END, '[]'
     FROM made
 """)
@@ -109,6 +110,24 @@ def test_a_range_with_too_many_samples_is_sampled_evenly_and_says_so(site, monke
     assert len(sampled["times"]) == len(whole["times"]) >= 12
     assert max(whole["high"]) == 999
     assert min(whole["low"]) == site.process.values[:, 0].min()
+
+
+def test_too_many_estimates_are_sampled_and_too_many_batches_are_merged(site, monkeypatch):
+    site.put(batch={})
+    samples = [site.process.sample(row) | {"batch": f"B{row % 2}"} for row in range(200)]
+    site.post("/predict", samples=samples)
+
+    def trend():
+        return site.get("/sensors/s/trend", start=at(0), buckets=10)
+
+    whole = trend()
+    assert (whole["sampled"], set(whole["estimates"]["batch"])) == (False, {"B0", "B1"})
+    monkeypatch.setattr(buckets, "MAX_ROWS", 40)
+    assert trend() == whole | {"sampled": True}  # each bucket's last estimates are still read
+    monkeypatch.setattr(buckets, "MAX_BUCKETS", 12)
+    merged = trend()["estimates"]
+    assert (merged["batch"], merged["times"][-1]) == ([], at(199))
+    assert len(merged["times"]) <= 10
 
 
 def test_crowded_lab_results_keep_their_extremes_and_suspects(site):

@@ -1,7 +1,10 @@
 """History as one JSON page, or as a CSV download."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import islice
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel
@@ -11,30 +14,45 @@ from nowlab.messages.history import HistoryQuery, Page
 from nowlab.spreadsheets import csv_text
 
 ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
+_ROWS_A_PIECE = 5000
 
 
 def page_or_csv(read: Callable[[HistoryQuery], Page], query: HistoryQuery, name: str) -> Response:
     """For CSV, the first page is read at once, so that a refusal is still a problem document."""
     if query.format != "csv":
         return as_json(read(query))
+    return _download(_pages(read, query, read(query), name), name)
+
+
+def rows_as_csv(rows: Iterator[list[Any]], name: str) -> Response:
+    pieces = iter(lambda: csv_text(islice(rows, _ROWS_A_PIECE)), "")
+    return _download(pieces, name)
+
+
+def _download(pieces: Iterator[str], name: str) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return StreamingResponse(_pages(read, query, read(query), name), 200, headers, "text/csv")
+    return StreamingResponse(pieces, 200, headers, "text/csv")
 
 
 def _pages(
     read: Callable[[HistoryQuery], Page], query: HistoryQuery, page: Page, name: str
 ) -> Iterator[str]:
-    items = getattr(page, name)
+    items, zone = getattr(page, name), ZoneInfo(query.timezone)
     header = [column for column, _ in _columns(items[0])] if items else ["time"]
     yield csv_text([header])
     while True:
         rows = (
-            [value for _, value in _columns(item)][: len(header)] for item in getattr(page, name)
+            [_in_zone(value, zone) for _, value in _columns(item)][: len(header)]
+            for item in getattr(page, name)
         )
         yield csv_text(rows)
         if page.next is None:
             return
         page = read(query.model_copy(update={"start": page.next}))
+
+
+def _in_zone(value: Any, zone: ZoneInfo) -> Any:
+    return value.astimezone(zone) if isinstance(value, datetime) else value
 
 
 def _columns(item: BaseModel) -> Iterator[tuple[str, Any]]:

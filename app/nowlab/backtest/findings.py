@@ -14,8 +14,8 @@ from nowlab.messages.sensors import SensorSettings, TagRank
 from nowlab.messages.trends import EstimateEnvelope, LabDot, Trend
 from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import SECOND, to_datetime
-from nowlab_storage.estimates.trends import STATUSES
 
 BUCKETS = 800
 

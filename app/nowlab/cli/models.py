@@ -179,7 +179,9 @@ def _print_models(models: list[ModelView]) -> None:
 
 
 def _state(model: ModelView) -> str:
-    state = "pinned" if model.pinned else "shadow" if model.shadow else model.state
+    state: str = "pinned" if model.pinned else "shadow" if model.shadow else model.state
+    if model.state == "serving" and not model.primary:
+        state = "on request, pinned" if model.pinned else "on request"
     return f"{state}, approved" if model.approved else state
 
 

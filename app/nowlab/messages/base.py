@@ -33,7 +33,7 @@ def _iso_time(value: Any) -> datetime:
     try:
         return datetime.fromisoformat(value.strip())
     except (AttributeError, ValueError):
-        raise ValueError("write the time in ISO 8601, such as 2026-03-01T08:00:00Z") from None
+        raise ValueError("this is not a time; write one like 2026-03-01 08:00 (ISO 8601)") from None
 
 
 def _duration(value: Any) -> timedelta:

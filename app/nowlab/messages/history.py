@@ -9,6 +9,7 @@ from nowlab.limits import MAX_PAGE
 from nowlab.messages.base import Message, Time
 from nowlab.messages.labels import FaultLabelView, ResultView
 from nowlab.messages.samples import ModelName, ReasonView
+from nowlab.messages.sensors import Zone
 from nowlab_models.reasons import Status
 
 
@@ -17,6 +18,7 @@ class HistoryQuery(Message):
     end: Time | None = Field(None, description="Included.")
     limit: int = Field(10_000, ge=1, le=MAX_PAGE)
     format: Literal["json", "csv"] = Field("json", description="CSV holds the whole range.")
+    timezone: Zone = Field("UTC", description="CSV writes its times in this zone, with offsets.")
 
 
 class Page(BaseModel):

@@ -71,6 +71,7 @@ class LabelReceipt(BaseModel):
     suspect: str | None = Field(None, description="Why it is held back, if that is known yet.")
     revision: int | None = Field(None, description="The label's present revision.")
     detail: str | None = omitted_if_empty(description="Why the label is not as the message says.")
+    warning: str | None = omitted_if_empty(description="Which fault label it contradicts.")
 
 
 class LabelsReport(BaseModel):
@@ -130,3 +131,6 @@ class FaultLabelView(FaultRange):
     note: str
     revision: int
     revisions: list[FaultLabelRevision] = Field(description="Oldest first. Not in CSV.")
+    contradicts: str | None = Field(
+        None, description="The id of a label that gives some of its time another class."
+    )

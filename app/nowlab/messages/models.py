@@ -19,6 +19,11 @@ class ModelView(BaseModel):
     version: int | None = Field(description="Null until the method has a version.")
     state: ModelState
     detail: str | None = Field(None, description="Why it is in that state.")
+    primary: bool = Field(
+        False,
+        description="It gives the sensor's estimate. Any other that is `serving` diagnoses, "
+        "or answers only requests that name its method.",
+    )
     pinned: bool = False
     approved: bool = Field(False, description="It is the version that a person last approved.")
     shadow: bool = Field(False, description="It is retrained beside a version that is held.")

@@ -8,11 +8,17 @@ from pydantic import BaseModel, Field
 from nowlab.messages.history import EstimateView
 from nowlab.messages.samples import Prediction
 
-Freshness = Literal["live", "delayed", "stale", "none"]
+Freshness = Literal["live", "delayed", "stale", "finished", "none"]
+
+
+class BatchEstimate(BaseModel):
+    estimate: EstimateView
+    freshness: Freshness
 
 
 class LastResult(BaseModel):
     time: datetime
+    batch: str
     age: float = Field(description="Seconds since it was drawn; in sample time during a replay.")
     value: float
     qualifier: str
@@ -38,7 +44,11 @@ class SensorOverview(BaseModel):
     coverage: float
     estimate: EstimateView | None = Field(description="The newest by the sensor's own method.")
     freshness: Freshness = Field(
-        description="`stale`: none was served for a while. `delayed`: it is for an old sample."
+        description="`stale`: none was served for a while. `delayed`: it is for an old sample. "
+        "`finished`: its batch ran its course, and has sent nothing since."
+    )
+    other_batches: list[BatchEstimate] = Field(
+        [], description="The newest estimate of each other recent batch that has not finished."
     )
     clock_ahead: float | None = Field(
         None, description="Seconds by which its newest sample lies ahead of the service's clock."

@@ -1,6 +1,7 @@
 """A time range in a shape and size fit for drawing."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -21,6 +22,9 @@ class TrendQuery(Message):
     buckets: int = Field(600, ge=10, le=MAX_BUCKETS)
     tag: list[Word] = Field([], max_length=MAX_TREND_TAGS, description="Inputs to draw as well.")
     bias: bool = Field(False, description="Draw the lab's correction as well.")
+    format: Literal["json", "csv"] = Field(
+        "json", description="CSV has every row of the range, with times in the sensor's zone."
+    )
 
 
 class Envelope(BaseModel):
@@ -43,6 +47,9 @@ class EstimateEnvelope(Envelope):
     status: list[Status] = Field([], description="The worst in the bucket.")
     fault: list[str | None] = Field([], description="A fault diagnosed in the bucket.")
     version: list[int | None] = []
+    batch: list[str] = Field(
+        [], description="For a batch sensor, each batch has its own buckets, unless they crowd."
+    )
 
 
 class LabDot(BaseModel):
@@ -50,6 +57,7 @@ class LabDot(BaseModel):
     value: float
     qualifier: str = ""
     suspect: bool = False
+    batch: str = ""
 
 
 class ModelChange(BaseModel):
@@ -63,6 +71,9 @@ class Trend(BaseModel):
     end: datetime
     bucket: float = Field(description="Seconds.")
     estimates: EstimateEnvelope
+    sampled: bool = Field(
+        False, description="Only each bucket's last estimates were read: spikes may be missing."
+    )
     labels: list[LabDot] = Field(description="Where they crowd, each bucket's extremes.")
     changes: list[ModelChange] = []
     faults: list[FaultRange] = []

@@ -90,7 +90,9 @@ class Keyring:
         with self._database.write() as connection:
             every = {stored.name: stored for stored in keys.list_all(connection)}
             if name not in every:
-                raise NotFoundError(f"There is no key {name!r}. GET /keys lists them.", "name")
+                raise NotFoundError(
+                    f"There is no key {name!r}. Check its name in the list of keys.", "name"
+                )
             if [stored.name for stored in every.values() if _runs_site(stored)] == [name]:
                 raise ConflictError("This is the last admin key. Make another first.", "name")
             if every[name].revoked_at is None:

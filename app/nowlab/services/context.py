@@ -73,7 +73,7 @@ class ServiceContext:
         if state is None:
             self.forget(name)
             raise NotFoundError(
-                f"There is no sensor {name!r}. PUT /sensors/{name} makes it.", "sensor"
+                f"There is no sensor {name!r}. Check its name, or make it first.", "sensor"
             )
         return self._sensor(connection, state)
 
@@ -93,7 +93,7 @@ class ServiceContext:
         state = assets.find(connection, name)
         if state is None:
             raise NotFoundError(
-                f"There is no asset {name!r}. PUT /assets/{name} makes it.", "asset"
+                f"There is no asset {name!r}. Check its name, or make it first.", "asset"
             )
         return self.asset(connection, state)
 

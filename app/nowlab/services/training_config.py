@@ -32,11 +32,11 @@ def check_control(settings: SensorSettings, method: str | None = None) -> None:
     """Refuse a method, by default the sensor's own, that could not keep the engineer's word."""
     record = METHODS[method or settings.method]
     if settings.declared and not (record.members or record.classifies):
-        message = f"{record.name} cannot keep a declared gain, dead_time, lag or handle."
+        message = f"{record.name} cannot keep a declared gain, dead time, lag or handle."
         raise InvalidError(message, "method")
     if settings.adapt == "bias" and record.name == settings.method and not record.members:
         raise InvalidError(
-            f'{record.name} cannot hold its gains, as "adapt": "bias" asks.', "adapt"
+            f"{record.name} cannot hold its gains while only the bias adapts.", "adapt"
         )
 
 

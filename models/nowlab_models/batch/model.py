@@ -19,9 +19,7 @@ from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.reasons import STATUSES, Code, Reason, duration
 
 SPARSE = 0.5  # a tag with this share of its usual readings no longer shows its trajectory
-NO_BATCH = Code.NO_BATCH.reason(
-    'This sensor estimates batches: send the "batch" id with each sample.'
-)
+NO_BATCH = Code.NO_BATCH.reason("This sensor estimates batches: each sample needs its batch id.")
 TOO_LONG = Code.BATCH_TOO_LONG.reason(
     "This batch is far longer than any before; its start is unseen."
 )

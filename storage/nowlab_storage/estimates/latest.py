@@ -16,6 +16,7 @@ class Output(NamedTuple):
     lower: float | None
     upper: float | None
     status: Status
+    batch: str = ""
 
 
 class NewestResult(NamedTuple):
@@ -23,6 +24,7 @@ class NewestResult(NamedTuple):
     value: float
     qualifier: str
     suspect: str | None
+    batch: str
 
 
 class DeploymentStatus(NamedTuple):

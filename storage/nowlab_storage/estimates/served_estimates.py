@@ -95,6 +95,15 @@ def between(
     return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)
 
 
+def first_outputs(
+    connection: Connection, sensor_id: int, start: int, end: int, limit: int
+) -> list[StoredEstimate]:
+    """As `between`, but only by the sensor's own method, and none that was stamped ahead."""
+    order = estimates.c.time, estimates.c.batch, estimates.c.served_at
+    statement = _OWN.where(estimates.c.primary_output, ON_TIME).order_by(*order).limit(limit)
+    return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)
+
+
 def newest_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:

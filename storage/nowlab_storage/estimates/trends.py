@@ -1,33 +1,14 @@
-"""Downsampled estimates and results for plots. The database does it, so any range is quick."""
+"""Lab results and model changes for plots, thinned by the database."""
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, case, func, literal_column, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, func, literal_column, select
 
 from nowlab_storage.admin.audit import AuditEntry
-from nowlab_storage.db.tables import audit, estimates, results
+from nowlab_storage.db.tables import audit, results
 
-STATUSES = "good", "uncertain", "bad"
 _MOVES = "trained", "promote", "pin", "unpin", "rollback", "approve"
 _CHANGES = (*(f"model.{move}" for move in _MOVES), "bias.reset")
-
-
-class Bucket(NamedTuple):
-    """The extremes of the sensor's own estimates in one stretch of time."""
-
-    first_time: int
-    last_time: int
-    low: float | None
-    high: float | None
-    lower: float | None
-    upper: float | None
-    least_bias: float | None
-    most_bias: float | None
-    severity: int  # the worst, as an index into STATUSES
-    fault: str | None  # one that was diagnosed, a named one if any; None if all was normal
-    version: int | None
-    first_served: int
-    last_served: int
 
 
 class LabPoint(NamedTuple):
@@ -35,31 +16,7 @@ class LabPoint(NamedTuple):
     value: float
     qualifier: str
     suspect: bool
-
-
-def estimate_buckets(
-    connection: Connection, sensor_id: int, start: int, end: int, width: int
-) -> list[Bucket]:
-    column = estimates.c
-    severity = case({name: rank for rank, name in enumerate(STATUSES)}, value=column.status)
-    fault = func.nullif(column.fault, "normal")
-    extremes = select(
-        func.min(column.time),
-        func.max(column.time),
-        func.min(column.value),
-        func.max(column.value),
-        func.min(column.lower),
-        func.max(column.upper),
-        func.min(column.bias),
-        func.max(column.bias),
-        func.max(severity),
-        func.coalesce(func.max(func.nullif(fault, "unknown")), func.max(fault)),
-        func.max(column.version),
-        func.min(column.served_at),
-        func.max(column.served_at),
-    ).where(column.sensor_id == sensor_id, column.time.between(start, end), column.primary_output)
-    grouped = extremes.group_by(_bucket(column.time, width)).order_by(func.min(column.time))
-    return [Bucket._make(row) for row in connection.execute(grouped)]
+    batch: str
 
 
 def lab_points(
@@ -68,12 +25,13 @@ def lab_points(
     """Of each bucket, the lowest and the highest result; and the same of its suspect ones."""
     column = results.c
     suspect = column.suspect.is_not(None)
-    group = [_bucket(column.drawn, width), suspect]
+    group = [bucket_of(column.drawn, width), suspect]
     ranked = (
         select(
             column.drawn,
             column.value,
             column.qualifier,
+            column.batch,
             suspect.label("suspect"),
             func.row_number()
             .over(partition_by=group, order_by=[column.value, column.key])
@@ -101,6 +59,6 @@ def model_events(
     return [AuditEntry(*row) for row in rows][::-1]
 
 
-def _bucket(time: ColumnElement[int], width: int) -> ColumnElement[Any]:
+def bucket_of(time: ColumnElement[int], width: int) -> ColumnElement[Any]:
     # Buckets lie on a fixed grid, so a trend that follows the clock does not shimmer.
     return time // literal_column(str(int(width)), BigInteger)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from nowlab.api import backtests
 from nowlab.api.bodies import uploaded_file
 from nowlab.api.context import as_json, caller_of, context_of, service_of
+from nowlab.api.downloads import ALSO_CSV, rows_as_csv
 from nowlab.api.guard import READERS, allow, guarded_router
 from nowlab.api.routes.sensors import FILE_BODY, SensorPath
 from nowlab.console import pages
@@ -19,6 +20,7 @@ from nowlab.services.ingest.file_preview import outline_file
 from nowlab.services.monitoring.comparisons import read_comparisons
 from nowlab.services.monitoring.explanations import explain_newest
 from nowlab.services.monitoring.overview import read_overview
+from nowlab.services.monitoring.trend_table import trend_table
 from nowlab.services.monitoring.trends import read_trend
 from nowlab.services.training_config import check_method
 
@@ -31,9 +33,13 @@ def overview(request: Request, sensor: Name | None = None) -> Response:
     return as_json(read_overview(context_of(request), sensor, caller_of(request).sensors))
 
 
-@data.get("/sensors/{sensor}/trend", response_model=Trend, openapi_extra=READERS)
+@data.get(
+    "/sensors/{sensor}/trend", response_model=Trend, responses=ALSO_CSV, openapi_extra=READERS
+)
 def trend(request: Request, sensor: SensorPath, query: Annotated[TrendQuery, Query()]) -> Response:
     """Any range in a bounded size. Each bucket keeps its extremes and its worst status."""
+    if query.format == "csv":
+        return rows_as_csv(trend_table(context_of(request), sensor, query), "trend")
     return as_json(read_trend(context_of(request), sensor, query))
 
 

@@ -52,11 +52,11 @@ def _to_approve(
     if action == "approve":
         if named is None:
             newest = shadow_version(connection, sensor)
-            hint = f"The newest is {newest.version}." if newest else "GET /models lists them."
+            hint = f"The newest is {newest.version}." if newest else "The list of models has them."
             raise InvalidError(f"Name the version whose gains you have seen. {hint}", "version")
         if request.method not in (None, named.method):
-            message = f"Version {named.version} is of {named.method}. POST /models trains "
-            raise InvalidError(f"{message}{request.method} by itself; approve that.", "method")
+            message = f"Version {named.version} is of {named.method}. Train "
+            raise InvalidError(f"{message}{request.method} by itself, and approve that.", "method")
         return named
     own = (named.method if named else request.method) in (None, sensor.settings.method)
     if sensor.settings.adapt != "bias" or not own or action not in ("promote", "rollback"):

@@ -1,17 +1,20 @@
 """Operators' fault labels."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
 from nowlab.limits import MAX_FAULT_LABELS
+from nowlab.messages.labels import LabelReceipt
 from nowlab.services.labels.editor import Fields, LabelEditor
+from nowlab.services.labels.fault_overlaps import FaultOverlaps
 from nowlab.services.sensor import Sensor
 from nowlab_models.registry import DEFAULT_CLASSIFIER, METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import to_iso
+from nowlab_storage.clock import to_datetime, to_iso
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.fault_labels import StoredFaultLabel
 from nowlab_storage.registry import deployments
@@ -56,6 +59,21 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
             sensors.outdate_models(connection, sensor.id, min(one.start_time for one in faults))
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
 
+    def warn_of_contradictions(self, receipts: Sequence[LabelReceipt]) -> None:
+        """Both labels stay, since only a person knows which is right."""
+        overlaps, zone = FaultOverlaps(self._labels.values()), self._sensor.layout.zone
+        for receipt in receipts:
+            label = self.get(receipt.id or "")
+            if label and (other := overlaps.contradicting(label)):
+                start, end = (
+                    to_datetime(time).astimezone(zone).isoformat(" ", "seconds")
+                    for time in (other.start_time, other.end_time)
+                )
+                receipt.warning = (
+                    f"It contradicts the label {other.fault}, from {start} to {end}. "
+                    "Retract or correct one of the two."
+                )
+
     def _implied_id(self, fields: Fields) -> str:
         return f"fault {_span(fields)} {fields.get('batch', '')}".strip()
 
@@ -80,7 +98,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
                 '"unknown" is what the classifier says itself. Name the fault.', "fault"
             )
         if label.end_time < label.start_time:
-            raise InvalidError("end is before time.", "end")
+            raise InvalidError("The end is before the start.", "end")
         if old is None or self._differs(old, fields, self.PLACE):
             self._require_past(label.start_time, "time")
             advice = " If it still lasts, label it up to now and correct its end later."

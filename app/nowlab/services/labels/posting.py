@@ -53,6 +53,7 @@ def post_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> 
                 refusals[index] = error
         lab.save()
         faults.save()
+        faults.warn_of_contradictions([one for one in receipts if posted[one.index].fault])
     if refusals and request.labels is None:
         raise refusals[0]
     rejected = [

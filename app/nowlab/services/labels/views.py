@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nowlab.messages.labels import FaultLabelView, ResultState, ResultView
+from nowlab.services.labels.fault_overlaps import FaultOverlaps
 from nowlab.services.labels.lab_results import ResultEditor
 from nowlab.services.labels.usage import WAITING, WHY_UNUSED
 from nowlab.services.sensor import Sensor
@@ -39,13 +40,18 @@ def result_views(
 
 
 def fault_label_views(
-    connection: Connection, sensor: Sensor, labels: Sequence[StoredFaultLabel]
+    connection: Connection,
+    sensor: Sensor,
+    labels: Sequence[StoredFaultLabel],
+    overlaps: FaultOverlaps,
 ) -> list[FaultLabelView]:
     revisions = fault_labels.revisions(connection, sensor.id).find([one.id for one in labels])
-    return [
-        FaultLabelView.model_validate(_shown(one._asdict()) | _history(revisions[one.id]))
-        for one in labels
-    ]
+    views = []
+    for label in labels:
+        other = overlaps.contradicting(label)
+        more = _history(revisions[label.id]) | {"contradicts": other and other.id}
+        views.append(FaultLabelView.model_validate(_shown(label._asdict()) | more))
+    return views
 
 
 def _state(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:

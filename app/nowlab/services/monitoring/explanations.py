@@ -2,22 +2,27 @@
 
 import math
 
+import numpy as np
+
 from nowlab.messages.overview import Explained
 from nowlab.messages.samples import PredictRequest
 from nowlab.services.context import ServiceContext
-from nowlab.services.monitoring.overview import RECENT_ESTIMATES, freshness
+from nowlab.services.monitoring.freshness import freshness
+from nowlab.services.monitoring.overview import RECENT_ESTIMATES, recent_outputs
 from nowlab.services.serving import predictions
 from nowlab_storage.clock import EARLIEST, now, to_datetime
-from nowlab_storage.estimates import latest
 
 
 def explain_newest(context: ServiceContext, name: str) -> Explained:
     """The sample last estimated; or, before any estimate, the last one stored."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        end = sensor.last_sample or 0
-        served = latest.outputs(connection, sensor.id, end, RECENT_ESTIMATES)
-        newest = sensor.reader(connection).last(EARLIEST, served[-1].time if served else end, 1)
+        served = recent_outputs(connection, sensor)[0]
+        end = served[-1].time if served else sensor.last_sample or 0
+        by_batch = bool(served) and sensor.settings.batch is not None
+        newest = sensor.reader(connection).last(EARLIEST, end, RECENT_ESTIMATES if by_batch else 1)
+    if by_batch:  # others may have a sample of the same time
+        newest = newest[np.array(newest.batch_ids(), object) == served[-1].batch][-1:]
     if not len(newest):
         return Explained(readings={}, prediction=None)
     row = newest.values[0].tolist()

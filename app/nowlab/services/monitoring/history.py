@@ -18,6 +18,7 @@ from nowlab.messages.history import (
 )
 from nowlab.messages.labels import FaultLabelView, ResultView
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.fault_overlaps import FaultOverlaps
 from nowlab.services.labels.views import fault_label_views, result_views
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
@@ -75,15 +76,16 @@ def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> Res
     return ResultPage(labels=labels, next=following)
 
 
-def read_estimates(context: ServiceContext, name: str, query: HistoryQuery) -> EstimatePage:
+def read_estimates(
+    context: ServiceContext, name: str, query: HistoryQuery, outputs_only: bool = False
+) -> EstimatePage:
+    """`outputs_only` leaves out other methods' answers, and those that were stamped ahead."""
+    read = served_estimates.first_outputs if outputs_only else served_estimates.between
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
 
         def fetch(start: int, end: int, limit: int) -> list[EstimateView]:
-            return [
-                estimate_view(one)
-                for one in served_estimates.between(connection, sensor.id, start, end, limit)
-            ]
+            return [estimate_view(one) for one in read(connection, sensor.id, start, end, limit)]
 
         served, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return EstimatePage(estimates=served, next=following)
@@ -93,10 +95,11 @@ def read_faults(context: ServiceContext, name: str, query: HistoryQuery) -> Faul
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         every = fault_labels.list_all(connection, sensor.id, retracted=True)
+        overlaps = FaultOverlaps(every)
 
         def fetch(start: int, end: int, limit: int) -> list[FaultLabelView]:
             found = [label for label in every if start <= label.start_time <= end]
-            return fault_label_views(connection, sensor, found[:limit])
+            return fault_label_views(connection, sensor, found[:limit], overlaps)
 
         faults, following = _page(sensor.layout.zone, query, fetch, query.limit)
     return FaultLabelPage(faults=faults, next=following)

@@ -1,27 +1,25 @@
 """Every sensor at a glance, with those that need attention first."""
 
 from collections.abc import Collection, Sequence
-from itertools import pairwise
 from statistics import median
 
 from sqlalchemy import Connection
 
 from nowlab.messages.history import EstimateView
-from nowlab.messages.overview import Freshness, LastResult, LiveScore, Overview, SensorOverview
+from nowlab.messages.overview import BatchEstimate, LastResult, LiveScore, Overview, SensorOverview
 from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring.freshness import freshness
 from nowlab.services.monitoring.history import estimate_view
 from nowlab.services.sensor import Sensor
+from nowlab_models.reasons import Code
 from nowlab_storage.clock import SECOND, now, to_datetime
 from nowlab_storage.db import workers
 from nowlab_storage.estimates import latest, served_estimates
-from nowlab_storage.estimates.latest import DeploymentStatus, Output
+from nowlab_storage.estimates.latest import DeploymentStatus, NewestResult, Output
 
 RECENT_ESTIMATES = 60
 RECENT_RESULTS = 10
-MISSED_ESTIMATES = 3  # this many in a row make the last one stale
-SHORTEST_SILENCE = 15 * SECOND
-ASSUMED_PERIOD = 60 * SECOND  # until there are two estimates
-CLOCK_LAG = 120 * SECOND  # that a gateway's clock may have before its samples count as old
+SHOWN_BATCHES = 6
 TIE = 1.02  # an error this close to the last lab value's is no worse
 JUDGED_RESULTS = 5  # fewer say nothing about who is better
 
@@ -45,32 +43,24 @@ def read_overview(
     return Overview(time=to_datetime(now()), workers=alive, sensors=glances)
 
 
-def freshness(outputs: Sequence[Output], present: int) -> Freshness:
-    """By the wall clock, unlike every other age: a silent gateway stops sample time too."""
-    if not outputs:
-        return "none"
-    period = _usual_gap([one.time for one in outputs]) or ASSUMED_PERIOD
-    servings = sorted({one.served_at for one in outputs})
-    # A gateway may send several samples at once. Two such sendings are not yet a habit.
-    rhythm = _usual_gap(servings) if len(servings) > MISSED_ESTIMATES else period
-    patience = max(MISSED_ESTIMATES * rhythm, SHORTEST_SILENCE)
-    if present - outputs[-1].served_at > patience:
-        return "stale"
-    behind = present - outputs[-1].time
-    return "delayed" if behind > max(patience, MISSED_ESTIMATES * period) + CLOCK_LAG else "live"
-
-
-def _usual_gap(times: Sequence[int]) -> float:
-    gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
-    return median(gaps) if gaps else 0.0
+def recent_outputs(connection: Connection, sensor: Sensor) -> list[list[Output]]:
+    """Oldest first, in one list for each batch of a batch sensor. The newest batch leads."""
+    outputs = latest.outputs(connection, sensor.id, sensor.last_sample or 0, RECENT_ESTIMATES)
+    if sensor.settings.batch is None or not outputs:
+        return [outputs]
+    batches = list(dict.fromkeys(one.batch for one in reversed(outputs)))[:SHOWN_BATCHES]
+    return [[one for one in outputs if one.batch == batch] for batch in batches]
 
 
 def _sensor_overview(
     connection: Connection, sensor: Sensor, deployed: DeploymentStatus
 ) -> SensorOverview:
     settings, target = sensor.settings, sensor.settings.target_tag
-    outputs = latest.outputs(connection, sensor.id, sensor.last_sample or 0, RECENT_ESTIMATES)
-    fresh = freshness(outputs, now())
+    results = latest.lab_results(connection, sensor.id, settings.target_key, RECENT_RESULTS)
+    outputs, *others = recent_outputs(connection, sensor)
+    newest = _newest(connection, sensor, outputs, results)
+    fresh = newest.freshness if newest else "none"
+    beside = (_newest(connection, sensor, batch, results) for batch in others)
     overview = SensorOverview(
         name=sensor.name,
         asset=settings.asset,
@@ -80,12 +70,13 @@ def _sensor_overview(
         timezone=settings.timezone,
         method=settings.method,
         coverage=settings.coverage,
-        estimate=_estimate(connection, sensor, outputs[-1].time) if outputs else None,
+        estimate=newest.estimate if newest else None,
         freshness=fresh,
+        other_batches=[one for one in beside if one and one.freshness != "finished"],
         clock_ahead=_clock_ahead(sensor),
         recent=[_for_drawing(one) for one in outputs],
         usual_width=_usual_width(outputs),
-        lab=_last_result(connection, sensor, outputs[-1].time if fresh == "delayed" else now()),
+        lab=_last_result(results, outputs[-1].time if fresh == "delayed" else now()),
         score=_score(deployed),
         version=deployed.serving,
         pinned=deployed.pinned,
@@ -96,9 +87,29 @@ def _sensor_overview(
     return overview
 
 
-def _estimate(connection: Connection, sensor: Sensor, time: int) -> EstimateView | None:
-    found = served_estimates.newest_outputs(connection, sensor.id, time, time, 1)
-    return estimate_view(found[0]) if found else None
+def _newest(
+    connection: Connection,
+    sensor: Sensor,
+    outputs: Sequence[Output],
+    results: Sequence[NewestResult],
+) -> BatchEstimate | None:
+    if not outputs:
+        return None
+    last, fresh = outputs[-1], freshness(outputs, now())
+    found = served_estimates.newest_outputs(
+        connection, sensor.id, last.time, last.time, RECENT_ESTIMATES
+    )
+    estimate = next((estimate_view(one) for one in found[::-1] if one.batch == last.batch), None)
+    if estimate and fresh == "stale" and sensor.settings.batch and _has_ended(estimate, results):
+        fresh = "finished"
+    return BatchEstimate(estimate=estimate, freshness=fresh) if estimate else None
+
+
+def _has_ended(last: EstimateView, results: Sequence[NewestResult]) -> bool:
+    """Nothing says that a batch has ended. It has run its usual length, or the lab has been."""
+    if any(one.batch == last.batch and to_datetime(one.drawn) >= last.time for one in results):
+        return bool(last.batch)
+    return last.value is not None and all(one.code != Code.BATCH_INCOMPLETE for one in last.reasons)
 
 
 def _clock_ahead(sensor: Sensor) -> float | None:
@@ -117,12 +128,12 @@ def _usual_width(outputs: Sequence[Output]) -> float | None:
     return median(widths) if widths else None
 
 
-def _last_result(connection: Connection, sensor: Sensor, present: int) -> LastResult | None:
-    found = latest.lab_results(connection, sensor.id, sensor.settings.target_key, RECENT_RESULTS)
+def _last_result(found: Sequence[NewestResult], present: int) -> LastResult | None:
     if not found:
         return None
     return LastResult(
         time=to_datetime(found[0].drawn),
+        batch=found[0].batch,
         age=max(present - found[0].drawn, 0) / SECOND,
         value=found[0].value,
         qualifier=found[0].qualifier,
@@ -137,15 +148,16 @@ def _score(deployed: DeploymentStatus) -> LiveScore | None:
 
 
 def _attention(overview: SensorOverview, failed: bool) -> int:
-    status = overview.estimate.status if overview.estimate else None
+    estimates = overview.estimate, *(one.estimate for one in overview.other_batches)
+    statuses = {one.status for one in estimates if one}
     mildest_first = [
         overview.freshness == "none",
         overview.score is not None and overview.score.rmse > TIE * overview.score.last_lab_rmse,
         overview.lab is not None and overview.lab.recent_suspects > 0,
         overview.freshness == "delayed" or overview.clock_ahead is not None,
-        failed or status == "uncertain",
+        failed or "uncertain" in statuses,
         overview.estimate is not None and overview.estimate.fault not in (None, "normal"),
-        overview.freshness == "stale",
-        status == "bad",
+        "stale" in [overview.freshness, *(one.freshness for one in overview.other_batches)],
+        "bad" in statuses,
     ]
     return max((rank for rank, holds in enumerate(mildest_first, 1) if holds), default=0)

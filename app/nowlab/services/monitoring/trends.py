@@ -22,10 +22,11 @@ from nowlab.services.monitoring.downsampling import bucket_width
 from nowlab.services.monitoring.input_trends import read_inputs
 from nowlab.services.sensor import Sensor
 from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
+from nowlab_models.reasons import STATUSES
 from nowlab_storage.admin.audit import AuditEntry
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, SECOND, now, to_datetime
-from nowlab_storage.estimates import latest, trends
-from nowlab_storage.estimates.trends import STATUSES, Bucket
+from nowlab_storage.estimates import trends
+from nowlab_storage.estimates.buckets import Bucket, estimate_buckets
 from nowlab_storage.labels import fault_labels
 
 USUAL_RESULTS = 40  # in the range that is shown first
@@ -37,10 +38,11 @@ MAX_EVENTS = 200  # model changes, and fault labels
 def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        slots = {tag: _slot(sensor, tag) for tag in query.tag}
-        start, end = _range(connection, sensor, query)
+        slots = {tag: input_slot(sensor, tag) for tag in query.tag}
+        start, end = trend_range(connection, sensor, query)
         width, target = bucket_width(start, end, query.buckets), sensor.settings.target_key
-        buckets = trends.estimate_buckets(connection, sensor.id, start, end, width)
+        by_batch = sensor.settings.batch is not None
+        buckets, sampled = estimate_buckets(connection, sensor.id, start, end, width, by_batch)
         points = trends.lab_points(connection, sensor.id, target, start, end, width)
         first, inputs = _first_time(connection, sensor), {}
         if slots:
@@ -51,6 +53,7 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
             end=to_datetime(end),
             bucket=width / SECOND,
             estimates=_estimates(buckets),
+            sampled=sampled,
             labels=[
                 LabDot.model_validate(one._asdict() | {"time": to_datetime(one.drawn)})
                 for one in points
@@ -63,18 +66,18 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
         )
 
 
-def _slot(sensor: Sensor, tag: str) -> int:
+def input_slot(sensor: Sensor, tag: str) -> int:
     slot = sensor.layout.input_slot(tag)
     if slot is None:
         raise InvalidError(f"{tag!r} is not an input of this sensor.", "tag")
     return slot
 
 
-def _range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[int, int]:
-    """Cut to the times that can be stored."""
+def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[int, int]:
+    """Cut to the times that can be stored. What is stamped ahead does not pull its end along."""
     if query.start is not None and query.span is not None:
         raise InvalidError("Give start or span, not both.", "span")
-    results = latest.lab_results(connection, sensor.id, sensor.settings.target_key, 1)
+    results = sensor.results(connection).drawn_between(EARLIEST, now(), 1, newest=True)
     newest = max([sensor.last_sample or 0, *(result.drawn for result in results)]) or now()
     end = min(bound_of(query.end, sensor.layout.zone, newest), now() + CLOCK_SLACK)
     if query.start is not None:
@@ -112,6 +115,7 @@ def _estimates(buckets: Sequence[Bucket]) -> EstimateEnvelope:
         | {
             "times": [to_datetime(bucket.last_time) for bucket in buckets],
             "status": [STATUSES[bucket.severity] for bucket in buckets],
+            "batch": [bucket.batch for bucket in buckets if bucket.batch is not None],
         }
     )
 

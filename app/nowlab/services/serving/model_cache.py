@@ -1,6 +1,7 @@
 """A sensor's serving models in memory, caught up with its newest lab results."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -87,9 +88,7 @@ class ModelCache:
             return stand_in
         record = check_method(wanted, {})
         if wanted not in self.deployments and record not in served_methods(METHODS[own]):
-            raise ConflictError(
-                f"This sensor has no {wanted} model. POST /models trains one.", "method"
-            )
+            raise ConflictError(f"This sensor has no {wanted} model. Train one first.", "method")
         deployment = self.deployments.get(wanted) or self.deployments.get(own)
         if deployment is None:  # no error, which would cost its asset's other sensors their sample
             gone = Code.NO_SENSOR.reason("The sensor was just deleted, or changed its method.")
@@ -112,11 +111,7 @@ class ModelCache:
     def _stand_in(self) -> Choice[Regressor] | None:
         """Until the own method has a version: the method before it, or a transferred model."""
         own = self.settings.method
-
-        def last_resort(name: str) -> tuple[bool, bool]:
-            return METHODS[name].needs.source, self.deployments[name].config.get("requested", False)
-
-        method = min(self.regressors, key=last_resort, default=None)
+        method = stand_in_method(self.regressors, self.deployments)
         if method is None:
             return None
         loaded = self.regressors[method]
@@ -139,6 +134,15 @@ class ModelCache:
         return Code.WARMING_UP.reason(
             deployment.waiting or "Warming up: its first model is in training."
         )
+
+
+def stand_in_method(trained: Iterable[str], own: Mapping[str, Deployment]) -> str | None:
+    """Which of the `trained` regressors answers while the sensor's own method has no version."""
+
+    def last_resort(name: str) -> tuple[bool, bool]:
+        return METHODS[name].needs.source, own[name].config.get("requested", False)
+
+    return min(trained, key=last_resort, default=None)
 
 
 def current_models(context: ServiceContext, connection: Connection, sensor: Sensor) -> ModelCache:
@@ -275,7 +279,7 @@ def _caveats(
     if (before := version.summary.get(RMSE_BEFORE_CHANGE)) is not None:
         message = (
             f"The sensor has been worse since its settings changed; its RMSE was {before:.3g}. "
-            "Change them back, or train it with POST /models to accept that."
+            "Change them back, or train it again to accept that."
         )
         reasons.append(Code.WORSE_AFTER_CHANGE.reason(message))
     if deployment.error:

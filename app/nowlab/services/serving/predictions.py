@@ -91,7 +91,7 @@ def diagnose(
         methods = [name for name in models.classifier_methods if request.method in (None, name)]
         if not methods:
             message = (
-                'This sensor has no fault labels. POST /labels with "fault" for a few moments '
+                "This sensor has no fault labels. Label a few moments "
                 'of "normal" running and of each fault.'
             )
             raise ConflictError(message, "sensor")

@@ -13,6 +13,7 @@ from nowlab.messages.models import MethodView, ModelState, ModelView, PseudoLabe
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
+from nowlab.services.serving.model_cache import stand_in_method
 from nowlab_models.contract import Regressor
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import SECOND, from_seconds, to_datetime, to_micros
@@ -83,7 +84,7 @@ def list_pseudo_labels(
 def require_version(connection: Connection, sensor: Sensor, number: int) -> Version:
     version = versions.find(connection, sensor.id, number)
     if version is None:
-        raise NotFoundError(f"There is no version {number}. GET /models lists them.", "version")
+        raise NotFoundError(f"There is no version {number}. It may have been pruned.", "version")
     return version
 
 
@@ -122,14 +123,24 @@ def _marked(connection: Connection, sensor: Sensor) -> list[ModelView]:
     """The shadow's live score is kept with that of the version that it is compared with."""
     views = list(_sensor_models(connection, sensor))
     approval, shadow = approvals.approval(connection, sensor.id), shadow_version(connection, sensor)
-    compared = None
+    compared, primary = None, _primary_version(connection, sensor)
     for view in (one for one in views if not one.member_of):
         compared = view.metrics.get("live", {}).pop("shadow", compared)
+        view.primary = view.state == "serving" and view.version == primary
         view.approved = approval is not None and view.version == approval.version
         view.shadow = shadow is not None and view.version == shadow.version
         if view.shadow and compared:
             view.metrics["live"] = compared
     return views
+
+
+def _primary_version(connection: Connection, sensor: Sensor) -> int | None:
+    own = deployments.list_all(connection, sensor.id)
+    serving = {name: one.serving for name, one in own.items() if one.serving and name in METHODS}
+    if sensor.settings.method in serving or sensor.method.classifies:
+        return serving.get(sensor.settings.method)
+    regressors = [name for name in serving if not METHODS[name].classifies]
+    return serving.get(stand_in_method(regressors, own) or "")
 
 
 def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView]:

@@ -100,7 +100,7 @@ def implied_version(
 ) -> Version:
     """For a rollback, the last tuned version: the update before would undo only one result."""
     if action == "promote":
-        raise InvalidError("Name the version to promote. GET /models lists them.", "version")
+        raise InvalidError("Name the version to promote. The list of models has them.", "version")
     if deployment.serving is None:
         raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
     if action == "pin":

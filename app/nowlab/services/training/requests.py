@@ -139,6 +139,6 @@ def _check_classes(connection: Connection, sensor: Sensor) -> None:
     if len(classes) < 2:
         message = (
             f"A classifier needs labels of at least two classes, and there are {len(classes)}. "
-            'POST /labels with "fault" for "normal" running and for a fault.'
+            'Label a stretch of "normal" running and one of a fault.'
         )
         raise InvalidError(message, "sensor")

@@ -92,7 +92,7 @@ def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig
     """The labeled history that a transfer learns from."""
     if config.source is None:
         raise NotEnoughDataError(
-            f'{spec.method} needs a labeled sensor: POST /models with "source".'
+            f"{spec.method} learns from another sensor. Train it, and name that as its source."
         )
     source = Sensor.find(connection, config.source)
     if source is None:
