@@ -14,7 +14,7 @@ from scipy.ndimage import median_filter
 from sqlalchemy import Connection
 
 from nowlab.messages.reports import Cause, StatusTime
-from nowlab.services.monitoring.overview import ASSUMED_PERIOD, MISSED_ESTIMATES, SHORTEST_SILENCE
+from nowlab.services.monitoring.freshness import ASSUMED_PERIOD, MISSED_ESTIMATES, SHORTEST_SILENCE
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import EARLIEST, SECOND
