@@ -200,7 +200,7 @@ def test_an_admin_trains_pins_and_promotes(tab, server, sensor):
     tab.page.get_by_label("Method").select_option("tsvr")
     expect(tab.page.get_by_label("Source sensor")).to_be_hidden()
     tab.confirm("Train")
-    expect(tab.row("Serving", "tsvr").first).to_contain_text("Serving")
+    expect(tab.row("Serving", "tsvr").first).to_contain_text("On request")
 
 
 def test_a_classifiers_estimate_is_its_fault(tab, server):

@@ -181,7 +181,8 @@ def _print_models(models: list[ModelView]) -> None:
 def _state(model: ModelView) -> str:
     state: str = "pinned" if model.pinned else "shadow" if model.shadow else model.state
     if model.state == "serving" and not model.primary:
-        state = "on request, pinned" if model.pinned else "on request"
+        role = "diagnosing" if model.diagnoses else "on request"
+        state = f"{role}, pinned" if model.pinned else role
     return f"{state}, approved" if model.approved else state
 
 

@@ -24,6 +24,7 @@ class ModelView(BaseModel):
         description="It gives the sensor's estimate. Any other that is `serving` diagnoses, "
         "or answers only requests that name its method.",
     )
+    diagnoses: bool = Field(False, description="Its method classifies faults.")
     pinned: bool = False
     approved: bool = Field(False, description="It is the version that a person last approved.")
     shadow: bool = Field(False, description="It is retrained beside a version that is held.")

@@ -33,6 +33,9 @@ class Envelope(BaseModel):
     times: list[datetime] = Field([], description="Of each bucket's last row.")
     low: list[float | None] = []
     high: list[float | None] = []
+    batch: list[str] = Field(
+        [], description="For a batch sensor, each batch has its own buckets, unless they crowd."
+    )
 
 
 class InputEnvelope(Envelope):
@@ -47,9 +50,6 @@ class EstimateEnvelope(Envelope):
     status: list[Status] = Field([], description="The worst in the bucket.")
     fault: list[str | None] = Field([], description="A fault diagnosed in the bucket.")
     version: list[int | None] = []
-    batch: list[str] = Field(
-        [], description="For a batch sensor, each batch has its own buckets, unless they crowd."
-    )
 
 
 class LabDot(BaseModel):

@@ -52,6 +52,7 @@ function patchNode(old, wanted) {
 
 function patchAttributes(old, wanted) {
   for (const name of old.getAttributeNames()) {
+    if (name === "open") continue; // what the user has unfolded stays so
     if (!wanted.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {

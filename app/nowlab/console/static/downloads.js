@@ -15,7 +15,7 @@ export async function saveAnswer(path, query, name) {
 }
 
 /** The service writes the CSV, and keeps users' text from being read as a formula. */
-export function saveHistory(sensor, kind, range = {}) {
-  const query = { ...range, format: "csv" };
-  return saveAnswer(sensorPath(sensor, `/${kind}`), query, `${sensor}-${kind}.csv`);
+export function saveHistory({ name }, kind, more) {
+  const query = { ...more, format: "csv" };
+  return saveAnswer(sensorPath(name, `/${kind}`), query, `${name}-${kind}.csv`);
 }

@@ -14,6 +14,7 @@ export const iso = (time) => new Date(time * 1000).toISOString();
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const withUnit = (text, unit) => (unit && text !== NONE ? `${text}\u00a0${unit}` : text);
 export const titled = (name, unit) => (unit ? `${name} (${unit})` : name);
+export const ofBatch = ({ batch }) => (batch ? `, batch ${batch}` : "");
 export const count = (number) => number.toLocaleString("en").replaceAll(",", "\u202f");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

@@ -11,11 +11,20 @@ export function sensorLink(name, tab = "trend") {
 export const reopen = () => dispatchEvent(new Event("hashchange"));
 
 export function currentRoute() {
-  const [, page, name, tab] = location.hash.split("/");
+  const [, page, name, tab] = location.hash.split("?")[0].split("/");
   try {
     if (page === "sensors" && name) return { page: "sensor", name: decodeURIComponent(name), tab };
   } catch {
     // A mangled link leads to the overview.
   }
   return { page: page === "new" ? "new" : "overview" };
+}
+
+/** What a page keeps after "?" in its address, so that a link or a reload shows the same. */
+export const pageState = () => Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
+
+export function keepPageState(state) {
+  const given = Object.entries(state).filter(([, value]) => value);
+  const query = given.length ? `?${new URLSearchParams(given)}`.replaceAll("%3A", ":") : "";
+  history.replaceState(null, "", location.hash.split("?")[0] + query);
 }

@@ -1,6 +1,7 @@
 """The extremes of tags' readings in each bucket of a range, from a bounded number of samples."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 
 import numpy as np
 from sqlalchemy import Connection
@@ -9,7 +10,9 @@ from nowlab.messages.trends import InputEnvelope
 from nowlab.services.asset import Asset
 from nowlab.services.monitoring.downsampling import MinMaxBuckets, numbers
 from nowlab.services.sensor import Sensor
+from nowlab_storage.estimates.buckets import MAX_BUCKETS
 from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import SampleSet
 
 MAX_ROWS = 600_000  # a year of samples a minute apart is read whole
 MAX_CELLS = 30_000_000  # rows x the asset's tags, since a sample is read with all of them
@@ -37,13 +40,14 @@ def read_inputs(
     unread = _split(rest, width) if rest else []
     while unread and (share := scan.rows_left // len(unread)):
         unread = list(filter(None, [scan.read(one, share) for one in unread]))
-    found = scan.buckets()
+    found, batches = scan.buckets()
     times = found.moments()
     return {
         tag: InputEnvelope(
             times=times,
             low=numbers(found.low[:, at]),
             high=numbers(found.high[:, at]),
+            batch=batches,
             sampled=bool(unread),
         )
         for at, tag in enumerate(slots)
@@ -65,6 +69,10 @@ class _Scan:
         self._shared = layout.shares_asset
         self._width = width
         self._found = [MinMaxBuckets.of(np.empty(0, np.int64), np.empty((0, len(slots))))]
+        # None once there are too many to draw apart.
+        self._by_batch: dict[str, list[MinMaxBuckets]] | None = (
+            None if sensor.settings.batch is None else {}
+        )
 
     def read(self, span: Unread, rows: int) -> Unread | None:
         """Take in the first `rows` samples of a range. Returns what is left of it."""
@@ -75,6 +83,7 @@ class _Scan:
             own = chunk[chunk.has_reading(self._inputs)] if self._shared else chunk
             readings = MinMaxBuckets.of(own.times, own.values[:, self._columns])
             self._found.append(readings.downsampled(self._width))
+            self._keep_apart(own)
             self.rows_left -= min(len(chunk), wanted)
             if len(chunk) <= wanted:
                 return None
@@ -82,8 +91,29 @@ class _Scan:
             start, rows = max(int(chunk.times[-1]), start + 1), rows - wanted
         return start, end
 
-    def buckets(self) -> MinMaxBuckets:
-        return MinMaxBuckets.joined(self._found).downsampled(self._width)
+    def buckets(self) -> tuple[MinMaxBuckets, list[str]]:
+        """With each one's batch, if batches are kept apart."""
+        apart = {name: self._merged(parts) for name, parts in (self._by_batch or {}).items()}
+        named = [(time, name) for name, one in apart.items() for time in one.times.tolist()]
+        if not 0 < len(named) <= MAX_BUCKETS:
+            return self._merged(self._found), []
+        named.sort(key=itemgetter(0))  # as `joined` orders them
+        return MinMaxBuckets.joined(list(apart.values())), [name for _, name in named]
+
+    def _merged(self, parts: list[MinMaxBuckets]) -> MinMaxBuckets:
+        return MinMaxBuckets.joined(parts).downsampled(self._width)
+
+    def _keep_apart(self, samples: SampleSet) -> None:
+        if self._by_batch is None:
+            return
+        names, which = np.unique(samples.batch_ids(), return_inverse=True)
+        if len(self._by_batch) + len(names) > MAX_BUCKETS:
+            self._by_batch = None
+            return
+        values = samples.values[:, self._columns]
+        for at, name in enumerate(names.tolist()):
+            readings = MinMaxBuckets.of(samples.times[which == at], values[which == at])
+            self._by_batch.setdefault(name, []).append(readings.downsampled(self._width))
 
 
 def _split(span: Unread, width: int) -> list[Unread]:

@@ -115,7 +115,7 @@ def _estimates(buckets: Sequence[Bucket]) -> EstimateEnvelope:
         | {
             "times": [to_datetime(bucket.last_time) for bucket in buckets],
             "status": [STATUSES[bucket.severity] for bucket in buckets],
-            "batch": [bucket.batch for bucket in buckets if bucket.batch is not None],
+            "batch": _batches(buckets),
         }
     )
 
@@ -125,7 +125,12 @@ def _bias(buckets: Sequence[Bucket]) -> Envelope:
         times=[to_datetime(bucket.last_time) for bucket in buckets],
         low=[bucket.least_bias for bucket in buckets],
         high=[bucket.most_bias for bucket in buckets],
+        batch=_batches(buckets),
     )
+
+
+def _batches(buckets: Sequence[Bucket]) -> list[str]:
+    return [bucket.batch for bucket in buckets if bucket.batch is not None]
 
 
 def _changes(

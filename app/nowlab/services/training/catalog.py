@@ -127,6 +127,7 @@ def _marked(connection: Connection, sensor: Sensor) -> list[ModelView]:
     for view in (one for one in views if not one.member_of):
         compared = view.metrics.get("live", {}).pop("shadow", compared)
         view.primary = view.state == "serving" and view.version == primary
+        view.diagnoses = METHODS[view.method].classifies
         view.approved = approval is not None and view.version == approval.version
         view.shadow = shadow is not None and view.version == shadow.version
         if view.shadow and compared:

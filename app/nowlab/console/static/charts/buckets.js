@@ -3,17 +3,23 @@
 import { seconds } from "../format.js";
 
 const GAP_PERIODS = 5; // a longer pause breaks a line
+const READ_BATCHES = 4;
+const LONGEST_NAME = 16; // characters; ids tend to differ at their ends
 
-/** An envelope's lists as one object a bucket. `follows` is false after a pause. */
-export function bucketsOf(envelope) {
-  const times = envelope.times.map(seconds);
-  const gaps = times.slice(1).map((time, index) => time - times[index]);
-  const longest = GAP_PERIODS * [...gaps].sort((a, b) => a - b)[gaps.length >> 1];
-  return times.map((time, index) => ({
-    ...Object.fromEntries(Object.entries(envelope).map(([name, list]) => [name, list[index]])),
-    time,
-    follows: gaps[index - 1] <= longest,
-  }));
+/** An envelope's lists as one object a bucket, batch by batch. `follows` is false after a break. */
+export function bucketsOf({ sampled, ...lists }) {
+  const batches = new Map();
+  lists.times.forEach((time, index) => {
+    const cells = Object.entries(lists).map(([name, list]) => [name, list[index]]);
+    const bucket = { ...Object.fromEntries(cells), time: seconds(time) };
+    if (!batches.has(bucket.batch)) batches.set(bucket.batch, []);
+    const own = batches.get(bucket.batch);
+    own.push({ ...bucket, gap: bucket.time - own.at(-1)?.time });
+  });
+  const buckets = [...batches.values()].flat();
+  const gaps = buckets.map(({ gap }) => gap).filter(Number.isFinite);
+  const longest = GAP_PERIODS * gaps.sort((a, b) => a - b)[gaps.length >> 1];
+  return buckets.map((bucket) => ({ ...bucket, follows: bucket.gap <= longest }));
 }
 
 /** Stretches of neighbouring buckets for which `kind` gives the same truthy value. */
@@ -47,4 +53,28 @@ export function nearest(items, time, reach) {
     (best, item) => (distance(item) <= (best ? distance(best) : reach) ? item : best),
     null,
   );
+}
+
+/** The nearest of each batch that has one within reach. */
+export function nearestOfEach(buckets, time, reach) {
+  const near = buckets.filter((bucket) => Math.abs(bucket.time - time) <= reach);
+  const own = (batch) => near.filter((bucket) => bucket.batch === batch);
+  const batches = [...new Set(near.map((bucket) => bucket.batch))].slice(0, READ_BATCHES);
+  return batches.map((batch) => nearest(own(batch), time, reach));
+}
+
+/** Names each batch above the end of its line, where there is room. */
+export function nameBatches({ canvas, x, y, width }, buckets) {
+  const drawn = buckets.filter(({ batch, high }) => batch && high !== null);
+  const taken = [];
+  for (const [batch, { time, high }] of new Map(drawn.map((one) => [one.batch, one]))) {
+    const text = batch.length > LONGEST_NAME ? `…${batch.slice(-LONGEST_NAME)}` : batch;
+    const size = canvas.measureText(text).width + 4;
+    const [left, top] = [Math.max(Math.min(x(time), width) - size, 2), Math.max(y(high) - 15, 0)];
+    const covers = (box) =>
+      Math.abs(box.top - top) < 12 && left < box.left + box.size && box.left < left + size;
+    if (taken.some(covers)) continue;
+    taken.push({ left, top, size });
+    canvas.fillText(text, left, top);
+  }
 }

@@ -6,13 +6,14 @@ import {
   fixed,
   interval,
   labValue,
+  ofBatch,
   percent,
   seconds,
   stamp,
   titled,
   withUnit,
 } from "../format.js";
-import { bucketsOf, drawLine, nearest, runsOf } from "./buckets.js";
+import { bucketsOf, drawLine, nameBatches, nearest, nearestOfEach, runsOf } from "./buckets.js";
 import { legendEntry as entry } from "./legend.js";
 import { TimeChart, colour } from "./time-chart.js";
 
@@ -33,8 +34,10 @@ export class EstimateChart extends TimeChart {
   results = [];
   marks = [];
   changes = [];
+  #served = new Map(); // by result, what the readout says of its estimate
 
-  constructor(signal, { target, timezone }, { height, onselect }) {
+  /** `servedFor(result)` fetches the estimate that was served for a lab result, or null. */
+  constructor(signal, { target, timezone }, { height, onselect, servedFor = null }) {
     super(signal, {
       title: titled(target.name, target.unit),
       zone: timezone,
@@ -42,11 +45,11 @@ export class EstimateChart extends TimeChart {
       timeAxis: true,
       onselect,
     });
-    this.unit = target.unit;
+    Object.assign(this, { unit: target.unit, servedFor });
   }
 
   draw(trend) {
-    const timed = (item) => ({ ...item, time: seconds(item.time) });
+    const timed = (item) => ({ ...item, iso: item.time, time: seconds(item.time) });
     this.buckets = bucketsOf(trend.estimates);
     this.results = trend.labels.map(timed);
     this.changes = trend.changes.map(timed);
@@ -61,6 +64,8 @@ export class EstimateChart extends TimeChart {
     drawStatus(pen, this.buckets);
     drawBand(pen, this.buckets);
     drawLine(pen, this.buckets, colour("line"));
+    pen.canvas.fillStyle = colour("ink");
+    nameBatches(pen, this.buckets);
     drawDiagnoses(pen, this.buckets);
     drawChanges(pen, this.buckets, this.changes);
     this.results.forEach((result) =>
@@ -68,16 +73,33 @@ export class EstimateChart extends TimeChart {
     );
   }
 
+  /** Everything in a readout belongs to the time that stands before it. */
   describe(time, reach) {
-    const bucket = nearest(this.buckets, time, reach);
-    const result = nearest(this.results, time, reach);
+    const result = nearest(this.results, time, reach / 2);
     const mark = this.marks.find((one) => one.time - reach <= time && time <= one.end + reach);
-    return [
-      stamp((result ?? bucket)?.time ?? time, this.zone),
-      ...(bucket ? describeBucket(bucket, this.unit) : []),
-      result && `lab ${withUnit(labValue(result), this.unit)}${result.suspect ? " (suspect)" : ""}`,
-      mark && `labeled ${mark.fault}`,
-    ];
+    const heading = (one) => stamp(one.time, this.zone) + ofBatch(one);
+    const near = nearestOfEach(this.buckets, time, reach);
+    const facts = result
+      ? [heading(result), describeResult(result, this.unit), this.#estimateOf(result)]
+      : near.flatMap((bucket) => [heading(bucket), ...describeBucket(bucket, this.unit)]);
+    return [...(facts.length ? facts : [heading({ time })]), mark && `labeled ${mark.fault}`];
+  }
+
+  /** A bucket holds other moments too, so the service is asked. */
+  #estimateOf(result) {
+    if (!this.servedFor) return null;
+    const key = `${result.iso} ${result.batch}`;
+    if (!this.#served.has(key)) {
+      this.#served.set(key, "…");
+      this.servedFor(result).then(
+        (estimate) => {
+          this.#served.set(key, describeServed(estimate, this.unit));
+          this.reread();
+        },
+        () => this.#served.delete(key),
+      );
+    }
+    return this.#served.get(key);
   }
 }
 
@@ -98,6 +120,15 @@ export function estimateLegend(coverage, hint, live = true) {
     ],
     h("span", { class: "hint" }, hint),
   );
+}
+
+const describeResult = (result, unit) =>
+  `lab ${withUnit(labValue(result), unit)}${result.suspect ? " (suspect)" : ""}`;
+
+function describeServed(estimate, unit) {
+  if (!estimate) return "no estimate was served for it";
+  const bucket = { ...estimate, low: estimate.value, high: estimate.value };
+  return `estimate ${describeBucket(bucket, unit).filter(Boolean).join(" · ")}`;
 }
 
 function describeBucket(bucket, unit) {
@@ -174,9 +205,9 @@ function drawMarks(pen, marks) {
 /** Every new version gets a tick. A retraining or an operator's move also gets a line and a name. */
 function drawChanges(pen, buckets, changes) {
   const { canvas, x, height } = pen;
-  const updates = buckets.filter(
-    (bucket, index) => index && bucket.version !== buckets[index - 1].version,
-  );
+  const updates = [...buckets]
+    .sort((one, other) => one.time - other.time)
+    .filter((bucket, index, all) => index && bucket.version !== all[index - 1].version);
   canvas.fillStyle = colour("quiet");
   if (updates.length <= CROWDED)
     updates.forEach(({ time }) => canvas.fillRect(Math.round(x(time)), height - 7, 1, 7));

@@ -1,7 +1,7 @@
 // One input or the bias, under the estimate's trend and on the same time axis.
 
-import { number, stamp, titled, withUnit } from "../format.js";
-import { bucketsOf, drawLine, nearest } from "./buckets.js";
+import { number, ofBatch, stamp, titled, withUnit } from "../format.js";
+import { bucketsOf, drawLine, nearestOfEach } from "./buckets.js";
 import { TimeChart, colour } from "./time-chart.js";
 
 export class InputChart extends TimeChart {
@@ -28,9 +28,9 @@ export class InputChart extends TimeChart {
   }
 
   describe(time, reach) {
-    const bucket = nearest(this.buckets, time, reach);
-    if (!bucket) return [];
-    const range = [...new Set([number(bucket.low), number(bucket.high)])].join(" to ");
-    return [stamp(bucket.time, this.zone), withUnit(range, this.tag.unit)];
+    return nearestOfEach(this.buckets, time, reach).flatMap((bucket) => {
+      const range = [...new Set([number(bucket.low), number(bucket.high)])].join(" to ");
+      return [stamp(bucket.time, this.zone) + ofBatch(bucket), withUnit(range, this.tag.unit)];
+    });
   }
 }

@@ -61,6 +61,11 @@ export class TimeChart {
     this.#plot.setData([x, this.#extent.y ?? [0, 1]]);
   }
 
+  /** Write the readout again, since more is known. */
+  reread() {
+    this.#read(this.#plot);
+  }
+
   #options(height, timeAxis) {
     const look = {
       font: FONT,

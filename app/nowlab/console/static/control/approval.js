@@ -35,21 +35,23 @@ export function approvalPanel(signal, sensor, estimators, changed) {
     fail: (problem) => patch(box, failure(problem)),
   });
 
-  async function approve({ version, method }, force) {
-    await post("models/approve", { sensor: sensor.name, version, ...force }).catch(explain);
-    if (method !== sensor.method) return reopen();
-    refresh();
-    changed();
-  }
-
+  const approve = approver(sensor, () => (refresh(), changed()));
   return panel("Approval", box, tools);
+}
+
+/** What `review` calls on a yes. Another method changes the settings, and so the whole page. */
+export function approver(sensor, done) {
+  return async ({ version, method }, force) => {
+    await post("models/approve", { sensor: sensor.name, version, ...force }).catch(explain);
+    (method === sensor.method ? done : reopen)();
+  };
 }
 
 function explain(problem) {
   throw problem.status === 404 && problem.field === "version" ? new Problem(PRUNED) : problem;
 }
 
-const serves = (sensor, model) => model.state === "serving" && model.method === sensor.method;
+const serves = (sensor, model) => model.primary && model.method === sensor.method;
 
 function candidates(sensor, models, approve) {
   if (!models.length) return empty("There is no version to approve yet.");
@@ -88,12 +90,13 @@ function role(sensor, model) {
   if (serves(sensor, model)) {
     return model.pinned ? badge("uncertain", "Pinned") : badge("good", "Serving");
   }
+  if (model.state === "serving") return model.primary ? "Stands in" : "On request";
   if (model.state === "rejected") return "Rejected";
   return model.shadow ? "In shadow" : model.state === "retired" ? quiet("Retired") : "Standby";
 }
 
 /** The version is named, so that an update while the dialog is open cannot change its meaning. */
-function review(sensor, model, verb, approve) {
+export function review(sensor, model, verb, approve) {
   const title = `version ${model.version} of ${model.method}`;
   const gains = h("div", !sensor.batch && empty("Loading its gains…"));
   const loaded =

@@ -1,6 +1,7 @@
 // The models' tab: what serves, what could serve instead, and who changed what.
 
 import { get, post } from "../api.js";
+import { approver, review } from "../control/approval.js";
 import { h, patch } from "../dom.js";
 import { auditLog } from "../parts/audit-log.js";
 import { ask } from "../parts/dialogs.js";
@@ -20,7 +21,7 @@ export function modelsTab(signal, sensor) {
     load: (request) => get("models", { sensor: sensor.name }, request),
     show({ models }) {
       patch(busy, sensor.pending_jobs > 0 && "Training…");
-      patch(serving, servingTable(sensor, models, move));
+      patch(serving, servingTable(sensor, models, move, switchTo));
       patch(versions, versionTable(sensor, models, move));
     },
     fail: (problem) => [serving, versions].forEach((box) => patch(box, failure(problem))),
@@ -33,6 +34,7 @@ export function modelsTab(signal, sensor) {
   }
 
   const move = (action, body) => send(`models/${action}`, body);
+  const switchTo = (model) => review(sensor, model, "Switch", approver(sensor, refresh));
   const train = (body) => send("models", body).then(() => (sensor.pending_jobs = 1));
   return [
     panel("Serving", serving, [

@@ -3,9 +3,11 @@ import { h, patch } from "../dom.js";
 import { plural, stamp } from "../format.js";
 import { follow } from "../live.js";
 import {
-  badge,
+  batchText,
+  conditionBadges,
   conditionOf,
   estimateText,
+  glancesOf,
   intervalText,
   lastLabText,
   scoreText,
@@ -59,6 +61,7 @@ function sensorTable({ sensors, time }, lost, wanted) {
         .toLowerCase()
         .includes(wanted.trim().toLowerCase()),
     )
+    .flatMap(glancesOf)
     .map((one) => ({ ...one, condition: conditionOf(one, time, lost) }));
   if (!rows.length) return empty("No sensor matches the filter.");
   return table(
@@ -75,19 +78,20 @@ function sensorTable({ sensors, time }, lost, wanted) {
       ["Against last lab value", scoreText, "score"],
     ],
     rows,
-    (one) => ({ class: one.condition.level, "data-key": one.name }),
+    (one) => ({ class: one.condition.level, "data-key": `${one.name}/${batchText(one)}` }),
   );
 }
 
-function nameCell({ name, target, asset }) {
-  const about = [target, asset && `asset ${asset}`].filter(Boolean).join(" · ");
+function nameCell(glance) {
+  const { name, target, asset } = glance;
+  const about = [batchText(glance), target, asset && `asset ${asset}`].filter(Boolean).join(" · ");
   return stacked(h("a", { href: sensorLink(name) }, name), about);
 }
 
 function statusCell({ condition, estimate, timezone }) {
   const time = estimate && quiet(`${stamp(estimate.time, timezone)} ${timezone}`);
   return [
-    h("div", { class: "state" }, badge(condition.level, condition.word), time),
+    h("div", { class: "state" }, conditionBadges(condition), time),
     reasons(condition.why, 1),
   ];
 }

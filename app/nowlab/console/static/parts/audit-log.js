@@ -1,9 +1,8 @@
 // Who changed what, newest first.
 
 import { get } from "../api.js";
-import { h } from "../dom.js";
 import { number, stamp, withUnit } from "../format.js";
-import { empty, panel, stacked } from "./layout.js";
+import { empty, folded, panel, stacked } from "./layout.js";
 import { pagedList } from "./pager.js";
 import { table } from "./table.js";
 
@@ -55,11 +54,8 @@ function action(entry) {
 
 function details({ action, detail }, sensor) {
   const text = SENTENCES[action]?.(detail, sensor).join(" ").trim() ?? listed(detail);
-  return h(
-    "span",
-    { title: text },
-    text.length > LONGEST_DETAIL ? `${text.slice(0, LONGEST_DETAIL)}…` : text,
-  );
+  if (text.length <= LONGEST_DETAIL) return text;
+  return [`${text.slice(0, LONGEST_DETAIL)}…`, folded("Show all", text)];
 }
 
 function listed(detail) {

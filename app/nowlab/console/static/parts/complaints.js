@@ -43,6 +43,7 @@ function controlOf(form, path) {
 
 /** Beside its field, "lab_delay: it is too long; other: …" reads "It is too long." */
 function withoutPath({ message, field }) {
+  if (message.startsWith(`${field} is `)) return `This${message.slice(field.length)}`;
   if (!message.startsWith(`${field}: `)) return message;
   const [text] = message.slice(field.length + 2).split(/; [\w.[\]-]+: /);
   return text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");

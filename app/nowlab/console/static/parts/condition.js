@@ -29,6 +29,27 @@ export function badge(level, word = WORDS[level]) {
 
 /** `trusted` is false when the number must not be taken for the plant's present value. */
 export function conditionOf(glance, now, lost) {
+  const condition = ofEstimate(glance, now, lost);
+  if (lost || !glance.clock_ahead) return condition;
+  const clock = `A sample is stamped ${duration(glance.clock_ahead)} ahead, and is left out. Check the sender's clock and time zone.`;
+  return { ...condition, why: [...condition.why, clock], ahead: true };
+}
+
+export const conditionBadges = ({ level, word, ahead }) => [
+  badge(level, word),
+  ahead && [" ", badge("uncertain", "Clock ahead")],
+];
+
+/** One glance for each batch that runs, in an order that stays. Other sensors have only one. */
+export function glancesOf(glance) {
+  const all = [glance, ...glance.other_batches.map((other) => ({ ...glance, ...other }))];
+  const batch = (one) => one.estimate.batch;
+  return all.sort((one, other) => batch(one).localeCompare(batch(other), "en", { numeric: true }));
+}
+
+export const batchText = ({ estimate }) => (estimate?.batch ? `Batch ${estimate.batch}` : null);
+
+function ofEstimate(glance, now, lost) {
   const { estimate, freshness } = glance;
   const since = (time) => duration(Math.max(seconds(now) - seconds(time), 0));
   const untrusted = (level, word, ...why) => ({ level, word, why, trusted: false });
@@ -40,6 +61,11 @@ export function conditionOf(glance, now, lost) {
     return untrusted("bad", "Stale", `No new estimate for ${since(estimate.served_at)}.`);
   }
   if (estimate.status === "bad") return untrusted("bad", "Bad", ...why);
+  if (freshness === "finished") {
+    const ended = `The batch's last sample was ${since(estimate.time)} ago.`;
+    const level = estimate.status === "good" ? "off" : estimate.status;
+    return { level, word: "Finished", why: [...why, ended], trusted: true };
+  }
   if (freshness === "delayed") {
     return untrusted(
       "uncertain",
@@ -94,7 +120,7 @@ export function lastLabText({ lab, unit }) {
     lab.recent_suspects > 0 &&
     badge("uncertain", `${lab.recent_suspects} earlier suspect`);
   return [
-    stacked(value, `drawn ${duration(lab.age)} ago`),
+    stacked(value, [lab.batch && `batch ${lab.batch}, `, `drawn ${duration(lab.age)} ago`]),
     earlier && h("div", { class: "below" }, earlier),
   ];
 }

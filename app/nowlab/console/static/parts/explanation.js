@@ -2,7 +2,7 @@
 
 import { signedBar } from "../charts/bars.js";
 import { h } from "../dom.js";
-import { decimalsOf, fixed, mixText, signed, stamp, withUnit } from "../format.js";
+import { decimalsOf, fixed, mixText, ofBatch, signed, stamp, withUnit } from "../format.js";
 import { badge, isFault } from "./condition.js";
 import { empty, note } from "./layout.js";
 
@@ -77,7 +77,7 @@ function provenance(prediction, served, { timezone, target }) {
     withUnit(fixed(one, decimalsOf(prediction)), target.unit),
   );
   return note(
-    `Sample of ${stamp(time, timezone)}, by version ${model.version}: ${mixText(explanation.members)}.`,
+    `Sample of ${stamp(time, timezone)}${ofBatch(prediction)}, by version ${model.version}: ${mixText(explanation.members)}.`,
     then !== now && ` The model has changed since it served ${then} for this sample.`,
   );
 }

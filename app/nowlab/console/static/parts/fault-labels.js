@@ -1,42 +1,44 @@
 // Stretches of time that operators have called a fault, or normal. The classifier learns from them.
 
 import { Problem, get, post, sensorPath } from "../api.js";
-import { h, patch } from "../dom.js";
-import { duration, exactStamp, seconds, stamp } from "../format.js";
-import { poll } from "../poll.js";
+import { h } from "../dom.js";
+import { duration, exactStamp, ofBatch, plural, seconds, stamp } from "../format.js";
 import { mayLabel } from "../session.js";
+import { badge } from "./condition.js";
 import { ask } from "./dialogs.js";
 import { field, input, timeInput } from "./forms.js";
-import { button, empty, failure, note, panel, stacked } from "./layout.js";
+import { button, empty, note, panel, stacked } from "./layout.js";
+import { pagedList, pageOf } from "./pager.js";
 import { table } from "./table.js";
 
-const CHANGED_SINCE =
-  "Nothing was stored: this range was labeled before, and changed since. See its row in the list.";
-const SHOWN = 30;
+const PAGE = 15;
 const EVERY_MARK = 100_000;
 
 export class FaultLabels {
-  #list = h("div");
-  #classes = new Set(["normal"]);
+  #marks = [];
 
   constructor(signal, sensor, changed) {
-    Object.assign(this, { sensor, changed });
-    this.element = panel(
-      "Fault labels",
-      this.#list,
-      mayLabel() && button("Label a range", () => this.mark()),
-    );
-    this.refresh = poll(signal, {
+    const { list, pager, refresh } = pagedList(signal, {
       every: 10_000,
-      load: (request) => get(sensorPath(sensor.name, "/faults"), { limit: EVERY_MARK }, request),
-      show: ({ faults }) => this.#show(faults),
-      fail: (problem) => patch(this.#list, failure(problem)),
+      load: async (start, request) => {
+        await this.#read(sensor, request);
+        return pageOf([...this.#marks].reverse(), PAGE, start);
+      },
+      show: (marks) => this.#show(marks),
     });
+    Object.assign(this, { sensor, changed, refresh });
+    const add = mayLabel() && button("Label a range", () => this.mark());
+    this.element = panel("Fault labels", list, [pager, add]);
+  }
+
+  async #read({ name }, request) {
+    this.#marks = (await get(sensorPath(name, "/faults"), { limit: EVERY_MARK }, request)).faults;
   }
 
   /** Ask what happened between two times, given in seconds. */
   mark(start = null, end = null) {
     const text = (time) => time && exactStamp(time, this.sensor.timezone);
+    const classes = new Set(["normal", ...this.#marks.map((mark) => mark.fault)]);
     const fields = [
       field(
         "Fault",
@@ -46,7 +48,7 @@ export class FaultLabels {
       h(
         "datalist",
         { id: "classes" },
-        [...this.#classes].map((value) => h("option", { value })),
+        [...classes].map((value) => h("option", { value })),
       ),
       field("From", timeInput("time", text(start))),
       field("To", timeInput("end", text(end))),
@@ -55,45 +57,104 @@ export class FaultLabels {
         "Lab results drawn during a fault are left out of the estimate's model, unless confirmed.",
       ),
     ];
-    ask("Label a range", fields, "Save label", (values) => this.#send({ ...values, revision: 0 }));
+    ask("Label a range", fields, "Save label", (values) => this.#enter(values));
   }
 
-  async #send(label) {
+  async #enter(label) {
+    const receipt = await this.#send({ ...label, revision: 0 }).catch((problem) => {
+      if (problem.field !== "revision") throw problem;
+    });
+    if (receipt && !receipt.detail) return;
+    await this.#read(this.sensor);
+    const { timezone } = this.sensor;
+    const isRange = (one) =>
+      isTyped(one.time, label.time, timezone) && isTyped(one.end, label.end, timezone);
+    const earlier = this.#marks.find((one) => (receipt ? one.id === receipt.id : isRange(one)));
+    if (!earlier)
+      throw new Problem("Nothing was stored. This label was entered before, and moved.");
+    this.#askToReplace(earlier, label);
+  }
+
+  #askToReplace(earlier, { fault, note: remark }) {
+    const { id, retracted } = earlier;
+    const verb = retracted ? "Restore" : "Replace";
+    const content = [
+      h(
+        "p",
+        `Nothing was stored yet. This range has a ${retracted ? "retracted " : ""}label: ${this.#text(earlier)}.`,
+      ),
+      fault !== earlier.fault && h("p", `It will become ${fault}.`),
+    ];
+    ask(`${verb} this label?`, content, verb, async () => {
+      const steps = [
+        retracted && { action: "restore" },
+        (fault !== earlier.fault || remark) && {
+          action: "correct",
+          fault,
+          note: remark || undefined,
+        },
+      ].filter(Boolean);
+      let { revision } = earlier;
+      for (const step of steps) {
+        ({ revision } = await this.#send({ id, revision, ...step }, step === steps.at(-1)));
+      }
+    });
+  }
+
+  async #send(label, warn = true) {
     const sent = post("labels", { sensor: this.sensor.name, ...label });
     const [receipt] = (await sent.finally(this.refresh)).labels;
-    if (receipt.detail) throw new Problem(CHANGED_SINCE);
     this.changed();
+    if (warn && receipt.warning && !receipt.detail) this.#warn(receipt);
+    return receipt;
+  }
+
+  #warn({ id, revision, warning }) {
+    const content = h("p", `The label is stored. ${warning}`);
+    const retract = () => this.#send({ id, revision, action: "retract" });
+    const dialog = ask("Two labels disagree", content, "Retract this one", retract);
+    dialog.querySelector("[type=button]").textContent = "Keep both";
   }
 
   #show(marks) {
-    marks.forEach((mark) => this.#classes.add(mark.fault));
+    if (!marks.length) {
+      const start =
+        "With a stretch of normal running and one of a fault, nowlab starts to diagnose.";
+      return [empty(`None yet. ${start}`), this.#suggestions()];
+    }
     const columns = [
-      [
-        "Class",
-        (mark) =>
-          stacked(
-            h("span", { class: "result" }, mark.fault),
-            mark.retracted ? "Retracted" : mark.note,
-          ),
-        "wide",
-      ],
+      ["Class", (mark) => this.#classCell(mark), "wide"],
       ["From", (mark) => this.#when(mark.time, mark.end), "time"],
       mayLabel() && ["", (mark) => this.#undoButton(mark), "buttons"],
     ];
-    const newest = marks.slice(-SHOWN).reverse();
-    patch(
-      this.#list,
-      marks.length
-        ? table(columns, newest, (mark) => ({
-            class: mark.retracted && "retracted",
-            "data-key": mark.id,
-          }))
-        : empty(
-            "None yet. With a stretch of normal running and one of a fault, nowlab starts to diagnose.",
-          ),
-      marks.length > SHOWN && note(`The newest ${SHOWN} of ${marks.length}.`),
+    const clashing = this.#marks.filter((mark) => mark.contradicts).length;
+    return [
+      table(columns, marks, (mark) => ({
+        class: mark.retracted && "retracted",
+        "data-key": mark.id,
+      })),
+      note(
+        `${plural(this.#marks.length, "label")} in all`,
+        clashing > 0 && `, of which ${clashing} contradict another`,
+        ".",
+      ),
       this.#suggestions(),
+    ];
+  }
+
+  #classCell(mark) {
+    const other = mark.contradicts && this.#marks.find((one) => one.id === mark.contradicts);
+    return stacked(
+      [h("span", { class: "result" }, mark.fault), ofBatch(mark)],
+      [
+        other && [badge("uncertain", "Contradicts"), ` ${this.#text(other)}. `],
+        mark.retracted ? "Retracted" : mark.note,
+      ],
     );
+  }
+
+  #text(mark) {
+    return `${mark.fault}, from ${stamp(mark.time, this.sensor.timezone)}`;
   }
 
   #suggestions() {
@@ -119,11 +180,18 @@ export class FaultLabels {
 
   #undoButton(mark) {
     const [verb, action] = mark.retracted ? ["Restore", "restore"] : ["Retract", "retract"];
-    const subject = h("p", `${mark.fault}, from ${stamp(mark.time, this.sensor.timezone)}.`);
+    const subject = h("p", `${this.#text(mark)}.`);
     return button(verb, () =>
       ask(`${verb} this label?`, subject, verb, () =>
         this.#send({ id: mark.id, revision: mark.revision, action }),
       ),
     );
   }
+}
+
+/** Whether a stored time is the one that was typed, with an offset or in the plant's zone. */
+function isTyped(time, typed, zone) {
+  const text = typed.replace(" ", "T");
+  if (/(Z|[+-]\d\d:?\d\d)$/.test(text)) return seconds(text) === seconds(time);
+  return seconds(`${text}Z`) === seconds(`${stamp(time, zone).replace(" ", "T")}Z`);
 }

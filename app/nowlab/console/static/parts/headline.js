@@ -1,48 +1,64 @@
 // The strip above each of a sensor's pages: its estimate now, and how far to trust it.
 
 import { h } from "../dom.js";
-import { stamp } from "../format.js";
+import { plural, stamp } from "../format.js";
 import {
   badge,
+  batchText,
+  conditionBadges,
   conditionOf,
   estimateText,
+  glancesOf,
   intervalText,
   lastLabText,
   scoreText,
 } from "./condition.js";
-import { quiet, stacked } from "./layout.js";
+import { folded, quiet, stacked } from "./layout.js";
 
 const SHOWN_REASONS = 2;
 
-export function headline(glance, now, lost) {
-  const condition = conditionOf(glance, now, lost);
+/** Batches that run side by side get a strip each. */
+export const headline = (glance, now, lost) =>
+  h(
+    "section",
+    { "aria-label": "Now" },
+    glancesOf(glance).map((one, index) => strip(one, conditionOf(one, now, lost), index === 0)),
+  );
+
+function strip(glance, condition, first) {
   const { estimate } = glance;
   const cell = (kind, title, ...content) => h("div", { class: kind }, h("h2", title), content);
   const time = estimate && quiet(stamp(estimate.time, glance.timezone));
   return h(
-    "section",
-    { class: `headline ${condition.level}`, "aria-label": "Now" },
+    "div",
+    { class: `headline ${condition.level}` },
     cell(
       "estimate",
-      glance.target ?? "Estimate",
+      [glance.target ?? "Estimate", batchText(glance) && [" · ", h("strong", batchText(glance))]],
       stacked(estimateText(glance, condition), intervalText(glance)),
     ),
     cell(
       "status",
       "Status",
-      h("div", badge(condition.level, condition.word), " ", time),
+      h("div", conditionBadges(condition), " ", time),
       reasons(condition.why),
     ),
-    cell("lab", "Last lab result", lastLabText(glance)),
-    cell("score", "Against last lab value", scoreText(glance)),
-    cell("model", "Model", modelText(glance)),
+    first && [
+      cell("lab", "Last lab result", lastLabText(glance)),
+      cell("score", "Against last lab value", scoreText(glance)),
+      cell("model", "Model", modelText(glance)),
+    ],
   );
 }
 
 export function reasons(messages, shown = SHOWN_REASONS) {
-  const more = messages.length - shown;
-  const text = messages.slice(0, shown).join(" ") + (more > 0 ? ` (${more}\u00a0more)` : "");
-  return h("div", { class: "reasons", title: messages.join("\n") }, text);
+  const more = messages.slice(shown).map((message) => h("p", message));
+  return h(
+    "div",
+    { class: "reasons" },
+    messages.slice(0, shown).join(" "),
+    more.length > 0 && folded(plural(more.length, "more reason"), more),
+  );
 }
 
 function modelText({ method, version, pinned }) {

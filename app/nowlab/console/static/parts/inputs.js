@@ -1,7 +1,7 @@
 // Each input's health, and what the model has learned about it.
 
 import { shareBar } from "../charts/bars.js";
-import { duration, NONE, number, percent, stamp, withUnit } from "../format.js";
+import { duration, NONE, number, ofBatch, percent, stamp, withUnit } from "../format.js";
 import { badge } from "./condition.js";
 import { button, note, quiet } from "./layout.js";
 import { table } from "./table.js";
@@ -47,7 +47,8 @@ export function inputTable(sensor, { readings, prediction, freshness }, drawn, t
   ];
   return [
     table(columns, rankedInputs(sensor), (tag) => ({ "data-key": tag.name })),
-    prediction?.time && note(`Readings of ${stamp(prediction.time, sensor.timezone)}.`),
+    prediction?.time &&
+      note(`Readings of ${stamp(prediction.time, sensor.timezone)}${ofBatch(prediction)}.`),
   ];
 }
 
@@ -60,7 +61,8 @@ function health(tag, reading, prediction, current) {
   }
   if (reading === null) return badge("uncertain", COMPLAINTS.missing);
   // An answer names only so many tags, and this may be one of the rest.
-  if (prediction.reasons.some((one) => one.more_tags)) return quiet("Not listed: many tags are bad");
+  if (prediction.reasons.some((one) => one.more_tags))
+    return quiet("Not listed: many tags are bad");
   // Only a model knows what is usual for a tag.
   if (prediction.value === null) return quiet("Not checked");
   return current ? badge("good", "OK") : badge("off", "Not current");

@@ -7,15 +7,13 @@ import { decimalsOf, fixed, labValue, NONE, stamp, titled, withUnit } from "../f
 import { mayLabel } from "../session.js";
 import { badge } from "./condition.js";
 import { ask, tell } from "./dialogs.js";
-import { field, form, input, timeInput } from "./forms.js";
+import { field, input, timeInput } from "./forms.js";
+import { labEntry, resultText } from "./lab-entry.js";
 import { button, empty, failure, panel, quiet, stacked } from "./layout.js";
 import { pagedList } from "./pager.js";
 import { table } from "./table.js";
 
 const PAGE = 20;
-const OUTCOMES = { stored: "Stored.", unchanged: "This result was already stored." };
-const CHANGED_SINCE =
-  "Nothing was stored: this was entered before, and changed since. Use Correct or Restore on its row, or give another sample id.";
 const STATES = {
   accepted: () => quiet("Accepted"),
   confirmed: () => "Confirmed",
@@ -50,34 +48,19 @@ export function labResults(signal, sensor, changed) {
     if (receipt.outcome === "no_result")
       throw new Problem("Give a value, such as 0.42 or <0.5.", 0, "value");
     changed();
+    entry.recheck();
     return receipt;
   }
 
+  const entry = mayLabel()
+    ? labEntry(signal, sensor, send, (one) => buttons(sensor, one, send))
+    : null;
   const save = () =>
-    saveHistory(sensor.name, "labels").catch((problem) => fill(trouble, failure(problem)));
+    saveHistory(sensor, "labels", { timezone: sensor.timezone }).catch((problem) =>
+      fill(trouble, failure(problem)),
+    );
   const tools = [pager, button("CSV", save, { title: "Save all lab results" })];
-  return panel("Lab results", [mayLabel() && entryForm(sensor, send), trouble, list], tools);
-}
-
-function entryForm(sensor, send) {
-  const drawn = timeInput("time");
-  const fields = [
-    field("Sample drawn", drawn),
-    button("Now", () => (drawn.value = stamp(Date.now() / 1000, sensor.timezone))),
-    field(titled("Result", sensor.target.unit), input("value", { required: true, size: 8 })),
-    field("Sample id", input("id", { size: 10, placeholder: "optional" })),
-    sensor.batch && field("Batch", input("batch", { size: 8 })),
-    field("Note", input("note", { size: 14, placeholder: "optional" })),
-  ];
-  const entry = form(fields, "Enter result", async (values, element) => {
-    const given = Object.entries(values).filter(([name, text]) => text || name === "value");
-    const { outcome, suspect, detail } = await send({ ...Object.fromEntries(given), revision: 0 });
-    if (detail) throw new Problem(CHANGED_SINCE, 0, "id");
-    element.reset();
-    return [OUTCOMES[outcome], suspect && [" ", badge("uncertain", "Suspect"), " ", suspect]];
-  });
-  entry.className = "inline";
-  return entry;
+  return panel("Lab results", [entry?.element, trouble, list], tools);
 }
 
 function resultTable(sensor, results, send) {
@@ -126,7 +109,7 @@ function showRevisions(sensor, result) {
 }
 
 function buttons(sensor, result, send) {
-  const subject = `${withUnit(labValue(result), sensor.target.unit)}, drawn ${stamp(result.time, sensor.timezone)}.`;
+  const subject = `${resultText(sensor, result)}.`;
   const act = (action) => {
     const [verb, effect] = ACTIONS[action];
     return button(verb, () =>

@@ -14,6 +14,10 @@ export const stacked = (main, below) => [
 export const button = (text, onclick, more = {}) =>
   h("button", { type: "button", onclick, ...more }, text);
 
+/** `rest` unfolds on a click, a tap or a key. */
+export const folded = (summary, rest) =>
+  h("details", { class: "folded" }, h("summary", summary), rest);
+
 export function panel(title, content, tools = null) {
   const head = h("header", h("h2", title), tools && h("div", { class: "tools" }, tools));
   return h("section", { class: "panel", "aria-label": title }, head, content);

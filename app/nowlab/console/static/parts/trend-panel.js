@@ -5,9 +5,17 @@ import { EstimateChart, estimateLegend } from "../charts/estimate-chart.js";
 import { InputChart } from "../charts/input-chart.js";
 import { fill, h, patch } from "../dom.js";
 import { saveHistory } from "../downloads.js";
-import { duration, iso, seconds, stamp } from "../format.js";
+import { duration, seconds, stamp } from "../format.js";
 import { poll } from "../poll.js";
 import { button, failure, note, panel } from "./layout.js";
+import {
+  askForRange,
+  keepInLink,
+  linkedRange,
+  LONGEST,
+  rangeQuery,
+  SHORTEST,
+} from "./trend-range.js";
 
 const [HOUR, DAY] = [3600, 86400];
 const SPANS = {
@@ -18,8 +26,7 @@ const SPANS = {
   "7 d": 7 * DAY,
   "30 d": 30 * DAY,
 };
-const [SHORTEST, LONGEST] = [10, 3650 * DAY];
-const SAMPLED = "Inputs are sampled over a range this long, so spikes may be missing. Zoom in.";
+const SAMPLED = "A range this long is sampled, so spikes may be missing. Zoom in.";
 
 export class TrendPanel {
   /** The range that is drawn, as ISO times. */
@@ -27,7 +34,7 @@ export class TrendPanel {
   /** Called when a range that the user chose has been drawn. */
   onrange = () => {};
 
-  #range = {}; // {span}, {start} or {start, end}; without an end it follows the newest sample
+  #range = linkedRange();
   #drawnRange = null;
   #trend = null;
   #inputs = new Map();
@@ -40,7 +47,11 @@ export class TrendPanel {
   constructor(signal, sensor, { tags = [], bias = false, height = 300, onselect = null }) {
     Object.assign(this, { signal, sensor, tags });
     this.onselect = onselect ?? ((start, end) => this.#show(start, end));
-    this.chart = new EstimateChart(signal, sensor, { height, onselect: this.onselect });
+    this.chart = new EstimateChart(signal, sensor, {
+      height,
+      onselect: this.onselect,
+      servedFor: (result) => servedFor(sensor, result),
+    });
     if (bias) {
       const series = { name: "Bias", unit: sensor.target.unit };
       this.#bias = new InputChart(signal, series, sensor.timezone, this.onselect);
@@ -57,8 +68,7 @@ export class TrendPanel {
       every: () => Math.min(Math.max(2000, 250 * (this.#trend?.bucket ?? 0)), 30_000),
       load: (request) => get(sensorPath(sensor.name, "/trend"), this.#query(), request),
       show: (trend) => this.#draw(trend),
-      fail: (problem) =>
-        patch(this.#notice, failure({ message: `The trend is not current. ${problem.message}` })),
+      fail: (problem) => this.#fail(problem),
     });
   }
 
@@ -68,18 +78,18 @@ export class TrendPanel {
   }
 
   #query() {
-    const { span, start, end } = this.#range;
-    return {
-      span: span && Math.round(span),
-      start: start && iso(start),
-      end: end && iso(end),
-      tag: this.tags,
-      bias: this.#bias && true,
-    };
+    return { ...rangeQuery(this.#range), tag: this.tags, bias: this.#bias && true };
+  }
+
+  #fail(problem) {
+    const message = `The trend is not current. ${problem.message}`;
+    const back = problem.status === 422 && button("Show the latest", () => this.#choose({}));
+    patch(this.#notice, failure({ message }), back);
   }
 
   #choose(range) {
     this.#range = range;
+    keepInLink(range);
     this.refresh();
   }
 
@@ -94,7 +104,7 @@ export class TrendPanel {
     this.shown = { start: trend.start, end: trend.end };
     patch(this.#notice, [
       !trend.estimates.times.length && note(absence(trend)),
-      Object.values(trend.inputs).some((input) => input.sampled) && note(SAMPLED),
+      [trend, ...Object.values(trend.inputs)].some((one) => one.sampled) && note(SAMPLED),
     ]);
     patch(this.#controls, this.#buttons(trend));
     this.chart.draw(trend);
@@ -152,7 +162,8 @@ export class TrendPanel {
           disabled: following,
         }),
       ),
-      button("CSV", () => this.#export(), { title: "Save the estimates of this range" }),
+      button("Range…", () => askForRange(this.sensor, this.shown, (one) => this.#choose(one))),
+      button("CSV", () => this.#export(), { title: "Save what this range shows" }),
     ];
   }
 
@@ -163,14 +174,19 @@ export class TrendPanel {
   }
 
   #export() {
-    saveHistory(this.sensor.name, "estimates", this.shown).catch((problem) =>
+    saveHistory(this.sensor, "trend", { ...this.shown, tag: this.tags }).catch((problem) =>
       fill(this.#notice, failure(problem)),
     );
   }
 }
 
+async function servedFor({ name }, { iso: time, batch }) {
+  const { labels } = await get(sensorPath(name, "/comparisons"), { start: time, end: time });
+  return labels.find((one) => one.batch === batch && one.state !== "retracted")?.estimate;
+}
+
 function absence(trend) {
   return trend.first
     ? "No estimate was served in this range. Imported history has only lab results and inputs."
-    : "This sensor has no data yet. Its trend begins when a gateway calls POST /predict.";
+    : "This sensor has no data yet. Its trend begins when a gateway sends readings.";
 }

@@ -11,28 +11,20 @@ import { button, empty, note, quiet, stacked } from "./layout.js";
 import { table } from "./table.js";
 
 const PINNED = "While it is pinned, new lab results do not correct it.";
+/** Each is [verb, effect(model, what it will do)]. */
 const MOVES = {
-  rollback: [
-    "Roll back",
-    (model) => `Version ${model.version} of ${model.method} will serve, pinned. ${PINNED}`,
-  ],
-  promote: [
-    "Promote",
-    (model) => `Version ${model.version} of ${model.method} will serve until the next update.`,
-  ],
-  pin: [
-    "Pin",
-    (model) =>
-      `Version ${model.version} of ${model.method} will serve until it is unpinned. ${PINNED}`,
-  ],
+  rollback: ["Roll back", (model, does) => `${named(model)} will ${does}, pinned. ${PINNED}`],
+  promote: ["Promote", (model, does) => `${named(model)} will ${does} until the next update.`],
+  pin: ["Pin", (model, does) => `${named(model)} will ${does} until it is unpinned. ${PINNED}`],
   unpin: [
     "Unpin",
-    (model) =>
-      `The newest sound version of ${model.method} will serve, and learn from lab results again.`,
+    (model, does) =>
+      `The newest sound version of ${model.method} will ${does}, and learn from lab results again.`,
   ],
 };
 const STATES = {
-  serving: () => badge("good", "Serving"),
+  serving: (model) =>
+    model.primary ? badge("good", "Serving") : model.diagnoses ? "Diagnosing" : "On request",
   standby: () => "Standby",
   retired: () => quiet("Retired"),
   rejected: () => "Rejected",
@@ -42,12 +34,14 @@ const STATES = {
   failed: () => badge("bad", "Failed"),
 };
 
+const named = (model) => `Version ${model.version} of ${model.method}`;
 const isCurrent = (model) => model.state === "serving" || model.version === null;
 /** To promote or roll back such a version is to approve it, which needs a look at its gains. */
 const isHeld = (sensor, model) => sensor.adapt === "bias" && model.method === sensor.method;
 const describe = (model) => ({ "data-key": `${model.method} ${model.version}` });
 
-export function servingTable(sensor, models, move) {
+/** `switchTo(model)` makes another method the sensor's own. */
+export function servingTable(sensor, models, move, switchTo) {
   const error = (value) => number(value, 3);
   const inUnit = (title) => titled(title, sensor.target.unit);
   const live =
@@ -65,8 +59,12 @@ export function servingTable(sensor, models, move) {
         ),
       "time",
     ],
-    ["Version", (model) => stacked(model.version ?? NONE, !model.member_of && model.name), "number"],
-    ["State", (model) => (model.member_of ? quiet("Answers on request") : state(model)), "wide"],
+    [
+      "Version",
+      (model) => stacked(model.version ?? NONE, !model.member_of && model.name),
+      "number",
+    ],
+    ["State", (model) => (model.member_of ? quiet("On request") : state(model)), "wide"],
     ["Labels", (model) => count(model.labels), "number"],
     ["Pseudo-labels", pseudoLabels, "number"],
     [inUnit("Test RMSE"), (model) => error(model.metrics.rmse), "number"],
@@ -79,13 +77,14 @@ export function servingTable(sensor, models, move) {
     ["Coverage", live((score) => percent(score.coverage)), "number"],
     isAdmin() && [
       "",
-      (model) => !model.member_of && servingMoves(sensor, model, models, move),
+      (model) => !model.member_of && servingMoves(sensor, model, models, move, switchTo),
       "buttons",
     ],
   ];
   return [
     table(columns, models.filter(isCurrent), describe),
     note(
+      "One model gives the estimate. Those on request answer only a caller that names their method. ",
       "Test: errors on past lab results, in time order. Live: served estimates against the results that came later.",
     ),
     mix !== "" && note(`The estimate is made of ${mix}.`),
@@ -102,7 +101,11 @@ export function versionTable(sensor, models, move) {
   const others = models.filter((model) => !isCurrent(model));
   if (!others.length) return empty("There is no other version yet.");
   const columns = [
-    ["Version", (model) => stacked([h("strong", model.version), " ", model.method], model.name), "time"],
+    [
+      "Version",
+      (model) => stacked([h("strong", model.version), " ", model.method], model.name),
+      "time",
+    ],
     ["State", state, "wide"],
     [
       "Trained",
@@ -129,7 +132,7 @@ function origin(model) {
 function state(model) {
   return stacked(
     [
-      model.shadow && model.state === "standby" ? "In shadow" : STATES[model.state](),
+      model.shadow && model.state === "standby" ? "In shadow" : STATES[model.state](model),
       model.pinned && [" ", badge("uncertain", "Pinned")],
     ],
     model.detail,
@@ -140,13 +143,15 @@ function pseudoLabels({ pseudo_labels: made, pseudo_labels_kept: kept }) {
   return made ? stacked(count(made), `${count(kept)} kept`) : quiet("0");
 }
 
-function servingMoves(sensor, model, models, move) {
+function servingMoves(sensor, model, models, move, switchTo) {
   if (model.version === null) return null;
   const earlier = models.filter((one) => one.method === model.method && one.state === "retired");
   const before = earlier.find((one) => one.tuned) ?? earlier[0];
+  const other = model.method !== sensor.method && !model.diagnoses;
   return [
-    moveButton(model.pinned ? "unpin" : "pin", model, move),
-    before && !isHeld(sensor, model) && moveButton("rollback", before, move),
+    other && button("Switch to…", () => switchTo(model)),
+    moveButton(sensor, model.pinned ? "unpin" : "pin", model, move),
+    before && !isHeld(sensor, model) && moveButton(sensor, "rollback", before, move),
     nameButton(model, move),
   ];
 }
@@ -154,8 +159,8 @@ function servingMoves(sensor, model, models, move) {
 function otherMoves(sensor, model, move) {
   if (isHeld(sensor, model)) return nameButton(model, move);
   return [
-    moveButton("promote", model, move),
-    moveButton(model.state === "retired" ? "rollback" : "pin", model, move),
+    moveButton(sensor, "promote", model, move),
+    moveButton(sensor, model.state === "retired" ? "rollback" : "pin", model, move),
     nameButton(model, move),
   ];
 }
@@ -163,19 +168,25 @@ function otherMoves(sensor, model, move) {
 function nameButton({ version, name }, move) {
   const hint = "A version with a name is never pruned.";
   return button("Name", () =>
-    ask(`Name version ${version}`, field("Name", input("name", { value: name }), hint), "Save", (values) =>
-      move("name", { version, name: values.name || null }),
+    ask(
+      `Name version ${version}`,
+      field("Name", input("name", { value: name }), hint),
+      "Save",
+      (values) => move("name", { version, name: values.name || null }),
     ),
   );
 }
 
 /** The version is named, so that an update while the dialog is open cannot change its meaning. */
-function moveButton(action, model, move) {
+function moveButton(sensor, action, model, move) {
   const [verb, effect] = MOVES[action];
   const body = { method: model.method, version: action === "unpin" ? undefined : model.version };
   const warning = model.state === "rejected" && h("p", `It was rejected. ${model.detail}`);
+  const own = model.method === sensor.method;
+  const does = own ? "serve" : model.diagnoses ? "diagnose" : "answer requests that name it";
+  const unchanged = !own && h("p", `The estimate still comes from ${sensor.method}.`);
   return button(verb, () =>
-    askToForce(`${verb}?`, [h("p", effect(model)), warning], verb, (force) =>
+    askToForce(`${verb}?`, [h("p", effect(model, does)), unchanged, warning], verb, (force) =>
       move(action, { ...body, ...force }),
     ),
   );
