@@ -1,9 +1,13 @@
 """What a model returns: estimates, diagnoses, explanations and its own summary."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import hypot
 from typing import Any, Literal
 
+from scipy.special import ndtri
+
+from nowlab_models.data import SensorSpec
 from nowlab_models.reasons import Reason, Status, status_of
 
 
@@ -30,10 +34,27 @@ class Estimate:
     unbiased: float | None = None  # unbiased + bias is the value, before limits
     bias: float | None = None
     heading: float | None = None  # where it settles if the inputs stand still, if that was asked
+    spec_limits: tuple[float, float] | None = None  # of the grade that is running
 
     @property
     def status(self) -> Status:
         return status_of(self.reasons)
+
+    @property
+    def half_width(self) -> float:
+        """The longer side of its interval, since a limit may cut the other. 0 with no value."""
+        if self.value is None or self.lower is None or self.upper is None:
+            return 0.0
+        return max(self.value - self.lower, self.upper - self.value)
+
+    def widened(self, std: float, spec: SensorSpec) -> "Estimate":
+        """With a further, independent error of this standard deviation in its interval."""
+        if not std or self.value is None or self.lower is None or self.upper is None:
+            return self
+        extra = float(ndtri(0.5 + spec.coverage / 2)) * std
+        lower = max(self.value - hypot(self.value - self.lower, extra), spec.target.low)
+        upper = min(self.value + hypot(self.upper - self.value, extra), spec.target.high)
+        return replace(self, lower=lower, upper=upper)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ sample asked about, so one request, a batch, a replica and a backtest all give t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -131,7 +131,7 @@ class Regressor(Model):
         raise NotApplicableError("This kind of model has no steady-state gains.")
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
-        """From the sample at `index` on, for steps (inputs,) in engineering units."""
+        """From the sample at `index` on, for steps of `spec.steppable` in engineering units."""
         raise NotApplicableError("This kind of model has no response to a step.")
 
     def equation(self, method: str, time: float) -> Equation:
@@ -177,3 +177,6 @@ class TrainingData:
     retune: bool = True  # False keeps the tuning of `base`, whose successor was rejected
     source: Source | None = None
     transferred: Regressor | None = None  # the sensor's model that was trained from a source
+    text_of: Callable[[float], str] = "{:g}".format  # a category's reading, as people write it
+    # The keys of results that no earlier ones could predict. They are tuned on, and not scored.
+    unprecedented: Collection[int] = ()

@@ -11,6 +11,8 @@ DEFAULT_METHOD = "auto"
 MAX_DECLARED = 40  # inputs with a Declaration
 
 Qualifier = Literal["", "<", ">"]
+# A number, a tag's name, or an operator's name with its operands: ("/", "reflux", "feed").
+Expression = float | str | tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,23 @@ class History(Protocol):
 @dataclass(frozen=True)
 class LabResult:
     key: int  # stays the same when the result is corrected
-    drawn: float
+    drawn: float  # for a composite sample, the end of its window
     known: float  # from when the sensor could have used it; never before `drawn`
     value: float
     qualifier: Qualifier = ""  # "<" or ">": the true value lies beyond `value`
     confirmed: bool = False  # a person vouched for it, so it is never suspect
     batch: str = ""
+    # The length of a composite's window. Stored digests rest on the repr, and cover this apart.
+    span: float = field(default=0.0, repr=False)
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """Samples in [start, end] that nothing may learn from."""
+
+    start: float
+    end: float
+    column: int | None = None  # only this tag's readings
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,28 @@ class Tag:
     name: str
     low: float = -inf
     high: float = inf
+
+
+@dataclass(frozen=True)
+class CalculatedTag(Tag):
+    formula: Expression = 0.0
+
+
+@dataclass(frozen=True)
+class CategoryTag(Tag):
+    """Its readings are codes, of which only equality means anything."""
+
+
+@dataclass(frozen=True)
+class IndicatorTag(Tag):
+    """1 while a category is at one of its levels, and 0 at another."""
+
+
+def operands(formula: Expression) -> list[str]:
+    """The tags that it reads, each once."""
+    if isinstance(formula, tuple):
+        return list(dict.fromkeys(name for part in formula[1:] for name in operands(part)))
+    return [formula] if isinstance(formula, str) else []
 
 
 @dataclass(frozen=True)
@@ -118,10 +153,26 @@ class SensorSpec:
     params: Mapping[str, Any] = field(default_factory=dict)  # overrides of what is tuned
     dynamics: bool = True
     coverage: float = 0.9
-    running: Tag | None = None  # the plant runs while this input is within these limits
+    # The plant runs while this input is within these limits, or while this formula is true.
+    running: Tag | None = None
     batch: BatchLayout | None = None
     # By the input's index. Stored digests rest on the repr, so they cover this one apart.
     declared: Mapping[int, Declaration] = field(default_factory=dict, repr=False)
+
+    @property
+    def measured(self) -> list[str]:
+        """The tags that are the columns of its `Rows`: the inputs, and those that formulas read."""
+        names = [tag.name for tag in self.inputs if not isinstance(tag, CalculatedTag)]
+        formulas = [t.formula for t in (*self.inputs, self.running) if isinstance(t, CalculatedTag)]
+        return list(dict.fromkeys([*names, *operands(("", *formulas))]))
+
+    @property
+    def steppable(self) -> list[str]:
+        """What a what-if may step: the numeric inputs, and the tags that those are made of."""
+        formulas = [tag.formula for tag in self.inputs if isinstance(tag, CalculatedTag)]
+        names = dict.fromkeys([*(tag.name for tag in self.inputs), *operands(("", *formulas))])
+        categories = {tag.name for tag in self.inputs if isinstance(tag, CategoryTag)}
+        return [name for name in names if name not in categories]
 
     @property
     def declarations(self) -> list[Declaration]:

@@ -43,6 +43,8 @@ class Code(StrEnum):
     OUT_OF_RANGE = "out_of_range", "uncertain"
     UNVERIFIED_STEP = "unverified_step", "uncertain"
     NO_HISTORY = "no_history", "good"
+    NEW_CATEGORY = "new_category", "uncertain"
+    CATEGORY_CHANGING = "category_changing", "uncertain"
     # The inputs together
     SHUTDOWN = "shutdown", "uncertain"
     NOVEL_COMBINATION = "novel_combination", "uncertain"
@@ -62,6 +64,11 @@ class Code(StrEnum):
     MEMBER_FAILED = "member_failed", "uncertain"
     MODEL_FAILED = "model_failed", "bad"
     SAMPLE_NOW = "sample_now", "good"
+    EXCLUDED = "excluded", "uncertain"
+    # Analysers
+    ANALYSER_STUCK = "analyser_stuck", "good"
+    ANALYSER_DRIFT = "analyser_drift", "good"
+    ANALYSER_DISAGREES = "analyser_disagrees", "uncertain"
     # Gains and the bias
     GAIN_UNKNOWN = "gain_unknown", "uncertain"
     BOUND_CONTRADICTED = "bound_contradicted", "good"

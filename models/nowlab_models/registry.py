@@ -13,6 +13,8 @@ from nowlab_models import methods
 from nowlab_models.batch.training import train_on_batches
 from nowlab_models.contract import Model, NotEnoughDataError, Regressor, TrainingData
 from nowlab_models.data import DEFAULT_METHOD, SensorSpec
+from nowlab_models.derived.derivation import is_derived
+from nowlab_models.derived.training import train_derived_classifier, train_derived_regressor
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.training import train_ensemble
 from nowlab_models.method import Method
@@ -75,13 +77,17 @@ def blueprint(spec: SensorSpec) -> Blueprint:
 
 def train(data: TrainingData) -> Model:
     """Train the method that `data.spec` names. Raises NotEnoughDataError."""
-    if METHODS[data.spec.method].classifies:
-        return _train_on_rows(data)
-    return train_regressor(data)
+    if not METHODS[data.spec.method].classifies:
+        return train_regressor(data)
+    if is_derived(data.spec):
+        return train_derived_classifier(data, _train_on_rows)
+    return _train_on_rows(data)
 
 
 def train_regressor(data: TrainingData) -> Regressor:
     """As `train`, for a regression method. A batch sensor's batches become rows first."""
+    if is_derived(data.spec):
+        return train_derived_regressor(data, train_regressor)
 
     def on_rows(rows: TrainingData) -> Regressor:
         model = _train_on_rows(rows)

@@ -10,6 +10,7 @@ from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, fault_labels, results, sensors
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.labels.results import LAST, OF_LAB
 
 
 class SensorState(NamedTuple):
@@ -83,6 +84,11 @@ def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | 
     return found
 
 
+def calibrations(connection: Connection, sensor_id: int) -> dict[str, Any]:
+    """Of its analysers, by name."""
+    return connection.scalar(select(sensors.c.calibrations).where(sensors.c.id == sensor_id)) or {}
+
+
 def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
     """The jobs that began since one last came to an end."""
     return connection.scalar(select(sensors.c.started_jobs).where(sensors.c.id == sensor_id)) or []
@@ -120,12 +126,8 @@ def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
     """After its labels have changed: it is due, and they may now reach further, or less far."""
-    drawn = connection.scalar(
-        select(results.c.drawn)
-        .where(results.c.sensor_id == sensor_id, results.c.target == target, ~results.c.retracted)
-        .order_by(results.c.drawn.desc())
-        .limit(1)
-    )
+    own = results.c.sensor_id == sensor_id, results.c.target == target, ~results.c.retracted
+    drawn = connection.scalar(select(func.max(LAST)).where(*own, OF_LAB))
     marked = connection.scalar(
         select(func.max(fault_labels.c.end_time)).where(
             fault_labels.c.sensor_id == sensor_id, ~fault_labels.c.retracted

@@ -8,7 +8,7 @@ from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
 from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.training import checkpoints
-from nowlab_models.preprocessing.fault_masking import FaultFreeHistory
+from nowlab_models.preprocessing.masking import FaultFreeHistory
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params, train
 from tests.models.simulated import DEAD_ROWS, PERIOD, numbers, simulate, spec_for

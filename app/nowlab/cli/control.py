@@ -10,7 +10,6 @@ import typer
 from nowlab.cli.options import AsJson, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, say, warn
 from nowlab.errors import InvalidError
-from nowlab.messages.base import as_reading
 from nowlab.messages.gains import (
     BiasResetRequest,
     EquationQuery,
@@ -18,6 +17,7 @@ from nowlab.messages.gains import (
     ModelChoice,
     ResponsePoint,
 )
+from nowlab.readings import as_reading
 from nowlab_models.reasons import duration
 
 SHOWN_MOMENTS = 16

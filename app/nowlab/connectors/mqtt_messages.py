@@ -11,10 +11,11 @@ from nowlab.connectors.payloads import Item, deliver, read_kepware, read_telegra
 from nowlab.connectors.settings import MqttSettings
 from nowlab.errors import ForbiddenError, InvalidError, NotFoundError, TooLargeError
 from nowlab.limits import MAX_BODY_BYTES
-from nowlab.messages.base import as_reading, parse_item
+from nowlab.messages.base import parse_item
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import Prediction, PredictRequest, Sample
+from nowlab.readings import as_reading
 from nowlab.services.access import Caller
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.labels.posting import post_labels

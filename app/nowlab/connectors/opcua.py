@@ -90,7 +90,7 @@ class OpcUaConnector(SamplingConnector):
         if not given.read:
             return {}
         named, nodes = {tag_key(tag): node for tag, node in given.nodes.items()}, {}
-        for tag in sensor.input_tags:
+        for tag in sensor.measured_tags:
             address = tag.address or tag.name
             node = named.pop(tag_key(tag.name), address if NODE_ID.fullmatch(address) else None)
             if node := node or (pattern and pattern.replace("{tag}", address)):

@@ -12,8 +12,8 @@ from typing import Any
 from nowlab.connectors.quality import is_good
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab.limits import MAX_BATCH
-from nowlab.messages.base import as_reading
 from nowlab.messages.events import Delivery, GatewayOptions, RejectedItem, TagEvent
+from nowlab.readings import as_reading
 from nowlab.tag_names import tag_key
 from nowlab.times import plausible
 from nowlab_storage.clock import SECOND, to_micros

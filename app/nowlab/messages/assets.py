@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, Tag, model_validator
 
 from nowlab.limits import MAX_TAGS_EVER
 from nowlab.messages.base import Duration, Message, Word
-from nowlab.messages.sensors import NAME_OR_OBJECT, AssetTag, Zone
+from nowlab.messages.sensors import Zone
+from nowlab.messages.tags import NAME_OR_OBJECT, AssetTag
 from nowlab.tag_names import tag_key
 
 AssetTagOrName = Annotated[

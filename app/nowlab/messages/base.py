@@ -1,6 +1,5 @@
 """Field types and batch handling that all messages share."""
 
-import math
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Annotated, Any, TypeVar
@@ -48,15 +47,6 @@ def _not_dots(name: str) -> str:
     if not name.strip("."):
         raise ValueError("a name needs more than dots")
     return name
-
-
-def as_reading(value: Any) -> float:
-    """NaN for anything that is not a finite number, such as a historian's state."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-    return number if math.isfinite(number) else math.nan
 
 
 def omitted_if_empty(default: Any = None, **details: Any) -> Any:

@@ -28,7 +28,7 @@ class Page(BaseModel):
 class SampleView(BaseModel):
     time: datetime
     batch: str
-    values: dict[str, float | None]
+    values: dict[str, float | str | None]
 
 
 class SamplePage(Page):
@@ -57,6 +57,7 @@ class EstimateView(BaseModel):
     unbiased: float | None = None
     bias: float | None = None
     heading: float | None = None
+    off_spec: float | None = None
 
 
 class EstimatePage(Page):

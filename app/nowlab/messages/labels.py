@@ -6,7 +6,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema, model_validator
 
 from nowlab.limits import MAX_BATCH
-from nowlab.messages.base import BatchId, Id, Message, Name, Note, Rejection, Time, omitted_if_empty
+from nowlab.messages.base import (
+    BatchId,
+    Id,
+    Message,
+    Name,
+    Note,
+    Rejection,
+    Time,
+    Word,
+    omitted_if_empty,
+)
+
+LAB = "lab"  # the source of a result that names none
 
 LabValue = Annotated[
     Any, WithJsonSchema({"type": ["number", "string", "null"], "examples": [0.42, "<0.5"]})
@@ -21,13 +33,14 @@ ResultState = Literal["accepted", "confirmed", "suspect", "waiting", "unused", "
 class Label(Message):
     """A lab result (`value`), a fault class (`fault`), or an `action` on an earlier one."""
 
-    time: Time | None = Field(None, description="When the sample was drawn.")
+    time: Time | None = Field(None, description="When the sample was drawn, or a composite began.")
     value: LabValue = None
     id: Id | None = Field(None, description="The lab's sample id. Send it again to correct.")
     arrived: Time | None = None
     batch: BatchId | None = None
     fault: Id | None = Field(None, description="`normal` is the healthy class.")
-    end: Time | None = Field(None, description="With `fault`: the end of the labeled range.")
+    end: Time | None = Field(None, description="Of a composite sample, or of a fault's range.")
+    source: Word | None = Field(None, description="An analyser's name. Else it is the lab.")
     note: Note | None = None
     action: Action | None = Field(None, description="`correct` replaces a label on purpose.")
     revision: int | None = Field(
@@ -93,6 +106,8 @@ class RevisionView(BaseModel):
 
 
 class ResultRevision(RevisionView):
+    end: datetime | None
+    source: str
     value: float
     qualifier: str
 
@@ -115,6 +130,8 @@ class ResultView(BaseModel):
     superseded: list[str] = Field(description="Values that it had before corrections.")
     reason: str | None = Field(description="Why it is not used.")
     revision: int
+    end: datetime | None = Field(description="Of a composite sample.")
+    source: str = Field(description="`lab`, or an analyser's name.")
     revisions: list[ResultRevision] = Field(description="Oldest first. Not in CSV.")
 
 
@@ -134,3 +151,32 @@ class FaultLabelView(FaultRange):
     contradicts: str | None = Field(
         None, description="The id of a label that gives some of its time another class."
     )
+
+
+class ExclusionRequest(Message):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"start": "2026-02-02T00:00:00Z", "end": "2026-02-09T00:00:00Z"}]
+        }
+    )
+
+    start: Time
+    end: Time = Field(description="Included. It may lie ahead, for an outage that is planned.")
+    tag: Word | None = Field(
+        None, description="Only this tag, the target's results or an analyser. Else everything."
+    )
+    note: Note = ""
+
+
+class ExclusionView(BaseModel):
+    id: int
+    start: datetime
+    end: datetime
+    tag: str | None
+    note: str
+    actor: str
+    made_at: datetime
+
+
+class ExclusionList(BaseModel):
+    exclusions: list[ExclusionView]

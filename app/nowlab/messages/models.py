@@ -12,6 +12,15 @@ ModelState = Literal[
 ]
 
 
+class OffSpecCalls(BaseModel):
+    """An estimate outside the spec is a call."""
+
+    results: int = Field(description="Those that have a spec and an estimate.")
+    off_spec: int = Field(description="Those of them that were outside it.")
+    missed: int
+    false: int
+
+
 class ModelView(BaseModel):
     sensor: str
     method: str

@@ -72,7 +72,7 @@ class Overview(BaseModel):
 class Explained(BaseModel):
     """The newest sample, estimated again by the present model. Nothing is stored."""
 
-    readings: dict[str, float | None]
+    readings: dict[str, float | str | None]
     prediction: Prediction | None = Field(description="Null if the sensor has no sample.")
     served: float | None = Field(None, description="The value that was served for that sample.")
     freshness: Freshness = "none"

@@ -187,6 +187,9 @@ class Prediction(Answer):
     heading: float | None = omitted_if_empty(
         description="Where it settles if the inputs stand still."
     )
+    off_spec: float | None = Field(
+        None, description="The probability of being outside the running grade's `spec`."
+    )
     diagnosis: Verdict | None = omitted_if_empty()
     explanation: ExplanationView | None = omitted_if_empty()
 

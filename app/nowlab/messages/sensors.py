@@ -1,8 +1,9 @@
 """A sensor's settings and state."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime, timedelta
-from math import inf
+from math import isfinite
 from operator import not_
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -17,8 +18,21 @@ from pydantic import (
     model_validator,
 )
 
-from nowlab.limits import MAX_TAGS
+from nowlab.formulas import Formula, FormulaError, Mention, parse_formula
+from nowlab.limits import MAX_ANALYSERS, MAX_CALCULATED, MAX_CATEGORIES, MAX_TAGS
 from nowlab.messages.base import Duration, Message, Name, Number, ShortText, Word, omitted_if_empty
+from nowlab.messages.tags import (
+    AnalyserOrName,
+    AnalyserSettings,
+    AssetTag,
+    FormulaText,
+    TagOrName,
+    TagSettings,
+    TargetOrName,
+    TargetSettings,
+    open_ended,
+    ordered,
+)
 from nowlab.tag_names import tag_key
 from nowlab_models import data
 
@@ -34,81 +48,11 @@ def _known_zone(name: str) -> str:
     return name
 
 
-def _ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
-    low, high = limits
-    if low is not None and high is not None and low >= high:
-        raise ValueError("the low limit must be below the high one")
-    return limits
-
-
-def _bounds(gain: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
-    """Equal bounds fix a gain."""
-    if gain[0] is not None and gain[1] is not None and gain[0] > gain[1]:
-        raise ValueError("the low bound must not be above the high one, as in [-20, -15]")
-    return gain
-
-
 Zone = Annotated[ShortText, AfterValidator(_known_zone)]
 
 
-class AssetTag(Message):
-    name: Word
-    unit: ShortText = ""
-    address: Word | None = omitted_if_empty(
-        description="Its id at the gateway, or its OPC UA node, where that is not its name."
-    )
-    hold: Duration | None = omitted_if_empty(description="In place of the general `hold`.")
-
-
-class TargetSettings(AssetTag):
-    limits: Annotated[tuple[Number | None, Number | None], AfterValidator(_ordered)] = Field(
-        (None, None), description="Physical limits, [low, high]. Either may be null."
-    )
-
-    def for_models(self) -> data.Tag:
-        low, high = self.limits
-        return data.Tag(self.name, -inf if low is None else low, inf if high is None else high)
-
-
-class TagSettings(TargetSettings):
-    """An input, with what an engineer knows of it."""
-
-    gain: Annotated[tuple[Number | None, Number | None], AfterValidator(_bounds)] | None = (
-        omitted_if_empty(
-            description="Bounds on its steady-state gain, in the target's unit for each of its "
-            "own. Null leaves a side open."
-        )
-    )
-    dead_time: Duration | None = omitted_if_empty()
-    lag: Duration | None = omitted_if_empty(description="The time constant of its response.")
-    handle: bool = Field(
-        False, exclude_if=not_, description="A setpoint that is moved to hold the target."
-    )
-    critical: bool = Field(
-        False, exclude_if=not_, description="No estimate is good without a sound reading of it."
-    )
-
-    @property
-    def declaration(self) -> data.Declaration:
-        low, high = self.gain or (None, None)
-        dead_time, lag = (
-            None if one is None else one.total_seconds() for one in (self.dead_time, self.lag)
-        )
-        bounds = -inf if low is None else low, inf if high is None else high
-        return data.Declaration(bounds, dead_time, lag, self.handle)
-
-
-NAME_OR_OBJECT = Discriminator(lambda tag: "object" if isinstance(tag, dict | AssetTag) else "name")
-TagOrName = Annotated[
-    Annotated[Word, Tag("name")] | Annotated[TagSettings, Tag("object")], NAME_OR_OBJECT
-]
-TargetOrName = Annotated[
-    Annotated[Word, Tag("name")] | Annotated[TargetSettings, Tag("object")], NAME_OR_OBJECT
-]
-
-
 class Running(Message):
-    """The plant runs while this input is above and below these values."""
+    """The plant runs while this tag is above and below these values."""
 
     tag: Word
     above: Number | None = None
@@ -116,8 +60,32 @@ class Running(Message):
 
     @model_validator(mode="after")
     def _has_limit(self) -> Self:
-        if _ordered((self.above, self.below)) == (None, None):
+        if ordered((self.above, self.below)) == (None, None):
             raise ValueError("give above, below or both")
+        return self
+
+
+RunningOrFormula = Annotated[
+    Annotated[FormulaText, Tag("formula")] | Annotated[Running, Tag("object")],
+    Discriminator(lambda running: "object" if isinstance(running, dict | Running) else "formula"),
+]
+
+
+class LabSchedule(Message):
+    """When the lab is due. Months and weekdays are those of the sensor's zone."""
+
+    every: Duration
+    months: list[Annotated[int, Field(ge=1, le=12)]] = omitted_if_empty(
+        [], max_length=12, description="Only in these. January is 1."
+    )
+    weekdays: list[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]] = omitted_if_empty(
+        [], max_length=7, description="Only on these."
+    )
+
+    @model_validator(mode="after")
+    def _takes_time(self) -> Self:
+        if not self.every:
+            raise ValueError("every must be longer than 0, such as 8h")
         return self
 
 
@@ -158,7 +126,13 @@ class SensorSettings(Message):
     lab_delay: Duration = Field(timedelta(0), description="How late imported results arrived.")
     dynamics: bool = Field(True, description="Learn dead times and lags.")
     coverage: float = Field(0.9, ge=0.5, le=0.99, description="Coverage of the interval.")
-    running: Running | None = None
+    running: RunningOrFormula | None = Field(
+        None, description="When the plant runs, as in `feed > 10 and pump == 1`."
+    )
+    analysers: list[AnalyserOrName] = omitted_if_empty(
+        [], max_length=MAX_ANALYSERS, description="Tags that hold an analyser's last reading."
+    )
+    lab_schedule: LabSchedule | None = omitted_if_empty(description="Else its rhythm is learned.")
     batch: BatchSettings | None = Field(None, description="Estimate end-of-batch quality.")
     hold: Duration | None = Field(
         None, description="How long a gateway's report stands. Else a few of its tag's intervals."
@@ -183,6 +157,50 @@ class SensorSettings(Message):
         return TargetSettings(name=self.target) if isinstance(self.target, str) else self.target
 
     @property
+    def analyser_tags(self) -> list[AnalyserSettings]:
+        return [
+            AnalyserSettings(name=one) if isinstance(one, str) else one for one in self.analysers
+        ]
+
+    @property
+    def formulas(self) -> dict[str, Formula]:
+        """Of the calculated inputs, by name."""
+        return {tag.name: parse_formula(tag.formula) for tag in self.input_tags if tag.formula}
+
+    @property
+    def running_formula(self) -> Formula | None:
+        return parse_formula(self.running) if isinstance(self.running, str) else None
+
+    @property
+    def grade_tag(self) -> str | None:
+        """The tag that says which grade's spec holds."""
+        target = self.target_tag
+        if target is None or not isinstance(target.spec, dict):
+            return None
+        categories = [tag.name for tag in self.input_tags if tag.is_category]
+        return target.grade or (categories[0] if len(categories) == 1 else None)
+
+    @property
+    def measured_tags(self) -> list[AssetTag]:
+        """Every tag of the asset that it reads, each once. Calculated inputs are not among them."""
+        calculated = set(map(tag_key, self.formulas))
+        formulas = filter(None, [*self.formulas.values(), self.running_formula])
+        mentions = [one for formula in formulas for one in formula.mentions]
+        texts = {tag_key(one.name) for one in mentions if one.as_text}
+        names = [one.name for one in mentions]
+        if isinstance(self.running, Running):
+            names.append(self.running.tag)
+        if grade := self.grade_tag:
+            names.append(grade)
+            texts.add(tag_key(grade))
+        tags: dict[str, AssetTag] = {}
+        for tag in (*self.input_tags, *self.analyser_tags, *(AssetTag(name=one) for one in names)):
+            if (key := tag_key(tag.name)) not in calculated:
+                as_text = tag.model_copy(update={"kind": "category"}) if key in texts else tag
+                tags.setdefault(key, as_text)
+        return list(tags.values())
+
+    @property
     def declared(self) -> dict[int, data.Declaration]:
         """By the input's index, for those that have any."""
         every = enumerate(tag.declaration for tag in self.input_tags)
@@ -203,8 +221,50 @@ class SensorSettings(Message):
             raise ValueError(f"inputs name {repeated!r} twice (letter case does not count)")
         if self.target_key in keys:
             raise ValueError(f"the target {self.target_key!r} cannot also be an input")
-        if self.running and tag_key(self.running.tag) not in keys:
-            raise ValueError(f"running.tag {self.running.tag!r} must be one of the inputs")
+        for key in map(tag_key, (tag.name for tag in self.analyser_tags)):
+            if key in keys or key == self.target_key:
+                raise ValueError(
+                    f"the analyser {key!r} needs a tag of its own, not named elsewhere"
+                )
+            keys[key] += 1
+        if self.analysers and (self.batch is not None or self.bias is not None):
+            raise ValueError("analysers cannot correct a batch sensor, or a bias that has limits")
+        return self
+
+    @model_validator(mode="after")
+    def _formulas_fit(self) -> Self:
+        tags, formulas = {tag_key(tag.name): tag for tag in self.input_tags}, self.formulas
+        if len(formulas) > MAX_CALCULATED:
+            raise ValueError(f"at most {MAX_CALCULATED} inputs can be calculated")
+        for name, formula in [*formulas.items(), ("running", self.running_formula)]:
+            for mention in formula.mentions if formula else ():
+                tag = tags.get(tag_key(mention.name))
+                why = _misuse(tag, mention, in_input=formula is not self.running_formula)
+                if tag_key(mention.name) == self.target_key:
+                    why = "the target is not known when it is estimated"
+                if formula and why:
+                    raise ValueError(f"{name}: {FormulaError(formula.text, mention.start, why)}")
+        return self
+
+    @model_validator(mode="after")
+    def _categories_fit(self) -> Self:
+        inputs, target, measured = self.input_tags, self.target_tag, self.measured_tags
+        categories = sum(tag.is_category for tag in inputs)
+        if categories > MAX_CATEGORIES or categories == len(inputs):
+            raise ValueError(
+                f"inputs need a number among them, and at most {MAX_CATEGORIES} categories"
+            )
+        if target and isinstance(target.spec, dict):
+            grade = self.input_tag(self.grade_tag or "")
+            if self.grade_tag is None or (grade and not grade.is_category):
+                raise ValueError("a spec for each grade needs one category input, or target.grade")
+        if len(measured) > MAX_TAGS:
+            raise ValueError(f"a sensor can read {MAX_TAGS} tags, with those in its formulas")
+        if self.target_key in {tag_key(tag.name) for tag in measured}:
+            raise ValueError(f"the target {self.target_key!r} cannot also be a tag that is read")
+        running = isinstance(self.running, Running) and self.input_tag(self.running.tag)
+        if running and running.is_category:
+            raise ValueError(f'running on a category is a formula, as in {running.name} == "RUN"')
         return self
 
     @model_validator(mode="after")
@@ -225,24 +285,59 @@ class SensorSettings(Message):
 
     def spec(self, method: str, params: dict[str, Any]) -> data.SensorSpec:
         offsets = sorted({at.total_seconds() for at in self.batch.offsets}) if self.batch else []
+        names = {tag_key(tag.name): tag.name for tag in (*self.measured_tags, *self.input_tags)}
+
+        def spelling(name: str) -> str:
+            return names[tag_key(name)]
+
         return data.SensorSpec(
-            inputs=tuple(tag.for_models() for tag in self.input_tags),
+            inputs=tuple(_for_models(tag, spelling) for tag in self.input_tags),
             target=self.target_tag.for_models() if self.target_tag else data.Tag("target"),
             method=method,
             params=params,
             dynamics=self.dynamics,
             coverage=self.coverage,
-            running=self._running_tag(),
+            running=self._running_tag(spelling),
             batch=data.BatchLayout(tuple(offsets)) if self.batch else None,
             declared=self.declared,
         )
 
-    def _running_tag(self) -> data.Tag | None:
-        if self.running is None:
-            return None
-        names = {tag_key(tag.name): tag.name for tag in self.input_tags}
-        limits = self.running.above, self.running.below
-        return TagSettings(name=names[tag_key(self.running.tag)], limits=limits).for_models()
+    def _running_tag(self, spelling: Callable[[str], str]) -> data.Tag | None:
+        running = self.running
+        if not isinstance(running, Running):
+            if (formula := self.running_formula) is None:
+                return None
+            return data.CalculatedTag(formula.text, formula=formula.spelled(spelling))
+        name, (low, high) = spelling(running.tag), open_ended((running.above, running.below))
+        if self.input_tag(name):
+            return data.Tag(name, low, high)
+        tests = [(sign, name, end) for sign, end in ((">=", low), ("<=", high)) if isfinite(end)]
+        text = " and ".join(f"{name} {sign} {end:g}" for sign, _, end in tests)
+        return data.CalculatedTag(text, formula=("and", *tests))
+
+
+def _for_models(tag: TagSettings, spelling: Callable[[str], str]) -> data.Tag:
+    if tag.formula:
+        formula = parse_formula(tag.formula).spelled(spelling)
+        return data.CalculatedTag(tag.name, *open_ended(tag.limits), formula)
+    return data.CategoryTag(tag.name) if tag.is_category else tag.for_models()
+
+
+def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | None:
+    """Why a formula cannot read this input as it does."""
+    if tag is None:
+        return None
+    if tag.formula:
+        return f"{tag.name} is calculated itself; write its formula out, or take another name"
+    if mention.as_text and not tag.is_category:
+        return f'{tag.name} is compared with text, so give it "kind": "category"'
+    if tag.is_category and not mention.compared:
+        return f"{tag.name} is a category, so it can only be compared by == or !="
+    if in_input and (tag.declaration.is_bounded or tag.handle):
+        return (
+            f"{tag.name} has a bound or is a handle, which its effect through a formula would break"
+        )
+    return None
 
 
 def _as_tag(tag: str | TagSettings) -> TagSettings:
@@ -270,10 +365,21 @@ class Suggestion(BaseModel):
     why: str
 
 
+class AnalyserView(BaseModel):
+    name: str
+    state: Literal["calibrating", "in_use", "drifting", "unused"]
+    offset: float | None = Field(None, description="How much higher than the lab it reads.")
+    noise: float | None = Field(None, description="A standard deviation.")
+    delay: float | None = Field(None, description="Seconds from its sample to its reading's time.")
+    interval: float | None = Field(None, description="Seconds between the readings that are used.")
+    compared: int = Field(0, description="Lab results that the offset rests on.")
+
+
 class Learned(BaseModel):
     period: float | None = Field(None, description="Usual seconds between samples.")
     tags: list[TagRank] = Field([], description="Most important first.")
     insights: dict[str, Any] = {}
+    analysers: list[AnalyserView] = omitted_if_empty([])
     worth_labeling: list[Suggestion] = Field([], description="Stretches to give a fault class.")
 
 

@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 from nowlab.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from nowlab.limits import MAX_TAGS_EVER
 from nowlab.messages.assets import AssetSettings
-from nowlab.messages.sensors import DEFAULT_SCAN, LONGEST_LEARNED_HOLD, AssetTag, SensorSettings
+from nowlab.messages.sensors import DEFAULT_SCAN, LONGEST_LEARNED_HOLD, SensorSettings
+from nowlab.messages.tags import AssetTag
 from nowlab.tag_names import tag_key
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
@@ -29,7 +30,8 @@ class KeptTag(NamedTuple):
     address: str
     hold: timedelta
     learns_hold: bool  # from how often it reports; `hold` is then the longest
-    sensors: tuple[str, ...]  # those that have it as an input
+    sensors: tuple[str, ...]  # those that read it
+    is_category: bool = False  # text is kept as a reading
 
 
 class AssetLayout:
@@ -59,7 +61,7 @@ class AssetLayout:
         self.declared = {tag_key(tag.name): tag for tag in settings.tag_objects}
         uses: dict[str, dict[str, AssetTag]] = defaultdict(dict)
         for sensor, one in sensors.items():
-            for tag in one.input_tags:
+            for tag in one.measured_tags:
                 uses[tag_key(tag.name)][sensor] = tag
         self.tags = {
             key: self._kept(name, slot, self.declared.get(key), uses[key])
@@ -108,7 +110,8 @@ class AssetLayout:
         holds = [declared.hold] if declared and declared.hold is not None else holds or [general]
         hold = min(LONGEST_LEARNED_HOLD if one is None else one for one in holds)
         address = addresses[0] if addresses else name
-        return KeptTag(name, slot, address, hold, None in holds, tuple(uses))
+        is_category = any(one.is_category for one in every)
+        return KeptTag(name, slot, address, hold, None in holds, tuple(uses), is_category)
 
 
 def _first(*holds: timedelta | None) -> timedelta | None:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
 from nowlab.messages.sensors import SensorSettings
+from nowlab.services.specs import Specs
 from nowlab.tag_names import tag_key
 from nowlab_models.data import SensorSpec
 from nowlab_models.method import Method
@@ -24,7 +25,7 @@ from nowlab_storage.sensors import SensorSetup, SensorState
 class SensorLayout:
     """A sensor's settings, and where each of its tags lies.
 
-    A sensor sees samples as one column (slot) for every input that it ever had. `columns` says
+    A sensor sees samples as one column (slot) for every tag that it ever read. `columns` says
     where those lie in its asset's samples.
     """
 
@@ -32,13 +33,19 @@ class SensorLayout:
         self.revision = state.id, state.settings_revision
         self.settings = settings = SensorSettings.model_validate(setup.settings)
         self.zone = ZoneInfo(settings.timezone)
-        self.target = settings.spec(settings.method, {}).target
+        self.spec = settings.spec(settings.method, {})
+        self.target = self.spec.target
         self.slots = {key: slot for slot, key in enumerate(setup.slots)}
         self.former_keys = setup.former_keys or {}
         self.width = len(setup.slots)
-        self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in settings.input_tags}
-        self.input_slots = list(self.inputs.values())
-        self.critical = {self.inputs[tag.name] for tag in settings.input_tags if tag.critical}
+        measured = settings.measured_tags
+        self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in measured}  # all it reads
+        self.categories = {tag.name for tag in measured if tag.is_category}
+        # A sample with none of these is of no concern to it.
+        steppable = set(self.spec.steppable)
+        self.input_slots = [slot for name, slot in self.inputs.items() if name in steppable]
+        self.critical = {tag_key(tag.name) for tag in settings.input_tags if tag.critical}
+        self.specs = Specs(settings)
         self._spellings = self.inputs | {tag_key(name): slot for name, slot in self.inputs.items()}
         self.asset_id = setup.asset_id
         self.shares_asset = settings.asset is not None
@@ -51,11 +58,15 @@ class SensorLayout:
 
     def slots_of(self, names: Iterable[str]) -> list[int]:
         """Also of tags that are no longer inputs, and by the names that older models know."""
-        keys = map(tag_key, names)
-        return [self.slots[key if key in self.slots else self.former_keys[key]] for key in keys]
+        return [self.slots[self.present_key(name)] for name in names]
+
+    def present_key(self, name: str) -> str:
+        """Of a tag that may have been renamed since."""
+        key = tag_key(name)
+        return key if key in self.slots else self.former_keys.get(key, key)
 
     def slots_for(self, spec: SensorSpec) -> list[int]:
-        return self.slots_of(tag.name for tag in spec.inputs)
+        return self.slots_of(spec.measured)
 
 
 @dataclass(frozen=True)

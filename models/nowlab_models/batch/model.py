@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import hypot, sqrt
+from math import sqrt
 
 import numpy as np
-from scipy.special import ndtri
 
 from nowlab_models.answers import Estimate, Explanation, ModelSummary, TagInsight
 from nowlab_models.batch.progress import Progress
@@ -122,7 +121,7 @@ class BatchModel(Regressor):
         [found] = self.inner.estimate(flat, np.zeros(1, dtype=np.int64), method, explain)
         why = found.explanation and self._explanation(found.explanation)
         found = replace(found, reasons=self._renamed([*reasons, *found.reasons]), explanation=why)
-        return self._widened(found, open_variance)
+        return found.widened(sqrt(open_variance), self.spec)
 
     def _incomplete(self, elapsed: float) -> Reason:
         return Code.BATCH_INCOMPLETE.reason(
@@ -165,12 +164,3 @@ class BatchModel(Regressor):
             if tag := self.origins.get(column):
                 totals[tag] += amount
         return totals
-
-    def _widened(self, found: Estimate, variance: float) -> Estimate:
-        """The estimate with this variance added to its interval."""
-        if not variance or found.value is None or found.lower is None or found.upper is None:
-            return found
-        extra = float(ndtri(0.5 + self.spec.coverage / 2)) * sqrt(variance)
-        lower = max(found.value - hypot(found.value - found.lower, extra), self.spec.target.low)
-        upper = min(found.value + hypot(found.upper - found.value, extra), self.spec.target.high)
-        return replace(found, lower=lower, upper=upper)

@@ -179,4 +179,4 @@ def _as_rows(batches_read: list[UnfoldedBatch], columns: int) -> tuple[Rows, dic
 
 
 def _moved(result: LabResult, time: float) -> LabResult:
-    return replace(result, drawn=time, known=max(result.known, time), batch="")
+    return replace(result, drawn=time, known=max(result.known, time), batch="", span=0.0)

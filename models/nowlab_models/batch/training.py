@@ -29,6 +29,7 @@ def train_on_batches(
         retune=data.retune,
         source=data.source and Source(source.history, source.results),
         transferred=transferred.inner if isinstance(transferred, BatchModel) else None,
+        unprecedented=data.unprecedented,
     )
     try:
         inner = train_inner(flat)

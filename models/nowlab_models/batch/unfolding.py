@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nowlab_models.core.arrays import Floats
-from nowlab_models.data import SensorSpec, Tag
+from nowlab_models.data import IndicatorTag, SensorSpec, Tag
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.preprocessing.valid_range import declared_range, mask_invalid
 from nowlab_models.reasons import duration
@@ -35,7 +35,11 @@ class Unfolder:
 
     @property
     def flat_spec(self) -> SensorSpec:
-        inputs = tuple(map(Tag, self.origins))
+        indicators = {tag.name for tag in self.spec.inputs if isinstance(tag, IndicatorTag)}
+        inputs = tuple(
+            IndicatorTag(name) if origin in indicators else Tag(name)
+            for name, origin in self.origins.items()
+        )
         return replace(self.spec, inputs=inputs, dynamics=False, running=None, batch=None)
 
     def readings(self, values: Floats) -> Floats:

@@ -248,4 +248,6 @@ def _routine(state: EnsembleState, seen: Labels) -> LabRoutine:
     delay = min(float(np.median(recent.known - recent.drawn)), 8 * interval)
     latest = float(np.max(seen.drawn, initial=recent.drawn[-1]))
     gp_std = float(np.median(state.log.gp_stds[-ROUTINE_RESULTS:]))
-    return LabRoutine(latest, interval, delay, gp_std, bool(np.abs(recent.sides).mean() > 0.5))
+    censored = bool(np.abs(recent.sides).mean() > 0.5)
+    span = latest - float(np.max(recent.drawn - recent.spans))
+    return LabRoutine(latest, interval, delay, gp_std, censored, span * recent.spans.any())

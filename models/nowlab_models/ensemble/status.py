@@ -37,6 +37,7 @@ class LabRoutine:
     lab_delay: float
     usual_gp_std: float = inf  # the median of the variance model's standard deviation
     censored: bool = False  # most recent results are bounds, not values
+    latest_span: float = 0.0  # a composite vouches only for what came before its window
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class StatusChecker:
             culprit = self.inputs.culprit(lagged, self.suspect.side, half_width)
             found.append(self.suspect.reason(culprit))
         # With no result at all, none has verified anything.
-        verified = routine.latest_lab if routine.latest_lab < inf else -inf
+        verified = routine.latest_lab - routine.latest_span if routine.latest_lab < inf else -inf
         found += self.inputs.reasons(lagged, half_width, verified)
         age = lagged.time - routine.latest_lab
         if age > OVERDUE_INTERVALS * routine.lab_interval + routine.lab_delay:

@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData, TransferRegressor
+from nowlab_models.core.arrays import Bools
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.prequential import LOG_ROWS
@@ -33,13 +34,14 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     usable = np.r_[known, reader.usable(seen[len(known) :])]
     _require_enough(int(usable.sum()), len(seen))
     labels, done = seen[usable], int(known.sum())
-    state, stops = _plan(base, done, len(labels), data.retune)
+    scored = ~np.isin(labels.keys, list(data.unprecedented))
+    state, stops = _plan(base, done, scored, data.retune)
     if state is not None:
-        state = _update(state, reader, labels[done : stops[0]])
+        state = _update(state, reader, labels[done : stops[0]][scored[done : stops[0]]])
     for start, stop in pairwise(stops):
         tuned = tune(data, blueprint, reader, labels[:start])
         state = EnsembleState.start(*tuned, log=None if state is None else state.log)
-        state = _update(state, reader, labels[start:stop])
+        state = _update(state, reader, labels[start:stop][scored[start:stop]])
     assert state is not None
     return EnsembleModel.of(spec, state, seen, usable)
 
@@ -53,10 +55,12 @@ def checkpoints(count: int) -> list[int]:
 
 
 def _plan(
-    base: EnsembleModel | None, done: int, count: int, retune: bool
+    base: EnsembleModel | None, done: int, scored: Bools, retune: bool
 ) -> tuple[EnsembleState | None, list[int]]:
     """The state to carry on from, if any, and the checkpoints to tune at, followed by `count`."""
-    stops = checkpoints(count)
+    count, extra = len(scored), np.flatnonzero(~scored) + 1
+    stops = sorted({*checkpoints(count), *extra[extra > MIN_RESULTS].tolist()})
+    retune = retune or not scored[done:].all()
     first_needed = max(stop for stop in stops if stop <= max(count - LOG_ROWS, MIN_RESULTS))
     if base is not None and not retune and count - base.tuned_on <= 5 * MAX_STRIDE:
         return base.state, [count]

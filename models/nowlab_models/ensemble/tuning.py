@@ -23,7 +23,7 @@ from nowlab_models.preprocessing.dynamics import DelayFilters, Dynamics, InputMa
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import SCORE_LIMIT
+from nowlab_models.preprocessing.profile import SCORE_LIMIT, indicators_of
 from nowlab_models.preprocessing.responses import Response, find_responses
 from nowlab_models.preprocessing.training_inputs import (
     Pool,
@@ -36,6 +36,7 @@ from nowlab_models.preprocessing.training_inputs import (
 CANDIDATES = 3000  # rare operating points are looked for among this many of the newest results
 VALIDATION_ROWS = 40  # the newest results, on which members choose their settings
 FEWEST_POOL_ROWS = 20  # with fewer unlabeled rows, a semi-supervised method takes later ones
+LEVEL_WEIGHT = 10.0  # of an indicator when rare rows are chosen, so that every level keeps some
 REVIEWS = 5  # passes of the outlier check, each of which flags at most one more result
 # Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
@@ -128,11 +129,23 @@ def _read_library(
 ) -> tuple[Library, Floats]:
     """Choose the library's rows. It has no features yet, but comes with their lagged inputs."""
     scores = np.nan_to_num(preprocessor.profile.z_scores(reader.samples(candidates)[1]))
-    labels = candidates[choose_rows(np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT))]
+    indicators = indicators_of(spec)
+    scores = np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT) * np.where(indicators, LEVEL_WEIGHT, 1)
+    labels = candidates[choose_rows(scores)]
     times, lagged_inputs = read_lagged_inputs(preprocessor, reader, labels)
     impossible = OutlierDetector(spec.target).impossible(labels)
-    trusted = _enough(~(gross_outliers(labels.values) | impossible) | labels.confirmed, ~impossible)
+    gross = gross_outliers(_within_levels(labels.values, lagged_inputs[:, :, indicators]))
+    trusted = _enough(~(gross | impossible) | labels.confirmed, ~impossible)
     return Library.of(labels, times, trusted), lagged_inputs
+
+
+def _within_levels(values: Floats, indicators: Floats) -> Floats:
+    """Values (n,) less the median of those at the same levels, or at the same change of level."""
+    if not indicators.size:
+        return values
+    groups = np.unique(indicators[:, [0, -1]].round(1), axis=0, return_inverse=True)[1].ravel()
+    medians: Floats = np.array([np.median(values[groups == group]) for group in groups])
+    return values - medians
 
 
 def _with_features(
@@ -149,8 +162,9 @@ def _with_features(
     examined = DelayFilters.of(grid, by_tag)
     library = replace(library, responses=examined.apply(lagged_inputs))
     library = library.with_gains(gain_model.fit(library.observations).gains)
-    declared = {tag: delay for tag, delay in by_tag.items() if spec.declarations[tag].has_dynamics}
-    hidden = np.isin(np.arange(len(spec.inputs)), survey.tags[gain_model.governed])
+    known = indicators_of(spec) | [one.has_dynamics for one in spec.declarations]
+    declared = {tag: delay for tag, delay in by_tag.items() if known[tag]}
+    hidden = np.isin(np.arange(len(spec.inputs)), survey.tags[gain_model.hidden])
     mask = InputMask(hidden, DelayFilters.of(grid, declared))
     responses: tuple[Response, ...] = ()
     if spec.dynamics:

@@ -3,6 +3,9 @@
 An input is *governed* if its gain is bounded, or if it moves in answer to lab results. Its effect
 is this model's gain times its response. Members never see it, and learn what is left of the
 target, so no member can break a bound or unlearn a gain under feedback.
+
+A category's indicators are governed too, so that a grade's offset is never taken for a shift or an
+outlier. Members do see those, and learn what else differs between the grades.
 """
 
 from dataclasses import dataclass
@@ -45,9 +48,15 @@ class GainModel:
     # Under feedback, results from before the library's newest. The handle's moves can only be
     # understood from the results that led to them, so these leave none out.
     earlier: Observations
+    indicators: Bools
 
     @property
     def governed(self) -> Bools:
+        return self.hidden | self.indicators
+
+    @property
+    def hidden(self) -> Bools:
+        """From the members."""
         return np.asarray(np.isfinite(self.bounds).any(axis=0) | self.feedback.governed)
 
     def fit(self, rows: Observations) -> GainFit:

@@ -22,7 +22,7 @@ from nowlab_models.gains.priors import relevance_stds, wide_stds, with_feedback,
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import SCORE_LIMIT
+from nowlab_models.preprocessing.profile import SCORE_LIMIT, indicators_of
 from nowlab_models.preprocessing.responses import Delay, drift_whitener, lab_interval
 from nowlab_models.preprocessing.training_inputs import read_lagged_inputs
 
@@ -60,7 +60,8 @@ def survey_inputs(
         scores = _relevance(labels, lagged_inputs)
         reacts = np.max([reaction_scores(window) for window in windows], axis=0)
         scores[np.argsort(-reacts)[:FEEDBACK_CANDIDATES]] += 1
-        scores[list(spec.declared)] += 2
+        scores[indicators_of(spec)] += 2
+        scores[list(spec.declared)] += 4
         tags = np.sort(tags[np.argsort(-scores[tags], kind="stable")[:MAX_EXAMINED]])
     declared = np.array([(one.handle, one.is_bounded) for one in spec.declarations])[tags]
     feedback = find_feedback(
@@ -118,7 +119,10 @@ def tune_gain_model(
         earlier = Observations.of(drawn, filtered(grid, delays, inputs), values)
         rows = Observations.of(times, filtered(grid, delays, lagged_inputs), y)
     settling = np.array([settling_time(*delay) for delay in delays])
-    model = GainModel(tags, bounds, settling, survey.feedback, wide, disturbances, earlier)
+    indicators = indicators_of(spec)[tags]
+    model = GainModel(
+        tags, bounds, settling, survey.feedback, wide, disturbances, earlier, indicators
+    )
     rows = model.with_earlier(rows)
     stds = relevance_stds(rows, disturbances, model.governed | survey.feedback.reacting)
     prior = with_feedback(GainPrior.about_zero(stds), survey.feedback.reactions)

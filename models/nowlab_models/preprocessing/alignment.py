@@ -1,13 +1,19 @@
 """Joins lab results to the samples that they were drawn from."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from nowlab_models.core.arrays import Floats
+from nowlab_models.contract import MAX_WINDOW
+from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows
+from nowlab_models.preprocessing.memory_history import join_rows
+from nowlab_models.preprocessing.subsampling import TICK
 
 PERIOD_ROWS = 33  # enough for a median that one gap cannot move
 TOLERANCE_PERIODS = 3.0
 FALLBACK_PERIOD = 60.0  # seconds, while there are too few samples to measure one
+MOMENTS = 32  # of a composite's window, at most; each costs as much as a spot result
 
 
 def usual_period(times: Floats) -> float:
@@ -26,6 +32,36 @@ def joined_row(times: Floats, drawn: float) -> int:
     """The index of a result's sample: the latest at or before it, within the tolerance. Or -1."""
     stop = int(times.searchsorted(drawn, "right"))
     return stop - 1 if stop and drawn - times[stop - 1] <= join_tolerance(times[:stop]) else -1
+
+
+def composite_moments(end: float, span: float, period: float, most: int = MOMENTS) -> Floats:
+    """The midpoints of equal parts of a window. A mean over them stands for the window's."""
+    count = int(np.clip(round(span / period), 1, most))
+    # A moment joins the sample before it, which is half a period older on average.
+    return np.minimum(end - span * (np.arange(count, 0, -1) - 0.5) / count + period / 2, end)
+
+
+def rows_around(
+    history: History, times: Floats, window: int, reach: float
+) -> Iterator[tuple[Rows, Ints]]:
+    """For ascending times: rows that reach `window` samples back from the next few of them.
+
+    Each piece comes with those times' sample indices, or -1. Where a window spans less than `reach`
+    seconds, it has MAX_WINDOW rows.
+    """
+    while len(times):
+        head = history.before(float(times[0]), window)
+        if len(head) == window and head.times[-1] - head.times[0] < reach:
+            head = history.before(float(times[0]), MAX_WINDOW)
+        apart = np.append(np.diff(times) > window * usual_period(head.times), True)
+        count, rows = int(apart.argmax()) + 1, head
+        if count > 1:
+            later = history.between(float(times[0]) + TICK, float(times[count - 1]), MAX_WINDOW)
+            rows = join_rows([head, later])
+            if len(later) == MAX_WINDOW:
+                count = int(times.searchsorted(later.times[-1], "right"))
+        yield rows, np.array([joined_row(rows.times, time) for time in times[:count].tolist()])
+        times = times[count:]
 
 
 def rows_for(history: History, result: LabResult, count: int = 1) -> Rows | None:

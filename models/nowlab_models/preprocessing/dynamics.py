@@ -36,7 +36,7 @@ class InputMask:
     """What members may see of the inputs."""
 
     hidden: Bools  # (tags,) the governed ones, which read 0
-    declared: DelayFilters  # these show only through the dead time and lag that they were given
+    declared: DelayFilters  # these show only through one dead time and lag
 
     def apply(self, scores: Floats) -> Floats:
         """On z-scores (..., lags, tags)."""

@@ -7,7 +7,12 @@ import numpy as np
 from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
-from nowlab_models.preprocessing.alignment import PERIOD_ROWS, rows_for, usual_period
+from nowlab_models.preprocessing.alignment import (
+    PERIOD_ROWS,
+    composite_moments,
+    rows_for,
+    usual_period,
+)
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.memory_history import join_rows, take_rows
@@ -16,6 +21,9 @@ from nowlab_models.preprocessing.valid_range import LARGEST_READING
 
 STRETCHES = 20  # runs of consecutive rows that a profile is fitted on
 STRETCH_ROWS = 250  # in each run
+PROBES = 4  # moments of a composite's window, of which more than half must have a sample
+
+Sample = tuple[float, Floats]  # its time and its readings
 
 
 class HistoryReader:
@@ -24,23 +32,22 @@ class HistoryReader:
     def __init__(self, history: History, spec: SensorSpec) -> None:
         self.history = history
         self._spec = spec
-        self._samples: dict[float, tuple[float, Floats] | None] = {}
+        self._samples: dict[float, Sample | None] = {}
 
     def usable(self, labels: Labels) -> Bools:
         """Which results have a sample with some reading, from a running plant."""
-        joined = np.array([self._sample(drawn) is not None for drawn in labels.drawn], dtype=bool)
+        joined = np.array([found is not None for found in self._of_results(labels)], dtype=bool)
         return np.asarray(joined & (np.abs(labels.values) < LARGEST_READING))
 
     def samples(self, labels: Labels) -> tuple[Floats, Floats]:
         """Times (n,) and readings (n, tags) of the samples of usable results."""
-        times = [(self._sample(drawn) or (drawn,))[0] for drawn in labels.drawn]
-        return np.array(times), self.readings(labels.drawn)
+        found = self._of_results(labels)
+        times = [(one or (drawn,))[0] for one, drawn in zip(found, labels.drawn, strict=True)]
+        return np.array(times), self._stacked(found)
 
     def readings(self, times: Floats) -> Floats:
         """The sample (n, tags) at each time, or NaN where the plant has none from running."""
-        blank = 0.0, np.full(len(self._spec.inputs), np.nan)
-        rows = [(self._sample(time) or blank)[1] for time in times]
-        return np.array(rows).reshape(len(times), len(self._spec.inputs))
+        return self._stacked([self._sample(time) for time in times])
 
     def period(self, drawn: Floats) -> float:
         """The sampling period in seconds: the longer of the present one and that of most results.
@@ -81,18 +88,35 @@ class HistoryReader:
             newest = float(np.max(rows.times, initial=newest))
         return found
 
+    def _of_results(self, labels: Labels) -> list[Sample | None]:
+        return [
+            self._of_window(drawn, span) if span else self._sample(drawn)
+            for drawn, span in zip(labels.drawn.tolist(), labels.spans.tolist(), strict=True)
+        ]
+
+    def _of_window(self, end: float, span: float) -> Sample | None:
+        """A composite's last probed sample."""
+        probes = composite_moments(end, span, span / (100 * PROBES), PROBES)
+        found = [one for one in map(self._sample, probes.tolist()) if one is not None]
+        return found[-1] if len(found) > PROBES / 2 else None
+
+    def _stacked(self, found: list[Sample | None]) -> Floats:
+        blank = 0.0, np.full(len(self._spec.inputs), np.nan)
+        rows = [(one or blank)[1] for one in found]
+        return np.array(rows).reshape(len(rows), len(self._spec.inputs))
+
     def _extended(self, rows: Rows, end: float, count: int) -> Rows:
         newer = self.history.between(float(np.nextafter(rows.times[-1], np.inf)), end, count)
         if len(newer) == count:
             return self.history.before(end, count)
         return take_rows(join_rows([rows, newer]), slice(-count, None))
 
-    def _sample(self, drawn: float) -> tuple[float, Floats] | None:
+    def _sample(self, drawn: float) -> Sample | None:
         if drawn not in self._samples:
             self._samples[drawn] = self._look_up(float(drawn))
         return self._samples[drawn]
 
-    def _look_up(self, drawn: float) -> tuple[float, Floats] | None:
+    def _look_up(self, drawn: float) -> Sample | None:
         rows = rows_for(self.history, LabResult(0, drawn, drawn, 0.0))
         if rows is None:
             return None

@@ -24,11 +24,18 @@ def bad_reading(
     `state` is that from `screening`. Without one, the reading was absent or outside its valid
     range. It is only a remark unless the loss `matters`.
     """
-    if state is None:
-        state = IMPOSSIBLE if isfinite(reading) else MISSING
-    code, complaint = _COMPLAINTS[state]
+    code, _ = _COMPLAINTS[_state(reading, state)]
     severity: Status = "uncertain" if matters else "good"
-    return code.reason(f"{tag} {complaint.format(reading)}; {remedy}.", severity, tag)
+    return code.reason(f"{tag} {complaint(reading, state)}; {remedy}.", severity, tag)
+
+
+def complaint(reading: float, state: int | None) -> str:
+    """What is wrong with a reading, to follow its tag's name."""
+    return _COMPLAINTS[_state(reading, state)][1].format(reading)
+
+
+def _state(reading: float, state: int | None) -> int:
+    return state or (IMPOSSIBLE if isfinite(reading) else MISSING)
 
 
 def not_running(spec: SensorSpec) -> Reason:

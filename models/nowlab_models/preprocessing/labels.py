@@ -14,13 +14,15 @@ SIDES = {"": 0.0, "<": -1.0, ">": 1.0}
 @dataclass(frozen=True)
 class Labels:
     keys: Ints
-    table: Floats  # (n, 5): drawn, known, value, side, confirmed
+    table: Floats  # (n, 6): drawn, known, value, side, confirmed, span
 
     @classmethod
     def of(cls, results: Sequence[LabResult]) -> "Labels":
-        rows = [(r.drawn, r.known, r.value, SIDES[r.qualifier], r.confirmed) for r in results]
+        rows = [
+            (r.drawn, r.known, r.value, SIDES[r.qualifier], r.confirmed, r.span) for r in results
+        ]
         keys = np.array([result.key for result in results], dtype=np.int64)
-        return cls(keys, np.array(rows, dtype=float).reshape(-1, 5))
+        return cls(keys, np.array(rows, dtype=float).reshape(-1, 6))
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -51,6 +53,11 @@ class Labels:
     @property
     def confirmed(self) -> Bools:
         return self.table[:, 4] > 0
+
+    @property
+    def spans(self) -> Floats:
+        """How long before `drawn` a composite began. 0 for a spot sample."""
+        return self.table[:, 5]
 
     def unchanged_in(self, other: "Labels") -> Bools:
         """Which of these results `other` holds too, with the same content."""

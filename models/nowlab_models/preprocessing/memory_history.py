@@ -1,11 +1,11 @@
-"""A history held in arrays, for notebooks, tests and derived rows."""
+"""Histories that are held in arrays or made from another, for notebooks and derived rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nowlab_models.core.arrays import Ints
-from nowlab_models.data import Rows
+from nowlab_models.data import History, Rows
 
 
 def take_rows(rows: Rows, which: slice | Ints) -> Rows:
@@ -23,6 +23,29 @@ def join_rows(pieces: Sequence[Rows]) -> Rows:
         batches = np.concatenate(ids)
     times = np.concatenate([piece.times for piece in pieces])
     return Rows(times, np.vstack([piece.values for piece in pieces]), batches)
+
+
+class MappedHistory:
+    """Another `History`, with a function applied to all rows that are read."""
+
+    def __init__(self, history: History, mapping: Callable[[Rows], Rows]) -> None:
+        self._history = history
+        self._mapping = mapping
+
+    def span(self) -> tuple[float, float] | None:
+        return self._history.span()
+
+    def between(self, start: float, end: float, limit: int) -> Rows:
+        return self._mapping(self._history.between(start, end, limit))
+
+    def before(self, end: float, count: int) -> Rows:
+        return self._mapping(self._history.before(end, count))
+
+    def batch_ids(self) -> list[str]:
+        return self._history.batch_ids()
+
+    def batch(self, batch_id: str) -> Rows:
+        return self._mapping(self._history.batch(batch_id))
 
 
 class MemoryHistory:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.data import IndicatorTag, Rows, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.shutdowns import steady_levels
 from nowlab_models.preprocessing.stillness import freeze_limit, held_rows, quiet_limits
@@ -16,6 +16,7 @@ from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
 # Chosen on the replay cases (docs/accuracy.md).
 VALID_MARGIN = 10.0  # this many usual ranges away, a number is an error code, not a reading
 SCORE_LIMIT = 8.0  # z-scores are clipped here, which bounds extrapolation
+INDICATOR_SCALE = 0.5  # that of two equal shares, so a rare level is no further off than others
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ def running_column(spec: SensorSpec) -> int:
     return -1 if spec.running is None else names.index(spec.running.name)
 
 
+def indicators_of(spec: SensorSpec) -> Bools:
+    return np.array([isinstance(tag, IndicatorTag) for tag in spec.inputs])
+
+
 def fit_profile(
     spec: SensorSpec, grid: LagGrid, stretches: Sequence[Rows], labeled: Floats
 ) -> Profile:
@@ -81,18 +86,23 @@ def fit_profile(
     ranges = np.array(
         [fit_tag_range(tag, values[:, j], VALID_MARGIN) for j, tag in enumerate(spec.inputs)]
     )
+    indicators = indicators_of(spec)
+    ranges[indicators, 1:] = INDICATOR_SCALE, 0.0, 1.0, 0.0, 1.0
+    steady[indicators] = np.nan
     centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
     values = mask_invalid(values, valid_low, valid_high)
     scores = np.clip((values - centre) / scale, -SCORE_LIMIT, SCORE_LIMIT)
     filled = np.nan_to_num(scores[np.isfinite(scores).any(axis=1)])
-    precision = _precision(filled)
+    precision = _precision(filled, indicators)
     consecutive = values[:first_labeled]
     jump, wander = np.array([_steps(column) for column in (consecutive / scale).T]).T
     still, *stops = np.array([freeze_limit(column) for column in consecutive.T]).T
     # A handle jumps and stands still at someone's will, above all when its controller falls back.
-    handles = np.array([one.handle for one in spec.declarations])
+    handles = np.array([one.handle for one in spec.declarations]) | indicators
     jump[handles] = still[handles] = np.inf
+    wander[indicators] = 1e-9  # a category's last reading stands
     residuals = np.abs(filled @ precision / np.diag(precision))
+    usual_residuals = np.quantile(np.vstack([residuals, 0 * centre]), 0.998, axis=0)
     return Profile(
         centre,
         scale,
@@ -110,7 +120,7 @@ def fit_profile(
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
         precision=precision,
         usual_t_squared=_usual_t_squared(filled, precision),
-        usual_residuals=np.quantile(np.vstack([residuals, 0 * centre]), 0.998, axis=0),
+        usual_residuals=np.where(indicators, np.inf, usual_residuals),
     )
 
 
@@ -124,12 +134,15 @@ def _steps(scores: Floats) -> tuple[float, float]:
     return large, max(float(np.mean(np.minimum(jumps, large) ** 2)) / 2, 1e-6)
 
 
-def _precision(scores: Floats) -> Floats:
-    """The inverse covariance of z-scores (n, tags), with more ridge the fewer rows there are."""
+def _precision(scores: Floats, indicators: Bools) -> Floats:
+    """The inverse covariance of z-scores (n, tags), with more ridge the fewer rows there are.
+
+    An indicator gets more still, since a level is no odder for being rare.
+    """
     count, tags = scores.shape
     covariance = scores.T @ scores / max(count, 1)
     ridge = 0.01 + tags / max(count, 1)
-    return np.linalg.inv(covariance + ridge * np.eye(tags))
+    return np.linalg.inv(covariance + np.diag(ridge + indicators))
 
 
 def _usual_t_squared(scores: Floats, precision: Floats) -> float:

@@ -6,13 +6,13 @@ import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import Rows, SensorSpec
-from nowlab_models.preprocessing.alignment import usual_period
+from nowlab_models.preprocessing.alignment import composite_moments, rows_around, usual_period
 from nowlab_models.preprocessing.dynamics import Dynamics
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import FASTER, LagGrid, lag_grid_for
 from nowlab_models.preprocessing.memory_history import take_rows
-from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
 from nowlab_models.preprocessing.profile import fit_profile
 from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, SPIKE, STOPPED
 from nowlab_models.preprocessing.shutdowns import stopped_tags
@@ -50,15 +50,37 @@ def _at_period(rows: Rows, grid: LagGrid) -> Rows:
 def read_lagged_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels, tags: Ints | None = None
 ) -> tuple[Floats, Floats]:
-    """The time (n,) of each result's sample, and z-scores (n, lags, tags), of all unless given."""
+    """The time (n,) of each result's sample, and z-scores (n, lags, tags), of all unless given.
+
+    Those of a composite are the mean over its window, while the plant ran.
+    """
     tags = np.arange(len(preprocessor.spec.inputs)) if tags is None else tags
     grid = preprocessor.grid
     times = labels.drawn.copy()
     lagged_inputs = np.zeros((len(labels), len(grid.lags), len(tags)))
-    for index, rows in reader.windows(labels.drawn, grid):
+    spots = np.flatnonzero(labels.spans == 0)
+    for index, rows in reader.windows(labels.drawn[spots], grid):
         lagged = preprocessor.apply(rows, len(rows) - 1)
-        times[index], lagged_inputs[index] = lagged.time, lagged.scores[:, tags]
+        times[spots[index]], lagged_inputs[spots[index]] = lagged.time, lagged.scores[:, tags]
+    for index in np.flatnonzero(labels.spans).tolist():
+        end, span = labels.drawn[index], labels.spans[index]
+        if inside := read_window(preprocessor, reader, end, span):
+            lagged_inputs[index] = np.mean([one.scores[:, tags] for one in inside], axis=0)
     return times, lagged_inputs
+
+
+def read_window(
+    preprocessor: Preprocessor, reader: HistoryReader, end: float, span: float
+) -> list[LaggedInputs]:
+    """At moments spread over a composite's window, or at a spot sample's one."""
+    grid = preprocessor.grid
+    moments = composite_moments(end, span, grid.period)
+    every = (
+        preprocessor.apply(rows, index)
+        for rows, indices in rows_around(reader.history, moments, grid.window, grid.reach)
+        for index in indices[indices >= 0].tolist()
+    )
+    return [one for one in every if one.states[0] != STOPPED and np.isfinite(one.raw).any()]
 
 
 def draw_pool(

@@ -22,6 +22,7 @@ from nowlab_storage.db.lock_waits import PATIENT_SECONDS, LockTimeoutError, Lock
 SET_UP_LOCK = 0x6E6F776C
 # psycopg reports a read-only server, and most failures of its disk, as InternalError.
 _OUTAGES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
+KEYS_A_QUERY = 5000  # in one IN list
 
 
 class StorageUnavailableError(Exception):

@@ -54,6 +54,14 @@ def _revision() -> list[Column[Any]]:
     ]
 
 
+def _sampling() -> list[Column[Any]]:
+    """A composite's end, or 0. An analyser's name, or "" for the lab."""
+    return [
+        Column("end_time", BigInteger, nullable=False, server_default="0"),
+        Column("source", Text, nullable=False, server_default=""),
+    ]
+
+
 # The equipment that samples belong to. Its row is also the lock for all its sensors' data.
 assets = Table(
     "assets",
@@ -95,6 +103,7 @@ sensors = Table(
     Column("started_jobs", Json),  # the jobs that began since one last came to an end
     Column("approval", Json),  # the version that a person last approved, with its gains
     Column("bias_resets", Json),  # the last times that the bias was set
+    Column("calibrations", Json),  # of its analysers, as the last job found them
     Index("sensors_by_asset", "asset_id"),
     sqlite_autoincrement=True,
 )
@@ -111,6 +120,9 @@ samples = Table(
     PrimaryKeyConstraint("asset_id", "time", "batch"),
     sqlite_with_rowid=False,
 )
+
+# What the codes in the readings of categories stand for. A code is a hash, the same in every asset.
+texts = Table("texts", metadata, Column("code", Double, primary_key=True), _required("text", Text))
 
 # What gateways had reported when each of their samples was made: every slot's last report.
 tag_snapshots = Table(
@@ -179,8 +191,10 @@ results = Table(
     Column("suspect", Text),
     Column("unused", Text),  # why models cannot learn from it
     Column("checked_drawn", BigInteger),  # the drawn time for which a job found that out
+    *_sampling(),
     UniqueConstraint("sensor_id", "target", "id"),
-    Index("results_by_arrival", "sensor_id", "target", "known", "drawn"),
+    Index("results_by_arrival", "sensor_id", "target", "source", "known", "drawn"),
+    Index("results_by_source", "sensor_id", "target", "source", "drawn"),
     Index("results_by_time", "sensor_id", "target", "drawn"),
     sqlite_autoincrement=True,
 )
@@ -194,6 +208,7 @@ result_revisions = Table(
     _required("arrived", BigInteger),
     _required("value", Double),
     _required("qualifier", Text),
+    *_sampling(),
     PrimaryKeyConstraint("label", "number"),
     Index("result_revisions_by_time", "drawn"),
 )
@@ -227,6 +242,21 @@ fault_label_revisions = Table(
     ),
 )
 
+exclusions = Table(
+    "exclusions",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _owner(),
+    _required("start_time", BigInteger),
+    _required("end_time", BigInteger),
+    _required("tag", Text),  # "" for everything
+    _required("note", Text),
+    _required("actor", Text),
+    _required("made_at", BigInteger),
+    Index("exclusions_by_sensor", "sensor_id"),
+    sqlite_autoincrement=True,
+)
+
 estimates = Table(
     "estimates",
     metadata,
@@ -250,6 +280,7 @@ estimates = Table(
     Column("unbiased", Double),
     Column("bias", Double),
     Column("heading", Double),
+    Column("off_spec", Double),
     PrimaryKeyConstraint("sensor_id", "time", "batch", "digest"),
     sqlite_with_rowid=False,
 )

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, select
 from nowlab_models.reasons import Status
 from nowlab_storage.db.tables import deployments, estimates, results, scores
 from nowlab_storage.estimates.served_estimates import LAST_SERVED, ON_TIME
+from nowlab_storage.labels.results import OF_LAB
 
 
 class Output(NamedTuple):
@@ -47,7 +48,7 @@ _OUTPUTS = (
 _RESULTS = (
     select(*(results.c[name] for name in NewestResult._fields))
     .where(results.c.sensor_id == bindparam("sensor"), results.c.target == bindparam("target"))
-    .where(~results.c.retracted)
+    .where(OF_LAB, ~results.c.retracted)
     .order_by(results.c.drawn.desc())
     .limit(bindparam("limit"))
 )

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Insert, bindparam, func, select
+from sqlalchemy import Connection, Insert, bindparam, case, func, select
 
 from nowlab_models.reasons import Status
 from nowlab_storage.clock import MAX_SKEW
@@ -32,6 +32,7 @@ class StoredEstimate(NamedTuple):
     unbiased: float | None = None
     bias: float | None = None
     heading: float | None = None
+    off_spec: float | None = None
 
     @property
     def ahead(self) -> bool:
@@ -148,6 +149,27 @@ def served_for(
         statement = statement.where(estimates.c.batch == bindparam("batch"))
     values = {"sensor": sensor_id, "method": method, "start": start, "end": drawn, "batch": batch}
     return next(iter(_fetch(connection, statement, **values)), None)
+
+
+def served_over(
+    connection: Connection, sensor_id: int, method: str | None, start: int, end: int, tolerance: int
+) -> StoredEstimate | None:
+    """What a composite is scored against: the mean of the numbers served in (start, end].
+
+    None unless those span half of it, less the tolerance. It is `good` if most of them were.
+    """
+    column, names = estimates.c, ("value", "lower", "upper", "unbiased", "bias", "off_spec")
+    good = func.avg(case((column.status == "good", 1.0), else_=0.0))
+    figures = func.min(column.time), good, *(func.avg(column[name]) for name in names)
+    scored = _SCORED_OF_METHOD if method else _SCORED_OUTPUT
+    means = scored.with_only_columns(*figures).order_by(None).where(column.value.is_not(None))
+    values = {"sensor": sensor_id, "method": method, "start": start + 1, "end": end}
+    first, share, *numbers = connection.execute(means, values).one()
+    last = last_number(connection, sensor_id, method, start + 1, end)
+    if last is None or last.time - first + tolerance < (end - start) / 2:
+        return None
+    status: Status = "good" if share > 0.5 else "uncertain"
+    return last._replace(status=status, **dict(zip(names, numbers, strict=True)))
 
 
 def last_number(

@@ -6,6 +6,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, func, literal_colu
 
 from nowlab_storage.admin.audit import AuditEntry
 from nowlab_storage.db.tables import audit, results
+from nowlab_storage.labels.results import OF_LAB
 
 _MOVES = "trained", "promote", "pin", "unpin", "rollback", "approve"
 _CHANGES = (*(f"model.{move}" for move in _MOVES), "bias.reset")
@@ -39,7 +40,7 @@ def lab_points(
             func.count().over(partition_by=group).label("size"),
         )
         .where(column.sensor_id == sensor_id, column.target == target, ~column.retracted)
-        .where(column.drawn.between(start, end))
+        .where(OF_LAB, column.drawn.between(start, end))
         .subquery()
     )
     extremes = select(*(ranked.c[name] for name in LabPoint._fields)).where(

@@ -36,12 +36,15 @@ class LabeledMoment(NamedTuple):
     drawn: int
     batch: str
     standing: bool  # it is of the sensor's present target, and not retracted
+    end_time: int  # of a composite, or 0
 
 
 def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:
-    """All of a sensor's, in the order they were drawn. A retracted one can be restored."""
+    """All of the lab's, in the order they were drawn. A retracted one can be restored."""
     standing = (results.c.target == target) & ~results.c.retracted
-    own = select(results.c.drawn, results.c.batch, standing).where(results.c.sensor_id == sensor_id)
+    own = select(results.c.drawn, results.c.batch, standing, results.c.end_time).where(
+        results.c.sensor_id == sensor_id, results.c.source == ""
+    )
     return [LabeledMoment(*row) for row in connection.execute(own.order_by(results.c.drawn))]
 
 
@@ -49,7 +52,7 @@ def labeled_spans(
     connection: Connection, sensor_id: int, reader: SampleReader, kept: Sequence[LabeledMoment]
 ) -> list[Span]:
     """Of these results and of every fault label, and of their batches."""
-    spans = [Span(one.drawn, one.drawn) for one in kept]
+    spans = [Span(one.drawn, one.end_time or one.drawn) for one in kept]
     marked = select(fault_labels.c.start_time, fault_labels.c.end_time).where(
         fault_labels.c.sensor_id == sensor_id
     )

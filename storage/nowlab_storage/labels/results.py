@@ -1,4 +1,4 @@
-"""Lab results. A retracted one stays stored, and is left out of counts and models."""
+"""Results of the lab and of analysers. A retracted one stays stored, but does not count."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -12,26 +12,35 @@ from sqlalchemy import (
     insert,
     literal,
     select,
+    true,
     tuple_,
     update,
 )
 
 from nowlab_models.data import Qualifier
+from nowlab_storage.db.database import KEYS_A_QUERY
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import result_revisions, results
-from nowlab_storage.labels.revisions import KEYS_A_QUERY, RevisionLog
+from nowlab_storage.labels.revisions import RevisionLog
 
 OUTSIDE_LIMITS = "It is outside the target's limits."
 
 Unused = Literal[
-    "no_sample", "no_readings", "not_running", "in_fault", "too_old", "superseded", "in_process"
+    "no_sample",
+    "no_readings",
+    "not_running",
+    "in_fault",
+    "excluded",
+    "too_old",
+    "superseded",
+    "in_process",
 ]
 
 
 class StoredResult(NamedTuple):
     key: int
     id: str
-    drawn: int
+    drawn: int  # for a composite, the start of its window
     arrived: int
     known: int
     batch: str
@@ -43,26 +52,35 @@ class StoredResult(NamedTuple):
     suspect: str | None = None
     unused: Unused | None = None
     checked_drawn: int | None = None
+    end_time: int = 0  # of a composite's window
+    source: str = ""  # an analyser's name
+
+    @property
+    def last(self) -> int:
+        """The last moment that it is a sample of."""
+        return self.end_time or self.drawn
 
 
+OF_LAB = results.c.source == ""
+LAST = func.coalesce(func.nullif(results.c.end_time, 0), results.c.drawn)
 _RESULTS = select(*(results.c[name] for name in StoredResult._fields))
 _ADD = Prepared(insert(results).inline())
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> None:
     """Have the next job look again at the samples of the results drawn from this time on."""
-    later = update(results).where(results.c.sensor_id == sensor_id, results.c.drawn >= drawn_from)
+    later = update(results).where(results.c.sensor_id == sensor_id, drawn_from <= LAST)
     connection.execute(later.where(results.c.checked_drawn.is_not(None)).values(checked_drawn=None))
 
 
 class ResultStore:
-    """One sensor's results for one target."""
+    """One sensor's results for one target. Counts and lists are the lab's, unless stated."""
 
     def __init__(self, connection: Connection, sensor_id: int, target: str) -> None:
         self._connection = connection
         self._owner = {"sensor_id": sensor_id, "target": target}
         self._own = (results.c.sensor_id == sensor_id) & (results.c.target == target)
-        self._unretracted = self._own & ~results.c.retracted
+        self._unretracted = self._own & OF_LAB & ~results.c.retracted
         self.revisions: RevisionLog[int] = RevisionLog(connection, result_revisions)  # by key
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
@@ -85,17 +103,35 @@ class ResultStore:
         return self._fetch(_RESULTS.where(self._unretracted).order_by(*order).limit(limit))[::-1]
 
     def drawn_between(
-        self, start: int, end: int, limit: int, newest: bool = False, retracted: bool = False
+        self,
+        start: int,
+        end: int,
+        limit: int,
+        newest: bool = False,
+        retracted: bool = False,
+        source: str | None = "",
     ) -> list[StoredResult]:
-        """The first (or the newest) results of a range, in the order they were drawn."""
+        """The first (or the newest) results of a range, in the order they were drawn.
+
+        `source` is an analyser's name, "" for the lab, or None for all.
+        """
         order = results.c.drawn, results.c.key
         found = self._fetch(
-            _RESULTS.where(self._own if retracted else self._unretracted)
+            _RESULTS.where(self._own if retracted else self._own & ~results.c.retracted)
+            .where(true() if source is None else results.c.source == source)
             .where(results.c.drawn.between(start, end))
             .order_by(*(column.desc() if newest else column for column in order))
             .limit(literal(limit, BigInteger))
         )
         return found[::-1] if newest else found
+
+    def analysers(self) -> list[str]:
+        """The sources other than the lab, each found by one index lookup."""
+        found = [""]
+        following = select(func.min(results.c.source)).where(self._own)
+        while name := self._connection.scalar(following.where(results.c.source > found[-1])):
+            found.append(name)
+        return found[1:]
 
     def add(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, int]:
         """Returns their keys, by id."""
@@ -160,8 +196,8 @@ class ResultStore:
     def change_delay(self, old: int, new: int) -> None:
         """Move the arrivals that were taken from the sensor's lab delay."""
         for clock in (results.c.arrived, results.c.known):
-            assumed = update(results).where(self._own, clock == results.c.drawn + old)
-            self._connection.execute(assumed.values({clock: results.c.drawn + new}))
+            assumed = update(results).where(self._own, OF_LAB, clock == LAST + old)
+            self._connection.execute(assumed.values({clock: LAST + new}))
 
     def is_empty(self) -> bool:
         return self._connection.scalar(select(results.c.key).where(self._own).limit(1)) is None

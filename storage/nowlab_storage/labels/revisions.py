@@ -6,10 +6,8 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Table, select
 
-from nowlab_storage.db.database import upsert
+from nowlab_storage.db.database import KEYS_A_QUERY, upsert
 from nowlab_storage.db.prepared import Prepared
-
-KEYS_A_QUERY = 5000
 
 Key = TypeVar("Key", int, str)
 RevisionAction = Literal["enter", "correct", "retract", "restore", "confirm"]

@@ -1,10 +1,20 @@
-"""What the lab calls."""
+"""What the lab calls, and the periods that an engineer excludes."""
 
-from fastapi import Request
+from typing import Annotated
 
-from nowlab.api.context import caller_of, service_of
-from nowlab.api.guard import LABS, guarded_router
-from nowlab.messages.labels import LabelsReport, LabelsRequest
+from fastapi import Path, Request
+
+from nowlab.api.context import caller_of, context_of, service_of
+from nowlab.api.guard import ADMINS, EVERY_ROLE, LABS, guarded_router
+from nowlab.api.routes.sensors import SensorPath
+from nowlab.messages.labels import (
+    ExclusionList,
+    ExclusionRequest,
+    ExclusionView,
+    LabelsReport,
+    LabelsRequest,
+)
+from nowlab.services.labels import exclusions
 from nowlab.services.serving.lab_receipts import receive_labels
 
 router = guarded_router("labels")
@@ -17,3 +27,21 @@ async def post_labels(request: Request, body: LabelsRequest) -> LabelsReport:
     return await service.run(
         lambda: receive_labels(service.context, actor, body), len(body.labels or ())
     )
+
+
+@router.get("/sensors/{sensor}/exclusions", openapi_extra=EVERY_ROLE)
+def list_exclusions(request: Request, sensor: SensorPath) -> ExclusionList:
+    return ExclusionList(exclusions=exclusions.list_exclusions(context_of(request), sensor))
+
+
+@router.post("/sensors/{sensor}/exclusions", openapi_extra=ADMINS)
+def exclude(request: Request, sensor: SensorPath, body: ExclusionRequest) -> ExclusionView:
+    """Keep a period, or one tag in it, out of training and scores. Nothing is deleted."""
+    return exclusions.exclude(context_of(request), caller_of(request).name, sensor, body)
+
+
+@router.delete("/sensors/{sensor}/exclusions/{exclusion}", status_code=204, openapi_extra=ADMINS)
+def undo_exclusion(
+    request: Request, sensor: SensorPath, exclusion: Annotated[int, Path(examples=[1])]
+) -> None:
+    exclusions.undo_exclusion(context_of(request), caller_of(request).name, sensor, exclusion)

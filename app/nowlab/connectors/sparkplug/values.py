@@ -6,7 +6,7 @@ from contextlib import suppress
 from nowlab.connectors.quality import is_good
 from nowlab.connectors.sparkplug.schema import DataType, Proto
 from nowlab.errors import InvalidError
-from nowlab.messages.base import as_reading
+from nowlab.readings import as_reading
 
 _FIELD_BITS = {"int_value": 32, "long_value": 64}
 _SIGNED_BITS = {DataType.INT8: 8, DataType.INT16: 16, DataType.INT32: 32, DataType.INT64: 64}

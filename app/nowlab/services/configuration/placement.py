@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.formulas import FormulaError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout
 from nowlab.services.ingest.imports import CHUNK_CELLS
@@ -137,6 +139,32 @@ def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSe
     return settings
 
 
+def require_operands(asset: Asset, settings: SensorSettings) -> None:
+    """Once an asset has samples or lists its tags, another name in a formula is a mistake.
+
+    Only `running` may bring a new tag to a sensor with no asset, which has no list to add it to.
+    """
+    if not (asset.state.sample_count or asset.layout.settings.tags or _only_listed(asset)):
+        return
+    names = [*asset.layout.slots, *(tag.name for tag in settings.input_tags if not tag.formula)]
+    known = {tag_key(name): name for name in names}
+    formulas = [(f"inputs.{name}.formula", one) for name, one in settings.formulas.items()]
+    if asset.name and (running := settings.running_formula):
+        formulas.append(("running", running))
+    for field, formula in formulas:
+        for one in (one for one in formula.mentions if tag_key(one.name) not in known):
+            near = get_close_matches(tag_key(one.name), known, 1)
+            way = "add it to the asset's tags" if asset.name else "list it as an input"
+            why = f"no tag {one.name!r} is kept. " + (f"Is it {known[near[0]]!r}? " if near else "")
+            error = FormulaError(formula.text, one.start, f"{why}If it is new, {way} first.")
+            raise InvalidError(f"{field}: {error}", field.partition(".")[0])
+
+
+def _only_listed(asset: Asset) -> bool:
+    """Whether a named asset was given tags that no sensor reads."""
+    return any(not tag.sensors for tag in asset.layout.tags.values())
+
+
 def enrol(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
@@ -150,7 +178,7 @@ def enrol(
 def _layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayout:
     """Refuses settings that disagree with the asset's or with its other sensors'."""
     old = asset.layout
-    slots = old.slots_with(tag.name for tag in settings.input_tags)
+    slots = old.slots_with(tag.name for tag in settings.measured_tags)
     return AssetLayout(asset.state, old.settings, slots, {**old.sensors, name: settings})
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
+from nowlab.formulas import parse_formula
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import rename_pairs
@@ -38,23 +39,31 @@ class Rename:
     def applied_to(self, settings: Settings) -> Settings:
         """The settings with the new name in place of the old."""
         fields = settings.model_dump(mode="json", exclude_unset=True)
-        key = "inputs" if "inputs" in fields else "tags"
-        tags = [{"name": one} if isinstance(one, str) else one for one in fields.get(key, [])]
-        names = {tag_key(tag["name"]) for tag in tags}
+        tags = (
+            settings.tag_objects if isinstance(settings, AssetSettings) else settings.measured_tags
+        )
+        names = {tag_key(tag.name) for tag in tags}
         if tag_key(self.old) not in names:
             return settings
         if tag_key(self.new) in names and tag_key(self.new) != tag_key(self.old):
             message = f"{self.old!r} and {self.new!r} are both named, so they are two tags."
             raise ConflictError(message, self.field)
-        fields[key] = [self._renamed(tag, "name") for tag in fields[key]]
-        if fields.get("running"):
-            fields["running"] = self._renamed(fields["running"], "tag")
+        for key in fields.keys() & {"inputs", "analysers", "tags"}:
+            fields[key] = [self._renamed(tag, "name") for tag in fields[key]]
+        if isinstance(running := fields.get("running"), str):
+            fields["running"] = parse_formula(running).renamed(self.old, self.new)
+        elif running:
+            fields["running"] = self._renamed(running, "tag")
+        if isinstance(target := fields.get("target"), dict) and target.get("grade"):
+            fields["target"] = self._renamed(target, "grade")
         return parse_item(type(settings), fields)
 
     def _renamed(self, tag: Any, key: str) -> Any:
-        if isinstance(tag, dict):
-            return tag | {key: self._renamed(tag[key], key)}
-        return self.new if tag_key(tag) == tag_key(self.old) else tag
+        if not isinstance(tag, dict):
+            return self.new if tag_key(tag) == tag_key(self.old) else tag
+        if tag.get("formula"):
+            return tag | {"formula": parse_formula(tag["formula"]).renamed(self.old, self.new)}
+        return tag | {key: self._renamed(tag[key], key)}
 
 
 def parse_rename(connection: Connection, asset: Asset, text: str, field: str) -> Rename:

@@ -17,6 +17,7 @@ from nowlab.services.configuration.differences import differences
 from nowlab.services.configuration.placement import SampleCopy
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.analysers import analyser_views
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer, mark_bias
 from nowlab.services.training.catalog import serving_versions
@@ -27,7 +28,7 @@ from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, MICROSECOND, to_datetime
 from nowlab_storage.historian import assets
-from nowlab_storage.labels import fault_labels
+from nowlab_storage.labels import exclusions, fault_labels
 from nowlab_storage.labels.results import ResultStore, mark_unchecked
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.versions import Version
@@ -83,9 +84,10 @@ def change_sensor(
     asset, renames = rename_tags(connection, actor, asset, rename_input, "rename_input")
     for rename in renames:
         settings = rename.applied_to(settings)
-        if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.input_tags}:
+        if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.measured_tags}:
             raise InvalidError(f"{rename.new!r} is not among the inputs.", "rename_input")
     settings = placement.with_timezone(asset, name, settings)
+    placement.require_operands(asset, settings)
     old = Sensor.find(connection, name)
     if old is None:
         _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
@@ -168,7 +170,7 @@ def _save(
     settings: SensorSettings,
     slots: list[str],
 ) -> None:
-    slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.input_tags]))
+    slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.measured_tags]))
     placement.enrol(connection, asset, name, settings, slots)
     sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
     deployments.ensure(connection, sensor_id, settings.method)
@@ -221,7 +223,7 @@ def _carry_over(
     connection: Connection, old: Sensor, new: SensorSettings, rename_target: bool
 ) -> None:
     """Fit its lab results and its deployments to the new settings."""
-    kept = {tag_key(tag.name) for tag in new.input_tags} >= set(map(tag_key, old.layout.inputs))
+    kept = {tag_key(tag.name) for tag in new.measured_tags} >= set(map(tag_key, old.layout.inputs))
     if not kept or (new.target_key != old.settings.target_key and not rename_target):
         require_no_transfer_targets(connection, old)
     store, new_store = old.results(connection), ResultStore(connection, old.id, new.target_key)
@@ -230,6 +232,9 @@ def _carry_over(
     if new.target_key != old.settings.target_key and (rename_target or old.settings.target is None):
         if new_store.is_empty():
             store.rename_target(new.target_key)
+            for one in exclusions.list_all(connection, old.id):
+                if one.tag and new.target_tag and tag_key(one.tag) == old.settings.target_key:
+                    exclusions.change(connection, one.id, tag=new.target_tag.name)
         elif rename_target:
             raise ConflictError(f"{new.target_key!r} already has results of its own.", "target")
     for deployment in deployments.list_all(connection, old.id).values():
@@ -271,7 +276,9 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
         ),
         pending_jobs=int(state.due),
         last_sample=None if sensor.last_sample is None else to_datetime(sensor.last_sample),
-        learned=_learned(serving.get(sensor.settings.method), classifier),
+        learned=_learned(serving.get(sensor.settings.method), classifier).model_copy(
+            update={"analysers": analyser_views(connection, sensor)}
+        ),
     )
 
 

@@ -11,7 +11,7 @@ from nowlab.messages.gains import ModelChoice
 from nowlab.messages.samples import ModelName
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.model_cache import current_models
+from nowlab.services.serving.model_cache import LoadedModel, current_models
 from nowlab.services.training.catalog import open_regressor, require_version
 from nowlab_models.contract import NotApplicableError, Regressor
 from nowlab_models.reasons import Reason
@@ -25,6 +25,7 @@ class ChosenModel:
     model: Regressor
     reasons: tuple[Reason, ...] = ()  # that go with each of its answers
     output_offset: dict[str, float] | None = None  # of a bumpless transfer
+    loaded: LoadedModel[Regressor] | None = None  # if it serves
 
     @property
     def name(self) -> ModelName:
@@ -51,7 +52,7 @@ def choose_model(
             raise ConflictError(choice.reasons[0].message, "sensor")
         method = choice.method
     offset = models.output_offset if method == sensor.settings.method else None
-    return ChosenModel(loaded.version, method, loaded.model, loaded.reasons, offset)
+    return ChosenModel(loaded.version, method, loaded.model, loaded.reasons, offset, loaded)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from math import isfinite
 
 from nowlab.errors import ConflictError
 from nowlab.messages.gains import EquationView, ModelChoice, TermView
-from nowlab.messages.sensors import TagSettings, TargetSettings
+from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.tags import TagSettings, TargetSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model
 from nowlab.services.sensor import Sensor
@@ -60,15 +61,21 @@ def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation, offset: float
 
 def _present_tag(sensor: Sensor, name: str) -> TagSettings:
     """A version may know an input by a former name, or read one that is an input no more."""
-    (slot,) = sensor.layout.slots_of([name])
-    inputs = dict(zip(sensor.layout.input_slots, sensor.settings.input_tags, strict=True))
-    return inputs.get(slot) or TagSettings(name=name)
+    present = sensor.settings.input_tag(sensor.layout.present_key(name))
+    return present or TagSettings.model_construct(name=name)
 
 
 def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:
     found = [reason.message for reason in chosen.reasons if reason.severity != "good"]
     if chosen.method != (own := sensor.settings.method):
         found.append(f"The sensor serves {own}, whose value and bias differ from this equation's.")
+    formulas = SensorSettings(**chosen.version.settings).formulas
+    for term in terms:
+        if term.tag in formulas:
+            found.append(f"Calculate the input {term.tag} as {formulas[term.tag].text}.")
+    if levels := chosen.version.summary["insights"].get("levels"):
+        known = "; ".join(f"{name}: {', '.join(texts)}" for name, texts in levels.items())
+        found.append(f"An input `tag = text` is 1 while that holds, and else 0. It knows {known}.")
     if open_gains := [term.tag for term in terms if not term.identified]:
         found.append(f"These gains are not identified: {', '.join(open_gains)}.")
     return found

@@ -38,9 +38,10 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
         approval = approvals.approval(connection, sensor.id)
         approved = approval.gains if approval else _held_gains(connection, sensor, chosen, gains)
         shadow, retrained = _shadow_gains(connection, sensor, chosen)
-    views = []
-    for gain, declared in zip(gains, chosen.model.spec.declarations, strict=True):
-        view, key = _view(sensor, gain, declared), tag_key(gain.tag)
+    views, spec = [], chosen.model.spec
+    declared = {spec.inputs[index].name: one for index, one in spec.declared.items()}
+    for gain in gains:
+        view, key = _view(sensor, gain, declared.get(gain.tag, Declaration())), tag_key(gain.tag)
         view.approved_gain, view.shadow_gain = approved.get(key), retrained.get(key)
         view.change = gain.gain - approved[key] if key in approved else None
         views.append(view)
@@ -120,10 +121,9 @@ def _advice(sensor: Sensor, gain: Gain) -> str | None:
         sentences.append(_CAUSES[gain.unidentified].format(tag=gain.tag, partner=gain.partner))
     if gain.unidentified == "tied_to_feedback":
         sentences.append(f"Settling the gain of {gain.partner} settles this one too.")
-    elif test := gain.step_test:
-        own = sensor.settings.input_tag(gain.tag)
+    elif (test := gain.step_test) and (own := sensor.settings.input_tag(gain.tag)):
         size = float(f"{test.step:.2g}")
-        step = f"{size:g} {own.unit if own else ''}".strip()
+        step = f"{size:g} {own.unit}".strip()
         sentences.append(
             f"To settle it, move it {test.moves} times, in turn to {step} above and below its "
             f"usual value. Hold each for {duration(test.hold)}, and draw a lab sample at its end."

@@ -266,7 +266,7 @@ def _report(
     skipped["sample already stored or repeated"] += len(load.rows) - staged.added - staged.updated
     sensors = [asset.layout.sensors[name] for name in results]
     used = {*map(tag_key, load.columns), *(one.target_key for one in sensors)}
-    inputs = {tag_key(tag.name): tag.name for one in sensors for tag in one.input_tags}
+    inputs = {tag_key(tag.name): tag.name for one in sensors for tag in one.measured_tags}
     times = [*table.times[load.rows[[0, -1]] if len(load.rows) else load.rows].tolist()]
     times += [result.drawn for own in results.values() for result in own]
     return ImportReport(

@@ -8,8 +8,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
-from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
+from nowlab.messages.base import AllRejectedError, Rejection, parse_item
 from nowlab.messages.samples import Sample
+from nowlab.readings import TextCodes, as_reading
 from nowlab.services.asset import Asset
 from nowlab.services.ingest.local_times import LocalTimeResolver
 from nowlab_storage.clock import now
@@ -24,6 +25,7 @@ class RequestSamples:
     indices: list[int]  # each reading's place in the request
     rejected: list[Rejection]
     ignored_tags: list[str]
+    texts: TextCodes
 
 
 def parse_samples(
@@ -36,11 +38,11 @@ def parse_samples(
     indices: list[int] = []
     batches, rejected = [], []
     ignored: dict[str, None] = {}
-    received, clock = now(), LocalTimeResolver(connection, asset)
+    received, clock, texts = now(), LocalTimeResolver(connection, asset), TextCodes()
     for index, item in enumerate(items):
         try:
             sample = parse_item(Sample, item)
-            cells = _cells(asset, sample, ignored)
+            cells = _cells(asset, sample, ignored, texts)
             if sample.time is None:
                 times.append(received + index)  # apart, or they would be one sample
             else:
@@ -59,15 +61,17 @@ def parse_samples(
         raise AllRejectedError(rejected, "samples")
     samples = SampleSet(np.array(times, np.int64), values[: len(times)], batch_array(batches))
     names = [repr(name[:60])[1:-1] for name in list(ignored)[:MAX_NAMED_TAGS]]
-    return RequestSamples(Readings(samples, sent[: len(times)]), indices, rejected, names)
+    return RequestSamples(Readings(samples, sent[: len(times)]), indices, rejected, names, texts)
 
 
-def _cells(asset: Asset, sample: Sample, ignored: dict[str, None]) -> dict[int, float]:
+def _cells(
+    asset: Asset, sample: Sample, ignored: dict[str, None], texts: TextCodes
+) -> dict[int, float]:
     cells = {}
     for name, value in sample.values.items():
         tag = asset.layout.tag(name)
         if tag is None:
             ignored[name] = None
         else:
-            cells[tag.slot] = as_reading(value)
+            cells[tag.slot] = texts.reading(value) if tag.is_category else as_reading(value)
     return cells

@@ -13,7 +13,7 @@ from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import clock_checks
 from nowlab.services.ingest.removal import make_way
-from nowlab.services.ingest.request_samples import parse_samples
+from nowlab.services.ingest.request_samples import RequestSamples, parse_samples
 from nowlab.services.ingest.request_size import check_request_size
 from nowlab.services.ingest.sample_audit import note_incident, record
 from nowlab.services.ingest.sample_cache import note_stored
@@ -24,7 +24,7 @@ from nowlab_storage.clock import MAX_SKEW, now, to_datetime, to_iso
 from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
-from nowlab_storage.historian import sample_writer
+from nowlab_storage.historian import sample_writer, texts
 from nowlab_storage.historian.interleaving import interleaved
 from nowlab_storage.historian.sample_set import Readings
 from nowlab_storage.historian.sample_writer import Written
@@ -56,7 +56,7 @@ def store_samples(
     if received.indices:
         readings = received.readings
         make_way(context, caller.name, asset, readings)
-        written = commit(context, caller.name, asset, readings, replace=request.replace)
+        written = commit(context, caller.name, asset, received, replace=request.replace)
         report.stored = len(written.changed)
         report.ahead = len(ahead_doubts(readings, now()))
         if request.replace:
@@ -96,7 +96,7 @@ def commit(
     context: ServiceContext,
     actor: str,
     asset: Asset,
-    readings: Readings,
+    received: RequestSamples,
     served: Callable[[Doubts], Sequence[ServedBy]] = lambda _: (),
     replace: bool = False,
 ) -> Written:
@@ -106,7 +106,8 @@ def commit(
     """
     with context.database.write() as connection:
         locked = context.refreshed(connection, asset, lock=True)
-        readings = readings.widened(locked.layout.width)
+        readings = received.readings.widened(locked.layout.width)
+        texts.remember(connection, received.texts)
         written = sample_writer.store(connection, locked.state, readings, replace)
         doubts = {} if replace else _doubts(connection, locked, readings, written)
         store_estimates(connection, locked, served(doubts))

@@ -7,6 +7,7 @@ Otherwise a model could improve its score by giving up on hard samples.
 import numpy as np
 from pydantic import BaseModel
 
+from nowlab.messages.models import OffSpecCalls
 from nowlab_models.core.arrays import Floats, Ints
 
 
@@ -28,6 +29,17 @@ class Accuracy(BaseModel):
 def coverage(reference: Floats, lower: Floats, upper: Floats) -> float:
     """The share of the reference values that lie inside their intervals."""
     return float(np.mean((lower <= reference) & (reference <= upper)))
+
+
+def off_spec_calls(
+    reference: Floats, values: Floats, low: Floats, high: Floats
+) -> OffSpecCalls | None:
+    """A call is an estimate outside the spec. Limits (n,) are NaN where there is no spec."""
+    judged = ~np.isnan(low) & ~np.isnan(values)
+    off, called = (((one < low) | (one > high))[judged] for one in (reference, values))
+    counts = {"off_spec": off, "missed": off & ~called, "false": called & ~off}
+    totals = {name: int(which.sum()) for name, which in counts.items()}
+    return OffSpecCalls(results=len(off), **totals) if len(off) else None
 
 
 def last_lab_values(drawn: Ints, known: Ints, values: Floats, times: Ints) -> Floats:

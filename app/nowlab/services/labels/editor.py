@@ -293,7 +293,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return {name: one for name, one in fields.items() if name not in self.REMARKS}
 
     def _place(self, fields: Fields) -> tuple[Any, ...]:
-        return tuple([fields.get(name, "") for name in self.PLACE])
+        return tuple([fields.get(name) or "" for name in self.PLACE])
 
     @staticmethod
     def _differs(label: Stored, fields: Fields, names: Iterable[str]) -> bool:

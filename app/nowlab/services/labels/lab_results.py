@@ -6,20 +6,29 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from nowlab.errors import InvalidError
-from nowlab.services.labels.editor import Change, Fields, LabelEditor
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.limits import MAX_ANALYSERS, MAX_COMPOSITE_DAYS
+from nowlab.messages.labels import LAB
+from nowlab.services.labels.editor import Applied, Change, Fields, LabelEditor
 from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import MICROSECOND, to_iso
+from nowlab_storage.clock import MICROSECOND, SECOND, to_iso
 from nowlab_storage.labels.results import OUTSIDE_LIMITS, StoredResult
 from nowlab_storage.registry import deployments
 
 _UNSAVED = -1
 
 
+def sampling(time: int | None, end: int | None, source: str | None) -> dict[str, Any]:
+    """The stored fields for a message's `end` and `source`, with None for what it leaves out."""
+    name = "" if source and tag_key(source) == LAB else source
+    return {"end_time": 0 if end is not None and end == time else end, "source": name}
+
+
 class ResultEditor(LabelEditor[StoredResult]):
-    PLACE = "drawn", "batch"
+    PLACE = "drawn", "batch", "end_time", "source"
     FINDING = "value", "qualifier"
     REMARKS = "note", "arrived"
 
@@ -35,6 +44,9 @@ class ResultEditor(LabelEditor[StoredResult]):
         super().__init__(connection, sensor, actor)
         self._imported = imported
         self._store = store = sensor.results(connection)
+        named = any(one.fields.get("source") for one in changes)
+        self._sources = {tag_key(name): name for name in store.analysers()} if named else {}
+        changes = list(map(self._respelled, changes))
         ids = {one.id or self._implied_id({**one.batch_times, **one.fields}) for one in changes}
         unnamed = [one for one in changes if one.id is None]
         times = [one.fields["drawn"] for one in unnamed if not one.batch_times]
@@ -45,8 +57,20 @@ class ResultEditor(LabelEditor[StoredResult]):
         for result in sorted(found.values()):
             self._hold(result, revisions[result.key])
 
+    def find(self, change: Change) -> StoredResult | None:
+        return super().find(self._respelled(change))
+
+    def apply(self, change: Change) -> Applied:
+        change = self._respelled(change)
+        old, source = self.find(change), change.fields.get("source", "")
+        if old and old.source != source and not (change.deliberate or self.has_had(old, change)):
+            message = f"{self._present(old)} Give its source to correct it, or take another id."
+            raise ConflictError(message, "source")
+        return super().apply(change)
+
     def with_posted_id(self, change: Change, other_ids: Collection[str | None]) -> Change:
         """A historian's export repeats what the lab has posted, but without the sample ids."""
+        change = self._respelled(change)
         for result_id in () if change.id else self._ever_at.get(self._place(change.fields), ()):
             if result_id not in other_ids and self.has_had(self._labels[result_id], change):
                 return replace(change, id=result_id)
@@ -68,14 +92,26 @@ class ResultEditor(LabelEditor[StoredResult]):
             if outcome == "corrected":
                 detail["was"] = f"{old.qualifier}{old.value:g}"
             audit.record(self._connection, self._actor, f"result.{outcome}", state.name, **detail)
-        if changed:
+        touched = [one for _, *pair in self._log for one in pair if one]
+        if any(not one.source or one.drawn <= (state.last_drawn or 0) for one in touched):
             sensors.note_labels(self._connection, state.id, self._sensor.settings.target_key)
+        elif touched:  # an analyser's reading acts at once, and waits for the lab to calibrate it
+            sensors.raise_revisions(self._connection, state.id, "model_revision")
         if revised:  # sensors that transfer from this one have learned the old values too
             for target_id in deployments.list_transfer_targets(self._connection, state.name):
                 sensors.raise_revisions(self._connection, target_id, "training_revision")
 
     def _implied_id(self, fields: Fields) -> str:
-        return f"{to_iso(fields['drawn'])} {fields.get('batch', '')}".strip()
+        times = (fields["drawn"], *filter(None, [fields.get("end_time")]))
+        parts = "/".join(map(to_iso, times)), fields.get("batch"), fields.get("source")
+        return " ".join(filter(None, parts))
+
+    def _respelled(self, change: Change) -> Change:
+        """An analyser keeps the spelling that it first had."""
+        source = change.fields.get("source")
+        if not source or self._sources.get(tag_key(source), source) == source:
+            return change
+        return replace(change, fields={**change.fields, "source": self._sources[tag_key(source)]})
 
     def _is_taken(self, label_id: str) -> bool:
         # The constructor has read every id that has no number added.
@@ -84,7 +120,9 @@ class ResultEditor(LabelEditor[StoredResult]):
     def _describe(self, fields: Fields) -> str:
         drawn = f", drawn {to_iso(fields['drawn'])}" if fields["drawn"] else ""
         batch = f", of batch {fields['batch']}" if fields["batch"] else ""
-        return f"{fields['qualifier']}{fields['value']:.12g}{drawn}{batch}"
+        end = f" to {to_iso(fields['end_time'])}" if fields["end_time"] else ""
+        source = f", from {fields['source']}" if fields["source"] else ""
+        return f"{fields['qualifier']}{fields['value']:.12g}{drawn}{end}{batch}{source}"
 
     def _confirmed(self, label: StoredResult) -> StoredResult:
         return label if label.confirmed else label._replace(confirmed=True, suspect=None)
@@ -93,25 +131,46 @@ class ResultEditor(LabelEditor[StoredResult]):
         if old is None and "drawn" not in fields:
             raise InvalidError("time is required: when the sample was drawn.", "time")
         result = (old or StoredResult(_UNSAVED, label_id, 0, 0, 0, "", 0.0))._replace(**fields)
-        moved = old is None or result.drawn != old.drawn
+        moved = old is None or (result.drawn, result.end_time) != (old.drawn, old.end_time)
         if moved:
             self._require_past(result.drawn, "time")
+            self._require_window(result)
             result = result._replace(unused=None, checked_drawn=None)
         if "arrived" not in fields and moved:
-            arrived, known = self._arrival(result.drawn)
+            arrived, known = self._arrival(result)
             result = result._replace(arrived=arrived, known=known)
-        elif result.arrived < result.drawn:
-            raise InvalidError("arrived is before time, when the sample was drawn.", "arrived")
+        elif result.arrived < result.last:
+            when = "end" if result.end_time else "time, when the sample was drawn"
+            raise InvalidError(f"arrived is before {when}.", "arrived")
         elif old is None or moved or result.arrived != old.arrived:
             result = result._replace(known=result.arrived)
         if old is None or self._differs(old, fields, self.PLACE + self.FINDING):
             result = result._replace(confirmed=False, suspect=self._outside_limits(result))
+        if result.source and "source" in fields:
+            self._admit_source(result)
         return result
 
-    def _arrival(self, drawn: int) -> tuple[int, int]:
+    def _require_window(self, result: StoredResult) -> None:
+        if result.end_time and result.end_time <= result.drawn:
+            raise InvalidError("end is before time, when the composite began.", "end")
+        if result.last - result.drawn > MAX_COMPOSITE_DAYS * 86_400 * SECOND:
+            raise InvalidError(f"A composite may span {MAX_COMPOSITE_DAYS} days at most.", "end")
+        self._require_past(result.last, "end")
+
+    def _admit_source(self, result: StoredResult) -> None:
+        if self._sensor.settings.batch is not None or result.end_time:
+            raise InvalidError("An analyser's result cannot be a composite or a batch's.", "source")
+        if tag_key(result.source) not in self._sources and len(self._sources) >= MAX_ANALYSERS:
+            known = ", ".join(self._sources.values())
+            raise InvalidError(
+                f"A sensor takes {MAX_ANALYSERS} analysers, and has {known}.", "source"
+            )
+        self._sources.setdefault(tag_key(result.source), result.source)
+
+    def _arrival(self, result: StoredResult) -> tuple[int, int]:
         """`arrived` by the wall clock, and `known`: the sample time from which it is usable."""
-        state = self._sensor.state
-        usual = drawn + self._sensor.settings.lab_delay // MICROSECOND
+        state, drawn = self._sensor.state, result.last
+        usual = drawn + (0 if result.source else self._sensor.settings.lab_delay // MICROSECOND)
         if self._imported:
             return usual, usual
         arrived = max(self._received, drawn)

@@ -7,12 +7,13 @@ from typing import Any, cast
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError, NotFoundError, RefusalError
-from nowlab.messages.base import AllRejectedError, Rejection, as_reading, parse_item
+from nowlab.messages.base import AllRejectedError, Rejection, parse_item
 from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
+from nowlab.readings import as_reading
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
-from nowlab.services.labels.lab_results import ResultEditor
+from nowlab.services.labels.lab_results import ResultEditor, sampling
 from nowlab.services.sensor import Sensor
 from nowlab.times import instant_of
 from nowlab_models.data import Qualifier
@@ -86,13 +87,15 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
 
     result = fault = None
     measured = _lab_value(label.value)
-    if measured or (label.action and label.value is None and not label.fault and end is None):
+    if measured or (label.action and label.value is None and not label.fault):
         value, qualifier = measured or (None, None)
-        fields = {"drawn": time, "value": value, "qualifier": qualifier}
+        fields = {"drawn": time, "value": value, "qualifier": qualifier} | sampling(
+            time, end, label.source
+        )
         result = change(
             fields | {"arrived": arrived if edits else None}, {"drawn": span[1]} if span else {}
         )
-    if label.fault or (label.action and label.value is None):
+    if label.fault or (label.action and label.value is None and not label.source):
         name = "normal" if (label.fault or "").casefold() == "normal" else label.fault
         keeps_end = label.action == "correct" and label.id is not None
         fault = change(
@@ -108,11 +111,11 @@ def _check_form(label: Label) -> None:
         raise InvalidError('Give only one of value, fault and an action but "correct".', "value")
     if not (label.fault or label.action or "value" in label.model_fields_set):
         raise InvalidError("Give a value, a fault or an action.", "value")
-    if label.end is not None and not (label.fault or (label.action and label.value is None)):
-        raise InvalidError("end belongs to a fault label, not to a lab result.", "end")
+    if label.source is not None and label.fault:
+        raise InvalidError("source belongs to a result, not to a fault label.", "source")
     corrections = [label.value, label.fault, label.note, label.arrived]
     if label.id is not None:  # without one, these say which label is meant
-        corrections += [label.time, label.end, label.batch]
+        corrections += [label.time, label.end, label.batch, label.source]
     if label.action == "correct" and all(given is None for given in corrections):
         raise InvalidError("Say what to correct: a value, or the label's id and a time.", "value")
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.services.labels.accuracy import Accuracy, coverage, last_lab_values
+from nowlab.services.labels.accuracy import Accuracy, coverage, last_lab_values, off_spec_calls
+from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.training_labels import tolerance_at
 from nowlab.services.sensor import Sensor
+from nowlab.services.specs import HELD_ROWS, Limits
 from nowlab_models.core.metrics import rms
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.estimates import served_estimates
@@ -25,6 +27,7 @@ class Comparison(NamedTuple):
     result: StoredResult
     estimate: StoredEstimate
     last_lab: float  # the value that an operator had when the sample was drawn
+    limits: Limits | None = None  # the spec of the grade that ran
 
 
 def served_for(
@@ -33,22 +36,60 @@ def served_for(
     methods: Collection[Method],
     results: Sequence[StoredResult],
 ) -> dict[Method, dict[int, StoredEstimate]]:
-    """By method and result key: the answer that was served for each result's sample, if any."""
+    """By method and result key: the answer that was served for each result's sample, if any.
+
+    For a composite it is the mean over its window.
+    """
     found: dict[Method, dict[int, StoredEstimate]] = {method: {} for method in methods}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     for result in results if methods else ():
-        if first_served is None or result.drawn < first_served:
+        if first_served is None or result.last < first_served:
+            continue
+        if result.end_time and sensor.settings.batch is None:
+            for method in methods:
+                span = result.drawn, result.end_time, tolerance_at(reader, result.end_time)
+                if mean := served_estimates.served_over(connection, sensor.id, method, *span):
+                    found[method][result.key] = mean
             continue
         if batch := result.batch if sensor.settings.batch is not None else "":
             start = (reader.batch_span(batch) or (EARLIEST,))[0]
         else:
-            start = result.drawn - tolerance_at(reader, result.drawn)
+            start = result.last - tolerance_at(reader, result.last)
         for method in methods:
             served = served_estimates.served_for(
-                connection, sensor.id, method, start, result.drawn, batch
+                connection, sensor.id, method, start, result.last, batch
             )
             if served is not None:
                 found[method][result.key] = served
+    return found
+
+
+def scorable(
+    connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
+) -> list[StoredResult]:
+    """The lab's results that are numbers, and that lie in no excluded period."""
+    left_out = Excluded.load(connection, sensor).results(results)
+    return [one for one in results if not (one.qualifier or one.source or one.key in left_out)]
+
+
+def spec_limits(
+    connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
+) -> dict[int, Limits]:
+    """By result key: the present spec of the grade that ran when it was drawn, if there is one."""
+    specs, reader, found = sensor.layout.specs, sensor.reader(connection), {}
+    for result in results if specs.declared else ():
+        grades = np.empty(0)
+        if specs.grade_tag:
+            [slot] = sensor.layout.slots_of([specs.grade_tag])
+            by_batch = result.batch and sensor.settings.batch is not None
+            samples = (
+                reader.batch(result.batch, HELD_ROWS)
+                if by_batch
+                else reader.last(EARLIEST, (result.drawn + result.last) // 2, HELD_ROWS)
+            )
+            grades = samples.values[:, slot]
+        if limits := specs.limits(grades):
+            found[result.key] = limits
     return found
 
 
@@ -72,15 +113,16 @@ def compare(
 
     The others only give the last lab value.
     """
-    exact = sorted((one for one in results if not one.qualifier), key=lambda one: one.drawn)
-    drawn, known = np.array([(one.drawn, one.known) for one in exact], np.int64).reshape(-1, 2).T
+    exact = sorted(scorable(connection, sensor, results), key=lambda one: one.last)
+    drawn, known = np.array([(one.last, one.known) for one in exact], np.int64).reshape(-1, 2).T
     held = last_lab_values(drawn, known, np.array([one.value for one in exact]), drawn)
     last_lab = {one.key: value for one, value in zip(exact, held.tolist(), strict=True)}
     # Both are scored on the same results, so the first ones, with no value before them, drop out.
     scored = [one for one in choose(exact) if not math.isnan(last_lab[one.key])]
+    limits = spec_limits(connection, sensor, scored)
     return {
         method: [
-            Comparison(one, estimate, last_lab[one.key])
+            Comparison(one, estimate, last_lab[one.key], limits.get(one.key))
             for one, estimate in _with_numbers(connection, sensor, method, scored, served)
         ]
         for method, served in served_for(connection, sensor, methods, scored).items()
@@ -92,7 +134,7 @@ def shadow_score(
 ) -> dict[str, Any]:
     """A shadow's errors by result key, beside the serving version's on the same results."""
     recent = sensor.results(connection).newest_known(SCORED_RESULTS)
-    exact = [one for one in recent if one.key in errors and not one.qualifier]
+    exact = [one for one in scorable(connection, sensor, recent) if one.key in errors]
     method = sensor.settings.method
     served = served_for(connection, sensor, [method], exact)[method]
     pairs = [
@@ -130,10 +172,13 @@ def _with_numbers(
 def score(compared: Sequence[Comparison]) -> dict[str, Any]:
     if not compared:
         return {"results": 0, "rmse": None, "mae": None, "coverage": None, "last_lab_rmse": None}
-    rows = [(lab.value, one.value, one.lower, one.upper, held) for lab, one, held in compared]
+    rows = [(lab.value, one.value, one.lower, one.upper, held) for lab, one, held, _ in compared]
     lab, value, lower, upper, last_lab = np.array(rows, float).T
+    ends = np.array([one.limits or (np.nan, np.nan) for one in compared])
+    calls = off_spec_calls(lab, value, *ends.T)
     return Accuracy.of(lab, value).model_dump(exclude={"r2"}) | {
         "results": len(rows),
         "coverage": coverage(lab, lower, upper),
         "last_lab_rmse": Accuracy.of(lab, last_lab).rmse,
+        "off_spec": calls and calls.model_dump(),
     }

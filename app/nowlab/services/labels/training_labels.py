@@ -3,14 +3,18 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor
-from nowlab_models.data import FaultLabel, History, LabResult
+from nowlab_models.data import FaultLabel, History, LabResult, SensorSpec
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, join_tolerance
-from nowlab_models.preprocessing.fault_masking import FaultFreeHistory
+from nowlab_models.preprocessing.masking import FaultFreeHistory, without_excluded
+from nowlab_models.preprocessing.memory_history import MappedHistory
+from nowlab_models.registry import METHODS
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
@@ -22,7 +26,7 @@ RESULT_STEP = 2000
 
 
 def usable_results(connection: Connection, sensor: Sensor) -> list[LabResult]:
-    """In the order they became known, without those drawn during a fault or after all samples."""
+    """In the order they became known. Not the faulted, the excluded or those after all samples."""
     return _usable(connection, sensor, training_window(connection, sensor))
 
 
@@ -58,10 +62,20 @@ def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLab
     return labels
 
 
-def fault_free(
-    connection: Connection, sensor: Sensor, history: History, results: Sequence[LabResult]
+def training_history(
+    connection: Connection,
+    sensor: Sensor,
+    spec: SensorSpec,
+    results: Sequence[LabResult],
+    start: int = EARLIEST,
+    end: int = LATEST,
 ) -> History:
-    """The sensor's history as a regressor may see it."""
+    """The sensor's samples without what is excluded and, for a regressor, without its faults."""
+    history: History = sensor.history(connection, spec, start, end)
+    if hidden := Excluded.load(connection, sensor).of_columns(spec.measured):
+        history = MappedHistory(history, partial(without_excluded, exclusions=hidden))
+    if METHODS[spec.method].classifies:
+        return history
     faults = [
         FaultLabel(label.start_time / SECOND, label.end_time / SECOND, label.fault, label.batch)
         for label in fault_labels.list_all(connection, sensor.id)
@@ -71,23 +85,24 @@ def fault_free(
 
 def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
     """The keys of the results that were drawn during a labeled fault, and are not confirmed."""
-    drawn = np.array([result.drawn for result in stored])
+    drawn, last = np.array([(one.drawn, one.last) for one in stored], np.int64).reshape(-1, 2).T
     faulted = np.zeros(len(stored), bool)
     for label in fault_labels.list_all(connection, sensor.id):
         if label.fault != "normal":
-            faulted |= (drawn >= label.start_time) & (drawn <= label.end_time)
+            faulted |= (last >= label.start_time) & (drawn <= label.end_time)
     return {stored[at].key for at in np.flatnonzero(faulted).tolist() if not stored[at].confirmed}
 
 
 def as_lab_result(result: StoredResult) -> LabResult:
     return LabResult(
         result.key,
-        result.drawn / SECOND,
+        result.last / SECOND,
         result.known / SECOND,
         result.value,
         result.qualifier,
         result.confirmed,
         result.batch,
+        (result.last - result.drawn) / SECOND,
     )
 
 
@@ -100,7 +115,7 @@ def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int,
     """A fingerprint of the first so many labels, for each count that there are labels for."""
     running, digests, done = hashlib.sha256(), {}, 0
     for count in sorted({count for count in counts if count <= len(labels)}):
-        running.update("".join(map(repr, labels[done:count])).encode())
+        running.update("".join(map(_content, labels[done:count])).encode())
         digests[count], done = running.hexdigest(), count
     return digests
 
@@ -109,13 +124,20 @@ def digest(labels: Sequence[object]) -> str:
     return prefix_digests(labels, [len(labels)])[len(labels)]
 
 
+def _content(label: object) -> str:
+    return f"{label!r}{label.span}" if isinstance(label, LabResult) and label.span else repr(label)
+
+
 def _usable(connection: Connection, sensor: Sensor, stored: list[StoredResult]) -> list[LabResult]:
     if sensor.last_sample is None or not stored:
         return []
     reach = sensor.last_sample + tolerance_at(sensor.reader(connection), LATEST)
-    faulted, by_batch = in_fault(connection, sensor, stored), sensor.settings.batch is not None
+    left_out = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(
+        stored
+    )
+    by_batch = sensor.settings.batch is not None
     return [
         as_lab_result(result)
         for result in stored
-        if result.key not in faulted and (result.drawn <= reach or (by_batch and result.batch))
+        if result.key not in left_out and (result.last <= reach or (by_batch and result.batch))
     ]

@@ -1,17 +1,19 @@
 """Works out which lab results the models can learn from, and why not the others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor
 from nowlab_models.batch.model import BatchModel
 from nowlab_models.batch.table import MAX_LABELED, BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.contract import Model
-from nowlab_models.data import LabResult
+from nowlab_models.data import History, LabResult, SensorSpec
+from nowlab_models.derived.derivation import Derivation, is_derived
 from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
@@ -21,9 +23,10 @@ from nowlab_storage.labels.results import StoredResult, Unused
 WAITING = "It waits for its sample: none has come for the time that it was drawn."
 WHY_UNUSED: Mapping[Unused, str] = {
     "no_sample": "There is no sample at its time, or within three sampling periods before it.",
-    "no_readings": "Its sample has no usable reading.",
+    "no_readings": "Its sample, or half of its window, has no usable reading.",
     "not_running": "The plant was not running when it was drawn.",
     "in_fault": "It was drawn during a labeled fault. Confirm it to have it used.",
+    "excluded": "It was drawn in an excluded period.",
     "too_old": "It is older than the results that training takes.",
     "superseded": "A later result of its batch is used in its place.",
     "in_process": "It was drawn before its batch was nearly done, so it is not the final quality.",
@@ -51,7 +54,8 @@ def check_usage(connection: Connection, sensor: Sensor, model: Model | None) -> 
     stored = training_labels.training_window(connection, sensor)
     faulted = training_labels.in_fault(connection, sensor, stored)
     why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
-    others = [result for result in stored if result.key not in faulted]
+    why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
+    others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is not None:
         why |= _by_batch(connection, sensor, others, model)
     else:
@@ -70,14 +74,25 @@ def check_usage(connection: Connection, sensor: Sensor, model: Model | None) -> 
     return ResultUsage(changed, stored[0] if full else None)
 
 
+def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:
+    spec = sensor.layout.spec
+    history, derivation = sensor.history(connection, spec), Derivation(spec)
+    return (
+        (derivation.plain_spec, derivation.history(history))
+        if is_derived(spec)
+        else (spec, history)
+    )
+
+
 def _by_sample(
     connection: Connection, sensor: Sensor, results: Sequence[LabResult]
 ) -> dict[int, Unused | None]:
-    spec = sensor.settings.spec(sensor.settings.method, {})
-    history = sensor.history(connection, spec)
+    spec, history = _plain_inputs(connection, sensor)
 
     def why_not(result: LabResult) -> Unused:
-        if (rows := rows_for(history, result)) is None:
+        if (
+            rows := rows_for(history, replace(result, drawn=result.drawn - result.span / 2))
+        ) is None:
             return "no_sample"
         return "no_readings" if running_rows(spec, rows.values[-1:])[0] else "not_running"
 
@@ -90,10 +105,10 @@ def _by_sample(
 def _by_batch(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> dict[int, Unused | None]:
-    spec = sensor.settings.spec(sensor.settings.method, {})
+    spec, history = _plain_inputs(connection, sensor)
     results = list(map(training_labels.as_lab_result, stored))
     known = model.table if isinstance(model, BatchModel) else BatchTable()
-    table = BatchReader(Unfolder(spec), sensor.history(connection, spec), known).table(results, ())
+    table = BatchReader(Unfolder(spec), history, known).table(results, ())
     used, labeled = {one.key for one in table.results}, {one.batch for one in table.labeled}
     batches = {one.key: one.batch or table.owners.get(one.drawn, "") for one in results}
     crowded = len(set(batches.values())) > MAX_LABELED

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from nowlab.messages.labels import FaultLabelView, ResultState, ResultView
+from nowlab.messages.labels import LAB, FaultLabelView, ResultState, ResultView
 from nowlab.services.labels.fault_overlaps import FaultOverlaps
 from nowlab.services.labels.lab_results import ResultEditor
 from nowlab.services.labels.usage import WAITING, WHY_UNUSED
@@ -57,7 +57,7 @@ def fault_label_views(
 def _state(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:
     if result.retracted:
         return "retracted", "It was retracted."
-    waits = result.unused == "no_sample" and result.drawn > (sensor.last_sample or EARLIEST)
+    waits = result.unused == "no_sample" and result.last > (sensor.last_sample or EARLIEST)
     why = WAITING if waits else WHY_UNUSED[result.unused] if result.unused else None
     if result.suspect and not result.confirmed:
         return "suspect", " ".join(filter(None, [result.suspect, why]))
@@ -85,8 +85,12 @@ def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
 
 
 def _shown(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {
-        shown: fields[name] and to_datetime(fields[name])
-        for name, shown in _TIMES.items()
-        if name in fields
-    }
+    return (
+        fields
+        | {
+            shown: to_datetime(fields[name]) if fields[name] else None
+            for name, shown in _TIMES.items()
+            if name in fields
+        }
+        | {"source": fields.get("source") or LAB}
+    )

@@ -1,12 +1,11 @@
 """Explains the newest estimate, for keys that may not call /predict."""
 
-import math
-
 import numpy as np
 
 from nowlab.messages.overview import Explained
 from nowlab.messages.samples import PredictRequest
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.services.monitoring.freshness import freshness
 from nowlab.services.monitoring.overview import RECENT_ESTIMATES, recent_outputs
 from nowlab.services.serving import predictions
@@ -21,15 +20,12 @@ def explain_newest(context: ServiceContext, name: str) -> Explained:
         end = served[-1].time if served else sensor.last_sample or 0
         by_batch = bool(served) and sensor.settings.batch is not None
         newest = sensor.reader(connection).last(EARLIEST, end, RECENT_ESTIMATES if by_batch else 1)
-    if by_batch:  # others may have a sample of the same time
-        newest = newest[np.array(newest.batch_ids(), object) == served[-1].batch][-1:]
+        if by_batch:  # others may have a sample of the same time
+            newest = newest[np.array(newest.batch_ids(), object) == served[-1].batch][-1:]
+        shown = shown_readings(connection, newest.values)
     if not len(newest):
         return Explained(readings={}, prediction=None)
-    row = newest.values[0].tolist()
-    readings = {
-        tag: row[slot] if math.isfinite(row[slot]) else None
-        for tag, slot in sensor.layout.inputs.items()
-    }
+    readings = {tag: shown[0][slot] for tag, slot in sensor.layout.inputs.items()}
     request = PredictRequest(
         sensor=name,
         values=readings,

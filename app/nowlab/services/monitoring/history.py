@@ -1,10 +1,11 @@
 """Reads history back by time range, a page at a time."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from typing import TypeVar
 from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection
 
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.history import (
@@ -18,6 +19,7 @@ from nowlab.messages.history import (
 )
 from nowlab.messages.labels import FaultLabelView, ResultView
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.services.labels.fault_overlaps import FaultOverlaps
 from nowlab.services.labels.views import fault_label_views, result_views
 from nowlab.times import bound_of
@@ -37,7 +39,7 @@ def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> Sam
         sensor = context.sensor(connection, name)
         spellings = {slot: tag for tag, slot in sensor.layout.inputs.items()}
         tags = [spellings.get(slot, key) for key, slot in sensor.layout.slots.items()]
-        return _sample_page(sensor.layout.zone, query, sensor.reader(connection), tags)
+        return _sample_page(connection, sensor.layout.zone, query, sensor.reader(connection), tags)
 
 
 def read_asset_samples(
@@ -47,16 +49,25 @@ def read_asset_samples(
         asset = context.named_asset(connection, name)
         asset.require_open_to(allowed)
         tags = [tag.name for tag in asset.layout.tags.values()]
-        return _sample_page(asset.layout.zone, query, asset.reader(connection), tags)
+        return _sample_page(connection, asset.layout.zone, query, asset.reader(connection), tags)
 
 
 def _sample_page(
-    zone: ZoneInfo, query: HistoryQuery, reader: SampleReader, tags: Sequence[str]
+    connection: Connection,
+    zone: ZoneInfo,
+    query: HistoryQuery,
+    reader: SampleReader,
+    tags: Sequence[str],
 ) -> SamplePage:
     def fetch(start: int, end: int, limit: int) -> list[SampleView]:
         found = reader.first(start, end, limit)
-        rows = zip(found.times.tolist(), found.batch_ids(), found.values.tolist(), strict=True)
-        return [_sample_view(tags, *row) for row in rows]
+        shown = shown_readings(connection, found.values)
+        return [
+            SampleView.model_construct(
+                time=to_datetime(time), batch=batch, values=dict(zip(tags, row, strict=True))
+            )
+            for (time, batch), row in zip(found.identities(), shown, strict=True)
+        ]
 
     limit = min(query.limit, MAX_PAGE_CELLS // max(len(tags), 1))
     samples, following = _page(zone, query, fetch, limit)
@@ -69,7 +80,7 @@ def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> Res
         store = sensor.results(connection)
 
         def fetch(start: int, end: int, limit: int) -> list[ResultView]:
-            found = store.drawn_between(start, end, limit, retracted=True)
+            found = store.drawn_between(start, end, limit, retracted=True, source=None)
             return result_views(connection, sensor, found)
 
         labels, following = _page(sensor.layout.zone, query, fetch, query.limit)
@@ -112,13 +123,6 @@ def estimate_view(estimate: StoredEstimate) -> EstimateView:
         "model": {"method": estimate.method, "version": estimate.version},
     }
     return EstimateView.model_validate(fields)
-
-
-def _sample_view(tags: Sequence[str], time: int, batch: str, row: list[float]) -> SampleView:
-    values = {
-        tag: None if math.isnan(value) else value for tag, value in zip(tags, row, strict=True)
-    }
-    return SampleView.model_construct(time=to_datetime(time), batch=batch, values=values)
 
 
 def _page(

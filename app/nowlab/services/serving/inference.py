@@ -15,9 +15,8 @@ from nowlab.services.serving.model_cache import Choice, LoadedModel
 from nowlab_models.answers import Diagnosis, Estimate
 from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.core.arrays import Ints
-from nowlab_models.data import Rows
 from nowlab_models.reasons import Code, Reason
-from nowlab_storage.historian.sample_set import Readings
+from nowlab_storage.historian.sample_set import Readings, SampleSet
 
 log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
@@ -66,12 +65,13 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
     if (loaded := choice.loaded) is None:
         return [Estimate(None, None, None, choice.reasons)] * len(query)
 
-    def ask(rows: Rows, at: Ints) -> list[Estimate]:
-        found = loaded.model.estimate(rows, at, choice.method, explain)
-        if not query.sensor.settings.heading:
-            return found
-        headings = loaded.model.headings(rows, at, choice.method)
-        return [replace(one, heading=to) for one, to in zip(found, headings, strict=True)]
+    def ask(samples: SampleSet, at: Ints) -> list[Estimate]:
+        model, rows = loaded.model, loaded.rows(samples)
+        found = model.estimate(rows, at, choice.method, explain)
+        if query.sensor.settings.heading:
+            headings = model.headings(rows, at, choice.method)
+            found = [replace(one, heading=to) for one, to in zip(found, headings, strict=True)]
+        return loaded.circumstances.applied(model, choice.method, samples, rows, at, found)
 
     found = _ask(query, loaded, ask, lambda why: Estimate(None, None, None, (why,)))
     return [checked(query.sensor, one, choice.reasons) for one in found]
@@ -80,41 +80,45 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
 def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:
     if (loaded := choice.loaded) is None:
         return [Diagnosis("unknown", {}, (), choice.reasons)] * len(query)
-    found = _ask(
-        query, loaded, loaded.model.diagnose, lambda why: Diagnosis("unknown", {}, (), (why,))
-    )
+
+    def ask(samples: SampleSet, at: Ints) -> list[Diagnosis]:
+        return loaded.model.diagnose(loaded.rows(samples), at)
+
+    found = _ask(query, loaded, ask, lambda why: Diagnosis("unknown", {}, (), (why,)))
     return [replace(one, reasons=one.reasons + choice.reasons) for one in found]
 
 
 def _ask(
     query: ModelQuery,
     loaded: LoadedModel[Model],
-    ask: Callable[[Rows, Ints], list[Answer]],
+    ask: Callable[[SampleSet, Ints], list[Answer]],
     refusal: Callable[[Reason], Answer],
 ) -> list[Answer]:
     """Put each sample, with the rows before it, to the model."""
     answers, failed = [refusal(NO_INPUTS)] * len(query), refusal(MODEL_FAILED)
     readings, asked, model = query.readings, query.asked, loaded.model
+    window = loaded.circumstances.window(model)
+    reach = model.reach * window / model.window
     for samples, positions in with_history(
-        query.connection, query.sensor, query.cache, readings, asked, model.window, model.reach
+        query.connection, query.sensor, query.cache, readings, asked, window, reach
     ):
         at = samples.locate(readings.samples[asked[positions]])
         positions, at = positions[at >= 0], at[at >= 0]
-        found = _guarded(ask, samples.rows(loaded.slots), at, failed) if len(at) else []
+        found = _guarded(ask, samples, at, failed) if len(at) else []
         for position, answer in zip(positions.tolist(), found, strict=True):
             answers[position] = answer
     return answers
 
 
 def _guarded(
-    ask: Callable[[Rows, Ints], list[Answer]], rows: Rows, at: Ints, failed: Answer
+    ask: Callable[[SampleSet, Ints], list[Answer]], samples: SampleSet, at: Ints, failed: Answer
 ) -> list[Answer]:
     """One row that breaks a model must not take its batch with it."""
     try:
-        return ask(rows, at)
+        return ask(samples, at)
     except Exception:
         if len(at) > 1:
-            return [_guarded(ask, rows, at[i : i + 1], failed)[0] for i in range(len(at))]
+            return [_guarded(ask, samples, at[i : i + 1], failed)[0] for i in range(len(at))]
         log.exception("A model failed")
         return [failed]
 
@@ -135,6 +139,6 @@ def _if_critical(sensor: Sensor, reason: Reason) -> Reason:
     """A remark about a critical input's reading lowers the status."""
     if reason.severity != "good" or reason.tag is None or reason.code not in UNSOUND_READING:
         return reason
-    if not sensor.layout.critical.intersection(sensor.layout.slots_of([reason.tag])):
+    if sensor.layout.present_key(reason.tag) not in sensor.layout.critical:
         return reason
     return replace(reason, severity="uncertain", message=f"{reason.message} It is critical.")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
@@ -14,13 +14,15 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import holding
+from nowlab.services.serving.circumstances import Circumstances
 from nowlab.services.training_config import TrainingConfig, check_method
 from nowlab_models.contract import BiasRules, Classifier, Model, Regressor
-from nowlab_models.data import LabResult
+from nowlab_models.data import LabResult, Rows
 from nowlab_models.reasons import Code, Reason
 from nowlab_models.registry import METHODS, served_methods
 from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND
+from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
@@ -40,7 +42,14 @@ class LoadedModel(Generic[M]):
     pinned: bool
     slots: list[int]  # of its inputs, in the sensor's samples
     reasons: tuple[Reason, ...]  # that go with each of its answers
+    circumstances: Circumstances
     bias_rules: BiasRules | None = None  # while its gains are held and its bias follows the lab
+
+    def rows(self, samples: SampleSet) -> Rows:
+        """The sensor's samples as this model takes them."""
+        if not self.circumstances.excluded.periods:
+            return samples.rows(self.slots)
+        return self.circumstances.rows(samples, self.model.spec.measured, self.slots)
 
     def bias_at(self, time: int) -> float | None:
         """None unless its bias follows the lab."""
@@ -171,6 +180,8 @@ def load_models(
     deployed = deployments.list_all(connection, sensor.id)
     models = ModelCache(_revision(sensor), sensor.settings, deployed, len(results), offset)
     regressors, classifiers = (known.regressors, known.classifiers) if known else ({}, {})
+    circumstances = Circumstances.load(connection, sensor, results)
+    uncorrected = replace(circumstances, analysers=[])
     for name, deployment in deployed.items():
         if deployment.serving is None:
             continue
@@ -179,14 +190,22 @@ def load_models(
             models.unreadable.add(deployment.serving)
         match found:
             case version, Regressor() as model:
+                own = uncorrected if deployment.pinned else circumstances
                 models.regressors[name] = _catch_up(
-                    connection, sensor, deployment, version, model, results, regressors.get(name)
+                    connection,
+                    sensor,
+                    deployment,
+                    version,
+                    model,
+                    results,
+                    own,
+                    regressors.get(name),
                 )
             case version, Classifier() as model:
                 slots = sensor.layout.slots_for(model.spec)
                 reasons = _caveats(sensor, deployment, version, model)
                 models.classifiers[name] = LoadedModel(
-                    version, model, model, "", deployment.pinned, slots, reasons
+                    version, model, model, "", deployment.pinned, slots, reasons, uncorrected
                 )
     return models
 
@@ -226,6 +245,7 @@ def _catch_up(
     version: Version,
     published: Regressor,
     results: list[LabResult],
+    circumstances: Circumstances,
     before: LoadedModel[Regressor] | None,
 ) -> LoadedModel[Regressor]:
     """Let a published model absorb the lab results that came after it was trained."""
@@ -245,8 +265,9 @@ def _catch_up(
     if before and before.results_digest == seen and rules is None:
         model = before.model
     elif seen != version.result_digest or rules is not None:
-        stored = sensor.history(connection, published.spec, *config.target_range)
-        history = training_labels.fault_free(connection, sensor, stored, own)
+        history = training_labels.training_history(
+            connection, sensor, published.spec, own, *config.target_range
+        )
         try:
             if rules is None:
                 model = published.absorb(history, own, learn=not deployment.pinned)
@@ -259,7 +280,9 @@ def _catch_up(
             seen = ""
             reasons += (Code.LAB_NOT_APPLIED.reason("The newest lab results are not applied yet."),)
     slots = sensor.layout.slots_for(published.spec)
-    return LoadedModel(version, published, model, seen, deployment.pinned, slots, reasons, rules)
+    return LoadedModel(
+        version, published, model, seen, deployment.pinned, slots, reasons, circumstances, rules
+    )
 
 
 def _caveats(

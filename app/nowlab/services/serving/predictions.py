@@ -149,7 +149,7 @@ def _finish(
 
     add(ahead_doubts(received.readings, present))
     if store and received.indices:
-        commit(context, caller.name, asset, received.readings, served)
+        commit(context, caller.name, asset, received, served)
     return [_in_order(received, one.made, one.refused) for one in answered]
 
 
@@ -222,9 +222,9 @@ def as_served(
         if isinstance(one, Prediction):
             numbers = one.value, one.lower, one.upper
             fault = one.diagnosis.fault if one.diagnosis else None
-            parts = one.unbiased, one.bias, one.heading
+            parts = one.unbiased, one.bias, one.heading, one.off_spec
         else:
-            numbers = parts = None, None, None
+            numbers, parts = (None, None, None), (None, None, None, None)
             fault = one.fault
         assert one.time is not None  # only a rejected item has none
         time = to_micros(one.time)
@@ -247,6 +247,7 @@ def as_served(
                 unbiased=parts[0],
                 bias=parts[1],
                 heading=parts[2],
+                off_spec=parts[3],
             )
         )
     return sensor, served

@@ -10,6 +10,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import Choice
 from nowlab_models.answers import Diagnosis, Estimate, Explanation
 from nowlab_models.contract import Model
+from nowlab_models.off_spec import off_spec
 from nowlab_models.reasons import Code, Reason, status_of
 from nowlab_storage.clock import from_seconds, to_datetime
 
@@ -33,6 +34,7 @@ def prediction(
         unbiased=estimate.unbiased,
         bias=estimate.bias,
         heading=estimate.heading,
+        off_spec=off_spec(estimate, sensor.layout.spec),
         diagnosis=public.Verdict(**_verdict(verdict)) if verdict else None,
         explanation=_explanation(estimate.explanation, offset) if estimate.explanation else None,
     )

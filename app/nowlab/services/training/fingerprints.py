@@ -81,7 +81,8 @@ class WithdrawnLabels:
 def _fingerprint(label: LabResult | FaultLabel) -> tuple[int, int]:
     if isinstance(label, FaultLabel):
         return from_seconds(label.end), _checksum(label.start, label.fault, label.batch)
-    return label.key, _checksum(label.drawn, label.value, label.qualifier, label.batch)
+    span = [label.span] if label.span else []
+    return label.key, _checksum(label.drawn, label.value, label.qualifier, label.batch, *span)
 
 
 def _checksum(*facts: float | str) -> int:

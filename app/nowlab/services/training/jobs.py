@@ -16,12 +16,14 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.analysers import calibrate_analysers
 from nowlab.services.labels.scoring import live_scores, shadow_score
 from nowlab.services.labels.usage import check_usage
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.publishing import is_wanted, publish, stands_in
 from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
 from nowlab_models.contract import Regressor
+from nowlab_models.data import LabResult
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors, stored_format
 from nowlab_storage.db import leases
@@ -143,7 +145,8 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
 def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
     """Compute with no lock, then publish by compare-and-swap on the lease."""
     with database.read() as connection:
-        outcomes = _train_methods(connection, claimed)
+        results = training_labels.usable_results(connection, claimed)
+        outcomes = _train_methods(connection, claimed, results)
         answering = {
             name for one in outcomes if one.best for name in one.best.version.summary["methods"]
         }
@@ -159,6 +162,10 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
             )
             scores[claimed.settings.method]["shadow"] = shadow
         usage = check_usage(connection, claimed, own.model if own else None)
+        calibrations = None
+        if own and isinstance(own.model, Regressor):
+            lineage = own.version.lineage
+            calibrations = calibrate_analysers(connection, claimed, own.model, lineage, results)
     with database.write() as connection:
         state = _find(connection, job, lock=True)
         if not leases.release(connection, job.lease, job.holder) or state is None:
@@ -168,14 +175,16 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
         if state.settings_revision != claimed.state.settings_revision:
             return
         publish(connection, claimed, outcomes)
+        sensors.change(connection, claimed.id, calibrations=calibrations or None)
         usage.save(connection, claimed)
         deployments.replace_live_scores(connection, claimed.id, scores)
         sensors.change(connection, claimed.id, trained_revision=claimed.state.training_revision)
 
 
-def _train_methods(connection: Connection, sensor: Sensor) -> list[TrainingOutcome]:
+def _train_methods(
+    connection: Connection, sensor: Sensor, results: list[LabResult]
+) -> list[TrainingOutcome]:
     """Transfers first, since other methods may take their models as members; stand-ins last."""
-    results = training_labels.usable_results(connection, sensor)
     numbers = itertools.count(sensor.state.last_version + 1)
     deployed = deployments.list_all(connection, sensor.id).values()
     outcomes: dict[str, TrainingOutcome] = {}

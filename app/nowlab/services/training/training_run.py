@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import Connection
 
+from nowlab.services.ingest.shown_readings import text_of
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.training_labels import training_history
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
 from nowlab_models.contract import Model, NotEnoughDataError, Regressor, Source, TrainingData
-from nowlab_models.data import FaultLabel, History, LabResult, SensorSpec
+from nowlab_models.data import FaultLabel, LabResult, SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS
+from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND, from_seconds, to_micros
+from nowlab_storage.labels import exclusions
 from nowlab_storage.registry.versions import Version
 
 
@@ -55,7 +60,8 @@ def prepare_run(
     """Gather what the method's record says that it needs."""
     spec = config.spec(sensor.settings, method.name)
     own = [] if method.classifies else config.own_results(results)
-    data = TrainingData(spec, _history(connection, sensor, spec, own, *config.target_range), own)
+    history = training_history(connection, sensor, spec, own, *config.target_range)
+    data = TrainingData(spec, history, own, text_of=partial(text_of, connection))
     setup: list[object] = [spec, config.target_range, *spec.declared.items()]
     if method.needs.fault_labels:
         data = replace(data, fault_labels=training_labels.usable_fault_labels(connection, sensor))
@@ -65,6 +71,7 @@ def prepare_run(
         source = open_source(connection, spec, config)
         data = replace(data, source=source)
         setup += [config.source, training_labels.digest(source.results)]
+        setup += _source_exclusions(connection, config)
     if method.needs.transferred and transferred and isinstance(transferred.model, Regressor):
         data = replace(data, transferred=transferred.model)
         setup.append(transferred.version.lineage)
@@ -84,7 +91,9 @@ def as_it_was(
         last = to_micros(datetime.fromisoformat(version.summary["trained_range"][1]))
         start, end = run.config.target_range
         end = min(end, max(last, version.horizon))
-        data = replace(data, history=_history(connection, sensor, data.spec, results, start, end))
+        data = replace(
+            data, history=training_history(connection, sensor, data.spec, results, start, end)
+        )
     return replace(run, data=data)
 
 
@@ -100,24 +109,17 @@ def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig
             f"The source {config.source!r} does not exist. Name a labeled sensor."
         )
     theirs = {tag_key(name) for name in source.layout.inputs}
-    if missing := [tag.name for tag in spec.inputs if tag_key(tag.name) not in theirs]:
+    if missing := [name for name in spec.measured if tag_key(name) not in theirs]:
         raise NotEnoughDataError(
             f"The source {source.name!r} lacks the tags {', '.join(missing)}. "
             "Give both sensors the same inputs, under the same names."
         )
     results = training_labels.source_results(connection, source, *config.source_range)
-    return Source(_history(connection, source, spec, results, *config.source_range), results)
+    return Source(
+        training_history(connection, source, spec, results, *config.source_range), results
+    )
 
 
-def _history(
-    connection: Connection,
-    sensor: Sensor,
-    spec: SensorSpec,
-    results: Sequence[LabResult],
-    start: int,
-    end: int,
-) -> History:
-    history = sensor.history(connection, spec, start, end)
-    if METHODS[spec.method].classifies:
-        return history
-    return training_labels.fault_free(connection, sensor, history, results)
+def _source_exclusions(connection: Connection, config: TrainingConfig) -> list[int]:
+    state = sensors.find(connection, config.source or "")
+    return [one.id for one in exclusions.list_all(connection, state.id)] if state else []

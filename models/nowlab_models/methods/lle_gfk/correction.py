@@ -24,6 +24,7 @@ from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import LaggedInputs
 from nowlab_models.preprocessing.profile import Profile
 from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_models.preprocessing.training_inputs import read_window
 from nowlab_models.reasons import Code, Reason
 
 MAX_RESULTS = 48  # the newest; by then `auto` has long taken over
@@ -99,9 +100,12 @@ def _read(
     labels = Labels.of(sorted(results, key=lambda result: result.drawn)[-MAX_RESULTS:])
     labels = labels[reader.usable(labels)]
     readings = np.empty((len(labels), len(spec.inputs)))
-    for index, rows in reader.windows(labels.drawn, preprocessor.grid):
-        readings[index] = readings_of(preprocessor.apply(rows, len(rows) - 1), preprocessor.profile)
-    return labels, readings
+    for index, (end, span) in enumerate(zip(labels.drawn, labels.spans, strict=True)):
+        inside = read_window(preprocessor, reader, end, span)
+        found = [readings_of(one, preprocessor.profile) for one in inside]
+        readings[index] = np.mean(found, axis=0) if found else np.nan
+    read = np.flatnonzero(np.isfinite(readings).all(axis=1))
+    return labels[read], readings[read]
 
 
 def _with_censored_imputed(

@@ -12,7 +12,7 @@ from nowlab_models.ensemble.ranking import Ranking
 from nowlab_models.methods.lle_gfk.bias import ResidualKernel
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings, fit_lle_gfk
 from nowlab_models.methods.lle_gfk.source_ensemble import SourceEnsemble, fit_source_ensemble
-from nowlab_models.preprocessing.alignment import usual_period
+from nowlab_models.preprocessing.alignment import composite_moments, usual_period
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.imputation import impute
 from nowlab_models.preprocessing.labels import Labels
@@ -91,7 +91,13 @@ def _source_rows(
             f"{MIN_SOURCE_RESULTS}. Give it more, or widen its time range."
         )
     labels = labels[~gross_outliers(labels.values) | labels.confirmed]
-    return *reader.samples(labels), labels.values
+    times, readings = reader.samples(labels)
+    if labels.spans.any():
+        period = reader.period(labels.drawn)
+        for index in np.flatnonzero(labels.spans).tolist():
+            moments = composite_moments(labels.drawn[index], labels.spans[index], period)
+            readings[index] = np.ma.masked_invalid(reader.readings(moments)).mean(0).filled(np.nan)
+    return times, readings, labels.values
 
 
 def _target_rows(spec: SensorSpec, history: History) -> Rows:

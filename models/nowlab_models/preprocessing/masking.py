@@ -1,15 +1,27 @@
-"""Hides the samples of labeled faults from regression models."""
+"""Hides excluded periods, and the samples of labeled faults, from models."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from nowlab_models.core.arrays import Floats
-from nowlab_models.data import FaultLabel, History, Rows
+from nowlab_models.data import Exclusion, FaultLabel, History, Rows
 from nowlab_models.preprocessing.alignment import joined_row
+from nowlab_models.preprocessing.memory_history import MappedHistory
 
 
-class FaultFreeHistory:
+def without_excluded(rows: Rows, exclusions: Sequence[Exclusion]) -> Rows:
+    """The same samples, with no readings where an exclusion covers them."""
+    values = rows.values
+    for one in exclusions if len(rows) else ():
+        if one.end >= rows.times[0] and one.start <= rows.times[-1]:
+            values = values.copy() if values is rows.values else values
+            inside = (rows.times >= one.start) & (rows.times <= one.end)
+            values[inside, slice(None) if one.column is None else one.column] = np.nan
+    return Rows(rows.times, values, rows.batches)
+
+
+class FaultFreeHistory(MappedHistory):
     """A `History` whose samples inside a fault have no readings.
 
     The sample of a result that a person confirmed stays, since they vouched for that moment.
@@ -19,25 +31,10 @@ class FaultFreeHistory:
         self, history: History, fault_labels: Sequence[FaultLabel], confirmed: Sequence[float]
     ) -> None:
         """`confirmed` are the drawn times of such results."""
-        self._history = history
+        super().__init__(history, self._masked)
         self._faults = [label for label in fault_labels if label.fault != "normal"]
         self._spans = np.array([(one.start, one.end) for one in self._faults]).reshape(-1, 2)
         self._confirmed = np.array(confirmed, float)
-
-    def span(self) -> tuple[float, float] | None:
-        return self._history.span()
-
-    def between(self, start: float, end: float, limit: int) -> Rows:
-        return self._masked(self._history.between(start, end, limit))
-
-    def before(self, end: float, count: int) -> Rows:
-        return self._masked(self._history.before(end, count))
-
-    def batch_ids(self) -> list[str]:
-        return self._history.batch_ids()
-
-    def batch(self, batch_id: str) -> Rows:
-        return self._masked(self._history.batch(batch_id))
 
     def _masked(self, rows: Rows) -> Rows:
         if not len(rows):

@@ -1,0 +1,151 @@
+"""The settings of one tag: of an asset, an input, an analyser or the target."""
+
+from math import inf, isnan
+from operator import not_
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, model_validator
+
+from nowlab.formulas import parse_formula
+from nowlab.limits import MAX_TAGS
+from nowlab.messages.base import Duration, Message, Number, ShortText, Word, omitted_if_empty
+from nowlab.readings import category_reading
+from nowlab_models import data
+
+
+def ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = limits
+    if low is not None and high is not None and low >= high:
+        raise ValueError("the low limit must be below the high one")
+    return limits
+
+
+def _bounds(gain: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    """Equal bounds fix a gain."""
+    if gain[0] is not None and gain[1] is not None and gain[0] > gain[1]:
+        raise ValueError("the low bound must not be above the high one, as in [-20, -15]")
+    return gain
+
+
+def open_ended(ends: tuple[float | None, float | None]) -> tuple[float, float]:
+    low, high = ends
+    return -inf if low is None else low, inf if high is None else high
+
+
+def _parsed(text: str) -> str:
+    return parse_formula(text).text
+
+
+Range = Annotated[tuple[Number | None, Number | None], AfterValidator(ordered)]
+FormulaText = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_parsed)
+]
+Spec = Annotated[
+    Annotated[Range, Tag("range")]
+    | Annotated[dict[Word, Range], Field(min_length=1, max_length=MAX_TAGS), Tag("grades")],
+    Discriminator(lambda spec: "grades" if isinstance(spec, dict) else "range"),
+]
+
+
+class AssetTag(Message):
+    name: Word
+    unit: ShortText = ""
+    address: Word | None = omitted_if_empty(
+        description="Its id at the gateway, or its OPC UA node, where that is not its name."
+    )
+    hold: Duration | None = omitted_if_empty(description="In place of the general `hold`.")
+    kind: Literal["number", "category"] = Field(
+        "number",
+        exclude_if=lambda kind: kind == "number",
+        description="A category is text, such as a grade.",
+    )
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind == "category"
+
+
+class AnalyserSettings(AssetTag):
+    """A tag that holds an analyser's last reading of the target."""
+
+    kind: Literal["number"] = Field("number", exclude=True)
+    delay: Duration | None = omitted_if_empty(
+        description="From its sample to its reading. Else it is learned."
+    )
+
+
+class LimitedTag(AssetTag):
+    limits: Range = Field(
+        (None, None), description="Physical limits, [low, high]. Either may be null."
+    )
+
+    def for_models(self) -> data.Tag:
+        return data.Tag(self.name, *open_ended(self.limits))
+
+
+class TargetSettings(LimitedTag):
+    kind: Literal["number"] = Field("number", exclude=True)
+    spec: Spec | None = omitted_if_empty(
+        description="Product limits, [low, high], or those of each grade. They clip nothing."
+    )
+    grade: Word | None = omitted_if_empty(
+        description="The tag whose values the grades of `spec` are. Else the one category input."
+    )
+
+    @model_validator(mode="after")
+    def _grades_differ(self) -> Self:
+        codes = list(map(category_reading, self.spec)) if isinstance(self.spec, dict) else []
+        if len(set(codes)) < len(codes) or any(map(isnan, codes)):
+            raise ValueError("spec names a grade twice, or one that is taken as a bad reading")
+        if self.grade and not codes:
+            raise ValueError('grade goes with a spec for each grade, as in {"SUMMER": [null, 60]}')
+        return self
+
+
+class TagSettings(LimitedTag):
+    """An input, with what an engineer knows of it."""
+
+    formula: FormulaText | None = omitted_if_empty(
+        description="Calculates it from other tags, as in `reflux / feed`."
+    )
+    gain: Annotated[tuple[Number | None, Number | None], AfterValidator(_bounds)] | None = (
+        omitted_if_empty(
+            description="Bounds on its steady-state gain, in the target's unit for each of its "
+            "own. Null leaves a side open."
+        )
+    )
+    dead_time: Duration | None = omitted_if_empty()
+    lag: Duration | None = omitted_if_empty(description="The time constant of its response.")
+    handle: bool = Field(
+        False, exclude_if=not_, description="A setpoint that is moved to hold the target."
+    )
+    critical: bool = Field(
+        False, exclude_if=not_, description="No estimate is good without a sound reading of it."
+    )
+
+    @property
+    def declaration(self) -> data.Declaration:
+        dead_time, lag = (
+            None if one is None else one.total_seconds() for one in (self.dead_time, self.lag)
+        )
+        return data.Declaration(open_ended(self.gain or (None, None)), dead_time, lag, self.handle)
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.formula and (self.address or self.hold is not None or self.is_category):
+            raise ValueError("a calculated input is a number, and has no address or hold")
+        if self.is_category and (self.gain or self.handle or self.limits != (None, None)):
+            raise ValueError("a category has no gain or limits, and cannot be a handle")
+        return self
+
+
+NAME_OR_OBJECT = Discriminator(lambda tag: "object" if isinstance(tag, dict | AssetTag) else "name")
+TagOrName = Annotated[
+    Annotated[Word, Tag("name")] | Annotated[TagSettings, Tag("object")], NAME_OR_OBJECT
+]
+TargetOrName = Annotated[
+    Annotated[Word, Tag("name")] | Annotated[TargetSettings, Tag("object")], NAME_OR_OBJECT
+]
+AnalyserOrName = Annotated[
+    Annotated[Word, Tag("name")] | Annotated[AnalyserSettings, Tag("object")], NAME_OR_OBJECT
+]

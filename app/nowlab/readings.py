@@ -1,0 +1,56 @@
+"""How a value that was sent becomes one of a sample's numbers.
+
+A category's text, such as a grade, becomes a code: a hash so large that no instrument reads it. A
+number stays that number, so a tag whose history is 1, 2 and 3 can become a category later.
+"""
+
+import hashlib
+import math
+import re
+from typing import Any
+
+from nowlab.limits import MAX_CATEGORY_TEXT
+from nowlab.tag_names import tag_key
+
+_EXPONENT = 900
+LEAST_CODE = math.ldexp(2**52, _EXPONENT)
+# What historians and spreadsheets write where there is no reading.
+_NO_READING = re.compile(
+    r"|-+|nan|null|#?n/a|[-+]?inf(inity)?|bad( input| data)?|i/o timeout|calc failed|comm fail"
+    r"|no (data|sample|result)|pt created|scan off|not connect|intf shut|\[-\d+\].*"
+)
+
+
+def as_reading(value: Any) -> float:
+    """NaN for anything that is not a finite number, such as a historian's state."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
+def category_reading(value: Any) -> float:
+    """A number, a text's code, or NaN for no reading. Letter case and outer spaces do not count."""
+    number = as_reading(value)
+    if not isinstance(value, str) or not math.isnan(number):
+        return number if abs(number) < LEAST_CODE else math.nan
+    key = tag_key(value) if len(value) <= MAX_CATEGORY_TEXT else ""
+    if not key.isprintable() or _NO_READING.fullmatch(key):
+        return math.nan
+    digest = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
+    return math.ldexp(2**52 + digest % 2**52, _EXPONENT)
+
+
+def is_code(reading: float) -> bool:
+    return reading >= LEAST_CODE
+
+
+class TextCodes(dict[float, str]):
+    """The texts that came with some samples, by code, to be stored with them."""
+
+    def reading(self, value: Any) -> float:
+        reading = category_reading(value)
+        if is_code(reading):
+            self.setdefault(reading, value.strip())
+        return reading

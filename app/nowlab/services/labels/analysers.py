@@ -1,0 +1,163 @@
+"""A sensor's analysers: a job calibrates them against the lab, and serving reads the outcome."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.messages.sensors import AnalyserView
+from nowlab.services.labels import training_labels
+from nowlab.services.labels.exclusions import Excluded
+from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
+from nowlab_models.analysers.calibration import Calibration, calibrate, estimator_of
+from nowlab_models.analysers.correction import Analyser
+from nowlab_models.analysers.readings import AnalyserReadings
+from nowlab_models.analysers.tuning import TUNED_READINGS, AnalyserTuning, tune_analyser
+from nowlab_models.contract import MAX_WINDOW, Regressor
+from nowlab_models.data import LabResult
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.masking import without_excluded
+from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND, from_seconds
+
+log = logging.getLogger(__name__)
+
+READ_RESULTS, READ_SAMPLES = 2000, 4 * MAX_WINDOW  # at most, of one time range
+SERVED_RESULTS = 500  # the newest, which a process keeps for its estimates
+READINGS_A_LAB_INTERVAL = 32  # at most; a faster analyser is thinned
+
+
+@dataclass(frozen=True)
+class _Source:
+    """An analyser whose readings are posted as results, or held in a tag."""
+
+    connection: Connection
+    sensor: Sensor
+    excluded: Excluded
+    name: str
+    is_tag: bool
+    delay: float | None = None
+
+    def readings(self, start: int, end: int, limit: int = READ_RESULTS) -> AnalyserReadings:
+        """The newest of a range."""
+        sensor, target = self.sensor, self.sensor.layout.target
+        if self.is_tag:
+            samples = sensor.reader(self.connection).last(start, end, READ_SAMPLES)
+            rows = samples.rows(sensor.layout.slots_of([self.name]))
+            rows = without_excluded(rows, self.excluded.of_columns([self.name]))
+            return AnalyserReadings.of(target, rows.times, rows.times, rows.values[:, 0])
+        store = sensor.results(self.connection)
+        stored = store.drawn_between(start, end, limit, newest=True, source=self.name)
+        left_out = self.excluded.results(stored)
+        table = [
+            (one.drawn / SECOND, one.known / SECOND, one.value)
+            for one in stored
+            if not one.qualifier and one.key not in left_out
+        ]
+        return AnalyserReadings.of(target, *np.array(table).reshape(-1, 3).T)
+
+
+def calibrate_analysers(
+    connection: Connection,
+    sensor: Sensor,
+    model: Regressor,
+    lineage: int,
+    results: Sequence[LabResult],
+) -> dict[str, Any]:
+    """As they are stored, by name. Only readings up to the last lab sample count."""
+    labels = Labels.of(
+        sorted(
+            (one for one in results if one.key not in model.suspects and not one.qualifier),
+            key=lambda one: one.drawn,
+        )
+    )
+    sources = _sources(connection, sensor) if len(labels) else []
+    found: dict[str, Any] = {}
+    before = sensors.calibrations(connection, sensor.id) if sources else {}
+    for source in sources:
+        # Its delay and noise are kept from one tuning of the model to the next.
+        basis, old = [lineage, model.tuned_on, source.is_tag, source.delay], before.get(source.name)
+        tuning = AnalyserTuning(**old["tuning"]) if old and old["basis"] == basis else None
+        try:
+            calibration = _calibrate(source, model, labels, results, tuning)
+        except (ArithmeticError, ValueError):
+            log.exception("The analyser %s of %s could not be calibrated", source.name, sensor.name)
+        else:
+            found |= {source.name: asdict(calibration) | {"basis": basis}} if calibration else {}
+    return found
+
+
+def serving_analysers(connection: Connection, sensor: Sensor) -> list[Analyser]:
+    """Those that are calibrated. A bias with limits must not be moved past them."""
+    stored = sensors.calibrations(connection, sensor.id) if sensor.settings.bias is None else {}
+    return [
+        Analyser(
+            source.name,
+            _calibration(stored[source.name]),
+            None if source.is_tag else source.readings(EARLIEST, LATEST, SERVED_RESULTS),
+        )
+        for source in (_sources(connection, sensor) if stored else ())
+        if source.name in stored
+    ]
+
+
+def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]:
+    views, sources = [], _sources(connection, sensor)
+    stored = sensors.calibrations(connection, sensor.id) if sources else {}
+    for name in (source.name for source in sources):
+        view = AnalyserView(name=name, state="calibrating")
+        if name in stored:
+            found = _calibration(stored[name])
+            used = "in_use" if sensor.settings.bias is None else "unused"
+            state = {"name": name, "state": "drifting" if found.drifting else used}
+            view = AnalyserView.model_validate(vars(found) | vars(found.tuning) | state)
+        views.append(view)
+    return views
+
+
+def _sources(connection: Connection, sensor: Sensor) -> list[_Source]:
+    """If a tag and posted results have one name, the tag is read."""
+    tags, posted = sensor.settings.analyser_tags, sensor.results(connection).analysers()
+    if not (tags or posted) or sensor.settings.batch is not None:
+        return []
+    source = partial(_Source, connection, sensor, Excluded.load(connection, sensor))
+    found = [
+        source(tag.name, True, None if tag.delay is None else tag.delay.total_seconds())
+        for tag in tags
+    ]
+    taken = {tag_key(tag.name) for tag in tags}
+    return found + [source(name, False) for name in posted if tag_key(name) not in taken]
+
+
+def _calibrate(
+    source: _Source,
+    model: Regressor,
+    labels: Labels,
+    results: Sequence[LabResult],
+    tuning: AnalyserTuning | None,
+) -> Calibration | None:
+    cut = from_seconds(float(labels.drawn[-1]))
+    history = training_labels.training_history(
+        source.connection, source.sensor, model.spec, results, end=cut
+    )
+    estimator = estimator_of(model, model.spec.method, history)
+    if tuning is None or tuning.readings < TUNED_READINGS:
+        spacing = max(lab_interval(labels.drawn) / READINGS_A_LAB_INTERVAL, model.period / 2)
+        every = source.readings(EARLIEST, cut)
+        tuning = tune_analyser(every, estimator, model.period, spacing, source.delay)
+
+    def read(start: float, end: float) -> AnalyserReadings:
+        return source.readings(from_seconds(start), min(from_seconds(end), cut))
+
+    return None if tuning is None else calibrate(tuning, read, estimator, labels)
+
+
+def _calibration(stored: dict[str, Any]) -> Calibration:
+    fields = {name: one for name, one in stored.items() if name not in ("basis", "tuning")}
+    return Calibration(AnalyserTuning(**stored["tuning"]), **fields)

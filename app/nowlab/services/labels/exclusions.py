@@ -1,0 +1,134 @@
+"""Excluded periods: nothing is learned from them or scored on them, until that is undone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError, NotFoundError
+from nowlab.limits import MAX_EXCLUSIONS
+from nowlab.messages.labels import ExclusionRequest, ExclusionView
+from nowlab.services.context import ServiceContext
+from nowlab.services.sensor import Sensor, SensorLayout
+from nowlab.tag_names import tag_key
+from nowlab.times import bound_of
+from nowlab_models.data import Exclusion
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit
+from nowlab_storage.clock import SECOND, now, to_datetime, to_iso
+from nowlab_storage.labels import exclusions
+from nowlab_storage.labels.exclusions import StoredExclusion
+from nowlab_storage.labels.results import StoredResult
+from nowlab_storage.registry import deployments
+
+
+@dataclass(frozen=True)
+class Excluded:
+    """A sensor's exclusions, as they bear on its samples and its results."""
+
+    layout: SensorLayout
+    periods: list[StoredExclusion]
+
+    @staticmethod
+    def load(connection: Connection, sensor: Sensor) -> "Excluded":
+        return Excluded(sensor.layout, exclusions.list_all(connection, sensor.id))
+
+    def of_columns(self, names: Sequence[str]) -> list[Exclusion]:
+        """For rows of these tags."""
+        present = self.layout.present_key
+        columns = {present(name): at for at, name in enumerate(names if self.periods else ())}
+        return [
+            Exclusion(one.start_time / SECOND, one.end_time / SECOND, columns.get(present(one.tag)))
+            for one in self.periods
+            if not one.tag or present(one.tag) in columns
+        ]
+
+    def results(self, stored: Sequence[StoredResult]) -> set[int]:
+        """The keys of those that were drawn in an excluded period, wholly or in part."""
+        if not (self.periods and stored):
+            return set()
+        target = self.layout.settings.target_key
+        keys, drawn, last = np.array([(one.key, one.drawn, one.last) for one in stored]).T
+        owners = np.array([tag_key(one.source) if one.source else target for one in stored])
+        inside = np.zeros(len(stored), bool)
+        for one in self.periods:
+            concerned = owners == tag_key(one.tag) if one.tag else True
+            inside |= (last >= one.start_time) & (drawn <= one.end_time) & concerned
+        return set(keys[inside].tolist())
+
+
+def list_exclusions(context: ServiceContext, name: str) -> list[ExclusionView]:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        return [_view(sensor, one) for one in exclusions.list_all(connection, sensor.id)]
+
+
+def exclude(
+    context: ServiceContext, actor: str, name: str, request: ExclusionRequest
+) -> ExclusionView:
+    """The same period and tag again is the same exclusion."""
+    with context.database.write() as connection:
+        sensor = context.sensor(connection, name, lock=True)
+        start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
+        if end < start:
+            raise InvalidError("end is before start.", "end")
+        tag = _excludable(connection, sensor, request.tag) if request.tag else ""
+        present = exclusions.list_all(connection, sensor.id)
+        for one in present:
+            if (one.start_time, one.end_time, _view(sensor, one).tag or "") == (start, end, tag):
+                return _view(sensor, one)
+        if len(present) >= MAX_EXCLUSIONS:
+            raise InvalidError(f"A sensor holds {MAX_EXCLUSIONS} exclusions. Join some.", "start")
+        period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
+        made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
+        _record(connection, actor, "exclusion.added", sensor, made)
+    return _view(sensor, made)
+
+
+def undo_exclusion(context: ServiceContext, actor: str, name: str, exclusion_id: int) -> None:
+    with context.database.write() as connection:
+        sensor = context.sensor(connection, name, lock=True)
+        found = [
+            one for one in exclusions.list_all(connection, sensor.id) if one.id == exclusion_id
+        ]
+        if not found:
+            raise NotFoundError(f"There is no exclusion {exclusion_id}. It may be undone.", "id")
+        exclusions.remove(connection, exclusion_id)
+        _record(connection, actor, "exclusion.undone", sensor, found[0])
+
+
+def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
+    """In the sensor's own spelling."""
+    settings = sensor.settings
+    names = [*sensor.layout.inputs, *sensor.results(connection).analysers()]
+    names += [settings.target_tag.name] if settings.target_tag else []
+    if found := next((name for name in names if tag_key(name) == tag_key(tag)), None):
+        return found
+    if settings.input_tag(tag):
+        raise InvalidError(f"{tag!r} is calculated. Exclude a tag of its formula.", "tag")
+    raise InvalidError(f"{tag!r} is no tag, target or analyser of this sensor.", "tag")
+
+
+def _record(
+    connection: Connection, actor: str, action: str, sensor: Sensor, period: StoredExclusion
+) -> None:
+    """Models that have learned from the period, or may now, are trained again."""
+    times = {"start": to_iso(period.start_time), "end": to_iso(period.end_time)}
+    audit.record(connection, actor, action, sensor.name, **times, tag=period.tag, note=period.note)
+    sensors.outdate_models(connection, sensor.id, period.start_time)
+    for target in deployments.list_transfer_targets(connection, sensor.name):
+        sensors.raise_revisions(connection, target, "training_revision")
+
+
+def _view(sensor: Sensor, one: StoredExclusion) -> ExclusionView:
+    names = {tag_key(name): name for name in sensor.layout.inputs}
+    return ExclusionView(
+        id=one.id,
+        start=to_datetime(one.start_time),
+        end=to_datetime(one.end_time),
+        tag=names.get(sensor.layout.present_key(one.tag), one.tag) or None,
+        note=one.note,
+        actor=one.actor,
+        made_at=to_datetime(one.made_at),
+    )

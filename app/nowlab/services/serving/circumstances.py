@@ -1,0 +1,109 @@
+"""What bears on an estimate beside its model: exclusions, analysers, lab schedule and spec."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.services.labels.analysers import serving_analysers
+from nowlab.services.labels.exclusions import Excluded
+from nowlab.services.sensor import Sensor, SensorLayout
+from nowlab.services.serving.lab_schedule import overdue
+from nowlab.services.specs import HELD_ROWS
+from nowlab_models.analysers.correction import Analyser, corrected, extra_rows
+from nowlab_models.answers import Estimate
+from nowlab_models.contract import Model, Regressor
+from nowlab_models.core.arrays import Ints
+from nowlab_models.data import LabResult, Rows
+from nowlab_models.ensemble.model import ROUTINE_RESULTS
+from nowlab_models.preprocessing.masking import without_excluded
+from nowlab_models.reasons import Code, Reason, Status
+from nowlab_storage.clock import SECOND
+from nowlab_storage.historian.sample_set import SampleSet
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """As of one revision of a sensor."""
+
+    layout: SensorLayout
+    excluded: Excluded
+    analysers: list[Analyser]
+    last_drawn: float | None  # of the lab, in seconds like its usual delay
+    lab_delay: float
+
+    @staticmethod
+    def load(
+        connection: Connection, sensor: Sensor, results: Sequence[LabResult]
+    ) -> "Circumstances":
+        delays = [one.known - one.drawn for one in results[-ROUTINE_RESULTS:]]
+        return Circumstances(
+            sensor.layout,
+            Excluded.load(connection, sensor),
+            serving_analysers(connection, sensor),
+            max((one.drawn for one in results), default=None),
+            float(np.median(delays or [0.0])),
+        )
+
+    def window(self, model: Model) -> int:
+        """How many samples an answer rests on."""
+        return model.window + extra_rows(model, self.analysers)
+
+    def rows(self, samples: SampleSet, names: Sequence[str], slots: Sequence[int]) -> Rows:
+        """These tags, each without its own excluded readings."""
+        hidden = [one for one in self.excluded.of_columns(names) if one.column is not None]
+        return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
+
+    def applied(
+        self,
+        model: Regressor,
+        method: str,
+        samples: SampleSet,
+        rows: Rows,
+        at: Ints,
+        estimates: list[Estimate],
+    ) -> list[Estimate]:
+        """To a model's estimates at some of the samples, whose `rows` it was given."""
+        layout = self.layout
+        if self.analysers:
+            names = [one.name for one in self.analysers if one.posted is None]
+            columns = self.rows(samples, names, layout.slots_of(names)).values.T
+            held = dict(zip(names, columns, strict=True))
+            estimates = corrected(model, method, self.analysers, rows, held, at, estimates)
+        if not (self.excluded.periods or layout.specs.declared or layout.settings.lab_schedule):
+            return estimates
+        return [
+            replace(
+                one,
+                reasons=self._reasons(one, int(samples.times[index])),
+                spec_limits=self._spec_limits(samples, index),
+            )
+            for one, index in zip(estimates, at.tolist(), strict=True)
+        ]
+
+    def _reasons(self, estimate: Estimate, time: int) -> tuple[Reason, ...]:
+        reasons, schedule = list(estimate.reasons), self.layout.settings.lab_schedule
+        if schedule and self.last_drawn is not None and estimate.value is not None:
+            late = overdue(
+                schedule, self.layout.zone, self.last_drawn, self.lab_delay, time / SECOND
+            )
+            reasons = [one for one in reasons if one.code != Code.LAB_OVERDUE]
+            reasons += [late] if late else []
+        for one in self.excluded.periods:
+            if one.start_time <= time <= one.end_time:
+                what = f"{one.tag} is excluded" if one.tag else "This lies in an excluded period"
+                message = f"{what}: {one.note[:200]}" if one.note else f"{what}."
+                severity: Status = "good" if one.tag else "uncertain"
+                reasons.append(Code.EXCLUDED.reason(message, severity))
+        return tuple(reasons)
+
+    def _spec_limits(self, samples: SampleSet, index: int) -> tuple[float, float] | None:
+        specs = self.layout.specs
+        if specs.grade_tag is None:
+            return specs.limits(np.empty(0))
+        recent = samples[max(index + 1 - HELD_ROWS, 0) : index + 1]
+        if recent.batches is not None:
+            recent = recent[recent.batches == recent.batches[-1]]
+        names = [specs.grade_tag]
+        return specs.limits(self.rows(recent, names, self.layout.slots_of(names)).values[:, 0])

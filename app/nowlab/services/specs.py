@@ -1,0 +1,28 @@
+"""The product limits that hold at a sample, for the grade that is running then."""
+
+import numpy as np
+
+from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.tags import open_ended
+from nowlab.readings import category_reading
+from nowlab_models.core.arrays import Floats
+
+Limits = tuple[float, float]
+HELD_ROWS = 96  # for which a grade stands if it has no reading; no model's window is shorter
+
+
+class Specs:
+    def __init__(self, settings: SensorSettings) -> None:
+        spec = settings.target_tag.spec if settings.target_tag else None
+        self.declared = spec is not None
+        self.grade_tag = settings.grade_tag
+        self._common = open_ended(spec) if isinstance(spec, tuple) else None
+        grades = spec if isinstance(spec, dict) else {}
+        self._by_code = {category_reading(name): open_ended(ends) for name, ends in grades.items()}
+
+    def limits(self, grades: Floats) -> Limits | None:
+        """For the grade tag's readings (n,) up to a sample. None if no spec is known for it."""
+        if self.grade_tag is None:
+            return self._common
+        read = grades[-HELD_ROWS:][~np.isnan(grades[-HELD_ROWS:])]
+        return self._by_code.get(float(read[-1])) if len(read) else None

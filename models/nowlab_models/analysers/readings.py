@@ -1,0 +1,40 @@
+"""An analyser's readings, whether they are posted as results or held in a tag."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.data import Tag
+from nowlab_models.preprocessing.valid_range import declared_range
+
+
+@dataclass(frozen=True)
+class AnalyserReadings:
+    """In time order. Each differs from the one before it, since a repeat may be a stuck value."""
+
+    times: Floats  # as stamped, which is later than its sample by the analyser's delay
+    known: Floats  # from when an estimate may use it
+    values: Floats
+
+    @classmethod
+    def of(cls, target: Tag, times: Floats, known: Floats, values: Floats) -> "AnalyserReadings":
+        """The first value is left out too, since it may have stood for any time."""
+        low, high = declared_range(target)
+        every = cls(times, known, values)[(values >= low) & (values <= high)]
+        return every[np.flatnonzero(np.diff(every.values)) + 1]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "AnalyserReadings":
+        return AnalyserReadings(self.times[which], self.known[which], self.values[which])
+
+    def between(self, start: float, end: float) -> "AnalyserReadings":
+        return self[self.times.searchsorted(start) : self.times.searchsorted(end, "right")]
+
+    def thinned(self, spacing: float) -> "AnalyserReadings":
+        """The newest, and the first of each stretch of so many seconds."""
+        first = np.diff(self.times // spacing, prepend=-np.inf) > 0
+        first[-1:] = True
+        return self[first]

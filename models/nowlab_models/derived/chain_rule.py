@@ -1,0 +1,74 @@
+"""Carries a step in a measured tag through the formulas that read it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nowlab_models.answers import Gain
+from nowlab_models.contract import NotApplicableError
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import CalculatedTag, SensorSpec, operands
+from nowlab_models.derived.derivation import Derivation
+from nowlab_models.derived.formulas import evaluate
+from nowlab_models.derived.operands import OperandChecker
+
+
+def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
+    """The steps of the plain inputs, for steps of `spec.steppable` from a measured row (tags,)."""
+    spec = derivation.spec
+    steps = dict(zip(spec.steppable, changes.tolist(), strict=True))
+    pairs = {
+        name: reading + np.array([0.0, steps.get(name, 0.0)])
+        for name, reading in derivation.readings(row[None]).items()
+    }
+    for tag in spec.inputs:
+        if isinstance(tag, CalculatedTag) and any(map(steps.get, operands(tag.formula))):
+            before, after = evaluate(tag.formula, pairs).tolist()
+            if np.isnan(after - before):
+                raise NotApplicableError(f"{tag.name} cannot be calculated for this step.")
+            steps[tag.name] += after - before
+    return np.array([steps.get(name, 0.0) for name in derivation.origins])
+
+
+def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Gain]) -> list[Gain]:
+    """An input that formulas read acts through them too, and its gain is the sum of all paths."""
+    gains = {one.tag: one for one in plain}
+    if checker is None:
+        return plain
+    centres = dict(zip(checker.names, checker.preprocessor.profile.centre.tolist(), strict=True))
+    for tag in spec.inputs:
+        if not isinstance(tag, CalculatedTag):
+            continue
+        names = operands(tag.formula)
+        for own in (gains[name] for name in names if name in gains and gains[name].step):
+            ends = {name: np.full(2, centres.get(name, np.nan)) for name in names}
+            ends[own.tag] = own.operating_point + np.array([-own.step, own.step])
+            slope = float(np.diff(evaluate(tag.formula, ends))[0] / 2 / own.step)
+            gains[own.tag] = _with_path(own, gains[tag.name], slope)
+    return list(gains.values())
+
+
+def _with_path(own: Gain, through: Gain, slope: float) -> Gain:
+    """Intervals are added end to end, which is wide enough however their errors are tied."""
+    if np.isnan(slope):  # the formula has no one slope, as when it chooses by a category
+        return replace(own, interval=None, unidentified="not_examined", step_test=None)
+
+    def added(
+        one: tuple[float, float] | None, other: tuple[float, float] | None
+    ) -> tuple[float, float] | None:
+        if one is None or other is None:
+            return None
+        low, high = sorted(slope * end for end in other)
+        return one[0] + low, one[1] + high
+
+    data = own.data_gain, through.data_gain
+    open_path = through.unidentified and not own.unidentified
+    return replace(
+        own,
+        gain=own.gain + slope * through.gain,
+        spread=added(own.spread, through.spread),
+        interval=added(own.interval, through.interval),
+        data_gain=None if data[0] is None or data[1] is None else data[0] + slope * data[1],
+        unidentified="collinear" if open_path else own.unidentified,
+        partner=through.tag if open_path else own.partner,
+    )

@@ -1,0 +1,149 @@
+"""Turns rows of measured tags into rows of the plain numeric inputs that methods learn from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import (
+    CalculatedTag,
+    CategoryTag,
+    History,
+    IndicatorTag,
+    Rows,
+    SensorSpec,
+    Tag,
+    operands,
+)
+from nowlab_models.derived.formulas import evaluate
+from nowlab_models.preprocessing.input_reasons import bad_reading
+from nowlab_models.preprocessing.memory_history import MappedHistory
+from nowlab_models.preprocessing.valid_range import LARGEST_READING, mask_invalid
+from nowlab_models.reasons import Code, Reason
+
+# Methods know a stop by a limit on one input. So a stopped row reads this in the first one.
+STOPPED_READING = -1000 * LARGEST_READING
+
+
+def is_derived(spec: SensorSpec) -> bool:
+    return any(isinstance(tag, CalculatedTag | CategoryTag) for tag in (*spec.inputs, spec.running))
+
+
+@dataclass(frozen=True)
+class Level:
+    """One value of a category."""
+
+    category: str
+    code: float
+    text: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.category} = {self.text}"
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """A category's first level is its reference, and each other gets an indicator."""
+
+    spec: SensorSpec
+    levels: tuple[Level, ...] = ()
+    valid: tuple[Tag, ...] = ()  # the ranges outside which formulas take a reading as bad
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """Of the measured tags."""
+        return {name: column for column, name in enumerate(self.spec.measured)}
+
+    @cached_property
+    def origins(self) -> dict[str, int]:
+        """The input that each plain one comes from, by the plain one's name."""
+        return {plain.name: index for index, plain, _ in self._plain}
+
+    @cached_property
+    def plain_spec(self) -> SensorSpec:
+        spec, inputs = self.spec, tuple(plain for _, plain, _ in self._plain)
+        declared = {
+            column: spec.declared[index]
+            for column, (index, _, _) in enumerate(self._plain)
+            if index in spec.declared
+        }
+        running = spec.running
+        if isinstance(running, CalculatedTag):
+            running = Tag(inputs[0].name, STOPPED_READING / 10)
+        return replace(spec, inputs=inputs, running=running, declared=declared)
+
+    def levels_of(self, category: str) -> list[Level]:
+        return [level for level in self.levels if level.category == category]
+
+    def history(self, history: History) -> History:
+        return MappedHistory(history, self.rows)
+
+    def rows(self, rows: Rows) -> Rows:
+        values = np.empty((len(rows), len(self._plain)))
+        if not len(rows):
+            return Rows(rows.times, values, rows.batches)
+        readings, numeric = self.readings(rows.values), np.zeros(len(rows), bool)
+        for column, (index, _, level) in enumerate(self._plain):
+            tag = self.spec.inputs[index]
+            if level is not None:
+                values[:, column] = self._indicator(level, readings[tag.name])
+                continue
+            if isinstance(tag, CalculatedTag):
+                values[:, column] = evaluate(tag.formula, readings)
+            else:
+                values[:, column] = rows.values[:, self.columns[tag.name]]
+            numeric |= ~np.isnan(values[:, column])
+        values[~numeric] = np.nan  # a grade alone is nothing to estimate from
+        if isinstance(running := self.spec.running, CalculatedTag):
+            values[values[:, 0] < STOPPED_READING / 10, 0] = np.nan
+            values[evaluate(running.formula, readings) == 0, 0] = STOPPED_READING
+        return Rows(rows.times, values, rows.batches)
+
+    def readings(self, values: Floats) -> dict[str, Floats]:
+        """The columns of measured rows (n, tags) by name, as formulas see them."""
+        found = {name: values[:, column] for name, column in self.columns.items()}
+        for tag in self._ranges:
+            found[tag.name] = mask_invalid(found[tag.name], np.array(tag.low), np.array(tag.high))
+        return found
+
+    def explained(self, reasons: tuple[Reason, ...], row: Floats) -> tuple[Reason, ...]:
+        """A method's reasons for one measured row (tags,), in terms of the `running` formula."""
+        running = self.spec.running
+        if not isinstance(running, CalculatedTag):
+            return reasons
+        readings = self.readings(row[None])
+        [runs] = evaluate(running.formula, readings)
+        if runs == 0:
+            stopped = Code.NOT_RUNNING.reason(f"The plant is stopped: {running.name} is not true.")
+            return (stopped, *(one for one in reasons if one.code != Code.NOT_RUNNING))
+        if np.isnan(runs):
+            names = operands(running.formula)
+            name = next((one for one in names if np.isnan(readings[one][0])), names[0])
+            remedy = "it is not known whether the plant runs"
+            return (*reasons, bad_reading(name, row[self.columns[name]], remedy))
+        return reasons
+
+    @cached_property
+    def _plain(self) -> list[tuple[int, Tag, Level | None]]:
+        found: list[tuple[int, Tag, Level | None]] = []
+        for index, tag in enumerate(self.spec.inputs):
+            if isinstance(tag, CategoryTag):
+                found += [
+                    (index, IndicatorTag(one.name), one) for one in self.levels_of(tag.name)[1:]
+                ]
+            else:
+                found.append((index, Tag(tag.name, tag.low, tag.high), None))
+        return found
+
+    @cached_property
+    def _ranges(self) -> list[Tag]:
+        limited = [tag for tag in self.spec.inputs if type(tag) is Tag and tag != Tag(tag.name)]
+        return [*limited, *self.valid]
+
+    def _indicator(self, level: Level, codes: Floats) -> Floats:
+        """A level that it does not know is taken as the mean of those that it does."""
+        known = [one.code for one in self.levels_of(level.category)]
+        found = np.where(np.isin(codes, known), codes == level.code, 1 / len(known))
+        return np.where(np.isnan(codes), np.nan, found)

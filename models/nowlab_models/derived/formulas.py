@@ -1,0 +1,102 @@
+"""Evaluates a formula on columns of readings. NaN is bad, 1 is true and 0 is false."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import Expression
+from nowlab_models.preprocessing.valid_range import LARGEST_READING
+
+MANY = 100
+
+
+class Operator(NamedTuple):
+    apply: Callable[..., Floats]
+    fewest: int  # operands
+    most: int
+
+
+def _strict(function: Callable[..., np.ndarray], count: int, most: int = 0) -> Operator:
+    """One that is bad wherever an operand is."""
+
+    def apply(*parts: Floats) -> Floats:
+        bad = reduce(np.logical_or, map(np.isnan, parts))
+        return np.where(bad, np.nan, function(*parts))
+
+    return Operator(apply, count, most or count)
+
+
+def _any(*parts: Floats) -> Floats:
+    """One true operand settles it, whatever the others are."""
+    true = reduce(np.logical_or, (np.abs(part) > 0 for part in parts))
+    return np.where(true, 1.0, 0 * reduce(np.add, parts))
+
+
+def _not(part: Floats) -> Floats:
+    return 1 - _any(part)
+
+
+def _choose(test: Floats, then: Floats, otherwise: Floats) -> Floats:
+    return np.where(np.isnan(test), np.nan, np.where(test != 0, then, otherwise))
+
+
+FUNCTIONS = {
+    "abs": _strict(np.abs, 1),
+    "sqrt": _strict(np.sqrt, 1),
+    "exp": _strict(np.exp, 1),
+    "log": _strict(np.log, 1),
+    "ln": _strict(np.log, 1),
+    "log10": _strict(np.log10, 1),
+    "min": _strict(lambda *parts: reduce(np.minimum, parts), 2, MANY),
+    "max": _strict(lambda *parts: reduce(np.maximum, parts), 2, MANY),
+    "sum": _strict(lambda *parts: reduce(np.add, parts), 2, MANY),
+    "mean": _strict(lambda *parts: reduce(np.add, parts) / len(parts), 2, MANY),
+}
+OPERATORS = FUNCTIONS | {
+    "+": _strict(np.add, 2),
+    "-": _strict(np.subtract, 2),
+    "*": _strict(np.multiply, 2),
+    "/": _strict(np.divide, 2),
+    "**": _strict(np.power, 2),
+    "<": _strict(np.less, 2),
+    "<=": _strict(np.less_equal, 2),
+    ">": _strict(np.greater, 2),
+    ">=": _strict(np.greater_equal, 2),
+    "==": _strict(np.equal, 2),
+    "!=": _strict(np.not_equal, 2),
+    "not": Operator(_not, 1, 1),
+    "or": Operator(_any, 2, MANY),
+    "and": Operator(lambda *parts: _not(_any(*map(_not, parts))), 2, MANY),
+    "if": Operator(_choose, 3, 3),
+}
+EQUALITIES = "==", "!="  # the only operators that take a category's codes
+
+
+def evaluate(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
+    """For columns (n,) by tag. NaN where a tag that is needed is bad, or a step is not finite."""
+    with np.errstate(all="ignore"):
+        return _number(formula, columns)
+
+
+def _number(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
+    found = _reading(formula, columns)
+    return np.where(np.abs(found) <= LARGEST_READING, found, np.nan)
+
+
+def _reading(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
+    if isinstance(formula, str):
+        return columns[formula]
+    if not isinstance(formula, tuple):
+        return np.array(formula, float)
+    name, *parts = formula
+    return OPERATORS[name].apply(
+        *(
+            _reading(part, columns)
+            if name in EQUALITIES and not isinstance(part, tuple)
+            else _number(part, columns)
+            for part in parts
+        )
+    )

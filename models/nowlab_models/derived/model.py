@@ -1,0 +1,267 @@
+"""Answers for rows of measured tags, by asking a model of plain inputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import hypot
+
+import numpy as np
+
+from nowlab_models.answers import (
+    Diagnosis,
+    Equation,
+    Estimate,
+    Gain,
+    ModelSummary,
+    Outlook,
+    TagInsight,
+)
+from nowlab_models.contract import BiasRules, Classifier, Regressor
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.data import (
+    CalculatedTag,
+    CategoryTag,
+    History,
+    LabResult,
+    Rows,
+    SensorSpec,
+    operands,
+    settling_time,
+)
+from nowlab_models.derived.chain_rule import plain_steps, total_gains
+from nowlab_models.derived.derivation import Derivation
+from nowlab_models.derived.levels import CategoryChecker, LevelRecord, categories
+from nowlab_models.derived.operands import OperandChecker
+from nowlab_models.preprocessing.input_reasons import complaint
+from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.preprocessing.screening import FROZEN, SPIKE
+from nowlab_models.reasons import Code, Reason
+
+SETTLING_PERIODS = 2  # a change of level is under way for at least so many samples
+ABOUT_READINGS = Code.MISSING, Code.STALE, Code.NO_HISTORY
+
+
+@dataclass(frozen=True)
+class DerivedRegressor(Regressor):
+    spec: SensorSpec
+    inner: Regressor
+    derivation: Derivation
+    record: LevelRecord
+    operand_checker: OperandChecker | None
+    category_checkers: tuple[CategoryChecker, ...]
+
+    @classmethod
+    def of(
+        cls,
+        inner: Regressor,
+        derivation: Derivation,
+        record: LevelRecord,
+        operand_checker: OperandChecker | None,
+    ) -> "DerivedRegressor":
+        spec, checkers = derivation.spec, []
+        for name in categories(spec):
+            levels = derivation.levels_of(name)
+            names = {level.name for level in levels}
+            delays = [
+                settling_time(one.dead_time or 0.0, one.lag or 0.0)
+                for one in inner.summary().tags
+                if one.tag in names or len(levels) < 2
+            ]
+            settling = max([SETTLING_PERIODS * inner.period, *delays]) * (spec.batch is None)
+            checkers.append(
+                CategoryChecker.of(name, spec, levels, record, inner.suspects, settling)
+            )
+        return cls(spec, inner, derivation, record, operand_checker, tuple(checkers))
+
+    @property
+    def window(self) -> int:
+        checker = self.operand_checker
+        return max(self.inner.window, checker.preprocessor.grid.window if checker else 0)
+
+    @property
+    def period(self) -> float:
+        return self.inner.period
+
+    @property
+    def reach(self) -> float:
+        return self.inner.reach * self.window / self.inner.window
+
+    @property
+    def tuned_on(self) -> int:
+        return self.inner.tuned_on
+
+    @property
+    def suspects(self) -> Mapping[int, str]:
+        return self.inner.suspects
+
+    def trial_errors(self) -> Mapping[int, float]:
+        return self.inner.trial_errors()
+
+    def past_errors(self) -> Mapping[int, float]:
+        return self.inner.past_errors()
+
+    def bias_at(self, time: float) -> float:
+        return self.inner.bias_at(time)
+
+    def equation(self, method: str, time: float) -> Equation:
+        return self.inner.equation(method, time)
+
+    def gains(self, method: str) -> list[Gain]:
+        return total_gains(self.spec, self.operand_checker, self.inner.gains(method))
+
+    def summary(self) -> ModelSummary:
+        """A category has its indicators' importance together, and the strongest one's delay."""
+        inner = self.inner.summary()
+        shares = self._by_input((one.tag, one.importance) for one in inner.tags)
+        delays = {self._origin(one.tag): (one.dead_time, one.lag) for one in reversed(inner.tags)}
+        tags = [TagInsight(name, share, *delays.get(name, ())) for name, share in shares.items()]
+        levels = {
+            name: {
+                level.text: int(self.record.at(self.spec, level).sum())
+                for level in self.derivation.levels_of(name)
+            }
+            for name in categories(self.spec)
+        }
+        return replace(
+            inner,
+            tags=tuple(sorted(tags, key=lambda one: -one.importance)),
+            insights={**inner.insights, "levels": levels} if levels else inner.insights,
+        )
+
+    def absorb(
+        self, history: History, results: Sequence[LabResult], learn: bool = True
+    ) -> "DerivedRegressor":
+        record, known = self._read(history, results, self)
+        inner = self.inner.absorb(self.derivation.history(history), known, learn)
+        if not learn:
+            return replace(self, inner=inner)
+        return DerivedRegressor.of(inner, self.derivation, record, self.operand_checker)
+
+    def hold(
+        self,
+        history: History,
+        results: Sequence[LabResult],
+        rules: BiasRules,
+        before: Regressor | None = None,
+    ) -> "DerivedRegressor":
+        """Its offsets are held too, so later results confirm no level."""
+        earlier = before if isinstance(before, DerivedRegressor) else None
+        record, known = self._read(history, results, earlier or self)
+        plain = self.derivation.history(history)
+        inner = self.inner.hold(plain, known, rules, earlier.inner if earlier else None)
+        return replace(self, inner=inner, record=record)
+
+    def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        shared, found = self.derivation.rows(rows), []
+        for index in at.tolist():
+            plain, states = self._screened(rows, shared, index)
+            [one] = self.inner.estimate(plain, np.array([index]), method, explain)
+            found.append(self._checked(one, rows, index, states))
+        return found
+
+    def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        shared = self.derivation.rows(rows)
+        return [
+            self.inner.headings(self._screened(rows, shared, index)[0], np.array([index]), method)[
+                0
+            ]
+            for index in at.tolist()
+        ]
+
+    def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        plain, states = self._screened(rows, self.derivation.rows(rows), index)
+        steps = plain_steps(self.derivation, rows.values[index], changes)
+        outlook = self.inner.what_if(plain, index, method, steps)
+        return replace(outlook, settled=self._checked(outlook.settled, rows, index, states))
+
+    def _read(
+        self, history: History, results: Sequence[LabResult], before: "DerivedRegressor"
+    ) -> tuple[LevelRecord, list[LabResult]]:
+        """A result at a level that it has no offset for must not move the other levels' bias."""
+        record = LevelRecord.of(self.spec, history, results, before.record)
+        within = record.within(self.spec, self.derivation.levels)
+        return record, [one for one, known in zip(results, within, strict=True) if known]
+
+    def _screened(self, rows: Rows, plain: Rows, index: int) -> tuple[Rows, dict[str, int]]:
+        """The plain rows for one sample, and the states of its bad operands."""
+        states = self.operand_checker.states(rows, index) if self.operand_checker else {}
+        refused = [name for name, state in states.items() if state in (SPIKE, FROZEN)]
+        if not refused:
+            return plain, states
+        values, columns = rows.values[: index + 1].copy(), self.derivation.columns
+        for name in refused:
+            column = values[:, columns[name]]
+            column[np.logical_and.accumulate(column[::-1] == column[-1])[::-1]] = np.nan
+        blanked = self.derivation.rows(replace(take_rows(rows, slice(index + 1)), values=values))
+        for place, origin in enumerate(self.derivation.origins.values()):
+            if not isinstance(self.spec.inputs[origin], CalculatedTag):  # it has its own checks
+                blanked.values[:, place] = plain.values[: index + 1, place]
+        return blanked, states
+
+    def _checked(self, found: Estimate, rows: Rows, index: int, states: dict[str, int]) -> Estimate:
+        row = rows.values[index]
+        own = (self._reworded(one, row, states) for one in found.reasons)
+        reasons = self.derivation.explained(tuple(dict.fromkeys(filter(None, own))), row)
+        if found.value is None:
+            return replace(found, reasons=reasons)
+        past, std = slice(max(index + 1 - self.window, 0), index + 1), 0.0
+        for checker in self.category_checkers:
+            codes = rows.values[past, self.derivation.columns[checker.name]]
+            added, doubts = checker.check(rows.times[past], codes, found.half_width)
+            std, reasons = hypot(std, added), (*reasons, *doubts)
+        why = found.explanation and replace(
+            found.explanation, contributions=self._by_input(found.explanation.contributions.items())
+        )
+        return replace(found, reasons=reasons, explanation=why).widened(std, self.spec)
+
+    def _reworded(self, reason: Reason, row: Floats, states: dict[str, int]) -> Reason | None:
+        """About an input, not about a column that was made of it. None if that says it better."""
+        index = self.derivation.origins.get(reason.tag or "")
+        tag = None if index is None else self.spec.inputs[index]
+        if isinstance(tag, CategoryTag):
+            return None if reason.code in ABOUT_READINGS else replace(reason, tag=tag.name)
+        if not isinstance(tag, CalculatedTag) or reason.code != Code.MISSING:
+            return reason
+        columns = self.derivation.columns
+        causes = [
+            f"{name} {complaint(row[columns[name]], states.get(name))}"
+            for name in operands(tag.formula)
+            if name in states or np.isnan(row[columns[name]])
+        ]
+        cause = ", and ".join(causes[:3]) or "its formula gives no finite number"
+        return replace(reason, message=f"{reason.message} The cause: {cause}.")
+
+    def _origin(self, column: str) -> str:
+        return self.spec.inputs[self.derivation.origins[column]].name
+
+    def _by_input(self, by_column: Iterable[tuple[str, float]]) -> dict[str, float]:
+        totals = {tag.name: 0.0 for tag in self.spec.inputs}
+        for column, amount in by_column:
+            totals[self._origin(column)] += amount
+        return totals
+
+
+@dataclass(frozen=True)
+class DerivedClassifier(Classifier):
+    """It sees the calculated inputs, and no category."""
+
+    spec: SensorSpec
+    inner: Classifier
+    derivation: Derivation
+
+    @property
+    def window(self) -> int:
+        return self.inner.window
+
+    @property
+    def period(self) -> float:
+        return self.inner.period
+
+    def summary(self) -> ModelSummary:
+        return self.inner.summary()
+
+    def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        found = self.inner.diagnose(self.derivation.rows(rows), at)
+        return [
+            replace(one, reasons=self.derivation.explained(one.reasons, rows.values[index]))
+            for one, index in zip(found, at.tolist(), strict=True)
+        ]

@@ -1,0 +1,80 @@
+"""Validates the tags that calculated inputs read, as if those were inputs themselves.
+
+A ratio goes on moving while one of its tags is frozen or reads 9999, so its own checks miss that.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from nowlab_models.core.arrays import Ints
+from nowlab_models.data import CalculatedTag, Expression, History, LabResult, Rows, SensorSpec, Tag
+from nowlab_models.derived.derivation import Derivation
+from nowlab_models.derived.formulas import EQUALITIES
+from nowlab_models.ensemble.tuning import CANDIDATES
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.memory_history import MappedHistory
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.preprocessing.training_inputs import fit_preprocessor
+
+
+@dataclass(frozen=True)
+class OperandChecker:
+    preprocessor: Preprocessor
+    columns: Ints  # among the measured tags
+    results: int  # that it was fitted on
+
+    @property
+    def names(self) -> list[str]:
+        return [tag.name for tag in self.preprocessor.spec.inputs]
+
+    @property
+    def valid(self) -> tuple[Tag, ...]:
+        profile = self.preprocessor.profile
+        return tuple(map(Tag, self.names, profile.valid_low.tolist(), profile.valid_high.tolist()))
+
+    def states(self, rows: Rows, index: int) -> dict[str, int]:
+        """The states from `screening` of the operands that are bad in one measured row."""
+        window = self.preprocessor.grid.looked_back_on(rows, index)
+        own = Rows(rows.times[window], rows.values[window][:, self.columns])
+        states = self.preprocessor.apply(own, len(own) - 1).states.tolist()
+        return {name: state for name, state in zip(self.names, states, strict=True) if state}
+
+
+def fit_operand_checker(
+    spec: SensorSpec, history: History, labels: Labels
+) -> OperandChecker | None:
+    """On the time range of these results, or on all the history if there are none."""
+    formulas = [tag.formula for tag in spec.inputs if isinstance(tag, CalculatedTag)]
+    names = list(dict.fromkeys(_numeric_operands(("", *formulas))))
+    if not names or (span := history.span()) is None:
+        return None
+    derivation, declared = Derivation(spec), {tag.name: tag for tag in spec.inputs}
+    columns = np.array([derivation.columns[name] for name in names])
+    inputs = tuple(declared.get(name, Tag(name)) for name in names)
+    own = SensorSpec(inputs, spec.target, dynamics=spec.dynamics)
+    reader = HistoryReader(
+        MappedHistory(history, partial(_while_running, derivation, columns)), own
+    )
+    ends = Labels.of([LabResult(0, time, time, 0.0) for time in span])
+    preprocessor, _ = fit_preprocessor(own, reader, labels[-CANDIDATES:] if len(labels) else ends)
+    present = replace(preprocessor.grid, lags=np.zeros(1))
+    return OperandChecker(replace(preprocessor, grid=present), columns, len(labels))
+
+
+def _numeric_operands(formula: Expression) -> list[str]:
+    """A tag that is only tested for equality is a state, which may rest or jump as it likes."""
+    if not isinstance(formula, tuple):
+        return [formula] if isinstance(formula, str) else []
+    parts = [one for one in formula[1:] if formula[0] not in EQUALITIES or isinstance(one, tuple)]
+    return [name for part in parts for name in _numeric_operands(part)]
+
+
+def _while_running(derivation: Derivation, columns: Ints, rows: Rows) -> Rows:
+    if not len(rows):
+        return Rows(rows.times, np.empty((0, len(columns))))
+    running = running_rows(derivation.plain_spec, derivation.rows(rows).values)
+    return Rows(rows.times, np.where(running[:, None], rows.values[:, columns], np.nan))

@@ -1,0 +1,79 @@
+"""Lets any method learn from calculated inputs and categories."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from nowlab_models.contract import Classifier, Model, Regressor, Source, TrainingData
+from nowlab_models.derived.derivation import Derivation, Level
+from nowlab_models.derived.levels import MAX_LEVELS, LevelRecord, categories
+from nowlab_models.derived.model import DerivedClassifier, DerivedRegressor
+from nowlab_models.derived.operands import OperandChecker, fit_operand_checker
+from nowlab_models.ensemble.training import checkpoints
+
+
+def train_derived_regressor(
+    data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
+) -> Regressor:
+    """A new level is a new input, so with one it trains from nothing."""
+    spec, base, transferred = data.spec, data.base, data.transferred
+    base = base if isinstance(base, DerivedRegressor) and base.spec == spec else None
+    transferred = transferred if isinstance(transferred, DerivedRegressor) else None
+    record = LevelRecord.of(spec, data.history, data.results, base.record if base else None)
+    levels = tuple(_levels(data, record, transferred))
+    checker = _operand_checker(data, record, base)
+    derivation = Derivation(spec, levels, checker.valid if checker else ())
+    within = record.within(spec, levels)
+
+    def inner_of(model: DerivedRegressor | None) -> Regressor | None:
+        return model.inner if model and model.derivation.levels == levels else None
+
+    plain = replace(
+        data,
+        spec=derivation.plain_spec,
+        history=derivation.history(data.history),
+        results=[one for one, known in zip(data.results, within, strict=True) if known],
+        base=inner_of(base),
+        transferred=inner_of(transferred),
+        source=data.source
+        and Source(Derivation(spec, levels).history(data.source.history), data.source.results),
+        unprecedented=record.unprecedented(spec, levels),
+    )
+    return DerivedRegressor.of(train_inner(plain), derivation, record, checker)
+
+
+def train_derived_classifier(
+    data: TrainingData, train_inner: Callable[[TrainingData], Model]
+) -> Classifier:
+    derivation = Derivation(data.spec)
+    history = derivation.history(data.history)
+    inner = train_inner(replace(data, spec=derivation.plain_spec, history=history))
+    if not isinstance(inner, Classifier):
+        raise TypeError(f"{data.spec.method} did not train a Classifier.")
+    return DerivedClassifier(data.spec, inner, derivation)
+
+
+def _levels(
+    data: TrainingData, record: LevelRecord, transferred: DerivedRegressor | None
+) -> list[Level]:
+    """Those of a source come first, so that its model and the sensor's have the same inputs."""
+    spec = data.spec
+    others = list(transferred.derivation.levels) if transferred else []
+    if data.source is not None and categories(spec):
+        source = LevelRecord.of(spec, data.source.history, data.source.results)
+        others = source.levels(spec, data.text_of)
+    own = record.levels(spec, data.text_of)
+    every = list(
+        dict.fromkeys([*(one for one in others if one.category in categories(spec)), *own])
+    )
+    return every if len(every) <= MAX_LEVELS else own
+
+
+def _operand_checker(
+    data: TrainingData, record: LevelRecord, base: DerivedRegressor | None
+) -> OperandChecker | None:
+    """It is fitted at the checkpoints at which an ensemble is tuned."""
+    sampled = record.labels[record.sampled]
+    labels = sampled[: checkpoints(len(sampled))[-1]]
+    if base and base.operand_checker and base.operand_checker.results == len(labels):
+        return base.operand_checker
+    return fit_operand_checker(data.spec, data.history, labels)

@@ -1,0 +1,39 @@
+"""Periods that a sensor must not learn from."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from nowlab_storage.db.tables import exclusions
+
+
+class StoredExclusion(NamedTuple):
+    id: int
+    start_time: int
+    end_time: int  # included
+    tag: str  # "" for everything
+    note: str
+    actor: str
+    made_at: int
+
+
+_COLUMNS = [exclusions.c[name] for name in StoredExclusion._fields]
+
+
+def list_all(connection: Connection, sensor_id: int) -> list[StoredExclusion]:
+    own = select(*_COLUMNS).where(exclusions.c.sensor_id == sensor_id)
+    ordered = own.order_by(exclusions.c.start_time, exclusions.c.id)
+    return [StoredExclusion(*row) for row in connection.execute(ordered)]
+
+
+def add(connection: Connection, sensor_id: int, **fields: Any) -> StoredExclusion:
+    added = insert(exclusions).values(sensor_id=sensor_id, **fields).returning(*_COLUMNS)
+    return StoredExclusion(*connection.execute(added).one())
+
+
+def change(connection: Connection, exclusion_id: int, **fields: Any) -> None:
+    connection.execute(update(exclusions).where(exclusions.c.id == exclusion_id).values(**fields))
+
+
+def remove(connection: Connection, exclusion_id: int) -> None:
+    connection.execute(delete(exclusions).where(exclusions.c.id == exclusion_id))
