@@ -74,7 +74,7 @@ def test_questions_that_have_no_answer_name_the_cause(site):
     assert "Warming up" in refusal(site, "GET", "/sensors/s/gains")[1]
     site.trained()
     unknown = refusal(site, "POST", "/what-if", {"sensor": "s", "changes": {"TI999": 1}})
-    assert unknown == (422, "'TI999' is not an input of this model.")
+    assert unknown == (422, "'TI999' is not a numeric input of this model.")
     early = refusal(site, "POST", "/what-if", {"sensor": "s", "time": at(-5)})
     assert early[0] == 409 and "no sample" in early[1]
     assert refusal(site, "GET", "/sensors/s/gains", version=99)[0] == 404

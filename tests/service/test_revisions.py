@@ -132,7 +132,7 @@ def test_a_stale_correction_is_a_conflict_that_names_who_changed_what(site):
     ]
     assert all(one["made_at"] and one["time"] == at(0) for one in revisions)
     header = site.http.get("/sensors/s/labels?format=csv").text.splitlines()[0]
-    assert header.endswith("superseded,reason,revision")
+    assert header.endswith("superseded,reason,revision,end,source")
 
 
 def test_a_retry_by_batch_is_known_after_the_batch_has_gone_on(site):

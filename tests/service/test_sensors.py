@@ -16,7 +16,7 @@ from tests.support.site import codes
         ({"inputs": ["a"], "method": "lwpls", "params": {"magic": 1}}, "magic"),
         ({"inputs": ["a"], "timezone": "Mars/Olympus"}, "timezone"),
         ({"inputs": ["a"], "lab_delay": "soon"}, "lab_delay"),
-        ({"inputs": ["a"], "running": {"tag": "b", "above": 1}}, "running.tag"),
+        ({"inputs": ["a"], "running": {"tag": "b"}}, "above, below or both"),
     ],
 )
 def test_bad_settings_are_refused_by_name(site, settings, named):
