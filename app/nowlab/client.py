@@ -1,9 +1,11 @@
 """A typed client for the API."""
 
+import json
 import ssl
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -15,9 +17,10 @@ from pydantic_core import to_json, to_jsonable_python
 
 from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKey, Role
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
+from nowlab.messages.backtests import BacktestReport
 from nowlab.messages.base import Problem
 from nowlab.messages.change_reports import ChangeReport
-from nowlab.messages.files import ImportReport
+from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, ResultPage, SamplePage
 from nowlab.messages.labels import LabelsReport
@@ -46,6 +49,7 @@ When = datetime | str
 Renames = Mapping[str, str] | Sequence[str]  # {"old": "new"}, or ["old:new"]
 Item = Mapping[str, Any] | BaseModel
 File = Path | bytes | Iterable[bytes]
+Progress = Callable[[int, int], None]  # samples done, samples in all
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 POLL_SECONDS = 0.05
@@ -123,6 +127,35 @@ class Client:
     ) -> ChangeReport:
         """All or nothing. Assets and sensors that it does not name stay."""
         return self._call(ChangeReport, "PUT", "/site", site, dry_run=dry_run)
+
+    def create_sensor(
+        self,
+        sensor: str,
+        settings: SensorSettings | Mapping[str, Any],
+        history: File,
+        lab: Path | bytes | None = None,
+        progress: Progress | None = None,
+        lab_reading: Mapping[str, Any] | None = None,
+        **reading: Any,
+    ) -> NewSensorReport:
+        """Make a sensor together with its history: all of it, or nothing.
+
+        The `lab` file is read with the history's options, except those in `lab_reading`.
+        """
+        results = lab.read_bytes() if isinstance(lab, Path) else lab
+        if results == b"":
+            raise ValueError("The lab file is empty.")
+        if isinstance(settings, SensorSettings) and "timezone" not in settings.model_fields_set:
+            settings = settings.model_dump(mode="json", exclude={"timezone"})  # its asset's
+        head = to_json(settings, fallback=lambda number: number.item()) + b"\n"
+        body = chain([head], _pieces(history), _pieces(results or b""))
+        own = to_json(lab_reading).decode() if lab_reading else None
+        query = {**reading, "lab_bytes": len(results or b""), "lab_reading": own}
+        return self._follow(NewSensorReport, _path(sensor), body, query, progress)
+
+    def backtest(self, sensor: str, progress: Progress | None = None) -> BacktestReport:
+        """How it would have done on its stored history, with its present settings."""
+        return self._follow(BacktestReport, _path(sensor, "backtest"), None, {}, progress)
 
     def sensor(self, sensor: str) -> SensorView:
         return self._call(SensorView, "GET", _path(sensor))
@@ -366,6 +399,28 @@ class Client:
         content = None if body is None else to_json(body, fallback=lambda number: number.item())
         return answer.model_validate_json(self._send(verb, path, content, query).content)
 
+    def _follow(
+        self,
+        answer: type[Answer],
+        path: str,
+        content: Iterable[bytes] | None,
+        query: Mapping[str, Any],
+        progress: Progress | None,
+    ) -> Answer:
+        """The outcome of a request whose answer reports on its work, line by line."""
+        last = None
+        with self._http.stream("POST", path, content=content, params=_params(query)) as response:
+            _require_success(response)
+            for event in map(json.loads, _lines(response)):
+                if event["event"] == "progress" and progress:
+                    progress(event["done"], event["total"])
+                last = event if event["event"] in ("done", "problem") else last
+        if last is None:
+            raise httpx.RemoteProtocolError("the answer ended before the work did")
+        if last["event"] == "problem":
+            raise ServiceError(Problem.model_validate(last))
+        return answer.model_validate(last)
+
     def _send(
         self,
         verb: str,
@@ -374,23 +429,42 @@ class Client:
         query: Mapping[str, Any] | None = None,
         patient: bool = False,
     ) -> httpx.Response:
-        params = {
-            name: to_jsonable_python(value)
-            for name, value in (query or {}).items()
-            if value is not None
-        }
         timeout = httpx.Timeout(30, read=None) if patient else self._http.timeout
+        params = _params(query or {})
         response = self._http.request(verb, path, content=content, params=params, timeout=timeout)
-        if response.is_success:
-            return response
-        try:
-            problem = Problem.model_validate_json(response.content)
-        except ValidationError:  # a proxy's own error page
-            detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
-            problem = Problem(
-                title=response.reason_phrase, status=response.status_code, detail=detail
-            )
-        raise ServiceError(problem)
+        _require_success(response)
+        return response
+
+
+def _params(query: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: to_jsonable_python(value) for name, value in query.items() if value is not None}
+
+
+def _require_success(response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    try:
+        problem = Problem.model_validate_json(response.read())
+    except ValidationError:  # a proxy's own error page
+        detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
+        problem = Problem(title=response.reason_phrase, status=response.status_code, detail=detail)
+    raise ServiceError(problem)
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """Not `iter_lines`, which also splits at characters that JSON leaves unescaped."""
+    rest = b""
+    for piece in response.iter_bytes():
+        *complete, rest = (rest + piece).split(b"\n")
+        yield from complete
+
+
+def _pieces(content: File) -> Iterator[bytes]:
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            yield from iter(lambda: file.read(2**20), b"")
+    else:
+        yield from [content] if isinstance(content, bytes) else content
 
 
 def _if_found(get: Callable[[str], Answer], name: str) -> Answer | None:

@@ -12,7 +12,7 @@ from nowlab.times import format_duration
 
 
 def _a_day_or_more(duration: timedelta) -> timedelta:
-    if duration < timedelta(days=1):  # a bare 90 would mean seconds
+    if duration < timedelta(days=1):
         raise ValueError("keep a day or more, such as 400d")
     return duration
 

@@ -12,11 +12,16 @@ OLDEST = to_micros(datetime(1971, 1, 1, tzinfo=UTC))
 CLOCK_SLACK = 24 * 3600 * SECOND
 
 _UNITS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
-_UNIT_SPELLINGS = _UNITS | {"m": 60, "ms": 0.001, "": 1}
-_DURATION_PART = r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*(d|h|min|ms|m|s|$)"
+_UNIT_SPELLINGS = _UNITS | {"m": 60, "ms": 0.001}
+_DURATION_PART = r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*(d|h|min|ms|m|s)"
 
 
 def parse_duration(text: str) -> timedelta:
+    """Only zero needs no unit. Read as seconds, a lab delay of 4 would flatter every model."""
+    if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", bare := text.strip()):
+        if float(bare):
+            raise ValueError(f"{bare} needs a unit, as in {bare}s, {bare}min, {bare}h or {bare}d")
+        return timedelta(0)
     if len(text) > 40 or not re.fullmatch(f"(?:{_DURATION_PART})+", text.strip()):
         raise ValueError(f"{text[:40]!r} is not a duration; write one like 90s, 30min, 4h or 2d")
     parts = re.findall(_DURATION_PART, text)

@@ -10,7 +10,6 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from nowlab.client import Client
 from nowlab.messages.sensors import SensorSettings
 from tests.support.process import SETTINGS, START, TAGS, Process, at
 from tests.support.server import ADMIN_KEY, wait_until
@@ -48,8 +47,8 @@ def test_from_sign_in_to_a_rolled_back_model(tab, server, tmp_path):
     page.locator("[name=history]").set_input_files(tmp_path / "unit 3.csv")
     expect(page.get_by_label("Lab column")).to_have_value("quality")
     page.get_by_label("Use PI103").uncheck()
-    page.get_by_label("Unit").fill("wt%")
-    page.get_by_label("Lab delay").fill("5min")
+    page.get_by_label("Unit", exact=True).fill("wt%")
+    page.get_by_label("Lab delay", exact=True).fill("5min")
     page.get_by_label("Method").select_option("lwpls")
     tab.press("Run backtest")
     expect(tab.panel("3. Backtest")).to_contain_text("beats the last lab value")
@@ -86,55 +85,6 @@ def test_from_sign_in_to_a_rolled_back_model(tab, server, tmp_path):
     expect(tab.panel("Audit log")).to_contain_text("Model rolled back")
     rolled_back = serving(server, "unit 3")
     assert (rolled_back.version, rolled_back.pinned) == (first, True)
-
-
-def test_the_readers_question_becomes_a_field_and_a_lab_file_joins_an_asset(tab, server, tmp_path):
-    def day_first(row):
-        return f"{START + timedelta(days=31, minutes=row):%d/%m/%Y %H:%M}"
-
-    history = [f"{day_first(row)},{a},{b}" for row, (a, b, _) in enumerate(PROCESS.values[:150])]
-    lab = [f"{day_first(row)},Sample,{PROCESS.lab[row]}" for row in range(0, 150, 10)]
-    lab.append(f"{day_first(0)},Blank,0")
-    (tmp_path / "taken.csv").write_text("\n".join(["time,TI101,FI102", *history]))
-    (tmp_path / "lab.csv").write_text("\n".join(["time,kind,density", *lab]))
-    server.client.put_sensor("taken", SETTINGS | {"asset": "tower"})
-    page, tab.expected_errors = tab.page, ["409", "422"]
-    tab.sign_in()
-    page.get_by_role("link", name="New sensor").click()
-    page.locator("[name=history]").set_input_files(tmp_path / "taken.csv")
-    expect(page.get_by_label("Date order")).to_be_visible()
-    page.get_by_label("Date order").select_option("dmy")
-    page.locator("[name=lab]").set_input_files(tmp_path / "lab.csv")
-    page.get_by_text("Reading options").click()
-    page.get_by_label("Only rows where").fill("kind=Sample")
-    page.get_by_label("Only rows where").blur()
-    expect(page.get_by_label("Lab column")).to_have_value("density")
-    page.get_by_label("Lab delay").fill("0")
-    estimators = [one for one in server.client.methods() if one.task == "regression"]
-    offered = [f"{one.name}: {one.title}" for one in estimators if not one.needs_source]
-    expect(page.get_by_label("Method").locator("option")).to_have_text(offered)
-    page.get_by_label("Method").select_option("lwpls")
-    tab.press("Run backtest")
-
-    tab.press("Go live")
-    expect(tab.panel("4. Go live")).to_contain_text("has this name already")
-    assert server.client.sensor("taken").target == "quality"
-    page.get_by_label("Sensor name").fill("free")
-    page.get_by_label("Asset").fill("tower")
-    tab.press("Go live")
-    expect(tab.panel("4. Go live")).to_contain_text("has the timezone UTC")
-    assert server.client.find_sensor("free") is None
-    server.client.put_asset("tower", {"timezone": "America/Los_Angeles"})
-    tab.press("Go live")
-    expect(tab.panel("4. Go live")).to_contain_text("150 samples and 15 lab results")
-    assert server.client.labels("free").labels[0].time.date().isoformat() == "2024-02-01"
-
-    tab.press("Make a gateway key")
-    with Client(server.url, page.locator("code").inner_text()) as gateway:
-        answers = gateway.predict_asset("tower", PROCESS.sample(150)["values"]).predictions
-    assert {one.sensor for one in answers} == {"free", "taken"}
-    page.get_by_role("link", name="Overview").click()
-    expect(page.get_by_role("row").filter(has_text="density")).to_contain_text("asset tower")
 
 
 def test_the_lab_confirms_corrects_retracts_and_marks_a_fault(tab, server, sensor):

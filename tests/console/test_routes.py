@@ -78,8 +78,8 @@ def test_an_outline_names_a_column_that_repeats_the_lab(site):
     rows = [f"2024-01-01T00:{n:02}:00Z,{n % 7},{n * n},{'' if n % 5 else n * n}" for n in range(50)]
     content = "\n".join(["time,flow,analyser,lab", *rows])
     outline = site.http.post("/files/outline", content=content).json()
-    columns = [(one["name"], one["count"], one["same_as"]) for one in outline["columns"]]
-    assert columns == [("flow", 50, None), ("analyser", 50, "lab"), ("lab", 10, None)]
+    columns = [(one["name"], one["count"], list(one["copies"])) for one in outline["columns"]]
+    assert columns == [("flow", 50, []), ("analyser", 50, ["lab"]), ("lab", 10, [])]
 
 
 def backtest_events(site, content, **query):

@@ -1,5 +1,8 @@
 import pytest
 
+from nowlab.files.reader import read_table
+from nowlab.files.table import ReadOptions
+
 
 def table(*times, name="time"):
     return "\n".join([f"{name};x", *(f"{time};{at}" for at, time in enumerate(times))])
@@ -158,3 +161,26 @@ def test_the_time_column_can_be_named(read, refusal):
 )
 def test_an_hour_without_a_colon(read, cell):
     assert read(table(cell)).times == ["2024-03-25 14:00"]
+
+
+@pytest.mark.parametrize(
+    ("day", "minutes", "drift", "asked"),
+    [
+        ("2024-10-27", 10, 0, True),
+        ("2024-10-27", 60, 0, True),
+        ("2024-10-27", 10, 1, True),  # no two rows have one time
+        ("2024-10-20", 10, 0, False),
+    ],
+)
+def test_an_autumn_hour_that_comes_twice_raises_the_question_of_the_zone(
+    tmp_path, day, minutes, drift, asked
+):
+    clock = [*range(0, 180, minutes), *range(120 + drift, 300, minutes)]
+    rows = [f"{day} {at // 60:02}:{at % 60:02},{row * 1.5}" for row, at in enumerate(clock)]
+    (path := tmp_path / "autumn.csv").write_text("\n".join(["time,flow", *rows]))
+    table = read_table(path, ReadOptions())
+    assert (table.zone_question in table.warnings) == asked
+    options = [error.option for error in table.not_samples.values()]
+    assert options == ([] if drift else ["timezone" if asked else "duplicates"])
+    if asked:
+        assert not read_table(path, ReadOptions(timezone="Europe/Rome")).warnings

@@ -43,6 +43,8 @@ GUARDED = {
     "POST /sensors/{sensor}/rename": (ADMINS, REFUSED),
     "GET /site": (READERS, REFUSED),
     "PUT /site": (ADMINS, REFUSED),
+    "POST /sensors/{sensor}": (ADMINS, REFUSED),
+    "POST /sensors/{sensor}/backtest": (READERS, REFUSED),
     "POST /sensors/{sensor}/import": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/samples": (READERS, REFUSED),
     "DELETE /sensors/{sensor}/samples": (ADMINS, REFUSED),

@@ -1,80 +1,87 @@
 """Runs a backtest in a child process for as long as its request lasts, and relays its events."""
 
 import asyncio
-import json
+import pickle
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE, Popen
 
 from fastapi import Request
-from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from nowlab.api.admission import Capacity
-from nowlab.api.bodies import uploaded_file
+from nowlab.api.bodies import writing_to_disk
+from nowlab.api.context import service_of
+from nowlab.api.events import EventStream, NextLine
+from nowlab.api.uploads import uploaded_pair
+from nowlab.backtest.orders import FileOrder, Order
 from nowlab.messages.previews import BacktestQuery
+from nowlab.messages.progress import event_line
+from nowlab.scratch import scratch_folder
+from nowlab.services.monitoring import past
 
-MEDIA_TYPE = "application/x-ndjson"
 MAX_BACKTESTS = 2  # for each API process
-HEARTBEAT_SECONDS = 2.0  # proxies cut a response that is silent for long
 
 _running = Capacity(MAX_BACKTESTS, "backtests")
-_HEARTBEAT = b'{"event":"working"}\n'
-_FAILED = {"event": "problem", "detail": "The backtest broke off. See the service's log."}
+_FAILED = event_line(
+    "problem",
+    title="Internal Server Error",
+    status=500,
+    detail="The backtest broke off. See the service's log.",
+)
 
 
-class _EventStream(StreamingResponse):
-    """A streaming response that closes `resources` however it ends, even if it never began."""
-
-    def __init__(self, events: AsyncIterator[bytes], resources: AsyncExitStack) -> None:
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        super().__init__(events, 200, headers, MEDIA_TYPE)
-        self._resources = resources
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._resources:
-            await super().__call__(scope, receive, send)
-
-
-async def stream_backtest(request: Request, query: BacktestQuery) -> StreamingResponse:
-    """Backtest the uploaded file, and stream progress and findings as JSON lines.
-
-    It is all one request, so replicas need no shared state.
-    """
+async def stream_file_backtest(request: Request, query: BacktestQuery) -> EventStream:
+    """It is all one request, so replicas need no shared state."""
     async with AsyncExitStack() as resources:
         resources.enter_context(_running.place())
-        upload = await resources.enter_async_context(uploaded_file(request))
-        child = await resources.enter_async_context(_child(upload, query))
-        return _EventStream(_events(child), resources.pop_all())
+        history, lab = await resources.enter_async_context(uploaded_pair(request, query.lab_bytes))
+        child = _child(FileOrder(history, lab, query), history.parent)
+        return EventStream(await resources.enter_async_context(child), resources.pop_all())
+
+
+async def stream_sensor_backtest(request: Request, sensor: str) -> EventStream:
+    """This process keeps the outcome until the sensor or its history changes."""
+    service = service_of(request)
+    async with AsyncExitStack() as resources:
+        if kept := await asyncio.to_thread(past.kept_backtest, service.context, sensor):
+            lines = iter([kept, b""])
+            return EventStream(lambda: asyncio.sleep(0, next(lines)), resources)
+        resources.enter_context(_running.place())
+        history, keep = await service.run_on_file(partial(past.read_past, service.context, sensor))
+        with writing_to_disk():
+            folder = resources.enter_context(scratch_folder())
+        child = _child(history, folder, keep)
+        return EventStream(await resources.enter_async_context(child), resources.pop_all())
 
 
 @asynccontextmanager
-async def _child(upload: Path, query: BacktestQuery) -> AsyncIterator[Popen[bytes]]:
-    """Not asyncio's subprocess, which uvicorn's loop lacks on Windows with several workers."""
-    query_file = upload.with_name("query")
-    query_file.write_bytes(query.model_dump_json().encode())
-    command = [sys.executable, "-m", "nowlab.backtest.child", str(upload), str(query_file)]
+async def _child(
+    order: Order, folder: Path, keep: Callable[[bytes], None] = lambda line: None
+) -> AsyncIterator[NextLine]:
+    """`keep` gets the last line of a child that ends well.
+
+    Not asyncio's subprocess, which uvicorn's loop lacks on Windows with several workers.
+    """
+    with writing_to_disk(), (folder / "order").open("wb") as file:
+        await asyncio.to_thread(pickle.dump, order, file)
+    command = [sys.executable, "-m", "nowlab.backtest.child", file.name]
+
+    def output() -> Iterator[bytes]:
+        assert child.stdout is not None
+        last = b""
+        while (line := child.stdout.readline()).endswith(b"\n"):
+            yield (last := line)
+        if child.wait():
+            yield _FAILED
+        else:
+            keep(last)
+
     with Popen(command, stdin=PIPE, stdout=PIPE) as child:
         try:
-            yield child
+            yield partial(asyncio.to_thread, next, output(), b"")
         finally:
             child.kill()
             await asyncio.to_thread(child.wait)
-
-
-async def _events(child: Popen[bytes]) -> AsyncIterator[bytes]:
-    """The child's output lines, with a heartbeat whenever it is silent."""
-    assert child.stdout is not None
-    loop = asyncio.get_running_loop()
-    yield _HEARTBEAT
-    while True:
-        reading = loop.run_in_executor(None, child.stdout.readline)
-        while not (await asyncio.wait([reading], timeout=HEARTBEAT_SECONDS))[0]:
-            yield _HEARTBEAT
-        if not (line := reading.result()).endswith(b"\n"):
-            break
-        yield line
-    if await asyncio.to_thread(child.wait):
-        yield json.dumps(_FAILED).encode() + b"\n"

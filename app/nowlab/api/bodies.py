@@ -4,8 +4,8 @@ import asyncio
 import logging
 import re
 import zlib
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,21 +36,26 @@ class JsonRequest(Request):
         request.scope["headers"] = [*kept, (b"content-type", b"application/json")]
         super().__init__(request.scope, request.receive)
         self._content = body
-        _check_containers(body)
-        try:
-            self._parsed = from_json(body.decode("utf-8-sig"), allow_inf_nan=True)
-        except ValueError as error:
-            raise InvalidError(f"The body is not JSON in UTF-8: {error}.", "body") from None
-        # Each unknown key would cost a validation error of a hundred times its size.
-        if isinstance(self._parsed, dict) and len(self._parsed) > MAX_FIELDS:
-            message = f"The body has more than {MAX_FIELDS} keys. Tags belong under values."
-            raise InvalidError(message, "body")
+        self._parsed = parse_json(body)
 
     async def body(self) -> bytes:
         return self._content
 
     async def json(self) -> Any:
         return self._parsed
+
+
+def parse_json(body: bytes) -> Any:
+    _check_containers(body)
+    try:
+        parsed = from_json(body.decode("utf-8-sig"), allow_inf_nan=True)
+    except ValueError as error:
+        raise InvalidError(f"The body is not JSON in UTF-8: {error}.", "body") from None
+    # Each unknown key would cost a validation error of a hundred times its size.
+    if isinstance(parsed, dict) and len(parsed) > MAX_FIELDS:
+        message = f"The body has more than {MAX_FIELDS} keys. Tags belong under values."
+        raise InvalidError(message, "body")
+    return parsed
 
 
 def _check_containers(body: bytes) -> None:
@@ -84,15 +89,21 @@ async def uploaded_file(request: Request) -> AsyncIterator[Path]:
         message = "Send the file's bytes as the body, not as a form: curl --data-binary @FILE."
         raise InvalidError(message, "body")
     with ExitStack() as cleanup:
-        try:
+        with writing_to_disk():
             path = cleanup.enter_context(scratch_folder()) / "upload"
             with path.open("wb") as file:
                 async for piece in _pieces(request, MAX_FILE_BYTES):
                     await asyncio.to_thread(file.write, piece)
-        except OSError as error:
-            log.warning("An upload cannot be written to the temporary folder: %s", error)
-            raise OverloadedError("The server's disk refuses the file. Send it again.") from None
         yield path
+
+
+@contextmanager
+def writing_to_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("An upload cannot be written to the temporary folder: %s", error)
+        raise OverloadedError("The server's disk refuses the file. Send it again.") from None
 
 
 async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:

@@ -49,6 +49,10 @@ def failure() -> Response:
 
 
 async def _render(_request: Request, error: Exception) -> Response:
+    return response_to(error)
+
+
+def response_to(error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = describe([{**one, "loc": one["loc"][1:]} for one in error.errors()[:5]])
     if isinstance(error, errors.RefusalError):

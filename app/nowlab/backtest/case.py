@@ -14,12 +14,18 @@ from nowlab.files.table import FileResult, ReadOptions, Table
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.messages.sensors import SensorSettings
+from nowlab.services.ingest.file_pairs import (
+    about_lab_file,
+    batch_ends,
+    options_for_pair,
+    require_overlap,
+)
 from nowlab.services.ingest.file_selection import (
     FileData,
-    options_for_pair,
     read_plant_file,
     select_data,
 )
+from nowlab.services.ingest.lab_copies import find_copies, result_steps
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.contract import MIN_RESULTS
@@ -38,6 +44,7 @@ class CaseOptions:
     lab_delay: timedelta = timedelta(0)
     start: datetime | None = None
     by_batch: bool = False  # results are end-of-batch quality
+    lab_reading: ReadOptions | None = None  # where `labels` is read otherwise than the history
 
 
 @dataclass(frozen=True)
@@ -102,14 +109,20 @@ def read_case(
     path: Path, options: CaseOptions, reading: ReadOptions, transferred: bool = False
 ) -> Case:
     """A sensor that is `transferred` to needs no results to start from."""
-    load = read_data(path, options, reading)
+    return case_of(
+        read_data(path, options, reading), options, reading.timezone or "UTC", transferred
+    )
+
+
+def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool = False) -> Case:
+    """`load` is `in_order_of_arrival`."""
+    require_overlap(load, load.results, zone)
     if len(load.results) <= MIN_RESULTS and not transferred:
         raise InvalidError(
             f"{options.target!r} has {len(load.results)} lab results. A sensor needs "
             f"{MIN_RESULTS} to start, and a backtest needs more than that to score it.",
             "target",
         )
-    zone = reading.timezone or "UTC"
     in_history = max(MIN_RESULTS, round(HISTORY_SHARE * len(load.results)))
     if transferred:
         usual = int(load.table.times[load.rows[int(HISTORY_SHARE * len(load.rows))]])
@@ -127,21 +140,28 @@ def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileDat
     named = [*options.inputs, options.target, *filter(None, [options.truth])]
     lab_reading = reading
     if options.labels is not None:
-        reading, lab_reading = options_for_pair(path, options.labels, reading)
+        reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
     table = read_plant_file(path, reading, named if options.inputs else ())
     load = select_data(
         table, choose_inputs(table, options), None if options.labels else options.target
     )
     if options.labels is not None:
-        lab_table = read_plant_file(options.labels, lab_reading, [options.target])
-        require_column(lab_table, options.target, "target")
-        lab = select_data(lab_table, [], options.target, _batch_ends(load).get)
+        with about_lab_file():
+            lab_table = read_plant_file(options.labels, lab_reading, [options.target])
+            require_column(lab_table, options.target, "target")
+            lab = select_data(lab_table, [], options.target, batch_ends(load).get)
         table = replace(table, warnings=table.warnings + lab_table.warnings)
         load = replace(load, table=table, results=lab.results, skipped=load.skipped + lab.skipped)
     else:
         require_column(table, options.target, "target")
+    load = without_copies(load, options)
     if not len(load.rows):
         raise InvalidError("The file has no row with an input reading.", "inputs")
+    return in_order_of_arrival(load, options)
+
+
+def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
+    """Each result gets its arrival time."""
     if options.by_batch:
         load = replace(load, results=_at_batch_ends(load))
     delay = options.lab_delay // MICROSECOND
@@ -155,16 +175,26 @@ def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileDat
     return replace(load, results=sorted(arrived, key=usable_from))
 
 
-def _batch_ends(load: FileData) -> dict[str, int]:
-    batches, times = load.table.batches, load.table.times[load.rows].tolist()
-    return {} if batches is None else dict(zip(batches[load.rows], times, strict=True))
+def without_copies(load: FileData, options: CaseOptions) -> FileData:
+    """Leave out the inputs that repeat the lab's results. Those that were asked for only warn."""
+    found = find_copies(load.table, load.columns, {options.target: result_steps(load.results)})
+    if not found:
+        return load
+    verdict = "flatters a backtest" if options.inputs else "is left out"
+    said = tuple(f"{name} {verdict}. {how[options.target]}" for name, how in found.items())
+    if options.inputs:
+        return replace(load, copies=said)
+    if not (kept := [name for name in load.columns if name not in found]):
+        raise InvalidError(" ".join(["No column could be an input.", *said]), "inputs")
+    samples = select_data(load.table, kept, None)
+    return replace(load, columns=samples.columns, rows=samples.rows, copies=said)
 
 
 def _at_batch_ends(load: FileData) -> list[FileResult]:
     """A batch's last result, drawn no earlier than its end, on whatever row the file has it."""
     if load.table.batches is None:
         raise InvalidError("A batch sensor needs a column of batch ids.", "batch_column")
-    ends = _batch_ends(load)
+    ends = batch_ends(load)
     last = {one.batch or place: one for place, one in enumerate(load.results)}
     return [
         replace(one, drawn=max(one.drawn, ends.get(one.batch, 0))) if one.batch else one
@@ -207,7 +237,7 @@ def _reference(load: FileData, options: CaseOptions, start: int) -> Reference:
 
 
 def _notes(load: FileData) -> tuple[str, ...]:
-    notes = list(load.table.warnings)
+    notes = [*load.copies, *load.table.warnings]
     notes += [f"Skipped {count}: {why}." for why, count in load.skipped.items()]
     notes += [
         f"{name}: {count} cells hold text, not a number."

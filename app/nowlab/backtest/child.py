@@ -1,10 +1,11 @@
 """A backtest as a process of its own, so that it cannot slow or break the API.
 
-Its arguments are the upload and a file with the query. It writes one JSON event a line. It ends
+Its argument is a file with its order. It writes one JSON event a line. It ends
 when its input closes, which also happens when its parent is killed.
 """
 
 import os
+import pickle
 import shutil
 import signal
 import sys
@@ -13,16 +14,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
-
 from nowlab import wiring
 from nowlab.backtest.case import CaseOptions, read_case
 from nowlab.backtest.findings import findings_of
+from nowlab.backtest.orders import FileOrder, Order
 from nowlab.backtest.report import render_report
-from nowlab.backtest.run import run_backtest
-from nowlab.errors import InvalidError, RefusalError
+from nowlab.backtest.run import Backtest, run_backtest
+from nowlab.backtest.stored import backtest_past
+from nowlab.errors import RefusalError
 from nowlab.lifeline import when_input_ends
-from nowlab.messages.previews import BacktestQuery
+from nowlab.messages.progress import event_line
 
 NICENESS = 5  # live estimates come first
 PROGRESS_SECONDS = 0.25
@@ -40,46 +41,50 @@ class ProgressEvents:
             _emit("progress", done=done, total=total)
 
 
-def main(upload: Path, query_file: Path) -> None:
-    """Backtest the uploaded file. Its folder is scratch space, removed here if the parent dies."""
+def main(order_file: Path) -> None:
+    """The file's folder is scratch space, removed here if the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C on the server: its parent cleans up
-    when_input_ends(lambda: _abandon(upload.parent))
-    query = BacktestQuery.model_validate_json(query_file.read_bytes())
+    when_input_ends(lambda: _abandon(order_file.parent))
+    order: Order = pickle.loads(order_file.read_bytes())
     if hasattr(os, "nice"):
         os.nice(NICENESS)
-    tempfile.tempdir = str(upload.parent)
+    tempfile.tempdir = str(order_file.parent)
     wiring.limit_threads()
     try:
-        _run(upload, query)
+        if isinstance(order, FileOrder):
+            backtest, subject = _backtest_files(order), order.query.file_name
+        else:
+            backtest, subject = backtest_past(order, ProgressEvents()), order.name
     except RefusalError as error:
-        _emit("problem", detail=error.detail, field=error.field)
+        _emit(
+            "problem",
+            title="Unprocessable Content",
+            status=422,
+            detail=error.detail,
+            field=error.field,
+        )
+    else:
+        findings = findings_of(backtest)
+        _emit("done", findings=findings, report=render_report(findings, subject))
 
 
-def _run(upload: Path, query: BacktestQuery) -> None:
-    labels = _split_off(upload, query.lab_bytes) if query.lab_bytes else None
-    options = CaseOptions(query.target, query.inputs, labels, lab_delay=query.lab_delay)
-    case = read_case(upload, options, query)
+def _backtest_files(order: FileOrder) -> Backtest:
+    query = order.query
+    options = CaseOptions(
+        query.target,
+        query.inputs,
+        order.lab,
+        lab_delay=query.lab_delay,
+        lab_reading=query.lab_reading,
+    )
+    case = read_case(order.history, options, query)
     unit = query.unit or case.load.table.units.get(query.target, "")
     target = {"name": query.target, "unit": unit, "limits": [query.low, query.high]}
-    backtest = run_backtest(case, {"method": query.method, "target": target}, ProgressEvents())
-    findings = findings_of(backtest)
-    _emit("done", findings=findings, report=render_report(findings, query.file_name))
-
-
-def _split_off(upload: Path, size: int) -> Path:
-    """Move the upload's last bytes into a file of their own."""
-    rest, tail = upload.stat().st_size - size, upload.with_name("labels")
-    if rest <= 0:
-        raise InvalidError("lab_bytes leaves nothing for the history file.", "lab_bytes")
-    with upload.open("r+b") as whole, tail.open("wb") as part:
-        whole.seek(rest)
-        shutil.copyfileobj(whole, part)
-        whole.truncate(rest)
-    return tail
+    return run_backtest(case, {"method": query.method, "target": target}, ProgressEvents())
 
 
 def _emit(event: str, **fields: Any) -> None:
-    sys.stdout.buffer.write(to_json({"event": event, **fields}, inf_nan_mode="null") + b"\n")
+    sys.stdout.buffer.write(event_line(event, **fields))
     sys.stdout.buffer.flush()
 
 
@@ -89,4 +94,4 @@ def _abandon(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nowlab.backtest.findings import ParityPoint
+from nowlab.messages.backtests import ParityPoint
 from nowlab.reports.svg import (
     BOTTOM,
     LEFT,
@@ -15,10 +15,11 @@ from nowlab.reports.svg import (
 )
 
 
-def parity_figure(pairs: Sequence[ParityPoint], reference: str, estimate: str) -> str:
-    """A scatter plot of estimates against reference values."""
+def parity_figure(
+    pairs: Sequence[ParityPoint], values: tuple[float, float], reference: str, estimate: str
+) -> str:
+    """A scatter plot of estimates against reference values, on a scale that spans `values`."""
     size = 400
-    values = [value for pair in pairs for value in (pair.reference, pair.estimate)]
     x, y = Axis.around(values, LEFT, size - RIGHT), Axis.around(values, size - BOTTOM, TOP)
     diagonal = f'<path class="ideal" d="M{x.start},{y.start}L{x.end},{y.end}"/>'
     dots = [circle(x.at(pair.reference), y.at(pair.estimate), 2.2) for pair in pairs]

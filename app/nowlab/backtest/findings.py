@@ -1,16 +1,12 @@
 """A backtest's results, downsampled to a bounded size for the report and the console."""
 
-from datetime import datetime
-
 import numpy as np
-from pydantic import BaseModel
 
 from nowlab.backtest.control_verdict import most_pressing_first
 from nowlab.backtest.play import EstimateSeries
 from nowlab.backtest.run import Backtest
-from nowlab.backtest.scores import Scores, Summary
-from nowlab.messages.gains import GainView
-from nowlab.messages.sensors import SensorSettings, TagRank
+from nowlab.backtest.scores import Scores
+from nowlab.messages.backtests import Findings, ParityPoint
 from nowlab.messages.trends import EstimateEnvelope, LabDot, Trend
 from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
 from nowlab_models.core.arrays import Floats, Ints
@@ -18,27 +14,6 @@ from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import SECOND, to_datetime
 
 BUCKETS = 800
-
-
-class ParityPoint(BaseModel):
-    """One scored reference value, and the estimate for it."""
-
-    time: datetime
-    reference: float
-    estimate: float
-
-
-class Findings(BaseModel):
-    settings: SensorSettings  # what a live sensor needs to give these numbers
-    summary: Summary
-    reference: str | None  # the column that was scored against, if not the lab's
-    trend: Trend
-    pairs: list[ParityPoint]
-    tags: list[TagRank]
-    gains: list[GainView]  # those most in doubt first
-    notes: list[str]
-    samples: int
-    results: int
 
 
 def findings_of(backtest: Backtest) -> Findings:
@@ -62,12 +37,27 @@ def findings_of(backtest: Backtest) -> Findings:
             labels=dots,
         ),
         pairs=_parity_points(scores),
+        scale=_scale(scores, backtest.trace),
         tags=backtest.sensor.learned.tags,
         gains=most_pressing_first(backtest.gains),
         notes=list(case.notes),
         samples=len(case.times),
         results=len(case.load.results),
     )
+
+
+def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
+    """The range of normal running, and of whatever lies within its own width of that."""
+    good, usable = scores.statuses == "good", scores.statuses != "bad"
+    normal = good if good.mean() >= 0.5 else usable if usable.any() else ~usable
+    low, high = np.quantile(scores.reference[normal], [0.02, 0.98], method="nearest")
+    trusted = trace.values[trace.statuses == "good"]
+    low, high = trusted.min(initial=low), trusted.max(initial=high)
+    reach = high - low or np.inf
+    drawn = trace.statuses != "bad"
+    every = np.r_[low, high, scores.reference[usable], trace.lower[drawn], trace.upper[drawn]]
+    near = every[(every >= low - reach) & (every <= high + reach)]
+    return float(near.min()), float(near.max())
 
 
 def _downsampled(series: EstimateSeries, width: int) -> EstimateEnvelope:
@@ -95,6 +85,8 @@ def _parity_points(scores: Scores) -> list[ParityPoint]:
             time=to_datetime(int(scores.times[at])),
             reference=scores.reference[at],
             estimate=scores.estimates[at],
+            lower=scores.lower[at],
+            upper=scores.upper[at],
         )
         for at in np.union1d(even, worst)
     ]

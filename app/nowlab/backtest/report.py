@@ -4,7 +4,7 @@ from importlib import metadata
 from zoneinfo import ZoneInfo
 
 from nowlab.backtest.figures import parity_figure
-from nowlab.backtest.findings import Findings
+from nowlab.messages.backtests import Findings
 from nowlab.messages.gains import GainView
 from nowlab.reports.markup import (
     bullets,
@@ -50,18 +50,21 @@ def _opening(findings: Findings, target: str, file_name: str) -> str:
 
 
 def _trend(findings: Findings, quantity: str) -> str:
-    figure = trend_figure(findings.trend, ZoneInfo(findings.settings.timezone), quantity)
+    figure = trend_figure(
+        findings.trend, ZoneInfo(findings.settings.timezone), quantity, findings.scale
+    )
     caption = (
         f"Line: the estimate. Band: its {findings.summary.nominal_coverage:.0%} interval. "
         f"Dots: {findings.reference or 'lab results'}. Along the foot, a low amber bar marks "
-        "uncertain estimates and a tall red bar bad ones."
+        "uncertain estimates and a tall red bar bad ones. "
+        "Values far from normal running lie at the edge."
     )
     return section("Trend", figure + paragraph(caption, "quiet"))
 
 
 def _parity(findings: Findings, unit: str) -> str:
     reference = with_unit(findings.reference or "Lab", unit)
-    figure = parity_figure(findings.pairs, reference, with_unit("Estimate", unit))
+    figure = parity_figure(findings.pairs, findings.scale, reference, with_unit("Estimate", unit))
     caption = "A perfect sensor would put every dot on the diagonal."
     if len(findings.pairs) < findings.summary.scored:
         caption += f" Shown: {len(findings.pairs)} of the values, with the worst misses."

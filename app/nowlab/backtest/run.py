@@ -87,7 +87,15 @@ def run_backtest(
     source: FileData | None = None,
 ) -> Backtest:
     """`overrides` are sensor settings. `source` is a labeled history to transfer from."""
-    settings = case.settings(overrides or {})
+    return run_with_settings(case, case.settings(overrides or {}), progress, source)
+
+
+def run_with_settings(
+    case: Case,
+    settings: SensorSettings,
+    progress: Progress | None = None,
+    source: FileData | None = None,
+) -> Backtest:
     history, future = split(case.load, case.start)
     with scratch_context() as context:
         sensor = ScratchSensor(context, "backtest", settings)

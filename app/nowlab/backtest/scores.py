@@ -4,38 +4,20 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
 
 from nowlab.backtest import baselines
 from nowlab.backtest.case import Case, Reference
 from nowlab.backtest.play import EstimateSeries
 from nowlab.errors import InvalidError
+from nowlab.messages.backtests import Errors, StatusScore, Summary
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.labels.accuracy import Accuracy, coverage
-from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.arrays import Floats, Ints, Texts
 from nowlab_models.preprocessing.alignment import joined_row
 from nowlab_storage.clock import SECOND
 
+LARGEST_RATIO = 100  # of two errors; beyond it, one is as good as none
 LAST_LAB, PLS_BIAS = "last lab value", "PLS with bias update"
-
-
-class StatusScore(BaseModel):
-    share: float  # of all estimates
-    rmse: float | None
-
-
-class Summary(Accuracy):
-    method: str
-    verdict: str
-    not_identified: tuple[str, ...] = ()  # the inputs whose gains the history leaves open
-    under_control: bool = False  # feedback hides some of those
-    coverage: float
-    nominal_coverage: float
-    scored: int
-    unscored: int  # reference values for which there was no estimate
-    baselines: dict[str, Accuracy]
-    statuses: dict[str, StatusScore]
-    reasons: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -45,6 +27,9 @@ class Scores:
     reference: Floats
     estimates: Floats
     baselines: dict[str, Floats]
+    lower: Floats
+    upper: Floats
+    statuses: Texts  # of the answers for their own samples, which may have had no number
 
 
 def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores:
@@ -62,7 +47,7 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
     others = _baselines(case, case.times[rows], rows, by_batch)
     values = trace.values[at]
     own = Accuracy.of(truth, values)
-    rivals = {
+    rivals: dict[str, Errors] = {
         name: Accuracy.of(truth, found)
         for name, found in others.items()
         if np.isfinite(found).any()
@@ -81,7 +66,17 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
         statuses=_by_status(trace, at, truth),
         reasons=dict(Counter(trace.reasons).most_common()),
     )
-    return Scores(summary, reference.times[kept], truth, values, others)
+    statuses = trace.statuses[rows - (len(case.times) - len(trace.times))]
+    return Scores(
+        summary,
+        reference.times[kept],
+        truth,
+        values,
+        others,
+        trace.lower[at],
+        trace.upper[at],
+        statuses,
+    )
 
 
 def _rows_for(case: Case, reference: Reference, by_batch: bool, joined: bool = True) -> Ints:
@@ -122,18 +117,28 @@ def _ratio(truth: Floats, ours: Floats, theirs: Floats) -> float:
 
 
 def _verdict(method: str, ratios: dict[str, float]) -> str:
-    clauses = []
-    for name, ratio in ratios.items():
-        rival = f"the {name}" if name == LAST_LAB else name
-        if abs(ratio - 1) < 0.005:
-            clauses.append(f"ties with {rival}")
-        elif ratio < 1:
-            clauses.append(f"beats {rival} ({1 - ratio:.0%} less error)")
-        elif np.isfinite(ratio):
-            clauses.append(f"loses to {rival} ({ratio - 1:.0%} more error)")
-        else:
-            clauses.append(f"loses to {rival}, which has no error")
-    return f"{method} {' and '.join(clauses) or 'has no baseline to be compared with'}."
+    clauses = [
+        _comparison(f"the {name}" if name == LAST_LAB else name, ratio)
+        for name, ratio in ratios.items()
+    ]
+    verdict = f"{method} {' and '.join(clauses) or 'has no baseline to be compared with'}."
+    if any(not 1 / LARGEST_RATIO < ratio < LARGEST_RATIO for ratio in ratios.values()):
+        verdict += " So small an error is suspect: check whether an input gives the result away."
+    return verdict
+
+
+def _comparison(rival: str, ratio: float) -> str:
+    if ratio <= 1 / LARGEST_RATIO:
+        return f"beats {rival} (over {1 - 1 / LARGEST_RATIO:.0%} less error)"
+    if abs(ratio - 1) < 0.005:
+        return f"ties with {rival}"
+    if ratio < 1:
+        return f"beats {rival} ({1 - ratio:.0%} less error)"
+    if ratio < 2:
+        return f"loses to {rival} ({ratio - 1:.0%} more error)"
+    if ratio < LARGEST_RATIO:
+        return f"loses to {rival} ({ratio:.1f} times the error)"
+    return f"loses to {rival} (which has next to no error)"
 
 
 def _by_status(trace: EstimateSeries, at: Ints, truth: Floats) -> dict[str, StatusScore]:

@@ -26,11 +26,11 @@ from nowlab.cli import (
     serve,
     site,
 )
+from nowlab.cli.lab_file import option_name
 from nowlab.cli.output import complain
 from nowlab.client import ServiceError
 from nowlab.errors import RefusalError
 from nowlab.messages.base import describe
-from nowlab.messages.files import FileQuery
 
 app = typer.Typer(
     help="An online soft sensor: estimates a lab value now, from process sensors.",
@@ -53,6 +53,7 @@ app.command()(control.equation)
 app.command()(control.reset_bias)
 app.command()(backup.backup)
 app.command()(backup.restore)
+sensors.app.command("backtest")(backtest.backtest_sensor)
 app.add_typer(sensors.app, name="sensors")
 app.add_typer(assets.app, name="assets")
 app.add_typer(site.app, name="site")
@@ -76,7 +77,7 @@ def main() -> None:
 
 
 def _fail(message: str, field: str | None = None) -> None:
-    if field in FileQuery.model_fields:
-        message += f" The option is --{field.replace('_', '-')}."
+    if option := option_name(field):
+        message += f" The option is {option}."
     complain(message)
     sys.exit(1)

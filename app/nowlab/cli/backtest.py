@@ -3,17 +3,19 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from nowlab.cli.columns import Columns, Start, existing, sensor_name
 from nowlab.cli.control import print_gains
-from nowlab.cli.options import AsJson, PlantFile, Remote, grouped, require_folder
+from nowlab.cli.options import AsJson, PlantFile, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, progress_bar, say
 from nowlab.client import Client, ServiceError
 from nowlab.errors import InvalidError
+from nowlab.messages.backtests import Summary
 from nowlab.messages.files import FileQuery
 from nowlab.messages.gains import GainView
 from nowlab.spreadsheets import csv_text
@@ -22,12 +24,14 @@ from nowlab_storage.clock import to_datetime
 if TYPE_CHECKING:
     from nowlab.backtest.case import Case
     from nowlab.backtest.play import EstimateSeries
-    from nowlab.backtest.scores import Summary
 
 SHOWN_GAINS = 10
 
 PredictionsFile = Annotated[
     Path | None, typer.Option(dir_okay=False, help="Write each estimate to this CSV file.")
+]
+ReportFile = Annotated[
+    Path | None, typer.Option(dir_okay=False, help="Write a report to this HTML file.")
 ]
 
 
@@ -41,9 +45,7 @@ def backtest(
         Path | None, typer.Option(exists=True, help="A labeled history to transfer from.")
     ] = None,
     predictions: PredictionsFile = None,
-    report: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Write a report to this HTML file.")
-    ] = None,
+    report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Replay a history with no server, and say whether a sensor would beat the baselines."""
@@ -57,6 +59,7 @@ def backtest(
     wiring.limit_threads()
     require_folder(predictions)
     require_folder(report)
+    columns.warn_of_shared_dates(reading)
     options, overrides = columns.case_options(when.start), columns.overrides()
     method = METHODS.get(str(overrides.get("method")))
     if method is not None and method.classifies:
@@ -74,7 +77,7 @@ def backtest(
     if report is not None:
         report.write_text(render_report(findings_of(result), file.name), "utf-8")
     _print_summary(
-        case, result.scores.summary, result.gains, as_json, learned=result.sensor.learned
+        _facts(case), result.scores.summary, result.gains, as_json, learned=result.sensor.learned
     )
 
 
@@ -102,6 +105,7 @@ def replay(
     from nowlab.backtest.scores import score
 
     require_folder(predictions)
+    columns.warn_of_shared_dates(reading)
     name = sensor_name(sensor, file)
     with remote.client() as client, progress_bar("Replay") as progress:
         known = existing(client, name, columns)
@@ -113,7 +117,34 @@ def replay(
         trace = stream(case, client, name, wait, speed, progress)
         gains = _served_gains(client, name)
     _write_trace(predictions, trace)
-    _print_summary(case, with_gains(score(case, trace, settings), gains).summary, gains, as_json)
+    _print_summary(
+        _facts(case), with_gains(score(case, trace, settings), gains).summary, gains, as_json
+    )
+
+
+@grouped
+def backtest_sensor(
+    sensor: SensorName, remote: Remote, report: ReportFile = None, as_json: AsJson = False
+) -> None:
+    """Say how a sensor would have done on its stored history, with its present settings."""
+    require_folder(report)
+    with remote.client() as client, progress_bar("Backtest") as progress:
+        done = client.backtest(sensor, progress)
+    found = done.findings
+    if report is not None:
+        report.write_text(done.report, "utf-8")
+    facts = _Facts(found.trend.start, [tag.name for tag in found.settings.input_tags], found.notes)
+    _print_summary(facts, found.summary, found.gains, as_json)
+
+
+class _Facts(NamedTuple):
+    start: datetime
+    inputs: Sequence[str]
+    notes: Sequence[str]
+
+
+def _facts(case: "Case") -> _Facts:
+    return _Facts(to_datetime(case.start), case.inputs, case.notes)
 
 
 def _served_gains(client: Client, sensor: str) -> list[GainView]:
@@ -165,21 +196,20 @@ def _write_csv(path: Path | None, header: list[str], rows: Iterable[Sequence[Any
 
 
 def _print_summary(
-    case: "Case", summary: "Summary", gains: list[GainView], as_json: bool, **more: Any
+    facts: _Facts, summary: Summary, gains: list[GainView], as_json: bool, **more: Any
 ) -> None:
     from nowlab.backtest.control_verdict import most_pressing_first
 
     gains = most_pressing_first(gains)
     if as_json:
-        facts = {"start": to_datetime(case.start), "inputs": case.inputs, "notes": case.notes}
-        print_json(dict(summary) | facts | {"gains": gains} | more)
+        print_json(dict(summary) | facts._asdict() | {"gains": gains} | more)
         return
     rows = [(summary.method, summary.rmse, summary.mae, summary.r2, f"{summary.coverage:.0%}")]
     rows += [(name, one.rmse, one.mae, one.r2, "-") for name, one in summary.baselines.items()]
     print_table(["", "RMSE", "MAE", "R²", f"{summary.nominal_coverage:.0%} interval covers"], rows)
     say(summary.verdict)
-    start = cell(to_datetime(case.start))
-    say(f"Scored on {summary.scored} values from {start}, with {len(case.inputs)} inputs.")
+    start = cell(facts.start)
+    say(f"Scored on {summary.scored} values from {start}, with {len(facts.inputs)} inputs.")
     say(
         "Status: "
         + ", ".join(f"{one.share:.0%} {name}" for name, one in summary.statuses.items())
@@ -187,7 +217,7 @@ def _print_summary(
     )
     if summary.unscored:
         say(f"{summary.unscored} values had no estimate to be scored against.")
-    for note in case.notes:
+    for note in facts.notes:
         say(note)
     if doubtful := [one for one in gains if one.advice and one.lower is not None]:
         print_gains(doubtful[:SHOWN_GAINS])

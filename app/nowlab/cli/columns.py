@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, FilePath, field_validator
 
+from nowlab.cli.lab_file import LabOptions, own_reading
 from nowlab.cli.options import json_object
+from nowlab.cli.output import warn
 from nowlab.client import Client
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Duration, Name, Time, parse_item
+from nowlab.messages.files import FileQuery
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.messages.sensors import SensorSettings
 from nowlab.tag_names import tag_key
@@ -20,9 +23,9 @@ if TYPE_CHECKING:
     from nowlab.backtest.case import CaseOptions
 
 
-class Columns(BaseModel):
+class _Roles(BaseModel):
     target: str | None = Field(None, description="The column of lab results.")
-    inputs: list[str] = Field([], description="Input columns, with commas; else all the others.")
+    inputs: list[str] = Field([], description="Input columns, with commas; else all but the lab's.")
     labels: FilePath | None = Field(None, description="A separate file of lab results.")
     truth: str | None = Field(None, description="A column to score against; never an input.")
     lab_delay: Duration = Field(timedelta(0), description="How late results arrive, such as 4h.")
@@ -35,6 +38,8 @@ class Columns(BaseModel):
         """A name with a comma in it goes in double quotes."""
         return [name.strip() for name in next(csv.reader([names], skipinitialspace=True), [])]
 
+
+class Columns(LabOptions, _Roles):
     def case_options(self, start: datetime | None = None) -> "CaseOptions":
         from nowlab.backtest.case import CaseOptions
 
@@ -42,8 +47,30 @@ class Columns(BaseModel):
             raise InvalidError("Name the column of lab results with --target.")
         by_batch = self.overrides().get("batch") is not None
         return CaseOptions(
-            self.target, self.inputs, self.labels, self.truth, self.lab_delay, start, by_batch
+            self.target,
+            self.inputs,
+            self.labels,
+            self.truth,
+            self.lab_delay,
+            start,
+            by_batch,
+            self.lab_reading(),
         )
+
+    def lab_reading(self) -> FileQuery | None:
+        own = own_reading(self)
+        if own is not None and self.labels is None:
+            raise InvalidError("The options for reading a lab file need that file, as --labels.")
+        return own
+
+    def warn_of_shared_dates(self, reading: FileQuery) -> None:
+        """A lab's system often writes dates otherwise than the historian, and 03/04 fits both."""
+        own = self.lab_reading() or FileQuery()
+        if self.labels and reading.date_order and "date_order" not in own.model_fields_set:
+            warn(
+                f"The lab file's dates are read as {reading.date_order} too. "
+                "If they are written otherwise, give --lab-date-order."
+            )
 
     def completed_by(self, sensor: SensorSettings) -> "Columns":
         known = {

@@ -1,6 +1,5 @@
 """The dry run of an import that makes a sensor. It runs on a scratch database, not the service."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,40 +8,34 @@ from nowlab.backtest.run import ACTOR, scratch_context
 from nowlab.client import Client
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.assets import AssetView
-from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.messages.files import FilePairQuery, ImportReport
 from nowlab.messages.samples import SamplesRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.configuration import assets, sensors
+from nowlab.services.configuration.creation import NewSensor, create_sensor
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest import imports, samples
+from nowlab.services.ingest import samples
 
 
 def import_into_scratch(
     client: Client,
     name: str,
     settings: SensorSettings,
-    files: Sequence[tuple[Path, ImportQuery]],
+    files: tuple[Path, Path | None],
+    reading: FilePairQuery,
+    span: tuple[datetime, datetime],
 ) -> list[ImportReport]:
-    """A report for each file and its query. The first file has the samples.
+    """A report for the history file, whose samples have this span, and for any lab file.
 
     An asset that exists is copied first, so that the counts and refusals are the real import's.
     """
     asset = client.find_asset(settings.asset) if settings.asset else None
     with scratch_context() as context:
-
-        def report(path: Path, query: ImportQuery, store: bool = False) -> ImportReport:
-            query = query.model_copy(update={"dry_run": not store})
-            done = imports.import_file(context, ACTOR, name, path, query)
-            return done.model_copy(update={"dry_run": True})
-
         if asset is not None:
             _copy_settings(client, context, asset)
-        sensors.put_sensor(context, ACTOR, name, settings)
-        if asset is not None and asset.counts.samples:
-            span = report(*files[0])
-            _copy_samples(client, context, asset.name, span.first_time, span.last_time)
-        history, *labs = files  # a lab file may be dated by the history's batches
-        return [report(*history, store=bool(labs)), *(report(*lab) for lab in labs)]
+            _copy_samples(client, context, asset.name, *span)
+        made = create_sensor(context, ACTOR, NewSensor(name, settings), *files, reading)
+    return [report.model_copy(update={"dry_run": True}) for report in made.imports]
 
 
 def _copy_settings(client: Client, context: ServiceContext, asset: AssetView) -> None:
@@ -66,5 +59,6 @@ def _copy_samples(
     while start is not None:
         page = client.asset_samples(asset, start=start, end=end, limit=MAX_BATCH)
         items: list[Any] = [one.model_dump(mode="json") for one in page.samples]
-        samples.store_samples(context, SamplesRequest(asset=asset, samples=items))
+        if items:
+            samples.store_samples(context, SamplesRequest(asset=asset, samples=items))
         start = page.next

@@ -1,18 +1,22 @@
 """`nowlab import`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nowlab.cli.columns import Columns, ImportColumns, existing, sensor_name
 from nowlab.cli.options import AsJson, DryRun, PlantFile, Remote, grouped
-from nowlab.cli.output import print_json, progress_bar, say
+from nowlab.cli.output import print_json, progress_bar, say, warn
 from nowlab.cli.uploads import print_report, upload
-from nowlab.client import Client
+from nowlab.client import Client, ServiceError
 from nowlab.errors import InvalidError
-from nowlab.messages.files import FileQuery, ImportQuery
+from nowlab.messages.files import FilePairQuery, FileQuery, ImportReport
 from nowlab.messages.sensors import SensorSettings
+from nowlab_storage.clock import to_datetime
+
+Progress = Callable[[int, int | None], None]
 
 
 @grouped
@@ -28,22 +32,13 @@ def import_file(
     as_json: AsJson = False,
 ) -> None:
     """Load a history file. With --target, a new sensor is made from the file's columns."""
-    name = sensor_name(sensor, file)
-    files = _uploads(file, columns.labels, reading, dry_run)
+    name, new = sensor_name(sensor, file), None
+    columns.warn_of_shared_dates(reading)
     with remote.client() as client, progress_bar("Import") as progress:
-        known = existing(client, name, columns)
-        new = None if known else _new_sensor(client, file, name, columns, reading)
-        if new is not None and dry_run:
-            from nowlab.cli.dry_run import import_into_scratch
-
-            reports = import_into_scratch(client, name, new, files)
+        if existing(client, name, columns):
+            reports = _add_history(client, name, file, columns, reading, dry_run, progress)
         else:
-            if new is not None:
-                client.put_sensor(name, new)
-            reports = [
-                client.import_file(name, upload(path, progress), **query.model_dump(mode="json"))
-                for path, query in files
-            ]
+            new, reports = _make_sensor(client, name, file, columns, reading, dry_run, progress)
     if as_json:
         print_json(reports if columns.labels else reports[0])
         return
@@ -55,26 +50,43 @@ def import_file(
         print_report(report)
 
 
-def _uploads(
-    file: Path, labels: Path | None, reading: FileQuery, dry_run: bool
-) -> list[tuple[Path, ImportQuery]]:
-    """Each file to send, with its query."""
-    if labels is None:
-        return [(file, ImportQuery(**dict(reading), dry_run=dry_run))]
-    from nowlab.services.ingest.file_selection import options_for_pair
+def _add_history(
+    client: Client,
+    name: str,
+    file: Path,
+    columns: Columns,
+    reading: FileQuery,
+    dry_run: bool,
+    progress: Progress,
+) -> list[ImportReport]:
+    def send(path: Path, options: Any, only: str | None = None) -> ImportReport:
+        query = options.model_dump(mode="json") | {"dry_run": dry_run, "only": only}
+        return client.import_file(name, upload(path, progress), **query)
 
-    history, lab = options_for_pair(file, labels, reading)
-    return [
-        (file, ImportQuery(**dict(history), dry_run=dry_run, only="samples")),
-        (labels, ImportQuery(**dict(lab), dry_run=dry_run, only="labels")),
-    ]
+    if columns.labels is None:
+        return [send(file, reading)]
+    from nowlab.services.ingest.file_pairs import lab_refusal, options_for_pair
+
+    history, lab = options_for_pair(file, columns.labels, reading, columns.lab_reading())
+    samples = send(file, history, "samples")
+    try:
+        return [samples, send(columns.labels, lab, "labels")]
+    except ServiceError as error:
+        raise lab_refusal(error.problem.detail, error.problem.field) from None
 
 
-def _new_sensor(
-    client: Client, file: Path, name: str, columns: Columns, reading: FileQuery
-) -> SensorSettings:
-    """Settings for the file's columns, in the zone that is given, else the asset's, else UTC."""
+def _make_sensor(
+    client: Client,
+    name: str,
+    file: Path,
+    columns: Columns,
+    reading: FileQuery,
+    dry_run: bool,
+    progress: Progress,
+) -> tuple[SensorSettings, list[ImportReport]]:
+    """Of the file's columns, in the zone that is given, else the asset's, else UTC."""
     from nowlab.backtest.case import read_data, settings_for
+    from nowlab.cli.dry_run import import_into_scratch
 
     if columns.target is None:
         raise InvalidError(
@@ -84,4 +96,16 @@ def _new_sensor(
     asset = client.find_asset(str(overrides["asset"])) if overrides.get("asset") else None
     zone = reading.timezone or (asset.timezone if asset else None) or "UTC"
     load = read_data(file, columns.case_options(), reading.model_copy(update={"timezone": zone}))
-    return settings_for(load, columns.target, zone, overrides)
+    for sentence in load.copies:
+        warn(sentence)
+    settings = settings_for(load, columns.target, zone, overrides)
+    query = FilePairQuery(**dict(reading), lab_reading=columns.lab_reading())
+    if dry_run:
+        first, last = map(to_datetime, load.table.times[load.rows[[0, -1]]].tolist())
+        files = file, columns.labels
+        return settings, import_into_scratch(client, name, settings, files, query, (first, last))
+    options = query.model_dump(mode="json", exclude_unset=True)
+    made = client.create_sensor(
+        name, settings, upload(file, progress), columns.labels, progress, **options
+    )
+    return settings, made.imports

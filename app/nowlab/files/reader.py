@@ -122,5 +122,6 @@ def _read(layout: FileLayout, options: ReadOptions, expected: Set[str], by_batch
         understood=tuple(dict.fromkeys(notes.understood)),
         warnings=tuple(dict.fromkeys(notes.warnings)),
         not_samples=notes.not_samples if timed else dict.fromkeys(table.columns, undated(layout)),
+        zone_question=notes.zone_question,
         dated=dated,
     )

@@ -79,6 +79,7 @@ class Table:
     warnings: tuple[str, ...] = ()  # those of them that a person should see in any case
     # column -> why its values cannot be samples, though they may be lab results
     not_samples: Mapping[str, FileError] = field(default_factory=dict)
+    zone_question: str | None = None  # the warning, if the times seem to be of another zone
     dated: bool = True  # False if the times are not from the file
     left_out: Mapping[str, str] = field(default_factory=dict)  # column -> why it was not read
     ids: Texts | None = None  # the lab's sample ids; "" where there is none

@@ -36,7 +36,14 @@ def _iso_time(value: Any) -> datetime:
 
 
 def _duration(value: Any) -> timedelta:
-    return value if isinstance(value, timedelta) else parse_duration(str(value))
+    """Text has its unit, and a JSON number is seconds."""
+    if isinstance(value, timedelta):
+        return value
+    return parse_duration(f"{value}s" if type(value) in (int, float) else str(value))
+
+
+def _as_seconds(value: Any) -> Any:
+    return f"{value}s" if isinstance(value, str) and value.replace(".", "", 1).isdigit() else value
 
 
 def _id_text(value: Any) -> Any:
@@ -62,6 +69,7 @@ Duration = Annotated[
     PlainSerializer(format_duration, when_used="json"),
     WithJsonSchema({"type": ["string", "number"], "examples": ["30min", "4h"]}),
 ]
+Span = Annotated[Duration, BeforeValidator(_as_seconds)]  # to look at; programs work it out
 Number = Annotated[float, Field(allow_inf_nan=False, ge=-1e100, le=1e100)]
 ShortText = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=256, pattern=_PRINTABLE)

@@ -1,13 +1,16 @@
 """How to read a file, and what came of importing it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
+from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
 from nowlab.messages.base import Duration, omitted_if_empty
-from nowlab.messages.sensors import Zone
+from nowlab.messages.sensors import SensorView, Zone
+
+Only = Literal["samples", "labels"]
 
 
 class FileQuery(ReadOptions):
@@ -17,9 +20,25 @@ class FileQuery(ReadOptions):
     period: Duration | None = Field(None, description="Time between rows with no time column.")
 
 
+def _parsed(text: Any) -> Any:
+    return from_json(text) if isinstance(text, str) else text
+
+
+class FilePairQuery(FileQuery):
+    """How to read a history file, and the file of lab results that may follow it in the body."""
+
+    lab_bytes: int = Field(
+        0, ge=0, description="So many bytes at the body's end are a separate file of lab results."
+    )
+    lab_reading: Annotated[FileQuery | None, BeforeValidator(_parsed)] = Field(
+        None,
+        description="The lab file's own options, as JSON. It shares the others; null unsets one.",
+    )
+
+
 class ImportQuery(FileQuery):
     dry_run: bool = Field(False, description="Say what would be stored, and store nothing.")
-    only: Literal["samples", "labels"] | None = Field(None, description="Ignore the other kind.")
+    only: Only | None = Field(None, description="Ignore the other kind.")
 
 
 class ImportReport(BaseModel):
@@ -39,3 +58,8 @@ class ImportReport(BaseModel):
     understood: list[str]
     warnings: list[str] = omitted_if_empty([], description="What of that needs a look.")
     dry_run: bool
+
+
+class NewSensorReport(BaseModel):
+    sensor: SensorView
+    imports: list[ImportReport] = Field(description="Of the history, and then of the lab file.")

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from nowlab.messages.base import Duration, Number, ShortText, Word
-from nowlab.messages.files import FileQuery
+from nowlab.messages.files import FilePairQuery
 from nowlab_models.data import DEFAULT_METHOD
 
 
@@ -16,7 +16,7 @@ class FileColumn(BaseModel):
     count: int = Field(description="Cells that hold a number.")
     low: float | None
     high: float | None
-    same_as: str | None = Field(description="A sparser column whose values it repeats.")
+    copies: dict[str, str] = Field(description="Lab columns whose values it repeats, and how.")
 
 
 class FileOutline(BaseModel):
@@ -29,23 +29,22 @@ class FileOutline(BaseModel):
     options: dict[str, str | None] = Field(
         description="Of `where`, `split_by` and `good_quality`, what was applied."
     )
+    zone_question: str | None = Field(description="Why the time zone seems to be another.")
+    lab: "FileOutline | None" = Field(None, description="Of the lab file, if one was sent.")
 
 
-class OutlineQuery(FileQuery):
+class OutlineQuery(FilePairQuery):
     role: Literal["history", "lab"] | None = Field(
         None, description="For one of two files. Options about columns that it lacks are dropped."
     )
 
 
-class BacktestQuery(FileQuery):
+class BacktestQuery(FilePairQuery):
     target: Word = Field(description="The column of lab results.")
     unit: ShortText = Field("", description="The target's unit, if the file does not give it.")
     low: Number | None = Field(None, description="The lowest value that the target can have.")
     high: Number | None = Field(None, description="The highest.")
-    lab_bytes: int = Field(
-        0, ge=0, description="So many bytes at the body's end are a separate file of lab results."
-    )
-    inputs: list[Word] = Field([], description="Every other column of numbers, if left out.")
+    inputs: list[Word] = Field([], description="Else every other column that is no copy of it.")
     lab_delay: Duration = Field(timedelta(0), description="How late results arrive.")
     method: Word = DEFAULT_METHOD
     file_name: ShortText = Field("Uploaded file", description="What the report calls the file.")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from nowlab.messages.base import Duration, Message, Time, Word
+from nowlab.messages.base import Message, Span, Time, Word
 from nowlab.messages.labels import FaultRange, ResultView
 from nowlab_models.reasons import Status
 
@@ -16,7 +16,7 @@ MAX_TREND_TAGS = 4
 class TrendQuery(Message):
     start: Time | None = None
     end: Time | None = Field(None, description="The newest sample or lab result, if left out.")
-    span: Duration | None = Field(
+    span: Span | None = Field(
         None, description="In place of `start`. With neither, about 40 lab results fit."
     )
     buckets: int = Field(600, ge=10, le=MAX_BUCKETS)

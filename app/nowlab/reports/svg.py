@@ -37,8 +37,8 @@ class Axis:
         return Axis(low - margin, high + margin, start, end)
 
     def at(self, value: float) -> float:
-        """The value's pixel position."""
-        share = (value - self.low) / (self.high - self.low)
+        """The value's pixel position, or that of the end beyond which it lies."""
+        share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self) -> list[Tick]:

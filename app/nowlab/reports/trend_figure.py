@@ -22,12 +22,14 @@ GAP_PERIODS = 5  # a longer pause between estimates breaks the line
 _STRIP_HEIGHTS = {"uncertain": 5, "bad": 12}
 
 
-def trend_figure(trend: Trend, zone: ZoneInfo, quantity: str) -> str:
+def trend_figure(
+    trend: Trend, zone: ZoneInfo, quantity: str, scale: tuple[float, float] | None = None
+) -> str:
     """Estimates with their interval, reference values and statuses over time."""
     width, height, served = 920, 330, trend.estimates
     x = Axis(trend.start.timestamp(), trend.end.timestamp(), LEFT, width - RIGHT)
     lab = [dot.value for dot in trend.labels]
-    y = Axis.around([*served.lower, *served.upper, *lab], height - BOTTOM, TOP)
+    y = Axis.around(scale or [*served.lower, *served.upper, *lab], height - BOTTOM, TOP)
     x_pixels = [x.at(time.timestamp()) for time in served.times]
 
     def points(rows: Iterable[int], *columns: Sequence[float | None]) -> str:

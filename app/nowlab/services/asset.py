@@ -141,7 +141,7 @@ class Asset:
         return Asset.load(connection, locked or assets.create(connection, name))
 
     @staticmethod
-    def unsaved(name: str) -> "Asset":
+    def unsaved(name: str | None) -> "Asset":
         """What an asset of this name would be like when it is made."""
         state = AssetState(UNSAVED, name, 0, 0, 0, 0, 0, None)
         return Asset(state, AssetLayout(state, AssetSettings(), [], {}))

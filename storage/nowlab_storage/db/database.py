@@ -78,9 +78,9 @@ class Database:
                 sqlite.checkpoint_if_due(connection, self._log)
 
     @contextmanager
-    def alone(self) -> Iterator[Connection]:
+    def alone(self, patient: bool = False) -> Iterator[Connection]:
         """A transaction that changes the set-up. Only one runs at a time, on any replica."""
-        with self.write() as connection:
+        with self.write(patient) as connection:
             if not self.is_sqlite:
                 connection.execute(text(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})"))
             yield connection

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, update
 
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import assets, sensors
+from nowlab_storage.db.tables import assets, imports, sensors
 
 
 class AssetState(NamedTuple):
@@ -89,6 +89,12 @@ def change_counters(connection: Connection, asset_id: int, **fields: int | None)
 def remove(connection: Connection, asset_id: int) -> None:
     """With all its samples."""
     connection.execute(delete(assets).where(assets.c.id == asset_id))
+
+
+def remove_unused(connection: Connection) -> None:
+    """Those that were begun for a sensor which was never made, once their import is discarded."""
+    needed = (exists().where(table.c.asset_id == assets.c.id) for table in (sensors, imports))
+    connection.execute(delete(assets).where(assets.c.name.is_(None), *(~one for one in needed)))
 
 
 def settings_mark(connection: Connection) -> tuple[Any, ...]:

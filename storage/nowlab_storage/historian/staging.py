@@ -46,6 +46,15 @@ class StagedImport:
         self.updated = 0
         self.replaced: tuple[int, int] | None = None  # time and slot of a reading that it changes
 
+    @property
+    def asset_id(self) -> int:
+        return self._before.id
+
+    def begin(self, connection: Connection) -> None:
+        """Put it on record, which the first samples would otherwise do."""
+        started = insert(imports).values(asset_id=self.asset_id, started_at=now())
+        self._id = connection.scalar(started.returning(imports.c.id))
+
     def add(self, chunk: SampleSet) -> None:
         """Stage samples that are later than all those staged before. NaN is a blank cell."""
         changed, new = self._differences(merge(Readings(chunk, ~np.isnan(chunk.values))))
@@ -127,8 +136,7 @@ class StagedImport:
         for start in range(0, len(pieces), BLOCKS_A_TRANSACTION):
             with self._database.write(patient=self.has_begun) as connection:
                 if self._id is None:
-                    started = insert(imports).values(asset_id=self._before.id, started_at=now())
-                    self._id = connection.scalar(started.returning(imports.c.id))
+                    self.begin(connection)
                 group = pieces[start : start + BLOCKS_A_TRANSACTION]
                 rows = [{"import_id": self._id, **block_fields(piece)} for piece in group]
                 connection.execute(insert(blocks), rows)
@@ -162,6 +170,8 @@ def discard_abandoned(database: Database) -> None:
         abandoned = list(connection.scalars(unpublished))
     for import_id in abandoned:
         _discard(database, import_id)
+    with database.write() as connection:
+        assets.remove_unused(connection)
 
 
 def _discard(database: Database, import_id: int) -> None:

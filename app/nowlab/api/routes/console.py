@@ -4,19 +4,19 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from nowlab.api import backtests
-from nowlab.api.bodies import uploaded_file
+from nowlab.api import backtests, events
 from nowlab.api.context import as_json, caller_of, context_of, service_of
 from nowlab.api.downloads import ALSO_CSV, rows_as_csv
 from nowlab.api.guard import READERS, allow, guarded_router
 from nowlab.api.routes.sensors import FILE_BODY, SensorPath
+from nowlab.api.uploads import uploaded_pair
 from nowlab.console import pages
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Name
 from nowlab.messages.overview import Explained, Overview
 from nowlab.messages.previews import BacktestQuery, FileOutline, OutlineQuery
 from nowlab.messages.trends import ComparisonQuery, Comparisons, Trend, TrendQuery
-from nowlab.services.ingest.file_preview import outline_file
+from nowlab.services.ingest.file_preview import outline_files
 from nowlab.services.monitoring.comparisons import read_comparisons
 from nowlab.services.monitoring.explanations import explain_newest
 from nowlab.services.monitoring.overview import read_overview
@@ -59,17 +59,17 @@ def explanation(request: Request, sensor: SensorPath) -> Explained:
 
 @data.post("/files/outline", openapi_extra=allow(requestBody=FILE_BODY))
 async def outline(request: Request, query: Annotated[OutlineQuery, Query()]) -> FileOutline:
-    """The columns of a history file. Nothing is stored."""
+    """The columns of a history file, and of its lab file. Nothing is stored."""
     service = service_of(request)
     with service.uploads.place():
-        async with uploaded_file(request) as path:
-            return await service.run_on_file(lambda: outline_file(path, query))
+        async with uploaded_pair(request, query.lab_bytes) as (history, lab):
+            return await service.run_on_file(lambda: outline_files(history, lab, query))
 
 
 @data.post(
     "/files/backtest",
     response_class=Response,
-    responses={200: {"content": {backtests.MEDIA_TYPE: {}}}},
+    responses=events.RESPONSES,
     openapi_extra=allow(requestBody=FILE_BODY),
 )
 async def backtest(request: Request, query: Annotated[BacktestQuery, Query()]) -> Response:
@@ -80,7 +80,21 @@ async def backtest(request: Request, query: Annotated[BacktestQuery, Query()]) -
     """
     if check_method(query.method, {}).classifies:
         raise InvalidError(f"{query.method} estimates nothing. Use nowlab backtest.", "method")
-    return await backtests.stream_backtest(request, query)
+    return await backtests.stream_file_backtest(request, query)
+
+
+@data.post(
+    "/sensors/{sensor}/backtest",
+    response_class=Response,
+    responses=events.RESPONSES,
+    openapi_extra=READERS,
+)
+async def backtest_sensor(request: Request, sensor: SensorPath) -> Response:
+    """How it would have done on its stored history, with its present settings. Nothing is stored.
+
+    The answer is that of `/files/backtest`.
+    """
+    return await backtests.stream_sensor_backtest(request, sensor)
 
 
 router = APIRouter()

@@ -1,23 +1,28 @@
 """Sensors, and their history files."""
 
+import asyncio
 import pathlib
 from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Annotated
 
-from fastapi import Path, Query, Request
+from fastapi import Path, Query, Request, Response
 from pydantic import StringConstraints
 
+from nowlab.api import events
 from nowlab.api.bodies import uploaded_file
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
+from nowlab.api.uploads import take_settings, uploaded_pair
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Name
 from nowlab.messages.change_reports import ChangeReport
-from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.messages.files import FilePairQuery, ImportQuery, ImportReport
 from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.messages.sensors import SensorList, SensorView
 from nowlab.messages.settings_files import NewName, SensorDocument
-from nowlab.services.configuration import dry_runs, sensor_names, sensors
+from nowlab.services.configuration import creation, dry_runs, sensor_names, sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports, removal
 
@@ -47,6 +52,15 @@ FILE_BODY = {
     "content": {
         "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
         "text/csv": {"schema": {"type": "string"}, "example": _EXAMPLE_FILE},
+    },
+}
+_NEW_SENSOR_BODY = {
+    "required": True,
+    "content": {
+        "application/octet-stream": {
+            "schema": {"type": "string", "format": "binary"},
+            "example": f'{{"inputs": ["TI101", "FI102"], "target": "butane"}}\n{_EXAMPLE_FILE}',
+        }
     },
 }
 
@@ -86,6 +100,37 @@ def rename_sensor(request: Request, sensor: SensorPath, body: NewName) -> Sensor
     sensor_names.rename_sensor(context, caller.name, sensor, body.name)
     service_of(request).keyring.forget()
     return sensors.get_sensor(context, body.name)
+
+
+@router.post(
+    "/sensors/{sensor}",
+    response_class=Response,
+    responses=events.RESPONSES,
+    openapi_extra=allow(requestBody=_NEW_SENSOR_BODY),
+)
+async def create_sensor(
+    request: Request,
+    sensor: Annotated[Name, Path(examples=["stabilizer"])],
+    query: Annotated[FilePairQuery, Query()],
+) -> Response:
+    """Make a sensor together with its history: all of it, or nothing.
+
+    The body is its settings as one line of JSON, the history file, and the lab file if there is
+    one. The answer is one JSON object a line. Its `event` is `working`, `progress` (with `done`
+    and `total`), and at last `done` (with `sensor` and `imports`) or `problem` (with `detail`).
+    """
+    service, caller = service_of(request), caller_of(request)
+    async with AsyncExitStack() as resources:
+        resources.enter_context(service.uploads.place())
+        history, lab = await resources.enter_async_context(uploaded_pair(request, query.lab_bytes))
+        settings = await asyncio.to_thread(take_settings, history)
+        new = creation.NewSensor(sensor, settings, caller.sensors)
+        await asyncio.to_thread(creation.check_new_sensor, service.context, new)
+        work = partial(
+            creation.create_sensor, service.context, caller.name, new, history, lab, query
+        )
+        lines = await resources.enter_async_context(events.reported(work, service.run_on_file))
+        return events.EventStream(lines, resources.pop_all())
 
 
 @router.get("/sensors/{sensor}", openapi_extra=EVERY_ROLE)

@@ -65,7 +65,7 @@ def settle(
                 f"{cells.values[one]:.12g} and {cells.values[other]:.12g}."
             )
             if keep is None:
-                notes.not_samples[name] = FileError(f"{examples[-1]} {_ADVICE}", "duplicates")
+                notes.not_samples[name] = _refusal(examples[-1], notes.zone_question)
             else:
                 whole[name] = replace(series, columns={name: cells}).table()
                 series = _without(
@@ -76,6 +76,12 @@ def settle(
         stays = f"An input keeps the {keep}. " if keep else ""
         notes.warn(f"{examples[0]} Such pairs in all: {count}. {stays}Lab results are all kept.")
     return settled, whole
+
+
+def _refusal(example: str, zone_question: str | None) -> FileError:
+    if zone_question:
+        return FileError(f"{example} {zone_question}", "timezone")
+    return FileError(f"{example} {_ADVICE}", "duplicates")
 
 
 def _without(series: TimeSeries, name: str, rows: Ints) -> TimeSeries:

@@ -15,6 +15,7 @@ class ReadNotes:
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     not_samples: dict[str, FileError] = field(default_factory=dict)
+    zone_question: str | None = None
 
     def warn(self, sentence: str) -> None:
         self.understood.append(sentence)

@@ -10,7 +10,7 @@ from nowlab.files.reshape.parsing import ParsedColumns
 from nowlab.files.table import DAY, NO_TIME, FileError, ReadOptions
 from nowlab.files.times.dates import ORDER_NAMES
 from nowlab.files.times.sources import TimeSource
-from nowlab.files.times.zones import to_utc
+from nowlab.files.times.zones import repeated_hour, to_utc
 from nowlab.files.values.categorical import Codes
 from nowlab_models.core.arrays import Bools, Ints
 
@@ -49,6 +49,8 @@ class RowTimes:
         times = self._in_utc(time_source, local, tags)
         stamps = self._parsed.stamps[time_source]
         own_zone = time_source.named_utc or stamps.utc[local != NO_TIME].all()
+        if not own_zone:
+            self._question_zone(np.where(stamps.utc, NO_TIME, local), stamps.lines, tags)
         details = [
             ORDER_NAMES.get(order),
             time_source.scale and f"as {time_source.scale}",
@@ -92,6 +94,18 @@ class RowTimes:
             self._notes.skipped["no readable time"] += lost.size
             self._notes.understood.append(f"The first row with no readable time is line {line}.")
         return timed
+
+    def _question_zone(self, local: Ints, lines: Ints, tags: Codes | None) -> None:
+        zone = self._options.timezone or "UTC"
+        if found := repeated_hour(local, zone, tags):
+            row, example = found
+            when = f"{_EPOCH + int(local[row]) * _MICROSECOND:%Y-%m-%d %H:%M}"
+            self._notes.zone_question = (
+                f"From line {lines[row]}, at {when}, an hour comes twice. Clocks went back then in "
+                f"{example} and elsewhere, but not in {zone}, in which the file is read. "
+                "Set timezone to the zone that the file was written in."
+            )
+            self._notes.warn(self._notes.zone_question)
 
     def _local_times(self, time_source: TimeSource) -> tuple[Ints, str]:
         return self._parsed.stamps[time_source].local_times(

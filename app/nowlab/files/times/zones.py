@@ -9,6 +9,18 @@ from nowlab.files.table import DAY, NO_TIME, FileError
 from nowlab.files.values.categorical import Codes
 from nowlab_models.core.arrays import Bools, Ints
 
+# One zone for each local hour that the common rules of daylight saving repeat.
+_SEASONAL_ZONES = (
+    "Europe/Berlin",
+    "Europe/London",
+    "Europe/Helsinki",
+    "America/New_York",
+    "America/Santiago",
+    "Australia/Sydney",
+    "Africa/Cairo",
+)
+_HOUR = DAY // 24
+
 
 def newest_first(times: Ints, tags: Codes | None = None) -> bool:
     """Whether most steps go back in time. With `tags` (a long file), within each tag."""
@@ -43,6 +55,36 @@ def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> In
         second = rows[_second_pass(local[rows])]
         early[second] = late[second]
     return early
+
+
+def repeated_hour(local: Ints, zone: str, tags: Codes | None = None) -> tuple[int, str] | None:
+    """The first row at which local times start an hour again, though clocks in `zone` did not.
+
+    With it comes a zone whose clocks did.
+    """
+    rows = np.flatnonzero(local != NO_TIME)
+    codes = np.zeros(len(local), np.int64) if tags is None else tags
+    if newest_first(local, tags):
+        rows = rows[::-1]
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    steps = np.diff(local[rows])
+    again = (steps <= 0) & (steps > -_HOUR) & (np.diff(codes[rows]) == 0)
+    # Equal times count in a file of hourly rows, but not where rows share their times as a rule.
+    if (steps == 0).sum() > max(2, len(steps) / 100):
+        again &= steps < 0
+    rows = rows[1:][again]
+    if not rows.size:
+        return None
+    rows = rows[~_occurs_twice(local[rows], zone)]
+    for example in _SEASONAL_ZONES:
+        found = rows[_occurs_twice(local[rows], example)]
+        if found.size and 4 * found.size >= rows.size:  # else the file is just not in order
+            return int(found[0]), example
+    return None
+
+
+def _occurs_twice(local: Ints, zone: str) -> Bools:
+    return np.asarray(_in_zone(local, zone, "earliest") != _in_zone(local, zone, "latest"))
 
 
 def _in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) -> Ints:

@@ -73,7 +73,7 @@ def copied_samples(
     with database.alone() as connection:
         destination = Asset.find_or_make(connection, settings.asset)
         destination.require_open_to(allowed)
-        _layout_with(destination, name, with_timezone(destination, name, settings))
+        layout_with(destination, name, with_timezone(destination, name, settings))
         slots = destination.layout.slots_with([*sensor.layout.inputs, *sensor.layout.slots])
         if not dry_run:
             assets.change_setup(connection, destination.id, slots=slots)
@@ -169,13 +169,13 @@ def enrol(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
     """Give a locked asset the tags and the zone of a sensor that is to read it."""
-    layout = _layout_with(asset, name, settings)
+    layout = layout_with(asset, name, settings)
     zone = {"timezone": settings.timezone} if asset.name else {}
     stored = layout.settings.model_dump(mode="json") | zone
     assets.change_setup(connection, asset.id, settings=stored, slots=layout.slots_with(slots))
 
 
-def _layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayout:
+def layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayout:
     """Refuses settings that disagree with the asset's or with its other sensors'."""
     old = asset.layout
     slots = old.slots_with(tag.name for tag in settings.measured_tags)

@@ -45,7 +45,7 @@ def put_sensor(
     based_on: str | None = None,
 ) -> SensorView:
     """Results belong to their target's name, so a new target starts without any, unless renamed."""
-    _check(settings)  # before any samples are copied
+    check_settings(settings)  # before any samples are copied
     with (
         placement.copied_samples(context.database, name, settings, allowed) as copy,
         context.database.alone() as connection,
@@ -73,7 +73,7 @@ def change_sensor(
     copy: SampleCopy | None = None,
 ) -> tuple[Asset, list[Rename]]:
     """In a transaction of `Database.alone`. Returns what `join_histories` needs after it."""
-    _check(settings)
+    check_settings(settings)
     asset = placement.destination_of(connection, name, settings, allowed)
     if based_on is not None:
         found = Sensor.find(connection, name)
@@ -90,8 +90,7 @@ def change_sensor(
     placement.require_operands(asset, settings)
     old = Sensor.find(connection, name)
     if old is None:
-        _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
-        audit.record(connection, actor, "sensor.created", name, **_given(settings))
+        add_sensor(connection, actor, name, settings, asset)
     elif old.settings != settings:
         if old.settings.bias != settings.bias and old.settings.adapt == settings.adapt:
             mark_bias(connection, old)
@@ -102,6 +101,15 @@ def change_sensor(
         if changes := list(map(str, differences(old.settings, settings))):
             audit.record(connection, actor, "sensor.changed", name, changes=changes)
     return asset, renames
+
+
+def add_sensor(
+    connection: Connection, actor: str, name: str, settings: SensorSettings, asset: Asset
+) -> None:
+    """A new sensor on a locked asset, in a transaction of `Database.alone`."""
+    settings = placement.with_timezone(asset, name, settings)
+    _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
+    audit.record(connection, actor, "sensor.created", name, **_given(settings))
 
 
 def require_unchanged(
@@ -153,7 +161,7 @@ def delete_sensor(context: ServiceContext, actor: str, name: str) -> None:
     context.forget(name)
 
 
-def _check(settings: SensorSettings) -> None:
+def check_settings(settings: SensorSettings) -> None:
     check_method(settings.method, settings.params)
     check_control(settings)
 

@@ -4,47 +4,70 @@ from pathlib import Path
 
 import numpy as np
 
-from nowlab.files.table import COLUMN_OPTIONS, Table
+from nowlab.files.table import COLUMN_OPTIONS, NO_TIME, ReadOptions, Table
 from nowlab.messages.previews import FileColumn, FileOutline, OutlineQuery
+from nowlab.services.ingest.file_pairs import about_lab_file, options_for_pair
 from nowlab.services.ingest.file_selection import options_for, read_plant_file, require_samples
+from nowlab.services.ingest.lab_copies import TELLING_VALUES, Steps, column_steps, find_copies
 from nowlab.times import CLOCK_SLACK, OLDEST
 from nowlab_storage.clock import now, to_datetime
 
-PROBED_ROWS = 50
-TELLING_VALUES = 5  # fewer different values could agree by chance
+COMPARED_COLUMNS = 30  # so many possible lab columns are looked for in the history
 
 
-def outline_file(path: Path, query: OutlineQuery) -> FileOutline:
-    options = options_for(path, query) if query.role else query
+def outline_files(path: Path, lab: Path | None, query: OutlineQuery) -> FileOutline:
+    if lab is None:
+        options = options_for(path, query) if query.role else query
+        table = _read(path, options, samples=query.role != "lab")
+        return _outline(table, options, find_copies(table, table.columns, _slow_columns(table)))
+    options, lab_options = options_for_pair(path, lab, query, query.lab_reading)
+    table = _read(path, options, samples=True)
+    with about_lab_file():
+        lab_table = _read(lab, lab_options, samples=False)
+    labs = _lab_columns(lab_table, table)
+    outline = _outline(table, options, find_copies(table, table.columns, labs))
+    return outline.model_copy(update={"lab": _outline(lab_table, lab_options, {})})
+
+
+def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
     table = read_plant_file(path, options)
-    if query.role != "lab" and not table.dated:
+    if samples and not table.dated:
         require_samples(table, table.columns)
+    return table
+
+
+def _slow_columns(table: Table) -> dict[str, Steps]:
+    """Those that could be the lab's, since they change far less often than others."""
+    changes = {name: len(column_steps(table, name).times) for name in table.columns}
+    most = max(changes.values(), default=0)
+    slow = [name for name, count in changes.items() if TELLING_VALUES <= count <= most / 2]
+    return {name: column_steps(table, name) for name in slow[-COMPARED_COLUMNS:]}
+
+
+def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
+    if not lab.dated and lab.batches is not None and history.batches is not None:
+        ends = dict(zip(history.batches, history.times.tolist(), strict=True))
+        times = np.array([ends.get(batch, NO_TIME) for batch in lab.batches], np.int64)
+        order = np.argsort(times)
+        lab = Table(times[order], lab.columns, lab.values[order])
+    return {name: column_steps(lab, name) for name in lab.columns[:COMPARED_COLUMNS]}
+
+
+def _outline(table: Table, options: ReadOptions, copies: dict[str, dict[str, str]]) -> FileOutline:
     times = table.times[(table.times >= OLDEST) & (table.times <= now() + CLOCK_SLACK)]
-    twins = _twins(table)
     return FileOutline(
         rows=len(table.times),
         first_time=to_datetime(int(times[0])) if len(times) else None,
         last_time=to_datetime(int(times[-1])) if len(times) else None,
-        columns=[_column(table, at, twins.get(at)) for at in range(len(table.columns))],
+        columns=[_column(table, at, copies.get(name, {})) for at, name in enumerate(table.columns)],
         understood=list(table.understood),
         left_out=dict(table.left_out),
         options={name: getattr(options, name) for name in COLUMN_OPTIONS},
+        zone_question=table.zone_question,
     )
 
 
-def _twins(table: Table) -> dict[int, str]:
-    """An input that repeats the lab's values would make any backtest look perfect."""
-    twins: dict[int, str] = {}
-    counts = np.isfinite(table.values).sum(axis=0)
-    for at in np.flatnonzero(counts < counts.max(initial=0)).tolist():
-        probe = table.values[np.flatnonzero(np.isfinite(table.values[:, at]))[-PROBED_ROWS:]]
-        if len(np.unique(probe[:, at])) >= TELLING_VALUES:
-            same = (probe == probe[:, [at]]).all(axis=0) & (counts > counts[at])
-            twins |= dict.fromkeys(np.flatnonzero(same).tolist(), table.columns[at])
-    return twins
-
-
-def _column(table: Table, at: int, same_as: str | None) -> FileColumn:
+def _column(table: Table, at: int, copies: dict[str, str]) -> FileColumn:
     name = table.columns[at]
     own = table.own_clock.get(name)
     cells = table.values[:, at] if own is None else own.values[:, 0]
@@ -55,5 +78,5 @@ def _column(table: Table, at: int, same_as: str | None) -> FileColumn:
         count=len(good),
         low=float(good.min()) if len(good) else None,
         high=float(good.max()) if len(good) else None,
-        same_as=same_as,
+        copies=copies,
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nowlab.errors import InvalidError, TooLargeError
-from nowlab.files.table import COLUMN_OPTIONS, NO_TIME, FileError, FileResult, ReadOptions, Table
+from nowlab.files.table import NO_TIME, FileError, FileResult, ReadOptions, Table
 from nowlab.limits import MAX_IMPORTED_RESULTS
 from nowlab.processor import require_polars
 from nowlab.tag_names import tag_key
@@ -37,6 +37,7 @@ class FileData:
     rows: Ints  # those that are samples
     results: Sequence[FileResult]
     skipped: Counter[str]
+    copies: tuple[str, ...] = ()  # a sentence for each input that repeats the lab's results
 
     def values(self, rows: Ints) -> Floats:
         return self.table.values[rows[:, None], list(self.columns.values())]
@@ -49,23 +50,6 @@ def read_plant_file(path: Path, options: ReadOptions, expected: Sequence[str] = 
 
     with _as_refusal():
         return read_table(path, options, expected, by_batch=True)
-
-
-def options_for_pair(
-    history: Path, lab: Path, options: ReadOptions
-) -> tuple[ReadOptions, ReadOptions]:
-    """Each file's share of the options. What fits neither stays for both, to be refused."""
-    require_polars()
-    from nowlab.files.layout.selectors import terms
-
-    shares = [options_for(path, options) for path in (history, lab)]
-    stray = {
-        name: given
-        for name in COLUMN_OPTIONS
-        if (given := getattr(options, name))
-        and set(terms(given)) - {term for one in shares for term in terms(getattr(one, name))}
-    }
-    return shares[0].model_copy(update=stray), shares[1].model_copy(update=stray)
 
 
 def options_for(path: Path, options: ReadOptions) -> ReadOptions:

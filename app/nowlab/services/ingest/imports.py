@@ -5,15 +5,22 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
-from nowlab.files.table import FileResult, Table
+from nowlab.files.table import FileResult, ReadOptions, Table
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
-from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.messages.files import ImportQuery, ImportReport, Only
 from nowlab.services.asset import UNSAVED, Asset, just_deleted
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_for_targets
+from nowlab.services.ingest.file_selection import (
+    BatchEnd,
+    FileData,
+    read_plant_file,
+    select_data,
+    select_for_targets,
+)
 from nowlab.services.labels.importing import ImportedResults, import_results
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
@@ -42,16 +49,19 @@ def import_file(
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
-    targets = _targets(asset, [name], query)
-    tags = [] if query.only == "labels" else [tag.name for tag in asset.layout.tags.values()]
-    table = _read(asset, path, query, [*tags, *targets.values()])
-    load, results = select_for_targets(
-        table, tags, list(targets.values()), partial(_batch_end, context, asset)
-    )
+    load = read_for_sensor(asset, name, path, query, query.only, partial(batch_end, context, asset))
     if len(load.rows):
         asset.require_open_to(allowed)
-    by_sensor = {name: results.get(targets.get(name, ""), [])}
-    return _import(context, actor, asset, [sensor], load, by_sensor, query.dry_run)
+    return _import(context, actor, asset, [sensor], load, {name: load.results}, query.dry_run)
+
+
+def read_for_sensor(
+    asset: Asset, name: str, path: Path, options: ReadOptions, only: Only | None, ends: BatchEnd
+) -> FileData:
+    targets = _targets(asset, [name], only)
+    tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
+    table = _read(asset, path, options, [*tags, *targets.values()])
+    return select_data(table, tags, targets.get(name), ends)
 
 
 def import_into_asset(
@@ -68,7 +78,7 @@ def import_into_asset(
         asset = context.asset(connection, state) if state else Asset.unsaved(name)
         sensors = context.sensors_of(connection, asset)
     asset.require_open_to(allowed)
-    layout, targets = asset.layout, _targets(asset, asset.layout.sensors, query)
+    layout, targets = asset.layout, _targets(asset, asset.layout.sensors, query.only)
     table = _read(asset, path, query, [*layout.slots, *targets.values()])
     only_lab = {one.target_key for one in layout.sensors.values()} - {
         key for key, tag in layout.tags.items() if tag.sensors
@@ -78,7 +88,7 @@ def import_into_asset(
     )
     parse_item(AssetSettings, {"tags": tags})  # refuses a title that cannot be a tag's name
     load, results = select_for_targets(
-        table, tags, list(dict.fromkeys(targets.values())), partial(_batch_end, context, asset)
+        table, tags, list(dict.fromkeys(targets.values())), partial(batch_end, context, asset)
     )
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
     _require_one_quality(context, [sensor for sensor in sensors if by_sensor.get(sensor.name)])
@@ -115,21 +125,21 @@ def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> N
                     )
 
 
-def _targets(asset: Asset, sensors: Collection[str], query: ImportQuery) -> dict[str, str]:
+def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[str, str]:
     """The name of each sensor's target, if lab results are wanted."""
     return {
         name: settings.target_tag.name
         for name, settings in asset.layout.sensors.items()
-        if name in sensors and settings.target_tag and query.only != "samples"
+        if name in sensors and settings.target_tag and only != "samples"
     }
 
 
-def _read(asset: Asset, path: Path, query: ImportQuery, expected: Sequence[str]) -> Table:
+def _read(asset: Asset, path: Path, query: ReadOptions, expected: Sequence[str]) -> Table:
     options = query.model_copy(update={"timezone": query.timezone or asset.layout.zone.key})
     return read_plant_file(path, options, expected)
 
 
-def _batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:
+def batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:
     with context.database.read() as connection:
         span = asset.reader(connection).batch_span(batch)
     return span[1] if span else None
@@ -165,7 +175,7 @@ def _import(
                 _require_same(sensors, context.sensors_of(connection, asset))
         staged = StagedImport(context.database, asset.state, dry_run)
         try:
-            for chunk in _chunks(load, asset.layout.slots_with(load.columns)):
+            for chunk in sample_chunks(load, asset.layout.slots_with(load.columns)):
                 staged.add(chunk)
             outcomes = (
                 {}
@@ -173,7 +183,7 @@ def _import(
                 else _finish(context, actor, asset, results, staged, dry_run)
             )
             if outcomes is not None:
-                return _report(asset, load, results, staged, outcomes, dry_run, per_sensor)
+                return import_report(asset, load, results, staged, outcomes, dry_run, per_sensor)
         except AssetDeletedError:
             raise just_deleted(asset.name) from None
         finally:
@@ -202,7 +212,6 @@ def _finish(
 ) -> dict[str, ImportedResults] | None:
     """What became of each sensor's lab results, or None when the import must be staged again."""
     outcomes = {}
-    updated = {"updated_samples": staged.updated} if staged.updated else {}
     database = context.database
     with database.read() if dry_run else database.write(patient=staged.has_begun) as connection:
         locked = context.refreshed(connection, asset, lock=not dry_run)
@@ -214,12 +223,9 @@ def _finish(
         if not dry_run:
             staged.publish(connection, locked.state)
         for sensor in sensors:
-            outcomes[sensor.name] = import_results(
-                connection, sensor, actor, results[sensor.name], dry_run
+            outcomes[sensor.name] = enter_results(
+                connection, actor, sensor, results[sensor.name], staged, dry_run
             )
-            stored = {"samples": staged.added, "labels": outcomes[sensor.name].stored}
-            if not dry_run and (staged.updated or any(stored.values())):
-                audit.record(connection, actor, "file.imported", sensor.name, **stored, **updated)
         if not sensors and not dry_run and (staged.added or staged.updated):
             audit.record(
                 connection,
@@ -228,12 +234,32 @@ def _finish(
                 None,
                 asset=asset.name,
                 samples=staged.added,
-                **updated,
+                **_updated(staged),
             )
     return outcomes
 
 
-def _chunks(load: FileData, tags: Sequence[str]) -> Iterator[SampleSet]:
+def enter_results(
+    connection: Connection,
+    actor: str,
+    sensor: Sensor,
+    results: Sequence[FileResult],
+    staged: StagedImport,
+    dry_run: bool,
+) -> ImportedResults:
+    """Once the samples are published. The audit log gets one entry for both."""
+    outcome = import_results(connection, sensor, actor, results, dry_run)
+    stored = {"samples": staged.added, "labels": outcome.stored} | _updated(staged)
+    if not dry_run and any(stored.values()):
+        audit.record(connection, actor, "file.imported", sensor.name, **stored)
+    return outcome
+
+
+def _updated(staged: StagedImport) -> dict[str, int]:
+    return {"updated_samples": staged.updated} if staged.updated else {}
+
+
+def sample_chunks(load: FileData, tags: Sequence[str]) -> Iterator[SampleSet]:
     """The file's samples, with one column for each of the asset's tags."""
     slot_of = {tag_key(tag): slot for slot, tag in enumerate(tags)}
     table, slots = load.table, [slot_of[tag_key(name)] for name in load.columns]
@@ -250,7 +276,7 @@ def _chunks(load: FileData, tags: Sequence[str]) -> Iterator[SampleSet]:
         start = end
 
 
-def _report(
+def import_report(
     asset: Asset,
     load: FileData,
     results: Results,

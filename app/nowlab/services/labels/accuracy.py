@@ -5,17 +5,13 @@ Otherwise a model could improve its score by giving up on hard samples.
 """
 
 import numpy as np
-from pydantic import BaseModel
 
+from nowlab.messages.backtests import Errors
 from nowlab.messages.models import OffSpecCalls
 from nowlab_models.core.arrays import Floats, Ints
 
 
-class Accuracy(BaseModel):
-    rmse: float
-    mae: float
-    r2: float | None
-
+class Accuracy(Errors):
     @staticmethod
     def of(reference: Floats, values: Floats) -> "Accuracy":
         """Over the values that are not NaN, of which there must be one."""

@@ -48,15 +48,26 @@ export class EstimateChart extends TimeChart {
     Object.assign(this, { unit: target.unit, servedFor });
   }
 
-  draw(trend) {
+  /** `scale` is the range of values to show, where the caller knows better. */
+  draw(trend, scale = null) {
     const timed = (item) => ({ ...item, iso: item.time, time: seconds(item.time) });
     this.buckets = bucketsOf(trend.estimates);
     this.results = trend.labels.map(timed);
     this.changes = trend.changes.map(timed);
     this.marks = trend.faults.map((mark) => ({ ...timed(mark), end: seconds(mark.end) }));
-    // A mistyped result must not flatten the trend. It is drawn at the edge instead.
-    const trusted = this.results.filter((result) => !result.suspect).map((result) => result.value);
-    this.present(trend, [...trend.estimates.lower, ...trend.estimates.upper, ...trusted]);
+    this.present(trend, scale ?? this.#trustedValues());
+  }
+
+  /** A mistyped result or a shutdown must not flatten the trend. Results are drawn at the edge. */
+  #trustedValues() {
+    const usable = this.buckets.filter(({ status }) => status !== "bad");
+    const mostly = 2 * usable.length >= this.buckets.length; // a wide bucket has its worst status
+    const stops = mostly ? runsOf(this.buckets, ({ status }) => status === "bad") : [];
+    const stopped = (time) => stops.some((run) => run[0].time <= time && time <= run.at(-1).time);
+    return [
+      ...(mostly ? usable : this.buckets).flatMap(({ lower, upper }) => [lower, upper]),
+      ...this.results.filter((one) => !one.suspect && !stopped(one.time)).map((one) => one.value),
+    ];
   }
 
   paint(pen) {

@@ -1,4 +1,4 @@
-// Estimates against the lab. A point is {time, lab, estimate, lower?, upper?, suspect?}.
+// Estimates against the lab. A point is {time, lab, estimate, lower?, upper?, suspect?, offScale?}.
 
 import { svg } from "../dom.js";
 import { number, stamp, titled, withUnit } from "../format.js";
@@ -45,9 +45,9 @@ export function errorPlot(points, unit, zone) {
   );
 }
 
-/** A mistyped result must not squeeze the others into a corner. It is drawn at the edge instead. */
+/** A typo or a shutdown must not squeeze the others into a corner. It is drawn at the edge. */
 function scaled(points) {
-  const trusted = points.filter((point) => !point.suspect);
+  const trusted = points.filter((point) => !point.suspect && !point.offScale);
   return trusted.length ? trusted : points;
 }
 

@@ -1,32 +1,63 @@
-// From a history file to a live sensor, in four steps. Changing one discards those after it.
+// From a history file to a live sensor, in four steps.
+// A change to one discards the backtest after it, but keeps what was typed and what was made.
 
 import { fill, h } from "../dom.js";
-import { backtestStep } from "../setup/backtest.js";
-import { columnsStep } from "../setup/columns.js";
+import { backtestPanel } from "../setup/backtest.js";
+import { columnsStep, newDraft } from "../setup/columns.js";
 import { fileStep } from "../setup/file.js";
-import { goLiveStep } from "../setup/go-live.js";
+import { goLiveStep, stem } from "../setup/go-live.js";
+import { nextSteps } from "../setup/next-steps.js";
+import { followWork } from "../setup/progress.js";
+import { within } from "../signals.js";
 
 export function newSensorPage(signal) {
   const [columns, backtest, goLive] = [new Slot(signal), new Slot(signal), new Slot(signal)];
   const clear = (...slots) => slots.forEach((slot) => slot.clear());
+  const draft = newDraft();
 
   function pickColumns(upload) {
     const changed = () => clear(backtest, goLive);
-    columns.show(() => columnsStep(upload, changed, (choice) => test(upload, choice)));
+    columns.show(() => columnsStep(upload.outline, draft, changed, (ask) => test(upload, ask)));
   }
 
   function test(upload, choice) {
     goLive.clear();
-    const passed = (settings) => goLive.show(() => goLiveStep(upload, settings));
-    backtest.show((running) => backtestStep(running, upload, choice, passed));
+    backtest.show((shown) =>
+      backtestPanel(shown, {
+        title: "3. Backtest",
+        subject: stem(upload.name),
+        run: (advance) => runBacktest(shown, upload, choice, advance),
+        passed: ({ settings }) =>
+          goLive.show((open) => goLiveStep(open, upload, settings, { busy, made })),
+      }),
+    );
     backtest.element.scrollIntoView({ block: "nearest" });
   }
 
+  function busy(state) {
+    file.inert = columns.element.inert = state;
+  }
+
+  function made(outcome) {
+    goLive.clear();
+    steps.append(nextSteps(outcome));
+    steps.lastChild.scrollIntoView({ block: "nearest" });
+  }
+
   const file = fileStep(signal, () => clear(columns, backtest, goLive), pickColumns);
-  return [
-    h("div", { class: "title" }, h("h1", "New sensor")),
-    h("div", { class: "stack" }, file, columns.element, backtest.element, goLive.element),
-  ];
+  const steps = h("div", { class: "stack" }, file, columns.element, backtest.element, goLive.element);
+  return [h("div", { class: "title" }, h("h1", "New sensor")), steps];
+}
+
+/** Ending the request ends the backtest. */
+function runBacktest(shown, { name, query, parts }, choice, advance) {
+  const ending = within(shown);
+  const request = {
+    query: { ...query, ...choice, file_name: name },
+    body: new Blob(parts),
+    signal: ending.signal,
+  };
+  return { outcome: followWork("files/backtest", request, advance), cancel: () => ending.abort() };
 }
 
 /** A step's place on the page. Clearing it ends whatever the step has running. */

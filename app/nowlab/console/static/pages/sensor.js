@@ -8,6 +8,7 @@ import { empty, quiet } from "../parts/layout.js";
 import { poll } from "../poll.js";
 import { OVERVIEW, reopen, sensorLink } from "../routes.js";
 import { within } from "../signals.js";
+import { backtestTab } from "./backtest.js";
 import { controlTab } from "./control.js";
 import { labTab } from "./lab.js";
 import { modelsTab } from "./models.js";
@@ -16,6 +17,7 @@ import { trendTab } from "./trend.js";
 const TABS = {
   trend: ["Trend", trendTab],
   lab: ["Lab", labTab],
+  backtest: ["Backtest", backtestTab],
   models: ["Models", modelsTab],
   control: ["Control", controlTab],
 };

@@ -9,6 +9,7 @@ import { inputTable, rankedInputs } from "../parts/inputs.js";
 import { empty, failure, note, panel } from "../parts/layout.js";
 import { TrendPanel } from "../parts/trend-panel.js";
 import { poll } from "../poll.js";
+import { backtestUntilLive } from "./backtest.js";
 
 const COMPARED = 300;
 const MAX_DRAWN_TAGS = 4;
@@ -19,6 +20,7 @@ export function trendTab(signal, sensor) {
   trend.onrange = watchAccuracy(signal, sensor, trend, parity, errors);
   watchNewest(signal, sensor, trend, why, inputs);
   return [
+    backtestUntilLive(signal, sensor),
     trend.element,
     h(
       "div",

@@ -1,0 +1,45 @@
+"""The reading options of a separate lab file: `--lab-sheet` beside `--sheet`, and so on."""
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, Field, create_model
+
+from nowlab.errors import InvalidError
+from nowlab.messages.base import parse_item
+from nowlab.messages.files import FileQuery
+
+_PREFIX = "lab_"
+
+
+def option_name(field: str | None) -> str | None:
+    """The option that stands for a refusal's field, if it is one for reading a file."""
+    name = (field or "").replace("lab_reading.", _PREFIX)
+    known = name.removeprefix(_PREFIX) in FileQuery.model_fields
+    return f"--{name.replace('_', '-')}" if known else None
+
+
+_FIELDS: dict[str, Any] = {
+    _PREFIX + name: (
+        str | None,
+        Field(None, description=f"{option_name(name)} for --labels alone."),
+    )
+    for name in FileQuery.model_fields
+}
+if TYPE_CHECKING:
+
+    class LabOptions(BaseModel): ...
+
+else:
+    LabOptions = create_model("LabOptions", **_FIELDS)
+
+
+def own_reading(options: BaseModel) -> FileQuery | None:
+    """Those of `LabOptions` that were given. An empty one unsets the history's."""
+    given = {
+        name.removeprefix(_PREFIX): getattr(options, name) or None
+        for name in options.model_fields_set & _FIELDS.keys()
+    }
+    try:
+        return parse_item(FileQuery, given) if given else None
+    except InvalidError as error:
+        raise InvalidError(_PREFIX + error.detail, f"lab_reading.{error.field}") from None

@@ -1,0 +1,63 @@
+"""What a backtest found."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from nowlab.messages.gains import GainView
+from nowlab.messages.sensors import SensorSettings, TagRank
+from nowlab.messages.trends import Trend
+
+
+class Errors(BaseModel):
+    rmse: float
+    mae: float
+    r2: float | None
+
+
+class StatusScore(BaseModel):
+    share: float  # of all estimates
+    rmse: float | None
+
+
+class Summary(Errors):
+    method: str
+    verdict: str
+    not_identified: tuple[str, ...] = ()  # the inputs whose gains the history leaves open
+    under_control: bool = False  # feedback hides some of those
+    coverage: float
+    nominal_coverage: float
+    scored: int
+    unscored: int  # reference values for which there was no estimate
+    baselines: dict[str, Errors]
+    statuses: dict[str, StatusScore]
+    reasons: dict[str, int]
+
+
+class ParityPoint(BaseModel):
+    """One scored reference value, and the estimate for it."""
+
+    time: datetime
+    reference: float
+    estimate: float
+    lower: float
+    upper: float
+
+
+class Findings(BaseModel):
+    settings: SensorSettings  # what a live sensor needs to give these numbers
+    summary: Summary
+    reference: str | None  # the column that was scored against, if not the lab's
+    trend: Trend
+    pairs: list[ParityPoint]
+    scale: tuple[float, float]  # what a plot should span; a shutdown's values lie outside
+    tags: list[TagRank]
+    gains: list[GainView]  # those most in doubt first
+    notes: list[str]
+    samples: int
+    results: int
+
+
+class BacktestReport(BaseModel):
+    findings: Findings
+    report: str = Field(description="The same as one HTML page.")

@@ -1,0 +1,181 @@
+"""Makes a sensor together with its history: all of it or, whatever fails, none.
+
+The samples are staged where no reader looks. One transaction then makes the sensor, publishes them
+and enters the lab results.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.files import FilePairQuery, NewSensorReport
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.asset import UNSAVED, Asset, just_deleted
+from nowlab.services.configuration import placement, sensors
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest import imports
+from nowlab.services.ingest.file_pairs import (
+    about_lab_file,
+    batch_ends,
+    options_for_pair,
+    require_overlap,
+)
+from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.labels.importing import ImportedResults
+from nowlab.services.sensor import Sensor
+from nowlab_storage.db.database import Database, StorageUnavailableError
+from nowlab_storage.historian import assets
+from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
+
+# Samples stored and samples in all. If it raises, nothing is made.
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class NewSensor:
+    name: str
+    settings: SensorSettings
+    allowed: Collection[str] | None = None  # the sensors that the sender's key covers
+
+    def future_asset(self, connection: Connection) -> Asset:
+        """Its asset, laid out as it will be with this sensor. Refuses what cannot be made."""
+        sensors.check_settings(self.settings)
+        if Sensor.find(connection, self.name) is not None:
+            raise ConflictError(
+                f"The sensor {self.name!r} exists already. Take another name.", "sensor"
+            )
+        named = self.settings.asset
+        if state := assets.find(connection, named) if named else None:
+            asset = Asset.load(connection, state)
+            asset.require_open_to(self.allowed)
+        else:
+            asset = Asset.unsaved(named)
+        settings = placement.with_timezone(asset, self.name, self.settings)
+        return replace(asset, layout=placement.layout_with(asset, self.name, settings))
+
+
+def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:
+    with context.database.read() as connection:
+        new.future_asset(connection)
+
+
+def create_sensor(
+    context: ServiceContext,
+    actor: str,
+    new: NewSensor,
+    history: Path,
+    lab: Path | None,
+    reading: FilePairQuery,
+    progress: Progress = lambda done, total: None,
+) -> NewSensorReport:
+    with context.database.read() as connection:
+        asset = new.future_asset(connection)
+    samples, results = _read(context, asset, new.name, history, lab, reading)
+    labeled = samples if results is None else results
+    for _ in range(imports.MAX_ATTEMPTS):
+        with _staging(context.database, asset) as staged:
+            done = 0
+            for chunk in imports.sample_chunks(samples, asset.layout.slots):
+                progress(done, len(samples.rows))
+                staged.add(chunk)
+                done += len(chunk)
+            progress(done, len(samples.rows))
+            with context.database.alone(patient=True) as connection:
+                outcome = _publish(connection, actor, new, asset, staged, labeled)
+                if outcome is None:
+                    asset = _overtaken(asset, new.future_asset(connection))
+                    continue
+        by_sensor = {new.name: outcome}
+        report = partial(imports.import_report, asset, dry_run=False, per_sensor=False)
+        reports = [
+            report(samples, {new.name: samples.results}, staged, by_sensor if lab is None else {})
+        ]
+        if results is not None:
+            unused = StagedImport(context.database, asset.state)
+            reports.append(report(results, {new.name: results.results}, unused, by_sensor))
+        return NewSensorReport(sensor=sensors.get_sensor(context, new.name), imports=reports)
+    raise ConflictError("Other imports or changes keep overtaking this one. Try again.")
+
+
+def _read(
+    context: ServiceContext,
+    asset: Asset,
+    name: str,
+    history: Path,
+    lab: Path | None,
+    reading: FilePairQuery,
+) -> tuple[FileData, FileData | None]:
+    """What the history holds for the sensor, and what the lab file does."""
+    read = partial(imports.read_for_sensor, asset, name)
+    stored_end = partial(imports.batch_end, context, asset)
+    if lab is None:
+        return read(history, reading, None, stored_end), None
+    options, lab_options = options_for_pair(history, lab, reading, reading.lab_reading)
+    samples = read(history, options, "samples", stored_end)
+    ends = batch_ends(samples)
+    with about_lab_file():
+        results = read(lab, lab_options, "labels", lambda one: ends.get(one) or stored_end(one))
+        if not results.results:
+            raise InvalidError("It has no result of the target.")
+    if not asset.state.sample_count:
+        require_overlap(samples, results.results, asset.layout.zone.key)
+    return samples, results
+
+
+@contextmanager
+def _staging(database: Database, asset: Asset) -> Iterator[StagedImport]:
+    """An asset that is new has no name until the end, so nobody finds it and its name is free."""
+    staged = StagedImport(database, asset.state)
+    if asset.id == UNSAVED:
+        with database.write() as connection:
+            staged = StagedImport(database, assets.create(connection, None))
+            staged.begin(connection)
+    try:
+        yield staged
+    except AssetDeletedError:
+        raise just_deleted(asset.name) from None
+    finally:
+        staged.discard()
+        if asset.id == UNSAVED:
+            with suppress(StorageUnavailableError), database.write() as connection:
+                assets.remove_unused(connection)
+
+
+def _publish(
+    connection: Connection,
+    actor: str,
+    new: NewSensor,
+    asset: Asset,
+    staged: StagedImport,
+    labeled: FileData,
+) -> ImportedResults | None:
+    """None, with nothing changed, if the samples must be staged again."""
+    locked = assets.get(connection, staged.asset_id, lock=True)
+    present = new.future_asset(connection)
+    if locked is None or staged.overtaken(locked):
+        return None
+    if present.layout.revision != asset.layout.revision:
+        return None
+    if asset.id == UNSAVED:
+        assets.change_setup(connection, locked.id, name=asset.name)
+    home = Asset.load(connection, assets.get(connection, locked.id) or locked)
+    sensors.add_sensor(connection, actor, new.name, new.settings, home)
+    staged.publish(connection, locked)
+    sensor = Sensor.find(connection, new.name)
+    assert sensor is not None
+    return imports.enter_results(connection, actor, sensor, labeled.results, staged, dry_run=False)
+
+
+def _overtaken(then: Asset, present: Asset) -> Asset:
+    """The asset to stage for next, if the files were read rightly for it."""
+    if (
+        present.layout.zone != then.layout.zone
+        or then.layout.tags.keys() - present.layout.tags.keys()
+    ):
+        raise ConflictError(f"The asset {then.name!r} was just changed. Try again.", "asset")
+    return present

@@ -1,0 +1,80 @@
+"""A history file with a separate file of lab results."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from nowlab.errors import InvalidError
+from nowlab.files.table import COLUMN_OPTIONS, FileResult, ReadOptions
+from nowlab.processor import require_polars
+from nowlab.services.ingest.file_selection import FileData, options_for
+from nowlab_storage.clock import to_datetime
+
+
+def options_for_pair(
+    history: Path, lab: Path, options: ReadOptions, own: ReadOptions | None = None
+) -> tuple[ReadOptions, ReadOptions]:
+    """Each file's options. The lab file takes the history's, except those that `own` sets.
+
+    A shared option about a column goes to the file that has it. What fits neither stays for both,
+    to be refused.
+    """
+    require_polars()
+    from nowlab.files.layout.selectors import terms
+
+    apart = {} if own is None else {name: getattr(own, name) for name in own.model_fields_set}
+    shared = options.model_copy(update={name: None for name in COLUMN_OPTIONS if name in apart})
+    first = options_for(history, shared)
+    with about_lab_file():
+        others = {name: value for name, value in apart.items() if name not in COLUMN_OPTIONS}
+        second = options_for(lab, shared.model_copy(update=others))
+    stray = {
+        name: given
+        for name in COLUMN_OPTIONS
+        if (given := getattr(shared, name))
+        and set(terms(given)) - {*terms(getattr(first, name)), *terms(getattr(second, name))}
+    }
+    kept = {name: getattr(options, name) for name in apart}
+    return first.model_copy(update=stray | kept), second.model_copy(update=stray | apart)
+
+
+@contextmanager
+def about_lab_file() -> Iterator[None]:
+    """Make a refusal say that it concerns the lab file, and name that file's own option."""
+    try:
+        yield
+    except InvalidError as error:
+        raise lab_refusal(error.detail, error.field) from error
+
+
+def lab_refusal(detail: str, field: str | None) -> InvalidError:
+    own = f"lab_reading.{field}" if field in ReadOptions.model_fields else field
+    return InvalidError(f"In the lab file: {detail}", own or "lab_reading")
+
+
+def batch_ends(load: FileData) -> dict[str, int]:
+    """The time of each batch's last sample."""
+    batches, times = load.table.batches, load.table.times[load.rows].tolist()
+    return {} if batches is None else dict(zip(batches[load.rows], times, strict=True))
+
+
+def require_overlap(load: FileData, results: Sequence[FileResult], timezone: str | None) -> None:
+    """Refuse results of which none belongs to the time, or to a batch, of the samples."""
+    if not len(load.rows) or not results:
+        return
+    first, last = load.table.times[load.rows[[0, -1]]].tolist()
+    batches = batch_ends(load).keys() - {""}
+    if any(first <= one.drawn <= last or one.batch in batches for one in results):
+        return
+
+    def span(*times: int) -> str:
+        local = (to_datetime(time).astimezone(ZoneInfo(timezone or "UTC")) for time in times)
+        return " to ".join(f"{time:%Y-%m-%d %H:%M}" for time in local)
+
+    drawn = [one.drawn for one in results]
+    raise InvalidError(
+        f"The samples and the lab results do not overlap. The samples run from "
+        f"{span(first, last)}, and the results from {span(min(drawn), max(drawn))}. "
+        "Check that the files belong together, and each one's date order and time zone."
+    )

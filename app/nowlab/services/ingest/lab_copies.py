@@ -1,0 +1,111 @@
+"""Finds the columns of a history that only repeat lab results: exactly, held, or later.
+
+Historians often log the lab's value as a tag. As an input it makes a backtest look perfect, while
+live it holds nothing that the sensor has not been told already.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+from nowlab.files.table import SECOND, FileResult, Table
+from nowlab.times import format_duration
+from nowlab_models.core.arrays import Floats, Ints
+
+PROBED_RESULTS = 50
+TELLING_VALUES = 5  # fewer different values could agree by chance
+AGREEING_SHARE = 0.7  # results are corrected, and their delays vary
+SEARCHED_STEPS = 2000  # of a column, for each result
+# Shares of the usual step between results. A copy that is held may also have been rounded.
+TOLERANCE, HELD_TOLERANCE = 0.01, 0.1
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A series as the times at which it took another value."""
+
+    times: Ints
+    values: Floats
+    repeats: float  # the share of its readings that were the same as the one before
+
+    @staticmethod
+    def of(times: Ints, values: Floats) -> "Steps":
+        known = np.isfinite(values)
+        changed = np.diff(values[known], prepend=np.nan) != 0
+        repeats = 1 - changed.sum() / max(len(changed), 1)
+        return Steps(times[known][changed], values[known][changed], float(repeats))
+
+    def places(self, times: Ints) -> Ints:
+        """The step that holds at each time, or else the first."""
+        return np.maximum(self.times.searchsorted(times, "right") - 1, 0)
+
+
+class LabProbe:
+    """Some of one quality's results, to look for in other columns."""
+
+    def __init__(self, lab: Steps, start: int, end: int) -> None:
+        """`start` and `end` are those of the history."""
+        inside = np.flatnonzero((lab.times >= start) & (lab.times <= end))
+        spread = np.linspace(0, len(inside) - 1, min(len(inside), PROBED_RESULTS)).astype(np.int64)
+        self._count = len(inside)
+        self._times, self._values = lab.times[inside[spread]], lab.values[inside[spread]]
+        self.telling = len(np.unique(self._values)) >= TELLING_VALUES
+        if self.telling:
+            self._step = float(np.median(np.abs(np.diff(lab.values[inside]))))
+            self._interval = int(np.median(np.diff(lab.times[inside])))
+
+    def delay_in(self, column: Steps) -> int | None:
+        """How much later the column shows these results. None if it does not show them."""
+        if len(column.times) < TELLING_VALUES:
+            return None
+        share = HELD_TOLERANCE if len(column.times) <= 2 * self._count else TOLERANCE
+        tolerance = share * self._step + 1e-7 * np.abs(self._values)  # historians keep 32 bits
+        delays = {0}
+        starts = column.places(self._times - self._interval) + 1
+        for drawn, value, slack, at in zip(
+            self._times, self._values, tolerance, starts, strict=True
+        ):
+            equal = np.flatnonzero(np.abs(column.values[at : at + SEARCHED_STEPS] - value) <= slack)
+            delays.update((column.times[at + equal[:2]] - drawn).tolist())
+        tried = np.array(sorted(delays, key=abs))
+        shown = column.values[column.places(self._times + tried[:, None])]
+        agreeing = (np.abs(shown - self._values) <= tolerance).mean(axis=1)
+        return int(tried[agreeing.argmax()]) if agreeing.max() >= AGREEING_SHARE else None
+
+
+def column_steps(table: Table, name: str) -> Steps:
+    own = table.own_clock.get(name, table)
+    return Steps.of(own.times, own.values[:, own.columns.index(name)])
+
+
+def result_steps(results: Sequence[FileResult]) -> Steps:
+    exact = sorted((one.drawn, one.value) for one in results if not one.qualifier)
+    times = np.array([drawn for drawn, _ in exact], np.int64)
+    return Steps.of(times, np.array([value for _, value in exact], float))
+
+
+def find_copies(
+    table: Table, columns: Iterable[str], labs: dict[str, Steps]
+) -> dict[str, dict[str, str]]:
+    """For each column that copies any of the `labs`: those, each with a sentence that says how."""
+    if not len(table.times):
+        return {}
+    probes = {name: LabProbe(lab, *table.times[[0, -1]].tolist()) for name, lab in labs.items()}
+    copies: dict[str, dict[str, str]] = {}
+    for name in columns:
+        column = column_steps(table, name)
+        for lab, probe in probes.items():
+            if lab != name and probe.telling and (delay := probe.delay_in(column)) is not None:
+                copies.setdefault(name, {})[lab] = _sentence(lab, delay, column.repeats > 0.5)
+    return copies
+
+
+def _sentence(lab: str, delay: int, held: bool) -> str:
+    minutes = round(delay / (60 * SECOND))
+    ways = [
+        f"about {format_duration(timedelta(minutes=minutes))} later" if minutes > 0 else "",
+        "held from one to the next" if held else "",
+    ]
+    return ", ".join(filter(None, [f"It repeats the lab results of {lab}", *ways])) + "."

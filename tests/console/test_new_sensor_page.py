@@ -1,0 +1,202 @@
+"""The New sensor page, and an imported sensor's backtest, in a browser."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from nowlab.client import Client
+from tests.support.process import SETTINGS, START, TAGS
+from tests.support.setup_files import PROCESS, ROWS, history_csv, lab_csv, logged
+
+FEBRUARY = START + timedelta(days=31)
+LAB = "Lab file, if separate"
+
+
+@pytest.fixture
+def page(tab):
+    tab.expected_errors = ["409", "422", "ERR_FAILED"]
+    tab.sign_in()
+    tab.page.get_by_role("link", name="New sensor").click()
+    set_zone(tab.page, "UTC")
+    return tab.page
+
+
+def set_zone(page, zone):
+    page.get_by_label("time zone").fill(zone)
+    page.get_by_label("time zone").blur()
+
+
+def choose(page, which, content, name=None):
+    file = {"name": name or f"{which}.csv", "mimeType": "text/csv", "buffer": content.encode()}
+    page.locator(f"[name={which}]").set_input_files(file)
+
+
+def group(page, name):
+    return page.get_by_role("group", name=name, exact=True)
+
+
+def backtest(tab):
+    tab.page.get_by_label("Lab delay", exact=True).fill("5min")
+    tab.page.get_by_label("Method").select_option("lwpls")
+    tab.press("Run backtest")
+
+
+def test_each_file_has_its_own_options_and_a_wrong_one_can_be_removed(tab, page):
+    choose(page, "history", history_csv(layout="%d/%m/%Y %H:%M", start=FEBRUARY))
+    group(page, "History file").get_by_label("Date order").select_option("dmy")
+    choose(page, "lab", "nothing of use")
+    expect(tab.panel("1. History file")).to_contain_text("In the lab file:")
+    tab.press("Remove", group(page, LAB))
+    expect(page.get_by_label("Lab column").locator("option")).to_have_text(["Choose…", *TAGS])
+
+    choose(page, "lab", lab_csv(layout="%m/%d/%Y %H:%M", start=FEBRUARY))
+    group(page, LAB).get_by_label("Date order").select_option("dmy")
+    expect(group(page, LAB)).to_contain_text("from 2024-01-02")
+    backtest(tab)
+    expect(tab.panel("3. Backtest")).to_contain_text(
+        "The samples run from 2024-02-01 00:00 to 2024-02-01 02:39, "
+        "and the results from 2024-01-02 00:00 to 2024-01-02 02:30."
+    )
+    group(page, LAB).get_by_label("Date order").select_option("mdy")
+    expect(group(page, LAB)).to_contain_text("from 2024-02-01")
+    expect(group(page, "History file")).to_contain_text("from 2024-02-01")
+
+
+def test_corrections_keep_what_they_should_and_a_delay_needs_its_unit(tab, page, server):
+    choose(page, "history", PROCESS.csv(ROWS))
+    page.get_by_label("Lab column").select_option("TI101")
+    expect(page.get_by_label("Use TI101")).not_to_be_checked()
+    page.get_by_label("Use PI103").uncheck()
+    page.get_by_label("Lab column").select_option("quality")
+    page.get_by_label("Unit", exact=True).fill("wt%")
+    estimators = [one for one in server.client.methods() if one.task == "regression"]
+    offered = [f"{one.name}: {one.title}" for one in estimators if not one.needs_source]
+    expect(page.get_by_label("Method").locator("option")).to_have_text(offered)
+    page.get_by_label("Method").select_option("lwpls")
+    page.get_by_label("Lab delay", exact=True).fill("4")
+    tab.press("Run backtest")
+    expect(tab.panel("2. Target and inputs")).to_contain_text("needs a number and a unit")
+    expect(tab.panel("3. Backtest")).to_have_count(0)
+    page.get_by_label("Lab delay, measured in").select_option("h")
+
+    set_zone(page, "Asia/Tokyo")
+    expect(group(page, "History file")).to_contain_text("from 2024-01-01 09:00")
+    kept = {"Unit": "wt%", "Lab delay": "4", "Lab delay, measured in": "h"}
+    for label, value in kept.items():
+        expect(page.get_by_label(label, exact=True)).to_have_value(value)
+    expect(page.get_by_label("Method")).to_have_value("lwpls")
+    assert [page.get_by_label(f"Use {tag}").is_checked() for tag in TAGS] == [True, True, False]
+
+
+def test_a_copy_of_the_lab_value_starts_unticked_with_the_reason(tab, page):
+    choose(page, "history", history_csv(LIMS=logged(25)))
+    choose(page, "lab", lab_csv())
+    expect(tab.row("2. Target and inputs", "LIMS")).to_contain_text(
+        "It repeats the lab results of quality, about 25min later"
+    )
+    tab.press("Tick all")
+    assert [page.get_by_label(f"Use {tag}").is_checked() for tag in ("TI101", "LIMS")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_repeated_autumn_hour_raises_the_question_of_the_zone(tab, page):
+    clock = [*range(0, 180, 10), *range(120, 300, 10)]
+    rows = [f"2024-10-27 {at // 60:02}:{at % 60:02},{row * 1.5}" for row, at in enumerate(clock)]
+    choose(page, "history", "\n".join(["time,flow", *rows]))
+    expect(tab.panel("1. History file").get_by_role("alert")).to_contain_text("an hour comes twice")
+    expect(page.get_by_label("time zone")).to_be_focused()
+    set_zone(page, "Europe/Berlin")
+    expect(group(page, "History file")).to_contain_text("36 rows")
+    expect(tab.panel("1. History file").get_by_role("alert")).to_have_count(0)
+
+
+def with_shutdown():
+    """Rows 100 to 119 read zero, and so does the lab."""
+    running = (np.arange(len(PROCESS.lab)) // 20 != 5).astype(float)
+    history = history_csv(**dict(zip(TAGS, PROCESS.values.T * running, strict=True)))
+    lab = lab_csv().splitlines()
+    lab[11:13] = [f"{line.partition(',')[0]},0" for line in lab[11:13]]
+    return history, "\n".join(lab)
+
+
+def test_going_live_is_all_or_nothing_and_its_key_stays(tab, page, server, tmp_path):
+    history, lab = with_shutdown()
+    (tmp_path / "taken.csv").write_text(history)
+    server.client.put_sensor("taken", SETTINGS | {"asset": "tower", "timezone": "Asia/Tokyo"})
+    page.locator("[name=history]").set_input_files(tmp_path / "taken.csv")
+    choose(page, "lab", lab)
+    expect(group(page, LAB)).to_contain_text("16 rows")
+    backtest(tab)
+    parity = page.get_by_role("img", name="Estimates against lab results")
+    expect(parity).to_be_visible()
+    ticks = [
+        float(text) for text in parity.locator("text").all_text_contents() if text[0].isdigit()
+    ]
+    assert min(ticks) > 10  # the shutdown's zeros lie off the scale
+
+    step = tab.panel("4. Go live")
+    tab.press("Go live")
+    expect(step).to_contain_text("exists already")
+    page.get_by_label("Sensor name").fill("free")
+    page.get_by_label("Asset").fill("tower")
+    tab.press("Go live")
+    expect(step).to_contain_text("has the timezone Asia/Tokyo")
+    server.client.put_asset("tower", {"timezone": "UTC"})
+
+    (tmp_path / "taken.csv").write_text("saved again, with other content")
+    page.route("**/sensors/free?*", lambda route: route.abort(), times=1)
+    tab.press("Go live")
+    expect(step).to_contain_text("The connection was lost")
+    assert server.client.find_sensor("free") is None
+
+    def lose_the_answer(route):
+        server.client.create_sensor(
+            "free", SETTINGS | {"asset": "tower"}, history.encode(), lab.encode()
+        )
+        route.abort()
+
+    page.route("**/sensors/free?*", lose_the_answer, times=1)
+    with page.expect_event("requestfailed"):
+        tab.press("Go live")
+    tab.press("Go live")
+    expect(tab.panel("free is set up")).to_contain_text(f"{ROWS} samples and 16 lab results")
+
+    page.get_by_role("button", name="Make a gateway key").dblclick()
+    key = page.locator("code").inner_text()
+    set_zone(page, "Europe/Rome")
+    expect(group(page, "History file")).to_contain_text(f"{ROWS} rows")  # of the file as it was
+    page.get_by_label("Use PI103").uncheck()
+    expect(page.locator("code")).to_have_text(key)
+    with Client(server.url, key) as gateway:
+        answers = gateway.predict_asset("tower", PROCESS.sample(ROWS)["values"]).predictions
+    assert {one.sensor for one in answers} == {"free", "taken"}
+
+
+def test_an_imported_sensor_shows_its_backtest_until_it_is_live(tab, server, tmp_path):
+    (tmp_path / "unit.csv").write_text(history_csv(LIMS=logged(5)))
+    (tmp_path / "lab.csv").write_text(lab_csv(layout="%m/%d/%Y %H:%M"))
+    command = ["import", tmp_path / "unit.csv", "--labels", tmp_path / "lab.csv"]
+    command += ["--target", "quality", "--method", "lwpls", "--lab-date-order", "mdy"]
+    assert "4 needs a unit" in server.run(*command, "--lab-delay", "4").stderr
+    assert "LIMS is left out" in server.run(*command, "--lab-delay", "4min").stderr
+
+    tab.open("unit", "trend", server.client.create_key("watcher", "viewer").key)
+    shown = tab.panel("Backtest")
+    expect(shown).to_contain_text("beats the last lab value")
+    expect(shown).to_contain_text("Not live")
+    scored = server.client.backtest("unit").findings.summary.scored
+    for plot in ("Estimates against lab results", "Estimate minus lab result over time"):
+        expect(shown.get_by_role("img", name=plot).locator("circle")).to_have_count(scored)
+    assert server.client.estimates("unit").estimates == []
+
+    server.client.predict("unit", PROCESS.sample(ROWS)["values"], datetime.now(UTC))
+    with tab.page.expect_response("**/estimates?limit=1"):
+        tab.page.reload()
+    expect(tab.panel("Trend")).to_be_visible()
+    expect(shown).to_have_count(0)
+    tab.page.get_by_role("link", name="Backtest").click()
+    expect(shown).to_contain_text("beats the last lab value")
