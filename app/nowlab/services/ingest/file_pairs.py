@@ -24,6 +24,7 @@ def options_for_pair(
     from nowlab.files.layout.selectors import terms
 
     apart = {} if own is None else {name: getattr(own, name) for name in own.model_fields_set}
+    apart["timezone"] = apart.get("timezone") or options.timezone  # no reader can detect it
     shared = options.model_copy(update={name: None for name in COLUMN_OPTIONS if name in apart})
     first = options_for(history, shared)
     with about_lab_file():

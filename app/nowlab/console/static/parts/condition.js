@@ -127,7 +127,7 @@ export function lastLabText({ lab, unit }) {
 
 /** Does the sensor do better than trusting the last lab value? */
 export function scoreText({ score }) {
-  if (!score) return quiet("Too few results");
+  if (!score) return quiet("Too few live results");
   const ratio = score.rmse === score.last_lab_rmse ? 1 : score.rmse / score.last_lab_rmse;
   const basis = `over ${score.results} results`;
   if (Math.abs(ratio - 1) < TIE) return stacked("Ties", basis);
