@@ -22,7 +22,6 @@ PUBLIC = {
     "GET /",
     "GET /console/{name}",
     "GET /docs",
-    "GET /docs/oauth2-redirect",
     "GET /openapi.json",
     "GET /static-offline-docs/{path}",
     "GET /health/live",

@@ -21,6 +21,7 @@ from nowlab.api.routes import (
     assets,
     console,
     control,
+    docs,
     gateways,
     health,
     history,
@@ -61,6 +62,7 @@ _ROUTES = (
     health,
     metrics,
     console,
+    docs,
 )
 
 
@@ -91,9 +93,11 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         title="nowlab",
         version=metadata.version("nowlab"),
         description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
+        static_url=f"/{docs.STATIC}",
+        servers=[{"url": "."}],  # where the document lies, which may be under a proxy's sub-path
         lifespan=lifespan,
-        swagger_ui_parameters={"validatorUrl": None, "showExtensions": True},
     )
     app.state.service = service
     app.state.request_metrics = request_metrics

@@ -1,11 +1,13 @@
 """Serves the console's files. They hold no data, so they need no key."""
 
+import base64
 import hashlib
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
 from nowlab.errors import NotFoundError
+from nowlab.reports.markup import STYLE
 
 router = APIRouter(include_in_schema=False)
 
@@ -18,10 +20,12 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
     ".txt": "text/plain",
 }
+# A report is shown in a frame, which inherits this policy and so needs its style allowed.
+_REPORT_STYLE = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'"
+    f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{_REPORT_STYLE}'; "
+    "img-src 'self'; connect-src 'self'; frame-src blob:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = {
     "Content-Security-Policy": _POLICY,

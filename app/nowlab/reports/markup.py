@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
 
+STYLE = resources.files(__package__).joinpath("report.css").read_text("utf-8")
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def page(title: str, content: Iterable[str]) -> str:
     """One page that needs no other file, no script and no network."""
-    style = resources.files(__package__).joinpath("report.css").read_text("utf-8")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{style}</style></head>\n"
+        f"<title>{escape(title)}</title><style>{STYLE}</style></head>\n"
         "<body>" + "\n".join(content) + "</body></html>\n"
     )
 

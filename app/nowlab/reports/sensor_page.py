@@ -166,7 +166,7 @@ class _Page:
             (
                 "no estimate" if one.status == "silent" else one.status,
                 self._share(one.seconds),
-                duration(one.seconds),
+                _duration(one.seconds),
                 self._causes(one),
             )
             for one in report.statuses
@@ -182,14 +182,14 @@ class _Page:
 
     def _causes(self, status: StatusTime) -> str:
         return "\n".join(
-            f"{one.code.replace('_', ' ')}: {duration(one.seconds)}"
+            f"{one.code.replace('_', ' ')}: {_duration(one.seconds)}"
             + (f" ({', '.join(one.tags)})" if one.tags else "")
             for one in status.causes
         )
 
     def _diagnoses(self) -> str:
         rows = [
-            (name, self._share(seconds), duration(seconds))
+            (name, self._share(seconds), _duration(seconds))
             for name, seconds in self._report.diagnoses.items()
         ]
         return section("Diagnoses", table(["Class", "Share", "Time"], rows)) if rows else ""
@@ -210,7 +210,7 @@ class _Page:
             for row, tag in zip(rows[1:], tags, strict=False):
                 first, last = shown[0].gains.get(tag), shown[-1].gains.get(tag)
                 row.append("n/a" if first is None or last is None else f"{last - first:+.3g}")
-        caption = ["A gain is how far the estimate settles for each unit of that input."]
+        caption = ["How far the estimate settles for each unit of an input, as each was trained."]
         caption += [
             f"Version {one.stands_for} served, but is not kept; {one.version} stands for it."
             for one in shown
@@ -223,10 +223,13 @@ class _Page:
     def _changes(self) -> str:
         report = self._report
         rows = [
-            (self._time(one.time), one.actor, _action(one.action), _detail(one.detail))
+            (
+                f"{self._time(one.time)}\n{one.actor}",
+                f"{_action(one.action)}\n{_detail(one.detail)}",
+            )
             for one in report.changes
         ]
-        content = table(["When", "Who", "What", ""], rows, "words") if rows else ""
+        content = table(["When, who", "What"], rows, "words") if rows else ""
         if counts := report.automatic_changes:
             done = ", ".join(f"{_action(action)} ({count})" for action, count in counts.items())
             content += paragraph(f"By the service itself: {done}.", "quiet")
@@ -264,6 +267,10 @@ def _percent(share: float) -> str:
     if 0 < round(share, 9) < 0.001:
         return "under 0.1%"
     return "over 99.9%" if 0.999 < round(share, 9) < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def _duration(seconds: float) -> str:
+    return duration(seconds).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _counted(count: int, thing: str) -> str:

@@ -1,12 +1,14 @@
 // Shows the page that the address names, to whoever is signed in.
 
 import { fill, h } from "./dom.js";
+import { assetPage, assetsPage } from "./pages/assets.js";
+import { keysPage } from "./pages/keys.js";
 import { newSensorPage } from "./pages/new-sensor.js";
 import { overviewPage } from "./pages/overview.js";
 import { sensorPage } from "./pages/sensor.js";
 import { signInPage } from "./pages/sign-in.js";
-import { NEW_SENSOR, OVERVIEW, currentRoute } from "./routes.js";
-import { end, isAdmin, session, takeKeyFromLink } from "./session.js";
+import { ASSETS, KEYS, NEW_SENSOR, OVERVIEW, currentRoute } from "./routes.js";
+import { end, hasWholeSite, isAdmin, session, takeKeyFromLink } from "./session.js";
 
 let visit = new AbortController(); // ends the polls, charts and dialogs of the page that is left
 
@@ -25,8 +27,13 @@ function page(route, signal) {
   if (!session.identity) return signInPage(showPage);
   if (route.page === "sensor") return sensorPage(signal, route.name, route.tab);
   if (route.page === "new" && isAdmin()) return newSensorPage(signal);
+  if (route.page === "assets")
+    return route.name ? assetPage(signal, route.name) : assetsPage(signal);
+  if (route.page === "keys" && keepsKeys()) return keysPage(signal);
   return overviewPage(signal);
 }
+
+const keepsKeys = () => isAdmin() && hasWholeSite();
 
 function bar(route) {
   const brand = h("span", { class: "brand" }, "nowlab");
@@ -39,7 +46,9 @@ function bar(route) {
     h(
       "nav",
       link(OVERVIEW, "overview", "Overview"),
+      link(ASSETS, "assets", "Assets"),
       isAdmin() && link(NEW_SENSOR, "new", "New sensor"),
+      keepsKeys() && link(KEYS, "keys", "Keys"),
     ),
     h("span", { class: "who" }, name === role ? name : `${name} (${role})`),
     h("button", { onclick: () => end() }, "Sign out"),

@@ -2,6 +2,10 @@
 
 export const OVERVIEW = "#/";
 export const NEW_SENSOR = "#/new";
+export const ASSETS = "#/assets";
+export const KEYS = "#/keys";
+
+export const assetLink = (name) => `${ASSETS}/${encodeURIComponent(name)}`;
 
 export function sensorLink(name, tab = "trend") {
   return `#/sensors/${encodeURIComponent(name)}/${tab}`;
@@ -14,10 +18,11 @@ export function currentRoute() {
   const [, page, name, tab] = location.hash.split("?")[0].split("/");
   try {
     if (page === "sensors" && name) return { page: "sensor", name: decodeURIComponent(name), tab };
+    if (page === "assets" && name) return { page, name: decodeURIComponent(name) };
   } catch {
     // A mangled link leads to the overview.
   }
-  return { page: page === "new" ? "new" : "overview" };
+  return { page: ["new", "assets", "keys"].includes(page) ? page : "overview" };
 }
 
 /** What a page keeps after "?" in its address, so that a link or a reload shows the same. */

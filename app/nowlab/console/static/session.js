@@ -9,6 +9,7 @@ export const session = {
 };
 
 export const isAdmin = () => session.identity.role === "admin";
+export const hasWholeSite = () => session.identity.sensors === null;
 export const mayLabel = () => ["admin", "lab"].includes(session.identity.role);
 
 export function begin(key, identity) {

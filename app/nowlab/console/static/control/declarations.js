@@ -10,8 +10,6 @@ import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
 import { isAdmin } from "../session.js";
 
-// The rest of a sensor's view is its settings. One that is new here must still be sent back.
-const STATE = ["name", "counts", "pending_jobs", "last_sample", "learned"];
 const ADAPT = [
   ["all", "Everything, gains included"],
   ["bias", "Only the bias"],
@@ -112,14 +110,13 @@ function dynamicsIn(values, name, row) {
 /** Only what was edited is laid over the present settings, so another's change is not undone. */
 async function save(name, opened, wanted) {
   const settings = await get(sensorPath(name));
-  STATE.forEach((key) => delete settings[key]);
   const inputs = settings.inputs.map((tag) => {
     const plain = typeof tag === "string" ? { name: tag } : tag;
     const edits = edited(opened.inputs.get(plain.name), wanted.inputs.get(plain.name));
     return Object.keys(edits).length ? { ...plain, ...edits } : tag;
   });
   const body = { ...settings, inputs, ...edited(opened.own, wanted.own) };
-  await call("PUT", sensorPath(name), { body });
+  await call("PUT", sensorPath(name), { body, query: { based_on: settings.digest } });
 }
 
 function edited(before = {}, after = {}) {

@@ -6,12 +6,14 @@ import { follow } from "../live.js";
 import { headline } from "../parts/headline.js";
 import { empty, quiet } from "../parts/layout.js";
 import { poll } from "../poll.js";
-import { OVERVIEW, reopen, sensorLink } from "../routes.js";
+import { OVERVIEW, assetLink, reopen, sensorLink } from "../routes.js";
 import { within } from "../signals.js";
 import { backtestTab } from "./backtest.js";
 import { controlTab } from "./control.js";
 import { labTab } from "./lab.js";
 import { modelsTab } from "./models.js";
+import { reportTab } from "./report.js";
+import { settingsTab } from "./settings.js";
 import { trendTab } from "./trend.js";
 
 const TABS = {
@@ -20,8 +22,9 @@ const TABS = {
   backtest: ["Backtest", backtestTab],
   models: ["Models", modelsTab],
   control: ["Control", controlTab],
+  report: ["Report", reportTab],
+  settings: ["Settings", settingsTab],
 };
-const SETUP = ["inputs", "target", "asset", "timezone", "method", "adapt", "bias"];
 
 export function sensorPage(leaving, name, wantedTab) {
   const tab = Object.hasOwn(TABS, wantedTab) ? wantedTab : "trend";
@@ -38,8 +41,14 @@ export function sensorPage(leaving, name, wantedTab) {
 
   const show = ({ sensors, time }, lost) => patch(now, headline(sensors[0], time, lost));
   follow(signal, { sensor: name }, show, refuse);
-  watchSettings(signal, name, (sensor) => {
-    fill(about, sensor.asset && `Asset ${sensor.asset} · `, `Times in ${sensor.timezone}`);
+  // A reload would wipe the edits of the settings form, which looks for others' changes itself.
+  watchSettings(signal, name, tab !== "settings", (sensor) => {
+    const asset = sensor.asset && [
+      "Asset ",
+      h("a", { href: assetLink(sensor.asset) }, sensor.asset),
+      " · ",
+    ];
+    fill(about, asset, `Times in ${sensor.timezone}`);
     fill(body, TABS[tab][1](signal, sensor));
   });
   return [h("div", { class: "title" }, h("h1", name), tabs(name, tab), about), now, body];
@@ -51,17 +60,16 @@ function tabs(name, current) {
   return h("nav", { class: "tabs" }, Object.entries(TABS).map(link));
 }
 
-/** Calls `start` once with an object that then stays current. New settings reload the page. */
-function watchSettings(signal, name, start) {
+/** Calls `start` once with an object that then stays current. New settings may reload the page. */
+function watchSettings(signal, name, reloads, start) {
   let sensor = null;
-  const setup = (view) => JSON.stringify(SETUP.map((setting) => view[setting]));
   poll(signal, {
     every: 5000,
     load: (request) => get(sensorPath(name), {}, request),
     show(answer) {
       const view = withTags(answer);
       if (!sensor) start((sensor = view));
-      else if (setup(sensor) === setup(view)) Object.assign(sensor, view);
+      else if (sensor.digest === view.digest || !reloads) Object.assign(sensor, view);
       else reopen();
     },
     fail() {}, // the headline reports a lost service and a deleted sensor

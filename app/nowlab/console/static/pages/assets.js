@@ -1,0 +1,99 @@
+// The assets, and one asset's tags, sensors and settings.
+
+import { assetPath, call, get } from "../api.js";
+import { h } from "../dom.js";
+import { NONE, count, plural, stamp } from "../format.js";
+import { ask, askToDestroy } from "../parts/dialogs.js";
+import { button, empty, note, panel, quiet } from "../parts/layout.js";
+import { loaded } from "../parts/loading.js";
+import { table } from "../parts/table.js";
+import { ASSETS, assetLink, reopen, sensorLink } from "../routes.js";
+import { hasWholeSite, isAdmin } from "../session.js";
+import { nameField, textField } from "../settings/fields.js";
+import { loadButton, saveButton } from "../settings/files.js";
+import { importButton } from "../settings/import.js";
+import { samplesPart } from "../settings/sensor-parts.js";
+import { settingsForm } from "../settings/settings-form.js";
+import { assetTagDetails } from "../settings/tag-details.js";
+import { tagList } from "../settings/tag-list.js";
+
+const COLUMNS = [
+  ["Asset", ({ name }) => h("a", { href: assetLink(name) }, name), "name"],
+  ["Sensors", sensorLinks, "wide"],
+  ["Tags", ({ tags }) => count(tags.length), "number"],
+  ["Samples", ({ counts }) => count(counts.samples), "number"],
+  ["Last sample", lastSample, "time"],
+];
+
+export function assetsPage(signal) {
+  const effect = "Its assets and sensors get exactly its settings. Nothing is deleted.";
+  const tools = hasWholeSite() && [
+    saveButton("Save the site's settings", "site", "site.json"),
+    isAdmin() && [loadButton("Load a site file", "site", effect), button("New asset…", create)],
+  ];
+  const none = "No assets yet. An asset is equipment whose samples several sensors share.";
+  return [
+    h("div", { class: "title" }, h("h1", "Assets")),
+    loaded(get("assets", {}, signal), ({ assets }) =>
+      panel("All assets", assets.length ? table(COLUMNS, assets) : empty(none), tools),
+    ),
+  ];
+}
+
+export function assetPage(signal, name) {
+  const path = assetPath(name);
+  const tags = { title: "Tags", noun: "a tag", key: "tags", renames: "rename_tag", keeps: true };
+  const hint = "A tag is never dropped. A new name takes its history and its sensors along.";
+  return [
+    h("div", { class: "title" }, h("h1", name), quiet("Asset")),
+    loaded(get(path, {}, signal), (asset) => [
+      panel(
+        "Sensors",
+        contents(asset),
+        isAdmin() && [
+          importButton(path, asset.timezone, reopen),
+          button("Delete the asset…", () => remove(asset)),
+        ],
+      ),
+      settingsForm(path, asset, (check) => [
+        tagList(check, { ...tags, tags: asset.tags, details: assetTagDetails, hint }),
+        samplesPart(asset),
+      ]),
+    ]),
+  ];
+}
+
+function contents(asset) {
+  const last = asset.last_sample ? `, the last at ${lastSample(asset)}` : "";
+  return [
+    h("p", asset.sensors.length ? sensorLinks(asset) : "No sensor reads it yet."),
+    note(`It holds ${plural(asset.counts.samples, "sample")}${last}.`),
+  ];
+}
+
+function sensorLinks({ sensors }) {
+  return sensors.map((name, at) => [at > 0 && ", ", h("a", { href: sensorLink(name) }, name)]);
+}
+
+function lastSample({ last_sample: last, timezone }) {
+  return last ? stamp(last, timezone) : NONE;
+}
+
+function create() {
+  const own = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const fields = [nameField("Name"), textField("Time zone", "timezone", own, { required: true })];
+  ask("New asset", fields, "Make", async ({ name, timezone }) => {
+    await call("PUT", assetPath(name), { body: { timezone }, query: { based_on: "none" } });
+    location.hash = assetLink(name);
+  });
+}
+
+function remove({ name, sensors, counts }) {
+  const effect = sensors.length
+    ? `Delete its sensors first: ${sensors.join(", ")}.`
+    : `This deletes its ${plural(counts.samples, "sample")} for good.`;
+  askToDestroy(`Delete ${name}?`, h("p", effect), "Delete", name, async () => {
+    await call("DELETE", assetPath(name));
+    location.hash = ASSETS;
+  });
+}

@@ -1,0 +1,51 @@
+// The settings' tab: change a sensor, give it more history, or rename, copy or delete it.
+
+import { assetPath, get, sensorPath } from "../api.js";
+import { h } from "../dom.js";
+import { loaded } from "../parts/loading.js";
+import { isAdmin } from "../session.js";
+import { asTag } from "../settings/fields.js";
+import { sensorActions } from "../settings/sensor-actions.js";
+import { labPart, modelPart, runningPart, samplesPart } from "../settings/sensor-parts.js";
+import { settingsForm } from "../settings/settings-form.js";
+import { analyserDetails, inputDetails } from "../settings/tag-details.js";
+import { tagList } from "../settings/tag-list.js";
+import { targetPart } from "../settings/target.js";
+
+export function settingsTab(signal, { name }) {
+  const path = sensorPath(name);
+  return loaded(get(path, {}, signal), (sensor) => [
+    isAdmin() && h("div", { class: "tools" }, sensorActions(sensor)),
+    settingsForm(path, sensor, (check) => parts(sensor, check)),
+  ]);
+}
+
+function parts(sensor, check) {
+  const known = sensor.asset && tagsOf(sensor.asset);
+  const inputs = { title: "Inputs", noun: "an input", key: "inputs", renames: "rename_input" };
+  const analysers = { title: "Analysers", noun: "an analyser", key: "analysers" };
+  const hint = "A tag that holds an analyser's last reading of the target. The lab calibrates it.";
+  return [
+    tagList(check, { ...inputs, tags: sensor.inputs, details: inputDetails, known }),
+    targetPart(sensor),
+    labPart(sensor),
+    runningPart(sensor),
+    tagList(check, {
+      ...analysers,
+      tags: sensor.analysers ?? [],
+      details: analyserDetails,
+      hint,
+      known,
+    }),
+    modelPart(sensor),
+    samplesPart(sensor),
+  ];
+}
+
+/** Only suggestions, so a key that does not cover the asset does without. */
+function tagsOf(asset) {
+  return get(assetPath(asset)).then(
+    ({ tags }) => tags.map((tag) => asTag(tag).name),
+    () => [],
+  );
+}

@@ -1,0 +1,92 @@
+// Loads more history into a sensor or an asset, after showing what would be stored.
+
+import { Problem, call } from "../api.js";
+import { fill, h } from "../dom.js";
+import { count, plural, stamp } from "../format.js";
+import { ask, tell } from "../parts/dialogs.js";
+import { field, select } from "../parts/forms.js";
+import { button, failure, note } from "../parts/layout.js";
+import { FileChoice } from "../setup/file-choice.js";
+
+const ONLY = [
+  ["", "Samples and lab results"],
+  ["samples", "Only samples"],
+  ["labels", "Only lab results"],
+];
+
+/** `path` is that of the sensor or the asset. */
+export function importButton(path, zone, imported = () => {}) {
+  return button("Import history…", () => askToImport(`${path}/import`, zone, imported));
+}
+
+function askToImport(path, zone, imported) {
+  const ownZone = { timezone: ["Time zone, if not the plant's", "UTC"] };
+  const choice = new FileChoice("File", "file", preview, { more: ownZone });
+  const only = select("only", ONLY, { onchange: preview });
+  const outcome = h("div", { role: "status" });
+  let [attempt, seen] = [null, null];
+
+  async function preview() {
+    attempt?.abort();
+    const { signal } = (attempt = new AbortController());
+    const request = { body: choice.file, query: { ...choice.options, only: only.value } };
+    seen = null;
+    fill(outcome, choice.file && note("Reading…"));
+    if (!choice.file) return;
+    try {
+      const query = { ...request.query, dry_run: true };
+      fill(outcome, findings(await call("POST", path, { ...request, query, signal }), zone));
+      seen = request;
+    } catch (problem) {
+      if (signal.aborted) return;
+      fill(outcome, failure(problem));
+      choice.raise(problem.field);
+    }
+  }
+
+  const content = [choice.element, field("Take", only), outcome];
+  const dialog = ask("Import history", content, "Import", async () => {
+    if (!seen) throw new Problem("Choose a file, and wait until it has been read.");
+    const report = await call("POST", path, seen);
+    imported();
+    tell("Imported", findings(report, zone));
+  });
+  dialog.classList.add("wide");
+  dialog.addEventListener("close", () => attempt?.abort());
+}
+
+function findings(report, zone) {
+  const { first_time: first, last_time: last, updated_samples: updated } = report;
+  const span = first ? `, from ${stamp(first, zone)} to ${stamp(last, zone)}` : "";
+  const stored = `${plural(report.samples, "new sample")} and ${plural(report.labels, "lab result")}`;
+  const named = (title, names = []) => names.length > 0 && `${title}: ${names.join(", ")}.`;
+  const each = (counts, sentence) =>
+    Object.entries(counts ?? {}).map((entry) => sentence(...entry));
+  const warnings = [
+    updated > 0 && `Stored samples that gain or change a reading: ${count(updated)}.`,
+    ...(report.warnings ?? []),
+    ...(report.rejected ?? []),
+    ...each(report.skipped_why, (why, skipped) => `Skipped ${skipped}: ${why}.`),
+    report.samples > 0 && named("Inputs that the file lacks", report.missing_inputs),
+  ].filter(Boolean);
+  const remarks = [
+    ...report.understood.filter((sentence) => !warnings.includes(sentence)),
+    ...each(
+      report.labels_by_sensor,
+      (name, results) => `${name} gets ${plural(results, "result")}.`,
+    ),
+    ...each(report.bad_readings, (name, cells) => `${name} has text in ${plural(cells, "cell")}.`),
+    named("New tags", report.new_tags),
+    named("Not used", report.ignored_columns),
+  ];
+  return [
+    h("p", h("strong", `${report.dry_run ? "This would store" : "Stored"} ${stored}`), `${span}.`),
+    warnings.length > 0 &&
+      h(
+        "div",
+        { class: "advice" },
+        warnings.map((text) => h("p", text)),
+      ),
+    note(remarks.filter(Boolean).join(" ")),
+  ];
+}

@@ -1,0 +1,58 @@
+// Shows what a change of settings would do, and applies it once that is accepted.
+
+import { Problem, call } from "../api.js";
+import { h } from "../dom.js";
+import { NONE } from "../format.js";
+import { ask } from "../parts/dialogs.js";
+import { table } from "../parts/table.js";
+
+const COLUMNS = [
+  ["Setting", ({ setting }) => setting, "name"],
+  ["Now", (change) => written(change.old), "wide"],
+  ["New", (change) => written(change.new), "wide"],
+];
+
+/** What the change would touch. It throws what the real change would. */
+export async function dryRun(path, body, query = {}) {
+  const { changed, refusal } = await call("PUT", path, {
+    body,
+    query: { ...query, dry_run: true },
+  });
+  if (refusal) throw new Problem(refusal.detail, 409, refusal.field);
+  return changed;
+}
+
+/** Returns a sentence if there is nothing to ask. `done()` runs once the change is applied. */
+export async function review(path, body, query, done) {
+  const changed = await dryRun(path, body, query);
+  if (!changed.length) return "Nothing would change.";
+  const content = h("div", { class: "review" }, changed.map(changesOf));
+  const dialog = ask("What will change", content, "Apply", async () => {
+    await call("PUT", path, { body, query });
+    done();
+  });
+  dialog.classList.add("wide");
+}
+
+function changesOf({ kind, name, created, changes, consequences }) {
+  const columns = created ? [COLUMNS[0], COLUMNS[2]] : COLUMNS;
+  return [
+    h("h3", `${created ? "New" : "The"} ${kind} ${name}`),
+    consequences.length > 0 &&
+      h(
+        "div",
+        { class: "advice" },
+        consequences.map(({ message }) => h("p", message)),
+      ),
+    table(columns, changes),
+  ];
+}
+
+export function written(value) {
+  if (value === null || value === "") return NONE;
+  if (typeof value !== "object") return String(value);
+  if (Array.isArray(value)) return `[${value.map(written).join(", ")}]`;
+  const { name, ...rest } = value;
+  const details = Object.entries(rest).map(([key, one]) => `${key}: ${written(one)}`);
+  return name ? `${name}${details.length ? ` (${details.join("; ")})` : ""}` : details.join("; ");
+}

@@ -1,0 +1,65 @@
+// A form that changes a sensor's or an asset's settings, and only those that were edited in it.
+
+import { Problem, get } from "../api.js";
+import { h } from "../dom.js";
+import { form, valuesOf } from "../parts/forms.js";
+import { button, note } from "../parts/layout.js";
+import { reopen } from "../routes.js";
+import { isAdmin } from "../session.js";
+import { dryRun, review } from "./review.js";
+
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+
+/** The entries of `after` that differ from those of `before`. */
+export function edited(before, after) {
+  return Object.fromEntries(Object.entries(after).filter(([key, one]) => !same(one, before[key])));
+}
+
+/**
+ * `opened` is what GET `path` answered. `build(check)` gives the form's parts, each with an
+ * `element`, with `read(values)` for its settings, and maybe with `query(values)` for the request
+ * and `claim(problem)`, which rewords a problem that is the part's own.
+ * `check(settings, query)` throws what the service has against the form with those settings.
+ */
+export function settingsForm(path, opened, build) {
+  const parts = build(check);
+  const gather = (what, values) => Object.assign({}, ...parts.map((part) => part[what]?.(values)));
+  const elements = parts.map((part) => part.element);
+  const fields = h("fieldset", { class: "stack", disabled: !isAdmin() }, elements);
+  if (!isAdmin()) return [fields, note("Changing them takes an admin's key.")];
+
+  const element = form(fields, "Review changes…", submit, button("Discard", reopen));
+  element.classList.add("settings");
+  element.querySelector(".actions").append(element.querySelector(".outcome")); // to stay in view
+  const untouched = gather("read", valuesOf(element));
+
+  async function check(settings, query) {
+    const values = valuesOf(element);
+    const body = { ...opened, ...edited(untouched, gather("read", values)), ...settings };
+    return dryRun(path, body, { ...gather("query", values), ...query }).catch(raise);
+  }
+
+  async function submit(values) {
+    const edits = edited(untouched, gather("read", values));
+    const present = await get(path);
+    const clashes = Object.keys(edits).filter(
+      (key) => !same(present[key], opened[key]) && !same(present[key], edits[key]),
+    );
+    if (clashes.length) {
+      throw new Problem(
+        `Someone else has changed ${clashes.join(", ")} since you opened this page. Press Discard to see that, and then make your change again.`,
+      );
+    }
+    const query = { ...gather("query", values), based_on: present.digest };
+    return review(path, { ...present, ...edits }, query, reopen).catch(raise);
+  }
+
+  /** The service's paths also say which form a setting has, as in "target.object.limits". */
+  function raise({ message, status, field }) {
+    const plain = (text) => text?.replace(/\.(object|range|grades)\b/g, "");
+    const problem = new Problem(plain(message.replace(/^body: /, "")), status, plain(field));
+    throw parts.map((part) => part.claim?.(problem)).find(Boolean) ?? problem;
+  }
+
+  return element;
+}
