@@ -130,5 +130,7 @@ def test_from_files_to_an_approved_live_sensor_and_its_removal(postgres, browser
         tab.assert_clean()
         try_the_docs(tab)
     log = [line.split() for line in (tmp_path / "nginx" / "access.log").read_text().splitlines()]
-    assert {upstream for _, upstream, _ in log} == {f"127.0.0.1:{one.port}" for one in (first, second)}
+    assert {upstream for _, upstream, _ in log} == {
+        f"127.0.0.1:{one.port}" for one in (first, second)
+    }
     assert [path for status, _, path in log if status >= "500"] == []

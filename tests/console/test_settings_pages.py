@@ -85,6 +85,61 @@ def test_a_change_is_shown_first_and_drops_nothing(tab, server, sensor):
     assert client.samples(sensor, limit=1).samples[0].values["TI101A"] == PROCESS.values[0, 0]
 
 
+def add_tag(tab, button, name, kind=None):
+    tab.press(button)
+    dialog(tab).get_by_label("Name").fill(name)
+    if kind:
+        dialog(tab).get_by_role("combobox", name="It is").select_option(kind)
+
+
+def test_formulas_grades_specs_analysers_and_a_schedule(tab, server, sensor):
+    page, before = tab.page, stored(server)
+    tab.expected_errors.append("422")
+    server.client.put_sensor(sensor, before | {"bias": None})
+    tab.open(sensor, "settings")
+    add_tag(tab, "Add an input…", "ratio", "formula")
+    formula = dialog(tab).get_by_role("textbox", name="Formula")
+    for text, place in [("FI102 / cube(2)", 8), ("PI103 * FI10", 8), ("2 * quality", 4)]:
+        formula.fill(text)
+        tab.press("OK")
+        expect(dialog(tab).get_by_role("alert")).to_contain_text(f"At character {place + 1} ")
+        assert formula.evaluate("box => [box.selectionStart, box.matches(':focus')]") == [
+            place,
+            True,
+        ]
+    formula.fill("FI102 / PI103")
+    tab.confirm("OK")
+    add_tag(tab, "Add an input…", "grade", "category")
+    tab.confirm("OK")
+    edit_tag(tab, "Inputs", "PI103Edit", Name="P")
+    add_tag(tab, "Add an analyser…", "AI1")
+    dialog(tab).get_by_label("Delay", exact=True).fill("20min")
+    tab.confirm("OK")
+    page.get_by_role("combobox", name="Spec").select_option("grades")
+    tab.panel("Target").get_by_label("Grade", exact=True).fill("SUMMER")
+    tab.panel("Target").get_by_role("textbox", name="High spec").fill("60")
+    page.get_by_label("A result is due every", exact=True).fill("8h")
+    page.get_by_label("Mon", exact=True).check()
+    page.get_by_label("The plant runs").select_option("formula")
+    page.get_by_role("textbox", name="Condition").fill("FI102 > 1 and")
+    tab.press("Review changes…")
+    expect(tab.panel("Running").get_by_role("alert")).to_contain_text("At character")
+    page.get_by_role("textbox", name="Condition").fill("FI102 > 1")
+    apply(tab, "No history: grade, AI1.")
+    added = [{"name": "ratio", "formula": "FI102 / P"}, {"name": "grade", "kind": "category"}]
+    wanted = {
+        "inputs": [DECLARED, "FI102", "P", *added],
+        "target": {"name": "quality", "spec": {"SUMMER": [None, 60]}},
+        "running": "FI102 > 1",
+        "analysers": [{"name": "AI1", "delay": "20min"}],
+        "lab_schedule": {"every": "8h", "weekdays": ["mon"]},
+    }
+    assert wanted.items() <= stored(server).items()
+    page.get_by_label("Interval coverage").fill("80")
+    apply(tab)
+    assert wanted.items() <= stored(server).items()
+
+
 def test_another_persons_change_is_kept_or_named(tab, server, sensor):
     def meanwhile(**changes):
         server.client.put_sensor(sensor, stored(server) | changes)

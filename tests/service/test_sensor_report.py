@@ -68,6 +68,30 @@ def test_the_errors_are_those_of_what_was_served_whichever_method_served(site, m
     assert figures(site, 315, 459)["notes"] == ["5 of 14 lab results were scored, evenly spread."]
 
 
+def test_off_spec_calls_leave_out_analysers_and_excluded_periods(site):
+    site.trained(method="linear", target={"name": "quality", "spec": [None, 20]})
+    lab = site.process.lab
+    lab[[340, 350]] = 40 - lab[[340, 350]]  # to the other side of the spec
+    answers = run_live(site, 300, 400)
+    site.post("/labels", time=at(333), value=99.0, source=HOSTILE)
+    period = {"start": at(345), "end": at(355), "note": HOSTILE}
+    site.call("POST", "/sensors/s/exclusions", period)
+
+    rows = [row for row in range(300, 400, 10) if row != 350]
+    off, called = lab[rows] > 20, np.array([answers[row]["value"] > 20 for row in rows])
+    assert (off != called).any()
+    assert figures(site)["against_lab"]["off_spec"] == {
+        "results": 9,
+        "off_spec": off.sum(),
+        "missed": (off & ~called).sum(),
+        "false": (called & ~off).sum(),
+    }
+    text = page(site)
+    assert "<img" not in text
+    assert all(part in text for part in ("Off-spec calls", "calibrating", "everything, by admin"))
+    assert figures(site, 360, 400)["exclusions"] == []
+
+
 def store_pattern(site, seconds, status_at):
     """Estimates at these times, straight into the table."""
     site.put()

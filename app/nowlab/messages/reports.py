@@ -7,7 +7,9 @@ from pydantic import BaseModel, Field
 
 from nowlab.messages.access import AuditView
 from nowlab.messages.base import Message, Time
-from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.labels import ExclusionView
+from nowlab.messages.models import OffSpecCalls
+from nowlab.messages.sensors import AnalyserView, SensorSettings
 from nowlab.messages.trends import Trend
 from nowlab_models.reasons import Status
 
@@ -53,6 +55,7 @@ class LabComparison(BaseModel):
     coverage: float
     good: Errors | None = Field(description="Of the estimates that were `good`.")
     good_coverage: float | None
+    off_spec: OffSpecCalls | None = Field(description="By the present spec, if there is one.")
     points: list[ChartPoint]
     limits: ControlLimits | None = Field(description="None with too few results.")
     longest_run: int = Field(description="Of errors with one sign.")
@@ -90,6 +93,8 @@ class SensorReport(BaseModel):
     diagnoses: dict[str, float] = Field(description="Seconds in each class.")
     trend: Trend | None
     gains: list[VersionGains]
+    exclusions: list[ExclusionView] = Field(description="Those that reach into the period.")
+    analysers: list[AnalyserView] = Field(description="As they are now.")
     changes: list[AuditView] = Field(description="By people and their programs, newest first.")
     automatic_changes: dict[str, int] = Field(description="How often the worker did each thing.")
     notes: list[str] = Field(description="What was left out or sampled.")

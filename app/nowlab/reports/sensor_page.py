@@ -8,6 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from nowlab.messages.reports import Errors, LabComparison, SensorReport, StatusTime
+from nowlab.messages.trends import Trend
 from nowlab.reports.markup import (
     bullets,
     number,
@@ -48,11 +49,14 @@ class _Page:
             opening(title, scope, self._verdict()),
             self._trend(),
             self._against_lab(),
+            self._off_spec(),
             self._control_chart(),
             self._bias(),
             self._statuses(),
             self._diagnoses(),
             self._gains(),
+            self._analysers(),
+            self._exclusions(),
             self._changes(),
             self._method(),
         ]
@@ -94,7 +98,8 @@ class _Page:
             "Line: the estimate. Band: its interval. Dots: lab results. Along the foot, a low "
             "amber bar marks uncertain estimates and a tall red bar bad ones."
         )
-        figure = trend_figure(trend, self._zone, with_unit(self._target, self._unit))
+        quantity = with_unit(self._target, self._unit)
+        figure = trend_figure(trend, self._zone, quantity, _scale(trend))
         return section("Trend", figure + paragraph(caption, "quiet"))
 
     def _against_lab(self) -> str:
@@ -121,6 +126,26 @@ class _Page:
             caption += f" Not scored: {unscored} of the period's {report.results} results."
         listed = table(["", "Results", *names, "Coverage"], rows)
         return section("Against the lab", listed + paragraph(caption, "quiet"))
+
+    def _off_spec(self) -> str:
+        found = self._report.against_lab
+        if found is None or (calls := found.off_spec) is None:
+            return ""
+        in_spec = calls.results - calls.off_spec
+        rows = [
+            (
+                "Off spec",
+                str(calls.off_spec),
+                str(calls.off_spec - calls.missed),
+                f"{calls.missed} missed",
+            ),
+            ("In spec", str(in_spec), str(in_spec - calls.false), f"{calls.false} false"),
+        ]
+        caption = (
+            "An estimate outside the spec is a call. The spec is today's, for the grade that ran."
+        )
+        listed = table(["The lab found it", "Results", "Estimate agreed", "Wrong calls"], rows)
+        return section("Off-spec calls", listed + paragraph(caption, "quiet"))
 
     def _control_chart(self) -> str:
         found, trend = self._report.against_lab, self._report.trend
@@ -182,7 +207,7 @@ class _Page:
 
     def _causes(self, status: StatusTime) -> str:
         return "\n".join(
-            f"{one.code.replace('_', ' ')}: {_duration(one.seconds)}"
+            f"{_in_words(one.code)}: {_duration(one.seconds)}"
             + (f" ({', '.join(one.tags)})" if one.tags else "")
             for one in status.causes
         )
@@ -220,26 +245,53 @@ class _Page:
             caption.append(f"Not shown: {hidden} more inputs.")
         return section("Gains", table(header, rows) + paragraph(" ".join(caption), "quiet"))
 
+    def _analysers(self) -> str:
+        rows = [
+            (
+                one.name,
+                _in_words(one.state),
+                number(one.offset),
+                number(one.noise),
+                str(one.compared),
+            )
+            for one in self._report.analysers
+        ]
+        names = [with_unit(name, self._unit) for name in ("Offset from the lab", "Noise")]
+        listed = table(["Analyser", "State", *names, "Lab results"], rows)
+        return section("Analysers, as they are now", listed) if rows else ""
+
+    def _exclusions(self) -> str:
+        rows = [
+            (
+                f"{self._time(one.start)} to\n{self._time(one.end)}",
+                f"{one.tag or 'everything'}, by {one.actor}\n{one.note}",
+            )
+            for one in self._report.exclusions
+        ]
+        caption = "Excluded lab results are not scored. The time counts in the statuses."
+        listed = table(["When", "What"], rows, "words") + paragraph(caption, "quiet")
+        return section("Excluded periods", listed) if rows else ""
+
     def _changes(self) -> str:
         report = self._report
         rows = [
             (
                 f"{self._time(one.time)}\n{one.actor}",
-                f"{_action(one.action)}\n{_detail(one.detail)}",
+                f"{_in_words(one.action)}\n{_detail(one.detail)}",
             )
             for one in report.changes
         ]
         content = table(["When, who", "What"], rows, "words") if rows else ""
         if counts := report.automatic_changes:
-            done = ", ".join(f"{_action(action)} ({count})" for action, count in counts.items())
+            done = ", ".join(f"{_in_words(action)} ({count})" for action, count in counts.items())
             content += paragraph(f"By the service itself: {done}.", "quiet")
         return section("Who changed what", content or paragraph("Nothing was changed."))
 
     def _method(self) -> str:
         scoring = (
             "Each lab result is scored against the estimate that was served for its sample, or "
-            "else the last number before it. Suspect results count too. Censored ones do not, nor "
-            "do those with no earlier result to hold."
+            "else the last number before it; a composite against their mean. Suspect results "
+            "count too. Censored and excluded ones do not, nor those with no earlier one to hold."
         )
         notes = [
             *self._report.notes,
@@ -254,6 +306,16 @@ class _Page:
 
     def _share(self, seconds: float) -> str:
         return _percent(seconds / self._total)
+
+
+def _scale(trend: Trend) -> tuple[float, float] | None:
+    """Without bad estimates, since a shutdown's would flatten the rest."""
+    served = trend.estimates
+    ends: list[float] = []
+    for status, *interval in zip(served.status, served.lower, served.upper, strict=True):
+        ends += [end for end in interval if end is not None and status != "bad"]
+    values = ends + [dot.value for dot in trend.labels]
+    return (min(values), max(values)) if ends else None
 
 
 def _error_row(name: str, errors: Errors, coverage: float | None) -> list[str]:
@@ -281,8 +343,8 @@ def _any_number(values: list[float | None]) -> bool:
     return any(value is not None for value in values)
 
 
-def _action(action: str) -> str:
-    return action.replace(".", " ").replace("_", " ")
+def _in_words(code: str) -> str:
+    return code.replace(".", " ").replace("_", " ")
 
 
 def _detail(detail: dict[str, Any]) -> str:

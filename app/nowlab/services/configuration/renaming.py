@@ -36,8 +36,11 @@ class Rename:
     slot: int | None  # of the old name; None if an earlier request has renamed it
     displaced: int | None  # the slot that the new name had until now, if any
 
-    def applied_to(self, settings: Settings) -> Settings:
-        """The settings with the new name in place of the old."""
+    def applied_to(self, settings: Settings, sent: bool = False) -> Settings:
+        """The settings with the new name in place of the old.
+
+        Those `sent` with the rename may list it under one name while formulas have the other.
+        """
         fields = settings.model_dump(mode="json", exclude_unset=True)
         tags = (
             settings.tag_objects if isinstance(settings, AssetSettings) else settings.measured_tags
@@ -45,7 +48,9 @@ class Rename:
         names = {tag_key(tag.name) for tag in tags}
         if tag_key(self.old) not in names:
             return settings
-        if tag_key(self.new) in names and tag_key(self.new) != tag_key(self.old):
+        if sent and isinstance(settings, SensorSettings):
+            names = {tag_key(tag.name) for tag in (*settings.input_tags, *settings.analyser_tags)}
+        if len(names & {tag_key(self.old), tag_key(self.new)}) > 1:
             message = f"{self.old!r} and {self.new!r} are both named, so they are two tags."
             raise ConflictError(message, self.field)
         for key in fields.keys() & {"inputs", "analysers", "tags"}:

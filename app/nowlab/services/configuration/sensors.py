@@ -83,7 +83,7 @@ def change_sensor(
         raise ConflictError(message, "rename_input")
     asset, renames = rename_tags(connection, actor, asset, rename_input, "rename_input")
     for rename in renames:
-        settings = rename.applied_to(settings)
+        settings = rename.applied_to(settings, sent=True)
         if tag_key(rename.new) not in {tag_key(tag.name) for tag in settings.measured_tags}:
             raise InvalidError(f"{rename.new!r} is not among the inputs.", "rename_input")
     settings = placement.with_timezone(asset, name, settings)

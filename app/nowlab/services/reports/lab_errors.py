@@ -22,16 +22,17 @@ def against_lab(compared: Sequence[Comparison]) -> LabComparison | None:
     rows = [(one.result.value, one.estimate.value, one.last_lab) for one in compared]
     lab, value, last_lab = np.array(rows, float).T
     good = np.array([one.estimate.status == "good" for one in compared])
-    errors = value - lab
+    errors, scores = value - lab, score(compared)
     return LabComparison(
         sensor=_errors(lab, value),
         last_lab=_errors(lab, last_lab),
-        coverage=score(compared)["coverage"],
+        coverage=scores["coverage"],
+        off_spec=scores.get("off_spec"),
         good=_errors(lab[good], value[good]) if good.any() else None,
         good_coverage=score(list(compress(compared, good)))["coverage"],
         points=[
             ChartPoint(
-                time=to_datetime(one.result.drawn),
+                time=to_datetime(one.result.last),
                 batch=one.result.batch,
                 lab=one.result.value,
                 error=error,

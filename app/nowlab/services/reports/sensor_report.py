@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
@@ -10,10 +11,12 @@ from nowlab.messages.access import AuditView
 from nowlab.messages.reports import LabComparison, Period, SensorReport
 from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.analysers import analyser_views
+from nowlab.services.labels.exclusions import list_exclusions
 from nowlab.services.labels.scoring import SCORED_RESULTS, compare
 from nowlab.services.monitoring.downsampling import bucket_width
 from nowlab.services.reports.gain_changes import served_gains
-from nowlab.services.reports.lab_errors import against_lab
+from nowlab.services.reports.lab_errors import FEWEST_FOR_LIMITS, against_lab
 from nowlab.services.reports.outputs import STRETCHES, read_outputs
 from nowlab.services.reports.thinning import evenly
 from nowlab.services.sensor import Sensor
@@ -21,18 +24,20 @@ from nowlab.services.training.publishing import ACTOR as WORKER
 from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import EARLIEST, SECOND, now, to_datetime
+from nowlab_storage.clock import EARLIEST, SECOND, now, to_datetime, to_micros
 from nowlab_storage.estimates.periods import OutputRow
 from nowlab_storage.labels.results import StoredResult
 
 USUAL_SPAN = 30 * 24 * 3600 * SECOND
 MOST_RESULTS = 50_000  # that are read
 MOST_SCORED = 1500  # each takes a search among the samples and the estimates
+MOST_AVERAGED = 2_000_000  # estimates, for all composites together
 MOST_CHANGES = 200
 TREND_BUCKETS = 500
 
 
 def read_report(context: ServiceContext, name: str, period: Period) -> SensorReport:
+    excluded = list_exclusions(context, name)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         start, end = _range(sensor, period)
@@ -42,7 +47,9 @@ def read_report(context: ServiceContext, name: str, period: Period) -> SensorRep
         rows = outputs.inside if outputs else []
         results = sensor.results(connection).drawn_between(start, end, MOST_RESULTS, newest=True)
         notes: list[str] = []
-        comparison = _compare(connection, sensor, results, live[0], notes)
+        comparison = _compare(
+            connection, sensor, results, live[0], _most_scored(results, rows), notes
+        )
         if outputs and outputs.sampled:
             notes.append(
                 f"There are too many estimates to read them all. The trends, the statuses and the "
@@ -64,6 +71,12 @@ def read_report(context: ServiceContext, name: str, period: Period) -> SensorRep
             diagnoses=outputs.diagnosis_times() if outputs else {},
             trend=_trend(rows, results, *live) if rows else None,
             gains=served_gains(connection, sensor, rows),
+            exclusions=[
+                one
+                for one in excluded
+                if to_micros(one.start) <= end and to_micros(one.end) >= start
+            ],
+            analysers=analyser_views(connection, sensor),
             changes=[
                 AuditView(**one._asdict() | {"time": to_datetime(one.time)})
                 for one in changes[:MOST_CHANGES]
@@ -88,11 +101,21 @@ def _range(sensor: Sensor, period: Period) -> tuple[int, int]:
     return start, end
 
 
+def _most_scored(results: Sequence[StoredResult], rows: Sequence[OutputRow]) -> int:
+    """Fewer for composites, each of which is scored against all the estimates of its window."""
+    gaps = np.diff(np.unique([row.time for row in rows]))
+    if not (results and len(gaps)):
+        return MOST_SCORED
+    averaged = np.mean([one.last - one.drawn for one in results]) / np.median(gaps)
+    return max(int(min(MOST_SCORED, MOST_AVERAGED / max(float(averaged), 1))), FEWEST_FOR_LIMITS)
+
+
 def _compare(
     connection: Connection,
     sensor: Sensor,
     results: Sequence[StoredResult],
     live_from: int,
+    most: int,
     notes: list[str],
 ) -> LabComparison | None:
     if not results or sensor.method.classifies:
@@ -102,10 +125,10 @@ def _compare(
     first = results[0].drawn
 
     def choose(exact: list[StoredResult]) -> list[StoredResult]:
-        live = [one for one in exact if one.drawn >= max(first, live_from)]
-        if len(live) > MOST_SCORED:
-            notes.append(f"{MOST_SCORED} of {len(live)} lab results were scored, evenly spread.")
-        return evenly(live, MOST_SCORED)
+        live = [one for one in exact if one.drawn >= first and one.last >= live_from]
+        if len(live) > most:
+            notes.append(f"{most} of {len(live)} lab results were scored, evenly spread.")
+        return evenly(live, most)
 
     store = sensor.results(connection)
     earlier = store.drawn_between(EARLIEST, first - 1, SCORED_RESULTS, newest=True)
@@ -142,6 +165,8 @@ def _trend(
             upper=most("upper"),
             status=[max({row.status for row in one}, key=STATUSES.index) for one in buckets],
         ),
-        labels=[LabDot(time=to_datetime(one.drawn), value=one.value) for one in shown],
+        labels=[
+            LabDot(time=to_datetime((one.drawn + one.last) // 2), value=one.value) for one in shown
+        ],
         bias=Envelope(times=times, low=least("bias"), high=most("bias")),
     )

@@ -7,9 +7,10 @@ import { ask, askToDestroy } from "../parts/dialogs.js";
 import { button, empty, note, panel, quiet } from "../parts/layout.js";
 import { loaded } from "../parts/loading.js";
 import { table } from "../parts/table.js";
+import { zoneField } from "../parts/zone-field.js";
 import { ASSETS, assetLink, reopen, sensorLink } from "../routes.js";
 import { hasWholeSite, isAdmin } from "../session.js";
-import { nameField, textField } from "../settings/fields.js";
+import { nameField } from "../settings/fields.js";
 import { loadButton, saveButton } from "../settings/files.js";
 import { importButton } from "../settings/import.js";
 import { samplesPart } from "../settings/sensor-parts.js";
@@ -80,8 +81,7 @@ function lastSample({ last_sample: last, timezone }) {
 }
 
 function create() {
-  const own = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  const fields = [nameField("Name"), textField("Time zone", "timezone", own, { required: true })];
+  const fields = [nameField("Name"), zoneField("Time zone")];
   ask("New asset", fields, "Make", async ({ name, timezone }) => {
     await call("PUT", assetPath(name), { body: { timezone }, query: { based_on: "none" } });
     location.hash = assetLink(name);

@@ -6,6 +6,7 @@ import { save } from "../downloads.js";
 import { stamp } from "../format.js";
 import { field, form, input } from "../parts/forms.js";
 import { button, empty, panel } from "../parts/layout.js";
+import { keepPageState, pageState } from "../routes.js";
 import { within } from "../signals.js";
 
 const DAY = 86400;
@@ -23,13 +24,15 @@ const TIME = {
 
 export function reportTab(signal, { name, timezone }) {
   const sheet = h("div");
-  const start = input("start", { ...TIME, placeholder: "30 days before" });
-  const end = input("end", { ...TIME, placeholder: "now" });
+  const kept = pageState();
+  const start = input("start", { ...TIME, value: kept.start, placeholder: "30 days before" });
+  const end = input("end", { ...TIME, value: kept.end, placeholder: "now" });
   const saving = button("Save", () => save(shown, `${name}-report.html`), { disabled: true });
   let [attempt, shown] = [null, null];
 
   async function show(query) {
     attempt?.abort();
+    keepPageState(query);
     const own = (attempt = within(signal)).signal;
     saving.disabled = true;
     fill(sheet, empty("Loading…"));

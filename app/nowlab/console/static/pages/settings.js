@@ -23,7 +23,12 @@ export function settingsTab(signal, { name }) {
 function parts(sensor, check) {
   const known = sensor.asset && tagsOf(sensor.asset);
   const inputs = { title: "Inputs", noun: "an input", key: "inputs", renames: "rename_input" };
-  const analysers = { title: "Analysers", noun: "an analyser", key: "analysers" };
+  const analysers = {
+    title: "Analysers",
+    noun: "an analyser",
+    key: "analysers",
+    renames: "rename_input",
+  };
   const hint = "A tag that holds an analyser's last reading of the target. The lab calibrates it.";
   return [
     tagList(check, { ...inputs, tags: sensor.inputs, details: inputDetails, known }),

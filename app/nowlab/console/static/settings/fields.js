@@ -3,6 +3,7 @@
 import { Problem } from "../api.js";
 import { h } from "../dom.js";
 import { field, input, numberIn } from "../parts/forms.js";
+import { NAME } from "../setup/go-live.js";
 
 export const row = (...fields) => h("div", { class: "fields" }, fields);
 export const asTag = (tag) => (typeof tag === "string" ? { name: tag } : tag);
@@ -60,6 +61,5 @@ export function showBy(control, parts) {
 
 /** For a sensor's, an asset's or a key's name, which stands in addresses. */
 export function nameField(label, value = null) {
-  const rule = { maxlength: 100, pattern: "(?!\\.+$)[^\\/\\\\]+", title: "A name has no slashes." };
-  return textField(label, "name", value, { required: true, ...rule });
+  return textField(label, "name", value, { required: true, ...NAME });
 }

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { checkField, durationField, field, input, numberIn, select } from "../parts/forms.js";
 import { note, panel } from "../parts/layout.js";
 import { methodField } from "../parts/method-field.js";
+import { zoneField } from "../parts/zone-field.js";
 import { sensorLink } from "../routes.js";
 import {
   atItsPlace,
@@ -158,7 +159,7 @@ export function samplesPart({ asset, timezone, hold, scan }) {
   const fields = [
     row(
       ofSensor && textField("Asset", "asset", asset, { placeholder: "samples of its own" }),
-      textField("Time zone", "timezone", timezone, { required: true }),
+      zoneField("Time zone", timezone),
     ),
     row(durationField("Hold", "hold", held), durationField("Scan", "scan", close)),
   ];

@@ -15,15 +15,27 @@ export function edited(before, after) {
   return Object.fromEntries(Object.entries(after).filter(([key, one]) => !same(one, before[key])));
 }
 
+/** Several parts may give values for one name. */
+function joined(queries) {
+  const all = {};
+  for (const [name, values] of queries.flatMap(Object.entries)) {
+    all[name] = [all[name] ?? [], values].flat();
+  }
+  return all;
+}
+
 /**
  * `opened` is what GET `path` answered. `build(check)` gives the form's parts, each with an
  * `element`, with `read(values)` for its settings, and maybe with `query(values)` for the request
  * and `claim(problem)`, which rewords a problem that is the part's own.
- * `check(settings, query)` throws what the service has against the form with those settings.
+ * `check(settings, queries)` throws what the service has against the form, if it had those settings,
+ * and those queries for the parts with these `key`s.
  */
 export function settingsForm(path, opened, build) {
   const parts = build(check);
-  const gather = (what, values) => Object.assign({}, ...parts.map((part) => part[what]?.(values)));
+  const read = (values) => Object.assign({}, ...parts.map((part) => part.read(values)));
+  const queryOf = (values, instead = {}) =>
+    joined(parts.map((part) => instead[part.key] ?? part.query?.(values) ?? {}));
   const elements = parts.map((part) => part.element);
   const fields = h("fieldset", { class: "stack", disabled: !isAdmin() }, elements);
   if (!isAdmin()) return [fields, note("Changing them takes an admin's key.")];
@@ -31,16 +43,16 @@ export function settingsForm(path, opened, build) {
   const element = form(fields, "Review changes…", submit, button("Discard", reopen));
   element.classList.add("settings");
   element.querySelector(".actions").append(element.querySelector(".outcome")); // to stay in view
-  const untouched = gather("read", valuesOf(element));
+  const untouched = read(valuesOf(element));
 
-  async function check(settings, query) {
+  async function check(settings, queries) {
     const values = valuesOf(element);
-    const body = { ...opened, ...edited(untouched, gather("read", values)), ...settings };
-    return dryRun(path, body, { ...gather("query", values), ...query }).catch(raise);
+    const body = { ...opened, ...edited(untouched, read(values)), ...settings };
+    return dryRun(path, body, queryOf(values, queries)).catch(raise);
   }
 
   async function submit(values) {
-    const edits = edited(untouched, gather("read", values));
+    const edits = edited(untouched, read(values));
     const present = await get(path);
     const clashes = Object.keys(edits).filter(
       (key) => !same(present[key], opened[key]) && !same(present[key], edits[key]),
@@ -50,7 +62,7 @@ export function settingsForm(path, opened, build) {
         `Someone else has changed ${clashes.join(", ")} since you opened this page. Press Discard to see that, and then make your change again.`,
       );
     }
-    const query = { ...gather("query", values), based_on: present.digest };
+    const query = { ...queryOf(values), based_on: present.digest };
     return review(path, { ...present, ...edits }, query, reopen).catch(raise);
   }
 

@@ -13,14 +13,14 @@ import { edited } from "./settings-form.js";
 
 /**
  * A part of `settingsForm`, for the list `key`. `details(tag)` gives a dialog's `element` and its
- * `read(values)`. `renames` is the query that keeps a renamed tag's history, if there is one.
+ * `read(values)`. `renames` is the query that keeps a renamed tag's history.
  */
 export function tagList(check, { title, noun, key, tags, details, renames, keeps, hint, known }) {
   // `stored` is the name under which it has history. A tag that is not edited stays as it came.
   let rows = tags.map((tag) => ({ tag, stored: !tag.formula && asTag(tag).name, state: null }));
   const list = h("div", { class: "long" });
   const read = (some = rows) => ({ [key]: some.filter(isKept).map(({ tag }) => tag) });
-  const query = (some = rows) => (renames ? { [renames]: some.flatMap(renameOf) } : {});
+  const query = (some = rows) => ({ [renames]: some.flatMap(renameOf) });
 
   function show(wanted) {
     rows = wanted;
@@ -50,7 +50,7 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
     const sameTag = checkField("It is the same instrument: keep its history", "same", true);
     const own = details(tag);
     name.oninput = ({ target }) =>
-      (sameTag.hidden = keeps || !renames || !one?.stored || target.value.trim() === one.stored);
+      (sameTag.hidden = keeps || !one?.stored || target.value.trim() === one.stored);
     name.oninput({ target: name.querySelector("input") });
     const heading = one ? `Edit ${tag.name}` : `Add ${noun}`;
     const dialog = ask(heading, [name, sameTag, own.element], "OK", async (values) => {
@@ -62,7 +62,7 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
         state: !one || one.state === "new" ? "new" : "changed",
       };
       const wanted = one ? rows.map((other) => (other === one ? after : other)) : [...rows, after];
-      await check(read(wanted), query(wanted)).catch((problem) =>
+      await check(read(wanted), { [key]: query(wanted) }).catch((problem) =>
         raiseOwn(problem, wanted.filter(isKept).indexOf(after), values.name, dialog),
       );
       show(wanted);
@@ -74,10 +74,13 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
   function raiseOwn(problem, index, name, dialog) {
     const path = `${key}.${index}`;
     const isOwn = `${problem.field}.`.startsWith(`${path}.`);
-    if ((renames && problem.field === renames) || /\btwice\b/.test(problem.message)) {
+    if (problem.field === renames || /\btwice\b/.test(problem.message)) {
       throw new Problem(problem.message, problem.status, "name");
     }
-    if (!isOwn && !problem.message.startsWith(`${name}: `)) return;
+    const named = [`${name}: `, `${key}.${name}.`].some((start) =>
+      problem.message.startsWith(start),
+    );
+    if (!isOwn && !named) return;
     const formula = dialog.querySelector(".formula");
     const rest = (text) => text?.replace(path, "").replace(/^[.:] ?/, "");
     throw (
@@ -97,6 +100,7 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
   const add = isAdmin() && button(`Add ${noun}…`, () => edit(null));
   return {
     element: panel(title, [list, hint && note(hint), choices], add),
+    key,
     read: () => read(),
     query: () => query(),
   };
