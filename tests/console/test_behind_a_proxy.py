@@ -1,4 +1,4 @@
-"""The console's main flow as a site runs it: PostgreSQL, two replicas and nginx, under a sub-path."""
+"""The main flow as a site runs it: PostgreSQL, two replicas and nginx, under a sub-path."""
 
 from datetime import UTC, datetime, timedelta
 

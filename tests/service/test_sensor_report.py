@@ -64,8 +64,8 @@ def test_the_errors_are_those_of_what_was_served_whichever_method_served(site, m
     assert report["gains"][0]["gains"] == {one["tag"]: one["gain"] for one in first}
     assert "2024-01-01 06:40" in page(site).partition("Worst outside")[2]
 
-    monkeypatch.setattr(sensor_report, "MOST_SCORED", 5)
-    assert figures(site, 315, 459)["notes"] == ["5 of 14 lab results were scored, evenly spread."]
+    monkeypatch.setattr(sensor_report, "MOST_SCORED", 12)
+    assert figures(site, 315, 459)["notes"] == ["12 of 14 lab results were scored, evenly spread."]
 
 
 def test_off_spec_calls_leave_out_analysers_and_excluded_periods(site):
