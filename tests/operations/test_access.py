@@ -88,6 +88,7 @@ GUARDED = {
 }
 SECRET = "secret-unit"
 PATH_VALUES = {"method": "tsvr", "job": "1", "action": "pin", "name": "x", "path": "favicon.png"}
+PATH_VALUES["exclusion"] = "1"
 BODIES = {
     "PUT /site": {},
     "POST /sensors/{sensor}/rename": {"name": "own"},
