@@ -62,6 +62,9 @@ class LabProbe:
             return None
         share = HELD_TOLERANCE if len(column.times) <= 2 * self._count else TOLERANCE
         tolerance = share * self._step + 1e-7 * np.abs(self._values)  # historians keep 32 bits
+        nearest = self._values.clip(column.values.min(), column.values.max())
+        if np.mean(np.abs(nearest - self._values) <= tolerance) < AGREEING_SHARE:
+            return None  # as for most tags, which spares them the search
         delays = {0}
         starts = column.places(self._times - self._interval) + 1
         for drawn, value, slack, at in zip(

@@ -132,6 +132,7 @@ export function scoreText({ score }) {
   const basis = `over ${score.results} results`;
   if (Math.abs(ratio - 1) < TIE) return stacked("Ties", basis);
   if (ratio < 1) return stacked(`${percent(1 - ratio)} less error`, basis);
-  const worse = Number.isFinite(ratio) ? `${percent(ratio - 1)} more error` : "More error";
+  const much = ratio < 100 ? `${fixed(ratio, 1)} times the error` : "Far more error";
+  const worse = ratio < 2 ? `${percent(ratio - 1)} more error` : much;
   return stacked(badge("uncertain", worse), basis);
 }
