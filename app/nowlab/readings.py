@@ -42,6 +42,12 @@ def category_reading(value: Any) -> float:
     return math.ldexp(2**52 + digest % 2**52, _EXPONENT)
 
 
+def as_text(value: Any) -> str | None:
+    """What only a category can read: words that are no number, and not too many."""
+    fits = isinstance(value, str) and len(value) <= MAX_CATEGORY_TEXT
+    return value if fits and math.isnan(as_reading(value)) else None
+
+
 def is_code(reading: float) -> bool:
     return reading >= LEAST_CODE
 

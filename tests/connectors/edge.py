@@ -11,10 +11,12 @@ TEMPLATE = 19
 
 
 def metric(name=None, value=None, quality=None, members=None, **fields):
-    """A Double, unless `fields` give another type and value."""
+    """A Double or a String, unless `fields` give another type and value."""
     if name is not None:
         fields = {"name": name.encode(), "datatype": DataType.DOUBLE} | fields
-    if value is not None:
+    if isinstance(value, str):
+        fields |= {"datatype": DataType.STRING, "string_value": value.encode()}
+    elif value is not None:
         fields["double_value"] = value
     if quality is not None:
         flag = {"type": DataType.INT32, "int_value": quality % 2**32}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 from asyncua import Server, ua
 from asyncua.common.callback import CallbackType
+from asyncua.common.structures104 import new_enum
 from asyncua.common.utils import ServiceError
 from asyncua.crypto.permission_rules import User, UserRole
 from cryptography import x509
@@ -23,6 +24,7 @@ OUTPUTS = {
     "unbiased": ua.Variant(0.0, ua.VariantType.Double),
     "bias": ua.Variant(0.0, ua.VariantType.Double),
     "heading": ua.Variant(0.0, ua.VariantType.Double),
+    "off_spec": ua.Variant(0.0, ua.VariantType.Double),
     "status": ua.Variant(0, ua.VariantType.Byte),
     "heartbeat": ua.Variant(0, ua.VariantType.Int32),
     "flag": ua.Variant(False),
@@ -72,6 +74,10 @@ class Plc:
 
     def add(self, name, value):
         self._call(self._add(name, ua.Variant(value)))
+
+    def add_enumerated(self, name, value, names, by_type):
+        """The names are those of its data type, or else its own `EnumValues`."""
+        self._call(self._add_enumerated(name, value, names, by_type))
 
     def set(self, name, value, status=ua.StatusCodes.Good, kind=None):
         data = ua.DataValue(ua.Variant(value, kind), ua.StatusCode(status))
@@ -148,6 +154,17 @@ class Plc:
     async def _add(self, name, variant):
         node = await self._server.nodes.objects.add_variable(ua.NodeId(name, 2), name, variant)
         await node.set_writable()
+
+    async def _add_enumerated(self, name, value, names, by_type):
+        kind = (await new_enum(self._server, 2, f"{name}Type", names)).nodeid if by_type else None
+        number = ua.Variant(value, ua.VariantType.Int32)
+        objects = self._server.nodes.objects
+        node = await objects.add_variable(ua.NodeId(name, 2), name, number, datatype=kind)
+        if not by_type:
+            values = [
+                ua.EnumValueType(10 * at, ua.LocalizedText(one)) for at, one in enumerate(names)
+            ]
+            await node.add_property(ua.NodeId(f"{name}.values", 2), "0:EnumValues", values)
 
     def _record(self, event, _dispatcher):
         if event.is_external:

@@ -13,6 +13,7 @@ from tests.support.process import TAGS
 from tests.support.server import wait_until
 
 ROWS = 300
+SUMMER_SPEC = {"target": {"name": "quality", "grade": "grade", "spec": {"SUMMER": [None, 1000]}}}
 
 
 def soon(condition):
@@ -33,11 +34,11 @@ def connectors(site, folder, settings):
             running.result(60)
 
 
-def train_up_to_now(site):
+def train_up_to_now(site, **settings):
     """Give `s` a model whose history ends a minute ago. Returns the readings that come next."""
     start, process = datetime.now(UTC) - timedelta(minutes=ROWS), site.process
     times = [(start + timedelta(minutes=row)).isoformat() for row in range(ROWS)]
-    site.put(scan="50ms")
+    site.put(scan="50ms", **settings)
     site.post(
         "/samples", samples=[process.sample(row) | {"time": times[row]} for row in range(ROWS)]
     )

@@ -14,6 +14,7 @@ from nowlab.errors import RefusalError
 from nowlab.services.gateways.events import EventIngest
 from tests.connectors.mosquitto import PASSWORD, Peer
 from tests.connectors.running import (
+    SUMMER_SPEC,
     audited,
     connectors,
     database_away,
@@ -49,7 +50,7 @@ def stored(site):
 
 
 def test_samples_and_lab_results_in_and_estimates_out(lite, broker, peer, tmp_path):
-    readings = train_up_to_now(lite)
+    readings = train_up_to_now(lite, **SUMMER_SPEC) | {"grade": "Summer"}
     labels = lite.counts()["labels"]
     with connectors(lite, tmp_path, settings(broker.port, 'max_age = "2s"')):
         peer.await_state("online")
@@ -61,7 +62,8 @@ def test_samples_and_lab_results_in_and_estimates_out(lite, broker, peer, tmp_pa
         soon(lambda: codes(peer.heard("s/current")[-1]) == {"stale"})
     peer.await_state("offline")
 
-    assert estimate["status"] == "good"
+    assert (estimate["status"], newest(lite)["grade"]) == ("good", "Summer")
+    assert 0 <= estimate["off_spec"] < 0.01 and peer.heard("s/current")[-1].get("off_spec") is None
     assert estimate["value"] == lite.get("/sensors/s/estimates")["estimates"][0]["value"]
     assert estimate["unbiased"] + estimate["bias"] == pytest.approx(estimate["value"])
     assert [peer.heard("s/current")[-1][name] for name in ("value", "unbiased", "bias")] == [

@@ -10,6 +10,7 @@ from asyncua import ua
 from nowlab.connectors import buffer, opcua_inputs, opcua_session
 from tests.connectors.plc import OUTPUTS, PASSWORD, Plc
 from tests.connectors.running import (
+    SUMMER_SPEC,
     audited,
     connectors,
     database_away,
@@ -67,8 +68,8 @@ def secure_plc(certificates):
         yield plc
 
 
-def train(site, plc):
-    readings = train_up_to_now(site)
+def train(site, plc, **settings):
+    readings = train_up_to_now(site, **settings)
     for tag, value in readings.items():
         plc.set(tag, value)
     return readings
@@ -115,6 +116,26 @@ def test_nothing_is_written_unless_a_node_is_named(lite, plc, tmp_path):
     assert plc.writes == []
 
 
+def test_categories_are_read_as_text_and_formulas_get_their_tags(lite, plc, tmp_path):
+    plc.add("product", ua.LocalizedText("Été", "fr"))
+    plc.add("plain", 3)
+    plc.add_enumerated("mode", 1, ["STOP", "RUN"], by_type=True)
+    plc.add_enumerated("recipe", 10, ["A", "B", "C"], by_type=False)
+    tags = [{"name": "step", "address": "recipe"}, {"name": "plain", "kind": "category"}]
+    lite.call("PUT", "/assets/unit", {"tags": [*tags, *TAGS, "mode"]})
+    inputs = [{"name": "ratio", "formula": "TI101 / FI102 + step + plain"}]
+    inputs += [{"name": name, "kind": "category"} for name in ("product", "recipe")]
+    lite.put(asset="unit", scan="50ms", inputs=inputs, running="mode == 'RUN'", analysers=["PI103"])
+    read = READINGS | {"product": "Été", "mode": "RUN", "recipe": "B", "step": 10, "plain": 3}
+    with connectors(lite, tmp_path, settings(plc, "")):
+        soon(lambda: newest(lite) == read)
+        plc.set("recipe", 20, kind=ua.VariantType.Int32)
+        plc.set("mode", 7, kind=ua.VariantType.Int32)
+        plc.set("product", ua.LocalizedText("Hiver"), ua.StatusCodes.UncertainLastUsableValue)
+        soon(lambda: newest(lite) == read | {"product": None, "mode": 7, "recipe": "C", "step": 20})
+    assert audited(lite, "connector.problem") == []
+
+
 def test_the_status_follows_the_quality_of_the_inputs(lite, plc, tmp_path):
     readings = train(lite, plc)
     with connectors(lite, tmp_path, settings(plc)):
@@ -130,11 +151,14 @@ def test_the_status_follows_the_quality_of_the_inputs(lite, plc, tmp_path):
 
 
 def test_a_server_that_takes_no_status_codes_has_the_status_node(lite, plc, tmp_path):
-    readings = train(lite, plc)
+    readings = train(lite, plc, **SUMMER_SPEC)
     plc.takes_status_codes = False
+    plc.add("grade", "Summer")
     plc.set("FI102", readings["FI102"], ua.StatusCodes.Bad)
-    with connectors(lite, tmp_path, settings(plc)):
-        soon(lambda: plc["status"] == UNCERTAIN and plc["heartbeat"])
+    with connectors(lite, tmp_path, settings(plc, f'{WRITING}\noff_spec = "ns=2;s=off_spec"')):
+        soon(lambda: plc["status"] == UNCERTAIN and plc["heartbeat"] and 0 < plc["off_spec"] < 0.01)
+        plc.set("grade", "Winter")  # which has no spec
+        soon(lambda: plc["off_spec"] == -1 and plc["status"] == UNCERTAIN)
     assert (plc["status"], audited(lite, "connector.problem")) == (BAD, [])
     assert plc["value"] > plc["lower"] > 0
 

@@ -16,7 +16,15 @@ from nowlab.connectors.sparkplug.schema import DataType
 from nowlab.services.gateways.events import EventIngest
 from nowlab_storage.db.tables import estimates
 from tests.connectors.edge import Edge, Host, bd_seq, metric, payload
-from tests.connectors.running import audited, connectors, newest, samples, soon, train_up_to_now
+from tests.connectors.running import (
+    SUMMER_SPEC,
+    audited,
+    connectors,
+    newest,
+    samples,
+    soon,
+    train_up_to_now,
+)
 from tests.support.process import TAGS
 
 READINGS = dict(zip(TAGS, (150.0, 40.0, 5.0), strict=True))
@@ -44,10 +52,14 @@ def messages(site, action):
 
 
 def test_metrics_in_and_estimates_out_with_their_quality(lite, broker, tmp_path):
-    readings = train_up_to_now(lite)
+    readings = train_up_to_now(lite, **SUMMER_SPEC) | {"grade": "Summer"}
     with Edge(broker, readings) as edge, Host(broker) as host:
         with connectors(lite, tmp_path, settings(broker, SOURCE + PUBLISHER)):
             good = soon(lambda: (one := host.shows()).get("status") == (b"good",) and one)
+            edge.report("grade", "Winter")
+            soon(
+                lambda: host.shows()["off_spec"] == (None, 0) and newest(lite)["grade"] == "Winter"
+            )
             edge.report("FI102", readings["FI102"], quality=500)
             doubtful = soon(lambda: (one := host.shows())["status"] == (b"uncertain",) and one)
             edge.crash()
@@ -61,7 +73,7 @@ def test_metrics_in_and_estimates_out_with_their_quality(lite, broker, tmp_path)
     assert good["heading"] == (None, 0)  # the sensor serves none
     assert good["unbiased"][0] + good["bias"][0] == pytest.approx(good["value"][0])
     assert doubtful["value"][1] == 500 and b"missing" in doubtful["reasons"][0]
-    assert newest(lite) == NOTHING
+    assert newest(lite) == dict.fromkeys(readings)
     (request,) = edge.requests[0].metrics
     assert (request.name, request.boolean_value) == (b"Node Control/Rebirth", True)
 

@@ -65,7 +65,7 @@ def test_a_birth_from_the_reference_library(node, pack):
     integers = {"bdSeq": 3, "i8": -23, "i16": -30000, "i32": -5, "i64": -7, "u32": 4e9}
     others = {"f": 1.5, "d": 151.2, "on": 1, "text": 2.5, "pump/speed": -2}
     assert node.readings(f"{NODE}/") == integers | others
-    assert node.past == [(f"{NODE}/old", 1_600_000_000 * 10**6, 4)]
+    assert node.past == [(f"{NODE}/old", 1_600_000_000 * 10**6, 4, None)]
     assert node.metrics()[f"{NODE}/table"].no_number
 
 
@@ -96,6 +96,24 @@ def test_data_is_read_by_the_type_in_the_birth(node, datatype, sent, reading):
     node.hear("DBIRTH", 2, metric("A", alias=0, datatype=datatype, int_value=1))
     node.hear("DDATA", 3, metric(alias=0, **sent))
     assert node.readings().get("A") == reading
+
+
+@pytest.mark.parametrize(
+    ("sent", "text"),
+    [
+        ({}, "WINTER"),
+        ({"datatype": DataType.TEXT}, "WINTER"),
+        ({"quality": 500}, None),
+        ({"is_null": True}, None),
+        ({"timestamp": 1000}, None),
+        ({"is_historical": True}, "SUMMER"),
+    ],
+)
+def test_words_are_kept_by_the_rules_for_numbers(node, sent, text):
+    node.hear("DBIRTH", 2, metric("A", alias=0, datatype=DataType.STRING, string_value=b"SUMMER"))
+    node.hear("DDATA", 3, metric(alias=0, string_value=b"WINTER", **sent))
+    assert node.metrics()[f"{NODE}/Unit/A"].text == text
+    assert [one.text for one in node.past] == ["WINTER"] * ("is_historical" in sent)
 
 
 def test_a_templates_members_follow_its_quality_and_its_historical_flag(node):

@@ -15,7 +15,7 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import Prediction, PredictRequest, Sample
-from nowlab.readings import as_reading
+from nowlab.readings import as_reading, as_text
 from nowlab.services.access import Caller
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.labels.posting import post_labels
@@ -110,7 +110,7 @@ def _read_sample(sensor: str, index: int, item: Item, time: int) -> list[TagEven
     if sample.batch:
         raise InvalidError("batch is for a sensor with batch settings.", "batch")
     return [
-        TagEvent(index, (tag,), time, as_reading(value), sensor=sensor)
+        TagEvent(index, (tag,), time, as_reading(value), sensor=sensor, text=as_text(value))
         for tag, value in sample.values.items()
     ]
 

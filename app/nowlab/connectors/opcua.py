@@ -1,7 +1,6 @@
 """The OPC UA connector: samples subscribed nodes, and writes estimates back."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,13 +8,15 @@ from contextlib import suppress
 from nowlab.connectors.opcua_inputs import InputSubscription
 from nowlab.connectors.opcua_outputs import OutputWriter, WriteError
 from nowlab.connectors.opcua_session import Credentials, connected
+from nowlab.connectors.opcua_values import Reading
 from nowlab.connectors.sampling import SamplingConnector
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.messages.events import TagEvent
 from nowlab.messages.samples import Prediction
-from nowlab.messages.sensors import SensorSettings
+from nowlab.services.asset import KeptTag
 from nowlab.services.gateways.events import EventIngest
+from nowlab.services.gateways.routing import Directory
 from nowlab.tag_names import tag_key
 from nowlab_models.reasons import Code
 from nowlab_storage.clock import now
@@ -23,6 +24,8 @@ from nowlab_storage.db.database import StorageUnavailableError
 
 POLL_SECONDS = 1.0  # between reads of the sensors' settings and estimates
 SHUTDOWN_SECONDS = 3
+
+Nodes = dict[tuple[str, KeptTag], str]  # by sensor and tag
 
 
 class OpcUaConnector(SamplingConnector):
@@ -34,7 +37,7 @@ class OpcUaConnector(SamplingConnector):
         super().__init__(ingest, settings, settings.sensors)
         self._settings, self._credentials = settings, credentials
         self._poll_seconds = min(self.interval, POLL_SECONDS)
-        self._nodes: dict[tuple[str, str], str] = {}
+        self._nodes: Nodes = {}
 
     async def session(self) -> None:
         async with connected(self._settings, self._credentials) as session:
@@ -53,7 +56,7 @@ class OpcUaConnector(SamplingConnector):
                         self._watch(inputs), self._sample(inputs), self._write_outputs(outputs)
                     )
                 except Exception:
-                    self._add_sample(now(), lambda _: math.nan)  # so that nothing stays held
+                    self._add_sample(now(), lambda _: Reading())  # so that nothing stays held
                     raise
                 finally:
                     await self._mark_outputs_bad(outputs)
@@ -66,22 +69,24 @@ class OpcUaConnector(SamplingConnector):
 
     async def _follow_settings(self, inputs: InputSubscription) -> None:
         try:
-            sensors = (await self.reads.run(self.ingest.router.directory)).sensors
+            directory = await self.reads.run(self.ingest.router.directory)
         except StorageUnavailableError:
             nodes = self._nodes
         else:
             nodes = {}
             for name in self._settings.sensors:
-                nodes |= self._nodes_of(name, sensors.get(name))
-        refusals = await inputs.follow(set(nodes.values())) | inputs.faults()
+                nodes |= self._nodes_of(name, directory)
+        categories = {node for (_, tag), node in nodes.items() if tag.is_category}
+        refusals = await inputs.follow(set(nodes.values()), categories) | inputs.faults()
         self._nodes = nodes
         for (sensor, tag), node in nodes.items():
             if node in refusals:
                 self._note_problem(
-                    sensor, f"The node {node} of {tag} is unusable: {refusals[node]}."
+                    sensor, f"The node {node} of {tag.name} is unusable: {refusals[node]}."
                 )
 
-    def _nodes_of(self, name: str, sensor: SensorSettings | None) -> dict[tuple[str, str], str]:
+    def _nodes_of(self, name: str, directory: Directory) -> Nodes:
+        sensor = directory.sensors.get(name)
         given, pattern = self._settings.sensors[name], self._settings.node
         if sensor is None or (sensor.batch is not None and given.read):
             why = "does not exist" if sensor is None else "needs batch ids, which OPC UA lacks"
@@ -90,13 +95,14 @@ class OpcUaConnector(SamplingConnector):
         if not given.read:
             return {}
         named, nodes = {tag_key(tag): node for tag, node in given.nodes.items()}, {}
-        for tag in sensor.measured_tags:
-            address = tag.address or tag.name
+        kept = directory.asset_of[name].layout.tags
+        for tag in (kept[tag_key(one.name)] for one in sensor.measured_tags):
+            address = tag.address
             node = named.pop(tag_key(tag.name), address if NODE_ID.fullmatch(address) else None)
             if node := node or (pattern and pattern.replace("{tag}", address)):
-                nodes[name, tag.name] = node
+                nodes[name, tag] = node
         if named or not nodes:
-            why = f"{min(named)!r} is not an input" if named else "No input has a node"
+            why = f"{min(named)!r} is not a tag that it reads" if named else "No input has a node"
             self._note_problem(name, f"{why}. Check nodes in the settings file.")
         return nodes
 
@@ -105,11 +111,12 @@ class OpcUaConnector(SamplingConnector):
             await inputs.refresh()
             self._add_sample(tick, inputs.reading)
 
-    def _add_sample(self, at: int, reading: Callable[[str], float]) -> None:
+    def _add_sample(self, at: int, reading: Callable[[str], Reading]) -> None:
+        read = ((sensor, tag, node, reading(node)) for (sensor, tag), node in self._nodes.items())
         self.add(
             [
-                TagEvent(0, (tag,), at, reading(node), origin=node, sensor=sensor, hold=self.hold)
-                for (sensor, tag), node in self._nodes.items()
+                TagEvent(0, (tag.name,), at, one.value, node, sensor, self.hold, text=one.text)
+                for sensor, tag, node, one in read
             ]
         )
 

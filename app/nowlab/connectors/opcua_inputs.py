@@ -1,6 +1,5 @@
 """The present reading of each input node, kept by a subscription."""
 
-import math
 import time
 from collections import ChainMap
 from collections.abc import Set
@@ -13,7 +12,8 @@ from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 
 from nowlab.connectors.opcua_session import OpcUaSession
-from nowlab.connectors.opcua_values import reading_of, status_code
+from nowlab.connectors.opcua_states import state_names
+from nowlab.connectors.opcua_values import Reading, reading_of, status_code
 
 NODES_A_REQUEST = 200  # servers limit it
 KEEP_ALIVE_SECONDS = 3
@@ -41,6 +41,8 @@ class InputSubscription:
         # Kept apart: the server reports changes against what it has published, not what was read.
         self._read: dict[ua.NodeId, ua.DataValue] = {}
         self._present = ChainMap(self._read, self._values)
+        self._states: dict[str, dict[int, str]] = {}  # of the nodes that feed a category
+        self._named: dict[str, float] = {}  # the value that each had when its states were read
         self._faulty_since: dict[str, float] = {}
         self._ended: str | None = None
 
@@ -65,15 +67,25 @@ class InputSubscription:
     def status_change_notification(self, status: ua.StatusChangeNotification) -> None:
         self._ended = status.Status.name
 
-    def reading(self, node: str) -> float:
+    def reading(self, node: str) -> Reading:
+        """A category has none while its number waits for a name."""
+        return Reading() if self._unnamed(node) else self._reading(node)
+
+    def _unnamed(self, node: str) -> bool:
+        if node not in self._states:
+            return False
+        number = self._reading(node).value
+        return number.is_integer() and self._named.get(node) != number
+
+    def _reading(self, node: str) -> Reading:
         found = self._present.get(self._ids[node]) if node in self._ids else None
-        return math.nan if found is None else reading_of(found).value
+        return Reading() if found is None else reading_of(found, self._states.get(node))
 
     def faults(self) -> dict[str, str]:
         """Why subscribed nodes have no reading, but for faults that may yet pass."""
         present, since, faults = time.monotonic(), {}, {}
-        for node, node_id in self._ids.items():
-            if node_id in self._present and (one := reading_of(self._present[node_id])).fault:
+        for node in self._ids:
+            if (one := self.reading(node)).fault:
                 since[node] = self._faulty_since.get(node, present)
                 if not one.passing or present >= since[node] + PASSING_SECONDS:
                     faults[node] = one.fault
@@ -97,11 +109,20 @@ class InputSubscription:
                 read.update(zip(node_ids, values, strict=True))
         self._read.clear()
         self._read.update(read)
+        await self._name_states()
+
+    async def _name_states(self) -> None:
+        """Again whenever a value changes, since a list of recipes changes too."""
+        for node in list(self._states):
+            if self._unnamed(node):
+                number = self._reading(node).value
+                names = await state_names(self._session.client, self._ids[node])
+                self._states[node], self._named[node] = names, number
 
     def _silence(self) -> float:
         return time.monotonic() - max(self._subscription.last_publish_at or 0.0, self._opened)
 
-    async def follow(self, nodes: Set[str]) -> dict[str, str]:
+    async def follow(self, nodes: Set[str], categories: Set[str]) -> dict[str, str]:
         """Subscribe to these nodes and no others. Returns why the server refuses some."""
         refusals, ids = {}, {}
         for node in nodes:
@@ -110,6 +131,8 @@ class InputSubscription:
             except UaError as error:
                 refusals[node] = str(error)
         self._ids = ids
+        self._states = {node: self._states.get(node, {}) for node in categories}
+        self._named = {node: self._named[node] for node in categories & self._named.keys()}
         wanted = set(ids.values())
         for node_id in [one for one in self._handles if one not in wanted or self._vanished(one)]:
             await self._unsubscribe(node_id)

@@ -15,6 +15,7 @@ from nowlab.messages.samples import Prediction
 from nowlab_models.reasons import Status
 
 STATUS_NUMBERS = {"bad": 0, "uncertain": 1, "good": 2}  # a register that was reset reads bad
+NO_SPEC = -1.0  # as off_spec, or the last grade's probability would stand under a good status
 MAX_HEARTBEAT = 100  # fits every integer type
 _CODES = {
     "good": StatusCodes.Good,
@@ -61,10 +62,12 @@ class OutputWriter:
             if output.status == "uncertain" and self._status != "bad":
                 await self._write_status("uncertain")
             for role in OUTPUT_NUMBERS:
-                if (number := getattr(output, role)) is None:
-                    await self._mark_bad(role)
-                else:
+                if (number := getattr(output, role)) is not None:
                     await self._write_number(role, number, output.status)
+                elif role == "off_spec":
+                    await self._write_number(role, NO_SPEC, "bad")
+                else:
+                    await self._mark_bad(role)
             await self._write_status(output.status)
             self._heartbeat = self._heartbeat % MAX_HEARTBEAT + 1
             await self._write_as_node_type(

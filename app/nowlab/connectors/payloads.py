@@ -13,7 +13,7 @@ from nowlab.connectors.quality import is_good
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, GatewayOptions, RejectedItem, TagEvent
-from nowlab.readings import as_reading
+from nowlab.readings import as_reading, as_text
 from nowlab.tag_names import tag_key
 from nowlab.times import plausible
 from nowlab_storage.clock import SECOND, to_micros
@@ -38,9 +38,13 @@ def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
     def read(index: int, item: Item, time: int) -> list[TagEvent]:
         name = _name(item.get("id"), "id")
         good, remark = _check_quality(item.get("q", item.get("quality", True)), options)
-        value = as_reading(item.get("v")) if good else math.nan
+        value, origin = item.get("v") if good else None, sys.intern(tag_key(name))
         names = candidate_names((name.strip(),), tuple(options.prefix))
-        return [TagEvent(index, names, time, value, sys.intern(tag_key(name)), remark=remark)]
+        return [
+            TagEvent(
+                index, names, time, as_reading(value), origin, remark=remark, text=as_text(value)
+            )
+        ]
 
     sent = 0
     with suppress(InvalidError):
@@ -108,6 +112,7 @@ def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -
             origin,
             remark=remark,
             labels=labels,
+            text=as_text(value) if good else None,
         )
         for names, value in _named_values(measurement, fields, tags.get("id"))
     ]

@@ -26,6 +26,7 @@ class TagEvent:
     hold: int | None = None  # microseconds, where the sender knows better than the settings
     remark: str | None = None
     labels: str = ""  # what else its sender says of it, which may change, as a batch id does
+    text: str | None = None  # what a category reads in place of `value`
 
 
 @dataclass(frozen=True, slots=True)

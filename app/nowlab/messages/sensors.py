@@ -201,6 +201,16 @@ class SensorSettings(Message):
         return list(tags.values())
 
     @property
+    def standing_keys(self) -> set[str]:
+        """Of the numeric tags that rest for long: analysers, and flags that are only compared."""
+        formulas = filter(None, [*self.formulas.values(), self.running_formula])
+        mentions = [one for formula in formulas for one in formula.mentions]
+        moving = [one.name for one in mentions if not one.compared]
+        moving += [tag.name for tag in self.input_tags]
+        moving += [self.running.tag] if isinstance(self.running, Running) else []
+        return {tag_key(tag.name) for tag in self.measured_tags} - set(map(tag_key, moving))
+
+    @property
     def declared(self) -> dict[int, data.Declaration]:
         """By the input's index, for those that have any."""
         every = enumerate(tag.declaration for tag in self.input_tags)

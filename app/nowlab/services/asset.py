@@ -20,6 +20,7 @@ from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 
 UNSAVED = -1  # the id of an asset that does not exist yet
+STANDING = timedelta(days=36500)  # the hold of a tag whose value stands until its next report
 
 
 class KeptTag(NamedTuple):
@@ -60,6 +61,7 @@ class AssetLayout:
 
         self.declared = {tag_key(tag.name): tag for tag in settings.tag_objects}
         uses: dict[str, dict[str, AssetTag]] = defaultdict(dict)
+        self._standing = {sensor: one.standing_keys for sensor, one in sensors.items()}
         for sensor, one in sensors.items():
             for tag in one.measured_tags:
                 uses[tag_key(tag.name)][sensor] = tag
@@ -105,12 +107,17 @@ class AssetLayout:
                 "On one asset a tag is one instrument: give it one address, or use two names."
             )
             raise ConflictError(message, "inputs")
-        general = self.settings.hold
-        holds = [_first(tag.hold, general, self.sensors[one].hold) for one, tag in uses.items()]
+        is_category = any(one.is_category for one in every)
+        general = STANDING if is_category else self.settings.hold
+        holds = [
+            _first(tag.hold, STANDING)
+            if tag_key(name) in self._standing[one]
+            else _first(tag.hold, general, self.sensors[one].hold)
+            for one, tag in uses.items()
+        ]
         holds = [declared.hold] if declared and declared.hold is not None else holds or [general]
         hold = min(LONGEST_LEARNED_HOLD if one is None else one for one in holds)
         address = addresses[0] if addresses else name
-        is_category = any(one.is_category for one in every)
         return KeptTag(name, slot, address, hold, None in holds, tuple(uses), is_category)
 
 

@@ -9,6 +9,7 @@ from nowlab.connectors.sparkplug.edge_node import EdgeNode
 from nowlab.connectors.sparkplug.messages import BD_SEQ, REBIRTH
 from nowlab.connectors.sparkplug.metrics import MetricState
 from nowlab.messages.events import TagEvent
+from nowlab.readings import category_reading
 from nowlab.services.asset import KeptTag
 from nowlab.services.gateways.routing import Directory
 from nowlab.tag_names import tag_key
@@ -47,10 +48,11 @@ class NodeInputs:
 
         A metric that has gone gets a bad one only once, which leaves the gap to historical values.
         """
-        values = dict.fromkeys(self._sampled, math.nan)
-        values |= {id: state.value for id, (state, _) in self._fed.items()}
-        self._sampled = set(self._fed)
-        return [self._event(id, time, value, hold) for id, value in values.items()]
+        gone, self._sampled = self._sampled - self._fed.keys(), set(self._fed)
+        return [self._event(id, time, math.nan, hold=hold) for id in gone] + [
+            self._event(id, time, state.value, state.text, hold)
+            for id, (state, _) in self._fed.items()
+        ]
 
     def ending(self, time: int) -> list[TagEvent]:
         """A bad reading for each metric of the last sample."""
@@ -68,7 +70,9 @@ class NodeInputs:
             return
         for id, (state, tags) in self._fed.items():
             for tag in tags if state.no_number else ():
-                yield tag.sensors, f"The metric {id} of {tag.name} is unusable: it is not a number."
+                if not tag.is_category or math.isnan(category_reading(state.text)):
+                    why = "it has no usable text" if tag.is_category else "it is not a number"
+                    yield tag.sensors, f"The metric {id} of {tag.name} is unusable: {why}."
         fed = {tag for _, tags in self._fed.values() for tag in tags}
         for asset in self._directory.assets.values():
             for tag in asset.layout.tags.values() if asset.open_to(self._allowed) else ():
@@ -81,9 +85,11 @@ class NodeInputs:
         found = self._directory.destinations(self._event(id, 0, math.nan))
         return [tag for asset, tag in found if self._directory.assets[asset].open_to(self._allowed)]
 
-    def _event(self, id: str, time: int, value: float, hold: int | None = None) -> TagEvent:
+    def _event(
+        self, id: str, time: int, value: float, text: str | None = None, hold: int | None = None
+    ) -> TagEvent:
         names = candidate_names((id,), self._prefixes)
-        return TagEvent(0, names, time, value, origin=id, hold=hold)
+        return TagEvent(0, names, time, value, origin=id, hold=hold, text=text)
 
     def _feeds_nothing(self) -> str:
         own = {f"{self.node.id}/{name}" for name in (BD_SEQ, REBIRTH)}

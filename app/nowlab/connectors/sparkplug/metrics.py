@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nowlab.connectors.sparkplug.messages import MILLISECOND, require_few
 from nowlab.connectors.sparkplug.schema import Proto
-from nowlab.connectors.sparkplug.values import holds_no_number, is_usable, number_of
+from nowlab.connectors.sparkplug.values import holds_no_number, is_usable, number_of, text_of
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab_storage.clock import MAX_SKEW
 
@@ -24,12 +24,14 @@ class MetricState:
     value: float = math.nan
     time: int = 0  # the newest of its live values', by the sender's clock
     no_number: bool = False
+    text: str | None = None
 
 
 class PastValue(NamedTuple):
     id: str
     time: int
     value: float
+    text: str | None = None
 
 
 class _Report(NamedTuple):
@@ -108,19 +110,20 @@ class MetricSet:
                 continue
             datatype = metric.datatype or state.datatype
             value = number_of(metric, datatype) if usable else math.nan
+            text = text_of(metric, datatype) if usable else None
             spoiled = [] if usable else list(self._within(id))
             require_few(implied := implied + len(spoiled))
             if historical:
-                past.append(PastValue(id, time, value))
+                past.append(PastValue(id, time, value, text))
                 past += [PastValue(member, time, math.nan) for member in spoiled]
                 continue
-            if not math.isnan(value) and 0 < time < state.time - MAX_SKEW:
-                value = math.nan
+            if (text or not math.isnan(value)) and 0 < time < state.time - MAX_SKEW:
+                value, text = math.nan, None
                 faults.add(f"{self._path} {_SET_BACK}")
-            state.value, state.time = value, max(time, state.time)
+            state.value, state.text, state.time = value, text, max(time, state.time)
             state.no_number = holds_no_number(metric, datatype)
             for member in spoiled:
-                self.states[member].value = math.nan
+                self.states[member].value, self.states[member].text = math.nan, None
         return past, faults
 
     def _within(self, id: str) -> Iterator[str]:

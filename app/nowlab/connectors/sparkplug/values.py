@@ -6,7 +6,7 @@ from contextlib import suppress
 from nowlab.connectors.quality import is_good
 from nowlab.connectors.sparkplug.schema import DataType, Proto
 from nowlab.errors import InvalidError
-from nowlab.readings import as_reading
+from nowlab.readings import as_reading, as_text
 
 _FIELD_BITS = {"int_value": 32, "long_value": 64}
 _SIGNED_BITS = {DataType.INT8: 8, DataType.INT16: 16, DataType.INT32: 32, DataType.INT64: 64}
@@ -34,6 +34,11 @@ def number_of(metric: Proto, datatype: int) -> float:
     if isinstance(value, int) and field in _FIELD_BITS:
         return _integer(value, _FIELD_BITS[field], datatype)
     return as_reading(value)
+
+
+def text_of(metric: Proto, datatype: int) -> str | None:
+    """The words of a String or a Text."""
+    return as_text(_plain(metric)) if datatype in (DataType.STRING, DataType.TEXT) else None
 
 
 def holds_no_number(metric: Proto, datatype: int) -> bool:

@@ -12,12 +12,13 @@ from enum import IntFlag
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from nowlab.services.asset import Asset
+from nowlab.services.asset import STANDING, Asset
 from nowlab.services.gateways.holds import learned_hold
 from nowlab.services.ingest import clock_checks
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.reasons import Reason
 from nowlab_storage.clock import MAX_SKEW, MICROSECOND, latest_on_time
 from nowlab_storage.historian import tag_snapshots
@@ -34,6 +35,9 @@ from nowlab_storage.historian.tag_snapshots import (
 )
 
 PAGE = 64
+# A late report of a standing tag is carried through so many samples, or cells, in one commit.
+MAX_CARRIED, MAX_CARRIED_CELLS = 20_000, 500_000
+_STANDING = STANDING // MICROSECOND
 
 
 class TagReport(NamedTuple):
@@ -188,20 +192,22 @@ class _Walk:
         self._current = tag_snapshots.last_up_to(*self._where, start)
         self._ahead: deque[TagSnapshot] = deque()
         self._read_to, self._read_all = start, False
+        self._layout = asset.layout
+        self._may_carry = min(MAX_CARRIED, MAX_CARRIED_CELLS // asset.layout.width)
 
     def snapshot_for(self, time: int) -> TagSnapshot:
         while (following := self._peek()) is not None and following.start <= time:
-            if not self._step() and not self._ahead:
+            if not self._step(time) and not self._ahead:
                 self._skip_to(time)
         if self._current is not None and time < self._current.time + self._span:
             return self._remembered(self._current)
         if following is not None and following.time < time + self._span:
-            self._step()
+            self._step(time)
             snapshot, following.start = self._remembered(following), time
         else:
             held = self._blank if self._current is None else self._current.reports
             snapshot = self._current = TagSnapshot(
-                time, time, held.copy(), np.zeros(len(held), np.uint8)
+                time, time, self._still_held(held), np.zeros(len(held), np.uint8)
             )
         self.changed[snapshot.time] = snapshot
         return snapshot
@@ -209,9 +215,17 @@ class _Walk:
     def carry_on(self) -> TagSnapshot | None:
         """Returns the last snapshot that changed on the way, of those not stamped ahead."""
         last, limit = None, latest_on_time()
-        while (following := self._peek()) is not None and self._step():
+        while (following := self._peek()) is not None and self._step(limit):
             last = following if following.time <= limit else last
         return last
+
+    def _still_held(self, reports: NDArray[np.void]) -> NDArray[np.void]:
+        """A copy, in which a report stops standing if its tag was dropped or given a hold since."""
+        held = reports.copy()
+        for slot in np.flatnonzero(_stand(held)).tolist():
+            tag = self._layout.tag(self._layout.slots[slot])
+            held["until"][slot] = held["time"][slot] + (tag.hold // MICROSECOND if tag else 0)
+        return held
 
     def _remembered(self, snapshot: TagSnapshot) -> TagSnapshot:
         """Call it before a stored snapshot is changed."""
@@ -227,16 +241,27 @@ class _Walk:
                 self._read_to = self._ahead[-1].time
         return self._ahead[0] if self._ahead else None
 
-    def _step(self) -> bool:
-        """Move to the next snapshot. True when that took over a report."""
+    def _step(self, goal: int) -> bool:
+        """Move to the next snapshot, on the way to a time. True when that took over a report."""
         earlier, snapshot = self._current, self._ahead.popleft()
         self._current = snapshot
         if earlier is None or earlier.time not in self.changed:
             return False
-        if not _inherit(self._remembered(snapshot), earlier):
+        taken = _inherit(self._remembered(snapshot), earlier)
+        if not taken.any():
             return False
         self.changed[snapshot.time] = snapshot
+        if _stand(snapshot.reports[taken]).all():
+            self._may_carry -= 1
+            if self._may_carry <= 0:
+                self._leap(snapshot.time, goal)
         return True
+
+    def _leap(self, time: int, goal: int) -> None:
+        """Make the goal's snapshot the next one. A grade may be stamped months ago."""
+        last = tag_snapshots.last_up_to(*self._where, goal)
+        if last is not None and last.time > time:
+            self._ahead, self._read_to, self._read_all = deque([last]), last.time, False
 
     def _skip_to(self, time: int) -> None:
         """Two reports may lie years apart."""
@@ -288,11 +313,16 @@ def _put(snapshot: TagSnapshot, report: TagReport) -> None:
     snapshot.reports[report.slot] = report.time, report.time + hold, report.value
 
 
-def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> bool:
+def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
+    """Returns which reports it took."""
     own, other = snapshot.reports, earlier.reports
     differs = own["value"].view("<i8") != other["value"].view("<i8")  # by bits, for NaN's sake
     differs |= (other["until"] == WITHDRAWN) & (own["until"] != WITHDRAWN)
     newer = (other["time"] > own["time"]) | ((other["time"] == own["time"]) & differs)
     taken = newer & (np.maximum(other["until"], own["until"]) >= snapshot.time)
     own[taken] = other[taken]
-    return bool(taken.any())
+    return np.asarray(taken)
+
+
+def _stand(reports: NDArray[np.void]) -> Bools:
+    return np.asarray(reports["until"] - reports["time"] == _STANDING)

@@ -9,6 +9,7 @@ from itertools import islice
 from nowlab.errors import TooLargeError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, EventsReport, ItemReceipt, Outcome, TagEvent
+from nowlab.readings import TextCodes
 from nowlab.services.asset import KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Effect
@@ -79,6 +80,8 @@ class EventIngest:
         feeds, fed = [], routed | undated
         for asset in map(directory.assets.__getitem__, fed):
             tags, events = routed.get(asset.id, ([], []))
+            texts = TextCodes()
+            events = [_as_read(tag, one, texts) for tag, one in zip(tags, events, strict=True)]
             events = self._origins.without_clashes(asset, tags, events)
             if asset.id in undated:
                 with self.context.database.read() as connection:
@@ -86,7 +89,7 @@ class EventIngest:
                 tags, events = tags + endings[0], events + endings[1]
             if events:
                 answers = max(MAX_BATCH // len(fed), len(asset.layout.sensors))
-                feeds.append(Feed(asset, tags, events, answers))
+                feeds.append(Feed(asset, tags, events, texts, answers))
         store_feeds(self.context, actor, feeds)
         if any(len(feed.effects) < len(feed.events) for feed in feeds):
             # An asset went meanwhile. If its sensor has moved, the events must follow it.
@@ -109,6 +112,13 @@ class EventIngest:
                     messages.setdefault(subject, result.problem)
         for subject, count in counts.items():
             self.incidents.note(actor, *subject, messages[subject], count=count)
+
+
+def _as_read(tag: KeptTag, event: TagEvent, texts: TextCodes) -> TagEvent:
+    """One event may feed a category of one asset, and a number of another."""
+    if not tag.is_category:
+        return event
+    return replace(event, value=texts.reading(event.text or event.value))
 
 
 def _conflict(tag: KeptTag, event: TagEvent) -> str:

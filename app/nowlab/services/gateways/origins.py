@@ -14,7 +14,8 @@ from itertools import pairwise
 from operator import attrgetter
 
 from nowlab.messages.events import TagEvent
-from nowlab.services.asset import Asset, KeptTag
+from nowlab.messages.sensors import LONGEST_LEARNED_HOLD
+from nowlab.services.asset import STANDING, Asset, KeptTag
 from nowlab.services.gateways.holds import HOLD_INTERVALS
 from nowlab_storage.clock import MICROSECOND
 
@@ -138,6 +139,8 @@ class OriginWatch:
     def _clashes(self, asset: Asset, tag: KeptTag, events: Sequence[TagEvent]) -> list[_Clash]:
         with self._lock:
             timeline = self._timelines[asset.id, tag.slot]
-            timeline.add(events, tag.hold // MICROSECOND)
+            # A clash that is mended must end, also for a tag whose values stand.
+            hold = LONGEST_LEARNED_HOLD if tag.hold == STANDING else tag.hold
+            timeline.add(events, hold // MICROSECOND)
             known = [] if timeline.clash is None else [timeline.clash]
         return [*known, *_clashes_within(events, asset.layout.scan // MICROSECOND)]

@@ -5,7 +5,7 @@ commit checks that the assets have not changed meanwhile. Where one has, the sam
 first and the estimates after them. So is each piece of a large backfill.
 """
 
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -16,6 +16,7 @@ from nowlab.errors import NotFoundError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import TagEvent
 from nowlab.messages.samples import Prediction
+from nowlab.readings import TextCodes
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Alignment, Effect, TagReport, align
@@ -27,7 +28,7 @@ from nowlab.services.serving import predictions
 from nowlab.services.serving.model_cache import current_models
 from nowlab.services.serving.responses import add_reason
 from nowlab_storage.clock import MICROSECOND, now
-from nowlab_storage.historian import sample_writer, tag_snapshots
+from nowlab_storage.historian import sample_writer, tag_snapshots, texts
 from nowlab_storage.historian.sample_set import SampleSet
 
 CELLS_A_COMMIT = 500_000  # times x tags; about 16 MB of rows
@@ -41,12 +42,17 @@ class Feed:
     """One asset's part of a payload, in time order, and what came of it."""
 
     def __init__(
-        self, asset: Asset, tags: Sequence[KeptTag], events: Sequence[TagEvent], answers: int
+        self,
+        asset: Asset,
+        tags: Sequence[KeptTag],
+        events: Sequence[TagEvent],
+        texts: TextCodes,
+        answers: int,
     ) -> None:
         """Each event feeds the tag at its place. The last `answers` predictions are kept."""
         times = np.fromiter((event.time for event in events), np.int64, len(events))
         order = np.argsort(times, kind="stable")
-        self.asset, self.times = asset, times[order]
+        self.asset, self.texts, self.times = asset, texts, times[order]
         self.tags = [tags[index] for index in order]
         self.events = [events[index] for index in order]
         self.effects: list[Effect] = []  # for each event
@@ -64,6 +70,10 @@ class Feed:
             )
             for tag, one in zip(self.tags[part], self.events[part], strict=True)
         ]
+
+    def texts_in(self, part: slice) -> dict[float, str]:
+        codes = self.texts.keys() & {one.value for one in self.events[part]}
+        return {code: self.texts[code] for code in codes}
 
     def pieces(self) -> Iterator[slice]:
         """Cut between scans where there is a pause, so that no half scan is estimated."""
@@ -128,6 +138,8 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
                 store_estimates(connection, locked, served)
             changed = _write(connection, locked, alignment)
             written.append((feed, locked, alignment, changed, None if overtaken else made))
+        # After all the assets' locks, or two writers of one new text could deadlock.
+        texts.remember(connection, ChainMap(*(feed.texts for feed, *_ in written)))
     for feed, locked, alignment, changed, answers in written:
         note_stored(context, locked, changed)
         with suppress(NotFoundError):
@@ -145,6 +157,7 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
             locked = context.refreshed(connection, asset, lock=True)
             alignment = align(connection, locked, reports, earlier)
             changed = _write(connection, locked, alignment)
+            texts.remember(connection, feed.texts_in(piece))
         note_stored(context, locked, changed)
         outcomes = zip(reports, alignment.effects, strict=True)
         earlier |= {one.slot: one.time for one, effect in outcomes if effect is Effect.STORED}

@@ -109,4 +109,5 @@ def _as_output(sensor: Sensor, newest: StoredEstimate) -> Prediction:
         unbiased=newest.unbiased if usable else None,
         bias=newest.bias if usable else None,
         heading=newest.heading if usable else None,
+        off_spec=newest.off_spec if usable else None,
     )

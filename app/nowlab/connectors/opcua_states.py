@@ -1,0 +1,41 @@
+"""The names that a server gives to the numbers of an enumerated node (OPC UA Parts 3 and 8)."""
+
+from contextlib import suppress
+
+from asyncua import ua
+from asyncua.client.client import Client
+from asyncua.common.node import Node
+from asyncua.ua.uaerrors import UaStatusCodeError
+
+
+async def state_names(client: Client, node_id: ua.NodeId) -> dict[int, str]:
+    """A multi-state variable has them itself. Else its data type may."""
+    node = client.get_node(node_id)
+    with suppress(UaStatusCodeError):
+        kind = client.get_node(await node.read_data_type())
+        return await _listed(node) or await _listed(kind) or await _defined(kind)
+    return {}
+
+
+async def _defined(kind: Node) -> dict[int, str]:
+    definition = await kind.read_data_type_definition()
+    fields = definition.Fields if isinstance(definition, ua.EnumDefinition) else None
+    return {
+        int(one.Value): name for one in fields or () if (name := one.Name or one.DisplayName.Text)
+    }
+
+
+async def _listed(node: Node) -> dict[int, str]:
+    for name in ("0:EnumStrings", "0:EnumValues"):
+        with suppress(UaStatusCodeError):
+            entries = await (await node.get_child(name)).read_value()
+            named = (
+                (one.Value, one.DisplayName) if isinstance(one, ua.EnumValueType) else (place, one)
+                for place, one in enumerate(entries if isinstance(entries, list) else ())
+            )
+            return {
+                int(number): label.Text
+                for number, label in named
+                if isinstance(label, ua.LocalizedText) and label.Text
+            }
+    return {}
