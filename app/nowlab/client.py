@@ -23,7 +23,7 @@ from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, ResultPage, SamplePage
-from nowlab.messages.labels import LabelsReport
+from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
 from nowlab.messages.models import (
     Job,
     MethodList,
@@ -208,11 +208,27 @@ class Client:
         return self._call(DiagnosisView, "POST", "/diagnose", body)
 
     def label(self, sensor: str, **fields: Any) -> LabelsReport:
-        """One label: `time` with `value` or `fault`, or `id` with `action`."""
+        """One label: `time` with `value` or `fault`, or `id` with `action`.
+
+        A composite sample has an `end` too, and an analyser's result a `source`.
+        """
         return self._call(LabelsReport, "POST", "/labels", {"sensor": sensor, **fields})
 
     def label_batch(self, sensor: str, labels: Sequence[Item]) -> LabelsReport:
         return self.label(sensor, labels=labels)
+
+    def exclude(
+        self, sensor: str, start: When, end: When, tag: str | None = None, note: str = ""
+    ) -> ExclusionView:
+        """Keep a period, or one tag in it, out of training and scores. Both ends are included."""
+        body = {"start": start, "end": end, "tag": tag, "note": note}
+        return self._call(ExclusionView, "POST", _path(sensor, "exclusions"), body)
+
+    def exclusions(self, sensor: str) -> list[ExclusionView]:
+        return self._call(ExclusionList, "GET", _path(sensor, "exclusions")).exclusions
+
+    def undo_exclusion(self, sensor: str, id: int) -> None:
+        self._send("DELETE", _path(sensor, "exclusions", str(id)))
 
     def samples(self, sensor: str, **query: Any) -> SamplePage:
         """A page of history. The query is `start`, `end` and `limit`."""

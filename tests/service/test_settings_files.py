@@ -67,6 +67,34 @@ def test_what_is_shown_is_taken_back_and_a_typo_is_not(site):
     assert site.get("/audit") == entries
 
 
+def test_set_adds_a_formula_a_grade_and_a_spec_and_keeps_the_rest(site, run):
+    site.put(target={"name": "quality", "unit": "kPa"})
+    added = {"ratio": {"formula": "TI101 / FI102"}, "grade": {"kind": "category"}}
+    spec = {"SUMMER": [45, 60], "WINTER": [60, None]}
+    run("sensors", "set", "s", json.dumps({"inputs": added, "target": {"spec": spec}}))
+
+    shown = json.loads(run("sensors", "show", "s"))
+    *old, ratio, grade = shown["inputs"]
+    assert (old, ratio["formula"], grade["kind"]) == (TAGS, "TI101 / FI102", "category")
+    assert (shown["target"]["unit"], shown["target"]["spec"]) == ("kPa", spec)
+    lost = run("sensors", "set", "s", '{"inputs": ["TI101", "grade", {"name": "ratio"}]}')
+    assert "No longer declared for ratio: formula." in lost
+
+
+def test_exclusions_are_added_listed_and_undone_by_command(site, run):
+    site.put(timezone="Europe/Berlin")
+    period = "--start", "2026-02-02T00:00", "--end", "2026-02-09T00:00"
+    said = run("exclusions", "add", "s", *period, "--tag", "ti101", "--tag", "FI102")
+    run("exclusions", "add", "s", *period, "--note", "[b]trial")
+    assert "covers TI101 from 2026-02-01T23:00:00Z to 2026-02-08T23:00:00Z" in said
+
+    run("exclusions", "undo", "s", said.split()[1])
+
+    left = json.loads(run("exclusions", "list", "s", "--json"))
+    assert {one["tag"] for one in left} == {"FI102", None}
+    assert "[b]trial" in run("exclusions", "list", "s")
+
+
 def test_a_shown_file_takes_back_what_was_added_since(site, run):
     site.put(asset="column")
     for shown in (run("sensors", "show", "s"), run("sensors", "show", "s", "--settings")):

@@ -18,6 +18,7 @@ from nowlab.cli import (
     connect,
     control,
     demo,
+    exclusions,
     imports,
     keys,
     models,
@@ -57,6 +58,7 @@ sensors.app.command("backtest")(backtest.backtest_sensor)
 app.add_typer(sensors.app, name="sensors")
 app.add_typer(assets.app, name="assets")
 app.add_typer(site.app, name="site")
+app.add_typer(exclusions.app, name="exclusions")
 app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")
 

@@ -24,7 +24,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT, is_complete
 from nowlab.tag_names import tag_key
 
-_DECLARED = {"gain", "dead_time", "lag", "critical"}
+_DECLARED = {"gain", "dead_time", "lag", "critical", "formula", "kind"}
 
 app = typer.Typer(help="List, show, make, change, rename and delete sensors.", no_args_is_help=True)
 
@@ -79,7 +79,8 @@ def set_sensor(
 ) -> None:
     """Make a sensor, or change some of its settings. The whole output of `show` replaces all.
 
-    To change one input only, give such as {"inputs": {"TI101": {"gain": [0.5, 2]}}}.
+    To change one input only, give such as {"inputs": {"TI101": {"gain": [0.5, 2]}}}. A new
+    name with a formula or a kind adds an input. {"target": {"spec": [45, 60]}} sets only that.
     """
     given, renames = json_object(settings, "The settings argument"), rename_input or []
     changes = given | ({"asset": asset} if asset else {})
@@ -104,7 +105,7 @@ def set_sensor(
 
 def _warn_of_addresses(settings: SensorSettings) -> None:
     """A sister's estimates would look sound while they came from the wrong instruments."""
-    if named := [tag.name for tag in settings.input_tags if tag.address]:
+    if named := [tag.name for tag in settings.measured_tags if tag.address]:
         warn(f"Check that the addresses of {', '.join(named)} are those of {settings.asset!r}.")
 
 

@@ -21,7 +21,8 @@ def changed_settings(
     """Settings as JSON values, after the changes.
 
     As a list, `inputs` names them all, and a bare name keeps what that input had. As an object,
-    it changes the keys that it gives of the inputs that it names. So does `bias` of its keys.
+    it changes the keys that it gives of the inputs that it names, and adds those with a formula or
+    a kind. `bias`, and a `target` without a name, likewise change only the keys that they give.
     """
     after = {**before, **without_sensor_state(changes)}
     known = {_key(tag): tag for tag in before.get("inputs", ())}
@@ -33,6 +34,9 @@ def changed_settings(
         after["inputs"] = [_kept(known, former, tag) for tag in inputs]
     if isinstance(changes.get("bias"), dict):
         after["bias"] = {**(before.get("bias") or {}), **changes["bias"]}
+    target, had = changes.get("target"), before.get("target")
+    if had and isinstance(target, dict) and "name" not in target:
+        after["target"] = _with(had, target)
     return after
 
 
@@ -57,16 +61,23 @@ def _kept(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
 
 
 def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, Any]) -> list[Any]:
-    """Null takes a key back to its default."""
     tags = dict(known)
     for name, fields in changes.items():
-        if (key := former.get(tag_key(name), tag_key(name))) not in tags:
+        key = former.get(tag_key(name), tag_key(name))
+        if isinstance(fields, dict) and (fields.get("formula") or fields.get("kind")):
+            tags.setdefault(key, name)
+        if key not in tags:
             names = [tag if isinstance(tag, str) else tag["name"] for tag in known.values()]
             hint = f"They are: {', '.join(names[:SHOWN_INPUTS])}" if names else "List them first"
             raise InvalidError(f"{name!r} is not among the inputs. {hint}.", "inputs")
         if not isinstance(fields, dict) or "name" in fields:
             message = f'Give {name!r} an object of settings, such as {{"gain": [0.5, 2]}}.'
             raise InvalidError(message, "inputs")
-        had = {"name": tags[key]} if isinstance(tags[key], str) else tags[key]
-        tags[key] = {field: value for field, value in (had | fields).items() if value is not None}
+        tags[key] = _with(tags[key], fields)
     return list(tags.values())
+
+
+def _with(tag: str | dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """Null takes a key back to its default."""
+    had = {"name": tag} if isinstance(tag, str) else tag
+    return {field: value for field, value in (had | fields).items() if value is not None}
