@@ -72,7 +72,7 @@ def _sensor_overview(
         coverage=settings.coverage,
         estimate=newest.estimate if newest else None,
         freshness=fresh,
-        other_batches=[one for one in beside if one and one.freshness != "finished"],
+        other_batches=[one for one in beside if one and not _is_over(one, results)],
         clock_ahead=_clock_ahead(sensor),
         recent=[_for_drawing(one) for one in outputs],
         usual_width=_usual_width(outputs),
@@ -103,6 +103,11 @@ def _newest(
     if estimate and fresh == "stale" and sensor.settings.batch and _has_ended(estimate, results):
         fresh = "finished"
     return BatchEstimate(estimate=estimate, freshness=fresh) if estimate else None
+
+
+def _is_over(batch: BatchEstimate, results: Sequence[NewestResult]) -> bool:
+    """Also one that ended within a backlog."""
+    return batch.freshness != "live" and _has_ended(batch.estimate, results)
 
 
 def _has_ended(last: EstimateView, results: Sequence[NewestResult]) -> bool:

@@ -63,14 +63,14 @@ export function nearestOfEach(buckets, time, reach) {
   return batches.map((batch) => nearest(own(batch), time, reach));
 }
 
-/** Names each batch above the end of its line, where there is room. */
+/** Names each batch above the end of its band, where there is room. */
 export function nameBatches({ canvas, x, y, width }, buckets) {
-  const drawn = buckets.filter(({ batch, high }) => batch && high !== null);
+  const drawn = buckets.filter(({ batch, upper }) => batch && upper !== null);
   const taken = [];
-  for (const [batch, { time, high }] of new Map(drawn.map((one) => [one.batch, one]))) {
+  for (const [batch, { time, upper }] of new Map(drawn.map((one) => [one.batch, one]))) {
     const text = batch.length > LONGEST_NAME ? `…${batch.slice(-LONGEST_NAME)}` : batch;
     const size = canvas.measureText(text).width + 4;
-    const [left, top] = [Math.max(Math.min(x(time), width) - size, 2), Math.max(y(high) - 15, 0)];
+    const [left, top] = [Math.max(Math.min(x(time), width) - size, 2), Math.max(y(upper) - 15, 0)];
     const covers = (box) =>
       Math.abs(box.top - top) < 12 && left < box.left + box.size && box.left < left + size;
     if (taken.some(covers)) continue;

@@ -170,14 +170,18 @@ function extent({ x }, start, end) {
   return [x(start) - 1, x(end) - x(start) + 2];
 }
 
+/** One path a status, so that batches side by side do not darken each other. */
 function drawStatus(pen, buckets) {
-  for (const run of runsOf(buckets, ({ status }) => status !== "good" && status)) {
-    const [{ status, time }] = run;
-    const [left, width] = extent(pen, time, run.at(-1).time);
-    pen.canvas.fillStyle = colour(`${status}-wash`);
-    pen.canvas.fillRect(left, 0, width, pen.height);
-    pen.canvas.fillStyle = colour(status);
-    pen.canvas.fillRect(left, pen.height - STRIP_HEIGHTS[status], width, STRIP_HEIGHTS[status]);
+  const { canvas, height } = pen;
+  for (const [status, strip] of Object.entries(STRIP_HEIGHTS)) {
+    const runs = runsOf(buckets, (bucket) => bucket.status === status);
+    const extents = runs.map((run) => extent(pen, run[0].time, run.at(-1).time));
+    canvas.beginPath();
+    extents.forEach(([left, width]) => canvas.rect(left, 0, width, height));
+    canvas.fillStyle = colour(`${status}-wash`);
+    canvas.fill();
+    canvas.fillStyle = colour(status);
+    extents.forEach(([left, width]) => canvas.fillRect(left, height - strip, width, strip));
   }
 }
 
@@ -259,6 +263,6 @@ function drawResult({ canvas, x, y, height }, { time, value, suspect, qualifier 
   if (top !== y(value)) {
     canvas.fillStyle = colour("ink");
     const text = `${labValue({ qualifier, value })} ${y(value) < top ? "↑" : "↓"}`;
-    canvas.fillText(text, left - canvas.measureText(text).width - 8, top - 5);
+    canvas.fillText(text, left - canvas.measureText(text).width - 4, y(value) < top ? 35 : top - 5);
   }
 }

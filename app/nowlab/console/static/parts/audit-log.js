@@ -48,7 +48,8 @@ export function auditLog(signal, sensor) {
 
 function action(entry) {
   return (
-    MOVES[entry.action] ?? entry.action[0].toUpperCase() + entry.action.slice(1).replace(".", " ")
+    MOVES[entry.action] ??
+    entry.action[0].toUpperCase() + entry.action.slice(1).replace(/[._]/g, " ")
   );
 }
 
@@ -59,6 +60,7 @@ function details({ action, detail }, sensor) {
 }
 
 function listed(detail) {
+  if (detail.message) return detail.message + (detail.count > 1 ? ` (${detail.count} times)` : "");
   const given = Object.entries(detail).filter(([, value]) => plain(value) !== "");
   return given.map(([name, value]) => `${name.replaceAll("_", " ")}: ${plain(value)}`).join("; ");
 }

@@ -162,8 +162,10 @@ export class TrendPanel {
           disabled: following,
         }),
       ),
-      button("Range…", () => askForRange(this.sensor, this.shown, (one) => this.#choose(one))),
-      button("CSV", () => this.#export(), { title: "Save what this range shows" }),
+      group(
+        button("Range…", () => askForRange(this.sensor, this.shown, (one) => this.#choose(one))),
+        button("CSV", () => this.#export(), { title: "Save what this range shows" }),
+      ),
     ];
   }
 
