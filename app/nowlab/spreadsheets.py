@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -13,6 +14,10 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
+
+
+def in_zone(row: Iterable[Any], zone: ZoneInfo) -> list[Any]:
+    return [one.astimezone(zone) if isinstance(one, datetime) else one for one in row]
 
 
 def _cell(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """History as one JSON page, or as a CSV download."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 
 from nowlab.api.context import as_json
 from nowlab.messages.history import HistoryQuery, Page
-from nowlab.spreadsheets import csv_text
+from nowlab.spreadsheets import csv_text, in_zone
 
 ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 _ROWS_A_PIECE = 5000
@@ -42,17 +41,13 @@ def _pages(
     yield csv_text([header])
     while True:
         rows = (
-            [_in_zone(value, zone) for _, value in _columns(item)][: len(header)]
+            in_zone((value for _, value in _columns(item)), zone)[: len(header)]
             for item in getattr(page, name)
         )
         yield csv_text(rows)
         if page.next is None:
             return
         page = read(query.model_copy(update={"start": page.next}))
-
-
-def _in_zone(value: Any, zone: ZoneInfo) -> Any:
-    return value.astimezone(zone) if isinstance(value, datetime) else value
 
 
 def _columns(item: BaseModel) -> Iterator[tuple[str, Any]]:

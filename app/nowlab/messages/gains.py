@@ -89,6 +89,7 @@ class WhatIf(Answer):
     lower: float | None
     upper: float | None
     change: float | None = Field(description="`settled` less `heading`.")
+    steppable: list[str] = Field([], description="The tags that `changes` may name.")
     response: list[ResponsePoint]
 
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from nowlab.messages.base import Message, Span, Time, Word
-from nowlab.messages.labels import FaultRange, ResultView
+from nowlab.messages.base import Message, Span, Time, Word, omitted_if_empty
+from nowlab.messages.labels import LAB, ExclusionView, FaultRange, ResultView
 from nowlab_models.reasons import Status
 
 MAX_BUCKETS = 1000
@@ -39,6 +39,9 @@ class Envelope(BaseModel):
 
 
 class InputEnvelope(Envelope):
+    text: list[str] | None = Field(
+        None, description="A category's values, in place of `low` and `high`."
+    )
     sampled: bool = Field(
         False, description="Only the first samples of each bucket were read: spikes may be missing."
     )
@@ -50,6 +53,7 @@ class EstimateEnvelope(Envelope):
     status: list[Status] = Field([], description="The worst in the bucket.")
     fault: list[str | None] = Field([], description="A fault diagnosed in the bucket.")
     version: list[int | None] = []
+    off_spec: list[float | None] = Field([], description="The highest, if there is a spec.")
 
 
 class LabDot(BaseModel):
@@ -58,6 +62,7 @@ class LabDot(BaseModel):
     qualifier: str = ""
     suspect: bool = False
     batch: str = ""
+    end: datetime | None = omitted_if_empty(description="Of a composite sample.")
 
 
 class ModelChange(BaseModel):
@@ -77,6 +82,9 @@ class Trend(BaseModel):
     labels: list[LabDot] = Field(description="Where they crowd, each bucket's extremes.")
     changes: list[ModelChange] = []
     faults: list[FaultRange] = []
+    exclusions: list[ExclusionView] = []
+    spec: Envelope | None = Field(None, description="The limits of the grade that ran.")
+    analysers: dict[str, Envelope] = {}
     inputs: dict[str, InputEnvelope] = {}
     bias: Envelope | None = Field(None, description="Of the served estimates, if asked for.")
     first: datetime | None = Field(None, description="Where the sensor's history begins.")
@@ -86,6 +94,7 @@ class ComparisonQuery(Message):
     start: Time | None = None
     end: Time | None = None
     limit: int = Field(200, ge=1, le=500)
+    source: Word = Field(LAB, description="An analyser, for its results in place of the lab's.")
 
 
 class ServedEstimate(BaseModel):
@@ -93,6 +102,7 @@ class ServedEstimate(BaseModel):
     lower: float | None
     upper: float | None
     status: Status
+    off_spec: float | None = None
 
 
 class ComparedResult(ResultView):

@@ -29,6 +29,7 @@ class Bucket(NamedTuple):
     version: int | None
     first_served: int
     last_served: int
+    off_spec: float | None  # the highest probability
     batch: str | None  # None if batches are not kept apart
 
 
@@ -90,6 +91,7 @@ def _extremes(rows: FromClause, width: int, by_batch: bool) -> Select[Any]:
             func.max(column.version),
             func.min(column.served_at),
             func.max(column.served_at),
+            func.max(column.off_spec),
             column.batch if by_batch else null(),
         )
         .where(column.primary_output, column.time <= column.served_at + MAX_SKEW)

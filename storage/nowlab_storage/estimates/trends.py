@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, func, literal_colu
 
 from nowlab_storage.admin.audit import AuditEntry
 from nowlab_storage.db.tables import audit, results
-from nowlab_storage.labels.results import OF_LAB
+from nowlab_storage.labels.results import LAST, OF_LAB
 
 _MOVES = "trained", "promote", "pin", "unpin", "rollback", "approve"
 _CHANGES = (*(f"model.{move}" for move in _MOVES), "bias.reset")
@@ -18,12 +18,29 @@ class LabPoint(NamedTuple):
     qualifier: str
     suspect: bool
     batch: str
+    end_time: int  # of a composite; else 0
+
+
+class AnalyserBucket(NamedTuple):
+    source: str
+    last_time: int
+    low: float
+    high: float
 
 
 def lab_points(
-    connection: Connection, sensor_id: int, target: str, start: int, end: int, width: int
+    connection: Connection,
+    sensor_id: int,
+    target: str,
+    start: int,
+    end: int,
+    width: int,
+    longest: int,
 ) -> list[LabPoint]:
-    """Of each bucket, the lowest and the highest result; and the same of its suspect ones."""
+    """Of each bucket, the lowest and the highest result; and the same of its suspect ones.
+
+    A composite that reaches into the range counts. None is longer than `longest`.
+    """
     column = results.c
     suspect = column.suspect.is_not(None)
     group = [bucket_of(column.drawn, width), suspect]
@@ -33,6 +50,7 @@ def lab_points(
             column.value,
             column.qualifier,
             column.batch,
+            column.end_time,
             suspect.label("suspect"),
             func.row_number()
             .over(partition_by=group, order_by=[column.value, column.key])
@@ -40,13 +58,30 @@ def lab_points(
             func.count().over(partition_by=group).label("size"),
         )
         .where(column.sensor_id == sensor_id, column.target == target, ~column.retracted)
-        .where(OF_LAB, column.drawn.between(start, end))
+        .where(OF_LAB, column.drawn.between(start - longest, end), start <= LAST)
         .subquery()
     )
     extremes = select(*(ranked.c[name] for name in LabPoint._fields)).where(
         (ranked.c.rank == 1) | (ranked.c.rank == ranked.c.size)
     )
     return [LabPoint(*row) for row in connection.execute(extremes.order_by(ranked.c.drawn))]
+
+
+def analyser_buckets(
+    connection: Connection, sensor_id: int, target: str, start: int, end: int, width: int
+) -> list[AnalyserBucket]:
+    """Of each bucket, the lowest and the highest result that each analyser posted."""
+    column = results.c
+    extremes = (
+        select(
+            column.source, func.max(column.drawn), func.min(column.value), func.max(column.value)
+        )
+        .where(column.sensor_id == sensor_id, column.target == target, ~column.retracted)
+        .where(~OF_LAB, column.drawn.between(start, end))
+        .group_by(column.source, bucket_of(column.drawn, width))
+        .order_by(func.max(column.drawn))
+    )
+    return list(map(AnalyserBucket._make, connection.execute(extremes)))
 
 
 def model_events(

@@ -48,6 +48,12 @@ export function signed(value, places) {
 /** As the lab wrote it; only a computed value with endless digits is cut. */
 export const labValue = ({ qualifier, value }) => `${qualifier}${Number(value.toPrecision(7))}`;
 
+/** The chance that a lab result would be outside the spec. No estimate is sure enough for 0%. */
+export function offSpec({ off_spec: chance = null }) {
+  if (chance === null) return null;
+  return `${chance < 0.01 ? "<1%" : chance > 0.99 ? ">99%" : percent(chance)} off spec`;
+}
+
 export function interval({ lower, upper }, places) {
   return `${fixed(lower, places)} to ${fixed(upper, places)}`;
 }

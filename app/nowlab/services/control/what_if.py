@@ -56,6 +56,7 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
         upper=settled.upper,
         change=response[-1].value - response[-1].unchanged if response else None,
         response=response,
+        steppable=sensor.layout.spec.steppable,
     )
 
 

@@ -61,7 +61,7 @@ class Excluded:
 def list_exclusions(context: ServiceContext, name: str) -> list[ExclusionView]:
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        return [_view(sensor, one) for one in exclusions.list_all(connection, sensor.id)]
+        return [exclusion_view(sensor, one) for one in exclusions.list_all(connection, sensor.id)]
 
 
 def exclude(
@@ -72,18 +72,22 @@ def exclude(
         sensor = context.sensor(connection, name, lock=True)
         start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
         if end < start:
-            raise InvalidError("end is before start.", "end")
+            raise InvalidError("The end is before the start.", "end")
         tag = _excludable(connection, sensor, request.tag) if request.tag else ""
         present = exclusions.list_all(connection, sensor.id)
         for one in present:
-            if (one.start_time, one.end_time, _view(sensor, one).tag or "") == (start, end, tag):
-                return _view(sensor, one)
+            if (one.start_time, one.end_time, exclusion_view(sensor, one).tag or "") == (
+                start,
+                end,
+                tag,
+            ):
+                return exclusion_view(sensor, one)
         if len(present) >= MAX_EXCLUSIONS:
             raise InvalidError(f"A sensor holds {MAX_EXCLUSIONS} exclusions. Join some.", "start")
         period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
         made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
         _record(connection, actor, "exclusion.added", sensor, made)
-    return _view(sensor, made)
+    return exclusion_view(sensor, made)
 
 
 def undo_exclusion(context: ServiceContext, actor: str, name: str, exclusion_id: int) -> None:
@@ -121,7 +125,7 @@ def _record(
         sensors.raise_revisions(connection, target, "training_revision")
 
 
-def _view(sensor: Sensor, one: StoredExclusion) -> ExclusionView:
+def exclusion_view(sensor: Sensor, one: StoredExclusion) -> ExclusionView:
     names = {tag_key(name): name for name in sensor.layout.inputs}
     return ExclusionView(
         id=one.id,

@@ -152,7 +152,7 @@ class ResultEditor(LabelEditor[StoredResult]):
 
     def _require_window(self, result: StoredResult) -> None:
         if result.end_time and result.end_time <= result.drawn:
-            raise InvalidError("end is before time, when the composite began.", "end")
+            raise InvalidError("end is before the time when the composite began.", "end")
         if result.last - result.drawn > MAX_COMPOSITE_DAYS * 86_400 * SECOND:
             raise InvalidError(f"A composite may span {MAX_COMPOSITE_DAYS} days at most.", "end")
         self._require_past(result.last, "end")

@@ -1,11 +1,14 @@
 """The newest lab results, each beside the estimate that was served when it was drawn."""
 
+from nowlab.messages.labels import LAB
 from nowlab.messages.trends import ComparedResult, ComparisonQuery, Comparisons, ServedEstimate
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.scoring import served_for
 from nowlab.services.labels.views import result_views
+from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.labels.results import ResultStore
 
 
 def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery) -> Comparisons:
@@ -13,7 +16,10 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
         sensor = context.sensor(connection, name)
         zone, store = sensor.layout.zone, sensor.results(connection)
         start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
-        found = store.drawn_between(start, end, query.limit + 1, newest=True, retracted=True)
+        source = _stored_source(store, query.source)
+        found = store.drawn_between(
+            start, end, query.limit + 1, newest=True, retracted=True, source=source
+        )
         shown = found[-query.limit :]
         method = sensor.settings.method
         estimates = served_for(connection, sensor, [method], shown)[method]
@@ -28,3 +34,9 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
         for result, view in zip(shown, views, strict=True)
     ]
     return Comparisons(labels=labels[::-1], more=len(found) > len(shown))
+
+
+def _stored_source(store: ResultStore, name: str) -> str:
+    if tag_key(name) == LAB:
+        return ""
+    return next((one for one in store.analysers() if tag_key(one) == tag_key(name)), name)

@@ -6,6 +6,8 @@ from nowlab.messages.overview import Explained
 from nowlab.messages.samples import PredictRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.shown_readings import shown_readings
+from nowlab.services.monitoring.downsampling import numbers
+from nowlab.services.monitoring.drawn_tags import calculated_tags, readings_of
 from nowlab.services.monitoring.freshness import freshness
 from nowlab.services.monitoring.overview import RECENT_ESTIMATES, recent_outputs
 from nowlab.services.serving import predictions
@@ -35,8 +37,10 @@ def explain_newest(context: ServiceContext, name: str) -> Explained:
         explain=True,
     )
     answer = predictions.predict(context, request).predictions[0]
+    calculated = calculated_tags(sensor.layout)
+    worked_out = numbers(readings_of(sensor.layout, calculated, newest.values)[0])
     return Explained(
-        readings=readings,
+        readings=readings | dict(zip((tag.name for tag in calculated), worked_out, strict=True)),
         prediction=answer,
         served=served[-1].value if served else None,
         freshness=freshness(served, now()),

@@ -1,15 +1,19 @@
 """The extremes of tags' readings in each bucket of a range, from a bounded number of samples."""
 
-from collections.abc import Mapping
+from itertools import compress
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.messages.trends import InputEnvelope
 from nowlab.services.asset import Asset
+from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.services.monitoring.downsampling import MinMaxBuckets, numbers
+from nowlab.services.monitoring.drawn_tags import DrawnTag, readings_of
 from nowlab.services.sensor import Sensor
+from nowlab_models.core.arrays import Floats
 from nowlab_storage.estimates.buckets import MAX_BUCKETS
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import SampleSet
@@ -21,36 +25,63 @@ CHUNK_CELLS = 200_000
 Unread = tuple[int, int]  # a range of times, both included
 
 
-def read_inputs(
+class TagBuckets(NamedTuple):
+    """One tag's stored readings, so a category's are codes."""
+
+    found: MinMaxBuckets
+    batches: list[str]  # of each bucket, if batches are kept apart
+    sampled: bool
+
+    def read(self) -> "TagBuckets":
+        """Without the buckets that hold no reading."""
+        found, kept = self.found, ~np.isnan(self.found.low)
+        found = MinMaxBuckets(found.times[kept], found.low[kept], found.high[kept])
+        return TagBuckets(found, list(compress(self.batches, kept)), self.sampled)
+
+    def envelope(self) -> InputEnvelope:
+        low, high = numbers(self.found.low), numbers(self.found.high)
+        return InputEnvelope(
+            times=self.found.moments(), low=low, high=high, batch=self.batches, sampled=self.sampled
+        )
+
+
+def category_envelope(connection: Connection, buckets: TagBuckets) -> InputEnvelope:
+    """A bucket in which the value changed names two of its values."""
+    found, batches, sampled = buckets.read()
+    ends = shown_readings(connection, np.column_stack([found.low, found.high]))
+    text = [" / ".join(dict.fromkeys(map(_level, pair))) for pair in ends]
+    return InputEnvelope(times=found.moments(), text=text, batch=batches, sampled=sampled)
+
+
+def _level(value: float | str | None) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def read_tags(
     connection: Connection,
     sensor: Sensor,
     asset: Asset,
-    slots: Mapping[str, int],
+    tags: list[DrawnTag],
     span: Unread,
     width: int,
-) -> dict[str, InputEnvelope]:
+) -> dict[str, TagBuckets]:
     """Readings are packed, so the database cannot thin them.
 
     Each bucket gets an equal share of the rows that may be read, and what one leaves goes to the
     others. So a range that holds no more is read whole, and any other is sampled evenly.
     """
-    scan = _Scan(connection, sensor, asset, list(slots.values()), width)
+    scan = _Scan(connection, sensor, asset, tags, width)
     # Most ranges end within the first read, which then need not go bucket by bucket.
     rest = scan.read(span, scan.rows_left // 100)
     unread = _split(rest, width) if rest else []
     while unread and (share := scan.rows_left // len(unread)):
         unread = list(filter(None, [scan.read(one, share) for one in unread]))
     found, batches = scan.buckets()
-    times = found.moments()
     return {
-        tag: InputEnvelope(
-            times=times,
-            low=numbers(found.low[:, at]),
-            high=numbers(found.high[:, at]),
-            batch=batches,
-            sampled=bool(unread),
+        tag.name: TagBuckets(
+            MinMaxBuckets(found.times, found.low[:, at], found.high[:, at]), batches, bool(unread)
         )
-        for at, tag in enumerate(slots)
+        for at, tag in enumerate(tags)
     }
 
 
@@ -58,17 +89,17 @@ class _Scan:
     """Reads the asset's samples, not the sensor's, so that those of other tags count as work."""
 
     def __init__(
-        self, connection: Connection, sensor: Sensor, asset: Asset, slots: list[int], width: int
+        self, connection: Connection, sensor: Sensor, asset: Asset, tags: list[DrawnTag], width: int
     ) -> None:
         layout = sensor.layout
         self.rows_left = min(MAX_ROWS, MAX_CELLS // asset.layout.width)
         self._reader = SampleReader(connection, asset.id, max(layout.columns) + 1)
         self._chunk_rows = CHUNK_CELLS // asset.layout.width
-        self._columns = [layout.columns[slot] for slot in slots]
+        self._layout, self._tags = layout, tags
         self._inputs = [layout.columns[slot] for slot in layout.input_slots]
         self._shared = layout.shares_asset
         self._width = width
-        self._found = [MinMaxBuckets.of(np.empty(0, np.int64), np.empty((0, len(slots))))]
+        self._found = [MinMaxBuckets.of(np.empty(0, np.int64), np.empty((0, len(tags))))]
         # None once there are too many to draw apart.
         self._by_batch: dict[str, list[MinMaxBuckets]] | None = (
             None if sensor.settings.batch is None else {}
@@ -81,9 +112,10 @@ class _Scan:
             wanted = min(rows, self._chunk_rows)
             chunk = self._reader.first(start, end, wanted + 1)
             own = chunk[chunk.has_reading(self._inputs)] if self._shared else chunk
-            readings = MinMaxBuckets.of(own.times, own.values[:, self._columns])
+            values = readings_of(self._layout, self._tags, own.values[:, self._layout.columns])
+            readings = MinMaxBuckets.of(own.times, values)
             self._found.append(readings.downsampled(self._width))
-            self._keep_apart(own)
+            self._keep_apart(own, values)
             self.rows_left -= min(len(chunk), wanted)
             if len(chunk) <= wanted:
                 return None
@@ -103,14 +135,13 @@ class _Scan:
     def _merged(self, parts: list[MinMaxBuckets]) -> MinMaxBuckets:
         return MinMaxBuckets.joined(parts).downsampled(self._width)
 
-    def _keep_apart(self, samples: SampleSet) -> None:
+    def _keep_apart(self, samples: SampleSet, values: Floats) -> None:
         if self._by_batch is None:
             return
         names, which = np.unique(samples.batch_ids(), return_inverse=True)
         if len(self._by_batch) + len(names) > MAX_BUCKETS:
             self._by_batch = None
             return
-        values = samples.values[:, self._columns]
         for at, name in enumerate(names.tolist()):
             readings = MinMaxBuckets.of(samples.times[which == at], values[which == at])
             self._by_batch.setdefault(name, []).append(readings.downsampled(self._width))

@@ -8,18 +8,18 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
-from nowlab.messages.labels import FaultRange
 from nowlab.messages.trends import (
     Envelope,
     EstimateEnvelope,
-    LabDot,
     ModelChange,
     Trend,
     TrendQuery,
 )
 from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring import trend_marks as marks
 from nowlab.services.monitoring.downsampling import bucket_width
-from nowlab.services.monitoring.input_trends import read_inputs
+from nowlab.services.monitoring.drawn_tags import drawn_tag
+from nowlab.services.monitoring.input_trends import category_envelope, read_tags
 from nowlab.services.sensor import Sensor
 from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab_models.reasons import STATUSES
@@ -27,50 +27,51 @@ from nowlab_storage.admin.audit import AuditEntry
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, SECOND, now, to_datetime
 from nowlab_storage.estimates import trends
 from nowlab_storage.estimates.buckets import Bucket, estimate_buckets
-from nowlab_storage.labels import fault_labels
 
 USUAL_RESULTS = 40  # in the range that is shown first
 USUAL_SAMPLES = 1000  # the same, for a sensor without lab results
 SHORTEST_USUAL_SPAN = 60 * SECOND
-MAX_EVENTS = 200  # model changes, and fault labels
+MAX_EVENTS = 200  # model changes
 
 
 def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        slots = {tag: input_slot(sensor, tag) for tag in query.tag}
+        asked = {name: drawn_tag(sensor.layout, name) for name in query.tag}
         start, end = trend_range(connection, sensor, query)
-        width, target = bucket_width(start, end, query.buckets), sensor.settings.target_key
-        by_batch = sensor.settings.batch is not None
+        width, by_batch = bucket_width(start, end, query.buckets), sensor.settings.batch is not None
         buckets, sampled = estimate_buckets(connection, sensor.id, start, end, width, by_batch)
-        points = trends.lab_points(connection, sensor.id, target, start, end, width)
-        first, inputs = _first_time(connection, sensor), {}
-        if slots:
+        grade, analysers = sensor.layout.specs.grade_tag, sensor.settings.analyser_tags
+        needed = filter(None, [grade, *(tag.name for tag in analysers)])
+        tags = {name: drawn_tag(sensor.layout, name) for name in needed} | asked
+        read = {}
+        if tags:
             asset = context.asset(connection, sensor.state.asset)
-            inputs = read_inputs(connection, sensor, asset, slots, (start, end), width)
+            found = read_tags(connection, sensor, asset, list(tags.values()), (start, end), width)
+            read = {name: found[tag.name] for name, tag in tags.items()}
+        first = _first_time(connection, sensor)
         return Trend(
             start=to_datetime(start),
             end=to_datetime(end),
             bucket=width / SECOND,
-            estimates=_estimates(buckets),
+            estimates=_estimates(buckets, sensor.layout.specs.declared),
             sampled=sampled,
-            labels=[
-                LabDot.model_validate(one._asdict() | {"time": to_datetime(one.drawn)})
-                for one in points
-            ],
+            labels=marks.lab_dots(connection, sensor, start, end, width),
             changes=_changes(connection, sensor, buckets),
-            faults=_faults(connection, sensor, start, end),
-            inputs=inputs,
+            faults=marks.fault_ranges(connection, sensor, start, end),
+            exclusions=marks.excluded_periods(connection, sensor, start, end),
+            spec=marks.spec_envelope(sensor, read[grade] if grade else None, start, end),
+            analysers={tag.name: read[tag.name].read().envelope() for tag in analysers}
+            | marks.posted_analysers(connection, sensor, start, end, width),
+            inputs={
+                name: category_envelope(connection, read[name])
+                if tag.is_category
+                else read[name].envelope()
+                for name, tag in asked.items()
+            },
             bias=_bias(buckets) if query.bias else None,
             first=None if first is None else to_datetime(first),
         )
-
-
-def input_slot(sensor: Sensor, tag: str) -> int:
-    slot = sensor.layout.input_slot(tag)
-    if slot is None:
-        raise InvalidError(f"{tag!r} is not an input of this sensor.", "tag")
-    return slot
 
 
 def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[int, int]:
@@ -108,8 +109,8 @@ def _first_time(connection: Connection, sensor: Sensor) -> int | None:
     return min([*samples, *(result.drawn for result in results)], default=None)
 
 
-def _estimates(buckets: Sequence[Bucket]) -> EstimateEnvelope:
-    copied = "low", "high", "lower", "upper", "fault", "version"
+def _estimates(buckets: Sequence[Bucket], has_spec: bool) -> EstimateEnvelope:
+    copied = "low", "high", "lower", "upper", "fault", "version", *["off_spec"] * has_spec
     return EstimateEnvelope.model_validate(
         {name: [getattr(bucket, name) for bucket in buckets] for name in copied}
         | {
@@ -162,24 +163,3 @@ def _changed_estimate(sensor: Sensor, event: AuditEntry, following: Sequence[Buc
     served = max(bucket.version or 0 for bucket in following)
     unserved = event.action == "model.trained" and served < event.detail["version"]
     return event.detail.get("method") == sensor.settings.method and not unserved
-
-
-def _faults(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultRange]:
-    """Where there are too many, faults come before normal running, and long before short."""
-    inside = [
-        label
-        for label in fault_labels.list_all(connection, sensor.id)
-        if label.start_time <= end and label.end_time >= start
-    ]
-    inside.sort(key=lambda label: (label.fault == "normal", label.start_time - label.end_time))
-    kept = sorted(inside[:MAX_EVENTS], key=lambda label: label.start_time)
-    return [
-        FaultRange(
-            id=one.id,
-            time=to_datetime(one.start_time),
-            end=to_datetime(one.end_time),
-            batch=one.batch,
-            fault=one.fault,
-        )
-        for one in kept
-    ]

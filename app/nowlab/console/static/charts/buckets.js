@@ -7,10 +7,11 @@ const READ_BATCHES = 4;
 const LONGEST_NAME = 16; // characters; ids tend to differ at their ends
 
 /** An envelope's lists as one object a bucket, batch by batch. `follows` is false after a break. */
-export function bucketsOf({ sampled, ...lists }) {
+export function bucketsOf(envelope) {
+  const lists = Object.entries(envelope).filter(([, list]) => Array.isArray(list));
   const batches = new Map();
-  lists.times.forEach((time, index) => {
-    const cells = Object.entries(lists).map(([name, list]) => [name, list[index]]);
+  envelope.times.forEach((time, index) => {
+    const cells = lists.map(([name, list]) => [name, list[index]]);
     const bucket = { ...Object.fromEntries(cells), time: seconds(time) };
     if (!batches.has(bucket.batch)) batches.set(bucket.batch, []);
     const own = batches.get(bucket.batch);
@@ -77,4 +78,21 @@ export function nameBatches({ canvas, x, y, width }, buckets) {
     taken.push({ left, top, size });
     canvas.fillText(text, left, top);
   }
+}
+
+/** Left edge and width. Even a single moment stays visible. */
+export function extent({ x }, start, end) {
+  return [x(start) - 1, x(end) - x(start) + 2];
+}
+
+/** Writes labels along one row, inside the plot, and leaves out those that would overlap. */
+export function writer({ canvas, width }, top) {
+  let free = -Infinity;
+  return (text, wanted) => {
+    const length = canvas.measureText(text).width;
+    const left = Math.max(Math.min(wanted, width - length), 2);
+    if (left < free) return;
+    canvas.fillText(text, left, top);
+    free = left + length + 8;
+  };
 }

@@ -6,15 +6,33 @@ import {
   fixed,
   interval,
   labValue,
+  number,
   ofBatch,
+  offSpec,
   percent,
   seconds,
   stamp,
   titled,
   withUnit,
 } from "../format.js";
-import { bucketsOf, drawLine, nameBatches, nearest, nearestOfEach, runsOf } from "./buckets.js";
+import {
+  bucketsOf,
+  drawLine,
+  extent,
+  nameBatches,
+  nearest,
+  nearestOfEach,
+  runsOf,
+  writer,
+} from "./buckets.js";
 import { legendEntry as entry } from "./legend.js";
+import {
+  drawAnalyser,
+  drawExclusions,
+  drawResult,
+  drawSpec,
+  exclusionText,
+} from "./quality-marks.js";
 import { TimeChart, colour } from "./time-chart.js";
 
 const STRIP_HEIGHTS = { uncertain: 5, bad: 12 };
@@ -34,6 +52,9 @@ export class EstimateChart extends TimeChart {
   results = [];
   marks = [];
   changes = [];
+  exclusions = [];
+  spec = [];
+  analysers = []; // each is [name, buckets]
   #served = new Map(); // by result, what the readout says of its estimate
 
   /** `servedFor(result)` fetches the estimate that was served for a lab result, or null. */
@@ -52,10 +73,17 @@ export class EstimateChart extends TimeChart {
   draw(trend, scale = null) {
     const timed = (item) => ({ ...item, iso: item.time, time: seconds(item.time) });
     this.buckets = bucketsOf(trend.estimates);
-    this.results = trend.labels.map(timed);
+    this.results = trend.labels.map(timed).map(centred);
     this.changes = trend.changes.map(timed);
     this.marks = trend.faults.map((mark) => ({ ...timed(mark), end: seconds(mark.end) }));
-    this.present(trend, scale ?? this.#trustedValues());
+    this.exclusions = trend.exclusions.map((one) => ({
+      ...one,
+      time: seconds(one.start),
+      end: seconds(one.end),
+    }));
+    this.spec = trend.spec ? bucketsOf(trend.spec) : [];
+    this.analysers = Object.entries(trend.analysers).map(([name, one]) => [name, bucketsOf(one)]);
+    this.present(trend, scale ?? withNearLimits(this.#trustedValues(), this.spec));
   }
 
   /** A mistyped result or a shutdown must not flatten the trend. Results are drawn at the edge. */
@@ -73,6 +101,9 @@ export class EstimateChart extends TimeChart {
   paint(pen) {
     drawMarks(pen, this.marks);
     drawStatus(pen, this.buckets);
+    drawExclusions(pen, this.exclusions);
+    drawSpec(pen, this.spec);
+    this.analysers.forEach(([, buckets]) => drawAnalyser(pen, buckets));
     drawBand(pen, this.buckets);
     drawLine(pen, this.buckets, colour("line"));
     pen.canvas.fillStyle = colour("ink");
@@ -84,16 +115,35 @@ export class EstimateChart extends TimeChart {
     );
   }
 
-  /** Everything in a readout belongs to the time that stands before it. */
+  /** Over a lab result, the readout is of its time and not of the pointer's. */
   describe(time, reach) {
     const result = nearest(this.results, time, reach / 2);
-    const mark = this.marks.find((one) => one.time - reach <= time && time <= one.end + reach);
-    const heading = (one) => stamp(one.time, this.zone) + ofBatch(one);
-    const near = nearestOfEach(this.buckets, time, reach);
-    const facts = result
-      ? [heading(result), describeResult(result, this.unit), this.#estimateOf(result)]
-      : near.flatMap((bucket) => [heading(bucket), ...describeBucket(bucket, this.unit)]);
-    return [...(facts.length ? facts : [heading({ time })]), mark && `labeled ${mark.fault}`];
+    const covers = (one) => one.time - reach <= time && time <= one.end + reach;
+    const [mark, excluded] = [this.marks.find(covers), this.exclusions.find(covers)];
+    const facts = result ? this.#ofResult(result) : this.#ofMoment(time, reach);
+    return [...facts, mark && `labeled ${mark.fault}`, excluded && exclusionText(excluded)];
+  }
+
+  #ofResult(result) {
+    const when = (result.window ?? [result.time]).map((time) => stamp(time, this.zone));
+    return [
+      when.join(" to ") + ofBatch(result),
+      describeResult(result, this.unit),
+      this.#estimateOf(result),
+    ];
+  }
+
+  #ofMoment(time, reach) {
+    const estimates = nearestOfEach(this.buckets, time, reach).flatMap((bucket) => [
+      stamp(bucket.time, this.zone) + ofBatch(bucket),
+      ...describeBucket(bucket, this.unit),
+      specText(this.spec, bucket),
+    ]);
+    const analysed = this.analysers.map(([name, buckets]) => {
+      const one = nearest(buckets, time, reach / 2);
+      return one && `${name} ${[...new Set([number(one.low), number(one.high)])].join(" to ")}`;
+    });
+    return [...(estimates.length ? estimates : [stamp(time, this.zone)]), ...analysed];
   }
 
   /** A bucket holds other moments too, so the service is asked. */
@@ -114,13 +164,39 @@ export class EstimateChart extends TimeChart {
   }
 }
 
-export function estimateLegend(coverage, hint, live = true) {
+function centred(result) {
+  if (!result.end) return result;
+  const window = [result.time, seconds(result.end)];
+  return { ...result, window, time: (window[0] + window[1]) / 2 };
+}
+
+/** A limit that is far from the values is left off the scale, so that it does not flatten them. */
+function withNearLimits(values, spec) {
+  const known = values.filter((value) => value !== null);
+  const [least, most] = [Math.min(...known), Math.max(...known)];
+  const near = (limit) => limit !== null && limit >= 2 * least - most && limit <= 2 * most - least;
+  return [...known, ...new Set(spec.flatMap(({ low, high }) => [low, high]).filter(near))];
+}
+
+function specText(spec, { time, batch }) {
+  const own = spec.filter((one) => one.batch === undefined || one.batch === batch);
+  const { low = null, high = null } = nearest(own, time, Infinity) ?? {};
+  if (low === null) return high !== null && `spec ≤ ${high}`;
+  return high === null ? `spec ≥ ${low}` : `spec ${low} to ${high}`;
+}
+
+/** `trend` adds the marks that only some sensors have. */
+export function estimateLegend(coverage, hint, live = true, trend = null) {
   return h(
     "div",
     { class: "legend" },
     entry("line", "Estimate"),
     entry("band", `${percent(coverage)} interval`),
     entry("result", "Lab result"),
+    trend?.labels.some((one) => one.end) && entry("composite", "Composite"),
+    Object.keys(trend?.analysers ?? {}).length > 0 && entry("analyser", "Analyser"),
+    trend?.spec && entry("spec", "Spec"),
+    trend?.exclusions.length > 0 && entry("excluded", "Excluded"),
     live && entry("suspect", "Suspect result"),
     entry("uncertain", "Uncertain"),
     entry("bad", "Bad"),
@@ -134,7 +210,7 @@ export function estimateLegend(coverage, hint, live = true) {
 }
 
 const describeResult = (result, unit) =>
-  `lab ${withUnit(labValue(result), unit)}${result.suspect ? " (suspect)" : ""}`;
+  `${result.window ? "composite" : "lab"} ${withUnit(labValue(result), unit)}${result.suspect ? " (suspect)" : ""}`;
 
 function describeServed(estimate, unit) {
   if (!estimate) return "no estimate was served for it";
@@ -145,6 +221,7 @@ function describeServed(estimate, unit) {
 function describeBucket(bucket, unit) {
   const facts = [
     bucket.status,
+    offSpec(bucket),
     bucket.fault && `diagnosed ${bucket.fault}`,
     bucket.version && `version ${bucket.version}`,
   ];
@@ -163,11 +240,6 @@ function drawBand({ canvas, x, y }, buckets) {
     if (run.length > 1) canvas.fill();
     else canvas.stroke();
   }
-}
-
-/** Left edge and width. Even a single moment stays visible. */
-function extent({ x }, start, end) {
-  return [x(start) - 1, x(end) - x(start) + 2];
 }
 
 /** One path a status, so that batches side by side do not darken each other. */
@@ -230,39 +302,5 @@ function drawChanges(pen, buckets, changes) {
   for (const { time, action, version } of changes) {
     for (let top = 0; top < height; top += 6) canvas.fillRect(Math.round(x(time)), top, 1, 3);
     write(version === null ? CHANGES[action] : `${CHANGES[action]} v${version}`, x(time) + 4);
-  }
-}
-
-/** Writes labels along one row, inside the plot, and leaves out those that would overlap. */
-function writer({ canvas, width }, top) {
-  let free = -Infinity;
-  return (text, wanted) => {
-    const length = canvas.measureText(text).width;
-    const left = Math.max(Math.min(wanted, width - length), 2);
-    if (left < free) return;
-    canvas.fillText(text, left, top);
-    free = left + length + 8;
-  };
-}
-
-function drawResult({ canvas, x, y, height }, { time, value, suspect, qualifier }, radius) {
-  const [left, top] = [x(time), Math.min(Math.max(y(value), 6), height - 6)];
-  const fill = suspect ? "uncertain" : qualifier ? "panel" : "ink";
-  Object.assign(canvas, { fillStyle: colour(fill), strokeStyle: colour("ink"), lineWidth: 1 });
-  canvas.beginPath();
-  if (suspect)
-    [
-      [0, -6],
-      [5.5, 4],
-      [-5.5, 4],
-    ].forEach(([right, down]) => canvas.lineTo(left + right, top + down));
-  else canvas.arc(left, top, radius, 0, 2 * Math.PI);
-  canvas.closePath();
-  canvas.fill();
-  if (suspect || qualifier) canvas.stroke();
-  if (top !== y(value)) {
-    canvas.fillStyle = colour("ink");
-    const text = `${labValue({ qualifier, value })} ${y(value) < top ? "↑" : "↓"}`;
-    canvas.fillText(text, left - canvas.measureText(text).width - 4, y(value) < top ? 35 : top - 5);
   }
 }

@@ -18,8 +18,10 @@ export class TimeChart {
   #box = h("div");
   #extent = { x: [0, 1], y: null };
   #dragging = false;
+  #pointer = null; // pixels from the plot's left edge
   #plot;
   #observer;
+  #removed = new AbortController();
 
   constructor(signal, { title, zone, height, timeAxis, onselect }) {
     this.zone = zone;
@@ -40,11 +42,13 @@ export class TimeChart {
       },
     );
     this.#observer.observe(this.#box);
+    this.#watchPointer();
     if (onselect) this.#watchDrags(onselect);
     signal.addEventListener("abort", () => this.remove());
   }
 
   remove() {
+    this.#removed.abort();
     this.#observer.disconnect();
     this.#plot.destroy();
     this.element.remove();
@@ -59,11 +63,15 @@ export class TimeChart {
     const x = [seconds(trend.start), seconds(trend.end)];
     this.#extent = { x, y: known.length ? [low - margin, high + margin] : null };
     this.#plot.setData([x, this.#extent.y ?? [0, 1]]);
+    queueMicrotask(() => this.reread()); // once the plot has its new scale
   }
 
   /** Write the readout again, since more is known. */
   reread() {
-    this.#read(this.#plot);
+    const [plot, left] = [this.#plot, this.#pointer];
+    const reach = Math.abs(plot.posToVal(8, "x") - plot.posToVal(0, "x"));
+    const facts = left === null ? [] : this.describe(plot.posToVal(left, "x"), reach);
+    fill(this.#readout, facts.length > 0 && facts.filter(Boolean).join(" · "));
   }
 
   #options(height, timeAxis) {
@@ -98,7 +106,7 @@ export class TimeChart {
         },
         { ...look, space: timeAxis ? 28 : 16, size: 62, values: numbers },
       ],
-      hooks: { draw: [(plot) => this.#paint(plot)], setCursor: [(plot) => this.#read(plot)] },
+      hooks: { draw: [(plot) => this.#paint(plot)] },
     };
   }
 
@@ -139,13 +147,17 @@ export class TimeChart {
     canvas.restore();
   }
 
-  #read(plot) {
-    const { left } = plot.cursor;
-    const reach = Math.abs(plot.posToVal(8, "x") - plot.posToVal(0, "x"));
-    fill(
-      this.#readout,
-      left >= 0 && this.describe(plot.posToVal(left, "x"), reach).filter(Boolean).join(" · "),
-    );
+  /** What a finger has tapped stays, until it taps elsewhere. */
+  #watchPointer() {
+    const { over } = this.#plot;
+    const point = (left) => ((this.#pointer = left), this.reread());
+    const follow = (event) => point(event.clientX - over.getBoundingClientRect().left);
+    over.addEventListener("pointermove", follow);
+    over.addEventListener("pointerdown", follow);
+    over.addEventListener("pointercancel", () => point(null));
+    over.addEventListener("pointerleave", (event) => event.pointerType === "touch" || point(null));
+    const elsewhere = ({ target }) => over.contains(target) || point(null);
+    document.addEventListener("pointerdown", elsewhere, { signal: this.#removed.signal });
   }
 
   /** By pointer events, which a finger sends too. */

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { titled } from "../format.js";
 import { ask } from "../parts/dialogs.js";
 import { durationIn, field, input, numberIn, select, valuesOf } from "../parts/forms.js";
+import { isCategory } from "../parts/inputs.js";
 import { button, note, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
@@ -47,7 +48,10 @@ function adaptFields({ adapt, bias, heading, target }) {
     field("A lab result may change", choice),
     field(titled("Largest bias step", target.unit), step),
     field("Bias ramp", ramp),
-    field("Also serve where it is heading", input("heading", { type: "checkbox", checked: heading })),
+    field(
+      "Also serve where it is heading",
+      input("heading", { type: "checkbox", checked: heading }),
+    ),
   );
 }
 
@@ -59,11 +63,15 @@ function inputFields({ inputs, target, batch }) {
   ];
   const unit = (tag) => !batch && target.unit && tag.unit && `${target.unit} per ${tag.unit}`;
   const dynamics = [
-    column("Lowest gain", "low", (tag) => ({ value: tag.gain?.[0] })),
-    column("Highest gain", "high", (tag) => ({ value: tag.gain?.[1] })),
+    column("Lowest gain", "low", (tag) => ({ value: tag.gain?.[0], disabled: isCategory(tag) })),
+    column("Highest gain", "high", (tag) => ({ value: tag.gain?.[1], disabled: isCategory(tag) })),
     column("Dead time", "dead_time", (tag) => ({ value: tag.dead_time })),
     column("Lag", "lag", (tag) => ({ value: tag.lag })),
-    column("Handle", "handle", (tag) => ({ type: "checkbox", checked: tag.handle })),
+    column("Handle", "handle", (tag) => ({
+      type: "checkbox",
+      checked: tag.handle,
+      disabled: isCategory(tag),
+    })),
   ];
   const columns = [
     ["Input", ([, tag]) => stacked(tag.name, unit(tag)), "name"],

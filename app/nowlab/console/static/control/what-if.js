@@ -6,7 +6,7 @@ import { fill, h, patch } from "../dom.js";
 import { decimalsOf, fixed, interval, signed, stamp, titled, withUnit } from "../format.js";
 import { badge, complaints } from "../parts/condition.js";
 import { field, form, input, numberIn, select } from "../parts/forms.js";
-import { rankedInputs } from "../parts/inputs.js";
+import { isCategory, rankedInputs } from "../parts/inputs.js";
 import { button, note, panel, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { poll } from "../poll.js";
@@ -14,7 +14,7 @@ import { unanswered } from "./unanswered.js";
 
 export function whatIfPanel(signal, sensor) {
   const [fields, box] = [h("div", { class: "steps" }), h("div")];
-  const inputs = rankedInputs(sensor);
+  const inputs = rankedInputs(sensor).filter((tag) => !isCategory(tag));
   let steps = []; // each is [input, size]
 
   const refresh = poll(signal, {
@@ -23,10 +23,19 @@ export function whatIfPanel(signal, sensor) {
       const changes = Object.fromEntries(steps.map(([tag, size]) => [tag.name, size]));
       return call("POST", "what-if", { body: { sensor: sensor.name, changes }, signal: request });
     },
-    show: (answer) => patch(box, outlook(sensor, answer, steps)),
+    show(answer) {
+      answer.steppable.filter((name) => !inputs.some((tag) => tag.name === name)).forEach(offer);
+      patch(box, outlook(sensor, answer, steps));
+    },
     fail: (problem) => patch(box, unanswered(problem)),
   });
 
+  /** A tag that only a formula reads. */
+  function offer(name) {
+    const value = inputs.push({ name }) - 1;
+    fields.querySelectorAll("select").forEach((one) => one.append(h("option", { value }, name)));
+    another.disabled = false;
+  }
   function addFields() {
     fields.append(stepFields(inputs, fields.children.length));
     another.disabled = fields.children.length === inputs.length;

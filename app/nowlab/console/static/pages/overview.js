@@ -69,7 +69,7 @@ function sensorTable({ sensors, time }, lost, wanted) {
       ["Sensor", nameCell, "name"],
       [
         "Estimate",
-        (one) => stacked(estimateText(one, one.condition), intervalText(one)),
+        (one) => stacked(estimateText(one, one.condition), intervalText(one, one.condition)),
         "estimate",
       ],
       ["Status", statusCell, "status"],

@@ -4,8 +4,9 @@ import { get, sensorPath } from "../api.js";
 import { errorPlot, parityPlot } from "../charts/scatter.js";
 import { h, patch } from "../dom.js";
 import { seconds } from "../format.js";
+import { analyserPanel } from "../parts/analysers.js";
 import { explanation } from "../parts/explanation.js";
-import { inputTable, rankedInputs } from "../parts/inputs.js";
+import { inputTable, isCategory, rankedInputs } from "../parts/inputs.js";
 import { empty, failure, note, panel } from "../parts/layout.js";
 import { TrendPanel } from "../parts/trend-panel.js";
 import { poll } from "../poll.js";
@@ -16,9 +17,12 @@ const MAX_DRAWN_TAGS = 4;
 
 export function trendTab(signal, sensor) {
   const [parity, errors, why, inputs] = [h("div"), h("div"), h("div"), h("div")];
-  const trend = new TrendPanel(signal, sensor, { tags: [rankedInputs(sensor)[0].name] });
+  const ranked = rankedInputs(sensor);
+  const first = [false, true].map((text) => ranked.find((tag) => isCategory(tag) === text)?.name);
+  const trend = new TrendPanel(signal, sensor, { tags: first.filter(Boolean) });
   trend.onrange = watchAccuracy(signal, sensor, trend, parity, errors);
-  watchNewest(signal, sensor, trend, why, inputs);
+  const analysers = h("div", { class: "slot" });
+  watchNewest(signal, sensor, trend, why, inputs, analysers);
   return [
     backtestUntilLive(signal, sensor),
     trend.element,
@@ -30,6 +34,7 @@ export function trendTab(signal, sensor) {
       panel("Why this estimate", why),
     ),
     panel("Inputs", inputs),
+    analysers,
   ];
 }
 
@@ -67,7 +72,7 @@ function asPoint({ time, value, estimate, state }) {
   };
 }
 
-function watchNewest(signal, sensor, trend, why, inputs) {
+function watchNewest(signal, sensor, trend, why, inputs, analysers) {
   function showInputs(explained) {
     const toggle = (tag) => {
       const others = trend.tags.filter((one) => one !== tag);
@@ -84,6 +89,7 @@ function watchNewest(signal, sensor, trend, why, inputs) {
     load: (request) => get(sensorPath(sensor.name, "/explanation"), {}, request),
     show(explained) {
       patch(why, explanation(sensor, explained));
+      patch(analysers, analyserPanel(sensor));
       showInputs(explained);
     },
     fail: (problem) => [why, inputs].forEach((box) => patch(box, failure(problem))),

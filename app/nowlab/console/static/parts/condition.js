@@ -8,6 +8,7 @@ import {
   interval,
   labValue,
   NONE,
+  offSpec,
   percent,
   seconds,
   withUnit,
@@ -16,6 +17,7 @@ import { quiet, stacked } from "./layout.js";
 
 const SIGNS = { good: "●", uncertain: "▲", bad: "■", off: "○" };
 const WORDS = { good: "Good", uncertain: "Uncertain", bad: "Bad" };
+const LIKELY = 0.5; // from here on, the estimate itself is outside the spec
 const TIE = 0.02;
 
 export function badge(level, word = WORDS[level]) {
@@ -103,10 +105,14 @@ export function estimateText(glance, { trusted }) {
   return [digits, unit && h("span", { class: "unit" }, `\u00a0${unit}`)];
 }
 
-export function intervalText(glance) {
+export function intervalText(glance, { trusted }) {
   const { estimate, unit, coverage } = glance;
   if ((estimate?.value ?? null) === null) return null;
-  return `${percent(coverage)}: ${withUnit(interval(estimate, placesOf(glance)), unit)}`;
+  const chance = trusted && offSpec(estimate);
+  return [
+    `${percent(coverage)}: ${withUnit(interval(estimate, placesOf(glance)), unit)}`,
+    chance && h("div", estimate.off_spec >= LIKELY ? badge("uncertain", chance) : chance),
+  ];
 }
 
 export function lastLabText({ lab, unit }) {

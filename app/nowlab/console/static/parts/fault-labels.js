@@ -57,7 +57,7 @@ export class FaultLabels {
         "Lab results drawn during a fault are left out of the estimate's model, unless confirmed.",
       ),
     ];
-    ask("Label a range", fields, "Save label", (values) => this.#enter(values));
+    return ask("Label a range", fields, "Save label", (values) => this.#enter(values));
   }
 
   async #enter(label) {

@@ -82,7 +82,7 @@ export function valuesOf(form) {
 
 /** The number in the field `name`, or null if it is empty. A refusal calls the field `title`. */
 export function numberIn(values, name, title) {
-  const text = values[name].replace("−", "-");
+  const text = values[name]?.replace("−", "-");
   if (!text) return null;
   if (NUMBER.test(text)) return Number(text);
   throw new Problem(`${title} must be a number, such as -1.5.`, 0, name);

@@ -35,7 +35,7 @@ function strip(glance, condition, first) {
     cell(
       "estimate",
       [glance.target ?? "Estimate", batchText(glance) && [" · ", h("strong", batchText(glance))]],
-      stacked(estimateText(glance, condition), intervalText(glance)),
+      stacked(estimateText(glance, condition), intervalText(glance, condition)),
     ),
     cell(
       "status",

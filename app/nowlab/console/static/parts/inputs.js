@@ -1,9 +1,10 @@
 // Each input's health, and what the model has learned about it.
 
 import { shareBar } from "../charts/bars.js";
+import { h } from "../dom.js";
 import { duration, NONE, number, ofBatch, percent, stamp, withUnit } from "../format.js";
 import { badge } from "./condition.js";
-import { button, note, quiet } from "./layout.js";
+import { button, note, quiet, stacked } from "./layout.js";
 import { table } from "./table.js";
 
 const COMPLAINTS = {
@@ -16,6 +17,8 @@ const COMPLAINTS = {
   not_running: "Stopped",
   fault: "Points to a fault",
 };
+
+export const isCategory = (tag) => tag.kind === "category";
 
 /** Most important first. Those that the model has not ranked come last. */
 export function rankedInputs({ inputs, learned }) {
@@ -39,18 +42,35 @@ export function inputTable(sensor, { readings, prediction, freshness }, drawn, t
       "aria-label": `Draw ${name}`,
     });
   const columns = [
-    ["Input", (tag) => tag.name, "name"],
-    ["Reading", (tag) => withUnit(number(reading(tag)), tag.unit), "number"],
+    [
+      "Input",
+      (tag) => stacked(tag.name, tag.formula ? `= ${tag.formula}` : tag.aside && "also read"),
+      "name",
+    ],
+    ["Reading", (tag) => readingText(reading(tag), tag.unit), "number"],
     ["Health", (tag) => health(tag, reading(tag), prediction, current), "wide"],
     ...RANK_COLUMNS,
     ["", drawButton, "buttons"],
   ];
   return [
-    table(columns, rankedInputs(sensor), (tag) => ({ "data-key": tag.name })),
+    table(columns, [...rankedInputs(sensor), ...alsoRead(sensor, readings)], (tag) => ({
+      "data-key": tag.name,
+    })),
     prediction?.time &&
       note(`Readings of ${stamp(prediction.time, sensor.timezone)}${ofBatch(prediction)}.`),
   ];
 }
+
+/** The tags of formulas, analysers and the running condition that are no inputs themselves. */
+function alsoRead({ inputs }, readings) {
+  const others = Object.keys(readings).filter((name) => !inputs.some((tag) => tag.name === name));
+  return others.map((name) => ({ name, aside: true }));
+}
+
+const readingText = (reading, unit) =>
+  typeof reading === "string"
+    ? h("span", { class: "text" }, reading)
+    : withUnit(number(reading), unit);
 
 function health(tag, reading, prediction, current) {
   if (!prediction) return quiet("No sample yet");
@@ -64,6 +84,7 @@ function health(tag, reading, prediction, current) {
   if (prediction.reasons.some((one) => one.more_tags))
     return quiet("Not listed: many tags are bad");
   // Only a model knows what is usual for a tag.
+  if (tag.aside) return quiet(NONE);
   if (prediction.value === null) return quiet("Not checked");
   return current ? badge("good", "OK") : badge("off", "Not current");
 }

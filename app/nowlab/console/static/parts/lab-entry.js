@@ -9,6 +9,7 @@ import { ask } from "./dialogs.js";
 import { field, form, input, timeInput } from "./forms.js";
 import { button } from "./layout.js";
 
+export const LAB = "lab"; // the source of a result that names none
 const WATCHED = 10; // of the results that were entered last
 const OUTCOMES = { stored: "Stored.", unchanged: "This result was already stored." };
 
@@ -66,21 +67,34 @@ export function labEntry(signal, sensor, send, actions) {
 }
 
 function fields(sensor) {
-  const drawn = timeInput("time");
+  const [drawn, until] = [timeInput("time"), timeInput("end")];
+  Object.assign(until, { required: false, placeholder: "optional" });
+  const analysers = (sensor.learned.analysers ?? []).map(({ name }) =>
+    h("option", { value: name }),
+  );
   return [
     field("Sample drawn", drawn),
     button("Now", () => (drawn.value = stamp(Date.now() / 1000, sensor.timezone))),
     field(titled("Result", sensor.target.unit), input("value", { required: true, size: 8 })),
     field("Sample id", input("id", { size: 10, placeholder: "optional" })),
     sensor.batch && field("Batch", input("batch", { size: 8 })),
+    !sensor.batch && [
+      field("Composite until", until),
+      field("Analyser", input("source", { size: 10, placeholder: "the lab", list: "analysers" })),
+      h("datalist", { id: "analysers" }, analysers),
+    ],
     field("Note", input("note", { size: 14, placeholder: "optional" })),
   ];
 }
 
 /** The result with that id, or else the one that has none, among those drawn at that time. */
-async function stored({ name }, { id, time, batch = "" }, request) {
+async function stored({ name }, { id, time, end, batch = "", source = LAB }, request) {
   const { labels } = await get(sensorPath(name, "/labels"), { start: time, end: time }, request);
-  const unnamed = (one) => one.id.startsWith(one.time) && one.batch === batch;
+  const unnamed = (one) =>
+    one.id.startsWith(one.time) &&
+    one.batch === batch &&
+    !one.end === !end &&
+    one.source.toLowerCase() === source.toLowerCase();
   return labels.find((one) => (id ? one.id === id : unnamed(one)));
 }
 

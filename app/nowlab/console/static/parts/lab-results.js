@@ -3,12 +3,22 @@
 import { Problem, get, post, sensorPath } from "../api.js";
 import { fill, h } from "../dom.js";
 import { saveHistory } from "../downloads.js";
-import { decimalsOf, fixed, labValue, NONE, stamp, titled, withUnit } from "../format.js";
+import {
+  decimalsOf,
+  duration,
+  fixed,
+  labValue,
+  NONE,
+  seconds,
+  stamp,
+  titled,
+  withUnit,
+} from "../format.js";
 import { mayLabel } from "../session.js";
 import { badge } from "./condition.js";
 import { ask, tell } from "./dialogs.js";
-import { field, input, timeInput } from "./forms.js";
-import { labEntry, resultText } from "./lab-entry.js";
+import { field, input, select, timeInput } from "./forms.js";
+import { LAB, labEntry, resultText } from "./lab-entry.js";
 import { button, empty, failure, panel, quiet, stacked } from "./layout.js";
 import { pagedList } from "./pager.js";
 import { table } from "./table.js";
@@ -30,15 +40,25 @@ const ACTIONS = {
 
 export function labResults(signal, sensor, changed) {
   const trouble = h("div");
-  const { list, pager, refresh } = pagedList(signal, {
+  const source = select("source", [[LAB, "Lab"]], {
+    "aria-label": "Show results of",
+    hidden: true,
+    onchange: () => restart(),
+  });
+  const { list, pager, refresh, restart } = pagedList(signal, {
     every: 3000,
     async load(end, request) {
       const path = sensorPath(sensor.name, "/comparisons");
-      const { labels, more } = await get(path, { limit: PAGE, end }, request);
+      const { labels, more } = await get(path, { limit: PAGE, end, source: source.value }, request);
+      offerAnalysers(source, sensor);
       return { rows: labels, next: more ? labels.at(-1).time : null };
     },
     show: (rows) =>
-      rows.length ? resultTable(sensor, rows, send) : empty("There are no lab results yet."),
+      rows.length
+        ? resultTable(sensor, rows, send)
+        : empty(
+            source.value === LAB ? "There are no lab results yet." : "It has posted no results.",
+          ),
   });
 
   async function send(label) {
@@ -59,8 +79,16 @@ export function labResults(signal, sensor, changed) {
     saveHistory(sensor, "labels", { timezone: sensor.timezone }).catch((problem) =>
       fill(trouble, failure(problem)),
     );
-  const tools = [pager, button("CSV", save, { title: "Save all lab results" })];
+  const tools = [source, pager, button("CSV", save, { title: "Save all lab results" })];
   return panel("Lab results", [entry?.element, trouble, list], tools);
+}
+
+/** An analyser reports so often that its results would bury the lab's, so each has its own list. */
+function offerAnalysers(choice, { learned: { analysers = [] } }) {
+  const offered = [...choice.options].map((one) => one.value);
+  const added = analysers.filter(({ name }) => !offered.includes(name));
+  choice.append(...added.map(({ name }) => h("option", { value: name }, name)));
+  choice.hidden = choice.length === 1;
 }
 
 function resultTable(sensor, results, send) {
@@ -73,8 +101,9 @@ function resultTable(sensor, results, send) {
     [!id.startsWith(time) && id, batch && `batch ${batch}`].filter(Boolean).join(", ");
   return table(
     [
-      ["Drawn", (one) => stamp(one.time, sensor.timezone), "time"],
+      ["Drawn", (one) => stacked(stamp(one.time, sensor.timezone), composite(one)), "time"],
       ["Sample", sample, "sample"],
+      sensor.learned.analysers && ["Source", (one) => one.source],
       [
         "Result",
         (one) =>
@@ -91,6 +120,9 @@ function resultTable(sensor, results, send) {
   );
 }
 
+const composite = ({ time, end }) =>
+  end && `composite of ${duration(seconds(end) - seconds(time))}`;
+
 function state(result) {
   const reason = result.state !== "retracted" && result.reason;
   return stacked(STATES[result.state](), [reason && `${reason} `, result.note]);
@@ -101,7 +133,7 @@ function showRevisions(sensor, result) {
   const columns = [
     ["When, who", (one) => stacked(when(one.made_at), one.actor), "time"],
     ["Action", (one) => one.action],
-    ["Drawn", (one) => when(one.time), "time"],
+    ["Drawn", (one) => stacked(when(one.time), one.time && composite(one)), "time"],
     ["Result", (one) => withUnit(labValue(one), sensor.target.unit), "number"],
     ["Note", (one) => one.note, "wide"],
   ];
@@ -127,18 +159,22 @@ function buttons(sensor, result, send) {
 }
 
 function correct(sensor, result, send) {
-  const drawn = stamp(result.time, sensor.timezone);
+  const [drawn, until] = [result.time, result.end].map(
+    (time) => time && stamp(time, sensor.timezone),
+  );
   const fields = [
     field(
       titled("Result", sensor.target.unit),
       input("value", { value: `${result.qualifier}${result.value}`, required: true }),
     ),
     field("Sample drawn", timeInput("time", drawn)),
+    until && field("Composite until", timeInput("end", until)),
     field("Note", input("note", { value: result.note })),
   ];
   const which = { id: result.id, revision: result.revision, action: "correct" };
   // A time that was not edited is not sent: as text it has lost its offset and its fraction.
-  ask("Correct this result", fields, "Save", ({ value, time, note }) =>
-    send({ ...which, value, note, time: time === drawn ? undefined : time }),
+  const edited = (text, shown) => (text === shown ? undefined : text);
+  ask("Correct this result", fields, "Save", ({ value, time, end, note }) =>
+    send({ ...which, value, note, time: edited(time, drawn), end: edited(end, until) }),
   );
 }

@@ -30,7 +30,7 @@ export function pagedList(signal, { every, load, show }) {
     refresh();
   }
 
-  return { list, pager, refresh };
+  return { list, pager, refresh, restart: () => turn([]) };
 }
 
 /** A page of a list that is all at hand, for `load`. */

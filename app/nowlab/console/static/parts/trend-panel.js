@@ -1,6 +1,7 @@
 // The trend with its range controls. Each zoom asks the service again, so detail appears.
 
 import { get, sensorPath } from "../api.js";
+import { CategoryChart } from "../charts/category-chart.js";
 import { EstimateChart, estimateLegend } from "../charts/estimate-chart.js";
 import { InputChart } from "../charts/input-chart.js";
 import { fill, h, patch } from "../dom.js";
@@ -42,6 +43,7 @@ export class TrendPanel {
   #controls = h("div", { class: "tools" });
   #notice = h("div");
   #inputBox = h("div");
+  #legend = h("div");
 
   /** A drag zooms, unless `onselect(start, end)` is given. */
   constructor(signal, sensor, { tags = [], bias = false, height = 300, onselect = null }) {
@@ -56,11 +58,10 @@ export class TrendPanel {
       const series = { name: "Bias", unit: sensor.target.unit };
       this.#bias = new InputChart(signal, series, sensor.timezone, this.onselect);
     }
-    const hint = onselect ? "Drag to choose a range for a fault label." : "Drag to zoom.";
-    const legend = estimateLegend(sensor.coverage, hint);
+    this.hint = onselect ? "Drag to choose a range for a label." : "Drag to zoom.";
     this.element = panel(
       "Trend",
-      [this.#notice, this.chart.element, this.#inputBox, this.#bias?.element, legend],
+      [this.#notice, this.chart.element, this.#inputBox, this.#bias?.element, this.#legend],
       this.#controls,
     );
     this.refresh = poll(signal, {
@@ -107,6 +108,7 @@ export class TrendPanel {
       [trend, ...Object.values(trend.inputs)].some((one) => one.sampled) && note(SAMPLED),
     ]);
     patch(this.#controls, this.#buttons(trend));
+    patch(this.#legend, estimateLegend(this.sensor.coverage, this.hint, true, trend));
     this.chart.draw(trend);
     this.#drawInputs(trend);
     this.#bias?.draw(trend, trend.bias);
@@ -119,15 +121,14 @@ export class TrendPanel {
       chart.remove();
       this.#inputs.delete(tag);
     }
-    for (const tag of this.sensor.inputs.filter(({ name }) => this.tags.includes(name))) {
-      if (!this.#inputs.has(tag.name)) {
-        this.#inputs.set(
-          tag.name,
-          new InputChart(this.signal, tag, this.sensor.timezone, this.onselect),
-        );
-        this.#inputBox.append(this.#inputs.get(tag.name).element);
+    for (const [name, { text }] of Object.entries(trend.inputs)) {
+      if (!this.#inputs.has(name)) {
+        const tag = this.sensor.inputs.find((one) => one.name === name) ?? { name };
+        const Chart = text ? CategoryChart : InputChart;
+        this.#inputs.set(name, new Chart(this.signal, tag, this.sensor.timezone, this.onselect));
+        this.#inputBox.append(this.#inputs.get(name).element);
       }
-      this.#inputs.get(tag.name).draw(trend);
+      this.#inputs.get(name).draw(trend);
     }
   }
 
@@ -182,9 +183,10 @@ export class TrendPanel {
   }
 }
 
-async function servedFor({ name }, { iso: time, batch }) {
+async function servedFor({ name }, { iso: time, end = null, batch }) {
   const { labels } = await get(sensorPath(name, "/comparisons"), { start: time, end: time });
-  return labels.find((one) => one.batch === batch && one.state !== "retracted")?.estimate;
+  return labels.find((one) => one.batch === batch && one.end === end && one.state !== "retracted")
+    ?.estimate;
 }
 
 function absence(trend) {

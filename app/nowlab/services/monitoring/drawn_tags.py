@@ -1,0 +1,49 @@
+"""The tags that can be shown for a sensor: those that it reads, and its calculated inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab.errors import InvalidError
+from nowlab.readings import LEAST_CODE
+from nowlab.services.sensor import SensorLayout
+from nowlab.tag_names import tag_key
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import CalculatedTag, Expression, operands
+from nowlab_models.derived.formulas import evaluate
+
+
+@dataclass(frozen=True)
+class DrawnTag:
+    name: str  # in the sensor's own spelling
+    formula: Expression | None = None
+    is_category: bool = False
+
+    def readings(self, column: Callable[[str], Floats]) -> Floats:
+        """From each measured tag's stored readings (n,). Only a category's can be codes."""
+        if self.formula is not None:
+            return evaluate(self.formula, {name: column(name) for name in operands(self.formula)})
+        stored = column(self.name)
+        return stored if self.is_category else np.where(stored < LEAST_CODE, stored, np.nan)
+
+
+def calculated_tags(layout: SensorLayout) -> list[DrawnTag]:
+    inputs = layout.spec.inputs
+    return [DrawnTag(tag.name, tag.formula) for tag in inputs if isinstance(tag, CalculatedTag)]
+
+
+def drawn_tag(layout: SensorLayout, name: str) -> DrawnTag:
+    measured = (DrawnTag(one, is_category=one in layout.categories) for one in layout.inputs)
+    for tag in (*calculated_tags(layout), *measured):
+        if tag_key(tag.name) == tag_key(name):
+            return tag
+    raise InvalidError(f"{name!r} is not an input of this sensor.", "tag")
+
+
+def readings_of(layout: SensorLayout, tags: list[DrawnTag], values: Floats) -> Floats:
+    """(n, tags), from the sensor's stored rows (n, slots)."""
+    shown = np.empty((len(values), len(tags)))
+    for at, tag in enumerate(tags):
+        shown[:, at] = tag.readings(lambda name: values[:, layout.inputs[name]])
+    return shown
