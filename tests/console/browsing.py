@@ -69,7 +69,9 @@ class Tab:
     def drag_over_trend(self, start, end):
         """From and to a share of its width."""
         self.panel("Trend").get_by_role("button", name="All").wait_for()
-        box = self.page.locator(".u-over").first.bounding_box()
+        plot = self.panel("Trend").locator(".u-over").first
+        plot.scroll_into_view_if_needed()
+        box = plot.bounding_box()
         mouse, height = self.page.mouse, box["y"] + box["height"] / 2
         mouse.move(box["x"] + start * box["width"], height)
         mouse.down()

@@ -130,6 +130,26 @@ def test_too_many_estimates_are_sampled_and_too_many_batches_are_merged(site, mo
     assert len(merged["times"]) <= 10
 
 
+def test_a_grade_is_drawn_as_text_and_brings_its_spec(site):
+    target = {"name": "rvp", "spec": {"A": [None, 60], "2": [1, 2]}}
+    inputs = ["TI101", {"name": "grade", "kind": "category"}]
+    site.put(inputs=inputs, target=target, analysers=["AI1"])
+    grades = ["A", None, 2, "unlisted"]
+    values = [{"TI101": 1, "grade": grade, "AI1": grade and 7} for grade in grades]
+    site.post("/samples", samples=[{"time": at(10 + n), "values": x} for n, x in enumerate(values)])
+    site.post("/labels", time=at(0), end=at(11), value=5)
+    site.post("/labels", time=at(12), value=6, source="GC")
+    trend = site.get("/sensors/s/trend", start=at(10), tag="GRADE")
+    drawn = trend["inputs"]["GRADE"]
+    assert (drawn["text"], drawn["low"]) == (["A", "2", "unlisted"], [])
+    assert (trend["spec"]["low"], trend["spec"]["high"]) == ([None, 1, None], [60, 2, None])
+    assert {name: one["low"] for name, one in trend["analysers"].items()} == {
+        "AI1": [7, 7, 7],
+        "GC": [6],
+    }
+    assert [(one["time"], one["end"]) for one in trend["labels"]] == [(at(0), at(11))]
+
+
 def test_crowded_lab_results_keep_their_extremes_and_suspects(site):
     site.put(target={"name": "quality", "limits": [0, 100]})
     odd = {500: 90, 1500: 1, 1501: -5, 2500: 95}

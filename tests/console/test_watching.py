@@ -53,9 +53,11 @@ def backdate(server, name, served_at):
 
 
 def point_at(tab, share):
-    box = tab.page.locator(".u-over").first.bounding_box()
+    plot = tab.panel("Trend").locator(".u-over").first
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
     tab.page.mouse.move(box["x"] + share * box["width"], box["y"] + box["height"] / 2)
-    return tab.page.locator(".readout").first
+    return tab.panel("Trend").locator(".readout").first
 
 
 def saved_rows(tab, panel):
@@ -149,7 +151,6 @@ def test_a_phone_shows_every_reason_and_cuts_nothing_off(tab, server, served):
         tab.open("column", where)
         tab.panel(panel).get_by_role("row").last.wait_for()
         if where == "trend":
-            tab.panel("Trend").get_by_role("button", name="All").scroll_into_view_if_needed()
             expect(point_at(tab, 0.98)).to_contain_text("interval")
         assert page.evaluate(beyond_the_screen) == []
 
@@ -277,6 +278,76 @@ def test_batches_are_named_and_kept_apart_and_one_that_finished_is_not_stale(tab
     expect(point_at(tab, 0.9)).to_contain_text(re.compile("batch B-2.*batch B-3"))
     tab.page.get_by_role("link", name="Overview").click()
     expect(tab.page.get_by_role("row").filter(has_text="mixer")).to_have_count(2)
+
+
+def test_grades_specs_composites_analysers_and_exclusions_have_their_places(tab, server):
+    def samples(start, end):
+        made = PROCESS.samples(start, end)
+        for row, sample in enumerate(made, start):
+            sample["values"]["grade"] = "WINTER" if row // 50 % 2 else "SUMMER"
+        return made
+
+    def enter(**fields):
+        for name, text in fields.items():
+            page.locator(f"form.inline [name={name}]").fill(text)
+        tab.press("Enter result")
+        expect(page.locator("form.inline [name=time]")).to_be_empty()
+
+    page, client = tab.page, server.client
+    ratio, grade = (
+        {"name": "ratio", "formula": "FI102 / PI103"},
+        {"name": "grade", "kind": "category"},
+    )
+    target = {"name": "rvp", "spec": {"SUMMER": [None, 60], "WINTER": [60, 90]}}
+    client.put_sensor("graded", BERLIN | {"inputs": ["TI101", ratio, grade], "target": target})
+    client.store_samples("graded", samples(0, 200))
+    client.label_batch("graded", PROCESS.labels(0, 200))
+    client.label("graded", time=at(205), value=21.5, source="GC")
+    client.wait_for_jobs("graded")
+    client.predict_batch("graded", samples(200, 301))
+
+    tab.open("graded", "lab?span=6000")  # minutes 200 to 300
+    expect(tab.panel("Now")).not_to_contain_text("off spec")  # the number is not current
+    enter(time=at(260), end=at(280), value="20.5")
+    expect(tab.row("Lab results", "composite of 20")).to_contain_text("lab")
+    enter(time=at(210), source="gc", value="22.5")
+    page.get_by_label("Show results of").select_option("GC")
+    expect(tab.row("Lab results", "GC")).to_have_count(2)
+    tab.drag_over_trend(0.2, 0.3)
+    tab.press("Exclude instead…")
+    page.get_by_label("Only this tag").fill("TI101")
+    tab.confirm("Exclude")
+    for share, text in [
+        (0.1, "<1% off spec.*spec ≤ 60 · GC 22.5"),
+        (0.25, "TI101 excluded"),
+        (0.7, r"05:20:00 to .*05:40:00 · composite 20.5 · estimate \d"),
+        (0.9, ">99% off spec.*spec 60 to 90"),
+    ]:
+        expect(point_at(tab, share)).to_contain_text(re.compile(text))
+    tab.press("Undo")
+    tab.confirm("Undo")
+    expect(tab.panel("Excluded periods")).to_contain_text("None.")
+
+    tab.open("graded", "trend?span=6000")
+    expect(tab.row("Analysers", "GC")).to_contain_text("Calibrating")
+    expect(tab.row("Inputs", "grade")).to_contain_text("SUMMER")
+    calculated = PROCESS.values[:, 1] / PROCESS.values[:, 2]
+    expect(tab.row("Inputs", "ratio")).to_contain_text(f"= FI102 / PI103{calculated[300]:.3f}")
+    if page.get_by_label("Draw ratio").get_attribute("aria-pressed") == "false":
+        tab.press("Draw ratio")
+    bands = tab.panel("Trend").locator("figure").filter(has_text="grade")
+    bands.locator(".u-over").click(position={"x": 20, "y": 10})
+    expect(bands).to_contain_text("SUMMER")
+    first = saved_rows(tab, "Trend")[0]
+    assert (first["grade"], float(first["ratio"])) == ("SUMMER", calculated[200])
+
+    tab.open("graded", "control")
+    expect(tab.panel("Gains")).to_contain_text("grade = ")
+    choices = tab.panel("What if").locator("option")
+    expect(choices).to_have_count(4)
+    assert set(choices.all_inner_texts()) == {"TI101", "ratio", "FI102", "PI103"}
+    client.predict("graded", samples(250, 251)[0]["values"])
+    expect(tab.panel("Now")).to_contain_text("% off spec")
 
 
 def test_messages_speak_to_people(tab, server, served):
