@@ -70,7 +70,7 @@ function watchSettings(signal, name, reloads, start) {
       const view = withTags(answer);
       if (!sensor) start((sensor = view));
       else if (sensor.digest === view.digest || !reloads) Object.assign(sensor, view);
-      else reopen();
+      else if (!document.querySelector("dialog")) reopen(); // what is being typed must not be lost
     },
     fail() {}, // the headline reports a lost service and a deleted sensor
   });
