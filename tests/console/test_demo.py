@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from nowlab.backtest.run import scratch_context
-from nowlab.demo.column import DEAD_TIME, FAULT, DistillationColumn
+from nowlab.demo.column import DEAD_TIME, FAULT, SUMMER, DistillationColumn
 from nowlab.demo.controller import PiController
 from nowlab.demo.ports import HOST, USUAL_PORT
 from nowlab.demo.sensors import OVERHEAD, PENTANE_LOOP, SENSORS
@@ -29,13 +29,16 @@ from nowlab.services.training import jobs
 from nowlab_models.core.metrics import rms
 from tests.support.server import NOWLAB, clean_environment, run_command, wait_until
 
-Step = namedtuple("Step", "high_rate faulty reflux pentane")
+Step = namedtuple("Step", "high_rate faulty grade reflux pentane vapour_pressure")
 
 
 def test_the_column_answers_a_change_only_after_its_dead_time():
     def run(**state):
         column = DistillationColumn()
-        return [column.step(**{"high_rate": False, "faulty": False} | state) for _ in range(60)]
+        return [
+            column.step(**{"high_rate": False, "faulty": False, "grade": SUMMER} | state)
+            for _ in range(60)
+        ]
 
     calm, faulty, fast = run(), run(faulty=True), run(high_rate=True)
     moved = [a.qualities != b.qualities for a, b in zip(calm, faulty, strict=True)]
@@ -53,7 +56,7 @@ def run():
 
     def recorded(column, *causes):
         state = step(column, *causes)
-        seen.steps.append(Step(*causes, state.qualities["pentane"]))
+        seen.steps.append(Step(*causes, *state.qualities.values()))
         return state
 
     with scratch_context() as plant, patch.object(DistillationColumn, "step", recorded):
@@ -62,13 +65,18 @@ def run():
         feed.go_live()
         seen.opening = {one.name: one for one in read_overview(plant, None, None).sensors}
         seen.gains = get_gains(plant, OVERHEAD.name, ModelChoice())
-        sensors.delete_sensor(plant, "visitor", SENSORS[2].name)  # the others must go on
         for _ in range(12):
             clock[0] += 10
             feed.catch_up()
             jobs.train_now(plant.database, name)
             seen.glances += read_overview(plant, name, None).sensors
         seen.trend = read_trend(plant, OVERHEAD.name, TrendQuery(span="900s", buckets=1000))
+        seen.gasoline = read_trend(plant, name, TrendQuery(span="900s", buckets=1000)).estimates
+        steps = list(seen.steps)
+        sensors.delete_sensor(plant, "visitor", OVERHEAD.name)
+        clock[0] += 30
+        feed.catch_up()
+        seen.steps, seen.left = steps, read_overview(plant, None, None).sensors
     return seen
 
 
@@ -79,6 +87,20 @@ def test_two_minutes_show_a_lab_result_a_model_update_and_a_fault(run):
     assert seen[-1].lab.time > first.lab.time
     assert seen[-1].version > first.version
     assert (FAULT, "uncertain") in {(one.estimate.fault, one.estimate.status) for one in seen}
+
+
+def test_the_gasoline_follows_the_truth_through_both_grades(run):
+    good = np.array(run.gasoline.status) == "good"
+    steps = run.steps[-len(good) :]
+    truth = np.array([one.vapour_pressure for one in steps])
+    assert good.mean() > 0.6
+    assert len({one.grade for one, sound in zip(steps, good, strict=True) if sound}) == 2
+    assert rms((np.array(run.gasoline.low) - truth)[good]) < 0.15 * truth.std()
+
+
+def test_a_sensor_goes_on_when_a_visitor_deletes_the_other(run):
+    [left] = run.left
+    assert left.estimate.time > run.glances[-1].estimate.time
 
 
 def test_the_loop_runs_on_an_approved_version_whose_history_identifies_the_handle(run):
@@ -95,7 +117,9 @@ def test_the_loop_holds_the_true_quality_better_than_a_handle_that_stands_at_its
     closed[: closed.argmax() + 30] = False  # it first has to reach its setpoint
     mean = np.mean([one.reflux for one in run.steps if one.reflux])
     column = DistillationColumn()
-    states = [column.step(one.high_rate, one.faulty, one.reflux and mean) for one in run.steps]
+    states = [
+        column.step(one.high_rate, one.faulty, one.grade, one.reflux and mean) for one in run.steps
+    ]
     held = np.array([one.pentane for one in run.steps])[closed] - PENTANE_LOOP.setpoint
     left = np.array([one.qualities["pentane"] for one in states])[closed]
     assert rms(held) < 0.8 * left.std()

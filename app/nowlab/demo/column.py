@@ -1,7 +1,8 @@
 """A simulated distillation column, sped up so that a second stands for about five minutes.
 
 It is a toy, not a model of any real plant. It has what makes soft sensing hard: dead time,
-lags, a curved response, an unmeasured disturbance, drift, two operating modes and a fault.
+lags, a curved response, an unmeasured disturbance, drift, two operating modes, two grades
+and a fault.
 """
 
 import math
@@ -20,6 +21,8 @@ UNITS = {
     "TI107 condenser": "°C",
 }
 REFLUX = "FI102 reflux"
+GRADE, SUMMER, WINTER = "grade", "SUMMER", "WINTER"
+WINTER_BLEND = 8.0  # kPa, from the butane that is added to winter gasoline, which no meter shows
 FAULT = "cooling water loss"
 DEAD_TIME, OVERHEAD_DEAD_TIME = 12, 3  # steps from the column to each sample point
 QUALITY_LAG = 10.0
@@ -35,6 +38,7 @@ class ColumnState:
     """The instrument readings and true product qualities at one step."""
 
     readings: dict[str, float]
+    grade: str
     qualities: dict[str, float]  # the true values, which only the lab can measure
 
 
@@ -45,10 +49,12 @@ class DistillationColumn:
         self._random_walk = np.zeros(len(_DISTURBANCE_STEPS))
         self._disturbances = np.zeros(len(_DISTURBANCE_STEPS))
         self._mode = self._fault = 0.0
-        self._lagged = np.zeros(2)
+        self._lagged = np.zeros(3)
         self._delay_line = deque([self._lagged] * DEAD_TIME)
 
-    def step(self, high_rate: bool, faulty: bool, set_reflux: float | None = None) -> ColumnState:
+    def step(
+        self, high_rate: bool, faulty: bool, grade: str, set_reflux: float | None = None
+    ) -> ColumnState:
         """Unless a controller sets the reflux, it wanders as the other flows do."""
         self._steps += 1
         self._mode += (high_rate - self._mode) / 15
@@ -72,20 +78,22 @@ class DistillationColumn:
             61 + 0.7 * carry_over + 0.4 * pressure + 2.5 * self._fault,
             38 + 0.6 * weather + 7 * self._fault,
         ] + self._random.normal(size=len(UNITS)) * _NOISE
-        qualities = self._qualities(stripping - 0.4 * self._fault, carry_over)
-        return ColumnState(dict(zip(UNITS, readings.round(3).tolist(), strict=True)), qualities)
+        qualities = self._qualities(stripping - 0.4 * self._fault, carry_over, grade == WINTER)
+        return ColumnState(
+            dict(zip(UNITS, readings.round(3).tolist(), strict=True)), grade, qualities
+        )
 
-    def _qualities(self, stripping: float, carry_over: float) -> dict[str, float]:
+    def _qualities(self, stripping: float, carry_over: float, winter: bool) -> dict[str, float]:
         """The true qualities, after a first-order lag and the dead time."""
         self._lagged = (
-            self._lagged + (np.array([stripping, carry_over]) - self._lagged) / QUALITY_LAG
+            self._lagged + (np.array([stripping, carry_over, winter]) - self._lagged) / QUALITY_LAG
         )
         self._delay_line.append(self._lagged)
         carried = float(self._delay_line[-1 - OVERHEAD_DEAD_TIME][1])
-        stripped = float(self._delay_line.popleft()[0])
+        stripped, _, blended = self._delay_line.popleft().tolist()
         fouling = math.sin(2 * math.pi * self._steps / DRIFT_CYCLE)
+        butane = 1.2 * math.exp(-0.22 * stripped + 0.1 * fouling)
         return {
-            "butane": 1.2 * math.exp(-0.22 * stripped + 0.1 * fouling),
             "pentane": 0.8 * math.exp(0.25 * carried - 0.05 * fouling),
-            "vapour pressure": 62 - 2.4 * stripped + 0.9 * fouling,
+            "vapour pressure": 46 + 9 * butane + WINTER_BLEND * blended,
         }

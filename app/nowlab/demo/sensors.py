@@ -1,13 +1,20 @@
-"""The demo's sensors: one for each quality that the simulated lab measures."""
+"""The demo's asset, and its sensors: one for each quality that the simulated lab measures."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from nowlab.demo.column import REFLUX, UNITS
+from nowlab.demo.column import GRADE, REFLUX, SUMMER, UNITS, WINTER
 from nowlab.demo.controller import Loop
+from nowlab.messages.assets import AssetSettings
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.tags import AssetTag
 
+ASSET = "simulated-column"
+ASSET_SETTINGS = AssetSettings(tags=[AssetTag(name=tag, unit=unit) for tag, unit in UNITS.items()])
 LAB_INTERVAL = 30  # seconds between samples drawn
 LAB_DELAY = 12
+
+Spec = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
@@ -17,31 +24,35 @@ class DemoSensor:
     name: str
     quality: str
     unit: str
+    spec: Spec | dict[str, Spec]
     lab_noise: float
     drawn_at: int  # seconds into each lab interval
     method: str
-    tags: tuple[str, ...]
-    diagnosed: bool = False  # operators have labeled its past faults
+    inputs: tuple[dict[str, Any], ...]
     loop: Loop | None = None  # a controller acts on its estimate
 
     def settings(self) -> SensorSettings:
         known = (
             {self.loop.handle: {"gain": self.loop.gain_bounds, "handle": True}} if self.loop else {}
         )
-        inputs = [{"name": tag, "unit": UNITS[tag], **known.get(tag, {})} for tag in self.tags]
+        target = {"name": self.quality, "unit": self.unit, "limits": [0, None], "spec": self.spec}
         return SensorSettings.model_validate(
             {
-                "inputs": inputs,
+                "asset": ASSET,
+                "inputs": [tag | known.get(tag["name"], {}) for tag in self.inputs],
                 "adapt": "bias" if self.loop else "all",
                 "heading": self.loop is not None,
-                "target": {"name": self.quality, "unit": self.unit, "limits": [0, None]},
+                "target": target,
                 "method": self.method,
                 "lab_delay": LAB_DELAY,
             }
         )
 
 
-_FLOWS = "FI101 feed", REFLUX, "FI103 steam"
+def _measured(*tags: str) -> tuple[dict[str, Any], ...]:
+    return tuple({"name": tag, "unit": UNITS[tag]} for tag in tags)
+
+
 # With the reflux's gain of -0.19, each scan takes out about three quarters of the error.
 PENTANE_LOOP = Loop(
     REFLUX, (24.5, 29.5), (-0.3, -0.1), setpoint=0.85, proportional_gain=-0.8, integral_time=1.25
@@ -50,23 +61,25 @@ OVERHEAD = DemoSensor(
     "simulated-overhead",
     "pentane",
     "wt%",
-    0.015,
-    10,
-    "linear",
-    (*_FLOWS, "TI107 condenser"),
-    diagnosed=True,
+    spec=(None, 1.0),
+    lab_noise=0.015,
+    drawn_at=10,
+    method="linear",
+    inputs=_measured("FI101 feed", REFLUX, "FI103 steam", "TI107 condenser"),
     loop=PENTANE_LOOP,
 )
-SENSORS = (
-    DemoSensor("simulated-bottoms", "butane", "wt%", 0.02, 0, "auto", tuple(UNITS), diagnosed=True),
-    OVERHEAD,
-    DemoSensor(
-        "simulated-gasoline",
-        "vapour pressure",
-        "kPa",
-        0.25,
-        20,
-        "lwpls",
-        (*_FLOWS, "TI105 tray 12"),
+GASOLINE = DemoSensor(
+    "simulated-gasoline",
+    "vapour pressure",
+    "kPa",
+    spec={SUMMER: (45, 60), WINTER: (60, 90)},
+    lab_noise=0.2,
+    drawn_at=0,
+    method="auto",
+    inputs=(
+        *_measured(*(tag for tag in UNITS if tag != "FI103 steam")),
+        {"name": "steam ratio", "unit": "kg/t", "formula": "1000 * `FI103 steam` / `FI101 feed`"},
+        {"name": GRADE, "kind": "category"},
     ),
 )
+SENSORS = GASOLINE, OVERHEAD

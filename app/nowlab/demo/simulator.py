@@ -4,21 +4,31 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
-from nowlab.demo.column import FAULT, ColumnState, DistillationColumn
+from nowlab.demo.column import FAULT, GRADE, SUMMER, WINTER, ColumnState, DistillationColumn
 from nowlab.demo.controller import SCAN, PiController
-from nowlab.demo.sensors import LAB_DELAY, LAB_INTERVAL, OVERHEAD, PENTANE_LOOP, SENSORS, DemoSensor
+from nowlab.demo.sensors import (
+    ASSET,
+    ASSET_SETTINGS,
+    LAB_DELAY,
+    LAB_INTERVAL,
+    OVERHEAD,
+    PENTANE_LOOP,
+    SENSORS,
+    DemoSensor,
+)
 from nowlab.errors import RefusalError
 from nowlab.messages.gains import ModelChoice
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.models import VersionRequest
 from nowlab.messages.samples import Prediction, PredictRequest, SamplesRequest
-from nowlab.services.configuration import sensors
+from nowlab.services.configuration import assets, sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.control import approval, gains
 from nowlab.services.ingest import samples
@@ -35,6 +45,7 @@ STORED_HISTORY, SERVED_HISTORY = 2700, 1260
 PAST_FAULTS = 300, 750, 1200, 1650, 2100, 2550, 3300  # since the history began
 FAULT_LENGTH, FAULT_CYCLE, FIRST_LIVE_FAULT = 40, 420, 40
 MODE_LENGTH = 700
+CAMPAIGN = 520  # of one grade; it next changes about three minutes after the start
 SETTLING = 10  # after a fault, before running is normal again
 TRAINING_PAUSE = 420  # in the served history; a job for every result would delay the start
 OPEN_LOOP = 420  # of the served history, so that the trend shows what the controller changes
@@ -43,66 +54,45 @@ LONGEST_BACKLOG = 600  # after a longer stop, such as a laptop's sleep, the tren
 Item = dict[str, Any]
 
 
-class SensorFeed:
-    """Buffers one sensor's samples and pending lab results until they are sent."""
+class Lab:
+    """Draws samples of one sensor's quality, and posts each result when it is ready."""
 
     def __init__(self, context: ServiceContext, config: DemoSensor, seed: int) -> None:
-        self.config = config
-        self.newest: Prediction | None = None  # the answer to the last sample sent
-        self._context = context
+        self._context, self._config = context, config
         self._random = np.random.default_rng(seed)
-        self._samples: list[Item] = []
-        self._in_lab: deque[Item] = deque()
+        self._waiting: deque[Item] = deque()
 
-    def record(self, second: int, state: ColumnState) -> None:
-        """Buffer this second's sample, and draw a lab sample if one is due."""
-        config = self.config
-        values = {tag: state.readings[tag] for tag in config.tags}
-        self._samples.append({"time": _time(second), "values": values})
+    def draw_if_due(self, second: int, state: ColumnState) -> None:
+        config = self._config
         if second % LAB_INTERVAL == config.drawn_at:
             value = state.qualities[config.quality] + self._random.normal() * config.lab_noise
             times = {"time": _time(second), "arrived": _time(second + LAB_DELAY)}
             name = f"SIM-{second // LAB_INTERVAL % 1_000_000:06d}"
-            self._in_lab.append({"id": name, "value": float(f"{value:.4g}"), **times})
+            self._waiting.append({"id": name, "value": float(f"{value:.4g}"), **times})
 
-    def send(self, second: int, estimate: bool) -> None:
-        """Send the buffered samples, then the lab results that have arrived by `second`."""
-        self.newest = None
-        try:
-            if self._samples:
-                self._send(second, estimate)
-        except (RefusalError, StorageUnavailableError) as error:
-            # A visitor may delete or change one sensor; the others go on.
-            log.info("%s takes no data: %s", self.config.name, error)
-
-    def _send(self, second: int, estimate: bool) -> None:
-        body = {"sensor": self.config.name, "samples": self._samples}
-        self._samples = []
-        if estimate:
-            answer = predictions.predict(self._context, PredictRequest.model_validate(body))
-            self.newest = answer.predictions[-1]
-        else:
-            samples.store_samples(self._context, SamplesRequest.model_validate(body))
+    def report(self, second: int) -> None:
+        """Post the results that have arrived by `second`."""
         ready = []
-        while self._in_lab and self._in_lab[0]["arrived"] <= _time(second):
-            ready.append(self._in_lab.popleft())
-        self.label(ready)
+        while self._waiting and self._waiting[0]["arrived"] <= _time(second):
+            ready.append(self._waiting.popleft())
+        self.post(ready)
 
-    def label(self, items: list[Item]) -> None:
+    def post(self, items: list[Item]) -> None:
         if items:
-            request = LabelsRequest.model_validate({"sensor": self.config.name, "labels": items})
-            posting.post_labels(self._context, ACTOR, request)
+            request = LabelsRequest.model_validate({"sensor": self._config.name, "labels": items})
+            with _tolerated(self._config.name):
+                posting.post_labels(self._context, ACTOR, request)
 
 
 class Simulator:
-    """Steps the column once a second, feeds every demo sensor, and runs the controller."""
+    """Steps the column once a second, feeds its asset and labs, and runs the controller."""
 
     def __init__(self, context: ServiceContext, clock: Callable[[], float] = time.time) -> None:
         self._context = context
         self._clock = clock
         self._column = DistillationColumn()
-        self._feeds = [SensorFeed(context, one, seed) for seed, one in enumerate(SENSORS, 1)]
-        self._controlled = self._feeds[SENSORS.index(OVERHEAD)]
+        self._labs = [Lab(context, one, seed) for seed, one in enumerate(SENSORS, 1)]
+        self._samples: list[Item] = []  # not yet sent
         self._controller: PiController | None = None
         self._reflux = 0.0  # its newest reading
         # On the lab's grid, so that every run has the same history.
@@ -112,11 +102,12 @@ class Simulator:
 
     def preload(self, progress: Callable[[int, int], None]) -> None:
         """Create the sensors and simulate their history, so that the console opens with data."""
+        assets.put_asset(self._context, ACTOR, ASSET, ASSET_SETTINGS)
         for config in SENSORS:
             sensors.put_sensor(self._context, ACTOR, config.name, config.settings())
         self._advance(self._began + STORED_HISTORY, estimate=False)
-        for feed in self._feeds:
-            feed.label(self._fault_labels() if feed.config.diagnosed else [])
+        for lab in self._labs:
+            lab.post(self._fault_labels())
         for done in range(0, SERVED_HISTORY, LAB_INTERVAL):
             if done % TRAINING_PAUSE == 0:
                 self._train()
@@ -145,18 +136,34 @@ class Simulator:
     def _advance(self, until: int, estimate: bool = True) -> None:
         while self._second < until:
             self._second += 1
-            high_rate = (self._second - self._began) // MODE_LENGTH % 2 == 1
+            age = self._second - self._began
+            high_rate = age // MODE_LENGTH % 2 == 1
+            grade = WINTER if age // CAMPAIGN % 2 else SUMMER
             controller = self._controller
             handle = controller.handle if controller else None
-            state = self._column.step(high_rate, self._is_faulty(), handle)
+            state = self._column.step(high_rate, self._is_faulty(), grade, handle)
             self._reflux = state.readings[PENTANE_LOOP.handle]
-            for feed in self._feeds:
-                feed.record(self._second, state)
+            values = {**state.readings, GRADE: state.grade}
+            self._samples.append({"time": _time(self._second), "values": values})
+            for lab in self._labs:
+                lab.draw_if_due(self._second, state)
             if controller and self._second % SCAN == 0:
-                self._controlled.send(self._second, estimate)
-                controller.scan(self._controlled.newest)
-        for feed in self._feeds:
-            feed.send(until, estimate)
+                controller.scan(self._send(estimate).get(OVERHEAD.name))
+        self._send(estimate)
+
+    def _send(self, estimate: bool) -> dict[str, Prediction]:
+        """Send the samples, then the lab results. Returns each sensor's newest estimate."""
+        body, newest = {"asset": ASSET, "samples": self._samples}, {}
+        with _tolerated(ASSET):
+            if self._samples and estimate:
+                answer = predictions.predict(self._context, PredictRequest.model_validate(body))
+                newest = {one.sensor: one for one in answer.predictions}
+            elif self._samples:
+                samples.store_samples(self._context, SamplesRequest.model_validate(body))
+        self._samples = []
+        for lab in self._labs:
+            lab.report(self._second)
+        return newest
 
     def _close_loop(self) -> None:
         """Approve the version that serves, and take the reflux over from where it stands."""
@@ -186,6 +193,15 @@ class Simulator:
     def _train(self) -> None:
         for config in SENSORS:
             jobs.train_now(self._context.database, config.name)
+
+
+@contextmanager
+def _tolerated(name: str) -> Iterator[None]:
+    """A visitor may delete or change a sensor, or the asset. The rest goes on."""
+    try:
+        yield
+    except (RefusalError, StorageUnavailableError) as error:
+        log.info("%s takes no data: %s", name, error)
 
 
 def _time(second: int) -> datetime:
