@@ -20,6 +20,11 @@ def in_zone(row: Iterable[Any], zone: ZoneInfo) -> list[Any]:
     return [one.astimezone(zone) if isinstance(one, datetime) else one for one in row]
 
 
+def as_typed(cell: str) -> str:
+    """Without the mark that keeps a spreadsheet from taking it as a formula."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")

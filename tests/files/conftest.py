@@ -6,7 +6,7 @@ import xlsxwriter
 
 from nowlab.files.reader import find_column, read_table
 from nowlab.files.results import lab_results
-from nowlab.files.table import FileError, ReadOptions
+from nowlab.files.table import FileError, ReadOptions, WantedCategories
 
 
 class Read:
@@ -19,7 +19,8 @@ class Read:
 
     def __getitem__(self, name):
         values = self.table.values[:, find_column(self.table, name)]
-        return [None if np.isnan(value) else value for value in values.tolist()]
+        texts = self.table.categories.get(name, {})
+        return [None if np.isnan(value) else texts.get(value, value) for value in values.tolist()]
 
     def lab(self, name, beside_process=False):
         return lab_results(self.table, find_column(self.table, name), beside_process)
@@ -39,11 +40,12 @@ def read(tmp_path_factory):
     """Reads text, bytes or a path. The file's name says nothing of its format."""
     path = tmp_path_factory.mktemp("files") / "upload [1].bin"
 
-    def read(content, expected=(), **options):
+    def read(content, expected=(), categories=(), search=False, **options):
         if isinstance(content, str | bytes):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
             content = path
-        return Read(read_table(content, ReadOptions(**options), expected))
+        wanted = WantedCategories(set(categories), search)
+        return Read(read_table(content, ReadOptions(**options), expected, categories=wanted))
 
     return read
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nowlab.backtest.case import CaseOptions, read_data
+from nowlab.backtest.case import CaseOptions
+from nowlab.backtest.reading import read_data
 from nowlab.errors import InvalidError
 from nowlab.files.reader import read_table
 from nowlab.messages.files import FileQuery

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nowlab.backtest.case import CaseOptions, read_case, read_data
+from nowlab.backtest.case import CaseOptions, read_case
+from nowlab.backtest.reading import read_data
 from nowlab.backtest.run import run_backtest
 from nowlab.files.table import ReadOptions
 from tests.support.process import TAGS
@@ -36,7 +37,7 @@ def files(tmp_path):
 def test_copies_are_left_out_with_the_reason_and_analysers_are_not(files):
     load = read_data(files[0], CaseOptions("quality", labels=files[1]), ReadOptions())
     assert list(load.columns) == [*TAGS, *OTHERS]
-    assert load.copies[1] == (
+    assert load.remarks[1] == (
         "late is left out. It repeats the lab results of quality, about 34min later, "
         "held from one to the next."
     )

@@ -1,49 +1,69 @@
 """What a plant would do without nowlab. Each uses only the results that had arrived."""
 
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 
-from nowlab.backtest.case import Case, usable_from
+from nowlab.backtest.case import Case, Reference
+from nowlab.backtest.reading import usable_from
+from nowlab.backtest.spans import spans_of
+from nowlab.messages.sensors import SensorSettings
 from nowlab.services.labels.accuracy import last_lab_values
+from nowlab.tag_names import tag_key
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.pls import LinearModel, fit_pls
+from nowlab_models.data import CategoryTag, Rows
+from nowlab_models.derived.derivation import Derivation, Level
+from nowlab_models.derived.levels import MAX_LEVELS
+from nowlab_storage.clock import SECOND
 
 BIAS_GAIN = 0.3
 MAX_COMPONENTS = 10
 FOLDS = 5
 
 
-def last_lab_value(case: Case, times: Ints) -> Floats:
-    """The most recently drawn of the results that had arrived."""
-    results = case.load.results
-    drawn, known = (
-        np.array([(one.drawn, usable_from(one)) for one in results], np.int64).reshape(-1, 2).T
-    )
-    return last_lab_values(drawn, known, np.array([one.value for one in results]), times)
+def last_lab_value(case: Case) -> Floats:
+    """At each sample, the most recently drawn of the results that had arrived."""
+    spans = np.array([(one.last, usable_from(one)) for one in case.lab], np.int64).reshape(-1, 2)
+    values = np.array([one.value for one in case.lab])
+    return last_lab_values(spans[:, 0], spans[:, 1], values, case.times)
 
 
-def pls_with_bias(case: Case, times: Ints, rows: Ints, result_rows: Ints) -> Floats:
-    """PLS fitted once on the history, plus a filtered share of each later result's error.
-
-    `rows` are the samples at `times`, and `result_rows` those of the results, or -1.
-    """
-    lab = np.array([result.value for result in case.load.results])
-    count = max(int(_arrived_by(case, np.array([case.start]))[0]), MIN_RESULTS)
-    known = np.flatnonzero(result_rows[:count] >= 0)
+def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
+    """At each sample: PLS fitted once on the history, plus a filtered share of each later error."""
+    results, arrivals = Reference.of(case.lab), [usable_from(one) for one in case.lab]
+    spans = spans_of(case, results, settings.batch is not None)
+    count = max(bisect_right(arrivals, case.start), MIN_RESULTS)
+    known = np.flatnonzero(spans.last[:count] >= 0)
     if len(known) < FOLDS:
-        return np.full(len(times), np.nan)
-    inputs = _standardized(case.values(), result_rows[known])
-    static = _fit(inputs[result_rows[known]], lab[known]).predict(inputs)
+        return np.full(len(case.times), np.nan)
+    training = np.concatenate([np.arange(spans.first[at], spans.last[at] + 1) for at in known])
+    inputs = _standardized(_plain_inputs(case, settings, training), training)
+    static = _fit(spans[known].means(inputs), results.values[known]).predict(inputs)
     biases = [0.0]
-    for row, value in zip(result_rows, lab, strict=True):
-        error = value - static[row] - biases[-1] if row >= 0 else 0.0
-        biases.append(biases[-1] + BIAS_GAIN * error)
-    arrived = _arrived_by(case, times)
-    return np.where(arrived >= count, static[rows] + np.array(biases)[arrived], np.nan)
+    for error in results.values - spans.means(static):
+        biases.append(biases[-1] + (0.0 if np.isnan(error) else BIAS_GAIN * (error - biases[-1])))
+    arrived = np.searchsorted(arrivals, case.times, "right")
+    return np.where(arrived >= count, static + np.array(biases)[arrived], np.nan)
 
 
-def _arrived_by(case: Case, times: Ints) -> Ints:
-    return np.searchsorted([usable_from(result) for result in case.load.results], times, "right")
+def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Floats:
+    """As the sensor has them: with the calculated ones, and indicators for its categories."""
+    spec = replace(settings.spec(settings.method, {}), running=None)
+    values = np.column_stack([case.readings(name) for name in spec.measured])
+    for period in case.options.periods(case.timezone):
+        inside = (case.times >= period.start_time) & (case.times <= period.end_time)
+        named = np.array(list(map(tag_key, spec.measured))) == tag_key(period.tag)
+        values[np.ix_(inside, named)] = np.nan
+    levels = []
+    for tag in (tag for tag in spec.inputs if isinstance(tag, CategoryTag)):
+        seen = Counter(values[training, spec.measured.index(tag.name)].tolist())
+        codes = [code for code, _ in seen.most_common() if not np.isnan(code)][:MAX_LEVELS]
+        levels += [Level(tag.name, code, str(place)) for place, code in enumerate(codes)]
+    return Derivation(spec, tuple(levels)).rows(Rows(case.times / SECOND, values)).values
 
 
 def _standardized(values: Floats, training: Ints) -> Floats:

@@ -2,64 +2,46 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from nowlab.backtest.options import CaseOptions, settings_for
+from nowlab.backtest.reading import for_sensor, read_data, require_column, usable_from
 from nowlab.errors import InvalidError
-from nowlab.files.table import FileResult, ReadOptions, Table
-from nowlab.messages.base import parse_item
-from nowlab.messages.sensor_changes import changed_settings
+from nowlab.files.table import FileResult, ReadOptions
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.ingest.file_pairs import (
-    about_lab_file,
-    batch_ends,
-    options_for_pair,
-    require_overlap,
-)
-from nowlab.services.ingest.file_selection import (
-    FileData,
-    read_plant_file,
-    select_data,
-)
-from nowlab.services.ingest.lab_copies import find_copies, result_steps
+from nowlab.services.ingest.file_pairs import require_overlap
+from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.labels.exclusions import in_periods
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_storage.clock import MICROSECOND, to_iso
+from nowlab_storage.clock import to_iso
+
+__all__ = ["Case", "CaseOptions", "Reference", "case_of", "read_case"]
 
 HISTORY_SHARE = 0.3  # of the lab results, when no start is given
-
-
-@dataclass(frozen=True)
-class CaseOptions:
-    target: str
-    inputs: Sequence[str] = ()  # every other numeric column, if empty
-    labels: Path | None = None
-    truth: str | None = None
-    lab_delay: timedelta = timedelta(0)
-    start: datetime | None = None
-    by_batch: bool = False  # results are end-of-batch quality
-    lab_reading: ReadOptions | None = None  # where `labels` is read otherwise than the history
 
 
 @dataclass(frozen=True)
 class Reference:
     """What estimates are scored against."""
 
+    starts: Ints  # before `times` only for a composite
     times: Ints
     values: Floats
     batches: Sequence[str]
 
     @staticmethod
     def of(results: Sequence[FileResult]) -> "Reference":
-        times = np.array([result.drawn for result in results], np.int64)
+        spans = np.array([(one.drawn, one.last) for one in results], np.int64).reshape(-1, 2)
         values = np.array([result.value for result in results], float)
-        return Reference(times, values, [result.batch for result in results])
+        return Reference(spans[:, 0], spans[:, 1], values, [result.batch for result in results])
 
 
 @dataclass(frozen=True)
@@ -73,36 +55,33 @@ class Case:
 
     @property
     def inputs(self) -> list[str]:
-        return list(self.load.columns)
+        return self.load.inputs
 
     @property
     def times(self) -> Ints:
         return self.load.table.times[self.load.rows]
 
+    @cached_property
+    def lab(self) -> list[FileResult]:
+        """The results that count: the lab's own, outside the excluded periods."""
+        return _counted(self.load.lab, self.options, self.timezone)
+
     def values(self) -> Floats:
         return self.load.values(self.load.rows)
 
+    def readings(self, tag: str) -> Floats:
+        table = self.load.table
+        return np.asarray(table.values[self.load.rows, require_column(table, tag, "inputs")])
+
     def settings(self, overrides: Mapping[str, Any]) -> SensorSettings:
-        delay = {"lab_delay": self.options.lab_delay}
-        return settings_for(self.load, self.options.target, self.timezone, {**delay, **overrides})
+        options = self.options
+        changes = {"lab_delay": options.lab_delay}, options.settings, overrides
+        return settings_for(self.load, options.target, self.timezone, *changes)
 
-
-def settings_for(
-    load: FileData, target: str | None, timezone: str, overrides: Mapping[str, Any]
-) -> SensorSettings:
-    """A sensor for a file's columns, with their units."""
-    units = {tag_key(column): unit for column, unit in load.table.units.items()}
-
-    def tag(name: str) -> str | dict[str, str]:
-        return {"name": name, "unit": units[tag_key(name)]} if units.get(tag_key(name)) else name
-
-    fields = {"inputs": [tag(name) for name in load.columns], "target": target and tag(target)}
-    return parse_item(SensorSettings, changed_settings({**fields, "timezone": timezone}, overrides))
-
-
-def usable_from(result: FileResult) -> int:
-    """The first sample time that may use a result. Never that of its own sample."""
-    return max(result.arrived or 0, result.drawn + 1)
+    def for_sensor(self, settings: SensorSettings) -> "Case":
+        """With the columns that these settings read."""
+        load = for_sensor(self.load, settings, self.options)
+        return self if load is self.load else replace(self, load=load)
 
 
 def read_case(
@@ -116,136 +95,60 @@ def read_case(
 
 def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool = False) -> Case:
     """`load` is `in_order_of_arrival`."""
-    require_overlap(load, load.results, zone)
-    if len(load.results) <= MIN_RESULTS and not transferred:
+    lab = _counted(load.lab, options, zone)
+    require_overlap(load, lab, zone)
+    if len(lab) <= MIN_RESULTS and not transferred:
         raise InvalidError(
-            f"{options.target!r} has {len(load.results)} lab results. A sensor needs "
+            f"{options.target!r} has {len(lab)} lab results. A sensor needs "
             f"{MIN_RESULTS} to start, and a backtest needs more than that to score it.",
             "target",
         )
-    in_history = max(MIN_RESULTS, round(HISTORY_SHARE * len(load.results)))
+    in_history = max(MIN_RESULTS, round(HISTORY_SHARE * len(lab)))
     if transferred:
         usual = int(load.table.times[load.rows[int(HISTORY_SHARE * len(load.rows))]])
     else:
-        usual = usable_from(load.results[in_history - 1])
+        usual = usable_from(lab[in_history - 1])
     start = bound_of(options.start, ZoneInfo(zone), usual)
     last = int(load.table.times[load.rows[-1]])
     if start > last:
         message = f"The start, {to_iso(start)}, is after the last sample, {to_iso(last)}."
         raise InvalidError(message, "start")
-    return Case(options, zone, load, start, _reference(load, options, start), _notes(load))
+    truths = lab if options.truth is None else _counted(_truths(load, options.truth), options, zone)
+    exact = [one for one in truths if one.drawn >= start and not one.qualifier]
+    reference = Reference.of(sorted(exact, key=lambda one: one.last))
+    return Case(options, zone, load, start, reference, _notes(load, len(lab)))
 
 
-def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileData:
-    named = [*options.inputs, options.target, *filter(None, [options.truth])]
-    lab_reading = reading
-    if options.labels is not None:
-        reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
-    table = read_plant_file(path, reading, named if options.inputs else ())
-    load = select_data(
-        table, choose_inputs(table, options), None if options.labels else options.target
-    )
-    if options.labels is not None:
-        with about_lab_file():
-            lab_table = read_plant_file(options.labels, lab_reading, [options.target])
-            require_column(lab_table, options.target, "target")
-            lab = select_data(lab_table, [], options.target, batch_ends(load).get)
-        table = replace(table, warnings=table.warnings + lab_table.warnings)
-        load = replace(load, table=table, results=lab.results, skipped=load.skipped + lab.skipped)
-    else:
-        require_column(table, options.target, "target")
-    load = without_copies(load, options)
-    if not len(load.rows):
-        raise InvalidError("The file has no row with an input reading.", "inputs")
-    return in_order_of_arrival(load, options)
+def _counted(results: Sequence[FileResult], options: CaseOptions, zone: str) -> list[FileResult]:
+    spans = Reference.of(results)
+    owners = np.full(len(results), tag_key(options.target))
+    excluded = in_periods(options.periods(zone), spans.starts, spans.times, owners)
+    return [one for one, left_out in zip(results, excluded, strict=True) if not left_out]
 
 
-def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
-    """Each result gets its arrival time."""
-    if options.by_batch:
-        load = replace(load, results=_at_batch_ends(load))
-    delay = options.lab_delay // MICROSECOND
-    arrived = [
-        replace(
-            one,
-            arrived=one.arrived if one.arrived and one.arrived >= one.drawn else one.drawn + delay,
-        )
-        for one in load.results
-    ]
-    return replace(load, results=sorted(arrived, key=usable_from))
-
-
-def without_copies(load: FileData, options: CaseOptions) -> FileData:
-    """Leave out the inputs that repeat the lab's results. Those that were asked for only warn."""
-    found = find_copies(load.table, load.columns, {options.target: result_steps(load.results)})
-    if not found:
-        return load
-    verdict = "flatters a backtest" if options.inputs else "is left out"
-    said = tuple(f"{name} {verdict}. {how[options.target]}" for name, how in found.items())
-    if options.inputs:
-        return replace(load, copies=said)
-    if not (kept := [name for name in load.columns if name not in found]):
-        raise InvalidError(" ".join(["No column could be an input.", *said]), "inputs")
-    samples = select_data(load.table, kept, None)
-    return replace(load, columns=samples.columns, rows=samples.rows, copies=said)
-
-
-def _at_batch_ends(load: FileData) -> list[FileResult]:
-    """A batch's last result, drawn no earlier than its end, on whatever row the file has it."""
-    if load.table.batches is None:
-        raise InvalidError("A batch sensor needs a column of batch ids.", "batch_column")
-    ends = batch_ends(load)
-    last = {one.batch or place: one for place, one in enumerate(load.results)}
-    return [
-        replace(one, drawn=max(one.drawn, ends.get(one.batch, 0))) if one.batch else one
-        for one in last.values()
-    ]
-
-
-def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
-    answers = {tag_key(name) for name in (options.target, options.truth) if name}
-    if leaked := [name for name in options.inputs if tag_key(name) in answers]:
-        raise InvalidError(f"{leaked[0]!r} is the answer, so it cannot be an input.", "inputs")
-    chosen = [table.columns[require_column(table, name, "inputs")] for name in options.inputs]
-    chosen = chosen or [name for name in table.columns if tag_key(name) not in answers]
-    if not chosen:
-        raise InvalidError("The file has no numeric column that could be an input.", "inputs")
-    return chosen
-
-
-def require_column(table: Table, name: str, option: str) -> int:
-    from nowlab.files.reader import find_column  # late, since it loads Polars
-
-    column = find_column(table, name)
-    if column is None:
-        message = (
-            f"The file has no numeric column {name!r}. It has: {', '.join(table.columns[:60])}."
-        )
-        raise InvalidError(" ".join([message, *table.warnings]), option)
-    return column
-
-
-def _reference(load: FileData, options: CaseOptions, start: int) -> Reference:
+def _truths(load: FileData, truth: str) -> list[FileResult]:
+    """Each is of its own moment, whatever the lab's result on that row is of."""
     from nowlab.files.results import lab_results  # late, since it loads Polars
 
-    values = load.results
-    if options.truth is not None:
-        column = require_column(load.table, options.truth, "truth")
-        values = lab_results(load.table, column, beside_process=False).results
-    exact = [one for one in values if one.drawn >= start and not one.qualifier]
-    return Reference.of(sorted(exact, key=lambda one: one.drawn))
+    column = require_column(load.table, truth, "truth")
+    name = load.table.columns[column]
+    own = replace(load.table.own_clock.get(name, load.table), windows=None, sources=None)
+    return lab_results(own, own.columns.index(name), beside_process=False).results
 
 
-def _notes(load: FileData) -> tuple[str, ...]:
-    notes = [*load.copies, *load.table.warnings]
+def _notes(load: FileData, counted: int) -> tuple[str, ...]:
+    notes = [*load.remarks, *load.table.warnings]
+    if excluded := len(load.lab) - counted:
+        notes.append(f"{excluded} lab results are in excluded periods, and are not scored.")
     notes += [f"Skipped {count}: {why}." for why, count in load.skipped.items()]
     notes += [
         f"{name}: {count} cells hold text, not a number."
         for name, count in load.table.bad_readings.items()
+        if name not in load.table.categories
     ]
     notes += [f"{name} was not read: {why}" for name, why in load.table.left_out.items()]
-    for name, column in load.columns.items():
-        readings = load.table.values[load.rows, column]
+    for name in load.inputs:
+        readings = load.table.values[load.rows, load.columns[name]]
         good = readings[np.isfinite(readings)]
         if len(good) < 0.95 * len(readings):
             notes.append(

@@ -23,6 +23,7 @@ from nowlab.backtest.run import Backtest, run_backtest
 from nowlab.backtest.stored import backtest_past
 from nowlab.errors import RefusalError
 from nowlab.lifeline import when_input_ends
+from nowlab.messages.previews import parsed_exclusion
 from nowlab.messages.progress import event_line
 
 NICENESS = 5  # live estimates come first
@@ -76,10 +77,14 @@ def _backtest_files(order: FileOrder) -> Backtest:
         order.lab,
         lab_delay=query.lab_delay,
         lab_reading=query.lab_reading,
+        settings=query.settings,
+        exclusions=list(map(parsed_exclusion, query.exclude)),
     )
     case = read_case(order.history, options, query)
     unit = query.unit or case.load.table.units.get(query.target, "")
-    target = {"name": query.target, "unit": unit, "limits": [query.low, query.high]}
+    target: dict[str, Any] = {"unit": unit} if unit else {}
+    if (query.low, query.high) != (None, None):
+        target["limits"] = [query.low, query.high]
     return run_backtest(case, {"method": query.method, "target": target}, ProgressEvents())
 
 

@@ -9,20 +9,17 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from pydantic import BaseModel
 
-from nowlab.backtest.case import (
-    HISTORY_SHARE,
-    CaseOptions,
-    choose_inputs,
-    require_column,
-    settings_for,
-)
+from nowlab.backtest.case import HISTORY_SHARE
+from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.play import Progress, require_all
+from nowlab.backtest.reading import choose_inputs, for_sensor, read_history, require_column
 from nowlab.backtest.run import ScratchSensor, scratch_context
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.errors import InvalidError
 from nowlab.files.table import ReadOptions, Table
 from nowlab.messages.samples import DiagnoseRequest
-from nowlab.services.ingest.file_selection import FileData, read_plant_file, select_data
+from nowlab.services.ingest.file_selection import FileData, select_data
+from nowlab.services.labels.exclusions import in_periods
 from nowlab.services.serving.predictions import diagnose
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
@@ -52,20 +49,24 @@ def backtest_faults(
     progress: Progress,
 ) -> tuple[FaultSummary, list[tuple[Any, str, str]]]:
     """Returns the scores, and the time, class and status of each answer."""
-    table = read_plant_file(path, reading)
+    table = read_history(path, options, reading, search=False)
     load = select_data(table, choose_inputs(table, options), None)
     zone = ZoneInfo(reading.timezone or "UTC")
+    settings = settings_for(load, None, zone.key, options.settings, overrides)
+    load = for_sensor(load, settings, options)
     start = bound_of(
         options.start, zone, int(table.times[round(HISTORY_SHARE * (len(table.times) - 1))])
     )
     history, future = split(load, start)
     taught = _classes(table, options.target)
     truth = _classes(table, options.truth or options.target)[future.rows]
-    settings = settings_for(load, None, zone.key, overrides)
+    times = table.times[future.rows]
+    truth[in_periods(options.periods(zone.key), times, times, np.full(len(times), ""))] = ""
     answers = []
     with scratch_context() as context:
         sensor = ScratchSensor(context, "backtest", settings)
         sensor.load(history)
+        sensor.exclude(options.exclusions)
         require_all(sensor.label(_ranges(history, taught)).rejected)
         sensor.finish_jobs()
         for first in range(0, len(future.rows), SAMPLES_A_STEP):

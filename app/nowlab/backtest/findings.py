@@ -42,7 +42,7 @@ def findings_of(backtest: Backtest) -> Findings:
         gains=most_pressing_first(backtest.gains),
         notes=list(case.notes),
         samples=len(case.times),
-        results=len(case.load.results),
+        results=len(case.load.lab),
     )
 
 

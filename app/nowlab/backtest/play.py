@@ -36,6 +36,7 @@ class EstimateSeries:
     values: Floats
     lower: Floats
     upper: Floats
+    off_spec: Floats  # the probability, where a spec is known
     statuses: Texts
     reasons: dict[str, int]  # how often each one lowered the status
 
@@ -58,15 +59,21 @@ def play(
         require_all(answers.rejected)
         for sample, answer in zip(event.samples, answers.predictions, strict=True):
             times.append(to_micros(sample["time"]))
-            numbers.append((answer.value, answer.lower, answer.upper))
+            numbers.append((answer.value, answer.lower, answer.upper, answer.off_spec))
             statuses.append(answer.status)
             for code in {reason.code for reason in answer.reasons if reason.severity != "good"}:
                 reasons[code] = reasons.get(code, 0) + 1
         if progress:
             progress(len(times), len(load.rows))
-    values, lower, upper = np.array(numbers, float).reshape(-1, 3).T
+    values, lower, upper, off_spec = np.array(numbers, float).reshape(-1, 4).T
     return EstimateSeries(
-        np.array(times, np.int64), values, lower, upper, np.array(statuses, object), reasons
+        np.array(times, np.int64),
+        values,
+        lower,
+        upper,
+        off_spec,
+        np.array(statuses, object),
+        reasons,
     )
 
 

@@ -58,6 +58,8 @@ def replay(
     for first in range(0, len(history.results), ITEMS_A_REQUEST):
         labels = as_labels(history.results[first : first + ITEMS_A_REQUEST])
         require_all(client.label_batch(name, labels).rejected)
+    for period in case.options.exclusions:
+        client.exclude(name, **dict(period))
     client.wait_for_jobs(name)
     sensor = RemoteSensor(client, name, wait, speed)
     return play(future, sensor, progress, step=1 if speed else SAMPLES_A_STEP)

@@ -79,7 +79,17 @@ def _baselines(findings: Findings, unit: str) -> str:
         for name, one in scored.items()
     ]
     listed = table(["", with_unit("RMSE", unit), with_unit("MAE", unit), "R²"], rows)
-    return listed + paragraph("RMSE and MAE are typical errors: lower is better.", "quiet")
+    listed += paragraph("RMSE and MAE are typical errors: lower is better.", "quiet")
+    calls = [
+        (name, str(found.off_spec), str(found.missed), str(found.false))
+        for name, one in scored.items()
+        if (found := one.off_spec)
+    ]
+    if calls:
+        listed += "<h2>Off-spec calls</h2>" + table(["", "Off spec", "Missed", "False"], calls)
+        caption = "A call is an estimate outside the spec. It is false if the result was inside."
+        listed += paragraph(caption, "quiet")
+    return listed
 
 
 def _coverage(findings: Findings, unit: str) -> str:

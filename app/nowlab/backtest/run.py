@@ -1,6 +1,6 @@
 """Runs a case through a scratch service of its own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from nowlab.backtest.scores import Scores, score
 from nowlab.backtest.timeline import split
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import GainView, ModelChoice
-from nowlab.messages.labels import LabelsReport, LabelsRequest
+from nowlab.messages.labels import ExclusionRequest, LabelsReport, LabelsRequest
 from nowlab.messages.models import ModelView, TimeRange, TrainRequest
 from nowlab.messages.samples import Predictions, PredictRequest
 from nowlab.messages.sensors import SensorSettings, SensorView
@@ -22,7 +22,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.control.gains import get_gains
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.labels import posting
+from nowlab.services.labels import exclusions, posting
 from nowlab.services.serving import predictions
 from nowlab.services.training import catalog, jobs, requests
 from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
@@ -52,6 +52,10 @@ class ScratchSensor:
 
     def load(self, history: FileData) -> None:
         imports.import_data(self.context, ACTOR, self.name, history)
+
+    def exclude(self, periods: Sequence[ExclusionRequest]) -> None:
+        for period in periods:
+            exclusions.exclude(self.context, ACTOR, self.name, period)
 
     def predict(self, samples: list[Any]) -> Predictions:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
@@ -96,10 +100,12 @@ def run_with_settings(
     progress: Progress | None = None,
     source: FileData | None = None,
 ) -> Backtest:
+    case = case.for_sensor(settings)
     history, future = split(case.load, case.start)
     with scratch_context() as context:
         sensor = ScratchSensor(context, "backtest", settings)
         sensor.load(history)
+        sensor.exclude(case.options.exclusions)
         if source is not None or METHODS[settings.method].needs.source:
             _transfer(sensor, settings, history, source)
         sensor.finish_jobs()

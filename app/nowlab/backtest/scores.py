@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from nowlab.backtest import baselines
-from nowlab.backtest.case import Case, Reference
+from nowlab.backtest.case import Case
 from nowlab.backtest.play import EstimateSeries
+from nowlab.backtest.spans import Spans, spans_of
 from nowlab.errors import InvalidError
-from nowlab.messages.backtests import Errors, StatusScore, Summary
+from nowlab.messages.backtests import Score, StatusScore, Summary
+from nowlab.messages.models import OffSpecCalls
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.labels.accuracy import Accuracy, coverage
-from nowlab_models.core.arrays import Floats, Ints, Texts
-from nowlab_models.preprocessing.alignment import joined_row
-from nowlab_storage.clock import SECOND
+from nowlab.services.labels.accuracy import Accuracy, coverage, off_spec_calls
+from nowlab.services.labels.exclusions import in_periods
+from nowlab.services.specs import Specs
+from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 LARGEST_RATIO = 100  # of two errors; beyond it, one is as good as none
 LAST_LAB, PLS_BIAS = "last lab value", "PLS with bias update"
@@ -30,83 +32,88 @@ class Scores:
     lower: Floats
     upper: Floats
     statuses: Texts  # of the answers for their own samples, which may have had no number
+    off_spec: Floats  # the probability that came with each estimate
+    limits: Floats  # (n, 2): the spec of each, or NaN
 
 
 def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores:
-    by_batch = settings.batch is not None
-    reference = case.reference
-    rows = _rows_for(case, reference, by_batch, joined=case.options.truth is None)
-    at = rows - (len(case.times) - len(trace.times))
-    numbered = np.where(np.isfinite(trace.values), np.arange(len(trace.times)), -1)
-    at = np.where(at >= 0, np.maximum.accumulate(numbered)[np.maximum(at, 0)], -1)
-    kept = at >= 0
+    reference, unserved = case.reference, len(case.times) - len(trace.times)
+    served = np.column_stack([trace.values, trace.lower, trace.upper, trace.off_spec])
+    served = np.pad(served, ((unserved, 0), (0, 0)), constant_values=np.nan)
+    statuses = np.append(np.full(unserved, "bad", object), trace.statuses)
+    numbered = np.isfinite(served[:, 0])
+    own = spans_of(
+        case, reference, settings.batch is not None, numbered, case.options.truth is None
+    )
+    latest = np.append(np.maximum.accumulate(np.where(numbered, np.arange(len(served)), -1)), -1)
+    kept = latest[own.last] >= 0
     if not kept.any():
         why = ", ".join(trace.reasons) or "no reference value follows a sample from the start on"
         raise InvalidError(f"Nothing could be scored: {why}. Try another start.", "start")
-    at, rows, truth = at[kept], rows[kept], reference.values[kept]
-    others = _baselines(case, case.times[rows], rows, by_batch)
-    values = trace.values[at]
-    own = Accuracy.of(truth, values)
-    rivals: dict[str, Errors] = {
-        name: Accuracy.of(truth, found)
-        for name, found in others.items()
-        if np.isfinite(found).any()
+    own, truth = own[kept], reference.values[kept]
+    scored = Spans(latest[own.first], latest[own.last])
+    values, lower, upper, off_spec = scored.means(served, numbered).T
+    others = {
+        LAST_LAB: own.means(baselines.last_lab_value(case), numbered),
+        PLS_BIAS: own.means(baselines.pls_with_bias(case, settings), numbered),
     }
+    limits = _spec_limits(case, settings, own)
+
+    def errors(found: Floats) -> Score:
+        calls = off_spec_calls(truth, found, limits[:, 0], limits[:, 1])
+        return Score(**dict(Accuracy.of(truth, found)), off_spec=calls)
+
+    ours = errors(values)
+    rivals = {name: errors(found) for name, found in others.items() if np.isfinite(found).any()}
+    ratios = {name: _ratio(truth, values, others[name]) for name in rivals}
     summary = Summary(
-        **dict(own),
+        **dict(ours),
         method=settings.method,
-        verdict=_verdict(
-            settings.method, {name: _ratio(truth, values, others[name]) for name in rivals}
-        ),
-        coverage=coverage(truth, trace.lower[at], trace.upper[at]),
+        verdict=_verdict(settings.method, ratios) + _on_calls(ours.off_spec),
+        coverage=coverage(truth, lower, upper),
         nominal_coverage=settings.coverage,
         scored=len(truth),
         unscored=int((~kept).sum()),
         baselines=rivals,
-        statuses=_by_status(trace, at, truth),
+        statuses=_by_status(case, trace, _statuses(scored, statuses, numbered), truth, values),
         reasons=dict(Counter(trace.reasons).most_common()),
     )
-    statuses = trace.statuses[rows - (len(case.times) - len(trace.times))]
     return Scores(
         summary,
         reference.times[kept],
         truth,
         values,
         others,
-        trace.lower[at],
-        trace.upper[at],
-        statuses,
+        lower,
+        upper,
+        _statuses(own, statuses, numbered),
+        off_spec,
+        limits,
     )
 
 
-def _rows_for(case: Case, reference: Reference, by_batch: bool, joined: bool = True) -> Ints:
-    """The sample that each value belongs to: the latest before it, or the last of its batch.
+def _statuses(spans: Spans, statuses: Texts, numbered: Bools) -> Texts:
+    """A composite's is `good` if most of its estimates were."""
+    mostly_good = spans.means((statuses == "good").astype(float), numbered) > 0.5
+    of_window = np.where(mostly_good, "good", "uncertain")
+    return np.where(spans.first < spans.last, of_window, statuses[spans.last])
 
-    A lab result is `joined` as in the service, so one that is far from any sample gets -1.
-    """
-    rows = case.times.searchsorted(reference.times, "right") - 1
-    if joined:
-        times = case.times / SECOND
-        rows[:] = [joined_row(times, drawn) for drawn in reference.times / SECOND]
-    batches = case.load.table.batches
-    if not by_batch or batches is None:
-        return rows
-    last = {batch: row for row, batch in enumerate(batches[case.load.rows])}
-    return np.array(
-        [
-            last.get(batch, -1) if batch else row
-            for batch, row in zip(reference.batches, rows, strict=True)
-        ],
-        np.int64,
+
+def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
+    """Those of the grade that ran in the middle of each span."""
+    specs = Specs(settings)
+    grades = case.readings(specs.grade_tag) if specs.grade_tag else np.empty(0)
+    found = [specs.limits(grades[: row + 1]) for row in (spans.first + spans.last) // 2]
+    return np.array([limits or (np.nan, np.nan) for limits in found])
+
+
+def _on_calls(calls: OffSpecCalls | None) -> str:
+    if calls is None:
+        return ""
+    return (
+        f" Of {calls.results} values with a spec, {calls.off_spec} were off spec: it missed "
+        f"{calls.missed} of those, and called {calls.false} more falsely."
     )
-
-
-def _baselines(case: Case, times: Ints, rows: Ints, by_batch: bool) -> dict[str, Floats]:
-    result_rows = _rows_for(case, Reference.of(case.load.results), by_batch)
-    return {
-        LAST_LAB: baselines.last_lab_value(case, times),
-        PLS_BIAS: baselines.pls_with_bias(case, times, rows, result_rows),
-    }
 
 
 def _ratio(truth: Floats, ours: Floats, theirs: Floats) -> float:
@@ -141,10 +148,16 @@ def _comparison(rival: str, ratio: float) -> str:
     return f"loses to {rival} (which has next to no error)"
 
 
-def _by_status(trace: EstimateSeries, at: Ints, truth: Floats) -> dict[str, StatusScore]:
-    found = {}
+def _by_status(
+    case: Case, trace: EstimateSeries, scored: Texts, truth: Floats, values: Floats
+) -> dict[str, StatusScore]:
+    """The shares leave out the times in which everything is excluded."""
+    times, found = trace.times, {}
+    excluded = in_periods(
+        case.options.periods(case.timezone), times, times, np.full(len(times), "")
+    )
     for status in ("good", "uncertain", "bad"):
-        under = trace.statuses[at] == status
-        rmse = Accuracy.of(truth[under], trace.values[at][under]).rmse if under.any() else None
-        found[status] = StatusScore(share=float(np.mean(trace.statuses == status)), rmse=rmse)
+        under, share = scored == status, (trace.statuses[~excluded] == status).sum()
+        rmse = Accuracy.of(truth[under], values[under]).rmse if under.any() else None
+        found[status] = StatusScore(share=share / max((~excluded).sum(), 1), rmse=rmse)
     return found

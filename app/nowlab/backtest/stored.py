@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from nowlab.backtest.case import CaseOptions, case_of, in_order_of_arrival, without_copies
+from nowlab.backtest.case import CaseOptions, case_of
 from nowlab.backtest.play import Progress
+from nowlab.backtest.reading import in_order_of_arrival, without_copies
 from nowlab.backtest.run import Backtest, run_with_settings
 from nowlab.services.monitoring.past import Past
 from nowlab_storage.clock import to_datetime
@@ -23,9 +24,10 @@ def backtest_past(past: Past, progress: Progress | None = None) -> Backtest:
     assert settings.target_tag is not None
     options = CaseOptions(
         settings.target_tag.name,
-        list(past.load.columns),
         lab_delay=settings.lab_delay,
         by_batch=settings.batch is not None,
+        settings=settings.model_dump(mode="json"),
+        exclusions=past.exclusions,
     )
     load = without_copies(in_order_of_arrival(past.load, options), options)
     case = case_of(load, options, settings.timezone)
@@ -35,6 +37,6 @@ def backtest_past(past: Past, progress: Progress | None = None) -> Backtest:
         by_results = drawn[-MAX_SCORED_RESULTS] if len(drawn) > MAX_SCORED_RESULTS else 0
         if case.start < (start := int(max(by_samples, by_results))) <= case.times[-1]:
             case = case_of(load, replace(options, start=to_datetime(start)), settings.timezone)
-    if 2 * sum(one.arrived == one.drawn for one in load.results) > len(load.results):
+    if 2 * sum(one.arrived == one.last for one in case.lab) > len(case.lab):
         case = replace(case, notes=(_NO_DELAY, *case.notes))
     return run_with_settings(case, settings, progress)

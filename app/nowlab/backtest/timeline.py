@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nowlab.backtest.case import usable_from
+from nowlab.backtest.reading import usable_from
 from nowlab.files.table import FileResult
 from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.core.arrays import Ints
@@ -51,13 +51,13 @@ def events(load: FileData, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken 
 
 def as_samples(load: FileData, rows: Ints) -> list[dict[str, Any]]:
     """The rows as API samples. Blank cells are omitted, so that they erase no stored value."""
-    table = load.table
+    table, texts = load.table, load.texts
     values = load.values(rows).tolist()
     return [
         {
             "time": to_datetime(int(table.times[row])),
             "values": {
-                name: cell
+                name: texts.get(cell, cell)
                 for name, cell in zip(load.columns, cells, strict=True)
                 if math.isfinite(cell)
             },
@@ -74,7 +74,9 @@ def as_labels(results: Sequence[FileResult]) -> list[dict[str, Any]]:
             "id": result.id,
             "time": to_datetime(result.drawn),
             "value": f"{result.qualifier}{result.value!r}" if result.qualifier else result.value,
-            "arrived": to_datetime(result.arrived or result.drawn),
+            "arrived": to_datetime(result.arrived or result.last),
+            "end": result.end and to_datetime(result.end),
+            "source": result.source or None,
             "batch": result.batch,
         }
         for result in results

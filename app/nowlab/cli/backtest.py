@@ -18,6 +18,7 @@ from nowlab.errors import InvalidError
 from nowlab.messages.backtests import Summary
 from nowlab.messages.files import FileQuery
 from nowlab.messages.gains import GainView
+from nowlab.messages.labels import ExclusionRequest
 from nowlab.spreadsheets import csv_text
 from nowlab_storage.clock import to_datetime
 
@@ -50,8 +51,9 @@ def backtest(
 ) -> None:
     """Replay a history with no server, and say whether a sensor would beat the baselines."""
     from nowlab import wiring
-    from nowlab.backtest.case import read_case, read_data
+    from nowlab.backtest.case import read_case
     from nowlab.backtest.findings import findings_of
+    from nowlab.backtest.reading import read_data
     from nowlab.backtest.report import render_report
     from nowlab.backtest.run import run_backtest
     from nowlab_models.registry import METHODS
@@ -112,8 +114,13 @@ def replay(
         if known is not None:
             columns = columns.completed_by(known)
             reading = reading.model_copy(update={"timezone": reading.timezone or known.timezone})
-        case = read_case(file, columns.case_options(when.start), reading)
-        settings = known or client.put_sensor(name, case.settings(columns.overrides()))
+        options = columns.case_options(when.start)
+        stored = [
+            ExclusionRequest(start=one.start, end=one.end, tag=one.tag)
+            for one in (client.exclusions(name) if known else ())
+        ]
+        case = read_case(file, replace(options, exclusions=[*stored, *options.exclusions]), reading)
+        settings = known or client.put_sensor(name, case.settings({}))
         trace = stream(case, client, name, wait, speed, progress)
         gains = _served_gains(client, name)
     _write_trace(predictions, trace)
@@ -144,7 +151,9 @@ class _Facts(NamedTuple):
 
 
 def _facts(case: "Case") -> _Facts:
-    return _Facts(to_datetime(case.start), case.inputs, case.notes)
+    return _Facts(
+        to_datetime(case.start), [tag.name for tag in case.settings({}).input_tags], case.notes
+    )
 
 
 def _served_gains(client: Client, sensor: str) -> list[GainView]:
@@ -182,12 +191,19 @@ def _backtest_faults(
 
 
 def _write_trace(path: Path | None, trace: "EstimateSeries") -> None:
-    numbers = (
-        [None if math.isnan(number) else number for number in column.tolist()]
-        for column in (trace.values, trace.lower, trace.upper)
+    columns = [trace.values, trace.lower, trace.upper, trace.off_spec]
+    values, lower, upper, off_spec = (
+        [None if math.isnan(number) else number for number in column.tolist()] for column in columns
     )
-    rows = zip(map(to_datetime, trace.times.tolist()), *numbers, trace.statuses, strict=True)
-    _write_csv(path, ["time", "value", "lower", "upper", "status"], rows)
+    table: dict[str, Iterable[Any]] = {
+        "time": map(to_datetime, trace.times.tolist()),
+        "value": values,
+        "lower": lower,
+        "upper": upper,
+        "status": trace.statuses,
+    }
+    table |= {"off_spec": off_spec} if any(one is not None for one in off_spec) else {}
+    _write_csv(path, list(table), zip(*table.values(), strict=True))
 
 
 def _write_csv(path: Path | None, header: list[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -207,6 +223,11 @@ def _print_summary(
     rows = [(summary.method, summary.rmse, summary.mae, summary.r2, f"{summary.coverage:.0%}")]
     rows += [(name, one.rmse, one.mae, one.r2, "-") for name, one in summary.baselines.items()]
     print_table(["", "RMSE", "MAE", "R²", f"{summary.nominal_coverage:.0%} interval covers"], rows)
+    if summary.off_spec:
+        every = {summary.method: summary, **summary.baselines}
+        calls = [(name, one.off_spec) for name, one in every.items()]
+        counts = [(name, one.off_spec, one.missed, one.false) for name, one in calls if one]
+        print_table(["", "Off spec", "Missed", "False calls"], counts)
     say(summary.verdict)
     start = cell(facts.start)
     say(f"Scored on {summary.scored} values from {start}, with {len(facts.inputs)} inputs.")

@@ -1,6 +1,7 @@
 """Options that say what a file's columns mean, and what sensor to make of them."""
 
 import csv
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field, FilePath, field_validator
 
 from nowlab.cli.lab_file import LabOptions, own_reading
-from nowlab.cli.options import json_object
+from nowlab.cli.options import Repeated, json_object
 from nowlab.cli.output import warn
 from nowlab.client import Client
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Duration, Name, Time, parse_item
 from nowlab.messages.files import FileQuery
+from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.previews import parsed_exclusion
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.messages.sensors import SensorSettings
 from nowlab.tag_names import tag_key
@@ -30,6 +33,16 @@ class _Roles(BaseModel):
     truth: str | None = Field(None, description="A column to score against; never an input.")
     lab_delay: Duration = Field(timedelta(0), description="How late results arrive, such as 4h.")
     method: str | None = Field(None, description=f"The method; else {DEFAULT_METHOD}.")
+    formula: Repeated = Field(
+        (), description="A calculated input, as ratio=reflux/feed. Repeatable."
+    )
+    category: Repeated = Field((), description="A text input, such as a grade. Repeatable.")
+    analyser: Repeated = Field((), description="A column with an analyser's reading. Repeatable.")
+    running: str | None = Field(None, description="When the plant runs, as in 'feed > 10'.")
+    spec: Repeated = Field(
+        (), description="Product limits: LOW:HIGH, or GRADE=LOW:HIGH for each grade."
+    )
+    exclude: Repeated = Field((), description="Leave out START/END, or START/END/TAG. Repeatable.")
     settings: str | None = Field(None, description="More sensor settings: JSON, or a JSON file.")
 
     @field_validator("inputs", mode="before")
@@ -55,7 +68,12 @@ class Columns(LabOptions, _Roles):
             start,
             by_batch,
             self.lab_reading(),
+            self.overrides(),
+            self.exclusions(),
         )
+
+    def exclusions(self) -> list[ExclusionRequest]:
+        return list(map(parsed_exclusion, self.exclude))
 
     def lab_reading(self) -> FileQuery | None:
         own = own_reading(self)
@@ -75,9 +93,9 @@ class Columns(LabOptions, _Roles):
     def completed_by(self, sensor: SensorSettings) -> "Columns":
         known = {
             "target": sensor.target_tag.name if sensor.target_tag else None,
-            "inputs": self.inputs or [tag.name for tag in sensor.input_tags],
             "lab_delay": sensor.lab_delay,
-            "settings": sensor.model_dump_json(include={"batch"}),
+            "settings": sensor.model_dump_json(exclude={"lab_delay", "timezone"}),
+            **dict.fromkeys(("formula", "category", "analyser", "spec"), ()),
         }
         return self.model_copy(update=known)
 
@@ -86,7 +104,50 @@ class Columns(LabOptions, _Roles):
         for name in ("lab_delay", "timezone"):  # they also decide how the file is read
             if name in given:
                 raise InvalidError(f"Give {name} as --{name.replace('_', '-')}, not in --settings.")
-        return given | ({"method": self.method} if self.method else {})
+        plain = {"method": self.method, "running": self.running, "analysers": list(self.analyser)}
+        given |= {name: value for name, value in plain.items() if value}
+        if self.formula or self.category:
+            given["inputs"] = _with_inputs(given.get("inputs", {}), self._described_inputs())
+        if self.spec:
+            target = given.get("target") or {}
+            named = target if isinstance(target, dict) else {"name": target}
+            given["target"] = named | {"spec": _spec(self.spec)}
+        return given
+
+    def _described_inputs(self) -> dict[str, dict[str, str]]:
+        described = {name: {"kind": "category"} for name in self.category}
+        for text in self.formula:
+            if not (parts := re.fullmatch(r"([^=<>!]+)=([^=].*)", text, re.DOTALL)):
+                raise InvalidError(
+                    f"Write --formula as NAME=FORMULA, such as ratio=reflux/feed, not {text!r}."
+                )
+            described[parts[1].strip()] = {"formula": parts[2]}
+        return described
+
+
+def _with_inputs(given: Any, described: dict[str, dict[str, str]]) -> dict[str, Any]:
+    """The `inputs` of --settings, with those that other options describe."""
+    if not isinstance(given, dict) or not all(isinstance(one, dict) for one in given.values()):
+        raise InvalidError(
+            "With a list of inputs in --settings, give formulas and categories there."
+        )
+    return given | {name: given.get(name, {}) | fields for name, fields in described.items()}
+
+
+def _spec(texts: Repeated) -> Any:
+    """A side that is left blank is open."""
+    parts = [text.rpartition("=") for text in texts]
+    try:
+        specs = {
+            grade: [float(end) if end.strip() else None for end in ends.split(":")]
+            for grade, _, ends in parts
+        }
+    except ValueError:
+        specs = {}
+    pairs = all(len(ends) == 2 for ends in specs.values())
+    if not pairs or len(specs) < len(texts) or ("" in specs and len(specs) > 1):
+        raise InvalidError("Write --spec once as 45:60 or :60, or for each grade as SUMMER=45:60.")
+    return specs.get("", specs)
 
 
 class ImportColumns(Columns):

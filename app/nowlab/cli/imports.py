@@ -34,11 +34,14 @@ def import_file(
     """Load a history file. With --target, a new sensor is made from the file's columns."""
     name, new = sensor_name(sensor, file), None
     columns.warn_of_shared_dates(reading)
+    exclusions = columns.exclusions()
     with remote.client() as client, progress_bar("Import") as progress:
         if existing(client, name, columns):
             reports = _add_history(client, name, file, columns, reading, dry_run, progress)
         else:
             new, reports = _make_sensor(client, name, file, columns, reading, dry_run, progress)
+        for period in () if dry_run else exclusions:
+            client.exclude(name, **dict(period))
     if as_json:
         print_json(reports if columns.labels else reports[0])
         return
@@ -85,7 +88,8 @@ def _make_sensor(
     progress: Progress,
 ) -> tuple[SensorSettings, list[ImportReport]]:
     """Of the file's columns, in the zone that is given, else the asset's, else UTC."""
-    from nowlab.backtest.case import read_data, settings_for
+    from nowlab.backtest.options import settings_for
+    from nowlab.backtest.reading import read_data
     from nowlab.cli.dry_run import import_into_scratch
 
     if columns.target is None:
@@ -96,7 +100,7 @@ def _make_sensor(
     asset = client.find_asset(str(overrides["asset"])) if overrides.get("asset") else None
     zone = reading.timezone or (asset.timezone if asset else None) or "UTC"
     load = read_data(file, columns.case_options(), reading.model_copy(update={"timezone": zone}))
-    for sentence in load.copies:
+    for sentence in load.remarks:
         warn(sentence)
     settings = settings_for(load, columns.target, zone, overrides)
     query = FilePairQuery(**dict(reading), lab_reading=columns.lab_reading())

@@ -15,6 +15,7 @@ from nowlab.client import DEFAULT_URL, Client
 from nowlab.errors import InvalidError
 from nowlab.messages.base import parse_item
 
+Repeated = tuple[str, ...]  # a group's option that may be given several times
 PlantFile = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="CSV, TSV, XLSX or Parquet.")
 ]
@@ -60,7 +61,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
             inspect.Parameter.KEYWORD_ONLY,
             default=inspect.Parameter.empty if field.is_required() else None,
             annotation=Annotated[
-                str | None, typer.Option(help=field.description, show_default=False)
+                list[str] | None if field.annotation == Repeated else str | None,
+                typer.Option(help=field.description, show_default=False),
             ],
         )
         for group in groups.values()

@@ -22,7 +22,7 @@ from nowlab.files.reshape.parsing import parse_columns
 from nowlab.files.reshape.quality import require_good_codes
 from nowlab.files.reshape.row_times import undated
 from nowlab.files.reshape.wide import WideReader
-from nowlab.files.table import COLUMN_OPTIONS, FileError, ReadOptions, Table
+from nowlab.files.table import COLUMN_OPTIONS, FileError, ReadOptions, Table, WantedCategories
 from nowlab.files.values.missing_codes import likely_codes
 from nowlab.tag_names import tag_key
 
@@ -35,17 +35,23 @@ _LIBRARY_ERRORS = (OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptio
 
 
 def read_table(
-    path: Path, options: ReadOptions, expected: Sequence[str] = (), by_batch: bool = False
+    path: Path,
+    options: ReadOptions,
+    expected: Sequence[str] = (),
+    by_batch: bool = False,
+    categories: WantedCategories | None = None,
 ) -> Table:
     """Read a CSV, TSV, XLSX or Parquet file, or raise FileError.
 
     `expected` names the tags that the caller knows. They help to find the header, and trouble
     in any other column then leaves that column out (see `Table.left_out`) and refuses nothing.
     With `by_batch`, batch ids may stand in for dates: the caller can date lab results by them.
+    Only the `categories` that are asked for become columns.
     """
     keys = {tag_key(name) for name in expected} - {""}
     try:
-        return _read(_layout(path, options, keys), options, keys, by_batch)
+        wanted = categories or WantedCategories()
+        return _read(_layout(path, options, keys | wanted.named), options, keys, wanted, by_batch)
     except _LIBRARY_ERRORS as error:
         raise _unreadable(error) from error
 
@@ -75,7 +81,7 @@ def fitted_options(path: Path, options: ReadOptions) -> ReadOptions:
 
 
 def find_column(table: Table, name: str) -> int | None:
-    """The position of a column of numbers, whatever its letter case or outer spaces."""
+    """The position of a column, whatever its letter case or outer spaces."""
     keys = [tag_key(column) for column in table.columns]
     return keys.index(tag_key(name)) if tag_key(name) in keys else None
 
@@ -98,7 +104,13 @@ def _layout(path: Path, options: ReadOptions, expected: Set[str]) -> FileLayout:
     return find_layout(grid, options, expected)
 
 
-def _read(layout: FileLayout, options: ReadOptions, expected: Set[str], by_batch: bool) -> Table:
+def _read(
+    layout: FileLayout,
+    options: ReadOptions,
+    expected: Set[str],
+    wanted: WantedCategories,
+    by_batch: bool,
+) -> Table:
     dated = layout.groups[0].time_source is not None
     timed = dated or (options.period is not None and layout.tag is None)
     if not (timed or by_batch):
@@ -108,9 +120,9 @@ def _read(layout: FileLayout, options: ReadOptions, expected: Set[str], by_batch
     if options.good_quality:
         require_good_codes(layout, parsed, options.good_quality)
     if layout.tag is None:
-        table = WideReader(layout, parsed, options, expected, notes).table()
+        table = WideReader(layout, parsed, options, expected, wanted, notes).table()
     else:
-        table = read_long(layout, parsed, options, expected, notes)
+        table = read_long(layout, parsed, options, expected, wanted, notes)
     if (options.decimal or "".join(parsed.marks)) == "comma":
         notes.understood.append("Numbers have decimal commas.")
     for sentence in likely_codes(table):
@@ -124,4 +136,5 @@ def _read(layout: FileLayout, options: ReadOptions, expected: Set[str], by_batch
         not_samples=notes.not_samples if timed else dict.fromkeys(table.columns, undated(layout)),
         zone_question=notes.zone_question,
         dated=dated,
+        windows_certain=bool(options.end_column),
     )

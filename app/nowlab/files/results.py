@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nowlab.files.reshape.align import usual_interval
+from nowlab.files.sources import result_sources
 from nowlab.files.table import NO_TIME, FileResult, Table
-from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ def lab_results(
     Set `beside_process` if the file also holds process tags. A historian may then have repeated
     each result until the next one, and such a column gives one result for each change.
     With `batch_ends`, each result is dated at its batch's end, and else has NO_TIME.
+    A composite's end is as the file has it: it may be UNCLEAR_TIME, or lie before its start.
     """
     name = table.columns[column]
     source = table.own_clock.get(name, table)
@@ -39,15 +41,28 @@ def lab_results(
     for row, (qualifier, limit) in source.censored.get(name, {}).items():
         values[row], signs[row] = limit, -1 if qualifier == "<" else 1
     rows = np.flatnonzero(~np.isnan(values))
+    if beside_process and not table.windows_certain and _samples_have_windows(table):
+        source = replace(source, windows=None)
+    analysers = np.full(len(values), "", object)
+    analysers[rows] = result_sources(source, rows, name)
     changed = np.ones(len(rows), np.bool_)
     changed[1:] = (np.diff(values[rows]) != 0) | (np.diff(signs[rows]) != 0)
     held = 0
-    if beside_process and rows.size and not _one_row_a_batch(source):
+    one_series = source.windows is None and len(set(analysers[rows])) == 1
+    if beside_process and one_series and not _one_row_a_batch(source):
         slower = usual_interval(source.times) > 1.5 * usual_interval(table.times)
         if _is_held(values[rows], rows, changed, slower):
             rows, held = rows[changed], int((~changed).sum())
-    results = _results(source, rows[np.argsort(source.times[rows], kind="stable")], values, signs)
+    rows = rows[np.argsort(source.times[rows], kind="stable")]
+    results = sorted(_results(source, rows, values, signs, analysers), key=lambda one: one.drawn)
     return LabColumn(results, held, source.bad_readings.get(name, 0))
+
+
+def _samples_have_windows(table: Table) -> bool:
+    """Whether most rows have a start and an end, as a historian's hourly means do."""
+    clocks = [table.own_clock.get(name, table) for name in table.numeric_columns]
+    windows = max(clocks, key=lambda one: len(one.times)).windows
+    return windows is not None and bool(np.mean(windows[:, 1] != NO_TIME) > 0.5)
 
 
 def _one_row_a_batch(table: Table) -> bool:
@@ -74,10 +89,21 @@ def _is_held(values: Floats, rows: Ints, changed: Bools, slower: bool) -> bool:
     return bool(others.size and others.mean() >= 0.75)
 
 
-def _results(table: Table, rows: Ints, values: Floats, signs: Ints) -> list[FileResult]:
-    times = table.times[rows].tolist()
+def _results(
+    table: Table, rows: Ints, values: Floats, signs: Ints, analysers: Texts
+) -> list[FileResult]:
+    times, ends = table.times[rows], np.full(len(rows), NO_TIME)
+    if table.windows is not None:
+        starts, ends = table.windows[rows].T
+        times = np.where(ends == NO_TIME, times, starts)
     batches = [""] * len(rows) if table.batches is None else table.batches[rows].tolist()
-    ids = _distinct_ids(_sample_ids(table, rows), times, batches)
+    places = [
+        "/".join(
+            [f"{drawn}/{batch}", *([] if end == NO_TIME else [str(end)]), *filter(None, [name])]
+        )
+        for drawn, batch, end, name in zip(times, batches, ends, analysers[rows], strict=True)
+    ]
+    ids = _distinct_ids(_sample_ids(table, rows), places)
     arrivals = [None] * len(rows) if table.arrived is None else table.arrived[rows].tolist()
     return [
         FileResult(
@@ -86,10 +112,12 @@ def _results(table: Table, rows: Ints, values: Floats, signs: Ints) -> list[File
             "" if not signs[row] else "<" if signs[row] < 0 else ">",
             batch,
             sample,
-            arrived if arrived is not None and arrived >= drawn else None,
+            arrived if arrived is not None and arrived >= max(drawn, end) else None,
+            None if end == NO_TIME else end,
+            analysers[row],
         )
-        for row, drawn, batch, sample, arrived in zip(
-            rows.tolist(), times, batches, ids, arrivals, strict=True
+        for row, drawn, end, batch, sample, arrived in zip(
+            rows.tolist(), times.tolist(), ends.tolist(), batches, ids, arrivals, strict=True
         )
     ]
 
@@ -104,15 +132,15 @@ def _sample_ids(table: Table, rows: Ints) -> list[str]:
     return [""] * len(rows)
 
 
-def _distinct_ids(ids: list[str], times: list[int], batches: list[str]) -> list[str | None]:
+def _distinct_ids(ids: list[str], places: list[str]) -> list[str | None]:
     """Add "#2", "#3", ... to repeated ids.
 
     The first keeps its id, so that it still matches when a later export adds a second.
     """
     seen: Counter[str] = Counter()
     distinct = []
-    for sample, drawn, batch in zip(ids, times, batches, strict=True):
-        identity = sample or f"{drawn}/{batch}"
+    for sample, place in zip(ids, places, strict=True):
+        identity = sample or place
         seen[identity] += 1
         distinct.append(f"{identity}#{seen[identity]}" if seen[identity] > 1 else sample or None)
     return distinct

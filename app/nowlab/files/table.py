@@ -1,6 +1,6 @@
 """The reader's options, output and error. Times are UTC microseconds since 1970."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
@@ -11,11 +11,15 @@ from nowlab_models.core.arrays import Floats, Ints, Texts
 from nowlab_models.data import Qualifier
 
 NO_TIME = -(2**63)
+UNCLEAR_TIME = NO_TIME + 1  # something is written, but it names no one time
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+# The column of nowlab's own export of results, which does not name its target.
+EXPORTED_RESULTS = "exported results"
 
 
 COLUMN_OPTIONS = ("where", "split_by", "good_quality")  # may fit only one of two files
+RESULT_OPTIONS = ("end_column", "source_column", "result_source")  # concern only lab results
 
 
 class FileError(ValueError):
@@ -59,6 +63,39 @@ class ReadOptions(BaseModel):
     duplicates: Literal["first", "last"] | None = Field(
         None, description="Which of a tag's different readings at one time to keep."
     )
+    end_column: str | None = Field(
+        None, description="The column with the end of each composite sample, or none."
+    )
+    source_column: str | None = Field(
+        None, description="The column that says whether the lab or an analyser gave a result."
+    )
+    result_source: str | None = Field(
+        None, description="The analyser that gave all of the file's results, or lab."
+    )
+
+
+@dataclass(frozen=True)
+class WantedCategories:
+    """Which columns to read as categories, by `tag_key`."""
+
+    named: Set[str] = frozenset()  # whatever they hold
+    search: bool = False  # also those that hold a few different words
+    numeric: Set[str] = frozenset()  # which the search leaves alone
+
+    def may_be(self, key: str) -> bool:
+        return self.search and key not in self.numeric
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What each row says of where its result came from."""
+
+    title: str
+    cells: Texts
+    certain: bool  # what is not the lab is an analyser
+
+    def __getitem__(self, rows: Ints) -> "Sources":
+        return Sources(self.title, self.cells[rows], self.certain)
 
 
 @dataclass(frozen=True)
@@ -66,7 +103,7 @@ class Table:
     """A file in wide form, in time order. In a lab file, times may repeat."""
 
     times: Ints  # (n,)
-    columns: tuple[str, ...]  # those that hold numbers
+    columns: tuple[str, ...]  # those that hold numbers, and then the categories
     values: Floats  # (n, columns); NaN for a blank, a state, or a censored value
     batches: Texts | None = None
     units: Mapping[str, str] = field(default_factory=dict)
@@ -87,6 +124,16 @@ class Table:
     # Where tags have different timestamps, `values` holds each reading over the rows after it.
     # These one-column tables keep the readings as they were, at their own times.
     own_clock: Mapping[str, "Table"] = field(default_factory=dict)
+    # column -> code -> text. Such a column's values are codes, or numbers that name a category.
+    categories: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
+    # (n, 2): each composite's start and end. The end is NO_TIME for a spot sample.
+    windows: Ints | None = None
+    windows_certain: bool = False  # they are of the results, even if the samples have them too
+    sources: Sources | None = None
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in self.categories]
 
 
 @dataclass(frozen=True)
@@ -99,3 +146,10 @@ class FileResult:
     batch: str = ""
     id: str | None = None
     arrived: int | None = None
+    end: int | None = None  # of a composite, which began at `drawn`
+    source: str = ""  # an analyser's name; else it is the lab's
+
+    @property
+    def last(self) -> int:
+        """When its sample was complete."""
+        return self.drawn if self.end is None else self.end

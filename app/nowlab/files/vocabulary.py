@@ -46,6 +46,29 @@ TIME = NamePatterns(
     ".*(time|date|zeit|datum|fecha|hora|heure|время|дата|时间|日期|日時|時刻|日付|시간|일시).* "
     "data czas tid tijd ora tarih"
 )
+_WHEN = (
+    "(date|time|stamp|utc|local|at|datum|(uhr)?zeit|fecha|hora|heure|data|ora|tijd|de|du|di"
+    "|дата|время|时间|日期|時刻|日時|시간|일시)*"
+)
+_OF_SAMPLE = (
+    "(sampl(e|ed|ing)|composite|comp|collect(ion|ed)?|period|shift|interval|window|lab"
+    "|probe(n|nahme)?|schicht|muestr(a|eo)|prelevement|echantillon|отбора?|采样|取样)*"
+)
+
+
+def _edge(words: str) -> NamePatterns:
+    """Titles such as "End", "Sample end time" and "Date to", but not "Analysis end"."""
+    return NamePatterns(f"{_OF_SAMPLE}{_WHEN}({words.replace(' ', '|')}){_WHEN}(of)?{_OF_SAMPLE}")
+
+
+START = _edge(
+    "start(ed)? begin(n|ning)? from von anfang inicio desde debut inizio van od "
+    "начало начала 开始 開始 시작"
+)
+END = _edge(
+    "end(e|ed)? stop to until till bis fin hasta fine fim einde? tot do koniec конец конца "
+    "окончани[ея] 结束 終了 종료"
+)
 TIME_OF_DAY = NamePatterns("(sample)?time(ofday)? (uhr)?zeit hora heure ora tijd время")
 HOUR = NamePatterns("hour hr stunde")
 MILLISECONDS = NamePatterns("millitm msec milliseconds?")
@@ -61,6 +84,7 @@ VALUE = NamePatterns(
     "resultvalue (formatted)?entry reading (mess)?wert ergebnis valor valeur valore значение "
     "результат 数?值 値"
 )
+TEXT_VALUE = NamePatterns("(string|str|text|v|digital)val(ue)? val(ue)?(string|text)")
 QUALITY = NamePatterns(
     "opcquality (data|value|iptrend)?(quality|qstatus|validity)(code|flag)? qualitat calidad "
     "qualite качество dataintegrity quality(string|text|name|detail) "
@@ -85,6 +109,27 @@ REPETITION = NamePatterns(
 COUNTER = NamePatterns(
     "step index(level0)? idx rows?(no|id|number)? n no nr id record sample unnamed0"
 )
+SOURCE = NamePatterns(
+    "(result|data)?(source|origin) (daten)?quelle herkunft fuente origen fonte источник 来源"
+)
+GRADE = NamePatterns(
+    "(current|active|running)?(product(ion)?|operating|op|paper|steel|resin|polymer|feed|crude)?"
+    "(grade|product|recipe|mode|campaign)(name|code|id|type|no)? (crude|feed|fuel|ore)type "
+    "(produkt)?sorte produkt rezept(ur)? fahrweise betriebsart grado producto receta produit "
+    "recette prodotto ricetta марка сорт продукт режим 牌号 品种 銘柄 品種"
+)
+# What says how a result or a reading was judged.
+VERDICT = NamePatterns(
+    "pass(ed)? fail(ed)? n?ok notok n?io good bad high low accept(ed)? reject(ed)? "
+    "(on|in|off|outof)(spec|grade).* oos (non)?conform.* prime scrap"
+)
+QUALITY_WORD = NamePatterns("good.* .*bad.* uncertain.* questionable (in)?valid error.* ok")
+_IDENTIFIER = NamePatterns(
+    "(batch|lot|charge|heat|order|sample|serial)(id|no|nr|number|name|code)?"
+)
+NO_CATEGORY = (
+    REMARK, REPETITION, QUALITY, QUALIFIER, UNIT, SAMPLE_ID, SAMPLE_POINT, SOURCE, END, _IDENTIFIER
+)  # fmt: skip
 SUMMARY = NamePatterns(
     "(grand|sub)?totals? sum(me)? average avg mean min(imum)? max(imum)? gesamt итого"
 )
@@ -96,6 +141,17 @@ UNIT_PATTERN = (
     r"|[tg]p[hmd]|bpd|cp|cst|ntu|min|h|s|mmhg"
     r"|[a-zµμ]{1,5}[23²³]?/(?:[0-9]{2,3} ?)?[a-zµμ]{1,3}(?:[23²³ý]g?)?)"
 )
+
+
+def names_the_lab(cell: str) -> bool:
+    lab = r"(?<![a-z])(lab|labo|lims)(?![a-z])|labor(?![b-z])|лаборат|实验室|化验"
+    return bool(re.search(lab, tag_key(cell)))
+
+
+def names_an_analyser(cell: str) -> bool:
+    """By a word, or by an instrument's tag such as AI101 or 12-QT-3."""
+    analyser = r"anal[yi][sz]|анализатор|分析仪|(on|in).?line|(?<![a-z])[aq][iter]{1,3}[-_ ]?[0-9]"
+    return bool(re.search(analyser, tag_key(cell)))
 
 
 def unit_in(cell: str) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from nowlab.messages.gains import GainView
+from nowlab.messages.models import OffSpecCalls
 from nowlab.messages.sensors import SensorSettings, TagRank
 from nowlab.messages.trends import Trend
 
@@ -15,12 +16,16 @@ class Errors(BaseModel):
     r2: float | None
 
 
+class Score(Errors):
+    off_spec: OffSpecCalls | None = None  # if the target has a spec
+
+
 class StatusScore(BaseModel):
     share: float  # of all estimates
     rmse: float | None
 
 
-class Summary(Errors):
+class Summary(Score):
     method: str
     verdict: str
     not_identified: tuple[str, ...] = ()  # the inputs whose gains the history leaves open
@@ -29,7 +34,7 @@ class Summary(Errors):
     nominal_coverage: float
     scored: int
     unscored: int  # reference values for which there was no estimate
-    baselines: dict[str, Errors]
+    baselines: dict[str, Score]
     statuses: dict[str, StatusScore]
     reasons: dict[str, int]
 

@@ -20,7 +20,7 @@ class FileQuery(ReadOptions):
     period: Duration | None = Field(None, description="Time between rows with no time column.")
 
 
-def _parsed(text: Any) -> Any:
+def parsed_json(text: Any) -> Any:
     return from_json(text) if isinstance(text, str) else text
 
 
@@ -30,7 +30,7 @@ class FilePairQuery(FileQuery):
     lab_bytes: int = Field(
         0, ge=0, description="So many bytes at the body's end are a separate file of lab results."
     )
-    lab_reading: Annotated[FileQuery | None, BeforeValidator(_parsed)] = Field(
+    lab_reading: Annotated[FileQuery | None, BeforeValidator(parsed_json)] = Field(
         None,
         description="The lab file's own options, as JSON. It shares the others; null unsets one.",
     )

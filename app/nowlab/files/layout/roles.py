@@ -12,12 +12,16 @@ from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.layout.header import NO_NAMES, Header, find_header
 from nowlab.files.layout.selectors import NO_SPLIT, code_key, column_of, position, terms, values_of
 from nowlab.files.layout.time_columns import find_time_sources
-from nowlab.files.table import FileError, ReadOptions
+from nowlab.files.layout.windows import Window, find_end, is_called, is_titled
+from nowlab.files.table import EXPORTED_RESULTS, FileError, ReadOptions
 from nowlab.files.times.dates import parse_date
 from nowlab.files.times.sources import TimeSource
 from nowlab.files.times.timestamps import SPREADSHEET_1970
 from nowlab.files.vocabulary import NamePatterns, without_brackets
+from nowlab.spreadsheets import as_typed
 from nowlab.tag_names import tag_key
+
+_EXPORT_TITLES = {"id", "time", "arrived", "batch", "value", "qualifier", "state", "superseded"}
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,15 @@ class FileLayout:
     where: list[tuple[int, set[str]]] = field(default_factory=list)  # column, the values to read
     split_by: list[int] = field(default_factory=list)
     spare_columns: list[int] = field(default_factory=list)  # might tell one tag's rows apart
+    window: Window | None = None
+    source: int | None = None  # it may tell an analyser's results from the lab's
+    result_state: int | None = None  # set for nowlab's own export of results
 
     @property
     def time_sources(self) -> list[TimeSource]:
         time_sources = [group.time_source for group in self.groups] + [self.arrival]
-        return [time_source for time_source in time_sources if time_source]
+        time_sources += [self.window.start, self.window.end] if self.window else []
+        return list(dict.fromkeys(filter(None, time_sources)))
 
     @property
     def value_columns(self) -> list[int]:
@@ -75,12 +83,20 @@ def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLay
         grid = transposed(grid)
         first_rows = FirstRows.of(grid)
     header = find_header(first_rows, expected)
-    titles = [_as_expected(name, expected) for name in header.names]
+    titles = [_as_expected(as_typed(name), expected) for name in header.names]
     layout = FileLayout(grid, header, first_rows[header.start :], titles)
+    if set(titles) >= _EXPORT_TITLES:
+        return _as_exported_results(layout, options)
     time_sources = find_time_sources(layout.body, titles, options.time_column)
     used = layout.body.used
     timed = {column for time_source in time_sources for column in time_source.columns}
     free = [at for at, title in enumerate(titles) if (title or used[at]) and at not in timed]
+    end = find_end(layout.body, titles, time_sources, options, expected)
+    if end is not None and used[end.column]:
+        free = [at for at in free if at != end.column]
+    if options.source_column:
+        layout.source = position(titles, options.source_column, "source_column")
+        free = [at for at in free if at != layout.source]
     _take_selectors(layout, free, options)
     _take_labels(layout, free, options.batch_column, expected)
     good = options.good_quality or ""
@@ -93,12 +109,30 @@ def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLay
         _take_qualities(layout, free, expected, bool(good))
     if flags is not None:
         layout.quality |= dict.fromkeys(free if value is None else [value], flags)
+    if layout.source is None:
+        textual = [at for at in free if at != layout.tag and not layout.body.numbers(at).size]
+        other = [at for at in textual if tag_key(titles[at]) not in expected]
+        layout.source = _take(layout, list(free), names.SOURCE, other)
     labels = [at for at in (layout.sample_point, layout.sample_id) if at is not None]
     layout.spare_columns = [at for at in free + labels if at not in (value, layout.tag)]
     _assign_time_sources(
-        layout, time_sources, free if value is None else [value], options.time_column
+        layout, time_sources, free if value is None else [value], options.time_column, end
     )
     layout.date_order = _wincc_date_order(layout)
+    return layout
+
+
+def _as_exported_results(layout: FileLayout, options: ReadOptions) -> FileLayout:
+    """Guessing would go wrong here: the ids are often times, and the target is not named."""
+    at = {title: column for column, title in enumerate(layout.titles)}
+    _take_selectors(layout, [], options)
+    drawn = TimeSource("time", at["time"])
+    layout.titles[at["value"]] = EXPORTED_RESULTS
+    layout.groups = [ColumnGroup(drawn, [at["value"]])]
+    layout.arrival = TimeSource("arrived", at["arrived"])
+    layout.batch, layout.sample_id, layout.qualifier = at["batch"], at["id"], at["qualifier"]
+    layout.result_state, layout.source = at["state"], at.get("source")
+    layout.window = Window(drawn, TimeSource("end", at["end"])) if "end" in at else None
     return layout
 
 
@@ -225,13 +259,15 @@ def _take_qualities(layout: FileLayout, free: list[int], expected: Set[str], cod
 
 
 def _assign_time_sources(
-    layout: FileLayout, time_sources: list[TimeSource], free: list[int], chosen: str | None
+    layout: FileLayout,
+    time_sources: list[TimeSource],
+    free: list[int],
+    chosen: str | None,
+    end: TimeSource | None,
 ) -> None:
-    """Group the value columns by their time source, and find the arrival time column."""
+    """Group the value columns by their time source, and find the arrival and the window."""
     named = [
-        time_source
-        for time_source in time_sources
-        if chosen and _is_called(time_source, chosen, layout.titles)
+        time_source for time_source in time_sources if is_called(time_source, chosen, layout.titles)
     ]
     if chosen and not named:
         raise FileError(
@@ -244,15 +280,23 @@ def _assign_time_sources(
         or [time_source for time_source in time_sources if time_source not in reported]
         or time_sources
     )
-    layout.groups = _side_by_side(layout, drawn, free) or [
+    starts = [time_source for time_source in drawn if time_source != end]
+    layout.groups = _side_by_side(layout, starts, free) or [
         ColumnGroup(min(drawn, key=_sample_time_rank, default=None), free)
     ]
+    if end is not None and starts:
+        layout.window = Window(_start_for(end, starts, layout), end)
     reported = [time_source for time_source in reported if time_source not in layout.time_sources]
     layout.arrival = min(reported, key=lambda c: names.ARRIVED.rank(c.name) or 0, default=None)
 
 
-def _is_called(time_source: TimeSource, name: str, titles: list[str]) -> bool:
-    return any(tag_key(titles[column]) == tag_key(name) for column in time_source.columns)
+def _start_for(end: TimeSource, starts: list[TimeSource], layout: FileLayout) -> TimeSource:
+    """One with such a title, or else the time of the table that the end stands in."""
+    titled = [one for one in starts if is_titled(one, names.START, layout.titles)]
+    if titled or len(layout.groups) > 1:
+        near = titled or starts
+        return min(near, key=lambda one: (one.column > end.column, abs(one.column - end.column)))
+    return min(starts, key=_sample_time_rank)
 
 
 def _sample_time_rank(time_source: TimeSource) -> tuple[bool, ...]:
@@ -289,8 +333,25 @@ def _side_by_side(
     ]
     groups = [group for group in groups if group.columns]
     paired = all(len(group.columns) == 1 for group in groups) and len(groups) == len(time_sources)
-    several = sum(bool(numeric & set(group.columns)) for group in groups) > 1
+    tables = [
+        one for one in groups if numeric & set(one.columns) or _logs_words(layout, one, groups)
+    ]
+    several = len(tables) > 1
     return groups if several or (paired and len({c.name for c in time_sources}) == 1) else []
+
+
+def _logs_words(layout: FileLayout, group: ColumnGroup, groups: list[ColumnGroup]) -> bool:
+    """Whether a group with no numbers is a table of its own, such as a log of grade changes."""
+    own, filled, column = group.time_source, layout.body.filled, group.columns[0]
+    if own is None or not layout.body.is_word[:, column].any():
+        return False
+    title = layout.titles[column]
+    namesakes = sum(bool(one.time_source and one.time_source.name == own.name) for one in groups)
+    if namesakes > 1 or (title and tag_key(title) in tag_key(own.name)):
+        return True
+    count = int(filled[:, own.column].sum())
+    shorter = count < len(filled) and not filled[count:, [own.column, column]].any()
+    return shorter and own.name not in names.DRAWN
 
 
 def _can_time_a_table(layout: FileLayout, time_source: TimeSource) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from nowlab.files.table import FileError
 from nowlab.tag_names import tag_key
 
-NO_SPLIT = "none"
+NONE = "none"  # in place of a column
+NO_SPLIT = NONE
 
 
 def terms(option: str | None) -> list[str]:

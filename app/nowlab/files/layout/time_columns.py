@@ -79,8 +79,12 @@ def _with_time_of_day(
     if timed or time_source.calendar or (body.numbers(time_source.column) % 1).any():
         return time_source
     beside = [time_source.column + 1, time_source.column - 1]
-    for column in beside + [at for at, title in enumerate(titles) if title in names.TIME_OF_DAY]:
+    edge = _edge(time_source.name)
+    alike = [at for at, title in enumerate(titles) if edge and _edge(title) == edge]
+    for column in beside + alike + [at for at, t in enumerate(titles) if t in names.TIME_OF_DAY]:
         if 0 <= column < len(titles) and column not in taken:
+            if edge and _edge(titles[column]) not in (edge, None):
+                continue
             form = _time_form(body, column, titles[column])
             if form:
                 taken.add(column)
@@ -88,6 +92,10 @@ def _with_time_of_day(
                 millis = column + 1 if finer else None
                 return replace(time_source, time_of_day=column, time_form=form, milliseconds=millis)
     return time_source
+
+
+def _edge(title: str) -> str | None:
+    return "start" if title in names.START else "end" if title in names.END else None
 
 
 def _time_form(body: FirstRows, column: int, title: str) -> TimeForm | None:

@@ -16,12 +16,13 @@ _ADVICE = (
 )
 
 
-def clashes(series: TimeSeries, name: str, by_batch: bool) -> Ints:
+def clashes(series: TimeSeries, name: str, by_batch: bool, as_results: bool = False) -> Ints:
     """(2, n): the rows of successive readings that have one time but differ.
 
-    With `by_batch`, readings of different batches do not clash.
+    With `by_batch`, readings of different batches do not clash. Nor do, `as_results`, those of
+    different sources, or a composite and a spot sample.
     """
-    earlier, later = pairs = _repeats(series, name, by_batch)
+    earlier, later = pairs = _repeats(series, name, by_batch, as_results)
     cells = series.columns[name]
     return pairs[
         :,
@@ -30,16 +31,17 @@ def clashes(series: TimeSeries, name: str, by_batch: bool) -> Ints:
     ]
 
 
-def _repeats(series: TimeSeries, name: str, by_batch: bool) -> Ints:
+def _repeats(series: TimeSeries, name: str, by_batch: bool, as_results: bool = False) -> Ints:
     """(2, n): the rows of successive readings that have one time."""
     at = series.sharing_a_time
     cells = series.columns[name][series.rows[at]]
     at = at[cells.measured | (cells.kinds == BOOLEAN)]
-    batches = np.zeros(len(at), np.int64)
+    keys = series.labels.samplings(series.rows[at]) if as_results else []
     if by_batch and series.labels.batches is not None:
-        batches = np.unique(series.labels.batches[series.rows[at]], return_inverse=True)[1]
-    order = np.lexsort((batches, series.times[at]))
-    same = (np.diff(series.times[at[order]]) == 0) & (np.diff(batches[order]) == 0)
+        keys.append(np.unique(series.labels.batches[series.rows[at]], return_inverse=True)[1])
+    keys.append(series.times[at])
+    order = np.lexsort(keys)
+    same = np.logical_and.reduce([key[order][1:] == key[order][:-1] for key in keys])
     rows = series.rows[at[order]]
     return np.stack([rows[:-1][same], rows[1:][same]])
 
@@ -59,13 +61,15 @@ def settle(
             if not pairs.size:
                 continue
             one, other = sorted(pairs[:, 0])
-            count += pairs.shape[1]
-            examples.append(
+            example = (
                 f"Lines {lines[one]} and {lines[other]} give {name!r} two values at one time: "
                 f"{cells.values[one]:.12g} and {cells.values[other]:.12g}."
             )
+            if alike := clashes(series, name, by_batch, as_results=True).shape[1]:
+                count += alike
+                examples.append(example)
             if keep is None:
-                notes.not_samples[name] = _refusal(examples[-1], notes.zone_question)
+                notes.not_samples[name] = _refusal(example, notes.zone_question)
             else:
                 whole[name] = replace(series, columns={name: cells}).table()
                 series = _without(

@@ -77,12 +77,20 @@ def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
     )
 
 
-def parse_words(layout: FileLayout, columns: list[int]) -> dict[int, Categorical]:
-    """Further columns as text, in a second pass that few files need."""
-    words = {at: CategoricalParser() for at in columns}
+def parse_words(
+    layout: FileLayout, columns: list[int], rows: Bools | None = None
+) -> dict[int, Categorical]:
+    """Further columns as text, in a second pass that few files need. Other `rows` stay blank."""
+    words, first = {at: CategoricalParser() for at in columns}, 0
     for chunk in _data_chunks(layout, ReadNotes()) if words else ():
         for at, column in words.items():
-            column.add(chunk[str(at)])
+            cells = chunk[str(at)]
+            if rows is not None:
+                cells = cells.cast(pl.String).set(
+                    pl.Series(~rows[first : first + len(chunk)]), None
+                )
+            column.add(cells)
+        first += len(chunk)
     return {at: column.finish() for at, column in words.items()}
 
 
@@ -100,6 +108,10 @@ def _chosen(
             )
         chosen &= matches
     notes.skipped["not chosen by where"] += int((~chosen).sum())
+    if layout.result_state is not None:
+        retracted = words[layout.result_state].texts() == "retracted"
+        notes.skipped["retracted lab result"] += int((chosen & retracted).sum())
+        chosen &= ~retracted
     return chosen
 
 
@@ -107,7 +119,7 @@ def _word_columns(layout: FileLayout) -> set[int]:
     textual = layout.body.mostly(layout.body.is_word)
     labels = (layout.batch, layout.sample_id, layout.qualifier, layout.sample_point, layout.tag)
     return (
-        {at for at in (*labels, layout.unit) if at is not None}
+        {at for at in (*labels, layout.unit, layout.source, layout.result_state) if at is not None}
         | {*layout.quality.values(), *layout.split_by, *(at for at, _ in layout.where)}
         | {at for at in layout.value_columns if textual[at] or layout.titles[at] in names.REMARK}
     )

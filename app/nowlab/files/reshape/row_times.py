@@ -70,7 +70,8 @@ class RowTimes:
         try:
             local, _ = self._local_times(time_source)
             known = local != NO_TIME
-            if not (local[known] % DAY).any():  # a bare date: only by its end is the result sure
+            # Only by the end of a bare date is the result sure.
+            if self._layout.result_state is None and not (local[known] % DAY).any():
                 local = np.where(known, local + DAY, NO_TIME)
             arrived = self._in_utc(time_source, local, None)
         except FileError as error:
@@ -78,6 +79,20 @@ class RowTimes:
             return None
         self._notes.understood.append(f"Results arrived at the times in {time_source.name!r}.")
         return arrived
+
+    def local(self, time_source: TimeSource) -> Ints:
+        """As the clock showed them, or in UTC where they carry an offset."""
+        return self._local_times(time_source)[0]
+
+    def has_offsets(self, time_source: TimeSource) -> bool:
+        return time_source.named_utc or bool(self._parsed.stamps[time_source].utc.any())
+
+    def instants(self, time_source: TimeSource, tags: Codes | None = None) -> Ints:
+        """As `times`, with no note of it."""
+        return self._in_utc(time_source, self.local(time_source), tags)
+
+    def zoned(self, local: Ints) -> Ints:
+        return to_utc(local, self._options.timezone or "UTC", self._parsed.lines)
 
     def timed_rows(self, times: Ints, has_data: Bools) -> Bools:
         """Which rows have a time. Counts data rows without one, and raises if they are most."""

@@ -8,24 +8,34 @@ import numpy as np
 
 from nowlab.files.layout.roles import FileLayout
 from nowlab.files.reshape.parsing import ParsedColumns
-from nowlab.files.table import Table
+from nowlab.files.table import FileError, ReadOptions, Sources, Table
 from nowlab.files.times.zones import newest_first
 from nowlab.files.values.numbers import BELOW, NUMBER, WORD, NumberCells
+from nowlab.files.vocabulary import names_an_analyser, names_the_lab
 from nowlab_models.core.arrays import Ints, Texts
 from nowlab_models.data import Qualifier
 
 
 @dataclass(frozen=True)
 class RowLabels:
-    """Each row's batch, sample id, arrival time and text cells."""
+    """Each row's batch, sample id, arrival time, text cells, window and source."""
 
     batches: Texts | None = None
     ids: Texts | None = None
     arrived: Ints | None = None
     texts: Mapping[str, Texts] = field(default_factory=dict)
+    windows: Ints | None = None
+    sources: Sources | None = None
 
     @classmethod
-    def of(cls, layout: FileLayout, parsed: ParsedColumns, arrived: Ints | None) -> "RowLabels":
+    def of(
+        cls,
+        layout: FileLayout,
+        parsed: ParsedColumns,
+        options: ReadOptions,
+        arrived: Ints | None,
+        windows: Ints | None,
+    ) -> "RowLabels":
         batches, ids, sample_points = (
             None if at is None else parsed.words[at].texts()
             for at in (layout.batch, layout.sample_id, layout.sample_point)
@@ -33,9 +43,10 @@ class RowLabels:
         named = ((layout.sample_id, ids), (layout.sample_point, sample_points))
         texts = {layout.titles[at]: t for at, t in named if at is not None and t is not None}
         # Row numbers start again in the next export, where they would overwrite these results.
-        if ids is not None and "1" in (ids[0], ids[-1], ids[min(1, len(ids) - 1)]):
+        exported = layout.result_state is not None
+        if ids is not None and not exported and "1" in (ids[0], ids[-1], ids[min(1, len(ids) - 1)]):
             ids = None
-        return cls(batches, ids, arrived, texts)
+        return cls(batches, ids, arrived, texts, windows, _sources(layout, parsed, options))
 
     def __getitem__(self, rows: Ints) -> "RowLabels":
         return RowLabels(
@@ -43,7 +54,33 @@ class RowLabels:
             None if self.ids is None else self.ids[rows],
             None if self.arrived is None else self.arrived[rows],
             {name: cells[rows] for name, cells in self.texts.items()},
+            None if self.windows is None else self.windows[rows],
+            None if self.sources is None else self.sources[rows],
         )
+
+    def samplings(self, rows: Ints) -> list[Ints]:
+        """Keys that differ between results of one time that are of different samples."""
+        keys = [] if self.windows is None else [self.windows[rows, 1]]
+        if self.sources is not None:
+            keys.append(np.unique(self.sources.cells[rows], return_inverse=True)[1])
+        return keys
+
+
+def _sources(layout: FileLayout, parsed: ParsedColumns, options: ReadOptions) -> Sources | None:
+    """None also for a column that names neither the lab nor an analyser, but perhaps a tank."""
+    if options.result_source:
+        if options.source_column:
+            raise FileError("Set result_source or source_column, not both.", "result_source")
+        whole = np.full(len(parsed.lines), options.result_source.strip(), object)
+        return Sources("", whole, certain=True)
+    if layout.source is None:
+        return None
+    words = parsed.words[layout.source].by_key()
+    certain = bool(options.source_column) or layout.result_state is not None
+    telling = (names_the_lab(label) or names_an_analyser(label) for label in words.labels)
+    if certain or any(telling):
+        return Sources(layout.titles[layout.source], words.texts(), certain)
+    return None
 
 
 @dataclass(frozen=True)
@@ -98,6 +135,8 @@ class TimeSeries:
             bad_readings=bad,
             ids=labels.ids,
             arrived=labels.arrived,
+            windows=labels.windows,
+            sources=labels.sources,
         )
 
 

@@ -6,7 +6,7 @@ else the sampling point and each column that is found to tell a tag's readings a
 
 import re
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,8 +22,9 @@ from nowlab.files.reshape.notes import ReadNotes
 from nowlab.files.reshape.parsing import ParsedColumns, parse_words
 from nowlab.files.reshape.row_times import RowTimes
 from nowlab.files.reshape.series import RowLabels, TimeSeries
-from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.values.categorical import Categorical
+from nowlab.files.reshape.windows import read_windows
+from nowlab.files.table import NO_TIME, FileError, ReadOptions
+from nowlab.files.values.categorical import Categorical, Codes
 from nowlab.files.values.numbers import BLANK, NumberCells
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools, Ints
@@ -55,15 +56,27 @@ class Splitter:
         self._infer = not options.split_by
         self._words = dict(parsed.words)
         self._row_times = RowTimes(layout, parsed, options, notes)
-        self.labels = RowLabels.of(layout, parsed, self._row_times.arrivals())
+        windows = read_windows(layout, self._row_times, notes)
+        self.labels = RowLabels.of(layout, parsed, options, self._row_times.arrivals(), windows)
 
     def series(
-        self, group: ColumnGroup, columns: dict[str, NumberCells], tags: Categorical | None = None
+        self,
+        group: ColumnGroup,
+        columns: dict[str, NumberCells],
+        tags: Categorical | None = None,
+        categories: Mapping[str, NumberCells] | None = None,
     ) -> list[tuple[str, TimeSeries]]:
-        """Each series with its tag. A long file gives its `tags`, and one column named ""."""
+        """Each series with its tag. A long file gives its `tags`, and one column named "".
+
+        A wide file's `categories` are split as the `columns` are, but have no say in how.
+        """
+        categories, labels = categories or {}, self._labels_for(group)
         count = len(self._parsed.lines)
         has_data = np.logical_or.reduce(
-            [one.kinds != BLANK if tags else one.measured for one in columns.values()]
+            [
+                one.kinds != BLANK if tags else one.measured
+                for one in (columns or categories).values()
+            ]
         )
         keys = tags or Categorical(np.zeros(count, np.int32), [""])
         split, point = list(self._layout.split_by), self._layout.sample_point
@@ -76,24 +89,51 @@ class Splitter:
             limits.check(len(keys.labels) - 1, limits.COLUMNS, "tags")
             # Each series passes the repeated hour of a clock change by itself.
             codes = np.where(self._parsed.chosen, keys.codes, np.int32(-1))
-            times = self._row_times.times(group.time_source, codes)
+            times = self._times(group, codes)
             if rows is None:
                 rows = np.flatnonzero(self._row_times.timed_rows(times, has_data))
             parts = []
             for key, own in keys.groups(rows).items():
                 tag, *values = key.split(_APART)
-                parts.append(_Part(tag, values, TimeSeries.of(times, own, columns, self.labels)))
-            found = self._telling_column(parts, split) if self._infer else None
+                parts.append(_Part(tag, values, TimeSeries.of(times, own, columns, labels)))
+            found = self._telling_column(parts, split) if self._infer and columns else None
             if found is None:
-                return self._named(parts, split)
+                spent = {self._layout.titles[at] for at in split}
+                added = {name: one for name, one in categories.items() if name not in spent}
+                whole = [
+                    replace(one, series=replace(one.series, columns=columns | added))
+                    for one in parts
+                ]
+                return self._named(whole, split)
             split.append(found)
             keys = keys.joined(self._words[found].by_key(), _APART)
             columns = {n: one for n, one in columns.items() if n != self._layout.titles[found]}
 
+    def _labels_for(self, group: ColumnGroup) -> RowLabels:
+        """Of tables side by side, only one has the windows."""
+        window, groups = self._layout.window, self._layout.groups
+        before = [
+            one
+            for one in groups
+            if window and one.time_source and one.time_source.column < window.end.column
+        ]
+        return (
+            self.labels if group == (before or groups)[-1] else replace(self.labels, windows=None)
+        )
+
+    def _times(self, group: ColumnGroup, codes: Codes) -> Ints:
+        times, window = self._row_times.times(group.time_source, codes), self._layout.window
+        if window and group.time_source == window.end:  # a spot sample has none
+            return np.where(times == NO_TIME, self._row_times.instants(window.start, codes), times)
+        return times
+
     def _telling_column(self, parts: list[_Part], split: list[int]) -> int | None:
         """The column that best tells apart the readings within these parts, if any does."""
         pairs = [
-            np.concatenate([clashes(one.series, name, True) for name in one.series.columns], axis=1)
+            np.concatenate(
+                [clashes(one.series, name, True, as_results=True) for name in one.series.columns],
+                axis=1,
+            )
             for one in parts
         ]
         clashing = any(own.size for own in pairs)
@@ -137,6 +177,7 @@ class Splitter:
                 fits = clashing or len(set(body.cells[:, at])) < FIRST_ROWS / 2
             other = any(title in kind for kind in (names.REMARK, names.REPETITION, names.QUALITY))
             wanted = tag_key(title) in self._expected or any(len(own) == 1 for own in tags)
+            other |= at == layout.source and bool(self.labels.sources and self.labels.sources.title)
             if fits and not (other or wanted or at in split):
                 found.append(at)
         self._words |= parse_words(layout, [at for at in found if at not in self._words])

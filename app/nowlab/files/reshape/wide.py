@@ -8,13 +8,14 @@ import numpy as np
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.roles import ColumnGroup, FileLayout
 from nowlab.files.reshape.align import align
+from nowlab.files.reshape.categories import CategoryReader, looks_like_category
 from nowlab.files.reshape.duplicates import settle
 from nowlab.files.reshape.notes import ReadNotes
-from nowlab.files.reshape.parsing import ParsedColumns
+from nowlab.files.reshape.parsing import ParsedColumns, parse_words
 from nowlab.files.reshape.quality import apply_flags
 from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.reshape.splitting import Splitter
-from nowlab.files.table import FileError, ReadOptions, Table
+from nowlab.files.table import FileError, ReadOptions, Table, WantedCategories
 from nowlab.files.values.numbers import BLANK, BOOLEAN, WORD, NumberCells
 from nowlab.files.values.units import to_one_unit
 from nowlab.tag_names import tag_key
@@ -30,19 +31,34 @@ class WideReader:
         parsed: ParsedColumns,
         options: ReadOptions,
         expected: Set[str],
+        wanted: WantedCategories,
         notes: ReadNotes,
     ) -> None:
         self._layout, self._parsed, self._options = layout, parsed, options
         self._expected, self._notes = expected, notes
-        self._splitter = Splitter(layout, parsed, options, expected, notes)
+        self._splitter = Splitter(layout, parsed, options, expected | wanted.named, notes)
+        self._wanted, self._categories = wanted, CategoryReader(layout, parsed, options, notes)
+        self._coded: dict[int, NumberCells] = {}  # the categories' cells, by their id
         self._read: dict[str, NumberCells] = {}  # by key
         self._texts: dict[str, Texts] = {}
         self._units: dict[int, str] = {}  # by the id of a column's cells, which splitting renames
 
     def table(self) -> Table:
-        all_series = [series for group in self._layout.groups for series in self._series(group)]
-        if not all_series:
+        numeric, coded = [], []
+        for series in (one for group in self._layout.groups for one in self._series(group)):
+            own = {name: one for name, one in series.columns.items() if id(one) not in self._coded}
+            numeric += [replace(series, columns=own)] if own else []
+            coded += [
+                replace(series, columns={name: one})
+                for name, one in series.columns.items()
+                if name not in own
+            ]
+        titles = (name for one in coded for name in one.columns)
+        if not numeric and not any(t in names.GRADE or self._is_named(t) for t in titles):
             raise FileError("No column holds numbers.")
+        return self._categories.added_to(self._of_numbers(numeric) if numeric else None, coded)
+
+    def _of_numbers(self, all_series: list[TimeSeries]) -> Table:
         one_clock = all(_same_times(series, all_series[0]) for series in all_series)
         if one_clock:
             columns = {
@@ -72,16 +88,48 @@ class WideReader:
 
     def _series(self, group: ColumnGroup) -> list[TimeSeries]:
         columns: dict[str, NumberCells] = {}
+        coded: dict[str, NumberCells] = {}
         for column in group.columns:
             try:
-                columns |= self._numbers(column)
+                if (cells := self._category(column)) is not None:
+                    coded[self._layout.titles[column]] = self._coded[id(cells)] = cells
+                else:
+                    columns |= self._numbers(column)
             except FileError as error:
                 self._leave_out_or_raise(error, [column])
         try:
-            return [one for _, one in self._splitter.series(group, columns)] if columns else []
+            found = self._splitter.series(group, columns, None, coded) if columns or coded else []
         except FileError as error:
             self._leave_out_or_raise(error, group.columns)
             return []
+        return [one for _, one in found]
+
+    def _is_named(self, title: str) -> bool:
+        """Also if it is asked for by the name that it gets when the rows are split."""
+        key = tag_key(title)
+        if key in self._wanted.named or key in self._expected:
+            return key in self._wanted.named
+        worded = self._layout.body.mostly(self._layout.body.is_word)
+        titled = (worded[at] for at, one in enumerate(self._layout.titles) if one == title)
+        return any(name.endswith(f" {key}") for name in self._wanted.named) and any(titled)
+
+    def _category(self, column: int) -> NumberCells | None:
+        title, words = self._layout.titles[column], self._parsed.words.get(column)
+        named = bool(self._wanted.named) and self._is_named(title)
+        if not (named or (title and self._wanted.may_be(tag_key(title)))):
+            return None
+        numbers = self._parsed.numbers[column]
+        if not named and not (numbers.has_words and (words or title in names.GRADE)):
+            return None
+        words = words or parse_words(self._layout, [column])[column]
+        if not (named or looks_like_category(title, words, self._parsed.chosen)):
+            return None
+        cells = self._categories.cells(words, column)
+        if (namesake := self._read.setdefault(tag_key(title), cells)) is cells:
+            return cells
+        if named and not np.array_equal(namesake.values, cells.values, equal_nan=True):
+            raise FileError(f"Two columns are called {title!r}, and they differ. Rename one.")
+        return None
 
     def _leave_out_or_raise(self, error: FileError, columns: list[int]) -> None:
         """Leave out unreadable columns if the caller expects only other ones. Else raise."""

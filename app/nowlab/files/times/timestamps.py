@@ -79,6 +79,13 @@ def dates_and_times(cells: pl.Series) -> tuple[Bools, Bools]:
     return has_date.to_numpy(), dates.eq_missing("").to_numpy()
 
 
+def times_of_day(cells: pl.Series) -> Ints:
+    """Microseconds since midnight for cells that hold only a time of day; else NO_TIME."""
+    parts = _split(cells.str.replace(SPREADSHEET_DAY_ZERO, ""))
+    bare = (parts["date"].eq_missing("") & ~parts["utc"]).to_numpy()
+    return np.where(bare, parts["micros"].fill_null(NO_TIME).to_numpy(), NO_TIME)
+
+
 def as_floats(cells: pl.Series) -> Floats:
     return cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
 

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nowlab.files.formats.grid import stripped
+from nowlab.spreadsheets import as_typed
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Ints, Texts
 
@@ -62,4 +63,6 @@ class CategoricalParser:
         self._codes.append(coded.to_numpy())
 
     def finish(self) -> Categorical:
-        return Categorical(np.concatenate(self._codes, dtype=np.int32), list(self._labels))
+        return Categorical(
+            np.concatenate(self._codes, dtype=np.int32), list(map(as_typed, self._labels))
+        )

@@ -26,7 +26,7 @@ def likely_codes(table: Table) -> list[str]:
     """A sentence for each such number that lies far from the other values of its column."""
     found: dict[str, list[str]] = {}
     lows, highs = (end.reduce(table.values, initial=np.nan) for end in (np.fmin, np.fmax))
-    for at, name in enumerate(table.columns):
+    for at, name in enumerate(table.numeric_columns):
         for value in (lows[at], highs[at]):
             if _CODE.fullmatch(f"{value:.15g}") and _stands_apart(value, table.values[:, at]):
                 found.setdefault(f"{value:.15g}", []).append(repr(name))

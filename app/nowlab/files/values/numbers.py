@@ -84,6 +84,10 @@ class NumberParser:
         """The marks ("point", "comma") seen in ambiguous cells such as 1,234."""
         return set(self._examples)
 
+    @property
+    def has_words(self) -> bool:
+        return WORD in self._kinds
+
     def add(self, cells: pl.Series) -> None:
         """Read the next cells, taking any lone mark as a decimal mark for now."""
         digits = cells.str.replace(",", ".", literal=True) if "comma" in self.marks else cells

@@ -13,6 +13,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
+from nowlab.formulas import FormulaError
 from nowlab.messages.files import FilePairQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset, just_deleted
@@ -28,6 +29,7 @@ from nowlab.services.ingest.file_pairs import (
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.importing import ImportedResults
 from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
@@ -75,8 +77,12 @@ def create_sensor(
 ) -> NewSensorReport:
     with context.database.read() as connection:
         asset = new.future_asset(connection)
+        state = assets.find(connection, asset.name) if asset.name else None
+        kept = Asset.load(connection, state).layout.slots if state else []
     samples, results = _read(context, asset, new.name, history, lab, reading)
     labeled = samples if results is None else results
+    _require_operands(new.settings, [*kept, *samples.columns])
+    imports.remember_texts(context, samples)
     for _ in range(imports.MAX_ATTEMPTS):
         with _staging(context.database, asset) as staged:
             done = 0
@@ -125,6 +131,15 @@ def _read(
     if not asset.state.sample_count:
         require_overlap(samples, results.results, asset.layout.zone.key)
     return samples, results
+
+
+def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
+    """A formula's name that neither the file nor the asset has is a typing mistake."""
+    known = set(map(tag_key, tags))
+    for formula in filter(None, [*settings.formulas.values(), settings.running_formula]):
+        for mention in (one for one in formula.mentions if tag_key(one.name) not in known):
+            why = f"the file has no column {mention.name!r}"
+            raise InvalidError(str(FormulaError(formula.text, mention.start, why)), "inputs")
 
 
 @contextmanager

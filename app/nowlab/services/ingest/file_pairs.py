@@ -6,7 +6,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from nowlab.errors import InvalidError
-from nowlab.files.table import COLUMN_OPTIONS, FileResult, ReadOptions
+from nowlab.files.table import COLUMN_OPTIONS, RESULT_OPTIONS, FileResult, ReadOptions
 from nowlab.processor import require_polars
 from nowlab.services.ingest.file_selection import FileData, options_for
 from nowlab_storage.clock import to_datetime
@@ -37,7 +37,9 @@ def options_for_pair(
         and set(terms(given)) - {*terms(getattr(first, name)), *terms(getattr(second, name))}
     }
     kept = {name: getattr(options, name) for name in apart}
-    return first.model_copy(update=stray | kept), second.model_copy(update=stray | apart)
+    return first.model_copy(update=stray | kept | dict.fromkeys(RESULT_OPTIONS)), second.model_copy(
+        update=stray | apart
+    )
 
 
 @contextmanager
@@ -66,7 +68,7 @@ def require_overlap(load: FileData, results: Sequence[FileResult], timezone: str
         return
     first, last = load.table.times[load.rows[[0, -1]]].tolist()
     batches = batch_ends(load).keys() - {""}
-    if any(first <= one.drawn <= last or one.batch in batches for one in results):
+    if any((first <= one.last and one.drawn <= last) or one.batch in batches for one in results):
         return
 
     def span(*times: int) -> str:

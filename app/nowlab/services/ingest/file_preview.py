@@ -4,8 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nowlab.files.table import COLUMN_OPTIONS, NO_TIME, ReadOptions, Table
-from nowlab.messages.previews import FileColumn, FileOutline, OutlineQuery
+from nowlab.files.table import (
+    COLUMN_OPTIONS,
+    NO_TIME,
+    FileResult,
+    ReadOptions,
+    Table,
+    WantedCategories,
+)
+from nowlab.messages.previews import FileCategory, FileColumn, FileOutline, OutlineQuery
+from nowlab.services.ingest.file_grades import why_no_grade
 from nowlab.services.ingest.file_pairs import about_lab_file, options_for_pair
 from nowlab.services.ingest.file_selection import options_for, read_plant_file, require_samples
 from nowlab.services.ingest.lab_copies import TELLING_VALUES, Steps, column_steps, find_copies
@@ -19,18 +27,18 @@ def outline_files(path: Path, lab: Path | None, query: OutlineQuery) -> FileOutl
     if lab is None:
         options = options_for(path, query) if query.role else query
         table = _read(path, options, samples=query.role != "lab")
-        return _outline(table, options, find_copies(table, table.columns, _slow_columns(table)))
+        return _outline(table, options, _slow_columns(table))
     options, lab_options = options_for_pair(path, lab, query, query.lab_reading)
     table = _read(path, options, samples=True)
     with about_lab_file():
         lab_table = _read(lab, lab_options, samples=False)
     labs = _lab_columns(lab_table, table)
-    outline = _outline(table, options, find_copies(table, table.columns, labs))
+    outline = _outline(table, options, labs)
     return outline.model_copy(update={"lab": _outline(lab_table, lab_options, {})})
 
 
 def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
-    table = read_plant_file(path, options)
+    table = read_plant_file(path, options, categories=WantedCategories(search=samples))
     if samples and not table.dated:
         require_samples(table, table.columns)
     return table
@@ -38,7 +46,7 @@ def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
 
 def _slow_columns(table: Table) -> dict[str, Steps]:
     """Those that could be the lab's, since they change far less often than others."""
-    changes = {name: len(column_steps(table, name).times) for name in table.columns}
+    changes = {name: len(column_steps(table, name).times) for name in table.numeric_columns}
     most = max(changes.values(), default=0)
     slow = [name for name, count in changes.items() if TELLING_VALUES <= count <= most / 2]
     return {name: column_steps(table, name) for name in slow[-COMPARED_COLUMNS:]}
@@ -53,17 +61,37 @@ def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
     return {name: column_steps(lab, name) for name in lab.columns[:COMPARED_COLUMNS]}
 
 
-def _outline(table: Table, options: ReadOptions, copies: dict[str, dict[str, str]]) -> FileOutline:
+def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> FileOutline:
+    """`labs` are the columns that could be the target."""
+    copies = find_copies(table, table.numeric_columns, labs)
     times = table.times[(table.times >= OLDEST) & (table.times <= now() + CLOCK_SLACK)]
     return FileOutline(
         rows=len(table.times),
         first_time=to_datetime(int(times[0])) if len(times) else None,
         last_time=to_datetime(int(times[-1])) if len(times) else None,
-        columns=[_column(table, at, copies.get(name, {})) for at, name in enumerate(table.columns)],
+        columns=[
+            _column(table, at, copies.get(name, {}))
+            for at, name in enumerate(table.numeric_columns)
+        ],
+        categories=[_category(table, name, labs) for name in table.categories],
         understood=list(table.understood),
         left_out=dict(table.left_out),
         options={name: getattr(options, name) for name in COLUMN_OPTIONS},
         zone_question=table.zone_question,
+    )
+
+
+def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
+    """It is no evident grade if it would be none for any one of the `labs`."""
+    cells, texts = table.own_clock[name].values[:, 0], table.categories[name]
+    codes, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    each = [list(map(FileResult, one.times.tolist(), one.values.tolist())) for one in labs.values()]
+    doubts = (why_no_grade(table, name, lab) for lab in each or [[]])
+    return FileCategory(
+        name=name,
+        count=int(counts.sum()),
+        values=[texts.get(code, f"{code:.15g}") for code in codes[np.argsort(-counts)].tolist()],
+        doubt=next(filter(None, doubts), None),
     )
 
 

@@ -12,13 +12,23 @@ from pathlib import Path
 import numpy as np
 
 from nowlab.errors import InvalidError, TooLargeError
-from nowlab.files.table import NO_TIME, FileError, FileResult, ReadOptions, Table
-from nowlab.limits import MAX_IMPORTED_RESULTS
+from nowlab.files.table import (
+    DAY,
+    EXPORTED_RESULTS,
+    NO_TIME,
+    UNCLEAR_TIME,
+    FileError,
+    FileResult,
+    ReadOptions,
+    Table,
+    WantedCategories,
+)
+from nowlab.limits import MAX_COMPOSITE_DAYS, MAX_IMPORTED_RESULTS
 from nowlab.processor import require_polars
 from nowlab.tag_names import tag_key
 from nowlab.times import CLOCK_SLACK, OLDEST
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_storage.clock import now
+from nowlab_storage.clock import now, to_iso
 
 ABSURD_TIME = "time before 1971 or in the future"
 UNKNOWN_BATCH = "undated lab result of a batch with no samples"
@@ -33,23 +43,51 @@ class FileData:
     """What a file holds for one sensor."""
 
     table: Table
-    columns: dict[str, int]  # input name -> its column
+    columns: dict[str, int]  # tag name -> its column
     rows: Ints  # those that are samples
     results: Sequence[FileResult]
     skipped: Counter[str]
-    copies: tuple[str, ...] = ()  # a sentence for each input that repeats the lab's results
+    remarks: tuple[str, ...] = ()  # on the choice of inputs
+    no_inputs: frozenset[str] = frozenset()  # columns that only a formula or the like reads
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for name in self.columns if name not in self.no_inputs]
+
+    @property
+    def lab(self) -> list[FileResult]:
+        """The results that are not an analyser's."""
+        return [result for result in self.results if not result.source]
+
+    @property
+    def texts(self) -> dict[float, str]:
+        """What the codes in its columns stand for."""
+        own = (
+            self.table.categories.get(self.table.columns[at], {}) for at in self.columns.values()
+        )
+        return {code: text for texts in own for code, text in texts.items()}
 
     def values(self, rows: Ints) -> Floats:
         return self.table.values[rows[:, None], list(self.columns.values())]
 
 
-def read_plant_file(path: Path, options: ReadOptions, expected: Sequence[str] = ()) -> Table:
+def read_plant_file(
+    path: Path,
+    options: ReadOptions,
+    expected: Sequence[str] = (),
+    categories: WantedCategories | None = None,
+) -> Table:
     """The table may be undated, and may hold columns that cannot be samples. Select from it."""
     require_polars()
     from nowlab.files.reader import read_table
 
     with _as_refusal():
-        return read_table(path, options, expected, by_batch=True)
+        return read_table(path, options, expected, by_batch=True, categories=categories)
+
+
+def without_composites(options: ReadOptions) -> ReadOptions:
+    """For a batch sensor, whose results are each of a batch, whatever its start and end."""
+    return options.model_copy(update={"end_column": "none"})
 
 
 def options_for(path: Path, options: ReadOptions) -> ReadOptions:
@@ -90,16 +128,20 @@ def select_for_targets(
     """The samples, and apart from them the lab results of each target that has a column."""
     from nowlab.files.results import lab_results
 
-    columns = _columns(table, inputs)
+    columns, lab_columns = _columns(table, inputs), _lab_columns(table, targets)
+    numeric = [at for at in columns.values() if table.columns[at] not in table.categories]
+    if lab_columns and not numeric:  # a grade in a lab file makes no samples
+        columns = {}
     require_samples(table, [table.columns[at] for at in columns.values()])
     ends = None if columns or batch_end is None else _batch_ends(table, batch_end)
     if ends:
         note = "Each result is dated at the end of its batch."
         table = replace(table, understood=(*table.understood, note))
-    labs = {
-        target: lab_results(table, at, bool(columns), ends)
-        for target, at in _columns(table, targets).items()
-    }
+    with _as_refusal():
+        labs = {
+            target: lab_results(table, at, bool(columns), ends)
+            for target, at in lab_columns.items()
+        }
     if not columns and not labs:
         raise InvalidError(
             f"No column is named as an input or the target. The file has numbers in "
@@ -107,17 +149,22 @@ def select_for_targets(
         )
     latest, skipped, results = now() + CLOCK_SLACK, Counter(table.skipped), {}
     for target, lab in labs.items():
-        results[target] = [result for result in lab.results if OLDEST <= result.drawn <= latest]
+        sound = [
+            one for one in lab.results if one.drawn >= OLDEST and max(one.drawn, one.last) <= latest
+        ]
+        results[target] = [one for one in sound if not _flaw(one)]
+        skipped.update(filter(None, map(_flaw, sound)))
+        table = _with_notes(table, target, sound)
         undated = sum(result.drawn == NO_TIME for result in lab.results)
         skipped[UNKNOWN_BATCH] += undated
-        skipped[ABSURD_TIME] += len(lab.results) - len(results[target]) - undated
+        skipped[ABSURD_TIME] += len(lab.results) - len(sound) - undated
         skipped["held lab value"] += lab.held
         skipped["lab result that is not a number"] += lab.unreadable
     if sum(map(len, results.values())) > MAX_IMPORTED_RESULTS:
         raise TooLargeError(_TOO_MANY)
 
     filled = np.zeros(len(table.times), bool)
-    for at in columns.values():
+    for at in numeric or columns.values():
         filled |= np.isfinite(table.values[:, at])
     timely = (table.times >= OLDEST) & (table.times <= latest)
     skipped[ABSURD_TIME] += int((filled & ~timely).sum())
@@ -128,6 +175,37 @@ def select_for_targets(
     if skipped[ABSURD_TIME] and not len(rows) and not any(results.values()):
         raise InvalidError("Every time is before 1971 or in the future.", "time_column")
     return FileData(table, columns, rows, [], +skipped), results
+
+
+def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:
+    if table.columns != (EXPORTED_RESULTS,):
+        return _columns(table, targets)
+    if len(targets) > 1:
+        raise InvalidError("An export of results names no target. Import it into its sensor.")
+    return dict.fromkeys(targets, 0)
+
+
+def _flaw(result: FileResult) -> str | None:
+    if result.end is None:
+        return None
+    if result.end == UNCLEAR_TIME:
+        return "composite whose end is unreadable, or needs its date"
+    if not 0 < result.end - result.drawn <= MAX_COMPOSITE_DAYS * DAY:
+        return f"composite that ends before its start, or over {MAX_COMPOSITE_DAYS} days after it"
+    return "result of an analyser with an end" if result.source else None
+
+
+def _with_notes(table: Table, target: str, results: Sequence[FileResult]) -> Table:
+    """Say which results are not the lab's spot samples, and which cannot be taken."""
+    counts = Counter(f"from the analyser {one.source}" for one in results if one.source)
+    counts["composites"] = sum(one.end is not None and not _flaw(one) for one in results)
+    said = [f"{count} results of {target} are {kind}." for kind, count in (+counts).most_common(10)]
+    if flawed := next(filter(_flaw, results), None):
+        said.append(
+            f"The result of {to_iso(flawed.drawn)} is skipped: it is a {_flaw(flawed)}. "
+            "If the file has no composites, set end_column to none."
+        )
+    return replace(table, understood=(*table.understood, *said), warnings=(*table.warnings, *said))
 
 
 def _batch_ends(table: Table, batch_end: BatchEnd) -> dict[str, int] | None:

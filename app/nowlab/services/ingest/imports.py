@@ -8,25 +8,29 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
-from nowlab.files.table import FileResult, ReadOptions, Table
+from nowlab.files.table import EXPORTED_RESULTS, FileResult, ReadOptions, Table, WantedCategories
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportQuery, ImportReport, Only
+from nowlab.messages.tags import AssetTag
 from nowlab.services.asset import UNSAVED, Asset, just_deleted
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.category_logs import over_stored_samples
+from nowlab.services.ingest.file_grades import on_lab_rows
 from nowlab.services.ingest.file_selection import (
     BatchEnd,
     FileData,
     read_plant_file,
     select_data,
     select_for_targets,
+    without_composites,
 )
 from nowlab.services.labels.importing import ImportedResults, import_results
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import to_datetime
-from nowlab_storage.historian import assets
+from nowlab_storage.historian import assets, texts
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
@@ -52,6 +56,7 @@ def import_file(
     load = read_for_sensor(asset, name, path, query, query.only, partial(batch_end, context, asset))
     if len(load.rows):
         asset.require_open_to(allowed)
+    load = over_stored_samples(context, asset, load)
     return _import(context, actor, asset, [sensor], load, {name: load.results}, query.dry_run)
 
 
@@ -60,7 +65,7 @@ def read_for_sensor(
 ) -> FileData:
     targets = _targets(asset, [name], only)
     tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
-    table = _read(asset, path, options, [*tags, *targets.values()])
+    table = _read(asset, path, options, tags, targets)
     return select_data(table, tags, targets.get(name), ends)
 
 
@@ -79,7 +84,7 @@ def import_into_asset(
         sensors = context.sensors_of(connection, asset)
     asset.require_open_to(allowed)
     layout, targets = asset.layout, _targets(asset, asset.layout.sensors, query.only)
-    table = _read(asset, path, query, [*layout.slots, *targets.values()])
+    table = _read(asset, path, query, layout.slots, targets, search=query.only != "labels")
     only_lab = {one.target_key for one in layout.sensors.values()} - {
         key for key, tag in layout.tags.items() if tag.sensors
     }
@@ -87,14 +92,23 @@ def import_into_asset(
         [] if query.only == "labels" else [c for c in table.columns if tag_key(c) not in only_lab]
     )
     parse_item(AssetSettings, {"tags": tags})  # refuses a title that cannot be a tag's name
-    load, results = select_for_targets(
-        table, tags, list(dict.fromkeys(targets.values())), partial(batch_end, context, asset)
+    select = partial(
+        select_for_targets,
+        table,
+        targets=list(dict.fromkeys(targets.values())),
+        batch_end=partial(batch_end, context, asset),
     )
+    load, results = select(tags)
+    lab = [result for own in results.values() for result in own]
+    found = [name for name in table.categories if name in load.columns and not layout.tag(name)]
+    if of_the_lab := {name for name in found if on_lab_rows(table, name, lab)}:
+        load, results = select([name for name in tags if name not in of_the_lab])
+    load = over_stored_samples(context, asset, load)
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
     _require_one_quality(context, [sensor for sensor in sensors if by_sensor.get(sensor.name)])
     new_tags = layout.slots_with(load.columns)[layout.width :]
     if new_tags and not query.dry_run:
-        asset = _keep_tags(context, actor, asset, new_tags)
+        asset = _keep_tags(context, actor, asset, new_tags, table.categories)
     report = _import(
         context, actor, asset, sensors, load, by_sensor, query.dry_run, per_sensor=True
     )
@@ -134,9 +148,22 @@ def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[
     }
 
 
-def _read(asset: Asset, path: Path, query: ReadOptions, expected: Sequence[str]) -> Table:
-    options = query.model_copy(update={"timezone": query.timezone or asset.layout.zone.key})
-    return read_plant_file(path, options, expected)
+def _read(
+    asset: Asset,
+    path: Path,
+    query: ReadOptions,
+    tags: Sequence[str],
+    targets: Mapping[str, str],
+    search: bool = False,
+) -> Table:
+    """`targets` are by sensor. With `search`, new columns of a few words are categories."""
+    layout, expected = asset.layout, [*tags, *targets.values()]
+    options = query.model_copy(update={"timezone": query.timezone or layout.zone.key})
+    if any(layout.sensors[name].batch is not None for name in targets):
+        options = without_composites(options)
+    named = {key for key, tag in layout.tags.items() if tags and tag.is_category}
+    numeric = {*map(tag_key, tags), *(one.target_key for one in layout.sensors.values())}
+    return read_plant_file(path, options, expected, WantedCategories(named, search, numeric))
 
 
 def batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:
@@ -145,13 +172,19 @@ def batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:
     return span[1] if span else None
 
 
-def _keep_tags(context: ServiceContext, actor: str, asset: Asset, tags: list[str]) -> Asset:
+def _keep_tags(
+    context: ServiceContext, actor: str, asset: Asset, tags: list[str], categories: Collection[str]
+) -> Asset:
     """Staged samples are laid out by slot, so the asset gets its new slots first."""
     with context.database.alone() as connection:
         if asset.id != UNSAVED and assets.get(connection, asset.id) is None:
             raise just_deleted(asset.name)  # while its file was read; it must not come back
         name, asset = asset.name, Asset.find_or_make(connection, asset.name)
-        assets.change_setup(connection, asset.id, slots=asset.layout.slots_with(tags))
+        layout = asset.layout
+        new = [tag for tag in tags if tag in categories and not layout.tag(tag)]
+        declared = [*layout.settings.tags, *(AssetTag(name=tag, kind="category") for tag in new)]
+        settings = layout.settings.model_copy(update={"tags": declared}).model_dump(mode="json")
+        assets.change_setup(connection, asset.id, slots=layout.slots_with(tags), settings=settings)
         audit.record(connection, actor, "asset.changed", None, asset=name, new_tags=len(tags))
     with context.database.read() as connection:
         return context.refreshed(connection, asset)
@@ -168,6 +201,8 @@ def _import(
     per_sensor: bool = False,
 ) -> ImportReport:
     """`sensors` are those that the file was read for, as they were then."""
+    if not dry_run:
+        remember_texts(context, load)
     for _ in range(MAX_ATTEMPTS):
         if asset.id != UNSAVED:
             with context.database.read() as connection:
@@ -189,6 +224,13 @@ def _import(
         finally:
             staged.discard()
     raise ConflictError("Other imports or changes keep overtaking this import. Try again.")
+
+
+def remember_texts(context: ServiceContext, load: FileData) -> None:
+    """Before the samples, so that no code is ever stored without its text."""
+    if by_code := load.texts:
+        with context.database.write() as connection:
+            texts.remember(connection, by_code)
 
 
 def _require_same(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
@@ -292,6 +334,7 @@ def import_report(
     skipped["sample already stored or repeated"] += len(load.rows) - staged.added - staged.updated
     sensors = [asset.layout.sensors[name] for name in results]
     used = {*map(tag_key, load.columns), *(one.target_key for one in sensors)}
+    used |= {EXPORTED_RESULTS} if any(results.values()) else set()
     inputs = {tag_key(tag.name): tag.name for one in sensors for tag in one.measured_tags}
     times = [*table.times[load.rows[[0, -1]] if len(load.rows) else load.rows].tolist()]
     times += [result.drawn for own in results.values() for result in own]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -13,6 +14,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
+from nowlab_models.core.arrays import Bools, Ints, Texts
 from nowlab_models.data import Exclusion
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
@@ -21,6 +23,12 @@ from nowlab_storage.labels import exclusions
 from nowlab_storage.labels.exclusions import StoredExclusion
 from nowlab_storage.labels.results import StoredResult
 from nowlab_storage.registry import deployments
+
+
+class Period(NamedTuple):
+    start_time: int
+    end_time: int
+    tag: str  # "" for everything
 
 
 @dataclass(frozen=True)
@@ -51,11 +59,18 @@ class Excluded:
         target = self.layout.settings.target_key
         keys, drawn, last = np.array([(one.key, one.drawn, one.last) for one in stored]).T
         owners = np.array([tag_key(one.source) if one.source else target for one in stored])
-        inside = np.zeros(len(stored), bool)
-        for one in self.periods:
-            concerned = owners == tag_key(one.tag) if one.tag else True
-            inside |= (last >= one.start_time) & (drawn <= one.end_time) & concerned
-        return set(keys[inside].tolist())
+        return set(keys[in_periods(self.periods, drawn, last, owners)].tolist())
+
+
+def in_periods(
+    periods: Sequence[Period | StoredExclusion], drawn: Ints, last: Ints, owners: Texts
+) -> Bools:
+    """Which results are excluded. `owners` has the key of each one's target or analyser."""
+    inside = np.zeros(len(drawn), bool)
+    for one in periods:
+        concerned = owners == tag_key(one.tag) if one.tag else True
+        inside |= (last >= one.start_time) & (drawn <= one.end_time) & concerned
+    return inside
 
 
 def list_exclusions(context: ServiceContext, name: str) -> list[ExclusionView]:

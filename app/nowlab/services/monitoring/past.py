@@ -9,18 +9,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError
 from nowlab.files.table import FileResult, Table
+from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensors import SensorSettings
+from nowlab.readings import LEAST_CODE
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.training_labels import training_window
 from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_models.contract import MIN_RESULTS
-from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
+from nowlab_storage.historian import texts
+from nowlab_storage.labels.results import StoredResult
 
 MAX_SAMPLES, MAX_CELLS = 500_000, 10_000_000  # the newest so many are read
+MAX_ANALYSER_RESULTS = 5000
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Past:
     name: str
     settings: SensorSettings
     load: FileData  # each result has the time from which the sensor could use it
+    exclusions: list[ExclusionRequest]
 
 
 @dataclass(frozen=True)
@@ -56,28 +65,78 @@ def read_past(context: ServiceContext, name: str) -> tuple[Past, Callable[[bytes
         limit = min(MAX_SAMPLES, MAX_CELLS // layout.width)
         samples = sensor.reader(connection).last(EARLIEST, sensor.last_sample or LATEST, limit)
         stored = training_window(connection, sensor)
+        excluded = Excluded.load(connection, sensor)
+        stored += _analysers_results(connection, sensor, excluded)
+        values = samples.values[:, list(layout.inputs.values())]
+        by_code = texts.look_up(connection, np.unique(values[values >= LEAST_CODE]).tolist())
     cut = len(samples) == limit
     results = [
-        FileResult(one.drawn, one.value, one.qualifier, one.batch, one.id, one.known)
+        FileResult(
+            one.drawn,
+            one.value,
+            one.qualifier,
+            one.batch,
+            one.id,
+            one.known,
+            one.end_time or None,
+            one.source,
+        )
         for one in stored
         if not cut or one.drawn >= samples.times[0]
     ]
-    values = samples.values[:, list(layout.inputs.values())]
     rows = np.flatnonzero(samples.has_reading(layout.input_slots))
-    if len(results) <= MIN_RESULTS or not len(rows):
+    if (count := sum(not one.source for one in results)) <= MIN_RESULTS or not len(rows):
         raise ConflictError(
             f"A backtest needs samples and more than {MIN_RESULTS} lab results. {name!r} has "
-            f"{len(rows)} samples and {len(results)} results in their time.",
+            f"{len(rows)} samples and {count} results in their time.",
             "sensor",
         )
     warnings = (f"Only the newest {limit} samples were read.",) if cut else ()
-    table = Table(samples.times, tuple(layout.inputs), values, samples.batches, warnings=warnings)
+    categories = dict.fromkeys(layout.categories, by_code)
+    table = Table(
+        samples.times,
+        tuple(layout.inputs),
+        values,
+        samples.batches,
+        warnings=warnings,
+        categories=categories,
+    )
     columns = {tag: at for at, tag in enumerate(table.columns)}
 
     def keep(outcome: bytes) -> None:
         context.cache(sensor).put(_KeptBacktest, _KeptBacktest(_revisions(sensor), outcome))
 
-    return Past(name, sensor.settings, FileData(table, columns, rows, results, Counter())), keep
+    load = FileData(table, columns, rows, results, Counter())
+    return Past(name, sensor.settings, load, _exclusions(sensor, excluded)), keep
+
+
+def _analysers_results(
+    connection: Connection, sensor: Sensor, excluded: Excluded
+) -> list[StoredResult]:
+    """The newest that were posted, without the excluded ones."""
+    store = sensor.results(connection)
+    found = [
+        result
+        for name in store.analysers()
+        for result in store.drawn_between(
+            EARLIEST, LATEST, MAX_ANALYSER_RESULTS, newest=True, source=name
+        )
+    ]
+    left_out = excluded.results(found)
+    return [result for result in found if result.key not in left_out]
+
+
+def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
+    """Those of everything, of the target, and of the tags that it still reads."""
+    layout, target = sensor.layout, sensor.settings.target_key
+    names = {tag_key(name): name for name in layout.inputs} | {"": None, target: target}
+    return [
+        ExclusionRequest(
+            start=to_datetime(one.start_time), end=to_datetime(one.end_time), tag=names[key]
+        )
+        for one in excluded.periods
+        if (key := layout.present_key(one.tag)) in names
+    ]
 
 
 def _revisions(sensor: Sensor) -> tuple[int, ...]:

@@ -1,0 +1,91 @@
+"""What a backtest is told about its history, and the sensor's settings that follow from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from nowlab.files.table import ReadOptions
+from nowlab.messages.base import parse_item
+from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.sensor_changes import changed_settings
+from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.tags import AssetTag
+from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.labels.exclusions import Period
+from nowlab.tag_names import tag_key
+from nowlab.times import bound_of
+
+_ANY_INPUT = "(any input)"
+
+
+@dataclass(frozen=True)
+class CaseOptions:
+    target: str
+    inputs: Sequence[str] = ()  # every other numeric column and an evident grade, if empty
+    labels: Path | None = None
+    truth: str | None = None
+    lab_delay: timedelta = timedelta(0)
+    start: datetime | None = None
+    by_batch: bool = False  # results are end-of-batch quality
+    lab_reading: ReadOptions | None = None  # where `labels` is read otherwise than the history
+    settings: Mapping[str, Any] = field(default_factory=dict)  # changes to the sensor's
+    exclusions: Sequence[ExclusionRequest] = ()
+
+    @property
+    def names_inputs(self) -> bool:
+        return bool(self.inputs) or isinstance(self.settings.get("inputs"), list)
+
+    def periods(self, zone: str) -> list[Period]:
+        """The exclusions, for a sensor in this zone."""
+        clock = ZoneInfo(zone)
+        return [
+            Period(bound_of(one.start, clock, 0), bound_of(one.end, clock, 0), one.tag or "")
+            for one in self.exclusions
+        ]
+
+    def outline(self) -> SensorSettings:
+        """The settings as far as they are known before the file is read.
+
+        Whether a spec has its grade shows only with the file's own inputs, so it is left out.
+        """
+        changes, inputs = dict(self.settings), self.settings.get("inputs")
+        changes.pop("target", None)
+        amended = inputs if isinstance(inputs, dict) else {}
+        added = [
+            name
+            for name, own in amended.items()
+            if not self.inputs or (isinstance(own, dict) and own.get("kind") == "category")
+        ]
+        names = {tag_key(name): name for name in (_ANY_INPUT, *self.inputs, *added)}
+        fields = {"inputs": list(names.values())}
+        return parse_item(SensorSettings, changed_settings(fields, changes))
+
+    def named_tags(self) -> list[AssetTag]:
+        """The columns that the options ask for, as inputs or otherwise."""
+        tags = {tag_key(tag.name): tag for tag in self.outline().measured_tags}
+        target = self.settings.get("target")
+        if isinstance(target, dict) and isinstance(grade := target.get("grade"), str):
+            tags[tag_key(grade)] = parse_item(AssetTag, {"name": grade, "kind": "category"})
+        return [tag for tag in tags.values() if tag.name != _ANY_INPUT]
+
+
+def settings_for(
+    load: FileData, target: str | None, timezone: str, *changes: Mapping[str, Any]
+) -> SensorSettings:
+    """A sensor for a file's inputs, with their units, after each of the changes."""
+    units = {tag_key(column): unit for column, unit in load.table.units.items()}
+    categories = set(map(tag_key, load.table.categories))
+
+    def tag(name: str) -> str | dict[str, str]:
+        if tag_key(name) in categories:
+            return {"name": name, "kind": "category"}
+        return {"name": name, "unit": units[tag_key(name)]} if units.get(tag_key(name)) else name
+
+    fields = {"inputs": list(map(tag, load.inputs)), "target": target and tag(target)}
+    settings = {**fields, "timezone": timezone}
+    for change in changes:
+        settings = changed_settings(settings, change)
+    return parse_item(SensorSettings, settings)

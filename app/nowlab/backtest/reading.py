@@ -1,0 +1,183 @@
+"""Reads the samples and the results of a backtest, or of a new sensor, from its files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nowlab.backtest.options import CaseOptions, settings_for
+from nowlab.errors import InvalidError
+from nowlab.files.table import EXPORTED_RESULTS, FileResult, ReadOptions, Table, WantedCategories
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.ingest.file_grades import why_no_grade
+from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
+from nowlab.services.ingest.file_selection import (
+    FileData,
+    read_plant_file,
+    select_data,
+    without_composites,
+)
+from nowlab.services.ingest.lab_copies import find_copies, result_steps
+from nowlab.tag_names import tag_key
+from nowlab_storage.clock import MICROSECOND
+
+
+def usable_from(result: FileResult) -> int:
+    """The first sample time that may use a result. Never that of its own sample."""
+    return max(result.arrived or 0, result.last + 1)
+
+
+def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileData:
+    """With a column for each tag that the options' sensor reads."""
+    reading = lab_reading = without_composites(reading) if options.by_batch else reading
+    if options.labels is not None:
+        reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
+    table = read_history(path, options, reading, search=True)
+    load = select_data(
+        table, choose_inputs(table, options), None if options.labels else options.target
+    )
+    if options.labels is not None:
+        with about_lab_file():
+            lab_table = read_plant_file(options.labels, lab_reading, [options.target])
+            if lab_table.columns != (EXPORTED_RESULTS,):
+                require_column(lab_table, options.target, "target")
+            lab = select_data(lab_table, [], options.target, batch_ends(load).get)
+        table = replace(table, warnings=table.warnings + lab.table.warnings)
+        load = replace(load, table=table, results=lab.results, skipped=load.skipped + lab.skipped)
+    else:
+        require_column(table, options.target, "target")
+    load = without_copies(load, options)
+    load = load if options.names_inputs else _with_grade(load, options)
+    load = for_sensor(load, settings_for(load, options.target, "UTC", options.settings), options)
+    if not len(load.rows):
+        raise InvalidError("The file has no row with an input reading.", "inputs")
+    return in_order_of_arrival(load, options)
+
+
+def read_history(path: Path, options: CaseOptions, reading: ReadOptions, search: bool) -> Table:
+    """With `search`, each column of a few different words is there as a category.
+
+    Without it they stay among the table's texts, as fault classes must.
+    """
+    tags, answers = options.named_tags(), [options.target, *filter(None, [options.truth])]
+    named = {tag_key(tag.name) for tag in tags if tag.is_category}
+    wanted = WantedCategories(named, search, set(map(tag_key, answers)))
+    expected = [*(tag.name for tag in tags), *answers] if search and options.names_inputs else []
+    return read_plant_file(path, reading, expected, wanted)
+
+
+def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
+    """The columns that are inputs as they are."""
+    outline, answers = options.outline(), _answers(options)
+    asked = {tag_key(tag.name) for tag in options.named_tags()}
+    named = [one.name for one in outline.input_tags if tag_key(one.name) in asked]
+    _require_no_answer(named, options)
+    chosen = [table.columns[require_column(table, name, "inputs")] for name in named]
+    if not options.names_inputs:
+        others = [*outline.formulas, *(tag.name for tag in outline.analyser_tags)]
+        left_out = answers | set(map(tag_key, others))
+        numeric = [name for name in table.numeric_columns if tag_key(name) not in left_out]
+        chosen = list(dict.fromkeys([*numeric, *chosen]))
+    if not outline.formulas and not set(chosen) - set(table.categories):
+        raise InvalidError("The file has no numeric column that could be an input.", "inputs")
+    return chosen
+
+
+def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -> FileData:
+    """With the columns of all the tags that these settings read, and no others."""
+    table, tags = load.table, settings.measured_tags
+    _require_no_answer([tag.name for tag in tags], options)
+    names = [table.columns[require_column(table, tag.name, "inputs")] for tag in tags]
+    for tag, name in zip(tags, names, strict=True):
+        if name in table.categories and not tag.is_category:
+            message = f'{name!r} holds words. Make it a category, or compare it: {name} == "A".'
+            raise InvalidError(message, "inputs")
+    if set(names) == set(load.columns):
+        return load
+    samples = select_data(table, names, None)
+    others = frozenset(names) - set(load.inputs)
+    return replace(load, columns=samples.columns, rows=samples.rows, no_inputs=others)
+
+
+def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
+    """Each result gets its arrival time. An analyser's has no delay."""
+    if options.by_batch:
+        load = replace(load, results=_at_batch_ends(load))
+    delay = options.lab_delay // MICROSECOND
+    arrived = [
+        one
+        if one.arrived and one.arrived >= one.last
+        else replace(one, arrived=one.last + (0 if one.source else delay))
+        for one in load.results
+    ]
+    return replace(load, results=sorted(arrived, key=usable_from))
+
+
+def without_copies(load: FileData, options: CaseOptions) -> FileData:
+    """Leave out the inputs that repeat the lab's results. Those that were asked for only warn."""
+    table, outline = load.table, options.outline()
+    asked = {tag_key(tag.name): tag.name for tag in options.named_tags()}
+    analysers = {tag_key(tag.name) for tag in outline.analyser_tags}
+    read = ({*map(tag_key, load.columns)} | asked.keys()) - analysers
+    columns = [name for name in table.numeric_columns if tag_key(name) in read]
+    found = find_copies(table, columns, {options.target: result_steps(load.lab)})
+    unwanted = {name for name in found if tag_key(name) not in asked}
+    said = tuple(
+        f"{name} {'is left out' if name in unwanted else 'flatters a backtest'}. "
+        f"{how[options.target]}"
+        for name, how in found.items()
+    )
+    if not unwanted:
+        return replace(load, remarks=said)
+    if not (kept := [name for name in load.columns if name not in unwanted]):
+        raise InvalidError(" ".join(["No column could be an input.", *said]), "inputs")
+    samples = select_data(table, kept, None)
+    return replace(load, columns=samples.columns, rows=samples.rows, remarks=said)
+
+
+def require_column(table: Table, name: str, option: str) -> int:
+    from nowlab.files.reader import find_column  # late, since it loads Polars
+
+    column = find_column(table, name)
+    if column is None:
+        message = (
+            f"The file has no numeric column {name!r}. It has: {', '.join(table.columns[:60])}."
+        )
+        raise InvalidError(" ".join([message, *table.warnings]), option)
+    return column
+
+
+def _with_grade(load: FileData, options: CaseOptions) -> FileData:
+    """The first evident grade becomes an input, unless the options have named a category."""
+    asked = {tag_key(tag.name) for tag in options.named_tags()}
+    columns, said = dict(load.columns), []
+    for name in (name for name in load.table.categories if name not in load.columns):
+        why = why_no_grade(load.table, name, load.lab)
+        if any(one in load.table.categories for one in columns):
+            why = why or "Another category is one already."
+        if why is None:
+            columns[name] = load.table.columns.index(name)
+            said.append(f"{name} is taken as a category input. Name the inputs to leave it out.")
+        elif tag_key(name) not in asked:
+            said.append(f"{name} holds words, and is no input unless it is named as one. {why}")
+    return replace(load, columns=columns, remarks=(*load.remarks, *said))
+
+
+def _answers(options: CaseOptions) -> set[str]:
+    return {tag_key(name) for name in (options.target, options.truth) if name}
+
+
+def _require_no_answer(names: Sequence[str], options: CaseOptions) -> None:
+    if leaked := [name for name in names if tag_key(name) in _answers(options)]:
+        raise InvalidError(f"{leaked[0]!r} is the answer, so it cannot be an input.", "inputs")
+
+
+def _at_batch_ends(load: FileData) -> list[FileResult]:
+    """A batch's last result, drawn no earlier than its end, on whatever row the file has it."""
+    if load.table.batches is None:
+        raise InvalidError("A batch sensor needs a column of batch ids.", "batch_column")
+    ends = batch_ends(load)
+    last = {one.batch or place: one for place, one in enumerate(load.lab)}
+    return [
+        replace(one, drawn=max(one.last, ends.get(one.batch, 0)), end=None) if one.batch else one
+        for one in last.values()
+    ]

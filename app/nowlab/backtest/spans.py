@@ -1,0 +1,60 @@
+"""The samples that each result belongs to: one for a spot sample, a window for a composite."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab.backtest.case import Case, Reference
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.preprocessing.alignment import join_tolerance, joined_row
+from nowlab_storage.clock import SECOND
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Rows of a case's samples, both included. They are -1 for a result that has none."""
+
+    first: Ints
+    last: Ints
+
+    def __getitem__(self, which: Ints | Bools) -> "Spans":
+        return Spans(self.first[which], self.last[which])
+
+    def means(self, series: Floats, counted: Bools | None = None) -> Floats:
+        """Of a series (samples, ...) over each span. A window takes only its `counted` rows."""
+        found = series[self.last]
+        for at in np.flatnonzero(self.first < self.last):
+            rows = slice(self.first[at], self.last[at] + 1)
+            found[at] = (series[rows] if counted is None else series[rows][counted[rows]]).mean(0)
+        found[self.last < 0] = np.nan
+        return found
+
+
+def spans_of(
+    case: Case,
+    reference: Reference,
+    by_batch: bool,
+    counted: Bools | None = None,
+    joined: bool = True,
+) -> Spans:
+    """A spot sample has the latest row before it, or the last of its batch.
+
+    A lab result is `joined` as in the service, so one that is far from any sample has none. A
+    composite has the `counted` rows from its start to its end, if they span half of that time.
+    """
+    times = case.times / SECOND
+    last = case.times.searchsorted(reference.times, "right") - 1
+    if joined:
+        last[:] = [joined_row(times, drawn) for drawn in reference.times / SECOND]
+    if by_batch and (batches := case.load.table.batches) is not None:
+        ends = {batch: row for row, batch in enumerate(batches[case.load.rows])}
+        pairs = zip(reference.batches, last, strict=True)
+        last[:] = [ends.get(batch, -1) if batch else row for batch, row in pairs]
+    first = last.copy()
+    for at in () if by_batch else np.flatnonzero(reference.starts < reference.times):
+        window = np.array([reference.starts[at], reference.times[at]])
+        low, high = case.times.searchsorted(window + np.array([0, 1]))
+        rows = np.arange(low, high) if counted is None else low + np.flatnonzero(counted[low:high])
+        covered = np.ptp(times[rows]) + join_tolerance(times[:high]) if len(rows) else 0
+        first[at], last[at] = rows[[0, -1]] if 2 * covered * SECOND >= np.ptp(window) else (-1, -1)
+    return Spans(first, last)

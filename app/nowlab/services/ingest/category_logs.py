@@ -1,0 +1,58 @@
+"""A file that holds only categories, such as a log of grade changes, laid over stored samples."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nowlab.errors import InvalidError
+from nowlab.services.asset import UNSAVED, Asset
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.file_selection import FileData
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_storage.clock import LATEST
+
+CELLS_A_PAGE = 500_000
+
+
+def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -> FileData:
+    """Each value goes to the stored samples up to the next. Any other file stays as it is.
+
+    The last value stands only until a sample has another, since the log may be old.
+    """
+    table = load.table
+    if not len(load.rows) or table.numeric_columns:
+        return load
+    times, stored = _stored(context, asset, list(load.columns), int(table.times[load.rows[0]]))
+    if not len(times):
+        raise InvalidError(
+            f"The file has only {', '.join(load.columns)}, and no sample is stored from its first "
+            "time on. Import the samples first, so that each can be given its value."
+        )
+    values = np.full((len(times), len(table.columns)), np.nan)
+    for column, known in zip(load.columns.values(), stored.T, strict=True):
+        own = table.own_clock[table.columns[column]]
+        latest = own.times.searchsorted(times, "right")
+        held = np.append(np.nan, own.values[:, 0])[latest]
+        other = (times > own.times.max(initial=0)) & ~np.isnan(known) & (known != held)
+        values[:, column] = np.where(np.logical_or.accumulate(other), np.nan, held)
+    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+    note = "Each value is given to the stored samples up to the next."
+    laid = replace(table, times=times, values=values, understood=(*table.understood, note))
+    return replace(load, table=laid, rows=rows)
+
+
+def _stored(
+    context: ServiceContext, asset: Asset, tags: list[str], start: int
+) -> tuple[Ints, Floats]:
+    """The samples from a time on, with their readings of these tags."""
+    times, readings = [np.empty(0, np.int64)], [np.empty((0, len(tags)))]
+    kept = {at: tag.slot for at, name in enumerate(tags) if (tag := asset.layout.tag(name))}
+    limit = CELLS_A_PAGE // max(asset.layout.width, 1)
+    with context.database.read() as connection:
+        reader = asset.reader(connection)
+        while asset.id != UNSAVED and len(page := reader.first(start, LATEST, limit)):
+            times.append(page.times)
+            readings.append(np.full((len(page), len(tags)), np.nan))
+            readings[-1][:, list(kept)] = page.values[:, list(kept.values())]
+            start = int(page.times[-1]) + 1
+    return np.concatenate(times), np.concatenate(readings)

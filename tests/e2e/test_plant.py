@@ -1,0 +1,43 @@
+"""All that a sensor can be told of its plant, at once and by each way in."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.graded import GradedPlant, at
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("plant")) as started:
+        yield started
+
+
+def test_a_backtest_equals_a_replay_and_an_import_stores_the_same(run, server, tmp_path):
+    plant = GradedPlant()
+    (tmp_path / "plant.csv").write_text(plant.history())
+    (tmp_path / "lab.csv").write_text(plant.lab_file())
+    told = [tmp_path / "plant.csv", "--labels", tmp_path / "lab.csv", "--target", "rvp"]
+    told += ["--lab-delay", "3h", "--method", "linear", "--inputs", "top", "--category", "grade"]
+    told += ["--formula", "ratio=reflux/feed", "--running", "state == 'RUN'", "--analyser", "AI1"]
+    told += ["--spec", "SUMMER=:51", "--spec", "WINTER=55:", "--json"]
+    told += ["--exclude", f"{at(20)}/{at(28)}", "--exclude", f"{at(210)}/{at(213)}/top"]
+
+    def estimates(*command):
+        path = tmp_path / "estimates.csv"
+        summary = json.loads(run(*command, *told, "--start", at(196), "--predictions", path))
+        return summary, np.genfromtxt(path, delimiter=",", names=True, dtype=None, encoding="utf-8")
+
+    (offline, expected), (live, found) = estimates("backtest"), estimates("replay")
+    for column in ("value", "lower", "upper", "off_spec"):
+        np.testing.assert_allclose(found[column], expected[column], rtol=1e-9)
+    assert list(found["status"]) == list(expected["status"])
+    assert set(found["status"][10:13]) == {"bad"}
+    assert (live["scored"], live["off_spec"]) == (offline["scored"], offline["off_spec"])
+    assert [one["state"] for one in offline["learned"]["analysers"]] == ["in_use"] * 2
+
+    run("import", *told, "--sensor", "imported")
+    assert server.client.samples("imported").samples == server.client.samples("plant").samples
+    assert len(server.client.exclusions("imported")) == 2
