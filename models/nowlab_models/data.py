@@ -101,6 +101,8 @@ class CategoryTag(Tag):
 class IndicatorTag(Tag):
     """1 while a category is at one of its levels, and 0 at another."""
 
+    category: str = ""
+
 
 def operands(formula: Expression) -> list[str]:
     """The tags that it reads, each once."""

@@ -10,7 +10,7 @@ from nowlab_models.analysers.tuning import AnalyserTuning, Estimator
 from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import History
-from nowlab_models.preprocessing.alignment import composite_moments, rows_around
+from nowlab_models.preprocessing.alignment import MOMENTS, rows_around
 from nowlab_models.preprocessing.labels import Labels
 
 COMPARED_RESULTS = 30
@@ -85,10 +85,8 @@ def _gap(
     value: float,
 ) -> float:
     """The analyser less one lab result. The model only carries its readings to that sample."""
-    near, moments = (
-        NEAR_INTERVALS * tuning.interval,
-        composite_moments(drawn, span, tuning.interval),
-    )
+    near, parts = NEAR_INTERVALS * tuning.interval, int(np.clip(span / tuning.interval, 1, MOMENTS))
+    moments = drawn - span * (np.arange(parts, 0, -1) - 0.5) / parts
     readings = read(drawn - span + tuning.delay - 1.5 * near, drawn + tuning.delay + near)
     readings = readings.thinned(max(tuning.interval, span / len(moments)) / 2)
     distances = np.abs(readings.times[:, None] - tuning.delay - moments).min(axis=1)

@@ -7,6 +7,7 @@ e is its error: a first-order process that only the lab and the analyser can see
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -19,7 +20,7 @@ Estimator = Callable[[Floats], Floats]  # the model's values at ascending times,
 
 FEWEST_READINGS, TUNED_READINGS = 12, 96
 LONGEST_DELAY = 7200.0  # seconds, or two of its intervals if that is more
-DELAY_STEPS = 16
+DELAY_STEPS = 11
 MEMORIES = 2.0, 6.0, 20.0, 60.0  # of the model's error, in the analyser's intervals
 NOISE_SHARES = 0.03, 0.1, 0.25, 0.5, 0.75, 0.9  # of the residuals' variance
 SPIKE_STDS = 5.0
@@ -55,40 +56,48 @@ def tune_analyser(
     if len(readings) < FEWEST_READINGS:
         return None
     interval, times = float(np.median(np.diff(readings.times))), readings.times
-    delays = np.array([delay], float)
     if delay is None:
-        longest = max(LONGEST_DELAY, 2 * interval)
-        delays = np.arange(
-            0, longest + period / 2, period * np.ceil(longest / DELAY_STEPS / period)
-        )
-    residuals = readings.values[:, None] - _delayed(estimator, times, delays, period)
+        longest = max(LONGEST_DELAY, 2 * interval, period) / period
+        tried = period * np.unique(np.r_[0, np.geomspace(1, longest, DELAY_STEPS).round()])
+        if (rough := _best_fit(readings, estimator, tried, interval)) is None:
+            return None
+        at = int(tried.searchsorted(rough.delay))
+        ends = tried[max(at - 1, 0)], tried[min(at + 1, len(tried) - 1)]
+        tried = np.unique(np.r_[period * (np.linspace(*ends, 6) / period).round(), rough.delay])
+    else:
+        tried = np.array([delay])
+    if (fit := _best_fit(readings, estimator, tried, interval)) is None:
+        return None
+    gaps = np.diff(every.between(times[0], times[-1]).times)
+    usual = max(STUCK_INTERVALS * np.median(gaps), 2 * np.quantile(gaps, 0.9))
+    silence = float(usual + np.median(readings.known - times))
+    noise, error = np.sqrt(fit.variance * np.array([fit.share, 1 - fit.share])).tolist()
+    return AnalyserTuning(interval, silence, fit.delay, noise, error, fit.memory, len(times))
+
+
+class _DelayFit(NamedTuple):
+    cost: float
+    delay: float
+    variance: float
+    memory: float
+    share: float
+
+
+def _best_fit(
+    readings: AnalyserReadings, estimator: Estimator, delays: Floats, interval: float
+) -> _DelayFit | None:
+    wanted, places = np.unique(readings.times[:, None] - delays, return_inverse=True)
+    residuals = readings.values[:, None] - estimator(wanted)[places].reshape(-1, len(delays))
     sound = np.isfinite(residuals.sum(axis=1))
     if sound.sum() >= FEWEST_READINGS:
         calmest = np.median(np.abs(np.diff(residuals[sound], axis=0)), axis=0).argmin()
         sound[sound] = ~_spikes(residuals[sound, calmest])
     if sound.sum() < FEWEST_READINGS:
         return None
-    fits = [
-        (*_fit(times[sound], residuals[sound], memory * interval, share), memory * interval, share)
+    return min(
+        _fit(readings.times[sound], residuals[sound], delays, memory * interval, share)
         for memory, share in product(MEMORIES, NOISE_SHARES)
-    ]
-    _, variance, best, memory, share = min(fits)
-    gaps = np.diff(every.between(times[0], times[-1]).times)
-    usual = max(STUCK_INTERVALS * np.median(gaps), 2 * np.quantile(gaps, 0.9))
-    silence = float(usual + np.median(readings.known - times))
-    noise, error = np.sqrt(variance * np.array([share, 1 - share])).tolist()
-    return AnalyserTuning(interval, silence, float(delays[best]), noise, error, memory, len(times))
-
-
-def _delayed(estimator: Estimator, times: Floats, delays: Floats, period: float) -> Floats:
-    """The estimates (times, delays). Many delays are interpolated on one grid."""
-    wanted = times[:, None] - delays
-    if len(delays) == 1:
-        return estimator(wanted[:, 0])[:, None]
-    step = delays[1]
-    cells = np.floor((wanted - times[0]) / step + 1e-6)
-    grid = times[0] + step * np.unique([cells, cells + (step > period)])
-    return np.asarray(np.interp(wanted, grid, estimator(grid)))
+    )
 
 
 def _spikes(residuals: Floats) -> np.ndarray:
@@ -96,8 +105,10 @@ def _spikes(residuals: Floats) -> np.ndarray:
     return np.asarray(misses > SPIKE_STDS * np.median(np.abs(np.diff(residuals))))
 
 
-def _fit(times: Floats, residuals: Floats, memory: float, share: float) -> tuple[float, float, int]:
-    """The restricted cost, variance and column of the residuals (n, delays) that fit best."""
+def _fit(
+    times: Floats, residuals: Floats, delays: Floats, memory: float, share: float
+) -> _DelayFit:
+    """The delay whose residuals (n, delays) have the highest restricted likelihood."""
     count = len(times)
     covariance = (1 - share) * np.exp(-np.abs(times[:, None] - times) / memory)
     factor = cho_factor(covariance + share * np.eye(count))
@@ -106,4 +117,5 @@ def _fit(times: Floats, residuals: Floats, memory: float, share: float) -> tuple
     variances = (centred * cho_solve(factor, centred)).sum(axis=0) / (count - 1) + 1e-200
     best = int(variances.argmin())
     volume = np.log(np.diag(factor[0])).sum() + np.log(weights.sum()) / 2
-    return float((count - 1) / 2 * np.log(variances[best]) + volume), float(variances[best]), best
+    cost = (count - 1) / 2 * np.log(variances[best]) + volume
+    return _DelayFit(float(cost), float(delays[best]), float(variances[best]), memory, share)

@@ -35,9 +35,9 @@ class Unfolder:
 
     @property
     def flat_spec(self) -> SensorSpec:
-        indicators = {tag.name for tag in self.spec.inputs if isinstance(tag, IndicatorTag)}
+        indicators = {tag.name: tag for tag in self.spec.inputs if isinstance(tag, IndicatorTag)}
         inputs = tuple(
-            IndicatorTag(name) if origin in indicators else Tag(name)
+            replace(indicators[origin], name=name) if origin in indicators else Tag(name)
             for name, origin in self.origins.items()
         )
         return replace(self.spec, inputs=inputs, dynamics=False, running=None, batch=None)

@@ -131,7 +131,8 @@ class Derivation:
         for index, tag in enumerate(self.spec.inputs):
             if isinstance(tag, CategoryTag):
                 found += [
-                    (index, IndicatorTag(one.name), one) for one in self.levels_of(tag.name)[1:]
+                    (index, IndicatorTag(one.name, category=tag.name), one)
+                    for one in self.levels_of(tag.name)[1:]
                 ]
             else:
                 found.append((index, Tag(tag.name, tag.low, tag.high), None))

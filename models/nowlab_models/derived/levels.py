@@ -13,10 +13,13 @@ from nowlab_models.ensemble.tuning import CANDIDATES
 from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.input_reasons import bad_reading
 from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import HORIZON
 from nowlab_models.reasons import Code, Reason, Status, duration
 
 MAX_LEVELS = 24  # of all a sensor's categories together; the gain model examines 40 inputs
 CONFIRMING_RESULTS = 2  # with one, a typo would pass for the level's offset
+CHANGE_TIME = HORIZON / 2  # a result so soon after a change of level tells of its delay
+TIMING_RESULTS = 4  # the first so many of those are tuned on at once
 CHANGE_STD = 0.15  # of the step between two levels: what doubt about its timing adds
 
 
@@ -31,6 +34,7 @@ class LevelRecord:
     labels: Labels
     sampled: Bools  # it has a sample
     codes: Floats  # (n, categories); NaN for no reading
+    changing: Bools  # a category had another value shortly before it
 
     @classmethod
     def of(
@@ -43,13 +47,14 @@ class LevelRecord:
         """What `before` has read is not read again, but for the last results with no sample."""
         labels, measured = Labels.of(results), spec.measured
         columns = [measured.index(name) for name in categories(spec)]
-        read, sampled = np.zeros((2, len(labels)), bool)
+        read, sampled, changing = np.zeros((3, len(labels)), bool)
         codes = np.full((len(labels), len(columns)), np.nan)
         if before is not None:
             read = labels.unchanged_in(before.labels)
             order = np.argsort(before.labels.keys)
             old = order[before.labels.keys[order].searchsorted(labels.keys[read])]
             sampled[read], codes[read] = before.sampled[old], before.codes[old]
+            changing[read] = before.changing[old]
             read[np.flatnonzero(~sampled)[-RECHECKED_RESULTS:]] = False
         for index in np.flatnonzero(~read).tolist():
             result = results[index]
@@ -57,7 +62,10 @@ class LevelRecord:
             rows = history.batch(result.batch) if by_batch else rows_for(history, result)
             if rows is not None and len(rows) and not np.isnan(rows.values[-1]).all():
                 sampled[index], codes[index] = True, rows.values[-1, columns]
-        return cls(labels, sampled, codes)
+                if columns and spec.dynamics and spec.batch is None and not result.span:
+                    earlier = history.before(result.drawn - CHANGE_TIME, 1).values[:, columns]
+                    changing[index] = (np.abs(earlier - codes[index]) > 0).any()
+        return cls(labels, sampled, codes, changing)
 
     def levels(self, spec: SensorSpec, text_of: Callable[[float], str]) -> list[Level]:
         """In the order of their first results. Of too many, those sampled last are kept."""
@@ -81,9 +89,9 @@ class LevelRecord:
         return np.asarray(known.all(axis=1))
 
     def unprecedented(self, spec: SensorSpec, levels: Sequence[Level]) -> set[int]:
-        """The keys of each level's first results."""
+        """The keys of each level's first results, and of the first that show a change under way."""
         keys = self.labels.keys
-        return {
+        return set(keys[self.changing][:TIMING_RESULTS].tolist()) | {
             key for one in levels for key in keys[self.at(spec, one)][:CONFIRMING_RESULTS].tolist()
         }
 
@@ -138,7 +146,7 @@ class CategoryChecker:
         )
         message = (
             f"{name} changed within the last {duration(self.settling)}, "
-            "and the quality may still be on its way."
+            "and the quality may still be on its way. A lab sample now shows how long that takes."
         )
         severity: Status = "uncertain" if step > half_width else "good"
         return CHANGE_STD * step, [Code.CATEGORY_CHANGING.reason(message, severity, name)]

@@ -163,6 +163,7 @@ def _with_features(
     library = replace(library, responses=examined.apply(lagged_inputs))
     library = library.with_gains(gain_model.fit(library.observations).gains)
     known = indicators_of(spec) | [one.has_dynamics for one in spec.declarations]
+    known |= survey.averaged  # composites leave free lags open to any quick response
     declared = {tag: delay for tag, delay in by_tag.items() if known[tag]}
     hidden = np.isin(np.arange(len(spec.inputs)), survey.tags[gain_model.hidden])
     mask = InputMask(hidden, DelayFilters.of(grid, declared))

@@ -28,6 +28,7 @@ SWEEPS = 2
 LINKED = 0.7  # the correlation from which two inputs are offered one delay
 OBJECTION = 3.0  # the log odds with which the data refuse that
 REDUNDANT = 0.98  # and from which they get it anyway, since either could be the other
+LAG_FRACTIONS = np.linspace(0.03, 0.93, 19)  # of the total delay, that are tried on composites
 SHORT = 0.08  # of the longest lag: the prior mean of a delay in history under control
 
 
@@ -41,8 +42,14 @@ def find_delays(
     disturbances: Floats,
     search: bool,
     controlled: bool,
+    categories: Sequence[list[int]] = (),
+    averaged: bool = False,
 ) -> list[Delay]:
-    """For z-scores (n, lags, inputs). What is declared stays; without `search` the rest is 0."""
+    """For z-scores (n, lags, inputs). What is declared stays; without `search` the rest is 0.
+
+    Each of `categories` lists the indicators that change together, and so have one delay.
+    `averaged` says that the results are composites.
+    """
     delays = [_as_declared((0.0, 0.0), one) for one in declared]
     if not search:
         return delays
@@ -50,6 +57,8 @@ def find_delays(
     times, lagged_inputs, y = times[order], lagged_inputs[order], y[order]
     coarse = Shapes.of(grid, np.r_[grid.lags[:8], grid.lags[8::4]], LAG_SHARES)
     every = Shapes.of(grid, np.r_[grid.lags[:24], grid.lags[24::3]], FINE_LAG_SHARES)
+    if averaged:
+        every = _favouring_lags(grid)
     if controlled:
         coarse, every = _favouring_short(grid, coarse), _favouring_short(grid, every)
 
@@ -62,9 +71,24 @@ def find_delays(
         common = _central(shapes, regression().common_evidence(grid, shapes, declared))
         delays = [_as_declared(common, one) for one in declared]
     fit = regression()
-    for _ in range(SWEEPS):
-        delays = fit.own_delays(grid, every, delays, declared)
-    return fit.shared_delays(grid, delays, declared, _links(lagged_inputs[:, 0]))
+    together = [tag for group in categories for tag in group]
+    groups = [*categories, *([tag] for tag in range(len(delays)) if tag not in together)]
+    for sweep in range(SWEEPS):
+        if categories and sweep < 1:  # a grade's step outweighs the rest, so it is placed first
+            delays = fit.own_delays(grid, every, delays, declared, categories)
+            held = [
+                Declaration(dead_time=delays[tag][0], lag=delays[tag][1])
+                if tag in together
+                else one
+                for tag, one in enumerate(declared)
+            ]
+            fit = regression()
+            common = _central(every, fit.common_evidence(grid, every, held))
+            delays = [_as_declared(common, one) for one in held]
+        delays = fit.own_delays(grid, every, delays, declared, groups)
+    links = _links(lagged_inputs[:, 0])
+    links[together] = 0.0
+    return fit.shared_delays(grid, delays, declared, links)
 
 
 def filtered(grid: LagGrid, delays: Sequence[Delay], lagged_inputs: Floats) -> Floats:
@@ -112,15 +136,21 @@ class _Regression:
         return np.asarray(self._evidence(total, explained) + shapes.log_prior)
 
     def own_delays(
-        self, grid: LagGrid, every: Shapes, delays: list[Delay], declared: Sequence[Declaration]
+        self,
+        grid: LagGrid,
+        every: Shapes,
+        delays: list[Delay],
+        declared: Sequence[Declaration],
+        groups: Sequence[list[int]],
     ) -> list[Delay]:
-        """One sweep over the inputs, each given the others."""
+        """One sweep over groups of inputs that share a delay, each given the others."""
         delays, x = list(delays), self._design(grid, delays)
-        for tag, one in enumerate(declared):
-            shapes = _allowed(grid, every, one)
-            evidence = self._evidence_for(x, tag, shapes.filters)
+        for group in groups:
+            shapes = _allowed(grid, every, declared[group[0]])
+            evidence = self._evidence_for(x, group, shapes.filters)
             if logsumexp(own := evidence + shapes.log_prior) > OWN_LOG_ODDS:
-                delays[tag] = _central(shapes, own)
+                found = _central(shapes, own)
+                delays = [found if tag in group else one for tag, one in enumerate(delays)]
                 x = self._design(grid, delays)
         return delays
 
@@ -132,14 +162,14 @@ class _Regression:
         With different delays the two would look independent, and so would their gains.
         """
         delays, x, off = list(delays), self._design(grid, delays), np.zeros((1, len(grid.lags)))
-        losses = [self._evidence_for(x, tag, off)[0] for tag in range(len(delays))]
+        losses = [self._evidence_for(x, [tag], off)[0] for tag in range(len(delays))]
         order = sorted(range(len(delays)), key=lambda t: (not declared[t].has_dynamics, losses[t]))
         for place, tag in enumerate(order[1:], start=1):
             partner = order[int(links[tag, order[:place]].argmax())]
             wanted = _as_declared(delays[partner], declared[tag])
             if links[tag, partner] < LINKED or wanted == delays[tag]:
                 continue
-            [evidence] = self._evidence_for(x, tag, filter_weights(grid, *wanted)[None])
+            [evidence] = self._evidence_for(x, [tag], filter_weights(grid, *wanted)[None])
             if links[tag, partner] > REDUNDANT or evidence > -OBJECTION:
                 delays[tag] = wanted
                 x = self._design(grid, delays)
@@ -148,14 +178,17 @@ class _Regression:
     def _design(self, grid: LagGrid, delays: list[Delay]) -> Floats:
         return np.vstack([filtered(grid, delays, self.lagged_inputs), self.prior_x])
 
-    def _evidence_for(self, x: Floats, tag: int, filters: np.ndarray) -> Floats:
-        """The log odds (filters,) of one input's column being each of these, not the present."""
-        y, options = np.r_[self.y, self.prior_y], np.tile(x[:, [tag]], len(filters) + 1)
-        options[: len(self.y), :-1] = self.lagged_inputs[:, :, tag] @ filters.T
-        basis = np.linalg.qr(np.delete(x, tag, axis=1))[0]
-        left = y - basis @ (basis.T @ y)
-        powers = np.square(options).sum(axis=0) - np.square(basis.T @ options).sum(axis=0)
-        evidence = self._evidence(left @ left, (left @ options) ** 2 / np.maximum(powers, 1e-9))
+    def _evidence_for(self, x: Floats, tags: list[int], filters: np.ndarray) -> Floats:
+        """The log odds (filters,) of these inputs having each filter, not the present one."""
+        y, options = np.r_[self.y, self.prior_y], np.tile(x[:, tags], (len(filters) + 1, 1, 1))
+        options[:-1, : len(self.y)] = (filters @ self.lagged_inputs[:, :, tags]).swapaxes(0, 1)
+        basis = np.linalg.qr(np.delete(x, tags, axis=1))[0]
+        left, shared = y - basis @ (basis.T @ y), basis.T @ options
+        gram = options.swapaxes(1, 2) @ options - shared.swapaxes(1, 2) @ shared
+        pulls = left @ options
+        gram += 1e-9 * np.eye(len(tags))
+        explained = (pulls * np.linalg.solve(gram, pulls[:, :, None])[:, :, 0]).sum(axis=1)
+        evidence = self._evidence(left @ left, explained)
         return np.asarray(evidence[:-1] - evidence[-1])
 
     def _evidence(self, total: float, explained: Floats) -> Floats:
@@ -181,6 +214,18 @@ def _central(shapes: Shapes, log_posterior: Floats) -> Delay:
 def _favouring_short(grid: LagGrid, shapes: Shapes) -> Shapes:
     """Control hides the delays too, and one that is too long would hide a move for hours."""
     log_prior = shapes.log_prior - np.sum(shapes.pairs, axis=1) / (SHORT * grid.lags[-1])
+    return Shapes(shapes.pairs, shapes.filters, log_prior - logsumexp(log_prior))
+
+
+def _favouring_lags(grid: LagGrid) -> Shapes:
+    """Composites show a total delay, but hardly how much of it is dead time. Mostly, little is.
+
+    The shapes lie close, or the one that happens to have the right total would win.
+    """
+    dead_times = np.r_[np.arange(12) * grid.period / 2, grid.lags[6:24], grid.lags[24::3]]
+    shapes = Shapes.of(grid, dead_times, tuple(LAG_FRACTIONS / (1 - LAG_FRACTIONS)))
+    dead, lag = np.array(shapes.pairs).T
+    log_prior = shapes.log_prior + 2 * np.log(lag / (dead + lag + grid.period))
     return Shapes(shapes.pairs, shapes.filters, log_prior - logsumexp(log_prior))
 
 

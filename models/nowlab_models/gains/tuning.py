@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
-from nowlab_models.data import MAX_DECLARED, settling_time
+from nowlab_models.data import MAX_DECLARED, IndicatorTag, settling_time
 from nowlab_models.gains.delays import filtered, find_delays
 from nowlab_models.gains.feedback import (
     ANSWERED,
@@ -31,6 +31,7 @@ FEEDBACK_CANDIDATES = 8  # of a wider sensor's inputs, those that seem to react 
 REACTION_TIME = 0.75  # lab intervals after a result's arrival, in which a move may answer it
 EARLIER_RESULTS = 1000  # under feedback, gains also rest on so many before the library's newest
 QUICK_REACTION = 0.1  # the same, for a move that comes at once
+FEWEST_SPOT_RESULTS = 25  # among composites, that show how the quality follows quick moves
 SPIKE_STDS = 7.0  # in median misses; an earlier result that is so far from its neighbours is a typo
 
 
@@ -43,6 +44,7 @@ class Survey:
     copies: Bools  # the duplicates of a bounded handle, whose gain it already has
     earlier: Labels
     earlier_inputs: Floats  # (n, lags, tags)
+    averaged: bool  # the results are composites, with few spot ones among them
 
 
 def survey_inputs(
@@ -75,9 +77,10 @@ def survey_inputs(
     copies = same[governed & declared[:, 1]].any(axis=0) & ~declared.any(axis=1)
     earlier = earlier[earlier.sides == 0][-EARLIER_RESULTS:]
     earlier = earlier[(earlier.drawn < np.median(labels.drawn)) & governed.any()]
-    return Survey(
-        tags, feedback, copies, earlier, read_lagged_inputs(preprocessor, reader, earlier, tags)[1]
-    )
+    earlier_inputs = read_lagged_inputs(preprocessor, reader, earlier, tags)[1]
+    spots = int((labels.spans == 0).sum())
+    averaged = spec.dynamics and spots < min(FEWEST_SPOT_RESULTS, len(labels) / 2)
+    return Survey(tags, feedback, copies, earlier, earlier_inputs, averaged)
 
 
 def tune_gain_model(
@@ -98,12 +101,26 @@ def tune_gain_model(
     bounds[:, survey.copies] = 0.0
     lagged_inputs, disturbances = lagged_inputs[:, :, tags], disturbance_grid(lab_interval(times))
     wide = GainPrior.about_zero(wide_stds(Observations(times, lagged_inputs[:, 0], y)))
+    categories: dict[str, list[int]] = {}
+    for place, one in enumerate(spec.inputs[tag] for tag in tags):
+        if isinstance(one, IndicatorTag):
+            categories.setdefault(one.category, []).append(place)
 
     def delays_for(times: Floats, lagged_inputs: Floats, y: Floats) -> list[Delay]:
         prior = with_feedback(wide, survey.feedback.reactions)
         controlled = bool(survey.feedback.governed.any())
         rows = times, lagged_inputs, y
-        return find_delays(grid, declared, *rows, prior, disturbances, spec.dynamics, controlled)
+        return find_delays(
+            grid,
+            declared,
+            *rows,
+            prior,
+            disturbances,
+            spec.dynamics,
+            controlled,
+            list(categories.values()),
+            survey.averaged,
+        )
 
     delays = delays_for(times, lagged_inputs, y)
     rows = Observations.of(times, filtered(grid, delays, lagged_inputs), y)

@@ -34,11 +34,16 @@ def joined_row(times: Floats, drawn: float) -> int:
     return stop - 1 if stop and drawn - times[stop - 1] <= join_tolerance(times[:stop]) else -1
 
 
-def composite_moments(end: float, span: float, period: float, most: int = MOMENTS) -> Floats:
-    """The midpoints of equal parts of a window. A mean over them stands for the window's."""
-    count = int(np.clip(round(span / period), 1, most))
-    # A moment joins the sample before it, which is half a period older on average.
-    return np.minimum(end - span * (np.arange(count, 0, -1) - 0.5) / count + period / 2, end)
+def composite_moments(end: float, span: float, period: float) -> tuple[Floats, Floats]:
+    """Moments across a window, with their weights in its mean by the trapezoid rule.
+
+    A spot sample has one. Each lies just under half a period late, to join its nearest sample.
+    """
+    parts = min(round(span / period), MOMENTS)
+    weights = np.ones(parts + 1)
+    weights[[0, -1]] = 0.5
+    moments = np.linspace(end, end - span, parts + 1)[::-1] + 0.49 * period
+    return np.minimum(moments, end), weights / weights.sum()
 
 
 def rows_around(

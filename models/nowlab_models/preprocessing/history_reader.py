@@ -9,7 +9,6 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import (
     PERIOD_ROWS,
-    composite_moments,
     rows_for,
     usual_period,
 )
@@ -96,7 +95,7 @@ class HistoryReader:
 
     def _of_window(self, end: float, span: float) -> Sample | None:
         """A composite's last probed sample."""
-        probes = composite_moments(end, span, span / (100 * PROBES), PROBES)
+        probes = end - span * (np.arange(PROBES, 0, -1) - 0.5) / PROBES
         found = [one for one in map(self._sample, probes.tolist()) if one is not None]
         return found[-1] if len(found) > PROBES / 2 else None
 

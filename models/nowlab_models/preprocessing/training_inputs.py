@@ -64,23 +64,29 @@ def read_lagged_inputs(
         times[spots[index]], lagged_inputs[spots[index]] = lagged.time, lagged.scores[:, tags]
     for index in np.flatnonzero(labels.spans).tolist():
         end, span = labels.drawn[index], labels.spans[index]
-        if inside := read_window(preprocessor, reader, end, span):
-            lagged_inputs[index] = np.mean([one.scores[:, tags] for one in inside], axis=0)
+        inside, weights = read_window(preprocessor, reader, end, span)
+        if inside:
+            lagged_inputs[index] = np.average([one.scores[:, tags] for one in inside], 0, weights)
     return times, lagged_inputs
 
 
 def read_window(
     preprocessor: Preprocessor, reader: HistoryReader, end: float, span: float
-) -> list[LaggedInputs]:
-    """At moments spread over a composite's window, or at a spot sample's one."""
+) -> tuple[list[LaggedInputs], list[float]]:
+    """At the moments of a result's window at which the plant ran, with their weights."""
     grid = preprocessor.grid
-    moments = composite_moments(end, span, grid.period)
+    moments, weights = composite_moments(end, span, grid.period)
     every = (
-        preprocessor.apply(rows, index)
+        preprocessor.apply(rows, index) if index >= 0 else None
         for rows, indices in rows_around(reader.history, moments, grid.window, grid.reach)
-        for index in indices[indices >= 0].tolist()
+        for index in indices.tolist()
     )
-    return [one for one in every if one.states[0] != STOPPED and np.isfinite(one.raw).any()]
+    ran = [
+        (one, weight)
+        for one, weight in zip(every, weights.tolist(), strict=True)
+        if one is not None and one.states[0] != STOPPED and np.isfinite(one.raw).any()
+    ]
+    return [one for one, _ in ran], [weight for _, weight in ran]
 
 
 def draw_pool(

@@ -154,7 +154,7 @@ def served_for(
 def served_over(
     connection: Connection, sensor_id: int, method: str | None, start: int, end: int, tolerance: int
 ) -> StoredEstimate | None:
-    """What a composite is scored against: the mean of the numbers served in (start, end].
+    """What a composite is scored against: the mean of the numbers served in [start, end].
 
     None unless those span half of it, less the tolerance. It is `good` if most of them were.
     """
@@ -163,9 +163,9 @@ def served_over(
     figures = func.min(column.time), good, *(func.avg(column[name]) for name in names)
     scored = _SCORED_OF_METHOD if method else _SCORED_OUTPUT
     means = scored.with_only_columns(*figures).order_by(None).where(column.value.is_not(None))
-    values = {"sensor": sensor_id, "method": method, "start": start + 1, "end": end}
+    values = {"sensor": sensor_id, "method": method, "start": start, "end": end}
     first, share, *numbers = connection.execute(means, values).one()
-    last = last_number(connection, sensor_id, method, start + 1, end)
+    last = last_number(connection, sensor_id, method, start, end)
     if last is None or last.time - first + tolerance < (end - start) / 2:
         return None
     status: Status = "good" if share > 0.5 else "uncertain"

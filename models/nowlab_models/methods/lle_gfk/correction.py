@@ -101,9 +101,9 @@ def _read(
     labels = labels[reader.usable(labels)]
     readings = np.empty((len(labels), len(spec.inputs)))
     for index, (end, span) in enumerate(zip(labels.drawn, labels.spans, strict=True)):
-        inside = read_window(preprocessor, reader, end, span)
+        inside, weights = read_window(preprocessor, reader, end, span)
         found = [readings_of(one, preprocessor.profile) for one in inside]
-        readings[index] = np.mean(found, axis=0) if found else np.nan
+        readings[index] = np.average(found, 0, weights) if found else np.nan
     read = np.flatnonzero(np.isfinite(readings).all(axis=1))
     return labels[read], readings[read]
 

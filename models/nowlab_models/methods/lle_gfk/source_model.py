@@ -95,8 +95,9 @@ def _source_rows(
     if labels.spans.any():
         period = reader.period(labels.drawn)
         for index in np.flatnonzero(labels.spans).tolist():
-            moments = composite_moments(labels.drawn[index], labels.spans[index], period)
-            readings[index] = np.ma.masked_invalid(reader.readings(moments)).mean(0).filled(np.nan)
+            moments, weights = composite_moments(labels.drawn[index], labels.spans[index], period)
+            inside = np.ma.masked_invalid(reader.readings(moments))
+            readings[index] = np.ma.filled(np.ma.average(inside, 0, weights), np.nan)
     return times, readings, labels.values
 
 
