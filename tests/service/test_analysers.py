@@ -4,8 +4,8 @@ import pytest
 from nowlab_models.analysers.readings import AnalyserReadings
 from nowlab_models.analysers.tuning import tune_analyser
 from tests.support.control import run, sqlite_only
-from tests.support.rich_process import RichProcess, answers, error, reason
 from tests.support.process import at
+from tests.support.rich_process import RichProcess, answers, error, reason
 from tests.support.site import codes
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.control import gains, sqlite_only
-from tests.support.rich_process import RATIO, RichProcess, answers, error, reason
 from tests.support.process import SETTINGS, TAGS, at
+from tests.support.rich_process import RATIO, RichProcess, answers, error, reason
 from tests.support.site import codes
 
 pytestmark = sqlite_only

@@ -6,8 +6,8 @@ from scipy.stats import t
 
 from nowlab_models.registry import METHODS
 from tests.support.control import gains, run, sqlite_only
-from tests.support.rich_process import GRADE, RATIO, RichProcess, answers, error, reason
 from tests.support.process import TAGS, at
+from tests.support.rich_process import GRADE, RATIO, RichProcess, answers, error, reason
 from tests.support.site import codes
 
 CAMPAIGNS = ("SUMMER", 79), ("Winter", 80), ("SUMMER", 70), ("Winter", 101), ("SUMMER", 70)

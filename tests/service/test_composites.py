@@ -9,8 +9,8 @@ import pytest
 from nowlab.messages.sensors import LabSchedule
 from nowlab.services.serving.lab_schedule import overdue
 from tests.support.control import gains, sqlite_only
-from tests.support.rich_process import answers, error, reason
 from tests.support.process import at
+from tests.support.rich_process import answers, error, reason
 from tests.support.site import codes
 
 
