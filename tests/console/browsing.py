@@ -2,7 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -81,6 +81,6 @@ class Tab:
     def assert_clean(self):
         expected = self.expected_errors
         assert [one for one in self.errors if not any(part in one for part in expected)] == []
-        own = (f"{self.url}/", f"blob:{self.url}/")
+        own = (f"{self.url}/", f"blob:{urljoin(self.url, '/')}")
         assert [url for url in self.requests if not url.startswith(own)] == []
         assert [url for url in self.requests if any(key in url for key in self.keys)] == []
