@@ -125,7 +125,7 @@ def test_a_bounded_input_with_no_history_has_no_effect_and_is_not_good(site):
         ({"inputs": inputs(TI101={"gain": [0, 1]}), "method": "lle-gfk"}, "cannot keep"),
         ({"inputs": [{"name": f"T{n}", "lag": 1} for n in range(41)]}, "at most 40"),
         ({"adapt": "bias", "method": "lle-gfk"}, "cannot hold"),
-        ({"bias": {"max_step": 1}}, '"adapt": "bias"'),
+        ({"bias": {"max_step": 1}}, "only the bias adapts"),
     ],
 )
 def test_a_word_that_could_not_be_kept_is_refused(site, settings, cause):

@@ -281,15 +281,15 @@ class SensorSettings(Message):
     def _can_be_kept(self) -> Self:
         if self.bias is not None and self.adapt != "bias":
             raise ValueError(
-                'bias limits need "adapt": "bias"; else a result moves the whole model'
+                "bias limits need a sensor in which only the bias adapts; else all of it moves"
             )
         if len(declared := self.declared) > data.MAX_DECLARED:
             raise ValueError(
-                f"at most {data.MAX_DECLARED} inputs can have a gain, dead_time, lag or handle"
+                f"at most {data.MAX_DECLARED} inputs can have a gain, dead time, lag or handle"
             )
         if declared and self.batch is not None:
             raise ValueError(
-                "a batch has no steady state, so it takes no gain, dead_time, lag or handle"
+                "a batch has no steady state, so it takes no gain, dead time, lag or handle"
             )
         return self
 
