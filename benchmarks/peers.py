@@ -24,12 +24,16 @@ Peer = Callable[[Floats, np.ndarray, Floats, Questions], Iterator[Floats]]
 Fit = Callable[[Floats, Floats, Floats], Floats]
 
 
-def peer_errors(case: Case, names: tuple[str, ...] = ()) -> dict[str, float]:
-    """RMSE by peer."""
+def scaled_inputs(case: Case) -> Floats:
     filled = pd.DataFrame(case.values).ffill().to_numpy()
     history = pd.DataFrame(filled[case.times < case.start])
     scale = history.std().where(history.std() > 1e-9, np.inf).to_numpy()
-    x = np.nan_to_num((filled - history.mean().to_numpy()) / scale)
+    return np.nan_to_num((filled - history.mean().to_numpy()) / scale)
+
+
+def peer_errors(case: Case, names: tuple[str, ...] = ()) -> dict[str, float]:
+    """RMSE by peer."""
+    x = scaled_inputs(case)
     labeled, questions = np.flatnonzero(np.isfinite(case.lab)), case.scored_rows()
     truth = case.truth[np.concatenate(list(questions.values()))]
     errors = {}
@@ -49,14 +53,17 @@ def lab_mean(x, labeled, y, questions):
 
 
 def pls_bias(x, labeled, y, questions):
-    first = min(questions)
+    static, biases = pls_and_biases(x, labeled, y, min(questions))
+    return (static[rows] + biases[count] for count, rows in questions.items())
+
+
+def pls_and_biases(x: Floats, labeled: np.ndarray, y: Floats, first: int) -> tuple[Floats, Floats]:
+    """PLS on the first results, for every row, and its bias after each count of results."""
     fit = _cross_validated(_pls_fits(x), x[labeled[:first]], y[:first])
-    static, bias, done = fit(x[labeled[:first]], y[:first], x), 0.0, 0
-    for count, rows in questions.items():
-        for index in range(done, count):
-            bias += BIAS_GAIN * (y[index] - static[labeled[index]] - bias)
-        done = count
-        yield static[rows] + bias
+    static, biases = fit(x[labeled[:first]], y[:first], x), [0.0]
+    for error in y - static[labeled]:
+        biases.append(biases[-1] + BIAS_GAIN * (error - biases[-1]))
+    return static, np.array(biases)
 
 
 def lagged_pls(x, labeled, y, questions):

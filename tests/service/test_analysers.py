@@ -36,14 +36,14 @@ def state(site):
 
 def test_the_lab_calibrates_a_posted_analyser_which_then_beats_the_lab_alone(site):
     site.trained(method="linear")
-    alone, versions = answers(site, 300, 400, store=False), len(site.models())
+    alone, versions = answers(site, 300, 500, store=False), len(site.models())
     site.post("/labels", labels=posted(site, 0, 300))
     site.finish_jobs()
     assert (state(site)["state"], state(site)["delay"]) == ("in_use", pytest.approx(120, abs=60))
     assert state(site)["offset"] == pytest.approx(2, abs=0.2)
-    site.post("/labels", labels=posted(site, 300, 400, "gc"))
+    site.post("/labels", labels=posted(site, 300, 500, "gc"))
     assert site.get("/sensors/s")["pending_jobs"] == 0
-    found = answers(site, 300, 400, explain=True)
+    found = answers(site, 300, 499) + answers(site, 499, 500, explain=True)
     assert error(site, found, 300) < 0.8 * error(site, alone, 300)
     last = found[-1]
     assert last["unbiased"] + last["bias"] == pytest.approx(last["value"])
@@ -51,11 +51,11 @@ def test_the_lab_calibrates_a_posted_analyser_which_then_beats_the_lab_alone(sit
     parts = why["baseline"] + sum(why["contributions"].values()) + why["lab_correction"]
     assert parts == pytest.approx(last["value"])
     assert site.post("/what-if", changes={"TI101": 1})["value"] == pytest.approx(last["value"])
-    one_by_one = [answers(site, row, row + 1, store=False)[0]["value"] for row in (310, 399)]
+    one_by_one = [answers(site, row, row + 1, store=False)[0]["value"] for row in (310, 499)]
     assert one_by_one == pytest.approx([found[10]["value"], last["value"]])
 
-    site.post("/labels", labels=posted(site, 400, 410))
-    assert "lab_overdue" in codes(answers(site, 400, 410)[-1])
+    site.post("/labels", labels=posted(site, 500, 510))
+    assert "lab_overdue" in codes(answers(site, 500, 510)[-1])
     assert (site.counts()["labels"], len(site.models())) == (30, versions)
     assert {one["source"] for one in site.get("/sensors/s/labels")["labels"]} == {"lab", "GC"}
 

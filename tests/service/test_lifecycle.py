@@ -175,7 +175,7 @@ def test_an_artefact_is_plain_arrays_and_settings(site):
         content = connection.scalar(select(tables.artefacts.c.content))
     plain = joblib.load(io.BytesIO(content))
     assert (plain["format"], type(plain["settings"])) == (FORMAT, str)
-    assert {type(one) for one in plain["arrays"]} == {np.ndarray}
+    assert {type(one) for one in plain.values()} == {int, str, bytes}
     assert b"nowlab" not in content
 
 

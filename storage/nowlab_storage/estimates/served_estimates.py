@@ -75,6 +75,7 @@ _SCORED = (
     .order_by(estimates.c.time.desc(), estimates.c.served_at)
     .limit(1)
 )
+_SCORED_OF_ALL = _SCORED.limit(None)
 _SCORED_OF_METHOD = _SCORED.where(estimates.c.method == bindparam("method"))
 _SCORED_OUTPUT = _SCORED.where(estimates.c.primary_output)
 
@@ -149,6 +150,18 @@ def served_for(
         statement = statement.where(estimates.c.batch == bindparam("batch"))
     values = {"sensor": sensor_id, "method": method, "start": start, "end": drawn, "batch": batch}
     return next(iter(_fetch(connection, statement, **values)), None)
+
+
+def served_by_each(
+    connection: Connection, sensor_id: int, start: int, drawn: int
+) -> dict[str | None, StoredEstimate]:
+    """As `served_for` a short range, for every method at once and for the output under None."""
+    found: dict[str | None, StoredEstimate] = {}
+    for one in _fetch(connection, _SCORED_OF_ALL, sensor=sensor_id, start=start, end=drawn):
+        found.setdefault(one.method, one)
+        if one.primary_output:
+            found.setdefault(None, one)
+    return found
 
 
 def served_over(

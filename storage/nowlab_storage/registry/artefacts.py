@@ -5,11 +5,14 @@ Unpickling can run code, so only bytes that match their checksum are opened.
 
 import hashlib
 import io
+import json
 import sys
+from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
 
 import joblib
+import numpy as np
 
 from nowlab_models.contract import Model
 from nowlab_models.serialization import from_plain, to_plain
@@ -32,8 +35,14 @@ def checksum(content: bytes) -> str:
 
 
 def dump(model: Model) -> bytes:
-    buffer = io.BytesIO()
-    joblib.dump(to_plain(model), buffer)
+    """A model has hundreds of arrays, and joblib is ten times as quick with them in one piece."""
+    plain, buffer = to_plain(model), io.BytesIO()
+    # The order of an array decides the order of its sums, and so their last digits.
+    shapes = [
+        (one.dtype.str, one.shape, "F" if np.isfortran(one) else "C") for one in plain["arrays"]
+    ]
+    numbers = b"".join(one.tobytes("A") for one in plain["arrays"])
+    joblib.dump({**plain, "arrays": json.dumps(shapes), "numbers": numbers}, buffer)
     return buffer.getvalue()
 
 
@@ -41,6 +50,18 @@ def load(content: bytes | None, expected_checksum: str) -> Model:
     if not isinstance(content, bytes) or checksum(content) != expected_checksum:
         raise BrokenArtefactError("its content does not match its checksum")
     try:
-        return from_plain(joblib.load(io.BytesIO(content)))
+        stored = joblib.load(io.BytesIO(content))
+        arrays = list(_unpacked(stored["arrays"], stored["numbers"]))
+        return from_plain(
+            {"format": stored["format"], "settings": stored["settings"], "arrays": arrays}
+        )
     except Exception as error:
         raise BrokenArtefactError(f"it does not load: {error}") from error
+
+
+def _unpacked(shapes: str, numbers: bytes) -> Iterator[np.ndarray]:
+    start = 0
+    for dtype, shape, order in json.loads(shapes):
+        view = np.ndarray(shape, dtype, numbers, start, order=order)
+        start += view.nbytes
+        yield view.copy("K")

@@ -16,6 +16,7 @@ from nowlab_models.core.metrics import rms
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
+from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels.results import StoredResult
 
 SCORED_RESULTS = 50
@@ -43,25 +44,33 @@ def served_for(
     found: dict[Method, dict[int, StoredEstimate]] = {method: {} for method in methods}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     for result in results if methods else ():
-        if first_served is None or result.last < first_served:
-            continue
-        if result.end_time and sensor.settings.batch is None:
-            for method in methods:
-                span = result.drawn, result.end_time, tolerance_at(reader, result.end_time)
-                if mean := served_estimates.served_over(connection, sensor.id, method, *span):
-                    found[method][result.key] = mean
-            continue
-        if batch := result.batch if sensor.settings.batch is not None else "":
-            start = (reader.batch_span(batch) or (EARLIEST,))[0]
-        else:
-            start = result.last - tolerance_at(reader, result.last)
-        for method in methods:
-            served = served_estimates.served_for(
-                connection, sensor.id, method, start, result.last, batch
-            )
-            if served is not None:
-                found[method][result.key] = served
+        if first_served is not None and result.last >= first_served:
+            for method, served in _served(connection, sensor, reader, methods, result):
+                if served is not None:
+                    found[method][result.key] = served
     return found
+
+
+def _served(
+    connection: Connection,
+    sensor: Sensor,
+    reader: SampleReader,
+    methods: Collection[Method],
+    result: StoredResult,
+) -> Iterator[tuple[Method, StoredEstimate | None]]:
+    by_batch, end = sensor.settings.batch is not None, result.last
+    if by_batch and result.batch:
+        span = (reader.batch_span(result.batch) or (EARLIEST,))[0], end, result.batch
+        for method in methods:
+            yield method, served_estimates.served_for(connection, sensor.id, method, *span)
+    elif result.end_time and not by_batch:
+        window = result.drawn, end, tolerance_at(reader, end)
+        for method in methods:
+            yield method, served_estimates.served_over(connection, sensor.id, method, *window)
+    else:
+        start = end - tolerance_at(reader, end)
+        every = served_estimates.served_by_each(connection, sensor.id, start, end)
+        yield from ((method, every.get(method)) for method in methods)
 
 
 def scorable(
