@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nowlab.client import Client
-from tests.support.process import SETTINGS, START, TAGS
+from tests.support.process import SETTINGS, START, TAGS, at
 from tests.support.setup_files import PROCESS, ROWS, history_csv, lab_csv, logged
 
 FEBRUARY = START + timedelta(days=31)
@@ -112,6 +112,34 @@ def test_a_repeated_autumn_hour_raises_the_question_of_the_zone(tab, page):
     set_zone(page, "Europe/Berlin")
     expect(group(page, "History file")).to_contain_text("36 rows")
     expect(tab.panel("1. History file").get_by_role("alert")).to_have_count(0)
+
+
+def test_a_grade_a_formula_a_spec_and_composites_go_live(tab, page, server):
+    grades = ["grade", *("AB"[row // 40 % 2] for row in range(ROWS))]
+    lines = zip(history_csv().splitlines(), grades, strict=True)
+    choose(page, "history", "\n".join(map(",".join, lines)), "graded.csv")
+    results = [f"{at(row)},{at(row + 4)},{PROCESS.lab[row]}" for row in range(0, ROWS, 10)]
+    choose(page, "lab", "\n".join(["time,shut,quality", *results]))
+    group(page, LAB).get_by_text("Reading options").click()
+    expect(group(page, LAB)).to_contain_text("16 rows")
+    page.get_by_text("Calculated inputs, shutdowns and spec").click()
+    tab.press("Add a calculated input")
+    page.get_by_label("Calculated input").fill("ratio")
+    page.get_by_label("Formula", exact=True).fill("FI102 / PI103")
+    page.get_by_label("Use PI103").uncheck()
+    page.locator("[name=spec]").select_option("range")
+    page.get_by_label("High spec").first.fill("25")
+    group(page, LAB).get_by_label("End of a composite").fill("shut")
+    group(page, LAB).get_by_label("End of a composite").blur()
+    expect(page.get_by_label("Use grade")).to_be_checked()
+    backtest(tab)
+    tab.press("Go live")
+    expect(tab.panel("graded is set up").locator("pre")).to_contain_text('"PI103":null')
+    made = server.client.sensor("graded")
+    assert {tag.name for tag in made.input_tags} == {"TI101", "FI102", "grade", "ratio"}
+    assert made.target.spec == (None, 25)
+    assert server.client.labels("graded").labels[0].end == START + timedelta(minutes=4)
+    assert server.client.samples("graded").samples[40].values["grade"] == "B"
 
 
 def with_shutdown():

@@ -48,7 +48,7 @@ export function runningPart({ running }) {
     problem.message.startsWith("running") && atItsPlace(problem, formula.querySelector("input"));
   const fields = [row(field("The plant runs", kind), tag), formula];
   const effect = note("At other times estimates are bad, and nothing is learned.");
-  return { element: panel("Running", [fields, effect]), read, claim };
+  return { element: panel("Running", [fields, effect]), fields, read, claim };
 }
 
 export function labPart({ lab_delay: delay, lab_schedule: schedule }) {

@@ -48,7 +48,7 @@ export function targetPart(sensor) {
   return { element: panel("Target", fields), read, query };
 }
 
-function specFields({ spec, grade }) {
+export function specFields({ spec, grade }) {
   const given = !spec ? "" : Array.isArray(spec) ? "range" : "grades";
   const kind = chosen(select("spec", SPECS, { "data-field": "target.spec" }), given);
   const range = row(rangeFields(SPEC_ENDS, "spec range", given === "range" ? spec : null));
@@ -57,7 +57,10 @@ function specFields({ spec, grade }) {
 
   function add([name, ends] = []) {
     const own = `spec ${count++}`;
-    const remove = button("Remove", () => line.remove());
+    const remove = button("Remove", () => {
+      line.remove();
+      lines.dispatchEvent(new Event("input", { bubbles: true }));
+    });
     const line = row(
       textField("Grade", own, name, { size: 14 }),
       rangeFields(SPEC_ENDS, own, ends),

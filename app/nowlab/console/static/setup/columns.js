@@ -1,18 +1,16 @@
 // Step 2: say which column the lab measures, and which ones the sensor may use.
 
-import { Problem } from "../api.js";
-import { fill, h } from "../dom.js";
-import { count, NONE, number, percent, withUnit } from "../format.js";
-import { badge } from "../parts/condition.js";
+import { h } from "../dom.js";
 import { durationField, field, form, input, numberIn, select, valuesOf } from "../parts/forms.js";
 import { button, note, panel } from "../parts/layout.js";
 import { methodField } from "../parts/method-field.js";
-import { table } from "../parts/table.js";
-
-const SPARSE = 0.5; // a column filled less than this share of the fullest is probably a lab's
+import { InputChoice } from "./input-choice.js";
+import { plantFields } from "./plant.js";
 
 /** What the user has said so far. It outlasts a new reading of the files. */
-export const newDraft = () => ({ values: {}, typedUnit: null, ticks: new Map() });
+export function newDraft() {
+  return { values: {}, typedUnit: null, ticks: new Map(), plant: plantFields() };
+}
 
 export function columnsStep(outline, draft, changed, run) {
   const inputs = new InputChoice(outline, draft.ticks);
@@ -54,14 +52,19 @@ export function columnsStep(outline, draft, changed, run) {
     note(
       "Use only inputs that the plant reports live. Another lab value, or a copy of this one, would flatter the backtest.",
     ),
-    h("div", { class: "limited" }, inputs.element),
+    inputs.element,
+    draft.plant.element,
   ];
   const element = form(content, "Run backtest", (values) =>
     run({
-      ...values,
+      target: values.target,
+      unit: values.unit,
+      lab_delay: values.lab_delay,
+      method: values.method,
       low: numberIn(values, "low", "The lowest value"),
       high: numberIn(values, "high", "The highest value"),
       inputs: inputs.chosen(),
+      settings: JSON.stringify(draft.plant.read(values)),
     }),
   );
   element.oninput = () => {
@@ -79,75 +82,4 @@ export function columnsStep(outline, draft, changed, run) {
     button("Tick none", tick(false)),
   );
   return panel("2. Target and inputs", element, tools);
-}
-
-/** The history's columns. Each is ticked unless something speaks against it, or the user has. */
-class InputChoice {
-  #rows;
-  #ticks;
-  #fullest;
-  #target = "";
-
-  constructor({ columns, rows }, ticks) {
-    this.#ticks = ticks;
-    this.#fullest = Math.max(...columns.map((column) => column.count));
-    this.#rows = columns.map((column) => ({
-      ...column,
-      doubt: h("span"),
-      box: h("input", {
-        type: "checkbox",
-        "aria-label": `Use ${column.name}`,
-        onchange: ({ target }) => ticks.set(column.name, target.checked),
-      }),
-    }));
-    const range = ({ low, high, unit }) =>
-      low === null ? NONE : withUnit(`${number(low)} to ${number(high)}`, unit);
-    this.element = table(
-      [
-        ["Input", (row) => [h("label", row.box, " ", row.name), row.doubt], "wide"],
-        ["Filled", (row) => `${percent(row.count / rows)} (${count(row.count)})`, "number"],
-        ["Range", range, "number"],
-      ],
-      this.#rows,
-    );
-  }
-
-  isSparse = (column) => column.count < SPARSE * this.#fullest;
-
-  settle(target = this.#target) {
-    this.#target = target;
-    for (const row of this.#rows) {
-      const disabled = row.name.toLowerCase() === target.toLowerCase();
-      const doubt = disabled ? null : this.#doubt(row);
-      const checked = !disabled && (this.#ticks.get(row.name) ?? !doubt);
-      Object.assign(row.box, { disabled, checked });
-      fill(row.doubt, doubt && h("div", { class: "below" }, doubt));
-    }
-  }
-
-  /** A copy of the lab value is ticked only by itself. */
-  tickAll(state) {
-    for (const row of this.#rows.filter(({ box }) => !box.disabled)) {
-      this.#ticks.set(row.name, state && !this.#copy(row));
-    }
-    this.settle();
-  }
-
-  /** With no list the service takes all but the copies, which keeps the address short. */
-  chosen() {
-    const ticked = this.#rows.filter(({ box }) => box.checked).map((row) => row.name);
-    if (!ticked.length) throw new Problem("Tick at least one input.");
-    const usual = this.#rows.every(({ box }) => box.checked || box.disabled);
-    return usual && !this.#rows.some((row) => row.box.checked && this.#copy(row)) ? [] : ticked;
-  }
-
-  #copy(row) {
-    return Object.hasOwn(row.copies, this.#target) && row.copies[this.#target];
-  }
-
-  #doubt(row) {
-    if (this.#copy(row)) return [badge("uncertain", "Copy"), " ", this.#copy(row)];
-    if (this.isSparse(row)) return "It is mostly blank, as a lab's column would be.";
-    return row.low < row.high ? null : "It never changes.";
-  }
 }

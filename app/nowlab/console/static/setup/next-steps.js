@@ -1,6 +1,6 @@
 // What is left once a sensor is made: a gateway, and its key.
 
-import { assetPath, get, post } from "../api.js";
+import { assetPath, get, post, sensorPath } from "../api.js";
 import { fill, h } from "../dom.js";
 import { plural } from "../format.js";
 import { field, form, input } from "../parts/forms.js";
@@ -8,10 +8,7 @@ import { note, panel } from "../parts/layout.js";
 import { sensorLink } from "../routes.js";
 import { session } from "../session.js";
 
-export function nextSteps({ sensor: { name: sensor, asset, inputs, counts }, imports }) {
-  const values = Object.fromEntries(inputs.map((tag) => [tag.name ?? tag, null]));
-  const request = asset ? { asset, values } : { sensor, values };
-  const example = `POST ${new URL("predict", location.href)}\nAuthorization: Bearer KEY\n\n${JSON.stringify(request)}`;
+export function nextSteps({ sensor: { name: sensor, asset, counts }, imports }) {
   const stored = `${plural(counts.samples, "sample")} and ${plural(counts.labels, "lab result")}`;
   const remarks = imports.flatMap((report) => [
     ...Object.entries(report.skipped_why).map(([why, skipped]) => `Skipped ${skipped}: ${why}.`),
@@ -27,10 +24,22 @@ export function nextSteps({ sensor: { name: sensor, asset, inputs, counts }, imp
     ),
     remarks.map((text) => note(text)),
     h("p", "It estimates once a gateway sends it readings, each in place of a null:"),
-    h("pre", example),
+    exampleRequest(sensor, asset),
     asset && note(`The gateway's key must cover every sensor of the asset ${asset}.`),
     session.identity.sensors === null && gatewayKey(sensor, asset),
   ]);
+}
+
+/** A stored sample names every tag that it reads, also those of its formulas. */
+function exampleRequest(sensor, asset) {
+  const example = h("pre");
+  function write({ samples }) {
+    const values = Object.fromEntries(Object.keys(samples[0]?.values ?? {}).map((tag) => [tag, null]));
+    const body = JSON.stringify(asset ? { asset, values } : { sensor, values });
+    fill(example, `POST ${new URL("predict", location.href)}\nAuthorization: Bearer KEY\n\n${body}`);
+  }
+  get(sensorPath(sensor, "/samples"), { limit: 1 }).then(write, () => write({ samples: [] }));
+  return example;
 }
 
 /** The key takes the form's place, so that nothing is left that could erase it. */
