@@ -60,6 +60,7 @@ def test_a_long_backtest_stays_small_and_keeps_its_worst_moments(backtest):
     values[77_777], statuses[99_999] = 500, "bad"
     trace = EstimateSeries(times, values, values - 1, values + 1, values * np.nan, statuses, {})
     scored = {"reference": np.full(count, 20.0), "estimates": values, "statuses": statuses}
+    scored["spans"] = np.zeros(count, int)
     scores = replace(backtest.scores, times=times, lower=trace.lower, upper=trace.upper, **scored)
     findings = findings_of(replace(backtest, trace=trace, scores=scores))
     served = findings.trend.estimates

@@ -55,6 +55,19 @@ def test_the_end_can_be_turned_off_and_must_hold_times(read, refusal):
     assert refusal(f"Start,End,rvp{ROWS}", end_column="rvp").option == "end_column"
 
 
+@pytest.mark.parametrize(("titles", "count"), [("_start,_stop,_time", 1), ("From,To,Time", 3)])
+def test_the_range_of_a_report_makes_no_composite(read, titles, count):
+    rows = [f"2024-03-13 00:00,2024-03-14 00:00,2024-03-13 0{at}:30,{at}.5" for at in range(count)]
+    got = read("\n".join([f"{titles},rvp", *rows]))
+    assert windows(got) == [(f"13 0{at}:30", None) for at in range(count)]
+
+
+@pytest.mark.parametrize("start", ["Start", "Sampled"])
+def test_a_window_may_be_written_as_spreadsheet_serials(read, start):
+    got = read(f"{start},End,rvp\n45364.25,45364.5,1.5\n45364.75,,2.5")
+    assert windows(got) == [("13 06:00", "13 12:00"), ("13 18:00", None)]
+
+
 def test_a_start_after_the_sampling_is_the_analysis(read):
     got = read("Sampled,Start,End,rvp\n2024-03-13 06:00,2024-03-13 07:00,2024-03-13 08:00,1.5")
     assert windows(got) == [("13 06:00", None)]

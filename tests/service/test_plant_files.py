@@ -198,9 +198,9 @@ def test_a_stored_sensor_is_backtested_as_its_files_are(site, files):
     for path in files:
         send(site, path.read_text())
     site.call("POST", "/sensors/s/exclusions", period.model_dump(mode="json"))
-    stored, expected = backtest_past(read_past(site.service, "s")[0]), run_backtest(case)
+    stored, expected = backtest_past(read_past(site.service.context, "s")[0]), run_backtest(case)
     np.testing.assert_allclose(stored.trace.values, expected.trace.values, rtol=1e-9)
-    assert stored.scores.summary.scored == expected.scores.summary.scored == 10
+    assert stored.scores.summary.scored == expected.scores.summary.scored == 9
     assert [one.name for one in stored.sensor.learned.analysers] == ["AI1", "AI2"]
 
 

@@ -70,8 +70,15 @@ class Case:
         return self.load.values(self.load.rows)
 
     def readings(self, tag: str) -> Floats:
-        table = self.load.table
-        return np.asarray(table.values[self.load.rows, require_column(table, tag, "inputs")])
+        """NaN throughout for a tag that is not replayed."""
+        load = self.load
+        found = (at for name, at in load.columns.items() if tag_key(name) == tag_key(tag))
+        column = next(found, None)
+        return (
+            np.full(len(load.rows), np.nan)
+            if column is None
+            else load.table.values[load.rows, column]
+        )
 
     def settings(self, overrides: Mapping[str, Any]) -> SensorSettings:
         options = self.options

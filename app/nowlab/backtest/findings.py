@@ -21,10 +21,7 @@ def findings_of(backtest: Backtest) -> Findings:
     start = int(backtest.trace.times[0])
     end = max(int(backtest.trace.times[-1]), int(scores.times.max()), start + SECOND)
     width = bucket_width(start, end, BUCKETS)
-    dots = [
-        LabDot(time=to_datetime(int(scores.times[at])), value=scores.reference[at])
-        for at in _extreme_rows(scores.times // width, scores.reference)
-    ]
+    dots = [_dot(scores, at) for at in _extreme_rows(scores.times // width, scores.reference)]
     return Findings(
         settings=backtest.sensor.settings(),
         summary=scores.summary,
@@ -44,6 +41,12 @@ def findings_of(backtest: Backtest) -> Findings:
         samples=len(case.times),
         results=len(case.load.lab),
     )
+
+
+def _dot(scores: Scores, at: int) -> LabDot:
+    last, span = int(scores.times[at]), int(scores.spans[at])
+    end = to_datetime(last) if span else None
+    return LabDot(time=to_datetime(last - span), value=scores.reference[at], end=end)
 
 
 def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:

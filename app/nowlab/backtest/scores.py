@@ -34,6 +34,7 @@ class Scores:
     statuses: Texts  # of the answers for their own samples, which may have had no number
     off_spec: Floats  # the probability that came with each estimate
     limits: Floats  # (n, 2): the spec of each, or NaN
+    spans: Ints  # how long before its time each sample began; 0 unless it is a composite
 
 
 def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores:
@@ -89,6 +90,7 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
         _statuses(own, statuses, numbered),
         off_spec,
         limits,
+        (reference.times - reference.starts)[kept],
     )
 
 

@@ -91,6 +91,10 @@ class Columns(LabOptions, _Roles):
             )
 
     def completed_by(self, sensor: SensorSettings) -> "Columns":
+        """With --inputs, the file needs only those of the sensor's measured inputs."""
+        if named := set(map(tag_key, self.inputs)):
+            sent = [one for one in sensor.input_tags if one.formula or tag_key(one.name) in named]
+            sensor = sensor.model_copy(update={"inputs": sent})
         known = {
             "target": sensor.target_tag.name if sensor.target_tag else None,
             "lab_delay": sensor.lab_delay,

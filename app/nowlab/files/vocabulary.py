@@ -128,7 +128,8 @@ _IDENTIFIER = NamePatterns(
     "(batch|lot|charge|heat|order|sample|serial)(id|no|nr|number|name|code)?"
 )
 NO_CATEGORY = (
-    REMARK, REPETITION, QUALITY, QUALIFIER, UNIT, SAMPLE_ID, SAMPLE_POINT, SOURCE, END, _IDENTIFIER
+    REMARK, REPETITION, QUALITY, QUALIFIER, UNIT, SAMPLE_ID, SAMPLE_POINT, SOURCE,
+    START, END, TIME, _IDENTIFIER,
 )  # fmt: skip
 SUMMARY = NamePatterns(
     "(grand|sub)?totals? sum(me)? average avg mean min(imum)? max(imum)? gesamt итого"

@@ -29,12 +29,17 @@ def find_time_sources(
         raise FileError(NO_NAMES)
     wanted = None if chosen is None else tag_key(titles[position(titles, chosen, "time_column")])
     dated = body.mostly(body.is_date)
+    paired = {"start", "end"} <= set(map(_edge, titles)) and not dated.any()
     time_sources = []
     for column, title in enumerate(titles):
         named = tag_key(title) == wanted
         if dated[column]:
             time_sources.append(TimeSource(title, column))
-        elif named or _names_a_time(title, beside_dates=bool(dated.any())):
+        elif (
+            named
+            or (paired and _edge(title))
+            or _names_a_time(title, beside_dates=bool(dated.any()))
+        ):
             time_sources += _numeric_source(body, column, title)
     time_sources = time_sources or _calendar_source(titles)
     taken = {column for time_source in time_sources for column in time_source.columns}

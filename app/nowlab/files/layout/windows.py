@@ -34,11 +34,14 @@ def find_end(
         columns = [position(titles, named, "end_column")]
     else:
         titled = (at for at, title in enumerate(titles) if title in names.END)
-        columns = [at for at in titled if tag_key(titles[at]) not in expected]
+        ignored = {*expected, "_stop"}  # InfluxDB's is the end of the query's range
+        columns = [at for at in titled if tag_key(titles[at]) not in ignored]
     timely = body.mostly(body.is_date | body.is_time_of_day) | ~body.used
     for column in columns:
         end = next((one for one in time_sources if column in one.columns), None)
-        scale = scale_of(body.numbers(column)) if named else None
+        scale = scale_of(body.numbers(column))
+        if not named and all(one.scale != scale for one in time_sources):
+            scale = None
         if end is None and (timely[column] or scale):
             end = TimeSource(titles[column], column, scale)
         starts = [one for one in time_sources if one != end]

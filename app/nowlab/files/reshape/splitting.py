@@ -56,7 +56,7 @@ class Splitter:
         self._infer = not options.split_by
         self._words = dict(parsed.words)
         self._row_times = RowTimes(layout, parsed, options, notes)
-        windows = read_windows(layout, self._row_times, notes)
+        windows = read_windows(layout, self._row_times, bool(options.end_column), notes)
         self.labels = RowLabels.of(layout, parsed, options, self._row_times.arrivals(), windows)
 
     def series(

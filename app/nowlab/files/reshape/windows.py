@@ -15,8 +15,11 @@ from nowlab.files.values.numbers import BLANK, parse_roughly
 from nowlab_models.core.arrays import Ints
 
 
-def read_windows(layout: FileLayout, clock: RowTimes, notes: ReadNotes) -> Ints | None:
-    """(rows, 2): each start and end, as `Table.windows` has them. None if no row has an end."""
+def read_windows(layout: FileLayout, clock: RowTimes, named: bool, notes: ReadNotes) -> Ints | None:
+    """(rows, 2): each start and end, as `Table.windows` has them. None if no row has an end.
+
+    Unless the end was `named`, it must also be plausible.
+    """
     window = layout.window
     if window is None:
         return None
@@ -29,7 +32,9 @@ def read_windows(layout: FileLayout, clock: RowTimes, notes: ReadNotes) -> Ints 
         windows = np.column_stack([starts, np.full(len(starts), UNCLEAR_TIME)])
     ends = windows[:, 1]
     ends[(ends == starts) | (starts == NO_TIME)] = NO_TIME
-    if (ends == NO_TIME).all() or _times_the_analysis(layout, clock, window, starts):
+    if (ends == NO_TIME).all() or (
+        not named and _is_of_something_else(layout, clock, window, starts)
+    ):
         return None
     return windows
 
@@ -52,12 +57,17 @@ def _complete_ends(windows: Ints, window: Window, layout: FileLayout, clock: Row
     windows[written, 1] = np.where(clear, clock.zoned(later), UNCLEAR_TIME)[written]
 
 
-def _times_the_analysis(layout: FileLayout, clock: RowTimes, window: Window, starts: Ints) -> bool:
-    """Whether the start mostly follows another column's time of sampling."""
+def _is_of_something_else(
+    layout: FileLayout, clock: RowTimes, window: Window, starts: Ints
+) -> bool:
+    """By a third column with the rows' own times, it is a report's range or the analysis."""
     own = layout.groups[0].time_source
-    if own is None or own in (window.start, window.end) or own.name not in names.DRAWN:
+    if own is None or own in (window.start, window.end) or len(layout.groups) > 1:
         return False
-    local = clock.local(own)
-    both = (local != NO_TIME) & (starts != NO_TIME)
-    slack = 0 if (local[both] % DAY).any() else DAY  # a bare date covers its day
-    return bool(2 * (starts[both] > clock.instants(own)[both] + slack).sum() > both.sum())
+    times = clock.instants(own)
+    both = (times != NO_TIME) & (starts != NO_TIME)
+    if len(np.unique(times[both])) >= 2 * len(np.unique(starts[both])):
+        return True
+    slack = 0 if (clock.local(own)[both] % DAY).any() else DAY  # a bare date covers its day
+    later = starts[both] > times[both] + slack
+    return own.name in names.DRAWN and bool(2 * later.sum() > len(later))
