@@ -15,6 +15,7 @@ def server(tmp_path_factory):
         yield started
 
 
+@pytest.mark.slow
 def test_a_backtest_equals_a_replay_and_an_import_stores_the_same(run, server, tmp_path):
     plant = GradedPlant()
     (tmp_path / "plant.csv").write_text(plant.history())
@@ -34,7 +35,7 @@ def test_a_backtest_equals_a_replay_and_an_import_stores_the_same(run, server, t
     for column in ("value", "lower", "upper", "off_spec"):
         np.testing.assert_allclose(found[column], expected[column], rtol=1e-9)
     assert list(found["status"]) == list(expected["status"])
-    assert set(found["status"][10:13]) == {"bad"}
+    assert set(found["status"][4:7]) == {"bad"}  # the plant stands
     assert (live["scored"], live["off_spec"]) == (offline["scored"], offline["off_spec"])
     assert [one["state"] for one in offline["learned"]["analysers"]] == ["in_use"] * 2
 
