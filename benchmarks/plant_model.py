@@ -201,8 +201,8 @@ def measure(job: tuple[str, int, str]) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=10)  # the methods were made on 0 to 3
     parser.add_argument("--method", default="auto")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

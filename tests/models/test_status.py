@@ -122,6 +122,14 @@ def test_a_shutdown_gives_no_estimate_and_stays_out_of_training():
     assert estimate.value is None and codes(estimate) == {("not_running", "feed")}
 
 
+def test_a_historians_row_of_zeros_is_not_learned():
+    stood = PLANT.with_readings(slice(100, 130), slice(None), 0.0)
+    for index in (6, 7, 8):
+        stood = stood.with_result(index, value=0.0)
+    model = stood.learn(30, "lwpls")
+    assert (model.summary().labels, model.suspects) == (27, {})
+
+
 def test_a_failing_member_is_reported_and_never_replaced_by_a_mean(model, monkeypatch):
     monkeypatch.setattr(LwplsMember, "predict", lambda *_: np.nan)
     assert ("member_failed", None) in codes(ask(model, PLANT))

@@ -34,9 +34,15 @@ class HistoryReader:
         self._samples: dict[float, Sample | None] = {}
 
     def usable(self, labels: Labels) -> Bools:
-        """Which results have a sample with some reading, from a running plant."""
-        joined = np.array([found is not None for found in self._of_results(labels)], dtype=bool)
-        return np.asarray(joined & (np.abs(labels.values) < LARGEST_READING))
+        """Which results have a sample with some reading, from a running plant.
+
+        A 0 for a sample that reads 0 throughout is what a historian writes while the plant stands.
+        """
+        readings = self.samples(labels)[1]
+        stood = (labels.values == 0) & ((np.abs(readings) > 0).sum(axis=1) == 0)
+        stood &= np.isfinite(readings).sum(axis=1) > 1
+        joined = np.isfinite(readings).any(axis=1)
+        return np.asarray(joined & ~stood & (np.abs(labels.values) < LARGEST_READING))
 
     def samples(self, labels: Labels) -> tuple[Floats, Floats]:
         """Times (n,) and readings (n, tags) of the samples of usable results."""
