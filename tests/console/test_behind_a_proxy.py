@@ -127,7 +127,8 @@ def test_from_files_to_an_approved_live_sensor_and_its_removal(postgres, browser
         tab.confirm("Delete")
         assert admin.sensors() == []
         assert [one.name for one in admin.list_keys() if not one.revoked_at] == ["admin"]
-        tab.expected_errors.append("404")  # a poll may meet the deleted sensor
+        # Polls may meet the sensor before its first model, and after its deletion.
+        tab.expected_errors += ["409", "404"]
         tab.assert_clean()
         try_the_docs(tab)
     log = [line.split() for line in (tmp_path / "nginx" / "access.log").read_text().splitlines()]

@@ -72,8 +72,10 @@ class _Page:
         elif not report.diagnoses_only:
             sentences.append("No lab result of this period can be scored.")
         if report.settings.batch is None:
+            late = report.trend.start > report.start
+            since = f" since its first estimate, at {self._time(report.trend.start)}" * late
             return " ".join(
-                [*sentences, f"It was good for {self._share(times['good'])} of the time."]
+                [*sentences, f"It was good for {self._share(times['good'])} of the time{since}."]
             )
         running = _percent(times["good"] / max(self._total - times["silent"], 1e-9))
         return " ".join([*sentences, f"It was good for {running} of the time that it estimated."])
