@@ -42,7 +42,7 @@ class Tab:
 
     def sign_in(self, key=ADMIN_KEY):
         self.keys.append(key)
-        self.page.goto(self.url)
+        self.page.goto(f"{self.url}/")
         self.page.get_by_label("Key").fill(key)
         self.press("Sign in")
 
