@@ -14,10 +14,13 @@ from nowlab.tag_names import tag_key
 
 _EXPONENT = 900
 LEAST_CODE = math.ldexp(2**52, _EXPONENT)
+# Not 007, 5.10 or 5E10, which are names of grades.
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+|\.[0-9]*[1-9])?")
 # What historians and spreadsheets write where there is no reading.
 _NO_READING = re.compile(
     r"|-+|nan|null|#?n/a|[-+]?inf(inity)?|bad( input| data)?|i/o timeout|calc failed|comm fail"
-    r"|no (data|sample|result)|pt created|scan off|not connect|intf shut|\[-\d+\].*"
+    r"|no (data|sample|result)|pt created|scan off|not connect|intf shut|configure"
+    r"|out of serv(ice)?|bad quality|#(value|ref|num|div/0)!|\[-\d+\].*"
 )
 
 
@@ -32,10 +35,12 @@ def as_reading(value: Any) -> float:
 
 def category_reading(value: Any) -> float:
     """A number, a text's code, or NaN for no reading. Letter case and outer spaces do not count."""
-    number = as_reading(value)
-    if not isinstance(value, str) or not math.isnan(number):
+    key = tag_key(value) if isinstance(value, str) and len(value) <= MAX_CATEGORY_TEXT else ""
+    if not isinstance(value, str) or _PLAIN_NUMBER.fullmatch(key):
+        number = as_reading(value)
         return number if abs(number) < LEAST_CODE else math.nan
-    key = tag_key(value) if len(value) <= MAX_CATEGORY_TEXT else ""
+    if key in ("false", "true"):
+        return float(key == "true")
     if not key.isprintable() or _NO_READING.fullmatch(key):
         return math.nan
     digest = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())

@@ -75,12 +75,22 @@ def test_a_result_never_passes_from_one_source_to_another_by_chance(site):
 
 @sqlite_only
 def test_a_stuck_analyser_is_named_and_left_out(site):
-    held(site, lambda readings: np.r_[readings[:310], np.full(890, readings[310])])
+    jitter = np.random.default_rng(0).normal(0, 0.002, 890)
+    held(site, lambda readings: np.r_[readings[:310], readings[310] + jitter])
     site.trained("alone", method="linear")
     found, alone = (answers(site, 300, 330, name) for name in ("s", "alone"))
     assert found[5]["value"] != alone[5]["value"]
     assert reason(found[-1], "analyser_stuck")["tag"] == "GC"
     assert (found[-1]["value"], found[-1]["status"]) == (alone[-1]["value"], alone[-1]["status"])
+
+
+@sqlite_only
+def test_an_upset_that_only_the_analyser_sees_is_not_good_even_when_it_pegs(site):
+    site.process.add(3.0 * np.clip(np.arange(1200) - 300, 0, 8))
+    held(site, lambda readings: np.minimum(readings, 35))
+    found = answers(site, 300, 324)
+    assert all("analyser_disagrees" in codes(one) for one in found[4:])
+    assert "analyser_stuck" in codes(found[-1])
 
 
 @sqlite_only

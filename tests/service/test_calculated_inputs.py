@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.support.control import gains, sqlite_only
@@ -38,7 +39,7 @@ def test_a_formula_added_later_equals_a_tag_that_was_always_sent(site):
     ("readings", "cause"),
     [
         ([None], "feed has no good reading"),
-        ([0.0], "feed jumped to 0"),
+        ([0.0], "no finite number"),
         ([9999.0] * 5, "feed reads 9999"),
         ([50.0] * 30, "feed is stuck at 50"),
     ],
@@ -51,6 +52,13 @@ def test_it_turns_bad_with_a_tag_that_it_needs(site, readings, cause):
     assert reason(last, "missing")["tag"] == "ratio"
     assert cause in reason(last, "missing")["message"]
     assert "missing" not in codes(answers(site, 340, 350)[-1])
+
+
+def test_a_sum_goes_on_when_the_standby_pump_takes_over(site):
+    total, swapped = np.array(site.process.extra["reflux"]), np.arange(1200) >= 310
+    site.process.extra |= {"A": (total * ~swapped).tolist(), "B": (total * swapped).tolist()}
+    site.trained(inputs=[*TAGS, {"name": "ratio", "formula": "(A + B) / feed"}], method="linear")
+    assert not any("missing" in codes(one) for one in answers(site, 300, 400))
 
 
 def test_gains_and_what_if_follow_a_tag_through_the_formula(site):

@@ -22,13 +22,34 @@ def site(site):
 
 def test_text_is_kept_and_read_back(site):
     site.put(inputs=INPUTS)
-    sent = ["Summer", " SUMMER ", "=1+1", 3, "3", "I/O Timeout", "", None, "x" * 101, "a\0", [1]]
+    sent = [
+        "Summer",
+        " SUMMER ",
+        "=1+1",
+        3,
+        "3.0",
+        "5E10",
+        "I/O Timeout",
+        "",
+        None,
+        "x" * 101,
+        "a\0",
+        [1],
+    ]
     samples = [
         {"time": at(row), "values": {"grade": one, "TI101": one}} for row, one in enumerate(sent)
     ]
     site.post("/samples", samples=samples)
     assert site.post("/samples", samples=samples)["stored"] == 0
-    assert [row[3] for row in site.rows()] == ["Summer", "Summer", "=1+1", 3, 3, *[None] * 6]
+    assert [row[3] for row in site.rows()] == [
+        "Summer",
+        "Summer",
+        "=1+1",
+        3,
+        3,
+        "5E10",
+        *[None] * 6,
+    ]
     assert [row[0] for row in site.rows()][:4] == [None, None, None, 3]
     assert "'=1+1" in site.http.get("/sensors/s/samples?format=csv").text
 
@@ -66,6 +87,32 @@ def test_a_grade_has_an_offset_and_a_dead_time_of_its_own(site):
     assert set(found[0]["explanation"]["contributions"]) == {*TAGS, "grade"}
     site.process.extra["grade"][400] = None
     assert reason(answers(site, 400, 401)[0], "missing")["tag"] == "grade"
+
+
+@sqlite_only
+def test_a_grade_that_is_read_only_now_and_then_is_learned(site):
+    names = site.process.extra["grade"]
+    site.process.extra["grade"] = [one if row % 10 == 9 else None for row, one in enumerate(names)]
+    site.trained(inputs=INPUTS, method="linear")
+    found = answers(site, 300, 320)
+    assert error(site, found, 300) < 0.5
+    assert found[5]["status"] == "good"
+
+
+@sqlite_only
+def test_results_that_cannot_show_a_new_grades_offset_do_not_confirm_it(site):
+    site.trained(inputs=INPUTS, method="linear", rows=400)
+    process = site.process
+    site.post("/samples", samples=process.samples(400, 450))
+    labels = [process.label(400), process.label(401)]  # the old product, within the dead time
+    labels += [{"time": at(row), "value": "<25"} for row in (430, 440)]
+    labels += [
+        {"time": at(row - 30), "end": at(row), "value": process.truth[row - 30 : row + 1].mean()}
+        for row in (404, 406)
+    ]
+    site.post("/labels", labels=[one | {"arrived": at(449)} for one in labels])
+    site.finish_jobs()
+    assert "new_category" in codes(answers(site, 450, 451)[0])
 
 
 @sqlite_only

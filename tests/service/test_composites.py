@@ -44,6 +44,23 @@ def test_composites_are_learned_and_scored_against_their_windows(site):
     assert results(site)[-1]["state"] == "waiting"
 
 
+@sqlite_only
+def test_spot_results_among_composites_set_the_width(site):
+    ripple = 0.6 * np.sin(np.arange(1200) * 2 * np.pi / 7.5)  # which a window of 15 averages out
+    site.process.truth, site.process.lab = site.process.truth + ripple, site.process.lab + ripple
+    site.put(method="linear")
+    site.post("/samples", samples=site.process.samples(0, 700))
+    labels = [composite(site, end) | {"arrived": at(end + 5)} for end in range(30, 700, 15)]
+    site.post("/labels", labels=labels + site.process.labels(37, 700, every=41))
+    site.finish_jobs()
+    found = answers(site, 700, 800)
+    inside = [
+        one["lower"] < true < one["upper"]
+        for one, true in zip(found, site.process.truth[700:], strict=False)
+    ]
+    assert np.mean(inside) > 0.75
+
+
 def test_a_composite_is_a_result_of_its_own_that_can_be_corrected(site):
     site.put()
     window = {"time": at(0), "end": at(480)}
@@ -83,6 +100,7 @@ def test_an_exclusion_keeps_a_bad_week_out_until_it_is_undone(site):
     ) == 10
     assert not any(model["method"] == "ddlp-sfda" for model in site.models())
     inside = answers(site, 150, 151, store=False)[0]
+    assert "short_history" in codes(answers(site, 195, 201, store=False)[-1])
     assert (inside["status"], reason(inside, "excluded")["severity"]) == ("uncertain", "uncertain")
 
     site.call("DELETE", f"/sensors/s/exclusions/{made['id']}")

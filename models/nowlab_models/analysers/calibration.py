@@ -8,7 +8,7 @@ import numpy as np
 from nowlab_models.analysers.readings import AnalyserReadings
 from nowlab_models.analysers.tuning import AnalyserTuning, Estimator
 from nowlab_models.contract import Regressor
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History
 from nowlab_models.preprocessing.alignment import MOMENTS, rows_around
 from nowlab_models.preprocessing.labels import Labels
@@ -19,7 +19,7 @@ RECALIBRATING_RESULTS = 8  # that must agree on a new offset, before it is used 
 NEAREST_READINGS = 4
 NEAR_INTERVALS = 2.0
 # Page's CUSUM and a test for trend, in standard deviations. Chosen on the simulated splitter.
-ALLOWANCE, ALARM, TREND = 1.0, 3.0, 3.5
+ALLOWANCE, ALARM, TREND = 1.0, 3.5, 3.5
 RECENT_RESULTS = 4
 
 
@@ -31,6 +31,7 @@ class Calibration:
     scatter: float  # of lab results about its calibrated readings
     compared: int  # lab results that the offset rests on
     drifting: bool
+    changed: float | None  # the drawn time of the result that last showed a new offset
 
 
 def estimator_of(model: Regressor, method: str, history: History) -> Estimator:
@@ -51,8 +52,12 @@ def calibrate(
     read: Callable[[float, float], AnalyserReadings],
     estimator: Estimator,
     labels: Labels,
+    changed: float | None = None,
 ) -> Calibration | None:
-    """Against trusted lab results in drawn order. `read` gives the readings of a time range."""
+    """Against trusted lab results in drawn order. `read` gives the readings of a time range.
+
+    `changed` is that of the calibration before. It stands, unless its result has been withdrawn.
+    """
     labels = labels[-COMPARED_RESULTS:]
     gaps = np.array(
         [
@@ -60,20 +65,28 @@ def calibrate(
             for result in zip(labels.drawn, labels.spans, labels.values, strict=True)
         ]
     )
-    gaps = gaps[np.isfinite(gaps)]
+    drawn, gaps = labels.drawn[np.isfinite(gaps)], gaps[np.isfinite(gaps)]
     if len(gaps) < FEWEST_COMPARED:
         return None
     # From successive differences, which neither a step nor a ramp inflates.
     steps = np.abs(np.diff(gaps))
     usual = np.sqrt(np.mean(np.minimum(steps, 3 * np.median(steps)) ** 2) / 2)
     scatter = max(float(usual), tuning.noise / 2) * (1 + 1 / len(gaps))
-    first = _last_change(gaps / scatter)
+    kept = ~_lone(gaps / scatter)
+    drawn, gaps = drawn[kept], gaps[kept]
+    first = int(drawn.searchsorted(changed)) if changed is not None and changed in drawn else 0
+    first += _last_change(gaps[first:] / scatter)
+    if _has_trend(gaps[first:] / scatter):
+        first = len(gaps) - 1
     steady = gaps[first:]
-    drifting = (first > 0 and len(steady) < RECALIBRATING_RESULTS) or _has_trend(steady / scatter)
+    drifting = first > 0 and len(steady) < RECALIBRATING_RESULTS
     # A drift that is too small to prove yet still makes the offset less sure.
     moved = (steady[-RECENT_RESULTS:].mean() - steady.mean()) ** 2 - scatter**2 / RECENT_RESULTS
     offset_std = float(np.sqrt(scatter**2 / len(steady) + max(moved, 0.0)))
-    return Calibration(tuning, float(steady.mean()), offset_std, scatter, len(steady), drifting)
+    since = float(drawn[first]) if first else None
+    return Calibration(
+        tuning, float(steady.mean()), offset_std, scatter, len(steady), drifting, since
+    )
 
 
 def _gap(
@@ -112,6 +125,13 @@ def _kriging_weights(tuning: AnalyserTuning, times: Floats, moments: Floats) -> 
     towards = tuning.correlations(times, moments).mean(axis=1)
     simple, level = np.linalg.solve(covariance, np.column_stack([towards, np.ones(len(times))])).T
     return np.asarray(simple + level * (1 - simple.sum()) / level.sum())
+
+
+def _lone(gaps: Floats) -> Bools:
+    """Which standardised gaps (n,) stand out from both neighbours. Those are the lab's errors."""
+    before, after = gaps[1:-1] - gaps[:-2], gaps[1:-1] - gaps[2:]
+    out = (before * after > 0) & (np.minimum(np.abs(before), np.abs(after)) > ALARM)
+    return np.asarray(np.r_[False, out, False])
 
 
 def _last_change(gaps: Floats) -> int:

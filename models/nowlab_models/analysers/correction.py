@@ -19,7 +19,8 @@ from nowlab_models.reasons import Code, Reason, duration
 
 USED_READINGS = 6  # of each analyser; each costs one more estimate
 SPIKE_STDS = 4.0
-DISAGREEMENT = 1.5  # half-widths of the model, by which the analysers may differ from it
+# Half-widths by which an analyser may differ from the model: its last reading, and its last three.
+LONE_DISAGREEMENT, DISAGREEMENT = 2.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,14 @@ class Analyser:
     name: str
     calibration: Calibration
     posted: AnalyserReadings | None  # None if a tag holds its readings
+    verified: float  # the drawn time of the last lab result
+    patience: float  # seconds in which the lab should have settled a disagreement
 
     @property
     def lookback(self) -> float:
         """Seconds of readings that an estimate looks at."""
         tuning = self.calibration.tuning
-        return max(USED_READINGS * tuning.interval, tuning.silence)
+        return max(USED_READINGS * tuning.interval, tuning.silence, self.patience)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,28 @@ class _Residuals:
     analyser: Analyser
     times: Floats
     values: Floats
+    in_use: bool  # else it is stuck, and can only raise a doubt
+
+    def without_spikes(self) -> "_Residuals":
+        """A far reading counts once a neighbour is far on the same side."""
+        tuning = self.analyser.calibration.tuning
+        sides = np.trunc(self.values / (SPIKE_STDS * np.hypot(tuning.noise, tuning.error)))
+        agree = sides[1:] * sides[:-1] > 0
+        kept = (sides == 0) | (np.r_[agree, False] | np.r_[False, agree])[: len(sides)]
+        return replace(self, times=self.times[kept], values=self.values[kept])
+
+    def disagreement(self, half_width: float, factor: float) -> float:
+        """How far it reads from the model, if too far and since the last lab sample. Else 0."""
+        noise = factor * self.analyser.calibration.tuning.noise
+        every = self.values[self.times > self.analyser.verified]
+        if len(every) and abs(every[-1]) > LONE_DISAGREEMENT * np.hypot(half_width, noise):
+            return float(every[-1])
+        kept = self.without_spikes()
+        last = kept.values[kept.times > self.analyser.verified][-3:]
+        far = len(last) and abs(last.mean()) > DISAGREEMENT * np.hypot(
+            half_width, noise / sqrt(len(last))
+        )
+        return float(last.mean()) if far else 0.0
 
 
 def extra_rows(model: Model, analysers: Sequence[Analyser]) -> int:
@@ -75,25 +100,37 @@ def corrected(
         past = slice(max(index - extra, 0), index + 1)
         times, seen, reasons = rows.times[past], [], []
         for one in analysers:
-            readings = one.posted
-            if readings is None:
-                readings = AnalyserReadings.of(
-                    model.spec.target, times, times, held[one.name][past]
-                )
-            readings = readings.between(times[-1] - one.lookback, times[-1])
-            readings = readings[readings.known <= times[-1]]
+            readings = _recent(
+                one, model.spec, times, held[one.name][past] if one.name in held else None
+            )
             if trouble := _trouble(one, readings, float(times[-1])):
                 reasons.append(trouble)
-                continue
             tuning = one.calibration.tuning
             readings = readings.thinned(0.9 * tuning.interval)[-USED_READINGS:]
-            joined = [joined_row(times, time) for time in (readings.times - tuning.delay).tolist()]
-            values = [value_at(past.start + row) if row >= 0 else np.nan for row in joined]
-            seen.append(_residuals(one, readings, np.array(values)))
+            if not one.calibration.drifting:
+                sampled = readings.times - tuning.delay
+                joined = [joined_row(times, time) for time in sampled.tolist()]
+                values = np.array(
+                    [value_at(past.start + at) if at >= 0 else np.nan for at in joined]
+                )
+                values = readings.values - one.calibration.offset - values
+                sound = np.isfinite(values)
+                seen.append(_Residuals(one, sampled[sound], values[sound], not trouble))
         estimate = replace(estimate, reasons=(*estimate.reasons, *reasons))
-        seen = [one for one in seen if len(one.times)]
-        found.append(_moved(model.spec, estimate, float(times[-1]), seen) if seen else estimate)
+        found.append(_moved(model.spec, estimate, float(times[-1]), seen))
     return found
+
+
+def _recent(
+    analyser: Analyser, spec: SensorSpec, times: Floats, held: Floats | None
+) -> AnalyserReadings:
+    """Those that were known at the last of the samples' times."""
+    readings, band = analyser.posted, analyser.calibration.tuning.dead_band
+    if readings is None:
+        assert held is not None
+        readings = AnalyserReadings.of(spec.target, times, times, held, band)
+    readings = readings.between(times[-1] - analyser.lookback, times[-1])
+    return readings[readings.known <= times[-1]]
 
 
 def _value(estimate: Estimate) -> float:
@@ -112,48 +149,49 @@ def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Rea
     return None
 
 
-def _residuals(analyser: Analyser, readings: AnalyserReadings, estimates: Floats) -> _Residuals:
-    """A lone spike is left out. So is a step, until a second reading bears it out."""
-    tuning = analyser.calibration.tuning
-    values = readings.values - analyser.calibration.offset - estimates
-    times, values = readings.times[np.isfinite(values)], values[np.isfinite(values)]
-    spread = SPIKE_STDS * np.hypot(tuning.noise, tuning.error)
-    agree = np.abs(np.diff(values)) < spread
-    kept = (np.r_[agree, False] | np.r_[False, agree])[: len(values)] | (np.abs(values) < spread)
-    return _Residuals(analyser, times[kept] - tuning.delay, values[kept])
+def _shift(seen: list[_Residuals], time: float, variance: float) -> tuple[float, float]:
+    """The model's error at this time, and the variance that is then left of the interval's.
 
-
-def _moved(spec: SensorSpec, estimate: Estimate, time: float, seen: list[_Residuals]) -> Estimate:
-    """What the interval holds beyond the lab's scatter is the model's error, which they can see."""
-    assert estimate.value is not None
-    factor, half = float(ndtri(0.5 + spec.coverage / 2)), estimate.half_width
+    What the interval holds beyond the lab's scatter is the model's error. Where an analyser shows
+    more than the whole interval, the rest is its own.
+    """
     best = min((one.analyser.calibration for one in seen), key=lambda one: one.scatter)
-    total, passing = (half / factor) ** 2, best.tuning.error**2
-    lasting = max(total - best.scatter**2 - passing, 0.0)
+    passing = min(best.tuning.error**2, variance)
+    lasting = max(variance - best.scatter**2 - passing, 0.0)
     times, values = np.concatenate([np.array([one.times, one.values]) for one in seen], axis=1)
     own = [
-        calibration.offset_std**2 + calibration.tuning.noise**2 * np.eye(len(one.times))
+        calibration.offset_std**2
+        + tuning.noise**2 * np.eye(len(one.times))
+        + max(tuning.error**2 - variance, 0.0) * tuning.correlations(one.times, one.times)
         for one in seen
         for calibration in [one.analyser.calibration]
+        for tuning in [calibration.tuning]
     ]
     covariance = lasting + passing * best.tuning.correlations(times, times) + block_diag(*own)
     towards = lasting + passing * best.tuning.correlations(times, np.array([time]))[:, 0]
     weights = np.linalg.solve(covariance, towards)
-    shift, reasons = float(weights @ values), estimate.reasons
-    left = factor * sqrt(min(best.scatter**2 + lasting + passing - float(weights @ towards), total))
-    ends = estimate.value + shift - left, estimate.value + shift + left
-    worst = max(seen, key=lambda one: abs(one.values[-3:].mean()))
-    gap, calibration = float(worst.values[-3:].mean()), worst.analyser.calibration
-    noise = factor * calibration.tuning.noise / sqrt(len(worst.values[-3:]))
-    if abs(gap) > DISAGREEMENT * np.hypot(half, noise):
-        name = worst.analyser.name
+    left = best.scatter**2 + lasting + passing - float(weights @ towards)
+    return float(weights @ values), min(left, variance)
+
+
+def _moved(spec: SensorSpec, estimate: Estimate, time: float, seen: list[_Residuals]) -> Estimate:
+    assert estimate.value is not None
+    factor, half = float(ndtri(0.5 + spec.coverage / 2)), estimate.half_width
+    used = [kept for one in seen if one.in_use and len((kept := one.without_spikes()).times)]
+    gaps = {one.analyser.name: gap for one in seen if (gap := one.disagreement(half, factor))}
+    if not (used or gaps):
+        return estimate
+    shift, variance = _shift(used, time, (half / factor) ** 2) if used else (0.0, 0.0)
+    centres, reasons = [estimate.value + shift], list(estimate.reasons)
+    for name, gap in gaps.items():
         message = (
             f"{name} reads {gap:+.3g} from the model, beyond its offset, so one of them is wrong. "
             "A lab result will show which."
         )
-        reasons = (*reasons, Code.ANALYSER_DISAGREES.reason(message, tag=name))
-        sides = estimate.value, estimate.value + gap
-        ends = min(*sides, ends[0] + half) - half, max(*sides, ends[1] - half) + half
+        reasons.append(Code.ANALYSER_DISAGREES.reason(message, tag=name))
+        centres += [estimate.value, estimate.value + gap]
+    left = half if gaps else factor * sqrt(variance)
+    ends = min(centres) - left, max(centres) + left
 
     def limited(number: float) -> float:
         return min(max(number, spec.target.low), spec.target.high)
@@ -164,7 +202,7 @@ def _moved(spec: SensorSpec, estimate: Estimate, time: float, seen: list[_Residu
         value=limited(estimate.value + shift),
         lower=limited(ends[0]),
         upper=limited(ends[1]),
-        reasons=reasons,
+        reasons=tuple(reasons),
         bias=None if estimate.bias is None else estimate.bias + shift,
         heading=None if estimate.heading is None else limited(estimate.heading + shift),
         explanation=why and replace(why, lab_correction=why.lab_correction + shift),

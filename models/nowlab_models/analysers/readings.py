@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.core.compiled import compiled
 from nowlab_models.data import Tag
 from nowlab_models.preprocessing.valid_range import declared_range
+
+DEAD_BAND = 0.03  # of the median absolute deviation of a tag's readings
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,16 @@ class AnalyserReadings:
     values: Floats
 
     @classmethod
-    def of(cls, target: Tag, times: Floats, known: Floats, values: Floats) -> "AnalyserReadings":
-        """The first value is left out too, since it may have stood for any time."""
+    def of(
+        cls, target: Tag, times: Floats, known: Floats, values: Floats, dead_band: float = 0.0
+    ) -> "AnalyserReadings":
+        """A move within the dead band is the jitter of an analogue signal.
+
+        The first value is left out too, since it may have stood for any time.
+        """
         low, high = declared_range(target)
         every = cls(times, known, values)[(values >= low) & (values <= high)]
-        return every[np.flatnonzero(np.diff(every.values)) + 1]
+        return every[_changes(np.ascontiguousarray(every.values), dead_band)]
 
     def __len__(self) -> int:
         return len(self.times)
@@ -38,3 +46,16 @@ class AnalyserReadings:
         first = np.diff(self.times // spacing, prepend=-np.inf) > 0
         first[-1:] = True
         return self[first]
+
+
+def dead_band_of(values: Floats) -> float:
+    return DEAD_BAND * float(np.median(np.abs(values - np.median(values)))) if len(values) else 0.0
+
+
+@compiled
+def _changes(values: Floats, dead_band: float) -> Bools:
+    changed, last = np.zeros(len(values), np.bool_), 0
+    for row in range(1, len(values)):
+        if abs(values[row] - values[last]) > dead_band:
+            changed[row], last = True, row
+    return changed

@@ -38,6 +38,7 @@ class AnalyserTuning:
     error: float  # of the model, as this analyser shows it
     memory: float  # the time constant of that error
     readings: int  # that it rests on
+    dead_band: float = 0.0  # of its tag
 
     def correlations(self, times: Floats, others: Floats) -> Floats:
         """Of the model's error, as (times, others)."""

@@ -1,26 +1,29 @@
-"""The levels that categories have had at lab results, and what they say against an estimate."""
+"""The levels that categories have had at lab results, and which of them the lab has confirmed."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
-from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.data import CategoryTag, History, LabResult, SensorSpec
+from nowlab_models.contract import MAX_WINDOW
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.data import CategoryTag, History, LabResult, Rows, SensorSpec
 from nowlab_models.derived.derivation import Level
+from nowlab_models.ensemble.input_checks import STALE_PERIODS
 from nowlab_models.ensemble.training import RECHECKED_RESULTS
 from nowlab_models.ensemble.tuning import CANDIDATES
-from nowlab_models.preprocessing.alignment import rows_for
-from nowlab_models.preprocessing.input_reasons import bad_reading
+from nowlab_models.preprocessing.alignment import rows_for, usual_period
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.lag_grid import HORIZON
-from nowlab_models.reasons import Code, Reason, Status, duration
+from nowlab_models.preprocessing.lag_grid import HORIZON, MIN_WINDOW
+from nowlab_models.preprocessing.memory_history import take_rows
 
 MAX_LEVELS = 24  # of all a sensor's categories together; the gain model examines 40 inputs
 CONFIRMING_RESULTS = 2  # with one, a typo would pass for the level's offset
-CHANGE_TIME = HORIZON / 2  # a result so soon after a change of level tells of its delay
-TIMING_RESULTS = 4  # the first so many of those are tuned on at once
-CHANGE_STD = 0.15  # of the step between two levels: what doubt about its timing adds
+CHANGE_TIME = HORIZON / 2  # a result so soon after a change may still be of the old product
+TIMING_RESULTS = 4  # the first so many of those are tuned on at once, since they show its delay
+
+Visit = tuple[int, int, float, float, float, float]  # the fields of `Visits`
 
 
 def categories(spec: SensorSpec) -> list[str]:
@@ -28,13 +31,33 @@ def categories(spec: SensorSpec) -> list[str]:
 
 
 @dataclass(frozen=True)
-class LevelRecord:
-    """Each result's categories, as its sample had them."""
+class Visits:
+    """Stretches at one level that reach into a result's window. Ages are seconds before it."""
 
+    keys: Ints  # of the results
+    categories: Ints
+    codes: Floats
+    began: Floats  # the age at which it did; infinite if that is long ago
+    ended: Floats
+    earlier: Floats  # how long the stretch before it lasted, or infinite
+
+    @classmethod
+    def of(cls, found: Sequence[Visit]) -> "Visits":
+        keys, places, *numbers = np.array(found, float).reshape(-1, 6).T
+        return cls(keys.astype(np.int64), places.astype(np.int64), *map(np.array, numbers))
+
+    def listed(self) -> list[Visit]:
+        return list(zip(*(one.tolist() for one in vars(self).values()), strict=True))
+
+
+@dataclass(frozen=True)
+class LevelRecord:
+    """Each result's categories, as the samples up to it had them."""
+
+    spec: SensorSpec
     labels: Labels
     sampled: Bools  # it has a sample
-    codes: Floats  # (n, categories); NaN for no reading
-    changing: Bools  # a category had another value shortly before it
+    visits: Visits
 
     @classmethod
     def of(
@@ -45,108 +68,139 @@ class LevelRecord:
         before: "LevelRecord | None" = None,
     ) -> "LevelRecord":
         """What `before` has read is not read again, but for the last results with no sample."""
-        labels, measured = Labels.of(results), spec.measured
-        columns = [measured.index(name) for name in categories(spec)]
-        read, sampled, changing = np.zeros((3, len(labels)), bool)
-        codes = np.full((len(labels), len(columns)), np.nan)
+        labels, found = Labels.of(results), []
+        read, sampled = np.zeros((2, len(labels)), bool)
         if before is not None:
             read = labels.unchanged_in(before.labels)
-            order = np.argsort(before.labels.keys)
-            old = order[before.labels.keys[order].searchsorted(labels.keys[read])]
-            sampled[read], codes[read] = before.sampled[old], before.codes[old]
-            changing[read] = before.changing[old]
+            sampled = read & np.isin(labels.keys, before.labels.keys[before.sampled])
             read[np.flatnonzero(~sampled)[-RECHECKED_RESULTS:]] = False
+            kept = set(labels.keys[read].tolist())
+            found = [one for one in before.visits.listed() if one[0] in kept]
         for index in np.flatnonzero(~read).tolist():
-            result = results[index]
-            by_batch = spec.batch is not None and result.batch
-            rows = history.batch(result.batch) if by_batch else rows_for(history, result)
-            if rows is not None and len(rows) and not np.isnan(rows.values[-1]).all():
-                sampled[index], codes[index] = True, rows.values[-1, columns]
-                if columns and spec.dynamics and spec.batch is None and not result.span:
-                    earlier = history.before(result.drawn - CHANGE_TIME, 1).values[:, columns]
-                    changing[index] = (np.abs(earlier - codes[index]) > 0).any()
-        return cls(labels, sampled, codes, changing)
+            if (rows := _rows_up_to(spec, history, results[index])) is not None:
+                sampled[index] = True
+                found += _visits(spec, rows, results[index])
+        return cls(spec, labels, sampled, Visits.of(found))
 
-    def levels(self, spec: SensorSpec, text_of: Callable[[float], str]) -> list[Level]:
+    def levels(self, text_of: Callable[[float], str]) -> list[Level]:
         """In the order of their first results. Of too many, those sampled last are kept."""
+        names, rows, visits = categories(self.spec), self._rows, self.visits
         first: dict[tuple[str, float], int] = {}
         last: dict[tuple[str, float], int] = {}
-        for name, codes in zip(categories(spec), self.codes[-CANDIDATES:].T, strict=True):
-            for row in np.flatnonzero(~np.isnan(codes)).tolist():
-                first.setdefault((name, float(codes[row])), row)
-                last[name, float(codes[row])] = row
+        for at in np.argsort(rows, kind="stable").tolist():
+            if rows[at] >= len(self.labels) - CANDIDATES:
+                pair = names[visits.categories[at]], float(visits.codes[at])
+                first.setdefault(pair, len(first))
+                last[pair] = int(rows[at])
         kept = sorted(last, key=last.__getitem__)[-MAX_LEVELS:]
         return [Level(*pair, text_of(pair[1])) for pair in sorted(kept, key=first.__getitem__)]
 
-    def at(self, spec: SensorSpec, level: Level) -> Bools:
-        return np.asarray(self.codes[:, categories(spec).index(level.category)] == level.code)
+    def at(self, level: Level) -> Bools:
+        """Which results are of this level, wholly or in part."""
+        return np.isin(self.labels.keys, self.visits.keys[self._of(level)])
 
-    def within(self, spec: SensorSpec, levels: Sequence[Level]) -> Bools:
-        """Which results have no level but these. A model cannot learn from the others."""
-        known = np.isnan(self.codes)
-        for level in levels:
-            known[:, categories(spec).index(level.category)] |= self.at(spec, level)
-        return np.asarray(known.all(axis=1))
+    def learnable(self, levels: Sequence[Level]) -> Bools:
+        """Which results are known to have no level but these.
 
-    def unprecedented(self, spec: SensorSpec, levels: Sequence[Level]) -> set[int]:
+        A bound such as "<5" cannot start a level.
+        """
+        known, exact = np.zeros(len(self.visits.keys), bool), self.labels.sides == 0
+        found = np.ones(len(self.labels), bool)
+        for place, level in enumerate(levels):
+            known |= self._of(level)
+            if any(other.category == level.category for other in levels[:place]):
+                own = self.at(level)
+                read = self.visits.categories == categories(self.spec).index(level.category)
+                found &= np.isin(self.labels.keys, self.visits.keys[read])
+                found &= exact | ~own | (np.cumsum(own & exact) >= CONFIRMING_RESULTS)
+        return found & ~np.isin(self.labels.keys, self.visits.keys[~known])
+
+    def unprecedented(self, levels: Sequence[Level]) -> set[int]:
         """The keys of each level's first results, and of the first that show a change under way."""
-        keys = self.labels.keys
-        return set(keys[self.changing][:TIMING_RESULTS].tolist()) | {
-            key for one in levels for key in keys[self.at(spec, one)][:CONFIRMING_RESULTS].tolist()
-        }
-
-
-@dataclass(frozen=True)
-class CategoryChecker:
-    name: str
-    means: Mapping[float, float]  # of the lab results at each confirmed level, by its code
-    spread: float  # the standard deviation of all results
-    settling: float  # seconds for which a change of level is under way
-    has_history: bool
-
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        spec: SensorSpec,
-        levels: Sequence[Level],
-        record: LevelRecord,
-        suspects: Collection[int],
-        settling: float,
-    ) -> "CategoryChecker":
-        labels, means = record.labels, {}
-        trusted = ~np.isin(labels.keys, list(suspects))
+        keys, exact = self.labels.keys, self.labels.sides == 0
+        changing = np.isin(keys, self.visits.keys[self.visits.began < CHANGE_TIME])
+        found = set(keys[changing & exact & (self.labels.spans == 0)][:TIMING_RESULTS].tolist())
         for level in levels:
-            own = record.at(spec, level) & trusted
-            if own.sum() >= CONFIRMING_RESULTS or labels.confirmed[own].any():
-                means[level.code] = float(labels.values[own].mean())
-        spread = float(labels.values[trusted].std()) if trusted.any() else 0.0
-        return cls(name, means, spread, settling, bool(levels))
+            for own in (self.at(level), self._settled_shares(level, 0.0) >= 0.5):
+                found.update(keys[own & exact][:CONFIRMING_RESULTS].tolist())
+        return found
 
-    def check(self, times: Floats, codes: Floats, half_width: float) -> tuple[float, list[Reason]]:
-        """For the readings (n,) up to a sample: a standard deviation to add, and the reasons."""
-        name, code = self.name, float(codes[-1])
-        if np.isnan(code):
-            if self.has_history:
-                return 0.0, [bad_reading(name, code, "its last reading is used, or else a guess")]
-            message = f"{name} has no history at lab results, so it has no effect yet."
-            return 0.0, [Code.NO_HISTORY.reason(message, tag=name)]
-        if code not in self.means:
-            message = (
-                f"{name} has a value that the lab has not confirmed yet. "
-                f"That takes {CONFIRMING_RESULTS} results, and a model that has learned them."
-            )
-            return self.spread, [Code.NEW_CATEGORY.reason(message, tag=name)]
-        other = (codes != code) & ~np.isnan(codes) & (times[-1] - times <= self.settling)
-        if not other.any():
-            return 0.0, []
-        unknown = self.means[code] + self.spread / CHANGE_STD
-        step = max(
-            abs(self.means.get(one, unknown) - self.means[code]) for one in set(codes[other])
+    def confirmed_mean(
+        self, level: Level, suspects: Collection[int], settling: float
+    ) -> float | None:
+        """That of the results at a level, once they show its offset and no single one decides it.
+
+        A composite tells of the offset as the square of the level's share in its window.
+        """
+        labels = self.labels
+        sound = (labels.sides == 0) & ~np.isin(labels.keys, list(suspects))
+        weights = sound * self._settled_shares(level, settling) ** 2
+        unvouched = np.max(weights * ~labels.confirmed, initial=0.0)
+        enough = weights.sum() - unvouched >= (CONFIRMING_RESULTS - 1) / 2
+        return (
+            float(weights @ np.where(sound, labels.values, 0) / weights.sum()) if enough else None
         )
-        message = (
-            f"{name} changed within the last {duration(self.settling)}, "
-            "and the quality may still be on its way. A lab sample now shows how long that takes."
+
+    def soonest_sample(self, category: str, suspects: Collection[int], least: float) -> float:
+        """The shortest time after a change, of at least so many seconds, that the lab has seen."""
+        labels, visits = self.labels, self.visits
+        sound = (labels.sides == 0) & (labels.spans == 0) & ~np.isin(labels.keys, list(suspects))
+        own = sound[self._rows] & (visits.categories == categories(self.spec).index(category))
+        return float(np.min(visits.began[own & (visits.began >= least)], initial=np.inf))
+
+    @property
+    def _rows(self) -> Ints:
+        """Each visit's result, as an index."""
+        order = np.argsort(self.labels.keys)
+        return np.asarray(order[self.labels.keys[order].searchsorted(self.visits.keys)])
+
+    def _of(self, level: Level) -> Bools:
+        own = self.visits.categories == categories(self.spec).index(level.category)
+        return np.asarray(own & (self.visits.codes == level.code))
+
+    def _settled_shares(self, level: Level, settling: float) -> Floats:
+        """The share of each result's window in which the product had reached this level.
+
+        The delay may not be known yet, so it waits longer, as far as a quick lab and short
+        campaigns allow.
+        """
+        labels, visits, rows = self.labels, self.visits, self._rows
+        gaps = np.abs(np.diff(labels.drawn, prepend=-np.inf))[rows]
+        waits = np.maximum(
+            settling, np.minimum(np.minimum(2 * gaps, visits.earlier / 2), CHANGE_TIME)
         )
-        severity: Status = "uncertain" if step > half_width else "good"
-        return CHANGE_STD * step, [Code.CATEGORY_CHANGING.reason(message, severity, name)]
+        spans, settled = labels.spans[rows], visits.began - waits
+        inside = np.maximum(np.minimum(settled, spans) - visits.ended, 0) / np.maximum(spans, 1e-9)
+        shares = np.where(spans > 0, inside, settled >= 0) * self._of(level)
+        return np.bincount(rows, shares, len(labels)).astype(float)
+
+
+def _rows_up_to(spec: SensorSpec, history: History, result: LabResult) -> Rows | None:
+    """With its window, and the time before that in which a change could still be under way."""
+    if spec.batch is not None:
+        rows = history.batch(result.batch) if result.batch else rows_for(history, result)
+        return rows if rows is not None and len(rows) else None
+    rows = rows_for(history, result)
+    if rows is None or np.isnan(rows.values[-1]).all():
+        return None
+    if not categories(spec):
+        return take_rows(rows, slice(-1, None))
+    needed = ceil((result.span + HORIZON) / usual_period(rows.times))
+    return history.before(result.drawn, min(max(needed, MIN_WINDOW), MAX_WINDOW))
+
+
+def _visits(spec: SensorSpec, rows: Rows, result: LabResult) -> Iterator[Visit]:
+    """A reading stands until the next, unless the tag has gone silent. A batch has its last."""
+    for place, name in enumerate(categories(spec)):
+        column = rows.values[:, spec.measured.index(name)]
+        read = np.flatnonzero(~np.isnan(column))[-1 if spec.batch else None :]
+        usual = np.median(np.diff(read)) if len(read) > 1 else 1
+        silent = len(column) - 1 - read[-1] if len(read) else np.inf
+        if not len(read) or (spec.batch is None and silent >= max(STALE_PERIODS, 3 * usual)):
+            continue
+        starts = read[np.diff(column[read], prepend=np.nan) != 0]
+        ages = np.r_[np.inf, result.drawn - rows.times[starts[1:]], 0.0].tolist()
+        for at, start in enumerate(starts.tolist()):
+            if at == len(starts) - 1 or ages[at + 1] < result.span:
+                earlier = ages[at - 1] - ages[at] if at else np.inf
+                yield result.key, place, float(column[start]), ages[at], ages[at + 1], earlier

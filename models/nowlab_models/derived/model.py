@@ -27,13 +27,15 @@ from nowlab_models.data import (
     operands,
     settling_time,
 )
+from nowlab_models.derived.category_checks import CategoryChecker
 from nowlab_models.derived.chain_rule import plain_steps, total_gains
 from nowlab_models.derived.derivation import Derivation
-from nowlab_models.derived.levels import CategoryChecker, LevelRecord, categories
+from nowlab_models.derived.levels import LevelRecord, categories
 from nowlab_models.derived.operands import OperandChecker
 from nowlab_models.preprocessing.input_reasons import complaint
+from nowlab_models.preprocessing.lag_grid import HORIZON
 from nowlab_models.preprocessing.memory_history import take_rows
-from nowlab_models.preprocessing.screening import FROZEN, SPIKE
+from nowlab_models.preprocessing.screening import FROZEN
 from nowlab_models.reasons import Code, Reason
 
 SETTLING_PERIODS = 2  # a change of level is under way for at least so many samples
@@ -57,7 +59,9 @@ class DerivedRegressor(Regressor):
         record: LevelRecord,
         operand_checker: OperandChecker | None,
     ) -> "DerivedRegressor":
-        spec, checkers = derivation.spec, []
+        spec, checkers, labels = derivation.spec, [], record.labels
+        trusted = labels.values[~np.isin(labels.keys, list(inner.suspects))]
+        spread = float(trusted.std()) if len(trusted) else 0.0
         for name in categories(spec):
             levels = derivation.levels_of(name)
             names = {level.name for level in levels}
@@ -67,8 +71,17 @@ class DerivedRegressor(Regressor):
                 if one.tag in names or len(levels) < 2
             ]
             settling = max([SETTLING_PERIODS * inner.period, *delays]) * (spec.batch is None)
+            means = {
+                one.code: record.confirmed_mean(one, inner.suspects, settling) for one in levels
+            }
+            confirmed = {code: mean for code, mean in means.items() if mean is not None}
+            declared = spec.declarations[[tag.name for tag in spec.inputs].index(name)]
+            if spec.batch is None and spec.dynamics and not declared.has_dynamics:
+                # A delay that no lab sample has shown may be far longer than the fitted one.
+                shown = record.soonest_sample(name, inner.suspects, settling / 2)
+                settling = max(settling, min(shown, HORIZON))
             checkers.append(
-                CategoryChecker.of(name, spec, levels, record, inner.suspects, settling)
+                CategoryChecker(name, confirmed, spread, settling, spec.batch is not None)
             )
         return cls(spec, inner, derivation, record, operand_checker, tuple(checkers))
 
@@ -116,7 +129,7 @@ class DerivedRegressor(Regressor):
         tags = [TagInsight(name, share, *delays.get(name, ())) for name, share in shares.items()]
         levels = {
             name: {
-                level.text: int(self.record.at(self.spec, level).sum())
+                level.text: int(self.record.at(level).sum())
                 for level in self.derivation.levels_of(name)
             }
             for name in categories(self.spec)
@@ -178,13 +191,13 @@ class DerivedRegressor(Regressor):
     ) -> tuple[LevelRecord, list[LabResult]]:
         """A result at a level that it has no offset for must not move the other levels' bias."""
         record = LevelRecord.of(self.spec, history, results, before.record)
-        within = record.within(self.spec, self.derivation.levels)
+        within = record.learnable(self.derivation.levels)
         return record, [one for one, known in zip(results, within, strict=True) if known]
 
     def _screened(self, rows: Rows, plain: Rows, index: int) -> tuple[Rows, dict[str, int]]:
         """The plain rows for one sample, and the states of its bad operands."""
         states = self.operand_checker.states(rows, index) if self.operand_checker else {}
-        refused = [name for name, state in states.items() if state in (SPIKE, FROZEN)]
+        refused = [name for name, state in states.items() if state == FROZEN]
         if not refused:
             return plain, states
         values, columns = rows.values[: index + 1].copy(), self.derivation.columns
@@ -203,7 +216,9 @@ class DerivedRegressor(Regressor):
         reasons = self.derivation.explained(tuple(dict.fromkeys(filter(None, own))), row)
         if found.value is None:
             return replace(found, reasons=reasons)
-        past, std = slice(max(index + 1 - self.window, 0), index + 1), 0.0
+        past, std = np.arange(max(index + 1 - self.window, 0), index + 1), 0.0
+        if self.spec.batch is not None and rows.batches is not None:
+            past = past[rows.batches[past] == rows.batches[index]]
         for checker in self.category_checkers:
             codes = rows.values[past, self.derivation.columns[checker.name]]
             added, doubts = checker.check(rows.times[past], codes, found.half_width)
@@ -227,8 +242,13 @@ class DerivedRegressor(Regressor):
             for name in operands(tag.formula)
             if name in states or np.isnan(row[columns[name]])
         ]
-        cause = ", and ".join(causes[:3]) or "its formula gives no finite number"
-        return replace(reason, message=f"{reason.message} The cause: {cause}.")
+        if causes:
+            return replace(
+                reason, message=f"{reason.message} The cause: {', and '.join(causes[:3])}."
+            )
+        # Its tags are sound, so the plant is where the formula was not made for.
+        message = f"{reason.message} The cause: its formula gives no finite number."
+        return replace(reason, message=message, severity="uncertain")
 
     def _origin(self, column: str) -> str:
         return self.spec.inputs[self.derivation.origins[column]].name

@@ -17,8 +17,11 @@ from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.memory_history import MappedHistory
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.preprocessing.profile import Profile, running_rows
+from nowlab_models.preprocessing.shutdowns import NEAR_ZERO
 from nowlab_models.preprocessing.training_inputs import fit_preprocessor
+
+ABSURD_LEVEL = 3.0  # times the level of a tag that stays well above zero
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,25 @@ def fit_operand_checker(
     ends = Labels.of([LabResult(0, time, time, 0.0) for time in span])
     preprocessor, _ = fit_preprocessor(own, reader, labels[-CANDIDATES:] if len(labels) else ends)
     present = replace(preprocessor.grid, lags=np.zeros(1))
-    return OperandChecker(replace(preprocessor, grid=present), columns, len(labels))
+    profile = _allowing_standby(preprocessor.profile)
+    return OperandChecker(
+        replace(preprocessor, grid=present, profile=profile), columns, len(labels)
+    )
+
+
+def _allowing_standby(profile: Profile) -> Profile:
+    """One of two pumps may start, stop and rest at 0 while their sum goes on as ever.
+
+    A jump that matters shows in the calculated input, which has checks of its own.
+    """
+    size = np.where(np.isnan(profile.steady), np.inf, profile.steady)
+    return replace(
+        profile,
+        valid_low=np.minimum(profile.valid_low, -NEAR_ZERO * size),
+        valid_high=np.maximum(profile.valid_high, ABSURD_LEVEL * size),
+        spike=np.full(len(size), np.inf),
+        stops=np.array([np.zeros(len(size)), profile.stops[1]]),
+    )
 
 
 def _numeric_operands(formula: Expression) -> list[str]:

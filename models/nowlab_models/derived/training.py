@@ -22,7 +22,7 @@ def train_derived_regressor(
     levels = tuple(_levels(data, record, transferred))
     checker = _operand_checker(data, record, base)
     derivation = Derivation(spec, levels, checker.valid if checker else ())
-    within = record.within(spec, levels)
+    within = record.learnable(levels)
 
     def inner_of(model: DerivedRegressor | None) -> Regressor | None:
         return model.inner if model and model.derivation.levels == levels else None
@@ -36,7 +36,7 @@ def train_derived_regressor(
         transferred=inner_of(transferred),
         source=data.source
         and Source(Derivation(spec, levels).history(data.source.history), data.source.results),
-        unprecedented=record.unprecedented(spec, levels),
+        unprecedented=record.unprecedented(levels),
     )
     return DerivedRegressor.of(train_inner(plain), derivation, record, checker)
 
@@ -60,8 +60,8 @@ def _levels(
     others = list(transferred.derivation.levels) if transferred else []
     if data.source is not None and categories(spec):
         source = LevelRecord.of(spec, data.source.history, data.source.results)
-        others = source.levels(spec, data.text_of)
-    own = record.levels(spec, data.text_of)
+        others = source.levels(data.text_of)
+    own = record.levels(data.text_of)
     every = list(
         dict.fromkeys([*(one for one in others if one.category in categories(spec)), *own])
     )

@@ -6,7 +6,7 @@ A shift that only a few results support is undone when one returns to the old le
 """
 
 from dataclasses import replace
-from math import sqrt
+from math import hypot, sqrt
 
 import numpy as np
 
@@ -28,14 +28,16 @@ def check_arrivals(
     posterior: RecentPosterior,
     first: int,
     risk: GainRisk | None,
+    spot_allowance: float,
 ) -> tuple[Library, list[Step]]:
     """Check the rows from `first` on, in turn. Each may change the verdict on the last few.
 
     `risk` is that of governed gains. With it, a step test's result is not taken for an outlier.
+    Nor is a spot result among composites, within its `spot_allowance`.
     """
     copies = library.targets.copy(), library.trusted.copy(), library.offsets.copy()
     library = replace(library, targets=copies[0], trusted=copies[1], offsets=copies[2])
-    checker, steps = _Checker(detector, library, posterior, risk), []
+    checker, steps = _Checker(detector, library, posterior, risk, spot_allowance), []
     for row in range(first, len(library)):
         visible = visible_rows(library.labels, library.trusted, row)
         offset = checker.check(row)
@@ -63,7 +65,9 @@ class _Checker:
         library: Library,
         posterior: RecentPosterior,
         risk: GainRisk | None,
+        spot_allowance: float,
     ) -> None:
+        self._allowances = spot_allowance * (library.labels.spans == 0)
         self._risk = risk
         self._detector = detector
         self._library = library
@@ -105,6 +109,7 @@ class _Checker:
         """Mean and standard deviation, each (1,), from the trusted rows before another."""
         given = np.flatnonzero(self._library.trusted[:before])
         mean, std = self._posterior.predict(row, given, self._library.targets)
+        std = hypot(std, self._allowances[row])
         if self._risk is not None:
             std = sqrt(std**2 + self._risk.excess(self._library.responses[row]))
         return np.array([mean + self._library.governed[row]]), np.array([std])

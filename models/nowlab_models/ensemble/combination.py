@@ -1,12 +1,12 @@
 """How each method that a model serves is made from its members."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
 
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.composition import Composition
@@ -15,6 +15,7 @@ from nowlab_models.ensemble.lab_checks import UNSETTLED_RESULTS, Disagreement, f
 from nowlab_models.ensemble.prequential import LOG_ROWS, PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
 
+SPOT_PRIOR = 2.0  # as if so many spot results had missed no more than the composites
 COMPARED_RESULTS = 30  # compared with the last lab value; twice as many with a fallback member
 
 
@@ -29,6 +30,7 @@ class Combination:
     interval: Interval
     behind_last_lab: bool
     disagreement: Disagreement | None
+    spot_ratio: float = 1.0  # of the errors on spot results to those on all, which composites calm
 
     def combine(self, predictions: Mapping[str, float]) -> tuple[float, float]:
         """The weighted mean of the bias-corrected predictions, and their standard deviation."""
@@ -54,7 +56,10 @@ class Combination:
         misses = np.r_[self.interval.misses, later.errors / usual][-LOG_ROWS:]
         interval = replace(scored.interval, usual_half_width=usual, misses=misses)
         return replace(
-            scored, interval=interval, disagreement=find_disagreement(misses, after_suspect)
+            scored,
+            interval=interval,
+            disagreement=find_disagreement(misses, after_suspect),
+            spot_ratio=self.spot_ratio,
         )
 
 
@@ -64,10 +69,11 @@ def fit_combinations(
     names: list[str],
     log: PrequentialLog,
     offset: float = 0.0,
+    composites: Collection[int] = (),
 ) -> dict[str, Combination]:
     """For each served method. `names` are the members, in the order of the log's columns.
 
-    `offset` is the level shift that holds now.
+    `offset` is the level shift that holds now, and `composites` are the keys of such results.
     """
     biases, scored = fit_biases(log), log[log.trusted]
     predictions = scored.predictions + biases.past[log.trusted]
@@ -82,7 +88,17 @@ def fit_combinations(
         combinations[method] = _calibrated(
             named, now, float(biases.gains @ weights), record, spec.coverage, after_suspect
         )
+        if len(composites):
+            spots = ~np.isin(scored.keys, list(composites))
+            ratio = _spot_ratio(combinations[method].interval.misses, spots)
+            combinations[method] = replace(combinations[method], spot_ratio=ratio)
     return combinations
+
+
+def _spot_ratio(misses: Floats, spots: Bools) -> float:
+    """An estimate is of the present, where an error that a composite averages out is whole."""
+    squares = misses**2 / (np.mean(misses**2) or 1.0)
+    return sqrt(max((squares[spots].sum() + SPOT_PRIOR) / (spots.sum() + SPOT_PRIOR), 1.0))
 
 
 def _calibrated(

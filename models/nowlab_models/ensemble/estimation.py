@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from math import isfinite, sqrt
 
 import numpy as np
+from scipy.special import ndtri
 
 from nowlab_models.answers import Estimate, Outlook
 from nowlab_models.core.arrays import Floats
@@ -111,6 +112,9 @@ class MethodEstimator:
                 one for one in checker.inputs.extrapolation(lagged, usual) if one not in reasons
             ]
         half, lag = interval.factor * sqrt(std**2 + gain_variance), 0.0
+        if timing := self.state.tuning.gain_model.timing_variance:
+            timing *= float(ndtri(0.5 + self._spec.coverage / 2)) ** 2
+        half = max(half * self.combination.spot_ratio, sqrt(half**2 + timing))
         if self.held is not None:
             lag, lagging = self.held.lag(self.method, time, usual)
             reasons += [*self.held.reasons, *lagging]

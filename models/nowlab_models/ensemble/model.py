@@ -65,6 +65,7 @@ class EnsembleModel(Regressor):
             list(state.members),
             state.log,
             state.library.offset_at(),
+            seen.keys[seen.spans > 0].tolist(),
         )
         tuning, library = state.tuning, state.library
         verified = _verified_range(state, library)

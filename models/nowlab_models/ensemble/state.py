@@ -103,7 +103,12 @@ class EnsembleState:
         joint_prior = self.variance_model.joint_prior(library)
         posterior = joint_prior.posterior(library, len(self.library))
         library, steps = check_arrivals(
-            self.tuning.detector, library, posterior, len(self.library), risk
+            self.tuning.detector,
+            library,
+            posterior,
+            len(self.library),
+            risk,
+            self.tuning.gain_model.spot_allowance,
         )
         members, predictions = dict(self.members), []
         for name, member in self.members.items():

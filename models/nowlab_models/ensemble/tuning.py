@@ -6,6 +6,7 @@ import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS, TrainingData
 from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.metrics import correlations
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.composition import VARIANCE_MODEL, Blueprint, Composition, TuningContext
 from nowlab_models.ensemble.drift_gp.member import DriftGp, tune_gp
@@ -23,7 +24,7 @@ from nowlab_models.preprocessing.dynamics import DelayFilters, Dynamics, InputMa
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import SCORE_LIMIT, indicators_of
+from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, indicators_of
 from nowlab_models.preprocessing.responses import Response, find_responses
 from nowlab_models.preprocessing.training_inputs import (
     Pool,
@@ -37,6 +38,8 @@ CANDIDATES = 3000  # rare operating points are looked for among this many of the
 VALIDATION_ROWS = 40  # the newest results, on which members choose their settings
 FEWEST_POOL_ROWS = 20  # with fewer unlabeled rows, a semi-supervised method takes later ones
 LEVEL_WEIGHT = 10.0  # of an indicator when rare rows are chosen, so that every level keeps some
+DISTINCT_VARIANCE = 0.25  # of a tag's z-score, that the other tags leave unexplained
+DRIVING_CORRELATION = 0.45  # with the results
 REVIEWS = 5  # passes of the outlier check, each of which flags at most one more result
 # Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
@@ -128,7 +131,9 @@ def _read_library(
     spec: SensorSpec, reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
 ) -> tuple[Library, Floats]:
     """Choose the library's rows. It has no features yet, but comes with their lagged inputs."""
-    scores = np.nan_to_num(preprocessor.profile.z_scores(reader.samples(candidates)[1]))
+    scores = preprocessor.profile.z_scores(reader.samples(candidates)[1])
+    informed = _informed(preprocessor.profile, scores, candidates.values)
+    candidates, scores = candidates[informed], np.nan_to_num(scores[informed])
     indicators = indicators_of(spec)
     scores = np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT) * np.where(indicators, LEVEL_WEIGHT, 1)
     labels = candidates[choose_rows(scores)]
@@ -137,6 +142,21 @@ def _read_library(
     gross = gross_outliers(_within_levels(labels.values, lagged_inputs[:, :, indicators]))
     trusted = _enough(~(gross | impossible) | labels.confirmed, ~impossible)
     return Library.of(labels, times, trusted), lagged_inputs
+
+
+def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
+    """Which results have every input that matters and that the other tags cannot stand in for.
+
+    A guess in its place would be learned as the truth. If most lack one, all are kept.
+    """
+    missing, found = np.isnan(scores), np.ones(len(values), bool)
+    distinct = 1 / np.diag(profile.precision) > DISTINCT_VARIANCE
+    for tag in np.flatnonzero(distinct & (missing.sum(axis=0) > 1) & (missing.mean(axis=0) < 0.5)):
+        read = ~missing[:, tag]
+        strength = abs(correlations(np.column_stack([scores[read, tag], values[read]]))[0, 1])
+        if strength > max(DRIVING_CORRELATION, 2.5 / np.sqrt(read.sum())):
+            found &= read
+    return found if found.sum() >= max(MIN_RESULTS, len(found) / 2) else np.ones_like(found)
 
 
 def _within_levels(values: Floats, indicators: Floats) -> Floats:
@@ -207,6 +227,7 @@ def _tune_variance_model(
     for _ in range(REVIEWS):
         means, stds = prior.left_out(checked)
         means += library.governed
+        stds = np.hypot(stds, gain_model.spot_allowance * (labels.spans == 0))
         detector, trusted = review(
             spec.target, labels, checked.trusted, rejected, means + offsets, stds, offsets
         )

@@ -29,6 +29,8 @@ LINKED = 0.7  # the correlation from which two inputs are offered one delay
 OBJECTION = 3.0  # the log odds with which the data refuse that
 REDUNDANT = 0.98  # and from which they get it anyway, since either could be the other
 LAG_FRACTIONS = np.linspace(0.03, 0.93, 19)  # of the total delay, that are tried on composites
+LAG_POWER, DOUBT_POWER = 2.0, 0.5  # of that fraction in the prior: for the choice, and its doubt
+TIMING_ALLOWANCE = 1.5  # each delay is doubted as if the others were known; chosen on simulations
 SHORT = 0.08  # of the longest lag: the prior mean of a delay in history under control
 
 
@@ -58,7 +60,7 @@ def find_delays(
     coarse = Shapes.of(grid, np.r_[grid.lags[:8], grid.lags[8::4]], LAG_SHARES)
     every = Shapes.of(grid, np.r_[grid.lags[:24], grid.lags[24::3]], FINE_LAG_SHARES)
     if averaged:
-        every = _favouring_lags(grid)
+        every = _favouring_lags(grid, LAG_POWER)
     if controlled:
         coarse, every = _favouring_short(grid, coarse), _favouring_short(grid, every)
 
@@ -89,6 +91,32 @@ def find_delays(
     links = _links(lagged_inputs[:, 0])
     links[together] = 0.0
     return fit.shared_delays(grid, delays, declared, links)
+
+
+def timing_variance(
+    grid: LagGrid,
+    declared: Sequence[Declaration],
+    delays: list[Delay],
+    rows: Observations,
+    lagged_inputs: Floats,
+    prior: GainPrior,
+    disturbances: Floats,
+    spot_inputs: Floats,
+) -> float:
+    """What doubt about the delays adds to the error at a moment, after a fit on composites.
+
+    Each input's other shapes are weighed by their posterior, on z-scores (m, lags, inputs) of
+    single samples. `rows` and their `lagged_inputs` are the composites, in time order.
+    """
+    fit = _Regression.of(rows, lagged_inputs, prior, disturbances)
+    gains, x = fit_posterior(rows, prior, disturbances).gains, fit.design(grid, delays)
+    every, total = _favouring_lags(grid, DOUBT_POWER), 0.0
+    for tag, one in enumerate(declared):
+        shapes = _allowed(grid, every, one)
+        weights = softmax(fit.evidence_for(x, [tag], shapes.filters) + shapes.log_prior)
+        moves = (shapes.filters - filter_weights(grid, *delays[tag])) @ spot_inputs[:, :, tag].T
+        total += gains[tag] ** 2 * float(weights @ np.mean(moves**2, axis=1))
+    return TIMING_ALLOWANCE**2 * float(total)
 
 
 def filtered(grid: LagGrid, delays: Sequence[Delay], lagged_inputs: Floats) -> Floats:
@@ -144,14 +172,14 @@ class _Regression:
         groups: Sequence[list[int]],
     ) -> list[Delay]:
         """One sweep over groups of inputs that share a delay, each given the others."""
-        delays, x = list(delays), self._design(grid, delays)
+        delays, x = list(delays), self.design(grid, delays)
         for group in groups:
             shapes = _allowed(grid, every, declared[group[0]])
-            evidence = self._evidence_for(x, group, shapes.filters)
+            evidence = self.evidence_for(x, group, shapes.filters)
             if logsumexp(own := evidence + shapes.log_prior) > OWN_LOG_ODDS:
                 found = _central(shapes, own)
                 delays = [found if tag in group else one for tag, one in enumerate(delays)]
-                x = self._design(grid, delays)
+                x = self.design(grid, delays)
         return delays
 
     def shared_delays(
@@ -161,24 +189,24 @@ class _Regression:
 
         With different delays the two would look independent, and so would their gains.
         """
-        delays, x, off = list(delays), self._design(grid, delays), np.zeros((1, len(grid.lags)))
-        losses = [self._evidence_for(x, [tag], off)[0] for tag in range(len(delays))]
+        delays, x, off = list(delays), self.design(grid, delays), np.zeros((1, len(grid.lags)))
+        losses = [self.evidence_for(x, [tag], off)[0] for tag in range(len(delays))]
         order = sorted(range(len(delays)), key=lambda t: (not declared[t].has_dynamics, losses[t]))
         for place, tag in enumerate(order[1:], start=1):
             partner = order[int(links[tag, order[:place]].argmax())]
             wanted = _as_declared(delays[partner], declared[tag])
             if links[tag, partner] < LINKED or wanted == delays[tag]:
                 continue
-            [evidence] = self._evidence_for(x, [tag], filter_weights(grid, *wanted)[None])
+            [evidence] = self.evidence_for(x, [tag], filter_weights(grid, *wanted)[None])
             if links[tag, partner] > REDUNDANT or evidence > -OBJECTION:
                 delays[tag] = wanted
-                x = self._design(grid, delays)
+                x = self.design(grid, delays)
         return delays
 
-    def _design(self, grid: LagGrid, delays: list[Delay]) -> Floats:
+    def design(self, grid: LagGrid, delays: list[Delay]) -> Floats:
         return np.vstack([filtered(grid, delays, self.lagged_inputs), self.prior_x])
 
-    def _evidence_for(self, x: Floats, tags: list[int], filters: np.ndarray) -> Floats:
+    def evidence_for(self, x: Floats, tags: list[int], filters: np.ndarray) -> Floats:
         """The log odds (filters,) of these inputs having each filter, not the present one."""
         y, options = np.r_[self.y, self.prior_y], np.tile(x[:, tags], (len(filters) + 1, 1, 1))
         options[:-1, : len(self.y)] = (filters @ self.lagged_inputs[:, :, tags]).swapaxes(0, 1)
@@ -217,7 +245,7 @@ def _favouring_short(grid: LagGrid, shapes: Shapes) -> Shapes:
     return Shapes(shapes.pairs, shapes.filters, log_prior - logsumexp(log_prior))
 
 
-def _favouring_lags(grid: LagGrid) -> Shapes:
+def _favouring_lags(grid: LagGrid, power: float) -> Shapes:
     """Composites show a total delay, but hardly how much of it is dead time. Mostly, little is.
 
     The shapes lie close, or the one that happens to have the right total would win.
@@ -225,7 +253,7 @@ def _favouring_lags(grid: LagGrid) -> Shapes:
     dead_times = np.r_[np.arange(12) * grid.period / 2, grid.lags[6:24], grid.lags[24::3]]
     shapes = Shapes.of(grid, dead_times, tuple(LAG_FRACTIONS / (1 - LAG_FRACTIONS)))
     dead, lag = np.array(shapes.pairs).T
-    log_prior = shapes.log_prior + 2 * np.log(lag / (dead + lag + grid.period))
+    log_prior = shapes.log_prior + power * np.log(lag / (dead + lag + grid.period))
     return Shapes(shapes.pairs, shapes.filters, log_prior - logsumexp(log_prior))
 
 

@@ -49,6 +49,10 @@ class GainModel:
     # understood from the results that led to them, so these leave none out.
     earlier: Observations
     indicators: Bools
+    # After a tuning on composites: what doubt about the delays adds to an estimate's variance, and
+    # the standard deviation that a spot result is allowed beyond theirs.
+    timing_variance: float = 0.0
+    spot_allowance: float = 0.0
 
     @property
     def governed(self) -> Bools:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
-from nowlab_models.data import MAX_DECLARED, IndicatorTag, settling_time
-from nowlab_models.gains.delays import filtered, find_delays
+from nowlab_models.data import MAX_DECLARED, IndicatorTag, LabResult, settling_time
+from nowlab_models.gains.delays import filtered, find_delays, timing_variance
 from nowlab_models.gains.feedback import (
     ANSWERED,
     Feedback,
@@ -32,6 +32,8 @@ REACTION_TIME = 0.75  # lab intervals after a result's arrival, in which a move 
 EARLIER_RESULTS = 1000  # under feedback, gains also rest on so many before the library's newest
 QUICK_REACTION = 0.1  # the same, for a move that comes at once
 FEWEST_SPOT_RESULTS = 25  # among composites, that show how the quality follows quick moves
+SPOT_PROBES = 60
+UNSEEN_SPREAD = 0.1  # of the results: what a spot result may show that composites have not
 SPIKE_STDS = 7.0  # in median misses; an earlier result that is so far from its neighbours is a typo
 
 
@@ -44,7 +46,11 @@ class Survey:
     copies: Bools  # the duplicates of a bounded handle, whose gain it already has
     earlier: Labels
     earlier_inputs: Floats  # (n, lags, tags)
-    averaged: bool  # the results are composites, with few spot ones among them
+    spot_inputs: Floats  # the same at single samples, if the results are nearly all composites
+
+    @property
+    def averaged(self) -> bool:
+        return len(self.spot_inputs) > 0
 
 
 def survey_inputs(
@@ -80,7 +86,10 @@ def survey_inputs(
     earlier_inputs = read_lagged_inputs(preprocessor, reader, earlier, tags)[1]
     spots = int((labels.spans == 0).sum())
     averaged = spec.dynamics and spots < min(FEWEST_SPOT_RESULTS, len(labels) / 2)
-    return Survey(tags, feedback, copies, earlier, earlier_inputs, averaged)
+    ends = [LabResult(0, time, time, 0.0) for time in labels.drawn[-SPOT_PROBES:] if averaged]
+    probes = Labels.of(ends)
+    spot_inputs = read_lagged_inputs(preprocessor, reader, probes[reader.usable(probes)], tags)[1]
+    return Survey(tags, feedback, copies, earlier, earlier_inputs, spot_inputs)
 
 
 def tune_gain_model(
@@ -140,6 +149,13 @@ def tune_gain_model(
     model = GainModel(
         tags, bounds, settling, survey.feedback, wide, disturbances, earlier, indicators
     )
+    if survey.averaged:
+        in_order = lagged_inputs[np.argsort(times, kind="stable")]
+        variance = timing_variance(
+            grid, declared, delays, rows, in_order, wide, disturbances, survey.spot_inputs
+        )
+        allowance = float(np.sqrt(variance + (UNSEEN_SPREAD * y.std()) ** 2))
+        model = replace(model, timing_variance=variance, spot_allowance=allowance)
     rows = model.with_earlier(rows)
     stds = relevance_stds(rows, disturbances, model.governed | survey.feedback.reacting)
     prior = with_feedback(GainPrior.about_zero(stds), survey.feedback.reactions)

@@ -116,7 +116,8 @@ def fit_profile(
         stops=np.array(stops),
         quiet=np.where(handles, 0.0, quiet_limits(consecutive)),
         steady=steady,
-        has_history=np.isfinite(sampled).sum(axis=0) >= min(MIN_RESULTS, len(sampled) / 2),
+        has_history=(np.isfinite(sampled).sum(axis=0) >= min(MIN_RESULTS, len(sampled) / 2))
+        | indicators,
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
         precision=precision,
         usual_t_squared=_usual_t_squared(filled, precision),

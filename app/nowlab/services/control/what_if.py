@@ -34,7 +34,7 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
         samples = _samples_up_to(
             connection, sensor, window, model.reach * window / model.window, end
         )
-    rows = loaded.rows(samples) if loaded else samples.rows(sensor.layout.slots_for(model.spec))
+    rows = loaded.rows(samples, -1) if loaded else samples.rows(sensor.layout.slots_for(model.spec))
     with refusing_inapplicable():
         outlook = model.what_if(rows, len(rows) - 1, chosen.method, changes)
     outlook = _as_served(chosen, samples, rows, outlook)

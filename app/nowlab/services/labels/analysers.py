@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_models.analysers.calibration import Calibration, calibrate, estimator_of
 from nowlab_models.analysers.correction import Analyser
-from nowlab_models.analysers.readings import AnalyserReadings
+from nowlab_models.analysers.readings import AnalyserReadings, dead_band_of
 from nowlab_models.analysers.tuning import TUNED_READINGS, AnalyserTuning, tune_analyser
 from nowlab_models.contract import MAX_WINDOW, Regressor
 from nowlab_models.data import LabResult
@@ -25,6 +25,7 @@ from nowlab_models.preprocessing.masking import without_excluded
 from nowlab_models.preprocessing.responses import lab_interval
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND, from_seconds
+from nowlab_storage.registry import deployments
 
 log = logging.getLogger(__name__)
 
@@ -44,21 +45,23 @@ class _Source:
     is_tag: bool
     delay: float | None = None
 
-    def readings(self, start: int, end: int, limit: int = READ_RESULTS) -> AnalyserReadings:
-        """The newest of a range."""
+    def readings(
+        self, start: int, end: int, limit: int = READ_RESULTS, dead_band: float = 0.0
+    ) -> AnalyserReadings:
+        """The newest of a range. A bound such as ">40" counts as its number, as in a tag."""
         sensor, target = self.sensor, self.sensor.layout.target
         if self.is_tag:
             samples = sensor.reader(self.connection).last(start, end, READ_SAMPLES)
             rows = samples.rows(sensor.layout.slots_of([self.name]))
             rows = without_excluded(rows, self.excluded.of_columns([self.name]))
-            return AnalyserReadings.of(target, rows.times, rows.times, rows.values[:, 0])
+            return AnalyserReadings.of(target, rows.times, rows.times, rows.values[:, 0], dead_band)
         store = sensor.results(self.connection)
         stored = store.drawn_between(start, end, limit, newest=True, source=self.name)
         left_out = self.excluded.results(stored)
         table = [
             (one.drawn / SECOND, one.known / SECOND, one.value)
             for one in stored
-            if not one.qualifier and one.key not in left_out
+            if one.key not in left_out
         ]
         return AnalyserReadings.of(target, *np.array(table).reshape(-1, 3).T)
 
@@ -79,28 +82,34 @@ def calibrate_analysers(
     )
     sources = _sources(connection, sensor) if len(labels) else []
     found: dict[str, Any] = {}
-    before = sensors.calibrations(connection, sensor.id) if sources else {}
+    before = _stored(connection, sensor) if sources else {}
     for source in sources:
         # Its delay and noise are kept from one tuning of the model to the next.
         basis, old = [lineage, model.tuned_on, source.is_tag, source.delay], before.get(source.name)
         tuning = AnalyserTuning(**old["tuning"]) if old and old["basis"] == basis else None
         try:
-            calibration = _calibrate(source, model, labels, results, tuning)
+            calibration = _calibrate(source, model, labels, results, tuning, old and old["changed"])
         except (ArithmeticError, ValueError):
             log.exception("The analyser %s of %s could not be calibrated", source.name, sensor.name)
         else:
-            found |= {source.name: asdict(calibration) | {"basis": basis}} if calibration else {}
+            # One that has long been stuck keeps its last calibration, and so is still reported.
+            if kept := asdict(calibration) | {"basis": basis} if calibration else old:
+                found[source.name] = kept
     return found
 
 
-def serving_analysers(connection: Connection, sensor: Sensor) -> list[Analyser]:
+def serving_analysers(
+    connection: Connection, sensor: Sensor, verified: float, patience: float
+) -> list[Analyser]:
     """Those that are calibrated. A bias with limits must not be moved past them."""
-    stored = sensors.calibrations(connection, sensor.id) if sensor.settings.bias is None else {}
+    stored = _stored(connection, sensor) if sensor.settings.bias is None else {}
     return [
         Analyser(
             source.name,
             _calibration(stored[source.name]),
             None if source.is_tag else source.readings(EARLIEST, LATEST, SERVED_RESULTS),
+            verified,
+            patience,
         )
         for source in (_sources(connection, sensor) if stored else ())
         if source.name in stored
@@ -109,16 +118,24 @@ def serving_analysers(connection: Connection, sensor: Sensor) -> list[Analyser]:
 
 def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]:
     views, sources = [], _sources(connection, sensor)
-    stored = sensors.calibrations(connection, sensor.id) if sources else {}
+    stored = _stored(connection, sensor) if sources else {}
     for name in (source.name for source in sources):
         view = AnalyserView(name=name, state="calibrating")
         if name in stored:
             found = _calibration(stored[name])
-            used = "in_use" if sensor.settings.bias is None else "unused"
+            pinned = deployments.list_all(connection, sensor.id)[sensor.settings.method].pinned
+            used = "unused" if pinned or sensor.settings.bias else "in_use"
             state = {"name": name, "state": "drifting" if found.drifting else used}
             view = AnalyserView.model_validate(vars(found) | vars(found.tuning) | state)
         views.append(view)
     return views
+
+
+def _stored(connection: Connection, sensor: Sensor) -> dict[str, Any]:
+    """The calibrations, by their analysers' present names."""
+    names = {tag_key(tag.name): tag.name for tag in sensor.settings.analyser_tags}
+    every = sensors.calibrations(connection, sensor.id).items()
+    return {names.get(sensor.layout.present_key(name), name): one for name, one in every}
 
 
 def _sources(connection: Connection, sensor: Sensor) -> list[_Source]:
@@ -141,6 +158,7 @@ def _calibrate(
     labels: Labels,
     results: Sequence[LabResult],
     tuning: AnalyserTuning | None,
+    changed: float | None,
 ) -> Calibration | None:
     cut = from_seconds(float(labels.drawn[-1]))
     history = training_labels.training_history(
@@ -149,13 +167,20 @@ def _calibrate(
     estimator = estimator_of(model, model.spec.method, history)
     if tuning is None or tuning.readings < TUNED_READINGS:
         spacing = max(lab_interval(labels.drawn) / READINGS_A_LAB_INTERVAL, model.period / 2)
-        every = source.readings(EARLIEST, cut)
-        tuning = tune_analyser(every, estimator, model.period, spacing, source.delay)
+        band = dead_band_of(source.readings(EARLIEST, cut).values) if source.is_tag else 0.0
+        every = source.readings(EARLIEST, cut, dead_band=band)
+        if (tuning := tune_analyser(every, estimator, model.period, spacing, source.delay)) is None:
+            return None
+        tuning = replace(tuning, dead_band=band)
+        labels = labels[labels.drawn <= every.times[-1] + tuning.silence]  # it may be long stuck
+    dead_band = tuning.dead_band
 
     def read(start: float, end: float) -> AnalyserReadings:
-        return source.readings(from_seconds(start), min(from_seconds(end), cut))
+        return source.readings(
+            from_seconds(start), min(from_seconds(end), cut), dead_band=dead_band
+        )
 
-    return None if tuning is None else calibrate(tuning, read, estimator, labels)
+    return calibrate(tuning, read, estimator, labels, changed)
 
 
 def _calibration(stored: dict[str, Any]) -> Calibration:

@@ -23,7 +23,7 @@ _UNSAVED = -1
 
 def sampling(time: int | None, end: int | None, source: str | None) -> dict[str, Any]:
     """The stored fields for a message's `end` and `source`, with None for what it leaves out."""
-    name = "" if source and tag_key(source) == LAB else source
+    name = "" if source and tag_key(source) in (LAB, "laboratory", "lims") else source
     return {"end_time": 0 if end is not None and end == time else end, "source": name}
 
 

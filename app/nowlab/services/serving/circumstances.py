@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from nowlab.services.labels.analysers import serving_analysers
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor, SensorLayout
-from nowlab.services.serving.lab_schedule import overdue
+from nowlab.services.serving.lab_schedule import OVERDUE_INTERVALS, overdue
 from nowlab.services.specs import HELD_ROWS
 from nowlab_models.analysers.correction import Analyser, corrected, extra_rows
 from nowlab_models.answers import Estimate
@@ -17,7 +17,9 @@ from nowlab_models.contract import Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.data import LabResult, Rows
 from nowlab_models.ensemble.model import ROUTINE_RESULTS
+from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.masking import without_excluded
+from nowlab_models.preprocessing.responses import lab_interval
 from nowlab_models.reasons import Code, Reason, Status
 from nowlab_storage.clock import SECOND
 from nowlab_storage.historian.sample_set import SampleSet
@@ -37,23 +39,42 @@ class Circumstances:
     def load(
         connection: Connection, sensor: Sensor, results: Sequence[LabResult]
     ) -> "Circumstances":
-        delays = [one.known - one.drawn for one in results[-ROUTINE_RESULTS:]]
+        recent = Labels.of(results[-ROUTINE_RESULTS:])
+        delay = float(np.median(recent.known - recent.drawn)) if results else 0.0
+        last_drawn = max((one.drawn for one in results), default=None)
+        patience = OVERDUE_INTERVALS * lab_interval(recent.drawn) + min(
+            delay, 8 * lab_interval(recent.drawn)
+        )
+        analysers = serving_analysers(connection, sensor, last_drawn or 0.0, patience)
         return Circumstances(
-            sensor.layout,
-            Excluded.load(connection, sensor),
-            serving_analysers(connection, sensor),
-            max((one.drawn for one in results), default=None),
-            float(np.median(delays or [0.0])),
+            sensor.layout, Excluded.load(connection, sensor), analysers, last_drawn, delay
         )
 
     def window(self, model: Model) -> int:
         """How many samples an answer rests on."""
         return model.window + extra_rows(model, self.analysers)
 
-    def rows(self, samples: SampleSet, names: Sequence[str], slots: Sequence[int]) -> Rows:
-        """These tags, each without its own excluded readings."""
-        hidden = [one for one in self.excluded.of_columns(names) if one.column is not None]
+    def rows(
+        self, samples: SampleSet, names: Sequence[str], slots: Sequence[int], index: int
+    ) -> Rows:
+        """These tags, for an answer at one of the samples, without what is excluded.
+
+        Only an excluded period that it lies in keeps its readings, or there would be no number.
+        """
+        time = samples.times[index] / SECOND
+        hidden = [
+            one
+            for one in self.excluded.of_columns(names)
+            if one.column is not None or one.end < time
+        ]
         return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
+
+    def alike(self, samples: SampleSet, at: Ints) -> list[Ints]:
+        """Runs of these indices that can share their `rows`."""
+        ends = sorted(one.end_time for one in self.excluded.periods if not one.tag)
+        if not ends:
+            return [at]
+        return np.split(at, np.flatnonzero(np.diff(np.searchsorted(ends, samples.times[at]))) + 1)
 
     def applied(
         self,
@@ -68,7 +89,7 @@ class Circumstances:
         layout = self.layout
         if self.analysers:
             names = [one.name for one in self.analysers if one.posted is None]
-            columns = self.rows(samples, names, layout.slots_of(names)).values.T
+            columns = self.rows(samples, names, layout.slots_of(names), int(at[0])).values.T
             held = dict(zip(names, columns, strict=True))
             estimates = corrected(model, method, self.analysers, rows, held, at, estimates)
         if not (self.excluded.periods or layout.specs.declared or layout.settings.lab_schedule):
@@ -106,4 +127,4 @@ class Circumstances:
         if recent.batches is not None:
             recent = recent[recent.batches == recent.batches[-1]]
         names = [specs.grade_tag]
-        return specs.limits(self.rows(recent, names, self.layout.slots_of(names)).values[:, 0])
+        return specs.limits(self.rows(recent, names, self.layout.slots_of(names), -1).values[:, 0])

@@ -66,7 +66,7 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
         return [Estimate(None, None, None, choice.reasons)] * len(query)
 
     def ask(samples: SampleSet, at: Ints) -> list[Estimate]:
-        model, rows = loaded.model, loaded.rows(samples)
+        model, rows = loaded.model, loaded.rows(samples, int(at[0]))
         found = model.estimate(rows, at, choice.method, explain)
         if query.sensor.settings.heading:
             headings = model.headings(rows, at, choice.method)
@@ -82,7 +82,7 @@ def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:
         return [Diagnosis("unknown", {}, (), choice.reasons)] * len(query)
 
     def ask(samples: SampleSet, at: Ints) -> list[Diagnosis]:
-        return loaded.model.diagnose(loaded.rows(samples), at)
+        return loaded.model.diagnose(loaded.rows(samples, int(at[0])), at)
 
     found = _ask(query, loaded, ask, lambda why: Diagnosis("unknown", {}, (), (why,)))
     return [replace(one, reasons=one.reasons + choice.reasons) for one in found]
@@ -104,7 +104,8 @@ def _ask(
     ):
         at = samples.locate(readings.samples[asked[positions]])
         positions, at = positions[at >= 0], at[at >= 0]
-        found = _guarded(ask, samples, at, failed) if len(at) else []
+        runs = loaded.circumstances.alike(samples, at) if len(at) else []
+        found = [one for run in runs for one in _guarded(ask, samples, run, failed)]
         for position, answer in zip(positions.tolist(), found, strict=True):
             answers[position] = answer
     return answers

@@ -45,11 +45,11 @@ class LoadedModel(Generic[M]):
     circumstances: Circumstances
     bias_rules: BiasRules | None = None  # while its gains are held and its bias follows the lab
 
-    def rows(self, samples: SampleSet) -> Rows:
-        """The sensor's samples as this model takes them."""
+    def rows(self, samples: SampleSet, index: int) -> Rows:
+        """The sensor's samples as this model takes them, for an answer at one of them."""
         if not self.circumstances.excluded.periods:
             return samples.rows(self.slots)
-        return self.circumstances.rows(samples, self.model.spec.measured, self.slots)
+        return self.circumstances.rows(samples, self.model.spec.measured, self.slots, index)
 
     def bias_at(self, time: int) -> float | None:
         """None unless its bias follows the lab."""
