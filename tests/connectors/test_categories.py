@@ -124,3 +124,12 @@ def test_a_standing_grade_keeps_no_dead_feed_alive(quick):
 
     assert live["status"] == "good"
     assert (dead["status"], dead["value"]) == ("bad", None), codes(dead)
+
+
+def test_removing_a_grades_report_does_not_bring_the_one_before_back(quick):
+    quick.put(**GRADED)
+    kepware(quick, event("grade", "SUMMER"), event("TI101", 1), event("grade", "WINTER", 60))
+    changed = quick.get("/sensors/s/samples")["samples"][-1]["time"]
+    quick.call("DELETE", "/sensors/s/samples", start=changed, end=changed)
+    kepware(quick, event("TI101", 2, 120))
+    assert column(quick) == ["SUMMER", None]

@@ -37,6 +37,7 @@ def remove_piece(
     snapshots = tag_snapshots.first_after(connection, asset.id, width, piece.start - 1, len(found))
     snapshots = [] if slots is None else [one for one in snapshots if one.time <= piece.end]
     columns = slice(None) if slots is None else list(slots)
+    _end_superseded(connection, asset, width, piece, columns)
     found.values[:, columns] = np.nan
     for snapshot in snapshots:
         snapshot.reports[columns], snapshot.flags[columns] = 0, 0
@@ -91,6 +92,23 @@ def end_holds(
 def page_rows(width: int) -> int:
     """How many samples one short transaction may rewrite."""
     return min(expiry.ROWS_A_TRANSACTION, CELLS_A_TRANSACTION // max(width, 1))
+
+
+def _end_superseded(
+    connection: Connection, asset: AssetState, width: int, piece: Span, columns: slice | list[int]
+) -> None:
+    """A report that one in the piece replaced must not stand again, as last month's grade would."""
+    before, last = (
+        tag_snapshots.last_up_to(connection, asset.id, width, time)
+        for time in (piece.start - 1, piece.end)
+    )
+    if before is None or last is None:
+        return
+    replaced = np.zeros(width, bool)
+    replaced[columns] = (last.reports["time"] > before.reports["time"])[columns]
+    if (outlasting := replaced & (before.reports["until"] >= piece.start)).any():
+        before.reports["until"][outlasting] = piece.start - 1
+        tag_snapshots.store(connection, asset, [before])
 
 
 def _rewrite(connection: Connection, asset: AssetState, piece: Span, kept: SampleSet) -> None:
