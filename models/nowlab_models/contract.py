@@ -101,6 +101,11 @@ class Regressor(Model):
     def trial_errors(self) -> Mapping[int, float]:
         """Errors of its present settings on recent results, each held out, by result key."""
 
+    @property
+    def uncategorised(self) -> Collection[int]:
+        """The keys of the results that it cannot learn from for want of their category's offset."""
+        return ()
+
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
         """Where each estimate settles if the inputs stand still. With no dynamics, it is there."""
         return [one.value for one in self.estimate(rows, at, method)]

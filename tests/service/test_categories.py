@@ -100,6 +100,15 @@ def test_a_grade_that_is_read_only_now_and_then_is_learned(site):
 
 
 @sqlite_only
+def test_results_whose_grade_was_not_read_are_not_learned_from(site):
+    site.process.extra["grade"][140:200] = ["I/O Timeout"] * 60
+    site.trained(inputs=INPUTS, method="linear")
+    unused = [one for one in site.get("/sensors/s/labels")["labels"] if one["state"] == "unused"]
+    assert [one["id"] for one in unused] == [f"S{row}" for row in range(150, 200, 10)]
+    assert error(site, answers(site, 300, 320), 300) < 0.3
+
+
+@sqlite_only
 def test_results_that_cannot_show_a_new_grades_offset_do_not_confirm_it(site):
     site.trained(inputs=INPUTS, method="linear", rows=400)
     process = site.process

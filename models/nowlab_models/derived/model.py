@@ -1,6 +1,6 @@
 """Answers for rows of measured tags, by asking a model of plain inputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import hypot
 
@@ -105,6 +105,13 @@ class DerivedRegressor(Regressor):
     @property
     def suspects(self) -> Mapping[int, str]:
         return self.inner.suspects
+
+    @property
+    def uncategorised(self) -> Collection[int]:
+        record = self.record
+        return set(
+            record.labels.keys[record.sampled & ~record.learnable(self.derivation.levels)].tolist()
+        )
 
     def trial_errors(self) -> Mapping[int, float]:
         return self.inner.trial_errors()

@@ -28,6 +28,7 @@ OUTSIDE_LIMITS = "It is outside the target's limits."
 Unused = Literal[
     "no_sample",
     "no_readings",
+    "no_category",
     "not_running",
     "in_fault",
     "excluded",

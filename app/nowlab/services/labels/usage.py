@@ -11,7 +11,7 @@ from nowlab.services.sensor import Sensor
 from nowlab_models.batch.model import BatchModel
 from nowlab_models.batch.table import MAX_LABELED, BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
-from nowlab_models.contract import Model
+from nowlab_models.contract import Model, Regressor
 from nowlab_models.data import History, LabResult, SensorSpec
 from nowlab_models.derived.derivation import Derivation, is_derived
 from nowlab_models.preprocessing.alignment import rows_for
@@ -24,6 +24,7 @@ WAITING = "It waits for its sample: none has come for the time that it was drawn
 WHY_UNUSED: Mapping[Unused, str] = {
     "no_sample": "There is no sample at its time, or within three sampling periods before it.",
     "no_readings": "Its sample, or half of its window, has no usable reading.",
+    "no_category": "Its grade was not read, is one of too many, or has no two exact results yet.",
     "not_running": "The plant was not running when it was drawn.",
     "in_fault": "It was drawn during a labeled fault. Confirm it to have it used.",
     "excluded": "It was drawn in an excluded period.",
@@ -55,6 +56,8 @@ def check_usage(connection: Connection, sensor: Sensor, model: Model | None) -> 
     faulted = training_labels.in_fault(connection, sensor, stored)
     why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
     why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
+    if isinstance(model, Regressor):
+        why |= dict.fromkeys((key for key in model.uncategorised if key not in why), "no_category")
     others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is not None:
         why |= _by_batch(connection, sensor, others, model)
