@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from nowlab.errors import InvalidError
-from nowlab_storage.clock import SECOND, now, to_iso, to_micros
+from nowlab_storage.clock import SECOND, now, to_datetime, to_iso, to_micros
 
 # An unset clock reads 1970, and a clock in the wrong zone is less than a day ahead.
 OLDEST = to_micros(datetime(1971, 1, 1, tzinfo=UTC))
@@ -37,6 +37,11 @@ def format_duration(duration: timedelta) -> str:
         if seconds >= size and seconds % size == 0:
             return f"{seconds / size:.0f}{unit}"
     return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
+
+
+def local_text(instant: int, zone: ZoneInfo) -> str:
+    """For a message that a person at the plant reads."""
+    return f"{to_datetime(instant).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def readings_of(moment: datetime, zone: ZoneInfo, field: str) -> tuple[int, int]:

@@ -111,7 +111,8 @@ def test_the_lab_confirms_corrects_retracts_and_marks_a_fault(tab, server, senso
     tab.press("Restore", row)
     server.client.label(sensor, id="odd", note="wrong bottle", action="correct")
     tab.press("Restore", page.get_by_role("dialog"))
-    expect(page.get_by_role("dialog")).to_contain_text("admin corrected it")
+    expect(page.get_by_role("dialog")).to_contain_text("Meanwhile, admin corrected it at 20")
+    expect(page.get_by_role("dialog")).not_to_contain_text("revision")
     tab.press("Cancel", page.get_by_role("dialog"))
     assert stored().state == "retracted"
     tab.press("History", row)

@@ -45,6 +45,7 @@ def backtest(tab):
 
 def test_each_file_has_its_own_options_and_a_wrong_one_can_be_removed(tab, page):
     choose(page, "history", history_csv(layout="%d/%m/%Y %H:%M", start=FEBRUARY))
+    expect(tab.panel("1. History file")).to_contain_text('Set "Date order" to "Day, month, year"')
     group(page, "History file").get_by_label("Date order").select_option("dmy")
     choose(page, "lab", "nothing of use")
     expect(tab.panel("1. History file")).to_contain_text("In the lab file:")
@@ -125,7 +126,7 @@ def test_a_grade_a_formula_a_spec_and_composites_go_live(tab, page, server):
     page.get_by_text("Calculated inputs, shutdowns and spec").click()
     tab.press("Add a calculated input")
     page.get_by_label("Calculated input").fill("ratio")
-    page.get_by_label("Formula", exact=True).fill("FI102 / PI103")
+    page.get_by_label("Formula", exact=True).fill("FI102 /")
     page.get_by_label("Use PI103").uncheck()
     page.locator("[name=spec]").select_option("range")
     page.get_by_label("High spec").first.fill("25")
@@ -133,6 +134,10 @@ def test_a_grade_a_formula_a_spec_and_composites_go_live(tab, page, server):
     group(page, LAB).get_by_label("End of a composite").blur()
     expect(page.get_by_label("Use grade")).to_be_checked()
     backtest(tab)
+    expect(page.locator(".field .complaint")).to_contain_text("At character 8")
+    page.get_by_label("Formula", exact=True).fill("FI102 / PI103")
+    tab.press("Run backtest")
+    expect(tab.panel("3. Backtest").locator(".legend")).to_contain_text("Spec")
     tab.press("Go live")
     expect(tab.panel("graded is set up").locator("pre")).to_contain_text('"PI103":null')
     made = server.client.sensor("graded")
@@ -174,6 +179,7 @@ def test_going_live_is_all_or_nothing_and_its_key_stays(tab, page, server, tmp_p
     tab.press("Go live")
     expect(step).to_contain_text("has the timezone Asia/Tokyo")
     server.client.put_asset("tower", {"timezone": "UTC"})
+    server.client.create_key("narrow", "gateway", ["taken"])
 
     (tmp_path / "taken.csv").write_text("saved again, with other content")
     page.route("**/sensors/free?*", lambda route: route.abort(), times=1)
@@ -181,10 +187,13 @@ def test_going_live_is_all_or_nothing_and_its_key_stays(tab, page, server, tmp_p
     expect(step).to_contain_text("The connection was lost")
     assert server.client.find_sensor("free") is None
 
+    warnings = []
+
     def lose_the_answer(route):
-        server.client.create_sensor(
+        made = server.client.create_sensor(
             "free", SETTINGS | {"asset": "tower"}, history.encode(), lab.encode()
         )
+        warnings.extend(made.imports[0].warnings)
         route.abort()
 
     page.route("**/sensors/free?*", lose_the_answer, times=1)
@@ -192,6 +201,7 @@ def test_going_live_is_all_or_nothing_and_its_key_stays(tab, page, server, tmp_p
         tab.press("Go live")
     tab.press("Go live")
     expect(tab.panel("free is set up")).to_contain_text(f"{ROWS} samples and 16 lab results")
+    assert "The key 'narrow' does not cover this sensor" in warnings[-1]
 
     page.get_by_role("button", name="Make a gateway key").dblclick()
     key = page.locator("code").inner_text()
@@ -212,10 +222,12 @@ def test_an_imported_sensor_shows_its_backtest_until_it_is_live(tab, server, tmp
     assert "4 needs a unit" in server.run(*command, "--lab-delay", "4").stderr
     assert "LIMS is left out" in server.run(*command, "--lab-delay", "4min").stderr
 
+    server.client.exclude("unit", at(120), at(125))
     tab.open("unit", "trend", server.client.create_key("watcher", "viewer").key)
     shown = tab.panel("Backtest")
     expect(shown).to_contain_text("beats the last lab value")
     expect(shown).to_contain_text("Not live")
+    expect(shown.locator(".legend")).to_contain_text("Excluded")
     scored = server.client.backtest("unit").findings.summary.scored
     for plot in ("Estimates against lab results", "Estimate minus lab result over time"):
         expect(shown.get_by_role("img", name=plot).locator("circle")).to_have_count(scored)

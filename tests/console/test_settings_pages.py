@@ -169,6 +169,8 @@ def test_another_persons_change_is_kept_or_named(tab, server, sensor):
 def test_copy_file_rename_and_delete(tab, server, sensor, tmp_path):
     page, before = tab.page, stored(server)
     server.client.put_sensor("taken", SETTINGS)
+    server.client.put_sensor("fed", SETTINGS | {"asset": "tower"})
+    server.client.create_key("tower-gateway", "gateway", ["fed"])
     tab.open(sensor, "settings")
     with page.expect_download() as download:
         tab.press("Save as a file")
@@ -176,6 +178,13 @@ def test_copy_file_rename_and_delete(tab, server, sensor, tmp_path):
     dialog(tab).get_by_label("Name of the copy").fill("taken")
     tab.press("Review changes…", dialog(tab))
     expect(dialog(tab)).to_contain_text("exists already")
+    dialog(tab).get_by_label("Name of the copy").fill("copy")
+    dialog(tab).get_by_label("Asset").fill("tower")
+    tab.press("Review changes…", dialog(tab))
+    expect(dialog(tab)).to_contain_text("The key 'tower-gateway' does not cover this sensor")
+    expect(page.get_by_role("dialog")).to_have_count(1)
+    tab.confirm("Cancel")
+    tab.press("Copy…")
     dialog(tab).get_by_label("Name of the copy").fill("copy")
     tab.press("Review changes…", dialog(tab))
     tab.confirm("Apply")
@@ -198,7 +207,7 @@ def test_copy_file_rename_and_delete(tab, server, sensor, tmp_path):
     tab.press("Delete…")
     page.get_by_label("Type renamed to confirm").fill("renamed")
     tab.confirm("Delete")
-    assert {one.name for one in server.client.sensors()} == {sensor, "copy"}
+    assert {one.name for one in server.client.sensors()} == {sensor, "copy", "fed"}
 
 
 def test_an_asset_from_nothing_to_history_and_back(tab, server, tmp_path):

@@ -265,6 +265,7 @@ def test_batches_are_named_and_kept_apart_and_one_that_finished_is_not_stale(tab
     tab.open("mixer", "trend")
     expect(tab.panel("Now")).to_contain_text(re.compile("Batch B-1.*Finished"))
     expect(tab.panel("Now").locator(".untrusted")).to_have_count(0)
+    expect(tab.panel("Now")).to_contain_text("if it still runs, check the gateway")
 
     client.predict_batch("mixer", batch("B-2", 395, 11, 5) + batch("B-3", 395, 20, 5))
     strips = tab.panel("Now").locator(".headline")
@@ -278,6 +279,19 @@ def test_batches_are_named_and_kept_apart_and_one_that_finished_is_not_stale(tab
     expect(point_at(tab, 0.9)).to_contain_text(re.compile("batch B-2.*batch B-3"))
     tab.page.get_by_role("link", name="Overview").click()
     expect(tab.page.get_by_role("row").filter(has_text="mixer")).to_have_count(2)
+
+    # Two days on, only the lab can tell the end of a batch from that of its gateway.
+    start -= timedelta(days=2)
+    client.put_sensor("cut-off", BERLIN | {"inputs": ["power"], "batch": {}})
+    history = [batch(name, 15 * n, level) for n, (name, level) in enumerate(levels.items())]
+    client.store_samples("cut-off", [sample for one in history for sample in one])
+    client.label_batch("cut-off", [{"batch": name, "value": 2 * x} for name, x in levels.items()])
+    client.wait_for_jobs("cut-off")
+    assert client.predict_batch("cut-off", batch("B-1", 300, 15)).predictions[-1].value
+    backdate(server, "cut-off", "time")
+    expect(tab.page.get_by_role("row").filter(has_text="cut-off")).to_contain_text("Stale")
+    client.label_batch("cut-off", [{"batch": "B-1", "value": 30}])
+    expect(tab.page.get_by_role("row").filter(has_text="cut-off")).to_contain_text("Finished")
 
 
 def test_grades_specs_composites_analysers_and_exclusions_have_their_places(tab, server):

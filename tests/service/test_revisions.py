@@ -92,12 +92,12 @@ def test_a_retained_mqtt_message_changes_nothing_at_a_reconnect(site):
 def test_a_reused_id_is_refused_and_names_the_stored_result(site):
     send(site, id="a", time=at(0), value=55)
     other = {"id": "a", "time": at(60), "value": 48}
-    assert f"55, drawn {at(0)}" in refused(site, 409, **other)
+    assert "55, drawn 2024-01-01 00:00:00 UTC" in refused(site, 409, **other)
     report = site.post("/labels", labels=[other, other | {"id": "b"}])
     assert (report["accepted"], report["rejected"][0]["index"]) == (1, 0)
     report = load(site, ("a", at(90), 47), ("c", at(120), 46))
     assert (report["labels"], report["skipped"]) == (1, 1)
-    assert f"55, drawn {at(0)}" in report["rejected"][0]
+    assert "55, drawn 2024-01-01 00:00:00 UTC" in report["rejected"][0]
     assert facts(site)[0] == (at(0), 55, False)
     assert send(site, **other, action="correct")["outcome"] == "corrected"
 

@@ -64,6 +64,15 @@ def test_what_is_shown_is_taken_back_and_a_typo_is_not(site):
         assert site.call("PUT", path, shown) == shown
         refused = site.http.put(path, json=shown | {"timzone": "UTC"})
         assert (refused.status_code, refused.json()["field"]) == (422, "timzone")
+    for wrong, start in [
+        ({"inputs": ["a", {"name": "ratio", "formula": "a /"}]}, "inputs.ratio.formula: at char"),
+        ({"inputs": [{"name": "a", "formula": "b", "hold": "1h"}]}, "inputs.a: a calculated"),
+        ({"inputs": [{"unit": "K"}]}, "inputs.0.name: this is required"),
+        ({"inputs": ["a"], "running": "a >"}, "running: at character"),
+        ({"inputs": ["a"], "target": {"name": "q", "spec": [2, 1]}}, "target.spec: the low"),
+        ({"inputs": ["a", "A"]}, "inputs name 'a' twice"),
+    ]:
+        assert site.http.put("/sensors/s", json=wrong).json()["detail"].startswith(start)
     assert site.get("/audit") == entries
 
 

@@ -54,7 +54,8 @@ async def _render(_request: Request, error: Exception) -> Response:
 
 def response_to(error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        error = describe([{**one, "loc": one["loc"][1:]} for one in error.errors()[:5]])
+        found = [{**one, "loc": one["loc"][1:]} for one in error.errors()[:5]]
+        error = describe(found, error.body)
     if isinstance(error, errors.RefusalError):
         status, headers = next(how for kind, how in _REFUSALS.items() if isinstance(error, kind))
         rejected = error.rejected if isinstance(error, AllRejectedError) else []

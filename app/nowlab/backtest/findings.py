@@ -1,5 +1,7 @@
 """A backtest's results, downsampled to a bounded size for the report and the console."""
 
+from datetime import datetime
+
 import numpy as np
 
 from nowlab.backtest.control_verdict import most_pressing_first
@@ -7,11 +9,13 @@ from nowlab.backtest.play import EstimateSeries
 from nowlab.backtest.run import Backtest
 from nowlab.backtest.scores import Scores
 from nowlab.messages.backtests import Findings, ParityPoint
-from nowlab.messages.trends import EstimateEnvelope, LabDot, Trend
+from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
 from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
+from nowlab.services.monitoring.trend_marks import with_limits
+from nowlab.services.specs import Specs
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.reasons import STATUSES
-from nowlab_storage.clock import SECOND, to_datetime
+from nowlab_storage.clock import SECOND, to_datetime, to_micros
 
 BUCKETS = 800
 
@@ -22,6 +26,7 @@ def findings_of(backtest: Backtest) -> Findings:
     end = max(int(backtest.trace.times[-1]), int(scores.times.max()), start + SECOND)
     width = bucket_width(start, end, BUCKETS)
     dots = [_dot(scores, at) for at in _extreme_rows(scores.times // width, scores.reference)]
+    estimates = _downsampled(backtest.trace, width, _batches(backtest))
     return Findings(
         settings=backtest.sensor.settings(),
         summary=scores.summary,
@@ -30,8 +35,14 @@ def findings_of(backtest: Backtest) -> Findings:
             start=to_datetime(start),
             end=to_datetime(end),
             bucket=width / SECOND,
-            estimates=_downsampled(backtest.trace, width),
+            estimates=estimates,
             labels=dots,
+            spec=_spec(backtest, sorted(set(estimates.times))),
+            exclusions=[
+                one
+                for one in backtest.exclusions
+                if to_micros(one.start) <= end and to_micros(one.end) >= start
+            ],
         ),
         pairs=_parity_points(scores),
         scale=_scale(scores, backtest.trace),
@@ -41,6 +52,15 @@ def findings_of(backtest: Backtest) -> Findings:
         samples=len(case.times),
         results=len(case.load.lab),
     )
+
+
+def _spec(backtest: Backtest, times: list[datetime]) -> Envelope | None:
+    case, specs = backtest.case, Specs(backtest.sensor.settings())
+    if not specs.declared:
+        return None
+    grades = case.readings(specs.grade_tag) if specs.grade_tag else np.empty(0)
+    ends = np.searchsorted(case.times, list(map(to_micros, times)), "right")
+    return with_limits(Envelope(times=times), [specs.limits(grades[:end]) for end in ends])
 
 
 def _dot(scores: Scores, at: int) -> LabDot:
@@ -63,19 +83,31 @@ def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
     return float(near.min()), float(near.max())
 
 
-def _downsampled(series: EstimateSeries, width: int) -> EstimateEnvelope:
+def _batches(backtest: Backtest) -> dict[str, Ints]:
+    """Each batch's rows of the trace. All are under "" if there are none, or too many to draw."""
+    load, count = backtest.case.load, len(backtest.trace.times)
+    if backtest.sensor.batch is not None and load.table.batches is not None:
+        names = load.table.batches[load.rows[-count:]]
+        if len(every := dict.fromkeys(names)) <= BUCKETS // 4:
+            return {str(name): np.flatnonzero(names == name) for name in every}
+    return {"": np.arange(count)}
+
+
+def _downsampled(series: EstimateSeries, width: int, batches: dict[str, Ints]) -> EstimateEnvelope:
     """The estimates' range and worst status in each time bucket of `width` microseconds."""
     severities = [STATUSES.index(status) for status in series.statuses]
     columns = np.column_stack([series.values, series.lower, series.upper, severities])
-    found = MinMaxBuckets.of(series.times, columns).downsampled(width)
-    return EstimateEnvelope(
-        times=found.moments(),
-        low=numbers(found.low[:, 0]),
-        high=numbers(found.high[:, 0]),
-        lower=numbers(found.low[:, 1]),
-        upper=numbers(found.high[:, 2]),
-        status=[STATUSES[int(rank)] for rank in found.high[:, 3]],
-    )
+    envelope = EstimateEnvelope()
+    for batch, rows in batches.items():
+        found = MinMaxBuckets.of(series.times[rows], columns[rows]).downsampled(width)
+        envelope.times += found.moments()
+        envelope.low += numbers(found.low[:, 0])
+        envelope.high += numbers(found.high[:, 0])
+        envelope.lower += numbers(found.low[:, 1])
+        envelope.upper += numbers(found.high[:, 2])
+        envelope.status += [STATUSES[int(rank)] for rank in found.high[:, 3]]
+        envelope.batch += [batch] * len(found.low) * any(batches)
+    return envelope
 
 
 def _parity_points(scores: Scores) -> list[ParityPoint]:

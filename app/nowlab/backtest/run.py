@@ -12,7 +12,7 @@ from nowlab.backtest.scores import Scores, score
 from nowlab.backtest.timeline import split
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import GainView, ModelChoice
-from nowlab.messages.labels import ExclusionRequest, LabelsReport, LabelsRequest
+from nowlab.messages.labels import ExclusionRequest, ExclusionView, LabelsReport, LabelsRequest
 from nowlab.messages.models import ModelView, TimeRange, TrainRequest
 from nowlab.messages.samples import Predictions, PredictRequest
 from nowlab.messages.sensors import SensorSettings, SensorView
@@ -40,6 +40,7 @@ class Backtest:
     sensor: SensorView  # as it was at the end
     models: list[ModelView]
     gains: list[GainView]
+    exclusions: list[ExclusionView]
 
 
 class ScratchSensor:
@@ -114,9 +115,9 @@ def run_with_settings(
             sensors.get_sensor(context, sensor.name),
             catalog.list_models(context, sensor.name, None),
         )
-        gains = sensor.gains()
+        gains, excluded = sensor.gains(), exclusions.list_exclusions(context, sensor.name)
     scores = with_gains(score(case, trace, settings), gains)
-    return Backtest(case, trace, scores, view, models, gains)
+    return Backtest(case, trace, scores, view, models, gains, excluded)
 
 
 def _transfer(

@@ -112,6 +112,8 @@ def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
 def _on_calls(calls: OffSpecCalls | None) -> str:
     if calls is None:
         return ""
+    if not calls.off_spec:
+        return f" No value was off spec, and it called {calls.false or 'none'} so."
     return (
         f" Of {calls.results} values with a spec, {calls.off_spec} were off spec: it missed "
         f"{calls.missed} of those, and called {calls.false} more falsely."

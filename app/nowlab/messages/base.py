@@ -1,7 +1,7 @@
 """Field types and batch handling that all messages share."""
 
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -118,16 +118,38 @@ def parse_item(kind: type[Item], item: Any) -> Item:
     try:
         return kind.model_validate(item)
     except ValidationError as error:
-        raise describe(error.errors()) from None
+        raise describe(error.errors(), item) from None
 
 
-def describe(errors: Any) -> InvalidError:
-    """Pydantic's errors as one sentence each, without the input, which may be anything."""
-    fields = [".".join(str(part)[:60] for part in error["loc"]) for error in errors[:5]]
-    sentences = [
-        f"{field or 'body'}: {_advice(error)}" for field, error in zip(fields, errors, strict=False)
-    ]
-    return InvalidError("; ".join(sentences), fields[0] or None)
+def describe(errors: Any, given: Any = None) -> InvalidError:
+    """Pydantic's errors as one sentence each. Of what was `given`, they repeat only tags' names."""
+    field = ".".join(str(part)[:60] for part in errors[0]["loc"])
+    return InvalidError("; ".join(_sentence(error, given) for error in errors[:5]), field or None)
+
+
+_TAG_LISTS = ("inputs", "analysers", "tags")
+_FORMS = ("object", "name", "formula", "range", "grades")  # of settings that have several
+
+
+def _sentence(error: Any, given: Any) -> str:
+    """The path is as a person would write it: inputs.ratio.formula, not inputs.2.object.formula."""
+    path, parts = [], list(error["loc"])
+    lacking = [parts.pop()] if parts and error["type"] == "missing" else []
+    for above, part in pairwise([None, *parts]):
+        shown = str(part)[:60]
+        if isinstance(given, list) and isinstance(part, int) and part < len(given):
+            given = given[part]
+            name = given.get("name") if isinstance(given, dict) else None
+            if above in _TAG_LISTS and isinstance(name, str) and name.isprintable():
+                shown = name.strip()[:256] or shown
+        elif isinstance(given, dict) and part in given:
+            given = given[part]
+        elif given is not None and part in _FORMS:
+            continue
+        path.append(shown)
+    if not error["loc"] and error["type"] == "value_error":
+        return _advice(error)  # it names the settings that it concerns
+    return f"{'.'.join(path + lacking) or 'body'}: {_advice(error)}"
 
 
 # In words that suit a person at a form as well as a programmer.

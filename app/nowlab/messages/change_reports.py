@@ -15,6 +15,7 @@ ConsequenceCode = Literal[
     "suspect_results",
     "other_samples",
     "unit_changed",
+    "keys_shut_out",
 ]
 
 

@@ -1,6 +1,7 @@
 """The control chart and the bias trend of a sensor's report, as plain SVG."""
 
 from collections.abc import Iterable
+from math import inf
 from zoneinfo import ZoneInfo
 
 from nowlab.messages.reports import ChartPoint, ControlLimits, LabComparison
@@ -29,7 +30,11 @@ def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: 
     limits, levels = found.limits, [("ideal", 0.0)]
     if limits is not None:
         levels += [("centre", limits.centre), ("limit", limits.lower), ("limit", limits.upper)]
-    x, y = _axes(trend, [*(one.error for one in found.points), *(level for _, level in levels)])
+    errors = [one.error for one in found.points]
+    if limits is not None:  # a typo must not flatten the rest, so it is drawn at the edge
+        reach = 2 * (limits.upper - limits.lower) or inf
+        errors = [min(max(one, limits.lower - reach), limits.upper + reach) for one in errors]
+    x, y = _axes(trend, [*errors, *(level for _, level in levels)])
     marks = [_level(kind, x, y.at(level)) for kind, level in levels]
     radius = 2.4 if len(found.points) < 400 else 1.4
     for point in found.points:

@@ -311,12 +311,12 @@ class _Page:
 
 
 def _scale(trend: Trend) -> tuple[float, float] | None:
-    """Without bad estimates, since a shutdown's would flatten the rest."""
+    """Without bad estimates and suspect results: a shutdown or a typo would flatten the rest."""
     served = trend.estimates
     ends: list[float] = []
     for status, *interval in zip(served.status, served.lower, served.upper, strict=True):
         ends += [end for end in interval if end is not None and status != "bad"]
-    values = ends + [dot.value for dot in trend.labels]
+    values = ends + [dot.value for dot in trend.labels if not dot.suspect]
     return (min(values), max(values)) if ends else None
 
 

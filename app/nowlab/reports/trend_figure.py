@@ -50,13 +50,14 @@ def trend_figure(
 
 
 def _unbroken_runs(trend: Trend) -> list[list[int]]:
-    """The rows of each line segment. A missing estimate or a long pause ends a segment."""
+    """The rows of each line segment. A missing estimate, a long pause or a new batch ends one."""
     times = [time.timestamp() for time in trend.estimates.times]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     longest = GAP_PERIODS * median(gaps or [0.0])
+    batches = trend.estimates.batch or [""] * len(times)
     runs: list[list[int]] = [[]]
     for row, value in enumerate(trend.estimates.low):
-        if value is None or (row and gaps[row - 1] > longest):
+        if value is None or (row and (gaps[row - 1] > longest or batches[row] != batches[row - 1])):
             runs.append([])
         if value is not None:
             runs[-1].append(row)
@@ -68,7 +69,8 @@ def _status_strip(statuses: Sequence[str], x_pixels: Sequence[float], base: floa
     for status, group in groupby(range(len(statuses)), statuses.__getitem__):
         if height := _STRIP_HEIGHTS.get(status):
             rows = list(group)
-            left, width = x_pixels[rows[0]] - 1, x_pixels[rows[-1]] - x_pixels[rows[0]] + 2
+            own = x_pixels[rows[0] : rows[-1] + 1]  # batches side by side go back in time
+            left, width = min(own) - 1, max(own) - min(own) + 2
             yield (
                 f'<rect class="{status}" x="{left:.1f}" y="{base - height}" '
                 f'width="{width:.1f}" height="{height}"/>'

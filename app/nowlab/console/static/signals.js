@@ -5,3 +5,13 @@ export function within(parent) {
   if (parent.aborted) child.abort();
   return child;
 }
+
+/** Each call of the result aborts the signal that the call before gave, and gives a new one. */
+export function onlyLatest(parent) {
+  let latest = null;
+  return () => {
+    latest?.abort();
+    latest = within(parent);
+    return latest.signal;
+  };
+}

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from nowlab.messages.change_reports import Consequence, ConsequenceCode, SettingChange
+from nowlab.services.asset import Asset
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held, obstacle
 from nowlab.services.training.catalog import serving_versions
+from nowlab_storage.admin import keys
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.registry import approvals, deployments
 
@@ -28,6 +30,8 @@ def consequences(
     before: Snapshot | None, after: Snapshot, changes: Sequence[SettingChange]
 ) -> list[Consequence]:
     found = list(_of_history(before, after))
+    if before is None or before.sensor.layout.asset_id != after.sensor.layout.asset_id:
+        found += [("keys_shut_out", one) for one in keys_shut_out(after.connection, after.sensor)]
     if before is not None:
         found += [*_of_results(before, after), *_of_models(before, after), *_of_units(changes)]
     return [Consequence(code=code, message=message) for code, message in found]
@@ -41,6 +45,18 @@ def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
         name
         for name, slot in layout.inputs.items()
         if len(found) and not found.has_reading([layout.columns[slot]]).any()
+    ]
+
+
+def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
+    """A warning for each gateway's key that covered an asset until this sensor joined it."""
+    others = set(Asset.load(connection, joined.state.asset).layout.sensors) - {joined.name}
+    return [
+        f"The key {key.name!r} does not cover this sensor, so its gateway can no longer feed the "
+        "asset. Give the gateway a key for all the asset's sensors."
+        for key in keys.list_all(connection)
+        if key.role == "gateway" and key.revoked_at is None and key.sensors and others
+        if others <= set(key.sensors) and joined.name not in key.sensors
     ]
 
 

@@ -18,6 +18,7 @@ from nowlab.messages.files import FilePairQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset, just_deleted
 from nowlab.services.configuration import placement, sensors
+from nowlab.services.configuration.consequences import keys_shut_out
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import (
@@ -104,6 +105,9 @@ def create_sensor(
         if results is not None:
             unused = StagedImport(context.database, asset.state)
             reports.append(report(results, {new.name: results.results}, unused, by_sensor))
+        with context.database.read() as connection:
+            shut_out = keys_shut_out(connection, context.sensor(connection, new.name))
+        reports[0].warnings = [*reports[0].warnings, *shut_out]
         return NewSensorReport(sensor=sensors.get_sensor(context, new.name), imports=reports)
     raise ConflictError("Other imports or changes keep overtaking this one. Try again.")
 

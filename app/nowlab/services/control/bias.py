@@ -4,7 +4,7 @@ from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import BiasResetReport, BiasResetRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.serving.model_cache import current_models
-from nowlab.times import bound_of
+from nowlab.times import bound_of, local_text
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, to_datetime, to_iso
@@ -28,9 +28,8 @@ def reset_bias(
         )
     time = min(bound_of(request.time, sensor.layout.zone, newest), newest)
     if time < loaded.version.horizon:
-        message = (
-            f"The version has learned from a result drawn at {to_iso(loaded.version.horizon)}."
-        )
+        drawn = local_text(loaded.version.horizon, sensor.layout.zone)
+        message = f"The version has learned from a result drawn at {drawn}."
         raise InvalidError(f"{message} A reset must be later.", "time")
     reset = StoredReset(loaded.version.version, time, request.bias, request.bias - was, True)
     with context.database.write() as connection:
@@ -39,9 +38,8 @@ def reset_bias(
             (one for one in approvals.bias_resets(connection, sensor.id)[::-1] if one.by_hand), None
         )
         if last is not None and time < last.time:
-            message = (
-                f"The bias was set again since, for {to_iso(last.time)}. A reset must be later."
-            )
+            since = local_text(last.time, sensor.layout.zone)
+            message = f"The bias was set again since, for {since}. A reset must be later."
             raise ConflictError(message, "time")
         if last is None or last._replace(step=reset.step) != reset:
             approvals.add_reset(connection, sensor.id, reset)

@@ -18,7 +18,8 @@ from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.limits import MAX_LABEL_CHANGES
 from nowlab.messages.labels import Action, Outcome
 from nowlab.services.sensor import Sensor
-from nowlab_storage.clock import SECOND, now, to_datetime, to_iso
+from nowlab.times import local_text
+from nowlab_storage.clock import SECOND, now, to_datetime
 from nowlab_storage.labels.fault_labels import StoredFaultLabel
 from nowlab_storage.labels.results import StoredResult
 from nowlab_storage.labels.revisions import Revision, RevisionAction
@@ -231,7 +232,7 @@ class LabelEditor(ABC, Generic[Stored]):
         if change.action != "confirm":
             return cast(Stored, old._replace(retracted=change.action == "retract"))
         if old.retracted:
-            raise InvalidError(f"{old.id!r} is retracted. Restore it first.", "action")
+            raise InvalidError("It is retracted. Restore it first.", "action")
         return self._confirmed(old)
 
     def _revise(self, label: Stored, action: RevisionAction, change: Change) -> Applied:
@@ -266,14 +267,15 @@ class LabelEditor(ABC, Generic[Stored]):
         revisions = self._revisions[label.id]
         missed = "; ".join(
             f"{one.actor or 'somebody'} {_OUTCOMES[one.action]} it"
-            + (f" at {to_iso(one.made_at - one.made_at % SECOND)}" if one.made_at else "")
+            + (f" at {self._when(one.made_at)}" if one.made_at else "")
             + (f" ({self._describe(one.content)})" if one.action in ("enter", "correct") else "")
             for one in revisions[seen:][-3:]
         )
-        return (
-            f"{label.id!r} is at revision {len(revisions)}, not {seen}{missed and ': '}{missed}. "
-            "Look at it again before you change it."
-        )
+        why = f"Meanwhile, {missed}" if missed else f"It has no revision {seen} yet"
+        return f"Nothing was stored. {why}. Look at it again before you change it."
+
+    def _when(self, instant: int) -> str:
+        return local_text(instant, self._sensor.layout.zone)
 
     def _present(self, label: Stored) -> str:
         retracted = ", and is retracted" if label.retracted else ""

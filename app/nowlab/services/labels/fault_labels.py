@@ -78,7 +78,8 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
         return f"fault {_span(fields)} {fields.get('batch', '')}".strip()
 
     def _describe(self, fields: Fields) -> str:
-        return f"{fields['fault']}, {_span(fields)}"
+        times = dict.fromkeys([fields["start_time"], fields["end_time"]])
+        return f"{fields['fault']}, {' to '.join(map(self._when, times))}"
 
     def _confirmed(self, label: StoredFaultLabel) -> StoredFaultLabel:
         return label  # it is never suspect

@@ -118,9 +118,9 @@ class ResultEditor(LabelEditor[StoredResult]):
         return label_id in self._labels or (" #" in label_id and bool(self._store.find([label_id])))
 
     def _describe(self, fields: Fields) -> str:
-        drawn = f", drawn {to_iso(fields['drawn'])}" if fields["drawn"] else ""
+        drawn = f", drawn {self._when(fields['drawn'])}" if fields["drawn"] else ""
         batch = f", of batch {fields['batch']}" if fields["batch"] else ""
-        end = f" to {to_iso(fields['end_time'])}" if fields["end_time"] else ""
+        end = f" to {self._when(fields['end_time'])}" if fields["end_time"] else ""
         source = f", from {fields['source']}" if fields["source"] else ""
         return f"{fields['qualifier']}{fields['value']:.12g}{drawn}{end}{batch}{source}"
 

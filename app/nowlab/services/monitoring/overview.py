@@ -1,6 +1,7 @@
 """Every sensor at a glance, with those that need attention first."""
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from statistics import median
 
 from sqlalchemy import Connection
@@ -20,6 +21,7 @@ from nowlab_storage.estimates.latest import DeploymentStatus, NewestResult, Outp
 RECENT_ESTIMATES = 60
 RECENT_RESULTS = 10
 SHOWN_BATCHES = 6
+UNCONFIRMED_END = timedelta(days=1)  # beyond the lab's delay
 TIE = 1.02  # an error this close to the last lab value's is no worse
 JUDGED_RESULTS = 5  # fewer say nothing about who is better
 
@@ -100,9 +102,17 @@ def _newest(
         connection, sensor.id, last.time, last.time, RECENT_ESTIMATES
     )
     estimate = next((estimate_view(one) for one in found[::-1] if one.batch == last.batch), None)
-    if estimate and fresh == "stale" and sensor.settings.batch and _has_ended(estimate, results):
+    if estimate and fresh == "stale" and _explains_silence(sensor, estimate, results):
         fresh = "finished"
     return BatchEstimate(estimate=estimate, freshness=fresh) if estimate else None
+
+
+def _explains_silence(sensor: Sensor, last: EstimateView, results: Sequence[NewestResult]) -> bool:
+    """A dead gateway looks like a batch's end, so in time the lab must bear that out."""
+    if sensor.settings.batch is None or not _has_ended(last, results):
+        return False
+    overdue = to_datetime(now()) - last.time > sensor.settings.lab_delay + UNCONFIRMED_END
+    return not overdue or bool(results and results[0].batch == last.batch)
 
 
 def _is_over(batch: BatchEstimate, results: Sequence[NewestResult]) -> bool:

@@ -1,5 +1,7 @@
 """What a trend draws beside the estimate: results, analysers, the spec and marked periods."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from sqlalchemy import Connection
 
@@ -61,6 +63,10 @@ def spec_envelope(
         envelope = Envelope(times=found.moments(), batch=batches)
         codes = np.where(found.low == found.high, found.low, np.nan)
         limits = list(map(specs.limits, codes[:, None]))
+    return with_limits(envelope, limits)
+
+
+def with_limits(envelope: Envelope, limits: Sequence[tuple[float, float] | None]) -> Envelope:
     ends = np.array([one or (np.nan, np.nan) for one in limits]).reshape(-1, 2)
     envelope.low, envelope.high = map(numbers, np.where(np.isinf(ends), np.nan, ends).T)
     return envelope

@@ -83,8 +83,11 @@ def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tu
     end = min(bound_of(query.end, sensor.layout.zone, newest), now() + CLOCK_SLACK)
     if query.start is not None:
         start = bound_of(query.start, sensor.layout.zone, EARLIEST)
+    elif query.span:
+        start = end - query.span // MICROSECOND
     else:
-        start = end - (query.span // MICROSECOND if query.span else _usual_span(connection, sensor))
+        history = end - (_first_time(connection, sensor) or end)
+        start = end - max(min(_usual_span(connection, sensor), history), SHORTEST_USUAL_SPAN)
     start = max(start, OLDEST)
     if start >= end:
         raise InvalidError("The range is empty. Give a start before its end.", "start")
@@ -100,7 +103,7 @@ def _usual_span(connection: Connection, sensor: Sensor) -> int:
         times = np.unique(sensor.reader(connection).last(EARLIEST, LATEST, USUAL_RESULTS).times)
         count = USUAL_SAMPLES
     gap = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
-    return max(round(count * gap), SHORTEST_USUAL_SPAN)
+    return round(count * gap)
 
 
 def _first_time(connection: Connection, sensor: Sensor) -> int | None:

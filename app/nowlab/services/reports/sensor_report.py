@@ -166,7 +166,12 @@ def _trend(
             status=[max({row.status for row in one}, key=STATUSES.index) for one in buckets],
         ),
         labels=[
-            LabDot(time=to_datetime((one.drawn + one.last) // 2), value=one.value) for one in shown
+            LabDot(
+                time=to_datetime((one.drawn + one.last) // 2),
+                value=one.value,
+                suspect=bool(one.suspect),
+            )
+            for one in shown
         ],
         bias=Envelope(times=times, low=least("bias"), high=most("bias")),
     )

@@ -4,7 +4,8 @@ import { seconds } from "../format.js";
 
 const GAP_PERIODS = 5; // a longer pause breaks a line
 const READ_BATCHES = 4;
-const LONGEST_NAME = 16; // characters; ids tend to differ at their ends
+const SHORTEST_NAME = 4; // characters; ids tend to differ at their ends
+const LETTER = 7; // pixels
 
 /** An envelope's lists as one object a bucket, batch by batch. `follows` is false after a break. */
 export function bucketsOf(envelope) {
@@ -64,12 +65,14 @@ export function nearestOfEach(buckets, time, reach) {
   return batches.map((batch) => nearest(own(batch), time, reach));
 }
 
-/** Names each batch above the end of its band, where there is room. */
+/** Names each batch above the end of its band, with as much of its id as the band has room for. */
 export function nameBatches({ canvas, x, y, width }, buckets) {
   const drawn = buckets.filter(({ batch, upper }) => batch && upper !== null);
   const taken = [];
   for (const [batch, { time, upper }] of new Map(drawn.map((one) => [one.batch, one]))) {
-    const text = batch.length > LONGEST_NAME ? `…${batch.slice(-LONGEST_NAME)}` : batch;
+    const room = x(time) - x(drawn.find((one) => one.batch === batch).time);
+    const length = Math.max(Math.floor(room / LETTER), SHORTEST_NAME);
+    const text = batch.length > length + 1 ? `…${batch.slice(-length)}` : batch;
     const size = canvas.measureText(text).width + 4;
     const [left, top] = [Math.max(Math.min(x(time), width) - size, 2), Math.max(y(upper) - 15, 0)];
     const covers = (box) =>

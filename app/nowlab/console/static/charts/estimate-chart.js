@@ -83,7 +83,7 @@ export class EstimateChart extends TimeChart {
     }));
     this.spec = trend.spec ? bucketsOf(trend.spec) : [];
     this.analysers = Object.entries(trend.analysers).map(([name, one]) => [name, bucketsOf(one)]);
-    this.present(trend, scale ?? withNearLimits(this.#trustedValues(), this.spec));
+    this.present(trend, withNearLimits(scale ?? this.#trustedValues(), this.spec));
   }
 
   /** A mistyped result or a shutdown must not flatten the trend. Results are drawn at the edge. */

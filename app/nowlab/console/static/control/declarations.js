@@ -4,12 +4,22 @@ import { call, get, Problem, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { titled } from "../format.js";
 import { ask } from "../parts/dialogs.js";
-import { durationIn, field, input, numberIn, select, valuesOf } from "../parts/forms.js";
+import {
+  checkField,
+  durationIn,
+  field,
+  input,
+  numberIn,
+  select,
+  valuesOf,
+} from "../parts/forms.js";
 import { isCategory } from "../parts/inputs.js";
 import { button, note, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
 import { isAdmin } from "../session.js";
+import { asTag } from "../parts/fields.js";
+import { edited } from "../settings/settings-form.js";
 
 const ADAPT = [
   ["all", "Everything, gains included"],
@@ -48,10 +58,7 @@ function adaptFields({ adapt, bias, heading, target }) {
     field("A lab result may change", choice),
     field(titled("Largest bias step", target.unit), step),
     field("Bias ramp", ramp),
-    field(
-      "Also serve where it is heading",
-      input("heading", { type: "checkbox", checked: heading }),
-    ),
+    checkField("Also serve where it is heading", "heading", heading),
   );
 }
 
@@ -119,15 +126,10 @@ function dynamicsIn(values, name, row) {
 async function save(name, opened, wanted) {
   const settings = await get(sensorPath(name));
   const inputs = settings.inputs.map((tag) => {
-    const plain = typeof tag === "string" ? { name: tag } : tag;
-    const edits = edited(opened.inputs.get(plain.name), wanted.inputs.get(plain.name));
+    const plain = asTag(tag);
+    const edits = edited(opened.inputs.get(plain.name) ?? {}, wanted.inputs.get(plain.name) ?? {});
     return Object.keys(edits).length ? { ...plain, ...edits } : tag;
   });
   const body = { ...settings, inputs, ...edited(opened.own, wanted.own) };
   await call("PUT", sensorPath(name), { body, query: { based_on: settings.digest } });
-}
-
-function edited(before = {}, after = {}) {
-  const differs = ([key, value]) => JSON.stringify(value) !== JSON.stringify(before[key]);
-  return Object.fromEntries(Object.entries(after).filter(differs));
 }

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { decimals, fixed, interval, NONE, number, percent, signed } from "../format.js";
 import { badge } from "../parts/condition.js";
 import { DELAY_COLUMNS } from "../parts/inputs.js";
-import { note, quiet, stacked } from "../parts/layout.js";
+import { advice, note, quiet, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 
 const CAUSES = {
@@ -35,13 +35,12 @@ export function gainTable({ gains, approved }, shadow = null) {
     ["Spread", spread, "number"],
     ...DELAY_COLUMNS,
   ];
-  const advice = rows.filter((one) => one.advice).map((one) => h("p", one.advice));
   const open = rows.filter((one) => !one.identified).length;
   const describe = (one) => ({ "data-key": one.tag });
   return [
     h("div", { class: "long" }, table(columns, rows, describe)),
     rows.length > FEW && note(`${rows.length} inputs, of which ${open} not identified.`),
-    advice.length > 0 && h("div", { class: "advice" }, advice),
+    advice(rows.map((one) => one.advice).filter(Boolean)),
   ];
 }
 

@@ -10,7 +10,7 @@ import { table } from "../parts/table.js";
 import { zoneField } from "../parts/zone-field.js";
 import { ASSETS, assetLink, reopen, sensorLink } from "../routes.js";
 import { hasWholeSite, isAdmin } from "../session.js";
-import { nameField } from "../settings/fields.js";
+import { nameField } from "../parts/fields.js";
 import { loadButton, saveButton } from "../settings/files.js";
 import { importButton } from "../settings/import.js";
 import { samplesPart } from "../settings/sensor-parts.js";

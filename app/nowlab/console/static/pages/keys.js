@@ -5,11 +5,11 @@ import { h } from "../dom.js";
 import { stamp } from "../format.js";
 import { ask } from "../parts/dialogs.js";
 import { checkField, field, select } from "../parts/forms.js";
-import { button, note, panel, stacked } from "../parts/layout.js";
+import { button, note, panel, secret, stacked } from "../parts/layout.js";
 import { pageOf, pagedList } from "../parts/pager.js";
 import { table } from "../parts/table.js";
 import { session } from "../session.js";
-import { nameField, showBy } from "../settings/fields.js";
+import { nameField, showBy } from "../parts/fields.js";
 
 const PAGE = 25;
 const ROLES = [
@@ -29,8 +29,7 @@ export function keysPage(signal) {
     ["Name", ({ name }) => stacked(name, isOwn(name) && "You signed in with it."), "name"],
     ["Role", ({ role }) => role],
     ["Sensors", ({ sensors }) => sensors?.join(", ") ?? "all", "wide"],
-    ["Made (UTC)", (key) => stamp(key.created_at, "UTC"), "time"],
-    ["Revoked (UTC)", (key) => key.revoked_at && stamp(key.revoked_at, "UTC"), "time"],
+    ["Made (UTC)", lifetime, "time"],
     ["", (key) => !key.revoked_at && button("Revoke…", () => revoke(key, refresh)), "buttons"],
   ];
   const describe = (key) => ({ "data-key": key.name, class: key.revoked_at && "retracted" });
@@ -44,9 +43,7 @@ export function keysPage(signal) {
   });
 
   function show({ name, key }) {
-    made.append(
-      h("p", { class: "secret" }, `The key of ${name}, shown only now: `, h("code", key)),
-    );
+    made.append(secret(`The key of ${name}, shown only now:`, key));
     refresh();
   }
 
@@ -55,6 +52,9 @@ export function keysPage(signal) {
     panel("All keys", [made, list], [button("New key…", () => create(show)), pager]),
   ];
 }
+
+const lifetime = ({ created_at: made, revoked_at: revoked }) =>
+  stacked(stamp(made, "UTC"), revoked && `Revoked ${stamp(revoked, "UTC")}`);
 
 const isOwn = (name) => name === session.identity?.name;
 

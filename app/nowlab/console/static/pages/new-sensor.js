@@ -8,7 +8,7 @@ import { fileStep } from "../setup/file.js";
 import { goLiveStep, stem } from "../setup/go-live.js";
 import { nextSteps } from "../setup/next-steps.js";
 import { followWork } from "../setup/progress.js";
-import { within } from "../signals.js";
+import { onlyLatest, within } from "../signals.js";
 
 export function newSensorPage(signal) {
   const [columns, backtest, goLive] = [new Slot(signal), new Slot(signal), new Slot(signal)];
@@ -17,16 +17,18 @@ export function newSensorPage(signal) {
 
   function pickColumns(upload) {
     const changed = () => clear(backtest, goLive);
-    columns.show(() => columnsStep(upload.outline, draft, changed, (ask) => test(upload, ask)));
+    const run = (failed, choice) => test(upload, choice, failed);
+    columns.show(() => columnsStep(upload.outline, draft, changed, run));
   }
 
-  function test(upload, choice) {
+  function test(upload, choice, failed) {
     goLive.clear();
     backtest.show((shown) =>
       backtestPanel(shown, {
         title: "3. Backtest",
         subject: stem(upload.name),
         run: (advance) => runBacktest(shown, upload, choice, advance),
+        failed,
         passed: ({ settings }) =>
           goLive.show((open) => goLiveStep(open, upload, settings, { busy, made })),
       }),
@@ -63,20 +65,17 @@ function runBacktest(shown, { name, query, parts }, choice, advance) {
 /** A step's place on the page. Clearing it ends whatever the step has running. */
 class Slot {
   element = h("div", { class: "slot" });
-  #ending = new AbortController();
+  #renew;
 
   constructor(leaving) {
-    leaving.addEventListener("abort", () => this.clear());
+    this.#renew = onlyLatest(leaving);
   }
 
   show(build) {
-    this.clear();
-    this.#ending = new AbortController();
-    fill(this.element, build(this.#ending.signal));
+    fill(this.element, build(this.#renew()));
   }
 
   clear() {
-    this.#ending.abort();
-    fill(this.element);
+    this.show(() => null);
   }
 }

@@ -73,7 +73,7 @@ function sensorTable({ sensors, time }, lost, wanted) {
         "estimate",
       ],
       ["Status", statusCell, "status"],
-      ["Recent", (one) => sparkline(one, one.condition.trusted), "recent"],
+      ["Recent", (one) => sparkline(one, one.condition.trusted && !one.condition.past), "recent"],
       ["Last lab result", lastLabText, "lab"],
       ["Against last lab value", scoreText, "score"],
     ],

@@ -4,10 +4,10 @@ import { send, sensorPath } from "../api.js";
 import { fill, h } from "../dom.js";
 import { save } from "../downloads.js";
 import { stamp } from "../format.js";
-import { field, form, input } from "../parts/forms.js";
+import { field, inlineForm, input } from "../parts/forms.js";
 import { button, empty, panel } from "../parts/layout.js";
 import { keepPageState, pageState } from "../routes.js";
-import { within } from "../signals.js";
+import { onlyLatest } from "../signals.js";
 
 const DAY = 86400;
 const SPANS = [
@@ -28,12 +28,12 @@ export function reportTab(signal, { name, timezone }) {
   const start = input("start", { ...TIME, value: kept.start, placeholder: "30 days before" });
   const end = input("end", { ...TIME, value: kept.end, placeholder: "now" });
   const saving = button("Save", () => save(shown, `${name}-report.html`), { disabled: true });
-  let [attempt, shown] = [null, null];
+  const attempt = onlyLatest(signal);
+  let shown = null;
 
   async function show(query) {
-    attempt?.abort();
     keepPageState(query);
-    const own = (attempt = within(signal)).signal;
+    const own = attempt();
     saving.disabled = true;
     fill(sheet, empty("Loading…"));
     try {
@@ -53,8 +53,7 @@ export function reportTab(signal, { name, timezone }) {
     period.requestSubmit();
   }
 
-  const period = form([field("From", start), field("To", end)], "Show", show, saving);
-  period.className = "inline";
+  const period = inlineForm([field("From", start), field("To", end)], "Show", show, saving);
   const spans = SPANS.map(([text, days]) => button(text, () => showLast(days)));
   period.onsubmit(new Event("submit"));
   return panel("Report", [period, sheet], h("div", { class: "group" }, spans));

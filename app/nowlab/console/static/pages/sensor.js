@@ -7,6 +7,7 @@ import { headline } from "../parts/headline.js";
 import { empty, quiet } from "../parts/layout.js";
 import { poll } from "../poll.js";
 import { OVERVIEW, assetLink, reopen, sensorLink } from "../routes.js";
+import { asTag } from "../parts/fields.js";
 import { within } from "../signals.js";
 import { backtestTab } from "./backtest.js";
 import { controlTab } from "./control.js";
@@ -77,6 +78,5 @@ function watchSettings(signal, name, reloads, start) {
 }
 
 function withTags(view) {
-  const asTag = (tag) => (typeof tag === "string" ? { name: tag, unit: "" } : tag);
   return { ...view, inputs: view.inputs.map(asTag), target: asTag(view.target ?? "Estimate") };
 }

@@ -4,7 +4,7 @@ import { assetPath, get, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { loaded } from "../parts/loading.js";
 import { isAdmin } from "../session.js";
-import { asTag } from "../settings/fields.js";
+import { asTag } from "../parts/fields.js";
 import { sensorActions } from "../settings/sensor-actions.js";
 import { labPart, modelPart, runningPart, samplesPart } from "../settings/sensor-parts.js";
 import { settingsForm } from "../settings/settings-form.js";

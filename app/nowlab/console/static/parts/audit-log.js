@@ -8,6 +8,7 @@ import { table } from "./table.js";
 
 const PAGE = 12;
 const LONGEST_DETAIL = 160;
+const UTC_TIME = /\b\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 const MOVES = {
   "model.promote": "Model promoted",
   "model.pin": "Model pinned",
@@ -54,13 +55,18 @@ function action(entry) {
 }
 
 function details({ action, detail }, sensor) {
-  const text = SENTENCES[action]?.(detail, sensor).join(" ").trim() ?? listed(detail);
+  const sentence = SENTENCES[action]?.(detail, sensor).join(" ").trim();
+  const text = sentence ?? inZone(listed(detail), sensor);
   if (text.length <= LONGEST_DETAIL) return text;
   return [`${text.slice(0, LONGEST_DETAIL)}…`, folded("Show all", text)];
 }
 
+const inZone = (text, { timezone }) =>
+  text.replace(UTC_TIME, (time) => (Date.parse(time) ? stamp(time, timezone) : time));
+
 function listed(detail) {
   if (detail.message) return detail.message + (detail.count > 1 ? ` (${detail.count} times)` : "");
+  if (Array.isArray(detail.changes)) return detail.changes.join("; ").replaceAll(" -> ", " → ");
   const given = Object.entries(detail).filter(([, value]) => plain(value) !== "");
   return given.map(([name, value]) => `${name.replaceAll("_", " ")}: ${plain(value)}`).join("; ");
 }

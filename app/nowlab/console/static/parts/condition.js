@@ -64,9 +64,13 @@ function ofEstimate(glance, now, lost) {
   }
   if (estimate.status === "bad") return untrusted("bad", "Bad", ...why);
   if (freshness === "finished") {
-    const ended = `The batch's last sample was ${since(estimate.time)} ago.`;
+    const ended = [
+      `The batch's last sample was ${since(estimate.time)} ago.`,
+      glance.lab?.batch !== estimate.batch &&
+        "The lab has not confirmed its end: if it still runs, check the gateway.",
+    ].filter(Boolean);
     const level = estimate.status === "good" ? "off" : estimate.status;
-    return { level, word: "Finished", why: [...why, ended], trusted: true };
+    return { level, word: "Finished", why: [ended.join(" "), ...why], trusted: true, past: true };
   }
   if (freshness === "delayed") {
     return untrusted(
@@ -96,9 +100,9 @@ function placesOf({ estimate, usual_width: width }) {
 
 export const isFault = (name) => Boolean(name) && name !== "normal";
 
-export function estimateText(glance, { trusted }) {
+export function estimateText(glance, { trusted, past }) {
   const { estimate, unit } = glance;
-  const kind = trusted ? "value" : "value untrusted";
+  const kind = !trusted ? "value untrusted" : past ? "value quiet" : "value";
   if (glance.diagnoses_only && estimate) return h("span", { class: kind }, estimate.fault);
   if ((estimate?.value ?? null) === null) return h("span", { class: "value quiet" }, NONE);
   const digits = h("span", { class: kind }, fixed(estimate.value, placesOf(glance)));

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { duration, exactStamp, seconds, stamp } from "../format.js";
 import { isAdmin } from "../session.js";
 import { ask } from "./dialogs.js";
-import { field, input, timeInput } from "./forms.js";
+import { field, input, suggestions, timeInput } from "./forms.js";
 import { button, empty, note, panel, stacked } from "./layout.js";
 import { pagedList, pageOf } from "./pager.js";
 import { table } from "./table.js";
@@ -68,11 +68,7 @@ function fields({ inputs, target, learned, timezone }, start, end) {
       input("tag", { list: "excludable", placeholder: "everything" }),
       `${target.name} leaves out only the lab results.`,
     ),
-    h(
-      "datalist",
-      { id: "excludable" },
-      tags.map(({ name }) => h("option", { value: name })),
-    ),
+    suggestions("excludable", tags.map(({ name }) => name)),
     field("Note", input("note", { placeholder: "optional" })),
     note("Nothing is deleted. The model is trained again without it."),
   ];

@@ -6,7 +6,7 @@ import { duration, exactStamp, ofBatch, plural, seconds, stamp } from "../format
 import { mayLabel } from "../session.js";
 import { badge } from "./condition.js";
 import { ask } from "./dialogs.js";
-import { field, input, timeInput } from "./forms.js";
+import { field, input, suggestions, timeInput } from "./forms.js";
 import { button, empty, note, panel, stacked } from "./layout.js";
 import { pagedList, pageOf } from "./pager.js";
 import { table } from "./table.js";
@@ -45,11 +45,7 @@ export class FaultLabels {
         input("fault", { required: true, list: "classes" }),
         'A name of your choice, or "normal" for healthy running.',
       ),
-      h(
-        "datalist",
-        { id: "classes" },
-        [...classes].map((value) => h("option", { value })),
-      ),
+      suggestions("classes", [...classes]),
       field("From", timeInput("time", text(start))),
       field("To", timeInput("end", text(end))),
       field("Note", input("note", { placeholder: "optional" })),
@@ -120,7 +116,7 @@ export class FaultLabels {
     if (!marks.length) {
       const start =
         "With a stretch of normal running and one of a fault, nowlab starts to diagnose.";
-      return [empty(`None yet. ${start}`), this.#suggestions()];
+      return [empty(`None yet. ${start}`), this.#worthLabeling()];
     }
     const columns = [
       ["Class", (mark) => this.#classCell(mark), "wide"],
@@ -138,7 +134,7 @@ export class FaultLabels {
         clashing > 0 && `, of which ${clashing} contradict another`,
         ".",
       ),
-      this.#suggestions(),
+      this.#worthLabeling(),
     ];
   }
 
@@ -157,8 +153,8 @@ export class FaultLabels {
     return `${mark.fault}, from ${stamp(mark.time, this.sensor.timezone)}`;
   }
 
-  #suggestions() {
-    const suggestions = this.sensor.learned.worth_labeling;
+  #worthLabeling() {
+    const worth = this.sensor.learned.worth_labeling;
     const label = ({ start, end }) =>
       button("Label", () => this.mark(seconds(start), seconds(end) + 1));
     const columns = [
@@ -166,9 +162,7 @@ export class FaultLabels {
       ["From", (one) => this.#when(one.start, one.end), "time"],
       mayLabel() && ["", label, "buttons"],
     ];
-    return (
-      suggestions.length > 0 && table(columns, suggestions, (one) => ({ "data-key": one.start }))
-    );
+    return worth.length > 0 && table(columns, worth, (one) => ({ "data-key": one.start }));
   }
 
   #when(start, end) {

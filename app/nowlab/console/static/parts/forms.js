@@ -15,6 +15,13 @@ const TIME_UNITS = [
   ["d", "days"],
 ];
 
+/** The rules of a name that stands in addresses. */
+export const NAME = {
+  maxlength: 100,
+  pattern: "(?!\\.+$)[^\\/\\\\]+",
+  title: "A name has no slashes.",
+};
+
 export function field(label, control, hint = null) {
   return h(
     "div",
@@ -68,13 +75,14 @@ export function timeInput(name, value = null) {
 
 /** Each choice is a value, or [value, text]. */
 export function select(name, choices, more = {}) {
-  const options = choices.map((one) => (Array.isArray(one) ? one : [one, one]));
-  return h(
-    "select",
-    { name, ...more },
-    options.map(([value, text]) => h("option", { value }, text)),
-  );
+  const options = choices.map((one) => (Array.isArray(one) ? option(...one) : option(one, one)));
+  return h("select", { name, ...more }, options);
 }
+
+/** What an input whose `list` is this id offers while one types. */
+export const suggestions = (id, values) => h("datalist", { id }, values.map((one) => option(one)));
+
+const option = (value, text = null) => h("option", { value }, text);
 
 export function valuesOf(form) {
   return Object.fromEntries([...new FormData(form)].map(([name, text]) => [name, text.trim?.()]));
@@ -118,3 +126,6 @@ export function form(fields, action, submit, otherButtons = null) {
   };
   return element;
 }
+
+/** The same on one line. */
+export const inlineForm = (...parts) => Object.assign(form(...parts), { className: "inline" });

@@ -6,7 +6,7 @@ import { labValue, ofBatch, stamp, titled, withUnit } from "../format.js";
 import { poll } from "../poll.js";
 import { badge } from "./condition.js";
 import { ask } from "./dialogs.js";
-import { field, form, input, timeInput } from "./forms.js";
+import { field, inlineForm, input, suggestions, timeInput } from "./forms.js";
 import { button } from "./layout.js";
 
 export const LAB = "lab"; // the source of a result that names none
@@ -61,17 +61,14 @@ export function labEntry(signal, sensor, send, actions) {
     askToRestore(sensor, earlier, label, (change) => send(change).then(accept));
   }
 
-  const entry = form(fields(sensor), "Enter result", enter);
-  entry.className = "inline";
+  const entry = inlineForm(fields(sensor), "Enter result", enter);
   return { element: [entry, warnings], recheck };
 }
 
 function fields(sensor) {
   const [drawn, until] = [timeInput("time"), timeInput("end")];
   Object.assign(until, { required: false, placeholder: "optional" });
-  const analysers = (sensor.learned.analysers ?? []).map(({ name }) =>
-    h("option", { value: name }),
-  );
+  const analysers = (sensor.learned.analysers ?? []).map(({ name }) => name);
   return [
     field("Sample drawn", drawn),
     button("Now", () => (drawn.value = stamp(Date.now() / 1000, sensor.timezone))),
@@ -81,7 +78,7 @@ function fields(sensor) {
     !sensor.batch && [
       field("Composite until", until),
       field("Analyser", input("source", { size: 10, placeholder: "the lab", list: "analysers" })),
-      h("datalist", { id: "analysers" }, analysers),
+      suggestions("analysers", analysers),
     ],
     field("Note", input("note", { size: 14, placeholder: "optional" })),
   ];

@@ -102,7 +102,7 @@ function resultTable(sensor, results, send) {
   return table(
     [
       ["Drawn", (one) => stacked(stamp(one.time, sensor.timezone), composite(one)), "time"],
-      ["Sample", sample, "sample"],
+      results.some(sample) && ["Sample", sample, "sample"],
       sensor.learned.analysers && ["Source", (one) => one.source],
       [
         "Result",

@@ -14,6 +14,10 @@ export const stacked = (main, below) => [
 export const button = (text, onclick, more = {}) =>
   h("button", { type: "button", onclick, ...more }, text);
 
+export const advice = (sentences) =>
+  sentences.length > 0 && h("div", { class: "advice" }, sentences.map((text) => h("p", text)));
+export const secret = (about, key) => h("p", { class: "secret" }, about, " ", h("code", key));
+
 /** `rest` unfolds on a click, a tap or a key. */
 export const folded = (summary, rest) =>
   h("details", { class: "folded" }, h("summary", summary), rest);

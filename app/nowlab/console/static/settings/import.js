@@ -5,8 +5,9 @@ import { fill, h } from "../dom.js";
 import { count, plural, stamp } from "../format.js";
 import { ask, tell } from "../parts/dialogs.js";
 import { field, select } from "../parts/forms.js";
-import { button, failure, note } from "../parts/layout.js";
-import { FileChoice } from "../setup/file-choice.js";
+import { advice, button, failure, note } from "../parts/layout.js";
+import { FileChoice, inLabels } from "../setup/file-choice.js";
+import { onlyLatest } from "../signals.js";
 
 const ONLY = [
   ["", "Samples and lab results"],
@@ -24,11 +25,12 @@ function askToImport(path, zone, imported) {
   const choice = new FileChoice("File", "file", preview, { more: ownZone });
   const only = select("only", ONLY, { onchange: preview });
   const outcome = h("div", { role: "status" });
-  let [attempt, seen] = [null, null];
+  const closed = new AbortController();
+  const attempt = onlyLatest(closed.signal);
+  let seen = null;
 
   async function preview() {
-    attempt?.abort();
-    const { signal } = (attempt = new AbortController());
+    const signal = attempt();
     const request = { body: choice.file, query: { ...choice.options, only: only.value } };
     seen = null;
     fill(outcome, choice.file && note("Reading…"));
@@ -39,7 +41,7 @@ function askToImport(path, zone, imported) {
       seen = request;
     } catch (problem) {
       if (signal.aborted) return;
-      fill(outcome, failure(problem));
+      fill(outcome, failure(inLabels(problem)));
       choice.raise(problem.field);
     }
   }
@@ -52,8 +54,14 @@ function askToImport(path, zone, imported) {
     tell("Imported", findings(report, zone));
   });
   dialog.classList.add("wide");
-  dialog.addEventListener("close", () => attempt?.abort());
+  dialog.addEventListener("close", () => closed.abort());
 }
+
+export const importWarnings = (report) => [
+  ...(report.warnings ?? []),
+  ...(report.rejected ?? []),
+  ...Object.entries(report.skipped_why ?? {}).map(([why, many]) => `Skipped ${many}: ${why}.`),
+];
 
 function findings(report, zone) {
   const { first_time: first, last_time: last, updated_samples: updated } = report;
@@ -64,9 +72,7 @@ function findings(report, zone) {
     Object.entries(counts ?? {}).map((entry) => sentence(...entry));
   const warnings = [
     updated > 0 && `Stored samples that gain or change a reading: ${count(updated)}.`,
-    ...(report.warnings ?? []),
-    ...(report.rejected ?? []),
-    ...each(report.skipped_why, (why, skipped) => `Skipped ${skipped}: ${why}.`),
+    ...importWarnings(report),
     report.samples > 0 && named("Inputs that the file lacks", report.missing_inputs),
   ].filter(Boolean);
   const remarks = [
@@ -81,12 +87,7 @@ function findings(report, zone) {
   ];
   return [
     h("p", h("strong", `${report.dry_run ? "This would store" : "Stored"} ${stored}`), `${span}.`),
-    warnings.length > 0 &&
-      h(
-        "div",
-        { class: "advice" },
-        warnings.map((text) => h("p", text)),
-      ),
+    advice(warnings),
     note(remarks.filter(Boolean).join(" ")),
   ];
 }

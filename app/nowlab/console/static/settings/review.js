@@ -4,6 +4,7 @@ import { Problem, call } from "../api.js";
 import { h } from "../dom.js";
 import { NONE } from "../format.js";
 import { ask } from "../parts/dialogs.js";
+import { advice } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 
 const COLUMNS = [
@@ -38,12 +39,7 @@ function changesOf({ kind, name, created, changes, consequences }) {
   const columns = created ? [COLUMNS[0], COLUMNS[2]] : COLUMNS;
   return [
     h("h3", `${created ? "New" : "The"} ${kind} ${name}`),
-    consequences.length > 0 &&
-      h(
-        "div",
-        { class: "advice" },
-        consequences.map(({ message }) => h("p", message)),
-      ),
+    advice(consequences.map(({ message }) => message)),
     table(columns, changes),
   ];
 }

@@ -7,7 +7,7 @@ import { ask, askToDestroy } from "../parts/dialogs.js";
 import { button, note } from "../parts/layout.js";
 import { OVERVIEW, sensorLink } from "../routes.js";
 import { hasWholeSite } from "../session.js";
-import { asTag, nameField, textField } from "./fields.js";
+import { asTag, nameField, textField } from "../parts/fields.js";
 import { loadButton, saveButton } from "./files.js";
 import { importButton } from "./import.js";
 import { review } from "./review.js";

@@ -17,7 +17,7 @@ import {
   row,
   showBy,
   textField,
-} from "./fields.js";
+} from "../parts/fields.js";
 
 const RUNNING = [
   ["", "Always"],

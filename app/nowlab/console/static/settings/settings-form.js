@@ -66,10 +66,9 @@ export function settingsForm(path, opened, build) {
     return review(path, { ...present, ...edits }, query, reopen).catch(raise);
   }
 
-  /** The service's paths also say which form a setting has, as in "target.object.limits". */
+  /** A problem's `field` also says which form a setting has, as in "target.object.limits". */
   function raise({ message, status, field }) {
-    const plain = (text) => text?.replace(/\.(object|range|grades)\b/g, "");
-    const problem = new Problem(plain(message.replace(/^body: /, "")), status, plain(field));
+    const problem = new Problem(message, status, field?.replace(/\.(object|range|grades)\b/g, ""));
     throw parts.map((part) => part.claim?.(problem)).find(Boolean) ?? problem;
   }
 

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { durationField, field, select } from "../parts/forms.js";
-import { chosen, formulaField, rangeFields, rangeIn, row, textField } from "./fields.js";
+import { chosen, formulaField, rangeFields, rangeIn, row, textField } from "../parts/fields.js";
 
 const KINDS = [
   ["number", "A measured number"],

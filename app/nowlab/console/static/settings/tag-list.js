@@ -3,11 +3,11 @@
 import { Problem } from "../api.js";
 import { fill, h } from "../dom.js";
 import { ask } from "../parts/dialogs.js";
-import { checkField, valuesOf } from "../parts/forms.js";
+import { checkField, suggestions, valuesOf } from "../parts/forms.js";
 import { button, note, panel, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { isAdmin } from "../session.js";
-import { asTag, atItsPlace, textField } from "./fields.js";
+import { asTag, atItsPlace, isOfTag, textField } from "../parts/fields.js";
 import { written } from "./review.js";
 import { edited } from "./settings-form.js";
 
@@ -77,12 +77,12 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
     if (problem.field === renames || /\btwice\b/.test(problem.message)) {
       throw new Problem(problem.message, problem.status, "name");
     }
-    const named = [`${name}: `, `${key}.${name}.`].some((start) =>
-      problem.message.startsWith(start),
-    );
-    if (!isOwn && !named) return;
+    if (!isOwn && !isOfTag(problem, key, name)) return;
     const formula = dialog.querySelector(".formula");
-    const rest = (text) => text?.replace(path, "").replace(/^[.:] ?/, "");
+    const rest = (text) =>
+      text
+        ?.replace(text.startsWith(path) ? path : `${key}.${name}`, "")
+        .replace(/^[.:] ?/, "");
     throw (
       (formula && atItsPlace(problem, formula)) ??
       new Problem(rest(problem.message), problem.status, rest(problem.field))
@@ -90,13 +90,8 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
   }
 
   show(rows);
-  const choices = known && h("datalist", { id: `${key}-known` });
-  known?.then((names) =>
-    fill(
-      choices,
-      names.map((value) => h("option", { value })),
-    ),
-  );
+  const choices = h("div", { class: "slot" });
+  known?.then((names) => choices.replaceWith(suggestions(`${key}-known`, names)));
   const add = isAdmin() && button(`Add ${noun}…`, () => edit(null));
   return {
     element: panel(title, [list, hint && note(hint), choices], add),

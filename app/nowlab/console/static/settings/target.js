@@ -1,10 +1,9 @@
 // The target's part of a sensor's settings: its name, its limits and its spec.
 
-import { Problem } from "../api.js";
 import { h } from "../dom.js";
 import { checkField, field, select } from "../parts/forms.js";
-import { button, note, panel } from "../parts/layout.js";
-import { asTag, chosen, rangeFields, rangeIn, row, showBy, textField } from "./fields.js";
+import { note, panel } from "../parts/layout.js";
+import { asTag, chosen, namedLines, rangeFields, rangeIn, row, showBy, textField } from "../parts/fields.js";
 import { compact } from "./tag-list.js";
 
 const SPECS = [
@@ -16,7 +15,7 @@ const SPEC_ENDS = ["Low spec", "High spec"];
 
 export function targetPart(sensor) {
   const target = asTag(sensor.target ?? "");
-  const name = textField("Name", "target", target.name);
+  const name = textField("Name", "target", target.name, { size: 28 });
   const keep = checkField("It is the same quality: keep its lab results", "same_target", true);
   const spec = specFields(target);
   name.oninput = (event) => {
@@ -52,51 +51,27 @@ export function specFields({ spec, grade }) {
   const given = !spec ? "" : Array.isArray(spec) ? "range" : "grades";
   const kind = chosen(select("spec", SPECS, { "data-field": "target.spec" }), given);
   const range = row(rangeFields(SPEC_ENDS, "spec range", given === "range" ? spec : null));
-  const lines = h("div");
-  let count = 0;
-
-  function add([name, ends] = []) {
-    const own = `spec ${count++}`;
-    const remove = button("Remove", () => {
-      line.remove();
-      lines.dispatchEvent(new Event("input", { bubbles: true }));
-    });
-    const line = row(
-      textField("Grade", own, name, { size: 14 }),
-      rangeFields(SPEC_ENDS, own, ends),
-      remove,
-    );
-    line.dataset.name = own;
-    lines.append(line);
-  }
-
+  const lines = namedLines("grade", (own, [name, ends] = []) => [
+    textField("Grade", own, name, { size: 20 }),
+    rangeFields(SPEC_ENDS, own, ends),
+  ]);
   const hint = "The tag that says which grade runs. If empty, the one input that is text.";
   const grades = h(
     "div",
     { class: "grades" },
-    lines,
-    row(button("Add a grade", () => add())),
+    lines.element,
     textField("Grade tag", "target.grade", grade, {}, hint),
   );
-  (given === "grades" ? Object.entries(spec) : [undefined]).forEach((entry) => add(entry));
+  (given === "grades" ? Object.entries(spec) : [undefined]).forEach((entry) => lines.add(entry));
   showBy(kind, { range, grades });
 
   function read(values) {
     if (values.spec === "grades") {
-      return { spec: gradesIn(values, lines), grade: values["target.grade"] };
+      const each = lines.read(values, (own) => rangeIn(values, own));
+      return { spec: each, grade: values["target.grade"] };
     }
     return { spec: values.spec ? rangeIn(values, "spec range") : null, grade: null };
   }
 
   return { element: [row(field("Spec", kind), range), grades], read };
-}
-
-function gradesIn(values, lines) {
-  const grades = new Map();
-  for (const { name } of [...lines.children].map((line) => line.dataset)) {
-    if (!values[name]) throw new Problem("Name the grade, or remove its line.", 0, name);
-    if (grades.has(values[name])) throw new Problem("This grade is named twice.", 0, name);
-    grades.set(values[name], rangeIn(values, name));
-  }
-  return Object.fromEntries(grades);
 }

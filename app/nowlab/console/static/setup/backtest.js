@@ -10,9 +10,9 @@ const STAGES = { working: "Reading the history and training…", done: "Replayed
 
 /**
  * `run(advance)` starts it, and gives `{outcome, cancel}`. `subject` names the saved report.
- * `passed(findings)` runs once there are any.
+ * `passed(findings)` runs once there are any, and else `failed(problem)`.
  */
-export function backtestPanel(signal, { title, subject, run, preface = null, passed = () => {} }) {
+export function backtestPanel(signal, { title, subject, run, preface, passed, failed }) {
   const [body, tools] = [h("div"), h("div")];
 
   function start() {
@@ -23,6 +23,7 @@ export function backtestPanel(signal, { title, subject, run, preface = null, pas
     outcome.then(finish, (problem) => {
       fill(tools, button("Run again", start));
       fill(body, problem.name === "AbortError" ? note("Cancelled.") : failure(problem));
+      failed?.(problem);
     });
   }
 
@@ -34,7 +35,7 @@ export function backtestPanel(signal, { title, subject, run, preface = null, pas
       button("Save report", () => save(page, `${subject}-backtest.html`)),
     );
     fill(body, showFindings(signal, findings));
-    passed(findings);
+    passed?.(findings);
   }
 
   start();

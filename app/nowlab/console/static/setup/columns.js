@@ -1,9 +1,11 @@
 // Step 2: say which column the lab measures, and which ones the sensor may use.
 
 import { h } from "../dom.js";
+import { complain } from "../parts/complaints.js";
 import { durationField, field, form, input, numberIn, select, valuesOf } from "../parts/forms.js";
 import { button, note, panel } from "../parts/layout.js";
 import { methodField } from "../parts/method-field.js";
+import { row } from "../parts/fields.js";
 import { InputChoice } from "./input-choice.js";
 import { plantFields } from "./plant.js";
 
@@ -12,6 +14,7 @@ export function newDraft() {
   return { values: {}, typedUnit: null, ticks: new Map(), plant: plantFields() };
 }
 
+/** `run(refused, choice)` starts the backtest, and hands its failure to `refused`. */
 export function columnsStep(outline, draft, changed, run) {
   const inputs = new InputChoice(outline, draft.ticks);
   const targets = (outline.lab ?? outline).columns;
@@ -32,9 +35,7 @@ export function columnsStep(outline, draft, changed, run) {
   const limit = (name) =>
     input(name, { size: 8, placeholder: "optional", value: draft.values[name] });
   const content = [
-    h(
-      "div",
-      { class: "fields" },
+    row(
       field("Lab column", target),
       field("Unit", unit),
       field("Lowest possible", limit("low")),
@@ -56,7 +57,7 @@ export function columnsStep(outline, draft, changed, run) {
     draft.plant.element,
   ];
   const element = form(content, "Run backtest", (values) =>
-    run({
+    run(refused, {
       target: values.target,
       unit: values.unit,
       lab_delay: values.lab_delay,
@@ -67,6 +68,12 @@ export function columnsStep(outline, draft, changed, run) {
       settings: JSON.stringify(draft.plant.read(values)),
     }),
   );
+  function refused(problem) {
+    const own = draft.plant.claim(problem);
+    if (!own) return;
+    changed();
+    complain(element, element.querySelector(".outcome"), own);
+  }
   element.oninput = () => {
     Object.assign(draft.values, valuesOf(element));
     changed();

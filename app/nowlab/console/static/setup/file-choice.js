@@ -106,6 +106,18 @@ export class FileChoice {
   }
 }
 
+/** The reader's question, with the options called what the page calls them. */
+export function inLabels({ message }) {
+  const named = /(?<!['\w])(?:[a-z]+_[a-z]+|(?<=\b[Ss]et )[a-z]+|dmy|mdy|ymd)(?!['\w])/g;
+  const labels = new Map([
+    ...Object.entries(OPTIONS).map(([name, [label]]) => [name, label]),
+    ...OPTIONS.date_order[1],
+    ["timezone", "Time zone"],
+  ]);
+  const label = (name) => (labels.has(name) ? `"${labels.get(name)}"` : name);
+  return { message: message.replace(named, label) };
+}
+
 function optionField(name, [label, choices]) {
   const example = choices && `such as ${choices}`;
   return field(

@@ -4,8 +4,8 @@ import { Problem, call } from "../api.js";
 import { fill, h } from "../dom.js";
 import { failure, note, panel } from "../parts/layout.js";
 import { zoneField } from "../parts/zone-field.js";
-import { within } from "../signals.js";
-import { FileChoice } from "./file-choice.js";
+import { onlyLatest } from "../signals.js";
+import { FileChoice, inLabels } from "./file-choice.js";
 
 const LAB = {
   prefix: "lab_reading.",
@@ -22,11 +22,10 @@ export function fileStep(signal, changed, read) {
   const plantZone = zoneField("The plant's time zone");
   const zone = Object.assign(plantZone.querySelector("input"), { onchange: readFiles });
   const outcome = h("div", { role: "status" });
-  let attempt = null;
+  const attempt = onlyLatest(signal);
 
   async function readFiles() {
-    attempt?.abort();
-    const { signal: current } = (attempt = within(signal));
+    const current = attempt();
     changed();
     [history, lab].forEach((one) => one.show(null));
     fill(outcome, history.file && note("Reading…"));
@@ -39,12 +38,12 @@ export function fileStep(signal, changed, read) {
       history.show(outline, query.timezone);
       lab.show(outline.lab, query.timezone);
       const doubt = outline.zone_question ?? outline.lab?.zone_question;
-      fill(outcome, doubt && failure({ message: doubt }));
+      fill(outcome, doubt && failure(inLabels({ message: doubt })));
       if (doubt) raise(outline.zone_question ? "timezone" : `${LAB.prefix}timezone`);
       read({ ...upload, outline });
     } catch (problem) {
       if (current.aborted) return;
-      fill(outcome, failure(problem));
+      fill(outcome, failure(inLabels(problem)));
       raise(problem.field);
     }
   }

@@ -8,12 +8,13 @@ import { badge } from "../parts/condition.js";
 import { RANK_COLUMNS } from "../parts/inputs.js";
 import { note } from "../parts/layout.js";
 import { table } from "../parts/table.js";
+import { asTag } from "../parts/fields.js";
 
 const SHOWN_TAGS = 8;
 
 export function showFindings(signal, { settings, summary, trend, pairs, scale, tags, notes }) {
   const { timezone } = settings;
-  const { name, unit = "" } = settings.target.name ? settings.target : { name: settings.target };
+  const { name, unit } = asTag(settings.target);
   const target = { name: `Backtest of ${name}`, unit };
   const chart = new EstimateChart(signal, { target, timezone }, { height: 260 });
   chart.draw(trend, scale);
@@ -28,10 +29,10 @@ export function showFindings(signal, { settings, summary, trend, pairs, scale, t
       `The method ${summary.verdict}`,
     ),
     chart.element,
-    estimateLegend(settings.coverage, "", false),
+    estimateLegend(settings.coverage, "", false, trend),
     h(
       "div",
-      { class: "columns findings" },
+      { class: "columns thirds" },
       parityPlot(points, unit),
       errorPlot(points, unit, timezone),
       h(

@@ -2,11 +2,10 @@
 
 import { Problem, get, sensorPath } from "../api.js";
 import { fill, h } from "../dom.js";
-import { field, form, input } from "../parts/forms.js";
+import { NAME, field, inlineForm, input } from "../parts/forms.js";
 import { note, panel } from "../parts/layout.js";
 import { followWork, progressBar } from "./progress.js";
 
-export const NAME = { maxlength: 100, pattern: "(?!\\.+$)[^\\/\\\\]+", title: "A name has no slashes." };
 const STAGES = { sending: "Sending the files…", working: "Reading the files…", done: "Stored" };
 const LOST =
   "The connection was lost. Either the whole sensor was made or nothing was, so it is safe to press Go live again.";
@@ -37,10 +36,10 @@ export function goLiveStep(signal, upload, settings, { busy, made }) {
     }
   }
 
-  const name = input("sensor", { value: stem(upload.name), required: true, ...NAME });
-  const assetName = input("asset", { placeholder: "optional", ...NAME });
-  const entry = form([field("Sensor name", name), field("Asset", assetName)], "Go live", goLive);
-  entry.className = "inline";
+  const name = input("sensor", { value: stem(upload.name), required: true, size: 32, ...NAME });
+  const assetName = input("asset", { placeholder: "optional", size: 32, ...NAME });
+  const fields = [field("Sensor name", name), field("Asset", assetName)];
+  const entry = inlineForm(fields, "Go live", goLive);
   return panel("4. Go live", [
     entry,
     progress,

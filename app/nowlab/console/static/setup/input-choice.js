@@ -35,7 +35,7 @@ export class InputChoice {
     }));
     const listed = table(
       [
-        ["Input", (row) => [h("label", row.box, " ", row.name), row.remark], "wide"],
+        ["Input", (row) => [h("label", { class: "ticked" }, row.box, row.name), row.remark], "wide"],
         ["Filled", (row) => `${percent(row.count / rows)} (${count(row.count)})`, "number"],
         ["Values", valuesText, "values"],
       ],

@@ -3,18 +3,14 @@
 import { assetPath, get, post, sensorPath } from "../api.js";
 import { fill, h } from "../dom.js";
 import { plural } from "../format.js";
-import { field, form, input } from "../parts/forms.js";
-import { note, panel } from "../parts/layout.js";
+import { field, inlineForm, input } from "../parts/forms.js";
+import { advice, note, panel, secret } from "../parts/layout.js";
 import { sensorLink } from "../routes.js";
-import { session } from "../session.js";
+import { hasWholeSite } from "../session.js";
+import { importWarnings } from "../settings/import.js";
 
 export function nextSteps({ sensor: { name: sensor, asset, counts }, imports }) {
   const stored = `${plural(counts.samples, "sample")} and ${plural(counts.labels, "lab result")}`;
-  const remarks = imports.flatMap((report) => [
-    ...Object.entries(report.skipped_why).map(([why, skipped]) => `Skipped ${skipped}: ${why}.`),
-    ...(report.warnings ?? []),
-    ...(report.rejected ?? []),
-  ]);
   return panel(`${sensor} is set up`, [
     h(
       "p",
@@ -22,11 +18,11 @@ export function nextSteps({ sensor: { name: sensor, asset, counts }, imports }) 
       `It has ${stored}. `,
       h("a", { href: sensorLink(sensor) }, "Open the sensor"),
     ),
-    remarks.map((text) => note(text)),
+    advice(imports.flatMap(importWarnings)),
     h("p", "It estimates once a gateway sends it readings, each in place of a null:"),
     exampleRequest(sensor, asset),
     asset && note(`The gateway's key must cover every sensor of the asset ${asset}.`),
-    session.identity.sensors === null && gatewayKey(sensor, asset),
+    hasWholeSite() && gatewayKey(sensor, asset),
   ]);
 }
 
@@ -45,13 +41,12 @@ function exampleRequest(sensor, asset) {
 /** The key takes the form's place, so that nothing is left that could erase it. */
 function gatewayKey(sensor, asset) {
   const name = input("name", { value: `${sensor.slice(0, 90)}-gateway`, required: true });
-  const entry = form(field("Key name", name), "Make a gateway key", async (values) => {
+  const entry = inlineForm(field("Key name", name), "Make a gateway key", async (values) => {
     const sensors = asset ? (await get(assetPath(asset))).sensors : [sensor];
     const { key } = await post("keys", { name: values.name, role: "gateway", sensors });
     const good = `The key ${values.name} is shown only now, and is good only for ${sensors.join(", ")}:`;
-    fill(place, h("p", good), h("p", h("code", key)));
+    fill(place, secret(good, key));
   });
-  entry.className = "inline";
   const place = h("div", { role: "status" }, entry);
   return place;
 }

@@ -2,12 +2,11 @@
 
 import { Problem } from "../api.js";
 import { h } from "../dom.js";
-import { button } from "../parts/layout.js";
-import { formulaField, row, textField } from "../settings/fields.js";
+import { atItsPlace, formulaField, isOfTag, namedLines, textField } from "../parts/fields.js";
 import { runningPart } from "../settings/sensor-parts.js";
 import { specFields } from "../settings/target.js";
 
-/** `read(values)` gives them as changes to a sensor's settings. */
+/** `read(values)` gives them as changes to settings. `claim(problem)` finds a formula's. */
 export function plantFields() {
   const [calculated, running, spec] = [calculatedInputs(), runningPart({}), specFields({})];
   const element = h(
@@ -28,40 +27,26 @@ export function plantFields() {
     };
   }
 
-  return { element, read };
+  const claim = (problem) => calculated.claim(problem) || running.claim(problem);
+  return { element, read, claim };
 }
 
 function calculatedInputs() {
-  const lines = h("div");
-  let count = 0;
+  const { element, lines, read } = namedLines("calculated input", (own) => [
+    textField("Calculated input", own, null, { size: 14, placeholder: "its name" }),
+    formulaField("Formula", `${own} formula`, null, "reflux / feed"),
+  ]);
 
-  function add() {
-    const own = `calculated ${count++}`;
-    const remove = button("Remove", () => {
-      line.remove();
-      lines.dispatchEvent(new Event("input", { bubbles: true }));
-    });
-    const line = row(
-      textField("Calculated input", own, null, { size: 14, placeholder: "its name" }),
-      formulaField("Formula", `${own} formula`, null, "reflux / feed"),
-      remove,
-    );
-    line.dataset.name = own;
-    lines.append(line);
-    line.querySelector("input").focus();
+  function formulaIn(values, own) {
+    if (!values[`${own} formula`]) throw new Problem("This is needed.", 0, `${own} formula`);
+    return { formula: values[`${own} formula`] };
   }
 
-  function read(values) {
-    const inputs = new Map();
-    for (const { name: own } of [...lines.children].map((line) => line.dataset)) {
-      const [name, formula] = [values[own], values[`${own} formula`]];
-      if (!name) throw new Problem("Name the input, or remove its line.", 0, own);
-      if (inputs.has(name)) throw new Problem("This input is named twice.", 0, own);
-      if (!formula) throw new Problem("This is needed.", 0, `${own} formula`);
-      inputs.set(name, { formula });
-    }
-    return Object.fromEntries(inputs);
+  function claim(problem) {
+    const pairs = [...lines.children].map((line) => [...line.querySelectorAll("input")]);
+    const [, formula] = pairs.find(([name]) => isOfTag(problem, "inputs", name.value.trim())) ?? [];
+    return formula && atItsPlace(problem, formula);
   }
 
-  return { element: [lines, row(button("Add a calculated input", add))], read };
+  return { element, claim, read: (values) => read(values, (own) => formulaIn(values, own)) };
 }

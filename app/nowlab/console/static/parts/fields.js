@@ -2,8 +2,8 @@
 
 import { Problem } from "../api.js";
 import { h } from "../dom.js";
-import { field, input, numberIn } from "../parts/forms.js";
-import { NAME } from "../setup/go-live.js";
+import { NAME, field, input, numberIn } from "./forms.js";
+import { button } from "./layout.js";
 
 export const row = (...fields) => h("div", { class: "fields" }, fields);
 export const asTag = (tag) => (typeof tag === "string" ? { name: tag } : tag);
@@ -41,6 +41,10 @@ export function formulaField(label, name, value, example) {
   return textField(label, name, value, more);
 }
 
+/** Whether the problem concerns the tag of that name in the list `key`. */
+export const isOfTag = ({ message }, key, name) =>
+  [`${name}: `, `${key}.${name}.`, `${key}.${name}: `].some((start) => message.startsWith(start));
+
 /** The problem as one of a formula's field, with the cursor at the mistake; null if it is not. */
 export function atItsPlace(problem, control) {
   const [, place, why] = /at character (\d+) (\(.*)/s.exec(problem.message) ?? [];
@@ -49,6 +53,40 @@ export function atItsPlace(problem, control) {
   const indent = control.value.length - control.value.trimStart().length;
   control.setSelectionRange(indent + start, indent + start + 1);
   return new Problem(`At character ${place} ${why}`, problem.status, control.name);
+}
+
+/**
+ * Lines that the user adds and removes. `fields(own, given)` builds one, whose first control is
+ * named `own` and names it. `read(values, rest)` gives an object of each line's `rest(own)`.
+ */
+export function namedLines(noun, fields) {
+  const lines = h("div");
+  const owns = () => [...lines.children].map((line) => line.dataset.name);
+  let count = 0;
+
+  function add(given) {
+    const own = `${noun} ${count++}`;
+    const remove = button("Remove", () => {
+      line.remove();
+      lines.dispatchEvent(new Event("input", { bubbles: true }));
+    });
+    const line = row(fields(own, given), remove);
+    line.dataset.name = own;
+    lines.append(line);
+    line.querySelector("input").focus();
+  }
+
+  function read(values, rest) {
+    const found = new Map();
+    for (const own of owns()) {
+      if (!values[own]) throw new Problem(`Name the ${noun}, or remove its line.`, 0, own);
+      if (found.has(values[own])) throw new Problem(`This ${noun} is named twice.`, 0, own);
+      found.set(values[own], rest(own));
+    }
+    return Object.fromEntries(found);
+  }
+
+  return { element: [lines, row(button(`Add a ${noun}`, () => add()))], lines, add, read };
 }
 
 /** Show each of `parts` only while `control` has its key as value. */
