@@ -95,11 +95,14 @@ def mixed(run: Run) -> Run:
 
 
 def grades(run: Run, new_from: int = 0, dead_rows: int = GRADE_DEAD_ROWS, **declared: str) -> Run:
-    """Campaigns of one to three days. A late grade acts after 90 minutes, the inputs after 30."""
+    """Campaigns of one to three days, which begin with each grade in turn.
+
+    A late grade acts after 90 minutes, the inputs after 30."""
     names: list[str] = []
     while len(names) < len(run.truth):
         known = list(GRADES)[: 3 if len(names) >= new_from else 2]
-        following = run.random.choice([name for name in known if name not in names[-1:]])
+        unmade = [name for name in known if name not in names]
+        following = run.random.choice(unmade or [name for name in known if name != names[-1]])
         names += [str(following)] * int(run.random.integers(DAY, 3 * DAY))
     offsets = np.array([GRADES[name] for name in names[: len(run.truth)]])
     inputs = [*run.settings.get("inputs", TAGS), {"name": "grade", "kind": "category", **declared}]

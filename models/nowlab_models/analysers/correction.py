@@ -171,7 +171,8 @@ def _shift(seen: list[_Residuals], time: float, variance: float) -> tuple[float,
     towards = lasting + passing * best.tuning.correlations(times, np.array([time]))[:, 0]
     weights = np.linalg.solve(covariance, towards)
     left = best.scatter**2 + lasting + passing - float(weights @ towards)
-    return float(weights @ values), min(left, variance)
+    # Only half of the gain is taken, since the scatter is of results that the model has learned.
+    return float(weights @ values), (min(left, variance) + variance) / 2
 
 
 def _moved(spec: SensorSpec, estimate: Estimate, time: float, seen: list[_Residuals]) -> Estimate:
