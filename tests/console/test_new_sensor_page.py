@@ -43,7 +43,7 @@ def backtest(tab):
     tab.press("Run backtest")
 
 
-def test_each_file_has_its_own_options_and_a_wrong_one_can_be_removed(tab, page):
+def test_each_file_has_its_own_options_and_a_wrong_one_can_be_removed(tab, page, server):
     choose(page, "history", history_csv(layout="%d/%m/%Y %H:%M", start=FEBRUARY))
     expect(tab.panel("1. History file")).to_contain_text('Set "Date order" to "Day, month, year"')
     group(page, "History file").get_by_label("Date order").select_option("dmy")
@@ -63,6 +63,14 @@ def test_each_file_has_its_own_options_and_a_wrong_one_can_be_removed(tab, page)
     group(page, LAB).get_by_label("Date order").select_option("mdy")
     expect(group(page, LAB)).to_contain_text("from 2024-02-01")
     expect(group(page, "History file")).to_contain_text("from 2024-02-01")
+
+    tab.press("Run backtest")
+    with page.expect_response("**/sensors/history?*"):  # it has begun to answer
+        tab.press("Go live")
+    page.reload()
+    page.get_by_role("heading", name="1. History file").wait_for()
+    left = server.client.find_sensor("history")
+    assert left is None or (left.counts.samples, left.counts.labels) == (ROWS, 16)
 
 
 def test_corrections_keep_what_they_should_and_a_delay_needs_its_unit(tab, page, server):

@@ -1,6 +1,7 @@
 // Works with the buckets that a trend comes in.
 
 import { seconds } from "../format.js";
+import { colour } from "./time-chart.js";
 
 const GAP_PERIODS = 5; // a longer pause breaks a line
 const READ_BATCHES = 4;
@@ -79,13 +80,22 @@ export function nameBatches({ canvas, x, y, width }, buckets) {
       Math.abs(box.top - top) < 12 && left < box.left + box.size && box.left < left + size;
     if (taken.some(covers)) continue;
     taken.push({ left, top, size });
-    canvas.fillText(text, left, top);
+    writeOver(canvas, text, left, top);
   }
 }
 
 /** Left edge and width. Even a single moment stays visible. */
 export function extent({ x }, start, end) {
   return [x(start) - 1, x(end) - x(start) + 2];
+}
+
+/** With a pale rim, so that no line strikes it through. */
+function writeOver(canvas, text, left, top) {
+  canvas.save();
+  Object.assign(canvas, { strokeStyle: colour("panel"), lineWidth: 4 });
+  canvas.strokeText(text, left, top);
+  canvas.restore();
+  canvas.fillText(text, left, top);
 }
 
 /** Writes labels along one row, inside the plot, and leaves out those that would overlap. */
@@ -95,7 +105,7 @@ export function writer({ canvas, width }, top) {
     const length = canvas.measureText(text).width;
     const left = Math.max(Math.min(wanted, width - length), 2);
     if (left < free) return;
-    canvas.fillText(text, left, top);
+    writeOver(canvas, text, left, top);
     free = left + length + 8;
   };
 }

@@ -4,6 +4,8 @@ import { ofBatch, stamp } from "../format.js";
 import { bucketsOf, extent, nearestOfEach, runsOf } from "./buckets.js";
 import { TimeChart, colour } from "./time-chart.js";
 
+const SLIVER = 2; // pixels
+
 export class CategoryChart extends TimeChart {
   buckets = [];
 
@@ -19,11 +21,14 @@ export class CategoryChart extends TimeChart {
 
   paint(pen) {
     const { canvas, height } = pen;
-    runsOf(this.buckets, (bucket) => bucket.text).forEach((run, index) => {
+    let [last, dark] = [null, false];
+    runsOf(this.buckets, (bucket) => bucket.text).forEach((run) => {
       const [{ time, text }] = run;
       const [left, width] = extent(pen, time, run.at(-1).time);
+      // A pause, or the sliver in which it changes, must not give two grades one shade.
+      if (text !== last && width > SLIVER) [last, dark] = [text, !dark];
       canvas.clearRect(left, 0, width, height);
-      canvas.fillStyle = colour(index % 2 ? "grid" : "band");
+      canvas.fillStyle = colour(dark ? "band" : "grid");
       canvas.fillRect(left, 0, width, height);
       canvas.fillStyle = colour("ink");
       if (canvas.measureText(text).width + 8 < width) canvas.fillText(text, left + 4, 6);

@@ -5,6 +5,7 @@ import { decimals, fixed, seconds, stamp } from "../format.js";
 import uPlot from "../vendor/uPlot.esm.js";
 
 const FONT = '11px system-ui, "Segoe UI", "Liberation Sans", sans-serif';
+const OVERHANG = 26; // pixels that a date needs beyond the right margin
 const SHORTEST_DRAG = 6; // pixels
 
 export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
@@ -102,7 +103,7 @@ export class TimeChart {
           ...look,
           space: 90,
           size: timeAxis ? 36 : 0,
-          values: (...given) => (timeAxis ? this.#timeLabels(given[1], given[4]) : []),
+          values: (...given) => (timeAxis ? this.#timeLabels(...given) : []),
         },
         { ...look, space: timeAxis ? 28 : 16, size: 62, values: numbers },
       ],
@@ -110,9 +111,12 @@ export class TimeChart {
     };
   }
 
-  #timeLabels(times, step) {
+  #timeLabels(plot, times, _axis, _space, step) {
+    const [start, end] = this.#extent.x;
+    const lastWhole = end - ((end - start) * OVERHANG) / plot.width;
     const stamps = times.map((time) => stamp(time, this.zone));
     return stamps.map((text, index) => {
+      if (times[index] > lastWhole) return "";
       const date = text.slice(0, 10);
       if (step >= 86400) return date;
       const clock = text.slice(11, step < 60 ? 19 : 16);

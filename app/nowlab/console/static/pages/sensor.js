@@ -4,7 +4,7 @@ import { get, sensorPath } from "../api.js";
 import { fill, h, patch } from "../dom.js";
 import { follow } from "../live.js";
 import { headline } from "../parts/headline.js";
-import { empty, quiet } from "../parts/layout.js";
+import { empty, failure, quiet } from "../parts/layout.js";
 import { poll } from "../poll.js";
 import { OVERVIEW, assetLink, reopen, sensorLink } from "../routes.js";
 import { asTag } from "../parts/fields.js";
@@ -43,7 +43,7 @@ export function sensorPage(leaving, name, wantedTab) {
   const show = ({ sensors, time }, lost) => patch(now, headline(sensors[0], time, lost));
   follow(signal, { sensor: name }, show, refuse);
   // A reload would wipe the edits of the settings form, which looks for others' changes itself.
-  watchSettings(signal, name, tab !== "settings", (sensor) => {
+  watchSettings(signal, name, tab !== "settings", body, (sensor) => {
     const asset = sensor.asset && [
       "Asset ",
       h("a", { href: assetLink(sensor.asset) }, sensor.asset),
@@ -62,7 +62,7 @@ function tabs(name, current) {
 }
 
 /** Calls `start` once with an object that then stays current. New settings may reload the page. */
-function watchSettings(signal, name, reloads, start) {
+function watchSettings(signal, name, reloads, body, start) {
   let sensor = null;
   poll(signal, {
     every: 5000,
@@ -73,7 +73,8 @@ function watchSettings(signal, name, reloads, start) {
       else if (sensor.digest === view.digest || !reloads) Object.assign(sensor, view);
       else if (!document.querySelector("dialog")) reopen(); // what is being typed must not be lost
     },
-    fail() {}, // the headline reports a lost service and a deleted sensor
+    // Later, the headline reports a lost service and a deleted sensor.
+    fail: (problem) => sensor || fill(body, failure(problem)),
   });
 }
 

@@ -99,6 +99,7 @@ function resultTable(sensor, results, send) {
     superseded.length > 0 && `was ${withUnit(superseded.at(-1), unit)}`;
   const sample = ({ id, time, batch }) =>
     [!id.startsWith(time) && id, batch && `batch ${batch}`].filter(Boolean).join(", ");
+  const history = (one) => one.revision > 1 && button("History", () => showRevisions(sensor, one));
   return table(
     [
       ["Drawn", (one) => stacked(stamp(one.time, sensor.timezone), composite(one)), "time"],
@@ -112,8 +113,7 @@ function resultTable(sensor, results, send) {
       ],
       ["Estimate then", served, "number"],
       ["State", state, "wide"],
-      ["", (one) => one.revision > 1 && button("History", () => showRevisions(sensor, one))],
-      mayLabel() && ["", (one) => buttons(sensor, one, send), "buttons"],
+      ["", (one) => [history(one), mayLabel() && buttons(sensor, one, send)], "buttons"],
     ],
     results,
     (one) => ({ class: one.state, "data-key": one.id }),
