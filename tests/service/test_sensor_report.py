@@ -172,6 +172,8 @@ def test_a_batch_is_scored_by_its_own_estimate(site):
     points = figures(site, **period)["against_lab"]["points"]
     assert {one["batch"]: one["error"] + one["lab"] for one in points} == pytest.approx(finals)
     assert "Between batches" in page(site, **period)
+    drawn = page(site, **period).partition("</svg>")[0]
+    assert drawn.count('<polyline class="line"') == len(finals)  # also those side by side
 
 
 def test_a_sensor_that_only_diagnoses_reports_its_classes(site):

@@ -47,10 +47,11 @@ def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: 
 def bias_figure(bias: Envelope, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
     """The lab's correction over time."""
     x, y = _axes(trend, [*bias.low, *bias.high, 0.0])
+    in_time = sorted(range(len(bias.times)), key=bias.times.__getitem__)  # not batch by batch
     points = " ".join(
-        f"{x.at(time.timestamp())},{y.at(value)}"
-        for time, low, high in zip(bias.times, bias.low, bias.high, strict=True)
-        for value in (low, high)
+        f"{x.at(bias.times[row].timestamp())},{y.at(value)}"
+        for row in in_time
+        for value in (bias.low[row], bias.high[row])
         if value is not None
     )
     marks = [_level("ideal", x, y.at(0)), f'<polyline class="line" points="{points}"/>']

@@ -53,7 +53,7 @@ def _unbroken_runs(trend: Trend) -> list[list[int]]:
     """The rows of each line segment. A missing estimate, a long pause or a new batch ends one."""
     times = [time.timestamp() for time in trend.estimates.times]
     gaps = [later - earlier for earlier, later in pairwise(times)]
-    longest = GAP_PERIODS * median(gaps or [0.0])
+    longest = GAP_PERIODS * median([gap for gap in gaps if gap > 0] or [0.0])
     batches = trend.estimates.batch or [""] * len(times)
     runs: list[list[int]] = [[]]
     for row, value in enumerate(trend.estimates.low):
@@ -66,11 +66,11 @@ def _unbroken_runs(trend: Trend) -> list[list[int]]:
 
 def _status_strip(statuses: Sequence[str], x_pixels: Sequence[float], base: float) -> Iterator[str]:
     """Bars along the time axis where estimates were uncertain or bad."""
-    for status, group in groupby(range(len(statuses)), statuses.__getitem__):
+    in_time = sorted(range(len(statuses)), key=x_pixels.__getitem__)  # not batch by batch
+    for status, group in groupby(in_time, statuses.__getitem__):
         if height := _STRIP_HEIGHTS.get(status):
             rows = list(group)
-            own = x_pixels[rows[0] : rows[-1] + 1]  # batches side by side go back in time
-            left, width = min(own) - 1, max(own) - min(own) + 2
+            left, width = x_pixels[rows[0]] - 1, x_pixels[rows[-1]] - x_pixels[rows[0]] + 2
             yield (
                 f'<rect class="{status}" x="{left:.1f}" y="{base - height}" '
                 f'width="{width:.1f}" height="{height}"/>'

@@ -21,6 +21,7 @@ class OutputRow(NamedTuple):
     lower: float | None
     upper: float | None
     bias: float | None
+    batch: str
 
 
 _REASONS = case((estimates.c.status != "good", cast(estimates.c.reasons, Text)))

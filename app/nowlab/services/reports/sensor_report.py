@@ -1,7 +1,7 @@
 """Gathers what a sensor's report says. The work is bounded, whatever the period."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 from sqlalchemy import Connection
@@ -139,7 +139,11 @@ def _trend(
     rows: Sequence[OutputRow], results: Sequence[StoredResult], start: int, end: int
 ) -> Trend:
     width = bucket_width(start, end, TREND_BUCKETS)
-    buckets = [list(group) for _, group in groupby(rows, lambda row: row.time // width)]
+    apart = 1 < len({row.batch for row in rows}) <= TREND_BUCKETS // 4  # more would be a blur
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.batch if apart else "", row.time // width].append(row)
+    buckets = [groups[key] for key in sorted(groups)]
     times = [to_datetime(bucket[-1].time) for bucket in buckets]
 
     def column(name: str) -> list[list[float]]:
@@ -164,6 +168,7 @@ def _trend(
             lower=least("lower"),
             upper=most("upper"),
             status=[max({row.status for row in one}, key=STATUSES.index) for one in buckets],
+            batch=[one[0].batch for one in buckets if apart],
         ),
         labels=[
             LabDot(
