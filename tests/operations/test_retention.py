@@ -277,5 +277,7 @@ def test_a_worker_sweeps_when_the_setting_is_given(sqlite_site, launcher, tmp_pa
 def test_it_is_off_by_default_and_a_bare_number_is_refused():
     assert "NOWLAB_RETENTION" not in Settings().environment()
     assert Settings(retention="400d").environment()["NOWLAB_RETENTION"] == "400d"
-    with pytest.raises(ValidationError, match="a day or more"):
+    with pytest.raises(ValidationError, match="needs a unit"):
         Settings(retention="90")
+    with pytest.raises(ValidationError, match="a day or more"):
+        Settings(retention="90s")

@@ -7,13 +7,13 @@ import typer
 
 from nowlab.cli.options import AsJson, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import say
-from nowlab.messages.reports import Period
+from nowlab.messages.reports import ReportPeriod
 
 
 @grouped
 def report(
     sensor: SensorName,
-    period: Period,
+    period: ReportPeriod,
     remote: Remote,
     output: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Write it to this file; else print it.")

@@ -14,16 +14,16 @@ from nowlab.messages.trends import Trend
 from nowlab_models.reasons import Status
 
 
-class Period(Message):
+class ReportPeriod(Message):
     start: Time | None = Field(None, description="In ISO 8601; else 30 days before the end.")
     end: Time | None = Field(None, description="In ISO 8601; else now.")
 
 
-class ReportQuery(Period):
+class ReportQuery(ReportPeriod):
     format: Literal["html", "json"] = "html"
 
 
-class Errors(BaseModel):
+class ErrorSummary(BaseModel):
     """An error is the estimate less the lab's result."""
 
     results: int
@@ -50,10 +50,12 @@ class ControlLimits(BaseModel):
 
 
 class LabComparison(BaseModel):
-    sensor: Errors
-    last_lab: Errors = Field(description="Of holding the last lab value, on the same results.")
+    sensor: ErrorSummary
+    last_lab: ErrorSummary = Field(
+        description="Of holding the last lab value, on the same results."
+    )
     coverage: float
-    good: Errors | None = Field(description="Of the estimates that were `good`.")
+    good: ErrorSummary | None = Field(description="Of the estimates that were `good`.")
     good_coverage: float | None
     off_spec: OffSpecCalls | None = Field(description="By the present spec, if there is one.")
     points: list[ChartPoint]

@@ -7,7 +7,7 @@ from importlib import metadata
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from nowlab.messages.reports import Errors, LabComparison, SensorReport, StatusTime
+from nowlab.messages.reports import ErrorSummary, LabComparison, SensorReport, StatusTime
 from nowlab.messages.trends import Trend
 from nowlab.reports.markup import (
     bullets,
@@ -320,7 +320,7 @@ def _scale(trend: Trend) -> tuple[float, float] | None:
     return (min(values), max(values)) if ends else None
 
 
-def _error_row(name: str, errors: Errors, coverage: float | None) -> list[str]:
+def _error_row(name: str, errors: ErrorSummary, coverage: float | None) -> list[str]:
     margin = "" if errors.bias_margin is None else f" ± {errors.bias_margin:.2g}"
     figures = number(errors.rmse), number(errors.mae), number(errors.bias) + margin
     return [name, str(errors.results), *figures, "" if coverage is None else _percent(coverage)]

@@ -18,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
@@ -58,7 +59,7 @@ def _sampling() -> list[Column[Any]]:
     """A composite's end, or 0. An analyser's name, or "" for the lab."""
     return [
         Column("end_time", BigInteger, nullable=False, server_default="0"),
-        Column("source", Text, nullable=False, server_default=""),
+        Column("source", Text, nullable=False, server_default=text("''")),
     ]
 
 

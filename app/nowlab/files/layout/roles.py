@@ -12,7 +12,7 @@ from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.layout.header import NO_NAMES, Header, find_header
 from nowlab.files.layout.selectors import NO_SPLIT, code_key, column_of, position, terms, values_of
 from nowlab.files.layout.time_columns import find_time_sources
-from nowlab.files.layout.windows import Window, find_end, is_called, is_titled
+from nowlab.files.layout.windows import CompositeWindow, find_end, is_called, is_titled
 from nowlab.files.table import EXPORTED_RESULTS, FileError, ReadOptions
 from nowlab.files.times.dates import parse_date
 from nowlab.files.times.sources import TimeSource
@@ -53,7 +53,7 @@ class FileLayout:
     where: list[tuple[int, set[str]]] = field(default_factory=list)  # column, the values to read
     split_by: list[int] = field(default_factory=list)
     spare_columns: list[int] = field(default_factory=list)  # might tell one tag's rows apart
-    window: Window | None = None
+    window: CompositeWindow | None = None
     source: int | None = None  # it may tell an analyser's results from the lab's
     result_state: int | None = None  # set for nowlab's own export of results
 
@@ -132,7 +132,7 @@ def _as_exported_results(layout: FileLayout, options: ReadOptions) -> FileLayout
     layout.arrival = TimeSource("arrived", at["arrived"])
     layout.batch, layout.sample_id, layout.qualifier = at["batch"], at["id"], at["qualifier"]
     layout.result_state, layout.source = at["state"], at.get("source")
-    layout.window = Window(drawn, TimeSource("end", at["end"])) if "end" in at else None
+    layout.window = CompositeWindow(drawn, TimeSource("end", at["end"])) if "end" in at else None
     return layout
 
 
@@ -285,7 +285,7 @@ def _assign_time_sources(
         ColumnGroup(min(drawn, key=_sample_time_rank, default=None), free)
     ]
     if end is not None and starts:
-        layout.window = Window(_start_for(end, starts, layout), end)
+        layout.window = CompositeWindow(_start_for(end, starts, layout), end)
     reported = [time_source for time_source in reported if time_source not in layout.time_sources]
     layout.arrival = min(reported, key=lambda c: names.ARRIVED.rank(c.name) or 0, default=None)
 

@@ -14,7 +14,7 @@ from nowlab.tag_names import tag_key
 
 
 @dataclass(frozen=True)
-class Window:
+class CompositeWindow:
     start: TimeSource
     end: TimeSource  # its cells may be blank, or only times of day
 

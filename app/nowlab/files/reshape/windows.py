@@ -5,7 +5,7 @@ import polars as pl
 
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.roles import FileLayout
-from nowlab.files.layout.windows import Window
+from nowlab.files.layout.windows import CompositeWindow
 from nowlab.files.reshape.notes import ReadNotes
 from nowlab.files.reshape.parsing import parse_words
 from nowlab.files.reshape.row_times import RowTimes
@@ -39,7 +39,9 @@ def read_windows(layout: FileLayout, clock: RowTimes, named: bool, notes: ReadNo
     return windows
 
 
-def _complete_ends(windows: Ints, window: Window, layout: FileLayout, clock: RowTimes) -> None:
+def _complete_ends(
+    windows: Ints, window: CompositeWindow, layout: FileLayout, clock: RowTimes
+) -> None:
     """In place. A time of day is the next such time after the start, so it may pass midnight."""
     open_rows = windows[:, 1] == NO_TIME
     if not open_rows.any():
@@ -58,7 +60,7 @@ def _complete_ends(windows: Ints, window: Window, layout: FileLayout, clock: Row
 
 
 def _is_of_something_else(
-    layout: FileLayout, clock: RowTimes, window: Window, starts: Ints
+    layout: FileLayout, clock: RowTimes, window: CompositeWindow, starts: Ints
 ) -> bool:
     """By a third column with the rows' own times, it is a report's range or the analysis."""
     own = layout.groups[0].time_source

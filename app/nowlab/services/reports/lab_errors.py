@@ -6,7 +6,7 @@ from itertools import compress, groupby
 import numpy as np
 from scipy.special import stdtrit
 
-from nowlab.messages.reports import ChartPoint, ControlLimits, Errors, LabComparison
+from nowlab.messages.reports import ChartPoint, ControlLimits, ErrorSummary, LabComparison
 from nowlab.services.labels.accuracy import Accuracy
 from nowlab.services.labels.scoring import Comparison, score
 from nowlab_models.core.arrays import Floats
@@ -45,10 +45,10 @@ def against_lab(compared: Sequence[Comparison]) -> LabComparison | None:
     )
 
 
-def _errors(lab: Floats, values: Floats) -> Errors:
+def _errors(lab: Floats, values: Floats) -> ErrorSummary:
     accuracy, errors, count = Accuracy.of(lab, values), values - lab, len(lab)
     margin = stdtrit(count - 1, 0.975) * errors.std(ddof=1) / count**0.5 if count > 1 else None
-    return Errors(
+    return ErrorSummary(
         results=count, rmse=accuracy.rmse, mae=accuracy.mae, bias=errors.mean(), bias_margin=margin
     )
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import InvalidError
 from nowlab.messages.access import AuditView
-from nowlab.messages.reports import LabComparison, Period, SensorReport
+from nowlab.messages.reports import LabComparison, ReportPeriod, SensorReport
 from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.analysers import analyser_views
@@ -36,7 +36,7 @@ MOST_CHANGES = 200
 TREND_BUCKETS = 500
 
 
-def read_report(context: ServiceContext, name: str, period: Period) -> SensorReport:
+def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> SensorReport:
     excluded = list_exclusions(context, name)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
@@ -86,7 +86,7 @@ def read_report(context: ServiceContext, name: str, period: Period) -> SensorRep
         )
 
 
-def _range(sensor: Sensor, period: Period) -> tuple[int, int]:
+def _range(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
     """With neither end given, a history that ended long ago is shown, not an empty month."""
     zone, present, last = sensor.layout.zone, now(), sensor.last_sample
     is_old = period.start is None and last is not None and last < present - USUAL_SPAN

@@ -12,7 +12,9 @@ def upgrade() -> None:
         op.add_column(
             table, sa.Column("end_time", sa.BigInteger(), nullable=False, server_default="0")
         )
-        op.add_column(table, sa.Column("source", sa.Text(), nullable=False, server_default=""))
+        op.add_column(
+            table, sa.Column("source", sa.Text(), nullable=False, server_default=sa.text("''"))
+        )
     op.drop_index("results_by_arrival", "results")
     owner = ["sensor_id", "target", "source"]
     op.create_index("results_by_arrival", "results", [*owner, "known", "drawn"])
