@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,7 +11,7 @@ import numpy as np
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.reading import for_sensor, read_data, require_column, usable_from
 from nowlab.errors import InvalidError
-from nowlab.files.table import FileResult, ReadOptions
+from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.file_pairs import require_overlap
 from nowlab.services.ingest.file_selection import FileData
@@ -92,7 +91,7 @@ class Case:
 
 
 def read_case(
-    path: Path, options: CaseOptions, reading: ReadOptions, transferred: bool = False
+    path: FileOrFrame, options: CaseOptions, reading: ReadOptions, transferred: bool = False
 ) -> Case:
     """A sensor that is `transferred` to needs no results to start from."""
     return case_of(
@@ -123,7 +122,7 @@ def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool =
     truths = lab if options.truth is None else _counted(_truths(load, options.truth), options, zone)
     exact = [one for one in truths if one.drawn >= start and not one.qualifier]
     reference = Reference.of(sorted(exact, key=lambda one: one.last))
-    return Case(options, zone, load, start, reference, _notes(load, len(lab)))
+    return Case(options, zone, load, start, reference, data_notes(load, len(lab)))
 
 
 def _counted(results: Sequence[FileResult], options: CaseOptions, zone: str) -> list[FileResult]:
@@ -143,7 +142,7 @@ def _truths(load: FileData, truth: str) -> list[FileResult]:
     return lab_results(own, own.columns.index(name), beside_process=False).results
 
 
-def _notes(load: FileData, counted: int) -> tuple[str, ...]:
+def data_notes(load: FileData, counted: int) -> tuple[str, ...]:
     notes = [*load.remarks, *load.table.warnings]
     if excluded := len(load.lab) - counted:
         notes.append(f"{excluded} lab results are in excluded periods, and are not scored.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -16,8 +15,9 @@ from nowlab.backtest.reading import choose_inputs, for_sensor, read_history, req
 from nowlab.backtest.run import ScratchSensor, scratch_context
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.errors import InvalidError
-from nowlab.files.table import ReadOptions, Table
+from nowlab.files.table import FileOrFrame, ReadOptions, Table
 from nowlab.messages.samples import DiagnoseRequest
+from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.file_selection import FileData, select_data
 from nowlab.services.labels.exclusions import in_periods
 from nowlab.services.serving.predictions import diagnose
@@ -42,24 +42,21 @@ class FaultSummary(BaseModel):
 
 
 def backtest_faults(
-    path: Path,
+    path: FileOrFrame,
     options: CaseOptions,
     reading: ReadOptions,
     overrides: Mapping[str, Any],
     progress: Progress,
 ) -> tuple[FaultSummary, list[tuple[Any, str, str]]]:
     """Returns the scores, and the time, class and status of each answer."""
-    table = read_history(path, options, reading, search=False)
-    load = select_data(table, choose_inputs(table, options), None)
-    zone = ZoneInfo(reading.timezone or "UTC")
-    settings = settings_for(load, None, zone.key, options.settings, overrides)
-    load = for_sensor(load, settings, options)
+    load, settings = read_for_classifier(path, options, reading, overrides)
+    table, zone = load.table, ZoneInfo(settings.timezone)
     start = bound_of(
         options.start, zone, int(table.times[round(HISTORY_SHARE * (len(table.times) - 1))])
     )
     history, future = split(load, start)
-    taught = _classes(table, options.target)
-    truth = _classes(table, options.truth or options.target)[future.rows]
+    taught = row_classes(table, options.target)
+    truth = row_classes(table, options.truth or options.target)[future.rows]
     times = table.times[future.rows]
     truth[in_periods(options.periods(zone.key), times, times, np.full(len(times), ""))] = ""
     answers = []
@@ -67,7 +64,9 @@ def backtest_faults(
         sensor = ScratchSensor(context, "backtest", settings)
         sensor.load(history)
         sensor.exclude(options.exclusions)
-        require_all(sensor.label(_ranges(history, taught)).rejected)
+        if not (labels := fault_ranges(history, taught)):
+            raise InvalidError("No row before the start has a class to learn from.", "start")
+        require_all(sensor.label(labels).rejected)
         sensor.finish_jobs()
         for first in range(0, len(future.rows), SAMPLES_A_STEP):
             samples: list[Any] = as_samples(future, future.rows[first : first + SAMPLES_A_STEP])
@@ -84,7 +83,17 @@ def backtest_faults(
     return summary, [(answer.time, answer.fault, answer.status) for answer in answers]
 
 
-def _classes(table: Table, column: str) -> Texts:
+def read_for_classifier(
+    path: FileOrFrame, options: CaseOptions, reading: ReadOptions, overrides: Mapping[str, Any]
+) -> tuple[FileData, SensorSettings]:
+    """The samples, and a sensor for them. `options.target` is the column of classes."""
+    table = read_history(path, options, reading, search=False)
+    load = select_data(table, choose_inputs(table, options), None)
+    settings = settings_for(load, None, reading.timezone or "UTC", options.settings, overrides)
+    return for_sensor(load, settings, options), settings
+
+
+def row_classes(table: Table, column: str) -> Texts:
     """In a column of numbers, 0 is the healthy class."""
     for name, words in table.texts.items():
         if tag_key(name) == tag_key(column):
@@ -97,7 +106,7 @@ def _class_name(cell: str) -> str:
     return "normal" if cell.casefold() in ("0", "normal") else cell
 
 
-def _ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
+def fault_ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
     """One label for each run of rows of the same class and batch."""
     table, labels = history.table, []
     for (fault, batch), run in groupby(
@@ -107,8 +116,6 @@ def _ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
         times = [to_datetime(int(table.times[row])) for row in run]
         if fault:
             labels.append({"time": times[0], "end": times[-1], "fault": fault, "batch": batch})
-    if not labels:
-        raise InvalidError("No row before the start has a class to learn from.", "start")
     return labels
 
 

@@ -10,6 +10,7 @@ from nowlab.backtest.run import Backtest
 from nowlab.backtest.scores import Scores
 from nowlab.messages.backtests import Findings, ParityPoint
 from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
+from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.monitoring.downsampling import MinMaxBuckets, bucket_width, numbers
 from nowlab.services.monitoring.trend_marks import with_limits
 from nowlab.services.specs import Specs
@@ -26,7 +27,8 @@ def findings_of(backtest: Backtest) -> Findings:
     end = max(int(backtest.trace.times[-1]), int(scores.times.max()), start + SECOND)
     width = bucket_width(start, end, BUCKETS)
     dots = [_dot(scores, at) for at in _extreme_rows(scores.times // width, scores.reference)]
-    estimates = _downsampled(backtest.trace, width, _batches(backtest))
+    batches = batch_rows(case.load, len(backtest.trace.times), backtest.sensor.batch is not None)
+    estimates = estimate_envelope(backtest.trace, width, batches)
     return Findings(
         settings=backtest.sensor.settings(),
         summary=scores.summary,
@@ -83,17 +85,18 @@ def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
     return float(near.min()), float(near.max())
 
 
-def _batches(backtest: Backtest) -> dict[str, Ints]:
-    """Each batch's rows of the trace. All are under "" if there are none, or too many to draw."""
-    load, count = backtest.case.load, len(backtest.trace.times)
-    if backtest.sensor.batch is not None and load.table.batches is not None:
+def batch_rows(load: FileData, count: int, by_batch: bool) -> dict[str, Ints]:
+    """Each batch's rows among the last `count`. All are under "" if none, or too many to draw."""
+    if by_batch and load.table.batches is not None:
         names = load.table.batches[load.rows[-count:]]
         if len(every := dict.fromkeys(names)) <= BUCKETS // 4:
             return {str(name): np.flatnonzero(names == name) for name in every}
     return {"": np.arange(count)}
 
 
-def _downsampled(series: EstimateSeries, width: int, batches: dict[str, Ints]) -> EstimateEnvelope:
+def estimate_envelope(
+    series: EstimateSeries, width: int, batches: dict[str, Ints]
+) -> EstimateEnvelope:
     """The estimates' range and worst status in each time bucket of `width` microseconds."""
     severities = [STATUSES.index(status) for status in series.statuses]
     columns = np.column_stack([series.values, series.lower, series.upper, severities])

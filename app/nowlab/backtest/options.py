@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from nowlab.files.table import ReadOptions
+from nowlab.files.table import FileOrFrame, ReadOptions
 from nowlab.messages.base import parse_item
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensor_changes import changed_settings
@@ -25,7 +24,7 @@ _ANY_INPUT = "(any input)"
 class CaseOptions:
     target: str
     inputs: Sequence[str] = ()  # every other numeric column and an evident grade, if empty
-    labels: Path | None = None
+    labels: "FileOrFrame | None" = None
     truth: str | None = None
     lab_delay: timedelta = timedelta(0)
     start: datetime | None = None

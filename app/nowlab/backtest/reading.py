@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.errors import InvalidError
-from nowlab.files.table import EXPORTED_RESULTS, FileResult, ReadOptions, Table, WantedCategories
+from nowlab.files.table import (
+    EXPORTED_RESULTS,
+    FileOrFrame,
+    FileResult,
+    ReadOptions,
+    Table,
+    WantedCategories,
+)
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.file_grades import why_no_grade
 from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
@@ -26,14 +32,14 @@ def usable_from(result: FileResult) -> int:
     return max(result.arrived or 0, result.last + 1)
 
 
-def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileData:
+def read_data(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> FileData:
     """With a column for each tag that the options' sensor reads."""
     reading = lab_reading = without_composites(reading) if options.by_batch else reading
     if options.labels is not None:
         reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
     table = read_history(path, options, reading, search=True)
     load = select_data(
-        table, choose_inputs(table, options), None if options.labels else options.target
+        table, choose_inputs(table, options), options.target if options.labels is None else None
     )
     if options.labels is not None:
         with about_lab_file():
@@ -53,7 +59,9 @@ def read_data(path: Path, options: CaseOptions, reading: ReadOptions) -> FileDat
     return in_order_of_arrival(load, options)
 
 
-def read_history(path: Path, options: CaseOptions, reading: ReadOptions, search: bool) -> Table:
+def read_history(
+    path: FileOrFrame, options: CaseOptions, reading: ReadOptions, search: bool
+) -> Table:
     """With `search`, each column of a few different words is there as a category.
 
     Without it they stay among the table's texts, as fault classes must.

@@ -1,8 +1,10 @@
 """Runs a case through a scratch service of its own."""
 
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nowlab.backtest.case import Case
@@ -76,13 +78,27 @@ class ScratchSensor:
 
 
 @contextmanager
-def scratch_context() -> Iterator[ServiceContext]:
+def scratch_context(snapshot: bytes | None = None) -> Iterator[ServiceContext]:
+    """An empty service, or a copy of the one that `snapshot_of` saved."""
     with (
         scratch_folder() as folder,
-        closing(Database(sqlite_url(folder / "backtest.db"), durable=False)) as database,
+        closing(Database(sqlite_url(file := folder / "backtest.db"), durable=False)) as database,
     ):
-        database.migrate()
+        if snapshot is None:
+            database.migrate()
+        else:
+            file.write_bytes(snapshot)
         yield ServiceContext(database)
+
+
+def snapshot_of(context: ServiceContext) -> bytes:
+    """All that a scratch service holds."""
+    file = Path(context.database.url.database or "")
+    copy = file.with_suffix(".snapshot")
+    with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(copy)) as target:
+        target.execute("PRAGMA synchronous = OFF")
+        source.backup(target)
+    return copy.read_bytes()
 
 
 def run_backtest(
@@ -108,7 +124,7 @@ def run_with_settings(
         sensor.load(history)
         sensor.exclude(case.options.exclusions)
         if source is not None or METHODS[settings.method].needs.source:
-            _transfer(sensor, settings, history, source)
+            request_transfer(sensor, settings, history, source)
         sensor.finish_jobs()
         trace = play(future, sensor, progress)
         view, models = (
@@ -120,9 +136,9 @@ def run_with_settings(
     return Backtest(case, trace, scores, view, models, gains, excluded)
 
 
-def _transfer(
+def request_transfer(
     sensor: ScratchSensor, settings: SensorSettings, history: FileData, source: FileData | None
-) -> None:
+) -> TrainRequest:
     """With no source of its own, the history's first half is the source for its second."""
     own = METHODS[settings.method]
     method = own if own.needs.source else DEFAULT_TRANSFER
@@ -138,3 +154,4 @@ def _transfer(
     else:
         raise InvalidError("A transfer needs rows before the start.", "start")
     requests.request_training(sensor.context, ACTOR, request)
+    return request

@@ -6,12 +6,12 @@ A file is opened as a grid of cells (`formats`), and its header and column roles
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 
 from nowlab.files.formats.delimited import open_text
 from nowlab.files.formats.parquet import open_parquet
+from nowlab.files.formats.typed import typed_grid
 from nowlab.files.formats.workbook import open_sheets
 from nowlab.files.layout.roles import FileLayout, find_layout
 from nowlab.files.layout.selectors import NO_SPLIT, column_of, terms
@@ -22,7 +22,14 @@ from nowlab.files.reshape.parsing import parse_columns
 from nowlab.files.reshape.quality import require_good_codes
 from nowlab.files.reshape.row_times import undated
 from nowlab.files.reshape.wide import WideReader
-from nowlab.files.table import COLUMN_OPTIONS, FileError, ReadOptions, Table, WantedCategories
+from nowlab.files.table import (
+    COLUMN_OPTIONS,
+    FileError,
+    FileOrFrame,
+    ReadOptions,
+    Table,
+    WantedCategories,
+)
 from nowlab.files.values.missing_codes import likely_codes
 from nowlab.tag_names import tag_key
 
@@ -35,13 +42,13 @@ _LIBRARY_ERRORS = (OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptio
 
 
 def read_table(
-    path: Path,
+    path: FileOrFrame,
     options: ReadOptions,
     expected: Sequence[str] = (),
     by_batch: bool = False,
     categories: WantedCategories | None = None,
 ) -> Table:
-    """Read a CSV, TSV, XLSX or Parquet file, or raise FileError.
+    """Read a CSV, TSV, XLSX or Parquet file or a Polars frame, or raise FileError.
 
     `expected` names the tags that the caller knows. They help to find the header, and trouble
     in any other column then leaves that column out (see `Table.left_out`) and refuses nothing.
@@ -56,7 +63,7 @@ def read_table(
         raise _unreadable(error) from error
 
 
-def fitted_options(path: Path, options: ReadOptions) -> ReadOptions:
+def fitted_options(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
     """Options that several files share, without the parts about columns that this one lacks."""
     if not (options.where or options.split_by or options.good_quality):
         return options
@@ -92,7 +99,9 @@ def _unreadable(error: BaseException) -> FileError:
     return FileError(f"The file cannot be read: {first_line[:200]}")
 
 
-def _layout(path: Path, options: ReadOptions, expected: Set[str]) -> FileLayout:
+def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> FileLayout:
+    if isinstance(path, pl.DataFrame):
+        return find_layout(typed_grid(path.lazy(), "A frame."), options, expected)
     with path.open("rb") as file:
         start = file.read(4)
     for signature, kind in _OTHER_FORMATS.items():

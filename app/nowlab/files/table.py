@@ -3,12 +3,18 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from nowlab_models.core.arrays import Floats, Ints, Texts
 from nowlab_models.data import Qualifier
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FileOrFrame: TypeAlias = "Path | pl.DataFrame"
 
 NO_TIME = -(2**63)
 UNCLEAR_TIME = NO_TIME + 1  # something is written, but it names no one time
@@ -130,6 +136,7 @@ class Table:
     windows: Ints | None = None
     windows_certain: bool = False  # they are of the results, even if the samples have them too
     sources: Sources | None = None
+    lines: Ints | None = None  # each row's line in the file; None if rows were made of several
 
     @property
     def numeric_columns(self) -> list[str]:

@@ -1,15 +1,14 @@
-"""Parquet files, read a slice at a time."""
+"""Opens a Parquet file, which may be damaged."""
 
 import contextlib
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
-from nowlab.files.formats import limits
-from nowlab.files.formats.grid import CHUNK_CELLS, FIRST_ROWS, LINE, Grid, text_schema
+from nowlab.files.formats.grid import Grid
+from nowlab.files.formats.typed import typed_grid
 from nowlab.files.table import FileError
 
 _TRIAL_SECONDS = 120
@@ -26,45 +25,7 @@ def open_parquet(path: Path) -> Grid:
 
 
 def _grid(path: Path) -> Grid:
-    scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    schema = scan.collect_schema()
-    limits.check(len(schema), limits.COLUMNS, "columns")
-    if not schema:
-        raise FileError("The file is empty.")
-    height = scan.select(pl.len()).collect().item()
-    limits.check(height * len(schema), limits.CELLS, "cells")
-    cells = [_cells(at, kind).alias(str(at)) for at, kind in enumerate(schema.dtypes())]
-
-    def rows(start: int, count: int) -> pl.DataFrame:
-        frame = scan.slice(start, count).select(cells).collect()
-        # A long text that is stored once may stand in every row.
-        texts = (
-            column.str.len_bytes().cast(pl.Int64) for column in frame if column.dtype == pl.String
-        )
-        size = sum(int(lengths.sum()) for lengths in texts)
-        limits.check(size, limits.PARQUET_TEXT_BYTES, "bytes of text in a run of rows")
-        return frame.with_columns(pl.int_range(pl.len()).alias(LINE) + start + 1)
-
-    def chunks() -> Iterator[pl.DataFrame]:
-        step = 2 * CHUNK_CELLS // len(schema)
-        return (rows(start, step) for start in range(0, height, step))
-
-    names = pl.DataFrame([schema.names()], schema=text_schema(len(schema)), orient="row")
-    first_rows = [names.with_columns(pl.lit(0, pl.Int64).alias(LINE)), rows(0, FIRST_ROWS)]
-    return Grid(
-        pl.concat(first_rows, how="vertical_relaxed"), chunks, "Parquet.", point_is_decimal=True
-    )
-
-
-def _cells(position: int, kind: pl.DataType) -> pl.Expr:
-    column = pl.nth(position)
-    if kind == pl.Float64:
-        return column
-    if isinstance(kind, pl.Datetime) and kind.time_zone:
-        return column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).cast(pl.String) + "Z"
-    if kind.is_nested() or kind in (pl.Binary, pl.Duration):
-        return pl.repeat(None, pl.len(), dtype=pl.String)
-    return column.cast(pl.String)  # also Float32, whose 0.1 is then 0.1 and not 0.10000000149
+    return typed_grid(pl.scan_parquet(path, glob=False, hive_partitioning=False), "Parquet.")
 
 
 if __name__ == "__main__":

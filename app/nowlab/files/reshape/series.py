@@ -18,7 +18,7 @@ from nowlab_models.data import Qualifier
 
 @dataclass(frozen=True)
 class RowLabels:
-    """Each row's batch, sample id, arrival time, text cells, window and source."""
+    """Each row's batch, sample id, arrival time, text cells, window, source and line."""
 
     batches: Texts | None = None
     ids: Texts | None = None
@@ -26,6 +26,7 @@ class RowLabels:
     texts: Mapping[str, Texts] = field(default_factory=dict)
     windows: Ints | None = None
     sources: Sources | None = None
+    lines: Ints | None = None
 
     @classmethod
     def of(
@@ -46,7 +47,8 @@ class RowLabels:
         exported = layout.result_state is not None
         if ids is not None and not exported and "1" in (ids[0], ids[-1], ids[min(1, len(ids) - 1)]):
             ids = None
-        return cls(batches, ids, arrived, texts, windows, _sources(layout, parsed, options))
+        sources = _sources(layout, parsed, options)
+        return cls(batches, ids, arrived, texts, windows, sources, parsed.lines)
 
     def __getitem__(self, rows: Ints) -> "RowLabels":
         return RowLabels(
@@ -56,6 +58,7 @@ class RowLabels:
             {name: cells[rows] for name, cells in self.texts.items()},
             None if self.windows is None else self.windows[rows],
             None if self.sources is None else self.sources[rows],
+            None if self.lines is None else self.lines[rows],
         )
 
     def samplings(self, rows: Ints) -> list[Ints]:
@@ -137,6 +140,7 @@ class TimeSeries:
             arrived=labels.arrived,
             windows=labels.windows,
             sources=labels.sources,
+            lines=labels.lines,
         )
 
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from nowlab.errors import InvalidError
-from nowlab.files.table import COLUMN_OPTIONS, RESULT_OPTIONS, FileResult, ReadOptions
+from nowlab.files.table import COLUMN_OPTIONS, RESULT_OPTIONS, FileOrFrame, FileResult, ReadOptions
 from nowlab.processor import require_polars
 from nowlab.services.ingest.file_selection import FileData, options_for
 from nowlab_storage.clock import to_datetime
 
 
 def options_for_pair(
-    history: Path, lab: Path, options: ReadOptions, own: ReadOptions | None = None
+    history: FileOrFrame, lab: FileOrFrame, options: ReadOptions, own: ReadOptions | None = None
 ) -> tuple[ReadOptions, ReadOptions]:
     """Each file's options. The lab file takes the history's, except those that `own` sets.
 

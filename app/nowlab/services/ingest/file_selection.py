@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from nowlab.files.table import (
     NO_TIME,
     UNCLEAR_TIME,
     FileError,
+    FileOrFrame,
     FileResult,
     ReadOptions,
     Table,
@@ -72,7 +72,7 @@ class FileData:
 
 
 def read_plant_file(
-    path: Path,
+    path: FileOrFrame,
     options: ReadOptions,
     expected: Sequence[str] = (),
     categories: WantedCategories | None = None,
@@ -90,7 +90,7 @@ def without_composites(options: ReadOptions) -> ReadOptions:
     return options.model_copy(update={"end_column": "none"})
 
 
-def options_for(path: Path, options: ReadOptions) -> ReadOptions:
+def options_for(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
     """One file's share of the options that a history and its lab file have in common."""
     require_polars()
     from nowlab.files.reader import fitted_options

@@ -8,7 +8,14 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
-from nowlab.files.table import EXPORTED_RESULTS, FileResult, ReadOptions, Table, WantedCategories
+from nowlab.files.table import (
+    EXPORTED_RESULTS,
+    FileOrFrame,
+    FileResult,
+    ReadOptions,
+    Table,
+    WantedCategories,
+)
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportQuery, ImportReport, Only
@@ -61,7 +68,12 @@ def import_file(
 
 
 def read_for_sensor(
-    asset: Asset, name: str, path: Path, options: ReadOptions, only: Only | None, ends: BatchEnd
+    asset: Asset,
+    name: str,
+    path: FileOrFrame,
+    options: ReadOptions,
+    only: Only | None,
+    ends: BatchEnd,
 ) -> FileData:
     targets = _targets(asset, [name], only)
     tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
@@ -150,7 +162,7 @@ def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[
 
 def _read(
     asset: Asset,
-    path: Path,
+    path: FileOrFrame,
     query: ReadOptions,
     tags: Sequence[str],
     targets: Mapping[str, str],
