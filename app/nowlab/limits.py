@@ -3,6 +3,7 @@
 MAX_BODY_BYTES = 16 * 2**20  # also after decompression
 MAX_FILE_BYTES = 512 * 2**20
 MAX_BATCH = 20_000
+LIVE_BATCH = 50  # larger batches run apart, so that a backfill cannot hold up live estimates
 MAX_STORED_CELLS = 4_000_000  # samples x the asset's tags; a full body holds half as many readings
 MAX_ANSWERED_INPUTS = 2_000_000  # samples x the inputs of all the sensors that answer
 MAX_ANSWERS = 60_000  # samples x sensors

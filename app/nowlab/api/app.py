@@ -1,5 +1,6 @@
 """Puts the API together."""
 
+import gc
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -71,6 +72,10 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
 
     def warm_up(stop: threading.Event) -> None:
         compile_numerics()
+        # A full collection stops every request, for as long as it takes to visit each object.
+        # Most are the libraries' and never die, so they are left out from now on.
+        gc.collect()
+        gc.freeze()
         while not stop.is_set():
             try:
                 rebuild_serving_versions(database)

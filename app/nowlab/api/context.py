@@ -11,6 +11,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 
 from nowlab.api.admission import Capacity, RateLimit
+from nowlab.limits import LIVE_BATCH
 from nowlab.services.access import Caller, Keyring
 from nowlab.services.context import ServiceContext
 from nowlab.settings import Settings
@@ -18,11 +19,10 @@ from nowlab_storage.db.database import Database
 
 Result = TypeVar("Result")
 
-# Few threads, first come first served: more would only fight over the interpreter's lock.
-LIVE_THREADS = 4
+# Enough that some compute while others share a commit. More only fight over the interpreter's lock.
+LIVE_THREADS = 8
 READING_THREADS = 2  # for what stores nothing, and so need not queue behind a held lock
 BULK_THREADS = 2
-LIVE_BATCH = 50  # larger batches run apart, so that a backfill cannot hold up live estimates
 MAX_UPLOADS = 4
 
 

@@ -16,6 +16,7 @@ from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab_storage import sensors
 from nowlab_storage.db.database import Database
 from nowlab_storage.db.failovers import FailoverWatch
+from nowlab_storage.db.group_commit import GroupCommit
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.sensors import SensorState
@@ -62,6 +63,7 @@ class ServiceContext:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.commits = GroupCommit(database)
         self.incidents = Incidents(database)
         self._caches: dict[str, SensorCache] = {}
         self._assets: dict[int, tuple[AssetLayout, float]] = {}  # with when it was last found

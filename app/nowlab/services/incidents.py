@@ -59,6 +59,8 @@ class Incidents:
 
     def flush(self, everything: bool = False) -> None:
         """Enter what is due. If the database is away this raises, and nothing is forgotten."""
+        if not (self._pending or self._quiet):
+            return
         present = time.monotonic()
         with self._lock:
             self._quiet = {one: end for one, end in self._quiet.items() if end > present}

@@ -21,7 +21,7 @@ from nowlab_storage.db.lock_waits import PATIENT_SECONDS, LockTimeoutError, Lock
 
 SET_UP_LOCK = 0x6E6F776C
 # psycopg reports a read-only server, and most failures of its disk, as InternalError.
-_OUTAGES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
+OUTAGES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
 KEYS_A_QUERY = 5000  # in one IN list
 
 
@@ -45,7 +45,7 @@ class Database:
             self.engine = postgres.open_engine(self.url)
         # SQLite makes waiting writers sleep and poll; within a process a lock is faster and fair.
         self._writer = threading.Lock()
-        self._waits = LockWaits()
+        self.waits = LockWaits()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -53,7 +53,7 @@ class Database:
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except _OUTAGES as error:
+        except OUTAGES as error:
             cause = getattr(error, "orig", error)
             if getattr(cause, "sqlstate", None) == postgres.READ_ONLY:
                 self.engine.dispose()  # the address may lead to the new primary by now
@@ -65,11 +65,13 @@ class Database:
 
         Within a request it waits only briefly for a lock, unless it is `patient`.
         """
-        with (
-            self._waits.allowance(patient) as seconds,
-            self._turn(seconds) as left,
-            self.read() as connection,
-        ):
+        with self.waits.allowance(patient) as seconds, self.transaction(seconds) as connection:
+            yield connection
+
+    @contextmanager
+    def transaction(self, seconds: float) -> Iterator[Connection]:
+        """As `write`, for a caller that has its allowance from `waits`."""
+        with self._turn(seconds) as left, self.read() as connection:
             connection.begin()  # in autocommit mode this only arms commit and rollback
             self._begin(connection, left)
             yield connection
@@ -137,7 +139,7 @@ class Database:
         wait = max(round(1000 * seconds), 1)
         if self.is_sqlite:
             sqlite.begin(connection, wait)
-            self._waits.end_jam()  # there is only this one lock
+            self.waits.end_jam()  # there is only this one lock
         else:
             postgres.begin(connection, wait)
 

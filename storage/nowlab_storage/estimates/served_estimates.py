@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Insert, bindparam, case, func, select
@@ -80,13 +80,16 @@ _SCORED_OF_METHOD = _SCORED.where(estimates.c.method == bindparam("method"))
 _SCORED_OUTPUT = _SCORED.where(estimates.c.primary_output)
 
 
-def store(connection: Connection, sensor_id: int, served: Sequence[StoredEstimate]) -> None:
+def store(connection: Connection, served: Mapping[int, Sequence[StoredEstimate]]) -> None:
+    """`served` is by sensor id."""
     rows = [
         one._asdict()
         | {"sensor_id": sensor_id, "digest": one.digest(), "reasons": json.dumps(one.reasons)}
-        for one in served
+        for sensor_id, own in served.items()
+        for one in own
     ]
-    _ADD.run(connection, rows)
+    if rows:
+        _ADD.run(connection, rows)
 
 
 def between(

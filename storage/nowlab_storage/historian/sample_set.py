@@ -27,6 +27,11 @@ class SampleSet:
     def empty(width: int) -> "SampleSet":
         return SampleSet(np.empty(0, np.int64), np.empty((0, width)))
 
+    @property
+    def ascends(self) -> bool:
+        """Whether each time is later than the one before."""
+        return len(self.times) < 2 or bool((self.times[1:] > self.times[:-1]).all())
+
     def batch_ids(self) -> list[str]:
         return [""] * len(self) if self.batches is None else list(self.batches)
 
@@ -52,7 +57,7 @@ class SampleSet:
 
     def has_reading(self, slots: Sequence[int]) -> Bools:
         """Which samples hold a number for any of these tags."""
-        return np.asarray(~np.isnan(self.values[:, slots]).all(axis=1))
+        return np.asarray(~np.isnan(self.values.take(slots, axis=1)).all(axis=1))
 
     def identities(self) -> list[tuple[int, str]]:
         """Each sample's time and batch id."""
@@ -71,6 +76,15 @@ class Readings:
         """(n, slots): which cells were sent."""
         return _sent(self)
 
+    @property
+    def blanked(self) -> SampleSet:
+        """Its samples, with NaN in the cells that were not sent."""
+        samples = self.samples
+        if self.sent is None:
+            return samples
+        values = np.where(self.sent, samples.values, np.nan)
+        return SampleSet(samples.times, values, samples.batches)
+
     def __getitem__(self, rows: slice | Ints | Bools) -> "Readings":
         return Readings(self.samples[rows], None if self.sent is None else self.sent[rows])
 
@@ -79,9 +93,9 @@ class Readings:
 
     def widened(self, width: int) -> "Readings":
         """For an asset that gained tags while these readings were on their way."""
-        sent, old = _sent(self), self.samples
-        if sent.shape[1] == width:
+        if self.samples.values.shape[1] == width:
             return self
+        sent, old = _sent(self), self.samples
         samples = SampleSet(old.times, widened(old.values, width), old.batches)
         return Readings(samples, np.pad(sent, ((0, 0), (0, width - sent.shape[1]))))
 
@@ -94,7 +108,7 @@ class Readings:
         samples = SampleSet(
             self.samples.times, whole.samples.values.take(slots, axis=1), self.samples.batches
         )
-        return Readings(samples, _sent(whole).take(slots, axis=1))
+        return Readings(samples, None if whole.sent is None else whole.sent.take(slots, axis=1))
 
     def followed_by(self, later: "Readings") -> "Readings":
         sent = np.concatenate([_sent(self), _sent(later)])
@@ -115,20 +129,15 @@ def widened(values: Floats, width: int) -> Floats:
 
 def merge(*layers: Readings) -> SampleSet:
     """One sample for each time and batch id, in order. Of each tag, the last cell sent wins."""
-    every = concatenate([layer.samples for layer in layers])
-    sent = None
-    if any(layer.sent is not None for layer in layers):
-        sent = np.concatenate([_sent(layer) for layer in layers])
-        every.values[~sent] = np.nan
-    if (every.times[1:] > every.times[:-1]).all():
+    every = concatenate([layer.blanked for layer in layers])
+    if every.ascends:
         return every
+    sent = np.concatenate([_sent(layer) for layer in layers])
     first, group = _group(every)
     merged = every[first]
     repeats = np.ones(len(every), bool)
     repeats[first] = False
-    rows, tags = np.nonzero(
-        repeats[:, None] & (np.ones_like(every.values, bool) if sent is None else sent)
-    )
+    rows, tags = np.nonzero(repeats[:, None] & sent)
     merged.values[group[rows], tags] = every.values[rows, tags]  # numpy keeps the last one
     return merged
 
@@ -138,11 +147,9 @@ def conflicts(readings: Readings, stored: SampleSet | None = None) -> Bools:
 
     That reading is in `stored`, or in an earlier row of `readings`.
     """
-    samples = readings.samples
-    values = np.where(readings.cells, samples.values, np.nan)
-    every = SampleSet(samples.times, values, samples.batches)
-    every = every if stored is None else concatenate([stored, every])
-    if (every.times[1:] > every.times[:-1]).all():
+    samples = readings.blanked
+    values, every = samples.values, samples if stored is None else concatenate([stored, samples])
+    if every.ascends:
         return np.zeros(values.shape, bool)
     first, group = _group(every)
     size, own = len(every), np.arange(len(every) - len(samples), len(every))

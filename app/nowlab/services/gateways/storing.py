@@ -8,12 +8,13 @@ first and the estimates after them. So is each piece of a large backfill.
 from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
-from nowlab.limits import MAX_BATCH
+from nowlab.limits import LIVE_BATCH, MAX_BATCH
 from nowlab.messages.events import TagEvent
 from nowlab.messages.samples import Prediction
 from nowlab.readings import TextCodes
@@ -92,6 +93,14 @@ class Feed:
             start = end
 
 
+class _Stored(NamedTuple):
+    feed: Feed
+    locked: Asset  # as it was before the write
+    alignment: Alignment
+    changed: SampleSet
+    made: list[Prediction] | None  # None if another writer came first
+
+
 def store_feeds(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
     """Fills in each feed. That of an asset that was just deleted gets no `effects`."""
     times = [len(np.unique(feed.times)) for feed in feeds]
@@ -125,8 +134,9 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
 
 def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> None:
     """In the order of the assets' ids. One that another writer has changed is aligned again."""
-    written = []
-    with context.database.write() as connection:
+
+    def store(connection: Connection) -> list[_Stored]:
+        written = []
         for feed, asset, alignment, (made, served) in planned:
             try:
                 locked = context.refreshed(connection, asset, lock=True)
@@ -137,13 +147,21 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
             else:
                 store_estimates(connection, locked, served)
             changed = _write(connection, locked, alignment)
-            written.append((feed, locked, alignment, changed, None if overtaken else made))
+            written.append(_Stored(feed, locked, alignment, changed, None if overtaken else made))
         # After all the assets' locks, or two writers of one new text could deadlock.
-        texts.remember(connection, ChainMap(*(feed.texts for feed, *_ in written)))
-    for feed, locked, alignment, changed, answers in written:
-        note_stored(context, locked, changed)
+        texts.remember(connection, ChainMap(*(one.feed.texts for one in written)))
+        return written
+
+    def update_caches(written: list[_Stored]) -> None:
+        for one in written:
+            note_stored(context, one.locked, one.changed)
+
+    feeds = [feed for feed, *_ in planned]
+    locks = None if any(one.texts for one in feeds) else tuple(one.asset.id for one in feeds)
+    bulk = sum(len(np.unique(feed.times)) for feed in feeds) > LIVE_BATCH
+    for one in context.commits.write(locks, store, update_caches, bulk):
         with suppress(NotFoundError):
-            _finish(context, actor, feed, alignment, answers)
+            _finish(context, actor, one.feed, one.alignment, one.made)
 
 
 def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:

@@ -52,7 +52,7 @@ def parse_samples(
                 raise
             rejected.append(Rejection(index=index, field=error.field, detail=error.detail))
             continue
-        row, slots = len(indices), list(cells)
+        row, slots = len(indices), np.fromiter(cells, np.intp, len(cells))
         values[row, slots] = list(cells.values())
         sent[row, slots] = True
         batches.append(sample.batch or "")
@@ -61,7 +61,8 @@ def parse_samples(
         raise AllRejectedError(rejected, "samples")
     samples = SampleSet(np.array(times, np.int64), values[: len(times)], batch_array(batches))
     names = [repr(name[:60])[1:-1] for name in list(ignored)[:MAX_NAMED_TAGS]]
-    return RequestSamples(Readings(samples, sent[: len(times)]), indices, rejected, names, texts)
+    readings = Readings(samples, None if sent[: len(times)].all() else sent[: len(times)])
+    return RequestSamples(readings, indices, rejected, names, texts)
 
 
 def _cells(

@@ -1,6 +1,6 @@
 """Each sensor's most recent samples, in memory, so that an estimate's lags need no query."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,13 +49,16 @@ class Window:
     def span(self, new_times: Ints, rows: int) -> float:
         """The microseconds that the newest so many samples cover, with these new ones."""
         times = np.concatenate([self.older.times[-rows:], self.newer.times, new_times])
-        times = np.sort(times)[-rows:]
+        times.sort(kind="stable")  # it is quick on what is nearly in order
+        times = times[-rows:]
         return float(times[-1] - times[0]) if len(times) == rows else np.inf
 
-    def merged(self, readings: Readings) -> SampleSet:
+    def merged(self, readings: Readings, inputs: Sequence[int] | None = None) -> SampleSet:
+        """With `inputs`, it leaves out the samples that then have none of those."""
         if self._leave_older_alone(readings.samples):
-            return concatenate([self.older, merge(Readings(self.newer), readings)])
-        return merge(Readings(self.older), Readings(self.newer), readings)
+            newer = merge(Readings(self.newer), readings)
+            return concatenate([self.older, _with_any(newer, inputs)])
+        return _with_any(merge(Readings(self.older), Readings(self.newer), readings), inputs)
 
     def extended(self, revision: int, changed: SampleSet) -> "Window":
         if len(self.newer) + len(changed) <= SLACK_ROWS and self._leave_older_alone(changed):
@@ -98,16 +101,19 @@ def with_history(
     window = _current(connection, sensor, cache, rows)
     if window.span(readings.samples.times, rows) < reach * SECOND:
         window = _current(connection, sensor, cache, rows := MAX_WINDOW)
-    found: Iterable[tuple[SampleSet, Ints]]
+    inputs = layout.input_slots if layout.shares_asset else None
     if window.has_before(int(times.min()), rows):
-        found = [(window.merged(readings), np.arange(len(times)))]
-    else:
-        found = _stored(sensor.reader(connection), readings, times, np.argsort(times), rows)
-    for samples, served in found:
-        if layout.shares_asset and not (seen := samples.has_reading(layout.input_slots)).all():
-            yield samples[seen], served
-        else:
-            yield samples, served
+        yield window.merged(readings, inputs), np.arange(len(times))
+        return
+    reader = sensor.reader(connection)
+    for samples, served in _stored(reader, readings, times, np.argsort(times), rows):
+        yield _with_any(samples, inputs), served
+
+
+def _with_any(samples: SampleSet, inputs: Sequence[int] | None) -> SampleSet:
+    if inputs is None or (seen := samples.has_reading(inputs)).all():
+        return samples
+    return samples[seen]
 
 
 def _current(connection: Connection, sensor: Sensor, cache: SensorCache, rows: int) -> Window:

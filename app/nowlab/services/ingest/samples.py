@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ForbiddenError
+from nowlab.limits import LIVE_BATCH
 from nowlab.messages.samples import Addressed, Conflict, SamplesReport, SamplesRequest
 from nowlab.services.access import IN_PROCESS, Caller
 from nowlab.services.asset import Asset
@@ -33,6 +35,12 @@ MAX_NAMED_CONFLICTS = 20
 
 ServedBy = tuple[Sensor, Sequence[StoredEstimate]]
 Doubts = Mapping[int, Reason]  # about the sender's clock, by the row of the readings
+
+
+class _Stored(NamedTuple):
+    locked: Asset  # as it was before the write
+    written: Written
+    doubts: Doubts
 
 
 def store_samples(
@@ -87,9 +95,11 @@ def addressed(
 
 def ahead_doubts(readings: Readings, present: int) -> dict[int, Reason]:
     """For the samples that are stamped ahead of the server's clock."""
-    leads = readings.samples.times - present
-    rows = np.flatnonzero(leads > MAX_SKEW).tolist()
-    return {row: clock_checks.ahead(int(leads[row])) for row in rows}
+    return {
+        row: clock_checks.ahead(time - present)
+        for row, time in enumerate(readings.samples.times.tolist())
+        if time > present + MAX_SKEW
+    }
 
 
 def commit(
@@ -100,28 +110,36 @@ def commit(
     served: Callable[[Doubts], Sequence[ServedBy]] = lambda _: (),
     replace: bool = False,
 ) -> Written:
-    """Store readings and estimates in one transaction.
+    """Store readings and estimates in one transaction, which other requests may share.
 
     Only under the lock is it certain which readings conflict, so `served` is told then.
     """
-    with context.database.write() as connection:
+
+    def store(connection: Connection) -> _Stored:
         locked = context.refreshed(connection, asset, lock=True)
         readings = received.readings.widened(locked.layout.width)
         texts.remember(connection, received.texts)
         written = sample_writer.store(connection, locked.state, readings, replace)
         doubts = {} if replace else _doubts(connection, locked, readings, written)
         store_estimates(connection, locked, served(doubts))
-        count = int(written.conflicts.sum())
-        if replace and count:
+        if replace and written.conflicts.any():
             _record_replacement(connection, actor, locked, readings, written)
-    note_stored(context, locked, written.changed)
-    if count and not replace:
+        return _Stored(locked, written, doubts)
+
+    readings = received.readings
+    locked, written, doubts = context.commits.write(
+        None if received.texts else (asset.id,),  # a new text's row is locked for all assets
+        store,
+        lambda stored: note_stored(context, stored.locked, stored.written.changed),
+        bulk=len(received.indices) > LIVE_BATCH,
+    )
+    if not replace and (count := int(np.count_nonzero(written.conflicts))):
         [(row, slot)] = _first_conflicts(written, 1)
         time = int(readings.samples.times[row])
         message = clock_checks.conflict_message(locked.layout.name_at(slot), time)
         note_incident(context, actor, "samples.conflict", locked, message, count)
-    reasons = [*doubts.values(), *ahead_doubts(readings, now()).values()]
-    clock_checks.note_clock_trouble(context, actor, locked, reasons)
+    if reasons := [*doubts.values(), *ahead_doubts(readings, now()).values()]:
+        clock_checks.note_clock_trouble(context, actor, locked, reasons)
     with suppress(StorageUnavailableError):  # the samples are stored, and the entries wait
         context.incidents.flush()
     return written
@@ -171,13 +189,15 @@ def _record_replacement(
 
 def store_estimates(connection: Connection, locked: Asset, served: Sequence[ServedBy]) -> None:
     """Those of a sensor that has been deleted since it answered are left out."""
+    by_sensor = {}
     for sensor, estimates in served:
         if sensor.state.asset.settings_revision != locked.state.settings_revision:
             present = sensors.find(connection, sensor.name)
             if present is None or present.id != sensor.id:
                 continue
         if estimates:
-            served_estimates.store(connection, sensor.id, estimates)
+            by_sensor[sensor.id] = estimates
             first = min(estimate.time for estimate in estimates)
             if sensor.state.first_served is None or first < sensor.state.first_served:
                 sensors.note_served(connection, sensor.id, first)
+    served_estimates.store(connection, by_sensor)

@@ -53,6 +53,9 @@ class ModelQuery:
     def pieces(self) -> Iterator["ModelQuery"]:
         """The same query in parts, so that few answers are held with all their reasons."""
         size = PIECE_CELLS // self.sensor.layout.width
+        if 0 < len(self) <= size:
+            yield self
+            return
         for start in range(0, len(self), size):
             yield replace(self, asked=self.asked[start : start + size])
 

@@ -117,8 +117,9 @@ def _receive(
     if request.store or address.asset is not None:
         asset.require_open_to(caller.sensors)
     explain = isinstance(request, PredictRequest) and request.explain
-    check_request_size(len(request.items()), asset, sensors, explain)
-    received = parse_samples(connection, asset, request.items(), single=request.samples is None)
+    items = request.items()
+    check_request_size(len(items), asset, sensors, explain)
+    received = parse_samples(connection, asset, items, single=request.samples is None)
     if request.store and make_way(context, caller.name, asset, received.readings):
         asset, sensors = addressed(context, connection, address)
     return asset, sensors, received
@@ -261,6 +262,8 @@ def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
 
 def _concerning(query: ModelQuery, made: list[Prediction]) -> list[int]:
     """A sample of other sensors' tags is no news for this one, and must not end its output."""
+    if all(one.value is not None for one in made):
+        return list(range(len(made)))
     touched = np.asarray(query.readings.cells[:, query.sensor.layout.input_slots].any(axis=1))
     return [row for row, one in enumerate(made) if touched[row] or one.value is not None]
 
