@@ -136,7 +136,8 @@ class Table:
     windows: Ints | None = None
     windows_certain: bool = False  # they are of the results, even if the samples have them too
     sources: Sources | None = None
-    lines: Ints | None = None  # each row's line in the file; None if rows were made of several
+    # Each row's number, from 1, in a frame or Parquet file. None if rows were made of several.
+    lines: Ints | None = None
 
     @property
     def numeric_columns(self) -> list[str]:

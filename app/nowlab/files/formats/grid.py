@@ -20,6 +20,7 @@ class Grid:
     point_is_decimal: bool = False  # whether the format itself settles what 1.234 means
     cells_in_line: Sequence[int] = ()  # for each of the first rows, where rows can differ in length
     serial_shift: int = 0  # days to add to a spreadsheet serial, to count it from 1900
+    named: bool = False  # whether the format itself says that the first row is no data
 
 
 def text_schema(width: int) -> pl.Schema:

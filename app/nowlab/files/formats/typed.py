@@ -36,7 +36,11 @@ def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
     names = pl.DataFrame([schema.names()], schema=text_schema(len(schema)), orient="row")
     first_rows = [names.with_columns(pl.lit(0, pl.Int64).alias(LINE)), rows(0, FIRST_ROWS)]
     return Grid(
-        pl.concat(first_rows, how="vertical_relaxed"), chunks, description, point_is_decimal=True
+        pl.concat(first_rows, how="vertical_relaxed"),
+        chunks,
+        description,
+        point_is_decimal=True,
+        named=True,
     )
 
 

@@ -28,12 +28,14 @@ class Header:
     start: int  # the first row of data
 
 
-def find_header(first_rows: FirstRows, expected: Set[str]) -> Header:
+def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Header:
     """Find the column names, their units and the first row of data.
 
-    `expected` holds the `tag_key` of each tag that the caller knows.
+    `expected` holds the `tag_key` of each tag that the caller knows. With `named`, the first row
+    is known to be no data, even if it holds only numbers.
     """
     is_data = _data_rows(first_rows)
+    is_data[0] &= not named
     top, start = _header_span(first_rows, is_data)
     numbered = _names_are_numbers(first_rows, top, start)
     top, start = (start, start + 1) if numbered else (top, start)
@@ -56,7 +58,8 @@ def find_header(first_rows: FirstRows, expected: Set[str]) -> Header:
         start -= 1
     above = [cells for row, cells in rows.items() if row < chosen]
     below = [cells for row, cells in rows.items() if chosen < row < start]
-    if len(rows) == 1 and not (numbered or first_rows.is_word[chosen].any() or dated.any()):
+    worded = first_rows.is_word[chosen].any()
+    if len(rows) == 1 and not (named or numbered or worded or dated.any()):
         raise FileError(NO_NAMES)
     titles = _titles(rows[chosen], above, below, dated, body.used)
     _tell_apart(titles, above, below, valued, expected)

@@ -82,7 +82,7 @@ def find_layout(grid: Grid, options: ReadOptions, expected: Set[str]) -> FileLay
     if _dates_run_across(first_rows):
         grid = transposed(grid)
         first_rows = FirstRows.of(grid)
-    header = find_header(first_rows, expected)
+    header = find_header(first_rows, expected, grid.named)
     titles = [_as_expected(as_typed(name), expected) for name in header.names]
     layout = FileLayout(grid, header, first_rows[header.start :], titles)
     if set(titles) >= _EXPORT_TITLES:

@@ -48,7 +48,8 @@ class RowLabels:
         if ids is not None and not exported and "1" in (ids[0], ids[-1], ids[min(1, len(ids) - 1)]):
             ids = None
         sources = _sources(layout, parsed, options)
-        return cls(batches, ids, arrived, texts, windows, sources, parsed.lines)
+        lines = parsed.lines if layout.grid.named else None
+        return cls(batches, ids, arrived, texts, windows, sources, lines)
 
     def __getitem__(self, rows: Ints) -> "RowLabels":
         return RowLabels(
