@@ -12,6 +12,7 @@ import typer
 from pydantic import BaseModel, Field
 
 from nowlab.client import DEFAULT_URL, Client
+from nowlab.client.transport import key_from_environment
 from nowlab.errors import InvalidError
 from nowlab.messages.base import parse_item
 
@@ -39,7 +40,7 @@ class Remote(BaseModel):
     ca_file: Path | None = Field(None, description="Certificates to trust, for a private CA.")
 
     def client(self) -> Client:
-        key = self.key or os.environ.get("NOWLAB_KEY") or os.environ.get("NOWLAB_ADMIN_KEY")
+        key = self.key or key_from_environment()
         if not key:
             raise InvalidError("The service needs a key. Set NOWLAB_KEY, or give --key.")
         return Client(

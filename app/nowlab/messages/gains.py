@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Message, Name, Note, Number, Time, Word
 from nowlab.messages.samples import Answer, ModelName
+from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.answers import Unidentified
 
 
@@ -54,12 +55,17 @@ class ApprovalView(BaseModel):
     actor: str
 
 
-class GainList(BaseModel):
+class GainList(BaseModel, Tabular):
     sensor: str
     model: ModelName
     gains: list[GainView] = Field(description="In the order of the inputs.")
     approved: ApprovalView | None = None
     shadow_version: int | None = None
+
+    def _frame_columns(self) -> Columns:
+        kinds = {"tag": str, "gain": float, "lower": float, "upper": float, "identified": bool}
+        kinds |= dict.fromkeys(("dead_time", "lag", "operating_point", "step"), float)
+        return columns_of(self.gains, kinds | dict.fromkeys(("unit", "cause", "advice"), str))
 
 
 class WhatIfRequest(ModelChoice):
@@ -80,7 +86,7 @@ class ResponsePoint(BaseModel):
     unchanged: float = Field(description="Without the steps.")
 
 
-class WhatIf(Answer):
+class WhatIf(Answer, Tabular):
     """The status, the reasons and the interval are those of the settled value."""
 
     value: float | None = Field(description="The estimate now.")
@@ -91,6 +97,9 @@ class WhatIf(Answer):
     change: float | None = Field(description="`settled` less `heading`.")
     steppable: list[str] = Field([], description="The tags that `changes` may name.")
     response: list[ResponsePoint]
+
+    def _frame_columns(self) -> Columns:
+        return columns_of(self.response, dict.fromkeys(ResponsePoint.model_fields, float))
 
 
 class BiasResetRequest(Message):

@@ -1,16 +1,22 @@
 """Stored history, read back a page at a time."""
 
+import warnings
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from nowlab.limits import MAX_PAGE
 from nowlab.messages.base import Message, Time
 from nowlab.messages.labels import FaultLabelView, ResultView
-from nowlab.messages.samples import ModelName, ReasonView
+from nowlab.messages.samples import ESTIMATE_COLUMNS, ModelName, ReasonView
 from nowlab.messages.sensors import Zone
+from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.reasons import Status
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class HistoryQuery(Message):
@@ -21,8 +27,13 @@ class HistoryQuery(Message):
     timezone: Zone = Field("UTC", description="CSV writes its times in this zone, with offsets.")
 
 
-class Page(BaseModel):
+class Page(BaseModel, Tabular):
     next: datetime | None = Field(description="The `start` of the next page, if there is one.")
+
+    def to_polars(self) -> "pl.DataFrame":
+        if self.next is not None:
+            warnings.warn("This is only the first page. Ask with all_pages=True.", stacklevel=2)
+        return super().to_polars()
 
 
 class SampleView(BaseModel):
@@ -34,13 +45,44 @@ class SampleView(BaseModel):
 class SamplePage(Page):
     samples: list[SampleView]
 
+    def _frame_columns(self) -> Columns:
+        found = columns_of(self.samples, {"time": datetime})
+        if any(sample.batch for sample in self.samples):
+            found |= columns_of(self.samples, {"batch": str})
+        for tag in dict.fromkeys(tag for sample in self.samples for tag in sample.values):
+            title = f"{tag} (tag)" if tag in found else tag
+            found[title] = reading_column([sample.values.get(tag) for sample in self.samples])
+        return found
+
+
+def reading_column(cells: Sequence[float | str | None]) -> tuple[Any, Sequence[Any]]:
+    """Its type and its cells: numbers, unless some are a category's text."""
+    if not any(isinstance(cell, str) for cell in cells):
+        return float, cells
+    return str, [f"{cell:.15g}" if isinstance(cell, float) else cell for cell in cells]
+
+
+_RESULT_COLUMNS = [name for name in ResultView.model_fields if name != "revisions"]
+
 
 class ResultPage(Page):
     labels: list[ResultView]
 
+    def _frame_columns(self) -> Columns:
+        """Those of the CSV export, so that the frame can be imported."""
+        kinds: dict[str, type] = dict.fromkeys(_RESULT_COLUMNS, str) | {
+            "value": float,
+            "revision": int,
+        }
+        return columns_of(self.labels, kinds | dict.fromkeys(("time", "arrived", "end"), datetime))
+
 
 class FaultLabelPage(Page):
     faults: list[FaultLabelView]
+
+    def _frame_columns(self) -> Columns:
+        kinds = {"id": str, "time": datetime, "end": datetime, "batch": str, "fault": str}
+        return columns_of(self.faults, kinds | {"retracted": bool, "note": str})
 
 
 class EstimateView(BaseModel):
@@ -62,3 +104,7 @@ class EstimateView(BaseModel):
 
 class EstimatePage(Page):
     estimates: list[EstimateView]
+
+    def _frame_columns(self) -> Columns:
+        models = columns_of([one.model for one in self.estimates], {"method": str, "version": int})
+        return columns_of(self.estimates, ESTIMATE_COLUMNS | {"served_at": datetime}) | models

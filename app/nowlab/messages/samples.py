@@ -7,11 +7,20 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchem
 
 from nowlab.limits import MAX_BATCH, MAX_TAGS_EVER
 from nowlab.messages.base import BatchId, Message, Name, Rejection, Time, Word, omitted_if_empty
+from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.reasons import Status
 
 # Whatever is not a finite number is a bad reading of its tag, not a bad request.
 Reading = Annotated[Any, WithJsonSchema({"type": ["number", "null", "string", "boolean"]})]
 Values = Annotated[dict[str, Reading], Field(max_length=MAX_TAGS_EVER)]
+
+ESTIMATE_COLUMNS: dict[str, type] = {
+    "time": datetime,
+    **dict.fromkeys(("value", "lower", "upper"), float),
+    **dict.fromkeys(("status", "reasons"), str),
+    **dict.fromkeys(("unbiased", "bias", "off_spec", "heading"), float),
+    **dict.fromkeys(("batch", "fault"), str),
+}
 
 _EXAMPLE_VALUES: dict[str, Any] = {"TI101": 151.2, "FI102": 212.0}
 
@@ -135,6 +144,9 @@ class ReasonView(BaseModel):
     severity: Status = Field(description="A reason that is `good` is only a remark.")
     more_tags: int | None = omitted_if_empty()  # how many others have this code, and are not listed
 
+    def __str__(self) -> str:
+        return f"{self.code} ({self.tag})" if self.tag else self.code
+
 
 class ModelName(BaseModel):
     method: str
@@ -193,18 +205,33 @@ class Prediction(Answer):
     diagnosis: Verdict | None = omitted_if_empty()
     explanation: ExplanationView | None = omitted_if_empty()
 
+    @property
+    def fault(self) -> str | None:
+        return self.diagnosis.fault if self.diagnosis else None
 
-class Predictions(BaseModel):
+
+class Predictions(BaseModel, Tabular):
     predictions: list[Prediction] = Field(
         description="In the order of the items. For an asset, each item has one for each sensor."
     )
     rejected: list[Rejection]
+
+    def _frame_columns(self) -> Columns:
+        return columns_of(self.predictions, ESTIMATE_COLUMNS | {"sensor": str})
 
 
 class DiagnosisView(Verdict, Answer):
     pass
 
 
-class Diagnoses(BaseModel):
+class Diagnoses(BaseModel, Tabular):
     diagnoses: list[DiagnosisView] = Field(description="One for each item, in their order.")
     rejected: list[Rejection]
+
+    def _frame_columns(self) -> Columns:
+        """Each class has a column of its probability, such as `p(normal)`."""
+        texts = dict.fromkeys(("fault", "status", "reasons", "batch"), str)
+        found = columns_of(self.diagnoses, {"time": datetime, **texts})
+        for name in sorted({name for one in self.diagnoses for name in one.probabilities}):
+            found[f"p({name})"] = float, [one.probabilities.get(name) for one in self.diagnoses]
+        return found

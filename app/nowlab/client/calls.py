@@ -1,28 +1,23 @@
-"""A typed client for the API."""
+"""A typed method for each call of the API."""
 
-import json
-import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
-from pathlib import Path
-from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-import httpx
-from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
+from nowlab.client.bodies import Batch, File, label_items, opened, pieces, sample_items
+from nowlab.client.transport import Answer, Progress, ServiceError, Transport
 from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKey, Role
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
 from nowlab.messages.backtests import BacktestReport
-from nowlab.messages.base import Problem
 from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
-from nowlab.messages.history import EstimatePage, FaultLabelPage, ResultPage, SamplePage
+from nowlab.messages.history import EstimatePage, FaultLabelPage, Page, ResultPage, SamplePage
 from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
 from nowlab.messages.models import (
     Job,
@@ -44,50 +39,14 @@ from nowlab.messages.samples import (
 from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
 from nowlab.messages.settings_files import SiteSettings
 
-Answer = TypeVar("Answer", bound=BaseModel)
+Paged = TypeVar("Paged", bound=Page)
 When = datetime | str
 Renames = Mapping[str, str] | Sequence[str]  # {"old": "new"}, or ["old:new"]
-Item = Mapping[str, Any] | BaseModel
-File = Path | bytes | Iterable[bytes]
-Progress = Callable[[int, int], None]  # samples done, samples in all
-
-DEFAULT_URL = "http://127.0.0.1:8000"
 POLL_SECONDS = 0.05
 
 
-class ServiceError(Exception):
-    """The service refused a request."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.detail)
-        self.problem = problem
-
-
-class Client:
+class Client(Transport):
     """Further keyword arguments of a call are further fields of its request."""
-
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        key: str = "",
-        timeout: float = 120,
-        ca_file: Path | None = None,
-    ) -> None:
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {key}".strip()},
-            timeout=timeout,
-            verify=ssl.create_default_context(cafile=ca_file) if ca_file else True,
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._http.close()
 
     def put_sensor(
         self,
@@ -133,7 +92,7 @@ class Client:
         sensor: str,
         settings: SensorSettings | Mapping[str, Any],
         history: File,
-        lab: Path | bytes | None = None,
+        lab: File | None = None,
         progress: Progress | None = None,
         lab_reading: Mapping[str, Any] | None = None,
         **reading: Any,
@@ -142,13 +101,13 @@ class Client:
 
         The `lab` file is read with the history's options, except those in `lab_reading`.
         """
-        results = lab.read_bytes() if isinstance(lab, Path) else lab
+        results = None if lab is None else b"".join(pieces(lab))
         if results == b"":
             raise ValueError("The lab file is empty.")
         if isinstance(settings, SensorSettings) and "timezone" not in settings.model_fields_set:
             settings = settings.model_dump(mode="json", exclude={"timezone"})  # its asset's
         head = to_json(settings, fallback=lambda number: number.item()) + b"\n"
-        body = chain([head], _pieces(history), _pieces(results or b""))
+        body = chain([head], pieces(history), [results or b""])
         own = to_json(lab_reading).decode() if lab_reading else None
         query = {**reading, "lab_bytes": len(results or b""), "lab_reading": own}
         return self._follow(NewSensorReport, _path(sensor), body, query, progress)
@@ -180,8 +139,8 @@ class Client:
     def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
         return self._import(_path(sensor, "import"), content, options)
 
-    def store_samples(self, sensor: str, samples: Sequence[Item], **fields: Any) -> SamplesReport:
-        body = {"sensor": sensor, "samples": samples, **fields}
+    def store_samples(self, sensor: str, samples: Batch, **fields: Any) -> SamplesReport:
+        body = {"sensor": sensor, "samples": sample_items(samples), **fields}
         return self._call(SamplesReport, "POST", "/samples", body)
 
     def remove_samples(
@@ -196,9 +155,12 @@ class Client:
         body = {"sensor": sensor, "values": values, "time": time, **fields}
         return self._call(Prediction, "POST", "/predict", body)
 
-    def predict_batch(self, sensor: str, samples: Sequence[Item], **fields: Any) -> Predictions:
+    def predict_batch(self, sensor: str, samples: Batch, **fields: Any) -> Predictions:
         return self._call(
-            Predictions, "POST", "/predict", {"sensor": sensor, "samples": samples, **fields}
+            Predictions,
+            "POST",
+            "/predict",
+            {"sensor": sensor, "samples": sample_items(samples), **fields},
         )
 
     def diagnose(
@@ -214,8 +176,8 @@ class Client:
         """
         return self._call(LabelsReport, "POST", "/labels", {"sensor": sensor, **fields})
 
-    def label_batch(self, sensor: str, labels: Sequence[Item]) -> LabelsReport:
-        return self.label(sensor, labels=labels)
+    def label_batch(self, sensor: str, labels: Batch) -> LabelsReport:
+        return self.label(sensor, labels=label_items(labels))
 
     def exclude(
         self, sensor: str, start: When, end: When, tag: str | None = None, note: str = ""
@@ -230,18 +192,18 @@ class Client:
     def undo_exclusion(self, sensor: str, id: int) -> None:
         self._send("DELETE", _path(sensor, "exclusions", str(id)))
 
-    def samples(self, sensor: str, **query: Any) -> SamplePage:
-        """A page of history. The query is `start`, `end` and `limit`."""
-        return self._call(SamplePage, "GET", _path(sensor, "samples"), **query)
+    def samples(self, sensor: str, all_pages: bool = False, **query: Any) -> SamplePage:
+        """A page of history, or all its pages in one. The query is `start`, `end` and `limit`."""
+        return self._history(SamplePage, _path(sensor, "samples"), all_pages, query)
 
-    def labels(self, sensor: str, **query: Any) -> ResultPage:
-        return self._call(ResultPage, "GET", _path(sensor, "labels"), **query)
+    def labels(self, sensor: str, all_pages: bool = False, **query: Any) -> ResultPage:
+        return self._history(ResultPage, _path(sensor, "labels"), all_pages, query)
 
-    def faults(self, sensor: str, **query: Any) -> FaultLabelPage:
-        return self._call(FaultLabelPage, "GET", _path(sensor, "faults"), **query)
+    def faults(self, sensor: str, all_pages: bool = False, **query: Any) -> FaultLabelPage:
+        return self._history(FaultLabelPage, _path(sensor, "faults"), all_pages, query)
 
-    def estimates(self, sensor: str, **query: Any) -> EstimatePage:
-        return self._call(EstimatePage, "GET", _path(sensor, "estimates"), **query)
+    def estimates(self, sensor: str, all_pages: bool = False, **query: Any) -> EstimatePage:
+        return self._history(EstimatePage, _path(sensor, "estimates"), all_pages, query)
 
     def report(self, sensor: str, start: When | None = None, end: When | None = None) -> str:
         """How it did over a period, as one HTML page. The default is the last 30 days."""
@@ -288,14 +250,12 @@ class Client:
         """Load every column of a file: its sensors' targets as lab results, the rest as tags."""
         return self._import(_asset_path(asset, "import"), content, options)
 
-    def asset_samples(self, asset: str, **query: Any) -> SamplePage:
+    def asset_samples(self, asset: str, all_pages: bool = False, **query: Any) -> SamplePage:
         """As `samples`, with every tag that the asset keeps."""
-        return self._call(SamplePage, "GET", _asset_path(asset, "samples"), **query)
+        return self._history(SamplePage, _asset_path(asset, "samples"), all_pages, query)
 
-    def store_asset_samples(
-        self, asset: str, samples: Sequence[Item], **fields: Any
-    ) -> SamplesReport:
-        body = {"asset": asset, "samples": samples, **fields}
+    def store_asset_samples(self, asset: str, samples: Batch, **fields: Any) -> SamplesReport:
+        body = {"asset": asset, "samples": sample_items(samples), **fields}
         return self._call(SamplesReport, "POST", "/samples", body)
 
     def remove_asset_samples(
@@ -309,11 +269,12 @@ class Client:
         values: Mapping[str, Any] | None = None,
         time: When | None = None,
         *,
-        samples: Sequence[Item] | None = None,
+        samples: Batch | None = None,
         **fields: Any,
     ) -> Predictions:
         """Every sensor's estimate for one sample (`values`), or for each of a batch (`samples`)."""
-        body = {"asset": asset, "values": values, "time": time, "samples": samples, **fields}
+        items = None if samples is None else sample_items(samples)
+        body = {"asset": asset, "values": values, "time": time, "samples": items, **fields}
         return self._call(Predictions, "POST", "/predict", body)
 
     def methods(self) -> list[MethodView]:
@@ -395,11 +356,20 @@ class Client:
         self._send("DELETE", f"/keys/{quote(name, safe='')}")
 
     def _import(self, path: str, content: File, options: Mapping[str, Any]) -> ImportReport:
-        if isinstance(content, Path):
-            with content.open("rb") as file:
-                return self._import(path, file, options)
-        response = self._send("POST", path, content, options, patient=True)
+        with opened(content) as body:
+            response = self._send("POST", path, body, options, patient=True)
         return ImportReport.model_validate_json(response.content)
+
+    def _history(
+        self, kind: type[Paged], path: str, all_pages: bool, query: Mapping[str, Any]
+    ) -> Paged:
+        page = self._call(kind, "GET", path, **query)
+        rows = path.rpartition("/")[2]  # a page's list is named as its route is
+        while all_pages and page.next is not None:
+            following = self._call(kind, "GET", path, **{**query, "start": page.next})
+            getattr(page, rows).extend(getattr(following, rows))
+            page.next = following.next
+        return page
 
     def _remove_samples(
         self, path: str, start: When, end: When, tags: Sequence[str]
@@ -407,80 +377,6 @@ class Client:
         query = {"start": start, "end": end, "tag": [tags] if isinstance(tags, str) else list(tags)}
         response = self._send("DELETE", path, None, query, patient=True)
         return RemovalReport.model_validate_json(response.content)
-
-    def _call(
-        self, answer: type[Answer], verb: str, path: str, body: object = None, /, **query: Any
-    ) -> Answer:
-        # numpy's numbers have item().
-        content = None if body is None else to_json(body, fallback=lambda number: number.item())
-        return answer.model_validate_json(self._send(verb, path, content, query).content)
-
-    def _follow(
-        self,
-        answer: type[Answer],
-        path: str,
-        content: Iterable[bytes] | None,
-        query: Mapping[str, Any],
-        progress: Progress | None,
-    ) -> Answer:
-        """The outcome of a request whose answer reports on its work, line by line."""
-        last = None
-        with self._http.stream("POST", path, content=content, params=_params(query)) as response:
-            _require_success(response)
-            for event in map(json.loads, _lines(response)):
-                if event["event"] == "progress" and progress:
-                    progress(event["done"], event["total"])
-                last = event if event["event"] in ("done", "problem") else last
-        if last is None:
-            raise httpx.RemoteProtocolError("the answer ended before the work did")
-        if last["event"] == "problem":
-            raise ServiceError(Problem.model_validate(last))
-        return answer.model_validate(last)
-
-    def _send(
-        self,
-        verb: str,
-        path: str,
-        content: bytes | Iterable[bytes] | None = None,
-        query: Mapping[str, Any] | None = None,
-        patient: bool = False,
-    ) -> httpx.Response:
-        timeout = httpx.Timeout(30, read=None) if patient else self._http.timeout
-        params = _params(query or {})
-        response = self._http.request(verb, path, content=content, params=params, timeout=timeout)
-        _require_success(response)
-        return response
-
-
-def _params(query: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: to_jsonable_python(value) for name, value in query.items() if value is not None}
-
-
-def _require_success(response: httpx.Response) -> None:
-    if response.is_success:
-        return
-    try:
-        problem = Problem.model_validate_json(response.read())
-    except ValidationError:  # a proxy's own error page
-        detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
-        problem = Problem(title=response.reason_phrase, status=response.status_code, detail=detail)
-    raise ServiceError(problem)
-
-
-def _lines(response: httpx.Response) -> Iterator[bytes]:
-    """Not `iter_lines`, which also splits at characters that JSON leaves unescaped."""
-    rest = b""
-    for piece in response.iter_bytes():
-        *complete, rest = (rest + piece).split(b"\n")
-        yield from complete
-
-
-def _pieces(content: File) -> Iterator[bytes]:
-    if isinstance(content, Path):
-        with content.open("rb") as file:
-            yield from iter(lambda: file.read(2**20), b"")
-    else:
-        yield from [content] if isinstance(content, bytes) else content
 
 
 def _if_found(get: Callable[[str], Answer], name: str) -> Answer | None:

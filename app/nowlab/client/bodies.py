@@ -1,0 +1,119 @@
+"""Turns the files, paths and frames that a caller gives into what the API takes."""
+
+import io
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic import BaseModel
+
+from nowlab.errors import InvalidError
+from nowlab.files import vocabulary
+from nowlab.processor import require_polars
+from nowlab.tag_names import tag_key
+
+if TYPE_CHECKING:
+    import polars as pl
+
+PIECE_BYTES = 2**20
+
+
+class Frame(Protocol):
+    """A pandas or Polars DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+File = str | os.PathLike[str] | bytes | Iterable[bytes] | Frame
+Batch = Sequence[Mapping[str, Any] | BaseModel] | Frame
+
+
+@contextmanager
+def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
+    """A `File` as a request's body. Text is a path, and a frame goes as Parquet."""
+    if isinstance(content, str | os.PathLike):
+        with Path(content).open("rb") as file:
+            yield file
+    elif _is_frame(content):
+        buffer = io.BytesIO()
+        _as_polars(content).write_parquet(buffer)
+        yield buffer.getvalue()
+    else:
+        yield content
+
+
+def pieces(content: File) -> Iterator[bytes]:
+    with opened(content) as body:
+        if isinstance(body, io.BufferedReader):
+            yield from iter(lambda: body.read(PIECE_BYTES), b"")
+        else:
+            yield from [body] if isinstance(body, bytes) else body
+
+
+def sample_items(samples: Batch) -> Any:
+    """Each row of a frame is a sample: its time, its batch id, and tags in the other columns."""
+    if not _is_frame(samples):
+        return _listed(samples)
+    table = _as_polars(samples)
+    time = _time_column(table)
+    if time is None:
+        raise InvalidError("The frame has no column of times. Call it 'time'.", "time")
+    batch = next((name for name in table.columns if name in vocabulary.BATCH), "")
+    return [
+        {"time": row.pop(time, "no time"), "batch": row.pop(batch, None), "values": row}
+        for row in _rows(table)
+    ]
+
+
+def label_items(labels: Batch) -> Any:
+    """Each row of a frame is a label, whose fields its columns name."""
+    if not _is_frame(labels):
+        return _listed(labels)
+    table = _as_polars(labels)
+    if (time := _time_column(table)) and tag_key(time) not in ("end", "arrived"):
+        table = table.rename({time: "time"})
+    blank = {"value": None} if "value" in table.columns else {}  # it is "no result", not a mistake
+    return [blank | row for row in _rows(table)]
+
+
+def _is_frame(content: object) -> bool:
+    return hasattr(type(content), "columns")
+
+
+def _as_polars(frame: object) -> "pl.DataFrame":
+    require_polars()
+    from nowlab.frames import as_polars
+
+    return as_polars(frame)
+
+
+def _listed(items: Batch) -> Batch:
+    if isinstance(items, str | os.PathLike):
+        raise TypeError("A batch is a list or a frame. To send a file, import it.")
+    return items
+
+
+def _time_column(table: "pl.DataFrame") -> str | None:
+    """The one that is called `time`, else the first with such a title or with times in it."""
+    named = [name for name in table.columns if tag_key(name) == "time"]
+    titled = [name for name in table.columns if vocabulary.TIME.rank(name) == 0]
+    typed = [name for name, kind in table.schema.items() if kind.is_temporal()]
+    return next(iter(named + titled + typed), None)
+
+
+def _rows(table: "pl.DataFrame") -> Iterator[dict[str, Any]]:
+    """Without the blank cells."""
+    import polars as pl
+
+    # By way of text, as in a file, a Float32's 0.1 stays 0.1.
+    exact = table.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+    for row in exact.iter_rows(named=True):
+        yield {
+            name: cell
+            for name, cell in row.items()
+            if cell is not None and not (isinstance(cell, float) and math.isnan(cell))
+        }

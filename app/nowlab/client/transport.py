@@ -1,0 +1,123 @@
+"""Sends requests to the service, and turns its answers into messages or errors."""
+
+import json
+import os
+import ssl
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json, to_jsonable_python
+
+from nowlab.messages.base import Problem
+
+Answer = TypeVar("Answer", bound=BaseModel)
+Progress = Callable[[int, int], None]  # samples done, samples in all
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class ServiceError(Exception):
+    """The service refused a request."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.detail)
+        self.problem = problem
+
+
+def key_from_environment() -> str | None:
+    return os.environ.get("NOWLAB_KEY") or os.environ.get("NOWLAB_ADMIN_KEY")
+
+
+class Transport:
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        key: str = "",
+        timeout: float = 120,
+        ca_file: Path | str | None = None,
+    ) -> None:
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}".strip()},
+            timeout=timeout,
+            verify=ssl.create_default_context(cafile=ca_file) if ca_file else True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _call(
+        self, answer: type[Answer], verb: str, path: str, body: object = None, /, **query: Any
+    ) -> Answer:
+        # numpy's numbers have item().
+        content = None if body is None else to_json(body, fallback=lambda number: number.item())
+        return answer.model_validate_json(self._send(verb, path, content, query).content)
+
+    def _follow(
+        self,
+        answer: type[Answer],
+        path: str,
+        content: Iterable[bytes] | None,
+        query: Mapping[str, Any],
+        progress: Progress | None,
+    ) -> Answer:
+        """The outcome of a request whose answer reports on its work, line by line."""
+        last = None
+        with self._http.stream("POST", path, content=content, params=_params(query)) as response:
+            _require_success(response)
+            for event in map(json.loads, _lines(response)):
+                if event["event"] == "progress" and progress:
+                    progress(event["done"], event["total"])
+                last = event if event["event"] in ("done", "problem") else last
+        if last is None:
+            raise httpx.RemoteProtocolError("the answer ended before the work did")
+        if last["event"] == "problem":
+            raise ServiceError(Problem.model_validate(last))
+        return answer.model_validate(last)
+
+    def _send(
+        self,
+        verb: str,
+        path: str,
+        content: bytes | Iterable[bytes] | None = None,
+        query: Mapping[str, Any] | None = None,
+        patient: bool = False,
+    ) -> httpx.Response:
+        timeout = httpx.Timeout(30, read=None) if patient else self._http.timeout
+        params = _params(query or {})
+        response = self._http.request(verb, path, content=content, params=params, timeout=timeout)
+        _require_success(response)
+        return response
+
+
+def _params(query: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: to_jsonable_python(value) for name, value in query.items() if value is not None}
+
+
+def _require_success(response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    try:
+        problem = Problem.model_validate_json(response.read())
+    except ValidationError:  # a proxy's own error page
+        detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
+        problem = Problem(title=response.reason_phrase, status=response.status_code, detail=detail)
+    raise ServiceError(problem)
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """Not `iter_lines`, which also splits at characters that JSON leaves unescaped."""
+    rest = b""
+    for piece in response.iter_bytes():
+        *complete, rest = (rest + piece).split(b"\n")
+        yield from complete

@@ -1,0 +1,91 @@
+"""Converts between pandas and Polars frames. Their own converters would need pyarrow."""
+
+import sys
+from collections import Counter
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from nowlab.errors import InvalidError
+
+Frame: TypeAlias = Any  # of pandas or of Polars; pandas is optional, so it cannot be named here
+
+
+def is_pandas(frame: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(frame, pandas.DataFrame)
+
+
+def as_polars(frame: Frame) -> pl.DataFrame:
+    """A pandas index becomes the first columns, unless it only numbers the rows."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    if getattr(frame, "ndim", 2) == 1 and hasattr(getattr(frame, "index", None), "tz"):
+        frame = frame.to_frame()  # a pandas series by time, such as the lab's results
+    if not is_pandas(frame):
+        raise TypeError(f"Give a pandas or Polars DataFrame, not this {type(frame).__name__}.")
+    titles = list(map(_title, frame.columns))
+    if repeated := [title for title, count in Counter(titles).items() if count > 1]:
+        raise InvalidError(f"Two columns are called {repeated[0]!r}. Rename one.")
+    columns = {title: frame.iloc[:, at] for at, title in enumerate(titles)}
+    levels: dict[str, Any] = {}
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
+        if level.name is not None:
+            names = [_title(level.name)]
+        elif level.dtype.kind in "iuf":
+            continue
+        else:
+            names = ["time", "timestamp"] if level.dtype.kind == "M" else ["index"]
+        if free := [name for name in names if name not in columns and name not in levels]:
+            levels[free[0]] = level.to_series()
+    return pl.DataFrame({title: _series(cells) for title, cells in (levels | columns).items()})
+
+
+def as_pandas(frame: pl.DataFrame) -> Frame:
+    import pandas as pd  # late, since it is optional
+
+    def cells(column: pl.Series) -> Any:
+        if isinstance(column.dtype, pl.Datetime) and (zone := column.dtype.time_zone):
+            return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
+        return column.to_numpy(writable=True)
+
+    return pd.DataFrame({column.name: cells(column) for column in frame})
+
+
+def _title(name: object) -> str:
+    return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
+
+
+def _series(cells: Any) -> pl.Series:
+    """Of a pandas series. Whatever stands for no value there is null here."""
+    if cells.dtype.name.startswith("period"):
+        cells = cells.dt.to_timestamp()
+    if cells.dtype.kind == "M":
+        return _times(cells)
+    if cells.dtype.kind == "f":
+        return _numbers(cells)
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iub":
+        return pl.Series(cells.to_numpy())
+    if cells.dtype.kind == "m":
+        return pl.Series(cells.to_numpy("timedelta64[us]"))
+    blanks = cells.isna().tolist()
+    texts = [None if blank else str(cell) for cell, blank in zip(cells, blanks, strict=True)]
+    column = pl.Series(texts, dtype=pl.String)
+    return column.cast(pl.Int64) if cells.dtype.kind == "i" else column
+
+
+def _numbers(cells: Any) -> pl.Series:
+    kind = np.float32 if cells.dtype.itemsize <= 4 else np.float64
+    column = pl.Series(cells.to_numpy(kind, na_value=np.nan), nan_to_null=True)
+    # One blank turns pandas' whole numbers into floats, and the batch 7 must not become 7.0.
+    whole = ((column == column.floor()) & (column.abs() < 2**53)).all()
+    return column.cast(pl.Int64) if whole else column
+
+
+def _times(cells: Any) -> pl.Series:
+    if (zone := cells.dt.tz) is None:
+        return pl.Series(cells.to_numpy("datetime64[us]"))
+    instants = pl.Series(cells.dt.tz_convert(None).to_numpy("datetime64[us]"))
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # a bare offset has none
+    return instants.dt.convert_time_zone(name or "UTC")

@@ -1,0 +1,49 @@
+"""Answers that hold rows can be had as a frame."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from nowlab.processor import require_polars
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Columns = dict[str, tuple[type, Sequence[Any]]]  # name -> the type of its cells, and the cells
+
+
+class Tabular(ABC):
+    @abstractmethod
+    def _frame_columns(self) -> Columns: ...
+
+    def to_polars(self) -> "pl.DataFrame":
+        """One row for each item. Times are in UTC."""
+        require_polars()
+        import polars as pl
+
+        kinds: dict[type, Any] = {datetime: pl.Datetime("us", "UTC")}
+        return pl.DataFrame(
+            [
+                pl.Series(name, cells, kinds.get(kind, kind))
+                for name, (kind, cells) in self._frame_columns().items()
+            ]
+        )
+
+    def to_pandas(self) -> Any:
+        """As `to_polars`, if pandas is installed."""
+        table = self.to_polars()
+        from nowlab.frames import as_pandas
+
+        return as_pandas(table)
+
+
+def columns_of(items: Sequence[object], kinds: Mapping[str, type]) -> Columns:
+    """These attributes of each item. A list becomes one text, with commas."""
+
+    def cell(value: Any) -> Any:
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+    return {
+        name: (kind, [cell(getattr(item, name)) for item in items]) for name, kind in kinds.items()
+    }
