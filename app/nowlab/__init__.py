@@ -1,1 +1,24 @@
 """nowlab: an online soft-sensor service."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nowlab.notebook.sensor import SoftSensor
+
+__all__ = ["SoftSensor"]
+
+
+def __getattr__(name: str) -> Any:
+    """`SoftSensor` loads the numerics, so it is imported only when it is asked for."""
+    if name != "SoftSensor":
+        raise AttributeError(f"module 'nowlab' has no attribute {name!r}")
+    from nowlab.processor import require_polars
+
+    require_polars()
+    from nowlab.notebook.sensor import SoftSensor
+
+    return SoftSensor
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
 
-STYLE = resources.files(__package__).joinpath("report.css").read_text("utf-8")
+FIGURE_STYLE = resources.files(__package__).joinpath("figures.css").read_text("utf-8")
+STYLE = FIGURE_STYLE + resources.files(__package__).joinpath("report.css").read_text("utf-8")
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 

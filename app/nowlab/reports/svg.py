@@ -1,15 +1,18 @@
-"""Axes, ticks and shapes for inline SVG plots, styled by `report.css`.
+"""Axes, ticks and shapes for inline SVG plots, styled by `figures.css`.
 
 matplotlib draws the same two plots in about 60 fewer lines, but it adds 81 MB to an install and
 takes 1 s to import, and its SVG makes a year's report 374 kB instead of 138 kB.
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from html import escape
 from zoneinfo import ZoneInfo
+
+from nowlab.reports.markup import FIGURE_STYLE
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 16, 24, 44  # margins, in pixels
 NARROWEST = 640  # a wider plot scrolls on a phone, where its text would get too small
@@ -68,17 +71,17 @@ def grid_and_labels(
 ) -> Iterator[str]:
     for value, label in y.ticks():
         yield f'<path class="grid" d="M{x.start},{y.at(value)}H{x.end}"/>'
-        yield _text(x.start - 6, y.at(value) + 4, label, "end")
+        yield text(x.start - 6, y.at(value) + 4, label, "end")
     for value, label in x_ticks:
         yield f'<path class="grid" d="M{x.at(value)},{y.start}V{y.end}"/>'
         near_edge = x.at(value) > x.end - 3 * len(label) + RIGHT
-        yield _text(x.at(value), y.start + 16, label, "end" if near_edge else "middle")
-    yield _text((x.start + x.end) / 2, y.start + 36, x_title, "middle")
-    yield _text(x.start, y.end - 9, y_title, "start")
+        yield text(x.at(value), y.start + 16, label, "end" if near_edge else "middle")
+    yield text((x.start + x.end) / 2, y.start + 36, x_title, "middle")
+    yield text(x.start, y.end - 9, y_title, "start")
 
 
-def _text(x: float, y: float, text: str, anchor: str) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
+def text(x: float, y: float, words: str, anchor: str) -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
 def circle(x: float, y: float, radius: float, kind: str = "") -> str:
@@ -90,3 +93,18 @@ def svg_element(width: int, height: int, title: str, parts: Iterable[str]) -> st
     opening = f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}">'
     frame = "scrolls wide" if width > NARROWEST else "scrolls"
     return f'<div class="{frame}">{opening}{"".join(parts)}</svg></div>'
+
+
+def standalone(element: str) -> str:
+    """An `svg_element` as a file of its own. Its style reaches nothing else in a page."""
+    found = re.fullmatch(
+        r'<div[^>]*><svg (viewBox="0 0 (\d+) (\d+)"[^>]*)>(.*)</div>', element, re.S
+    )
+    assert found is not None
+    attributes, width, height, content = found.groups()
+    style = re.sub(r"(?m)^(?=\S.* {$)", ".nowlab-figure ", FIGURE_STYLE)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="nowlab-figure" width="{width}" '
+        f'height="{height}" font-family="sans-serif" {attributes}><style>{style}</style>'
+        f'<rect width="100%" height="100%" fill="#fff"/>{content}'
+    )

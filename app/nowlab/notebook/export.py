@@ -1,0 +1,55 @@
+"""Reads a scratch service's sensor back, in the forms that a server takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from nowlab.limits import MAX_PAGE
+from nowlab.messages.history import HistoryQuery, reading_column
+from nowlab.messages.labels import ExclusionView, ResultView
+from nowlab.messages.sensors import SensorSettings
+from nowlab.notebook.outputs import instants
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.shown_readings import shown_readings
+from nowlab.services.labels.exclusions import list_exclusions
+from nowlab.services.monitoring import history
+from nowlab_storage.clock import EARLIEST, LATEST
+
+_FAULT_FIELDS = {"id", "time", "end", "batch", "fault", "note"}
+
+
+@dataclass(frozen=True)
+class Export:
+    settings: SensorSettings
+    samples: pl.DataFrame
+    results: list[ResultView]
+    faults: list[dict[str, Any]]
+    exclusions: list[ExclusionView]
+
+
+def export(context: ServiceContext, name: str) -> Export:
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        found = sensor.reader(connection).first(EARLIEST, LATEST, sensor.state.asset.sample_count)
+        columns = [instants(found.times).alias("time")]
+        if found.batches is not None:
+            columns.append(pl.Series("batch", found.batches.tolist(), pl.String))
+        for tag, slot in sensor.layout.inputs.items():
+            if tag in sensor.layout.categories:
+                shown = shown_readings(connection, found.values[:, [slot]])
+                kind, cells = reading_column([cell for [cell] in shown])
+                columns.append(pl.Series(tag, cells, kind))
+            else:
+                columns.append(pl.Series(tag, found.values[:, slot], nan_to_null=True))
+    pages = [history.read_results(context, name, HistoryQuery(limit=MAX_PAGE))]
+    while start := pages[-1].next:
+        pages.append(history.read_results(context, name, HistoryQuery(limit=MAX_PAGE, start=start)))
+    faults = history.read_faults(context, name, HistoryQuery(limit=MAX_PAGE)).faults
+    return Export(
+        sensor.settings,
+        pl.DataFrame(columns),
+        [result for page in pages for result in page.labels],
+        [one.model_dump(include=_FAULT_FIELDS) for one in faults if not one.retracted],
+        list_exclusions(context, name),
+    )

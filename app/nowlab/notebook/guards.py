@@ -1,0 +1,73 @@
+"""What surrounds each call from a notebook: one BLAS thread, and errors in a notebook's words."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from traceback import walk_stack
+
+import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be limited
+from threadpoolctl import threadpool_limits
+
+from nowlab.errors import InvalidError, RefusalError
+from nowlab.files.table import ReadOptions
+
+
+class SensorError(InvalidError, ValueError):
+    """A `SoftSensor` cannot do it with these settings or data. The message says why."""
+
+
+class SensorWarning(UserWarning):
+    """A `SoftSensor` did it, but the outcome may not be what it seems."""
+
+
+class _OneThread:
+    """Calls may overlap in several threads, and only the last may lift the limit."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._limit.enter_context(threadpool_limits(1))
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._limit.close()
+
+
+_ONE_THREAD = _OneThread()
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    try:
+        with _ONE_THREAD:
+            yield
+    except SensorError:
+        raise
+    except RefusalError as error:
+        raise SensorError(_reworded(error), error.field) from None
+
+
+def warn(message: str) -> None:
+    """The warning points at the caller's own line."""
+    own = str(Path(__file__).parent)
+    files = [frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe())]
+    outermost = max(depth for depth, file in enumerate(files) if file.startswith(own))
+    warnings.warn(message, SensorWarning, stacklevel=outermost + 2)
+
+
+def _reworded(error: RefusalError) -> str:
+    """The reader speaks of files, and of options that are keywords here."""
+    detail = error.detail.replace("he file", "he frame").replace("lab file", "lab frame")
+    group, _, option = (error.field or "").rpartition(".")
+    if option == "timezone" or option not in ReadOptions.model_fields:
+        return detail
+    return f'{detail} Give it as SoftSensor(..., {group or "reading"}={{"{option}": ...}}).'

@@ -1,0 +1,151 @@
+"""What a `SoftSensor` is told before it sees data, checked as far as can be without them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from difflib import get_close_matches
+from numbers import Real
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel
+
+from nowlab.backtest.options import CaseOptions
+from nowlab.errors import InvalidError
+from nowlab.files.table import ReadOptions
+from nowlab.messages.base import parse_item
+from nowlab.messages.files import FileQuery
+from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.tags import TargetSettings
+from nowlab.services.configuration.sensors import check_settings
+from nowlab.services.ingest.file_selection import without_composites
+from nowlab.times import format_duration
+from nowlab_models.registry import METHODS
+
+_DURATIONS = ("lab_delay", "hold", "scan")
+
+
+@dataclass(frozen=True)
+class Keywords:
+    settings: dict[str, Any]  # those that were given, as `changed_settings` takes them
+    outline: SensorSettings  # the same with the defaults, and perhaps a stand-in for the inputs
+    column: str  # of the lab results, or of a classifier's classes
+    reading: FileQuery
+    lab_reading: FileQuery | None
+    exclusions: tuple[ExclusionRequest, ...]
+
+    @staticmethod
+    def of(
+        given: Mapping[str, Any],
+        reading: Mapping[str, Any] | None,
+        lab_reading: Mapping[str, Any] | None,
+        exclude: Iterable[Mapping[str, Any] | Sequence[Any]],
+    ) -> "Keywords":
+        _require_known(given, SensorSettings, "setting", ("reading", "lab_reading", "exclude"))
+        settings = {name: _plain(name, one) for name, one in given.items() if one is not None}
+        own = _reading(reading or {})
+        if own.timezone and settings.setdefault("timezone", own.timezone) != own.timezone:
+            raise InvalidError("timezone and reading name two time zones. Give only timezone.")
+        outline = CaseOptions("", settings=settings).outline()
+        check_settings(outline)
+        column = _target_name(settings.get("target"))
+        if METHODS[outline.method].classifies:
+            settings.pop("target", None)
+        elif not column:
+            raise InvalidError('Name the column of lab results, as in target="lab".', "target")
+        lab = None if lab_reading is None else _reading(lab_reading)
+        return Keywords(settings, outline, column, own, lab, tuple(map(_exclusion, exclude)))
+
+    @property
+    def classifies(self) -> bool:
+        return METHODS[self.outline.method].classifies
+
+    def with_settings(self, settings: SensorSettings) -> "Keywords":
+        """Once the data have settled what was left open, such as the inputs."""
+        return replace(self, settings=settings.model_dump(mode="json"), outline=settings)
+
+    def for_lab_frame(self) -> "Keywords":
+        """To read a lab frame that comes alone."""
+        own = self.lab_reading.model_dump(exclude_unset=True) if self.lab_reading else {}
+        settings = self.settings | {"timezone": own.get("timezone") or self.outline.timezone}
+        return replace(self, settings=settings, reading=self.reading.model_copy(update=own))
+
+    def case_options(self, results: pl.DataFrame | None = None, **more: Any) -> CaseOptions:
+        changes = dict(self.settings)
+        if not isinstance(changes.get("target"), dict):  # a bare name would drop the column's unit
+            changes.pop("target", None)
+        return CaseOptions(
+            self.column,
+            labels=results,
+            lab_delay=self.outline.lab_delay,
+            by_batch=self.outline.batch is not None,
+            lab_reading=self.lab_reading,
+            settings=changes,
+            exclusions=self.exclusions,
+            **more,
+        )
+
+    def read_options(self, frame: pl.DataFrame) -> ReadOptions:
+        """Unless a zone was given, it is that of the frame's times, or else UTC."""
+        zones = (kind.time_zone for kind in frame.dtypes if isinstance(kind, pl.Datetime))
+        zone = self.settings.get("timezone") or next(filter(None, zones), "UTC")
+        options = self.reading.model_copy(update={"timezone": zone})
+        return options if self.outline.batch is None else without_composites(options)
+
+
+def _require_known(
+    given: Iterable[str], kind: type[BaseModel], what: str, others: Sequence[str] = ()
+) -> None:
+    known = [*kind.model_fields, *others]
+    for name in (name for name in given if name not in known):
+        if kind is not FileQuery and name in FileQuery.model_fields:
+            raise InvalidError(f"{name} is an option for reading a frame.", name)
+        close = get_close_matches(name, known, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
+        raise InvalidError(f"There is no {what} {name!r}. {hint}")
+
+
+def _reading(options: Mapping[str, Any]) -> FileQuery:
+    _require_known(options, FileQuery, "reading option")
+    return parse_item(FileQuery, dict(options))
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A setting as JSON would have it. Columns may be named by numbers, and listed in any way."""
+    if name in _DURATIONS and isinstance(value, Real):
+        return str(value)  # which is refused for want of a unit; JSON's seconds would mislead here
+    if name in _DURATIONS and isinstance(value, timedelta):
+        return format_duration(value)
+    if name == "target":
+        return _tag(value)
+    if name == "inputs" and isinstance(value, Mapping):
+        return {str(tag): deepcopy(fields) for tag, fields in value.items()}
+    if name in ("inputs", "analysers"):
+        listed = isinstance(value, Iterable) and not isinstance(value, str)
+        return list(map(_tag, value if listed else [value]))
+    return deepcopy(value)
+
+
+def _tag(tag: Any) -> str | dict[str, Any]:
+    if isinstance(tag, BaseModel):
+        return tag.model_dump(mode="json")
+    return deepcopy(dict(tag)) if isinstance(tag, Mapping) else str(tag)
+
+
+def _target_name(target: str | dict[str, Any] | None) -> str:
+    if isinstance(target, dict):
+        try:
+            return parse_item(TargetSettings, target).name
+        except InvalidError as error:
+            raise InvalidError(f"In target: {error.detail}", "target") from None
+    return target or ""
+
+
+def _exclusion(period: Mapping[str, Any] | Sequence[Any]) -> ExclusionRequest:
+    if isinstance(period, str) or not isinstance(period, Mapping | Sequence):
+        raise InvalidError("exclude is a list of (start, end) or (start, end, tag).", "exclude")
+    if isinstance(period, Sequence):
+        period = dict(zip(ExclusionRequest.model_fields, period, strict=False))
+    return parse_item(ExclusionRequest, dict(period))

@@ -1,0 +1,138 @@
+"""Reads a frame for a sensor that exists, as the service's import reads a file for it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from nowlab.backtest.reading import in_order_of_arrival
+from nowlab.backtest.run import ScratchSensor
+from nowlab.errors import InvalidError
+from nowlab.files.table import FileResult, ReadOptions
+from nowlab.notebook.keywords import Keywords
+from nowlab.notebook.state import Fitted, Logging
+from nowlab.services.ingest import imports
+from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
+from nowlab.services.ingest.file_selection import BatchEnd, FileData
+from nowlab.tag_names import tag_key
+from nowlab_storage.clock import LATEST, MICROSECOND, to_datetime
+
+
+def read_later(
+    sensor: ScratchSensor,
+    keywords: Keywords,
+    frame: pl.DataFrame,
+    results: pl.DataFrame | None,
+    samples_needed: bool,
+    before: Fitted | None = None,
+) -> FileData:
+    """Its results are in the order of arrival, with those that were pending `before`."""
+    context = sensor.context
+    with context.database.read() as connection:
+        asset = context.asset(connection, context.sensor(connection, sensor.name).state.asset)
+    read = partial(imports.read_for_sensor, asset, sensor.name)
+    stored_end = partial(imports.batch_end, context, asset)
+    reading = lab_reading = read_options(keywords, frame, before)
+    if results is not None:
+        reading, lab_reading = options_for_pair(frame, results, reading, keywords.lab_reading)
+    load = read(frame, reading, None if results is None else "samples", stored_end)
+    if load.columns or samples_needed:
+        _require_tags(keywords, load)
+    ends = batch_ends(load)
+
+    def end_of(batch: str) -> int | None:
+        return ends.get(batch) or stored_end(batch)
+
+    if results is not None:
+        with about_lab_file():
+            load = replace(load, results=read(results, lab_reading, "labels", end_of).results)
+    if before is not None:
+        held = before.logging.held_result if load.columns and results is None else None
+        merged = _merged(before.pending, _without_held(load.results, held))
+        load = replace(_with_standing(load, before.logging), results=merged)
+    if keywords.outline.batch is not None:
+        delay = keywords.outline.lab_delay // MICROSECOND
+        load = replace(load, results=[_at_end(one, end_of, delay) for one in load.results])
+    return in_order_of_arrival(load, keywords.case_options())
+
+
+def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None) -> ReadOptions:
+    """Rows that are dated by a period follow on the last sample."""
+    options = keywords.read_options(frame)
+    if before is None or options.period is None:
+        return options
+    first = to_datetime(before.last_sample) + options.period
+    return options.model_copy(update={"first_time": first})
+
+
+def logging_of(load: FileData, before: Logging | None = None) -> Logging:
+    """As of the end of this frame."""
+    before, table = before or Logging(), load.table
+    held = before.held_result
+    if held or load.skipped["held lab value"]:
+        held = max(filter(None, [held, *load.lab]), key=lambda one: one.drawn, default=None)
+    standing = dict(before.standing)
+    for name, at in load.columns.items():
+        own, key = table.own_clock.get(table.columns[at]), tag_key(name)
+        if own is None or table.columns[at] not in table.categories:
+            continue
+        if key in standing or len(own.times) < len(table.times):
+            reading = float(table.values[-1, at])
+            standing[key] = reading, load.texts.get(reading)
+    return Logging(held, standing)
+
+
+def _require_tags(keywords: Keywords, load: FileData) -> None:
+    found = set(map(tag_key, load.columns))
+    tags = [tag.name for tag in keywords.outline.measured_tags]
+    if missing := [name for name in tags if tag_key(name) not in found]:
+        raise InvalidError(
+            f"The frame lacks {', '.join(map(repr, missing[:10]))}, which the sensor reads. "
+            "For a tag that gave no readings, add a blank column.",
+            "inputs",
+        )
+
+
+def _with_standing(load: FileData, logging: Logging) -> FileData:
+    """A category that is logged on change keeps its last value until the frame has one."""
+    table = load.table
+    values, categories = table.values.copy(), dict(table.categories)
+    for name, at in load.columns.items():
+        if (standing := logging.standing.get(tag_key(name))) is not None:
+            (reading, text), column = standing, table.columns[at]
+            values[table.times < table.own_clock[column].times.min(initial=LATEST), at] = reading
+            categories[column] = {**categories[column], **({reading: text} if text else {})}
+    return replace(load, table=replace(table, values=values, categories=categories))
+
+
+def _without_held(results: Sequence[FileResult], held: FileResult | None) -> Sequence[FileResult]:
+    """Where each result is repeated until the next, a frame may begin with the last one."""
+    if held is None:
+        return results
+    kept = []
+    for one in results:
+        same = (one.value, one.qualifier) == (held.value, held.qualifier)
+        if not (same and one.drawn > held.drawn):
+            kept.append(one)
+            held = max(held, one, key=lambda result: result.drawn)
+    return kept
+
+
+def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[FileResult]:
+    """A result that is given again before it has arrived replaces the first."""
+
+    def identity(one: FileResult) -> object:
+        return one.id or (one.drawn, one.end, one.batch, one.source)
+
+    given = set(map(identity, new))
+    return [*(one for one in pending if identity(one) not in given), *new]
+
+
+def _at_end(result: FileResult, end_of: BatchEnd, delay: int) -> FileResult:
+    """A batch may run through several frames, and its result must wait for its end."""
+    end = end_of(result.batch) if result.batch else None
+    if end is None or end <= result.drawn:
+        return result
+    usual = result.arrived == result.last + delay
+    return replace(result, drawn=end, arrived=None if usual else result.arrived)

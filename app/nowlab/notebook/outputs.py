@@ -1,0 +1,72 @@
+"""Gives answers back in the caller's kind of frame, with its rows, index and form of time."""
+
+import numpy as np
+import polars as pl
+
+from nowlab.frames import Frame, as_pandas, is_pandas
+from nowlab.services.ingest.file_selection import FileData
+from nowlab_models.core.arrays import Ints
+from nowlab_models.reasons import Code
+
+_ROW = "row"
+
+
+def by_row(
+    given: Frame,
+    frame: pl.DataFrame,
+    load: FileData,
+    answers: pl.DataFrame,
+    zone: str,
+    start: int | None = None,
+) -> Frame:
+    """One row for each of the caller's, or for each from `start` on.
+
+    `frame` is `given` as Polars has it, and `answers` are for the last so many of `load.rows`.
+    Where the reader made its rows of several, as in a long frame, there is one for each sample.
+    """
+    table = load.table
+    if table.lines is None:
+        return like(given, in_own_zone(answers, frame, zone))
+    rows = pl.DataFrame({_ROW: table.lines - 1, "time": instants(table.times)})
+    if table.batches is not None:
+        rows = rows.with_columns(batch=pl.Series(table.batches.tolist(), dtype=pl.String))
+    # Rows that repeat a sample share its answer, also if `duplicates` has blanked them.
+    keys = rows.columns[1:]
+    answered = rows[load.rows[len(load.rows) - len(answers) :]].select(keys)
+    unique = answers.with_columns(answered).unique(keys, keep="last")
+    blank = np.isnan(load.values(np.arange(len(rows)))).all(axis=1)
+    why = pl.Series(np.where(blank, Code.NO_INPUTS.value, Code.REJECTED.value))
+    found = rows.join(unique, keys, "left", maintain_order="left")
+    if "reasons" in found.columns:
+        found = found.with_columns(pl.col("reasons").fill_null(why))
+    if start is None:
+        every = pl.select(pl.int_range(len(frame), dtype=pl.Int64).alias(_ROW))
+        found = every.join(found, _ROW, "left", maintain_order="left")
+        found = found.with_columns(pl.col("reasons").fill_null(Code.REJECTED.value))
+    else:
+        found = found.filter(table.times >= start).sort(_ROW)
+    shown = found.select(answers.columns).with_columns(pl.col("status").fill_null("bad"))
+    output = like(given, in_own_zone(shown, frame, zone))
+    if is_pandas(given):
+        index = given.index[found[_ROW].to_numpy()]
+        # A name that both the index and a column had would be ambiguous to pandas.
+        output.index = index.set_names([None if n in shown.columns else n for n in index.names])
+    return output
+
+
+def like(given: Frame, frame: pl.DataFrame) -> Frame:
+    return as_pandas(frame) if is_pandas(given) else frame
+
+
+def instants(micros: Ints) -> pl.Series:
+    return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
+
+
+def in_own_zone(answers: pl.DataFrame, frame: pl.DataFrame, zone: str) -> pl.DataFrame:
+    """Times take the type of the caller's, so that they compare and join. Text gives zoned ones."""
+    own = next((kind for kind in frame.dtypes if isinstance(kind, pl.Datetime)), None)
+    times = pl.col("time").dt.convert_time_zone(own.time_zone or zone if own else zone)
+    if own is not None:
+        times = times if own.time_zone else times.dt.replace_time_zone(None)
+        times = times.dt.cast_time_unit(own.time_unit)
+    return answers.with_columns(times)

@@ -1,0 +1,149 @@
+"""Plays a later frame to a copy of a fitted sensor, to get its answers or to keep the copy."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from nowlab.backtest.faults import fault_ranges, row_classes
+from nowlab.backtest.play import play, require_all
+from nowlab.backtest.reading import read_history, usable_from
+from nowlab.backtest.run import ACTOR, ScratchSensor
+from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
+from nowlab.files.table import FileResult
+from nowlab.messages.labels import LabelsReport
+from nowlab.messages.samples import DiagnoseRequest, Diagnoses, Predictions
+from nowlab.notebook.guards import warn
+from nowlab.notebook.later_frames import logging_of, read_later, read_options
+from nowlab.notebook.state import Fitted
+from nowlab.services.ingest.file_selection import FileData, select_data
+from nowlab.services.ingest.imports import import_data
+from nowlab.services.serving.predictions import diagnose
+from nowlab.tag_names import tag_key
+
+IN_SAMPLE = "in_sample"
+
+
+class _Recorder:
+    """A `SensorEndpoint` that keeps whole answers, where `play` keeps only their numbers."""
+
+    def __init__(self, sensor: ScratchSensor) -> None:
+        self._sensor = sensor
+        self.answers = [Predictions(predictions=[], rejected=[]).to_polars()]
+
+    def predict(self, samples: list[dict[str, Any]]) -> Predictions:
+        found = self._sensor.predict(samples)
+        self.answers.append(found.to_polars())
+        return found
+
+    def label(self, labels: list[dict[str, Any]]) -> LabelsReport:
+        return self._sensor.label(labels)
+
+    def finish_jobs(self) -> None:
+        self._sensor.finish_jobs()
+
+
+def predict(
+    fitted: Fitted, frame: pl.DataFrame, results: pl.DataFrame | None
+) -> tuple[FileData, pl.DataFrame]:
+    """What the frame holds, and one answer for each of its `rows`."""
+    with fitted.copy() as sensor:
+        load = read_later(sensor, fitted.keywords, frame, results, True, fitted)
+        past, new, _ = _parts(fitted, load)
+        if len(new.rows):
+            _catch_up(sensor, past)
+        answers = _answers(fitted, sensor, new)
+    if len(past.rows):
+        warn(
+            f"{len(past.rows)} rows are not later than what the sensor has learned from, so their "
+            f"errors are too small. They have the reason {IN_SAMPLE}. For honest errors, backtest."
+        )
+        with fitted.copy() as sensor:
+            hindsight = _answers(fitted, sensor, replace(past, results=[]))
+        answers = pl.concat([_in_sample(hindsight), answers], how="diagonal_relaxed")
+    return load, answers
+
+
+def update(
+    fitted: Fitted, frame: pl.DataFrame | None, results: pl.DataFrame | None, faults: list[Any]
+) -> Fitted:
+    keywords = fitted.keywords
+    if frame is None and results is not None:
+        frame, results = results, None
+        keywords = keywords.for_lab_frame()
+    with fitted.copy() as sensor:
+        if frame is not None:
+            load = read_later(sensor, keywords, frame, results, False, fitted)
+            past, new, pending = _parts(fitted, load)
+            _catch_up(sensor, past)
+            if keywords.classifies:
+                sensor.load(new)
+                faults = [*_classes_in(fitted, frame), *faults]
+            else:
+                play(new, sensor)
+            fitted = replace(fitted, pending=pending, logging=logging_of(load, fitted.logging))
+        if faults:
+            require_all(sensor.label(faults).rejected)
+        sensor.finish_jobs()
+        return fitted.saved_from(sensor)
+
+
+def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[FileResult, ...]]:
+    """What lies up to the sensor's last sample, what follows, and the results that are to come."""
+    last = fitted.last_sample
+    end = int(load.table.times[load.rows].max(initial=last))
+    past, new = split(load, last + 1)
+    arrived = [one for one in load.results if usable_from(one) <= end]
+    known = sum(usable_from(one) <= last for one in arrived)
+    pending = tuple(load.results[len(arrived) :])
+    return replace(past, results=arrived[:known]), replace(new, results=arrived[known:]), pending
+
+
+def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
+    """Rows and results that it has already change nothing."""
+    if len(past.rows) or past.results:
+        for why in import_data(sensor.context, ACTOR, sensor.name, past).rejected[:1]:
+            warn(f"A lab result was left out. {why}")
+        sensor.finish_jobs()
+
+
+def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
+    if fitted.keywords.classifies:
+        return _diagnoses(sensor, load)
+    recorder = _Recorder(sensor)
+    play(load, recorder)
+    unused = {
+        "sensor": True,
+        "batch": load.table.batches is None,
+        "heading": not fitted.view.heading,
+        "fault": not fitted.view.counts.fault_labels,
+    }
+    return pl.concat(recorder.answers).drop(name for name, drop in unused.items() if drop)
+
+
+def _diagnoses(sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
+    found = Diagnoses(diagnoses=[], rejected=[])
+    for first in range(0, len(load.rows), SAMPLES_A_STEP):
+        samples: list[Any] = as_samples(load, load.rows[first : first + SAMPLES_A_STEP])
+        step = diagnose(sensor.context, DiagnoseRequest(sensor=sensor.name, samples=samples))
+        require_all(step.rejected)
+        found.diagnoses += step.diagnoses
+    return found.to_polars().drop(["batch"] if load.table.batches is None else [])
+
+
+def _in_sample(answers: pl.DataFrame) -> pl.DataFrame:
+    return answers.with_columns(
+        pl.col("status").replace("good", "uncertain"),
+        reasons=(f"{IN_SAMPLE}, " + pl.col("reasons")).str.strip_suffix(", "),
+    )
+
+
+def _classes_in(fitted: Fitted, frame: pl.DataFrame) -> list[dict[str, Any]]:
+    """The fault labels in a classifier's column, if the frame has any there."""
+    keywords = fitted.keywords
+    options = read_options(keywords, frame, fitted)
+    table = read_history(frame, keywords.case_options(), options, search=False)
+    if tag_key(keywords.column) not in map(tag_key, [*table.columns, *table.texts]):
+        return []
+    load = select_data(table, [tag.name for tag in keywords.outline.measured_tags], None)
+    return fault_ranges(load, row_classes(table, keywords.column))

@@ -1,0 +1,246 @@
+"""The class that a notebook uses. It only converts frames and hands the work on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from datetime import datetime
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from nowlab.client import Client
+from nowlab.client.bodies import Batch, label_items
+from nowlab.client.transport import key_from_environment
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.frames import Frame, as_pandas, as_polars, is_pandas
+from nowlab.messages.base import parse_item
+from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
+from nowlab.messages.models import TimeRange
+from nowlab.messages.sensors import SensorView
+from nowlab.notebook import backtests, deployment, fitting, playing, plots
+from nowlab.notebook.backtests import BacktestResult, FaultBacktestResult
+from nowlab.notebook.guards import guarded, warn
+from nowlab.notebook.keywords import Keywords
+from nowlab.notebook.outputs import by_row
+from nowlab.notebook.plots import Plot
+from nowlab.notebook.state import NAME, Fitted
+from nowlab.services.control.gains import get_gains
+from nowlab.services.control.what_if import what_if
+from nowlab.services.ingest.file_selection import FileData
+from nowlab.times import local_text
+
+SHOWN_INPUTS = 12
+
+
+class SoftSensor:
+    """Estimates a lab value from process tags, on pandas or Polars frames, as the service would.
+
+    `target` is the column of lab results, each on the row of the time when it was drawn. For a
+    method that classifies, it is the column of fault classes. It and all further keywords are a
+    sensor's settings, such as `lab_delay="2h"`, `inputs=[...]` and `method="linear"`.
+
+    A frame is read as a file is. `reading` takes the options for that, and `lab_reading` those of a
+    separate lab frame. `exclude` lists periods to keep out, as (start, end) or (start, end, tag).
+    """
+
+    def __init__(
+        self,
+        target: str | int | Mapping[str, Any] | None = None,
+        *,
+        reading: Mapping[str, Any] | None = None,
+        lab_reading: Mapping[str, Any] | None = None,
+        exclude: Iterable[Mapping[str, Any] | Sequence[Any]] = (),
+        **settings: Any,
+    ) -> None:
+        with guarded():
+            self._given = Keywords.of({"target": target, **settings}, reading, lab_reading, exclude)
+        self._fitted: Fitted | None = None
+        self._pandas = False  # the kind of frame that it was fitted on
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As `nowlab sensors set` takes them: those that were given, and after `fit` all."""
+        return deepcopy(self._keywords.settings)
+
+    @property
+    def notes(self) -> list[str]:
+        """What `fit` found in the data, such as a column that it left out."""
+        with guarded():
+            return list(self._state.notes)
+
+    def fit(
+        self,
+        history: Frame,
+        results: Frame | None = None,
+        *,
+        source: Frame | None = None,
+        faults: Batch = (),
+    ) -> Self:
+        """Learn from a history, and forget any earlier one.
+
+        `results` is a separate frame of lab results, `source` a labeled history to transfer from,
+        and `faults` are fault labels with `time`, `fault` and perhaps `end`.
+        """
+        with guarded():
+            frames = as_polars(history), _optional(results), _optional(source)
+            self._fitted = fitting.fit(self._given, *frames, list(label_items(faults)))
+        self._pandas = is_pandas(history)
+        return self
+
+    def predict(self, later: Frame, results: Frame | None = None) -> Frame:
+        """What a live sensor would have answered to each row. The sensor stays as it is.
+
+        Lab results in `later` or in `results` act from when they would have arrived, never sooner.
+        Rows that are not after the history are at best `uncertain`, with the reason `in_sample`.
+        """
+        with guarded():
+            frame = as_polars(later)
+            load, answers = self._predict(frame, results)
+            return by_row(later, frame, load, answers, self._state.view.timezone)
+
+    def update(
+        self, later: Frame | None = None, results: Frame | None = None, *, faults: Batch = ()
+    ) -> Self:
+        """Take in new samples, lab results or both. Giving any of them again changes nothing."""
+        with guarded():
+            frames = _filled(later), _filled(results)
+            self._fitted = playing.update(self._state, *frames, list(label_items(faults)))
+        return self
+
+    def backtest(
+        self,
+        frame: Frame,
+        results: Frame | None = None,
+        *,
+        start: datetime | str | None = None,
+        truth: str | int | None = None,
+        source: Frame | None = None,
+    ) -> BacktestResult | FaultBacktestResult:
+        """Replay a history to a new sensor with these settings, and score it from `start` on.
+
+        `truth` is a column to score against in place of the lab results. It is never an input.
+        """
+        keywords, column = self._keywords, None if truth is None else str(truth)
+        with guarded():
+            first = parse_item(TimeRange, {"start": start}).start
+            if not keywords.classifies:
+                frames = _optional(results), _optional(source)
+                load, found = backtests.backtest(keywords, frame, *frames, first, column)
+                self._warn_of_no_delay(load)
+                return found
+            if results is not None or source is not None:
+                raise InvalidError("A classifier takes neither results nor a source.")
+            return backtests.backtest_classifier(keywords, frame, first, column)
+
+    def gains(self) -> Frame:
+        """Each input's steady-state gain with its 90% interval, and its delays in seconds."""
+        with guarded():
+            return self._own_kind(self._gains().to_polars())
+
+    def what_if(self, changes: Mapping[str, float]) -> Frame:
+        """The estimate so many seconds `after` these steps from the last sample, and without."""
+        with guarded():
+            return self._own_kind(self._what_if(changes).to_polars())
+
+    def plot_trend(self, later: Frame, results: Frame | None = None) -> Plot:
+        """The estimates of `predict` with their interval and status, and the lab's results."""
+        with guarded():
+            if self._given.classifies:
+                raise ConflictError("This sensor only diagnoses; it estimates nothing.")
+            return plots.trend_plot(self._state.view, *self._predict(as_polars(later), results))
+
+    def plot_gains(self) -> Plot:
+        """What a usual move of each input does to the estimate, with the 90% interval."""
+        with guarded():
+            return plots.gains_plot(self._state.view, self._gains())
+
+    def plot_step_response(self, changes: Mapping[str, float]) -> Plot:
+        """How the estimate answers these steps, as in `{"TI101": 0.5}`."""
+        with guarded():
+            return plots.response_plot(self._state.view, changes, self._what_if(changes))
+
+    def deploy(
+        self, server: Client | str, name: str, *, key: str | None = None, wait: bool = True
+    ) -> SensorView:
+        """Make it on a server, with its samples and results. A name that is taken is refused.
+
+        With a URL, the key is `key`, else NOWLAB_KEY, else NOWLAB_ADMIN_KEY. With `wait`, it
+        returns once the server has trained it.
+        """
+        with guarded():
+            state, zone_given = self._state, "timezone" in self._given.settings
+            with _client(server, key) if isinstance(server, str) else nullcontext(server) as client:
+                return deployment.deploy(state, client, name, zone_given, wait)
+
+    def __repr__(self) -> str:
+        given = {"target": self._given.column} | self._given.settings
+        call = f"SoftSensor({', '.join(f'{name}={one!r}' for name, one in given.items())})"
+        if (state := self._fitted) is None:
+            return f"{call}, not fitted"
+        view, names = state.view, [tag.name for tag in state.view.input_tags]
+        more = f" and {len(names) - SHOWN_INPUTS} more" if names[SHOWN_INPUTS:] else ""
+        labels = f"{view.counts.labels} lab results"
+        if self._given.classifies:
+            labels = f"{view.counts.fault_labels} fault labels"
+        last = local_text(state.last_sample, ZoneInfo(view.timezone))
+        waiting = f" Still in the lab: {len(state.pending)}." if state.pending else ""
+        lines = [
+            call,
+            f"{view.method} on {view.counts.samples} samples and {labels}, to {last}.{waiting}",
+            f"Inputs: {', '.join(names[:SHOWN_INPUTS])}{more}.",
+        ]
+        return "\n  ".join([*lines, *state.notes])
+
+    @property
+    def _keywords(self) -> Keywords:
+        return self._fitted.keywords if self._fitted else self._given
+
+    @property
+    def _state(self) -> Fitted:
+        if self._fitted is None:
+            raise ConflictError("The sensor is not fitted. Call fit(history) first.")
+        return self._fitted
+
+    def _predict(self, frame: pl.DataFrame, results: Frame | None) -> tuple[FileData, pl.DataFrame]:
+        load, answers = playing.predict(self._state, frame, _filled(results))
+        self._warn_of_no_delay(load)
+        return load, answers
+
+    def _warn_of_no_delay(self, load: FileData) -> None:
+        if "lab_delay" not in self._given.settings and any(
+            one.arrived == one.last for one in load.lab
+        ):
+            warn(
+                "With no lab_delay, each lab result is used from the next row on, which flatters "
+                'the estimates. Give the real delay, or lab_delay="0s".'
+            )
+
+    def _gains(self) -> GainList:
+        with self._state.copy() as sensor:
+            return get_gains(sensor.context, NAME, ModelChoice())
+
+    def _what_if(self, changes: Mapping[str, float]) -> WhatIf:
+        steps = {str(tag): step for tag, step in changes.items()}
+        request = parse_item(WhatIfRequest, {"sensor": NAME, "changes": steps})
+        with self._state.copy() as sensor:
+            return what_if(sensor.context, request)
+
+    def _own_kind(self, frame: pl.DataFrame) -> Frame:
+        return as_pandas(frame) if self._pandas else frame
+
+
+def _optional(frame: Frame | None) -> pl.DataFrame | None:
+    return None if frame is None else as_polars(frame)
+
+
+def _filled(frame: Frame | None) -> pl.DataFrame | None:
+    """A step of a loop may well have no new rows."""
+    table = _optional(frame)
+    return None if table is None or table.is_empty() else table
+
+
+def _client(url: str, key: str | None) -> Client:
+    if not (key := key or key_from_environment()):
+        raise InvalidError("The service needs a key. Set NOWLAB_KEY, or give key.")
+    return Client(url, key)

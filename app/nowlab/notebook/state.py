@@ -1,0 +1,59 @@
+"""What a fitted sensor is between calls: a snapshot of its scratch service, and little else.
+
+Each call works on a copy. So one that fails or only predicts changes nothing, and there is no file,
+connection or thread to pickle or to close.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from nowlab.backtest.run import ScratchSensor, scratch_context, snapshot_of
+from nowlab.errors import ConflictError
+from nowlab.files.table import FileResult
+from nowlab.messages.models import TrainRequest
+from nowlab.messages.sensors import SensorView
+from nowlab.notebook.keywords import Keywords
+from nowlab.services.configuration.sensors import get_sensor
+from nowlab_models.serialization import FORMAT
+from nowlab_storage.clock import EARLIEST, to_micros
+from nowlab_storage.db.database import present_format
+
+NAME = "notebook"
+
+
+@dataclass(frozen=True)
+class Logging:
+    """How the history was logged, which a short later frame cannot show."""
+
+    held_result: FileResult | None = None  # the newest, if each is repeated until the next
+    # By `tag_key`, the last reading of each category that is logged on change, with any text.
+    standing: Mapping[str, tuple[float, str | None]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    keywords: Keywords  # with all settings
+    view: SensorView
+    snapshot: bytes = field(repr=False)
+    history_end: int  # the last sample that `fit` had
+    pending: tuple[FileResult, ...] = ()  # drawn, but still in the lab at the last sample
+    logging: Logging = Logging()
+    transfer: TrainRequest | None = None
+    notes: tuple[str, ...] = ()
+    formats: tuple[str, int] = field(default_factory=lambda: (present_format(), FORMAT))
+
+    @property
+    def last_sample(self) -> int:
+        return to_micros(self.view.last_sample) if self.view.last_sample else EARLIEST
+
+    @contextmanager
+    def copy(self) -> Iterator[ScratchSensor]:
+        if self.formats != (present_format(), FORMAT):
+            raise ConflictError("It was saved by another release of nowlab. Fit it again.")
+        with scratch_context(self.snapshot) as context:
+            yield ScratchSensor(context, NAME, self.keywords.outline)
+
+    def saved_from(self, sensor: ScratchSensor) -> "Fitted":
+        view = get_sensor(sensor.context, NAME)
+        return replace(self, view=view, snapshot=snapshot_of(sensor.context))
