@@ -102,6 +102,7 @@ def test_numbered_columns_with_no_times_follow_on_the_history(sensor, later):
     np.testing.assert_allclose(found["value"], sensor.predict(later[:10])["value"], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_held_result_and_a_logged_grade_carry_over_into_the_next_frame():
     frame = plant()
     grades = pd.Series({0: "A", 40: "B", 80: "A", 120: "B", 172: "A"})

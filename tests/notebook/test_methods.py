@@ -39,6 +39,7 @@ def test_a_deployed_sensor_answers_as_the_notebook_did(client, method):
     assert client.sensor("s").settings().model_dump(mode="json") == sensor.settings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapt", ["all", "bias"], ids=["a rejected retune", "held gains"])
 def test_the_server_takes_the_notebooks_path_where_that_matters(client, monkeypatch, adapt):
     monkeypatch.setattr(trainer, "objection", lambda *_: "It is worse." if adapt == "all" else None)
@@ -89,6 +90,7 @@ def test_grades_composites_analysers_and_exclusions_go_live_whole_or_not(client,
     assert list(stored["qualifier"]).count("<") == len(client.exclusions("s")) == 1
 
 
+@pytest.mark.slow
 def test_a_batchs_result_waits_for_its_end_across_frames(client):
     frame = plant(170).assign(batch=np.arange(170) // 10)
     sensor = SoftSensor("lab", lab_delay="1min", method="linear", batch={}).fit(frame[:140])
