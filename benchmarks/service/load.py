@@ -32,10 +32,11 @@ class Timing:
         return len(self.latencies) / self.seconds
 
 
-def request(path: str, body: object) -> bytes:
-    content = to_json(body)
+def request(path: str, body: object = None) -> bytes:
+    """A GET if it has no body."""
+    method, content = ("GET", b"") if body is None else ("POST", to_json(body))
     head = (
-        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {ADMIN_KEY}\r\n"
+        f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {ADMIN_KEY}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
     )
     return head.encode() + content
@@ -49,14 +50,20 @@ class Connection:
     async def open(port: int) -> "Connection":
         return Connection(*await asyncio.open_connection("127.0.0.1", port))
 
-    async def send(self, message: bytes) -> float:
-        """The seconds until the answer. Anything but a 200 with a number is an error."""
-        began = time.perf_counter()
+    async def ask(self, message: bytes) -> bytes:
+        """The body of the answer. Anything but a 200 is an error."""
         self._writer.write(message)
         head = await self._reader.readuntil(b"\r\n\r\n")
         length = int(head.lower().partition(b"content-length:")[2].partition(b"\r")[0])
         body = await self._reader.readexactly(length)
-        if not head.startswith(b"HTTP/1.1 200") or b'"value":null' in body:
+        if not head.startswith(b"HTTP/1.1 200"):
+            raise RuntimeError(body.decode())
+        return body
+
+    async def send(self, message: bytes) -> float:
+        """The seconds until the answer. Anything but a 200 with a number is an error."""
+        began = time.perf_counter()
+        if b'"value":null' in (body := await self.ask(message)):
             raise RuntimeError(body.decode())
         return time.perf_counter() - began
 

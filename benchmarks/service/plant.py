@@ -16,18 +16,29 @@ PERIOD = 5 * SECOND
 DEAD_ROWS = 24
 
 
+def wandering(rng: np.random.Generator, rows: int, tags: int) -> np.ndarray:
+    """(rows, tags) of slow noise around 0, with a variance of 1."""
+    values = np.empty((rows, tags), np.float32)
+    for tag in range(tags):
+        values[:, tag] = lfilter([0.14], [1, -0.99], rng.standard_normal(rows, np.float32))
+    return values
+
+
+def quality_of(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """What the lab would find at each row. It follows the first three columns."""
+    first, second, third = values[:, :3].T
+    noise = 0.1 * rng.standard_normal(len(values))
+    return 20 + 2 * np.roll(first, DEAD_ROWS) - second + np.tanh(2 * third) + noise
+
+
 class Unit:
     """Its first `history` rows are for import, and `future` more for live requests."""
 
     def __init__(self, history: int, results: int, future: int = 0, seed: int = 0) -> None:
         rng, rows = np.random.default_rng(seed), history + future
         self.history, self.every = history, history // results
-        self.values = np.empty((rows, len(TAGS)), np.float32)
-        for tag in range(len(TAGS)):
-            self.values[:, tag] = lfilter([0.14], [1, -0.99], rng.standard_normal(rows, np.float32))
-        first, second, third = self.values[:, :3].T
-        noise = 0.1 * rng.standard_normal(rows)
-        self.lab = 20 + 2 * np.roll(first, DEAD_ROWS) - second + np.tanh(2 * third) + noise
+        self.values = wandering(rng, rows, len(TAGS))
+        self.lab = quality_of(self.values, rng)
         self.values += 100
         self._next = history
 
