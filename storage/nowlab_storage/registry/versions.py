@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from nowlab_models.answers import PseudoLabel
 from nowlab_models.contract import Model
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import SECOND, from_seconds
 from nowlab_storage.db import tables
+from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, pseudo_labels, sensors, versions
 from nowlab_storage.registry import artefacts
 
@@ -52,6 +53,9 @@ class Version(NamedTuple):
 
 
 _VERSIONS = select(*(versions.c[name] for name in Version._fields))
+_ARTEFACT = Prepared(
+    select(tables.artefacts.c.content).where(tables.artefacts.c.version_id == bindparam("version"))
+)
 
 
 def list_versions(
@@ -79,8 +83,8 @@ def newest(connection: Connection, sensor_id: int, method: str) -> Version | Non
 
 def load(connection: Connection, version: Version) -> Model:
     """The model of a version. Raises BrokenArtefactError."""
-    stored = select(tables.artefacts.c.content).where(tables.artefacts.c.version_id == version.id)
-    return artefacts.load(connection.scalar(stored), version.checksum)
+    rows = _ARTEFACT.fetch(connection, {"version": version.id})
+    return artefacts.load(rows[0][0] if rows else None, version.checksum)
 
 
 def fingerprints(connection: Connection, version: Version) -> bytes | None:
