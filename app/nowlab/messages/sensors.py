@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import lru_cache
 from math import isfinite
 from operator import not_
 from typing import Annotated, Any, Literal, Self
@@ -351,7 +352,13 @@ def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | 
 
 
 def _as_tag(tag: str | TagSettings) -> TagSettings:
-    return TagSettings(name=tag) if isinstance(tag, str) else tag
+    return _plain_tag(tag) if isinstance(tag, str) else tag
+
+
+@lru_cache(maxsize=4 * MAX_TAGS)
+def _plain_tag(name: str) -> TagSettings:
+    """Checking one sensor's settings asks for each of its tags dozens of times."""
+    return TagSettings(name=name)
 
 
 class Counts(BaseModel):

@@ -16,7 +16,7 @@ from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.historian.column_reader import ColumnReader
-from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_reader import SampleReader, SharedReads
 from nowlab_storage.historian.stored_history import StoredHistory
 from nowlab_storage.labels.results import ResultStore
 from nowlab_storage.sensors import SensorSetup, SensorState
@@ -108,10 +108,12 @@ class Sensor:
         """The time of its asset's newest sample."""
         return self.state.asset.last_sample
 
-    def reader(self, connection: Connection) -> SampleReader:
+    def reader(self, connection: Connection, shared: SharedReads | None = None) -> SampleReader:
         layout = self.layout
         if layout.shares_asset:
-            return ColumnReader(connection, layout.asset_id, layout.columns, layout.input_slots)
+            return ColumnReader(
+                connection, layout.asset_id, layout.columns, layout.input_slots, shared
+            )
         return SampleReader(connection, layout.asset_id, layout.width)
 
     def history(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, select
 
 from nowlab_storage import sensors
+from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, estimates, scores
 from nowlab_storage.sensors import SensorState
 
@@ -27,7 +28,7 @@ _RECENT = (
     .limit(RECENT_ESTIMATES)
     .subquery()
 )
-_STATUSES = (
+_STATUSES = Prepared(
     select(_RECENT.c.status, func.count())
     .where(_RECENT.c.primary_output)
     .group_by(_RECENT.c.status)
@@ -44,7 +45,7 @@ def list_all(connection: Connection, allowed: Collection[str] | None) -> list[Se
     return [
         SensorMetrics(
             state,
-            dict(connection.execute(_STATUSES, {"sensor": state.id}).all()),
+            dict(_STATUSES.fetch(connection, {"sensor": state.id})),
             live[state.id],
             failed[state.id],
         )

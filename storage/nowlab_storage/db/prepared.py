@@ -54,7 +54,9 @@ def run_text(connection: Connection, sql: str) -> None:
 def _execute(connection: Connection, sql: str, bound: list[Any], fetch: bool) -> Sequence[Any]:
     dialect, pooled = connection.dialect, connection.connection
     try:
-        cursor = pooled.cursor()
+        # As text, PostgreSQL would send readings and models in hexadecimal.
+        binary = fetch and dialect.name == "postgresql"
+        cursor = pooled.cursor(binary=True) if binary else pooled.cursor()
         if len(bound) == 1:
             cursor.execute(sql, bound[0])
         else:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.reasons import Status
+from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, estimates, results, scores
 from nowlab_storage.estimates.served_estimates import LAST_SERVED, ON_TIME
 from nowlab_storage.labels.results import OF_LAB
@@ -38,14 +39,14 @@ class DeploymentStatus(NamedTuple):
     live: dict[str, Any] | None
 
 
-_OUTPUTS = (
+_OUTPUTS = Prepared(
     select(*(estimates.c[name] for name in Output._fields))
     .where(estimates.c.sensor_id == bindparam("sensor"), estimates.c.primary_output)
     .where(estimates.c.time <= bindparam("end"), ON_TIME)
     .order_by(estimates.c.time.desc(), LAST_SERVED.desc())
     .limit(bindparam("limit"))
 )
-_RESULTS = (
+_RESULTS = Prepared(
     select(*(results.c[name] for name in NewestResult._fields))
     .where(results.c.sensor_id == bindparam("sensor"), results.c.target == bindparam("target"))
     .where(OF_LAB, ~results.c.retracted)
@@ -65,7 +66,7 @@ _STATUSES = select(
 
 def outputs(connection: Connection, sensor_id: int, end: int, limit: int) -> list[Output]:
     """The last estimates by the sensor's own method up to `end`, oldest first."""
-    rows = connection.execute(_OUTPUTS, {"sensor": sensor_id, "end": end, "limit": limit}).all()
+    rows = _OUTPUTS.fetch(connection, {"sensor": sensor_id, "end": end, "limit": limit})
     return list(map(Output._make, reversed(rows)))
 
 
@@ -73,8 +74,8 @@ def lab_results(
     connection: Connection, sensor_id: int, target: str, limit: int
 ) -> list[NewestResult]:
     """The unretracted results that were drawn last, newest first."""
-    rows = connection.execute(_RESULTS, {"sensor": sensor_id, "target": target, "limit": limit})
-    return list(map(NewestResult._make, rows.all()))
+    rows = _RESULTS.fetch(connection, {"sensor": sensor_id, "target": target, "limit": limit})
+    return list(map(NewestResult._make, rows))
 
 
 def deployment_statuses(connection: Connection) -> dict[tuple[int, str], DeploymentStatus]:

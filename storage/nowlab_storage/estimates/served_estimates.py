@@ -70,6 +70,11 @@ _OF_SENSOR = select(*(estimates.c[name] for name in StoredEstimate._fields)).whe
 )
 _OWN = _OF_SENSOR.where(estimates.c.time.between(bindparam("start"), bindparam("end")))
 _CONTROL = estimates.c.primary_output & estimates.c.output_at.is_not(None)
+_NEWEST_OUTPUTS = (
+    _OWN.where(estimates.c.primary_output, ON_TIME)
+    .order_by(estimates.c.time.desc(), LAST_SERVED.desc())
+    .limit(bindparam("limit"))
+)
 _SCORED = (
     _OWN.where(~estimates.c.hindsight, ON_TIME)
     .order_by(estimates.c.time.desc(), estimates.c.served_at)
@@ -113,9 +118,8 @@ def newest_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
     """The last estimates of a range by the sensor's own method, oldest first."""
-    order = estimates.c.time.desc(), LAST_SERVED.desc()
-    statement = _OWN.where(estimates.c.primary_output, ON_TIME).order_by(*order).limit(limit)
-    return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)[::-1]
+    wanted = {"sensor": sensor_id, "start": start, "end": end, "limit": limit}
+    return _fetch(connection, _NEWEST_OUTPUTS, **wanted)[::-1]
 
 
 def control_outputs(

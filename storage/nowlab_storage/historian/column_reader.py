@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_reader import SampleReader, SharedReads
 from nowlab_storage.historian.sample_set import SampleSet, concatenate
 
 FIRST_PAGE, LARGEST_PAGE = 16, 8192  # rows
@@ -19,9 +19,14 @@ class ColumnReader(SampleReader):
     """
 
     def __init__(
-        self, connection: Connection, asset_id: int, columns: Sequence[int], inputs: Sequence[int]
+        self,
+        connection: Connection,
+        asset_id: int,
+        columns: Sequence[int],
+        inputs: Sequence[int],
+        shared: SharedReads | None = None,
     ) -> None:
-        super().__init__(connection, asset_id, max(columns) + 1)
+        super().__init__(connection, asset_id, max(columns) + 1, shared)
         self._columns = columns
         self._inputs = inputs
 

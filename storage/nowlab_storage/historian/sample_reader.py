@@ -1,6 +1,6 @@
 """Reads an asset's samples: single rows and imported blocks, merged in the order of storing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
 Layer = tuple[int, Readings]  # with the revision that stored it
 
 _KEPT_BLOCKS = 24
+_SHARED_READS = 16  # several times what one window takes; it bounds their memory
 _LIMIT = bindparam("limit", type_=BigInteger)
 _ROWS = select(samples.c.time, samples.c.batch, samples.c.revision, samples.c.readings).where(
     samples.c.asset_id == bindparam("asset")
@@ -41,11 +42,29 @@ _BLOCK = select(blocks.c.times, blocks.c.readings, blocks.c.batches).where(
 )
 
 
+class SharedReads:
+    """Lets the readers of an asset's sensors, within one request, run a query once for all."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Any] = {}
+
+    def get(self, query: Hashable, run: Callable[[], Any]) -> Any:
+        if query in self._found:
+            return self._found[query]
+        found = run()
+        if len(self._found) < _SHARED_READS:
+            self._found[query] = found
+        return found
+
+
 class SampleReader:
     """Short-lived: it remembers which blocks it found, so it misses a later import."""
 
-    def __init__(self, connection: Connection, asset_id: int, width: int) -> None:
+    def __init__(
+        self, connection: Connection, asset_id: int, width: int, shared: SharedReads | None = None
+    ) -> None:
         self._connection = connection
+        self._shared = shared
         self.asset_id = asset_id
         self._width = width
         self._index = np.empty((0, 4), np.int64)
@@ -121,7 +140,14 @@ class SampleReader:
         return found[np.array(found.batch_ids(), object) == batch_id]
 
     def _rows(self, statement: Prepared, **values: int) -> Sequence[Any]:
-        return statement.fetch(self._connection, {"asset": self.asset_id, **values})
+        values["asset"] = self.asset_id
+        rows: Sequence[Any] = self._once(
+            (statement, *values.items()), lambda: statement.fetch(self._connection, values)
+        )
+        return rows
+
+    def _once(self, query: Hashable, run: Callable[[], Any]) -> Any:
+        return run() if self._shared is None else self._shared.get(query, run)
 
     def _blocks(self, start: int, end: int) -> Ints:
         """(id, revision, first time, last time) of the published blocks that touch a range."""
@@ -158,7 +184,7 @@ class SampleReader:
         return found
 
     def _load_block(self, block: int) -> SampleSet:
-        row = self._connection.execute(_BLOCK, {"block": block}).first()
+        row = self._once(block, lambda: self._connection.execute(_BLOCK, {"block": block}).first())
         if row is None:  # retention took it since the index was read
             return self._narrowed(SampleSet.empty(self._width))
         times = np.frombuffer(row.times, "<i8")
@@ -196,9 +222,10 @@ def _block_layer(revision: int, stored: SampleSet) -> Layer:
 def _unpack(rows: Sequence[Any], width: int) -> tuple[SampleSet, Ints]:
     if not rows:
         return SampleSet.empty(width), np.empty(0, np.int64)
-    times, batch_ids, revisions, readings = zip(*rows, strict=True)
-    blank = np.full(width, np.nan, "<f8").tobytes()
-    packed = b"".join(cells[: len(blank)] + blank[len(cells) :] for cells in readings)
-    values = np.frombuffer(packed, "<f8").reshape(len(rows), width)
+    times, batch_ids, revisions, readings = ([row[at] for row in rows] for at in range(4))
+    blank, sizes = np.full(width, np.nan, "<f8").tobytes(), set(map(len, readings))
+    if len(sizes) > 1 or max(sizes) > 4 * len(blank):  # else cutting each costs more than it saves
+        readings = [cells[: len(blank)] + blank[len(cells) :] for cells in readings]
+    values = widened(np.frombuffer(b"".join(readings), "<f8").reshape(len(rows), -1), width)
     stored = SampleSet(np.array(times, np.int64), values, batch_array(batch_ids))
     return stored, np.array(revisions, np.int64)

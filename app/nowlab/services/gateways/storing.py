@@ -30,6 +30,7 @@ from nowlab.services.serving.model_cache import current_models
 from nowlab.services.serving.responses import add_reason
 from nowlab_storage.clock import MICROSECOND, now
 from nowlab_storage.historian import sample_writer, tag_snapshots, texts
+from nowlab_storage.historian.sample_reader import SharedReads
 from nowlab_storage.historian.sample_set import SampleSet
 
 CELLS_A_COMMIT = 500_000  # times x tags; about 16 MB of rows
@@ -240,10 +241,10 @@ def _estimate(
     doubts = [(row, alignment.doubts[t]) for row, t in enumerate(times) if t in alignment.doubts]
     doubts += ahead_doubts(due, present).items()
     fed = {slot for one in (alignment.readings, due) for slot in one.cells.nonzero()[1].tolist()}
-    every, served = [], []
+    every, served, shared = [], [], SharedReads()
     for sensor in context.sensors_of(connection, asset):
         if sensor.settings.batch is None:
-            query = predictions.model_query(context, connection, sensor, readings, asked)
+            query = predictions.model_query(context, connection, sensor, readings, shared, asked)
             made = predictions.answer(query, current_models(context, connection, sensor))
             for row, reason in doubts:
                 add_reason(made[row], reason)

@@ -13,7 +13,7 @@ from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
-from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_reader import SampleReader, SharedReads
 from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate, merge
 
 SLACK_ROWS = 64  # so that slightly late samples are also answered from memory
@@ -89,7 +89,8 @@ def with_history(
     readings: Readings,
     asked: Ints,
     rows: int,
-    reach: float = 0.0,
+    reach: float,
+    shared: SharedReads | None,
 ) -> Iterator[tuple[SampleSet, Ints]]:
     """New readings merged with the stored samples, so that each one asked about has `rows` before.
 
@@ -98,9 +99,9 @@ def with_history(
     serves. On a shared asset, it leaves out samples that have none of the sensor's inputs.
     """
     times, layout = readings.samples.times[asked], sensor.layout
-    window = _current(connection, sensor, cache, rows)
+    window = _current(connection, sensor, cache, rows, shared)
     if window.span(readings.samples.times, rows) < reach * SECOND:
-        window = _current(connection, sensor, cache, rows := MAX_WINDOW)
+        window = _current(connection, sensor, cache, rows := MAX_WINDOW, shared)
     inputs = layout.input_slots if layout.shares_asset else None
     if window.has_before(int(times.min()), rows):
         yield window.merged(readings, inputs), np.arange(len(times))
@@ -116,11 +117,17 @@ def _with_any(samples: SampleSet, inputs: Sequence[int] | None) -> SampleSet:
     return samples[seen]
 
 
-def _current(connection: Connection, sensor: Sensor, cache: SensorCache, rows: int) -> Window:
+def _current(
+    connection: Connection,
+    sensor: Sensor,
+    cache: SensorCache,
+    rows: int,
+    shared: SharedReads | None,
+) -> Window:
     state, window, size = sensor.state.asset, cache.get(Window), rows + SLACK_ROWS
     if window is not None and window.size >= size and window.revision >= state.sample_revision:
         return window
-    reader = sensor.reader(connection)
+    reader = sensor.reader(connection, shared)
     if window is not None and window.size >= size and window.revision >= state.bulk_revision:
         # Another replica, or a request that overtook ours, has stored some.
         recent = reader.sent_since(window.revision, window.start, LATEST, limit=size)

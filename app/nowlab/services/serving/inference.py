@@ -16,6 +16,7 @@ from nowlab_models.answers import Diagnosis, Estimate
 from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code, Reason
+from nowlab_storage.historian.sample_reader import SharedReads
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class ModelQuery:
     cache: SensorCache
     readings: Readings  # in the sensor's slots
     asked: Ints  # indices into the readings
+    shared: SharedReads | None = None  # with the other sensors that answer these readings
 
     def __len__(self) -> int:
         return len(self.asked)
@@ -103,7 +105,7 @@ def _ask(
     window = loaded.circumstances.window(model)
     reach = model.reach * window / model.window
     for samples, positions in with_history(
-        query.connection, query.sensor, query.cache, readings, asked, window, reach
+        query.connection, query.sensor, query.cache, readings, asked, window, reach, query.shared
     ):
         at = samples.locate(readings.samples[asked[positions]])
         positions, at = positions[at >= 0], at[at >= 0]

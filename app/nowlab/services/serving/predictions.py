@@ -39,6 +39,7 @@ from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code
 from nowlab_storage.clock import now, to_micros
 from nowlab_storage.estimates.served_estimates import StoredEstimate
+from nowlab_storage.historian.sample_reader import SharedReads
 from nowlab_storage.historian.sample_set import Readings
 
 Answered = TypeVar("Answered", Prediction, DiagnosisView)
@@ -64,10 +65,11 @@ def predict(
     answered: list[_SensorAnswers[Prediction]] = []
     with context.database.read() as connection:
         asset, sensors, received = _receive(context, connection, request, request, caller)
+        shared = SharedReads()
         for sensor in sensors:
             models = current_models(context, connection, sensor)
             choice = _choose(models, request.method)
-            query = model_query(context, connection, sensor, received.readings)
+            query = model_query(context, connection, sensor, received.readings, shared)
             ask = partial(answer, models=models, method=request.method, explain=request.explain)
             made = each_as_sent(query, ask, partial(responses.unestimated, sensor, choice))
             own = request.method in (None, sensor.settings.method)
@@ -169,13 +171,14 @@ def model_query(
     connection: Connection,
     sensor: Sensor,
     readings: Readings,
+    shared: SharedReads | None = None,
     asked: Ints | None = None,
 ) -> ModelQuery:
     """A sensor's view of its asset's new readings. It is asked about all, unless `asked` picks."""
     every = np.arange(len(readings.samples))
     own = readings.columns(sensor.layout.columns)
     return ModelQuery(
-        connection, sensor, context.cache(sensor), own, every if asked is None else asked
+        connection, sensor, context.cache(sensor), own, every if asked is None else asked, shared
     )
 
 
