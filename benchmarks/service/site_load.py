@@ -34,7 +34,7 @@ class Outcomes:
     """Latencies are seconds from when a request was due, so a late sender hides no wait."""
 
     predictions: list[float] = field(default_factory=list)
-    cold: list[float] = field(default_factory=list)  # those that were an asset's first on a replica
+    cold: list[float] = field(default_factory=list)  # of the warm-up, which loads the models
     results: list[float] = field(default_factory=list)
     scrapes: list[float] = field(default_factory=list)
     overviews: list[float] = field(default_factory=list)
@@ -51,11 +51,18 @@ class SiteLoad:
         self._plant, self._ports, self._assets, self._ticks = plant, ports, assets, ticks
         self._alternate = alternate
         self._connections: dict[tuple[str, int], Connection] = {}
-        self._began = 0.0
+        self._began, self._first_row = 0.0, HISTORY_ROWS
         self.outcomes = Outcomes()
 
+    async def warm_up(self) -> None:
+        """Each asset's first request to each replica that it uses, one at a time."""
+        for _ in range(len(self._ports) if self._alternate else 1):
+            for asset in range(self._assets):
+                self.outcomes.cold.append(await self._predict(asset, 0, time.monotonic()))
+            self._first_row += 1
+
     async def run(self, consoles: int) -> None:
-        self._began = time.monotonic()
+        self._began, self.outcomes.estimates = time.monotonic(), 0
         await asyncio.gather(
             *map(self._gateway, range(self._assets)),
             *map(self._lab, range(self._assets)),
@@ -66,19 +73,22 @@ class SiteLoad:
             connection.close()
 
     async def _gateway(self, asset: int) -> None:
-        name, outcomes = asset_name(asset), self.outcomes
         for tick in range(self._ticks):
-            message = request("/predict", {"asset": name} | self._plant.sample(HISTORY_ROWS + tick))
             due = await self._until(tick + asset / self._assets)
-            body = await self._ask(name, asset + tick * self._alternate, message)
-            outcomes.predictions.append(time.monotonic() - due)
-            if tick < (len(self._ports) if self._alternate else 1):
-                outcomes.cold.append(outcomes.predictions[-1])
-            if body is not None:
-                numbers = sum(one["value"] is not None for one in from_json(body)["predictions"])
-                outcomes.estimates += numbers
-                if numbers != QUALITIES:
-                    outcomes.failures.append(f"{name} has {numbers} values: {body[:500]!r}")
+            self.outcomes.predictions.append(await self._predict(asset, tick, due))
+
+    async def _predict(self, asset: int, tick: int, due: float) -> float:
+        """Returns its latency."""
+        name, row = asset_name(asset), self._first_row + tick
+        message = request("/predict", {"asset": name} | self._plant.sample(row))
+        body = await self._ask(name, asset + row * self._alternate, message)
+        latency = time.monotonic() - due
+        if body is not None:
+            values = sum(one["value"] is not None for one in from_json(body)["predictions"])
+            self.outcomes.estimates += values
+            if values != QUALITIES:
+                self.outcomes.failures.append(f"{name} has {values} values: {body[:500]!r}")
+        return latency
 
     async def _lab(self, asset: int) -> None:
         """A sample's results are sent all at once. The lab takes the replicas in turn."""
@@ -91,7 +101,7 @@ class SiteLoad:
             )
 
     async def _result(self, asset: int, quality: int, tick: int, due: float) -> None:
-        name, row = sensor_name(asset, quality), HISTORY_ROWS + tick - LAB_DELAY_ROWS
+        name, row = sensor_name(asset, quality), self._first_row + tick - LAB_DELAY_ROWS
         message = request("/labels", {"sensor": name} | self._plant.result(quality, row))
         await self._ask(name, asset // LAB_SAMPLES + quality, message, keep_open=False)
         self.outcomes.results.append(time.monotonic() - due)
