@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
+from nowlab.allocator import use_one_arena
 from nowlab.children import SHUTDOWN_SECONDS, kept_alive
 from nowlab.connections import KEEP_ALIVE_SECONDS, LimitedProtocol, raise_open_file_limit
 from nowlab.errors import InvalidError
@@ -50,6 +51,7 @@ def check_listener(settings: Settings) -> None:
 
 def serve(settings: Settings) -> None:
     """Blocks until the process is told to end. The database must be migrated."""
+    use_one_arena()
     # uvicorn raises the signal again once it has shut down; exit in a way that runs cleanup.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     commands = [["worker"]] * settings.job_workers
@@ -85,6 +87,7 @@ def serve(settings: Settings) -> None:
 
 def api_process() -> "FastAPI":
     """It does not touch the database, so one that is restarted in an outage still answers 503."""
+    use_one_arena()  # also if it is a process of its own
     settings = Settings()
     configure_logging()
     threading.Thread(target=_end_with_parent, args=[settings], daemon=True).start()

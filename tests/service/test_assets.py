@@ -5,7 +5,9 @@ import pytest
 from sqlalchemy import event, func, select
 
 from nowlab.services.gateways import events, storing
+from nowlab.services.ingest.sample_cache import SLACK_ROWS
 from nowlab_storage.db import tables
+from nowlab_storage.db.prepared import Prepared
 from tests.support.process import START, TAGS, at
 from tests.support.site import Site, codes
 
@@ -49,6 +51,33 @@ def numbers(answers):
 def key_for(site, role, *sensors):
     request = {"name": f"{role} {' '.join(sensors)}", "role": role, "sensors": sensors}
     return {"Authorization": f"Bearer {site.call('POST', '/keys', request)['key']}"}
+
+
+def test_another_replica_reads_the_samples_once_for_all_sensors(site, database_url, monkeypatch):
+    inputs = {"a": TAGS, "b": TAGS[:1], "c": TAGS[:0:-1]}
+    for name, tags in inputs.items():
+        site.put(name, asset="column", inputs=tags)
+    upload(site, "/assets/column/import", site.process.csv(120))
+    to_asset(site, "/samples", samples=site.process.samples(120, 150))
+    for name in inputs:
+        site.finish_jobs(name)
+    reads, fetch = [], Prepared.fetch
+
+    def counted(statement, connection, values):
+        if values.get("limit", 0) > SLACK_ROWS:  # as only a window's reader asks
+            reads.append(values)
+        return fetch(statement, connection, values)
+
+    with Site(database_url) as other:
+        for row in (151, 153):  # at first it has no window, and then one that is behind
+            site.predict(row - 1, "a")
+            expected = [site.predict(row, name, store=False) for name in inputs]
+            with monkeypatch.context() as patch:
+                patch.setattr(Prepared, "fetch", counted)
+                answers = to_asset(other, "/predict", **site.process.sample(row))["predictions"]
+            assert answers == expected
+            assert None not in [one["value"] for one in answers]
+    assert ["revision" in one for one in reads] == [False, True]
 
 
 def test_ten_sensors_store_one_copy_and_a_payload_is_one_commit(site):
