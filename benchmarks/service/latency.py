@@ -1,8 +1,11 @@
 """/predict beside the floor, with 20 tags, 1,000,000 samples and 2,000 lab results, then 10x."""
 
+import argparse
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from copy import copy
 from pathlib import Path
 
 from benchmarks.common import print_table
@@ -13,38 +16,46 @@ from tests.support.server import Server
 
 METHODS = ("lwpls", "auto")
 ROUNDS, REQUESTS, CLIENTS = 8, 400, 16
-SIZES = {"1x": (1_000_000, 2000), "10x": (10_000_000, 20_000)}
+SIZES = {"0.1x": (100_000, 200), "1x": (1_000_000, 2000), "10x": (10_000_000, 20_000)}
 
 
-def prepare(server: Server, folder: Path, samples: int, results: int) -> dict[str, Unit]:
-    units = {}
-    for method in METHODS:
-        units[method] = unit = Unit(samples, results, future=3 * ROUNDS * REQUESTS)
-        server.client.put_sensor(method, settings(method))
-        for path in unit.files(folder):
-            server.client.import_file(method, path)
-        server.client.wait_for_jobs(method)
-    return units
+def prepare(folder: Path, size: str, rounds: int) -> Unit:
+    """Fill a data folder. No worker runs during the imports, or it would train after each file."""
+    unit = Unit(*SIZES[size], future=3 * rounds * REQUESTS)
+    with Server(folder / size, "--job-workers", "0") as server:
+        for method in METHODS:
+            server.client.put_sensor(method, settings(method))
+        for path in unit.files(server.folder):
+            for method in METHODS:
+                server.client.import_file(method, path)
+    with Server(folder / size, "--job-workers", str(len(METHODS))) as server:
+        for method in METHODS:
+            server.client.wait_for_jobs(method)
+    return unit
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["1x", "10x"])
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    options = parser.parse_args()
+    sizes, rounds = options.sizes, options.rounds
     with tempfile.TemporaryDirectory() as name, ExitStack() as running:
         folder = Path(name)
+        with ThreadPoolExecutor() as threads:
+            units = list(threads.map(lambda size: prepare(folder, size, rounds), sizes))
         floor = running.enter_context(floor_server(folder))
-        subjects = {"floor": (floor, Unit(1000, 10, future=3 * ROUNDS * REQUESTS), "floor")}
-        servers = {size: running.enter_context(Server(folder / size)) for size in SIZES}
-        for size, server in servers.items():
-            for method, unit in prepare(server, folder, *SIZES[size]).items():
-                subjects[f"{method} {size}"] = server.port, unit, method
-        # Together, so that both hold the memory of serving, and neither has idled for longer.
-        for server in servers.values():
-            server.stop()
-            server.start()
+        subjects = {"floor": (floor, Unit(1000, 10, future=3 * rounds * REQUESTS), "floor")}
+        # Anew and together, so that all hold the memory of serving, and none has idled for longer.
+        servers = {size: running.enter_context(Server(folder / size)) for size in sizes}
+        for size, unit in zip(sizes, units, strict=True):
+            for method in METHODS:
+                subjects[f"{method} {size}"] = servers[size].port, copy(unit), method
         os.sync()
         alone, crowded = ({subject: Timing([], 0) for subject in subjects} for _ in range(2))
         for port, unit, sensor in subjects.values():
             measure(port, unit.predictions(sensor, 50))
-        for _ in range(ROUNDS):  # in turns, so that all meet the same noise
+        for _ in range(rounds):  # in turns, so that all meet the same noise
             for subject, (port, unit, sensor) in subjects.items():
                 alone[subject] += measure(port, unit.predictions(sensor, REQUESTS))
                 crowded[subject] += measure(port, unit.predictions(sensor, REQUESTS), CLIENTS)
