@@ -60,3 +60,10 @@ def test_a_group_finds_its_own_conflicts_and_keeps_the_window_current(site, monk
         assert site.predict(155) == expected | {"sensor": "s"}
     assert site.rows() == site.rows("/sensors/serial")
     assert site.counts() == site.counts("serial")
+
+
+def test_a_request_that_is_stuck_in_its_time_slice_holds_up_no_other(site):
+    site.put()
+    with ThreadPoolExecutor(1) as threads, site.database.time_slice():
+        threads.submit(site.predict, 0).result(60)
+    assert site.counts()["samples"] == 1

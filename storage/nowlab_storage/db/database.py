@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from sqlalchemy.dialects.sqlite import Insert as SqliteInsert
 from nowlab_storage.db import postgres, sqlite
 from nowlab_storage.db.addresses import parse_url
 from nowlab_storage.db.lock_waits import PATIENT_SECONDS, LockTimeoutError, LockWaits
+from nowlab_storage.db.time_slices import TimeSlices
 
 SET_UP_LOCK = 0x6E6F776C
 # psycopg reports a read-only server, and most failures of its disk, as InternalError.
@@ -46,6 +47,11 @@ class Database:
         # SQLite makes waiting writers sleep and poll; within a process a lock is faster and fair.
         self._writer = threading.Lock()
         self.waits = LockWaits()
+        self._slices = TimeSlices()
+
+    def time_slice(self) -> AbstractContextManager[None]:
+        """For a millisecond or so of work. On PostgreSQL, threads must overlap their waits."""
+        return self._slices.take() if self.is_sqlite else nullcontext()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:

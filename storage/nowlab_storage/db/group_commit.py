@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -86,14 +87,15 @@ class GroupCommit:
     def _lead(self, group: Hashable, own: _Write[Any], seconds: float) -> None:
         followers: list[_Write[Any]] = []
         try:
-            with self._database.transaction(seconds) as connection:
-                # Only now are the locks held. Until then, the others must be free to give up.
-                own.result = own.apply(connection)
-                with self._lock:
-                    followers += self._waiting[group]
-                    self._waiting[group].clear()
-                for follower in followers:
-                    _apply_or_undo(connection, follower)
+            with ExitStack() as running:
+                running.enter_context(self._database.time_slice())
+                with self._database.transaction(seconds) as connection:
+                    own.result = own.apply(connection)
+                    # Only now are the locks held. Until then, the others must be free to give up.
+                    followers += self._take_waiting(group)
+                    for follower in followers:
+                        _apply_or_undo(connection, follower)
+                    running.close()  # others compute during the fsync
         except BaseException as error:
             for follower in followers:
                 follower.error = StorageUnavailableError(str(error))
@@ -106,6 +108,12 @@ class GroupCommit:
             for follower in followers:
                 follower.done = True
                 follower.woken.set()
+
+    def _take_waiting(self, group: Hashable) -> list[_Write[Any]]:
+        with self._lock:
+            taken = self._waiting[group].copy()
+            self._waiting[group].clear()
+        return taken
 
     def _hand_over(self, group: Hashable) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
+from nowlab.limits import LIVE_BATCH
 from nowlab.messages.samples import (
     Addressed,
     DiagnoseRequest,
@@ -62,23 +64,32 @@ def predict(
     """For one sensor, or for all of an asset's."""
     if request.method is not None and check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} classifies faults. Call /diagnose.", "method")
-    answered: list[_SensorAnswers[Prediction]] = []
-    with context.database.read() as connection:
+    database, is_live = context.database, len(request.samples or ()) <= LIVE_BATCH
+    with database.time_slice() if is_live else nullcontext(), database.read() as connection:
         asset, sensors, received = _receive(context, connection, request, request, caller)
         shared = SharedReads()
-        for sensor in sensors:
-            models = current_models(context, connection, sensor)
-            choice = _choose(models, request.method)
-            query = model_query(context, connection, sensor, received.readings, shared)
-            ask = partial(answer, models=models, method=request.method, explain=request.explain)
-            made = each_as_sent(query, ask, partial(responses.unestimated, sensor, choice))
-            own = request.method in (None, sensor.settings.method)
-            kept = range(len(made)) if request.sensor else _concerning(query, made)
-            refused = partial(responses.no_prediction, sensor, choice)
-            answered.append(_SensorAnswers(sensor, made, own, kept, refused))
+        answered = [
+            _sensor_answers(
+                current_models(context, connection, sensor),
+                model_query(context, connection, sensor, received.readings, shared),
+                request,
+            )
+            for sensor in sensors
+        ]
     by_sensor = _finish(context, caller, asset, received, answered, request.store)
     by_item = [one for item in zip(*by_sensor, strict=True) for one in item]
     return Predictions(predictions=by_item, rejected=received.rejected)
+
+
+def _sensor_answers(
+    models: ModelCache, query: ModelQuery, request: PredictRequest
+) -> _SensorAnswers[Prediction]:
+    sensor, choice = query.sensor, _choose(models, request.method)
+    ask = partial(answer, models=models, method=request.method, explain=request.explain)
+    made = each_as_sent(query, ask, partial(responses.unestimated, sensor, choice))
+    own = request.method in (None, sensor.settings.method)
+    kept = range(len(made)) if request.sensor else _concerning(query, made)
+    return _SensorAnswers(sensor, made, own, kept, partial(responses.no_prediction, sensor, choice))
 
 
 def diagnose(

@@ -1,0 +1,31 @@
+"""Lets the threads of live requests run one after the other.
+
+SQLite and the numerics release the interpreter's lock dozens of times a request, each time for
+microseconds. Threads that run together swap at every release, which costs a fifth of their CPU.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SLICE_SECONDS = 0.02  # enough for all the live threads to make an estimate
+
+
+class TimeSlices:
+    """They guard no data. Nobody waits for a slice that is overrun, as by loading a model."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._ends = 0.0  # of the present slice
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        taken = self._lock.acquire(timeout=max(self._ends - time.monotonic(), 0.0))
+        if taken:
+            self._ends = time.monotonic() + SLICE_SECONDS
+        try:
+            yield
+        finally:
+            if taken:
+                self._lock.release()
