@@ -19,8 +19,8 @@ from nowlab_storage.db.database import Database
 
 Result = TypeVar("Result")
 
-# Enough that some compute while others share a commit. More only fight over the interpreter's lock.
-LIVE_THREADS = 8
+LIVE_THREADS = 16  # so many requests can share a commit
+POSTGRES_LIVE_THREADS = 8  # the connections that its pool keeps open
 READING_THREADS = 2  # for what stores nothing, and so need not queue behind a held lock
 BULK_THREADS = 2
 MAX_UPLOADS = 4
@@ -37,7 +37,8 @@ class Service:
         self.requests = Capacity(settings.max_in_flight, "requests")
         self.uploads = Capacity(MAX_UPLOADS, "files")
         self.warmed_up = threading.Event()
-        self._live = ThreadPoolExecutor(LIVE_THREADS, "live")
+        live_threads = LIVE_THREADS if database.is_sqlite else POSTGRES_LIVE_THREADS
+        self._live = ThreadPoolExecutor(live_threads, "live")
         self._reading = ThreadPoolExecutor(READING_THREADS, "reading")
         self._bulk = ThreadPoolExecutor(BULK_THREADS, "bulk")
         self._files = ThreadPoolExecutor(1, "files")  # one at a time bounds memory

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 PATIENT_SECONDS = 30.0  # for work that would be lost: migrations, jobs, imports under way
 HURRIED_SECONDS = 3.0  # several times what the largest batch holds a lock for
-JAMMED_SECONDS = 0.01  # 512 requests, eight at a time, are all answered within a second
+JAMMED_SECONDS = 0.01  # 512 requests, eight or more at a time, are all answered within a second
 JAM_LASTS_SECONDS = 2.0  # longer than a client waits before it sends again
 _LOCK_NOT_AVAILABLE = "55P03"  # PostgreSQL's SQLSTATE
 
