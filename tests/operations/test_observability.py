@@ -35,6 +35,13 @@ def test_metrics_tell_statuses_lab_error_lab_age_and_backlog(site):
     assert total(found, "nowlab_samples", sensor="s") == 341
 
 
+def test_any_name_of_a_sensor_survives_a_scrape(sqlite_site):
+    name = 'C4 "top", {°C}'
+    sqlite_site.put(name)
+    sqlite_site.predict(0, name)
+    assert total(scrape(sqlite_site.http), "nowlab_samples", sensor=name) == 1
+
+
 def test_requests_are_counted_by_route_and_callers_cannot_add_labels(sqlite_site):
     for number in range(5):
         sqlite_site.http.get(f"/sensors/s{number}")

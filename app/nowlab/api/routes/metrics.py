@@ -41,53 +41,74 @@ def metrics(request: Request) -> Response:
     with context_of(request).database.read() as connection:
         sensors = sensor_metrics.list_all(connection, allowed)
         alive = workers.count_alive(connection)
-    families = [
+    due = sum(one.state.due for one in sensors)
+    families: list[Metric] = [
         GaugeMetricFamily("nowlab_job_workers", "Job workers that are alive.", alive),
-        *_progress(sensors),
-        _statuses(sensors),
-        *_scores(sensors),
+        GaugeMetricFamily("nowlab_job_backlog", "Sensors whose training is due or running.", due),
     ]
     if allowed is None:
         families += request.app.state.request_metrics.collect()
-    return Response(generate_latest(_Scrape(families)), media_type=MEDIA_TYPE)
+    gauges = *_progress(sensors), _statuses(sensors), *_scores(sensors)
+    content = generate_latest(_Scrape(families)) + "".join(map(str, gauges)).encode()
+    return Response(content, media_type=MEDIA_TYPE)
 
 
-def _progress(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[Metric]:
-    due = sum(one.state.due for one in sensors)
-    yield GaugeMetricFamily("nowlab_job_backlog", "Sensors whose training is due or running.", due)
-    samples = _gauge("nowlab_samples", "Stored samples.")
-    failed = _gauge("nowlab_failed_methods", "Methods whose last training failed.")
-    newest = _gauge("nowlab_last_sample_timestamp_seconds", "The time of the newest sample.")
-    age = _gauge("nowlab_lab_age_seconds", "Sample time since the newest lab result was drawn.")
+class _SensorGauge:
+    """A gauge by sensor, as text.
+
+    For a site's 16,000 series, prometheus-client would hold up estimates for a fifth of a second.
+    """
+
+    def __init__(self, name: str, about: str) -> None:
+        self._name = name
+        self._lines = [f"# HELP {name} {about}\n# TYPE {name} gauge\n"]
+
+    def add(self, sensor: str, value: float, **labels: str) -> None:
+        pairs = f"sensor={_quoted(sensor)}"
+        for label, text in labels.items():
+            pairs += f",{label}={_quoted(text)}"
+        self._lines.append(f"{self._name}{{{pairs}}} {float(value)}\n")
+
+    def __str__(self) -> str:
+        return "".join(self._lines)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") + '"'
+
+
+def _progress(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[_SensorGauge]:
+    samples = _SensorGauge("nowlab_samples", "Stored samples.")
+    failed = _SensorGauge("nowlab_failed_methods", "Methods whose last training failed.")
+    newest = _SensorGauge("nowlab_last_sample_timestamp_seconds", "The time of the newest sample.")
+    age = _SensorGauge(
+        "nowlab_lab_age_seconds", "Sample time since the newest lab result was drawn."
+    )
     for one in sensors:
-        state, labels = one.state, [one.state.name]
-        samples.add_metric(labels, state.asset.sample_count)
-        failed.add_metric(labels, one.failed_methods)
+        state = one.state
+        samples.add(state.name, state.asset.sample_count)
+        failed.add(state.name, one.failed_methods)
         if state.asset.last_sample is not None:
-            newest.add_metric(labels, state.asset.last_sample / SECOND)
+            newest.add(state.name, state.asset.last_sample / SECOND)
             if state.last_drawn is not None:
-                age.add_metric(labels, max(state.asset.last_sample - state.last_drawn, 0) / SECOND)
+                age.add(state.name, max(state.asset.last_sample - state.last_drawn, 0) / SECOND)
     yield from (samples, failed, newest, age)
 
 
-def _statuses(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Metric:
+def _statuses(sensors: Sequence[sensor_metrics.SensorMetrics]) -> _SensorGauge:
     about = f"The statuses of the newest {sensor_metrics.RECENT_ESTIMATES} stored estimates."
-    family = _gauge("nowlab_recent_estimates", about, "status")
+    gauge = _SensorGauge("nowlab_recent_estimates", about)
     for one in sensors:
         for status in ("good", "uncertain", "bad"):
-            family.add_metric([one.state.name, status], one.statuses.get(status, 0))
-    return family
+            gauge.add(one.state.name, one.statuses.get(status, 0), status=status)
+    return gauge
 
 
-def _scores(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[Metric]:
+def _scores(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[_SensorGauge]:
     for field, (name, about) in _SCORES.items():
-        family = _gauge(name, about, "method")
+        gauge = _SensorGauge(name, about)
         for one in sensors:
             for method, live in one.scores.items():
                 if live.get(field) is not None:
-                    family.add_metric([one.state.name, method], live[field])
-        yield family
-
-
-def _gauge(name: str, about: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(name, about, labels=["sensor", *labels])
+                    gauge.add(one.state.name, live[field], method=method)
+        yield gauge
