@@ -12,6 +12,8 @@ from tests.support.server import wait_until
 ROWS, TAGS = 40_000, [f"T{number}" for number in range(60)]
 SETTINGS = {"inputs": TAGS, "target": "quality", "method": "linear"}
 
+LOG_ALL = {"NOWLAB_LOG_LEVEL": "debug"}
+
 pytestmark = pytest.mark.slow
 
 
@@ -35,7 +37,7 @@ def test_it_is_whole_or_absent_and_its_name_is_free(launcher, tmp_path, database
             assert any(json.loads(line).get("done") for line in lines)  # some samples are staged
             action()
 
-    with Replica(launcher, tmp_path, database_url=database_url) as server:
+    with Replica(launcher, tmp_path, database_url=database_url, env=LOG_ALL) as server:
         interrupt("left", lambda: None)
         wait_until(lambda: "POST /sensors/" in server.log)
         interrupt("killed", server.kill)

@@ -209,3 +209,9 @@ def test_off_spec_is_for_the_running_grade_and_calls_are_scored(site):
     site.finish_jobs()
     assert len(site.models()) == versions
     assert answers(site, 410, 411)[0]["off_spec"] < 0.01
+
+
+def test_a_grades_spec_with_no_ends_is_refused_by_its_place(site):
+    settings = {"inputs": ["feed"], "target": {"name": "rvp", "spec": {"WINTER": []}}}
+    answer = site.http.put("/sensors/other", json=settings)
+    assert answer.status_code == 422 and "target.spec.WINTER.0" in answer.json()["detail"]

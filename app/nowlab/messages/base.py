@@ -134,7 +134,7 @@ _FORMS = ("object", "name", "formula", "range", "grades")  # of settings that ha
 def _sentence(error: Any, given: Any) -> str:
     """The path is as a person would write it: inputs.ratio.formula, not inputs.2.object.formula."""
     path, parts = [], list(error["loc"])
-    lacking = [parts.pop()] if parts and error["type"] == "missing" else []
+    lacking = [str(parts.pop())] if parts and error["type"] == "missing" else []
     for above, part in pairwise([None, *parts]):
         shown = str(part)[:60]
         if isinstance(given, list) and isinstance(part, int) and part < len(given):
