@@ -1,9 +1,21 @@
 """A sensor's row: its settings, and the revision counters that caches and jobs compare."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, case, delete, exists, func, insert, select, update
+from sqlalchemy import (
+    Connection,
+    Executable,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from nowlab_storage.db import tables
 from nowlab_storage.db.prepared import Prepared
@@ -45,7 +57,24 @@ _OWN_COLUMNS = [sensors.c[name] for name in SensorState._fields[:-1]]
 _STATE = select(*_OWN_COLUMNS, *assets.COLUMNS).join_from(sensors, tables.assets)
 _FIND = Prepared(_STATE.where(sensors.c.name == bindparam("name")))
 _OF_ASSET = Prepared(_STATE.where(sensors.c.asset_id == bindparam("asset")))
-_CHANGE = update(sensors).where(sensors.c.id == bindparam("sensor"))
+_OWN = sensors.c.id == bindparam("sensor")
+_CHANGE = update(sensors).where(_OWN)
+_SETUP = (
+    select(
+        *sensors.c["settings", "slots", "asset_id"], tables.assets.c.slots, sensors.c.former_keys
+    )
+    .join_from(sensors, tables.assets)
+    .where(_OWN)
+)
+_LAST_DRAWN = select(func.max(LAST)).where(
+    results.c.sensor_id == bindparam("sensor"),
+    results.c.target == bindparam("target"),
+    ~results.c.retracted,
+    OF_LAB,
+)
+_LAST_MARKED = select(func.max(fault_labels.c.end_time)).where(
+    fault_labels.c.sensor_id == bindparam("sensor"), ~fault_labels.c.retracted
+)
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> SensorState | None:
@@ -71,27 +100,26 @@ def list_of_asset(connection: Connection, asset_id: int) -> list[SensorState]:
 
 
 def setup(connection: Connection, sensor_id: int) -> SensorSetup | None:
-    columns = sensors.c.settings, sensors.c.slots, sensors.c.asset_id, tables.assets.c.slots
-    joined = select(*columns, sensors.c.former_keys).join_from(sensors, tables.assets)
-    row = connection.execute(joined.where(sensors.c.id == sensor_id)).first()
-    return None if row is None else SensorSetup(*row)
+    row = connection.execute(_SETUP, {"sensor": sensor_id}).first()
+    return None if row is None else SensorSetup._make(row)
 
 
 def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | None:
     """The offset of its last bumpless transfer: `offset`, `start` and `duration`."""
-    stored = select(sensors.c.output_offset).where(sensors.c.id == sensor_id)
-    found: dict[str, float] | None = connection.scalar(stored)
+    found: dict[str, float] | None = connection.scalar(
+        _column("output_offset"), {"sensor": sensor_id}
+    )
     return found
 
 
 def calibrations(connection: Connection, sensor_id: int) -> dict[str, Any]:
     """Of its analysers, by name."""
-    return connection.scalar(select(sensors.c.calibrations).where(sensors.c.id == sensor_id)) or {}
+    return connection.scalar(_column("calibrations"), {"sensor": sensor_id}) or {}
 
 
 def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
     """The jobs that began since one last came to an end."""
-    return connection.scalar(select(sensors.c.started_jobs).where(sensors.c.id == sensor_id)) or []
+    return connection.scalar(_column("started_jobs"), {"sensor": sensor_id}) or []
 
 
 def create(connection: Connection, name: str, asset_id: int) -> int:
@@ -113,8 +141,7 @@ def note_served(connection: Connection, sensor_id: int, time: int) -> None:
 
 
 def raise_revisions(connection: Connection, sensor_id: int, *names: str, **fields: Any) -> None:
-    raised = {name: sensors.c[name] + 1 for name in names}
-    connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(**raised, **fields))
+    connection.execute(_raising(names), {"sensor": sensor_id, **fields})
 
 
 def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
@@ -126,13 +153,8 @@ def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
     """After its labels have changed: it is due, and they may now reach further, or less far."""
-    own = results.c.sensor_id == sensor_id, results.c.target == target, ~results.c.retracted
-    drawn = connection.scalar(select(func.max(LAST)).where(*own, OF_LAB))
-    marked = connection.scalar(
-        select(func.max(fault_labels.c.end_time)).where(
-            fault_labels.c.sensor_id == sensor_id, ~fault_labels.c.retracted
-        )
-    )
+    drawn = connection.scalar(_LAST_DRAWN, {"sensor": sensor_id, "target": target})
+    marked = connection.scalar(_LAST_MARKED, {"sensor": sensor_id})
     until = max(filter(None, [drawn, marked]), default=None)
     raise_revisions(
         connection, sensor_id, "training_revision", last_drawn=drawn, labeled_until=until
@@ -148,6 +170,16 @@ def list_due(connection: Connection) -> list[tuple[SensorState, bool]]:
     serves = exists().where(deployments.c.sensor_id == sensors.c.id, deployments.c.serving > 0)
     due = _STATE.add_columns(serves).where(sensors.c.training_revision > sensors.c.trained_revision)
     return [(_state(row[:-1]), bool(row[-1])) for row in connection.execute(due)]
+
+
+@cache
+def _column(name: str) -> Executable:
+    return select(sensors.c[name]).where(_OWN)
+
+
+@cache
+def _raising(names: tuple[str, ...]) -> Executable:
+    return _CHANGE.values({name: sensors.c[name] + 1 for name in names})
 
 
 def _state(row: Sequence[Any]) -> SensorState:

@@ -1,12 +1,15 @@
 """Leases: the right of one process to do a job, for a time on the database's clock."""
 
 from collections.abc import Collection
+from functools import cache
 
-from sqlalchemy import Connection, delete, extract, func, select, update
+from sqlalchemy import Connection, Executable, bindparam, delete, extract, func, select, update
 
 from nowlab_storage.clock import SECOND, now
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.tables import leases
+
+_RELEASE = delete(leases).filter_by(name=bindparam("name"), holder=bindparam("holder"))
 
 
 def shared_now(connection: Connection) -> int:
@@ -21,16 +24,8 @@ def acquire(connection: Connection, name: str, holder: str, seconds: float) -> b
     """Take or renew a lease. False while somebody else holds it."""
     present = shared_now(connection)
     fields = {"name": name, "holder": holder, "until": present + round(seconds * SECOND)}
-    taken = (
-        upsert(connection.dialect.name, leases)
-        .values(fields)
-        .on_conflict_do_update(
-            index_elements=[leases.c.name],
-            set_=fields,
-            where=(leases.c.holder == holder) | (leases.c.until <= present),
-        )
-    )
-    return connection.scalar(taken.returning(leases.c.name)) is not None
+    taken = connection.scalar(_take(connection.dialect.name), {**fields, "present": present})
+    return taken is not None
 
 
 def renew(connection: Connection, holders: Collection[str], seconds: float) -> None:
@@ -41,8 +36,7 @@ def renew(connection: Connection, holders: Collection[str], seconds: float) -> N
 
 def release(connection: Connection, name: str, holder: str) -> bool:
     """False if the lease has gone to somebody else. A write that depends on it must then not be."""
-    own = delete(leases).where(leases.c.name == name, leases.c.holder == holder)
-    return bool(connection.execute(own).rowcount)
+    return bool(connection.execute(_RELEASE, {"name": name, "holder": holder}).rowcount)
 
 
 def list_held(connection: Connection) -> set[str]:
@@ -50,3 +44,12 @@ def list_held(connection: Connection) -> set[str]:
     return set(
         connection.scalars(select(leases.c.name).where(leases.c.until > shared_now(connection)))
     )
+
+
+@cache
+def _take(dialect: str) -> Executable:
+    added = upsert(dialect, leases)
+    free = (leases.c.holder == added.excluded.holder) | (leases.c.until <= bindparam("present"))
+    fields = {"holder": added.excluded.holder, "until": added.excluded.until}
+    taken = added.on_conflict_do_update(index_elements=[leases.c.name], set_=fields, where=free)
+    return taken.returning(leases.c.name)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from nowlab_storage.db.tables import exclusions
 
@@ -18,12 +18,15 @@ class StoredExclusion(NamedTuple):
 
 
 _COLUMNS = [exclusions.c[name] for name in StoredExclusion._fields]
+_OWN = (
+    select(*_COLUMNS)
+    .where(exclusions.c.sensor_id == bindparam("sensor"))
+    .order_by(exclusions.c.start_time, exclusions.c.id)
+)
 
 
 def list_all(connection: Connection, sensor_id: int) -> list[StoredExclusion]:
-    own = select(*_COLUMNS).where(exclusions.c.sensor_id == sensor_id)
-    ordered = own.order_by(exclusions.c.start_time, exclusions.c.id)
-    return [StoredExclusion(*row) for row in connection.execute(ordered)]
+    return list(map(StoredExclusion._make, connection.execute(_OWN, {"sensor": sensor_id})))
 
 
 def add(connection: Connection, sensor_id: int, **fields: Any) -> StoredExclusion:

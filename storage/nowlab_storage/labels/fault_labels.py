@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.tables import fault_label_revisions, fault_labels
@@ -19,15 +19,19 @@ class StoredFaultLabel(NamedTuple):
     retracted: bool
 
 
+_OWN = (
+    select(*fault_labels.c[StoredFaultLabel._fields])
+    .where(fault_labels.c.sensor_id == bindparam("sensor"))
+    .order_by(*fault_labels.c["start_time", "end_time", "id"])
+)
+_UNRETRACTED = _OWN.where(~fault_labels.c.retracted)
+
+
 def list_all(
     connection: Connection, sensor_id: int, retracted: bool = False
 ) -> list[StoredFaultLabel]:
-    own = select(*(fault_labels.c[name] for name in StoredFaultLabel._fields)).where(
-        fault_labels.c.sensor_id == sensor_id
-    )
-    wanted = own if retracted else own.where(~fault_labels.c.retracted)
-    ordered = wanted.order_by(fault_labels.c.start_time, fault_labels.c.end_time, fault_labels.c.id)
-    return [StoredFaultLabel(*row) for row in connection.execute(ordered)]
+    rows = connection.execute(_OWN if retracted else _UNRETRACTED, {"sensor": sensor_id})
+    return list(map(StoredFaultLabel._make, rows))
 
 
 def revisions(connection: Connection, sensor_id: int) -> RevisionLog[str]:

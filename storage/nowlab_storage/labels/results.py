@@ -1,12 +1,14 @@
 """Results of the lab and of analysers. A retracted one stays stored, but does not count."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
+    and_,
     bindparam,
     func,
     insert,
@@ -66,6 +68,18 @@ OF_LAB = results.c.source == ""
 LAST = func.coalesce(func.nullif(results.c.end_time, 0), results.c.drawn)
 _RESULTS = select(*(results.c[name] for name in StoredResult._fields))
 _ADD = Prepared(insert(results).inline())
+# Built once, since each lab result runs them and building one costs more than running it.
+_OWN = (results.c.sensor_id == bindparam("sensor_id")) & (results.c.target == bindparam("target"))
+_NEWEST = (
+    _RESULTS.where(_OWN, OF_LAB, ~results.c.retracted)
+    .order_by(results.c.known.desc(), results.c.drawn.desc(), results.c.key.desc())
+    .limit(bindparam("limit"))
+)
+_NEXT_SOURCE = select(func.min(results.c.source)).where(_OWN, results.c.source > bindparam("after"))
+_LAST_KEY = select(func.max(results.c.key))
+_ADDED = select(results.c.id, results.c.key).where(_OWN, results.c.key > bindparam("after"))
+_SUSPECTS = select(results.c.key, results.c.suspect).where(_OWN, results.c.suspect.is_not(None))
+_CHANGE = update(results).where(results.c.key == bindparam("result"))
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> None:
@@ -80,9 +94,15 @@ class ResultStore:
     def __init__(self, connection: Connection, sensor_id: int, target: str) -> None:
         self._connection = connection
         self._owner = {"sensor_id": sensor_id, "target": target}
-        self._own = (results.c.sensor_id == sensor_id) & (results.c.target == target)
-        self._unretracted = self._own & OF_LAB & ~results.c.retracted
         self.revisions: RevisionLog[int] = RevisionLog(connection, result_revisions)  # by key
+
+    @cached_property
+    def _own(self) -> ColumnElement[bool]:
+        return and_(*(results.c[name] == value for name, value in self._owner.items()))
+
+    @property
+    def _unretracted(self) -> ColumnElement[bool]:
+        return self._own & OF_LAB & ~results.c.retracted
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
         return {row.id: StoredResult(*row) for row in self._among(_RESULTS, results.c.id, ids)}
@@ -100,8 +120,8 @@ class ResultStore:
 
     def newest_known(self, limit: int) -> list[StoredResult]:
         """The last unretracted results, in the order they became known."""
-        order = results.c.known.desc(), results.c.drawn.desc(), results.c.key.desc()
-        return self._fetch(_RESULTS.where(self._unretracted).order_by(*order).limit(limit))[::-1]
+        rows = self._connection.execute(_NEWEST, {**self._owner, "limit": limit}).all()
+        return list(map(StoredResult._make, reversed(rows)))
 
     def drawn_between(
         self,
@@ -129,8 +149,7 @@ class ResultStore:
     def analysers(self) -> list[str]:
         """The sources other than the lab, each found by one index lookup."""
         found = [""]
-        following = select(func.min(results.c.source)).where(self._own)
-        while name := self._connection.scalar(following.where(results.c.source > found[-1])):
+        while name := self._connection.scalar(_NEXT_SOURCE, {**self._owner, "after": found[-1]}):
             found.append(name)
         return found[1:]
 
@@ -140,24 +159,19 @@ class ResultStore:
         if not owned:
             return {}
         # The sensor is locked, so those with a higher key are these.
-        before = self._connection.scalar(select(func.max(results.c.key))) or 0
+        before = self._connection.scalar(_LAST_KEY) or 0
         _ADD.run(self._connection, owned)
-        added = select(results.c.id, results.c.key).where(self._own, results.c.key > before)
-        return dict(self._connection.execute(added).all())
+        return dict(self._connection.execute(_ADDED, {**self._owner, "after": before}).all())
 
     def change(self, changes: Mapping[int, Mapping[str, Any]]) -> None:
         """Set the same fields, each to its own value, on the results with these keys."""
         rows = [{"result": key, **fields} for key, fields in changes.items()]
         if rows:
-            keyed = update(results).where(results.c.key == bindparam("result"))
-            self._connection.execute(keyed, rows)
+            self._connection.execute(_CHANGE, rows)
 
     def set_suspects(self, suspects: Mapping[int, str], checked: Collection[int]) -> None:
         """Of the results that a model has `checked`, these are suspect, beside those off limits."""
-        flagged = select(results.c.key, results.c.suspect).where(
-            self._own, results.c.suspect.is_not(None)
-        )
-        old = dict(self._connection.execute(flagged).all())
+        old = dict(self._connection.execute(_SUSPECTS, self._owner).all())
         new = {key: None for key in old if key in checked} | dict(suspects)
         self.change(
             {

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Table, select
@@ -69,9 +70,13 @@ class RevisionLog(Generic[Key]):
             for label, one in revisions
         ]
         if rows:
-            added = upsert(self._connection.dialect.name, self._table)
-            statement = added.on_conflict_do_update(
-                index_elements=list(self._table.primary_key),
-                set_={"messages": added.excluded.messages},
-            )
-            Prepared(statement).run(self._connection, rows)
+            _upsert(self._connection.dialect.name, self._table).run(self._connection, rows)
+
+
+@cache
+def _upsert(dialect: str, table: Table) -> Prepared:
+    added = upsert(dialect, table)
+    messages = {"messages": added.excluded.messages}
+    return Prepared(
+        added.on_conflict_do_update(index_elements=list(table.primary_key), set_=messages)
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.tables import deployments, scores
@@ -19,14 +19,13 @@ class Deployment(NamedTuple):
     error: str | None = None
 
 
+_OF_SENSOR = deployments.c.sensor_id == bindparam("sensor")
+_OWN = select(*deployments.c[Deployment._fields]).where(_OF_SENSOR).order_by(deployments.c.method)
+_CHANGE = update(deployments).where(_OF_SENSOR, deployments.c.method == bindparam("own"))
+
+
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
-    own = select(*(deployments.c[name] for name in Deployment._fields)).where(
-        deployments.c.sensor_id == sensor_id
-    )
-    return {
-        row.method: Deployment(*row)
-        for row in connection.execute(own.order_by(deployments.c.method))
-    }
+    return {row.method: Deployment(*row) for row in connection.execute(_OWN, {"sensor": sensor_id})}
 
 
 def list_transfer_targets(connection: Connection, source: str) -> list[int]:
@@ -41,10 +40,7 @@ def ensure(connection: Connection, sensor_id: int, method: str) -> None:
 
 
 def change(connection: Connection, sensor_id: int, method: str, **fields: Any) -> None:
-    own = update(deployments).where(
-        deployments.c.sensor_id == sensor_id, deployments.c.method == method
-    )
-    connection.execute(own.values(**fields))
+    connection.execute(_CHANGE, {"sensor": sensor_id, "own": method, **fields})
 
 
 def remove(connection: Connection, sensor_id: int, method: str) -> None:

@@ -53,6 +53,18 @@ class Version(NamedTuple):
 
 
 _VERSIONS = select(*(versions.c[name] for name in Version._fields))
+# Built once, since each lab result runs them and building one costs more than running it.
+_OF_SENSOR = versions.c.sensor_id == bindparam("sensor")
+_NUMBERED = _OF_SENSOR & (versions.c.version == bindparam("number"))
+_LISTED = _VERSIONS.where(_OF_SENSOR).order_by(versions.c.version.desc())
+_OF_METHOD = _LISTED.where(versions.c.method == bindparam("method"))
+_FOUND = _VERSIONS.where(_NUMBERED)
+_REPLACED = delete(versions).where(_NUMBERED).returning(versions.c.chosen, versions.c.name)
+_ADD = insert(versions).returning(versions.c.id)
+_OUTLINES = _OF_METHOD.with_only_columns(
+    *versions.c["id", "version", "trained_at", "tuned", "rejected", "chosen", "name"]
+)
+_DELETE = delete(versions).where(versions.c.id == bindparam("version"))
 _ARTEFACT = Prepared(
     select(tables.artefacts.c.content).where(tables.artefacts.c.version_id == bindparam("version"))
 )
@@ -62,14 +74,13 @@ def list_versions(
     connection: Connection, sensor_id: int, method: str | None = None
 ) -> list[Version]:
     """Newest first."""
-    own = _VERSIONS.where(versions.c.sensor_id == sensor_id).order_by(versions.c.version.desc())
-    wanted = own if method is None else own.where(versions.c.method == method)
-    return [Version(*row) for row in connection.execute(wanted)]
+    wanted = _LISTED if method is None else _OF_METHOD
+    rows = connection.execute(wanted, {"sensor": sensor_id, "method": method}).all()
+    return list(map(Version._make, rows))
 
 
 def find(connection: Connection, sensor_id: int, number: int) -> Version | None:
-    one = _VERSIONS.where(versions.c.sensor_id == sensor_id, versions.c.version == number)
-    row = connection.execute(one).first()
+    row = connection.execute(_FOUND, {"sensor": sensor_id, "number": number}).first()
     return None if row is None else Version(*row)
 
 
@@ -104,13 +115,11 @@ def add(
     pseudo: Mapping[str, Sequence[PseudoLabel]],
 ) -> None:
     """A version with the same number is replaced, as when its artefact was rebuilt."""
-    same = (versions.c.sensor_id == sensor_id) & (versions.c.version == version.version)
     fields = version._asdict() | {"sensor_id": sensor_id, "fingerprints": fingerprints}
-    marks = select(versions.c.chosen, versions.c.name).where(same)  # perhaps set during the job
-    fields.update(connection.execute(marks).mappings().first() or {})
-    connection.execute(delete(versions).where(same))
+    marks = connection.execute(_REPLACED, {"sensor": sensor_id, "number": version.version})
+    fields.update(marks.mappings().first() or {})  # they may have been set during the job
     del fields["id"]
-    version_id = connection.scalar(insert(versions).returning(versions.c.id), fields)
+    version_id = connection.scalar(_ADD, fields)
     connection.execute(insert(tables.artefacts), {"version_id": version_id, "content": content})
     rows = [
         {
@@ -167,18 +176,14 @@ def remove(connection: Connection, sensor_id: int, method: str) -> None:
 
 def prune(connection: Connection, sensor_id: int, method: str, serving: int | None) -> None:
     """Delete those of a method's versions that are not kept."""
-    column = versions.c
-    stored = connection.execute(
-        select(*column["id", "version", "trained_at", "tuned", "rejected", "chosen", "name"])
-        .where(column.sensor_id == sensor_id, column.method == method)
-        .order_by(column.version)
-    ).all()
+    stored = connection.execute(_OUTLINES, {"sensor": sensor_id, "method": method}).all()[::-1]
     tuned = [one for one in stored if one.tuned and not one.rejected]
     daily = list({one.trained_at // _DAY: one for one in tuned}.values())
     kept = {*stored[-KEPT_VERSIONS:], *tuned[-KEPT_TUNED:], *daily[-KEPT_DAYS:]}
     old = [
-        one.id
+        {"version": one.id}
         for one in stored
         if not (one in kept or one.chosen or one.name or one.version == serving)
     ]
-    connection.execute(delete(versions).where(column.id.in_(old)))
+    if old:
+        connection.execute(_DELETE, old)

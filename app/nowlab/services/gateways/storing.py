@@ -94,7 +94,7 @@ class Feed:
             start = end
 
 
-class _Stored(NamedTuple):
+class _StoredFeed(NamedTuple):
     feed: Feed
     locked: Asset  # as it was before the write
     alignment: Alignment
@@ -136,7 +136,7 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
 def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> None:
     """In the order of the assets' ids. One that another writer has changed is aligned again."""
 
-    def store(connection: Connection) -> list[_Stored]:
+    def store(connection: Connection) -> list[_StoredFeed]:
         written = []
         for feed, asset, alignment, (made, served) in planned:
             try:
@@ -148,12 +148,14 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
             else:
                 store_estimates(connection, locked, served)
             changed = _write(connection, locked, alignment)
-            written.append(_Stored(feed, locked, alignment, changed, None if overtaken else made))
+            written.append(
+                _StoredFeed(feed, locked, alignment, changed, None if overtaken else made)
+            )
         # After all the assets' locks, or two writers of one new text could deadlock.
         texts.remember(connection, ChainMap(*(one.feed.texts for one in written)))
         return written
 
-    def update_caches(written: list[_Stored]) -> None:
+    def update_caches(written: list[_StoredFeed]) -> None:
         for one in written:
             note_stored(context, one.locked, one.changed)
 
