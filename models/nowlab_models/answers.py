@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import hypot
+from statistics import NormalDist
 from typing import Any, Literal
-
-from scipy.special import ndtri
 
 from nowlab_models.data import SensorSpec
 from nowlab_models.reasons import Reason, Status, status_of
@@ -51,7 +50,7 @@ class Estimate:
         """With a further, independent error of this standard deviation in its interval."""
         if not std or self.value is None or self.lower is None or self.upper is None:
             return self
-        extra = float(ndtri(0.5 + spec.coverage / 2)) * std
+        extra = NormalDist().inv_cdf(0.5 + spec.coverage / 2) * std
         lower = max(self.value - hypot(self.value - self.lower, extra), spec.target.low)
         upper = min(self.value + hypot(self.upper - self.value, extra), spec.target.high)
         return replace(self, lower=lower, upper=upper)

@@ -185,3 +185,4 @@ class TrainingData:
     text_of: Callable[[float], str] = "{:g}".format  # a category's reading, as people write it
     # The keys of results that no earlier ones could predict. They are tuned on, and not scored.
     unprecedented: Collection[int] = ()
+    alone: bool = False  # the model need answer for no method but its own, which saves work

@@ -44,6 +44,7 @@ class Method:
     needs: DataNeeds = DataNeeds(min_results=MIN_RESULTS)
     members: tuple[MemberSpec, ...] = ()
     stacks: bool = False  # it estimates by a weighted mean of all members with a prior weight
+    beside_stack: bool = False  # such a method answers for this one too, though it has no weight
     train: Callable[[TrainingData], Model] | None = None
 
     def __post_init__(self) -> None:

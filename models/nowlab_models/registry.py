@@ -46,7 +46,8 @@ def served_methods(method: Method) -> list[Method]:
 
     def rides_along(other: Method) -> bool:
         stacked = method.stacks and any(member.prior_weight for member in other.members)
-        return bool(other.members) and (stacked or other.kind == "just-in-time")
+        by_name = other.kind == "just-in-time" or (method.stacks and other.beside_stack)
+        return bool(other.members) and (stacked or by_name)
 
     others = [one for one in METHODS.values() if one is not method and not one.stacks]
     others.sort(key=lambda one: one.kind)
@@ -67,12 +68,18 @@ def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[st
     }
 
 
-def blueprint(spec: SensorSpec) -> Blueprint:
-    """The ensemble that a sensor's method and params ask for."""
+def blueprint(spec: SensorSpec, alone: bool = False) -> Blueprint:
+    """The ensemble that a sensor's method and params ask for. `alone`, it serves only that one."""
     method = METHODS[spec.method]
     params, served = split_params(method, spec.params), served_methods(method)
-    members = [(member, params[one.name]) for one in served for member in one.members]
-    return Blueprint(tuple(members), tuple(one.name for one in served), method.stacks)
+    members = [
+        (member, params[one.name])
+        for one in served
+        for member in one.members
+        if not alone or one is method or (method.stacks and member.prior_weight)
+    ]
+    names = (method.name,) if alone else tuple(one.name for one in served)
+    return Blueprint(tuple(members), names, method.stacks)
 
 
 def train(data: TrainingData) -> Model:
@@ -104,4 +111,6 @@ def _train_on_rows(data: TrainingData) -> Model:
         raise NotEnoughDataError(
             f"{method.name} cannot keep what is declared of the inputs, so it does not serve."
         )
-    return method.train(data) if method.train else train_ensemble(data, blueprint(data.spec))
+    if method.train:
+        return method.train(data)
+    return train_ensemble(data, blueprint(data.spec, data.alone))

@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -20,6 +20,7 @@ from nowlab_models.registry import PLUGIN_MODULES
 FORMAT = 3
 
 _PACKAGE = "nowlab_models"
+_PLAIN = float, str, int, bool, type(None)
 
 
 class PlainModel(TypedDict):
@@ -31,9 +32,9 @@ class PlainModel(TypedDict):
 
 def to_plain(model: Model) -> PlainModel:
     """Raises TypeError if the model holds anything but dataclasses, containers and arrays."""
-    arrays: dict[int, tuple[int, np.ndarray]] = {}  # by identity, since members share their rows
-    settings = json.dumps(_encode(model, arrays), separators=(",", ":"))
-    return {"format": FORMAT, "settings": settings, "arrays": [a for _, a in arrays.values()]}
+    encoder = _Encoder()
+    settings = json.dumps(encoder.encode(model), separators=(",", ":"))
+    return {"format": FORMAT, "settings": settings, "arrays": encoder.arrays}
 
 
 def from_plain(plain: PlainModel) -> Model:
@@ -41,7 +42,7 @@ def from_plain(plain: PlainModel) -> Model:
     if plain["format"] != FORMAT:
         raise ValueError(f"it has format {plain['format']}, not {FORMAT}")
     try:
-        model = json.loads(plain["settings"], object_hook=lambda one: _decode(one, plain["arrays"]))
+        model = json.loads(plain["settings"], object_hook=partial(_decode, plain["arrays"], []))
     except (LookupError, TypeError) as error:
         raise ValueError(f"its settings do not fit this release: {error}") from error
     if not isinstance(model, Model):
@@ -49,35 +50,54 @@ def from_plain(plain: PlainModel) -> Model:
     return model
 
 
-def _encode(value: Any, arrays: dict[int, tuple[int, np.ndarray]]) -> Any:
-    def each(items: Any) -> list[Any]:
-        return [_encode(item, arrays) for item in items]
+class _Encoder:
+    """Writes each array and record once, since the parts of a model share many."""
 
-    if isinstance(value, np.number | np.bool_):  # its type decides the precision of arithmetic
-        return {"scalar": [value.dtype.name, value.item()]}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, np.ndarray):
-        if value.dtype.hasobject:
-            return {"texts": each(value)}
-        return {"array": arrays.setdefault(id(value), (len(arrays), value))[0]}
-    if (names := _field_names(type(value))) is not None:
-        content = [[name, _encode(getattr(value, name), arrays)] for name in names]
-        return {_class_name(type(value)): content}
-    if isinstance(value, Mapping):
-        return {"dict": [each(pair) for pair in value.items()]}
-    if isinstance(value, tuple):
-        return {"tuple": each(value)}
-    if isinstance(value, list):
-        return each(value)
-    raise TypeError(f"A model cannot hold a {type(value).__name__}. Use dataclasses and arrays.")
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self._records: list[object] = []  # in the order in which they end, as JSON is read
+        self._written: dict[int, dict[str, int]] = {}  # references, by identity
+
+    def encode(self, value: Any) -> Any:
+        kind: type = type(value)
+        if kind in _PLAIN:
+            return value
+        if reference := self._written.get(id(value)):
+            return reference
+        if (names := _field_names(kind)) is not None:
+            content = [[name, self.encode(getattr(value, name))] for name in names]
+            self._keep("record", self._records, value)
+            return {_class_name(kind): content}
+        match value:
+            case np.ndarray() if value.dtype.hasobject:
+                return {"texts": list(map(self.encode, value))}
+            case np.ndarray():
+                return self._keep("array", self.arrays, value)
+            case np.number() | np.bool_():  # its type decides the precision of arithmetic
+                return {"scalar": [value.dtype.name, value.item()]}
+            case str() | int() | float():
+                return value
+            case Mapping():
+                return {"dict": [list(map(self.encode, pair)) for pair in value.items()]}
+            case tuple():
+                return {"tuple": list(map(self.encode, value))}
+            case list():
+                return list(map(self.encode, value))
+        raise TypeError(f"A model cannot hold a {kind.__name__}. Use dataclasses and arrays.")
+
+    def _keep(self, kind: str, kept: list[Any], value: object) -> dict[str, int]:
+        self._written[id(value)] = reference = {kind: len(kept)}
+        kept.append(value)
+        return reference
 
 
-def _decode(tagged: dict[str, Any], arrays: list[np.ndarray]) -> Any:
+def _decode(arrays: list[np.ndarray], records: list[object], tagged: dict[str, Any]) -> Any:
     [(kind, content)] = tagged.items()
     match kind:
         case "array":
             return arrays[content]
+        case "record":
+            return records[content]
         case "scalar":
             return np.dtype(content[0]).type(content[1])
         case "texts":
@@ -86,9 +106,11 @@ def _decode(tagged: dict[str, Any], arrays: list[np.ndarray]) -> Any:
             return dict(content)
         case "tuple":
             return tuple(content)
-    return _classes()[kind](**dict(content))
+    records.append(_classes()[kind](**dict(content)))
+    return records[-1]
 
 
+@cache
 def _field_names(kind: Any) -> tuple[str, ...] | None:
     """Of a dataclass or a named tuple; None for any other type."""
     if is_dataclass(kind):
@@ -96,6 +118,7 @@ def _field_names(kind: Any) -> tuple[str, ...] | None:
     return getattr(kind, "_fields", None)
 
 
+@cache
 def _class_name(kind: type) -> str:
     """No two classes of nowlab share a name. A plug-in's are set apart by its package."""
     package = kind.__module__.partition(".")[0]

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime
+from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -14,6 +15,7 @@ from nowlab_models.core.neighbours import nearest
 from nowlab_models.core.pls import fit_pls
 from nowlab_models.core.scaling import Scaler
 from nowlab_models.core.similarity import SIMILARITIES, Geometry, covariance_direction
+from nowlab_models.core.smoothing import smoothed
 
 seeds = st.integers(0, 10_000)
 
@@ -103,3 +105,9 @@ def test_interval_factor_is_the_49th_of_50_scores():
     errors = -2.0 * np.random.default_rng(0).permutation(np.arange(1, 51))
     assert interval_factor(errors, np.full(50, 4.0)) == 49
     assert interval_factor(errors[:10], np.ones(10)) == np.inf
+
+
+@pytest.mark.parametrize("shape", [(1,), (9,), (9, 3)])
+def test_smoothing_equals_scipys_filter_and_leaves_its_input(shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    assert_allclose(smoothed(values, 0.3), lfilter([0.3], [1, -0.7], values, axis=0))

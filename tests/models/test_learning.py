@@ -196,3 +196,18 @@ def test_a_shift_gives_the_same_model_result_by_result_and_at_once():
         stepped = plant.learn(known, "lwpls", base=stepped)
     cold, at = plant.learn(49, "lwpls"), plant.after(49)
     np.testing.assert_allclose(numbers(cold, plant, at), numbers(stepped, plant, at), 1e-8)
+
+
+@pytest.mark.parametrize("method", ["auto", "linear"])
+def test_a_model_for_its_own_method_alone_gives_the_same_estimates(method):
+    alone, full, at = PLANT.learn(14, method, alone=True), PLANT.learn(14, method), PLANT.after(14)
+    assert list(alone.summary().methods) == [method] != list(full.summary().methods)
+    np.testing.assert_allclose(numbers(alone, PLANT, at), numbers(full, PLANT, at), 1e-12)
+
+
+def test_a_fault_of_one_moment_hides_its_sample_however_the_rows_are_read():
+    sampled = PLANT.rows.times[200]
+    history = FaultFreeHistory(PLANT.history, [FaultLabel(sampled + 20, sampled + 20, "leak")], [])
+    for end in (sampled, sampled + 5 * PERIOD):
+        rows = history.before(end, 10)
+        assert rows.times[np.isnan(rows.values).all(axis=1)].tolist() == [sampled]

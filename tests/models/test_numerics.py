@@ -152,3 +152,22 @@ def test_overlapping_windows_equal_separate_reads():
         ends, LagGrid(3.0, np.zeros(1), 40)
     ):
         np.testing.assert_array_equal(rows.values[-40:], history.before(ends[index], 40).values)
+
+
+def test_the_moves_of_a_gp_equal_predictions_on_changed_rows():
+    gp = DriftGp(KERNEL, Warp(1, 2)).fitted(LIBRARY)
+    groups, stand_ins = [np.array([1]), np.array([0, 3])], X[::-1][:5]
+    for group, moves in zip(groups, gp.moves(LIBRARY[:5], groups, stand_ins), strict=True):
+        changed = X[:5].copy()
+        changed[:, group] = stand_ins[:, group]
+        expected = [
+            gp.predict(Query(new, time)) - gp.predict(Query(old, time))
+            for new, old, time in zip(changed, X, TIMES, strict=False)
+        ]
+        np.testing.assert_allclose(moves, expected, atol=1e-7)
+
+
+def test_innovations_are_the_misses_of_a_gp_on_the_earlier_rows():
+    gp, rows = DriftGp(KERNEL, Warp(1, 2)), np.flatnonzero(LIBRARY.trusted)[1:]
+    expected = [Z[row] - gp.fitted(LIBRARY[:row]).predict(Query.of(LIBRARY, row)) for row in rows]
+    np.testing.assert_allclose(gp.joint_prior(LIBRARY).innovations(LIBRARY)[1:], expected, 1e-8)

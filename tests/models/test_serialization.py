@@ -15,7 +15,7 @@ from tests.models.cases import CASES, stored_and_loaded
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("stored_fields.json")
-CONTAINERS = {"array", "scalar", "texts", "dict", "tuple"}
+CONTAINERS = {"record", "array", "scalar", "texts", "dict", "tuple"}
 
 
 def with_transferred_members():
@@ -61,6 +61,11 @@ def test_a_model_with_a_transferred_member_is_stored_whole():
     for case, model in pairs:
         assert "TransferredMember" in to_plain(model)["settings"]
         assert case.answers(stored_and_loaded(model)) == case.answers(model)
+
+
+def test_what_a_models_parts_share_is_still_shared_once_loaded():
+    model = stored_and_loaded(CASES[0].model)
+    assert model.status_checker.inputs.preprocessor is model.state.tuning.preprocessor
 
 
 def test_another_format_and_other_fields_are_refused():

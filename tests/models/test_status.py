@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nowlab_models.data import Tag
+from nowlab_models.methods.linear.member import LinearMember
 from nowlab_models.methods.lwpls.member import LwplsMember
 from nowlab_models.preprocessing.memory_history import take_rows
 from tests.models.simulated import FEED, HEAT, IDLE, TWIN, codes, numbers, simulate, spec_for
@@ -131,7 +132,8 @@ def test_a_historians_row_of_zeros_is_not_learned():
 
 
 def test_a_failing_member_is_reported_and_never_replaced_by_a_mean(model, monkeypatch):
-    monkeypatch.setattr(LwplsMember, "predict", lambda *_: np.nan)
+    for member in (LinearMember, LwplsMember):
+        monkeypatch.setattr(member, "predict", lambda *_: np.nan)
     assert ("member_failed", None) in codes(ask(model, PLANT))
     alone = ask(model, PLANT, method="lwpls")
     assert alone.value is None and ("model_failed", None) in codes(alone)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import truncnorm
 
 from nowlab_models.data import LabResult, Tag
-from nowlab_models.ensemble.outliers import impute_censored
+from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
 from nowlab_models.preprocessing.labels import Labels
 from tests.models.simulated import numbers, simulate, spec_for
 
@@ -93,3 +93,11 @@ def test_a_censored_value_is_the_mean_of_the_truncated_normal(mean):
     bound = (10 - mean) / 2
     expected = [truncnorm.mean(a, b, mean, 2) for a, b in ((-np.inf, bound), (bound, np.inf))]
     np.testing.assert_allclose(impute_censored(labels, np.full(2, mean), np.full(2, 2.0)), expected)
+
+
+@pytest.mark.parametrize(("jumps", "far"), [([], True), ([8], True), ([8, -7], False)])
+def test_a_jump_is_no_outlier_where_two_like_it_were_real(jumps, far):
+    detector = OutlierDetector(Tag("quality"), 1.0, 50.0, 4.0)
+    detector = detector.with_jumps(np.array([0.5, -1.0, *jumps]))
+    values, means, stds = np.array([58.0, 500.0]), np.full(2, 50.0), np.ones(2)
+    assert detector.far(values, means, stds).tolist() == [far, True]

@@ -15,7 +15,7 @@ from nowlab.backtest.timeline import split
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import GainView, ModelChoice
 from nowlab.messages.labels import ExclusionRequest, ExclusionView, LabelsReport, LabelsRequest
-from nowlab.messages.models import ModelView, TimeRange, TrainRequest
+from nowlab.messages.models import TimeRange, TrainRequest
 from nowlab.messages.samples import Predictions, PredictRequest
 from nowlab.messages.sensors import SensorSettings, SensorView
 from nowlab.scratch import scratch_folder
@@ -26,7 +26,7 @@ from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels import exclusions, posting
 from nowlab.services.serving import predictions
-from nowlab.services.training import catalog, jobs, requests
+from nowlab.services.training import jobs, requests
 from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
 from nowlab_storage.clock import to_datetime
 from nowlab_storage.db.database import Database, sqlite_url
@@ -40,13 +40,15 @@ class Backtest:
     trace: EstimateSeries
     scores: Scores
     sensor: SensorView  # as it was at the end
-    models: list[ModelView]
     gains: list[GainView]
     exclusions: list[ExclusionView]
 
 
 class ScratchSensor:
-    """The same use cases as the API's, with jobs run at once."""
+    """The same use cases as the API's, with jobs run at once.
+
+    It keeps no live scores, and answers only for its own method.
+    """
 
     def __init__(self, context: ServiceContext, name: str, settings: SensorSettings) -> None:
         self.context = context
@@ -69,7 +71,7 @@ class ScratchSensor:
         )
 
     def finish_jobs(self) -> None:
-        jobs.train_now(self.context.database, self.name)
+        jobs.train_now(self.context.database, self.name, estimates_only=True)
 
     def gains(self) -> list[GainView]:
         with suppress(ConflictError):  # a batch sensor has none
@@ -127,13 +129,10 @@ def run_with_settings(
             request_transfer(sensor, settings, history, source)
         sensor.finish_jobs()
         trace = play(future, sensor, progress)
-        view, models = (
-            sensors.get_sensor(context, sensor.name),
-            catalog.list_models(context, sensor.name, None),
-        )
+        view = sensors.get_sensor(context, sensor.name)
         gains, excluded = sensor.gains(), exclusions.list_exclusions(context, sensor.name)
     scores = with_gains(score(case, trace, settings), gains)
-    return Backtest(case, trace, scores, view, models, gains, excluded)
+    return Backtest(case, trace, scores, view, gains, excluded)
 
 
 def request_transfer(

@@ -1,6 +1,8 @@
 """The `nowlab` command. Commands import the numerics only when they run, so that help is quick."""
 
 # ruff: noqa: E402
+import atexit
+import gc
 import sys
 
 from nowlab.threads import limit_new_pools
@@ -64,6 +66,9 @@ app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
+    # Sweeping the imported libraries, again and again and at exit, would take a second.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="nowlab")
     except RefusalError as error:

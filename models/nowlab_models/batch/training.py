@@ -30,6 +30,7 @@ def train_on_batches(
         source=data.source and Source(source.history, source.results),
         transferred=transferred.inner if isinstance(transferred, BatchModel) else None,
         unprecedented=data.unprecedented,
+        alone=data.alone,
     )
     try:
         inner = train_inner(flat)

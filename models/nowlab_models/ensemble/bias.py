@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 
 from nowlab_models.core.arrays import Floats
+from nowlab_models.core.smoothing import smoothed
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.preprocessing.responses import lab_interval
 
@@ -34,9 +34,7 @@ def fit_biases(log: PrequentialLog) -> Biases:
     counts = np.r_[0, np.cumsum(counted)]
     known = counts[np.maximum(np.arange(len(log)) - log.withheld, 0)]
     start = np.zeros((1, errors.shape[1]))
-    filtered = np.array(
-        [lfilter([g], [1, g - 1], np.vstack([start, errors[counted]]), axis=0) for g in GAINS]
-    )
+    filtered = np.array([smoothed(np.vstack([start, errors[counted]]), g) for g in GAINS])
     past, scored = filtered[:, known[counted]], errors[counted]
     agreement = (past * scored).sum(axis=1)
     power = (past**2).sum(axis=1) + PRIOR_RESULTS * (scored**2).mean(axis=0) + 1e-300

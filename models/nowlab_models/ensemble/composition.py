@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,10 +33,15 @@ class TuningContext:
     profile: Profile
     space: Space  # a few coordinates for the library's features
     validation: Sequence[Step]  # the newest results, each with those that were known before it
-    pool: Pool  # unlabeled rows
+    draw_pool: Callable[[], Pool]
     transferred: Regressor | None
     stacked: bool  # the member is one of many, so it should be quick
     members: Mapping[str, Member]  # those that are tuned so far, its fallback among them
+
+    @cached_property
+    def pool(self) -> Pool:
+        """Unlabeled rows. They are read only if a member asks."""
+        return self.draw_pool()
 
     def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
         """The best on the validation results. List the smoothest first, since ties go to it."""

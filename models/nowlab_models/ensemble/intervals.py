@@ -4,14 +4,14 @@ from dataclasses import dataclass, fields
 from math import hypot
 
 import numpy as np
-from scipy.signal import lfilter
 
 from nowlab_models.core.arrays import Floats
+from nowlab_models.core.smoothing import smoothed
 from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.warp import natural_zero
 
 # Chosen on the replay cases (docs/accuracy.md).
-FORGETTING = 0.98  # a score's weight in the quantile shrinks by this factor with each result
+FORGETTING = 0.96  # a score's weight in the quantile shrinks by this factor with each result
 DISAGREEMENT = 1.5  # the weight of the members' standard deviation beside the GP's
 VOLATILITY_GAIN = 0.1  # of the moving average that follows the size of recent errors
 VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average only in part
@@ -82,8 +82,7 @@ def calibrate(record: ErrorRecord, coverage: float) -> Interval:
     scores = misses / stds
     # Volatility rises after large errors and sinks in calm spells, faster than a quantile can.
     excess = np.minimum(scores / (scores.mean() or 1.0), 5.0) - 1
-    smoothed = lfilter([VOLATILITY_GAIN], [1, VOLATILITY_GAIN - 1], np.r_[0, excess])
-    volatility = (1 + smoothed) ** VOLATILITY_POWER
+    volatility = (1 + smoothed(np.r_[0, excess], VOLATILITY_GAIN)) ** VOLATILITY_POWER
     factor = recent_quantile(scores / volatility[:-1], coverage) * volatility[-1]
     recent = recent_quantile(scores / volatility[:-1], 0.9) * volatility[-1]
     usual = max(

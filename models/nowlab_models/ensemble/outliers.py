@@ -33,6 +33,14 @@ class OutlierDetector:
         low, usual, high = np.quantile(values, [0.1, 0.5, 0.9]).tolist()
         return cls(target, 0.0, usual, high - low or np.inf)
 
+    def with_jumps(self, innovations: Floats) -> "OutlierDetector":
+        """Where quality has twice jumped without notice, it may again.
+
+        A residual given the results on both sides shows only half of such a jump.
+        """
+        second = float(np.sort(np.r_[0.0, 0.0, np.abs(innovations)])[-2])
+        return replace(self, precedent=max(self.precedent, second))
+
     def flags(self, labels: Labels, values: Floats, means: Floats, stds: Floats) -> Bools:
         """Which results (n,) are outliers. A confirmed one never is."""
         return (self.far(values, means, stds) | self.impossible(labels)) & ~labels.confirmed

@@ -11,12 +11,12 @@ MAX_AXES = 16
 
 @dataclass(frozen=True)
 class Space:
-    axes: Floats  # (features, axes)
+    axes: np.ndarray  # (features, axes), in single precision for a smaller model
     origin: Floats
 
     def points(self, features: Floats) -> Floats:
         """Coordinates (..., axes) of features (..., features)."""
-        return np.asarray(features @ self.axes - self.origin)
+        return np.asarray(np.matmul(features, self.axes, dtype=float) - self.origin)
 
 
 def principal_space(features: Floats, weights: Floats) -> Space:
@@ -31,5 +31,5 @@ def principal_space(features: Floats, weights: Floats) -> Space:
     largest = np.abs(directions).argmax(axis=1)
     directions *= np.sign(directions[np.arange(len(directions)), largest])[:, None]
     spread = float(np.sqrt(np.sum(singular_values**2) / len(features))) or 1.0
-    axes = np.ascontiguousarray((directions * weights).T / spread)
+    axes = np.ascontiguousarray((directions * weights).T / spread, np.float32)
     return Space(axes, centre @ axes)

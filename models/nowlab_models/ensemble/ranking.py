@@ -1,13 +1,12 @@
 """Which tags matter to a tuned model, and how long each takes to act."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.drift_gp.member import DriftGp
 from nowlab_models.ensemble.library import Library
-from nowlab_models.ensemble.member import Query
 from nowlab_models.preprocessing.dynamics import Dynamics
 
 PROBES = 40  # library rows at which effects are measured
@@ -27,10 +26,10 @@ def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
     rows = np.linspace(0, len(library) - 1, min(PROBES, len(library))).astype(int)
     probes, tags = library[rows], dynamics.column_tags
     average = library.features.mean(axis=0, dtype=float)
-    moves = np.array([_moves(gp, probes, tags == tag, average) for tag in np.unique(tags)])
-    offsets = np.array(
-        [(probes.features - average)[:, tags == tag].mean(axis=1) for tag in np.unique(tags)]
-    )
+    groups = [np.flatnonzero(tags == tag) for tag in np.unique(tags)]
+    moves = gp.moves(probes, groups, np.tile(average, (len(rows), 1)))
+    deviations = probes.features - average
+    offsets = np.array([deviations[:, group].mean(axis=1) for group in groups])
     effects, signs = moves.std(axis=1), np.where((moves * offsets).sum(axis=1) > 0, -1.0, 1.0)
     delays = {r.tag: (r.dead_time, r.lag) for r in reversed(dynamics.responses)}
     return Ranking(
@@ -70,19 +69,9 @@ def _shares(effects: Floats, scale: float) -> Floats:
 def _gap_variances(gp: DriftGp, probes: Library, dynamics: Dynamics) -> Floats:
     """The error variance (lags,) when a lag has no row and the present reading stands in."""
     blocks, present = dynamics.column_blocks, probes.features[:, dynamics.column_tags]
-    columns = np.arange(len(blocks))
-    groups = [blocks == block for block in range(len(dynamics.bank))]
-    groups += [columns == column for column in columns[blocks == len(dynamics.bank)]]
-    powers = np.array([_moves(gp, probes, group, present).var() for group in groups])
+    groups = [np.flatnonzero(blocks == block) for block in range(len(dynamics.bank))]
+    groups += list(np.flatnonzero(blocks == len(dynamics.bank))[:, None])
+    variances = gp.moves(probes, [*groups, np.flatnonzero(blocks)], present).var(axis=1)
+    powers, total = variances[:-1], variances[-1]
     shares = powers @ np.vstack([dynamics.bank, dynamics.response_weights]) / (powers.sum() or 1.0)
-    return np.asarray(shares * _moves(gp, probes, blocks > 0, present).var())
-
-
-def _moves(gp: DriftGp, probes: Library, columns: Bools, stand_in: Floats) -> Floats:
-    """The change in each probe's prediction when these columns are replaced."""
-    changed = replace(probes, features=np.where(columns, stand_in, probes.features))
-    moves = [
-        gp.predict(Query.of(changed, row)) - gp.predict(Query.of(probes, row))
-        for row in range(len(probes))
-    ]
-    return np.array(moves)
+    return np.asarray(shares * total)

@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 from nowlab_models.core.arrays import Floats
 
 # Chosen on the replay cases (docs/accuracy.md).
-FORGETTING = 0.985  # an error's weight shrinks by this factor with each result
+FORGETTING = 0.97  # an error's weight shrinks by this factor with each result
 PRIOR_RESULTS = 150.0  # how firmly the weights are held to the prior, in results
 WILD_MISS = 6.0  # in median misses; larger ones count for less
 MERIT_POWER = 3.0  # a prior weight is multiplied by (least loss / own loss) to this power

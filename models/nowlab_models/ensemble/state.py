@@ -41,17 +41,22 @@ class EnsembleState:
         library: Library,
         gain_fit: GainFit,
         members: dict[str, Member],
-        log: PrequentialLog | None,
+        earlier: "EnsembleState | None",
     ) -> "EnsembleState":
-        """The state just after a tuning. With no earlier log, the validation log starts one."""
+        """The state just after a tuning. With no earlier one, the validation log starts the log."""
         steps = recent_steps(library, VALIDATION_LOG_ROWS)
         gp = cast(DriftGp, members[VARIANCE_MODEL])
         posterior = gp.joint_prior(library).posterior(library, steps[0].row)
         predictions = [member.predict_steps(library, steps) for member in members.values()]
         validation_log = _entries(library, steps, predictions, posterior)
-        if log is not None:
+        log = validation_log
+        if earlier is not None:
+            # A member may leave at a tuning. One that joins starts with the main GP's record.
+            names = list(earlier.members)
+            columns = [names.index(one if one in names else VARIANCE_MODEL) for one in members]
+            log = replace(earlier.log, predictions=earlier.log.predictions.take(columns, axis=1))
             log = log.distrusting(library.labels.keys[~library.trusted])
-        return cls(tuning, library, gain_fit, members, log or validation_log, validation_log)
+        return cls(tuning, library, gain_fit, members, log, validation_log)
 
     @property
     def variance_model(self) -> DriftGp:

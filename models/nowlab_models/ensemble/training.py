@@ -40,7 +40,7 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
         state = _update(state, reader, labels[done : stops[0]][scored[done : stops[0]]])
     for start, stop in pairwise(stops):
         tuned = tune(data, blueprint, reader, labels[:start])
-        state = EnsembleState.start(*tuned, log=None if state is None else state.log)
+        state = EnsembleState.start(*tuned, earlier=state)
         state = _update(state, reader, labels[start:stop][scored[start:stop]])
     assert state is not None
     return EnsembleModel.of(spec, state, seen, usable)

@@ -1,6 +1,7 @@
 """One tuning: everything that stays fixed until the next checkpoint, from results up to it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -68,7 +69,11 @@ def tune(
     recent = RECENT_ROWS if len(library) < len(candidates) else len(library)
     newest = library.trusted & (np.arange(len(library))[::-1] < recent)
     survey = survey_inputs(
-        preprocessor, reader, library.labels[newest], lagged_inputs[newest], candidates[:-recent]
+        preprocessor,
+        reader,
+        library.labels[newest],
+        _among(lagged_inputs, newest),
+        candidates[:-recent],
     )
     library, dynamics, gain_model, variance_model, detector = _tune_variance_model(
         preprocessor, survey, library, lagged_inputs
@@ -84,7 +89,7 @@ def tune(
         preprocessor.profile,
         principal_space(library.features, variance_model.kernel.weights),
         recent_steps(library, VALIDATION_ROWS),
-        _pool(blueprint, reader, preprocessor, dynamics, stretches, labeled),
+        partial(_pool, blueprint, reader, preprocessor, dynamics, stretches, labeled),
         data.transferred,
         blueprint.stacked,
         members,
@@ -174,9 +179,10 @@ def _with_features(
     """Identify gains and dead times on the trusted rows, and compute every row's features."""
     spec, grid, trusted = preprocessor.spec, preprocessor.grid, library.trusted
     times, y = library.times[trusted], (library.values - library.offsets)[trusted]
+    trusted_inputs = _among(lagged_inputs, trusted)
     earlier_offset = library.offset_at(float(survey.earlier.drawn.max(initial=-np.inf)))
     gain_model, delays = tune_gain_model(
-        preprocessor, survey, times, lagged_inputs[trusted], y, earlier_offset
+        preprocessor, survey, times, trusted_inputs, y, earlier_offset
     )
     by_tag = dict(zip(survey.tags.tolist(), delays, strict=True))
     examined = DelayFilters.of(grid, by_tag)
@@ -190,9 +196,14 @@ def _with_features(
     responses: tuple[Response, ...] = ()
     if spec.dynamics:
         targets = _standardised(library.targets[trusted])
-        responses = find_responses(grid, mask.apply(lagged_inputs[trusted]), times, targets)
+        responses = find_responses(grid, mask.apply(trusted_inputs), times, targets)
     dynamics = build_dynamics(grid, spec.dynamics, responses, examined, mask)
     return library.with_inputs(dynamics, lagged_inputs), dynamics, gain_model
+
+
+def _among(lagged_inputs: Floats, rows: Bools) -> Floats:
+    """With no copy where that can be, since a wide sensor's are half a megabyte a row."""
+    return lagged_inputs if rows.all() else lagged_inputs[rows]
 
 
 def _standardised(values: Floats) -> Floats:
@@ -240,6 +251,8 @@ def _tune_variance_model(
             break
     if (checked.trusted != library.trusted).any() or labels.sides.any():
         variance_model = tune_gp(VARIANCE_PRIOR, checked, dynamics)
+        prior = variance_model.joint_prior(checked)
+    detector = detector.with_jumps(prior.innovations(checked)[MIN_RESULTS:])
     return checked, dynamics, gain_model, replace(variance_model, has_variance=True), detector
 
 

@@ -7,9 +7,9 @@ way from there counts.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal import lfilter
 
 from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.smoothing import smoothed
 from nowlab_models.gains.posterior import Observations, Posterior
 from nowlab_models.preprocessing.responses import lab_interval
 
@@ -65,7 +65,7 @@ def assess_risk(
         tied = covariance[tag] / covariance[tag, tag]
         covariance += max(least[tag] ** 2 - covariance[tag, tag], 0.0) * np.outer(tied, tied)
     follows = max(follows, SLOWEST_BIAS)
-    averages = rows.x[0] + lfilter([follows], [1, follows - 1], rows.x - rows.x[0], axis=0)
+    averages = rows.x[0] + smoothed(rows.x - rows.x[0], follows)
     ways = rows.x[1:] - averages[:-1]
     usual = np.quantile(((ways @ covariance) * ways).sum(axis=1), USUAL_QUANTILE)
     return GainRisk(covariance, averages[-1], follows, max(float(usual), 0.0))

@@ -108,7 +108,8 @@ def tune_gain_model(
     declared = [spec.declarations[tag] for tag in tags]
     bounds = np.array([one.gain for one in declared]).T * preprocessor.profile.scale[tags]
     bounds[:, survey.copies] = 0.0
-    lagged_inputs, disturbances = lagged_inputs[:, :, tags], disturbance_grid(lab_interval(times))
+    lagged_inputs = lagged_inputs[:, :, tags].astype(float)
+    disturbances = disturbance_grid(lab_interval(times))
     wide = GainPrior.about_zero(wide_stds(Observations(times, lagged_inputs[:, 0], y)))
     categories: dict[str, list[int]] = {}
     for place, one in enumerate(spec.inputs[tag] for tag in tags):

@@ -6,6 +6,7 @@ import numpy as np
 
 from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.metrics import median
 from nowlab_models.data import History, LabResult, Rows
 from nowlab_models.preprocessing.memory_history import join_rows
 from nowlab_models.preprocessing.subsampling import TICK
@@ -18,9 +19,9 @@ MOMENTS = 32  # of a composite's window, at most; each costs as much as a spot r
 
 def usual_period(times: Floats) -> float:
     """The median time between distinct samples."""
-    steps = np.diff(times)
+    steps = times[1:] - times[:-1]
     steps = steps[steps > 0]
-    return float(np.median(steps)) if len(steps) else FALLBACK_PERIOD
+    return median(steps) if len(steps) else FALLBACK_PERIOD
 
 
 def join_tolerance(times: Floats) -> float:

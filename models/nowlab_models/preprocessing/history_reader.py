@@ -6,10 +6,10 @@ import numpy as np
 
 from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.data import History, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import (
     PERIOD_ROWS,
-    rows_for,
+    rows_around,
     usual_period,
 )
 from nowlab_models.preprocessing.labels import Labels
@@ -52,7 +52,7 @@ class HistoryReader:
 
     def readings(self, times: Floats) -> Floats:
         """The sample (n, tags) at each time, or NaN where the plant has none from running."""
-        return self._stacked([self._sample(time) for time in times])
+        return self._stacked(self._at(times))
 
     def period(self, drawn: Floats) -> float:
         """The sampling period in seconds: the longer of the present one and that of most results.
@@ -94,15 +94,16 @@ class HistoryReader:
         return found
 
     def _of_results(self, labels: Labels) -> list[Sample | None]:
+        spots = iter(self._at(labels.drawn[labels.spans == 0]))
         return [
-            self._of_window(drawn, span) if span else self._sample(drawn)
+            self._of_window(drawn, span) if span else next(spots)
             for drawn, span in zip(labels.drawn.tolist(), labels.spans.tolist(), strict=True)
         ]
 
     def _of_window(self, end: float, span: float) -> Sample | None:
         """A composite's last probed sample."""
         probes = end - span * (np.arange(PROBES, 0, -1) - 0.5) / PROBES
-        found = [one for one in map(self._sample, probes.tolist()) if one is not None]
+        found = [one for one in self._at(probes) if one is not None]
         return found[-1] if len(found) > PROBES / 2 else None
 
     def _stacked(self, found: list[Sample | None]) -> Floats:
@@ -116,16 +117,18 @@ class HistoryReader:
             return self.history.before(end, count)
         return take_rows(join_rows([rows, newer]), slice(-count, None))
 
-    def _sample(self, drawn: float) -> Sample | None:
-        if drawn not in self._samples:
-            self._samples[drawn] = self._look_up(float(drawn))
-        return self._samples[drawn]
+    def _at(self, times: Floats) -> list[Sample | None]:
+        """Samples that lie close together are read in one piece."""
+        unread = sorted(set(times.tolist()) - self._samples.keys())
+        pieces = rows_around(self.history, np.array(unread), PERIOD_ROWS, 0.0)
+        found = (self._running(rows, index) for rows, at in pieces for index in at.tolist())
+        self._samples.update(zip(unread, found, strict=True))
+        return [self._samples[time] for time in times.tolist()]
 
-    def _look_up(self, drawn: float) -> Sample | None:
-        rows = rows_for(self.history, LabResult(0, drawn, drawn, 0.0))
-        if rows is None:
+    def _running(self, rows: Rows, index: int) -> Sample | None:
+        if index < 0:
             return None
-        readings = np.array(rows.values[-1], dtype=float)
+        readings = np.array(rows.values[index], dtype=float)
         if not running_rows(self._spec, readings[None])[0] or not np.isfinite(readings).any():
             return None
-        return float(rows.times[-1]), readings
+        return float(rows.times[index]), readings

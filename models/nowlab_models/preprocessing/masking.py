@@ -1,12 +1,13 @@
 """Hides excluded periods, and the samples of labeled faults, from models."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from nowlab_models.core.arrays import Floats
-from nowlab_models.data import Exclusion, FaultLabel, History, Rows
-from nowlab_models.preprocessing.alignment import joined_row
+from nowlab_models.data import Exclusion, FaultLabel, History, LabResult, Rows
+from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.memory_history import MappedHistory
 
 
@@ -32,29 +33,40 @@ class FaultFreeHistory(MappedHistory):
     ) -> None:
         """`confirmed` are the drawn times of such results."""
         super().__init__(history, self._masked)
+        self._unmasked = history
         self._faults = [label for label in fault_labels if label.fault != "normal"]
-        self._spans = np.array([(one.start, one.end) for one in self._faults]).reshape(-1, 2)
-        self._confirmed = np.array(confirmed, float)
+        self._confirmed = confirmed
+
+    @cached_property
+    def _spans(self) -> Floats:
+        """(faults, 2). A label of one moment covers that moment's sample."""
+        spans = [
+            (self._sample_time(one.start),) * 2 if one.start == one.end else (one.start, one.end)
+            for one in self._faults
+        ]
+        return np.reshape(spans, (-1, 2))
+
+    @cached_property
+    def _vouched(self) -> list[float]:
+        return list(map(self._sample_time, self._confirmed))
+
+    def _sample_time(self, moment: float) -> float:
+        """From the history itself, so that it does not depend on which rows are asked for."""
+        rows = rows_for(self._unmasked, LabResult(0, moment, moment, 0.0))
+        return moment if rows is None else float(rows.times[-1])
 
     def _masked(self, rows: Rows) -> Rows:
-        if not len(rows):
+        if not (len(rows) and self._faults):
             return rows
         times, hidden = rows.times, np.zeros(len(rows), bool)
         near = (self._spans[:, 1] >= times[0]) & (self._spans[:, 0] <= times[-1])
-        for label in (self._faults[index] for index in np.flatnonzero(near)):
-            inside = (times >= label.start) & (times <= label.end)
-            if label.start == label.end:
-                inside[_joined(times, np.array([label.start]))] = True
+        for index in np.flatnonzero(near):
+            label, (start, end) = self._faults[index], self._spans[index]
+            inside = (times >= start) & (times <= end)
             if label.batch and rows.batches is not None:
                 inside &= rows.batches == label.batch
             hidden |= inside
         if not hidden.any():
             return rows
-        hidden[_joined(times, self._confirmed)] = False
+        hidden &= ~np.isin(times, self._vouched)
         return Rows(times, np.where(hidden[:, None], np.nan, rows.values), rows.batches)
-
-
-def _joined(times: Floats, moments: Floats) -> list[int]:
-    return [
-        row for moment in moments[moments >= times[0]] if (row := joined_row(times, moment)) >= 0
-    ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,9 +38,16 @@ class Profile:
     steady: Floats  # the level from which a fall to near zero means a shutdown, or NaN
     has_history: Bools  # it had a reading at enough lab results to be learned from
     hold: Floats  # seconds for which its last reading beats inferring it from the others
-    precision: Floats  # (tags, tags) inverse covariance of the z-scores
+    packed_precision: np.ndarray  # its lower triangle, in single precision: a quarter of the size
     usual_t_squared: float  # a high quantile of `t_squared` in normal running
     usual_residuals: Floats  # a high quantile of the size of `residuals`
+
+    @cached_property
+    def precision(self) -> Floats:
+        """The inverse covariance (tags, tags) of the z-scores."""
+        lower, full = np.tri(len(self.centre), dtype=bool), np.empty((len(self.centre),) * 2)
+        full[lower] = full.T[lower] = self.packed_precision
+        return full
 
     def z_scores(self, values: Floats) -> Floats:
         """Of rows (n, tags), with NaN for readings that are absent or invalid."""
@@ -91,18 +99,16 @@ def fit_profile(
     steady[indicators] = np.nan
     centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
     values = mask_invalid(values, valid_low, valid_high)
-    scores = np.clip((values - centre) / scale, -SCORE_LIMIT, SCORE_LIMIT)
-    filled = np.nan_to_num(scores[np.isfinite(scores).any(axis=1)])
-    precision = _precision(filled, indicators)
+    precision, usual_t_squared, usual_residuals = _joint(values, centre, scale, indicators)
     consecutive = values[:first_labeled]
-    jump, wander = np.array([_steps(column) for column in (consecutive / scale).T]).T
+    jump, wander = np.array(
+        [_steps(one / unit) for one, unit in zip(consecutive.T, scale, strict=True)]
+    ).T
     still, *stops = np.array([freeze_limit(column) for column in consecutive.T]).T
     # A handle jumps and stands still at someone's will, above all when its controller falls back.
     handles = np.array([one.handle for one in spec.declarations]) | indicators
     jump[handles] = still[handles] = np.inf
     wander[indicators] = 1e-9  # a category's last reading stands
-    residuals = np.abs(filled @ precision / np.diag(precision))
-    usual_residuals = np.quantile(np.vstack([residuals, 0 * centre]), 0.998, axis=0)
     return Profile(
         centre,
         scale,
@@ -119,8 +125,8 @@ def fit_profile(
         has_history=(np.isfinite(sampled).sum(axis=0) >= min(MIN_RESULTS, len(sampled) / 2))
         | indicators,
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
-        precision=precision,
-        usual_t_squared=_usual_t_squared(filled, precision),
+        packed_precision=precision[np.tri(len(precision), dtype=bool)].astype(np.float32),
+        usual_t_squared=usual_t_squared,
         usual_residuals=np.where(indicators, np.inf, usual_residuals),
     )
 
@@ -135,17 +141,24 @@ def _steps(scores: Floats) -> tuple[float, float]:
     return large, max(float(np.mean(np.minimum(jumps, large) ** 2)) / 2, 1e-6)
 
 
-def _precision(scores: Floats, indicators: Bools) -> Floats:
-    """The inverse covariance of z-scores (n, tags), with more ridge the fewer rows there are.
+def _joint(
+    values: Floats, centre: Floats, scale: Floats, indicators: Bools
+) -> tuple[Floats, float, Floats]:
+    """The z-scores' precision, with the usual high T² and residuals of rows (n, tags).
 
-    An indicator gets more still, since a level is no odder for being rare.
+    The fewer rows there are, the more ridge it has. An indicator gets more still, since a level is
+    no odder for being rare. It works in single precision, since a wide sensor has 40 MB of rows.
     """
-    count, tags = scores.shape
-    covariance = scores.T @ scores / max(count, 1)
-    ridge = 0.01 + tags / max(count, 1)
-    return np.linalg.inv(covariance + np.diag(ridge + indicators))
-
-
-def _usual_t_squared(scores: Floats, precision: Floats) -> float:
-    t_squares = ((scores @ precision) * scores).sum(axis=1)
-    return float(np.quantile(np.r_[t_squares, len(precision)], 0.99)) + 1.0
+    scores = np.empty(values.shape, np.float32)
+    for tag, column in enumerate(values.T):
+        scores[:, tag] = (column - centre[tag]) / scale[tag]
+    scores = scores[np.isfinite(scores).any(axis=1)]
+    np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT, out=scores)
+    scores[np.isnan(scores)] = 0.0
+    count, tags = max(len(scores), 1), len(centre)
+    precision = np.linalg.inv(scores.T @ scores / count + np.diag(0.01 + tags / count + indicators))
+    pulls = np.zeros((len(scores) + 1, tags), np.float32)  # one more row, in case there is no other
+    np.matmul(scores, precision.astype(np.float32), out=pulls[:-1])
+    t_squares = np.r_[np.einsum("ij,ij->i", pulls[:-1], scores), tags]
+    largest = np.quantile(np.abs(pulls, out=pulls), 0.998, axis=0, overwrite_input=True)
+    return precision, float(np.quantile(t_squares, 0.99)) + 1.0, largest / np.diag(precision)

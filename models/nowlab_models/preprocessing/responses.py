@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from nowlab_models.core.arrays import Floats
+from nowlab_models.core.metrics import median
 from nowlab_models.preprocessing.lag_grid import LagGrid
 
 MAX_RESPONSES = 8
@@ -32,27 +33,27 @@ def filter_weights(grid: LagGrid, dead_time: float, lag: float) -> Floats:
 
     Each is the impulse response, integrated over the time that its grid point stands for.
     """
-    edges = np.r_[(grid.lags[1:] + grid.lags[:-1]) / 2, np.inf]
-    passed = -np.expm1(-np.maximum(edges - dead_time, 0) / max(lag, 1e-6 * grid.period))
-    return np.asarray(np.diff(passed, prepend=0.0))
+    edges = (grid.lags[1:] + grid.lags[:-1]) / 2
+    passed = np.ones(len(grid.lags))
+    passed[:-1] = -np.expm1(-np.maximum(edges - dead_time, 0) / max(lag, 1e-6 * grid.period))
+    passed[1:] -= passed[:-1].copy()
+    return passed
 
 
 def find_responses(
     grid: LagGrid, lagged_inputs: Floats, times: Floats, y: Floats
 ) -> tuple[Response, ...]:
     """From z-scores (n, lags, tags) and targets (n,) drawn at `times`. The clearest is first."""
-    count, _, tags = lagged_inputs.shape
+    tags = lagged_inputs.shape[2]
     whitener = drift_whitener(times, y)
-    whitened = (
-        (whitener @ lagged_inputs.reshape(count, -1))
-        .astype(np.float32)
-        .reshape(lagged_inputs.shape)
-    )
+    whitened = np.empty(lagged_inputs.shape, np.float32)
+    for lag in range(len(grid.lags)):  # in pieces, which spares a wide sensor's memory
+        whitened[:, lag] = whitener @ lagged_inputs[:, lag]
     y, intercept = whitener @ y, whitener.sum(axis=1)
     coarse = Shapes.of(grid, np.r_[grid.lags[:16], grid.lags[16::2]], LAG_SHARES)
-    candidates = (coarse.filters @ whitened).reshape(count, -1)
+    candidates = _Candidates(coarse.filters, whitened)
     chosen = _select(candidates, y, intercept, np.repeat(coarse.log_prior - np.log(tags), tags))
-    known = np.column_stack([intercept, candidates[:, [column for column, _ in chosen]]])
+    known = np.column_stack([intercept, *(candidates.column(index) for index, _ in chosen)])
     fine, responses = Shapes.of(grid, grid.lags, FINE_LAG_SHARES), []
     for place, (column, log_odds) in enumerate(chosen, start=1):
         options = whitened[:, :, column % tags] @ fine.filters.T
@@ -116,15 +117,34 @@ def drift_whitener(times: Floats, y: Floats) -> Floats:
 def lab_interval(times: Floats) -> float:
     """The median time between distinct drawn times, in seconds."""
     steps = np.diff(np.unique(times))
-    return float(np.median(steps)) if len(steps) else 1.0
+    return median(steps) if len(steps) else 1.0
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """Every tag through every filter: a matrix (n, filters * tags) that is too large to build."""
+
+    filters: np.ndarray  # (filters, lags)
+    inputs: np.ndarray  # (n, lags, tags)
+
+    def column(self, index: int) -> Floats:
+        shape, tag = divmod(index, self.inputs.shape[2])
+        return np.asarray(self.inputs[:, :, tag] @ self.filters[shape], float)
+
+    def dots(self, vector: Floats) -> Floats:
+        summed = np.tensordot(vector.astype(np.float32), self.inputs, 1)
+        return np.asarray(self.filters @ summed, float).ravel()
+
+    def squares(self) -> Floats:
+        return np.ravel(sum(np.square(self.filters @ row, dtype=float) for row in self.inputs))
 
 
 def _select(
-    candidates: np.ndarray, y: Floats, intercept: Floats, prior_log_odds: Floats
+    candidates: _Candidates, y: Floats, intercept: Floats, prior_log_odds: Floats
 ) -> list[tuple[int, float]]:
     """Forward selection, for as long as a column's Bayes factor outweighs its prior odds."""
     count = len(y)
-    left = np.einsum("ij,ij->j", candidates, candidates).astype(float)
+    left = candidates.squares()
     floor = 1e-3 * left + 1e-9
     basis, column = np.empty((count, 0)), intercept
     chosen: list[tuple[int, float]] = []
@@ -133,8 +153,8 @@ def _select(
         column = column / np.linalg.norm(column)
         basis = np.column_stack([basis, column])
         y = y - column * (column @ y)
-        left -= (column.astype(np.float32) @ candidates) ** 2
-        explained = (y.astype(np.float32) @ candidates) ** 2 / np.maximum(left, floor)
+        left -= candidates.dots(column) ** 2
+        explained = candidates.dots(y) ** 2 / np.maximum(left, floor)
         share = np.minimum(explained / (y @ y + 1e-12), 1 - 1e-6) * (left > floor)
         log_odds = (
             -(count - len(chosen) - 1) / 2 * np.log1p(-share) - np.log(count) / 2 + prior_log_odds
@@ -143,5 +163,5 @@ def _select(
         if log_odds[best] < MIN_LOG_ODDS:
             break
         chosen.append((best, float(log_odds[best])))
-        column = candidates[:, best].astype(float)
+        column = candidates.column(best)
     return chosen

@@ -57,9 +57,9 @@ def quiet_limits(values: Floats) -> Floats:
         if len(values) < MIN_SPANS * span:
             break
         for tag, column in enumerate(values.T):
-            stds = sliding_window_view(column, span)[:: span // 4].std(axis=1)
-            if len(stds := stds[np.isfinite(stds)]) >= 4 * MIN_SPANS:
-                limits[at, tag] = QUIET_SHARE * np.quantile(stds, QUIET_QUANTILE, method="lower")
+            stds = sliding_window_view(column.copy(), span)[:: span // 4].std(axis=1)
+            if len(stds := np.sort(stds[np.isfinite(stds)])) >= 4 * MIN_SPANS:
+                limits[at, tag] = QUIET_SHARE * stds[int(QUIET_QUANTILE * (len(stds) - 1))]
     return limits
 
 

@@ -14,7 +14,7 @@ from nowlab_models.preprocessing.lag_grid import FASTER, LagGrid, lag_grid_for
 from nowlab_models.preprocessing.memory_history import take_rows
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
 from nowlab_models.preprocessing.profile import fit_profile
-from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, SPIKE, STOPPED
+from nowlab_models.preprocessing.screening import MISSING, STOPPED
 from nowlab_models.preprocessing.shutdowns import stopped_tags
 
 POOL_ROWS = 200  # bounds the work of the semi-supervised members
@@ -26,7 +26,7 @@ class Pool:
     """Healthy rows that have no lab result."""
 
     times: Floats
-    features: Floats
+    features: np.ndarray  # in single precision, as the library's
 
 
 def fit_preprocessor(
@@ -49,15 +49,16 @@ def _at_period(rows: Rows, grid: LagGrid) -> Rows:
 
 def read_lagged_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels, tags: Ints | None = None
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, np.ndarray]:
     """The time (n,) of each result's sample, and z-scores (n, lags, tags), of all unless given.
 
-    Those of a composite are the mean over its window, while the plant ran.
+    Those of a composite are the mean over its window, while the plant ran. They are in single
+    precision, as the library's features are.
     """
     tags = np.arange(len(preprocessor.spec.inputs)) if tags is None else tags
     grid = preprocessor.grid
     times = labels.drawn.copy()
-    lagged_inputs = np.zeros((len(labels), len(grid.lags), len(tags)))
+    lagged_inputs = np.zeros((len(labels), len(grid.lags), len(tags)), np.float32)
     spots = np.flatnonzero(labels.spans == 0)
     for index, rows in reader.windows(labels.drawn[spots], grid):
         lagged = preprocessor.apply(rows, len(rows) - 1)
@@ -102,13 +103,12 @@ def draw_pool(
         for index in np.flatnonzero(~np.isin(rows.times[first:], labeled))
     ]
     picks = np.linspace(0, len(free) - 1, min(POOL_ROWS, len(free))).astype(int)
-    lagged_inputs = [
-        lagged
+    healthy = [
+        (lagged.time, dynamics.features(lagged.scores).astype(np.float32))
         for lagged in (preprocessor.apply(*free[pick]) for pick in picks)
-        if not np.isin(lagged.states, (IMPOSSIBLE, SPIKE, FROZEN, STOPPED)).any()
+        if lagged.states.max() <= MISSING
         and np.isfinite(lagged.raw).any()
         and not stopped_tags(lagged.raw, preprocessor.profile.steady).any()
     ]
-    features = np.array([dynamics.features(lagged.scores) for lagged in lagged_inputs])
-    times = np.array([lagged.time for lagged in lagged_inputs])
-    return Pool(times, features.reshape(len(times), len(dynamics.column_tags)))
+    features = np.reshape([one for _, one in healthy], (len(healthy), len(dynamics.column_tags)))
+    return Pool(np.array([time for time, _ in healthy]), features)

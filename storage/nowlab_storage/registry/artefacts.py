@@ -7,9 +7,11 @@ import hashlib
 import io
 import json
 import sys
+from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
+from weakref import WeakValueDictionary
 
 import joblib
 import numpy as np
@@ -20,6 +22,11 @@ from nowlab_models.serialization import from_plain, to_plain
 
 class BrokenArtefactError(Exception):
     """The artefact cannot be used. Its version must be rebuilt from the historian."""
+
+
+# Models are immutable, so one that this process has just saved need not be decoded again.
+_in_memory: WeakValueDictionary[str, Model] = WeakValueDictionary()
+_just_saved: deque[Model] = deque(maxlen=2)
 
 
 @cache
@@ -43,12 +50,17 @@ def dump(model: Model) -> bytes:
     ]
     numbers = b"".join(one.tobytes("A") for one in plain["arrays"])
     joblib.dump({**plain, "arrays": json.dumps(shapes), "numbers": numbers}, buffer)
-    return buffer.getvalue()
+    content = buffer.getvalue()
+    _in_memory[checksum(content)] = model
+    _just_saved.append(model)
+    return content
 
 
 def load(content: bytes | None, expected_checksum: str) -> Model:
     if not isinstance(content, bytes) or checksum(content) != expected_checksum:
         raise BrokenArtefactError("its content does not match its checksum")
+    if (known := _in_memory.get(expected_checksum)) is not None:
+        return known
     try:
         stored = joblib.load(io.BytesIO(content))
         arrays = list(_unpacked(stored["arrays"], stored["numbers"]))

@@ -74,15 +74,13 @@ def calibrate_analysers(
     results: Sequence[LabResult],
 ) -> dict[str, Any]:
     """As they are stored, by name. Only readings up to the last lab sample count."""
-    labels = Labels.of(
-        sorted(
-            (one for one in results if one.key not in model.suspects and not one.qualifier),
-            key=lambda one: one.drawn,
-        )
-    )
-    sources = _sources(connection, sensor) if len(labels) else []
+    sources, suspects = _sources(connection, sensor), model.suspects
+    exact = [one for one in results if one.key not in suspects and not one.qualifier]
+    if not (sources and exact):
+        return {}
+    labels = Labels.of(sorted(exact, key=lambda one: one.drawn))
     found: dict[str, Any] = {}
-    before = _stored(connection, sensor) if sources else {}
+    before = _stored(connection, sensor)
     for source in sources:
         # Its delay and noise are kept from one tuning of the model to the next.
         basis, old = [lineage, model.tuned_on, source.is_tag, source.delay], before.get(source.name)
@@ -118,7 +116,7 @@ def serving_analysers(
 
 def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]:
     views, sources = [], _sources(connection, sensor)
-    stored = _stored(connection, sensor) if sources else {}
+    stored = _stored(connection, sensor)
     for name in (source.name for source in sources):
         view = AnalyserView(name=name, state="calibrating")
         if name in stored:

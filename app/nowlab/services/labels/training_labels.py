@@ -1,9 +1,8 @@
 """The lab results and fault labels that a sensor's models may learn from, and their digests."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from sqlalchemy import Connection
@@ -26,22 +25,22 @@ RESULT_STEP = 2000
 
 
 def usable_results(connection: Connection, sensor: Sensor) -> list[LabResult]:
-    """In the order they became known. Not the faulted, the excluded or those after all samples."""
-    return _usable(connection, sensor, training_window(connection, sensor))
+    """In the order they became known."""
+    return usable_among(connection, sensor, training_window(connection, sensor))
 
 
 def training_window(connection: Connection, sensor: Sensor) -> list[StoredResult]:
     """The newest unretracted results, as many as training takes, in the order they became known."""
     store = sensor.results(connection)
-    excess = store.count() - MAX_RESULTS
-    dropped = RESULT_STEP * math.ceil(max(excess, 0) / RESULT_STEP)
-    return store.newest_known(MAX_RESULTS + excess - dropped)
+    newest = store.newest_known(MAX_RESULTS)
+    excess = store.count() - MAX_RESULTS if len(newest) == MAX_RESULTS else 0
+    return newest[-excess % RESULT_STEP :]
 
 
 def source_results(connection: Connection, sensor: Sensor, start: int, end: int) -> list[LabResult]:
     stored = sensor.results(connection).drawn_between(start, end, MAX_RESULTS, newest=True)
     trusted = [result for result in stored if result.suspect is None]
-    return _usable(connection, sensor, sorted(trusted, key=lambda result: result.known))
+    return usable_among(connection, sensor, sorted(trusted, key=lambda result: result.known))
 
 
 def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
@@ -125,13 +124,23 @@ def digest(labels: Sequence[object]) -> str:
 
 
 def _content(label: object) -> str:
-    return f"{label!r}{label.span}" if isinstance(label, LabResult) and label.span else repr(label)
+    return _result_content(label) if isinstance(label, LabResult) else repr(label)
 
 
-def _usable(connection: Connection, sensor: Sensor, stored: list[StoredResult]) -> list[LabResult]:
+@lru_cache(MAX_RESULTS)  # each new result has all the earlier ones digested several times
+def _result_content(result: LabResult) -> str:
+    return f"{result!r}{result.span or ''}"
+
+
+def usable_among(
+    connection: Connection, sensor: Sensor, stored: list[StoredResult]
+) -> list[LabResult]:
+    """Not the faulted, the excluded or those after all samples."""
     if sensor.last_sample is None or not stored:
         return []
-    reach = sensor.last_sample + tolerance_at(sensor.reader(connection), LATEST)
+    reach = sensor.last_sample
+    if any(result.last > reach for result in stored):
+        reach += tolerance_at(sensor.reader(connection), LATEST)
     left_out = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(
         stored
     )

@@ -50,9 +50,10 @@ class ResultUsage:
             store.mark_too_old(self.oldest)
 
 
-def check_usage(connection: Connection, sensor: Sensor, model: Model | None) -> ResultUsage:
-    """`model` is that of the sensor's own method, if it has one. It only saves reading."""
-    stored = training_labels.training_window(connection, sensor)
+def check_usage(
+    connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
+) -> ResultUsage:
+    """`stored` is the training window, and `model` that of the sensor's own method, if any."""
     faulted = training_labels.in_fault(connection, sensor, stored)
     why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
     why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")

@@ -1,7 +1,7 @@
 """A sensor's serving models in memory, caught up with its newest lab results."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
@@ -224,10 +224,7 @@ def _open(
     serving = deployment.serving or 0
     if before is not None and before.version.version == serving:
         return before.version, before.published
-    stored = versions.list_versions(connection, sensor.id, deployment.method)
-    for version in sorted(
-        stored, key=lambda one: (one.version > serving, abs(one.version - serving))
-    ):
+    for version in _nearest(connection, sensor, deployment.method, serving):
         same_target = SensorSettings(**version.settings).target_key == sensor.settings.target_key
         fits = same_target or METHODS[deployment.method].classifies
         if fits and version.loadable and not version.rejected:
@@ -236,6 +233,16 @@ def _open(
             except BrokenArtefactError as error:
                 log.warning("Version %s of %s is unusable: %s", version.version, sensor.name, error)
     return None
+
+
+def _nearest(
+    connection: Connection, sensor: Sensor, method: str, serving: int
+) -> Iterator[Version]:
+    """The serving version. The others are read only if it will not do."""
+    if found := versions.find(connection, sensor.id, serving):
+        yield found
+    others = [v for v in versions.list_versions(connection, sensor.id, method) if v != found]
+    yield from sorted(others, key=lambda one: (one.version > serving, abs(one.version - serving)))
 
 
 def _catch_up(

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -43,6 +44,8 @@ class TrainingJob:
     sensor: str
     sensor_id: int
     holder: str = field(default_factory=lambda: secrets.token_hex(8))  # its name on the lease
+    # For a backtest, which asks only the sensor's own method and does its own scoring.
+    estimates_only: bool = False
 
     @property
     def lease(self) -> str:
@@ -90,7 +93,7 @@ def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
             _record_failure(connection, state, describe_failure(error))
 
 
-def train_now(database: Database, name: str) -> None:
+def train_now(database: Database, name: str, estimates_only: bool = False) -> None:
     """Run a due sensor's job in this thread, or wait for the worker that has it."""
     wanted = None
     while True:
@@ -102,7 +105,7 @@ def train_now(database: Database, name: str) -> None:
             or state.trained_revision >= (wanted := wanted or state.training_revision)
         ):
             return
-        job = TrainingJob(name, state.id)
+        job = TrainingJob(name, state.id, estimates_only=estimates_only)
         if not (sensor := claim(database, job)):
             time.sleep(WAIT_SECONDS)
             continue
@@ -145,23 +148,13 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
 def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
     """Compute with no lock, then publish by compare-and-swap on the lease."""
     with database.read() as connection:
-        results = training_labels.usable_results(connection, claimed)
-        outcomes = _train_methods(connection, claimed, results)
-        answering = {
-            name for one in outcomes if one.best for name in one.best.version.summary["methods"]
-        }
-        estimating = [
-            name for name in answering if name in METHODS and not METHODS[name].classifies
-        ]
-        scores = live_scores(connection, claimed, estimating)
+        stored = training_labels.training_window(connection, claimed)
+        results = training_labels.usable_among(connection, claimed, stored)
+        outcomes = _train_methods(connection, claimed, results, job.estimates_only)
         main = next(one for one in outcomes if one.deployment.method == claimed.settings.method)
         own = main.best
-        if main.keeps_serving and own and isinstance(own.model, Regressor):
-            shadow = shadow_score(
-                connection, claimed, main.deployment.serving, own.model.past_errors()
-            )
-            scores[claimed.settings.method]["shadow"] = shadow
-        usage = check_usage(connection, claimed, own.model if own else None)
+        scores = {} if job.estimates_only else _scores(connection, claimed, outcomes, main)
+        usage = check_usage(connection, claimed, stored, own.model if own else None)
         calibrations = None
         if own and isinstance(own.model, Regressor):
             lineage = own.version.lineage
@@ -182,7 +175,7 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
 
 
 def _train_methods(
-    connection: Connection, sensor: Sensor, results: list[LabResult]
+    connection: Connection, sensor: Sensor, results: list[LabResult], alone: bool
 ) -> list[TrainingOutcome]:
     """Transfers first, since other methods may take their models as members; stand-ins last."""
     numbers = itertools.count(sensor.state.last_version + 1)
@@ -194,11 +187,26 @@ def _train_methods(
     ):
         own = outcomes.get(sensor.settings.method)
         if is_wanted(sensor, one) or stands_in(sensor, one, bool(own and own.best)):
-            trainer = Trainer(connection, sensor, one, results, numbers, transferred)
+            trainer = Trainer(connection, sensor, one, results, numbers, transferred, alone)
             outcomes[one.method] = trainer.run()
             if METHODS[one.method].needs.source:
                 transferred = transferred or outcomes[one.method].best
     return list(outcomes.values())
+
+
+def _scores(
+    connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], main: TrainingOutcome
+) -> dict[str, dict[str, Any]]:
+    """The live scores of every method that answers, and the shadow's of the sensor's own."""
+    answering = {
+        name for one in outcomes if one.best for name in one.best.version.summary["methods"]
+    }
+    estimating = [name for name in answering if name in METHODS and not METHODS[name].classifies]
+    scores = live_scores(connection, sensor, estimating)
+    if main.keeps_serving and main.best and isinstance(model := main.best.model, Regressor):
+        shadow = shadow_score(connection, sensor, main.deployment.serving, model.past_errors())
+        scores[sensor.settings.method]["shadow"] = shadow
+    return scores
 
 
 def _record_failure(connection: Connection, state: SensorState, why: str) -> None:

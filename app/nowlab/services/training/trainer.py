@@ -64,8 +64,10 @@ class Trainer:
         results: list[LabResult],
         numbers: Iterator[int],
         transferred: TrainedVersion | None,
+        alone: bool,
     ) -> None:
-        """`numbers` gives the next free version numbers."""
+        """`numbers` gives the next free version numbers. `alone` is as in `TrainingData`."""
+        self._alone = alone
         self._connection = connection
         self._sensor = sensor
         self._deployment = deployment
@@ -193,9 +195,10 @@ class Trainer:
             return None
 
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
-        return prepare_run(
+        run = prepare_run(
             self._connection, self._sensor, self._method, config, self._results, self._transferred
         )
+        return replace(run, data=replace(run.data, alone=self._alone))
 
     def _accept(
         self, run: TrainingRun, model: Model, cause: str, base: TrainedVersion | None
@@ -223,9 +226,11 @@ class Trainer:
         serving = self._serving
         if serving is None or not isinstance(model, Regressor):
             return None
+        standing = serving.summary.get(RMSE_BEFORE_CHANGE)
+        if standing is None and cause != SETTINGS:
+            return None
         if SensorSettings(**serving.settings).target_key != self._sensor.settings.target_key:
             return None
-        standing = serving.summary.get(RMSE_BEFORE_CHANGE)
         before = self._open(serving, rebuild=False) if cause == SETTINGS else None
         if before is not None and isinstance(before.model, Regressor):
             return unmatched_rmse(model.trial_errors(), before.model.trial_errors(), standing)

@@ -49,7 +49,13 @@ class DriftKernel:
 
     def among(self, features: Floats, times: Floats) -> Floats:
         """The covariance (n, n) of rows (n, features), with the noise."""
-        return _Terms(self.params, features * self.weights, ages_among(times)).covariance()
+        covariance = self.across(*_products(features * self.weights), ages_among(times))
+        covariance.flat[:: len(times) + 1] += self.noise
+        return covariance
+
+    def across(self, squares: Floats, dots: Floats, ages: Floats) -> Floats:
+        """The covariance (m, n) of pairs of rows, from |a - b|², a.b and |dt|."""
+        return _Terms(self.params, squares, dots, ages).covariance()
 
     def towards(self, features: Floats, times: Floats, point: Floats, time: float) -> Floats:
         """The covariance (n,) between rows and one new point."""
@@ -77,17 +83,16 @@ class DriftKernel:
         It works in the precision of `features` and `ages`, except to factorise.
         """
         x = features * self.weights.astype(features.dtype)
-        terms = _Terms(self.params, x, ages)
-        factor, failed = lapack.dpotrf(terms.covariance().T, lower=True, overwrite_a=True)
+        terms = _Terms(self.params, *_products(x), ages)
+        covariance = terms.covariance()
+        covariance.flat[:: len(z) + 1] += self.noise
+        factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the covariance is not positive definite")
         half_log_determinant = np.log(np.diag(factor)).sum()
+        alpha, _ = lapack.dpotrs(factor, z, lower=True)
         inverse, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
-        inverse = inverse + inverse.T
-        inverse.flat[:: len(z) + 1] /= 2
-        alpha = inverse @ z
-        slope = np.asarray(inverse - np.outer(alpha, alpha), dtype=x.dtype) / 2
-        return float(z @ alpha / 2 + half_log_determinant), *terms.slopes(slope)
+        return float(z @ alpha / 2 + half_log_determinant), *terms.slopes(inverse.T, alpha, x)
 
 
 def ages_among(times: Floats) -> Floats:
@@ -95,57 +100,119 @@ def ages_among(times: Floats) -> Floats:
     return np.abs(times[:, None] - times)
 
 
-class _Terms:
-    """The kernel's matrices on one set of rows."""
+def _products(x: Floats) -> tuple[Floats, Floats]:
+    """Squared distances and dot products, each (n, n), of rows (n, features)."""
+    dots = x @ x.T
+    squares = np.diag(dots) - dots
+    return squares + squares.T, dots
 
-    def __init__(self, params: KernelParams, x: Floats, ages: Floats) -> None:
-        self.params, self.x, self.ages = params, x, ages
-        self.gram = x @ x.T
-        norms = np.diag(self.gram)
-        r = np.sqrt(3 * np.abs(norms[:, None] + norms - 2 * self.gram))
-        self.fading = _decay(r)
-        self.matern = self.fading * (1 + r)
-        self.drift = _decay(ages / params.drift_time)
-        self.ageing = _decay(ages / params.ageing_time)
-        self.matern_variance = params.matern_variance + params.ageing_matern_variance * self.ageing
-        self.linear_variance = params.linear_variance + params.ageing_linear_variance * self.ageing
+
+class _Terms:
+    """The kernel's matrices on pairs of rows. numpy takes the exponentials, since it uses SIMD."""
+
+    def __init__(self, params: KernelParams, squares: Floats, dots: Floats, ages: Floats) -> None:
+        r = np.abs(squares)
+        r *= 3
+        np.sqrt(r, out=r)
+        decays = _decay(r, 1.0), _decay(ages, params.drift_time), _decay(ages, params.ageing_time)
+        self._params, self._matrices = tuple(map(float, params)), (r, dots, ages, *decays)
 
     def covariance(self) -> Floats:
-        total = self.matern_variance * self.matern
-        total += self.linear_variance * self.gram
-        total += self.params.drift * self.drift
-        total += self.params.ageing_offset * self.ageing
-        covariance: Floats = np.add(total, OFFSET_VARIANCE, dtype=float)
-        covariance.flat[:: len(total) + 1] += self.params.noise + NOISE_FLOOR
+        """Without the noise."""
+        covariance = np.empty(self._matrices[0].shape)
+        _combine(self._params, *self._matrices, covariance)
         return covariance
 
-    def slopes(self, slope: Floats) -> tuple[Floats, Floats]:
-        """Those gradients by the chain rule, from the one (n, n) by the covariance's entries."""
-        s, x = self.params, self.x
-        drifting, aged = slope * self.drift, slope * self.ageing
-        dated = aged * self.ages
-        by_age = (
-            s.ageing_matern_variance * np.vdot(dated, self.matern) + s.ageing_offset * dated.sum()
+    def slopes(self, inverse: Floats, alpha: Floats, x: Floats) -> tuple[Floats, Floats]:
+        """The cost's gradients, from the upper triangle of K^-1 and from alpha = K^-1 z."""
+        by_params = np.zeros(len(self._params))
+        by_dots, by_norms = np.zeros(inverse.shape, x.dtype), np.zeros(len(x), x.dtype)
+        _chain_rule(self._params, *self._matrices, inverse, alpha, by_params, by_dots, by_norms)
+        return by_params, np.einsum("ij,ij->j", x, by_dots @ x + by_norms[:, None] * x)
+
+
+def _decay(distances: Floats, scale: float) -> Floats:
+    """In place, since fresh memory costs more than the arithmetic."""
+    decay = np.minimum(distances, FAR * scale)
+    decay *= -1 / scale
+    return np.exp(decay, out=decay)
+
+
+@vectorised
+def _combine(
+    params: tuple[float, ...],
+    r: Floats,
+    dots: Floats,
+    _ages: Floats,
+    fading: Floats,
+    drifting: Floats,
+    ageing: Floats,
+    out: Floats,
+) -> None:
+    matern, linear, drift, _, aged_matern, aged_linear, aged_offset = params[:7]
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = (
+                (matern + aged_matern * ageing[i, j]) * (1 + r[i, j]) * fading[i, j]
+                + (linear + aged_linear * ageing[i, j]) * dots[i, j]
+                + (aged_offset * ageing[i, j] + drift * drifting[i, j] + OFFSET_VARIANCE)
+            )
+
+
+@vectorised
+def _chain_rule(
+    params: tuple[float, ...],
+    r: Floats,
+    dots: Floats,
+    ages: Floats,
+    fading: Floats,
+    drifting: Floats,
+    ageing: Floats,
+    inverse: Floats,
+    alpha: Floats,
+    by_params: Floats,
+    by_dots: Floats,
+    by_norms: Floats,
+) -> None:
+    """The cost's gradient by an entry of K is (K^-1 - alpha alpha') / 2. Each pair counts once.
+
+    That by log weights is then the sum over rows of x (by_dots x + by_norms x).
+    """
+    matern, linear, drift, noise, aged_matern, aged_linear, aged_offset = params[:7]
+    for i in range(len(alpha)):
+        slopes = inverse[i, i:] - alpha[i] * alpha[i:]
+        slopes[0] /= 2
+        by_params[3] += noise * slopes[0]
+        ri, di, ti, fi, wi, ai = (
+            r[i, i:],
+            dots[i, i:],
+            ages[i, i:],
+            fading[i, i:],
+            drifting[i, i:],
+            ageing[i, i:],
         )
-        by_age += s.ageing_linear_variance * np.vdot(dated, self.gram)
-        by_params = [
-            s.matern_variance * np.vdot(slope, self.matern),
-            s.linear_variance * np.vdot(slope, self.gram),
-            s.drift * drifting.sum(),
-            s.noise * np.trace(slope),
-            s.ageing_matern_variance * np.vdot(aged, self.matern),
-            s.ageing_linear_variance * np.vdot(aged, self.gram),
-            s.ageing_offset * aged.sum(),
-            s.drift * np.vdot(drifting, self.ages) / s.drift_time,
-            by_age / s.ageing_time,
-        ]
-        pull = 6 * slope * self.matern_variance * self.fading
-        by_weights = (x * ((pull + 2 * slope * self.linear_variance) @ x)).sum(axis=0)
-        return np.array(by_params, dtype=float), by_weights - pull.sum(axis=0) @ x**2
-
-
-def _decay(distances: Floats) -> Floats:
-    return np.exp(-np.minimum(distances, FAR))
+        out, norms = by_dots[i, i:], by_norms[i:]
+        m = d = w = am = ad = a = wt = at = pulls = 0.0
+        for j in range(len(slopes)):
+            slope, shape = slopes[j], (1 + ri[j]) * fi[j]
+            aged = slope * ai[j]
+            m, d, w = m + slope * shape, d + slope * di[j], w + slope * wi[j]
+            am, ad, a = am + aged * shape, ad + aged * di[j], a + aged
+            wt += slope * wi[j] * ti[j]
+            at += aged * ti[j] * (aged_matern * shape + aged_linear * di[j] + aged_offset)
+            pull = 3 * (matern * slope + aged_matern * aged) * fi[j]
+            out[j] = 2 * (pull + linear * slope + aged_linear * aged)
+            norms[j] -= pull
+            pulls += pull
+        by_norms[i] -= pulls
+        by_params[0] += matern * m
+        by_params[1] += linear * d
+        by_params[2] += drift * w
+        by_params[4] += aged_matern * am
+        by_params[5] += aged_linear * ad
+        by_params[6] += aged_offset * a
+        by_params[7] += drift * wt / params[7]
+        by_params[8] += at / params[8]
 
 
 @vectorised

@@ -6,7 +6,7 @@ from math import sqrt
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.compiled import vectorised
@@ -45,6 +45,25 @@ class DriftGp(Member):
         known = _whitened_square(self.whitener, self._towards(query)[self.rows])
         variance = self.kernel.variance_at(query.features) - known
         return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
+
+    def moves(self, probes: Library, groups: Sequence[Ints], stand_ins: Floats) -> Floats:
+        """The change (groups, probes) in each prediction when a group of columns is replaced.
+
+        `stand_ins` (probes, features) hold what replaces them.
+        """
+        weights = self.kernel.weights
+        x, old, new = (one * weights for one in (self.features, probes.features, stand_ins))
+        dots, ages = old @ x.T, np.abs(probes.times[:, None] - self.times)
+        norms = np.square(old).sum(axis=1)[:, None] + np.square(x).sum(axis=1)
+
+        def predictions(columns: Ints) -> Floats:
+            before, after = old[:, columns], new[:, columns]
+            moved = dots + (after - before) @ x[:, columns].T
+            squares = norms + (after**2 - before**2).sum(axis=1)[:, None] - 2 * moved
+            return self.warp.undo(self.kernel.across(squares, moved, ages) @ self.alpha)
+
+        unchanged = predictions(np.empty(0, np.int64))
+        return np.array([predictions(group) - unchanged for group in groups])
 
     def fitted(self, library: Library) -> "DriftGp":
         return self.joint_prior(library).fitted(library)
@@ -107,6 +126,13 @@ class JointPrior:
         residuals, variances[rows] = leave_one_out(inverse, z)
         means[rows] = z - residuals
         return warp.undo(means), np.sqrt(np.maximum(variances, self.gp.kernel.noise)) * warp.scale
+
+    def innovations(self, library: Library) -> Floats:
+        """Each trusted row's miss (trusted,), in the target's unit, given those before it."""
+        rows, warp = np.flatnonzero(library.trusted), self.gp.warp
+        factor = self._factor(rows)
+        whitened = solve_triangular(factor, warp.apply(library.targets[rows]), lower=True)
+        return np.asarray(whitened * np.diag(factor) * warp.scale)
 
     def _factor(self, rows: Ints) -> Floats:
         return cholesky_factor(self.covariance.take(rows, axis=0).take(rows, axis=1))

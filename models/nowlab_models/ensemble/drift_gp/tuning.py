@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.drift_gp.kernel import DriftKernel, KernelParams, ages_among
@@ -50,7 +51,7 @@ def tune_kernel(
     used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
     used[dynamics.examined_columns] = False
     offsets, design = _weight_prior(prior, dynamics.column_tags[used], blocks[used], response_block)
-    centre = _params_prior(prior, lab_interval(times))
+    centre, transposed = _params_prior(prior, lab_interval(times)), design.T
     x, ages = features[:, used].astype(np.float32), ages_among(times).astype(np.float32)
 
     def kernel_at(scores: Floats) -> DriftKernel:
@@ -64,7 +65,7 @@ def tune_kernel(
             _, by_params, by_weights = kernel_at(scores).cost(x, ages, z)  # type: ignore[arg-type]
         except np.linalg.LinAlgError:
             return 10 * scores  # too extreme for single precision: head back to the prior
-        return np.concatenate([PARAM_LOG_STDS * by_params, by_weights @ design])
+        return np.concatenate([PARAM_LOG_STDS * by_params, transposed @ by_weights])
 
     kernel = kernel_at(posterior_mean(slope, len(centre) + design.shape[1]))
     weights = np.zeros(len(used))
@@ -111,15 +112,19 @@ def _params_prior(prior: KernelPrior, interval: float) -> Floats:
 
 def _weight_prior(
     prior: KernelPrior, tags: np.ndarray, blocks: np.ndarray, response_block: int
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, sparse.csr_array]:
     """Log weights are offsets + design @ scores, where the scores are standard normal."""
-    of_tag, of_block = np.eye(tags.max() + 1)[tags], np.eye(blocks.max() + 1)[blocks]
-    parts = [np.ones((len(tags), 1)), prior.tag_spread * of_tag, of_block]
+    ones = np.ones(len(tags))
+    parts = [(0 * tags, ones), (tags, prior.tag_spread * ones), (blocks, ones)]
     if prior.shape_spread and response_block > LAG_SHAPES:
         curves = np.vstack([_smooth_curves(response_block), np.zeros(LAG_SHAPES)])[blocks]
-        parts += [prior.shape_spread * of_tag * curve[:, None] for curve in curves.T]
+        parts += [(tags, prior.shape_spread * curve) for curve in curves.T]
+    rows = np.arange(len(tags))
+    design = sparse.hstack([sparse.coo_array((own, (rows, at))) for at, own in parts])
     offsets = np.where(blocks == 0, 0.0, -1.0)  # the present is the likeliest to matter
-    return offsets + prior.log_weight - np.log(np.exp(2 * offsets).sum()) / 2, np.hstack(parts)
+    return offsets + prior.log_weight - np.log(np.exp(2 * offsets).sum()) / 2, sparse.csr_array(
+        design
+    )
 
 
 def _smooth_curves(count: int) -> Floats:

@@ -10,7 +10,6 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import cg
 from scipy.spatial.distance import cdist
-from sklearn.neighbors import NearestNeighbors
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.graph import link_matrix, local_grams
@@ -42,6 +41,8 @@ class Propagation:
 
 
 def neighbour_graph(rows: Floats, neighbours: int) -> Graph:
+    from sklearn.neighbors import NearestNeighbors  # late, since it takes seconds to import
+
     search = NearestNeighbors(n_neighbors=min(neighbours, len(rows) - 1)).fit(rows)
     lengths, links = search.kneighbors()
     return Graph(links, lengths)

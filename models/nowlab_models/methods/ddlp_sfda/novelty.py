@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.methods.ddlp_sfda.sfda import Scatter, class_scatter
@@ -58,7 +58,7 @@ def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
     covariances = scatter.shrunk
     covariances += shrinkage * (covariances * np.eye(size) - covariances) + floor * np.eye(size)
     # Estimated covariances and plant noise both have heavier tails than chi-square assumes.
-    joint_limit = max(SINGLE_LIMIT, 1.5 * float(chi2.ppf(0.999, size)))
+    joint_limit = max(SINGLE_LIMIT, 1.5 * float(chdtri(size, 0.001)))
     return ClassBounds(scatter.means, _inverse(covariances), joint_limit)
 
 

@@ -17,7 +17,7 @@ class HtsvrParams(HelpSettings, TsvrSettings):
         TsvrSettings.__post_init__(self)
 
 
-MEMBER = MemberSpec(
-    "htsvr", tune_htsvr_member, prior_weight=0.25, semi_supervised=True, fallback=tsvr.MEMBER
+MEMBER = MemberSpec("htsvr", tune_htsvr_member, semi_supervised=True, fallback=tsvr.MEMBER)
+METHOD = Method(
+    "htsvr", "twin SVR with pseudo-labels", params=HtsvrParams, members=(MEMBER,), beside_stack=True
 )
-METHOD = Method("htsvr", "twin SVR with pseudo-labels", params=HtsvrParams, members=(MEMBER,))

@@ -7,5 +7,5 @@ from nowlab_models.methods.linear.member import tune_linear
 METHOD = Method(
     "linear",
     "gains, dead times and lags",
-    members=(MemberSpec("linear", tune_linear, prior_weight=1.5),),
+    members=(MemberSpec("linear", tune_linear, prior_weight=0.5),),
 )

@@ -8,8 +8,6 @@ a handful of target results can pick among the members and correct them.
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import cross_val_predict
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import rms
@@ -99,11 +97,16 @@ def _overlap(source: Scaler, target: Floats, embedded: LleGfk) -> float:
 
 
 def _ridge_slopes(x: Floats, y: Floats, ridge: float) -> Floats:
+    from sklearn.linear_model import Ridge  # late, since it takes seconds to import
+
     return np.asarray(Ridge(ridge * len(y)).fit(x, y).coef_)
 
 
 def _cross_validated_ridge(x: Floats, y: Floats) -> tuple[float, float]:
     """The best of RIDGES and its RMSE, on contiguous folds. Each ridge gets its own copy of y."""
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import cross_val_predict
+
     copies, training_rows = np.tile(y[:, None], len(RIDGES)), len(y) * (1 - 1 / FOLDS)
     predictions = cross_val_predict(Ridge(RIDGES * training_rows), x, copies, cv=FOLDS)
     errors = [rms(column - y) for column in predictions.T]
