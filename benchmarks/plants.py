@@ -4,6 +4,7 @@
 are further plants, most with 20 to 70 tags and under 100 lab results at the start.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +33,11 @@ class Case:
     start: float
     lab_delay: float
 
+    @property
+    def plant(self) -> str:
+        """Cases of one plant share the first word of their names."""
+        return re.split(r"[_\d]", self.name)[0]
+
     def spec(self, method: str = "auto", dynamics: bool = True) -> SensorSpec:
         inputs = tuple(Tag(f"x{j}") for j in range(self.values.shape[1]))
         return SensorSpec(inputs, Tag("y"), method, dynamics=dynamics)
@@ -55,15 +61,19 @@ class Case:
         return {int(count): rows[counts == count] for count in np.unique(counts)}
 
     def learn(
-        self, spec: SensorSpec, results: list[LabResult], base: Regressor | None = None
+        self,
+        spec: SensorSpec,
+        results: list[LabResult],
+        base: Regressor | None = None,
+        alone: bool = True,
     ) -> Regressor:
-        return train(TrainingData(spec, MemoryHistory(self.rows), results, base=base))
+        return train(TrainingData(spec, MemoryHistory(self.rows), results, base=base, alone=alone))
 
-    def walk(self, spec: SensorSpec) -> Iterator[tuple[Regressor, np.ndarray]]:
+    def walk(self, spec: SensorSpec, alone: bool = True) -> Iterator[tuple[Regressor, np.ndarray]]:
         """Replay in memory: each model in turn, with the scored rows that it would answer."""
         results, model = self.results, None
         for count, rows in self.scored_rows().items():
-            model = self.learn(spec, results[:count], model)
+            model = self.learn(spec, results[:count], model, alone)
             yield model, rows
 
 
@@ -113,6 +123,10 @@ def starved(case: Case) -> Case:
     lab[kept] = case.lab[kept]
     walks = np.random.default_rng(0).normal(size=(len(lab), 20)).cumsum(axis=0)
     return replace(case, lab=lab, values=np.hstack([case.values, walks]))
+
+
+def all_cases(data: Path) -> list[Case]:
+    return [*replay_cases(data), *replay_cases(data, "more"), *other_cases(data)]
 
 
 def other_cases(data: Path) -> list[Case]:

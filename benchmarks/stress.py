@@ -79,8 +79,8 @@ def cost() -> None:
     for method in ("lwpls", "ssejitgpr", "htsvr", "auto"):
         spec = case.spec(method)
         case.learn(spec, results[:12]).estimate(case.rows, at[:1], method)  # compiles
-        model, cold = _timed(case.learn, spec, results[:-1])
-        _, update = _timed(case.learn, spec, results, model)
+        model, cold = _timed(case.learn, spec, results[:-1], None, False)
+        _, update = _timed(case.learn, spec, results, model, False)
         _, absorb = _timed(model.absorb, MemoryHistory(case.rows), results)
         _, answer = _timed(model.estimate, case.rows, at, method)
         times = f"{1e3 * answer / len(at):.2f}", f"{1e3 * absorb:.0f}", f"{1e3 * update:.0f}"
