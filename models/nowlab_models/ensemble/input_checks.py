@@ -6,6 +6,7 @@ interval. Otherwise it is only a remark.
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import sqrt
 
 import numpy as np
 
@@ -32,6 +33,7 @@ AT_LIMIT = 0.01  # of the range seen
 RANGE_MARGIN = 0.1  # of the range seen
 NOVEL_T_SQUARED = 2.0  # times the usual high T²
 NOVEL_RESIDUAL = 1.5  # times a tag's usual high residual given the others
+NOVEL_STDS = 4.0  # the same residual, in its standard deviations
 
 SHORT_HISTORY = Code.SHORT_HISTORY.reason("Earlier samples that the estimate needs are missing.")
 
@@ -128,7 +130,7 @@ class InputChecker:
 
     def _slopes(self, half_width: float) -> Floats:
         """Half-widths per standard deviation of each tag. Of many, few can have a hidden effect."""
-        hidden = HIDDEN_EFFECT / np.sqrt(self.results * max(len(self.spec.inputs) / 10, 1))
+        hidden = HIDDEN_EFFECT / sqrt(self.results * max(len(self.spec.inputs) / 10, 1))
         return np.asarray(self.ranking.effects / half_width + hidden)
 
     def _gap_variance(self, lagged: LaggedInputs) -> float:
@@ -196,7 +198,7 @@ class InputChecker:
 
     def _shutdown(self, lagged: LaggedInputs) -> list[Reason]:
         steady = self.preprocessor.profile.steady
-        stopped = np.flatnonzero(stopped_tags(lagged.raw, steady))
+        stopped = stopped_tags(lagged.raw, steady).nonzero()[0]
         if not len(stopped):
             return []
         tag = int(stopped[self.ranking.shares[stopped].argmax()])
@@ -210,7 +212,7 @@ class InputChecker:
     def _stuck(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
         spans = quiet_spans(lagged.values, self.preprocessor.profile.quiet) * (lagged.states == 0)
         found = []
-        for tag in np.flatnonzero(spans).tolist():
+        for tag in spans.nonzero()[0].tolist():
             name, ends = self.spec.inputs[tag].name, self._seen[:, tag]
             message = f"{name} has moved far less in {spans[tag]} samples than it ever does."
             # A controller holds a tag very still at its limit.
@@ -223,7 +225,7 @@ class InputChecker:
         """Either the model extrapolates, or the reading is false and the other tags know better."""
         profile, raw, found = self.preprocessor.profile, lagged.raw, []
         outside = (raw < self._usual_range[0]) | (raw > self._usual_range[1])
-        for tag in np.flatnonzero(outside & (lagged.states == 0)).tolist():
+        for tag in (outside & (lagged.states == 0)).nonzero()[0].tolist():
             (low, high), name = self._seen[:, tag], self.spec.inputs[tag].name
             implied = lagged.scores[0, tag] - profile.residuals(lagged.scores[0])[tag]
             implied = min(max(implied * profile.scale[tag] + profile.centre[tag], low), high)
@@ -264,14 +266,17 @@ class InputChecker:
     def _novelty(self, lagged: LaggedInputs, slopes: Floats) -> list[Reason]:
         profile, scores = self.preprocessor.profile, lagged.scores[0]
         residuals = np.abs(profile.residuals(scores))
-        oddity = residuals * np.sqrt(np.diag(profile.precision))  # in standard deviations
+        oddity = residuals * np.sqrt(profile.precision.diagonal())  # in standard deviations
+        familiar = profile.t_squared(scores) <= NOVEL_T_SQUARED * profile.usual_t_squared
+        if familiar and oddity.max() <= NOVEL_STDS:
+            return []
         # Of two tags that contradict each other, either may be the false one.
         likely = (oddity > 0.7 * oddity.max()) & (
             residuals > NOVEL_RESIDUAL * profile.usual_residuals
         )
-        moves = residuals * slopes * (likely & (oddity > 4))
+        moves = residuals * slopes * (likely & (oddity > NOVEL_STDS))
         matters = bool(moves.max() > LARGEST_MOVE)
-        if not matters and profile.t_squared(scores) <= NOVEL_T_SQUARED * profile.usual_t_squared:
+        if familiar and not matters:
             return []
         name = self.spec.inputs[int(np.argmax(moves if matters else oddity))].name
         message = f"These readings have not been seen together; {name} fits least."

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, ClassVar
 
 from nowlab_models.answers import PseudoLabel
@@ -44,6 +45,11 @@ class Member(ABC):
     @abstractmethod
     def predict(self, query: Query) -> float:
         """The target at one sample, in its own unit and before any bias update."""
+
+    def predict_and_timeless(self, query: Query) -> tuple[float, float]:
+        """The prediction, and the same without what recent lab results say about drift."""
+        value = self.predict(query)
+        return value, self.predict(Query(query.features, inf)) if self.drifts else value
 
     @abstractmethod
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:

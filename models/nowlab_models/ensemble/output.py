@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import isfinite
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class EnsembleOutput:
     query: Query
     responses: Floats  # of the gain model's inputs
     predictions: dict[str, float]  # of the members that gave one
+    timeless: dict[str, float]  # the same, without what recent results say about drift
     value: float  # NaN if none did
     member_std: float
 
@@ -35,14 +36,15 @@ def output_for(
 def output_at(
     state: EnsembleState, combination: Combination, query: Query, responses: Floats
 ) -> EnsembleOutput:
-    predictions = {}
+    predictions, timeless = {}, {}
     for name in combination.weights:
         with suppress(ArithmeticError, ValueError):
-            if isfinite(value := state.members[name].predict(query)):
-                predictions[name] = value
+            both = state.members[name].predict_and_timeless(query)
+            if isfinite(both[0]):
+                predictions[name], timeless[name] = both
     value, member_std = combination.combine(predictions) if predictions else (np.nan, np.nan)
     value += float(responses @ state.gain_fit.gains)
-    return EnsembleOutput(query, responses, predictions, value, member_std)
+    return EnsembleOutput(query, responses, predictions, timeless, value, member_std)
 
 
 def settled_output(
@@ -55,9 +57,7 @@ def settled_output(
 
 def unbiased(state: EnsembleState, combination: Combination, output: EnsembleOutput) -> float:
     """The value without biases, level shifts, and what recent results say about drift."""
-    timeless, total, value = Query(output.query.features, inf), 0.0, 0.0
-    for name, prediction in output.predictions.items():
-        member, weight = state.members[name], combination.weights[name]
-        value += weight * (member.predict(timeless) if member.drifts else prediction)
-        total += weight
+    weights = combination.weights
+    total = sum(weights[name] for name in output.timeless)
+    value = sum(weights[name] * one for name, one in output.timeless.items())
     return value / total + float(output.responses @ state.gain_fit.gains)

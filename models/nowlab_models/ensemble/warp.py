@@ -1,6 +1,7 @@
 """Output warping: the transform of the target that a member is fitted on."""
 
 from dataclasses import dataclass
+from math import cosh, log
 from typing import TypeVar
 
 import numpy as np
@@ -44,8 +45,8 @@ class Warp:
         shaped = z * self.scale + self.centre
         if self.origin is None:
             return shaped
-        inside = np.minimum(np.maximum(shaped, np.log(self.floor)), np.log(self.ceiling))
-        y: Values = np.exp(inside) * np.cosh(self.log_std) * (1 + shaped - inside) + self.origin
+        inside = np.minimum(np.maximum(shaped, log(self.floor)), log(self.ceiling))
+        y: Values = np.exp(inside) * cosh(self.log_std) * (1 + shaped - inside) + self.origin
         return y
 
 

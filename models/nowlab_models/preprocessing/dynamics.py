@@ -28,7 +28,9 @@ class DelayFilters:
 
     def apply(self, scores: Floats) -> Floats:
         """The responses (..., these tags) to z-scores (..., lags, all tags)."""
-        return np.asarray((scores[..., self.tags] * self.weights.T).sum(axis=-2))
+        return np.asarray(
+            np.einsum("...lt,tl->...t", scores.take(self.tags, axis=-1), self.weights)
+        )
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,9 @@ class Preprocessor:
             times, values, grid.lags, grid.period, self._rules, self._running
         )
         scores = (readings - profile.centre) / profile.scale
-        np.clip(scores, -self.score_limits, self.score_limits, out=scores)
+        np.maximum(
+            np.minimum(scores, self.score_limits, out=scores), -self.score_limits, out=scores
+        )
         holes = np.isnan(scores)
         last_good = fill(scores, ages, profile.hold)
         if last_good.any() and (dead := np.isnan(scores[0])).any():

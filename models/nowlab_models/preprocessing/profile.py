@@ -59,7 +59,7 @@ class Profile:
 
     def residuals(self, scores: Floats) -> Floats:
         """How far each z-score (..., tags) is from what the other tags imply."""
-        return np.asarray(scores @ self.precision / np.diag(self.precision))
+        return np.asarray(scores @ self.precision / self.precision.diagonal())
 
 
 def running_rows(spec: SensorSpec, values: Floats) -> Bools:

@@ -28,5 +28,7 @@ def steady_levels(labeled: Floats) -> Floats:
 def stopped_tags(values: Floats, levels: Floats) -> Bools:
     """For rows (..., tags): the steady tags near zero, if there are enough to show a shutdown."""
     near_zero = np.abs(values) < NEAR_ZERO * levels
+    if not near_zero.any():
+        return near_zero
     enough = near_zero.sum(axis=-1, keepdims=True) >= int(STOPPED_TAGS * np.isfinite(levels).sum())
     return np.asarray(near_zero & enough)

@@ -1,6 +1,7 @@
 """The GP kernel for a drifting plant, with its marginal likelihood and gradient."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +58,27 @@ class DriftKernel:
         """The covariance (m, n) of pairs of rows, from |a - b|², a.b and |dt|."""
         return _Terms(self.params, squares, dots, ages).covariance()
 
-    def towards(self, features: Floats, times: Floats, point: Floats, time: float) -> Floats:
-        """The covariance (n,) between rows and one new point."""
-        across = np.empty(len(times))
-        _towards(features, times, point, time, self.weights**2, tuple(self.params), across)
+    def squared_norms(self, features: Floats) -> Floats:
+        """|a|² of rows (n, features)."""
+        return np.asarray(np.square(features * self.weights).sum(axis=1))
+
+    def towards(
+        self, features: Floats, norms: Floats, times: Floats, point: Floats, time: float
+    ) -> Floats:
+        """The covariance (2, n) between rows and one new point: at its time, and long after.
+
+        `norms` are the rows' `squared_norms`.
+        """
+        across = np.empty((2, len(times)))
+        _towards(
+            features, norms, times, point, time, self._squared_weights, tuple(self.params), across
+        )
         return across
+
+    @cached_property
+    def _squared_weights(self) -> Floats:
+        """Up to the last feature that it uses."""
+        return np.trim_zeros(self.weights, "b") ** 2
 
     def variance_at(self, point: Floats) -> float:
         """The prior variance of a lab result at one point, with the noise."""
@@ -218,6 +235,7 @@ def _chain_rule(
 @vectorised
 def _towards(
     features: Floats,
+    norms: Floats,
     times: Floats,
     point: Floats,
     time: float,
@@ -227,14 +245,14 @@ def _towards(
 ) -> None:
     matern_variance, linear_variance, drift, _ = params[:4]
     aged_matern, aged_linear, aged_offset, drift_time, aged_time = params[4:]
+    pulls = squared_weights * point[: len(squared_weights)]
+    own = (pulls * point[: len(pulls)]).sum()
     for i in range(len(times)):
-        square = dot = 0.0
-        for j in range(len(point)):
-            gap = features[i, j] - point[j]
-            square += squared_weights[j] * gap * gap
-            dot += squared_weights[j] * point[j] * features[i, j]
-        r, age = np.sqrt(3 * square), abs(times[i] - time)
-        ageing = np.exp(-min(age / aged_time, FAR))
-        out[i] = (matern_variance + aged_matern * ageing) * (1 + r) * np.exp(-min(r, FAR))
-        out[i] += (linear_variance + aged_linear * ageing) * dot + aged_offset * ageing
-        out[i] += drift * np.exp(-min(age / drift_time, FAR)) + OFFSET_VARIANCE
+        row, dot = features[i], 0.0
+        for j in range(len(pulls)):
+            dot += pulls[j] * row[j]
+        r, age = np.sqrt(3 * abs(norms[i] + own - 2 * dot)), abs(times[i] - time)
+        matern, ageing = (1 + r) * np.exp(-min(r, FAR)), np.exp(-min(age / aged_time, FAR))
+        out[1, i] = matern_variance * matern + linear_variance * dot + OFFSET_VARIANCE
+        out[0, i] = out[1, i] + ageing * (aged_matern * matern + aged_linear * dot + aged_offset)
+        out[0, i] += drift * np.exp(-min(age / drift_time, FAR))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import sqrt
 from typing import Any, ClassVar
 
@@ -38,11 +39,15 @@ class DriftGp(Member):
         return self.kernel.params._asdict()
 
     def predict(self, query: Query) -> float:
-        return float(self.warp.undo(float(self._towards(query) @ self.alpha)))
+        return self.predict_and_timeless(query)[0]
+
+    def predict_and_timeless(self, query: Query) -> tuple[float, float]:
+        now, timeless = self.warp.undo(self._towards(query) @ self.alpha).tolist()
+        return now, timeless
 
     def std(self, query: Query) -> float:
         """The standard deviation of a lab result drawn now."""
-        known = _whitened_square(self.whitener, self._towards(query)[self.rows])
+        known = _whitened_square(self.whitener, self._towards(query)[0].take(self.rows))
         variance = self.kernel.variance_at(query.features) - known
         return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
 
@@ -79,8 +84,14 @@ class DriftGp(Member):
         """The covariance of the library's rows, computed once for several uses."""
         return JointPrior(self, self.kernel.among(library.features, library.times))
 
+    @cached_property
+    def _norms(self) -> Floats:
+        return self.kernel.squared_norms(self.features)
+
     def _towards(self, query: Query) -> Floats:
-        return self.kernel.towards(self.features, self.times, query.features, query.time)
+        return self.kernel.towards(
+            self.features, self._norms, self.times, query.features, query.time
+        )
 
 
 @dataclass(frozen=True)

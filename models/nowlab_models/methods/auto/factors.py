@@ -32,9 +32,8 @@ class FactorGp(Member):
     gp: DriftGp
 
     def predict(self, query: Query) -> float:
-        return self.gp.predict(
-            Query(_factors(query.features, self.loadings, self.blocks), query.time)
-        )
+        factors = _factors(query.features, self.loadings, self.blocks)
+        return self.gp.predict(Query(factors, query.time))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
         return self.gp.predict_steps(_in_factors(library, self.loadings, self.blocks), steps)
