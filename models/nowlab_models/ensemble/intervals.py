@@ -12,6 +12,7 @@ from nowlab_models.ensemble.warp import natural_zero
 
 # Chosen on the replay cases (docs/accuracy.md).
 FORGETTING = 0.96  # a score's weight in the quantile shrinks by this factor with each result
+STATUS_FORGETTING = 0.98  # slower for the status, lest a few large errors alone raise an alarm
 DISAGREEMENT = 1.5  # the weight of the members' standard deviation beside the GP's
 VOLATILITY_GAIN = 0.1  # of the moving average that follows the size of recent errors
 VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average only in part
@@ -83,8 +84,8 @@ def calibrate(record: ErrorRecord, coverage: float) -> Interval:
     # Volatility rises after large errors and sinks in calm spells, faster than a quantile can.
     excess = np.minimum(scores / (scores.mean() or 1.0), 5.0) - 1
     volatility = (1 + smoothed(np.r_[0, excess], VOLATILITY_GAIN)) ** VOLATILITY_POWER
-    factor = recent_quantile(scores / volatility[:-1], coverage) * volatility[-1]
-    recent = recent_quantile(scores / volatility[:-1], 0.9) * volatility[-1]
+    factor = recent_quantile(scores / volatility[:-1], coverage, FORGETTING) * volatility[-1]
+    recent = recent_quantile(scores / volatility[:-1], 0.9, STATUS_FORGETTING) * volatility[-1]
     usual = max(
         min(float(np.quantile(scores, 0.9)), HEAVY_TAIL * float(np.median(scores))), LEAST_FACTOR
     )
@@ -97,9 +98,9 @@ def calibrate(record: ErrorRecord, coverage: float) -> Interval:
     )
 
 
-def recent_quantile(scores: Floats, coverage: float) -> float:
+def recent_quantile(scores: Floats, coverage: float, forgetting: float) -> float:
     """A conformal quantile in which old scores fade. With too few, the tail is extrapolated."""
-    memory = FORGETTING ** np.arange(len(scores))[::-1]
+    memory = forgetting ** np.arange(len(scores))[::-1]
     order = np.argsort(scores)
     covered = np.cumsum(memory[order]) / (memory.sum() + 0.7)
     beyond = max(1.0, np.log1p(-coverage) / np.log1p(-covered[-1])) ** 0.7
