@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from nowlab.client.bodies import label_items, sample_items
 from nowlab.errors import InvalidError
 from nowlab.frames import as_polars
 from tests.support.frames import HISTORY, LINEAR, assert_same, plant
@@ -46,9 +47,23 @@ def test_batches_may_be_frames_and_answers_too(client, sensor, later):
 
 def test_a_row_without_a_time_never_takes_the_servers(client, later):
     client.put_sensor("s", SETTINGS)
-    with pytest.raises(InvalidError, match="no column of times"):
+    with pytest.raises(InvalidError, match="frame's times"):
         client.store_samples("s", later.drop(columns="time"))
     with pytest.raises(TypeError, match="import it"):
         client.store_samples("s", "history.csv")
     report = client.store_samples("s", pd.concat([later[:2], later[2:3].assign(time=pd.NaT)]))
     assert (report.stored, [one.index for one in report.rejected]) == (2, [2])
+
+
+def test_a_time_with_another_title_is_taken_only_if_there_is_no_other(later):
+    frame = later[:1].rename(columns={"time": "when"})
+    frame.insert(0, "age", pd.Timedelta("1h"))
+    assert sample_items(frame)[0]["time"] == later["time"].iloc[0]
+    frame.insert(0, "calibrated", pd.Timestamp("2023-01-01"))
+    with pytest.raises(InvalidError, match="Call it 'time'"):
+        sample_items(frame)
+
+
+def test_a_series_by_time_is_a_frame(later):
+    results = later.set_index("time")["lab"].rename("value")[:1]
+    assert label_items(results) == [{"time": results.index[0], "value": results.iloc[0]}]

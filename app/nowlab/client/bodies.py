@@ -61,7 +61,7 @@ def sample_items(samples: Batch) -> Any:
     table = _as_polars(samples)
     time = _time_column(table)
     if time is None:
-        raise InvalidError("The frame has no column of times. Call it 'time'.", "time")
+        raise InvalidError("No one column holds the frame's times. Call it 'time'.", "time")
     batch = next((name for name in table.columns if name in vocabulary.BATCH), "")
     return [
         {"time": row.pop(time, "no time"), "batch": row.pop(batch, None), "values": row}
@@ -74,14 +74,15 @@ def label_items(labels: Batch) -> Any:
     if not _is_frame(labels):
         return _listed(labels)
     table = _as_polars(labels)
-    if (time := _time_column(table)) and tag_key(time) not in ("end", "arrived"):
+    if time := _time_column(table):
         table = table.rename({time: "time"})
     blank = {"value": None} if "value" in table.columns else {}  # it is "no result", not a mistake
     return [blank | row for row in _rows(table)]
 
 
 def _is_frame(content: object) -> bool:
-    return hasattr(type(content), "columns")
+    """A series counts, so that it is converted or refused by name."""
+    return hasattr(type(content), "columns") or hasattr(type(content), "to_frame")
 
 
 def _as_polars(frame: object) -> "pl.DataFrame":
@@ -98,11 +99,17 @@ def _listed(items: Batch) -> Batch:
 
 
 def _time_column(table: "pl.DataFrame") -> str | None:
-    """The one that is called `time`, else the first with such a title or with times in it."""
+    """The one called `time`, else the first with such a title, else the only one of times."""
+    import polars as pl
+
     named = [name for name in table.columns if tag_key(name) == "time"]
     titled = [name for name in table.columns if vocabulary.TIME.rank(name) == 0]
-    typed = [name for name, kind in table.schema.items() if kind.is_temporal()]
-    return next(iter(named + titled + typed), None)
+    typed = [
+        name
+        for name, kind in table.schema.items()
+        if kind in (pl.Datetime, pl.Date) and tag_key(name) not in ("end", "arrived")
+    ]
+    return next(iter(named + titled), typed[0] if len(typed) == 1 else None)
 
 
 def _rows(table: "pl.DataFrame") -> Iterator[dict[str, Any]]:
