@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from nowlab.errors import InvalidError
+from nowlab.tag_names import tag_key
 
 Frame: TypeAlias = Any  # of pandas or of Polars; pandas is optional, so it cannot be named here
 
@@ -51,6 +52,11 @@ def as_pandas(frame: pl.DataFrame) -> Frame:
         return column.to_numpy(writable=True)
 
     return pd.DataFrame({column.name: cells(column) for column in frame})
+
+
+def column_called(frame: pl.DataFrame, title: str | None) -> str | None:
+    """The frame's own spelling of a title, if it has such a column."""
+    return next((name for name in frame.columns if title and tag_key(name) == tag_key(title)), None)
 
 
 def _title(name: object) -> str:

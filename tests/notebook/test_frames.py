@@ -112,3 +112,39 @@ def test_a_held_result_and_a_logged_grade_carry_over_into_the_next_frame():
     assert sensor.settings["inputs"][-1]["kind"] == "category"
     sensor.update(frame[155:157]).update(frame[157:175])
     assert_same(sensor.predict(frame[175:]), expected.loc[175:])
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_further_column_of_times_dates_nothing(sensor, later, place):
+    given = later[:4].copy()
+    given.insert(place, "timestamp", (given["time"] + pd.Timedelta("5h")).dt.tz_localize("UTC"))
+    pd.testing.assert_frame_equal(sensor.predict(given), sensor.predict(later[:4]))
+
+
+def test_the_historys_date_order_holds_for_a_frame_too_short_to_show_it():
+    times = pd.date_range("2024-01-28", periods=HISTORY + 2, freq="h")
+    frame = plant(HISTORY + 2).assign(time=times.strftime("%d/%m/%Y %H:%M"))
+    sensor = SoftSensor(**LINEAR).fit(frame[:HISTORY])
+    assert list(sensor.predict(frame[HISTORY:])["time"]) == list(times[HISTORY:].tz_localize("UTC"))
+    sensor.update(results=pd.DataFrame({"time": ["01/29/2024 01:00"], "lab": [frame["lab"][20]]}))
+    assert "16 lab results" in repr(sensor)
+
+
+def test_old_rows_with_no_times_do_not_pass_for_new():
+    frame = plant().drop(columns="time")
+    sensor = SoftSensor(**LINEAR, reading={"period": "1min"}).fit(frame[:HISTORY])
+    with pytest.raises(SensorError, match="has already, from its sample 141 on"):
+        sensor.predict(frame[140:])
+    sensor.update(frame[HISTORY:155])
+    with pytest.raises(SensorError, match="has already, from its sample 151 on"):
+        sensor.update(frame[HISTORY:155])
+    with pytest.raises(SensorError, match="results have no times"):
+        sensor.update(results=frame[HISTORY:155][["lab"]])
+    assert len(sensor.predict(frame.loc[[154] * 5])) == 5  # the plant stands still
+
+
+def test_an_empty_frame_gets_an_empty_frame(sensor, later):
+    given = later[:1].set_index("time")
+    found, full = sensor.predict(given[:0]), sensor.predict(given)
+    pd.testing.assert_frame_equal(found, full[:0], check_dtype=False)
+    assert sensor.predict(as_polars(given)[:0]).schema == sensor.predict(as_polars(given)).schema

@@ -189,5 +189,7 @@ def test_mistaken_data_are_named(sensor, later):
         sensor.predict(later.drop(columns="FI102"))
     with pytest.raises(SensorError, match=r'reading=\{"period"'):
         sensor.predict(later.drop(columns="time"))
+    with pytest.raises(SensorError, match="a slash"):
+        sensor.deploy(None, "unit/butane")  # before any request
     with pytest.raises(TypeError, match="not this ndarray"):
         sensor.predict(later.to_numpy())

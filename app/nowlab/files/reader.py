@@ -145,5 +145,7 @@ def _read(
         not_samples=notes.not_samples if timed else dict.fromkeys(table.columns, undated(layout)),
         zone_question=notes.zone_question,
         dated=dated,
+        time_column=layout.time_column,
+        date_order=notes.date_order,
         windows_certain=bool(options.end_column),
     )

@@ -124,6 +124,9 @@ class Table:
     not_samples: Mapping[str, FileError] = field(default_factory=dict)
     zone_question: str | None = None  # the warning, if the times seem to be of another zone
     dated: bool = True  # False if the times are not from the file
+    # The reader's own choices, as the options that would make them again.
+    time_column: str | None = None  # if one column dates everything
+    date_order: str | None = None  # if it made a difference
     left_out: Mapping[str, str] = field(default_factory=dict)  # column -> why it was not read
     ids: Texts | None = None  # the lab's sample ids; "" where there is none
     arrived: Ints | None = None  # when each row was reported; NO_TIME where that is unknown

@@ -59,7 +59,7 @@ def fit(
         sensor.finish_jobs()
         _require_model(sensor, keywords, len(coming.lab))
         return Fitted(
-            keywords,
+            keywords.with_times_of(load.table),
             get_sensor(context, NAME),
             snapshot_of(context),
             end,

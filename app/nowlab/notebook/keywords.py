@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from nowlab.backtest.options import CaseOptions
 from nowlab.errors import InvalidError
-from nowlab.files.table import ReadOptions
+from nowlab.files.table import ReadOptions, Table
+from nowlab.frames import column_called
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import FileQuery
 from nowlab.messages.labels import ExclusionRequest
@@ -35,6 +36,9 @@ class Keywords:
     reading: FileQuery
     lab_reading: FileQuery | None
     exclusions: tuple[ExclusionRequest, ...]
+    # How the history's times were read. A later frame may be too short to show it, or have others.
+    time_column: str | None = None
+    date_order: str | None = None
 
     @staticmethod
     def of(
@@ -62,6 +66,9 @@ class Keywords:
     def classifies(self) -> bool:
         return METHODS[self.outline.method].classifies
 
+    def with_times_of(self, history: Table) -> "Keywords":
+        return replace(self, time_column=history.time_column, date_order=history.date_order)
+
     def with_settings(self, settings: SensorSettings) -> "Keywords":
         """Once the data have settled what was left open, such as the inputs."""
         return replace(self, settings=settings.model_dump(mode="json"), outline=settings)
@@ -70,7 +77,17 @@ class Keywords:
         """To read a lab frame that comes alone."""
         own = self.lab_reading.model_dump(exclude_unset=True) if self.lab_reading else {}
         settings = self.settings | {"timezone": own.get("timezone") or self.outline.timezone}
-        return replace(self, settings=settings, reading=self.reading.model_copy(update=own))
+        reading = self.reading.model_copy(update=own)
+        return replace(self, settings=settings, reading=reading, time_column=None, date_order=None)
+
+    def like_history(self, frame: pl.DataFrame, options: ReadOptions) -> ReadOptions:
+        """The options, with what makes a later frame's times be read as the history's were."""
+        column = column_called(frame, self.time_column)
+        settled = {
+            "time_column": options.time_column or column,
+            "date_order": options.date_order or self.date_order,
+        }
+        return options.model_copy(update=settled)
 
     def case_options(self, results: pl.DataFrame | None = None, **more: Any) -> CaseOptions:
         changes = dict(self.settings)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from nowlab.backtest.reading import in_order_of_arrival
@@ -16,7 +17,10 @@ from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
 from nowlab.services.ingest.file_selection import BatchEnd, FileData
 from nowlab.tag_names import tag_key
-from nowlab_storage.clock import LATEST, MICROSECOND, to_datetime
+from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, to_datetime
+
+COMPARED_ROWS = 50
+DISTINCT_ROWS = 3  # fewer may well come again on a steady plant
 
 
 def read_later(
@@ -36,9 +40,12 @@ def read_later(
     reading = lab_reading = read_options(keywords, frame, before)
     if results is not None:
         reading, lab_reading = options_for_pair(frame, results, reading, keywords.lab_reading)
+    reading = keywords.like_history(frame, reading)
     load = read(frame, reading, None if results is None else "samples", stored_end)
     if load.columns or samples_needed:
         _require_tags(keywords, load)
+    if before is not None and not load.table.dated:
+        _require_new_rows(sensor, load)
     ends = batch_ends(load)
 
     def end_of(batch: str) -> int | None:
@@ -92,6 +99,30 @@ def _require_tags(keywords: Keywords, load: FileData) -> None:
             "For a tag that gave no readings, add a blank column.",
             "inputs",
         )
+
+
+def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
+    """Rows with no times follow on the last sample, so old ones would pass for new."""
+    if not load.columns:
+        if load.table.batches is None:
+            raise InvalidError("These lab results have no times. Give them with their rows' tags.")
+        return
+    first = load.values(load.rows[:COMPARED_ROWS])
+    if len(first) < DISTINCT_ROWS:
+        return
+    with sensor.context.database.read() as connection:
+        own = sensor.context.sensor(connection, sensor.name)
+        stored = own.reader(connection).first(EARLIEST, LATEST, own.state.asset.sample_count)
+    slots = {tag_key(name): slot for name, slot in own.layout.inputs.items()}
+    known = stored.values[:, [slots[tag_key(name)] for name in load.columns]]
+    for start in np.flatnonzero(((known == first[0]) | np.isnan(first[0])).all(axis=1)):
+        run = known[start : start + len(first)]
+        repeats = np.array_equal(run, first[: len(run)], equal_nan=True)
+        if repeats and len({row.tobytes() for row in run}) >= DISTINCT_ROWS:
+            raise InvalidError(
+                f"The frame has no times, and begins with rows that the sensor has already, from "
+                f"its sample {start + 1} on. Give only new rows, or give all frames their times."
+            )
 
 
 def _with_standing(load: FileData, logging: Logging) -> FileData:

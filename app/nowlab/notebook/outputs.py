@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from nowlab.frames import Frame, as_pandas, is_pandas
+from nowlab.frames import Frame, as_pandas, column_called, is_pandas
 from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code
@@ -26,7 +26,7 @@ def by_row(
     """
     table = load.table
     if table.lines is None:
-        return like(given, in_own_zone(answers, frame, zone))
+        return like(given, in_own_zone(answers, frame, zone, table.time_column))
     rows = pl.DataFrame({_ROW: table.lines - 1, "time": instants(table.times)})
     if table.batches is not None:
         rows = rows.with_columns(batch=pl.Series(table.batches.tolist(), dtype=pl.String))
@@ -46,11 +46,18 @@ def by_row(
     else:
         found = found.filter(table.times >= start).sort(_ROW)
     shown = found.select(answers.columns).with_columns(pl.col("status").fill_null("bad"))
-    output = like(given, in_own_zone(shown, frame, zone))
+    return on_index(
+        given, in_own_zone(shown, frame, zone, table.time_column), found[_ROW].to_numpy()
+    )
+
+
+def on_index(given: Frame, answers: pl.DataFrame, rows: Ints | slice) -> Frame:
+    """In the caller's kind of frame. With pandas, on the index of these rows of `given`."""
+    output = like(given, answers)
     if is_pandas(given):
-        index = given.index[found[_ROW].to_numpy()]
+        index = given.index[rows]
         # A name that both the index and a column had would be ambiguous to pandas.
-        output.index = index.set_names([None if n in shown.columns else n for n in index.names])
+        output.index = index.set_names([None if n in answers.columns else n for n in index.names])
     return output
 
 
@@ -62,9 +69,13 @@ def instants(micros: Ints) -> pl.Series:
     return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
 
 
-def in_own_zone(answers: pl.DataFrame, frame: pl.DataFrame, zone: str) -> pl.DataFrame:
+def in_own_zone(
+    answers: pl.DataFrame, frame: pl.DataFrame, zone: str, time_column: str | None = None
+) -> pl.DataFrame:
     """Times take the type of the caller's, so that they compare and join. Text gives zoned ones."""
-    own = next((kind for kind in frame.dtypes if isinstance(kind, pl.Datetime)), None)
+    column = column_called(frame, time_column)
+    kinds = frame.dtypes if column is None else [frame.schema[column]]
+    own = next((kind for kind in kinds if isinstance(kind, pl.Datetime)), None)
     times = pl.col("time").dt.convert_time_zone(own.time_zone or zone if own else zone)
     if own is not None:
         times = times if own.time_zone else times.dt.replace_time_zone(None)

@@ -64,6 +64,14 @@ def predict(
     return load, answers
 
 
+def no_answers(fitted: Fitted) -> pl.DataFrame:
+    """The columns of `predict`, with no rows."""
+    if fitted.keywords.classifies:
+        return Diagnoses(diagnoses=[], rejected=[]).to_polars().drop("batch")
+    answers = Predictions(predictions=[], rejected=[]).to_polars()
+    return _shown(fitted, answers, fitted.keywords.outline.batch is not None)
+
+
 def update(
     fitted: Fitted, frame: pl.DataFrame | None, results: pl.DataFrame | None, faults: list[Any]
 ) -> Fitted:
@@ -112,13 +120,17 @@ def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFr
         return _diagnoses(sensor, load)
     recorder = _Recorder(sensor)
     play(load, recorder)
+    return _shown(fitted, pl.concat(recorder.answers), load.table.batches is not None)
+
+
+def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataFrame:
     unused = {
         "sensor": True,
-        "batch": load.table.batches is None,
+        "batch": not has_batches,
         "heading": not fitted.view.heading,
         "fault": not fitted.view.counts.fault_labels,
     }
-    return pl.concat(recorder.answers).drop(name for name, drop in unused.items() if drop)
+    return answers.drop(name for name, drop in unused.items() if drop)
 
 
 def _diagnoses(sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
@@ -141,7 +153,7 @@ def _in_sample(answers: pl.DataFrame) -> pl.DataFrame:
 def _classes_in(fitted: Fitted, frame: pl.DataFrame) -> list[dict[str, Any]]:
     """The fault labels in a classifier's column, if the frame has any there."""
     keywords = fitted.keywords
-    options = read_options(keywords, frame, fitted)
+    options = keywords.like_history(frame, read_options(keywords, frame, fitted))
     table = read_history(frame, keywords.case_options(), options, search=False)
     if tag_key(keywords.column) not in map(tag_key, [*table.columns, *table.texts]):
         return []

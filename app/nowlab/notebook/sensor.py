@@ -17,12 +17,13 @@ from nowlab.frames import Frame, as_pandas, as_polars, is_pandas
 from nowlab.messages.base import parse_item
 from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
 from nowlab.messages.models import TimeRange
+from nowlab.messages.samples import Addressed
 from nowlab.messages.sensors import SensorView
 from nowlab.notebook import backtests, deployment, fitting, playing, plots
 from nowlab.notebook.backtests import BacktestResult, FaultBacktestResult
 from nowlab.notebook.guards import guarded, warn
 from nowlab.notebook.keywords import Keywords
-from nowlab.notebook.outputs import by_row
+from nowlab.notebook.outputs import by_row, in_own_zone, on_index
 from nowlab.notebook.plots import Plot
 from nowlab.notebook.state import NAME, Fitted
 from nowlab.services.control.gains import get_gains
@@ -95,9 +96,12 @@ class SoftSensor:
         Rows that are not after the history are at best `uncertain`, with the reason `in_sample`.
         """
         with guarded():
-            frame = as_polars(later)
-            load, answers = self._predict(frame, results)
-            return by_row(later, frame, load, answers, self._state.view.timezone)
+            frame, state = as_polars(later), self._state
+            zone, time_column = state.view.timezone, state.keywords.time_column
+            if frame.is_empty():
+                answers = in_own_zone(playing.no_answers(state), frame, zone, time_column)
+                return on_index(later, answers, slice(0))
+            return by_row(later, frame, *self._predict(frame, results), zone)
 
     def update(
         self, later: Frame | None = None, results: Frame | None = None, *, faults: Batch = ()
@@ -169,6 +173,7 @@ class SoftSensor:
         returns once the server has trained it.
         """
         with guarded():
+            parse_item(Addressed, {"sensor": name})
             state, zone_given = self._state, "timezone" in self._given.settings
             with _client(server, key) if isinstance(server, str) else nullcontext(server) as client:
                 return deployment.deploy(state, client, name, zone_given, wait)

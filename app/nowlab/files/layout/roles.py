@@ -64,6 +64,14 @@ class FileLayout:
         return list(dict.fromkeys(filter(None, time_sources)))
 
     @property
+    def time_column(self) -> str | None:
+        """The title of the column that dates all rows, unless others have a part in that."""
+        source = self.groups[0].time_source
+        if source is None or source.calendar or self.window or len(self.groups) > 1:
+            return None
+        return self.titles[source.column]
+
+    @property
     def value_columns(self) -> list[int]:
         return [column for group in self.groups for column in group.columns]
 

@@ -16,6 +16,7 @@ class ReadNotes:
     warnings: list[str] = field(default_factory=list)
     not_samples: dict[str, FileError] = field(default_factory=dict)
     zone_question: str | None = None
+    date_order: str | None = None
 
     def warn(self, sentence: str) -> None:
         self.understood.append(sentence)

@@ -46,6 +46,8 @@ class RowTimes:
         if time_source is None:
             return self._undated()
         local, order = self._local_times(time_source)
+        if order in ORDER_NAMES:
+            self._notes.date_order = order
         times = self._in_utc(time_source, local, tags)
         stamps = self._parsed.stamps[time_source]
         own_zone = time_source.named_utc or stamps.utc[local != NO_TIME].all()
