@@ -143,10 +143,17 @@ def test_a_result_joins_the_latest_sample_within_the_tolerance():
     assert [rows and rows.times[-1] for rows in found] == [None, 60, 120, None]
 
 
+class RoundingHistory(MemoryHistory):
+    """It keeps times in whole microseconds, as the historian does."""
+
+    def between(self, start, end, limit):
+        return super().between(np.round(start, 6), end, limit)
+
+
 def test_overlapping_windows_equal_separate_reads():
     random = np.random.default_rng(4)
-    times = random.exponential(1, 500).cumsum()
-    history = MemoryHistory(Rows(times, random.normal(size=(500, 5))))
+    times = random.exponential(1, 500).cumsum().round(6)
+    history = RoundingHistory(Rows(times, random.normal(size=(500, 5))))
     ends = random.uniform(times[0], times[-1], 60)
     for index, rows in HistoryReader(history, spec_for()).windows(
         ends, LagGrid(3.0, np.zeros(1), 40)

@@ -16,6 +16,7 @@ from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.memory_history import join_rows, take_rows
 from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.preprocessing.subsampling import TICK
 from nowlab_models.preprocessing.valid_range import LARGEST_READING
 
 STRETCHES = 20  # runs of consecutive rows that a profile is fitted on
@@ -112,7 +113,7 @@ class HistoryReader:
         return np.array(rows).reshape(len(rows), len(self._spec.inputs))
 
     def _extended(self, rows: Rows, end: float, count: int) -> Rows:
-        newer = self.history.between(float(np.nextafter(rows.times[-1], np.inf)), end, count)
+        newer = self.history.between(float(rows.times[-1]) + TICK, end, count)
         if len(newer) == count:
             return self.history.before(end, count)
         return take_rows(join_rows([rows, newer]), slice(-count, None))
