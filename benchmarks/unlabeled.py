@@ -18,6 +18,7 @@ from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case, all_cases
 from benchmarks.stacks import prior_weights, record, stack_rmse
 from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.training_inputs import Stretches
 
 AT_START, MOST = 12, 30
 PHASES = (0.15, 0.7)  # of the thinned lab interval, at which the first result lies
@@ -36,11 +37,15 @@ def thinned(case: Case, phase: float) -> Case:
     return replace(case, lab=lab, truth=truth)
 
 
+def last_labeled_row(reader: HistoryReader, start: float, end: float, lead: int) -> Stretches:
+    return [(reader.history.before(end, 1), 0)]
+
+
 def measure(case: Case) -> np.ndarray:
     """Log RMSE over that with no unlabeled rows, and over that with no `factor_gp`."""
     with threadpool_limits(1):
         replay, priors = record(case), prior_weights(case)
-        with patch.object(HistoryReader, "stretches", lambda *_: []):
+        with patch.object(HistoryReader, "stretches", last_labeled_row):
             labeled_only = stack_rmse(record(case), priors)
         others = labeled_only, stack_rmse(replay, priors | {"factor_gp": 0.0})
         return np.log(stack_rmse(replay, priors) / np.array(others))

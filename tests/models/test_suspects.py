@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import truncnorm
 
+from benchmarks.plants import other_cases
 from nowlab_models.data import LabResult, Tag
 from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
 from nowlab_models.preprocessing.labels import Labels
@@ -101,3 +102,11 @@ def test_a_jump_is_no_outlier_where_two_like_it_were_real(jumps, far):
     detector = detector.with_jumps(np.array([0.5, -1.0, *jumps]))
     values, means, stds = np.array([58.0, 500.0]), np.full(2, 50.0), np.ones(2)
     assert detector.far(values, means, stds).tolist() == [far, True]
+
+
+@pytest.mark.parametrize("count", [89, 112])  # found as it arrives, and by a tuning
+def test_a_jump_that_the_tags_show_is_no_shift(plant_data, count):
+    # Batches run end to end, so the titre falls to nothing at each new one.
+    case = next(one for one in other_cases(plant_data) if one.name == "penicillin_faulty")
+    learned = case.learn(case.spec(), case.results[:count])
+    assert not learned.suspects and not learned.state.library.offsets.any()

@@ -5,6 +5,7 @@ shifted. The shift becomes an offset that members never see, so it cannot leak i
 A shift that only a few results support is undone when one returns to the old level.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import hypot, sqrt
 
@@ -13,6 +14,7 @@ import numpy as np
 from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.drift_gp.member import RecentPosterior
 from nowlab_models.ensemble.library import MAX_WITHHELD, Library, Step, visible_rows
+from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.outliers import OutlierDetector, corroborates, impute_censored
 from nowlab_models.gains.risk import GainRisk
 
@@ -20,6 +22,7 @@ AGREEING_RESULTS = 2  # in a row, that prove a shift
 AGREEING_TYPOS = 4  # the same, if they look like typing errors
 FEW_RESULTS = 3  # a shift with no more than these behind it can be undone
 SHIFT_STDS = 3.5  # a smaller agreeing miss only frees the suspect; the drift term follows both
+FORESEEN = 0.35  # of a far miss: a member that came so close has foreseen the result
 
 
 def check_arrivals(
@@ -29,15 +32,17 @@ def check_arrivals(
     first: int,
     risk: GainRisk | None,
     spot_allowance: float,
+    others: Sequence[Member],
 ) -> tuple[Library, list[Step]]:
     """Check the rows from `first` on, in turn. Each may change the verdict on the last few.
 
     `risk` is that of governed gains. With it, a step test's result is not taken for an outlier.
-    Nor is a spot result among composites, within its `spot_allowance`.
+    Nor is a spot result among composites, within its `spot_allowance`, or one that any of the
+    `others` foresaw from the tags.
     """
     copies = library.targets.copy(), library.trusted.copy(), library.offsets.copy()
     library = replace(library, targets=copies[0], trusted=copies[1], offsets=copies[2])
-    checker, steps = _Checker(detector, library, posterior, risk, spot_allowance), []
+    checker, steps = _Checker(detector, library, posterior, risk, spot_allowance, others), []
     for row in range(first, len(library)):
         visible = visible_rows(library.labels, library.trusted, row)
         offset = checker.check(row)
@@ -66,7 +71,9 @@ class _Checker:
         posterior: RecentPosterior,
         risk: GainRisk | None,
         spot_allowance: float,
+        others: Sequence[Member],
     ) -> None:
+        self._others = others
         self._allowances = spot_allowance * (library.labels.spans == 0)
         self._risk = risk
         self._detector = detector
@@ -88,6 +95,9 @@ class _Checker:
             return offset
 
         far, miss = self._is_far(value, mean, std, offset), float(value[0] - mean[0] - offset)
+        if far and self._foreseen(row, miss):
+            self._admit([row], offset)
+            return offset
         if far and (earlier := self._undo_shift(row, value, mean, std)) is not None:
             self._admit([row], earlier)
             return earlier
@@ -117,6 +127,13 @@ class _Checker:
     def _is_far(self, value: Floats, mean: Floats, std: Floats, offset: float) -> bool:
         detector = replace(self._detector, usual=self._detector.usual + offset)
         return bool(detector.far(value, mean + offset, std)[0])
+
+    def _foreseen(self, row: int, miss: float) -> bool:
+        library, steps = self._library[: row + 1], [Step.after_all(self._library, row)]
+        return any(
+            abs(one.predict_steps(library, steps)[0] - library.targets[row]) < FORESEEN * abs(miss)
+            for one in self._others
+        )
 
     def _agreeing_suspects(
         self, row: int, offset: float, miss: float

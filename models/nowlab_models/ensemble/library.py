@@ -91,6 +91,12 @@ class Step:
     trusted_after: Ints  # the trusted rows once it has been checked for an outlier
     offset: float  # the level that was expected of it
 
+    @classmethod
+    def after_all(cls, library: Library, row: int) -> "Step":
+        """As if all the trusted rows before it had been known."""
+        earlier = np.flatnonzero(library.trusted[:row])
+        return cls(row, earlier, earlier, 0.0)
+
 
 def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
     """The trusted earlier rows, less those of the last few that were still in the lab."""

@@ -10,10 +10,10 @@ from itertools import pairwise
 import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.core.metrics import NORMAL_Q90
-from nowlab_models.ensemble.arrivals import AGREEING_RESULTS, AGREEING_TYPOS, FEW_RESULTS
-from nowlab_models.ensemble.drift_gp.member import JointPrior
-from nowlab_models.ensemble.library import Library
+from nowlab_models.core.metrics import NORMAL_Q90, rms
+from nowlab_models.ensemble.arrivals import AGREEING_RESULTS, AGREEING_TYPOS, FEW_RESULTS, FORESEEN
+from nowlab_models.ensemble.drift_gp.member import DriftGp, JointPrior
+from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.outliers import OUTLIER_STDS, OutlierDetector, corroborating_pairs
 
 # Chosen on the replay cases and the fault benchmark (docs/accuracy.md).
@@ -56,6 +56,21 @@ def find_shifts(
     every = (offsets - offsets[-1])[before]
     every[rows] = offsets - offsets[-1]
     return library.with_checks(library.values, tried & ~rejected, every), rejected
+
+
+def are_foreseen(library: Library, shifted: Library, prior: JointPrior, other: DriftGp) -> bool:
+    """Whether another GP predicts the results at which `find_shifts` saw steps, from earlier ones.
+
+    Then the tags show them, as at a change of mode, and they are there to be learned.
+    """
+    order = np.argsort(library.times, kind="stable")
+    stepped = order[1:][np.diff(shifted.offsets[order]) != 0]
+    rows = np.union1d(stepped, np.flatnonzero(shifted.trusted != library.trusted))
+    steps = [Step.after_all(library, row) for row in rows.tolist()]
+    ours, theirs = (
+        rms(one.predict_steps(library, steps) - library.targets[rows]) for one in (prior, other)
+    )
+    return theirs < FORESEEN * ours
 
 
 def _fit_steps(covariance: Floats, y: Floats) -> Floats:

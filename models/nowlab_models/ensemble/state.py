@@ -114,6 +114,11 @@ class EnsembleState:
             len(self.library),
             risk,
             self.tuning.gain_model.spot_allowance,
+            [
+                one
+                for one in self.members.values()
+                if isinstance(one, DriftGp) and not one.has_variance
+            ],
         )
         members, predictions = dict(self.members), []
         for name, member in self.members.items():

@@ -17,7 +17,7 @@ from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers, impute_censored, review
 from nowlab_models.ensemble.projection import principal_space
 from nowlab_models.ensemble.ranking import Ranking, rank_tags, with_governed
-from nowlab_models.ensemble.shifts import find_shifts
+from nowlab_models.ensemble.shifts import are_foreseen, find_shifts
 from nowlab_models.ensemble.warp import Warp
 from nowlab_models.gains.model import GainFit, GainModel
 from nowlab_models.gains.tuning import Survey, survey_inputs, tune_gain_model
@@ -44,6 +44,7 @@ DRIVING_CORRELATION = 0.45  # with the results
 REVIEWS = 5  # passes of the outlier check, each of which flags at most one more result
 # Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
+STATIC_PRIOR = KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, tag_spread=0.6)
 
 
 @dataclass(frozen=True)
@@ -229,7 +230,10 @@ def _tune_variance_model(
         OutlierDetector.of(spec.target, library.values[library.trusted]),
     )
     shifted, rejected = find_shifts(prior, library, detector)
-    if shifted.offsets.any() or (shifted.trusted != library.trusted).any():
+    changed = shifted.offsets.any() or (shifted.trusted != library.trusted).any()
+    if changed and are_foreseen(library, shifted, prior, tune_gp(STATIC_PRIOR, library, dynamics)):
+        rejected[:] = False
+    elif changed:
         library, dynamics, gain_model = _with_features(preprocessor, survey, shifted, lagged_inputs)
         variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
         prior = variance_model.joint_prior(library)

@@ -9,6 +9,7 @@ from nowlab_models.ensemble.drift_gp.member import tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.transferred import TransferredMember
+from nowlab_models.ensemble.tuning import STATIC_PRIOR
 from nowlab_models.methods.auto.factors import tune_factor_gp
 
 
@@ -31,11 +32,7 @@ MEMBERS = (
     _gp(
         "log_gp", 3.0, KernelPrior(logarithmic=True, ageing=0.0, log_weight=-0.35, tag_spread=1.15)
     ),
-    _gp(
-        "static_gp",
-        4.0,
-        KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, tag_spread=0.6),
-    ),
+    _gp("static_gp", 4.0, STATIC_PRIOR),
     _gp(
         "linear_gp",
         1.5,
