@@ -19,7 +19,7 @@ RECALIBRATING_RESULTS = 8  # that must agree on a new offset, before it is used 
 NEAREST_READINGS = 4
 NEAR_INTERVALS = 2.0
 # Page's CUSUM and a test for trend, in standard deviations. Chosen on the simulated splitter.
-ALLOWANCE, ALARM, TREND = 1.0, 3.5, 3.5
+ALLOWANCE, ALARM, TREND = 1.25, 3.5, 4.5
 RECENT_RESULTS = 4
 
 
