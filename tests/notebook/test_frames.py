@@ -148,3 +148,14 @@ def test_an_empty_frame_gets_an_empty_frame(sensor, later):
     found, full = sensor.predict(given[:0]), sensor.predict(given)
     pd.testing.assert_frame_equal(found, full[:0], check_dtype=False)
     assert sensor.predict(as_polars(given)[:0]).schema == sensor.predict(as_polars(given)).schema
+
+
+def test_the_second_pass_of_autumns_hour_never_replaces_the_first():
+    zoned = pd.date_range("2024-10-27 00:20", periods=200, freq="min", tz="Europe/Berlin")
+    frame = plant().assign(time=zoned.tz_localize(None))
+    sensor = SoftSensor(**LINEAR, timezone="Europe/Berlin").fit(frame[:HISTORY])
+    sensor.update(frame[HISTORY:160])  # to 02:59
+    with pytest.raises(SensorError, match="02:00:00, which came twice in Europe/Berlin"):
+        sensor.update(frame[160:170])
+    assert_same(sensor.predict(frame[140:]), sensor.predict(frame.assign(time=zoned)[140:]))
+    sensor.update(frame.assign(time=zoned)[160:170])

@@ -106,10 +106,14 @@ class Keywords:
 
     def read_options(self, frame: pl.DataFrame) -> ReadOptions:
         """Unless a zone was given, it is that of the frame's times, or else UTC."""
-        zones = (kind.time_zone for kind in frame.dtypes if isinstance(kind, pl.Datetime))
-        zone = self.settings.get("timezone") or next(filter(None, zones), "UTC")
+        zone = self.settings.get("timezone") or zone_of(frame) or "UTC"
         options = self.reading.model_copy(update={"timezone": zone})
         return options if self.outline.batch is None else without_composites(options)
+
+
+def zone_of(frame: pl.DataFrame) -> str | None:
+    zones = (kind.time_zone for kind in frame.dtypes if isinstance(kind, pl.Datetime))
+    return next(filter(None, zones), None)
 
 
 def _require_known(

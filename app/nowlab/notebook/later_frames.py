@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -11,12 +12,14 @@ from nowlab.backtest.reading import in_order_of_arrival
 from nowlab.backtest.run import ScratchSensor
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileResult, ReadOptions
-from nowlab.notebook.keywords import Keywords
+from nowlab.notebook.keywords import Keywords, zone_of
 from nowlab.notebook.state import Fitted, Logging
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
 from nowlab.services.ingest.file_selection import BatchEnd, FileData
 from nowlab.tag_names import tag_key
+from nowlab.times import readings_of
+from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, to_datetime
 
 COMPARED_ROWS = 50
@@ -46,6 +49,8 @@ def read_later(
         _require_tags(keywords, load)
     if before is not None and not load.table.dated:
         _require_new_rows(sensor, load)
+    elif before is not None and load.columns and zone_of(frame) is None:
+        _require_known_pass(load.table.times, ZoneInfo(reading.timezone or "UTC"), before)
     ends = batch_ends(load)
 
     def end_of(batch: str) -> int | None:
@@ -123,6 +128,21 @@ def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
                 f"The frame has no times, and begins with rows that the sensor has already, from "
                 f"its sample {start + 1} on. Give only new rows, or give all frames their times."
             )
+
+
+def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
+    """New rows of autumn's repeated hour, read as its first pass, would replace that pass."""
+    if not len(times) or times[0] > before.last_sample:
+        return
+    moment = to_datetime(int(times[0])).astimezone(zone).replace(tzinfo=None)
+    first, second = readings_of(moment, zone, "time")
+    goes_back = to_datetime(int(times[times <= second][-1])).astimezone(zone).fold
+    if first != second and not goes_back:
+        raise InvalidError(
+            f"The frame begins at {moment}, which came twice in {zone.key} as the clocks went "
+            "back. Give its times a zone, so that they say which one is meant.",
+            "time",
+        )
 
 
 def _with_standing(load: FileData, logging: Logging) -> FileData:
