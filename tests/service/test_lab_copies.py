@@ -17,6 +17,8 @@ COPIES = {
     "blips": logged(7, held=False),
     "rounded": logged(4).round(1),
     "single": logged(4).astype(np.float32).astype(float),
+    "in_psi": (logged(34) * 0.145038).round(4),
+    "in_ppm": logged(7, held=False) * 1e4,
     "everywhere": PROCESS.lab.round(3),
 }
 OTHERS = {

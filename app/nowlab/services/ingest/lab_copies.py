@@ -1,11 +1,11 @@
-"""Finds the columns of a history that only repeat lab results: exactly, held, or later.
+"""Finds the columns of a history that only repeat lab results: exactly, held, later or scaled.
 
 Historians often log the lab's value as a tag. As an input it makes a backtest look perfect, while
 live it holds nothing that the sensor has not been told already.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
@@ -18,6 +18,7 @@ PROBED_RESULTS = 50
 TELLING_VALUES = 5  # fewer different values could agree by chance
 AGREEING_SHARE = 0.7  # results are corrected, and their delays vary
 SEARCHED_STEPS = 2000  # of a column, for each result
+RESULTS_BEHIND = 5  # how far behind a copy in another unit is looked for
 # Shares of the usual step between results. A copy that is held may also have been rounded.
 TOLERANCE, HELD_TOLERANCE = 0.01, 0.1
 
@@ -45,9 +46,11 @@ class Steps:
 class LabProbe:
     """Some of one quality's results, to look for in other columns."""
 
-    def __init__(self, lab: Steps, start: int, end: int) -> None:
-        """`start` and `end` are those of the history."""
-        inside = np.flatnonzero((lab.times >= start) & (lab.times <= end))
+    def __init__(self, lab: Steps, times: Ints) -> None:
+        """`times` are those of the history's rows."""
+        inside = np.flatnonzero((lab.times >= times[0]) & (lab.times <= times[-1]))
+        # With a result in most rows, a tag that is in proportion to them may be a real cause.
+        self._sparse = 4 * len(inside) < len(times)
         spread = np.linspace(0, len(inside) - 1, min(len(inside), PROBED_RESULTS)).astype(np.int64)
         self._count = len(inside)
         self._times, self._values = lab.times[inside[spread]], lab.values[inside[spread]]
@@ -60,7 +63,23 @@ class LabProbe:
         """How much later the column shows these results. None if it does not show them."""
         if len(column.times) < TELLING_VALUES:
             return None
-        share = HELD_TOLERANCE if len(column.times) <= 2 * self._count else TOLERANCE
+        rare = len(column.times) <= 2 * self._count
+        delays = (
+            self._delay(replace(column, values=factor * column.values), rare)
+            for factor in [1.0, *(self._factors(column) if rare and self._sparse else ())]
+        )
+        return next((delay for delay in delays if delay is not None), None)
+
+    def _factors(self, column: Steps) -> list[float]:
+        """What would turn its unit into the lab's, if it is 0, 1, 2... results behind."""
+        places = column.places(self._times) + np.arange(RESULTS_BEHIND)[:, None]
+        shown = column.values[places.clip(max=len(column.values) - 1)]
+        factors = np.median(self._values / np.where(shown == 0, np.inf, shown), axis=1)
+        # One near 1 is an analyser's error, not another unit.
+        return [one for one in factors.tolist() if 0 < one < 0.9 or one > 1.1]
+
+    def _delay(self, column: Steps, rare: bool) -> int | None:
+        share = HELD_TOLERANCE if rare else TOLERANCE
         tolerance = share * self._step + 1e-7 * np.abs(self._values)  # historians keep 32 bits
         nearest = self._values.clip(column.values.min(), column.values.max())
         if np.mean(np.abs(nearest - self._values) <= tolerance) < AGREEING_SHARE:
@@ -95,7 +114,7 @@ def find_copies(
     """For each column that copies any of the `labs`: those, each with a sentence that says how."""
     if not len(table.times):
         return {}
-    probes = {name: LabProbe(lab, *table.times[[0, -1]].tolist()) for name, lab in labs.items()}
+    probes = {name: LabProbe(lab, table.times) for name, lab in labs.items()}
     copies: dict[str, dict[str, str]] = {}
     for name in columns:
         column = column_steps(table, name)
