@@ -11,7 +11,7 @@ from nowlab_models.ensemble.training import checkpoints
 from nowlab_models.preprocessing.masking import FaultFreeHistory
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params, train
-from tests.models.simulated import DEAD_ROWS, PERIOD, numbers, simulate, spec_for
+from tests.models.simulated import DEAD_ROWS, IDLE, PERIOD, numbers, simulate, spec_for
 
 PLANT = simulate()
 
@@ -211,3 +211,16 @@ def test_a_fault_of_one_moment_hides_its_sample_however_the_rows_are_read():
     for end in (sampled, sampled + 5 * PERIOD):
         rows = history.before(end, 10)
         assert rows.times[np.isnan(rows.values).all(axis=1)].tolist() == [sampled]
+
+
+@pytest.mark.parametrize(
+    ("lacking", "kept"), [(range(10, 20), False), ([3, 4, 11, 17, 18, 19, 26, 31, 32, 36], True)]
+)
+def test_results_without_a_main_input_are_kept_only_if_it_often_fails(lacking, kept):
+    plant = simulate()
+    main = 4 * plant.rows.values[:, IDLE]
+    results = [replace(one, value=one.value + main[one.key]) for one in plant.results[:47]]
+    keys = [results[at].key for at in lacking]
+    rows = np.add.outer(keys, np.arange(-9, 1)).ravel()
+    library = plant.with_readings(rows, IDLE, np.nan).learn(0, results=results).state.library
+    assert np.isin(keys, library.labels.keys).tolist() == [kept] * len(keys)

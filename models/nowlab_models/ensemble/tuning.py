@@ -41,6 +41,7 @@ FEWEST_POOL_ROWS = 20  # with fewer unlabeled rows, a semi-supervised method tak
 LEVEL_WEIGHT = 10.0  # of an indicator when rare rows are chosen, so that every level keeps some
 DISTINCT_VARIANCE = 0.25  # of a tag's z-score, that the other tags leave unexplained
 DRIVING_CORRELATION = 0.45  # with the results
+OUTAGES = 2  # of one tag; more are a habit
 REVIEWS = 5  # passes of the outlier check, each of which flags at most one more result
 # Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
@@ -153,12 +154,15 @@ def _read_library(
 def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
     """Which results have every input that matters and that the other tags cannot stand in for.
 
-    A guess in its place would be learned as the truth. If most lack one, all are kept.
+    A guess in its place would be learned as the truth. If most lack one, all are kept. So are they
+    for a tag that is missing again and again, since estimates will have to do without it too.
     """
     missing, found = np.isnan(scores), np.ones(len(values), bool)
     distinct = 1 / np.diag(profile.precision) > DISTINCT_VARIANCE
     for tag in np.flatnonzero(distinct & (missing.sum(axis=0) > 1) & (missing.mean(axis=0) < 0.5)):
         read = ~missing[:, tag]
+        if np.sum(np.r_[True, read[:-1]] & ~read) > OUTAGES:
+            continue
         strength = abs(correlations(np.column_stack([scores[read, tag], values[read]]))[0, 1])
         if strength > max(DRIVING_CORRELATION, 2.5 / np.sqrt(read.sum())):
             found &= read
