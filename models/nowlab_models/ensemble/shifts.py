@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.core.metrics import NORMAL_Q90, rms
+from nowlab_models.core.metrics import NORMAL_Q90
 from nowlab_models.ensemble.arrivals import AGREEING_RESULTS, AGREEING_TYPOS, FEW_RESULTS, FORESEEN
 from nowlab_models.ensemble.drift_gp.member import DriftGp, JointPrior
 from nowlab_models.ensemble.library import Library, Step
@@ -59,18 +59,18 @@ def find_shifts(
 
 
 def are_foreseen(library: Library, shifted: Library, prior: JointPrior, other: DriftGp) -> bool:
-    """Whether another GP predicts the results at which `find_shifts` saw steps, from earlier ones.
+    """Whether another GP predicts the most surprising of the steps that `find_shifts` saw.
 
-    Then the tags show them, as at a change of mode, and they are there to be learned.
+    Then the tags show it, as at a change of mode, and the smaller steps only made up for it.
     """
     order = np.argsort(library.times, kind="stable")
     stepped = order[1:][np.diff(shifted.offsets[order]) != 0]
     rows = np.union1d(stepped, np.flatnonzero(shifted.trusted != library.trusted))
     steps = [Step.after_all(library, row) for row in rows.tolist()]
     ours, theirs = (
-        rms(one.predict_steps(library, steps) - library.targets[rows]) for one in (prior, other)
+        np.abs(one.predict_steps(library, steps) - library.targets[rows]) for one in (prior, other)
     )
-    return theirs < FORESEEN * ours
+    return bool(theirs[ours.argmax()] < FORESEEN * ours.max())
 
 
 def _fit_steps(covariance: Floats, y: Floats) -> Floats:
