@@ -18,6 +18,7 @@ COPIES = {
     "rounded": logged(4).round(1),
     "single": logged(4).astype(np.float32).astype(float),
     "in_psi": (logged(34) * 0.145038).round(4),
+    "in_fahrenheit": (logged(14) * 1.8 + 32).round(1),
     "in_ppm": logged(7, held=False) * 1e4,
     "everywhere": PROCESS.lab.round(3),
 }

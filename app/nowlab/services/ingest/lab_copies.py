@@ -64,19 +64,23 @@ class LabProbe:
         if len(column.times) < TELLING_VALUES:
             return None
         rare = len(column.times) <= 2 * self._count
+        conversions = [(1.0, 0.0), *(self._conversions(column) if rare and self._sparse else ())]
         delays = (
-            self._delay(replace(column, values=factor * column.values), rare)
-            for factor in [1.0, *(self._factors(column) if rare and self._sparse else ())]
+            self._delay(replace(column, values=factor * column.values + offset), rare)
+            for factor, offset in conversions
         )
         return next((delay for delay in delays if delay is not None), None)
 
-    def _factors(self, column: Steps) -> list[float]:
-        """What would turn its unit into the lab's, if it is 0, 1, 2... results behind."""
+    def _conversions(self, column: Steps) -> list[tuple[float, float]]:
+        """The factor and offset into the lab's unit, if it is 0, 1, 2... results behind."""
         places = column.places(self._times) + np.arange(RESULTS_BEHIND)[:, None]
         shown = column.values[places.clip(max=len(column.values) - 1)]
-        factors = np.median(self._values / np.where(shown == 0, np.inf, shown), axis=1)
-        # One near 1 is an analyser's error, not another unit.
-        return [one for one in factors.tolist() if 0 < one < 0.9 or one > 1.1]
+        moves = np.diff(shown)
+        factors = np.median(np.diff(self._values) / np.where(moves == 0, np.inf, moves), axis=1)
+        offsets = np.median(self._values - factors[:, None] * shown, axis=1)
+        # A factor near 1 is an analyser's error, not another unit.
+        other = ((factors > 0) & (factors < 0.9)) | (factors > 1.1)
+        return list(zip(factors[other].tolist(), offsets[other].tolist(), strict=True))
 
     def _delay(self, column: Steps, rare: bool) -> int | None:
         share = HELD_TOLERANCE if rare else TOLERANCE
