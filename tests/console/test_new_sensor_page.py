@@ -10,6 +10,8 @@ from nowlab.client import Client
 from tests.support.process import SETTINGS, START, TAGS, at
 from tests.support.setup_files import PROCESS, ROWS, history_csv, lab_csv, logged
 
+pytestmark = pytest.mark.slow
+
 FEBRUARY = START + timedelta(days=31)
 LAB = "Lab file, if separate"
 

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 
 from tests.support.process import SETTINGS, TAGS, Process
 
+pytestmark = pytest.mark.slow
+
 PROCESS = Process()
 MARKUP = "<img src=x onerror=alert(1)> #?%&"
 DECLARED = {"name": "TI101", "gain": [0, 2], "lag": "90s", "critical": True}

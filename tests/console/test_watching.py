@@ -12,6 +12,8 @@ from playwright.sync_api import expect
 
 from tests.support.process import SETTINGS, TAGS, Process, at
 
+pytestmark = pytest.mark.slow
+
 PROCESS = Process()
 PHONE = {"width": 390, "height": 800}
 BERLIN = SETTINGS | {"timezone": "Europe/Berlin", "method": "linear"}

@@ -107,6 +107,7 @@ def test_a_worker_killed_in_training_loses_nothing(server):
     assert serving(client, "killed", "auto").labels > 290
 
 
+@pytest.mark.slow
 def test_a_days_work_from_the_terminal(server, tmp_path):
     process, path = Process(), tmp_path / "column.csv"
     path.write_text(process.csv(300))
@@ -135,6 +136,7 @@ def test_a_days_work_from_the_terminal(server, tmp_path):
     assert (refused.returncode, "Traceback" in refused.stderr) == (1, False)
 
 
+@pytest.mark.slow
 def test_two_replicas_agree_on_a_result_posted_to_one(postgres, tmp_path):
     url, process = postgres.new_database(), Process()
     first, second = (

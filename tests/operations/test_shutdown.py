@@ -58,6 +58,7 @@ def test_a_request_under_way_is_finished_before_the_end(replica):
     replica.process.wait()
 
 
+@pytest.mark.slow
 def test_two_api_processes_count_together_and_end_with_their_parent(tmp_path):
     env = {"TMPDIR": str(tmp_path)}
     with Server(tmp_path, "--workers", "2", env=env) as server, family_of(server) as children:
