@@ -19,6 +19,7 @@ from nowlab_models.ensemble.drift_gp.kernel import (
 from nowlab_models.ensemble.drift_gp.member import DriftGp
 from nowlab_models.ensemble.drift_gp.tuning import posterior_mean
 from nowlab_models.ensemble.intervals import ErrorRecord, calibrate
+from nowlab_models.ensemble.lab_checks import find_disagreement
 from nowlab_models.ensemble.library import Library, Step, visible_rows
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.prequential import PrequentialLog
@@ -134,6 +135,16 @@ def test_intervals_cover_their_share_of_normal_errors(coverage, count):
         interval = calibrate(ErrorRecord(50 * ones, targets, ones, 0 * ones, targets), coverage)
         covered.append(2 * norm.cdf(interval.factor * interval.variance_function.std(50, 1, 0)) - 1)
     assert np.mean(covered) == pytest.approx(coverage, abs=0.03)
+
+
+def test_a_miss_far_outside_a_calm_spells_interval_disagrees():
+    ones = np.ones(121)
+    usual = np.random.default_rng(3).normal(size=120)
+    calm = np.r_[usual[:90], usual[90:] / 4]
+    for errors, disagrees in ((usual, False), (calm, True)):
+        targets = 50 + np.r_[errors, 2.5]
+        interval = calibrate(ErrorRecord(50 * ones, targets, ones, 0 * ones, targets), 0.9)
+        assert (find_disagreement(interval.misses) is not None) == disagrees
 
 
 def test_a_result_joins_the_latest_sample_within_the_tolerance():

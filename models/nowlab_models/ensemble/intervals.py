@@ -19,6 +19,7 @@ VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average onl
 POWERS = np.array([0.0, 0.25, 0.5, 0.75])  # tried for the variance function
 HEAVY_TAIL = 3.3  # a Laplace error's 90% quantile, in medians; it keeps a fault out of the norm
 EXCUSED_WIDTH = 1.25  # times the usual; a still wider interval excuses no larger miss
+CALMEST = 0.6  # times the usual; in a calm spell a smaller miss counts, as the interval is narrower
 LEAST_FACTOR = 0.8  # for a lab that rounds so coarsely that most errors are nearly 0
 
 
@@ -72,7 +73,7 @@ class Interval:
     # The rest is for the status. It is at 90% coverage, whatever the sensor's own.
     recent_factor: float
     usual_half_width: float  # over the whole record
-    misses: Floats  # (n,) the record's errors, in half-widths of the long run
+    misses: Floats  # (n,) the record's errors, in half-widths of the long run or of a calm spell
 
 
 def calibrate(record: ErrorRecord, coverage: float) -> Interval:
@@ -89,12 +90,13 @@ def calibrate(record: ErrorRecord, coverage: float) -> Interval:
     usual = max(
         min(float(np.quantile(scores, 0.9)), HEAVY_TAIL * float(np.median(scores))), LEAST_FACTOR
     )
+    excused = np.minimum(stds, EXCUSED_WIDTH * np.median(stds)) * volatility[:-1].clip(CALMEST, 1)
     return Interval(
         variance_function,
         max(float(factor), 0.05),
         float(recent),
         usual * float(np.median(stds)),
-        record.errors / (usual * np.minimum(stds, EXCUSED_WIDTH * np.median(stds))),
+        record.errors / (usual * excused),
     )
 
 
