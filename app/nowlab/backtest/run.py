@@ -17,7 +17,8 @@ from nowlab.messages.gains import GainView, ModelChoice
 from nowlab.messages.labels import ExclusionRequest, ExclusionView, LabelsReport, LabelsRequest
 from nowlab.messages.models import TimeRange, TrainRequest
 from nowlab.messages.samples import Predictions, PredictRequest
-from nowlab.messages.sensors import SensorSettings, SensorView
+from nowlab.messages.sensor_views import SensorView
+from nowlab.messages.sensors import SensorSettings
 from nowlab.scratch import scratch_folder
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext

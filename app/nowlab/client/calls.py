@@ -36,7 +36,8 @@ from nowlab.messages.samples import (
     RemovalReport,
     SamplesReport,
 )
-from nowlab.messages.sensors import SensorList, SensorSettings, SensorView
+from nowlab.messages.sensor_views import SensorList, SensorView
+from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import SiteSettings
 
 Paged = TypeVar("Paged", bound=Page)

@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field
 
 from nowlab.messages.gains import GainView
 from nowlab.messages.models import OffSpecCalls
-from nowlab.messages.sensors import SensorSettings, TagRank
+from nowlab.messages.sensor_views import TagRank
+from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.trends import Trend
 
 

@@ -8,7 +8,8 @@ from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
 from nowlab.messages.base import Duration, omitted_if_empty
-from nowlab.messages.sensors import SensorView, Zone
+from nowlab.messages.sensor_views import SensorView
+from nowlab.messages.sensors import Zone
 
 Only = Literal["samples", "labels"]
 

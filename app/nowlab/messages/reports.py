@@ -9,7 +9,8 @@ from nowlab.messages.access import AuditView
 from nowlab.messages.base import Message, Time
 from nowlab.messages.labels import ExclusionView
 from nowlab.messages.models import OffSpecCalls
-from nowlab.messages.sensors import AnalyserView, SensorSettings
+from nowlab.messages.sensor_views import AnalyserView
+from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.trends import Trend
 from nowlab_models.reasons import Status
 

@@ -1,8 +1,8 @@
-"""A sensor's settings and state."""
+"""A sensor's settings."""
 
 from collections import Counter
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import lru_cache
 from math import isfinite
 from operator import not_
@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     ConfigDict,
     Discriminator,
     Field,
@@ -359,63 +358,3 @@ def _as_tag(tag: str | TagSettings) -> TagSettings:
 def _plain_tag(name: str) -> TagSettings:
     """Checking one sensor's settings asks for each of its tags dozens of times."""
     return TagSettings(name=name)
-
-
-class Counts(BaseModel):
-    samples: int = Field(description="Of its asset.")
-    labels: int = Field(description="Lab results, with suspect and without retracted ones.")
-    suspect_labels: int
-    fault_labels: int
-    pseudo_labels: int
-
-
-class TagRank(BaseModel):
-    tag: str
-    importance: float
-    dead_time: float | None = Field(description="Seconds.")
-    lag: float | None = Field(description="Seconds.")
-
-
-class Suggestion(BaseModel):
-    start: datetime
-    end: datetime
-    why: str
-
-
-class AnalyserView(BaseModel):
-    name: str
-    state: Literal["calibrating", "in_use", "drifting", "unused"]
-    offset: float | None = Field(None, description="How much higher than the lab it reads.")
-    noise: float | None = Field(None, description="A standard deviation.")
-    delay: float | None = Field(None, description="Seconds from its sample to its reading's time.")
-    interval: float | None = Field(None, description="Seconds between the readings that are used.")
-    compared: int = Field(0, description="Lab results that the offset rests on.")
-
-
-class Learned(BaseModel):
-    period: float | None = Field(None, description="Usual seconds between samples.")
-    tags: list[TagRank] = Field([], description="Most important first.")
-    insights: dict[str, Any] = {}
-    analysers: list[AnalyserView] = omitted_if_empty([])
-    worth_labeling: list[Suggestion] = Field([], description="Stretches to give a fault class.")
-
-
-class SensorView(SensorSettings):
-    model_config = ConfigDict(extra="ignore", json_schema_extra=None)
-
-    name: str
-    digest: str = Field(description="Of its settings, for `based_on` of a change.")
-    counts: Counts
-    pending_jobs: int
-    last_sample: datetime | None
-    learned: Learned
-    inputs_without_history: list[str] = omitted_if_empty(
-        [], description="In the answer to PUT: inputs with no readings in the stored samples."
-    )
-
-    def settings(self) -> SensorSettings:
-        return SensorSettings(**{name: getattr(self, name) for name in SensorSettings.model_fields})
-
-
-class SensorList(BaseModel):
-    sensors: list[SensorView]

@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from nowlab.limits import MAX_SITE_ENTRIES
 from nowlab.messages.assets import AssetSettings, AssetView
 from nowlab.messages.base import Message, Name
-from nowlab.messages.sensors import SensorSettings, SensorView
+from nowlab.messages.sensor_views import SensorView
+from nowlab.messages.sensors import SensorSettings
 
 ABSENT = "none"  # the digest of a sensor or an asset that does not exist
 

@@ -20,7 +20,7 @@ from nowlab.messages.files import ImportReport
 from nowlab.messages.history import ResultPage
 from nowlab.messages.labels import LAB, ResultView
 from nowlab.messages.samples import Prediction
-from nowlab.messages.sensors import SensorView
+from nowlab.messages.sensor_views import SensorView
 from nowlab.notebook.export import Export, export
 from nowlab.notebook.guards import warn
 from nowlab.notebook.state import NAME, Fitted

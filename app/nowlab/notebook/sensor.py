@@ -18,7 +18,7 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
 from nowlab.messages.models import TimeRange
 from nowlab.messages.samples import Addressed
-from nowlab.messages.sensors import SensorView
+from nowlab.messages.sensor_views import SensorView
 from nowlab.notebook import backtests, deployment, fitting, playing, plots
 from nowlab.notebook.backtests import BacktestResult, FaultBacktestResult
 from nowlab.notebook.guards import guarded, warn

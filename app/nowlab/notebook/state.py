@@ -12,7 +12,7 @@ from nowlab.backtest.run import ScratchSensor, scratch_context, snapshot_of
 from nowlab.errors import ConflictError
 from nowlab.files.table import FileResult
 from nowlab.messages.models import TrainRequest
-from nowlab.messages.sensors import SensorView
+from nowlab.messages.sensor_views import SensorView
 from nowlab.notebook.keywords import Keywords
 from nowlab.services.configuration.sensors import get_sensor
 from nowlab_models.serialization import FORMAT

@@ -20,7 +20,7 @@ from nowlab.messages.base import Name
 from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import FilePairQuery, ImportQuery, ImportReport
 from nowlab.messages.samples import RemovalQuery, RemovalReport
-from nowlab.messages.sensors import SensorList, SensorView
+from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.settings_files import NewName, SensorDocument
 from nowlab.services.configuration import creation, dry_runs, sensor_names, sensors
 from nowlab.services.context import ServiceContext

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
-from nowlab.messages.sensors import Counts, Learned, SensorSettings, SensorView
+from nowlab.messages.sensor_views import Counts, Learned, SensorView
+from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT, digest_of
 from nowlab.services.access import withdraw_sensor
 from nowlab.services.asset import Asset

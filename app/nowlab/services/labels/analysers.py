@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.messages.sensors import AnalyserView
+from nowlab.messages.sensor_views import AnalyserView
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor
