@@ -144,6 +144,29 @@ class Regressor(Model):
         raise NotApplicableError("Only a linear method has an equation.")
 
 
+class RegressorWrapper(Regressor):
+    """Turns rows into those of another regressor, which answers whatever is not about rows."""
+
+    inner: Regressor
+
+    @property
+    def tuned_on(self) -> int:
+        return self.inner.tuned_on
+
+    @property
+    def suspects(self) -> Mapping[int, str]:
+        return self.inner.suspects
+
+    def trial_errors(self) -> Mapping[int, float]:
+        return self.inner.trial_errors()
+
+    def past_errors(self) -> Mapping[int, float]:
+        return self.inner.past_errors()
+
+    def bias_at(self, time: float) -> float:
+        return self.inner.bias_at(time)
+
+
 class TransferRegressor(Regressor):
     """Trained on another sensor or operating mode. A stacking method takes it as a member."""
 

@@ -10,7 +10,7 @@ from nowlab_models.answers import Estimate, Explanation, ModelSummary, TagInsigh
 from nowlab_models.batch.progress import Progress
 from nowlab_models.batch.table import BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
-from nowlab_models.contract import BiasRules, Regressor
+from nowlab_models.contract import BiasRules, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.input_reasons import bad_reading
@@ -25,7 +25,7 @@ TOO_LONG = Code.BATCH_TOO_LONG.reason(
 
 
 @dataclass(frozen=True)
-class BatchModel(Regressor):
+class BatchModel(RegressorWrapper):
     """Unfolds the batch so far into one row, forecasts the rest, and asks `inner`."""
 
     spec: SensorSpec
@@ -44,17 +44,6 @@ class BatchModel(Regressor):
     @property
     def period(self) -> float:
         return self.progress.period
-
-    @property
-    def tuned_on(self) -> int:
-        return self.inner.tuned_on
-
-    @property
-    def suspects(self) -> Mapping[int, str]:
-        return self.inner.suspects
-
-    def trial_errors(self) -> Mapping[int, float]:
-        return self.inner.trial_errors()
 
     def summary(self) -> ModelSummary:
         inner = self.inner.summary()
@@ -94,9 +83,6 @@ class BatchModel(Regressor):
         )
         inner = self.inner.hold(table.history, table.results, rules, known.inner)
         return replace(self, inner=inner, table=table)
-
-    def bias_at(self, time: float) -> float:
-        return self.inner.bias_at(time)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         return [self._estimate(rows, int(index), method, explain) for index in at]

@@ -1,6 +1,6 @@
 """Answers for rows of measured tags, by asking a model of plain inputs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import hypot
 
@@ -15,7 +15,7 @@ from nowlab_models.answers import (
     Outlook,
     TagInsight,
 )
-from nowlab_models.contract import BiasRules, Classifier, Regressor
+from nowlab_models.contract import BiasRules, Classifier, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import (
     CalculatedTag,
@@ -43,7 +43,7 @@ ABOUT_READINGS = Code.MISSING, Code.STALE, Code.NO_HISTORY
 
 
 @dataclass(frozen=True)
-class DerivedRegressor(Regressor):
+class DerivedRegressor(RegressorWrapper):
     spec: SensorSpec
     inner: Regressor
     derivation: Derivation
@@ -99,28 +99,11 @@ class DerivedRegressor(Regressor):
         return self.inner.reach * self.window / self.inner.window
 
     @property
-    def tuned_on(self) -> int:
-        return self.inner.tuned_on
-
-    @property
-    def suspects(self) -> Mapping[int, str]:
-        return self.inner.suspects
-
-    @property
     def uncategorised(self) -> Collection[int]:
         record = self.record
         return set(
             record.labels.keys[record.sampled & ~record.learnable(self.derivation.levels)].tolist()
         )
-
-    def trial_errors(self) -> Mapping[int, float]:
-        return self.inner.trial_errors()
-
-    def past_errors(self) -> Mapping[int, float]:
-        return self.inner.past_errors()
-
-    def bias_at(self, time: float) -> float:
-        return self.inner.bias_at(time)
 
     def equation(self, method: str, time: float) -> Equation:
         return self.inner.equation(method, time)
