@@ -105,6 +105,7 @@ sensors = Table(
     Column("approval", Json),  # the version that a person last approved, with its gains
     Column("bias_resets", Json),  # the last times that the bias was set
     Column("calibrations", Json),  # of its analysers, as the last job found them
+    Column("released", Json),  # the spans of results whose samples retention has let go
     Index("sensors_by_asset", "asset_id"),
     sqlite_autoincrement=True,
 )
@@ -345,6 +346,9 @@ versions = Table(
     _required("chosen", Boolean),  # a person has promoted or pinned it
     Column("name", Text),
     Column("fingerprints", LargeBinary),  # of the labels that it learned from
+    Column("stretches", LargeBinary),  # checksums of the samples that it learned from
+    Column("withdrawn_at", BigInteger),  # a time up to which some of those were replaced or lost
+    Column("unchecked_from", BigInteger),  # later ones may have changed since they were compared
     UniqueConstraint("sensor_id", "version"),
     Index("versions_by_format", "format"),
     sqlite_autoincrement=True,
