@@ -36,7 +36,8 @@ def test_composites_are_learned_and_scored_against_their_windows(site):
     assert (found["dead_time"] + found["lag"], found["gain"]) == pytest.approx((180, 0.5), rel=0.2)
     served = answers(site, 500, 560)
     assert error(site, served, 500) < 0.15
-    site.post("/labels", **composite(site, 540, 30) | {"value": 25})
+    [far] = site.post("/labels", **composite(site, 540, 30) | {"value": 25})["labels"]
+    site.post("/labels", id=far["id"], action="confirm")
     site.post("/labels", **composite(site, 590, 35))  # the samples end early in its window
     site.finish_jobs()
     mean = np.mean([one["value"] for one in served[10:41]])

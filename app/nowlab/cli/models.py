@@ -154,6 +154,8 @@ def _print_models(models: list[ModelView]) -> None:
             f"{one.pseudo_labels_kept}/{one.pseudo_labels}",
             one.metrics.get("live", {}).get("rmse"),
             one.metrics.get("live", {}).get("last_lab_rmse"),
+            one.metrics.get("live", {}).get("results"),
+            one.metrics.get("live", {}).get("suspects"),
         )
         for one in models
     ]
@@ -168,12 +170,16 @@ def _print_models(models: list[ModelView]) -> None:
         "Pseudo kept",
         "Live RMSE",
         "Last lab",
+        "Scored",
+        "Suspect",
     ]
     print_table(header, rows)
     for one in models:
-        if one.shadow and (live := one.metrics.get("live", {})).get("results"):
+        live = one.metrics.get("live", {})
+        if (live := live if one.shadow else live.get("compared", {})).get("results"):
+            whose = "the shadow" if one.shadow else one.method
             say(
-                f"{one.sensor}: on the last {live['results']} results, the shadow's RMSE is "
+                f"{one.sensor}: on the last {live['results']} results, {whose}'s RMSE is "
                 f"{cell(live['rmse'])} and the serving version's {cell(live['serving_rmse'])}."
             )
 

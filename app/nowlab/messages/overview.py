@@ -28,6 +28,7 @@ class LastResult(BaseModel):
 
 class LiveScore(BaseModel):
     results: int
+    suspects: int = Field(0, description="Further results, which are left out as suspect.")
     rmse: float
     last_lab_rmse: float
     coverage: float

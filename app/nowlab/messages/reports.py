@@ -55,6 +55,7 @@ class LabComparison(BaseModel):
     last_lab: ErrorSummary = Field(
         description="Of holding the last lab value, on the same results."
     )
+    suspects: int = Field(0, description="Results that are among the points, but in no figure.")
     coverage: float
     good: ErrorSummary | None = Field(description="Of the estimates that were `good`.")
     good_coverage: float | None

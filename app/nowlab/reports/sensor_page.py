@@ -86,6 +86,8 @@ class _Page:
             f"Against {_counted(own.results, 'lab result')} its RMSE was "
             f"{f'{number(own.rmse)} {self._unit}'.strip()}"
         )
+        if found.suspects:
+            text += f" (without {_counted(found.suspects, 'suspect result')})"
         if own.results < FEWEST_JUDGED:
             return f"{text}; that is too few to judge it."
         if own.rmse >= held.rmse:
@@ -110,10 +112,8 @@ class _Page:
             return ""
         if found is None:
             text = f"The period has {_counted(report.results, 'lab result')}."
-            why = " None has an estimate that was served before it was known." * bool(
-                report.results
-            )
-            return section("Against the lab", paragraph(text + why))
+            why = " Each is suspect, or has no estimate that was served before it was known."
+            return section("Against the lab", paragraph(text + why * bool(report.results)))
         rows = [_error_row("Soft sensor", found.sensor, found.coverage)]
         if found.good and found.good.results < found.sensor.results:
             rows.append(_error_row("Soft sensor, while good", found.good, found.good_coverage))
@@ -293,7 +293,8 @@ class _Page:
         scoring = (
             "Each lab result is scored against the estimate that was served for its sample, or "
             "else the last number before it; a composite against their mean. Suspect results "
-            "count too. Censored and excluded ones do not, nor those with no earlier one to hold."
+            "are only charted. Censored and excluded ones are not scored, nor those with no "
+            "earlier one to hold."
         )
         notes = [
             *self._report.notes,

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from nowlab_storage import sensors
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import deployments, estimates, scores
+from nowlab_storage.db.tables import deployments, estimates
+from nowlab_storage.registry.deployments import SERVING_SCORES
 from nowlab_storage.sensors import SensorState
 
 RECENT_ESTIMATES = 100
@@ -38,7 +39,7 @@ _STATUSES = Prepared(
 def list_all(connection: Connection, allowed: Collection[str] | None) -> list[SensorMetrics]:
     """Of all sensors, or of those that are named."""
     live: defaultdict[int, dict[str, Any]] = defaultdict(dict)
-    for row in connection.execute(select(scores)):
+    for row in connection.execute(SERVING_SCORES):
         live[row.sensor_id][row.method] = row.live
     failing = select(deployments.c.sensor_id).where(deployments.c.error.is_not(None))
     failed = Counter(connection.scalars(failing))

@@ -6,9 +6,10 @@ from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.reasons import Status
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import deployments, estimates, results, scores
+from nowlab_storage.db.tables import deployments, estimates, results
 from nowlab_storage.estimates.served_estimates import LAST_SERVED, ON_TIME
 from nowlab_storage.labels.results import OF_LAB
+from nowlab_storage.registry.deployments import SERVING_SCORES
 
 
 class Output(NamedTuple):
@@ -53,14 +54,15 @@ _RESULTS = Prepared(
     .order_by(results.c.drawn.desc())
     .limit(bindparam("limit"))
 )
+_SCORES = SERVING_SCORES.subquery()
 _STATUSES = select(
     deployments.c.sensor_id,
     deployments.c.method,
     *(deployments.c[name] for name in DeploymentStatus._fields[:-1]),
-    scores.c.live,
+    _SCORES.c.live,
 ).outerjoin(
-    scores,
-    (scores.c.sensor_id == deployments.c.sensor_id) & (scores.c.method == deployments.c.method),
+    _SCORES,
+    (_SCORES.c.sensor_id == deployments.c.sensor_id) & (_SCORES.c.method == deployments.c.method),
 )
 
 

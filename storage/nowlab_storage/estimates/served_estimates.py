@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Insert, bindparam, case, func, select
+from sqlalchemy import Connection, Insert, Select, bindparam, case, func, select
 
 from nowlab_models.reasons import Status
 from nowlab_storage.clock import MAX_SKEW
@@ -49,6 +49,17 @@ class StoredEstimate(NamedTuple):
         return int.from_bytes(hashlib.blake2b(answer, digest_size=7).digest())
 
 
+class Origin(NamedTuple):
+    """Whose estimates are scored. By default, the sensor's output, whatever gave it."""
+
+    method: str | None = None
+    versions: tuple[int, ...] | None = None
+
+    def gave(self, one: StoredEstimate) -> bool:
+        by_method = one.method == self.method if self.method else one.primary_output
+        return by_method and (self.versions is None or one.version in self.versions)
+
+
 def _add(dialect: str) -> Insert:
     """An answer that is served again keeps its row, and becomes the latest for its time."""
     statement = upsert(dialect, estimates)
@@ -81,8 +92,6 @@ _SCORED = (
     .limit(1)
 )
 _SCORED_OF_ALL = _SCORED.limit(None)
-_SCORED_OF_METHOD = _SCORED.where(estimates.c.method == bindparam("method"))
-_SCORED_OUTPUT = _SCORED.where(estimates.c.primary_output)
 
 
 def store(connection: Connection, served: Mapping[int, Sequence[StoredEstimate]]) -> None:
@@ -143,36 +152,29 @@ def last_control_answers(
 def served_for(
     connection: Connection,
     sensor_id: int,
-    method: str | None,
+    origin: Origin,
     start: int,
     drawn: int,
     batch: str = "",
 ) -> StoredEstimate | None:
-    """The estimate that a lab result is scored against: first served, without hindsight.
-
-    With no method, it is the sensor's output, whichever method gave it.
-    """
-    statement = _SCORED_OF_METHOD if method else _SCORED_OUTPUT
+    """The estimate that a lab result is scored against: first served, without hindsight."""
+    statement = _scored(origin)
     if batch:
         statement = statement.where(estimates.c.batch == bindparam("batch"))
-    values = {"sensor": sensor_id, "method": method, "start": start, "end": drawn, "batch": batch}
+    values = {"sensor": sensor_id, "start": start, "end": drawn, "batch": batch}
     return next(iter(_fetch(connection, statement, **values)), None)
 
 
 def served_by_each(
-    connection: Connection, sensor_id: int, start: int, drawn: int
-) -> dict[str | None, StoredEstimate]:
-    """As `served_for` a short range, for every method at once and for the output under None."""
-    found: dict[str | None, StoredEstimate] = {}
-    for one in _fetch(connection, _SCORED_OF_ALL, sensor=sensor_id, start=start, end=drawn):
-        found.setdefault(one.method, one)
-        if one.primary_output:
-            found.setdefault(None, one)
-    return found
+    connection: Connection, sensor_id: int, origins: Collection[Origin], start: int, drawn: int
+) -> list[StoredEstimate | None]:
+    """As `served_for` a short range, for several origins at once."""
+    every = _fetch(connection, _SCORED_OF_ALL, sensor=sensor_id, start=start, end=drawn)
+    return [next(filter(origin.gave, every), None) for origin in origins]
 
 
 def served_over(
-    connection: Connection, sensor_id: int, method: str | None, start: int, end: int, tolerance: int
+    connection: Connection, sensor_id: int, origin: Origin, start: int, end: int, tolerance: int
 ) -> StoredEstimate | None:
     """What a composite is scored against: the mean of the numbers served in [start, end].
 
@@ -181,11 +183,11 @@ def served_over(
     column, names = estimates.c, ("value", "lower", "upper", "unbiased", "bias", "off_spec")
     good = func.avg(case((column.status == "good", 1.0), else_=0.0))
     figures = func.min(column.time), good, *(func.avg(column[name]) for name in names)
-    scored = _SCORED_OF_METHOD if method else _SCORED_OUTPUT
+    scored = _scored(origin)
     means = scored.with_only_columns(*figures).order_by(None).where(column.value.is_not(None))
-    values = {"sensor": sensor_id, "method": method, "start": start, "end": end}
+    values = {"sensor": sensor_id, "start": start, "end": end}
     first, share, *numbers = connection.execute(means, values).one()
-    last = last_number(connection, sensor_id, method, start, end)
+    last = last_number(connection, sensor_id, origin, start, end)
     if last is None or last.time - first + tolerance < (end - start) / 2:
         return None
     status: Status = "good" if share > 0.5 else "uncertain"
@@ -193,14 +195,17 @@ def served_over(
 
 
 def last_number(
-    connection: Connection, sensor_id: int, method: str | None, start: int, end: int
+    connection: Connection, sensor_id: int, origin: Origin, start: int, end: int
 ) -> StoredEstimate | None:
     """The same, among the estimates that have a value."""
-    statement = (_SCORED_OF_METHOD if method else _SCORED_OUTPUT).where(
-        estimates.c.value.is_not(None)
-    )
-    values = {"sensor": sensor_id, "method": method, "start": start, "end": end}
-    return next(iter(_fetch(connection, statement, **values)), None)
+    statement = _scored(origin).where(estimates.c.value.is_not(None))
+    return next(iter(_fetch(connection, statement, sensor=sensor_id, start=start, end=end)), None)
+
+
+def _scored(origin: Origin) -> Select[Any]:
+    column = estimates.c
+    own = _SCORED.where(column.method == origin.method if origin.method else column.primary_output)
+    return own if origin.versions is None else own.where(column.version.in_(origin.versions))
 
 
 def _fetch(connection: Connection, statement: Any, **values: Any) -> list[StoredEstimate]:

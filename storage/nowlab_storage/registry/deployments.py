@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, insert, select, update
 
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.tables import deployments, scores
@@ -22,6 +22,14 @@ class Deployment(NamedTuple):
 _OF_SENSOR = deployments.c.sensor_id == bindparam("sensor")
 _OWN = select(*deployments.c[Deployment._fields]).where(_OF_SENSOR).order_by(deployments.c.method)
 _CHANGE = update(deployments).where(_OF_SENSOR, deployments.c.method == bindparam("own"))
+# A score lapses as soon as a person has another version serve, or pins this one.
+SERVING_SCORES = select(scores).where(
+    exists().where(
+        deployments.c.sensor_id == scores.c.sensor_id,
+        deployments.c.serving == scores.c.live["version"].as_integer(),
+        deployments.c.pinned == scores.c.live["pinned"].as_boolean(),
+    )
+)
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
@@ -50,7 +58,7 @@ def remove(connection: Connection, sensor_id: int, method: str) -> None:
 
 
 def live_scores(connection: Connection, sensor_id: int) -> dict[str, dict[str, Any]]:
-    own = select(scores.c.method, scores.c.live).where(scores.c.sensor_id == sensor_id)
+    own = SERVING_SCORES.where(scores.c.sensor_id == sensor_id)
     return {row.method: row.live for row in connection.execute(own)}
 
 

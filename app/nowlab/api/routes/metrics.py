@@ -23,6 +23,7 @@ _SCORES = {
     "coverage": ("nowlab_lab_coverage_ratio", "The share of those results inside the interval."),
     "last_lab_rmse": ("nowlab_last_lab_rmse", "RMSE of holding the last lab value instead."),
     "results": ("nowlab_lab_scored_results", "How many results were scored."),
+    "suspects": ("nowlab_lab_unscored_suspects", "How many more were left out as suspect."),
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -15,13 +15,11 @@ from nowlab.services.specs import HELD_ROWS, Limits
 from nowlab_models.core.metrics import rms
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.estimates import served_estimates
-from nowlab_storage.estimates.served_estimates import StoredEstimate
+from nowlab_storage.estimates.served_estimates import Origin, StoredEstimate
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels.results import StoredResult
 
 SCORED_RESULTS = 50
-
-Method = TypeVar("Method", str, None)  # None is the sensor's output, whichever method gave it
 
 
 class Comparison(NamedTuple):
@@ -34,20 +32,21 @@ class Comparison(NamedTuple):
 def served_for(
     connection: Connection,
     sensor: Sensor,
-    methods: Collection[Method],
+    origins: Collection[Origin],
     results: Sequence[StoredResult],
-) -> dict[Method, dict[int, StoredEstimate]]:
-    """By method and result key: the answer that was served for each result's sample, if any.
+) -> dict[Origin, dict[int, StoredEstimate]]:
+    """By origin and result key: the answer that was served for each result's sample, if any.
 
     For a composite it is the mean over its window.
     """
-    found: dict[Method, dict[int, StoredEstimate]] = {method: {} for method in methods}
+    found: dict[Origin, dict[int, StoredEstimate]] = {origin: {} for origin in origins}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
-    for result in results if methods else ():
+    for result in results if origins else ():
         if first_served is not None and result.last >= first_served:
-            for method, served in _served(connection, sensor, reader, methods, result):
+            answers = _served(connection, sensor, reader, origins, result)
+            for origin, served in zip(origins, answers, strict=True):
                 if served is not None:
-                    found[method][result.key] = served
+                    found[origin][result.key] = served
     return found
 
 
@@ -55,22 +54,20 @@ def _served(
     connection: Connection,
     sensor: Sensor,
     reader: SampleReader,
-    methods: Collection[Method],
+    origins: Collection[Origin],
     result: StoredResult,
-) -> Iterator[tuple[Method, StoredEstimate | None]]:
+) -> list[StoredEstimate | None]:
     by_batch, end = sensor.settings.batch is not None, result.last
     if by_batch and result.batch:
         span = (reader.batch_span(result.batch) or (EARLIEST,))[0], end, result.batch
-        for method in methods:
-            yield method, served_estimates.served_for(connection, sensor.id, method, *span)
-    elif result.end_time and not by_batch:
-        window = result.drawn, end, tolerance_at(reader, end)
-        for method in methods:
-            yield method, served_estimates.served_over(connection, sensor.id, method, *window)
-    else:
-        start = end - tolerance_at(reader, end)
-        every = served_estimates.served_by_each(connection, sensor.id, start, end)
-        yield from ((method, every.get(method)) for method in methods)
+        return [served_estimates.served_for(connection, sensor.id, one, *span) for one in origins]
+    tolerance = tolerance_at(reader, end)
+    if result.end_time and not by_batch:
+        window = result.drawn, end, tolerance
+        return [
+            served_estimates.served_over(connection, sensor.id, one, *window) for one in origins
+        ]
+    return served_estimates.served_by_each(connection, sensor.id, origins, end - tolerance, end)
 
 
 def scorable(
@@ -102,65 +99,39 @@ def spec_limits(
     return found
 
 
-def live_scores(
-    connection: Connection, sensor: Sensor, methods: Collection[str]
-) -> dict[str, dict[str, Any]]:
-    """By method. Suspect results count too: a model must not excuse its own misses."""
-    recent = sensor.results(connection).newest_known(2 * SCORED_RESULTS)
-    compared = compare(connection, sensor, methods, recent, lambda exact: exact[-SCORED_RESULTS:])
-    return {method: score(comparisons) for method, comparisons in compared.items()}
-
-
 def compare(
     connection: Connection,
     sensor: Sensor,
-    methods: Collection[Method],
+    origins: Collection[Origin],
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
-) -> dict[Method, list[Comparison]]:
-    """By method, in drawn order. Of the results that can be scored, `choose` picks those that are.
+) -> dict[Origin, list[Comparison]]:
+    """By origin, in drawn order. Of the results that can be scored, `choose` picks those that are.
 
-    The others only give the last lab value.
+    The others only give the last lab value, which a suspect result never is.
     """
     exact = sorted(scorable(connection, sensor, results), key=lambda one: one.last)
-    drawn, known = np.array([(one.last, one.known) for one in exact], np.int64).reshape(-1, 2).T
-    held = last_lab_values(drawn, known, np.array([one.value for one in exact]), drawn)
+    sound = [one for one in exact if not one.suspect]
+    drawn, known = np.array([(one.last, one.known) for one in sound], np.int64).reshape(-1, 2).T
+    values, times = np.array([one.value for one in sound]), np.array([one.last for one in exact])
+    held = last_lab_values(drawn, known, values, times)
     last_lab = {one.key: value for one, value in zip(exact, held.tolist(), strict=True)}
     # Both are scored on the same results, so the first ones, with no value before them, drop out.
-    scored = [one for one in choose(exact) if not math.isnan(last_lab[one.key])]
+    scored = [one for one in choose(exact) if one.suspect or not math.isnan(last_lab[one.key])]
     limits = spec_limits(connection, sensor, scored)
     return {
-        method: [
+        origin: [
             Comparison(one, estimate, last_lab[one.key], limits.get(one.key))
-            for one, estimate in _with_numbers(connection, sensor, method, scored, served)
+            for one, estimate in _with_numbers(connection, sensor, origin, scored, served)
         ]
-        for method, served in served_for(connection, sensor, methods, scored).items()
+        for origin, served in served_for(connection, sensor, origins, scored).items()
     }
-
-
-def shadow_score(
-    connection: Connection, sensor: Sensor, serving: int | None, errors: Mapping[int, float]
-) -> dict[str, Any]:
-    """A shadow's errors by result key, beside the serving version's on the same results."""
-    recent = sensor.results(connection).newest_known(SCORED_RESULTS)
-    exact = [one for one in scorable(connection, sensor, recent) if one.key in errors]
-    method = sensor.settings.method
-    served = served_for(connection, sensor, [method], exact)[method]
-    pairs = [
-        (errors[one.key], answer.value - one.value)
-        for one in exact
-        if (answer := served.get(one.key))
-        and answer.version == serving
-        and answer.value is not None
-    ]
-    own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)
-    return {"results": len(pairs), "rmse": own, "serving_rmse": theirs}
 
 
 def _with_numbers(
     connection: Connection,
     sensor: Sensor,
-    method: str | None,
+    origin: Origin,
     results: Sequence[StoredResult],
     served: Mapping[int, StoredEstimate],
 ) -> Iterator[tuple[StoredResult, StoredEstimate]]:
@@ -171,22 +142,44 @@ def _with_numbers(
         if answer.value is not None:
             last = answer
         else:
-            between = method, start, answer.time
+            between = origin, start, answer.time
             last = served_estimates.last_number(connection, sensor.id, *between) or last
         start = answer.time
         if last is not None:
             yield result, last
 
 
-def score(compared: Sequence[Comparison]) -> dict[str, Any]:
+def trusted(compared: Sequence[Comparison]) -> list[Comparison]:
+    """Those that an error rests on. One typo would outweigh all the others."""
+    return [one for one in compared if not one.result.suspect]
+
+
+def errors_of(compared: Sequence[Comparison]) -> dict[int, float]:
+    """The estimate less the lab's value, by result key."""
+    return {one.result.key: (one.estimate.value or 0.0) - one.result.value for one in compared}
+
+
+def score_against(errors: Mapping[int, float], serving: Sequence[Comparison]) -> dict[str, Any]:
+    """Another model's errors by result key, beside the serving version's on the same results."""
+    kept = trusted(serving)
+    pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
+    own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)
+    suspects = len(serving) - len(kept)
+    return {"results": len(pairs), "suspects": suspects, "rmse": own, "serving_rmse": theirs}
+
+
+def score(every: Sequence[Comparison]) -> dict[str, Any]:
+    """Suspect results are left out, and counted, since they may be the model's own misses."""
+    compared = trusted(every)
+    counts = {"results": len(compared), "suspects": len(every) - len(compared)}
     if not compared:
-        return {"results": 0, "rmse": None, "mae": None, "coverage": None, "last_lab_rmse": None}
+        return counts | dict.fromkeys(["rmse", "mae", "coverage", "last_lab_rmse"])
     rows = [(lab.value, one.value, one.lower, one.upper, held) for lab, one, held, _ in compared]
     lab, value, lower, upper, last_lab = np.array(rows, float).T
     ends = np.array([one.limits or (np.nan, np.nan) for one in compared])
     calls = off_spec_calls(lab, value, *ends.T)
     return Accuracy.of(lab, value).model_dump(exclude={"r2"}) | {
-        "results": len(rows),
+        **counts,
         "coverage": coverage(lab, lower, upper),
         "last_lab_rmse": Accuracy.of(lab, last_lab).rmse,
         "off_spec": calls and calls.model_dump(),

@@ -8,6 +8,7 @@ from nowlab.services.labels.views import result_views
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.estimates.served_estimates import Origin
 from nowlab_storage.labels.results import ResultStore
 
 
@@ -21,8 +22,7 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
             start, end, query.limit + 1, newest=True, retracted=True, source=source
         )
         shown = found[-query.limit :]
-        method = sensor.settings.method
-        estimates = served_for(connection, sensor, [method], shown)[method]
+        [estimates] = served_for(connection, sensor, [Origin()], shown).values()
         views = result_views(connection, sensor, shown)
     served = {
         key: ServedEstimate.model_validate(one._asdict())

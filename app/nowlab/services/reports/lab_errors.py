@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from nowlab.messages.reports import ChartPoint, ControlLimits, ErrorSummary, LabComparison
 from nowlab.services.labels.accuracy import Accuracy
-from nowlab.services.labels.scoring import Comparison, score
+from nowlab.services.labels.scoring import Comparison, errors_of, score, trusted
 from nowlab_models.core.arrays import Floats
 from nowlab_storage.clock import to_datetime
 
@@ -16,16 +16,18 @@ FEWEST_FOR_LIMITS = 10
 MEDIAN_RANGE = 0.954  # of two normal values, in standard deviations: 0.6745 * sqrt(2)
 
 
-def against_lab(compared: Sequence[Comparison]) -> LabComparison | None:
-    if not compared:
+def against_lab(every: Sequence[Comparison]) -> LabComparison | None:
+    """The chart shows suspect results too, though no error rests on them."""
+    if not (compared := trusted(every)):
         return None
     rows = [(one.result.value, one.estimate.value, one.last_lab) for one in compared]
     lab, value, last_lab = np.array(rows, float).T
     good = np.array([one.estimate.status == "good" for one in compared])
-    errors, scores = value - lab, score(compared)
+    errors, scores = np.array(list(errors_of(every).values())), score(every)
     return LabComparison(
         sensor=_errors(lab, value),
         last_lab=_errors(lab, last_lab),
+        suspects=scores["suspects"],
         coverage=scores["coverage"],
         off_spec=scores.get("off_spec"),
         good=_errors(lab[good], value[good]) if good.any() else None,
@@ -38,7 +40,7 @@ def against_lab(compared: Sequence[Comparison]) -> LabComparison | None:
                 error=error,
                 status=one.estimate.status,
             )
-            for one, error in zip(compared, errors.tolist(), strict=True)
+            for one, error in zip(every, errors.tolist(), strict=True)
         ],
         limits=_limits(errors),
         longest_run=max(len(list(run)) * bool(sign) for sign, run in groupby(np.sign(errors))),

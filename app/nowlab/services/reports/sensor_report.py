@@ -13,7 +13,7 @@ from nowlab.messages.trends import Envelope, EstimateEnvelope, LabDot, Trend
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.analysers import analyser_views
 from nowlab.services.labels.exclusions import list_exclusions
-from nowlab.services.labels.scoring import SCORED_RESULTS, compare
+from nowlab.services.labels.scoring import SCORED_RESULTS, compare, trusted
 from nowlab.services.monitoring.downsampling import bucket_width
 from nowlab.services.reports.gain_changes import served_gains
 from nowlab.services.reports.lab_errors import FEWEST_FOR_LIMITS, against_lab
@@ -26,6 +26,7 @@ from nowlab_models.reasons import STATUSES
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, SECOND, now, to_datetime, to_micros
 from nowlab_storage.estimates.periods import OutputRow
+from nowlab_storage.estimates.served_estimates import Origin
 from nowlab_storage.labels.results import StoredResult
 
 USUAL_SPAN = 30 * 24 * 3600 * SECOND
@@ -132,7 +133,12 @@ def _compare(
 
     store = sensor.results(connection)
     earlier = store.drawn_between(EARLIEST, first - 1, SCORED_RESULTS, newest=True)
-    return against_lab(compare(connection, sensor, [None], [*earlier, *results], choose)[None])
+    [compared] = compare(connection, sensor, [Origin()], [*earlier, *results], choose).values()
+    if compared and not trusted(compared):
+        notes.append(
+            f"No error is given: all {len(compared)} results with an estimate are suspect."
+        )
+    return against_lab(compared)
 
 
 def _trend(

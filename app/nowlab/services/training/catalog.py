@@ -14,6 +14,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
 from nowlab.services.serving.model_cache import stand_in_method
+from nowlab.services.training.live_scores import shown_score
 from nowlab_models.contract import Regressor
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import SECOND, from_seconds, to_datetime, to_micros
@@ -120,18 +121,14 @@ def require_deployment(connection: Connection, sensor: Sensor, method: str | Non
 
 
 def _marked(connection: Connection, sensor: Sensor) -> list[ModelView]:
-    """The shadow's live score is kept with that of the version that it is compared with."""
     views = list(_sensor_models(connection, sensor))
     approval, shadow = approvals.approval(connection, sensor.id), shadow_version(connection, sensor)
-    compared, primary = None, _primary_version(connection, sensor)
+    primary = _primary_version(connection, sensor)
     for view in (one for one in views if not one.member_of):
-        compared = view.metrics.get("live", {}).pop("shadow", compared)
         view.primary = view.state == "serving" and view.version == primary
         view.diagnoses = METHODS[view.method].classifies
         view.approved = approval is not None and view.version == approval.version
         view.shadow = shadow is not None and view.version == shadow.version
-        if view.shadow and compared:
-            view.metrics["live"] = compared
     return views
 
 
@@ -157,7 +154,7 @@ def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView
             yield _unversioned(sensor, deployment)
         for version in sorted(own, key=lambda one: one.version != deployment.serving):
             serves = version.version == deployment.serving
-            yield _versioned(sensor, deployment, version, deployment.method, live if serves else {})
+            yield _versioned(sensor, deployment, version, deployment.method, live)
             if serves and deployment.method == sensor.settings.method:
                 for member in version.summary["methods"]:
                     if member not in own_deployments and member in METHODS:
@@ -189,6 +186,7 @@ def _versioned(
     live: dict[str, dict[str, Any]],
 ) -> ModelView:
     summary, serves = version.summary["methods"][method], version.version == deployment.serving
+    score = shown_score(live, method, version.version)
     first, last = map(datetime.fromisoformat, version.summary["trained_range"])
     return ModelView(
         sensor=sensor.name,
@@ -208,7 +206,7 @@ def _versioned(
         labels=version.summary["labels"],
         pseudo_labels=summary["pseudo_labels"],
         pseudo_labels_kept=summary["pseudo_labels_kept"],
-        metrics=summary["metrics"] | ({"live": live[method]} if method in live else {}),
+        metrics=summary["metrics"] | ({"live": score} if score else {}),
         params=summary["params"],
         source=version.config.get("source"),
         training_range=(first, last),

@@ -12,15 +12,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.analysers import calibrate_analysers
-from nowlab.services.labels.scoring import live_scores, shadow_score
 from nowlab.services.labels.usage import check_usage
 from nowlab.services.sensor import Sensor
+from nowlab.services.training.live_scores import live_scores
 from nowlab.services.training.publishing import is_wanted, publish, stands_in
 from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
 from nowlab_models.contract import Regressor
@@ -153,7 +152,7 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
         outcomes = _train_methods(connection, claimed, results, job.estimates_only)
         main = next(one for one in outcomes if one.deployment.method == claimed.settings.method)
         own = main.best
-        scores = {} if job.estimates_only else _scores(connection, claimed, outcomes, main)
+        scores = {} if job.estimates_only else live_scores(connection, claimed, outcomes)
         usage = check_usage(connection, claimed, stored, own.model if own else None)
         calibrations = None
         if own and isinstance(own.model, Regressor):
@@ -192,21 +191,6 @@ def _train_methods(
             if METHODS[one.method].needs.source:
                 transferred = transferred or outcomes[one.method].best
     return list(outcomes.values())
-
-
-def _scores(
-    connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], main: TrainingOutcome
-) -> dict[str, dict[str, Any]]:
-    """The live scores of every method that answers, and the shadow's of the sensor's own."""
-    answering = {
-        name for one in outcomes if one.best for name in one.best.version.summary["methods"]
-    }
-    estimating = [name for name in answering if name in METHODS and not METHODS[name].classifies]
-    scores = live_scores(connection, sensor, estimating)
-    if main.keeps_serving and main.best and isinstance(model := main.best.model, Regressor):
-        shadow = shadow_score(connection, sensor, main.deployment.serving, model.past_errors())
-        scores[sensor.settings.method]["shadow"] = shadow
-    return scores
 
 
 def _record_failure(connection: Connection, state: SensorState, why: str) -> None:

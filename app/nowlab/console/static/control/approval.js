@@ -2,8 +2,8 @@
 
 import { get, post, Problem, sensorPath } from "../api.js";
 import { fill, h, patch } from "../dom.js";
-import { number, plural, titled } from "../format.js";
-import { badge } from "../parts/condition.js";
+import { number, titled } from "../format.js";
+import { badge, scoredOn } from "../parts/condition.js";
 import { askToForce, tell } from "../parts/dialogs.js";
 import { button, empty, failure, note, panel, quiet, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
@@ -80,9 +80,13 @@ function candidates(sensor, models, approve) {
 }
 
 function errors({ metrics: { live, rmse } }) {
-  if (!live?.results) return stacked(number(rmse, 3), "on past results");
-  const against = "serving_rmse" in live && ` against ${number(live.serving_rmse, 3)}`;
-  return stacked([number(live.rmse, 3), against], `live, ${plural(live.results, "result")}`);
+  if (!live?.results) {
+    const since = live?.suspects ? `; live, ${scoredOn(live)}` : "";
+    return stacked(number(rmse, 3), `on past results${since}`);
+  }
+  const score = live.compared?.results ? live.compared : live;
+  const against = "serving_rmse" in score && ` against ${number(score.serving_rmse, 3)}`;
+  return stacked([number(score.rmse, 3), against], `live, ${scoredOn(score)}`);
 }
 
 function role(sensor, model) {

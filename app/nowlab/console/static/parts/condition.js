@@ -10,6 +10,7 @@ import {
   NONE,
   offSpec,
   percent,
+  plural,
   seconds,
   withUnit,
 } from "../format.js";
@@ -135,11 +136,15 @@ export function lastLabText({ lab, unit }) {
   ];
 }
 
+/** What a live error rests on, and what it leaves out. */
+export const scoredOn = ({ results, suspects }) =>
+  plural(results, "result") + (suspects ? `, without ${suspects} suspect` : "");
+
 /** Does the sensor do better than trusting the last lab value? */
 export function scoreText({ score }) {
   if (!score) return quiet("Too few live results");
   const ratio = score.rmse === score.last_lab_rmse ? 1 : score.rmse / score.last_lab_rmse;
-  const basis = `over ${score.results} results`;
+  const basis = `over ${scoredOn(score)}`;
   if (Math.abs(ratio - 1) < TIE) return stacked("Ties", basis);
   if (ratio < 1) return stacked(`${percent(1 - ratio)} less error`, basis);
   const much = ratio < 100 ? `${fixed(ratio, 1)} times the error` : "Far more error";

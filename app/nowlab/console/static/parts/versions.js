@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { count, mixText, NONE, number, percent, stamp, titled, withUnit } from "../format.js";
 import { sensorLink } from "../routes.js";
 import { isAdmin } from "../session.js";
-import { badge } from "./condition.js";
+import { badge, scoredOn } from "./condition.js";
 import { ask, askToForce } from "./dialogs.js";
 import { field, input } from "./forms.js";
 import { button, empty, note, quiet, stacked } from "./layout.js";
@@ -47,7 +47,7 @@ export function servingTable(sensor, models, move, switchTo) {
   const live =
     (show) =>
     ({ metrics }) =>
-      metrics.live?.results ? show(metrics.live) : quiet(NONE);
+      metrics.live?.results || metrics.live?.suspects ? show(metrics.live) : quiet(NONE);
   const mix = mixText(sensor.learned.insights.members ?? {});
   const columns = [
     [
@@ -70,11 +70,11 @@ export function servingTable(sensor, models, move, switchTo) {
     [inUnit("Test RMSE"), (model) => error(model.metrics.rmse), "number"],
     [
       inUnit("Live RMSE"),
-      live((score) => stacked(error(score.rmse), `${score.results} results`)),
+      live((score) => stacked(error(score.rmse), scoredOn(score))),
       "number",
     ],
     [inUnit("Last lab RMSE"), live((score) => error(score.last_lab_rmse)), "number"],
-    ["Coverage", live((score) => percent(score.coverage)), "number"],
+    ["Coverage", live((score) => (score.results ? percent(score.coverage) : NONE)), "number"],
     isAdmin() && [
       "",
       (model) => !model.member_of && servingMoves(sensor, model, models, move, switchTo),

@@ -1,0 +1,101 @@
+"""The live scores that a job stores: each of a serving version, on what its own line served."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection
+
+from nowlab.services.labels import scoring
+from nowlab.services.labels.scoring import SCORED_RESULTS
+from nowlab.services.sensor import Sensor
+from nowlab.services.training.trainer import TrainingOutcome
+from nowlab_models.contract import Regressor
+from nowlab_models.registry import METHODS
+from nowlab_storage.estimates.served_estimates import Origin
+from nowlab_storage.labels.results import OUTSIDE_LIMITS, StoredResult
+from nowlab_storage.registry import deployments, versions
+
+# More than are scored: the first need a lab value before them, and the last may be on their way.
+REMEMBERED = 2 * SCORED_RESULTS
+_BOOKKEEPING = "version", "pinned", "line", "shadow"
+
+
+def live_scores(
+    connection: Connection, sensor: Sensor, outcomes: Sequence[TrainingOutcome]
+) -> dict[str, dict[str, Any]]:
+    """By method, as they stand once these outcomes are published."""
+    own, stored = sensor.settings.method, deployments.live_scores(connection, sensor.id)
+    estimating = sorted(
+        (one for one in outcomes if not METHODS[one.deployment.method].classifies),
+        key=lambda one: one.deployment.method != own,
+    )
+    origins: dict[str, Origin] = {}
+    scores: dict[str, dict[str, Any]] = {}
+    for outcome in estimating:  # a method with versions of its own takes the place of a member
+        method, pinned = outcome.deployment.method, outcome.deployment.pinned
+        if found := _line(connection, sensor, outcome, stored.get(method, {}).get("line")):
+            line, members = found
+            for name in members if method == own else [method]:
+                origins[name] = Origin(name, tuple(line))
+                scores[name] = {"version": line[-1], "pinned": pinned}
+            scores[method]["line"] = line
+    recent = _as_judged(sensor.results(connection).newest_known(REMEMBERED), estimating)
+    compared = scoring.compare(
+        connection, sensor, origins.values(), recent, lambda exact: exact[-SCORED_RESULTS:]
+    )
+    serving = compared[origins[own]] if own in origins else []
+    for name, origin in origins.items():
+        scores[name] |= scoring.score(compared[origin])
+        if name != own:
+            errors = scoring.errors_of(compared[origin])
+            scores[name]["compared"] = scoring.score_against(errors, serving)
+    if own in scores and (main := estimating[0]).keeps_serving and main.best:
+        assert isinstance(main.best.model, Regressor)
+        shadow = scoring.score_against(main.best.model.past_errors(), serving)
+        scores[own]["shadow"] = shadow | {"version": main.best.version.version}
+    return scores
+
+
+def shown_score(
+    scores: Mapping[str, Mapping[str, Any]], method: str, version: int
+) -> dict[str, Any] | None:
+    """The score of that very version, if it has one. A shadow's is kept with the serving one's."""
+    stored = scores.get(method, {})
+    for one in (stored, stored.get("shadow", {})):
+        if one.get("version") == version:
+            return {name: one[name] for name in one if name not in _BOOKKEEPING}
+    return None
+
+
+def _line(
+    connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
+) -> tuple[list[int], list[str]] | None:
+    """The versions whose estimates count for the one to serve, itself last, and its methods.
+
+    A line goes on while jobs replace each version by one of the same lineage. `before` is that of
+    the serving version, and None once a person has chosen another.
+    """
+    serving = versions.find(connection, sensor.id, outcome.deployment.serving or 0)
+    version = serving if outcome.keeps_serving or not outcome.best else outcome.best.version
+    if version is None:
+        return None
+    line = [version.version]
+    if serving and serving.lineage == version.lineage and not outcome.keeps_serving:
+        line = [one for one in before or [serving.version] if one != version.version] + line
+    return line[-REMEMBERED:], [name for name in version.summary["methods"] if name in METHODS]
+
+
+def _as_judged(
+    results: list[StoredResult], outcomes: Sequence[TrainingOutcome]
+) -> list[StoredResult]:
+    """With the suspects that the job is about to mark."""
+    for outcome in outcomes:
+        if outcome.best and isinstance(model := outcome.best.model, Regressor):
+            suspects = model.suspects
+            return [
+                one._replace(suspect=suspects.get(one.key))
+                if one.key in outcome.seen and one.suspect != OUTSIDE_LIMITS
+                else one
+                for one in results
+            ]
+    return results
