@@ -35,13 +35,14 @@ class Span(NamedTuple):
 class LabeledMoment(NamedTuple):
     drawn: int
     batch: str
-    standing: bool  # it is of the sensor's present target, and not retracted
+    standing: bool  # it is of the sensor's present target, and not retracted or set aside
     end_time: int  # of a composite, or 0
 
 
 def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:
     """All of the lab's, in the order they were drawn. A retracted one can be restored."""
-    standing = (results.c.target == target) & ~results.c.retracted
+    aside = func.coalesce(results.c.unused, "").in_(["in_fault", "in_alarm", "excluded"])
+    standing = (results.c.target == target) & ~results.c.retracted & ~aside
     own = select(results.c.drawn, results.c.batch, standing, results.c.end_time).where(
         results.c.sensor_id == sensor_id, results.c.source == ""
     )

@@ -33,6 +33,7 @@ Unused = Literal[
     "no_category",
     "not_running",
     "in_fault",
+    "in_alarm",
     "excluded",
     "too_old",
     "superseded",

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from nowlab.services.labels.accuracy import Accuracy, coverage, last_lab_values, off_spec_calls
 from nowlab.services.labels.exclusions import Excluded
-from nowlab.services.labels.training_labels import tolerance_at
+from nowlab.services.labels.sample_join import tolerance_at
 from nowlab.services.sensor import Sensor
 from nowlab.services.specs import HELD_ROWS, Limits
 from nowlab_models.core.metrics import rms

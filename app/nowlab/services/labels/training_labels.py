@@ -7,15 +7,15 @@ from functools import lru_cache, partial
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
+from nowlab.services.labels.sample_join import tolerance_at
 from nowlab.services.sensor import Sensor
 from nowlab_models.data import FaultLabel, History, LabResult, SensorSpec
-from nowlab_models.preprocessing.alignment import PERIOD_ROWS, join_tolerance
 from nowlab_models.preprocessing.masking import FaultFreeHistory, without_excluded
 from nowlab_models.preprocessing.memory_history import MappedHistory
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND
-from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import StoredResult
 
@@ -92,6 +92,13 @@ def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResu
     return {stored[at].key for at in np.flatnonzero(faulted).tolist() if not stored[at].confirmed}
 
 
+def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
+    """The keys of the results that were drawn in a fault, an alarm or an excluded period."""
+    keys = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(stored)
+    others = [one for one in stored if one.key not in keys]
+    return keys | alarmed(connection, sensor, others).standing
+
+
 def as_lab_result(result: StoredResult) -> LabResult:
     return LabResult(
         result.key,
@@ -103,11 +110,6 @@ def as_lab_result(result: StoredResult) -> LabResult:
         result.batch,
         (result.last - result.drawn) / SECOND,
     )
-
-
-def tolerance_at(reader: SampleReader, drawn: int) -> int:
-    """How long before this time a sample may lie and still be that of a result drawn then."""
-    return round(join_tolerance(reader.last(EARLIEST, drawn, PERIOD_ROWS).times / SECOND) * SECOND)
 
 
 def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int, str]:
@@ -135,15 +137,13 @@ def _result_content(result: LabResult) -> str:
 def usable_among(
     connection: Connection, sensor: Sensor, stored: list[StoredResult]
 ) -> list[LabResult]:
-    """Not the faulted, the excluded or those after all samples."""
+    """Not those that are set aside, or drawn after all samples."""
     if sensor.last_sample is None or not stored:
         return []
     reach = sensor.last_sample
     if any(result.last > reach for result in stored):
         reach += tolerance_at(sensor.reader(connection), LATEST)
-    left_out = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(
-        stored
-    )
+    left_out = set_aside(connection, sensor, stored)
     by_batch = sensor.settings.batch is not None
     return [
         as_lab_result(result)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor
 from nowlab_models.batch.model import BatchModel
@@ -27,6 +28,8 @@ WHY_UNUSED: Mapping[Unused, str] = {
     "no_category": "Its grade was not read, is one of too many, or has no two exact results yet.",
     "not_running": "The plant was not running when it was drawn.",
     "in_fault": "It was drawn during a labeled fault. Confirm it to have it used.",
+    "in_alarm": "It was drawn while the classifier saw a fault. Confirm it, or label that time "
+    "normal, to have it used.",
     "excluded": "It was drawn in an excluded period.",
     "too_old": "It is older than the results that training takes.",
     "superseded": "A later result of its batch is used in its place.",
@@ -38,13 +41,13 @@ _FROM_SAMPLE = None, "no_sample", "no_readings", "not_running"
 
 @dataclass(frozen=True)
 class ResultUsage:
-    changed: list[tuple[StoredResult, Unused | None]]
+    changed: dict[int, tuple[Unused | None, int | None]]  # by key: why, and the time checked
     oldest: StoredResult | None  # that training takes, if it may leave older ones out
 
     def save(self, connection: Connection, sensor: Sensor) -> None:
         store = sensor.results(connection)
         store.change(
-            {one.key: {"unused": why, "checked_drawn": one.drawn} for one, why in self.changed}
+            {key: {"unused": why, "checked_drawn": at} for key, (why, at) in self.changed.items()}
         )
         if self.oldest is not None:
             store.mark_too_old(self.oldest)
@@ -57,6 +60,8 @@ def check_usage(
     faulted = training_labels.in_fault(connection, sensor, stored)
     why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
     why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
+    alarms = alarmed(connection, sensor, [one for one in stored if one.key not in why])
+    why |= dict.fromkeys(alarms.standing, "in_alarm")
     if isinstance(model, Regressor):
         why |= dict.fromkeys((key for key in model.uncategorised if key not in why), "no_category")
     others = [result for result in stored if result.key not in why]
@@ -69,11 +74,12 @@ def check_usage(
             if one.checked_drawn != one.drawn or one.unused not in _FROM_SAMPLE
         ]
         why |= _by_sample(connection, sensor, list(map(training_labels.as_lab_result, unchecked)))
-    changed = [
-        (one, why[one.key])
-        for one in stored
-        if one.key in why and (why[one.key], one.drawn) != (one.unused, one.checked_drawn)
-    ]
+    changed = {}
+    for one in (one for one in stored if one.key in why):
+        # What overruled an alarm may be withdrawn, so such a result is never settled.
+        mark = why[one.key], None if one.key in alarms.overruled else one.drawn
+        if mark != (one.unused, one.checked_drawn):
+            changed[one.key] = mark
     full = len(stored) > training_labels.MAX_RESULTS - training_labels.RESULT_STEP
     return ResultUsage(changed, stored[0] if full else None)
 

@@ -18,8 +18,9 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.readings import LEAST_CODE
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
-from nowlab.services.labels.training_labels import training_window
+from nowlab.services.labels.training_labels import in_fault, training_window
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_models.contract import MIN_RESULTS
@@ -65,6 +66,10 @@ def read_past(context: ServiceContext, name: str) -> tuple[Past, Callable[[bytes
         limit = min(MAX_SAMPLES, MAX_CELLS // layout.width)
         samples = sensor.reader(connection).last(EARLIEST, sensor.last_sample or LATEST, limit)
         stored = training_window(connection, sensor)
+        faulted = (
+            in_fault(connection, sensor, stored) | alarmed(connection, sensor, stored).standing
+        )
+        stored = [one for one in stored if one.key not in faulted]  # the replay has no classifier
         excluded = Excluded.load(connection, sensor)
         stored += _analysers_results(connection, sensor, excluded)
         values = samples.values[:, list(layout.inputs.values())]

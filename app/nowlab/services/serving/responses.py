@@ -79,7 +79,11 @@ def add_reason(answer: public.Answer, reason: Reason) -> None:
 def fault_reason(verdict: Diagnosis) -> Reason:
     tag = verdict.tags[0][0] if verdict.tags else None
     if verdict.fault != "unknown":
-        return Code.FAULT.reason(f"The readings look like the fault {verdict.fault!r}.", tag=tag)
+        message = (
+            f"The readings look like the fault {verdict.fault!r}. Lab results drawn now are not "
+            "used, unless they are confirmed or this time is labeled normal."
+        )
+        return Code.FAULT.reason(message, tag=tag)
     if not verdict.probabilities:
         return Code.NOT_DIAGNOSED.reason("The fault classifier gave no verdict.")
     # While much of the healthy history fits no class either, "unknown" says little.

@@ -1,0 +1,10 @@
+"""How near to a lab result a stored sample must lie to be its own."""
+
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS, join_tolerance
+from nowlab_storage.clock import EARLIEST, SECOND
+from nowlab_storage.historian.sample_reader import SampleReader
+
+
+def tolerance_at(reader: SampleReader, drawn: int) -> int:
+    """How long before this time a sample may lie and still be that of a result drawn then."""
+    return round(join_tolerance(reader.last(EARLIEST, drawn, PERIOD_ROWS).times / SECOND) * SECOND)
