@@ -37,7 +37,7 @@ from benchmarks.control.splitter import (
     steady_quality,
     true_gains,
 )
-from nowlab_models.contract import BiasRules, TrainingData
+from nowlab_models.contract import TrainingData
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import rms
 from nowlab_models.data import Declaration, LabResult
@@ -131,7 +131,7 @@ class Nowlab:
     def lab(self, row: int, readings: Floats, value: float) -> None:
         self._results.append(LabResult(row, *self._rows.times[[row, row + LAB_DELAY]], value))
         if self._adapt == "bias":
-            self.model = self._approved.hold(self._history, self._results, BiasRules(), self.model)
+            self.model = self._approved.hold(self._history, self._results, (), self.model)
         else:
             self.model = train(
                 TrainingData(self._spec, self._history, self._results, base=self.model)

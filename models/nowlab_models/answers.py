@@ -108,7 +108,7 @@ class Outlook:
     """Where the estimate goes if the inputs are stepped now, and then stand still."""
 
     moments: tuple[float, ...]  # seconds from now; at the last it has settled
-    values: tuple[float, ...]
+    values: tuple[float, ...]  # before the target's limits
     unchanged: tuple[float, ...]  # with no step
     settled: Estimate
 

@@ -8,7 +8,6 @@ sample asked about, so one request, a batch, a replica and a backtest all give t
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from math import inf
 
 from nowlab_models.answers import Diagnosis, Equation, Estimate, Gain, ModelSummary, Outlook
 from nowlab_models.core.arrays import Floats, Ints
@@ -33,16 +32,15 @@ class BiasReset:
     time: float
     step: float  # how far it moved
     bias: float | None  # where to, if this is the version that it was set for
-    by_hand: bool = True  # else it only marks where the bias stood when its limits changed
 
 
 @dataclass(frozen=True)
-class BiasRules:
-    """How the bias of a held version may move."""
+class WantedBias:
+    """Where the lab would have a held version's bias. The service limits how it gets there."""
 
-    max_step: float = inf  # for one lab result
-    ramp: float = 0.0  # seconds that a step takes
-    resets: tuple[BiasReset, ...] = ()  # in order
+    value: float  # the `bias` of its own method's estimates
+    keys: tuple[int, ...]  # of the later results that it rests on: none from before a reset
+    half_width: float  # of its usual interval
 
 
 class Model(ABC):
@@ -107,7 +105,7 @@ class Regressor(Model):
         return ()
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Where each estimate settles if the inputs stand still. With no dynamics, it is there."""
+        """Where each estimate settles if the inputs stand still, before the target's limits."""
         return [one.value for one in self.estimate(rows, at, method)]
 
     def past_errors(self) -> Mapping[int, float]:
@@ -118,7 +116,7 @@ class Regressor(Model):
         self,
         history: History,
         results: Sequence[LabResult],
-        rules: BiasRules,
+        resets: Sequence[BiasReset],
         before: "Regressor | None" = None,
     ) -> "Regressor":
         """A copy with its gains, whose bias has followed the results that it did not learn from.
@@ -127,7 +125,7 @@ class Regressor(Model):
         """
         raise NotApplicableError("This method cannot hold its gains.")
 
-    def bias_at(self, time: float) -> float:
+    def wanted_bias(self) -> WantedBias:
         """The bias of a held copy."""
         raise NotApplicableError("This method cannot hold its gains.")
 
@@ -163,8 +161,8 @@ class RegressorWrapper(Regressor):
     def past_errors(self) -> Mapping[int, float]:
         return self.inner.past_errors()
 
-    def bias_at(self, time: float) -> float:
-        return self.inner.bias_at(time)
+    def wanted_bias(self) -> WantedBias:
+        return self.inner.wanted_bias()
 
 
 class TransferRegressor(Regressor):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nowlab_models.contract import BiasRules, NotEnoughDataError
+from nowlab_models.contract import NotEnoughDataError
 from nowlab_models.data import Declaration
 from nowlab_models.registry import train
 from tests.models.cases import CASES, COUNT, PLANT, stored_and_loaded
@@ -28,7 +28,7 @@ def bounded(kind):
         return PLANT.learn(COUNT, spec=spec_for(declared=DECLARED))
     later = PLANT.history, PLANT.results[: COUNT + 6]
     model = stored_and_loaded(bounded("trained"))
-    return model.absorb(*later) if kind == "absorbed" else model.hold(*later, BiasRules())
+    return model.absorb(*later) if kind == "absorbed" else model.hold(*later, ())
 
 
 @settings(max_examples=300)

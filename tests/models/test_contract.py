@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from nowlab_models.contract import MAX_WINDOW, BiasRules, Classifier, NotEnoughDataError, Regressor
+from nowlab_models.contract import MAX_WINDOW, Classifier, NotEnoughDataError, Regressor
 from nowlab_models.data import Rows, Tag
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.reasons import status_of
@@ -197,11 +197,9 @@ def test_what_if_settles_where_a_step_in_the_rows_does_and_at_the_stated_gain(ca
 def test_a_held_model_moves_only_its_bias(case):
     known, model = case.data.results, case.model
     shifted = [replace(one, value=one.value + 4) for one in case.later.results[len(known) :]]
-    first = model.hold(case.data.history, known, BiasRules())
-    held = model.hold(case.data.history, [*known, *shifted], BiasRules(), first)
-    assert case.answers(held) == case.answers(
-        model.hold(case.data.history, [*known, *shifted], BiasRules())
-    )
+    first = model.hold(case.data.history, known, ())
+    held = model.hold(case.data.history, [*known, *shifted], (), first)
+    assert case.answers(held) == case.answers(model.hold(case.data.history, [*known, *shifted], ()))
     for before, after in zip(case.answers(first), case.answers(held), strict=True):
         assert after.unbiased == pytest.approx(before.unbiased)
         assert after.bias - before.bias == pytest.approx(4, abs=1.2)

@@ -10,7 +10,7 @@ from nowlab_models.answers import Estimate, Explanation, ModelSummary, TagInsigh
 from nowlab_models.batch.progress import Progress
 from nowlab_models.batch.table import BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
-from nowlab_models.contract import BiasRules, Regressor, RegressorWrapper
+from nowlab_models.contract import BiasReset, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.input_reasons import bad_reading
@@ -74,14 +74,14 @@ class BatchModel(RegressorWrapper):
         self,
         history: History,
         results: Sequence[LabResult],
-        rules: BiasRules,
+        resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "BatchModel":
         known = before if isinstance(before, BatchModel) else self
         table = BatchReader(Unfolder(self.spec), history, known.table).table(
             results, self.table.unlabeled
         )
-        inner = self.inner.hold(table.history, table.results, rules, known.inner)
+        inner = self.inner.hold(table.history, table.results, resets, known.inner)
         return replace(self, inner=inner, table=table)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:

@@ -15,7 +15,7 @@ from nowlab_models.answers import (
     Outlook,
     TagInsight,
 )
-from nowlab_models.contract import BiasRules, Classifier, Regressor, RegressorWrapper
+from nowlab_models.contract import BiasReset, Classifier, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import (
     CalculatedTag,
@@ -143,14 +143,14 @@ class DerivedRegressor(RegressorWrapper):
         self,
         history: History,
         results: Sequence[LabResult],
-        rules: BiasRules,
+        resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "DerivedRegressor":
         """Its offsets are held too, so later results confirm no level."""
         earlier = before if isinstance(before, DerivedRegressor) else None
         record, known = self._read(history, results, earlier or self)
         plain = self.derivation.history(history)
-        inner = self.inner.hold(plain, known, rules, earlier.inner if earlier else None)
+        inner = self.inner.hold(plain, known, resets, earlier.inner if earlier else None)
         return replace(self, inner=inner, record=record)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:

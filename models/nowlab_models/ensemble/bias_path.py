@@ -1,15 +1,15 @@
 """The bias of a version whose gains are held: how it follows the lab results that come later.
 
-The *wanted* bias is a weighted mean of exponential filters of the residuals. The served one moves
-towards it by no more than the largest step for each result, along the ramp. A far result is held
-back until the next agrees, as in `arrivals`, and then the filters jump.
+It is a weighted mean of exponential filters of the residuals. A far result is held back until the
+next agrees, as in `arrivals`, and then the filters jump.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nowlab_models.contract import BiasReset, BiasRules
+from nowlab_models.contract import BiasReset
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.ensemble.arrivals import (
     AGREEING_RESULTS,
@@ -32,24 +32,8 @@ SETTLING_RESULTS = 5  # their median starts the bias where earlier results are o
 
 
 @dataclass(frozen=True)
-class BiasPath:
-    """A start and its steps, in sample time."""
-
-    start: float
-    times: Floats  # (steps,) at which each begins
-    steps: Floats
-    ramp: float
-    wanted: float
-
-    def at(self, time: float) -> float:
-        if not self.ramp:
-            return self.start + float(self.steps.sum())
-        return self.start + float(self.steps @ np.clip((time - self.times) / self.ramp, 0, 1))
-
-
-@dataclass(frozen=True)
 class Followed:
-    path: BiasPath
+    wanted: float
     trusted: Bools  # (n,) False for the results that are held back
     scored: Bools  # (n,) those whose errors tell of the noise
     expected: Floats  # (n,) the wanted bias that each is measured from
@@ -58,7 +42,7 @@ class Followed:
 
 def follow(
     detector: OutlierDetector,
-    rules: BiasRules,
+    resets: Sequence[BiasReset],
     start: float,
     skipped: int,
     labels: Labels,
@@ -69,13 +53,11 @@ def follow(
 
     `start` is the version's own bias, and `skipped` results came between it and these.
     """
-    resets = list(rules.resets)
+    resets = list(resets)
     if skipped:
-        while resets and resets[0].time < labels.drawn[0]:
-            start = _after(resets.pop(0), start)
-        level = np.median((labels.values - unbiased)[:SETTLING_RESULTS])
-        start += float(np.clip(level - start, -skipped * rules.max_step, skipped * rules.max_step))
-    follower = _Follower(detector, rules, labels, unbiased, stds, start)
+        resets = [one for one in resets if one.time >= labels.drawn[0]]
+        start = float(np.median((labels.values - unbiased)[:SETTLING_RESULTS]))
+    follower = _Follower(detector, labels, unbiased, stds, start)
     for row in range(len(labels)):
         while resets and resets[0].time < labels.known[row]:
             follower.reset(resets.pop(0))
@@ -116,20 +98,17 @@ class _Follower:
     def __init__(
         self,
         detector: OutlierDetector,
-        rules: BiasRules,
         labels: Labels,
         unbiased: Floats,
         stds: Floats,
         start: float,
     ) -> None:
-        self._detector, self._rules, self._labels = detector, rules, labels
+        self._detector, self._labels = detector, labels
         self._unbiased, self._stds = unbiased, stds
         self._impossible = detector.impossible(labels) & ~labels.confirmed
         self._trusted, self._scored = np.ones(len(labels), bool), np.zeros(len(labels), bool)
         self._expected, self._wanted_before = np.zeros((2, len(labels)))
         self._filters = _Filters(np.full(len(GAINS), start))
-        self._start = self.served = start
-        self._steps: list[tuple[float, float]] = []
         self._suspects: list[tuple[int, float]] = []  # the newest in a row, with their residuals
         self._shift: tuple[int, float] | None = None  # its last row, and the bias before it
         self._unverified: float | None = None
@@ -137,12 +116,10 @@ class _Follower:
 
     def reset(self, reset: BiasReset) -> None:
         """At once. Samples that were drawn before a recalibration show what no longer holds."""
-        before, self._steps = self.served, []
-        self._start = self.served = _after(reset, before)
-        if reset.by_hand:
-            self._filters.jump(self.served)
-            self._suspects, self._shift, self._counts_from = [], None, reset.time
-            self._unverified = (self._unverified or 0.0) + self.served - before
+        before = self._filters.wanted
+        self._filters.jump(after := _after(reset, before))
+        self._suspects, self._shift, self._counts_from = [], None, reset.time
+        self._unverified = (self._unverified or 0.0) + after - before
 
     def take(self, row: int) -> None:
         label, wanted = self._labels[row : row + 1], self._filters.wanted
@@ -164,18 +141,13 @@ class _Follower:
             self._suspects = []
             if not label.sides[0]:
                 self._unverified = None
-            limit = self._rules.max_step
-            step = float(np.clip(self._filters.wanted - self.served, -limit, limit))
-            self._steps.append((label.known[0], step))
-            self.served += step
         else:
             self._trusted[row] = False
             self._suspects.append((row, residual))
 
     def outcome(self) -> Followed:
-        times, steps = np.array(self._steps).reshape(-1, 2).T
-        path = BiasPath(self._start, times, steps, self._rules.ramp, self._filters.wanted)
-        return Followed(path, self._trusted, self._scored, self._expected, self._unverified)
+        wanted = self._filters.wanted
+        return Followed(wanted, self._trusted, self._scored, self._expected, self._unverified)
 
     def _accept(self, row: int, value: Floats, residual: float) -> bool:
         """Move the filters, unless the result is suspect."""

@@ -44,20 +44,18 @@ class MethodEstimator:
 
     def heading(self, lagged: LaggedInputs) -> float:
         still = np.tile(lagged.scores[0], (len(lagged.scores), 1))
-        value, target = self._output(still, lagged.time).value, self._spec.target
-        return min(max(value, target.low), target.high)
+        return self._output(still, lagged.time).value
 
     def what_if(self, lagged: LaggedInputs, changes: Floats) -> Outlook:
         """The clock stands still, so the bias is the present one throughout."""
         if (now := self.estimate(lagged)).value is None:
             return Outlook((), (), (), now)
-        preprocessor, target = self.state.tuning.preprocessor, self._spec.target
+        preprocessor = self.state.tuning.preprocessor
         moments = future.moments(preprocessor.grid)
 
         def response(steps: Floats) -> tuple[float, ...]:
             inputs = (future.stepped(preprocessor, lagged, steps, after) for after in moments)
-            values = [self._output(one.scores, lagged.time).value for one in inputs]
-            return tuple(np.clip(values, target.low, target.high).tolist())
+            return tuple(self._output(one.scores, lagged.time).value for one in inputs)
 
         settled = self._estimate(lagged, future.stepped(preprocessor, lagged, changes, np.inf))
         return Outlook(tuple(moments.tolist()), response(changes), response(0 * changes), settled)
@@ -66,19 +64,19 @@ class MethodEstimator:
         """With every input at its mean."""
         preprocessor = self.state.tuning.preprocessor
         output = self._output(np.zeros((len(preprocessor.grid.lags), len(self._spec.inputs))), time)
-        return self._bias(output, time)
+        return self._bias(output)
 
     def _output(self, scores: Floats, time: float) -> EnsembleOutput:
         if self.held is None:
             return output_for(self.state, self.combination, scores, time)
         output = output_for(self.state, self.combination, scores, self.state.last_drawn)
-        moved = self.held.paths[self.method].at(time) - self.held.starts[self.method]
+        moved = self.held.biases[self.method] - self.held.starts[self.method]
         return replace(output, value=output.value + moved)
 
-    def _bias(self, output: EnsembleOutput, time: float) -> float:
+    def _bias(self, output: EnsembleOutput) -> float:
         if self.held is None:
             return output.value - unbiased(self.state, self.combination, output)
-        return self.held.paths[self.method].at(time)
+        return self.held.biases[self.method]
 
     def _gp_std(self, query: Query, time: float) -> float:
         if self.held is not None:
@@ -111,21 +109,20 @@ class MethodEstimator:
             reasons += [
                 one for one in checker.inputs.extrapolation(lagged, usual) if one not in reasons
             ]
-        half, lag = interval.factor * sqrt(std**2 + gain_variance), 0.0
+        half = interval.factor * sqrt(std**2 + gain_variance)
         if timing := self.state.tuning.gain_model.timing_variance:
             timing *= float(ndtri(0.5 + self._spec.coverage / 2)) ** 2
         half = max(half * self.combination.spot_ratio, sqrt(half**2 + timing))
         if self.held is not None:
-            lag, lagging = self.held.lag(self.method, time, usual)
-            reasons += [*self.held.reasons, *lagging]
+            reasons += self.held.reasons
         low, high = self._spec.target.low, self._spec.target.high
         if value + half < low or value - half > high:
             reasons.append(BEYOND_LIMITS)
-        why, bias = None, self._bias(output, time)
+        why, bias = None, self._bias(output)
         if explain:
             why = explanation.explain(self._spec, self.state, self.combination, output, value)
         served = min(max(value, low), high)
-        lower, upper = max(served - half + min(lag, 0), low), min(served + half + max(lag, 0), high)
+        lower, upper = max(served - half, low), min(served + half, high)
         return Estimate(served, lower, upper, tuple(reasons), why, value - bias, bias)
 
     def _failed_members(self, output: EnsembleOutput) -> list[Reason]:

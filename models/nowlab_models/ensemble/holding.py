@@ -1,14 +1,15 @@
 """Holds a version's gains, and lets later lab results move only its bias, interval and status."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
-from nowlab_models.contract import BiasRules
+from nowlab_models.contract import BiasReset
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import NORMAL_Q90
-from nowlab_models.ensemble.bias_path import BiasPath, Followed, follow
+from nowlab_models.ensemble.bias_path import Followed, follow
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.intervals import ErrorRecord
 from nowlab_models.ensemble.lab_checks import UNSETTLED_RESULTS, Suspect
@@ -24,7 +25,6 @@ from nowlab_models.reasons import Code, Reason
 
 FOLLOWED_RESULTS = LOG_ROWS  # the newest; they bound the work of loading a held version
 LATE_INTERVALS = 3  # a result drawn so long before a known one says nothing of the present bias
-LAGGING = 0.5  # half-widths that the served bias may be behind the wanted one
 
 WITHDRAWN = Code.RESULTS_CHANGED.reason(
     "Lab results that this version learned from have changed. Approve a newer one."
@@ -38,21 +38,11 @@ class Hold:
     rows: Library  # those results, `trusted` as the version's own method found them
     values: dict[str, Floats]  # by method (n, 2): its output and member std as of its training
     starts: dict[str, float]  # by method, the bias that it was trained with
-    paths: dict[str, BiasPath]
+    biases: dict[str, float]  # by method, as the lab now calls for
+    keys: tuple[int, ...]  # of the results since the last reset
     risk: GainRisk
     suspect: Suspect | None
     reasons: tuple[Reason, ...]
-
-    def lag(self, method: str, time: float, half_width: float) -> tuple[float, list[Reason]]:
-        """How far the largest step and the ramp keep the bias from where the lab would have it."""
-        path = self.paths[method]
-        lag = path.wanted - path.at(time)
-        if abs(lag) <= LAGGING * half_width:
-            return lag, []
-        message = (
-            f"The lab calls for {lag:+.3g} more bias than its largest step and ramp allow yet."
-        )
-        return lag, [Code.BIAS_LIMITED.reason(message)]
 
 
 def later_results(trained: Labels, seen: Labels, interval: float) -> Labels:
@@ -68,13 +58,13 @@ def hold(
     reader: HistoryReader,
     seen: Labels,
     later: Labels,
-    rules: BiasRules,
+    resets: Sequence[BiasReset],
     before: Hold | None,
 ) -> tuple[Hold, dict[str, Combination]]:
     """Also returns the combinations with their intervals recalibrated. `before` saves work."""
     spec, skipped = state.tuning.preprocessor.spec, max(len(later) - FOLLOWED_RESULTS, 0)
     rows, values = _evaluate(state, combinations, reader, later[skipped:], before)
-    resets = [one for one in rules.resets if one.time >= state.last_drawn]  # it has seen the rest
+    resets = [one for one in resets if one.time >= state.last_drawn]  # it has seen the rest
     starts = before.starts if before else _starts(state, combinations)
     gp_stds, last_lab = _gp_stds(state, rows), _last_lab(state, rows)
     followed: dict[str, Followed] = {}
@@ -86,7 +76,7 @@ def hold(
         stds = interval.usual_half_width / NORMAL_Q90 * np.maximum(gp_stds / usual, 1.0)
         found = followed[method] = follow(
             state.tuning.detector,
-            replace(rules, resets=tuple(one if own else replace(one, bias=None) for one in resets)),
+            [one if own else replace(one, bias=None) for one in resets],
             starts[method],
             skipped * bool(len(rows)),
             rows.labels,
@@ -113,7 +103,8 @@ def hold(
         rows,
         values,
         starts,
-        {method: one.path for method, one in followed.items()},
+        {method: one.wanted for method, one in followed.items()},
+        tuple(rows.labels.keys[rows.times > (resets[-1].time if resets else -np.inf)].tolist()),
         reduce(GainRisk.after, rows.responses[rows.trusted], state.gain_fit.risk),
         _suspect(rows, values[spec.method][:, 0] - starts[spec.method] + main.expected),
         tuple(reasons),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nowlab_models.answers import Equation, Estimate, Gain, ModelSummary, Outlook
-from nowlab_models.contract import BiasRules, Regressor
+from nowlab_models.contract import BiasReset, Regressor, WantedBias
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.bias import fit_biases
@@ -128,8 +128,11 @@ class EnsembleModel(Regressor):
             self.state, self.combinations[method], self._estimator(method).bias(time)
         )
 
-    def bias_at(self, time: float) -> float:
-        return self._estimator(self.spec.method).bias(time)
+    def wanted_bias(self) -> WantedBias:
+        if self.held is None:
+            return super().wanted_bias()
+        usual = self.combinations[self.spec.method].interval.usual_half_width
+        return WantedBias(self.held.biases[self.spec.method], self.held.keys, usual)
 
     def trial_errors(self) -> Mapping[int, float]:
         state = self.state
@@ -171,14 +174,14 @@ class EnsembleModel(Regressor):
         self,
         history: History,
         results: Sequence[LabResult],
-        rules: BiasRules,
+        resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "EnsembleModel":
         state, seen, checker = self.state, Labels.of(results), self.status_checker
         later = later_results(self.seen, seen, checker.routine.lab_interval)
         earlier = before.held if isinstance(before, EnsembleModel) else None
         reader = HistoryReader(history, self.spec)
-        held, combinations = hold(state, self.combinations, reader, seen, later, rules, earlier)
+        held, combinations = hold(state, self.combinations, reader, seen, later, resets, earlier)
         verified = _verified_range(state, state.library + held.rows)
         # Its own last result stays suspect until a later one comes, or a person removes it.
         own = checker.suspect if checker.suspect and checker.suspect.value in seen.values else None

@@ -20,7 +20,7 @@ from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.analysers import analyser_views
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.bumpless import bumpless_transfer, mark_bias
+from nowlab.services.serving.bumpless import bumpless_transfer
 from nowlab.services.training.catalog import serving_versions
 from nowlab.services.training_config import TrainingConfig, check_control, check_method
 from nowlab.tag_names import tag_key
@@ -93,8 +93,6 @@ def change_sensor(
     if old is None:
         add_sensor(connection, actor, name, settings, asset)
     elif old.settings != settings:
-        if old.settings.bias != settings.bias and old.settings.adapt == settings.adapt:
-            mark_bias(connection, old)
         with bumpless_transfer(connection, name):
             _move(connection, old, asset, copy)
             _carry_over(connection, old, settings, rename_target)

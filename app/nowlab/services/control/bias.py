@@ -20,12 +20,13 @@ def reset_bias(
         sensor = context.sensor(connection, name)
         loaded = current_models(context, connection, sensor).regressors.get(sensor.settings.method)
     newest = sensor.last_sample or EARLIEST
-    if loaded is None or (was := loaded.bias_at(newest)) is None:
+    if loaded is None or loaded.bias is None:
         raise ConflictError(
             'Only a sensor with "adapt": "bias" and a version that is not pinned has a bias to '
             "set. Otherwise confirm the first lab result after the recalibration.",
             "sensor",
         )
+    was = loaded.bias.value
     time = min(bound_of(request.time, sensor.layout.zone, newest), newest)
     if time < loaded.version.horizon:
         drawn = local_text(loaded.version.horizon, sensor.layout.zone)

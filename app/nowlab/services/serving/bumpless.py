@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.messages.sensors import BiasSettings
 from nowlab.services.context import SensorCache
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference
@@ -21,8 +20,6 @@ from nowlab_models.reasons import Code
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND
 from nowlab_storage.historian.sample_set import Readings
-from nowlab_storage.registry import approvals
-from nowlab_storage.registry.approvals import StoredReset
 
 FADE_PERIODS = 10
 # Between samples that lie hours apart the process moves more than a model change does.
@@ -85,25 +82,6 @@ def bumpless_transfer(connection: Connection, name: str) -> Iterator[None]:
             return  # the output did not change, so an earlier offset fades on
         fading = {"offset": offset, "start": after.time, "duration": seconds * SECOND}
     sensors.change(connection, state.id, output_offset=fading)
-
-
-def mark_bias(connection: Connection, sensor: Sensor) -> None:
-    """Before a held bias gets new limits, note where it stands. They apply only from there on."""
-    loaded, time = (
-        load_models(connection, sensor).regressors.get(sensor.settings.method),
-        sensor.last_sample or 0,
-    )
-    if loaded is not None and (bias := loaded.bias_at(time)) is not None:
-        mark = StoredReset(loaded.version.version, time, bias, 0.0, by_hand=False)
-        approvals.add_reset(connection, sensor.id, mark)
-
-
-def ramp_in(connection: Connection, sensor: Sensor, step: float) -> None:
-    """Spread a step of the bias over its ramp, with what is left of an earlier offset."""
-    time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
-    offset = offset_at(sensors.output_offset(connection, sensor.id), time) - step
-    fading = {"offset": offset, "start": time, "duration": limits.ramp.total_seconds() * SECOND}
-    sensors.raise_revisions(connection, sensor.id, "model_revision", output_offset=fading)
 
 
 def _output(connection: Connection, name: str) -> _Output | None:

@@ -4,11 +4,11 @@ from math import inf
 
 from sqlalchemy import Connection
 
-from nowlab.messages.sensors import BiasSettings, SensorSettings
+from nowlab.messages.sensors import SensorSettings
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
-from nowlab_models.contract import BiasReset, BiasRules, Regressor
+from nowlab_models.contract import BiasReset, Regressor
 from nowlab_models.reasons import Code, Reason
 from nowlab_storage.clock import SECOND
 from nowlab_storage.registry import approvals
@@ -36,14 +36,12 @@ def is_held(sensor: Sensor, serving: Version | None) -> bool:
     return obstacle(settings, serving) is None
 
 
-def bias_rules(connection: Connection, sensor: Sensor, version: Version) -> BiasRules:
-    resets = tuple(
-        BiasReset(one.time / SECOND, one.step, one.bias if own else None, one.by_hand)
+def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> list[BiasReset]:
+    return [
+        BiasReset(one.time / SECOND, one.step, one.bias if one.version == version.version else None)
         for one in approvals.bias_resets(connection, sensor.id)
-        if (own := one.version == version.version) or one.by_hand
-    )
-    limits = sensor.settings.bias or BiasSettings()
-    return BiasRules(limits.max_step or inf, limits.ramp.total_seconds(), resets)
+        if one.by_hand
+    ]
 
 
 def unapproved(

@@ -75,6 +75,8 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
         found = model.estimate(rows, at, choice.method, explain)
         if query.sensor.settings.heading:
             headings = model.headings(rows, at, choice.method)
+            target = model.spec.target
+            headings = [to and min(max(to, target.low), target.high) for to in headings]
             found = [replace(one, heading=to) for one, to in zip(found, headings, strict=True)]
         return loaded.circumstances.applied(model, choice.method, samples, rows, at, found)
 

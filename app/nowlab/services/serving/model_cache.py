@@ -16,12 +16,11 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.serving import holding
 from nowlab.services.serving.circumstances import Circumstances
 from nowlab.services.training_config import TrainingConfig, check_method
-from nowlab_models.contract import BiasRules, Classifier, Model, Regressor
+from nowlab_models.contract import Classifier, Model, Regressor, WantedBias
 from nowlab_models.data import LabResult, Rows
 from nowlab_models.reasons import Code, Reason
 from nowlab_models.registry import METHODS, served_methods
 from nowlab_storage import sensors
-from nowlab_storage.clock import SECOND
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
@@ -43,22 +42,13 @@ class LoadedModel(Generic[M]):
     slots: list[int]  # of its inputs, in the sensor's samples
     reasons: tuple[Reason, ...]  # that go with each of its answers
     circumstances: Circumstances
-    bias_rules: BiasRules | None = None  # while its gains are held and its bias follows the lab
+    bias: WantedBias | None = None  # while its gains are held and its bias follows the lab
 
     def rows(self, samples: SampleSet, index: int) -> Rows:
         """The sensor's samples as this model takes them, for an answer at one of them."""
         if not self.circumstances.excluded.periods:
             return samples.rows(self.slots)
         return self.circumstances.rows(samples, self.model.spec.measured, self.slots, index)
-
-    def bias_at(self, time: int) -> float | None:
-        """None unless its bias follows the lab."""
-        followed = self.bias_rules is not None and self.model is not self.published
-        return (
-            self.model.bias_at(time / SECOND)
-            if followed and isinstance(self.model, Regressor)
-            else None
-        )
 
 
 @dataclass(frozen=True)
@@ -261,25 +251,26 @@ def _catch_up(
     seen = training_labels.digest(own)
     reasons = _caveats(sensor, deployment, version, published)
     reasons += _withdrawn(deployment, version, own)
-    model, rules = published, None
+    model, resets, bias = published, None, None
     if sensor.settings.adapt == "bias" and deployment.method == sensor.settings.method:
         reasons += holding.unapproved(connection, sensor, version, published)
         if not deployment.pinned:
-            rules = holding.bias_rules(connection, sensor, version)
+            resets = holding.bias_resets(connection, sensor, version)
     same = before and before.published is published and before.pinned == deployment.pinned
     before = before if same else None
     # No job brings a held version up to date with late samples, so it is followed anew each time.
-    if before and before.results_digest == seen and rules is None:
+    if before and before.results_digest == seen and resets is None:
         model = before.model
-    elif seen != version.result_digest or rules is not None:
+    elif seen != version.result_digest or resets is not None:
         history = training_labels.training_history(
             connection, sensor, published.spec, own, *config.target_range
         )
         try:
-            if rules is None:
+            if resets is None:
                 model = published.absorb(history, own, learn=not deployment.pinned)
             else:
-                model = published.hold(history, own, rules, before.model if before else None)
+                model = published.hold(history, own, resets, before.model if before else None)
+                bias = model.wanted_bias()
         except SQLAlchemyError:
             raise  # not the model's fault, and it must not be cached
         except Exception:
@@ -288,7 +279,7 @@ def _catch_up(
             reasons += (Code.LAB_NOT_APPLIED.reason("The newest lab results are not applied yet."),)
     slots = sensor.layout.slots_for(published.spec)
     return LoadedModel(
-        version, published, model, seen, deployment.pinned, slots, reasons, circumstances, rules
+        version, published, model, seen, deployment.pinned, slots, reasons, circumstances, bias
     )
 
 

@@ -1,0 +1,1 @@
+"""What the lab results so far say: the bias, the size of the error, and which are doubtful."""
