@@ -3,6 +3,7 @@
 import pytest
 from sqlalchemy import delete
 
+from nowlab.notebook.export import export
 from nowlab.services.ingest import retention_needs
 from nowlab.services.monitoring.past import read_past
 from nowlab.services.sensor import Sensor
@@ -79,7 +80,7 @@ def test_it_holds_however_and_whenever_the_result_comes(site):
 
 
 @sqlite_only
-def test_it_outlasts_the_estimates_and_holds_for_backtests_and_retention(site, monkeypatch):
+def test_it_outlasts_the_estimates_and_holds_for_copies_and_retention(site, monkeypatch):
     start(site)
     run(site, 300, 350)
     with site.database.write() as connection:
@@ -88,6 +89,9 @@ def test_it_outlasts_the_estimates_and_holds_for_backtests_and_retention(site, m
     assert in_alarm(site) == LEAK
     past, _ = read_past(site.service.context, "s")
     assert past.load.results[-1].id == "S310"
+    [period] = export(site.service.context, "s").exclusions
+    sent = period.model_dump(mode="json")
+    assert (sent["start"], sent["end"], sent["tag"]) == (at(320), at(340), "quality")
     monkeypatch.setattr(retention_needs, "KEPT_RESULTS", 5)
     monkeypatch.setattr(retention_needs, "RELEASE_STEP", 1)
     with site.database.read() as connection:

@@ -1,20 +1,24 @@
 """Reads a scratch service's sensor back, in the forms that a server takes."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import polars as pl
+from sqlalchemy import Connection
 
 from nowlab.limits import MAX_PAGE
 from nowlab.messages.history import HistoryQuery, reading_column
-from nowlab.messages.labels import ExclusionView, ResultView
+from nowlab.messages.labels import ExclusionRequest, ExclusionView, ResultView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.notebook.outputs import instants
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.shown_readings import shown_readings
+from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import list_exclusions
 from nowlab.services.monitoring import history
-from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab.services.sensor import Sensor
+from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
 
 _FAULT_FIELDS = {"id", "time", "end", "batch", "fault", "note"}
 
@@ -25,7 +29,7 @@ class Export:
     samples: pl.DataFrame
     results: list[ResultView]
     faults: list[dict[str, Any]]
-    exclusions: list[ExclusionView]
+    exclusions: list[ExclusionView | ExclusionRequest]
 
 
 def export(context: ServiceContext, name: str) -> Export:
@@ -42,6 +46,7 @@ def export(context: ServiceContext, name: str) -> Export:
                 columns.append(pl.Series(tag, cells, kind))
             else:
                 columns.append(pl.Series(tag, found.values[:, slot], nan_to_null=True))
+        alarms = _alarms(connection, sensor)
     pages = [history.read_results(context, name, HistoryQuery(limit=MAX_PAGE))]
     while start := pages[-1].next:
         pages.append(history.read_results(context, name, HistoryQuery(limit=MAX_PAGE, start=start)))
@@ -51,5 +56,21 @@ def export(context: ServiceContext, name: str) -> Export:
         pl.DataFrame(columns),
         [result for page in pages for result in page.labels],
         [one.model_dump(include=_FAULT_FIELDS) for one in faults if not one.retracted],
-        list_exclusions(context, name),
+        [*list_exclusions(context, name), *alarms],
     )
+
+
+def _alarms(connection: Connection, sensor: Sensor) -> list[ExclusionRequest]:
+    """A server has not seen the verdicts, so each run of results in an alarm is excluded there."""
+    stored = sensor.results(connection).drawn_between(EARLIEST, LATEST, LATEST)
+    keys = alarmed(connection, sensor, stored).standing
+    runs = [list(run) for inside, run in groupby(stored, lambda one: one.key in keys) if inside]
+    return [
+        ExclusionRequest(
+            start=to_datetime((run[0].drawn + run[0].last) // 2),  # composites share their ends
+            end=to_datetime((run[-1].drawn + run[-1].last) // 2),
+            tag=sensor.settings.target_key,
+            note="The classifier saw a fault.",
+        )
+        for run in runs
+    ]
