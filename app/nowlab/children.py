@@ -1,16 +1,21 @@
-"""Runs the worker and the connectors as child processes of `serve`, and restarts them."""
+"""Runs the worker and the connectors as child processes of `serve`, and replaces them."""
 
 import logging
+import os
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from nowlab.lifeline import PULSE
 
 log = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 10
+POLL_SECONDS = 0.2
+SILENT_SECONDS = 20.0  # with no pulse; by then a worker also counts as absent
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 30.0
 
@@ -44,11 +49,33 @@ def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
 def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
     # The child ends when its input closes, which also happens when this process is killed.
     command = [sys.executable, "-m", "nowlab", *arguments, "--until-input-ends"]
-    child = subprocess.Popen(command, stdin=subprocess.PIPE)
-    while child.poll() is None and not stopping.wait(0.2):
-        pass
+    reading, writing = os.pipe()
+    child, heard = (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=writing),
+        threading.Event(),
+    )
+    os.close(writing)
+    threading.Thread(target=_listen, args=(reading, heard), daemon=True).start()
+    silence = 0.0  # counted in polls, so that a pause of the whole machine is none
+    while child.poll() is None and not stopping.wait(POLL_SECONDS):
+        silence = 0.0 if heard.is_set() else silence + POLL_SECONDS
+        heard.clear()
+        if silence > SILENT_SECONDS:
+            log.error("nowlab %s has hung for %d s; ending it.", arguments[0], SILENT_SECONDS)
+            child.kill()
+            break
     try:
         child.communicate(timeout=SHUTDOWN_SECONDS)
     except subprocess.TimeoutExpired:
         child.kill()
     return child.wait()
+
+
+def _listen(pipe: int, heard: threading.Event) -> None:
+    """Note a child's pulse, and pass on whatever else it prints."""
+    with open(pipe, "rb", buffering=0) as output:
+        while written := output.read(4096):
+            heard.set()
+            if text := written.replace(PULSE, b""):
+                with suppress(OSError):
+                    os.write(1, text)

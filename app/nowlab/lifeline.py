@@ -1,8 +1,17 @@
-"""How a child process learns that its parent is done with it, or dead: its input pipe closes."""
+"""The pipes between `serve` and a child process.
+
+The child learns that its parent is done with it, or dead, when its input closes. The parent learns
+that the child hangs when the pulse on its output stops.
+"""
 
 import os
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
+
+PULSE = b"\0"
+PULSE_SECONDS = 1.0
 
 
 def when_input_ends(action: Callable[[], object]) -> None:
@@ -20,3 +29,15 @@ def when_input_ends(action: Callable[[], object]) -> None:
         action()
 
     threading.Thread(target=wait, daemon=True).start()
+
+
+def start_pulse() -> None:
+    """Write to standard output at intervals, for as long as this process's threads get to run."""
+
+    def beat() -> None:
+        with suppress(OSError):  # the parent is gone
+            while True:
+                os.write(1, PULSE)
+                time.sleep(PULSE_SECONDS)
+
+    threading.Thread(target=beat, daemon=True).start()

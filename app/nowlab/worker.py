@@ -34,6 +34,11 @@ HEARTBEAT_SECONDS = workers.LEASE_SECONDS / 5
 RETRIES = 3  # of a job that crashes, after 1, 2 and 4 s
 TIDY_SECONDS = 3600.0
 SHUTDOWN_SECONDS = 5.0
+LONGEST_JOB_SECONDS = 1800.0  # many times the slowest training; a job that takes longer hangs
+
+
+class HungJobError(Exception):
+    """A thread cannot be stopped, so the process must end for the job to run again."""
 
 
 def work(database: Database, retention: timedelta | None, stop: threading.Event) -> None:
@@ -58,6 +63,7 @@ class Worker:
         self._renewed = -jobs.RENEW_SECONDS
         self._name = secrets.token_hex(8)
         self._beaten = -HEARTBEAT_SECONDS
+        self._running: tuple[str, float] | None = None  # the sensor in training, and since when
         self.queue = _open_queue(database)
         self._task = self.queue.task(
             name="train-sensor", retries=RETRIES, retry_delay=1, retry_backoff=2, context=True
@@ -81,6 +87,7 @@ class Worker:
             signal.signal(number, lambda *_: stop.set())
         threading.Thread(target=self._keep_tidy, args=[stop], daemon=True).start()
         while not stop.wait(POLL_SECONDS):
+            self.check_progress()
             try:
                 self.dispatch()
                 self._beat()
@@ -108,6 +115,13 @@ class Worker:
         for task in self.queue.read_schedule():
             self.queue.enqueue(task)
 
+    def check_progress(self) -> None:
+        """Raise HungJobError if a job has run for too long. Its lease would never end."""
+        if (running := self._running) and time.monotonic() - running[1] > LONGEST_JOB_SECONDS:
+            self._leave()
+            minutes = round(LONGEST_JOB_SECONDS / 60)
+            raise HungJobError(f"The job of {running[0]!r} has not ended in {minutes} minutes.")
+
     def _beat(self) -> None:
         """Only after a dispatch, so that a worker that cannot use its queue counts as absent."""
         if time.monotonic() - self._beaten > HEARTBEAT_SECONDS:
@@ -129,6 +143,7 @@ class Worker:
             if present != revision and postponed < MAX_POSTPONEMENTS:
                 task.args = name, sensor_id, present, postponed + 1
                 raise RetryTask(delay=QUIET_SECONDS)
+            self._running = name, time.monotonic()
             jobs.run(self._database, job)
         except StorageUnavailableError as error:
             log.warning("The job of %s will run again: %s", name, error)
@@ -139,6 +154,8 @@ class Worker:
             if not (task.retries or isinstance(error, RetryTask)):
                 jobs.give_up(self._database, job, error)
             raise
+        finally:
+            self._running = None
 
     def _keep_tidy(self, stop: threading.Event) -> None:
         """In a thread of its own, since a first sweep of years must not hold up jobs."""

@@ -10,8 +10,8 @@ from sqlalchemy import JSON, Column, Connection, Table, insert, text
 
 from benchmarks.service.site_plant import asset_name
 from nowlab.services.labels.training_labels import digest, usable_results
+from nowlab.services.provenance.fingerprints import fingerprints
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.fingerprints import fingerprints
 from nowlab_models.contract import Regressor
 from nowlab_models.serialization import from_plain, to_plain
 from nowlab_storage import sensors

@@ -8,7 +8,6 @@ from sqlalchemy import (
     Connection,
     Executable,
     bindparam,
-    case,
     delete,
     exists,
     func,
@@ -75,6 +74,9 @@ _LAST_DRAWN = select(func.max(LAST)).where(
 _LAST_MARKED = select(func.max(fault_labels.c.end_time)).where(
     fault_labels.c.sensor_id == bindparam("sensor"), ~fault_labels.c.retracted
 )
+_LAST_LEARNED = select(func.max(tables.versions.c.horizon)).where(
+    tables.versions.c.sensor_id == bindparam("sensor")
+)
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> SensorState | None:
@@ -117,6 +119,11 @@ def calibrations(connection: Connection, sensor_id: int) -> dict[str, Any]:
     return connection.scalar(_column("calibrations"), {"sensor": sensor_id}) or {}
 
 
+def released(connection: Connection, sensor_id: int) -> list[list[int]]:
+    """The first and last drawn time of each run of results whose samples retention has let go."""
+    return connection.scalar(_column("released"), {"sensor": sensor_id}) or []
+
+
 def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
     """The jobs that began since one last came to an end."""
     return connection.scalar(_column("started_jobs"), {"sensor": sensor_id}) or []
@@ -144,18 +151,12 @@ def raise_revisions(connection: Connection, sensor_id: int, *names: str, **field
     connection.execute(_raising(names), {"sensor": sensor_id, **fields})
 
 
-def outdate_models(connection: Connection, sensor_id: int, since: int) -> None:
-    """Have a sensor trained anew, without the versions that learned samples from this time on."""
-    earliest = case((sensors.c.changed_from < since, sensors.c.changed_from), else_=since)
-    due = {"training_revision": sensors.c.training_revision + 1, "changed_from": earliest}
-    connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(due))
-
-
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
     """After its labels have changed: it is due, and they may now reach further, or less far."""
     drawn = connection.scalar(_LAST_DRAWN, {"sensor": sensor_id, "target": target})
     marked = connection.scalar(_LAST_MARKED, {"sensor": sensor_id})
-    until = max(filter(None, [drawn, marked]), default=None)
+    learned = connection.scalar(_LAST_LEARNED, {"sensor": sensor_id})  # a label may be restored
+    until = max(filter(None, [drawn, marked, learned]), default=None)
     raise_revisions(
         connection, sensor_id, "training_revision", last_drawn=drawn, labeled_until=until
     )

@@ -210,6 +210,7 @@ def test_a_pinned_version_keeps_its_newest_results_and_can_be_rebuilt(site, few_
     site.finish_jobs()
     Retention(site.database, KEEP).sweep()
     assert kept(site) == {*range(160 - WINDOW, 291), *range(1080 - WINDOW, ROWS)}
+    assert "results_changed" not in codes(site.predict(ROWS - 1, store=False))
     with site.database.write() as connection:
         connection.execute(tables.artefacts.delete())
     site.finish_jobs()

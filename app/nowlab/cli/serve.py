@@ -1,5 +1,6 @@
 """Commands that run the service."""
 
+import logging
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ import typer
 
 from nowlab.cli.output import say
 from nowlab.errors import InvalidError
-from nowlab.lifeline import when_input_ends
+from nowlab.lifeline import start_pulse, when_input_ends
 from nowlab.settings import Settings
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def worker(
     stop = stop_event(until_input_ends)
     settings = settings_with(data_dir=data_dir, database_url=database_url)
     from nowlab import wiring
-    from nowlab.worker import work
+    from nowlab.worker import HungJobError, work
 
     wiring.configure_logging()
     wiring.limit_threads()
@@ -80,7 +81,11 @@ def worker(
         database_errors(),
         wiring.stopping_if_unreadable(database, stop.set),
     ):
-        work(database, settings.retention, stop)
+        try:
+            work(database, settings.retention, stop)
+        except HungJobError as error:
+            logging.getLogger(__name__).error("%s This worker ends, to be replaced.", error)
+            sys.exit(1)
 
 
 def settings_with(**options: Any) -> Settings:
@@ -132,4 +137,5 @@ def stop_event(until_input_ends: bool) -> threading.Event:
     stop = threading.Event()
     if until_input_ends:
         when_input_ends(stop.set)
+        start_pulse()
     return stop

@@ -30,11 +30,11 @@ from nowlab.messages.models import VersionRequest
 from nowlab.messages.samples import Prediction, PredictRequest, SamplesRequest
 from nowlab.services.configuration import assets, sensors
 from nowlab.services.context import ServiceContext
-from nowlab.services.control import approval, gains
+from nowlab.services.control import gains
 from nowlab.services.ingest import samples
 from nowlab.services.labels import posting
 from nowlab.services.serving import predictions
-from nowlab.services.training import jobs
+from nowlab.services.training import jobs, promotion
 from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
@@ -169,7 +169,7 @@ class Simulator:
         """Approve the version that serves, and take the reflux over from where it stands."""
         version = gains.get_gains(self._context, OVERHEAD.name, ModelChoice()).model.version
         request = VersionRequest(sensor=OVERHEAD.name, version=version)
-        approval.move(self._context, ACTOR, "approve", request)
+        promotion.move(self._context, ACTOR, "approve", request)
         self._controller = PiController(PENTANE_LOOP, self._reflux)
 
     def _is_faulty(self) -> bool:

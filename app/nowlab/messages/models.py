@@ -106,7 +106,7 @@ class VersionRequest(Message):
     version: int | None = Field(None, ge=1, lt=2**62)
     force: bool = Field(
         False,
-        description="Go ahead although it learned from withdrawn labels, or a pin would end.",
+        description="Go ahead although it learned from withdrawn data, or a pin would end.",
     )
 
 

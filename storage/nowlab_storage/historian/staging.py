@@ -9,8 +9,8 @@ from sqlalchemy.exc import IntegrityError
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import SECOND, now
 from nowlab_storage.db.database import Database, StorageUnavailableError
-from nowlab_storage.db.tables import blocks, imports, sensors
-from nowlab_storage.historian import assets
+from nowlab_storage.db.tables import blocks, imports
+from nowlab_storage.historian import assets, history_changes
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
@@ -93,9 +93,8 @@ class StagedImport:
         extend_batches(connection, asset.id, self._spans)
         note_changed(connection, asset, self._range, self.added)
         assets.change_counters(connection, asset.id, bulk_revision=revision)
-        # New unlabeled rows can also help a model that is waiting for more samples.
-        readers = update(sensors).where(sensors.c.asset_id == asset.id)
-        connection.execute(readers.values(training_revision=sensors.c.training_revision + 1))
+        # Also past the last label: new rows can help a model that is waiting for more samples.
+        history_changes.note_for_asset(connection, asset.id, self._range.first)
 
     def discard(self) -> None:
         """Unless it is published. What the database refuses now is left to `discard_abandoned`."""

@@ -65,6 +65,7 @@ class StoredResult(NamedTuple):
         return self.end_time or self.drawn
 
 
+_SET_ASIDE = " asset "  # a key never starts with a space
 OF_LAB = results.c.source == ""
 LAST = func.coalesce(func.nullif(results.c.end_time, 0), results.c.drawn)
 _RESULTS = select(*(results.c[name] for name in StoredResult._fields))
@@ -87,6 +88,18 @@ def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> N
     """Have the next job look again at the samples of the results drawn from this time on."""
     later = update(results).where(results.c.sensor_id == sensor_id, drawn_from <= LAST)
     connection.execute(later.where(results.c.checked_drawn.is_not(None)).values(checked_drawn=None))
+
+
+def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) -> None:
+    """Set a sensor's results aside for the asset that it leaves, and take up those of the next.
+
+    Results belong to a target's key, so they are set aside under keys that no target can have.
+    """
+    own, target = update(results).where(results.c.sensor_id == sensor_id), results.c.target
+    aside, waiting = (f"{_SET_ASIDE}{asset} " for asset in (left, joined))
+    connection.execute(own.where(~target.startswith(_SET_ASIDE)).values(target=aside + target))
+    restored = func.substr(target, len(waiting) + 1)
+    connection.execute(own.where(target.startswith(waiting)).values(target=restored))
 
 
 class ResultStore:

@@ -44,7 +44,6 @@ class Version(NamedTuple):
     name: str | None = None
     rejected: str | None = None
     broken: str | None = None
-    outdated: bool = False
 
     @property
     def loadable(self) -> bool:
@@ -98,24 +97,18 @@ def load(connection: Connection, version: Version) -> Model:
     return artefacts.load(rows[0][0] if rows else None, version.checksum)
 
 
-def fingerprints(connection: Connection, version: Version) -> bytes | None:
-    """Of the labels that it learned from. None if it is older than their record."""
-    found: bytes | None = connection.scalar(
-        select(versions.c.fingerprints).where(versions.c.id == version.id)
-    )
-    return found
-
-
 def add(
     connection: Connection,
     sensor_id: int,
     version: Version,
     content: bytes,
     fingerprints: bytes,
+    stretches: bytes,
     pseudo: Mapping[str, Sequence[PseudoLabel]],
 ) -> None:
     """A version with the same number is replaced, as when its artefact was rebuilt."""
-    fields = version._asdict() | {"sensor_id": sensor_id, "fingerprints": fingerprints}
+    learned = {"fingerprints": fingerprints, "stretches": stretches, "outdated": False}
+    fields = version._asdict() | learned | {"sensor_id": sensor_id}
     marks = connection.execute(_REPLACED, {"sensor": sensor_id, "number": version.version})
     fields.update(marks.mappings().first() or {})  # they may have been set during the job
     del fields["id"]
@@ -155,13 +148,6 @@ def list_sensors_to_rebuild(connection: Connection) -> list[str]:
     )
     found = select(sensors.c.name).join_from(versions, sensors).join(deployments, serves)
     return sorted(set(connection.scalars(found.where(versions.c.format < FORMAT))))
-
-
-def mark_outdated(connection: Connection, sensor_id: int, changed_from: int) -> None:
-    affected = update(versions).where(
-        versions.c.sensor_id == sensor_id, versions.c.horizon >= changed_from
-    )
-    connection.execute(affected.values(outdated=True))
 
 
 def change(connection: Connection, version: Version, **fields: Any) -> None:

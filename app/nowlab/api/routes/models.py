@@ -17,13 +17,13 @@ from nowlab.messages.models import (
     TrainRequest,
     VersionRequest,
 )
-from nowlab.services.control import approval
 from nowlab.services.training import catalog, promotion, requests
+from nowlab.services.training.moves import Move
 
 router = guarded_router("models")
 
 MethodPath = Annotated[Word, Path(examples=["tsvr"])]
-ActionPath = Annotated[promotion.Move, Path(examples=["unpin"])]
+ActionPath = Annotated[Move, Path(examples=["unpin"])]
 
 
 @router.get("/methods", openapi_extra=READERS)
@@ -62,7 +62,7 @@ def move(request: Request, action: ActionPath, body: VersionRequest) -> ModelLis
     `rollback` pins the last tuned one before the serving one, or the one named.
     With `adapt: bias`, `promote` and `rollback` approve.
     """
-    approval.move(context_of(request), caller_of(request).name, action, body)
+    promotion.move(context_of(request), caller_of(request).name, action, body)
     return ModelList(models=catalog.list_models(context_of(request), body.sensor, None))
 
 

@@ -13,6 +13,7 @@ from nowlab.services.serving.holding import is_held, obstacle
 from nowlab.services.training.catalog import serving_versions
 from nowlab_storage.admin import keys
 from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.labels import fault_labels
 from nowlab_storage.registry import approvals, deployments
 
 _Found = Iterator[tuple[ConsequenceCode, str]]
@@ -33,7 +34,8 @@ def consequences(
     if before is None or before.sensor.layout.asset_id != after.sensor.layout.asset_id:
         found += [("keys_shut_out", one) for one in keys_shut_out(after.connection, after.sensor)]
     if before is not None:
-        found += [*_of_results(before, after), *_of_models(before, after), *_of_units(changes)]
+        found += [*_of_results(before, after), *_of_faults(before, after)]
+        found += [*_of_models(before, after), *_of_units(changes)]
     return [Consequence(code=code, message=message) for code, message in found]
 
 
@@ -83,7 +85,13 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
     had, has = old.count(), new.count()
     newest = [[one.key for one in store.newest_known(1)] for store in (old, new)]
     retargeted = before.sensor.settings.target_key != after.sensor.settings.target_key
-    if retargeted and newest[0] != newest[1]:
+    if not retargeted and newest[0] != newest[1] and _changes_asset(before, after):
+        yield (
+            "other_results",
+            f"Its {had} lab results stay with the asset {before.sensor.settings.asset!r}, "
+            f"and return if it moves back. Here it has {has}.",
+        )
+    elif retargeted and newest[0] != newest[1]:
         yield (
             "other_results",
             f"Its {had} lab results stay with the old target, unless that is renamed. "
@@ -91,6 +99,18 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
         )
     elif (more := new.count_suspect() - old.count_suspect()) > 0:
         yield "suspect_results", f"Lab results that become suspect, outside the limits: {more}."
+
+
+def _of_faults(before: Snapshot, after: Snapshot) -> _Found:
+    had, has = (
+        len(fault_labels.list_all(one.connection, one.sensor.id)) for one in (before, after)
+    )
+    if has < had:
+        yield "other_results", f"Its {had} fault labels are of other equipment, and are retracted."
+
+
+def _changes_asset(before: Snapshot, after: Snapshot) -> bool:
+    return before.sensor.layout.asset_id != after.sensor.layout.asset_id
 
 
 def _of_models(before: Snapshot, after: Snapshot) -> _Found:

@@ -12,7 +12,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT, digest_of
 from nowlab.services.access import withdraw_sensor
 from nowlab.services.asset import Asset
-from nowlab.services.configuration import placement, renaming
+from nowlab.services.configuration import moving, placement, renaming
 from nowlab.services.configuration.consequences import inputs_without_history
 from nowlab.services.configuration.differences import differences
 from nowlab.services.configuration.placement import SampleCopy
@@ -31,7 +31,7 @@ from nowlab_storage.clock import EARLIEST, MICROSECOND, to_datetime
 from nowlab_storage.historian import assets
 from nowlab_storage.labels import exclusions, fault_labels
 from nowlab_storage.labels.results import ResultStore, mark_unchecked
-from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry import deployments
 from nowlab_storage.registry.versions import Version
 
 
@@ -93,8 +93,8 @@ def change_sensor(
     if old is None:
         add_sensor(connection, actor, name, settings, asset)
     elif old.settings != settings:
-        with bumpless_transfer(connection, name):
-            _move(connection, old, asset, copy)
+        with bumpless_transfer(connection, old):
+            _move(connection, actor, old, asset, copy)
             _carry_over(connection, old, settings, rename_target)
             _save(connection, old.id, name, asset, settings, list(old.layout.slots))
         if changes := list(map(str, differences(old.settings, settings))):
@@ -188,18 +188,15 @@ def _save(
     sensors.raise_revisions(connection, sensor_id, "settings_revision", "model_revision")
 
 
-def _move(connection: Connection, old: Sensor, asset: Asset, copy: SampleCopy | None) -> None:
-    """To another asset. Its models have learned from other samples, so they are trained again."""
+def _move(
+    connection: Connection, actor: str, old: Sensor, asset: Asset, copy: SampleCopy | None
+) -> None:
+    """To another asset, whose samples its versions are then compared with."""
     if old.layout.asset_id == asset.id:
         return
     if old.layout.shares_asset:
         require_no_transfer_targets(connection, old)
-        for method in deployments.list_all(connection, old.id):
-            # They describe other equipment, so not even a pinned one may answer.
-            deployments.change(connection, old.id, method, serving=None, pinned=False)
-        for version in versions.list_versions(connection, old.id):
-            named = {"asset": version.settings.get("asset") or old.settings.asset}
-            versions.change(connection, version, settings=version.settings | named)
+        moving.leave_behind(connection, actor, old, asset)
     elif copy is None:
         message = f"Its samples must first be copied into the asset {asset.name!r}."
         raise ConflictError(f"{message} Send its settings again, by themselves.", "asset")

@@ -10,7 +10,7 @@ from nowlab.messages.gains import ApprovalView, GainList, GainView, ModelChoice,
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model, refusing_inapplicable
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.holding import is_held
+from nowlab.services.serving.holding import gains_by_key, is_held
 from nowlab.services.training.catalog import open_regressor, serving_versions, shadow_version
 from nowlab.tag_names import tag_key
 from nowlab_models.answers import Gain
@@ -52,10 +52,6 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
     return found
 
 
-def by_key(gains: list[Gain]) -> dict[str, float]:
-    return {tag_key(one.tag): one.gain for one in gains}
-
-
 def gain_unit(sensor: Sensor, tag: str) -> str:
     target, own = sensor.settings.target_tag, sensor.settings.input_tag(tag)
     return f"{target.unit} per {own.unit}" if target and target.unit and own and own.unit else ""
@@ -69,9 +65,9 @@ def _held_gains(
     if serving is None or not is_held(sensor, serving):
         return {}
     if (serving.version, serving.method) == (chosen.version.version, chosen.method):
-        return by_key(own)
+        return gains_by_key(own)
     with suppress(ConflictError):  # it is being rebuilt
-        return by_key(open_regressor(connection, serving).gains(serving.method))
+        return gains_by_key(open_regressor(connection, serving).gains(serving.method))
     return {}
 
 
@@ -82,7 +78,7 @@ def _shadow_gains(
     if shadow is None or chosen.method not in shadow.summary["methods"]:
         return None, {}
     with suppress(ConflictError):
-        return shadow.version, by_key(open_regressor(connection, shadow).gains(chosen.method))
+        return shadow.version, gains_by_key(open_regressor(connection, shadow).gains(chosen.method))
     return shadow.version, {}
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection
-
 from nowlab.errors import InvalidError
 from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.services.access import Caller
@@ -13,14 +11,12 @@ from nowlab.services.ingest.sample_audit import note_incident, record
 from nowlab.tag_names import tag_key
 from nowlab.times import readings_of
 from nowlab_models.core.arrays import Ints
-from nowlab_storage import sensors
-from nowlab_storage.clock import EARLIEST, SECOND, latest_on_time, to_iso
-from nowlab_storage.historian import removal
+from nowlab_storage.clock import SECOND, latest_on_time, to_iso
+from nowlab_storage.historian import history_changes, removal
 from nowlab_storage.historian.expiry import Span
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, conflicts
 from nowlab_storage.historian.sample_writer import refutes_ahead
-from nowlab_storage.registry import deployments
 
 # When a fast clock is put right, as much as its lead before the first live sample goes too, up to
 # this. The lags then see a gap, and not readings that are far older than their times say.
@@ -122,7 +118,7 @@ def _remove(
                 connection, locked.state, locked.layout.width, Span(resume, span.end), slots
             )
             if removed:
-                _retrain(connection, locked)
+                history_changes.note_for_asset(connection, locked.id, span.start)
             if removed and not count:  # with the first piece, so that none goes unrecorded
                 record(connection, caller.name, "samples.removed", locked, **detail)
         count += removed
@@ -141,11 +137,3 @@ def _slots(asset: Asset, tags: Sequence[str]) -> list[int] | None:
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No samples of a tag {unknown[0]!r} are kept here.", "tag")
     return [slot_of[tag_key(tag)] for tag in tags] or None
-
-
-def _retrain(connection: Connection, asset: Asset) -> None:
-    """Also the models that learn from unlabeled samples, and those that transfer from here."""
-    for state in sensors.list_of_asset(connection, asset.id):
-        sensors.raise_revisions(connection, state.id, "training_revision")
-        for target in deployments.list_transfer_targets(connection, state.name):
-            sensors.raise_revisions(connection, target, "training_revision", changed_from=EARLIEST)

@@ -14,7 +14,7 @@ from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, MICROSECOND, now
 from nowlab_storage.db.database import Database
-from nowlab_storage.historian import assets, expiry
+from nowlab_storage.historian import assets, expiry, history_changes
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.expiry import Span
 from nowlab_storage.historian.sample_reader import SampleReader
@@ -59,9 +59,7 @@ class Retention:
         for sensor, own in zip(readers, needs, strict=True):
             drop = partial(_drop_estimates, sensor.id)
             plan.drop_between(own.spans, [sensor], lambda *_: PERIOD_ROWS, drop)
-        released = {
-            s.id: own.released[-1] for s, own in zip(readers, needs, strict=True) if own.released
-        }
+        released = {s.id: own.released for s, own in zip(readers, needs, strict=True)}
         kept = [span for own in needs for span in own.spans]
         reach = (one.settling_time for s in readers for one in s.settings.declared.values())
         leading = partial(leading_rows, declared=max(reach, default=0.0))
@@ -123,16 +121,30 @@ def _drop_estimates(
 
 
 def _drop_samples(
-    released: dict[int, int], connection: Connection, asset: AssetState, span: Span
+    released: dict[int, tuple[Span, ...]], connection: Connection, asset: AssetState, span: Span
 ) -> int | None:
-    """`released` is the newest result that each sensor lets go. Its models may have learned it.
+    """`released` are the results that each sensor lets go. Its models may have learned them.
 
-    Such a model cannot be carried on: its next tuning would look for samples that are gone.
+    Such a model cannot be carried on: its next tuning would look for samples that are gone. But it
+    is not wrong, so the runs go on record, to tell their samples from those that a person removed.
     """
     for first in SampleReader(connection, asset.id, 0).first(*span, 1).times.tolist():
-        for sensor_id in (one for one, drawn in released.items() if first <= drawn):
-            sensors.outdate_models(connection, sensor_id, first)
+        for sensor_id, runs in released.items():
+            if runs and first <= runs[-1].end:
+                earlier = [Span(*run) for run in sensors.released(connection, sensor_id)]
+                sensors.change(connection, sensor_id, released=_joined([*earlier, *runs]))
+                history_changes.note_for_sensor(connection, sensor_id, first)
     return expiry.drop_samples(connection, asset, span)
+
+
+def _joined(spans: Iterable[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and span.start <= joined[-1].end:
+            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
+        else:
+            joined.append(span)
+    return joined
 
 
 def _fingerprint(asset: AssetState, needs: Sequence[Needs]) -> int:

@@ -26,7 +26,7 @@ from nowlab_storage.clock import MAX_SKEW, now, to_datetime, to_iso
 from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
-from nowlab_storage.historian import sample_writer, texts
+from nowlab_storage.historian import history_changes, sample_writer, texts
 from nowlab_storage.historian.interleaving import interleaved
 from nowlab_storage.historian.sample_set import Readings
 from nowlab_storage.historian.sample_writer import Written
@@ -122,7 +122,8 @@ def commit(
         written = sample_writer.store(connection, locked.state, readings, replace)
         doubts = {} if replace else _doubts(connection, locked, readings, written)
         store_estimates(connection, locked, served(doubts))
-        if replace and written.conflicts.any():
+        if replace and written.conflicts.any() and len(written.changed):
+            history_changes.note_for_asset(connection, locked.id, int(written.changed.times[0]))
             _record_replacement(connection, actor, locked, readings, written)
         return _Stored(locked, written, doubts)
 

@@ -93,6 +93,9 @@ class LabelEditor(ABC, Generic[Stored]):
     def get(self, label_id: str) -> Stored | None:
         return self._labels.get(label_id)
 
+    def revision_of(self, label_id: str) -> int:
+        return len(self._revisions[label_id])
+
     def find(self, change: Change) -> Stored | None:
         """With no id: the label that had this message before, or else the one now at its place."""
         if change.id is not None:

@@ -16,13 +16,12 @@ from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.core.arrays import Bools, Ints, Texts
 from nowlab_models.data import Exclusion
-from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import SECOND, now, to_datetime, to_iso
+from nowlab_storage.historian import history_changes
 from nowlab_storage.labels import exclusions
 from nowlab_storage.labels.exclusions import StoredExclusion
 from nowlab_storage.labels.results import StoredResult
-from nowlab_storage.registry import deployments
 
 
 class Period(NamedTuple):
@@ -135,9 +134,7 @@ def _record(
     """Models that have learned from the period, or may now, are trained again."""
     times = {"start": to_iso(period.start_time), "end": to_iso(period.end_time)}
     audit.record(connection, actor, action, sensor.name, **times, tag=period.tag, note=period.note)
-    sensors.outdate_models(connection, sensor.id, period.start_time)
-    for target in deployments.list_transfer_targets(connection, sensor.name):
-        sensors.raise_revisions(connection, target, "training_revision")
+    history_changes.note_for_sensor(connection, sensor.id, period.start_time)
 
 
 def exclusion_view(sensor: Sensor, one: StoredExclusion) -> ExclusionView:

@@ -15,6 +15,7 @@ from nowlab_models.registry import DEFAULT_CLASSIFIER, METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import to_datetime, to_iso
+from nowlab_storage.historian import history_changes
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.fault_labels import StoredFaultLabel
 from nowlab_storage.registry import deployments
@@ -56,7 +57,9 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
             deployments.ensure(connection, sensor.id, DEFAULT_CLASSIFIER.name)
         faults = [one for _, *pair in self._log for one in pair if one and one.fault != "normal"]
         if faults:  # regressors may have learned from those samples, or may now
-            sensors.outdate_models(connection, sensor.id, min(one.start_time for one in faults))
+            history_changes.note_for_sensor(
+                connection, sensor.id, min(one.start_time for one in faults)
+            )
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
 
     def warn_of_contradictions(self, receipts: Sequence[LabelReceipt]) -> None:

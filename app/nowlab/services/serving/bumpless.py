@@ -3,7 +3,7 @@
 The step becomes an offset, which is stored and fades in sample time, so that replicas agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -13,13 +13,16 @@ from sqlalchemy import Connection
 from nowlab.services.context import SensorCache
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference
-from nowlab.services.serving.model_cache import load_models
+from nowlab.services.serving.model_cache import ModelCache, load_models
 from nowlab_models.answers import Estimate
+from nowlab_models.contract import Model
 from nowlab_models.data import Tag
 from nowlab_models.reasons import Code
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND
-from nowlab_storage.historian.sample_set import Readings
+from nowlab_storage.historian.sample_set import Readings, SampleSet
+from nowlab_storage.registry.deployments import Deployment
+from nowlab_storage.registry.versions import Version
 
 FADE_PERIODS = 10
 # Between samples that lie hours apart the process moves more than a model change does.
@@ -27,10 +30,16 @@ MAX_FADE_SECONDS = 4 * 3600.0
 
 
 @dataclass(frozen=True)
+class Step:
+    """What a change of model does to the estimate for the newest sample."""
+
+    size: float | None  # None if there is no output to carry on from
+    seconds: float = 0.0  # that it takes to fade
+
+
+@dataclass(frozen=True)
 class _Output:
     value: float
-    offset: float
-    time: int
     period: float
     target: str
 
@@ -65,33 +74,65 @@ def with_offset(estimate: Estimate, offset: float, target: Tag) -> Estimate:
     )
 
 
-@contextmanager
-def bumpless_transfer(connection: Connection, name: str) -> Iterator[None]:
-    """Wrap a change of model, inside its transaction, and store the offset that hides its step."""
-    before = _output(connection, name)
-    yield
-    after = _output(connection, name) if before else None
-    state = sensors.find(connection, name)
-    if state is None:
-        return
+def step_to(
+    connection: Connection,
+    sensor: Sensor,
+    then: Sensor,
+    deployed: dict[str, Deployment],
+    unstored: Mapping[int, tuple[Version, Model]] | None = None,
+) -> Step:
+    """The step in the output if the sensor became `then`, with these deployments. It only reads."""
+    if not _is_watched(sensor):
+        return Step(None)
+    present = load_models(connection, sensor)
+    planned = load_models(connection, then, present, deployed, unstored)
+    return _step(_output(connection, sensor, present), _output(connection, then, planned))
+
+
+def hide(connection: Connection, sensor: Sensor, step: Step | None) -> None:
+    """Store the offset that hides a step, in the transaction that changes the model."""
+    if step is None or step.size == 0:
+        return  # an earlier offset fades on
     fading = None
-    if before and after and before.target == after.target:
-        offset = before.value + before.offset - after.value
-        seconds = min(FADE_PERIODS * after.period, MAX_FADE_SECONDS)
-        if before.value == after.value:
-            return  # the output did not change, so an earlier offset fades on
-        fading = {"offset": offset, "start": after.time, "duration": seconds * SECOND}
-    sensors.change(connection, state.id, output_offset=fading)
+    if step.size is not None:
+        for time in _newest(connection, sensor).times.tolist():
+            offset = offset_at(sensors.output_offset(connection, sensor.id), time) - step.size
+            fading = {"offset": offset, "start": time, "duration": step.seconds * SECOND}
+    sensors.change(connection, sensor.id, output_offset=fading)
 
 
-def _output(connection: Connection, name: str) -> _Output | None:
-    """The estimate for the newest sample. None if it is `bad`, or none was ever served."""
-    sensor = Sensor.find(connection, name)
-    if sensor is None or sensor.state.first_served is None or sensor.method.classifies:
+@contextmanager
+def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
+    """Wrap a change of settings, whose effect is known only once it is made, and hide its step."""
+    before = None
+    if _is_watched(sensor):
+        before = _output(connection, sensor, load_models(connection, sensor))
+    yield
+    then = Sensor.find(connection, sensor.name) or sensor
+    after = _output(connection, then, load_models(connection, then)) if before else None
+    hide(connection, then, _step(before, after))
+
+
+def _is_watched(sensor: Sensor) -> bool:
+    """Whether anyone may have seen its output."""
+    return sensor.state.first_served is not None
+
+
+def _step(before: _Output | None, after: _Output | None) -> Step:
+    if before is None or after is None or before.target != after.target:
+        return Step(None)
+    return Step(after.value - before.value, min(FADE_PERIODS * after.period, MAX_FADE_SECONDS))
+
+
+def _newest(connection: Connection, sensor: Sensor) -> SampleSet:
+    return sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 1)
+
+
+def _output(connection: Connection, sensor: Sensor, models: ModelCache) -> _Output | None:
+    """The estimate for the newest sample, with no offset. None if it is `bad`."""
+    if sensor.method.classifies:
         return None
-    models = load_models(connection, sensor)
-    choice = models.regressor(None)
-    newest = sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 1)
+    choice, newest = models.regressor(None), _newest(connection, sensor)
     if choice.loaded is None or not len(newest):
         return None
     query = inference.ModelQuery(
@@ -100,11 +141,4 @@ def _output(connection: Connection, name: str) -> _Output | None:
     [estimate] = inference.estimate(query, choice)
     if estimate.value is None or estimate.status == "bad":
         return None
-    time, period = int(newest.times[0]), choice.loaded.model.period
-    return _Output(
-        estimate.value,
-        offset_at(models.output_offset, time),
-        time,
-        period,
-        sensor.settings.target_key,
-    )
+    return _Output(estimate.value, choice.loaded.model.period, sensor.settings.target_key)

@@ -8,6 +8,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
+from nowlab_models.answers import Gain
 from nowlab_models.contract import BiasReset, Regressor
 from nowlab_models.reasons import Code, Reason
 from nowlab_storage.clock import SECOND
@@ -42,6 +43,11 @@ def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> lis
         for one in approvals.bias_resets(connection, sensor.id)
         if one.by_hand
     ]
+
+
+def gains_by_key(gains: list[Gain]) -> dict[str, float]:
+    """In the form that an approval records."""
+    return {tag_key(one.tag): one.gain for one in gains}
 
 
 def unapproved(

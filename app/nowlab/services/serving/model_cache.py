@@ -12,12 +12,13 @@ from nowlab.errors import ConflictError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
+from nowlab.services.provenance.comparison import Comparison
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import holding
 from nowlab.services.serving.circumstances import Circumstances
 from nowlab.services.training_config import TrainingConfig, check_method
 from nowlab_models.contract import Classifier, Model, Regressor, WantedBias
-from nowlab_models.data import LabResult, Rows
+from nowlab_models.data import Rows
 from nowlab_models.reasons import Code, Reason
 from nowlab_models.registry import METHODS, served_methods
 from nowlab_storage import sensors
@@ -162,12 +163,20 @@ def current_models(context: ServiceContext, connection: Connection, sensor: Sens
 
 
 def load_models(
-    connection: Connection, sensor: Sensor, known: ModelCache | None = None
+    connection: Connection,
+    sensor: Sensor,
+    known: ModelCache | None = None,
+    planned: dict[str, Deployment] | None = None,
+    unstored: Mapping[int, tuple[Version, Model]] | None = None,
 ) -> ModelCache:
-    """Read the serving versions. What `known` holds already is not read or computed again."""
+    """Read the serving versions. What `known` holds already is not read or computed again.
+
+    With `planned` deployments, and `unstored` versions by number, it shows what would serve.
+    """
     results = training_labels.usable_results(connection, sensor)
     offset = sensors.output_offset(connection, sensor.id)
-    deployed = deployments.list_all(connection, sensor.id)
+    deployed = planned or deployments.list_all(connection, sensor.id)
+    comparison = Comparison(connection, sensor, results)
     models = ModelCache(_revision(sensor), sensor.settings, deployed, len(results), offset)
     regressors, classifiers = (known.regressors, known.classifiers) if known else ({}, {})
     circumstances = Circumstances.load(connection, sensor, results)
@@ -175,7 +184,10 @@ def load_models(
     for name, deployment in deployed.items():
         if deployment.serving is None:
             continue
-        found = _open(connection, sensor, deployment, regressors.get(name) or classifiers.get(name))
+        before = regressors.get(name) or classifiers.get(name)
+        found = (unstored or {}).get(deployment.serving) or _open(
+            connection, sensor, deployment, before
+        )
         if found is None or found[0].version != deployment.serving:
             models.unreadable.add(deployment.serving)
         match found:
@@ -187,13 +199,14 @@ def load_models(
                     deployment,
                     version,
                     model,
-                    results,
+                    comparison,
                     own,
                     regressors.get(name),
                 )
             case version, Classifier() as model:
                 slots = sensor.layout.slots_for(model.spec)
                 reasons = _caveats(sensor, deployment, version, model)
+                reasons += _withdrawn(comparison, deployment, version)
                 models.classifiers[name] = LoadedModel(
                     version, model, model, "", deployment.pinned, slots, reasons, uncorrected
                 )
@@ -241,16 +254,16 @@ def _catch_up(
     deployment: Deployment,
     version: Version,
     published: Regressor,
-    results: list[LabResult],
+    comparison: Comparison,
     circumstances: Circumstances,
     before: LoadedModel[Regressor] | None,
 ) -> LoadedModel[Regressor]:
     """Let a published model absorb the lab results that came after it was trained."""
     config = TrainingConfig(**version.config)
-    own = config.own_results(results)
+    own = config.own_results(comparison.results)
     seen = training_labels.digest(own)
     reasons = _caveats(sensor, deployment, version, published)
-    reasons += _withdrawn(deployment, version, own)
+    reasons += _withdrawn(comparison, deployment, version)
     model, resets, bias = published, None, None
     if sensor.settings.adapt == "bias" and deployment.method == sensor.settings.method:
         reasons += holding.unapproved(connection, sensor, version, published)
@@ -312,16 +325,19 @@ def _caveats(
 
 
 def _withdrawn(
-    deployment: Deployment, version: Version, own: list[LabResult]
+    comparison: Comparison, deployment: Deployment, version: Version
 ) -> tuple[Reason, ...]:
-    """A model cannot unlearn: only a new version is free of a retracted result."""
-    if len(own) < (needed := METHODS[deployment.method].needs.min_results):
-        message = f"Only {len(own)} lab results are left, and a model needs {needed}."
+    """A model cannot unlearn: only a new version is free of what has been withdrawn."""
+    left = len(TrainingConfig(**version.config).own_results(comparison.results))
+    if left < (needed := METHODS[deployment.method].needs.min_results):
+        message = f"Only {left} lab results are left, and a model needs {needed}."
         return (Code.RESULTS_CHANGED.reason(message, "bad"),)
-    if (
-        deployment.pinned
-        and training_labels.digest(own[: version.result_count]) != version.result_digest
-    ):
-        message = "Lab results that this pinned version learned from have changed. Unpin it."
-        return (Code.RESULTS_CHANGED.reason(message),)
-    return ()
+    if (withdrawn := comparison.of(version).withdrawn) is None:
+        return ()
+    remedy = "A new version is due."
+    if deployment.pinned:
+        remedy = "Unpin it."
+    elif holding.is_held(comparison.sensor, version):
+        remedy = "Approve a newer one."
+    message = f"Version {version.version} learned from {withdrawn}. {remedy}"
+    return (Code.RESULTS_CHANGED.reason(message),)

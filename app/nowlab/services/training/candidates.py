@@ -8,8 +8,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from nowlab.services.labels import training_labels
+from nowlab.services.provenance.stretches import Stretch
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.fingerprints import fingerprints
+from nowlab.services.training.learned import learned_labels
 from nowlab.services.training.training_run import TrainedVersion, TrainingRun
 from nowlab_models.answers import ModelSummary, PseudoLabel
 from nowlab_models.contract import Model, Regressor
@@ -22,8 +23,10 @@ from nowlab_storage.registry.versions import Version
 @dataclass(frozen=True)
 class Candidate:
     version: Version
+    model: Model
     content: bytes
     fingerprints: bytes
+    stretches: Sequence[Stretch]
     pseudo_labels: Mapping[str, Sequence[PseudoLabel]]
     rebuilt: bool = False
 
@@ -32,6 +35,7 @@ def pack(
     sensor: Sensor,
     run: TrainingRun,
     model: Model,
+    samples: Sequence[Stretch],
     number: int,
     cause: str,
     base: TrainedVersion | None,
@@ -59,12 +63,15 @@ def pack(
         tuned=base is None or _tuned_on(model) != _tuned_on(base.model),
     )
     pseudo_labels = {name: method.pseudo_labels for name, method in summary.methods.items()}
-    return Candidate(version, content, fingerprints(run.labels), pseudo_labels)
+    labels = learned_labels(run, model, samples)
+    return Candidate(version, model, content, labels, samples, pseudo_labels)
 
 
-def repack(sensor: Sensor, run: TrainingRun, model: Model, old: Version) -> Candidate:
+def repack(
+    sensor: Sensor, run: TrainingRun, model: Model, samples: Sequence[Stretch], old: Version
+) -> Candidate:
     """A new artefact for an existing version, which keeps its number and its place in the list."""
-    packed = pack(sensor, run, model, old.version, old.cause, None)
+    packed = pack(sensor, run, model, samples, old.version, old.cause, None)
     new = packed.version
     version = old._replace(
         summary=old.summary | new.summary,
@@ -72,8 +79,9 @@ def repack(sensor: Sensor, run: TrainingRun, model: Model, old: Version) -> Cand
         libraries=new.libraries,
         format=new.format,
         broken=None,
-        # With other labels than it had, later versions must not be built on it.
-        outdated=old.outdated or new.result_digest != old.result_digest,
+        # Some of the labels that it had may be gone.
+        result_count=new.result_count,
+        result_digest=new.result_digest,
     )
     return replace(packed, version=version, rebuilt=True)
 

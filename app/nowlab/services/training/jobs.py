@@ -20,7 +20,13 @@ from nowlab.services.labels.analysers import calibrate_analysers
 from nowlab.services.labels.usage import check_usage
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.live_scores import live_scores
-from nowlab.services.training.publishing import is_wanted, publish, stands_in
+from nowlab.services.training.publishing import (
+    is_overtaken,
+    is_wanted,
+    output_step,
+    publish,
+    stands_in,
+)
 from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
 from nowlab_models.contract import Regressor
 from nowlab_models.data import LabResult
@@ -28,8 +34,9 @@ from nowlab_models.registry import METHODS
 from nowlab_storage import sensors, stored_format
 from nowlab_storage.db import leases
 from nowlab_storage.db.database import Database, StorageUnavailableError
+from nowlab_storage.historian import history_changes
 from nowlab_storage.labels.results import mark_unchecked
-from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry import deployments, provenance
 from nowlab_storage.sensors import SensorState
 
 LEASE_SECONDS = 8  # a killed worker's job runs again after this long
@@ -133,14 +140,14 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
         started = {work + job.holder, *(one for one in earlier if one.startswith(work))}
         if len(started) > MAX_UNFINISHED:
             leases.release(connection, job.lease, job.holder)
-            why = f"The worker died during {MAX_UNFINISHED} jobs in a row. It may lack memory."
+            why = f"The worker died or hung in {MAX_UNFINISHED} jobs in a row. It may lack memory."
             _record_failure(connection, state, why)
             return None
         sensors.change(connection, state.id, started_jobs=sorted(started))
         if state.changed_from is not None:
             mark_unchecked(connection, state.id, state.changed_from)
-            versions.mark_outdated(connection, state.id, state.changed_from)
-            sensors.change(connection, state.id, changed_from=None)
+            provenance.mark_unchecked(connection, state.id, state.changed_from)
+            history_changes.take_mark(connection, state.id, state.changed_from)
         return Sensor.find(connection, job.sensor)
 
 
@@ -154,6 +161,7 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
         own = main.best
         scores = {} if job.estimates_only else live_scores(connection, claimed, outcomes)
         usage = check_usage(connection, claimed, stored, own.model if own else None)
+        step = output_step(connection, claimed, outcomes)
         calibrations = None
         if own and isinstance(own.model, Regressor):
             lineage = own.version.lineage
@@ -166,7 +174,9 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
         # What was learned under settings that have changed again is dropped; it is due anyway.
         if state.settings_revision != claimed.state.settings_revision:
             return
-        publish(connection, claimed, outcomes)
+        if is_overtaken(connection, claimed, outcomes):
+            return  # an operator has the last word, and it is still due
+        publish(connection, claimed, outcomes, step)
         sensors.change(connection, claimed.id, calibrations=calibrations or None)
         usage.save(connection, claimed)
         deployments.replace_live_scores(connection, claimed.id, scores)

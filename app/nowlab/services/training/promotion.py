@@ -1,69 +1,40 @@
-"""Operators choose the version that serves (promote, pin, unpin, roll back), and name versions."""
-
-from collections.abc import Iterator
-from typing import Literal
+"""The one command by which a person changes the serving version, and the naming of versions."""
 
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError, InvalidError
+from nowlab.errors import ConflictError
 from nowlab.messages.models import NameRequest, VersionRequest
 from nowlab.services.context import ServiceContext
-from nowlab.services.sensor import Sensor
-from nowlab.services.serving.bumpless import bumpless_transfer
-from nowlab.services.serving.holding import obstacle
-from nowlab.services.training.catalog import require_deployment, require_version
-from nowlab.services.training.fingerprints import WithdrawnLabels
-from nowlab.services.training_config import check_method
+from nowlab.services.sensor import Sensor, SensorLayout
+from nowlab.services.serving import bumpless
+from nowlab.services.training.catalog import require_version
+from nowlab.services.training.moves import Move, Plan, ServingState, plan_move
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.registry import deployments, versions
-from nowlab_storage.registry.deployments import Deployment
-from nowlab_storage.registry.versions import Version
+from nowlab_storage.historian import assets
+from nowlab_storage.registry import approvals, deployments, versions
 
-Move = Literal["approve", "promote", "pin", "unpin", "rollback"]
+MAX_ATTEMPTS = 5
 
 
 def move(context: ServiceContext, actor: str, action: Move, request: VersionRequest) -> None:
-    """A rollback pins, or the next lab result would undo it."""
-    with context.database.write() as connection:
-        sensor = context.sensor(connection, request.sensor, lock=True)
-        named = require_version(connection, sensor, request.version) if request.version else None
-        if named and request.method not in (None, *named.summary["methods"]):
-            raise InvalidError(f"Version {named.version} is of {named.method}.", "method")
-        if named and action != "unpin":  # it may be of a method that the sensor once had
-            deployments.ensure(connection, sensor.id, check_method(named.method, {}).name)
-        deployment = require_deployment(
-            connection, sensor, named.method if named else request.method
-        )
-        warnings: list[str] = []
-        if action == "unpin":
-            version = (
-                next(_sound(connection, sensor, deployment), None) if deployment.pinned else None
-            )
-        else:
-            withdrawn = WithdrawnLabels(connection, sensor)
-            version = named or implied_version(connection, sensor, deployment, action, withdrawn)
-            if why := obstacle(sensor.settings, version):
-                raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
-            warnings += _warnings(deployment, action, version, withdrawn)
-            if warnings and not request.force:
-                raise ConflictError(f"{' '.join(warnings)} Use force to go ahead.", "force")
-            versions.change(connection, version, rejected=None, chosen=True)
-        with bumpless_transfer(connection, sensor.name):
-            if version is not None:
-                _serve(connection, sensor, version)
-            deployments.change(
-                connection, sensor.id, deployment.method, pinned=action in ("pin", "rollback")
-            )
-        rebuild = version is not None and not version.loadable
-        # A promoted version must not go on serving what has been withdrawn.
-        follows = action == "unpin" or (action == "promote" and warnings)
-        due = ["training_revision"] if follows or rebuild else []
-        sensors.raise_revisions(connection, sensor.id, "model_revision", *due)
-        serving = version.version if version else deployment.serving
-        detail = {"method": deployment.method, "version": serving, "was": deployment.serving}
-        forced = {"despite": " ".join(warnings)} if warnings else {}
-        audit.record(connection, actor, f"model.{action}", sensor.name, **detail, **forced)
+    """Work out the move with no lock, and store it if what it was worked out from still stands."""
+    for _ in range(MAX_ATTEMPTS):
+        with context.database.read() as connection:
+            sensor = context.sensor(connection, request.sensor)
+            before = ServingState.read(connection, sensor)
+            plan = plan_move(connection, sensor, before, actor, action, request)
+            if plan is None:
+                return
+            then = _with_settings(connection, sensor, plan)
+            step = bumpless.step_to(connection, sensor, then, plan.after.deployments)
+        with context.database.write() as connection:
+            locked = context.sensor(connection, request.sensor, lock=True)
+            if locked.id == sensor.id and ServingState.read(connection, locked) == before:
+                _store(connection, actor, locked, before, plan)
+                bumpless.hide(connection, locked, step)
+                return
+    raise ConflictError("Other changes keep overtaking this one. Send it again.")
 
 
 def name_version(context: ServiceContext, actor: str, request: NameRequest) -> None:
@@ -76,59 +47,36 @@ def name_version(context: ServiceContext, actor: str, request: NameRequest) -> N
             audit.record(connection, actor, "model.named", sensor.name, **detail)
 
 
-def _warnings(
-    deployment: Deployment, action: Move, version: Version, withdrawn: WithdrawnLabels
-) -> Iterator[str]:
-    """What the operator must know before this version serves."""
-    ends_pin = deployment.pinned and action == "promote"
-    if ends_pin:
-        yield (
-            f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
-            f"the pin. To stay pinned, pin version {version.version} instead."
-        )
-    repeated = deployment.pinned and deployment.serving == version.version and not ends_pin
-    if not repeated and (labels := withdrawn.learned_by(version)):
-        yield f"Version {version.version} learned from {labels}."
+def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor:
+    """The sensor as it will be. An approval may give it another method."""
+    setup = sensors.setup(connection, sensor.id)
+    if setup is None or plan.after.settings == sensor.settings:
+        return sensor
+    setup = setup._replace(settings=plan.after.settings.model_dump(mode="json"))
+    return Sensor(sensor.state, SensorLayout(sensor.state, setup))
 
 
-def implied_version(
-    connection: Connection,
-    sensor: Sensor,
-    deployment: Deployment,
-    action: Move,
-    withdrawn: WithdrawnLabels,
-) -> Version:
-    """For a rollback, the last tuned version: the update before would undo only one result."""
-    if action == "promote":
-        raise InvalidError("Name the version to promote. The list of models has them.", "version")
-    if deployment.serving is None:
-        raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
-    if action == "pin":
-        return require_version(connection, sensor, deployment.serving)
-    earlier = [
-        one for one in _sound(connection, sensor, deployment) if one.version < deployment.serving
-    ]
-    for version in sorted(earlier, key=lambda one: not one.tuned):
-        if withdrawn.learned_by(version) is None:
-            return version
-    message = f"There is no version before {deployment.serving} that can serve."
-    if earlier:
-        newest = earlier[0]
-        message += f" Version {newest.version} learned from {withdrawn.learned_by(newest)}."
-    raise ConflictError(message, "version")
-
-
-def _sound(connection: Connection, sensor: Sensor, deployment: Deployment) -> Iterator[Version]:
-    """Newest first."""
-    for version in versions.list_versions(connection, sensor.id, deployment.method):
-        if not (version.rejected or obstacle(sensor.settings, version)):
-            yield version
-
-
-def _serve(connection: Connection, sensor: Sensor, version: Version) -> None:
-    """A version of another method than the sensor's own makes that a further method."""
-    further = version.method != sensor.settings.method
-    config = version.config | {"requested": further or version.config["requested"]}
-    deployments.change(
-        connection, sensor.id, version.method, serving=version.version, config=config
-    )
+def _store(
+    connection: Connection, actor: str, sensor: Sensor, before: ServingState, plan: Plan
+) -> None:
+    after = plan.after
+    for method, deployment in after.deployments.items():
+        if deployment != before.deployments.get(method):
+            deployments.ensure(connection, sensor.id, method)
+            deployments.change(connection, sensor.id, **deployment._asdict())
+    if (serving := after.deployments[plan.method].serving) is not None:
+        require_version(connection, sensor, serving)  # it may have been pruned meanwhile
+    for number in plan.protected:
+        if version := versions.find(connection, sensor.id, number):
+            versions.change(connection, version, rejected=None, chosen=True)
+    if after.approval is not None and after.approval != before.approval:
+        approvals.approve(connection, sensor.id, after.approval)
+    if after.settings != before.settings:
+        stored = after.settings.model_dump(mode="json")
+        sensors.raise_revisions(connection, sensor.id, "settings_revision", settings=stored)
+        assets.change_setup(connection, sensor.layout.asset_id)
+    due = ["training_revision"] if plan.needs_job else []
+    sensors.raise_revisions(connection, sensor.id, "model_revision", *due)
+    detail = {"method": plan.method, "version": serving, "was": plan.replaced}
+    forced = {"despite": " ".join(plan.warnings)} if plan.warnings else {}
+    audit.record(connection, actor, f"model.{plan.action}", sensor.name, **detail, **forced)

@@ -1,11 +1,11 @@
 """Writes a training job's outcomes to the registry, in the job's one transaction."""
 
-from contextlib import nullcontext
-
 from sqlalchemy import Connection
 
+from nowlab.services.provenance.stretches import packed
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.bumpless import bumpless_transfer
+from nowlab.services.serving import bumpless
+from nowlab.services.serving.bumpless import Step
 from nowlab.services.training.candidates import Candidate
 from nowlab.services.training.trainer import MODEL_CHANGES, REVISED_LABELS, UPDATE, TrainingOutcome
 from nowlab.services.training_config import TrainingConfig
@@ -13,7 +13,7 @@ from nowlab_models.contract import Regressor
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry import deployments, provenance, versions
 from nowlab_storage.registry.deployments import Deployment
 
 ACTOR = "worker"
@@ -34,20 +34,39 @@ def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
     return deployment.serving is not None and not (own_serves or sensor.method.classifies)
 
 
-def publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    """With the sensor locked."""
+def output_step(
+    connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]
+) -> Step | None:
+    """The step that publishing would put in the output, if it is to be hidden. It needs no lock."""
+    if not any(map(_changes_model, _estimating(outcomes))):
+        return None
+    deployed = {one.deployment.method: _published(one) for one in outcomes}
+    for one in _unwanted(sensor, deployed):
+        del deployed[one.method]
+    fresh = {
+        candidate.version.version: (candidate.version, candidate.model)
+        for one in outcomes
+        for candidate in one.candidates
+    }
+    return bumpless.step_to(connection, sensor, sensor, deployed, fresh)
+
+
+def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> bool:
+    """Whether a deployment has been changed since the job read it."""
     present = deployments.list_all(connection, sensor.id)
-    # An operator who moved a deployment meanwhile has the last word.
-    standing = [one for one in outcomes if present.get(one.deployment.method) == one.deployment]
-    if len(standing) < len(outcomes):
-        sensors.raise_revisions(connection, sensor.id, "training_revision")
-    estimating = [one for one in standing if not METHODS[one.deployment.method].classifies]
-    smooth = any(map(_changes_model, estimating))
-    with bumpless_transfer(connection, sensor.name) if smooth else nullcontext():
-        for outcome in standing:
-            _publish_one(connection, sensor, outcome)
-        _retire_unwanted(connection, sensor)
-    numbers = [candidate.version.version for one in standing for candidate in one.candidates]
+    return any(present.get(one.deployment.method) != one.deployment for one in outcomes)
+
+
+def publish(
+    connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], step: Step | None
+) -> None:
+    """Store the outcomes of a locked sensor, and hide their `output_step`."""
+    estimating = _estimating(outcomes)
+    for outcome in outcomes:
+        _publish_one(connection, sensor, outcome)
+    _retire_unwanted(connection, sensor)
+    bumpless.hide(connection, sensor, step)
+    numbers = [candidate.version.version for one in outcomes for candidate in one.candidates]
     fields: dict[str, int | None] = {"last_version": max([sensor.state.last_version, *numbers])}
     if any(one.cause == REVISED_LABELS and not one.keeps_serving for one in estimating):
         fields["output_offset"] = None  # it would carry on the effect of what was retracted
@@ -55,16 +74,26 @@ def publish(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutco
     _mark_suspects(connection, sensor, estimating)
 
 
+def _estimating(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
+    return [one for one in outcomes if not METHODS[one.deployment.method].classifies]
+
+
+def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
+    own_serves = deployed[sensor.settings.method].serving is not None
+    return [
+        one
+        for one in deployed.values()
+        if not (is_wanted(sensor, one) or stands_in(sensor, one, own_serves))
+    ]
+
+
 def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
     """Their versions stay, for the sensor to go back to."""
-    present = deployments.list_all(connection, sensor.id)
-    own_serves = present[sensor.settings.method].serving is not None
-    for one in present.values():
-        if not (is_wanted(sensor, one) or stands_in(sensor, one, own_serves)):
-            deployments.remove(connection, sensor.id, one.method)
-            if one.serving is not None:
-                detail = {"method": one.method, "version": one.serving, "pinned": one.pinned}
-                audit.record(connection, ACTOR, "model.retired", sensor.name, **detail)
+    for one in _unwanted(sensor, deployments.list_all(connection, sensor.id)):
+        deployments.remove(connection, sensor.id, one.method)
+        if one.serving is not None:
+            detail = {"method": one.method, "version": one.serving, "pinned": one.pinned}
+            audit.record(connection, ACTOR, "model.retired", sensor.name, **detail)
 
 
 def _changes_model(outcome: TrainingOutcome) -> bool:
@@ -77,7 +106,7 @@ def _changes_model(outcome: TrainingOutcome) -> bool:
 
 
 def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcome) -> None:
-    deployment = outcome.deployment
+    provenance.store_checks(connection, outcome.checked)
     for version, why in outcome.broken:
         versions.change(connection, version, broken=why)
     for candidate in outcome.candidates:
@@ -87,26 +116,31 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
             candidate.version,
             candidate.content,
             candidate.fingerprints,
+            packed(candidate.stretches),
             candidate.pseudo_labels,
         )
         _audit(connection, sensor, candidate)
+    published = _published(outcome)
+    deployments.change(connection, sensor.id, **published._asdict())
+    versions.prune(connection, sensor.id, published.method, published.serving)
+
+
+def _published(outcome: TrainingOutcome) -> Deployment:
+    """The deployment as the job leaves it."""
+    deployment = outcome.deployment
     if outcome.keeps_serving:
         serving = deployment.serving
     elif outcome.best is not None:
         serving = outcome.best.version.version
     else:  # with too few labels left, the old version still holds retracted ones
         serving = deployment.serving if outcome.error else None
-    deployments.change(
-        connection,
-        sensor.id,
-        deployment.method,
+    return deployment._replace(
         serving=serving,
         config=outcome.config.model_dump(),
         request=None,
         waiting=outcome.waiting,
         error=outcome.error,
     )
-    versions.prune(connection, sensor.id, deployment.method, serving)
 
 
 def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:

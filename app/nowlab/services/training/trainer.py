@@ -8,11 +8,13 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.labels import training_labels
+from nowlab.services.provenance.comparison import Comparison
+from nowlab.services.provenance.stretches import Stretch, unpacked
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
 from nowlab.services.training.candidates import Candidate, pack, repack
 from nowlab.services.training.gate import objection, unmatched_rmse
+from nowlab.services.training.learned import learned_samples
 from nowlab.services.training.training_run import (
     TrainedVersion,
     TrainingRun,
@@ -23,9 +25,10 @@ from nowlab.services.training_config import TrainingConfig
 from nowlab_models.contract import Model, NotEnoughDataError, Regressor
 from nowlab_models.data import LabResult
 from nowlab_models.registry import METHODS, train, train_regressor
-from nowlab_storage.registry import versions
+from nowlab_storage.registry import provenance, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
 from nowlab_storage.registry.deployments import Deployment
+from nowlab_storage.registry.provenance import SampleCheck
 from nowlab_storage.registry.versions import RMSE_BEFORE_CHANGE, Version
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,7 @@ class TrainingOutcome:
     config: TrainingConfig
     candidates: list[Candidate] = field(default_factory=list)
     broken: list[tuple[Version, str]] = field(default_factory=list)
+    checked: dict[int, SampleCheck] = field(default_factory=dict)  # by version id
     keeps_serving: bool = False  # the serving version is pinned, or its gains are held
     best: TrainedVersion | None = None  # it serves otherwise
     cause: str | None = None
@@ -80,6 +84,8 @@ class Trainer:
         self._opened: dict[int, TrainedVersion | None] = {}
         seen = frozenset(result.key for result in results)
         self._outcome = TrainingOutcome(deployment, TrainingConfig(**deployment.config), seen=seen)
+        self._comparison = Comparison(connection, sensor, results, thorough=True)
+        self._outcome.checked = self._comparison.checked
         self._outcome.keeps_serving = deployment.pinned or is_held(sensor, self._serving)
 
     def run(self) -> TrainingOutcome:
@@ -109,6 +115,8 @@ class Trainer:
         """Reach a version that has learned the present labels, from the nearest one there is."""
         if self._serving is not None and self._outcome.keeps_serving:
             self._open(self._serving, rebuild=True)
+        if self._serving is not None:
+            self._comparison.of(self._serving).check_samples()  # so that no request has to
         run = self._prepare(self._outcome.config)
         base, cause = self._find_base(run), self._cause(run)
         if base is not None and base.version.result_count == len(run.labels):
@@ -116,61 +124,61 @@ class Trainer:
         elif base is not None and isinstance(base.model, Regressor):
             self._update(run, base, base.model, cause)
         else:
-            self._accept(run, train(run.data), cause, None)
+            samples = self._samples(run)
+            self._accept(run, train(run.data), samples, cause, None)
 
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
     ) -> None:
         """Learn the new results. If that retunes the model, the gate must pass it."""
-        data = replace(run.data, base=base)
+        data, samples = replace(run.data, base=base), self._samples(run, version.version)
         model = train_regressor(data)
         if model.tuned_on != base.tuned_on:
             if why := objection(model.trial_errors(), base.trial_errors()):
-                self._add(run, model, RETUNE, version, why)
+                self._add(run, model, samples, RETUNE, version, why)
                 model = train_regressor(replace(data, retune=False))
             elif cause == UPDATE:
                 cause = RETUNE
-        self._accept(run, model, cause, version)
+        self._accept(run, model, samples, cause, version)
 
     def _try_request(self, config: TrainingConfig) -> None:
         """Train from nothing, as an operator asked."""
         run, current, why = self._prepare(config), self._outcome.best, None
+        samples = self._samples(run)
         model = train(run.data)
         if current and isinstance(model, Regressor) and isinstance(current.model, Regressor):
             why = objection(model.trial_errors(), current.model.trial_errors())
         if why:
-            self._add(run, model, REQUEST, None, why)
+            self._add(run, model, samples, REQUEST, None, why)
         else:
-            self._accept(run, model, REQUEST, None)
+            self._accept(run, model, samples, REQUEST, None)
             self._outcome.config = config
 
     def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
         """A version that has learned nothing but the start of the present labels."""
         fitting = [
-            version
-            for version in self._versions
-            if not (version.rejected or version.outdated)
-            and version.setup_digest == run.setup_digest
+            one
+            for one in self._versions
+            if not one.rejected and one.setup_digest == run.setup_digest
         ]
-        prefixes = training_labels.prefix_digests(run.labels, (one.result_count for one in fitting))
-        sound = [one for one in fitting if prefixes.get(one.result_count) == one.result_digest]
         promoted = None if self._outcome.keeps_serving else self._deployment.serving
-        for version in sorted(sound, key=lambda one: (one.version != promoted, -one.result_count)):
+        for version in sorted(
+            fitting, key=lambda one: (one.version != promoted, -one.result_count)
+        ):
             needed = version.version == promoted or version.result_count == len(run.labels)
-            if found := self._open(version, rebuild=needed):
+            if not self._comparison.of(version).any and (found := self._open(version, needed)):
                 return found
         return None
 
     def _cause(self, run: TrainingRun) -> str:
-        serving = self._serving
-        if serving is None:
+        if self._serving is None:
             return FIRST
-        if serving.setup_digest != run.setup_digest:
+        if self._serving.setup_digest != run.setup_digest:
             return SETTINGS
-        if serving.outdated:
+        changes = self._comparison.of(self._serving)
+        if changes.samples or (changes.labels and changes.history_touched):
             return SAMPLES
-        start = training_labels.digest(run.labels[: serving.result_count])
-        return UPDATE if start == serving.result_digest else REVISED_LABELS
+        return REVISED_LABELS if changes.labels else UPDATE
 
     def _open(self, version: Version, rebuild: bool) -> TrainedVersion | None:
         """Load a version. If its artefact is unusable, `rebuild` trains it again as it was."""
@@ -179,8 +187,9 @@ class Trainer:
         if rebuild and self._opened[version.version] is None:
             run = self._prepare(TrainingConfig(**version.config))
             run = as_it_was(self._connection, self._sensor, run, version)
+            samples = self._samples(run)
             model = train(run.data)
-            rebuilt = repack(self._sensor, run, model, version)
+            rebuilt = repack(self._sensor, run, model, samples, version)
             self._outcome.candidates.append(rebuilt)
             self._opened[version.version] = TrainedVersion(rebuilt.version, model)
         return self._opened[version.version]
@@ -194,6 +203,18 @@ class Trainer:
             self._outcome.broken.append((version, str(error)))
             return None
 
+    def _samples(self, run: TrainingRun, base: Version | None = None) -> list[Stretch]:
+        """The record of a run's samples. What its base has on record is not read again."""
+        rebuilt = any(
+            base and one.version.version == base.version for one in self._outcome.candidates
+        )
+        stored = provenance.stretches(self._connection, base.id) if base and not rebuilt else None
+        if base is None or stored is None:
+            return learned_samples(self._connection, self._sensor, run)
+        return learned_samples(
+            self._connection, self._sensor, run, unpacked(stored), base.result_count
+        )
+
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
         run = prepare_run(
             self._connection, self._sensor, self._method, config, self._results, self._transferred
@@ -201,20 +222,26 @@ class Trainer:
         return replace(run, data=replace(run.data, alone=self._alone))
 
     def _accept(
-        self, run: TrainingRun, model: Model, cause: str, base: TrainedVersion | None
+        self,
+        run: TrainingRun,
+        model: Model,
+        samples: list[Stretch],
+        cause: str,
+        base: TrainedVersion | None,
     ) -> None:
-        self._outcome.best = TrainedVersion(self._add(run, model, cause, base), model)
+        self._outcome.best = TrainedVersion(self._add(run, model, samples, cause, base), model)
         self._outcome.cause = cause
 
     def _add(
         self,
         run: TrainingRun,
         model: Model,
+        samples: list[Stretch],
         cause: str,
         base: TrainedVersion | None,
         rejected: str | None = None,
     ) -> Version:
-        packed = pack(self._sensor, run, model, next(self._numbers), cause, base)
+        packed = pack(self._sensor, run, model, samples, next(self._numbers), cause, base)
         summary = packed.version.summary
         if cause != REQUEST and (rmse := self._rmse_before_change(model, cause)) is not None:
             summary = summary | {RMSE_BEFORE_CHANGE: rmse}

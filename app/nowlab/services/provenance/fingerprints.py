@@ -1,0 +1,72 @@
+"""Which labels a version learned from, to tell later whether any has been withdrawn since."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.services.labels import training_labels
+from nowlab.services.sensor import Sensor
+from nowlab_models.data import FaultLabel, LabResult
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND, from_seconds, to_iso
+from nowlab_storage.labels import fault_labels
+from nowlab_storage.labels.results import StoredResult
+
+# `anchor` is a result's key, or the time up to which a fault label was learned.
+_FINGERPRINT = np.dtype([("anchor", "<i8"), ("facts", "<u4")])
+
+
+def fingerprints(labels: Iterable[LabResult | FaultLabel]) -> bytes:
+    return np.array(list(map(_fingerprint, labels)), _FINGERPRINT).tobytes()
+
+
+class PresentResults:
+    """All the lab results of some sensors, also those that training no longer takes."""
+
+    def __init__(self, connection: Connection, owners: Sequence[Sensor]) -> None:
+        self._stored: dict[int, StoredResult] = {}
+        self._usable: dict[int, int] = {}  # the checksum of each, by key
+        for sensor in owners:
+            stored = sensor.results(connection).drawn_between(
+                EARLIEST, LATEST, LATEST, retracted=True
+            )
+            standing = [one for one in stored if not one.retracted]
+            self._stored |= {one.key: one for one in stored}
+            self._usable |= dict(
+                map(_fingerprint, training_labels.usable_among(connection, sensor, standing))
+            )
+
+    def withdrawn(self, learned: bytes) -> Iterator[str]:
+        """Name each learned result that would not be learned as it was."""
+        for key, facts in np.frombuffer(learned, _FINGERPRINT).tolist():
+            if self._usable.get(key) == facts:
+                continue
+            if (result := self._stored.get(key)) is None:
+                yield "results that are no longer this sensor's"
+                return
+            fate = "corrected" if key in self._usable else "left out of training"
+            yield f"the result {result.id!r}, since {'retracted' if result.retracted else fate}"
+
+
+def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: bytes) -> Iterator[str]:
+    """Name each learned fault label that no longer stands. One that was only extended does."""
+    ends = {}
+    for one in fault_labels.list_all(connection, sensor.id):
+        label = FaultLabel(one.start_time / SECOND, one.end_time / SECOND, one.fault, one.batch)
+        end, facts = _fingerprint(label)
+        ends[facts] = end
+    for end, facts in np.frombuffer(learned, _FINGERPRINT).tolist():
+        if ends.get(facts, EARLIEST) < end:
+            yield f"a fault label up to {to_iso(end)}, since retracted or corrected"
+
+
+def _fingerprint(label: LabResult | FaultLabel) -> tuple[int, int]:
+    if isinstance(label, FaultLabel):
+        return from_seconds(label.end), _checksum(label.start, label.fault, label.batch)
+    span = [label.span] if label.span else []
+    return label.key, _checksum(label.drawn, label.value, label.qualifier, label.batch, *span)
+
+
+def _checksum(*facts: float | str) -> int:
+    return zlib.crc32(repr(facts).encode())

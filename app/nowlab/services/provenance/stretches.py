@@ -1,0 +1,163 @@
+"""Checksums of the samples that a version learned from, as training saw them.
+
+They are taken of the sensor's own tags, after exclusions and labeled faults. So it does not matter
+by which way a reading changed, and a change that is undone leaves no trace.
+"""
+
+import zlib
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nowlab.services.ingest.retention_needs import KEPT_RESULTS, leading_rows
+from nowlab_models.contract import MAX_WINDOW
+from nowlab_models.data import FaultLabel, History, LabResult, Rows
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
+from nowlab_storage.clock import EARLIEST, SECOND, from_seconds
+from nowlab_storage.historian.sample_reader import SampleReader
+
+PIECES = 8  # of a range with over MAX_WINDOW samples, the start of so many equal parts counts
+UNLABELED = -1  # in place of a result's key
+FAULT = -2
+
+# "thinned" has fewer readings than it had, and "filled" has more, with no sign of another change.
+Fate = Literal["same", "filled", "thinned", "replaced"]
+
+
+class Stretch(NamedTuple):
+    key: int  # of the result that it leads up to
+    of_source: bool  # its samples are those of a transfer's source
+    start: int
+    end: int  # included
+    joined: bool  # its result had a sample
+    readings: int
+    checksum: int
+    # Its last sample tells a history that was only filled in from one that was also corrected.
+    last_time: int
+    last_blanks: int  # bit i is set if that had no reading in a column i, i + 63, i + 126...
+    last_checksum: int
+
+
+_FORMATS = "<i8", "?", "<i8", "<i8", "?", "<u4", "<u4", "<i8", "<i8", "<u4"
+_STORED = np.dtype(list(zip(Stretch._fields, _FORMATS, strict=True)))
+
+
+def packed(stretches: Sequence[Stretch]) -> bytes:
+    return np.array(stretches, _STORED).tobytes()
+
+
+def unpacked(stored: bytes) -> list[Stretch]:
+    return list(map(Stretch._make, np.frombuffer(stored, _STORED).tolist()))
+
+
+class StretchReader(NamedTuple):
+    """Takes the stretches of one sensor's history."""
+
+    history: History  # as training sees it
+    reader: SampleReader
+    declared: float  # seconds that the declared dynamics take to settle
+    of_source: bool = False
+
+    def of_results(self, results: Sequence[LabResult], done: int = 0) -> Iterator[Stretch]:
+        """For all but the first `done`: what leads up to each, back to the result before it."""
+        drawn = sorted(from_seconds(one.drawn) for one in results[:done])
+        times = sorted(one.drawn for one in results)
+        recent = times[-KEPT_RESULTS:][0] if times else 0.0  # of older ones few are learned
+        for result in sorted(results[done:], key=lambda one: one.drawn):
+            end, begin = from_seconds(result.drawn), from_seconds(result.drawn - result.span)
+            place = bisect_left(drawn, end)
+            after = drawn[place - 1] + 1 if place else EARLIEST
+            near = self.history.before(result.drawn, PERIOD_ROWS)
+            joined = joined_row(near.times, result.drawn) >= 0
+            own = from_seconds(near.times[-1]) if joined else end
+            start = min(self._lead(after, begin) if result.drawn >= recent else end, begin, own)
+            batch = result.batch or (
+                near.batches[-1] if joined and near.batches is not None else ""
+            )
+            if batch and (span := self.reader.batch_span(batch)):
+                start, joined = min(start, span[0]), True
+            yield from self._pieces(result.key, start, end, joined or result.span > 0)
+            insort(drawn, end)
+
+    def of_fault_labels(self, labels: Iterable[FaultLabel]) -> Iterator[Stretch]:
+        for label in labels:
+            start = from_seconds(label.start)
+            own = self.reader.last(EARLIEST, start, 1).times.tolist()
+            yield from self._pieces(FAULT, min([start, *own]), from_seconds(label.end))
+
+    def unlabeled(self) -> Iterator[Stretch]:
+        """For a method that learns from the whole history."""
+        if span := self.history.span():
+            settled = self.history.before(span[1], PERIOD_ROWS).times[0]  # gateways revise the rest
+            yield from self._pieces(UNLABELED, from_seconds(span[0]), from_seconds(settled))
+
+    def _lead(self, after: int, time: int) -> int:
+        """Where the samples start that training reads before a time, and that retention keeps."""
+        count = leading_rows(self.reader, time - 1, self.declared)
+        times = self.reader.last(after, time - 1, count).times
+        if len(times) == count:
+            return int(times[0])
+        reach = from_seconds(count * usual_period(times / SECOND))
+        return max(after, int(times.min(initial=time - reach)))
+
+    def _pieces(self, key: int, start: int, end: int, joined: bool = True) -> Iterator[Stretch]:
+        rows = _read(self.history, start, end, MAX_WINDOW)
+        if len(rows) < MAX_WINDOW:
+            yield self._stretch(key, start, end, joined, rows)
+            return
+        for first, following in pairwise(np.linspace(start, end + 1, PIECES + 1, dtype=np.int64)):
+            rows, last = _read(self.history, first, following - 1, MAX_WINDOW), following - 1
+            if len(rows) == MAX_WINDOW:
+                last = from_seconds(rows.times[-1])
+                rows = _read(self.history, first, last, 2 * MAX_WINDOW)  # all batches of that time
+            yield self._stretch(key, int(first), int(last), joined, rows)
+
+    def _stretch(self, key: int, start: int, end: int, joined: bool, rows: Rows) -> Stretch:
+        rows = _with_readings(rows)
+        last = 0, 0, 0
+        if len(rows):
+            gaps = np.unique(np.flatnonzero(np.isnan(rows.values[-1])) % 63)
+            blanks = int((1 << gaps).sum())
+            last = from_seconds(rows.times[-1]), blanks, _row_checksum(rows, -1, blanks)
+        return Stretch(key, self.of_source, start, end, joined, *_content(rows), *last)
+
+
+def fate(history: History, stretch: Stretch) -> Fate:
+    """What has become of a stretch's readings."""
+    rows = _with_readings(_read(history, stretch.start, stretch.end, 2 * MAX_WINDOW))
+    readings, checksum = _content(rows)
+    if readings == stretch.readings:
+        return "same" if checksum == stretch.checksum else "replaced"
+    if readings < stretch.readings:
+        return "thinned"
+    if not stretch.readings:
+        return "filled"
+    time = stretch.last_time / SECOND
+    last = history.between(time, time, MAX_WINDOW)
+    found = (_row_checksum(last, row, stretch.last_blanks) for row in range(len(last)))
+    return "filled" if stretch.last_checksum in found else "replaced"
+
+
+def _read(history: History, start: int, end: int, limit: int) -> Rows:
+    return history.between(start / SECOND, end / SECOND, limit)
+
+
+def _with_readings(rows: Rows) -> Rows:
+    kept = ~np.isnan(rows.values).all(axis=1)
+    return Rows(rows.times[kept], rows.values[kept])
+
+
+def _content(rows: Rows) -> tuple[int, int]:
+    """The count of readings, and their checksum."""
+    blank = np.isnan(rows.values)
+    cells = np.c_[rows.times, np.where(blank, np.inf, rows.values)]  # a NaN has many spellings
+    return int((~blank).sum()), zlib.crc32(cells.astype("<f8").tobytes())
+
+
+def _row_checksum(rows: Rows, row: int, blanks: int) -> int:
+    values = rows.values[row]
+    counted = (blanks >> np.arange(len(values)) % 63) & 1 == 0
+    return zlib.crc32(values[counted].astype("<f8").tobytes())

@@ -1,0 +1,239 @@
+"""Works out what an approval, a promotion, a pin, an unpin or a rollback is to store."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.models import VersionRequest
+from nowlab.messages.sensors import SensorSettings
+from nowlab.services.provenance.comparison import Comparison
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.holding import gains_by_key, obstacle
+from nowlab.services.training.catalog import (
+    open_regressor,
+    require_deployment,
+    require_version,
+    shadow_version,
+)
+from nowlab.services.training_config import TrainingConfig, check_control, check_method
+from nowlab_models.contract import NotApplicableError
+from nowlab_storage.clock import now
+from nowlab_storage.registry import approvals, deployments, versions
+from nowlab_storage.registry.approvals import Approval
+from nowlab_storage.registry.deployments import Deployment
+from nowlab_storage.registry.versions import Version
+
+Move = Literal["approve", "promote", "pin", "unpin", "rollback"]
+
+
+class ServingState(NamedTuple):
+    """All that decides which of a sensor's versions answers."""
+
+    settings: SensorSettings
+    deployments: dict[str, Deployment]
+    approval: Approval | None
+
+    @staticmethod
+    def read(connection: Connection, sensor: Sensor) -> "ServingState":
+        deployed = deployments.list_all(connection, sensor.id)
+        return ServingState(sensor.settings, deployed, approvals.approval(connection, sensor.id))
+
+
+@dataclass(frozen=True)
+class Plan:
+    action: Move  # as the audit log names it
+    method: str
+    after: ServingState
+    replaced: int | None  # the version that served
+    protected: list[int]  # the versions to keep from now on
+    warnings: list[str]  # that the request overrides
+    needs_job: bool
+
+
+def plan_move(
+    connection: Connection,
+    sensor: Sensor,
+    before: ServingState,
+    actor: str,
+    action: Move,
+    request: VersionRequest,
+) -> Plan | None:
+    """None for an approval that stands already. Raises if the move is refused."""
+    named = _named(connection, sensor, action, request)
+    if named and action != "unpin":  # it may be of a method that the sensor once had
+        deployment = before.deployments.get(named.method, Deployment(named.method, {}))
+    else:
+        deployment = require_deployment(
+            connection, sensor, named.method if named else request.method
+        )
+    own = before.deployments[sensor.settings.method]
+    # Where gains are held, to promote or roll back is to approve: a pin would stop the bias.
+    held = sensor.settings.adapt == "bias" and deployment.method == own.method
+    approves = action == "approve" or (held and action in ("promote", "rollback"))
+    comparison = Comparison(connection, sensor)
+    if action == "unpin":
+        version = _after_pin(comparison, deployment, before.approval, held)
+        method = deployment.method
+        deployed = before.deployments | {
+            method: _serving(sensor.settings, deployment, version, False)
+        }
+        return Plan(
+            action, method, before._replace(deployments=deployed), deployment.serving, [], [], True
+        )
+    version = named or _implied(comparison, deployment, action, before.approval if held else None)
+    method = version.method  # the version that an approval replaced may be of another
+    deployment = before.deployments.get(method, Deployment(method, {}))
+    if approves and _is_approved(version, own, before.approval):
+        return None
+    settings = _settings_for(sensor, version) if approves else sensor.settings
+    if why := obstacle(settings, version):
+        raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
+    pins = not approves and action != "promote"  # or the next lab result would undo a rollback
+    warnings = list(_warnings(comparison, deployment, version, pins, approves))
+    if warnings and not request.force:
+        raise ConflictError(f"{' '.join(warnings)} Use force to go ahead.", "force")
+    deployed = before.deployments | {method: _serving(settings, deployment, version, pins)}
+    # A version that is not pinned must not go on serving what has been withdrawn.
+    needs_job = not version.loadable or settings != sensor.settings or bool(warnings and not pins)
+    if not approves:
+        after = before._replace(deployments=deployed)
+        return Plan(
+            action, method, after, deployment.serving, [version.version], warnings, needs_job
+        )
+    if method != own.method:  # it stays trained, so that one more approval goes back to it
+        config = TrainingConfig(**own.config)
+        config.requested, config.params = True, sensor.settings.params | config.params
+        deployed[own.method] = own._replace(config=config.model_dump())
+    trail = _trail(before.approval, own.serving, version.version, back=action == "rollback")
+    gains = _gains(connection, version)
+    approval = Approval(version.version, version.checksum, gains, now(), actor, trail)
+    protected = list(filter(None, (version.version, own.serving)))
+    after = ServingState(settings, deployed, approval)
+    return Plan("approve", method, after, own.serving, protected, warnings, needs_job)
+
+
+def _named(
+    connection: Connection, sensor: Sensor, action: Move, request: VersionRequest
+) -> Version | None:
+    if request.version is None:
+        if action in ("approve", "promote"):
+            newest = shadow_version(connection, sensor)
+            hint = f"The newest is {newest.version}." if newest else "The list of models has them."
+            what = "whose gains you have seen" if action == "approve" else "to promote"
+            raise InvalidError(f"Name the version {what}. {hint}", "version")
+        return None
+    named = require_version(connection, sensor, request.version)
+    check_method(named.method, {})
+    if action == "approve" and request.method not in (None, named.method):
+        message = f"Version {named.version} is of {named.method}. Train "
+        raise InvalidError(f"{message}{request.method} by itself, and approve that.", "method")
+    if request.method not in (None, *named.summary["methods"]):
+        raise InvalidError(f"Version {named.version} is of {named.method}.", "method")
+    return named
+
+
+def _implied(
+    comparison: Comparison, deployment: Deployment, action: Move, approval: Approval | None
+) -> Version:
+    """The version of a pin or a rollback that names none.
+
+    A rollback takes the one that the approval replaced, or else the last tuned one: the update
+    before would undo only one result.
+    """
+    connection, sensor = comparison.connection, comparison.sensor
+    if deployment.serving is None:
+        raise ConflictError(f"{deployment.method} has no serving version yet.", "method")
+    if action == "pin":
+        return require_version(connection, sensor, deployment.serving)
+    replaced = approval.replaced[-1] if approval and approval.replaced else 0
+    if version := versions.find(connection, sensor.id, replaced):
+        return version
+    earlier = [one for one in _able(comparison, deployment) if one.version < deployment.serving]
+    for version in sorted(earlier, key=lambda one: not one.tuned):
+        if comparison.of(version).withdrawn is None:
+            return version
+    message = f"There is no version before {deployment.serving} that can serve."
+    for newest in earlier[:1]:
+        message += f" Version {newest.version} learned from {comparison.of(newest).withdrawn}."
+    raise ConflictError(message, "version")
+
+
+def _after_pin(
+    comparison: Comparison, deployment: Deployment, approval: Approval | None, held: bool
+) -> Version | None:
+    """The version that takes over when a pin ends, if any. Held gains change only by approval."""
+    able = _able(comparison, deployment) if deployment.pinned else []
+    if held:
+        able = [one for one in able if approval and one.version == approval.version]
+    return next(iter(able), None)
+
+
+def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
+    """The versions that could serve, newest first."""
+    sensor = comparison.sensor
+    stored = versions.list_versions(comparison.connection, sensor.id, deployment.method)
+    return [one for one in stored if not (one.rejected or obstacle(sensor.settings, one))]
+
+
+def _warnings(
+    comparison: Comparison, deployment: Deployment, version: Version, pins: bool, approves: bool
+) -> Iterator[str]:
+    """What the operator must know before this version serves."""
+    if deployment.pinned and not (pins or approves):
+        yield (
+            f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
+            f"the pin. To stay pinned, pin version {version.version} instead."
+        )
+    repeated = pins and deployment.pinned and deployment.serving == version.version
+    if not repeated and (withdrawn := comparison.of(version).withdrawn):
+        yield f"Version {version.version} learned from {withdrawn}."
+
+
+def _serving(
+    settings: SensorSettings, deployment: Deployment, version: Version | None, pinned: bool
+) -> Deployment:
+    """A version of another method than the sensor's own makes that a further method."""
+    if version is None:
+        return deployment._replace(pinned=pinned)
+    further = version.method != settings.method
+    config = version.config | {"requested": further or version.config["requested"]}
+    return deployment._replace(serving=version.version, config=config, pinned=pinned)
+
+
+def _is_approved(version: Version, own: Deployment, approval: Approval | None) -> bool:
+    stands = approval and (approval.version, approval.checksum) == (
+        version.version,
+        version.checksum,
+    )
+    return bool(stands) and own.serving == version.version and not own.pinned
+
+
+def _settings_for(sensor: Sensor, version: Version) -> SensorSettings:
+    """The sensor's own, with the method of the version that is approved."""
+    if check_method(version.method, {}).classifies:
+        raise InvalidError(f"Version {version.version} is a classifier. Promote it.", "version")
+    settings, then = sensor.settings, SensorSettings(**version.settings)
+    if version.method != settings.method:
+        params = then.params if then.method == version.method else {}
+        settings = settings.model_copy(update={"method": version.method, "params": params})
+        check_control(settings)
+    return settings
+
+
+def _trail(last: Approval | None, serving: int | None, approved: int, back: bool) -> list[int]:
+    """A rollback does not record the version that it leaves, or the next would return to it."""
+    trail = last.replaced if last else []
+    if back and approved in trail:
+        return trail[: len(trail) - 1 - trail[::-1].index(approved)]
+    return [*trail, serving] if not back and serving and serving != approved else trail
+
+
+def _gains(connection: Connection, version: Version) -> dict[str, float]:
+    """Empty for a version that must be rebuilt first. Nobody has seen what it will then be."""
+    with suppress(ConflictError, NotApplicableError):
+        return gains_by_key(open_regressor(connection, version).gains(version.method))
+    return {}

@@ -1,0 +1,48 @@
+"""The record of what each version learned from, and what its last comparison found."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, select, update
+
+from nowlab_storage.db.tables import versions
+
+
+class SampleCheck(NamedTuple):
+    outdated: bool = False  # samples that it learned from differ in any way
+    withdrawn_at: int | None = None  # some up to this time were replaced or lost
+    unchecked_from: int | None = None  # later ones may have changed since
+
+
+_OWN = versions.c.id == bindparam("version")
+_CHECK = select(*versions.c[SampleCheck._fields]).where(_OWN)
+_FINGERPRINTS = select(versions.c.fingerprints).where(_OWN)
+_STRETCHES = select(versions.c.stretches).where(_OWN)
+
+
+def fingerprints(connection: Connection, version_id: int) -> bytes:
+    """Those of its labels. Empty if it is older than their record."""
+    return connection.scalar(_FINGERPRINTS, {"version": version_id}) or b""
+
+
+def stretches(connection: Connection, version_id: int) -> bytes | None:
+    """Those of its samples. None if it is older than their record."""
+    found: bytes | None = connection.scalar(_STRETCHES, {"version": version_id})
+    return found
+
+
+def last_check(connection: Connection, version_id: int) -> SampleCheck:
+    return SampleCheck(*connection.execute(_CHECK, {"version": version_id}).first() or ())
+
+
+def store_checks(connection: Connection, by_id: Mapping[int, SampleCheck]) -> None:
+    """Only the holder of the sensor's training lease may, since only it marks versions too."""
+    for version_id, check in by_id.items():
+        connection.execute(update(versions).filter_by(id=version_id).values(check._asdict()))
+
+
+def mark_unchecked(connection: Connection, sensor_id: int, since: int) -> None:
+    """Have the samples of a sensor's versions compared again from this time on."""
+    later = versions.c.unchecked_from.is_(None) | (versions.c.unchecked_from > since)
+    own = update(versions).where(versions.c.sensor_id == sensor_id, later)
+    connection.execute(own.values(unchecked_from=since))
