@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from math import hypot
+from math import hypot, nan
 from statistics import NormalDist
 from typing import Any, Literal
 
@@ -40,6 +40,13 @@ class Estimate:
         return status_of(self.reasons)
 
     @property
+    def before_limits(self) -> float:
+        """Its value, or what that was before a limit of the target cut it. NaN with no value."""
+        if self.value in (self.lower, self.upper) and self.bias is not None:
+            return (self.unbiased or 0.0) + self.bias
+        return nan if self.value is None else self.value
+
+    @property
     def half_width(self) -> float:
         """The longer side of its interval, since a limit may cut the other. 0 with no value."""
         if self.value is None or self.lower is None or self.upper is None:
@@ -54,6 +61,20 @@ class Estimate:
         lower = max(self.value - hypot(self.value - self.lower, extra), spec.target.low)
         upper = min(self.value + hypot(self.upper - self.value, extra), spec.target.high)
         return replace(self, lower=lower, upper=upper)
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """One thing that serving adds to a model's estimate."""
+
+    reasons: tuple[Reason, ...] = ()
+    shift: float = 0.0  # of the value, and of the interval with it
+    below: float = 0.0  # how much further the interval must reach
+    above: float = 0.0
+    scale: float = 1.0  # of the model's own interval
+    # A bias acts before the target's limits, as the model's does, and the others on what is left.
+    kind: Literal["bias", "correction", "smoothing"] = "correction"
+    overrules: str | None = None  # the code of the model's reasons that no longer count
 
 
 @dataclass(frozen=True)

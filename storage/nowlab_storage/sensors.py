@@ -39,6 +39,11 @@ class SensorState(NamedTuple):
     asset: AssetState
 
     @property
+    def revisions(self) -> tuple[int, ...]:
+        """These stay the same for as long as it serves the same model on the same evidence."""
+        return self.id, self.settings_revision, self.model_revision, self.training_revision
+
+    @property
     def due(self) -> bool:
         """Whether it needs a training job."""
         return self.training_revision > self.trained_revision

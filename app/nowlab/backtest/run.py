@@ -23,10 +23,9 @@ from nowlab.scratch import scratch_folder
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.gains import get_gains
-from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.labels import exclusions, posting
-from nowlab.services.serving import predictions
+from nowlab.services.labels import exclusions
+from nowlab.services.serving import lab_intake, predictions
 from nowlab.services.training import jobs, requests
 from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
 from nowlab_storage.clock import to_datetime
@@ -57,7 +56,7 @@ class ScratchSensor:
         sensors.put_sensor(context, ACTOR, name, settings)
 
     def load(self, history: FileData) -> None:
-        imports.import_data(self.context, ACTOR, self.name, history)
+        lab_intake.import_data(self.context, ACTOR, self.name, history)
 
     def exclude(self, periods: Sequence[ExclusionRequest]) -> None:
         for period in periods:
@@ -67,7 +66,7 @@ class ScratchSensor:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
 
     def label(self, items: list[Any]) -> LabelsReport:
-        return posting.post_labels(
+        return lab_intake.receive_labels(
             self.context, ACTOR, LabelsRequest(sensor=self.name, labels=items)
         )
 

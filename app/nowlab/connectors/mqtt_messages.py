@@ -18,7 +18,7 @@ from nowlab.messages.samples import Prediction, PredictRequest, Sample
 from nowlab.readings import as_reading, as_text
 from nowlab.services.access import Caller
 from nowlab.services.gateways.events import EventIngest
-from nowlab.services.labels.posting import post_labels
+from nowlab.services.serving.lab_intake import receive_labels
 from nowlab.services.serving.predictions import predict
 from nowlab.times import instant_of
 from nowlab_storage.clock import now
@@ -54,7 +54,7 @@ def handle_message(
     items = _items(body, inbound.kind, inbound.sensor)
     if inbound.kind == "labels":
         request = parse_item(LabelsRequest, {"sensor": inbound.sensor, "labels": items})
-        report = post_labels(ingest.context, settings.label, request)
+        report = receive_labels(ingest.context, settings.label, request)
         return MessageOutcome(
             problems=[f"Item {one.index}: {one.detail}" for one in report.rejected]
         )

@@ -32,8 +32,8 @@ from nowlab.services.configuration import assets, sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.control import gains
 from nowlab.services.ingest import samples
-from nowlab.services.labels import posting
 from nowlab.services.serving import predictions
+from nowlab.services.serving.lab_intake import receive_labels
 from nowlab.services.training import jobs, promotion
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -81,7 +81,7 @@ class Lab:
         if items:
             request = LabelsRequest.model_validate({"sensor": self._config.name, "labels": items})
             with _tolerated(self._config.name):
-                posting.post_labels(self._context, ACTOR, request)
+                receive_labels(self._context, ACTOR, request)
 
 
 class Simulator:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Message, Name, Note, Number, Time, Word
-from nowlab.messages.samples import Answer, ModelName
+from nowlab.messages.samples import Answer, ModelName, Verdict
 from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.answers import Unidentified
 
@@ -95,6 +95,8 @@ class WhatIf(Answer, Tabular):
     lower: float | None
     upper: float | None
     change: float | None = Field(description="`settled` less `heading`.")
+    off_spec: float | None = Field(None, description="The chance that `settled` is off spec.")
+    diagnosis: Verdict | None = Field(None, description="Of the sample that it starts from.")
     steppable: list[str] = Field([], description="The tags that `changes` may name.")
     response: list[ResponsePoint]
 

@@ -17,7 +17,7 @@ from nowlab.notebook.guards import warn
 from nowlab.notebook.later_frames import logging_of, read_later, read_options
 from nowlab.notebook.state import Fitted
 from nowlab.services.ingest.file_selection import FileData, select_data
-from nowlab.services.ingest.imports import import_data
+from nowlab.services.serving.lab_intake import import_data
 from nowlab.services.serving.predictions import diagnose
 from nowlab.tag_names import tag_key
 

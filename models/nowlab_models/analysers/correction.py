@@ -1,6 +1,6 @@
-"""Moves an estimate by what analysers have read lately, as a Gaussian process would."""
+"""Adjusts an estimate by what analysers have read lately, as a Gaussian process would."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from nowlab_models.analysers.calibration import Calibration
 from nowlab_models.analysers.readings import AnalyserReadings
-from nowlab_models.answers import Estimate
+from nowlab_models.answers import Adjustment, Estimate
 from nowlab_models.contract import MAX_WINDOW, Model, Regressor
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import Rows, SensorSpec
@@ -70,12 +70,12 @@ class _Residuals:
 
 
 def extra_rows(model: Model, analysers: Sequence[Analyser]) -> int:
-    """How many samples `corrected` needs before the model's own window."""
+    """How many samples `corrections` needs before the model's own window."""
     seconds = max((one.lookback + one.calibration.tuning.delay for one in analysers), default=0.0)
     return min(ceil(1.1 * seconds / model.period), MAX_WINDOW - model.window)
 
 
-def corrected(
+def corrections(
     model: Regressor,
     method: str,
     analysers: Sequence[Analyser],
@@ -83,19 +83,24 @@ def corrected(
     held: Mapping[str, Floats],
     at: Ints,
     estimates: Sequence[Estimate],
-) -> list[Estimate]:
-    """The model's estimates at these rows. `held` are the columns (n,) of the analysers' tags."""
-    extra, found = extra_rows(model, analysers), []
-    known = {index: _value(one) for index, one in zip(at.tolist(), estimates, strict=True)}
+    bias_shift: Callable[[float], float],
+) -> list[Adjustment]:
+    """For the model's estimates at these rows, once their bias is shifted so much at each time.
+
+    `held` are the columns (n,) of the analysers' tags.
+    """
+    extra, target, found = extra_rows(model, analysers), model.spec.target, []
+    known = dict(zip(at.tolist(), estimates, strict=True))
 
     def value_at(index: int) -> float:
         if index not in known:
-            known[index] = _value(model.estimate(rows, np.array([index]), method)[0])
-        return known[index]
+            [known[index]] = model.estimate(rows, np.array([index]), method)
+        value = known[index].before_limits + bias_shift(rows.times[index])
+        return np.nan if known[index].status == "bad" else min(max(value, target.low), target.high)
 
     for index, estimate in zip(at.tolist(), estimates, strict=True):
         if estimate.status == "bad":
-            found.append(estimate)
+            found.append(Adjustment())
             continue
         past = slice(max(index - extra, 0), index + 1)
         times, seen, reasons = rows.times[past], [], []
@@ -116,8 +121,8 @@ def corrected(
                 values = readings.values - one.calibration.offset - values
                 sound = np.isfinite(values)
                 seen.append(_Residuals(one, sampled[sound], values[sound], not trouble))
-        estimate = replace(estimate, reasons=(*estimate.reasons, *reasons))
-        found.append(_moved(model.spec, estimate, float(times[-1]), seen))
+        half = estimate.half_width + abs(bias_shift(times[-1]))
+        found.append(_adjustment(model.spec, half, float(times[-1]), seen, reasons))
     return found
 
 
@@ -131,10 +136,6 @@ def _recent(
         readings = AnalyserReadings.of(spec.target, times, times, held, band)
     readings = readings.between(times[-1] - analyser.lookback, times[-1])
     return readings[readings.known <= times[-1]]
-
-
-def _value(estimate: Estimate) -> float:
-    return np.nan if estimate.value is None or estimate.status == "bad" else estimate.value
 
 
 def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Reason | None:
@@ -175,36 +176,22 @@ def _shift(seen: list[_Residuals], time: float, variance: float) -> tuple[float,
     return float(weights @ values), (min(left, variance) + variance) / 2
 
 
-def _moved(spec: SensorSpec, estimate: Estimate, time: float, seen: list[_Residuals]) -> Estimate:
-    assert estimate.value is not None
-    factor, half = float(ndtri(0.5 + spec.coverage / 2)), estimate.half_width
+def _adjustment(
+    spec: SensorSpec, half: float, time: float, seen: list[_Residuals], reasons: list[Reason]
+) -> Adjustment:
+    factor = float(ndtri(0.5 + spec.coverage / 2))
     used = [kept for one in seen if one.in_use and len((kept := one.without_spikes()).times)]
     gaps = {one.analyser.name: gap for one in seen if (gap := one.disagreement(half, factor))}
     if not (used or gaps):
-        return estimate
+        return Adjustment(tuple(reasons))
     shift, variance = _shift(used, time, (half / factor) ** 2) if used else (0.0, 0.0)
-    centres, reasons = [estimate.value + shift], list(estimate.reasons)
     for name, gap in gaps.items():
         message = (
             f"{name} reads {gap:+.3g} from the model, beyond its offset, so one of them is wrong. "
             "A lab result will show which."
         )
         reasons.append(Code.ANALYSER_DISAGREES.reason(message, tag=name))
-        centres += [estimate.value, estimate.value + gap]
-    left = half if gaps else factor * sqrt(variance)
-    ends = min(centres) - left, max(centres) + left
-
-    def limited(number: float) -> float:
-        return min(max(number, spec.target.low), spec.target.high)
-
-    why = estimate.explanation
-    return replace(
-        estimate,
-        value=limited(estimate.value + shift),
-        lower=limited(ends[0]),
-        upper=limited(ends[1]),
-        reasons=tuple(reasons),
-        bias=None if estimate.bias is None else estimate.bias + shift,
-        heading=None if estimate.heading is None else limited(estimate.heading + shift),
-        explanation=why and replace(why, lab_correction=why.lab_correction + shift),
-    )
+    if not gaps:
+        return Adjustment(tuple(reasons), shift, scale=factor * sqrt(variance) / (half or 1.0))
+    centres = 0.0, shift, *gaps.values()
+    return Adjustment(tuple(reasons), shift, shift - min(centres), max(centres) - shift)

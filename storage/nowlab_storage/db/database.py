@@ -34,6 +34,16 @@ class UnreadableFormatError(Exception):
     """The database holds something that this installation cannot read. Trying again is no use."""
 
 
+@contextmanager
+def _lent(connection: Connection) -> Iterator[Connection]:
+    """A reader's connection, with no transaction open before or after."""
+    connection.rollback()
+    try:
+        yield connection
+    finally:
+        connection.rollback()
+
+
 class Database:
     def __init__(self, url: str | URL, durable: bool = True) -> None:
         """`durable=False` is for scratch databases, such as a backtest's."""
@@ -66,18 +76,19 @@ class Database:
             raise StorageUnavailableError(str(cause).partition("\n")[0]) from error
 
     @contextmanager
-    def write(self, patient: bool = False) -> Iterator[Connection]:
+    def write(self, patient: bool = False, on: Connection | None = None) -> Iterator[Connection]:
         """A transaction that is durable when the block ends, and undone if it raises.
 
-        Within a request it waits only briefly for a lock, unless it is `patient`.
+        Within a request it waits only briefly for a lock, unless it is `patient`. It may run `on`
+        a connection of `read`, since threads that wait for its caller may have taken all others.
         """
-        with self.waits.allowance(patient) as seconds, self.transaction(seconds) as connection:
+        with self.waits.allowance(patient) as seconds, self.transaction(seconds, on) as connection:
             yield connection
 
     @contextmanager
-    def transaction(self, seconds: float) -> Iterator[Connection]:
+    def transaction(self, seconds: float, on: Connection | None = None) -> Iterator[Connection]:
         """As `write`, for a caller that has its allowance from `waits`."""
-        with self._turn(seconds) as left, self.read() as connection:
+        with self._turn(seconds) as left, _lent(on) if on else self.read() as connection:
             connection.begin()  # in autocommit mode this only arms commit and rollback
             self._begin(connection, left)
             yield connection

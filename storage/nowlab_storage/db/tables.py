@@ -103,7 +103,7 @@ sensors = Table(
     Column("output_offset", Json),  # the fading offset that hides the step of a model change
     Column("started_jobs", Json),  # the jobs that began since one last came to an end
     Column("approval", Json),  # the version that a person last approved, with its gains
-    Column("bias_resets", Json),  # the last times that the bias was set
+    Column("bias_resets", Json),  # the last times that the bias was set, and the one served
     Column("calibrations", Json),  # of its analysers, as the last job found them
     Column("released", Json),  # the spans of results whose samples retention has let go
     Index("sensors_by_asset", "asset_id"),

@@ -183,17 +183,16 @@ class ResultStore:
         if rows:
             self._connection.execute(_CHANGE, rows)
 
-    def set_suspects(self, suspects: Mapping[int, str], checked: Collection[int]) -> None:
-        """Of the results that a model has `checked`, these are suspect, beside those off limits."""
+    def changed_suspects(
+        self, suspects: Mapping[int, str], checked: Collection[int]
+    ) -> dict[int, dict[str, Any]]:
+        """What to `change`, so that of the `checked` these are suspect, beside any off limits."""
         old = dict(self._connection.execute(_SUSPECTS, self._owner).all())
-        new = {key: None for key in old if key in checked} | dict(suspects)
-        self.change(
-            {
-                int(key): {"suspect": why}
-                for key, why in new.items()
-                if old.get(key) != why and OUTSIDE_LIMITS not in (old.get(key), why)
-            }
-        )
+        return {
+            int(key): {"suspect": why}
+            for key, why in (dict.fromkeys(old) | dict(suspects)).items()
+            if key in checked and old.get(key) != why and OUTSIDE_LIMITS not in (old.get(key), why)
+        }
 
     def apply_limits(self, low: float, high: float) -> None:
         """Mark exactly the unconfirmed results that lie outside the target's limits."""

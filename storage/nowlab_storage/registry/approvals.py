@@ -1,6 +1,6 @@
 """What people have decided about a sensor's gains, and about its bias."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select, update
 
@@ -23,7 +23,6 @@ class StoredReset(NamedTuple):
     time: int  # in sample time
     bias: float
     step: float
-    by_hand: bool
 
 
 def approval(connection: Connection, sensor_id: int) -> Approval | None:
@@ -39,12 +38,32 @@ def approve(connection: Connection, sensor_id: int, new: Approval) -> None:
 
 def bias_resets(connection: Connection, sensor_id: int) -> list[StoredReset]:
     """In the order of their times."""
-    found = connection.scalar(select(sensors.c.bias_resets).where(sensors.c.id == sensor_id))
-    return [StoredReset(**one) for one in found or ()]
+    return [StoredReset(**one) for one in _bias(connection, sensor_id)["resets"]]
 
 
 def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> None:
-    """Marks that are not by hand give way to an earlier reset, which would have moved them."""
-    kept = [one for one in bias_resets(connection, sensor_id) if one.time <= reset.time]
-    stored = [one._asdict() for one in [*kept, reset][-KEPT:]]
+    resets = [*bias_resets(connection, sensor_id), reset][-KEPT:]
+    _change_bias(connection, sensor_id, resets=[one._asdict() for one in resets])
+
+
+def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None:
+    """The course of the bias that a held version last served."""
+    found: dict[str, Any] | None = _bias(connection, sensor_id).get("served")
+    return found
+
+
+def set_served_bias(connection: Connection, sensor_id: int, served: dict[str, Any]) -> None:
+    _change_bias(connection, sensor_id, served=served)
+
+
+def _bias(connection: Connection, sensor_id: int) -> dict[str, Any]:
+    """Up to format 0006 the column held a list: the resets, among marks that were not by hand."""
+    found = connection.scalar(select(sensors.c.bias_resets).where(sensors.c.id == sensor_id))
+    if isinstance(found, dict):
+        return found
+    return {"resets": [one for one in found or () if one.pop("by_hand")]}
+
+
+def _change_bias(connection: Connection, sensor_id: int, **parts: Any) -> None:
+    stored = _bias(connection, sensor_id) | parts
     connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(bias_resets=stored))

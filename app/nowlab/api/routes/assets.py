@@ -17,8 +17,9 @@ from nowlab.messages.history import HistoryQuery, SamplePage
 from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.messages.settings_files import AssetDocument
 from nowlab.services.configuration import assets, dry_runs
-from nowlab.services.ingest import imports, removal
+from nowlab.services.ingest import removal
 from nowlab.services.monitoring import history
+from nowlab.services.serving import lab_intake
 
 router = guarded_router("assets")
 
@@ -61,7 +62,7 @@ async def import_into_asset(
     request: Request, asset: AssetPath, query: Annotated[ImportQuery, Query()]
 ) -> ImportReport:
     """Load a file with all its columns. Its sensors' targets become lab results, the rest tags."""
-    return await run_import(request, imports.import_into_asset, asset, query)
+    return await run_import(request, lab_intake.import_into_asset, asset, query)
 
 
 @router.get(

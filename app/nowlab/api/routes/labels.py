@@ -15,7 +15,7 @@ from nowlab.messages.labels import (
     LabelsRequest,
 )
 from nowlab.services.labels import exclusions
-from nowlab.services.serving.lab_receipts import receive_labels
+from nowlab.services.serving.lab_intake import receive_labels
 
 router = guarded_router("labels")
 

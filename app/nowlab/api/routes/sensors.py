@@ -24,7 +24,8 @@ from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.settings_files import NewName, SensorDocument
 from nowlab.services.configuration import creation, dry_runs, sensor_names, sensors
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest import imports, removal
+from nowlab.services.ingest import removal
+from nowlab.services.serving import lab_intake
 
 router = guarded_router("sensors")
 
@@ -151,7 +152,7 @@ async def import_file(
     request: Request, sensor: SensorPath, query: Annotated[ImportQuery, Query()]
 ) -> ImportReport:
     """Load a CSV, TSV, XLSX or Parquet file: inputs become samples, the target lab results."""
-    return await run_import(request, imports.import_file, sensor, query)
+    return await run_import(request, lab_intake.import_file, sensor, query)
 
 
 @router.delete("/sensors/{sensor}/samples", openapi_extra=ADMINS)

@@ -3,11 +3,12 @@
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import BiasResetReport, BiasResetRequest
 from nowlab.services.context import ServiceContext
+from nowlab.services.serving.bias_limits import ServedBias
 from nowlab.services.serving.model_cache import current_models
 from nowlab.times import bound_of, local_text
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
-from nowlab_storage.clock import EARLIEST, to_datetime, to_iso
+from nowlab_storage.clock import EARLIEST, SECOND, to_datetime, to_iso
 from nowlab_storage.registry import approvals
 from nowlab_storage.registry.approvals import StoredReset
 
@@ -26,24 +27,23 @@ def reset_bias(
             "set. Otherwise confirm the first lab result after the recalibration.",
             "sensor",
         )
-    was = loaded.bias.value
+    version, was = loaded.version.version, loaded.bias.at(newest / SECOND)
     time = min(bound_of(request.time, sensor.layout.zone, newest), newest)
     if time < loaded.version.horizon:
         drawn = local_text(loaded.version.horizon, sensor.layout.zone)
         message = f"The version has learned from a result drawn at {drawn}."
         raise InvalidError(f"{message} A reset must be later.", "time")
-    reset = StoredReset(loaded.version.version, time, request.bias, request.bias - was, True)
+    reset = StoredReset(version, time, request.bias, request.bias - loaded.bias.wanted.value)
     with context.database.write() as connection:
         context.sensor(connection, name, lock=True)
-        last = next(
-            (one for one in approvals.bias_resets(connection, sensor.id)[::-1] if one.by_hand), None
-        )
+        last = next(reversed(approvals.bias_resets(connection, sensor.id)), None)
         if last is not None and time < last.time:
             since = local_text(last.time, sensor.layout.zone)
             message = f"The bias was set again since, for {since}. A reset must be later."
             raise ConflictError(message, "time")
         if last is None or last._replace(step=reset.step) != reset:
             approvals.add_reset(connection, sensor.id, reset)
+            ServedBias.standing(version, newest, reset.bias, reset.bias).save(connection, sensor)
             sensors.raise_revisions(connection, sensor.id, "model_revision", output_offset=None)
             detail = {"bias": request.bias, "was": was, "at": to_iso(time), "note": request.note}
             audit.record(connection, actor, "bias.reset", name, **detail)

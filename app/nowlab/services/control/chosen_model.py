@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -10,22 +10,32 @@ from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import ModelChoice
 from nowlab.messages.samples import ModelName
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.training_labels import usable_results
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.model_cache import LoadedModel, current_models
+from nowlab.services.serving.circumstances import Circumstances
+from nowlab.services.serving.model_cache import Choice, LoadedModel, ModelCache, current_models
 from nowlab.services.training.catalog import open_regressor, require_version
 from nowlab_models.contract import NotApplicableError, Regressor
-from nowlab_models.reasons import Reason
 from nowlab_storage.registry.versions import Version
 
 
 @dataclass(frozen=True)
 class ChosenModel:
-    version: Version
-    method: str
-    model: Regressor
-    reasons: tuple[Reason, ...] = ()  # that go with each of its answers
-    output_offset: dict[str, float] | None = None  # of a bumpless transfer
-    loaded: LoadedModel[Regressor] | None = None  # if it serves
+    choice: Choice[Regressor]
+    loaded: LoadedModel[Regressor]
+    models: ModelCache  # those that serve
+
+    @property
+    def version(self) -> Version:
+        return self.loaded.version
+
+    @property
+    def method(self) -> str:
+        return self.choice.method
+
+    @property
+    def model(self) -> Regressor:
+        return self.loaded.model
 
     @property
     def name(self) -> ModelName:
@@ -45,14 +55,22 @@ def choose_model(
             raise InvalidError(f"Version {version.version} does not hold {method}.", "method")
         loaded = models.regressors.get(version.method)
         if loaded is None or loaded.version.version != version.version:
-            return ChosenModel(version, method, open_regressor(connection, version))
+            loaded = _on_trial(connection, sensor, version)
+        own = method == sensor.settings.method and loaded is models.regressors.get(method)
+        choice = Choice(method, loaded, loaded.reasons, own)
     else:
         choice = models.regressor(method)
         if (loaded := choice.loaded) is None:
             raise ConflictError(choice.reasons[0].message, "sensor")
-        method = choice.method
-    offset = models.output_offset if method == sensor.settings.method else None
-    return ChosenModel(loaded.version, method, loaded.model, loaded.reasons, offset, loaded)
+    return ChosenModel(choice, loaded, models)
+
+
+def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> LoadedModel[Regressor]:
+    """A version that does not serve, as it was trained. No analyser is calibrated against it."""
+    model = open_regressor(connection, version)
+    circumstances = Circumstances.load(connection, sensor, usable_results(connection, sensor))
+    slots, uncorrected = sensor.layout.slots_for(model.spec), replace(circumstances, analysers=[])
+    return LoadedModel(version, model, model, "", False, slots, (), uncorrected)
 
 
 @contextmanager

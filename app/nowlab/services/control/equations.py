@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from math import isfinite
+from math import inf, isfinite
 
 from nowlab.errors import ConflictError
 from nowlab.messages.gains import EquationView, ModelChoice, TermView
@@ -11,7 +11,6 @@ from nowlab.messages.tags import TagSettings, TargetSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.bumpless import offset_at
 from nowlab_models.answers import Equation
 from nowlab_models.contract import NotApplicableError
 from nowlab_storage.clock import SECOND
@@ -29,14 +28,17 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
     for method in dict.fromkeys([chosen.method, *members]):
         with suppress(NotApplicableError):
             equation = chosen.model.equation(method, time / SECOND)
-            offset = offset_at(chosen.output_offset, time) if method == chosen.method else 0.0
-            return _view(sensor, replace(chosen, method=method), equation, offset)
+            return _view(
+                sensor, replace(chosen, choice=replace(chosen.choice, method=method)), equation
+            )
     raise ConflictError(
         f"This {chosen.method} model is not linear, so it has no equation.", "method"
     )
 
 
-def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation, offset: float) -> EquationView:
+def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation) -> EquationView:
+    """It runs for good, so it has the bias that a ramp ends at, and no fading offset."""
+    limited = chosen.loaded.bias.shift_at(inf) if chosen.loaded.bias else 0.0
     settings, terms = sensor.settings, []
     open_gains = {one.tag for one in chosen.model.gains(chosen.method) if one.unidentified}
     for term in equation.terms:
@@ -52,7 +54,7 @@ def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation, offset: float
         unit=target.unit,
         limits=target.limits,
         constant=equation.constant,
-        bias=equation.bias + offset,
+        bias=equation.bias + limited,
         period=equation.period,
         terms=terms,
         warnings=_warnings(sensor, chosen, terms),
@@ -66,7 +68,9 @@ def _present_tag(sensor: Sensor, name: str) -> TagSettings:
 
 
 def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:
-    found = [reason.message for reason in chosen.reasons if reason.severity != "good"]
+    found = [reason.message for reason in chosen.choice.reasons if reason.severity != "good"]
+    if chosen.loaded.bias:
+        found += [reason.message for reason in chosen.loaded.bias.adjustment(inf).reasons]
     if chosen.method != (own := sensor.settings.method):
         found.append(f"The sensor serves {own}, whose value and bias differ from this equation's.")
     formulas = SensorSettings(**chosen.version.settings).formulas

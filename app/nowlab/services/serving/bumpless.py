@@ -5,7 +5,7 @@ The step becomes an offset, which is stored and fades in sample time, so that re
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from sqlalchemy import Connection
@@ -13,11 +13,9 @@ from sqlalchemy import Connection
 from nowlab.services.context import SensorCache
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference
+from nowlab.services.serving.fading import offset_at
 from nowlab.services.serving.model_cache import ModelCache, load_models
-from nowlab_models.answers import Estimate
 from nowlab_models.contract import Model
-from nowlab_models.data import Tag
-from nowlab_models.reasons import Code
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND
 from nowlab_storage.historian.sample_set import Readings, SampleSet
@@ -42,36 +40,6 @@ class _Output:
     value: float
     period: float
     target: str
-
-
-def offset_at(fading: dict[str, float] | None, time: int) -> float:
-    if fading is None or not 0 <= time - fading["start"] < fading["duration"]:
-        return 0.0
-    return fading["offset"] * (1 - (time - fading["start"]) / fading["duration"])
-
-
-def with_offset(estimate: Estimate, offset: float, target: Tag) -> Estimate:
-    """Move the value, and stretch the interval so that it still holds the new model's."""
-    value, lower, upper = estimate.value, estimate.lower, estimate.upper
-    if not offset or value is None or lower is None or upper is None:
-        return estimate
-    reason = Code.MODEL_CHANGING.reason(
-        f"The model has changed; an offset of {offset:.4g} is fading out.",
-        "good" if lower <= value + offset <= upper else "uncertain",
-    )
-
-    def moved(number: float | None, by: float) -> float | None:
-        return None if number is None else min(max(number + by, target.low), target.high)
-
-    return replace(
-        estimate,
-        value=moved(value, offset),
-        lower=moved(lower, min(offset, 0)),
-        upper=moved(upper, max(offset, 0)),
-        reasons=(*estimate.reasons, reason),
-        bias=None if estimate.bias is None else estimate.bias + offset,
-        heading=moved(estimate.heading, offset),
-    )
 
 
 def step_to(
@@ -138,7 +106,7 @@ def _output(connection: Connection, sensor: Sensor, models: ModelCache) -> _Outp
     query = inference.ModelQuery(
         connection, sensor, SensorCache(sensor.layout), Readings(newest), np.arange(1)
     )
-    [estimate] = inference.estimate(query, choice)
+    estimate = inference.estimate(query, choice)[0].finished(sensor.layout)
     if estimate.value is None or estimate.status == "bad":
         return None
     return _Output(estimate.value, choice.loaded.model.period, sensor.settings.target_key)

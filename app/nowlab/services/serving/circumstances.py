@@ -1,7 +1,7 @@
 """What bears on an estimate beside its model: exclusions, analysers, lab schedule and spec."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from sqlalchemy import Connection
@@ -11,8 +11,8 @@ from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab.services.serving.lab_schedule import OVERDUE_INTERVALS, overdue
 from nowlab.services.specs import HELD_ROWS
-from nowlab_models.analysers.correction import Analyser, corrected, extra_rows
-from nowlab_models.answers import Estimate
+from nowlab_models.analysers.correction import Analyser, corrections, extra_rows
+from nowlab_models.answers import Adjustment, Estimate
 from nowlab_models.contract import Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.data import LabResult, Rows
@@ -20,7 +20,7 @@ from nowlab_models.ensemble.model import ROUTINE_RESULTS
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.masking import without_excluded
 from nowlab_models.preprocessing.responses import lab_interval
-from nowlab_models.reasons import Code, Reason, Status
+from nowlab_models.reasons import Code, Status
 from nowlab_storage.clock import SECOND
 from nowlab_storage.historian.sample_set import SampleSet
 
@@ -76,7 +76,7 @@ class Circumstances:
             return [at]
         return np.split(at, np.flatnonzero(np.diff(np.searchsorted(ends, samples.times[at]))) + 1)
 
-    def applied(
+    def adjustments(
         self,
         model: Regressor,
         method: str,
@@ -84,42 +84,41 @@ class Circumstances:
         rows: Rows,
         at: Ints,
         estimates: list[Estimate],
-    ) -> list[Estimate]:
-        """To a model's estimates at some of the samples, whose `rows` it was given."""
-        layout = self.layout
+        bias_shift: Callable[[float], float],
+    ) -> list[list[Adjustment]]:
+        """For each of a model's estimates at some of the samples, whose `rows` it was given."""
+        found: list[list[Adjustment]] = [[] for _ in estimates]
         if self.analysers:
             names = [one.name for one in self.analysers if one.posted is None]
-            columns = self.rows(samples, names, layout.slots_of(names), int(at[0])).values.T
+            columns = self.rows(samples, names, self.layout.slots_of(names), int(at[0])).values.T
             held = dict(zip(names, columns, strict=True))
-            estimates = corrected(model, method, self.analysers, rows, held, at, estimates)
-        if not (self.excluded.periods or layout.specs.declared or layout.settings.lab_schedule):
-            return estimates
-        return [
-            replace(
-                one,
-                reasons=self._reasons(one, int(samples.times[index])),
-                spec_limits=self._spec_limits(samples, index),
-            )
-            for one, index in zip(estimates, at.tolist(), strict=True)
-        ]
+            made = corrections(model, method, self.analysers, rows, held, at, estimates, bias_shift)
+            found = [[one] for one in made]
+        if self.excluded.periods or self.layout.settings.lab_schedule:
+            for own, one, time in zip(found, estimates, samples.times[at].tolist(), strict=True):
+                own += self._lab_schedule(time) if one.value is not None else []
+                own += self._exclusions(time)
+        return found
 
-    def _reasons(self, estimate: Estimate, time: int) -> tuple[Reason, ...]:
-        reasons, schedule = list(estimate.reasons), self.layout.settings.lab_schedule
-        if schedule and self.last_drawn is not None and estimate.value is not None:
-            late = overdue(
-                schedule, self.layout.zone, self.last_drawn, self.lab_delay, time / SECOND
-            )
-            reasons = [one for one in reasons if one.code != Code.LAB_OVERDUE]
-            reasons += [late] if late else []
+    def _lab_schedule(self, time: int) -> list[Adjustment]:
+        """A declared schedule knows better than the model when the lab is overdue."""
+        schedule = self.layout.settings.lab_schedule
+        if not schedule or self.last_drawn is None:
+            return []
+        late = overdue(schedule, self.layout.zone, self.last_drawn, self.lab_delay, time / SECOND)
+        return [Adjustment((late,) if late else (), overrules=Code.LAB_OVERDUE)]
+
+    def _exclusions(self, time: int) -> list[Adjustment]:
+        found = []
         for one in self.excluded.periods:
             if one.start_time <= time <= one.end_time:
                 what = f"{one.tag} is excluded" if one.tag else "This lies in an excluded period"
                 message = f"{what}: {one.note[:200]}" if one.note else f"{what}."
                 severity: Status = "good" if one.tag else "uncertain"
-                reasons.append(Code.EXCLUDED.reason(message, severity))
-        return tuple(reasons)
+                found.append(Adjustment((Code.EXCLUDED.reason(message, severity),)))
+        return found
 
-    def _spec_limits(self, samples: SampleSet, index: int) -> tuple[float, float] | None:
+    def spec_limits(self, samples: SampleSet, index: int) -> tuple[float, float] | None:
         specs = self.layout.specs
         if specs.grade_tag is None:
             return specs.limits(np.empty(0))

@@ -41,7 +41,6 @@ def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> lis
     return [
         BiasReset(one.time / SECOND, one.step, one.bias if one.version == version.version else None)
         for one in approvals.bias_resets(connection, sensor.id)
-        if one.by_hand
     ]
 
 

@@ -1,18 +1,20 @@
 """Runs a sensor's models on new readings. A model that fails gives a `bad` answer, not an error."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from nowlab.services.context import SensorCache
 from nowlab.services.ingest.sample_cache import with_history
 from nowlab.services.sensor import Sensor
-from nowlab.services.serving.model_cache import Choice, LoadedModel
-from nowlab_models.answers import Diagnosis, Estimate
+from nowlab.services.serving.adjustments import MODEL_FAILED, Draft
+from nowlab.services.serving.fading import offset_at, smoothing
+from nowlab.services.serving.model_cache import Choice, LoadedModel, ModelCache
+from nowlab.services.serving.responses import fault_reason
+from nowlab_models.answers import Adjustment, Diagnosis, Estimate
 from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code, Reason
@@ -23,17 +25,6 @@ log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
 
 PIECE_CELLS = 100_000  # samples x inputs; a model may give two reasons for each
-UNSOUND_READING = {
-    Code.MISSING,
-    Code.STALE,
-    Code.FROZEN,
-    Code.SPIKE,
-    Code.OUT_OF_RANGE,
-    Code.NO_HISTORY,
-}
-
-MODEL_FAILED = Code.MODEL_FAILED.reason("The model failed on this sample; see the server's log.")
-
 
 NO_INPUTS = Code.NO_INPUTS.reason("This sample has no reading of any input of this sensor.")
 
@@ -66,22 +57,50 @@ class ModelQuery:
         return self.readings.samples[self.asked].identities()
 
 
-def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False) -> list[Estimate]:
-    if (loaded := choice.loaded) is None:
-        return [Estimate(None, None, None, choice.reasons)] * len(query)
+def drafts(
+    query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool = False
+) -> list[Draft]:
+    """The estimates with all their adjustments: their version's, a fading offset and a verdict."""
+    found = estimate(query, choice, explain)
+    if choice.is_output and models.output_offset is not None:
+        for row, time in enumerate(query.readings.samples.times[query.asked].tolist()):
+            draft, offset = found[row], offset_at(models.output_offset, time)
+            if offset and draft.estimate.value is not None:
+                fading = smoothing(offset, draft.estimate)
+                found[row] = replace(draft, adjustments=(*draft.adjustments, fading))
+    if trained := [name for name in models.classifier_methods if name in models.classifiers]:
+        for row, verdict in enumerate(diagnose(query, models.classifier(trained[0]))):
+            alarm = [Adjustment((fault_reason(verdict),))] if verdict.fault != "normal" else []
+            found[row] = Draft(found[row].estimate, (*found[row].adjustments, *alarm), verdict)
+    return found
 
-    def ask(samples: SampleSet, at: Ints) -> list[Estimate]:
-        model, rows = loaded.model, loaded.rows(samples, int(at[0]))
+
+def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False) -> list[Draft]:
+    """The estimates with their version's adjustments: bias limits, circumstances and caveats."""
+    if (loaded := choice.loaded) is None:
+        return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
+    model, bias, circumstances = loaded.model, loaded.bias, loaded.circumstances
+    caveats = (Adjustment(choice.reasons),) if choice.reasons else ()
+    shift_at = bias.shift_at if bias else lambda _: 0.0
+
+    def ask(samples: SampleSet, at: Ints) -> list[Draft]:
+        rows = loaded.rows(samples, int(at[0]))
         found = model.estimate(rows, at, choice.method, explain)
         if query.sensor.settings.heading:
             headings = model.headings(rows, at, choice.method)
-            target = model.spec.target
-            headings = [to and min(max(to, target.low), target.high) for to in headings]
             found = [replace(one, heading=to) for one, to in zip(found, headings, strict=True)]
-        return loaded.circumstances.applied(model, choice.method, samples, rows, at, found)
+        others = circumstances.adjustments(model, choice.method, samples, rows, at, found, shift_at)
+        made = []
+        for index, one, own in zip(at.tolist(), found, others, strict=True):
+            time = float(rows.times[index])
+            if bias and one.value is not None and shift_at(time):
+                own.insert(0, bias.adjustment(time))
+            if query.sensor.layout.specs.declared:
+                one = replace(one, spec_limits=circumstances.spec_limits(samples, index))
+            made.append(Draft(one, (*own, *caveats)))
+        return made
 
-    found = _ask(query, loaded, ask, lambda why: Estimate(None, None, None, (why,)))
-    return [checked(query.sensor, one, choice.reasons) for one in found]
+    return _ask(query, loaded, ask, lambda why: Draft(Estimate(None, None, None, (why,)), caveats))
 
 
 def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:
@@ -129,24 +148,3 @@ def _guarded(
             return [_guarded(ask, samples, at[i : i + 1], failed)[0] for i in range(len(at))]
         log.exception("A model failed")
         return [failed]
-
-
-def checked(sensor: Sensor, found: Estimate, caveats: tuple[Reason, ...]) -> Estimate:
-    """A model's estimate with finite numbers or none, and what the service knows against it."""
-    if sensor.layout.critical:
-        found = replace(found, reasons=tuple(_if_critical(sensor, one) for one in found.reasons))
-    numbers: tuple[Any, ...] = found.value, found.lower, found.upper, found.heading or 0.0
-    sound = None not in numbers and all(map(math.isfinite, numbers))
-    if not sound:
-        reasons = found.reasons if found.status == "bad" else (*found.reasons, MODEL_FAILED)
-        return Estimate(None, None, None, reasons + caveats)
-    return replace(found, reasons=found.reasons + caveats) if caveats else found
-
-
-def _if_critical(sensor: Sensor, reason: Reason) -> Reason:
-    """A remark about a critical input's reading lowers the status."""
-    if reason.severity != "good" or reason.tag is None or reason.code not in UNSOUND_READING:
-        return reason
-    if sensor.layout.present_key(reason.tag) not in sensor.layout.critical:
-        return reason
-    return replace(reason, severity="uncertain", message=f"{reason.message} It is critical.")

@@ -2,26 +2,29 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
-from nowlab.errors import ConflictError
+from nowlab.errors import ConflictError, NotFoundError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels import training_labels
 from nowlab.services.provenance.comparison import Comparison
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import holding
+from nowlab.services.serving.bias_limits import HeldBias, ServedBias
 from nowlab.services.serving.circumstances import Circumstances
 from nowlab.services.training_config import TrainingConfig, check_method
-from nowlab_models.contract import Classifier, Model, Regressor, WantedBias
+from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.data import Rows
 from nowlab_models.reasons import Code, Reason
 from nowlab_models.registry import METHODS, served_methods
 from nowlab_storage import sensors
+from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.registry import deployments, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
@@ -43,7 +46,7 @@ class LoadedModel(Generic[M]):
     slots: list[int]  # of its inputs, in the sensor's samples
     reasons: tuple[Reason, ...]  # that go with each of its answers
     circumstances: Circumstances
-    bias: WantedBias | None = None  # while its gains are held and its bias follows the lab
+    bias: HeldBias | None = None  # while its gains are held and its bias follows the lab
 
     def rows(self, samples: SampleSet, index: int) -> Rows:
         """The sensor's samples as this model takes them, for an answer at one of them."""
@@ -59,6 +62,7 @@ class Choice(Generic[M]):
     method: str
     loaded: LoadedModel[M] | None
     reasons: tuple[Reason, ...]
+    is_output: bool = False  # it gives the sensor's own estimate, not one asked for by name
 
 
 @dataclass
@@ -70,6 +74,7 @@ class ModelCache:
     output_offset: dict[str, float] | None
     regressors: dict[str, LoadedModel[Regressor]] = field(default_factory=dict)
     classifiers: dict[str, LoadedModel[Classifier]] = field(default_factory=dict)
+    judged: set[int] = field(default_factory=set)  # the keys of the results that may be suspect
     unreadable: set[int] = field(default_factory=set)  # serving versions that did not load
 
     @property
@@ -78,14 +83,21 @@ class ModelCache:
         found = [name for name in self.deployments if METHODS[name].classifies]
         return sorted(found, key=lambda name: name != self.settings.method)
 
+    @property
+    def suspects(self) -> dict[int, str]:
+        """The results that the sensor's own model holds back, by key."""
+        loaded = self.regressors.get(self.settings.method)
+        found = loaded.model.suspects if loaded else {}
+        return {key: why for key, why in found.items() if key in self.judged}
+
     def regressor(self, method: str | None) -> Choice[Regressor]:
         """For a method that a request names, or else for the sensor's own."""
         own = self.settings.method
         wanted = method or own
         if loaded := self._serving(wanted):
-            return Choice(wanted, loaded, loaded.reasons)
+            return Choice(wanted, loaded, loaded.reasons, wanted == own)
         if wanted == own and (stand_in := self._stand_in()):
-            return stand_in
+            return replace(stand_in, is_output=True)
         record = check_method(wanted, {})
         if wanted not in self.deployments and record not in served_methods(METHODS[own]):
             raise ConflictError(f"This sensor has no {wanted} model. Train one first.", "method")
@@ -156,10 +168,51 @@ def current_models(context: ServiceContext, connection: Connection, sensor: Sens
         models = load_models(connection, sensor, known)
         # Once only: if the worker can read what this process cannot, more jobs would not help.
         if models.unreadable - (known.unreadable if known else set()):
-            with context.database.write() as writing:
+            with context.database.write(on=connection) as writing:
                 sensors.raise_revisions(writing, sensor.id, "training_revision")
+        _record(context, connection, sensor, models)
         cache.put(ModelCache, models)
     return models
+
+
+def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
+    """After a committed change, so that it acts from now and not from the next estimate on.
+
+    The change must be reported whatever happens here, and the next request makes up for it.
+    """
+    with suppress(NotFoundError, StorageUnavailableError), context.database.read() as connection:
+        return current_models(context, connection, context.sensor(connection, name))
+    return None
+
+
+def _record(
+    context: ServiceContext, connection: Connection, sensor: Sensor, models: ModelCache
+) -> None:
+    """Store what the serving model has made of the lab, before anything is served by it.
+
+    That is its bias, if it is held, and which results it holds back. The first replica decides.
+    """
+    loaded = models.regressors.get(sensor.settings.method)
+    serving = [one.serving for one in models.deployments.values()]
+    if loaded is None or not loaded.results_digest or loaded.version.version not in serving:
+        return
+    bias, version = loaded.bias, loaded.version
+    moved = bias is not None and bias.served != bias.stored
+    verdicts = sensor.results(connection).changed_suspects(models.suspects, models.judged)
+    if not (moved or verdicts):
+        return
+    with context.database.write(on=connection) as writing:
+        state = sensors.find(writing, sensor.name, lock=True)
+        current = state is not None and state.revisions == sensor.state.revisions
+        if current:
+            sensor.results(writing).change(verdicts)
+        if bias is None or not moved:
+            return
+        stored = ServedBias.load(writing, sensor)
+        if current and stored == bias.stored:
+            bias.served.save(writing, sensor)
+        elif stored is not None and stored.version == version.version:
+            models.regressors[version.method] = replace(loaded, bias=replace(bias, served=stored))
 
 
 def load_models(
@@ -178,6 +231,7 @@ def load_models(
     deployed = planned or deployments.list_all(connection, sensor.id)
     comparison = Comparison(connection, sensor, results)
     models = ModelCache(_revision(sensor), sensor.settings, deployed, len(results), offset)
+    models.judged = {one.key for one in results if not one.confirmed}
     regressors, classifiers = (known.regressors, known.classifiers) if known else ({}, {})
     circumstances = Circumstances.load(connection, sensor, results)
     uncorrected = replace(circumstances, analysers=[])
@@ -283,7 +337,7 @@ def _catch_up(
                 model = published.absorb(history, own, learn=not deployment.pinned)
             else:
                 model = published.hold(history, own, resets, before.model if before else None)
-                bias = model.wanted_bias()
+                bias = HeldBias.load(connection, sensor, version.version, model, own)
         except SQLAlchemyError:
             raise  # not the model's fault, and it must not be cached
         except Exception:

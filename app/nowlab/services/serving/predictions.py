@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -31,7 +31,6 @@ from nowlab.services.ingest.request_size import check_request_size
 from nowlab.services.ingest.samples import Doubts, ServedBy, addressed, ahead_doubts, commit
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
-from nowlab.services.serving.bumpless import offset_at, with_offset
 from nowlab.services.serving.inference import ModelQuery
 from nowlab.services.serving.model_cache import Choice, ModelCache, current_models
 from nowlab.services.serving.repeated_times import each_as_sent
@@ -196,30 +195,15 @@ def model_query(
 def answer(
     query: ModelQuery, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
-    """One sensor's estimates, with its classifier's verdicts and any fading offset."""
-    return [one for piece in query.pieces() for one in _answer(piece, models, method, explain)]
-
-
-def _answer(
-    query: ModelQuery, models: ModelCache, method: str | None, explain: bool
-) -> list[Prediction]:
+    """One sensor's estimates as they are served."""
     sensor, choice = query.sensor, _choose(models, method)
-    estimates = inference.estimate(query, choice, explain)
-    verdicts = None
-    if trained := [name for name in models.classifier_methods if name in models.classifiers]:
-        verdicts = inference.diagnose(query, models.classifier(trained[0]))
-    made = []
-    for index, (time, batch) in enumerate(query.identities()):
-        own = method in (None, sensor.settings.method)
-        offset = offset_at(models.output_offset, time) if own else 0.0
-        estimate = with_offset(estimates[index], offset, sensor.layout.target)
-        verdict = verdicts[index] if verdicts else None
-        if verdict and verdict.fault != "normal":
-            estimate = replace(
-                estimate, reasons=(*estimate.reasons, responses.fault_reason(verdict))
-            )
-        made.append(responses.prediction(sensor, choice, time, batch, estimate, verdict, offset))
-    return made
+    return [
+        responses.prediction(sensor, choice, time, batch, draft)
+        for piece in query.pieces()
+        for (time, batch), draft in zip(
+            piece.identities(), inference.drafts(piece, models, choice, explain), strict=True
+        )
+    ]
 
 
 def as_served(

@@ -7,6 +7,7 @@ from typing import Any
 from nowlab.limits import MAX_TAG_REASONS
 from nowlab.messages import samples as public
 from nowlab.services.sensor import Sensor
+from nowlab.services.serving.adjustments import Draft
 from nowlab.services.serving.model_cache import Choice
 from nowlab_models.answers import Diagnosis, Estimate, Explanation
 from nowlab_models.contract import Model
@@ -22,10 +23,10 @@ def prediction(
     choice: Choice[Model],
     time: int | None,
     batch: str,
-    estimate: Estimate,
-    verdict: Diagnosis | None = None,
-    offset: float = 0.0,
+    draft: Draft,
 ) -> public.Prediction:
+    estimate = draft.finished(sensor.layout)
+    why = estimate.explanation
     return public.Prediction(
         **answer_fields(sensor, _name(choice), time, batch, estimate.reasons),
         value=estimate.value,
@@ -35,9 +36,13 @@ def prediction(
         bias=estimate.bias,
         heading=estimate.heading,
         off_spec=off_spec(estimate, sensor.layout.spec),
-        diagnosis=public.Verdict(**_verdict(verdict)) if verdict else None,
-        explanation=_explanation(estimate.explanation, offset) if estimate.explanation else None,
+        diagnosis=verdict_of(draft),
+        explanation=_explanation(why, draft.smoothing) if why else None,
     )
+
+
+def verdict_of(draft: Draft) -> public.Verdict | None:
+    return public.Verdict(**_verdict(draft.verdict)) if draft.verdict else None
 
 
 def diagnosis(
@@ -49,7 +54,7 @@ def diagnosis(
 
 
 def no_prediction(sensor: Sensor, choice: Choice[Model], why: str) -> public.Prediction:
-    return prediction(sensor, choice, None, "", Estimate(None, None, None, _rejected(why)))
+    return prediction(sensor, choice, None, "", Draft(Estimate(None, None, None, _rejected(why))))
 
 
 def no_diagnosis(sensor: Sensor, choice: Choice[Model], why: str) -> public.DiagnosisView:
@@ -59,7 +64,7 @@ def no_diagnosis(sensor: Sensor, choice: Choice[Model], why: str) -> public.Diag
 def unestimated(
     sensor: Sensor, choice: Choice[Model], time: int, batch: str, why: Reason
 ) -> public.Prediction:
-    return prediction(sensor, choice, time, batch, Estimate(None, None, None, (why,)))
+    return prediction(sensor, choice, time, batch, Draft(Estimate(None, None, None, (why,))))
 
 
 def undiagnosed(

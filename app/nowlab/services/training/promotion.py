@@ -7,6 +7,7 @@ from nowlab.messages.models import NameRequest, VersionRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab.services.serving import bumpless
+from nowlab.services.serving.model_cache import take_effect
 from nowlab.services.training.catalog import require_version
 from nowlab.services.training.moves import Move, Plan, ServingState, plan_move
 from nowlab_storage import sensors
@@ -33,8 +34,10 @@ def move(context: ServiceContext, actor: str, action: Move, request: VersionRequ
             if locked.id == sensor.id and ServingState.read(connection, locked) == before:
                 _store(connection, actor, locked, before, plan)
                 bumpless.hide(connection, locked, step)
-                return
-    raise ConflictError("Other changes keep overtaking this one. Send it again.")
+                break
+    else:
+        raise ConflictError("Other changes keep overtaking this one. Send it again.")
+    take_effect(context, request.sensor)
 
 
 def name_version(context: ServiceContext, actor: str, request: NameRequest) -> None:

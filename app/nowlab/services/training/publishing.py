@@ -155,10 +155,16 @@ def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None
 
 
 def _mark_suspects(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    """The sensor's own model, or else any other, says which of the results it saw are suspect."""
+    """The sensor's own model, or else any other, says which of the results it saw are suspect.
+
+    A shadow has no say. The version that keeps serving gives its verdict when it is loaded.
+    """
     for outcome in sorted(
         outcomes, key=lambda one: one.deployment.method != sensor.settings.method
     ):
+        if outcome.keeps_serving:
+            return
         if outcome.best is not None and isinstance(model := outcome.best.model, Regressor):
-            sensor.results(connection).set_suspects(model.suspects, outcome.seen)
+            results = sensor.results(connection)
+            results.change(results.changed_suspects(model.suspects, outcome.seen))
             return

@@ -1,0 +1,169 @@
+"""Keeps the served bias of a held version to `max_step` and `ramp`.
+
+The model says where the lab would have the bias. What is served is stored, and is only ever moved
+on from there, so the limits hold whatever has changed the model's mind.
+"""
+
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from math import inf
+from typing import Any
+
+from sqlalchemy import Connection
+
+from nowlab.messages.sensors import BiasSettings
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.fading import offset_at
+from nowlab_models.answers import Adjustment
+from nowlab_models.contract import Regressor, WantedBias
+from nowlab_models.data import LabResult
+from nowlab_models.lab_evidence.limiter import Ramp, limited
+from nowlab_models.reasons import Code
+from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, SECOND
+from nowlab_storage.estimates import served_estimates
+from nowlab_storage.registry import approvals
+
+LAGGING = 0.5  # usual half-widths that the served bias may be behind the wanted one
+ROUNDING = 1e-6  # of a half-width; replicas may differ by so much
+
+
+@dataclass(frozen=True)
+class _Answered:
+    """The course of the served bias, with the evidence that it has answered."""
+
+    ramp: Ramp
+    wanted: float
+    results: list[int]  # their checksums
+
+    @staticmethod
+    def of(stored: dict[str, Any]) -> "_Answered":
+        return _Answered(Ramp(**stored["ramp"]), stored["wanted"], stored["results"])
+
+    def steps_for(self, wanted: WantedBias, results: Collection[int]) -> int:
+        """One for each result that has come, gone or changed, or one for any other change."""
+        then, now = set(self.results), set(results)
+        moved = abs(wanted.value - self.wanted) > ROUNDING * wanted.half_width
+        return max(len(now - then), len(then - now), int(moved))
+
+
+@dataclass(frozen=True)
+class ServedBias:
+    """The stored state.
+
+    All changes between two samples make one move, from where the bias stood before the first. So
+    it does not matter how they were grouped into messages, or whether anyone looked in between.
+    """
+
+    version: int
+    time: int  # of the newest sample, when the last move was made
+    earlier: _Answered  # before that move
+    latest: _Answered
+
+    @staticmethod
+    def standing(
+        version: int, time: int, bias: float, wanted: float, results: Sequence[int] = ()
+    ) -> "ServedBias":
+        """A bias that stays where it is until the evidence changes."""
+        answered = _Answered(Ramp(bias, bias), wanted, list(results))
+        return ServedBias(version, time, answered, answered)
+
+    @staticmethod
+    def load(connection: Connection, sensor: Sensor) -> "ServedBias | None":
+        if (stored := approvals.served_bias(connection, sensor.id)) is None:
+            return None
+        earlier, latest = _Answered.of(stored["earlier"]), _Answered.of(stored["latest"])
+        return ServedBias(stored["version"], stored["time"], earlier, latest)
+
+    def save(self, connection: Connection, sensor: Sensor) -> None:
+        approvals.set_served_bias(connection, sensor.id, asdict(self))
+
+    def following(
+        self, sensor: Sensor, wanted: WantedBias, results: list[int], period: float
+    ) -> "ServedBias":
+        """Moved on at the newest sample, as far as what has changed allows."""
+        time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
+        set_back = time < self.time  # the samples at which its move began are gone
+        if not (self.latest.steps_for(wanted, results) or set_back):
+            return self
+        earlier = self.earlier if time == self.time else self.latest
+        ramp = earlier.ramp
+        if (steps := earlier.steps_for(wanted, results)) or set_back:
+            max_step, seconds = limits.max_step or inf, limits.ramp.total_seconds()
+            ramp = limited(ramp, wanted.value, steps, time / SECOND, max_step, seconds, period)
+        return ServedBias(self.version, time, earlier, _Answered(ramp, wanted.value, results))
+
+
+@dataclass(frozen=True)
+class HeldBias:
+    """The bias that the lab calls for, and the one that is served."""
+
+    wanted: WantedBias
+    served: ServedBias
+    stored: ServedBias | None  # as it was read; `served` must replace it before anyone sees that
+
+    @staticmethod
+    def load(
+        connection: Connection,
+        sensor: Sensor,
+        version: int,
+        model: Regressor,
+        results: Sequence[LabResult],
+    ) -> "HeldBias":
+        """For a model that has been held on these results. It only reads."""
+        wanted, stored = model.wanted_bias(), ServedBias.load(connection, sensor)
+        keys = set(wanted.keys)
+        followed = [one for one in results if one.key in keys]
+        time, checksums = sensor.last_sample or 0, _checksums(followed)
+        start = stored or _as_last_served(connection, sensor, version, wanted, followed)
+        if start is None or start.version != version:
+            start = ServedBias.standing(version, time, wanted.value, wanted.value, checksums)
+        return HeldBias(wanted, start.following(sensor, wanted, checksums, model.period), stored)
+
+    def at(self, time: float) -> float:
+        return self.served.latest.ramp.at(time)
+
+    def shift_at(self, time: float) -> float:
+        """From the model's estimates to those that are served."""
+        return self.at(time) - self.wanted.value
+
+    def adjustment(self, time: float) -> Adjustment:
+        """The interval still reaches to where the lab would have it."""
+        shift, reasons = self.shift_at(time), []
+        if abs(shift) > LAGGING * self.wanted.half_width:
+            message = f"The lab calls for {-shift:+.3g} more bias than its largest step and ramp"
+            reasons.append(Code.BIAS_LIMITED.reason(f"{message} allow yet."))
+        return Adjustment(tuple(reasons), shift, max(shift, 0), max(-shift, 0), kind="bias")
+
+
+def _checksums(results: Iterable[LabResult]) -> list[int]:
+    return [zlib.crc32(f"{one!r}{one.span}".encode()) for one in results]
+
+
+def _as_last_served(
+    connection: Connection,
+    sensor: Sensor,
+    version: int,
+    wanted: WantedBias,
+    followed: Sequence[LabResult],
+) -> ServedBias | None:
+    """A sensor with no stored state carries on from its last estimate, or from a later reset."""
+    end = sensor.last_sample or 0
+    last = served_estimates.last_number(
+        connection, sensor.id, served_estimates.Origin(), EARLIEST, end
+    )
+    if last is None:
+        return None
+    last = served_estimates.newest_outputs(connection, sensor.id, last.time, last.time, 1)[0]
+    pinned = any(reason["code"] == Code.PINNED for reason in last.reasons)
+    if last.version != version or last.bias is None or pinned:
+        return None
+    time = last.time
+    bias = last.bias - offset_at(sensors.output_offset(connection, sensor.id), time)
+    for reset in approvals.bias_resets(connection, sensor.id):
+        if reset.version == version and reset.time >= time:
+            time, bias = reset.time, reset.bias
+    ramp = (sensor.settings.bias or BiasSettings()).ramp.total_seconds()
+    answered = _checksums(one for one in followed if one.known < time / SECOND - ramp)
+    return ServedBias.standing(version, time, bias, wanted.value, answered)

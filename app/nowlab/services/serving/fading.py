@@ -1,0 +1,19 @@
+"""The stored offset of a bumpless transfer, as it fades in sample time."""
+
+from nowlab_models.answers import Adjustment, Estimate
+from nowlab_models.reasons import Code
+
+
+def offset_at(fading: dict[str, float] | None, time: int) -> float:
+    if fading is None or not 0 <= time - fading["start"] < fading["duration"]:
+        return 0.0
+    return fading["offset"] * (1 - (time - fading["start"]) / fading["duration"])
+
+
+def smoothing(offset: float, estimate: Estimate) -> Adjustment:
+    """Move the value, and stretch the interval so that it still holds the new model's."""
+    reason = Code.MODEL_CHANGING.reason(
+        f"The model has changed; an offset of {offset:.4g} is fading out.",
+        "good" if abs(offset) <= estimate.half_width else "uncertain",
+    )
+    return Adjustment((reason,), offset, max(offset, 0), max(-offset, 0), kind="smoothing")
