@@ -132,6 +132,19 @@ def test_readings_that_a_sensor_does_not_depend_on_leave_its_version_alone(site)
 
 
 @sqlite_only
+def test_samples_far_from_any_result_count_if_training_read_them(site):
+    site.process = Process(rows=1500)
+    site.put()
+    site.post("/samples", samples=site.process.samples(0, 1500))
+    site.post("/labels", labels=[*site.process.labels(0, ROWS), site.process.label(1490)])
+    site.post("/labels", labels=site.process.labels(1410, 1490, every=30))
+    site.finish_jobs()
+    exclude(site, 400, 420)
+    site.finish_jobs()
+    assert newest(site) == 2
+
+
+@sqlite_only
 def test_results_that_leave_the_training_window_are_not_withdrawn(site, monkeypatch):
     start(site, "pinned")
     monkeypatch.setattr(training_labels, "MAX_RESULTS", 11)

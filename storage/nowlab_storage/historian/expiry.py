@@ -1,6 +1,6 @@
 """The queries behind retention: what labels point at, and deletion a piece at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,17 @@ class LabeledMoment(NamedTuple):
     batch: str
     standing: bool  # it is of the sensor's present target, and not retracted or set aside
     end_time: int  # of a composite, or 0
+
+
+def joined_spans(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap or touch made one."""
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and span.start <= joined[-1].end + 1:
+            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
+        else:
+            joined.append(span)
+    return joined
 
 
 def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:

@@ -70,7 +70,7 @@ def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> Loade
     model = open_regressor(connection, version)
     circumstances = Circumstances.load(connection, sensor, usable_results(connection, sensor))
     slots, uncorrected = sensor.layout.slots_for(model.spec), replace(circumstances, analysers=[])
-    return LoadedModel(version, model, model, "", False, slots, (), uncorrected)
+    return LoadedModel(version, model, model, None, False, slots, (), uncorrected)
 
 
 @contextmanager

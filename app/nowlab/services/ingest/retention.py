@@ -132,19 +132,11 @@ def _drop_samples(
         for sensor_id, runs in released.items():
             if runs and first <= runs[-1].end:
                 earlier = [Span(*run) for run in sensors.released(connection, sensor_id)]
-                sensors.change(connection, sensor_id, released=_joined([*earlier, *runs]))
+                sensors.change(
+                    connection, sensor_id, released=expiry.joined_spans([*earlier, *runs])
+                )
                 history_changes.note_for_sensor(connection, sensor_id, first)
     return expiry.drop_samples(connection, asset, span)
-
-
-def _joined(spans: Iterable[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for span in sorted(spans):
-        if joined and span.start <= joined[-1].end:
-            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
-        else:
-            joined.append(span)
-    return joined
 
 
 def _fingerprint(asset: AssetState, needs: Sequence[Needs]) -> int:

@@ -14,9 +14,10 @@ import numpy as np
 
 from nowlab.services.ingest.retention_needs import KEPT_RESULTS, leading_rows
 from nowlab_models.contract import MAX_WINDOW
-from nowlab_models.data import FaultLabel, History, LabResult, Rows
+from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
 from nowlab_storage.clock import EARLIEST, SECOND, from_seconds
+from nowlab_storage.historian.expiry import Span, joined_spans
 from nowlab_storage.historian.sample_reader import SampleReader
 
 PIECES = 8  # of a range with over MAX_WINDOW samples, the start of so many equal parts counts
@@ -58,7 +59,7 @@ class StretchReader(NamedTuple):
 
     history: History  # as training sees it
     reader: SampleReader
-    declared: float  # seconds that the declared dynamics take to settle
+    spec: SensorSpec
     of_source: bool = False
 
     def of_results(self, results: Sequence[LabResult], done: int = 0) -> Iterator[Stretch]:
@@ -77,9 +78,10 @@ class StretchReader(NamedTuple):
             batch = result.batch or (
                 near.batches[-1] if joined and near.batches is not None else ""
             )
-            if batch and (span := self.reader.batch_span(batch)):
-                start, joined = min(start, span[0]), True
-            yield from self._pieces(result.key, start, end, joined or result.span > 0)
+            last = end
+            if self.spec.batch and batch and (span := self.reader.batch_span(batch)):
+                start, last, joined = min(start, span[0]), max(end, span[1]), True
+            yield from self._pieces(result.key, start, last, joined or result.span > 0)
             insort(drawn, end)
 
     def of_fault_labels(self, labels: Iterable[FaultLabel]) -> Iterator[Stretch]:
@@ -94,9 +96,24 @@ class StretchReader(NamedTuple):
             settled = self.history.before(span[1], PERIOD_ROWS).times[0]  # gateways revise the rest
             yield from self._pieces(UNLABELED, from_seconds(span[0]), from_seconds(settled))
 
+    def beside(self, taken: Sequence[Stretch], read: Iterable[tuple[int, int]]) -> list[Stretch]:
+        """For the parts of these time ranges that no stretch covers yet."""
+        covered = joined_spans(Span(one.start, one.end) for one in taken if not one.of_source)
+        found: list[Stretch] = []
+        for start, end in joined_spans(Span(*one) for one in read if one[0] <= one[1]):
+            for one in covered[bisect_left(covered, start, key=lambda one: one.end) :]:
+                if one.start > end:
+                    break
+                if start < one.start:
+                    found += self._pieces(UNLABELED, start, one.start - 1)
+                start = one.end + 1
+            if start <= end:
+                found += self._pieces(UNLABELED, start, end)
+        return found
+
     def _lead(self, after: int, time: int) -> int:
         """Where the samples start that training reads before a time, and that retention keeps."""
-        count = leading_rows(self.reader, time - 1, self.declared)
+        count = leading_rows(self.reader, time - 1, self.spec.declared_reach)
         times = self.reader.last(after, time - 1, count).times
         if len(times) == count:
             return int(times[0])

@@ -41,7 +41,7 @@ class LoadedModel(Generic[M]):
     version: Version
     published: M  # as the registry holds it
     model: M  # the same, with the lab results that came since
-    results_digest: str  # of the results that `model` has seen
+    taken_in: tuple[str, int] | None  # the results' digest and training revision behind `model`
     pinned: bool
     slots: list[int]  # of its inputs, in the sensor's samples
     reasons: tuple[Reason, ...]  # that go with each of its answers
@@ -194,7 +194,7 @@ def _record(
     """
     loaded = models.regressors.get(sensor.settings.method)
     serving = [one.serving for one in models.deployments.values()]
-    if loaded is None or not loaded.results_digest or loaded.version.version not in serving:
+    if loaded is None or loaded.taken_in is None or loaded.version.version not in serving:
         return
     bias, version = loaded.bias, loaded.version
     moved = bias is not None and bias.served != bias.stored
@@ -262,7 +262,7 @@ def load_models(
                 reasons = _caveats(sensor, deployment, version, model)
                 reasons += _withdrawn(comparison, deployment, version)
                 models.classifiers[name] = LoadedModel(
-                    version, model, model, "", deployment.pinned, slots, reasons, uncorrected
+                    version, model, model, None, deployment.pinned, slots, reasons, uncorrected
                 )
     return models
 
@@ -326,7 +326,8 @@ def _catch_up(
     same = before and before.published is published and before.pinned == deployment.pinned
     before = before if same else None
     # No job brings a held version up to date with late samples, so it is followed anew each time.
-    if before and before.results_digest == seen and resets is None:
+    taken_in: tuple[str, int] | None = seen, sensor.state.training_revision  # samples change too
+    if before and before.taken_in == taken_in and resets is None:
         model = before.model
     elif seen != version.result_digest or resets is not None:
         history = training_labels.training_history(
@@ -342,11 +343,11 @@ def _catch_up(
             raise  # not the model's fault, and it must not be cached
         except Exception:
             log.exception("%s could not take in new lab results", sensor.name)
-            seen = ""
+            taken_in = None
             reasons += (Code.LAB_NOT_APPLIED.reason("The newest lab results are not applied yet."),)
     slots = sensor.layout.slots_for(published.spec)
     return LoadedModel(
-        version, published, model, seen, deployment.pinned, slots, reasons, circumstances, bias
+        version, published, model, taken_in, deployment.pinned, slots, reasons, circumstances, bias
     )
 
 

@@ -9,12 +9,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.provenance.comparison import Comparison
-from nowlab.services.provenance.stretches import Stretch, unpacked
+from nowlab.services.provenance.stretches import unpacked
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
 from nowlab.services.training.candidates import Candidate, pack, repack
 from nowlab.services.training.gate import objection, unmatched_rmse
-from nowlab.services.training.learned import learned_samples
+from nowlab.services.training.learned import SampleRecord
 from nowlab.services.training.training_run import (
     TrainedVersion,
     TrainingRun,
@@ -124,34 +124,35 @@ class Trainer:
         elif base is not None and isinstance(base.model, Regressor):
             self._update(run, base, base.model, cause)
         else:
-            samples = self._samples(run)
-            self._accept(run, train(run.data), samples, cause, None)
+            record = self._record(run)
+            self._accept(run, train(record.data), record, cause, None)
 
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
     ) -> None:
         """Learn the new results. If that retunes the model, the gate must pass it."""
-        data, samples = replace(run.data, base=base), self._samples(run, version.version)
+        record = self._record(run, version.version)
+        data = replace(record.data, base=base)
         model = train_regressor(data)
         if model.tuned_on != base.tuned_on:
             if why := objection(model.trial_errors(), base.trial_errors()):
-                self._add(run, model, samples, RETUNE, version, why)
+                self._add(run, model, record, RETUNE, version, why)
                 model = train_regressor(replace(data, retune=False))
             elif cause == UPDATE:
                 cause = RETUNE
-        self._accept(run, model, samples, cause, version)
+        self._accept(run, model, record, cause, version)
 
     def _try_request(self, config: TrainingConfig) -> None:
         """Train from nothing, as an operator asked."""
         run, current, why = self._prepare(config), self._outcome.best, None
-        samples = self._samples(run)
-        model = train(run.data)
+        record = self._record(run)
+        model = train(record.data)
         if current and isinstance(model, Regressor) and isinstance(current.model, Regressor):
             why = objection(model.trial_errors(), current.model.trial_errors())
         if why:
-            self._add(run, model, samples, REQUEST, None, why)
+            self._add(run, model, record, REQUEST, None, why)
         else:
-            self._accept(run, model, samples, REQUEST, None)
+            self._accept(run, model, record, REQUEST, None)
             self._outcome.config = config
 
     def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
@@ -187,9 +188,9 @@ class Trainer:
         if rebuild and self._opened[version.version] is None:
             run = self._prepare(TrainingConfig(**version.config))
             run = as_it_was(self._connection, self._sensor, run, version)
-            samples = self._samples(run)
-            model = train(run.data)
-            rebuilt = repack(self._sensor, run, model, samples, version)
+            record = self._record(run)
+            model = train(record.data)
+            rebuilt = repack(self._sensor, run, model, record.stretches(), version)
             self._outcome.candidates.append(rebuilt)
             self._opened[version.version] = TrainedVersion(rebuilt.version, model)
         return self._opened[version.version]
@@ -203,15 +204,15 @@ class Trainer:
             self._outcome.broken.append((version, str(error)))
             return None
 
-    def _samples(self, run: TrainingRun, base: Version | None = None) -> list[Stretch]:
+    def _record(self, run: TrainingRun, base: Version | None = None) -> SampleRecord:
         """The record of a run's samples. What its base has on record is not read again."""
         rebuilt = any(
             base and one.version.version == base.version for one in self._outcome.candidates
         )
         stored = provenance.stretches(self._connection, base.id) if base and not rebuilt else None
         if base is None or stored is None:
-            return learned_samples(self._connection, self._sensor, run)
-        return learned_samples(
+            return SampleRecord(self._connection, self._sensor, run)
+        return SampleRecord(
             self._connection, self._sensor, run, unpacked(stored), base.result_count
         )
 
@@ -225,23 +226,25 @@ class Trainer:
         self,
         run: TrainingRun,
         model: Model,
-        samples: list[Stretch],
+        record: SampleRecord,
         cause: str,
         base: TrainedVersion | None,
     ) -> None:
-        self._outcome.best = TrainedVersion(self._add(run, model, samples, cause, base), model)
+        self._outcome.best = TrainedVersion(self._add(run, model, record, cause, base), model)
         self._outcome.cause = cause
 
     def _add(
         self,
         run: TrainingRun,
         model: Model,
-        samples: list[Stretch],
+        record: SampleRecord,
         cause: str,
         base: TrainedVersion | None,
         rejected: str | None = None,
     ) -> Version:
-        packed = pack(self._sensor, run, model, samples, next(self._numbers), cause, base)
+        packed = pack(
+            self._sensor, run, model, record.stretches(), next(self._numbers), cause, base
+        )
         summary = packed.version.summary
         if cause != REQUEST and (rmse := self._rmse_before_change(model, cause)) is not None:
             summary = summary | {RMSE_BEFORE_CHANGE: rmse}
