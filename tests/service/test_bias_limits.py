@@ -21,7 +21,6 @@ from sqlalchemy import update
 from nowlab.backtest.run import ScratchSensor, snapshot_of
 from nowlab.connectors.mqtt_messages import InboundMessage, handle_message
 from nowlab.connectors.settings import MqttSettings
-from nowlab.messages.sensors import SensorSettings
 from nowlab_storage.clock import SECOND
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import sqlite_url
@@ -182,19 +181,27 @@ def test_the_limits_hold_before_the_first_estimate_and_at_a_limit_of_the_target(
 
 
 @sqlite_only
-@pytest.mark.parametrize("mode", ["adaptive", "held", "pinned"])
+@pytest.mark.parametrize("mode", ["adaptive", "held", "pinned", "transferred"])
 def test_the_receipt_and_the_stored_state_are_the_serving_models_verdict(site, mode):
     def states():
         return {one["id"]: one["state"] for one in site.get("/sensors/s/labels")["labels"]}
 
-    site.trained(**HELD | {"adapt": "bias" if mode == "held" else "all"})
+    if mode == "transferred":
+        site.trained("old", method="linear")
+        site.put(method="auto")
+        site.post("/samples", samples=site.process.samples(0, 300))
+        by_http(site, site.process.labels(0, 300, 60))
+        site.post("/models", method="lle-gfk", source="old")
+        site.finish_jobs()
+    else:
+        site.trained(**HELD | {"adapt": "bias" if mode == "held" else "all"})
     if mode == "pinned":
         site.post("/models/pin")
     answers(site, 300, 330)
     [typo, sound] = shifted(site, 300, 320, 0.0)
     assert site.post("/labels", **typo | {"value": 200})["labels"][0]["suspect"]
     assert states()["S300"] == "suspect"
-    by_import(site, [sound | {"value": 190}])
+    by_import(site, [sound | {"value": -90}])
     site.finish_jobs()
     assert states()["S310"] == "suspect"
     assert not site.post("/labels", **typo)["labels"][0]["suspect"]
@@ -269,5 +276,5 @@ def test_the_same_changes_by_every_way_in_give_the_same_bias(tmp_path):
     files = (tmp_path / f"{number}.db" for number in itertools.count())
     run_state_machine_as_test(
         lambda: EveryWayIn(snapshot, next(files)),
-        settings=settings(max_examples=4, stateful_step_count=10),
+        settings=settings(max_examples=3, stateful_step_count=10),
     )

@@ -84,10 +84,14 @@ class ModelCache:
         return sorted(found, key=lambda name: name != self.settings.method)
 
     @property
+    def output(self) -> LoadedModel[Regressor] | None:
+        """The model that gives the sensor's own estimate, which may be a stand-in."""
+        return self.regressor(None).loaded if self.regressors else None
+
+    @property
     def suspects(self) -> dict[int, str]:
-        """The results that the sensor's own model holds back, by key."""
-        loaded = self.regressors.get(self.settings.method)
-        found = loaded.model.suspects if loaded else {}
+        """The results that this model holds back, by key."""
+        found = loaded.model.suspects if (loaded := self.output) else {}
         return {key: why for key, why in found.items() if key in self.judged}
 
     def regressor(self, method: str | None) -> Choice[Regressor]:
@@ -192,7 +196,7 @@ def _record(
 
     That is its bias, if it is held, and which results it holds back. The first replica decides.
     """
-    loaded = models.regressors.get(sensor.settings.method)
+    loaded = models.output
     serving = [one.serving for one in models.deployments.values()]
     if loaded is None or loaded.taken_in is None or loaded.version.version not in serving:
         return
@@ -202,14 +206,17 @@ def _record(
     if not (moved or verdicts):
         return
     with context.database.write(on=connection) as writing:
-        state = sensors.find(writing, sensor.name, lock=True)
-        current = state is not None and state.revisions == sensor.state.revisions
+        if (state := sensors.find(writing, sensor.name, lock=True)) is None:
+            return
+        current = state.revisions == sensor.state.revisions
         if current:
             sensor.results(writing).change(verdicts)
         if bias is None or not moved:
             return
         stored = ServedBias.load(writing, sensor)
-        if current and stored == bias.stored:
+        # Another replica may have moved it at a sample that came after `sensor` was read.
+        overtaken = stored and bias.served.time < stored.time <= (state.asset.last_sample or 0)
+        if current and stored == bias.stored and not overtaken:
             bias.served.save(writing, sensor)
         elif stored is not None and stored.version == version.version:
             models.regressors[version.method] = replace(loaded, bias=replace(bias, served=stored))
