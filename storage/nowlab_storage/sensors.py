@@ -124,11 +124,6 @@ def calibrations(connection: Connection, sensor_id: int) -> dict[str, Any]:
     return connection.scalar(_column("calibrations"), {"sensor": sensor_id}) or {}
 
 
-def released(connection: Connection, sensor_id: int) -> list[list[int]]:
-    """The first and last drawn time of each run of results whose samples retention has let go."""
-    return connection.scalar(_column("released"), {"sensor": sensor_id}) or []
-
-
 def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
     """The jobs that began since one last came to an end."""
     return connection.scalar(_column("started_jobs"), {"sensor": sensor_id}) or []

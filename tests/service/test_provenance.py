@@ -4,8 +4,9 @@ import pytest
 
 from nowlab.services.labels import training_labels
 from nowlab.services.serving import inference
+from nowlab_storage.historian import history_changes
 from tests.support.control import sqlite_only
-from tests.support.process import TAGS, Process, at
+from tests.support.process import SETTINGS, START, TAGS, Process, at
 from tests.support.site import codes
 
 ROWS = 120
@@ -117,6 +118,75 @@ def test_a_correction_shows_although_it_also_fills_a_gap(site):
     assert warned(site)
 
 
+@sqlite_only
+@pytest.mark.parametrize("way", ["sent", "imported", "excluded"])
+def test_a_correction_amid_a_stretch_shows_although_the_stretch_has_grown(site, way):
+    with_gaps(site)
+    site.post("/samples", samples=[site.process.sample(45)])
+    if way == "sent":
+        replace_samples(site, 43, 44)
+    elif way == "imported":
+        site.http.post("/sensors/s/import", content=f"time,{TAGS[0]}\n{at(43)},1\n")
+    else:
+        exclude(site, 43, 43, tag=TAGS[0])
+    assert warned(site)
+    site.finish_jobs()
+    assert warned(site)
+
+
+@sqlite_only
+def test_a_late_event_in_place_of_carried_values_is_no_correction(site):
+    def events(rows, tags):
+        return [
+            {"id": tag, "v": site.process.sample(row)["values"][tag], "q": True, "t": stamp}
+            for row in rows
+            for stamp in [int(START.timestamp() + 60 * row) * 1000]
+            for tag in tags
+        ]
+
+    site.put(adapt="bias", hold="1h", asset="column")
+    site.put("t", asset="column", inputs=["LI104"])
+    sent = events(range(ROWS), TAGS[1:]) + events({*range(ROWS)} - {48, 49, 50}, TAGS[:1])
+    site.call("POST", "/gateways/kepware", {"values": sorted(sent, key=lambda one: one["t"])})
+    site.post("/labels", labels=site.process.labels(0, ROWS))
+    replace_samples(site, 41, 45, factor=1.001)  # before it was trained
+    site.finish_jobs()
+    site.call("POST", "/gateways/kepware", {"values": events([48], TAGS[:1])})
+    for level in (1, 2):
+        site.post(
+            "/samples", "t", replace=True, samples=[{"time": at(49), "values": {"LI104": level}}]
+        )
+    assert not warned(site)
+    site.finish_jobs()
+    assert (newest(site), warned(site)) == (2, False)
+    replace_samples(site, 49, 50)
+    assert warned(site)
+
+
+@sqlite_only
+def test_readings_that_come_back_withdraw_nothing(site):
+    site.put(adapt="bias")
+    site.post("/samples", samples=site.process.samples(0, ROWS))
+    leak = {"id": "leak", "time": at(41), "end": at(49), "fault": "leak"}
+    site.post("/labels", labels=[*site.process.labels(0, ROWS), leak])
+    made = exclude(site, 61, 69)
+    site.finish_jobs()
+    site.call("DELETE", f"/sensors/s/exclusions/{made['id']}")
+    site.post("/labels", **leak | {"end": at(45)})
+    assert not warned(site)
+    site.post("/labels", **leak | {"time": at(39), "end": at(45)})
+    assert warned(site)
+
+
+@sqlite_only
+def test_an_old_withdrawal_outlasts_many_later_ones(site, monkeypatch):
+    monkeypatch.setattr(history_changes, "KEPT_WITHDRAWALS", 1)
+    start(site, "held")
+    for first in (41, 500, 600):
+        exclude(site, first, first + 5)
+    assert warned(site)
+
+
 def test_readings_that_a_sensor_does_not_depend_on_leave_its_version_alone(site):
     start(site, "adaptive", asset="column")
     site.put("t", asset="column", inputs=["LI104"])
@@ -193,6 +263,41 @@ def test_labels_stay_with_their_asset_unless_the_next_has_the_same_history(site)
     site.put(asset="copy")
     values = [one["value"] for one in site.get("/sensors/s/labels")["labels"]]
     assert values == site.process.lab[:ROWS:10].tolist()
+
+
+@sqlite_only
+@pytest.mark.parametrize("sister", ["offset", "later", "one tag shared", "other names"])
+def test_own_samples_are_not_merged_into_a_sisters(site, sister):
+    start(site, "adaptive")
+    names = [f"B.{tag}" for tag in TAGS] if sister == "other names" else TAGS
+    rows = enumerate(Process(seed=1).values[:ROWS].tolist(), 500 * (sister == "later"))
+    theirs = [
+        {"time": at(row + 0.1), "values": dict(zip(names, one, strict=True))} for row, one in rows
+    ]
+    if sister == "one tag shared":
+        theirs += [
+            {"time": at(row), "values": {TAGS[2]: site.process.values[row, 2]}}
+            for row in range(ROWS)
+        ]
+    site.call("PUT", "/assets/sister", {"tags": names})
+    site.call("POST", "/samples", {"asset": "sister", "samples": theirs})
+    before = site.rows("/assets/sister")
+    refused = site.http.put("/sensors/s", json=SETTINGS | {"inputs": names, "asset": "sister"})
+    assert refused.status_code == 409 and "other equipment" in refused.json()["detail"]
+    site.put(asset="column")  # as the refusal advises
+    site.put(asset="sister", inputs=names)
+    assert site.counts()["labels"] == 0
+    assert [row[:3] for row in site.rows("/assets/sister")] == before
+
+
+@sqlite_only
+def test_own_samples_join_an_asset_that_has_only_other_tags(site):
+    start(site, "held")
+    site.put("t", asset="column", inputs=["LI104"])
+    site.post("/samples", "t", samples=[{"time": at(50.5), "values": {"LI104": 1}}])
+    site.put(asset="column", adapt="bias")
+    site.finish_jobs()
+    assert (site.counts()["labels"], warned(site)) == (12, False)
 
 
 @sqlite_only

@@ -80,6 +80,10 @@ class AssetLayout:
         kept = self.tag(self.slots[slot])
         return kept.name if kept else self.slots[slot]
 
+    def keys_at(self, slots: Iterable[int]) -> set[str]:
+        """Give the keys of the tags in these slots."""
+        return {tag_key(self.slots[slot]) for slot in slots}
+
     def slots_with(self, names: Iterable[str]) -> list[str]:
         """Its slots, followed by those of the names that are new."""
         slots = {tag_key(name): name for name in self.slots}

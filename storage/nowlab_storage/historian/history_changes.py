@@ -1,12 +1,24 @@
 """Tells sensors that their samples, or what hides them, may have changed from some time on.
 
 Each is then due, and so is each sensor that transfers from it. The mark only says where to look:
-whether a version is concerned is found by comparing.
+whether a version is concerned is found by comparing. A comparison cannot tell a correction from
+late data or retention, so a write that takes readings back also goes on record as a withdrawal.
 """
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, select, update
 
 from nowlab_storage.db.tables import deployments, sensors
+
+KEPT_WITHDRAWALS = 200  # of a sensor; older ones are joined into one that spans them
+
+
+class Withdrawal(NamedTuple):
+    start: int
+    end: int  # included
+    revision: int  # the sensor's training revision after it
 
 
 def note_for_sensor(connection: Connection, sensor_id: int, since: int) -> None:
@@ -17,16 +29,67 @@ def note_for_asset(connection: Connection, asset_id: int, since: int) -> None:
     _note(connection, sensors.c.asset_id == asset_id, since)
 
 
+def withdraw_from_sensor(
+    connection: Connection,
+    sensor_id: int,
+    spans: Sequence[tuple[int, int]],
+    tags: Collection[str] | None = None,
+) -> None:
+    """Record that readings of these tag keys, by default of all, are now hidden from a sensor."""
+    _withdraw(connection, sensors.c.id == sensor_id, spans, tags)
+
+
+def withdraw_from_asset(
+    connection: Connection, asset_id: int, span: tuple[int, int], tags: Collection[str] | None
+) -> None:
+    """Record that readings of these tag keys, or with None of all, were replaced or removed."""
+    _withdraw(connection, sensors.c.asset_id == asset_id, [span], tags)
+
+
+def withdrawals(connection: Connection, sensor_id: int) -> list[Withdrawal]:
+    """List a sensor's withdrawals and those of its transfers' sources, oldest first."""
+    stored = connection.scalar(select(sensors.c.released).filter_by(id=sensor_id))
+    return list(map(Withdrawal._make, stored or ()))
+
+
 def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
     """Clear the mark that a job has seen, unless a transfer's source has moved it meanwhile."""
     own = update(sensors).filter_by(id=sensor_id, changed_from=seen)
     connection.execute(own.values(changed_from=None))
 
 
-def _note(connection: Connection, which: ColumnElement[bool], since: int) -> None:
+def _note(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
+    """Mark these sensors and those that transfer from them, and return a condition for all."""
     names = connection.scalars(select(sensors.c.name).where(which)).all()
     transferring = deployments.c.config["source"].as_string().in_(names)
     targets = connection.scalars(select(deployments.c.sensor_id).where(transferring)).all()
     earliest = case((sensors.c.changed_from < since, sensors.c.changed_from), else_=since)
     due = {"training_revision": sensors.c.training_revision + 1, "changed_from": earliest}
-    connection.execute(update(sensors).where(which | sensors.c.id.in_(targets)).values(due))
+    concerned = which | sensors.c.id.in_(targets)
+    connection.execute(update(sensors).where(concerned).values(due))
+    return concerned
+
+
+def _withdraw(
+    connection: Connection,
+    which: ColumnElement[bool],
+    spans: Sequence[tuple[int, int]],
+    tags: Collection[str] | None,
+) -> None:
+    if not spans:
+        return
+    concerned = _note(connection, which, min(start for start, _ in spans))  # it locks their rows
+    found = select(*sensors.c["id", "slots", "training_revision"]).where(concerned)
+    for sensor_id, read, revision in connection.execute(found).all():
+        if tags is None or not set(read).isdisjoint(tags):
+            kept = [one for one in withdrawals(connection, sensor_id) if one[:2] not in spans]
+            kept += [Withdrawal(*span, revision) for span in spans]
+            stored = _bounded(kept)
+            connection.execute(update(sensors).filter_by(id=sensor_id).values(released=stored))
+
+
+def _bounded(listed: list[Withdrawal]) -> list[Withdrawal]:
+    if not (old := listed[:-KEPT_WITHDRAWALS]):
+        return listed
+    joined = Withdrawal(min(o.start for o in old), max(o.end for o in old), old[-1].revision)
+    return [joined, *listed[-KEPT_WITHDRAWALS:]]

@@ -45,6 +45,8 @@ class StagedImport:
         self.added = 0
         self.updated = 0
         self.replaced: tuple[int, int] | None = None  # time and slot of a reading that it changes
+        self.last_replaced = 0  # the time of the last such reading
+        self.replaced_slots: set[int] = set()
 
     @property
     def asset_id(self) -> int:
@@ -110,8 +112,12 @@ class StagedImport:
             cells = chunk.values[known]
             old = stored.values[at[known]]
             chunk.values[known] = np.where(cells == old, np.nan, cells)
-            for row, slot in np.argwhere(np.abs(cells - old) > 0)[:1].tolist():
-                self.replaced = self.replaced or (int(chunk.times[known][row]), slot)
+            rows, slots = np.nonzero(np.abs(cells - old) > 0)
+            if len(rows):
+                times = chunk.times[known]
+                self.replaced = self.replaced or (int(times[rows[0]]), int(slots[0]))
+                self.last_replaced = int(times[rows[-1]])
+                self.replaced_slots.update(np.unique(slots).tolist())
         return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
 
     def _stored_at(self, times: Ints, width: int) -> SampleSet:

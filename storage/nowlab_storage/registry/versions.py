@@ -20,6 +20,7 @@ KEPT_TUNED = 50  # the newest tuned ones
 KEPT_DAYS = 100  # the last tuned one of a day, so that a burst of them cannot push out the past
 _DAY = 24 * 3600 * SECOND
 RMSE_BEFORE_CHANGE = "rmse_before_change"  # in a version's summary, while it is worse than that
+TRAINING_REVISION = "training_revision"  # in its summary: the sensor's, when its job began
 
 
 class Version(NamedTuple):

@@ -184,7 +184,7 @@ def _publish(
         assets.change_setup(connection, locked.id, name=asset.name)
     home = Asset.load(connection, assets.get(connection, locked.id) or locked)
     sensors.add_sensor(connection, actor, new.name, new.settings, home)
-    staged.publish(connection, locked)
+    imports.publish_samples(connection, staged, Asset.load(connection, locked))
     sensor = Sensor.find(connection, new.name)
     assert sensor is not None
     return imports.enter_results(connection, actor, sensor, labeled.results, staged, dry_run=False)

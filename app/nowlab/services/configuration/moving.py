@@ -1,13 +1,21 @@
-"""What a sensor leaves behind when it moves from one named asset to other equipment."""
+"""Keeps the labels and samples of one unit from those of another when a sensor moves."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.errors import ConflictError
+from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
 from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.historian import history_changes
+from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import swap_assets
 from nowlab_storage.registry import deployments, versions
@@ -23,26 +31,54 @@ def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination
     for version in versions.list_versions(connection, sensor.id):
         named = {"asset": version.settings.get("asset") or sensor.settings.asset}
         versions.change(connection, version, settings=version.settings | named)
+    # It will not hear of corrections to the samples that it leaves, and it may come back.
+    history_changes.withdraw_from_sensor(connection, sensor.id, [(EARLIEST, LATEST)])
     if _same_history(connection, sensor, destination):
         return
     swap_assets(connection, sensor.id, sensor.layout.asset_id, destination.id)
-    sensors.change(connection, sensor.id, bias_resets=None, calibrations=None, released=None)
+    sensors.change(connection, sensor.id, bias_resets=None, calibrations=None)
     editor = FaultLabelEditor(connection, sensor, actor, needed=True)
     for label in fault_labels.list_all(connection, sensor.id):
         editor.apply(Change(label.id, {}, "retract", editor.revision_of(label.id)))
     editor.save()
 
 
+def require_same_unit(
+    connection: Connection, sensor: Sensor, settings: SensorSettings, destination: Asset
+) -> None:
+    """Refuse to merge a sensor's own samples into an asset that may be other equipment."""
+    if not sensor.state.asset.sample_count or _same_history(connection, sensor, destination):
+        return
+    names = [*sensor.layout.inputs, *(tag.name for tag in settings.measured_tags)]
+    if held := _with_readings(destination, destination.reader(connection).spread(), names):
+        raise ConflictError(
+            f"The asset {destination.name!r} has readings of {', '.join(list(held)[:3])} that do "
+            "not match the sensor's own, so it may be other equipment. If it is the same, import "
+            "the sensor's samples there first. If not, first give the sensor a new asset, which "
+            "keeps its samples and labels.",
+            "asset",
+        )
+
+
 def _same_history(connection: Connection, sensor: Sensor, destination: Asset) -> bool:
-    """Whether a spread of its samples has readings that the destination has too, and no others."""
-    own = sensor.reader(connection).spread()
-    theirs = destination.reader(connection).at(own.times)
-    rows = theirs.locate(own)
-    gaps = np.array(
-        [
-            own.values[rows >= 0, slot] - theirs.values[rows[rows >= 0], tag.slot]
-            for name, slot in sensor.layout.inputs.items()
-            if (tag := destination.layout.tag(name))
-        ]
-    )
-    return bool((gaps == 0).any() and not (np.abs(gaps) > 0).any())
+    """Tell whether both hold some of its inputs, and agree on each at a spread of times.
+
+    Each must have equal readings, since sisters may share a tag, such as the outside temperature.
+    """
+    readers = sensor.reader(connection), destination.reader(connection)
+    times = np.concatenate([reader.spread().times for reader in readers])
+    own, theirs = (reader.at(times) for reader in readers)
+    rows, inputs = theirs.locate(own), sensor.layout.inputs
+    gaps = [
+        own.values[rows >= 0, inputs[name]] - theirs.values[rows[rows >= 0], slot]
+        for name, slot in _with_readings(destination, theirs, inputs).items()
+        if own.has_reading([inputs[name]]).any()
+    ]
+    return bool(gaps) and all((gap == 0).any() and not (np.abs(gap) > 0).any() for gap in gaps)
+
+
+def _with_readings(asset: Asset, samples: SampleSet, names: Iterable[str]) -> dict[str, int]:
+    """Give the asset's slot for each of these tags that some of its samples have a reading of."""
+    slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
+    slots = {name: slot_of[tag_key(name)] for name in names if tag_key(name) in slot_of}
+    return {name: slot for name, slot in slots.items() if samples.has_reading([slot]).any()}

@@ -12,6 +12,7 @@ from nowlab.errors import ConflictError, InvalidError
 from nowlab.formulas import FormulaError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout
+from nowlab.services.configuration import moving
 from nowlab.services.ingest.imports import CHUNK_CELLS
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
@@ -90,6 +91,8 @@ def copied_samples(
                     f"{to_iso(time)}. Import the right ones into both, or name another asset."
                 )
                 raise ConflictError(message, "asset")
+        with database.read() as connection:
+            moving.require_same_unit(connection, sensor, settings, destination)
         yield SampleCopy(sensor, destination, None if dry_run else staged)
     except AssetDeletedError:
         raise ConflictError(_OVERTAKEN, "asset") from None

@@ -191,7 +191,7 @@ def _save(
 def _move(
     connection: Connection, actor: str, old: Sensor, asset: Asset, copy: SampleCopy | None
 ) -> None:
-    """To another asset, whose samples its versions are then compared with."""
+    """Put it on another asset, whose samples its versions are then compared with."""
     if old.layout.asset_id == asset.id:
         return
     if old.layout.shares_asset:

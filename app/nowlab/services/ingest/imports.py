@@ -37,7 +37,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import to_datetime
-from nowlab_storage.historian import assets, texts
+from nowlab_storage.historian import assets, history_changes, texts
 from nowlab_storage.historian.sample_set import SampleSet
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
@@ -275,7 +275,7 @@ def _finish(
         if gone := set(results) - {sensor.name for sensor in sensors}:
             raise NotFoundError(f"The sensor {min(gone)!r} was just deleted or moved.", "sensor")
         if not dry_run:
-            staged.publish(connection, locked.state)
+            publish_samples(connection, staged, locked)
         for sensor in sensors:
             outcomes[sensor.name] = enter_results(
                 connection, actor, sensor, results[sensor.name], staged, dry_run
@@ -307,6 +307,15 @@ def enter_results(
     if not dry_run and any(stored.values()):
         audit.record(connection, actor, "file.imported", sensor.name, **stored)
     return outcome
+
+
+def publish_samples(connection: Connection, staged: StagedImport, locked: Asset) -> None:
+    """Make staged samples visible, and put the readings that they replace on record."""
+    staged.publish(connection, locked.state)
+    if staged.replaced is not None:
+        span = staged.replaced[0], staged.last_replaced
+        tags = locked.layout.keys_at(staged.replaced_slots)
+        history_changes.withdraw_from_asset(connection, locked.id, span, tags)
 
 
 def _updated(staged: StagedImport) -> dict[str, int]:

@@ -108,7 +108,7 @@ def _remove(
         raise InvalidError("start is after end.", "start")
     slots = _slots(asset, query.tag)
     detail = {"start": to_iso(span.start), "end": to_iso(span.end), "tags": query.tag}
-    count = 0
+    count, tags = 0, asset.layout.keys_at(slots) if slots else None
     resume: int | None = span.start
     while resume is not None:
         with context.database.write() as connection:
@@ -118,7 +118,7 @@ def _remove(
                 connection, locked.state, locked.layout.width, Span(resume, span.end), slots
             )
             if removed:
-                history_changes.note_for_asset(connection, locked.id, span.start)
+                history_changes.withdraw_from_asset(connection, locked.id, span, tags)
             if removed and not count:  # with the first piece, so that none goes unrecorded
                 record(connection, caller.name, "samples.removed", locked, **detail)
         count += removed

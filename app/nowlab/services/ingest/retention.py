@@ -59,7 +59,9 @@ class Retention:
         for sensor, own in zip(readers, needs, strict=True):
             drop = partial(_drop_estimates, sensor.id)
             plan.drop_between(own.spans, [sensor], lambda *_: PERIOD_ROWS, drop)
-        released = {s.id: own.released for s, own in zip(readers, needs, strict=True)}
+        released = {
+            s.id: own.released[-1] for s, own in zip(readers, needs, strict=True) if own.released
+        }
         kept = [span for own in needs for span in own.spans]
         reach = (one.settling_time for s in readers for one in s.settings.declared.values())
         leading = partial(leading_rows, declared=max(reach, default=0.0))
@@ -121,21 +123,15 @@ def _drop_estimates(
 
 
 def _drop_samples(
-    released: dict[int, tuple[Span, ...]], connection: Connection, asset: AssetState, span: Span
+    released: dict[int, int], connection: Connection, asset: AssetState, span: Span
 ) -> int | None:
-    """`released` are the results that each sensor lets go. Its models may have learned them.
+    """`released` is the newest result that each sensor lets go. Its models may have learned it.
 
-    Such a model cannot be carried on: its next tuning would look for samples that are gone. But it
-    is not wrong, so the runs go on record, to tell their samples from those that a person removed.
+    Such a model cannot be carried on: its next tuning would look for samples that are gone.
     """
     for first in SampleReader(connection, asset.id, 0).first(*span, 1).times.tolist():
-        for sensor_id, runs in released.items():
-            if runs and first <= runs[-1].end:
-                earlier = [Span(*run) for run in sensors.released(connection, sensor_id)]
-                sensors.change(
-                    connection, sensor_id, released=expiry.joined_spans([*earlier, *runs])
-                )
-                history_changes.note_for_sensor(connection, sensor_id, first)
+        for sensor_id in (one for one, drawn in released.items() if first <= drawn):
+            history_changes.note_for_sensor(connection, sensor_id, first)
     return expiry.drop_samples(connection, asset, span)
 
 

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 from sqlalchemy import Connection
 
@@ -26,7 +25,7 @@ RELEASE_STEP = 50  # results; they go so many at a time, since each step means t
 @dataclass(frozen=True)
 class Needs:
     spans: list[Span]  # whose samples stay, with those that lead up to them
-    released: tuple[Span, ...]  # the runs of results whose samples may go, in order
+    released: tuple[int, ...]  # the drawn times of the results whose samples may go, in order
 
 
 def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
@@ -38,13 +37,12 @@ def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
         inside = [one for one in results if start <= one.drawn <= end]
         if inside:
             ranges.append(Span(inside[_releasable(reader, inside, cutoff)].drawn, end))
-
-    def stays(one: LabeledMoment) -> bool:
-        return one.drawn >= cutoff or any(start <= one.drawn <= end for start, end in ranges)
-
-    kept = list(filter(stays, results))
-    runs = [list(run) for staying, run in groupby(results, stays) if not staying]
-    released = [Span(run[0].drawn, run[-1].drawn) for run in runs]
+    kept, released = [], []
+    for one in results:
+        if one.drawn >= cutoff or any(start <= one.drawn <= end for start, end in ranges):
+            kept.append(one)
+        else:
+            released.append(one.drawn)
     return Needs(expiry.labeled_spans(connection, sensor.id, reader, kept), tuple(released))
 
 

@@ -123,7 +123,6 @@ def commit(
         doubts = {} if replace else _doubts(connection, locked, readings, written)
         store_estimates(connection, locked, served(doubts))
         if replace and written.conflicts.any() and len(written.changed):
-            history_changes.note_for_asset(connection, locked.id, int(written.changed.times[0]))
             _record_replacement(connection, actor, locked, readings, written)
         return _Stored(locked, written, doubts)
 
@@ -175,16 +174,18 @@ def _record_replacement(
     connection: Connection, actor: str, asset: Asset, readings: Readings, written: Written
 ) -> None:
     times = readings.samples.times[written.conflicts.any(axis=1)]
-    slots = np.flatnonzero(written.conflicts.any(axis=0))[:MAX_NAMED_CONFLICTS].tolist()
+    slots = np.flatnonzero(written.conflicts.any(axis=0)).tolist()
+    span = int(times.min()), int(times.max())
+    history_changes.withdraw_from_asset(connection, asset.id, span, asset.layout.keys_at(slots))
     record(
         connection,
         actor,
         "samples.replaced",
         asset,
         readings=int(written.conflicts.sum()),
-        start=to_iso(int(times.min())),
-        end=to_iso(int(times.max())),
-        tags=[asset.layout.name_at(slot) for slot in slots],
+        start=to_iso(span[0]),
+        end=to_iso(span[1]),
+        tags=[asset.layout.name_at(slot) for slot in slots[:MAX_NAMED_CONFLICTS]],
     )
 
 

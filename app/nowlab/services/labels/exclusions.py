@@ -101,6 +101,8 @@ def exclude(
         period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
         made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
         _record(connection, actor, "exclusion.added", sensor, made)
+        tags = [tag_key(tag)] if tag else None
+        history_changes.withdraw_from_sensor(connection, sensor.id, [(start, end)], tags)
     return exclusion_view(sensor, made)
 
 
@@ -114,6 +116,7 @@ def undo_exclusion(context: ServiceContext, actor: str, name: str, exclusion_id:
             raise NotFoundError(f"There is no exclusion {exclusion_id}. It may be undone.", "id")
         exclusions.remove(connection, exclusion_id)
         _record(connection, actor, "exclusion.undone", sensor, found[0])
+        history_changes.note_for_sensor(connection, sensor.id, found[0].start_time)
 
 
 def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
@@ -131,10 +134,8 @@ def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
 def _record(
     connection: Connection, actor: str, action: str, sensor: Sensor, period: StoredExclusion
 ) -> None:
-    """Models that have learned from the period, or may now, are trained again."""
     times = {"start": to_iso(period.start_time), "end": to_iso(period.end_time)}
     audit.record(connection, actor, action, sensor.name, **times, tag=period.tag, note=period.note)
-    history_changes.note_for_sensor(connection, sensor.id, period.start_time)
 
 
 def exclusion_view(sensor: Sensor, one: StoredExclusion) -> ExclusionView:

@@ -10,6 +10,7 @@ from nowlab.limits import MAX_FAULT_LABELS
 from nowlab.messages.labels import LabelReceipt
 from nowlab.services.labels.editor import Fields, LabelEditor
 from nowlab.services.labels.fault_overlaps import FaultOverlaps
+from nowlab.services.labels.sample_join import tolerance_at
 from nowlab.services.sensor import Sensor
 from nowlab_models.registry import DEFAULT_CLASSIFIER, METHODS
 from nowlab_storage import sensors
@@ -60,7 +61,27 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
             history_changes.note_for_sensor(
                 connection, sensor.id, min(one.start_time for one in faults)
             )
+        hidden = [span for _, *pair in self._log for span in self._newly_hidden(*pair)]
+        history_changes.withdraw_from_sensor(connection, sensor.id, hidden)
         sensors.note_labels(connection, sensor.id, sensor.settings.target_key)
+
+    def _newly_hidden(
+        self, label: StoredFaultLabel | None, before: StoredFaultLabel | None
+    ) -> list[tuple[int, int]]:
+        """Find the spans whose samples a label hides from regressors, and did not before."""
+        now, then = self._hidden(label), self._hidden(before)
+        if now is None or then is None or (label and before and label.batch != before.batch):
+            return [now] if now else []
+        parts = (now[0], min(now[1], then[0] - 1)), (max(now[0], then[1] + 1), now[1])
+        return [(start, end) for start, end in parts if start <= end]
+
+    def _hidden(self, label: StoredFaultLabel | None) -> tuple[int, int] | None:
+        if label is None or label.retracted or label.fault == "normal":
+            return None
+        start, end = label.start_time, label.end_time
+        if start == end:  # it covers the sample of that moment
+            start -= tolerance_at(self._sensor.reader(self._connection), start)
+        return start, end
 
     def warn_of_contradictions(self, receipts: Sequence[LabelReceipt]) -> None:
         """Both labels stay, since only a person knows which is right."""

@@ -1,7 +1,7 @@
-"""The one comparison of what a version learned from with what is stored now.
+"""Compares what a version learned from with what is stored now.
 
 Anything that differs calls for a new version. What was withdrawn also calls for a warning, for as
-long as the version serves. What was only added does not: the version knows less, but nothing false.
+long as the version serves. Late data and retention do not: the version has learned nothing false.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,16 +15,16 @@ from nowlab.services.ingest.retention_needs import KEPT_RESULTS
 from nowlab.services.labels import training_labels
 from nowlab.services.provenance import stretches
 from nowlab.services.provenance.fingerprints import PresentResults, withdrawn_fault_labels
-from nowlab.services.provenance.stretches import UNLABELED, Fate, Stretch
+from nowlab.services.provenance.stretches import Stretch
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.data import FaultLabel, History, LabResult
 from nowlab_models.registry import METHODS
-from nowlab_storage import sensors
 from nowlab_storage.clock import to_iso
+from nowlab_storage.historian import history_changes
 from nowlab_storage.registry import provenance
 from nowlab_storage.registry.provenance import SampleCheck
-from nowlab_storage.registry.versions import Version
+from nowlab_storage.registry.versions import TRAINING_REVISION, Version
 
 NAMED = 3  # of the things that were withdrawn
 
@@ -39,7 +39,7 @@ class Comparison:
         results: list[LabResult] | None = None,
         thorough: bool = False,
     ) -> None:
-        """`results` are the usable ones. Only a job is `thorough`; a request reads less."""
+        """`results` are the usable ones. Only a `thorough` one tells more than `withdrawn`."""
         self.connection = connection
         self.sensor = sensor
         self.thorough = thorough
@@ -49,11 +49,15 @@ class Comparison:
         self.checked: dict[int, SampleCheck] = {}  # by version id: findings for a job to store
         self._changes: dict[int, Changes] = {}
         # Versions share most of their stretches and results, which are read once.
-        self.fates: dict[tuple[str, Stretch], Fate] = {}
+        self.intact: dict[tuple[str, Stretch], bool] = {}
         self.stored_results: dict[str | None, PresentResults] = {}
 
     def of(self, version: Version) -> "Changes":
         return self._changes.setdefault(version.version, Changes(self, version))
+
+    @cached_property
+    def withdrawals(self) -> list[history_changes.Withdrawal]:
+        return history_changes.withdrawals(self.connection, self.sensor.id)
 
 
 @dataclass(frozen=True)
@@ -167,31 +171,27 @@ class Changes:
         return found
 
     def _compare(self, learned: list[Stretch]) -> SampleCheck:
-        learned.sort(key=lambda one: one.end)
-        if not self.comparison.thorough and len(learned) > KEPT_RESULTS:
-            del learned[KEPT_RESULTS // 2 : -KEPT_RESULTS // 2]  # a change shows where it starts
-        outdated = False
-        for stretch in learned:
-            fate = self._fate(stretch)
-            if fate == "replaced" or (fate == "thinned" and not self._aged_out(stretch)):
+        """A stretch that differs is withdrawn only if a later withdrawal touches it."""
+        since = self.version.summary.get(TRAINING_REVISION, 0)
+        later = [one for one in self.comparison.withdrawals if one.revision > since]
+        touched = [
+            stretch
+            for stretch in sorted(learned, key=lambda one: one.end)
+            if any(one.start <= stretch.end and stretch.start <= one.end for one in later)
+        ]
+        if not self.comparison.thorough and len(touched) > KEPT_RESULTS:
+            del touched[KEPT_RESULTS // 2 : -KEPT_RESULTS // 2]  # a change shows where it starts
+        for stretch in touched:
+            if not self._is_intact(stretch):
                 return SampleCheck(True, stretch.end)
-            outdated |= fate != "same"
-        return SampleCheck(outdated)
+        return SampleCheck(self.comparison.thorough and not all(map(self._is_intact, learned)))
 
-    def _fate(self, stretch: Stretch) -> Fate:
-        fates, key = self.comparison.fates, (self.version.setup_digest, stretch)
-        if key not in fates:
+    def _is_intact(self, stretch: Stretch) -> bool:
+        known, key = self.comparison.intact, (self.version.setup_digest, stretch)
+        if key not in known:
             history = self._source_history if stretch.of_source else self._history
-            fates[key] = "thinned" if history is None else stretches.fate(history, stretch)
-        return fates[key]
-
-    def _aged_out(self, stretch: Stretch) -> bool:
-        """Whether retention may have taken its samples, which says nothing against them."""
-        owner = self._source if stretch.of_source else self._sensor
-        released = sensors.released(self._connection, owner.id) if owner else []
-        return stretch.key == UNLABELED or any(
-            first <= stretch.end and stretch.start <= last for first, last in released
-        )
+            known[key] = history is not None and stretches.is_intact(history, stretch)
+        return known[key]
 
     @cached_property
     def _history(self) -> History | None:
@@ -209,7 +209,7 @@ class Changes:
     def _history_of(
         self, sensor: Sensor, results: list[LabResult], span: tuple[int, int]
     ) -> History | None:
-        """The tags that the version read, whatever the settings are now. None if one is gone."""
+        """Open the tags that the version read, whatever the settings. None if one is gone."""
         spec = self._config.spec(SensorSettings(**self.version.settings), self.version.method)
         layout = sensor.layout
         if any(layout.present_key(name) not in layout.slots for name in spec.measured):

@@ -1,4 +1,4 @@
-"""Checksums of the samples that a version learned from, as training saw them.
+"""Takes checksums of the samples that a version learned from, as training saw them.
 
 They are taken of the sensor's own tags, after exclusions and labeled faults. So it does not matter
 by which way a reading changed, and a change that is undone leaves no trace.
@@ -8,7 +8,7 @@ import zlib
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,6 @@ PIECES = 8  # of a range with over MAX_WINDOW samples, the start of so many equa
 UNLABELED = -1  # in place of a result's key
 FAULT = -2
 
-# "thinned" has fewer readings than it had, and "filled" has more, with no sign of another change.
-Fate = Literal["same", "filled", "thinned", "replaced"]
-
 
 class Stretch(NamedTuple):
     key: int  # of the result that it leads up to
@@ -34,15 +31,10 @@ class Stretch(NamedTuple):
     start: int
     end: int  # included
     joined: bool  # its result had a sample
-    readings: int
     checksum: int
-    # Its last sample tells a history that was only filled in from one that was also corrected.
-    last_time: int
-    last_blanks: int  # bit i is set if that had no reading in a column i, i + 63, i + 126...
-    last_checksum: int
 
 
-_FORMATS = "<i8", "?", "<i8", "<i8", "?", "<u4", "<u4", "<i8", "<i8", "<u4"
+_FORMATS = "<i8", "?", "<i8", "<i8", "?", "<u4"
 _STORED = np.dtype(list(zip(Stretch._fields, _FORMATS, strict=True)))
 
 
@@ -63,7 +55,7 @@ class StretchReader(NamedTuple):
     of_source: bool = False
 
     def of_results(self, results: Sequence[LabResult], done: int = 0) -> Iterator[Stretch]:
-        """For all but the first `done`: what leads up to each, back to the result before it."""
+        """Take what leads up to each but the first `done`, back to the result before it."""
         drawn = sorted(from_seconds(one.drawn) for one in results[:done])
         times = sorted(one.drawn for one in results)
         recent = times[-KEPT_RESULTS:][0] if times else 0.0  # of older ones few are learned
@@ -91,13 +83,13 @@ class StretchReader(NamedTuple):
             yield from self._pieces(FAULT, min([start, *own]), from_seconds(label.end))
 
     def unlabeled(self) -> Iterator[Stretch]:
-        """For a method that learns from the whole history."""
+        """Take the whole history, for a method that learns from it."""
         if span := self.history.span():
             settled = self.history.before(span[1], PERIOD_ROWS).times[0]  # gateways revise the rest
             yield from self._pieces(UNLABELED, from_seconds(span[0]), from_seconds(settled))
 
     def beside(self, taken: Sequence[Stretch], read: Iterable[tuple[int, int]]) -> list[Stretch]:
-        """For the parts of these time ranges that no stretch covers yet."""
+        """Take the parts of these time ranges that no stretch covers yet."""
         covered = joined_spans(Span(one.start, one.end) for one in taken if not one.of_source)
         found: list[Stretch] = []
         for start, end in joined_spans(Span(*one) for one in read if one[0] <= one[1]):
@@ -112,7 +104,7 @@ class StretchReader(NamedTuple):
         return found
 
     def _lead(self, after: int, time: int) -> int:
-        """Where the samples start that training reads before a time, and that retention keeps."""
+        """Find the first sample that training reads before a time, and that retention keeps."""
         count = leading_rows(self.reader, time - 1, self.spec.declared_reach)
         times = self.reader.last(after, time - 1, count).times
         if len(times) == count:
@@ -133,48 +125,19 @@ class StretchReader(NamedTuple):
             yield self._stretch(key, int(first), int(last), joined, rows)
 
     def _stretch(self, key: int, start: int, end: int, joined: bool, rows: Rows) -> Stretch:
-        rows = _with_readings(rows)
-        last = 0, 0, 0
-        if len(rows):
-            gaps = np.unique(np.flatnonzero(np.isnan(rows.values[-1])) % 63)
-            blanks = int((1 << gaps).sum())
-            last = from_seconds(rows.times[-1]), blanks, _row_checksum(rows, -1, blanks)
-        return Stretch(key, self.of_source, start, end, joined, *_content(rows), *last)
+        return Stretch(key, self.of_source, start, end, joined, _checksum(rows))
 
 
-def fate(history: History, stretch: Stretch) -> Fate:
-    """What has become of a stretch's readings."""
-    rows = _with_readings(_read(history, stretch.start, stretch.end, 2 * MAX_WINDOW))
-    readings, checksum = _content(rows)
-    if readings == stretch.readings:
-        return "same" if checksum == stretch.checksum else "replaced"
-    if readings < stretch.readings:
-        return "thinned"
-    if not stretch.readings:
-        return "filled"
-    time = stretch.last_time / SECOND
-    last = history.between(time, time, MAX_WINDOW)
-    found = (_row_checksum(last, row, stretch.last_blanks) for row in range(len(last)))
-    return "filled" if stretch.last_checksum in found else "replaced"
+def is_intact(history: History, stretch: Stretch) -> bool:
+    """Tell whether a stretch has the very readings that it had."""
+    return _checksum(_read(history, stretch.start, stretch.end, 2 * MAX_WINDOW)) == stretch.checksum
 
 
 def _read(history: History, start: int, end: int, limit: int) -> Rows:
     return history.between(start / SECOND, end / SECOND, limit)
 
 
-def _with_readings(rows: Rows) -> Rows:
-    kept = ~np.isnan(rows.values).all(axis=1)
-    return Rows(rows.times[kept], rows.values[kept])
-
-
-def _content(rows: Rows) -> tuple[int, int]:
-    """The count of readings, and their checksum."""
+def _checksum(rows: Rows) -> int:
     blank = np.isnan(rows.values)
     cells = np.c_[rows.times, np.where(blank, np.inf, rows.values)]  # a NaN has many spellings
-    return int((~blank).sum()), zlib.crc32(cells.astype("<f8").tobytes())
-
-
-def _row_checksum(rows: Rows, row: int, blanks: int) -> int:
-    values = rows.values[row]
-    counted = (blanks >> np.arange(len(values)) % 63) & 1 == 0
-    return zlib.crc32(values[counted].astype("<f8").tobytes())
+    return zlib.crc32(cells[~blank.all(axis=1)].astype("<f8").tobytes())

@@ -17,7 +17,7 @@ from nowlab_models.contract import Model, Regressor
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import from_seconds, now, to_iso
 from nowlab_storage.registry import artefacts
-from nowlab_storage.registry.versions import Version
+from nowlab_storage.registry.versions import TRAINING_REVISION, Version
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def pack(
         result_digest=training_labels.digest(run.labels),
         horizon=run.horizon,
         lineage=base.version.lineage if base else number,
-        summary=_plain(summary, model.period),
+        summary=_plain(summary, model.period) | {TRAINING_REVISION: sensor.state.training_revision},
         checksum=artefacts.checksum(content),
         libraries=artefacts.library_versions(),
         format=FORMAT,

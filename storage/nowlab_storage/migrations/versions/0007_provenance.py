@@ -1,4 +1,4 @@
-"""The samples that a version learned from, and the results whose samples retention let go."""
+"""Records the samples that a version learned from, and where readings were withdrawn."""
 
 import sqlalchemy as sa
 from alembic import op
