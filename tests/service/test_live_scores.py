@@ -1,7 +1,10 @@
 """A version's live error rests on what its own line served, and on no suspect result."""
 
+from datetime import timedelta
+
 import pytest
 
+from nowlab.services.ingest import retention, retention_needs
 from tests.support.control import run, sqlite_only
 from tests.support.process import at
 
@@ -38,6 +41,22 @@ def test_a_version_that_was_trained_from_nothing_starts_a_new_line(site):
     site.trained(method="linear")
     run(site, 300, 350)
     site.put(method="linear", inputs=["TI101", "FI102", "PI103"], dynamics=False)
+    site.finish_jobs()
+    assert shown_counts(site) == (0, 0, 0)
+
+
+@sqlite_only
+def test_a_line_goes_on_through_retention_but_not_through_a_correction(site, monkeypatch):
+    site.trained(method="linear")
+    run(site, 300, 350)
+    monkeypatch.setattr(retention_needs, "KEPT_RESULTS", 20)
+    monkeypatch.setattr(retention_needs, "RELEASE_STEP", 5)
+    monkeypatch.setattr(retention, "leading_rows", lambda *_, **__: 5)
+    retention.Retention(site.database, timedelta(minutes=10)).sweep()
+    site.finish_jobs()
+    assert site.models(state="serving")[0]["cause"] == "changed samples"
+    assert shown_counts(site) == (5, 5, 5)
+    site.post("/samples", samples=[{"time": at(300), "values": {"TI101": 150}}], replace=True)
     site.finish_jobs()
     assert shown_counts(site) == (0, 0, 0)
 

@@ -72,15 +72,19 @@ def _line(
 ) -> tuple[list[int], list[str]] | None:
     """The versions whose estimates count for the one to serve, itself last, and its methods.
 
-    A line goes on while jobs replace each version by one of the same lineage. `before` is that of
-    the serving version, and None once a person has chosen another.
+    A line goes on while jobs replace each version by one that is built on it or `succeeds` it.
+    `before` is that of the serving version, and None once a person has chosen another.
     """
     serving = versions.find(connection, sensor.id, outcome.deployment.serving or 0)
     version = serving if outcome.keeps_serving or not outcome.best else outcome.best.version
     if version is None:
         return None
     line = [version.version]
-    if serving and serving.lineage == version.lineage and not outcome.keeps_serving:
+    if (
+        serving
+        and not outcome.keeps_serving
+        and (outcome.succeeds or serving.lineage == version.lineage)
+    ):
         line = [one for one in before or [serving.version] if one != version.version] + line
     return line[-REMEMBERED:], [name for name in version.summary["methods"] if name in METHODS]
 

@@ -52,6 +52,7 @@ class TrainingOutcome:
     keeps_serving: bool = False  # the serving version is pinned, or its gains are held
     best: TrainedVersion | None = None  # it serves otherwise
     cause: str | None = None
+    succeeds: bool = False  # `best` is the serving version brought up to date, nothing unlearned
     seen: frozenset[int] = frozenset()  # the keys of the results that it was given
     waiting: str | None = None  # what data it lacks
     error: str | None = None
@@ -126,6 +127,8 @@ class Trainer:
         else:
             record = self._record(run)
             self._accept(run, train(record.data), record, cause, None)
+        if self._serving is not None and cause in (SAMPLES, REVISED_LABELS):
+            self._outcome.succeeds = self._comparison.of(self._serving).withdrawn is None
 
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
@@ -153,7 +156,7 @@ class Trainer:
             self._add(run, model, record, REQUEST, None, why)
         else:
             self._accept(run, model, record, REQUEST, None)
-            self._outcome.config = config
+            self._outcome.config, self._outcome.succeeds = config, False
 
     def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
         """A version that has learned nothing but the start of the present labels."""
