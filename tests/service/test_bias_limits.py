@@ -3,6 +3,7 @@
 import itertools
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,9 +22,11 @@ from sqlalchemy import update
 from nowlab.backtest.run import ScratchSensor, snapshot_of
 from nowlab.connectors.mqtt_messages import InboundMessage, handle_message
 from nowlab.connectors.settings import MqttSettings
+from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_storage.clock import SECOND
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import sqlite_url
+from tests.support import plants
 from tests.support.control import column, run, sqlite_only
 from tests.support.process import START, at
 from tests.support.site import Site, codes
@@ -130,6 +133,54 @@ def test_the_bias_keeps_to_its_limits_whatever_moves_it(followed, tmp_path, caus
     else:
         assert start - bias[-1] == pytest.approx(0.8, abs=0.2)
         assert "bias_limited" not in codes(found[-1])
+
+
+def test_a_model_that_fails_to_follow_the_lab_keeps_the_served_bias(
+    followed, tmp_path, monkeypatch
+):
+    with opened(followed, tmp_path / "db") as site:
+        before = site.predict(400, store=False)
+    monkeypatch.setattr(EnsembleModel, "hold", lambda *_: 1 / 0)
+    with Site(str(sqlite_url(tmp_path / "db"))) as restarted:
+        after = restarted.predict(400)
+    assert "lab_not_applied" in codes(after) and after["status"] == "uncertain"
+    assert (after["bias"], after["value"]) == pytest.approx((before["bias"], before["value"]))
+
+
+@sqlite_only
+def test_the_bias_of_a_batch_sensor_keeps_to_its_limits(site):
+    rows, results = plants.batch_run(38, 0)
+
+    def feed(path, part):
+        own = {one.batch for one in part}
+        return site.post(
+            path, samples=[one for one in plants.as_samples(rows) if one["batch"] in own]
+        )
+
+    limits = {"max_step": STEP, "ramp": f"{10 * plants.PERIOD}s"}
+    site.put(**HELD, inputs=plants.TAGS, batch={}, bias=limits)
+    feed("/samples", results[:30])
+    by_http(site, plants.as_labels(results[:30]))
+    site.finish_jobs()
+    found = []
+    for result in results[30:]:
+        found += feed("/predict", [result])["predictions"]
+        by_http(site, plants.as_labels([replace(result, value=result.value + 3)]))
+    bias, times = column(found, "bias"), rows.times[-len(found) :]
+    assert (np.abs(np.diff(bias)) <= STEP * np.diff(times) / (10 * plants.PERIOD) + 1e-9).all()
+    assert 2 * STEP < bias[-1] - bias[0] <= 7 * STEP + 1e-9
+    assert "bias_limited" in codes(found[-1]) and "lab_not_applied" not in codes(found[-1])
+    assert found[-1]["value"] == pytest.approx(found[-1]["unbiased"] + bias[-1])
+
+
+@sqlite_only
+def test_a_scratch_sensor_leaves_a_result_to_its_job(site, monkeypatch):
+    site.trained(method="linear")
+    answers(site, 300, 310)
+    absorbed = []
+    monkeypatch.setattr(EnsembleModel, "absorb", lambda *given, **_: absorbed.append(given))
+    by_notebook(site, shifted(site, 300, 310, 0.0))
+    assert not absorbed
 
 
 def test_a_sensor_of_format_0006_carries_on_from_the_bias_that_it_served(followed, tmp_path):

@@ -66,7 +66,7 @@ class ScratchSensor:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
 
     def label(self, items: list[Any]) -> LabelsReport:
-        return lab_intake.receive_labels(
+        return lab_intake.receive_before_job(
             self.context, ACTOR, LabelsRequest(sensor=self.name, labels=items)
         )
 

@@ -121,6 +121,11 @@ class HeldBias:
             start = ServedBias.standing(version, time, wanted.value, wanted.value, checksums)
         return HeldBias(wanted, start.following(sensor, wanted, checksums, model.period), stored)
 
+    @staticmethod
+    def carried_on(served: ServedBias, own: float) -> "HeldBias":
+        """Keep the stored bias for a model that could not follow the lab, and has its `own`."""
+        return HeldBias(WantedBias(own, (), inf), served, served)
+
     def at(self, time: float) -> float:
         return self.served.latest.ramp.at(time)
 

@@ -72,12 +72,11 @@ def hide(connection: Connection, sensor: Sensor, step: Step | None) -> None:
 @contextmanager
 def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
     """Wrap a change of settings, whose effect is known only once it is made, and hide its step."""
-    before = None
-    if _is_watched(sensor):
-        before = _output(connection, sensor, load_models(connection, sensor))
+    present = load_models(connection, sensor) if _is_watched(sensor) else None
+    before = _output(connection, sensor, present) if present else None
     yield
     then = Sensor.find(connection, sensor.name) or sensor
-    after = _output(connection, then, load_models(connection, then)) if before else None
+    after = _output(connection, then, load_models(connection, then, present)) if before else None
     hide(connection, then, _step(before, after))
 
 

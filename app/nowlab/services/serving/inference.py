@@ -79,9 +79,8 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
     """The estimates with their version's adjustments: bias limits, circumstances and caveats."""
     if (loaded := choice.loaded) is None:
         return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
-    model, bias, circumstances = loaded.model, loaded.bias, loaded.circumstances
+    model, circumstances = loaded.model, loaded.circumstances
     caveats = (Adjustment(choice.reasons),) if choice.reasons else ()
-    shift_at = bias.shift_at if bias else lambda _: 0.0
 
     def ask(samples: SampleSet, at: Ints) -> list[Draft]:
         rows = loaded.rows(samples, int(at[0]))
@@ -89,11 +88,13 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
         if query.sensor.settings.heading:
             headings = model.headings(rows, at, choice.method)
             found = [replace(one, heading=to) for one, to in zip(found, headings, strict=True)]
+        held = next(filter(None, map(loaded.bias_of, found)), None)
+        shift_at = held.shift_at if held else lambda _: 0.0
         others = circumstances.adjustments(model, choice.method, samples, rows, at, found, shift_at)
         made = []
         for index, one, own in zip(at.tolist(), found, others, strict=True):
-            time = float(rows.times[index])
-            if bias and one.value is not None and shift_at(time):
+            time, bias = float(rows.times[index]), loaded.bias_of(one)
+            if bias and one.value is not None and bias.shift_at(time):
                 own.insert(0, bias.adjustment(time))
             if query.sensor.layout.specs.declared:
                 one = replace(one, spec_limits=circumstances.spec_limits(samples, index))

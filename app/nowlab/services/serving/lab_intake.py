@@ -1,8 +1,10 @@
-"""The one way in for labels, as messages or in a file: they are stored, and then take effect."""
+"""Takes labels in, as messages or in a file: they are stored, and then take effect."""
 
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
 from nowlab.messages.files import ImportQuery, ImportReport
@@ -11,6 +13,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.posting import post_labels
+from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import current_models, take_effect
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -29,6 +32,16 @@ def receive_labels(context: ServiceContext, actor: str, request: LabelsRequest) 
             if result := stored.get(receipt.id or ""):
                 receipt.suspect = result.suspect or suspects.get(result.key)
     return report
+
+
+def receive_before_job(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
+    """Take labels from a caller that runs their job next. The receipts name no model's suspects.
+
+    The job then replaces an adaptive model, so it would absorb them for nothing.
+    """
+    with context.database.read() as connection:
+        held = context.sensor(connection, request.sensor).settings.adapt == "bias"
+    return (receive_labels if held else post_labels)(context, actor, request)
 
 
 def import_file(
@@ -53,8 +66,8 @@ def import_into_asset(
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
     with suppress(NotFoundError), context.database.read() as connection:
-        for sensor in context.named_asset(connection, name).layout.sensors:
-            _anchor_bias(context, sensor)
+        for sensor in context.sensors_of(connection, context.named_asset(connection, name)):
+            _anchor(context, connection, sensor)
     report = imports.import_into_asset(context, actor, name, path, query, allowed)
     return _with_effect(context, report, report.labels_by_sensor or {})
 
@@ -66,11 +79,14 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
 
 
 def _anchor_bias(context: ServiceContext, name: str) -> None:
-    """A held version that has not answered yet has no stored bias for the limits to start from."""
     with context.database.read() as connection:
-        sensor = context.sensor(connection, name)
-        if sensor.settings.bias is not None:
-            current_models(context, connection, sensor)
+        _anchor(context, connection, context.sensor(connection, name))
+
+
+def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> None:
+    """Store the bias that the limits start from, which a version lacks until it has answered."""
+    if sensor.settings.bias is not None:
+        current_models(context, connection, sensor)
 
 
 def _with_effect(

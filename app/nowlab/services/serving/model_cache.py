@@ -19,6 +19,7 @@ from nowlab.services.serving import holding
 from nowlab.services.serving.bias_limits import HeldBias, ServedBias
 from nowlab.services.serving.circumstances import Circumstances
 from nowlab.services.training_config import TrainingConfig, check_method
+from nowlab_models.answers import Estimate
 from nowlab_models.contract import Classifier, Model, Regressor
 from nowlab_models.data import Rows
 from nowlab_models.reasons import Code, Reason
@@ -47,6 +48,13 @@ class LoadedModel(Generic[M]):
     reasons: tuple[Reason, ...]  # that go with each of its answers
     circumstances: Circumstances
     bias: HeldBias | None = None  # while its gains are held and its bias follows the lab
+    last_bias: ServedBias | None = None  # in place of that, if it failed to follow
+
+    def bias_of(self, estimate: Estimate) -> HeldBias | None:
+        """Give the bias to serve in place of that in one of its estimates."""
+        if self.last_bias is None or estimate.bias is None:
+            return self.bias
+        return HeldBias.carried_on(self.last_bias, estimate.bias)
 
     def rows(self, samples: SampleSet, index: int) -> Rows:
         """The sensor's samples as this model takes them, for an answer at one of them."""
@@ -325,7 +333,7 @@ def _catch_up(
     seen = training_labels.digest(own)
     reasons = _caveats(sensor, deployment, version, published)
     reasons += _withdrawn(comparison, deployment, version)
-    model, resets, bias = published, None, None
+    model, resets, bias, last_bias = published, None, None, None
     if sensor.settings.adapt == "bias" and deployment.method == sensor.settings.method:
         reasons += holding.unapproved(connection, sensor, version, published)
         if not deployment.pinned:
@@ -352,9 +360,20 @@ def _catch_up(
             log.exception("%s could not take in new lab results", sensor.name)
             taken_in = None
             reasons += (Code.LAB_NOT_APPLIED.reason("The newest lab results are not applied yet."),)
+            stored = None if resets is None else ServedBias.load(connection, sensor)
+            last_bias = stored if stored and stored.version == version.version else None
     slots = sensor.layout.slots_for(published.spec)
     return LoadedModel(
-        version, published, model, taken_in, deployment.pinned, slots, reasons, circumstances, bias
+        version,
+        published,
+        model,
+        taken_in,
+        deployment.pinned,
+        slots,
+        reasons,
+        circumstances,
+        bias,
+        last_bias,
     )
 
 
