@@ -178,6 +178,16 @@ def test_readings_that_come_back_withdraw_nothing(site):
     assert warned(site)
 
 
+def test_a_renamed_tag_warns_only_once_it_is_corrected(site):
+    start(site, "held")
+    renamed = SETTINGS | {"adapt": "bias", "inputs": ["T9", *TAGS[1:]]}
+    site.call("PUT", "/sensors/s", renamed, rename_input=f"{TAGS[0]}:T9")
+    site.finish_jobs()
+    assert not warned(site)
+    site.post("/samples", samples=[{"time": at(40), "values": {"t9": 1}}], replace=True)
+    assert warned(site)
+
+
 @sqlite_only
 def test_an_old_withdrawal_outlasts_many_later_ones(site, monkeypatch):
     monkeypatch.setattr(history_changes, "KEPT_WITHDRAWALS", 1)
