@@ -1,4 +1,4 @@
-"""The pipes between `serve` and a child process.
+"""Joins `serve` and a child process by two pipes.
 
 The child learns that its parent is done with it, or dead, when its input closes. The parent learns
 that the child hangs when the pulse on its output stops.

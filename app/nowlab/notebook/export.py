@@ -61,7 +61,7 @@ def export(context: ServiceContext, name: str) -> Export:
 
 
 def _alarms(connection: Connection, sensor: Sensor) -> list[ExclusionRequest]:
-    """A server has not seen the verdicts, so each run of results in an alarm is excluded there."""
+    """Exclude each run of results in an alarm, since a server has not seen the verdicts."""
     stored = sensor.results(connection).drawn_between(EARLIEST, LATEST, LATEST)
     keys = alarmed(connection, sensor, stored).standing
     runs = [list(run) for inside, run in groupby(stored, lambda one: one.key in keys) if inside]

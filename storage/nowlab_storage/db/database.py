@@ -36,7 +36,7 @@ class UnreadableFormatError(Exception):
 
 @contextmanager
 def _lent(connection: Connection) -> Iterator[Connection]:
-    """A reader's connection, with no transaction open before or after."""
+    """Lend a reader's connection, with no transaction open before or after."""
     connection.rollback()
     try:
         yield connection

@@ -50,7 +50,7 @@ class StoredEstimate(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Whose estimates are scored. By default, the sensor's output, whatever gave it."""
+    """Says whose estimates are scored: by default the sensor's output, whatever gave it."""
 
     method: str | None = None
     versions: tuple[int, ...] | None = None
@@ -157,7 +157,7 @@ def served_for(
     drawn: int,
     batch: str = "",
 ) -> StoredEstimate | None:
-    """The estimate that a lab result is scored against: first served, without hindsight."""
+    """Find the estimate that a result is scored against: first served, without hindsight."""
     statement = _scored(origin)
     if batch:
         statement = statement.where(estimates.c.batch == bindparam("batch"))
@@ -168,7 +168,7 @@ def served_for(
 def served_by_each(
     connection: Connection, sensor_id: int, origins: Collection[Origin], start: int, drawn: int
 ) -> list[StoredEstimate | None]:
-    """As `served_for` a short range, for several origins at once."""
+    """Do as `served_for` over a short range, for several origins at once."""
     every = _fetch(connection, _SCORED_OF_ALL, sensor=sensor_id, start=start, end=drawn)
     return [next(filter(origin.gave, every), None) for origin in origins]
 

@@ -1,4 +1,4 @@
-"""The classifier's verdicts that were served with estimates."""
+"""Reads the classifier's verdicts that were served with estimates."""
 
 from typing import NamedTuple
 
@@ -29,13 +29,13 @@ _SHARE = select(func.avg(case((_ALARM, 1.0), else_=0.0))).where(
 
 
 def last_until(connection: Connection, sensor_id: int, end: int, batch: str) -> Verdict | None:
-    """The first that was served for the newest answered sample, of that batch if one is named."""
+    """Find the first verdict for the newest answered sample, of that batch if one is named."""
     wanted = {"sensor": sensor_id, "end": end, "batch": batch}
     row = connection.execute(_LAST_OF_BATCH if batch else _LAST, wanted).first()
     return None if row is None else Verdict(row[0], bool(row[1]))
 
 
 def alarm_share(connection: Connection, sensor_id: int, start: int, end: int) -> float | None:
-    """The share of a range's verdicts that name a fault. None if it has no verdict."""
+    """Give the share of a range's verdicts that name a fault, if it has any verdict."""
     share = connection.scalar(_SHARE, {"sensor": sensor_id, "start": start, "end": end})
     return None if share is None else float(share)

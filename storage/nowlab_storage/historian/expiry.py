@@ -40,7 +40,7 @@ class LabeledMoment(NamedTuple):
 
 
 def joined_spans(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap or touch made one."""
+    """Sort spans, and join those that overlap or touch."""
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and span.start <= joined[-1].end + 1:

@@ -186,7 +186,7 @@ class ResultStore:
     def changed_suspects(
         self, suspects: Mapping[int, str], checked: Collection[int]
     ) -> dict[int, dict[str, Any]]:
-        """What to `change`, so that of the `checked` these are suspect, beside any off limits."""
+        """Find what to `change`, so that of the `checked` these and any off limits are suspect."""
         old = dict(self._connection.execute(_SUSPECTS, self._owner).all())
         return {
             int(key): {"suspect": why}

@@ -47,7 +47,7 @@ def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> Non
 
 
 def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None:
-    """The course of the bias that a held version last served."""
+    """Read the course of the bias that a held version last served."""
     found: dict[str, Any] | None = _bias(connection, sensor_id).get("served")
     return found
 

@@ -1,4 +1,4 @@
-"""The record of what each version learned from, and what its last comparison found."""
+"""Stores what each version learned from, and what its last comparison found."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,12 +21,12 @@ _STRETCHES = select(versions.c.stretches).where(_OWN)
 
 
 def fingerprints(connection: Connection, version_id: int) -> bytes:
-    """Those of its labels. Empty if it is older than their record."""
+    """Read those of its labels. It has none if it is older than their record."""
     return connection.scalar(_FINGERPRINTS, {"version": version_id}) or b""
 
 
 def stretches(connection: Connection, version_id: int) -> bytes | None:
-    """Those of its samples. None if it is older than their record."""
+    """Read those of its samples, unless it is older than their record."""
     found: bytes | None = connection.scalar(_STRETCHES, {"version": version_id})
     return found
 
@@ -36,7 +36,7 @@ def last_check(connection: Connection, version_id: int) -> SampleCheck:
 
 
 def store_checks(connection: Connection, by_id: Mapping[int, SampleCheck]) -> None:
-    """Only the holder of the sensor's training lease may, since only it marks versions too."""
+    """Store findings. Only the holder of the training lease may, since only it marks versions."""
     for version_id, check in by_id.items():
         connection.execute(update(versions).filter_by(id=version_id).values(check._asdict()))
 

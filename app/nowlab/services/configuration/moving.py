@@ -22,7 +22,7 @@ from nowlab_storage.registry import deployments, versions
 
 
 def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination: Asset) -> None:
-    """No version goes with it. Its labels do only if the destination has the same history.
+    """Leave its versions behind, and its labels unless the destination has the same history.
 
     A label says what one unit was doing. Against a sister's tags of the same date it is noise.
     """

@@ -66,7 +66,7 @@ def choose_model(
 
 
 def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> LoadedModel[Regressor]:
-    """A version that does not serve, as it was trained. No analyser is calibrated against it."""
+    """Load a version that does not serve, as it was trained and with no analysers."""
     model = open_regressor(connection, version)
     circumstances = Circumstances.load(connection, sensor, usable_results(connection, sensor))
     slots, uncorrected = sensor.layout.slots_for(model.spec), replace(circumstances, analysers=[])

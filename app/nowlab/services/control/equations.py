@@ -37,7 +37,7 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
 
 
 def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation) -> EquationView:
-    """It runs for good, so it has the bias that a ramp ends at, and no fading offset."""
+    """Show it with the bias that a ramp ends at and no fading offset, since it runs for good."""
     limited = chosen.loaded.bias.shift_at(inf) if chosen.loaded.bias else 0.0
     settings, terms = sensor.settings, []
     open_gains = {one.tag for one in chosen.model.gains(chosen.method) if one.unidentified}

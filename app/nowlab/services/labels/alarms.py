@@ -1,4 +1,4 @@
-"""Lab results that were drawn while the sensor's classifier named a fault."""
+"""Finds the lab results that were drawn while the sensor's classifier named a fault."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ _UNDECIDED = "no_sample", "in_fault", "excluded"
 
 @dataclass(frozen=True)
 class Alarmed:
-    """The keys of such results, by whether a person has said that they are sound."""
+    """Holds the keys of such results, by whether a person has said that they are sound."""
 
     standing: set[int]
     overruled: set[int]
 
 
 def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> Alarmed:
-    """By the verdict that was served, until a job has put that on the result's record.
+    """Find them by the verdict that was served, until a job has put that on their record.
 
     So neither a later classifier nor the expiry of estimates changes what is learned.
     """
@@ -42,7 +42,7 @@ def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResul
 
 
 def _served_alarm(connection: Connection, sensor: Sensor, result: StoredResult) -> bool | None:
-    """None if no verdict for its sample is on record. For a composite, most of them decide."""
+    """Tell whether its sample's verdict, or most of a composite's, were alarms, if on record."""
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     if first_served is None or result.last < first_served:
         return None
@@ -72,7 +72,7 @@ def _is_labeled(
 
 
 def _moment(connection: Connection, sensor: Sensor, result: StoredResult) -> int:
-    """The middle of its window. A batch may be sampled long after its last reading."""
+    """Find the middle of its window. A batch may be sampled long after its last reading."""
     if sensor.settings.batch is None:
         return (result.drawn + result.last) // 2
     span = sensor.reader(connection).batch_span(result.batch) if result.batch else None

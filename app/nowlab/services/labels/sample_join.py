@@ -1,4 +1,4 @@
-"""How near to a lab result a stored sample must lie to be its own."""
+"""Says how near to a lab result a stored sample must lie to be its own."""
 
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, join_tolerance
 from nowlab_storage.clock import EARLIEST, SECOND
@@ -6,5 +6,5 @@ from nowlab_storage.historian.sample_reader import SampleReader
 
 
 def tolerance_at(reader: SampleReader, drawn: int) -> int:
-    """How long before this time a sample may lie and still be that of a result drawn then."""
+    """Tell how long before this time a sample may lie and still be a result's own."""
     return round(join_tolerance(reader.last(EARLIEST, drawn, PERIOD_ROWS).times / SECOND) * SECOND)

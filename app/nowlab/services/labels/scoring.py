@@ -35,7 +35,7 @@ def served_for(
     origins: Collection[Origin],
     results: Sequence[StoredResult],
 ) -> dict[Origin, dict[int, StoredEstimate]]:
-    """By origin and result key: the answer that was served for each result's sample, if any.
+    """Find the answer that was served for each result's sample, by origin and result key.
 
     For a composite it is the mean over its window.
     """
@@ -106,7 +106,7 @@ def compare(
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
 ) -> dict[Origin, list[Comparison]]:
-    """By origin, in drawn order. Of the results that can be scored, `choose` picks those that are.
+    """Pair results with each origin's estimates, in drawn order. `choose` picks those to score.
 
     The others only give the last lab value, which a suspect result never is.
     """
@@ -150,17 +150,17 @@ def _with_numbers(
 
 
 def trusted(compared: Sequence[Comparison]) -> list[Comparison]:
-    """Those that an error rests on. One typo would outweigh all the others."""
+    """Leave out suspect results, since one typo would outweigh all the others."""
     return [one for one in compared if not one.result.suspect]
 
 
 def errors_of(compared: Sequence[Comparison]) -> dict[int, float]:
-    """The estimate less the lab's value, by result key."""
+    """Give the estimate less the lab's value, by result key."""
     return {one.result.key: (one.estimate.value or 0.0) - one.result.value for one in compared}
 
 
 def score_against(errors: Mapping[int, float], serving: Sequence[Comparison]) -> dict[str, Any]:
-    """Another model's errors by result key, beside the serving version's on the same results."""
+    """Score another model's errors beside the serving version's, on the same results."""
     kept = trusted(serving)
     pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
     own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)

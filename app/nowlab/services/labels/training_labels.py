@@ -93,7 +93,7 @@ def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResu
 
 
 def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
-    """The keys of the results that were drawn in a fault, an alarm or an excluded period."""
+    """Find the keys of the results that were drawn in a fault, an alarm or an excluded period."""
     keys = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(stored)
     others = [one for one in stored if one.key not in keys]
     return keys | alarmed(connection, sensor, others).standing
@@ -137,7 +137,7 @@ def _result_content(result: LabResult) -> str:
 def usable_among(
     connection: Connection, sensor: Sensor, stored: list[StoredResult]
 ) -> list[LabResult]:
-    """Not those that are set aside, or drawn after all samples."""
+    """Leave out those that are set aside, or drawn after all samples."""
     if sensor.last_sample is None or not stored:
         return []
     reach = sensor.last_sample

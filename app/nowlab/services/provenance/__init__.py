@@ -1,1 +1,1 @@
-"""What a version learned from, and the one comparison of that with what is stored now."""
+"""Records what a version learned from, and compares that with what is stored now."""

@@ -62,19 +62,19 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Changes:
-    """How the present differs from what one version learned from. Each part is read on demand."""
+    """Tells how the present differs from what a version learned from, reading on demand."""
 
     comparison: Comparison
     version: Version
 
     @property
     def any(self) -> bool:
-        """Whether no later version may be built on it. Results that came after it do not count."""
+        """Tell whether no later version may be built on it. Later results do not count."""
         return self.labels or self.samples
 
     @cached_property
     def labels(self) -> bool:
-        """Whether its labels are no longer the start of the present ones."""
+        """Tell whether its labels are no longer the start of the present ones."""
         labels: Sequence[LabResult] | Sequence[FaultLabel]
         if METHODS[self.version.method].classifies:
             labels = training_labels.usable_fault_labels(self._connection, self._sensor)
@@ -93,7 +93,7 @@ class Changes:
 
     @property
     def history_touched(self) -> bool:
-        """Whether any sample before its last label was written since the last job."""
+        """Tell whether any sample before its last label was written since the last job."""
         since = self._unchecked_from
         return since is not None and since <= self.version.horizon
 

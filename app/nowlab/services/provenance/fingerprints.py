@@ -1,4 +1,4 @@
-"""Which labels a version learned from, to tell later whether any has been withdrawn since."""
+"""Fingerprints the labels that a version learned from, to tell later which were withdrawn."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ def fingerprints(labels: Iterable[LabResult | FaultLabel]) -> bytes:
 
 
 class PresentResults:
-    """All the lab results of some sensors, also those that training no longer takes."""
+    """Holds all the lab results of some sensors, also those that training no longer takes."""
 
     def __init__(self, connection: Connection, owners: Sequence[Sensor]) -> None:
         self._stored: dict[int, StoredResult] = {}

@@ -23,7 +23,7 @@ MODEL_FAILED = Code.MODEL_FAILED.reason("The model failed on this sample; see th
 
 @dataclass(frozen=True)
 class Draft:
-    """A model's estimate for one sample, and all that the service has to add to it, in order."""
+    """Holds a model's estimate for one sample, and all that the service adds to it, in order."""
 
     estimate: Estimate
     adjustments: tuple[Adjustment, ...] = ()
@@ -31,17 +31,17 @@ class Draft:
 
     @property
     def smoothing(self) -> float:
-        """The part of the shifts that only hides a change of model."""
+        """Sum the shifts that only hide a change of model."""
         return sum(one.shift for one in self.adjustments if one.kind == "smoothing")
 
     def moved(self, number: float, target: Tag) -> float:
-        """What is served for a number of the model's, which is given before the limits."""
+        """Turn a number of the model's, given before the limits, into the one that is served."""
         bias = sum(one.shift for one in self.adjustments if one.kind == "bias")
         rest = sum(one.shift for one in self.adjustments if one.kind != "bias")
         return _within(_within(number + bias, target) + rest, target)
 
     def finished(self, layout: SensorLayout) -> Estimate:
-        """The estimate as it is served, with finite numbers or none."""
+        """Make the estimate that is served, with finite numbers or none."""
         found, reasons = self.estimate, self._reasons(layout)
         if self.adjustments or found.heading is not None:
             found = self._with_numbers(layout.target)

@@ -31,7 +31,7 @@ ROUNDING = 1e-6  # of a half-width; replicas may differ by so much
 
 @dataclass(frozen=True)
 class _Answered:
-    """The course of the served bias, with the evidence that it has answered."""
+    """Holds the course of the served bias, with the evidence that it has answered."""
 
     ramp: Ramp
     wanted: float
@@ -42,7 +42,7 @@ class _Answered:
         return _Answered(Ramp(**stored["ramp"]), stored["wanted"], stored["results"])
 
     def steps_for(self, wanted: WantedBias, results: Collection[int]) -> int:
-        """One for each result that has come, gone or changed, or one for any other change."""
+        """Count a step for each result that came, went or changed, or one for another change."""
         then, now = set(self.results), set(results)
         moved = abs(wanted.value - self.wanted) > ROUNDING * wanted.half_width
         return max(len(now - then), len(then - now), int(moved))
@@ -50,7 +50,7 @@ class _Answered:
 
 @dataclass(frozen=True)
 class ServedBias:
-    """The stored state.
+    """Holds the stored state of the served bias.
 
     All changes between two samples make one move, from where the bias stood before the first. So
     it does not matter how they were grouped into messages, or whether anyone looked in between.
@@ -65,7 +65,7 @@ class ServedBias:
     def standing(
         version: int, time: int, bias: float, wanted: float, results: Sequence[int] = ()
     ) -> "ServedBias":
-        """A bias that stays where it is until the evidence changes."""
+        """Make a bias that stays where it is until the evidence changes."""
         answered = _Answered(Ramp(bias, bias), wanted, list(results))
         return ServedBias(version, time, answered, answered)
 
@@ -82,7 +82,7 @@ class ServedBias:
     def following(
         self, sensor: Sensor, wanted: WantedBias, results: list[int], period: float
     ) -> "ServedBias":
-        """Moved on at the newest sample, as far as what has changed allows."""
+        """Move it on at the newest sample, as far as what has changed allows."""
         time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
         set_back = time < self.time  # the samples at which its move began are gone
         if not (self.latest.steps_for(wanted, results) or set_back):
@@ -97,7 +97,7 @@ class ServedBias:
 
 @dataclass(frozen=True)
 class HeldBias:
-    """The bias that the lab calls for, and the one that is served."""
+    """Pairs the bias that the lab calls for with the one that is served."""
 
     wanted: WantedBias
     served: ServedBias
@@ -111,7 +111,7 @@ class HeldBias:
         model: Regressor,
         results: Sequence[LabResult],
     ) -> "HeldBias":
-        """For a model that has been held on these results. It only reads."""
+        """Work it out for a model that has been held on these results. This only reads."""
         wanted, stored = model.wanted_bias(), ServedBias.load(connection, sensor)
         keys = set(wanted.keys)
         followed = [one for one in results if one.key in keys]
@@ -130,11 +130,11 @@ class HeldBias:
         return self.served.latest.ramp.at(time)
 
     def shift_at(self, time: float) -> float:
-        """From the model's estimates to those that are served."""
+        """Give the shift from the model's estimates to those that are served."""
         return self.at(time) - self.wanted.value
 
     def adjustment(self, time: float) -> Adjustment:
-        """The interval still reaches to where the lab would have it."""
+        """Shift the value, and let the interval still reach to where the lab would have it."""
         shift, reasons = self.shift_at(time), []
         if abs(shift) > LAGGING * self.wanted.half_width:
             message = f"The lab calls for {-shift:+.3g} more bias than its largest step and ramp"

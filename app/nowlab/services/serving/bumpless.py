@@ -29,7 +29,7 @@ MAX_FADE_SECONDS = 4 * 3600.0
 
 @dataclass(frozen=True)
 class Step:
-    """What a change of model does to the estimate for the newest sample."""
+    """Says what a change of model does to the estimate for the newest sample."""
 
     size: float | None  # None if there is no output to carry on from
     seconds: float = 0.0  # that it takes to fade
@@ -49,7 +49,7 @@ def step_to(
     deployed: dict[str, Deployment],
     unstored: Mapping[int, tuple[Version, Model]] | None = None,
 ) -> Step:
-    """The step in the output if the sensor became `then`, with these deployments. It only reads."""
+    """Measure the output's step if the sensor became `then`, with these deployments."""
     if not _is_watched(sensor):
         return Step(None)
     present = load_models(connection, sensor)
@@ -81,7 +81,7 @@ def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
 
 
 def _is_watched(sensor: Sensor) -> bool:
-    """Whether anyone may have seen its output."""
+    """Tell whether anyone may have seen its output."""
     return sensor.state.first_served is not None
 
 
@@ -96,7 +96,7 @@ def _newest(connection: Connection, sensor: Sensor) -> SampleSet:
 
 
 def _output(connection: Connection, sensor: Sensor, models: ModelCache) -> _Output | None:
-    """The estimate for the newest sample, with no offset. None if it is `bad`."""
+    """Estimate the newest sample with no offset, unless that is `bad`."""
     if sensor.method.classifies:
         return None
     choice, newest = models.regressor(None), _newest(connection, sensor)

@@ -86,7 +86,7 @@ class Circumstances:
         estimates: list[Estimate],
         bias_shift: Callable[[float], float],
     ) -> list[list[Adjustment]]:
-        """For each of a model's estimates at some of the samples, whose `rows` it was given."""
+        """List the adjustments of each of a model's estimates, which it made from `rows`."""
         found: list[list[Adjustment]] = [[] for _ in estimates]
         if self.analysers:
             names = [one.name for one in self.analysers if one.posted is None]

@@ -1,4 +1,4 @@
-"""The stored offset of a bumpless transfer, as it fades in sample time."""
+"""Fades the stored offset of a bumpless transfer in sample time."""
 
 from nowlab_models.answers import Adjustment, Estimate
 from nowlab_models.reasons import Code

@@ -45,7 +45,7 @@ def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> lis
 
 
 def gains_by_key(gains: list[Gain]) -> dict[str, float]:
-    """In the form that an approval records."""
+    """Put gains in the form that an approval records."""
     return {tag_key(one.tag): one.gain for one in gains}
 
 

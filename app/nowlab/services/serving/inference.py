@@ -60,7 +60,7 @@ class ModelQuery:
 def drafts(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool = False
 ) -> list[Draft]:
-    """The estimates with all their adjustments: their version's, a fading offset and a verdict."""
+    """Estimate with all adjustments: the version's, a fading offset and a verdict."""
     found = estimate(query, choice, explain)
     if choice.is_output and models.output_offset is not None:
         for row, time in enumerate(query.readings.samples.times[query.asked].tolist()):
@@ -76,7 +76,7 @@ def drafts(
 
 
 def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False) -> list[Draft]:
-    """The estimates with their version's adjustments: bias limits, circumstances and caveats."""
+    """Estimate with the version's adjustments: bias limits, circumstances and caveats."""
     if (loaded := choice.loaded) is None:
         return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
     model, circumstances = loaded.model, loaded.circumstances

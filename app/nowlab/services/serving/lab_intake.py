@@ -19,7 +19,7 @@ from nowlab_storage.db.database import StorageUnavailableError
 
 
 def receive_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
-    """The receipts say which results the serving model holds back."""
+    """Store labels, and say in their receipts which the serving model holds back."""
     _anchor_bias(context, request.sensor)
     report = post_labels(context, actor, request)
     models = take_effect(context, request.sensor)
@@ -92,7 +92,7 @@ def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> 
 def _with_effect(
     context: ServiceContext, report: ImportReport, stored: dict[str, int]
 ) -> ImportReport:
-    """`stored` counts each sensor's new or corrected results."""
+    """Let an import act on the sensors for which `stored` counts new or corrected results."""
     for name, count in stored.items():
         if count and not report.dry_run:
             take_effect(context, name)

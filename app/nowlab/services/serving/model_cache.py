@@ -93,12 +93,12 @@ class ModelCache:
 
     @property
     def output(self) -> LoadedModel[Regressor] | None:
-        """The model that gives the sensor's own estimate, which may be a stand-in."""
+        """Find the model that gives the sensor's own estimate, which may be a stand-in."""
         return self.regressor(None).loaded if self.regressors else None
 
     @property
     def suspects(self) -> dict[int, str]:
-        """The results that this model holds back, by key."""
+        """List the results that this model holds back, by key."""
         found = loaded.model.suspects if (loaded := self.output) else {}
         return {key: why for key, why in found.items() if key in self.judged}
 
@@ -188,7 +188,7 @@ def current_models(context: ServiceContext, connection: Connection, sensor: Sens
 
 
 def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
-    """After a committed change, so that it acts from now and not from the next estimate on.
+    """Load the models after a committed change, so that it acts now, not at the next estimate.
 
     The change must be reported whatever happens here, and the next request makes up for it.
     """

@@ -195,7 +195,7 @@ def model_query(
 def answer(
     query: ModelQuery, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
-    """One sensor's estimates as they are served."""
+    """Make one sensor's estimates as they are served."""
     sensor, choice = query.sensor, _choose(models, method)
     return [
         responses.prediction(sensor, choice, time, batch, draft)

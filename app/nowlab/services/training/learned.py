@@ -46,7 +46,7 @@ class SampleRecord:
             self._taken += theirs.of_results(data.source.results)
 
     def stretches(self) -> list[Stretch]:
-        """After training: with whatever else it has read, such as for the inputs' usual ranges."""
+        """List them after training, with whatever else it has read, as for the usual ranges."""
         read = [(start, min(end, self._horizon)) for start, end in self._read]
         self._taken += self._own.beside(self._taken, read)
         return list(self._taken)
@@ -58,7 +58,7 @@ class SampleRecord:
 
 
 def learned_labels(run: TrainingRun, model: Model, samples: Sequence[Stretch]) -> bytes:
-    """Their fingerprints. It has not learned a result that had no sample, or that it held back."""
+    """Fingerprint a run's labels, but for results that had no sample or were held back."""
     data = run.data
     unlearned = {one.key for one in samples if not one.joined}
     unlearned |= set(model.suspects if isinstance(model, Regressor) else ())

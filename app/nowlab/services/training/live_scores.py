@@ -1,4 +1,4 @@
-"""The live scores that a job stores: each of a serving version, on what its own line served."""
+"""Scores each serving version on what its own line served, for a job to store."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ _BOOKKEEPING = "version", "pinned", "line", "shadow"
 def live_scores(
     connection: Connection, sensor: Sensor, outcomes: Sequence[TrainingOutcome]
 ) -> dict[str, dict[str, Any]]:
-    """By method, as they stand once these outcomes are published."""
+    """Score each method as it will stand once these outcomes are published."""
     own, stored = sensor.settings.method, deployments.live_scores(connection, sensor.id)
     estimating = sorted(
         (one for one in outcomes if not METHODS[one.deployment.method].classifies),
@@ -59,7 +59,7 @@ def live_scores(
 def shown_score(
     scores: Mapping[str, Mapping[str, Any]], method: str, version: int
 ) -> dict[str, Any] | None:
-    """The score of that very version, if it has one. A shadow's is kept with the serving one's."""
+    """Find that very version's score, if any. A shadow's is kept with the serving one's."""
     stored = scores.get(method, {})
     for one in (stored, stored.get("shadow", {})):
         if one.get("version") == version:
@@ -70,7 +70,7 @@ def shown_score(
 def _line(
     connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
 ) -> tuple[list[int], list[str]] | None:
-    """The versions whose estimates count for the one to serve, itself last, and its methods.
+    """List the versions whose estimates count for the one to serve, itself last, and its methods.
 
     A line goes on while jobs replace each version by one that is built on it or `succeeds` it.
     `before` is that of the serving version, and None once a person has chosen another.
@@ -92,7 +92,7 @@ def _line(
 def _as_judged(
     results: list[StoredResult], outcomes: Sequence[TrainingOutcome]
 ) -> list[StoredResult]:
-    """With the suspects that the job is about to mark."""
+    """Give results the suspicion that the job is about to store."""
     for outcome in outcomes:
         if outcome.best and isinstance(model := outcome.best.model, Regressor):
             suspects = model.suspects

@@ -31,7 +31,7 @@ Move = Literal["approve", "promote", "pin", "unpin", "rollback"]
 
 
 class ServingState(NamedTuple):
-    """All that decides which of a sensor's versions answers."""
+    """Holds all that decides which of a sensor's versions answers."""
 
     settings: SensorSettings
     deployments: dict[str, Deployment]
@@ -62,7 +62,7 @@ def plan_move(
     action: Move,
     request: VersionRequest,
 ) -> Plan | None:
-    """None for an approval that stands already. Raises if the move is refused."""
+    """Plan a move, or raise if it is refused. An approval that stands already needs no plan."""
     named = _named(connection, sensor, action, request)
     if named and action != "unpin":  # it may be of a method that the sensor once had
         deployment = before.deployments.get(named.method, Deployment(named.method, {}))
@@ -139,7 +139,7 @@ def _named(
 def _implied(
     comparison: Comparison, deployment: Deployment, action: Move, approval: Approval | None
 ) -> Version:
-    """The version of a pin or a rollback that names none.
+    """Find the version of a pin or a rollback that names none.
 
     A rollback takes the one that the approval replaced, or else the last tuned one: the update
     before would undo only one result.
@@ -165,7 +165,7 @@ def _implied(
 def _after_pin(
     comparison: Comparison, deployment: Deployment, approval: Approval | None, held: bool
 ) -> Version | None:
-    """The version that takes over when a pin ends, if any. Held gains change only by approval."""
+    """Find the version that takes over when a pin ends. Held gains change only by approval."""
     able = _able(comparison, deployment) if deployment.pinned else []
     if held:
         able = [one for one in able if approval and one.version == approval.version]
@@ -173,7 +173,7 @@ def _after_pin(
 
 
 def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
-    """The versions that could serve, newest first."""
+    """List the versions that could serve, newest first."""
     sensor = comparison.sensor
     stored = versions.list_versions(comparison.connection, sensor.id, deployment.method)
     return [one for one in stored if not (one.rejected or obstacle(sensor.settings, one))]
@@ -182,7 +182,7 @@ def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
 def _warnings(
     comparison: Comparison, deployment: Deployment, version: Version, pins: bool, approves: bool
 ) -> Iterator[str]:
-    """What the operator must know before this version serves."""
+    """Say what the operator must know before this version serves."""
     if deployment.pinned and not (pins or approves):
         yield (
             f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
@@ -213,7 +213,7 @@ def _is_approved(version: Version, own: Deployment, approval: Approval | None) -
 
 
 def _settings_for(sensor: Sensor, version: Version) -> SensorSettings:
-    """The sensor's own, with the method of the version that is approved."""
+    """Give the sensor's settings, with the method of the version that is approved."""
     if check_method(version.method, {}).classifies:
         raise InvalidError(f"Version {version.version} is a classifier. Promote it.", "version")
     settings, then = sensor.settings, SensorSettings(**version.settings)
@@ -233,7 +233,7 @@ def _trail(last: Approval | None, serving: int | None, approved: int, back: bool
 
 
 def _gains(connection: Connection, version: Version) -> dict[str, float]:
-    """Empty for a version that must be rebuilt first. Nobody has seen what it will then be."""
+    """Read a version's gains. One that must be rebuilt has none that anybody has seen."""
     with suppress(ConflictError, NotApplicableError):
         return gains_by_key(open_regressor(connection, version).gains(version.method))
     return {}

@@ -1,4 +1,4 @@
-"""The one command by which a person changes the serving version, and the naming of versions."""
+"""Changes the serving version on a person's word, and names versions."""
 
 from sqlalchemy import Connection
 
@@ -51,7 +51,7 @@ def name_version(context: ServiceContext, actor: str, request: NameRequest) -> N
 
 
 def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor:
-    """The sensor as it will be. An approval may give it another method."""
+    """Show the sensor as it will be. An approval may give it another method."""
     setup = sensors.setup(connection, sensor.id)
     if setup is None or plan.after.settings == sensor.settings:
         return sensor

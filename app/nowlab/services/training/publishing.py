@@ -37,7 +37,7 @@ def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
 def output_step(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]
 ) -> Step | None:
-    """The step that publishing would put in the output, if it is to be hidden. It needs no lock."""
+    """Measure, with no lock, the step in the output that publishing is to hide, if any."""
     if not any(map(_changes_model, _estimating(outcomes))):
         return None
     deployed = {one.deployment.method: _published(one) for one in outcomes}
@@ -52,7 +52,7 @@ def output_step(
 
 
 def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> bool:
-    """Whether a deployment has been changed since the job read it."""
+    """Tell whether a deployment has been changed since the job read it."""
     present = deployments.list_all(connection, sensor.id)
     return any(present.get(one.deployment.method) != one.deployment for one in outcomes)
 
@@ -126,7 +126,7 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
 
 
 def _published(outcome: TrainingOutcome) -> Deployment:
-    """The deployment as the job leaves it."""
+    """Give the deployment as the job leaves it."""
     deployment = outcome.deployment
     if outcome.keeps_serving:
         serving = deployment.serving

@@ -208,7 +208,7 @@ class Trainer:
             return None
 
     def _record(self, run: TrainingRun, base: Version | None = None) -> SampleRecord:
-        """The record of a run's samples. What its base has on record is not read again."""
+        """Begin the record of a run's samples. What its base has on record is not read again."""
         rebuilt = any(
             base and one.version.version == base.version for one in self._outcome.candidates
         )

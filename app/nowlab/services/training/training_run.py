@@ -43,7 +43,7 @@ class TrainingRun:
 
     @property
     def horizon(self) -> int:
-        """The time of its last label."""
+        """Give the time of its last label."""
         times = [label.end for label in self.data.fault_labels]
         times += [result.drawn for result in self.data.results]
         return from_seconds(max(times)) if times else EARLIEST
