@@ -9,7 +9,6 @@ found from the data alone, by rules that share no code with the status.
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,37 +16,16 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import data_path, print_table
 from benchmarks.fault_kinds import FAULTS, Site
+from benchmarks.generated.sensors import Run, play, updater
 from benchmarks.plants import Case, replay_cases, simulated_column
 from nowlab_models.contract import Regressor
-from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.core.arrays import Floats, Ints
 
 FAULT_RESULTS = 6  # lab intervals for which a fault lasts
 LATER_RESULTS = 6  # and for which the sensor is watched after that
 ROWS_PER_RESULT = 12  # at most, that are estimated
 MISLEADING = 3.0  # healthy half-widths
 TELLING_MISS = 2.0  # a lab result so many healthy half-widths from its estimate shows a fault
-
-
-@dataclass(frozen=True)
-class Run:
-    """The estimates for some rows, each by the model that had the results known by then."""
-
-    rows: Ints
-    values: Floats
-    half_widths: Floats
-    good: Bools
-
-
-def play(case: Case, model: Regressor, known: int, rows: Ints) -> Run:
-    """`model` has learned the first `known` results."""
-    results, estimates = case.results, []
-    counts = np.searchsorted([result.known for result in results], case.times[rows], "right")
-    for count in np.unique(counts):
-        if count > known:
-            model = case.learn(case.spec(), results[:count], model)
-        estimates += model.estimate(case.rows, rows[counts == count], "auto")
-    value, lower, upper = np.array([(e.value, e.lower, e.upper) for e in estimates], float).T
-    return Run(rows, value, (upper - lower) / 2, np.array([e.status == "good" for e in estimates]))
 
 
 def shown_by_inputs(healthy: Case, faulty: Case, onset: int) -> float:
@@ -61,7 +39,7 @@ def shown_by_inputs(healthy: Case, faulty: Case, onset: int) -> float:
     return float(faulty.times[rows[0]]) if len(rows) else np.inf
 
 
-def shown_by_lab(faulty: Case, run: Run, half_widths: Floats) -> float:
+def shown_by_lab(faulty: Case, run: Run, half_widths: Floats | float) -> float:
     telling = np.abs(faulty.lab[run.rows] - run.values) > TELLING_MISS * half_widths
     return float(np.min(faulty.times[run.rows[telling]], initial=np.inf)) + faulty.lab_delay
 
@@ -69,13 +47,13 @@ def shown_by_lab(faulty: Case, run: Run, half_widths: Floats) -> float:
 def measure(case: Case) -> list[dict]:
     """One record for each fault and size, and one for the healthy plant."""
     with threadpool_limits(1):
-        site, model, known, rows = _prepare(case)
-        healthy = play(case, model, known, rows)
+        site, model, rows = _prepare(case)
+        healthy = play(case, model, rows, updater(case, model, "adaptive"))
         records = [_record("No fault", site, case, healthy, healthy, -np.inf)]
         for fault in FAULTS:
             for size in fault.sizes:
                 faulty = fault.inject(site, size)
-                run = play(faulty, model, known, rows)
+                run = play(faulty, model, rows, updater(faulty, model, "adaptive"))
                 shown = min(
                     shown_by_inputs(case, faulty, site.rows[0]),
                     shown_by_lab(faulty, run, healthy.half_widths),
@@ -86,7 +64,7 @@ def measure(case: Case) -> list[dict]:
     return records
 
 
-def _prepare(case: Case) -> tuple[Site, Regressor, int, Ints]:
+def _prepare(case: Case) -> tuple[Site, Regressor, Ints]:
     """The fault starts between two lab samples, a third of the way through the scored period."""
     drawn = np.flatnonzero(np.isfinite(case.lab))
     first = int(case.times[drawn].searchsorted(case.start))
@@ -104,7 +82,7 @@ def _prepare(case: Case) -> tuple[Site, Regressor, int, Ints]:
     half_width = float(np.median([(e.upper - e.lower) / 2 for e in estimates]))
     ranked = [int(tag.tag[1:]) for tag in model.summary().tags]
     ranked += [tag for tag in range(case.values.shape[1]) if tag not in ranked]
-    return Site(case, np.arange(onset, repair), ranked, half_width), model, known, rows
+    return Site(case, np.arange(onset, repair), ranked, half_width), model, rows
 
 
 def _record(name: str, site: Site, faulty: Case, run: Run, healthy: Run, shown: float) -> dict:

@@ -1,4 +1,4 @@
-"""The nine replay cases through `nowlab backtest`, beside the peers, and the status on four more.
+"""The nine replay cases through `nowlab backtest`, beside the peers, and the status on seven more.
 
 python -m benchmarks.replay [CASE ...]
 """
@@ -70,7 +70,7 @@ def main() -> None:
     began = time.monotonic()
     cases = pd.concat(
         pd.read_csv(data_path(f"{folder}/cases.csv"), index_col="case").assign(folder=folder)
-        for folder in ("replay", "more")
+        for folder in ("replay", "more", "further")
     )
     cases = cases.loc[sys.argv[1:] or cases.index]
     with ThreadPoolExecutor(2) as processes:

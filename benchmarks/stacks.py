@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks.plants import Case
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import rms
-from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.stacking import stack_weights
@@ -54,7 +53,7 @@ def _answers(model: EnsembleModel, case: Case, rows: np.ndarray) -> Answers:
         governed = dynamics.examined.apply(lagged.scores) @ state.gain_fit.gains
         predictions.append([one.predict(query) + governed for one in state.members.values()])
     errors = np.array(predictions) + state.library.offset_at() - case.truth[rows, None]
-    biases, logged = fit_biases(log), (log.predictions - log.targets[:, None])[log.trusted]
+    biases, logged = log.biases(), (log.predictions - log.targets[:, None])[log.trusted]
     return Answers(
         list(state.members),
         (logged, logged + biases.past[log.trusted]),

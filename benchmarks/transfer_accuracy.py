@@ -4,7 +4,7 @@ python -m benchmarks.transfer_accuracy
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
@@ -69,14 +69,19 @@ def results(rows: Rows, values: Floats, which: Ints) -> list[LabResult]:
 
 
 def _rows(table: pl.DataFrame, tags: list[str], period: float) -> Rows:
-    return Rows(period * np.arange(len(table)), np.ascontiguousarray(table[tags].to_numpy(), float))
+    return Rows(
+        period * np.arange(len(table), dtype=float),
+        np.ascontiguousarray(table[tags].to_numpy(), float),
+    )
 
 
-def eastman_cases(folder: Path, source: int, target: int) -> Iterator[Case]:
+def eastman_cases(
+    folder: Path, source: int, target: int, names: Sequence[str] = TE_TARGETS
+) -> Iterator[Case]:
     """1,000 source rows, the target's first 400, and its next 400 to test on."""
     table = pl.read_csv(folder / "tep_modes.csv", infer_schema_length=None)
     old, new = table.filter(mode=source).head(1000), table.filter(mode=target).head(800)
-    for name in TE_TARGETS:
+    for name in names:
         y = new[name].to_numpy()
         test = 400 + np.flatnonzero(np.isfinite(y[400:]))
         pair = _rows(old, TE_TAGS, 180), old[name].to_numpy(), _rows(new, TE_TAGS, 180), y

@@ -168,9 +168,14 @@ class RegressorWrapper(Regressor):
 class TransferRegressor(Regressor):
     """Trained on another sensor or operating mode. A stacking method takes it as a member."""
 
+    @property
+    def delays(self) -> Mapping[int, tuple[float, float]]:
+        """Returns the dead time and lag, in seconds, of each input that acts late, by its index."""
+        return {}
+
     @abstractmethod
     def predict(self, values: Floats) -> Floats:
-        """Estimates (n,), up to an unknown constant, for raw rows (n, inputs) with no NaN."""
+        """Estimates (n,), up to a constant, for readings (n, inputs) that have passed `delays`."""
 
 
 class Classifier(Model):

@@ -58,7 +58,7 @@ class Code(StrEnum):
     WORSE_AFTER_CHANGE = "worse_after_change", "uncertain"
     WIDE_INTERVAL = "wide_interval", "uncertain"
     LAB_OVERDUE = "lab_overdue", "uncertain"
-    BEHIND_LAST_LAB = "behind_last_lab", "uncertain"
+    BEHIND_LAST_LAB = "behind_last_lab", "good"
     MOSTLY_CENSORED = "mostly_censored", "uncertain"
     BEYOND_LIMITS = "beyond_limits", "uncertain"
     MEMBER_FAILED = "member_failed", "uncertain"

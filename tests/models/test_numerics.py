@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
-from scipy.stats import multivariate_normal, norm
+from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
 
+from nowlab_models.core.warp import Warp
 from nowlab_models.data import LabResult, Rows
-from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.combination import fit_combinations
 from nowlab_models.ensemble.drift_gp.kernel import (
     OFFSET_VARIANCE,
@@ -18,13 +18,10 @@ from nowlab_models.ensemble.drift_gp.kernel import (
 )
 from nowlab_models.ensemble.drift_gp.member import DriftGp
 from nowlab_models.ensemble.drift_gp.tuning import posterior_mean
-from nowlab_models.ensemble.intervals import ErrorRecord, calibrate
-from nowlab_models.ensemble.lab_checks import find_disagreement
 from nowlab_models.ensemble.library import Library, Step, visible_rows
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
-from nowlab_models.ensemble.warp import Warp
 from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
@@ -39,14 +36,14 @@ KERNEL = DriftKernel(
     np.array([0.3, 1, 0.5, 2]), KernelParams(0.8, 0.4, 0.3, 0.1, 0.2, 0.1, 0.3, 4, 20)
 )
 LABELS = Labels.of([LabResult(i, t, t + 2.5, Z[i]) for i, t in enumerate(TIMES)])
-LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7, np.zeros(30), np.zeros(30), X)
+LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7, np.zeros(30), np.zeros(30), X, X > 9)
 
 
 def log_of(targets, predictions):
-    count, ones = len(targets), np.ones(len(targets))
-    keys = np.arange(count)
+    ones = np.ones(len(targets))
+    labels = Labels.of([LabResult(at, at, at, value) for at, value in enumerate(targets)])
     return PrequentialLog(
-        keys, keys * 1.0, targets, ones > 0, 0 * keys, predictions, ones, np.roll(targets, 1)
+        labels, targets, ones > 0, 0 * labels.keys, predictions, ones, np.roll(targets, 1)
     )
 
 
@@ -81,7 +78,7 @@ def test_the_cost_is_the_negative_log_density_and_its_slopes_are_exact():
 def test_a_prequential_prediction_equals_a_fit_on_the_results_known_then():
     gp, visible = DriftGp(KERNEL, Warp(0.2, 1.5)), visible_rows(LABELS, LIBRARY.trusted, 25)
     assert list(visible) == [row for row in range(23) if row != 7]
-    (predicted,) = gp.predict_steps(LIBRARY, [Step(25, visible, visible, 0.0)])
+    (predicted,) = gp.predict_steps(LIBRARY, [Step(25, visible, visible, 0.0, True)])
     assert predicted == pytest.approx(gp.fitted(LIBRARY[visible]).predict(Query.of(LIBRARY, 25)))
 
 
@@ -107,7 +104,7 @@ def test_the_logarithmic_warp_is_undone_far_outside_its_range():
 
 def test_the_bias_follows_an_offset_and_ignores_noise():
     noise = np.random.default_rng(1).normal(size=150)
-    biases = fit_biases(log_of(noise, np.column_stack([0 * noise, 0 * noise - 5])))
+    biases = log_of(noise, np.column_stack([0 * noise, 0 * noise - 5])).biases()
     assert biases.now == pytest.approx([0, 5], abs=0.6) and biases.gains[0] < 0.05
 
 
@@ -124,27 +121,6 @@ def test_pseudo_labels_serve_only_while_they_do_no_harm(harm, serving):
         spec, blueprint(spec).composition, ["lwpls", "ssejitgpr", "tsvr", "htsvr"], log
     )
     assert combinations["htsvr"].weights == {serving: 1.0}
-
-
-@pytest.mark.parametrize("coverage", [0.8, 0.9])
-@pytest.mark.parametrize("count", [12, 150])
-def test_intervals_cover_their_share_of_normal_errors(coverage, count):
-    random, ones, covered = np.random.default_rng(3), np.ones(count), []
-    for _ in range(200):
-        targets = 50 + random.normal(size=count)
-        interval = calibrate(ErrorRecord(50 * ones, targets, ones, 0 * ones, targets), coverage)
-        covered.append(2 * norm.cdf(interval.factor * interval.variance_function.std(50, 1, 0)) - 1)
-    assert np.mean(covered) == pytest.approx(coverage, abs=0.03)
-
-
-def test_a_miss_far_outside_a_calm_spells_interval_disagrees():
-    ones = np.ones(121)
-    usual = np.random.default_rng(3).normal(size=120)
-    calm = np.r_[usual[:90], usual[90:] / 4]
-    for errors, disagrees in ((usual, False), (calm, True)):
-        targets = 50 + np.r_[errors, 2.5]
-        interval = calibrate(ErrorRecord(50 * ones, targets, ones, 0 * ones, targets), 0.9)
-        assert (find_disagreement(interval.misses) is not None) == disagrees
 
 
 def test_a_result_joins_the_latest_sample_within_the_tolerance():
@@ -183,9 +159,3 @@ def test_the_moves_of_a_gp_equal_predictions_on_changed_rows():
             for new, old, time in zip(changed, X, TIMES, strict=False)
         ]
         np.testing.assert_allclose(moves, expected, atol=1e-7)
-
-
-def test_innovations_are_the_misses_of_a_gp_on_the_earlier_rows():
-    gp, rows = DriftGp(KERNEL, Warp(1, 2)), np.flatnonzero(LIBRARY.trusted)[1:]
-    expected = [Z[row] - gp.fitted(LIBRARY[:row]).predict(Query.of(LIBRARY, row)) for row in rows]
-    np.testing.assert_allclose(gp.joint_prior(LIBRARY).innovations(LIBRARY)[1:], expected, 1e-8)

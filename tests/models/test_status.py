@@ -149,3 +149,7 @@ def test_an_estimate_far_outside_the_limits_is_not_good():
     model = PLANT.learn(12, spec=spec_for("lwpls", target=Tag("quality", 100, 200)))
     estimate = ask(model, PLANT, PLANT.after(12)[0], "lwpls")
     assert estimate.value == 100 and ("beyond_limits", None) in codes(estimate)
+
+
+def test_a_steady_tag_that_idles_at_a_tenth_of_its_level_is_a_shutdown(model):
+    assert ("shutdown", "heat") in codes(ask(model, PLANT.with_readings(lately(5), HEAT, 6.0)))

@@ -6,7 +6,7 @@ from scipy.stats import truncnorm
 
 from benchmarks.plants import other_cases
 from nowlab_models.data import LabResult, Tag
-from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
+from nowlab_models.lab_evidence.verdicts import impute_censored
 from nowlab_models.preprocessing.labels import Labels
 from tests.models.simulated import numbers, simulate, spec_for
 
@@ -96,17 +96,32 @@ def test_a_censored_value_is_the_mean_of_the_truncated_normal(mean):
     np.testing.assert_allclose(impute_censored(labels, np.full(2, mean), np.full(2, 2.0)), expected)
 
 
-@pytest.mark.parametrize(("jumps", "far"), [([], True), ([8], True), ([8, -7], False)])
-def test_a_jump_is_no_outlier_where_two_like_it_were_real(jumps, far):
-    detector = OutlierDetector(Tag("quality"), 1.0, 50.0, 4.0)
-    detector = detector.with_jumps(np.array([0.5, -1.0, *jumps]))
-    values, means, stds = np.array([58.0, 500.0]), np.full(2, 50.0), np.ones(2)
-    assert detector.far(values, means, stds).tolist() == [far, True]
-
-
 @pytest.mark.parametrize("count", [89, 112])  # found as it arrives, and by a tuning
 def test_a_jump_that_the_tags_show_is_no_shift(plant_data, count):
     # Batches run end to end, so the titre falls to nothing at each new one.
     case = next(one for one in other_cases(plant_data) if one.name == "penicillin_faulty")
     learned = case.learn(case.spec(), case.results[:count])
     assert not learned.suspects and not learned.state.library.offsets.any()
+
+
+def test_a_change_of_unit_that_makes_most_results_impossible_is_uncertain():
+    spec, sound = spec_for("linear", target=Tag("quality", 0, 1000)), PLANT.results[:12]
+    results = sound + [replace(one, value=100 * one.value) for one in PLANT.results[12:45]]
+    [estimate] = PLANT.learn(0, results=results, spec=spec).estimate(
+        PLANT.rows, PLANT.after(45, 1), "linear"
+    )
+    assert estimate.status == "uncertain" and estimate.value < 30
+
+
+def test_a_held_version_outlasts_more_suspects_than_it_remembers():
+    plant, spec = simulate(180, every=2), spec_for("linear", target=Tag("quality", 0, 1000))
+    results = plant.results[:24] + [replace(one, value=-1.0) for one in plant.results[24:]]
+    held = plant.learn(24, spec=spec, alone=True).hold(plant.history, results, ())
+    assert held.estimate(plant.rows, plant.after(180, 1), "linear")[0].status == "uncertain"
+
+
+@pytest.mark.parametrize(("exact", "bounds", "limit"), [(24, 7, 30.0), (11, 5, 100.0)])
+def test_a_run_of_loose_bounds_does_not_draw_the_estimate_to_them(exact, bounds, limit):
+    loose = [replace(one, value=limit, qualifier="<") for one in PLANT.results[exact:][:bounds]]
+    model, at = PLANT.learn(0, results=PLANT.results[:exact] + loose), PLANT.after(exact + bounds)
+    assert np.abs(np.mean(numbers(model, PLANT, at)[:, 0] - PLANT.truth[at])) < PLANT.truth.std()

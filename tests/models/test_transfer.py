@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 
 from benchmarks import transfer_accuracy as bench
 from nowlab_models.contract import NotEnoughDataError, Source, TrainingData
-from nowlab_models.methods.lle_gfk.bias import BiasGp, ResidualKernel, TargetResults
+from nowlab_models.methods.lle_gfk.correction import BiasGp, Points
 from nowlab_models.methods.lle_gfk.training import train_transfer
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params
@@ -147,29 +147,21 @@ def test_what_auto_borrows_owes_nothing_to_target_results(blind):
     assert np.std(blind.predict(NEW.values) - QUALITY) < 0.3
 
 
-def test_the_bias_gp_matches_universal_kriging_and_refits():
+def test_the_bias_gp_matches_universal_kriging(blind):
     random = np.random.default_rng(0)
     times, basis, values = (
         random.uniform(0, 9, 7),
         random.normal(size=(7, 2)),
         random.normal(size=7),
     )
-    evidence, residual_kernel = (
-        TargetResults(times, np.zeros(7), basis, values),
-        ResidualKernel(0.4, 3.0),
-    )
+    points = Points(times, np.zeros(7), basis)
+    source = replace(blind.source_model, variance=0.4, drift_time=3.0)
     kernel = DotProduct(0)(basis) + 0.2 * Matern(3.0, nu=0.5)(times[:, None]) + 0.2 * np.eye(7)
     system = np.block([[kernel[:6, :6], np.ones((6, 1))], [np.ones(6), 0]])
-    expected = np.linalg.solve(system, np.r_[kernel[6, :6], 1])[:6] @ values[:6]
-    predictions, spread = BiasGp.fit(residual_kernel, evidence[np.arange(6)]).predict(
-        times[6:], np.zeros(1), basis[6:]
-    )
-    assert predictions[0] == pytest.approx(expected, abs=1e-5)
-    assert_allclose(
-        np.array(BiasGp.fit(residual_kernel, evidence).left_out())[:, 6],
-        [predictions[0], spread[0]],
-        1e-4,
-    )
+    weights = np.linalg.solve(system, towards := np.r_[kernel[6, :6], 1])
+    gp = BiasGp.fit(source, points[np.arange(6)], values[:6])
+    expected = weights[:6] @ values[:6], np.sqrt(kernel[6, 6] - weights @ towards)
+    assert_allclose(np.ravel(gp.predict(points[np.r_[6]])), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -202,3 +194,13 @@ def test_five_results_beat_both_baselines_on_tennessee_eastman(plant_data):
 def test_a_split_shows_even_with_fewer_target_rows_than_neighbours():
     young = train_transfer(replace(DATA, history=MemoryHistory(take_rows(NEW, slice(15)))))
     assert "graph_split" in codes(ask(young))
+
+
+def test_a_loose_bound_that_comes_first_is_not_learned_as_a_value(blind):
+    model = taught(blind, [replace(FIVE[0], value=1000.0, qualifier="<"), *FIVE[1:]])
+    assert error_and_coverage(model)[0] < 0.3
+
+
+def test_a_pinned_version_heeds_a_result_that_is_the_only_one_left(blind):
+    far = [replace(FIVE[-1], value=FIVE[-1].value + 8)]
+    assert "lab_disagrees" in codes(ask(taught(blind, FIVE[:4]).absorb(DATA.history, far, False)))

@@ -62,7 +62,10 @@ def test_a_stored_site_opens_whole_and_is_ready_with_its_models(
         assert first[name]["model"] == before["model"]
         # A rebuilt `auto` has today's members, and may differ by being nearer to the truth.
         low, high = sorted([before["value"], Process().truth[320]])
-        assert low - 0.1 <= first[name]["value"] <= high + 0.1
+        if before["model"]["method"] == "lle-gfk":  # it has gained lags, so it is another model
+            assert before["lower"] - 0.1 <= first[name]["lower"] < low < first[name]["upper"]
+        else:
+            assert low - 0.1 <= first[name]["value"] <= high + 0.1
         assert "results_changed" not in codes(first[name]) - codes(before)
     assert "pinned" in codes(first["pinned"])
     entries = view["/audit?limit=1000"]["entries"]

@@ -96,7 +96,7 @@ def test_a_grade_that_is_read_only_now_and_then_is_learned(site):
     site.trained(inputs=INPUTS, method="linear")
     found = answers(site, 300, 320)
     assert error(site, found, 300) < 0.5
-    assert found[5]["status"] == "good"
+    assert reason(found[5], "missing")["severity"] == "good"
 
 
 @sqlite_only
@@ -187,6 +187,7 @@ def test_off_spec_is_for_the_running_grade_and_calls_are_scored(site):
     assert [one["off_spec"] for one in stored] == [one["off_spec"] for one in found]
 
     site.post("/labels", id="S350", value=22 if found[50]["value"] < 21 else 20)
+    site.post("/labels", id="S350", action="confirm")
     site.finish_jobs()
     lab = {one["time"]: one["value"] for one in site.get("/sensors/s/labels")["labels"]}
     limits = [(25, 27)] * 3 + [(-np.inf, 21)] * 7
@@ -204,6 +205,8 @@ def test_off_spec_is_for_the_running_grade_and_calls_are_scored(site):
     }
     assert calls == {"results": 10, **counts}
     assert calls["missed"] + calls["false"] > 0
+    site.post("/labels", id="S350", action="retract")
+    site.finish_jobs()
     versions = len(site.models())
     site.put(inputs=INPUTS, method="linear", target={"name": "quality", "spec": [0, 99]})
     site.finish_jobs()

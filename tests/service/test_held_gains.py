@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import update
 
 from nowlab.services.training.rebuilding import rebuild_serving_versions
-from nowlab_models.ensemble import holding
+from nowlab_models.ensemble import model as ensemble_model
 from nowlab_storage.db import tables
 from nowlab_storage.registry import approvals
 from tests.support.control import column, gains, inputs, run, served_gains, sqlite_only, trial
@@ -167,7 +167,7 @@ def test_only_a_held_version_has_a_bias_to_set(site):
 def test_a_new_replica_has_the_same_bias_past_the_results_that_it_follows(
     site, database_url, monkeypatch
 ):
-    monkeypatch.setattr(holding, "FOLLOWED_RESULTS", 8)
+    monkeypatch.setattr(ensemble_model, "LOG_ROWS", 8)
     site.trained(adapt="bias", bias={"max_step": 0.2})
     bias = column(run(site, 300, 500, offset=1, train=False), "bias")
     assert np.abs(np.diff(bias)).max() < 0.25 and bias[-1] - bias[0] == pytest.approx(1, abs=0.15)

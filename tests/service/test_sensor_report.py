@@ -47,6 +47,7 @@ def test_the_errors_are_those_of_what_was_served_whichever_method_served(site, m
     site.finish_jobs()
     answers |= run_live(site, 380, 460)
     site.predict(450, method="ssejitgpr")
+    site.post("/labels", id="S400", action="confirm")
 
     rows, lab = np.arange(320, 460, 10), site.process.lab
     errors = np.array([answers[row]["value"] for row in rows]) - lab[rows]
@@ -73,6 +74,7 @@ def test_off_spec_calls_leave_out_analysers_and_excluded_periods(site):
     lab = site.process.lab
     lab[[340, 350]] = 40 - lab[[340, 350]]  # to the other side of the spec
     answers = run_live(site, 300, 400)
+    site.post("/labels", id="S340", action="confirm")
     site.post("/labels", time=at(333), value=99.0, source=HOSTILE)
     period = {"start": at(345), "end": at(355), "note": HOSTILE}
     site.call("POST", "/sensors/s/exclusions", period)

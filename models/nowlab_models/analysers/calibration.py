@@ -8,8 +8,10 @@ import numpy as np
 from nowlab_models.analysers.readings import AnalyserReadings
 from nowlab_models.analysers.tuning import AnalyserTuning, Estimator
 from nowlab_models.contract import Regressor
-from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.data import History
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import History, Tag
+from nowlab_models.lab_evidence.filter import FAR
+from nowlab_models.lab_evidence.verdicts import UNKNOWN_LEVEL, review
 from nowlab_models.preprocessing.alignment import MOMENTS, rows_around
 from nowlab_models.preprocessing.labels import Labels
 
@@ -18,8 +20,6 @@ FEWEST_COMPARED = 4
 RECALIBRATING_RESULTS = 8  # that must agree on a new offset, before it is used again
 NEAREST_READINGS = 4
 NEAR_INTERVALS = 2.0
-# Page's CUSUM and a test for trend, in standard deviations. Chosen on the simulated splitter.
-ALLOWANCE, ALARM, TREND = 1.25, 3.5, 4.5
 RECENT_RESULTS = 4
 
 
@@ -31,7 +31,6 @@ class Calibration:
     scatter: float  # of lab results about its calibrated readings
     compared: int  # lab results that the offset rests on
     drifting: bool
-    changed: float | None  # the drawn time of the result that last showed a new offset
 
 
 def estimator_of(model: Regressor, method: str, history: History) -> Estimator:
@@ -52,12 +51,8 @@ def calibrate(
     read: Callable[[float, float], AnalyserReadings],
     estimator: Estimator,
     labels: Labels,
-    changed: float | None = None,
 ) -> Calibration | None:
-    """Against trusted lab results in drawn order. `read` gives the readings of a time range.
-
-    `changed` is that of the calibration before. It stands, unless its result has been withdrawn.
-    """
+    """Compares it with trusted lab results in drawn order. `read` gives a time range's readings."""
     labels = labels[-COMPARED_RESULTS:]
     gaps = np.array(
         [
@@ -65,28 +60,25 @@ def calibrate(
             for result in zip(labels.drawn, labels.spans, labels.values, strict=True)
         ]
     )
-    drawn, gaps = labels.drawn[np.isfinite(gaps)], gaps[np.isfinite(gaps)]
+    labels, gaps = labels[np.isfinite(gaps)], gaps[np.isfinite(gaps)]
     if len(gaps) < FEWEST_COMPARED:
         return None
     # From successive differences, which neither a step nor a ramp inflates.
     steps = np.abs(np.diff(gaps))
     usual = np.sqrt(np.mean(np.minimum(steps, 3 * np.median(steps)) ** 2) / 2)
     scatter = max(float(usual), tuning.noise / 2) * (1 + 1 / len(gaps))
-    kept = ~_lone(gaps / scatter)
-    drawn, gaps = drawn[kept], gaps[kept]
-    first = int(drawn.searchsorted(changed)) if changed is not None and changed in drawn else 0
-    first += _last_change(gaps[first:] / scatter)
-    if _has_trend(gaps[first:] / scatter):
-        first = len(gaps) - 1
-    steady = gaps[first:]
-    drifting = first > 0 and len(steady) < RECALIBRATING_RESULTS
+    covariance = scatter**2 * (np.eye(len(gaps)) + UNKNOWN_LEVEL)
+    # Nothing follows an analyser's drift, so a smaller step than a model's counts as a shift.
+    means = labels.values + gaps - np.median(gaps)
+    judgement = review(Tag(""), labels, means, covariance, far=FAR / 2)
+    trusted, offsets = judgement.trusted(), judgement.offsets()
+    steady = gaps[trusted & (np.abs(offsets - offsets[-1]) < 1e-6 * scatter)]
+    drifting = bool(offsets.any() and len(steady) < RECALIBRATING_RESULTS)
+    drifting = drifting or judgement.unsettled or not trusted[-1]
     # A drift that is too small to prove yet still makes the offset less sure.
     moved = (steady[-RECENT_RESULTS:].mean() - steady.mean()) ** 2 - scatter**2 / RECENT_RESULTS
     offset_std = float(np.sqrt(scatter**2 / len(steady) + max(moved, 0.0)))
-    since = float(drawn[first]) if first else None
-    return Calibration(
-        tuning, float(steady.mean()), offset_std, scatter, len(steady), drifting, since
-    )
+    return Calibration(tuning, float(steady.mean()), offset_std, scatter, len(steady), drifting)
 
 
 def _gap(
@@ -125,26 +117,3 @@ def _kriging_weights(tuning: AnalyserTuning, times: Floats, moments: Floats) -> 
     towards = tuning.correlations(times, moments).mean(axis=1)
     simple, level = np.linalg.solve(covariance, np.column_stack([towards, np.ones(len(times))])).T
     return np.asarray(simple + level * (1 - simple.sum()) / level.sum())
-
-
-def _lone(gaps: Floats) -> Bools:
-    """Which standardised gaps (n,) stand out from both neighbours. Those are the lab's errors."""
-    before, after = gaps[1:-1] - gaps[:-2], gaps[1:-1] - gaps[2:]
-    out = (before * after > 0) & (np.minimum(np.abs(before), np.abs(after)) > ALARM)
-    return np.asarray(np.r_[False, out, False])
-
-
-def _last_change(gaps: Floats) -> int:
-    """The index from which standardised gaps (n,) have had one mean."""
-    first, sums = 0, np.zeros(2)
-    for at in range(1, len(gaps)):
-        miss = (gaps[at] - gaps[first:at].mean()) / np.sqrt(1 + 1 / (at - first))
-        sums = np.maximum(sums + np.array([miss, -miss]) - ALLOWANCE, 0.0)
-        if sums.max() > ALARM:
-            first, sums = at, np.zeros(2)
-    return first
-
-
-def _has_trend(gaps: Floats) -> bool:
-    places = np.arange(len(gaps)) - (len(gaps) - 1) / 2
-    return bool(abs(places @ gaps) > TREND * np.linalg.norm(places))

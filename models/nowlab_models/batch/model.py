@@ -13,7 +13,7 @@ from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.contract import BiasReset, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
-from nowlab_models.preprocessing.input_reasons import bad_reading
+from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.reasons import STATUSES, Code, Reason, duration
 
@@ -125,7 +125,7 @@ class BatchModel(RegressorWrapper):
             silent = int(np.append(lost[::-1, tag], False).argmin())
             remedy = f"it is left out for the last {silent} of {len(lost)} samples"
             found.append(bad_reading(name, reading, remedy, matters=silent > SPARSE * len(lost)))
-        return found
+        return found + [INPUTS_LOST] * bool(lost.size and lost.all())
 
     def _renamed(self, reasons: list[Reason]) -> tuple[Reason, ...]:
         """The gravest reason for each code and original tag."""

@@ -13,6 +13,7 @@ import numpy as np
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.ranking import Ranking
+from nowlab_models.lab_evidence.routine import ROUTINE_RESULTS
 from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, not_running
 from nowlab_models.preprocessing.jumps import find_jumps
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
@@ -25,10 +26,10 @@ from nowlab_models.reasons import Code, Reason, Status, duration
 IMPORTANT_SHARE = 0.1  # of the total importance, from which a lost tag always lowers the status
 CRIPPLING_SHARE = 0.6  # of the total importance; with so much lost, the estimate is bad
 TYPICAL_MOVE = 0.4  # half-widths: the standard deviation that an unknown reading may add
-LARGEST_MOVE = 1.0  # half-widths: what an unusual reading may add
-STEP_MOVE = 1.5  # half-widths: the same for an unprecedented step
+LARGEST_MOVE = 1.5  # half-widths: what an unusual reading or step may add
 HIDDEN_EFFECT = 0.6  # half-widths: what one lab result could not show of a tag's effect
 STALE_PERIODS = 10  # sampling periods without a good reading
+CHECKING_RESULTS = 4  # in a row that were sound in spite of a reading, and so excuse it
 AT_LIMIT = 0.01  # of the range seen
 RANGE_MARGIN = 0.1  # of the range seen
 NOVEL_T_SQUARED = 2.0  # times the usual high T²
@@ -40,12 +41,27 @@ SHORT_HISTORY = Code.SHORT_HISTORY.reason("Earlier samples that the estimate nee
 
 @dataclass(frozen=True)
 class InputChecker:
-    spec: SensorSpec
     preprocessor: Preprocessor
     ranking: Ranking
     results: int  # that the ranking rests on
     # (2, tags) z-scores. Lab results have checked the model between these since it was tuned.
     verified_range: Floats
+    # (tags,) those whose readings were odd at the last few sound results, and so did no harm.
+    excused: Bools
+
+    @classmethod
+    def of(
+        cls, preprocessor: Preprocessor, ranking: Ranking, results: int, scores: Floats, odd: Bools
+    ) -> "InputChecker":
+        """Learns what the lab has checked from z-scores and odd readings (n, tags) at results."""
+        scores = scores[-ROUTINE_RESULTS:]
+        verified = np.array([scores.min(axis=0, initial=0), scores.max(axis=0, initial=0)])
+        excused = odd[-CHECKING_RESULTS:].sum(axis=0) == CHECKING_RESULTS
+        return cls(preprocessor, ranking, results, verified, excused)
+
+    @property
+    def spec(self) -> SensorSpec:
+        return self.preprocessor.spec
 
     @cached_property
     def _seen(self) -> Floats:
@@ -100,7 +116,7 @@ class InputChecker:
         variance = self._gap_variance(lagged)
         if lagged.states.any():
             aged = np.minimum(lagged.last_good / self.preprocessor.profile.hold, 1.0)
-            variance += float(self._imputation_variances @ aged)
+            variance += float(self._imputation_variances @ (aged * ~self._excused(lagged)))
         return variance
 
     def reasons(self, lagged: LaggedInputs, half_width: float, verified: float) -> list[Reason]:
@@ -143,6 +159,9 @@ class InputChecker:
         missing[2:] = np.maximum(missing[2:], outages @ self.ranking.shares)
         return float(variances @ missing)
 
+    def _excused(self, lagged: LaggedInputs) -> Bools:
+        return np.asarray(self.excused & (lagged.states == IMPOSSIBLE))
+
     def _lost(self, lagged: LaggedInputs) -> Bools:
         """The tags whose last good reading is too old to stand in."""
         stale = STALE_PERIODS * self.preprocessor.grid.period
@@ -156,17 +175,22 @@ class InputChecker:
         )
         tolerated = (TYPICAL_MOVE * half_width) ** 2
         matters = (shares >= IMPORTANT_SHARE) | (self._imputation_variances > tolerated)
+        excused = self._excused(lagged)
         found, bad = [], np.flatnonzero(lagged.states)
         for tag in bad[np.argsort(-shares[bad], kind="stable")].tolist():
             name, age, state = self.spec.inputs[tag].name, lagged.last_good[tag], lagged.states[tag]
             held = age <= profile.hold[tag]
             remedy = "its last good reading is used" if held else "it is inferred from other tags"
-            absurd = state == IMPOSSIBLE and self._absurd(tag, lagged, half_width)
-            # The estimate does not follow a refused reading, as the bound on its gain promises.
-            serious = (
-                matters[tag] or absurd or (state != MISSING and self.preprocessor.bounded[tag])
+            declared, reading = self.spec.inputs[tag], lagged.raw[tag]
+            move = (
+                abs(reading - profile.centre[tag]) / profile.scale[tag] * self.ranking.effects[tag]
             )
-            found.append(bad_reading(name, lagged.raw[tag], remedy, serious, state))
+            absurd = state == IMPOSSIBLE and move > LARGEST_MOVE * half_width
+            serious = (matters[tag] or absurd) and not excused[tag]
+            serious |= state == IMPOSSIBLE and not declared.low <= reading <= declared.high
+            # The estimate does not follow a refused reading, as the bound on its gain promises.
+            serious |= state != MISSING and self.preprocessor.bounded[tag]
+            found.append(bad_reading(name, reading, remedy, serious, state))
             silent = min(age, grid.lags[~lagged.gaps].max())
             if state == MISSING and silent > STALE_PERIODS * grid.period:
                 message = f"{name} has had no good reading for {duration(silent)} or more."
@@ -180,25 +204,13 @@ class InputChecker:
         crippled = crippled and np.sum(self.ranking.effects[lost] ** 2) > half_width**2
         if lagged.states.all() or all_frozen or crippled:
             found.append(INPUTS_LOST)
-        elif self._imputation_variances[bad].sum() > tolerated and not matters[bad].any():
+        elif self._imputation_variances[bad] @ ~excused[bad] > tolerated and not matters[bad].any():
             found.append(Code.INPUTS_LOST.reason("Many minor tags are unusable at once."))
         return found
 
-    def _absurd(self, tag: int, lagged: LaggedInputs, half_width: float) -> bool:
-        """Whether a refused reading breaks a declared limit, or would matter if it were true."""
-        profile, declared, reading = (
-            self.preprocessor.profile,
-            self.spec.inputs[tag],
-            lagged.raw[tag],
-        )
-        move = abs(reading - profile.centre[tag]) / profile.scale[tag] * self.ranking.effects[tag]
-        return bool(
-            not declared.low <= reading <= declared.high or move > LARGEST_MOVE * half_width
-        )
-
     def _shutdown(self, lagged: LaggedInputs) -> list[Reason]:
-        steady = self.preprocessor.profile.steady
-        stopped = stopped_tags(lagged.raw, steady).nonzero()[0]
+        steady, zero = self.preprocessor.profile.steady, self.preprocessor.profile.zero
+        stopped = stopped_tags(lagged.raw, steady, zero, self.excused).nonzero()[0]
         if not len(stopped):
             return []
         tag = int(stopped[self.ranking.shares[stopped].argmax()])
@@ -246,13 +258,13 @@ class InputChecker:
         if not (jumps.counts.any() or jumps.net.any()):
             return []
         gains, found = slopes / profile.scale * (lagged.states == 0), []
-        noisy = (jumps.counts > 1) & (jumps.largest * gains > STEP_MOVE)
+        noisy = (jumps.counts > 1) & (jumps.largest * gains > LARGEST_MOVE)
         for tag in np.flatnonzero(noisy).tolist():
             name = self.spec.inputs[tag].name
             message = f"{name} jumps about by up to {jumps.largest[tag]:.4g}, which it never did."
             found.append(Code.NOISY.reason(message, tag=name))
         sizes = np.abs(jumps.net)
-        stepped = ~noisy & (sizes > profile.step) & (sizes * gains > STEP_MOVE)
+        stepped = ~noisy & (sizes > profile.step) & (sizes * gains > LARGEST_MOVE)
         for tag in np.flatnonzero(stepped).tolist():
             name, age = self.spec.inputs[tag].name, lagged.time - jumps.times[tag]
             when = f"{duration(age)} ago" if age else "just now"

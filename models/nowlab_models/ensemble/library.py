@@ -26,12 +26,13 @@ class Library:
     offsets: Floats  # the sum of the level shifts that apply to each, which members never see
     governed: Floats  # the effect of the governed inputs, which members never see either
     responses: Floats  # (n, examined tags) what the gain model learns from
+    odd: Bools  # (n, tags) the readings that spoke against an estimate
 
     @classmethod
-    def of(cls, labels: Labels, times: Floats, trusted: Bools) -> "Library":
+    def of(cls, labels: Labels, times: Floats, trusted: Bools, odd: Bools) -> "Library":
         """Results as they were reported, with no inputs yet."""
         none, zeros = np.empty((len(labels), 0)), np.zeros(len(labels))
-        return cls(labels, times, none, labels.values.copy(), trusted, zeros, zeros, none)
+        return cls(labels, times, none, labels.values.copy(), trusted, zeros, zeros, none, odd)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -70,6 +71,11 @@ class Library:
         targets = values - offsets - self.governed
         return replace(self, targets=targets, trusted=trusted, offsets=offsets)
 
+    def has_verdicts_of(self, other: "Library") -> bool:
+        """Returns whether both trust the same results, and see shifts between the same ones."""
+        ours, theirs = (np.diff(one.offsets) != 0 for one in (self, other))
+        return np.array_equal(self.trusted, other.trusted) and np.array_equal(ours, theirs)
+
     def with_inputs(self, dynamics: Dynamics, lagged_inputs: Floats) -> "Library":
         """The same rows, with what is made of their z-scores (n, lags, tags)."""
         features = np.array([dynamics.features(lagged) for lagged in lagged_inputs], np.float32)
@@ -88,14 +94,9 @@ class Step:
 
     row: int
     visible: Ints  # the trusted rows that were known when it was drawn
-    trusted_after: Ints  # the trusted rows once it has been checked for an outlier
+    trusted_after: Ints  # the trusted rows once it has been judged
     offset: float  # the level that was expected of it
-
-    @classmethod
-    def after_all(cls, library: Library, row: int) -> "Step":
-        """As if all the trusted rows before it had been known."""
-        earlier = np.flatnonzero(library.trusted[:row])
-        return cls(row, earlier, earlier, 0.0)
+    scored: bool  # False if it is wrong or shows a shift: its miss then says nothing of the noise
 
 
 def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:

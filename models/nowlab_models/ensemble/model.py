@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from math import inf
 
 import numpy as np
 
@@ -9,31 +11,24 @@ from nowlab_models.answers import Equation, Estimate, Gain, ModelSummary, Outloo
 from nowlab_models.contract import BiasReset, Regressor, WantedBias
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
-from nowlab_models.ensemble.bias import fit_biases
 from nowlab_models.ensemble.combination import Combination, fit_combinations
 from nowlab_models.ensemble.estimation import MethodEstimator
 from nowlab_models.ensemble.gain_checks import GainChecker
 from nowlab_models.ensemble.gain_report import equation_of, report_gains
-from nowlab_models.ensemble.holding import Hold, hold, later_results
 from nowlab_models.ensemble.input_checks import InputChecker
-from nowlab_models.ensemble.intervals import ErrorRecord
-from nowlab_models.ensemble.lab_checks import find_suspect
 from nowlab_models.ensemble.library import Library
-from nowlab_models.ensemble.member import Query
-from nowlab_models.ensemble.output import output_at
-from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.state import EnsembleState
-from nowlab_models.ensemble.status import (
-    LabRoutine,
-    StatusChecker,
-)
+from nowlab_models.ensemble.status import StatusChecker
 from nowlab_models.ensemble.summary import summarise
+from nowlab_models.ensemble.unlearned import Followed, Hold, Unlearned, follow
+from nowlab_models.gains.risk import GainRisk
+from nowlab_models.lab_evidence.intervals import LOG_ROWS
+from nowlab_models.lab_evidence.routine import ROUTINE_RESULTS, LabRoutine, timely
+from nowlab_models.lab_evidence.verdicts import why_suspect
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.responses import lab_interval
 
 ABSORBED_RESULTS = 32  # at most, in one call of `absorb`, which bounds a request's work
-ROUTINE_RESULTS = 40  # the newest, which show the lab's routine
 
 
 @dataclass(frozen=True)
@@ -48,6 +43,7 @@ class EnsembleModel(Regressor):
     status_checker: StatusChecker
     gain_checker: GainChecker
     exact: bool = True  # False after `absorb`, whose short cuts must not outlive it
+    judged: Library | None = None  # its library with the results that it does not learn from
     held: Hold | None = None
 
     @classmethod
@@ -59,20 +55,11 @@ class EnsembleModel(Regressor):
         usable: Bools,
     ) -> "EnsembleModel":
         """Fit the weights, biases and intervals to the state's prequential log."""
+        library, names = state.library, list(state.members)
         combinations = fit_combinations(
-            spec,
-            state.tuning.composition,
-            list(state.members),
-            state.log,
-            state.library.offset_at(),
-            seen.keys[seen.spans > 0].tolist(),
+            spec, state.tuning.composition, names, state.log, library.offset_at()
         )
-        tuning, library = state.tuning, state.library
-        verified = _verified_range(state, library)
-        inputs = InputChecker(spec, tuning.preprocessor, tuning.ranking, len(library), verified)
-        status_checker = StatusChecker(
-            inputs, _routine(state, seen), find_suspect(state.log, library)
-        )
+        status_checker = _status_checker(state, library, seen)
         return cls(spec, state, seen, usable, combinations, status_checker, GainChecker.of(state))
 
     @property
@@ -93,10 +80,8 @@ class EnsembleModel(Regressor):
 
     @property
     def suspects(self) -> Mapping[int, str]:
-        rows = self.state.library + self.held.rows if self.held else self.state.library
-        labels, detector = rows.labels, self.state.tuning.detector
-        held_back = np.flatnonzero(~rows.trusted)
-        return {int(labels.keys[row]): detector.why(labels, row) for row in held_back.tolist()}
+        rows = self.judged or self.state.library
+        return why_suspect(self.spec.target, rows.labels, rows.trusted)
 
     def summary(self) -> ModelSummary:
         learned = int(self.usable.sum()) - len(self.suspects)
@@ -131,8 +116,11 @@ class EnsembleModel(Regressor):
     def wanted_bias(self) -> WantedBias:
         if self.held is None:
             return super().wanted_bias()
-        usual = self.combinations[self.spec.method].interval.usual_half_width
-        return WantedBias(self.held.biases[self.spec.method], self.held.keys, usual)
+        method = self.spec.method
+        half_width = self.combinations[method].evidence.usual.half_width
+        return WantedBias(
+            self.held.starts[method] + self.held.moved[method], self.held.keys, half_width
+        )
 
     def trial_errors(self) -> Mapping[int, float]:
         state = self.state
@@ -142,17 +130,20 @@ class EnsembleModel(Regressor):
         weights = [
             self.combinations[self.spec.method].weights.get(name, 0.0) for name in state.members
         ]
-        errors = (log.predictions + fit_biases(log).past) @ weights - log.targets
+        errors = (log.predictions + log.biases().past) @ weights - log.targets
         tried = log.trusted & (np.arange(len(log))[::-1] < len(state.validation_log) + since.sum())
         return dict(zip(log.keys[tried].tolist(), errors[tried].tolist(), strict=True))
 
     def past_errors(self) -> Mapping[int, float]:
-        log, errors = self.state.log, self.combinations[self.spec.method].record.errors
-        return dict(zip(log.keys[log.trusted].tolist(), errors.tolist(), strict=True))
+        record = self.combinations[self.spec.method].evidence.record
+        record = record[record.scored]
+        return dict(zip(record.labels.keys.tolist(), record.errors.tolist(), strict=True))
 
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "EnsembleModel":
+        if not learn:
+            return self._following(history, results, None, (), None)[0]
         seen = Labels.of(results)
         fresh, gone = ~seen.unchanged_in(self.seen), self.seen.keys[~self.seen.unchanged_in(seen)]
         if not fresh.any() and not len(gone):
@@ -162,12 +153,9 @@ class EnsembleModel(Regressor):
         taken = newest[reader.usable(seen[newest])]
         usable = ~fresh & np.isin(seen.keys, self.seen.keys[self.usable])
         usable[taken] = True
-        arrivals = self.state.read(reader, seen[taken]) if len(taken) else None
-        if not learn:
-            return replace(self._scored_on(arrivals, seen), usable=usable)
         state = self.state.without(gone) if len(gone) else self.state
-        if arrivals is not None:
-            state = state.updated(arrivals, quick=True)
+        if len(taken):
+            state = state.updated(state.read(reader, seen[taken]), quick=True)
         return replace(EnsembleModel.of(self.spec, state, seen, usable), exact=False)
 
     def hold(
@@ -177,81 +165,58 @@ class EnsembleModel(Regressor):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "EnsembleModel":
-        state, seen, checker = self.state, Labels.of(results), self.status_checker
-        later = later_results(self.seen, seen, checker.routine.lab_interval)
-        earlier = before.held if isinstance(before, EnsembleModel) else None
-        reader = HistoryReader(history, self.spec)
-        held, combinations = hold(state, self.combinations, reader, seen, later, resets, earlier)
-        verified = _verified_range(state, state.library + held.rows)
-        # Its own last result stays suspect until a later one comes, or a person removes it.
-        own = checker.suspect if checker.suspect and checker.suspect.value in seen.values else None
-        checker = StatusChecker(
-            replace(checker.inputs, verified_range=verified),
-            _routine(state, seen),
-            held.suspect if len(held.rows) else own,
+        since = [one for one in resets if one.time >= self.state.last_drawn]  # it has seen the rest
+        earlier = before.held.later if isinstance(before, EnsembleModel) and before.held else None
+        starts = [self._estimator(name).bias(self.state.last_drawn) for name in self.combinations]
+        model, later, found = self._following(history, results, starts[0], since, earlier)
+        held = Hold(
+            later,
+            dict(zip(self.combinations, starts, strict=True)),
+            dict(zip(self.combinations, found.moved.tolist(), strict=True)),
+            tuple(
+                later.rows.labels.keys[
+                    later.rows.times > (since[-1].time if since else -inf)
+                ].tolist()
+            ),
+            found.reasons(model.combinations[self.spec.method].evidence.usual.half_width),
         )
-        return replace(
+        rows = found.library[len(found.library) - len(later.rows) :]
+        risk = reduce(GainRisk.after, rows.responses[rows.trusted], self.state.gain_fit.risk)
+        return replace(model, gain_checker=replace(self.gain_checker, risk=risk), held=held)
+
+    def _following(
+        self,
+        history: History,
+        results: Sequence[LabResult],
+        start: float | None,
+        resets: Sequence[BiasReset],
+        before: Unlearned | None,
+    ) -> tuple["EnsembleModel", Unlearned, Followed]:
+        """Returns a copy that knows of later results. Only a held one has a `start` bias."""
+        seen, reader = Labels.of(results), HistoryReader(history, self.spec)
+        state, held = self.state.without_withdrawn_suspects(seen), start is not None
+        labels = seen[timely(seen) & ~seen.unchanged_in(self.seen)]
+        labels = labels[-(LOG_ROWS if held else ABSORBED_RESULTS) :]
+        rows = state.read(reader, labels[reader.usable(labels)])
+        later = Unlearned.of(self.state, self.combinations, rows, held, before)
+        found = follow(state, later, start, resets)
+        model = replace(
             self,
-            combinations=combinations,
-            status_checker=checker,
-            gain_checker=replace(self.gain_checker, risk=held.risk),
+            combinations=found.applied(self.spec, self.combinations),
+            status_checker=_status_checker(state, found.library, seen),
             exact=False,
-            held=held,
+            judged=found.library,
         )
+        return model, later, found
 
     def _estimator(self, method: str) -> MethodEstimator:
-        checkers = self.status_checker, self.gain_checker
-        return MethodEstimator(self.state, method, self.combinations[method], *checkers, self.held)
-
-    def _scored_on(self, arrivals: Library | None, seen: Labels) -> "EnsembleModel":
-        """A copy whose intervals and status reflect results that it does not learn from."""
-        combinations, suspect = self.combinations, self.status_checker.suspect
-        if arrivals is not None:
-            checked = self.state.updated(arrivals, quick=True)
-            entries, suspect = (
-                checked.log[-len(arrivals) :],
-                find_suspect(checked.log, checked.library),
-            )
-            rows = arrivals[entries.trusted]
-            combinations = {
-                method: combination.scored_on(
-                    self._record(combination, rows, entries[entries.trusted]), self.spec.coverage
-                )
-                for method, combination in combinations.items()
-            }
-        status_checker = replace(
-            self.status_checker, routine=_routine(self.state, seen), suspect=suspect
-        )
-        return replace(
-            self, seen=seen, combinations=combinations, status_checker=status_checker, exact=False
-        )
-
-    def _record(
-        self, combination: Combination, rows: Library, entries: PrequentialLog
-    ) -> ErrorRecord:
-        outputs = [
-            output_at(self.state, combination, Query.of(rows, row), rows.responses[row])
-            for row in range(len(rows))
-        ]
-        values, member_stds = np.reshape(
-            [(one.value, one.member_std) for one in outputs], (-1, 2)
-        ).T
-        gp_stds = np.array([self.state.variance_model.std(one.query) for one in outputs])
-        return ErrorRecord(values, entries.targets, gp_stds, member_stds, entries.last_lab)
+        combination = self.combinations[method]
+        own = self.state, method, combination, self.gain_checker, self.held
+        return MethodEstimator(self.status_checker, combination.evidence, *own)
 
 
-def _verified_range(state: EnsembleState, rows: Library) -> Floats:
-    """The lowest and highest z-scores (2, tags) at the newest results, which a tuning may lack."""
-    present = state.present_scores(rows[np.flatnonzero(rows.trusted)[-ROUTINE_RESULTS:]])
-    return np.array([present.min(axis=0), present.max(axis=0)])
-
-
-def _routine(state: EnsembleState, seen: Labels) -> LabRoutine:
-    recent = seen[-ROUTINE_RESULTS:] if len(seen) else state.library.labels
-    interval = lab_interval(recent.drawn)
-    delay = min(float(np.median(recent.known - recent.drawn)), 8 * interval)
-    latest = float(np.max(seen.drawn, initial=recent.drawn[-1]))
-    gp_std = float(np.median(state.log.gp_stds[-ROUTINE_RESULTS:]))
-    censored = bool(np.abs(recent.sides).mean() > 0.5)
-    span = latest - float(np.max(recent.drawn - recent.spans))
-    return LabRoutine(latest, interval, delay, gp_std, censored, span * recent.spans.any())
+def _status_checker(state: EnsembleState, rows: Library, seen: Labels) -> StatusChecker:
+    tuning, sound = state.tuning, rows[np.flatnonzero(rows.trusted)[-ROUTINE_RESULTS:]]
+    checked = state.present_scores(sound), sound.odd
+    inputs = InputChecker.of(tuning.preprocessor, tuning.ranking, len(state.library), *checked)
+    return StatusChecker.of(inputs, LabRoutine.of(seen or rows.labels), rows.labels, rows.trusted)

@@ -5,16 +5,17 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
-
-LOG_ROWS = 150  # all memory of past errors ends here, so a rebuild need replay no more
+from nowlab_models.lab_evidence.bias import Biases, follow_bias
+from nowlab_models.lab_evidence.intervals import remembered
+from nowlab_models.lab_evidence.routine import timely
+from nowlab_models.preprocessing.labels import Labels
 
 
 @dataclass(frozen=True)
 class PrequentialLog:
     """One row a result, in the order in which they became known."""
 
-    keys: Ints
-    times: Floats
+    labels: Labels
     targets: Floats
     trusted: Bools  # False once a result has been suspect: its error says nothing of the noise
     withheld: Ints  # how many rows just before it were still in the lab when it was drawn
@@ -23,14 +24,25 @@ class PrequentialLog:
     last_lab: Floats  # the latest result known when it was drawn
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.labels)
+
+    @property
+    def keys(self) -> Ints:
+        return self.labels.keys
+
+    def biases(self) -> Biases:
+        """Returns the bias update of each member."""
+        errors = self.targets[:, None] - self.predictions
+        # Most follow drift by themselves, so none is expected to need it.
+        return follow_bias(errors, self.trusted & timely(self.labels), self.withheld, 0.0)
 
     def __getitem__(self, which: slice | Bools) -> "PrequentialLog":
         return PrequentialLog(*(getattr(self, field.name)[which] for field in fields(self)))
 
     def __add__(self, later: "PrequentialLog") -> "PrequentialLog":
-        pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self))
-        return PrequentialLog(*(np.concatenate(pair)[-LOG_ROWS:] for pair in pairs))
+        pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self)[1:])
+        whole = PrequentialLog(self.labels + later.labels, *map(np.concatenate, pairs))
+        return whole[remembered(whole.trusted)]
 
     def distrusting(self, keys: Ints) -> "PrequentialLog":
         """A copy in which the results with these keys no longer count."""

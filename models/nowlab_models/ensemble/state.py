@@ -8,15 +8,16 @@ from typing import cast
 import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.ensemble.arrivals import check_arrivals, without_unproven_shift
+from nowlab_models.core.metrics import median
 from nowlab_models.ensemble.composition import VARIANCE_MODEL
-from nowlab_models.ensemble.drift_gp.member import DriftGp, RecentPosterior
-from nowlab_models.ensemble.library import Library, Step
+from nowlab_models.ensemble.drift_gp.member import DriftGp, JointPrior, RecentPosterior
+from nowlab_models.ensemble.judging import REOPENED_RESULTS, LibraryJudge
+from nowlab_models.ensemble.library import MAX_WITHHELD, Library, Step
 from nowlab_models.ensemble.member import Member, Query
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.tuning import Tuning, recent_steps
 from nowlab_models.gains.model import GainFit
-from nowlab_models.gains.risk import GainRisk
+from nowlab_models.lab_evidence.routine import ROUTINE_RESULTS
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.training_inputs import read_lagged_inputs
@@ -33,6 +34,7 @@ class EnsembleState:
     log: PrequentialLog
     # The last results before the tuning, predicted again with its settings.
     validation_log: PrequentialLog
+    settled: int  # the library's first rows, whose verdicts stand until the next tuning
 
     @classmethod
     def start(
@@ -46,7 +48,7 @@ class EnsembleState:
         """The state just after a tuning. With no earlier one, the validation log starts the log."""
         steps = recent_steps(library, VALIDATION_LOG_ROWS)
         gp = cast(DriftGp, members[VARIANCE_MODEL])
-        posterior = gp.joint_prior(library).posterior(library, steps[0].row)
+        posterior = gp.joint_prior(library).posterior(library, steps[0].row - MAX_WITHHELD)
         predictions = [member.predict_steps(library, steps) for member in members.values()]
         validation_log = _entries(library, steps, predictions, posterior)
         log = validation_log
@@ -56,7 +58,8 @@ class EnsembleState:
             columns = [names.index(one if one in names else VARIANCE_MODEL) for one in members]
             log = replace(earlier.log, predictions=earlier.log.predictions.take(columns, axis=1))
             log = log.distrusting(library.labels.keys[~library.trusted])
-        return cls(tuning, library, gain_fit, members, log, validation_log)
+        settled = len(library) - REOPENED_RESULTS
+        return cls(tuning, library, gain_fit, members, log, validation_log, settled)
 
     @property
     def variance_model(self) -> DriftGp:
@@ -68,6 +71,10 @@ class EnsembleState:
         """Of the results that it has learned from."""
         return float(self.library.times[self.library.trusted].max())
 
+    @cached_property
+    def usual_gp_std(self) -> float:
+        return median(self.log.gp_stds[-ROUTINE_RESULTS:])
+
     def present_scores(self, rows: Library) -> Floats:
         """The rows' z-scores (n, tags). A governed input has only its response to show."""
         model = self.tuning.gain_model
@@ -78,21 +85,22 @@ class EnsembleState:
     def read(self, reader: HistoryReader, labels: Labels) -> Library:
         """Library rows for new results, not yet trusted."""
         times, lagged_inputs = read_lagged_inputs(self.tuning.preprocessor, reader, labels)
-        rows = Library.of(labels, times, np.zeros(len(labels), bool))
+        odd = self.tuning.preprocessor.profile.odd(reader.samples(labels)[1])
+        rows = Library.of(labels, times, np.zeros(len(labels), bool), odd)
         return rows.with_inputs(self.tuning.dynamics, lagged_inputs)
 
     def updated(self, arrivals: Library, quick: bool = False) -> "EnsembleState":
-        """Predict each new result, check it for an outlier, then learn from it.
+        """Predicts each new result, judges it, and then learns from it.
 
         With `quick`, slow members are fitted only once.
         """
         if not self.tuning.gain_model.governed.any():
-            return self._learned(arrivals, quick, None)._with_new_gains()
+            return self._learned(arrivals, quick)._with_new_gains()
         # Each result moves the governed gains, and so what is left for the members to learn.
         state, size = self, len(arrivals) if quick else 1
         for row in range(0, len(arrivals), size):
             some = arrivals[row : row + size].with_gains(state.gain_fit.gains)
-            state = state._learned(some, quick, state.gain_fit.risk)._with_new_gains()
+            state = state._learned(some, quick)._with_new_gains()
         return state
 
     def _with_new_gains(self) -> "EnsembleState":
@@ -103,23 +111,30 @@ class EnsembleState:
         members = {name: member.fitted(library) for name, member in self.members.items()}
         return replace(self, library=library, gain_fit=gain_fit, members=members)
 
-    def _learned(self, arrivals: Library, quick: bool, risk: GainRisk | None) -> "EnsembleState":
-        library = self.library + arrivals
+    def judge(self, library: Library, prior: JointPrior) -> LibraryJudge:
+        """Judges the unsettled rows of its library, and those that have been added to it.
+
+        It allows for the doubt about governed gains, lest a step test's result be taken as wrong.
+        """
+        rows = library[self.settled :]
+        allowances = (self.tuning.gain_model.spot_allowance * (rows.labels.spans == 0)) ** 2
+        if self.tuning.gain_model.governed.any():
+            allowances += [self.gain_fit.risk.excess(responses) for responses in rows.responses]
+        target = self.tuning.preprocessor.spec.target
+        gps = [one for one in self.members.values() if isinstance(one, DriftGp)]
+        return LibraryJudge.of(target, library, prior, self.settled, allowances, lambda: gps[1:])
+
+    def _learned(self, arrivals: Library, quick: bool) -> "EnsembleState":
+        state, library = self, self.library + arrivals
         joint_prior = self.variance_model.joint_prior(library)
-        posterior = joint_prior.posterior(library, len(self.library))
-        library, steps = check_arrivals(
-            self.tuning.detector,
-            library,
-            posterior,
-            len(self.library),
-            risk,
-            self.tuning.gain_model.spot_allowance,
-            [
-                one
-                for one in self.members.values()
-                if isinstance(one, DriftGp) and not one.has_variance
-            ],
-        )
+        for judged, steps in self.judge(library, joint_prior).arrivals(len(self.library)):
+            state = state._followed(judged, steps, joint_prior, quick)
+        return state
+
+    def _followed(
+        self, library: Library, steps: list[Step], joint_prior: JointPrior, quick: bool
+    ) -> "EnsembleState":
+        posterior = joint_prior.posterior(library, steps[0].row - MAX_WITHHELD)
         members, predictions = dict(self.members), []
         for name, member in self.members.items():
             if name == VARIANCE_MODEL:
@@ -135,16 +150,25 @@ class EnsembleState:
         log = log.distrusting(library.labels.keys[~library.trusted])
         return replace(self, library=library, members=members, log=log)
 
+    def without_withdrawn_suspects(self, seen: Labels) -> "EnsembleState":
+        """Drops the suspects that a person has dealt with since. No member has learned them."""
+        kept = self.library.trusted | self.library.labels.unchanged_in(seen)
+        if kept.all():
+            return self
+        return replace(self, library=self.library[kept], settled=int(kept[: self.settled].sum()))
+
     def without(self, keys: Ints) -> "EnsembleState":
         """Forget results, except in the tuning and the pseudo-labels."""
-        library = self.library[~np.isin(self.library.labels.keys, keys)]
+        kept = ~np.isin(self.library.labels.keys, keys)
+        library, settled = self.library[kept], int(kept[: self.settled].sum())
         log = self.log[~np.isin(self.log.keys, keys)]
-        if library.trusted.sum() < 4 or not log.trusted.any():
+        if library.trusted[:settled].sum() < 2 or not log.trusted.any():
             return self  # nothing would be left; the worker decides what becomes of the model
-        library = without_unproven_shift(library)
+        state = replace(self, settled=min(settled, len(library) - 1))
+        library = state.judge(library, self.variance_model.joint_prior(library)).library()
         log = log.distrusting(library.labels.keys[~library.trusted])
         members = {name: member.fitted(library) for name, member in self.members.items()}
-        return replace(self, library=library, members=members, log=log)._with_new_gains()
+        return replace(state, library=library, members=members, log=log)._with_new_gains()
 
 
 def _entries(
@@ -154,10 +178,9 @@ def _entries(
     rows = library[np.array([step.row for step in steps])]
     latest = [step.visible[library.times[step.visible].argmax()] for step in steps]
     return PrequentialLog(
-        keys=rows.labels.keys,
-        times=rows.times.copy(),
+        labels=rows.labels,
         targets=rows.values,
-        trusted=np.array([step.trusted_after[-1] == step.row for step in steps]),
+        trusted=np.array([step.scored for step in steps]),
         withheld=np.array([step.row - 1 - step.visible[-1] for step in steps]),
         predictions=np.column_stack(predictions)
         + (rows.governed + [step.offset for step in steps])[:, None],

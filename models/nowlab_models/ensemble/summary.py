@@ -9,7 +9,7 @@ from nowlab_models.core.metrics import rms
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.state import EnsembleState
-from nowlab_models.ensemble.status import LabRoutine
+from nowlab_models.lab_evidence.routine import LabRoutine
 
 
 def summarise(
@@ -41,8 +41,8 @@ def summarise(
                 np.sqrt(variance_model.kernel.params.drift) * variance_model.warp.scale
             ),
             "drift_time": variance_model.kernel.params.drift_time,
-            "lab_interval": routine.lab_interval,
-            "lab_delay": routine.lab_delay,
+            "lab_interval": routine.interval,
+            "lab_delay": routine.delay,
             "sampling_period": state.tuning.preprocessor.grid.period,
             "library_rows": len(state.library),
             "members": combinations[spec.method].weights,
@@ -51,7 +51,7 @@ def summarise(
 
 
 def _method(method: str, state: EnsembleState, combination: Combination) -> MethodSummary:
-    record = combination.record
+    record = combination.evidence.record[combination.evidence.record.scored]
     metrics: dict[str, Any] = {
         "rmse": rms(record.errors),
         "last_lab_rmse": rms(record.last_lab_errors),

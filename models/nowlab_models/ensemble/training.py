@@ -14,10 +14,10 @@ from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData
 from nowlab_models.core.arrays import Bools
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.model import EnsembleModel
-from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.state import EnsembleState
 from nowlab_models.ensemble.transferred import TransferredMember
 from nowlab_models.ensemble.tuning import tune
+from nowlab_models.lab_evidence.intervals import LOG_ROWS
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nowlab_models.contract import TransferRegressor
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member, Query
 from nowlab_models.preprocessing.profile import Profile
@@ -18,6 +18,7 @@ class TransferredMember(Member):
 
     source: TransferRegressor
     profile: Profile
+    columns: Ints  # of the features: each input through the source's delay
     offset: float = 0.0
 
     def predict(self, query: Query) -> float:
@@ -33,5 +34,6 @@ class TransferredMember(Member):
         return replace(self, offset=float(offsets[library.trusted].mean()))
 
     def _from_source(self, features: Floats) -> Floats:
-        present = features[:, : len(self.profile.centre)]
-        return self.source.predict(present * self.profile.scale + self.profile.centre)
+        return self.source.predict(
+            features[:, self.columns] * self.profile.scale + self.profile.centre
+        )

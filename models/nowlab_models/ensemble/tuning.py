@@ -5,28 +5,28 @@ from functools import partial
 
 import numpy as np
 
-from nowlab_models.contract import MIN_RESULTS, TrainingData
+from nowlab_models.contract import MIN_RESULTS, TrainingData, TransferRegressor
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.core.metrics import correlations
+from nowlab_models.core.warp import Warp
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.composition import VARIANCE_MODEL, Blueprint, Composition, TuningContext
 from nowlab_models.ensemble.drift_gp.member import DriftGp, tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
+from nowlab_models.ensemble.judging import reviewed, sharpened, without_dominant
 from nowlab_models.ensemble.library import RECENT_ROWS, Library, Step, choose_rows, visible_rows
 from nowlab_models.ensemble.member import Member
-from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers, impute_censored, review
 from nowlab_models.ensemble.projection import principal_space
 from nowlab_models.ensemble.ranking import Ranking, rank_tags, with_governed
-from nowlab_models.ensemble.shifts import are_foreseen, find_shifts
-from nowlab_models.ensemble.warp import Warp
 from nowlab_models.gains.model import GainFit, GainModel
 from nowlab_models.gains.tuning import Survey, survey_inputs, tune_gain_model
+from nowlab_models.lab_evidence.verdicts import impossible, impute_censored, plausible
 from nowlab_models.preprocessing.dynamics import DelayFilters, Dynamics, InputMask, build_dynamics
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, indicators_of
-from nowlab_models.preprocessing.responses import Response, find_responses
+from nowlab_models.preprocessing.responses import MIN_LOG_ODDS, Response, find_responses
 from nowlab_models.preprocessing.training_inputs import (
     Pool,
     Stretches,
@@ -42,7 +42,7 @@ LEVEL_WEIGHT = 10.0  # of an indicator when rare rows are chosen, so that every 
 DISTINCT_VARIANCE = 0.25  # of a tag's z-score, that the other tags leave unexplained
 DRIVING_CORRELATION = 0.45  # with the results
 OUTAGES = 2  # of one tag; more are a habit
-REVIEWS = 5  # passes of the outlier check, each of which flags at most one more result
+REVIEWS = 2  # at most: times that the main GP judges the library, and is tuned again
 # Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
 STATIC_PRIOR = KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, tag_spread=0.6)
@@ -54,7 +54,6 @@ class Tuning:
     preprocessor: Preprocessor
     dynamics: Dynamics
     gain_model: GainModel
-    detector: OutlierDetector
     ranking: Ranking
     first_time: float
     composition: Composition
@@ -77,8 +76,8 @@ def tune(
         _among(lagged_inputs, newest),
         candidates[:-recent],
     )
-    library, dynamics, gain_model, variance_model, detector = _tune_variance_model(
-        preprocessor, survey, library, lagged_inputs
+    library, dynamics, gain_model, variance_model = _tune_variance_model(
+        preprocessor, survey, library, lagged_inputs, _borrowed(data)
     )
     gain_fit = gain_model.fit(library.observations)
     library = library.with_gains(gain_fit.gains)
@@ -111,7 +110,6 @@ def tune(
         preprocessor,
         dynamics,
         gain_model,
-        detector,
         ranking,
         first_time,
         blueprint.composition,
@@ -129,6 +127,7 @@ def recent_steps(library: Library, count: int) -> list[Step]:
             visible_rows(library.labels, library.trusted, row),
             trusted[trusted <= row],
             library.offsets[row],
+            bool(library.trusted[row]),
         )
         for row in range(first, len(library))
     ]
@@ -145,10 +144,14 @@ def _read_library(
     scores = np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT) * np.where(indicators, LEVEL_WEIGHT, 1)
     labels = candidates[choose_rows(scores)]
     times, lagged_inputs = read_lagged_inputs(preprocessor, reader, labels)
-    impossible = OutlierDetector(spec.target).impossible(labels)
-    gross = gross_outliers(_within_levels(labels.values, lagged_inputs[:, :, indicators]))
-    trusted = _enough(~(gross | impossible) | labels.confirmed, ~impossible)
-    return Library.of(labels, times, trusted), lagged_inputs
+    values = labels.values
+    exact = values[(labels.sides == 0) & plausible(spec.target, labels, values)]
+    if labels.sides.any() and len(exact) > 2 and exact.std():  # a loose bound is no value
+        values = impute_censored(labels, np.median(exact) + 0 * values, exact.std() + 0 * values)
+    levelled = _within_levels(values, lagged_inputs[:, :, indicators])
+    trusted = _enough(plausible(spec.target, labels, levelled), ~impossible(spec.target, labels))
+    odd = preprocessor.profile.odd(reader.samples(labels)[1])
+    return replace(Library.of(labels, times, trusted, odd), targets=values.copy()), lagged_inputs
 
 
 def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
@@ -178,8 +181,18 @@ def _within_levels(values: Floats, indicators: Floats) -> Floats:
     return values - medians
 
 
+def _borrowed(data: TrainingData) -> tuple[Response, ...]:
+    """Returns the delays that a transfer has found in its source."""
+    delays = data.transferred.delays if isinstance(data.transferred, TransferRegressor) else {}
+    return tuple(Response(tag, *delay, MIN_LOG_ODDS) for tag, delay in delays.items())
+
+
 def _with_features(
-    preprocessor: Preprocessor, survey: Survey, library: Library, lagged_inputs: Floats
+    preprocessor: Preprocessor,
+    survey: Survey,
+    library: Library,
+    lagged_inputs: Floats,
+    borrowed: tuple[Response, ...],
 ) -> tuple[Library, Dynamics, GainModel]:
     """Identify gains and dead times on the trusted rows, and compute every row's features."""
     spec, grid, trusted = preprocessor.spec, preprocessor.grid, library.trusted
@@ -201,7 +214,7 @@ def _with_features(
     responses: tuple[Response, ...] = ()
     if spec.dynamics:
         targets = _standardised(library.targets[trusted])
-        responses = find_responses(grid, mask.apply(trusted_inputs), times, targets)
+        responses = find_responses(grid, mask.apply(trusted_inputs), times, targets) + borrowed
     dynamics = build_dynamics(grid, spec.dynamics, responses, examined, mask)
     return library.with_inputs(dynamics, lagged_inputs), dynamics, gain_model
 
@@ -223,45 +236,34 @@ def _enough(trusted: Bools, possible: Bools) -> Bools:
 
 
 def _tune_variance_model(
-    preprocessor: Preprocessor, survey: Survey, library: Library, lagged_inputs: Floats
-) -> tuple[Library, Dynamics, GainModel, DriftGp, OutlierDetector]:
-    """Tune the main GP, and find shifts and outliers with it. Whatever they spoiled is redone."""
-    spec = preprocessor.spec
-    library, dynamics, gain_model = _with_features(preprocessor, survey, library, lagged_inputs)
-    variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
-    prior, detector = (
-        variance_model.joint_prior(library),
-        OutlierDetector.of(spec.target, library.values[library.trusted]),
-    )
-    shifted, rejected = find_shifts(prior, library, detector)
-    changed = shifted.offsets.any() or (shifted.trusted != library.trusted).any()
-    if changed and are_foreseen(library, shifted, prior, tune_gp(STATIC_PRIOR, library, dynamics)):
-        rejected[:] = False
-    elif changed:
-        library, dynamics, gain_model = _with_features(preprocessor, survey, shifted, lagged_inputs)
-        variance_model = tune_gp(VARIANCE_PRIOR, library, dynamics)
-        prior = variance_model.joint_prior(library)
-
-    checked, labels, offsets = library, library.labels, library.offsets
-    for _ in range(REVIEWS):
-        means, stds = prior.left_out(checked)
-        means += library.governed
-        stds = np.hypot(stds, gain_model.spot_allowance * (labels.spans == 0))
-        detector, trusted = review(
-            spec.target, labels, checked.trusted, rejected, means + offsets, stds, offsets
+    preprocessor: Preprocessor,
+    survey: Survey,
+    library: Library,
+    lagged_inputs: Floats,
+    borrowed: tuple[Response, ...],
+) -> tuple[Library, Dynamics, GainModel, DriftGp]:
+    """Tunes the main GP, which finds shifts and wrong results. Whatever they spoiled is redone."""
+    target, labels = preprocessor.spec.target, library.labels
+    for review in range(REVIEWS + 1):
+        library, dynamics, gain_model = _with_features(
+            preprocessor, survey, library, lagged_inputs, borrowed
         )
-        unchanged = (trusted == checked.trusted).all()
-        values = impute_censored(labels, means + offsets, stds)
-        checked = library.with_checks(
-            values, _enough(trusted, ~detector.impossible(labels)), offsets
-        )
-        if unchanged:
+        gp = tune_gp(VARIANCE_PRIOR, library, dynamics)
+        if review == REVIEWS:
             break
-    if (checked.trusted != library.trusted).any() or labels.sides.any():
-        variance_model = tune_gp(VARIANCE_PRIOR, checked, dynamics)
-        prior = variance_model.joint_prior(checked)
-    detector = detector.with_jumps(prior.innovations(checked)[MIN_RESULTS:])
-    return checked, dynamics, gain_model, replace(variance_model, has_variance=True), detector
+        prior = gp.joint_prior(library) if review else sharpened(gp.joint_prior(library), library)
+        rivals = partial(_rivals, library, dynamics)
+        judged = reviewed(target, library, prior, gain_model.spot_allowance, rivals)
+        judged = replace(judged, trusted=_enough(judged.trusted, ~impossible(target, labels)))
+        judged = judged if review else without_dominant(gp.joint_prior(judged), judged)
+        settled, library = judged.has_verdicts_of(library), judged
+        if settled and (review or not labels.sides.any()):
+            break
+    return library, dynamics, gain_model, replace(gp, has_variance=True)
+
+
+def _rivals(library: Library, dynamics: Dynamics) -> list[DriftGp]:
+    return [tune_gp(STATIC_PRIOR, library, dynamics)]
 
 
 def _pool(

@@ -1,1 +1,1 @@
-"""What the lab results so far say: the bias, the size of the error, and which are doubtful."""
+"""What the lab's results say: which are wrong, the bias, and how large an error is to be feared."""

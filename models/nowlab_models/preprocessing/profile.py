@@ -10,7 +10,7 @@ from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import IndicatorTag, Rows, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
-from nowlab_models.preprocessing.shutdowns import steady_levels
+from nowlab_models.preprocessing.shutdowns import NEAR_ZERO, steady_levels, zero_levels
 from nowlab_models.preprocessing.stillness import freeze_limit, held_rows, quiet_limits
 from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
 
@@ -36,6 +36,7 @@ class Profile:
     stops: Floats  # (2, tags) the low and high reading at which it may rest for ever, or NaN
     quiet: Floats  # (spans, tags) a standard deviation below this means that it is stuck
     steady: Floats  # the level from which a fall to near zero means a shutdown, or NaN
+    zero: Floats  # a reading below this may show one by itself
     has_history: Bools  # it had a reading at enough lab results to be learned from
     hold: Floats  # seconds for which its last reading beats inferring it from the others
     packed_precision: np.ndarray  # its lower triangle, in single precision: a quarter of the size
@@ -52,6 +53,11 @@ class Profile:
     def z_scores(self, values: Floats) -> Floats:
         """Of rows (n, tags), with NaN for readings that are absent or invalid."""
         return (mask_invalid(values, self.valid_low, self.valid_high) - self.centre) / self.scale
+
+    def odd(self, values: Floats) -> Bools:
+        """Returns which readings (n, tags) are refused as impossible, or are as in a shutdown."""
+        refused = (values < self.valid_low) | (values > self.valid_high)
+        return np.asarray(refused | (np.abs(values) < NEAR_ZERO * self.steady))
 
     def t_squared(self, scores: Floats) -> Floats:
         """Hotelling's T²: the squared Mahalanobis distance of z-scored rows (..., tags)."""
@@ -122,6 +128,7 @@ def fit_profile(
         stops=np.array(stops),
         quiet=np.where(handles, 0.0, quiet_limits(consecutive)),
         steady=steady,
+        zero=zero_levels(sampled, steady),
         has_history=(np.isfinite(sampled).sum(axis=0) >= min(MIN_RESULTS, len(sampled) / 2))
         | indicators,
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),

@@ -7,7 +7,8 @@ from nowlab_models.core.arrays import Bools, Floats
 # Chosen on the replay cases (docs/accuracy.md).
 STEADY = 0.5  # of its median: a steady tag is above this at nearly every lab result
 NEAR_ZERO = 0.15  # of its median
-STOPPED_TAGS = 0.1  # the share of the steady tags that must be near zero; one, if they are few
+ZERO = 0.02  # the same, for a tag that swings widely, if it is to count by itself
+STOPPED_TAGS = 0.1  # the share of the steady tags that show a shutdown by being near zero
 
 
 def steady_levels(labeled: Floats) -> Floats:
@@ -20,15 +21,29 @@ def steady_levels(labeled: Floats) -> Floats:
         if len(readings := column[np.isfinite(column)]):
             median = np.median(readings)
             stopped = np.abs(readings) < NEAR_ZERO * median
-            steady = np.mean(readings[~stopped] > STEADY * median) >= 0.98
+            steady = np.mean(readings[~stopped] > STEADY * median) >= 0.95
             levels[tag] = median if median > 0 and stopped.mean() < 0.25 and steady else np.nan
     return levels
 
 
-def stopped_tags(values: Floats, levels: Floats) -> Bools:
-    """For rows (..., tags): the steady tags near zero, if there are enough to show a shutdown."""
-    near_zero = np.abs(values) < NEAR_ZERO * levels
-    if not near_zero.any():
+def zero_levels(labeled: Floats, levels: Floats) -> Floats:
+    """Returns the reading (tags,) below which a steady tag is at zero, for all that it shows."""
+    dips = ((labeled > NEAR_ZERO * levels) & (labeled < (1 - NEAR_ZERO) * levels)).sum(axis=0)
+    return np.asarray(levels * np.where(dips <= 0.05 * len(labeled), NEAR_ZERO, ZERO))
+
+
+def stopped_tags(
+    values: Floats, levels: Floats, zeros: Floats, excused: Bools | bool = False
+) -> Bools:
+    """Returns the steady tags that are near zero in a row (tags,), if that shows a shutdown.
+
+    It takes a tenth of them, or the root of that count at zero: two of 40, such as a feed and a
+    product. The `excused` have been so while the plant ran, and count only among very many.
+    """
+    if not (near_zero := np.abs(values) < NEAR_ZERO * levels).any():
         return near_zero
-    enough = near_zero.sum(axis=-1, keepdims=True) >= int(STOPPED_TAGS * np.isfinite(levels).sum())
-    return np.asarray(near_zero & enough)
+    needed, new = int(STOPPED_TAGS * np.isfinite(levels).sum()), np.logical_not(excused)
+    many = near_zero.sum() >= max(3 * needed, 2) or np.sum(near_zero & new) >= max(needed, 2)
+    return np.asarray(
+        near_zero & (many or np.sum((np.abs(values) < zeros) & new) ** 2 >= max(needed, 1))
+    )

@@ -108,7 +108,9 @@ def draw_pool(
         for lagged in (preprocessor.apply(*free[pick]) for pick in picks)
         if lagged.states.max() <= MISSING
         and np.isfinite(lagged.raw).any()
-        and not stopped_tags(lagged.raw, preprocessor.profile.steady).any()
+        and not stopped_tags(
+            lagged.raw, preprocessor.profile.steady, preprocessor.profile.zero
+        ).any()
     ]
     features = np.reshape([one for _, one in healthy], (len(healthy), len(dynamics.column_tags)))
     return Pool(np.array([time for time, _ in healthy]), features)

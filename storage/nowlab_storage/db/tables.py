@@ -105,7 +105,7 @@ sensors = Table(
     Column("approval", Json),  # the version that a person last approved, with its gains
     Column("bias_resets", Json),  # the last times that the bias was set, and the one served
     Column("calibrations", Json),  # of its analysers, as the last job found them
-    Column("released", Json),  # the spans in which readings were withdrawn
+    Column("withdrawals", Json),  # the spans in which readings were withdrawn
     Index("sensors_by_asset", "asset_id"),
     sqlite_autoincrement=True,
 )

@@ -8,7 +8,7 @@ from nowlab_storage.db.tables import estimates
 from nowlab_storage.estimates.served_estimates import ON_TIME
 
 
-class Verdict(NamedTuple):
+class StoredVerdict(NamedTuple):
     time: int
     alarm: bool
 
@@ -28,11 +28,13 @@ _SHARE = select(func.avg(case((_ALARM, 1.0), else_=0.0))).where(
 )
 
 
-def last_until(connection: Connection, sensor_id: int, end: int, batch: str) -> Verdict | None:
+def last_until(
+    connection: Connection, sensor_id: int, end: int, batch: str
+) -> StoredVerdict | None:
     """Find the first verdict for the newest answered sample, of that batch if one is named."""
     wanted = {"sensor": sensor_id, "end": end, "batch": batch}
     row = connection.execute(_LAST_OF_BATCH if batch else _LAST, wanted).first()
-    return None if row is None else Verdict(row[0], bool(row[1]))
+    return None if row is None else StoredVerdict(row[0], bool(row[1]))
 
 
 def alarm_share(connection: Connection, sensor_id: int, start: int, end: int) -> float | None:

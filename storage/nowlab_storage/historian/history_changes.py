@@ -48,7 +48,7 @@ def withdraw_from_asset(
 
 def withdrawals(connection: Connection, sensor_id: int) -> list[Withdrawal]:
     """List a sensor's withdrawals and those of its transfers' sources, oldest first."""
-    stored = connection.scalar(select(sensors.c.released).filter_by(id=sensor_id))
+    stored = connection.scalar(select(sensors.c.withdrawals).filter_by(id=sensor_id))
     return list(map(Withdrawal._make, stored or ()))
 
 
@@ -85,7 +85,7 @@ def _withdraw(
             kept = [one for one in withdrawals(connection, sensor_id) if one[:2] not in spans]
             kept += [Withdrawal(*span, revision) for span in spans]
             stored = _bounded(kept)
-            connection.execute(update(sensors).filter_by(id=sensor_id).values(released=stored))
+            connection.execute(update(sensors).filter_by(id=sensor_id).values(withdrawals=stored))
 
 
 def _bounded(listed: list[Withdrawal]) -> list[Withdrawal]:

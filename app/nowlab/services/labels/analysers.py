@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -86,7 +86,7 @@ def calibrate_analysers(
         basis, old = [lineage, model.tuned_on, source.is_tag, source.delay], before.get(source.name)
         tuning = AnalyserTuning(**old["tuning"]) if old and old["basis"] == basis else None
         try:
-            calibration = _calibrate(source, model, labels, results, tuning, old and old["changed"])
+            calibration = _calibrate(source, model, labels, results, tuning)
         except (ArithmeticError, ValueError):
             log.exception("The analyser %s of %s could not be calibrated", source.name, sensor.name)
         else:
@@ -156,7 +156,6 @@ def _calibrate(
     labels: Labels,
     results: Sequence[LabResult],
     tuning: AnalyserTuning | None,
-    changed: float | None,
 ) -> Calibration | None:
     cut = from_seconds(float(labels.drawn[-1]))
     history = training_labels.training_history(
@@ -178,9 +177,9 @@ def _calibrate(
             from_seconds(start), min(from_seconds(end), cut), dead_band=dead_band
         )
 
-    return calibrate(tuning, read, estimator, labels, changed)
+    return calibrate(tuning, read, estimator, labels)
 
 
 def _calibration(stored: dict[str, Any]) -> Calibration:
-    fields = {name: one for name, one in stored.items() if name not in ("basis", "tuning")}
-    return Calibration(AnalyserTuning(**stored["tuning"]), **fields)
+    own = (stored[field.name] for field in fields(Calibration)[1:])
+    return Calibration(AnalyserTuning(**stored["tuning"]), *own)

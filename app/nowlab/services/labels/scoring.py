@@ -22,7 +22,7 @@ from nowlab_storage.labels.results import StoredResult
 SCORED_RESULTS = 50
 
 
-class Comparison(NamedTuple):
+class ScoredResult(NamedTuple):
     result: StoredResult
     estimate: StoredEstimate
     last_lab: float  # the value that an operator had when the sample was drawn
@@ -105,7 +105,7 @@ def compare(
     origins: Collection[Origin],
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
-) -> dict[Origin, list[Comparison]]:
+) -> dict[Origin, list[ScoredResult]]:
     """Pair results with each origin's estimates, in drawn order. `choose` picks those to score.
 
     The others only give the last lab value, which a suspect result never is.
@@ -121,7 +121,7 @@ def compare(
     limits = spec_limits(connection, sensor, scored)
     return {
         origin: [
-            Comparison(one, estimate, last_lab[one.key], limits.get(one.key))
+            ScoredResult(one, estimate, last_lab[one.key], limits.get(one.key))
             for one, estimate in _with_numbers(connection, sensor, origin, scored, served)
         ]
         for origin, served in served_for(connection, sensor, origins, scored).items()
@@ -149,17 +149,17 @@ def _with_numbers(
             yield result, last
 
 
-def trusted(compared: Sequence[Comparison]) -> list[Comparison]:
+def trusted(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
     """Leave out suspect results, since one typo would outweigh all the others."""
     return [one for one in compared if not one.result.suspect]
 
 
-def errors_of(compared: Sequence[Comparison]) -> dict[int, float]:
+def errors_of(compared: Sequence[ScoredResult]) -> dict[int, float]:
     """Give the estimate less the lab's value, by result key."""
     return {one.result.key: (one.estimate.value or 0.0) - one.result.value for one in compared}
 
 
-def score_against(errors: Mapping[int, float], serving: Sequence[Comparison]) -> dict[str, Any]:
+def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) -> dict[str, Any]:
     """Score another model's errors beside the serving version's, on the same results."""
     kept = trusted(serving)
     pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
@@ -168,7 +168,7 @@ def score_against(errors: Mapping[int, float], serving: Sequence[Comparison]) ->
     return {"results": len(pairs), "suspects": suspects, "rmse": own, "serving_rmse": theirs}
 
 
-def score(every: Sequence[Comparison]) -> dict[str, Any]:
+def score(every: Sequence[ScoredResult]) -> dict[str, Any]:
     """Suspect results are left out, and counted, since they may be the model's own misses."""
     compared = trusted(every)
     counts = {"results": len(compared), "suspects": len(every) - len(compared)}

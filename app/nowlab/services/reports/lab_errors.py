@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from nowlab.messages.reports import ChartPoint, ControlLimits, ErrorSummary, LabComparison
 from nowlab.services.labels.accuracy import Accuracy
-from nowlab.services.labels.scoring import Comparison, errors_of, score, trusted
+from nowlab.services.labels.scoring import ScoredResult, errors_of, score, trusted
 from nowlab_models.core.arrays import Floats
 from nowlab_storage.clock import to_datetime
 
@@ -16,7 +16,7 @@ FEWEST_FOR_LIMITS = 10
 MEDIAN_RANGE = 0.954  # of two normal values, in standard deviations: 0.6745 * sqrt(2)
 
 
-def against_lab(every: Sequence[Comparison]) -> LabComparison | None:
+def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
     """The chart shows suspect results too, though no error rests on them."""
     if not (compared := trusted(every)):
         return None

@@ -28,7 +28,7 @@ MAX_FADE_SECONDS = 4 * 3600.0
 
 
 @dataclass(frozen=True)
-class Step:
+class OutputStep:
     """Says what a change of model does to the estimate for the newest sample."""
 
     size: float | None  # None if there is no output to carry on from
@@ -48,16 +48,16 @@ def step_to(
     then: Sensor,
     deployed: dict[str, Deployment],
     unstored: Mapping[int, tuple[Version, Model]] | None = None,
-) -> Step:
+) -> OutputStep:
     """Measure the output's step if the sensor became `then`, with these deployments."""
     if not _is_watched(sensor):
-        return Step(None)
+        return OutputStep(None)
     present = load_models(connection, sensor)
     planned = load_models(connection, then, present, deployed, unstored)
     return _step(_output(connection, sensor, present), _output(connection, then, planned))
 
 
-def hide(connection: Connection, sensor: Sensor, step: Step | None) -> None:
+def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> None:
     """Store the offset that hides a step, in the transaction that changes the model."""
     if step is None or step.size == 0:
         return  # an earlier offset fades on
@@ -85,10 +85,12 @@ def _is_watched(sensor: Sensor) -> bool:
     return sensor.state.first_served is not None
 
 
-def _step(before: _Output | None, after: _Output | None) -> Step:
+def _step(before: _Output | None, after: _Output | None) -> OutputStep:
     if before is None or after is None or before.target != after.target:
-        return Step(None)
-    return Step(after.value - before.value, min(FADE_PERIODS * after.period, MAX_FADE_SECONDS))
+        return OutputStep(None)
+    return OutputStep(
+        after.value - before.value, min(FADE_PERIODS * after.period, MAX_FADE_SECONDS)
+    )
 
 
 def _newest(connection: Connection, sensor: Sensor) -> SampleSet:

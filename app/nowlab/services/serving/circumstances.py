@@ -9,17 +9,16 @@ from sqlalchemy import Connection
 from nowlab.services.labels.analysers import serving_analysers
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor, SensorLayout
-from nowlab.services.serving.lab_schedule import OVERDUE_INTERVALS, overdue
+from nowlab.services.serving.lab_schedule import overdue
 from nowlab.services.specs import HELD_ROWS
 from nowlab_models.analysers.correction import Analyser, corrections, extra_rows
 from nowlab_models.answers import Adjustment, Estimate
 from nowlab_models.contract import Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.data import LabResult, Rows
-from nowlab_models.ensemble.model import ROUTINE_RESULTS
+from nowlab_models.lab_evidence.routine import LabRoutine
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.masking import without_excluded
-from nowlab_models.preprocessing.responses import lab_interval
 from nowlab_models.reasons import Code, Status
 from nowlab_storage.clock import SECOND
 from nowlab_storage.historian.sample_set import SampleSet
@@ -39,12 +38,9 @@ class Circumstances:
     def load(
         connection: Connection, sensor: Sensor, results: Sequence[LabResult]
     ) -> "Circumstances":
-        recent = Labels.of(results[-ROUTINE_RESULTS:])
-        delay = float(np.median(recent.known - recent.drawn)) if results else 0.0
-        last_drawn = max((one.drawn for one in results), default=None)
-        patience = OVERDUE_INTERVALS * lab_interval(recent.drawn) + min(
-            delay, 8 * lab_interval(recent.drawn)
-        )
+        routine = LabRoutine.of(Labels.of(results))
+        last_drawn, delay = routine.latest if results else None, routine.delay
+        patience = routine.patience if results else 0.0
         analysers = serving_analysers(connection, sensor, last_drawn or 0.0, patience)
         return Circumstances(
             sensor.layout, Excluded.load(connection, sensor), analysers, last_drawn, delay

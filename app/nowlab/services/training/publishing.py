@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from nowlab.services.provenance.stretches import packed
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import bumpless
-from nowlab.services.serving.bumpless import Step
+from nowlab.services.serving.bumpless import OutputStep
 from nowlab.services.training.candidates import Candidate
 from nowlab.services.training.trainer import MODEL_CHANGES, REVISED_LABELS, UPDATE, TrainingOutcome
 from nowlab.services.training_config import TrainingConfig
@@ -36,7 +36,7 @@ def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
 
 def output_step(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]
-) -> Step | None:
+) -> OutputStep | None:
     """Measure, with no lock, the step in the output that publishing is to hide, if any."""
     if not any(map(_changes_model, _estimating(outcomes))):
         return None
@@ -58,7 +58,7 @@ def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[Training
 
 
 def publish(
-    connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], step: Step | None
+    connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], step: OutputStep | None
 ) -> None:
     """Store the outcomes of a locked sensor, and hide their `output_step`."""
     estimating = _estimating(outcomes)

@@ -7,16 +7,16 @@ from math import sqrt
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import cho_solve, lapack
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.compiled import vectorised
 from nowlab_models.core.conditioning import cholesky_factor, condition, leave_one_out
+from nowlab_models.core.warp import Warp
 from nowlab_models.ensemble.drift_gp.kernel import DriftKernel
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior, tune_kernel
 from nowlab_models.ensemble.library import MAX_WITHHELD, Library, Step
 from nowlab_models.ensemble.member import Member, Query
-from nowlab_models.ensemble.warp import Warp
 from nowlab_models.preprocessing.dynamics import Dynamics
 
 
@@ -116,15 +116,15 @@ class JointPrior:
         )
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        return self.posterior(library, steps[0].row).predict_steps(library, steps)[0]
+        return self.posterior(library, steps[0].row - MAX_WITHHELD).predict_steps(library, steps)[0]
 
-    def posterior(self, library: Library, first_new: int) -> "RecentPosterior":
-        """Condition once on the rows that every later prediction may see."""
-        first = max(0, first_new - MAX_WITHHELD)
+    def posterior(self, library: Library, first: int) -> "RecentPosterior":
+        """Conditions the library's rows from `first` on, on the trusted ones before them."""
+        first, end = max(first, 0), len(library)
         head = np.flatnonzero(library.trusted[:first])
         z = self.gp.warp.apply(library.targets[head])
-        means, whitened = condition(self._factor(head), z, self.covariance[head, first:])
-        left = self.covariance[first:, first:] - whitened.T @ whitened
+        means, whitened = condition(self._factor(head), z, self.covariance[head, first:end])
+        left = self.covariance[first:end, first:end] - whitened.T @ whitened
         return RecentPosterior(self.gp.warp, first, means, left)
 
     def left_out(self, library: Library) -> tuple[Floats, Floats]:
@@ -137,13 +137,6 @@ class JointPrior:
         residuals, variances[rows] = leave_one_out(inverse, z)
         means[rows] = z - residuals
         return warp.undo(means), np.sqrt(np.maximum(variances, self.gp.kernel.noise)) * warp.scale
-
-    def innovations(self, library: Library) -> Floats:
-        """Each trusted row's miss (trusted,), in the target's unit, given those before it."""
-        rows, warp = np.flatnonzero(library.trusted), self.gp.warp
-        factor = self._factor(rows)
-        whitened = solve_triangular(factor, warp.apply(library.targets[rows]), lower=True)
-        return np.asarray(whitened * np.diag(factor) * warp.scale)
 
     def _factor(self, rows: Ints) -> Floats:
         return cholesky_factor(self.covariance.take(rows, axis=0).take(rows, axis=1))

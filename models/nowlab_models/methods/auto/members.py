@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from nowlab_models.contract import TransferRegressor
 from nowlab_models.ensemble.composition import MemberSpec, TuningContext
 from nowlab_models.ensemble.drift_gp.member import tune_gp
@@ -22,7 +24,11 @@ def _gp(name: str, prior_weight: float, prior: KernelPrior) -> MemberSpec:
 def _transferred(context: TuningContext, _: Mapping[str, Any]) -> Member | None:
     if not isinstance(context.transferred, TransferRegressor):
         return None
-    return TransferredMember(context.transferred, context.profile)
+    dynamics, columns = context.dynamics, np.arange(len(context.profile.centre))
+    for place, one in enumerate(dynamics.responses):
+        if context.transferred.delays.get(one.tag) == (one.dead_time, one.lag):
+            columns[one.tag] = len(dynamics.bank) * len(columns) + place
+    return TransferredMember(context.transferred, context.profile, columns)
 
 
 # GPs with different priors make different errors, which the stack averages. The priors and their

@@ -1,43 +1,83 @@
-"""Fits the bias GP to the target's own lab results, and says how far they verify a transfer."""
+"""Corrects the source ensemble with the first lab results of a new mode.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import inf
+A Gaussian process on that ensemble's residuals has an unknown offset, the ensemble's basis, a
+drift and noise. The results are judged, and the interval is sized, as any sensor's are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.core.conditioning import cholesky_factor, condition
+from nowlab_models.core.metrics import NORMAL_Q90
 from nowlab_models.data import History, LabResult, SensorSpec
 from nowlab_models.ensemble.input_checks import InputChecker
-from nowlab_models.ensemble.lab_checks import Suspect
-from nowlab_models.ensemble.outliers import OutlierDetector, impute_censored
-from nowlab_models.ensemble.status import LabRoutine, StatusChecker
-from nowlab_models.methods.lle_gfk.bias import (
-    BiasGp,
-    ResidualKernel,
-    TargetResults,
-    trusted_results,
-)
+from nowlab_models.ensemble.status import StatusChecker
+from nowlab_models.lab_evidence.evidence import LabEvidence, weigh_errors
+from nowlab_models.lab_evidence.intervals import ErrorRecord
+from nowlab_models.lab_evidence.routine import LabRoutine
+from nowlab_models.lab_evidence.verdicts import UNKNOWN_LEVEL, Judgement, impute_censored, review
 from nowlab_models.methods.lle_gfk.source_model import SourceModel
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.preprocessor import LaggedInputs
-from nowlab_models.preprocessing.profile import Profile
 from nowlab_models.preprocessing.responses import lab_interval
-from nowlab_models.preprocessing.training_inputs import read_window
-from nowlab_models.reasons import Code, Reason
 
 MAX_RESULTS = 48  # the newest; by then `auto` has long taken over
-OUTLIER_STDS = 6.0  # more than the ensemble's 5, for the heavier tails of Student's t
-AGREEING_RESULTS = 3  # with fewer, a typo cannot be told from the truth
-DISAGREEMENT = 3.0  # times the expected standard deviation of the residuals
+# Chosen on the cases of `benchmarks.transfer_accuracy`.
+SEPARATE_MISS = (
+    2.6  # standard deviations that are expected of a half-width, if the modes do not overlap
+)
+DRIFT_SHARE = 0.5  # of the unexplained variance; the rest is white noise
 
-UNVERIFIED = Code.LEVEL_UNVERIFIED.reason(
-    "No lab result from this mode has checked the level yet. One sample would correct it."
-)
-SPLIT = Code.GRAPH_SPLIT.reason(
-    "No samples of this mode resemble the source's, so the source says little about its level."
-)
+
+@dataclass(frozen=True)
+class Points:
+    """Samples of the new mode, each with the source ensemble's prior."""
+
+    times: Floats  # (n,)
+    means: Floats  # (n,)
+    basis: Floats  # (n, b)
+
+    def __getitem__(self, which: Ints | Bools) -> "Points":
+        return Points(self.times[which], self.means[which], self.basis[which])
+
+
+def covariance(source: SourceModel, points: Points, others: Points | None = None) -> Floats:
+    """Returns that (n, k) between two sets of points, or that (n, n) of results at one, with noise.
+
+    k = basis.basis' + variance (UNKNOWN_LEVEL + DRIFT_SHARE exp(-|dt| / drift_time))
+    """
+    noise = (1 - DRIFT_SHARE) * np.eye(len(points.times)) if others is None else 0.0
+    others = others or points
+    drift = DRIFT_SHARE * np.exp(-np.abs(points.times[:, None] - others.times) / source.drift_time)
+    return points.basis @ others.basis.T + source.variance * (UNKNOWN_LEVEL + drift + noise)
+
+
+@dataclass(frozen=True)
+class BiasGp:
+    """That process, conditioned on some results."""
+
+    source: SourceModel
+    points: Points
+    offset: float  # the median residual
+    residuals: Floats  # (n,) about the offset
+    factor: Floats  # (n, n) the Cholesky factor of their covariance
+
+    @classmethod
+    def fit(cls, source: SourceModel, points: Points, values: Floats) -> "BiasGp":
+        offset = float(np.median(values - points.means))
+        factor = cholesky_factor(covariance(source, points))
+        return cls(source, points, offset, values - points.means - offset, factor)
+
+    def predict(self, points: Points) -> tuple[Floats, Floats]:
+        """Returns the means (k,) and standard deviations (k,) of results at these points."""
+        cross, variance = covariance(self.source, self.points, points), self.source.variance
+        shifts, whitened = condition(self.factor, self.residuals, cross)
+        prior = (points.basis**2).sum(axis=1) + variance * (UNKNOWN_LEVEL + 1)
+        variances = np.maximum(prior - (whitened**2).sum(axis=0), 0.1 * variance)
+        return points.means + self.offset + shifts, np.sqrt(variances)
 
 
 @dataclass(frozen=True)
@@ -45,108 +85,83 @@ class Correction:
     """The part of a transfer that each target result changes."""
 
     labels: Labels  # the results that have a sample
-    readings: Floats  # (n, tags) of those samples
+    readings: Floats  # (n, tags) of those samples, each through its delay
     trusted: Bools
-    suspects: Mapping[int, str]
     bias: BiasGp | None
-    reasons: tuple[Reason, ...]
-    status_checker: StatusChecker
+    record: ErrorRecord  # its estimate is NaN where no earlier result could predict one
+    checker: StatusChecker
 
-
-def readings_of(lagged: LaggedInputs, profile: Profile) -> Floats:
-    """The latest row, with its bad readings inferred."""
-    return np.where(
-        lagged.states == 0, lagged.raw, lagged.scores[0] * profile.scale + profile.centre
-    )
+    @property
+    def predicted(self) -> ErrorRecord:
+        return self.record[np.isfinite(self.record.values)]
 
 
 def correct(
-    spec: SensorSpec, source_model: SourceModel, history: History, results: Sequence[LabResult]
+    spec: SensorSpec, source: SourceModel, history: History, results: Sequence[LabResult]
 ) -> Correction:
-    """Check the newest results for outliers, and fit the bias GP to the rest."""
-    labels, readings = _read(spec, source_model, history, results)
-    observed = TargetResults(labels.drawn, *source_model.ensemble.prior(readings), labels.values)
-    detector = OutlierDetector(
-        spec.target, spread=2.6 * source_model.ensemble.source_spread, threshold=OUTLIER_STDS
-    )
-    possible = ~detector.impossible(labels) | labels.confirmed
-    trusted = possible & (labels.sides == 0)
-    trusted[trusted] = trusted_results(
-        detector,
-        source_model.kernel,
-        observed[trusted],
-        labels[trusted],
-        source_model.ensemble.source_mean,
-    )
-    suspect = ~possible | (~trusted & (labels.sides == 0))
-    bias = None
-    if trusted.any():  # a result such as "< 0.1" can refine an offset, but not set one
-        observed = _with_censored_imputed(source_model.kernel, observed, labels, trusted)
-        trusted = ~suspect
-        bias = BiasGp.fit(source_model.kernel, observed[trusted])
-    suspects = {
-        int(labels.keys[row]): detector.why(labels, row) for row in np.flatnonzero(suspect).tolist()
-    }
-    reasons = _reasons(source_model, bias)
-    latest = Suspect(float(labels.values[-1]), 0.0) if suspect[-1:].any() else None
-    status_checker = _status_checker(spec, source_model, labels, bias, latest)
-    return Correction(labels, readings, trusted, suspects, bias, reasons, status_checker)
-
-
-def _read(
-    spec: SensorSpec, source_model: SourceModel, history: History, results: Sequence[LabResult]
-) -> tuple[Labels, Floats]:
-    reader, preprocessor = HistoryReader(history, spec), source_model.preprocessor
-    labels = Labels.of(sorted(results, key=lambda result: result.drawn)[-MAX_RESULTS:])
+    """Judges the newest results, and fits the bias GP to those that are sound."""
+    reader, labels = HistoryReader(history, spec), Labels.of(results[-MAX_RESULTS:])
     labels = labels[reader.usable(labels)]
-    readings = np.empty((len(labels), len(spec.inputs)))
-    for index, (end, span) in enumerate(zip(labels.drawn, labels.spans, strict=True)):
-        inside, weights = read_window(preprocessor, reader, end, span)
-        found = [readings_of(one, preprocessor.profile) for one in inside]
-        readings[index] = np.average(found, 0, weights) if found else np.nan
-    read = np.flatnonzero(np.isfinite(readings).all(axis=1))
-    return labels[read], readings[read]
+    readings = source.inputs.at_results(reader, labels)
+    points = Points(labels.drawn, *source.ensemble.prior(readings))
+    trusted, bias = np.zeros(0, bool), None
+    record = ErrorRecord(labels, trusted, *np.empty((5, 0)))
+    if len(labels):
+        level = np.median(labels.values - points.means)
+        judgement = review(spec.target, labels, points.means + level, covariance(source, points))
+        trusted, record = judgement.trusted(), _record(source, labels, points, judgement)
+        offsets = judgement.offsets()
+        values = record.targets - offsets + offsets[labels.drawn.argmax()]
+        bias = _fitted(source, labels, points, values, trusted & np.isfinite(values))
+    # The first results often come in a burst, which says nothing of the lab's routine.
+    routine = LabRoutine.of(labels, lab_interval(source.source.drawn)) if bias else LabRoutine()
+    preprocessor = source.inputs.preprocessor
+    scores = np.nan_to_num(preprocessor.profile.z_scores(readings[trusted]))
+    odd = preprocessor.profile.odd(reader.samples(labels[trusted])[1])
+    inputs = InputChecker.of(preprocessor, source.ranking, source.rows, scores, odd)
+    checker = StatusChecker.of(inputs, routine, labels, trusted)
+    return Correction(labels, readings, trusted, bias, record, checker)
 
 
-def _with_censored_imputed(
-    kernel: ResidualKernel, observed: TargetResults, labels: Labels, exact: Bools
-) -> TargetResults:
-    bias = BiasGp.fit(kernel, observed[exact])
-    predictions, stds = bias.predict(observed.times, observed.means, observed.basis)
-    return replace(observed, values=impute_censored(labels, predictions, stds))
+def _fitted(
+    source: SourceModel, labels: Labels, points: Points, values: Floats, rows: Bools
+) -> BiasGp | None:
+    """A bound such as "< 0.1" can refine an offset, but not set one."""
+    exact = rows & (labels.sides == 0)
+    return BiasGp.fit(source, points[rows], values[rows]) if exact.any() else None
 
 
-def _reasons(source_model: SourceModel, bias: BiasGp | None) -> tuple[Reason, ...]:
-    graph = source_model.ensemble.embedded.graph
-    found = [UNVERIFIED] if bias is None else []
-    if graph is not None and graph.split:
-        found.append(SPLIT if bias is None else replace(SPLIT, severity="good"))
-    if bias is not None and (count := len(bias.results)) < AGREEING_RESULTS:
-        message = (
-            f"The level rests on {count} lab result{'s' * (count > 1)}; a typo would not show."
-        )
-        found.append(Code.FEW_RESULTS.reason(message))
-    if bias is not None and bias.variance_ratio > DISAGREEMENT**2:
-        message = "This mode's lab results scatter far more than the source's model expects."
-        found.append(Code.LAB_DISAGREES.reason(message))
-    return tuple(found)
+def _record(
+    source: SourceModel, labels: Labels, points: Points, judgement: Judgement
+) -> ErrorRecord:
+    """Predicts each result from those that were known when it was drawn. NaN if none were."""
+    values, (estimates, stds, last_lab) = labels.values.copy(), np.full((3, len(labels)), np.nan)
+    values[labels.sides != 0] = np.nan  # until an earlier exact result says what a bound means
+    scored, levels = judgement.on_arrival()
+    for row in range(1, len(labels)):
+        known = judgement.trusted(row - 1) & (np.arange(len(labels)) < row) & np.isfinite(values)
+        in_time = known & (labels.known <= labels.drawn[row])
+        shifted = values - judgement.offsets(row - 1) + levels[row]
+        if gp := _fitted(
+            source,
+            labels,
+            points,
+            shifted,
+            in_time if (in_time & (labels.sides == 0)).any() else known,
+        ):
+            mean, std = gp.predict(points[np.r_[row]])
+            estimates[row], stds[row], last_lab[row] = mean[0], std[0], values[known][-1]
+            values[row] = impute_censored(labels[row : row + 1], mean, std)[0]
+    scored &= judgement.trusted()
+    return ErrorRecord(labels, scored, estimates, values, stds, 0 * stds, last_lab)
 
 
-def _status_checker(
-    spec: SensorSpec,
-    source_model: SourceModel,
-    labels: Labels,
-    bias: BiasGp | None,
-    suspect: Suspect | None,
-) -> StatusChecker:
-    routine = LabRoutine(inf, inf, 0.0)  # with no results, none is overdue
-    if bias is not None:
-        # The first results often come in a burst, which says nothing of the lab's routine.
-        interval = max(lab_interval(labels.drawn), lab_interval(source_model.source.drawn))
-        delay = min(float(np.median(labels.known - labels.drawn)), 8 * interval)
-        routine = LabRoutine(float(labels.drawn.max()), interval, delay, inf)
-    unextended = np.zeros((2, len(spec.inputs)))
-    inputs = InputChecker(
-        spec, source_model.preprocessor, source_model.ranking, source_model.source_rows, unextended
-    )
-    return StatusChecker(inputs, routine, suspect)
+def evidence_of(spec: SensorSpec, source: SourceModel, correction: Correction) -> LabEvidence:
+    """What the source leads one to expect counts as a first result that missed by a half-width."""
+    mean, record = np.r_[source.ensemble.source_mean], correction.predicted
+    std = np.sqrt([2 * source.variance]) if correction.bias else np.r_[source.ensemble.blind_std]
+    miss = NORMAL_Q90 if source.ensemble.weights[-1] else SEPARATE_MISS
+    drawn = float(record.labels.drawn.min(initial=source.target_span[0]))
+    labels, value = Labels.of([LabResult(-1, drawn, drawn, mean[0])]), mean + miss * std
+    expected = ErrorRecord(labels, np.ones(1, bool), value, mean, std, 0 * std, value)
+    return weigh_errors(spec, expected + record)

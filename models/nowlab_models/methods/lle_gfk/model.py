@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from math import hypot, sqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from nowlab_models.answers import (
     Estimate,
@@ -19,20 +17,30 @@ from nowlab_models.answers import (
 )
 from nowlab_models.contract import TransferRegressor
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.core.metrics import NORMAL_Q90, rms
+from nowlab_models.core.metrics import rms
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.attribution import attribute, most_similar
+from nowlab_models.ensemble.estimator import EstimatePath, RawEstimate
 from nowlab_models.gains.probing import probe_gains
-from nowlab_models.methods.lle_gfk.bias import PRIOR_RESULTS
-from nowlab_models.methods.lle_gfk.correction import Correction, correct, readings_of
+from nowlab_models.lab_evidence.evidence import LabEvidence, weigh_errors
+from nowlab_models.lab_evidence.intervals import ErrorRecord
+from nowlab_models.lab_evidence.verdicts import why_suspect
+from nowlab_models.methods.lle_gfk.correction import Correction, Points, correct, evidence_of
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
 from nowlab_models.methods.lle_gfk.source_ensemble import LINEAR_MEMBERS
 from nowlab_models.methods.lle_gfk.source_model import SourceModel
-from nowlab_models.preprocessing.future import stepped
-from nowlab_models.preprocessing.preprocessor import LaggedInputs
-from nowlab_models.reasons import Code
+from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
+from nowlab_models.reasons import Code, Reason
 
 NAME = "lle-gfk"
+AGREEING_RESULTS = 3  # with fewer, a typo cannot be told from the truth
+
+UNVERIFIED = Code.LEVEL_UNVERIFIED.reason(
+    "No lab result from this mode has checked the level yet. One sample would correct it."
+)
+SPLIT = Code.GRAPH_SPLIT.reason(
+    "No samples of this mode resemble the source's, so the source says little about its level."
+)
 
 
 @dataclass(frozen=True)
@@ -41,20 +49,28 @@ class TransferModel(TransferRegressor):
     settings: LleGfkSettings
     source_model: SourceModel
     correction: Correction
+    evidence: LabEvidence
     results_at_tuning: int  # the source's and the target's
-    later_error: float = 0.0  # RMS, on results that a pinned version does not learn from
+
+    @property
+    def _preprocessor(self) -> Preprocessor:
+        return self.source_model.inputs.preprocessor
+
+    @property
+    def delays(self) -> Mapping[int, tuple[float, float]]:
+        return self.source_model.ranking.delays
 
     @property
     def window(self) -> int:
-        return self.source_model.preprocessor.grid.window
+        return self._preprocessor.grid.window
 
     @property
     def period(self) -> float:
-        return self.source_model.preprocessor.grid.period
+        return self._preprocessor.grid.period
 
     @property
     def reach(self) -> float:
-        return self.source_model.preprocessor.grid.reach
+        return self._preprocessor.grid.reach
 
     @property
     def tuned_on(self) -> int:
@@ -62,7 +78,7 @@ class TransferModel(TransferRegressor):
 
     @property
     def suspects(self) -> Mapping[int, str]:
-        return self.correction.suspects
+        return why_suspect(self.spec.target, self.correction.labels, self.correction.trusted)
 
     def predict(self, values: Floats) -> Floats:
         """From the source alone, so that `auto` can score it fairly on target results."""
@@ -72,58 +88,49 @@ class TransferModel(TransferRegressor):
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         if method != NAME:
             raise ValueError(f"this model answers for {NAME}, not {method!r}")
-        return [
-            self._estimate(self.source_model.preprocessor.apply(rows, int(i)), explain) for i in at
-        ]
+        estimator = self._estimator()
+        return [estimator.estimate(self._preprocessor.apply(rows, int(i)), explain) for i in at]
+
+    def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        return [self._estimator().heading(self._preprocessor.apply(rows, int(i))) for i in at]
+
+    def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        return self._estimator().what_if(self._preprocessor.apply(rows, index), changes)
 
     def gains(self, method: str) -> list[Gain]:
         """They come from another plant, so this one's few results identify none of them."""
-        preprocessor, time = (
-            self.source_model.preprocessor,
-            self.correction.labels.drawn.max(initial=0),
+        preprocessor, estimator = self._preprocessor, self._estimator()
+        time, lags = self.correction.labels.drawn.max(initial=0), len(preprocessor.grid.lags)
+        gains = probe_gains(
+            preprocessor,
+            lambda scores: estimator.value(np.tile(scores, (lags, 1)), time),
+            np.nan_to_num(preprocessor.profile.z_scores(self.correction.readings)),
+            np.arange(len(self.spec.inputs)),
         )
-        profile = preprocessor.profile
-
-        def settled(scores: Floats) -> float:
-            readings = scores * profile.scale + profile.centre
-            return float(self._values(np.array([time]), readings[None])[0][0])
-
-        seen = np.nan_to_num(profile.z_scores(self.correction.readings))
-        return probe_gains(preprocessor, settled, seen, np.arange(len(self.spec.inputs)))
-
-    def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
-        """It has no dynamics, so it settles at once."""
-        preprocessor = self.source_model.preprocessor
-        lagged = preprocessor.apply(rows, index)
-        now, settled = (
-            self._estimate(one, False)
-            for one in (lagged, stepped(preprocessor, lagged, changes, 0))
-        )
-        if now.value is None or settled.value is None:
-            return Outlook((), (), (), settled)
-        return Outlook((0.0,), (settled.value,), (now.value,), settled)
+        for tag, (dead_time, lag) in self.delays.items():
+            gains[tag] = replace(gains[tag], dead_time=dead_time, lag=lag)
+        return gains
 
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "TransferModel":
         current = correct(self.spec, self.source_model, history, results)
         if learn:
-            return replace(self, correction=current, later_error=0.0)
-        later = current.trusted & ~current.labels.unchanged_in(self.correction.labels)
-        predictions, _ = self._values(current.labels.drawn[later], current.readings[later])
-        misses = predictions - current.labels.values[later]
-        error = max(rms(misses), rms(misses[-2:]))  # a long good record must not hide a new shift
-        pinned = replace(self.correction, status_checker=current.status_checker)
-        return replace(self, correction=pinned, later_error=error)
+            evidence = evidence_of(self.spec, self.source_model, current)
+            return replace(self, correction=current, evidence=evidence)
+        rows = ~current.labels.unchanged_in(self.correction.labels)
+        rows &= np.isfinite(current.record.targets)
+        later = current.record[rows]
+        values, stds = self._estimator().values(later.labels.drawn, current.readings[rows])
+        numbers = values, later.targets, stds, 0 * stds, np.nan_to_num(later.last_lab)
+        later = ErrorRecord(later.labels, current.trusted[rows], *numbers)
+        evidence = weigh_errors(self.spec, later, self.evidence)
+        pinned = replace(current, bias=self.correction.bias)
+        return replace(self, correction=pinned, evidence=evidence)
 
     def trial_errors(self) -> Mapping[int, float]:
-        bias, labels = self.correction.bias, self.correction.labels
-        if bias is None or len(bias.results) < 2:
-            return {}
-        errors = bias.left_out()[0] - bias.results.values
-        return dict(
-            zip(labels.keys[self.correction.trusted].tolist(), errors.tolist(), strict=True)
-        )
+        record = self.correction.predicted[self.correction.predicted.scored]
+        return dict(zip(record.labels.keys.tolist(), record.errors.tolist(), strict=True))
 
     def summary(self) -> ModelSummary:
         source_model, shares = self.source_model, self.source_model.ranking.shares
@@ -131,17 +138,18 @@ class TransferModel(TransferRegressor):
         drawn = self.correction.labels.drawn
         return ModelSummary(
             {NAME: MethodSummary(asdict(self.settings), self._metrics())},
-            source_model.source_rows + int(self.correction.trusted.sum()),
+            source_model.rows + int(self.correction.trusted.sum()),
             (float(drawn.min(initial=first)), float(drawn.max(initial=last))),
             tuple(
-                TagInsight(self.spec.inputs[j].name, float(shares[j])) for j in np.argsort(-shares)
+                TagInsight(self.spec.inputs[j].name, float(shares[j]), *self.delays.get(j, ()))
+                for j in np.argsort(-shares)
             ),
         )
 
     def _metrics(self) -> dict[str, Any]:
         source_model, graph = self.source_model, self.source_model.ensemble.embedded.graph
         metrics = {
-            "source_results": source_model.source_rows,
+            "source_results": source_model.rows,
             "source_rmse": source_model.ensemble.embedded.source_error,
             "target_rows": source_model.target_rows,
             "target_results": int(self.correction.trusted.sum()),
@@ -155,47 +163,59 @@ class TransferModel(TransferRegressor):
             metrics["rmse"] = rms(errors)
         return metrics
 
-    def _values(self, times: Floats, readings: Floats) -> tuple[Floats, Floats]:
-        """Means (n,) and standard deviations (n,). With no results, these are LLE-GFK's own."""
-        ensemble, bias = self.source_model.ensemble, self.correction.bias
-        if bias is not None:
-            return bias.predict(times, *ensemble.prior(readings))
-        std = hypot(ensemble.embedded.source_error, ensemble.offset_std)
-        return ensemble.embedded.predict(readings), np.full(len(times), std)
+    def _estimator(self) -> "_TransferEstimator":
+        correction = self.correction
+        return _TransferEstimator(correction.checker, self.evidence, self)
 
-    def _estimate(self, lagged: LaggedInputs, explain: bool) -> Estimate:
-        status_checker, bias = self.correction.status_checker, self.correction.bias
-        if refusal := status_checker.inputs.refusal(lagged):
-            return Estimate(None, None, None, refusal)
-        readings = readings_of(lagged, self.source_model.preprocessor.profile)
-        predictions, stds = self._values(np.array([lagged.time]), readings[None])
-        value, std = float(predictions[0]), float(stds[0])
-        degrees_of_freedom = PRIOR_RESULTS if bias is None else bias.degrees_of_freedom
-        half = float(stdtrit(degrees_of_freedom, 0.5 + self.spec.coverage / 2)) * sqrt(
-            max(std, self.later_error) ** 2 + status_checker.inputs.added_variance(lagged)
-        )
-        reasons = [*self.correction.reasons, *status_checker.reasons(lagged, std, NORMAL_Q90 * std)]
-        if self.later_error > 2 * std:
-            message = f"Later lab results differ from this version by {self.later_error:.3g}."
-            reasons.append(Code.LAB_DISAGREES.reason(message))
+
+@dataclass(frozen=True)
+class _TransferEstimator(EstimatePath):
+    model: TransferModel
+
+    def values(self, times: Floats, readings: Floats) -> tuple[Floats, Floats]:
+        """Returns means (n,) and standard deviations (n,). With no results, they are LLE-GFK's."""
+        ensemble, bias = self.model.source_model.ensemble, self.model.correction.bias
+        if bias is not None:
+            return bias.predict(Points(times, *ensemble.prior(readings)))
+        return ensemble.embedded.predict(readings), np.full(len(times), ensemble.blind_std)
+
+    def value(self, scores: Floats, time: float) -> float:
+        readings = self.model.source_model.inputs.readings(scores)
+        return float(self.values(np.r_[time], readings[None])[0][0])
+
+    def draft(self, lagged: LaggedInputs, explain: bool) -> RawEstimate:
+        readings = self.model.source_model.inputs.readings(lagged.scores)
+        value, std = np.ravel(self.values(np.r_[lagged.time], readings[None])).tolist()
+        corrected = self.model.correction.bias is not None
+        bias = value - float(self.model.predict(readings[None])[0]) if corrected else 0.0
         why = self._explain(readings, value) if explain else None
-        low, high = self.spec.target.low, self.spec.target.high
-        unbiased = value if bias is None else float(self.predict(readings[None])[0])
-        served = min(max(value, low), high)
-        ends = max(served - half, low), min(served + half, high)
-        return Estimate(served, *ends, tuple(reasons), why, unbiased, value - unbiased)
+        return RawEstimate(value, bias, std, self._reasons(), why)
+
+    def _reasons(self) -> list[Reason]:
+        """Says how far the new mode's results verify the transfer."""
+        graph, bias = self.model.source_model.ensemble.embedded.graph, self.model.correction.bias
+        found = [UNVERIFIED] if bias is None else []
+        if graph is not None and graph.split:
+            found.append(SPLIT if bias is None else replace(SPLIT, severity="good"))
+        if bias is not None and (count := len(bias.residuals)) < AGREEING_RESULTS:
+            results = f"{count} lab result{'s' * (count > 1)}"
+            found.append(
+                Code.FEW_RESULTS.reason(f"The level rests on {results}; a typo would not show.")
+            )
+        return found
 
     def _explain(self, readings: Floats, value: float) -> Explanation:
         """Tags are measured from the target's mean. The bias GP makes the lab correction."""
-        ensemble, correction = self.source_model.ensemble, self.correction
+        model = self.model
+        ensemble, correction = model.source_model.ensemble, model.correction
         members = {NAME: 1.0}
         if correction.bias is not None:
             members = dict(zip((*LINEAR_MEMBERS, NAME), ensemble.weights.tolist(), strict=True))
         baseline, contributions, uncorrected = attribute(
-            ensemble.embedded.predict if correction.bias is None else self.predict,
+            ensemble.embedded.predict if correction.bias is None else model.predict,
             readings,
             ensemble.scaler.mean,
-            self.spec.inputs,
+            model.spec.inputs,
             np.arange(len(readings)),
         )
         offsets = ensemble.scores(correction.readings[correction.trusted]) - ensemble.scores(

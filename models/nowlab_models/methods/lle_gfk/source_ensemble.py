@@ -6,6 +6,7 @@ a handful of target results can pick among the members and correct them.
 """
 
 from dataclasses import dataclass
+from math import hypot
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class SourceEnsemble:
     source_mean: float
     source_spread: float
     source_error: float  # the best member's cross-validated RMSE
-    offset_std: float  # of the target's mean about the source's
+    blind_std: float  # of an estimate's error, before any result has shown the target's level
 
     def scores(self, rows: Floats) -> Floats:
         return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
@@ -85,7 +86,7 @@ def fit_source_ensemble(
         float(y.mean()),
         spread,
         max(error, 1e-3 * spread),
-        0.5 * spread if overlap else float(np.hypot(spread, shift)),
+        hypot(embedded.source_error, 0.5 * spread if overlap else hypot(spread, shift)),
     )
 
 

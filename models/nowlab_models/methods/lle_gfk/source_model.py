@@ -6,21 +6,21 @@ import numpy as np
 
 from nowlab_models.contract import NotEnoughDataError, Source
 from nowlab_models.core.arrays import Floats
-from nowlab_models.data import History, Rows, SensorSpec
-from nowlab_models.ensemble.outliers import OutlierDetector, gross_outliers
+from nowlab_models.data import History, Rows, SensorSpec, settling_time
 from nowlab_models.ensemble.ranking import Ranking
-from nowlab_models.methods.lle_gfk.bias import ResidualKernel
+from nowlab_models.lab_evidence.verdicts import impossible, plausible
+from nowlab_models.methods.lle_gfk.delayed_inputs import DelayedInputs, find_delays
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings, fit_lle_gfk
 from nowlab_models.methods.lle_gfk.source_ensemble import SourceEnsemble, fit_source_ensemble
-from nowlab_models.preprocessing.alignment import composite_moments, usual_period
+from nowlab_models.preprocessing.alignment import usual_period
 from nowlab_models.preprocessing.history_reader import HistoryReader
-from nowlab_models.preprocessing.imputation import impute
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.lag_grid import lag_grid_for
+from nowlab_models.preprocessing.lag_grid import MAX_PERIODS, lag_grid_for
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import Profile, fit_profile, running_rows
-from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_models.preprocessing.responses import Response, lab_interval
 from nowlab_models.preprocessing.subsampling import merge_rows, read_spread
+from nowlab_models.preprocessing.training_inputs import fit_preprocessor
 
 MIN_SOURCE_RESULTS = 10
 MIN_TARGET_ROWS = 10
@@ -34,11 +34,12 @@ CHANGE_OF_MODE = 0.05  # of the source's variance: error that the source cannot 
 @dataclass(frozen=True)
 class SourceModel:
     ensemble: SourceEnsemble
-    kernel: ResidualKernel
-    preprocessor: Preprocessor
+    variance: float  # of what no source model explains
+    drift_time: float  # seconds
+    inputs: DelayedInputs  # of the target
     ranking: Ranking
     source: Labels  # all the results that the source had
-    source_rows: int
+    rows: int  # of the source, that it learned from
     target_rows: int
     target_span: tuple[float, float]
 
@@ -47,26 +48,30 @@ def fit_source_model(
     spec: SensorSpec, history: History, source: Source, settings: LleGfkSettings
 ) -> SourceModel:
     """Raises NotEnoughDataError if either mode has too few rows, or lacks a tag."""
-    labels = Labels.of(source.results)
-    times, x, y = _source_rows(spec, source.history, labels)
-    rows = _target_rows(spec, history)
-    _require_shared_tags(spec, x, rows.values)
-    grid = lag_grid_for(usual_period(rows.times), dynamics=False)
-    profile = fit_profile(spec, grid, [rows], x[:0])
-    x = _imputed(x, fit_profile(spec, grid, [Rows(times, x)], x[:0]))
-    pool = _imputed(rows.values[_evenly(len(rows), MAX_TARGET_ROWS)], profile)
+    every, reader = Labels.of(source.results), HistoryReader(source.history, spec)
+    labels, rows = _sound_results(spec, reader, every), _target_rows(spec, history)
+    _require_shared_tags(spec, reader.samples(labels)[1], rows.values)
+    theirs = fit_preprocessor(spec, reader, labels)[0]
+    responses = find_delays(theirs, reader, labels)
+    x, y = DelayedInputs.of(theirs, responses).at_results(reader, labels), labels.values
+    reach = max((settling_time(one.dead_time, one.lag) for one in responses), default=0.0)
+    period = usual_period(rows.times)
+    grid = lag_grid_for(period, bool(responses), min(reach, MAX_PERIODS * period))
+    preprocessor = Preprocessor(spec, grid, fit_profile(spec, grid, [rows], x[:0]))
+    inputs, picked = DelayedInputs.of(preprocessor, responses), _evenly(len(rows), MAX_TARGET_ROWS)
+    pool = np.array([inputs.readings(preprocessor.apply(rows, at).scores) for at in picked])
     # With more neighbours than a mode has rows, the graph would join any two modes.
     settings = replace(settings, neighbours=min(settings.neighbours, len(x) // 2, len(pool) // 2))
     ensemble = fit_source_ensemble(x, y, pool, fit_lle_gfk(x, y, pool, settings))
     if ensemble.weights[-1]:  # the modes overlap, so the source's readings are possible here too
-        profile = fit_profile(spec, grid, [rows], x)
-    variance = ensemble.source_error**2 + CHANGE_OF_MODE * ensemble.source_spread**2
+        preprocessor = Preprocessor(spec, grid, fit_profile(spec, grid, [rows], x))
     return SourceModel(
         ensemble,
-        ResidualKernel(variance, _drift_time(times, x, y)),
-        Preprocessor(spec, grid, profile),
-        _ranking(ensemble, profile),
-        labels,
+        ensemble.source_error**2 + CHANGE_OF_MODE * ensemble.source_spread**2,
+        _drift_time(labels.drawn, x, y),
+        replace(inputs, preprocessor=preprocessor),
+        _ranking(ensemble, preprocessor.profile, responses),
+        every,
         len(y),
         len(pool),
         (float(rows.times[0]), float(rows.times[-1])),
@@ -77,28 +82,17 @@ def _evenly(count: int, limit: int) -> list[int]:
     return [int(index) for index in np.linspace(0, count - 1, min(count, limit)).round()]
 
 
-def _source_rows(
-    spec: SensorSpec, history: History, labels: Labels
-) -> tuple[Floats, Floats, Floats]:
-    """Times, readings and values of a bounded number of sound results, in time order."""
-    labels = labels[(labels.sides == 0) & ~OutlierDetector(spec.target).impossible(labels)]
+def _sound_results(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> Labels:
+    """Returns a bounded number of exact and plausible results, in time order."""
+    labels = labels[(labels.sides == 0) & ~impossible(spec.target, labels)]
     labels = labels[np.argsort(labels.drawn, kind="stable")[_evenly(len(labels), MAX_SOURCE_ROWS)]]
-    reader = HistoryReader(history, spec)
     labels = labels[reader.usable(labels)]
     if len(labels) < MIN_SOURCE_RESULTS:
         raise NotEnoughDataError(
             f"The source has {len(labels)} lab results with a sample, and lle-gfk needs "
             f"{MIN_SOURCE_RESULTS}. Give it more, or widen its time range."
         )
-    labels = labels[~gross_outliers(labels.values) | labels.confirmed]
-    times, readings = reader.samples(labels)
-    if labels.spans.any():
-        period = reader.period(labels.drawn)
-        for index in np.flatnonzero(labels.spans).tolist():
-            moments, weights = composite_moments(labels.drawn[index], labels.spans[index], period)
-            inside = np.ma.masked_invalid(reader.readings(moments))
-            readings[index] = np.ma.filled(np.ma.average(inside, 0, weights), np.nan)
-    return times, readings, labels.values
+    return labels[plausible(spec.target, labels, labels.values)]
 
 
 def _target_rows(spec: SensorSpec, history: History) -> Rows:
@@ -125,13 +119,6 @@ def _require_shared_tags(spec: SensorSpec, source: Floats, target: Floats) -> No
             )
 
 
-def _imputed(values: Floats, profile: Profile) -> Floats:
-    """Missing and absurd readings become what the other tags imply."""
-    scores = profile.z_scores(values)
-    inferred = impute(scores, profile.precision) * profile.scale + profile.centre
-    return np.where(np.isnan(scores), inferred, values)
-
-
 def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
     """The time constant of the source's residuals, from their autocorrelation at lag 1."""
     design = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
@@ -140,8 +127,11 @@ def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
     return lab_interval(times) / -float(np.log(np.clip(2 * correlation, 0.3, 0.97)))
 
 
-def _ranking(ensemble: SourceEnsemble, profile: Profile) -> Ranking:
+def _ranking(
+    ensemble: SourceEnsemble, profile: Profile, responses: tuple[Response, ...]
+) -> Ranking:
     slopes = ensemble.slopes.mean(axis=1) / ensemble.scaler.scale
     effects = np.abs(slopes * profile.scale)
     powers = (effects / ensemble.source_spread) ** 2 + 1e-12
-    return Ranking(effects, np.where(slopes < 0, -1.0, 1.0), powers / powers.sum(), {})
+    delays = {one.tag: (one.dead_time, one.lag) for one in responses}
+    return Ranking(effects, np.where(slopes < 0, -1.0, 1.0), powers / powers.sum(), delays)

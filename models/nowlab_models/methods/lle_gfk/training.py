@@ -1,9 +1,7 @@
 """Learns an estimator for a mode with few or no lab results from a labeled source."""
 
-from dataclasses import replace
-
 from nowlab_models.contract import NotEnoughDataError, Regressor, Source, TrainingData
-from nowlab_models.methods.lle_gfk.correction import correct
+from nowlab_models.methods.lle_gfk.correction import correct, evidence_of
 from nowlab_models.methods.lle_gfk.maths import LleGfkSettings
 from nowlab_models.methods.lle_gfk.model import NAME, TransferModel
 from nowlab_models.methods.lle_gfk.source_model import SourceModel, fit_source_model
@@ -20,12 +18,13 @@ def train_transfer(data: TrainingData) -> Regressor:
     if source is None:
         raise NotEnoughDataError(f"{NAME} needs a source: name a sensor that has lab results.")
     if isinstance(base, TransferModel) and _still_serves(base, data, source):
-        correction = correct(spec, base.source_model, data.history, data.results)
-        return replace(base, correction=correction, later_error=0.0)
-    source_model = fit_source_model(spec, data.history, source, settings)
+        source_model, tuned_on = base.source_model, base.tuned_on
+    else:
+        source_model = fit_source_model(spec, data.history, source, settings)
+        tuned_on = len(source.results) + len(data.results)
     correction = correct(spec, source_model, data.history, data.results)
-    tuned_on = len(source.results) + len(data.results)
-    return TransferModel(spec, settings, source_model, correction, tuned_on)
+    evidence = evidence_of(spec, source_model, correction)
+    return TransferModel(spec, settings, source_model, correction, evidence, tuned_on)
 
 
 def _still_serves(base: TransferModel, data: TrainingData, source: Source) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.gp import fit_matern
 from nowlab_models.core.kernels import Matern
+from nowlab_models.core.warp import Warp
 from nowlab_models.ensemble.composition import TuningContext
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member, Query
 from nowlab_models.ensemble.projection import Space
-from nowlab_models.ensemble.warp import Warp
 from nowlab_models.methods.ssejitgpr.maths import (
     GpLibrary,
     SsejitgprSettings,

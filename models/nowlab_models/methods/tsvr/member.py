@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.warp import Warp
 from nowlab_models.ensemble.composition import TuningContext
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member, Query
 from nowlab_models.ensemble.projection import Space
-from nowlab_models.ensemble.warp import Warp
 from nowlab_models.methods.tsvr.maths import TsvrModel, TsvrSettings, fit_tsvr
 from nowlab_models.methods.tsvr.tuning import RIDGES, forward_splits, tune_tsvr
 from nowlab_models.params import params_for

@@ -11,4 +11,4 @@ def upgrade() -> None:
     op.add_column("versions", sa.Column("stretches", sa.LargeBinary()))
     op.add_column("versions", sa.Column("withdrawn_at", sa.BigInteger()))
     op.add_column("versions", sa.Column("unchecked_from", sa.BigInteger()))
-    op.add_column("sensors", sa.Column("released", sa.JSON(none_as_null=True)))
+    op.add_column("sensors", sa.Column("withdrawals", sa.JSON(none_as_null=True)))

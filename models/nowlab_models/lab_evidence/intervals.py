@@ -1,41 +1,51 @@
 """Prediction intervals: the GP's standard deviation, scaled by a conformal quantile of errors."""
 
 from dataclasses import dataclass, fields
-from math import hypot
 
 import numpy as np
 
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.core.smoothing import smoothed
-from nowlab_models.ensemble.prequential import LOG_ROWS
-from nowlab_models.ensemble.warp import natural_zero
+from nowlab_models.core.warp import Values, natural_zero
+from nowlab_models.preprocessing.labels import Labels
+
+LOG_ROWS = 150  # all memory of past errors ends here, so a rebuild need replay no more
 
 # Chosen on the replay cases (docs/accuracy.md).
 FORGETTING = 0.96  # a score's weight in the quantile shrinks by this factor with each result
-STATUS_FORGETTING = 0.98  # slower for the status, lest a few large errors alone raise an alarm
 DISAGREEMENT = 1.5  # the weight of the members' standard deviation beside the GP's
 VOLATILITY_GAIN = 0.1  # of the moving average that follows the size of recent errors
 VOLATILITY_POWER = 0.6  # below 1, so that the interval follows that average only in part
 POWERS = np.array([0.0, 0.25, 0.5, 0.75])  # tried for the variance function
-HEAVY_TAIL = 3.3  # a Laplace error's 90% quantile, in medians; it keeps a fault out of the norm
-EXCUSED_WIDTH = 1.25  # times the usual; a still wider interval excuses no larger miss
-CALMEST = 0.6  # times the usual; in a calm spell a smaller miss counts, as the interval is narrower
-LEAST_FACTOR = 0.8  # for a lab that rounds so coarsely that most errors are nearly 0
+LEAST_FACTOR = 0.05  # for a lab that rounds so coarsely that most errors are nearly 0
+
+
+def remembered(scored: Bools) -> Bools:
+    """Returns which rows (n,) of a record stay: the newest, and the last that was scored."""
+    kept = np.arange(len(scored))[::-1] < LOG_ROWS
+    kept[np.flatnonzero(scored)[-1:]] = True
+    return kept
 
 
 @dataclass(frozen=True)
 class ErrorRecord:
     """One method's estimates for recent results, oldest first. Each field is (n,)."""
 
+    labels: Labels
+    scored: Bools  # False where a result was suspect, so that its error says nothing of the noise
     values: Floats
-    targets: Floats
+    targets: Floats  # the reported values, or a censored one's likeliest
     gp_stds: Floats  # the variance model's standard deviation
     member_stds: Floats  # that of its members about the estimate
     last_lab: Floats
 
+    def __getitem__(self, which: slice | Bools) -> "ErrorRecord":
+        return ErrorRecord(*(getattr(self, field.name)[which] for field in fields(self)))
+
     def __add__(self, later: "ErrorRecord") -> "ErrorRecord":
-        pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self))
-        return ErrorRecord(*(np.concatenate(pair)[-LOG_ROWS:] for pair in pairs))
+        pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self)[1:])
+        whole = ErrorRecord(self.labels + later.labels, *map(np.concatenate, pairs))
+        return whole[remembered(whole.scored)]
 
     @property
     def errors(self) -> Floats:
@@ -59,50 +69,51 @@ class VarianceFunction:
     high: float
     power: float = 0.0
 
-    def std(self, value: float, gp_std: float, member_std: float) -> float:
-        """The uncalibrated standard deviation of an estimate's error."""
-        clipped = min(max(value, self.low), self.high)
+    def std(self, value: Values, gp_std: Values, member_std: Values) -> Values:
+        """Returns the uncalibrated standard deviation of an estimate's error."""
+        clipped = np.minimum(np.maximum(value, self.low), self.high)
         relative = (clipped - self.origin) / (self.middle - self.origin)
-        return hypot(gp_std * relative**self.power, DISAGREEMENT * member_std)
+        std: Values = np.hypot(gp_std * relative**self.power, DISAGREEMENT * member_std)
+        return std
 
 
 @dataclass(frozen=True)
 class Interval:
     variance_function: VarianceFunction
     factor: float  # half the interval, in standard deviations
-    # The rest is for the status. It is at 90% coverage, whatever the sensor's own.
-    recent_factor: float
-    usual_half_width: float  # over the whole record
-    misses: Floats  # (n,) the record's errors, in half-widths of the long run or of a calm spell
+    factor_90: float  # the same at 90% coverage, whatever the sensor's own
+
+    def stds(self, record: ErrorRecord) -> Floats:
+        """Returns the uncalibrated standard deviations (n,) of the record's estimates."""
+        return self.variance_function.std(record.values, record.gp_stds, record.member_stds)
 
 
-def calibrate(record: ErrorRecord, coverage: float) -> Interval:
-    """The factor with which value ± factor * std would have covered this share of results."""
-    variance_function, misses = _fit_variance_function(record), np.abs(record.errors)
-    columns = record.values.tolist(), record.gp_stds.tolist(), record.member_stds.tolist()
-    stds = np.array(list(map(variance_function.std, *columns)))
-    scores = misses / stds
+def calibrate(record: ErrorRecord, coverage: float, latest: int = 0) -> tuple[Interval, float]:
+    """Finds the factor with which value ± factor * std would have covered this share of results.
+
+    It also returns the 90% factor before the `latest` results, without any rise in volatility.
+    """
+    scored = record[record.scored]
+    variance_function = _fit_variance_function(scored)
+    stds = variance_function.std(scored.values, scored.gp_stds, scored.member_stds)
+    scores = np.abs(scored.errors) / stds
     # Volatility rises after large errors and sinks in calm spells, faster than a quantile can.
     excess = np.minimum(scores / (scores.mean() or 1.0), 5.0) - 1
     volatility = (1 + smoothed(np.r_[0, excess], VOLATILITY_GAIN)) ** VOLATILITY_POWER
-    factor = recent_quantile(scores / volatility[:-1], coverage, FORGETTING) * volatility[-1]
-    recent = recent_quantile(scores / volatility[:-1], 0.9, STATUS_FORGETTING) * volatility[-1]
-    usual = max(
-        min(float(np.quantile(scores, 0.9)), HEAVY_TAIL * float(np.median(scores))), LEAST_FACTOR
-    )
-    excused = np.minimum(stds, EXCUSED_WIDTH * np.median(stds)) * volatility[:-1].clip(CALMEST, 1)
-    return Interval(
-        variance_function,
-        max(float(factor), 0.05),
-        float(recent),
-        usual * float(np.median(stds)),
-        record.errors / (usual * excused),
-    )
+    scores /= volatility[:-1]
+
+    def factor(share: float, count: int, most: float = np.inf) -> float:
+        found = recent_quantile(scores[:count], share) * min(float(volatility[count]), most)
+        return max(found, LEAST_FACTOR)
+
+    earlier = max(int(record.scored[: -latest or None].sum()), 1)
+    factors = factor(coverage, len(scores)), factor(0.9, len(scores))
+    return Interval(variance_function, *factors), factor(0.9, earlier, 1.0)
 
 
-def recent_quantile(scores: Floats, coverage: float, forgetting: float) -> float:
+def recent_quantile(scores: Floats, coverage: float) -> float:
     """A conformal quantile in which old scores fade. With too few, the tail is extrapolated."""
-    memory = forgetting ** np.arange(len(scores))[::-1]
+    memory = FORGETTING ** np.arange(len(scores))[::-1]
     order = np.argsort(scores)
     covered = np.cumsum(memory[order]) / (memory.sum() + 0.7)
     beyond = max(1.0, np.log1p(-coverage) / np.log1p(-covered[-1])) ** 0.7

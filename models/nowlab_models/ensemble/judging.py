@@ -1,0 +1,162 @@
+"""Puts a library's results to the judge, with what the main GP expects of them.
+
+A shift becomes an offset that members never see, so that it cannot leak into their gains.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.conditioning import cholesky_factor
+from nowlab_models.data import Tag
+from nowlab_models.ensemble.drift_gp.member import DriftGp, JointPrior, RecentPosterior
+from nowlab_models.ensemble.library import Library, Step, visible_rows
+from nowlab_models.lab_evidence.filter import FAR
+from nowlab_models.lab_evidence.verdicts import Judgement, impute_censored, judge, review
+
+REOPENED_RESULTS = 4  # a tuning's last, on which the next results may change the verdict
+# Chosen on the replay cases (docs/accuracy.md).
+EXCURSION_DOUBT = 0.45  # of how far an estimate lies beyond the usual results
+FORESEEN = 0.35  # of the main GP's miss: another that came so close has foreseen the result
+LEAST_SCALE = 0.3  # times the errors that a GP expects, if it was tuned with a shift in its data
+
+
+@dataclass(frozen=True)
+class LibraryJudge:
+    """The verdicts on a library's rows from `first` on, as they stood after each of them."""
+
+    rows: Library
+    first: int
+    levels: Floats  # the offsets that the earlier rows give those
+    posterior: RecentPosterior
+    judgement: Judgement
+
+    @classmethod
+    def of(
+        cls,
+        target: Tag,
+        rows: Library,
+        prior: JointPrior,
+        first: int,
+        allowances: Floats,
+        rivals: Callable[[], Sequence[DriftGp]],
+    ) -> "LibraryJudge":
+        """Judges them. `allowances` are variances that those results have beside the GP's.
+
+        A result that one of the `rivals` foresaw from the tags is sound, as at a change of mode.
+        """
+        posterior, earlier, later = (
+            prior.posterior(rows, first),
+            rows[: first or None],
+            rows[first:],
+        )
+        levels = np.full(len(later), earlier.offset_at(-np.inf))
+        if first and earlier.offsets.any():
+            levels = np.array([earlier.offset_at(time) for time in later.times])
+        means = posterior.warp.undo(posterior.means)
+        # When the tags foretell an excursion, it may go much further than a GP believes.
+        foretold = means if first else prior.left_out(rows)[0]
+        usual = np.quantile(earlier.targets[earlier.trusted], [0.1, 0.9])
+        beyond = foretold - np.clip(foretold, *usual)
+        further = (later.labels.values - later.governed - levels - foretold) * beyond > 0
+        allowances = allowances + further * (EXCURSION_DOUBT * beyond) ** 2
+        covariance = posterior.covariance * posterior.warp.scale**2 + np.diag(allowances)
+        priors = cache(lambda: [prior, *(one.joint_prior(rows) for one in rivals())])
+        foreseen, examined = np.zeros((2, len(later)), bool)
+        while True:
+            expected = later.labels, means + later.governed + levels, covariance
+            judgement = (judge if first else review)(target, *expected, foreseen)
+            found = cls(rows, first, levels, posterior, judgement)
+            for row in np.flatnonzero(judgement.verdicts.any(axis=0) & ~examined).tolist():
+                examined[row], foreseen[row] = True, found._foreseen(first + row, priors)
+                if foreseen[row]:
+                    break
+            else:
+                return found
+
+    def _foreseen(self, row: int, priors: Callable[[], list[JointPrior]]) -> bool:
+        before = self.library(row) if row > self.first else self.rows[:row]
+        if not len(known := np.flatnonzero(before.trusted)):
+            return False
+        library, steps = before + self.rows[row : row + 1], [Step(row, known, known, 0.0, True)]
+        value = (library.values - library.governed)[row] - before.offset_at(library.times[row])
+        ours, *theirs = (abs(one.predict_steps(library, steps)[0] - value) for one in priors())
+        return bool(min(theirs, default=np.inf) < FORESEEN * ours)
+
+    def library(self, count: int | None = None) -> Library:
+        """Returns the first so many rows, or all, with the verdicts that those alone give."""
+        rows, first = self.rows[:count], self.first
+        after = len(rows) - first - 1
+        trusted = np.r_[rows.trusted[:first], self.judgement.trusted(after)[: after + 1]]
+        offsets = (self.levels + self.judgement.offsets(after))[: after + 1]
+        judged = rows.with_checks(rows.values, trusted, np.r_[rows.offsets[:first], offsets])
+        # A review imputes censored results from all the others, not only from earlier ones.
+        for row in (first + np.flatnonzero(rows.labels.sides[first:])).tolist() if first else ():
+            mean, std = self.posterior.predict(row, np.flatnonzero(trusted[:row]), judged.targets)
+            known = judged.offsets[row] + judged.governed[row]
+            value = impute_censored(rows.labels[row : row + 1], np.r_[mean + known], np.r_[std])
+            judged.targets[row] = value[0] - known
+        return judged
+
+    def on_arrival(self, first: int) -> tuple[Bools, Floats]:
+        """Returns which rows from `first` on came as expected, and the offsets expected."""
+        trusted, offsets = self.judgement.on_arrival()
+        return trusted[first - self.first :], (self.levels + offsets)[first - self.first :]
+
+    def arrivals(self, first: int) -> Iterator[tuple[Library, list[Step]]]:
+        """Yields the rows from `first` on as steps, in runs that change no earlier verdict.
+
+        Each run comes with the library as it stood at its end. So the outcome is the same whether
+        results come one by one or all at once.
+        """
+        scored, offsets = self.on_arrival(self.first)
+        for end in range(first + 1, len(self.rows) + 1):
+            if end == len(self.rows) or self.judgement.revises(end - self.first):
+                library, steps = self.library(end), []
+                for row in range(first, end):
+                    visible = visible_rows(library.labels, library.trusted, row)
+                    trusted, own = np.flatnonzero(library.trusted[: row + 1]), row - self.first
+                    steps.append(Step(row, visible, trusted, offsets[own], bool(scored[own])))
+                yield library, steps
+                first = end
+
+
+def reviewed(
+    target: Tag,
+    library: Library,
+    prior: JointPrior,
+    spot_allowance: float,
+    rivals: Callable[[], Sequence[DriftGp]],
+) -> Library:
+    """Returns a whole library with new verdicts, and with offsets that end at 0."""
+    labels, (means, stds) = library.labels, prior.left_out(library)
+    allowances = (spot_allowance * (labels.spans == 0)) ** 2
+    judged = LibraryJudge.of(target, library, prior, 0, allowances, rivals).library()
+    values = impute_censored(labels, means + library.governed + library.offsets, stds)
+    level = judged.offset_at() if judged.trusted.any() else 0.0
+    return library.with_checks(values, judged.trusted, judged.offsets - level)
+
+
+def without_dominant(prior: JointPrior, library: Library) -> Library:
+    """Sets aside a few far results that outweigh all the rest, so that a GP is tuned without them.
+
+    One that was tuned with them takes them for the lab's noise.
+    """
+    means, stds = prior.left_out(library)
+    misses = np.abs(library.targets - means) / stds * library.trusted
+    far = (misses > FAR * np.quantile(misses[library.trusted], 0.68)) & ~library.labels.confirmed
+    dominant = np.sum(misses[far] ** 2) > np.sum(misses[~far] ** 2)
+    return replace(library, trusted=library.trusted & ~(far & dominant))
+
+
+def sharpened(prior: JointPrior, library: Library) -> JointPrior:
+    """Scales a GP's errors to most of its misses, since a fault in its data has inflated them."""
+    kept = np.flatnonzero(library.trusted)
+    factor = cholesky_factor(prior.covariance[np.ix_(kept, kept)])
+    misses = solve_triangular(factor, prior.gp.warp.apply(library.targets[kept]), lower=True)
+    scale = np.clip(np.quantile(np.abs(misses), 0.68), LEAST_SCALE, 1)
+    return replace(prior, covariance=prior.covariance * scale**2)
