@@ -80,6 +80,7 @@ def run():
     return seen
 
 
+@pytest.mark.slow
 def test_two_minutes_show_a_lab_result_a_model_update_and_a_fault(run):
     first, seen = run.opening[SENSORS[0].name], run.glances
     assert all(one.score.rmse < one.score.last_lab_rmse for one in run.opening.values())

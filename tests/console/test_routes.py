@@ -87,6 +87,7 @@ def backtest_events(site, content, **query):
     return [json.loads(line) for line in answer.text.splitlines()]
 
 
+@pytest.mark.slow
 def test_the_pages_backtest_is_the_commands(site, tmp_path):
     file, report = tmp_path / "a<b>.csv", tmp_path / "report.html"
     file.write_text(Process().csv(200).replace("TI101", "<script>TI101"))

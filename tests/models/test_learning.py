@@ -6,8 +6,8 @@ import pytest
 from nowlab_models.contract import TrainingData, TransferRegressor
 from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
-from nowlab_models.ensemble.prequential import LOG_ROWS
 from nowlab_models.ensemble.training import checkpoints
+from nowlab_models.lab_evidence.intervals import LOG_ROWS
 from nowlab_models.preprocessing.masking import FaultFreeHistory
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.registry import METHODS, split_params, train

@@ -61,6 +61,7 @@ def test_every_mode_has_the_same_suspects(mode, misses, suspects):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kind", [Kind("process", "oscillation"), Kind("lab", "noise")], ids=str)
+@pytest.mark.slow
 def test_a_broken_relation_seldom_misleads_once_the_lab_has_shown_it(mode, kind):
     plant, source, first = sensor(mode)
     healthy = status.watch(plant, first, mode, source)

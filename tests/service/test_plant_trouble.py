@@ -165,6 +165,7 @@ def test_a_minor_tag_matters_as_far_as_it_moves_the_estimate(site, fault):
     assert misleading(site, answers, ONSET) == 0 and not good(answers[:10]).any()
 
 
+@pytest.mark.slow
 def test_a_change_of_inputs_that_makes_it_worse_is_uncertain_until_undone_or_accepted(site):
     def answer_with(inputs, row):
         site.put(inputs=inputs)
@@ -214,6 +215,7 @@ def test_it_follows_a_change_from_one_minute_to_one_second(site):
 
 
 @pytest.mark.parametrize("method", ["htsvr", "ssejitgpr"])
+@pytest.mark.slow
 def test_what_happened_inside_a_labeled_fault_reaches_no_regressor(site, method):
     healthy, values = site.process.values.copy(), []
     for name, error in (("a", 0.0), ("b", 9.0)):

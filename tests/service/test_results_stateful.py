@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -147,6 +148,7 @@ class TwoReplicas(RuleBasedStateMachine):
         }
 
 
+@pytest.mark.slow
 def test_what_is_stored_follows_the_model_in_any_order(site, database_url):
     names = (f"s{number}" for number in itertools.count())
     with Site(database_url) as replica:
