@@ -85,7 +85,7 @@ def corrections(
     estimates: Sequence[Estimate],
     bias_shift: Callable[[float], float],
 ) -> list[Adjustment]:
-    """For the model's estimates at these rows, once their bias is shifted so much at each time.
+    """Returns what analysers make of the estimates at these rows, once their bias is shifted.
 
     `held` are the columns (n,) of the analysers' tags.
     """

@@ -26,7 +26,7 @@ from nowlab_models.reasons import Code, Reason
 
 @dataclass(frozen=True)
 class Unlearned:
-    """Those results, each with what the version estimated for it."""
+    """Pairs each result that a version does not learn from with what it estimated for it."""
 
     rows: Library
     outputs: Floats  # (n, methods, 2) the value and the members' standard deviation
