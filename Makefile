@@ -1,5 +1,6 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
+NPM := node_modules/.package-lock.json
 
 .PHONY: demo test test-slow check install
 
@@ -14,11 +15,13 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow
 
-check: install
+check: install $(NPM)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	node_modules/.bin/biome check --error-on-warnings
+	node_modules/.bin/tsc
 
 install: $(UV)
 	$(UV) sync --quiet --locked --compile-bytecode --python $(PYTHON) --all-extras --all-groups
@@ -26,3 +29,6 @@ install: $(UV)
 $(UV):
 	$(PYTHON) -m venv .tools
 	.tools/bin/pip install --quiet 'uv>=0.14,<0.15'
+
+$(NPM): package-lock.json
+	npm ci --no-audit --no-fund --loglevel error

@@ -65,6 +65,13 @@ def test_no_script_turns_text_into_markup():
     assert [path.name for path in scripts if sinks.search(path.read_text("utf-8"))] == []
 
 
+def test_each_script_that_is_linted_has_its_types_checked():
+    includes = json.loads((STATIC.parents[3] / "biome.json").read_text())["files"]["includes"]
+    for path in set(STATIC.rglob("*.js")) - set(STATIC.glob("vendor/*")):
+        left_out = f"!**/static/{path.relative_to(STATIC).as_posix()}" in includes
+        assert left_out != path.read_text().startswith("// @ts-check\n"), path
+
+
 def test_no_script_names_a_method():
     own = [path for path in STATIC.rglob("*.js") if "vendor" not in path.relative_to(STATIC).parts]
     # One name is also a plain word, which counts only as a string of its own.

@@ -6,7 +6,8 @@ import { end, session } from "./session.js";
 export class Problem extends Error {
   constructor(detail, status = 0, field = null) {
     super(detail);
-    Object.assign(this, { status, field });
+    this.status = status;
+    this.field = field;
   }
 }
 
