@@ -175,12 +175,24 @@ class TagInsight:
 
 
 @dataclass(frozen=True)
+class HelpTraining:
+    """What help-training has done for a method since it was last tuned."""
+
+    updates: int  # one at the tuning, and one for each lab result since
+    made: int  # pseudo-labels, in all those updates
+    kept: int  # those of the last update that passed both filters
+    gain: float  # the share of the RMSE on recent results that they take off; below 0 they harm
+
+
+@dataclass(frozen=True)
 class MethodSummary:
     """One method that a model can answer for. Mappings hold plain JSON values."""
 
     params: Mapping[str, Any]
     metrics: Mapping[str, Any]
     pseudo_labels: tuple[PseudoLabel, ...] = ()
+    rows: int | None = None  # labeled ones that it draws on, if not all of the model's `labels`
+    help_training: HelpTraining | None = None
 
 
 @dataclass(frozen=True)

@@ -212,3 +212,6 @@ class TrainingData:
     # The keys of results that no earlier ones could predict. They are tuned on, and not scored.
     unprecedented: Collection[int] = ()
     alone: bool = False  # the model need answer for no method but its own, which saves work
+    # Reads the results that became known before `results`, which only the archive learns from. It
+    # is called only when that grows, and a `base` must have been given the same ones.
+    earlier: Callable[[], Sequence[LabResult]] = tuple
