@@ -63,6 +63,22 @@ def _sampling() -> list[Column[Any]]:
     ]
 
 
+def _blocks(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("id", Serial, primary_key=True),
+        _owner("import_id", "imports.id"),
+        _required("first_time", BigInteger),
+        _required("last_time", BigInteger),
+        Column("batches", Json),
+        _required("times", LargeBinary),
+        _required("readings", LargeBinary),
+        Index(f"{name}_by_time", "import_id", "last_time", "first_time"),
+        sqlite_autoincrement=True,
+    )
+
+
 # The equipment that samples belong to. Its row is also the lock for all its sensors' data.
 assets = Table(
     "assets",
@@ -140,6 +156,7 @@ tag_snapshots = Table(
 )
 
 # Imported samples lie in blocks, which readers ignore until their import gets a revision.
+# A removal of samples has a row too, since it is undone in the same way.
 imports = Table(
     "imports",
     metadata,
@@ -147,22 +164,20 @@ imports = Table(
     _asset(),
     _required("started_at", BigInteger),
     Column("revision", BigInteger),
+    Column("state", Text),  # null, like what follows, if it cannot be undone
+    Column("digest", Text),  # of its request, to know a retry by
+    Column("summary", Json),
+    Column("new_slots", Json),  # of the tags that it added
+    Column("labels", Json),  # what it did to each lab result
+    Index("imports_by_asset", "asset_id"),
     sqlite_autoincrement=True,
 )
 
-blocks = Table(
-    "blocks",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    _owner("import_id", "imports.id"),
-    _required("first_time", BigInteger),
-    _required("last_time", BigInteger),
-    Column("batches", Json),
-    _required("times", LargeBinary),
-    _required("readings", LargeBinary),
-    Index("blocks_by_time", "import_id", "last_time", "first_time"),
-    sqlite_autoincrement=True,
-)
+blocks = _blocks("blocks")
+# The parts of blocks that have been removed since. They still say what their import stored.
+hidden_blocks = _blocks("hidden_blocks")
+# What an import or a removal found in the cells that it touched, compressed.
+prior_blocks = _blocks("prior_blocks")
 
 batches = Table(
     "batches",
