@@ -47,6 +47,10 @@ GUARDED = {
     "POST /sensors/{sensor}/import": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/samples": (READERS, REFUSED),
     "DELETE /sensors/{sensor}/samples": (ADMINS, REFUSED),
+    "GET /sensors/{sensor}/misdated": (READERS, REFUSED),
+    "POST /sensors/{sensor}/misdated/restore": (ADMINS, REFUSED),
+    "GET /assets/{asset}/misdated": (READERS, REFUSED),
+    "POST /assets/{asset}/misdated/restore": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/labels": (READERS, REFUSED),
     "GET /sensors/{sensor}/faults": (READERS, REFUSED),
     "GET /sensors/{sensor}/estimates": (READERS, REFUSED),
@@ -120,6 +124,8 @@ def send(site, route, key, sensor="absent", **query):
     verb, path = route.split()
     if verb == "DELETE" and path.endswith("/samples"):
         query |= {"start": at(0), "end": at(1)}
+    if path.endswith("/misdated/restore"):
+        query |= {"shift": "0"}
     request = site.http.build_request(
         verb,
         path.format(sensor=sensor, asset=sensor, **PATH_VALUES),

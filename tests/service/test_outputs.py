@@ -105,7 +105,7 @@ def test_a_clock_that_was_a_little_fast_costs_few_samples_when_it_is_put_right(p
     for row in range(300, 340):
         plant.send(row, row + 3)
     plant.send(340)
-    assert plant.site.counts()["samples"] == 338
+    assert plant.site.counts()["samples"] == 336
 
 
 def test_a_small_lead_is_good_at_once_and_ages_from_when_it_was_served(plant):

@@ -1,10 +1,15 @@
-"""A renamed input keeps its history."""
+"""A renamed input keeps its history, and a renamed sensor its estimates."""
 
 import pytest
 
+from nowlab.services.configuration import joining, placement
+from nowlab.services.gateways import storing
+from nowlab.services.serving import predictions
+from nowlab_storage.historian import misdated
+from nowlab_storage.historian.staging import StagedImport
 from tests.connectors.test_gateways import event, kepware
 from tests.support.process import SETTINGS, TAGS, at
-from tests.support.site import codes
+from tests.support.site import Site, codes
 
 NEW = "ns=2;s:TI101"
 RENAMED = [NEW, *TAGS[1:]]
@@ -84,3 +89,86 @@ def test_a_rename_that_makes_no_sense_changes_nothing(site, text, inputs, status
     before = site.get("/sensors/s")
     assert rename(site, text, inputs=inputs).status_code == status
     assert site.get("/sensors/s") == before
+
+
+def before(monkeypatch, owner, name, action, turn=1):
+    """Have something done just before a call of a function."""
+    step, calls = getattr(owner, name), []
+
+    def interrupted(*arguments):
+        calls.append(name)
+        if len(calls) == turn:
+            action()
+        return step(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+@pytest.fixture
+def two_histories(site, monkeypatch):
+    """The tag has readings 0 to 9 under its old name, and 10 to 59 under its new one."""
+    monkeypatch.setattr(joining, "CHUNK_CELLS", 40)
+    site.put()
+    site.post("/samples", samples=site.process.samples(0, 10))
+    site.put(inputs=RENAMED)
+    site.post("/samples", samples=[renamed_sample(site, row) for row in range(10, 60)])
+
+
+def whole(site, rows):
+    return [row[:3] for row in site.rows()] == site.process.values[:rows].tolist()
+
+
+@pytest.mark.usefixtures("two_histories")
+@pytest.mark.parametrize("step", [(StagedImport, "add", 3), (misdated, "hand_over", 1)])
+def test_a_rename_that_is_cut_off_has_changed_nothing_and_can_be_sent_again(
+    site, monkeypatch, step
+):
+    def kill():
+        monkeypatch.setattr(StagedImport, "discard", lambda _: None)
+        raise RuntimeError("killed")
+
+    rows = site.rows()
+    before(monkeypatch, *step[:2], kill, step[2])
+    with pytest.raises(RuntimeError, match="killed"):
+        rename(site)
+    assert site.rows() == rows
+
+    assert rename(site).status_code == rename(site).status_code == 200
+    assert whole(site, 60)
+    assert site.counts()["samples"] == 60
+
+
+@pytest.mark.usefixtures("two_histories")
+def test_what_is_sent_while_a_history_is_copied_is_joined_too(site, monkeypatch):
+    def send():
+        with Site(site.database.url) as other:
+            other.post("/samples", samples=[renamed_sample(site, 60)])
+            other.post("/samples", samples=[{"time": at(60), "values": {NEW: 7}}])
+
+    before(monkeypatch, placement, "copied_samples", send)  # the step after the copy
+    rename(site).raise_for_status()
+    assert whole(site, 61)
+    assert site.get("/sensors/s/misdated")["misdated"][0]["values"][NEW] == 7
+
+
+@pytest.mark.usefixtures("two_histories")
+@pytest.mark.parametrize("way", ["predict", "events"])
+def test_a_reading_that_a_rename_overtakes_follows_its_name(site, monkeypatch, way):
+    sample = renamed_sample(site, 60)
+    with Site(site.database.url) as other:
+        step = (predictions, "commit") if way == "predict" else (storing, "_commit")
+        before(monkeypatch, *step, lambda: rename(other).raise_for_status())
+        if way == "predict":
+            site.post("/predict", **sample)
+        else:
+            kepware(site, *(event(tag, value, 3600) for tag, value in sample["values"].items()))
+    assert whole(site, 61)
+
+
+def test_a_sensor_that_is_renamed_while_it_answers_keeps_the_estimates(site, monkeypatch):
+    site.put()
+    renaming = "POST", "/sensors/s/rename", {"name": "t"}
+    with Site(site.database.url) as other:
+        before(monkeypatch, predictions, "commit", lambda: other.call(*renaming))
+        site.post("/predict", samples=site.process.samples(0, 60))
+    assert len(site.get("/sensors/t/estimates")["estimates"]) == 60

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from nowlab.cli.changes import OnlySettings, OnlyShow, print_changes
+from nowlab.cli.misdated import add_misdated
 from nowlab.cli.options import (
     AsJson,
     Changes,
@@ -109,6 +110,7 @@ def import_file(
 
 
 add_remove_samples(app, "asset", Client.remove_asset_samples)
+add_misdated(app, "asset", Client.asset_misdated, Client.restore_asset_misdated)
 
 
 @app.command()

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from nowlab.cli.changes import OnlySettings, OnlyShow, print_changes
+from nowlab.cli.misdated import add_misdated
 from nowlab.cli.options import (
     AsJson,
     Changes,
@@ -123,6 +124,7 @@ def _warn_of_dropped(before: SensorSettings, after: SensorSettings, renames: lis
 
 
 add_remove_samples(app, "sensor", Client.remove_samples)
+add_misdated(app, "sensor", Client.misdated, Client.restore_misdated)
 
 
 @app.command()

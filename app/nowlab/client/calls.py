@@ -19,6 +19,7 @@ from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, Page, ResultPage, SamplePage
 from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
+from nowlab.messages.misdated import MisdatedPage, RestoreReport
 from nowlab.messages.models import (
     Job,
     MethodList,
@@ -197,6 +198,14 @@ class Client(Transport):
         """A page of history, or all its pages in one. The query is `start`, `end` and `limit`."""
         return self._history(SamplePage, _path(sensor, "samples"), all_pages, query)
 
+    def misdated(self, sensor: str, all_pages: bool = False, **query: Any) -> MisdatedPage:
+        """The readings that were set aside for a wrong clock, by when they arrived."""
+        return self._history(MisdatedPage, _path(sensor, "misdated"), all_pages, query)
+
+    def restore_misdated(self, sensor: str, shift: str, **query: Any) -> RestoreReport:
+        """`shift` is such as `-70s`, or `arrival`. The query is `start`, `end` and `tag`."""
+        return self._restore(_path(sensor, "misdated", "restore"), shift, query)
+
     def labels(self, sensor: str, all_pages: bool = False, **query: Any) -> ResultPage:
         return self._history(ResultPage, _path(sensor, "labels"), all_pages, query)
 
@@ -254,6 +263,12 @@ class Client(Transport):
     def asset_samples(self, asset: str, all_pages: bool = False, **query: Any) -> SamplePage:
         """As `samples`, with every tag that the asset keeps."""
         return self._history(SamplePage, _asset_path(asset, "samples"), all_pages, query)
+
+    def asset_misdated(self, asset: str, all_pages: bool = False, **query: Any) -> MisdatedPage:
+        return self._history(MisdatedPage, _asset_path(asset, "misdated"), all_pages, query)
+
+    def restore_asset_misdated(self, asset: str, shift: str, **query: Any) -> RestoreReport:
+        return self._restore(_asset_path(asset, "misdated", "restore"), shift, query)
 
     def store_asset_samples(self, asset: str, samples: Batch, **fields: Any) -> SamplesReport:
         body = {"asset": asset, "samples": sample_items(samples), **fields}
@@ -360,6 +375,10 @@ class Client(Transport):
         with opened(content) as body:
             response = self._send("POST", path, body, options, patient=True)
         return ImportReport.model_validate_json(response.content)
+
+    def _restore(self, path: str, shift: str, query: Mapping[str, Any]) -> RestoreReport:
+        response = self._send("POST", path, None, {"shift": shift, **query}, patient=True)
+        return RestoreReport.model_validate_json(response.content)
 
     def _history(
         self, kind: type[Paged], path: str, all_pages: bool, query: Mapping[str, Any]

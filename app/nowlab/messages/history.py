@@ -46,13 +46,17 @@ class SamplePage(Page):
     samples: list[SampleView]
 
     def _frame_columns(self) -> Columns:
-        found = columns_of(self.samples, {"time": datetime})
-        if any(sample.batch for sample in self.samples):
-            found |= columns_of(self.samples, {"batch": str})
-        for tag in dict.fromkeys(tag for sample in self.samples for tag in sample.values):
-            title = f"{tag} (tag)" if tag in found else tag
-            found[title] = reading_column([sample.values.get(tag) for sample in self.samples])
-        return found
+        return reading_columns(self.samples, columns_of(self.samples, {"time": datetime}))
+
+
+def reading_columns(samples: Sequence[Any], found: Columns) -> Columns:
+    """Add the samples' batch ids, if they have any, and a column for each tag."""
+    if any(sample.batch for sample in samples):
+        found |= columns_of(samples, {"batch": str})
+    for tag in dict.fromkeys(tag for sample in samples for tag in sample.values):
+        title = f"{tag} (tag)" if tag in found else tag
+        found[title] = reading_column([sample.values.get(tag) for sample in samples])
+    return found
 
 
 def reading_column(cells: Sequence[float | str | None]) -> tuple[Any, Sequence[Any]]:

@@ -65,7 +65,7 @@ class SamplesRequest(Addressed):
 
 
 class Conflict(BaseModel):
-    """A reading that was not stored, since its tag already has another at that time."""
+    """A reading that was set aside, since its tag already has another at that time."""
 
     index: int
     time: datetime
@@ -78,7 +78,7 @@ class SamplesReport(BaseModel):
     rejected: list[Rejection]
     ignored_tags: list[str] = Field(description="Tags that the sensor's asset does not keep.")
     conflicting: int = Field(
-        0, description="Readings not stored, since others stand at their time."
+        0, description="Readings set aside as misdated, since others stand at their time."
     )
     conflicts: list[Conflict] = Field([], description="The first 20 of those.")
     replaced: int = Field(0, description="Stored readings that `replace` changed.")

@@ -84,6 +84,17 @@ class AssetLayout:
         """Give the keys of the tags in these slots."""
         return {tag_key(self.slots[slot]) for slot in slots}
 
+    def joins_since(self, earlier: "AssetLayout") -> dict[int, int]:
+        """Give the present slot of each name that a rename has since given to another slot."""
+        if earlier.revision == self.revision:
+            return {}
+        slot_of = {tag_key(name): slot for slot, name in enumerate(self.slots)}
+        return {
+            slot: slot_of[tag_key(name)]
+            for slot, (name, present) in enumerate(zip(earlier.slots, self.slots, strict=False))
+            if present.startswith(former_name(name)) and slot_of.get(tag_key(name), slot) != slot
+        }
+
     def slots_with(self, names: Iterable[str]) -> list[str]:
         """Its slots, followed by those of the names that are new."""
         slots = {tag_key(name): name for name in self.slots}
@@ -123,6 +134,11 @@ class AssetLayout:
         hold = min(LONGEST_LEARNED_HOLD if one is None else one for one in holds)
         address = addresses[0] if addresses else name
         return KeptTag(name, slot, address, hold, None in holds, tuple(uses), is_category)
+
+
+def former_name(name: str) -> str:
+    """Begin the name of a slot whose own was given to another. A number and a bracket follow."""
+    return f"{name[:60]} (before rename "
 
 
 def _first(*holds: timedelta | None) -> timedelta | None:

@@ -94,7 +94,7 @@ assets = Table(
     _required("sample_count", BigInteger),
     Column("last_sample", BigInteger),  # the newest that was not stamped ahead when it came
     Column("last_ahead", BigInteger),  # the newest sample, if it is later than last_sample
-    Column("ahead_refuted", Boolean),  # a live sample has come after those that are ahead
+    Column("fast_tags", LargeBinary),  # the tags whose last readings were stamped ahead
     sqlite_autoincrement=True,  # caches are keyed by id, so an id is never used again
 )
 
@@ -137,6 +137,21 @@ samples = Table(
     _required("readings", LargeBinary),
     PrimaryKeyConstraint("asset_id", "time", "batch"),
     sqlite_with_rowid=False,
+)
+
+# Readings that a wrong clock keeps out of the history. `readings` is pairs of slot and value.
+misdated = Table(
+    "misdated",
+    metadata,
+    _asset(),
+    _required("time", BigInteger),
+    _required("digest", BigInteger),  # of its batch and readings, so that a retry is kept once
+    _required("batch", Text),
+    _required("arrived", BigInteger),
+    _required("cause", Text),
+    _required("readings", LargeBinary),
+    PrimaryKeyConstraint("asset_id", "time", "digest"),
+    Index("misdated_by_arrival", "asset_id", "arrived", "time", "digest"),
 )
 
 # What the codes in the readings of categories stand for. A code is a hash, the same in every asset.

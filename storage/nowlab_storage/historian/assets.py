@@ -18,7 +18,7 @@ class AssetState(NamedTuple):
     sample_count: int
     last_sample: int | None  # every later sample was stamped ahead of the server's clock
     last_ahead: int | None = None  # the newest of those
-    ahead_refuted: bool | None = None  # a live sample has come after them
+    fast_tags: bytes | None = None  # see `fast_clocks`
 
     def is_after_all(self, time: int) -> bool:
         """Whether a time is later than that of every stored sample."""
@@ -82,7 +82,7 @@ def change_setup(connection: Connection, asset_id: int, **fields: Any) -> None:
     connection.execute(raised, {"asset": asset_id})
 
 
-def change_counters(connection: Connection, asset_id: int, **fields: int | None) -> None:
+def change_counters(connection: Connection, asset_id: int, **fields: int | bytes | None) -> None:
     _CHANGE_COUNTERS.run(connection, [{"asset": asset_id, **fields}])
 
 

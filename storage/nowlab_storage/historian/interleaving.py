@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sqlalchemy import Connection
 
 from nowlab_models.core.arrays import Bools, Ints
-from nowlab_storage.clock import EARLIEST, MAX_SKEW
+from nowlab_storage.clock import EARLIEST, MAX_SKEW, now
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import concatenate
@@ -25,7 +25,7 @@ def interleaved(
     they may be stored already.
     """
     found = np.zeros(len(times), bool)
-    late = times < (asset.last_sample or EARLIEST) - MAX_SKEW
+    late = times < min(asset.last_sample or EARLIEST, now()) - MAX_SKEW
     if not late.any() or not slots or asset.last_sample is None:
         return found
     reader, start = SampleReader(connection, asset.id, max(slots) + 1), int(times.min())

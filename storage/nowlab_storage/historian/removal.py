@@ -43,7 +43,7 @@ def remove_piece(
         snapshot.reports[columns], snapshot.flags[columns] = 0, 0
     kept = found[~touched | found.has_reading(range(width))]
     if touched.any():
-        _rewrite(connection, asset, piece, kept)
+        rewrite(connection, asset, piece, kept)
     remaining = set(kept.times.tolist())
     if snapshots := [one for one in snapshots if one.time in remaining]:
         tag_snapshots.store(connection, asset, snapshots)
@@ -111,7 +111,7 @@ def _end_superseded(
         tag_snapshots.store(connection, asset, [before])
 
 
-def _rewrite(connection: Connection, asset: AssetState, piece: Span, kept: SampleSet) -> None:
+def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: SampleSet) -> None:
     """Leave only the `kept` samples in a piece, and no snapshots."""
     batches = tables.batches.c
     own = batches.asset_id == asset.id
@@ -138,6 +138,5 @@ def _rewrite(connection: Connection, asset: AssetState, piece: Span, kept: Sampl
         sample_count=state.sample_count + len(kept),
         last_sample=max(on_time, default=None),
         last_ahead=max(ahead, default=None),
-        ahead_refuted=bool(asset.ahead_refuted) if ahead else None,
     )
     sample_writer.make_due(connection, asset.id, piece.start)

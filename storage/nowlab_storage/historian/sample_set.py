@@ -1,6 +1,6 @@
 """Samples in memory, and the rule by which later readings merge into earlier ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,6 +98,17 @@ class Readings:
         sent, old = _sent(self), self.samples
         samples = SampleSet(old.times, widened(old.values, width), old.batches)
         return Readings(samples, np.pad(sent, ((0, 0), (0, width - sent.shape[1]))))
+
+    def filled(self, joins: Mapping[int, int]) -> "Readings":
+        """Copy each key's readings to the slot that it names, wherever that has none."""
+        if not joins:
+            return self
+        samples, sent = self.blanked, self.cells.copy()
+        values = samples.values.copy()
+        for source, target in joins.items():
+            blank = np.isnan(values[:, target]) & sent[:, source]
+            values[blank, target], sent[blank, target] = values[blank, source], True
+        return Readings(SampleSet(samples.times, values, samples.batches), sent)
 
     def columns(self, slots: Sequence[int]) -> "Readings":
         """Only these tags, in this order."""

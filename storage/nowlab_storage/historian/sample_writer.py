@@ -7,18 +7,17 @@ import numpy as np
 from sqlalchemy import BigInteger, Connection, Insert, bindparam, case, update
 
 from nowlab_models.core.arrays import Bools, Ints
-from nowlab_storage.clock import SECOND, latest_on_time, now
+from nowlab_storage.clock import latest_on_time
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import batches, samples, sensors
-from nowlab_storage.historian import assets
+from nowlab_storage.historian import assets, fast_clocks
 from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.fast_clocks import Stamps
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, conflicts, merge
 
 BatchSpans = dict[str, tuple[int, int]]
-
-LIVE_DELAY = 900 * SECOND  # a sample that is older than this when it arrives is a backfill
 
 _FIRST = bindparam("first", 0, type_=BigInteger)
 # A lab result may be waiting for these samples, or may have been learned with their old values.
@@ -55,9 +54,16 @@ class Written:
 
 
 def store(
-    connection: Connection, asset: AssetState, readings: Readings, replace: bool = False
+    connection: Connection,
+    asset: AssetState,
+    readings: Readings,
+    replace: bool = False,
+    reported: Stamps | None = None,
 ) -> Written:
-    """Merge readings into a locked asset's samples. A good reading stays, unless `replace`."""
+    """Merge readings into a locked asset's samples. A good reading stays, unless `replace`.
+
+    If some are only held values, `reported` names the others.
+    """
     samples = readings.samples
     if asset.is_after_all(int(samples.times.min())):
         differing = conflicts(readings)
@@ -73,6 +79,8 @@ def store(
         put_rows(connection, asset.id, asset.sample_revision + 1, changed)
         extend_batches(connection, asset.id, batch_spans(changed, {}))
         note_changed(connection, asset, ChangedTimes.of(changed.times), added)
+        if asset.fast_tags is not None or changed.times[-1] > latest_on_time():
+            fast_clocks.note(connection, asset, reported or Stamps.of(readings.blanked))
     return written
 
 
@@ -99,7 +107,6 @@ def note_changed(
     """Raise a locked asset's sample revision, after its samples in a time range have changed."""
     last = max(asset.last_sample or 0, times.last_on_time or 0)
     newest = max(asset.last_ahead or 0, times.last)
-    refuted = bool(asset.ahead_refuted) or refutes_ahead(asset, last)
     assets.change_counters(
         connection,
         asset.id,
@@ -107,16 +114,8 @@ def note_changed(
         sample_count=asset.sample_count + added,
         last_sample=last or None,
         last_ahead=newest if newest > last else None,
-        ahead_refuted=refuted if newest > last else None,
     )
     make_due(connection, asset.id, times.first)
-
-
-def refutes_ahead(asset: AssetState, time: int) -> bool:
-    """Whether a new sample of this time is live, and so shows that later ones are misdated."""
-    if asset.last_ahead is None:
-        return False
-    return max(asset.last_sample or 0, now() - LIVE_DELAY) < time < asset.last_ahead
 
 
 def make_due(connection: Connection, asset_id: int, changed_from: int) -> None:

@@ -7,13 +7,13 @@ from sqlalchemy import Connection, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from nowlab_models.core.arrays import Ints
-from nowlab_storage.clock import SECOND, now
+from nowlab_storage.clock import LATEST, SECOND, latest_on_time, now
 from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.db.tables import blocks, imports
-from nowlab_storage.historian import assets, history_changes
+from nowlab_storage.historian import assets, fast_clocks, history_changes
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
-from nowlab_storage.historian.sample_set import Readings, SampleSet, merge
+from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate, merge
 from nowlab_storage.historian.sample_writer import (
     BatchSpans,
     ChangedTimes,
@@ -41,6 +41,7 @@ class StagedImport:
         self._id: int | None = None
         self._new: list[SampleSet] = []  # times and batch ids only
         self._spans: BatchSpans = {}
+        self._ahead: list[SampleSet] = []
         self._range: ChangedTimes | None = None
         self.added = 0
         self.updated = 0
@@ -66,6 +67,8 @@ class StagedImport:
         self.updated += len(changed) - len(new)
         self._new.append(SampleSet(new.times, np.empty((len(new), 0)), new.batches))
         batch_spans(changed, self._spans)
+        if changed.times[-1] > latest_on_time():
+            self._ahead.append(changed.within(latest_on_time(), LATEST))
         times = ChangedTimes.of(changed.times)
         self._range = self._range.followed_by(times) if self._range else times
         if not self._dry_run:
@@ -94,6 +97,8 @@ class StagedImport:
         )
         extend_batches(connection, asset.id, self._spans)
         note_changed(connection, asset, self._range, self.added)
+        if self._ahead:
+            fast_clocks.note(connection, asset, fast_clocks.Stamps.of(concatenate(self._ahead)))
         assets.change_counters(connection, asset.id, bulk_revision=revision)
         # Also past the last label: new rows can help a model that is waiting for more samples.
         history_changes.note_for_asset(connection, asset.id, self._range.first)

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import BigInteger, Connection, Insert, Row, bindparam, select
 
+from nowlab_models.core.arrays import Bools
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.tables import tag_snapshots
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.sample_set import SampleSet
 
 # `until` is when the value stops standing. A slot that was never reported is all zeros.
 REPORT = np.dtype([("time", "<i8"), ("until", "<i8"), ("value", "<f8")])
@@ -61,6 +63,19 @@ def first_after(
 ) -> list[TagSnapshot]:
     rows = connection.execute(_AFTER, {"asset": asset_id, "time": time, "limit": limit})
     return [_unpack(row, width) for row in rows]
+
+
+def only_held(connection: Connection, asset_id: int, stored: SampleSet) -> Bools:
+    """(n, slots): the cells of stored samples that only repeat an earlier report."""
+    held, width = np.zeros(stored.values.shape, bool), stored.values.shape[1]
+    rows = {time: row for row, (time, batch) in enumerate(stored.identities()) if not batch}
+    for found in connection.execute(
+        _OWN.where(tag_snapshots.c.time.in_(rows)), {"asset": asset_id}
+    ):
+        one, row = _unpack(found, width), rows[found.time]
+        earlier = (one.reports["time"] < one.start) & (one.flags & FOREIGN == 0)
+        held[row] = earlier & (stored.values[row] == one.values())
+    return held
 
 
 def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapshot]) -> None:

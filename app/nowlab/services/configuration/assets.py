@@ -8,7 +8,8 @@ from nowlab.errors import ConflictError
 from nowlab.messages.assets import AssetCounts, AssetSettings, AssetView
 from nowlab.messages.settings_files import digest_of
 from nowlab.services.asset import Asset, AssetLayout
-from nowlab.services.configuration.renaming import Rename, join_histories
+from nowlab.services.configuration.joining import staged_join
+from nowlab.services.configuration.renaming import Rename
 from nowlab.services.configuration.sensors import rename_tags, require_unchanged
 from nowlab.services.context import ServiceContext
 from nowlab_storage import sensors
@@ -28,9 +29,15 @@ def put_asset(
     rename_tag: Sequence[str] = (),
     based_on: str | None = None,
 ) -> AssetView:
-    with context.database.alone() as connection:
+    with context.database.read() as connection:
+        found = assets.find(connection, name) if rename_tag else None
+        present = None if found is None else context.asset(connection, found)
+    with (
+        staged_join(context.database, present, rename_tag, allowed) as join,
+        context.database.alone() as connection,
+    ):
         changed = change_asset(connection, actor, name, settings, allowed, rename_tag, based_on)
-    join_histories(context, *changed)
+        join.publish(connection, *changed)
     return get_asset(context, name)
 
 
@@ -43,7 +50,7 @@ def change_asset(
     rename_tag: Sequence[str] = (),
     based_on: str | None = None,
 ) -> tuple[Asset, list[Rename]]:
-    """In a transaction of `Database.alone`. Returns what `join_histories` needs after it."""
+    """In a transaction of `Database.alone`. Returns what `HistoryJoin.publish` needs."""
     asset = Asset.find_or_make(connection, name)
     asset.require_open_to(allowed)
     created = not asset.state.settings_revision

@@ -1,6 +1,6 @@
 """Puts a sensor on the asset that its settings name, without losing its samples."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -19,7 +19,8 @@ from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST, to_iso
 from nowlab_storage.db.database import Database
-from nowlab_storage.historian import assets, sample_writer
+from nowlab_storage.historian import assets, misdated, sample_writer
+from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
@@ -45,6 +46,8 @@ class SampleCopy:
         if self.staged.overtaken(destination.state):
             raise ConflictError(_OVERTAKEN, "asset")
         self.staged.publish(connection, destination.state)
+        slots = dict(zip(sensor.layout.columns, _slots_in(destination, sensor), strict=True))
+        misdated.hand_over(connection, own.id, destination.id, slots)
         recent = sensor.reader(connection).sent_since(then.sample_revision, EARLIEST, LATEST)
         if len(recent) and (state := assets.get(connection, destination.id)):
             placed = _in_slots_of(destination, sensor, recent)
@@ -81,8 +84,9 @@ def copied_samples(
         state, old = assets.get(connection, destination.id) or destination.state, destination.layout
         destination = Asset(state, AssetLayout(state, old.settings, slots, old.sensors))
     staged = StagedImport(database, destination.state, dry_run)
+    rows = CHUNK_CELLS // destination.layout.width
     try:
-        for samples in _pages(database, sensor, CHUNK_CELLS // destination.layout.width):
+        for samples in sample_pages(database, sensor.reader, rows):
             staged.add(_in_slots_of(destination, sensor, samples))
             if staged.replaced is not None:
                 time, slot = staged.replaced
@@ -185,12 +189,14 @@ def layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayou
     return AssetLayout(asset.state, old.settings, slots, {**old.sensors, name: settings})
 
 
-def _pages(database: Database, sensor: Sensor, rows: int) -> Iterator[SampleSet]:
-    """All its samples in time order. Those of one time stay together."""
+def sample_pages(
+    database: Database, reader_on: Callable[[Connection], SampleReader], rows: int
+) -> Iterator[SampleSet]:
+    """Read all samples in time order. Those of one time stay together."""
     start = EARLIEST
     while True:
         with database.read() as connection:
-            reader = sensor.reader(connection)
+            reader = reader_on(connection)
             times = reader.first(start, LATEST, rows).times
             if not len(times):
                 return
@@ -199,8 +205,12 @@ def _pages(database: Database, sensor: Sensor, rows: int) -> Iterator[SampleSet]
         start = int(times[-1]) + 1
 
 
-def _in_slots_of(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
+def _slots_in(asset: Asset, sensor: Sensor) -> list[int]:
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
+    return [slot_of[key] for key in sensor.layout.slots]
+
+
+def _in_slots_of(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
     values = np.full((len(samples), asset.layout.width), np.nan)
-    values[:, [slot_of[key] for key in sensor.layout.slots]] = samples.values
+    values[:, _slots_in(asset, sensor)] = samples.values
     return SampleSet(samples.times, values, samples.batches)

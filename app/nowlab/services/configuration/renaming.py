@@ -14,16 +14,13 @@ from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import rename_pairs
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.asset import Asset, AssetLayout
-from nowlab.services.context import ServiceContext
+from nowlab.services.asset import Asset, AssetLayout, former_name
 from nowlab.services.ingest.sample_audit import record
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
-from nowlab_storage.clock import EARLIEST, LATEST
-from nowlab_storage.historian import assets, sample_writer
-from nowlab_storage.historian.removal import page_rows
-from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate
+from nowlab_storage.clock import EARLIEST
+from nowlab_storage.historian import assets
 
 Settings = TypeVar("Settings", SensorSettings, AssetSettings)
 
@@ -35,6 +32,21 @@ class Rename:
     field: str  # of the request
     slot: int | None  # of the old name; None if an earlier request has renamed it
     displaced: int | None  # the slot that the new name had until now, if any
+
+    @property
+    def join(self) -> tuple[int, int] | None:
+        """The slot whose readings are added to the renamed tag's, and that tag's slot."""
+        return None if self.slot is None or self.displaced is None else (self.displaced, self.slot)
+
+    def of_slots(self, before: Sequence[str]) -> list[str]:
+        """Give the names of an asset's slots afterwards."""
+        slots, taken = list(before), set(map(tag_key, before))
+        if self.displaced is not None:
+            names = (f"{former_name(self.new)}{number})" for number in count(1))
+            slots[self.displaced] = next(name for name in names if tag_key(name) not in taken)
+        if self.slot is not None:
+            slots[self.slot] = self.new
+        return slots
 
     def applied_to(self, settings: Settings, sent: bool = False) -> Settings:
         """The settings with the new name in place of the old.
@@ -73,33 +85,38 @@ class Rename:
 
 def parse_rename(connection: Connection, asset: Asset, text: str, field: str) -> Rename:
     """From `old:new`, split at the colon that follows a tag's name, or from `["old", "new"]`."""
-    pairs = rename_pairs(text)
-    slots = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
-    found = [pair for pair in pairs if tag_key(pair[0]) in slots]
-    found = found or [pair for pair in pairs if _is_done(connection, asset, *pair)]
+    found = _renames_among(asset.layout.slots, text, field) or [
+        Rename(*pair, field, None, None)
+        for pair in rename_pairs(text)
+        if _is_done(connection, asset, *pair)
+    ]
     if len(found) > 1:
         message = f'{text!r} can be split at several colons. Write it as ["old", "new"].'
         raise InvalidError(message, field)
     if not found:
         raise InvalidError(f"{text[:200]!r} must be old:new, and old a tag that is kept.", field)
-    old, new = found[0]
-    slot = slots.get(tag_key(old))
-    displaced = None if slot is None else slots.get(tag_key(new))
-    return Rename(old, new, field, slot, None if displaced == slot else displaced)
+    return found[0]
+
+
+def planned_joins(asset: Asset, texts: Sequence[str]) -> list[tuple[int, int]]:
+    """List the histories that these renames would join, if they are valid."""
+    slots, joins = asset.layout.slots, []
+    for text in texts:
+        for rename in _renames_among(slots, text, "")[:1]:
+            slots = rename.of_slots(slots)
+            joins += [rename.join] if rename.join else []
+    return joins
 
 
 def rename_tag(
     connection: Connection, actor: str, asset: Asset, rename: Rename
 ) -> list[tuple[Sensor, SensorSettings]]:
     """In a locked asset. Returns the sensors that it concerns, as they were, with new settings."""
-    layout, slots = asset.layout, list(asset.layout.slots)
-    if rename.slot is None or slots[rename.slot] == rename.new:
+    layout, slots = asset.layout, rename.of_slots(asset.layout.slots)
+    if slots == layout.slots:
         return []
-    if rename.displaced is not None:
-        _require_one_instrument(connection, asset, rename, [rename.slot, rename.displaced])
-        names = (f"{rename.new[:60]} (before rename {number})" for number in count(1))
-        slots[rename.displaced] = next(n for n in names if tag_key(n) not in map(tag_key, slots))
-    slots[rename.slot] = rename.new
+    if rename.join:
+        _require_one_instrument(connection, asset, rename, list(rename.join))
     old, new = tag_key(rename.old), tag_key(rename.new)
     readers = [Sensor.load(connection, one) for one in sensors.list_of_asset(connection, asset.id)]
     settings = {sensor.name: rename.applied_to(sensor.settings) for sensor in readers}
@@ -125,33 +142,14 @@ def rename_tag(
     return [(sensor, settings[sensor.name]) for sensor in concerned]
 
 
-def join_histories(context: ServiceContext, asset: Asset, renames: Sequence[Rename]) -> None:
-    """After the renames are committed, add what was stored under the new names before them."""
-    for rename in renames:
-        start: int | None = EARLIEST
-        while rename.slot is not None and rename.displaced is not None and start is not None:
-            with context.database.write() as connection:
-                locked = context.refreshed(connection, asset, lock=True)
-                start = _copy_page(connection, locked, rename.displaced, rename.slot, start)
-
-
-def _copy_page(
-    connection: Connection, locked: Asset, source: int, target: int, start: int
-) -> int | None:
-    """Fill blanks of one slot from another. Returns the time to go on from, if any."""
-    reader = locked.reader(connection)
-    page = reader.first(start, LATEST, page_rows(locked.layout.width))
-    if not len(page):
-        return None
-    last = page.times[-1:]
-    page = concatenate([page[page.times < last], reader.at(last)])
-    page = page[page.has_reading([source])]
-    if len(page):
-        values = np.full(page.values.shape, np.nan)
-        values[:, target] = page.values[:, source]
-        copied = Readings(SampleSet(page.times, values, page.batches), ~np.isnan(values))
-        sample_writer.store(connection, locked.state, copied)
-    return int(last[0]) + 1
+def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
+    """List each way to read the text as a rename of one of these slots."""
+    slots, found = {tag_key(name): slot for slot, name in enumerate(names)}, []
+    for old, new in rename_pairs(text):
+        if (slot := slots.get(tag_key(old))) is not None:
+            displaced = slots.get(tag_key(new))
+            found.append(Rename(old, new, field, slot, None if displaced == slot else displaced))
+    return found
 
 
 def _is_done(connection: Connection, asset: Asset, old: str, new: str) -> bool:

@@ -15,6 +15,7 @@ from nowlab.services.asset import Asset
 from nowlab.services.configuration import moving, placement, renaming
 from nowlab.services.configuration.consequences import inputs_without_history
 from nowlab.services.configuration.differences import differences
+from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.placement import SampleCopy
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
@@ -47,14 +48,18 @@ def put_sensor(
 ) -> SensorView:
     """Results belong to their target's name, so a new target starts without any, unless renamed."""
     check_settings(settings)  # before any samples are copied
+    with context.database.read() as connection:
+        found = sensors.find(connection, name) if rename_input else None
+        present = None if found is None else context.asset(connection, found.asset)
     with (
+        staged_join(context.database, present, rename_input, allowed) as join,
         placement.copied_samples(context.database, name, settings, allowed) as copy,
         context.database.alone() as connection,
     ):
         asset, renames = change_sensor(
             connection, actor, name, settings, rename_target, allowed, rename_input, based_on, copy
         )
-    renaming.join_histories(context, asset, renames)
+        join.publish(connection, asset, renames)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         view = _view(connection, sensor)
@@ -73,7 +78,7 @@ def change_sensor(
     based_on: str | None = None,
     copy: SampleCopy | None = None,
 ) -> tuple[Asset, list[Rename]]:
-    """In a transaction of `Database.alone`. Returns what `join_histories` needs after it."""
+    """In a transaction of `Database.alone`. Returns what `HistoryJoin.publish` needs."""
     check_settings(settings)
     asset = placement.destination_of(connection, name, settings, allowed)
     if based_on is not None:

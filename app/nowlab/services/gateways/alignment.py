@@ -5,8 +5,8 @@ without those whose hold has run out.
 """
 
 import math
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import NamedTuple
@@ -20,9 +20,11 @@ from nowlab.services.gateways.holds import learned_hold
 from nowlab.services.ingest import clock_checks
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.reasons import Reason
-from nowlab_storage.clock import MAX_SKEW, MICROSECOND, latest_on_time
+from nowlab_storage.clock import MAX_SKEW, MICROSECOND, latest_on_time, now
 from nowlab_storage.historian import tag_snapshots
+from nowlab_storage.historian.fast_clocks import Stamps
 from nowlab_storage.historian.interleaving import interleaved
+from nowlab_storage.historian.misdated import MisdatedSample
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 from nowlab_storage.historian.tag_snapshots import (
     DISPUTED,
@@ -64,6 +66,8 @@ class Alignment:
     as_sent: Readings  # the samples that are due an estimate, with the values that are not stored
     doubts: dict[int, Reason]  # about the sender's clock, by sample time
     effects: list[Effect]  # for each report
+    reported: Stamps  # the readings to store that are not just held
+    refused: list[MisdatedSample]  # the readings in conflict
 
 
 def align(
@@ -74,7 +78,7 @@ def align(
     `earlier` has, by slot, the time of the last report that the payload's earlier pieces stored.
     """
     walk, entered = _Walk(connection, asset, reports[0].time), dict(earlier)
-    closed_before = (asset.state.last_sample or 0) - MAX_SKEW
+    closed_before = min(asset.state.last_sample or 0, now()) - MAX_SKEW
     homes, effects = [], []
     for report in reports:
         snapshot = walk.snapshot_for(report.time)
@@ -105,7 +109,31 @@ def align(
         _as_sent(asked, reports, homes, effects),
         _doubts(connection, asset, walk, asked),
         effects,
+        stamps_of(
+            report._replace(time=snapshot.time)
+            for report, snapshot, effect in zip(reports, homes, effects, strict=True)
+            if effect is Effect.STORED
+        ),
+        _refused(reports, effects),
     )
+
+
+def stamps_of(reports: Iterable[TagReport]) -> Stamps:
+    return Stamps.of_pairs((one.slot, one.time) for one in reports if not math.isnan(one.value))
+
+
+def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[MisdatedSample]:
+    """Make one sample for each time, and another each time that a tag is repeated there."""
+    samples: dict[tuple[int, int], dict[int, float]] = defaultdict(dict)
+    repeats = Counter[tuple[int, int]]()
+    for (slot, time, value, *_), effect in zip(reports, effects, strict=True):
+        if effect is Effect.CONFLICT and not math.isnan(value):
+            repeats[time, slot] += 1
+            samples[time, repeats[time, slot]][slot] = value
+    return [
+        MisdatedSample(time, "", arrived, "conflict", readings)
+        for arrived, ((time, _), readings) in enumerate(samples.items(), now())
+    ]
 
 
 def _foreign_readings(

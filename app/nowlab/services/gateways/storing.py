@@ -8,6 +8,7 @@ first and the estimates after them. So is each piece of a large backfill.
 from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +21,16 @@ from nowlab.messages.samples import Prediction
 from nowlab.readings import TextCodes
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
-from nowlab.services.gateways.alignment import Alignment, Effect, TagReport, align
+from nowlab.services.gateways.alignment import Alignment, Effect, TagReport, align, stamps_of
 from nowlab.services.ingest.clock_checks import note_clock_trouble
-from nowlab.services.ingest.removal import make_way_at
 from nowlab.services.ingest.sample_cache import note_stored
 from nowlab.services.ingest.samples import ServedBy, ahead_doubts, store_estimates
+from nowlab.services.ingest.setting_aside import make_way_for
 from nowlab.services.serving import predictions
 from nowlab.services.serving.model_cache import current_models
 from nowlab.services.serving.responses import add_reason
 from nowlab_storage.clock import MICROSECOND, now
-from nowlab_storage.historian import sample_writer, tag_snapshots, texts
+from nowlab_storage.historian import fast_clocks, misdated, sample_writer, tag_snapshots, texts
 from nowlab_storage.historian.sample_reader import SharedReads
 from nowlab_storage.historian.sample_set import SampleSet
 
@@ -61,10 +62,12 @@ class Feed:
         self.estimated = 0
         self.predictions: deque[Prediction] = deque(maxlen=answers)
 
-    def reports(self, part: slice = slice(None)) -> list[TagReport]:
+    def reports(self, asset: Asset, part: slice = slice(None)) -> list[TagReport]:
+        """In the slots of the asset as it is now."""
+        joins = asset.layout.joins_since(self.asset.layout)
         return [
             TagReport(
-                tag.slot,
+                joins.get(tag.slot, tag.slot),
                 one.time,
                 one.value,
                 one.hold or tag.hold // MICROSECOND,
@@ -124,9 +127,9 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
         for feed in sorted(feeds, key=lambda feed: feed.asset.id):
             with suppress(NotFoundError):
                 asset = context.refreshed(connection, feed.asset)
-                if _make_way(context, actor, asset, feed.reports()):
+                if _make_way(context, actor, asset, feed.reports(asset)):
                     asset = context.refreshed(connection, asset)
-                alignment = align(connection, asset, feed.reports(), {})
+                alignment = align(connection, asset, feed.reports(asset), {})
                 estimated = _estimate(context, connection, asset, alignment, stored=False)
                 planned.append((feed, asset, alignment, estimated))
     if planned:
@@ -144,7 +147,7 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
             except NotFoundError:
                 continue
             if overtaken := locked.state != asset.state:
-                alignment = align(connection, locked, feed.reports(), {})
+                alignment = align(connection, locked, feed.reports(locked), {})
             else:
                 store_estimates(connection, locked, served)
             changed = _write(connection, locked, alignment)
@@ -170,12 +173,12 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
 def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
     earlier: dict[int, int] = {}
     for piece in feed.pieces():
-        reports = feed.reports(piece)
         with context.database.read() as connection:
             asset = context.refreshed(connection, feed.asset)
-        _make_way(context, actor, asset, reports)
+        _make_way(context, actor, asset, feed.reports(asset, piece))
         with context.database.write() as connection:
             locked = context.refreshed(connection, asset, lock=True)
+            reports = feed.reports(locked, piece)
             alignment = align(connection, locked, reports, earlier)
             changed = _write(connection, locked, alignment)
             texts.remember(connection, feed.texts_in(piece))
@@ -189,21 +192,24 @@ def _make_way(
     context: ServiceContext, actor: str, asset: Asset, reports: Sequence[TagReport]
 ) -> bool:
     """A report that is only repeated says nothing about the sender's clock."""
-    if asset.state.last_ahead is None:
+    if asset.state.fast_tags is None or not fast_clocks.refuted(asset.state, stamps_of(reports)):
         return False
     with context.database.read() as connection:
         effects = align(connection, asset, reports, {}).effects
-    times = [one.time for one, effect in zip(reports, effects, strict=True) if effect]
-    return make_way_at(context, actor, asset, np.array(times, np.int64))
+    return make_way_for(context, actor, asset, stamps_of(compress(reports, effects)))
 
 
 def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
     """Returns the samples that changed."""
+    misdated.add(connection, locked.id, alignment.refused)
     if not alignment.changed:
         return SampleSet.empty(locked.layout.width)
     tag_snapshots.store(connection, locked.state, alignment.changed)
     # The alignment has left out what must stay. The rest corrects held values, or merges a scan.
-    return sample_writer.store(connection, locked.state, alignment.readings, replace=True).changed
+    written = sample_writer.store(
+        connection, locked.state, alignment.readings, replace=True, reported=alignment.reported
+    )
+    return written.changed
 
 
 def _finish(

@@ -1,15 +1,20 @@
 """What a sample's time says about its sender's clock."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
+
+import numpy as np
 
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.sample_audit import note_incident
+from nowlab.services.sensor import Sensor
 from nowlab.times import format_duration
+from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code, Reason, Status
-from nowlab_storage.clock import SECOND, to_iso
+from nowlab_storage.clock import SECOND, latest_on_time, to_iso
+from nowlab_storage.historian import fast_clocks
 
 CONFLICT = Code.CLOCK_CONFLICT.reason(
     "Other readings came for this time before, and they stay. "
@@ -30,6 +35,21 @@ def ahead(lead: int, severity: Status | None = None) -> Reason:
     return Code.CLOCK_AHEAD.reason(message, severity)
 
 
+def fast_inputs(sensor: Sensor, times: Ints) -> Iterator[tuple[int, Reason]]:
+    """Name the rows that are on time themselves, but may read another sender's misdated tag."""
+    runs, layout = fast_clocks.runs_of(sensor.state.asset), sensor.layout
+    limit = latest_on_time()
+    for tag, slot in layout.inputs.items() if runs else ():
+        if run := runs.get(layout.columns[slot]):
+            message = (
+                f"{tag} is stamped {rounded_duration(run.lead)} ahead of the server's clock. "
+                "Check its sender's clock and time zone."
+            )
+            reason = Code.CLOCK_AHEAD.reason(message)
+            within = (times >= run.first) & (times <= min(run.last, limit))
+            yield from ((row, reason) for row in np.flatnonzero(within).tolist())
+
+
 def rounded_duration(micros: int) -> str:
     """To the second or, from ten minutes on, to the minute."""
     step = 60 if micros >= 600 * SECOND else 1
@@ -39,7 +59,7 @@ def rounded_duration(micros: int) -> str:
 def conflict_message(tag: str, time: int) -> str:
     return (
         f"{tag!r} already has another reading at {to_iso(time)}, which stays. "
-        "Check the sender's clock."
+        "This one is kept with the misdated readings. Check the sender's clock."
     )
 
 

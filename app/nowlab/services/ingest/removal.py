@@ -1,4 +1,4 @@
-"""Removes samples: a range that an admin names, and misdated ones that live samples reach."""
+"""Removes a range of samples that an admin names."""
 
 from collections.abc import Sequence
 
@@ -7,20 +7,12 @@ from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.services.access import Caller
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.sample_audit import note_incident, record
+from nowlab.services.ingest.sample_audit import record
 from nowlab.tag_names import tag_key
 from nowlab.times import readings_of
-from nowlab_models.core.arrays import Ints
-from nowlab_storage.clock import SECOND, latest_on_time, to_iso
+from nowlab_storage.clock import to_iso
 from nowlab_storage.historian import history_changes, removal
 from nowlab_storage.historian.expiry import Span
-from nowlab_storage.historian.sample_reader import SampleReader
-from nowlab_storage.historian.sample_set import Readings, conflicts
-from nowlab_storage.historian.sample_writer import refutes_ahead
-
-# When a fast clock is put right, as much as its lead before the first live sample goes too, up to
-# this. The lags then see a gap, and not readings that are far older than their times say.
-MISDATED_LAGS = 3600 * SECOND
 
 
 def remove_sensor_samples(
@@ -43,58 +35,6 @@ def remove_asset_samples(
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
     return _remove(context, caller, asset, query)
-
-
-def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readings) -> bool:
-    """As `make_way_at`, for the readings that are not a repeat of stored ones."""
-    if asset.state.last_ahead is None:
-        return False
-    sent = readings.samples
-    with context.database.read() as connection:
-        stored = SampleReader(connection, asset.id, sent.values.shape[1]).at(sent.times)
-    news = (stored.locate(sent) < 0) | conflicts(readings, stored).any(axis=1)
-    return make_way_at(context, actor, asset, sent.times[news])
-
-
-def make_way_at(context: ServiceContext, actor: str, asset: Asset, times: Ints) -> bool:
-    """Before new samples of these times are stored, remove the misdated ones that they would pass.
-
-    Those were stamped ahead, and a live sample that came after them has shown it. Left in place,
-    they would enter the lags and stand in the way of the real readings. True if any was removed.
-    """
-    state = asset.state
-    if state.last_ahead is None:
-        return False
-    start = (state.last_sample or 0) + 1
-    live = times[(times >= start) & (times <= latest_on_time())]
-    if not len(live):
-        return False
-    if not state.ahead_refuted:
-        if not refutes_ahead(state, int(live.max())):
-            return False
-        lead = state.last_ahead - int(live.max())
-        start = max(start, int(live.min()) - min(lead, MISDATED_LAGS))
-    span, count = Span(start, int(live.max())), 0
-    with context.database.read() as connection:
-        if not len(asset.reader(connection).first(*span, 1)):
-            return False
-    resume: int | None = span.start
-    while resume is not None:
-        with context.database.write() as connection:
-            locked = context.refreshed(connection, asset, lock=True)
-            # Another replica may have stored live samples meanwhile.
-            rest = Span(max(resume, (locked.state.last_sample or 0) + 1), span.end)
-            removed, resume = removal.remove_piece(
-                connection, locked.state, locked.layout.width, rest, None
-            )
-        count += removed
-    if count:
-        message = (
-            "Samples that were stamped ahead of the server's clock were removed when live ones "
-            f"reached their times, up to {to_iso(span.end)}."
-        )
-        note_incident(context, actor, "samples.displaced", asset, message, count)
-    return True
 
 
 def _remove(

@@ -14,11 +14,11 @@ from nowlab.services.access import IN_PROCESS, Caller
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import clock_checks
-from nowlab.services.ingest.removal import make_way
 from nowlab.services.ingest.request_samples import RequestSamples, parse_samples
 from nowlab.services.ingest.request_size import check_request_size
 from nowlab.services.ingest.sample_audit import note_incident, record
 from nowlab.services.ingest.sample_cache import note_stored
+from nowlab.services.ingest.setting_aside import make_way
 from nowlab.services.sensor import Sensor
 from nowlab_models.reasons import Reason
 from nowlab_storage import sensors
@@ -26,7 +26,7 @@ from nowlab_storage.clock import MAX_SKEW, now, to_datetime, to_iso
 from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate
-from nowlab_storage.historian import history_changes, sample_writer, texts
+from nowlab_storage.historian import history_changes, misdated, sample_writer, texts
 from nowlab_storage.historian.interleaving import interleaved
 from nowlab_storage.historian.sample_set import Readings
 from nowlab_storage.historian.sample_writer import Written
@@ -39,6 +39,7 @@ Doubts = Mapping[int, Reason]  # about the sender's clock, by the row of the rea
 
 class _Stored(NamedTuple):
     locked: Asset  # as it was before the write
+    readings: Readings  # in its slots
     written: Written
     doubts: Doubts
 
@@ -118,16 +119,20 @@ def commit(
     def store(connection: Connection) -> _Stored:
         locked = context.refreshed(connection, asset, lock=True)
         readings = received.readings.widened(locked.layout.width)
+        readings = readings.filled(locked.layout.joins_since(asset.layout))
         texts.remember(connection, received.texts)
         written = sample_writer.store(connection, locked.state, readings, replace)
         doubts = {} if replace else _doubts(connection, locked, readings, written)
         store_estimates(connection, locked, served(doubts))
         if replace and written.conflicts.any() and len(written.changed):
             _record_replacement(connection, actor, locked, readings, written)
-        return _Stored(locked, written, doubts)
+        if not replace and written.conflicts.any():
+            arrivals = range(present := now(), present + len(readings.samples))
+            refused = misdated.of_cells(readings.samples, written.conflicts, arrivals, "conflict")
+            misdated.add(connection, locked.id, refused)
+        return _Stored(locked, readings, written, doubts)
 
-    readings = received.readings
-    locked, written, doubts = context.commits.write(
+    locked, readings, written, doubts = context.commits.write(
         None if received.texts else (asset.id,),  # a new text's row is locked for all assets
         store,
         lambda stored: note_stored(context, stored.locked, stored.written.changed),
@@ -193,11 +198,8 @@ def store_estimates(connection: Connection, locked: Asset, served: Sequence[Serv
     """Those of a sensor that has been deleted since it answered are left out."""
     by_sensor = {}
     for sensor, estimates in served:
-        if sensor.state.asset.settings_revision != locked.state.settings_revision:
-            present = sensors.find(connection, sensor.name)
-            if present is None or present.id != sensor.id:
-                continue
-        if estimates:
+        changed = sensor.state.asset.settings_revision != locked.state.settings_revision
+        if estimates and not (changed and sensors.setup(connection, sensor.id) is None):
             by_sensor[sensor.id] = estimates
             first = min(estimate.time for estimate in estimates)
             if sensor.state.first_served is None or first < sensor.state.first_served:

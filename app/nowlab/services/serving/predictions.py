@@ -25,10 +25,11 @@ from nowlab.messages.samples import (
 from nowlab.services.access import IN_PROCESS, Caller
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.removal import make_way
+from nowlab.services.ingest.clock_checks import fast_inputs
 from nowlab.services.ingest.request_samples import RequestSamples, parse_samples
 from nowlab.services.ingest.request_size import check_request_size
 from nowlab.services.ingest.samples import Doubts, ServedBy, addressed, ahead_doubts, commit
+from nowlab.services.ingest.setting_aside import make_way
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
 from nowlab.services.serving.inference import ModelQuery
@@ -167,13 +168,14 @@ def _finish(
 
 
 def _verdicts(choice: Choice[Classifier], query: ModelQuery) -> list[DiagnosisView]:
-    return [
+    made = [
         responses.diagnosis(query.sensor, choice, time, batch, verdict)
         for piece in query.pieces()
         for (time, batch), verdict in zip(
             piece.identities(), inference.diagnose(piece, choice), strict=True
         )
     ]
+    return _with_fast_inputs(query, made)
 
 
 def model_query(
@@ -197,13 +199,21 @@ def answer(
 ) -> list[Prediction]:
     """Make one sensor's estimates as they are served."""
     sensor, choice = query.sensor, _choose(models, method)
-    return [
+    made = [
         responses.prediction(sensor, choice, time, batch, draft)
         for piece in query.pieces()
         for (time, batch), draft in zip(
             piece.identities(), inference.drafts(piece, models, choice, explain), strict=True
         )
     ]
+    return _with_fast_inputs(query, made)
+
+
+def _with_fast_inputs(query: ModelQuery, made: list[Answered]) -> list[Answered]:
+    if query.sensor.state.asset.fast_tags is not None:
+        for row, reason in fast_inputs(query.sensor, query.readings.samples.times[query.asked]):
+            responses.add_reason(made[row], reason)
+    return made
 
 
 def as_served(

@@ -1,4 +1,7 @@
-"""Records the samples that a version learned from, where readings were withdrawn, and imports."""
+"""Records what versions learned from, imports, and readings that are withdrawn or misdated."""
+
+import struct
+import time
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,6 +16,7 @@ def upgrade() -> None:
     op.add_column("versions", sa.Column("unchecked_from", sa.BigInteger()))
     op.add_column("sensors", sa.Column("withdrawals", sa.JSON(none_as_null=True)))
     _record_imports()
+    _keep_misdated()
 
 
 def _record_imports() -> None:
@@ -35,3 +39,30 @@ def _record_imports() -> None:
             sqlite_autoincrement=True,
         )
         op.create_index(f"{table}_by_time", table, ["import_id", "last_time", "first_time"])
+
+
+def _keep_misdated() -> None:
+    """Which tags were stamped ahead is not known, so all of such an asset's are marked."""
+    owner = sa.ForeignKey("assets.id", ondelete="CASCADE")
+    op.create_table(
+        "misdated",
+        sa.Column("asset_id", sa.BigInteger(), owner, nullable=False),
+        sa.Column("time", sa.BigInteger(), nullable=False),
+        sa.Column("digest", sa.BigInteger(), nullable=False),
+        sa.Column("batch", sa.Text(), nullable=False),
+        sa.Column("arrived", sa.BigInteger(), nullable=False),
+        sa.Column("cause", sa.Text(), nullable=False),
+        sa.Column("readings", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("asset_id", "time", "digest"),
+    )
+    op.create_index("misdated_by_arrival", "misdated", ["asset_id", "arrived", "time", "digest"])
+    op.drop_column("assets", "ahead_refuted")
+    op.add_column("assets", sa.Column("fast_tags", sa.LargeBinary()))
+    ahead = sa.text(
+        "SELECT id, slots, last_sample, last_ahead FROM assets WHERE last_ahead IS NOT NULL"
+    )
+    mark = sa.text("UPDATE assets SET fast_tags = :runs WHERE id = :id")
+    for asset, slots, on_time, last in op.get_bind().execute(ahead.columns(slots=sa.JSON())).all():
+        run = (on_time or 0) + 1, last, max(last - time.time_ns() // 1000, 0)
+        runs = b"".join(struct.pack("<4q", slot, *run) for slot in range(len(slots)))
+        op.get_bind().execute(mark, {"runs": runs, "id": asset})

@@ -1,0 +1,82 @@
+"""Joins the histories of two tags, when a rename gives one the name of the other.
+
+The readings to copy are staged unseen, and appear in the transaction that renames.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError
+from nowlab.services.asset import Asset
+from nowlab.services.configuration.placement import sample_pages
+from nowlab.services.configuration.renaming import Rename, planned_joins
+from nowlab.services.ingest.imports import CHUNK_CELLS
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.database import Database
+from nowlab_storage.historian import assets, misdated, sample_writer
+from nowlab_storage.historian.sample_set import Readings, SampleSet
+from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
+
+Joins = Sequence[tuple[int, int]]  # from which slot to which, in order
+
+_OVERTAKEN = "An import or a change came while the tag's history was copied. Send it again."
+
+
+@dataclass(frozen=True)
+class HistoryJoin:
+    joins: Joins = ()
+    asset: Asset | None = None  # as it was when the copy began
+    staged: StagedImport | None = None
+
+    def publish(self, connection: Connection, locked: Asset, renames: Sequence[Rename]) -> None:
+        """In the transaction that made these renames. What was sent meanwhile is copied now."""
+        if not (joins := [one.join for one in renames if one.join]):
+            return
+        asset, staged = self.asset, self.staged
+        state = assets.get(connection, locked.id) or locked.state
+        if not (asset and staged and (asset.id, self.joins) == (locked.id, joins)):
+            raise ConflictError(_OVERTAKEN, renames[0].field)
+        if staged.overtaken(state):
+            raise ConflictError(_OVERTAKEN, renames[0].field)
+        recent = locked.reader(connection).sent_since(asset.state.sample_revision, EARLIEST, LATEST)
+        staged.publish(connection, state)
+        if len(recent):
+            state = assets.get(connection, locked.id) or state
+            targets = np.isin(np.arange(locked.layout.width), [target for _, target in joins])
+            joined = Readings(_joined(recent, joins), np.tile(targets, (len(recent), 1)))
+            sample_writer.store(connection, state, joined, replace=True)
+        for source, target in joins:
+            misdated.hand_over(connection, locked.id, locked.id, {source: target})
+
+
+@contextmanager
+def staged_join(
+    database: Database, asset: Asset | None, texts: Sequence[str], allowed: Collection[str] | None
+) -> Iterator[HistoryJoin]:
+    """Stage the copies that these renames need. Years of samples must not be one transaction."""
+    if asset is None or not asset.open_to(allowed) or not (joins := planned_joins(asset, texts)):
+        yield HistoryJoin()
+        return
+    staged, width = StagedImport(database, asset.state), max(target for _, target in joins) + 1
+    try:
+        for page in sample_pages(database, asset.reader, CHUNK_CELLS // asset.layout.width):
+            gained = np.where(np.isnan(page.values), _joined(page, joins).values, np.nan)
+            copies = SampleSet(page.times, gained[:, :width], page.batches)
+            if len(copies := copies[copies.has_reading(range(width))]):
+                staged.add(copies)
+        yield HistoryJoin(joins, asset, staged)
+    except AssetDeletedError:
+        raise ConflictError(_OVERTAKEN, "asset") from None
+    finally:
+        staged.discard()
+
+
+def _joined(samples: SampleSet, joins: Joins) -> SampleSet:
+    readings = Readings(samples)
+    for source, target in joins:
+        readings = readings.filled({source: target})
+    return readings.samples

@@ -1,0 +1,66 @@
+"""Sets a tag's misdated readings aside, when live readings of that tag reach their times."""
+
+import numpy as np
+
+from nowlab.services.asset import Asset
+from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.sample_audit import note_incident
+from nowlab_storage.clock import EARLIEST, to_iso
+from nowlab_storage.historian import fast_clocks, history_changes, misdated
+from nowlab_storage.historian.fast_clocks import FastRun, Stamps
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, SampleSet
+
+
+def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readings) -> bool:
+    """As `make_way_for`, for the readings that are not a repeat of stored ones."""
+    if asset.state.fast_tags is None:
+        return False
+    sent = readings.blanked
+    if not fast_clocks.refuted(asset.state, Stamps.of(sent)):
+        return False
+    with context.database.read() as connection:
+        stored = SampleReader(connection, asset.id, sent.values.shape[1]).at(sent.times)
+    rows, news = stored.locate(sent), sent.values.copy()
+    known = news[rows >= 0]
+    news[rows >= 0] = np.where(known == stored.values[rows[rows >= 0]], np.nan, known)
+    return make_way_for(context, actor, asset, Stamps.of(SampleSet(sent.times, news)))
+
+
+def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps) -> bool:
+    """Before new readings are stored, set aside what they show to be misdated. True if any is.
+
+    Left in place, it would enter the lags and stand in the way of the real readings. A run ends
+    with its last piece, so the next live reading completes work that was cut off.
+    """
+    runs = fast_clocks.refuted(asset.state, news)
+    resume = min((run.first for run in runs.values()), default=None)
+    if resume is None:
+        return False
+    while resume is not None:
+        with context.database.write() as connection:
+            locked = context.refreshed(connection, asset, lock=True)
+            # Another replica may have done it meanwhile, and stored live readings there.
+            if not (runs := fast_clocks.refuted(locked.state, news)):
+                break
+            state, start = locked.state, resume
+            moved, resume = misdated.set_aside_piece(
+                connection, state, locked.layout.width, runs, start
+            )
+            if moved and moved[0].time <= (state.last_sample or EARLIEST):
+                span, tags = (moved[0].time, moved[-1].time), locked.layout.keys_at(runs)
+                history_changes.withdraw_from_asset(connection, locked.id, span, tags)
+            if resume is None:
+                others = fast_clocks.runs_of(state).items()
+                fast_clocks.keep(connection, state, {s: r for s, r in others if s not in runs})
+        if count := sum(len(one.readings) for one in moved):
+            note_incident(context, actor, "samples.displaced", locked, _message(runs), count)
+    return True
+
+
+def _message(runs: dict[int, FastRun]) -> str:
+    first, last = min(run.first for run in runs.values()), max(run.last for run in runs.values())
+    return (
+        f"Readings from {to_iso(first)} to {to_iso(last)} were stamped ahead of the server's "
+        "clock, and live ones followed. They are kept with the misdated readings."
+    )
