@@ -4,7 +4,6 @@ A method is a module with a record called `METHOD`. It lies in `nowlab_models.me
 package names it in the entry-point group `nowlab.methods`.
 """
 
-import pkgutil
 from collections.abc import Mapping
 from importlib import import_module, metadata
 from typing import Any
@@ -18,6 +17,7 @@ from nowlab_models.derived.training import train_derived_classifier, train_deriv
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.training import train_ensemble
 from nowlab_models.method import Method
+from nowlab_models.method_names import FOLDERS, canonical_name
 from nowlab_models.params import parse_params
 
 PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.methods")]
@@ -25,10 +25,9 @@ PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.
 
 def _find_methods() -> dict[str, Method]:
     """The default first, then by task and name. A plug-in comes last in its task."""
-    own = [found.name for found in pkgutil.iter_modules(methods.__path__, f"{methods.__name__}.")]
-    modules = (*sorted(own), *sorted(PLUGIN_MODULES))
+    modules = (*(f"{methods.__name__}.{folder}" for folder in FOLDERS), *sorted(PLUGIN_MODULES))
     records: list[Method] = [import_module(name).METHOD for name in modules]
-    names = [record.name for record in records]
+    names = [canonical_name(record.name) for record in records]
     if len(set(names)) < len(names):
         raise ValueError(f"Two methods are called {max(names, key=names.count)!r}.")
     records.sort(key=lambda m: (m.name != DEFAULT_METHOD, m.classifies, m.needs.source))

@@ -56,6 +56,7 @@ def backtest(
     from nowlab.backtest.reading import read_data
     from nowlab.backtest.report import render_report
     from nowlab.backtest.run import run_backtest
+    from nowlab_models.method_names import canonical_name
     from nowlab_models.registry import METHODS
 
     wiring.limit_threads()
@@ -63,7 +64,7 @@ def backtest(
     require_folder(report)
     columns.warn_of_shared_dates(reading)
     options, overrides = columns.case_options(when.start), columns.overrides()
-    method = METHODS.get(str(overrides.get("method")))
+    method = METHODS.get(canonical_name(str(overrides.get("method"))))
     if method is not None and method.classifies:
         if report is not None:
             raise InvalidError(f"--report is for estimates, and {method.name} makes none.")

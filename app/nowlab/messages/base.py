@@ -18,6 +18,7 @@ from pydantic import (
 
 from nowlab.errors import InvalidError
 from nowlab.times import format_duration, parse_duration
+from nowlab_models.method_names import canonical_name
 
 
 class Message(BaseModel):
@@ -56,6 +57,16 @@ def _not_dots(name: str) -> str:
     return name
 
 
+def _under_canonical_names(params: dict[str, Any]) -> dict[str, Any]:
+    """Respells the keys that hold another method's params."""
+    named: dict[str, Any] = {}
+    for key, value in params.items():
+        if (name := canonical_name(key) if isinstance(value, dict) else key) in named:
+            raise ValueError(f"{name} is named twice")
+        named[name] = value
+    return named
+
+
 def omitted_if_empty(default: Any = None, **details: Any) -> Any:
     """A field of an answer that is left out when there is nothing to say."""
     return Field(default, exclude_if=lambda value: value in (None, []), **details)
@@ -75,6 +86,10 @@ ShortText = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=256, pattern=_PRINTABLE)
 ]
 Word = Annotated[ShortText, StringConstraints(min_length=1)]
+MethodName = Annotated[Word, AfterValidator(canonical_name)]
+MethodParams = Annotated[
+    dict[Word, Any], Field(max_length=50), AfterValidator(_under_canonical_names)
+]
 Id = Annotated[Word, BeforeValidator(_id_text)]
 BatchId = Annotated[ShortText, BeforeValidator(_id_text)]
 Note = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00]*$")]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from nowlab.limits import MAX_TAGS
-from nowlab.messages.base import Message, Name, Note, Number, Time, Word
+from nowlab.messages.base import Message, MethodName, Name, Note, Number, Time, Word
 from nowlab.messages.samples import Answer, ModelName, Verdict
 from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.answers import Unidentified
@@ -14,7 +14,7 @@ from nowlab_models.answers import Unidentified
 
 class ModelChoice(Message):
     version: int | None = Field(None, ge=1, lt=2**62, description="Else the one that serves.")
-    method: Word | None = Field(None, description="Else the sensor's own, or the version's.")
+    method: MethodName | None = Field(None, description="Else the sensor's own, or the version's.")
 
 
 class StepTestView(BaseModel):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from nowlab.messages.base import Message, Name, Time, Word
+from nowlab.messages.base import Message, MethodName, MethodParams, Name, Time, Word
 
 ModelState = Literal[
     "serving", "standby", "retired", "rejected", "broken", "training", "warming_up", "failed"
@@ -83,8 +83,8 @@ class TrainRequest(Message):
     )
 
     sensor: Name
-    method: Word
-    params: dict[Word, Any] = Field({}, max_length=50, description="Overrides of what is tuned.")
+    method: MethodName
+    params: MethodParams = Field({}, description="Overrides of what is tuned.")
     source: Name | None = Field(None, description="The sensor to transfer from.")
     source_range: TimeRange | None = Field(None, description="The labeled part of the source.")
     target_range: TimeRange | None = Field(None, description="The part to transfer to.")
@@ -102,7 +102,7 @@ class VersionRequest(Message):
     model_config = ConfigDict(json_schema_extra={"examples": [{"sensor": "debutanizer"}]})
 
     sensor: Name
-    method: Word | None = Field(None, description="The sensor's own, if left out.")
+    method: MethodName | None = Field(None, description="The sensor's own, if left out.")
     version: int | None = Field(None, ge=1, lt=2**62)
     force: bool = Field(
         False,

@@ -7,7 +7,14 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from nowlab.errors import InvalidError
 from nowlab.limits import MAX_EXCLUSIONS
-from nowlab.messages.base import Duration, Number, ShortText, Word, parse_item
+from nowlab.messages.base import (
+    Duration,
+    MethodName,
+    Number,
+    ShortText,
+    Word,
+    parse_item,
+)
 from nowlab.messages.files import FilePairQuery, parsed_json
 from nowlab.messages.labels import ExclusionRequest
 from nowlab_models.data import DEFAULT_METHOD
@@ -76,7 +83,7 @@ class BacktestQuery(FilePairQuery):
         [], description="Else the other numbers that are no copy of it, and a grade."
     )
     lab_delay: Duration = Field(timedelta(0), description="How late results arrive.")
-    method: Word = DEFAULT_METHOD
+    method: MethodName = DEFAULT_METHOD
     settings: Annotated[dict[str, Any], BeforeValidator(parsed_json)] = Field(
         {}, description="Changes to the sensor's settings, as JSON, such as a formula or a spec."
     )

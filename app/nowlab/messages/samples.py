@@ -6,7 +6,16 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema, model_validator
 
 from nowlab.limits import MAX_BATCH, MAX_TAGS_EVER
-from nowlab.messages.base import BatchId, Message, Name, Rejection, Time, Word, omitted_if_empty
+from nowlab.messages.base import (
+    BatchId,
+    Message,
+    MethodName,
+    Name,
+    Rejection,
+    Time,
+    Word,
+    omitted_if_empty,
+)
 from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.reasons import Status
 
@@ -106,7 +115,7 @@ class SampleQuery(Message):
     time: Time | None = None
     batch: BatchId | None = None
     samples: SampleBatch | None = Field(None, description="A batch, in place of `values`.")
-    method: Word | None = Field(None, description="The sensor's own, if left out.")
+    method: MethodName | None = Field(None, description="The sensor's own, if left out.")
     store: bool = True
 
     @model_validator(mode="after")

@@ -20,7 +20,17 @@ from pydantic import (
 
 from nowlab.formulas import Formula, FormulaError, Mention, parse_formula
 from nowlab.limits import MAX_ANALYSERS, MAX_CALCULATED, MAX_CATEGORIES, MAX_TAGS
-from nowlab.messages.base import Duration, Message, Name, Number, ShortText, Word, omitted_if_empty
+from nowlab.messages.base import (
+    Duration,
+    Message,
+    MethodName,
+    MethodParams,
+    Name,
+    Number,
+    ShortText,
+    Word,
+    omitted_if_empty,
+)
 from nowlab.messages.tags import (
     AnalyserOrName,
     AnalyserSettings,
@@ -120,8 +130,8 @@ class SensorSettings(Message):
     asset: Name | None = Field(
         None, description="The equipment whose samples it reads. Else it has samples of its own."
     )
-    method: Word = data.DEFAULT_METHOD
-    params: dict[Word, Any] = Field({}, max_length=50, description="Overrides of what is tuned.")
+    method: MethodName = data.DEFAULT_METHOD
+    params: MethodParams = Field({}, description="Overrides of what is tuned.")
     timezone: Zone = Field("UTC", description="The zone of times that carry no offset.")
     lab_delay: Duration = Field(timedelta(0), description="How late imported results arrived.")
     dynamics: bool = Field(True, description="Learn dead times and lags.")

@@ -54,6 +54,7 @@ class Keywords:
             raise InvalidError("timezone and reading name two time zones. Give only timezone.")
         outline = CaseOptions("", settings=settings).outline()
         check_settings(outline)
+        settings |= outline.model_dump(include=settings.keys() & {"method", "params"})  # respelled
         column = _target_name(settings.get("target"))
         if METHODS[outline.method].classifies:
             settings.pop("target", None)

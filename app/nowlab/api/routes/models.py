@@ -7,7 +7,7 @@ from fastapi import Path, Query, Request
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
-from nowlab.messages.base import Name, Word
+from nowlab.messages.base import MethodName, Name
 from nowlab.messages.models import (
     Job,
     MethodList,
@@ -22,7 +22,7 @@ from nowlab.services.training.moves import Move
 
 router = guarded_router("models")
 
-MethodPath = Annotated[Word, Path(examples=["tsvr"])]
+MethodPath = Annotated[MethodName, Path(examples=["tsvr"])]
 ActionPath = Annotated[Move, Path(examples=["unpin"])]
 
 

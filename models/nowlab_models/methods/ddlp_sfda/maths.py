@@ -18,7 +18,7 @@ from nowlab_models.methods.ddlp_sfda.novelty import ClassBounds, fit_bounds, wid
 from nowlab_models.methods.ddlp_sfda.sfda import FisherBayes, class_scatter, fit_fisher_bayes
 
 CHUNK = 2048
-# Chosen on Tennessee Eastman runs (docs/faults.md).
+# Chosen on Tennessee Eastman runs (docs/methods/ddlp-sfda.md).
 SETTLED = 1e-3  # refinement stops once no membership changes by more
 FAINT = 0.1  # of a row's largest membership; smaller ones count as 0
 FALSE_ALARMS = 0.01  # the share of healthy rows that one fault may claim
