@@ -31,7 +31,6 @@ _COPIED = (
     tables.deployments,
     tables.scores,
     tables.versions,
-    tables.pseudo_labels,
 )
 
 

@@ -19,6 +19,12 @@ def test_gains_and_the_step_response_agree_with_the_process(sensor):
     assert settled["value"] - settled["unchanged"] == pytest.approx(2 * gains["TI101"], rel=0.05)
 
 
+def test_a_sensor_says_what_answers(sensor):
+    [row] = sensor.serving().to_dict("records")
+    assert (row["method"], row["primary"], row["rows"] >= 10) == ("linear", True, True)
+    assert row["test_rmse"] > 0
+
+
 def test_plots_are_whole_svg_in_which_names_stay_text(tmp_path):
     tag, target = "<b>T&1", "</svg><script>"
     frame = plant().rename(columns={"TI101": tag, "lab": target})

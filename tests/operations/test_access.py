@@ -76,6 +76,7 @@ GUARDED = {
     "GET /assets/{asset}/samples": (READERS, REFUSED),
     "DELETE /assets/{asset}/samples": (ADMINS, REFUSED),
     "GET /methods": (READERS, UNRELATED),
+    "GET /models/serving": (READERS, FILTERED),
     "GET /models": (READERS, FILTERED),
     "POST /models": (ADMINS, REFUSED),
     "POST /models/name": (ADMINS, REFUSED),

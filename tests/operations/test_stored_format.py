@@ -20,6 +20,9 @@ from tests.support.server import free_port, run_command, wait_until
 from tests.support.site import Site, codes
 
 SITES = sorted(FORMATS.glob("*-site.backup"))
+# What a rebuilt model may give otherwise.
+REBUILT = {"checksum", "libraries", "metrics", "params", "learned", "weight", "members", "rows"}
+REBUILT |= {"help_training", "pseudo_labels", "pseudo_labels_kept"}
 
 
 def test_the_present_format_has_a_fixture():
@@ -29,7 +32,7 @@ def test_the_present_format_has_a_fixture():
 def assert_holds(now, then, where=""):
     """Later releases may add fields, but all that was shown is shown still."""
     if isinstance(then, dict):
-        for key in then.keys() - {"checksum", "libraries", "metrics", "params", "learned"}:
+        for key in then.keys() - REBUILT:
             assert_holds(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         assert len(now) == len(then), where

@@ -123,9 +123,8 @@ def test_a_rollback_pins_and_fades_in_without_a_step(site, database_url):
 def test_pseudo_labels_are_listed_and_give_way_to_a_lab_result(site):
     site.trained(method="htsvr")
     listed = site.get("/sensors/s/pseudo-labels")["pseudo_labels"]
-    assert (
-        len(listed) == site.counts()["pseudo_labels"] == serving(site, "htsvr")["pseudo_labels"] > 0
-    )
+    assert site.counts()["pseudo_labels"] >= serving(site, "htsvr")["pseudo_labels"] >= len(listed)
+    assert listed == site.get("/sensors/s/pseudo-labels", version=1)["pseudo_labels"]
     time = listed[0]["time"]
     row = next(row for row in range(300) if site.process.sample(row)["time"] == time)
     site.post("/labels", time=time, value=site.process.lab[row])

@@ -5,17 +5,16 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel, Field
 
+from nowlab.cli.model_tables import print_serving, print_versions
 from nowlab.cli.options import AsJson, Remote, SensorName, grouped, json_object
-from nowlab.cli.output import cell, print_json, print_table, say
+from nowlab.cli.output import print_json, print_table, say
 from nowlab.errors import ConflictError
 from nowlab.messages.base import Time
-from nowlab.messages.models import ModelView
 
-app = typer.Typer(
-    help="List, train, name, approve, promote, pin and roll back models.", no_args_is_help=True
-)
+app = typer.Typer()
 
 OneSensor = Annotated[str | None, typer.Argument(help="A sensor; else all.")]
+AllVersions = Annotated[bool, typer.Option("--all", help="List every stored version.")]
 _MOVES = {
     "approve": "Serve a version of any method, and put its gains on record.",
     "promote": "Serve a version until the next update.",
@@ -42,16 +41,33 @@ class Transfer(BaseModel):
         }
 
 
+@app.callback(invoke_without_command=True)
+@grouped
+def models(
+    context: typer.Context, remote: Remote, every: AllVersions = False, as_json: AsJson = False
+) -> None:
+    """List, train, name, approve, promote, pin and roll back models. Alone, it lists."""
+    if context.invoked_subcommand is None:
+        _list(remote, None, every, as_json)
+    elif every or as_json or remote.model_fields_set:
+        context.fail(f"Put options after {context.invoked_subcommand}.")
+
+
 @app.command("list")
 @grouped
-def list_models(remote: Remote, sensor: OneSensor = None, as_json: AsJson = False) -> None:
-    """List versions, with their live error beside that of the last lab value."""
+def list_models(
+    remote: Remote, sensor: OneSensor = None, every: AllVersions = False, as_json: AsJson = False
+) -> None:
+    """Show what answers for each method, with its error, its weight and the rows that it uses."""
+    _list(remote, sensor, every, as_json)
+
+
+def _list(remote: Remote, sensor: str | None, every: bool, as_json: bool) -> None:
     with remote.client() as client:
-        models = client.models(sensor)
-    if as_json:
-        print_json(models)
-    else:
-        _print_models(models)
+        if every:
+            (print_json if as_json else print_versions)(client.models(sensor))
+        else:
+            (print_json if as_json else print_serving)(client.serving(sensor).models)
 
 
 @app.command()
@@ -103,7 +119,7 @@ def name_version(
     """Name a version, so that it is never pruned."""
     with remote.client() as client:
         models = client.name_version(sensor, version, name)
-    _print_models([model for model in models if model.version == version and not model.member_of])
+    print_versions([model for model in models if model.version == version and not model.member_of])
 
 
 @app.command()
@@ -138,58 +154,7 @@ def _add_move(action: str, summary: str) -> None:
     ) -> None:
         with remote.client() as client:
             models = client.move(action, sensor, version, method, force)
-        _print_models([model for model in models if model.state == "serving"])
-
-
-def _print_models(models: list[ModelView]) -> None:
-    rows = [
-        (
-            one.sensor,
-            one.method,
-            one.version,
-            _state(one),
-            one.version and ("tuned" if one.tuned else "update"),
-            one.name,
-            one.labels,
-            f"{one.pseudo_labels_kept}/{one.pseudo_labels}",
-            one.metrics.get("live", {}).get("rmse"),
-            one.metrics.get("live", {}).get("last_lab_rmse"),
-            one.metrics.get("live", {}).get("results"),
-            one.metrics.get("live", {}).get("suspects"),
-        )
-        for one in models
-    ]
-    header = [
-        "Sensor",
-        "Method",
-        "Version",
-        "State",
-        "Kind",
-        "Name",
-        "Labels",
-        "Pseudo kept",
-        "Live RMSE",
-        "Last lab",
-        "Scored",
-        "Suspect",
-    ]
-    print_table(header, rows)
-    for one in models:
-        live = one.metrics.get("live", {})
-        if (live := live if one.shadow else live.get("compared", {})).get("results"):
-            whose = "the shadow" if one.shadow else one.method
-            say(
-                f"{one.sensor}: on the last {live['results']} results, {whose}'s RMSE is "
-                f"{cell(live['rmse'])} and the serving version's {cell(live['serving_rmse'])}."
-            )
-
-
-def _state(model: ModelView) -> str:
-    state: str = "pinned" if model.pinned else "shadow" if model.shadow else model.state
-    if model.state == "serving" and not model.primary:
-        role = "diagnosing" if model.diagnoses else "on request"
-        state = f"{role}, pinned" if model.pinned else role
-    return f"{state}, approved" if model.approved else state
+        print_versions([model for model in models if model.state == "serving"])
 
 
 for _action, _summary in _MOVES.items():

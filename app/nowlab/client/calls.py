@@ -28,6 +28,7 @@ from nowlab.messages.models import (
     ModelView,
     PseudoLabelList,
     PseudoLabelView,
+    ServingList,
 )
 from nowlab.messages.reports import SensorReport
 from nowlab.messages.samples import (
@@ -297,7 +298,12 @@ class Client(Transport):
         """The methods that the service has installed, the default first."""
         return self._call(MethodList, "GET", "/methods").methods
 
+    def serving(self, sensor: str | None = None) -> ServingList:
+        """What answers for each method, with its error, weight and rows."""
+        return self._call(ServingList, "GET", "/models/serving", sensor=sensor)
+
     def models(self, sensor: str | None = None) -> list[ModelView]:
+        """Every stored version."""
         return self._call(ModelList, "GET", "/models", sensor=sensor).models
 
     def train(self, sensor: str, method: str, **fields: Any) -> Job:

@@ -5,7 +5,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from nowlab.messages.base import Message, MethodName, MethodParams, Name, Time, Word
+from nowlab.messages.base import (
+    Message,
+    MethodName,
+    MethodParams,
+    Name,
+    Time,
+    Word,
+    omitted_if_empty,
+)
+from nowlab.messages.tabular import Columns, Tabular, columns_of
 
 ModelState = Literal[
     "serving", "standby", "retired", "rejected", "broken", "training", "warming_up", "failed"
@@ -21,7 +30,22 @@ class OffSpecCalls(BaseModel):
     false: int
 
 
-class ModelView(BaseModel):
+class HelpTrainingView(BaseModel):
+    """What help-training has done since the method was last tuned."""
+
+    last_run: datetime
+    updates: int = Field(description="One at the tuning, and one for each lab result since.")
+    made: int = Field(description="Pseudo-labels, in all those updates.")
+    kept: int = Field(description="Those of the last update that passed both confidence filters.")
+    gain: float | None = Field(
+        description="The share of the RMSE on recent results that they take off. Below 0 they harm."
+    )
+    message: str = Field(description="The counts and the gain in words.")
+
+
+class ModelOutline(BaseModel):
+    """What both the short and the full list say of a model."""
+
     sensor: str
     method: str
     kind: Literal["just-in-time", "trained"]
@@ -38,6 +62,17 @@ class ModelView(BaseModel):
     approved: bool = Field(False, description="It is the version that a person last approved.")
     shadow: bool = Field(False, description="It is retrained beside a version that is held.")
     member_of: str | None = Field(None, description="The method whose version holds this one.")
+    weight: float | None = Field(None, description="Its share of that method's estimate.")
+    members: dict[str, float] | None = omitted_if_empty(
+        description="The weights of all that a mean of models is made of."
+    )
+    rows: int | None = Field(
+        None, description="The labeled rows that it draws on. Null if an earlier release stored it."
+    )
+    help_training: HelpTrainingView | None = None
+
+
+class ModelView(ModelOutline):
     trained_at: datetime | None = None
     age: float | None = Field(None, description="Seconds of sample time since its last label.")
     cause: str | None = Field(None, description="What made this version.")
@@ -57,6 +92,55 @@ class ModelView(BaseModel):
 
 class ModelList(BaseModel):
     models: list[ModelView]
+
+
+class ServingComparison(BaseModel):
+    """A model's live error beside that of the version that gives the estimate."""
+
+    results: int
+    rmse: float
+    serving_rmse: float
+
+
+class ServingModel(ModelOutline):
+    test_rmse: float | None = Field(description="On past lab results, each before it was learned.")
+    live_rmse: float | None = Field(description="Of what it served, against later lab results.")
+    last_lab_rmse: float | None = Field(description="Of the last lab value, on the same results.")
+    scored: int = Field(description="How many results those are.")
+    suspects: int = Field(description="Results that were left out of them.")
+    compared: ServingComparison | None = omitted_if_empty()
+
+    @staticmethod
+    def of(model: ModelView) -> "ServingModel":
+        """Gives the short form of a model."""
+        live = model.metrics.get("live", {})
+        compared = live if model.shadow else live.get("compared", {})
+        return ServingModel(
+            **{name: getattr(model, name) for name in ModelOutline.model_fields},
+            test_rmse=model.metrics.get("rmse"),
+            live_rmse=live.get("rmse"),
+            last_lab_rmse=live.get("last_lab_rmse"),
+            scored=live.get("results", 0),
+            suspects=live.get("suspects", 0),
+            compared=ServingComparison(**compared) if compared.get("results") else None,
+        )
+
+    @property
+    def mix(self) -> str | None:
+        """Words the `members`, as in "lwpls 70%, linear 30%"."""
+        ranked = sorted((self.members or {}).items(), key=lambda member: -member[1])
+        return ", ".join(f"{name} {share:.0%}" for name, share in ranked if share >= 0.005) or None
+
+
+class ServingList(BaseModel, Tabular):
+    models: list[ServingModel]
+
+    def _frame_columns(self) -> Columns:
+        texts = dict.fromkeys(["sensor", "method", "state", "member_of"], str)
+        errors = dict.fromkeys(["test_rmse", "live_rmse", "last_lab_rmse"], float)
+        kinds = texts | {"version": int, "primary": bool, "weight": float, "rows": int} | errors
+        helped = [one.help_training and one.help_training.message for one in self.models]
+        return columns_of(self.models, kinds | {"mix": str}) | {"help_training": (str, helped)}
 
 
 class MethodView(BaseModel):

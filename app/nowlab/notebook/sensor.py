@@ -29,6 +29,7 @@ from nowlab.notebook.state import NAME, Fitted
 from nowlab.services.control.gains import get_gains
 from nowlab.services.control.what_if import what_if
 from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.training.catalog import list_serving
 from nowlab.times import local_text
 
 SHOWN_INPUTS = 12
@@ -136,6 +137,11 @@ class SoftSensor:
             if results is not None or source is not None:
                 raise InvalidError("A classifier takes neither results nor a source.")
             return backtests.backtest_classifier(keywords, frame, first, column)
+
+    def serving(self) -> Frame:
+        """What answers, with its error on past results, its rows and the `mix` of its members."""
+        with guarded(), self._state.copy() as sensor:
+            return self._own_kind(list_serving(sensor.context, NAME, None).to_polars())
 
     def gains(self) -> Frame:
         """Each input's steady-state gain with its 90% interval, and its delays in seconds."""

@@ -392,19 +392,6 @@ artefacts = Table(
     PrimaryKeyConstraint("version_id"),
 )
 
-pseudo_labels = Table(
-    "pseudo_labels",
-    metadata,
-    _owner("version_id", "versions.id"),
-    _required("method", Text),
-    _required("time", BigInteger),
-    _required("value", Double),
-    _required("round", Integer),
-    _required("confidence", Double),
-    _required("kept", Boolean),
-    Index("pseudo_labels_by_version", "version_id"),
-)
-
 keys = Table(
     "keys",
     metadata,

@@ -1,17 +1,15 @@
 """Versioned models. They lie in the database, so replicas share them and a commit is atomic."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from nowlab_models.answers import PseudoLabel
 from nowlab_models.contract import Model
 from nowlab_models.serialization import FORMAT
-from nowlab_storage.clock import SECOND, from_seconds
+from nowlab_storage.clock import SECOND
 from nowlab_storage.db import tables
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import deployments, pseudo_labels, sensors, versions
+from nowlab_storage.db.tables import deployments, sensors, versions
 from nowlab_storage.registry import artefacts
 
 # What a method keeps, beside the versions that serve, or that a person named or chose.
@@ -105,7 +103,6 @@ def add(
     content: bytes,
     fingerprints: bytes,
     stretches: bytes,
-    pseudo: Mapping[str, Sequence[PseudoLabel]],
 ) -> None:
     """A version with the same number is replaced, as when its artefact was rebuilt."""
     learned = {"fingerprints": fingerprints, "stretches": stretches, "outdated": False}
@@ -115,31 +112,6 @@ def add(
     del fields["id"]
     version_id = connection.scalar(_ADD, fields)
     connection.execute(insert(tables.artefacts), {"version_id": version_id, "content": content})
-    rows = [
-        {
-            "version_id": version_id,
-            "method": method,
-            "time": from_seconds(label.time),
-            "value": float(label.value),
-            "round": int(label.round),
-            "confidence": float(label.confidence),
-            "kept": bool(label.kept),
-        }
-        for method, labels in pseudo.items()
-        for label in labels
-    ]
-    if rows:
-        connection.execute(insert(pseudo_labels), rows)
-
-
-def list_pseudo_labels(connection: Connection, version: Version, method: str) -> list[PseudoLabel]:
-    own = select(pseudo_labels).where(
-        pseudo_labels.c.version_id == version.id, pseudo_labels.c.method == method
-    )
-    return [
-        PseudoLabel(row.time / SECOND, row.value, row.round, row.confidence, row.kept)
-        for row in connection.execute(own.order_by(pseudo_labels.c.time))
-    ]
 
 
 def list_sensors_to_rebuild(connection: Connection) -> list[str]:

@@ -14,6 +14,7 @@ from nowlab.messages.models import (
     ModelList,
     NameRequest,
     PseudoLabelList,
+    ServingList,
     TrainRequest,
     VersionRequest,
 )
@@ -38,6 +39,12 @@ def list_models(request: Request, sensor: Name | None = None) -> ModelList:
     return ModelList(
         models=catalog.list_models(context_of(request), sensor, caller_of(request).sensors)
     )
+
+
+@router.get("/models/serving", openapi_extra=READERS)
+def list_serving(request: Request, sensor: Name | None = None) -> ServingList:
+    """The short form: what answers for each method, with its error, weight and rows."""
+    return catalog.list_serving(context_of(request), sensor, caller_of(request).sensors)
 
 
 @router.post("/models", status_code=202, openapi_extra=ADMINS)

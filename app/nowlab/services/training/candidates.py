@@ -1,8 +1,8 @@
 """A freshly trained model, packed for the registry."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,7 +12,7 @@ from nowlab.services.provenance.stretches import Stretch
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.learned import learned_labels
 from nowlab.services.training.training_run import TrainedVersion, TrainingRun
-from nowlab_models.answers import ModelSummary, PseudoLabel
+from nowlab_models.answers import MethodSummary, ModelSummary
 from nowlab_models.contract import Model, Regressor
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import from_seconds, now, to_iso
@@ -27,7 +27,6 @@ class Candidate:
     content: bytes
     fingerprints: bytes
     stretches: Sequence[Stretch]
-    pseudo_labels: Mapping[str, Sequence[PseudoLabel]]
     rebuilt: bool = False
 
 
@@ -41,7 +40,7 @@ def pack(
     base: TrainedVersion | None,
 ) -> Candidate:
     """`base` is the version that it was trained on from."""
-    summary = model.summary()
+    plain = _plain(model.summary(), model.period, base.version.summary["methods"] if base else {})
     content = artefacts.dump(model)
     version = Version(
         id=0,  # the registry gives it one
@@ -56,15 +55,14 @@ def pack(
         result_digest=training_labels.digest(run.labels),
         horizon=run.horizon,
         lineage=base.version.lineage if base else number,
-        summary=_plain(summary, model.period) | {TRAINING_REVISION: sensor.state.training_revision},
+        summary=plain | {TRAINING_REVISION: sensor.state.training_revision},
         checksum=artefacts.checksum(content),
         libraries=artefacts.library_versions(),
         format=FORMAT,
         tuned=base is None or _tuned_on(model) != _tuned_on(base.model),
     )
-    pseudo_labels = {name: method.pseudo_labels for name, method in summary.methods.items()}
     labels = learned_labels(run, model, samples)
-    return Candidate(version, model, content, labels, samples, pseudo_labels)
+    return Candidate(version, model, content, labels, samples)
 
 
 def repack(
@@ -90,15 +88,11 @@ def _tuned_on(model: Model) -> int | None:
     return model.tuned_on if isinstance(model, Regressor) else None
 
 
-def _plain(summary: ModelSummary, period: float) -> dict[str, Any]:
+def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict[str, Any]:
+    """Gives a summary as JSON values. `before` is the `methods` of the base version's."""
     fields = {
         "methods": {
-            name: {
-                "params": dict(method.params),
-                "metrics": dict(method.metrics),
-                "pseudo_labels": len(method.pseudo_labels),
-                "pseudo_labels_kept": sum(label.kept for label in method.pseudo_labels),
-            }
+            name: _plain_method(method, summary.labels, before.get(name, {}))
             for name, method in summary.methods.items()
         },
         "labels": summary.labels,
@@ -115,6 +109,24 @@ def _plain(summary: ModelSummary, period: float) -> dict[str, Any]:
         to_json(fields, inf_nan_mode="null", fallback=lambda number: number.tolist())
     )
     return plain
+
+
+def _plain_method(method: MethodSummary, labels: int, before: dict[str, Any]) -> dict[str, Any]:
+    fields = {
+        "params": dict(method.params),
+        "metrics": dict(method.metrics),
+        "rows": labels if method.rows is None else method.rows,
+        "pseudo_labels": len(method.pseudo_labels),
+        "pseudo_labels_kept": sum(label.kept for label in method.pseudo_labels),
+    }
+    if (helped := method.help_training) is None:
+        return fields
+    # A version that learned nothing new, as after a suspect result, has run no update.
+    last_run = {"last_run": to_iso(now())}
+    if asdict(helped).items() <= (earlier := before.get("help_training", {})).items():
+        last_run = earlier
+    counts = {"pseudo_labels": helped.made, "pseudo_labels_kept": helped.kept}
+    return fields | counts | {"help_training": asdict(helped) | last_run}
 
 
 def _iso(seconds: float) -> str:

@@ -9,12 +9,21 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, NotFoundError
-from nowlab.messages.models import MethodView, ModelState, ModelView, PseudoLabelView
+from nowlab.messages.models import (
+    HelpTrainingView,
+    MethodView,
+    ModelState,
+    ModelView,
+    PseudoLabelView,
+    ServingList,
+    ServingModel,
+)
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
 from nowlab.services.serving.model_cache import stand_in_method
 from nowlab.services.training.live_scores import shown_score
+from nowlab_models.answers import PseudoLabel
 from nowlab_models.contract import Regressor
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import SECOND, from_seconds, to_datetime, to_micros
@@ -43,7 +52,29 @@ def list_models(
 ) -> list[ModelView]:
     with context.database.read() as connection:
         shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
-        return [view for sensor in shown for view in _marked(connection, sensor)]
+        return [
+            view
+            for sensor in shown
+            for view in _marked(connection, sensor, versions.list_versions(connection, sensor.id))
+        ]
+
+
+def list_serving(
+    context: ServiceContext, name: str | None, allowed: Collection[str] | None
+) -> ServingList:
+    """Lists what answers for each method, and a held version's shadow, and reads no others."""
+    views = []
+    with context.database.read() as connection:
+        shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
+        for sensor in shown:
+            found = (
+                *serving_versions(connection, sensor).values(),
+                shadow_version(connection, sensor),
+            )
+            views += _marked(
+                connection, sensor, {one.version: one for one in found if one}.values()
+            )
+    return ServingList(models=list(map(ServingModel.of, views)))
 
 
 def list_methods() -> list[MethodView]:
@@ -78,8 +109,15 @@ def list_pseudo_labels(
                 version=version.version,
             )
             for method, version in holders.items()
-            for label in versions.list_pseudo_labels(connection, version, method)
+            for label in _pseudo_labels(connection, version, method)
         ]
+
+
+def _pseudo_labels(connection: Connection, version: Version, method: str) -> list[PseudoLabel]:
+    if not version.summary["methods"][method]["pseudo_labels"]:
+        return []
+    held = open_regressor(connection, version).summary().methods[method].pseudo_labels
+    return sorted(held, key=lambda label: label.time)
 
 
 def require_version(connection: Connection, sensor: Sensor, number: int) -> Version:
@@ -120,8 +158,8 @@ def require_deployment(connection: Connection, sensor: Sensor, method: str | Non
     return deployment
 
 
-def _marked(connection: Connection, sensor: Sensor) -> list[ModelView]:
-    views = list(_sensor_models(connection, sensor))
+def _marked(connection: Connection, sensor: Sensor, stored: Collection[Version]) -> list[ModelView]:
+    views = list(_sensor_models(connection, sensor, stored))
     approval, shadow = approvals.approval(connection, sensor.id), shadow_version(connection, sensor)
     primary = _primary_version(connection, sensor)
     for view in (one for one in views if not one.member_of):
@@ -141,9 +179,10 @@ def _primary_version(connection: Connection, sensor: Sensor) -> int | None:
     return serving.get(stand_in_method(regressors, own) or "")
 
 
-def _sensor_models(connection: Connection, sensor: Sensor) -> Iterator[ModelView]:
+def _sensor_models(
+    connection: Connection, sensor: Sensor, stored: Collection[Version]
+) -> Iterator[ModelView]:
     """The own method first, each with its serving version first. Last, methods that it once had."""
-    stored = versions.list_versions(connection, sensor.id)
     live = deployments.live_scores(connection, sensor.id)
     own_deployments = deployments.list_all(connection, sensor.id)
     for deployment in sorted(
@@ -187,6 +226,7 @@ def _versioned(
 ) -> ModelView:
     summary, serves = version.summary["methods"][method], version.version == deployment.serving
     score = shown_score(live, method, version.version)
+    weights = version.summary["insights"].get("members") if METHODS[version.method].stacks else None
     first, last = map(datetime.fromisoformat, version.summary["trained_range"])
     return ModelView(
         sensor=sensor.name,
@@ -197,6 +237,10 @@ def _versioned(
         detail=version.broken or version.rejected or (deployment.error if serves else None),
         pinned=serves and deployment.pinned,
         member_of=None if method == version.method else version.method,
+        weight=_weight(weights, method) if method != version.method else None,
+        members=weights if method == version.method else None,
+        rows=summary.get("rows"),
+        help_training=_help_training(summary.get("help_training")),
         trained_at=to_datetime(version.trained_at),
         age=max((sensor.last_sample or 0) - to_micros(last), 0) / SECOND,
         cause=version.cause,
@@ -213,6 +257,28 @@ def _versioned(
         checksum=version.checksum,
         libraries=version.libraries,
     )
+
+
+def _weight(weights: dict[str, float] | None, method: str) -> float | None:
+    """Gives a method's weight in a stack, or None if it is not a member of one."""
+    if weights is None:
+        return None
+    may_weigh = any(member.prior_weight for member in METHODS[method].members)
+    return weights.get(method, 0.0 if may_weigh else None)
+
+
+def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
+    if stored is None:
+        return None
+    made, updates, gain = stored["made"], stored["updates"], stored["gain"] or 0.0
+    way = "lower" if gain > 0 else "raise"
+    effect = f"{way} the error on recent lab results by {abs(gain):.1%}"
+    message = (
+        f"It has made {made:,} pseudo-label{'s' * (made != 1)} in {updates:,} "
+        f"update{'s' * (updates != 1)} since the last tuning, and keeps {stored['kept']:,}. "
+        f"They {effect if round(gain, 3) else 'make no difference to the error so far'}."
+    )
+    return HelpTrainingView(**stored, message=message)
 
 
 def _state(deployment: Deployment, version: Version) -> ModelState:

@@ -117,7 +117,6 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
             candidate.content,
             candidate.fingerprints,
             packed(candidate.stretches),
-            candidate.pseudo_labels,
         )
         _audit(connection, sensor, candidate)
     published = _published(outcome)

@@ -15,6 +15,7 @@ def upgrade() -> None:
     op.add_column("versions", sa.Column("withdrawn_at", sa.BigInteger()))
     op.add_column("versions", sa.Column("unchecked_from", sa.BigInteger()))
     op.add_column("sensors", sa.Column("withdrawals", sa.JSON(none_as_null=True)))
+    op.drop_table("pseudo_labels")  # a version's artefact holds them
     _record_imports()
     _keep_misdated()
 

@@ -64,8 +64,8 @@ export function servingTable(sensor, models, move, switchTo) {
       (model) => stacked(model.version ?? NONE, !model.member_of && model.name),
       "number",
     ],
-    ["State", (model) => (model.member_of ? quiet("On request") : state(model)), "wide"],
-    ["Labels", (model) => count(model.labels), "number"],
+    ["State", (model) => (model.member_of ? memberState(model) : state(model)), "wide"],
+    ["Rows used", rowsUsed, "number"],
     ["Pseudo-labels", pseudoLabels, "number"],
     [inUnit("Test RMSE"), (model) => error(model.metrics.rmse), "number"],
     [
@@ -88,6 +88,7 @@ export function servingTable(sensor, models, move, switchTo) {
       "Test: errors on past lab results, in time order. Live: served estimates against the results that came later.",
     ),
     mix !== "" && note(`The estimate is made of ${mix}.`),
+    ...models.filter(isCurrent).map((model) => helpTraining(sensor, model)),
     sensor.adapt === "bias" &&
       note(
         "This sensor's gains are held. Versions are approved under ",
@@ -137,6 +138,20 @@ function state(model) {
     ],
     model.detail,
   );
+}
+
+function memberState({ weight }) {
+  return weight === null ? quiet("On request") : `${percent(weight)} of the estimate`;
+}
+
+function rowsUsed({ rows, labels }) {
+  return rows === null ? quiet(NONE) : stacked(count(rows), rows < labels && `of ${count(labels)}`);
+}
+
+function helpTraining(sensor, { method, help_training: helped }) {
+  if (!helped) return null;
+  const ran = stamp(helped.last_run, sensor.timezone);
+  return note(`Help-training of ${method} last ran at ${ran}. ${helped.message}`);
 }
 
 function pseudoLabels({ pseudo_labels: made, pseudo_labels_kept: kept }) {
