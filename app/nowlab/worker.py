@@ -15,7 +15,9 @@ from typing import Any
 
 from huey import PostgresHuey, RetryTask, SqliteHuey
 
+from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.retention import Retention
+from nowlab.services.ingest.undoing import complete_undos
 from nowlab.services.training import jobs
 from nowlab.services.training.jobs import TrainingJob
 from nowlab_storage.db import postgres, workers
@@ -164,6 +166,7 @@ class Worker:
                 with self._database.write() as connection:
                     workers.forget_dead(connection)
                 staging.discard_abandoned(self._database)
+                complete_undos(ServiceContext(self._database))
                 if self._retention is not None:
                     self._retention.sweep()
             except StorageUnavailableError as error:

@@ -74,6 +74,26 @@ def test_an_asset_is_made_changed_and_deleted_from_the_terminal(server, run, tmp
     assert client.find_asset(name) is None
 
 
+def test_an_import_is_refused_replaced_listed_and_undone_from_the_terminal(server, run, tmp_path):
+    client, loading = server.client, ["assets", "import", "vat", local_file(tmp_path, 50)]
+    run(*loading)
+    before = client.asset_samples("vat").samples
+    loading += ["--timezone", "Asia/Tokyo"]
+    assert "shifted 9h earlier" in run(*loading, "--dry-run")
+    with pytest.raises(ServiceError, match="shifted 9h earlier"):
+        run(*loading)
+    undoing = run(*loading, "--replace").split()[-3:]
+    assert client.asset_samples("vat").samples[0].time == START - timedelta(hours=9)
+    assert re.search(r"vat +import of 50.csv +50 samples, 155 replaced", run("imports", "list"))
+    assert "Undo the import of 50.csv in vat" in run(*undoing, answer="n\n", status=1)
+    assert "Undid" in run(*undoing, "--yes")
+    assert client.asset_samples("vat").samples == before
+
+    client.undo_import(client.remove_asset_samples("vat", at(0), at(9)).import_id)
+    assert client.asset_samples("vat").samples == before
+    assert [one.state for one in client.imports(asset="vat")] == ["undone", "undone", "done"]
+
+
 def test_a_new_sensor_joins_an_asset_and_reads_its_file_in_that_zone(server, run, tmp_path):
     def importing(sensor, rows, *more):
         options = ["--asset", "tower", "--target", "quality", "--method", "lwpls"]
@@ -92,7 +112,8 @@ def test_a_new_sensor_joins_an_asset_and_reads_its_file_in_that_zone(server, run
     with pytest.raises(ServiceError, match="has the timezone Asia/Tokyo"):
         importing("bottom", 80, "--timezone", "UTC")
     assert (client.asset("tower"), client.find_sensor("bottom")) == (before, None)
-    assert json.loads(importing("bottom", 80, "--json")) == trial | {"dry_run": False}
+    stored = json.loads(importing("bottom", 80, "--json"))
+    assert stored | {"import_id": None} == trial | {"dry_run": False}
     assert client.labels("bottom").labels[0].time == START - timedelta(hours=9)
     assert re.search(r"bottom +tower +lwpls +3 +80 +8", run("sensors", "list"))
 

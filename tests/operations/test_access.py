@@ -68,6 +68,8 @@ GUARDED = {
     "GET /sensors/{sensor}/exclusions": (ROLES, REFUSED),
     "POST /sensors/{sensor}/exclusions": (ADMINS, REFUSED),
     "DELETE /sensors/{sensor}/exclusions/{exclusion}": (ADMINS, REFUSED),
+    "GET /imports": (READERS, FILTERED),
+    "DELETE /imports/{import_id}": (ADMINS, REFUSED),
     "GET /assets": (ROLES, FILTERED),
     "GET /assets/{asset}": (ROLES, REFUSED),
     "PUT /assets/{asset}": (ADMINS, REFUSED),
@@ -93,7 +95,7 @@ GUARDED = {
 }
 SECRET = "secret-unit"
 PATH_VALUES = {"method": "tsvr", "job": "1", "action": "pin", "name": "x", "path": "favicon.png"}
-PATH_VALUES["exclusion"] = "1"
+PATH_VALUES |= {"exclusion": "1", "import_id": "1"}
 BODIES = {
     "PUT /site": {},
     "POST /sensors/{sensor}/rename": {"name": "own"},
@@ -108,6 +110,7 @@ BODIES = {
 def site(tmp_path_factory):
     with Site(sqlite_url(tmp_path_factory.mktemp("access") / "nowlab.db")) as opened:
         opened.put(SECRET, asset=SECRET)
+        opened.http.post(f"/sensors/{SECRET}/import", content=opened.process.csv(1))
         opened.put("own", inputs=["other tag"])
         opened.keys = {role: make_key(opened, f"a {role}", role) for role in ROLES}
         opened.keys["limited"] = make_key(opened, "limited", "admin", sensors=["own"])

@@ -12,7 +12,7 @@ from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_storage import sensors
 from nowlab_storage.clock import to_micros
 from nowlab_storage.db import tables
-from nowlab_storage.historian import expiry, staging
+from nowlab_storage.historian import block_store, expiry
 from tests.operations.processes import Worker
 from tests.support.process import START, TAGS, Process, at
 from tests.support.server import wait_until
@@ -30,7 +30,7 @@ def small(monkeypatch):
     monkeypatch.setattr(retention, "leading_rows", lambda *_, declared: WINDOW)
     monkeypatch.setattr(expiry, "ROWS_A_TRANSACTION", 70)
     monkeypatch.setattr(expiry, "ROWS_AFTER_A_MOMENT", 5)
-    monkeypatch.setattr(staging, "BLOCK_CELLS", 3 * 128)
+    monkeypatch.setattr(block_store, "BLOCK_CELLS", 3 * 128)
 
 
 def load(site, name="s"):
@@ -258,7 +258,7 @@ def test_history_that_is_imported_later_is_swept_too(sqlite_site, small):
     sweeper.sweep()
     assert kept(site) == {*leading_to(800), *RECENT}
     with site.database.read() as connection:
-        assert connection.scalar(select(func.count()).select_from(tables.imports)) == 0
+        assert connection.scalar(select(func.count()).select_from(tables.blocks)) == 0
 
 
 def test_a_worker_sweeps_when_the_setting_is_given(sqlite_site, launcher, tmp_path):

@@ -158,7 +158,7 @@ def test_one_file_gives_every_tag_and_every_sensors_results(site):
     trial = upload(site, "/assets/column/import", content, dry_run=True)
     assert site.get("/assets/column")["tags"] == [TAGS[1], TAGS[0]]
     report = upload(site, "/assets/column/import", content)
-    assert report == trial | {"dry_run": False}
+    assert report == trial | {"dry_run": False, "import_id": 1}
     assert (report["samples"], report["new_tags"]) == (300, TAGS[2:])
     assert report["labels_by_sensor"] == {"d": 30, "s": 30}
     again = upload(site, "/assets/column/import", content)

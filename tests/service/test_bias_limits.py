@@ -55,7 +55,7 @@ def by_import(site, labels, name="s"):
     rows = [",".join(map(str, one.values())) for one in labels if "action" not in one]
     if rows:
         content = "\n".join(["Sample ID,Sampled,quality,Reported", *rows])
-        report = site.http.post(f"/sensors/{name}/import", content=content).json()
+        report = site.http.post(f"/sensors/{name}/import?replace=true", content=content).json()
         assert not report.get("rejected"), report
     if actions := [one for one in labels if "action" in one]:
         by_http(site, actions, name)

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import func, select
 
-from nowlab.services.ingest import imports
+from nowlab.services.ingest import file_samples, imports
 from nowlab_storage import sensors
 from nowlab_storage.db import tables
 from nowlab_storage.historian.staging import StagedImport
@@ -23,7 +23,7 @@ def meanwhile(request, monkeypatch):
     """Has something done just before a step of the import."""
     owner, name, turn = STEPS[request.param]
     step, calls = getattr(owner, name), []
-    monkeypatch.setattr(imports, "CHUNK_CELLS", 300)
+    monkeypatch.setattr(file_samples, "CHUNK_CELLS", 300)
 
     def arrange(action):
         def interrupted(*arguments):

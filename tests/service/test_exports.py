@@ -68,7 +68,9 @@ def test_results_without_dates_are_dated_at_their_batches_ends(site, options):
     first = site.get("/sensors/s/labels")["labels"][0]
     assert (first["time"], first["batch"], first["value"]) == ("2024-03-19T06:50:00Z", "1", 78.5)
     long = "Batch,Test,Result\n2,hardness,60\n2,mass,9\n99,hardness,61"
-    report = site.http.post("/sensors/s/import", content=long, params=options).json()
+    report = site.http.post(
+        "/sensors/s/import", content=long, params=options | {"replace": True}
+    ).json()
     assert (report["labels"], report["skipped"]) == (1, 1)
     assert report["last_time"] == "2024-03-20T06:50:00Z"
 

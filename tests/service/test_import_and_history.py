@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from nowlab.services.ingest import imports
+from nowlab.services.ingest import pending_import
 from tests.support.process import at
 
 
@@ -49,7 +49,7 @@ def test_imported_and_posted_history_give_the_same_model(site):
 
 def test_an_import_that_fails_late_leaves_nothing(site, monkeypatch):
     site.put()
-    monkeypatch.setattr(imports.audit, "record", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(pending_import.audit, "record", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         load(site, site.process.csv(200))
     assert set(site.counts().values()) == {0}

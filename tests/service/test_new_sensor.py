@@ -12,7 +12,7 @@ from nowlab.backtest.run import run_backtest
 from nowlab.backtest.stored import backtest_past
 from nowlab.errors import ConflictError
 from nowlab.files.table import ReadOptions
-from nowlab.messages.files import FilePairQuery
+from nowlab.messages.files import NewSensorQuery
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.configuration.creation import NewSensor, create_sensor
 from nowlab.services.monitoring.past import kept_backtest, read_past
@@ -37,7 +37,7 @@ def create(site, folder, progress, **settings):
     (folder / "lab").write_text(lab_csv())
     new = NewSensor("new", SensorSettings(**SETTINGS | settings))
     files = folder / "history", folder / "lab"
-    return create_sensor(site.service.context, "anna", new, *files, FilePairQuery(), progress)
+    return create_sensor(site.service.context, "anna", new, *files, NewSensorQuery(), progress)
 
 
 def row_counts(site):

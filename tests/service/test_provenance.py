@@ -37,7 +37,7 @@ def replace_samples(site, first, last, factor=2.0, sensor="s"):
 def import_corrected(site):
     corrected = Process()
     corrected.values[:, 0] *= 2
-    site.http.post("/sensors/s/import", content=corrected.csv(ROWS)).raise_for_status()
+    site.http.post("/sensors/s/import?replace=true", content=corrected.csv(ROWS)).raise_for_status()
 
 
 def exclude(site, first, last, **fields):
@@ -126,7 +126,7 @@ def test_a_correction_amid_a_stretch_shows_although_the_stretch_has_grown(site, 
     if way == "sent":
         replace_samples(site, 43, 44)
     elif way == "imported":
-        site.http.post("/sensors/s/import", content=f"time,{TAGS[0]}\n{at(43)},1\n")
+        site.http.post("/sensors/s/import?replace=true", content=f"time,{TAGS[0]}\n{at(43)},1\n")
     else:
         exclude(site, 43, 43, tag=TAGS[0])
     assert warned(site)

@@ -120,7 +120,7 @@ class TwoReplicas(RuleBasedStateMachine):
         lines = [("time", "quality", "Sample ID"), *((*row, sample) for row in rows)]
         content = "\n".join(",".join(map(str, line[: 3 if sample else 2])) for line in lines)
         refusals = [not self.lab.enter(sample, *row, from_file=True) for row in rows]
-        request = f"/sensors/{self.name}/import", {"content": content}
+        request = f"/sensors/{self.name}/import?replace=true", {"content": content}
         report = self.sites[replica].http.post(request[0], **request[1]).raise_for_status().json()
         assert len(report.get("rejected", [])) == sum(refusals)
         self.acknowledged += [] if any(refusals) else [request]

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database
-from nowlab_storage.historian import assets, column_reader, sample_writer, staging
+from nowlab_storage.historian import assets, block_store, column_reader, sample_writer, staging
 from nowlab_storage.historian.column_reader import ColumnReader
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
@@ -18,7 +18,9 @@ WIDTH = 3
 
 @pytest.fixture
 def database(database_url, monkeypatch):
-    monkeypatch.setattr(staging, "BLOCK_CELLS", 1)  # the smallest blocks, so that there are many
+    monkeypatch.setattr(
+        block_store, "BLOCK_CELLS", 1
+    )  # the smallest blocks, so that there are many
     opened = Database(database_url, durable=False)
     opened.migrate()
     with opened.write() as connection:

@@ -21,6 +21,7 @@ from nowlab.cli import (
     control,
     demo,
     exclusions,
+    import_records,
     imports,
     keys,
     models,
@@ -59,6 +60,7 @@ app.command()(backup.restore)
 sensors.app.command("backtest")(backtest.backtest_sensor)
 app.add_typer(sensors.app, name="sensors")
 app.add_typer(assets.app, name="assets")
+app.add_typer(import_records.app, name="imports")
 app.add_typer(site.app, name="site")
 app.add_typer(exclusions.app, name="exclusions")
 app.add_typer(models.app, name="models")

@@ -10,9 +10,11 @@ from nowlab.cli.options import (
     AsJson,
     Changes,
     DryRun,
+    KeepShifted,
     PlantFile,
     Remote,
     Renames,
+    Replace,
     Yes,
     grouped,
     json_object,
@@ -21,6 +23,7 @@ from nowlab.cli.output import print_json, print_table, progress_bar, say
 from nowlab.cli.removal import add_remove_samples
 from nowlab.cli.uploads import print_report, upload
 from nowlab.client import Client
+from nowlab.client.bodies import file_name
 from nowlab.messages.assets import AssetSettings, AssetView
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import FileQuery
@@ -92,10 +95,13 @@ def import_file(
     reading: FileQuery,
     remote: Remote,
     dry_run: DryRun = False,
+    replace: Replace = False,
+    keep_shifted: KeepShifted = False,
     as_json: AsJson = False,
 ) -> None:
     """Load every column of a file: its sensors' targets as lab results, the rest as tags."""
-    options = reading.model_dump(mode="json") | {"dry_run": dry_run}
+    options = reading.model_dump(mode="json") | {"dry_run": dry_run, "file_name": file_name(file)}
+    options |= {"replace": replace, "keep_shifted": keep_shifted}
     with remote.client() as client, progress_bar("Import") as progress:
         is_new = client.find_asset(asset) is None
         report = client.import_into_asset(asset, upload(file, progress), **options)

@@ -8,7 +8,7 @@ from nowlab.backtest.run import ACTOR, scratch_context
 from nowlab.client import Client
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.assets import AssetView
-from nowlab.messages.files import FilePairQuery, ImportReport
+from nowlab.messages.files import ImportReport, NewSensorQuery
 from nowlab.messages.samples import SamplesRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.configuration import assets, sensors
@@ -22,7 +22,7 @@ def import_into_scratch(
     name: str,
     settings: SensorSettings,
     files: tuple[Path, Path | None],
-    reading: FilePairQuery,
+    reading: NewSensorQuery,
     span: tuple[datetime, datetime],
 ) -> list[ImportReport]:
     """A report for the history file, whose samples have this span, and for any lab file.
@@ -35,7 +35,9 @@ def import_into_scratch(
             _copy_settings(client, context, asset)
             _copy_samples(client, context, asset.name, *span)
         made = create_sensor(context, ACTOR, NewSensor(name, settings), *files, reading)
-    return [report.model_copy(update={"dry_run": True}) for report in made.imports]
+    return [
+        report.model_copy(update={"dry_run": True, "import_id": None}) for report in made.imports
+    ]
 
 
 def _copy_settings(client: Client, context: ServiceContext, asset: AssetView) -> None:

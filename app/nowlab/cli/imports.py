@@ -7,12 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from nowlab.cli.columns import Columns, ImportColumns, existing, sensor_name
-from nowlab.cli.options import AsJson, DryRun, PlantFile, Remote, grouped
+from nowlab.cli.options import AsJson, DryRun, KeepShifted, PlantFile, Remote, Replace, grouped
 from nowlab.cli.output import print_json, progress_bar, say, warn
 from nowlab.cli.uploads import print_report, upload
 from nowlab.client import Client, ServiceError
+from nowlab.client.bodies import file_name
 from nowlab.errors import InvalidError
-from nowlab.messages.files import FilePairQuery, FileQuery, ImportReport
+from nowlab.messages.files import FileQuery, ImportReport, NewSensorQuery
 from nowlab.messages.sensors import SensorSettings
 from nowlab_storage.clock import to_datetime
 
@@ -29,17 +30,22 @@ def import_file(
         str | None, typer.Option(help="Made if it is new; else the file's name.")
     ] = None,
     dry_run: DryRun = False,
+    replace: Replace = False,
+    keep_shifted: KeepShifted = False,
     as_json: AsJson = False,
 ) -> None:
     """Load a history file. With --target, a new sensor is made from the file's columns."""
     name, new = sensor_name(sensor, file), None
     columns.warn_of_shared_dates(reading)
     exclusions = columns.exclusions()
+    may = {"replace": replace, "keep_shifted": keep_shifted}
     with remote.client() as client, progress_bar("Import") as progress:
         if existing(client, name, columns):
-            reports = _add_history(client, name, file, columns, reading, dry_run, progress)
+            reports = _add_history(client, name, file, columns, reading, dry_run, may, progress)
         else:
-            new, reports = _make_sensor(client, name, file, columns, reading, dry_run, progress)
+            new, reports = _make_sensor(
+                client, name, file, columns, reading, dry_run, may, progress
+            )
         for period in () if dry_run else exclusions:
             client.exclude(name, **dict(period))
     if as_json:
@@ -60,10 +66,12 @@ def _add_history(
     columns: Columns,
     reading: FileQuery,
     dry_run: bool,
+    may: dict[str, bool],
     progress: Progress,
 ) -> list[ImportReport]:
     def send(path: Path, options: Any, only: str | None = None) -> ImportReport:
         query = options.model_dump(mode="json") | {"dry_run": dry_run, "only": only}
+        query |= may | {"file_name": file_name(path)}
         return client.import_file(name, upload(path, progress), **query)
 
     if columns.labels is None:
@@ -75,6 +83,8 @@ def _add_history(
     try:
         return [samples, send(columns.labels, lab, "labels")]
     except ServiceError as error:
+        if samples.import_id is not None:
+            warn(f"The history file is stored, as import {samples.import_id}.")
         raise lab_refusal(error.problem.detail, error.problem.field) from None
 
 
@@ -85,6 +95,7 @@ def _make_sensor(
     columns: Columns,
     reading: FileQuery,
     dry_run: bool,
+    may: dict[str, bool],
     progress: Progress,
 ) -> tuple[SensorSettings, list[ImportReport]]:
     """Of the file's columns, in the zone that is given, else the asset's, else UTC."""
@@ -103,7 +114,9 @@ def _make_sensor(
     for sentence in load.remarks:
         warn(sentence)
     settings = settings_for(load, columns.target, zone, overrides)
-    query = FilePairQuery(**dict(reading), lab_reading=columns.lab_reading())
+    query = NewSensorQuery(
+        **dict(reading), **may, lab_reading=columns.lab_reading(), file_name=file_name(file)
+    )
     if dry_run:
         first, last = map(to_datetime, load.table.times[load.rows[[0, -1]]].tolist())
         files = file, columns.labels

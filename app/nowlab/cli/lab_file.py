@@ -14,7 +14,7 @@ _PREFIX = "lab_"
 def option_name(field: str | None) -> str | None:
     """The option that stands for a refusal's field, if it is one for reading a file."""
     name = (field or "").replace("lab_reading.", _PREFIX)
-    known = name.removeprefix(_PREFIX) in FileQuery.model_fields
+    known = name.removeprefix(_PREFIX) in FileQuery.model_fields or name == "replace"
     return f"--{name.replace('_', '-')}" if known else None
 
 

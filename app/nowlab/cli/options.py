@@ -30,6 +30,13 @@ End = Annotated[str, typer.Option(help="The last time, which is included.")]
 Tags = Annotated[list[str] | None, typer.Option(help="Only this tag. Repeatable.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what is understood.")]
+Replace = Annotated[
+    bool, typer.Option("--replace", help="It may replace stored readings and lab results.")
+]
+KeepShifted = Annotated[
+    bool,
+    typer.Option("--keep-shifted", help="Stored history that it repeats at other times stays."),
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 Changes = Annotated[str, typer.Argument(help="JSON, or a JSON file. Other settings stay.")]
 

@@ -7,6 +7,7 @@ import typer
 
 from nowlab.cli.options import End, Remote, Start, Tags, Yes, grouped
 from nowlab.cli.output import say
+from nowlab.cli.uploads import say_how_to_undo
 from nowlab.client import Client
 from nowlab.messages.samples import RemovalReport
 
@@ -30,3 +31,4 @@ def add_remove_samples(app: typer.Typer, kind: str, remove: Remover) -> None:
             if yes or typer.confirm(question, abort=True):
                 report = remove(client, name, start, end, tag or ())
                 say(f"Removed readings from {report.samples} samples.")
+                say_how_to_undo(report.import_id)

@@ -32,6 +32,12 @@ def print_report(report: ImportReport) -> None:
         say(f"Refused: {why}")
     if report.updated_samples:
         say(f"{report.updated_samples} stored samples gain or change a reading.")
+    if report.refusal:
+        say(report.refusal.detail)
+    elif report.replaces:
+        found = report.replaces
+        counts = f"{found.readings} stored readings and {found.labels} lab results"
+        say(" ".join(filter(None, [found.shift, f"It replaces {counts}."])))
     for why, count in report.skipped_why.items():
         say(f"Skipped {count}: {why}.")
     for column, count in report.bad_readings.items():
@@ -40,3 +46,9 @@ def print_report(report: ImportReport) -> None:
         say(f"Inputs that the file lacks: {', '.join(report.missing_inputs)}.")
     if report.ignored_columns:
         say(f"Columns that were not used: {', '.join(report.ignored_columns)}.")
+    say_how_to_undo(report.import_id)
+
+
+def say_how_to_undo(import_id: int | None) -> None:
+    if import_id is not None:
+        say(f"To undo it: nowlab imports undo {import_id}")

@@ -46,6 +46,13 @@ def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
         yield content
 
 
+def file_name(content: File) -> str | None:
+    """The name that a file is listed under, if it is given as a path."""
+    if not isinstance(content, str | os.PathLike):
+        return None
+    return "".join(filter(str.isprintable, Path(content).name))[-256:]
+
+
 def pieces(content: File) -> Iterator[bytes]:
     with opened(content) as body:
         if isinstance(body, io.BufferedReader):

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydantic_core import to_json
 
-from nowlab.client.bodies import Batch, File, label_items, opened, pieces, sample_items
+from nowlab.client.bodies import Batch, File, file_name, label_items, opened, pieces, sample_items
 from nowlab.client.transport import Answer, Progress, ServiceError, Transport
 from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKey, Role
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
@@ -18,6 +18,7 @@ from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, Page, ResultPage, SamplePage
+from nowlab.messages.imports import ImportList, ImportView
 from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
 from nowlab.messages.misdated import MisdatedPage, RestoreReport
 from nowlab.messages.models import (
@@ -112,7 +113,12 @@ class Client(Transport):
         head = to_json(settings, fallback=lambda number: number.item()) + b"\n"
         body = chain([head], pieces(history), [results or b""])
         own = to_json(lab_reading).decode() if lab_reading else None
-        query = {**reading, "lab_bytes": len(results or b""), "lab_reading": own}
+        query = {
+            "file_name": file_name(history),
+            **reading,
+            "lab_bytes": len(results or b""),
+            "lab_reading": own,
+        }
         return self._follow(NewSensorReport, _path(sensor), body, query, progress)
 
     def backtest(self, sensor: str, progress: Progress | None = None) -> BacktestReport:
@@ -140,7 +146,17 @@ class Client(Transport):
         return view
 
     def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
+        """It is refused if it would change what is stored, unless it has `replace=True`."""
         return self._import(_path(sensor, "import"), content, options)
+
+    def imports(self, **query: Any) -> list[ImportView]:
+        """Imports and removals, newest first. Takes `sensor`, `asset`, `before` and `limit`."""
+        return self._call(ImportList, "GET", "/imports", **query).imports
+
+    def undo_import(self, import_id: int) -> ImportView:
+        """Undo an import, or a removal of samples, by the `import_id` in its report."""
+        response = self._send("DELETE", f"/imports/{int(import_id)}", patient=True)
+        return ImportView.model_validate_json(response.content)
 
     def store_samples(self, sensor: str, samples: Batch, **fields: Any) -> SamplesReport:
         body = {"sensor": sensor, "samples": sample_items(samples), **fields}
@@ -379,7 +395,8 @@ class Client(Transport):
 
     def _import(self, path: str, content: File, options: Mapping[str, Any]) -> ImportReport:
         with opened(content) as body:
-            response = self._send("POST", path, body, options, patient=True)
+            query = {"file_name": file_name(content), **options}
+            response = self._send("POST", path, body, query, patient=True)
         return ImportReport.model_validate_json(response.content)
 
     def _restore(self, path: str, shift: str, query: Mapping[str, Any]) -> RestoreReport:

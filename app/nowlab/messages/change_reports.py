@@ -12,6 +12,7 @@ ConsequenceCode = Literal[
     "pin_ends",
     "no_history",
     "other_results",
+    "results_renamed",
     "suspect_results",
     "other_samples",
     "unit_changed",

@@ -7,7 +7,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
-from nowlab.messages.base import Duration, omitted_if_empty
+from nowlab.messages.base import Duration, ShortText, omitted_if_empty
+from nowlab.messages.change_reports import Refusal
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import Zone
 
@@ -37,18 +38,51 @@ class FilePairQuery(FileQuery):
     )
 
 
-class ImportQuery(FileQuery):
+class ImportOptions(BaseModel):
+    """What an import may do to the stored history, and the name that it is listed under."""
+
+    replace: bool = Field(
+        False,
+        description="It may replace stored readings and lab results, and move those that are the "
+        "file's at other times.",
+    )
+    keep_shifted: bool = Field(
+        False,
+        description="Stored history that equals the file's at other times is real, and stays.",
+    )
+    file_name: ShortText | None = Field(None, description="For the list of imports.")
+
+
+class NewSensorQuery(ImportOptions, FilePairQuery):
+    pass
+
+
+class ImportQuery(ImportOptions, FileQuery):
     dry_run: bool = Field(False, description="Say what would be stored, and store nothing.")
     only: Only | None = Field(None, description="Ignore the other kind.")
 
 
+class Replacements(BaseModel):
+    """What an import replaces."""
+
+    readings: int
+    labels: int
+    examples: list[str]
+    shift: str | None = Field(description="Set if the file is stored history at other times.")
+
+
 class ImportReport(BaseModel):
+    import_id: int | None = Field(
+        None, description="To undo it by. A retry gets the same. Null if nothing is changed."
+    )
     samples: int = Field(description="New samples.")
     labels: int = Field(description="New or corrected lab results.")
     skipped: int = Field(description="Rows and results that were not stored.")
     skipped_why: dict[str, int]
     rejected: list[str] = omitted_if_empty([], description="Why, for the first refused results.")
     updated_samples: int = Field(description="Stored samples that gained or changed a reading.")
+    replaces: Replacements | None = omitted_if_empty()
+    refusal: Refusal | None = omitted_if_empty(description="Of a dry run: why it needs `replace`.")
     bad_readings: dict[str, int] = Field(description="Cells of text, by column.")
     missing_inputs: list[str]
     new_tags: list[str] = omitted_if_empty([], description="That the asset keeps from now on.")

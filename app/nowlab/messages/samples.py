@@ -102,6 +102,7 @@ class RemovalQuery(Message):
 
 class RemovalReport(BaseModel):
     samples: int = Field(description="Those that were removed, or lost a reading.")
+    import_id: int | None = omitted_if_empty(description="To undo it by, as an import is.")
 
 
 class SampleQuery(Message):

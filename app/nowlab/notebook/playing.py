@@ -110,8 +110,11 @@ def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[Fi
 def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
     """Rows and results that it has already change nothing."""
     if len(past.rows) or past.results:
-        for why in import_data(sensor.context, ACTOR, sensor.name, past).rejected[:1]:
+        report = import_data(sensor.context, ACTOR, sensor.name, past)
+        for why in report.rejected[:1]:
             warn(f"A lab result was left out. {why}")
+        if report.replaces and (count := report.replaces.readings):
+            warn(f"The frame replaces {count} earlier readings. {report.replaces.examples[0]}")
         sensor.finish_jobs()
 
 

@@ -20,6 +20,7 @@ from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
 
 UNSAVED = -1  # the id of an asset that does not exist yet
+DROPPED = "\x7f"  # starts the name of a slot whose tag was dropped; no tag can have it
 STANDING = timedelta(days=36500)  # the hold of a tag whose value stands until its next report
 
 
@@ -38,7 +39,8 @@ class KeptTag(NamedTuple):
 class AssetLayout:
     """What follows from an asset's settings and those of its sensors.
 
-    A named asset keeps every tag that it ever had. A sensor's own keeps only the present inputs.
+    A named asset keeps every tag that it ever had, unless the import that brought it was undone.
+    A sensor's own keeps only the present inputs.
     Raises ConflictError if two settings disagree.
     """
 
@@ -68,7 +70,7 @@ class AssetLayout:
         self.tags = {
             key: self._kept(name, slot, self.declared.get(key), uses[key])
             for slot, (key, name) in enumerate(zip(map(tag_key, slots), slots, strict=True))
-            if state.name is not None or uses[key]
+            if uses[key] or (state.name is not None and not name.startswith(DROPPED))
         }
         self._spellings = {tag.name: tag for tag in self.tags.values()}
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from sqlalchemy import Connection, delete, exists, func, select, update
+from sqlalchemy import Connection, delete, exists, func, select
 
 from nowlab_storage.clock import LATEST
 from nowlab_storage.db.tables import (
@@ -12,16 +11,17 @@ from nowlab_storage.db.tables import (
     blocks,
     estimates,
     fault_labels,
+    hidden_blocks,
     imports,
+    prior_blocks,
     results,
     samples,
     tag_snapshots,
 )
-from nowlab_storage.historian import assets
+from nowlab_storage.historian import assets, block_store
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader
-from nowlab_storage.historian.sample_set import SampleSet, batch_array
-from nowlab_storage.historian.staging import block_fields
+from nowlab_storage.historian.sample_set import SampleSet
 
 ROWS_A_TRANSACTION = 2000
 ROWS_AFTER_A_MOMENT = 1024  # the classifier also reads on from a fault that is marked at a moment
@@ -119,7 +119,9 @@ def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int
     return int(times[-1])
 
 
-def drop_samples(connection: Connection, asset: AssetState, span: Span) -> int | None:
+def drop_samples(
+    connection: Connection, asset: AssetState, span: Span, for_good: bool = True
+) -> int | None:
     """Delete the first samples of a span from a locked asset. Returns where to go on."""
     reader = SampleReader(connection, asset.id, 0)
     times = reader.first(*span, ROWS_A_TRANSACTION).times
@@ -131,7 +133,7 @@ def drop_samples(connection: Connection, asset: AssetState, span: Span) -> int |
         connection.execute(
             delete(table).where(table.c.asset_id == asset.id, table.c.time.between(*piece))
         )
-    _cut_blocks(connection, asset.id, piece)
+    cut_blocks(connection, asset.id, piece, for_good=for_good)
     ended = batches.c.asset_id == asset.id, batches.c.last_time.between(*piece)
     connection.execute(delete(batches).where(*ended))
     revision = asset.sample_revision + 1
@@ -145,23 +147,21 @@ def drop_samples(connection: Connection, asset: AssetState, span: Span) -> int |
     return piece.end + 1
 
 
-def _cut_blocks(connection: Connection, asset_id: int, piece: Span) -> None:
+def cut_blocks(
+    connection: Connection,
+    asset_id: int,
+    piece: Span,
+    only: SampleSet | None = None,
+    for_good: bool = False,
+) -> None:
+    """Take samples out of an asset's imports. Unless `for_good`, an undo still knows of them."""
     published = imports.c.asset_id == asset_id, imports.c.revision.is_not(None)
-    touching = select(blocks.c.id).where(
-        blocks.c.import_id.in_(select(imports.c.id).where(*published)),
-        blocks.c.last_time >= piece.start,
-        blocks.c.first_time <= piece.end,
-    )
-    for block_id in connection.scalars(touching).all():
-        this = blocks.c.id == block_id
-        row = connection.execute(select(blocks).where(this)).one()
-        times = np.frombuffer(row.times, "<i8")
-        values = np.frombuffer(row.readings, "<f8").reshape(len(times), -1)
-        stored = SampleSet(times, values, batch_array(row.batches or ()))
-        kept = stored[(times < piece.start) | (times > piece.end)]
-        if not len(kept):
-            connection.execute(delete(blocks).where(this))
-        elif len(kept) < len(stored):
-            connection.execute(update(blocks).where(this).values(block_fields(kept)))
-    emptied = ~exists().where(blocks.c.import_id == imports.c.id)
-    connection.execute(delete(imports).where(*published, emptied))
+    owners = blocks.c.import_id.in_(select(imports.c.id).where(*published))
+    lost = block_store.cut(connection, blocks, owners, piece, only)
+    if lost and not for_good:
+        recorded = select(imports.c.id).where(*published, imports.c.state.is_not(None))
+        undoable = set(connection.scalars(recorded))
+        for import_id, part in (one for one in lost if one[0] in undoable):
+            block_store.put(connection, hidden_blocks, import_id, part)
+    emptied = (~exists().where(one.c.import_id == imports.c.id) for one in (blocks, prior_blocks))
+    connection.execute(delete(imports).where(*published, imports.c.summary.is_(None), *emptied))

@@ -1,10 +1,11 @@
 """Removes a range of an asset's samples, or some of their tags, a piece at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, Row, delete, select
 
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.db import tables
@@ -21,6 +22,7 @@ CELLS_A_TRANSACTION = 200_000
 class Removed(NamedTuple):
     samples: int  # that were removed, or lost a reading
     resume: int | None  # the time to go on from, if any
+    readings: SampleSet  # those that it took
 
 
 def remove_piece(
@@ -30,7 +32,7 @@ def remove_piece(
     reader = SampleReader(connection, asset.id, width)
     page = reader.first(*span, page_rows(width))
     if not len(page):
-        return Removed(0, None)
+        return Removed(0, None, page)
     piece = Span(int(page.times[0]), int(page.times[-1]))
     found = concatenate([page[page.times < piece.end], reader.at(page.times[-1:])])
     touched = np.ones(len(found), bool) if slots is None else found.has_reading(slots)
@@ -38,7 +40,8 @@ def remove_piece(
     snapshots = [] if slots is None else [one for one in snapshots if one.time <= piece.end]
     columns = slice(None) if slots is None else list(slots)
     _end_superseded(connection, asset, width, piece, columns)
-    found.values[:, columns] = np.nan
+    taken = found.with_values(np.full(found.values.shape, np.nan))
+    taken.values[:, columns], found.values[:, columns] = found.values[:, columns], np.nan
     for snapshot in snapshots:
         snapshot.reports[columns], snapshot.flags[columns] = 0, 0
     kept = found[~touched | found.has_reading(range(width))]
@@ -47,7 +50,7 @@ def remove_piece(
     remaining = set(kept.times.tolist())
     if snapshots := [one for one in snapshots if one.time in remaining]:
         tag_snapshots.store(connection, asset, snapshots)
-    return Removed(int(touched.sum()), piece.end + 1)
+    return Removed(int(touched.sum()), piece.end + 1, taken[touched])
 
 
 def end_holds(
@@ -57,22 +60,19 @@ def end_holds(
     removed: Span,
     slots: Sequence[int] | None,
     start: int,
-) -> int | None:
-    """Blank the values that samples from `start` on hold from a removed span.
-
-    Returns the time to go on from, if any.
-    """
+) -> Removed:
+    """Blank the values that samples from `start` on hold from a removed span."""
     following = tag_snapshots.first_after(connection, asset.id, width, removed.end, 1)
     page = tag_snapshots.first_after(connection, asset.id, width, start - 1, page_rows(width))
     if not page:
-        return None
+        return Removed(0, None, SampleSet.empty(width))
     times = np.array([one.time for one in page], np.int64)
     reported = np.stack([one.reports["time"] for one in page])
     held = (reported >= max(removed.start, 1)) & (reported < following[0].start)
     if slots is not None:
         held &= np.isin(np.arange(width), slots)
     if not held.any():
-        return None
+        return Removed(0, None, SampleSet.empty(width))
     stored = SampleReader(connection, asset.id, width).at(times)
     from_events = SampleSet(times, np.stack([one.values() for one in page]))
     at = stored.locate(from_events)
@@ -86,7 +86,9 @@ def end_holds(
         sample_writer.store(
             connection, asset, blanks[np.unique(blanked.nonzero()[0])], replace=True
         )
-    return int(times[-1]) + 1
+    taken = from_events.with_values(np.where(blanked, from_events.values, np.nan))
+    rows = np.flatnonzero(blanked.any(axis=1))
+    return Removed(len(rows), int(times[-1]) + 1, taken[rows])
 
 
 def page_rows(width: int) -> int:
@@ -118,12 +120,20 @@ def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: Sample
     touching = own, batches.last_time >= piece.start, batches.first_time <= piece.end
     spans = connection.execute(select(tables.batches).where(*touching)).all()
     state, start = asset, piece.start
-    while (resume := expiry.drop_samples(connection, state, Span(start, piece.end))) is not None:
+    drop = partial(expiry.drop_samples, connection, for_good=False)
+    while (resume := drop(state, Span(start, piece.end))) is not None:
         state, start = assets.get(connection, asset.id) or state, resume
     if len(kept):
         sample_writer.put_rows(connection, asset.id, state.sample_revision, kept)
-    reader = SampleReader(connection, asset.id, 0)
     connection.execute(delete(tables.batches).where(*touching))
+    recount(connection, asset, piece, spans, state.sample_count + len(kept))
+
+
+def recount(
+    connection: Connection, asset: AssetState, piece: Span, spans: Sequence[Row[Any]], count: int
+) -> None:
+    """After samples in a piece have gone, find the newest, and enter these batches anew."""
+    reader = SampleReader(connection, asset.id, 0)
     for span in spans:
         left = reader.first(span.first_time, span.last_time, MAX_BATCH_ROWS)
         times = left.times[np.array(left.batch_ids(), object) == span.batch].tolist()
@@ -135,7 +145,7 @@ def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: Sample
     assets.change_counters(
         connection,
         asset.id,
-        sample_count=state.sample_count + len(kept),
+        sample_count=count,
         last_sample=max(on_time, default=None),
         last_ahead=max(ahead, default=None),
     )

@@ -105,9 +105,11 @@ class SampleReader:
                 layers.append(_block_layer(revision, stored[np.isin(stored.times, times)]))
         return self._merged(rows, layers)
 
-    def spread(self, places: int = 32, rows: int = 16) -> SampleSet:
-        """A look at the whole history: `rows` samples from each of evenly spaced times."""
-        oldest, newest = self.first(EARLIEST, LATEST, 1), self.last(EARLIEST, LATEST, rows)
+    def spread(
+        self, places: int = 32, rows: int = 16, span: tuple[int, int] = (EARLIEST, LATEST)
+    ) -> SampleSet:
+        """A look at the whole history, or a span: `rows` samples from evenly spaced times."""
+        oldest, newest = self.first(*span, 1), self.last(*span, rows)
         if not len(oldest):
             return oldest
         starts = np.linspace(oldest.times[0], newest.times[-1], places, False, dtype=np.int64)

@@ -49,6 +49,15 @@ class SampleSet:
         index = {key: row for row, key in enumerate(self[first:].identities(), first)}
         return np.array([index.get(key, -1) for key in others.identities()], np.int64)
 
+    def values_at(self, others: "SampleSet") -> Floats:
+        """Its readings for each of `others`, blank where it has no such sample."""
+        at, values = self.locate(others), np.full((len(others), self.values.shape[1]), np.nan)
+        values[at >= 0] = self.values[at[at >= 0]]
+        return values
+
+    def with_values(self, values: Floats) -> "SampleSet":
+        return SampleSet(self.times, values, self.batches)
+
     def rows(self, slots: Sequence[int]) -> Rows:
         """The given tags, in the form that models take."""
         as_stored = list(slots) == list(range(self.values.shape[1]))
@@ -136,6 +145,11 @@ def widened(values: Floats, width: int) -> Floats:
     if missing <= 0:
         return values[:, :width]
     return np.pad(values, ((0, 0), (0, missing)), constant_values=np.nan)
+
+
+def same_cells(first: Floats, second: Floats) -> Bools:
+    """Which cells are equal, or both blank."""
+    return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
 
 
 def merge(*layers: Readings) -> SampleSet:

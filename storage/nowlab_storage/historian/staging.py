@@ -1,17 +1,19 @@
 """Imports: written in short transactions that readers ignore, then published in one."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, Table, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from nowlab_models.core.arrays import Ints
+from nowlab_models.core.arrays import Floats, Ints
 from nowlab_storage.clock import LATEST, SECOND, latest_on_time, now
 from nowlab_storage.db.database import Database, StorageUnavailableError
-from nowlab_storage.db.tables import blocks, imports
-from nowlab_storage.historian import assets, fast_clocks, history_changes
+from nowlab_storage.db.tables import blocks, imports, prior_blocks
+from nowlab_storage.historian import assets, block_store, fast_clocks, history_changes
 from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.block_store import BLOCKS_A_TRANSACTION, REPEATED, BlockFields
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate, merge
 from nowlab_storage.historian.sample_writer import (
@@ -22,30 +24,46 @@ from nowlab_storage.historian.sample_writer import (
     note_changed,
 )
 
-BLOCK_CELLS = 16_384
-BLOCKS_A_TRANSACTION = 16
 ABANDONED_AFTER = 6 * 3600 * SECOND
+EXAMPLES = 3  # of the readings that it replaces
 
 
 class AssetDeletedError(Exception):
     """The asset was deleted while samples were staged for it, and took them with it."""
 
 
-class StagedImport:
-    """Holds only the cells that differ from what is stored, so a repeated import adds nothing."""
+class ReplacedReading(NamedTuple):
+    time: int
+    slot: int
+    old: float
+    new: float
 
-    def __init__(self, database: Database, asset: AssetState, dry_run: bool = False) -> None:
+
+class StagedImport:
+    """Holds only the cells that differ from what is stored, so a repeated import adds nothing.
+
+    Beside them it keeps what it found in their place, for an undo.
+    """
+
+    def __init__(
+        self, database: Database, asset: AssetState, dry_run: bool = False, replace: bool = True
+    ) -> None:
+        """Unless it may `replace`, it only counts from the first reading that it would replace."""
         self._database = database
         self._before = asset
         self._dry_run = dry_run
+        self._replace = replace
         self._id: int | None = None
+        self._priors: list[BlockFields] = []  # not written until something changes
         self._new: list[SampleSet] = []  # times and batch ids only
+        self._width = 0
         self._spans: BatchSpans = {}
         self._ahead: list[SampleSet] = []
         self._range: ChangedTimes | None = None
         self.added = 0
         self.updated = 0
-        self.replaced: tuple[int, int] | None = None  # time and slot of a reading that it changes
+        self.replaced = 0  # readings
+        self.examples: list[ReplacedReading] = []  # the first of those
         self.last_replaced = 0  # the time of the last such reading
         self.replaced_slots: set[int] = set()
 
@@ -53,10 +71,15 @@ class StagedImport:
     def asset_id(self) -> int:
         return self._before.id
 
-    def begin(self, connection: Connection) -> None:
-        """Put it on record, which the first samples would otherwise do."""
-        started = insert(imports).values(asset_id=self.asset_id, started_at=now())
-        self._id = connection.scalar(started.returning(imports.c.id))
+    @property
+    def changes_samples(self) -> bool:
+        return self._range is not None
+
+    def begin(self, connection: Connection) -> int:
+        """Put it on record, which the first samples would otherwise do. Returns its id."""
+        if self._id is None:
+            self._id = start_import(connection, self.asset_id)
+        return self._id
 
     def add(self, chunk: SampleSet) -> None:
         """Stage samples that are later than all those staged before. NaN is a blank cell."""
@@ -71,7 +94,7 @@ class StagedImport:
             self._ahead.append(changed.within(latest_on_time(), LATEST))
         times = ChangedTimes.of(changed.times)
         self._range = self._range.followed_by(times) if self._range else times
-        if not self._dry_run:
+        if self._writes:
             try:
                 self._write(changed)
             except IntegrityError as error:  # the only constraints are the foreign keys
@@ -86,15 +109,31 @@ class StagedImport:
         """Whether another import was published meanwhile, which spoils the comparison."""
         return asset.bulk_revision != self._before.bulk_revision
 
-    def publish(self, connection: Connection, asset: AssetState) -> None:
+    def is_stale(self, connection: Connection, asset: AssetState) -> bool:
+        """Whether it is overtaken, or would replace a reading that was sent since it began."""
+        if self.overtaken(asset):
+            return True
+        unchanged = asset.sample_revision == self._before.sample_revision
+        if unchanged or self._range is None or self._id is None:
+            return False
+        reader = SampleReader(connection, asset.id, self._width)
+        sent = reader.sent_since(self._before.sample_revision, *self._range[:2])
+        for span in _stretches(sent.times):
+            own = block_store.read(connection, [blocks], self._id, span, self._width)
+            if (~np.isnan(own.values + sent.values_at(own))).any():
+                return True
+        return False
+
+    def publish(self, connection: Connection, asset: AssetState, even_empty: bool = False) -> None:
         """Make it visible, in the caller's transaction, with the asset locked."""
+        if self._range is None and not even_empty:
+            return
+        import_id, revision = self.begin(connection), asset.sample_revision + self.changes_samples
+        block_store.add(connection, prior_blocks, import_id, self._priors)
+        connection.execute(update(imports).filter_by(id=import_id).values(revision=revision))
         if self._range is None:
             return
         self.added -= self._sent_meanwhile(connection, asset, self._range[:2])
-        revision = asset.sample_revision + 1
-        connection.execute(
-            update(imports).where(imports.c.id == self._id).values(revision=revision)
-        )
         extend_batches(connection, asset.id, self._spans)
         note_changed(connection, asset, self._range, self.added)
         if self._ahead:
@@ -109,21 +148,39 @@ class StagedImport:
             with suppress(StorageUnavailableError):
                 _discard(self._database, self._id)
 
+    @property
+    def _writes(self) -> bool:
+        return not self._dry_run and (self._replace or not self.replaced)
+
     def _differences(self, chunk: SampleSet) -> tuple[SampleSet, SampleSet]:
-        stored = self._stored_at(chunk.times, chunk.values.shape[1])
+        self._width = chunk.values.shape[1]
+        stored = self._stored_at(chunk.times, self._width)
         at = stored.locate(chunk)
         known = at >= 0
         if known.any():
-            cells = chunk.values[known]
-            old = stored.values[at[known]]
-            chunk.values[known] = np.where(cells == old, np.nan, cells)
-            rows, slots = np.nonzero(np.abs(cells - old) > 0)
-            if len(rows):
-                times = chunk.times[known]
-                self.replaced = self.replaced or (int(times[rows[0]]), int(slots[0]))
-                self.last_replaced = int(times[rows[-1]])
-                self.replaced_slots.update(np.unique(slots).tolist())
+            given, old = chunk[known], stored.values[at[known]]
+            chunk.values[known] = np.where(given.values == old, np.nan, given.values)
+            self._note_priors(given, old)
         return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
+
+    def _note_priors(self, given: SampleSet, old: Floats) -> None:
+        differs, repeated = np.abs(given.values - old) > 0, given.values == old
+        if len(rows := np.flatnonzero(differs.any(axis=1))):
+            self.examples += [
+                ReplacedReading(
+                    int(given.times[row]), slot, old[row, slot], given.values[row, slot]
+                )
+                for row in rows[:EXAMPLES]
+                for slot in np.flatnonzero(differs[row])[:EXAMPLES].tolist()
+            ][: EXAMPLES - len(self.examples)]
+            self.replaced += int(differs.sum())
+            self.last_replaced = int(given.times[rows[-1]])
+            self.replaced_slots.update(np.flatnonzero(differs.any(axis=0)).tolist())
+        if self._writes:
+            prior = given.with_values(np.where(differs, old, np.where(repeated, REPEATED, np.nan)))
+            # A blank row says that there was a sample with no reading.
+            telling = (differs | repeated).any(axis=1) | np.isnan(old).all(axis=1)
+            self._priors += block_store.packed(prior_blocks, prior[telling])
 
     def _stored_at(self, times: Ints, width: int) -> SampleSet:
         # A sparse file may span far more stored samples than it has rows, so read in pages.
@@ -141,15 +198,15 @@ class StagedImport:
         return merge(*found)
 
     def _write(self, changed: SampleSet) -> None:
-        size = max(BLOCK_CELLS // changed.values.shape[1], 16)
-        pieces = [changed[start : start + size] for start in range(0, len(changed), size)]
-        for start in range(0, len(pieces), BLOCKS_A_TRANSACTION):
+        self._add_blocks(blocks, block_store.packed(blocks, changed))
+        self._add_blocks(prior_blocks, self._priors)
+        self._priors = []
+
+    def _add_blocks(self, table: Table, rows: list[BlockFields]) -> None:
+        for start in range(0, len(rows), BLOCKS_A_TRANSACTION):
             with self._database.write(patient=self.has_begun) as connection:
-                if self._id is None:
-                    self.begin(connection)
-                group = pieces[start : start + BLOCKS_A_TRANSACTION]
-                rows = [{"import_id": self._id, **block_fields(piece)} for piece in group]
-                connection.execute(insert(blocks), rows)
+                group = rows[start : start + BLOCKS_A_TRANSACTION]
+                block_store.add(connection, table, self.begin(connection), group)
 
     def _sent_meanwhile(
         self, connection: Connection, asset: AssetState, span: tuple[int, int]
@@ -161,14 +218,15 @@ class StagedImport:
         return sum(int((new.locate(sent) >= 0).sum()) for new in self._new) if len(sent) else 0
 
 
-def block_fields(piece: SampleSet) -> dict[str, object]:
-    return {
-        "first_time": int(piece.times[0]),
-        "last_time": int(piece.times[-1]),
-        "batches": None if piece.batches is None else piece.batch_ids(),
-        "times": piece.times.astype("<i8", copy=False).tobytes(),
-        "readings": piece.values.astype("<f8", copy=False).tobytes(),
-    }
+def start_import(connection: Connection, asset_id: int) -> int:
+    started = insert(imports).values(asset_id=asset_id, started_at=now())
+    return int(connection.execute(started.returning(imports.c.id)).scalar_one())
+
+
+def _stretches(times: Ints) -> list[tuple[int, int]]:
+    """Cover sorted times with spans, leaving out the long gaps between them."""
+    parts = np.split(times, np.flatnonzero(np.diff(times) > 86_400 * SECOND) + 1)
+    return [(int(part[0]), int(part[-1])) for part in parts if len(part)]
 
 
 def discard_abandoned(database: Database) -> None:
@@ -187,9 +245,10 @@ def discard_abandoned(database: Database) -> None:
 def _discard(database: Database, import_id: int) -> None:
     # A commit can succeed and still raise, when its answer is lost; then the import must stay.
     unpublished = (imports.c.id == import_id) & imports.c.revision.is_(None)
-    some = select(blocks.c.id).join(imports).where(unpublished).limit(BLOCKS_A_TRANSACTION)
-    while True:
-        with database.write() as connection:
-            if not connection.execute(delete(blocks).where(blocks.c.id.in_(some))).rowcount:
-                connection.execute(delete(imports).where(unpublished))
-                return
+    with database.read() as connection:
+        if connection.scalar(select(imports.c.id).where(unpublished)) is None:
+            return
+    for table in (blocks, prior_blocks):
+        block_store.clear(database, table, unpublished)
+    with database.write() as connection:
+        connection.execute(delete(imports).where(unpublished))

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Connection,
     and_,
     bindparam,
+    delete,
     func,
     insert,
     literal,
@@ -102,6 +103,14 @@ def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) 
     connection.execute(own.where(target.startswith(waiting)).values(target=restored))
 
 
+def owners_of(connection: Connection, keys: Sequence[int]) -> Iterator[tuple[int, str, str]]:
+    """Give the sensor's id, the target and the id of each of these results that is stored."""
+    owners = select(results.c.sensor_id, results.c.target, results.c.id)
+    for start in range(0, len(keys), KEYS_A_QUERY):
+        some = owners.where(results.c.key.in_(keys[start : start + KEYS_A_QUERY]))
+        yield from connection.execute(some).all()
+
+
 class ResultStore:
     """One sensor's results for one target. Counts and lists are the lab's, unless stated."""
 
@@ -182,6 +191,12 @@ class ResultStore:
         rows = [{"result": key, **fields} for key, fields in changes.items()]
         if rows:
             self._connection.execute(_CHANGE, rows)
+
+    def remove(self, keys: Sequence[int]) -> None:
+        """Delete results with their revisions, as only the undo of their import does."""
+        for start in range(0, len(keys), KEYS_A_QUERY):
+            some = results.c.key.in_(keys[start : start + KEYS_A_QUERY])
+            self._connection.execute(delete(results).where(some))
 
     def changed_suspects(
         self, suspects: Mapping[int, str], checked: Collection[int]

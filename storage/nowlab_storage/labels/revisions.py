@@ -1,4 +1,4 @@
-"""The numbered revisions of lab results and of fault labels. None is ever deleted."""
+"""The numbered revisions of lab results and of fault labels. One goes only with its label."""
 
 import json
 from collections.abc import Iterable, Sequence

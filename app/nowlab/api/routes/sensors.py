@@ -18,7 +18,7 @@ from nowlab.api.uploads import take_settings, uploaded_pair
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Name
 from nowlab.messages.change_reports import ChangeReport
-from nowlab.messages.files import FilePairQuery, ImportQuery, ImportReport
+from nowlab.messages.files import ImportQuery, ImportReport, NewSensorQuery
 from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.settings_files import NewName, SensorDocument
@@ -112,7 +112,7 @@ def rename_sensor(request: Request, sensor: SensorPath, body: NewName) -> Sensor
 async def create_sensor(
     request: Request,
     sensor: Annotated[Name, Path(examples=["stabilizer"])],
-    query: Annotated[FilePairQuery, Query()],
+    query: Annotated[NewSensorQuery, Query()],
 ) -> Response:
     """Make a sensor together with its history: all of it, or nothing.
 
@@ -151,7 +151,10 @@ def delete_sensor(request: Request, sensor: SensorPath) -> None:
 async def import_file(
     request: Request, sensor: SensorPath, query: Annotated[ImportQuery, Query()]
 ) -> ImportReport:
-    """Load a CSV, TSV, XLSX or Parquet file: inputs become samples, the target lab results."""
+    """Load a CSV, TSV, XLSX or Parquet file: inputs become samples, the target lab results.
+
+    It is refused if it would change stored readings or results, unless it has `replace`.
+    """
     return await run_import(request, lab_intake.import_file, sensor, query)
 
 

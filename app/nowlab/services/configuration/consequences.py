@@ -97,7 +97,14 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
             f"Its {had} lab results stay with the old target, unless that is renamed. "
             f"The new target has {has}.",
         )
-    elif (more := new.count_suspect() - old.count_suspect()) > 0:
+    elif retargeted and had and (was := before.sensor.settings.target_tag):
+        now = after.sensor.settings.target_tag
+        yield (
+            "results_renamed",
+            f"Its {had} lab results of {was.name!r} become results of {now.name if now else ''!r}. "
+            "That is right only if both name one quality.",
+        )
+    if newest[0] == newest[1] and (more := new.count_suspect() - old.count_suspect()) > 0:
         yield "suspect_results", f"Lab results that become suspect, outside the limits: {more}."
 
 

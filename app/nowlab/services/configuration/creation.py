@@ -4,8 +4,7 @@ The samples are staged where no reader looks. One transaction then makes the sen
 and enters the lab results.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +13,9 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.formulas import FormulaError
-from nowlab.messages.files import FilePairQuery, NewSensorReport
+from nowlab.messages.files import FilePairQuery, NewSensorQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.asset import UNSAVED, Asset, just_deleted
+from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.configuration import placement, sensors
 from nowlab.services.configuration.consequences import keys_shut_out
 from nowlab.services.context import ServiceContext
@@ -28,15 +27,11 @@ from nowlab.services.ingest.file_pairs import (
     require_overlap,
 )
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.labels.importing import ImportedResults
+from nowlab.services.ingest.import_reports import import_report
+from nowlab.services.ingest.pending_import import PendingImport, Progress
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
-from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.historian import assets
-from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
-
-# Samples stored and samples in all. If it raises, nothing is made.
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ def create_sensor(
     new: NewSensor,
     history: Path,
     lab: Path | None,
-    reading: FilePairQuery,
+    reading: NewSensorQuery,
     progress: Progress = lambda done, total: None,
 ) -> NewSensorReport:
     with context.database.read() as connection:
@@ -85,26 +80,15 @@ def create_sensor(
     _require_operands(new.settings, [*kept, *samples.columns])
     imports.remember_texts(context, samples)
     for _ in range(imports.MAX_ATTEMPTS):
-        with _staging(context.database, asset) as staged:
-            done = 0
-            for chunk in imports.sample_chunks(samples, asset.layout.slots):
-                progress(done, len(samples.rows))
-                staged.add(chunk)
-                done += len(chunk)
-            progress(done, len(samples.rows))
-            with context.database.alone(patient=True) as connection:
-                outcome = _publish(connection, actor, new, asset, staged, labeled)
-                if outcome is None:
-                    asset = _overtaken(asset, new.future_asset(connection))
-                    continue
-        by_sensor = {new.name: outcome}
-        report = partial(imports.import_report, asset, dry_run=False, per_sensor=False)
-        reports = [
-            report(samples, {new.name: samples.results}, staged, by_sensor if lab is None else {})
-        ]
-        if results is not None:
-            unused = StagedImport(context.database, asset.state)
-            reports.append(report(results, {new.name: results.results}, unused, by_sensor))
+        pending = PendingImport(asset, samples, {new.name: labeled.results}, reading)
+        with (
+            pending.staging(context.database, progress),
+            context.database.alone(patient=True) as connection,
+        ):
+            if not _publish(connection, actor, new, pending):
+                asset = _overtaken(asset, new.future_asset(connection))
+                continue
+        reports = [import_report(pending, one) for one in (samples, results) if one is not None]
         with context.database.read() as connection:
             shut_out = keys_shut_out(connection, context.sensor(connection, new.name))
         reports[0].warnings = [*reports[0].warnings, *shut_out]
@@ -146,48 +130,23 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
             raise InvalidError(str(FormulaError(formula.text, mention.start, why)), "inputs")
 
 
-@contextmanager
-def _staging(database: Database, asset: Asset) -> Iterator[StagedImport]:
-    """An asset that is new has no name until the end, so nobody finds it and its name is free."""
-    staged = StagedImport(database, asset.state)
-    if asset.id == UNSAVED:
-        with database.write() as connection:
-            staged = StagedImport(database, assets.create(connection, None))
-            staged.begin(connection)
-    try:
-        yield staged
-    except AssetDeletedError:
-        raise just_deleted(asset.name) from None
-    finally:
-        staged.discard()
-        if asset.id == UNSAVED:
-            with suppress(StorageUnavailableError), database.write() as connection:
-                assets.remove_unused(connection)
-
-
-def _publish(
-    connection: Connection,
-    actor: str,
-    new: NewSensor,
-    asset: Asset,
-    staged: StagedImport,
-    labeled: FileData,
-) -> ImportedResults | None:
-    """None, with nothing changed, if the samples must be staged again."""
+def _publish(connection: Connection, actor: str, new: NewSensor, pending: PendingImport) -> bool:
+    """Returns False, with nothing changed, if the samples must be staged again."""
+    asset, staged = pending.asset, pending.staged
     locked = assets.get(connection, staged.asset_id, lock=True)
     present = new.future_asset(connection)
-    if locked is None or staged.overtaken(locked):
-        return None
+    if locked is None or staged.is_stale(connection, locked):
+        return False
     if present.layout.revision != asset.layout.revision:
-        return None
+        return False
     if asset.id == UNSAVED:
         assets.change_setup(connection, locked.id, name=asset.name)
     home = Asset.load(connection, assets.get(connection, locked.id) or locked)
     sensors.add_sensor(connection, actor, new.name, new.settings, home)
-    imports.publish_samples(connection, staged, Asset.load(connection, locked))
     sensor = Sensor.find(connection, new.name)
     assert sensor is not None
-    return imports.enter_results(connection, actor, sensor, labeled.results, staged, dry_run=False)
+    pending.publish(connection, actor, Asset.load(connection, locked), [sensor])
+    return True
 
 
 def _overtaken(then: Asset, present: Asset) -> Asset:

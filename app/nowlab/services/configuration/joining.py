@@ -14,10 +14,10 @@ from nowlab.errors import ConflictError
 from nowlab.services.asset import Asset
 from nowlab.services.configuration.placement import sample_pages
 from nowlab.services.configuration.renaming import Rename, planned_joins
-from nowlab.services.ingest.imports import CHUNK_CELLS
+from nowlab.services.ingest.file_samples import CHUNK_CELLS
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.db.database import Database
-from nowlab_storage.historian import assets, misdated, sample_writer
+from nowlab_storage.historian import assets, import_log, misdated, sample_writer
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
 
@@ -43,7 +43,8 @@ class HistoryJoin:
         if staged.overtaken(state):
             raise ConflictError(_OVERTAKEN, renames[0].field)
         recent = locked.reader(connection).sent_since(asset.state.sample_revision, EARLIEST, LATEST)
-        staged.publish(connection, state)
+        staged.publish(connection, state, even_empty=True)
+        import_log.note_joins(connection, staged.begin(connection), joins)
         if len(recent):
             state = assets.get(connection, locked.id) or state
             targets = np.isin(np.arange(locked.layout.width), [target for _, target in joins])
@@ -65,6 +66,9 @@ def staged_join(
     try:
         for page in sample_pages(database, asset.reader, CHUNK_CELLS // asset.layout.width):
             gained = np.where(np.isnan(page.values), _joined(page, joins).values, np.nan)
+            for source, target in joins:  # an undo must know which readings the tag had already
+                own = page.values[:, source] == page.values[:, target]
+                gained[own, target] = page.values[own, target]
             copies = SampleSet(page.times, gained[:, :width], page.batches)
             if len(copies := copies[copies.has_reading(range(width))]):
                 staged.add(copies)

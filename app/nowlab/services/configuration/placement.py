@@ -13,7 +13,7 @@ from nowlab.formulas import FormulaError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout
 from nowlab.services.configuration import moving
-from nowlab.services.ingest.imports import CHUNK_CELLS
+from nowlab.services.ingest.file_samples import CHUNK_CELLS
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
@@ -43,7 +43,7 @@ class SampleCopy:
             raise ConflictError(_OVERTAKEN, "asset")
         if self.staged is None:
             return
-        if self.staged.overtaken(destination.state):
+        if self.staged.is_stale(connection, destination.state):
             raise ConflictError(_OVERTAKEN, "asset")
         self.staged.publish(connection, destination.state)
         slots = dict(zip(sensor.layout.columns, _slots_in(destination, sensor), strict=True))
@@ -83,13 +83,12 @@ def copied_samples(
             assets.change_setup(connection, destination.id, slots=slots)
         state, old = assets.get(connection, destination.id) or destination.state, destination.layout
         destination = Asset(state, AssetLayout(state, old.settings, slots, old.sensors))
-    staged = StagedImport(database, destination.state, dry_run)
+    staged = StagedImport(database, destination.state, dry_run, replace=False)
     rows = CHUNK_CELLS // destination.layout.width
     try:
         for samples in sample_pages(database, sensor.reader, rows):
             staged.add(_in_slots_of(destination, sensor, samples))
-            if staged.replaced is not None:
-                time, slot = staged.replaced
+            for time, slot, *_ in staged.examples:
                 message = (
                     f"The sensor and the asset hold different readings of {slots[slot]!r} at "
                     f"{to_iso(time)}. Import the right ones into both, or name another asset."

@@ -7,6 +7,7 @@ from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.services.access import Caller
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.removal_log import RemovalLog
 from nowlab.services.ingest.sample_audit import record
 from nowlab.tag_names import tag_key
 from nowlab.times import readings_of
@@ -48,28 +49,31 @@ def _remove(
         raise InvalidError("start is after end.", "start")
     slots = _slots(asset, query.tag)
     detail = {"start": to_iso(span.start), "end": to_iso(span.end), "tags": query.tag}
-    count, tags = 0, asset.layout.keys_at(slots) if slots else None
+    tags = asset.layout.keys_at(slots) if slots else None
+    log = RemovalLog(caller.name, span, slots)
     resume: int | None = span.start
     while resume is not None:
         with context.database.write() as connection:
             locked = context.refreshed(connection, asset, lock=True)
             locked.require_open_to(caller.sensors)
-            removed, resume = removal.remove_piece(
+            removed, resume, readings = removal.remove_piece(
                 connection, locked.state, locked.layout.width, Span(resume, span.end), slots
             )
             if removed:
                 history_changes.withdraw_from_asset(connection, locked.id, span, tags)
-            if removed and not count:  # with the first piece, so that none goes unrecorded
+            if removed and not log.samples:  # with the first piece, so that none goes unrecorded
                 record(connection, caller.name, "samples.removed", locked, **detail)
-        count += removed
+            log.add(connection, locked, readings, removed)
     resume = span.end + 1
     while resume is not None:
         with context.database.write() as connection:
             locked = context.refreshed(connection, asset, lock=True)
-            resume = removal.end_holds(
+            _, resume, readings = removal.end_holds(
                 connection, locked.state, locked.layout.width, span, slots, resume
             )
-    return RemovalReport(samples=count)
+            log.add(connection, locked, readings)
+            import_id = log.end(connection, locked) if resume is None else None
+    return RemovalReport(samples=log.samples, import_id=import_id)
 
 
 def _slots(asset: Asset, tags: Sequence[str]) -> list[int] | None:

@@ -14,7 +14,7 @@ from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, MICROSECOND, now
 from nowlab_storage.db.database import Database
-from nowlab_storage.historian import assets, expiry, history_changes
+from nowlab_storage.historian import assets, expiry, history_changes, import_log
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.expiry import Span
 from nowlab_storage.historian.sample_reader import SampleReader
@@ -34,6 +34,7 @@ class Retention:
         self._swept: dict[int, tuple[int, int]] = {}
 
     def sweep(self) -> None:
+        import_log.forget_older(self._database, now() - self._keep)
         with self._database.read() as connection:
             every = assets.list_all(connection)
         for asset in every:

@@ -289,9 +289,13 @@ class LabelEditor(ABC, Generic[Stored]):
         return any(message in revision.messages for revision in self._revisions[label.id])
 
     def _once_said(self, label: Stored, fields: Fields) -> bool:
+        """What an import said before it was undone does not count."""
+        revisions = self._revisions[label.id]
+        undone = {n for one in revisions for sent in one.messages for n in sent.get("undoes", ())}
         return any(
             all(revision.content[name] in (one, None) for name, one in fields.items())
-            for revision in self._revisions[label.id]
+            for revision in revisions
+            if revision.number not in undone
         )
 
     def _facts(self, fields: Fields) -> Fields:

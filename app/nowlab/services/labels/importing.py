@@ -1,7 +1,7 @@
 """Enters the lab results of a file. One that is refused does not stop the others."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
@@ -11,11 +11,15 @@ from nowlab.files.table import FileResult
 from nowlab.messages.base import parse_item
 from nowlab.messages.labels import Label
 from nowlab.services.labels.editor import Change, FutureTimeError
+from nowlab.services.labels.import_marks import ENTERED, ONLY_REPEATED, ImportMark, Marks
 from nowlab.services.labels.lab_results import ResultEditor, sampling
 from nowlab.services.sensor import Sensor
+from nowlab_storage.labels.results import StoredResult
 
 EXPLAINED_REFUSALS = 20
+EXAMPLES = 3  # of the results that it replaces
 REPEATING_SHARE = 0.8  # of the results that meet a stored one; fewer may agree by chance
+_RESTORED = "arrived", "known", "confirmed", "retracted"  # by an undo, beside what a result says
 
 
 @dataclass
@@ -23,19 +27,57 @@ class ImportedResults:
     stored: int = 0  # new or corrected
     skipped: Counter[str] = field(default_factory=Counter)
     rejected: list[str] = field(default_factory=list)  # why, for the first few
+    replaced: int = 0  # stored results that get another value or time
+    examples: list[str] = field(default_factory=list)
+    marks: Marks = field(default_factory=dict)  # none in a dry run
+
+
+class ImportEditor(ResultEditor):
+    """Also tells what its changes have replaced."""
+
+    def note_changes(self, report: ImportedResults, repeated: Sequence[str]) -> None:
+        """Call it after `save`, unless this is a dry run."""
+        marks = {self._labels[one].key: ONLY_REPEATED for one in repeated}
+        first = {new.id: old for _, new, old in reversed(self._log)}
+        for result_id, old in reversed(first.items()):
+            new = self._labels[result_id]
+            if old is None:
+                marks[new.key] = ENTERED
+                continue
+            facts, fields = self.PLACE + self.FINDING, old._asdict()
+            changed = [name for name in _RESTORED if fields[name] != getattr(new, name)]
+            before = {name: fields[name] for name in (*facts, *changed)}
+            marks[new.key] = ImportMark(self.revision_of(result_id), before)
+            if new.retracted != old.retracted or self._differs(new, fields, facts):
+                report.replaced += 1
+                if len(report.examples) < EXAMPLES and not new.retracted:
+                    was, now = self._describe(fields), self._describe(new._asdict())
+                    report.examples.append(f"The result {was} would become {now}.")
+        report.marks = marks
 
 
 def import_results(
-    connection: Connection, sensor: Sensor, actor: str, results: Sequence[FileResult], dry_run: bool
+    connection: Connection,
+    sensor: Sensor,
+    actor: str,
+    results: Sequence[FileResult],
+    dry_run: bool,
+    copies: Mapping[FileResult, StoredResult],
 ) -> ImportedResults:
+    """`copies` are the stored results that are some of these at other times. They are moved."""
     changes, ids = list(map(_as_change, results)), {result.id for result in results}
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
-    editor = ResultEditor(connection, sensor, actor, changes + plain, imported=True)
-    report, twins = ImportedResults(), _stored_as_plain(editor, results)
-    for result, change in zip(results, changes, strict=True):
+    moved = [Change(one.id, {}) for one in copies.values()]
+    editor = ImportEditor(connection, sensor, actor, changes + plain + moved, imported=True)
+    report, twins, repeated = ImportedResults(), _stored_as_plain(editor, results), []
+    pairs = list(zip(results, changes, strict=True))
+    # The copies go first, since they may stand where another result belongs.
+    for result, change in sorted(pairs, key=lambda one: one[0] not in copies) if copies else pairs:
         try:
             if result.source:
                 parse_item(Label, {"source": result.source})
+            if copies and result in copies:
+                change = _in_place_of(editor, change, copies[result])
             change = editor.with_posted_id(change, ids)
             if result in twins and editor.find(change) is None:
                 raise ConflictError(
@@ -55,9 +97,20 @@ def import_results(
             report.skipped["lab result corrected or retracted since"] += 1
         else:
             report.skipped["lab result already stored"] += 1
+            repeated.append(applied.id)
     if not dry_run:
         editor.save()
+    editor.note_changes(report, repeated)
     return report
+
+
+def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
+    """Make a change correct its copy's time. A copy under another id is retracted instead."""
+    revision = editor.revision_of(copy.id)
+    if change.id in (None, copy.id):
+        return replace(change, id=copy.id, action="correct", revision=revision)
+    editor.apply(Change(copy.id, {}, "retract", revision))
+    return change
 
 
 def _why(error: Exception) -> str:

@@ -15,7 +15,7 @@ from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import MICROSECOND, SECOND, to_iso
-from nowlab_storage.labels.results import OUTSIDE_LIMITS, StoredResult
+from nowlab_storage.labels.results import OUTSIDE_LIMITS, ResultStore, StoredResult
 from nowlab_storage.registry import deployments
 
 _UNSAVED = -1
@@ -39,11 +39,12 @@ class ResultEditor(LabelEditor[StoredResult]):
         actor: str,
         changes: Sequence[Change],
         imported: bool = False,
+        store: ResultStore | None = None,
     ) -> None:
         """It reads the results that these changes may be about."""
         super().__init__(connection, sensor, actor)
         self._imported = imported
-        self._store = store = sensor.results(connection)
+        self._store = store = store or sensor.results(connection)
         named = any(one.fields.get("source") for one in changes)
         self._sources = {tag_key(name): name for name in store.analysers()} if named else {}
         changes = list(map(self._respelled, changes))
@@ -79,11 +80,12 @@ class ResultEditor(LabelEditor[StoredResult]):
     def save(self) -> None:
         changed, state = {result.id: result for _, result, _ in self._log}, self._sensor.state
         keys = self._store.add(_columns(one) for one in changed.values() if one.key == _UNSAVED)
+        self._labels |= {name: changed[name]._replace(key=key) for name, key in keys.items()}
         self._store.change(
             {one.key: _columns(one) for one in changed.values() if one.key != _UNSAVED}
         )
         self._store.revisions.put(
-            (keys.get(result_id, self._labels[result_id].key), revision)
+            (self._labels[result_id].key, revision)
             for result_id, revision in self._unsaved_revisions()
         )
         revised = [(outcome, new, old) for outcome, new, old in self._log if old is not None]

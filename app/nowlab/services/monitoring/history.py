@@ -1,6 +1,6 @@
 """Reads history back by time range, a page at a time."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -38,7 +38,7 @@ def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> Sam
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         spellings = {slot: tag for tag, slot in sensor.layout.inputs.items()}
-        tags = [spellings.get(slot, key) for key, slot in sensor.layout.slots.items()]
+        tags = {spellings.get(slot, key): slot for key, slot in sensor.layout.slots.items()}
         return _sample_page(connection, sensor.layout.zone, query, sensor.reader(connection), tags)
 
 
@@ -48,7 +48,7 @@ def read_asset_samples(
     with context.database.read() as connection:
         asset = context.named_asset(connection, name)
         asset.require_open_to(allowed)
-        tags = [tag.name for tag in asset.layout.tags.values()]
+        tags = {tag.name: tag.slot for tag in asset.layout.tags.values()}
         return _sample_page(connection, asset.layout.zone, query, asset.reader(connection), tags)
 
 
@@ -57,11 +57,11 @@ def _sample_page(
     zone: ZoneInfo,
     query: HistoryQuery,
     reader: SampleReader,
-    tags: Sequence[str],
+    tags: Mapping[str, int],  # with their slots
 ) -> SamplePage:
     def fetch(start: int, end: int, limit: int) -> list[SampleView]:
         found = reader.first(start, end, limit)
-        shown = shown_readings(connection, found.values)
+        shown = shown_readings(connection, found.values[:, list(tags.values())])
         return [
             SampleView.model_construct(
                 time=to_datetime(time), batch=batch, values=dict(zip(tags, row, strict=True))

@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
 from nowlab.messages.files import ImportQuery, ImportReport
+from nowlab.messages.imports import ImportView
 from nowlab.messages.labels import LabelsReport, LabelsRequest
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest import imports
+from nowlab.services.ingest import imports, undoing
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.posting import post_labels
 from nowlab.services.sensor import Sensor
@@ -76,6 +77,21 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
     _anchor_bias(context, name)
     report = imports.import_data(context, actor, name, load)
     return _with_effect(context, report, {name: report.labels})
+
+
+def undo_import(
+    context: ServiceContext, actor: str, import_id: int, allowed: Collection[str] | None = None
+) -> ImportView:
+    with context.database.read() as connection:
+        found = undoing.find_import(context, connection, import_id, allowed)
+    names = found.sensors if found.labels else []
+    for name in names:
+        with suppress(NotFoundError):
+            _anchor_bias(context, name)
+    undone = undoing.undo_import(context, actor, import_id, allowed)
+    for name in names:
+        take_effect(context, name)
+    return undone
 
 
 def _anchor_bias(context: ServiceContext, name: str) -> None:

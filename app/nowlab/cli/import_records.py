@@ -1,0 +1,83 @@
+"""`nowlab imports`."""
+
+from typing import Annotated
+
+import typer
+
+from nowlab.cli.options import AsJson, Remote, Yes, grouped
+from nowlab.cli.output import cell, print_json, print_table, say
+from nowlab.errors import NotFoundError
+from nowlab.messages.imports import ImportView
+
+app = typer.Typer(help="List imports and removals of samples, and undo them.", no_args_is_help=True)
+
+
+@app.command("list")
+@grouped
+def list_imports(
+    remote: Remote,
+    sensor: Annotated[str | None, typer.Option(help="Only this sensor's.")] = None,
+    asset: Annotated[str | None, typer.Option(help="Only this asset's.")] = None,
+    limit: Annotated[int, typer.Option(help="So many of the newest.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List imports and removals of samples, newest first."""
+    with remote.client() as client:
+        found = client.imports(sensor=sensor, asset=asset, limit=limit)
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (one.id, one.made_at, one.actor, _owner(one), _name(one), _contents(one), one.state)
+        for one in found
+    ]
+    print_table(["Id", "Made", "By", "In", "What", "Contents", "State"], rows)
+
+
+@app.command()
+@grouped
+def undo(
+    import_id: Annotated[int, typer.Argument(metavar="ID", min=1, help="As in the list.")],
+    remote: Remote,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take back an import's samples, results and tags, and restore what it replaced or removed."""
+    with remote.client() as client:
+        if not yes:
+            found = [
+                one for one in client.imports(before=import_id + 1, limit=1) if one.id == import_id
+            ]
+            if not found:
+                raise NotFoundError(f"There is no import {import_id}. See nowlab imports list.")
+            what = f"{_name(found[0])} in {_owner(found[0])} ({_contents(found[0])})"
+            typer.confirm(f"Undo the {what}?", abort=True)
+        undone = client.undo_import(import_id)
+    if as_json:
+        print_json(undone)
+        return
+    say(f"Undid the {_name(undone)} in {_owner(undone)}.")
+    if undone.kept_readings or undone.kept_labels:
+        kept = f"{undone.kept_readings} readings and {undone.kept_labels} lab results"
+        say(f"{kept} stay, since they were given or corrected later.")
+    if undone.kept_tags:
+        say(f"These tags stay, since they are in use: {', '.join(undone.kept_tags)}.")
+
+
+def _owner(one: ImportView) -> str:
+    return one.asset or ", ".join(one.sensors)
+
+
+def _name(one: ImportView) -> str:
+    return f"{one.kind} of {one.file_name}" if one.file_name else one.kind
+
+
+def _contents(one: ImportView) -> str:
+    counts = {
+        "samples": one.samples + one.updated_samples,
+        "lab results": one.labels,
+        "new tags": len(one.new_tags),
+        "replaced": one.replaced_readings + one.replaced_labels,
+    }
+    parts = [f"{count} {name}" for name, count in counts.items() if count]
+    return f"{', '.join(parts)}; {cell(one.first_time)} to {cell(one.last_time)}"

@@ -1,0 +1,93 @@
+"""The tags that an import adds to an asset, and that its undo drops again."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.messages.tags import AssetTag
+from nowlab.services.asset import DROPPED, Asset
+from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
+from nowlab_storage import sensors
+from nowlab_storage.admin import audit
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.database import Database
+from nowlab_storage.db.tables import imports
+from nowlab_storage.historian import assets, import_log
+from nowlab_storage.historian.import_log import LoggedImport
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import SampleSet
+from nowlab_storage.historian.undoing import slots_to_restore
+
+CELLS_A_PAGE = 500_000
+
+
+class EmptySlots(NamedTuple):
+    slots: set[int]
+    revision: int  # of the samples, when the search began
+
+
+def keep_tags(
+    connection: Connection, actor: str, asset: Asset, tags: Sequence[str], words: Collection[str]
+) -> Asset:
+    """Add tags to a locked asset. Those in `words` are categories."""
+    layout = asset.layout
+    new = (AssetTag(name=tag, kind="category") for tag in tags if tag in words)
+    settings = layout.settings.model_copy(update={"tags": [*layout.settings.tags, *new]})
+    stored = settings.model_dump(mode="json")
+    assets.change_setup(connection, asset.id, slots=layout.slots_with(tags), settings=stored)
+    audit.record(connection, actor, "asset.changed", None, asset=asset.name, new_tags=len(tags))
+    return Asset.load(connection, assets.get(connection, asset.id) or asset.state)
+
+
+def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlots:
+    """Search the whole history for the tags that an import added, with no lock."""
+    slots, start = set(logged.new_slots or ()), EARLIEST
+    width = max(slots) + 1
+    with database.read() as connection:
+        state = assets.get(connection, logged.asset_id)
+        reader = SampleReader(connection, logged.asset_id, width)
+        while slots and len(page := reader.first(start, LATEST, CELLS_A_PAGE // width)):
+            slots -= _filled(page) | _filled(reader.at(page.times[-1:]))
+            start = int(page.times[-1]) + 1
+        for later in import_log.later_ids(connection, logged) if slots else ():
+            slots -= slots_to_restore(connection, later, width)
+    return EmptySlots(slots, state.sample_revision if state else 0)
+
+
+def drop_tags(
+    connection: Connection, asset: Asset, logged: LoggedImport, empty: EmptySlots
+) -> list[str]:
+    """Drop those of an import's new tags that nothing uses, and return the others' names.
+
+    Their slots stay, under names that no tag can have. Later imports inherit the others.
+    Nothing but single samples may have been stored since `empty` was found.
+    """
+    layout, added = asset.layout, logged.new_slots or []
+    unused = empty.slots - _filled(
+        asset.reader(connection).sent_since(empty.revision, EARLIEST, LATEST)
+    )
+    for state in sensors.list_of_asset(connection, asset.id):
+        unused -= set(Sensor.load(connection, state).layout.columns)
+    for key, tag in layout.declared.items():
+        if tag != AssetTag(name=tag.name, kind="category") and key in layout.tags:
+            unused.discard(layout.tags[key].slot)  # a person has described it
+    if unused:
+        keys = layout.keys_at(unused)
+        tags = [tag for tag in layout.settings.tag_objects if tag_key(tag.name) not in keys]
+        settings = layout.settings.model_copy(update={"tags": tags}).model_dump(mode="json")
+        slots = [f"{DROPPED}{at}" if at in unused else one for at, one in enumerate(layout.slots)]
+        assets.change_setup(connection, asset.id, slots=slots, settings=settings)
+    kept = [at for at in added if at not in unused and layout.tag(layout.slots[at])]
+    standing = imports.c.state.in_(["partial", "done"])
+    for later in import_log.later_ids(connection, logged, standing) if kept else ():
+        theirs = import_log.get(connection, later)
+        inherited = {*kept, *((theirs and theirs.new_slots) or ())}
+        import_log.change(connection, later, new_slots=sorted(inherited))
+    return [layout.name_at(at) for at in kept] if logged.summary["new_tags"] else []
+
+
+def _filled(samples: SampleSet) -> set[int]:
+    return set(np.flatnonzero(~np.isnan(samples.values).all(axis=0)).tolist())

@@ -1,0 +1,62 @@
+"""Keeps what a removal of samples takes, so that it can be undone as an import can."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from nowlab.errors import ConflictError
+from nowlab.messages.imports import ImportSummary
+from nowlab.services.asset import Asset
+from nowlab_storage.clock import to_datetime
+from nowlab_storage.db.tables import prior_blocks
+from nowlab_storage.historian import block_store, import_log
+from nowlab_storage.historian.expiry import Span
+from nowlab_storage.historian.import_log import LoggedImport
+from nowlab_storage.historian.sample_set import SampleSet
+from nowlab_storage.historian.staging import start_import
+
+
+class RemovalLog:
+    """Records one request's pieces, each in its transaction. A retry goes on with the record."""
+
+    def __init__(self, actor: str, span: Span, slots: Sequence[int] | None) -> None:
+        self._actor = actor
+        self._digest = f"{span.start} {span.end} {sorted(slots or ())}"
+        self._id: int | None = None
+        self.samples = 0
+
+    def add(self, connection: Connection, locked: Asset, taken: SampleSet, count: int = 0) -> None:
+        """`count` is that of the samples which it reports as removed."""
+        if not len(taken):
+            return
+        first, last = map(to_datetime, taken.times[[0, -1]].tolist())
+        if logged := self._unfinished(connection, locked):
+            self._id, summary = logged.id, ImportSummary.model_validate(logged.summary)
+        else:
+            self._id = start_import(connection, locked.id)
+            summary = ImportSummary(
+                kind="removal", actor=self._actor, samples=0, first_time=first, last_time=last
+            )
+            begun = {"revision": locked.state.sample_revision + 1, "digest": self._digest}
+            import_log.change(connection, self._id, state="partial", **begun)
+        block_store.put(connection, prior_blocks, self._id, taken)
+        summary.samples, summary.last_time = summary.samples + count, last
+        import_log.change(connection, self._id, summary=summary.model_dump(mode="json"))
+        self.samples += count
+
+    def end(self, connection: Connection, locked: Asset) -> int | None:
+        """Returns the id of its record, which may be that of its first sending."""
+        logged = import_log.with_digest(connection, locked.id, self._digest)
+        if logged is not None:
+            import_log.change(connection, logged.id, state="done")
+        return logged and logged.id
+
+    def _unfinished(self, connection: Connection, locked: Asset) -> LoggedImport | None:
+        """Find its record, unless an import has come since, which must be undone apart from it."""
+        own = import_log.get(connection, self._id) if self._id else None
+        if own is not None and own.state in ("undoing", "undone"):
+            raise ConflictError("This removal was undone while it ran.")
+        logged = import_log.with_digest(connection, locked.id, self._digest)
+        if logged is None or logged.state != "partial":
+            return None
+        return None if import_log.later_ids(connection, logged) else logged

@@ -1,0 +1,104 @@
+"""Says what an import replaces, and why it must first be told to."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.messages.files import Replacements
+from nowlab.messages.imports import ImportSummary
+from nowlab.services.asset import Asset
+from nowlab.services.ingest.series_shifts import Shift
+from nowlab.services.ingest.shown_readings import shown_readings
+from nowlab.services.labels.importing import ImportedResults
+from nowlab.times import format_duration, local_text, readings_of
+from nowlab_storage.clock import to_datetime
+from nowlab_storage.historian import import_log
+from nowlab_storage.historian.staging import StagedImport
+
+SEARCHED_IMPORTS = 100
+
+
+def replacements_of(
+    connection: Connection,
+    asset: Asset,
+    staged: StagedImport,
+    outcomes: Sequence[ImportedResults],
+    shifts: Sequence[Shift],
+) -> Replacements | None:
+    labels = sum(one.replaced for one in outcomes)
+    if not (staged.replaced or labels or shifts):
+        return None
+    examples = [*_readings(connection, asset, staged)]
+    examples += islice((text for one in outcomes for text in one.examples), 3)
+    return Replacements(
+        readings=staged.replaced,
+        labels=labels,
+        examples=examples,
+        shift=_shift(connection, asset, shifts[0]) if shifts else None,
+    )
+
+
+def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
+    counts = {"stored reading": found.readings, "lab result": found.labels}
+    what = " and ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+    said = ["Nothing was stored.", found.shift or ""]
+    if what:
+        said.append(f"This would replace {what}. {' '.join(found.examples)}")
+    if found.shift:
+        said.append(
+            "Check the time zone. If the file's times are the right ones, import it with replace, "
+            "which moves the stored history there. If both are real, use keep_shifted."
+        )
+    else:
+        said += _second_pass([one.time for one in staged.examples], asset.layout.zone)
+        said.append(
+            "Check that the file is of this equipment, and its time zone. If it is right, import "
+            "it with replace; that can be undone."
+        )
+    return " ".join(filter(None, said))
+
+
+def _readings(connection: Connection, asset: Asset, staged: StagedImport) -> Iterator[str]:
+    for one in staged.examples:
+        [[old, new]] = shown_readings(connection, np.array([[one.old, one.new]]))
+        tag, when = asset.layout.name_at(one.slot), local_text(one.time, asset.layout.zone)
+        yield f"{tag} at {when} is {old!r}, and the file has {new!r}."
+
+
+def _shift(connection: Connection, asset: Asset, shift: Shift) -> str:
+    zone, stored = asset.layout.zone, shift.example - shift.by
+    by = format_duration(timedelta(microseconds=abs(shift.by)))
+    return (
+        f"The file is the same history as the stored one, shifted {by} "
+        f"{'later' if shift.by > 0 else 'earlier'}: what it has at "
+        f"{local_text(shift.example, zone)} is stored at {local_text(stored, zone)}"
+        f"{_origin(connection, asset, stored)}."
+    )
+
+
+def _origin(connection: Connection, asset: Asset, time: int) -> str:
+    """Name the newest import that spans a time, if there is one."""
+    for logged in islice(import_log.newest_first(connection, asset.id), SEARCHED_IMPORTS):
+        one = ImportSummary.model_validate(logged.summary)
+        first, last = one.first_time, one.last_time
+        spans_it = first and last and first <= to_datetime(time) <= last
+        if spans_it and logged.state == "done" and one.kind == "import":
+            return f", within import {logged.id}"
+    return ""
+
+
+def _second_pass(times: Sequence[int], zone: ZoneInfo) -> list[str]:
+    """Explain how to read a file as the second pass of the hour that clocks repeat in autumn."""
+    for time in times[:1]:
+        local = to_datetime(time).astimezone(zone).replace(tzinfo=None)
+        first, second = readings_of(local, zone, "time")
+        if first == time != second:
+            offset = to_datetime(second).astimezone(zone).utcoffset() or timedelta()
+            hours, rest = divmod(offset, timedelta(hours=1))
+            way = "add its offset to the times" if rest else f"set timezone to Etc/GMT{-hours:+d}"
+            return [f"That hour came twice in {zone.key}. If the file is of the second, {way}."]
+    return []

@@ -1,0 +1,94 @@
+"""Recognises a series that is stored already, but at other times."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats, Ints
+
+CANDIDATES = 4  # daylight saving can give one file two shifts
+COMPARED_ROWS = 32  # around a row that suggests a shift
+AGREEING_SHARE = 0.8  # of the rows that meet a stored one; some may have been corrected
+BY_CHANCE = 1e-7  # the highest probability that so many different rows agree by accident
+COMMON = 4  # a row that a series has more often suggests no shift
+
+
+class KeyedRows(NamedTuple):
+    """A series, with a hash in place of each row's values."""
+
+    times: Ints
+    keys: Ints
+
+    @staticmethod
+    def of(times: Ints, columns: Iterable[Floats]) -> "KeyedRows":
+        """Leave out the rows that are blank."""
+        keys, filled = np.zeros(len(times), np.int64), np.zeros(len(times), bool)
+        for column in columns:
+            known = np.isfinite(column)
+            keys = (
+                keys ^ np.where(known, column + 0.0, np.inf).view(np.int64)
+            ) * 0x2545F4914F6CDD1D
+            keys ^= keys >> 32
+            filled |= known
+        return KeyedRows(times[filled], keys[filled])
+
+    def pairs(self) -> set[tuple[int, int]]:
+        return set(zip(self.times.tolist(), self.keys.tolist(), strict=True))
+
+
+class Shift(NamedTuple):
+    by: int  # how much later the given rows are than the stored ones
+    example: int  # the time of one such given row
+
+
+def find_shifts(
+    given: KeyedRows, probes: KeyedRows, stored_at: Callable[[Ints], KeyedRows]
+) -> list[Shift]:
+    """Find the shifts at which runs of `given` rows are stored, though not at their own times.
+
+    `probes` are some stored rows, which suggest the shifts to try. A series that repeats itself
+    agrees at several shifts, and so shows none.
+    """
+    suggested, chance = _suggested(given, probes), _chance_of_a_match(probes)
+    found = []
+    for by, row in suggested.items():
+        run = slice(max(row - COMPARED_ROWS // 2, 0), row + COMPARED_ROWS // 2)
+        near = KeyedRows(given.times[run], given.keys[run])
+        stored = stored_at(np.concatenate([near.times - one for one in (0, *suggested)]))
+        agreeing = {one for one in (0, *suggested) if _agrees(near, one, stored, chance)}
+        if agreeing == {by}:
+            found.append(Shift(by, int(given.times[row])))
+    return found
+
+
+def _suggested(given: KeyedRows, probes: KeyedRows) -> dict[int, int]:
+    """Give the shifts that most probes suggest, each with the index of a given row that fits."""
+    rows_with: dict[int, list[int]] = defaultdict(list)
+    equal = np.flatnonzero(np.isin(given.keys, probes.keys))
+    _, group, counts = np.unique(given.keys[equal], return_inverse=True, return_counts=True)
+    for row in equal[counts[group] <= COMMON].tolist():
+        rows_with[int(given.keys[row])].append(row)
+    votes: dict[int, list[int]] = defaultdict(list)
+    for time, key in sorted(probes.pairs()):
+        for row in rows_with.get(key, ()):
+            votes[int(given.times[row]) - time].append(row)
+    votes.pop(0, None)
+    best = sorted(votes, key=lambda by: (-len(votes[by]), abs(by)))[:CANDIDATES]
+    return {by: votes[by][len(votes[by]) // 2] for by in best}
+
+
+def _chance_of_a_match(probes: KeyedRows) -> float:
+    """Estimate how probably two unrelated rows are equal."""
+    counts = np.array(list(Counter(key for _, key in probes.pairs()).values()), float)
+    pairs = counts.sum() * (counts.sum() - 1) / 2
+    return float(((counts * (counts - 1) / 2).sum() + 1) / (pairs + 1))
+
+
+def _agrees(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> bool:
+    moved = KeyedRows(given.times - by, given.keys)
+    same = moved.pairs() & stored.pairs()
+    met = np.isin(moved.times, stored.times).sum()
+    different = len({key for _, key in same})
+    return bool(len(same) >= AGREEING_SHARE * met and chance**different <= BY_CHANCE)

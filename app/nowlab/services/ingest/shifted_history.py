@@ -1,0 +1,141 @@
+"""Finds what a file holds among the stored samples and results at other times, and moves it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.files.table import FileResult
+from nowlab.messages.imports import ImportSummary
+from nowlab.services.asset import Asset
+from nowlab.services.ingest.file_samples import sample_chunks, samples_of, slots_of
+from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.ingest.series_shifts import KeyedRows, Shift, find_shifts
+from nowlab.services.sensor import Sensor
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND, to_micros
+from nowlab_storage.db.tables import prior_blocks
+from nowlab_storage.historian import block_store, history_changes, import_log
+from nowlab_storage.historian.overwriting import overwrite
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, SampleSet, concatenate, merge
+from nowlab_storage.historian.undoing import ROWS_A_PIECE
+from nowlab_storage.labels.results import StoredResult
+
+ZONE_OFFSETS = np.arange(-104, 105) * 900 * SECOND  # all that two time zones can differ by
+KEY_TAGS = 4  # the most varied ones stand for a sample
+PROBED_PLACES, PROBED_ROWS = 16, 8
+PROBED_RESULTS = 2000
+
+
+def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[Shift]:
+    """Find the shifts at which the asset has the file's samples."""
+    if not len(load.rows) or not asset.state.sample_count:
+        return []
+    tags, table = asset.layout.slots_with(load.columns), load.table
+    reader, times = SampleReader(connection, asset.id, len(tags)), table.times[load.rows]
+    probes = _probes(connection, reader, times)
+    some = samples_of(load, tags, load.rows[:: len(times) // 500 + 1])
+    column_of = dict(zip(slots_of(load, tags), load.columns.values(), strict=True))
+    variety = {at: min(_variety(one.values[:, at]) for one in (probes, some)) for at in column_of}
+    slots = sorted(filter(variety.get, variety), key=lambda at: -variety[at])[:KEY_TAGS]
+
+    def keyed(stored: SampleSet) -> KeyedRows:
+        return KeyedRows.of(stored.times, stored.values.T[slots])
+
+    given = KeyedRows.of(times, (table.values[load.rows, column_of[slot]] for slot in slots))
+    return find_shifts(given, keyed(probes), lambda wanted: keyed(reader.at(wanted)))
+
+
+def remove_shifted_copy(
+    connection: Connection, asset: Asset, import_id: int, load: FileData, shifts: Sequence[Shift]
+) -> int:
+    """Once a file is published, remove its readings from their old times. Returns how many."""
+    tags, count = asset.layout.slots, 0
+    times = load.table.times[load.rows]
+    for shift in shifts:
+        for chunk in sample_chunks(load, tags, ROWS_A_PIECE):
+            old = merge(Readings(replace(chunk, times=chunk.times - shift.by)))
+            first, last = int(old.times[0]), int(old.times[-1])
+            rows = load.rows[times.searchsorted(first) : times.searchsorted(last, "right")]
+            given = merge(Readings(samples_of(load, tags, rows))).values_at(old)
+            present = asset.reader(connection).at(old.times).values_at(old)
+            left = ~np.isnan(old.values + present) & np.isnan(given)
+            copied = left.any(axis=1) & ~(left & (present != old.values)).any(axis=1)
+            if not copied.any():
+                continue
+            taken = old.with_values(np.where(left, present, np.nan))[copied]
+            rest = old.with_values(np.where(left, np.nan, present))[copied]
+            block_store.put(connection, prior_blocks, import_id, taken)
+            overwrite(connection, asset.id, rest, rest.has_reading(range(len(tags))), len(rest))
+            keys = asset.layout.keys_at(slots_of(load, tags))
+            history_changes.withdraw_from_asset(connection, asset.id, (first, last), keys)
+            count += int(left[copied].sum())
+    return count
+
+
+def shifted_results(
+    connection: Connection, sensor: Sensor, results: Sequence[FileResult], known: Sequence[Shift]
+) -> tuple[dict[FileResult, StoredResult], list[Shift]]:
+    """Pair the file's results with their stored copies at other times, and give those shifts.
+
+    `known` are the shifts of the file's samples, which even a few results can confirm.
+    """
+    if not results:
+        return {}, []
+    store, times = sensor.results(connection), sorted(one.drawn for one in results)
+    near = times[0] + int(ZONE_OFFSETS[0]), times[-1] + int(ZONE_OFFSETS[-1])
+    stored = {
+        *store.drawn_between(*near, LATEST, source=None),
+        *store.drawn_between(EARLIEST, LATEST, PROBED_RESULTS, newest=True, source=None),
+    }
+    if not stored:
+        return {}, []
+    series = _keyed_results(list(stored))
+    probes = KeyedRows(*(part[:: len(stored) // PROBED_RESULTS + 1] for part in series))
+
+    def stored_at(wanted: Ints) -> KeyedRows:
+        return KeyedRows(*(part[np.isin(series.times, wanted)] for part in series))
+
+    at = {_finding(one): one for one in stored}
+    in_place = sum(_finding(one) in at for one in results)
+    copies: dict[FileResult, StoredResult] = {}
+    shifts = []
+    for shift in [*find_shifts(_keyed_results(results), probes, stored_at), *known]:
+        found = [one for one in results if one not in copies and _finding(one, shift.by) in at]
+        if len(found) > in_place:
+            shifts.append(Shift(shift.by, found[0].drawn))
+            for one in found:
+                if copy := at.pop(_finding(one, shift.by), None):
+                    copies[one] = copy
+    return copies, shifts
+
+
+def _probes(connection: Connection, reader: SampleReader, times: Ints) -> SampleSet:
+    """Read a few stored samples: from all over, from near the file's, and from recent imports."""
+    near = int(times[0] + ZONE_OFFSETS[0]), int(times[-1] + ZONE_OFFSETS[-1])
+    found = [
+        reader.spread(PROBED_PLACES, PROBED_ROWS),
+        reader.spread(PROBED_PLACES, PROBED_ROWS, near),
+        reader.at(times[len(times) // 2] + ZONE_OFFSETS),
+    ]
+    for logged in islice(import_log.newest_first(connection, reader.asset_id), PROBED_PLACES):
+        if start := ImportSummary.model_validate(logged.summary).first_time:
+            found.append(reader.first(to_micros(start), LATEST, PROBED_ROWS))
+    return concatenate(found)
+
+
+def _variety(readings: Floats) -> int:
+    return len(np.unique(readings[~np.isnan(readings)]))
+
+
+def _keyed_results(results: Sequence[FileResult | StoredResult]) -> KeyedRows:
+    ordered = sorted((one.drawn, one.value) for one in results)
+    times, values = zip(*ordered, strict=True)
+    return KeyedRows.of(np.array(times, np.int64), [np.array(values, float)])
+
+
+def _finding(result: FileResult | StoredResult, earlier: int = 0) -> tuple[object, ...]:
+    return result.drawn - earlier, result.value, result.qualifier, result.batch, bool(result.source)

@@ -1,0 +1,148 @@
+"""Takes back what an import or a removal did to samples, a piece at a time.
+
+A cell goes back to what was found there, unless it has been changed since. If a later import or
+removal has touched it, that one inherits what was found, so they can be undone in any order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, Exists, exists, func, or_, select
+
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_storage.db.tables import blocks, hidden_blocks, imports, prior_blocks
+from nowlab_storage.historian import block_store, import_log
+from nowlab_storage.historian.block_store import BLOCKS_A_TRANSACTION, REPEATED
+from nowlab_storage.historian.expiry import Span
+from nowlab_storage.historian.import_log import LoggedImport
+from nowlab_storage.historian.overwriting import overwrite
+from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_set import Readings, SampleSet, merge, same_cells
+
+ROWS_A_PIECE = 8000
+
+_GIVEN = blocks, hidden_blocks
+_TABLES = (*_GIVEN, prior_blocks)
+
+
+class UndonePiece(NamedTuple):
+    span: Span
+    withdrawn: list[int]  # the slots in which a reading went, or was replaced
+    kept: int  # readings that stay as they are, since something later gave them
+    last: bool
+
+
+class _Trace(NamedTuple):
+    """What one import or removal did to some samples."""
+
+    after: Floats  # (n, slots)
+    before: Floats
+    was_blank: Bools  # (n,): it found a sample that had no reading
+
+    @staticmethod
+    def at(samples: SampleSet, given: SampleSet, prior: SampleSet) -> "_Trace":
+        before = prior.values_at(samples)
+        was_blank = (prior.locate(samples) >= 0) & np.isnan(before).all(axis=1)
+        return _Trace(given.values_at(samples), before, was_blank)
+
+    @property
+    def changed(self) -> Bools:
+        return np.asarray(~np.isnan(self.after) | np.isfinite(self.before))
+
+
+def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> UndonePiece | None:
+    """Undo it for its earliest samples, with the asset locked. None if it has none left."""
+    if (span := _next_span(connection, logged.id)) is None:
+        return None
+    given, prior = _read(connection, logged.id, span, width)
+    samples = merge(Readings(given), Readings(prior))
+    end = int(samples.times[:ROWS_A_PIECE][-1])
+    span, samples = Span(span.start, end), samples.within(span.start, end)
+    own = _Trace.at(samples, given, prior)
+    stored = SampleReader(connection, logged.asset_id, width).at(samples.times)
+    present, found = stored.values_at(samples), stored.locate(samples) >= 0
+    for table in _TABLES:
+        block_store.cut(connection, table, table.c.import_id == logged.id, span)
+    free, joins = own.changed, import_log.later_joins(connection, logged)
+    concerned = or_(*_has_blocks(span), imports.c.id.in_(joins))
+    for later in import_log.later_ids(connection, logged, concerned):
+        if later in joins:
+            theirs = block_store.read(connection, [prior_blocks], later, span, width)
+            _follow(joins[later], own, free, theirs.values_at(samples) != REPEATED)
+        else:
+            free &= ~_hand_over(connection, later, samples, own, free)
+    back = free & same_cells(present, own.after)
+    wanted = samples.with_values(np.where(back, own.before, present))
+    stays = wanted.has_reading(range(width)) | (found & ~back.any(axis=1))
+    stays |= own.was_blank & (found | np.isnan(own.after).all(axis=1))
+    overwrite(connection, logged.asset_id, wanted, stays, int(found.sum()))
+    withdrawn = np.flatnonzero((back & ~np.isnan(present)).any(axis=0)).tolist()
+    kept = int((own.changed & ~back & ~np.isnan(present)).sum())
+    return UndonePiece(span, withdrawn, kept, _next_span(connection, logged.id) is None)
+
+
+def slots_to_restore(connection: Connection, import_id: int, width: int) -> set[int]:
+    """Find the slots in which undoing an import or a removal would put a reading back."""
+    slots: set[int] = set()
+    own = select(*prior_blocks.c["first_time", "last_time"]).filter_by(import_id=import_id)
+    for first, last in connection.execute(own).all():
+        prior = block_store.read(connection, [prior_blocks], import_id, (first, last), width)
+        slots.update(np.flatnonzero(np.isfinite(prior.values).any(axis=0)).tolist())
+    return slots
+
+
+def _next_span(connection: Connection, import_id: int) -> Span | None:
+    """Find its earliest time, and an end that keeps the blocks up to there few."""
+    starts, ends = [], []
+    limits: list[int] = []
+    for table in _TABLES:
+        own = table.c.import_id == import_id
+        first = select(table.c.last_time).where(own).order_by(table.c.last_time)
+        if lasts := connection.scalars(first.limit(BLOCKS_A_TRANSACTION)).all():
+            starts.append(connection.scalar(select(func.min(table.c.first_time)).where(own)))
+            ends.append(lasts[-1])
+            limits += lasts[BLOCKS_A_TRANSACTION - 1 :]
+    return Span(min(starts), min(limits, default=max(ends))) if starts else None
+
+
+def _read(
+    connection: Connection, import_id: int, span: Span, width: int
+) -> tuple[SampleSet, SampleSet]:
+    """Read what an import stored in a span, and what it found there."""
+    given = block_store.read(connection, _GIVEN, import_id, span, width)
+    return given, block_store.read(connection, [prior_blocks], import_id, span, width)
+
+
+def _has_blocks(span: Span) -> list[Exists]:
+    return [
+        exists().where(table.c.import_id == imports.c.id, block_store.touching(table, span))
+        for table in _TABLES
+    ]
+
+
+def _follow(joins: list[list[int]], own: _Trace, free: Bools, copied: Bools) -> None:
+    """Extend a trace and its free cells to the tags that a rename copied those cells to."""
+    for source, target in joins:
+        rows = free[:, source] & ~free[:, target] & copied[:, target]
+        for cells in (own.after, own.before, free):
+            cells[rows, target] = cells[rows, source]
+
+
+def _hand_over(
+    connection: Connection, heir: int, samples: SampleSet, own: _Trace, free: Bools
+) -> Bools:
+    """Pass the `free` cells that a later import has touched on to it, and return them."""
+    span = Span(int(samples.times[0]), int(samples.times[-1]))
+    given, prior = _read(connection, heir, span, samples.values.shape[1])
+    theirs = _Trace.at(samples, given, prior)
+    repeated = free & (theirs.before == REPEATED) & ~np.isnan(own.after)
+    inherited = repeated | (free & theirs.changed & same_cells(theirs.before, own.after))
+    if (rows := inherited.any(axis=1)).any():
+        before = samples.with_values(np.where(inherited, own.before, theirs.before))
+        telling = rows & (before.has_reading(range(free.shape[1])) | own.was_blank)
+        of_heir = prior_blocks.c.import_id == heir
+        block_store.cut(connection, prior_blocks, of_heir, span, only=samples[rows])
+        block_store.put(connection, prior_blocks, heir, before[telling])
+        taken = samples.with_values(np.where(repeated, own.after, np.nan))
+        block_store.put(connection, blocks, heir, taken[repeated.any(axis=1)])
+    return np.asarray(theirs.changed | (theirs.before == REPEATED))
