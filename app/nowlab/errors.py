@@ -20,6 +20,13 @@ class ConflictError(RefusalError):
     """It is well formed, but cannot be done in the present state."""
 
 
+class OvertakenError(ConflictError):
+    """What it changes is no longer in the state that it names."""
+
+    def __init__(self, detail: str, field: str | None = "based_on") -> None:
+        super().__init__(detail, field)
+
+
 class UnauthorizedError(RefusalError):
     """It has no valid key."""
 

@@ -65,6 +65,7 @@ class Code(StrEnum):
     MODEL_FAILED = "model_failed", "bad"
     SAMPLE_NOW = "sample_now", "good"
     EXCLUDED = "excluded", "uncertain"
+    NO_SPEC = "no_spec", "good"
     # Analysers
     ANALYSER_STUCK = "analyser_stuck", "good"
     ANALYSER_DRIFT = "analyser_drift", "good"

@@ -19,6 +19,12 @@ CHROMIUM_FLAGS = [
     "--disable-sync",
 ]
 
+BEYOND_THE_SCREEN = """() => [...document.querySelectorAll("button, td, .readout, .badge")]
+    .filter((one) => one.getBoundingClientRect().right > 0.5 + Math.min(
+                         innerWidth, one.closest(".scroll")?.getBoundingClientRect().right ?? 1e9)
+                     || one.scrollWidth > one.clientWidth + 1)
+    .map((one) => one.textContent)"""
+
 expect.set_options(timeout=PATIENCE)
 
 
@@ -65,6 +71,31 @@ class Tab:
         dialog = self.page.get_by_role("dialog")
         self.press(name, dialog)
         dialog.wait_for(state="detached")
+
+    def agrees(self, leave, answer):
+        """Leaving asks whether to discard what was typed, and gets this answer."""
+        self.page.once("dialog", lambda asked: asked.accept() if answer else asked.dismiss())
+        with self.page.expect_event("dialog"):
+            leave()
+
+    def cut_next(self, pattern):
+        self.page.route(pattern, lambda route: route.abort(), times=1)
+
+    def lose_next_answer(self, part):
+        """The service does the work, and the page hears nothing of it."""
+        self.page.evaluate(
+            """(part) => {
+                const real = fetch;
+                fetch = async (path, request) => {
+                    const meant = request.method === "POST" && path.includes(part);
+                    if (!meant) return real(path, request);
+                    fetch = real;
+                    await (await real(path, request)).text();
+                    throw new TypeError("The line was cut.");
+                };
+            }""",
+            part,
+        )
 
     def drag_over_trend(self, start, end):
         """From and to a share of its width."""

@@ -197,21 +197,18 @@ def test_going_live_is_all_or_nothing_and_its_key_stays(tab, page, server, tmp_p
     expect(step).to_contain_text("The connection was lost")
     assert server.client.find_sensor("free") is None
 
-    warnings = []
+    server.client.put_sensor("free", SETTINGS)  # somebody else's
+    tab.press("Go live")
+    expect(step).to_contain_text("exists already")
+    server.client.delete_sensor("free")
 
-    def lose_the_answer(route):
-        made = server.client.create_sensor(
-            "free", SETTINGS | {"asset": "tower"}, history.encode(), lab.encode()
-        )
-        warnings.extend(made.imports[0].warnings)
-        route.abort()
-
-    page.route("**/sensors/free?*", lose_the_answer, times=1)
-    with page.expect_event("requestfailed"):
-        tab.press("Go live")
+    tab.lose_next_answer("sensors/free")
+    tab.press("Go live")
+    expect(step).to_contain_text("The connection was lost")
+    assert server.client.find_sensor("free")
     tab.press("Go live")
     expect(tab.panel("free is set up")).to_contain_text(f"{ROWS} samples and 16 lab results")
-    assert "The key 'narrow' does not cover this sensor" in warnings[-1]
+    expect(tab.panel("free is set up")).to_contain_text("The key 'narrow' does not cover")
 
     page.get_by_role("button", name="Make a gateway key").dblclick()
     key = page.locator("code").inner_text()

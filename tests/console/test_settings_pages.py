@@ -146,7 +146,7 @@ def test_another_persons_change_is_kept_or_named(tab, server, sensor):
     def meanwhile(**changes):
         server.client.put_sensor(sensor, stored(server) | changes)
 
-    tab.expected_errors.append("409")
+    tab.expected_errors.append("412")
     coverage = tab.page.get_by_label("Interval coverage")
     tab.open(sensor, "settings")
     coverage.fill("80")

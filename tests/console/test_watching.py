@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.browsing import BEYOND_THE_SCREEN
 from tests.support.process import SETTINGS, TAGS, Process, at
 
 pytestmark = pytest.mark.slow
@@ -136,10 +137,6 @@ def test_a_phone_shows_every_reason_and_cuts_nothing_off(tab, server, served):
     page, name = tab.page, "overhead-butane-of-the-second-debutanizer-in-the-north-train"
     server.client.put_sensor(name, BERLIN)
     page.set_viewport_size(PHONE)
-    beyond_the_screen = """() => [...document.querySelectorAll("button, td, .readout, .badge")]
-        .filter((one) => one.getBoundingClientRect().right > innerWidth
-                         || one.scrollWidth > one.clientWidth + 1)
-        .map((one) => one.textContent)"""
     tab.sign_in()
     row = page.get_by_role("row").filter(has_text="column")
     further = row.locator("details p").last
@@ -148,13 +145,13 @@ def test_a_phone_shows_every_reason_and_cuts_nothing_off(tab, server, served):
     server.client.predict(name, PROCESS.sample(0)["values"])
     expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("Warming up")
     expect(further).to_be_visible()  # although the page has updated
-    assert page.evaluate(beyond_the_screen) == []
+    assert page.evaluate(BEYOND_THE_SCREEN) == []
     for where, panel in [("models", "Serving"), ("lab", "Lab results"), ("trend", "Inputs")]:
         tab.open("column", where)
         tab.panel(panel).get_by_role("row").last.wait_for()
         if where == "trend":
             expect(point_at(tab, 0.98)).to_contain_text("interval")
-        assert page.evaluate(beyond_the_screen) == []
+        assert page.evaluate(BEYOND_THE_SCREEN) == []
 
 
 def test_one_model_serves_and_the_page_switches_it(tab, server):
@@ -189,7 +186,7 @@ def test_a_typo_is_called_suspect_and_a_retracted_result_is_offered_back(tab, se
     trained(server, "typos")
     tab.open("typos", "lab")
     enter("06:10", "2000")  # its sample has not come, so nothing speaks against it yet
-    expect(page.get_by_role("status")).to_have_text("Stored.")
+    expect(page.get_by_role("status")).to_contain_text(re.compile("Stored.*waits for its sample"))
     server.client.predict_batch("typos", PROCESS.samples(300, 315))
     warning = page.locator(".advice")
     expect(warning).to_contain_text(re.compile("Suspect 2000, drawn 2024-01-01 06:10"))

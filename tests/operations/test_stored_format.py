@@ -21,7 +21,17 @@ from tests.support.site import Site, codes
 
 SITES = sorted(FORMATS.glob("*-site.backup"))
 # What a rebuilt model may give otherwise.
-REBUILT = {"checksum", "libraries", "metrics", "params", "learned", "weight", "members", "rows"}
+REBUILT = {
+    "etag",
+    "checksum",
+    "libraries",
+    "metrics",
+    "params",
+    "learned",
+    "weight",
+    "members",
+    "rows",
+}
 REBUILT |= {"help_training", "pseudo_labels", "pseudo_labels_kept"}
 
 

@@ -2,16 +2,11 @@
 
 import json
 
-import httpx
 import pytest
-from fastapi.testclient import TestClient
-from typer.testing import CliRunner
 
-from nowlab.cli import app
 from nowlab.errors import InvalidError
 from nowlab_storage.db.database import sqlite_url
 from tests.support.process import SETTINGS, TAGS, at
-from tests.support.server import ADMIN_KEY
 from tests.support.site import Site, codes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*'timeout' argument")
@@ -25,13 +20,6 @@ FULL = {
     "adapt": "bias",
     "bias": {"max_step": 0.5},
 }
-
-
-@pytest.fixture
-def run(site, monkeypatch):
-    monkeypatch.setattr(httpx, "Client", lambda headers, **_: TestClient(site.app, headers=headers))
-    runner = CliRunner(env={"NOWLAB_KEY": ADMIN_KEY})
-    return lambda *arguments: runner.invoke(app, arguments, catch_exceptions=False).output
 
 
 def dry_run(site, name="s", query=None, **changes):
@@ -111,7 +99,8 @@ def test_a_shown_file_takes_back_what_was_added_since(site, run):
         assert "heading: true -> false" in run("sensors", "set", "s", shown, "--dry-run")
         assert site.get("/sensors/s")["heading"]
         run("sensors", "set", "s", shown)
-        assert json.loads(shown).items() <= site.get("/sensors/s").items()
+        present = site.get("/sensors/s")
+    assert (json.loads(shown) | {"etag": present["etag"]}).items() <= present.items()
     assert "heading: true -> false" in site.audited("sensor.changed")[0]["detail"]["changes"]
     assert run("assets", "set", "column", run("assets", "show", "column")) == "Nothing changes.\n"
 

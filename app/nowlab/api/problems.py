@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from nowlab import errors
+from nowlab.api import conditions
 from nowlab.messages.base import AllRejectedError, Problem, describe
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -48,7 +49,9 @@ def failure() -> Response:
     return problem(500, "The service failed. Its log has the cause, under this X-Request-ID.")
 
 
-async def _render(_request: Request, error: Exception) -> Response:
+async def _render(request: Request, error: Exception) -> Response:
+    if isinstance(error, errors.OvertakenError) and conditions.HEADERS & set(request.headers):
+        return problem(412, error.detail, field=error.field)
     return response_to(error)
 
 

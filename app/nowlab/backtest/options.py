@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from nowlab.files.table import FileOrFrame, ReadOptions
 from nowlab.messages.base import parse_item
 from nowlab.messages.labels import ExclusionRequest
@@ -14,6 +16,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import AssetTag
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.exclusions import Period
+from nowlab.services.specs import Specs
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 
@@ -87,4 +90,17 @@ def settings_for(
     settings = {**fields, "timezone": timezone}
     for change in changes:
         settings = changed_settings(settings, change)
-    return parse_item(SensorSettings, settings)
+    parsed = parse_item(SensorSettings, settings)
+    Specs(parsed).require_real_grades(_grades_in(load, parsed.grade_tag))
+    return parsed
+
+
+def _grades_in(load: FileData, tag: str | None) -> dict[float, str]:
+    """List a file's values of the grade tag, by code."""
+    table = load.table
+    name = next((one for one in table.columns if tag and tag_key(one) == tag_key(tag)), None)
+    if name is None:
+        return {}
+    readings, texts = table.values[:, table.columns.index(name)], table.categories.get(name, {})
+    codes = np.unique(readings[~np.isnan(readings)]).tolist()
+    return {code: texts.get(code, f"{code:.15g}") for code in codes}

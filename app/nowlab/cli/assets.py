@@ -8,6 +8,7 @@ from nowlab.cli.changes import OnlySettings, OnlyShow, print_changes
 from nowlab.cli.misdated import add_misdated
 from nowlab.cli.options import (
     AsJson,
+    BasedOn,
     Changes,
     DryRun,
     KeepShifted,
@@ -74,6 +75,7 @@ def set_asset(
     remote: Remote,
     rename_tag: Renames = None,
     dry_run: OnlyShow = False,
+    based_on: BasedOn = None,
     as_json: AsJson = False,
 ) -> None:
     """Make an asset, or change some of its settings. Tags that are not named stay as they are."""
@@ -81,9 +83,10 @@ def set_asset(
     with remote.client() as client:
         known = client.find_asset(asset)
         after = _merged(known, changes) if known else changes
-        report = client.try_asset(asset, after, rename_tag or ())
+        based_on = based_on or (known.digest if known else ABSENT)
+        report = client.try_asset(asset, after, rename_tag or (), based_on)
         if not (dry_run or report.refusal):
-            client.put_asset(asset, after, rename_tag or (), known.digest if known else ABSENT)
+            client.put_asset(asset, after, rename_tag or (), based_on)
     print_changes(report, dry_run, as_json)
 
 
@@ -106,7 +109,9 @@ def import_file(
         is_new = client.find_asset(asset) is None
         report = client.import_into_asset(asset, upload(file, progress), **options)
         if is_new and reading.timezone and not dry_run:  # so that later files are read alike
-            client.put_asset(asset, {"timezone": reading.timezone})
+            made = client.asset(asset)
+            zoned = made.settings().model_copy(update={"timezone": reading.timezone})
+            client.put_asset(asset, zoned, based_on=made.digest)
     if as_json:
         print_json(report)
         return
@@ -124,9 +129,10 @@ add_misdated(app, "asset", Client.asset_misdated, Client.restore_asset_misdated)
 def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
     """Delete an asset, with all its samples. No sensor may still read it."""
     with remote.client() as client:
-        samples = client.asset(asset).counts.samples
+        view = client.asset(asset)
+        samples = view.counts.samples
         if yes or typer.confirm(f"Delete {asset!r} and its {samples} samples?", abort=True):
-            client.delete_asset(asset)
+            client.delete_asset(asset, view.digest)
 
 
 def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:

@@ -19,6 +19,7 @@ from nowlab.messages.backtests import Summary
 from nowlab.messages.files import FileQuery
 from nowlab.messages.gains import GainView
 from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.settings_files import ABSENT
 from nowlab.spreadsheets import csv_text
 from nowlab_storage.clock import to_datetime
 
@@ -121,7 +122,7 @@ def replay(
             for one in (client.exclusions(name) if known else ())
         ]
         case = read_case(file, replace(options, exclusions=[*stored, *options.exclusions]), reading)
-        settings = known or client.put_sensor(name, case.settings({}))
+        settings = known or client.put_sensor(name, case.settings({}), based_on=ABSENT)
         trace = stream(case, client, name, wait, speed, progress)
         gains = _served_gains(client, name)
     _write_trace(predictions, trace)
@@ -152,9 +153,8 @@ class _Facts(NamedTuple):
 
 
 def _facts(case: "Case") -> _Facts:
-    return _Facts(
-        to_datetime(case.start), [tag.name for tag in case.settings({}).input_tags], case.notes
-    )
+    inputs = case.settings({"target": case.options.target}).input_tags  # whatever its spec
+    return _Facts(to_datetime(case.start), [tag.name for tag in inputs], case.notes)
 
 
 def _served_gains(client: Client, sensor: str) -> list[GainView]:

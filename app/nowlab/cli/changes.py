@@ -34,3 +34,5 @@ def _print_lines(report: ChangeReport, dry_run: bool) -> None:
             say(f"  * {consequence.message}")
     if not report.changed and report.refusal is None:
         say("Nothing changes.")
+    elif report.etag and dry_run:
+        say(f"To apply just this, add --based-on {report.etag}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nowlab.cli.options import AsJson, Remote, SensorName, grouped, require_folder
+from nowlab.cli.options import AsJson, BasedOn, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, say, warn
 from nowlab.errors import InvalidError
 from nowlab.messages.gains import (
@@ -105,10 +105,12 @@ def equation(
 
 
 @grouped
-def reset_bias(sensor: SensorName, request: BiasResetRequest, remote: Remote) -> None:
+def reset_bias(
+    sensor: SensorName, request: BiasResetRequest, remote: Remote, based_on: BasedOn = None
+) -> None:
     """Set the bias of a sensor whose gains are held, after a recalibration."""
     with remote.client() as client:
-        report = client.reset_bias(sensor, **dict(request))
+        report = client.reset_bias(sensor, based_on=based_on, **dict(request))
     say(f"The bias is {report.bias:.4g} from {cell(report.time)} on. It was {report.was:.4g}.")
 
 

@@ -1,13 +1,13 @@
 """`nowlab models`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel, Field
 
 from nowlab.cli.model_tables import print_serving, print_versions
-from nowlab.cli.options import AsJson, Remote, SensorName, grouped, json_object
-from nowlab.cli.output import print_json, print_table, say
+from nowlab.cli.options import AsJson, BasedOn, Remote, SensorName, grouped, json_object
+from nowlab.cli.output import print_json, print_table, say, warn
 from nowlab.errors import ConflictError
 from nowlab.messages.base import Time
 
@@ -31,7 +31,7 @@ class Transfer(BaseModel):
     target_start: Time | None = Field(None, description="Where the new mode begins.")
     target_end: Time | None = Field(None, description="Where it ends.")
 
-    def fields(self) -> dict[str, object]:
+    def fields(self) -> dict[str, Any]:
         spans = {
             "source_range": {"start": self.source_start, "end": self.source_end},
             "target_range": {"start": self.target_start, "end": self.target_end},
@@ -151,10 +151,15 @@ def _add_move(action: str, summary: str) -> None:
         version: Annotated[int | None, typer.Argument()] = None,
         method: Annotated[str | None, typer.Option(help="Else the sensor's own.")] = None,
         force: Annotated[bool, typer.Option("--force", help="Go ahead despite a warning.")] = False,
+        based_on: BasedOn = None,
     ) -> None:
         with remote.client() as client:
-            models = client.move(action, sensor, version, method, force)
+            pinned = [one for one in client.models(sensor) if one.pinned and one.primary]
+            models = client.move(action, sensor, version, method, force, based_on)
         print_versions([model for model in models if model.state == "serving"])
+        if action != "unpin" and not any(one.pinned and one.primary for one in models):
+            for one in pinned:
+                warn(f"The estimate is no longer pinned to version {one.version} of {one.method}.")
 
 
 for _action, _summary in _MOVES.items():

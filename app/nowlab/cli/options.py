@@ -38,6 +38,10 @@ KeepShifted = Annotated[
     typer.Option("--keep-shifted", help="Stored history that it repeats at other times stays."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+BasedOn = Annotated[
+    str | None,
+    typer.Option(metavar="ETAG", help="Fail if this, from `show` or a dry run, has moved."),
+]
 Changes = Annotated[str, typer.Argument(help="JSON, or a JSON file. Other settings stay.")]
 
 

@@ -8,6 +8,7 @@ from nowlab.cli.changes import OnlySettings, OnlyShow, print_changes
 from nowlab.cli.misdated import add_misdated
 from nowlab.cli.options import (
     AsJson,
+    BasedOn,
     Changes,
     Remote,
     Renames,
@@ -76,6 +77,7 @@ def set_sensor(
     ] = False,
     rename_input: Renames = None,
     dry_run: OnlyShow = False,
+    based_on: BasedOn = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a sensor, or change some of its settings. The whole output of `show` replaces all.
@@ -90,9 +92,9 @@ def set_sensor(
         keeps = known is not None and not is_complete(given)
         before = known.settings().model_dump(mode="json") if known and keeps else {}
         after = changed_settings(before, changes, renames)
-        report = client.try_sensor(sensor, after, rename_target, renames)
+        based_on = based_on or (known.etag if known else ABSENT)
+        report = client.try_sensor(sensor, after, rename_target, renames, based_on)
         if not (dry_run or report.refusal):
-            based_on = known.digest if known else ABSENT
             view = client.put_sensor(sensor, after, rename_target, renames, based_on)
             if known and isinstance(changes.get("inputs"), list):
                 _warn_of_dropped(known, view, renames)
@@ -151,4 +153,4 @@ def delete(sensor: SensorName, remote: Remote, yes: Yes = False) -> None:
             else f"The asset {view.asset!r} keeps its samples. Delete {sensor!r} and its {results}?"
         )
         if yes or typer.confirm(question, abort=True):
-            client.delete_sensor(sensor)
+            client.delete_sensor(sensor, view.etag)

@@ -46,7 +46,7 @@ def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
         yield content
 
 
-def file_name(content: File) -> str | None:
+def file_name(content: File | None) -> str | None:
     """The name that a file is listed under, if it is given as a path."""
     if not isinstance(content, str | os.PathLike):
         return None

@@ -50,7 +50,10 @@ POLL_SECONDS = 0.05
 
 
 class Client(Transport):
-    """Further keyword arguments of a call are further fields of its request."""
+    """Further keyword arguments of a call are further fields of its request.
+
+    A change with `based_on`, the `etag` that was read, is refused if that state has moved.
+    """
 
     def put_sensor(
         self,
@@ -60,10 +63,7 @@ class Client(Transport):
         rename_input: Renames = (),
         based_on: str | None = None,
     ) -> SensorView:
-        """`rename_input` maps old names to new ones, which keep their history.
-
-        `based_on` is the `digest` that was read. With it, a change made since is not overwritten.
-        """
+        """`rename_input` maps old names to new ones, which keep their history."""
         query = {"rename_target": rename_target, "rename_input": _renames(rename_input)}
         return self._call(SensorView, "PUT", _path(sensor), settings, based_on=based_on, **query)
 
@@ -73,37 +73,48 @@ class Client(Transport):
         settings: SensorSettings | Mapping[str, Any],
         rename_target: bool = False,
         rename_input: Renames = (),
+        based_on: str | None = None,
     ) -> ChangeReport:
         """A dry run of `put_sensor`."""
         query = {"rename_target": rename_target, "rename_input": _renames(rename_input)}
-        return self._call(ChangeReport, "PUT", _path(sensor), settings, dry_run=True, **query)
+        return self._call(
+            ChangeReport, "PUT", _path(sensor), settings, dry_run=True, based_on=based_on, **query
+        )
 
-    def rename_sensor(self, sensor: str, name: str) -> SensorView:
-        return self._call(SensorView, "POST", _path(sensor, "rename"), {"name": name})
+    def rename_sensor(self, sensor: str, name: str, based_on: str | None = None) -> SensorView:
+        return self._call(
+            SensorView, "POST", _path(sensor, "rename"), {"name": name}, based_on=based_on
+        )
 
     def site(self) -> SiteSettings:
         """The settings of all assets and sensors."""
         return self._call(SiteSettings, "GET", "/site")
 
     def put_site(
-        self, site: SiteSettings | Mapping[str, Any], dry_run: bool = False
+        self,
+        site: SiteSettings | Mapping[str, Any],
+        dry_run: bool = False,
+        based_on: str | None = None,
     ) -> ChangeReport:
         """All or nothing. Assets and sensors that it does not name stay."""
-        return self._call(ChangeReport, "PUT", "/site", site, dry_run=dry_run)
+        return self._call(ChangeReport, "PUT", "/site", site, dry_run=dry_run, based_on=based_on)
 
     def create_sensor(
         self,
         sensor: str,
         settings: SensorSettings | Mapping[str, Any],
-        history: File,
+        history: File | None,
         lab: File | None = None,
         progress: Progress | None = None,
         lab_reading: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
         **reading: Any,
     ) -> NewSensorReport:
         """Make a sensor together with its history: all of it, or nothing.
 
         The `lab` file is read with the history's options, except those in `lab_reading`.
+        With no `history`, it reads the samples that its asset has.
+        The same call with the same `idempotency_key` makes nothing twice, and succeeds again.
         """
         results = None if lab is None else b"".join(pieces(lab))
         if results == b"":
@@ -111,15 +122,15 @@ class Client(Transport):
         if isinstance(settings, SensorSettings) and "timezone" not in settings.model_fields_set:
             settings = settings.model_dump(mode="json", exclude={"timezone"})  # its asset's
         head = to_json(settings, fallback=lambda number: number.item()) + b"\n"
-        body = chain([head], pieces(history), [results or b""])
+        body = chain([head], pieces(b"" if history is None else history), [results or b""])
         own = to_json(lab_reading).decode() if lab_reading else None
         query = {
-            "file_name": file_name(history),
+            "file_name": file_name(lab if history is None else history),
             **reading,
             "lab_bytes": len(results or b""),
             "lab_reading": own,
         }
-        return self._follow(NewSensorReport, _path(sensor), body, query, progress)
+        return self._follow(NewSensorReport, _path(sensor), body, query, progress, idempotency_key)
 
     def backtest(self, sensor: str, progress: Progress | None = None) -> BacktestReport:
         """How it would have done on its stored history, with its present settings."""
@@ -134,8 +145,8 @@ class Client(Transport):
     def sensors(self) -> list[SensorView]:
         return self._call(SensorList, "GET", "/sensors").sensors
 
-    def delete_sensor(self, sensor: str) -> None:
-        self._send("DELETE", _path(sensor))
+    def delete_sensor(self, sensor: str, based_on: str | None = None) -> None:
+        self._send("DELETE", _path(sensor), None, {"based_on": based_on})
 
     def wait_for_jobs(self, sensor: str, timeout: float = 600) -> SensorView:
         deadline = time.monotonic() + timeout
@@ -188,28 +199,38 @@ class Client(Transport):
         body = {"sensor": sensor, "values": values, "time": time, **fields}
         return self._call(DiagnosisView, "POST", "/diagnose", body)
 
-    def label(self, sensor: str, **fields: Any) -> LabelsReport:
+    def label(self, sensor: str, *, based_on: str | None = None, **fields: Any) -> LabelsReport:
         """One label: `time` with `value` or `fault`, or `id` with `action`.
 
         A composite sample has an `end` too, and an analyser's result a `source`.
         """
-        return self._call(LabelsReport, "POST", "/labels", {"sensor": sensor, **fields})
+        return self._call(
+            LabelsReport, "POST", "/labels", {"sensor": sensor, **fields}, based_on=based_on
+        )
 
     def label_batch(self, sensor: str, labels: Batch) -> LabelsReport:
         return self.label(sensor, labels=label_items(labels))
 
     def exclude(
-        self, sensor: str, start: When, end: When, tag: str | None = None, note: str = ""
+        self,
+        sensor: str,
+        start: When,
+        end: When,
+        tag: str | None = None,
+        note: str = "",
+        based_on: str | None = None,
     ) -> ExclusionView:
         """Keep a period, or one tag in it, out of training and scores. Both ends are included."""
         body = {"start": start, "end": end, "tag": tag, "note": note}
-        return self._call(ExclusionView, "POST", _path(sensor, "exclusions"), body)
+        return self._call(
+            ExclusionView, "POST", _path(sensor, "exclusions"), body, based_on=based_on
+        )
 
     def exclusions(self, sensor: str) -> list[ExclusionView]:
         return self._call(ExclusionList, "GET", _path(sensor, "exclusions")).exclusions
 
-    def undo_exclusion(self, sensor: str, id: int) -> None:
-        self._send("DELETE", _path(sensor, "exclusions", str(id)))
+    def undo_exclusion(self, sensor: str, id: int, based_on: str | None = None) -> None:
+        self._send("DELETE", _path(sensor, "exclusions", str(id)), None, {"based_on": based_on})
 
     def samples(self, sensor: str, all_pages: bool = False, **query: Any) -> SamplePage:
         """A page of history, or all its pages in one. The query is `start`, `end` and `limit`."""
@@ -254,10 +275,14 @@ class Client(Transport):
         return self._call(AssetView, "PUT", _asset_path(asset), settings, **query)
 
     def try_asset(
-        self, asset: str, settings: AssetSettings | Mapping[str, Any], rename_tag: Renames = ()
+        self,
+        asset: str,
+        settings: AssetSettings | Mapping[str, Any],
+        rename_tag: Renames = (),
+        based_on: str | None = None,
     ) -> ChangeReport:
         """A dry run of `put_asset`."""
-        query = {"rename_tag": _renames(rename_tag), "dry_run": True}
+        query = {"rename_tag": _renames(rename_tag), "dry_run": True, "based_on": based_on}
         return self._call(ChangeReport, "PUT", _asset_path(asset), settings, **query)
 
     def asset(self, asset: str) -> AssetView:
@@ -269,9 +294,9 @@ class Client(Transport):
     def assets(self) -> list[AssetView]:
         return self._call(AssetList, "GET", "/assets").assets
 
-    def delete_asset(self, asset: str) -> None:
+    def delete_asset(self, asset: str, based_on: str | None = None) -> None:
         """Delete it with its samples. No sensor may still read it."""
-        self._send("DELETE", _asset_path(asset))
+        self._send("DELETE", _asset_path(asset), None, {"based_on": based_on})
 
     def import_into_asset(self, asset: str, content: File, **options: Any) -> ImportReport:
         """Load every column of a file: its sensors' targets as lab results, the rest as tags."""
@@ -322,8 +347,9 @@ class Client(Transport):
         """Every stored version."""
         return self._call(ModelList, "GET", "/models", sensor=sensor).models
 
-    def train(self, sensor: str, method: str, **fields: Any) -> Job:
-        return self._call(Job, "POST", "/models", {"sensor": sensor, "method": method, **fields})
+    def train(self, sensor: str, method: str, *, based_on: str | None = None, **fields: Any) -> Job:
+        body = {"sensor": sensor, "method": method, **fields}
+        return self._call(Job, "POST", "/models", body, based_on=based_on)
 
     def job(self, job: Job) -> Job:
         return self._call(Job, "GET", _path(job.sensor, "models", job.method, "jobs", str(job.id)))
@@ -335,14 +361,18 @@ class Client(Transport):
         version: int | None = None,
         method: str | None = None,
         force: bool = False,
+        based_on: str | None = None,
     ) -> list[ModelView]:
         """The action is approve, promote, pin, unpin or rollback."""
         body = {"sensor": sensor, "version": version, "method": method, "force": force}
-        return self._call(ModelList, "POST", f"/models/{quote(action, safe='')}", body).models
+        path = _quoted("models", action)
+        return self._call(ModelList, "POST", path, body, based_on=based_on).models
 
-    def approve(self, sensor: str, version: int, force: bool = False) -> list[ModelView]:
+    def approve(
+        self, sensor: str, version: int, force: bool = False, based_on: str | None = None
+    ) -> list[ModelView]:
         """Serve a version of any method, and put its gains on record."""
-        return self.move("approve", sensor, version, force=force)
+        return self.move("approve", sensor, version, force=force, based_on=based_on)
 
     def gains(self, sensor: str, version: int | None = None, method: str | None = None) -> GainList:
         return self._call(GainList, "GET", _path(sensor, "gains"), version=version, method=method)
@@ -366,15 +396,20 @@ class Client(Transport):
         query = {"format": format, "version": version, "method": method}
         return self._send("GET", _path(sensor, "equation"), None, query).text
 
-    def reset_bias(self, sensor: str, bias: float = 0.0, **fields: Any) -> BiasResetReport:
-        return self._call(BiasResetReport, "POST", _path(sensor, "bias"), {"bias": bias, **fields})
+    def reset_bias(
+        self, sensor: str, bias: float = 0.0, *, based_on: str | None = None, **fields: Any
+    ) -> BiasResetReport:
+        body = {"bias": bias, **fields}
+        return self._call(BiasResetReport, "POST", _path(sensor, "bias"), body, based_on=based_on)
 
-    def name_version(self, sensor: str, version: int, name: str | None) -> list[ModelView]:
+    def name_version(
+        self, sensor: str, version: int, name: str | None, based_on: str | None = None
+    ) -> list[ModelView]:
         body = {"sensor": sensor, "version": version, "name": name}
-        return self._call(ModelList, "POST", "/models/name", body).models
+        return self._call(ModelList, "POST", "/models/name", body, based_on=based_on).models
 
-    def drop_method(self, sensor: str, method: str) -> None:
-        self._send("DELETE", _path(sensor, "models", method))
+    def drop_method(self, sensor: str, method: str, based_on: str | None = None) -> None:
+        self._send("DELETE", _path(sensor, "models", method), None, {"based_on": based_on})
 
     def pseudo_labels(self, sensor: str, version: int | None = None) -> list[PseudoLabelView]:
         return self._call(
@@ -384,8 +419,16 @@ class Client(Transport):
     def audit(self, sensor: str | None = None, **query: Any) -> list[AuditView]:
         return self._call(AuditList, "GET", "/audit", sensor=sensor, **query).entries
 
-    def create_key(self, name: str, role: Role, sensors: Sequence[str] | None = None) -> NewKey:
-        return self._call(NewKey, "POST", "/keys", {"name": name, "role": role, "sensors": sensors})
+    def create_key(
+        self,
+        name: str,
+        role: Role,
+        sensors: Sequence[str] | None = None,
+        idempotency_key: str | None = None,
+    ) -> NewKey:
+        body = to_json({"name": name, "role": role, "sensors": sensors})
+        response = self._send("POST", "/keys", body, idempotency_key=idempotency_key)
+        return NewKey.model_validate_json(response.content)
 
     def list_keys(self) -> list[KeyView]:
         return self._call(KeyList, "GET", "/keys").keys

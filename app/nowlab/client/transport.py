@@ -70,10 +70,13 @@ class Transport:
         content: Iterable[bytes] | None,
         query: Mapping[str, Any],
         progress: Progress | None,
+        idempotency_key: str | None = None,
     ) -> Answer:
         """The outcome of a request whose answer reports on its work, line by line."""
         last = None
-        with self._http.stream("POST", path, content=content, params=_params(query)) as response:
+        with self._http.stream(
+            "POST", path, content=content, params=_params(query), headers=_headers(idempotency_key)
+        ) as response:
             _require_success(response)
             for event in map(json.loads, _lines(response)):
                 if event["event"] == "progress" and progress:
@@ -92,16 +95,28 @@ class Transport:
         content: bytes | Iterable[bytes] | None = None,
         query: Mapping[str, Any] | None = None,
         patient: bool = False,
+        idempotency_key: str | None = None,
     ) -> httpx.Response:
         timeout = httpx.Timeout(30, read=None) if patient else self._http.timeout
         params = _params(query or {})
-        response = self._http.request(verb, path, content=content, params=params, timeout=timeout)
+        response = self._http.request(
+            verb,
+            path,
+            content=content,
+            params=params,
+            timeout=timeout,
+            headers=_headers(idempotency_key),
+        )
         _require_success(response)
         return response
 
 
 def _params(query: Mapping[str, Any]) -> dict[str, Any]:
     return {name: to_jsonable_python(value) for name, value in query.items() if value is not None}
+
+
+def _headers(idempotency_key: str | None) -> dict[str, str]:
+    return {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
 
 
 def _require_success(response: httpx.Response) -> None:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from nowlab.messages.base import omitted_if_empty
+
 ConsequenceCode = Literal[
     "retraining",
     "approval_lapses",
@@ -16,6 +18,8 @@ ConsequenceCode = Literal[
     "suspect_results",
     "other_samples",
     "unit_changed",
+    "grade_without_spec",
+    "unseen_grade",
     "keys_shut_out",
 ]
 
@@ -56,3 +60,4 @@ class ChangeReport(BaseModel):
         description="Every sensor and asset that it touches. Empty if nothing changes."
     )
     refusal: Refusal | None = Field(None, description="Of a dry run: why it cannot be applied.")
+    etag: str | None = omitted_if_empty(description="Of a dry run with changes: the state it saw.")

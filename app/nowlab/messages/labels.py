@@ -83,6 +83,8 @@ class LabelReceipt(BaseModel):
     outcome: Outcome
     suspect: str | None = Field(None, description="Why it is held back, if that is known yet.")
     revision: int | None = Field(None, description="The label's present revision.")
+    state: ResultState | None = omitted_if_empty(description="Of a result that is not used.")
+    reason: str | None = omitted_if_empty(description="Why not, as far as is known at once.")
     detail: str | None = omitted_if_empty(description="Why the label is not as the message says.")
     warning: str | None = omitted_if_empty(description="Which fault label it contradicts.")
 

@@ -60,6 +60,10 @@ class ModelOutline(BaseModel):
     diagnoses: bool = Field(False, description="Its method classifies faults.")
     pinned: bool = False
     approved: bool = Field(False, description="It is the version that a person last approved.")
+    obstacle: str | None = Field(None, description="Why it cannot serve. Only for one `sensor`.")
+    approvable: bool = Field(
+        False, description="It can give the estimate, and show its gains. Only for one `sensor`."
+    )
     shadow: bool = Field(False, description="It is retrained beside a version that is held.")
     member_of: str | None = Field(None, description="The method whose version holds this one.")
     weight: float | None = Field(None, description="Its share of that method's estimate.")

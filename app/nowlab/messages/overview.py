@@ -19,7 +19,9 @@ class BatchEstimate(BaseModel):
 class LastResult(BaseModel):
     time: datetime
     batch: str
-    age: float = Field(description="Seconds since it was drawn; in sample time during a replay.")
+    age: float = Field(
+        description="Seconds since it was drawn; in sample time once a replay has passed it."
+    )
     value: float
     qualifier: str
     suspect: str | None

@@ -52,7 +52,8 @@ class SensorView(SensorSettings):
     model_config = ConfigDict(extra="ignore", json_schema_extra=None)
 
     name: str
-    digest: str = Field(description="Of its settings, for `based_on` of a change.")
+    digest: str = Field(description="Of its settings. A change that names it rests only on those.")
+    etag: str = Field(description="Of its settings and all else that people decide about it.")
     counts: Counts
     pending_jobs: int
     last_sample: datetime | None

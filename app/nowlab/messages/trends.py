@@ -109,6 +109,7 @@ class ComparedResult(ResultView):
     estimate: ServedEstimate | None = Field(
         description="What was served when the sample was drawn."
     )
+    confirmable: bool = Field(description="It is left out, and confirming it would have it used.")
 
 
 class Comparisons(BaseModel):

@@ -1,12 +1,11 @@
 """Renders a sensor's report as one HTML page."""
 
-import json
 import math
 from datetime import datetime
 from importlib import metadata
-from typing import Any
 from zoneinfo import ZoneInfo
 
+from nowlab.audit_wording import action_in_words, detail_in_words
 from nowlab.messages.reports import ErrorSummary, LabComparison, SensorReport, StatusTime
 from nowlab.messages.trends import Trend
 from nowlab.reports.markup import (
@@ -279,7 +278,8 @@ class _Page:
         rows = [
             (
                 f"{self._time(one.time)}\n{one.actor}",
-                f"{_in_words(one.action)}\n{_detail(one.detail)}",
+                f"{action_in_words(one.action)}\n"
+                + _shortened(detail_in_words(one.detail, self._zone)),
             )
             for one in report.changes
         ]
@@ -350,21 +350,5 @@ def _in_words(code: str) -> str:
     return code.replace(".", " ").replace("_", " ")
 
 
-def _detail(detail: dict[str, Any]) -> str:
-    if "changes" in detail:
-        text = "\n".join(detail["changes"])
-    else:
-        text = "; ".join(
-            f"{name.replace('_', ' ')}: {_plain(value)}"
-            for name, value in detail.items()
-            if value not in (None, "", [], {})
-        )
+def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_DETAIL else f"{text[:LONGEST_DETAIL]}…"
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_plain, value))
-    if isinstance(value, dict):
-        return str(value.get("name") or json.dumps(value, ensure_ascii=False))
-    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, ForbiddenError, NotFoundError, UnauthorizedError
 from nowlab.messages.access import AuditView, KeyRequest, KeyView, NewKey
+from nowlab.services.attempts import Attempt
 from nowlab_storage.admin import audit, keys
 from nowlab_storage.admin.keys import StoredKey
 from nowlab_storage.clock import now, to_datetime
@@ -71,15 +72,24 @@ class Keyring:
                 )
         return secret if added and key is None else None
 
-    def create(self, actor: str, request: KeyRequest) -> NewKey:
-        secret = _new_secret()
+    def create(self, actor: str, request: KeyRequest, idempotency_key: str | None = None) -> NewKey:
+        """A retry gets a new secret in place of the lost one, since secrets are not stored."""
+        secret, attempt = _new_secret(), Attempt.of(actor, idempotency_key, request)
         stored = StoredKey(request.name, request.role, request.sensors, now(), None)
         with self._database.write() as connection:
-            if not keys.add(connection, stored, _digest(secret)):
+            if keys.add(connection, stored, _digest(secret)):
+                attempt.outcome(connection)  # refuses the key of another request
+                attempt.record(connection, name=stored.name)
+            elif attempt.outcome(connection) and (
+                made := keys.replace_secret(connection, stored.name, _digest(secret))
+            ):
+                stored = made
+            else:
                 raise ConflictError(
                     f"A key is or was named {request.name!r}. Take another name.", "name"
                 )
             audit.record(connection, actor, "key.created", None, **request.model_dump())
+        self.forget()
         return NewKey(**dict(_view(stored)), key=secret)
 
     def list_keys(self) -> list[KeyView]:

@@ -1,7 +1,10 @@
 """The product limits that hold at a sample, for the grade that is running then."""
 
+from collections.abc import Collection, Mapping
+
 import numpy as np
 
+from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import open_ended
 from nowlab.readings import category_reading
@@ -18,6 +21,7 @@ class Specs:
         self.grade_tag = settings.grade_tag
         self._common = open_ended(spec) if isinstance(spec, tuple) else None
         grades = spec if isinstance(spec, dict) else {}
+        self.grades = {category_reading(name): name for name in grades}
         self._by_code = {category_reading(name): open_ended(ends) for name, ends in grades.items()}
 
     def limits(self, grades: Floats) -> Limits | None:
@@ -26,3 +30,18 @@ class Specs:
             return self._common
         read = grades[-HELD_ROWS:][~np.isnan(grades[-HELD_ROWS:])]
         return self._by_code.get(float(read[-1])) if len(read) else None
+
+    def require_real_grades(self, read: Mapping[float, str], known: Collection[float] = ()) -> None:
+        """Refuse a grade that was never read while one that was has no spec: it is a typo.
+
+        `read` has the grade tag's values by code. The `known` codes need not be among them.
+        """
+        unknown = [name for code, name in self.grades.items() if code not in {*read, *known}]
+        lacking = sorted(name for code, name in read.items() if code not in self.grades)
+        if unknown and lacking:
+            raise InvalidError(
+                f"{self.grade_tag} has never read {unknown[0]!r}, and these of its grades have no "
+                f"spec: {', '.join(lacking[:10])}. Check the spelling. If it is a new grade, name "
+                "those too, with both ends open.",
+                "target.spec",
+            )

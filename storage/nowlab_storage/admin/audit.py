@@ -51,6 +51,15 @@ def newest(
     return [AuditEntry(*row) for row in rows]
 
 
+def last_of(connection: Connection, sensor: str, actions: Collection[str]) -> AuditEntry | None:
+    """Find a sensor's newest entry with one of these actions."""
+    entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
+        audit.c.sensor == sensor, audit.c.action.in_(actions)
+    )
+    row = connection.execute(entries.order_by(audit.c.id.desc()).limit(1)).first()
+    return None if row is None else AuditEntry(*row)
+
+
 def during(
     connection: Connection, sensor: str, start: int, end: int, except_by: str, limit: int
 ) -> list[AuditEntry]:

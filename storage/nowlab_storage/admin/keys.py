@@ -39,6 +39,13 @@ def add(connection: Connection, key: StoredKey, digest: str, replace: bool = Fal
     return connection.scalar(statement.returning(keys.c.name)) is not None
 
 
+def replace_secret(connection: Connection, name: str, digest: str) -> StoredKey | None:
+    """None if the key is revoked."""
+    standing = update(keys).where(keys.c.name == name, keys.c.revoked_at.is_(None))
+    connection.execute(standing.values(digest=digest))
+    return find(connection, digest)
+
+
 def limit_to(connection: Connection, name: str, sensors: list[str]) -> None:
     connection.execute(update(keys).where(keys.c.name == name).values(sensors=sensors))
 

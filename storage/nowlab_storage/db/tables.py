@@ -415,6 +415,15 @@ audit = Table(
     Index("audit_by_sensor", "sensor", "id"),
 )
 
+# What the requests that came with an idempotency key have made.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("key", Text, primary_key=True),  # a digest, with its sender's name
+    _required("request", Text),  # a digest
+    _required("outcome", Json),
+)
+
 # Who holds a job that only one process may do: a sensor's training, or a connector.
 leases = Table(
     "leases",

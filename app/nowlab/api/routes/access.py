@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
+from nowlab.api.conditions import IdempotencyKey
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, guarded_router
 from nowlab.messages.access import AuditList, Identity, KeyList, KeyRequest, NewKey
@@ -27,8 +28,10 @@ def list_keys(request: Request) -> KeyList:
 
 
 @router.post("/keys", status_code=201, openapi_extra=ADMINS)
-def create_key(request: Request, body: KeyRequest) -> NewKey:
-    return _keyring(request).create(caller_of(request).name, body)
+def create_key(
+    request: Request, body: KeyRequest, idempotency_key: IdempotencyKey = None
+) -> NewKey:
+    return _keyring(request).create(caller_of(request).name, body, idempotency_key)
 
 
 @router.delete("/keys/{name}", status_code=204, openapi_extra=ADMINS)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
 
+from nowlab.api.conditions import BasedOn, set_etag
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.downloads import ALSO_CSV, page_or_csv
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, allow, guarded_router
-from nowlab.api.routes.sensors import FILE_BODY, BasedOn, DryRun, Renames, run_import
+from nowlab.api.routes.sensors import FILE_BODY, DryRun, Renames, run_import
 from nowlab.messages.assets import AssetList, AssetView
 from nowlab.messages.base import Name
 from nowlab.messages.change_reports import ChangeReport
@@ -52,9 +53,11 @@ def put_asset(
 
 
 @router.get("/assets/{asset}", openapi_extra=EVERY_ROLE)
-def get_asset(request: Request, asset: AssetPath) -> AssetView:
+def get_asset(request: Request, response: Response, asset: AssetPath) -> AssetView:
     """The tags that it keeps, its sensors, and how many samples it has."""
-    return assets.get_asset(context_of(request), asset, caller_of(request).sensors)
+    view = assets.get_asset(context_of(request), asset, caller_of(request).sensors)
+    set_etag(response, view.digest)
+    return view
 
 
 @router.post("/assets/{asset}/import", openapi_extra=allow(requestBody=FILE_BODY))
@@ -86,7 +89,7 @@ def remove_asset_samples(
 
 
 @router.delete("/assets/{asset}", status_code=204, openapi_extra=ADMINS)
-def delete_asset(request: Request, asset: AssetPath) -> None:
+def delete_asset(request: Request, asset: AssetPath, based_on: BasedOn) -> None:
     """Delete it, with all its samples. No sensor may still read it."""
     caller = caller_of(request)
-    assets.delete_asset(context_of(request), caller.name, asset, caller.sensors)
+    assets.delete_asset(context_of(request), caller.name, asset, caller.sensors, based_on)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
+from nowlab.api.conditions import BasedOn
 from nowlab.api.context import as_json, caller_of, context_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, guarded_router
 from nowlab.api.routes.sensors import SensorPath
@@ -57,6 +58,8 @@ def ask_what_if(request: Request, body: WhatIfRequest) -> WhatIf:
 
 
 @router.post("/sensors/{sensor}/bias", openapi_extra=ADMINS)
-def reset_bias(request: Request, sensor: SensorPath, body: BiasResetRequest) -> BiasResetReport:
+def reset_bias(
+    request: Request, sensor: SensorPath, body: BiasResetRequest, based_on: BasedOn
+) -> BiasResetReport:
     """Set the bias of a sensor whose gains are held, after a recalibration."""
-    return bias.reset_bias(context_of(request), caller_of(request).name, sensor, body)
+    return bias.reset_bias(context_of(request), caller_of(request).name, sensor, body, based_on)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Path, Request
 
+from nowlab.api.conditions import BasedOn
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, LABS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
@@ -21,11 +22,11 @@ router = guarded_router("labels")
 
 
 @router.post("/labels", openapi_extra=LABS)
-async def post_labels(request: Request, body: LabelsRequest) -> LabelsReport:
+async def post_labels(request: Request, body: LabelsRequest, based_on: BasedOn) -> LabelsReport:
     """Enter, correct, retract, restore or confirm lab results and fault labels."""
     service, actor = service_of(request), caller_of(request).name
     return await service.run(
-        lambda: receive_labels(service.context, actor, body), len(body.labels or ())
+        lambda: receive_labels(service.context, actor, body, based_on), len(body.labels or ())
     )
 
 
@@ -35,13 +36,20 @@ def list_exclusions(request: Request, sensor: SensorPath) -> ExclusionList:
 
 
 @router.post("/sensors/{sensor}/exclusions", openapi_extra=ADMINS)
-def exclude(request: Request, sensor: SensorPath, body: ExclusionRequest) -> ExclusionView:
+def exclude(
+    request: Request, sensor: SensorPath, body: ExclusionRequest, based_on: BasedOn
+) -> ExclusionView:
     """Keep a period, or one tag in it, out of training and scores. Nothing is deleted."""
-    return exclusions.exclude(context_of(request), caller_of(request).name, sensor, body)
+    return exclusions.exclude(context_of(request), caller_of(request).name, sensor, body, based_on)
 
 
 @router.delete("/sensors/{sensor}/exclusions/{exclusion}", status_code=204, openapi_extra=ADMINS)
 def undo_exclusion(
-    request: Request, sensor: SensorPath, exclusion: Annotated[int, Path(examples=[1])]
+    request: Request,
+    sensor: SensorPath,
+    exclusion: Annotated[int, Path(examples=[1])],
+    based_on: BasedOn,
 ) -> None:
-    exclusions.undo_exclusion(context_of(request), caller_of(request).name, sensor, exclusion)
+    exclusions.undo_exclusion(
+        context_of(request), caller_of(request).name, sensor, exclusion, based_on
+    )

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Path, Query, Request
 
+from nowlab.api.conditions import BasedOn
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, guarded_router
 from nowlab.api.routes.sensors import SensorPath
@@ -18,7 +19,7 @@ from nowlab.messages.models import (
     TrainRequest,
     VersionRequest,
 )
-from nowlab.services.training import catalog, promotion, requests
+from nowlab.services.training import catalog, offers, promotion, requests
 from nowlab.services.training.moves import Move
 
 router = guarded_router("models")
@@ -37,7 +38,7 @@ def list_methods() -> MethodList:
 def list_models(request: Request, sensor: Name | None = None) -> ModelList:
     """Every stored version, serving ones first, with their live error against the lab."""
     return ModelList(
-        models=catalog.list_models(context_of(request), sensor, caller_of(request).sensors)
+        models=offers.list_models(context_of(request), sensor, caller_of(request).sensors)
     )
 
 
@@ -48,20 +49,22 @@ def list_serving(request: Request, sensor: Name | None = None) -> ServingList:
 
 
 @router.post("/models", status_code=202, openapi_extra=ADMINS)
-def train(request: Request, body: TrainRequest) -> Job:
+def train(request: Request, body: TrainRequest, based_on: BasedOn) -> Job:
     """Train a method from nothing, and keep it trained. `/predict` can then name it."""
-    return requests.request_training(context_of(request), caller_of(request).name, body)
+    return requests.request_training(context_of(request), caller_of(request).name, body, based_on)
 
 
 @router.post("/models/name", openapi_extra=ADMINS)
-def name_version(request: Request, body: NameRequest) -> ModelList:
+def name_version(request: Request, body: NameRequest, based_on: BasedOn) -> ModelList:
     """Give a version a name. A named version is never pruned."""
-    promotion.name_version(context_of(request), caller_of(request).name, body)
-    return ModelList(models=catalog.list_models(context_of(request), body.sensor, None))
+    promotion.name_version(context_of(request), caller_of(request).name, body, based_on)
+    return ModelList(models=offers.list_models(context_of(request), body.sensor, None))
 
 
 @router.post("/models/{action}", openapi_extra=ADMINS)
-def move(request: Request, action: ActionPath, body: VersionRequest) -> ModelList:
+def move(
+    request: Request, action: ActionPath, body: VersionRequest, based_on: BasedOn
+) -> ModelList:
     """Choose the version that serves.
 
     `approve` serves one of any method, and puts its gains on record.
@@ -69,8 +72,8 @@ def move(request: Request, action: ActionPath, body: VersionRequest) -> ModelLis
     `rollback` pins the last tuned one before the serving one, or the one named.
     With `adapt: bias`, `promote` and `rollback` approve.
     """
-    promotion.move(context_of(request), caller_of(request).name, action, body)
-    return ModelList(models=catalog.list_models(context_of(request), body.sensor, None))
+    promotion.move(context_of(request), caller_of(request).name, action, body, based_on)
+    return ModelList(models=offers.list_models(context_of(request), body.sensor, None))
 
 
 @router.get("/sensors/{sensor}/models/{method}/jobs/{job}", openapi_extra=READERS)
@@ -79,9 +82,11 @@ def get_job(request: Request, sensor: SensorPath, method: MethodPath, job: int) 
 
 
 @router.delete("/sensors/{sensor}/models/{method}", status_code=204, openapi_extra=ADMINS)
-def drop_method(request: Request, sensor: SensorPath, method: MethodPath) -> None:
+def drop_method(
+    request: Request, sensor: SensorPath, method: MethodPath, based_on: BasedOn
+) -> None:
     """Stop training a method other than the sensor's own, and delete its versions."""
-    requests.drop_method(context_of(request), caller_of(request).name, sensor, method)
+    requests.drop_method(context_of(request), caller_of(request).name, sensor, method, based_on)
 
 
 @router.get("/sensors/{sensor}/pseudo-labels", openapi_extra=READERS)

@@ -12,6 +12,7 @@ from pydantic import StringConstraints
 
 from nowlab.api import events
 from nowlab.api.bodies import uploaded_file
+from nowlab.api.conditions import BasedOn, IdempotencyKey, set_etag
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
 from nowlab.api.uploads import take_settings, uploaded_pair
@@ -22,6 +23,7 @@ from nowlab.messages.files import ImportQuery, ImportReport, NewSensorQuery
 from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.settings_files import NewName, SensorDocument
+from nowlab.services.attempts import Attempt
 from nowlab.services.configuration import creation, dry_runs, sensor_names, sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import removal
@@ -38,14 +40,6 @@ Renames = Annotated[
     Query(max_length=MAX_TAGS, description='`old:new`, or `["old", "new"]`. It may be repeated.'),
 ]
 DryRun = Annotated[bool, Query(description="Only list what would change, and what would follow.")]
-BasedOn = Annotated[
-    str | None,
-    Query(
-        max_length=64,
-        description="The `digest` that was read, or `none` for a new name. If it is no longer "
-        "that, the change is refused.",
-    ),
-]
 
 _EXAMPLE_FILE = "time,TI101,FI102,butane\n2026-03-01T07:00:00Z,150.9,210.4,0.41\n"
 FILE_BODY = {
@@ -74,6 +68,7 @@ def list_sensors(request: Request) -> SensorList:
 @router.put("/sensors/{sensor}", openapi_extra=ADMINS)
 def put_sensor(
     request: Request,
+    response: Response,
     sensor: SensorPath,
     body: SensorDocument,
     rename_target: bool = False,
@@ -90,15 +85,19 @@ def put_sensor(
     change = sensor, body, rename_target, caller.sensors, rename_input, based_on
     if dry_run:
         return dry_runs.try_sensor(context, *change)
-    return sensors.put_sensor(context, caller.name, *change)
+    view = sensors.put_sensor(context, caller.name, *change)
+    set_etag(response, view.etag)
+    return view
 
 
 @router.post("/sensors/{sensor}/rename", openapi_extra=ADMINS)
-def rename_sensor(request: Request, sensor: SensorPath, body: NewName) -> SensorView:
+def rename_sensor(
+    request: Request, sensor: SensorPath, body: NewName, based_on: BasedOn
+) -> SensorView:
     """Its history, models, keys and audit log go with it. Feeds must then use the new name."""
     context, caller = context_of(request), caller_of(request)
     caller.require_whole_site()
-    sensor_names.rename_sensor(context, caller.name, sensor, body.name)
+    sensor_names.rename_sensor(context, caller.name, sensor, body.name, based_on)
     service_of(request).keyring.forget()
     return sensors.get_sensor(context, body.name)
 
@@ -113,6 +112,7 @@ async def create_sensor(
     request: Request,
     sensor: Annotated[Name, Path(examples=["stabilizer"])],
     query: Annotated[NewSensorQuery, Query()],
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Make a sensor together with its history: all of it, or nothing.
 
@@ -125,7 +125,9 @@ async def create_sensor(
         resources.enter_context(service.uploads.place())
         history, lab = await resources.enter_async_context(uploaded_pair(request, query.lab_bytes))
         settings = await asyncio.to_thread(take_settings, history)
-        new = creation.NewSensor(sensor, settings, caller.sensors)
+        asked = sensor, settings, query, history, lab
+        attempt = await asyncio.to_thread(Attempt.of, caller.name, idempotency_key, *asked)
+        new = creation.NewSensor(sensor, settings, caller.sensors, attempt)
         await asyncio.to_thread(creation.check_new_sensor, service.context, new)
         work = partial(
             creation.create_sensor, service.context, caller.name, new, history, lab, query
@@ -135,15 +137,17 @@ async def create_sensor(
 
 
 @router.get("/sensors/{sensor}", openapi_extra=EVERY_ROLE)
-def get_sensor(request: Request, sensor: SensorPath) -> SensorView:
+def get_sensor(request: Request, response: Response, sensor: SensorPath) -> SensorView:
     """Its settings, its counts, and what it has learned."""
-    return sensors.get_sensor(context_of(request), sensor)
+    view = sensors.get_sensor(context_of(request), sensor)
+    set_etag(response, view.etag)
+    return view
 
 
 @router.delete("/sensors/{sensor}", status_code=204, openapi_extra=ADMINS)
-def delete_sensor(request: Request, sensor: SensorPath) -> None:
+def delete_sensor(request: Request, sensor: SensorPath, based_on: BasedOn) -> None:
     """Delete it, with its lab results and models. The samples of a named asset stay."""
-    sensors.delete_sensor(context_of(request), caller_of(request).name, sensor)
+    sensors.delete_sensor(context_of(request), caller_of(request).name, sensor, based_on)
     service_of(request).keyring.forget()
 
 

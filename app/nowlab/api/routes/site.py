@@ -1,7 +1,8 @@
 """The settings of all assets and sensors. It takes a key that is not limited to some sensors."""
 
-from fastapi import Request
+from fastapi import Request, Response
 
+from nowlab.api.conditions import BasedOn, set_etag
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, guarded_router
 from nowlab.api.routes.sensors import DryRun
@@ -13,17 +14,20 @@ router = guarded_router("site")
 
 
 @router.get("/site", openapi_extra=READERS)
-def get_site(request: Request) -> SiteSettings:
+def get_site(request: Request, response: Response) -> SiteSettings:
     """Settings only, in a stable order: a file for version control."""
     caller_of(request).require_whole_site()
+    set_etag(response, site.read_etag(context_of(request)))  # first, so that it is never newer
     return site.get_site(context_of(request))
 
 
 @router.put("/site", openapi_extra=ADMINS)
-def put_site(request: Request, body: SiteSettings, dry_run: DryRun = False) -> ChangeReport:
+def put_site(
+    request: Request, body: SiteSettings, based_on: BasedOn, dry_run: DryRun = False
+) -> ChangeReport:
     """Make or change these assets and sensors, all or none. Nothing is deleted."""
     caller = caller_of(request)
     caller.require_whole_site()
     if dry_run:
-        return site.try_site(context_of(request), body)
-    return site.put_site(context_of(request), caller.name, body)
+        return site.try_site(context_of(request), body, based_on)
+    return site.put_site(context_of(request), caller.name, body, based_on)

@@ -1,5 +1,6 @@
 // Calls the service. Paths are relative, so the console also works under a proxy's prefix.
 
+import { conditionHeaders } from "./conditions.js";
 import { end, session } from "./session.js";
 
 /** A refusal or failure. `status` is 0 if no answer came. */
@@ -15,20 +16,24 @@ export const sensorPath = (name, rest = "") => `sensors/${encodeURIComponent(nam
 export const assetPath = (name) => `assets/${encodeURIComponent(name)}`;
 
 export const get = (path, query, signal) => call("GET", path, { query, signal });
-export const post = (path, body) => call("POST", path, { body });
+export const post = (path, body, more) => call("POST", path, { body, ...more });
 
 export async function call(method, path, options) {
   const response = await send(method, path, options);
   return response.status === 204 ? null : response.json();
 }
 
-/** `body` is a file, or a value to send as JSON. */
-export async function send(method, path, { query = {}, body, signal, key = session.key } = {}) {
+/**
+ * `body` is a file, or a value to send as JSON. A change gives as `basedOn` the `etag` of what its
+ * author saw, or `NEW`. A request that makes something gives `attempt`, from `attempts()`.
+ */
+export async function send(method, path, options = {}) {
+  const { query = {}, body, signal, key = session.key, basedOn, attempt } = options;
   const response = await fetch(path + queryText(query), {
     method,
     signal,
     cache: "no-store",
-    headers: { Authorization: `Bearer ${key}` },
+    headers: { Authorization: `Bearer ${key}`, ...conditionHeaders(basedOn, attempt) },
     body: body === undefined || body instanceof Blob ? body : JSON.stringify(body),
   }).catch(() => {
     const hint = body instanceof Blob ? " If the file has changed, choose it again." : "";

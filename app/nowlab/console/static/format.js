@@ -101,3 +101,10 @@ function clock(timeZone) {
   }
   return clocks.get(timeZone);
 }
+
+/** Whether a stored time is the one that was typed, with an offset or in the plant's zone. */
+export function isTyped(time, typed, zone) {
+  const text = typed.replace(" ", "T");
+  if (/(Z|[+-]\d\d:?\d\d)$/.test(text)) return seconds(text) === seconds(time);
+  return seconds(`${text}Z`) === seconds(`${stamp(time, zone).replace(" ", "T")}Z`);
+}

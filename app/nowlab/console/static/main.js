@@ -9,6 +9,7 @@ import { sensorPage } from "./pages/sensor.js";
 import { signInPage } from "./pages/sign-in.js";
 import { ASSETS, KEYS, NEW_SENSOR, OVERVIEW, currentRoute } from "./routes.js";
 import { end, hasWholeSite, isAdmin, session, takeKeyFromLink } from "./session.js";
+import { mayLeave } from "./unsaved.js";
 
 let visit = new AbortController(); // ends the polls, charts and dialogs of the page that is left
 
@@ -51,10 +52,13 @@ function bar(route) {
       keepsKeys() && link(KEYS, "keys", "Keys"),
     ),
     h("span", { class: "who" }, name === role ? name : `${name} (${role})`),
-    h("button", { onclick: () => end() }, "Sign out"),
+    h("button", { onclick: () => mayLeave() && end() }, "Sign out"),
   ];
 }
 
-addEventListener("hashchange", showPage);
+addEventListener("hashchange", ({ oldURL }) => {
+  if (mayLeave()) showPage();
+  else if (oldURL) history.replaceState(null, "", oldURL);
+});
 addEventListener("signedout", showPage);
 showPage();

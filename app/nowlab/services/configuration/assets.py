@@ -10,8 +10,9 @@ from nowlab.messages.settings_files import digest_of
 from nowlab.services.asset import Asset, AssetLayout
 from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.renaming import Rename
-from nowlab.services.configuration.sensors import rename_tags, require_unchanged
+from nowlab.services.configuration.sensors import rename_tags
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import require_etag
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import to_datetime
@@ -55,8 +56,9 @@ def change_asset(
     asset.require_open_to(allowed)
     created = not asset.state.settings_revision
     if based_on is not None:
-        present = None if created else shown_settings(asset)
-        require_unchanged(f"asset {name!r}", based_on, present, settings)
+        present = digest_of(None if created else shown_settings(asset))
+        if present != digest_of(settings):  # a retry finds its own there
+            require_etag(f"asset {name!r}", present, based_on)
     asset, renames = rename_tags(connection, actor, asset, rename_tag, "rename_tag")
     for rename in renames:
         settings = rename.applied_to(settings)
@@ -103,10 +105,17 @@ def list_assets(context: ServiceContext, allowed: Allowed) -> list[AssetView]:
     return sorted((_view(one) for one in named if one.open_to(allowed)), key=lambda one: one.name)
 
 
-def delete_asset(context: ServiceContext, actor: str, name: str, allowed: Allowed = None) -> None:
+def delete_asset(
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    allowed: Allowed = None,
+    based_on: str | None = None,
+) -> None:
     with context.database.alone() as connection:
         asset = context.refreshed(connection, context.named_asset(connection, name), lock=True)
         asset.require_open_to(allowed)
+        require_etag(f"asset {name!r}", digest_of(shown_settings(asset)), based_on)
         if asset.layout.sensors:
             message = (
                 f"Sensors read this asset: {', '.join(asset.layout.sensors)}. Delete them first."

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from nowlab.messages.change_reports import Consequence, ConsequenceCode, SettingChange
 from nowlab.services.asset import Asset
+from nowlab.services.configuration.grades import grades_read
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held, obstacle
@@ -30,7 +31,7 @@ class Snapshot:
 def consequences(
     before: Snapshot | None, after: Snapshot, changes: Sequence[SettingChange]
 ) -> list[Consequence]:
-    found = list(_of_history(before, after))
+    found = [*_of_history(before, after), *_of_specs(before, after)]
     if before is None or before.sensor.layout.asset_id != after.sensor.layout.asset_id:
         found += [("keys_shut_out", one) for one in keys_shut_out(after.connection, after.sensor)]
     if before is not None:
@@ -78,6 +79,20 @@ def _of_history(before: Snapshot | None, after: Snapshot) -> _Found:
             empty = [name for name in empty if old.layout.input_slot(name) is None]
     if empty:
         yield "no_history", f"No history: {', '.join(empty)}."
+
+
+def _of_specs(before: Snapshot | None, after: Snapshot) -> _Found:
+    named = after.sensor.layout.specs.grades
+    if before is not None and before.sensor.layout.specs.grades.keys() == named.keys():
+        return
+    read = grades_read(after.connection, after.sensor)
+    if lacking := sorted(name for code, name in read.items() if code not in named):
+        yield "grade_without_spec", f"These grades have no spec: {', '.join(lacking[:10])}."
+    if read and (unread := [name for code, name in named.items() if code not in read]):
+        yield (
+            "unseen_grade",
+            f"Check the spelling of {', '.join(unread[:10])}: not seen in the history.",
+        )
 
 
 def _of_results(before: Snapshot, after: Snapshot) -> _Found:

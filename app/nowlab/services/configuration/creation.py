@@ -4,20 +4,24 @@ The samples are staged where no reader looks. One transaction then makes the sen
 and enters the lab results.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
+from nowlab.files.table import ReadOptions
 from nowlab.formulas import FormulaError
 from nowlab.messages.files import FilePairQuery, NewSensorQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset
+from nowlab.services.attempts import Attempt
 from nowlab.services.configuration import placement, sensors
 from nowlab.services.configuration.consequences import keys_shut_out
+from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import (
@@ -26,11 +30,12 @@ from nowlab.services.ingest.file_pairs import (
     options_for_pair,
     require_overlap,
 )
-from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.ingest.file_selection import BatchEnd, FileData
 from nowlab.services.ingest.import_reports import import_report
 from nowlab.services.ingest.pending_import import PendingImport, Progress
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
+from nowlab_storage.db.database import StorageUnavailableError
 from nowlab_storage.historian import assets
 
 
@@ -39,6 +44,7 @@ class NewSensor:
     name: str
     settings: SensorSettings
     allowed: Collection[str] | None = None  # the sensors that the sender's key covers
+    attempt: Attempt = field(default_factory=Attempt)
 
     def future_asset(self, connection: Connection) -> Asset:
         """Its asset, laid out as it will be with this sensor. Refuses what cannot be made."""
@@ -58,8 +64,13 @@ class NewSensor:
 
 
 def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:
-    with context.database.read() as connection:
-        new.future_asset(connection)
+    try:
+        with context.database.read() as connection:
+            new.attempt.outcome(connection)
+            new.future_asset(connection)
+    except ConflictError:
+        if _made_before(context, new) is None:
+            raise
 
 
 def create_sensor(
@@ -70,6 +81,38 @@ def create_sensor(
     lab: Path | None,
     reading: NewSensorQuery,
     progress: Progress = lambda done, total: None,
+) -> NewSensorReport:
+    """The retry of a request with an idempotency key gets the first one's reports."""
+    try:
+        report = _create(context, actor, new, history, lab, reading, progress)
+    except ConflictError:
+        if (earlier := _made_before(context, new)) is None:
+            raise
+        return earlier
+    if new.attempt.key:  # without these reports, a retry still knows its sensor
+        with suppress(StorageUnavailableError), context.database.write() as connection:
+            reports = {"imports": [one.model_dump(mode="json") for one in report.imports]}
+            new.attempt.record(connection, **(new.attempt.outcome(connection) or {}) | reports)
+    return report
+
+
+def _made_before(context: ServiceContext, new: NewSensor) -> NewSensorReport | None:
+    """Find out whether the sensor that has the name was made by this very request."""
+    with context.database.read() as connection:
+        outcome, found = new.attempt.outcome(connection), Sensor.find(connection, new.name)
+    if outcome is None or found is None or found.id != outcome["sensor"]:
+        return None
+    return NewSensorReport(sensor=sensors.get_sensor(context, new.name), imports=outcome["imports"])
+
+
+def _create(
+    context: ServiceContext,
+    actor: str,
+    new: NewSensor,
+    history: Path,
+    lab: Path | None,
+    reading: NewSensorQuery,
+    progress: Progress,
 ) -> NewSensorReport:
     with context.database.read() as connection:
         asset = new.future_asset(connection)
@@ -109,16 +152,28 @@ def _read(
     stored_end = partial(imports.batch_end, context, asset)
     if lab is None:
         return read(history, reading, None, stored_end), None
+    if not history.stat().st_size:
+        if not asset.state.sample_count:
+            raise InvalidError("Without a history file, name an asset that has samples.", "asset")
+        own = reading.lab_reading.model_dump(exclude_unset=True) if reading.lab_reading else {}
+        return _read_results(read, lab, reading.model_copy(update=own), stored_end), None
     options, lab_options = options_for_pair(history, lab, reading, reading.lab_reading)
     samples = read(history, options, "samples", stored_end)
     ends = batch_ends(samples)
-    with about_lab_file():
-        results = read(lab, lab_options, "labels", lambda one: ends.get(one) or stored_end(one))
-        if not results.results:
-            raise InvalidError("It has no result of the target.")
+    results = _read_results(read, lab, lab_options, lambda one: ends.get(one) or stored_end(one))
     if not asset.state.sample_count:
         require_overlap(samples, results.results, asset.layout.zone.key)
     return samples, results
+
+
+def _read_results(
+    read: Callable[..., FileData], lab: Path, options: ReadOptions, ends: BatchEnd
+) -> FileData:
+    with about_lab_file():
+        results = read(lab, options, "labels", ends)
+        if not results.results:
+            raise InvalidError("It has no result of the target.")
+    return results
 
 
 def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
@@ -146,6 +201,8 @@ def _publish(connection: Connection, actor: str, new: NewSensor, pending: Pendin
     sensor = Sensor.find(connection, new.name)
     assert sensor is not None
     pending.publish(connection, actor, Asset.load(connection, locked), [sensor])
+    require_real_grades(connection, new.name)
+    new.attempt.record(connection, sensor=sensor.id, imports=[])
     return True
 
 

@@ -11,26 +11,37 @@ from nowlab.messages.change_reports import SettingChange
 from nowlab.tag_names import tag_key
 from nowlab.times import format_duration
 
+Renamed = Mapping[str, str]  # the key of each former name, with that of the present one
 
-def differences(old: BaseModel | None, new: BaseModel) -> list[SettingChange]:
+
+def differences(
+    old: BaseModel | None, new: BaseModel, renamed: Renamed | None = None
+) -> list[SettingChange]:
     """With no old settings, those that are not the default."""
     if old is None:
         given = new.model_dump(mode="json", exclude_defaults=True)
         return [SettingChange(setting=key, old=None, new=value) for key, value in given.items()]
-    return list(_compare((), old, new))
+    return list(_compare((), old, new, renamed or {}))
 
 
-def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[SettingChange]:
+def _compare(
+    path: tuple[str, ...], old: Any, new: Any, renamed: Renamed
+) -> Iterator[SettingChange]:
     old, new = _spelled_like(old, new), _spelled_like(new, old)
     if old == new:
         return
     if isinstance(old, BaseModel) and type(old) is type(new):
-        yield from _compare_entries(path, dict(old), dict(new))
+        yield from _compare_entries(path, dict(old), dict(new), renamed)
     elif isinstance(old, dict) and isinstance(new, dict):
-        yield from _compare_entries(path, old, new)
+        yield from _compare_entries(path, old, new, renamed)
     elif (before := _by_name(old)) is not None and (after := _by_name(new)) is not None:
+        moved = {key: to for key, to in renamed.items() if key in before and to in after}
+        before = {moved.get(key, key): item for key, item in before.items()}
         for key, item in (before | after).items():
-            yield from _compare((*path, _name(item)), before.get(key), after.get(key))
+            was, now = before.get(key), after.get(key)
+            own = (*path, _name(item))
+            bare = isinstance(was, str) and isinstance(now, str)
+            yield from _compare((*own, "name") if bare else own, was, now, renamed)
         if [key for key in before if key in after] != [key for key in after if key in before]:
             names = ([_name(item) for item in items] for items in (old, new))
             yield _change(path, *names)
@@ -39,10 +50,10 @@ def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[SettingChang
 
 
 def _compare_entries(
-    path: tuple[str, ...], old: Mapping[Any, Any], new: Mapping[Any, Any]
+    path: tuple[str, ...], old: Mapping[Any, Any], new: Mapping[Any, Any], renamed: Renamed
 ) -> Iterator[SettingChange]:
     for key in {**old, **new}:
-        yield from _compare((*path, str(key)), old.get(key), new.get(key))
+        yield from _compare((*path, str(key)), old.get(key), new.get(key), renamed)
 
 
 def _spelled_like(value: Any, other: Any) -> Any:

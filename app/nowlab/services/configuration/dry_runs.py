@@ -10,14 +10,17 @@ from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.change_reports import Changed, ChangeReport, Refusal
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.settings_files import digest_of
 from nowlab.services.asset import Asset
 from nowlab.services.configuration import placement
 from nowlab.services.configuration.assets import change_asset, shown_settings
 from nowlab.services.configuration.consequences import Snapshot, consequences
-from nowlab.services.configuration.differences import differences
+from nowlab.services.configuration.differences import Renamed, differences
 from nowlab.services.configuration.sensors import change_sensor
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import etag_of
 from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.historian import assets
 
@@ -42,7 +45,9 @@ def try_sensor(
         with placement.copied_samples(context.database, name, settings, allowed, True) as copy:
             options = rename_target, allowed, rename_input, based_on, copy
             return dry_run(
-                context, lambda trial: change_sensor(trial, ACTOR, name, settings, *options)
+                context,
+                lambda trial: change_sensor(trial, ACTOR, name, settings, *options),
+                lambda trial: etag_of(trial, Sensor.find(trial, name)),
             )
     except (ConflictError, InvalidError) as error:
         with context.database.read() as connection:
@@ -60,17 +65,30 @@ def try_asset(
 ) -> ChangeReport:
     """What `put_asset` would do."""
     options = allowed, rename_tag, based_on
+
+    def etag(trial: Connection) -> str:
+        state = assets.find(trial, name)
+        return digest_of(shown_settings(Asset.load(trial, state)) if state else None)
+
     try:
-        return dry_run(context, lambda trial: change_asset(trial, ACTOR, name, settings, *options))
+        return dry_run(
+            context, lambda trial: change_asset(trial, ACTOR, name, settings, *options), etag
+        )
     except (ConflictError, InvalidError) as error:
         return refused(error, [])
 
 
-def dry_run(context: ServiceContext, change: Callable[[Connection], object]) -> ChangeReport:
+def dry_run(
+    context: ServiceContext,
+    change: Callable[[Connection], object],
+    etag: Callable[[Connection], str],
+) -> ChangeReport:
     try:
         with context.database.alone() as trial:
+            seen = etag(trial)
             change(trial)
             report = uncommitted_changes(context, trial)
+            report.etag = seen if report.changed else None
             raise _UndoError
     except _UndoError:
         return report
@@ -92,8 +110,11 @@ def _changed_assets(committed: Connection, changing: Connection) -> Iterator[Cha
     for state in assets.list_all(changing):
         old = named.get(state.name)
         if state.name and (old is None or old.settings_revision != state.settings_revision):
-            before = shown_settings(Asset.load(committed, old)) if old else None
-            yield _changed("asset", state.name, before, shown_settings(Asset.load(changing, state)))
+            before, after = Asset.load(committed, old) if old else None, Asset.load(changing, state)
+            names = zip(before.layout.slots if before else (), after.layout.slots, strict=False)
+            renamed = {tag_key(was): tag_key(now) for was, now in names}
+            settings = shown_settings(before) if before else None
+            yield _changed("asset", state.name, settings, shown_settings(after), renamed)
 
 
 def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Changed]:
@@ -104,12 +125,32 @@ def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Ch
             before = Snapshot(committed, Sensor.load(committed, old)) if old else None
             after = Snapshot(changing, Sensor.load(changing, state))
             settings = before.sensor.settings if before else None
-            changed = _changed("sensor", state.name, settings, after.sensor.settings)
+            renamed = _renamed(before.sensor, after.sensor) if before else {}
+            changed = _changed("sensor", state.name, settings, after.sensor.settings, renamed)
             changed.consequences = consequences(before, after, changed.changes)
             yield changed
 
 
+def _renamed(old: Sensor, new: Sensor) -> Renamed:
+    """Find the tags that took their history along, and the formulas that only changed name."""
+    renamed = dict(new.layout.former_keys.items() - old.layout.former_keys.items())
+    before, after = (
+        {tag_key(tag.name): tag.formula for tag in one.settings.input_tags if tag.formula}
+        for one in (old, new)
+    )
+    added = {formula: key for key, formula in after.items() if key not in before}
+    for key in (key for key in before if key not in after and before[key] in added):
+        renamed[key] = added.pop(before[key])
+    return renamed
+
+
 def _changed(
-    kind: Literal["sensor", "asset"], name: str, old: BaseModel | None, new: BaseModel
+    kind: Literal["sensor", "asset"],
+    name: str,
+    old: BaseModel | None,
+    new: BaseModel,
+    renamed: Renamed | None = None,
 ) -> Changed:
-    return Changed(kind=kind, name=name, created=old is None, changes=differences(old, new))
+    return Changed(
+        kind=kind, name=name, created=old is None, changes=differences(old, new, renamed)
+    )

@@ -3,17 +3,21 @@
 from nowlab.errors import ConflictError
 from nowlab.services.configuration.sensors import require_no_transfer_targets
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import require_as_seen
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit, keys
 from nowlab_storage.historian import assets
 
 
-def rename_sensor(context: ServiceContext, actor: str, name: str, new: str) -> None:
+def rename_sensor(
+    context: ServiceContext, actor: str, name: str, new: str, based_on: str | None = None
+) -> None:
     """Its history, its models, its keys and its audit log go with it."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
         if new == name:
             return
+        require_as_seen(connection, sensor, based_on)
         if sensors.find(connection, new) is not None:
             raise ConflictError(f"There is a sensor {new!r} already. Take another name.", "name")
         require_no_transfer_targets(connection, sensor)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
@@ -15,11 +14,13 @@ from nowlab.services.asset import Asset
 from nowlab.services.configuration import moving, placement, renaming
 from nowlab.services.configuration.consequences import inputs_without_history
 from nowlab.services.configuration.differences import differences
+from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.placement import SampleCopy
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.analysers import analyser_views
+from nowlab.services.preconditions import etag_of, require_as_seen, require_etag
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer
 from nowlab.services.training.catalog import serving_versions
@@ -83,7 +84,10 @@ def change_sensor(
     asset = placement.destination_of(connection, name, settings, allowed)
     if based_on is not None:
         found = Sensor.find(connection, name)
-        require_unchanged(f"sensor {name!r}", based_on, found.settings if found else None, settings)
+        if found is None:
+            require_etag(f"sensor {name!r}", ABSENT, based_on)
+        elif digest_of(found.settings) != digest_of(settings):  # a retry finds its own there
+            require_as_seen(connection, found, based_on)
     if rename_input and name not in asset.layout.sensors:
         message = "An input cannot be renamed while its sensor is made or moves to another asset."
         raise ConflictError(message, "rename_input")
@@ -104,6 +108,7 @@ def change_sensor(
             _save(connection, old.id, name, asset, settings, list(old.layout.slots))
         if changes := list(map(str, differences(old.settings, settings))):
             audit.record(connection, actor, "sensor.changed", name, changes=changes)
+    require_real_grades(connection, name, old)
     return asset, renames
 
 
@@ -114,19 +119,6 @@ def add_sensor(
     settings = placement.with_timezone(asset, name, settings)
     _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
     audit.record(connection, actor, "sensor.created", name, **_given(settings))
-
-
-def require_unchanged(
-    subject: str, based_on: str, present: BaseModel | None, wanted: BaseModel
-) -> None:
-    """Refuse to overwrite settings that the sender has not seen. A retry finds its own there."""
-    if digest_of(present) in (based_on, digest_of(wanted)):
-        return
-    if based_on == ABSENT:
-        raise ConflictError(f"The {subject} exists already. Take another name.", "based_on")
-    what = "deleted" if present is None else "changed"
-    message = f"The {subject} was {what} since you read its settings. Read them again."
-    raise ConflictError(message, "based_on")
 
 
 def rename_tags(
@@ -152,10 +144,13 @@ def list_sensors(context: ServiceContext, allowed: Collection[str] | None) -> li
         return [_view(connection, sensor) for sensor in context.sensors(connection, allowed)]
 
 
-def delete_sensor(context: ServiceContext, actor: str, name: str) -> None:
+def delete_sensor(
+    context: ServiceContext, actor: str, name: str, based_on: str | None = None
+) -> None:
     """Its samples go too, unless they are a named asset's."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
+        require_as_seen(connection, sensor, based_on)
         require_no_transfer_targets(connection, sensor)
         sensors.remove(connection, sensor.id)
         _leave_asset(connection, sensor)
@@ -266,13 +261,14 @@ def _carry_over(
 
 
 def _view(connection: Connection, sensor: Sensor) -> SensorView:
-    state, store = sensor.state, sensor.results(connection)
+    state, store, etag = sensor.state, sensor.results(connection), etag_of(connection, sensor)
     serving = serving_versions(connection, sensor)
     classifier = next((one for name, one in serving.items() if METHODS[name].classifies), None)
     return SensorView(
         **dict(sensor.settings),
         name=sensor.name,
         digest=digest_of(sensor.settings),
+        etag=etag,
         counts=Counts(
             samples=state.asset.sample_count,
             labels=store.count(),

@@ -1,5 +1,6 @@
 """The settings of all assets and sensors, as one document."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,11 +8,15 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.change_reports import ChangeReport
-from nowlab.messages.settings_files import SiteSettings
+from nowlab.messages.settings_files import SiteSettings, digest_of
+from nowlab.services.asset import Asset
 from nowlab.services.configuration import dry_runs
-from nowlab.services.configuration.assets import change_asset, list_assets
+from nowlab.services.configuration.assets import change_asset, list_assets, shown_settings
 from nowlab.services.configuration.sensors import change_sensor
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import etag_of, require_etag
+from nowlab.services.sensor import Sensor
+from nowlab_storage import sensors
 from nowlab_storage.historian import assets
 
 
@@ -25,24 +30,48 @@ def get_site(context: ServiceContext) -> SiteSettings:
     )
 
 
-def put_site(context: ServiceContext, actor: str, site: SiteSettings) -> ChangeReport:
+def read_etag(context: ServiceContext) -> str:
+    with context.database.read() as connection:
+        return _etag(connection)
+
+
+def put_site(
+    context: ServiceContext, actor: str, site: SiteSettings, based_on: str | None = None
+) -> ChangeReport:
     """All or nothing. Assets and sensors that it does not name stay."""
     with context.database.alone() as connection:
-        _change_site(connection, actor, site)
+        _change_site(connection, actor, site, based_on)
         return dry_runs.uncommitted_changes(context, connection)
 
 
-def try_site(context: ServiceContext, site: SiteSettings) -> ChangeReport:
+def try_site(
+    context: ServiceContext, site: SiteSettings, based_on: str | None = None
+) -> ChangeReport:
     """What `put_site` would do."""
     try:
-        return dry_runs.dry_run(context, lambda trial: _change_site(trial, dry_runs.ACTOR, site))
+        return dry_runs.dry_run(
+            context, lambda trial: _change_site(trial, dry_runs.ACTOR, site, based_on), _etag
+        )
     except (ConflictError, InvalidError) as error:
         return dry_runs.refused(error, [])
 
 
-def _change_site(connection: Connection, actor: str, site: SiteSettings) -> None:
+def _etag(connection: Connection) -> str:
+    """Join the tags of all sensors and named assets."""
+    named = [Asset.load(connection, one) for one in assets.list_all(connection) if one.name]
+    every = [Sensor.load(connection, state) for state in sensors.list_all(connection)]
+    tags = [(one.name, digest_of(shown_settings(one))) for one in named]
+    tags += [(one.name, etag_of(connection, one)) for one in every]
+    return hashlib.sha256(repr(tags).encode()).hexdigest()[:16]
+
+
+def _change_site(
+    connection: Connection, actor: str, site: SiteSettings, based_on: str | None
+) -> None:
     for state in assets.list_all(connection):  # every writer locks in this order
         assets.get(connection, state.id, lock=True)
+    if based_on is not None:
+        require_etag("site", _etag(connection), based_on)
     for name, asset in site.assets.items():
         with _about("assets", name):
             change_asset(connection, actor, name, asset)

@@ -3,6 +3,7 @@
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import BiasResetReport, BiasResetRequest
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import require_as_seen
 from nowlab.services.serving.bias_limits import ServedBias
 from nowlab.services.serving.model_cache import current_models
 from nowlab.times import bound_of, local_text
@@ -14,7 +15,11 @@ from nowlab_storage.registry.approvals import StoredReset
 
 
 def reset_bias(
-    context: ServiceContext, actor: str, name: str, request: BiasResetRequest
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    request: BiasResetRequest,
+    based_on: str | None = None,
 ) -> BiasResetReport:
     """It acts at once, past the largest step and the ramp, since the recalibration did too."""
     with context.database.read() as connection:
@@ -35,13 +40,14 @@ def reset_bias(
         raise InvalidError(f"{message} A reset must be later.", "time")
     reset = StoredReset(version, time, request.bias, request.bias - loaded.bias.wanted.value)
     with context.database.write() as connection:
-        context.sensor(connection, name, lock=True)
+        locked = context.sensor(connection, name, lock=True)
         last = next(reversed(approvals.bias_resets(connection, sensor.id)), None)
         if last is not None and time < last.time:
             since = local_text(last.time, sensor.layout.zone)
             message = f"The bias was set again since, for {since}. A reset must be later."
             raise ConflictError(message, "time")
         if last is None or last._replace(step=reset.step) != reset:
+            require_as_seen(connection, locked, based_on)
             approvals.add_reset(connection, sensor.id, reset)
             ServedBias.standing(version, newest, reset.bias, reset.bias).save(connection, sensor)
             sensors.raise_revisions(connection, sensor.id, "model_revision", output_offset=None)

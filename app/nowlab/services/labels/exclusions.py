@@ -11,6 +11,7 @@ from nowlab.errors import InvalidError, NotFoundError
 from nowlab.limits import MAX_EXCLUSIONS
 from nowlab.messages.labels import ExclusionRequest, ExclusionView
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
@@ -79,7 +80,11 @@ def list_exclusions(context: ServiceContext, name: str) -> list[ExclusionView]:
 
 
 def exclude(
-    context: ServiceContext, actor: str, name: str, request: ExclusionRequest
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    request: ExclusionRequest,
+    based_on: str | None = None,
 ) -> ExclusionView:
     """The same period and tag again is the same exclusion."""
     with context.database.write() as connection:
@@ -96,6 +101,7 @@ def exclude(
                 tag,
             ):
                 return exclusion_view(sensor, one)
+        require_as_seen(connection, sensor, based_on)
         if len(present) >= MAX_EXCLUSIONS:
             raise InvalidError(f"A sensor holds {MAX_EXCLUSIONS} exclusions. Join some.", "start")
         period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
@@ -106,7 +112,9 @@ def exclude(
     return exclusion_view(sensor, made)
 
 
-def undo_exclusion(context: ServiceContext, actor: str, name: str, exclusion_id: int) -> None:
+def undo_exclusion(
+    context: ServiceContext, actor: str, name: str, exclusion_id: int, based_on: str | None = None
+) -> None:
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
         found = [
@@ -114,6 +122,7 @@ def undo_exclusion(context: ServiceContext, actor: str, name: str, exclusion_id:
         ]
         if not found:
             raise NotFoundError(f"There is no exclusion {exclusion_id}. It may be undone.", "id")
+        require_as_seen(connection, sensor, based_on)
         exclusions.remove(connection, exclusion_id)
         _record(connection, actor, "exclusion.undone", sensor, found[0])
         history_changes.note_for_sensor(connection, sensor.id, found[0].start_time)

@@ -14,6 +14,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
 from nowlab.services.labels.lab_results import ResultEditor, sampling
+from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor
 from nowlab.times import instant_of
 from nowlab_models.data import Qualifier
@@ -33,12 +34,15 @@ class _Posted:
     fault: Change | None
 
 
-def post_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
+def post_labels(
+    context: ServiceContext, actor: str, request: LabelsRequest, based_on: str | None = None
+) -> LabelsReport:
     items = [request] if request.labels is None else request.labels
     refusals: dict[int, RefusalError] = {}
     posted, receipts = {}, []
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
+        require_as_seen(connection, sensor, based_on)
         for index, item in enumerate(items):
             try:
                 posted[index] = _read(connection, sensor, parse_item(Label, item))
@@ -74,11 +78,16 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
     )
     span = sensor.reader(connection).batch_span(label.batch) if label.batch and not time else None
     if label.id is None and time is None and span is None:
-        raise InvalidError("time is required: when the sample was drawn.", "time")
+        unknown = f" No sample has the batch {label.batch!r}." if label.batch else ""
+        raise InvalidError(f"time is required: when the sample was drawn.{unknown}", "time")
     edits = label.action in (None, "correct")
 
     def change(fields: dict[str, Any], batch_times: dict[str, int]) -> Change:
-        fields |= {"batch": label.batch or None, "note": label.note if edits else None}
+        clears = label.action == "correct" and label.id is not None  # else a blank says nothing
+        fields |= {
+            "batch": label.batch if clears else label.batch or None,
+            "note": label.note if edits else None,
+        }
         given = {name: one for name, one in fields.items() if one is not None}
         named_by_id = label.id is not None and not edits
         return Change(

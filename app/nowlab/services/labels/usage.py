@@ -19,6 +19,7 @@ from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.profile import running_rows
+from nowlab_storage.clock import EARLIEST
 from nowlab_storage.labels.results import StoredResult, Unused
 
 WAITING = "It waits for its sample: none has come for the time that it was drawn."
@@ -57,11 +58,7 @@ def check_usage(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> ResultUsage:
     """`stored` is the training window, and `model` that of the sensor's own method, if any."""
-    faulted = training_labels.in_fault(connection, sensor, stored)
-    why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
-    why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
-    alarms = alarmed(connection, sensor, [one for one in stored if one.key not in why])
-    why |= dict.fromkeys(alarms.standing, "in_alarm")
+    why, overruled = _set_aside(connection, sensor, stored)
     if isinstance(model, Regressor):
         why |= dict.fromkeys((key for key in model.uncategorised if key not in why), "no_category")
     others = [result for result in stored if result.key not in why]
@@ -77,11 +74,43 @@ def check_usage(
     changed = {}
     for one in (one for one in stored if one.key in why):
         # What overruled an alarm may be withdrawn, so such a result is never settled.
-        mark = why[one.key], None if one.key in alarms.overruled else one.drawn
+        mark = why[one.key], None if one.key in overruled else one.drawn
         if mark != (one.unused, one.checked_drawn):
             changed[one.key] = mark
     full = len(stored) > training_labels.MAX_RESULTS - training_labels.RESULT_STEP
     return ResultUsage(changed, stored[0] if full else None)
+
+
+def first_look(
+    connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
+) -> dict[int, Unused | None]:
+    """Say what can be told of a few results without a model or the other results, by key."""
+    why, _ = _set_aside(connection, sensor, stored)
+    others = [result for result in stored if result.key not in why]
+    if sensor.settings.batch is None:
+        return why | _by_sample(
+            connection, sensor, list(map(training_labels.as_lab_result, others))
+        )
+    reader = sensor.reader(connection)
+    for one in others:
+        found = (
+            reader.batch_span(one.batch) if one.batch else len(reader.last(EARLIEST, one.last, 1))
+        )
+        if not found:
+            why[one.key] = "no_sample"
+    return why
+
+
+def _set_aside(
+    connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
+) -> tuple[dict[int, Unused | None], set[int]]:
+    """Find those in a fault, an excluded period or an alarm, and those whose alarm is overruled."""
+    faulted = training_labels.in_fault(connection, sensor, stored)
+    why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
+    why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
+    alarms = alarmed(connection, sensor, [one for one in stored if one.key not in why])
+    why |= dict.fromkeys(alarms.standing, "in_alarm")
+    return why, alarms.overruled
 
 
 def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:

@@ -33,7 +33,7 @@ def result_views(
     revisions = sensor.results(connection).revisions.find([one.key for one in results])
     views = []
     for result in results:
-        own, (state, reason) = revisions[result.key], _state(sensor, result)
+        own, (state, reason) = revisions[result.key], state_of(sensor, result)
         more = {"state": state, "reason": reason, "superseded": _superseded(own)}
         views.append(ResultView.model_validate(_shown(result._asdict()) | _history(own) | more))
     return views
@@ -54,11 +54,14 @@ def fault_label_views(
     return views
 
 
-def _state(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:
+def state_of(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:
+    """Give a result's state, and why it is not used."""
     if result.retracted:
         return "retracted", "It was retracted."
     waits = result.unused == "no_sample" and result.last > (sensor.last_sample or EARLIEST)
     why = WAITING if waits else WHY_UNUSED[result.unused] if result.unused else None
+    if result.unused == "no_sample" and result.batch and sensor.settings.batch is not None:
+        why = f"There is no sample of the batch {result.batch!r}{' yet' * waits}. Check its id."
     if result.suspect and not result.confirmed:
         return "suspect", " ".join(filter(None, [result.suspect, why]))
     if why:

@@ -1,15 +1,21 @@
 """The newest lab results, each beside the estimate that was served when it was drawn."""
 
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
 from nowlab.messages.labels import LAB
 from nowlab.messages.trends import ComparedResult, ComparisonQuery, Comparisons, ServedEstimate
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.scoring import served_for
 from nowlab.services.labels.views import result_views
+from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.estimates.served_estimates import Origin
-from nowlab_storage.labels.results import ResultStore
+from nowlab_storage.labels.results import ResultStore, StoredResult
 
 
 def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery) -> Comparisons:
@@ -22,18 +28,37 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
             start, end, query.limit + 1, newest=True, retracted=True, source=source
         )
         shown = found[-query.limit :]
-        [estimates] = served_for(connection, sensor, [Origin()], shown).values()
-        views = result_views(connection, sensor, shown)
+        labels = compared(connection, sensor, shown)
+    return Comparisons(labels=labels[::-1], more=len(found) > len(shown))
+
+
+def compared(
+    connection: Connection, sensor: Sensor, shown: Sequence[StoredResult]
+) -> list[ComparedResult]:
+    """Put each result beside the estimate that was served for it."""
+    [estimates] = served_for(connection, sensor, [Origin()], shown).values()
+    excluded = Excluded.load(connection, sensor).results(shown)
+    views = result_views(connection, sensor, shown)
     served = {
         key: ServedEstimate.model_validate(one._asdict())
         for key, one in estimates.items()
         if one.value is not None
     }
-    labels = [
-        ComparedResult(**dict(view), estimate=served.get(result.key))
+    return [
+        ComparedResult(
+            **dict(view),
+            estimate=served.get(result.key),
+            confirmable=result.key not in excluded and _needs_only_a_word(result),
+        )
         for result, view in zip(shown, views, strict=True)
     ]
-    return Comparisons(labels=labels[::-1], more=len(found) > len(shown))
+
+
+def _needs_only_a_word(result: StoredResult) -> bool:
+    """Confirming overrules suspicion, a labeled fault and an alarm, and nothing else."""
+    if result.retracted or result.confirmed:
+        return False
+    return result.unused in ("in_fault", "in_alarm") if result.unused else bool(result.suspect)
 
 
 def _stored_source(store: ResultStore, name: str) -> str:

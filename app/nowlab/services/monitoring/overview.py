@@ -78,7 +78,7 @@ def _sensor_overview(
         clock_ahead=_clock_ahead(sensor),
         recent=[_for_drawing(one) for one in outputs],
         usual_width=_usual_width(outputs),
-        lab=_last_result(results, outputs[-1].time if fresh == "delayed" else now()),
+        lab=_last_result(results, outputs[-1].time if fresh == "delayed" else None),
         score=_score(deployed),
         version=deployed.serving,
         pinned=deployed.pinned,
@@ -143,9 +143,11 @@ def _usual_width(outputs: Sequence[Output]) -> float | None:
     return median(widths) if widths else None
 
 
-def _last_result(found: Sequence[NewestResult], present: int) -> LastResult | None:
+def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastResult | None:
+    """`replayed` is the newest sample's time, if it is delayed."""
     if not found:
         return None
+    present = replayed if replayed and replayed > found[0].drawn else now()
     return LastResult(
         time=to_datetime(found[0].drawn),
         batch=found[0].batch,

@@ -1,25 +1,25 @@
-"""What a trend draws, row by row: the sensor's own estimates, lab results and chosen inputs."""
+"""What a trend draws, row by row: its own estimates, results, analysers and chosen inputs."""
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from itertools import chain, groupby, zip_longest
 from operator import attrgetter
 from typing import Any
 
-from nowlab.limits import MAX_BATCH
-from nowlab.messages.history import EstimateView, HistoryQuery, Page, SampleView
-from nowlab.messages.labels import ResultView
-from nowlab.messages.trends import TrendQuery
+from nowlab.limits import MAX_BATCH, MAX_COMPOSITE_DAYS
+from nowlab.messages.history import EstimateView, HistoryQuery, SampleView
+from nowlab.messages.trends import ComparedResult, TrendQuery
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.services.monitoring import history
+from nowlab.services.monitoring.comparisons import compared
 from nowlab.services.monitoring.drawn_tags import DrawnTag, drawn_tag, readings_of
 from nowlab.services.monitoring.trends import trend_range
 from nowlab.services.sensor import Sensor
 from nowlab.spreadsheets import in_zone
-from nowlab_storage.clock import to_datetime
+from nowlab_storage.clock import SECOND, to_datetime
 
 _ESTIMATE = (
     "estimate",
@@ -32,10 +32,10 @@ _ESTIMATE = (
     "bias",
     "off_spec",
 )
-_RESULT = "lab", "lab_id", "lab_state", "lab_end", "source"
-_SAMPLES_A_READ = 2000
+_RESULT = "lab", "lab_id", "lab_state", "lab_end", "source", "lab_estimate"
+_ROWS_A_READ = 2000
 
-Item = EstimateView | ResultView | SampleView
+Item = EstimateView | ComparedResult | SampleView
 
 
 def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterator[list[Any]]:
@@ -44,19 +44,15 @@ def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterat
         sensor = context.sensor(connection, name)
         first, last = trend_range(connection, sensor, query)
     start, end = to_datetime(first), to_datetime(last)
-    tags = [drawn_tag(sensor.layout, name) for name in query.tag]
+    asked = *query.tag, *(tag.name for tag in sensor.settings.analyser_tags)
+    tags = list(
+        {one.name: one for one in (drawn_tag(sensor.layout, tag) for tag in asked)}.values()
+    )
     names = [tag.name for tag in tags]
 
-    def every(read: Callable[..., Page], kind: str) -> Iterator[Any]:
-        following: datetime | None = start
-        while following:
-            page = read(context, name, HistoryQuery(start=following, end=end))
-            yield from getattr(page, kind)
-            following = page.next
-
-    items = heapq.merge(
-        every(partial(history.read_estimates, outputs_only=True), "estimates"),
-        (one for one in every(history.read_results, "labels") if one.state != "retracted"),
+    items: Iterable[Item] = heapq.merge(
+        _estimates(context, name, start, end),
+        _results(context, sensor, first, last),
         _samples(context, sensor, tags, first, last) if tags else (),
         key=attrgetter("time"),
     )
@@ -68,16 +64,41 @@ def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterat
     return chain([["time", "batch", *_ESTIMATE, *_RESULT, *names]], rows)
 
 
+def _estimates(
+    context: ServiceContext, name: str, start: datetime | None, end: datetime
+) -> Iterator[EstimateView]:
+    while start:
+        page = history.read_estimates(context, name, HistoryQuery(start=start, end=end), True)
+        yield from page.estimates
+        start = page.next
+
+
+def _results(
+    context: ServiceContext, sensor: Sensor, start: int, end: int
+) -> Iterator[ComparedResult]:
+    """Also the composites that began before the range, and reach into it."""
+    following = start - MAX_COMPOSITE_DAYS * 86_400 * SECOND
+    while True:
+        with context.database.read() as connection:
+            read = partial(sensor.results(connection).drawn_between, following, source=None)
+            if not (found := read(end, _ROWS_A_READ)):
+                return
+            found = read(found[-1].drawn, _ROWS_A_READ + MAX_BATCH)  # all of the last time
+            shown = compared(connection, sensor, [one for one in found if one.last >= start])
+        yield from shown
+        following = found[-1].drawn + 1
+
+
 def _samples(
     context: ServiceContext, sensor: Sensor, tags: list[DrawnTag], start: int, end: int
 ) -> Iterator[SampleView]:
     while start <= end:
         with context.database.read() as connection:
             reader = sensor.reader(connection)
-            if not len(found := reader.first(start, end, _SAMPLES_A_READ)):
+            if not len(found := reader.first(start, end, _ROWS_A_READ)):
                 return
             last = int(found.times[-1])
-            found = reader.first(start, last, _SAMPLES_A_READ + MAX_BATCH)  # all of the last time
+            found = reader.first(start, last, _ROWS_A_READ + MAX_BATCH)  # all of the last time
             shown = shown_readings(connection, readings_of(sensor.layout, tags, found.values))
         for (time, batch), row in zip(found.identities(), shown, strict=True):
             values = {tag.name: value for tag, value in zip(tags, row, strict=True)}
@@ -90,7 +111,7 @@ def _rows_of_moment(items: list[Item], tags: list[str], by_batch: bool) -> Itera
     for batch in sorted({one.batch for one in items}) if by_batch else [None]:
         own = [one for one in items if batch in (None, one.batch)]
         estimates = [_estimate(one) for one in own if isinstance(one, EstimateView)]
-        results = [_result(one) for one in own if isinstance(one, ResultView)]
+        results = [_result(one) for one in own if isinstance(one, ComparedResult)]
         samples = [one.values for one in own if isinstance(one, SampleView)]
         nothing: Mapping[str, Any] = {}
         for estimate, result, sample in zip_longest(estimates, results, samples, fillvalue=nothing):
@@ -103,7 +124,7 @@ def _estimate(one: EstimateView) -> dict[str, Any]:
     return dict(one) | {"estimate": one.value, "reasons": reasons, "version": one.model.version}
 
 
-def _result(one: ResultView) -> dict[str, Any]:
+def _result(one: ComparedResult) -> dict[str, Any]:
     value = f"{one.qualifier}{one.value!r}" if one.qualifier else one.value
     return {
         "lab": value,
@@ -111,4 +132,5 @@ def _result(one: ResultView) -> dict[str, Any]:
         "lab_state": one.state,
         "lab_end": one.end,
         "source": one.source,
+        "lab_estimate": one.estimate and one.estimate.value,
     }

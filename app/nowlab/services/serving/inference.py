@@ -27,6 +27,7 @@ Answer = TypeVar("Answer")
 PIECE_CELLS = 100_000  # samples x inputs; a model may give two reasons for each
 
 NO_INPUTS = Code.NO_INPUTS.reason("This sample has no reading of any input of this sensor.")
+NO_SPEC = Code.NO_SPEC.reason("The grade is not read, or the spec does not name it.")
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
                 own.insert(0, bias.adjustment(time))
             if query.sensor.layout.specs.declared:
                 one = replace(one, spec_limits=circumstances.spec_limits(samples, index))
+                if one.spec_limits is None and one.value is not None:
+                    own.append(Adjustment((NO_SPEC,)))
             made.append(Draft(one, (*own, *caveats)))
         return made
 

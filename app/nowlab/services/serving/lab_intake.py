@@ -1,38 +1,64 @@
 """Takes labels in, as messages or in a file: they are stored, and then take effect."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
+from nowlab.limits import LIVE_BATCH
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.imports import ImportView
-from nowlab.messages.labels import LabelsReport, LabelsRequest
+from nowlab.messages.labels import LabelReceipt, LabelsReport, LabelsRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports, undoing
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.posting import post_labels
+from nowlab.services.labels.usage import first_look
+from nowlab.services.labels.views import state_of
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.model_cache import current_models, take_effect
 from nowlab_storage.db.database import StorageUnavailableError
 
 
-def receive_labels(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
-    """Store labels, and say in their receipts which the serving model holds back."""
+def receive_labels(
+    context: ServiceContext, actor: str, request: LabelsRequest, based_on: str | None = None
+) -> LabelsReport:
+    """Store labels, and say in their receipts which results are not used, and why."""
     _anchor_bias(context, request.sensor)
-    report = post_labels(context, actor, request)
+    report = post_labels(context, actor, request, based_on)
     models = take_effect(context, request.sensor)
-    if models is None or not (suspects := models.suspects):
-        return report
-    with suppress(NotFoundError, StorageUnavailableError), context.database.read() as connection:
-        results = context.sensor(connection, request.sensor).results(connection)
-        stored = results.find([one.id for one in report.labels if one.id])
-        for receipt in report.labels:
-            if result := stored.get(receipt.id or ""):
-                receipt.suspect = result.suspect or suspects.get(result.key)
+    suspects, explained = models.suspects if models else {}, len(report.labels) <= LIVE_BATCH
+    if suspects or explained:
+        with (
+            suppress(NotFoundError, StorageUnavailableError),
+            context.database.read() as connection,
+        ):
+            sensor = context.sensor(connection, request.sensor)
+            _complete(connection, sensor, report.labels, suspects, explained)
     return report
+
+
+def _complete(
+    connection: Connection,
+    sensor: Sensor,
+    receipts: Sequence[LabelReceipt],
+    suspects: Mapping[int, str],
+    explained: bool,
+) -> None:
+    """Add the model's verdicts and, if they are to be `explained`, why results are not used."""
+    stored = sensor.results(connection).find([one.id for one in receipts if one.id])
+    of_lab = [one for one in stored.values() if explained and not (one.source or one.retracted)]
+    unused = first_look(connection, sensor, of_lab) if of_lab else {}
+    for receipt in receipts:
+        if result := stored.get(receipt.id or ""):
+            receipt.suspect = result.suspect or suspects.get(result.key)
+            state, reason = state_of(
+                sensor, result._replace(suspect=receipt.suspect, unused=unused.get(result.key))
+            )
+            if reason and not result.retracted:
+                receipt.state, receipt.reason = state, reason
 
 
 def receive_before_job(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:

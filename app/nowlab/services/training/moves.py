@@ -89,7 +89,7 @@ def plan_move(
     deployment = before.deployments.get(method, Deployment(method, {}))
     if approves and _is_approved(version, own, before.approval):
         return None
-    settings = _settings_for(sensor, version) if approves else sensor.settings
+    settings = settings_for(sensor, version) if approves else sensor.settings
     if why := obstacle(settings, version):
         raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
     pins = not approves and action != "promote"  # or the next lab result would undo a rollback
@@ -212,7 +212,7 @@ def _is_approved(version: Version, own: Deployment, approval: Approval | None) -
     return bool(stands) and own.serving == version.version and not own.pinned
 
 
-def _settings_for(sensor: Sensor, version: Version) -> SensorSettings:
+def settings_for(sensor: Sensor, version: Version) -> SensorSettings:
     """Give the sensor's settings, with the method of the version that is approved."""
     if check_method(version.method, {}).classifies:
         raise InvalidError(f"Version {version.version} is a classifier. Promote it.", "version")

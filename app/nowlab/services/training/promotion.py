@@ -2,9 +2,10 @@
 
 from sqlalchemy import Connection
 
-from nowlab.errors import ConflictError
+from nowlab.errors import ConflictError, RefusalError
 from nowlab.messages.models import NameRequest, VersionRequest
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab.services.serving import bumpless
 from nowlab.services.serving.model_cache import take_effect
@@ -18,13 +19,23 @@ from nowlab_storage.registry import approvals, deployments, versions
 MAX_ATTEMPTS = 5
 
 
-def move(context: ServiceContext, actor: str, action: Move, request: VersionRequest) -> None:
+def move(
+    context: ServiceContext,
+    actor: str,
+    action: Move,
+    request: VersionRequest,
+    based_on: str | None = None,
+) -> None:
     """Work out the move with no lock, and store it if what it was worked out from still stands."""
     for _ in range(MAX_ATTEMPTS):
         with context.database.read() as connection:
             sensor = context.sensor(connection, request.sensor)
             before = ServingState.read(connection, sensor)
-            plan = plan_move(connection, sensor, before, actor, action, request)
+            try:
+                plan = plan_move(connection, sensor, before, actor, action, request)
+            except RefusalError:
+                require_as_seen(connection, sensor, based_on)  # which may be why
+                raise
             if plan is None:
                 return
             then = _with_settings(connection, sensor, plan)
@@ -32,6 +43,7 @@ def move(context: ServiceContext, actor: str, action: Move, request: VersionRequ
         with context.database.write() as connection:
             locked = context.sensor(connection, request.sensor, lock=True)
             if locked.id == sensor.id and ServingState.read(connection, locked) == before:
+                require_as_seen(connection, locked, based_on)
                 _store(connection, actor, locked, before, plan)
                 bumpless.hide(connection, locked, step)
                 break
@@ -40,11 +52,14 @@ def move(context: ServiceContext, actor: str, action: Move, request: VersionRequ
     take_effect(context, request.sensor)
 
 
-def name_version(context: ServiceContext, actor: str, request: NameRequest) -> None:
+def name_version(
+    context: ServiceContext, actor: str, request: NameRequest, based_on: str | None = None
+) -> None:
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         version = require_version(connection, sensor, request.version)
         if version.name != request.name:
+            require_as_seen(connection, sensor, based_on)
             versions.change(connection, version, name=request.name)
             detail = {"method": version.method, "version": version.version, "name": request.name}
             audit.record(connection, actor, "model.named", sensor.name, **detail)

@@ -5,6 +5,7 @@ from sqlalchemy import Connection
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.messages.models import Job, TimeRange, TrainRequest
 from nowlab.services.context import ServiceContext
+from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.catalog import require_deployment
 from nowlab.services.training.training_run import open_source
@@ -19,10 +20,13 @@ from nowlab_storage.labels import fault_labels
 from nowlab_storage.registry import deployments, versions
 
 
-def request_training(context: ServiceContext, actor: str, request: TrainRequest) -> Job:
+def request_training(
+    context: ServiceContext, actor: str, request: TrainRequest, based_on: str | None = None
+) -> Job:
     method = check_method(request.method, request.params)
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
+        require_as_seen(connection, sensor, based_on)
         check_control(sensor.settings, method.name)
         config = _config(context, connection, sensor, request)
         if method.needs.fault_labels:
@@ -59,10 +63,13 @@ def get_job(context: ServiceContext, name: str, method: str, job: int) -> Job:
     return Job(id=job, sensor=name, method=method, state="done", detail=detail)
 
 
-def drop_method(context: ServiceContext, actor: str, name: str, method: str) -> None:
+def drop_method(
+    context: ServiceContext, actor: str, name: str, method: str, based_on: str | None = None
+) -> None:
     """Stop training a method that is not the sensor's own, and delete its versions."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
+        require_as_seen(connection, sensor, based_on)
         if not versions.list_versions(connection, sensor.id, method):
             require_deployment(connection, sensor, method)
         if method == sensor.settings.method:

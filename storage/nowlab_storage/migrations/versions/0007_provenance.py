@@ -11,6 +11,12 @@ down_revision = "0006"
 
 
 def upgrade() -> None:
+    op.create_table(
+        "attempts",
+        sa.Column("key", sa.Text(), primary_key=True),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.JSON(none_as_null=True), nullable=False),
+    )
     op.add_column("versions", sa.Column("stretches", sa.LargeBinary()))
     op.add_column("versions", sa.Column("withdrawn_at", sa.BigInteger()))
     op.add_column("versions", sa.Column("unchecked_from", sa.BigInteger()))

@@ -5,14 +5,16 @@ import { fill, h, patch } from "../dom.js";
 import { number, titled } from "../format.js";
 import { badge, scoredOn } from "../parts/condition.js";
 import { askToForce, tell } from "../parts/dialogs.js";
-import { button, empty, failure, note, panel, quiet, stacked } from "../parts/layout.js";
+import { advice, button, empty, failure, note, panel, quiet, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { poll } from "../poll.js";
 import { reopen } from "../routes.js";
+import { readWithSensor } from "../sensor-state.js";
 import { isAdmin } from "../session.js";
 import { gainTable } from "./gain-table.js";
 
 const PRUNED = "This version is no longer kept. Close this, and choose a newer one.";
+const UNSEEN = "It cannot be approved without its gains. Close this, and try again.";
 
 /** `estimators` names the methods that can serve. `changed()` runs after an approval. */
 export function approvalPanel(signal, sensor, estimators, changed) {
@@ -21,8 +23,8 @@ export function approvalPanel(signal, sensor, estimators, changed) {
 
   const refresh = poll(signal, {
     every: 3000,
-    load: (request) => get("models", { sensor: sensor.name }, request),
-    show({ models }) {
+    load: (request) => readWithSensor(sensor.name, "models", { sensor: sensor.name }, request),
+    show({ models, seen }) {
       const versions = models.filter(
         (one) => one.version && !one.member_of && estimators.includes(one.method),
       );
@@ -30,20 +32,21 @@ export function approvalPanel(signal, sensor, estimators, changed) {
       const toggle = () => ((all = !all), refresh());
       const state = { "aria-pressed": String(all), disabled: main.length === versions.length };
       patch(tools, button("All versions", toggle, state));
-      patch(box, candidates(sensor, all ? versions : main, approve));
+      patch(box, candidates(seen, all ? versions : main, approver(seen, done)));
     },
     fail: (problem) => patch(box, failure(problem)),
   });
 
-  const approve = approver(sensor, () => (refresh(), changed()));
-  return panel("Approval", box, tools);
+  const done = () => (changed(), refresh());
+  return { element: panel("Approval", box, tools), refresh };
 }
 
 /** What `review` calls on a yes. Another method changes the settings, and so the whole page. */
 export function approver(sensor, done) {
   return async ({ version, method }, force) => {
-    await post("models/approve", { sensor: sensor.name, version, ...force }).catch(explain);
-    (method === sensor.method ? done : reopen)();
+    const body = { sensor: sensor.name, version, ...force };
+    await post("models/approve", body, { basedOn: sensor.etag }).catch(explain);
+    await (method === sensor.method ? done : reopen)();
   };
 }
 
@@ -60,12 +63,12 @@ function candidates(sensor, models, approve) {
     const earlier = model.protected && model.version < serving?.version;
     const verb = isAdmin() && (earlier ? "Go back" : "Approve");
     if (model.state === "broken" || (model === serving && model.approved && !model.pinned)) return;
-    if (!verb && sensor.batch) return;
-    return button(`${verb || "Gains"}…`, () => review(sensor, model, verb, approve));
+    if (!model.approvable || (!verb && sensor.batch)) return;
+    return button(`${verb || "Gains"}…`, () => review(sensor, models, model, verb, approve));
   };
   const columns = [
     ["Version", (one) => stacked([h("strong", one.version), " ", one.method], one.name), "time"],
-    ["State", (one) => stacked(role(sensor, one), one.approved && "approved"), "time"],
+    ["State", (one) => stacked(role(sensor, one), remark(one)), "time"],
     [titled("RMSE", sensor.target.unit), errors],
     ["", reviewButton, "buttons"],
   ];
@@ -77,6 +80,11 @@ function candidates(sensor, models, approve) {
         "The shadow learns from every lab result. Its error stands against that of the serving version, on the same results.",
       ),
   ];
+}
+
+function remark({ approved, approvable, obstacle }) {
+  const why = obstacle ? `cannot serve: ${obstacle}` : "cannot be approved here";
+  return [approved && "approved", !approvable && why].filter(Boolean).join("; ");
 }
 
 function errors({ metrics: { live, rmse } }) {
@@ -100,7 +108,7 @@ function role(sensor, model) {
 }
 
 /** The version is named, so that an update while the dialog is open cannot change its meaning. */
-export function review(sensor, model, verb, approve) {
+export function review(sensor, models, model, verb, approve) {
   const title = `version ${model.version} of ${model.method}`;
   const gains = h("div", !sensor.batch && empty("Loading its gains…"));
   const loaded =
@@ -108,21 +116,33 @@ export function review(sensor, model, verb, approve) {
     get(sensorPath(sensor.name, "/gains"), { version: model.version })
       .catch(explain)
       .then(
-        (answer) => fill(gains, gainTable(answer)),
-        (problem) => fill(gains, failure(problem)),
+        (answer) => (fill(gains, gainTable(answer)), true),
+        (problem) => (fill(gains, failure(problem), verb && note(UNSEEN)), false),
       );
   if (!verb) return tell(`Gains of ${title}`, gains);
   const content = [
     gains,
     model.state === "rejected" && h("p", `It was rejected. ${model.detail}`),
     h("p", effect(sensor, model)),
+    advice(endedPins(models, model)),
   ];
   const question = `${verb === "Approve" ? verb : `${verb} to`} ${title}?`;
   const dialog = askToForce(question, content, verb, (force) => approve(model, force));
-  // Nobody approves gains that are still on their way.
+  // Nobody approves gains that were not shown.
   const yes = dialog.querySelector(".primary");
   yes.disabled = true;
-  Promise.resolve(loaded).then(() => (yes.disabled = false));
+  Promise.resolve(loaded).then((shown) => (yes.disabled = !shown));
+}
+
+function endedPins(models, chosen) {
+  const pinned = models.filter((one) => one.pinned && !one.member_of);
+  return pinned
+    .filter((one) => one.primary || one.method === chosen.method)
+    .map(({ method, version, primary }) =>
+      primary
+        ? `This ends a pin: the estimate is no longer pinned to version ${version} of ${method}.`
+        : `This ends the pin of ${method} to version ${version}.`,
+    );
 }
 
 function effect(sensor, model) {

@@ -6,6 +6,7 @@ import { titled, withUnit } from "../format.js";
 import { ask } from "../parts/dialogs.js";
 import { field, input, numberIn, timeInput } from "../parts/forms.js";
 import { button, panel } from "../parts/layout.js";
+import { readSensor } from "../sensor-state.js";
 import { isAdmin } from "../session.js";
 import { declareButton } from "./declarations.js";
 
@@ -17,7 +18,7 @@ export function biasPanel(sensor, changed) {
     ? ["The gains are held, and lab results move only the bias. ", limits(sensor)]
     : "Each lab result retrains the whole model, gains included. Hold the gains before a controller uses the estimate.";
   return panel("Bias", h("p", text), [
-    held && isAdmin() && button("Reset bias…", () => askToReset(sensor, changed)),
+    held && isAdmin() && button("Reset bias…", () => askToReset({ ...sensor }, changed)),
     declareButton(sensor),
   ]);
 }
@@ -31,6 +32,8 @@ function limits({ bias, target }) {
 }
 
 function askToReset(sensor, changed) {
+  // As of now, since this page's own approval may be newer than its copy of the sensor.
+  const seen = readSensor(sensor.name).catch(() => sensor);
   const time = timeInput("time");
   time.required = false;
   const content = [
@@ -50,10 +53,12 @@ function askToReset(sensor, changed) {
     const bias = numberIn(values, "bias", "The new bias");
     if (bias === null) throw new Problem("Give the new bias.", 0, "bias");
     const body = { bias, note: values.note, time: values.time || undefined };
-    await post(sensorPath(sensor.name, "/bias"), body).catch((problem) => {
+    const { digest, etag } = await seen;
+    const basedOn = digest === sensor.digest ? etag : sensor.etag;
+    await post(sensorPath(sensor.name, "/bias"), body, { basedOn }).catch((problem) => {
       const unheld = problem.status === 409 && problem.field === "sensor";
       throw unheld ? new Problem(UNHELD) : problem;
     });
-    changed();
+    await changed();
   });
 }

@@ -3,7 +3,7 @@
 import { call, get, Problem, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { titled } from "../format.js";
-import { ask } from "../parts/dialogs.js";
+import { ask, STAY } from "../parts/dialogs.js";
 import {
   checkField,
   durationIn,
@@ -19,14 +19,20 @@ import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
 import { isAdmin } from "../session.js";
 import { asTag } from "../parts/fields.js";
-import { edited } from "../settings/settings-form.js";
+import { rebased, withEdits } from "../settings/merging.js";
+import { askToApply, dryRun } from "../settings/review.js";
+import { discardAll } from "../unsaved.js";
 
 const ADAPT = [
   ["all", "Everything, gains included"],
   ["bias", "Only the bias"],
 ];
+const NO_LIMITS = { max_step: null, ramp: "0s" };
+const LOSSES = ["pin_ends", "approval_lapses", "gains_released"];
+const REMEDY = "Close this to see that, and then make your change again.";
 
-export const declareButton = (sensor) => isAdmin() && button("Declare…", () => declare(sensor));
+export const declareButton = (sensor) =>
+  isAdmin() && button("Declare…", () => declare({ ...sensor }));
 
 function declare(sensor) {
   const content = [
@@ -38,11 +44,11 @@ function declare(sensor) {
       ),
     note("No estimate is good without a sound reading of each critical input."),
   ];
-  const dialog = ask("Declare what you know", content, "Save", async (values) => {
-    await save(sensor.name, opened, declared(sensor, values));
-    reopen();
-  });
-  const opened = declared(sensor, valuesOf(dialog.querySelector("form")));
+  const dialog = ask("Declare what you know", content, "Save", (values) =>
+    save(sensor.name, opened, withEdits(opened, untouched, declared(sensor, values))),
+  );
+  const opened = declarations(sensor);
+  const untouched = declared(sensor, valuesOf(dialog.querySelector("form")));
 }
 
 function adaptFields({ adapt, bias, heading, target }) {
@@ -88,15 +94,21 @@ function inputFields({ inputs, target, batch }) {
   return table(columns, [...inputs.entries()]);
 }
 
-/** The form's values as settings: `own` for the sensor, and `inputs` by name. */
+/** The settings that the form bears on. A bias without limits is spelled out, like any other. */
+function declarations({ inputs, adapt, bias, heading }) {
+  const limits = adapt === "bias" ? { ...NO_LIMITS, ...bias } : null;
+  return { inputs: inputs.map(asTag), adapt, bias: limits, heading };
+}
+
+/** The same from the form's values. */
 function declared({ inputs, batch }, values) {
-  const ofInput = ({ name }, row) => [
+  const ofInput = ({ name }, row) => ({
     name,
-    { critical: `critical ${row}` in values, ...(!batch && dynamicsIn(values, name, row)) },
-  ];
+    critical: `critical ${row}` in values,
+    ...(!batch && dynamicsIn(values, name, row)),
+  });
   const bias = values.adapt === "bias" ? limitsIn(values) : null;
-  const own = { adapt: values.adapt, bias, heading: "heading" in values };
-  return { own, inputs: new Map(inputs.map(ofInput)) };
+  return { inputs: inputs.map(ofInput), adapt: values.adapt, bias, heading: "heading" in values };
 }
 
 function limitsIn(values) {
@@ -105,7 +117,7 @@ function limitsIn(values) {
   if (step !== null && step <= 0) {
     throw new Problem("The largest bias step must be above 0.", 0, "max_step");
   }
-  return step || ramp ? { max_step: step, ramp: ramp ?? "0s" } : null;
+  return { max_step: step, ramp: ramp ?? NO_LIMITS.ramp };
 }
 
 function dynamicsIn(values, name, row) {
@@ -122,14 +134,22 @@ function dynamicsIn(values, name, row) {
   };
 }
 
-/** Only what was edited is laid over the present settings, so another's change is not undone. */
+/** It asks first if the change would end a pin, an approval or the holding of gains. */
 async function save(name, opened, wanted) {
-  const settings = await get(sensorPath(name));
-  const inputs = settings.inputs.map((tag) => {
-    const plain = asTag(tag);
-    const edits = edited(opened.inputs.get(plain.name) ?? {}, wanted.inputs.get(plain.name) ?? {});
-    return Object.keys(edits).length ? { ...plain, ...edits } : tag;
-  });
-  const body = { ...settings, inputs, ...edited(opened.own, wanted.own) };
-  await call("PUT", sensorPath(name), { body, query: { based_on: settings.digest } });
+  const path = sensorPath(name);
+  const present = await get(path);
+  const { inputs, bias, ...rest } = rebased(declarations(present), opened, wanted, REMEDY);
+  const limited = bias && (bias.max_step || bias.ramp !== NO_LIMITS.ramp);
+  const bare = new Set(present.inputs.filter((tag) => typeof tag === "string"));
+  const asStored = (tag) => (Object.keys(tag).length === 1 && bare.has(tag.name) ? tag.name : tag);
+  const body = { ...present, ...rest, inputs: inputs.map(asStored), bias: limited ? bias : null };
+  const request = { body, basedOn: present.etag };
+  const report = await dryRun(path, request);
+  const follows = report.changed.flatMap((one) => one.consequences);
+  if (follows.some(({ code }) => LOSSES.includes(code))) {
+    askToApply(path, request, report, () => (discardAll(), reopen()));
+    return STAY;
+  }
+  await call("PUT", path, request);
+  reopen();
 }

@@ -1,16 +1,18 @@
 // Where the quality is heading, and what steps in the inputs would do. Nothing is stored.
 
-import { call, Problem } from "../api.js";
+import { call, get, Problem } from "../api.js";
 import { stepResponse } from "../charts/step-response.js";
 import { fill, h, patch } from "../dom.js";
 import { decimalsOf, fixed, interval, signed, stamp, titled, withUnit } from "../format.js";
-import { badge, complaints } from "../parts/condition.js";
+import { badge, complaints, conditionOf } from "../parts/condition.js";
 import { field, form, input, numberIn, select } from "../parts/forms.js";
 import { isCategory, rankedInputs } from "../parts/inputs.js";
 import { button, note, panel, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { poll } from "../poll.js";
 import { unanswered } from "./unanswered.js";
+
+const UNTRUSTED = "What it starts from must not be taken for the plant's present value.";
 
 export function whatIfPanel(signal, sensor) {
   const [fields, box] = [h("div", { class: "steps" }), h("div")];
@@ -21,11 +23,14 @@ export function whatIfPanel(signal, sensor) {
     every: 5000,
     load(request) {
       const changes = Object.fromEntries(steps.map(([tag, size]) => [tag.name, size]));
-      return call("POST", "what-if", { body: { sensor: sensor.name, changes }, signal: request });
+      return Promise.all([
+        call("POST", "what-if", { body: { sensor: sensor.name, changes }, signal: request }),
+        get("overview", { sensor: sensor.name }, request),
+      ]);
     },
-    show(answer) {
+    show([answer, { sensors, time }]) {
       answer.steppable.filter((name) => !inputs.some((tag) => tag.name === name)).forEach(offer);
-      patch(box, outlook(sensor, answer, steps));
+      patch(box, outlook(sensor, answer, steps, conditionOf(sensors[0], time, false)));
     },
     fail: (problem) => patch(box, unanswered(problem)),
   });
@@ -76,19 +81,23 @@ function stepsIn(values, inputs, rows) {
   return [...steps];
 }
 
-function outlook({ target, timezone }, answer, steps) {
-  const verdict = h("p", badge(answer.status), " ", complaints(answer.reasons).join(" "));
+/** `present` is the condition of the estimate that it starts from. */
+function outlook({ target, timezone }, answer, steps, present) {
+  const inherits = !present.trusted && answer.status !== "bad";
+  const why = [inherits && UNTRUSTED, ...complaints(answer.reasons)].filter(Boolean);
+  const status = inherits ? badge(present.level, present.word) : badge(answer.status);
+  const verdict = h("p", status, " ", why.join(" "));
   if (answer.settled === null) return verdict;
   const places = decimalsOf({ ...answer, value: answer.settled });
-  const amount = (value, write = fixed) => withUnit(write(value, places), target.unit);
-  const kind = answer.status === "bad" ? "value untrusted" : null;
-  const settled = () =>
-    stacked(h("strong", { class: kind }, amount(answer.settled)), interval(answer, places));
+  const kind = (inherits || answer.status === "bad") && "value untrusted";
+  const text = (value, write = fixed) => withUnit(write(value, places), target.unit);
+  const amount = (value) => h("span", { class: kind }, text(value));
+  const settled = () => stacked(h("strong", amount(answer.settled)), interval(answer, places));
   const stepped = steps.length > 0;
   const columns = [
     ["Estimate", () => amount(answer.value), "time"],
     ["Heading for", stepped ? () => amount(answer.heading) : settled, "time"],
-    stepped && ["Change", () => amount(answer.change, signed), "time"],
+    stepped && ["Change", () => text(answer.change, signed), "time"],
     stepped && ["Settles at", settled, "time"],
   ];
   const moves = steps.map(([tag, size]) => `${tag.name} by ${withUnit(String(size), tag.unit)}`);

@@ -1,7 +1,8 @@
 // The assets, and one asset's tags, sensors and settings.
 
 import { assetPath, call, get } from "../api.js";
-import { h } from "../dom.js";
+import { NEW } from "../conditions.js";
+import { fill, h } from "../dom.js";
 import { NONE, count, plural, stamp } from "../format.js";
 import { ask, askToDestroy } from "../parts/dialogs.js";
 import { button, empty, note, panel, quiet } from "../parts/layout.js";
@@ -17,6 +18,9 @@ import { samplesPart } from "../settings/sensor-parts.js";
 import { settingsForm } from "../settings/settings-form.js";
 import { assetTagDetails } from "../settings/tag-details.js";
 import { tagList } from "../settings/tag-list.js";
+import { addSensorButton } from "../setup/add-sensor.js";
+import { nextSteps } from "../setup/next-steps.js";
+import { discardAll, hasUnsaved } from "../unsaved.js";
 
 const COLUMNS = [
   ["Asset", ({ name }) => h("a", { href: assetLink(name) }, name), "name"],
@@ -45,13 +49,25 @@ export function assetPage(signal, name) {
   const path = assetPath(name);
   const tags = { title: "Tags", noun: "a tag", key: "tags", renames: "rename_tag", keeps: true };
   const hint = "A tag is never dropped. A new name takes its history and its sensors along.";
+  const [outcome, body] = [h("div", { class: "slot" }), h("div")];
+  const show = () => fill(body, loaded(get(path, {}, signal), parts));
+  const made = (report) => {
+    fill(outcome, nextSteps(report));
+    if (!hasUnsaved(body)) show();
+  };
+  show();
   return [
     h("div", { class: "title" }, h("h1", name), quiet("Asset")),
-    loaded(get(path, {}, signal), (asset) => [
+    h("div", { class: "stack" }, outcome, body),
+  ];
+
+  function parts(asset) {
+    return [
       panel(
         "Sensors",
         contents(asset),
         isAdmin() && [
+          hasWholeSite() && asset.counts.samples > 0 && addSensorButton(asset, made),
           importButton(path, asset.timezone, reopen),
           button("Delete the asset…", () => remove(asset)),
         ],
@@ -60,8 +76,8 @@ export function assetPage(signal, name) {
         tagList(check, { ...tags, tags: asset.tags, details: assetTagDetails, hint }),
         samplesPart(asset),
       ]),
-    ]),
-  ];
+    ];
+  }
 }
 
 function contents(asset) {
@@ -83,17 +99,18 @@ function lastSample({ last_sample: last, timezone }) {
 function create() {
   const fields = [nameField("Name"), zoneField("Time zone")];
   ask("New asset", fields, "Make", async ({ name, timezone }) => {
-    await call("PUT", assetPath(name), { body: { timezone }, query: { based_on: "none" } });
+    await call("PUT", assetPath(name), { body: { timezone }, basedOn: NEW });
     location.hash = assetLink(name);
   });
 }
 
-function remove({ name, sensors, counts }) {
+function remove({ name, sensors, counts, digest }) {
   const effect = sensors.length
     ? `Delete its sensors first: ${sensors.join(", ")}.`
     : `This deletes its ${plural(counts.samples, "sample")} for good.`;
   askToDestroy(`Delete ${name}?`, h("p", effect), "Delete", name, async () => {
-    await call("DELETE", assetPath(name));
+    await call("DELETE", assetPath(name), { basedOn: digest });
+    discardAll();
     location.hash = ASSETS;
   });
 }

@@ -38,7 +38,8 @@ function panels(signal, sensor, estimators) {
   const trend = new TrendPanel(signal, sensor, { tags, bias: true, height: 200 });
   const live = sensor.batch ? [] : [gainsPanel(signal, sensor), whatIfPanel(signal, sensor)];
   const changed = () => [trend, ...live].forEach((part) => part.refresh());
-  const moves = [approvalPanel(signal, sensor, estimators, changed), biasPanel(sensor, changed)];
+  const approval = approvalPanel(signal, sensor, estimators, changed);
+  const moves = [approval.element, biasPanel(sensor, () => (changed(), approval.refresh()))];
   if (sensor.batch) {
     const why = "A batch has no steady state, so this sensor has no gains or step responses.";
     return [panel("Gains", empty(why)), trend.element, moves];

@@ -1,6 +1,7 @@
 // Makes, lists and revokes keys.
 
 import { Problem, call, get, post } from "../api.js";
+import { attempts } from "../conditions.js";
 import { h } from "../dom.js";
 import { stamp } from "../format.js";
 import { ask } from "../parts/dialogs.js";
@@ -79,10 +80,12 @@ async function create(show) {
     field("Good for", scope),
     some,
   ];
+  const attemptOf = attempts();
   ask("New key", fields, "Make", async (values) => {
     const sensors = some.hidden ? null : names.filter((_, at) => `sensor ${at}` in values);
     if (sensors?.length === 0) throw new Problem("Tick at least one sensor.", 0, "sensors");
-    show(await post("keys", { name: values.name, role: values.role, sensors }));
+    const body = { name: values.name, role: values.role, sensors };
+    show(await post("keys", body, { attempt: attemptOf(body) }));
   });
 }
 

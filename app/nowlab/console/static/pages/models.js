@@ -1,6 +1,6 @@
 // The models' tab: what serves, what could serve instead, and who changed what.
 
-import { get, post } from "../api.js";
+import { call, sensorPath } from "../api.js";
 import { approver, review } from "../control/approval.js";
 import { h, patch } from "../dom.js";
 import { auditLog } from "../parts/audit-log.js";
@@ -10,37 +10,43 @@ import { button, failure, note, panel, quiet } from "../parts/layout.js";
 import { methodField } from "../parts/method-field.js";
 import { servingTable, versionTable } from "../parts/versions.js";
 import { poll } from "../poll.js";
+import { readWithSensor } from "../sensor-state.js";
 import { isAdmin } from "../session.js";
 
 export function modelsTab(signal, sensor) {
-  const [serving, versions, busy] = [h("div"), h("div"), quiet()];
+  const [serving, versions] = [h("div"), h("div")];
   const log = auditLog(signal, sensor);
+  const tools = h("div", { class: "tools" });
 
   const refresh = poll(signal, {
     every: 3000,
-    load: (request) => get("models", { sensor: sensor.name }, request),
-    show({ models }) {
-      patch(busy, sensor.pending_jobs > 0 && "Training…");
-      patch(serving, servingTable(sensor, models, move, switchTo));
-      patch(versions, versionTable(sensor, models, move));
+    load: (request) => readWithSensor(sensor.name, "models", { sensor: sensor.name }, request),
+    show({ models, seen }) {
+      const actions = actionsOn(seen, models);
+      const train = button("Train…", () => askToTrain(seen, actions.train));
+      patch(tools, quiet(seen.pending_jobs > 0 && "Training…"), isAdmin() && train);
+      patch(serving, servingTable(seen, models, actions));
+      patch(versions, versionTable(seen, models, actions));
     },
     fail: (problem) => [serving, versions].forEach((box) => patch(box, failure(problem))),
   });
+  const done = () => (log.refresh(), refresh());
 
-  async function send(path, body) {
-    await post(path, { sensor: sensor.name, ...body });
-    refresh();
-    log.refresh();
+  /** Each rests on the sensor as it was when its button was drawn. */
+  function actionsOn(seen, models) {
+    const send = (method, path, body) =>
+      call(method, path, { body, basedOn: seen.etag }).finally(done);
+    const post = (path, body) => send("POST", path, { sensor: seen.name, ...body });
+    return {
+      move: (action, body) => post(`models/${action}`, body),
+      train: (body) => post("models", body),
+      drop: (method) => send("DELETE", sensorPath(seen.name, `/models/${encodeURIComponent(method)}`)),
+      switchTo: (model) => review(seen, models, model, "Switch", approver(seen, done)),
+    };
   }
 
-  const move = (action, body) => send(`models/${action}`, body);
-  const switchTo = (model) => review(sensor, model, "Switch", approver(sensor, refresh));
-  const train = (body) => send("models", body).then(() => (sensor.pending_jobs = 1));
   return [
-    panel("Serving", serving, [
-      busy,
-      isAdmin() && button("Train…", () => askToTrain(sensor, train)),
-    ]),
+    panel("Serving", serving, tools),
     h("div", { class: "columns uneven" }, panel("Other versions", versions), log.element),
   ];
 }

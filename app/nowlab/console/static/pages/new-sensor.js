@@ -9,11 +9,13 @@ import { goLiveStep, stem } from "../setup/go-live.js";
 import { nextSteps } from "../setup/next-steps.js";
 import { followWork } from "../setup/progress.js";
 import { onlyLatest, within } from "../signals.js";
+import { guard } from "../unsaved.js";
 
 export function newSensorPage(signal) {
   const [columns, backtest, goLive] = [new Slot(signal), new Slot(signal), new Slot(signal)];
   const clear = (...slots) => slots.forEach((slot) => slot.clear());
   const draft = newDraft();
+  let edited = false;
 
   function pickColumns(upload) {
     const changed = () => clear(backtest, goLive);
@@ -41,6 +43,7 @@ export function newSensorPage(signal) {
   }
 
   function made(outcome) {
+    edited = false;
     goLive.clear();
     steps.append(nextSteps(outcome));
     steps.lastChild.scrollIntoView({ block: "nearest" });
@@ -48,6 +51,8 @@ export function newSensorPage(signal) {
 
   const file = fileStep(signal, () => clear(columns, backtest, goLive), pickColumns);
   const steps = h("div", { class: "stack" }, file, columns.element, backtest.element, goLive.element);
+  columns.element.addEventListener("input", () => (edited = true));
+  guard(steps, () => edited);
   return [h("div", { class: "title" }, h("h1", "New sensor")), steps];
 }
 

@@ -74,7 +74,7 @@ function sensorTable({ sensors, time }, lost, wanted) {
       ],
       ["Status", statusCell, "status"],
       ["Recent", (one) => sparkline(one, one.condition.trusted && !one.condition.past), "recent"],
-      ["Last lab result", lastLabText, "lab"],
+      ["Last lab result", (one) => lastLabText(one, time), "lab"],
       ["Against last lab value", scoreText, "score"],
     ],
     rows,

@@ -1,14 +1,14 @@
 // The frame around a sensor's tabs.
 
-import { get, sensorPath } from "../api.js";
 import { fill, h, patch } from "../dom.js";
 import { follow } from "../live.js";
 import { headline } from "../parts/headline.js";
 import { empty, failure, quiet } from "../parts/layout.js";
 import { poll } from "../poll.js";
 import { OVERVIEW, assetLink, reopen, sensorLink } from "../routes.js";
-import { asTag } from "../parts/fields.js";
+import { readSensor } from "../sensor-state.js";
 import { within } from "../signals.js";
+import { hasUnsaved } from "../unsaved.js";
 import { backtestTab } from "./backtest.js";
 import { controlTab } from "./control.js";
 import { labTab } from "./lab.js";
@@ -66,18 +66,13 @@ function watchSettings(signal, name, reloads, body, start) {
   let sensor = null;
   poll(signal, {
     every: 5000,
-    load: (request) => get(sensorPath(name), {}, request),
-    show(answer) {
-      const view = withTags(answer);
+    load: (request) => readSensor(name, request),
+    show(view) {
       if (!sensor) start((sensor = view));
       else if (sensor.digest === view.digest || !reloads) Object.assign(sensor, view);
-      else if (!document.querySelector("dialog")) reopen(); // what is being typed must not be lost
+      else if (!document.querySelector("dialog") && !hasUnsaved()) reopen();
     },
     // Later, the headline reports a lost service and a deleted sensor.
     fail: (problem) => sensor || fill(body, failure(problem)),
   });
-}
-
-function withTags(view) {
-  return { ...view, inputs: view.inputs.map(asTag), target: asTag(view.target ?? "Estimate") };
 }

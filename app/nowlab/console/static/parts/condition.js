@@ -19,6 +19,7 @@ import { quiet, stacked } from "./layout.js";
 const SIGNS = { good: "●", uncertain: "▲", bad: "■", off: "○" };
 const WORDS = { good: "Good", uncertain: "Uncertain", bad: "Bad" };
 const LIKELY = 0.5; // from here on, the estimate itself is outside the spec
+const NO_SPEC = "No spec for this grade";
 const TIE = 0.02;
 
 export function badge(level, word = WORDS[level]) {
@@ -117,21 +118,23 @@ export function intervalText(glance, { trusted }) {
   return [
     `${percent(coverage)}: ${withUnit(interval(estimate, placesOf(glance)), unit)}`,
     chance && h("div", estimate.off_spec >= LIKELY ? badge("uncertain", chance) : chance),
+    trusted && estimate.reasons.some(({ code }) => code === "no_spec") && h("div", NO_SPEC),
   ];
 }
 
-export function lastLabText({ lab, unit }) {
+export function lastLabText({ lab, unit }, now) {
   if (!lab) return quiet("None yet");
   const value = [
     withUnit(labValue(lab), unit),
     lab.suspect && [" ", badge("uncertain", "Suspect")],
   ];
+  const age = duration(Math.max(seconds(now) - seconds(lab.time), 0));
   const earlier =
     !lab.suspect &&
     lab.recent_suspects > 0 &&
     badge("uncertain", `${lab.recent_suspects} earlier suspect`);
   return [
-    stacked(value, [lab.batch && `batch ${lab.batch}, `, `drawn ${duration(lab.age)} ago`]),
+    stacked(value, [lab.batch && `batch ${lab.batch}, `, `drawn ${age} ago`]),
     earlier && h("div", { class: "below" }, earlier),
   ];
 }

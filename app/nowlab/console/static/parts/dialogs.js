@@ -2,6 +2,7 @@
 
 import { Problem } from "../api.js";
 import { fill, h } from "../dom.js";
+import { guard, mayLeave } from "../unsaved.js";
 import { field, form, input } from "./forms.js";
 import { button } from "./layout.js";
 
@@ -14,11 +15,16 @@ export function tell(title, content) {
   dialog.classList.add("wide");
 }
 
+/** What a dialog's `submit` returns when it has asked a further question. */
+export const STAY = Symbol("stay open");
+
 /** Ask before acting. The dialog stays open if `submit` fails. */
 export function ask(title, content, action, submit) {
-  const dialog = open(title, (close) =>
-    form(content, action, (values) => submit(values).then(close), button("Cancel", close)),
-  );
+  const send = async (values) => void ((await submit(values)) === STAY || dialog.close());
+  const dialog = open(title, (close) => form(content, action, send, button("Cancel", close)));
+  const entry = dialog.querySelector("form");
+  entry.addEventListener("input", () => guard(entry, () => dialog.open), { once: true });
+  dialog.oncancel = () => mayLeave(dialog); // Escape
   // With nothing to fill in, a stray Enter must not be taken for a yes.
   if (!dialog.querySelector("input, select, textarea")) dialog.querySelector("[type=button]").focus();
   return dialog;

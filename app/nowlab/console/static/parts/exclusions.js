@@ -1,8 +1,9 @@
 // Periods that nothing is learned from or scored on, until that is undone.
 
-import { call, get, post, sensorPath } from "../api.js";
+import { call, post, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { duration, exactStamp, seconds, stamp } from "../format.js";
+import { readWithSensor } from "../sensor-state.js";
 import { isAdmin } from "../session.js";
 import { ask } from "./dialogs.js";
 import { field, input, suggestions, timeInput } from "./forms.js";
@@ -15,6 +16,7 @@ const PAGE = 10;
 /** `exclude(start, end)` asks for a new one, from times in seconds. */
 export function exclusions(signal, sensor, changed) {
   const path = sensorPath(sensor.name, "/exclusions");
+  let { etag } = sensor;
   const when = ({ start, end }) =>
     stacked(stamp(start, sensor.timezone), `for ${duration(seconds(end) - seconds(start))}`);
   const columns = [
@@ -28,18 +30,23 @@ export function exclusions(signal, sensor, changed) {
   ];
   const { list, pager, refresh } = pagedList(signal, {
     every: 10_000,
-    load: async (start, request) =>
-      pageOf((await get(path, {}, request)).exclusions.reverse(), PAGE, start),
+    load: async (start, request) => {
+      const answer = await readWithSensor(sensor.name, path, {}, request);
+      // Times are typed in the zone of the page's own copy.
+      if (answer.seen.digest === sensor.digest) etag = answer.seen.etag;
+      return pageOf(answer.exclusions.reverse(), PAGE, start);
+    },
     show: (rows) =>
       rows.length
         ? table(columns, rows, (one) => ({ "data-key": one.id }))
         : empty("None. An excluded period is left out of training and scores."),
   });
-  const done = () => (refresh(), changed());
+  const done = () => (changed(), refresh());
 
   function exclude(start = null, end = null) {
+    const basedOn = etag;
     ask("Exclude a period", fields(sensor, start, end), "Exclude", (values) =>
-      post(path, { ...values, tag: values.tag || null }).then(done),
+      post(path, { ...values, tag: values.tag || null }, { basedOn }).finally(done),
     );
   }
 

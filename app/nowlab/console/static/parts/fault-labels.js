@@ -2,7 +2,7 @@
 
 import { Problem, get, post, sensorPath } from "../api.js";
 import { h } from "../dom.js";
-import { duration, exactStamp, ofBatch, plural, seconds, stamp } from "../format.js";
+import { duration, exactStamp, isTyped, ofBatch, plural, seconds, stamp } from "../format.js";
 import { mayLabel } from "../session.js";
 import { badge } from "./condition.js";
 import { ask } from "./dialogs.js";
@@ -38,22 +38,26 @@ export class FaultLabels {
   /** Ask what happened between two times, given in seconds. */
   mark(start = null, end = null) {
     const text = (time) => time && exactStamp(time, this.sensor.timezone);
+    const fields = this.#fields({ time: text(start), end: text(end) });
+    return ask("Label a range", fields, "Save label", (values) => this.#enter(values));
+  }
+
+  #fields(given) {
     const classes = new Set(["normal", ...this.#marks.map((mark) => mark.fault)]);
-    const fields = [
+    return [
       field(
         "Fault",
-        input("fault", { required: true, list: "classes" }),
+        input("fault", { value: given.fault, required: true, list: "classes" }),
         'A name of your choice, or "normal" for healthy running.',
       ),
       suggestions("classes", [...classes]),
-      field("From", timeInput("time", text(start))),
-      field("To", timeInput("end", text(end))),
-      field("Note", input("note", { placeholder: "optional" })),
+      field("From", timeInput("time", given.time)),
+      field("To", timeInput("end", given.end)),
+      field("Note", input("note", { value: given.note, placeholder: "optional" })),
       note(
         "Lab results drawn during a fault are left out of the estimate's model, unless confirmed.",
       ),
     ];
-    return ask("Label a range", fields, "Save label", (values) => this.#enter(values));
   }
 
   async #enter(label) {
@@ -98,7 +102,7 @@ export class FaultLabels {
   }
 
   async #send(label, warn = true) {
-    const sent = post("labels", { sensor: this.sensor.name, ...label });
+    const sent = post("labels", { sensor: this.sensor.name, ...label }, { basedOn: this.sensor.digest });
     const [receipt] = (await sent.finally(this.refresh)).labels;
     this.changed();
     if (warn && receipt.warning && !receipt.detail) this.#warn(receipt);
@@ -121,7 +125,7 @@ export class FaultLabels {
     const columns = [
       ["Class", (mark) => this.#classCell(mark), "wide"],
       ["From", (mark) => this.#when(mark.time, mark.end), "time"],
-      mayLabel() && ["", (mark) => this.#undoButton(mark), "buttons"],
+      mayLabel() && ["", (mark) => [this.#correctButton(mark), this.#undoButton(mark)], "buttons"],
     ];
     const clashing = this.#marks.filter((mark) => mark.contradicts).length;
     return [
@@ -172,6 +176,20 @@ export class FaultLabels {
     );
   }
 
+  #correctButton({ id, revision, retracted, ...mark }) {
+    const [time, end] = [mark.time, mark.end].map((one) => stamp(one, this.sensor.timezone));
+    // A time that was not edited goes as it is stored: as text it has lost its offset and fraction.
+    const exact = (values) => ({
+      time: values.time === time ? mark.time : values.time,
+      end: values.end === end ? mark.end : values.end,
+    });
+    const correct = () =>
+      ask("Correct this label", this.#fields({ ...mark, time, end }), "Save", (values) =>
+        this.#send({ id, revision, action: "correct", ...values, ...exact(values) }),
+      );
+    return !retracted && button("Correct", correct);
+  }
+
   #undoButton(mark) {
     const [verb, action] = mark.retracted ? ["Restore", "restore"] : ["Retract", "retract"];
     const subject = h("p", `${this.#text(mark)}.`);
@@ -181,11 +199,4 @@ export class FaultLabels {
       ),
     );
   }
-}
-
-/** Whether a stored time is the one that was typed, with an offset or in the plant's zone. */
-function isTyped(time, typed, zone) {
-  const text = typed.replace(" ", "T");
-  if (/(Z|[+-]\d\d:?\d\d)$/.test(text)) return seconds(text) === seconds(time);
-  return seconds(`${text}Z`) === seconds(`${stamp(time, zone).replace(" ", "T")}Z`);
 }

@@ -116,12 +116,14 @@ export function form(fields, action, submit, otherButtons = null) {
     const invalid = firstInvalid(element);
     if (invalid) return complain(element, outcome, invalid);
     send.disabled = true;
+    element.setAttribute("aria-busy", "true");
     try {
       fill(outcome, await submit(valuesOf(element), element));
     } catch (problem) {
       complain(element, outcome, problem);
     } finally {
       send.disabled = false;
+      element.removeAttribute("aria-busy");
     }
   };
   return element;

@@ -22,10 +22,10 @@ export const headline = (glance, now, lost) =>
   h(
     "section",
     { "aria-label": "Now" },
-    glancesOf(glance).map((one, index) => strip(one, conditionOf(one, now, lost), index === 0)),
+    glancesOf(glance).map((one, index) => strip(one, conditionOf(one, now, lost), now, index === 0)),
   );
 
-function strip(glance, condition, first) {
+function strip(glance, condition, now, first) {
   const { estimate } = glance;
   const cell = (kind, title, ...content) => h("div", { class: kind }, h("h2", title), content);
   const time = estimate && quiet(stamp(estimate.time, glance.timezone));
@@ -44,7 +44,7 @@ function strip(glance, condition, first) {
       reasons(condition.why),
     ),
     first && [
-      cell("lab", "Last lab result", lastLabText(glance)),
+      cell("lab", "Last lab result", lastLabText(glance, now)),
       cell("score", "Against last lab value", scoreText(glance)),
       cell("model", "Model", modelText(glance)),
     ],

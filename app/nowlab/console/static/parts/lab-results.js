@@ -15,10 +15,9 @@ import {
   withUnit,
 } from "../format.js";
 import { mayLabel } from "../session.js";
-import { badge } from "./condition.js";
 import { ask, tell } from "./dialogs.js";
 import { field, input, select, timeInput } from "./forms.js";
-import { LAB, labEntry, resultText } from "./lab-entry.js";
+import { LAB, LEFT_OUT, labEntry, resultText } from "./lab-entry.js";
 import { button, empty, failure, panel, quiet, stacked } from "./layout.js";
 import { pagedList } from "./pager.js";
 import { table } from "./table.js";
@@ -27,15 +26,13 @@ const PAGE = 20;
 const STATES = {
   accepted: () => quiet("Accepted"),
   confirmed: () => "Confirmed",
-  suspect: () => badge("uncertain", "Suspect"),
-  waiting: () => badge("off", "Waiting"),
-  unused: () => badge("off", "Not used"),
+  ...LEFT_OUT,
   retracted: () => "Retracted",
 };
 const ACTIONS = {
   confirm: ["Confirm", "The model will learn from it, however odd it looks."],
   retract: ["Retract", "The model is rebuilt without it. It stays on record and can be restored."],
-  restore: ["Restore", "The model will learn from it again."],
+  restore: ["Restore", "It counts again, like any other result of its time."],
 };
 
 export function labResults(signal, sensor, changed) {
@@ -62,9 +59,10 @@ export function labResults(signal, sensor, changed) {
   });
 
   async function send(label) {
+    // What was typed is in the unit and the zone of these settings.
+    const sent = post("labels", { sensor: sensor.name, ...label }, { basedOn: sensor.digest });
     // After a conflict too, so that the list shows what the other person did.
-    const [receipt] = (await post("labels", { sensor: sensor.name, ...label }).finally(refresh))
-      .labels;
+    const [receipt] = (await sent.finally(() => void refresh())).labels;
     if (receipt.outcome === "no_result")
       throw new Problem("Give a value, such as 0.42 or <0.5.", 0, "value");
     changed();
@@ -132,6 +130,7 @@ function showRevisions(sensor, result) {
   const when = (time) => (time ? stamp(time, sensor.timezone) : quiet(NONE));
   const columns = [
     ["When, who", (one) => stacked(when(one.made_at), one.actor), "time"],
+    sensor.batch && ["Batch", (one) => one.batch],
     ["Action", (one) => one.action],
     ["Drawn", (one) => stacked(when(one.time), one.time && composite(one)), "time"],
     ["Result", (one) => withUnit(labValue(one), sensor.target.unit), "number"],
@@ -152,29 +151,39 @@ function buttons(sensor, result, send) {
   };
   if (result.state === "retracted") return act("restore");
   return [
-    ["suspect", "unused"].includes(result.state) && act("confirm"),
+    result.confirmable && act("confirm"),
     button("Correct", () => correct(sensor, result, send)),
     act("retract"),
   ];
 }
 
 function correct(sensor, result, send) {
-  const [drawn, until] = [result.time, result.end].map(
-    (time) => time && stamp(time, sensor.timezone),
+  const [drawn, until] = [result.time, result.end].map((time) =>
+    time ? stamp(time, sensor.timezone) : "",
   );
+  const optional = (control) => Object.assign(control, { required: false });
+  const time = timeInput("time", drawn);
   const fields = [
     field(
       titled("Result", sensor.target.unit),
       input("value", { value: `${result.qualifier}${result.value}`, required: true }),
     ),
-    field("Sample drawn", timeInput("time", drawn)),
-    until && field("Composite until", timeInput("end", until)),
+    sensor.batch
+      ? field("Sample drawn", optional(time), "If empty with another batch, that batch's end.")
+      : field("Sample drawn", time),
+    (sensor.batch || result.batch) && field("Batch", input("batch", { value: result.batch })),
+    (!sensor.batch || until) &&
+      field("Composite until", optional(timeInput("end", until)), "Empty for a spot sample."),
+    !sensor.batch &&
+      field("Analyser", input("source", { value: result.source }), `Or "${LAB}".`),
     field("Note", input("note", { value: result.note })),
   ];
   const which = { id: result.id, revision: result.revision, action: "correct" };
-  // A time that was not edited is not sent: as text it has lost its offset and its fraction.
-  const edited = (text, shown) => (text === shown ? undefined : text);
-  ask("Correct this result", fields, "Save", ({ value, time, end, note }) =>
-    send({ ...which, value, note, time: edited(time, drawn), end: edited(end, until) }),
-  );
+  ask("Correct this result", fields.filter(Boolean), "Save", (values) => {
+    // A time that was not edited goes as it is stored: as text it has lost its offset and fraction.
+    const time = values.time === drawn ? result.time : values.time || undefined;
+    const end = (values.end === until ? result.end : values.end) || (result.end && time);
+    const source = values.source === "" ? LAB : values.source;
+    return send({ ...which, ...values, time, end: end || undefined, source });
+  });
 }

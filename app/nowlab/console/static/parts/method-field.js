@@ -9,7 +9,7 @@ import { failure } from "./layout.js";
  * It offers the methods that pass `offered`, and starts at the one named `first`, else the default.
  * `chosen(method)` runs at the start and on each change. Until the list has come, it is not valid.
  */
-export function methodField({ offered = () => true, first = null, chosen = () => {} }) {
+export function methodField({ offered = (_method) => true, first = null, chosen = () => {} }) {
   const control = select("method", [], { required: true });
   const element = field("Method", control);
 

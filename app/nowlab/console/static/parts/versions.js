@@ -1,11 +1,11 @@
 // Tables of model versions, with the moves that an admin can make.
 
 import { h } from "../dom.js";
-import { count, mixText, NONE, number, percent, stamp, titled, withUnit } from "../format.js";
+import { count, mixText, NONE, number, percent, plural, stamp, titled, withUnit } from "../format.js";
 import { sensorLink } from "../routes.js";
 import { isAdmin } from "../session.js";
 import { badge, scoredOn } from "./condition.js";
-import { ask, askToForce } from "./dialogs.js";
+import { ask, askToDestroy, askToForce } from "./dialogs.js";
 import { field, input } from "./forms.js";
 import { button, empty, note, quiet, stacked } from "./layout.js";
 import { table } from "./table.js";
@@ -40,8 +40,8 @@ const isCurrent = (model) => model.state === "serving" || model.version === null
 const isHeld = (sensor, model) => sensor.adapt === "bias" && model.method === sensor.method;
 const describe = (model) => ({ "data-key": `${model.method} ${model.version}` });
 
-/** `switchTo(model)` makes another method the sensor's own. */
-export function servingTable(sensor, models, move, switchTo) {
+/** Of the `actions`, `switchTo(model)` makes another method the sensor's own. */
+export function servingTable(sensor, models, actions) {
   const error = (value) => number(value, 3);
   const inUnit = (title) => titled(title, sensor.target.unit);
   const live =
@@ -77,7 +77,7 @@ export function servingTable(sensor, models, move, switchTo) {
     ["Coverage", live((score) => (score.results ? percent(score.coverage) : NONE)), "number"],
     isAdmin() && [
       "",
-      (model) => !model.member_of && servingMoves(sensor, model, models, move, switchTo),
+      (model) => !model.member_of && servingMoves(sensor, model, models, actions),
       "buttons",
     ],
   ];
@@ -98,7 +98,7 @@ export function servingTable(sensor, models, move, switchTo) {
   ];
 }
 
-export function versionTable(sensor, models, move) {
+export function versionTable(sensor, models, actions) {
   const others = models.filter((model) => !isCurrent(model));
   if (!others.length) return empty("There is no other version yet.");
   const columns = [
@@ -117,7 +117,12 @@ export function versionTable(sensor, models, move) {
     ["Test RMSE", (model) => withUnit(number(model.metrics.rmse, 3), sensor.target.unit), "number"],
     isAdmin() && [
       "",
-      (model) => model.state !== "broken" && otherMoves(sensor, model, move),
+      (model) => [
+        model.state !== "broken" && otherMoves(sensor, model, actions.move),
+        // A method that is no longer trained has no row among those that serve.
+        model === models.find((one) => one.method === model.method && !one.member_of) &&
+          dropButton(sensor, model, models, actions.drop),
+      ],
       "buttons",
     ],
   ];
@@ -136,7 +141,7 @@ function state(model) {
       model.shadow && model.state === "standby" ? "In shadow" : STATES[model.state](model),
       model.pinned && [" ", badge("uncertain", "Pinned")],
     ],
-    model.detail,
+    model.obstacle && !isCurrent(model) ? `It cannot serve: ${model.obstacle}.` : model.detail,
   );
 }
 
@@ -158,21 +163,41 @@ function pseudoLabels({ pseudo_labels: made, pseudo_labels_kept: kept }) {
   return made ? stacked(count(made), `${count(kept)} kept`) : quiet("0");
 }
 
-function servingMoves(sensor, model, models, move, switchTo) {
-  if (model.version === null) return null;
-  const earlier = models.filter((one) => one.method === model.method && one.state === "retired");
+function servingMoves(sensor, model, models, { move, switchTo, drop }) {
+  const dropping = dropButton(sensor, model, models, drop);
+  if (model.version === null) return dropping;
+  const earlier = models.filter(
+    (one) => one.method === model.method && one.state === "retired" && !one.obstacle,
+  );
   const before = earlier.find((one) => one.tuned) ?? earlier[0];
-  const other = model.method !== sensor.method && !model.diagnoses;
+  const pinning = model.pinned ? "unpin" : !model.obstacle && "pin";
   return [
-    other && button("Switch to…", () => switchTo(model)),
-    moveButton(sensor, model.pinned ? "unpin" : "pin", model, move),
+    model.method !== sensor.method && model.approvable && button("Switch to…", () => switchTo(model)),
+    pinning && moveButton(sensor, pinning, model, move),
     before && !isHeld(sensor, model) && moveButton(sensor, "rollback", before, move),
     nameButton(model, move),
+    dropping,
   ];
 }
 
+function dropButton(sensor, { method, diagnoses, primary }, models, drop) {
+  if (method === sensor.method) return null;
+  const own = models.filter((one) => one.method === method && one.version && !one.member_of);
+  const kept = own.filter((one) => one.protected).length;
+  const effect = [
+    `It is no longer trained. This deletes its ${plural(own.length, "version")} for good`,
+    kept > 0 && `, with ${kept} named or chosen by someone`,
+    ". ",
+    diagnoses && "Faults are no longer diagnosed, until the next fault label. ",
+    primary && `There is no estimate until ${sensor.method} has a version.`,
+  ];
+  return button("Drop…", () =>
+    askToDestroy(`Drop ${method}?`, h("p", effect), "Drop", method, () => drop(method)),
+  );
+}
+
 function otherMoves(sensor, model, move) {
-  if (isHeld(sensor, model)) return nameButton(model, move);
+  if (model.obstacle || isHeld(sensor, model)) return nameButton(model, move);
   return [
     moveButton(sensor, "promote", model, move),
     moveButton(sensor, model.state === "retired" ? "rollback" : "pin", model, move),

@@ -8,7 +8,7 @@ import { button, note } from "../parts/layout.js";
 import { reopen } from "../routes.js";
 import { review } from "./review.js";
 
-const STATE = ["name", "digest", "counts", "pending_jobs", "last_sample", "learned"];
+const STATE = ["name", "digest", "etag", "counts", "pending_jobs", "last_sample", "learned"];
 
 export function saveButton(text, path, fileName) {
   return button(text, async () => {
@@ -23,7 +23,7 @@ export function loadButton(text, path, effect) {
   return button(`${text}…`, () => {
     const dialog = ask(text, [chooser(), note(effect)], "Review changes…", async () => {
       const body = await parsed(dialog.querySelector("input").files[0]);
-      const unchanged = await review(path, body, { based_on: (await get(path)).digest }, reopen);
+      const unchanged = await review(path, { body }, reopen);
       if (unchanged) throw new Problem(unchanged);
     });
   });

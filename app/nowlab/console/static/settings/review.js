@@ -13,23 +13,26 @@ const COLUMNS = [
   ["New", (change) => written(change.new), "wide"],
 ];
 
-/** What the change would touch. It throws what the real change would. */
-export async function dryRun(path, body, query = {}) {
-  const { changed, refusal } = await call("PUT", path, {
-    body,
-    query: { ...query, dry_run: true },
-  });
+/** The report on what a PUT would touch. It throws what the real change would. */
+export async function dryRun(path, request) {
+  const query = { ...request.query, dry_run: true };
+  const { refusal, ...report } = await call("PUT", path, { ...request, query });
   if (refusal) throw new Problem(refusal.detail, 409, refusal.field);
-  return changed;
+  return report;
 }
 
 /** Returns a sentence if there is nothing to ask. `done()` runs once the change is applied. */
-export async function review(path, body, query, done) {
-  const changed = await dryRun(path, body, query);
-  if (!changed.length) return "Nothing would change.";
+export async function review(path, request, done) {
+  const report = await dryRun(path, request);
+  if (!report.changed.length) return "Nothing would change.";
+  askToApply(path, request, report, done);
+}
+
+/** The change rests on the state that the dry run saw, so what is shown is what happens. */
+export function askToApply(path, request, { changed, etag }, done) {
   const content = h("div", { class: "review" }, changed.map(changesOf));
   const dialog = ask("What will change", content, "Apply", async () => {
-    await call("PUT", path, { body, query });
+    await call("PUT", path, { ...request, basedOn: etag });
     done();
   });
   dialog.classList.add("wide");

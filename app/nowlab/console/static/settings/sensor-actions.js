@@ -1,12 +1,14 @@
 // What is done with a sensor as a whole: import, files, rename, copy and delete.
 
 import { Problem, call, get, post, sensorPath } from "../api.js";
+import { NEW } from "../conditions.js";
 import { h } from "../dom.js";
 import { plural } from "../format.js";
 import { ask, askToDestroy } from "../parts/dialogs.js";
 import { button, note } from "../parts/layout.js";
 import { OVERVIEW, sensorLink } from "../routes.js";
 import { hasWholeSite } from "../session.js";
+import { discardAll, mayLeave } from "../unsaved.js";
 import { asTag, nameField, textField } from "../parts/fields.js";
 import { loadButton, saveButton } from "./files.js";
 import { importButton } from "./import.js";
@@ -18,7 +20,7 @@ export function sensorActions(sensor) {
     importButton(path, sensor.timezone),
     saveButton("Save as a file", path, `${sensor.name}.json`),
     loadButton("Load a file", path, "It replaces all settings of this sensor."),
-    hasWholeSite() && button("Rename…", () => rename(sensor)),
+    hasWholeSite() && button("Rename…", () => mayLeave() && rename(sensor)),
     hasWholeSite() && button("Copy…", () => copy(sensor)),
     button("Delete…", () => remove(sensor)),
   ];
@@ -33,7 +35,8 @@ function rename(sensor) {
     [nameField("New name", sensor.name), effect],
     "Rename",
     async ({ name }) => {
-      await post(sensorPath(sensor.name, "/rename"), { name });
+      await post(sensorPath(sensor.name, "/rename"), { name }, { basedOn: sensor.digest });
+      discardAll();
       location.hash = sensorLink(name, "settings");
     },
   );
@@ -54,7 +57,7 @@ function copy(sensor) {
     const { assets } = await get("assets");
     body.timezone = assets.find((one) => one.name === asset)?.timezone ?? body.timezone;
     const open = () => (location.hash = sensorLink(name, "settings"));
-    const unchanged = await review(sensorPath(name), body, { based_on: "none" }, open).catch(
+    const unchanged = await review(sensorPath(name), { body, basedOn: NEW }, open).catch(
       (problem) => {
         throw problem.field === "based_on" ? new Problem(problem.message, 409, "name") : problem;
       },
@@ -64,7 +67,7 @@ function copy(sensor) {
 }
 
 async function remove({ name }) {
-  const { asset, counts } = await get(sensorPath(name));
+  const { asset, counts, etag } = await get(sensorPath(name));
   const samples = asset ? "" : `its ${plural(counts.samples, "sample")}, `;
   const content = [
     h(
@@ -77,7 +80,8 @@ async function remove({ name }) {
     ),
   ];
   askToDestroy(`Delete ${name}?`, content, "Delete", name, async () => {
-    await call("DELETE", sensorPath(name));
+    await call("DELETE", sensorPath(name), { basedOn: etag });
+    discardAll();
     location.hash = OVERVIEW;
   });
 }

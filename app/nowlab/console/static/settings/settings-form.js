@@ -6,9 +6,11 @@ import { form, valuesOf } from "../parts/forms.js";
 import { button, note } from "../parts/layout.js";
 import { reopen } from "../routes.js";
 import { isAdmin } from "../session.js";
+import { guard } from "../unsaved.js";
+import { rebased, same, withEdits } from "./merging.js";
 import { dryRun, review } from "./review.js";
 
-const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+const REMEDY = "Press Discard to see that, and then make your change again.";
 
 /** The entries of `after` that differ from those of `before`. */
 export function edited(before, after) {
@@ -40,30 +42,30 @@ export function settingsForm(path, opened, build) {
   const fields = h("fieldset", { class: "stack", disabled: !isAdmin() }, elements);
   if (!isAdmin()) return [fields, note("Changing them takes an admin's key.")];
 
-  const element = form(fields, "Review changes…", submit, button("Discard", reopen));
+  const element = form(fields, "Review changes…", submit, button("Discard", leave));
   element.classList.add("settings");
   element.querySelector(".actions").append(element.querySelector(".outcome")); // to stay in view
   const untouched = read(valuesOf(element));
+  const wanted = (values) => withEdits(opened, untouched, read(values));
+  const release = guard(element, () => !same(untouched, read(valuesOf(element))));
+
+  function leave() {
+    release();
+    reopen();
+  }
 
   async function check(settings, queries) {
     const values = valuesOf(element);
-    const body = { ...opened, ...edited(untouched, read(values)), ...settings };
-    return dryRun(path, body, queryOf(values, queries)).catch(raise);
+    const body = { ...wanted(values), ...settings };
+    return dryRun(path, { body, query: queryOf(values, queries) }).catch(raise);
   }
 
   async function submit(values) {
-    const edits = edited(untouched, read(values));
+    const mine = wanted(values);
     const present = await get(path);
-    const clashes = Object.keys(edits).filter(
-      (key) => !same(present[key], opened[key]) && !same(present[key], edits[key]),
-    );
-    if (clashes.length) {
-      throw new Problem(
-        `Someone else has changed ${clashes.join(", ")} since you opened this page. Press Discard to see that, and then make your change again.`,
-      );
-    }
-    const query = { ...queryOf(values), based_on: present.digest };
-    return review(path, { ...present, ...edits }, query, reopen).catch(raise);
+    const body = rebased(present, opened, mine, REMEDY);
+    const request = { body, query: queryOf(values), basedOn: present.etag ?? present.digest };
+    return review(path, request, leave).catch(raise);
   }
 
   /** A problem's `field` also says which form a setting has, as in "target.object.limits". */

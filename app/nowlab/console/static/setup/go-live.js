@@ -1,6 +1,7 @@
 // Step 4: make the sensor that was tested, with the files as its history. It is all or nothing.
 
-import { Problem, get, sensorPath } from "../api.js";
+import { Problem, sensorPath } from "../api.js";
+import { attempts } from "../conditions.js";
 import { fill, h } from "../dom.js";
 import { NAME, field, inlineForm, input } from "../parts/forms.js";
 import { note, panel } from "../parts/layout.js";
@@ -12,23 +13,20 @@ const LOST =
 
 /** `busy(true)` runs while the request does, and `made({sensor, imports})` after it. */
 export function goLiveStep(signal, upload, settings, { busy, made }) {
-  const unanswered = new Set(); // names whose request may have gone through
+  const attemptOf = attempts();
   const progress = h("div");
 
   async function goLive({ sensor, asset }) {
     const bar = progressBar("Going live", STAGES);
     const head = `${JSON.stringify({ ...settings, asset: asset || null })}\n`;
-    const request = { query: upload.query, body: new Blob([head, ...upload.parts]), signal };
+    const body = new Blob([head, ...upload.parts]);
+    const request = { query: upload.query, body, signal, attempt: attemptOf([sensor, asset]) };
     fill(progress, bar.element);
     busy(true);
     try {
       made(await followWork(sensorPath(sensor), request, bar.advance));
     } catch (problem) {
-      if (problem.field === "sensor" && unanswered.has(sensor)) {
-        return made({ sensor: await get(sensorPath(sensor)), imports: [] });
-      }
       if (problem.status && ![502, 504].includes(problem.status)) throw problem;
-      unanswered.add(sensor);
       throw new Problem(LOST);
     } finally {
       busy(false);

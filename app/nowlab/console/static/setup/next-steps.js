@@ -1,6 +1,7 @@
 // What is left once a sensor is made: a gateway, and its key.
 
 import { assetPath, get, post, sensorPath } from "../api.js";
+import { attempts } from "../conditions.js";
 import { fill, h } from "../dom.js";
 import { plural } from "../format.js";
 import { field, inlineForm, input } from "../parts/forms.js";
@@ -41,9 +42,11 @@ function exampleRequest(sensor, asset) {
 /** The key takes the form's place, so that nothing is left that could erase it. */
 function gatewayKey(sensor, asset) {
   const name = input("name", { value: `${sensor.slice(0, 90)}-gateway`, required: true });
+  const attemptOf = attempts();
   const entry = inlineForm(field("Key name", name), "Make a gateway key", async (values) => {
     const sensors = asset ? (await get(assetPath(asset))).sensors : [sensor];
-    const { key } = await post("keys", { name: values.name, role: "gateway", sensors });
+    const body = { name: values.name, role: "gateway", sensors };
+    const { key } = await post("keys", body, { attempt: attemptOf(body) });
     const good = `The key ${values.name} is shown only now, and is good only for ${sensors.join(", ")}:`;
     fill(place, secret(good, key));
   });

@@ -1,0 +1,66 @@
+"""A change may name the state that its author saw, and is refused if that has moved.
+
+`based_on` is an entity tag, or several with commas between them. A sensor's is the digest of its
+settings and the place in the audit log of the last decision about it. The digest alone names only
+the settings. Check under the lock of the change.
+"""
+
+from sqlalchemy import Connection
+
+from nowlab.audit_wording import action_in_words, detail_in_words
+from nowlab.errors import OvertakenError
+from nowlab.messages.settings_files import ABSENT, digest_of
+from nowlab.services.sensor import Sensor
+from nowlab.times import local_text
+from nowlab_storage.admin import audit
+from nowlab_storage.admin.audit import AuditEntry
+
+# Lab results and the worker's updates are not among them, or a busy sensor could never be changed.
+DECISIONS = (
+    *("sensor.created", "sensor.changed", "sensor.renamed"),
+    *("model.approve", "model.promote", "model.pin", "model.unpin", "model.rollback"),
+    *("model.requested", "model.named", "model.dropped"),
+    "model.rebuilt",  # the same number may then stand for other gains
+    *("bias.reset", "exclusion.added", "exclusion.undone"),
+)
+_LONGEST_DETAIL = 200
+
+
+def etag_of(connection: Connection, sensor: Sensor | None) -> str:
+    if sensor is None:
+        return ABSENT
+    return _etag(digest_of(sensor.settings), audit.last_of(connection, sensor.name, DECISIONS))
+
+
+def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None) -> None:
+    """Refuse a change to a sensor that is no longer as its author saw it, and say what happened."""
+    if based_on is None:
+        return
+    digest, last = digest_of(sensor.settings), audit.last_of(connection, sensor.name, DECISIONS)
+    if digest in based_on.split(","):
+        return
+    news = ""
+    if last and "-" in based_on and not based_on.endswith(f"-{last.id}"):
+        zone = sensor.layout.zone
+        detail = detail_in_words(last.detail, zone).replace("\n", "; ")[:_LONGEST_DETAIL]
+        what = action_in_words(last.action) + (f" ({detail})" if detail else "")
+        news = f" Last, by {last.actor} at {local_text(last.time, zone)}: {what}."
+    require_etag(f"sensor {sensor.name!r}", _etag(digest, last), based_on, news)
+
+
+def require_etag(subject: str, present: str, based_on: str | None, news: str = "") -> None:
+    """Refuse a change unless `based_on` names the present tag. `*` names any that exists."""
+    seen = [present] if based_on is None else based_on.split(",")
+    if present in seen or ("*" in seen and present != ABSENT):
+        return
+    if based_on == ABSENT:
+        raise OvertakenError(f"The {subject} exists already. Take another name.")
+    what = "deleted" if present == ABSENT else "changed"
+    raise OvertakenError(
+        f"Nothing was stored. The {subject} was {what} since you read it.{news} "
+        "Look at it again before you change it."
+    )
+
+
+def _etag(digest: str, last: AuditEntry | None) -> str:
+    return f"{digest}-{last.id if last else 0}"

@@ -1,0 +1,42 @@
+"""Lists versions with what stands in the way of serving each, so that no dead end is offered."""
+
+import json
+from collections.abc import Collection
+
+from nowlab.errors import InvalidError
+from nowlab.messages.models import ModelView
+from nowlab.services.context import ServiceContext
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.holding import obstacle
+from nowlab.services.training import catalog
+from nowlab.services.training.moves import settings_for
+from nowlab_storage.registry import versions
+from nowlab_storage.registry.versions import Version
+
+
+def list_models(
+    context: ServiceContext, name: str | None, allowed: Collection[str] | None
+) -> list[ModelView]:
+    """Only the list of one sensor has the obstacles, since they take a second read of each."""
+    views = catalog.list_models(context, name, allowed)
+    if name is None:
+        return views
+    with context.database.read() as connection:
+        sensor = context.sensor(connection, name)
+        stored = {one.version: one for one in versions.list_versions(connection, sensor.id)}
+    verdicts: dict[str, tuple[str | None, bool]] = {}  # most versions share their set-up
+    for view in views:
+        if not view.member_of and (version := stored.get(view.version or 0)):
+            setup = json.dumps([version.method, version.settings, version.config])
+            if setup not in verdicts:
+                verdicts[setup] = obstacle(sensor.settings, version), _may_lead(sensor, version)
+            view.obstacle, may_lead = verdicts[setup]
+            view.approvable = may_lead and (version.loadable or sensor.settings.batch is not None)
+    return views
+
+
+def _may_lead(sensor: Sensor, version: Version) -> bool:
+    try:
+        return obstacle(settings_for(sensor, version), version) is None
+    except InvalidError:
+        return False
