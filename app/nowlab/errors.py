@@ -12,6 +12,12 @@ class InvalidError(RefusalError):
     """The input is malformed or makes no sense."""
 
 
+class ImplausibleTimeError(InvalidError):
+    """A time can be read, but only a wrong clock gives it."""
+
+    instant: int | None = None
+
+
 class NotFoundError(RefusalError):
     """It names something that does not exist."""
 

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from nowlab.errors import InvalidError
+from nowlab.errors import ImplausibleTimeError, InvalidError
 from nowlab_storage.clock import SECOND, now, to_datetime, to_iso, to_micros
 
 # An unset clock reads 1970, and a clock in the wrong zone is less than a day ahead.
@@ -56,15 +56,14 @@ def readings_of(moment: datetime, zone: ZoneInfo, field: str) -> tuple[int, int]
 
 
 def plausible(instant: int, field: str) -> int:
-    if instant < OLDEST:
-        raise InvalidError(f"{field} is before 1971. Check the sender's clock.", field)
-    if instant > now() + CLOCK_SLACK:
-        message = (
-            f"{field} is more than a day ahead of the server's clock, which reads "
-            f"{to_iso(now())}. Check the sender's clock."
-        )
-        raise InvalidError(message, field)
-    return instant
+    if OLDEST <= instant <= now() + CLOCK_SLACK:
+        return instant
+    fault = "before 1971"
+    if instant > OLDEST:
+        fault = f"more than a day ahead of the server's clock, which reads {to_iso(now())}"
+    error = ImplausibleTimeError(f"{field} is {fault}. Check the sender's clock.", field)
+    error.instant = instant
+    raise error
 
 
 def instant_of(moment: datetime, zone: ZoneInfo, field: str) -> int:

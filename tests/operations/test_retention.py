@@ -1,3 +1,4 @@
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -7,16 +8,20 @@ from sqlalchemy import func, insert, select
 
 from nowlab.services.ingest import retention, retention_needs
 from nowlab.services.ingest.retention import Retention
+from nowlab.services.training.rebuilding import rebuild_serving_versions
 from nowlab.settings import Settings
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_storage import sensors
+from nowlab_storage.admin.backup import back_up
+from nowlab_storage.admin.restore import restore_into
 from nowlab_storage.clock import to_micros
 from nowlab_storage.db import tables
+from nowlab_storage.db.database import Database, sqlite_url
 from nowlab_storage.historian import block_store, expiry
 from tests.operations.processes import Worker
 from tests.support.process import START, TAGS, Process, at
 from tests.support.server import wait_until
-from tests.support.site import codes
+from tests.support.site import Site, codes
 
 WINDOW = 50
 ROWS = 1200
@@ -217,6 +222,40 @@ def test_a_pinned_version_keeps_its_newest_results_and_can_be_rebuilt(site, few_
     answer = site.predict(ROWS - 1, store=False)
     assert (answer["model"]["version"], answer["value"] is None) == (version, False)
     assert "training_failed" not in codes(answer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["named", "unnamed", "pinned too late"])
+def test_after_a_restore_an_old_version_serves_or_says_that_it_cannot(
+    sqlite_site, few_results, tmp_path, order
+):
+    site = sqlite_site
+    site.trained(method="linear")
+    version = site.models(state="serving")[0]["version"]
+    if order == "named":
+        site.post("/models/name", version=version, name="commissioning")
+    site.post("/samples", samples=site.process.samples(300, ROWS))
+    site.post("/labels", labels=site.process.labels(1000, ROWS))
+    site.finish_jobs()
+    Retention(site.database, KEEP).sweep()
+    if order == "pinned too late":
+        site.post("/models/pin", version=version)
+    back_up(site.database, tmp_path / "backup")
+    with closing(Database(url := sqlite_url(tmp_path / "restored"), durable=False)) as database:
+        restore_into(database, tmp_path / "backup")
+
+    with Site(url) as site:
+        pin = site.http.post("/models/pin", json={"sensor": "s", "version": version})
+        rebuild_serving_versions(site.database)
+        answer = site.predict(ROWS - 1, store=False)
+        [listed] = site.models(version=version, method="linear")
+
+    assert answer["value"] is not None
+    assert (answer["model"]["version"] == version) == pin.is_success == (order == "named")
+    states = {"named": "serving", "unnamed": "retired", "pinned too late": "broken"}
+    assert listed["state"] == states[order]
+    assert ("are gone" in (listed.get("obstacle") or "")) == (order != "named")
+    assert ("training_failed" in codes(answer)) == (order == "pinned too late")
 
 
 def test_a_result_that_arrives_during_a_sweep_keeps_its_samples(site, small, monkeypatch):

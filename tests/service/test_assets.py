@@ -252,7 +252,7 @@ def test_writing_takes_a_key_that_covers_every_sensor(site):
         ("POST", "/sensors/s/import", {"content": site.process.csv(20)}),
         ("POST", "/assets/column/import", {"content": site.process.csv(20)}),
         ("PUT", "/assets/column", {"json": {"hold": "9d"}}),
-        ("PUT", "/sensors/s", {"json": {"inputs": ["x"], "asset": "column"}}),
+        ("PUT", "/sensors/s", {"json": {"inputs": ["y"], "asset": "column"}}),
     ]
     for verb, path, body in writes:
         assert site.http.request(verb, path, headers=one, **body).status_code == 403, path

@@ -141,6 +141,20 @@ def test_an_import_that_reaches_into_the_future_gives_way_tag_by_tag(plant):
     assert plant.history("B") == {5: at(5), 6: at(6)}
 
 
+def test_the_events_of_an_unset_clock_are_kept_and_restored_with_their_spacing(site, monkeypatch):
+    site.put(asset="column", inputs=["A", {"name": "grade", "kind": "category"}])
+    plant = Gateways(site, "events")
+    monkeypatch.setattr(clock, "time", SimpleNamespace(time_ns=plant.time_ns))
+    items = [event("A", 1, t=60_000), event("A", 2, t=120_000), event("grade", "W", t=120_000)]
+
+    for plant.minute in (5, 6):
+        assert kepware(site, *items, event("A", 3, t="soon"))["outcomes"] == {"rejected": 4}
+
+    assert plant.aside() == [{"A": 1}, {"A": 2, "grade": "W"}]
+    assert plant.restore("arrival") == {"restored": 3, "left": 0}
+    assert plant.history("A") == {1: at(4), 2: at(5)}
+
+
 def test_misdated_readings_go_with_a_sensor_that_moves(site):
     site.call("PUT", "/assets/column", {"tags": ["other", "FI102"]})
     site.put()

@@ -5,8 +5,10 @@ import pytest
 from nowlab.services.configuration import joining, placement
 from nowlab.services.gateways import storing
 from nowlab.services.serving import predictions
+from nowlab_storage import sensors
 from nowlab_storage.historian import misdated
 from nowlab_storage.historian.staging import StagedImport
+from nowlab_storage.registry import deployments
 from tests.connectors.test_gateways import event, kepware
 from tests.support.process import SETTINGS, TAGS, at
 from tests.support.site import Site, codes
@@ -172,3 +174,16 @@ def test_a_sensor_that_is_renamed_while_it_answers_keeps_the_estimates(site, mon
         before(monkeypatch, predictions, "commit", lambda: other.call(*renaming))
         site.post("/predict", samples=site.process.samples(0, 60))
     assert len(site.get("/sensors/t/estimates")["estimates"]) == 60
+
+
+def test_a_transfer_within_a_sensor_follows_its_new_name(site):
+    site.put()
+    site.post("/samples", samples=site.process.samples(0, 400))
+    site.post("/labels", labels=site.process.labels(0, 200, 4))
+    site.post("/models", method="lle-gfk", source_range={"end": at(199)})
+
+    site.call("POST", "/sensors/s/rename", {"name": "t"})
+
+    with site.database.read() as connection:
+        transfer = deployments.list_all(connection, sensors.find(connection, "t").id)["lle-gfk"]
+    assert transfer.request["source"] == "t"

@@ -21,7 +21,6 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "Refused; the problem names the cause", **_PROBLEM},
     "503": {"description": "Overloaded, or the database is away; send it again", **_PROBLEM},
 }
-_SENSOR_FIELDS = ("sensor", "source")
 
 
 def allow(*roles: Role, **more: Any) -> dict[str, Any]:
@@ -40,12 +39,14 @@ class GuardedRoute(APIRoute):
     """A route that names no roles is for admins.
 
     A key that is limited to some sensors is checked against `sensor` in the path, the query
-    and the body. A route that reaches sensors in any other way must check them itself.
+    and a body that declares it. A route that reaches sensors in any other way checks them itself.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         roles = (self.openapi_extra or ADMINS)["x-roles"]
+        body_type = self.body_field.field_info.annotation if self.body_field else None
+        body_names_sensor = "sensor" in getattr(body_type, "model_fields", ())
 
         async def guarded(request: Request) -> Response:
             service = service_of(request)
@@ -59,7 +60,7 @@ class GuardedRoute(APIRoute):
                 if self.body_field is not None:
                     request = await read_json(request)
                 if caller.sensors is not None:
-                    body = await request.json() if self.body_field is not None else None
+                    body = await request.json() if body_names_sensor else None
                     _check_sensors(caller, request, body)
                 return await handle(request)
 
@@ -83,7 +84,7 @@ async def _identify(request: Request) -> Caller:
 def _check_sensors(caller: Caller, request: Request, body: Any) -> None:
     named = [request.path_params.get("sensor"), *request.query_params.getlist("sensor")]
     if isinstance(body, dict):
-        named += [body.get(field) for field in _SENSOR_FIELDS]
+        named.append(body.get("sensor"))
     for name in named:
         if isinstance(name, str):
             caller.require_sensor(name)

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from nowlab.connectors.quality import is_good
-from nowlab.errors import InvalidError, TooLargeError
+from nowlab.errors import ImplausibleTimeError, InvalidError, TooLargeError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, GatewayOptions, RejectedItem, TagEvent
 from nowlab.readings import as_reading, as_text
@@ -85,7 +85,9 @@ def deliver(
                 raise
             delivery.events.extend(read(index, fields, time))
         except InvalidError as error:
-            delivery.rejected.append(RejectedItem(index, error.field, sys.intern(error.detail)))
+            stamp = error.instant if isinstance(error, ImplausibleTimeError) else None
+            rejected = RejectedItem(index, error.field, sys.intern(error.detail), stamp)
+            delivery.rejected.append(rejected)
         if len(delivery.events) + len(delivery.undated) > MAX_EVENTS:
             raise TooLargeError(f"A body may hold {MAX_EVENTS} values. Split it.", "body")
     return delivery

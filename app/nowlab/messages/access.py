@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from nowlab.messages.base import Message, Name
+from nowlab.messages.base import Message, Name, omitted_if_empty
 
 Role = Literal["gateway", "lab", "viewer", "admin"]
 
@@ -26,6 +26,13 @@ class Identity(BaseModel):
     name: str
     role: Role
     sensors: list[str] | None
+
+
+class CallerView(Identity):
+    unmade: list[str] = omitted_if_empty([], description="Those of its sensors that do not exist.")
+    shared: list[str] = omitted_if_empty(
+        [], description="Those whose asset has other sensors, so that it cannot change either."
+    )
 
 
 class KeyView(Identity):

@@ -34,6 +34,7 @@ class RejectedItem:
     index: int
     field: str | None
     detail: str
+    stamp: int | None = None  # its time, if that is what cannot be right
 
 
 @dataclass(frozen=True)

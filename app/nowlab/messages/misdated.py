@@ -37,7 +37,7 @@ Shift = Annotated[
 class MisdatedView(BaseModel):
     time: datetime = Field(description="As it was stamped.")
     arrived: datetime = Field(description="For `ahead`, its stamp less the sender's last lead.")
-    cause: Literal["ahead", "conflict"]
+    cause: Literal["ahead", "conflict", "implausible"]
     batch: str
     values: dict[str, float | str | None]
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, ForbiddenError, NotFoundError, UnauthorizedError
-from nowlab.messages.access import AuditView, KeyRequest, KeyView, NewKey
+from nowlab.messages.access import AuditView, CallerView, KeyRequest, KeyView, NewKey
 from nowlab.services.attempts import Attempt
+from nowlab_storage import sensors
 from nowlab_storage.admin import audit, keys
 from nowlab_storage.admin.keys import StoredKey
 from nowlab_storage.clock import now, to_datetime
@@ -53,8 +54,8 @@ class Keyring:
             stored = keys.find(connection, digest)
         if stored is None or stored.revoked_at is not None:
             raise UnauthorizedError("The key is unknown or revoked. Ask an admin for a new one.")
-        sensors = None if stored.sensors is None else frozenset(stored.sensors)
-        caller = Caller(stored.name, stored.role, sensors)
+        covered = None if stored.sensors is None else frozenset(stored.sensors)
+        caller = Caller(stored.name, stored.role, covered)
         self._trusted[digest] = caller, asked + TRUST_SECONDS
         return caller
 
@@ -127,6 +128,18 @@ def withdraw_sensor(connection: Connection, actor: str, sensor: str) -> None:
             audit.record(connection, actor, action, None, name=key.name, lost=[sensor])
 
 
+def identity_of(database: Database, caller: Caller) -> CallerView:
+    view = CallerView.model_validate({"name": caller.name, "role": caller.role, "sensors": None})
+    if caller.sensors is not None:
+        with database.read() as connection:
+            asset_of = {one.name: one.asset.id for one in sensors.list_all(connection)}
+        foreign = {asset for name, asset in asset_of.items() if name not in caller.sensors}
+        view.sensors = sorted(caller.sensors)
+        view.unmade = [name for name in view.sensors if name not in asset_of]
+        view.shared = [name for name in view.sensors if asset_of.get(name) in foreign]
+    return view
+
+
 def read_audit(
     database: Database, caller: Caller, sensor: str | None, before: int | None, limit: int
 ) -> list[AuditView]:
@@ -134,7 +147,8 @@ def read_audit(
     caller.require_sensor(sensor)
     with database.read() as connection:
         shown = caller.sensors if sensor is None else [sensor]
-        entries = audit.newest(connection, shown, caller.role == "admin", before, limit)
+        is_admin, whole_site = caller.role == "admin", caller.sensors is None
+        entries = audit.newest(connection, shown, is_admin, before, limit, deleted_too=whole_site)
     return [AuditView(**entry._asdict() | {"time": to_datetime(entry.time)}) for entry in entries]
 
 

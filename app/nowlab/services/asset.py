@@ -77,6 +77,12 @@ class AssetLayout:
     def tag(self, name: str) -> KeptTag | None:
         return self._spellings.get(name) or self.tags.get(tag_key(name))
 
+    @property
+    def fed_tags(self) -> Collection[KeptTag]:
+        """Those that take gateway events. Samples of batches need an id, which events lack."""
+        batches = self.sensors and all(one.batch is not None for one in self.sensors.values())
+        return () if batches else self.tags.values()
+
     def name_at(self, slot: int) -> str:
         """The name of the tag in a slot, as the settings spell it."""
         kept = self.tag(self.slots[slot])

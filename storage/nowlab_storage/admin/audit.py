@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, case, func, insert, select, update
 
 from nowlab_storage.clock import now
 from nowlab_storage.db.tables import audit
@@ -27,10 +27,7 @@ def record(
 
 def rename_sensor(connection: Connection, old: str, new: str) -> None:
     """Entries about a deleted sensor that once had the old name keep it."""
-    named = audit.c.sensor == old
-    deleted = select(func.max(audit.c.id)).where(named, audit.c.action == "sensor.deleted")
-    since = connection.scalar(deleted) or 0
-    connection.execute(update(audit).where(named, audit.c.id > since).values(sensor=new))
+    connection.execute(update(audit).where(_of_present(connection, [old])).values(sensor=new))
 
 
 def newest(
@@ -39,10 +36,13 @@ def newest(
     site_wide: bool,
     before: int | None,
     limit: int,
+    deleted_too: bool = True,
 ) -> list[AuditEntry]:
+    """`deleted_too` includes the entries of earlier sensors that had one of these names."""
     statement = select(*(audit.c[name] for name in AuditEntry._fields))
     if sensors is not None:
-        statement = statement.where(audit.c.sensor.in_(sensors))
+        named = audit.c.sensor.in_(sensors) if deleted_too else _of_present(connection, sensors)
+        statement = statement.where(named)
     if not site_wide:
         statement = statement.where(audit.c.sensor.is_not(None))
     if before is not None:
@@ -65,7 +65,9 @@ def during(
 ) -> list[AuditEntry]:
     """Newest first."""
     entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
-        audit.c.sensor == sensor, audit.c.time.between(start, end), audit.c.actor != except_by
+        _of_present(connection, [sensor]),
+        audit.c.time.between(start, end),
+        audit.c.actor != except_by,
     )
     rows = connection.execute(entries.order_by(audit.c.id.desc()).limit(limit))
     return [AuditEntry(*row) for row in rows]
@@ -76,6 +78,16 @@ def counts_of(
 ) -> dict[str, int]:
     """How often one actor took each action."""
     counted = select(audit.c.action, func.count()).where(
-        audit.c.sensor == sensor, audit.c.time.between(start, end), audit.c.actor == actor
+        _of_present(connection, [sensor]), audit.c.time.between(start, end), audit.c.actor == actor
     )
     return dict(connection.execute(counted.group_by(audit.c.action).order_by(audit.c.action)).all())
+
+
+def _of_present(connection: Connection, sensors: Collection[str]) -> ColumnElement[bool]:
+    """Match these sensors' entries, but not those of deleted ones that had their names."""
+    named = audit.c.sensor.in_(sensors)
+    deleted = select(audit.c.sensor, func.max(audit.c.id)).where(
+        named, audit.c.action == "sensor.deleted"
+    )
+    last = dict(connection.execute(deleted.group_by(audit.c.sensor)).all())
+    return named & (audit.c.id > case(last, value=audit.c.sensor, else_=0)) if last else named

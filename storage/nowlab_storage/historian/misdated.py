@@ -18,7 +18,7 @@ from nowlab_storage.historian.fast_clocks import FastRun
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import SampleSet, concatenate
 
-Cause = Literal["ahead", "conflict"]
+Cause = Literal["ahead", "conflict", "implausible"]
 
 _CELL = np.dtype([("slot", "<i4"), ("value", "<f8")])
 _ORDER = misdated.c["arrived", "time", "digest"]

@@ -1,5 +1,6 @@
 """Versioned models. They lie in the database, so replicas share them and a commit is atomic."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -75,6 +76,14 @@ def list_versions(
     wanted = _LISTED if method is None else _OF_METHOD
     rows = connection.execute(wanted, {"sensor": sensor_id, "method": method}).all()
     return list(map(Version._make, rows))
+
+
+def list_named_or(
+    connection: Connection, sensor_id: int, numbers: Collection[int]
+) -> list[Version]:
+    """List those that have a name, or one of these numbers."""
+    wanted = _LISTED.where(versions.c.name.is_not(None) | versions.c.version.in_(numbers))
+    return list(map(Version._make, connection.execute(wanted, {"sensor": sensor_id})))
 
 
 def find(connection: Connection, sensor_id: int, number: int) -> Version | None:

@@ -7,19 +7,17 @@ from fastapi import Query, Request
 from nowlab.api.conditions import IdempotencyKey
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, guarded_router
-from nowlab.messages.access import AuditList, Identity, KeyList, KeyRequest, NewKey
+from nowlab.messages.access import AuditList, CallerView, KeyList, KeyRequest, NewKey
 from nowlab.messages.base import Name
-from nowlab.services.access import Keyring, read_audit
+from nowlab.services.access import Keyring, identity_of, read_audit
 
 router = guarded_router("access")
 
 
 @router.get("/me", openapi_extra=EVERY_ROLE)
-def identity(request: Request) -> Identity:
+def identity(request: Request) -> CallerView:
     """The name, role and sensors of the key that calls."""
-    caller = caller_of(request)
-    sensors = None if caller.sensors is None else sorted(caller.sensors)
-    return Identity.model_validate({"name": caller.name, "role": caller.role, "sensors": sensors})
+    return identity_of(context_of(request).database, caller_of(request))
 
 
 @router.get("/keys", openapi_extra=ADMINS)

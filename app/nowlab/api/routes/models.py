@@ -51,6 +51,7 @@ def list_serving(request: Request, sensor: Name | None = None) -> ServingList:
 @router.post("/models", status_code=202, openapi_extra=ADMINS)
 def train(request: Request, body: TrainRequest, based_on: BasedOn) -> Job:
     """Train a method from nothing, and keep it trained. `/predict` can then name it."""
+    caller_of(request).require_sensor(body.source)
     return requests.request_training(context_of(request), caller_of(request).name, body, based_on)
 
 

@@ -147,7 +147,8 @@ def get_sensor(request: Request, response: Response, sensor: SensorPath) -> Sens
 @router.delete("/sensors/{sensor}", status_code=204, openapi_extra=ADMINS)
 def delete_sensor(request: Request, sensor: SensorPath, based_on: BasedOn) -> None:
     """Delete it, with its lab results and models. The samples of a named asset stay."""
-    sensors.delete_sensor(context_of(request), caller_of(request).name, sensor, based_on)
+    caller = caller_of(request)
+    sensors.delete_sensor(context_of(request), caller.name, sensor, based_on, caller.sensors)
     service_of(request).keyring.forget()
 
 

@@ -12,6 +12,7 @@ from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.configuration.sensors import rename_tags
 from nowlab.services.context import ServiceContext
+from nowlab.services.feed_access import OwnFeeds
 from nowlab.services.preconditions import require_etag
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
@@ -54,6 +55,7 @@ def change_asset(
     """In a transaction of `Database.alone`. Returns what `HistoryJoin.publish` needs."""
     asset = Asset.find_or_make(connection, name)
     asset.require_open_to(allowed)
+    feeds = OwnFeeds(connection, allowed)
     created = not asset.state.settings_revision
     if based_on is not None:
         present = digest_of(None if created else shown_settings(asset))
@@ -77,6 +79,7 @@ def change_asset(
         action = "asset.created" if created else "asset.changed"
         new_tags = len(slots) - old.width
         audit.record(connection, actor, action, None, asset=name, new_tags=new_tags, **stored)
+    feeds.require_no_others()
     return asset, renames
 
 

@@ -23,6 +23,7 @@ from nowlab.services.configuration import placement, sensors
 from nowlab.services.configuration.consequences import keys_shut_out
 from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.context import ServiceContext
+from nowlab.services.feed_access import OwnFeeds
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import (
     about_lab_file,
@@ -60,7 +61,9 @@ class NewSensor:
         else:
             asset = Asset.unsaved(named)
         settings = placement.with_timezone(asset, self.name, self.settings)
-        return replace(asset, layout=placement.layout_with(asset, self.name, settings))
+        layout = placement.layout_with(asset, self.name, settings)
+        OwnFeeds(connection, self.allowed).require_no_others(layout)
+        return replace(asset, layout=layout)
 
 
 def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:

@@ -13,6 +13,7 @@ from nowlab.formulas import FormulaError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout
 from nowlab.services.configuration import moving
+from nowlab.services.feed_access import OwnFeeds
 from nowlab.services.ingest.file_samples import CHUNK_CELLS
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
@@ -77,12 +78,14 @@ def copied_samples(
     with database.alone() as connection:
         destination = Asset.find_or_make(connection, settings.asset)
         destination.require_open_to(allowed)
+        feeds = OwnFeeds(connection, allowed)
         layout_with(destination, name, with_timezone(destination, name, settings))
         slots = destination.layout.slots_with([*sensor.layout.inputs, *sensor.layout.slots])
         if not dry_run:
             assets.change_setup(connection, destination.id, slots=slots)
         state, old = assets.get(connection, destination.id) or destination.state, destination.layout
         destination = Asset(state, AssetLayout(state, old.settings, slots, old.sensors))
+        feeds.require_no_others(destination.layout)
     staged = StagedImport(database, destination.state, dry_run, replace=False)
     rows = CHUNK_CELLS // destination.layout.width
     try:

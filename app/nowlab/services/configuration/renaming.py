@@ -15,10 +15,11 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import rename_pairs
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout, former_name
-from nowlab.services.ingest.sample_audit import record
+from nowlab.services.ingest.sample_audit import named
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
+from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.historian import assets
 
@@ -138,7 +139,9 @@ def rename_tag(
             fields["changed_from"] = EARLIEST
         revisions = "settings_revision", "model_revision", "training_revision"
         sensors.raise_revisions(connection, sensor.id, *revisions, **fields)
-    record(connection, actor, "tag.renamed", asset, old=rename.old, new=rename.new)
+    detail = named(asset) | {"old": rename.old, "new": rename.new}
+    for name in [sensor.name for sensor in concerned] or (None,):
+        audit.record(connection, actor, "tag.renamed", name, **detail)
     return [(sensor, settings[sensor.name]) for sensor in concerned]
 
 

@@ -1,5 +1,7 @@
 """Gives a sensor a new name."""
 
+from sqlalchemy import Connection
+
 from nowlab.errors import ConflictError
 from nowlab.services.configuration.sensors import require_no_transfer_targets
 from nowlab.services.context import ServiceContext
@@ -7,6 +9,7 @@ from nowlab.services.preconditions import require_as_seen
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit, keys
 from nowlab_storage.historian import assets
+from nowlab_storage.registry import deployments, versions
 
 
 def rename_sensor(
@@ -23,6 +26,7 @@ def rename_sensor(
         require_no_transfer_targets(connection, sensor)
         sensors.change(connection, sensor.id, name=new)
         sensors.raise_revisions(connection, sensor.id, "settings_revision")
+        _rename_source(connection, sensor.id, name, new)
         assets.change_setup(connection, sensor.layout.asset_id)
         for key in keys.list_all(connection):
             if key.sensors is not None and name in key.sensors:
@@ -31,3 +35,15 @@ def rename_sensor(
         audit.rename_sensor(connection, name, new)
         audit.record(connection, actor, "sensor.renamed", new, old=name, new=new)
     context.forget(name)
+
+
+def _rename_source(connection: Connection, sensor_id: int, old: str, new: str) -> None:
+    """A transfer between two periods of one sensor names that sensor as its source."""
+    for one in deployments.list_all(connection, sensor_id).values():
+        for field, config in (("config", one.config), ("request", one.request)):
+            if config and config.get("source") == old:
+                renamed = {field: config | {"source": new}}
+                deployments.change(connection, sensor_id, one.method, **renamed)
+    for version in versions.list_versions(connection, sensor_id):
+        if version.config.get("source") == old:
+            versions.change(connection, version, config=version.config | {"source": new})

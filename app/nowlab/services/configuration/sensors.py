@@ -19,6 +19,7 @@ from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.placement import SampleCopy
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
+from nowlab.services.feed_access import OwnFeeds
 from nowlab.services.labels.analysers import analyser_views
 from nowlab.services.preconditions import etag_of, require_as_seen, require_etag
 from nowlab.services.sensor import Sensor
@@ -81,6 +82,7 @@ def change_sensor(
 ) -> tuple[Asset, list[Rename]]:
     """In a transaction of `Database.alone`. Returns what `HistoryJoin.publish` needs."""
     check_settings(settings)
+    feeds = OwnFeeds(connection, allowed)
     asset = placement.destination_of(connection, name, settings, allowed)
     if based_on is not None:
         found = Sensor.find(connection, name)
@@ -108,6 +110,7 @@ def change_sensor(
             _save(connection, old.id, name, asset, settings, list(old.layout.slots))
         if changes := list(map(str, differences(old.settings, settings))):
             audit.record(connection, actor, "sensor.changed", name, changes=changes)
+    feeds.require_no_others()
     require_real_grades(connection, name, old)
     return asset, renames
 
@@ -145,11 +148,16 @@ def list_sensors(context: ServiceContext, allowed: Collection[str] | None) -> li
 
 
 def delete_sensor(
-    context: ServiceContext, actor: str, name: str, based_on: str | None = None
+    context: ServiceContext,
+    actor: str,
+    name: str,
+    based_on: str | None = None,
+    allowed: Collection[str] | None = None,
 ) -> None:
     """Its samples go too, unless they are a named asset's."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
+        Asset.load(connection, sensor.state.asset).require_open_to(allowed)
         require_as_seen(connection, sensor, based_on)
         require_no_transfer_targets(connection, sensor)
         sensors.remove(connection, sensor.id)

@@ -17,6 +17,7 @@ from nowlab.services.gateways.holds import Routed, hold_endings
 from nowlab.services.gateways.origins import OriginWatch
 from nowlab.services.gateways.routing import Destination, Directory, Router
 from nowlab.services.gateways.storing import Feed, store_feeds
+from nowlab.services.gateways.undated import keep_undated
 from nowlab.services.ingest.clock_checks import conflict_message
 from nowlab_storage.clock import to_iso
 
@@ -84,6 +85,7 @@ class EventIngest:
             events = [_as_read(tag, one, texts) for tag, one in zip(tags, events, strict=True)]
             events = self._origins.without_clashes(asset, tags, events)
             if asset.id in undated:
+                keep_undated(self.context, asset, undated[asset.id], delivery.rejected)
                 with self.context.database.read() as connection:
                     endings = hold_endings(connection, asset, (tags, events), undated[asset.id])
                 tags, events = tags + endings[0], events + endings[1]

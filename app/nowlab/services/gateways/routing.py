@@ -32,9 +32,7 @@ class Directory:
             sensors = asset.layout.sensors
             self.sensors.update(sensors)
             self.asset_of |= dict.fromkeys(sensors, asset)
-            if sensors and all(settings.batch is not None for settings in sensors.values()):
-                continue  # its samples need a batch id, which events lack
-            for tag in asset.layout.tags.values():
+            for tag in asset.layout.fed_tags:
                 self._by_address[tag_key(tag.address)].append(Destination(asset.id, tag))
 
     def destinations(self, event: TagEvent) -> list[Destination]:

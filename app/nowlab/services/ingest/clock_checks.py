@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 
@@ -70,4 +71,9 @@ def note_clock_trouble(
     doubts = [reason for reason in reasons if reason is not CONFLICT]
     messages = {reason.code: reason.message for reason in doubts}
     for code, count in Counter(reason.code for reason in doubts).items():
-        note_incident(context, actor, f"samples.{code}", asset, messages[code], count)
+        trouble = partial(_same_for_all, messages[code], count)
+        note_incident(context, actor, f"samples.{code}", asset, None, trouble)
+
+
+def _same_for_all(message: str, count: int, _: list[int]) -> tuple[str, int]:
+    return message, count

@@ -11,8 +11,9 @@ from nowlab.files.table import FileOrFrame, ReadOptions, Table, WantedCategories
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportQuery, ImportReport, Only
-from nowlab.services.asset import UNSAVED, Asset, just_deleted
+from nowlab.services.asset import UNSAVED, Asset, AssetLayout, just_deleted
 from nowlab.services.context import ServiceContext
+from nowlab.services.feed_access import OwnFeeds
 from nowlab.services.ingest.added_tags import keep_tags
 from nowlab.services.ingest.category_logs import over_stored_samples
 from nowlab.services.ingest.file_grades import on_lab_rows
@@ -106,6 +107,10 @@ def import_into_asset(
     load = over_stored_samples(context, asset, load)
     by_sensor = {sensor: results.get(targets.get(sensor, ""), []) for sensor in layout.sensors}
     _require_one_quality(context, [sensor for sensor in sensors if by_sensor.get(sensor.name)])
+    slots = layout.slots_with(load.columns)
+    planned = AssetLayout(asset.state, layout.settings, slots, layout.sensors)
+    with context.database.read() as connection:
+        OwnFeeds(connection, allowed).require_no_others(planned)
     done = _import(context, actor, asset, sensors, load, by_sensor, query)
     return import_report(done, per_sensor=True)
 

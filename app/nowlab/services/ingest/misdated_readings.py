@@ -92,7 +92,8 @@ def restore_misdated(
             restored, left = _restore(connection, locked, page, slots, query)
             if restored and not report.restored:  # with the first, so that none goes unrecorded
                 detail = query.model_dump(mode="json", exclude={"tag"}, exclude_none=True)
-                record(connection, caller.name, "samples.restored", locked, **detail)
+                tags = None if len(slots) == len(locked.layout.tags) else slots
+                record(connection, caller.name, "samples.restored", locked, tags, **detail)
         report.restored, report.left = report.restored + restored, report.left + left
         place = page[-1].place
 

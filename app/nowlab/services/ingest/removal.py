@@ -48,7 +48,7 @@ def _remove(
     if span.start > span.end:
         raise InvalidError("start is after end.", "start")
     slots = _slots(asset, query.tag)
-    detail = {"start": to_iso(span.start), "end": to_iso(span.end), "tags": query.tag}
+    detail = {"start": to_iso(span.start), "end": to_iso(span.end)}
     tags = asset.layout.keys_at(slots) if slots else None
     log = RemovalLog(caller.name, span, slots)
     resume: int | None = span.start
@@ -62,7 +62,7 @@ def _remove(
             if removed:
                 history_changes.withdraw_from_asset(connection, locked.id, span, tags)
             if removed and not log.samples:  # with the first piece, so that none goes unrecorded
-                record(connection, caller.name, "samples.removed", locked, **detail)
+                record(connection, caller.name, "samples.removed", locked, slots, **detail)
             log.add(connection, locked, readings, removed)
     resume = span.end + 1
     while resume is not None:

@@ -16,7 +16,7 @@ from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 from nowlab_storage.historian import expiry
 from nowlab_storage.historian.expiry import LabeledMoment, Span
 from nowlab_storage.historian.sample_reader import SampleReader
-from nowlab_storage.registry import deployments, versions
+from nowlab_storage.registry import approvals, deployments, versions
 
 KEPT_RESULTS = 300  # a model learns from the newest 280, and from older ones only if they are rare
 RELEASE_STEP = 50  # results; they go so many at a time, since each step means training from nothing
@@ -56,19 +56,32 @@ def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
 
 
 def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[int, int]]:
-    """Of its own methods, their pinned or held versions, and sensors that transfer from it."""
+    """Of its own methods, the versions that it must be able to rebuild, and transfers from it."""
     yield EARLIEST, LATEST
-    for deployment in deployments.list_all(connection, sensor.id).values():
-        start, end = TrainingConfig(**deployment.config).target_range
-        yield start, end
-        if (deployment.pinned or sensor.settings.adapt == "bias") and (
-            pin := versions.find(connection, sensor.id, deployment.serving or 0)
-        ):
-            yield start, min(end, pin.horizon)
+    for config, horizon in _configs(connection, sensor.id, sensor.settings.adapt == "bias"):
+        start, end = config.target_range
+        yield start, min(end, horizon)
     for target in deployments.list_transfer_targets(connection, sensor.name):
-        for deployment in deployments.list_all(connection, target).values():
-            if (config := TrainingConfig(**deployment.config)).source == sensor.name:
+        for config, _ in _configs(connection, target, held=False):
+            if config.source == sensor.name:
                 yield config.source_range
+
+
+def _configs(
+    connection: Connection, sensor_id: int, held: bool
+) -> Iterator[tuple[TrainingConfig, int]]:
+    """List what a sensor trains, and the versions that it keeps, each with its horizon.
+
+    Those are the named, pinned and held ones, and the one that a rollback would approve.
+    """
+    approval = approvals.approval(connection, sensor_id)
+    numbers = set(approval.replaced[-1:] if approval else ())
+    for deployment in deployments.list_all(connection, sensor_id).values():
+        yield TrainingConfig(**deployment.config), LATEST
+        if deployment.serving and (deployment.pinned or held):
+            numbers.add(deployment.serving)
+    for version in versions.list_named_or(connection, sensor_id, numbers):
+        yield TrainingConfig(**version.config), version.horizon
 
 
 def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int) -> int:

@@ -1,5 +1,7 @@
-"""Audit entries about an asset's samples. Each of its sensors gets one."""
+"""Audit entries about an asset's samples. Each sensor is told only of the tags that it reads."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sqlalchemy import Connection
@@ -8,26 +10,54 @@ from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab_storage.admin import audit
 
+MAX_NAMED_TAGS = 20
 
-def record(connection: Connection, actor: str, action: str, asset: Asset, **detail: Any) -> None:
-    """For a deliberate change, in its transaction."""
-    for sensor in _sensors(asset):
-        audit.record(connection, actor, action, sensor, **_named(asset), **detail)
+Trouble = Callable[[list[int]], tuple[str, int]]  # a message and a count, for some slots
+
+
+def record(
+    connection: Connection,
+    actor: str,
+    action: str,
+    asset: Asset,
+    slots: Iterable[int] | None,
+    **detail: Any,
+) -> None:
+    """For a deliberate change of these slots, or with None of all, in its transaction."""
+    for sensor, own in readers_of(asset, slots).items():
+        tags = [asset.layout.name_at(slot) for slot in own[:MAX_NAMED_TAGS]]
+        audit.record(connection, actor, action, sensor, **named(asset), **detail, tags=tags)
 
 
 def note_incident(
-    context: ServiceContext, actor: str, action: str, asset: Asset, message: str, count: int
+    context: ServiceContext,
+    actor: str,
+    action: str,
+    asset: Asset,
+    slots: Iterable[int] | None,
+    trouble: Trouble,
 ) -> None:
     """For trouble that may repeat with every sample."""
-    for sensor in _sensors(asset):
+    for sensor, own in readers_of(asset, slots).items():
+        message, count = trouble(own)
         context.incidents.note(
-            actor, action, sensor, message, asset.name or "", count, **_named(asset)
+            actor, action, sensor, message, asset.name or "", count, **named(asset)
         )
 
 
-def _sensors(asset: Asset) -> list[str | None]:
-    return [*asset.layout.sensors] or [None]
+def readers_of(asset: Asset, slots: Iterable[int] | None) -> dict[str | None, list[int]]:
+    """Group slots by the sensors that read them. Those that none reads go under None."""
+    layout = asset.layout
+    if slots is None:
+        return {sensor: [] for sensor in layout.sensors or (None,)}
+    found: dict[str | None, list[int]] = defaultdict(list)
+    for slot in slots:
+        tag = layout.tag(layout.slots[slot])
+        readers = (tag.sensors if tag else tuple(layout.sensors)) or (None,)
+        for sensor in readers:
+            found[sensor].append(slot)
+    return found
 
 
-def _named(asset: Asset) -> dict[str, Any]:
+def named(asset: Asset) -> dict[str, Any]:
     return {"asset": asset.name} if asset.name else {}

@@ -138,11 +138,15 @@ def commit(
         lambda stored: note_stored(context, stored.locked, stored.written.changed),
         bulk=len(received.indices) > LIVE_BATCH,
     )
-    if not replace and (count := int(np.count_nonzero(written.conflicts))):
-        [(row, slot)] = _first_conflicts(written, 1)
-        time = int(readings.samples.times[row])
-        message = clock_checks.conflict_message(locked.layout.name_at(slot), time)
-        note_incident(context, actor, "samples.conflict", locked, message, count)
+
+    def conflict(slots: list[int]) -> tuple[str, int]:
+        rows, places = np.nonzero(written.conflicts[:, slots])
+        tag, time = locked.layout.name_at(slots[places[0]]), int(readings.samples.times[rows[0]])
+        return clock_checks.conflict_message(tag, time), len(rows)
+
+    if not replace and written.conflicts.any():
+        slots = np.flatnonzero(written.conflicts.any(axis=0)).tolist()
+        note_incident(context, actor, "samples.conflict", locked, slots, conflict)
     if reasons := [*doubts.values(), *ahead_doubts(readings, now()).values()]:
         clock_checks.note_clock_trouble(context, actor, locked, reasons)
     with suppress(StorageUnavailableError):  # the samples are stored, and the entries wait
@@ -187,10 +191,10 @@ def _record_replacement(
         actor,
         "samples.replaced",
         asset,
+        slots,
         readings=int(written.conflicts.sum()),
         start=to_iso(span[0]),
         end=to_iso(span[1]),
-        tags=[asset.layout.name_at(slot) for slot in slots[:MAX_NAMED_CONFLICTS]],
     )
 
 

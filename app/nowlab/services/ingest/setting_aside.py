@@ -1,5 +1,7 @@
 """Sets a tag's misdated readings aside, when live readings of that tag reach their times."""
 
+from functools import partial
+
 import numpy as np
 
 from nowlab.services.asset import Asset
@@ -7,7 +9,8 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.sample_audit import note_incident
 from nowlab_storage.clock import EARLIEST, to_iso
 from nowlab_storage.historian import fast_clocks, history_changes, misdated
-from nowlab_storage.historian.fast_clocks import FastRun, Stamps
+from nowlab_storage.historian.fast_clocks import Stamps
+from nowlab_storage.historian.misdated import MisdatedSample
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 
@@ -53,14 +56,15 @@ def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps
             if resume is None:
                 others = fast_clocks.runs_of(state).items()
                 fast_clocks.keep(connection, state, {s: r for s, r in others if s not in runs})
-        if count := sum(len(one.readings) for one in moved):
-            note_incident(context, actor, "samples.displaced", locked, _message(runs), count)
+        slots = sorted({slot for one in moved for slot in one.readings})
+        note_incident(context, actor, "samples.displaced", locked, slots, partial(_told, moved))
     return True
 
 
-def _message(runs: dict[int, FastRun]) -> str:
-    first, last = min(run.first for run in runs.values()), max(run.last for run in runs.values())
-    return (
-        f"Readings from {to_iso(first)} to {to_iso(last)} were stamped ahead of the server's "
-        "clock, and live ones followed. They are kept with the misdated readings."
+def _told(moved: list[MisdatedSample], slots: list[int]) -> tuple[str, int]:
+    times = [one.time for one in moved for slot in slots if slot in one.readings]
+    message = (
+        f"Readings from {to_iso(times[0])} to {to_iso(times[-1])} were stamped ahead of the "
+        "server's clock, and live ones followed. They are kept with the misdated readings."
     )
+    return message, len(times)

@@ -384,7 +384,7 @@ def _caveats(
     reasons = []
     if version.version != deployment.serving:
         message = (
-            f"Version {deployment.serving} is being rebuilt; version {version.version} stands in."
+            f"Version {deployment.serving} must be rebuilt; version {version.version} stands in."
         )
         reasons.append(Code.REBUILDING.reason(message))
     if model.spec != TrainingConfig(**version.config).spec(sensor.settings, deployment.method):

@@ -19,6 +19,7 @@ from nowlab.services.training.catalog import (
     require_version,
     shadow_version,
 )
+from nowlab.services.training.training_run import rebuild_obstacle
 from nowlab.services.training_config import TrainingConfig, check_control, check_method
 from nowlab_models.contract import NotApplicableError
 from nowlab_storage.clock import now
@@ -90,7 +91,7 @@ def plan_move(
     if approves and _is_approved(version, own, before.approval):
         return None
     settings = settings_for(sensor, version) if approves else sensor.settings
-    if why := obstacle(settings, version):
+    if why := obstacle(settings, version) or rebuild_obstacle(connection, sensor, version):
         raise ConflictError(f"Version {version.version} cannot serve: {why}.", "version")
     pins = not approves and action != "promote"  # or the next lab result would undo a rollback
     warnings = list(_warnings(comparison, deployment, version, pins, approves))
@@ -176,7 +177,8 @@ def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
     """List the versions that could serve, newest first."""
     sensor = comparison.sensor
     stored = versions.list_versions(comparison.connection, sensor.id, deployment.method)
-    return [one for one in stored if not (one.rejected or obstacle(sensor.settings, one))]
+    fitting = [one for one in stored if not (one.rejected or obstacle(sensor.settings, one))]
+    return [one for one in fitting if not rebuild_obstacle(comparison.connection, sensor, one)]
 
 
 def _warnings(

@@ -10,6 +10,7 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import obstacle
 from nowlab.services.training import catalog
 from nowlab.services.training.moves import settings_for
+from nowlab.services.training.training_run import rebuild_obstacle
 from nowlab_storage.registry import versions
 from nowlab_storage.registry.versions import Version
 
@@ -24,6 +25,7 @@ def list_models(
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         stored = {one.version: one for one in versions.list_versions(connection, sensor.id)}
+        gone = {number: rebuild_obstacle(connection, sensor, one) for number, one in stored.items()}
     verdicts: dict[str, tuple[str | None, bool]] = {}  # most versions share their set-up
     for view in views:
         if not view.member_of and (version := stored.get(view.version or 0)):
@@ -31,6 +33,8 @@ def list_models(
             if setup not in verdicts:
                 verdicts[setup] = obstacle(sensor.settings, version), _may_lead(sensor, version)
             view.obstacle, may_lead = verdicts[setup]
+            if why := gone[version.version]:
+                view.obstacle, may_lead = why, False
             view.approvable = may_lead and (version.loadable or sensor.settings.batch is not None)
     return views
 

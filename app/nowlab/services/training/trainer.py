@@ -115,7 +115,7 @@ class Trainer:
     def _catch_up(self) -> None:
         """Reach a version that has learned the present labels, from the nearest one there is."""
         if self._serving is not None and self._outcome.keeps_serving:
-            self._open(self._serving, rebuild=True)
+            self._keep(self._serving)
         if self._serving is not None:
             self._comparison.of(self._serving).check_samples()  # so that no request has to
         run = self._prepare(self._outcome.config)
@@ -129,6 +129,17 @@ class Trainer:
             self._accept(run, train(record.data), record, cause, None)
         if self._serving is not None and cause in (SAMPLES, REVISED_LABELS):
             self._outcome.succeeds = self._comparison.of(self._serving).withdrawn is None
+
+    def _keep(self, version: Version) -> None:
+        """Make sure that a pinned or held version can answer, or else say that it cannot."""
+        try:
+            self._open(version, rebuild=True)
+        except NotEnoughDataError:
+            self._outcome.error = why = (
+                f"Version {version.version} cannot be rebuilt: too little is left of what it "
+                "learned from. Import those samples again, or choose another version."
+            )
+            self._outcome.broken.append((version, why))
 
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str

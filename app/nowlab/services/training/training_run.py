@@ -19,6 +19,7 @@ from nowlab_models.method import Method
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND, from_seconds, to_micros
+from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels import exclusions
 from nowlab_storage.registry.versions import Version
 
@@ -95,6 +96,16 @@ def as_it_was(
             data, history=training_history(connection, sensor, data.spec, results, start, end)
         )
     return replace(run, data=data)
+
+
+def rebuild_obstacle(connection: Connection, sensor: Sensor, version: Version) -> str | None:
+    """Say why a version that has no usable artefact cannot be trained again, if that is plain."""
+    if version.loadable or METHODS[version.method].needs.source:
+        return None
+    first, last = (to_micros(datetime.fromisoformat(t)) for t in version.summary["trained_range"])
+    if len(SampleReader(connection, sensor.layout.asset_id, 0).first(first, last, 1)):
+        return None
+    return "it must be rebuilt, and the samples that it learned from are gone"
 
 
 def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig) -> Source:
