@@ -23,4 +23,6 @@ if __name__ == "__main__":
     results = [LabResult(row, times[row], times[row] + 600, lab[row]) for row in drawn]
     spec = SensorSpec(tuple(Tag(f"x{tag}") for tag in range(TAGS)), Tag("y"))
     model = train(TrainingData(spec, MemoryHistory(Rows(times, values)), results))
-    print(len(artefacts.dump(model)))
+    stored = artefacts.dump(model)  # an earlier revision's is in one piece
+    parts = [stored] if isinstance(stored, bytes) else [stored[0], *(one[1] for one in stored[1])]
+    print(sum(map(len, parts)))

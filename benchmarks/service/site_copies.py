@@ -6,17 +6,19 @@ Each copy has rows of its own, with ids that lie a multiple of STRIDE above the 
 from dataclasses import replace
 
 import numpy as np
-from sqlalchemy import JSON, Column, Connection, Table, insert, text
+from sqlalchemy import JSON, Column, Connection, Table, text
 
 from benchmarks.service.site_plant import asset_name
-from nowlab.services.labels.training_labels import digest, usable_results
+from nowlab.services.labels.result_windows import TrainingResults
+from nowlab.services.labels.training_labels import digest
 from nowlab.services.provenance.fingerprints import fingerprints
 from nowlab.services.sensor import Sensor
 from nowlab_models.contract import Regressor
 from nowlab_models.serialization import from_plain, to_plain
 from nowlab_storage import sensors
 from nowlab_storage.db import tables
-from nowlab_storage.registry import artefacts, versions
+from nowlab_storage.registry import artefacts, pieces, provenance, versions
+from nowlab_storage.registry.provenance import Provenance
 
 STRIDE = 10**6
 FIRST_KEY = 10**12  # of lab results; no other whole number in a model is as large
@@ -30,7 +32,6 @@ _COPIED = (
     tables.result_revisions,
     tables.deployments,
     tables.scores,
-    tables.versions,
 )
 
 
@@ -75,20 +76,19 @@ def _continue_ids(connection: Connection, table: Table, last: int) -> None:
 def _copy_models(connection: Connection, sensor: Sensor, copies: int) -> None:
     """A model and its version know lab results by their keys, which differ in a copy."""
     [version] = versions.list_versions(connection, sensor.id)
-    original, results = versions.load(connection, version), usable_results(connection, sensor)
+    original = versions.load(connection, version)
+    results = TrainingResults(connection, sensor).newest()
+    stretches = provenance.stretches(connection, version.id) or b""
     for shift in range(STRIDE, (copies + 1) * STRIDE, STRIDE):
         own = [replace(result, key=result.key + shift) for result in results]
         model = _with_keys_shifted(original, shift)
         assert model.trial_errors().keys() <= {result.key for result in own}
-        content, copy = artefacts.dump(model), version._replace(id=version.id + shift)
-        connection.execute(insert(tables.artefacts), {"version_id": copy.id, "content": content})
-        versions.change(
-            connection,
-            copy,
-            checksum=artefacts.checksum(content),
-            result_digest=digest(own),
-            fingerprints=fingerprints(own),
+        artefact = artefacts.dump(model)
+        copy = version._replace(
+            checksum=pieces.checksum(artefact.content), result_digest=digest(own)
         )
+        learned = Provenance(fingerprints(own), b"", stretches)
+        versions.add(connection, sensor.id + shift, copy, artefact, learned)
 
 
 def _with_keys_shifted(model: Regressor, shift: int) -> Regressor:

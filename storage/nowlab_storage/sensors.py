@@ -13,6 +13,7 @@ from sqlalchemy import (
     func,
     insert,
     select,
+    text,
     update,
 )
 
@@ -21,7 +22,7 @@ from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, fault_labels, results, sensors
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
-from nowlab_storage.labels.results import LAST, OF_LAB
+from nowlab_storage.labels.results import OF_LAB
 
 
 class SensorState(NamedTuple):
@@ -70,11 +71,17 @@ _SETUP = (
     .join_from(sensors, tables.assets)
     .where(_OWN)
 )
-_LAST_DRAWN = select(func.max(LAST)).where(
+_STANDING = (
     results.c.sensor_id == bindparam("sensor"),
     results.c.target == bindparam("target"),
     ~results.c.retracted,
-    OF_LAB,
+)
+# Each is one look into an index. Only the lab has composites.
+_LAST_DRAWN = select(
+    *(
+        select(time).where(*_STANDING, kind).order_by(time.desc()).limit(1).scalar_subquery()
+        for time, kind in ((results.c.drawn, OF_LAB), (results.c.end_time, text("end_time > 0")))
+    )
 )
 _LAST_MARKED = select(func.max(fault_labels.c.end_time)).where(
     fault_labels.c.sensor_id == bindparam("sensor"), ~fault_labels.c.retracted
@@ -153,7 +160,8 @@ def raise_revisions(connection: Connection, sensor_id: int, *names: str, **field
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
     """After its labels have changed: it is due, and they may now reach further, or less far."""
-    drawn = connection.scalar(_LAST_DRAWN, {"sensor": sensor_id, "target": target})
+    times = connection.execute(_LAST_DRAWN, {"sensor": sensor_id, "target": target}).one()
+    drawn = max((time for time in times if time is not None), default=None)
     marked = connection.scalar(_LAST_MARKED, {"sensor": sensor_id})
     learned = connection.scalar(_LAST_LEARNED, {"sensor": sensor_id})  # a label may be restored
     until = max(filter(None, [drawn, marked, learned]), default=None)

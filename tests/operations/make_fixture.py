@@ -13,6 +13,7 @@ from sqlalchemy import delete
 from nowlab_storage.admin.backup import back_up
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import present_format, sqlite_url
+from nowlab_storage.registry import pieces
 from tests.operations.history import fill, fill_assets, fill_models, next_estimates, public_view
 from tests.support.site import Site
 
@@ -26,6 +27,7 @@ def main():
         held = {"view": public_view(site.http), "next": next_estimates(site.http)}
         with site.database.write() as connection:
             connection.execute(delete(tables.artefacts))  # pickles do not belong in a repository
+            pieces.forget(connection, pieces.ARRAYS)
         path = FORMATS / f"{present_format()}-site.backup"
         back_up(site.database, path, replace=True)
     path.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(held).encode(), mtime=0))

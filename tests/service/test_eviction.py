@@ -6,7 +6,7 @@ import pytest
 
 from nowlab.services import context
 from nowlab.services.ingest.sample_cache import Window
-from nowlab.services.serving.model_cache import ModelCache
+from nowlab.services.serving.model_choice import ModelCache
 from nowlab_storage.db.database import sqlite_url
 from tests.support.site import Site
 

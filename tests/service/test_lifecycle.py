@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sqlalchemy import select, update
 
-from nowlab.services.serving import model_cache
+from nowlab.services.serving import model_loading
 from nowlab.services.training import trainer
 from nowlab.services.training.gate import objection
 from nowlab_models.serialization import FORMAT
@@ -180,8 +180,8 @@ def test_an_artefact_is_plain_arrays_and_settings(site):
 
 def test_a_process_that_cannot_read_a_version_asks_for_one_job_only(site, monkeypatch):
     site.trained()
-    monkeypatch.setattr(model_cache, "versions", Mock(wraps=versions))
-    model_cache.versions.load.side_effect = BrokenArtefactError("not here")
+    monkeypatch.setattr(model_loading, "versions", Mock(wraps=versions))
+    model_loading.versions.load.side_effect = BrokenArtefactError("not here")
     for _ in range(2):
         assert site.predict(300, store=False)["status"] == "bad"
         site.finish_jobs()

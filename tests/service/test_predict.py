@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nowlab.services.ingest import sample_cache
-from nowlab.services.serving.model_cache import ModelCache
+from nowlab.services.serving.model_choice import ModelCache
 from tests.support.process import at
 from tests.support.site import Site, codes
 

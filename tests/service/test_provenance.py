@@ -2,7 +2,7 @@
 
 import pytest
 
-from nowlab.services.labels import training_labels
+from nowlab.services.labels import result_windows
 from nowlab.services.serving import inference
 from nowlab_storage.historian import history_changes
 from tests.support.control import sqlite_only
@@ -227,8 +227,8 @@ def test_samples_far_from_any_result_count_if_training_read_them(site):
 @sqlite_only
 def test_results_that_leave_the_training_window_are_not_withdrawn(site, monkeypatch):
     start(site, "pinned")
-    monkeypatch.setattr(training_labels, "MAX_RESULTS", 11)
-    monkeypatch.setattr(training_labels, "RESULT_STEP", 1)
+    monkeypatch.setattr(result_windows, "WINDOW_RESULTS", 11)
+    monkeypatch.setattr(result_windows, "WINDOW_STEP", 1)
     site.post("/labels", **site.process.label(115))
     assert not warned(site)
 

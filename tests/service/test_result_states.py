@@ -1,6 +1,6 @@
 """A result's state says whether it is used, and its reason why not."""
 
-from nowlab.services.labels import training_labels
+from nowlab.services.labels import result_windows
 from tests.support import plants
 from tests.support.process import TAGS, at
 
@@ -44,8 +44,8 @@ def test_each_result_that_is_left_out_says_why_also_with_no_model(site):
 
 
 def test_results_before_the_training_window_are_too_old(site, monkeypatch):
-    monkeypatch.setattr(training_labels, "MAX_RESULTS", 25)
-    monkeypatch.setattr(training_labels, "RESULT_STEP", 5)
+    monkeypatch.setattr(result_windows, "WINDOW_RESULTS", 25)
+    monkeypatch.setattr(result_windows, "WINDOW_STEP", 5)
     site.trained()
     assert_states(site, S40=("unused", "older"), S50=("accepted", ""))
     site.post("/labels", labels=[{"id": f"S{row}0", "action": "retract"} for row in range(20, 25)])

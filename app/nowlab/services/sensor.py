@@ -18,6 +18,7 @@ from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.historian.column_reader import ColumnReader
 from nowlab_storage.historian.sample_reader import SampleReader, SharedReads
 from nowlab_storage.historian.stored_history import StoredHistory
+from nowlab_storage.labels.arrivals import ResultEdits
 from nowlab_storage.labels.results import ResultStore
 from nowlab_storage.sensors import SensorSetup, SensorState
 
@@ -123,3 +124,6 @@ class Sensor:
 
     def results(self, connection: Connection) -> ResultStore:
         return ResultStore(connection, self.id, self.settings.target_key)
+
+    def result_edits(self, connection: Connection) -> ResultEdits:
+        return ResultEdits(connection, self.id, self.settings.target_key)

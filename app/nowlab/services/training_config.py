@@ -6,10 +6,10 @@ from pydantic import BaseModel
 
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
-from nowlab_models.data import LabResult, SensorSpec
+from nowlab_models.data import SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS, split_params
-from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+from nowlab_storage.clock import EARLIEST, LATEST
 
 
 class TrainingConfig(BaseModel):
@@ -22,10 +22,6 @@ class TrainingConfig(BaseModel):
     def spec(self, settings: SensorSettings, method: str) -> SensorSpec:
         inherited = settings.params if method == settings.method else {}
         return settings.spec(method, dict(sorted((inherited | self.params).items())))
-
-    def own_results(self, results: list[LabResult]) -> list[LabResult]:
-        start, end = (time / SECOND for time in self.target_range)
-        return [result for result in results if start <= result.drawn <= end]
 
 
 def check_control(settings: SensorSettings, method: str | None = None) -> None:

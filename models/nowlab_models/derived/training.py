@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nowlab_models.contract import Classifier, Model, Regressor, Source, TrainingData
 from nowlab_models.derived.derivation import Derivation, Level
+from nowlab_models.derived.earlier import at_known_levels
 from nowlab_models.derived.levels import MAX_LEVELS, LevelRecord, categories
 from nowlab_models.derived.model import DerivedClassifier, DerivedRegressor
 from nowlab_models.derived.operands import OperandChecker, fit_operand_checker
@@ -32,6 +33,7 @@ def train_derived_regressor(
         spec=derivation.plain_spec,
         history=derivation.history(data.history),
         results=[one for one, known in zip(data.results, within, strict=True) if known],
+        earlier=lambda: at_known_levels(derivation, data.history, data.earlier()),
         base=inner_of(base),
         transferred=inner_of(transferred),
         source=data.source

@@ -31,6 +31,7 @@ from nowlab_storage.admin.backup import KIND, BackupError
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, migrations
 from nowlab_storage.db.tables import NO_ARTEFACT
+from nowlab_storage.registry import pieces
 
 MAX_LINE_BYTES = 512 * 2**20
 _REVISION_TABLE = "alembic_version"
@@ -49,6 +50,7 @@ def restore_into(database: Database, path: Path, trust_models: bool = False) -> 
         command.upgrade(migrations(connection), "head")
         if not trust_models:
             _forget_models(connection)
+            pieces.forget(connection, pieces.ARRAYS)
         connection.execute(delete(tables.leases))  # their holders work on another database
     return rows
 

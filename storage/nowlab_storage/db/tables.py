@@ -63,6 +63,12 @@ def _sampling() -> list[Column[Any]]:
     ]
 
 
+def _few_results(column: str, test: str) -> Index:
+    """Indexes the results whose column passes a test, so that no request has to go through all."""
+    name, where = f"results_by_{column}", text(f"{column} {test}")
+    return Index(name, "sensor_id", "target", column, sqlite_where=where, postgresql_where=where)
+
+
 def _blocks(name: str) -> Table:
     return Table(
         name,
@@ -121,6 +127,7 @@ sensors = Table(
     Column("approval", Json),  # the version that a person last approved, with its gains
     Column("bias_resets", Json),  # the last times that the bias was set, and the one served
     Column("calibrations", Json),  # of its analysers, as the last job found them
+    Column("removed_results", BigInteger),  # how many have been deleted, as an undo does
     Column("withdrawals", Json),  # the spans in which readings were withdrawn
     Index("sensors_by_asset", "asset_id"),
     sqlite_autoincrement=True,
@@ -224,10 +231,14 @@ results = Table(
     Column("unused", Text),  # why models cannot learn from it
     Column("checked_drawn", BigInteger),  # the drawn time for which a job found that out
     *_sampling(),
+    Column("revised", BigInteger),  # the sensor's training revision after its last edit, if any
     UniqueConstraint("sensor_id", "target", "id"),
     Index("results_by_arrival", "sensor_id", "target", "source", "known", "drawn"),
     Index("results_by_source", "sensor_id", "target", "source", "drawn"),
     Index("results_by_time", "sensor_id", "target", "drawn"),
+    _few_results("end_time", "> 0"),
+    _few_results("suspect", "IS NOT NULL"),
+    _few_results("revised", "IS NOT NULL"),
     sqlite_autoincrement=True,
 )
 
@@ -376,8 +387,7 @@ versions = Table(
     _required("chosen", Boolean),  # a person has promoted or pinned it
     Column("name", Text),
     Column("fingerprints", LargeBinary),  # of the labels that it learned from
-    Column("stretches", LargeBinary),  # checksums of the samples that it learned from
-    Column("withdrawn_at", BigInteger),  # a time up to which some of those were replaced or lost
+    Column("withdrawn_at", BigInteger),  # a time up to which samples of it were replaced or lost
     Column("unchecked_from", BigInteger),  # later ones may have changed since they were compared
     UniqueConstraint("sensor_id", "version"),
     Index("versions_by_format", "format"),
@@ -390,6 +400,29 @@ artefacts = Table(
     _owner("version_id", "versions.id"),
     _required("content", LargeBinary),
     PrimaryKeyConstraint("version_id"),
+)
+
+# The large arrays of a sensor's versions, and their records of what they learned from.
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _owner(),
+    _required("digest", Text),  # of its content
+    _required("content", LargeBinary),
+    UniqueConstraint("sensor_id", "digest"),
+)
+
+version_pieces = Table(
+    "version_pieces",
+    metadata,
+    _owner("version_id", "versions.id"),
+    _required("part", Text),
+    _required("place", Integer),  # within that part
+    _owner("piece_id", "pieces.id"),
+    PrimaryKeyConstraint("version_id", "part", "place"),
+    Index("version_pieces_by_piece", "piece_id"),
+    sqlite_with_rowid=False,
 )
 
 keys = Table(

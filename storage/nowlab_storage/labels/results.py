@@ -23,7 +23,7 @@ from sqlalchemy import (
 from nowlab_models.data import Qualifier
 from nowlab_storage.db.database import KEYS_A_QUERY
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import result_revisions, results
+from nowlab_storage.db.tables import result_revisions, results, sensors
 from nowlab_storage.labels.revisions import RevisionLog
 
 OUTSIDE_LIMITS = "It is outside the target's limits."
@@ -40,6 +40,14 @@ Unused = Literal[
     "superseded",
     "in_process",
 ]
+
+
+class ResultPlace(NamedTuple):
+    """Orders results by when they became known."""
+
+    known: int
+    drawn: int
+    key: int
 
 
 class StoredResult(NamedTuple):
@@ -65,6 +73,10 @@ class StoredResult(NamedTuple):
         """The last moment that it is a sample of."""
         return self.end_time or self.drawn
 
+    @property
+    def place(self) -> ResultPlace:
+        return ResultPlace(self.known, self.drawn, self.key)
+
 
 _SET_ASIDE = " asset "  # a key never starts with a space
 OF_LAB = results.c.source == ""
@@ -80,7 +92,10 @@ _NEWEST = (
 )
 _NEXT_SOURCE = select(func.min(results.c.source)).where(_OWN, results.c.source > bindparam("after"))
 _LAST_KEY = select(func.max(results.c.key))
-_ADDED = select(results.c.id, results.c.key).where(_OWN, results.c.key > bindparam("after"))
+# The sensor's id is worked on, so that SQLite goes by the key and not through all its results.
+_ADDED = select(results.c.id, results.c.key).where(
+    results.c.sensor_id + 0 == bindparam("sensor_id"), results.c.key > bindparam("after")
+)
 _SUSPECTS = select(results.c.key, results.c.suspect).where(_OWN, results.c.suspect.is_not(None))
 _CHANGE = update(results).where(results.c.key == bindparam("result"))
 
@@ -129,6 +144,9 @@ class ResultStore:
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
         return {row.id: StoredResult(*row) for row in self._among(_RESULTS, results.c.id, ids)}
+
+    def with_keys(self, keys: Sequence[int]) -> list[StoredResult]:
+        return list(map(StoredResult._make, self._among(_RESULTS, results.c.key, keys)))
 
     def ids_ever_with(self, field: str, values: Sequence[Any]) -> set[str]:
         """Of the results that had one of these values of a field at any revision."""
@@ -197,6 +215,9 @@ class ResultStore:
         for start in range(0, len(keys), KEYS_A_QUERY):
             some = results.c.key.in_(keys[start : start + KEYS_A_QUERY])
             self._connection.execute(delete(results).where(some))
+        removed = func.coalesce(sensors.c.removed_results, 0) + len(keys)
+        owner = update(sensors).filter_by(id=self._owner["sensor_id"])
+        self._connection.execute(owner.values(removed_results=removed))
 
     def changed_suspects(
         self, suspects: Mapping[int, str], checked: Collection[int]
@@ -228,7 +249,7 @@ class ResultStore:
         order = tuple_(results.c.known, results.c.drawn, results.c.key)
         older = update(results).where(
             self._unretracted,
-            order < (oldest.known, oldest.drawn, oldest.key),
+            order < tuple(oldest.place),
             results.c.unused.is_distinct_from("too_old"),
         )
         self._connection.execute(older.values(unused="too_old"))

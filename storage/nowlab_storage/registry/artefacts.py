@@ -1,16 +1,17 @@
-"""A model as bytes: its plain form, saved with joblib.
+"""A model as bytes: its plain form, saved with joblib, and its large arrays in pieces.
 
-Unpickling can run code, so only bytes that match their checksum are opened.
+Unpickling can run code, so only bytes that match their checksum are opened. They hold the pieces'.
 """
 
-import hashlib
 import io
 import json
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
+from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 import joblib
@@ -18,15 +19,37 @@ import numpy as np
 
 from nowlab_models.contract import Model
 from nowlab_models.serialization import from_plain, to_plain
+from nowlab_storage.registry.pieces import PIECE_BYTES, Piece, checksum, split
+
+LARGE_BYTES = 16 * 1024  # an array of this size goes into pieces
+DAMAGED_PIECE = "a piece of it does not match its checksum"
+
+# Reads an artefact's pieces, from one place to another.
+ReadPieces = Callable[[int, int], Sequence[bytes]]
 
 
 class BrokenArtefactError(Exception):
     """The artefact cannot be used. Its version must be rebuilt from the historian."""
 
 
+class Artefact(NamedTuple):
+    content: bytes
+    pieces: list[Piece]
+
+
+class _ArrayLayout(NamedTuple):
+    dtype: str
+    shape: Sequence[int]
+    order: Literal["C", "F"]  # it decides the order of sums, and so their last digits
+    digests: Sequence[str] = ()  # of its pieces, if it is large
+
+
 # Models are immutable, so one that this process has just saved need not be decoded again.
 _in_memory: WeakValueDictionary[str, Model] = WeakValueDictionary()
 _just_saved: deque[Model] = deque(maxlen=2)
+# The large arrays of loaded models, by their layouts, and by the place and digest of each piece.
+_arrays: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
+_holders: WeakValueDictionary[tuple[int, str], np.ndarray] = WeakValueDictionary()
 
 
 @cache
@@ -37,43 +60,78 @@ def library_versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in names} | {"python": python}
 
 
-def checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def dump(model: Model) -> bytes:
-    """A model has hundreds of arrays, and joblib is ten times as quick with them in one piece."""
+def dump(model: Model) -> Artefact:
+    """Pack a model. Its hundreds of small arrays are joined, which joblib saves far quicker."""
     plain, buffer = to_plain(model), io.BytesIO()
-    # The order of an array decides the order of its sums, and so their last digits.
-    shapes = [
-        (one.dtype.str, one.shape, "F" if np.isfortran(one) else "C") for one in plain["arrays"]
-    ]
-    numbers = b"".join(one.tobytes("A") for one in plain["arrays"])
-    joblib.dump({**plain, "arrays": json.dumps(shapes), "numbers": numbers}, buffer)
+    layouts, small, pieces = [], [], []
+    for array in plain["arrays"]:
+        numbers = array.tobytes("A")
+        own = split(numbers) if len(numbers) >= LARGE_BYTES else []
+        order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+        layouts.append(_ArrayLayout(array.dtype.str, array.shape, order, [p.digest for p in own]))
+        small += [] if own else [numbers]
+        pieces += own
+    joblib.dump({**plain, "arrays": json.dumps(layouts), "numbers": b"".join(small)}, buffer)
     content = buffer.getvalue()
     _in_memory[checksum(content)] = model
     _just_saved.append(model)
-    return content
+    return Artefact(content, pieces)
 
 
-def load(content: bytes | None, expected_checksum: str) -> Model:
+def load(content: bytes | None, expected_checksum: str, read: ReadPieces) -> Model:
+    """Open a model. It shares the large arrays that a loaded one has, and reads only new pieces."""
     if not isinstance(content, bytes) or checksum(content) != expected_checksum:
         raise BrokenArtefactError("its content does not match its checksum")
     if (known := _in_memory.get(expected_checksum)) is not None:
         return known
-    try:
+    with _as_broken():
         stored = joblib.load(io.BytesIO(content))
-        arrays = list(_unpacked(stored["arrays"], stored["numbers"]))
+        layouts = [_ArrayLayout(*one) for one in json.loads(stored["arrays"])]
+    arrays = list(_unpacked(layouts, stored["numbers"], read))
+    with _as_broken():
         return from_plain(
             {"format": stored["format"], "settings": stored["settings"], "arrays": arrays}
         )
+
+
+@contextmanager
+def _as_broken() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise BrokenArtefactError(f"it does not load: {error}") from error
 
 
-def _unpacked(shapes: str, numbers: bytes) -> Iterator[np.ndarray]:
-    start = 0
-    for dtype, shape, order in json.loads(shapes):
-        view = np.ndarray(shape, dtype, numbers, start, order=order)
-        start += view.nbytes
-        yield view.copy("K")
+def _unpacked(
+    layouts: Sequence[_ArrayLayout], numbers: bytes, read: ReadPieces
+) -> Iterator[np.ndarray]:
+    start = first = 0
+    for layout in layouts:
+        if layout.digests:
+            known = _arrays.get(key := repr(layout))
+            yield _arrays.setdefault(key, _joined(layout, first, read)) if known is None else known
+            first += len(layout.digests)
+        else:
+            view = np.ndarray(layout.shape, layout.dtype, numbers, start, order=layout.order)
+            start += view.nbytes
+            yield view.copy("K")
+
+
+def _joined(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:
+    """Join an array's pieces, which begin at the place `first`. A loaded one may start alike."""
+    keys, found = list(enumerate(layout.digests)), []
+    for place, digest in keys:
+        if (holder := _holders.get((place, digest))) is None:
+            break
+        found.append(_bytes_of(holder)[place * PIECE_BYTES :][:PIECE_BYTES])
+    fresh = read(first + len(found), first + len(keys) - 1)
+    if list(map(checksum, fresh)) != layout.digests[len(found) :]:
+        raise BrokenArtefactError(DAMAGED_PIECE)
+    array = np.empty(layout.shape, layout.dtype, layout.order)
+    np.concatenate([*found, *(np.frombuffer(one, np.uint8) for one in fresh)], out=_bytes_of(array))
+    _holders.update(dict.fromkeys(keys, array))
+    return array
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.ravel("K").view(np.uint8)

@@ -6,6 +6,15 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, select, update
 
 from nowlab_storage.db.tables import versions
+from nowlab_storage.registry import pieces
+
+
+class Provenance(NamedTuple):
+    """Holds a version's records, as the functions of the same names read them."""
+
+    fingerprints: bytes
+    earlier: bytes
+    stretches: bytes
 
 
 class SampleCheck(NamedTuple):
@@ -17,7 +26,6 @@ class SampleCheck(NamedTuple):
 _OWN = versions.c.id == bindparam("version")
 _CHECK = select(*versions.c[SampleCheck._fields]).where(_OWN)
 _FINGERPRINTS = select(versions.c.fingerprints).where(_OWN)
-_STRETCHES = select(versions.c.stretches).where(_OWN)
 
 
 def fingerprints(connection: Connection, version_id: int) -> bytes:
@@ -27,8 +35,13 @@ def fingerprints(connection: Connection, version_id: int) -> bytes:
 
 def stretches(connection: Connection, version_id: int) -> bytes | None:
     """Read those of its samples, unless it is older than their record."""
-    found: bytes | None = connection.scalar(_STRETCHES, {"version": version_id})
-    return found
+    found = pieces.read(connection, version_id, pieces.STRETCHES)
+    return b"".join(found) if found else None
+
+
+def earlier(connection: Connection, version_id: int) -> bytes:
+    """Read the fingerprints of the results that came before its training window."""
+    return b"".join(pieces.read(connection, version_id, pieces.EARLIER))
 
 
 def last_check(connection: Connection, version_id: int) -> SampleCheck:

@@ -1,6 +1,7 @@
 """Versioned models. They lie in the database, so replicas share them and a commit is atomic."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -11,7 +12,9 @@ from nowlab_storage.clock import SECOND
 from nowlab_storage.db import tables
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, sensors, versions
-from nowlab_storage.registry import artefacts
+from nowlab_storage.registry import artefacts, pieces
+from nowlab_storage.registry.artefacts import Artefact
+from nowlab_storage.registry.provenance import Provenance
 
 # What a method keeps, beside the versions that serve, or that a person named or chose.
 KEPT_VERSIONS = 12  # the newest, of any kind
@@ -99,28 +102,43 @@ def newest(connection: Connection, sensor_id: int, method: str) -> Version | Non
     return None if row is None else Version(*row)
 
 
-def load(connection: Connection, version: Version) -> Model:
-    """The model of a version. Raises BrokenArtefactError."""
+def load(connection: Connection, version: Version, thorough: bool = False) -> Model:
+    """The model of a version. Raises BrokenArtefactError.
+
+    If `thorough`, it also checks the stored pieces that this process has no need to read.
+    """
+    if thorough and not pieces.are_sound(connection, version.id):
+        raise artefacts.BrokenArtefactError(artefacts.DAMAGED_PIECE)
     rows = _ARTEFACT.fetch(connection, {"version": version.id})
-    return artefacts.load(rows[0][0] if rows else None, version.checksum)
+    read = partial(pieces.read, connection, version.id, pieces.ARRAYS)
+    return artefacts.load(rows[0][0] if rows else None, version.checksum, read)
 
 
 def add(
     connection: Connection,
     sensor_id: int,
     version: Version,
-    content: bytes,
-    fingerprints: bytes,
-    stretches: bytes,
+    artefact: Artefact,
+    provenance: Provenance,
 ) -> None:
     """A version with the same number is replaced, as when its artefact was rebuilt."""
-    learned = {"fingerprints": fingerprints, "stretches": stretches, "outdated": False}
+    learned = {"fingerprints": provenance.fingerprints, "outdated": False}
     fields = version._asdict() | learned | {"sensor_id": sensor_id}
     marks = connection.execute(_REPLACED, {"sensor": sensor_id, "number": version.version})
-    fields.update(marks.mappings().first() or {})  # they may have been set during the job
+    if replaced := marks.mappings().first():
+        fields.update(replaced)  # they may have been set during the job
     del fields["id"]
-    version_id = connection.scalar(_ADD, fields)
-    connection.execute(insert(tables.artefacts), {"version_id": version_id, "content": content})
+    version_id = connection.execute(_ADD, fields).scalar_one()
+    own = {"version_id": version_id, "content": artefact.content}
+    connection.execute(insert(tables.artefacts), own)
+    parts = {
+        pieces.ARRAYS: artefact.pieces,
+        pieces.STRETCHES: pieces.split(provenance.stretches),
+        pieces.EARLIER: pieces.split(provenance.earlier) if provenance.earlier else [],
+    }
+    # One that was trained from nothing may stand in for one with a damaged piece.
+    repair = bool(replaced) or version.lineage == version.version
+    pieces.store(connection, sensor_id, version_id, parts, repair)
 
 
 def list_sensors_to_rebuild(connection: Connection) -> list[str]:
@@ -140,10 +158,11 @@ def remove(connection: Connection, sensor_id: int, method: str) -> None:
     """All of a method's versions."""
     own = (versions.c.sensor_id == sensor_id) & (versions.c.method == method)
     connection.execute(delete(versions).where(own))
+    pieces.free(connection, sensor_id)
 
 
 def prune(connection: Connection, sensor_id: int, method: str, serving: int | None) -> None:
-    """Delete those of a method's versions that are not kept."""
+    """Delete those of a method's versions that are not kept, and the pieces that none has."""
     stored = connection.execute(_OUTLINES, {"sensor": sensor_id, "method": method}).all()[::-1]
     tuned = [one for one in stored if one.tuned and not one.rejected]
     daily = list({one.trained_at // _DAY: one for one in tuned}.values())
@@ -155,3 +174,4 @@ def prune(connection: Connection, sensor_id: int, method: str, serving: int | No
     ]
     if old:
         connection.execute(_DELETE, old)
+    pieces.free(connection, sensor_id)

@@ -9,6 +9,7 @@ from nowlab.messages.change_reports import Consequence, ConsequenceCode, Setting
 from nowlab.services.asset import Asset
 from nowlab.services.configuration.grades import grades_read
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.result_windows import TrainingResults
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held, obstacle
 from nowlab.services.training.catalog import serving_versions
@@ -165,7 +166,7 @@ def _of_models(before: Snapshot, after: Snapshot) -> _Found:
 
 
 def _learned_from(snapshot: Snapshot) -> str:
-    results = training_labels.usable_results(snapshot.connection, snapshot.sensor)
+    results = TrainingResults(snapshot.connection, snapshot.sensor).newest()
     return training_labels.digest(results)
 
 

@@ -10,10 +10,11 @@ from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import ModelChoice
 from nowlab.messages.samples import ModelName
 from nowlab.services.context import ServiceContext
-from nowlab.services.labels.training_labels import usable_results
+from nowlab.services.labels.result_windows import TrainingResults
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.circumstances import Circumstances
-from nowlab.services.serving.model_cache import Choice, LoadedModel, ModelCache, current_models
+from nowlab.services.serving.model_cache import current_models
+from nowlab.services.serving.model_choice import Choice, LoadedModel, ModelCache
 from nowlab.services.training.catalog import open_regressor, require_version
 from nowlab_models.contract import NotApplicableError, Regressor
 from nowlab_storage.registry.versions import Version
@@ -68,7 +69,8 @@ def choose_model(
 def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> LoadedModel[Regressor]:
     """Load a version that does not serve, as it was trained and with no analysers."""
     model = open_regressor(connection, version)
-    circumstances = Circumstances.load(connection, sensor, usable_results(connection, sensor))
+    results = TrainingResults(connection, sensor).newest()
+    circumstances = Circumstances.load(connection, sensor, results)
     slots, uncorrected = sensor.layout.slots_for(model.spec), replace(circumstances, analysers=[])
     return LoadedModel(version, model, model, None, False, slots, (), uncorrected)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from nowlab.services.labels.training_labels import MAX_RESULTS
+from nowlab.services.labels.result_windows import WINDOW_RESULTS
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
@@ -90,7 +90,7 @@ def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int)
     if min(old, len(results) - KEPT_RESULTS) < RELEASE_STEP:
         return 0
     first, found = len(results), 0
-    while found < KEPT_RESULTS and first > max(len(results) - MAX_RESULTS, 0):
+    while found < KEPT_RESULTS and first > max(len(results) - WINDOW_RESULTS, 0):
         first -= 1
         found += results[first].standing and _has_sample(reader, results[first])
     return min(old, first) // RELEASE_STEP * RELEASE_STEP

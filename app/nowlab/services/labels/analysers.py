@@ -86,7 +86,7 @@ def calibrate_analysers(
         basis, old = [lineage, model.tuned_on, source.is_tag, source.delay], before.get(source.name)
         tuning = AnalyserTuning(**old["tuning"]) if old and old["basis"] == basis else None
         try:
-            calibration = _calibrate(source, model, labels, results, tuning)
+            calibration = _calibrate(source, model, labels, tuning)
         except (ArithmeticError, ValueError):
             log.exception("The analyser %s of %s could not be calibrated", source.name, sensor.name)
         else:
@@ -154,12 +154,11 @@ def _calibrate(
     source: _Source,
     model: Regressor,
     labels: Labels,
-    results: Sequence[LabResult],
     tuning: AnalyserTuning | None,
 ) -> Calibration | None:
     cut = from_seconds(float(labels.drawn[-1]))
     history = training_labels.training_history(
-        source.connection, source.sensor, model.spec, results, end=cut
+        source.connection, source.sensor, model.spec, end=cut
     )
     estimator = estimator_of(model, model.spec.method, history)
     if tuning is None or tuning.readings < TUNED_READINGS:

@@ -89,6 +89,8 @@ class ResultEditor(LabelEditor[StoredResult]):
             for result_id, revision in self._unsaved_revisions()
         )
         revised = [(outcome, new, old) for outcome, new, old in self._log if old is not None]
+        edit = {"revised": state.training_revision + 1}  # by which versions and jobs find them
+        self._store.change({keys.get(new.id, new.key): edit for _, new, _ in revised})
         for outcome, new, old in revised:
             detail = {"id": new.id, "value": f"{new.qualifier}{new.value:g}"}
             if outcome == "corrected":

@@ -19,26 +19,11 @@ from nowlab_storage.clock import EARLIEST, LATEST, SECOND
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import StoredResult
 
-# Older results are let go a step at a time, since each step means training from nothing.
-MAX_RESULTS = 6000
-RESULT_STEP = 2000
-
-
-def usable_results(connection: Connection, sensor: Sensor) -> list[LabResult]:
-    """In the order they became known."""
-    return usable_among(connection, sensor, training_window(connection, sensor))
-
-
-def training_window(connection: Connection, sensor: Sensor) -> list[StoredResult]:
-    """The newest unretracted results, as many as training takes, in the order they became known."""
-    store = sensor.results(connection)
-    newest = store.newest_known(MAX_RESULTS)
-    excess = store.count() - MAX_RESULTS if len(newest) == MAX_RESULTS else 0
-    return newest[-excess % RESULT_STEP :]
+SOURCE_RESULTS = 6000  # the newest, that a transfer takes of its source
 
 
 def source_results(connection: Connection, sensor: Sensor, start: int, end: int) -> list[LabResult]:
-    stored = sensor.results(connection).drawn_between(start, end, MAX_RESULTS, newest=True)
+    stored = sensor.results(connection).drawn_between(start, end, SOURCE_RESULTS, newest=True)
     trusted = [result for result in stored if result.suspect is None]
     return usable_among(connection, sensor, sorted(trusted, key=lambda result: result.known))
 
@@ -65,7 +50,6 @@ def training_history(
     connection: Connection,
     sensor: Sensor,
     spec: SensorSpec,
-    results: Sequence[LabResult],
     start: int = EARLIEST,
     end: int = LATEST,
 ) -> History:
@@ -79,16 +63,19 @@ def training_history(
         FaultLabel(label.start_time / SECOND, label.end_time / SECOND, label.fault, label.batch)
         for label in fault_labels.list_all(connection, sensor.id)
     ]
-    return FaultFreeHistory(history, faults, [one.drawn for one in results if one.confirmed])
+    confirmed = sensor.result_edits(connection).confirmed_times() if faults else []
+    return FaultFreeHistory(history, faults, [time / SECOND for time in confirmed])
 
 
 def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
     """The keys of the results that were drawn during a labeled fault, and are not confirmed."""
+    faults = [one for one in fault_labels.list_all(connection, sensor.id) if one.fault != "normal"]
+    if not faults:
+        return set()
     drawn, last = np.array([(one.drawn, one.last) for one in stored], np.int64).reshape(-1, 2).T
     faulted = np.zeros(len(stored), bool)
-    for label in fault_labels.list_all(connection, sensor.id):
-        if label.fault != "normal":
-            faulted |= (last >= label.start_time) & (drawn <= label.end_time)
+    for label in faults:
+        faulted |= (last >= label.start_time) & (drawn <= label.end_time)
     return {stored[at].key for at in np.flatnonzero(faulted).tolist() if not stored[at].confirmed}
 
 
@@ -100,15 +87,16 @@ def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredRes
 
 
 def as_lab_result(result: StoredResult) -> LabResult:
+    last = result.last
     return LabResult(
         result.key,
-        result.last / SECOND,
+        last / SECOND,
         result.known / SECOND,
         result.value,
         result.qualifier,
         result.confirmed,
         result.batch,
-        (result.last - result.drawn) / SECOND,
+        (last - result.drawn) / SECOND,
     )
 
 
@@ -129,7 +117,7 @@ def _content(label: object) -> str:
     return _result_content(label) if isinstance(label, LabResult) else repr(label)
 
 
-@lru_cache(MAX_RESULTS)  # each new result has all the earlier ones digested several times
+@lru_cache(SOURCE_RESULTS)  # each new result has its whole window digested several times
 def _result_content(result: LabResult) -> str:
     return f"{result!r}{result.span or ''}"
 

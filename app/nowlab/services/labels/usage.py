@@ -1,6 +1,6 @@
 """Works out which lab results the models can learn from, and why not the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
+from nowlab.services.labels.result_windows import ResultWindow
 from nowlab.services.sensor import Sensor
 from nowlab_models.batch.model import BatchModel
 from nowlab_models.batch.table import MAX_LABELED, BatchReader, BatchTable
@@ -43,7 +44,7 @@ _FROM_SAMPLE = None, "no_sample", "no_readings", "not_running"
 @dataclass(frozen=True)
 class ResultUsage:
     changed: dict[int, tuple[Unused | None, int | None]]  # by key: why, and the time checked
-    oldest: StoredResult | None  # that training takes, if it may leave older ones out
+    oldest: StoredResult | None = None  # that training takes, if it may leave older ones out
 
     def save(self, connection: Connection, sensor: Sensor) -> None:
         store = sensor.results(connection)
@@ -57,7 +58,7 @@ class ResultUsage:
 def check_usage(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> ResultUsage:
-    """`stored` is the training window, and `model` that of the sensor's own method, if any."""
+    """`stored` are results that training takes, and `model` is of the sensor's own method."""
     why, overruled = _set_aside(connection, sensor, stored)
     if isinstance(model, Regressor):
         why |= dict.fromkeys((key for key in model.uncategorised if key not in why), "no_category")
@@ -77,8 +78,25 @@ def check_usage(
         mark = why[one.key], None if one.key in overruled else one.drawn
         if mark != (one.unused, one.checked_drawn):
             changed[one.key] = mark
-    full = len(stored) > training_labels.MAX_RESULTS - training_labels.RESULT_STEP
-    return ResultUsage(changed, stored[0] if full else None)
+    return ResultUsage(changed)
+
+
+def older_usage(
+    connection: Connection, window: ResultWindow, model: Model, learned: bool
+) -> Iterator[ResultUsage]:
+    """Check the results before the window, a page at a time, if the job had cause to read them.
+
+    Unless the model has `learned` from them, they are all too old.
+    """
+    if not window.before or (learned and not window.has_read_earlier):
+        return
+    oldest, left = window.stored[0], window.before
+    for page in window.earlier_pages() if learned else ():
+        oldest, left = page[0], left - len(page)
+        if (usage := check_usage(connection, window.sensor, page, model)).changed:
+            yield usage
+    if left > 0:
+        yield ResultUsage({}, oldest)
 
 
 def first_look(

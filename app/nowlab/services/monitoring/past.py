@@ -20,7 +20,7 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
-from nowlab.services.labels.training_labels import in_fault, training_window
+from nowlab.services.labels.training_labels import in_fault
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_models.contract import MIN_RESULTS
@@ -28,6 +28,7 @@ from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
 from nowlab_storage.historian import texts
 from nowlab_storage.labels.results import StoredResult
 
+MAX_RESULTS = 6000  # a replay trains after each
 MAX_SAMPLES, MAX_CELLS = 500_000, 10_000_000  # the newest so many are read
 MAX_ANALYSER_RESULTS = 5000
 
@@ -65,7 +66,8 @@ def read_past(context: ServiceContext, name: str) -> tuple[Past, Callable[[bytes
             )
         limit = min(MAX_SAMPLES, MAX_CELLS // layout.width)
         samples = sensor.reader(connection).last(EARLIEST, sensor.last_sample or LATEST, limit)
-        stored = training_window(connection, sensor)
+        stored = sensor.results(connection).newest_known(MAX_RESULTS)
+        crowded = len(stored) == MAX_RESULTS
         faulted = (
             in_fault(connection, sensor, stored) | alarmed(connection, sensor, stored).standing
         )
@@ -96,7 +98,8 @@ def read_past(context: ServiceContext, name: str) -> tuple[Past, Callable[[bytes
             f"{len(rows)} samples and {count} results in their time.",
             "sensor",
         )
-    warnings = (f"Only the newest {limit} samples were read.",) if cut else ()
+    warnings = (f"Only the newest {limit} samples were read.",) * cut
+    warnings += (f"Only the newest {MAX_RESULTS} lab results were read.",) * crowded
     categories = dict.fromkeys(layout.categories, by_code)
     table = Table(
         samples.times,

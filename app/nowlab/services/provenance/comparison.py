@@ -8,14 +8,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.ingest.retention_needs import KEPT_RESULTS
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.result_windows import TrainingResults
 from nowlab.services.provenance import stretches
-from nowlab.services.provenance.fingerprints import PresentResults, withdrawn_fault_labels
-from nowlab.services.provenance.stretches import Stretch
+from nowlab.services.provenance.earlier import WindowRecord, questionable
+from nowlab.services.provenance.fingerprints import (
+    listed_fingerprints,
+    withdrawn_fault_labels,
+    withdrawn_results,
+)
+from nowlab.services.provenance.stretches import Stretch, Stretches
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.data import FaultLabel, History, LabResult
@@ -27,6 +33,7 @@ from nowlab_storage.registry.provenance import SampleCheck
 from nowlab_storage.registry.versions import TRAINING_REVISION, Version
 
 NAMED = 3  # of the things that were withdrawn
+QUICK_STRETCHES = 300  # at most so many are compared, unless it is done thoroughly
 
 
 class Comparison:
@@ -36,21 +43,18 @@ class Comparison:
         self,
         connection: Connection,
         sensor: Sensor,
-        results: list[LabResult] | None = None,
+        results: TrainingResults | None = None,
         thorough: bool = False,
     ) -> None:
-        """`results` are the usable ones. Only a `thorough` one tells more than `withdrawn`."""
+        """Only a `thorough` one tells more than `withdrawn`."""
         self.connection = connection
         self.sensor = sensor
         self.thorough = thorough
-        self.results = (
-            training_labels.usable_results(connection, sensor) if results is None else results
-        )
+        self.results = results or TrainingResults(connection, sensor)
         self.checked: dict[int, SampleCheck] = {}  # by version id: findings for a job to store
         self._changes: dict[int, Changes] = {}
-        # Versions share most of their stretches and results, which are read once.
+        # Versions share most of their stretches, which are read once.
         self.intact: dict[tuple[str, Stretch], bool] = {}
-        self.stored_results: dict[str | None, PresentResults] = {}
 
     def of(self, version: Version) -> "Changes":
         return self._changes.setdefault(version.version, Changes(self, version))
@@ -75,13 +79,22 @@ class Changes:
     @cached_property
     def labels(self) -> bool:
         """Tell whether its labels are no longer the start of the present ones."""
-        labels: Sequence[LabResult] | Sequence[FaultLabel]
         if METHODS[self.version.method].classifies:
-            labels = training_labels.usable_fault_labels(self._connection, self._sensor)
-        else:
-            labels = self._config.own_results(self.comparison.results)
-        start = labels[: self.version.result_count]
-        return training_labels.digest(start) != self.version.result_digest
+            return self._differ(training_labels.usable_fault_labels(self._connection, self._sensor))
+        window = self.comparison.results.window(self._config.target_range)
+        return self._differ(window.results) or self._window.differs_from(window)
+
+    @cached_property
+    def results(self) -> list[LabResult]:
+        """Lists the usable results from the start of its own window on."""
+        return self.comparison.results.newest(self._config.target_range, self._window.place)
+
+    @property
+    def window_moved_on(self) -> bool:
+        """Tell whether results of its window have become earlier ones."""
+        return (
+            self.comparison.results.window(self._config.target_range).before > self._window.before
+        )
 
     @property
     def samples(self) -> bool:
@@ -105,7 +118,8 @@ class Changes:
         found = list(self._withdrawn_labels())
         if (time := self._sample_check.withdrawn_at) is not None:
             found.insert(0, f"readings up to {to_iso(time)}, since replaced, removed or excluded")
-        more = f", and {len(found) - NAMED} more" if found[NAMED:] else ""
+        least = "at least " * bool(self._window.before)  # not all the earlier ones are examined
+        more = f", and {least}{len(found) - NAMED} more" if found[NAMED:] else ""
         return ", and ".join(found[:NAMED]) + more or None
 
     @property
@@ -121,6 +135,10 @@ class Changes:
         return TrainingConfig(**self.version.config)
 
     @cached_property
+    def _window(self) -> WindowRecord:
+        return WindowRecord.of(self.version)
+
+    @cached_property
     def _source(self) -> Sensor | None:
         name = self._config.source
         return Sensor.find(self._connection, name) if name else None
@@ -130,18 +148,21 @@ class Changes:
         then: str | None = self.version.settings.get("asset")
         return None if then == self._sensor.settings.asset else then
 
+    def _differ(self, labels: Sequence[LabResult] | Sequence[FaultLabel]) -> bool:
+        start = labels[: self.version.result_count]
+        return training_labels.digest(start) != self.version.result_digest
+
     def _withdrawn_labels(self) -> Iterator[str]:
-        if not (self.labels or self._source):
+        connection, sensor, version = self._connection, self._sensor, self.version
+        if METHODS[version.method].classifies:
+            if self.labels:
+                stored = provenance.fingerprints(connection, version.id)
+                yield from withdrawn_fault_labels(connection, sensor, stored)
             return
-        learned = provenance.fingerprints(self._connection, self.version.id)
-        if METHODS[self.version.method].classifies:
-            yield from withdrawn_fault_labels(self._connection, self._sensor, learned)
-            return
-        known, source = self.comparison.stored_results, self._config.source
-        if source not in known:
-            owners = [self._sensor, *filter(None, [self._source])]
-            known[source] = PresentResults(self._connection, owners)
-        yield from known[source].withdrawn(learned)
+        learned = questionable(connection, sensor, version, self.comparison.results)
+        if self._source or self._differ(self.results):
+            learned += listed_fingerprints(provenance.fingerprints(connection, version.id))
+        yield from withdrawn_results(connection, [sensor, *filter(None, [self._source])], learned)
 
     @cached_property
     def _last_check(self) -> SampleCheck:
@@ -161,7 +182,8 @@ class Changes:
         if stored is None:  # it is older than their record
             found = SampleCheck(last.outdated or self.history_touched)
         elif last.withdrawn_at is None:
-            found = self._compare([one for one in stretches.unpacked(stored) if one.end >= since])
+            learned = stretches.unpacked(stored)
+            found = self._compare(learned[learned["end"] >= since])
             found = found._replace(outdated=found.outdated or last.outdated)
         elif self.comparison.thorough:
             found = self._compare(stretches.unpacked(stored))  # the change may have been undone
@@ -170,21 +192,21 @@ class Changes:
         self.comparison.checked[self.version.id] = found
         return found
 
-    def _compare(self, learned: list[Stretch]) -> SampleCheck:
+    def _compare(self, learned: Stretches) -> SampleCheck:
         """A stretch that differs is withdrawn only if a later withdrawal touches it."""
-        since = self.version.summary.get(TRAINING_REVISION, 0)
+        since, thorough = self.version.summary.get(TRAINING_REVISION, 0), self.comparison.thorough
         later = [one for one in self.comparison.withdrawals if one.revision > since]
-        touched = [
-            stretch
-            for stretch in sorted(learned, key=lambda one: one.end)
-            if any(one.start <= stretch.end and stretch.start <= one.end for one in later)
-        ]
-        if not self.comparison.thorough and len(touched) > KEPT_RESULTS:
-            del touched[KEPT_RESULTS // 2 : -KEPT_RESULTS // 2]  # a change shows where it starts
-        for stretch in touched:
+        touched = np.zeros(len(learned), bool)
+        for one in later:
+            touched |= (one.start <= learned["end"]) & (learned["start"] <= one.end)
+        doubted, half = np.sort(learned[touched], order="end"), QUICK_STRETCHES // 2
+        if not thorough and len(doubted) > QUICK_STRETCHES:
+            doubted = np.delete(doubted, slice(half, -half))  # a change shows where it starts
+        for stretch in stretches.listed(doubted):
             if not self._is_intact(stretch):
-                return SampleCheck(True, stretch.end)
-        return SampleCheck(self.comparison.thorough and not all(map(self._is_intact, learned)))
+                last = max(one.end for one in later if one.start <= stretch.end)
+                return SampleCheck(True, min(stretch.end, last))
+        return SampleCheck(thorough and not all(map(self._is_intact, stretches.listed(learned))))
 
     def _is_intact(self, stretch: Stretch) -> bool:
         known, key = self.comparison.intact, (self.version.setup_digest, stretch)
@@ -195,23 +217,17 @@ class Changes:
 
     @cached_property
     def _history(self) -> History | None:
-        results = self._config.own_results(self.comparison.results)
-        return self._history_of(self._sensor, results, self._config.target_range)
+        return self._history_of(self._sensor, self._config.target_range)
 
     @cached_property
     def _source_history(self) -> History | None:
-        if (source := self._source) is None:
-            return None
-        span = self._config.source_range
-        results = training_labels.source_results(self._connection, source, *span)
-        return self._history_of(source, results, span)
+        source = self._source
+        return None if source is None else self._history_of(source, self._config.source_range)
 
-    def _history_of(
-        self, sensor: Sensor, results: list[LabResult], span: tuple[int, int]
-    ) -> History | None:
+    def _history_of(self, sensor: Sensor, span: tuple[int, int]) -> History | None:
         """Open the tags that the version read, whatever the settings. None if one is gone."""
         spec = self._config.spec(SensorSettings(**self.version.settings), self.version.method)
         layout = sensor.layout
         if any(layout.present_key(name) not in layout.slots for name in spec.measured):
             return None
-        return training_labels.training_history(self._connection, sensor, spec, results, *span)
+        return training_labels.training_history(self._connection, sensor, spec, *span)

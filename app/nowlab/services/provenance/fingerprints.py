@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from nowlab.services.labels import training_labels
 from nowlab.services.sensor import Sensor
 from nowlab_models.data import FaultLabel, LabResult
-from nowlab_storage.clock import EARLIEST, LATEST, SECOND, from_seconds, to_iso
+from nowlab_storage.clock import EARLIEST, SECOND, from_seconds, to_iso
 from nowlab_storage.labels import fault_labels
 from nowlab_storage.labels.results import StoredResult
 
@@ -18,35 +18,33 @@ _FINGERPRINT = np.dtype([("anchor", "<i8"), ("facts", "<u4")])
 
 
 def fingerprints(labels: Iterable[LabResult | FaultLabel]) -> bytes:
-    return np.array(list(map(_fingerprint, labels)), _FINGERPRINT).tobytes()
+    return np.array(list(map(fingerprint, labels)), _FINGERPRINT).tobytes()
 
 
-class PresentResults:
-    """Holds all the lab results of some sensors, also those that training no longer takes."""
+def listed_fingerprints(stored: bytes) -> list[tuple[int, int]]:
+    found: list[tuple[int, int]] = np.frombuffer(stored, _FINGERPRINT).tolist()
+    return found
 
-    def __init__(self, connection: Connection, owners: Sequence[Sensor]) -> None:
-        self._stored: dict[int, StoredResult] = {}
-        self._usable: dict[int, int] = {}  # the checksum of each, by key
-        for sensor in owners:
-            stored = sensor.results(connection).drawn_between(
-                EARLIEST, LATEST, LATEST, retracted=True
-            )
-            standing = [one for one in stored if not one.retracted]
-            self._stored |= {one.key: one for one in stored}
-            self._usable |= dict(
-                map(_fingerprint, training_labels.usable_among(connection, sensor, standing))
-            )
 
-    def withdrawn(self, learned: bytes) -> Iterator[str]:
-        """Name each learned result that would not be learned as it was."""
-        for key, facts in np.frombuffer(learned, _FINGERPRINT).tolist():
-            if self._usable.get(key) == facts:
-                continue
-            if (result := self._stored.get(key)) is None:
-                yield "results that are no longer this sensor's"
-                return
-            fate = "corrected" if key in self._usable else "left out of training"
-            yield f"the result {result.id!r}, since {'retracted' if result.retracted else fate}"
+def withdrawn_results(
+    connection: Connection, owners: Sequence[Sensor], learned: Sequence[tuple[int, int]]
+) -> Iterator[str]:
+    """Name each of these results of some sensors that would not be learned as it was."""
+    stored: dict[int, StoredResult] = {}
+    usable: dict[int, int] = {}  # the checksum of each, by key
+    for sensor in owners:
+        found = sensor.results(connection).with_keys([key for key, _ in learned])
+        stored |= {one.key: one for one in found if not one.source}
+        standing = [one for one in found if not (one.retracted or one.source)]
+        usable |= dict(map(fingerprint, training_labels.usable_among(connection, sensor, standing)))
+    for key, facts in learned:
+        if usable.get(key) == facts:
+            continue
+        if (result := stored.get(key)) is None:
+            yield "results that are no longer this sensor's"
+            return
+        fate = "corrected" if key in usable else "left out of training"
+        yield f"the result {result.id!r}, since {'retracted' if result.retracted else fate}"
 
 
 def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: bytes) -> Iterator[str]:
@@ -54,14 +52,14 @@ def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: byte
     ends = {}
     for one in fault_labels.list_all(connection, sensor.id):
         label = FaultLabel(one.start_time / SECOND, one.end_time / SECOND, one.fault, one.batch)
-        end, facts = _fingerprint(label)
+        end, facts = fingerprint(label)
         ends[facts] = end
-    for end, facts in np.frombuffer(learned, _FINGERPRINT).tolist():
+    for end, facts in listed_fingerprints(learned):
         if ends.get(facts, EARLIEST) < end:
             yield f"a fault label up to {to_iso(end)}, since retracted or corrected"
 
 
-def _fingerprint(label: LabResult | FaultLabel) -> tuple[int, int]:
+def fingerprint(label: LabResult | FaultLabel) -> tuple[int, int]:
     if isinstance(label, FaultLabel):
         return from_seconds(label.end), _checksum(label.start, label.fault, label.batch)
     span = [label.span] if label.span else []

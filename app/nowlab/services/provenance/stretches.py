@@ -1,143 +1,189 @@
-"""Takes checksums of the samples that a version learned from, as training saw them.
+"""Takes checksums of the samples that a version learned from, as training read them.
 
 They are taken of the sensor's own tags, after exclusions and labeled faults. So it does not matter
 by which way a reading changed, and a change that is undone leaves no trace.
 """
 
 import zlib
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from nowlab.services.ingest.retention_needs import KEPT_RESULTS, leading_rows
 from nowlab_models.contract import MAX_WINDOW
-from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
+from nowlab_models.core.arrays import Ints
+from nowlab_models.data import History, LabResult, Rows
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
-from nowlab_storage.clock import EARLIEST, SECOND, from_seconds
-from nowlab_storage.historian.expiry import Span, joined_spans
+from nowlab_storage.clock import SECOND, from_seconds
 from nowlab_storage.historian.sample_reader import SampleReader
 
-PIECES = 8  # of a range with over MAX_WINDOW samples, the start of so many equal parts counts
+STRETCH_SAMPLES = 2048  # about the most in one stretch
+BATCH_LEAD = 512  # samples before a batch sensor's result
 UNLABELED = -1  # in place of a result's key
-FAULT = -2
+_MODULUS = 2**32
 
 
 class Stretch(NamedTuple):
-    key: int  # of the result that it leads up to
+    key: int  # of the result whose sample or batch it holds
     of_source: bool  # its samples are those of a transfer's source
     start: int
     end: int  # included
     joined: bool  # its result had a sample
-    checksum: int
+    checksum: int  # the sum of its samples', so that stretches can be joined without reading
 
 
 _FORMATS = "<i8", "?", "<i8", "<i8", "?", "<u4"
 _STORED = np.dtype(list(zip(Stretch._fields, _FORMATS, strict=True)))
+Stretches = np.ndarray  # of records with the fields of a `Stretch`
 
 
-def packed(stretches: Sequence[Stretch]) -> bytes:
-    return np.array(stretches, _STORED).tobytes()
+def unpacked(stored: bytes) -> Stretches:
+    return np.frombuffer(stored, _STORED)
 
 
-def unpacked(stored: bytes) -> list[Stretch]:
-    return list(map(Stretch._make, np.frombuffer(stored, _STORED).tolist()))
-
-
-class StretchReader(NamedTuple):
-    """Takes the stretches of one sensor's history."""
-
-    history: History  # as training sees it
-    reader: SampleReader
-    spec: SensorSpec
-    of_source: bool = False
-
-    def of_results(self, results: Sequence[LabResult], done: int = 0) -> Iterator[Stretch]:
-        """Take what leads up to each but the first `done`, back to the result before it."""
-        drawn = sorted(from_seconds(one.drawn) for one in results[:done])
-        times = sorted(one.drawn for one in results)
-        recent = times[-KEPT_RESULTS:][0] if times else 0.0  # of older ones few are learned
-        for result in sorted(results[done:], key=lambda one: one.drawn):
-            end, begin = from_seconds(result.drawn), from_seconds(result.drawn - result.span)
-            place = bisect_left(drawn, end)
-            after = drawn[place - 1] + 1 if place else EARLIEST
-            near = self.history.before(result.drawn, PERIOD_ROWS)
-            joined = joined_row(near.times, result.drawn) >= 0
-            own = from_seconds(near.times[-1]) if joined else end
-            start = min(self._lead(after, begin) if result.drawn >= recent else end, begin, own)
-            batch = result.batch or (
-                near.batches[-1] if joined and near.batches is not None else ""
-            )
-            last = end
-            if self.spec.batch and batch and (span := self.reader.batch_span(batch)):
-                start, last, joined = min(start, span[0]), max(end, span[1]), True
-            yield from self._pieces(result.key, start, last, joined or result.span > 0)
-            insort(drawn, end)
-
-    def of_fault_labels(self, labels: Iterable[FaultLabel]) -> Iterator[Stretch]:
-        for label in labels:
-            start = from_seconds(label.start)
-            own = self.reader.last(EARLIEST, start, 1).times.tolist()
-            yield from self._pieces(FAULT, min([start, *own]), from_seconds(label.end))
-
-    def unlabeled(self) -> Iterator[Stretch]:
-        """Take the whole history, for a method that learns from it."""
-        if span := self.history.span():
-            settled = self.history.before(span[1], PERIOD_ROWS).times[0]  # gateways revise the rest
-            yield from self._pieces(UNLABELED, from_seconds(span[0]), from_seconds(settled))
-
-    def beside(self, taken: Sequence[Stretch], read: Iterable[tuple[int, int]]) -> list[Stretch]:
-        """Take the parts of these time ranges that no stretch covers yet."""
-        covered = joined_spans(Span(one.start, one.end) for one in taken if not one.of_source)
-        found: list[Stretch] = []
-        for start, end in joined_spans(Span(*one) for one in read if one[0] <= one[1]):
-            for one in covered[bisect_left(covered, start, key=lambda one: one.end) :]:
-                if one.start > end:
-                    break
-                if start < one.start:
-                    found += self._pieces(UNLABELED, start, one.start - 1)
-                start = one.end + 1
-            if start <= end:
-                found += self._pieces(UNLABELED, start, end)
-        return found
-
-    def _lead(self, after: int, time: int) -> int:
-        """Find the first sample that training reads before a time, and that retention keeps."""
-        count = leading_rows(self.reader, time - 1, self.spec.declared_reach)
-        times = self.reader.last(after, time - 1, count).times
-        if len(times) == count:
-            return int(times[0])
-        reach = from_seconds(count * usual_period(times / SECOND))
-        return max(after, int(times.min(initial=time - reach)))
-
-    def _pieces(self, key: int, start: int, end: int, joined: bool = True) -> Iterator[Stretch]:
-        rows = _read(self.history, start, end, MAX_WINDOW)
-        if len(rows) < MAX_WINDOW:
-            yield self._stretch(key, start, end, joined, rows)
-            return
-        for first, following in pairwise(np.linspace(start, end + 1, PIECES + 1, dtype=np.int64)):
-            rows, last = _read(self.history, first, following - 1, MAX_WINDOW), following - 1
-            if len(rows) == MAX_WINDOW:
-                last = from_seconds(rows.times[-1])
-                rows = _read(self.history, first, last, 2 * MAX_WINDOW)  # all batches of that time
-            yield self._stretch(key, int(first), int(last), joined, rows)
-
-    def _stretch(self, key: int, start: int, end: int, joined: bool, rows: Rows) -> Stretch:
-        return Stretch(key, self.of_source, start, end, joined, _checksum(rows))
+def listed(stretches: Stretches) -> list[Stretch]:
+    return list(map(Stretch._make, stretches.tolist()))
 
 
 def is_intact(history: History, stretch: Stretch) -> bool:
     """Tell whether a stretch has the very readings that it had."""
-    return _checksum(_read(history, stretch.start, stretch.end, 2 * MAX_WINDOW)) == stretch.checksum
+    pages = _pages(history, stretch.start, stretch.end)
+    return sum(int(_checksums(rows).sum()) for *_, rows in pages) % _MODULUS == stretch.checksum
 
 
-def _read(history: History, start: int, end: int, limit: int) -> Rows:
-    return history.between(start / SECOND, end / SECOND, limit)
+class RecordedHistory:
+    """A `History` that takes a stretch of whatever is read, from the very rows that it hands out.
+
+    A read covers the time in which it looked for samples, so late ones show too.
+    """
+
+    def __init__(
+        self, history: History, until: int, inherited: Stretches, of_source: bool = False
+    ) -> None:
+        """It records nothing after `until`, and nothing that the `inherited` stretches cover."""
+        self._history = history
+        self._until = until
+        self._of_source = of_source
+        self._covered = _CoveredTimes(inherited[inherited["of_source"] == of_source])
+        self._taken: list[tuple[Stretch, int]] = []  # each with its number of samples
+
+    def span(self) -> tuple[float, float] | None:
+        return self._history.span()
+
+    def batch_ids(self) -> list[str]:
+        return self._history.batch_ids()
+
+    def between(self, start: float, end: float, limit: int) -> Rows:
+        rows = self._history.between(start, end, limit)
+        if limit > 0:
+            self._note(start, end if len(rows) < limit else rows.times[-1], rows)
+        return rows
+
+    def before(self, end: float, count: int) -> Rows:
+        rows = self._history.before(end, count)
+        if len(rows) < count:  # samples that come from much further back could not matter
+            last = min(end, self._until / SECOND)
+            self._note(rows.times.min(initial=last - count * usual_period(rows.times)), end, rows)
+        elif len(rows):
+            self._note(rows.times[0], end, rows)
+        return rows
+
+    def batch(self, batch_id: str) -> Rows:
+        rows = self._history.batch(batch_id)
+        if len(rows):
+            self._note(rows.times[0], rows.times[-1], rows)
+        return rows
+
+    def take_results(self, results: Iterable[LabResult], batches: SampleReader | None) -> None:
+        """Take each result's sample, or its batch if those count, and note whether it has one."""
+        for result in sorted(results, key=lambda one: one.drawn):
+            near = self._history.before(result.drawn, PERIOD_ROWS)
+            joined, end = joined_row(near.times, result.drawn) >= 0, from_seconds(result.drawn)
+            start = from_seconds(near.times[-1]) if joined else end
+            own = near.batches[-1] if joined and near.batches is not None else ""
+            if batches and (batch := result.batch or own) and (span := batches.batch_span(batch)):
+                start, end, joined = min(start, span[0]), max(end, span[1]), True
+            self._covered.add(start, end)
+            for page in _pages(self._history, start, end):
+                self._take(*page, result.key, joined or result.span > 0)
+            if batches:  # no read of a batch says where its samples, or other batches, may yet come
+                self.before(result.drawn, BATCH_LEAD)
+
+    def stretches(self) -> Stretches:
+        """List those that it took, in time order. Small ones that touch are joined."""
+        found: list[Stretch] = []
+        size = 0
+        for one, samples in sorted(self._taken, key=lambda taken: taken[0].start):
+            size += samples
+            touches = found and found[-1].end + 1 == one.start
+            if touches and found[-1].key == one.key == UNLABELED and size <= STRETCH_SAMPLES:
+                checksum = (found[-1].checksum + one.checksum) % _MODULUS
+                found[-1] = found[-1]._replace(end=one.end, checksum=checksum)
+            else:
+                found.append(one)
+                size = samples
+        return np.array(found, _STORED)
+
+    def _note(self, start: float, end: float, rows: Rows) -> None:
+        for span in self._covered.add(from_seconds(start), min(from_seconds(end), self._until)):
+            if rows.batches is None:
+                self._take(*span, rows)
+                continue
+            for page in _pages(self._history, *span):  # other batches may share their times
+                self._take(*page)
+
+    def _take(
+        self, start: int, end: int, rows: Rows, key: int = UNLABELED, joined: bool = True
+    ) -> None:
+        """Take a time range, of which `rows` hold all the samples and perhaps others."""
+        times = np.rint(rows.times * SECOND).astype(np.int64)
+        first, stop = times.searchsorted([start, end + 1]).tolist()
+        times, own = times[first:stop], Rows(rows.times[first:stop], rows.values[first:stop])
+        edges = sorted({start, *times[STRETCH_SAMPLES::STRETCH_SAMPLES].tolist(), end + 1})
+        checksums, cuts = _checksums(own), times.searchsorted(edges).tolist()
+        for (begin, following), (head, tail) in zip(pairwise(edges), pairwise(cuts), strict=True):
+            checksum = int(checksums[head:tail].sum()) % _MODULUS
+            stretch = Stretch(key, self._of_source, begin, following - 1, joined, checksum)
+            self._taken.append((stretch, tail - head))
 
 
-def _checksum(rows: Rows) -> int:
+class _CoveredTimes:
+    """Holds time ranges, in order and joined where they touch."""
+
+    def __init__(self, stretches: Stretches) -> None:
+        starts, ends = np.sort(stretches["start"]), np.sort(stretches["end"])
+        apart = starts[1:] > ends[:-1] + 1
+        self._starts: list[int] = [*starts[:1].tolist(), *starts[1:][apart].tolist()]
+        self._ends: list[int] = [*ends[:-1][apart].tolist(), *ends[-1:].tolist()]
+
+    def add(self, start: int, end: int) -> list[tuple[int, int]]:
+        """Cover a range, and return its parts that were not covered."""
+        if start > end:
+            return []
+        met = slice(bisect_left(self._ends, start - 1), bisect_right(self._starts, end + 1))
+        starts, ends = self._starts[met], self._ends[met]
+        self._starts[met], self._ends[met] = [min([start, *starts])], [max([end, *ends])]
+        gaps = zip([start - 1, *ends], [*starts, end + 1], strict=True)
+        return [(last + 1, first - 1) for last, first in gaps if last + 1 < first]
+
+
+def _pages(history: History, start: int, end: int) -> Iterator[tuple[int, int, Rows]]:
+    """Read a time range in parts, each with its own start and end."""
+    while start <= end:
+        rows, last = history.between(start / SECOND, end / SECOND, MAX_WINDOW), end
+        if len(rows) == MAX_WINDOW:
+            last = from_seconds(rows.times[-1])
+            rows = history.between(start / SECOND, last / SECOND, 2 * MAX_WINDOW)  # of all batches
+        yield start, last, rows
+        start = last + 1
+
+
+def _checksums(rows: Rows) -> Ints:
+    """Give each sample's, which is 0 if it has no reading."""
     blank = np.isnan(rows.values)
-    cells = np.c_[rows.times, np.where(blank, np.inf, rows.values)]  # a NaN has many spellings
-    return zlib.crc32(cells[~blank.all(axis=1)].astype("<f8").tobytes())
+    cells = np.empty((len(rows), 1 + blank.shape[1]), "<f8")
+    cells[:, 0], cells[:, 1:] = rows.times, np.where(blank, np.inf, rows.values)  # NaNs may differ
+    samples = cells.view(f"V{cells.itemsize * cells.shape[1]}").ravel().tolist()
+    return np.asarray(np.fromiter(map(zlib.crc32, samples), np.int64) * ~blank.all(axis=1))

@@ -14,7 +14,8 @@ from nowlab.services.context import SensorCache
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference
 from nowlab.services.serving.fading import offset_at
-from nowlab.services.serving.model_cache import ModelCache, load_models
+from nowlab.services.serving.model_choice import ModelCache
+from nowlab.services.serving.model_loading import load_models
 from nowlab_models.contract import Model
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, SECOND

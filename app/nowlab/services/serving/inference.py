@@ -12,7 +12,7 @@ from nowlab.services.ingest.sample_cache import with_history
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.adjustments import MODEL_FAILED, Draft
 from nowlab.services.serving.fading import offset_at, smoothing
-from nowlab.services.serving.model_cache import Choice, LoadedModel, ModelCache
+from nowlab.services.serving.model_choice import Choice, LoadedModel, ModelCache
 from nowlab.services.serving.responses import fault_reason
 from nowlab_models.answers import Adjustment, Diagnosis, Estimate
 from nowlab_models.contract import Classifier, Model, Regressor

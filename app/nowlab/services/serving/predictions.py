@@ -33,7 +33,8 @@ from nowlab.services.ingest.setting_aside import make_way
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
 from nowlab.services.serving.inference import ModelQuery
-from nowlab.services.serving.model_cache import Choice, ModelCache, current_models
+from nowlab.services.serving.model_cache import current_models
+from nowlab.services.serving.model_choice import Choice, ModelCache
 from nowlab.services.serving.repeated_times import each_as_sent
 from nowlab.services.training_config import check_method
 from nowlab_models.contract import Classifier, Regressor

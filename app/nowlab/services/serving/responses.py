@@ -8,7 +8,7 @@ from nowlab.limits import MAX_TAG_REASONS
 from nowlab.messages import samples as public
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.adjustments import Draft
-from nowlab.services.serving.model_cache import Choice
+from nowlab.services.serving.model_choice import Choice
 from nowlab_models.answers import Diagnosis, Estimate, Explanation
 from nowlab_models.contract import Model
 from nowlab_models.off_spec import off_spec

@@ -1,22 +1,22 @@
 """A freshly trained model, packed for the registry."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
 
 from nowlab.services.labels import training_labels
-from nowlab.services.provenance.stretches import Stretch
 from nowlab.services.sensor import Sensor
-from nowlab.services.training.learned import learned_labels
+from nowlab.services.training.learned import RunRecord
 from nowlab.services.training.training_run import TrainedVersion, TrainingRun
 from nowlab_models.answers import MethodSummary, ModelSummary
 from nowlab_models.contract import Model, Regressor
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import from_seconds, now, to_iso
-from nowlab_storage.registry import artefacts
+from nowlab_storage.registry import artefacts, pieces
+from nowlab_storage.registry.artefacts import Artefact
+from nowlab_storage.registry.provenance import Provenance
 from nowlab_storage.registry.versions import TRAINING_REVISION, Version
 
 
@@ -24,9 +24,8 @@ from nowlab_storage.registry.versions import TRAINING_REVISION, Version
 class Candidate:
     version: Version
     model: Model
-    content: bytes
-    fingerprints: bytes
-    stretches: Sequence[Stretch]
+    artefact: Artefact
+    provenance: Provenance
     rebuilt: bool = False
 
 
@@ -34,14 +33,14 @@ def pack(
     sensor: Sensor,
     run: TrainingRun,
     model: Model,
-    samples: Sequence[Stretch],
+    record: RunRecord,
     number: int,
     cause: str,
     base: TrainedVersion | None,
 ) -> Candidate:
     """`base` is the version that it was trained on from."""
     plain = _plain(model.summary(), model.period, base.version.summary["methods"] if base else {})
-    content = artefacts.dump(model)
+    artefact = artefacts.dump(model)
     version = Version(
         id=0,  # the registry gives it one
         version=number,
@@ -55,21 +54,22 @@ def pack(
         result_digest=training_labels.digest(run.labels),
         horizon=run.horizon,
         lineage=base.version.lineage if base else number,
-        summary=plain | {TRAINING_REVISION: sensor.state.training_revision},
-        checksum=artefacts.checksum(content),
+        summary=plain
+        | {TRAINING_REVISION: sensor.state.training_revision}
+        | record.window().in_summary(),
+        checksum=pieces.checksum(artefact.content),
         libraries=artefacts.library_versions(),
         format=FORMAT,
         tuned=base is None or _tuned_on(model) != _tuned_on(base.model),
     )
-    labels = learned_labels(run, model, samples)
-    return Candidate(version, model, content, labels, samples)
+    return Candidate(version, model, artefact, record.provenance(model))
 
 
 def repack(
-    sensor: Sensor, run: TrainingRun, model: Model, samples: Sequence[Stretch], old: Version
+    sensor: Sensor, run: TrainingRun, model: Model, record: RunRecord, old: Version
 ) -> Candidate:
     """A new artefact for an existing version, which keeps its number and its place in the list."""
-    packed = pack(sensor, run, model, samples, old.version, old.cause, None)
+    packed = pack(sensor, run, model, record, old.version, old.cause, None)
     new = packed.version
     version = old._replace(
         summary=old.summary | new.summary,

@@ -21,7 +21,7 @@ from nowlab.messages.models import (
 from nowlab.services.context import ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
-from nowlab.services.serving.model_cache import stand_in_method
+from nowlab.services.serving.model_choice import stand_in_method
 from nowlab.services.training.live_scores import shown_score
 from nowlab_models.answers import PseudoLabel
 from nowlab_models.contract import Regressor

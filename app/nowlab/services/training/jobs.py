@@ -15,9 +15,10 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from nowlab.services.labels import training_labels
 from nowlab.services.labels.analysers import calibrate_analysers
-from nowlab.services.labels.usage import check_usage
+from nowlab.services.labels.result_windows import ResultWindow, TrainingResults
+from nowlab.services.labels.usage import check_usage, older_usage
+from nowlab.services.provenance.earlier import WindowRecord
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.live_scores import live_scores
 from nowlab.services.training.publishing import (
@@ -28,8 +29,8 @@ from nowlab.services.training.publishing import (
     stands_in,
 )
 from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
+from nowlab.services.training.training_run import TrainedVersion
 from nowlab_models.contract import Regressor
-from nowlab_models.data import LabResult
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors, stored_format
 from nowlab_storage.db import leases
@@ -154,18 +155,22 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
 def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
     """Compute with no lock, then publish by compare-and-swap on the lease."""
     with database.read() as connection:
-        stored = training_labels.training_window(connection, claimed)
-        results = training_labels.usable_among(connection, claimed, stored)
+        results = TrainingResults(connection, claimed)
+        window = results.window()
         outcomes = _train_methods(connection, claimed, results, job.estimates_only)
         main = next(one for one in outcomes if one.deployment.method == claimed.settings.method)
         own = main.best
         scores = {} if job.estimates_only else live_scores(connection, claimed, outcomes)
-        usage = check_usage(connection, claimed, stored, own.model if own else None)
+        usage = check_usage(connection, claimed, window.stored, own.model if own else None)
+        if own is not None:
+            _note_older_usage(database, connection, job, window, own)
         step = output_step(connection, claimed, outcomes)
         calibrations = None
         if own and isinstance(own.model, Regressor):
             lineage = own.version.lineage
-            calibrations = calibrate_analysers(connection, claimed, own.model, lineage, results)
+            calibrations = calibrate_analysers(
+                connection, claimed, own.model, lineage, window.results
+            )
     with database.write() as connection:
         state = _find(connection, job, lock=True)
         if not leases.release(connection, job.lease, job.holder) or state is None:
@@ -184,7 +189,7 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
 
 
 def _train_methods(
-    connection: Connection, sensor: Sensor, results: list[LabResult], alone: bool
+    connection: Connection, sensor: Sensor, results: TrainingResults, alone: bool
 ) -> list[TrainingOutcome]:
     """Transfers first, since other methods may take their models as members; stand-ins last."""
     numbers = itertools.count(sensor.state.last_version + 1)
@@ -201,6 +206,23 @@ def _train_methods(
             if METHODS[one.method].needs.source:
                 transferred = transferred or outcomes[one.method].best
     return list(outcomes.values())
+
+
+def _note_older_usage(
+    database: Database,
+    connection: Connection,
+    job: TrainingJob,
+    window: ResultWindow,
+    own: TrainedVersion,
+) -> None:
+    """Store why results before the window are unused, in transactions that hold up nobody."""
+    learned = WindowRecord.of(own.version).digest is not None
+    for usage in older_usage(connection, window, own.model, learned):
+        with database.write(on=connection) as writing:
+            state = _find(writing, job, lock=True)
+            if state is None or state.settings_revision != window.sensor.state.settings_revision:
+                return
+            usage.save(writing, window.sensor)
 
 
 def _record_failure(connection: Connection, state: SensorState, why: str) -> None:

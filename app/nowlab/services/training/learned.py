@@ -2,65 +2,98 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from nowlab.services.provenance.earlier import WindowRecord, earlier_fingerprints
 from nowlab.services.provenance.fingerprints import fingerprints
-from nowlab.services.provenance.stretches import Stretch, StretchReader
+from nowlab.services.provenance.stretches import RecordedHistory, Stretches, unpacked
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.training_run import TrainingRun
 from nowlab_models.contract import Model, Regressor
-from nowlab_models.data import Rows
-from nowlab_models.preprocessing.memory_history import MappedHistory
+from nowlab_models.data import LabResult
+from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_models.registry import METHODS
 from nowlab_storage.clock import from_seconds
+from nowlab_storage.registry.provenance import Provenance
+from nowlab_storage.registry.versions import Version
 
 
-class SampleRecord:
-    """Takes the stretches of a run. Training must read its samples through `data`.
+class Inheritance(NamedTuple):
+    """Holds the records of the version that a run goes on from, which are not taken again."""
 
-    Those of the labels are taken first, so that one that changes during training shows as changed.
-    """
+    version: Version
+    stretches: bytes
+    earlier: bytes
+
+
+class RunRecord:
+    """Notes which samples and earlier results a run reads. Training must read through `data`."""
 
     def __init__(
         self,
         connection: Connection,
         sensor: Sensor,
         run: TrainingRun,
-        inherited: Sequence[Stretch] | None = None,
-        done: int = 0,
+        base: Inheritance | None = None,
     ) -> None:
-        """`inherited` are those of the version that it goes on from, which had `done` results."""
-        data, self._horizon = run.data, run.horizon
-        self._read: set[tuple[int, int]] = set()
-        self.data = replace(data, history=MappedHistory(data.history, self._noted))
-        self._own = own = StretchReader(data.history, sensor.reader(connection), data.spec)
-        self._taken = [*(inherited or ()), *own.of_results(data.results, done)]
-        if inherited is not None:
-            return
-        self._taken += own.of_fault_labels(data.fault_labels)
-        if not METHODS[data.spec.method].members:  # an ensemble never reads past its last result
-            self._taken += own.unlabeled()
+        data, self._run, self._base = run.data, run, base
+        self._has_read_earlier = False
+        self._inherited = inherited = unpacked(base.stretches if base else b"")
+        by_batch = data.spec.batch is not None
+        own = RecordedHistory(data.history, _last_recorded(run), inherited)
+        new = data.results[base.version.result_count if base else 0 :]
+        own.take_results(new, sensor.reader(connection) if by_batch else None)
+        self._histories = [own]
+        self.data = replace(data, history=own, earlier=self._earlier)
         if data.source and (source := Sensor.find(connection, run.config.source or "")):
-            theirs = StretchReader(data.source.history, source.reader(connection), data.spec, True)
-            self._taken += theirs.of_results(data.source.results)
+            results = data.source.results
+            until = from_seconds(max((one.drawn for one in results), default=0.0))
+            theirs = RecordedHistory(data.source.history, until, inherited, of_source=True)
+            if base is None:
+                theirs.take_results(results, source.reader(connection) if by_batch else None)
+            self._histories.append(theirs)
+            self.data = replace(self.data, source=replace(data.source, history=theirs))
 
-    def stretches(self) -> list[Stretch]:
-        """List them after training, with whatever else it has read, as for the usual ranges."""
-        read = [(start, min(end, self._horizon)) for start, end in self._read]
-        self._taken += self._own.beside(self._taken, read)
-        return list(self._taken)
+    def window(self) -> WindowRecord:
+        """Give the record of its results, after training."""
+        run = self._run
+        if self._has_read_earlier:
+            return replace(run.window_record, digest=run.window.earlier_digest)
+        digest = WindowRecord.of(self._base.version).digest if self._base else None
+        return replace(run.window_record, digest=digest)
 
-    def _noted(self, rows: Rows) -> Rows:
-        if len(rows):
-            self._read.add((from_seconds(rows.times[0]), from_seconds(rows.times[-1])))
-        return rows
+    def provenance(self, model: Model) -> Provenance:
+        """Give the records to store with the model that was trained."""
+        parts = [self._inherited, *(history.stretches() for history in self._histories)]
+        earlier = self._base.earlier if self._base else b""
+        if self._has_read_earlier and not earlier:
+            earlier = earlier_fingerprints(self._run.window.earlier)
+        stretches = b"".join(part.tobytes() for part in parts)
+        return Provenance(
+            _learned_labels(self._run, model, unpacked(stretches)), earlier, stretches
+        )
+
+    def _earlier(self) -> Sequence[LabResult]:
+        self._has_read_earlier = True
+        return self._run.window.earlier
 
 
-def learned_labels(run: TrainingRun, model: Model, samples: Sequence[Stretch]) -> bytes:
+def _last_recorded(run: TrainingRun) -> int:
+    """An ensemble learns nothing from after its last result. Others take all that has settled."""
+    history = run.data.history
+    if METHODS[run.data.spec.method].members or not (span := history.span()):
+        start = run.window.start  # an earlier result was drawn by then
+        return max(run.horizon, start.known) if start else run.horizon
+    settled = history.before(span[1], PERIOD_ROWS).times[0]  # gateways revise the rest
+    return max(run.horizon, from_seconds(settled))
+
+
+def _learned_labels(run: TrainingRun, model: Model, samples: Stretches) -> bytes:
     """Fingerprint a run's labels, but for results that had no sample or were held back."""
     data = run.data
-    unlearned = {one.key for one in samples if not one.joined}
+    unlearned = set(samples["key"][~samples["joined"]].tolist())
     unlearned |= set(model.suspects if isinstance(model, Regressor) else ())
     results = [*data.results, *(data.source.results if data.source else ())]
     return fingerprints(data.fault_labels or [one for one in results if one.key not in unlearned])

@@ -2,7 +2,6 @@
 
 from sqlalchemy import Connection
 
-from nowlab.services.provenance.stretches import packed
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving import bumpless
 from nowlab.services.serving.bumpless import OutputStep
@@ -111,12 +110,7 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
         versions.change(connection, version, broken=why)
     for candidate in outcome.candidates:
         versions.add(
-            connection,
-            sensor.id,
-            candidate.version,
-            candidate.content,
-            candidate.fingerprints,
-            packed(candidate.stretches),
+            connection, sensor.id, candidate.version, candidate.artefact, candidate.provenance
         )
         _audit(connection, sensor, candidate)
     published = _published(outcome)

@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from nowlab.messages.sensors import SensorSettings
+from nowlab.services.labels.result_windows import TrainingResults
 from nowlab.services.provenance.comparison import Comparison
-from nowlab.services.provenance.stretches import unpacked
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import is_held
 from nowlab.services.training.candidates import Candidate, pack, repack
 from nowlab.services.training.gate import objection, unmatched_rmse
-from nowlab.services.training.learned import SampleRecord
+from nowlab.services.training.learned import Inheritance, RunRecord
 from nowlab.services.training.training_run import (
     TrainedVersion,
     TrainingRun,
@@ -23,7 +23,6 @@ from nowlab.services.training.training_run import (
 )
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.contract import Model, NotEnoughDataError, Regressor
-from nowlab_models.data import LabResult
 from nowlab_models.registry import METHODS, train, train_regressor
 from nowlab_storage.registry import provenance, versions
 from nowlab_storage.registry.artefacts import BrokenArtefactError
@@ -36,8 +35,8 @@ log = logging.getLogger(__name__)
 # What made a version. Only a change of model is smoothed: lab corrections act at once.
 UPDATE, REVISED_LABELS = "new labels", "revised labels"
 FIRST, RETUNE, SETTINGS, REQUEST = "first", "retune", "settings", "request"
-SAMPLES = "changed samples"
-MODEL_CHANGES = (FIRST, RETUNE, SETTINGS, REQUEST, SAMPLES)
+SAMPLES, ARCHIVED = "changed samples", "archived labels"
+MODEL_CHANGES = (FIRST, RETUNE, SETTINGS, REQUEST, SAMPLES, ARCHIVED)
 
 
 @dataclass
@@ -66,7 +65,7 @@ class Trainer:
         connection: Connection,
         sensor: Sensor,
         deployment: Deployment,
-        results: list[LabResult],
+        results: TrainingResults,
         numbers: Iterator[int],
         transferred: TrainedVersion | None,
         alone: bool,
@@ -83,7 +82,7 @@ class Trainer:
         self._versions = versions.list_versions(connection, sensor.id, deployment.method)
         self._serving = next((v for v in self._versions if v.version == deployment.serving), None)
         self._opened: dict[int, TrainedVersion | None] = {}
-        seen = frozenset(result.key for result in results)
+        seen = frozenset(result.key for result in results.window().results)
         self._outcome = TrainingOutcome(deployment, TrainingConfig(**deployment.config), seen=seen)
         self._comparison = Comparison(connection, sensor, results, thorough=True)
         self._outcome.checked = self._comparison.checked
@@ -119,7 +118,8 @@ class Trainer:
         if self._serving is not None:
             self._comparison.of(self._serving).check_samples()  # so that no request has to
         run = self._prepare(self._outcome.config)
-        base, cause = self._find_base(run), self._cause(run)
+        base = self._find_base(run)
+        cause = self._cause(run, base)
         if base is not None and base.version.result_count == len(run.labels):
             self._outcome.best, self._outcome.cause = base, cause
         elif base is not None and isinstance(base.model, Regressor):
@@ -127,7 +127,7 @@ class Trainer:
         else:
             record = self._record(run)
             self._accept(run, train(record.data), record, cause, None)
-        if self._serving is not None and cause in (SAMPLES, REVISED_LABELS):
+        if self._serving is not None and cause in (SAMPLES, REVISED_LABELS, ARCHIVED):
             self._outcome.succeeds = self._comparison.of(self._serving).withdrawn is None
 
     def _keep(self, version: Version) -> None:
@@ -185,12 +185,15 @@ class Trainer:
                 return found
         return None
 
-    def _cause(self, run: TrainingRun) -> str:
+    def _cause(self, run: TrainingRun, base: TrainedVersion | None) -> str:
         if self._serving is None:
             return FIRST
         if self._serving.setup_digest != run.setup_digest:
             return SETTINGS
         changes = self._comparison.of(self._serving)
+        moved_on = not changes.samples and changes.labels and changes.window_moved_on
+        if moved_on and changes.withdrawn is None and not self._method.classifies:
+            return UPDATE if base else ARCHIVED
         if changes.samples or (changes.labels and changes.history_touched):
             return SAMPLES
         return REVISED_LABELS if changes.labels else UPDATE
@@ -204,7 +207,7 @@ class Trainer:
             run = as_it_was(self._connection, self._sensor, run, version)
             record = self._record(run)
             model = train(record.data)
-            rebuilt = repack(self._sensor, run, model, record.stretches(), version)
+            rebuilt = repack(self._sensor, run, model, record, version)
             self._outcome.candidates.append(rebuilt)
             self._opened[version.version] = TrainedVersion(rebuilt.version, model)
         return self._opened[version.version]
@@ -213,22 +216,22 @@ class Trainer:
         if not version.loadable:
             return None
         try:
-            return TrainedVersion(version, versions.load(self._connection, version))
+            return TrainedVersion(version, versions.load(self._connection, version, thorough=True))
         except BrokenArtefactError as error:
             self._outcome.broken.append((version, str(error)))
             return None
 
-    def _record(self, run: TrainingRun, base: Version | None = None) -> SampleRecord:
-        """Begin the record of a run's samples. What its base has on record is not read again."""
-        rebuilt = any(
-            base and one.version.version == base.version for one in self._outcome.candidates
-        )
-        stored = provenance.stretches(self._connection, base.id) if base and not rebuilt else None
-        if base is None or stored is None:
-            return SampleRecord(self._connection, self._sensor, run)
-        return SampleRecord(
-            self._connection, self._sensor, run, unpacked(stored), base.result_count
-        )
+    def _record(self, run: TrainingRun, base: Version | None = None) -> RunRecord:
+        """Begin the record of what a run reads, from that of its base."""
+        inherited = self._inheritance(base) if base else None
+        return RunRecord(self._connection, self._sensor, run, inherited)
+
+    def _inheritance(self, base: Version) -> Inheritance:
+        for one in self._outcome.candidates:
+            if one.version.version == base.version:  # it was just rebuilt
+                return Inheritance(base, one.provenance.stretches, one.provenance.earlier)
+        stretches = provenance.stretches(self._connection, base.id) or b""
+        return Inheritance(base, stretches, provenance.earlier(self._connection, base.id))
 
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
         run = prepare_run(
@@ -240,7 +243,7 @@ class Trainer:
         self,
         run: TrainingRun,
         model: Model,
-        record: SampleRecord,
+        record: RunRecord,
         cause: str,
         base: TrainedVersion | None,
     ) -> None:
@@ -251,14 +254,12 @@ class Trainer:
         self,
         run: TrainingRun,
         model: Model,
-        record: SampleRecord,
+        record: RunRecord,
         cause: str,
         base: TrainedVersion | None,
         rejected: str | None = None,
     ) -> Version:
-        packed = pack(
-            self._sensor, run, model, record.stretches(), next(self._numbers), cause, base
-        )
+        packed = pack(self._sensor, run, model, record, next(self._numbers), cause, base)
         summary = packed.version.summary
         if cause != REQUEST and (rmse := self._rmse_before_change(model, cause)) is not None:
             summary = summary | {RMSE_BEFORE_CHANGE: rmse}

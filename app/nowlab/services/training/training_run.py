@@ -9,7 +9,9 @@ from sqlalchemy import Connection
 
 from nowlab.services.ingest.shown_readings import text_of
 from nowlab.services.labels import training_labels
+from nowlab.services.labels.result_windows import ResultWindow, TrainingResults
 from nowlab.services.labels.training_labels import training_history
+from nowlab.services.provenance.earlier import WindowRecord
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
@@ -37,6 +39,8 @@ class TrainingRun:
     config: TrainingConfig
     data: TrainingData
     setup_digest: str  # of all that it depends on, but for its labels and samples
+    window: ResultWindow
+    window_record: WindowRecord
 
     @property
     def labels(self) -> Sequence[FaultLabel] | Sequence[LabResult]:
@@ -55,13 +59,14 @@ def prepare_run(
     sensor: Sensor,
     method: Method,
     config: TrainingConfig,
-    results: list[LabResult],
+    results: TrainingResults,
     transferred: TrainedVersion | None,
 ) -> TrainingRun:
     """Gather what the method's record says that it needs."""
     spec = config.spec(sensor.settings, method.name)
-    own = [] if method.classifies else config.own_results(results)
-    history = training_history(connection, sensor, spec, own, *config.target_range)
+    window = results.window(config.target_range)
+    own = [] if method.classifies else window.results
+    history = training_history(connection, sensor, spec, *config.target_range)
     data = TrainingData(spec, history, own, text_of=partial(text_of, connection))
     setup: list[object] = [spec, config.target_range, *spec.declared.items()]
     if method.needs.fault_labels:
@@ -76,7 +81,8 @@ def prepare_run(
     if method.needs.transferred and transferred and isinstance(transferred.model, Regressor):
         data = replace(data, transferred=transferred.model)
         setup.append(transferred.version.lineage)
-    return TrainingRun(config, data, training_labels.digest(setup))
+    record = WindowRecord.taken(results, window)
+    return TrainingRun(config, data, training_labels.digest(setup), window, record)
 
 
 def as_it_was(
@@ -84,18 +90,19 @@ def as_it_was(
 ) -> TrainingRun:
     """The run without the labels and samples that came after a version was trained."""
     data, horizon = run.data, version.horizon / SECOND
-    results = [one for one in data.results[: version.result_count] if one.drawn <= horizon]
+    (start, end), last_key = run.config.target_range, WindowRecord.of(version).last_key
+    then = TrainingResults(connection, sensor, last_key)
+    window = then.window((start, min(end, version.horizon) if last_key is None else end))
+    own = [] if METHODS[version.method].classifies else window.results[: version.result_count]
+    results = [one for one in own if one.drawn <= horizon]
     labels = [one for one in data.fault_labels if one.end <= horizon]
     data = replace(data, results=results, fault_labels=labels)
     # An ensemble never reads past its last result. Other models read up to the newest sample.
     if not METHODS[version.method].members:
         last = to_micros(datetime.fromisoformat(version.summary["trained_range"][1]))
-        start, end = run.config.target_range
         end = min(end, max(last, version.horizon))
-        data = replace(
-            data, history=training_history(connection, sensor, data.spec, results, start, end)
-        )
-    return replace(run, data=data)
+        data = replace(data, history=training_history(connection, sensor, data.spec, start, end))
+    return replace(run, data=data, window=window, window_record=WindowRecord.taken(then, window))
 
 
 def rebuild_obstacle(connection: Connection, sensor: Sensor, version: Version) -> str | None:
@@ -126,9 +133,7 @@ def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig
             "Give both sensors the same inputs, under the same names."
         )
     results = training_labels.source_results(connection, source, *config.source_range)
-    return Source(
-        training_history(connection, source, spec, results, *config.source_range), results
-    )
+    return Source(training_history(connection, source, spec, *config.source_range), results)
 
 
 def _source_exclusions(connection: Connection, config: TrainingConfig) -> list[int]:

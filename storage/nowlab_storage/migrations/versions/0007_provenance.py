@@ -17,13 +17,51 @@ def upgrade() -> None:
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("outcome", sa.JSON(none_as_null=True), nullable=False),
     )
-    op.add_column("versions", sa.Column("stretches", sa.LargeBinary()))
     op.add_column("versions", sa.Column("withdrawn_at", sa.BigInteger()))
     op.add_column("versions", sa.Column("unchecked_from", sa.BigInteger()))
     op.add_column("sensors", sa.Column("withdrawals", sa.JSON(none_as_null=True)))
     op.drop_table("pseudo_labels")  # a version's artefact holds them
+    _share_pieces()
+    _index_results()
     _record_imports()
     _keep_misdated()
+
+
+def _share_pieces() -> None:
+    def owner(name: str, parent: str) -> sa.Column[int]:
+        key = sa.ForeignKey(parent, ondelete="CASCADE")
+        return sa.Column(name, sa.BigInteger(), key, nullable=False)
+
+    op.create_table(
+        "pieces",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        owner("sensor_id", "sensors.id"),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.UniqueConstraint("sensor_id", "digest"),
+    )
+    op.create_table(
+        "version_pieces",
+        owner("version_id", "versions.id"),
+        sa.Column("part", sa.Text(), nullable=False),
+        sa.Column("place", sa.Integer(), nullable=False),
+        owner("piece_id", "pieces.id"),
+        sa.PrimaryKeyConstraint("version_id", "part", "place"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("version_pieces_by_piece", "version_pieces", ["piece_id"])
+
+
+def _index_results() -> None:
+    op.add_column("results", sa.Column("revised", sa.BigInteger()))
+    op.add_column("sensors", sa.Column("removed_results", sa.BigInteger()))
+    op.execute("UPDATE results SET revised = 0 WHERE confirmed")
+    tests = {"end_time": "> 0", "suspect": "IS NOT NULL", "revised": "IS NOT NULL"}
+    for column, test in tests.items():
+        where, columns = sa.text(f"{column} {test}"), ["sensor_id", "target", column]
+        op.create_index(
+            f"results_by_{column}", "results", columns, sqlite_where=where, postgresql_where=where
+        )
 
 
 def _record_imports() -> None:

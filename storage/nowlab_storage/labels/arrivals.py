@@ -1,0 +1,115 @@
+"""Reads the lab's results in the order they became known, a bounded part at a time."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, Connection, Select, bindparam, func, select, tuple_
+
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.tables import results, sensors
+from nowlab_storage.labels.results import LAST, OF_LAB, ResultPlace, StoredResult
+
+
+class ResultCensus(NamedTuple):
+    results: int
+    last_key: int  # 0 if there are none
+
+
+_OWN = results.c.sensor_id == bindparam("sensor"), results.c.target == bindparam("target")
+_PLACE = results.c[ResultPlace._fields]
+_ROWS = select(*results.c[StoredResult._fields])
+_NEWEST = _ROWS.order_by(*(one.desc() for one in _PLACE)).limit(bindparam("limit"))
+_CENSUS = select(func.count(), func.coalesce(func.max(results.c.key), 0))
+# The key is worked on, or PostgreSQL and SQLite might go through other sensors' results by it.
+_UP_TO_KEY = results.c.key + 0 <= bindparam("last_key", type_=BigInteger)
+_REMOVED = select(sensors.c.removed_results).where(sensors.c.id == bindparam("sensor"))
+_KEYS = select(results.c.key).where(*_OWN, OF_LAB)
+_REVISED = (
+    select(results.c.key, results.c.revised)
+    .where(*_OWN, results.c.revised > bindparam("revision"))
+    .order_by(results.c.revised.desc())
+    .limit(bindparam("limit"))
+)
+# Confirming is an edit. The source is worked on, so that its index is not taken.
+_CONFIRMED = select(LAST).where(
+    *_OWN,
+    results.c.revised >= 0,
+    results.c.confirmed,
+    ~results.c.retracted,
+    results.c.source + "" == "",
+)
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """A sensor's unretracted lab results: those of a time range, that were entered by some key."""
+
+    connection: Connection
+    sensor_id: int
+    target: str
+    span: tuple[int, int] = EARLIEST, LATEST
+    last_key: int | None = None
+
+    def newest(self, limit: int, before: ResultPlace | None = None) -> list[StoredResult]:
+        """List the last ones, or the last before a place, oldest first."""
+        rows = self._run(_NEWEST, before, limit=limit).all()
+        return list(map(StoredResult._make, reversed(rows)))
+
+    def census(self, before: ResultPlace) -> ResultCensus:
+        """Count those before a place. It goes through them all, so it is for jobs."""
+        return ResultCensus(*self._run(_CENSUS, before).one())
+
+    def _run(
+        self, statement: Select[*tuple[Any, ...]], before: ResultPlace | None, **values: int
+    ) -> Any:
+        ranged, keyed = self.span != (EARLIEST, LATEST), self.last_key is not None
+        wanted = {"sensor": self.sensor_id, "target": self.target, "last_key": self.last_key}
+        wanted |= {
+            "start": self.span[0],
+            "end": self.span[1],
+            **(before._asdict() if before else {}),
+        }
+        narrowed = _narrowed(statement, ranged, keyed, before is not None)
+        return self.connection.execute(narrowed, wanted | values)
+
+
+@dataclass(frozen=True)
+class ResultEdits:
+    """Tells, mostly from small indexes, which of a sensor's results may have changed."""
+
+    connection: Connection
+    sensor_id: int
+    target: str
+
+    def revised_since(self, revision: int, limit: int) -> dict[int, int]:
+        """Give the training revisions of the latest edits after one, by the results' keys."""
+        wanted = self._owner | {"revision": revision, "limit": limit}
+        return dict(self.connection.execute(_REVISED, wanted).all())
+
+    def count_removed(self) -> int:
+        return self.connection.scalar(_REMOVED, self._owner) or 0
+
+    def keys(self) -> list[int]:
+        return list(self.connection.scalars(_KEYS, self._owner))
+
+    def confirmed_times(self) -> list[int]:
+        """List when the lab's confirmed results were drawn, or their composites ended."""
+        return list(self.connection.scalars(_CONFIRMED, self._owner))
+
+    @property
+    def _owner(self) -> dict[str, Any]:
+        return {"sensor": self.sensor_id, "target": self.target}
+
+
+@cache
+def _narrowed(
+    statement: Select[*tuple[Any, ...]], ranged: bool, keyed: bool, placed: bool
+) -> Select[*tuple[Any, ...]]:
+    """Add only the conditions that bite, since the others would mislead the planner."""
+    start, end, *place = (
+        bindparam(name, type_=BigInteger) for name in ("start", "end", *ResultPlace._fields)
+    )
+    conditions = [LAST.between(start, end)] * ranged + [_UP_TO_KEY] * keyed
+    conditions += [tuple_(*_PLACE) < tuple_(*place)] * placed
+    return statement.where(*_OWN, OF_LAB, ~results.c.retracted, *conditions)
