@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,7 +6,9 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from nowlab.services.training import trainer
 from nowlab_storage.db.database import sqlite_url
+from tests.support import tunings
 from tests.support.postgres import Postgres, find_programs
 from tests.support.programs import require
 from tests.support.site import Site
@@ -13,6 +16,22 @@ from tests.support.site import Site
 threadpool_limits(1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The libraries' objects never die, and each full collection would visit them all."""
+    gc.freeze()
+    gc.set_threshold(10_000)  # as the commands do
+
+
+@pytest.fixture(autouse=True)
+def _shared_tunings(request):
+    """A test that patches anything may have changed what training does, so it does its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "monkeypatch" not in request.fixturenames:
+            for name in ("train", "train_regressor"):
+                patch.setattr(trainer, name, tunings.shared(getattr(trainer, name)))
+        yield
 
 
 @pytest.fixture(scope="session")
