@@ -36,6 +36,8 @@ def run(launcher: Launcher, database: str, kills: int, seed: int) -> dict[str, i
         "estimates acknowledged": sum(len(one.estimates) for one in ledgers),
         "lab results acknowledged": sum(len(one.results) for one in ledgers),
         "imports acknowledged": test.load.acknowledged["import"],
+        "imports and removals undone": test.load.acknowledged["undo"],
+        "renames onto a tag with history": test.load.acknowledged["rename"],
         "corrections, retractions and restorations": test.load.acknowledged["revision"],
         "old messages repeated": test.load.acknowledged["repeat"],
         "of those, overtaken by a later revision": test.load.outdated_repeats,

@@ -52,8 +52,8 @@ class CrashTest:
                     self._suffer("disk refusals", self._disk_refusing())
                     if self._postgres:
                         self._suffer("database restarts", self._postgres_down())
-            self._let_load_pass("label")
-            self._let_load_pass("import")
+            for kind in ("label", "import", "undo", "rename"):
+                self._let_load_pass(kind)
             self._wait(lambda: self.load.outdated_repeats > 0)
             self._wait(lambda: all(one.standing >= MIN_RESULTS for one in self.load.ledgers))
         for name in SENSORS:
@@ -61,7 +61,7 @@ class CrashTest:
 
     def faults(self):
         found = [*self.load.failures, *self._untrained()]
-        for ledger in self.load.ledgers:
+        for ledger in (*self.load.ledgers, self.load.renamed):
             found += audit(self.replicas[0].http, ledger)
         return found
 

@@ -12,6 +12,7 @@ from tests.support.process import SETTINGS, TAGS, Process, at
 from tests.support.server import ADMIN_KEY
 
 SENSORS = ["unit-1", "unit-2", "unit-3"]
+RENAMED = "renamed"  # a sensor and its asset, which only the sender of renames feeds
 ROWS = 200_000  # the load stops by itself before a sensor has used these up
 PAUSES = {
     "samples": 0.02,
@@ -20,6 +21,8 @@ PAUSES = {
     "import": 0.5,
     "revision": 0.2,
     "repeat": 0.05,
+    "undo": 0.5,
+    "rename": 1.0,
 }
 GIVE_UP_SECONDS = 300
 REVISED_RESULTS = 3
@@ -37,6 +40,9 @@ class PrequentialLog:
         self.retracted = set()
         self.posted = []  # the results that have an id
         self.repeatable = []  # acknowledged requests that entered or revised results
+        self.sent = []  # ranges of rows that went to /samples
+        self.imported = []  # rows whose results came in a file
+        self.tags = list(TAGS)
         self._next = 0
         self._lock = threading.Lock()
 
@@ -51,7 +57,15 @@ class PrequentialLog:
             return range(self._next - count, self._next)
 
     def note_samples(self, rows):
-        self.samples |= {at(row): self.process.sample(row)["values"] for row in rows}
+        self.samples |= {at(row): self.process.values[row].tolist() for row in rows}
+
+    def file(self, rows, labeled=(), error=0, tags=None):
+        """Its readings and results are off by `error`."""
+        process, lines = self.process, [["time", *(tags or self.tags), "quality"]]
+        for row in rows:
+            result = process.lab[row] + error if row in labeled else ""
+            lines.append([at(row), *(process.values[row] + error).tolist(), result])
+        return "".join(",".join(map(str, line)) + "\n" for line in lines)
 
 
 class Load:
@@ -62,6 +76,7 @@ class Load:
         self._stop = threading.Event()
         self._senders = [threading.Thread(target=self._run, args=[kind]) for kind in PAUSES]
         self.ledgers = [PrequentialLog(name, seed + index) for index, name in enumerate(SENSORS)]
+        self.renamed = PrequentialLog(RENAMED, seed + len(SENSORS))
         self.acknowledged = Counter(dict.fromkeys(PAUSES, 0))
         self.outdated_repeats = 0  # those that would have undone a later revision
         self.retries = []
@@ -70,6 +85,7 @@ class Load:
     def __enter__(self):
         for name in SENSORS:
             self._send(f"/sensors/{name}", "PUT", json=SETTINGS)
+        self._send(f"/sensors/{RENAMED}", "PUT", json=SETTINGS | {"asset": RENAMED})
         for sender in self._senders:
             sender.start()
         return self
@@ -95,6 +111,7 @@ class Load:
         samples = ledger.process.samples(rows.start, rows.stop)
         self._send("/samples", json={"sensor": ledger.name, "samples": samples})
         ledger.note_samples(rows)
+        ledger.sent.append(rows)
         return len(rows)
 
     def _send_predict(self, ledger):
@@ -153,15 +170,44 @@ class Load:
     def _send_import(self, ledger):
         rows, process = ledger.take(60), ledger.process
         results = {at(row): float(process.lab[row]) for row in rows[10::25]}
-        lines = [["time", *TAGS, "quality"]]
-        lines += [
-            [at(row), *process.values[row].tolist(), results.get(at(row), "")] for row in rows
-        ]
-        content = "".join(",".join(map(str, line)) + "\n" for line in lines)
+        content = ledger.file(rows, rows[10::25])
         self._send_repeatable(ledger, f"/sensors/{ledger.name}/import", content=content)
         ledger.note_samples(rows)
         ledger.results |= results
         ledger.revisions |= dict.fromkeys(results, 1)
+        ledger.imported += rows[10::25]
+        return 1
+
+    def _send_undo(self, ledger):
+        """Undoes a removal, and a wrong file that adds and replaces readings and results."""
+        if not (ledger.sent and ledger.imported):
+            return 0
+        path, old = f"/sensors/{ledger.name}", self._random.choice(ledger.sent)
+        new, corrected = ledger.take(60), self._random.choice(ledger.imported)
+        content = ledger.file([*old, *new], new[10::25], error=self._random.random())
+        content += f"{at(corrected)},,,,{self._random.random()}\n"
+        wrong = self._send(f"{path}/import?replace=true", content=content)
+        span = {"start": at(old[1]), "end": at(old[-2])}
+        made = [wrong, self._send(f"{path}/samples", "DELETE", params=span)]
+        for report in self._random.sample(made, 2):
+            assert self._send(f"/imports/{report['import_id']}", "DELETE")["state"] == "undone"
+        ledger.revisions[at(corrected)] += 2
+        return 2
+
+    def _send_rename(self, _):
+        """Imports history under a tag's next name, renames the tag, and may undo that import."""
+        ledger = self.renamed
+        rows, old = ledger.take(300), ledger.tags[0]
+        tags = [f"TI101 from {rows[0]}", *TAGS[1:]]
+        content = ledger.file(rows, tags=tags)
+        report = self._send(f"/assets/{RENAMED}/import?only=samples", content=content)
+        settings, query = SETTINGS | {"asset": RENAMED, "inputs": tags}, f"{old}:{tags[0]}"
+        self._send(f"/sensors/{RENAMED}", "PUT", json=settings, params={"rename_input": query})
+        ledger.tags = tags
+        if self._random.random() < 0.5:
+            self._send(f"/imports/{report['import_id']}", "DELETE")
+        else:
+            ledger.note_samples(rows)
         return 1
 
     def _send(self, path, verb="POST", **request):
@@ -186,7 +232,10 @@ class Load:
 def audit(http, ledger):
     """Each way in which what the service holds differs from what it acknowledged."""
     path = f"/sensors/{ledger.name}"
-    samples = [(one["time"], one["values"]) for one in _read_all(http, path, "samples")]
+    samples = [
+        (one["time"], [one["values"][tag] for tag in ledger.tags])
+        for one in _read_all(http, path, "samples")
+    ]
     results = [
         (one["time"], (one["value"], one["revision"], one["state"] == "retracted"))
         for one in _read_all(http, path, "labels")

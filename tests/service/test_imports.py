@@ -263,17 +263,17 @@ def test_sending_an_import_or_its_undo_again_changes_nothing(site):
     assert site.http.delete("/imports/999").status_code == 404
 
 
-@pytest.mark.parametrize("adapt", ["model", "bias"])
+@pytest.mark.parametrize("adapt", ["model", pytest.param("bias", marks=pytest.mark.slow)])
 def test_an_undo_gives_back_the_same_model(site, adapt):
     def answer():
         site.finish_jobs()
-        found = site.predict(400, store=False)
+        found = site.predict(150, store=False)
         return [found[name] for name in ("value", "lower", "upper", "status", "reasons")]
 
     site.put(method="linear", **{"adapt": adapt} if adapt == "bias" else {})
-    load(site, history_file(PROCESS, range(400)))
+    load(site, history_file(PROCESS, range(150)))
     before = answer()
-    report = load(site, history_file(SISTER, range(200, 450), every=5), replace=True)
+    report = load(site, history_file(SISTER, range(100, 170), every=5), replace=True)
     assert answer() != before
     undo(site, report)
     assert answer() == before

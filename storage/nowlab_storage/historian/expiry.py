@@ -159,7 +159,7 @@ def cut_blocks(
     owners = blocks.c.import_id.in_(select(imports.c.id).where(*published))
     lost = block_store.cut(connection, blocks, owners, piece, only)
     if lost and not for_good:
-        recorded = select(imports.c.id).where(*published, imports.c.state.is_not(None))
+        recorded = select(imports.c.id).where(*published, imports.c.summary.is_not(None))
         undoable = set(connection.scalars(recorded))
         for import_id, part in (one for one in lost if one[0] in undoable):
             block_store.put(connection, hidden_blocks, import_id, part)

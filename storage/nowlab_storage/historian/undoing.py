@@ -66,11 +66,9 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
     free, joins = own.changed, import_log.later_joins(connection, logged)
     concerned = or_(*_has_blocks(span), imports.c.id.in_(joins))
     for later in import_log.later_ids(connection, logged, concerned):
-        if later in joins:
-            theirs = block_store.read(connection, [prior_blocks], later, span, width)
-            _follow(joins[later], own, free, theirs.values_at(samples) != REPEATED)
-        else:
-            free &= ~_hand_over(connection, later, samples, own, free)
+        free &= ~_hand_over(connection, later, samples, own, free)
+        for source, target in joins.get(later, ()):
+            _follow(connection, later, (source, target), samples, own, free)
     back = free & same_cells(present, own.after)
     wanted = samples.with_values(np.where(back, own.before, present))
     stays = wanted.has_reading(range(width)) | (found & ~back.any(axis=1))
@@ -120,12 +118,28 @@ def _has_blocks(span: Span) -> list[Exists]:
     ]
 
 
-def _follow(joins: list[list[int]], own: _Trace, free: Bools, copied: Bools) -> None:
-    """Extend a trace and its free cells to the tags that a rename copied those cells to."""
-    for source, target in joins:
-        rows = free[:, source] & ~free[:, target] & copied[:, target]
-        for cells in (own.after, own.before, free):
-            cells[rows, target] = cells[rows, source]
+def _follow(
+    connection: Connection,
+    rename: int,
+    join: tuple[int, int],
+    samples: SampleSet,
+    own: _Trace,
+    free: Bools,
+) -> None:
+    """Extend a trace and its free cells to the slot that a later rename copied them to."""
+    (source, target), span = join, Span(int(samples.times[0]), int(samples.times[-1]))
+    prior = block_store.read(connection, [prior_blocks], rename, span, free.shape[1])
+    found = prior.values_at(samples)[:, target]
+    gone = free[:, source] & np.isnan(own.before[:, source])
+    copied = free[:, source] & ~free[:, target] & (found != REPEATED)
+    own.after[copied, target], free[copied, target] = own.after[copied, source], True
+    own.before[copied, target] = np.where(gone, found, own.before[:, source])[copied]
+    for table in _TABLES:  # the rename now had nothing to copy there
+        of_rename = table.c.import_id == rename
+        for _, part in block_store.cut(connection, table, of_rename, span, only=samples[gone]):
+            part.values[:, target : target + 1] = np.nan
+            kept = part[part.has_reading(range(part.values.shape[1]))]
+            block_store.put(connection, table, rename, kept)
 
 
 def _hand_over(
