@@ -29,14 +29,16 @@ def overwrite(
     asset = assets.get(connection, asset_id)
     assert asset is not None
     revision, piece = asset.sample_revision + 1, Span(int(wanted.times[0]), int(wanted.times[-1]))
-    stored = SampleReader(connection, asset_id, wanted.values.shape[1]).at(wanted.times)
+    stored = SampleReader(connection, asset_id, wanted.values.shape[1]).around(wanted.times)
     found = stored.locate(wanted) >= 0
     right = found & same_cells(stored.values_at(wanted), wanted.values).all(axis=1)
     if len(wrong := wanted[stays & ~right]):
         sample_writer.put_rows(connection, asset_id, revision, wrong)
     if len(unwanted := wanted[found & ~stays]):
-        rows = [{"asset": asset_id, "at": at, "of": of} for at, of in unwanted.identities()]
-        connection.execute(_DROP_ROW, rows)
+        sent = SampleReader(connection, asset_id, 0).sent_since(0, *piece, limit=1)
+        if len(sent):
+            rows = [{"asset": asset_id, "at": at, "of": of} for at, of in unwanted.identities()]
+            connection.execute(_DROP_ROW, rows)
         expiry.cut_blocks(connection, asset_id, piece, only=unwanted)
     if len(kept := wanted[stays]):
         sample_writer.extend_batches(connection, asset_id, sample_writer.batch_spans(kept, {}))

@@ -105,6 +105,12 @@ class SampleReader:
                 layers.append(_block_layer(revision, stored[np.isin(stored.times, times)]))
         return self._merged(rows, layers)
 
+    def around(self, times: Ints) -> SampleSet:
+        """As `at` for many times in order, but quicker: it may also return samples between."""
+        limit = 2 * len(times) + 1
+        found = self.first(int(times[0]), int(times[-1]), limit)
+        return found if len(found) < limit else self.at(times)
+
     def spread(
         self, places: int = 32, rows: int = 16, span: tuple[int, int] = (EARLIEST, LATEST)
     ) -> SampleSet:

@@ -59,7 +59,7 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
     end = int(samples.times[:ROWS_A_PIECE][-1])
     span, samples = Span(span.start, end), samples.within(span.start, end)
     own = _Trace.at(samples, given, prior)
-    stored = SampleReader(connection, logged.asset_id, width).at(samples.times)
+    stored = SampleReader(connection, logged.asset_id, width).around(samples.times)
     present, found = stored.values_at(samples), stored.locate(samples) >= 0
     for table in _TABLES:
         block_store.cut(connection, table, table.c.import_id == logged.id, span)

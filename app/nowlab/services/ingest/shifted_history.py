@@ -61,7 +61,7 @@ def remove_shifted_copy(
             first, last = int(old.times[0]), int(old.times[-1])
             rows = load.rows[times.searchsorted(first) : times.searchsorted(last, "right")]
             given = merge(Readings(samples_of(load, tags, rows))).values_at(old)
-            present = asset.reader(connection).at(old.times).values_at(old)
+            present = asset.reader(connection).around(old.times).values_at(old)
             left = ~np.isnan(old.values + present) & np.isnan(given)
             copied = left.any(axis=1) & ~(left & (present != old.values)).any(axis=1)
             if not copied.any():
