@@ -89,6 +89,17 @@ def test_two_admins_declare_and_neither_loses(tab, server):
     tab.panel("Lab results").wait_for()
 
 
+def test_a_misspelt_grade_is_refused_beside_its_field(tab, server):
+    page, grade = tab.page, {"name": "grade", "kind": "category"}
+    server.client.put_sensor("graded", LINEAR | {"inputs": ["TI101", grade]})
+    server.client.store_samples("graded", [{"time": at(0), "values": {"grade": "WINTER"}}])
+    tab.open("graded", "settings")
+    page.get_by_role("combobox", name="Spec").select_option("grades")
+    tab.panel("Target").get_by_label("Grade", exact=True).fill("WINTR")
+    tab.press("Review changes…")
+    expect(tab.panel("Target")).to_contain_text(re.compile("never read 'WINTR'.*no spec: WINTER"))
+
+
 def test_a_version_changes_only_as_it_was_shown(tab, server):
     page, client, name = tab.page, server.client, "versions"
     trained(server, name)
@@ -199,7 +210,7 @@ def test_the_lab_is_told_what_becomes_of_a_result_and_can_mend_any_field(tab, se
     fill(entry, time=at(148), value="20")
     change(server, name, timezone="Asia/Tokyo")
     tab.press("Enter result")
-    expect(entry).to_contain_text("was changed since")
+    expect(entry).to_contain_text("has changed the sensor's settings")
     client.put_sensor("mixer", LINEAR | {"batch": {}})
     client.store_samples("mixer", [PROCESS.sample(n) | {"batch": f"B{n // 5}"} for n in range(15)])
     client.label("mixer", id="M", time=at(14), batch="B0", value=1)

@@ -1,7 +1,7 @@
 """HTTP's conditional requests and idempotency keys, as the use cases take them."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Depends, Header, Query, Response
 
@@ -21,7 +21,7 @@ async def _based_on(
         Header(max_length=_LONGEST, description="The `ETag` that was read. If it has moved: 412."),
     ] = None,
     if_none_match: Annotated[
-        str | None, Header(pattern=r"^\*$", description="`*`, if the name must be new.")
+        Literal["*"] | None, Header(description="`*`, if the name must be new.")
     ] = None,
 ) -> str | None:
     # A proxy that compresses an answer marks its tag as weak.

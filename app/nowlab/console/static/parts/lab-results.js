@@ -34,6 +34,12 @@ const ACTIONS = {
   retract: ["Retract", "The model is rebuilt without it. It stays on record and can be restored."],
   restore: ["Restore", "It counts again, like any other result of its time."],
 };
+const OUTDATED =
+  "Nothing was stored. Someone has changed the sensor's settings, perhaps its unit or time zone. Reload the page, and enter it again.";
+
+function explain(problem) {
+  throw problem.field === "based_on" ? new Problem(OUTDATED, problem.status) : problem;
+}
 
 export function labResults(signal, sensor, changed) {
   const trouble = h("div");
@@ -62,7 +68,7 @@ export function labResults(signal, sensor, changed) {
     // What was typed is in the unit and the zone of these settings.
     const sent = post("labels", { sensor: sensor.name, ...label }, { basedOn: sensor.digest });
     // After a conflict too, so that the list shows what the other person did.
-    const [receipt] = (await sent.finally(() => void refresh())).labels;
+    const [receipt] = (await sent.catch(explain).finally(() => void refresh())).labels;
     if (receipt.outcome === "no_result")
       throw new Problem("Give a value, such as 0.42 or <0.5.", 0, "value");
     changed();
