@@ -8,8 +8,10 @@ import pytest
 
 from nowlab import SoftSensor
 from nowlab.client import Client, ServiceError
+from nowlab.errors import ConflictError
 from nowlab.notebook import deployment
 from nowlab.notebook.guards import SensorError, SensorWarning
+from nowlab.services.configuration import extras
 from nowlab.services.training import trainer
 from nowlab_models.registry import METHODS
 from tests.support.frames import HISTORY, LINEAR, assert_same, plant
@@ -23,6 +25,20 @@ pytestmark = pytest.mark.filterwarnings("error::nowlab.notebook.guards.SensorWar
 def deployed(sensor, client, later):
     sensor.deploy(client, "s")
     return client.predict_batch("s", later).to_pandas()
+
+
+def assert_nothing_is_left(sensor, client, monkeypatch, step):
+    """Fail at a step on the server, with a notebook that gets no chance to tidy up."""
+
+    def refuse(*_):
+        raise ConflictError("cut off")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(extras, step, refuse)
+        patch.delattr(Client, "delete_sensor")
+        with pytest.raises(ServiceError, match="cut off"):
+            sensor.deploy(client, "s")
+    assert client.sensors() == client.imports() == []
 
 
 @pytest.mark.slow
@@ -77,11 +93,7 @@ def test_grades_composites_analysers_and_exclusions_go_live_whole_or_not(client,
         analysers=["AI1"],
         exclude=[("2024-03-02T00:00", "2024-03-02T12:00")],
     ).fit(frame[:128], lab[:48])
-    with monkeypatch.context() as patch:
-        patch.setattr(Client, "exclude", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            sensor.deploy(client, "s")
-    assert client.sensors() == []
+    assert_nothing_is_left(sensor, client, monkeypatch, "add_exclusion")
     live, own = deployed(sensor, client, frame[128:150]), sensor.predict(frame[128:150])
     assert_same(live, own)
     np.testing.assert_allclose(live["off_spec"], own["off_spec"].fillna(-1), atol=1e-6)
@@ -103,11 +115,12 @@ def test_a_batchs_result_waits_for_its_end_across_frames(client):
         sensor.gains()
 
 
-def test_a_source_stands_in_for_lab_results(client):
+def test_a_source_stands_in_for_lab_results(client, monkeypatch):
     source, frame = plant(), plant(80, seed=1).drop(columns="lab")
     sensor = SoftSensor("lab", method="lle-gfk").fit(frame[:60], source=source)
     own = sensor.predict(frame[60:])
     assert own["reasons"].str.contains("level_unverified").all()
+    assert_nothing_is_left(sensor, client, monkeypatch, "add_request")
     assert_same(deployed(sensor, client, frame[60:]), own)
 
 
@@ -123,7 +136,7 @@ def test_a_transfer_with_results_equals_its_backtest(client, source):
     assert_same(deployed(sensor, client, later), sensor.predict(later))
 
 
-def test_a_classifier_learns_from_its_column_and_from_fault_labels(client):
+def test_a_classifier_learns_from_its_column_and_from_fault_labels(client, monkeypatch):
     frame = plant(400).drop(columns="lab").assign(state="normal")
     frame[TAGS] = np.random.default_rng(0).normal(size=(400, 3))
     for first, tag in [(60, "TI101"), (180, "TI101"), (260, "FI102"), (350, "FI102")]:
@@ -139,6 +152,7 @@ def test_a_classifier_learns_from_its_column_and_from_fault_labels(client):
     sensor.update(frame[150:230]).update(frame[230:320].drop(columns="state"), faults=[mark])
     found = sensor.predict(frame[320:])
     assert (found["fault"][365], found["p(valve)"][365] > 0.5) == ("valve", True)
+    assert_nothing_is_left(sensor, client, monkeypatch, "label_new_sensor")
     sensor.deploy(client, "s")
     assert client.sensor("s").counts.fault_labels == 7
     row = frame.loc[320]

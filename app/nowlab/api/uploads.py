@@ -11,6 +11,7 @@ from fastapi import Request
 from nowlab.api.bodies import parse_json, uploaded_file, writing_to_disk
 from nowlab.errors import InvalidError
 from nowlab.messages.base import parse_item
+from nowlab.messages.extras import SensorExtras
 from nowlab.messages.sensors import SensorSettings
 
 MAX_SETTINGS_BYTES = 2**20
@@ -42,11 +43,25 @@ def take_settings(upload: Path) -> SensorSettings:
     return settings
 
 
-def _split_off(upload: Path, size: int) -> Path:
+def take_extras(
+    upload: Path, size: int
+) -> tuple[SensorExtras | None, tuple[Path, Path | None] | None]:
+    """Remove a new sensor's extras from the end of a file, and before them its source's files."""
+    if not size:
+        return None, None
+    extras = parse_item(SensorExtras, parse_json(_split_off(upload, size, "extras").read_bytes()))
+    if (source := extras.source) is None:
+        return extras, None
+    lab = _split_off(upload, source.lab_bytes, "source.lab") if source.lab_bytes else None
+    return extras, (_split_off(upload, source.history_bytes, "source.history"), lab)
+
+
+def _split_off(upload: Path, size: int, part_name: str = "lab") -> Path:
     """Move the upload's last bytes into a file of their own."""
-    rest, tail = upload.stat().st_size - size, upload.with_name("lab")
+    rest, tail = upload.stat().st_size - size, upload.with_name(part_name)
     if rest <= 0:
-        raise InvalidError("lab_bytes leaves nothing for the history file.", "lab_bytes")
+        field = f"{part_name}_bytes"
+        raise InvalidError(f"{field} leaves nothing for the history file.", field)
     with writing_to_disk(), upload.open("r+b") as whole, tail.open("wb") as part:
         whole.seek(rest)
         shutil.copyfileobj(whole, part)

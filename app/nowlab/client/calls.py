@@ -15,6 +15,7 @@ from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKe
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
 from nowlab.messages.backtests import BacktestReport
 from nowlab.messages.change_reports import ChangeReport
+from nowlab.messages.extras import SensorExtras
 from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, Page, ResultPage, SamplePage
@@ -108,6 +109,8 @@ class Client(Transport):
         progress: Progress | None = None,
         lab_reading: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
+        extras: SensorExtras | Mapping[str, Any] | None = None,
+        source_files: bytes = b"",
         **reading: Any,
     ) -> NewSensorReport:
         """Make a sensor together with its history: all of it, or nothing.
@@ -115,20 +118,27 @@ class Client(Transport):
         The `lab` file is read with the history's options, except those in `lab_reading`.
         With no `history`, it reads the samples that its asset has.
         The same call with the same `idempotency_key` makes nothing twice, and succeeds again.
+        `extras` are its exclusions, faults and transfer, and `source_files` the two that they name.
         """
+        more = b"" if extras is None else to_json(extras)
         results = None if lab is None else b"".join(pieces(lab))
         if results == b"":
             raise ValueError("The lab file is empty.")
         if isinstance(settings, SensorSettings) and "timezone" not in settings.model_fields_set:
             settings = settings.model_dump(mode="json", exclude={"timezone"})  # its asset's
         head = to_json(settings, fallback=lambda number: number.item()) + b"\n"
-        body = chain([head], pieces(b"" if history is None else history), [results or b""])
+        body = chain(
+            [head],
+            pieces(b"" if history is None else history),
+            [source_files, more, results or b""],
+        )
         own = to_json(lab_reading).decode() if lab_reading else None
         query = {
             "file_name": file_name(lab if history is None else history),
             **reading,
             "lab_bytes": len(results or b""),
             "lab_reading": own,
+            "extras_bytes": len(more) or None,
         }
         return self._follow(NewSensorReport, _path(sensor), body, query, progress, idempotency_key)
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
+from nowlab.limits import MAX_BODY_BYTES
 from nowlab.messages.base import Duration, ShortText, omitted_if_empty
 from nowlab.messages.change_reports import Refusal
 from nowlab.messages.sensor_views import SensorView
@@ -54,7 +55,12 @@ class ImportOptions(BaseModel):
 
 
 class NewSensorQuery(ImportOptions, FilePairQuery):
-    pass
+    extras_bytes: int = Field(
+        0,
+        ge=0,
+        le=MAX_BODY_BYTES,
+        description="So many bytes before the lab file are the extras, as JSON.",
+    )
 
 
 class ImportQuery(ImportOptions, FileQuery):

@@ -13,12 +13,13 @@ from nowlab.backtest.reading import usable_from
 from nowlab.backtest.run import ScratchSensor
 from nowlab.backtest.timeline import as_labels
 from nowlab.client import Client, ServiceError
-from nowlab.client.bodies import sample_items
-from nowlab.errors import ConflictError
+from nowlab.client.bodies import pieces, sample_items
 from nowlab.files.table import FileResult
-from nowlab.messages.files import ImportReport
+from nowlab.messages.extras import NewTransfer, SensorExtras, SourceSensor
+from nowlab.messages.files import NewSensorReport
 from nowlab.messages.history import ResultPage
-from nowlab.messages.labels import LAB, ResultView
+from nowlab.messages.labels import LAB, ExclusionRequest, ResultView
+from nowlab.messages.models import TrainRequest
 from nowlab.messages.samples import Prediction
 from nowlab.messages.sensor_views import SensorView
 from nowlab.notebook.export import Export, export
@@ -32,7 +33,7 @@ SAME_ESTIMATE = 0.01  # of the interval's width; rounding differs between machin
 
 
 def deploy(fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bool) -> SensorView:
-    """What one request cannot carry follows it, and a failure there deletes the sensor again."""
+    """Make it in one request. Only results whose order matters follow, a step at a time."""
     transfer = fitted.transfer
     with fitted.copy() as sensor:
         own = export(sensor.context, NAME)
@@ -45,31 +46,15 @@ def deploy(fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bo
         [expected] = sensor.predict(sample_items(own.samples[-1])).predictions
     first = [one for one in own.results if usable_from(_as_result(one)) <= until]
     rest = [one for one in map(_as_result, own.results) if usable_from(one) > until]
-    # The results come last, so that no model is trained without what else it must know.
-    results_wait = bool(own.exclusions or own.faults or source)
+    settings = own.settings.model_dump(mode="json")
+    if settings["asset"] and not zone_given:
+        del settings["timezone"]  # it takes its asset's
+    extras, source_files = _extras(name, own, transfer, source)
+    made = client.create_sensor(
+        name, settings, own.samples, _lab_frame(first), extras=extras, source_files=source_files
+    )
     with ExitStack() as undo:
-
-        def create(called: str, stored: Export, results: list[ResultView]) -> None:
-            settings = stored.settings.model_dump(mode="json")
-            if settings["asset"] and not zone_given:
-                del settings["timezone"]  # it takes its asset's
-            lab = _lab_frame(results) if results else None
-            made = client.create_sensor(called, settings, stored.samples, lab)
-            undo.callback(_delete, client, called)
-            _require_whole(made.imports[-1])
-
-        create(name, own, [] if results_wait else first)
-        for period in own.exclusions:
-            client.exclude(name, period.start, period.end, period.tag, period.note)
-        if own.faults:
-            require_all(client.label_batch(name, own.faults).rejected)
-        if transfer and source:
-            create(f"{name}-source", source, source.results)
-            client.train(name, transfer.method, source=f"{name}-source")
-        if results_wait and first:
-            _require_whole(client.import_file(name, _lab_frame(first), only="labels"))
-        if transfer and not source:
-            client.train(name, transfer.method, source_range=transfer.source_range)
+        undo.callback(_take_back, client, made, extras)
         for labels in _in_steps(rest, own.samples["time"]):
             client.wait_for_jobs(name)
             require_all(client.label_batch(name, labels).rejected)
@@ -79,6 +64,27 @@ def deploy(fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bo
     view = client.wait_for_jobs(name)
     _compare(expected, client.predict_batch(name, own.samples[-1], store=False).predictions[0])
     return view
+
+
+def _extras(
+    name: str, own: Export, transfer: TrainRequest | None, source: Export | None
+) -> tuple[SensorExtras, bytes]:
+    """Also returns the source's files."""
+    periods = [one.model_dump(include=set(ExclusionRequest.model_fields)) for one in own.exclusions]
+    extras = SensorExtras.model_validate({"exclusions": periods, "faults": own.faults})
+    if transfer:
+        extras.transfer = NewTransfer(method=transfer.method, source_range=transfer.source_range)
+    if not (extras.transfer and source):
+        return extras, b""
+    frames = source.samples, _lab_frame(source.results)
+    history, lab = (b"" if frame is None else b"".join(pieces(frame)) for frame in frames)
+    extras.transfer.source = SourceSensor(
+        name=f"{name}-source",
+        settings=source.settings,
+        history_bytes=len(history),
+        lab_bytes=len(lab),
+    )
+    return extras, history + lab
 
 
 def _order_matters(sensor: ScratchSensor, own: Export) -> bool:
@@ -111,13 +117,8 @@ def _as_result(view: ResultView) -> FileResult:
     )
 
 
-def _lab_frame(results: Sequence[ResultView]) -> pl.DataFrame:
-    return ResultPage(labels=list(results), next=None).to_polars()
-
-
-def _require_whole(report: ImportReport) -> None:
-    if report.rejected:
-        raise ConflictError(f"The server refused a lab result. {report.rejected[0]}")
+def _lab_frame(results: Sequence[ResultView]) -> pl.DataFrame | None:
+    return ResultPage(labels=list(results), next=None).to_polars() if results else None
 
 
 def _compare(own: Prediction, served: Prediction) -> None:
@@ -133,8 +134,13 @@ def _compare(own: Prediction, served: Prediction) -> None:
         )
 
 
-def _delete(client: Client, name: str) -> None:
+def _take_back(client: Client, made: NewSensorReport, extras: SensorExtras) -> None:
+    name = made.sensor.name
     try:
+        if made.sensor.asset and (import_id := made.imports[0].import_id):
+            client.undo_import(import_id)
         client.delete_sensor(name)
+        if extras.source:
+            client.delete_sensor(extras.source.name)
     except (ServiceError, httpx.TransportError) as error:
-        warn(f"The sensor {name!r} is incomplete, and could not be deleted: {error}")
+        warn(f"The sensor {name!r} lacks its last results, and could not be deleted: {error}")

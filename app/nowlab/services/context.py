@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from nowlab.errors import NotFoundError
 from nowlab.services.asset import Asset, AssetLayout, just_deleted
 from nowlab.services.incidents import Incidents
-from nowlab.services.sensor import Sensor, SensorLayout
+from nowlab.services.sensor import Sensor, SensorLayout, no_such_sensor
 from nowlab_storage import sensors
 from nowlab_storage.db.database import Database
 from nowlab_storage.db.failovers import FailoverWatch
@@ -74,9 +74,7 @@ class ServiceContext:
         state = sensors.find(connection, name, lock)
         if state is None:
             self.forget(name)
-            raise NotFoundError(
-                f"There is no sensor {name!r}. Check its name, or make it first.", "sensor"
-            )
+            raise no_such_sensor(name)
         return self._sensor(connection, state)
 
     def sensors(self, connection: Connection, allowed: Collection[str] | None) -> list[Sensor]:

@@ -127,3 +127,9 @@ class Sensor:
 
     def result_edits(self, connection: Connection) -> ResultEdits:
         return ResultEdits(connection, self.id, self.settings.target_key)
+
+
+def no_such_sensor(name: str) -> NotFoundError:
+    return NotFoundError(
+        f"There is no sensor {name!r}. Check its name, or make it first.", "sensor"
+    )

@@ -15,7 +15,7 @@ from nowlab.api.bodies import uploaded_file
 from nowlab.api.conditions import BasedOn, IdempotencyKey, set_etag
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
-from nowlab.api.uploads import take_settings, uploaded_pair
+from nowlab.api.uploads import take_extras, take_settings, uploaded_pair
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Name
 from nowlab.messages.change_reports import ChangeReport
@@ -116,18 +116,20 @@ async def create_sensor(
 ) -> Response:
     """Make a sensor together with its history: all of it, or nothing.
 
-    The body is its settings as one line of JSON, the history file, and the lab file if there is
-    one. The answer is one JSON object a line. Its `event` is `working`, `progress` (with `done`
-    and `total`), and at last `done` (with `sensor` and `imports`) or `problem` (with `detail`).
+    The body is its settings as one line of JSON, the history file, any extras, and any lab file.
+    The answer is one JSON object a line. Its `event` is `working`, `progress` (with `done` and
+    `total`), and at last `done` (with `sensor` and `imports`) or `problem` (with `detail`).
     """
     service, caller = service_of(request), caller_of(request)
     async with AsyncExitStack() as resources:
         resources.enter_context(service.uploads.place())
         history, lab = await resources.enter_async_context(uploaded_pair(request, query.lab_bytes))
+        extras, source_files = await asyncio.to_thread(take_extras, history, query.extras_bytes)
+        caller.require_sensor(extras.source.name if extras and extras.source else None)
         settings = await asyncio.to_thread(take_settings, history)
-        asked = sensor, settings, query, history, lab
+        asked = sensor, settings, query, history, lab, extras, *(source_files or ())
         attempt = await asyncio.to_thread(Attempt.of, caller.name, idempotency_key, *asked)
-        new = creation.NewSensor(sensor, settings, caller.sensors, attempt)
+        new = creation.NewSensor(sensor, settings, caller.sensors, attempt, extras, source_files)
         await asyncio.to_thread(creation.check_new_sensor, service.context, new)
         work = partial(
             creation.create_sensor, service.context, caller.name, new, history, lab, query

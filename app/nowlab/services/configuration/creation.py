@@ -5,7 +5,7 @@ and enters the lab results.
 """
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,14 @@ from sqlalchemy import Connection
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.files.table import ReadOptions
 from nowlab.formulas import FormulaError
-from nowlab.messages.files import FilePairQuery, NewSensorQuery, NewSensorReport
+from nowlab.messages.extras import SensorExtras
+from nowlab.messages.files import FilePairQuery, ImportReport, NewSensorQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.attempts import Attempt
 from nowlab.services.configuration import placement, sensors
 from nowlab.services.configuration.consequences import keys_shut_out
+from nowlab.services.configuration.extras import add_extras
 from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.context import ServiceContext
 from nowlab.services.feed_access import OwnFeeds
@@ -36,7 +38,7 @@ from nowlab.services.ingest.import_reports import import_report
 from nowlab.services.ingest.pending_import import PendingImport, Progress
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
-from nowlab_storage.db.database import StorageUnavailableError
+from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.historian import assets
 
 
@@ -46,6 +48,17 @@ class NewSensor:
     settings: SensorSettings
     allowed: Collection[str] | None = None  # the sensors that the sender's key covers
     attempt: Attempt = field(default_factory=Attempt)
+    extras: SensorExtras | None = None
+    source_files: tuple[Path, Path | None] | None = None  # if the extras name a source
+
+    @property
+    def source(self) -> "NewSensor | None":
+        """The sensor that is made with it, for it to transfer from."""
+        if (source := self.extras.source if self.extras else None) is None:
+            return None
+        if source.name == self.name:
+            raise InvalidError("The source needs a name of its own.", "transfer.source.name")
+        return NewSensor(source.name, source.settings, self.allowed, extras=SensorExtras())
 
     def future_asset(self, connection: Connection) -> Asset:
         """Its asset, laid out as it will be with this sensor. Refuses what cannot be made."""
@@ -70,7 +83,8 @@ def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:
     try:
         with context.database.read() as connection:
             new.attempt.outcome(connection)
-            new.future_asset(connection)
+            for one in filter(None, (new, new.source)):
+                one.future_asset(connection)
     except ConflictError:
         if _made_before(context, new) is None:
             raise
@@ -117,29 +131,81 @@ def _create(
     reading: NewSensorQuery,
     progress: Progress,
 ) -> NewSensorReport:
-    with context.database.read() as connection:
-        asset = new.future_asset(connection)
-        state = assets.find(connection, asset.name) if asset.name else None
-        kept = Asset.load(connection, state).layout.slots if state else []
-    samples, results = _read(context, asset, new.name, history, lab, reading)
-    labeled = samples if results is None else results
-    _require_operands(new.settings, [*kept, *samples.columns])
-    imports.remember_texts(context, samples)
+    drafts = [_Draft(context, new, history, lab, reading)]
+    if new.source and new.source_files:
+        drafts.append(_Draft(context, new.source, *new.source_files, reading))
     for _ in range(imports.MAX_ATTEMPTS):
-        pending = PendingImport(asset, samples, {new.name: labeled.results}, reading)
-        with (
-            pending.staging(context.database, progress),
-            context.database.alone(patient=True) as connection,
-        ):
-            if not _publish(connection, actor, new, pending):
-                asset = _overtaken(asset, new.future_asset(connection))
+        with ExitStack() as stack:
+            for draft in drafts:
+                stack.enter_context(draft.staging(context.database, progress))
+            connection = stack.enter_context(context.database.alone(patient=True))
+            if stale := [draft for draft in drafts if draft.is_stale(connection)]:
+                for draft in stale:
+                    draft.asset = _overtaken(draft.asset, draft.new.future_asset(connection))
                 continue
-        reports = [import_report(pending, one) for one in (samples, results) if one is not None]
+            for draft in reversed(drafts):
+                draft.publish(connection, actor)
+        reports = drafts[0].reports()
         with context.database.read() as connection:
             shut_out = keys_shut_out(connection, context.sensor(connection, new.name))
         reports[0].warnings = [*reports[0].warnings, *shut_out]
         return NewSensorReport(sensor=sensors.get_sensor(context, new.name), imports=reports)
     raise ConflictError("Other imports or changes keep overtaking this one. Try again.")
+
+
+class _Draft:
+    """A sensor that is yet to be made, with its files read."""
+
+    def __init__(
+        self,
+        context: ServiceContext,
+        new: NewSensor,
+        history: Path,
+        lab: Path | None,
+        reading: NewSensorQuery,
+    ) -> None:
+        self.new, self._reading = new, reading
+        with context.database.read() as connection:
+            self.asset = asset = new.future_asset(connection)
+            state = assets.find(connection, asset.name) if asset.name else None
+            kept = Asset.load(connection, state).layout.slots if state else []
+        samples, results = _read(context, asset, new.name, history, lab, reading)
+        self._files = [samples] if results is None else [samples, results]
+        _require_operands(new.settings, [*kept, *samples.columns])
+        imports.remember_texts(context, samples)
+
+    def staging(self, database: Database, progress: Progress) -> AbstractContextManager[None]:
+        results = {self.new.name: self._files[-1].results}
+        self._pending = PendingImport(self.asset, self._files[0], results, self._reading)
+        return self._pending.staging(database, progress)
+
+    def is_stale(self, connection: Connection) -> bool:
+        """Lock its asset, and tell whether the samples must be staged again."""
+        staged = self._pending.staged
+        locked = assets.get(connection, staged.asset_id, lock=True)
+        moved = self.new.future_asset(connection).layout.revision != self.asset.layout.revision
+        return locked is None or staged.is_stale(connection, locked) or moved
+
+    def publish(self, connection: Connection, actor: str) -> None:
+        new, pending = self.new, self._pending
+        locked = assets.get(connection, pending.staged.asset_id)
+        assert locked is not None
+        if self.asset.id == UNSAVED:
+            assets.change_setup(connection, locked.id, name=self.asset.name)
+        home = Asset.load(connection, assets.get(connection, locked.id) or locked)
+        sensors.add_sensor(connection, actor, new.name, new.settings, home)
+        sensor = Sensor.find(connection, new.name)
+        assert sensor is not None
+        pending.publish(connection, actor, Asset.load(connection, locked), [sensor])
+        require_real_grades(connection, new.name)
+        if new.extras is not None:
+            if rejected := pending.outcomes[new.name].rejected:
+                raise ConflictError(f"A lab result of {new.name!r} is refused. {rejected[0]}")
+            add_extras(connection, actor, new.name, new.extras)
+        new.attempt.record(connection, sensor=sensor.id, imports=[])
+
+    def reports(self) -> list[ImportReport]:
+        return [import_report(self._pending, one) for one in self._files]
 
 
 def _read(
@@ -186,27 +252,6 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
         for mention in (one for one in formula.mentions if tag_key(one.name) not in known):
             why = f"the file has no column {mention.name!r}"
             raise InvalidError(str(FormulaError(formula.text, mention.start, why)), "inputs")
-
-
-def _publish(connection: Connection, actor: str, new: NewSensor, pending: PendingImport) -> bool:
-    """Returns False, with nothing changed, if the samples must be staged again."""
-    asset, staged = pending.asset, pending.staged
-    locked = assets.get(connection, staged.asset_id, lock=True)
-    present = new.future_asset(connection)
-    if locked is None or staged.is_stale(connection, locked):
-        return False
-    if present.layout.revision != asset.layout.revision:
-        return False
-    if asset.id == UNSAVED:
-        assets.change_setup(connection, locked.id, name=asset.name)
-    home = Asset.load(connection, assets.get(connection, locked.id) or locked)
-    sensors.add_sensor(connection, actor, new.name, new.settings, home)
-    sensor = Sensor.find(connection, new.name)
-    assert sensor is not None
-    pending.publish(connection, actor, Asset.load(connection, locked), [sensor])
-    require_real_grades(connection, new.name)
-    new.attempt.record(connection, sensor=sensor.id, imports=[])
-    return True
 
 
 def _overtaken(then: Asset, present: Asset) -> Asset:

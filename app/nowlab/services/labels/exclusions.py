@@ -89,26 +89,37 @@ def exclude(
     """The same period and tag again is the same exclusion."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
-        start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
-        if end < start:
-            raise InvalidError("The end is before the start.", "end")
-        tag = _excludable(connection, sensor, request.tag) if request.tag else ""
-        present = exclusions.list_all(connection, sensor.id)
-        for one in present:
-            if (one.start_time, one.end_time, exclusion_view(sensor, one).tag or "") == (
-                start,
-                end,
-                tag,
-            ):
-                return exclusion_view(sensor, one)
-        require_as_seen(connection, sensor, based_on)
-        if len(present) >= MAX_EXCLUSIONS:
-            raise InvalidError(f"A sensor holds {MAX_EXCLUSIONS} exclusions. Join some.", "start")
-        period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
-        made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
-        _record(connection, actor, "exclusion.added", sensor, made)
-        tags = [tag_key(tag)] if tag else None
-        history_changes.withdraw_from_sensor(connection, sensor.id, [(start, end)], tags)
+        return add_exclusion(connection, actor, sensor, request, based_on)
+
+
+def add_exclusion(
+    connection: Connection,
+    actor: str,
+    sensor: Sensor,
+    request: ExclusionRequest,
+    based_on: str | None = None,
+) -> ExclusionView:
+    """As `exclude`, for a locked sensor."""
+    start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
+    if end < start:
+        raise InvalidError("The end is before the start.", "end")
+    tag = _excludable(connection, sensor, request.tag) if request.tag else ""
+    present = exclusions.list_all(connection, sensor.id)
+    for one in present:
+        if (one.start_time, one.end_time, exclusion_view(sensor, one).tag or "") == (
+            start,
+            end,
+            tag,
+        ):
+            return exclusion_view(sensor, one)
+    require_as_seen(connection, sensor, based_on)
+    if len(present) >= MAX_EXCLUSIONS:
+        raise InvalidError(f"A sensor holds {MAX_EXCLUSIONS} exclusions. Join some.", "start")
+    period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
+    made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
+    _record(connection, actor, "exclusion.added", sensor, made)
+    tags = [tag_key(tag)] if tag else None
+    history_changes.withdraw_from_sensor(connection, sensor.id, [(start, end)], tags)
     return exclusion_view(sensor, made)
 
 

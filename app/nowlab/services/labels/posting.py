@@ -1,6 +1,7 @@
 """POST /labels: parses each item, and hands it to the editor of results or of fault labels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -38,27 +39,10 @@ def post_labels(
     context: ServiceContext, actor: str, request: LabelsRequest, based_on: str | None = None
 ) -> LabelsReport:
     items = [request] if request.labels is None else request.labels
-    refusals: dict[int, RefusalError] = {}
-    posted, receipts = {}, []
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         require_as_seen(connection, sensor, based_on)
-        for index, item in enumerate(items):
-            try:
-                posted[index] = _read(connection, sensor, parse_item(Label, item))
-            except InvalidError as error:
-                refusals[index] = error
-        every = posted.values()
-        lab = ResultEditor(connection, sensor, actor, [one.result for one in every if one.result])
-        faults = FaultLabelEditor(connection, sensor, actor, any(one.fault for one in every))
-        for index, one in posted.items():
-            try:
-                receipts.append(_apply(lab, faults, index, one))
-            except (ConflictError, InvalidError, NotFoundError) as error:
-                refusals[index] = error
-        lab.save()
-        faults.save()
-        faults.warn_of_contradictions([one for one in receipts if posted[one.index].fault])
+        receipts, refusals = enter_labels(connection, actor, sensor, items)
     if refusals and request.labels is None:
         raise refusals[0]
     rejected = [
@@ -68,6 +52,31 @@ def post_labels(
     if rejected and not receipts:
         raise AllRejectedError(rejected, "labels")
     return LabelsReport(accepted=len(receipts), labels=receipts, rejected=rejected)
+
+
+def enter_labels(
+    connection: Connection, actor: str, sensor: Sensor, items: Sequence[Label]
+) -> tuple[list[LabelReceipt], dict[int, RefusalError]]:
+    """Store the good ones for a locked sensor. Also returns the others' refusals, by index."""
+    refusals: dict[int, RefusalError] = {}
+    posted, receipts = {}, []
+    for index, item in enumerate(items):
+        try:
+            posted[index] = _read(connection, sensor, parse_item(Label, item))
+        except InvalidError as error:
+            refusals[index] = error
+    every = posted.values()
+    lab = ResultEditor(connection, sensor, actor, [one.result for one in every if one.result])
+    faults = FaultLabelEditor(connection, sensor, actor, any(one.fault for one in every))
+    for index, one in posted.items():
+        try:
+            receipts.append(_apply(lab, faults, index, one))
+        except (ConflictError, InvalidError, NotFoundError) as error:
+            refusals[index] = error
+    lab.save()
+    faults.save()
+    faults.warn_of_contradictions([one for one in receipts if posted[one.index].fault])
+    return receipts, refusals
 
 
 def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from nowlab.errors import NotFoundError
+from nowlab.errors import InvalidError, NotFoundError
 from nowlab.limits import LIVE_BATCH
 from nowlab.messages.files import ImportQuery, ImportReport
 from nowlab.messages.imports import ImportView
-from nowlab.messages.labels import LabelReceipt, LabelsReport, LabelsRequest
+from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import imports, undoing
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.services.labels.posting import post_labels
+from nowlab.services.labels.posting import enter_labels, post_labels
 from nowlab.services.labels.usage import first_look
 from nowlab.services.labels.views import state_of
 from nowlab.services.sensor import Sensor
@@ -69,6 +69,16 @@ def receive_before_job(context: ServiceContext, actor: str, request: LabelsReque
     with context.database.read() as connection:
         held = context.sensor(connection, request.sensor).settings.adapt == "bias"
     return (receive_labels if held else post_labels)(context, actor, request)
+
+
+def label_new_sensor(
+    connection: Connection, actor: str, sensor: Sensor, labels: Sequence[Label]
+) -> None:
+    """Store all of them or raise, in the transaction that makes it. No model needs telling yet."""
+    _, refusals = enter_labels(connection, actor, sensor, labels)
+    if refusals:
+        index = min(refusals)
+        raise InvalidError(f"Label {index + 1} is refused: {refusals[index].detail}", "faults")
 
 
 def import_file(

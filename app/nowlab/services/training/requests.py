@@ -6,7 +6,7 @@ from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.messages.models import Job, TimeRange, TrainRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import require_as_seen
-from nowlab.services.sensor import Sensor
+from nowlab.services.sensor import Sensor, no_such_sensor
 from nowlab.services.training.catalog import require_deployment
 from nowlab.services.training.training_run import open_source
 from nowlab.services.training_config import TrainingConfig, check_control, check_method
@@ -23,19 +23,24 @@ from nowlab_storage.registry import deployments, versions
 def request_training(
     context: ServiceContext, actor: str, request: TrainRequest, based_on: str | None = None
 ) -> Job:
-    method = check_method(request.method, request.params)
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         require_as_seen(connection, sensor, based_on)
-        check_control(sensor.settings, method.name)
-        config = _config(context, connection, sensor, request)
-        if method.needs.fault_labels:
-            _check_classes(connection, sensor)
-        deployments.ensure(connection, sensor.id, request.method)
-        deployments.change(connection, sensor.id, request.method, request=config.model_dump())
-        sensors.raise_revisions(connection, sensor.id, "training_revision")
-        detail = request.model_dump(mode="json", exclude={"sensor"}, exclude_defaults=True)
-        audit.record(connection, actor, "model.requested", sensor.name, **detail)
+        return add_request(connection, actor, sensor, request)
+
+
+def add_request(connection: Connection, actor: str, sensor: Sensor, request: TrainRequest) -> Job:
+    """As `request_training`, for a locked sensor."""
+    method = check_method(request.method, request.params)
+    check_control(sensor.settings, method.name)
+    config = _config(connection, sensor, request)
+    if method.needs.fault_labels:
+        _check_classes(connection, sensor)
+    deployments.ensure(connection, sensor.id, request.method)
+    deployments.change(connection, sensor.id, request.method, request=config.model_dump())
+    sensors.raise_revisions(connection, sensor.id, "training_revision")
+    detail = request.model_dump(mode="json", exclude={"sensor"}, exclude_defaults=True)
+    audit.record(connection, actor, "model.requested", sensor.name, **detail)
     job = sensor.state.training_revision + 1
     return Job(id=job, sensor=sensor.name, method=request.method, state="pending")
 
@@ -82,9 +87,7 @@ def drop_method(
         audit.record(connection, actor, "model.dropped", name, method=method)
 
 
-def _config(
-    context: ServiceContext, connection: Connection, sensor: Sensor, request: TrainRequest
-) -> TrainingConfig:
+def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> TrainingConfig:
     config = TrainingConfig(requested=True, params=request.params)
     if not METHODS[request.method].needs.source:
         if request.source or request.source_range or request.target_range:
@@ -94,7 +97,9 @@ def _config(
         raise InvalidError(
             f"{request.method} needs source: the sensor that has lab results.", "source"
         )
-    source = context.sensor(connection, request.source or sensor.name)
+    source = Sensor.find(connection, request.source or sensor.name)
+    if source is None:
+        raise no_such_sensor(request.source or sensor.name)
     start, end = _bounds(source, request.source_range)
     # Later results of the source must not keep changing what was transferred.
     config.source, config.source_range = (
