@@ -280,3 +280,49 @@ def test_the_report_tab_shows_and_saves_the_services_page(tab, server, sensor):
         tab.press("Save")
     same = server.client.report(sensor, "2024-01-01 11:32", "2024-01-01 11:36")
     assert download.value.path().read_text() == same
+
+
+def test_a_limited_key_is_offered_only_what_works_and_is_told_why(tab, server):
+    client, page = server.client, tab.page
+    tab.expected_errors.append("409")  # it has no gains yet; a 403 would fail the test
+    for name in ("mine", "theirs"):
+        client.put_sensor(name, SETTINGS | {"asset": "shared"})
+    tab.open("mine", "settings", client.create_key("unit", "admin", ["mine"]).key)
+
+    expect(page.get_by_text("takes a key for all the sensors on its asset")).to_be_visible()
+    expect(page.get_by_text("Asset shared")).to_be_visible()
+    assert page.get_by_role("button").all_inner_texts() == ["Sign out"]
+    links = page.get_by_role("link").all_inner_texts()
+    assert not {"shared", "New sensor", "Keys"} & set(links)
+    page.get_by_role("link", name="Control").first.click()
+    expect(tab.panel("Gains")).to_be_visible()
+    expect(page.get_by_role("button", name="Declare…")).to_have_count(0)
+    page.get_by_role("link", name="Models").click()
+    tab.press("Train…")
+    expect(dialog(tab).get_by_label("Method")).to_contain_text("linear")
+    expect(dialog(tab).get_by_label("Method")).not_to_contain_text("lle-gfk")
+    tab.confirm("Cancel")
+    page.get_by_role("link", name="Assets").click()
+    expect(page.get_by_text("This key opens no asset.")).to_be_visible()
+
+    tab.press("Sign out")
+    tab.sign_in(client.create_key("future", "admin", ["planned"]).key)
+    expect(page.get_by_text("None of this key's sensors exists yet.")).to_be_visible()
+    expect(page.get_by_role("link", name="New sensor")).to_be_visible()
+    for name in ("mine", "theirs"):
+        client.delete_sensor(name)
+    client.delete_asset("shared")
+
+
+def test_misdated_readings_are_shown_and_restored(tab, server, sensor):
+    server.client.store_samples(sensor, [PROCESS.sample(149) | {"values": {"TI101": 7.5}}])
+    tab.open(sensor, "settings")
+    expect(tab.row("Misdated readings", "TI101 7.5")).to_contain_text("Another reading")
+
+    tab.press("Restore…")
+    dialog(tab).get_by_label("Add to their stamps").fill("1min")
+    tab.confirm("Restore")
+
+    expect(tab.panel("Misdated readings")).to_contain_text("Restored 1 reading.")
+    assert server.client.samples(sensor).samples[150].values["TI101"] == 7.5
+    assert server.client.misdated(sensor).misdated == []

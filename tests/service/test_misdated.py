@@ -105,7 +105,8 @@ def test_the_readings_of_a_stuck_clock_are_kept_once_and_restored_to_when_they_c
     lines = plant.site.http.get("/sensors/s/misdated?format=csv&limit=1").text.splitlines()
     assert (lines[0], len(lines)) == ("time,arrived,cause,batch,A,B", 4)
     assert plant.restore("0") == plant.restore("1d") == {"restored": 0, "left": 3}
-    assert plant.restore("arrival", tag="B") == {"restored": 0, "left": 0}
+    for none in ({"tag": "B"}, {"cause": "ahead"}):
+        assert plant.restore("arrival", **none) == {"restored": 0, "left": 0}
 
     assert plant.restore("arrival", end=at(2)) == {"restored": 2, "left": 0}
     assert plant.history("A") == {minute: at(minute) for minute in range(3)}

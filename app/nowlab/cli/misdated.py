@@ -13,6 +13,7 @@ SHOWN_SAMPLES = 50
 
 Since = Annotated[str | None, typer.Option(help="Only those that arrived from this time on.")]
 Until = Annotated[str | None, typer.Option(help="Only those that arrived up to this time.")]
+OnlyCause = Annotated[str | None, typer.Option(help="Only ahead, conflict or implausible ones.")]
 ShiftText = Annotated[
     str, typer.Option(help="What to add to their stamps, such as -70s or 0. Or `arrival`.")
 ]
@@ -51,15 +52,16 @@ def add_misdated(
         start: Since = None,
         end: Until = None,
         tag: Tags = None,
+        cause: OnlyCause = None,
         yes: Yes = False,
     ) -> None:
         """Put misdated readings into the history, at their right times. They replace nothing."""
         with remote.client() as client:
             if not yes:
                 _print_page(read(client, name, start=start, end=end, limit=SHOWN_SAMPLES))
-                what = ", ".join(tag or ["these readings"])
+                what = ", ".join(tag or ["these readings"]) + (f" ({cause})" if cause else "")
                 typer.confirm(f"Restore {what}, with the shift {shift}?", abort=True)
-            report = restore(client, name, shift, start=start, end=end, tag=tag or [])
+            report = restore(client, name, shift, start=start, end=end, tag=tag or [], cause=cause)
         say(f"Restored {report.restored} readings.")
         if report.left:
             say(f"{report.left} stay aside: their new time has another reading, or lies ahead.")

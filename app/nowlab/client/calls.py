@@ -251,7 +251,7 @@ class Client(Transport):
         return self._history(MisdatedPage, _path(sensor, "misdated"), all_pages, query)
 
     def restore_misdated(self, sensor: str, shift: str, **query: Any) -> RestoreReport:
-        """`shift` is such as `-70s`, or `arrival`. The query is `start`, `end` and `tag`."""
+        """`shift` is such as `-70s`, or `arrival`. The query is `start`, `end`, `tag`, `cause`."""
         return self._restore(_path(sensor, "misdated", "restore"), shift, query)
 
     def labels(self, sensor: str, all_pages: bool = False, **query: Any) -> ResultPage:

@@ -34,10 +34,13 @@ Shift = Annotated[
 ]
 
 
+Cause = Literal["ahead", "conflict", "implausible"]
+
+
 class MisdatedView(BaseModel):
     time: datetime = Field(description="As it was stamped.")
     arrived: datetime = Field(description="For `ahead`, its stamp less the sender's last lead.")
-    cause: Literal["ahead", "conflict", "implausible"]
+    cause: Cause
     batch: str
     values: dict[str, float | str | None]
 
@@ -57,6 +60,7 @@ class RestoreQuery(Message):
     start: Time | None = Field(None, description="Only those that arrived from then on.")
     end: Time | None = Field(None, description="Included.")
     tag: list[Word] = Field([], max_length=MAX_TAGS_EVER, description="Only these. Else all.")
+    cause: Cause | None = Field(None, description="Only those that were set aside for this.")
 
 
 class RestoreReport(BaseModel):

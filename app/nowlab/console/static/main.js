@@ -8,7 +8,7 @@ import { overviewPage } from "./pages/overview.js";
 import { sensorPage } from "./pages/sensor.js";
 import { signInPage } from "./pages/sign-in.js";
 import { ASSETS, KEYS, NEW_SENSOR, OVERVIEW, currentRoute } from "./routes.js";
-import { end, hasWholeSite, isAdmin, session, takeKeyFromLink } from "./session.js";
+import { end, hasWholeSite, isAdmin, mayMake, session, takeKeyFromLink } from "./session.js";
 import { mayLeave } from "./unsaved.js";
 
 let visit = new AbortController(); // ends the polls, charts and dialogs of the page that is left
@@ -27,7 +27,7 @@ function showPage() {
 function page(route, signal) {
   if (!session.identity) return signInPage(showPage);
   if (route.page === "sensor") return sensorPage(signal, route.name, route.tab);
-  if (route.page === "new" && isAdmin()) return newSensorPage(signal);
+  if (route.page === "new" && mayMake()) return newSensorPage(signal);
   if (route.page === "assets")
     return route.name ? assetPage(signal, route.name) : assetsPage(signal);
   if (route.page === "keys" && keepsKeys()) return keysPage(signal);
@@ -48,7 +48,7 @@ function bar(route) {
       "nav",
       link(OVERVIEW, "overview", "Overview"),
       link(ASSETS, "assets", "Assets"),
-      isAdmin() && link(NEW_SENSOR, "new", "New sensor"),
+      mayMake() && link(NEW_SENSOR, "new", "New sensor"),
       keepsKeys() && link(KEYS, "keys", "Keys"),
     ),
     h("span", { class: "who" }, name === role ? name : `${name} (${role})`),

@@ -1,5 +1,7 @@
 // Who is signed in. The key lasts as long as the tab, and travels only in a header.
 
+import { currentRoute } from "./routes.js";
+
 const STORED = "nowlab.key";
 
 export const session = {
@@ -10,6 +12,18 @@ export const session = {
 
 export const isAdmin = () => session.identity.role === "admin";
 export const hasWholeSite = () => session.identity.sensors === null;
+
+/** Whether the key covers every sensor on this one's asset. */
+export const coversAssetOf = (sensor) => !session.identity.shared?.includes(sensor);
+
+/** Whether it may change the settings and samples of the sensor or asset whose page is open. */
+export function mayChange() {
+  const { page, name } = currentRoute();
+  return isAdmin() && (page !== "sensor" || coversAssetOf(name));
+}
+
+/** A limited key can make only the sensors that it names. */
+export const mayMake = () => isAdmin() && (hasWholeSite() || session.identity.unmade?.length > 0);
 export const mayLabel = () => ["admin", "lab"].includes(session.identity.role);
 
 export function begin(key, identity) {

@@ -112,6 +112,7 @@ def _restore(
         times = np.array([one.time + query.shift // MICROSECOND for one in page], np.int64)
     values = _values(page, locked.layout.width)
     chosen = ~np.isnan(values) & np.isin(np.arange(locked.layout.width), slots)
+    chosen &= np.array([query.cause in (None, one.cause) for one in page])[:, None]
     placed = chosen & ((times >= OLDEST) & (times <= latest_on_time()))[:, None]
     if len(rows := np.flatnonzero(placed.any(axis=1))):
         samples = SampleSet(times, values, batch_array([one.batch for one in page]))

@@ -17,7 +17,7 @@ import { isCategory } from "../parts/inputs.js";
 import { button, note, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
-import { isAdmin } from "../session.js";
+import { mayChange } from "../session.js";
 import { asTag } from "../parts/fields.js";
 import { rebased, withEdits } from "../settings/merging.js";
 import { askToApply, dryRun } from "../settings/review.js";
@@ -32,7 +32,7 @@ const LOSSES = ["pin_ends", "approval_lapses", "gains_released"];
 const REMEDY = "Close this to see that, and then make your change again.";
 
 export const declareButton = (sensor) =>
-  isAdmin() && button("Declare…", () => declare({ ...sensor }));
+  mayChange() && button("Declare…", () => declare({ ...sensor }));
 
 function declare(sensor) {
   const content = [

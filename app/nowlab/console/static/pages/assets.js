@@ -14,6 +14,7 @@ import { hasWholeSite, isAdmin } from "../session.js";
 import { nameField } from "../parts/fields.js";
 import { loadButton, saveButton } from "../settings/files.js";
 import { importButton } from "../settings/import.js";
+import { misdatedPanel } from "../settings/misdated.js";
 import { samplesPart } from "../settings/sensor-parts.js";
 import { settingsForm } from "../settings/settings-form.js";
 import { assetTagDetails } from "../settings/tag-details.js";
@@ -36,11 +37,14 @@ export function assetsPage(signal) {
     saveButton("Save the site's settings", "site", "site.json"),
     isAdmin() && [loadButton("Load a site file", "site", effect), button("New asset…", create)],
   ];
-  const none = "No assets yet. An asset is equipment whose samples several sensors share.";
+  const none = hasWholeSite()
+    ? "No assets yet. An asset is equipment whose samples several sensors share."
+    : "This key opens no asset. That takes a key for all the sensors on one.";
+  const title = hasWholeSite() ? "All assets" : "This key's assets";
   return [
     h("div", { class: "title" }, h("h1", "Assets")),
     loaded(get("assets", {}, signal), ({ assets }) =>
-      panel("All assets", assets.length ? table(COLUMNS, assets) : empty(none), tools),
+      panel(title, assets.length ? table(COLUMNS, assets) : empty(none), tools),
     ),
   ];
 }
@@ -69,13 +73,14 @@ export function assetPage(signal, name) {
         isAdmin() && [
           hasWholeSite() && asset.counts.samples > 0 && addSensorButton(asset, made),
           importButton(path, asset.timezone, reopen),
-          button("Delete the asset…", () => remove(asset)),
+          hasWholeSite() && button("Delete the asset…", () => remove(asset)),
         ],
       ),
       settingsForm(path, asset, (check) => [
         tagList(check, { ...tags, tags: asset.tags, details: assetTagDetails, hint }),
         samplesPart(asset),
       ]),
+      misdatedPanel(signal, path, asset),
     ];
   }
 }

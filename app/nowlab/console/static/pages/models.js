@@ -5,13 +5,13 @@ import { approver, review } from "../control/approval.js";
 import { h, patch } from "../dom.js";
 import { auditLog } from "../parts/audit-log.js";
 import { ask } from "../parts/dialogs.js";
-import { field, input } from "../parts/forms.js";
+import { field, input, select } from "../parts/forms.js";
 import { button, failure, note, panel, quiet } from "../parts/layout.js";
 import { methodField } from "../parts/method-field.js";
 import { servingTable, versionTable } from "../parts/versions.js";
 import { poll } from "../poll.js";
 import { readWithSensor } from "../sensor-state.js";
-import { isAdmin } from "../session.js";
+import { isAdmin, session } from "../session.js";
 
 export function modelsTab(signal, sensor) {
   const [serving, versions] = [h("div"), h("div")];
@@ -52,10 +52,14 @@ export function modelsTab(signal, sensor) {
 }
 
 function askToTrain(sensor, train) {
-  const source = field("Source sensor", input("source"), "The sensor that has the lab results.");
+  const { sensors, unmade = [] } = session.identity;
+  const others = sensors?.filter((name) => name !== sensor.name && !unmade.includes(name));
+  const control = others ? select("source", others) : input("source");
+  const source = field("Source sensor", control, "The sensor that has the lab results.");
   source.hidden = true;
   const method = methodField({
     first: sensor.method,
+    offered: (one) => !one.needs_source || others?.length !== 0,
     chosen: (one) => (source.hidden = !one.needs_source),
   });
   const effect = note(

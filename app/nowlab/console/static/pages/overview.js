@@ -17,7 +17,7 @@ import { reasons } from "../parts/headline.js";
 import { empty, quiet, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { NEW_SENSOR, sensorLink } from "../routes.js";
-import { isAdmin } from "../session.js";
+import { hasWholeSite, mayMake } from "../session.js";
 
 const FILTER_FROM = 10; // sensors
 
@@ -50,10 +50,11 @@ function summaryText(sensors) {
 
 function sensorTable({ sensors, time }, lost, wanted) {
   if (!sensors.length) {
-    const advice = isAdmin()
+    const advice = mayMake()
       ? h("a", { href: NEW_SENSOR }, "Make one from a history file.")
       : "An admin can make one.";
-    return empty("There are no sensors yet. ", advice);
+    const none = hasWholeSite() ? "There are no sensors yet. " : "None of this key's sensors exists yet. ";
+    return empty(none, advice);
   }
   const rows = sensors
     .filter((one) =>

@@ -7,6 +7,7 @@ import { empty, failure, quiet } from "../parts/layout.js";
 import { poll } from "../poll.js";
 import { OVERVIEW, assetLink, reopen, sensorLink } from "../routes.js";
 import { readSensor } from "../sensor-state.js";
+import { coversAssetOf } from "../session.js";
 import { within } from "../signals.js";
 import { hasUnsaved } from "../unsaved.js";
 import { backtestTab } from "./backtest.js";
@@ -46,7 +47,7 @@ export function sensorPage(leaving, name, wantedTab) {
   watchSettings(signal, name, tab !== "settings", body, (sensor) => {
     const asset = sensor.asset && [
       "Asset ",
-      h("a", { href: assetLink(sensor.asset) }, sensor.asset),
+      coversAssetOf(name) ? h("a", { href: assetLink(sensor.asset) }, sensor.asset) : sensor.asset,
       " · ",
     ];
     fill(about, asset, `Times in ${sensor.timezone}`);

@@ -3,8 +3,9 @@
 import { assetPath, get, sensorPath } from "../api.js";
 import { h } from "../dom.js";
 import { loaded } from "../parts/loading.js";
-import { isAdmin } from "../session.js";
+import { coversAssetOf, mayChange } from "../session.js";
 import { asTag } from "../parts/fields.js";
+import { misdatedPanel } from "../settings/misdated.js";
 import { sensorActions } from "../settings/sensor-actions.js";
 import { labPart, modelPart, runningPart, samplesPart } from "../settings/sensor-parts.js";
 import { settingsForm } from "../settings/settings-form.js";
@@ -15,13 +16,14 @@ import { targetPart } from "../settings/target.js";
 export function settingsTab(signal, { name }) {
   const path = sensorPath(name);
   return loaded(get(path, {}, signal), (sensor) => [
-    isAdmin() && h("div", { class: "tools" }, sensorActions(sensor)),
+    mayChange() && h("div", { class: "tools" }, sensorActions(sensor)),
     settingsForm(path, sensor, (check) => parts(sensor, check)),
+    misdatedPanel(signal, path, sensor),
   ]);
 }
 
 function parts(sensor, check) {
-  const known = sensor.asset && tagsOf(sensor.asset);
+  const known = sensor.asset && coversAssetOf(sensor.name) ? tagsOf(sensor.asset) : null;
   const inputs = { title: "Inputs", noun: "an input", key: "inputs", renames: "rename_input" };
   const analysers = {
     title: "Analysers",
@@ -47,7 +49,7 @@ function parts(sensor, check) {
   ];
 }
 
-/** Only suggestions, so a key that does not cover the asset does without. */
+/** Only suggestions, so a failure is no matter. */
 function tagsOf(asset) {
   return get(assetPath(asset)).then(
     ({ tags }) => tags.map((tag) => asTag(tag).name),

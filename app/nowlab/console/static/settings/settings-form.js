@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { form, valuesOf } from "../parts/forms.js";
 import { button, note } from "../parts/layout.js";
 import { reopen } from "../routes.js";
-import { isAdmin } from "../session.js";
+import { isAdmin, mayChange } from "../session.js";
 import { guard } from "../unsaved.js";
 import { rebased, same, withEdits } from "./merging.js";
 import { dryRun, review } from "./review.js";
@@ -39,8 +39,9 @@ export function settingsForm(path, opened, build) {
   const queryOf = (values, instead = {}) =>
     joined(parts.map((part) => instead[part.key] ?? part.query?.(values) ?? {}));
   const elements = parts.map((part) => part.element);
-  const fields = h("fieldset", { class: "stack", disabled: !isAdmin() }, elements);
-  if (!isAdmin()) return [fields, note("Changing them takes an admin's key.")];
+  const fields = h("fieldset", { class: "stack", disabled: !mayChange() }, elements);
+  const needed = isAdmin() ? "a key for all the sensors on its asset" : "an admin's key";
+  if (!mayChange()) return [fields, note(`Changing them takes ${needed}.`)];
 
   const element = form(fields, "Review changes…", submit, button("Discard", leave));
   element.classList.add("settings");

@@ -6,7 +6,7 @@ import { ask } from "../parts/dialogs.js";
 import { checkField, suggestions, valuesOf } from "../parts/forms.js";
 import { button, note, panel, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
-import { isAdmin } from "../session.js";
+import { mayChange } from "../session.js";
 import { asTag, atItsPlace, isOfTag, textField } from "../parts/fields.js";
 import { written } from "./review.js";
 import { edited } from "./settings-form.js";
@@ -27,7 +27,7 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
     const columns = [
       ["Name", ({ tag, state }) => stacked(asTag(tag).name, state), "name"],
       ["Settings", ({ tag }) => summary(asTag(tag)), "wide"],
-      isAdmin() && ["", buttons, "buttons"],
+      mayChange() && ["", buttons, "buttons"],
     ];
     const describe = ({ state }) => ({ class: state && `edited ${state}` });
     fill(list, rows.length ? table(columns, rows, describe) : null);
@@ -92,7 +92,7 @@ export function tagList(check, { title, noun, key, tags, details, renames, keeps
   show(rows);
   const choices = h("div", { class: "slot" });
   known?.then((names) => choices.replaceWith(suggestions(`${key}-known`, names)));
-  const add = isAdmin() && button(`Add ${noun}…`, () => edit(null));
+  const add = mayChange() && button(`Add ${noun}…`, () => edit(null));
   return {
     element: panel(title, [list, hint && note(hint), choices], add),
     key,

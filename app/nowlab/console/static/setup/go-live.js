@@ -3,8 +3,9 @@
 import { Problem, sensorPath } from "../api.js";
 import { attempts } from "../conditions.js";
 import { fill, h } from "../dom.js";
-import { NAME, field, inlineForm, input } from "../parts/forms.js";
+import { NAME, field, inlineForm, input, select } from "../parts/forms.js";
 import { note, panel } from "../parts/layout.js";
+import { hasWholeSite, session } from "../session.js";
 import { followWork, progressBar } from "./progress.js";
 
 const STAGES = { sending: "Sending the files…", working: "Reading the files…", done: "Stored" };
@@ -25,6 +26,7 @@ export function goLiveStep(signal, upload, settings, { busy, made }) {
     busy(true);
     try {
       made(await followWork(sensorPath(sensor), request, bar.advance));
+      session.identity.unmade &&= session.identity.unmade.filter((one) => one !== sensor);
     } catch (problem) {
       if (problem.status && ![502, 504].includes(problem.status)) throw problem;
       throw new Problem(LOST);
@@ -34,7 +36,9 @@ export function goLiveStep(signal, upload, settings, { busy, made }) {
     }
   }
 
-  const name = input("sensor", { value: stem(upload.name), required: true, size: 32, ...NAME });
+  const name = hasWholeSite()
+    ? input("sensor", { value: stem(upload.name), required: true, size: 32, ...NAME })
+    : select("sensor", session.identity.unmade ?? [], { required: true });
   const assetName = input("asset", { placeholder: "optional", size: 32, ...NAME });
   const fields = [field("Sensor name", name), field("Asset", assetName)];
   const entry = inlineForm(fields, "Go live", goLive);
