@@ -95,6 +95,12 @@ def test_a_clock_that_is_put_right_sets_only_its_own_tags_aside_and_they_can_be_
     assert plant.site.audited("samples.restored")[0]["detail"]["shift"] == "-3min"
 
 
+def test_a_live_reading_is_not_merged_away_by_a_misdated_one_of_its_scan(plant):
+    plant.send(0, 2.005, B=1)
+    plant.send(2, B=2)
+    assert (plant.history("B"), plant.aside()) == ({2: at(2)}, [{"B": 1}])
+
+
 def test_the_readings_of_a_stuck_clock_are_kept_once_and_restored_to_when_they_came(plant):
     for minute in (0, 1, 2, 2, 3):
         plant.send(minute, -minute, A=minute, B=7)

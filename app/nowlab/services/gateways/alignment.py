@@ -66,6 +66,7 @@ class Alignment:
     as_sent: Readings  # the samples that are due an estimate, with the values that are not stored
     doubts: dict[int, Reason]  # about the sender's clock, by sample time
     effects: list[Effect]  # for each report
+    news: list[TagReport]  # those that are no repeat, even if a later one of their scan stands
     reported: Stamps  # the readings to store that are not just held
     refused: list[MisdatedSample]  # the readings in conflict
 
@@ -79,7 +80,7 @@ def align(
     """
     walk, entered = _Walk(connection, asset, reports[0].time), dict(earlier)
     closed_before = min(asset.state.last_sample or 0, now()) - MAX_SKEW
-    homes, effects = [], []
+    homes, effects, news = [], [], []
     for report in reports:
         snapshot = walk.snapshot_for(report.time)
         closed = snapshot.time < closed_before and entered.get(report.slot, 0) < snapshot.start
@@ -89,6 +90,8 @@ def align(
             entered[report.slot] = report.time
         if Effect.STORED in effect or snapshot.flags[report.slot] != flags:
             walk.changed[snapshot.time] = snapshot
+        if effect or snapshot.flags[report.slot] != flags:
+            news.append(report)
         homes.append(snapshot)
         effects.append(effect)
     due = {snapshot.time: snapshot for snapshot in homes}
@@ -109,6 +112,7 @@ def align(
         _as_sent(asked, reports, homes, effects),
         _doubts(connection, asset, walk, asked),
         effects,
+        news,
         stamps_of(
             report._replace(time=snapshot.time)
             for report, snapshot, effect in zip(reports, homes, effects, strict=True)

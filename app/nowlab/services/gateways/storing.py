@@ -8,7 +8,6 @@ first and the estimates after them. So is each piece of a large backfill.
 from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -195,8 +194,8 @@ def _make_way(
     if asset.state.fast_tags is None or not fast_clocks.refuted(asset.state, stamps_of(reports)):
         return False
     with context.database.read() as connection:
-        effects = align(connection, asset, reports, {}).effects
-    return make_way_for(context, actor, asset, stamps_of(compress(reports, effects)))
+        news = align(connection, asset, reports, {}).news
+    return make_way_for(context, actor, asset, stamps_of(news))
 
 
 def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
