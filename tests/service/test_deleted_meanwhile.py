@@ -7,6 +7,7 @@ from nowlab.services.ingest import file_samples, imports
 from nowlab_storage import sensors
 from nowlab_storage.db import tables
 from nowlab_storage.historian.staging import StagedImport
+from tests.support.interruptions import before
 from tests.support.process import SETTINGS
 from tests.support.site import Site
 
@@ -22,19 +23,8 @@ STEPS = {
 def meanwhile(request, monkeypatch):
     """Has something done just before a step of the import."""
     owner, name, turn = STEPS[request.param]
-    step, calls = getattr(owner, name), []
     monkeypatch.setattr(file_samples, "CHUNK_CELLS", 300)
-
-    def arrange(action):
-        def interrupted(*arguments):
-            calls.append(name)
-            if len(calls) == turn:
-                action()
-            return step(*arguments)
-
-        monkeypatch.setattr(owner, name, interrupted)
-
-    return arrange
+    return lambda action: before(monkeypatch, owner, name, action, turn)
 
 
 def rows_of(site, *names):

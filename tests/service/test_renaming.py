@@ -10,6 +10,7 @@ from nowlab_storage.historian import misdated
 from nowlab_storage.historian.staging import StagedImport
 from nowlab_storage.registry import deployments
 from tests.connectors.test_gateways import event, kepware
+from tests.support.interruptions import before
 from tests.support.process import SETTINGS, TAGS, at
 from tests.support.site import Site, codes
 
@@ -91,19 +92,6 @@ def test_a_rename_that_makes_no_sense_changes_nothing(site, text, inputs, status
     before = site.get("/sensors/s")
     assert rename(site, text, inputs=inputs).status_code == status
     assert site.get("/sensors/s") == before
-
-
-def before(monkeypatch, owner, name, action, turn=1):
-    """Have something done just before a call of a function."""
-    step, calls = getattr(owner, name), []
-
-    def interrupted(*arguments):
-        calls.append(name)
-        if len(calls) == turn:
-            action()
-        return step(*arguments)
-
-    monkeypatch.setattr(owner, name, interrupted)
 
 
 @pytest.fixture

@@ -41,6 +41,8 @@ from nowlab.tag_names import tag_key
 from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.historian import assets
 
+Files = tuple[Path, Path | None]  # a history, and its lab file
+
 
 @dataclass(frozen=True)
 class NewSensor:
@@ -49,7 +51,7 @@ class NewSensor:
     allowed: Collection[str] | None = None  # the sensors that the sender's key covers
     attempt: Attempt = field(default_factory=Attempt)
     extras: SensorExtras | None = None
-    source_files: tuple[Path, Path | None] | None = None  # if the extras name a source
+    source_files: Files | None = None  # if the extras name a source
 
     @property
     def source(self) -> "NewSensor | None":
@@ -101,7 +103,7 @@ def create_sensor(
 ) -> NewSensorReport:
     """The retry of a request with an idempotency key gets the first one's reports."""
     try:
-        report = _create(context, actor, new, history, lab, reading, progress)
+        report = _create(context, actor, new, (history, lab), reading, progress)
     except ConflictError:
         if (earlier := _made_before(context, new)) is None:
             raise
@@ -126,14 +128,13 @@ def _create(
     context: ServiceContext,
     actor: str,
     new: NewSensor,
-    history: Path,
-    lab: Path | None,
+    files: Files,
     reading: NewSensorQuery,
     progress: Progress,
 ) -> NewSensorReport:
-    drafts = [_Draft(context, new, history, lab, reading)]
+    drafts = [_Draft(context, new, files, reading)]
     if new.source and new.source_files:
-        drafts.append(_Draft(context, new.source, *new.source_files, reading))
+        drafts.append(_Draft(context, new.source, new.source_files, reading))
     for _ in range(imports.MAX_ATTEMPTS):
         with ExitStack() as stack:
             for draft in drafts:
@@ -160,8 +161,7 @@ class _Draft:
         self,
         context: ServiceContext,
         new: NewSensor,
-        history: Path,
-        lab: Path | None,
+        files: Files,
         reading: NewSensorQuery,
     ) -> None:
         self.new, self._reading = new, reading
@@ -169,7 +169,7 @@ class _Draft:
             self.asset = asset = new.future_asset(connection)
             state = assets.find(connection, asset.name) if asset.name else None
             kept = Asset.load(connection, state).layout.slots if state else []
-        samples, results = _read(context, asset, new.name, history, lab, reading)
+        samples, results = _read(context, asset, new.name, *files, reading)
         self._files = [samples] if results is None else [samples, results]
         _require_operands(new.settings, [*kept, *samples.columns])
         imports.remember_texts(context, samples)
