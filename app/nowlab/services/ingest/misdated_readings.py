@@ -17,7 +17,7 @@ from nowlab.services.ingest.sample_audit import record
 from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.tag_names import tag_key
 from nowlab.times import OLDEST, bound_of
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Bools, Floats
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, latest_on_time, to_datetime
 from nowlab_storage.historian import assets, history_changes, misdated, sample_writer, tag_snapshots
 from nowlab_storage.historian.assets import AssetState
@@ -121,11 +121,15 @@ def _restore(
         written = sample_writer.store(connection, state, readings)
         placed[rows] &= ~written.conflicts
         history_changes.note_for_asset(connection, locked.id, int(times[rows].min()))
-    for row in np.flatnonzero(placed.any(axis=1)).tolist():
-        rest = {slot: value for slot, value in page[row].readings.items() if not placed[row, slot]}
-        misdated.take(connection, locked.id, [page[row]])
-        misdated.add(connection, locked.id, [page[row]._replace(readings=rest)])
+    rows = np.flatnonzero(placed.any(axis=1))
+    misdated.take(connection, locked.id, [page[row] for row in rows.tolist()])
+    misdated.add(connection, locked.id, (_without(page[row], placed[row]) for row in rows.tolist()))
     return int(placed.sum()), int((chosen & ~placed).sum())
+
+
+def _without(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
+    rest = {slot: value for slot, value in sample.readings.items() if not cells[slot]}
+    return sample._replace(readings=rest)
 
 
 def _without_held(connection: Connection, locked: Asset, readings: Readings) -> AssetState:
