@@ -50,7 +50,7 @@ def file_name(content: File | None) -> str | None:
     """The name that a file is listed under, if it is given as a path."""
     if not isinstance(content, str | os.PathLike):
         return None
-    return "".join(filter(str.isprintable, Path(content).name))[-256:]
+    return Path(content).name.encode(errors="replace").decode()
 
 
 def pieces(content: File) -> Iterator[bytes]:

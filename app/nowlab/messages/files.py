@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
 from nowlab.limits import MAX_BODY_BYTES
-from nowlab.messages.base import Duration, ShortText, omitted_if_empty
+from nowlab.messages.base import Duration, omitted_if_empty
 from nowlab.messages.change_reports import Refusal
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import Zone
@@ -39,6 +39,11 @@ class FilePairQuery(FileQuery):
     )
 
 
+def _listable(name: Any) -> Any:
+    """An odd name must not stop its file."""
+    return "".join(filter(str.isprintable, name))[-200:] if isinstance(name, str) else name
+
+
 class ImportOptions(BaseModel):
     """What an import may do to the stored history, and the name that it is listed under."""
 
@@ -51,7 +56,7 @@ class ImportOptions(BaseModel):
         False,
         description="Stored history that equals the file's at other times is real, and stays.",
     )
-    file_name: ShortText | None = Field(None, description="For the list of imports.")
+    file_name: Annotated[str | None, BeforeValidator(_listable)] = Field(None, description="For the list of imports.")
 
 
 class NewSensorQuery(ImportOptions, FilePairQuery):

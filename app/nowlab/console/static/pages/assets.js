@@ -14,6 +14,7 @@ import { hasWholeSite, isAdmin } from "../session.js";
 import { nameField } from "../parts/fields.js";
 import { loadButton, saveButton } from "../settings/files.js";
 import { importButton } from "../settings/import.js";
+import { importList } from "../settings/import-list.js";
 import { misdatedPanel } from "../settings/misdated.js";
 import { samplesPart } from "../settings/sensor-parts.js";
 import { settingsForm } from "../settings/settings-form.js";
@@ -52,7 +53,7 @@ export function assetsPage(signal) {
 export function assetPage(signal, name) {
   const path = assetPath(name);
   const tags = { title: "Tags", noun: "a tag", key: "tags", renames: "rename_tag", keeps: true };
-  const hint = "A tag is never dropped. A new name takes its history and its sensors along.";
+  const hint = "A tag goes only with the undo of its import. A new name takes its history and its sensors along.";
   const [outcome, body] = [h("div", { class: "slot" }), h("div")];
   const show = () => fill(body, loaded(get(path, {}, signal), parts));
   const made = (report) => {
@@ -80,6 +81,7 @@ export function assetPage(signal, name) {
         tagList(check, { ...tags, tags: asset.tags, details: assetTagDetails, hint }),
         samplesPart(asset),
       ]),
+      importList(signal, { asset: name }, asset.timezone, reopen),
       misdatedPanel(signal, path, asset),
     ];
   }

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { loaded } from "../parts/loading.js";
 import { coversAssetOf, mayChange } from "../session.js";
 import { asTag } from "../parts/fields.js";
+import { importList } from "../settings/import-list.js";
 import { misdatedPanel } from "../settings/misdated.js";
 import { sensorActions } from "../settings/sensor-actions.js";
 import { labPart, modelPart, runningPart, samplesPart } from "../settings/sensor-parts.js";
@@ -18,6 +19,7 @@ export function settingsTab(signal, { name }) {
   return loaded(get(path, {}, signal), (sensor) => [
     mayChange() && h("div", { class: "tools" }, sensorActions(sensor)),
     settingsForm(path, sensor, (check) => parts(sensor, check)),
+    importList(signal, { sensor: name }, sensor.timezone),
     misdatedPanel(signal, path, sensor),
   ]);
 }

@@ -16,7 +16,7 @@ const SPEC_ENDS = ["Low spec", "High spec"];
 export function targetPart(sensor) {
   const target = asTag(sensor.target ?? "");
   const name = textField("Name", "target", target.name, { size: 28 });
-  const keep = checkField("It is the same quality: keep its lab results", "same_target", true);
+  const keep = checkField("It is the same quality: keep its lab results", "same_target");
   const spec = specFields(target);
   name.oninput = (event) => {
     const typed = event.target.value.trim().toLowerCase();
