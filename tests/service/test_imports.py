@@ -70,9 +70,19 @@ def test_going_live_with_a_sisters_file_is_refused_unless_it_may_replace(site):
     assert (held(site), site.counts("other")["labels"]) == (before, 0)
 
 
+def test_a_sisters_file_is_also_refused_if_its_times_fall_between_the_stored_ones(site):
+    site.put()
+    load(site, history_file(PROCESS, range(0, 300), every=0))
+    sisters = history_file(SISTER, range(300), later=0.5, every=0)
+    assert "two histories would be mixed" in refused(site, sisters)
+    assert load(site, sisters, replace=True, dry_run=True)["samples"] == 300
+    load(site, history_file(PROCESS, range(300, 700, 2), every=0))
+    assert load(site, history_file(PROCESS, range(301, 700, 2), every=0))["samples"] == 200
+
+
 @pytest.mark.parametrize("step", [1, 7])  # at 7, few of the shifted times meet stored ones
 def test_the_same_history_in_another_zone_is_recognised_and_can_be_moved(site, step):
-    content = history_file(PROCESS, range(0, 1200, step), every=4 * step, local=True)
+    content = history_file(PROCESS, range(0, 200 * step, step), every=10 * step, local=True)
     [first] = go_live(site, "s", content)["imports"]
     site.put(method="linear", timezone="Europe/Berlin")
     before = held(site)

@@ -37,7 +37,7 @@ def print_report(report: ImportReport) -> None:
     elif report.replaces:
         found = report.replaces
         counts = f"{found.readings} stored readings and {found.labels} lab results"
-        say(" ".join(filter(None, [found.shift, f"It replaces {counts}."])))
+        say(" ".join(filter(None, [found.shift, found.misfit, f"It replaces {counts}."])))
     for why, count in report.skipped_why.items():
         say(f"Skipped {count}: {why}.")
     for column, count in report.bad_readings.items():

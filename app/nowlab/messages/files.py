@@ -56,7 +56,9 @@ class ImportOptions(BaseModel):
         False,
         description="Stored history that equals the file's at other times is real, and stays.",
     )
-    file_name: Annotated[str | None, BeforeValidator(_listable)] = Field(None, description="For the list of imports.")
+    file_name: Annotated[str | None, BeforeValidator(_listable)] = Field(
+        None, description="For the list of imports."
+    )
 
 
 class NewSensorQuery(ImportOptions, FilePairQuery):
@@ -80,6 +82,7 @@ class Replacements(BaseModel):
     labels: int
     examples: list[str]
     shift: str | None = Field(description="Set if the file is stored history at other times.")
+    misfit: str | None = Field(description="Set if its readings are unlike those around them.")
 
 
 class ImportReport(BaseModel):

@@ -13,7 +13,7 @@ from nowlab.files.table import FileResult
 from nowlab.messages.files import ImportOptions, Replacements
 from nowlab.messages.imports import ImportSummary
 from nowlab.services.asset import UNSAVED, Asset, just_deleted
-from nowlab.services.ingest import replacements, shifted_history
+from nowlab.services.ingest import misfits, replacements, shifted_history
 from nowlab.services.ingest.file_samples import sample_chunks
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.ingest.series_shifts import Shift
@@ -55,6 +55,7 @@ class PendingImport:
         self.import_id: int | None = None
         self._options = options
         self._shifts: list[Shift] = []
+        self._misfit: str | None = None
 
     @contextmanager
     def staging(self, database: Database, progress: Progress = lambda *_: None) -> Iterator[None]:
@@ -66,7 +67,9 @@ class PendingImport:
         if not options.keep_shifted:
             with database.read() as connection:
                 self._shifts = shifted_history.sample_shifts(connection, self.asset, self.load)
-        only_counts = self.dry_run or (bool(self._shifts) and not options.replace)
+                if not self._shifts:
+                    self._misfit = misfits.misfit(connection, self.asset, self.load)
+        only_counts = self.dry_run or (bool(self._shifts or self._misfit) and not options.replace)
         self.staged = StagedImport(database, state, only_counts, options.replace)
         if makes_asset := state.id == UNSAVED and not self.dry_run:
             with database.write() as connection:
@@ -103,7 +106,9 @@ class PendingImport:
                 connection, sensor, actor, results, self.dry_run, copies
             )
         outcomes = list(self.outcomes.values())
-        self.replaces = replacements.replacements_of(connection, locked, staged, outcomes, shifts)
+        self.replaces = replacements.replacements_of(
+            connection, locked, staged, outcomes, shifts, self._misfit
+        )
         if self.replaces and not self._options.replace:
             self.refusal = replacements.refusal(self.replaces, locked, staged)
             if not self.dry_run:

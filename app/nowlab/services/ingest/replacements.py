@@ -28,9 +28,10 @@ def replacements_of(
     staged: StagedImport,
     outcomes: Sequence[ImportedResults],
     shifts: Sequence[Shift],
+    misfit: str | None,
 ) -> Replacements | None:
     labels = sum(one.replaced for one in outcomes)
-    if not (staged.replaced or labels or shifts):
+    if not (staged.replaced or labels or shifts or misfit):
         return None
     examples = [*_readings(connection, asset, staged)]
     examples += islice((text for one in outcomes for text in one.examples), 3)
@@ -39,15 +40,16 @@ def replacements_of(
         labels=labels,
         examples=examples,
         shift=_shift(connection, asset, shifts[0]) if shifts else None,
+        misfit=misfit,
     )
 
 
 def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
     counts = {"stored reading": found.readings, "lab result": found.labels}
     what = " and ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
-    said = ["Nothing was stored.", found.shift or ""]
+    said = ["Nothing was stored.", found.shift or found.misfit or ""]
     if what:
-        said.append(f"This would replace {what}. {' '.join(found.examples)}")
+        said += [f"This would replace {what}.", *found.examples[: 1 if found.shift else None]]
     if found.shift:
         said.append(
             "Check the time zone. If the file's times are the right ones, import it with replace, "

@@ -28,7 +28,7 @@ export class ReplaceQuestion {
     const why = refusal.replace(/^Nothing was stored\. /, "").replace(OPTIONS_ADVICE, "");
     const replacing = shifted
       ? "The file's times are right: move and replace the stored history"
-      : "The file is right: replace what is stored";
+      : `The file is right: ${why.includes("would replace") ? "replace what is stored" : "add it"}`;
     const boxes = h(
       "div",
       { onchange: this.#changed },
