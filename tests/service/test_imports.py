@@ -82,7 +82,7 @@ def test_a_sisters_file_is_also_refused_if_its_times_fall_between_the_stored_one
 
 @pytest.mark.parametrize("step", [1, 7])  # at 7, few of the shifted times meet stored ones
 def test_the_same_history_in_another_zone_is_recognised_and_can_be_moved(site, step):
-    content = history_file(PROCESS, range(0, 200 * step, step), every=10 * step, local=True)
+    content = history_file(PROCESS, range(0, 170 * step, step), every=10 * step, local=True)
     [first] = go_live(site, "s", content)["imports"]
     site.put(method="linear", timezone="Europe/Berlin")
     before = held(site)
@@ -120,6 +120,16 @@ def test_any_shift_is_recognised_unless_both_are_said_to_be_real(site, rows, lat
     assert f"shifted {said}" in refused(site, content)
     assert load(site, content, keep_shifted=True)["samples"] == len(rows)
     assert load(site, content)["samples"] == 0
+
+
+def test_days_and_months_that_were_swapped_are_put_right(site):
+    times = [f"01/{day:02}/2024 0{hour}:00" for day in range(2, 13) for hour in range(9)]
+    content = "\n".join(["time,TI101", *map("{},{}".format, times, PROCESS.values[:, 0])])
+    site.put()
+    load(site, content, date_order="dmy")
+    assert "same history" in refused(site, content, date_order="mdy")
+    load(site, content, date_order="mdy", replace=True)
+    assert held(site)[2] == (99, 0, "2024-01-12T08:00:00Z")
 
 
 @pytest.mark.parametrize("ids", [False, True])

@@ -25,7 +25,7 @@ def misfit(connection: Connection, asset: Asset, load: FileData) -> str | None:
     reader = SampleReader(connection, asset.id, len(tags))
     first = reader.first(EARLIEST, LATEST, 1).times.min(initial=LATEST)
     rows = load.rows[(times > first) & (times < (asset.state.last_sample or EARLIEST))]
-    if len(rows) < TELLING_ROWS:
+    if len(rows) < TELLING_ROWS or load.table.batches is not None:  # batches may run side by side
         return None
     probed = samples_of(load, tags, rows[:: len(rows) // PROBED_ROWS + 1])
     between, sides = [], []

@@ -8,7 +8,7 @@ import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
 
-CANDIDATES = 4  # daylight saving can give one file two shifts
+CANDIDATES = 16  # daylight saving gives one file two shifts, and swapped days and months more
 COMPARED_ROWS = 32  # around a row that suggests a shift
 AGREEING_SHARE = 0.8  # of the rows that meet a stored one; some may have been corrected
 BY_CHANCE = 1e-7  # the highest probability that so many different rows agree by accident
@@ -49,16 +49,18 @@ def find_shifts(
     """Find the shifts at which runs of `given` rows are stored, though not at their own times.
 
     `probes` are some stored rows, which suggest the shifts to try. A series that repeats itself
-    agrees at several shifts, and so shows none.
+    has the same rows at several shifts, and so shows none.
     """
     suggested, chance = _suggested(given, probes), _chance_of_a_match(probes)
     found = []
     for by, row in suggested.items():
         run = slice(max(row - COMPARED_ROWS // 2, 0), row + COMPARED_ROWS // 2)
         near = KeyedRows(given.times[run], given.keys[run])
-        stored = stored_at(np.concatenate([near.times - one for one in (0, *suggested)]))
-        agreeing = {one for one in (0, *suggested) if _agrees(near, one, stored, chance)}
-        if agreeing == {by}:
+        if not (own := _agreeing(near, by, stored_at(near.times - by), chance)):
+            continue
+        others = [one for one in (0, *suggested) if one != by]
+        stored = stored_at(np.concatenate([near.times - one for one in others]))
+        if all(2 * len(own & _agreeing(near, one, stored, chance)) < len(own) for one in others):
             found.append(Shift(by, int(given.times[row])))
     return found
 
@@ -86,9 +88,11 @@ def _chance_of_a_match(probes: KeyedRows) -> float:
     return float(((counts * (counts - 1) / 2).sum() + 1) / (pairs + 1))
 
 
-def _agrees(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> bool:
+def _agreeing(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> set[int]:
+    """Give the times of the rows that are stored so much earlier, unless chance explains them."""
     moved = KeyedRows(given.times - by, given.keys)
     same = moved.pairs() & stored.pairs()
     met = np.isin(moved.times, stored.times).sum()
     different = len({key for _, key in same})
-    return bool(len(same) >= AGREEING_SHARE * met and chance**different <= BY_CHANCE)
+    telling = len(same) >= AGREEING_SHARE * met and chance**different <= BY_CHANCE
+    return {time + by for time, _ in same} if telling else set()
