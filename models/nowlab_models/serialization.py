@@ -133,6 +133,6 @@ def _classes() -> dict[str, Any]:
         _class_name(kind): kind
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] in packages
-        for kind in vars(module).values()
+        for kind in list(vars(module).values())  # another thread may be importing
         if isinstance(kind, type) and kind.__module__ == name and _field_names(kind) is not None
     }
