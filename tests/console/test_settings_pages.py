@@ -62,6 +62,7 @@ def test_a_change_is_shown_first_and_drops_nothing(tab, server, sensor):
     edit_tag(tab, "Inputs", "TI101", Name="TI101A", Unit="K", Highest="400")
     tab.press("Remove", tab.row("Inputs", "PI103"))
     tab.panel("Target").get_by_label("Name").fill("butane")
+    page.get_by_label("It is the same quality").check()
     page.get_by_label("Lab delay", exact=True).fill("4")
     page.get_by_label("The plant runs").select_option("tag")
     tab.panel("Running").get_by_label("Tag", exact=True).fill("FI102")

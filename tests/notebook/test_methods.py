@@ -27,6 +27,18 @@ def deployed(sensor, client, later):
     return client.predict_batch("s", later).to_pandas()
 
 
+def test_a_frame_replaces_no_reading_unannounced(client):
+    frame = plant()[:120]
+    sensor = SoftSensor(**LINEAR, asset="column").fit(frame)
+    other = frame[:3].assign(**{TAGS[0]: 1.0})
+    client.import_into_asset("column", other[["time", *TAGS]])
+    with pytest.raises(ServiceError, match="would replace 3 stored readings"):
+        sensor.deploy(client, "s")
+    assert sensor.deploy(client, "s", replace=True, wait=False).counts.samples == 120
+    with pytest.warns(SensorWarning, match="replaces 3 earlier readings"):
+        sensor.update(other)
+
+
 def assert_nothing_is_left(sensor, client, monkeypatch, step):
     """Fail at a step on the server, with a notebook that gets no chance to tidy up."""
 

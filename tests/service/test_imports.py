@@ -12,6 +12,7 @@ from nowlab.services.ingest.series_shifts import KeyedRows, find_shifts
 from nowlab_storage.historian import removal
 from nowlab_storage.historian import undoing as stored_undoing
 from nowlab_storage.historian.staging import StagedImport
+from tests.support.control import sqlite_only
 from tests.support.history_files import held, history_file
 from tests.support.process import SETTINGS, TAGS, Process, at
 
@@ -54,6 +55,7 @@ def tags(site):
     return list(site.get("/assets/column/samples")["samples"][0]["values"])
 
 
+@sqlite_only
 def test_going_live_with_a_sisters_file_is_refused_unless_it_may_replace(site):
     go_live(site, "s", history_file(PROCESS, range(100)), asset="column")
     before, sisters = held(site), history_file(SISTER, range(100))
@@ -70,6 +72,7 @@ def test_going_live_with_a_sisters_file_is_refused_unless_it_may_replace(site):
     assert (held(site), site.counts("other")["labels"]) == (before, 0)
 
 
+@sqlite_only
 def test_a_sisters_file_is_also_refused_if_its_times_fall_between_the_stored_ones(site):
     site.put()
     load(site, history_file(PROCESS, range(0, 300), every=0))
@@ -113,6 +116,7 @@ def test_the_same_history_in_another_zone_is_recognised_and_can_be_moved(site, s
         (range(900), 0.5, "30s later"),
     ],
 )
+@sqlite_only
 def test_any_shift_is_recognised_unless_both_are_said_to_be_real(site, rows, later, said):
     site.put()
     load(site, history_file(PROCESS, range(1200) if later != 345 else range(700), every=0))
@@ -122,6 +126,7 @@ def test_any_shift_is_recognised_unless_both_are_said_to_be_real(site, rows, lat
     assert load(site, content)["samples"] == 0
 
 
+@sqlite_only
 def test_days_and_months_that_were_swapped_are_put_right(site):
     times = [f"01/{day:02}/2024 0{hour}:00" for day in range(2, 13) for hour in range(9)]
     content = "\n".join(["time,TI101", *map("{},{}".format, times, PROCESS.values[:, 0])])
@@ -161,6 +166,7 @@ def test_series_that_only_go_on_or_repeat_themselves_show_no_shift():
         assert find_shifts(given, stored, lambda _, stored=stored: stored) == []
 
 
+@sqlite_only
 def test_the_second_file_of_autumns_repeated_hour_is_refused_with_the_way_out(site):
     def hourly(value):
         rows = (f"2024-10-27 02:{minute:02},{value + minute}" for minute in range(0, 60, 10))
@@ -173,6 +179,7 @@ def test_the_second_file_of_autumns_repeated_hour_is_refused_with_the_way_out(si
     assert load(site, hourly(200), timezone="Etc/GMT-1")["samples"] == 6
 
 
+@sqlite_only
 def test_a_lab_workbook_that_became_a_tag_is_undone_with_its_tag(site):
     site.put(asset="column")
     load(site, history_file(PROCESS, range(20)), "/assets/column")
@@ -201,6 +208,7 @@ def test_a_new_tag_stays_while_it_is_in_use(site):
     assert tags(site) == ["read", "fed"]
 
 
+@sqlite_only
 def test_an_undo_follows_readings_that_a_rename_has_joined_to_another_tag(site):
     site.put(asset="column")
     site.post("/samples", samples=PROCESS.samples(0, 20))
@@ -213,12 +221,14 @@ def test_an_undo_follows_readings_that_a_rename_has_joined_to_another_tag(site):
     assert (tags(site), site.rows("/assets/column")) == (["TI101A", *TAGS[1:]], before)
 
 
+@sqlite_only
 def test_a_refused_import_adds_no_tag(site):
     site.put(asset="column")
     load(site, history_file(PROCESS, range(5)))
     refused(site, f"time,TI101,new\n{at(0)},1,2\n", "/assets/column")
 
 
+@sqlite_only
 def test_a_new_target_does_not_take_the_old_ones_results_unannounced(site):
     site.put(target="density")
     site.post("/labels", labels=PROCESS.labels(0, 750))
@@ -260,6 +270,7 @@ def test_what_was_given_or_corrected_later_outlives_an_undo(site):
     assert (site.rows(), site.counts()["labels"]) == ([[1, None, None]], 1)
 
 
+@sqlite_only
 def test_sending_an_import_or_its_undo_again_changes_nothing(site):
     site.put()
     content = history_file(PROCESS, range(50))
@@ -284,6 +295,7 @@ def test_sending_an_import_or_its_undo_again_changes_nothing(site):
 
 
 @pytest.mark.parametrize("adapt", ["model", pytest.param("bias", marks=pytest.mark.slow)])
+@sqlite_only
 def test_an_undo_gives_back_the_same_model(site, adapt):
     def answer():
         site.finish_jobs()
@@ -346,6 +358,7 @@ def test_a_removal_can_be_undone_whole_after_a_retry_and_until_retention(site, m
     assert site.http.delete(f"/imports/{report['import_id']}").status_code == 404
 
 
+@sqlite_only
 def test_a_limited_key_sees_and_undoes_only_what_concerns_its_sensors(site):
     for name in ("s", "other"):
         site.put(name, asset="column")

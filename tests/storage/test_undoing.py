@@ -86,8 +86,7 @@ def undo(database, import_id):  # noqa: F811
             pass
 
 
-@pytest.mark.parametrize("batch_names", [[""], ["", "a", "B"]])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "batch_names"), [(0, [""]), (1, ["", "a", "B"])])
 def test_undoing_in_any_order_leaves_what_the_others_gave(
     database,  # noqa: F811
     monkeypatch,

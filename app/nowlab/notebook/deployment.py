@@ -16,7 +16,7 @@ from nowlab.client import Client, ServiceError
 from nowlab.client.bodies import pieces, sample_items
 from nowlab.files.table import FileResult
 from nowlab.messages.extras import NewTransfer, SensorExtras, SourceSensor
-from nowlab.messages.files import NewSensorReport
+from nowlab.messages.files import ImportOptions, NewSensorReport
 from nowlab.messages.history import ResultPage
 from nowlab.messages.labels import LAB, ExclusionRequest, ResultView
 from nowlab.messages.models import TrainRequest
@@ -32,7 +32,9 @@ from nowlab_storage.clock import EARLIEST, LATEST, to_micros
 SAME_ESTIMATE = 0.01  # of the interval's width; rounding differs between machines, but by far less
 
 
-def deploy(fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bool) -> SensorView:
+def deploy(
+    fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bool, may: ImportOptions
+) -> SensorView:
     """Make it in one request. Only results whose order matters follow, a step at a time."""
     transfer = fitted.transfer
     with fitted.copy() as sensor:
@@ -51,7 +53,13 @@ def deploy(fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bo
         del settings["timezone"]  # it takes its asset's
     extras, source_files = _extras(name, own, transfer, source)
     made = client.create_sensor(
-        name, settings, own.samples, _lab_frame(first), extras=extras, source_files=source_files
+        name,
+        settings,
+        own.samples,
+        _lab_frame(first),
+        extras=extras,
+        source_files=source_files,
+        **may.model_dump(),
     )
     with ExitStack() as undo:
         undo.callback(_take_back, client, made, extras)

@@ -15,6 +15,7 @@ from nowlab.client.transport import key_from_environment
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.frames import Frame, as_pandas, as_polars, is_pandas
 from nowlab.messages.base import parse_item
+from nowlab.messages.files import ImportOptions
 from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
 from nowlab.messages.models import TimeRange
 from nowlab.messages.samples import Addressed
@@ -171,18 +172,27 @@ class SoftSensor:
             return plots.response_plot(self._state.view, changes, self._what_if(changes))
 
     def deploy(
-        self, server: Client | str, name: str, *, key: str | None = None, wait: bool = True
+        self,
+        server: Client | str,
+        name: str,
+        *,
+        key: str | None = None,
+        wait: bool = True,
+        replace: bool = False,
+        keep_shifted: bool = False,
     ) -> SensorView:
         """Make it on a server, with its samples and results. A name that is taken is refused.
 
         With a URL, the key is `key`, else NOWLAB_KEY, else NOWLAB_ADMIN_KEY. With `wait`, it
-        returns once the server has trained it.
+        returns once the server has trained it. `replace` and `keep_shifted` are as for an import,
+        on an asset that has history.
         """
         with guarded():
             parse_item(Addressed, {"sensor": name})
             state, zone_given = self._state, "timezone" in self._given.settings
             with _client(server, key) if isinstance(server, str) else nullcontext(server) as client:
-                return deployment.deploy(state, client, name, zone_given, wait)
+                may = ImportOptions(replace=replace, keep_shifted=keep_shifted)
+                return deployment.deploy(state, client, name, zone_given, wait, may)
 
     def __repr__(self) -> str:
         given = {"target": self._given.column} | self._given.settings
