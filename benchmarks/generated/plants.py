@@ -64,7 +64,7 @@ def draw_plant(seed: int, watched: int, unit: int = 0, history: int | None = Non
     rows, count = int(drawn[-1]) + every, int(build.integers(2, 6))
 
     causes = np.column_stack(
-        [_wander(run, rows, every * build.uniform(0.7, 6)) for _ in range(count)]
+        [wander(run, rows, every * build.uniform(0.7, 6)) for _ in range(count)]
     )
     gains = np.sort(build.uniform(0.15, 1, count) ** 2)[::-1] * build.choice([-1, 1], count)
     gains *= 1 + 0.1 * bool(unit) * run.normal(size=count)
@@ -73,7 +73,7 @@ def draw_plant(seed: int, watched: int, unit: int = 0, history: int | None = Non
     effects *= size / np.linalg.norm(gains)
 
     followers = causes @ build.normal(size=(count, int(build.integers(0, 4)))) / np.sqrt(count)
-    idle = [_wander(run, rows, every * 3.0) for _ in range(int(build.integers(0, 5)))]
+    idle = [wander(run, rows, every * 3.0) for _ in range(int(build.integers(0, 5)))]
     tags = np.column_stack([causes, followers + 0.3 * run.normal(size=followers.shape), *idle])
     tags += build.uniform(0.01, 0.08) * run.normal(size=tags.shape)
     spreads = 10 ** build.uniform(-1, 1.5, tags.shape[1])
@@ -86,7 +86,7 @@ def draw_plant(seed: int, watched: int, unit: int = 0, history: int | None = Non
         period=period,
         readings=spreads * (centres + tags),
         effects=effects,
-        drift=noise * build.uniform(0, 2) * _wander(run, rows, every * build.uniform(10, 60)),
+        drift=noise * build.uniform(0, 2) * wander(run, rows, every * build.uniform(10, 60)),
         level=size * (build.uniform(6, 30) + bool(unit) * run.normal()),
         drawn=drawn,
         lab_errors=noise * run.standard_t(tails, rows) * np.sqrt(1 - 2 / tails),
@@ -101,15 +101,15 @@ def with_slow_lab(plant: Plant, intervals: float) -> Plant:
     return replace(plant, lab_delay=intervals * plant.lab_rows * plant.period)
 
 
-def _wander(random: np.random.Generator, rows: int, memory: float) -> Floats:
+def wander(random: np.random.Generator, rows: int, memory: float) -> Floats:
     """Returns a smooth signal of unit variance that forgets in so many rows."""
     kept = np.exp(-1 / memory)
     shocks = np.sqrt(1 - kept**2) * random.normal(size=rows)
     rough = lfilter([1], [1, -kept], shocks, zi=[kept * random.normal()])[0]
-    return _lagged(rough, 1.5)
+    return lagged(rough, 1.5)
 
 
-def _lagged(signal: Floats, lag: float) -> Floats:
+def lagged(signal: Floats, lag: float) -> Floats:
     kept = np.exp(-1 / lag)
     return lfilter([1 - kept], [1, -kept], signal, zi=[kept * signal[0]])[0]
 
@@ -120,4 +120,4 @@ def _response(random: np.random.Generator, cause: Floats, every: int) -> Floats:
     bent = (bent, 1.8 * np.tanh(bent / 1.5))[random.integers(2)]
     dead = int(random.integers(0, every // 2 + 1))
     delayed = bent[np.maximum(np.arange(len(bent)) - dead, 0)]
-    return _lagged(delayed, random.uniform(0.1, every / 4))
+    return lagged(delayed, random.uniform(0.1, every / 4))

@@ -17,7 +17,7 @@ import numpy as np
 from nowlab_models.contract import Model
 from nowlab_models.registry import PLUGIN_MODULES
 
-FORMAT = 4
+FORMAT = 5
 
 _PACKAGE = "nowlab_models"
 _PLAIN = float, str, int, bool, type(None)

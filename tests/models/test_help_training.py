@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsRegressor
 
 from nowlab_models.estimators import HTSVRRegressor
 from nowlab_models.methods.htsvr.auxiliary import label_by_neighbours
+from nowlab_models.methods.htsvr.filters import confident_rows, errors_after_adding
 from nowlab_models.methods.htsvr.help_training import HelpSettings, help_train, update_help_training
-from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr
+from nowlab_models.methods.tsvr.maths import TsvrSettings, fit_tsvr, solve_tsvr
 
 TSVR = TsvrSettings(width=6.0, ridge=0.1)
 SHORT = HelpSettings(rounds=6, pool=10)
@@ -27,8 +30,26 @@ def keys_of(trained):
     return [row.key for row in trained.pseudo_labels]
 
 
+def test_the_filters_refuse_labels_that_the_real_rows_contradict():
+    x, y, pool = problem(1, rows=80, unlabeled=100)
+    labels = np.sin(pool[:, 0]) + 3 * (np.arange(100) < 8)
+    passed = confident_rows(x, y, pool, labels, TSVR, neighbours=3)
+    assert len(passed) == 81 and (passed < 8).sum() <= 1
+
+
 def rmse(errors):
     return np.sqrt(np.mean(errors**2))
+
+
+@given(st.integers(0, 10_000), st.integers(1, 5))
+def test_the_second_filter_equals_a_ridge_refit_with_each_row(seed, k):
+    x, y, pool = problem(seed, unlabeled=k)
+    labels, settings = np.cos(pool[:, 0]), replace(TSVR, penalty=0.0, cutoff=0.0)
+    found = errors_after_adding(solve_tsvr(x, y, settings), y, pool, labels)
+    for row, label, error in zip(pool, labels, found, strict=True):
+        design = np.c_[rbf_kernel(np.vstack([x, row]), x, 1 / TSVR.width), np.ones(len(x) + 1)]
+        ridge = Ridge(TSVR.ridge, fit_intercept=False).fit(design, np.append(y, label))
+        assert error == pytest.approx(rmse(ridge.predict(design[:-1]) - y), abs=1e-6)
 
 
 @given(st.integers(0, 10_000), st.integers(1, 5))

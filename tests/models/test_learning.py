@@ -127,9 +127,23 @@ def test_the_library_is_bounded_and_keeps_rare_operating_points():
     assert {5, 700, *range(2000 - RECENT_ROWS, 2000)} <= set(kept)
 
 
-def test_each_result_adds_a_pseudo_label_on_an_unlabeled_sample():
+def test_each_result_sets_off_help_training_on_todays_level():
     first = PLANT.learn(29, "htsvr")
-    second = PLANT.learn(30, "htsvr", base=first)
+    raised = PLANT.with_result(29, value=PLANT.results[29].value + 0.5)
+    second = raised.learn(30, "htsvr", base=first)
+    before, after = (m.summary().methods["htsvr"] for m in (first, second))
+    was, now = before.help_training, after.help_training
+    assert now.updates == was.updates + 1 and now.made == was.made + 100
+    assert now.kept == 81 == sum(row.kept for row in after.pseudo_labels) and now.gain > 0
+    means = [np.mean([row.value for row in one.pseudo_labels]) for one in (before, after)]
+    assert means[1] > means[0]
+
+
+@pytest.mark.parametrize("params", [{"helper": "neighbours"}, {"rounds": 20}])
+def test_the_papers_variant_adds_one_pseudo_label_for_each_result(params):
+    spec = spec_for("htsvr", params=params)
+    first = PLANT.learn(29, spec=spec)
+    second = PLANT.learn(30, spec=spec, base=first)
     before, after = (m.summary().methods["htsvr"] for m in (first, second))
     assert after.pseudo_labels[-1].round == before.pseudo_labels[-1].round + 1
     assert not {row.time for row in after.pseudo_labels} & {r.drawn for r in PLANT.results[:30]}

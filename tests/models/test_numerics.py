@@ -22,10 +22,8 @@ from nowlab_models.ensemble.library import Library, Step, visible_rows
 from nowlab_models.ensemble.member import Query
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
-from nowlab_models.preprocessing.alignment import rows_for
-from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.alignment import rows_around, rows_for
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.registry import blueprint
 from tests.models.simulated import spec_for
@@ -118,7 +116,10 @@ def test_pseudo_labels_serve_only_while_they_do_no_harm(harm, serving):
     spec = spec_for("htsvr")
     log = log_of(0 * Z, Z[:, None] * [1, 1, 1, harm])
     combinations = fit_combinations(
-        spec, blueprint(spec).composition, ["lwpls", "ssejitgpr", "tsvr", "htsvr"], log
+        spec,
+        blueprint(spec).composition,
+        dict.fromkeys(["lwpls", "ssejitgpr", "tsvr", "htsvr"], 1),
+        log,
     )
     assert combinations["htsvr"].weights == {serving: 1.0}
 
@@ -142,10 +143,13 @@ def test_overlapping_windows_equal_separate_reads():
     times = random.exponential(1, 500).cumsum().round(6)
     history = RoundingHistory(Rows(times, random.normal(size=(500, 5))))
     ends = random.uniform(times[0], times[-1], 60)
-    for index, rows in HistoryReader(history, spec_for()).windows(
-        ends, LagGrid(3.0, np.zeros(1), 40)
-    ):
-        np.testing.assert_array_equal(rows.values[-40:], history.before(ends[index], 40).values)
+    ends.sort()
+    found = [(rows, at) for rows, some in rows_around(history, ends, 40, 0.0) for at in some]
+    for end, (rows, at) in zip(ends, found, strict=True):
+        if at >= 0:
+            expected = history.before(end, 40).values
+            np.testing.assert_array_equal(rows.values[: at + 1][-40:], expected)
+    assert sum(at >= 0 for _, at in found) > 40
 
 
 def test_the_moves_of_a_gp_equal_predictions_on_changed_rows():

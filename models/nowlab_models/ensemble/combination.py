@@ -1,7 +1,7 @@
 """How each method that a model serves is made from its members."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -11,7 +11,7 @@ from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.composition import Composition
 from nowlab_models.ensemble.prequential import PrequentialLog
 from nowlab_models.ensemble.stacking import stack_weights
-from nowlab_models.lab_evidence.evidence import LabEvidence, weigh_errors
+from nowlab_models.lab_evidence.evidence import WATCHED_RESULTS, LabEvidence, weigh_errors
 from nowlab_models.lab_evidence.intervals import ErrorRecord
 
 SPOT_PRIOR = 2.0  # as if so many spot results had missed no more than the composites
@@ -42,22 +42,33 @@ class Combination:
 def fit_combinations(
     spec: SensorSpec,
     composition: Composition,
-    names: list[str],
+    breadths: Mapping[str, float],
     log: PrequentialLog,
     offset: float = 0.0,
 ) -> dict[str, Combination]:
-    """Fits one for each served method. `names` are the members, in the order of the log's columns.
+    """Fits one for each served method.
 
-    `offset` is the level shift that holds now.
+    `breadths` give each member's rows as a multiple of the library's, in the order of the log's
+    columns. `offset` is the level shift that holds now.
     """
-    biases, combinations = log.biases(), {}
+    biases, combinations, names = log.biases(), {}, list(breadths)
+    priors = {
+        name: weight * sqrt(max(breadths[name], 1))
+        for name, weight in composition.prior_weights.items()
+        if name in breadths
+    }
+    composition = replace(composition, prior_weights=priors)
     predictions = log.predictions + biases.past
     errors = (predictions - log.targets[:, None])[log.trusted]
     now = dict(zip(names, (biases.now + offset).tolist(), strict=True))
     for method in composition.served:
         weights = _weights(method, composition, names, errors)
-        values = predictions @ weights
-        member_stds = np.sqrt((predictions - values[:, None]) ** 2 @ weights)
+        by_row = np.tile(weights, (len(log), 1))
+        # What was usual before a fault must not be rewritten by the weights that the fault brings.
+        if (earlier := int(log.trusted[:-WATCHED_RESULTS].sum())) > 0:
+            by_row[:-WATCHED_RESULTS] = _weights(method, composition, names, errors[:earlier])
+        values = np.vecdot(predictions, by_row)
+        member_stds = np.sqrt(np.vecdot((predictions - values[:, None]) ** 2, by_row))
         columns = values, log.targets, log.gp_stds, member_stds, log.last_lab
         evidence = weigh_errors(spec, ErrorRecord(log.labels, log.trusted, *columns))
         named = {name: float(w) for name, w in zip(names, weights, strict=True) if w > 0}
@@ -79,7 +90,7 @@ def _weights(method: str, composition: Composition, names: list[str], errors: Fl
     in_use = {name: _member_in_use(name, composition, names, errors) for name in names}
     if not (composition.stacked and method == composition.served[0]):
         return np.array([name == in_use[method] for name in names], float)
-    priors = {in_use[name]: w for name, w in composition.prior_weights.items() if name in in_use}
+    priors = {in_use[name]: w for name, w in composition.prior_weights.items()}
     prior = np.array([priors.get(name, 0.0) for name in names])
     used, weights = prior > 0, np.zeros(len(names))
     weights[used] = stack_weights(errors[:, used], prior[used] / prior.sum())

@@ -10,6 +10,7 @@ import numpy as np
 from nowlab_models.contract import Regressor
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member
+from nowlab_models.ensemble.neighbours import Neighbours
 from nowlab_models.ensemble.projection import Space
 from nowlab_models.gains.model import GainModel
 from nowlab_models.preprocessing.dynamics import Dynamics
@@ -32,6 +33,7 @@ class TuningContext:
     gain_model: GainModel
     profile: Profile
     space: Space  # a few coordinates for the library's features
+    neighbours: Neighbours  # the whole history, for a member that picks its rows for each query
     validation: Sequence[Step]  # the newest results, each with those that were known before it
     draw_pool: Callable[[], Pool]
     transferred: Regressor | None
@@ -48,6 +50,8 @@ class TuningContext:
         steps = [step for step in self.validation if self.library.trusted[step.row]]
         truth = self.library.targets[[step.row for step in steps]]
         best, *others = candidates
+        if not others:
+            return best
         least = np.sum((best.predict_steps(self.library, steps) - truth) ** 2)
         for member in others:
             error = np.sum((member.predict_steps(self.library, steps) - truth) ** 2)

@@ -34,6 +34,16 @@ class Member(ABC):
         """Its settings as plain JSON values."""
         return {}
 
+    @property
+    def rows_used(self) -> int | None:
+        """Returns how many labeled rows it draws on, if not the library's trusted ones."""
+        return None
+
+    @property
+    def help_counts(self) -> tuple[int, int, int] | None:
+        """Returns its updates, and the pseudo-labels that it has made and kept, if it makes any."""
+        return None
+
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
         """The labels that it has made for itself, each with `kept`."""
         return ()

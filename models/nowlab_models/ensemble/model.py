@@ -55,9 +55,12 @@ class EnsembleModel(Regressor):
         usable: Bools,
     ) -> "EnsembleModel":
         """Fit the weights, biases and intervals to the state's prequential log."""
-        library, names = state.library, list(state.members)
+        library = state.library
+        breadths = {
+            name: (one.rows_used or 0) / len(library) for name, one in state.members.items()
+        }
         combinations = fit_combinations(
-            spec, state.tuning.composition, names, state.log, library.offset_at()
+            spec, state.tuning.composition, breadths, state.log, library.offset_at()
         )
         status_checker = _status_checker(state, library, seen)
         return cls(spec, state, seen, usable, combinations, status_checker, GainChecker.of(state))
@@ -85,6 +88,7 @@ class EnsembleModel(Regressor):
 
     def summary(self) -> ModelSummary:
         learned = int(self.usable.sum()) - len(self.suspects)
+        learned += archive.earlier if (archive := self.state.tuning.archive) else 0
         return summarise(
             self.spec, self.state, self.combinations, self.status_checker.routine, learned
         )

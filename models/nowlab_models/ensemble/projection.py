@@ -13,6 +13,7 @@ MAX_AXES = 16
 class Space:
     axes: np.ndarray  # (features, axes), in single precision for a smaller model
     origin: Floats
+    spread: float = 1.0  # of the weighted features, which is 1 here
 
     def points(self, features: Floats) -> Floats:
         """Coordinates (..., axes) of features (..., features)."""
@@ -32,4 +33,4 @@ def principal_space(features: Floats, weights: Floats) -> Space:
     directions *= np.sign(directions[np.arange(len(directions)), largest])[:, None]
     spread = float(np.sqrt(np.sum(singular_values**2) / len(features))) or 1.0
     axes = np.ascontiguousarray((directions * weights).T / spread, np.float32)
-    return Space(axes, centre @ axes)
+    return Space(axes, centre @ axes, spread)

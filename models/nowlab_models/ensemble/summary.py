@@ -1,15 +1,17 @@
 """Describes a model in plain values, for the registry and the console."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from nowlab_models.answers import MethodSummary, ModelSummary, TagInsight
+from nowlab_models.answers import HelpTraining, MethodSummary, ModelSummary, TagInsight
 from nowlab_models.core.metrics import rms
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.state import EnsembleState
 from nowlab_models.lab_evidence.routine import LabRoutine
+from nowlab_models.preprocessing.lag_grid import search_rows
 
 
 def summarise(
@@ -20,6 +22,7 @@ def summarise(
     labels: int,
 ) -> ModelSummary:
     ranking, variance_model = state.tuning.ranking, state.variance_model
+    grid = state.tuning.preprocessor.grid
     tags = [
         TagInsight(tag.name, float(ranking.shares[j]), *ranking.delays.get(j, (None, None)))
         for j, tag in enumerate(spec.inputs)
@@ -43,7 +46,9 @@ def summarise(
             "drift_time": variance_model.kernel.params.drift_time,
             "lab_interval": routine.interval,
             "lab_delay": routine.delay,
-            "sampling_period": state.tuning.preprocessor.grid.period,
+            "sampling_period": grid.period,
+            "look_back": float(grid.lags[-1]),
+            "longest_delay_searched": search_rows(grid.period) * grid.period * spec.dynamics,
             "library_rows": len(state.library),
             "members": combinations[spec.method].weights,
         },
@@ -60,13 +65,27 @@ def _method(method: str, state: EnsembleState, combination: Combination) -> Meth
     }
     composition, names = state.tuning.composition, list(state.members)
     if composition.stacked and method == composition.served[0]:
-        return MethodSummary({"weights": combination.weights}, metrics)
+        return MethodSummary(
+            {"weights": combination.weights}, metrics, rows=_rows(state, combination.weights)
+        )
     member, kept = state.members[method], method in combination.weights
+    helped = None
     if fallback := composition.fallbacks.get(method):
-        errors = (state.log.predictions - state.log.targets[:, None])[state.log.trusted]
-        metrics["rmse_with_pseudo_labels"] = rms(errors[:, names.index(method)])
-        metrics["rmse_without_pseudo_labels"] = rms(errors[:, names.index(fallback)])
+        log = state.log
+        errors = (log.predictions + log.biases().past - log.targets[:, None])[log.trusted]
+        with_them, without = (rms(errors[:, names.index(one)]) for one in (method, fallback))
+        metrics["rmse_with_pseudo_labels"] = with_them
+        metrics["rmse_without_pseudo_labels"] = without
         metrics["pseudo_labels_dropped"] = not kept
+        if counts := member.help_counts:
+            updates, made, passed = counts
+            gain = 1 - with_them / without if without else 0.0
+            helped = HelpTraining(updates, made, passed * kept, gain)
     labeled = set(state.library.sample_times.tolist())
     pseudo_labels = tuple(row for row in member.pseudo_labels(kept) if row.time not in labeled)
-    return MethodSummary(member.params, metrics, pseudo_labels)
+    return MethodSummary(member.params, metrics, pseudo_labels, _rows(state, [method]), helped)
+
+
+def _rows(state: EnsembleState, names: Iterable[str]) -> int:
+    """Returns the most labeled rows that any of these members draws on."""
+    return max(state.members[name].rows_used or int(state.library.trusted.sum()) for name in names)

@@ -12,6 +12,7 @@ import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData, TransferRegressor
 from nowlab_models.core.arrays import Bools
+from nowlab_models.ensemble.archive.growth import Archivist
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.state import EnsembleState
@@ -38,8 +39,10 @@ def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
     state, stops = _plan(base, done, scored, data.retune)
     if state is not None:
         state = _update(state, reader, labels[done : stops[0]][scored[done : stops[0]]])
+    archivist, archive = Archivist(data, reader), base.state.tuning.archive if base else None
     for start, stop in pairwise(stops):
-        tuned = tune(data, blueprint, reader, labels[:start])
+        archive = archivist.archive(labels[:start], archive)
+        tuned = tune(data, blueprint, reader, labels[:start], archive)
         state = EnsembleState.start(*tuned, earlier=state)
         state = _update(state, reader, labels[start:stop][scored[start:stop]])
     assert state is not None

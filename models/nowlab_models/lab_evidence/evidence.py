@@ -11,7 +11,7 @@ from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import NORMAL_Q90, median
 from nowlab_models.data import SensorSpec, Tag
 from nowlab_models.lab_evidence.filter import SCALES, SHIFT, TAILS, TRANSITIONS
-from nowlab_models.lab_evidence.intervals import ErrorRecord, Interval, calibrate
+from nowlab_models.lab_evidence.intervals import FORGETTING, ErrorRecord, Interval, calibrate
 from nowlab_models.lab_evidence.routine import timely
 from nowlab_models.lab_evidence.verdicts import judge
 from nowlab_models.reasons import Code, Reason
@@ -114,7 +114,9 @@ def _usual(misses: Floats, stds: Floats) -> Usual:
     # The sixth moment gives room to a plant whose large misses come and go. It is 15 for a normal
     # error, and so many of those steady a short record.
     moments = np.minimum(misses / stds, SCALES[-1])[older] ** 6 / 15
-    scale = float(np.r_[moments, np.ones(WATCHED_RESULTS)].mean()) ** (1 / 6)
+    memory = FORGETTING ** np.arange(len(moments))[::-1]  # a young model's misses are no precedent
+    moments = np.r_[moments * memory / memory.mean(), np.ones(WATCHED_RESULTS)]
+    scale = float(moments.mean()) ** (1 / 6)
     return Usual(NORMAL_Q90 * scale * std, std, float(high / middle))
 
 

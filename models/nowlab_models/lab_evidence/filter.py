@@ -36,10 +36,11 @@ SURPRISE = 10.0  # the typical size of a wrong result's error, and of a shift
 SHIFT_CHANCE = 0.006
 FAR = 5.0  # a smaller miss is no shift and no slip, but noise or the drift that models follow
 SLIPS = np.array([0.1, 10.0, 100.0])  # what a misplaced decimal point multiplies by
+SLIP_SHARES = np.array([0.25, 0.65, 0.1])
 # The chance of each way to be wrong: by anything, by a slip, by as much as the last result, and
 # by repeating it. The rows are for after a sound result, a wrong one, and a wrong repeat.
 WRONG_CHANCES = np.array(
-    [[0.014, 0.006, 0.0, 0.002], [0.1, 0.1, 0.02, 0.002], [0.05, 0.006, 0.0, 0.8]]
+    [[0.014, 0.012, 0.0, 0.002], [0.1, 0.45, 0.02, 0.002], [0.05, 0.006, 0.0, 0.8]]
 )
 
 
@@ -165,7 +166,7 @@ def _fill_joint(
         wrong += chances[3] * given.repeats[row]
         for slip, factor in enumerate(SLIPS):
             mended = _student(miss + given.slipped[row, slip], std) / factor
-            wrong += far * chances[1] / len(SLIPS) * mended
+            wrong += far * chances[1] * SLIP_SHARES[slip] * mended
         if given.wrong[row]:
             sound, wrong, shifted = 0.0, 1.0, 0.0
         elif given.sides[row] * miss < 0:  # a bound that the estimate keeps to says nothing

@@ -1,6 +1,6 @@
 """The inputs that members work in: each tag now, at a bank of lags, and at its learned delay."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,9 +22,15 @@ class DelayFilters:
 
     @classmethod
     def of(cls, grid: LagGrid, delays: Mapping[int, Delay]) -> "DelayFilters":
-        weights = np.array([filter_weights(grid, *delay) for delay in delays.values()])
-        shape = len(delays), len(grid.lags)
-        return cls(np.array(list(delays), np.int64), tuple(delays.values()), weights.reshape(shape))
+        return cls.listed(grid, list(delays.items()))
+
+    @classmethod
+    def listed(cls, grid: LagGrid, filters: Sequence[tuple[int, Delay]]) -> "DelayFilters":
+        """Makes them from pairs of a tag and a delay. A tag may come several times."""
+        delays = tuple(delay for _, delay in filters)
+        weights = np.array([filter_weights(grid, *delay) for delay in delays])
+        tags = np.array([tag for tag, _ in filters], np.int64)
+        return cls(tags, delays, weights.reshape(len(delays), len(grid.lags)))
 
     def apply(self, scores: Floats) -> Floats:
         """The responses (..., these tags) to z-scores (..., lags, all tags)."""
@@ -55,20 +61,35 @@ class Dynamics:
     """Linear filters that turn each tag's recent past into features.
 
     Features come in blocks of one column a tag: the present, then one block for each filter of a
-    fixed bank. Then come the responses that a greedy search found, and last those of `examined`.
+    fixed bank. Then come the responses that a greedy search found, those of `examined`, and last
+    the inputs of the archive.
     """
 
     bank: Floats  # (blocks, lags)
+    bank_delays: tuple[Delay, ...]
     responses: tuple[Response, ...]
     response_weights: Floats  # (responses, lags)
     examined: DelayFilters  # the gain model's inputs
+    archived: DelayFilters
     mask: InputMask
     column_tags: Ints  # (features,)
-    column_blocks: Ints  # (features,) all `responses` share one block, and all `examined` the next
+    column_blocks: Ints  # (features,) `responses`, `examined` and `archived` have one block each
 
     @property
     def examined_columns(self) -> Ints:
-        return np.flatnonzero(self.column_blocks > len(self.bank))
+        return np.flatnonzero(self.column_blocks == len(self.bank) + 1)
+
+    @property
+    def archived_columns(self) -> Ints:
+        return np.flatnonzero(self.column_blocks == len(self.bank) + 2)
+
+    def filter_at(self, column: int) -> tuple[int, Delay]:
+        """Returns the tag and the delay of a column of the bank or the responses."""
+        tag, block = int(self.column_tags[column]), int(self.column_blocks[column])
+        if block < len(self.bank):
+            return tag, self.bank_delays[block]
+        response = self.responses[column - len(self.bank) * len(self.mask.hidden)]
+        return tag, (response.dead_time, response.lag)
 
     def features(self, scores: Floats) -> Floats:
         """The features (features,) of one sample's z-scores (lags, tags)."""
@@ -76,7 +97,8 @@ class Dynamics:
         banked = (self.bank @ scores).ravel()
         followed = scores.T[self.column_tags[len(banked) : len(banked) + len(self.responses)]]
         found = (followed * self.response_weights).sum(axis=1)
-        return np.concatenate([banked, found, self.examined.apply(scores)])
+        archived = [self.archived.apply(scores)] if len(self.archived.tags) else []
+        return np.concatenate([banked, found, self.examined.apply(scores), *archived])
 
 
 def build_dynamics(
@@ -84,22 +106,27 @@ def build_dynamics(
     banked: bool,
     responses: tuple[Response, ...],
     examined: DelayFilters,
+    archived: DelayFilters,
     mask: InputMask,
 ) -> Dynamics:
-    """The bank has delays spaced geometrically, from one period to 0.7 of the longest lag."""
+    """The bank has delays spaced geometrically, from one period to 0.7 of the horizon."""
     shapes, tags = [(0.0, 0.0)], len(mask.hidden)
     if banked:
-        lags = np.geomspace(grid.period, 0.7 * grid.lags[-1], BANK_LAGS)
+        lags = np.geomspace(grid.period, 0.7 * grid.horizon, BANK_LAGS).tolist()
         shapes += [(0.8 * lag, 0.4 * lag) for lag in lags]
     weights = [filter_weights(grid, response.dead_time, response.lag) for response in responses]
     followed = np.array([response.tag for response in responses], dtype=np.int64)
-    sizes = [*[tags] * len(shapes), len(followed), len(examined.tags)]
+    sizes = [*[tags] * len(shapes), len(followed), len(examined.tags), len(archived.tags)]
     return Dynamics(
         bank=np.array([filter_weights(grid, *shape) for shape in shapes]),
+        bank_delays=tuple(shapes),
         responses=responses,
         response_weights=np.array(weights).reshape(len(responses), len(grid.lags)),
         examined=examined,
+        archived=archived,
         mask=mask,
-        column_tags=np.r_[np.tile(np.arange(tags), len(shapes)), followed, examined.tags],
+        column_tags=np.r_[
+            np.tile(np.arange(tags), len(shapes)), followed, examined.tags, archived.tags
+        ],
         column_blocks=np.repeat(np.arange(len(sizes)), sizes),
     )

@@ -1,10 +1,7 @@
 """Bounded reads of the history, shared by all the tunings of one training run."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import History, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import (
@@ -13,10 +10,8 @@ from nowlab_models.preprocessing.alignment import (
     usual_period,
 )
 from nowlab_models.preprocessing.labels import Labels
-from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.memory_history import join_rows, take_rows
 from nowlab_models.preprocessing.profile import running_rows
-from nowlab_models.preprocessing.subsampling import TICK
 from nowlab_models.preprocessing.valid_range import LARGEST_READING
 
 STRETCHES = 20  # runs of consecutive rows that a profile is fitted on
@@ -64,18 +59,6 @@ class HistoryReader:
         periods = [usual_period(self.history.before(time, 8 * PERIOD_ROWS).times) for time in times]
         return max(periods[-1], float(np.median(periods)))
 
-    def windows(self, ends: Floats, grid: LagGrid) -> Iterator[tuple[int, Rows]]:
-        """The rows that the grid needs up to each end, in time order. Overlaps are read once."""
-        rows, count = Rows(np.empty(0), np.empty((0, 0))), grid.window
-        for index in np.argsort(ends, kind="stable"):
-            end = float(ends[index])
-            if len(rows) and end - rows.times[-1] < count * grid.period / 2:
-                rows = self._extended(rows, end, count)
-            else:
-                rows = self.history.before(end, count)
-            faster = len(rows) == count and rows.times[-1] - rows.times[0] < grid.reach
-            yield int(index), self.history.before(end, MAX_WINDOW) if faster else rows
-
     def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
         """Runs of rows spread over a range, each with the index from which it is new.
 
@@ -111,12 +94,6 @@ class HistoryReader:
         blank = 0.0, np.full(len(self._spec.inputs), np.nan)
         rows = [(one or blank)[1] for one in found]
         return np.array(rows).reshape(len(rows), len(self._spec.inputs))
-
-    def _extended(self, rows: Rows, end: float, count: int) -> Rows:
-        newer = self.history.between(float(rows.times[-1]) + TICK, end, count)
-        if len(newer) == count:
-            return self.history.before(end, count)
-        return take_rows(join_rows([rows, newer]), slice(-count, None))
 
     def _at(self, times: Floats) -> list[Sample | None]:
         """Samples that lie close together are read in one piece."""

@@ -1,6 +1,8 @@
 """The lags at which a model reads each tag's past."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,10 +11,12 @@ from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import Rows
 from nowlab_models.reasons import duration
 
-HORIZON = 4 * 3600.0  # seconds of memory that a plant may have, however fast it is sampled
+HORIZON = 4 * 3600.0  # seconds that every sensor looks back, however fast it is sampled
+SEARCHED = 4 * 86400.0  # seconds in which longer delays are looked for
+MAX_SEARCHED_PERIODS = 7000  # so that a window fits MAX_WINDOW
 MIN_PERIODS = 32
 MAX_PERIODS = 4096
-MAX_LAGS = 128  # bounds the work of one estimate
+MAX_LAGS = 128  # bounds the work of one estimate; far delays have as many again
 MIN_WINDOW = 96  # rows; telling a frozen tag from a quiet one needs them even without lags
 FASTER = 0.75  # of its usual span; above this, a window's spare rows cover the longest lag
 
@@ -22,6 +26,27 @@ class LagGrid:
     period: float
     lags: Floats  # (lags,) seconds, ascending from 0
     window: int  # rows that reach the longest lag, with room for uneven sampling
+    horizon: float = 0.0  # seconds: the longest lag, but for those that far delays add
+    far_delays: tuple[float, ...] = ()  # seconds beyond that, about which lags are close again
+
+    @cached_property
+    def slack(self) -> Floats:
+        """Returns how many seconds (lags,) a row may lie from each lag, and stand for it."""
+        return 2 * self.period + 0.25 * _distances(self.lags, self.far_delays)
+
+    def reaching(self, delays: Sequence[float]) -> "LagGrid":
+        """Returns the grid with lags for these far delays too, closest where they act."""
+        if not (delays := tuple(sorted({*delays, *self.far_delays}))):
+            return self
+        near = self.lags[self.lags <= self.horizon]
+        last = min(1.5 * delays[-1] + self.horizon / 2, MAX_SEARCHED_PERIODS * self.period)
+        every = self.period * np.arange(1, max(last, self.horizon) // self.period + 1)
+        shares = np.cumsum(
+            1 / (_distances(every, delays) + 6 * self.period) * (every > near[-1] / 2)
+        )
+        picks = shares.searchsorted(np.linspace(0, shares[-1], MAX_LAGS + 1)[1:])
+        lags = np.union1d(near, every[picks])
+        return LagGrid(self.period, lags, _window(len(every)), self.horizon, delays)
 
     @property
     def reach(self) -> float:
@@ -66,4 +91,18 @@ def lag_grid_for(period: float, dynamics: bool, declared: float = 0.0) -> LagGri
     horizon = int(np.clip(max(HORIZON, declared + period) / period, MIN_PERIODS, MAX_PERIODS))
     count = min(horizon + 1, MAX_LAGS)
     steps = np.arange(count) + np.round((horizon + 1 - count) * np.linspace(0, 1, count) ** 2.5)
-    return LagGrid(period, steps * period, max(MIN_WINDOW, int(1.1 * horizon) + 8))
+    return LagGrid(period, steps * period, _window(horizon), horizon * period)
+
+
+def search_rows(period: float) -> int:
+    """Returns how many samples before a result are searched for far delays."""
+    return int(np.clip(SEARCHED / period, 2 * MIN_PERIODS, MAX_SEARCHED_PERIODS))
+
+
+def _window(periods: int) -> int:
+    return max(MIN_WINDOW, int(1.1 * periods) + 8)
+
+
+def _distances(lags: Floats, delays: Sequence[float]) -> Floats:
+    """Returns the seconds from each lag to the present or to a delay, whichever is nearest."""
+    return np.asarray(np.abs(lags[:, None] - np.array([0.0, *delays])).min(axis=1))

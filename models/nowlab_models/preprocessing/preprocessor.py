@@ -65,7 +65,7 @@ class Preprocessor:
         times = np.ascontiguousarray(rows.times[window], dtype=float)
         values = np.ascontiguousarray(rows.values[window], dtype=float)
         readings, states, ages = screen(
-            times, values, grid.lags, grid.period, self._rules, self._running
+            times, values, grid.lags, grid.slack, grid.period, self._rules, self._running
         )
         scores = (readings - profile.centre) / profile.scale
         np.maximum(

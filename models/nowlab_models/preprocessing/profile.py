@@ -1,7 +1,7 @@
 """Statistics of each tag in normal running: range, step size, quiet spells and covariance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,15 @@ class Profile:
         """Of rows (n, tags), with NaN for readings that are absent or invalid."""
         return (mask_invalid(values, self.valid_low, self.valid_high) - self.centre) / self.scale
 
+    def having_seen(self, ends: Floats) -> "Profile":
+        """Returns a copy that has seen these readings (2, tags) too, as far as z-scores go."""
+        low, high = np.clip((ends - self.centre) / self.scale, -SCORE_LIMIT, SCORE_LIMIT)
+        return replace(
+            self,
+            seen_low=np.fmin(self.seen_low, self.centre + low * self.scale),
+            seen_high=np.fmax(self.seen_high, self.centre + high * self.scale),
+        )
+
     def odd(self, values: Floats) -> Bools:
         """Returns which readings (n, tags) are refused as impossible, or are as in a shutdown."""
         refused = (values < self.valid_low) | (values > self.valid_high)
@@ -87,14 +96,18 @@ def indicators_of(spec: SensorSpec) -> Bools:
 
 
 def fit_profile(
-    spec: SensorSpec, grid: LagGrid, stretches: Sequence[Rows], labeled: Floats
+    spec: SensorSpec,
+    grid: LagGrid,
+    stretches: Sequence[Rows],
+    labeled: Floats,
+    others: Sequence[Floats] = (),
 ) -> Profile:
-    """From stretches of consecutive rows, and from the labeled rows (n, tags)."""
+    """Fits it to stretches of consecutive rows, the labeled rows (n, tags) and any others."""
     gap = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
-    values = np.vstack([*(part for rows in stretches for part in (rows.values, gap)), labeled])
-    first_labeled = len(values) - len(labeled)
+    parts = [part for rows in stretches for part in (rows.values, gap)]
+    values, in_stretches = np.vstack([*parts, *others, labeled]), sum(map(len, parts))
     values[~running_rows(spec, values)] = np.nan
-    values[:first_labeled][held_rows(values[:first_labeled])] = np.nan
+    values[:in_stretches][held_rows(values[:in_stretches])] = np.nan
     sampled = labeled if len(labeled) else values
     steady = steady_levels(sampled) if spec.running is None else np.full(len(spec.inputs), np.nan)
     ranges = np.array(
@@ -106,7 +119,7 @@ def fit_profile(
     centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
     values = mask_invalid(values, valid_low, valid_high)
     precision, usual_t_squared, usual_residuals = _joint(values, centre, scale, indicators)
-    consecutive = values[:first_labeled]
+    consecutive = values[:in_stretches]
     jump, wander = np.array(
         [_steps(one / unit) for one, unit in zip(consecutive.T, scale, strict=True)]
     ).T

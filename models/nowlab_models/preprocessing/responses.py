@@ -65,6 +65,17 @@ def find_responses(
     return tuple(responses)
 
 
+def find_shifts(prior: Floats, inputs: np.ndarray, times: Floats, y: Floats) -> list[int]:
+    """Returns the moments of z-scores (n, moments, tags) that explain y, given their prior odds."""
+    whitener, tags = drift_whitener(times, y), inputs.shape[2]
+    whitened = np.tensordot(whitener.astype(np.float32), inputs, 1)
+    log_prior = np.repeat(np.log(prior / prior.sum() / tags), tags)
+    chosen = _select(
+        _Columns(whitened.reshape(len(y), -1)), whitener @ y, whitener.sum(axis=1), log_prior
+    )
+    return [column // tags for column, _ in chosen]
+
+
 @dataclass(frozen=True)
 class Shapes:
     """Candidate filters, with a prior over them."""
@@ -76,15 +87,23 @@ class Shapes:
     @classmethod
     def of(cls, grid: LagGrid, dead_times: Floats, shares: tuple[float, ...]) -> "Shapes":
         pairs = [
-            (dead_time, share * (dead_time + grid.period))
+            (dead_time, lag)
             for dead_time in dead_times.tolist()
-            for share in shares
-            if dead_time + 1.5 * share * (dead_time + grid.period) <= grid.lags[-1]
+            for lag in _lags_after(grid, dead_time, shares)
+            if dead_time + 1.5 * lag <= grid.lags[-1]
         ]
         filters = np.array([filter_weights(grid, *pair) for pair in pairs], dtype=np.float32)
         cells = np.interp([dead for dead, _ in pairs], dead_times, np.gradient(dead_times))
         prior = cells / (np.sum(pairs, axis=1) + grid.period)
         return cls(pairs, filters, np.log(prior / prior.sum()))
+
+
+def _lags_after(grid: LagGrid, dead_time: float, shares: tuple[float, ...]) -> list[float]:
+    """Returns the time constants to try. After a far delay they may be as short as after a near."""
+    scales = [dead_time + grid.period]
+    if grid.far_delays and dead_time > grid.horizon / 2:
+        scales.append(grid.horizon / 8)
+    return sorted({share * scale for share in shares for scale in scales})
 
 
 def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats) -> int:
@@ -139,8 +158,24 @@ class _Candidates:
         return np.ravel(sum(np.square(self.filters @ row, dtype=float) for row in self.inputs))
 
 
+@dataclass(frozen=True)
+class _Columns:
+    """Offers the columns of a plain matrix (n, columns) as candidates."""
+
+    matrix: np.ndarray
+
+    def column(self, index: int) -> Floats:
+        return self.matrix[:, index].astype(float)
+
+    def dots(self, vector: Floats) -> Floats:
+        return np.asarray(vector.astype(np.float32) @ self.matrix, float)
+
+    def squares(self) -> Floats:
+        return np.asarray(np.einsum("ij,ij->j", self.matrix, self.matrix), float)
+
+
 def _select(
-    candidates: _Candidates, y: Floats, intercept: Floats, prior_log_odds: Floats
+    candidates: _Candidates | _Columns, y: Floats, intercept: Floats, prior_log_odds: Floats
 ) -> list[tuple[int, float]]:
     """Forward selection, for as long as a column's Bayes factor outweighs its prior odds."""
     count = len(y)

@@ -11,7 +11,13 @@ SPIKE_VOTERS = 4  # earlier readings compared; a jump is a real step from its th
 
 @compiled
 def screen(
-    times: Floats, values: Floats, lags: Floats, period: float, rules: Floats, running: Floats
+    times: Floats,
+    values: Floats,
+    lags: Floats,
+    slack: Floats,
+    period: float,
+    rules: Floats,
+    running: Floats,
 ) -> tuple[Floats, Ints, Floats]:
     """Read a window of rows that ends at the sample asked about.
 
@@ -29,7 +35,7 @@ def screen(
     for point in range(len(lags)):
         wanted = times[-1] - lags[point]
         row = _nearest_row(times, row, wanted)
-        in_gap = abs(times[row] - wanted) > 2 * period + 0.25 * lags[point]
+        in_gap = abs(times[row] - wanted) > slack[point]
         if in_gap or _is_stopped(values, row, running):
             continue
         ages[point] = times[-1] - times[row]

@@ -17,6 +17,7 @@ from nowlab_models.preprocessing.profile import fit_profile
 from nowlab_models.preprocessing.screening import MISSING, STOPPED
 from nowlab_models.preprocessing.shutdowns import stopped_tags
 
+INTACT_RESULTS = 280  # the newest, whose past no retention thins
 POOL_ROWS = 200  # bounds the work of the semi-supervised members
 Stretches = list[tuple[Rows, int]]
 
@@ -30,15 +31,21 @@ class Pool:
 
 
 def fit_preprocessor(
-    spec: SensorSpec, reader: HistoryReader, labels: Labels
+    spec: SensorSpec, reader: HistoryReader, labels: Labels, newest: Labels | None = None
 ) -> tuple[Preprocessor, Stretches]:
-    """Fit on the time range of these results. Also returns the stretches that were read."""
-    end = float(labels.drawn.max())
-    grid = lag_grid_for(reader.period(labels.drawn), spec.dynamics, spec.declared_reach)
-    stretches = reader.stretches(float(labels.drawn.min()), end, grid.window)
-    runs = [Rows(rows.times[first:], rows.values[first:]) for rows, first in stretches]
-    runs = [_at_period(rows, grid) for rows in runs]
-    profile = fit_profile(spec, grid, runs, reader.samples(labels)[1])
+    """Fits it to the time range of these results, and returns stretches from all over that.
+
+    How the tags move comes from the time of the `newest` ones, since retention thins the rest.
+    """
+    newest = labels[-INTACT_RESULTS:] if newest is None else newest
+    start, end = float(labels.drawn.min()), float(labels.drawn.max())
+    grid = lag_grid_for(reader.period(newest.drawn), spec.dynamics, spec.declared_reach)
+    stretches = recent = reader.stretches(start, end, grid.window)
+    if newest.drawn.min() > start:
+        recent = reader.stretches(float(newest.drawn.min()), end, grid.window)
+    runs = [_at_period(take_rows(rows, slice(first, None)), grid) for rows, first in recent]
+    older = [rows.values[first:] for rows, first in stretches if recent is not stretches]
+    profile = fit_profile(spec, grid, runs, reader.samples(labels)[1], older)
     return Preprocessor(spec, grid, profile), stretches
 
 
@@ -60,9 +67,11 @@ def read_lagged_inputs(
     times = labels.drawn.copy()
     lagged_inputs = np.zeros((len(labels), len(grid.lags), len(tags)), np.float32)
     spots = np.flatnonzero(labels.spans == 0)
-    for index, rows in reader.windows(labels.drawn[spots], grid):
-        lagged = preprocessor.apply(rows, len(rows) - 1)
-        times[spots[index]], lagged_inputs[spots[index]] = lagged.time, lagged.scores[:, tags]
+    spots = spots[np.argsort(times[spots], kind="stable")]
+    pieces = rows_around(reader.history, times[spots], grid.window, grid.reach)
+    every = (preprocessor.apply(rows, index) for rows, found in pieces for index in found.tolist())
+    for row, lagged in zip(spots.tolist(), every, strict=True):
+        times[row], lagged_inputs[row] = lagged.time, lagged.scores[:, tags]
     for index in np.flatnonzero(labels.spans).tolist():
         end, span = labels.drawn[index], labels.spans[index]
         inside, weights = read_window(preprocessor, reader, end, span)

@@ -45,6 +45,13 @@ class DriftGp(Member):
         now, timeless = self.warp.undo(self._towards(query) @ self.alpha).tolist()
         return now, timeless
 
+    def predict_rows(self, features: np.ndarray, times: Floats) -> Floats:
+        """Returns the predictions (m,) for rows (m, features), each at its own time."""
+        asked, known = features * self.kernel.weights, self.features * self.kernel.weights
+        dots, ages = asked @ known.T, np.abs(times[:, None] - self.times)
+        squares = np.vecdot(asked, asked)[:, None] + self._norms - 2 * dots
+        return self.warp.undo(self.kernel.across(squares, dots, ages) @ self.alpha)
+
     def std(self, query: Query) -> float:
         """The standard deviation of a lab result drawn now."""
         known = _whitened_square(self.whitener, self._towards(query)[0].take(self.rows))

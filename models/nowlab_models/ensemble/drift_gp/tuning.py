@@ -49,7 +49,7 @@ def tune_kernel(
     """The kernel at the posterior mean, for features (n, features) and warped targets (n,)."""
     blocks, response_block = dynamics.column_blocks, len(dynamics.bank)
     used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
-    used[dynamics.examined_columns] = False
+    used &= blocks <= response_block
     offsets, design = _weight_prior(prior, dynamics.column_tags[used], blocks[used], response_block)
     centre, transposed = _params_prior(prior, lab_interval(times)), design.T
     x, ages = features[:, used].astype(np.float32), ages_among(times).astype(np.float32)

@@ -9,9 +9,9 @@ from nowlab_models.contract import TransferRegressor
 from nowlab_models.ensemble.composition import MemberSpec, TuningContext
 from nowlab_models.ensemble.drift_gp.member import tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
+from nowlab_models.ensemble.main_gp import STATIC_PRIOR
 from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.transferred import TransferredMember
-from nowlab_models.ensemble.tuning import STATIC_PRIOR
 from nowlab_models.methods.auto.factors import tune_factor_gp
 
 

@@ -1,6 +1,7 @@
-"""`htsvr`: twin support vector regression that labels unlabeled rows for itself."""
+"""`htsvr`: twin support vector regression that also learns from pseudo-labels."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from nowlab_models.ensemble.composition import MemberSpec
 from nowlab_models.method import Method
@@ -12,12 +13,12 @@ from nowlab_models.methods.tsvr.maths import TsvrSettings
 
 @dataclass(frozen=True)
 class HtsvrParams(HelpSettings, TsvrSettings):
+    helper: Literal["gp", "neighbours"] = "gp"  # the paper has the second
+
     def __post_init__(self) -> None:
         HelpSettings.__post_init__(self)
         TsvrSettings.__post_init__(self)
 
 
-MEMBER = MemberSpec("htsvr", tune_htsvr_member, semi_supervised=True, fallback=tsvr.MEMBER)
-METHOD = Method(
-    "htsvr", "twin SVR with pseudo-labels", params=HtsvrParams, members=(MEMBER,), beside_stack=True
-)
+MEMBER = MemberSpec("htsvr", tune_htsvr_member, 1.5, semi_supervised=True, fallback=tsvr.MEMBER)
+METHOD = Method("htsvr", "twin SVR with pseudo-labels", params=HtsvrParams, members=(MEMBER,))

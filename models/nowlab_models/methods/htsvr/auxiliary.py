@@ -28,8 +28,10 @@ def whitener(x: Floats) -> Floats:
     return matrix
 
 
-def label_by_neighbours(x: Floats, y: Floats, pool: Floats, neighbours: int) -> AuxiliaryLabels:
-    """Label each pool row, and find its gain with no refit.
+def label_by_neighbours(
+    x: Floats, y: Floats, pool: Floats, neighbours: int, labels: Floats | None = None
+) -> AuxiliaryLabels:
+    """Labels each pool row, unless `labels` are given, and finds its gain with no refit.
 
     A new row changes a neighbour's prediction only by displacing that neighbour's farthest.
     """
@@ -37,7 +39,7 @@ def label_by_neighbours(x: Floats, y: Floats, pool: Floats, neighbours: int) -> 
     x, pool = x @ matrix, pool @ matrix
     to_labeled = squared_distances(pool, x)
     near = nearest(to_labeled, neighbours)  # (pool, k)
-    labels = y[near].mean(axis=1)
+    labels = y[near].mean(axis=1) if labels is None else labels
 
     involved = np.unique(near)
     among = squared_distances(x[involved], x)

@@ -1,84 +1,115 @@
-"""TSVR as a member that is help-trained one lab result at a time."""
+"""TSVR as a member that learns from the drift GP's labels too, anew at each lab result."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from nowlab_models.answers import PseudoLabel
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.ensemble.composition import TuningContext
-from nowlab_models.ensemble.library import Library, Step
-from nowlab_models.ensemble.member import Member, Query
-from nowlab_models.methods.htsvr.help_training import (
-    HelpSettings,
-    HelpTrained,
-    help_train,
-    update_help_training,
-)
-from nowlab_models.methods.tsvr.member import TsvrMember
+from nowlab_models.ensemble.composition import VARIANCE_MODEL, TuningContext
+from nowlab_models.ensemble.drift_gp.member import DriftGp
+from nowlab_models.ensemble.library import Library
+from nowlab_models.ensemble.member import Member
+from nowlab_models.methods.htsvr.filters import confident_rows
+from nowlab_models.methods.htsvr.help_training import HelpSettings
+from nowlab_models.methods.htsvr.paper_member import tune_paper_member
+from nowlab_models.methods.tsvr.maths import fit_tsvr
+from nowlab_models.methods.tsvr.member import TsvrMember, grid_for
+from nowlab_models.methods.tsvr.tuning import tune_tsvr
 from nowlab_models.params import params_for
+from nowlab_models.preprocessing.training_inputs import Pool
 
-FIRST_ROUNDS = 5  # at a tuning; each later result adds one
+PAPER_ONLY = frozenset({"rounds", "shortlist", "strategy", "evaluation", "seed"})
+RUN_ROWS = 4  # of the pool, which are held out together since they may be alike
 
 
-@dataclass(frozen=True)
-class HelpedMember(Member):
-    """Its pseudo-labels carry over from result to result, so it must be told of each in turn."""
+@dataclass(frozen=True, kw_only=True)
+class HelpedMember(TsvrMember):
+    """The helper labels unlabeled rows as of now, and restates each real label on today's level."""
 
-    slow: ClassVar[bool] = True
-    tsvr: TsvrMember
-    trained: HelpTrained
-    unlabeled: Floats
-    unlabeled_times: Floats
+    helper: DriftGp
+    pool: Pool
+    neighbours: int  # of the auxiliary learner
+    tuned_on: int  # the library's rows
+    updates: int = 1
+    labels: Floats = field(default_factory=lambda: np.empty(0))  # of the pool, warped
+    passed: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def params(self) -> dict[str, Any]:
-        return self.tsvr.params | asdict(self.trained.settings)
+        own = {"helper": "gp", "pool": len(self.pool.times), "neighbours": self.neighbours}
+        return super().params | own
 
-    def predict(self, query: Query) -> float:
-        return replace(self.tsvr, model=self.trained.model).predict(query)
+    @property
+    def help_counts(self) -> tuple[int, int, int]:
+        return self.updates, self.updates * len(self.labels), len(self.passed)
 
-    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        return np.array(
-            [self.after(library, s.visible, 0).predict(Query.of(library, s.row)) for s in steps]
+    def on(self, library: Library, rows: Ints) -> "HelpedMember":
+        x, y, pool, labels = self.helped_rows(library, rows)
+        passed = confident_rows(x, y, pool, labels, self.settings, self.neighbours)
+        return replace(
+            self,
+            model=fit_tsvr(np.vstack([x, pool[passed]]), np.r_[y, labels[passed]], self.settings),
+            learned=library.targets[rows],
+            updates=max(len(library) - self.tuned_on, 0) + 1,
+            labels=labels,
+            passed=passed,
         )
 
-    def fitted(self, library: Library) -> "HelpedMember":
-        return self.after(library, np.flatnonzero(library.trusted), rounds=0)
-
-    def follow(self, library: Library, steps: Sequence[Step]) -> tuple["HelpedMember", Floats]:
-        """Predict each step, then learn from it and add a pseudo-label."""
-        member, predicted = self, []
-        for step in steps:
-            predicted.append(member.predict_steps(library, [step])[0])
-            member = member.after(library[: step.row + 1], step.trusted_after, rounds=1)
-        return member, np.array(predicted)
-
-    def after(self, library: Library, rows: Ints, rounds: int) -> "HelpedMember":
-        """Refitted on these rows of the library, with `rounds` more pseudo-labels."""
-        x, y = self.tsvr.training_rows(library, rows)
-        labeled = library.sample_times[: rows[-1] + 1]
-        trained = update_help_training(
-            self.trained, x, y, self.unlabeled, self.unlabeled_times, labeled, rounds
-        )
-        return replace(self, trained=trained)
+    def helped_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+        """Returns the real rows' points and restated targets, and the pool's points and labels."""
+        known = library[rows]
+        helper, own = self.helper.fitted(known), known[-self.max_rows :]
+        then = helper.predict_rows(own.features, own.times)
+        features = np.vstack([own.features, self.pool.features])
+        now = helper.predict_rows(features, np.full(len(features), known.times.max()))
+        now[: len(own)] += own.targets - then
+        x, y = self.space.points(features), self.warp.apply(now)
+        return x[: len(own)], y[: len(own)], x[len(own) :], y[len(own) :]
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
+        if self.model is None:
+            return ()
+        misses = self.model.predict(self.space.points(self.pool.features)) - self.labels
+        passed = np.isin(np.arange(len(misses)), self.passed) & kept
+        columns = self.pool.times, self.warp.undo(self.labels), np.exp(-np.abs(misses)), passed
         return tuple(
-            PseudoLabel(row.key, self.tsvr.warp.undo(row.value), row.round, row.confidence, kept)
-            for row in self.trained.pseudo_labels
+            PseudoLabel(time, value, self.updates, confidence, stays)
+            for time, value, confidence, stays in zip(
+                *(one.tolist() for one in columns), strict=True
+            )
         )
 
 
-def tune_htsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> HelpedMember:
-    """Help-train the TSVR member that was tuned just before, as this one's fallback."""
-    tsvr = next(one for one in context.members.values() if isinstance(one, TsvrMember))
-    library, pool, pool_times = context.library, context.pool.features, context.pool.times
-    settings = HelpSettings(**{"rounds": 20, **params_for(HelpSettings, fixed)})
-    x, y = tsvr.training_rows(library, np.flatnonzero(library.trusted))
-    first = replace(settings, rounds=min(FIRST_ROUNDS, settings.rounds))
-    unlabeled = tsvr.space.points(pool)
-    trained = help_train(x, y, unlabeled, tsvr.settings, first, pool_times)
-    return HelpedMember(tsvr, replace(trained, settings=settings), unlabeled, pool_times)
+def tune_htsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> Member:
+    """Help-trains the TSVR member that was tuned just before, as this one's fallback."""
+    tsvr = next(one for one in context.members.values() if type(one) is TsvrMember)
+    if fixed.get("helper", "neighbours" if PAPER_ONLY & set(fixed) else "gp") == "neighbours":
+        return tune_paper_member(context, tsvr, fixed)
+    gp, pool, library = context.members[VARIANCE_MODEL], context.pool, context.library
+    assert isinstance(gp, DriftGp)
+    settings = HelpSettings(**params_for(HelpSettings, fixed))
+    picks = np.linspace(0, len(pool.times) - 1, min(settings.pool, len(pool.times))).astype(int)
+    member = HelpedMember(
+        tsvr.space,
+        tsvr.warp,
+        tsvr.settings,
+        tsvr.max_rows,
+        helper=replace(gp, has_variance=False),
+        pool=Pool(pool.times[picks], pool.features[picks]),
+        neighbours=settings.neighbours,
+        tuned_on=len(library),
+    )
+    # Its settings are those with which it best foresees labels that it was not given.
+    x, y, unlabeled, labels = member.helped_rows(library, np.flatnonzero(library.trusted))
+    rows = np.arange(len(x) + len(unlabeled))
+    held_out = (rows >= len(x)) & (rows // RUN_ROWS % 2 == 0)
+    if held_out.sum() <= RUN_ROWS:
+        return member
+    split = rows[~held_out], rows[held_out]
+    tuned = tune_tsvr(
+        np.vstack([x, unlabeled]), np.r_[y, labels], [split], tsvr.settings, *grid_for(fixed)
+    )
+    return replace(member, settings=tuned.settings)

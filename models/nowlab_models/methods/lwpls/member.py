@@ -1,52 +1,43 @@
 """LW-PLS as a member of the ensemble."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.ensemble.composition import TuningContext
-from nowlab_models.ensemble.library import Library, Step
-from nowlab_models.ensemble.member import Member, Query
-from nowlab_models.ensemble.projection import Space
+from nowlab_models.ensemble.neighbours import AGEINGS, JustInTimeMember, Neighbours
 from nowlab_models.methods.lwpls.maths import LwplsSettings, estimate_lwpls
 
-LWPLS_GRID = [
-    {"components": components, "phi": phi, "distance": distance}
-    for distance in ("plain", "regression")
-    for phi in (4.0, 1.5, 0.6)
-    for components in (2, 4, 8)
-]
+# Each is tried with the best of those before it. The smoothest come first.
+SHAPES = [{"phi": phi, "components": count} for phi in (4.0, 1.5, 0.6) for count in (4, 2, 8)]
+DISTANCES = [{"distance": "plain"}, {"distance": "regression"}]
+COUNTS = (400, 100, 40)
 
 
 @dataclass(frozen=True)
-class LwplsMember(Member):
-    space: Space
+class LwplsMember(JustInTimeMember):
     settings: LwplsSettings
-    points: Floats = field(default_factory=lambda: np.empty(0))
-    targets: Floats = field(default_factory=lambda: np.empty(0))
+    count: int  # of the neighbours that get a weight
 
     @property
     def params(self) -> dict[str, Any]:
-        return asdict(self.settings)
+        return asdict(self.settings) | {"neighbours": self.count, "ageing": self.ageing}
 
-    def predict(self, query: Query) -> float:
-        return self._estimate(self.points, self.targets, self.space.points(query.features))
-
-    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        x, y = self.space.points(library.features), library.targets
-        return np.array([self._estimate(x[s.visible], y[s.visible], x[s.row]) for s in steps])
-
-    def fitted(self, library: Library) -> "LwplsMember":
-        trusted = library[library.trusted]
-        return replace(self, points=self.space.points(trusted.features), targets=trusted.targets)
-
-    def _estimate(self, x: Floats, y: Floats, point: Floats) -> float:
-        return estimate_lwpls(x, y, point, self.settings).value
+    def estimate(self, neighbours: Neighbours, point: Floats) -> float:
+        x, y = neighbours.nearest(point, self.count, self.ageing)
+        return estimate_lwpls(x, y, np.append(point, 0.0), self.settings).value
 
 
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
-    grid = dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in LWPLS_GRID)
-    return context.best_of(LwplsMember(context.space, settings) for settings in grid)
+    first = LwplsSettings(**{"phi": 1.5, "components": 4, **fixed})
+    best = context.best_of(
+        LwplsMember(context.neighbours, one, first, COUNTS[0]) for one in AGEINGS
+    )
+    for points in (SHAPES, DISTANCES):
+        grid = dict.fromkeys(replace(best.settings, **{**point, **fixed}) for point in points)
+        best = context.best_of([replace(best, settings=one) for one in grid])
+    counts = COUNTS if context.neighbours.archive else COUNTS[:1]
+    return context.best_of([replace(best, count=count) for count in counts])

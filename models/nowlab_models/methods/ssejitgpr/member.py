@@ -1,69 +1,63 @@
 """SSEJITGPR as a member of the ensemble."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.arrays import Floats
 from nowlab_models.core.gp import fit_matern
 from nowlab_models.core.kernels import Matern
 from nowlab_models.core.warp import Warp
 from nowlab_models.ensemble.composition import TuningContext
-from nowlab_models.ensemble.library import Library, Step
-from nowlab_models.ensemble.member import Member, Query
-from nowlab_models.ensemble.projection import Space
+from nowlab_models.ensemble.neighbours import AGEINGS, JustInTimeMember, Neighbours
 from nowlab_models.methods.ssejitgpr.maths import (
-    GpLibrary,
     SsejitgprSettings,
     build_library,
     estimate_ssejitgpr,
 )
 
 # Fewer pseudo-labels than the published 60 of 100: more cost time and gain nothing.
-SSEJITGPR_GRID = [{"neighbours": count, "rounds": 3, "candidates": 20} for count in (30, 15)]
+PSEUDO_LABELS = {"rounds": 1, "per_round": 4, "candidates": 8}
+CHOICE = 1.5  # times the neighbours of one GP: the nearest rows, which the similarities pick from
+LARGE_ARCHIVE = 1000  # rows, from which a larger neighbourhood is worth its time
 
 
 @dataclass(frozen=True)
-class SsejitgprMember(Member):
-    space: Space
+class SsejitgprMember(JustInTimeMember):
     settings: SsejitgprSettings
     kernel: Matern
-    warp: Warp
-    unlabeled: Floats
-    rows: GpLibrary | None = None
+    unlabeled: Floats  # (u, axes + 1), of the present age
 
     @property
     def params(self) -> dict[str, Any]:
         settings = asdict(self.settings) | {"similarities": list(self.settings.similarities)}
-        return settings | asdict(self.kernel)
+        return settings | asdict(self.kernel) | {"ageing": self.ageing}
 
-    def predict(self, query: Query) -> float:
-        if self.rows is None:
-            raise ValueError("SSEJITGPR has no rows yet")
-        return self._estimate(self.rows, self.space.points(query.features))
-
-    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        x, y = self.space.points(library.features), library.targets
-        return np.array([self._estimate(self._rows(x, y, s.visible), x[s.row]) for s in steps])
-
-    def fitted(self, library: Library) -> "SsejitgprMember":
-        x, trusted = self.space.points(library.features), np.flatnonzero(library.trusted)
-        return replace(self, rows=self._rows(x, library.targets, trusted))
-
-    def _rows(self, x: Floats, y: Floats, which: Ints) -> GpLibrary:
-        return build_library(x[which], self.warp.apply(y[which]), self.unlabeled, self.kernel)
-
-    def _estimate(self, rows: GpLibrary, point: Floats) -> float:
-        return self.warp.undo(estimate_ssejitgpr(rows, point, self.settings).mean)
+    def estimate(self, neighbours: Neighbours, point: Floats) -> float:
+        x, y = neighbours.nearest(point, int(CHOICE * self.settings.neighbours), self.ageing)
+        level = float(y.mean())
+        rows = build_library(x, y - level, self.unlabeled, self.kernel)
+        return level + estimate_ssejitgpr(rows, np.append(point, 0.0), self.settings).mean
 
 
 def tune_ssejitgpr(context: TuningContext, fixed: Mapping[str, Any]) -> SsejitgprMember:
-    space, trusted = context.space, context.library[context.library.trusted]
-    warp = Warp.plain(trusted.targets)
-    kernel = fit_matern(space.points(trusted.features), warp.apply(trusted.targets), max_rows=200)
-    kernel = replace(kernel, noise=max(kernel.noise, 1e-3 * kernel.signal))
-    grid = dict.fromkeys(SsejitgprSettings(**{**point, **fixed}) for point in SSEJITGPR_GRID)
-    unlabeled = space.points(context.pool.features)
-    return context.best_of(SsejitgprMember(space, one, kernel, warp, unlabeled) for one in grid)
+    neighbours, trusted = context.neighbours, context.library[context.library.trusted]
+    unlabeled = neighbours.space.points(context.pool.features)
+    if (archive := neighbours.archive) is not None:
+        kernel, unlabeled = (
+            archive.settings.kernel,
+            np.vstack([archive.settings.unlabeled, unlabeled]),
+        )
+    else:
+        z = Warp.plain(trusted.targets).apply(trusted.targets)
+        kernel = fit_matern(neighbours.space.points(trusted.features), z, max_rows=200)
+        kernel = replace(kernel, noise=max(kernel.noise, 1e-3 * kernel.signal))
+    unlabeled = np.c_[unlabeled, np.zeros(len(unlabeled))]
+    counts = (60, 30, 100) if len(neighbours) >= LARGE_ARCHIVE else (30, 15)
+    grid = [SsejitgprSettings(**{"neighbours": one, **PSEUDO_LABELS, **fixed}) for one in counts]
+    best = context.best_of(
+        SsejitgprMember(neighbours, one, grid[0], kernel, unlabeled) for one in AGEINGS
+    )
+    return context.best_of([replace(best, settings=one) for one in dict.fromkeys(grid)])

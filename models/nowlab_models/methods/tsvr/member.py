@@ -1,7 +1,7 @@
 """TSVR as a member of the ensemble."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,10 +29,17 @@ class TsvrMember(Member):
     settings: TsvrSettings
     max_rows: int  # the newest; a fit costs their cube
     model: TsvrModel | None = None
+    learned: Floats = field(
+        default_factory=lambda: np.empty(0)
+    )  # the targets that it was fitted on
 
     @property
     def params(self) -> dict[str, Any]:
         return asdict(self.settings)
+
+    @property
+    def rows_used(self) -> int:
+        return min(len(self.learned), self.max_rows)
 
     def predict(self, query: Query) -> float:
         if self.model is None:
@@ -41,16 +48,20 @@ class TsvrMember(Member):
         return self.warp.undo(float(self.model.predict(point[None])[0]))
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
-        return np.array(
-            [self.on(library, s.visible).predict(Query.of(library, s.row)) for s in steps]
-        )
+        member, predicted = self, []
+        for step in steps:
+            if not np.array_equal(member.learned, library.targets[step.visible]):
+                member = self.on(library, step.visible)
+            predicted.append(member.predict(Query.of(library, step.row)))
+        return np.array(predicted)
 
     def fitted(self, library: Library) -> "TsvrMember":
         return self.on(library, np.flatnonzero(library.trusted))
 
     def on(self, library: Library, rows: Ints) -> "TsvrMember":
         """The same settings, fitted on these rows of the library."""
-        return replace(self, model=fit_tsvr(*self.training_rows(library, rows), self.settings))
+        model = fit_tsvr(*self.training_rows(library, rows), self.settings)
+        return replace(self, model=model, learned=library.targets[rows])
 
     def training_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats]:
         """Points (n, axes) and warped targets (n,) of the newest of these rows."""
@@ -65,7 +76,11 @@ def tune_tsvr_member(context: TuningContext, fixed: Mapping[str, Any]) -> TsvrMe
     settings = TsvrSettings(**params_for(TsvrSettings, fixed))
     member = TsvrMember(space, Warp.plain(library.targets[trusted]), settings, max_rows)
     x, y = member.training_rows(library, trusted[-TUNING_ROWS:])
-    widths = [fixed["width"]] if "width" in fixed else [64.0, 16.0, 4.0, 1.0, 0.25]
-    ridges = [fixed["ridge"]] if "ridge" in fixed else RIDGES
-    tuned = tune_tsvr(x, y, forward_splits(len(y), folds=3), settings, widths, ridges)
+    tuned = tune_tsvr(x, y, forward_splits(len(y), folds=3), settings, *grid_for(fixed))
     return replace(member, settings=tuned.settings)
+
+
+def grid_for(fixed: Mapping[str, Any]) -> tuple[Sequence[float], Sequence[float]]:
+    """Returns the widths and the ridges to try, or those that the user has fixed."""
+    widths = [fixed["width"]] if "width" in fixed else [64.0, 16.0, 4.0, 1.0, 0.25]
+    return widths, [fixed["ridge"]] if "ridge" in fixed else RIDGES

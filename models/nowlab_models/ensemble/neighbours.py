@@ -1,0 +1,110 @@
+"""Picks the rows of a just-in-time model, from the library and the whole archive."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.metrics import median
+from nowlab_models.ensemble.archive.rows import Archive
+from nowlab_models.ensemble.library import Library, Step
+from nowlab_models.ensemble.member import Member, Query
+from nowlab_models.ensemble.projection import Space
+from nowlab_models.preprocessing.responses import lab_interval
+
+MEMORY = 60.0  # lab intervals, in which a result gets most of the way to being old
+AGEINGS = (0.5, 0.0, 1.5)  # that members try, where all points have a total variance of 1
+ALIGNED_ROWS = 40  # the newest that both hold, which put the archive on the library's level
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The labeled rows of all times, as points. A row's age is one more coordinate.
+
+    That runs from 0 for the newest to 1 for all that are old, so the archive's index needs none.
+    """
+
+    space: Space
+    memory: float  # seconds
+    archive: Archive | None
+    archived: Ints  # the keys of the library's rows that it holds
+    level: float  # what its targets lack of the library's
+    points: Floats = field(default_factory=lambda: np.empty(0))  # of the library's other rows
+    targets: Floats = field(default_factory=lambda: np.empty(0))
+    times: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, library: Library, space: Space, archive: Archive | None) -> "Neighbours":
+        """Returns those for one tuning, with none of the library's rows yet."""
+        memory, keys = MEMORY * lab_interval(library.times), library.labels.keys
+        if archive is None:
+            return cls(space, memory, None, keys[:0], 0.0)
+        shared, ours, theirs = np.intersect1d(keys, archive.keys, return_indices=True)
+        newest = np.argsort(ours)[-ALIGNED_ROWS:]
+        gaps = library.targets[ours[newest]] - archive.targets[theirs[newest]]
+        return cls(space, memory, archive, shared, median(gaps) if len(gaps) else 0.0)
+
+    def __len__(self) -> int:
+        return len(self.targets) + (len(self.archive.targets) if self.archive else 0)
+
+    def on(self, library: Library, choices: Sequence[Ints]) -> list["Neighbours"]:
+        """Returns a copy for each choice of the library's rows."""
+        points, own = (
+            self.space.points(library.features),
+            ~np.isin(library.labels.keys, self.archived),
+        )
+        kept = (rows[own[rows]] for rows in choices)
+        return [
+            replace(
+                self, points=points[one], targets=library.targets[one], times=library.times[one]
+            )
+            for one in kept
+        ]
+
+    def nearest(self, point: Floats, count: int, ageing: float) -> tuple[Floats, Floats]:
+        """Returns so many rows (count, axes + 1) and their targets. `ageing` scales the age."""
+        points, targets, times = self.points, self.targets, self.times
+        if (archive := self.archive) is not None:
+            found = archive.nearest(point, count)
+            points = np.concatenate([points, archive.points[found]])
+            targets = np.concatenate([targets, archive.targets[found] + self.level])
+            times = np.concatenate([times, archive.times[found]])
+        rows = np.empty((len(points), len(point) + 1))
+        rows[:, :-1], rows[:, -1] = points, -ageing * np.expm1((times - times.max()) / self.memory)
+        if len(rows) <= count:
+            return rows, targets
+        offsets = points - point
+        kept = np.argpartition(np.vecdot(offsets, offsets) + rows[:, -1] ** 2, count)[:count]
+        kept.sort()
+        return rows[kept], targets[kept]
+
+
+@dataclass(frozen=True)
+class JustInTimeMember(Member):
+    """Builds a model on each query's neighbours, and throws it away."""
+
+    neighbours: Neighbours
+    ageing: float  # how far off an old row is for its age alone
+
+    @abstractmethod
+    def estimate(self, neighbours: Neighbours, point: Floats) -> float:
+        """Returns the target at a point (axes,)."""
+
+    @property
+    def rows_used(self) -> int:
+        return len(self.neighbours)
+
+    def predict(self, query: Query) -> float:
+        return self.estimate(self.neighbours, self.neighbours.space.points(query.features))
+
+    def predict_steps(self, library: Library, steps: Sequence[Step]) -> Floats:
+        known = self.neighbours.on(library, [step.visible for step in steps])
+        points = (self.neighbours.space.points(library.features[step.row]) for step in steps)
+        return np.array(list(map(self.estimate, known, points)))
+
+    def fitted(self, library: Library) -> Self:
+        (known,) = self.neighbours.on(library, [np.flatnonzero(library.trusted)])
+        return replace(self, neighbours=known)

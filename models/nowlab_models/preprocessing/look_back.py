@@ -1,0 +1,59 @@
+"""Finds from the data how far a sensor must look back."""
+
+import numpy as np
+
+from nowlab_models.contract import MIN_RESULTS
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.data import History, Rows
+from nowlab_models.preprocessing.alignment import rows_around
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import LagGrid, search_rows
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.responses import find_shifts
+
+CELLS = 4_000_000  # results x moments x tags; a wide sensor's moments are means of many samples
+# Chosen on the replay cases and on `benchmarks.generated.dead_times`.
+FAR = 0.7  # of the usual look-back; a longer delay needs lags of its own
+SCORE_REACH = 3.0  # lest two upsets that happen to lie a day apart pass for cause and effect
+
+
+def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels) -> list[float]:
+    """Returns the seconds after which some tag acts on these results, if beyond the usual lags."""
+    spec, grid, labels = preprocessor.spec, preprocessor.grid, labels[np.argsort(labels.drawn)]
+    tags = np.flatnonzero([not one.has_dynamics for one in spec.declarations])
+    past = history.before(float(np.median(labels.drawn)), search_rows(grid.period)).times
+    periods = min(int(np.ptp(past) / grid.period), len(past)) if len(past) else 0
+    if not spec.dynamics or not len(tags) or periods * grid.period <= grid.horizon:
+        return []
+    step = -(-periods * len(labels) * len(tags) // CELLS)
+    lags = grid.period * np.arange(0, periods + step, step)
+    ends = labels.drawn - labels.spans / 2
+    inputs, row = np.zeros((len(labels), len(lags) - 1, len(tags)), np.float32), 0
+    for rows, joined in rows_around(history, ends, periods + step, 0.0):
+        scores = preprocessor.profile.z_scores(rows.values)[:, tags]
+        scores = np.nan_to_num(scores.clip(-SCORE_REACH, SCORE_REACH))
+        own = slice(row, row := row + len(joined))
+        inputs[own] = _means(Rows(rows.times, scores), ends[own, None] - lags)
+    middle, spread = np.median(labels.values), SCORE_REACH * labels.values.std()
+    y = np.clip(labels.values - middle, -spread, spread) / (spread or 1.0)
+    delays = lags[:-1] + (step - 1) * grid.period / 2
+    found = delays[find_shifts(1 / (delays + grid.period), inputs, labels.drawn, y)]
+    return [float(delay) for delay in found if delay > FAR * grid.horizon]
+
+
+def have_past(reader: HistoryReader, grid: LagGrid, labels: Labels) -> Bools:
+    """Returns which results (n,) have a sample at each far delay before them, or else all."""
+    found = np.ones(len(labels), bool)
+    for delay in grid.far_delays:
+        found &= np.isfinite(reader.readings(labels.drawn - delay)).any(axis=1)
+    return found if found.sum() >= max(MIN_RESULTS, len(labels) / 2) else np.ones_like(found)
+
+
+def _means(rows: Rows, edges: Floats) -> Floats:
+    """Returns means (n, spans, tags) between falling times (n, spans + 1), or the last reading."""
+    sums = np.cumsum(np.vstack([np.zeros(rows.values.shape[1]), rows.values]), axis=0)
+    counts = rows.times.searchsorted(edges, "right")
+    stops = counts[:, :-1]
+    starts = np.minimum(counts[:, 1:], stops - 1).clip(min=0)
+    return np.asarray((sums[stops] - sums[starts]) / (stops - starts).clip(min=1)[..., None])
