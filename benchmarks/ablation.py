@@ -16,16 +16,18 @@ from benchmarks.plants import Case, replay_cases
 from benchmarks.stacks import prior_weights, record, stack_rmse
 
 LEFT_OUT = ("drift_gp", "log_gp", "static_gp", "linear_gp", "linear")
-PUBLISHED = {"lwpls": 0.5, "ssejitgpr": 0.5, "htsvr": 0.25}  # prior weights to try them at
+PUBLISHED = ("lwpls", "ssejitgpr", "htsvr")
 
 
 def measure(case: Case) -> dict[str, float]:
     with threadpool_limits(1):
-        replay, priors = record(case, alone=False), prior_weights(case)
+        replay, priors = record(case), prior_weights(case)
         found = {
             "auto": stack_rmse(replay, priors),
             "with fixed weights": stack_rmse(replay, priors, learned=False),
-            "with the published methods": stack_rmse(replay, priors | PUBLISHED),
+            "without the published methods": stack_rmse(
+                replay, priors | dict.fromkeys(PUBLISHED, 0.0)
+            ),
             "without bias updates": stack_rmse(replay, priors, biased=False),
             "without dynamics": stack_rmse(record(case, dynamics=False), priors),
         }

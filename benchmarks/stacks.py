@@ -19,13 +19,14 @@ class Answers:
     """One model's members. Each pair is without their bias updates, and with them."""
 
     names: list[str]
+    breadths: Floats  # (members,) what their prior weights are multiplied by
     logged: tuple[Floats, Floats]  # errors (results, members) in its prequential log
     errors: tuple[Floats, Floats]  # (rows, members) on the scored rows that it answered
 
 
-def record(case: Case, alone: bool = True, dynamics: bool = True) -> list[Answers]:
-    walk = case.walk(case.spec(dynamics=dynamics), alone)
-    return [_answers(model, case, rows) for model, rows in walk]
+def record(case: Case, dynamics: bool = True) -> list[Answers]:
+    walk = case.walk(case.spec(dynamics=dynamics))
+    return [member_errors(model, case, rows) for model, rows in walk]
 
 
 def prior_weights(case: Case) -> dict[str, float]:
@@ -37,7 +38,7 @@ def stack_rmse(
 ) -> float:
     errors = []
     for one in replay:
-        prior = np.array([priors.get(name, 0.0) for name in one.names])
+        prior = np.array([priors.get(name, 0.0) for name in one.names]) * one.breadths
         used, weights = prior > 0, prior[prior > 0] / prior.sum()
         if learned:
             weights = stack_weights(one.logged[biased][:, used], weights)
@@ -45,7 +46,7 @@ def stack_rmse(
     return rms(np.concatenate(errors))
 
 
-def _answers(model: EnsembleModel, case: Case, rows: np.ndarray) -> Answers:
+def member_errors(model: EnsembleModel, case: Case, rows: np.ndarray) -> Answers:
     state, predictions = model.state, []
     dynamics, log = state.tuning.dynamics, state.log
     for lagged in (state.tuning.preprocessor.apply(case.rows, row) for row in rows):
@@ -56,6 +57,7 @@ def _answers(model: EnsembleModel, case: Case, rows: np.ndarray) -> Answers:
     biases, logged = log.biases(), (log.predictions - log.targets[:, None])[log.trusted]
     return Answers(
         list(state.members),
+        np.sqrt(np.maximum(list(state.breadths.values()), 1)),
         (logged, logged + biases.past[log.trusted]),
         (errors, errors + biases.now),
     )

@@ -56,11 +56,8 @@ class EnsembleModel(Regressor):
     ) -> "EnsembleModel":
         """Fit the weights, biases and intervals to the state's prequential log."""
         library = state.library
-        breadths = {
-            name: (one.rows_used or 0) / len(library) for name, one in state.members.items()
-        }
         combinations = fit_combinations(
-            spec, state.tuning.composition, breadths, state.log, library.offset_at()
+            spec, state.tuning.composition, state.breadths, state.log, library.offset_at()
         )
         status_checker = _status_checker(state, library, seen)
         return cls(spec, state, seen, usable, combinations, status_checker, GainChecker.of(state))

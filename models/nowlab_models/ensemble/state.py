@@ -66,6 +66,13 @@ class EnsembleState:
         """The GP whose variance scales every interval and checks every result."""
         return cast(DriftGp, self.members[VARIANCE_MODEL])
 
+    @property
+    def breadths(self) -> dict[str, float]:
+        """Returns the rows that each member draws on, as a multiple of the library's."""
+        return {
+            name: (one.rows_used or 0) / len(self.library) for name, one in self.members.items()
+        }
+
     @cached_property
     def last_drawn(self) -> float:
         """Of the results that it has learned from."""

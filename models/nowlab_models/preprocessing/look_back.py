@@ -13,7 +13,7 @@ from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.responses import find_shifts
 
 CELLS = 4_000_000  # results x moments x tags; a wide sensor's moments are means of many samples
-# Chosen on the replay cases and on `benchmarks.generated.dead_times`.
+# Chosen on the replay cases and on `benchmarks.generated.whole_history`.
 FAR = 0.7  # of the usual look-back; a longer delay needs lags of its own
 SCORE_REACH = 3.0  # lest two upsets that happen to lie a day apart pass for cause and effect
 
