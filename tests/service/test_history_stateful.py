@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import sys
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -84,13 +86,14 @@ class History:
 class Plant(RuleBasedStateMachine):
     """Every request goes to both replicas, as if the first one's answer were lost."""
 
-    def __init__(self, sites, name, time):
+    def __init__(self, sites, number, time):
         super().__init__()
+        name, self.number = f"unit{number}", number
         self.sites, self.site, self.name, self.time = sites, sites[0], name, time
         self.asset, self.sensor = f"/assets/{name}", f"/sensors/{name}"
         self.history, self.names = History(), {0: "A", 1: "B", 2: "extra", LAB: "quality"}
         self.numbers, self.undoable = itertools.count(100), []
-        self.at_home, self.compared_models = True, False
+        self.at_home = True
         time.minute = 100
         self.place(name)
 
@@ -123,6 +126,24 @@ class Plant(RuleBasedStateMachine):
     def note(self, report, cells):
         self.history.give(report["import_id"], cells)
         self.undoable.append(report["import_id"])
+
+    @initialize(first=MINUTES, second=MINUTES)
+    def begin_with_history(self, first, second):
+        self.import_file(range(PAST), 0, [0, 1, LAB], False)
+        self.import_file(first, 1, [0, 1, 2, LAB], True)
+        self.rename(0, second)
+
+    def teardown(self):
+        """Whatever still stands is undone, in some order."""
+        if sys.exception() or not self.undoable:
+            return
+        if not self.at_home:
+            self.move()
+        if self.number == 2:  # once, since training is slow
+            self.an_undo_gives_back_the_model()
+        for pick in random.Random(self.number).sample(range(many := len(self.undoable)), many):
+            self.undo([pick])
+            self.the_history_is_the_models()
 
     @rule(
         minutes=MINUTES,
@@ -198,8 +219,6 @@ class Plant(RuleBasedStateMachine):
         self.at_home = not self.at_home
         self.place(self.name if self.at_home else f"sister of {self.name}")
 
-    @precondition(lambda self: self.at_home and len(self.undoable) > 3 and not self.compared_models)
-    @rule()
     def an_undo_gives_back_the_model(self):
         def answer():
             self.site.finish_jobs(self.name)
@@ -211,7 +230,6 @@ class Plant(RuleBasedStateMachine):
             cells = {(m, tag): in_file(number, m, tag) for m in range(-80, 0) for tag in (0, 1)}
             return cells | {(m, LAB): 2 * cells[m, 0] + number for m in range(-80, 0, 4)}
 
-        self.compared_models = True
         self.note(self.load(edition(0)), edition(0))
         before, report = answer(), self.load(edition(1), replace=True)
         assert None not in before
@@ -249,9 +267,9 @@ def test_the_history_follows_the_model_in_any_order(site, database_url, monkeypa
     monkeypatch.setattr(clock, "time", time)
     monkeypatch.setattr(block_store, "BLOCK_CELLS", 1)
     monkeypatch.setattr(undoing, "ROWS_A_PIECE", 10)
-    names = (f"unit{number}" for number in itertools.count())
+    numbers = itertools.count()
     with Site(database_url) as replica:
         run_state_machine_as_test(
-            lambda: Plant([site, replica], next(names), time),
-            settings=settings(max_examples=5, stateful_step_count=30),
+            lambda: Plant([site, replica], next(numbers), time),
+            settings=settings(max_examples=5, stateful_step_count=20),
         )
