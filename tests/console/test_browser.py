@@ -148,10 +148,12 @@ def test_an_admin_trains_pins_and_promotes(tab, server, sensor):
     expect(tab.page.get_by_label("Method")).to_have_value("lwpls")
     tab.page.get_by_label("Method").select_option("lle-gfk")
     expect(tab.page.get_by_label("Source sensor")).to_be_visible()
-    tab.page.get_by_label("Method").select_option("tsvr")
+    tab.page.get_by_label("Method").select_option("htsvr")
     expect(tab.page.get_by_label("Source sensor")).to_be_hidden()
     tab.confirm("Train")
-    expect(tab.row("Serving", "tsvr").first).to_contain_text("On request")
+    expect(tab.row("Serving", "htsvr").first).to_contain_text("On request")
+    helped = re.compile(r"Help-training of htsvr last ran at [\d-]+ [\d:]+\. It has made \d")
+    expect(tab.panel("Serving")).to_contain_text(helped)
 
 
 def test_a_classifiers_estimate_is_its_fault(tab, server):

@@ -69,6 +69,7 @@ def test_the_weights_are_those_that_an_estimate_has(site):
     assert members == pytest.approx(site.get("/sensors/s")["learned"]["insights"]["members"])
     assert sum(members.values()) == pytest.approx(1)
     assert short["linear"]["weight"] is not None
+    members["htsvr"] = members.get("htsvr", 0) + members.get("tsvr", 0)  # without pseudo-labels
     assert all((one["weight"] or 0) == members.get(name, 0) for name, one in short.items())
 
 
@@ -90,6 +91,27 @@ def test_the_command_and_the_client_give_the_short_form_unless_asked_for_all(sit
     assert frame["weight"].to_list() == [one["weight"] for one in serving(site).values()]
 
 
+def test_each_lab_result_shows_as_a_run_of_help_training(site, run):
+    site.trained("helped", rows=160, method="htsvr")
+    runs = []
+    for label in ({}, site.process.label(155), site.process.label(157) | {"value": 9999}):
+        if label:
+            site.post("/labels", "helped", **label)
+            site.finish_jobs("helped")
+        [model] = site.models("helped", primary=True)
+        runs.append(helped := model["help_training"])
+        assert model["pseudo_labels"] == helped["made"] >= helped["kept"]
+        assert model["pseudo_labels_kept"] == helped["kept"]
+    tuned, updated, after_a_typo = runs
+    assert (tuned["updates"], updated["updates"]) == (1, 2)
+    assert updated["made"] > tuned["made"] > 0
+    assert updated["last_run"] > tuned["last_run"]
+    assert (after_a_typo["updates"] == 2) == (after_a_typo["last_run"] == updated["last_run"])
+    said = f"help-training of htsvr last ran at {helped['last_run'][:19]}Z. {helped['message']}"
+    assert said in run("list", "helped").stdout
+    assert serving(site)["htsvr"]["help_training"]["updates"] == 3  # within `auto`
+
+
 def test_a_version_of_an_earlier_release_claims_no_rows(site):
     with site.database.write() as connection:
         oldest = versions.find(connection, site.service.context.sensor(connection, "s").id, 1)
@@ -102,17 +124,23 @@ def test_a_version_of_an_earlier_release_claims_no_rows(site):
 
 
 @pytest.mark.parametrize(
-    ("gain", "effect"),
+    ("kept", "gain", "effect"),
     [
-        (0.062, "lower the error on recent lab results by 6.2%"),
-        (-0.01, "raise the error on recent lab results by 1.0%"),
-        (0.0001, "make no difference to the error so far"),
-        (None, "make no difference to the error so far"),
+        (80, 0.062, "80. They lower this method's error on recent lab results by 6.2%"),
+        (80, -0.01, "80. They raise this method's error on recent lab results by 1.0%"),
+        (0, -0.01, "none. They would raise this method's error on recent lab results by 1.0%"),
+        (80, 0.0001, "80. They make no difference to the error so far"),
+        (80, None, "80. They make no difference to the error so far"),
     ],
 )
-def test_help_training_is_put_in_words(gain, effect):
-    stored = {"last_run": "2026-03-01T08:00Z", "updates": 1, "made": 1200, "kept": 80, "gain": gain}
+def test_help_training_is_put_in_words(kept, gain, effect):
+    stored = {
+        "last_run": "2026-03-01T08:00Z",
+        "updates": 1,
+        "made": 1200,
+        "kept": kept,
+        "gain": gain,
+    }
     assert _help_training(stored).message == (
-        "It has made 1,200 pseudo-labels in 1 update since the last tuning, and keeps 80. "
-        f"They {effect}."
+        f"It has made 1,200 pseudo-labels in 1 update since the last tuning, and keeps {effect}."
     )

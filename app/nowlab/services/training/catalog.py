@@ -263,8 +263,9 @@ def _weight(weights: dict[str, float] | None, method: str) -> float | None:
     """Gives a method's weight in a stack, or None if it is not a member of one."""
     if weights is None:
         return None
-    may_weigh = any(member.prior_weight for member in METHODS[method].members)
-    return weights.get(method, 0.0 if may_weigh else None)
+    members = [member for member in METHODS[method].members if member.prior_weight]
+    names = [one.name for member in members for one in (member, member.fallback) if one]
+    return sum(weights.get(name, 0.0) for name in names) if names else weights.get(method)
 
 
 def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
@@ -272,11 +273,16 @@ def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
         return None
     made, updates, gain = stored["made"], stored["updates"], stored["gain"] or 0.0
     way = "lower" if gain > 0 else "raise"
-    effect = f"{way} the error on recent lab results by {abs(gain):.1%}"
+    effect = f"{way} this method's error on recent lab results by {abs(gain):.1%}"
+    if not round(gain, 3):
+        effect = "make no difference to the error so far"
+    elif not stored["kept"]:
+        effect = f"would {effect}"
+    kept = f"{stored['kept']:,}" if stored["kept"] else "none"
     message = (
         f"It has made {made:,} pseudo-label{'s' * (made != 1)} in {updates:,} "
-        f"update{'s' * (updates != 1)} since the last tuning, and keeps {stored['kept']:,}. "
-        f"They {effect if round(gain, 3) else 'make no difference to the error so far'}."
+        f"update{'s' * (updates != 1)} since the last tuning, and keeps {kept}. "
+        f"They {effect}."
     )
     return HelpTrainingView(**stored, message=message)
 
