@@ -1,7 +1,7 @@
 """Which members an ensemble has, and how the methods that it serves are made from them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -39,6 +39,7 @@ class TuningContext:
     transferred: Regressor | None
     stacked: bool  # the member is one of many, so it should be quick
     members: Mapping[str, Member]  # those that are tuned so far, its fallback among them
+    _losses: dict[int, tuple[Member, float]] = field(default_factory=dict)
 
     @cached_property
     def pool(self) -> Pool:
@@ -47,17 +48,19 @@ class TuningContext:
 
     def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
         """The best on the validation results. List the smoothest first, since ties go to it."""
-        steps = [step for step in self.validation if self.library.trusted[step.row]]
-        truth = self.library.targets[[step.row for step in steps]]
         best, *others = candidates
-        if not others:
-            return best
-        least = np.sum((best.predict_steps(self.library, steps) - truth) ** 2)
         for member in others:
-            error = np.sum((member.predict_steps(self.library, steps) - truth) ** 2)
-            if error < CLEARLY_BETTER * least:
-                best, least = member, error
+            if self._loss(member) < CLEARLY_BETTER * self._loss(best):
+                best = member
         return best
+
+    def _loss(self, member: Member) -> float:
+        if id(member) not in self._losses:
+            steps = [step for step in self.validation if self.library.trusted[step.row]]
+            truth = self.library.targets[[step.row for step in steps]]
+            loss = np.sum((member.predict_steps(self.library, steps) - truth) ** 2)
+            self._losses[id(member)] = member, float(loss)  # kept, so that its id stays its own
+        return self._losses[id(member)][1]
 
 
 @dataclass(frozen=True)

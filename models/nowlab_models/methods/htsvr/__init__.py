@@ -20,5 +20,5 @@ class HtsvrParams(HelpSettings, TsvrSettings):
         TsvrSettings.__post_init__(self)
 
 
-MEMBER = MemberSpec("htsvr", tune_htsvr_member, 1.5, semi_supervised=True, fallback=tsvr.MEMBER)
+MEMBER = MemberSpec("htsvr", tune_htsvr_member, 0.7, semi_supervised=True, fallback=tsvr.MEMBER)
 METHOD = Method("htsvr", "twin SVR with pseudo-labels", params=HtsvrParams, members=(MEMBER,))

@@ -11,9 +11,14 @@ from nowlab_models.ensemble.composition import TuningContext
 from nowlab_models.ensemble.neighbours import AGEINGS, JustInTimeMember, Neighbours
 from nowlab_models.methods.lwpls.maths import LwplsSettings, estimate_lwpls
 
-# Each is tried with the best of those before it. The smoothest come first.
-SHAPES = [{"phi": phi, "components": count} for phi in (4.0, 1.5, 0.6) for count in (4, 2, 8)]
-DISTANCES = [{"distance": "plain"}, {"distance": "regression"}]
+# The first adds most to the stack on the replay cases, and the last suits a curved plant.
+SHAPES = [
+    {"phi": 0.6, "components": 4, "distance": "regression"},
+    {"phi": 4.0, "components": 2},
+    {"phi": 4.0, "components": 8},
+    {"phi": 1.5, "components": 8},
+    {"phi": 0.6, "components": 4},
+]
 COUNTS = (400, 100, 40)
 
 
@@ -32,12 +37,10 @@ class LwplsMember(JustInTimeMember):
 
 
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
-    first = LwplsSettings(**{"phi": 1.5, "components": 4, **fixed})
+    grid = list(dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in SHAPES))
     best = context.best_of(
-        LwplsMember(context.neighbours, one, first, COUNTS[0]) for one in AGEINGS
+        LwplsMember(context.neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS
     )
-    for points in (SHAPES, DISTANCES):
-        grid = dict.fromkeys(replace(best.settings, **{**point, **fixed}) for point in points)
-        best = context.best_of([replace(best, settings=one) for one in grid])
-    counts = COUNTS if context.neighbours.archive else COUNTS[:1]
-    return context.best_of([replace(best, count=count) for count in counts])
+    best = context.best_of([best, *(replace(best, settings=one) for one in grid[1:])])
+    counts = COUNTS[1:] if context.neighbours.archive else ()
+    return context.best_of([best, *(replace(best, count=count) for count in counts)])

@@ -60,4 +60,5 @@ def tune_ssejitgpr(context: TuningContext, fixed: Mapping[str, Any]) -> Ssejitgp
     best = context.best_of(
         SsejitgprMember(neighbours, one, grid[0], kernel, unlabeled) for one in AGEINGS
     )
-    return context.best_of([replace(best, settings=one) for one in dict.fromkeys(grid)])
+    others = [replace(best, settings=one) for one in grid if one != best.settings]
+    return context.best_of([best, *others])
