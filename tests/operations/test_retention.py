@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 from sqlalchemy import func, insert, select
 
-from nowlab.services.ingest import retention, retention_needs
+from nowlab.services.ingest import retention, retention_needs, retention_thinning
 from nowlab.services.ingest.retention import Retention
 from nowlab.services.training.rebuilding import rebuild_serving_versions
 from nowlab.settings import Settings
@@ -33,7 +33,10 @@ RECENT = range(ROWS - 101 - WINDOW, ROWS)
 def small(monkeypatch):
     """Sizes at which a thousand rows make many blocks, transactions and gaps."""
     monkeypatch.setattr(retention, "leading_rows", lambda *_, declared: WINDOW)
+    monkeypatch.setattr(retention_needs, "look_back", lambda *_: 0)
+    monkeypatch.setattr(retention_thinning, "look_back", lambda *_: 60 * 12)
     monkeypatch.setattr(expiry, "ROWS_A_TRANSACTION", 70)
+    monkeypatch.setattr(expiry, "BLOCKS_A_TRANSACTION", 1)
     monkeypatch.setattr(expiry, "ROWS_AFTER_A_MOMENT", 5)
     monkeypatch.setattr(block_store, "BLOCK_CELLS", 3 * 128)
 
@@ -63,6 +66,10 @@ def kept(site, what="samples", name="s"):
 
 def leading_to(row):
     return range(row - WINDOW, row + 1)
+
+
+def thinned(*rows):
+    return {row - lag for row in rows for lag in (*range(8), 9, 11, 13) if lag <= row}
 
 
 def state(site):
@@ -173,7 +180,7 @@ def test_a_normal_sensor_frees_most_samples_and_goes_on_learning(site):
 
     before, sweeper = error(rows), Retention(site.database, timedelta(days=30))
     sweeper.sweep()
-    assert site.counts()["samples"] < 0.32 * rows
+    assert site.counts()["samples"] < 0.5 * rows
     assert site.get("/sensors/s")["pending_jobs"]
     site.finish_jobs()
     assert site.counts()["labels"] == rows // every
@@ -187,7 +194,8 @@ def test_a_normal_sensor_frees_most_samples_and_goes_on_learning(site):
     assert error(later) < 1.5 * before
     count = site.counts()["samples"]
     sweeper.sweep()
-    assert site.counts()["samples"] == count - retention_needs.RELEASE_STEP * every
+    freed = (count - site.counts()["samples"]) / (retention_needs.RELEASE_STEP * every)
+    assert 0.6 < freed < 0.9
 
 
 @pytest.fixture
@@ -203,7 +211,32 @@ def test_results_that_cannot_be_learned_from_push_out_no_others(site, few_result
     site.post("/labels", labels=site.process.labels(720, 1000))  # in an outage
     site.post("/labels", labels=[{"id": f"S{row}", "action": "retract"} for row in (660, 680)])
     Retention(site.database, KEEP).sweep()
-    assert min(kept(site)) == 400 - WINDOW  # twelve from 420 on, and the rest of a step
+    assert kept(site) >= set(range(700))  # until its first training
+    site.finish_jobs()
+    Retention(site.database, KEEP).sweep()
+    old = set(range(400 - WINDOW))  # twelve from 420 on are whole, and the rest of a step
+    assert set(range(700)) - kept(site) == old - thinned(*range(0, 400, 20))
+
+
+def test_old_results_are_thinned_once_and_about_their_dead_time(site, few_results):
+    load(site)
+    site.put(method="linear", inputs=[{"name": TAGS[0], "dead_time": "30min"}, *TAGS[1:]])
+    composite = {"time": at(130), "end": at(194), "value": 20}
+    old = [site.process.label(row) for row in (60, 420, 620)]
+    site.post("/labels", labels=[composite, *old, *site.process.labels(1080, ROWS)])
+    site.finish_jobs()
+    site.post("/models/pin")
+    sweeper = Retention(site.database, KEEP)
+    sweeper.sweep()
+    ends = 60, 130, 194, 420, 620
+    delayed = {row - 30 + shift for row in ends for shift in range(-2, 3)}
+    across = range(130, 194, 2)
+    assert kept(site) == {*thinned(*ends), *delayed, *across, *range(1080 - WINDOW, ROWS)}
+    assert "results_changed" not in codes(site.predict(ROWS - 1, store=False))
+    after = state(site)
+    for again in (sweeper, Retention(site.database, KEEP)):
+        again.sweep()
+        assert state(site) == after
 
 
 def test_a_pinned_version_keeps_its_newest_results_and_can_be_rebuilt(site, few_results):
@@ -214,7 +247,11 @@ def test_a_pinned_version_keeps_its_newest_results_and_can_be_rebuilt(site, few_
     site.post("/labels", labels=site.process.labels(300, ROWS))
     site.finish_jobs()
     Retention(site.database, KEEP).sweep()
-    assert kept(site) == {*range(160 - WINDOW, 291), *range(1080 - WINDOW, ROWS)}
+    assert kept(site) == {
+        *range(160 - WINDOW, 291),
+        *range(1080 - WINDOW, ROWS),
+        *thinned(*range(0, ROWS, 10)),
+    }
     assert "results_changed" not in codes(site.predict(ROWS - 1, store=False))
     with site.database.write() as connection:
         connection.execute(tables.artefacts.delete())
@@ -227,9 +264,10 @@ def test_a_pinned_version_keeps_its_newest_results_and_can_be_rebuilt(site, few_
 @pytest.mark.slow
 @pytest.mark.parametrize("order", ["named", "unnamed", "pinned too late"])
 def test_after_a_restore_an_old_version_serves_or_says_that_it_cannot(
-    sqlite_site, few_results, tmp_path, order
+    sqlite_site, few_results, tmp_path, monkeypatch, order
 ):
     site = sqlite_site
+    monkeypatch.setattr(retention_needs.Thinning, "of", lambda *_: None)  # as for batches
     site.trained(method="linear")
     version = site.models(state="serving")[0]["version"]
     if order == "named":
@@ -301,7 +339,8 @@ def test_history_that_is_imported_later_is_swept_too(sqlite_site, small):
 
 
 def test_a_worker_sweeps_when_the_setting_is_given(sqlite_site, launcher, tmp_path):
-    site, rows, drawn, lead = sqlite_site, 5000, 1000, 272 + 250  # lags of 4 h, and a stretch
+    site, rows, drawn = sqlite_site, 20_000, 9000
+    lead = 7000 + 272 + 250  # the longest delay, lags of 4 h, and a stretch
     site.process = Process(rows)
     site.put()
     site.http.post(

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from nowlab.services.ingest import retention, retention_needs
+from nowlab.services.ingest import retention, retention_needs, retention_thinning
 from tests.support.control import run, sqlite_only
 from tests.support.process import at
 
@@ -51,6 +51,8 @@ def test_a_line_goes_on_through_retention_but_not_through_a_correction(site, mon
     run(site, 300, 350)
     monkeypatch.setattr(retention_needs, "KEPT_RESULTS", 20)
     monkeypatch.setattr(retention_needs, "RELEASE_STEP", 5)
+    for module in (retention_needs, retention_thinning):
+        monkeypatch.setattr(module, "look_back", lambda *_: 0)
     monkeypatch.setattr(retention, "leading_rows", lambda *_, **__: 5)
     retention.Retention(site.database, timedelta(minutes=10)).sweep()
     site.finish_jobs()

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, exists, func, select
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select
 
+from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import LATEST
 from nowlab_storage.db.tables import (
     batches,
@@ -20,6 +22,7 @@ from nowlab_storage.db.tables import (
 )
 from nowlab_storage.historian import assets, block_store
 from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.block_store import BLOCKS_A_TRANSACTION
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import SampleSet
 
@@ -129,11 +132,48 @@ def drop_samples(
         return None
     piece = Span(span.start, int(times[-1]))
     dropped = int((times < piece.end).sum()) + len(reader.at(times[-1:]))
-    for table in (samples, tag_snapshots):
-        connection.execute(
-            delete(table).where(table.c.asset_id == asset.id, table.c.time.between(*piece))
-        )
+    connection.execute(delete(samples).where(*_within(samples, asset.id, piece)))
     cut_blocks(connection, asset.id, piece, for_good=for_good)
+    _note_dropped(connection, asset, piece, dropped)
+    return piece.end + 1
+
+
+def first_piece(connection: Connection, asset_id: int, span: Span) -> Span:
+    """Find as much of a span as one short transaction can thin."""
+    sent = select(samples.c.time).where(*_within(samples, asset_id, span)).order_by(samples.c.time)
+    imported = (
+        select(blocks.c.last_time)
+        .join_from(imports, blocks)
+        .where(imports.c.asset_id == asset_id, blocks.c.last_time.between(*span))
+        .order_by(blocks.c.last_time)
+    )
+    ends = (
+        connection.scalar(times.offset(count).limit(1))
+        for times, count in ((sent, ROWS_A_TRANSACTION), (imported, BLOCKS_A_TRANSACTION))
+    )
+    return Span(span.start, min([span.end, *(end for end in ends if end is not None)]))
+
+
+def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: Ints) -> int | None:
+    """Delete a locked asset's samples in a piece but the `kept` ones. Returns the first's time."""
+    found = SampleReader(connection, asset.id, 0).first(*piece, LATEST)
+    if not len(going := found[~np.isin(found.times, kept)]):
+        return None
+    own = _within(samples, asset.id, piece)
+    sent = np.intersect1d(connection.scalars(select(samples.c.time).where(*own)).all(), going.times)
+    connection.execute(delete(samples).where(*own, samples.c.time.in_(sent.tolist())))
+    cut_blocks(connection, asset.id, piece, only=going, for_good=True)
+    _note_dropped(connection, asset, piece, len(going))
+    return int(going.times[0])
+
+
+def _within(table: Table, asset_id: int, span: Span) -> tuple[ColumnElement[bool], ...]:
+    return table.c.asset_id == asset_id, table.c.time.between(*span)
+
+
+def _note_dropped(connection: Connection, asset: AssetState, piece: Span, dropped: int) -> None:
+    """Delete a piece's snapshots and the batches that end in it, and count its lost samples."""
+    connection.execute(delete(tag_snapshots).where(*_within(tag_snapshots, asset.id, piece)))
     ended = batches.c.asset_id == asset.id, batches.c.last_time.between(*piece)
     connection.execute(delete(batches).where(*ended))
     revision = asset.sample_revision + 1
@@ -144,7 +184,6 @@ def drop_samples(
         sample_revision=revision,
         bulk_revision=revision,
     )
-    return piece.end + 1
 
 
 def cut_blocks(

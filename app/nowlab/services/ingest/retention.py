@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 
+import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
@@ -26,12 +28,20 @@ Drop = Callable[[Connection, AssetState, Span], int | None]
 Lead = Callable[[SampleReader, int], int]
 
 
+@dataclass
+class _Swept:
+    """Says what has been swept of an asset. That holds until an import or a change of settings."""
+
+    revisions: tuple[int, int]
+    # By the id of the sensor whose estimates those are. None stands for the samples.
+    spans: dict[int | None, list[Span]] = field(default_factory=dict)
+
+
 class Retention:
     def __init__(self, database: Database, keep: timedelta) -> None:
         self._database = database
         self._keep = keep // MICROSECOND
-        # By asset id: its `_fingerprint`, and the cutoff, after the last whole sweep.
-        self._swept: dict[int, tuple[int, int]] = {}
+        self._swept: dict[int, _Swept] = {}  # by asset id
 
     def sweep(self) -> None:
         import_log.forget_older(self._database, now() - self._keep)
@@ -51,55 +61,59 @@ class Retention:
                 Sensor.load(connection, s) for s in sensors.list_of_asset(connection, asset.id)
             ]
             needs = [needs_of(connection, sensor, cutoff) for sensor in readers]
-        fingerprint, since = self._swept.get(asset.id, (None, EARLIEST))
-        if fingerprint != _fingerprint(asset, needs):
-            since = EARLIEST
-        plan = _Plan(self._database, asset.id, readers, since, cutoff)
-        plan.drop(Span(EARLIEST, cutoff), expiry.drop_snapshots)
+        swept = self._swept.get(asset.id)
+        if swept is None or swept.revisions != _revisions(asset):
+            swept = self._swept[asset.id] = _Swept(_revisions(asset))
+        plan = _Plan(self._database, asset.id, readers, swept, cutoff)
+        plan.drop(Span(EARLIEST, cutoff), expiry.drop_snapshots, [])
         # A result is scored against an estimate just before it, but its lags look far back.
         for sensor, own in zip(readers, needs, strict=True):
             drop = partial(_drop_estimates, sensor.id)
-            plan.drop_between(own.spans, [sensor], lambda *_: PERIOD_ROWS, drop)
-        released = {
-            s.id: own.released[-1] for s, own in zip(readers, needs, strict=True) if own.released
-        }
-        kept = [span for own in needs for span in own.spans]
+            plan.drop_between(sensor.id, own.spans, [sensor], lambda *_: PERIOD_ROWS, drop)
+        kept = [span for own in needs for span in (*own.spans, *own.searched)]
         reach = (one.settling_time for s in readers for one in s.settings.declared.values())
         leading = partial(leading_rows, declared=max(reach, default=0.0))
-        plan.drop_between(kept, readers, leading, partial(_drop_samples, released))
-        with self._database.read() as connection:
-            if after := assets.get(connection, asset.id):
-                self._swept[asset.id] = _fingerprint(after, needs), cutoff
+        thin = partial(_thin_samples, list(zip(readers, needs, strict=True)))
+        plan.drop_between(None, kept, readers, leading, thin)
 
 
 class _Plan:
     """One sweep of one asset. It holds for as long as no label, import or setting comes."""
 
     def __init__(
-        self, database: Database, asset_id: int, readers: list[Sensor], since: int, cutoff: int
+        self, database: Database, asset_id: int, readers: list[Sensor], swept: _Swept, cutoff: int
     ) -> None:
         self._database = database
         self._asset_id = asset_id
         self._basis = _basis(sensor.state for sensor in readers)
-        self._since = since  # what lies before has been swept
+        self._swept = swept
         self._cutoff = cutoff
 
-    def drop_between(self, kept: list[Span], needing: list[Sensor], lead: Lead, drop: Drop) -> None:
-        for gap in _between(kept, self._cutoff):
-            if gap.end >= self._since and (span := self._unneeded(needing, gap, lead)):
-                self.drop(span, drop)
+    def drop_between(
+        self, owner: int | None, kept: list[Span], needing: list[Sensor], lead: Lead, drop: Drop
+    ) -> None:
+        """Sweep what lies between the `kept` spans, but for what an earlier sweep has done."""
+        done = self._swept.spans[owner] = expiry.joined_spans(self._swept.spans.get(owner, ()))
+        gaps = _between(kept, Span(EARLIEST, self._cutoff - 1))
+        spans = list(filter(None, (self._unneeded(needing, gap, lead) for gap in gaps)))
+        for part in [part for span in spans for part in _between(done, span)]:
+            self.drop(part, drop, done)
 
-    def drop(self, span: Span, drop: Drop) -> None:
+    def drop(self, span: Span, drop: Drop, done: list[Span]) -> None:
         """In short transactions, each of which checks that the plan still holds."""
         start: int | None = span.start
-        while start is not None:
+        while start is not None and start <= span.end:
             with self._database.write() as connection:
                 asset = assets.get(connection, self._asset_id, lock=True)
                 changed = _basis(sensors.list_of_asset(connection, self._asset_id)) != self._basis
-                if asset is None or changed or expiry.is_importing(connection, asset.id):
+                if asset is None or changed or _revisions(asset) != self._swept.revisions:
+                    raise _PlanSpoiledError
+                if expiry.is_importing(connection, asset.id):
                     raise _PlanSpoiledError
                 start = drop(connection, asset, Span(start, span.end))
                 self._basis = _basis(sensors.list_of_asset(connection, asset.id))
+                self._swept.revisions = _revisions(assets.get(connection, asset.id) or asset)
+            done.append(Span(span.start, span.end if start is None else start - 1))
 
     def _unneeded(self, needing: list[Sensor], gap: Span, lead: Lead) -> Span | None:
         """The gap, less the samples that lead up to its end, and any batch that it would cut."""
@@ -123,32 +137,33 @@ def _drop_estimates(
     return expiry.drop_estimates(connection, sensor_id, span)
 
 
-def _drop_samples(
-    released: dict[int, int], connection: Connection, asset: AssetState, span: Span
-) -> int | None:
-    """`released` is the newest result that each sensor lets go. Its models may have learned it.
+def _thin_samples(
+    needs: Sequence[tuple[Sensor, Needs]], connection: Connection, asset: AssetState, span: Span
+) -> int:
+    """Thin the start of a span. A model that may have learned from it is trained anew."""
+    piece, kept = expiry.first_piece(connection, asset.id, span), [np.empty(0, np.int64)]
+    kept += [own.thinning.kept(one.reader(connection), piece) for one, own in needs if own.thinning]
+    if (first := expiry.thin_samples(connection, asset, piece, np.concatenate(kept))) is not None:
+        for sensor, own in needs:
+            if own.released and first <= own.released[-1]:
+                history_changes.note_for_sensor(connection, sensor.id, first)
+    return piece.end + 1
 
-    Such a model cannot be carried on: its next tuning would look for samples that are gone.
-    """
-    for first in SampleReader(connection, asset.id, 0).first(*span, 1).times.tolist():
-        for sensor_id in (one for one, drawn in released.items() if first <= drawn):
-            history_changes.note_for_sensor(connection, sensor_id, first)
-    return expiry.drop_samples(connection, asset, span)
 
-
-def _fingerprint(asset: AssetState, needs: Sequence[Needs]) -> int:
-    """It changes when something older than the last cutoff may have become free to go."""
-    return hash((asset.bulk_revision, asset.settings_revision, *(one.released for one in needs)))
+def _revisions(asset: AssetState) -> tuple[int, int]:
+    return asset.bulk_revision, asset.settings_revision
 
 
 def _basis(readers: Iterable[SensorState]) -> list[tuple[int, int]]:
     return [(sensor.id, sensor.training_revision) for sensor in readers]
 
 
-def _between(labeled: list[Span], cutoff: int) -> Iterator[Span]:
-    """The stretches between labeled spans. The cutoff counts as one: a result may yet come."""
-    start = EARLIEST
-    for span in [*sorted(one for one in labeled if one.start < cutoff), Span(cutoff, cutoff)]:
+def _between(taken: list[Span], whole: Span) -> Iterator[Span]:
+    """List the parts of a span that lie between others."""
+    start = whole.start
+    for span in sorted(one for one in taken if one.start <= whole.end):
         if start < span.start:
             yield Span(start, span.start - 1)
         start = max(start, span.end + 1)
+    if start <= whole.end:
+        yield Span(start, whole.end)

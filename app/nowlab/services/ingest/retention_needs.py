@@ -6,33 +6,37 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from nowlab.services.ingest.retention_thinning import Thinning, look_back, sampling_period
 from nowlab.services.labels.result_windows import WINDOW_RESULTS
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS
 from nowlab_models.preprocessing.lag_grid import MAX_PERIODS, lag_grid_for
-from nowlab_storage.clock import EARLIEST, LATEST, SECOND
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND, from_seconds
 from nowlab_storage.historian import expiry
 from nowlab_storage.historian.expiry import LabeledMoment, Span
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.registry import approvals, deployments, versions
 
-KEPT_RESULTS = 300  # a model learns from the newest 280, and from older ones only if they are rare
-RELEASE_STEP = 50  # results; they go so many at a time, since each step means training from nothing
+KEPT_RESULTS = 300  # that keep all their past; a model is tuned on the newest 280
+RELEASE_STEP = 50  # so many are thinned at a time, since that means training from nothing
 
 
 @dataclass(frozen=True)
 class Needs:
     spans: list[Span]  # whose samples stay, with those that lead up to them
-    released: tuple[int, ...]  # the drawn times of the results whose samples may go, in order
+    searched: list[Span]  # before its results, where long dead times are looked for
+    released: tuple[int, ...]  # the drawn times of the results whose past may be thinned, in order
+    thinning: Thinning | None  # of those, unless it learns from whole batches
 
 
 def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
     """The samples of all fault labels, and of the newest results of each range that it learns."""
     reader = sensor.reader(connection)
     results = expiry.list_results(connection, sensor.id, sensor.settings.target_key)
-    ranges = []
+    awaited = sensor.state.due and not sensor.state.last_version  # it will show the dead times
+    ranges = [Span(EARLIEST, LATEST)] * awaited
     for start, end in set(_training_ranges(connection, sensor)):
         inside = [one for one in results if start <= one.drawn <= end]
         if inside:
@@ -42,8 +46,17 @@ def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
         if one.drawn >= cutoff or any(start <= one.drawn <= end for start, end in ranges):
             kept.append(one)
         else:
-            released.append(one.drawn)
-    return Needs(expiry.labeled_spans(connection, sensor.id, reader, kept), tuple(released))
+            released.append(one)
+    spans = expiry.labeled_spans(connection, sensor.id, reader, kept)
+    times = tuple(one.drawn for one in released)
+    if sensor.settings.batch is not None or sensor.settings.target is None:
+        return Needs(spans, [], times, None)
+    reach = from_seconds(look_back(sensor, sampling_period(connection, sensor)))
+    ends = [cutoff, *(one.drawn for one in kept)]  # a result may yet come for the cutoff
+    searched = expiry.joined_spans(Span(end - reach, end) for end in ends)
+    return Needs(
+        spans, searched, times, Thinning.of(connection, sensor, released) if times else None
+    )
 
 
 def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
@@ -85,7 +98,7 @@ def _configs(
 
 
 def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int) -> int:
-    """How many of the oldest results can go, and leave KEPT_RESULTS that can be learned from."""
+    """How many of the oldest results can be thinned, and leave KEPT_RESULTS usable ones whole."""
     old = bisect_left(results, cutoff, key=lambda one: one.drawn)
     if min(old, len(results) - KEPT_RESULTS) < RELEASE_STEP:
         return 0
