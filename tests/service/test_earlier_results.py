@@ -100,7 +100,7 @@ def test_what_changes_nothing_makes_no_version_and_a_late_one_no_warning(site, g
     site.trained(method="linear", adapt="bias")
     for action in ("retract", "restore"):
         site.post("/labels", id="S20", action=action)
-    exclude(site, 21, 29, tag="quality")
+    exclude(site, 26, 29, tag="quality")
     assert not warning(site)
     site.finish_jobs()
     assert newest(site) == 1
@@ -137,12 +137,14 @@ def test_a_step_of_the_window_is_named_and_leaves_a_pinned_version_as_it_was(sit
 @sqlite_only
 def test_those_of_a_grade_that_the_window_lacks_are_left_out(site, given, monkeypatch):
     seen, train = [], registry.train_ensemble
-    monkeypatch.setattr(registry, "train_ensemble", lambda *a: seen.append(a[0]) or train(*a))
+    monkeypatch.setattr(
+        registry, "train_ensemble", lambda *a: seen.append(a[0].earlier()) or train(*a)
+    )
     site.process = RichProcess().with_grades(
         ("Winter", 45), ("Export", 50), ("SUMMER", 120), ("Winter", 1)
     )
     site.trained(method="linear", inputs=[*TAGS, GRADE])
-    keys = [one.key for one in seen[0].earlier()]
+    keys = [one.key for one in seen[0]]
     assert [key - keys[0] for key in keys] == [*range(5), *range(10, 15)]
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Connection, Select, bindparam, func, select, tuple_
 
 from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import results, sensors
 from nowlab_storage.labels.results import LAST, OF_LAB, ResultPlace, StoredResult
 
@@ -52,13 +53,13 @@ class Arrivals:
     last_key: int | None = None
 
     def newest(self, limit: int, before: ResultPlace | None = None) -> list[StoredResult]:
-        """List the last ones, or the last before a place, oldest first."""
-        rows = self._run(_NEWEST, before, limit=limit).all()
+        """List the last ones, or the last before a place, in order. A flag may be 0 or 1."""
+        rows = self._run(_NEWEST, before, limit=limit)
         return list(map(StoredResult._make, reversed(rows)))
 
     def census(self, before: ResultPlace) -> ResultCensus:
         """Count those before a place. It goes through them all, so it is for jobs."""
-        return ResultCensus(*self._run(_CENSUS, before).one())
+        return ResultCensus(*self._run(_CENSUS, before)[0])
 
     def _run(
         self, statement: Select[*tuple[Any, ...]], before: ResultPlace | None, **values: int
@@ -71,7 +72,7 @@ class Arrivals:
             **(before._asdict() if before else {}),
         }
         narrowed = _narrowed(statement, ranged, keyed, before is not None)
-        return self.connection.execute(narrowed, wanted | values)
+        return narrowed.fetch(self.connection, wanted | values)
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,11 @@ class ResultEdits:
 @cache
 def _narrowed(
     statement: Select[*tuple[Any, ...]], ranged: bool, keyed: bool, placed: bool
-) -> Select[*tuple[Any, ...]]:
+) -> Prepared:
     """Add only the conditions that bite, since the others would mislead the planner."""
     start, end, *place = (
         bindparam(name, type_=BigInteger) for name in ("start", "end", *ResultPlace._fields)
     )
     conditions = [LAST.between(start, end)] * ranged + [_UP_TO_KEY] * keyed
     conditions += [tuple_(*_PLACE) < tuple_(*place)] * placed
-    return statement.where(*_OWN, OF_LAB, ~results.c.retracted, *conditions)
+    return Prepared(statement.where(*_OWN, OF_LAB, ~results.c.retracted, *conditions))

@@ -1,7 +1,7 @@
 """Splits a sensor's results into the training window and the earlier ones.
 
-The window is the newest few thousand, which every job and every new result reads. The earlier ones
-feed only a model's archive, so only a job reads them, and only when it must.
+The window is the newest thousand or two, which every job and every new result reads. The earlier
+ones feed only a model's archive, so only a job reads them, and only when it must.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from nowlab_storage.labels.arrivals import Arrivals
 from nowlab_storage.labels.results import ResultPlace, StoredResult
 
 # Results leave the window a step at a time, since each step means training from nothing.
-WINDOW_RESULTS = 3000
+WINDOW_RESULTS = 2000
 WINDOW_STEP = 1000
 EARLIER_RESULTS = 200_000  # at most; still older ones are not learned
 SPARE_RESULTS = 100  # that may come before a job has moved the window

@@ -94,7 +94,7 @@ def as_lab_result(result: StoredResult) -> LabResult:
         result.known / SECOND,
         result.value,
         result.qualifier,
-        result.confirmed,
+        bool(result.confirmed),
         result.batch,
         (last - result.drawn) / SECOND,
     )
