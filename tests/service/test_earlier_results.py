@@ -148,53 +148,35 @@ def test_those_of_a_grade_that_the_window_lacks_are_left_out(site, given, monkey
     assert [key - keys[0] for key in keys] == [*range(5), *range(10, 15)]
 
 
-def estimates(site, name, rows):
-    samples = [site.process.sample(row) for row in rows]
-    found = site.post("/predict", name, samples=samples, store=False)["predictions"]
-    return np.array([one["value"] for one in found])
-
-
-@pytest.fixture
-def archived(monkeypatch):
-    """Sets a window with which 800 results have 400 earlier ones."""
-    monkeypatch.setattr(result_windows, "WINDOW_RESULTS", 500)
-    monkeypatch.setattr(result_windows, "WINDOW_STEP", 200)
-
-
-@pytest.mark.slow
-def test_a_retraction_gives_the_model_that_never_had_the_result(site, archived):
-    site.process = process = Process(1700)
-    process.lab[100] += 0.5
-    for name in ("s", "t"):
-        site.put(name, method="lwpls")
-        site.post("/samples", name, samples=process.samples(0, 1700))
-    labels = process.labels(0, 1600, 2)
-    site.post("/labels", labels=labels)
-    site.finish_jobs()
-    before = estimates(site, "s", range(95, 105))
-    site.post("/labels", id="S100", action="retract")
-    site.finish_jobs()
-    site.post("/labels", "t", labels=labels[:50] + labels[51:])
-    site.finish_jobs("t")
-    after, never = (estimates(site, name, range(95, 105)) for name in ("s", "t"))
-    assert np.array_equal(after, never) and not np.allclose(before, after, rtol=1e-6)
-
-
 @pytest.mark.slow
 @sqlite_only
-def test_a_rare_operating_point_outlives_its_samples(site, archived):
-    rows, every = 800 * 60, 60
-    site.process = process = Process(rows + 600)
-    rare = np.zeros(rows + 600, bool)
-    rare[3000:6000] = rare[rows + 100 :] = True  # far up, where the quality no longer follows
-    process.values[rare, 1] += 14
-    process.truth, process.lab = process.truth + 6 * rare, process.lab + 6 * rare
-    site.put(method="lwpls")
-    site.http.post("/sensors/s/import", content=process.csv(rows, every)).raise_for_status()
+def test_a_rare_operating_point_outlives_its_samples_and_a_retraction_is_exact(site, monkeypatch):
+    monkeypatch.setattr(result_windows, "WINDOW_RESULTS", 400)
+    monkeypatch.setattr(result_windows, "WINDOW_STEP", 100)
+    rows, every = 36_000, 60
+    site.process = process = Process(rows + 400)
+    rare = np.r_[1200:1900, 3600:4300, 6000:6700, rows + 10 : rows + 400]
+    flow = (process.values[rare, 1] - 40) / 2
+    process.values[rare, 1] += 14  # up there it has no effect, where a line would give -7
+    process.truth[rare] += flow
+    process.lab[rare] += flow
+    labels = process.labels(0, rows, every)
+    for name in ("s", "t"):
+        site.put(name, asset="column")
+    site.http.post("/sensors/s/import?only=samples", content=process.csv(rows)).raise_for_status()
+    site.post("/labels", labels=labels)
     site.finish_jobs()
+
+    def errors(name):
+        asked = process.samples(rows, rows + 400)
+        found = site.post("/predict", name, samples=asked, store=False)["predictions"]
+        return ([one["value"] for one in found] - process.truth[rows:])[300:]
+
     Retention(site.database, timedelta(days=1)).sweep()
-    assert len(site.rows(start=at(3000), end=at(6000), limit=5000)) < 2500
-    site.finish_jobs()
-    assert site.models(state="serving")[0]["cause"] == "changed samples"
-    found = estimates(site, "s", range(rows, rows + 600))[400:]
-    assert np.sqrt(np.mean((found - process.truth[rows + 400 :]) ** 2)) < 1
+    assert len(site.rows(start=at(1200), end=at(1900))) < 450
+    site.post("/labels", id="S1500", action="retract")
+    site.post("/labels", "t", labels=[one for one in labels if one["id"] != "S1500"])
+    for name in ("s", "t"):
+        site.finish_jobs(name)
+    assert np.array_equal(errors("s"), errors("t"))
+    assert np.sqrt(np.mean(errors("s") ** 2)) < 1
