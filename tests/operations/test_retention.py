@@ -178,20 +178,20 @@ def test_a_normal_sensor_frees_most_samples_and_goes_on_learning(site):
         assert sum(one["status"] == "good" for one in answers) > 150
         return np.std([one["value"] for one in answers] - process.truth[first : first + 200])
 
-    before, sweeper = error(rows), Retention(site.database, timedelta(days=30))
+    sweeper = Retention(site.database, timedelta(days=30))
     sweeper.sweep()
     assert site.counts()["samples"] < 0.5 * rows
     assert site.get("/sensors/s")["pending_jobs"]
     site.finish_jobs()
     assert site.counts()["labels"] == rows // every
-    assert error(rows) < 1.5 * before
+    assert error(rows) < 0.07  # the lab's is 0.1
 
     # Past the next tuning, which must not look for samples that are gone.
     later = rows + 45 * every
     site.post("/samples", samples=process.samples(rows, later))
     site.post("/labels", labels=process.labels(rows, later, every))
     site.finish_jobs()
-    assert error(later) < 1.5 * before
+    assert error(later) < 0.07
     count = site.counts()["samples"]
     sweeper.sweep()
     freed = (count - site.counts()["samples"]) / (retention_needs.RELEASE_STEP * every)

@@ -118,7 +118,7 @@ def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, flo
 def _growing(period: float, reach: float) -> Floats:
     """Give 0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15 and so on periods, until they pass the reach."""
     count = int(np.log(max(reach / period, 1)) / np.log(GROWTH)) + 2
-    return period * np.unique(np.r_[0, np.round(GROWTH ** np.arange(count))])
+    return np.asarray(period * np.unique(np.r_[0, np.round(GROWTH ** np.arange(count))]))
 
 
 def _within(times: Ints, start: int, end: int) -> Ints:
