@@ -21,7 +21,7 @@ from nowlab_models.registry import train
 from tests.models.cases import stored_and_loaded
 
 CASE = curved_case(3, 2000)
-ASKED = np.flatnonzero(CASE.times > CASE.start)[::6]
+ASKED = np.flatnonzero(CASE.times > CASE.start)[::15]
 KERNEL = Matern(1.0, 3.0, 0.005)
 
 

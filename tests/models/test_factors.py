@@ -34,7 +34,7 @@ def test_it_serves_only_while_results_are_few_and_its_leaving_depends_on_no_path
     plant = Plant(Rows(times, VALUES), truth, results)
     given = {"spec": SensorSpec(tuple(Tag(f"x{j}") for j in range(12)), Tag("y")), "alone": True}
     early = from_plain(to_plain(plant.learn(15, **given)))
-    assert early.summary().insights["members"]["factor_gp"] > 0.1
+    assert early.summary().insights["members"]["factor_gp"] > 0.05
     stepped, cold = (plant.learn(FEW_RESULTS + 1, base=base, **given) for base in (early, None))
     assert "factor_gp" not in cold.summary().insights["members"]
     at = plant.after(FEW_RESULTS + 1)

@@ -41,6 +41,15 @@ def verdicts(misses, **labels):
     return "".join(".WS"[one] for one in found.verdicts[-1, 10:])
 
 
+def test_two_tenfold_typos_in_a_row_are_no_shift_even_where_they_agree():
+    count = 2
+    means = np.full(12 + count, 4.5)
+    values = means + np.random.default_rng(0).normal(size=len(means))
+    values[-count:] = 10 * (4.5 + 0.05 * np.arange(count))
+    found = judge(TARGET, labels_of(values), means, np.eye(len(means)))
+    assert not found.trusted()[-count:].any() and not found.offsets().any()
+
+
 def noise(seed):
     return np.random.default_rng(seed).multivariate_normal(np.zeros(60), DRIFTING)
 
@@ -66,7 +75,9 @@ def test_the_filter_equals_a_sum_over_every_story_of_two_results(misses):
             return (1 - stories.SHIFT_CHANCE - chances.sum()) * t.pdf(miss, tails, scale=std)
         if verdict == stories.SHIFT:
             return far * stories.SHIFT_CHANCE * t.pdf(miss, 2, scale=surprise)
-        slips = t.pdf(value, tails, level * stories.SLIPS, std * stories.SLIPS).mean()
+        slips = (
+            t.pdf(value, tails, level * stories.SLIPS, std * stories.SLIPS) @ stories.SLIP_SHARES
+        )
         alike = t.pdf(miss, tails, last_error or 0, std * 2**0.5)
         return chances[:3] @ [cauchy.pdf(miss, scale=surprise), far * slips, alike]
 

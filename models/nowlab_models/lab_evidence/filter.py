@@ -38,9 +38,14 @@ FAR = 5.0  # a smaller miss is no shift and no slip, but noise or the drift that
 SLIPS = np.array([0.1, 10.0, 100.0])  # what a misplaced decimal point multiplies by
 SLIP_SHARES = np.array([0.25, 0.65, 0.1])
 # The chance of each way to be wrong: by anything, by a slip, by as much as the last result, and
-# by repeating it. The rows are for after a sound result, a wrong one, and a wrong repeat.
+# by repeating it. The rows are for after a sound result, a wrong one, a wrong repeat and a slip.
 WRONG_CHANCES = np.array(
-    [[0.014, 0.012, 0.0, 0.002], [0.1, 0.45, 0.02, 0.002], [0.05, 0.006, 0.0, 0.8]]
+    [
+        [0.014, 0.012, 0.0, 0.002],
+        [0.1, 0.1, 0.02, 0.002],
+        [0.05, 0.006, 0.0, 0.8],
+        [0.03, 0.6, 0.02, 0.002],
+    ]
 )
 
 
@@ -150,7 +155,7 @@ def _fill_joint(
     given: Misses, row: int, old: Stories, story: int, miss: float, doubt: float, joint: Floats
 ) -> None:
     """Fills in the probability (verdicts, scales) of a story, each way to go on, and this miss."""
-    chances = WRONG_CHANCES[(story % 3 == WRONG) * (1 + (given.repeats[row - 1] > 0))]
+    chances = WRONG_CHANCES[_last_fault(given, row - 1, old, story)]
     usual, far = 1 - SHIFT_CHANCE - chances.sum(), abs(miss) > given.far
     surprise, last_error = miss / SURPRISE, old.sizes[story, row - 1]
     last_error *= given.effects[WRONG, row, row]
@@ -177,6 +182,17 @@ def _fill_joint(
             wrong, shifted = 0.0, shifted + far * anything
         joint[SOUND, scale], joint[WRONG, scale] = prior * sound, prior * wrong
         joint[SHIFT, scale] = prior * shifted
+
+
+@compiled
+def _last_fault(given: Misses, last: int, old: Stories, story: int) -> int:
+    """Returns the row of WRONG_CHANCES for what a story says of its last result."""
+    if story % 3 != WRONG:
+        return 0
+    if given.repeats[last]:
+        return 2
+    miss = old.sizes[story, last] * given.effects[WRONG, last, last]
+    return 3 if np.abs(miss + given.slipped[last]).min() < FAR < abs(miss) else 1
 
 
 @compiled
