@@ -65,6 +65,9 @@ def tune_main_gp(
 ) -> MainGp:
     """Tunes on a library from the `candidates`. `newest` are the last results, none left out."""
     spec = data.spec
+    if archive is not None:  # so that ranges and rare rows come from the whole history
+        spread = archive.settings.spread
+        candidates = spread[~np.isin(spread.keys, candidates.keys)] + candidates
     preprocessor, stretches = _fit_preprocessor(spec, reader, candidates, newest, archive)
     candidates = candidates[have_past(reader, preprocessor.grid, candidates)]
     library, lagged_inputs = _read_library(spec, reader, preprocessor, candidates)
@@ -99,11 +102,7 @@ def _fit_preprocessor(
     archive: Archive | None,
 ) -> tuple[Preprocessor, Stretches]:
     """Fits one that knows the whole history's range, and looks back as far as the plant needs."""
-    labels = candidates
-    if archive is not None:
-        spread = archive.settings.spread
-        labels = spread[~np.isin(spread.keys, candidates.keys)] + candidates
-    preprocessor, stretches = fit_preprocessor(spec, reader, labels, newest)
+    preprocessor, stretches = fit_preprocessor(spec, reader, candidates, newest)
     profile, searched = preprocessor.profile, candidates[-RECENT_ROWS:]
     searched = searched[plausible(spec.target, searched, searched.values)]
     delays = find_far_delays(preprocessor, reader.history, searched) if len(searched) else []
@@ -112,7 +111,7 @@ def _fit_preprocessor(
         delays += archive.settings.preprocessor.grid.far_delays
     grid = preprocessor.grid.reaching(delays)
     if delays:
-        stretches = reader.stretches(labels.drawn.min(), labels.drawn.max(), grid.window)
+        stretches = reader.stretches(candidates.drawn.min(), candidates.drawn.max(), grid.window)
     return Preprocessor(spec, grid, profile), stretches
 
 
