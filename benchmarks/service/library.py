@@ -64,7 +64,8 @@ def tags_of(case: Case) -> list[str]:
 
 
 def fill(subject: Subject, case: Case) -> None:
-    drawn = np.flatnonzero(np.isfinite(case.lab))[-subject.results :]
+    """Import all its results but one, which `play` brings, and train it."""
+    drawn = np.flatnonzero(np.isfinite(case.lab))[1 - subject.results :]
     rows, file = slice(drawn[0], drawn[-1] + 1), subject.folder / "history.parquet"
     times = pl.Series("time", case.times[rows] * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
     table = pl.from_numpy(case.values[rows], tags_of(case), orient="row").insert_column(0, times)
@@ -95,7 +96,12 @@ def play(subject: Subject, server: Server, case: Case, rows: range) -> None:
         request("/predict", at(row) | {"values": dict(zip(tags_of(case), values, strict=True))})
         for row, values in zip(rows, case.values[rows].tolist(), strict=True)
     ]
-    result = request("/labels", at(rows[-2]) | {"value": case.truth[rows[-2]]})
+    result = request(
+        "/labels", at(rows[-2]) | {"id": f"new{rows[-2]}", "value": case.truth[rows[-2]]}
+    )
+    if subject.act:  # no worker learns the last round's result, and it must not be taken in too
+        retraction = {"sensor": "s", "id": f"new{rows[0] - 2}", "action": "retract"}
+        server.http.post("/labels", json=retraction).raise_for_status()
     latencies, seconds = cpu_of(lambda: measure(server.port, samples[:-1]).latencies)
     subject.predict += latencies
     subject.predict_cpu.append(seconds / len(latencies))
@@ -158,7 +164,7 @@ def print_figures(subjects: list[Subject], case: Case) -> None:
                 "API, MB": megabytes,
                 "Training from nothing, CPU seconds": first.output,
                 "Training from nothing, peak MB": first.megabytes,
-                f"A job for {ROUNDS + 1} new results, CPU seconds": update.output,
+                "The job for one new result, CPU seconds": update.output,
                 "The first version, MB": stored,
                 "The second, MB": stored_megabytes(subject) - stored,
             }

@@ -5,6 +5,7 @@ import pytest
 from nowlab.services.labels import result_windows
 from nowlab.services.serving import inference
 from nowlab_storage.historian import history_changes
+from tests.support import plants
 from tests.support.control import sqlite_only
 from tests.support.process import SETTINGS, START, TAGS, Process, at
 from tests.support.site import codes
@@ -338,3 +339,16 @@ def test_no_model_runs_under_the_lock_of_a_move_or_a_job(site, monkeypatch):
     site.finish_jobs()
     site.post("/models/rollback")
     assert locked == [False] * 4
+
+
+@sqlite_only
+def test_a_batch_whose_samples_come_after_its_result_is_learned(site):
+    rows, results = plants.batch_run(13, seed=0)
+    samples = plants.as_samples(rows)
+    site.put(inputs=plants.TAGS, batch={}, method="linear")
+    site.post("/samples", samples=[one for one in samples if one["batch"] != "b5"])
+    site.post("/labels", labels=plants.as_labels(results[:8] + results[9:]))
+    site.finish_jobs()
+    site.post("/samples", samples=samples)
+    site.finish_jobs()
+    assert [one["labels"] for one in site.models(method="linear")] == [12, 11]
