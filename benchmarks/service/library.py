@@ -164,7 +164,7 @@ def print_figures(subjects: list[Subject], case: Case) -> None:
                 "API, MB": megabytes,
                 "Training from nothing, CPU seconds": first.output,
                 "Training from nothing, peak MB": first.megabytes,
-                "The job for one new result, CPU seconds": update.output,
+                "A job after a retraction, CPU seconds": update.output,
                 "The first version, MB": stored,
                 "The second, MB": stored_megabytes(subject) - stored,
             }

@@ -204,7 +204,7 @@ def test_readings_that_a_sensor_does_not_depend_on_leave_its_version_alone(site)
     late = [
         {"time": at(50), "values": {"LI104": 1}},
         {"time": at(50.5), "values": {"LI104": 1}},
-        site.process.sample(0) | {"time": at(-5000)},
+        site.process.sample(0) | {"time": at(-50_000)},
     ]
     site.call("POST", "/samples", {"asset": "column", "samples": late})
     exclude(site, -3000, -2000)
