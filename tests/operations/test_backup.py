@@ -13,6 +13,7 @@ from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, sqlite_url
 from nowlab_storage.registry import artefacts
 from tests.operations.history import contents, fill
+from tests.support.history_files import history_file
 from tests.support.server import run_command
 from tests.support.site import Site, codes
 
@@ -60,6 +61,28 @@ def test_a_moved_site_gives_the_same_estimate_and_numbers_its_new_rows(saved, em
         moved.trained("new")  # takes the next sensor, result, version and audit id
         moved.http.post("/sensors/new/import", content=moved.process.csv(400)).raise_for_status()
         assert moved.counts("new")["samples"] == 400
+
+
+def test_after_a_restore_an_undo_takes_no_results_of_a_later_sensor(empty, tmp_path):
+    def load(site, rows):
+        site.put(asset="column")
+        file = history_file(site.process, rows)
+        return site.http.post("/sensors/s/import", content=file).json()["import_id"]
+
+    with Site(sqlite_url(tmp_path / "first.db")) as first:
+        old = load(first, range(20))
+        first.http.delete("/sensors/s").raise_for_status()
+        back_up(first.database, tmp_path / "first")
+    restore_into(empty, tmp_path / "first")
+    back_up(empty, tmp_path / "second")
+    back = Database(sqlite_url(tmp_path / "back.db"))
+    restore_into(back, tmp_path / "second")
+    back.close()
+    for url in (empty.url, back.url):
+        with Site(url) as moved:
+            load(moved, range(20, 40))
+            moved.call("DELETE", f"/imports/{old}")
+            assert (moved.counts()["samples"], moved.counts()["labels"]) == (20, 2)
 
 
 def test_models_in_a_backup_are_rebuilt_and_never_opened(saved, empty, monkeypatch):

@@ -375,3 +375,8 @@ def test_a_limited_key_sees_and_undoes_only_what_concerns_its_sensors(site):
     assert site.http.delete(f"/imports/{shared['import_id']}", headers=admin).status_code == 403
     assert site.http.delete(f"/imports/{own}", headers=site.key("lab")).status_code == 403
     assert site.http.delete(f"/imports/{own}", headers=admin).json()["state"] == "undone"
+
+    repeating = load(site, history_file(PROCESS, range(20)))  # only its results are new
+    undo(site, shared)
+    assert site.http.delete(f"/imports/{repeating['import_id']}", headers=admin).status_code == 403
+    assert site.counts("other")["samples"] == 20

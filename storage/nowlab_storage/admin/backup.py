@@ -1,7 +1,7 @@
 """Writes one moment of the whole database to a file that either kind of database can take.
 
 The file is gzip of JSON lines: a header with the stored format's revision, then pages of rows,
-parents before children, then the number of rows in each table. Bytes are in base64.
+parents before children, then each table's number of rows and last id. Bytes are in base64.
 """
 
 import gzip
@@ -18,6 +18,7 @@ from typing import IO, Any
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import Connection, LargeBinary, Table, func, select
 
+from nowlab_storage.admin.numbering import last_ids
 from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.database import Database, present_format
 from nowlab_storage.db.tables import metadata
@@ -44,7 +45,7 @@ def back_up(database: Database, path: Path, replace: bool = False) -> dict[str, 
             for page in _pages(connection, table):
                 packed.write(_line(table=table.name, columns=table.c.keys(), rows=page))
                 rows[table.name] += len(page)
-        packed.write(_line(totals=rows))
+        packed.write(_line(totals=rows, last_ids=last_ids(connection)))
     return rows
 
 

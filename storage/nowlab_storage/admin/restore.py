@@ -20,7 +20,6 @@ from sqlalchemy import (
     Table,
     delete,
     exc,
-    func,
     insert,
     inspect,
     select,
@@ -28,6 +27,7 @@ from sqlalchemy import (
 )
 
 from nowlab_storage.admin.backup import KIND, BackupError
+from nowlab_storage.admin.numbering import continue_numbering
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, migrations
 from nowlab_storage.db.tables import NO_ARTEFACT
@@ -83,17 +83,17 @@ def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, 
         raise BackupError("A newer nowlab made this backup. Upgrade nowlab.")
     made = _make_tables(connection, header["revision"])
     rows: Counter[str] = Counter()
-    totals = None
+    totals, last_ids = None, {}
     for line in lines:  # to the very end, where gzip checks its checksum
         if "totals" in line:
-            totals = line["totals"]
+            totals, last_ids = line["totals"], line.get("last_ids", {})
         else:
             _insert(connection, made[line["table"]], line["columns"], line["rows"])
             rows[line["table"]] += len(line["rows"])
     if totals != rows:
         raise ValueError("rows are missing")
-    for name in rows:
-        _continue_numbering(connection, made[name])
+    for name in {*rows, *last_ids}:
+        continue_numbering(connection, made[name], last_ids)
     return rows
 
 
@@ -119,14 +119,6 @@ def _insert(connection: Connection, table: Table, names: list[str], page: list[l
     for row in rows:
         row |= {name: b64decode(row[name]) for name in binary if row[name] is not None}
     connection.execute(insert(table), rows)
-
-
-def _continue_numbering(connection: Connection, table: Table) -> None:
-    """SQLite goes on from the highest id by itself; PostgreSQL's sequences must be told."""
-    column = table.autoincrement_column
-    if connection.dialect.name == "postgresql" and column is not None:
-        sequence = func.pg_get_serial_sequence(table.name, column.name)
-        connection.execute(select(func.setval(sequence, func.max(column))))
 
 
 def _forget_models(connection: Connection) -> None:

@@ -55,7 +55,8 @@ class ImportViews:
             return None
         summary = logged.summary
         names = {self._names[one] for one in summary.get("sensor_ids", ()) if one in self._names}
-        if not summary["labels"] or any(map(summary.get, ["samples", "updated_samples"])):
+        # One that only repeated readings inherits them when the import that gave them is undone.
+        if not summary.get("only_labels"):
             names |= asset.layout.sensors.keys()
         return ImportView(
             **summary,

@@ -162,13 +162,14 @@ class PendingImport:
             last_time=last,
         )
         takers = [one.id for one in sensors if outcomes[one.name].stored]
+        concerns = {"sensor_ids": takers, "only_labels": not (len(self.load.rows) or self.new_tags)}
         width = self.asset.layout.width
         import_log.change(
             connection,
             import_id,
             state="done",
             digest=self._digest,
-            summary=summary.model_dump(mode="json") | {"sensor_ids": takers},
+            summary=summary.model_dump(mode="json") | concerns,
             new_slots=list(range(width, width + len(self.new_tags))),
             labels=stored_form({k: m for one in outcomes.values() for k, m in one.marks.items()}),
         )
