@@ -109,15 +109,19 @@ def test_historical_values_fill_a_devices_outage_and_are_never_current(lite, bro
             ("TI101", 7, died + 100),
             ("FI102", 8, died + 500),
             ("FI102", 9, 1),
+            ("FI102", 10, died + 3_600_000),
         ):
             edge.report(tag, value, is_historical=True, timestamp=stamp)
         soon(lambda: [7, 8, None] in lite.rows())
+        soon(lambda: len(lite.get("/sensors/s/misdated")["misdated"]) == 2)
 
     rows = lite.rows()
     start = rows.index([7, None, None])
     assert rows[start - 1 : start + 3] == [[None] * 3, [7, None, None], [7, 8, None], rows[-1]]
     assert rows[-1] == [1, None, None]
-    assert "no usable time" in messages(lite, "connector.dropped")
+    aside = lite.get("/sensors/s/misdated")["misdated"]
+    assert sorted(one["values"]["FI102"] for one in aside) == [9, 10]
+    assert "misdated readings" in messages(lite, "events.rejected")
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ from nowlab.connectors.settings import ConnectorSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.services.gateways.events import EventIngest
-from nowlab_storage.clock import MICROSECOND, SECOND, now
+from nowlab.times import OLDEST
+from nowlab_storage.clock import MICROSECOND, SECOND, latest_on_time, now
 from nowlab_storage.db.database import StorageUnavailableError
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class SamplingConnector(Connector):
         while self._live or (self._past and time.monotonic() < past_until):
             buffer = self._live or self._past
             events = buffer.take() if buffer is self._live else buffer.take(PAST_AT_ONCE)
-            delivery = Delivery(1, events, [])
+            delivery = Delivery(1, events, []) if buffer is self._live else _of_past(events)
             try:
                 await self.work.run(self.ingest.take, self.label, self._allowed, delivery)
             except StorageUnavailableError:
@@ -101,3 +102,10 @@ class SamplingConnector(Connector):
                 log.exception("%s could not store its samples", self.label)
                 self.note_dropped(len(events), "storing them failed; the log has the cause")
             self.stored.set()
+
+
+def _of_past(events: list[TagEvent]) -> Delivery:
+    delivery, usable = Delivery(1, [], []), range(OLDEST, latest_on_time() + 1)
+    for event in events:
+        (delivery.events if event.time in usable else delivery.misdated).append(event)
+    return delivery

@@ -46,6 +46,8 @@ class Delivery:
     rejected: list[RejectedItem]
     # Of the items that were rejected for their time. These have the payload's own time, or 0.
     undated: list[TagEvent] = field(default_factory=list)
+    # Old values with a time that cannot be right. They are only kept, and end no hold.
+    misdated: list[TagEvent] = field(default_factory=list)
 
 
 class GatewayOptions(Message):

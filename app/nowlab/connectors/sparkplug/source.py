@@ -19,7 +19,6 @@ from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.messages.events import TagEvent
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.gateways.routing import Directory
-from nowlab.times import OLDEST
 from nowlab_storage.clock import latest_on_time, now
 from nowlab_storage.db.database import StorageUnavailableError
 
@@ -103,11 +102,11 @@ class SparkplugSource(SamplingConnector):
 
     def _keep_past(self, inputs: NodeInputs) -> None:
         inputs.follow(self._directory)
-        past, limit = inputs.take_past(), latest_on_time()
-        dated = [event for event in past if OLDEST <= event.time <= limit]
+        past = inputs.take_past()
+        dated = [event for event in past if event.time]
         room = buffer.MAX_EVENTS - len(self._history)
         self._history += dated[:room]
-        self.note_dropped(len(past) - len(dated), "historical values had no usable time")
+        self.note_dropped(len(past) - len(dated), "historical values had no time")
         self.note_dropped(len(dated[room:]), "too many historical values came in one interval")
 
     async def _watch(self, broker: BrokerClient) -> None:
@@ -158,5 +157,7 @@ class SparkplugSource(SamplingConnector):
             self._release_past(tick)
 
     def _release_past(self, before: int) -> None:
-        self.add_past([event for event in self._history if event.time < before])
-        self._history = [event for event in self._history if event.time >= before]
+        """Those that are far ahead wait for nothing, since they will be set aside."""
+        waiting = range(before, latest_on_time() + 1)
+        self.add_past([event for event in self._history if event.time not in waiting])
+        self._history = [event for event in self._history if event.time in waiting]

@@ -10,14 +10,14 @@ from nowlab.errors import TooLargeError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, EventsReport, ItemReceipt, Outcome, TagEvent
 from nowlab.readings import TextCodes
-from nowlab.services.asset import KeptTag
+from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Effect
 from nowlab.services.gateways.holds import Routed, hold_endings
 from nowlab.services.gateways.origins import OriginWatch
 from nowlab.services.gateways.routing import Destination, Directory, Router
 from nowlab.services.gateways.storing import Feed, store_feeds
-from nowlab.services.gateways.undated import keep_undated
+from nowlab.services.gateways.undated import keep_misdated, keep_undated
 from nowlab.services.ingest.clock_checks import conflict_message
 from nowlab_storage.clock import to_iso
 
@@ -78,6 +78,8 @@ class EventIngest:
         directory = self.router.directory()
         routed = _route(directory, allowed, delivery.events, results)
         undated = _route(directory, allowed, delivery.undated, results)
+        for asset_id, aside in _route(directory, allowed, delivery.misdated, results).items():
+            self._set_aside(actor, directory.assets[asset_id], aside)
         feeds, fed = [], routed | undated
         for asset in map(directory.assets.__getitem__, fed):
             tags, events = routed.get(asset.id, ([], []))
@@ -101,6 +103,13 @@ class EventIngest:
                 results[event.index].add(tag, event, effect)
         self._note_problems(actor, results)
         return _report(results, feeds)
+
+    def _set_aside(self, actor: str, asset: Asset, misdated: Routed) -> None:
+        keep_misdated(self.context, asset, zip(*misdated, strict=True))
+        message = "Values with a time that cannot be right are kept with the misdated readings."
+        readers = Counter(name for tag in misdated[0] for name in tag.sensors or (None,))
+        for sensor, count in readers.items():
+            self.incidents.note(actor, "events.rejected", sensor, message, count=count)
 
     def _note_problems(self, actor: str, results: list[_ItemResult]) -> None:
         counts: Counter[tuple[str, str | None]] = Counter()

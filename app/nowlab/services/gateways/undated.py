@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from nowlab.messages.events import RejectedItem
+from nowlab.messages.events import RejectedItem, TagEvent
 from nowlab.readings import TextCodes
-from nowlab.services.asset import Asset
+from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.holds import Routed
 from nowlab_storage.clock import SECOND, now
@@ -20,14 +21,26 @@ _ONE_RUN = 30 * 24 * 3600 * SECOND  # stamps further apart are not of one runnin
 def keep_undated(
     context: ServiceContext, asset: Asset, undated: Routed, rejected: Sequence[RejectedItem]
 ) -> None:
-    """The newest counts as having arrived now, and the others as far before it as they say."""
+    """Keep those of the rejected items whose time could be read."""
     stamps = {one.index: one.stamp for one in rejected if one.stamp is not None}
+    stamped = (
+        (tag, replace(event, time=stamps[event.index]))
+        for tag, event in zip(*undated, strict=True)
+        if event.index in stamps
+    )
+    keep_misdated(context, asset, stamped)
+
+
+def keep_misdated(
+    context: ServiceContext, asset: Asset, events: Iterable[tuple[KeptTag, TagEvent]]
+) -> None:
+    """The newest counts as having arrived now, and the others as far before it as they say."""
     samples: dict[int, dict[int, float]] = defaultdict(dict)
     codes = TextCodes()
-    for tag, event in zip(*undated, strict=True):
+    for tag, event in events:
         value = codes.reading(event.text or event.value) if tag.is_category else event.value
-        if event.index in stamps and not math.isnan(value):
-            samples[min(max(stamps[event.index], _SHOWN.start), _SHOWN.stop)][tag.slot] = value
+        if not math.isnan(value):
+            samples[min(max(event.time, _SHOWN.start), _SHOWN.stop)][tag.slot] = value
     if not samples:
         return
     newest, present = max(samples), now()
