@@ -1,11 +1,13 @@
 """A change names the state that its author saw, and a creation may be sent again."""
 
 import json
+from functools import partial
 
 import pytest
 
 from nowlab.client import ServiceError
 from tests.support.control import sqlite_only
+from tests.support.history_files import held, history_file
 from tests.support.process import SETTINGS, at
 
 LINEAR = SETTINGS | {"method": "linear"}
@@ -87,6 +89,30 @@ def test_a_name_that_is_taken_or_freed_and_a_dry_runs_state(site, client, run):
     assert client.put_site(
         json.loads(file), based_on=client.put_site(json.loads(file), True).etag
     ).changed
+
+
+@sqlite_only
+@pytest.mark.parametrize("path", ["/sensors/s", "/assets/column"])
+def test_an_import_its_undo_and_a_removal_name_a_state_too(site, client, path):
+    site.put(asset="column")
+    first = client.import_file("s", history_file(site.process, range(20)).encode()).import_id
+    seen = etag(site, path)
+    site.put(asset="column", timezone="Asia/Tokyo")
+    before = held(site)
+    changes = [
+        ("POST", f"{path}/import", {}, history_file(site.process, range(20, 30))),
+        ("DELETE", f"{path}/samples", {"start": at(0), "end": at(4)}, None),
+        ("DELETE", f"/imports/{first}", {}, None),
+    ]
+    for verb, url, query, file in changes:
+        send = partial(site.http.request, verb, url, content=file)
+        assert send(params=query, headers={"If-Match": seen}).status_code == 412
+        assert send(params=query | {"based_on": seen.strip('"')}).status_code == 409
+    assert held(site) == before
+    for verb, url, query, file in changes:
+        present = {"If-Match": etag(site, path)}
+        assert site.http.request(verb, url, params=query, content=file, headers=present).is_success
+    assert site.counts()["samples"] == 10
 
 
 def test_a_creation_knows_its_own_retry_from_anothers_name(site, client):

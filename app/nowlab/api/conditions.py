@@ -1,21 +1,21 @@
 """HTTP's conditional requests and idempotency keys, as the use cases take them."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from fastapi import Depends, Header, Query, Response
 
 from nowlab.errors import InvalidError
+from nowlab.messages.base import ConditionalQuery
 from nowlab.messages.settings_files import ABSENT
 
 HEADERS = {"if-match", "if-none-match"}
 _LONGEST = 1000
 
+Conditioned = TypeVar("Conditioned", bound=ConditionalQuery)
 
-async def _based_on(
-    based_on: Annotated[
-        str | None, Query(max_length=64, description="As `If-Match`, with `none` for a new name.")
-    ] = None,
+
+async def _in_headers(
     if_match: Annotated[
         str | None,
         Header(max_length=_LONGEST, description="The `ETag` that was read. If it has moved: 412."),
@@ -26,7 +26,29 @@ async def _based_on(
 ) -> str | None:
     # A proxy that compresses an answer marks its tag as weak.
     tags = if_match and re.sub(r'W/|["\s]', "", if_match)
-    named = [one for one in (based_on, tags, if_none_match and ABSENT) if one is not None]
+    return _only(tags, if_none_match and ABSENT)
+
+
+# For a route whose query is a message, which has `based_on` itself.
+IfMatch = Annotated[str | None, Depends(_in_headers)]
+
+
+async def _based_on(
+    if_match: IfMatch,
+    based_on: Annotated[
+        str | None, Query(max_length=64, description="As `If-Match`, with `none` for a new name.")
+    ] = None,
+) -> str | None:
+    return _only(based_on, if_match)
+
+
+def conditional(query: Conditioned, if_match: str | None) -> Conditioned:
+    """Give a query the state that the request names, in whichever way it does."""
+    return query.model_copy(update={"based_on": _only(query.based_on, if_match)})
+
+
+def _only(*ways: str | None) -> str | None:
+    named = [one for one in ways if one is not None]
     if len(named) > 1:
         raise InvalidError("Give only one of based_on, If-Match and If-None-Match.", "based_on")
     return next(iter(named), None)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nowlab.cli.options import AsJson, Remote, Yes, grouped
+from nowlab.cli.options import AsJson, BasedOn, Remote, Yes, grouped
 from nowlab.cli.output import cell, print_json, print_table, say
 from nowlab.errors import NotFoundError
 from nowlab.messages.imports import ImportView
@@ -40,6 +40,7 @@ def undo(
     import_id: Annotated[int, typer.Argument(metavar="ID", min=1, help="As in the list.")],
     remote: Remote,
     yes: Yes = False,
+    based_on: BasedOn = None,
     as_json: AsJson = False,
 ) -> None:
     """Take back an import's samples, results and tags, and restore what it replaced or removed."""
@@ -52,7 +53,7 @@ def undo(
                 raise NotFoundError(f"There is no import {import_id}. See nowlab imports list.")
             what = f"{_name(found[0])} in {_owner(found[0])} ({_contents(found[0])})"
             typer.confirm(f"Undo the {what}?", abort=True)
-        undone = client.undo_import(import_id)
+        undone = client.undo_import(import_id, based_on)
     if as_json:
         print_json(undone)
         return

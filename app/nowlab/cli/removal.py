@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from nowlab.cli.options import End, Remote, Start, Tags, Yes, grouped
+from nowlab.cli.options import BasedOn, End, Remote, Start, Tags, Yes, grouped
 from nowlab.cli.output import say
 from nowlab.cli.uploads import say_how_to_undo
 from nowlab.client import Client
 from nowlab.messages.samples import RemovalReport
 
-Remover = Callable[[Client, str, str, str, Sequence[str]], RemovalReport]
+Remover = Callable[[Client, str, str, str, Sequence[str], str | None], RemovalReport]
 
 
 def add_remove_samples(app: typer.Typer, kind: str, remove: Remover) -> None:
@@ -24,11 +24,12 @@ def add_remove_samples(app: typer.Typer, kind: str, remove: Remover) -> None:
         remote: Remote,
         tag: Tags = None,
         yes: Yes = False,
+        based_on: BasedOn = None,
     ) -> None:
         """Remove a range of its samples. Models that learned from them are retrained."""
         question = f"Remove {', '.join(tag or ['the samples'])} of {name!r} from {start} to {end}?"
         with remote.client() as client:
             if yes or typer.confirm(question, abort=True):
-                report = remove(client, name, start, end, tag or ())
+                report = remove(client, name, start, end, tag or (), based_on)
                 say(f"Removed readings from {report.samples} samples.")
                 say_how_to_undo(report.import_id)

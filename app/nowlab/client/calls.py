@@ -174,9 +174,11 @@ class Client(Transport):
         """Imports and removals, newest first. Takes `sensor`, `asset`, `before` and `limit`."""
         return self._call(ImportList, "GET", "/imports", **query).imports
 
-    def undo_import(self, import_id: int) -> ImportView:
+    def undo_import(self, import_id: int, based_on: str | None = None) -> ImportView:
         """Undo an import, or a removal of samples, by the `import_id` in its report."""
-        response = self._send("DELETE", f"/imports/{int(import_id)}", patient=True)
+        response = self._send(
+            "DELETE", f"/imports/{int(import_id)}", None, {"based_on": based_on}, patient=True
+        )
         return ImportView.model_validate_json(response.content)
 
     def store_samples(self, sensor: str, samples: Batch, **fields: Any) -> SamplesReport:
@@ -184,10 +186,15 @@ class Client(Transport):
         return self._call(SamplesReport, "POST", "/samples", body)
 
     def remove_samples(
-        self, sensor: str, start: When, end: When, tags: Sequence[str] = ()
+        self,
+        sensor: str,
+        start: When,
+        end: When,
+        tags: Sequence[str] = (),
+        based_on: str | None = None,
     ) -> RemovalReport:
         """Both ends are included. With no `tags`, all go; on a named asset, all its inputs."""
-        return self._remove_samples(_path(sensor, "samples"), start, end, tags)
+        return self._remove_samples(_path(sensor, "samples"), start, end, tags, based_on)
 
     def predict(
         self, sensor: str, values: Mapping[str, Any], time: When | None = None, **fields: Any
@@ -327,9 +334,14 @@ class Client(Transport):
         return self._call(SamplesReport, "POST", "/samples", body)
 
     def remove_asset_samples(
-        self, asset: str, start: When, end: When, tags: Sequence[str] = ()
+        self,
+        asset: str,
+        start: When,
+        end: When,
+        tags: Sequence[str] = (),
+        based_on: str | None = None,
     ) -> RemovalReport:
-        return self._remove_samples(_asset_path(asset, "samples"), start, end, tags)
+        return self._remove_samples(_asset_path(asset, "samples"), start, end, tags, based_on)
 
     def predict_asset(
         self,
@@ -468,10 +480,10 @@ class Client(Transport):
         return page
 
     def _remove_samples(
-        self, path: str, start: When, end: When, tags: Sequence[str]
+        self, path: str, start: When, end: When, tags: Sequence[str], based_on: str | None
     ) -> RemovalReport:
         query = {"start": start, "end": end, "tag": [tags] if isinstance(tags, str) else list(tags)}
-        response = self._send("DELETE", path, None, query, patient=True)
+        response = self._send("DELETE", path, None, query | {"based_on": based_on}, patient=True)
         return RemovalReport.model_validate_json(response.content)
 
 

@@ -207,3 +207,7 @@ class AllRejectedError(InvalidError):
         field = ".".join(filter(None, [list_name, str(first.index), first.field]))
         super().__init__(f"Nothing was stored. {list_name}[{first.index}]: {first.detail}", field)
         self.rejected = rejected
+
+
+class ConditionalQuery(Message):
+    based_on: str | None = Field(None, max_length=64, description="As `If-Match`.")

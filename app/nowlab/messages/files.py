@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
 from nowlab.limits import MAX_BODY_BYTES
-from nowlab.messages.base import Duration, omitted_if_empty
+from nowlab.messages.base import ConditionalQuery, Duration, omitted_if_empty
 from nowlab.messages.change_reports import Refusal
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import Zone
@@ -70,7 +70,7 @@ class NewSensorQuery(ImportOptions, FilePairQuery):
     )
 
 
-class ImportQuery(ImportOptions, FileQuery):
+class ImportQuery(ImportOptions, FileQuery, ConditionalQuery):
     dry_run: bool = Field(False, description="Say what would be stored, and store nothing.")
     only: Only | None = Field(None, description="Ignore the other kind.")
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchem
 from nowlab.limits import MAX_BATCH, MAX_TAGS_EVER
 from nowlab.messages.base import (
     BatchId,
+    ConditionalQuery,
     Message,
     MethodName,
     Name,
@@ -94,7 +95,7 @@ class SamplesReport(BaseModel):
     ahead: int = Field(0, description="Samples that are stamped ahead of the server's clock.")
 
 
-class RemovalQuery(Message):
+class RemovalQuery(ConditionalQuery):
     start: Time
     end: Time = Field(description="Included.")
     tag: list[Word] = Field([], max_length=MAX_TAGS_EVER, description="Only these. Else all.")

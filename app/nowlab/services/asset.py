@@ -207,3 +207,14 @@ def just_deleted(asset: str | None) -> NotFoundError:
     if asset is None:
         return NotFoundError("The sensor was just deleted, or moved to an asset.", "sensor")
     return NotFoundError(f"The asset {asset!r} was just deleted.", "asset")
+
+
+def shown_settings(asset: Asset) -> AssetSettings:
+    """With every tag that it keeps."""
+    layout = asset.layout
+    return AssetSettings(
+        tags=[layout.declared.get(key, tag.name) for key, tag in layout.tags.items()],
+        timezone=layout.zone.key,
+        hold=layout.settings.hold,
+        scan=layout.settings.scan,
+    )

@@ -5,11 +5,14 @@ settings and the place in the audit log of the last decision about it. The diges
 the settings. Check under the lock of the change.
 """
 
+from collections.abc import Collection
+
 from sqlalchemy import Connection
 
 from nowlab.audit_wording import action_in_words, detail_in_words
 from nowlab.errors import OvertakenError
 from nowlab.messages.settings_files import ABSENT, digest_of
+from nowlab.services.asset import UNSAVED, Asset, shown_settings
 from nowlab.services.sensor import Sensor
 from nowlab.times import local_text
 from nowlab_storage.admin import audit
@@ -46,6 +49,19 @@ def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None
         what = action_in_words(last.action) + (f" ({detail})" if detail else "")
         news = f" Last, by {last.actor} at {local_text(last.time, zone)}: {what}."
     require_etag(f"sensor {sensor.name!r}", _etag(digest, last), based_on, news)
+
+
+def require_owner_as_seen(
+    connection: Connection, asset: Asset, sensors: Collection[str], based_on: str | None
+) -> None:
+    """Refuse a change to a history unless `based_on` names its asset or one of these sensors."""
+    if based_on is None:
+        return
+    tags = [digest_of(shown_settings(asset))] if asset.name and asset.id != UNSAVED else []
+    for sensor in filter(None, (Sensor.find(connection, name) for name in sensors)):
+        tags += [etag_of(connection, sensor), digest_of(sensor.settings)]
+    if set(tags).isdisjoint(based_on.split(",")):
+        require_etag("sensor or its asset" if sensors else "asset", [*tags, ABSENT][0], based_on)
 
 
 def require_etag(subject: str, present: str, based_on: str | None, news: str = "") -> None:

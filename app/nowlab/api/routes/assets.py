@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
 
-from nowlab.api.conditions import BasedOn, set_etag
+from nowlab.api.conditions import BasedOn, IfMatch, conditional, set_etag
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.downloads import ALSO_CSV, page_or_csv
 from nowlab.api.guard import ADMINS, EVERY_ROLE, READERS, allow, guarded_router
@@ -62,9 +62,10 @@ def get_asset(request: Request, response: Response, asset: AssetPath) -> AssetVi
 
 @router.post("/assets/{asset}/import", openapi_extra=allow(requestBody=FILE_BODY))
 async def import_into_asset(
-    request: Request, asset: AssetPath, query: Annotated[ImportQuery, Query()]
+    request: Request, asset: AssetPath, query: Annotated[ImportQuery, Query()], if_match: IfMatch
 ) -> ImportReport:
     """Load a file with all its columns. Its sensors' targets become lab results, the rest tags."""
+    query = conditional(query, if_match)
     return await run_import(request, lab_intake.import_into_asset, asset, query)
 
 
@@ -82,9 +83,10 @@ def read_asset_samples(
 
 @router.delete("/assets/{asset}/samples", openapi_extra=ADMINS)
 def remove_asset_samples(
-    request: Request, asset: AssetPath, query: Annotated[RemovalQuery, Query()]
+    request: Request, asset: AssetPath, query: Annotated[RemovalQuery, Query()], if_match: IfMatch
 ) -> RemovalReport:
     """Remove a range of samples, or some of their tags."""
+    query = conditional(query, if_match)
     return removal.remove_asset_samples(context_of(request), caller_of(request), asset, query)
 
 

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from fastapi import Path, Query, Request
 
+from nowlab.api.conditions import IfMatch, conditional
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, guarded_router
-from nowlab.messages.base import Message
+from nowlab.messages.base import ConditionalQuery
 from nowlab.messages.imports import ImportList, ImportsQuery, ImportView
 from nowlab.services.ingest import import_records
 from nowlab.services.serving import lab_intake
@@ -24,8 +25,11 @@ def list_imports(request: Request, query: Annotated[ImportsQuery, Query()]) -> I
 def undo_import(
     request: Request,
     import_id: Annotated[int, Path(ge=1, lt=2**62)],
-    _no_options: Annotated[Message, Query()],  # a `dry_run` must not be ignored
+    query: Annotated[ConditionalQuery, Query()],  # a message, so that a `dry_run` is refused
+    if_match: IfMatch,
 ) -> ImportView:
     """Take back its samples, lab results and new tags, and restore what it replaced or removed."""
-    caller = caller_of(request)
-    return lab_intake.undo_import(context_of(request), caller.name, import_id, caller.sensors)
+    caller, based_on = caller_of(request), conditional(query, if_match).based_on
+    return lab_intake.undo_import(
+        context_of(request), caller.name, import_id, caller.sensors, based_on
+    )

@@ -12,7 +12,7 @@ from pydantic import StringConstraints
 
 from nowlab.api import events
 from nowlab.api.bodies import uploaded_file
-from nowlab.api.conditions import BasedOn, IdempotencyKey, set_etag
+from nowlab.api.conditions import BasedOn, IdempotencyKey, IfMatch, conditional, set_etag
 from nowlab.api.context import caller_of, context_of, service_of
 from nowlab.api.guard import ADMINS, EVERY_ROLE, allow, guarded_router
 from nowlab.api.uploads import take_extras, take_settings, uploaded_pair
@@ -156,20 +156,22 @@ def delete_sensor(request: Request, sensor: SensorPath, based_on: BasedOn) -> No
 
 @router.post("/sensors/{sensor}/import", openapi_extra=allow(requestBody=FILE_BODY))
 async def import_file(
-    request: Request, sensor: SensorPath, query: Annotated[ImportQuery, Query()]
+    request: Request, sensor: SensorPath, query: Annotated[ImportQuery, Query()], if_match: IfMatch
 ) -> ImportReport:
     """Load a CSV, TSV, XLSX or Parquet file: inputs become samples, the target lab results.
 
     It is refused if it would change stored readings or results, unless it has `replace`.
     """
+    query = conditional(query, if_match)
     return await run_import(request, lab_intake.import_file, sensor, query)
 
 
 @router.delete("/sensors/{sensor}/samples", openapi_extra=ADMINS)
 def remove_samples(
-    request: Request, sensor: SensorPath, query: Annotated[RemovalQuery, Query()]
+    request: Request, sensor: SensorPath, query: Annotated[RemovalQuery, Query()], if_match: IfMatch
 ) -> RemovalReport:
     """Remove a range of samples, or some of their tags. On a named asset, only its inputs."""
+    query = conditional(query, if_match)
     return removal.remove_sensor_samples(context_of(request), caller_of(request), sensor, query)
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from nowlab.errors import ConflictError
 from nowlab.messages.assets import AssetCounts, AssetSettings, AssetView
 from nowlab.messages.settings_files import digest_of
-from nowlab.services.asset import Asset, AssetLayout
+from nowlab.services.asset import Asset, AssetLayout, shown_settings
 from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.configuration.sensors import rename_tags
@@ -81,17 +81,6 @@ def change_asset(
         audit.record(connection, actor, action, None, asset=name, new_tags=new_tags, **stored)
     feeds.require_no_others()
     return asset, renames
-
-
-def shown_settings(asset: Asset) -> AssetSettings:
-    """With every tag that it keeps."""
-    layout = asset.layout
-    return AssetSettings(
-        tags=[layout.declared.get(key, tag.name) for key, tag in layout.tags.items()],
-        timezone=layout.zone.key,
-        hold=layout.settings.hold,
-        scan=layout.settings.scan,
-    )
 
 
 def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> AssetView:

@@ -158,11 +158,7 @@ class _Draft:
     """A sensor that is yet to be made, with its files read."""
 
     def __init__(
-        self,
-        context: ServiceContext,
-        new: NewSensor,
-        files: Files,
-        reading: NewSensorQuery,
+        self, context: ServiceContext, new: NewSensor, files: Files, reading: NewSensorQuery
     ) -> None:
         self.new, self._reading = new, reading
         with context.database.read() as connection:

@@ -11,9 +11,9 @@ from nowlab.messages.assets import AssetSettings
 from nowlab.messages.change_reports import Changed, ChangeReport, Refusal
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import digest_of
-from nowlab.services.asset import Asset
+from nowlab.services.asset import Asset, shown_settings
 from nowlab.services.configuration import placement
-from nowlab.services.configuration.assets import change_asset, shown_settings
+from nowlab.services.configuration.assets import change_asset
 from nowlab.services.configuration.consequences import Snapshot, consequences
 from nowlab.services.configuration.differences import Renamed, differences
 from nowlab.services.configuration.sensors import change_sensor

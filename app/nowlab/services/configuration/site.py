@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.settings_files import SiteSettings, digest_of
-from nowlab.services.asset import Asset
+from nowlab.services.asset import Asset, shown_settings
 from nowlab.services.configuration import dry_runs
-from nowlab.services.configuration.assets import change_asset, list_assets, shown_settings
+from nowlab.services.configuration.assets import change_asset, list_assets
 from nowlab.services.configuration.sensors import change_sensor
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import etag_of, require_etag

@@ -27,6 +27,7 @@ from nowlab.services.ingest.file_selection import (
 )
 from nowlab.services.ingest.import_reports import import_report
 from nowlab.services.ingest.pending_import import PendingImport, Results
+from nowlab.services.preconditions import require_owner_as_seen
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
 from nowlab_storage.historian import assets, texts
@@ -196,7 +197,8 @@ def _import(
                 asset = context.asset(connection, state)
         pending = PendingImport(asset, load, results, query, query.dry_run)
         with pending.staging(context.database):
-            if (asset.id == UNSAVED and query.dry_run) or _finish(context, actor, pending):
+            unsaved = asset.id == UNSAVED and query.dry_run
+            if unsaved or _finish(context, actor, pending, query.based_on):
                 return pending
     raise ConflictError("Other imports or changes keep overtaking this import. Try again.")
 
@@ -219,7 +221,9 @@ def _require_same(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
             raise ConflictError(message, "sensor")
 
 
-def _finish(context: ServiceContext, actor: str, pending: PendingImport) -> bool:
+def _finish(
+    context: ServiceContext, actor: str, pending: PendingImport, based_on: str | None
+) -> bool:
     """Publish it. Returns False, with nothing changed, when it must be staged again."""
     database, dry_run = context.database, pending.dry_run
     changing = database.alone if pending.new_tags else database.write
@@ -231,6 +235,7 @@ def _finish(context: ServiceContext, actor: str, pending: PendingImport) -> bool
         ]
         if gone := set(pending.results) - {sensor.name for sensor in sensors}:
             raise NotFoundError(f"The sensor {min(gone)!r} was just deleted or moved.", "sensor")
+        require_owner_as_seen(connection, pending.asset, pending.results, based_on)
         if pending.new_tags and not dry_run:
             categories = pending.load.table.categories
             locked = keep_tags(connection, actor, locked, pending.new_tags, categories)

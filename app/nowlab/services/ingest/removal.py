@@ -9,6 +9,7 @@ from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.removal_log import RemovalLog
 from nowlab.services.ingest.sample_audit import record
+from nowlab.services.preconditions import require_owner_as_seen
 from nowlab.tag_names import tag_key
 from nowlab.times import readings_of
 from nowlab_storage.clock import to_iso
@@ -27,7 +28,7 @@ def remove_sensor_samples(
         if foreign := [tag for tag in query.tag if sensor.layout.input_slot(tag) is None]:
             raise InvalidError(f"{foreign[0]!r} is not an input of {name!r}.", "tag")
         query = query.model_copy(update={"tag": query.tag or list(sensor.layout.inputs)})
-    return _remove(context, caller, asset, query)
+    return _remove(context, caller, asset, query, [name])
 
 
 def remove_asset_samples(
@@ -39,7 +40,11 @@ def remove_asset_samples(
 
 
 def _remove(
-    context: ServiceContext, caller: Caller, asset: Asset, query: RemovalQuery
+    context: ServiceContext,
+    caller: Caller,
+    asset: Asset,
+    query: RemovalQuery,
+    through: Sequence[str] = (),
 ) -> RemovalReport:
     """In short transactions. If it is cut off, the same request completes it."""
     asset.require_open_to(caller.sensors)
@@ -56,6 +61,8 @@ def _remove(
         with context.database.write() as connection:
             locked = context.refreshed(connection, asset, lock=True)
             locked.require_open_to(caller.sensors)
+            if resume == span.start:
+                require_owner_as_seen(connection, locked, through, query.based_on)
             removed, resume, readings = removal.remove_piece(
                 connection, locked.state, locked.layout.width, Span(resume, span.end), slots
             )

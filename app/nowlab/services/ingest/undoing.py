@@ -18,6 +18,7 @@ from nowlab.services.ingest.added_tags import drop_tags, tags_without_readings
 from nowlab.services.ingest.import_records import ImportViews, is_open_to
 from nowlab.services.labels.import_marks import ONLY_REPEATED, marks_from, stored_form
 from nowlab.services.labels.undoing import UndoingEditor
+from nowlab.services.preconditions import require_owner_as_seen
 from nowlab.services.sensor import Sensor
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
@@ -41,13 +42,18 @@ def find_import(
 
 
 def undo_import(
-    context: ServiceContext, actor: str, import_id: int, allowed: Collection[str] | None
+    context: ServiceContext,
+    actor: str,
+    import_id: int,
+    allowed: Collection[str] | None,
+    based_on: str | None = None,
 ) -> ImportView:
     """Undoing it again changes nothing."""
     with context.database.alone() as connection:
         logged = _lock(connection, import_id)
         view = find_import(context, connection, import_id, allowed)
         if logged.state in ("partial", "done"):
+            require_owner_as_seen(connection, _asset(connection, logged), view.sensors, based_on)
             kept = _undo_results(connection, actor, logged)
             undone = {"undone_by": actor, "undone_at": to_iso(now()), "kept_labels": kept}
             summary = logged.summary | undone

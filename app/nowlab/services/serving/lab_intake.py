@@ -116,7 +116,11 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
 
 
 def undo_import(
-    context: ServiceContext, actor: str, import_id: int, allowed: Collection[str] | None = None
+    context: ServiceContext,
+    actor: str,
+    import_id: int,
+    allowed: Collection[str] | None = None,
+    based_on: str | None = None,
 ) -> ImportView:
     with context.database.read() as connection:
         found = undoing.find_import(context, connection, import_id, allowed)
@@ -124,7 +128,7 @@ def undo_import(
     for name in names:
         with suppress(NotFoundError):
             _anchor_bias(context, name)
-    undone = undoing.undo_import(context, actor, import_id, allowed)
+    undone = undoing.undo_import(context, actor, import_id, allowed, based_on)
     for name in names:
         take_effect(context, name)
     return undone
