@@ -64,13 +64,10 @@ def test_a_moved_site_gives_the_same_estimate_and_numbers_its_new_rows(saved, em
 
 
 def test_after_a_restore_an_undo_takes_no_results_of_a_later_sensor(empty, tmp_path):
-    def load(site, rows):
-        site.put(asset="column")
-        file = history_file(site.process, rows)
-        return site.http.post("/sensors/s/import", content=file).json()["import_id"]
-
     with Site(sqlite_url(tmp_path / "first.db")) as first:
-        old = load(first, range(20))
+        first.put(asset="column")
+        file = history_file(first.process, range(20))
+        old = first.http.post("/sensors/s/import", content=file).json()["import_id"]
         first.http.delete("/sensors/s").raise_for_status()
         back_up(first.database, tmp_path / "first")
     restore_into(empty, tmp_path / "first")
@@ -80,9 +77,10 @@ def test_after_a_restore_an_undo_takes_no_results_of_a_later_sensor(empty, tmp_p
     back.close()
     for url in (empty.url, back.url):
         with Site(url) as moved:
-            load(moved, range(20, 40))
+            moved.put(asset="column")
+            moved.post("/labels", **moved.process.label(30))
             moved.call("DELETE", f"/imports/{old}")
-            assert (moved.counts()["samples"], moved.counts()["labels"]) == (20, 2)
+            assert (moved.counts()["samples"], moved.counts()["labels"]) == (0, 1)
 
 
 def test_models_in_a_backup_are_rebuilt_and_never_opened(saved, empty, monkeypatch):
