@@ -11,6 +11,8 @@ from benchmarks.generated.curved import curved_case
 from nowlab_models.contract import TrainingData
 from nowlab_models.core.kernels import Matern
 from nowlab_models.core.metrics import rms
+from nowlab_models.data import LabResult
+from nowlab_models.ensemble import training
 from nowlab_models.ensemble.archive.cleaning import cleaned, kriging
 from nowlab_models.ensemble.archive.growth import Archivist
 from nowlab_models.ensemble.archive.rows import SLACK
@@ -32,12 +34,29 @@ def archive_of(case, results, earlier=(), before=None):
     )
 
 
+def labels_of(values, limit=-np.inf):
+    return Labels.of(
+        [
+            LabResult(row, row, row, max(one, limit), "<" * bool(one < limit))
+            for row, one in enumerate(values)
+        ]
+    )
+
+
 def values_of(model, method, case=CASE, rows=ASKED):
     return np.array([one.value for one in model.estimate(case.rows, rows, method)])
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_replay():
+    """Spares each cold start its earlier tunings, which have no bearing on the archive."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "LOG_ROWS", 20)
+        yield
+
+
 @pytest.fixture(scope="module")
-def model():
+def model(short_replay):
     """Trains one that gets most results as earlier ones, which only the archive reads."""
     results = CASE.results
     history = MemoryHistory(CASE.rows)
@@ -65,7 +84,7 @@ def test_a_stored_archive_gives_the_same_estimates(model):
 def test_a_row_has_the_same_point_in_the_library_and_in_the_archive(model):
     neighbours, library = model.state.members["lwpls"].neighbours, model.state.library
     _, ours, theirs = np.intersect1d(
-        library.labels.keys, neighbours.archive.keys, return_indices=True
+        library.labels.keys, neighbours.archive.labels.keys, return_indices=True
     )
     points = neighbours.space.points(library.features[ours])
     assert len(ours) > 30 and points == pytest.approx(neighbours.archive.points[theirs], abs=1e-3)
@@ -86,7 +105,7 @@ def test_an_archive_is_the_same_however_it_grew():
     at_once = archive_of(CASE, results[700:], results[:700])
     grown = archive_of(CASE, results, before=smaller)
     assert smaller.settings is grown.settings and smaller.count < grown.count
-    for name in ("keys", "points", "values", "targets", "seen"):
+    for name in ("points", "values", "targets", "seen"):
         np.testing.assert_array_equal(getattr(grown, name), getattr(at_once, name))
 
 
@@ -131,6 +150,37 @@ def test_cleaning_takes_out_shifts_drift_and_typos_but_not_a_rare_operating_poin
     values[random.integers(1200, 1800) :] += random.choice([-3, 2])
     typos = random.choice(800, 12, replace=False)
     values[typos] *= random.choice([0.1, 10, 1.2], 12)
-    errors = cleaned(points, values, KERNEL) - truth
+    errors = cleaned(points, labels_of(values), values, KERNEL) - truth
     errors -= np.median(errors)
     assert rms(errors) < 0.2 and np.abs(errors[typos]).max() < 0.8 and rms(errors[rare]) < 0.2
+
+
+@pytest.mark.parametrize("censored", [0.0, 0.7])
+def test_cleaning_keeps_the_peaks_of_a_skewed_target_and_goes_below_a_limit(censored):
+    random = np.random.default_rng(5)
+    points = random.normal(size=(1500, 3))
+    truth = np.exp(points @ [0.9, 0.5, 0.2])
+    measured = truth * random.normal(1, 0.03, 1500)
+    labels = labels_of(measured, np.quantile(measured, censored))
+    targets, peaks = cleaned(points, labels, labels.values, KERNEL), np.argsort(truth)[-15:]
+    assert targets[peaks] == pytest.approx(truth[peaks], rel=0.15)
+    assert rms(targets - truth) < max(0.85 * rms(labels.values - truth), 0.15)
+
+
+def test_a_tag_that_came_late_costs_no_archive():
+    values = CASE.values.copy()
+    values[:800, -1] = np.nan
+    assert len(archive_of(replace(CASE, values=values), CASE.results[:900]).targets) == 800
+
+
+def test_an_archive_is_set_aside_while_it_lacks_a_tag_that_has_begun_to_matter():
+    values, moves = CASE.values.copy(), np.random.default_rng(0).normal(size=len(CASE.times))
+    moves[:1290] = 0
+    values[:, -1], effect = 50 + moves, 15 * moves
+    case = replace(CASE, values=values, lab=CASE.lab + effect, truth=CASE.truth + effect)
+    data = TrainingData(
+        case.spec("lwpls"), MemoryHistory(case.rows), case.results[1530:1650], alone=True
+    )
+    model, rows = train(replace(data, earlier=lambda: case.results[:1530])), np.arange(1650, 1750)
+    assert rms(values_of(model, "lwpls", case, rows) - case.truth[rows]) < 0.5 * effect[rows].std()
+    assert model.summary().methods["lwpls"].rows < 450

@@ -63,3 +63,11 @@ def test_far_delays_add_a_bounded_number_of_lags_and_rows(period, shares):
     assert len(grid.lags) <= 2 * MAX_LAGS and grid.window <= MAX_WINDOW
     assert set(near.lags) <= set(grid.lags) and grid.lags[-1] < grid.window * period
     assert max(delays, default=0) <= grid.lags[-1] + period
+
+
+def test_a_thinned_history_has_the_period_that_it_was_sampled_at():
+    case = delayed_case(0, 1, days=10)
+    drawn = np.flatnonzero(np.isfinite(case.lab))
+    kept = np.unique(drawn[:, None] - np.r_[0:8, np.geomspace(8, 470, 24).astype(int)])
+    history = MemoryHistory(Rows(case.times[kept], case.values[kept]))
+    assert HistoryReader(history, case.spec()).period(case.times[drawn]) == 60

@@ -20,6 +20,7 @@ from nowlab_models.preprocessing.training_inputs import Pool
 VARIANCE_MODEL = "drift_gp"  # the member that every ensemble has
 VARIANCE_MODEL_WEIGHT = 3.0  # chosen with the other prior weights, on the replay cases
 CLEARLY_BETTER = 0.96  # of the squared error; a smaller gain on 40 results is noise
+OUT_OF_DATE = 0.5  # the same, for giving up the archive, whose rare rows those seldom test
 
 Candidate = TypeVar("Candidate", bound=Member)
 
@@ -53,6 +54,17 @@ class TuningContext:
             if self._loss(member) < CLEARLY_BETTER * self._loss(best):
                 best = member
         return best
+
+    def just_in_time(self, tune: Callable[[Neighbours], Candidate]) -> Candidate:
+        """Tunes a member on the whole history, or on the library if the archive is out of date.
+
+        It is until its next tuning if, say, a tag that never moved has begun to matter.
+        """
+        member = tune(self.neighbours)
+        if self.neighbours.archive is None:
+            return member
+        recent = tune(Neighbours.of(self.library, self.space, None))
+        return recent if self._loss(recent) < OUT_OF_DATE * self._loss(member) else member
 
     def _loss(self, member: Member) -> float:
         if id(member) not in self._losses:

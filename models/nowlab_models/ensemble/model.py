@@ -85,7 +85,8 @@ class EnsembleModel(Regressor):
 
     def summary(self) -> ModelSummary:
         learned = int(self.usable.sum()) - len(self.suspects)
-        learned += archive.earlier if (archive := self.state.tuning.archive) else 0
+        if (archive := self.state.tuning.archive) is not None and archive.earlier:
+            learned += int(np.isin(archive.labels.keys, self.seen.keys, invert=True).sum())
         return summarise(
             self.spec, self.state, self.combinations, self.status_checker.routine, learned
         )

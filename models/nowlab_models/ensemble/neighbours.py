@@ -42,7 +42,7 @@ class Neighbours:
         memory, keys = MEMORY * lab_interval(library.times), library.labels.keys
         if archive is None:
             return cls(space, memory, None, keys[:0], 0.0)
-        shared, ours, theirs = np.intersect1d(keys, archive.keys, return_indices=True)
+        shared, ours, theirs = np.intersect1d(keys, archive.labels.keys, return_indices=True)
         newest = np.argsort(ours)[-ALIGNED_ROWS:]
         gaps = library.targets[ours[newest]] - archive.targets[theirs[newest]]
         return cls(space, memory, archive, shared, median(gaps) if len(gaps) else 0.0)
@@ -71,7 +71,7 @@ class Neighbours:
             found = archive.nearest(point, count)
             points = np.concatenate([points, archive.points[found]])
             targets = np.concatenate([targets, archive.targets[found] + self.level])
-            times = np.concatenate([times, archive.times[found]])
+            times = np.concatenate([times, archive.labels.drawn[found]])
         rows = np.empty((len(points), len(point) + 1))
         rows[:, :-1], rows[:, -1] = points, -ageing * np.expm1((times - times.max()) / self.memory)
         if len(rows) <= count:

@@ -78,7 +78,7 @@ def tune(
     ranking = with_governed(
         ranking, gp.warp.scale, dynamics, main.gain_fit.gains, main.lagged_inputs
     )
-    first = min(candidates.drawn.min(), archive.times.min() if archive else np.inf)
+    first = min(candidates.drawn.min(), archive.labels.drawn.min() if archive else np.inf)
     first_time = float(first) - preprocessor.grid.window * preprocessor.grid.period
     settings = preprocessor, dynamics, main.gain_model, ranking, first_time, blueprint.composition
     return Tuning(len(usable), *settings, archive), library, main.gain_fit, members

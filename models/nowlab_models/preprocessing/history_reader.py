@@ -10,12 +10,14 @@ from nowlab_models.preprocessing.alignment import (
     usual_period,
 )
 from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.lag_grid import FASTER
 from nowlab_models.preprocessing.memory_history import join_rows, take_rows
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.preprocessing.valid_range import LARGEST_READING
 
 STRETCHES = 20  # runs of consecutive rows that a profile is fitted on
 STRETCH_ROWS = 250  # in each run
+UNTHINNED_ROWS = 8  # before every result, that retention leaves as they are
 PROBES = 4  # moments of a composite's window, of which more than half must have a sample
 
 Sample = tuple[float, Floats]  # its time and its readings
@@ -56,7 +58,7 @@ class HistoryReader:
         Faster samples can be thinned to it, but slower ones cannot be filled in.
         """
         times = np.quantile(drawn, [0.1, 0.3, 0.5, 0.7, 1.0], method="nearest").tolist()
-        periods = [usual_period(self.history.before(time, 8 * PERIOD_ROWS).times) for time in times]
+        periods = [_period(self.history.before(time, 8 * PERIOD_ROWS).times) for time in times]
         return max(periods[-1], float(np.median(periods)))
 
     def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
@@ -110,3 +112,10 @@ class HistoryReader:
         if not running_rows(self._spec, readings[None])[0] or not np.isfinite(readings).any():
             return None
         return float(rows.times[index]), readings
+
+
+def _period(times: Floats) -> float:
+    """Returns the usual step of the times up to a result, also if retention has thinned them."""
+    usual, last = usual_period(times), np.diff(times[-UNTHINNED_ROWS:])
+    even = len(last) == UNTHINNED_ROWS - 1 and last.min() > FASTER * last.max()
+    return usual_period(times[-UNTHINNED_ROWS:]) if even and last.max() < FASTER * usual else usual

@@ -20,7 +20,8 @@ SCORE_REACH = 3.0  # lest two upsets that happen to lie a day apart pass for cau
 
 def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels) -> list[float]:
     """Returns the seconds after which some tag acts on these results, if beyond the usual lags."""
-    spec, grid, labels = preprocessor.spec, preprocessor.grid, labels[np.argsort(labels.drawn)]
+    spec, grid = preprocessor.spec, preprocessor.grid
+    labels = labels[np.argsort(labels.drawn - labels.spans / 2, kind="stable")]
     tags = np.flatnonzero([not one.has_dynamics for one in spec.declarations])
     past = history.before(float(np.median(labels.drawn)), search_rows(grid.period)).times
     periods = min(int(np.ptp(past) / grid.period), len(past)) if len(past) else 0

@@ -3,9 +3,12 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.core.kernels import Matern, matern
 from nowlab_models.ensemble.archive.rows import SLACK, index_of
+from nowlab_models.ensemble.judging import EXCURSION_DOUBT
+from nowlab_models.lab_evidence.verdicts import impute_censored
+from nowlab_models.preprocessing.labels import Labels
 
 # Chosen on `benchmarks.generated.whole_history`.
 SPELL_ROWS = 61  # results in a row that share a level, and so cannot vouch for each other
@@ -15,25 +18,38 @@ WRONG_MISS = 8.0  # standard deviations
 _PIECES = 2048  # rows whose kernels are in memory at once
 
 
-def cleaned(points: np.ndarray, values: Floats, kernel: Matern) -> Floats:
-    """Returns the values (n,) less their level in time, with wrong ones replaced.
+def cleaned(points: np.ndarray, labels: Labels, values: Floats, kernel: Matern) -> Floats:
+    """Returns the values (n,) less their level in time, with wrong and censored ones replaced.
 
     Backfitting separates what the points (n, axes) explain from a running median of the rest.
     """
     witnesses, weights, stds = kriging(points, kernel)
     # What is odd about a rare operating point is its own, and no change of level.
     familiar = np.flatnonzero(stds <= 1.5 * np.median(stds))
-    rows, levelled = np.arange(len(values)), values
+    rows, governed, imputed = np.arange(len(values)), labels.values - values, values
     targets = np.median(values[witnesses], axis=1)
     for _ in range(SWEEPS):
-        misses = values - np.vecdot(weights, targets[witnesses])
-        level = median_filter(misses[familiar], SPELL_ROWS, mode="reflect")
+        fits = np.vecdot(weights, targets[witnesses])
+        level = median_filter((imputed - fits)[familiar], SPELL_ROWS, mode="reflect")
         level = np.interp(rows, familiar, level)
-        sizes, levelled = np.abs(misses - level) / stds, values - level
-        wrong = np.flatnonzero(sizes > WRONG_MISS * np.quantile(sizes, 0.68))
-        targets = levelled.copy()
-        targets[wrong] = np.median(levelled[witnesses[wrong]], axis=1)
+        misses = imputed - level - fits
+        usual = _usual_misses(np.abs(misses) / stds, labels.sides == 0, witnesses) * stds + 1e-300
+        imputed = impute_censored(labels, fits + level + governed, usual) - governed
+        # Where the witnesses foretell a peak, it may go much further than they do.
+        beyond = fits - np.clip(fits, *np.quantile(fits, [0.1, 0.9]))
+        allowed = WRONG_MISS * np.hypot(usual, EXCURSION_DOUBT * beyond * (misses * beyond > 0))
+        wrong = np.flatnonzero((np.abs(misses) > allowed) & ~labels.confirmed)
+        targets = imputed - level
+        targets[wrong] = np.median(targets[witnesses[wrong]], axis=1)
     return targets
+
+
+def _usual_misses(sizes: Floats, exact: Bools, witnesses: Ints) -> Floats:
+    """Returns each row's usual size (n,): that of exact rows, or that of its witnesses."""
+    overall = np.max(
+        np.quantile(sizes[exact | ~exact.any()], [0.68, 0.95]) / [1, 4]
+    )  # most may be 0
+    return np.asarray(np.maximum(overall, 1.5 * np.median(sizes[witnesses], axis=1)))
 
 
 def kriging(points: np.ndarray, kernel: Matern) -> tuple[Ints, Floats, Floats]:

@@ -10,14 +10,14 @@ from functools import cached_property
 import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS, TrainingData
-from nowlab_models.core.arrays import Floats
+from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.kernels import Matern
 from nowlab_models.ensemble.archive.cleaning import cleaned
 from nowlab_models.ensemble.archive.metric import tune_metric
 from nowlab_models.ensemble.archive.rows import Archive, ArchiveSettings
 from nowlab_models.ensemble.drift_gp.kernel import DriftKernel
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS
-from nowlab_models.ensemble.main_gp import tune_main_gp
+from nowlab_models.ensemble.main_gp import MainGp, tune_main_gp
 from nowlab_models.ensemble.projection import Space, principal_space
 from nowlab_models.lab_evidence.verdicts import impossible
 from nowlab_models.preprocessing.dynamics import DelayFilters
@@ -65,15 +65,12 @@ class Archivist:
         usable = labels[self._reader.usable(labels)]
         if len(usable) < STEP_ROWS:
             return None
-        spread = usable[
-            np.unique(np.linspace(0, len(usable) - 1, RECENT_ROWS + RARE_ROWS, dtype=int))
-        ]
+        picks = np.linspace(0, len(usable) - 1, RECENT_ROWS + RARE_ROWS, dtype=int)
+        spread = usable[np.unique(picks)]
         main = tune_main_gp(self._data, self._reader, spread, usable[-RECENT_ROWS:])
         dynamics, kernel, grid = main.dynamics, main.gp.kernel, main.preprocessor.grid
-        sizes = kernel.weights * main.library.features.std(axis=0)
-        columns = np.argsort(-sizes, kind="stable")[
-            : min(MAX_INPUTS, np.count_nonzero(kernel.weights))
-        ]
+        if not len(columns := self._main_columns(main, spread)):
+            return None
         start = DriftKernel(kernel.weights[columns], kernel.params)
         first = Matern(1.0, 1.0, kernel.noise)
         settings = ArchiveSettings(
@@ -91,7 +88,7 @@ class Archivist:
         labels, inputs, values, seen = self._read(settings, usable)
         if len(labels) < MIN_RESULTS:
             return None
-        targets = cleaned(inputs * start.weights, values, first)
+        targets = cleaned(inputs * start.weights, labels, values, first)
         weights, local = tune_metric(inputs, labels.drawn, targets, start)
         space = principal_space(inputs[:: 1 + len(inputs) // 4096], weights)
         pool = draw_pool(main.preprocessor, dynamics, main.stretches, spread.drawn)
@@ -99,23 +96,29 @@ class Archivist:
         unlabeled = space.points(pool.features[:, columns])
         settings = replace(settings, space=space, kernel=local, unlabeled=unlabeled)
         points = _points(space, inputs)
-        rows = labels.keys, labels.drawn.copy(), points, values, cleaned(points, values, local)
+        rows = labels, points, values, cleaned(points, labels, values, local)
         return Archive(settings, settings.count, earlier, *rows, seen)
+
+    def _main_columns(self, main: MainGp, spread: Labels) -> Ints:
+        """Returns the features that matter most, of the tags that most of the history has."""
+        read = np.isfinite(self._reader.samples(spread)[1]).mean(axis=0) > 0.5
+        sizes = main.gp.kernel.weights * main.library.features.std(axis=0, dtype=float)
+        sizes *= read[main.dynamics.column_tags]
+        return np.argsort(-sizes, kind="stable")[: min(MAX_INPUTS, np.count_nonzero(sizes))]
 
     def _extended(self, archive: Archive, added: Labels) -> Archive:
         settings = archive.settings
         labels, inputs, values, seen = self._read(settings, added[self._reader.usable(added)])
         points = np.vstack([archive.points, _points(settings.space, inputs)])
-        values = np.r_[archive.values, values]
+        labels, values = archive.labels + labels, np.r_[archive.values, values]
         return Archive(
             settings,
             archive.count + len(added),
             archive.earlier,
-            np.r_[archive.keys, labels.keys],
-            np.r_[archive.times, labels.drawn],
+            labels,
             points,
             values,
-            cleaned(points, values, settings.kernel),
+            cleaned(points, labels, values, settings.kernel),
             _range(np.vstack([archive.seen, seen])),
         )
 

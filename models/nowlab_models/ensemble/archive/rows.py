@@ -50,8 +50,7 @@ class Archive:
     settings: ArchiveSettings
     count: int
     earlier: int  # of those, the results that came before the ones that the model was given
-    keys: Ints
-    times: Floats
+    labels: Labels
     points: np.ndarray  # (n, axes) in single precision
     values: Floats  # without the governed inputs' effect
     targets: Floats  # the same on one level, with a wrong result replaced by its neighbours'

@@ -37,10 +37,13 @@ class LwplsMember(JustInTimeMember):
 
 
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
-    grid = list(dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in SHAPES))
-    best = context.best_of(
-        LwplsMember(context.neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS
-    )
-    best = context.best_of([best, *(replace(best, settings=one) for one in grid[1:])])
-    counts = COUNTS[1:] if context.neighbours.archive else ()
-    return context.best_of([best, *(replace(best, count=count) for count in counts)])
+    points: list[dict[str, Any]] = [{**point, **fixed} for point in SHAPES]
+    grid = list(dict.fromkeys(LwplsSettings(**point) for point in points))
+
+    def on(neighbours: Neighbours) -> LwplsMember:
+        best = context.best_of(LwplsMember(neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS)
+        best = context.best_of([best, *(replace(best, settings=one) for one in grid[1:])])
+        counts = COUNTS[1:] if neighbours.archive else ()
+        return context.best_of([best, *(replace(best, count=count) for count in counts)])
+
+    return context.just_in_time(on)

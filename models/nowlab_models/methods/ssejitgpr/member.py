@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,13 +44,17 @@ class SsejitgprMember(JustInTimeMember):
 
 
 def tune_ssejitgpr(context: TuningContext, fixed: Mapping[str, Any]) -> SsejitgprMember:
-    neighbours, trusted = context.neighbours, context.library[context.library.trusted]
+    return context.just_in_time(partial(_tuned_on, context, fixed))
+
+
+def _tuned_on(
+    context: TuningContext, fixed: Mapping[str, Any], neighbours: Neighbours
+) -> SsejitgprMember:
+    trusted = context.library[context.library.trusted]
     unlabeled = neighbours.space.points(context.pool.features)
     if (archive := neighbours.archive) is not None:
-        kernel, unlabeled = (
-            archive.settings.kernel,
-            np.vstack([archive.settings.unlabeled, unlabeled]),
-        )
+        kernel = archive.settings.kernel
+        unlabeled = np.vstack([archive.settings.unlabeled, unlabeled])
     else:
         z = Warp.plain(trusted.targets).apply(trusted.targets)
         kernel = fit_matern(neighbours.space.points(trusted.features), z, max_rows=200)
