@@ -14,8 +14,8 @@ from nowlab_models.core.metrics import rms
 from nowlab_models.data import LabResult
 from nowlab_models.ensemble import training
 from nowlab_models.ensemble.archive.cleaning import cleaned, kriging
-from nowlab_models.ensemble.archive.growth import Archivist
 from nowlab_models.ensemble.archive.rows import SLACK
+from nowlab_models.ensemble.archivist import Archivist
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.memory_history import MemoryHistory

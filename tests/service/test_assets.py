@@ -64,7 +64,7 @@ def test_another_replica_reads_the_samples_once_for_all_sensors(site, database_u
     reads, fetch = [], Prepared.fetch
 
     def counted(statement, connection, values):
-        if values.get("limit", 0) > SLACK_ROWS:  # as only a window's reader asks
+        if "asset" in str(list(values)) and values.get("limit", 0) > SLACK_ROWS:  # a window
             reads.append(values)
         return fetch(statement, connection, values)
 

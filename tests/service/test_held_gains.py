@@ -54,7 +54,8 @@ def test_a_typo_is_held_back_and_a_real_shift_is_followed(site):
     site.trained(adapt="bias")
     start = run(site, 300, 320)[-1]["bias"]
     site.post("/predict", samples=site.process.samples(320, 330))
-    receipt = site.post("/labels", **site.process.label(320) | {"value": 200.0})
+    label = site.process.label(320)
+    receipt = site.post("/labels", **label | {"value": 10 * label["value"]})
     assert receipt["labels"][0]["suspect"]
     answer = site.predict(329)
     assert answer["bias"] == start and "suspect_result" in codes(answer)

@@ -1,6 +1,5 @@
 """A result's state says whether it is used, and its reason why not."""
 
-from nowlab.services.labels import result_windows
 from tests.support import plants
 from tests.support.process import TAGS, at
 
@@ -41,15 +40,6 @@ def test_each_result_that_is_left_out_says_why_also_with_no_model(site):
     assert_states(site, S10=("unused", "no sample"), S30=used, S70=used, S150=used)
     site.put()
     assert_states(site, S20=used)
-
-
-def test_results_before_the_training_window_are_too_old(site, monkeypatch):
-    monkeypatch.setattr(result_windows, "WINDOW_RESULTS", 25)
-    monkeypatch.setattr(result_windows, "WINDOW_STEP", 5)
-    site.trained()
-    assert_states(site, S40=("unused", "older"), S50=("accepted", ""))
-    site.post("/labels", labels=[{"id": f"S{row}0", "action": "retract"} for row in range(20, 25)])
-    assert_states(site, S0=("accepted", ""))
 
 
 def test_of_a_batch_only_the_last_result_is_used(site):

@@ -12,7 +12,7 @@ import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData, TransferRegressor
 from nowlab_models.core.arrays import Bools
-from nowlab_models.ensemble.archive.growth import Archivist
+from nowlab_models.ensemble.archivist import Archivist
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.state import EnsembleState
