@@ -81,7 +81,7 @@ def maintain(tab, older, drawn):
 
     page.get_by_role("link", name="Report").click()
     report = page.frame_locator("iframe").locator("body")
-    for text in ("Against 1 lab result", "model approve", 'target.unit: "" -> "wt%"'):
+    for text in ("Against 1 lab result", "version approved", "target.unit: none → wt%"):
         expect(report).to_contain_text(text)
 
 

@@ -90,6 +90,7 @@ def test_two_minutes_show_a_lab_result_a_model_update_and_a_fault(run):
     assert (FAULT, "uncertain") in {(one.estimate.fault, one.estimate.status) for one in seen}
 
 
+@pytest.mark.slow
 def test_the_gasoline_follows_the_truth_through_both_grades(run):
     good = np.array(run.gasoline.status) == "good"
     steps = run.steps[-len(good) :]
@@ -99,11 +100,13 @@ def test_the_gasoline_follows_the_truth_through_both_grades(run):
     assert rms((np.array(run.gasoline.low) - truth)[good]) < 0.15 * truth.std()
 
 
+@pytest.mark.slow
 def test_a_sensor_goes_on_when_a_visitor_deletes_the_other(run):
     [left] = run.left
     assert left.estimate.time > run.glances[-1].estimate.time
 
 
+@pytest.mark.slow
 def test_the_loop_runs_on_an_approved_version_whose_history_identifies_the_handle(run):
     [reflux] = [one for one in run.gains.gains if one.tag == PENTANE_LOOP.handle]
     true_gain = -PENTANE_LOOP.setpoint * 0.25 * 0.9 / 1.1
@@ -113,6 +116,7 @@ def test_the_loop_runs_on_an_approved_version_whose_history_identifies_the_handl
     assert run.gains.shadow_version > run.gains.approved.version
 
 
+@pytest.mark.slow
 def test_the_loop_holds_the_true_quality_better_than_a_handle_that_stands_at_its_mean(run):
     closed = np.array([one.reflux is not None for one in run.steps])
     closed[: closed.argmax() + 30] = False  # it first has to reach its setpoint
@@ -127,6 +131,7 @@ def test_the_loop_holds_the_true_quality_better_than_a_handle_that_stands_at_its
     assert abs(held.mean()) < 0.02
 
 
+@pytest.mark.slow
 def test_the_handle_stands_still_while_the_estimate_is_not_good(run):
     good = np.array(run.trend.estimates.status) == "good"
     steps = run.steps[-len(good) :]

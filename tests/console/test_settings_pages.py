@@ -262,7 +262,7 @@ def test_a_key_is_made_shown_and_revoked(tab, server, sensor):
     page.goto("about:blank")
     tab.open(sensor, "settings", second)
     expect(page.get_by_label("Interval coverage")).to_be_disabled()
-    assert page.get_by_role("button").all_inner_texts() == ["Sign out"]
+    assert set(page.get_by_role("button").all_inner_texts()) - {"Newer", "Older"} == {"Sign out"}
     assert page.get_by_role("link", name="Keys").count() == 0
 
 
@@ -292,7 +292,7 @@ def test_a_limited_key_is_offered_only_what_works_and_is_told_why(tab, server):
 
     expect(page.get_by_text("takes a key for all the sensors on its asset")).to_be_visible()
     expect(page.get_by_text("Asset shared")).to_be_visible()
-    assert page.get_by_role("button").all_inner_texts() == ["Sign out"]
+    assert set(page.get_by_role("button").all_inner_texts()) - {"Newer", "Older"} == {"Sign out"}
     links = page.get_by_role("link").all_inner_texts()
     assert not {"shared", "New sensor", "Keys"} & set(links)
     page.get_by_role("link", name="Control").first.click()

@@ -28,6 +28,7 @@ def local_file(folder, rows):
     return path
 
 
+@pytest.mark.slow
 def test_the_client_feeds_two_sensors_through_their_asset(server, tmp_path):
     client, name = server.client, "unit #3?"
     assert client.put_asset(name, {"tags": ["spare"]}).tags == ["spare"]
@@ -54,6 +55,7 @@ def test_the_client_feeds_two_sensors_through_their_asset(server, tmp_path):
     assert client.find_asset(name) is None
 
 
+@pytest.mark.slow
 def test_an_asset_is_made_changed_and_deleted_from_the_terminal(server, run, tmp_path):
     client, name = server.client, "[red]kiln"
     loading = ["assets", "import", name, local_file(tmp_path, 50), "--timezone", "Asia/Tokyo"]
@@ -74,6 +76,7 @@ def test_an_asset_is_made_changed_and_deleted_from_the_terminal(server, run, tmp
     assert client.find_asset(name) is None
 
 
+@pytest.mark.slow
 def test_an_import_is_refused_replaced_listed_and_undone_from_the_terminal(server, run, tmp_path):
     client, loading = server.client, ["assets", "import", "vat", local_file(tmp_path, 50)]
     run(*loading)
@@ -94,6 +97,7 @@ def test_an_import_is_refused_replaced_listed_and_undone_from_the_terminal(serve
     assert [one.state for one in client.imports(asset="vat")] == ["undone", "undone", "done"]
 
 
+@pytest.mark.slow
 def test_a_new_sensor_joins_an_asset_and_reads_its_file_in_that_zone(server, run, tmp_path):
     def importing(sensor, rows, *more):
         options = ["--asset", "tower", "--target", "quality", "--method", "lwpls"]
@@ -122,6 +126,7 @@ def test_a_new_sensor_joins_an_asset_and_reads_its_file_in_that_zone(server, run
         importing("bottom", 80, "--asset", "another")
 
 
+@pytest.mark.slow
 def test_deleting_a_sensor_says_what_becomes_of_its_samples(server, run):
     for sensor, asset in (("shares", "drum"), ("alone", None)):
         server.client.put_sensor(sensor, SETTINGS | {"asset": asset})
@@ -133,6 +138,7 @@ def test_deleting_a_sensor_says_what_becomes_of_its_samples(server, run):
     assert (drum.sensors, drum.counts.samples) == ([], 5)
 
 
+@pytest.mark.slow
 def test_the_methods_are_listed(run):
     assert [one["name"] for one in json.loads(run("models", "methods", "--json"))] == list(METHODS)
     table = run("models", "methods")

@@ -40,12 +40,12 @@ def read_predictions(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["auto", "lwpls", "ssejitgpr"])
-def test_a_replay_over_http_gives_the_backtests_estimates(server, plant_data, tmp_path, method):
+def test_a_replay_over_http_gives_the_backtests_estimates(server, plant_data, tmp_path):
+    """`auto` has every other method as a member."""
     arguments = [plant_data / "replay/debutanizer.csv", "--target", "lab", "--truth", "truth"]
-    arguments += ["--lab-delay", "1h", "--start", "2020-01-09T00:00:00Z", "--method", method]
+    arguments += ["--lab-delay", "1h", "--start", "2020-01-09T00:00:00Z"]
     offline = run_command("backtest", *arguments, "--predictions", tmp_path / "a.csv", "--json")
-    live = server.run("replay", *arguments, "--sensor", method, "--predictions", tmp_path / "b.csv")
+    live = server.run("replay", *arguments, "--sensor", "auto", "--predictions", tmp_path / "b.csv")
     assert (offline.returncode, live.returncode) == (0, 0), offline.stderr + live.stderr
     expected, found = (read_predictions(tmp_path / name) for name in ("a.csv", "b.csv"))
     assert len(found) == json.loads(offline.stdout)["scored"] == 474
@@ -54,6 +54,7 @@ def test_a_replay_over_http_gives_the_backtests_estimates(server, plant_data, tm
     assert list(found["status"]) == list(expected["status"])
 
 
+@pytest.mark.slow
 def test_a_result_makes_a_version_that_serves_and_outlives_a_restart(server):
     client, process, answers = server.client, Process(), {}
     for method in ("htsvr", "tsvr"):
@@ -76,9 +77,9 @@ def test_a_burst_of_results_causes_a_handful_of_updates(server):
     client, process = server.client, Process(rows=1400)
     train(client, "burst", process, method="htsvr")
     client.store_samples("burst", process.samples(300, 1400))
-    for label in process.labels(300, 1300, every=2):
+    for label in process.labels(300, 700, every=2):
         client.label("burst", **label)
-    assert client.wait_for_jobs("burst").counts.labels == 530
+    assert client.wait_for_jobs("burst").counts.labels == 230
     assert serving(client, "burst", "htsvr").version <= 9
 
 

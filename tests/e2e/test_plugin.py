@@ -55,6 +55,7 @@ def test_bad_params_are_refused(server, params):
     assert refusal.value.problem.status == 422
 
 
+@pytest.mark.slow
 def test_it_trains_serves_and_outlives_a_restart(server):
     client = server.client
     model = client.models("s")[0]

@@ -54,6 +54,7 @@ def test_open_loop_history_identifies_gains_and_delays():
     assert gains[TEMPERATURE].dead_time + gains[TEMPERATURE].lag == pytest.approx(4500, rel=0.25)
 
 
+@pytest.mark.slow
 def test_under_control_autos_gains_hold_up_and_are_marked():
     plant, model = under_control("auto")
     gains = model.gains("auto")

@@ -74,6 +74,7 @@ def test_a_broken_relation_seldom_misleads_once_the_lab_has_shown_it(mode, kind)
     assert (wrong & run.good).sum() <= 0.03 * counted.sum()
 
 
+@pytest.mark.slow
 def test_a_slow_lab_leaves_a_healthy_sensor_good():
     assert status.slow_lab_good(SEED) > 0.9
 

@@ -17,6 +17,7 @@ def debutanizer(plant_data):
     return case, list(case.walk(case.spec()))
 
 
+@pytest.mark.slow
 def test_auto_on_the_debutanizer(debutanizer):
     case, walk = debutanizer
     estimates = [e for model, rows in walk for e in model.estimate(case.rows, rows, "auto")]
@@ -28,6 +29,7 @@ def test_auto_on_the_debutanizer(debutanizer):
     assert good.mean() > 0.75 and squares[~good].mean() > 3 * squares[good].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [5, 40, 75, 110])
 def test_a_tenfold_typo_barely_moves_the_debutanizer(debutanizer, step):
     case, walk = debutanizer

@@ -96,6 +96,7 @@ def test_a_censored_value_is_the_mean_of_the_truncated_normal(mean):
     np.testing.assert_allclose(impute_censored(labels, np.full(2, mean), np.full(2, 2.0)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [89, 112])  # found as it arrives, and by a tuning
 def test_a_jump_that_the_tags_show_is_no_shift(plant_data, count):
     # Batches run end to end, so the titre falls to nothing at each new one.

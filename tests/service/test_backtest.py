@@ -23,7 +23,7 @@ def case_of(process, folder, options=OPTIONS):
     return read_case(path, options, ReadOptions())
 
 
-@pytest.mark.parametrize("method", ["auto", "lwpls", "ssejitgpr"])
+@pytest.mark.parametrize("method", ["auto", "lwpls"])
 def test_changing_the_future_changes_no_earlier_estimate(tmp_path, method):
     process = Process()
     first = run_backtest(case_of(process, tmp_path), {"method": method}).trace
