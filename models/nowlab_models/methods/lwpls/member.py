@@ -12,7 +12,7 @@ from nowlab_models.ensemble.neighbours import AGEINGS, JustInTimeMember, Neighbo
 from nowlab_models.methods.lwpls.maths import LwplsSettings, estimate_lwpls
 
 # The first adds most to the stack on the replay cases, and the last suits a curved plant.
-SHAPES = [
+SHAPES: list[dict[str, Any]] = [
     {"phi": 0.6, "components": 4, "distance": "regression"},
     {"phi": 4.0, "components": 2},
     {"phi": 4.0, "components": 8},
@@ -37,8 +37,7 @@ class LwplsMember(JustInTimeMember):
 
 
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
-    points: list[dict[str, Any]] = [{**point, **fixed} for point in SHAPES]
-    grid = list(dict.fromkeys(LwplsSettings(**point) for point in points))
+    grid = list(dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in SHAPES))
 
     def on(neighbours: Neighbours) -> LwplsMember:
         best = context.best_of(LwplsMember(neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS)
