@@ -79,7 +79,7 @@ class AssetLayout:
 
     @property
     def fed_tags(self) -> Collection[KeptTag]:
-        """Those that take gateway events. Samples of batches need an id, which events lack."""
+        """Returns the tags that take gateway events: none if all sensors need batch ids."""
         batches = self.sensors and all(one.batch is not None for one in self.sensors.values())
         return () if batches else self.tags.values()
 
@@ -210,7 +210,7 @@ def just_deleted(asset: str | None) -> NotFoundError:
 
 
 def shown_settings(asset: Asset) -> AssetSettings:
-    """With every tag that it keeps."""
+    """Returns the asset's settings, with every tag that it keeps."""
     layout = asset.layout
     return AssetSettings(
         tags=[layout.declared.get(key, tag.name) for key, tag in layout.tags.items()],

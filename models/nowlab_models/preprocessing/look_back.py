@@ -13,7 +13,7 @@ from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.responses import find_shifts
 
 CELLS = 4_000_000  # results x moments x tags; a wide sensor's moments are means of many samples
-# Chosen on the replay cases and on `benchmarks.generated.whole_history`.
+# Set by judgement, and checked on the replay cases and by `benchmarks.generated.whole_history`.
 FAR = 0.7  # of the usual look-back; a longer delay needs lags of its own
 SCORE_REACH = 3.0  # lest two upsets that happen to lie a day apart pass for cause and effect
 
@@ -23,9 +23,11 @@ def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels
     spec, grid = preprocessor.spec, preprocessor.grid
     labels = labels[np.argsort(labels.drawn - labels.spans / 2, kind="stable")]
     tags = np.flatnonzero([not one.has_dynamics for one in spec.declarations])
+    if not spec.dynamics or not len(tags):
+        return []
     past = history.before(float(np.median(labels.drawn)), search_rows(grid.period)).times
     periods = min(int(np.ptp(past) / grid.period), len(past)) if len(past) else 0
-    if not spec.dynamics or not len(tags) or periods * grid.period <= grid.horizon:
+    if periods * grid.period <= grid.horizon:
         return []
     step = -(-periods * len(labels) * len(tags) // CELLS)
     lags = grid.period * np.arange(0, periods + step, step)

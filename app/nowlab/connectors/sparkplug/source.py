@@ -157,7 +157,7 @@ class SparkplugSource(SamplingConnector):
             self._release_past(tick)
 
     def _release_past(self, before: int) -> None:
-        """Those that are far ahead wait for nothing, since they will be set aside."""
+        """Releases buffered events from before this time, and misdated ones at once."""
         waiting = range(before, latest_on_time() + 1)
         self.add_past([event for event in self._history if event.time not in waiting])
         self._history = [event for event in self._history if event.time in waiting]

@@ -52,7 +52,7 @@ def change_asset(
     rename_tag: Sequence[str] = (),
     based_on: str | None = None,
 ) -> tuple[Asset, list[Rename]]:
-    """In a transaction of `Database.alone`. Returns what `HistoryJoin.publish` needs."""
+    """Stores the settings inside `Database.alone`, and returns the asset and its tag renames."""
     asset = Asset.find_or_make(connection, name)
     asset.require_open_to(allowed)
     feeds = OwnFeeds(connection, allowed)

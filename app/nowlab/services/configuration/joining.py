@@ -33,7 +33,7 @@ class HistoryJoin:
     staged: StagedImport | None = None
 
     def publish(self, connection: Connection, locked: Asset, renames: Sequence[Rename]) -> None:
-        """In the transaction that made these renames. What was sent meanwhile is copied now."""
+        """Publishes the staged copy, and readings sent since, in the renames' transaction."""
         if not (joins := [one.join for one in renames if one.join]):
             return
         asset, staged = self.asset, self.staged

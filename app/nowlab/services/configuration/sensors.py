@@ -80,7 +80,7 @@ def change_sensor(
     based_on: str | None = None,
     copy: SampleCopy | None = None,
 ) -> tuple[Asset, list[Rename]]:
-    """In a transaction of `Database.alone`. Returns what `HistoryJoin.publish` needs."""
+    """Stores the settings inside `Database.alone`, and returns the asset and its tag renames."""
     check_settings(settings)
     feeds = OwnFeeds(connection, allowed)
     asset = placement.destination_of(connection, name, settings, allowed)

@@ -62,7 +62,7 @@ class Feed:
         self.predictions: deque[Prediction] = deque(maxlen=answers)
 
     def reports(self, asset: Asset, part: slice = slice(None)) -> list[TagReport]:
-        """In the slots of the asset as it is now."""
+        """Returns the tags' reports, in the slots that the asset has now."""
         joins = asset.layout.joins_since(self.asset.layout)
         return [
             TagReport(

@@ -117,7 +117,7 @@ def import_into_asset(
 
 
 def import_data(context: ServiceContext, actor: str, name: str, load: FileData) -> ImportReport:
-    """As `import_file`, for a file that is already read, into a scratch copy: it may replace."""
+    """Imports a file that is already read into a scratch copy, replacing what is there."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)

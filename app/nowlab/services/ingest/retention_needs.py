@@ -69,7 +69,7 @@ def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
 
 
 def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[int, int]]:
-    """Of its own methods, the versions that it must be able to rebuild, and transfers from it."""
+    """Yields the time ranges that its methods, kept versions and transfers learn from."""
     yield EARLIEST, LATEST
     for config, horizon in _configs(connection, sensor.id, sensor.settings.adapt == "bias"):
         start, end = config.target_range

@@ -23,7 +23,7 @@ def record(
     slots: Iterable[int] | None,
     **detail: Any,
 ) -> None:
-    """For a deliberate change of these slots, or with None of all, in its transaction."""
+    """Logs a change of these slots, or with None of all, for each sensor that reads them."""
     for sensor, own in readers_of(asset, slots).items():
         tags = [asset.layout.name_at(slot) for slot in own[:MAX_NAMED_TAGS]]
         audit.record(connection, actor, action, sensor, **named(asset), **detail, tags=tags)

@@ -16,7 +16,7 @@ from nowlab_storage.historian.sample_set import Readings, SampleSet
 
 
 def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readings) -> bool:
-    """As `make_way_for`, for the readings that are not a repeat of stored ones."""
+    """Sets aside the misdated readings that these refute. A repeat of stored ones refutes none."""
     if asset.state.fast_tags is None:
         return False
     sent = readings.blanked

@@ -99,7 +99,7 @@ def add_exclusion(
     request: ExclusionRequest,
     based_on: str | None = None,
 ) -> ExclusionView:
-    """As `exclude`, for a locked sensor."""
+    """Excludes a period for a sensor that the caller has locked."""
     start, end = (bound_of(one, sensor.layout.zone, 0) for one in (request.start, request.end))
     if end < start:
         raise InvalidError("The end is before the start.", "end")

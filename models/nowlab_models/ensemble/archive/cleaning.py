@@ -10,7 +10,7 @@ from nowlab_models.ensemble.judging import EXCURSION_DOUBT
 from nowlab_models.lab_evidence.verdicts import impute_censored
 from nowlab_models.preprocessing.labels import Labels
 
-# Chosen on `benchmarks.generated.whole_history`.
+# Set by judgement, and checked by `benchmarks.generated.whole_history`.
 SPELL_ROWS = 61  # results in a row that share a level, and so cannot vouch for each other
 WITNESSES = 12
 SWEEPS = 8

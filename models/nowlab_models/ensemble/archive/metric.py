@@ -11,7 +11,7 @@ from nowlab_models.ensemble.drift_gp.kernel import DriftKernel, KernelParams, ag
 from nowlab_models.ensemble.drift_gp.tuning import posterior_mean
 from nowlab_models.preprocessing.responses import lab_interval
 
-# Chosen on `benchmarks.generated.whole_history`.
+# Set by judgement, and checked by `benchmarks.generated.whole_history`.
 NEIGHBOURHOODS, ROWS = 60, 100
 PER_STEP = 3  # neighbourhoods, in each step of the search
 LOG_STD = 1.2  # of each setting about its start
