@@ -35,7 +35,7 @@ from nowlab_models.derived.operands import OperandChecker
 from nowlab_models.preprocessing.input_reasons import complaint
 from nowlab_models.preprocessing.lag_grid import HORIZON
 from nowlab_models.preprocessing.memory_history import take_rows
-from nowlab_models.preprocessing.screening import FROZEN
+from nowlab_models.preprocessing.reading_checks import FROZEN
 from nowlab_models.reasons import Code, Reason
 
 SETTLING_PERIODS = 2  # a change of level is under way for at least so many samples

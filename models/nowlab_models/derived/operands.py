@@ -40,7 +40,7 @@ class OperandChecker:
         return tuple(map(Tag, self.names, profile.valid_low.tolist(), profile.valid_high.tolist()))
 
     def states(self, rows: Rows, index: int) -> dict[str, int]:
-        """The states from `screening` of the operands that are bad in one measured row."""
+        """The states from `reading_checks` of the operands that are bad in one measured row."""
         window = self.preprocessor.grid.looked_back_on(rows, index)
         own = Rows(rows.times[window], rows.values[window][:, self.columns])
         states = self.preprocessor.apply(own, len(own) - 1).states.tolist()

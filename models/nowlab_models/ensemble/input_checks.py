@@ -17,7 +17,7 @@ from nowlab_models.lab_evidence.routine import ROUTINE_RESULTS
 from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, not_running
 from nowlab_models.preprocessing.jumps import find_jumps
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
-from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, MISSING, STOPPED
+from nowlab_models.preprocessing.reading_checks import FROZEN, IMPOSSIBLE, MISSING, STOPPED
 from nowlab_models.preprocessing.shutdowns import stopped_tags
 from nowlab_models.preprocessing.stillness import quiet_spans
 from nowlab_models.reasons import Code, Reason, Status, duration

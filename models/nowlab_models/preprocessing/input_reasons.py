@@ -3,7 +3,7 @@
 from math import isfinite
 
 from nowlab_models.data import SensorSpec
-from nowlab_models.preprocessing.screening import FROZEN, IMPOSSIBLE, MISSING, SPIKE
+from nowlab_models.preprocessing.reading_checks import FROZEN, IMPOSSIBLE, MISSING, SPIKE
 from nowlab_models.reasons import Code, Reason, Status
 
 INPUTS_LOST = Code.INPUTS_LOST.reason("Most of what it relies on is unusable.", "bad")
@@ -21,7 +21,7 @@ def bad_reading(
 ) -> Reason:
     """Why a reading was not used, and what the model did instead.
 
-    `state` is that from `screening`. Without one, the reading was absent or outside its valid
+    `state` is from `reading_checks`. Without one, the reading was absent or outside its valid
     range. It is only a remark unless the loss `matters`.
     """
     code, _ = _COMPLAINTS[_state(reading, state)]

@@ -18,7 +18,7 @@ class Jumps(NamedTuple):
     net: Floats  # the sum of its steps, so a spike's two cancel
     times: Floats  # of the last one
     counts: Ints  # in the newest rows
-    largest: Floats  # of those, unless they are a spike or two that screening removes
+    largest: Floats  # of those, unless they are a spike or two that the checks remove
 
 
 def find_jumps(

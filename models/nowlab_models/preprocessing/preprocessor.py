@@ -10,7 +10,7 @@ from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.preprocessing.imputation import conditional_mean
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, running_column
-from nowlab_models.preprocessing.screening import fill, screen
+from nowlab_models.preprocessing.reading_checks import check_readings, fill
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class LaggedInputs:
     time: float
     scores: Floats  # (lags, tags), finite; bad readings are held or inferred
     raw: Floats  # (tags,) the latest row as it came
-    states: Ints  # (tags,) of that row's readings: GOOD, MISSING and so on, from `screening`
+    states: Ints  # (tags,) of that row's readings: GOOD and so on, from `reading_checks`
     last_good: Floats  # (tags,) age of the last good reading, inf if the window has none
     gaps: Bools  # (lags,) which found no row from a running plant
     holes: Bools  # (lags, tags) which found no good reading
@@ -64,7 +64,7 @@ class Preprocessor:
         window = grid.looked_back_on(rows, index)
         times = np.ascontiguousarray(rows.times[window], dtype=float)
         values = np.ascontiguousarray(rows.values[window], dtype=float)
-        readings, states, ages = screen(
+        readings, states, ages = check_readings(
             times, values, grid.lags, grid.slack, grid.period, self._rules, self._running
         )
         scores = (readings - profile.centre) / profile.scale

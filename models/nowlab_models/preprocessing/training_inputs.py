@@ -14,7 +14,7 @@ from nowlab_models.preprocessing.lag_grid import FASTER, LagGrid, lag_grid_for
 from nowlab_models.preprocessing.memory_history import take_rows
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
 from nowlab_models.preprocessing.profile import fit_profile
-from nowlab_models.preprocessing.screening import MISSING, STOPPED
+from nowlab_models.preprocessing.reading_checks import MISSING, STOPPED
 from nowlab_models.preprocessing.shutdowns import stopped_tags
 
 INTACT_RESULTS = 280  # the newest, whose past no retention thins

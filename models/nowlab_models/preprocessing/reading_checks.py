@@ -10,7 +10,7 @@ SPIKE_VOTERS = 4  # earlier readings compared; a jump is a real step from its th
 
 
 @compiled
-def screen(
+def check_readings(
     times: Floats,
     values: Floats,
     lags: Floats,
