@@ -26,7 +26,7 @@ def connectors(site, folder, settings):
     (path := folder / "connectors.toml").write_text(settings)
     plans, stop = runner.prepare(path), threading.Event()
     with closing(Database(site.database.url, False)) as database, ThreadPoolExecutor(1) as thread:
-        running = thread.submit(runner.run, plans, database, stop)
+        running = thread.submit(runner.run, plans, database, stop, str(path))
         try:
             yield
         finally:

@@ -90,6 +90,8 @@ GUARDED = {
     "GET /keys": (ADMINS, REFUSED),
     "POST /keys": (ADMINS, REFUSED),
     "DELETE /keys/{name}": (ADMINS, REFUSED),
+    "GET /connectors": (READERS, REFUSED),
+    "DELETE /connectors": (ADMINS, REFUSED),
     "GET /audit": (READERS, FILTERED),
     "GET /metrics": (READERS, FILTERED),
 }
@@ -128,6 +130,8 @@ def send(site, route, key, sensor="absent", **query):
     verb, path = route.split()
     if verb == "DELETE" and path.endswith("/samples"):
         query |= {"start": at(0), "end": at(1)}
+    if route == "DELETE /connectors":
+        query |= {"name": "plc"}
     if path.endswith("/misdated/restore"):
         query |= {"shift": "0"}
     request = site.http.build_request(

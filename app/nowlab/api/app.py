@@ -20,6 +20,7 @@ from nowlab.api.request_metrics import RequestMetrics
 from nowlab.api.routes import (
     access,
     assets,
+    connectors,
     console,
     control,
     docs,
@@ -66,6 +67,7 @@ _ROUTES = (
     access,
     health,
     metrics,
+    connectors,
     console,
     docs,
 )

@@ -18,6 +18,7 @@ from nowlab.cli import (
     backtest,
     backup,
     connect,
+    connectors,
     control,
     demo,
     exclusions,
@@ -64,6 +65,7 @@ app.add_typer(import_records.app, name="imports")
 app.add_typer(site.app, name="site")
 app.add_typer(exclusions.app, name="exclusions")
 app.add_typer(models.app, name="models")
+app.add_typer(connectors.app, name="connectors")
 app.add_typer(keys.app, name="keys")
 
 

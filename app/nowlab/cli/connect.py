@@ -31,4 +31,4 @@ def connect(
         for ending in (signal.SIGINT, signal.SIGTERM):  # outputs are marked bad on the way out
             signal.signal(ending, lambda *_: stop.set())
         with wiring.stopping_if_unreadable(database, stop.set):
-            runner.run(plans, database, stop)
+            runner.run(plans, database, stop, str(file.absolute()))

@@ -15,6 +15,7 @@ from nowlab.messages.access import AuditList, AuditView, KeyList, KeyView, NewKe
 from nowlab.messages.assets import AssetList, AssetSettings, AssetView
 from nowlab.messages.backtests import BacktestReport
 from nowlab.messages.change_reports import ChangeReport
+from nowlab.messages.connectors import ConnectorList, ConnectorView
 from nowlab.messages.extras import SensorExtras
 from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
@@ -457,6 +458,12 @@ class Client(Transport):
 
     def revoke_key(self, name: str) -> None:
         self._send("DELETE", f"/keys/{quote(name, safe='')}")
+
+    def list_connectors(self) -> list[ConnectorView]:
+        return self._call(ConnectorList, "GET", "/connectors").connectors
+
+    def forget_connector(self, name: str) -> None:
+        self._send("DELETE", "/connectors", None, {"name": name})
 
     def _import(self, path: str, content: File, options: Mapping[str, Any]) -> ImportReport:
         with opened(content) as body:

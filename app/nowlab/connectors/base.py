@@ -6,18 +6,21 @@ from collections.abc import Collection
 from typing import Any
 
 from nowlab.connectors.election import LeaderElection
+from nowlab.connectors.health import ConnectorHealth
 from nowlab.connectors.settings import ConnectorSettings
 from nowlab.connectors.tasks import SerialExecutor, pause
 from nowlab.messages.samples import Prediction
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.serving.outputs import current_outputs, no_output
 from nowlab_models.reasons import Code
+from nowlab_storage.admin.connector_states import lease_name
 from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.database import StorageUnavailableError
 
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 10
 READ_SECONDS = 3
+_NO_TROUBLE = "connector.elected", "connector.standby", "connector.gap"
 
 
 class Connector(ABC):
@@ -29,10 +32,11 @@ class Connector(ABC):
         self.interval = settings.interval.total_seconds()
         self.election = LeaderElection(
             ingest.context.database,
-            f"connector {self.label}",
+            lease_name(self.label),
             settings.takeover.total_seconds(),
             self.on_election,
         )
+        self.health = ConnectorHealth(self.label, settings.kind, self.election)
         self.served = set(sensors)  # the sensors whose audit logs record a gap
         self.reads = SerialExecutor("reads", timeout=READ_SECONDS)
         self.work = SerialExecutor("work")
@@ -63,6 +67,8 @@ class Connector(ABC):
 
     def note(self, action: str, sensor: str | None, message: str, **detail: Any) -> None:
         """Record an incident for the log and the audit log. Never blocks."""
+        if action not in _NO_TROUBLE:
+            self.health.note_error(message)
         detail = {"about": message, "replica": self.election.replica, **detail}
         self.ingest.incidents.note(self.label, action, sensor, message, **detail)
 
@@ -77,6 +83,7 @@ class Connector(ABC):
 
     def close_gap(self) -> None:
         """After reconnecting, record how long the connection was down."""
+        self.health.failing = False
         if self._gap is not None:
             (began, cause), self._gap = self._gap, None
             start, end = to_iso(began), to_iso(now())
@@ -98,6 +105,8 @@ class Connector(ABC):
 
     def _open_gap(self, cause: str) -> None:
         self._gap = self._gap or (now(), cause)
+        self.health.failing = True
+        self.health.count("failures")
         self.note_for_each_sensor("connector.lost", cause)
 
 

@@ -139,6 +139,7 @@ class MqttConnector(ExclusiveConnector):
         except Exception:  # unacknowledged, it would come again for ever
             log.exception("%s could not store a message", self.label)
             outcome = MessageOutcome(problems=["The service failed. Its log has the cause."])
+        self.health.count("refused" if outcome.problems else "messages")
         if outcome.problems:
             await self._refuse(broker, message.topic.value, inbound.sensor, outcome.problems)
         if not message.retain:  # a retained sample is old, so its estimate is not published

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from nowlab.connectors.base import Connector
+from nowlab.connectors.health import HealthReporter
 from nowlab.connectors.settings import MqttSettings, OpcUaSettings, SparkplugSettings, read_settings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
 from nowlab.errors import InvalidError
@@ -32,22 +33,28 @@ def prepare(path: Path) -> list[ConnectorFactory]:
     ]
 
 
-def run(factories: list[ConnectorFactory], database: Database, stop: threading.Event) -> None:
-    """Blocks until `stop` is set."""
+def run(
+    factories: list[ConnectorFactory], database: Database, stop: threading.Event, file: str = ""
+) -> None:
+    """Blocks until `stop` is set. Connectors that have left the settings `file` are forgotten."""
     # asyncua logs a traceback for each failed attempt, and may quote requests. We log our own.
     logging.getLogger("asyncua").setLevel(logging.CRITICAL)
     ingest = EventIngest(ServiceContext(database))
+    connectors = [factory(ingest) for factory in factories]
+    reporter = HealthReporter(database, file, [one.health for one in connectors])
     # Windows' default loop cannot watch the MQTT client's socket.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         runner.run(
             run_until_one_ends(
                 _flush_incidents(ingest),
                 _until(stop),
-                *(factory(ingest).run() for factory in factories),
+                reporter.keep_reporting(),
+                *(one.run() for one in connectors),
             )
         )
     try:
         ingest.incidents.flush(everything=True)
+        reporter.report_stop()
     except StorageUnavailableError as error:
         log.warning("The last incidents are in this log only; the database is away: %s", error)
 

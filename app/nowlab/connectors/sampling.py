@@ -69,6 +69,7 @@ class SamplingConnector(Connector):
 
     def note_dropped(self, count: int, why: str) -> None:
         if count:
+            self.health.count("dropped", count)
             self.note_for_each_sensor(
                 "connector.dropped", f"Readings were dropped: {why}.", count=count
             )
@@ -101,6 +102,8 @@ class SamplingConnector(Connector):
             except Exception:
                 log.exception("%s could not store its samples", self.label)
                 self.note_dropped(len(events), "storing them failed; the log has the cause")
+            else:
+                self.health.count("readings", len(events))
             self.stored.set()
 
 

@@ -114,6 +114,11 @@ class ConnectorSettings(Message):
         raise NotImplementedError
 
     @property
+    def kind(self) -> str:
+        """Returns the name of its table in the file."""
+        return type(self).__name__.removesuffix("Settings").lower()
+
+    @property
     def fresh_for(self) -> timedelta:
         return self.max_age or FRESH_INTERVALS * self.interval
 

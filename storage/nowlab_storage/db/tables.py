@@ -465,3 +465,39 @@ leases = Table(
     _required("holder", Text),
     _required("until", BigInteger),
 )
+
+# How each connector is doing, as the replica that does its work last reported.
+connectors = Table(
+    "connectors",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("kind", Text),
+    _required("file", Text),  # the settings file that names it
+    _required("replica", Text),
+    _required("state", Text),
+    _required("since", BigInteger),
+    _required("reported_at", BigInteger),
+    Column("last_error", Text),
+    Column("last_error_at", BigInteger),
+    _required("counts", Json),
+)
+
+# A spell of trouble, from its first sign until a receiver of notifications knows that it is over.
+episodes = Table(
+    "episodes",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _required("receiver", Text),
+    _required("kind", Text),
+    _required("subject", Text),  # has a sensor's id, and no foreign key: a deletion is told too
+    _required("wording", Json),
+    _required("began_at", BigInteger),
+    _required("present_for", Double),  # seconds for which the trouble was seen, until it opened
+    _required("absent_for", Double),  # seconds since it was last seen, while somebody looked
+    _required("quiet_needed", Double),  # that many of them close it
+    _required("opened", Boolean),
+    _required("told", Boolean),  # the receiver has taken the message of its opening
+    _required("ended_at", BigInteger),  # 0 until it closes
+    UniqueConstraint("receiver", "kind", "subject", "ended_at"),
+    sqlite_autoincrement=True,
+)

@@ -2,12 +2,13 @@
 
 import { fill, h } from "./dom.js";
 import { assetPage, assetsPage } from "./pages/assets.js";
+import { connectorsPage } from "./pages/connectors.js";
 import { keysPage } from "./pages/keys.js";
 import { newSensorPage } from "./pages/new-sensor.js";
 import { overviewPage } from "./pages/overview.js";
 import { sensorPage } from "./pages/sensor.js";
 import { signInPage } from "./pages/sign-in.js";
-import { ASSETS, KEYS, NEW_SENSOR, OVERVIEW, currentRoute } from "./routes.js";
+import { ASSETS, CONNECTORS, KEYS, NEW_SENSOR, OVERVIEW, currentRoute } from "./routes.js";
 import { end, hasWholeSite, isAdmin, mayMake, session, takeKeyFromLink } from "./session.js";
 import { mayLeave } from "./unsaved.js";
 
@@ -30,6 +31,7 @@ function page(route, signal) {
   if (route.page === "new" && mayMake()) return newSensorPage(signal);
   if (route.page === "assets")
     return route.name ? assetPage(signal, route.name) : assetsPage(signal);
+  if (route.page === "connectors" && hasWholeSite()) return connectorsPage(signal);
   if (route.page === "keys" && keepsKeys()) return keysPage(signal);
   return overviewPage(signal);
 }
@@ -49,6 +51,7 @@ function bar(route) {
       link(OVERVIEW, "overview", "Overview"),
       link(ASSETS, "assets", "Assets"),
       mayMake() && link(NEW_SENSOR, "new", "New sensor"),
+      hasWholeSite() && link(CONNECTORS, "connectors", "Connectors"),
       keepsKeys() && link(KEYS, "keys", "Keys"),
     ),
     h("span", { class: "who" }, name === role ? name : `${name} (${role})`),

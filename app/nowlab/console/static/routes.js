@@ -3,6 +3,7 @@
 export const OVERVIEW = "#/";
 export const NEW_SENSOR = "#/new";
 export const ASSETS = "#/assets";
+export const CONNECTORS = "#/connectors";
 export const KEYS = "#/keys";
 
 export const assetLink = (name) => `${ASSETS}/${encodeURIComponent(name)}`;
@@ -22,7 +23,7 @@ export function currentRoute() {
   } catch {
     // A mangled link leads to the overview.
   }
-  return { page: ["new", "assets", "keys"].includes(page) ? page : "overview" };
+  return { page: ["new", "assets", "connectors", "keys"].includes(page) ? page : "overview" };
 }
 
 /** What a page keeps after "?" in its address, so that a link or a reload shows the same. */

@@ -2,6 +2,7 @@
 
 import struct
 import time
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,6 +26,32 @@ def upgrade() -> None:
     _index_results()
     _record_imports()
     _keep_misdated()
+    _watch_connectors()
+
+
+def _watch_connectors() -> None:
+    def required(**kinds: Any) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, nullable=False) for name, kind in kinds.items()]
+
+    op.create_table(
+        "connectors",
+        sa.Column("name", sa.Text(), primary_key=True),
+        *required(kind=sa.Text, file=sa.Text, replica=sa.Text, state=sa.Text),
+        *required(since=sa.BigInteger, reported_at=sa.BigInteger),
+        sa.Column("last_error", sa.Text()),
+        sa.Column("last_error_at", sa.BigInteger()),
+        *required(counts=sa.JSON(none_as_null=True)),
+    )
+    op.create_table(
+        "episodes",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        *required(receiver=sa.Text, kind=sa.Text, subject=sa.Text),
+        *required(wording=sa.JSON(none_as_null=True), began_at=sa.BigInteger),
+        *required(present_for=sa.Double, absent_for=sa.Double, quiet_needed=sa.Double),
+        *required(opened=sa.Boolean, told=sa.Boolean, ended_at=sa.BigInteger),
+        sa.UniqueConstraint("receiver", "kind", "subject", "ended_at"),
+        sqlite_autoincrement=True,
+    )
 
 
 def _share_pieces() -> None:
