@@ -201,6 +201,35 @@ hidden_blocks = _blocks("hidden_blocks")
 # What an import or a removal found in the cells that it touched, compressed.
 prior_blocks = _blocks("prior_blocks")
 
+# What a connector polls, such as one SQL query, and how far it has been read.
+sources = Table(
+    "sources",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("connector", Text),
+    _required("kind", Text),  # readings or results
+    _required("place", Json),
+)
+
+# A range of history that a source is to give an asset. Its connector imports it piece by piece.
+fetches = Table(
+    "fetches",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _asset(),
+    _required("source", Text),
+    Column("actor", Text),  # null for a gap, which the connector fills unasked
+    _required("state", Text),
+    _required("replaces", Boolean),
+    _required("start_time", BigInteger),
+    Column("end_time", BigInteger),  # null until it begins, if it is to end at the present
+    _required("reached", BigInteger),  # all before this time is stored
+    Column("import_id", BigInteger),
+    Column("error", Text),
+    _required("tally", Json),
+    sqlite_autoincrement=True,
+)
+
 batches = Table(
     "batches",
     metadata,

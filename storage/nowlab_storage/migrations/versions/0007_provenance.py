@@ -25,6 +25,7 @@ def upgrade() -> None:
     _share_pieces()
     _index_results()
     _record_imports()
+    _follow_sources()
     _keep_misdated()
     _watch_connectors()
 
@@ -111,6 +112,33 @@ def _record_imports() -> None:
             sqlite_autoincrement=True,
         )
         op.create_index(f"{table}_by_time", table, ["import_id", "last_time", "first_time"])
+
+
+def _follow_sources() -> None:
+    op.create_table(
+        "sources",
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("connector", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("place", sa.JSON(none_as_null=True), nullable=False),
+    )
+    owner = sa.ForeignKey("assets.id", ondelete="CASCADE")
+    op.create_table(
+        "fetches",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("asset_id", sa.BigInteger(), owner, nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text()),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("replaces", sa.Boolean(), nullable=False),
+        sa.Column("start_time", sa.BigInteger(), nullable=False),
+        sa.Column("end_time", sa.BigInteger()),
+        sa.Column("reached", sa.BigInteger(), nullable=False),
+        sa.Column("import_id", sa.BigInteger()),
+        sa.Column("error", sa.Text()),
+        sa.Column("tally", sa.JSON(none_as_null=True), nullable=False),
+        sqlite_autoincrement=True,
+    )
 
 
 def _keep_misdated() -> None:
