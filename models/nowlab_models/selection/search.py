@@ -1,0 +1,200 @@
+"""Stepwise regression on terms, beside a level that drifts.
+
+A term enters if it raises the marginal likelihood, which is the product of each result's
+probability given the results before it. So it must predict later results, and not just fit them.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.gains.posterior import (
+    GainPrior,
+    Observations,
+    disturbance_grid,
+    fit_posterior,
+    whiten,
+)
+from nowlab_models.gains.priors import wide_stds
+from nowlab_models.preprocessing.responses import lab_interval
+from nowlab_models.selection.terms import Terms
+
+PASSES = 3  # each with the drift that the pass before it left
+EXPLAINED = 0.25  # the prior variance of a new term's effect, as a share of what is unexplained
+FURTHER_TERM = 2.0  # the log odds that an input's second or later term must have
+# A missing input costs more than an idle one. So a free place goes to one with these log odds of
+# an effect, and these against the input whose place it could take.
+EVIDENT, RUNNER_UP = 1.0, -3.0
+TIE = 0.1  # log odds, within which the first input wins, as among identical ones
+RESULTS_A_TERM = 4
+FAR_MISS = 5.0  # median misses, to which a result is pulled in
+REDUNDANT = 1e-3  # a term of which the chosen ones leave less than this share adds nothing
+WHITENED_TOGETHER = 4096  # columns
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the engineer asks of a shortlist. Inputs are indices."""
+
+    most: int
+    forced: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Least squares on rows that are whitened for the drift, and centred."""
+
+    terms: Terms
+    columns: np.ndarray  # (n, terms)
+    squares: Floats  # (terms,)
+    y: Floats
+    pulls: Floats  # (terms,) each column times y
+    drift: float  # its variance over the noise's
+    _dots: dict[int, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, terms: Terms, chosen: list[int]) -> "Regression":
+        """Whitens for the drift that is likeliest beside the chosen terms."""
+        times, values = terms.labels.drawn, terms.labels.values
+        x = np.column_stack([0 * values, terms.columns[:, chosen]])
+        rows = Observations(times, x, (values - values.mean()) / (values.std() or 1.0))
+        prior, settings = GainPrior.about_zero(wide_stds(rows)), disturbance_grid(lab_interval(times))
+        posterior = fit_posterior(rows, prior, settings)
+        setting, fitted = posterior.likeliest(1), x @ posterior.gains + posterior.intercept
+        own = np.column_stack([np.ones(len(times)), fitted, rows.y - fitted])
+        ones, fitted, misses = whiten(times, own, setting)[0][0].T
+        if chosen:
+            misses = misses.clip(*FAR_MISS * np.quantile(np.abs(misses), 0.6) * np.array([-1, 1]))
+        ones /= np.linalg.norm(ones)
+        columns = np.empty_like(terms.columns)
+        for first in range(0, columns.shape[1], WHITENED_TOGETHER):
+            part = slice(first, first + WHITENED_TOGETHER)
+            [whitened] = whiten(times, terms.columns[:, part].astype(float), setting)[0]
+            columns[:, part] = whitened - np.outer(ones, ones @ whitened)
+        y = fitted + misses - ones * (ones @ (fitted + misses))
+        squares = np.einsum("ij,ij->j", columns, columns, dtype=float)
+        pulls = (y.astype(np.float32) @ columns).astype(float)
+        return cls(terms, columns, squares, y, pulls, float(setting[0, 0]))
+
+    def slopes(self, chosen: list[int]) -> Floats:
+        """Returns the chosen terms' coefficients, in standard deviations of the results."""
+        return np.asarray(np.linalg.lstsq(self.columns[:, chosen], self.y, rcond=1e-6)[0])
+
+    def misfit(self, chosen: list[int]) -> float:
+        """Returns the sum of the squared misses that the chosen terms leave."""
+        return float(np.square(self.y - self.columns[:, chosen] @ self.slopes(chosen)).sum())
+
+    def log_odds(self, chosen: list[int]) -> Floats:
+        """Returns the log odds (terms,) of adding each term, given that its input matters."""
+        across, along = self._projected(chosen)
+        left = self.squares - np.einsum("ij,ij->j", across, across)
+        total = max(self.y @ self.y - along @ along, 1e-5 * (self.y @ self.y), 1e-200)
+        prior, new = EXPLAINED * (1 + self.drift), left > REDUNDANT * self.squares + 1e-6
+        left = np.maximum(left, 0.0)
+        share = (self.pulls - along @ across) ** 2 / (left + 1 / prior) / total
+        fit = -(len(self.y) - len(chosen) - 1) * np.log1p(-np.minimum(share, 1 - 1e-6))
+        return np.where(new, (fit - np.log1p(prior * left)) / 2 + self.terms.log_priors, -np.inf)
+
+    def likeness(self, term: int, given: list[int]) -> Floats:
+        """Returns each term's squared partial correlation (terms,) with this one."""
+        across = self._projected(given)[0]
+        left = np.maximum(self.squares - np.square(across).sum(axis=0), REDUNDANT * self.squares)
+        shared = self._dots_of(term) - across[:, term] @ across
+        return np.asarray(shared**2 / (left * left[term] + 1e-12))
+
+    def _projected(self, chosen: list[int]) -> tuple[Floats, Floats]:
+        """Returns every column (k, terms) and y (k,) in an orthonormal basis of the chosen."""
+        if not chosen:
+            return np.empty((0, len(self.squares))), np.empty(0)
+        dots = np.array([self._dots_of(term) for term in chosen])
+        gram = dots[:, chosen] + np.diag(1e-5 * self.squares[chosen] + 1e-9)
+        inverse = solve_triangular(np.linalg.cholesky(gram), np.eye(len(chosen)), lower=True)
+        return inverse @ dots, inverse @ self.pulls[chosen]
+
+    def _dots_of(self, term: int) -> Floats:
+        if term not in self._dots:
+            self._dots[term] = (self.columns[:, term].copy() @ self.columns).astype(float)
+        return self._dots[term]
+
+
+def search(terms: Terms, wishes: Wishes) -> tuple[Regression, list[int]]:
+    """Returns the terms of a few inputs. Each input is chosen again once the others are there."""
+    chosen: list[int] = []
+    for _ in range(PASSES):
+        regression, before = Regression.of(terms, chosen), set(chosen)
+        chosen = _grown(regression, chosen, wishes)
+        for owner in inputs_of(terms, chosen):
+            others = [term for term in chosen if terms.owners[term] != owner]
+            chosen = _grown(regression, others, wishes)
+        if set(chosen) == before:
+            break
+    return regression, chosen
+
+
+def inputs_of(terms: Terms, chosen: list[int]) -> list[int]:
+    """Returns the inputs of these terms, each once."""
+    return list(dict.fromkeys(terms.owners[chosen].tolist()))
+
+
+def best_addition(
+    regression: Regression, chosen: list[int], costs: Floats
+) -> tuple[int, float] | None:
+    """Returns the best term of the likeliest input, and its log odds less the inputs' `costs`."""
+    odds, owners = regression.log_odds(chosen), regression.terms.owners
+    totals = _by_input(odds, owners, len(costs)) - costs
+    if (top := totals.max()) == -np.inf:
+        return None
+    own = np.flatnonzero(owners == np.argmax(totals >= top - TIE))
+    return int(own[odds[own].argmax()]), float(top)
+
+
+def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
+    """Returns the other inputs that may well matter, beside the chosen or in the place of one.
+
+    The likeliest is first. One that only repeats a chosen input is not among them.
+    """
+    terms, present = regression.terms, inputs_of(regression.terms, chosen)
+    odds = np.full(terms.inputs, -np.inf)
+    for owner in (None, *present):
+        others = [term for term in chosen if terms.owners[term] != owner]
+        own = _by_input(regression.log_odds(others), terms.owners, terms.inputs)
+        rival = max(_entry(terms, wishes), 0.0 if owner is None else own[owner])
+        odds = np.maximum(odds, np.where(own > EVIDENT, own - rival, -np.inf))
+    found: list[int] = []
+    for owner in np.argsort(-odds, kind="stable").tolist():
+        if odds[owner] < RUNNER_UP or len({*present, *wishes.forced, *found}) >= wishes.most:
+            break
+        if not any(terms.alike(owner, one) for one in {*present, *wishes.forced, *found}):
+            found.append(owner)
+    return found
+
+
+def _by_input(log_odds: Floats, owners: Ints, count: int) -> Floats:
+    """Returns the log odds (count,) of each input, from those of its terms."""
+    tops = np.full(count, -np.inf)
+    np.maximum.at(tops, owners, log_odds)
+    shares = np.exp(np.maximum(log_odds - np.maximum(tops, -1e300)[owners], -50.0))
+    return np.asarray(tops + np.log(np.bincount(owners, shares, count) + 1e-300))
+
+
+def _entry(terms: Terms, wishes: Wishes) -> float:
+    """Returns the log odds against any one input, if about as many matter as may be chosen."""
+    return float(np.log(max(terms.inputs / wishes.most - 1, 1)))
+
+
+def _grown(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
+    """Adds terms for as long as one is more likely than not to help."""
+    terms, chosen = regression.terms, list(chosen)
+    while len(chosen) < max(len(regression.y) // RESULTS_A_TERM, 2):
+        present = inputs_of(terms, chosen)
+        full = len({*present, *wishes.forced}) >= wishes.most
+        costs = np.full(terms.inputs, np.inf if full else _entry(terms, wishes))
+        costs[list(wishes.forced)] = 0.0
+        costs[present] = FURTHER_TERM
+        found = best_addition(regression, chosen, costs)
+        if found is None or found[1] < 0:
+            break
+        chosen.append(found[0])
+    return chosen

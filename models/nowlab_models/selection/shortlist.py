@@ -1,0 +1,111 @@
+"""A shortlist of inputs, with how it does on later results and how sure each pick is."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.data import CategoryTag, History, LabResult, SensorSpec
+from nowlab_models.selection.search import Regression, Wishes, best_addition, inputs_of, runners_up, search
+from nowlab_models.selection.terms import Terms, read_terms
+from nowlab_models.yardstick.lab_alone import Arrivals
+
+MAX_RESULTS, LATER_RESULTS = 500, 100  # the newest that choose, and the next that test the choice
+RESAMPLES, STRETCHES, LEFT_OUT = 20, 12, 4  # each resample lacks so many of the stretches
+STANDS_IN = 0.7  # the share of what an input adds that another must have too
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Inputs that were chosen from some results. They are indices of the sensor's."""
+
+    spec: SensorSpec
+    wishes: Wishes
+    every: Terms  # with the later results too
+    regression: Regression
+    chosen: list[int]  # terms
+
+    @classmethod
+    def of(
+        cls,
+        spec: SensorSpec,
+        history: History,
+        results: Sequence[LabResult],
+        count: int,
+        wishes: Wishes,
+    ) -> "Choice":
+        """Chooses from the first `count` results, which are in the order of their arrival."""
+        earlier = results[:count][-MAX_RESULTS:]
+        every = read_terms(spec, history, earlier, results[count : count + LATER_RESULTS])
+        terms = every[np.isin(every.labels.keys, [one.key for one in earlier])]
+        return cls(spec, wishes, every, *search(terms, wishes))
+
+    @cached_property
+    def helpful(self) -> list[int]:
+        """Returns the inputs that the results speak for, the most useful first."""
+        left, found = inputs_of(self.every, self.chosen), list[int]()
+        while left:
+            found.append(min(left, key=lambda one: self.regression.misfit(self._of([*found, one]))))
+            left.remove(found[-1])
+        return found
+
+    @cached_property
+    def inputs(self) -> list[int]:
+        """Returns the shortlist. A sensor needs one number among its inputs, helpful or not."""
+        found = [*self.helpful, *sorted(self.wishes.forced - set(self.helpful))]
+        found += runners_up(self.regression, self.chosen, self.wishes)
+        words = np.array([isinstance(tag, CategoryTag) for tag in self.spec.inputs])
+        if words[found].all():
+            best = best_addition(self.regression, self.chosen, np.where(words, np.inf, 0.0))
+            free = [one for one in found if one not in self.wishes.forced]
+            if len(found) == self.wishes.most:
+                found.remove(free[-1])
+            found.append(int(self.every.owners[best[0]] if best else words.argmin()))
+        return found
+
+    def later_errors(self) -> Floats:
+        """Returns the quick model's errors (later results, sizes) with 0, 1, 2 and more inputs.
+
+        Beyond the helpful inputs come the next best, up to as many as were allowed.
+        """
+        models = [self._of(self.helpful[:size]) for size in range(len(self.helpful) + 1)]
+        while len(models) <= min(self.wishes.most, len(self.spec.inputs)):
+            costs = np.zeros(len(self.spec.inputs))
+            costs[inputs_of(self.every, models[-1])] = np.inf
+            room = len(models[-1]) < len(self.regression.y) / 2
+            best = best_addition(self.regression, models[-1], costs) if room else None
+            models.append([*models[-1], best[0]] if best else models[-1])
+        labels, earlier = self.every.labels, self.regression.terms.labels
+        later, errors = ~np.isin(labels.keys, earlier.keys), []
+        for terms in models:
+            slopes = self.regression.slopes(terms) * earlier.values.std()
+            left = labels.values - self.every.columns[:, terms] @ slopes
+            level = Arrivals.of(labels.drawn, labels.known, left).filtered(labels.drawn[later])
+            errors.append(level - left[later])
+        return np.asarray(np.transpose(errors)[np.isfinite(errors[0])])
+
+    def picked_shares(self) -> dict[int, float]:
+        """Returns how often each input is chosen when stretches of the history are left out."""
+        terms, random, picks = self.regression.terms, np.random.default_rng(0), Counter[int]()
+        stretches = np.arange(len(terms.labels)) * STRETCHES // len(terms.labels)
+        for _ in range(RESAMPLES):
+            kept = ~np.isin(stretches, random.choice(STRETCHES, LEFT_OUT, replace=False))
+            picks.update(inputs_of(terms, search(terms[kept], self.wishes)[1]))
+        return {one: count / RESAMPLES for one, count in picks.most_common()}
+
+    def stand_ins(self, one: int) -> list[int]:
+        """Returns the inputs off the list that carry most of what this one adds, the best first."""
+        if not (own := self._of([one])):
+            return []
+        others = [term for term in self.chosen if term not in own]
+        main = min(own, key=lambda term: self.regression.misfit([*others, term]))
+        best = np.zeros(len(self.spec.inputs))
+        np.maximum.at(best, self.every.owners, self.regression.likeness(main, others))
+        best[self.inputs] = 0.0
+        return [tag for tag in np.argsort(-best, kind="stable").tolist() if best[tag] > STANDS_IN]
+
+    def _of(self, inputs: list[int]) -> list[int]:
+        return [term for term in self.chosen if self.every.owners[term] in inputs]

@@ -1,0 +1,1 @@
+"""The best that the lab alone can do, and whether a sensor does better."""
