@@ -19,6 +19,7 @@ from nowlab.api.uploads import uploaded_pair
 from nowlab.backtest.orders import FileOrder, Order
 from nowlab.messages.previews import BacktestQuery
 from nowlab.messages.progress import event_line
+from nowlab.messages.studies import Studies
 from nowlab.scratch import scratch_folder
 from nowlab.services.monitoring import past
 
@@ -42,15 +43,17 @@ async def stream_file_backtest(request: Request, query: BacktestQuery) -> EventS
         return EventStream(await resources.enter_async_context(child), resources.pop_all())
 
 
-async def stream_sensor_backtest(request: Request, sensor: str) -> EventStream:
+async def stream_sensor_backtest(request: Request, sensor: str, studies: Studies) -> EventStream:
     """This process keeps the outcome until the sensor or its history changes."""
     service = service_of(request)
     async with AsyncExitStack() as resources:
-        if kept := await asyncio.to_thread(past.kept_backtest, service.context, sensor):
+        if kept := await asyncio.to_thread(past.kept_backtest, service.context, sensor, studies):
             lines = iter([kept, b""])
             return EventStream(lambda: asyncio.sleep(0, next(lines)), resources)
         resources.enter_context(_running.place())
-        history, keep = await service.run_on_file(partial(past.read_past, service.context, sensor))
+        history, keep = await service.run_on_file(
+            partial(past.read_past, service.context, sensor, studies)
+        )
         with writing_to_disk():
             folder = resources.enter_context(scratch_folder())
         child = _child(history, folder, keep)

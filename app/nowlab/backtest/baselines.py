@@ -10,26 +10,24 @@ from nowlab.backtest.case import Case, Reference
 from nowlab.backtest.reading import usable_from
 from nowlab.backtest.spans import spans_of
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.labels.accuracy import last_lab_values
-from nowlab.tag_names import tag_key
+from nowlab.services.labels.accuracy import lab_alone
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.pls import LinearModel, fit_pls
-from nowlab_models.data import CategoryTag, Rows
+from nowlab_models.data import CategoryTag
 from nowlab_models.derived.derivation import Derivation, Level
 from nowlab_models.derived.levels import MAX_LEVELS
-from nowlab_storage.clock import SECOND
 
 BIAS_GAIN = 0.3
 MAX_COMPONENTS = 10
 FOLDS = 5
 
 
-def last_lab_value(case: Case) -> Floats:
-    """At each sample, the most recently drawn of the results that had arrived."""
+def of_lab_alone(case: Case) -> dict[str, Floats]:
+    """Returns each use of the results that had arrived, at each sample, by its name."""
     spans = np.array([(one.last, usable_from(one)) for one in case.lab], np.int64).reshape(-1, 2)
     values = np.array([one.value for one in case.lab])
-    return last_lab_values(spans[:, 0], spans[:, 1], values, case.times)
+    return lab_alone(spans[:, 0], spans[:, 1], values, case.times)
 
 
 def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
@@ -53,17 +51,14 @@ def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
 def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Floats:
     """As the sensor has them: with the calculated ones, and indicators for its categories."""
     spec = replace(settings.spec(settings.method, {}), running=None)
-    values = np.column_stack([case.readings(name) for name in spec.measured])
-    for period in case.options.periods(case.timezone):
-        inside = (case.times >= period.start_time) & (case.times <= period.end_time)
-        named = np.array(list(map(tag_key, spec.measured))) == tag_key(period.tag)
-        values[np.ix_(inside, named)] = np.nan
+    rows = case.rows_for(spec)
+    values = rows.values
     levels = []
     for tag in (tag for tag in spec.inputs if isinstance(tag, CategoryTag)):
         seen = Counter(values[training, spec.measured.index(tag.name)].tolist())
         codes = [code for code, _ in seen.most_common() if not np.isnan(code)][:MAX_LEVELS]
         levels += [Level(tag.name, code, str(place)) for place, code in enumerate(codes)]
-    return Derivation(spec, tuple(levels)).rows(Rows(case.times / SECOND, values)).values
+    return Derivation(spec, tuple(levels)).rows(rows).values
 
 
 def _standardized(values: Floats, training: Ints) -> Floats:

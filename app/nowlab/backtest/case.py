@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from nowlab.backtest.options import CaseOptions, settings_for
-from nowlab.backtest.reading import for_sensor, read_data, require_column, usable_from
+from nowlab.backtest.reading import for_sensor, read_data, require_column, usable_from, with_target
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
 from nowlab.messages.sensors import SensorSettings
@@ -20,7 +20,8 @@ from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_storage.clock import to_iso
+from nowlab_models.data import Rows, SensorSpec
+from nowlab_storage.clock import SECOND, to_iso
 
 __all__ = ["Case", "CaseOptions", "Reference", "case_of", "read_case"]
 
@@ -79,6 +80,16 @@ class Case:
             else load.table.values[load.rows, column]
         )
 
+    def rows_for(self, spec: SensorSpec) -> Rows:
+        """Returns the samples as a model reads them, without the excluded tags' readings."""
+        values = np.column_stack([self.readings(name) for name in spec.measured])
+        keys, batches = np.array(list(map(tag_key, spec.measured))), self.load.table.batches
+        for period in self.options.periods(self.timezone):
+            inside = (self.times >= period.start_time) & (self.times <= period.end_time)
+            values[np.ix_(inside, keys == tag_key(period.tag))] = np.nan
+        own = None if spec.batch is None or batches is None else batches[self.load.rows]
+        return Rows(self.times / SECOND, values, own)
+
     def settings(self, overrides: Mapping[str, Any]) -> SensorSettings:
         options = self.options
         changes = {"lab_delay": options.lab_delay}, options.settings, overrides
@@ -94,6 +105,7 @@ def read_case(
     path: FileOrFrame, options: CaseOptions, reading: ReadOptions, transferred: bool = False
 ) -> Case:
     """A sensor that is `transferred` to needs no results to start from."""
+    options = with_target(path, options, reading)
     return case_of(
         read_data(path, options, reading), options, reading.timezone or "UTC", transferred
     )

@@ -25,6 +25,7 @@ from nowlab.errors import RefusalError
 from nowlab.lifeline import when_input_ends
 from nowlab.messages.previews import parsed_exclusion
 from nowlab.messages.progress import event_line
+from nowlab.messages.studies import Studies
 
 NICENESS = 5  # live estimates come first
 PROGRESS_SECONDS = 0.25
@@ -72,16 +73,17 @@ def main(order_file: Path) -> None:
 def _backtest_files(order: FileOrder) -> Backtest:
     query = order.query
     options = CaseOptions(
-        query.target,
+        query.target or "",
         query.inputs,
         order.lab,
         lab_delay=query.lab_delay,
         lab_reading=query.lab_reading,
         settings=query.settings,
         exclusions=list(map(parsed_exclusion, query.exclude)),
+        studies=Studies(**query.model_dump(include=set(Studies.model_fields))),
     )
     case = read_case(order.history, options, query)
-    unit = query.unit or case.load.table.units.get(query.target, "")
+    unit = query.unit or case.load.table.units.get(case.options.target, "")
     target: dict[str, Any] = {"unit": unit} if unit else {}
     if (query.low, query.high) != (None, None):
         target["limits"] = [query.low, query.high]

@@ -40,6 +40,9 @@ class FaultSummary(BaseModel):
     scored: int
     classes: dict[str, ClassScore]
 
+    def __repr__(self) -> str:
+        return f"{self.method} classes {self.accuracy:.1%} of {self.scored} rows rightly."
+
 
 def backtest_faults(
     path: FileOrFrame,

@@ -13,6 +13,7 @@ from nowlab.messages.base import parse_item
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.studies import Studies
 from nowlab.messages.tags import AssetTag
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.exclusions import Period
@@ -25,7 +26,7 @@ _ANY_INPUT = "(any input)"
 
 @dataclass(frozen=True)
 class CaseOptions:
-    target: str
+    target: str  # if empty, the one column of numbers in `labels`
     inputs: Sequence[str] = ()  # every other numeric column and an evident grade, if empty
     labels: "FileOrFrame | None" = None
     truth: str | None = None
@@ -35,6 +36,7 @@ class CaseOptions:
     lab_reading: ReadOptions | None = None  # where `labels` is read otherwise than the history
     settings: Mapping[str, Any] = field(default_factory=dict)  # changes to the sensor's
     exclusions: Sequence[ExclusionRequest] = ()
+    studies: Studies = field(default_factory=Studies)
 
     @property
     def names_inputs(self) -> bool:

@@ -1,7 +1,8 @@
 """Sends a history's samples and lab results to a sensor in order, and collects its estimates."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
 import numpy as np
@@ -75,6 +76,14 @@ def play(
         np.array(statuses, object),
         reasons,
     )
+
+
+def joined(parts: Sequence[EstimateSeries]) -> EstimateSeries:
+    """Returns series that follow each other as one."""
+    names = (field.name for field in fields(EstimateSeries) if field.name != "reasons")
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    reasons = sum((Counter(part.reasons) for part in parts), Counter[str]())
+    return EstimateSeries(**columns, reasons=dict(reasons))
 
 
 def require_all(rejected: Sequence[Rejection]) -> None:

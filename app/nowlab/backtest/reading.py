@@ -32,15 +32,33 @@ def usable_from(result: FileResult) -> int:
     return max(result.arrived or 0, result.last + 1)
 
 
+def with_target(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> CaseOptions:
+    """Returns options that name a target. A lab file with one column of numbers needs no name."""
+    if options.target:
+        return options
+    if options.labels is None:
+        raise InvalidError("Name the column of lab results as the target.", "target")
+    reading = without_composites(reading) if options.by_batch else reading
+    lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)[1]
+    with about_lab_file():
+        names = list(read_plant_file(options.labels, lab_reading).numeric_columns)
+    if len(names) != 1 or names == [EXPORTED_RESULTS]:
+        listed = ", ".join(name for name in names[:60] if name != EXPORTED_RESULTS)
+        hint = f" The lab file has numbers in: {listed}." if listed else ""
+        raise InvalidError(f"Name the column of lab results as the target.{hint}", "target")
+    return replace(options, target=names[0])
+
+
 def read_data(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> FileData:
     """With a column for each tag that the options' sensor reads."""
     reading = lab_reading = without_composites(reading) if options.by_batch else reading
     if options.labels is not None:
         reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
     table = read_history(path, options, reading, search=True)
-    load = select_data(
-        table, choose_inputs(table, options), options.target if options.labels is None else None
-    )
+    inputs = choose_inputs(table, options)
+    operands = [] if set(inputs) - set(table.categories) else _operands(table, options, inputs)
+    target = options.target if options.labels is None else None
+    load = replace(select_data(table, [*inputs, *operands], target), no_inputs=frozenset(operands))
     if options.labels is not None:
         with about_lab_file():
             lab_table = read_plant_file(options.labels, lab_reading, [options.target])
@@ -168,6 +186,14 @@ def _with_grade(load: FileData, options: CaseOptions) -> FileData:
         elif tag_key(name) not in asked:
             said.append(f"{name} holds words, and is no input unless it is named as one. {why}")
     return replace(load, columns=columns, remarks=(*load.remarks, *said))
+
+
+def _operands(table: Table, options: CaseOptions, inputs: Sequence[str]) -> list[str]:
+    """Returns the other columns that the settings read, which make the samples of formulas."""
+    names = [tag.name for tag in options.named_tags()]
+    _require_no_answer(names, options)
+    columns = [table.columns[require_column(table, name, "inputs")] for name in names]
+    return [name for name in columns if name not in inputs]
 
 
 def _answers(options: CaseOptions) -> set[str]:

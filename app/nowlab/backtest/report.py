@@ -4,6 +4,7 @@ from importlib import metadata
 from zoneinfo import ZoneInfo
 
 from nowlab.backtest.figures import parity_figure
+from nowlab.backtest.tables import study_tables
 from nowlab.messages.backtests import Findings
 from nowlab.messages.gains import GainView
 from nowlab.reports.markup import (
@@ -33,6 +34,7 @@ def render_report(findings: Findings, file_name: str) -> str:
         section("Against the baselines", _baselines(findings, unit) + _coverage(findings, unit)),
         _parity(findings, unit),
         "</div>",
+        *(one.as_html() for one in study_tables(findings.summary)),
         section("What it relies on, and how late each input acts", _tags(findings)),
         _gains(findings),
         section("Problems found in the data", _problems(findings)),
@@ -45,8 +47,7 @@ def _opening(findings: Findings, target: str, file_name: str) -> str:
     zone, trend = ZoneInfo(findings.settings.timezone), findings.trend
     first, last = (f"{time.astimezone(zone):%Y-%m-%d %H:%M}" for time in (trend.start, trend.end))
     scope = f"{file_name}, {first} to {last} ({zone.key}), {findings.summary.scored} values scored"
-    verdict = f"A soft sensor with the method {findings.summary.verdict}"
-    return opening(f"Backtest of {target}", scope, verdict)
+    return opening(f"Backtest of {target}", scope, findings.summary.verdict)
 
 
 def _trend(findings: Findings, quantity: str) -> str:

@@ -3,14 +3,19 @@
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nowlab.backtest.case import Case
 from nowlab.backtest.control_verdict import with_gains
-from nowlab.backtest.play import EstimateSeries, Progress, play
+from nowlab.backtest.lab_rates import THINNINGS, lab_rate, thinned
+from nowlab.backtest.play import EstimateSeries, Progress, joined, play
+from nowlab.backtest.reading import for_sensor
 from nowlab.backtest.scores import Scores, score
+from nowlab.backtest.shortlist import Round, select_inputs
 from nowlab.backtest.timeline import split
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import GainView, ModelChoice
@@ -27,8 +32,10 @@ from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels import exclusions
 from nowlab.services.serving import lab_intake, predictions
 from nowlab.services.training import jobs, requests
+from nowlab.tag_names import tag_key
+from nowlab_models.core.arrays import Ints
 from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
-from nowlab_storage.clock import to_datetime
+from nowlab_storage.clock import LATEST, to_datetime
 from nowlab_storage.db.database import Database, sqlite_url
 
 ACTOR = "backtest"
@@ -119,20 +126,72 @@ def run_with_settings(
     progress: Progress | None = None,
     source: FileData | None = None,
 ) -> Backtest:
-    case = case.for_sensor(settings)
-    history, future = split(case.load, case.start)
-    with scratch_context() as context:
-        sensor = ScratchSensor(context, "backtest", settings)
-        sensor.load(history)
-        sensor.exclude(case.options.exclusions)
-        if source is not None or METHODS[settings.method].needs.source:
-            request_transfer(sensor, settings, history, source)
-        sensor.finish_jobs()
-        trace = play(future, sensor, progress)
-        view = sensors.get_sensor(context, sensor.name)
-        gains, excluded = sensor.gains(), exclusions.list_exclusions(context, sensor.name)
+    """Runs the backtest, with the studies that the case's options ask for."""
+    case, studies = case.for_sensor(settings), case.options.studies
+    thinnings = (1, *THINNINGS) if studies.lab_rates else (1,)
+    samples, runs = int((case.times >= case.start).sum()), list[Backtest]()
+
+    def report(done: int, _: int) -> None:
+        if progress:
+            progress(len(runs) * samples + min(done, samples), len(thinnings) * samples)
+
+    shortlist = None
+    for every in thinnings:
+        own, rounds = thinned(case, every), [Round(case.start, settings)]
+        if studies.select:
+            selection = select_inputs(own, settings, studies.select)
+            rounds, shortlist = selection.rounds, shortlist or selection.view()
+        runs.append(_run_rounds(own, settings, rounds, report, source))
+    full, summaries = runs[0], [run.scores.summary for run in runs]
+    rates = [lab_rate(*pair, summaries[0]) for pair in zip(thinnings, summaries, strict=True)]
+    found = {
+        "inputs": [tag.name for tag in full.sensor.input_tags],
+        "shortlist": shortlist,
+        "lab_rates": rates if studies.lab_rates else [],
+    }
+    return replace(full, scores=replace(full.scores, summary=summaries[0].model_copy(update=found)))
+
+
+def _run_rounds(
+    case: Case,
+    settings: SensorSettings,
+    rounds: Sequence[Round],
+    progress: Progress,
+    source: FileData | None,
+) -> Backtest:
+    """Plays each round's stretch to a new sensor. The baselines have all the `settings`' inputs."""
+    traces, rows = list[EstimateSeries](), list[Ints]()
+
+    def report(done: int, total: int) -> None:
+        progress(sum(len(trace.times) for trace in traces) + done, total)
+
+    for one, end in zip(rounds, [*(one.start for one in rounds[1:]), LATEST], strict=True):
+        load = case.for_sensor(one.settings).load
+        history, future = split(split(load, end)[0], one.start)
+        rows += [future.rows] if rows else [history.rows, future.rows]
+        with scratch_context() as context:
+            sensor = ScratchSensor(context, "backtest", one.settings)
+            sensor.load(history)
+            sensor.exclude(_still_read(case.options.exclusions, settings, one.settings))
+            if source is not None or METHODS[settings.method].needs.source:
+                own = source and for_sensor(source, one.settings, case.options)
+                request_transfer(sensor, one.settings, history, own)
+            sensor.finish_jobs()
+            traces.append(play(future, sensor, report))
+            if one is rounds[-1]:
+                view = sensors.get_sensor(context, sensor.name)
+                gains, excluded = sensor.gains(), exclusions.list_exclusions(context, sensor.name)
+    case, trace = replace(case, load=replace(case.load, rows=np.concatenate(rows))), joined(traces)
     scores = with_gains(score(case, trace, settings), gains)
     return Backtest(case, trace, scores, view, gains, excluded)
+
+
+def _still_read(
+    periods: Sequence[ExclusionRequest], every: SensorSettings, own: SensorSettings
+) -> list[ExclusionRequest]:
+    """Returns the exclusions, without those of the tags that a shortlist has dropped."""
+    before, after = ({tag_key(tag.name) for tag in one.measured_tags} for one in (every, own))
+    return [one for one in periods if tag_key(one.tag or "") not in before - after]
 
 
 def request_transfer(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -9,17 +10,16 @@ from nowlab.backtest import baselines
 from nowlab.backtest.case import Case
 from nowlab.backtest.play import EstimateSeries
 from nowlab.backtest.spans import Spans, spans_of
+from nowlab.backtest.verdict import verdict_on
 from nowlab.errors import InvalidError
 from nowlab.messages.backtests import Score, StatusScore, Summary
-from nowlab.messages.models import OffSpecCalls
 from nowlab.messages.sensors import SensorSettings
-from nowlab.services.labels.accuracy import Accuracy, coverage, off_spec_calls
+from nowlab.services.labels.accuracy import Accuracy, coverage, margin_over, off_spec_calls
 from nowlab.services.labels.exclusions import in_periods
 from nowlab.services.specs import Specs
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
-LARGEST_RATIO = 100  # of two errors; beyond it, one is as good as none
-LAST_LAB, PLS_BIAS = "last lab value", "PLS with bias update"
+PLS_BIAS = "PLS with bias update"
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,9 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
     own, truth = own[kept], reference.values[kept]
     scored = Spans(latest[own.first], latest[own.last])
     values, lower, upper, off_spec = scored.means(served, numbered).T
-    others = {
-        LAST_LAB: own.means(baselines.last_lab_value(case), numbered),
-        PLS_BIAS: own.means(baselines.pls_with_bias(case, settings), numbered),
-    }
+    alone = {name: own.means(one, numbered) for name, one in baselines.of_lab_alone(case).items()}
+    others = alone | {PLS_BIAS: own.means(baselines.pls_with_bias(case, settings), numbered)}
+    margin = margin_over(alone, reference.times[kept], truth, values)
     limits = _spec_limits(case, settings, own)
 
     def errors(found: Floats) -> Score:
@@ -66,11 +65,14 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
 
     ours = errors(values)
     rivals = {name: errors(found) for name, found in others.items() if np.isfinite(found).any()}
-    ratios = {name: _ratio(truth, values, others[name]) for name in rivals}
+    zone = ZoneInfo(settings.timezone)
     summary = Summary(
         **dict(ours),
         method=settings.method,
-        verdict=_verdict(settings.method, ratios) + _on_calls(ours.off_spec),
+        worth_going_live=margin.worth if margin else "unclear",
+        verdict=verdict_on(settings.method, ours, margin, rivals.get(PLS_BIAS), zone),
+        margin=margin,
+        inputs=[tag.name for tag in settings.input_tags],
         coverage=coverage(truth, lower, upper),
         nominal_coverage=settings.coverage,
         scored=len(truth),
@@ -107,49 +109,6 @@ def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
     grades = case.readings(specs.grade_tag) if specs.grade_tag else np.empty(0)
     found = [specs.limits(grades[: row + 1]) for row in (spans.first + spans.last) // 2]
     return np.array([limits or (np.nan, np.nan) for limits in found])
-
-
-def _on_calls(calls: OffSpecCalls | None) -> str:
-    if calls is None:
-        return ""
-    if not calls.off_spec:
-        return f" No value was off spec, and it called {calls.false or 'none'} so."
-    return (
-        f" Of {calls.results} values with a spec, {calls.off_spec} were off spec: it missed "
-        f"{calls.missed} of those, and called {calls.false} more falsely."
-    )
-
-
-def _ratio(truth: Floats, ours: Floats, theirs: Floats) -> float:
-    """Our RMSE over theirs, where both have an estimate."""
-    both = np.isfinite(theirs)
-    own, rival = (Accuracy.of(truth[both], values[both]).rmse for values in (ours, theirs))
-    return own / rival if rival > 0 else np.inf if own > 0 else 1.0
-
-
-def _verdict(method: str, ratios: dict[str, float]) -> str:
-    clauses = [
-        _comparison(f"the {name}" if name == LAST_LAB else name, ratio)
-        for name, ratio in ratios.items()
-    ]
-    verdict = f"{method} {' and '.join(clauses) or 'has no baseline to be compared with'}."
-    if any(not 1 / LARGEST_RATIO < ratio < LARGEST_RATIO for ratio in ratios.values()):
-        verdict += " So small an error is suspect: check whether an input gives the result away."
-    return verdict
-
-
-def _comparison(rival: str, ratio: float) -> str:
-    if ratio <= 1 / LARGEST_RATIO:
-        return f"beats {rival} (over {1 - 1 / LARGEST_RATIO:.0%} less error)"
-    if abs(ratio - 1) < 0.005:
-        return f"ties with {rival}"
-    if ratio < 1:
-        return f"beats {rival} ({1 - ratio:.0%} less error)"
-    if ratio < 2:
-        return f"loses to {rival} ({ratio - 1:.0%} more error)"
-    if ratio < LARGEST_RATIO:
-        return f"loses to {rival} ({ratio:.1f} times the error)"
-    return f"loses to {rival} (which has next to no error)"
 
 
 def _by_status(

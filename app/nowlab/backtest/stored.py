@@ -28,6 +28,7 @@ def backtest_past(past: Past, progress: Progress | None = None) -> Backtest:
         by_batch=settings.batch is not None,
         settings=settings.model_dump(mode="json"),
         exclusions=past.exclusions,
+        studies=past.studies,
     )
     load = without_copies(in_order_of_arrival(past.load, options), options)
     case = case_of(load, options, settings.timezone)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from nowlab.cli.columns import Columns, Start, existing, sensor_name
+from nowlab.cli.columns import Columns, Shortlisting, Start, existing, sensor_name
 from nowlab.cli.control import print_gains
 from nowlab.cli.options import AsJson, PlantFile, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, progress_bar, say
@@ -20,6 +20,7 @@ from nowlab.messages.files import FileQuery
 from nowlab.messages.gains import GainView
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.settings_files import ABSENT
+from nowlab.messages.studies import NO_STUDIES
 from nowlab.spreadsheets import csv_text
 from nowlab_storage.clock import to_datetime
 
@@ -35,6 +36,9 @@ PredictionsFile = Annotated[
 ReportFile = Annotated[
     Path | None, typer.Option(dir_okay=False, help="Write a report to this HTML file.")
 ]
+LabRates = Annotated[
+    bool, typer.Option("--lab-rates", help="Also try a half, a quarter and an eighth of results.")
+]
 
 
 @grouped
@@ -42,7 +46,9 @@ def backtest(
     file: PlantFile,
     columns: Columns,
     when: Start,
+    shortlisting: Shortlisting,
     reading: FileQuery,
+    lab_rates: LabRates = False,
     source: Annotated[
         Path | None, typer.Option(exists=True, help="A labeled history to transfer from.")
     ] = None,
@@ -50,7 +56,7 @@ def backtest(
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay a history with no server, and say whether a sensor would beat the baselines."""
+    """Replay a history with no server, and say whether a sensor is worth going live."""
     from nowlab import wiring
     from nowlab.backtest.case import read_case
     from nowlab.backtest.findings import findings_of
@@ -65,16 +71,18 @@ def backtest(
     require_folder(report)
     columns.warn_of_shared_dates(reading)
     options, overrides = columns.case_options(when.start), columns.overrides()
+    options = replace(options, studies=shortlisting.studies(lab_rates))
     method = METHODS.get(canonical_name(str(overrides.get("method"))))
     if method is not None and method.classifies:
-        if report is not None:
-            raise InvalidError(f"--report is for estimates, and {method.name} makes none.")
+        if report is not None or options.studies != NO_STUDIES:
+            given = "--report" if report else "--lab-rates" if lab_rates else "--select"
+            raise InvalidError(f"{given} is for estimates, and {method.name} makes none.")
         _backtest_faults(file, columns, when, reading, predictions, as_json)
         return
     with progress_bar("Backtest") as progress:
         case = read_case(file, options, reading, transferred=source is not None)
         labeled = source and read_data(
-            source, replace(options, inputs=case.inputs, labels=None), reading
+            source, replace(case.options, inputs=case.inputs, labels=None), reading
         )
         result = run_backtest(case, overrides, progress, labeled or None)
     _write_trace(predictions, result.trace)
@@ -133,28 +141,30 @@ def replay(
 
 @grouped
 def backtest_sensor(
-    sensor: SensorName, remote: Remote, report: ReportFile = None, as_json: AsJson = False
+    sensor: SensorName,
+    shortlisting: Shortlisting,
+    remote: Remote,
+    lab_rates: LabRates = False,
+    report: ReportFile = None,
+    as_json: AsJson = False,
 ) -> None:
     """Say how a sensor would have done on its stored history, with its present settings."""
     require_folder(report)
     with remote.client() as client, progress_bar("Backtest") as progress:
-        done = client.backtest(sensor, progress)
+        done = client.backtest(sensor, progress, **dict(shortlisting.studies(lab_rates)))
     found = done.findings
     if report is not None:
         report.write_text(done.report, "utf-8")
-    facts = _Facts(found.trend.start, [tag.name for tag in found.settings.input_tags], found.notes)
-    _print_summary(facts, found.summary, found.gains, as_json)
+    _print_summary(_Facts(found.trend.start, found.notes), found.summary, found.gains, as_json)
 
 
 class _Facts(NamedTuple):
     start: datetime
-    inputs: Sequence[str]
     notes: Sequence[str]
 
 
 def _facts(case: "Case") -> _Facts:
-    inputs = case.settings({"target": case.options.target}).input_tags  # whatever its spec
-    return _Facts(to_datetime(case.start), [tag.name for tag in inputs], case.notes)
+    return _Facts(to_datetime(case.start), case.notes)
 
 
 def _served_gains(client: Client, sensor: str) -> list[GainView]:
@@ -216,11 +226,13 @@ def _print_summary(
     facts: _Facts, summary: Summary, gains: list[GainView], as_json: bool, **more: Any
 ) -> None:
     from nowlab.backtest.control_verdict import most_pressing_first
+    from nowlab.backtest.tables import study_tables
 
     gains = most_pressing_first(gains)
     if as_json:
         print_json(dict(summary) | facts._asdict() | {"gains": gains} | more)
         return
+    say(summary.verdict)
     rows = [(summary.method, summary.rmse, summary.mae, summary.r2, f"{summary.coverage:.0%}")]
     rows += [(name, one.rmse, one.mae, one.r2, "-") for name, one in summary.baselines.items()]
     print_table(["", "RMSE", "MAE", "R²", f"{summary.nominal_coverage:.0%} interval covers"], rows)
@@ -229,9 +241,8 @@ def _print_summary(
         calls = [(name, one.off_spec) for name, one in every.items()]
         counts = [(name, one.off_spec, one.missed, one.false) for name, one in calls if one]
         print_table(["", "Off spec", "Missed", "False calls"], counts)
-    say(summary.verdict)
     start = cell(facts.start)
-    say(f"Scored on {summary.scored} values from {start}, with {len(facts.inputs)} inputs.")
+    say(f"Scored on {summary.scored} values from {start}, with {len(summary.inputs)} inputs.")
     say(
         "Status: "
         + ", ".join(f"{one.share:.0%} {name}" for name, one in summary.statuses.items())
@@ -241,6 +252,10 @@ def _print_summary(
         say(f"{summary.unscored} values had no estimate to be scored against.")
     for note in facts.notes:
         say(note)
+    for study in study_tables(summary):
+        say(f"\n{study.title}")
+        print_table(study.header, study.rows)
+        say(study.caption)
     if doubtful := [one for one in gains if one.advice and one.lower is not None]:
         print_gains(doubtful[:SHOWN_GAINS])
     if doubtful[SHOWN_GAINS:]:

@@ -19,6 +19,7 @@ from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.previews import parsed_exclusion
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.studies import Studies
 from nowlab.tag_names import tag_key
 from nowlab_models.data import DEFAULT_METHOD
 
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 
 
 class _Roles(BaseModel):
-    target: str | None = Field(None, description="The column of lab results.")
+    target: str | None = Field(
+        None, description="The column of lab results; else the only one in --labels."
+    )
     inputs: list[str] = Field([], description="Input columns, with commas; else all but the lab's.")
     labels: FilePath | None = Field(None, description="A separate file of lab results.")
     truth: str | None = Field(None, description="A column to score against; never an input.")
@@ -48,19 +51,23 @@ class _Roles(BaseModel):
     @field_validator("inputs", mode="before")
     @classmethod
     def _split(cls, names: str) -> list[str]:
-        """A name with a comma in it goes in double quotes."""
-        return [name.strip() for name in next(csv.reader([names], skipinitialspace=True), [])]
+        return _names(names)
+
+
+def _names(text: str) -> list[str]:
+    """A name with a comma in it goes in double quotes."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
 
 
 class Columns(LabOptions, _Roles):
     def case_options(self, start: datetime | None = None) -> "CaseOptions":
         from nowlab.backtest.case import CaseOptions
 
-        if self.target is None:
+        if self.target is None and self.labels is None:
             raise InvalidError("Name the column of lab results with --target.")
         by_batch = self.overrides().get("batch") is not None
         return CaseOptions(
-            self.target,
+            self.target or "",
             self.inputs,
             self.labels,
             self.truth,
@@ -163,6 +170,19 @@ class ImportColumns(Columns):
 
 class Start(BaseModel):
     start: Time | None = Field(None, description="Earlier rows are history; else 30% of results.")
+
+
+class Shortlisting(BaseModel):
+    select: int | None = Field(None, description="Choose at most so many of the inputs.")
+    force: Repeated = Field((), description="Inputs that --select must choose, with commas.")
+    forbid: Repeated = Field((), description="Inputs that --select must not choose, with commas.")
+
+    def studies(self, lab_rates: bool) -> Studies:
+        force, forbid = (
+            [name for text in texts for name in _names(text)] for texts in (self.force, self.forbid)
+        )
+        wishes = {"select": self.select, "force": force, "forbid": forbid}
+        return parse_item(Studies, wishes | {"lab_rates": lab_rates})
 
 
 def sensor_name(given: str | None, file: Path) -> str:

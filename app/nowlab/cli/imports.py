@@ -100,20 +100,22 @@ def _make_sensor(
 ) -> tuple[SensorSettings, list[ImportReport]]:
     """Of the file's columns, in the zone that is given, else the asset's, else UTC."""
     from nowlab.backtest.options import settings_for
-    from nowlab.backtest.reading import read_data
+    from nowlab.backtest.reading import read_data, with_target
     from nowlab.cli.dry_run import import_into_scratch
 
-    if columns.target is None:
+    if columns.target is None and columns.labels is None:
         raise InvalidError(
             f"There is no sensor {name!r}. Name one with --sensor, or make it with --target."
         )
     overrides = {"lab_delay": columns.lab_delay} | columns.overrides()
     asset = client.find_asset(str(overrides["asset"])) if overrides.get("asset") else None
     zone = reading.timezone or (asset.timezone if asset else None) or "UTC"
-    load = read_data(file, columns.case_options(), reading.model_copy(update={"timezone": zone}))
+    in_zone = reading.model_copy(update={"timezone": zone})
+    wanted = with_target(file, columns.case_options(), in_zone)
+    load = read_data(file, wanted, in_zone)
     for sentence in load.remarks:
         warn(sentence)
-    settings = settings_for(load, columns.target, zone, overrides)
+    settings = settings_for(load, wanted.target, zone, overrides)
     query = NewSensorQuery(
         **dict(reading), **may, lab_reading=columns.lab_reading(), file_name=file_name(file)
     )

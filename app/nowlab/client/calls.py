@@ -143,9 +143,14 @@ class Client(Transport):
         }
         return self._follow(NewSensorReport, _path(sensor), body, query, progress, idempotency_key)
 
-    def backtest(self, sensor: str, progress: Progress | None = None) -> BacktestReport:
-        """How it would have done on its stored history, with its present settings."""
-        return self._follow(BacktestReport, _path(sensor, "backtest"), None, {}, progress)
+    def backtest(
+        self, sensor: str, progress: Progress | None = None, **studies: Any
+    ) -> BacktestReport:
+        """Returns how it would have done on its stored history, with its present settings.
+
+        `select`, `force` and `forbid` ask for a shortlist, and `lab_rates` for fewer results.
+        """
+        return self._follow(BacktestReport, _path(sensor, "backtest"), None, studies, progress)
 
     def sensor(self, sensor: str) -> SensorView:
         return self._call(SensorView, "GET", _path(sensor))

@@ -5,10 +5,13 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from nowlab.messages.gains import GainView
+from nowlab.messages.margins import LabMargin
 from nowlab.messages.models import OffSpecCalls
 from nowlab.messages.sensor_views import TagRank
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.studies import LabRate, ShortlistView
 from nowlab.messages.trends import Trend
+from nowlab_models.yardstick.margin import Worth
 
 
 class Errors(BaseModel):
@@ -28,7 +31,12 @@ class StatusScore(BaseModel):
 
 class Summary(Score):
     method: str
+    worth_going_live: Worth
     verdict: str
+    margin: LabMargin | None  # over the best use of the lab alone, if any result had arrived
+    inputs: list[str]
+    shortlist: ShortlistView | None = None
+    lab_rates: list[LabRate] = []
     not_identified: tuple[str, ...] = ()  # the inputs whose gains the history leaves open
     under_control: bool = False  # feedback hides some of those
     coverage: float
@@ -38,6 +46,16 @@ class Summary(Score):
     baselines: dict[str, Score]
     statuses: dict[str, StatusScore]
     reasons: dict[str, int]
+
+    def __repr__(self) -> str:
+        """Returns the verdict and the main figures, for a notebook or a prompt."""
+        r2 = "" if self.r2 is None else f" R² is {self.r2:.3f}."
+        return (
+            f"{self.verdict}\nThe RMSE is {self.rmse:.3g} on {self.scored} values, and the "
+            f"{self.nominal_coverage:.0%} interval holds {self.coverage:.0%} of them.{r2}"
+        )
+
+    __str__ = __repr__
 
 
 class ParityPoint(BaseModel):

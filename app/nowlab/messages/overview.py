@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from nowlab.messages.history import EstimateView
+from nowlab.messages.margins import LabMargin
 from nowlab.messages.samples import Prediction
 
 Freshness = Literal["live", "delayed", "stale", "finished", "none"]
@@ -33,6 +34,7 @@ class LiveScore(BaseModel):
     suspects: int = Field(0, description="Further results, which are left out as suspect.")
     rmse: float
     last_lab_rmse: float
+    margin: LabMargin | None = Field(None, description="Over the best use of the lab alone.")
     coverage: float
 
 

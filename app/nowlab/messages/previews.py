@@ -17,6 +17,7 @@ from nowlab.messages.base import (
 )
 from nowlab.messages.files import FilePairQuery, parsed_json
 from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.studies import Studies
 from nowlab_models.data import DEFAULT_METHOD
 
 
@@ -74,8 +75,10 @@ class OutlineQuery(FilePairQuery):
     )
 
 
-class BacktestQuery(FilePairQuery):
-    target: Word = Field(description="The column of lab results.")
+class BacktestQuery(Studies, FilePairQuery):
+    target: Word | None = Field(
+        None, description="The column of lab results; else the lab file's only one."
+    )
     unit: ShortText = Field("", description="The target's unit, if the file does not give it.")
     low: Number | None = Field(None, description="The lowest value that the target can have.")
     high: Number | None = Field(None, description="The highest.")

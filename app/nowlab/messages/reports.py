@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from nowlab.messages.access import AuditView
 from nowlab.messages.base import Message, Time
 from nowlab.messages.labels import ExclusionView
+from nowlab.messages.margins import LabMargin
 from nowlab.messages.models import OffSpecCalls
 from nowlab.messages.sensor_views import AnalyserView
 from nowlab.messages.sensors import SensorSettings
@@ -55,6 +56,8 @@ class LabComparison(BaseModel):
     last_lab: ErrorSummary = Field(
         description="Of holding the last lab value, on the same results."
     )
+    lab_alone: ErrorSummary = Field(description="Of the use of the lab that `margin` names.")
+    margin: LabMargin
     suspects: int = Field(0, description="Results that are among the points, but in no figure.")
     coverage: float
     good: ErrorSummary | None = Field(description="Of the estimates that were `good`.")

@@ -13,9 +13,11 @@ from nowlab.backtest.figures import parity_figure
 from nowlab.backtest.findings import findings_of
 from nowlab.backtest.report import render_report
 from nowlab.backtest.run import run_backtest
+from nowlab.backtest.tables import study_tables
 from nowlab.errors import InvalidError
 from nowlab.frames import Frame, as_polars
 from nowlab.messages.backtests import Findings, Summary
+from nowlab.messages.studies import Studies
 from nowlab.notebook.fitting import read_source
 from nowlab.notebook.keywords import Keywords
 from nowlab.notebook.outputs import by_row, in_own_zone, instants, like
@@ -51,20 +53,14 @@ class BacktestResult:
         Path(path).write_text(render_report(self.findings, "A frame"), "utf-8")
 
     def __repr__(self) -> str:
-        return "\n".join([*self._sentences(), *self.findings.notes])
+        return "\n".join([repr(self.summary), *self.findings.notes])
 
     def _repr_html_(self) -> str:
         rows = [(name, *map(number, errors)) for name, *errors in _errors(self.summary)]
-        parts = [*map(paragraph, self._sentences()), table(["", "RMSE", "MAE", "R²"], rows)]
-        return "".join([*parts, self.plot_trend().as_image(), bullets(self.findings.notes)])
-
-    def _sentences(self) -> list[str]:
-        found = self.summary
-        figures = (
-            f"The RMSE is {number(found.rmse)} on {found.scored} values, and the "
-            f"{found.nominal_coverage:.0%} interval holds {found.coverage:.0%} of them."
-        )
-        return [found.verdict, figures]
+        parts = [*map(paragraph, repr(self.summary).splitlines())]
+        parts += [table(["", "RMSE", "MAE", "R²"], rows), self.plot_trend().as_image()]
+        parts += [one.as_html() for one in study_tables(self.summary)]
+        return "".join([*parts, bullets(self.findings.notes)])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,8 +70,7 @@ class FaultBacktestResult:
     scores: Frame  # for each class
 
     def __repr__(self) -> str:
-        found = self.summary
-        return f"{found.method} classes {found.accuracy:.1%} of {found.scored} rows rightly."
+        return repr(self.summary)
 
 
 def backtest(
@@ -85,9 +80,10 @@ def backtest(
     source: pl.DataFrame | None,
     start: datetime | None,
     truth: str | None,
+    studies: Studies,
 ) -> tuple[FileData, BacktestResult]:
     frame = as_polars(given)
-    options = keywords.case_options(results, start=start, truth=truth)
+    options = keywords.case_options(results, start=start, truth=truth, studies=studies)
     case = read_case(frame, options, keywords.read_options(frame), transferred=source is not None)
     labeled = None
     if source is not None:

@@ -20,6 +20,7 @@ from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
 from nowlab.messages.models import TimeRange
 from nowlab.messages.samples import Addressed
 from nowlab.messages.sensor_views import SensorView
+from nowlab.messages.studies import NO_STUDIES, Studies
 from nowlab.notebook import backtests, deployment, fitting, playing, plots
 from nowlab.notebook.backtests import BacktestResult, FaultBacktestResult
 from nowlab.notebook.guards import guarded, warn
@@ -122,21 +123,31 @@ class SoftSensor:
         start: datetime | str | None = None,
         truth: str | int | None = None,
         source: Frame | None = None,
+        select: int | None = None,
+        force: Iterable[str] | str = (),
+        forbid: Iterable[str] | str = (),
+        lab_rates: bool = False,
     ) -> BacktestResult | FaultBacktestResult:
         """Replay a history to a new sensor with these settings, and score it from `start` on.
 
         `truth` is a column to score against in place of the lab results. It is never an input.
+        `select` chooses at most so many inputs, with those in `force` and none in `forbid`.
+        `lab_rates` also gives the error with a half, a quarter and an eighth of the results.
         """
         keywords, column = self._keywords, None if truth is None else str(truth)
         with guarded():
             first = parse_item(TimeRange, {"start": start}).start
+            wishes = {"force": _names(force), "forbid": _names(forbid)}
+            studies = parse_item(Studies, {"select": select, "lab_rates": lab_rates, **wishes})
             if not keywords.classifies:
                 frames = _optional(results), _optional(source)
-                load, found = backtests.backtest(keywords, frame, *frames, first, column)
+                load, found = backtests.backtest(keywords, frame, *frames, first, column, studies)
                 self._warn_of_no_delay(load)
                 return found
             if results is not None or source is not None:
                 raise InvalidError("A classifier takes neither results nor a source.")
+            if studies != NO_STUDIES:
+                raise InvalidError("A classifier has no shortlist and no lab rates.")
             return backtests.backtest_classifier(keywords, frame, first, column)
 
     def serving(self) -> Frame:
@@ -249,6 +260,10 @@ class SoftSensor:
 
     def _own_kind(self, frame: pl.DataFrame) -> Frame:
         return as_pandas(frame) if self._pandas else frame
+
+
+def _names(given: Iterable[str] | str) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))
 
 
 def _optional(frame: Frame | None) -> pl.DataFrame | None:

@@ -21,8 +21,13 @@ from nowlab.reports.markup import (
 from nowlab.reports.sensor_figures import bias_figure, control_chart, is_outside
 from nowlab.reports.trend_figure import trend_figure
 from nowlab_models.reasons import duration
+from nowlab_models.yardstick.lab_alone import LAST_VALUE
 
-FEWEST_JUDGED = 5  # fewer results say nothing about who is better
+ANSWERS = {
+    "yes": "It is worth having.",
+    "no": "It is not worth having.",
+    "unclear": "It is too early to tell its worth.",
+}
 SHOWN_MISSES = 10
 SHOWN_GAINS = 40
 LONGEST_DETAIL = 600
@@ -80,18 +85,14 @@ class _Page:
         return " ".join([*sentences, f"It was good for {running} of the time that it estimated."])
 
     def _accuracy_verdict(self, found: LabComparison) -> str:
-        own, held = found.sensor, found.last_lab
+        own = found.sensor
         text = (
             f"Against {_counted(own.results, 'lab result')} its RMSE was "
             f"{f'{number(own.rmse)} {self._unit}'.strip()}"
         )
         if found.suspects:
             text += f" (without {_counted(found.suspects, 'suspect result')})"
-        if own.results < FEWEST_JUDGED:
-            return f"{text}; that is too few to judge it."
-        if own.rmse >= held.rmse:
-            return f"{text}, no better than holding the last lab value ({number(held.rmse)})."
-        return f"{text}, {_percent(1 - own.rmse / held.rmse)} less than holding the last lab value."
+        return f"{text}. {ANSWERS[found.margin.worth]} It had {found.margin.in_words(self._zone)}"
 
     def _trend(self) -> str:
         trend = self._report.trend
@@ -116,7 +117,8 @@ class _Page:
         rows = [_error_row("Soft sensor", found.sensor, found.coverage)]
         if found.good and found.good.results < found.sensor.results:
             rows.append(_error_row("Soft sensor, while good", found.good, found.good_coverage))
-        rows.append(_error_row("Last lab value", found.last_lab, None))
+        rivals = {LAST_VALUE: found.last_lab, found.margin.rival: found.lab_alone}
+        rows += [_error_row(name.capitalize(), one, None) for name, one in rivals.items()]
         names = [with_unit(name, self._unit) for name in ("RMSE", "MAE", "Bias")]
         caption = (
             "An error is the estimate less the lab's result. The bias is their mean, with its 95% "

@@ -60,7 +60,10 @@ class Regression:
         times, values = terms.labels.drawn, terms.labels.values
         x = np.column_stack([0 * values, terms.columns[:, chosen]])
         rows = Observations(times, x, (values - values.mean()) / (values.std() or 1.0))
-        prior, settings = GainPrior.about_zero(wide_stds(rows)), disturbance_grid(lab_interval(times))
+        prior, settings = (
+            GainPrior.about_zero(wide_stds(rows)),
+            disturbance_grid(lab_interval(times)),
+        )
         posterior = fit_posterior(rows, prior, settings)
         setting, fitted = posterior.likeliest(1), x @ posterior.gains + posterior.intercept
         own = np.column_stack([np.ones(len(times)), fitted, rows.y - fitted])

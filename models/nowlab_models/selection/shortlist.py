@@ -9,7 +9,14 @@ import numpy as np
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import CategoryTag, History, LabResult, SensorSpec
-from nowlab_models.selection.search import Regression, Wishes, best_addition, inputs_of, runners_up, search
+from nowlab_models.selection.search import (
+    Regression,
+    Wishes,
+    best_addition,
+    inputs_of,
+    runners_up,
+    search,
+)
 from nowlab_models.selection.terms import Terms, read_terms
 from nowlab_models.yardstick.lab_alone import Arrivals
 

@@ -15,6 +15,7 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import Name
 from nowlab.messages.overview import Explained, Overview
 from nowlab.messages.previews import BacktestQuery, FileOutline, OutlineQuery
+from nowlab.messages.studies import Studies
 from nowlab.messages.trends import ComparisonQuery, Comparisons, Trend, TrendQuery
 from nowlab.services.ingest.file_preview import outline_files
 from nowlab.services.monitoring.comparisons import read_comparisons
@@ -89,12 +90,14 @@ async def backtest(request: Request, query: Annotated[BacktestQuery, Query()]) -
     responses=events.RESPONSES,
     openapi_extra=READERS,
 )
-async def backtest_sensor(request: Request, sensor: SensorPath) -> Response:
+async def backtest_sensor(
+    request: Request, sensor: SensorPath, studies: Annotated[Studies, Query()]
+) -> Response:
     """How it would have done on its stored history, with its present settings. Nothing is stored.
 
     The answer is that of `/files/backtest`.
     """
-    return await backtests.stream_sensor_backtest(request, sensor)
+    return await backtests.stream_sensor_backtest(request, sensor, studies)
 
 
 router = APIRouter()

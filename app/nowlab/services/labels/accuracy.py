@@ -4,11 +4,17 @@ Where the answer for a reference value's sample had no number, the last number b
 Otherwise a model could improve its score by giving up on hard samples.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from nowlab.messages.backtests import Errors
+from nowlab.messages.margins import DecidingResults, LabMargin
 from nowlab.messages.models import OffSpecCalls
 from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.yardstick.lab_alone import Arrivals
+from nowlab_models.yardstick.margin import find_margin
+from nowlab_storage.clock import to_datetime
 
 
 class Accuracy(Errors):
@@ -38,14 +44,24 @@ def off_spec_calls(
     return OffSpecCalls(results=len(off), **totals) if len(off) else None
 
 
-def last_lab_values(drawn: Ints, known: Ints, values: Floats, times: Ints) -> Floats:
-    """At each time, the most recently drawn of the results that were known. NaN before the first.
+def lab_alone(drawn: Ints, known: Ints, values: Floats, times: Ints) -> dict[str, Floats]:
+    """Returns each use of the lab alone at these times, by name. It is NaN before the first result.
 
     A result is never known at the very time that it is drawn.
     """
-    usable = np.maximum(known, drawn + 1)
-    order = np.argsort(usable, kind="stable")
-    is_newest = drawn[order] >= np.maximum.accumulate(drawn[order])
-    newest = np.maximum.accumulate(np.where(is_newest, np.arange(len(order)), 0))
-    held = np.concatenate([[np.nan], values[order][newest]])
-    return np.asarray(held[usable[order].searchsorted(times, "right")])
+    return Arrivals.of(drawn, np.maximum(known, drawn + 1), values).estimates(times)
+
+
+def margin_over(
+    rivals: Mapping[str, Floats], times: Ints, reference: Floats, values: Floats
+) -> LabMargin | None:
+    """Judges estimates, in time order, wherever `lab_alone` has some too."""
+    both = np.isfinite(list(rivals.values())).all(axis=0)
+    if not both.any():
+        return None
+    errors = {name: (one - reference)[both] for name, one in rivals.items()}
+    found, deciding = find_margin((values - reference)[both], errors), None
+    if other := found.without:
+        drawn = list(map(to_datetime, times[both][list(found.deciding)].tolist()))
+        deciding = DecidingResults(times=drawn, saved=other.saved, worth=other.worth)
+    return LabMargin(**vars(found) | {"deciding": deciding})

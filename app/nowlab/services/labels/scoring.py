@@ -7,12 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.services.labels.accuracy import Accuracy, coverage, last_lab_values, off_spec_calls
+from nowlab.services.labels.accuracy import (
+    Accuracy,
+    coverage,
+    lab_alone,
+    margin_over,
+    off_spec_calls,
+)
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.sample_join import tolerance_at
 from nowlab.services.sensor import Sensor
 from nowlab.services.specs import HELD_ROWS, Limits
+from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import rms
+from nowlab_models.yardstick.lab_alone import LAST_VALUE, MEAN
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import Origin, StoredEstimate
@@ -25,7 +33,7 @@ SCORED_RESULTS = 50
 class ScoredResult(NamedTuple):
     result: StoredResult
     estimate: StoredEstimate
-    last_lab: float  # the value that an operator had when the sample was drawn
+    lab_alone: dict[str, float]  # what each use of the lab gave when the sample was drawn
     limits: Limits | None = None  # the spec of the grade that ran
 
 
@@ -108,20 +116,20 @@ def compare(
 ) -> dict[Origin, list[ScoredResult]]:
     """Pair results with each origin's estimates, in drawn order. `choose` picks those to score.
 
-    The others only give the last lab value, which a suspect result never is.
+    The others only serve the lab alone, which a suspect result never does.
     """
     exact = sorted(scorable(connection, sensor, results), key=lambda one: one.last)
     sound = [one for one in exact if not one.suspect]
     drawn, known = np.array([(one.last, one.known) for one in sound], np.int64).reshape(-1, 2).T
     values, times = np.array([one.value for one in sound]), np.array([one.last for one in exact])
-    held = last_lab_values(drawn, known, values, times)
-    last_lab = {one.key: value for one, value in zip(exact, held.tolist(), strict=True)}
+    uses = {name: one.tolist() for name, one in lab_alone(drawn, known, values, times).items()}
+    alone = {one.key: {name: uses[name][at] for name in uses} for at, one in enumerate(exact)}
     # Both are scored on the same results, so the first ones, with no value before them, drop out.
-    scored = [one for one in choose(exact) if one.suspect or not math.isnan(last_lab[one.key])]
+    scored = [one for one in choose(exact) if one.suspect or not math.isnan(alone[one.key][MEAN])]
     limits = spec_limits(connection, sensor, scored)
     return {
         origin: [
-            ScoredResult(one, estimate, last_lab[one.key], limits.get(one.key))
+            ScoredResult(one, estimate, alone[one.key], limits.get(one.key))
             for one, estimate in _with_numbers(connection, sensor, origin, scored, served)
         ]
         for origin, served in served_for(connection, sensor, origins, scored).items()
@@ -154,6 +162,12 @@ def trusted(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
     return [one for one in compared if not one.result.suspect]
 
 
+def lab_alone_of(compared: Sequence[ScoredResult]) -> dict[str, Floats]:
+    """Returns what each use of the lab alone gave for these results, by its name."""
+    uses = compared[0].lab_alone
+    return {name: np.array([one.lab_alone[name] for one in compared]) for name in uses}
+
+
 def errors_of(compared: Sequence[ScoredResult]) -> dict[int, float]:
     """Give the estimate less the lab's value, by result key."""
     return {one.result.key: (one.estimate.value or 0.0) - one.result.value for one in compared}
@@ -174,13 +188,16 @@ def score(every: Sequence[ScoredResult]) -> dict[str, Any]:
     counts = {"results": len(compared), "suspects": len(every) - len(compared)}
     if not compared:
         return counts | dict.fromkeys(["rmse", "mae", "coverage", "last_lab_rmse"])
-    rows = [(lab.value, one.value, one.lower, one.upper, held) for lab, one, held, _ in compared]
-    lab, value, lower, upper, last_lab = np.array(rows, float).T
+    rows = [(lab.value, one.value, one.lower, one.upper) for lab, one, _, _ in compared]
+    lab, value, lower, upper = np.array(rows, float).T
+    rivals = lab_alone_of(compared)
+    margin = margin_over(rivals, np.array([one.result.last for one in compared]), lab, value)
     ends = np.array([one.limits or (np.nan, np.nan) for one in compared])
     calls = off_spec_calls(lab, value, *ends.T)
     return Accuracy.of(lab, value).model_dump(exclude={"r2"}) | {
         **counts,
         "coverage": coverage(lab, lower, upper),
-        "last_lab_rmse": Accuracy.of(lab, last_lab).rmse,
+        "last_lab_rmse": Accuracy.of(lab, rivals[LAST_VALUE]).rmse,
+        "margin": margin and margin.model_dump(mode="json"),
         "off_spec": calls and calls.model_dump(),
     }

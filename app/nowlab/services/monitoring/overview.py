@@ -22,7 +22,6 @@ RECENT_ESTIMATES = 60
 RECENT_RESULTS = 10
 SHOWN_BATCHES = 6
 UNCONFIRMED_END = timedelta(days=1)  # beyond the lab's delay
-TIE = 1.02  # an error this close to the last lab value's is no worse
 JUDGED_RESULTS = 5  # fewer say nothing about who is better
 
 _UNTRAINED = DeploymentStatus(None, False, None, None, None)
@@ -169,7 +168,7 @@ def _attention(overview: SensorOverview, failed: bool) -> int:
     statuses = {one.status for one in estimates if one}
     mildest_first = [
         overview.freshness == "none",
-        overview.score is not None and overview.score.rmse > TIE * overview.score.last_lab_rmse,
+        bool(overview.score and overview.score.margin and overview.score.margin.worth == "no"),
         overview.lab is not None and overview.lab.recent_suspects > 0,
         overview.freshness == "delayed" or overview.clock_ahead is not None,
         failed or "uncertain" in statuses,

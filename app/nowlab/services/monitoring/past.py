@@ -15,6 +15,7 @@ from nowlab.errors import ConflictError
 from nowlab.files.table import FileResult, Table
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.studies import NO_STUDIES, Studies
 from nowlab.readings import LEAST_CODE
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData
@@ -39,23 +40,30 @@ class Past:
     settings: SensorSettings
     load: FileData  # each result has the time from which the sensor could use it
     exclusions: list[ExclusionRequest]
+    studies: Studies
 
 
 @dataclass(frozen=True)
 class _KeptBacktest:
     revisions: tuple[int, ...]
+    studies: Studies
     outcome: bytes
 
 
-def kept_backtest(context: ServiceContext, name: str) -> bytes | None:
+def kept_backtest(
+    context: ServiceContext, name: str, studies: Studies = NO_STUDIES
+) -> bytes | None:
     """The outcome of the last backtest in this process, if it still holds."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
     kept = context.cache(sensor).get(_KeptBacktest)
-    return kept.outcome if kept and kept.revisions == _revisions(sensor) else None
+    holds = kept and (kept.revisions, kept.studies) == (_revisions(sensor), studies)
+    return kept.outcome if kept and holds else None
 
 
-def read_past(context: ServiceContext, name: str) -> tuple[Past, Callable[[bytes], None]]:
+def read_past(
+    context: ServiceContext, name: str, studies: Studies = NO_STUDIES
+) -> tuple[Past, Callable[[bytes], None]]:
     """With it comes a function that keeps the backtest's outcome."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
@@ -112,10 +120,12 @@ def read_past(context: ServiceContext, name: str) -> tuple[Past, Callable[[bytes
     columns = {tag: at for at, tag in enumerate(table.columns)}
 
     def keep(outcome: bytes) -> None:
-        context.cache(sensor).put(_KeptBacktest, _KeptBacktest(_revisions(sensor), outcome))
+        context.cache(sensor).put(
+            _KeptBacktest, _KeptBacktest(_revisions(sensor), studies, outcome)
+        )
 
     load = FileData(table, columns, rows, results, Counter())
-    return Past(name, sensor.settings, load, _exclusions(sensor, excluded)), keep
+    return Past(name, sensor.settings, load, _exclusions(sensor, excluded), studies), keep
 
 
 def _analysers_results(

@@ -8,8 +8,9 @@ from scipy.special import stdtrit
 
 from nowlab.messages.reports import ChartPoint, ControlLimits, ErrorSummary, LabComparison
 from nowlab.services.labels.accuracy import Accuracy
-from nowlab.services.labels.scoring import ScoredResult, errors_of, score, trusted
+from nowlab.services.labels.scoring import ScoredResult, errors_of, lab_alone_of, score, trusted
 from nowlab_models.core.arrays import Floats
+from nowlab_models.yardstick.lab_alone import LAST_VALUE
 from nowlab_storage.clock import to_datetime
 
 FEWEST_FOR_LIMITS = 10
@@ -20,13 +21,15 @@ def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
     """The chart shows suspect results too, though no error rests on them."""
     if not (compared := trusted(every)):
         return None
-    rows = [(one.result.value, one.estimate.value, one.last_lab) for one in compared]
-    lab, value, last_lab = np.array(rows, float).T
+    lab, value = np.array([(one.result.value, one.estimate.value) for one in compared], float).T
+    rivals = lab_alone_of(compared)
     good = np.array([one.estimate.status == "good" for one in compared])
     errors, scores = np.array(list(errors_of(every).values())), score(every)
     return LabComparison(
         sensor=_errors(lab, value),
-        last_lab=_errors(lab, last_lab),
+        last_lab=_errors(lab, rivals[LAST_VALUE]),
+        lab_alone=_errors(lab, rivals[scores["margin"]["rival"]]),
+        margin=scores["margin"],
         suspects=scores["suspects"],
         coverage=scores["coverage"],
         off_spec=scores.get("off_spec"),
