@@ -14,10 +14,10 @@ from benchmarks.common import print_table
 from benchmarks.generated.plants import Plant, draw_plant, wander
 from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.selection.search import Wishes
-from nowlab_models.selection.shortlist import Choice
+from nowlab_models.selection.shortlist import Shortlist
 
 TAGS, MOST = 40, 8
-MATTERS = 0.5  # an effect's standard deviation, in those of the lab's noise
+MATTERS = 1.0  # an effect's standard deviation, in those of the lab's noise
 
 
 def crowded(seed: int, results: int) -> tuple[Plant, set[int]]:
@@ -44,7 +44,7 @@ def crowded(seed: int, results: int) -> tuple[Plant, set[int]]:
 def shortlist(plant: Plant) -> list[int]:
     case = plant.case()
     history, results = MemoryHistory(case.rows), case.results
-    return Choice.of(case.spec(), history, results, len(results), Wishes(MOST)).inputs
+    return Shortlist.of(case.spec(), history, results, len(results), Wishes(MOST)).inputs
 
 
 def main() -> None:

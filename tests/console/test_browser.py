@@ -51,7 +51,7 @@ def test_from_sign_in_to_a_rolled_back_model(tab, server, tmp_path):
     page.get_by_label("Lab delay", exact=True).fill("5min")
     page.get_by_label("Method").select_option("lwpls")
     tab.press("Run backtest")
-    expect(tab.panel("3. Backtest")).to_contain_text("beats the last lab value")
+    expect(tab.panel("3. Backtest")).to_contain_text("the best use of the lab alone")
     with page.expect_download() as download:
         tab.press("Save report")
     assert "Backtest of quality" in download.value.path().read_text()

@@ -1,5 +1,6 @@
 """The New sensor page, and an imported sensor's backtest, in a browser."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -232,7 +233,7 @@ def test_an_imported_sensor_shows_its_backtest_until_it_is_live(tab, server, tmp
     server.client.exclude("unit", at(120), at(125))
     tab.open("unit", "trend", server.client.create_key("watcher", "viewer").key)
     shown = tab.panel("Backtest")
-    expect(shown).to_contain_text("beats the last lab value")
+    expect(shown).to_contain_text("the best use of the lab alone")
     expect(shown).to_contain_text("Not live")
     expect(shown.locator(".legend")).to_contain_text("Excluded")
     scored = server.client.backtest("unit").findings.summary.scored
@@ -246,4 +247,13 @@ def test_an_imported_sensor_shows_its_backtest_until_it_is_live(tab, server, tmp
     expect(tab.panel("Trend")).to_be_visible()
     expect(shown).to_have_count(0)
     tab.page.get_by_role("link", name="Backtest").click()
-    expect(shown).to_contain_text("beats the last lab value")
+    expect(shown).to_contain_text("the best use of the lab alone")
+
+    tab.page.get_by_label("Most inputs").fill("2")
+    tab.page.get_by_label("Always choose").select_option("PI103")
+    tab.page.get_by_label("Try fewer lab results").check()
+    tab.press("Run backtest")
+    expect(tab.row("Shortlist", "PI103")).to_contain_text("Forced")
+    expect(tab.row("With fewer lab results", "1 in 8")).to_be_visible()
+    asked = ["sensors", "backtest", "unit", "--select", "2", "--force", "PI103", "--lab-rates"]
+    assert json.loads(server.run(*asked, "--json").stdout)["inputs"] == ["TI101", "PI103"]

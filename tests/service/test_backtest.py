@@ -65,7 +65,7 @@ def test_scores_and_baselines_match_a_plain_computation(tmp_path, monkeypatch):
     assert summary.baselines["PLS with bias update"].rmse == rmse(
         np.array([biased[r] for r in rows])
     )
-    assert "beats the last lab value" in summary.verdict
+    assert "Worth going live." in summary.verdict
 
 
 @pytest.mark.parametrize(

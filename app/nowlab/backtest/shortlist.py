@@ -16,7 +16,7 @@ from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError
 from nowlab_models.data import LabResult
 from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.selection.search import Wishes
-from nowlab_models.selection.shortlist import Choice
+from nowlab_models.selection.shortlist import Shortlist
 from nowlab_storage.clock import SECOND, to_datetime
 
 ROUNDS = 3
@@ -36,7 +36,7 @@ class Round:
 class Selection:
     offered: SensorSettings
     starts: list[int]  # the last lies after the history
-    choices: list[Choice]
+    choices: list[Shortlist]
 
     @property
     def rounds(self) -> list[Round]:
@@ -92,7 +92,7 @@ def select_inputs(case: Case, settings: SensorSettings, most: int) -> Selection:
             one.last / SECOND,
             arrivals[key] / SECOND,
             one.value,
-            one.qualifier,  # type: ignore[arg-type]
+            one.qualifier,
             batch=one.batch,
             span=(one.last - one.drawn) / SECOND,
         )
@@ -101,7 +101,7 @@ def select_inputs(case: Case, settings: SensorSettings, most: int) -> Selection:
     starts = _starts(case, arrivals, ROUNDS if settings.adapt == "all" else 1)
     try:
         choices = [
-            Choice.of(spec, history, results, count, wishes)
+            Shortlist.of(spec, history, results, count, wishes)
             for count in np.searchsorted(arrivals, starts, "right").tolist()
         ]
     except NotEnoughDataError as shortfall:

@@ -48,10 +48,10 @@ def _entries(found: ShortlistView) -> StudyTable:
 
 def _errors(found: ShortlistView) -> StudyTable:
     return StudyTable(
-        "Error against the number of inputs",
+        "Errors against the number of inputs",
         ["Inputs", "RMSE"],
         [[str(count), number(error)] for count, error in enumerate(found.errors)],
-        "These errors are of the quick model that chooses, on results after those that it chose by.",
+        "They are of the quick model that chooses, on results after those that it chose by.",
     )
 
 

@@ -24,7 +24,7 @@ def verdict_on(
     else:
         found = [ANSWERS[margin.worth], f"The method {method} has {margin.in_words(zone)}"]
     if pls and pls.rmse < (1 - WORTHWHILE) * own.rmse:
-        found.append(f"Plain PLS with a bias update has {1 - pls.rmse / own.rmse:.0%} less error.")
+        found.append(f"Plain PLS with a bias update does better, with an RMSE of {pls.rmse:.3g}.")
     if margin and min(own.rmse, (pls or own).rmse) < (1 - SUSPECT_MARGIN) * margin.rival_rmse:
         found.append("So small an error is suspect: check whether an input gives the result away.")
     return " ".join([*found, _on_calls(own.off_spec)] if own.off_spec else found)

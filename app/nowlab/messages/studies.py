@@ -52,7 +52,7 @@ class ShortlistView(BaseModel):
     offered: int = Field(description="How many inputs it chose from.")
     results: int = Field(description="How many of the newest lab results chose the list.")
     entries: list[ShortlistEntry] = Field(
-        description="The chosen inputs, the most useful first, and then others that were often picked."
+        description="The chosen inputs, the most useful first, then others often picked."
     )
     errors: list[float] = Field(
         description="A quick model's RMSE on later results, with 0, 1, 2 and more inputs."

@@ -23,7 +23,7 @@ from nowlab_models.selection.terms import Terms
 
 PASSES = 3  # each with the drift that the pass before it left
 EXPLAINED = 0.25  # the prior variance of a new term's effect, as a share of what is unexplained
-FURTHER_TERM = 2.0  # the log odds that an input's second or later term must have
+FURTHER_TERM = 2.0  # the log odds that an input's second or later term must have, at most
 # A missing input costs more than an idle one. So a free place goes to one with these log odds of
 # an effect, and these against the input whose place it could take.
 EVIDENT, RUNNER_UP = 1.0, -3.0
@@ -169,7 +169,7 @@ def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> lis
     for owner in np.argsort(-odds, kind="stable").tolist():
         if odds[owner] < RUNNER_UP or len({*present, *wishes.forced, *found}) >= wishes.most:
             break
-        if not any(terms.alike(owner, one) for one in {*present, *wishes.forced, *found}):
+        if not terms.repeating({*present, *wishes.forced, *found})[owner]:
             found.append(owner)
     return found
 
@@ -192,10 +192,10 @@ def _grown(regression: Regression, chosen: list[int], wishes: Wishes) -> list[in
     terms, chosen = regression.terms, list(chosen)
     while len(chosen) < max(len(regression.y) // RESULTS_A_TERM, 2):
         present = inputs_of(terms, chosen)
-        full = len({*present, *wishes.forced}) >= wishes.most
-        costs = np.full(terms.inputs, np.inf if full else _entry(terms, wishes))
+        taken, entry = {*present, *wishes.forced}, _entry(terms, wishes)
+        costs = np.where(terms.repeating(taken) | (len(taken) >= wishes.most), np.inf, entry)
         costs[list(wishes.forced)] = 0.0
-        costs[present] = FURTHER_TERM
+        costs[present] = min(FURTHER_TERM, entry)
         found = best_addition(regression, chosen, costs)
         if found is None or found[1] < 0:
             break

@@ -18,7 +18,7 @@ from nowlab_models.selection.search import (
     search,
 )
 from nowlab_models.selection.terms import Terms, read_terms
-from nowlab_models.yardstick.lab_alone import Arrivals
+from nowlab_models.yardstick.lab_alone import LabAlone
 
 MAX_RESULTS, LATER_RESULTS = 500, 100  # the newest that choose, and the next that test the choice
 RESAMPLES, STRETCHES, LEFT_OUT = 20, 12, 4  # each resample lacks so many of the stretches
@@ -26,7 +26,7 @@ STANDS_IN = 0.7  # the share of what an input adds that another must have too
 
 
 @dataclass(frozen=True)
-class Choice:
+class Shortlist:
     """Inputs that were chosen from some results. They are indices of the sensor's."""
 
     spec: SensorSpec
@@ -43,7 +43,7 @@ class Choice:
         results: Sequence[LabResult],
         count: int,
         wishes: Wishes,
-    ) -> "Choice":
+    ) -> "Shortlist":
         """Chooses from the first `count` results, which are in the order of their arrival."""
         earlier = results[:count][-MAX_RESULTS:]
         every = read_terms(spec, history, earlier, results[count : count + LATER_RESULTS])
@@ -90,7 +90,7 @@ class Choice:
         for terms in models:
             slopes = self.regression.slopes(terms) * earlier.values.std()
             left = labels.values - self.every.columns[:, terms] @ slopes
-            level = Arrivals.of(labels.drawn, labels.known, left).filtered(labels.drawn[later])
+            level = LabAlone.of(labels.drawn, labels.known, left).filtered(labels.drawn[later])
             errors.append(level - left[later])
         return np.asarray(np.transpose(errors)[np.isfinite(errors[0])])
 

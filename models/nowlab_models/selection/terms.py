@@ -1,7 +1,8 @@
 """What the quick model may be built from: each input at many delays, and the squares of those."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ LAG_FRACTIONS = (0.0, 0.3, 0.6, 1.0)  # of the total delay; the rest is dead tim
 MAX_CELLS = 16_000_000
 READ_TOGETHER = 50  # results; a wide sensor's lagged inputs are a megabyte each
 SCORE_REACH = 4.0  # lest one upset choose an input
-SAME = 0.99  # a correlation
+SAME = 0.999  # a correlation
 SQUARE_ODDS = 0.25  # of a square against its plain term
 
 
@@ -44,10 +45,17 @@ class Terms:
     def __getitem__(self, rows: Bools) -> "Terms":
         return replace(self, labels=self.labels[rows], columns=self.columns[rows])
 
-    def alike(self, one: int, other: int) -> bool:
-        """Returns whether two inputs are nearly the same signal, by their least delayed terms."""
-        firsts = [np.argmax(self.owners == one), np.argmax(self.owners == other)]
-        return bool(abs(correlations(self.columns[:, firsts].astype(float))[0, 1]) > SAME)
+    def repeating(self, inputs: Collection[int]) -> Bools:
+        """Returns which inputs are nearly the same signal as one of these, or are among them."""
+        return np.asarray(self._twins[list(inputs)].any(axis=0))
+
+    @cached_property
+    def _twins(self) -> Bools:
+        """Returns which pairs of inputs are alike in their first terms, which have no delay."""
+        owners, firsts = np.unique(self.owners, return_index=True)
+        found = np.eye(self.inputs, dtype=bool)
+        found[np.ix_(owners, owners)] |= np.abs(correlations(self.columns[:, firsts])) > SAME
+        return found
 
 
 def read_terms(

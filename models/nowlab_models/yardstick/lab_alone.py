@@ -16,7 +16,7 @@ FIRST_JUMPS = 8  # that say what a usual jump is, until there are twice as many
 
 
 @dataclass(frozen=True)
-class Arrivals:
+class LabAlone:
     """Lab results in the order in which they became usable. Times are in any one unit."""
 
     drawn: Floats | Ints
@@ -24,7 +24,7 @@ class Arrivals:
     values: Floats
 
     @classmethod
-    def of(cls, drawn: Floats | Ints, usable: Floats | Ints, values: Floats) -> "Arrivals":
+    def of(cls, drawn: Floats | Ints, usable: Floats | Ints, values: Floats) -> "LabAlone":
         order = np.argsort(usable, kind="stable")
         return cls(drawn[order], usable[order], values[order])
 
@@ -47,10 +47,10 @@ class Arrivals:
         mean, drift, time, drawn = (newest._at(times, one) for one in (*found, newest.drawn))
         return mean + drift * np.exp((drawn - times) / time)
 
-    def _newest(self) -> "Arrivals":
+    def _newest(self) -> "LabAlone":
         """Leaves out the results that came after one that was drawn later."""
         kept = self.drawn >= np.maximum.accumulate(self.drawn)
-        return Arrivals(self.drawn[kept], self.usable[kept], self.values[kept])
+        return LabAlone(self.drawn[kept], self.usable[kept], self.values[kept])
 
     def _at(self, times: Floats | Ints, after_each: Floats | Ints) -> Floats:
         return np.asarray(np.r_[np.nan, after_each][self.usable.searchsorted(times, "right")])

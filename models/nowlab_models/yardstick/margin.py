@@ -13,7 +13,7 @@ Worth = Literal["yes", "no", "unclear"]
 
 WORTHWHILE = 0.05  # the least share of the error that a sensor must take away
 FEWEST_JUDGED = 10  # values
-BLOCKS, BLOCK_VALUES = 10, 3  # the most stretches of time, and the fewest values in each
+BLOCKS, BLOCK_VALUES = 8, 3  # the most stretches of time, and the fewest values in each
 WILD = 8.0  # times an error that one in ten exceeds
 LARGEST_RATIO = 1000.0  # of two errors
 

@@ -12,7 +12,7 @@ from nowlab.messages.backtests import Errors
 from nowlab.messages.margins import DecidingResults, LabMargin
 from nowlab.messages.models import OffSpecCalls
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.yardstick.lab_alone import Arrivals
+from nowlab_models.yardstick.lab_alone import LabAlone
 from nowlab_models.yardstick.margin import find_margin
 from nowlab_storage.clock import to_datetime
 
@@ -49,7 +49,7 @@ def lab_alone(drawn: Ints, known: Ints, values: Floats, times: Ints) -> dict[str
 
     A result is never known at the very time that it is drawn.
     """
-    return Arrivals.of(drawn, np.maximum(known, drawn + 1), values).estimates(times)
+    return LabAlone.of(drawn, np.maximum(known, drawn + 1), values).estimates(times)
 
 
 def margin_over(

@@ -76,7 +76,7 @@ function sensorTable({ sensors, time }, lost, wanted) {
       ["Status", statusCell, "status"],
       ["Recent", (one) => sparkline(one, one.condition.trusted && !one.condition.past), "recent"],
       ["Last lab result", (one) => lastLabText(one, time), "lab"],
-      ["Against last lab value", scoreText, "score"],
+      ["Against the lab alone", scoreText, "score"],
     ],
     rows,
     (one) => ({ class: one.condition.level, "data-key": `${one.name}/${batchText(one)}` }),

@@ -20,7 +20,6 @@ const SIGNS = { good: "●", uncertain: "▲", bad: "■", off: "○" };
 const WORDS = { good: "Good", uncertain: "Uncertain", bad: "Bad" };
 const LIKELY = 0.5; // from here on, the estimate itself is outside the spec
 const NO_SPEC = "No spec for this grade";
-const TIE = 0.02;
 
 export function badge(level, word = WORDS[level]) {
   return h(
@@ -143,14 +142,14 @@ export function lastLabText({ lab, unit }, now) {
 export const scoredOn = ({ results, suspects }) =>
   plural(results, "result") + (suspects ? `, without ${suspects} suspect` : "");
 
-/** Does the sensor do better than trusting the last lab value? */
+/** Does the sensor do better than the best use of the lab alone? */
 export function scoreText({ score }) {
-  if (!score) return quiet("Too few live results");
-  const ratio = score.rmse === score.last_lab_rmse ? 1 : score.rmse / score.last_lab_rmse;
-  const basis = `over ${scoredOn(score)}`;
-  if (Math.abs(ratio - 1) < TIE) return stacked("Ties", basis);
-  if (ratio < 1) return stacked(`${percent(1 - ratio)} less error`, basis);
-  const much = ratio < 100 ? `${fixed(ratio, 1)} times the error` : "Far more error";
-  const worse = ratio < 2 ? `${percent(ratio - 1)} more error` : much;
-  return stacked(badge("uncertain", worse), basis);
+  if (!score?.margin) return quiet("Too few live results");
+  const { saved, worth, rival } = score.margin;
+  const much = saved > -10 ? `${percent(-saved)} more error` : "Far more error";
+  const words = saved < 0 ? much : `${percent(saved)} less error`;
+  const basis = `than the ${rival}, over ${scoredOn(score)}`;
+  if (worth === "yes") return stacked(words, basis);
+  const answer = worth === "no" ? badge("uncertain", "No better") : "Too early to tell";
+  return stacked(answer, `${words} ${basis}`);
 }

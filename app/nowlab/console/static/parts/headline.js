@@ -45,7 +45,7 @@ function strip(glance, condition, now, first) {
     ),
     first && [
       cell("lab", "Last lab result", lastLabText(glance, now)),
-      cell("score", "Against last lab value", scoreText(glance)),
+      cell("score", "Against the lab alone", scoreText(glance)),
       cell("model", "Model", modelText(glance)),
     ],
   );

@@ -8,10 +8,11 @@ import { methodField } from "../parts/method-field.js";
 import { row } from "../parts/fields.js";
 import { InputChoice } from "./input-choice.js";
 import { plantFields } from "./plant.js";
+import { studyFields } from "./study-fields.js";
 
 /** What the user has said so far. It outlasts a new reading of the files. */
 export function newDraft() {
-  return { values: {}, typedUnit: null, ticks: new Map(), plant: plantFields() };
+  return { values: {}, typedUnit: null, ticks: new Map(), plant: plantFields(), studies: studyFields() };
 }
 
 /** `run(refused, choice)` starts the backtest, and hands its failure to `refused`. */
@@ -28,6 +29,8 @@ export function columnsStep(outline, draft, changed, run) {
   function settleTarget() {
     unit.value = draft.typedUnit || (targets.find((one) => one.name === target.value)?.unit ?? "");
     inputs.settle(target.value);
+    const offered = [...outline.categories, ...outline.columns].map((one) => one.name);
+    draft.studies.offer(offered.filter((name) => name !== target.value));
   }
   target.onchange = settleTarget;
   settleTarget();
@@ -54,6 +57,7 @@ export function columnsStep(outline, draft, changed, run) {
       "Use only inputs that the plant reports live. Another lab value, or a copy of this one, would flatter the backtest.",
     ),
     inputs.element,
+    draft.studies.element,
     draft.plant.element,
   ];
   const element = form(content, "Run backtest", (values) =>
@@ -65,6 +69,7 @@ export function columnsStep(outline, draft, changed, run) {
       low: numberIn(values, "low", "The lowest value"),
       high: numberIn(values, "high", "The highest value"),
       inputs: inputs.chosen(),
+      ...draft.studies.read(values),
       settings: JSON.stringify(draft.plant.read(values)),
     }),
   );

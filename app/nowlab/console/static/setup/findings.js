@@ -9,8 +9,10 @@ import { RANK_COLUMNS } from "../parts/inputs.js";
 import { note } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { asTag } from "../parts/fields.js";
+import { showStudies } from "./studies.js";
 
 const SHOWN_TAGS = 8;
+const WORTH = { yes: ["good", "Yes"], no: ["bad", "No"], unclear: ["uncertain", "Unclear"] };
 
 export function showFindings(signal, { settings, summary, trend, pairs, scale, tags, notes }) {
   const { timezone } = settings;
@@ -20,14 +22,8 @@ export function showFindings(signal, { settings, summary, trend, pairs, scale, t
   chart.draw(trend, scale);
   const points = pairs.map((pair) => asPoint(pair, scale));
   const offScale = points.filter((point) => point.offScale).length;
-  const loses = Object.values(summary.baselines).some((rival) => rival.rmse < summary.rmse);
   return [
-    h(
-      "p",
-      { class: "verdict" },
-      loses && [badge("uncertain", "Check"), " "],
-      `The method ${summary.verdict}`,
-    ),
+    h("p", { class: "verdict" }, badge(...WORTH[summary.worth_going_live]), " ", summary.verdict),
     chart.element,
     estimateLegend(settings.coverage, "", false, trend),
     h(
@@ -45,6 +41,7 @@ export function showFindings(signal, { settings, summary, trend, pairs, scale, t
         table([["Input", (rank) => rank.tag, "name"], ...RANK_COLUMNS], tags.slice(0, SHOWN_TAGS)),
       ),
     ),
+    showStudies(summary, unit),
   ];
 }
 
