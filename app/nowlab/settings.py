@@ -35,6 +35,11 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     metrics_dir: Path | None = None  # set by `serve`, for its API processes to share their counts
 
+    def address(self, host: str) -> str:
+        """Returns the service's URL for somebody who knows its machine as `host`."""
+        name = f"[{host}]" if ":" in host else host
+        return f"{'https' if self.tls else 'http'}://{name}:{self.port}/"
+
     def environment(self) -> dict[str, str]:
         """These settings for a child process, which must not get secrets on its command line."""
         return {

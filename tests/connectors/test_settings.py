@@ -14,6 +14,7 @@ OPCUA = '[opcua]\nurl = "opc.tcp://127.0.0.1:4840"\n'
 SENSOR = "\n[opcua.sensors.s]\n"
 MQTT = '[mqtt]\nhost = "127.0.0.1"\n'
 SPARKPLUG = '[[sparkplug]]\nhost = "127.0.0.1"\n'
+NOTIFY = '[[notify]]\nurl = "json://u:hunter2@127.0.0.1/hook"\n'
 LOGIN = 'username = "u"\npassword = "hunter2"\n'
 KEYS = "certificate = 'CERTS/client.pem'\nprivate_key = 'CERTS/stranger-key.pem'\n"
 
@@ -42,6 +43,12 @@ MISTAKES = [
     (OPCUA + SENSOR + 'status = "Plant.Status"', "write a node id"),
     (OPCUA + SENSOR + 'value = "i=1"', "name a status node"),
     (OPCUA + SENSOR + 'value = "i=1"\nstatus = "i=1"', "two outputs"),
+    (NOTIFY.replace("json:", "nothing:"), "not one that Apprise can use"),
+    ('[[notify]]\nurl = "hunter2"', "not one that Apprise can use"),
+    (2 * NOTIFY, "two connectors are called json-"),
+    (NOTIFY + LOGIN, "its url holds all"),
+    (NOTIFY + 'kinds = ["stale"]', "notify.0.kinds.0"),
+    (NOTIFY + 'link = "plant.example"', "the console's address"),
 ]
 
 

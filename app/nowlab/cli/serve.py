@@ -51,9 +51,7 @@ def serve(
         given = settings.admin_key.get_secret_value() if settings.admin_key else None
         if made := Keyring(database).set_up_admin(given):
             say(f"Admin key, shown only now: {made}")
-    scheme = "https" if settings.tls else "http"
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    say(f"nowlab is starting at {scheme}://{host}:{settings.port}/")
+    say(f"nowlab is starting at {settings.address(settings.host)}")
     with prompt_exit():
         server.serve(settings)
 

@@ -54,7 +54,7 @@ class Connector(ABC):
             try:
                 await self.session()
             except Exception as error:  # the libraries raise all kinds, and none may end it
-                self._open_gap(_explain(error))
+                self.open_gap(_explain(error))
             if time.monotonic() - began > LAST_RETRY_SECONDS:
                 delay = FIRST_RETRY_SECONDS
             await pause(delay)
@@ -103,7 +103,8 @@ class Connector(ABC):
     def bad_outputs(self, code: Code, message: str) -> dict[str, Prediction]:
         return {name: no_output(name, code, message) for name in self.served}
 
-    def _open_gap(self, cause: str) -> None:
+    def open_gap(self, cause: str) -> None:
+        """Records that it does not work, until `close_gap`."""
         self._gap = self._gap or (now(), cause)
         self.health.failing = True
         self.health.count("failures")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nowlab.connectors.base import Connector
 from nowlab.connectors.health import HealthReporter
+from nowlab.connectors.notify import notifier_factories
 from nowlab.connectors.settings import MqttSettings, OpcUaSettings, SparkplugSettings, read_settings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
 from nowlab.errors import InvalidError
@@ -30,6 +31,7 @@ def prepare(path: Path) -> list[ConnectorFactory]:
         *map(_opcua_factory, settings.opcua),
         *map(_mqtt_factory, settings.mqtt),
         *(factory for one in settings.sparkplug for factory in _sparkplug_factories(one)),
+        *notifier_factories(settings.notify),
     ]
 
 

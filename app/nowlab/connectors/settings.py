@@ -1,10 +1,12 @@
 """The connectors' settings file."""
 
+import hashlib
 import os
 import re
 import tomllib
 from collections import Counter
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -23,6 +25,7 @@ from pydantic import (
 from nowlab.connectors.output_fields import OUTPUT_NUMBERS
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Duration, Message, Name, Word, describe
+from nowlab.messages.connectors import RECEIVER, TroubleKind
 from nowlab.messages.events import GatewayOptions, Prefixes
 
 NODE_ID = re.compile(
@@ -82,6 +85,12 @@ def _edge_node(text: str) -> str:
     if not re.fullmatch(r"[^/+#]+/[^/+#]+", text):
         raise ValueError("write an edge node as GROUP/NODE, without + or #")
     return text
+
+
+def _console_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s@#?]+", url):
+        raise ValueError("write the console's address, such as https://plant.example/nowlab")
+    return url
 
 
 def _listed(tables: Any) -> Any:
@@ -250,16 +259,42 @@ class SparkplugSettings(BrokerSettings):
         return self
 
 
+class NotifySettings(ConnectorSettings):
+    url: Secret
+    link: Annotated[Word, AfterValidator(_console_address)] | None = None
+    after: Duration = timedelta(minutes=2)
+    clear_after: Duration = timedelta(minutes=10)
+    kinds: list[TroubleKind] | None = Field(None, min_length=1)
+    sensors: list[Name] | None = Field(None, min_length=1)
+
+    @cached_property
+    def label(self) -> str:
+        """Returns a name that replicas agree on. Its slow hash gives the secret no easy test."""
+        url = self.url.get_secret_value()
+        scheme = re.match(r"[a-z0-9]{1,20}(?=://)", url.strip())
+        digest = hashlib.scrypt(url.encode(), salt=b"nowlab", n=2**13, r=8, p=1, dklen=3).hex()
+        return self.name or f"{scheme[0] if scheme else RECEIVER}-{digest}"
+
+    @model_validator(mode="after")
+    def _all_in_the_url(self) -> Self:
+        own = {"name", "interval", "takeover"}
+        if unused := (self.model_fields_set & ConnectorSettings.model_fields.keys()) - own:
+            raise ValueError(f"a receiver takes no {min(unused)}; its url holds all that it needs")
+        return self
+
+
 class ConnectorsFile(Message):
     opcua: Annotated[list[OpcUaSettings], BeforeValidator(_listed)] = Field([])
     mqtt: Annotated[list[MqttSettings], BeforeValidator(_listed)] = Field([])
     sparkplug: Annotated[list[SparkplugSettings], BeforeValidator(_listed)] = Field([])
+    notify: Annotated[list[NotifySettings], BeforeValidator(_listed)] = Field([])
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         labels = [connector.label for connector in (*self.opcua, *self.mqtt, *self.sparkplug)]
+        labels += [receiver.label for receiver in self.notify]
         if not labels:
-            raise ValueError("add a table [opcua] or [mqtt] or [sparkplug]")
+            raise ValueError("add a table [opcua] or [mqtt] or [sparkplug] or [[notify]]")
         if repeated := _repeated(labels):
             raise ValueError(f"two connectors are called {repeated}; give each a name")
         nodes = [f"{one.publish_as} at {one.host}" for one in self.sparkplug if one.publish_as]

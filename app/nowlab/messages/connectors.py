@@ -1,9 +1,13 @@
-"""How the connectors are doing."""
+"""How the connectors are doing, and what they tell people of."""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
+
+RECEIVER = "notify"  # the kind of connector that sends notifications
+# In the order in which a message lists them, so that a cause comes before its effects.
+TroubleKind = Literal["connector", "worker", "off_spec", "fault", "bad", "suspect", "shadow"]
 
 
 class ConnectorView(BaseModel):

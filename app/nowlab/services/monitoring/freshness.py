@@ -24,11 +24,16 @@ def freshness(outputs: Sequence[Output], present: int) -> Freshness:
     period = _usual_gap((one.time for one in outputs), 0) or ASSUMED_PERIOD
     # Several samples may come at once, which is slower than their period. A backlog is faster,
     # and says nothing of when the next sample is due.
-    rhythm = max(period, _usual_gap((one.served_at for one in outputs), ONE_SENDING))
+    rhythm = max(period, sending_period(outputs))
     patience = max(MISSED_ESTIMATES * rhythm, SHORTEST_SILENCE)
     if present - outputs[-1].served_at > patience:
         return "stale"
     return "delayed" if present - outputs[-1].time > patience + CLOCK_LAG else "live"
+
+
+def sending_period(outputs: Sequence[Output]) -> int:
+    """Returns the usual time between answers by the wall clock, or 0 if it is unknown."""
+    return _usual_gap((one.served_at for one in outputs), ONE_SENDING)
 
 
 def _usual_gap(times: Iterable[int], above: int) -> int:

@@ -1,6 +1,6 @@
 """Every sensor at a glance, with those that need attention first."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from statistics import median
 
@@ -32,16 +32,20 @@ def read_overview(
 ) -> Overview:
     with context.database.read() as connection:
         shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
-        deployment_statuses = latest.deployment_statuses(connection)
-        glances = [
-            _sensor_overview(
-                connection, one, deployment_statuses.get((one.id, one.settings.method), _UNTRAINED)
-            )
-            for one in shown
-        ]
+        glances = [overview for _, _, overview in sensor_overviews(connection, shown)]
         alive = workers.count_alive(connection)
     glances.sort(key=lambda overview: -overview.attention)
     return Overview(time=to_datetime(now()), workers=alive, sensors=glances)
+
+
+def sensor_overviews(
+    connection: Connection, sensors: Sequence[Sensor]
+) -> Iterator[tuple[Sensor, DeploymentStatus, SensorOverview]]:
+    """Yields each sensor with the status of its own method, and its overview."""
+    statuses = latest.deployment_statuses(connection)
+    for sensor in sensors:
+        deployed = statuses.get((sensor.id, sensor.settings.method), _UNTRAINED)
+        yield sensor, deployed, _sensor_overview(connection, sensor, deployed)
 
 
 def recent_outputs(connection: Connection, sensor: Sensor) -> list[list[Output]]:

@@ -1,0 +1,113 @@
+"""The connector that tells one receiver of trouble, and of its end."""
+
+import asyncio
+import math
+import random
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from nowlab.connectors.base import ExclusiveConnector
+from nowlab.connectors.receiver import DeliveryError, Receiver
+from nowlab.connectors.settings import NotifySettings
+from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
+from nowlab.services.context import ServiceContext
+from nowlab.services.gateways.events import EventIngest
+from nowlab.services.notifications.conditions import Survey, survey
+from nowlab.services.notifications.episodes import Subscription, advance
+from nowlab.services.notifications.letters import Letter
+from nowlab.services.notifications.outbox import Outbox
+from nowlab.settings import Settings
+
+IDLE_SHARE = 10  # a large site is surveyed less often, to leave the other connectors their time
+GATHER_SECONDS = 60  # between messages, so that a storm comes in a few
+LAST_RETRY_SECONDS = 300
+
+
+class Lookout:
+    """Surveys the site for all the receivers of a process."""
+
+    def __init__(self) -> None:
+        self._last, self._taken, self._cost = Survey(), -math.inf, 0.0
+        self._lock = threading.Lock()
+
+    def look(self, context: ServiceContext, max_age: float) -> tuple[Survey, float]:
+        """Returns a recent survey, and when it was taken."""
+        with self._lock:
+            if time.monotonic() - self._taken > max(max_age, IDLE_SHARE * self._cost):
+                began = time.thread_time()
+                self._last = survey(context)
+                self._taken, self._cost = time.monotonic(), time.thread_time() - began
+            return self._last, self._taken
+
+
+class Notifier(ExclusiveConnector):
+    """Each receiver has its own leader and thread, so one that is down delays no other."""
+
+    def __init__(
+        self, settings: NotifySettings, receiver: Receiver, lookout: Lookout, ingest: EventIngest
+    ) -> None:
+        super().__init__(ingest, settings, ())
+        self._receiver, self._lookout = receiver, lookout
+        after, clear_after = settings.after.total_seconds(), settings.clear_after.total_seconds()
+        self._wanted = Subscription(
+            self.label, after, clear_after, settings.kinds, settings.sensors
+        )
+        console = (settings.link or _own_address()).rstrip("/") + "/"
+        self._outbox = Outbox(ingest.context.database, self.label, self.election.replica, console)
+        self._sending = SerialExecutor("sending")
+        self._looked = asyncio.Event()
+
+    async def lead(self) -> None:
+        self.close_gap()
+        await run_until_one_ends(self.election.lapsed(), self._watch(), self._deliver())
+
+    async def _watch(self) -> None:
+        context, last = self.ingest.context, math.inf
+        while True:
+            found, taken = await self.work.run(self._lookout.look, context, self.interval / 2)
+            if taken != last:
+                elapsed, last = max(taken - last, 0.0), taken
+                await self.work.run(advance, context.database, self._wanted, found, elapsed)
+            self._looked.set()
+            # In step with the samples, it could always see the same side of a flicker.
+            await pause(self.interval * random.uniform(0.5, 1.5))
+
+    async def _deliver(self) -> None:
+        delay = self.interval
+        while True:
+            await self._looked.wait()
+            self._looked.clear()
+            try:
+                sent = await self._sending.run(self._outbox.deliver, self._send)
+            except DeliveryError as error:
+                self.open_gap(str(error))
+                await pause(delay)
+                delay = min(2 * delay, LAST_RETRY_SECONDS)
+            else:
+                self.close_gap()
+                delay = self.interval
+                await pause(min(self._wanted.after, GATHER_SECONDS) if sent else 0)
+
+    def _send(self, letter: Letter) -> None:
+        if unreached := self._receiver.send(letter):
+            self.note("connector.problem", None, unreached)
+        self.health.count("messages")
+
+
+def notifier_factories(tables: Sequence[NotifySettings]) -> list[Callable[[EventIngest], Notifier]]:
+    """Checks each receiver's URL, and returns a factory for its connector."""
+    lookout = Lookout()
+    return [
+        partial(Notifier, one, Receiver(one.url.get_secret_value().strip(), one.label), lookout)
+        for one in tables
+    ]
+
+
+def _own_address() -> str:
+    """Returns where `serve` listens, which it passes on to its connectors."""
+    settings = Settings()
+    host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
+    return settings.address(host)

@@ -1,0 +1,173 @@
+"""Finds the trouble that the stored state shows now. It reads verdicts, and keeps nothing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from scipy.special import fdtri
+from sqlalchemy import Connection
+
+from nowlab.messages.connectors import RECEIVER, TroubleKind
+from nowlab.messages.history import EstimateView
+from nowlab.messages.overview import SensorOverview
+from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring.freshness import MISSED_ESTIMATES, sending_period
+from nowlab.services.monitoring.overview import (
+    JUDGED_RESULTS,
+    RECENT_RESULTS,
+    TIE,
+    recent_outputs,
+    sensor_overviews,
+)
+from nowlab.services.sensor import Sensor
+from nowlab.times import local_text
+from nowlab_models.reasons import Code
+from nowlab_storage.admin import connector_states
+from nowlab_storage.admin.episodes import Wording
+from nowlab_storage.clock import SECOND, to_micros
+from nowlab_storage.db import workers
+from nowlab_storage.estimates import latest
+
+PROBABLY_OFF_SPEC = 0.5
+BACK_IN_SPEC = 0.25  # between the two, nothing opens and nothing closes
+CLEARLY = 0.95  # the confidence that a shadow's error is the smaller
+
+_STOPS = {Code.NOT_RUNNING, Code.SHUTDOWN}
+
+
+class Trouble(NamedTuple):
+    kind: str
+    subject: str  # with the kind, it tells one episode from another
+    wording: Wording
+    quiet_needed: float = 0.0  # seconds; a shorter absence may be only a slow sensor's next sample
+
+
+@dataclass
+class Survey:
+    """Holds the whole site's trouble at one moment."""
+
+    troubles: list[Trouble] = field(default_factory=list)
+    # Kinds, by sensor id, that cannot be called over: a silent sensor is not back in spec.
+    undecided: set[tuple[str, int | None]] = field(default_factory=set)
+    sensor_names: dict[int, str] = field(default_factory=dict)
+
+
+def survey(context: ServiceContext) -> Survey:
+    found = Survey()
+    with context.database.read() as connection:
+        found.troubles += _service_troubles(connection)
+        sensors = context.sensors(connection, None)
+        for sensor, deployed, overview in sensor_overviews(connection, sensors):
+            found.sensor_names[sensor.id] = sensor.name
+            check = _SensorCheck(connection, sensor, found)
+            check.estimates(overview)
+            check.shadow((deployed.live or {}).get("shadow"))
+            if overview.lab and overview.lab.recent_suspects:
+                check.results(overview.unit)
+    return found
+
+
+def _service_troubles(connection: Connection) -> Iterator[Trouble]:
+    if not workers.count_alive(connection):
+        detail = "Estimates are still served, but no model is trained. Start nowlab worker."
+        yield Trouble("worker", "", Wording("No job worker is alive", detail))
+    for one in connector_states.list_all(connection):
+        if one.kind != RECEIVER and one.state != "running":
+            cause = one.last_error if one.state == "failing" else None
+            detail = cause or f"It last reported from {one.replica}."
+            wording = Wording(f"The connector {one.name} is {one.state}", detail, "connectors")
+            yield Trouble("connector", one.name, wording)
+
+
+@dataclass
+class _SensorCheck:
+    """Adds one sensor's trouble to a survey."""
+
+    connection: Connection
+    sensor: Sensor
+    found: Survey
+
+    def estimates(self, overview: SensorOverview) -> None:
+        newest = overview.estimate
+        if newest is None:
+            self._undecided("bad", "off_spec", "fault")
+        elif overview.freshness == "stale":
+            detail = f"Its last estimate was served at {self._local(to_micros(newest.served_at))}."
+            if _is_stopped(newest):
+                detail += " The plant was stopped then, and its restart would go unseen."
+            self._add_paced("bad", "stale", detail)
+            self._undecided("off_spec", "fault")
+        else:
+            running = [one.estimate for one in overview.other_batches if one.freshness != "stale"]
+            for estimate in (newest, *running):
+                self._estimate(estimate, overview.unit)
+
+    def results(self, unit: str) -> None:
+        key = self.sensor.settings.target_key
+        for one in latest.lab_results(self.connection, self.sensor.id, key, RECENT_RESULTS):
+            if one.suspect:
+                value = f"{one.qualifier}{one.value:.7g} {unit}".strip()
+                detail = f"{value}, drawn at {self._local(one.drawn)}. {one.suspect}"
+                self._add(
+                    "suspect", "suspect lab result", detail, "lab", f"{one.drawn} {one.batch}"
+                )
+
+    def shadow(self, score: Mapping[str, Any] | None) -> None:
+        """An F-test. It is cautious here, since the two errors share the lab's noise."""
+        if not score or (count := score["results"]) < JUDGED_RESULTS:
+            return
+        own, serving = score["rmse"], score["serving_rmse"]
+        if serving**2 > fdtri(count, count, CLEARLY) * own**2:
+            detail = (
+                f"On the last {count} results, the RMSE of version {score['version']} is {own:.3g}"
+                f" and the serving version's {serving:.3g}. Review its gains, and approve it."
+            )
+            self._add("shadow", "the shadow is clearly better", detail, "control")
+        elif serving > TIE * own:
+            self._undecided("shadow")
+
+    def _estimate(self, estimate: EstimateView, unit: str) -> None:
+        if _is_stopped(estimate):
+            self._undecided("bad", "off_spec", "fault")
+            return
+        batch = f"Batch {estimate.batch}: " if estimate.batch else ""
+        if estimate.status == "bad":
+            causes = [one.message for one in estimate.reasons if one.severity == "bad"]
+            self._add_paced("bad", "bad", batch + " ".join(causes))
+            self._undecided("off_spec", "fault")
+            return
+        chance = estimate.off_spec or 0.0
+        if chance >= PROBABLY_OFF_SPEC:
+            value = f"{estimate.value:.4g} {unit}".strip()
+            odds = "over 99%" if chance > 0.99 else f"{chance:.0%}"
+            detail = f"The estimate is {value} ({estimate.status}), and the chance is {odds}."
+            self._add_paced("off_spec", "probably off spec", batch + detail)
+        elif chance > BACK_IN_SPEC:
+            self._undecided("off_spec")
+        if estimate.fault == "unknown":
+            self._undecided("fault")
+        elif estimate.fault not in (None, "normal"):
+            detail = f"The diagnosis is {estimate.fault}."
+            self._add_paced("fault", "fault diagnosed", batch + detail, estimate.fault)
+
+    def _add_paced(self, kind: TroubleKind, says: str, detail: str, which: str = "") -> None:
+        """Adds trouble that only further estimates can show to be over."""
+        period = sending_period(recent_outputs(self.connection, self.sensor)[0]) / SECOND
+        self._add(kind, says, detail, "trend", which, MISSED_ESTIMATES * period)
+
+    def _add(
+        self, kind: TroubleKind, says: str, detail: str, tab: str, which: str = "", quiet: float = 0
+    ) -> None:
+        sensor = self.sensor
+        wording = Wording(says, detail, tab, sensor.id, sensor.name, sensor.settings.timezone)
+        self.found.troubles.append(Trouble(kind, f"{sensor.id} {which}", wording, quiet))
+
+    def _undecided(self, *kinds: TroubleKind) -> None:
+        self.found.undecided.update((kind, self.sensor.id) for kind in kinds)
+
+    def _local(self, instant: int) -> str:
+        return local_text(instant, self.sensor.layout.zone)
+
+
+def _is_stopped(estimate: EstimateView) -> bool:
+    return any(one.code in _STOPS for one in estimate.reasons)

@@ -1,0 +1,76 @@
+"""Words all that a receiver has yet to be told as one message, in plain text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple, get_args
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+from nowlab.messages.connectors import TroubleKind
+from nowlab.times import local_text
+from nowlab_storage.admin.episodes import Episode, Wording
+
+LISTED = 10  # episodes of one kind; the others are counted
+MAX_DETAIL_LENGTH = 400
+
+# Apprise escapes a body for each service, but not a title, which chats read as markup.
+_MARKUP = re.compile(r"[][<>@*`~|\\]")
+_KINDS = get_args(TroubleKind)
+
+
+class Letter(NamedTuple):
+    title: str
+    body: str
+    all_clear: bool
+
+
+def compose(due: Sequence[Episode], console: str) -> Letter:
+    """`console` is the address of the console, which ends in a slash."""
+    groups = groupby(sorted(due, key=_rank), _rank)
+    paragraphs = (text for _, alike in groups for text in _paragraphs(list(alike), console))
+    over = sum(bool(one.ended_at) for one in due)
+    counts = {"new": len(due) - over, "over": over}
+    title = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    title = _headline(min(due, key=_rank)) + (f" (in all, {title})" if len(due) > 1 else "")
+    title = _one_line(_MARKUP.sub(" ", title))
+    return Letter(f"[nowlab] {title}", "\n\n".join(paragraphs), over == len(due))
+
+
+def _rank(episode: Episode) -> tuple[bool, int]:
+    return bool(episode.ended_at), _KINDS.index(episode.kind)
+
+
+def _paragraphs(alike: Sequence[Episode], console: str) -> Iterator[str]:
+    for one in alike[:LISTED]:
+        lines = _headline(one), one.wording.detail[:MAX_DETAIL_LENGTH], _period(one)
+        yield "\n".join([*map(_one_line, lines), _link(one.wording, console)])
+    if more := len(alike[LISTED:]):
+        yield f"And {more} more like these.\n{console}"
+
+
+def _headline(episode: Episode) -> str:
+    wording = episode.wording
+    headline = wording.says if wording.sensor is None else f"{wording.sensor}: {wording.says}"
+    return f"Over: {headline}" if episode.ended_at else headline
+
+
+def _period(episode: Episode) -> str:
+    zone = ZoneInfo(episode.wording.timezone)
+    began = local_text(episode.began_at, zone)
+    if not episode.ended_at:
+        return f"Since {began}."
+    ending = ", when the sensor was deleted" if episode.wording.deleted else ""
+    return f"That was from {began} to {local_text(episode.ended_at, zone)}{ending}."
+
+
+def _link(wording: Wording, console: str) -> str:
+    if wording.deleted:
+        return console
+    if wording.sensor is None:
+        return f"{console}#/{wording.page}"
+    return f"{console}#/sensors/{quote(wording.sensor, safe='')}/{wording.page}"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

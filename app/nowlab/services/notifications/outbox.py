@@ -1,0 +1,50 @@
+"""Sends a receiver what it has yet to be told, and records that it has been."""
+
+from collections.abc import Callable, Sequence
+
+from nowlab.services.notifications.letters import Letter, compose
+from nowlab_storage.admin import episodes
+from nowlab_storage.admin.episodes import Episode
+from nowlab_storage.db import leases
+from nowlab_storage.db.database import Database
+
+SENDING_SECONDS = 60  # for which another replica leaves a message that is under way alone
+
+
+class Outbox:
+    """A lease spans each message, since a replica may stop leading while one is under way."""
+
+    def __init__(self, database: Database, receiver: str, replica: str, console: str) -> None:
+        self._database, self._receiver, self._console = database, receiver, console
+        self._lease = f"message to {receiver}", replica
+        self._unrecorded: Sequence[Episode] = ()  # sent just as the database went away
+
+    def deliver(self, send: Callable[[Letter], None]) -> bool:
+        """Returns whether there was anything to send. If `send` raises, all of it stays due."""
+        if self._unrecorded:
+            self._record()
+        if not (due := self._claim()):
+            return False
+        try:
+            send(compose(due, self._console))
+            self._unrecorded = due
+        finally:
+            self._record()
+        return True
+
+    def _claim(self) -> list[Episode]:
+        with self._database.read() as connection:
+            if not episodes.list_due(connection, self._receiver):
+                return []
+        with self._database.write() as connection:
+            if not leases.acquire(connection, *self._lease, SENDING_SECONDS):
+                return []
+            if not (due := episodes.list_due(connection, self._receiver)):
+                leases.release(connection, *self._lease)
+            return due
+
+    def _record(self) -> None:
+        with self._database.write() as connection:
+            episodes.record_delivery(connection, self._unrecorded)
+            leases.release(connection, *self._lease)
+        self._unrecorded = ()
