@@ -3,13 +3,18 @@
 import io
 import itertools
 import logging
+import re
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
+import typer
 
+from nowlab.cli.connectors import send_test
 from nowlab.connectors import health
 from nowlab.connectors.receiver import Receiver
+from nowlab.connectors.settings import NotifySettings
 from nowlab.services.notifications.letters import Letter
 from nowlab_storage.admin import episodes
 from tests.connectors.receivers import TOKEN, MailServer, Webhook
@@ -90,7 +95,7 @@ def test_a_receiver_that_is_down_delays_no_other_and_is_told_later(lite, tmp_pat
         down.status = 503
         down.may_answer.clear()
         tables = table(down.url(), "down", ["worker"]) + table(up.url(), "up", ["worker"])
-        with connectors(lite, tmp_path, tables):
+        with connectors(lite, tmp_path, tables + 'sensors = ["s", "misspelt"]'):
             soon(lambda: up.got and down.tries)
             assert (down.tries, down.got) == (1, [])
             down.may_answer.set()
@@ -99,6 +104,7 @@ def test_a_receiver_that_is_down_delays_no_other_and_is_told_later(lite, tmp_pat
             down.status = 200
             soon(lambda: state_of(lite, "down")["state"] == "running")
     assert [title for title, _ in down.got + up.got] == 2 * ["[nowlab] No job worker is alive"]
+    assert state_of(lite, "up")["last_error"] == "The sensor 'misspelt' does not exist."
     assert "connector.lost" in log.getvalue()
     shown = log.getvalue() + lite.http.get("/connectors").text + lite.http.get("/audit").text
     assert TOKEN not in shown and "hunter2" not in shown
@@ -134,9 +140,26 @@ def test_a_connector_in_another_process_is_missed_until_it_is_forgotten(lite, tm
 def test_one_refused_mailbox_does_not_fail_the_message_and_text_stays_text():
     body = "<b>1 < 2</b> & naïve"
     with MailServer() as mail:
-        receiver = Receiver(mail.url("nobody@plant.example,shift@plant.example"), "mail")
+        receiver = Receiver(
+            NotifySettings(url=mail.url("nobody@plant.example,shift@plant.example"))
+        )
         cause = receiver.send(Letter("Ünit 3", body, False))
     assert cause == 'Sending email to "***@***" failed.'
     assert [(title, text.strip()) for title, text in mail.got] == [("Ünit 3", body)]
     html = mail.mails[0].get_body(["html"])
     assert html is None or "<b>" not in html.get_content()
+
+
+def test_the_manuals_file_takes_a_test_message(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
+    [example] = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    with MailServer() as mail, Webhook() as hook:
+        hook.status = 404
+        monkeypatch.setenv("TEAMS_URL", hook.url())
+        file = tmp_path / "connectors.toml"
+        file.write_text(example.replace("relay.example:25", f"127.0.0.1:{mail.port}"))
+        with pytest.raises(typer.Exit) as ending:
+            send_test(file)
+    refused, sent = capsys.readouterr().out.splitlines()
+    assert refused.startswith("control room: Failed") and "404" in refused
+    assert (sent, mail.got[0][0], ending.value.exit_code) == ("lab: sent", "[nowlab] Test", 1)

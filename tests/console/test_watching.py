@@ -10,6 +10,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from nowlab_storage.admin import connector_states
+from nowlab_storage.admin.connector_states import ConnectorState
+from nowlab_storage.clock import SECOND, now
+from nowlab_storage.db.database import Database, sqlite_url
 from tests.console.browsing import BEYOND_THE_SCREEN
 from tests.support.process import SETTINGS, TAGS, Process, at
 
@@ -377,3 +381,28 @@ def test_messages_speak_to_people(tab, server, served):
     page.get_by_label("Name", exact=True).fill("x" * 300)
     tab.press("Save")
     expect(page.locator(".field .complaint")).to_have_text("Use at most 256 characters.")
+
+
+def test_connectors_show_their_state_and_error_and_a_dead_one_is_forgotten(tab, server):
+    page, dead, error = tab.page, "opc.tcp://dcs.example:4840/a?b", "<b>Refused</b>: no route"
+    reports = {"lims": now() + 3600 * SECOND, dead: now() - 60 * SECOND}
+    with closing(Database(sqlite_url(server.data_dir / "nowlab.db"))) as database:
+        for name, time in reports.items():
+            fields = "opcua", "", "host-1", "running", time, time, error, time, {"readings": 12345}
+            with database.write() as connection:
+                connector_states.report(connection, ConnectorState(name, *fields))
+    printed = server.run("connectors", "list").stdout
+    assert re.search(r"lims +opcua +running .* readings 12345", printed) and error in printed
+
+    tab.sign_in()
+    page.get_by_role("link", name="Connectors").click()
+    live, gone = (tab.row("Connectors and receivers", name) for name in reports)
+    expect(live).to_contain_text(re.compile(f"Running.*readings:.12.345.*{error}"))
+    expect(live.get_by_role("button")).to_have_count(0)
+    expect(gone).to_contain_text("Gone")
+    page.set_viewport_size(PHONE)
+    assert page.evaluate(BEYOND_THE_SCREEN) == []
+    tab.press("Forget…", gone)
+    tab.confirm("Forget")
+    expect(gone).to_have_count(0)
+    assert [one.name for one in server.client.list_connectors()] == ["lims"]

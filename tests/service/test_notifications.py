@@ -134,6 +134,7 @@ def test_a_diagnosed_fault_is_told_with_its_name(site):
     assert inbox.titles() == ["Over: s: fault diagnosed"]
 
 
+@pytest.mark.slow
 def test_a_shadow_is_told_once_it_is_clearly_better_and_approval_ends_that(site):
     site.trained(rows=ROWS, method="linear", adapt="bias")
     inbox, process = Inbox(site, kinds=["shadow"]), site.process

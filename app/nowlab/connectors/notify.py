@@ -6,8 +6,6 @@ import random
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
 
 from nowlab.connectors.base import ExclusiveConnector
 from nowlab.connectors.receiver import DeliveryError, Receiver
@@ -71,6 +69,8 @@ class Notifier(ExclusiveConnector):
             if taken != last:
                 elapsed, last = max(taken - last, 0.0), taken
                 await self.work.run(advance, context.database, self._wanted, found, elapsed)
+            for name in set(self._wanted.sensors or ()).difference(found.sensor_names.values()):
+                self.note("connector.problem", None, f"The sensor {name!r} does not exist.")
             self._looked.set()
             # In step with the samples, it could always see the same side of a flicker.
             await pause(self.interval * random.uniform(0.5, 1.5))
@@ -95,15 +95,6 @@ class Notifier(ExclusiveConnector):
         if unreached := self._receiver.send(letter):
             self.note("connector.problem", None, unreached)
         self.health.count("messages")
-
-
-def notifier_factories(tables: Sequence[NotifySettings]) -> list[Callable[[EventIngest], Notifier]]:
-    """Checks each receiver's URL, and returns a factory for its connector."""
-    lookout = Lookout()
-    return [
-        partial(Notifier, one, Receiver(one.url.get_secret_value().strip(), one.label), lookout)
-        for one in tables
-    ]
 
 
 def _own_address() -> str:

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType, OverflowMode
 
+from nowlab.connectors.settings import NotifySettings
 from nowlab.errors import InvalidError
 from nowlab.services.notifications.letters import Letter
 
@@ -19,7 +20,8 @@ class DeliveryError(Exception):
 
 
 class Receiver:
-    def __init__(self, url: str, name: str) -> None:
+    def __init__(self, settings: NotifySettings) -> None:
+        url = settings.url.get_secret_value().strip()
         # Both quote addresses in their warnings, and a token may be any part of one.
         for library in ("apprise", "urllib3"):
             logging.getLogger(library).propagate = False
@@ -30,14 +32,13 @@ class Receiver:
         service = Apprise.instantiate(url, asset)
         if service is None:
             raise InvalidError(
-                f"The url of {name} is not one that Apprise can use. docs/notifications.md has "
-                "examples; a plain webhook is jsons://HOST/PATH."
+                f"The url of {settings.label} is not one that Apprise can use. "
+                "docs/notifications.md has examples; a plain webhook is jsons://HOST/PATH."
             )
         if "overflow=" not in url:  # or a long message would be refused for ever
             service.overflow_mode = OverflowMode.TRUNCATE
         if "rto=" not in url:
             service.socket_read_timeout = READ_SECONDS
-        self.service_name = str(service.service_name)
         self._apprise = Apprise(service, asset)
         address = url.partition("://")[2]
         parts = {*_SEPARATORS.split(address), *map(unquote, _SEPARATORS.split(address))} - {""}

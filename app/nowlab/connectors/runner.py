@@ -10,8 +10,13 @@ from pathlib import Path
 
 from nowlab.connectors.base import Connector
 from nowlab.connectors.health import HealthReporter
-from nowlab.connectors.notify import notifier_factories
-from nowlab.connectors.settings import MqttSettings, OpcUaSettings, SparkplugSettings, read_settings
+from nowlab.connectors.settings import (
+    MqttSettings,
+    NotifySettings,
+    OpcUaSettings,
+    SparkplugSettings,
+    read_settings,
+)
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
 from nowlab.errors import InvalidError
 from nowlab.services.context import ServiceContext
@@ -31,7 +36,7 @@ def prepare(path: Path) -> list[ConnectorFactory]:
         *map(_opcua_factory, settings.opcua),
         *map(_mqtt_factory, settings.mqtt),
         *(factory for one in settings.sparkplug for factory in _sparkplug_factories(one)),
-        *notifier_factories(settings.notify),
+        *_notifier_factories(settings.notify),
     ]
 
 
@@ -93,6 +98,15 @@ def _sparkplug_factories(settings: SparkplugSettings) -> Iterator[ConnectorFacto
         yield partial(SparkplugSource, settings, tls_context(settings))
     if settings.publish_as is not None:
         yield partial(SparkplugPublisher, settings, tls_context(settings))
+
+
+def _notifier_factories(tables: list[NotifySettings]) -> Iterator[ConnectorFactory]:
+    if tables:  # Apprise is slow to import
+        from nowlab.connectors.notify import Lookout, Notifier
+        from nowlab.connectors.receiver import Receiver
+
+        lookout = Lookout()
+        yield from (partial(Notifier, one, Receiver(one), lookout) for one in tables)
 
 
 async def _flush_incidents(ingest: EventIngest) -> None:

@@ -33,7 +33,7 @@ def advance(database: Database, subscription: Subscription, found: Survey, elaps
     Only time in which somebody looked counts, so an outage neither opens nor closes an episode.
     Nothing is written while nothing changes.
     """
-    present = {(one.kind, one.subject): one for one in reversed(found.troubles)}
+    present = {(one.kind, one.subject): one for one in found.troubles}
     with database.read() as connection:
         stored = episodes.list_current(connection, subscription.receiver)
     changed, dropped = [], []

@@ -25,8 +25,11 @@ class Letter(NamedTuple):
     all_clear: bool
 
 
+TEST_LETTER = Letter("[nowlab] Test", "Notifications from nowlab reach you.", all_clear=True)
+
+
 def compose(due: Sequence[Episode], console: str) -> Letter:
-    """`console` is the address of the console, which ends in a slash."""
+    """Returns the message. `console` is the console's address, which ends in a slash."""
     groups = groupby(sorted(due, key=_rank), _rank)
     paragraphs = (text for _, alike in groups for text in _paragraphs(list(alike), console))
     over = sum(bool(one.ended_at) for one in due)
