@@ -41,14 +41,22 @@ services:
     ports: ["${NOWLAB_BIND:-127.0.0.1}:8000:8000"]
     volumes: ["data:/data"]
 
-  api:
+  # Each replica is a service with a port of its own, since two would race for those of a range.
+  api-2: &api
     <<: *site
     command: [serve, --job-workers, "0"]
     environment:
       <<: [*environment, *admin-key, *database]
-    ports: ["${NOWLAB_BIND:-127.0.0.1}:8000-8001:8000"] # one for each replica
-    deploy:
-      replicas: 2
+    ports: ["${NOWLAB_BIND:-127.0.0.1}:8001:8000"]
+
+  api:
+    <<: *api
+    ports: ["${NOWLAB_BIND:-127.0.0.1}:8000:8000"]
+    depends_on:
+      postgres:
+        condition: service_healthy
+      api-2:
+        condition: service_started
 
   worker:
     <<: *site

@@ -8,18 +8,21 @@ import ssl
 import sys
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-HOST = "127.0.0.1"
+from nowlab.ports import DEFAULT_PORT, own_port
+
+LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}  # by where it listens
 TIMEOUT_SECONDS = 8
 
 
 def is_ready() -> bool:
-    port = int(os.environ.get("NOWLAB_PORT") or 8000)
-    connection = HTTPConnection(HOST, port, TIMEOUT_SECONDS)
+    host = LOOPBACK.get(given := os.environ.get("NOWLAB_HOST", ""), given)
+    port = int(str(own_port(os.environ.get("NOWLAB_PORT") or DEFAULT_PORT)))
+    connection = HTTPConnection(host, port, TIMEOUT_SECONDS)
     if os.environ.get("NOWLAB_TLS"):
         # The certificate names the public host, and nothing secret is sent.
         unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
-        connection = HTTPSConnection(HOST, port, timeout=TIMEOUT_SECONDS, context=unverified)
+        connection = HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=unverified)
     try:
         connection.request("GET", "/health/ready")
         return connection.getresponse().status == 200

@@ -4,10 +4,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nowlab.messages.base import Duration
+from nowlab.ports import DEFAULT_PORT, own_port
 from nowlab.times import format_duration
 
 
@@ -24,7 +25,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     admin_key: SecretStr | None = None
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=1, le=65535)
+    port: Annotated[int, BeforeValidator(own_port)] = Field(DEFAULT_PORT, ge=1, le=65535)
     workers: int = Field(1, ge=1)  # API processes
     job_workers: int = Field(1, ge=0)
     tls: Path | None = None  # a PEM file with the certificate chain and its key

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import READERS, guarded_router
-from nowlab_storage.admin import sensor_metrics
+from nowlab_storage.admin import connector_states, sensor_metrics
 from nowlab_storage.clock import SECOND
 from nowlab_storage.db import workers
 
@@ -42,6 +42,7 @@ def metrics(request: Request) -> Response:
     with context_of(request).database.read() as connection:
         sensors = sensor_metrics.list_all(connection, allowed)
         alive = workers.count_alive(connection)
+        connectors = connector_states.list_all(connection)
     due = sum(one.state.due for one in sensors)
     families: list[Metric] = [
         GaugeMetricFamily("nowlab_job_workers", "Job workers that are alive.", alive),
@@ -49,9 +50,18 @@ def metrics(request: Request) -> Response:
     ]
     if allowed is None:
         families += request.app.state.request_metrics.collect()
+        families.append(_connectors(connectors))
     gauges = *_progress(sensors), _statuses(sensors), *_scores(sensors)
     content = generate_latest(_Scrape(families)) + "".join(map(str, gauges)).encode()
     return Response(content, media_type=MEDIA_TYPE)
+
+
+def _connectors(states: Sequence[connector_states.ConnectorState]) -> Metric:
+    about = "1 while a connector or a receiver of notifications is running."
+    gauge = GaugeMetricFamily("nowlab_connector_up", about, labels=["connector", "kind"])
+    for one in states:
+        gauge.add_metric([one.name, one.kind], one.state == "running")
+    return gauge
 
 
 class _SensorGauge:
