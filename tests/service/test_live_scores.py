@@ -87,7 +87,7 @@ def test_another_method_is_compared_on_the_results_that_both_served(site):
     lab = site.process.lab[320]
     expected = {"results": 1, "suspects": 0, "rmse": abs(theirs - lab)}
     assert live(site, "lwpls")["compared"] == pytest.approx(
-        expected | {"serving_rmse": abs(own - lab)}
+        expected | {"serving_rmse": abs(own - lab), "clearly_better": False}
     )
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import update
 
 from nowlab.services.context import ServiceContext
 from nowlab.services.monitoring import overview
-from nowlab.services.notifications.conditions import Survey, Trouble, survey
+from nowlab.services.notifications.conditions import SiteSurvey, Trouble, survey
 from nowlab.services.notifications.episodes import Subscription, advance
 from nowlab.services.notifications.outbox import Outbox
 from nowlab_storage.admin import episodes
@@ -63,7 +63,7 @@ def bad(*numbers, quiet=0.0):
     troubles = [
         Trouble("bad", str(n), Wording("bad", "", "trend", n, f"s{n}"), quiet) for n in numbers
     ]
-    return Survey(troubles, set(), {n: f"s{n}" for n in range(1, 1001)})
+    return SiteSurvey(troubles, set(), {n: f"s{n}" for n in range(1, 1001)})
 
 
 def test_a_stopped_plant_is_no_trouble_but_silence_and_lost_inputs_are(site, monkeypatch):

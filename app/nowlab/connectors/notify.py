@@ -13,7 +13,7 @@ from nowlab.connectors.settings import NotifySettings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.events import EventIngest
-from nowlab.services.notifications.conditions import Survey, survey
+from nowlab.services.notifications.conditions import SiteSurvey, survey
 from nowlab.services.notifications.episodes import Subscription, advance
 from nowlab.services.notifications.letters import Letter
 from nowlab.services.notifications.outbox import Outbox
@@ -28,10 +28,10 @@ class Lookout:
     """Surveys the site for all the receivers of a process."""
 
     def __init__(self) -> None:
-        self._last, self._taken, self._cost = Survey(), -math.inf, 0.0
+        self._last, self._taken, self._cost = SiteSurvey(), -math.inf, 0.0
         self._lock = threading.Lock()
 
-    def look(self, context: ServiceContext, max_age: float) -> tuple[Survey, float]:
+    def look(self, context: ServiceContext, max_age: float) -> tuple[SiteSurvey, float]:
         """Returns a recent survey, and when it was taken."""
         with self._lock:
             if time.monotonic() - self._taken > max(max_age, IDLE_SHARE * self._cost):

@@ -21,6 +21,7 @@ from nowlab.services.specs import HELD_ROWS, Limits
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import rms
 from nowlab_models.yardstick.lab_alone import LAST_VALUE, MEAN
+from nowlab_models.yardstick.margin import find_margin
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import Origin, StoredEstimate
@@ -179,7 +180,14 @@ def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) 
     pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
     own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)
     suspects = len(serving) - len(kept)
-    return {"results": len(pairs), "suspects": suspects, "rmse": own, "serving_rmse": theirs}
+    ours, rival = np.reshape(pairs, (-1, 2)).T
+    return {
+        "results": len(pairs),
+        "suspects": suspects,
+        "rmse": own,
+        "serving_rmse": theirs,
+        "clearly_better": bool(pairs) and find_margin(ours, {"serving": rival}).worth == "yes",
+    }
 
 
 def score(every: Sequence[ScoredResult]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from scipy.special import fdtri
 from sqlalchemy import Connection
 
 from nowlab.messages.connectors import RECEIVER, TroubleKind
@@ -13,9 +12,7 @@ from nowlab.messages.overview import SensorOverview
 from nowlab.services.context import ServiceContext
 from nowlab.services.monitoring.freshness import MISSED_ESTIMATES, sending_period
 from nowlab.services.monitoring.overview import (
-    JUDGED_RESULTS,
     RECENT_RESULTS,
-    TIE,
     recent_outputs,
     sensor_overviews,
 )
@@ -30,7 +27,6 @@ from nowlab_storage.estimates import latest
 
 PROBABLY_OFF_SPEC = 0.5
 BACK_IN_SPEC = 0.25  # between the two, nothing opens and nothing closes
-CLEARLY = 0.95  # the confidence that a shadow's error is the smaller
 
 _STOPS = {Code.NOT_RUNNING, Code.SHUTDOWN}
 
@@ -43,7 +39,7 @@ class Trouble(NamedTuple):
 
 
 @dataclass
-class Survey:
+class SiteSurvey:
     """Holds the whole site's trouble at one moment."""
 
     troubles: list[Trouble] = field(default_factory=list)
@@ -52,8 +48,8 @@ class Survey:
     sensor_names: dict[int, str] = field(default_factory=dict)
 
 
-def survey(context: ServiceContext) -> Survey:
-    found = Survey()
+def survey(context: ServiceContext) -> SiteSurvey:
+    found = SiteSurvey()
     with context.database.read() as connection:
         found.troubles += _service_troubles(connection)
         sensors = context.sensors(connection, None)
@@ -85,7 +81,7 @@ class _SensorCheck:
 
     connection: Connection
     sensor: Sensor
-    found: Survey
+    found: SiteSurvey
 
     def estimates(self, overview: SensorOverview) -> None:
         newest = overview.estimate
@@ -113,17 +109,16 @@ class _SensorCheck:
                 )
 
     def shadow(self, score: Mapping[str, Any] | None) -> None:
-        """An F-test. It is cautious here, since the two errors share the lab's noise."""
-        if not score or (count := score["results"]) < JUDGED_RESULTS:
+        if not score or not (count := score["results"]):
             return
         own, serving = score["rmse"], score["serving_rmse"]
-        if serving**2 > fdtri(count, count, CLEARLY) * own**2:
+        if score.get("clearly_better"):
             detail = (
                 f"On the last {count} results, the RMSE of version {score['version']} is {own:.3g}"
                 f" and the serving version's {serving:.3g}. Review its gains, and approve it."
             )
             self._add("shadow", "the shadow is clearly better", detail, "control")
-        elif serving > TIE * own:
+        elif own < serving:
             self._undecided("shadow")
 
     def _estimate(self, estimate: EstimateView, unit: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from nowlab.services.notifications.conditions import Survey, Trouble
+from nowlab.services.notifications.conditions import SiteSurvey, Trouble
 from nowlab_storage.admin import episodes
 from nowlab_storage.admin.episodes import Episode
 from nowlab_storage.clock import SECOND, now
@@ -27,7 +27,9 @@ class Subscription:
         )
 
 
-def advance(database: Database, subscription: Subscription, found: Survey, elapsed: float) -> None:
+def advance(
+    database: Database, subscription: Subscription, found: SiteSurvey, elapsed: float
+) -> None:
     """Takes in a survey that came `elapsed` seconds after the last.
 
     Only time in which somebody looked counts, so an outage neither opens nor closes an episode.
@@ -73,7 +75,7 @@ def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: flo
     )
 
 
-def _unseen(episode: Episode, found: Survey, wanted: Subscription, elapsed: float) -> Episode:
+def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: float) -> Episode:
     sensor = episode.wording.sensor_id
     if sensor is not None and sensor not in found.sensor_names:
         return episode._replace(ended_at=now(), wording=episode.wording._replace(deleted=True))
@@ -85,6 +87,6 @@ def _unseen(episode: Episode, found: Survey, wanted: Subscription, elapsed: floa
     return episode._replace(ended_at=now() - round(absent_for * SECOND))
 
 
-def _renamed(episode: Episode, found: Survey) -> Episode:
+def _renamed(episode: Episode, found: SiteSurvey) -> Episode:
     name = found.sensor_names.get(episode.wording.sensor_id or 0, episode.wording.sensor)
     return episode._replace(wording=episode.wording._replace(sensor=name))
