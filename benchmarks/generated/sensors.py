@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.plants import Case
-from nowlab_models.contract import Regressor, Source, TrainingData
+from nowlab_models.contract import MIN_RESULTS, Regressor, Source, TrainingData
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.data import LabResult
 from nowlab_models.preprocessing.memory_history import MemoryHistory
@@ -30,7 +30,7 @@ class Run:
 Update = Callable[[Regressor, list[LabResult]], Regressor]
 
 
-def play(case: Case, model: Regressor, rows: Ints, update: Update) -> Run:
+def play(case: Case, model: Regressor | None, rows: Ints, update: Update) -> Run:
     """`update` gets the model so far, and all the results that have arrived."""
     results, estimates = case.results, []
     counts = np.searchsorted([result.known for result in results], case.times[rows], "right")
@@ -55,6 +55,22 @@ def transferred(
     past = MemoryHistory(MemoryHistory(case.rows).before(now, len(case.times)))
     spec = case.spec(DEFAULT_TRANSFER.name)
     return train_regressor(TrainingData(spec, past, results, base=base, source=source))
+
+
+def with_source(
+    case: Case,
+    source: Source,
+    base: Regressor | None,
+    results: list[LabResult],
+    method: str = "auto",
+) -> Regressor:
+    """Returns what serves beside a source: the transfer, until the method has enough results."""
+    if len(results) < MIN_RESULTS:
+        return transferred(case, source, base, results)
+    history, spec = MemoryHistory(case.rows), case.spec(method)
+    return train_regressor(
+        TrainingData(spec, history, results, base=base, source=source, alone=True)
+    )
 
 
 def updater(case: Case, first: Regressor, mode: str, source: Source | None = None) -> Update:

@@ -3,6 +3,7 @@
 A model is an immutable dataclass of arrays and settings (see `serialization`), safe to share
 between threads. An answer depends only on the model and on the `window` rows that end at the
 sample asked about, so one request, a batch, a replica and a backtest all give the same number.
+Only a tank remembers more, and `Regressor.recalling` gives it that from the history.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +15,7 @@ from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 
 MAX_WINDOW = 8192  # rows; it bounds the work of one request, and what retention must keep
+RECALL_ROWS = 256  # answers for which a tank's contents are carried before they are read again
 MIN_RESULTS = 10  # with fewer lab results there is no error record to size an interval from
 
 
@@ -104,6 +106,21 @@ class Regressor(Model):
         """The keys of the results that it cannot learn from for want of their category's offset."""
         return ()
 
+    @property
+    def memory(self) -> float:
+        """Returns the seconds for which a sample usually acts, if that outlasts its `window`."""
+        return 0.0
+
+    def recalling(
+        self, history: History, time: float, before: "Regressor | None" = None
+    ) -> "Regressor":
+        """Returns a copy that knows what the samples before this time have left in its `memory`.
+
+        It must be asked with all rows from then on, and RECALL_ROWS of its window may be earlier.
+        `before` is such a copy for an earlier time, whose samples stand. It only saves work.
+        """
+        return self
+
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
         """Where each estimate settles if the inputs stand still, before the target's limits."""
         return [one.value for one in self.estimate(rows, at, method)]
@@ -164,18 +181,9 @@ class RegressorWrapper(Regressor):
     def wanted_bias(self) -> WantedBias:
         return self.inner.wanted_bias()
 
-
-class TransferRegressor(Regressor):
-    """Trained on another sensor or operating mode. A stacking method takes it as a member."""
-
     @property
-    def delays(self) -> Mapping[int, tuple[float, float]]:
-        """Returns the dead time and lag, in seconds, of each input that acts late, by its index."""
-        return {}
-
-    @abstractmethod
-    def predict(self, values: Floats) -> Floats:
-        """Estimates (n,), up to a constant, for readings (n, inputs) that have passed `delays`."""
+    def memory(self) -> float:
+        return self.inner.memory
 
 
 class Classifier(Model):
@@ -206,8 +214,7 @@ class TrainingData:
     # prefix of `results`. It saves work and does not change the outcome.
     base: Regressor | None = None
     retune: bool = True  # False keeps the tuning of `base`, whose successor was rejected
-    source: Source | None = None
-    transferred: Regressor | None = None  # the sensor's model that was trained from a source
+    source: Source | None = None  # a `base` must have been given the same one
     text_of: Callable[[float], str] = "{:g}".format  # a category's reading, as people write it
     # The keys of results that no earlier ones could predict. They are tuned on, and not scored.
     unprecedented: Collection[int] = ()

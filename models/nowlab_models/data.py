@@ -146,6 +146,24 @@ class BatchLayout:
 
 
 @dataclass(frozen=True)
+class Tank:
+    """A mixed tank before the sample point, by the names of two inputs."""
+
+    inflow: str  # volume an hour
+    volume: str
+
+
+@dataclass(frozen=True)
+class SamplePoint:
+    """What lies between the tags and the lab's sample."""
+
+    throughput: str | None = None  # the input whose flow sets the pace of dead times and lags
+    tank: Tank | None = None
+    time_error: float = 0.0  # seconds by which a sample's stated time may be off, either way
+    mixed: bool = False  # the inputs are a tank's contents already, which may stand or be flushed
+
+
+@dataclass(frozen=True)
 class SensorSpec:
     """The settings that models depend on."""
 
@@ -160,6 +178,17 @@ class SensorSpec:
     batch: BatchLayout | None = None
     # By the input's index. Stored digests rest on the repr, so they cover this one apart.
     declared: Mapping[int, Declaration] = field(default_factory=dict, repr=False)
+    sample_point: SamplePoint = field(default=SamplePoint(), repr=False)
+
+    def column(self, name: str) -> int:
+        """Returns the index of an input."""
+        return [tag.name for tag in self.inputs].index(name)
+
+    @property
+    def flow_column(self) -> int | None:
+        """Returns the index of the throughput, if there is one."""
+        name = self.sample_point.throughput
+        return None if name is None else self.column(name)
 
     @property
     def measured(self) -> list[str]:

@@ -20,7 +20,6 @@ class DataNeeds:
     fault_labels: bool = False
     min_samples: int = 0  # unlabeled ones, where a method can start without lab results
     min_source_results: int = 0  # above 0, it learns from another sensor's labeled history
-    transferred: bool = False  # the model trained from a source, if the sensor has one
 
     @property
     def source(self) -> bool:

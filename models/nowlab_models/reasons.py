@@ -52,6 +52,8 @@ class Code(StrEnum):
     INPUTS_LOST = "inputs_lost", "uncertain"
     NO_INPUTS = "no_inputs", "bad"
     NOT_RUNNING = "not_running", "bad"
+    NO_FLOW = "no_flow", "bad"
+    TANK_EMPTY = "tank_empty", "bad"
     # The model and the lab
     SUSPECT_RESULT = "suspect_result", "uncertain"
     LAB_DISAGREES = "lab_disagrees", "uncertain"

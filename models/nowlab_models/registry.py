@@ -19,6 +19,7 @@ from nowlab_models.ensemble.training import train_ensemble
 from nowlab_models.method import Method
 from nowlab_models.method_names import FOLDERS, canonical_name
 from nowlab_models.params import parse_params
+from nowlab_models.tank.training import train_behind_tank
 
 PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.methods")]
 
@@ -94,6 +95,8 @@ def train_regressor(data: TrainingData) -> Regressor:
     """As `train`, for a regression method. A batch sensor's batches become rows first."""
     if is_derived(data.spec):
         return train_derived_regressor(data, train_regressor)
+    if data.spec.sample_point.tank:
+        return train_behind_tank(data, train_regressor)
 
     def on_rows(rows: TrainingData) -> Regressor:
         model = _train_on_rows(rows)

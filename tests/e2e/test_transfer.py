@@ -51,7 +51,9 @@ def test_a_new_sensor_borrows_is_corrected_at_once_and_grows_into_auto(site):
         "auto",
         pytest.approx(QUALITY[-1], abs=0.6),
     )
-    assert "transferred" in grown["explanation"]["members"]
+    assert site.get("/sensors/s")["learned"]["insights"]["sister_results"]
+    own = {label["value"] for label in labels}
+    assert {one["value"] for one in grown["explanation"]["similar"]} <= own
 
 
 def test_source_and_target_may_be_two_ranges_of_one_sensor(site):

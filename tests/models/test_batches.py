@@ -151,5 +151,5 @@ def test_batches_transfer_to_a_new_product_and_join_its_auto():
     data = TrainingData(spec, MemoryHistory(rows), results[:5], source=source)
     transferred = train(data)
     assert error(transferred, rows, results) < 1
-    auto = train(TrainingData(SPEC, data.history, results[:12], transferred=transferred))
-    assert "transferred" in ask(auto, rows=rows, explain=True).explanation.members
+    auto = train(TrainingData(SPEC, data.history, results[:12], source=source))
+    assert auto.summary().insights["sister_results"] and error(auto, rows, results) < 1

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nowlab_models.contract import TrainingData, TransferRegressor
+from nowlab_models.contract import TrainingData
 from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
 from nowlab_models.ensemble.library import RARE_ROWS, RECENT_ROWS, choose_rows
 from nowlab_models.ensemble.training import checkpoints
@@ -102,21 +102,6 @@ def test_it_works_with_more_tags_than_results():
     model = train(TrainingData(spec, MemoryHistory(rows), results))
     plant = replace(PLANT, rows=rows, truth=truth)
     assert rmse(model, plant, np.arange(250, 400)) < 0.5 * truth.std()
-
-
-def test_a_transferred_model_carries_a_sensor_with_few_results():
-    class Knowing(TransferRegressor):
-        window = period = tuned_on = suspects = summary = estimate = absorb = trial_errors = None
-
-        def predict(self, values):
-            return 5 + np.sin(values[:, 1]) + values[:, 2] * values[:, 3]
-
-    truth = Knowing().predict(PLANT.rows.values) + 10
-    plant = replace(PLANT, truth=truth)
-    results = [replace(result, value=truth[result.key]) for result in PLANT.results[:20]]
-    alone, helped = (plant.learn(0, results=results, transferred=t) for t in (None, Knowing()))
-    at = plant.after(20, 80)
-    assert rmse(helped, plant, at) < 0.3 * rmse(alone, plant, at)
 
 
 def test_the_library_is_bounded_and_keeps_rare_operating_points():

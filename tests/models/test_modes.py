@@ -87,8 +87,6 @@ def test_a_transfer_carries_its_sources_dead_time():
     model, at = train(data), new.after(5, 200)
     assert sum(model.delays[FEED]) == pytest.approx(DEAD_ROWS * PERIOD, rel=0.25)
     assert np.std(numbers(model, new, at)[:, 0] - new.truth[at]) < 0.3 * new.truth.std()
-    stacked = new.learn(12, transferred=model)
-    assert stacked.summary().insights["members"]["transferred"] > 0.25
 
 
 def test_two_flows_at_zero_among_many_tags_are_a_shutdown():

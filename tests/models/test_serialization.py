@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nowlab_models.data import FaultLabel
+from nowlab_models.data import SamplePoint, Tank
 from nowlab_models.registry import train
 from nowlab_models.serialization import FORMAT, from_plain, to_plain
 from tests.models.cases import CASES, stored_and_loaded
@@ -18,19 +18,11 @@ SNAPSHOT = Path(__file__).with_name("stored_fields.json")
 CONTAINERS = {"record", "array", "scalar", "texts", "dict", "tuple"}
 
 
-def with_transferred_members():
-    """(case, model) for each method that takes a transferred model, with each such model."""
-    for taker in (case.method for case in CASES if not case.data.spec.batch):
-        for case in CASES:
-            if taker.needs.transferred and case.method.needs.source:
-                data = replace(
-                    case.data,
-                    spec=replace(case.data.spec, method=taker.name),
-                    fault_labels=[FaultLabel(0.0, 1.0, "leak")],
-                    source=None,
-                    transferred=case.model,
-                )
-                yield replace(case, method=taker, data=data), train(data)
+def behind_a_tank():
+    case = next(case for case in CASES if case.method.name == "linear")
+    names = [tag.name for tag in case.data.spec.inputs]
+    spec = replace(case.data.spec, sample_point=SamplePoint(tank=Tank(*names[:2])))
+    return train(replace(case.data, spec=spec, results=case.data.results[:10]))
 
 
 def stored_fields():
@@ -42,7 +34,7 @@ def stored_fields():
         if kind not in CONTAINERS and "." not in kind:  # a plug-in's classes are its own affair
             found[kind] = " ".join(name for name, _ in content)
 
-    for model in [case.model for case in CASES] + [one for _, one in with_transferred_members()]:
+    for model in [case.model for case in CASES] + [behind_a_tank()]:
         json.loads(to_plain(model)["settings"], object_hook=note)
     return {"format": FORMAT, "classes": dict(sorted(found.items()))}
 
@@ -53,14 +45,6 @@ def test_the_stored_fields_are_those_of_this_format():
         "serialization.FORMAT (a new class alone does not need it), then rewrite the snapshot "
         "with: python -m tests.models.test_serialization"
     )
-
-
-def test_a_model_with_a_transferred_member_is_stored_whole():
-    pairs = list(with_transferred_members())
-    assert pairs
-    for case, model in pairs:
-        assert "TransferredMember" in to_plain(model)["settings"]
-        assert case.answers(stored_and_loaded(model)) == case.answers(model)
 
 
 def test_what_a_models_parts_share_is_still_shared_once_loaded():

@@ -56,8 +56,7 @@ def _read(data, name, arguments, keywords):
 
 def _given(data):
     fields = {name: one for name, one in vars(data).items() if not callable(one)}
-    models = {name: fields[name] and to_plain(fields[name]) for name in ("base", "transferred")}
-    return _digest(fields | models | {"history": None})
+    return _digest(fields | {"base": data.base and to_plain(data.base), "history": None})
 
 
 def _digest(value):

@@ -50,7 +50,7 @@ def findings_of(backtest: Backtest) -> Findings:
         scale=_scale(scores, backtest.trace),
         tags=backtest.sensor.learned.tags,
         gains=most_pressing_first(backtest.gains),
-        notes=list(case.notes),
+        notes=[*case.notes, *backtest.sensor.learned.remarks],
         samples=len(case.times),
         results=len(case.load.lab),
     )

@@ -42,6 +42,10 @@ class _Roles(BaseModel):
     category: Repeated = Field((), description="A text input, such as a grade. Repeatable.")
     analyser: Repeated = Field((), description="A column with an analyser's reading. Repeatable.")
     running: str | None = Field(None, description="When the plant runs, as in 'feed > 10'.")
+    throughput: str | None = Field(None, description="A flow that shortens dead times as it grows.")
+    tank_inflow: str | None = Field(None, description="Into a tank that the lab samples, an hour.")
+    tank_volume: str | None = Field(None, description="What it holds, as in '12 * LI1'.")
+    lab_time_error: str | None = Field(None, description="How far off samples' times are, as 1h.")
     spec: Repeated = Field(
         (), description="Product limits: LOW:HIGH, or GRADE=LOW:HIGH for each grade."
     )
@@ -117,6 +121,10 @@ class Columns(LabOptions, _Roles):
                 raise InvalidError(f"Give {name} as --{name.replace('_', '-')}, not in --settings.")
         plain = {"method": self.method, "running": self.running, "analysers": list(self.analyser)}
         given |= {name: value for name, value in plain.items() if value}
+        tank = {"inflow": self.tank_inflow, "volume": self.tank_volume}
+        way = self.model_dump(include={"throughput", "lab_time_error"})
+        way["tank"] = {name: value for name, value in tank.items() if value}
+        given |= {name: value for name, value in way.items() if value}
         if self.formula or self.category:
             given["inputs"] = _with_inputs(given.get("inputs", {}), self._described_inputs())
         if self.spec:

@@ -22,7 +22,7 @@ def changed_settings(
 
     As a list, `inputs` names them all, and a bare name keeps what that input had. As an object,
     it changes the keys that it gives of the inputs that it names, and adds those with a formula or
-    a kind. `bias`, and a `target` without a name, likewise change only the keys that they give.
+    a kind. `bias`, `tank` and a `target` with no name likewise change only the keys that they give.
     """
     after = {**before, **without_sensor_state(changes)}
     known = {_key(tag): tag for tag in before.get("inputs", ())}
@@ -32,8 +32,9 @@ def changed_settings(
         after["inputs"] = _amended(known, former, inputs)
     elif isinstance(inputs, list):
         after["inputs"] = [_kept(known, former, tag) for tag in inputs]
-    if isinstance(changes.get("bias"), dict):
-        after["bias"] = {**(before.get("bias") or {}), **changes["bias"]}
+    for key in ("bias", "tank"):
+        if isinstance(changes.get(key), dict):
+            after[key] = {**(before.get(key) or {}), **changes[key]}
     target, had = changes.get("target"), before.get("target")
     if had and isinstance(target, dict) and "name" not in target:
         after["target"] = _with(had, target)

@@ -44,6 +44,7 @@ class Learned(BaseModel):
     period: float | None = Field(None, description="Usual seconds between samples.")
     tags: list[TagRank] = Field([], description="Most important first.")
     insights: dict[str, Any] = {}
+    remarks: list[str] = Field([], description="What it has found of the way to the sample point.")
     analysers: list[AnalyserView] = omitted_if_empty([])
     worth_labeling: list[Suggestion] = Field([], description="Stretches to give a fault class.")
 

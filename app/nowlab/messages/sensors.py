@@ -31,6 +31,13 @@ from nowlab.messages.base import (
     Word,
     omitted_if_empty,
 )
+from nowlab.messages.sample_point import (
+    THROUGHPUT,
+    TagOrFormula,
+    TankSettings,
+    parse_flows,
+    with_flows,
+)
 from nowlab.messages.tags import (
     AnalyserOrName,
     AnalyserSettings,
@@ -139,6 +146,13 @@ class SensorSettings(Message):
     running: RunningOrFormula | None = Field(
         None, description="When the plant runs, as in `feed > 10 and pump == 1`."
     )
+    throughput: TagOrFormula | None = omitted_if_empty(
+        description="A tag or formula. Dead times and lags shrink as it grows, as in a pipe."
+    )
+    tank: TankSettings | None = omitted_if_empty(description="The lab samples a mixed tank.")
+    lab_time_error: Duration | None = omitted_if_empty(
+        description="A sample may have been drawn this much before or after its stated time."
+    )
     analysers: list[AnalyserOrName] = omitted_if_empty(
         [], max_length=MAX_ANALYSERS, description="Tags that hold an analyser's last reading."
     )
@@ -182,6 +196,17 @@ class SensorSettings(Message):
         return parse_formula(self.running) if isinstance(self.running, str) else None
 
     @property
+    def flow_formulas(self) -> dict[str, Formula]:
+        """Returns those of the throughput and the tank, by the setting's name."""
+        return parse_flows(self.throughput, self.tank, self.input_tags)
+
+    @property
+    def all_formulas(self) -> list[Formula]:
+        """Returns those of the inputs and of the other settings."""
+        others = [self.running_formula, *self.flow_formulas.values()]
+        return [*self.formulas.values(), *filter(None, others)]
+
+    @property
     def grade_tag(self) -> str | None:
         """The tag that says which grade's spec holds."""
         target = self.target_tag
@@ -194,8 +219,7 @@ class SensorSettings(Message):
     def measured_tags(self) -> list[AssetTag]:
         """Every tag of the asset that it reads, each once. Calculated inputs are not among them."""
         calculated = set(map(tag_key, self.formulas))
-        formulas = filter(None, [*self.formulas.values(), self.running_formula])
-        mentions = [one for formula in formulas for one in formula.mentions]
+        mentions = [one for formula in self.all_formulas for one in formula.mentions]
         texts = {tag_key(one.name) for one in mentions if one.as_text}
         names = [one.name for one in mentions]
         if isinstance(self.running, Running):
@@ -213,8 +237,7 @@ class SensorSettings(Message):
     @property
     def standing_keys(self) -> set[str]:
         """Of the numeric tags that rest for long: analysers, and flags that are only compared."""
-        formulas = filter(None, [*self.formulas.values(), self.running_formula])
-        mentions = [one for formula in formulas for one in formula.mentions]
+        mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
         moving += [tag.name for tag in self.input_tags]
         moving += [self.running.tag] if isinstance(self.running, Running) else []
@@ -256,10 +279,14 @@ class SensorSettings(Message):
         tags, formulas = {tag_key(tag.name): tag for tag in self.input_tags}, self.formulas
         if len(formulas) > MAX_CALCULATED:
             raise ValueError(f"at most {MAX_CALCULATED} inputs can be calculated")
-        for name, formula in [*formulas.items(), ("running", self.running_formula)]:
+        others = {"running": self.running_formula, **self.flow_formulas}
+        for name, formula in [*formulas.items(), *others.items()]:
+            adds_path = formula is not self.running_formula and formula is not None
+            if formula and isinstance(formula.expression, str) and name in others:
+                adds_path = name == THROUGHPUT and self.tank is not None
             for mention in formula.mentions if formula else ():
                 tag = tags.get(tag_key(mention.name))
-                why = _misuse(tag, mention, in_input=formula is not self.running_formula)
+                why = _misuse(tag, mention, in_input=adds_path)
                 if tag_key(mention.name) == self.target_key:
                     why = "the target is not known when it is estimated"
                 if formula and why:
@@ -297,6 +324,8 @@ class SensorSettings(Message):
             raise ValueError(
                 f"at most {data.MAX_DECLARED} inputs can have a gain, dead time, lag or handle"
             )
+        if (self.throughput or self.tank or self.lab_time_error) and self.batch is not None:
+            raise ValueError("a batch's final quality has no throughput, tank or lab_time_error")
         if declared and self.batch is not None:
             raise ValueError(
                 "a batch has no steady state, so it takes no gain, dead time, lag or handle"
@@ -310,8 +339,11 @@ class SensorSettings(Message):
         def spelling(name: str) -> str:
             return names[tag_key(name)]
 
+        own = [_for_models(tag, spelling) for tag in self.input_tags]
+        inputs, throughput, tank = with_flows(own, self.flow_formulas, self.tank, spelling)
+        time_error = (self.lab_time_error or timedelta(0)).total_seconds()
         return data.SensorSpec(
-            inputs=tuple(_for_models(tag, spelling) for tag in self.input_tags),
+            inputs=inputs,
             target=self.target_tag.for_models() if self.target_tag else data.Tag("target"),
             method=method,
             params=params,
@@ -320,6 +352,7 @@ class SensorSettings(Message):
             running=self._running_tag(spelling),
             batch=data.BatchLayout(tuple(offsets)) if self.batch else None,
             declared=self.declared,
+            sample_point=data.SamplePoint(throughput, tank, time_error),
         )
 
     def _running_tag(self, spelling: Callable[[str], str]) -> data.Tag | None:

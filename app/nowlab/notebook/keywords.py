@@ -25,7 +25,7 @@ from nowlab.services.ingest.file_selection import without_composites
 from nowlab.times import format_duration
 from nowlab_models.registry import METHODS
 
-_DURATIONS = ("lab_delay", "hold", "scan")
+_DURATIONS = ("lab_delay", "lab_time_error", "hold", "scan")
 
 
 @dataclass(frozen=True)

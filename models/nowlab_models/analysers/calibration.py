@@ -35,10 +35,11 @@ class Calibration:
 
 def estimator_of(model: Regressor, method: str, history: History) -> Estimator:
     def values(times: Floats) -> Floats:
-        found = []
+        found, ready = [], model
         for rows, at in rows_around(history, times, model.window, model.reach):
+            ready = model.recalling(history, float(rows.times.min(initial=np.inf)), ready)
             distinct = np.unique(at[at >= 0])
-            estimates = zip(distinct.tolist(), model.estimate(rows, distinct, method), strict=True)
+            estimates = zip(distinct.tolist(), ready.estimate(rows, distinct, method), strict=True)
             sound = {index: one.value for index, one in estimates if one.status != "bad"}
             found += [sound.get(index) for index in at.tolist()]
         return np.array(found, float)

@@ -20,7 +20,6 @@ def train_on_batches(
     base = data.base
     base = base if isinstance(base, BatchModel) and base.spec == data.spec else None
     table, source = _tables(data, unfolder, base)
-    transferred = data.transferred
     flat = TrainingData(
         unfolder.flat_spec,
         table.history,
@@ -28,7 +27,6 @@ def train_on_batches(
         base=base.inner if base is not None and table.extends(base.table) else None,
         retune=data.retune,
         source=data.source and Source(source.history, source.results),
-        transferred=transferred.inner if isinstance(transferred, BatchModel) else None,
         unprecedented=data.unprecedented,
         alone=data.alone,
     )

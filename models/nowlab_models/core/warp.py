@@ -41,6 +41,11 @@ class Warp:
         logs = np.log(inside) + (y - self.origin - inside) / inside
         return np.asarray((logs - self.centre) / self.scale)
 
+    def slopes(self, y: Floats) -> Floats:
+        """Returns dz/dy at these values."""
+        inside = 1.0 if self.origin is None else np.clip(y - self.origin, self.floor, self.ceiling)
+        return np.ones(len(y)) / self.scale / inside
+
     def undo(self, z: Values) -> Values:
         shaped = z * self.scale + self.centre
         if self.origin is None:

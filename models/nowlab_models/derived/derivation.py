@@ -30,6 +30,11 @@ def is_derived(spec: SensorSpec) -> bool:
     return any(isinstance(tag, CalculatedTag | CategoryTag) for tag in (*spec.inputs, spec.running))
 
 
+def marked_stops(first_input: str) -> Tag:
+    """Returns the `running` condition for rows that show a stop by STOPPED_READING."""
+    return Tag(first_input, STOPPED_READING / 10)
+
+
 @dataclass(frozen=True)
 class Level:
     """One value of a category."""
@@ -71,7 +76,7 @@ class Derivation:
         }
         running = spec.running
         if isinstance(running, CalculatedTag):
-            running = Tag(inputs[0].name, STOPPED_READING / 10)
+            running = marked_stops(inputs[0].name)
         return replace(spec, inputs=inputs, running=running, declared=declared)
 
     def levels_of(self, category: str) -> list[Level]:

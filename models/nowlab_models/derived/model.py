@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import hypot
+from typing import cast
 
 import numpy as np
 
@@ -152,6 +153,14 @@ class DerivedRegressor(RegressorWrapper):
         plain = self.derivation.history(history)
         inner = self.inner.hold(plain, known, resets, earlier.inner if earlier else None)
         return replace(self, inner=inner, record=record)
+
+    def recalling(
+        self, history: History, time: float, before: Regressor | None = None
+    ) -> "DerivedRegressor":
+        same = isinstance(before, DerivedRegressor) and before.derivation == self.derivation
+        earlier = cast(DerivedRegressor, before).inner if same else None
+        inner = self.inner.recalling(self.derivation.history(history), time, earlier)
+        return replace(self, inner=inner)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         shared, found = self.derivation.rows(rows), []

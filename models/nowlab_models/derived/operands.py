@@ -9,17 +9,16 @@ from functools import partial
 import numpy as np
 
 from nowlab_models.core.arrays import Ints
-from nowlab_models.data import CalculatedTag, Expression, History, LabResult, Rows, SensorSpec, Tag
+from nowlab_models.data import CalculatedTag, Expression, History, Rows, SensorSpec, Tag
 from nowlab_models.derived.derivation import Derivation
 from nowlab_models.derived.formulas import EQUALITIES
 from nowlab_models.ensemble.tuning import CANDIDATES
-from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.memory_history import MappedHistory
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import Profile, running_rows
 from nowlab_models.preprocessing.shutdowns import NEAR_ZERO
-from nowlab_models.preprocessing.training_inputs import fit_preprocessor
+from nowlab_models.preprocessing.training_inputs import fit_reading_checks
 
 ABSURD_LEVEL = 3.0  # times the level of a tag that stays well above zero
 
@@ -53,21 +52,17 @@ def fit_operand_checker(
     """On the time range of these results, or on all the history if there are none."""
     formulas = [tag.formula for tag in spec.inputs if isinstance(tag, CalculatedTag)]
     names = list(dict.fromkeys(_numeric_operands(("", *formulas))))
-    if not names or (span := history.span()) is None:
+    if not names:
         return None
     derivation, declared = Derivation(spec), {tag.name: tag for tag in spec.inputs}
     columns = np.array([derivation.columns[name] for name in names])
     inputs = tuple(declared.get(name, Tag(name)) for name in names)
     own = SensorSpec(inputs, spec.target, dynamics=spec.dynamics)
-    reader = HistoryReader(
-        MappedHistory(history, partial(_while_running, derivation, columns)), own
-    )
-    ends = Labels.of([LabResult(0, time, time, 0.0) for time in span])
-    preprocessor, _ = fit_preprocessor(own, reader, labels[-CANDIDATES:] if len(labels) else ends)
-    present = replace(preprocessor.grid, lags=np.zeros(1))
-    profile = _allowing_standby(preprocessor.profile)
+    history = MappedHistory(history, partial(_while_running, derivation, columns))
+    if (checks := fit_reading_checks(own, history, labels[-CANDIDATES:])) is None:
+        return None
     return OperandChecker(
-        replace(preprocessor, grid=present, profile=profile), columns, len(labels)
+        replace(checks, profile=_allowing_standby(checks.profile)), columns, len(labels)
     )
 
 

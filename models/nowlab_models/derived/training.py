@@ -16,17 +16,13 @@ def train_derived_regressor(
     data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
 ) -> Regressor:
     """A new level is a new input, so with one it trains from nothing."""
-    spec, base, transferred = data.spec, data.base, data.transferred
+    spec, base = data.spec, data.base
     base = base if isinstance(base, DerivedRegressor) and base.spec == spec else None
-    transferred = transferred if isinstance(transferred, DerivedRegressor) else None
     record = LevelRecord.of(spec, data.history, data.results, base.record if base else None)
-    levels = tuple(_levels(data, record, transferred))
+    levels = tuple(_levels(data, record))
     checker = _operand_checker(data, record, base)
     derivation = Derivation(spec, levels, checker.valid if checker else ())
     within = record.learnable(levels)
-
-    def inner_of(model: DerivedRegressor | None) -> Regressor | None:
-        return model.inner if model and model.derivation.levels == levels else None
 
     plain = replace(
         data,
@@ -34,8 +30,7 @@ def train_derived_regressor(
         history=derivation.history(data.history),
         results=[one for one, known in zip(data.results, within, strict=True) if known],
         earlier=lambda: at_known_levels(derivation, data.history, data.earlier()),
-        base=inner_of(base),
-        transferred=inner_of(transferred),
+        base=base.inner if base and base.derivation.levels == levels else None,
         source=data.source
         and Source(Derivation(spec, levels).history(data.source.history), data.source.results),
         unprecedented=record.unprecedented(levels),
@@ -54,12 +49,9 @@ def train_derived_classifier(
     return DerivedClassifier(data.spec, inner, derivation)
 
 
-def _levels(
-    data: TrainingData, record: LevelRecord, transferred: DerivedRegressor | None
-) -> list[Level]:
-    """Those of a source come first, so that its model and the sensor's have the same inputs."""
-    spec = data.spec
-    others = list(transferred.derivation.levels) if transferred else []
+def _levels(data: TrainingData, record: LevelRecord) -> list[Level]:
+    """Those of a source come first, so that its rows and the sensor's have the same inputs."""
+    spec, others = data.spec, []
     if data.source is not None and categories(spec):
         source = LevelRecord.of(spec, data.source.history, data.source.results)
         others = source.levels(data.text_of)

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nowlab_models.contract import Regressor
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.neighbours import Neighbours
@@ -37,7 +36,6 @@ class TuningContext:
     neighbours: Neighbours  # the whole history, for a member that picks its rows for each query
     validation: Sequence[Step]  # the newest results, each with those that were known before it
     draw_pool: Callable[[], Pool]
-    transferred: Regressor | None
     stacked: bool  # the member is one of many, so it should be quick
     members: Mapping[str, Member]  # those that are tuned so far, its fallback among them
     _losses: dict[int, tuple[Member, float]] = field(default_factory=dict)

@@ -63,14 +63,16 @@ class EstimatePath(ABC):
         if (now := self.estimate(lagged)).value is None:
             return Outlook((), (), (), now)
         preprocessor = self.checker.inputs.preprocessor
-        moments = future.moments(preprocessor.grid)
+        before, after = (future.pace(preprocessor, lagged, one) for one in (0 * changes, changes))
+        moments = future.moments(preprocessor.grid) / min(before, after)
 
-        def response(steps: Floats) -> tuple[float, ...]:
-            inputs = (future.stepped(preprocessor, lagged, steps, after) for after in moments)
+        def response(steps: Floats, pace: float) -> tuple[float, ...]:
+            inputs = (future.stepped(preprocessor, lagged, steps, one) for one in moments * pace)
             return tuple(self.value(one.scores, lagged.time) for one in inputs)
 
         settled = self._estimate(lagged, future.stepped(preprocessor, lagged, changes, np.inf))
-        return Outlook(tuple(moments.tolist()), response(changes), response(0 * changes), settled)
+        values, unchanged = response(changes, after), response(0 * changes, before)
+        return Outlook(tuple(moments.tolist()), values, unchanged, settled)
 
     def _estimate(
         self, measured: LaggedInputs, lagged: LaggedInputs, explain: bool = False

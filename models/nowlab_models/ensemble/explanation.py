@@ -47,5 +47,5 @@ def explain(
     baseline += float(gains @ usual)
     lab_correction = value - uncorrected - float(gains @ output.responses)
     offsets = (library.features - query.features) * state.variance_model.kernel.weights
-    similar = most_similar(library.labels, offsets)
+    similar = most_similar(library.labels[library.own], offsets[library.own])
     return Explanation(baseline, contributions, lab_correction, weights, similar)

@@ -14,7 +14,7 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.ranking import Ranking
 from nowlab_models.lab_evidence.routine import ROUTINE_RESULTS
-from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, not_running
+from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading, no_flow, not_running
 from nowlab_models.preprocessing.jumps import find_jumps
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
 from nowlab_models.preprocessing.reading_checks import FROZEN, IMPOSSIBLE, MISSING, STOPPED
@@ -106,6 +106,8 @@ class InputChecker:
         """Why no estimate can be made; empty when one can."""
         if lagged.states[0] == STOPPED:
             return (not_running(self.spec),)
+        if (flow := self.spec.flow_column) is not None and lagged.raw[flow] <= 0:
+            return (no_flow(self.spec.inputs[flow].name, lagged.raw[flow]),)
         if lagged.states.all() and self._lost(lagged).all():
             blind = Code.NO_INPUTS.reason("No input has a usable reading.")
             return (blind, *self._bad_readings(lagged, 0.0))
@@ -190,6 +192,7 @@ class InputChecker:
             serious |= state == IMPOSSIBLE and not declared.low <= reading <= declared.high
             # The estimate does not follow a refused reading, as the bound on its gain promises.
             serious |= state != MISSING and self.preprocessor.bounded[tag]
+            serious |= tag == self.spec.flow_column  # every other tag's delay rests on it
             found.append(bad_reading(name, reading, remedy, serious, state))
             silent = min(age, grid.lags[~lagged.gaps].max())
             if state == MISSING and silent > STALE_PERIODS * grid.period:

@@ -27,12 +27,14 @@ class Library:
     governed: Floats  # the effect of the governed inputs, which members never see either
     responses: Floats  # (n, examined tags) what the gain model learns from
     odd: Bools  # (n, tags) the readings that spoke against an estimate
+    timing: Floats  # the variance that a loose sample time adds to the lab's noise
 
     @classmethod
     def of(cls, labels: Labels, times: Floats, trusted: Bools, odd: Bools) -> "Library":
         """Results as they were reported, with no inputs yet."""
         none, zeros = np.empty((len(labels), 0)), np.zeros(len(labels))
-        return cls(labels, times, none, labels.values.copy(), trusted, zeros, zeros, none, odd)
+        values = labels.values.copy()
+        return cls(labels, times, none, values, trusted, zeros, zeros, none, odd, zeros)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -47,6 +49,11 @@ class Library:
     @property
     def times(self) -> Floats:
         return self.labels.drawn
+
+    @property
+    def own(self) -> Bools:
+        """Returns which rows are the sensor's. Those of a sister come first, with negative keys."""
+        return self.labels.keys >= 0
 
     @property
     def values(self) -> Floats:

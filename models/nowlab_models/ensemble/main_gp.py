@@ -6,37 +6,38 @@ from functools import partial
 
 import numpy as np
 
-from nowlab_models.contract import MIN_RESULTS, TrainingData, TransferRegressor
+from nowlab_models.contract import TrainingData
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.core.metrics import correlations
 from nowlab_models.core.warp import Warp
 from nowlab_models.data import SensorSpec, Tag
 from nowlab_models.ensemble.archive.rows import Archive
 from nowlab_models.ensemble.drift_gp.member import DriftGp, tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.judging import reviewed, sharpened, without_dominant
-from nowlab_models.ensemble.library import RECENT_ROWS, Library, choose_rows
+from nowlab_models.ensemble.library import RECENT_ROWS, Library
+from nowlab_models.ensemble.library_rows import enough, read_library
+from nowlab_models.ensemble.sister import Sister, on_own_level
+from nowlab_models.ensemble.timing import Timing
 from nowlab_models.gains.model import GainFit, GainModel
 from nowlab_models.gains.tuning import Survey, survey_inputs, tune_gain_model
-from nowlab_models.lab_evidence.verdicts import impossible, impute_censored, plausible
+from nowlab_models.lab_evidence.filter import TAILS
+from nowlab_models.lab_evidence.verdicts import impossible, plausible
 from nowlab_models.preprocessing.dynamics import DelayFilters, Dynamics, InputMask, build_dynamics
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.look_back import find_far_delays, have_past
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, indicators_of
-from nowlab_models.preprocessing.responses import MIN_LOG_ODDS, Response, find_responses
+from nowlab_models.preprocessing.profile import indicators_of
+from nowlab_models.preprocessing.responses import Response, find_responses
 from nowlab_models.preprocessing.training_inputs import (
     Stretches,
     fit_preprocessor,
-    read_lagged_inputs,
 )
 
-LEVEL_WEIGHT = 10.0  # of an indicator when rare rows are chosen, so that every level keeps some
-DISTINCT_VARIANCE = 0.25  # of a tag's z-score, that the other tags leave unexplained
-DRIVING_CORRELATION = 0.45  # with the results
-OUTAGES = 2  # of one tag; more are a habit
 REVIEWS = 2  # at most: times that the main GP judges the library, and is tuned again
+# The log odds that each must reach; chosen on `benchmarks.generated.sample_point --tuning`.
+SISTER_ODDS = 1.0
+LOOSE_ODDS = -3.0  # the engineer has said that times are loose, so the data must clearly disagree
 # Chosen on the replay cases (docs/accuracy.md).
 VARIANCE_PRIOR = KernelPrior(delayed=True, tag_spread=1.3, shape_spread=0.7)
 STATIC_PRIOR = KernelPrior(lagged=False, logarithmic=True, matern_variance=0.5, tag_spread=0.6)
@@ -54,6 +55,7 @@ class MainGp:
     gain_model: GainModel
     gain_fit: GainFit
     gp: DriftGp
+    timing: Timing
 
 
 def tune_main_gp(
@@ -63,34 +65,74 @@ def tune_main_gp(
     newest: Labels,
     archive: Archive | None = None,
 ) -> MainGp:
-    """Tunes on a library from the `candidates`. `newest` are the last results, none left out."""
+    """Tunes on a library from the `candidates`. `newest` are the last results, none left out.
+
+    Loose sample times and a sister's results are each used only if the results bear them out.
+    """
     spec = data.spec
     if archive is not None:  # so that ranges and rare rows come from the whole history
         spread = archive.settings.spread
         candidates = spread[~np.isin(spread.keys, candidates.keys)] + candidates
     preprocessor, stretches = _fit_preprocessor(spec, reader, candidates, newest, archive)
+    tune = partial(_tuned, data, reader, candidates, stretches, archive)
+    best = tune(preprocessor, None)
+    if sister := Sister.of(data, RECENT_ROWS - len(candidates)):
+        pooled = tune(sister.widened(preprocessor), sister)
+        best, sister = (pooled, sister) if _log_odds(pooled, best) > SISTER_ODDS else (best, None)
+    if time_error := spec.sample_point.time_error:
+        loose = tune(replace(best.preprocessor, time_error=time_error), sister)
+        best = loose if _log_odds(loose, best) > LOOSE_ODDS else best
+    return best
+
+
+def _log_odds(other: MainGp, plain: MainGp) -> float:
+    """Returns how much likelier the sensor's own results are under the other, each left out."""
+    shared = np.intersect1d(other.library.labels.keys, plain.library.labels.keys[plain.library.own])
+
+    def log_likelihood(main: MainGp) -> float:
+        rows = main.library
+        means, stds = main.gp.joint_prior(rows).left_out(rows)
+        # It gets no credit for a result that it explains by a shift.
+        misses = rows.targets + rows.offsets - np.median(rows.offsets[rows.own]) - means
+        densities = -np.log(stds) - (TAILS + 1) / 2 * np.log1p((misses / stds) ** 2 / TAILS)
+        return float(densities[np.isin(rows.labels.keys, shared)].sum())
+
+    return log_likelihood(other) - log_likelihood(plain)
+
+
+def _tuned(
+    data: TrainingData,
+    reader: HistoryReader,
+    candidates: Labels,
+    stretches: Stretches,
+    archive: Archive | None,
+    preprocessor: Preprocessor,
+    sister: Sister | None,
+) -> MainGp:
     candidates = candidates[have_past(reader, preprocessor.grid, candidates)]
-    library, lagged_inputs = _read_library(spec, reader, preprocessor, candidates)
+    library, lagged_inputs = read_library(reader, preprocessor, candidates)
     recent = RECENT_ROWS if len(library) < len(candidates) else len(library)
     latest = library.trusted & (np.arange(len(library))[::-1] < recent)
-    survey = survey_inputs(
-        preprocessor,
-        reader,
-        library.labels[latest],
-        _among(lagged_inputs, latest),
-        candidates[:-recent],
-    )
+    surveyed = library.labels[latest], _among(lagged_inputs, latest), candidates[:-recent]
+    survey = survey_inputs(preprocessor, reader, *surveyed)
+    if sister is not None:
+        library, lagged_inputs, survey = sister.pooled(preprocessor, library, lagged_inputs, survey)
     own = archive.settings.inputs if archive else None
     filters = list(zip(own.tags.tolist(), own.delays, strict=True)) if own else []
     archived = DelayFilters.listed(preprocessor.grid, filters)
-    with_features = partial(
-        _with_features, preprocessor, survey, lagged_inputs, _borrowed(data), archived
-    )
-    library, dynamics, gain_model, gp = _reviewed_gp(spec.target, library, with_features)
+    with_features = partial(_with_features, preprocessor, survey, lagged_inputs, archived)
+    timing = Timing(DelayFilters.listed(preprocessor.grid, []), np.empty(0))
+    if sister is not None or preprocessor.time_error:
+        library, dynamics, gain_model = with_features(library)
+        library, gains = on_own_level(library, gain_model.disturbances)
+        timing, ours = Timing(dynamics.examined, gains), library.own
+        variances = timing.variances(preprocessor, reader, library.labels[ours])
+        library = replace(library, timing=np.r_[np.zeros(np.sum(~ours)), variances])
+    library, dynamics, gain_model, gp = _reviewed_gp(data.spec.target, library, with_features)
     gain_fit = gain_model.fit(library.observations)
     library = library.with_gains(gain_fit.gains)
     return MainGp(
-        preprocessor, stretches, library, lagged_inputs, dynamics, gain_model, gain_fit, gp
+        preprocessor, stretches, library, lagged_inputs, dynamics, gain_model, gain_fit, gp, timing
     )
 
 
@@ -109,71 +151,17 @@ def _fit_preprocessor(
     if archive is not None:
         profile = profile.having_seen(archive.seen)
         delays += archive.settings.preprocessor.grid.far_delays
+        preprocessor = replace(preprocessor, usual_flow=archive.settings.preprocessor.usual_flow)
     grid = preprocessor.grid.reaching(delays)
     if delays:
         stretches = reader.stretches(candidates.drawn.min(), candidates.drawn.max(), grid.window)
-    return Preprocessor(spec, grid, profile), stretches
-
-
-def _read_library(
-    spec: SensorSpec, reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
-) -> tuple[Library, Floats]:
-    """Choose the library's rows. It has no features yet, but comes with their lagged inputs."""
-    scores = preprocessor.profile.z_scores(reader.samples(candidates)[1])
-    informed = _informed(preprocessor.profile, scores, candidates.values)
-    candidates, scores = candidates[informed], np.nan_to_num(scores[informed])
-    indicators = indicators_of(spec)
-    scores = np.clip(scores, -SCORE_LIMIT, SCORE_LIMIT) * np.where(indicators, LEVEL_WEIGHT, 1)
-    labels = candidates[choose_rows(scores)]
-    times, lagged_inputs = read_lagged_inputs(preprocessor, reader, labels)
-    values = labels.values
-    exact = values[(labels.sides == 0) & plausible(spec.target, labels, values)]
-    if labels.sides.any() and len(exact) > 2 and exact.std():  # a loose bound is no value
-        values = impute_censored(labels, np.median(exact) + 0 * values, exact.std() + 0 * values)
-    levelled = _within_levels(values, lagged_inputs[:, :, indicators])
-    trusted = _enough(plausible(spec.target, labels, levelled), ~impossible(spec.target, labels))
-    odd = preprocessor.profile.odd(reader.samples(labels)[1])
-    return replace(Library.of(labels, times, trusted, odd), targets=values.copy()), lagged_inputs
-
-
-def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
-    """Which results have every input that matters and that the other tags cannot stand in for.
-
-    A guess in its place would be learned as the truth. If most lack one, all are kept. So are they
-    for a tag that is missing again and again, since estimates will have to do without it too.
-    """
-    missing, found = np.isnan(scores), np.ones(len(values), bool)
-    distinct = 1 / np.diag(profile.precision) > DISTINCT_VARIANCE
-    for tag in np.flatnonzero(distinct & (missing.sum(axis=0) > 1) & (missing.mean(axis=0) < 0.5)):
-        read = ~missing[:, tag]
-        if np.sum(np.r_[True, read[:-1]] & ~read) > OUTAGES:
-            continue
-        strength = abs(correlations(np.column_stack([scores[read, tag], values[read]]))[0, 1])
-        if strength > max(DRIVING_CORRELATION, 2.5 / np.sqrt(read.sum())):
-            found &= read
-    return found if found.sum() >= max(MIN_RESULTS, len(found) / 2) else np.ones_like(found)
-
-
-def _within_levels(values: Floats, indicators: Floats) -> Floats:
-    """Values (n,) less the median of those at the same levels, or at the same change of level."""
-    if not indicators.size:
-        return values
-    groups = np.unique(indicators[:, [0, -1]].round(1), axis=0, return_inverse=True)[1].ravel()
-    medians: Floats = np.array([np.median(values[groups == group]) for group in groups])
-    return values - medians
-
-
-def _borrowed(data: TrainingData) -> tuple[Response, ...]:
-    """Returns the delays that a transfer has found in its source."""
-    delays = data.transferred.delays if isinstance(data.transferred, TransferRegressor) else {}
-    return tuple(Response(tag, *delay, MIN_LOG_ODDS) for tag, delay in delays.items())
+    return replace(preprocessor, grid=grid, profile=profile), stretches
 
 
 def _with_features(
     preprocessor: Preprocessor,
     survey: Survey,
     lagged_inputs: Floats,
-    borrowed: tuple[Response, ...],
     archived: DelayFilters,
     library: Library,
 ) -> tuple[Library, Dynamics, GainModel]:
@@ -190,14 +178,15 @@ def _with_features(
     library = replace(library, responses=examined.apply(lagged_inputs))
     library = library.with_gains(gain_model.fit(library.observations).gains)
     known = indicators_of(spec) | [one.has_dynamics for one in spec.declarations]
-    known |= survey.averaged  # composites leave free lags open to any quick response
+    # Means over a window leave free lags open to any quick response.
+    known |= survey.averaged or preprocessor.time_error > 0
     declared = {tag: delay for tag, delay in by_tag.items() if known[tag]}
     hidden = np.isin(np.arange(len(spec.inputs)), survey.tags[gain_model.hidden])
     mask = InputMask(hidden, DelayFilters.of(grid, declared))
     responses: tuple[Response, ...] = ()
     if spec.dynamics:
         targets = _standardised(library.targets[trusted])
-        responses = find_responses(grid, mask.apply(trusted_inputs), times, targets) + borrowed
+        responses = find_responses(grid, mask.apply(trusted_inputs), times, targets)
     dynamics = build_dynamics(grid, spec.dynamics, responses, examined, archived, mask)
     return library.with_inputs(dynamics, lagged_inputs), dynamics, gain_model
 
@@ -209,13 +198,6 @@ def _among(lagged_inputs: Floats, rows: Bools) -> Floats:
 
 def _standardised(values: Floats) -> Floats:
     return Warp.plain(values).apply(values)
-
-
-def _enough(trusted: Bools, possible: Bools) -> Bools:
-    """Trust all possible results if most were flagged, since then the check itself is at fault."""
-    if trusted.mean() > 0.5:
-        return trusted
-    return possible | trusted if possible.sum() >= MIN_RESULTS / 2 else np.ones_like(trusted)
 
 
 def _reviewed_gp(
@@ -233,7 +215,7 @@ def _reviewed_gp(
         prior = gp.joint_prior(library) if review else sharpened(gp.joint_prior(library), library)
         rivals = partial(_rivals, library, dynamics)
         judged = reviewed(target, library, prior, gain_model.spot_allowance, rivals)
-        judged = replace(judged, trusted=_enough(judged.trusted, ~impossible(target, labels)))
+        judged = replace(judged, trusted=enough(judged.trusted, ~impossible(target, labels)))
         judged = judged if review else without_dominant(gp.joint_prior(judged), judged)
         settled, library = judged.has_verdicts_of(library), judged
         if settled and (review or not labels.sides.any()):

@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 
 from nowlab_models.answers import Equation, Estimate, Gain, ModelSummary, Outlook
-from nowlab_models.contract import BiasReset, Regressor, WantedBias
+from nowlab_models.contract import BiasReset, NotApplicableError, Regressor, WantedBias
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.combination import Combination, fit_combinations
@@ -81,7 +81,7 @@ class EnsembleModel(Regressor):
     @property
     def suspects(self) -> Mapping[int, str]:
         rows = self.judged or self.state.library
-        return why_suspect(self.spec.target, rows.labels, rows.trusted)
+        return why_suspect(self.spec.target, rows.labels, rows.trusted | ~rows.own)
 
     def summary(self) -> ModelSummary:
         learned = int(self.usable.sum()) - len(self.suspects)
@@ -111,6 +111,8 @@ class EnsembleModel(Regressor):
         return report_gains(self.state, self.combinations[method])
 
     def equation(self, method: str, time: float) -> Equation:
+        if self.state.tuning.preprocessor.grid.paced:
+            raise NotApplicableError("An equation has fixed dead times, so it has no throughput.")
         return equation_of(
             self.state, self.combinations[method], self._estimator(method).bias(time)
         )
@@ -218,7 +220,7 @@ class EnsembleModel(Regressor):
 
 
 def _status_checker(state: EnsembleState, rows: Library, seen: Labels) -> StatusChecker:
-    tuning, sound = state.tuning, rows[np.flatnonzero(rows.trusted)[-ROUTINE_RESULTS:]]
+    tuning, sound = state.tuning, rows[np.flatnonzero(rows.trusted & rows.own)[-ROUTINE_RESULTS:]]
     checked = state.present_scores(sound), sound.odd
     inputs = InputChecker.of(tuning.preprocessor, tuning.ranking, len(state.library), *checked)
     return StatusChecker.of(inputs, LabRoutine.of(seen or rows.labels), rows.labels, rows.trusted)

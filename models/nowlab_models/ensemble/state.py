@@ -46,7 +46,7 @@ class EnsembleState:
         earlier: "EnsembleState | None",
     ) -> "EnsembleState":
         """The state just after a tuning. With no earlier one, the validation log starts the log."""
-        steps = recent_steps(library, VALIDATION_LOG_ROWS)
+        steps = recent_steps(library, min(VALIDATION_LOG_ROWS, int(library.own.sum())))
         gp = cast(DriftGp, members[VARIANCE_MODEL])
         posterior = gp.joint_prior(library).posterior(library, steps[0].row - MAX_WITHHELD)
         predictions = [member.predict_steps(library, steps) for member in members.values()]
@@ -94,7 +94,8 @@ class EnsembleState:
         times, lagged_inputs = read_lagged_inputs(self.tuning.preprocessor, reader, labels)
         odd = self.tuning.preprocessor.profile.odd(reader.samples(labels)[1])
         rows = Library.of(labels, times, np.zeros(len(labels), bool), odd)
-        return rows.with_inputs(self.tuning.dynamics, lagged_inputs)
+        timing = self.tuning.timing.variances(self.tuning.preprocessor, reader, labels)
+        return replace(rows, timing=timing).with_inputs(self.tuning.dynamics, lagged_inputs)
 
     def updated(self, arrivals: Library, quick: bool = False) -> "EnsembleState":
         """Predicts each new result, judges it, and then learns from it.

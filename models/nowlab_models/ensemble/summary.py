@@ -51,8 +51,21 @@ def summarise(
             "longest_delay_searched": search_rows(grid.period) * grid.period * spec.dynamics,
             "library_rows": len(state.library),
             "members": combinations[spec.method].weights,
+            **_of_plant(spec, state),
         },
     )
+
+
+def _of_plant(spec: SensorSpec, state: EnsembleState) -> dict[str, Any]:
+    """Returns what it has found of a throughput, of loose times and of a sister, where it has."""
+    preprocessor, flow = state.tuning.preprocessor, state.tuning.likely_throughput
+    found = {
+        "usual_throughput": preprocessor.usual_flow if preprocessor.grid.paced else None,
+        "suggested_throughput": None if flow is None else spec.inputs[flow].name,
+        "loose_times": bool(preprocessor.time_error) if spec.sample_point.time_error else None,
+        "sister_results": int(np.sum(~state.library.own)) or None,
+    }
+    return {name: one for name, one in found.items() if one is not None}
 
 
 def _method(method: str, state: EnsembleState, combination: Combination) -> MethodSummary:

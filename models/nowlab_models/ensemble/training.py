@@ -5,18 +5,16 @@ Between checkpoints each result is predicted, checked and learned. Only the preq
 a checkpoint, and it is short, so a cold start replays only the last few.
 """
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData, TransferRegressor
+from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError, TrainingData
 from nowlab_models.core.arrays import Bools
 from nowlab_models.ensemble.archivist import Archivist
 from nowlab_models.ensemble.composition import Blueprint
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.ensemble.state import EnsembleState
-from nowlab_models.ensemble.transferred import TransferredMember
 from nowlab_models.ensemble.tuning import tune
 from nowlab_models.lab_evidence.intervals import LOG_ROWS
 from nowlab_models.preprocessing.history_reader import HistoryReader
@@ -89,17 +87,7 @@ def _reusable_base(
         return None
     if reader.usable(base.seen[~base.usable][-RECHECKED_RESULTS:]).any():
         return None
-    return base if _same_transfer(base, data) else None
-
-
-def _same_transfer(base: EnsembleModel, data: TrainingData) -> bool:
-    """Whether the transferred model that the base holds gives what the one on offer gives."""
-    held = [one for one in base.state.members.values() if isinstance(one, TransferredMember)]
-    offered = data.transferred if base.state.tuning.composition.stacked else None
-    if not held or not isinstance(offered, TransferRegressor):
-        return not held and offered is None
-    refitted = replace(held[0], source=offered).fitted(base.state.library)
-    return bool(np.isclose(refitted.offset, held[0].offset, 1e-9, 0))
+    return base
 
 
 def _require_enough(usable: int, given: int) -> None:

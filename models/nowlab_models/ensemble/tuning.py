@@ -15,11 +15,13 @@ from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.neighbours import Neighbours
 from nowlab_models.ensemble.projection import principal_space
 from nowlab_models.ensemble.ranking import Ranking, rank_tags, with_governed
+from nowlab_models.ensemble.timing import Timing
 from nowlab_models.gains.model import GainFit, GainModel
 from nowlab_models.preprocessing.dynamics import Dynamics
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.throughput_search import find_throughput
 from nowlab_models.preprocessing.training_inputs import Pool, Stretches, draw_pool
 
 CANDIDATES = 3000  # rare operating points are looked for among this many of the newest results
@@ -37,6 +39,8 @@ class Tuning:
     first_time: float
     composition: Composition
     archive: Archive | None
+    timing: Timing
+    likely_throughput: int | None  # the input that would fit clearly better as one
 
 
 def tune(
@@ -48,6 +52,7 @@ def tune(
 ) -> tuple[Tuning, Library, GainFit, dict[str, Member]]:
     """Chooses the preprocessing, the library and every member's settings from these results."""
     candidates = usable[-CANDIDATES:]
+    reader = reader.at(float(usable.known.max()))
     main = tune_main_gp(data, reader, candidates, usable[-RECENT_ROWS:], archive)
     preprocessor, library, dynamics, gp = main.preprocessor, main.library, main.dynamics, main.gp
     space = local = principal_space(library.features, gp.kernel.weights)
@@ -65,7 +70,6 @@ def tune(
         Neighbours.of(library, local, archive),
         recent_steps(library, VALIDATION_ROWS),
         partial(_pool, blueprint, reader, preprocessor, dynamics, main.stretches, labeled),
-        data.transferred,
         blueprint.stacked,
         members,
     )
@@ -78,10 +82,15 @@ def tune(
     ranking = with_governed(
         ranking, gp.warp.scale, dynamics, main.gain_fit.gains, main.lagged_inputs
     )
+    rows = np.flatnonzero(library.trusted & library.own)[-RECENT_ROWS:]
+    late = [one.tag for one in dynamics.responses if one.dead_time + one.lag]
+    results = library.times[rows], library.targets[rows]
+    flow = find_throughput(preprocessor, late, main.lagged_inputs, rows, *results)
     first = min(candidates.drawn.min(), archive.labels.drawn.min() if archive else np.inf)
     first_time = float(first) - preprocessor.grid.window * preprocessor.grid.period
     settings = preprocessor, dynamics, main.gain_model, ranking, first_time, blueprint.composition
-    return Tuning(len(usable), *settings, archive), library, main.gain_fit, members
+    tuning = Tuning(len(usable), *settings, archive, main.timing, flow)
+    return tuning, library, main.gain_fit, members
 
 
 def recent_steps(library: Library, count: int) -> list[Step]:

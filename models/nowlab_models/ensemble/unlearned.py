@@ -60,6 +60,7 @@ class Unlearned:
                 )
                 found = np.array([(one.value, one.member_std) for one in each])
             outputs[row] = found
+        gp_stds = np.sqrt(gp_stds**2 + rows.timing)
         sound = np.flatnonzero(np.isfinite(outputs).all(axis=(1, 2)))
         return cls(rows[sound], outputs[sound], gp_stds[sound])
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nowlab_models.contract import NotApplicableError
 from nowlab_models.core.arrays import Floats
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
@@ -18,6 +19,17 @@ def moments(grid: LagGrid) -> Floats:
     )
 
 
+def pace(preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats) -> float:
+    """Returns the seconds of lag that pass in one second, after steps (tags,)."""
+    if (flow := preprocessor.spec.flow_column) is None:
+        return 1.0
+    profile = preprocessor.profile
+    later = lagged.scores[0, flow] * profile.scale[flow] + profile.centre[flow] + changes[flow]
+    if later <= 0:
+        raise NotApplicableError("After this step nothing would flow to the sample point.")
+    return float(later / preprocessor.usual_flow)
+
+
 def stepped(
     preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats, after: float
 ) -> LaggedInputs:
@@ -27,5 +39,5 @@ def stepped(
     newer, share = place.astype(int), (place % 1)[:, None]
     older = np.minimum(newer + 1, len(lags) - 1)
     scores = (1 - share) * lagged.scores[newer] + share * lagged.scores[older]
-    scores[lags <= after] += changes / preprocessor.profile.scale
+    scores[lags <= after * (1 + 1e-9)] += changes / preprocessor.profile.scale
     return replace(lagged, scores=np.clip(scores, -limits, limits), raw=lagged.raw + changes)

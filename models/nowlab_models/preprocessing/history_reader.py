@@ -1,5 +1,7 @@
 """Bounded reads of the history, shared by all the tunings of one training run."""
 
+from copy import copy
+
 import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats
@@ -30,6 +32,13 @@ class HistoryReader:
         self.history = history
         self._spec = spec
         self._samples: dict[float, Sample | None] = {}
+        self.now = -np.inf  # samples up to then may be read for a result that was known earlier
+
+    def at(self, now: float) -> "HistoryReader":
+        """Returns a reader with the same cache, for a tuning at this time."""
+        found = copy(self)
+        found.now = now
+        return found
 
     def usable(self, labels: Labels) -> Bools:
         """Which results have a sample with some reading, from a running plant.

@@ -43,3 +43,9 @@ def not_running(spec: SensorSpec) -> Reason:
     assert spec.running is not None
     name = spec.running.name
     return Code.NOT_RUNNING.reason(f"{name} says that the plant is stopped.", tag=name)
+
+
+def no_flow(tag: str, reading: float, severity: Status | None = None) -> Reason:
+    """Returns the reason for a throughput or an inflow at or below zero."""
+    message = f"{tag} is {reading:.4g}, so nothing flows to the sample point."
+    return Code.NO_FLOW.reason(message, severity, tag)

@@ -1,7 +1,7 @@
 """The lags at which a model reads each tag's past."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ MIN_PERIODS = 32
 MAX_PERIODS = 4096
 MAX_LAGS = 128  # bounds the work of one estimate; far delays have as many again
 MIN_WINDOW = 96  # rows; telling a frozen tag from a quiet one needs them even without lags
+SLOWEST = 4  # times longer than usual that a window lets a lag take, where the flow sets its pace
 FASTER = 0.75  # of its usual span; above this, a window's spare rows cover the longest lag
 
 
@@ -28,6 +29,7 @@ class LagGrid:
     window: int  # rows that reach the longest lag, with room for uneven sampling
     horizon: float = 0.0  # seconds: the longest lag, but for those that far delays add
     far_delays: tuple[float, ...] = ()  # seconds beyond that, about which lags are close again
+    paced: bool = False  # its lags are seconds at the usual throughput
 
     @cached_property
     def slack(self) -> Floats:
@@ -46,7 +48,12 @@ class LagGrid:
         )
         picks = shares.searchsorted(np.linspace(0, shares[-1], MAX_LAGS + 1)[1:])
         lags = np.union1d(near, every[picks])
-        return LagGrid(self.period, lags, _window(len(every)), self.horizon, delays)
+        return replace(self, lags=lags, window=_window(len(every), self.paced), far_delays=delays)
+
+    def with_lags(self, other: "LagGrid") -> "LagGrid":
+        """Returns a grid with another's lags, for samples at this one's period."""
+        window = _window(int(other.lags[-1] / self.period), other.paced)
+        return replace(other, period=self.period, window=window)
 
     @property
     def reach(self) -> float:
@@ -75,7 +82,9 @@ class LagGrid:
         return np.sort(order[np.diff(periods[order], prepend=-1) > 0])
 
 
-def lag_grid_for(period: float, dynamics: bool, declared: float = 0.0) -> LagGrid:
+def lag_grid_for(
+    period: float, dynamics: bool, declared: float = 0.0, paced: bool = False
+) -> LagGrid:
     """Lags one period apart at first, then ever further, so the cost is the same at any rate.
 
     They reach at least the `declared` seconds, or NotEnoughDataError is raised.
@@ -91,7 +100,7 @@ def lag_grid_for(period: float, dynamics: bool, declared: float = 0.0) -> LagGri
     horizon = int(np.clip(max(HORIZON, declared + period) / period, MIN_PERIODS, MAX_PERIODS))
     count = min(horizon + 1, MAX_LAGS)
     steps = np.arange(count) + np.round((horizon + 1 - count) * np.linspace(0, 1, count) ** 2.5)
-    return LagGrid(period, steps * period, _window(horizon), horizon * period)
+    return LagGrid(period, steps * period, _window(horizon, paced), horizon * period, paced=paced)
 
 
 def search_rows(period: float) -> int:
@@ -99,8 +108,8 @@ def search_rows(period: float) -> int:
     return int(np.clip(SEARCHED / period, 2 * MIN_PERIODS, MAX_SEARCHED_PERIODS))
 
 
-def _window(periods: int) -> int:
-    return max(MIN_WINDOW, int(1.1 * periods) + 8)
+def _window(periods: int, paced: bool) -> int:
+    return min(max(MIN_WINDOW, int((SLOWEST if paced else 1.1) * periods) + 8), MAX_WINDOW)
 
 
 def _distances(lags: Floats, delays: Sequence[float]) -> Floats:

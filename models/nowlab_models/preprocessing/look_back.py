@@ -11,6 +11,7 @@ from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import LagGrid, search_rows
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.responses import find_shifts
+from nowlab_models.preprocessing.throughput import FlowClock
 
 CELLS = 4_000_000  # results x moments x tags; a wide sensor's moments are means of many samples
 # Set by judgement, and checked on the replay cases and by `benchmarks.generated.whole_history`.
@@ -37,7 +38,11 @@ def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels
         scores = preprocessor.profile.z_scores(rows.values)[:, tags]
         scores = np.nan_to_num(scores.clip(-SCORE_REACH, SCORE_REACH))
         own = slice(row, row := row + len(joined))
-        inputs[own] = _means(Rows(rows.times, scores), ends[own, None] - lags)
+        times, moments = rows.times, ends[own]
+        if grid.paced and len(rows):
+            times = FlowClock.of(rows.times, preprocessor.paces(rows.values)).passed
+            moments = np.interp(moments, rows.times, times)
+        inputs[own] = _means(Rows(times, scores), moments[:, None] - lags)
     middle, spread = np.median(labels.values), SCORE_REACH * labels.values.std()
     y = np.clip(labels.values - middle, -spread, spread) / (spread or 1.0)
     delays = lags[:-1] + (step - 1) * grid.period / 2

@@ -11,6 +11,8 @@ from nowlab_models.preprocessing.imputation import conditional_mean
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, running_column
 from nowlab_models.preprocessing.reading_checks import check_readings, fill
+from nowlab_models.preprocessing.subsampling import TICK
+from nowlab_models.preprocessing.throughput import FlowClock
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Preprocessor:
     spec: SensorSpec
     grid: LagGrid
     profile: Profile
+    usual_flow: float = 1.0  # the throughput at which the grid's lags are seconds
+    time_error: float = 0.0  # seconds about a result's stated time, over which its inputs are read
 
     @cached_property
     def _rules(self) -> Floats:
@@ -58,15 +62,23 @@ class Preprocessor:
     def score_limits(self) -> Floats:
         return np.where(self.bounded, np.inf, SCORE_LIMIT)
 
+    def paces(self, values: Floats) -> Floats:
+        """Returns the throughput of rows (n, tags) as a multiple of the usual, or NaN if bad."""
+        if (column := self.spec.flow_column) is None:
+            return np.ones(len(values))
+        profile, flows = self.profile, values[:, column]
+        most = profile.centre[column] + SCORE_LIMIT * profile.scale[column]
+        paces = np.clip(flows, 0, most) / self.usual_flow
+        return np.where(flows > profile.valid_high[column], np.nan, paces)
+
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
         """For the sample at `index`. A bad reading is held while fresh, then imputed."""
         grid, profile = self.grid, self.profile
         window = grid.looked_back_on(rows, index)
         times = np.ascontiguousarray(rows.times[window], dtype=float)
         values = np.ascontiguousarray(rows.values[window], dtype=float)
-        readings, states, ages = check_readings(
-            times, values, grid.lags, grid.slack, grid.period, self._rules, self._running
-        )
+        read = self._at_flow_passed if grid.paced else self._at_lags
+        readings, states, ages, gaps = read(times, values)
         scores = (readings - profile.centre) / profile.scale
         np.maximum(
             np.minimum(scores, self.score_limits, out=scores), -self.score_limits, out=scores
@@ -84,8 +96,30 @@ class Preprocessor:
             values[-1],
             states,
             last_good,
-            np.isinf(ages),
+            gaps,
             holes,
             times,
             values,
         )
+
+    def _at_lags(
+        self, times: Floats, values: Floats, lags: Floats | None = None
+    ) -> tuple[Floats, Ints, Floats, Bools]:
+        """Returns what `check_readings` does, and which lags found no row."""
+        grid, rules = self.grid, (self._rules, self._running)
+        lags = grid.lags if lags is None else lags
+        found = check_readings(times, values, lags, grid.slack, grid.period, *rules)
+        return *found, np.isinf(found[2])
+
+    def _at_flow_passed(self, times: Floats, values: Floats) -> tuple[Floats, Ints, Floats, Bools]:
+        """Interpolates, since the nearest row would jitter about a lag as the flow changes."""
+        lags, unread = FlowClock.of(times, self.paces(values)).ages(self.grid.lags)
+        before = np.maximum(times.searchsorted(times[-1] - lags, "right") - 1, 0)
+        older, newer = times[-1] - times[np.minimum([before, before + 1], len(times) - 1)]
+        readings, states, ages, _ = self._at_lags(times, values, older)
+        others = self._at_lags(times, values, newer)[0]
+        share = ((older - lags) / np.maximum(older - newer, TICK)).clip(0, 1)[:, None]
+        between = readings + share * (others - readings)
+        gaps = np.minimum(np.abs(older - lags), lags - newer) > self.grid.slack
+        readings = np.where(gaps[:, None], np.nan, np.where(np.isnan(between), readings, between))
+        return readings, states, ages, gaps | np.isinf(ages) | (unread > self.grid.slack)

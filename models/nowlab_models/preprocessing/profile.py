@@ -78,17 +78,22 @@ class Profile:
 
 
 def running_rows(spec: SensorSpec, values: Floats) -> Bools:
-    """Which rows (n, tags) meet the `running` condition. A missing reading does not break it."""
-    if spec.running is None:
-        return np.ones(len(values), dtype=bool)
-    column = values[:, running_column(spec)]
-    return ~((column < spec.running.low) | (column > spec.running.high))
+    """Returns which rows (n, tags) meet the `running` condition, and have some throughput.
+
+    A missing reading breaks neither.
+    """
+    stopped = np.zeros(len(values), dtype=bool)
+    if spec.flow_column is not None:
+        stopped |= values[:, spec.flow_column] <= 0
+    if spec.running is not None:
+        column = values[:, running_column(spec)]
+        stopped |= (column < spec.running.low) | (column > spec.running.high)
+    return ~stopped
 
 
 def running_column(spec: SensorSpec) -> int:
     """The index of the tag in the `running` condition, or -1."""
-    names = [tag.name for tag in spec.inputs]
-    return -1 if spec.running is None else names.index(spec.running.name)
+    return -1 if spec.running is None else spec.column(spec.running.name)
 
 
 def indicators_of(spec: SensorSpec) -> Bools:
@@ -126,6 +131,8 @@ def fit_profile(
     still, *stops = np.array([freeze_limit(column) for column in consecutive.T]).T
     # A handle jumps and stands still at someone's will, above all when its controller falls back.
     handles = np.array([one.handle for one in spec.declarations]) | indicators
+    if spec.sample_point.mixed:  # such faults are looked for before the tank
+        handles[:] = True
     jump[handles] = still[handles] = np.inf
     wander[indicators] = 1e-9  # a category's last reading stands
     return Profile(

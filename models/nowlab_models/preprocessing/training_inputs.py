@@ -1,19 +1,20 @@
 """Fits a sensor's preprocessor, and reads labeled and unlabeled samples through it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import composite_moments, rows_around, usual_period
 from nowlab_models.preprocessing.dynamics import Dynamics
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import FASTER, LagGrid, lag_grid_for
+from nowlab_models.preprocessing.loose_times import possible_inputs
 from nowlab_models.preprocessing.memory_history import take_rows
 from nowlab_models.preprocessing.preprocessor import LaggedInputs, Preprocessor
-from nowlab_models.preprocessing.profile import fit_profile
+from nowlab_models.preprocessing.profile import Profile, fit_profile
 from nowlab_models.preprocessing.reading_checks import MISSING, STOPPED
 from nowlab_models.preprocessing.shutdowns import stopped_tags
 
@@ -39,14 +40,30 @@ def fit_preprocessor(
     """
     newest = labels[-INTACT_RESULTS:] if newest is None else newest
     start, end = float(labels.drawn.min()), float(labels.drawn.max())
-    grid = lag_grid_for(reader.period(newest.drawn), spec.dynamics, spec.declared_reach)
+    paced = spec.flow_column is not None
+    grid = lag_grid_for(reader.period(newest.drawn), spec.dynamics, spec.declared_reach, paced)
     stretches = recent = reader.stretches(start, end, grid.window)
     if newest.drawn.min() > start:
         recent = reader.stretches(float(newest.drawn.min()), end, grid.window)
     runs = [_at_period(take_rows(rows, slice(first, None)), grid) for rows, first in recent]
     older = [rows.values[first:] for rows, first in stretches if recent is not stretches]
     profile = fit_profile(spec, grid, runs, reader.samples(labels)[1], older)
-    return Preprocessor(spec, grid, profile), stretches
+    return Preprocessor(spec, grid, profile, usual_flow(spec, profile)), stretches
+
+
+def fit_reading_checks(spec: SensorSpec, history: History, labels: Labels) -> Preprocessor | None:
+    """Fits one with no lags, to the time of these results or else to all the history."""
+    if (span := history.span()) is None:
+        return None
+    ends = Labels.of([LabResult(0, time, time, 0.0) for time in span])
+    found, _ = fit_preprocessor(spec, HistoryReader(history, spec), labels if len(labels) else ends)
+    return replace(found, grid=replace(found.grid, lags=np.zeros(1), paced=False))
+
+
+def usual_flow(spec: SensorSpec, profile: Profile) -> float:
+    """Returns the throughput at which dead times and lags are stated."""
+    centre = 0.0 if spec.flow_column is None else float(profile.centre[spec.flow_column])
+    return centre if centre > 0 else 1.0
 
 
 def _at_period(rows: Rows, grid: LagGrid) -> Rows:
@@ -59,8 +76,8 @@ def read_lagged_inputs(
 ) -> tuple[Floats, np.ndarray]:
     """The time (n,) of each result's sample, and z-scores (n, lags, tags), of all unless given.
 
-    Those of a composite are the mean over its window, while the plant ran. They are in single
-    precision, as the library's features are.
+    Those of a composite or a loosely timed sample are a mean over its window, while the plant ran.
+    They are in single precision, as the library's features are.
     """
     tags = np.arange(len(preprocessor.spec.inputs)) if tags is None else tags
     grid = preprocessor.grid
@@ -72,6 +89,11 @@ def read_lagged_inputs(
     every = (preprocessor.apply(rows, index) for rows, found in pieces for index in found.tolist())
     for row, lagged in zip(spots.tolist(), every, strict=True):
         times[row], lagged_inputs[row] = lagged.time, lagged.scores[:, tags]
+    if preprocessor.time_error:
+        every_moment = possible_inputs(preprocessor, reader, labels[spots])
+        for row, possible in zip(spots.tolist(), every_moment, strict=True):
+            if len(possible):
+                lagged_inputs[row] = possible.mean(axis=0)[:, tags]
     for index in np.flatnonzero(labels.spans).tolist():
         end, span = labels.drawn[index], labels.spans[index]
         inside, weights = read_window(preprocessor, reader, end, span)

@@ -244,7 +244,7 @@ def _read_results(
 def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
     """A formula's name that neither the file nor the asset has is a typing mistake."""
     known = set(map(tag_key, tags))
-    for formula in filter(None, [*settings.formulas.values(), settings.running_formula]):
+    for formula in settings.all_formulas:
         for mention in (one for one in formula.mentions if tag_key(one.name) not in known):
             why = f"the file has no column {mention.name!r}"
             raise InvalidError(str(FormulaError(formula.text, mention.start, why)), "inputs")

@@ -160,6 +160,7 @@ def require_operands(asset: Asset, settings: SensorSettings) -> None:
     formulas = [(f"inputs.{name}.formula", one) for name, one in settings.formulas.items()]
     if asset.name and (running := settings.running_formula):
         formulas.append(("running", running))
+    formulas += settings.flow_formulas.items()
     for field, formula in formulas:
         for one in (one for one in formula.mentions if tag_key(one.name) not in known):
             near = get_close_matches(tag_key(one.name), known, 1)

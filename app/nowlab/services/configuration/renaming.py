@@ -72,9 +72,20 @@ class Rename:
             fields["running"] = parse_formula(running).renamed(self.old, self.new)
         elif running:
             fields["running"] = self._renamed(running, "tag")
+        if isinstance(settings, SensorSettings):
+            self._rename_flows(settings, fields)
         if isinstance(target := fields.get("target"), dict) and target.get("grade"):
             fields["target"] = self._renamed(target, "grade")
         return parse_item(type(settings), fields)
+
+    def _rename_flows(self, settings: SensorSettings, fields: dict[str, Any]) -> None:
+        """One that names a calculated input follows that input's formula."""
+        for field, formula in settings.flow_formulas.items():
+            key = field.rpartition(".")[2]
+            holder = fields if key == field else fields["tank"]
+            calculated = tag_key(holder[key]) in map(tag_key, settings.formulas)
+            if not calculated and (text := formula.renamed(self.old, self.new)) != formula.text:
+                holder[key] = text
 
     def _renamed(self, tag: Any, key: str) -> Any:
         if not isinstance(tag, dict):

@@ -17,6 +17,7 @@ from nowlab.services.configuration.differences import differences
 from nowlab.services.configuration.grades import require_real_grades
 from nowlab.services.configuration.joining import staged_join
 from nowlab.services.configuration.placement import SampleCopy
+from nowlab.services.configuration.remarks import remarks_on
 from nowlab.services.configuration.renaming import Rename
 from nowlab.services.context import ServiceContext
 from nowlab.services.feed_access import OwnFeeds
@@ -297,4 +298,5 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
 
 def _learned(own: Version | None, classifier: Version | None) -> Learned:
     fields = {name: own.summary[name] for name in ("period", "tags", "insights")} if own else {}
+    fields["remarks"] = remarks_on(fields.get("insights", {}))
     return Learned(**fields, worth_labeling=classifier.summary["suggestions"] if classifier else [])

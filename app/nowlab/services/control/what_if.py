@@ -36,6 +36,7 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
         start = Readings(samples[-1:])
         query = inference.ModelQuery(connection, sensor, SensorCache(layout), start, np.arange(1))
         [present] = inference.drafts(query, chosen.models, chosen.choice)
+        model = inference.ready_model(query, chosen.loaded, samples, np.r_[len(samples) - 1])
     rows = chosen.loaded.rows(samples, -1)
     with refusing_inapplicable():
         outlook = model.what_if(rows, len(rows) - 1, chosen.method, changes)

@@ -13,6 +13,7 @@ from nowlab.services.training_config import TrainingConfig
 from nowlab_models.preprocessing.alignment import PERIOD_ROWS, joined_row, usual_period
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS
 from nowlab_models.preprocessing.lag_grid import MAX_PERIODS, lag_grid_for
+from nowlab_models.tank.history import TURNOVERS
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND, from_seconds
 from nowlab_storage.historian import expiry
 from nowlab_storage.historian.expiry import LabeledMoment, Span
@@ -52,11 +53,21 @@ def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
     if sensor.settings.batch is not None or sensor.settings.target is None:
         return Needs(spans, [], times, None)
     reach = from_seconds(look_back(sensor, sampling_period(connection, sensor)))
+    reach += from_seconds(_tank_memory(connection, sensor)) if sensor.settings.tank else 0
+    later = from_seconds(sensor.layout.spec.sample_point.time_error)
     ends = [cutoff, *(one.drawn for one in kept)]  # a result may yet come for the cutoff
-    searched = expiry.joined_spans(Span(end - reach, end) for end in ends)
+    searched = expiry.joined_spans(Span(end - reach - later, end + later) for end in ends)
     return Needs(
         spans, searched, times, Thinning.of(connection, sensor, released) if times else None
     )
+
+
+def _tank_memory(connection: Connection, sensor: Sensor) -> float:
+    """Give the seconds for which a sample shows in the tank, by its versions' residence times."""
+    numbers = {one.serving for one in deployments.list_all(connection, sensor.id).values()}
+    every = (versions.find(connection, sensor.id, number) for number in numbers if number)
+    times = [one.summary["insights"].get("residence_time", 0.0) for one in every if one]
+    return TURNOVERS * float(max(times, default=0.0))
 
 
 def leading_rows(reader: SampleReader, time: int, declared: float) -> int:

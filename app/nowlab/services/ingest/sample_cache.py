@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from nowlab.limits import MAX_BATCH
 from nowlab.services.asset import Asset
 from nowlab.services.context import SensorCache, ServiceContext
+from nowlab.services.ingest.tank_cache import note_for_tank
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab_models.contract import MAX_WINDOW
 from nowlab_models.core.arrays import Ints
@@ -76,6 +77,7 @@ class Window:
 def note_stored(context: ServiceContext, asset: Asset, changed: SampleSet) -> None:
     """Keep its sensors' windows current after a commit. `asset` is as it was locked for that."""
     for cache in context.caches_of(asset) if len(changed) else ():
+        note_for_tank(cache, asset.state.sample_revision, int(changed.times.min()))
         window = cache.get(Window)
         if window is not None and window.revision == asset.state.sample_revision:
             own = Readings(changed).columns(cache.layout.columns).samples

@@ -15,7 +15,7 @@ from nowlab_models.analysers.correction import Analyser, corrections, extra_rows
 from nowlab_models.answers import Adjustment, Estimate
 from nowlab_models.contract import Model, Regressor
 from nowlab_models.core.arrays import Ints
-from nowlab_models.data import LabResult, Rows
+from nowlab_models.data import Exclusion, LabResult, Rows
 from nowlab_models.lab_evidence.routine import LabRoutine
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.masking import without_excluded
@@ -53,17 +53,17 @@ class Circumstances:
     def rows(
         self, samples: SampleSet, names: Sequence[str], slots: Sequence[int], index: int
     ) -> Rows:
-        """These tags, for an answer at one of the samples, without what is excluded.
+        """These tags, for an answer at one of the samples, without what is excluded."""
+        hidden = self.hidden(names, samples.times[index] / SECOND)
+        return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
+
+    def hidden(self, names: Sequence[str], time: float) -> list[Exclusion]:
+        """List what an answer at this time may not read of these tags.
 
         Only an excluded period that it lies in keeps its readings, or there would be no number.
         """
-        time = samples.times[index] / SECOND
-        hidden = [
-            one
-            for one in self.excluded.of_columns(names)
-            if one.column is not None or one.end < time
-        ]
-        return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
+        every = self.excluded.of_columns(names)
+        return [one for one in every if one.column is not None or one.end < time]
 
     def alike(self, samples: SampleSet, at: Ints) -> list[Ints]:
         """Runs of these indices that can share their `rows`."""

@@ -9,15 +9,17 @@ from sqlalchemy import Connection
 
 from nowlab.services.context import SensorCache
 from nowlab.services.ingest.sample_cache import with_history
+from nowlab.services.ingest.tank_cache import with_contents
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.adjustments import MODEL_FAILED, Draft
 from nowlab.services.serving.fading import offset_at, smoothing
 from nowlab.services.serving.model_choice import Choice, LoadedModel, ModelCache
 from nowlab.services.serving.responses import fault_reason
 from nowlab_models.answers import Adjustment, Diagnosis, Estimate
-from nowlab_models.contract import Classifier, Model, Regressor
+from nowlab_models.contract import RECALL_ROWS, Classifier, Model, Regressor
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code, Reason
+from nowlab_storage.clock import SECOND
 from nowlab_storage.historian.sample_reader import SharedReads
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 
@@ -80,11 +82,11 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
     """Estimate with the version's adjustments: bias limits, circumstances and caveats."""
     if (loaded := choice.loaded) is None:
         return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
-    model, circumstances = loaded.model, loaded.circumstances
+    circumstances = loaded.circumstances
     caveats = (Adjustment(choice.reasons),) if choice.reasons else ()
 
     def ask(samples: SampleSet, at: Ints) -> list[Draft]:
-        rows = loaded.rows(samples, int(at[0]))
+        rows, model = loaded.rows(samples, int(at[0])), ready_model(query, loaded, samples, at)
         found = model.estimate(rows, at, choice.method, explain)
         if query.sensor.settings.heading:
             headings = model.headings(rows, at, choice.method)
@@ -105,6 +107,21 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
         return made
 
     return _ask(query, loaded, ask, lambda why: Draft(Estimate(None, None, None, (why,)), caveats))
+
+
+def ready_model(
+    query: ModelQuery, loaded: LoadedModel[Regressor], samples: SampleSet, at: Ints
+) -> Regressor:
+    """Give the model to ask about some of these samples, with the contents of any tank."""
+    if not (model := loaded.model).memory:
+        return model
+    times, circumstances = samples.times, loaded.circumstances
+    needed = max(int(at.min()) + 1 - circumstances.window(model) + RECALL_ROWS, 0)
+    # The request's own readings are among the samples, but not yet in the database.
+    latest = min(int(times[min(needed, RECALL_ROWS)]), int(query.readings.samples.times.min()))
+    hidden = circumstances.hidden(model.spec.measured, times[at[0]] / SECOND)
+    own = query.connection, query.sensor, query.cache
+    return with_contents(*own, model, hidden, int(times[0]), max(latest, int(times[0])))
 
 
 def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:

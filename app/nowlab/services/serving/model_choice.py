@@ -123,7 +123,7 @@ class ModelCache:
         if method is None:
             return None
         loaded = self.regressors[method]
-        if METHODS[own].needs.transferred and METHODS[method].needs.source:
+        if METHODS[own].members and METHODS[method].needs.source:
             return Choice(method, loaded, loaded.reasons)  # this is how such a sensor starts
         waiting = Code.RETRAINING.reason(f"{method} stands in until {own} has a version.")
         return Choice(method, loaded, (*loaded.reasons, waiting))

@@ -191,20 +191,20 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
 def _train_methods(
     connection: Connection, sensor: Sensor, results: TrainingResults, alone: bool
 ) -> list[TrainingOutcome]:
-    """Transfers first, since other methods may take their models as members; stand-ins last."""
+    """Transfers first, since other methods learn from their source too; stand-ins last."""
     numbers = itertools.count(sensor.state.last_version + 1)
     deployed = deployments.list_all(connection, sensor.id).values()
     outcomes: dict[str, TrainingOutcome] = {}
-    transferred = None
+    sister = None
     for one in sorted(
         deployed, key=lambda one: (not is_wanted(sensor, one), not METHODS[one.method].needs.source)
     ):
         own = outcomes.get(sensor.settings.method)
         if is_wanted(sensor, one) or stands_in(sensor, one, bool(own and own.best)):
-            trainer = Trainer(connection, sensor, one, results, numbers, transferred, alone)
-            outcomes[one.method] = trainer.run()
-            if METHODS[one.method].needs.source:
-                transferred = transferred or outcomes[one.method].best
+            trainer = Trainer(connection, sensor, one, results, numbers, sister, alone)
+            outcomes[one.method] = done = trainer.run()
+            if done.best and done.config.source not in (None, sensor.name):
+                sister = sister or done.config
     return list(outcomes.values())
 
 

@@ -67,10 +67,13 @@ class Trainer:
         deployment: Deployment,
         results: TrainingResults,
         numbers: Iterator[int],
-        transferred: TrainedVersion | None,
+        sister: TrainingConfig | None,
         alone: bool,
     ) -> None:
-        """`numbers` gives the next free version numbers. `alone` is as in `TrainingData`."""
+        """`numbers` gives the next free version numbers. `alone` is as in `TrainingData`.
+
+        `sister` is that of a transfer from another sensor, whose source every ensemble shares.
+        """
         self._alone = alone
         self._connection = connection
         self._sensor = sensor
@@ -78,7 +81,7 @@ class Trainer:
         self._method = METHODS[deployment.method]
         self._results = results
         self._numbers = numbers
-        self._transferred = transferred
+        self._sister = sister
         self._versions = versions.list_versions(connection, sensor.id, deployment.method)
         self._serving = next((v for v in self._versions if v.version == deployment.serving), None)
         self._opened: dict[int, TrainedVersion | None] = {}
@@ -117,7 +120,7 @@ class Trainer:
             self._keep(self._serving)
         if self._serving is not None:
             self._comparison.of(self._serving).check_samples()  # so that no request has to
-        run = self._prepare(self._outcome.config)
+        run = self._prepare(self._with_sister(self._outcome.config))
         base = self._find_base(run)
         cause = self._cause(run, base)
         if base is not None and base.version.result_count == len(run.labels):
@@ -158,7 +161,7 @@ class Trainer:
 
     def _try_request(self, config: TrainingConfig) -> None:
         """Train from nothing, as an operator asked."""
-        run, current, why = self._prepare(config), self._outcome.best, None
+        run, current, why = self._prepare(self._with_sister(config)), self._outcome.best, None
         record = self._record(run)
         model = train(record.data)
         if current and isinstance(model, Regressor) and isinstance(current.model, Regressor):
@@ -233,10 +236,13 @@ class Trainer:
         stretches = provenance.stretches(self._connection, base.id) or b""
         return Inheritance(base, stretches, provenance.earlier(self._connection, base.id))
 
+    def _with_sister(self, config: TrainingConfig) -> TrainingConfig:
+        if self._sister is None or not self._method.members:
+            return config
+        return config.model_copy(update=self._sister.model_dump(include={"source", "source_range"}))
+
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
-        run = prepare_run(
-            self._connection, self._sensor, self._method, config, self._results, self._transferred
-        )
+        run = prepare_run(self._connection, self._sensor, self._method, config, self._results)
         return replace(run, data=replace(run.data, alone=self._alone))
 
     def _accept(

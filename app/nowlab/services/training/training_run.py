@@ -15,8 +15,8 @@ from nowlab.services.provenance.earlier import WindowRecord
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
 from nowlab.tag_names import tag_key
-from nowlab_models.contract import Model, NotEnoughDataError, Regressor, Source, TrainingData
-from nowlab_models.data import FaultLabel, LabResult, SensorSpec
+from nowlab_models.contract import Model, NotEnoughDataError, Source, TrainingData
+from nowlab_models.data import FaultLabel, LabResult, SamplePoint, SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
@@ -48,9 +48,11 @@ class TrainingRun:
 
     @property
     def horizon(self) -> int:
-        """Give the time of its last label."""
+        """Give the time of its last label, or the latest at which that may have been drawn."""
         times = [label.end for label in self.data.fault_labels]
-        times += [result.drawn for result in self.data.results]
+        results, later = self.data.results, self.data.spec.sample_point.time_error
+        known = max((result.known for result in results), default=0.0) if later else 0.0
+        times += [max(one.drawn, min(one.drawn + later, known)) for one in results]
         return from_seconds(max(times)) if times else EARLIEST
 
 
@@ -60,7 +62,6 @@ def prepare_run(
     method: Method,
     config: TrainingConfig,
     results: TrainingResults,
-    transferred: TrainedVersion | None,
 ) -> TrainingRun:
     """Gather what the method's record says that it needs."""
     spec = config.spec(sensor.settings, method.name)
@@ -69,18 +70,16 @@ def prepare_run(
     history = training_history(connection, sensor, spec, *config.target_range)
     data = TrainingData(spec, history, own, text_of=partial(text_of, connection))
     setup: list[object] = [spec, config.target_range, *spec.declared.items()]
+    setup += [spec.sample_point] * (spec.sample_point != SamplePoint())
     if method.needs.fault_labels:
         data = replace(data, fault_labels=training_labels.usable_fault_labels(connection, sensor))
         # An import brings rows to spread labels over.
         setup.append(sensor.state.asset.bulk_revision)
-    if method.needs.source:
+    if method.needs.source or config.source:
         source = open_source(connection, spec, config)
         data = replace(data, source=source)
         setup += [config.source, training_labels.digest(source.results)]
         setup += _source_exclusions(connection, config)
-    if method.needs.transferred and transferred and isinstance(transferred.model, Regressor):
-        data = replace(data, transferred=transferred.model)
-        setup.append(transferred.version.lineage)
     record = WindowRecord.taken(results, window)
     return TrainingRun(config, data, training_labels.digest(setup), window, record)
 

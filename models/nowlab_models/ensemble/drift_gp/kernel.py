@@ -48,10 +48,10 @@ class DriftKernel:
     def noise(self) -> float:
         return self.params.noise + NOISE_FLOOR
 
-    def among(self, features: Floats, times: Floats) -> Floats:
-        """The covariance (n, n) of rows (n, features), with the noise."""
+    def among(self, features: Floats, times: Floats, extra: Floats | float = 0.0) -> Floats:
+        """Returns the covariance (n, n) of rows (n, features), with the noise and any `extra`."""
         covariance = self.across(*_products(features * self.weights), ages_among(times))
-        covariance.flat[:: len(times) + 1] += self.noise
+        covariance.flat[:: len(times) + 1] += self.noise + extra
         return covariance
 
     def across(self, squares: Floats, dots: Floats, ages: Floats) -> Floats:
@@ -94,7 +94,9 @@ class DriftKernel:
             + self.noise
         )
 
-    def cost(self, features: Floats, ages: Floats, z: Floats) -> tuple[float, Floats, Floats]:
+    def cost(
+        self, features: Floats, ages: Floats, z: Floats, extra: Floats | float = 0.0
+    ) -> tuple[float, Floats, Floats]:
         """Negative log marginal likelihood, and its gradients by log params and log weights.
 
         It works in the precision of `features` and `ages`, except to factorise.
@@ -102,7 +104,7 @@ class DriftKernel:
         x = features * self.weights.astype(features.dtype)
         terms = _Terms(self.params, *_products(x), ages)
         covariance = terms.covariance()
-        covariance.flat[:: len(z) + 1] += self.noise
+        covariance.flat[:: len(z) + 1] += self.noise + extra
         factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("the covariance is not positive definite")

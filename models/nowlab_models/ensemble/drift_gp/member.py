@@ -89,7 +89,8 @@ class DriftGp(Member):
 
     def joint_prior(self, library: Library) -> "JointPrior":
         """The covariance of the library's rows, computed once for several uses."""
-        return JointPrior(self, self.kernel.among(library.features, library.times))
+        extra = library.timing * self.warp.slopes(library.targets) ** 2
+        return JointPrior(self, self.kernel.among(library.features, library.times, extra))
 
     @cached_property
     def _norms(self) -> Floats:
@@ -179,7 +180,8 @@ def tune_gp(prior: KernelPrior, library: Library, dynamics: Dynamics) -> DriftGp
     """A GP with its kernel and warp tuned on the trusted rows. It is not fitted yet."""
     rows = library[library.trusted]
     warp = Warp.logarithmic(rows.targets) if prior.logarithmic else Warp.plain(rows.targets)
-    kernel = tune_kernel(prior, dynamics, rows.features, rows.times, warp.apply(rows.targets))
+    z, extra = warp.apply(rows.targets), rows.timing * warp.slopes(rows.targets) ** 2
+    kernel = tune_kernel(prior, dynamics, rows.features, rows.times, z, extra)
     gp = DriftGp(kernel, warp)
     if not prior.logarithmic:
         return gp

@@ -44,9 +44,17 @@ class KernelPrior:
 
 
 def tune_kernel(
-    prior: KernelPrior, dynamics: Dynamics, features: Floats, times: Floats, z: Floats
+    prior: KernelPrior,
+    dynamics: Dynamics,
+    features: Floats,
+    times: Floats,
+    z: Floats,
+    extra: Floats | float = 0.0,
 ) -> DriftKernel:
-    """The kernel at the posterior mean, for features (n, features) and warped targets (n,)."""
+    """The kernel at the posterior mean, for features (n, features) and warped targets (n,).
+
+    `extra` is the noise that each has beside the lab's.
+    """
     blocks, response_block = dynamics.column_blocks, len(dynamics.bank)
     used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
     used &= blocks <= response_block
@@ -62,7 +70,7 @@ def tune_kernel(
 
     def slope(scores: Floats) -> Floats:
         try:
-            _, by_params, by_weights = kernel_at(scores).cost(x, ages, z)  # type: ignore[arg-type]
+            _, by_params, by_weights = kernel_at(scores).cost(x, ages, z, extra)  # type: ignore[arg-type]
         except np.linalg.LinAlgError:
             return 10 * scores  # too extreme for single precision: head back to the prior
         return np.concatenate([PARAM_LOG_STDS * by_params, transposed @ by_weights])

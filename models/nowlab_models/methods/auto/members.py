@@ -1,17 +1,9 @@
 """The members that only `auto` has."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
-from nowlab_models.contract import TransferRegressor
-from nowlab_models.ensemble.composition import MemberSpec, TuningContext
+from nowlab_models.ensemble.composition import MemberSpec
 from nowlab_models.ensemble.drift_gp.member import tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.main_gp import STATIC_PRIOR
-from nowlab_models.ensemble.member import Member
-from nowlab_models.ensemble.transferred import TransferredMember
 from nowlab_models.methods.auto.factors import tune_factor_gp
 
 
@@ -19,16 +11,6 @@ def _gp(name: str, prior_weight: float, prior: KernelPrior) -> MemberSpec:
     return MemberSpec(
         name, lambda context, _: tune_gp(prior, context.library, context.dynamics), prior_weight
     )
-
-
-def _transferred(context: TuningContext, _: Mapping[str, Any]) -> Member | None:
-    if not isinstance(context.transferred, TransferRegressor):
-        return None
-    dynamics, columns = context.dynamics, np.arange(len(context.profile.centre))
-    for place, one in enumerate(dynamics.responses):
-        if context.transferred.delays.get(one.tag) == (one.dead_time, one.lag):
-            columns[one.tag] = len(dynamics.bank) * len(columns) + place
-    return TransferredMember(context.transferred, context.profile, columns)
 
 
 # GPs with different priors make different errors, which the stack averages. The priors and their
@@ -52,5 +34,4 @@ MEMBERS = (
         ),
     ),
     MemberSpec("factor_gp", tune_factor_gp, prior_weight=5.0),
-    MemberSpec("transferred", _transferred, prior_weight=4.0),
 )

@@ -15,7 +15,7 @@ from nowlab_models.answers import (
     Outlook,
     TagInsight,
 )
-from nowlab_models.contract import TransferRegressor
+from nowlab_models.contract import Regressor
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.metrics import rms
 from nowlab_models.data import History, LabResult, Rows, SensorSpec
@@ -44,7 +44,7 @@ SPLIT = Code.GRAPH_SPLIT.reason(
 
 
 @dataclass(frozen=True)
-class TransferModel(TransferRegressor):
+class TransferModel(Regressor):
     spec: SensorSpec
     settings: LleGfkSettings
     source_model: SourceModel
@@ -81,7 +81,7 @@ class TransferModel(TransferRegressor):
         return why_suspect(self.spec.target, self.correction.labels, self.correction.trusted)
 
     def predict(self, values: Floats) -> Floats:
-        """From the source alone, so that `auto` can score it fairly on target results."""
+        """Returns estimates (n,) from the source alone, for delayed readings (n, inputs)."""
         ensemble = self.source_model.ensemble
         return ensemble.source_mean + ensemble.prior(values)[0]
 

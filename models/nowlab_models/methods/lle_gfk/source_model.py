@@ -16,7 +16,6 @@ from nowlab_models.preprocessing.alignment import usual_period
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.lag_grid import MAX_PERIODS, lag_grid_for
-from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import Profile, fit_profile, running_rows
 from nowlab_models.preprocessing.responses import Response, lab_interval
 from nowlab_models.preprocessing.subsampling import merge_rows, read_spread
@@ -56,15 +55,16 @@ def fit_source_model(
     x, y = DelayedInputs.of(theirs, responses).at_results(reader, labels), labels.values
     reach = max((settling_time(one.dead_time, one.lag) for one in responses), default=0.0)
     period = usual_period(rows.times)
-    grid = lag_grid_for(period, bool(responses), min(reach, MAX_PERIODS * period))
-    preprocessor = Preprocessor(spec, grid, fit_profile(spec, grid, [rows], x[:0]))
+    reach = min(reach, MAX_PERIODS * period)
+    grid = lag_grid_for(period, bool(responses), reach, theirs.grid.paced)
+    preprocessor = replace(theirs, grid=grid, profile=fit_profile(spec, grid, [rows], x[:0]))
     inputs, picked = DelayedInputs.of(preprocessor, responses), _evenly(len(rows), MAX_TARGET_ROWS)
     pool = np.array([inputs.readings(preprocessor.apply(rows, at).scores) for at in picked])
     # With more neighbours than a mode has rows, the graph would join any two modes.
     settings = replace(settings, neighbours=min(settings.neighbours, len(x) // 2, len(pool) // 2))
     ensemble = fit_source_ensemble(x, y, pool, fit_lle_gfk(x, y, pool, settings))
     if ensemble.weights[-1]:  # the modes overlap, so the source's readings are possible here too
-        preprocessor = Preprocessor(spec, grid, fit_profile(spec, grid, [rows], x))
+        preprocessor = replace(preprocessor, profile=fit_profile(spec, grid, [rows], x))
     return SourceModel(
         ensemble,
         ensemble.source_error**2 + CHANGE_OF_MODE * ensemble.source_spread**2,

@@ -7,6 +7,7 @@ import { coversAssetOf, mayChange } from "../session.js";
 import { asTag } from "../parts/fields.js";
 import { importList } from "../settings/import-list.js";
 import { misdatedPanel } from "../settings/misdated.js";
+import { samplePointPart } from "../settings/sample-point.js";
 import { sensorActions } from "../settings/sensor-actions.js";
 import { labPart, modelPart, runningPart, samplesPart } from "../settings/sensor-parts.js";
 import { settingsForm } from "../settings/settings-form.js";
@@ -39,6 +40,7 @@ function parts(sensor, check) {
     targetPart(sensor),
     labPart(sensor),
     runningPart(sensor),
+    samplePointPart(sensor),
     tagList(check, {
       ...analysers,
       tags: sensor.analysers ?? [],

@@ -88,6 +88,7 @@ export function servingTable(sensor, models, actions) {
       "Test: errors on past lab results, in time order. Live: served estimates against the results that came later.",
     ),
     mix !== "" && note(`The estimate is made of ${mix}.`),
+    ...sensor.learned.remarks.map((text) => note(text)),
     ...models.filter(isCurrent).map((model) => helpTraining(sensor, model)),
     sensor.adapt === "bias" &&
       note(

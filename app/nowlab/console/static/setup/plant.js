@@ -3,18 +3,21 @@
 import { Problem } from "../api.js";
 import { h } from "../dom.js";
 import { atItsPlace, formulaField, isOfTag, namedLines, textField } from "../parts/fields.js";
+import { samplePointPart } from "../settings/sample-point.js";
 import { runningPart } from "../settings/sensor-parts.js";
 import { specFields } from "../settings/target.js";
 
 /** `read(values)` gives them as changes to settings. `claim(problem)` finds a formula's. */
 export function plantFields() {
   const [calculated, running, spec] = [calculatedInputs(), runningPart({}), specFields({})];
+  const samplePoint = samplePointPart({});
   const element = h(
     "details",
     { class: "plant" },
     h("summary", "Calculated inputs, shutdowns and spec"),
     calculated.element,
     running.fields,
+    samplePoint.fields,
     spec.element,
   );
 
@@ -24,10 +27,12 @@ export function plantFields() {
       inputs: calculated.read(values),
       target: { ...target, grade: grade || null },
       ...running.read(values),
+      ...samplePoint.read(values),
     };
   }
 
-  const claim = (problem) => calculated.claim(problem) || running.claim(problem);
+  const claim = (problem) =>
+    calculated.claim(problem) || running.claim(problem) || samplePoint.claim(problem);
   return { element, read, claim };
 }
 

@@ -1,0 +1,67 @@
+"""Carries a tank's contents from one request to the next, for as long as their samples stand."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sqlalchemy import Connection
+
+from nowlab.services.context import SensorCache
+from nowlab.services.sensor import Sensor
+from nowlab_models.contract import Regressor
+from nowlab_models.data import Exclusion
+from nowlab_models.preprocessing.masking import without_excluded
+from nowlab_models.preprocessing.memory_history import MappedHistory
+from nowlab_storage.clock import EARLIEST, SECOND, from_seconds
+
+WATCHED_MEMORIES = 4  # in which late samples are looked for, since a tank may stand for long
+
+
+@dataclass(frozen=True)
+class Recall:
+    """Holds a copy of a model that knows the samples before `time`, as of a revision."""
+
+    revision: int
+    time: int
+    hidden: list[Exclusion]
+    original: Regressor
+    copy: Regressor
+
+
+def note_for_tank(cache: SensorCache, revision: int, first: int) -> None:
+    """Keep the contents over the commit after this revision, which changed times from `first`."""
+    if (kept := cache.get(Recall)) and kept.revision == revision:
+        cache.put(Recall, replace(kept, revision=revision + 1) if first >= kept.time else None)
+
+
+def with_contents(
+    connection: Connection,
+    sensor: Sensor,
+    cache: SensorCache,
+    model: Regressor,
+    hidden: list[Exclusion],
+    earliest: int,
+    time: int,
+) -> Regressor:
+    """Give a copy of the model that knows all before some moment from `earliest` to `time`."""
+    kept, state = cache.get(Recall), sensor.state.asset
+    fits = kept and kept.time <= time and kept.hidden == hidden
+    if kept and not (fits and _stands(connection, sensor, kept)):
+        kept = None
+    if kept and kept.original is model and kept.time >= earliest:
+        time, copy = kept.time, kept.copy
+    else:
+        history = MappedHistory(
+            sensor.history(connection, model.spec), partial(without_excluded, exclusions=hidden)
+        )
+        copy = model.recalling(history, time / SECOND, kept.copy if kept else None)
+    cache.put(Recall, Recall(state.sample_revision, time, hidden, model, copy))
+    return copy
+
+
+def _stands(connection: Connection, sensor: Sensor, kept: Recall) -> bool:
+    """Tell whether the earlier samples are unchanged. Another replica may have stored some."""
+    state = sensor.state.asset
+    if kept.revision >= state.sample_revision or kept.revision < state.bulk_revision:
+        return kept.revision >= state.sample_revision
+    start = max(kept.time - from_seconds(WATCHED_MEMORIES * kept.copy.memory), EARLIEST)
+    return not len(sensor.reader(connection).sent_since(kept.revision, start, kept.time - 1, 1))

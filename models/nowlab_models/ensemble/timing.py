@@ -1,0 +1,32 @@
+"""Weighs a loosely timed result by how fast the quality moved about its stated time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.preprocessing.dynamics import DelayFilters
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.loose_times import possible_inputs
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A linear model of the quality, which is enough to say how much that moves in an hour or so."""
+
+    filters: DelayFilters
+    gains: Floats
+
+    def variances(
+        self, preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
+    ) -> Floats:
+        """Returns what not knowing its time adds to each result's noise (n,). A composite has none."""
+        found, spots = np.zeros(len(labels)), np.flatnonzero(labels.spans == 0)
+        if preprocessor.time_error:
+            every = possible_inputs(preprocessor, reader, labels[spots])
+            found[spots] = [
+                np.var(self.filters.apply(one) @ self.gains) if len(one) else 0.0 for one in every
+            ]
+        return found

@@ -1,0 +1,32 @@
+"""Reads a result's inputs at every moment at which its sample may have been drawn."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+from nowlab_models.preprocessing.alignment import rows_around
+from nowlab_models.preprocessing.history_reader import HistoryReader
+from nowlab_models.preprocessing.labels import Labels
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.profile import running_rows
+
+MOMENTS = 9  # odd, so that the stated time is one of them
+
+
+def possible_inputs(
+    preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
+) -> Iterator[Floats]:
+    """Yields z-scores (moments, lags, tags) for each result, from the samples that have come."""
+    grid, error = preprocessor.grid, preprocessor.time_error
+    offsets = error * (2 * np.arange(MOMENTS) + 1 - MOMENTS) / MOMENTS
+    for drawn, known in zip(labels.drawn.tolist(), labels.known.tolist(), strict=True):
+        # Each lies just under half a period late, to join its nearest sample.
+        moments = np.minimum(drawn + offsets + 0.49 * grid.period, max(known, reader.now))
+        found = []
+        for rows, at in rows_around(reader.history, moments, grid.window, grid.reach):
+            at = at[at >= 0]
+            sound = running_rows(preprocessor.spec, rows.values[at])
+            sound &= np.isfinite(rows.values[at]).any(axis=1)
+            found += [preprocessor.apply(rows, index).scores for index in at[sound].tolist()]
+        yield np.array(found)

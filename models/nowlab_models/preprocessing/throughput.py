@@ -1,0 +1,34 @@
+"""Counts time in flow passed, so that a dead time shrinks as the throughput grows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats
+
+
+class FlowClock(NamedTuple):
+    """Holds what has passed by each of n rows."""
+
+    times: Floats
+    passed: Floats  # the seconds that so much would take at the usual flow
+    unread: Floats  # the seconds for which the flow had to be guessed
+
+    @classmethod
+    def of(cls, times: Floats, paces: Floats) -> "FlowClock":
+        """Integrates flows (n,), as multiples of the usual one. NaN is a bad reading."""
+        read, steps = ~np.isnan(paces), np.diff(times, prepend=times[:1])
+        if not read.all():
+            paces = np.interp(times, times[read], paces[read]) if read.any() else 1.0 + 0 * times
+        paces = np.maximum(paces, 1e-9)  # the clock must not stand, or it could not be read back
+        means = (paces + np.concatenate([paces[:1], paces[:-1]])) / 2
+        return cls(times, np.cumsum(means * steps), np.cumsum(steps * ~read))
+
+    def ages(self, lags: Floats) -> tuple[Floats, Floats]:
+        """Returns how many seconds ago each lag was, and for how many of those it had no flow read.
+
+        Before the first row, the flow is taken as usual.
+        """
+        wanted = self.passed[-1] - lags
+        then = np.interp(wanted, self.passed, self.times) + np.minimum(wanted, 0)
+        return self.times[-1] - then, self.unread[-1] - np.interp(then, self.times, self.unread)

@@ -1,0 +1,69 @@
+"""Looks for a tag whose flow sets the pace of the dead times."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.preprocessing.preprocessor import Preprocessor
+from nowlab_models.preprocessing.responses import drift_whitener
+from nowlab_models.preprocessing.throughput import FlowClock
+
+# Set by judgement, and checked on the replay cases and by `benchmarks.generated.sample_point`.
+FEWEST_RESULTS = 30
+CANDIDATES = 24  # at most: the tags that vary most for their size
+LEAST_VARIATION = 0.05  # of its mean; a steadier flow hardly moves a dead time
+DELAYED_TAGS = 4
+CLEARLY_BETTER = 0.6  # of the squared error
+
+
+def find_throughput(
+    preprocessor: Preprocessor,
+    late: Sequence[int],
+    lagged_inputs: Floats,
+    rows: Ints,
+    times: Floats,
+    y: Floats,
+) -> int | None:
+    """Returns the tag in whose flow the `late` tags explain the results clearly better, if any.
+
+    `rows` pick the z-scores (n, lags, tags) of the results that were drawn at `times`.
+    """
+    profile, lags = preprocessor.profile, preprocessor.grid.lags
+    if preprocessor.grid.paced or not late or len(y) < FEWEST_RESULTS:
+        return None
+    variations = profile.scale / np.where(profile.centre > profile.scale, profile.centre, np.inf)
+    flows = np.argsort(-variations, kind="stable")[:CANDIDATES]
+    flows = flows[variations[flows] > LEAST_VARIATION].tolist()
+    if not flows:
+        return None
+    whitener = drift_whitener(times, y)
+    inputs = lagged_inputs[:, :, list(dict.fromkeys(late))[:DELAYED_TAGS]][rows]
+    errors = {}
+    for tag in flows:
+        paces = 1 + variations[tag] * lagged_inputs[rows, :, tag]
+        errors[tag] = _unexplained(whitener, _by_flow(lags, paces, inputs), y)
+    best = min(errors, key=errors.__getitem__)
+    return best if errors[best] < CLEARLY_BETTER * _unexplained(whitener, inputs, y) else None
+
+
+def _by_flow(lags: Floats, paces: Floats, inputs: Floats) -> Floats:
+    """Returns z-scores (n, lags, tags) at the lags in flow passed, for paces (n, lags)."""
+    ages = [FlowClock.of(lags[-1] - lags[::-1], one[::-1]).ages(lags)[0] for one in paces]
+    places = np.interp(ages, lags, np.arange(len(lags)))[:, :, None]
+    newer = places.astype(int)
+    ends = (
+        np.take_along_axis(inputs, one, 1) for one in (newer, (newer + 1).clip(max=len(lags) - 1))
+    )
+    return np.asarray(next(ends) * (1 - places % 1) + next(ends) * (places % 1))
+
+
+def _unexplained(whitener: Floats, inputs: Floats, y: Floats) -> float:
+    """Returns the squared error that is left by the best few columns, chosen one by one."""
+    columns = whitener @ np.column_stack([np.ones(len(y)), inputs.reshape(len(y), -1)])
+    left, best = whitener @ y, 0
+    for _ in range(1 + min(2 * inputs.shape[2], len(y) // 8)):
+        unit = columns[:, best] / (np.linalg.norm(columns[:, best]) + 1e-300)
+        columns, left = columns - np.outer(unit, unit @ columns), left - unit * (unit @ left)
+        best = int(np.argmax((left @ columns) ** 2 / (np.square(columns).sum(axis=0) + 1e-6)))
+    return float(left @ left)

@@ -1,0 +1,1 @@
+"""Lets any method learn from a lab that samples a mixed tank."""

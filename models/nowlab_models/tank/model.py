@@ -1,0 +1,184 @@
+"""Answers for rows as they are measured, by asking a model of the tank's contents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nowlab_models.answers import Equation, Estimate, Gain, ModelSummary, Outlook
+from nowlab_models.contract import (
+    MAX_WINDOW,
+    RECALL_ROWS,
+    BiasReset,
+    NotApplicableError,
+    Regressor,
+    RegressorWrapper,
+)
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.ensemble.input_checks import TYPICAL_MOVE
+from nowlab_models.preprocessing.input_reasons import bad_reading, no_flow, not_running
+from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.preprocessing.reading_checks import SPIKE, STOPPED
+from nowlab_models.preprocessing.shutdowns import NEAR_ZERO
+from nowlab_models.reasons import Code, Reason
+from nowlab_models.tank.history import TURNOVERS, TankHistory
+from nowlab_models.tank.mixing import HOUR, Contents, Mixer
+from nowlab_models.tank.outlook import through_tank
+
+SERVED_SHARE = 0.01  # of the contents; if less is known, a tag counts as missing
+CALMING = 2.0  # how much more an input is taken to vary than the tank's contents do
+
+
+@dataclass(frozen=True)
+class TankRegressor(RegressorWrapper):
+    spec: SensorSpec
+    inner: Regressor
+    mixer: Mixer
+    fitted_on: int  # the results whose time the mixer's checks come from
+    spread: float  # the standard deviation of the results
+    trained: Contents | None  # shortly before its last result, from which training goes on
+    recalled: Contents | None = None  # before the rows that it is asked about
+
+    @property
+    def window(self) -> int:
+        return min(self.inner.window + RECALL_ROWS, MAX_WINDOW)
+
+    @property
+    def period(self) -> float:
+        return self.inner.period
+
+    @property
+    def reach(self) -> float:
+        return self.inner.reach * self.window / self.inner.window
+
+    @property
+    def memory(self) -> float:
+        return TURNOVERS * self.mixer.residence_time
+
+    def history(self, history: History) -> TankHistory:
+        """Returns the contents for a history whose samples stand as it learned them."""
+        return TankHistory(history, self.mixer, filter(None, [self.trained]))
+
+    def recalling(
+        self, history: History, time: float, before: Regressor | None = None
+    ) -> "TankRegressor":
+        known = []
+        if isinstance(before, TankRegressor) and before.recalled:
+            known = [before.recalled] * np.array_equal(before.mixer.rules, self.mixer.rules, True)
+        return replace(self, recalled=TankHistory(history, self.mixer, known).contents_before(time))
+
+    def gains(self, method: str) -> list[Gain]:
+        return self.inner.gains(method)
+
+    def equation(self, method: str, time: float) -> Equation:
+        raise NotApplicableError("An equation has fixed lags, so it has no tank.")
+
+    def summary(self) -> ModelSummary:
+        inner = self.inner.summary()
+        own = {"residence_time": self.mixer.residence_time}
+        return replace(inner, insights={**inner.insights, **own})
+
+    def absorb(
+        self, history: History, results: Sequence[LabResult], learn: bool = True
+    ) -> "TankRegressor":
+        return replace(self, inner=self.inner.absorb(self.history(history), results, learn))
+
+    def hold(
+        self,
+        history: History,
+        results: Sequence[LabResult],
+        resets: Sequence[BiasReset],
+        before: Regressor | None = None,
+    ) -> "TankRegressor":
+        earlier = before.inner if isinstance(before, TankRegressor) else None
+        return replace(self, inner=self.inner.hold(self.history(history), results, resets, earlier))
+
+    def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        mixed, known, first = self._mixed(rows, at)
+        found = self.inner.estimate(mixed, at - first, method, explain)
+        return [
+            self._checked(one, rows, index, known[index - first])
+            for one, index in zip(found, at.tolist(), strict=True)
+        ]
+
+    def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        """Returns where each settles once the tank is full of what flows in now."""
+        (mixed, _, first), found = self._mixed(rows, at), []
+        for index in at.tolist():
+            past = take_rows(mixed, slice(max(index - first - self.window, 0), index - first + 1))
+            flushed = Rows(past.times, past.values + self._pending(rows, index, past))
+            found += self.inner.headings(flushed, np.array([len(past) - 1]), method)
+        return found
+
+    def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        mixed, known, first = self._mixed(rows, np.array([index]))
+        pending, last = self._pending(rows, index, mixed), len(mixed) - 1
+        stepped, unchanged = (
+            self.inner.what_if(mixed, last, method, pending + one) for one in (changes, 0 * changes)
+        )
+        settled = self._checked(stepped.settled, rows, index, known[index - first])
+        if settled.value is None:
+            return Outlook((), (), (), settled)
+        lags = [self._residence_time(rows.values[index] + one) for one in (changes, 0 * changes)]
+        return replace(through_tank(stepped, unchanged, *lags), settled=settled)
+
+    def _mixed(self, rows: Rows, at: Ints) -> tuple[Rows, Floats, int]:
+        """Returns the contents and their known shares, from the row with the returned index on."""
+        start = self.recalled
+        if start is None or start.time >= rows.times[at.min()]:
+            start = Contents.unknown(len(self.spec.inputs))
+        first = int(rows.times.searchsorted(start.time, "right"))
+        rows = take_rows(rows, slice(first, at.max() + 1))
+        mixture = self.mixer.mix(rows, start)
+        return self.mixer.rows(rows, mixture, SERVED_SHARE), mixture.known, first
+
+    def _pending(self, rows: Rows, index: int, mixed: Rows) -> Floats:
+        """Returns how far each input (tags,) is from the last of the contents."""
+        preprocessor = self.mixer.preprocessor
+        scores = preprocessor.apply(rows, index).scores[0]
+        readings = scores * preprocessor.profile.scale + preprocessor.profile.centre
+        return np.asarray(np.nan_to_num(readings - mixed.values[-1]))
+
+    def _residence_time(self, readings: Floats) -> float:
+        """Returns the present one, or the usual one while nothing flows in."""
+        inflow, volume = readings[list(self.mixer.columns)].tolist()
+        return HOUR * volume / inflow if inflow > 0 and volume > 0 else self.mixer.residence_time
+
+    @cached_property
+    def _effects(self) -> Floats:
+        """Returns how far each input (tags,) usually moves the quality."""
+        shares = {one.tag: one.importance for one in self.inner.summary().tags}
+        return self.spread * np.sqrt([shares.get(tag.name, 0.0) for tag in self.spec.inputs])
+
+    def _checked(self, found: Estimate, rows: Rows, index: int, known: Floats) -> Estimate:
+        lagged, (inflow, volume) = self.mixer.preprocessor.apply(rows, index), self.mixer.columns
+        if lagged.states[0] == STOPPED:
+            return Estimate(None, None, None, (not_running(self.spec),))
+        if lagged.raw[volume] <= 0:
+            name = self.spec.inputs[volume].name
+            message = f"{name} is {lagged.raw[volume]:.4g}, so the tank is empty."
+            return Estimate(None, None, None, (Code.TANK_EMPTY.reason(message, tag=name),))
+        reasons = [*found.reasons, *self._of_inflow(lagged.raw[inflow])]
+        for tag in np.flatnonzero((lagged.states > 0) & (lagged.states != SPIKE)).tolist():
+            name, reading, meters = self.spec.inputs[tag].name, lagged.raw[tag], (inflow, volume)
+            if not (tag == inflow and reading <= 0):
+                remedy, state = "what flows in meanwhile is not known", lagged.states[tag]
+                reasons.append(bad_reading(name, reading, remedy, tag in meters, state))
+        doubts = self._effects * (1 - known) * CALMING
+        if (std := float(np.linalg.norm(doubts))) > TYPICAL_MOVE * found.half_width:
+            tag = int(doubts.argmax())
+            name = self.spec.inputs[tag].name
+            message = f"{1 - known[tag]:.0%} of the tank flowed in with no good reading of {name}."
+            reasons.append(Code.SHORT_HISTORY.reason(message, tag=name))
+        return replace(found, reasons=tuple(reasons)).widened(std, self.spec)
+
+    def _of_inflow(self, inflow: float) -> list[Reason]:
+        """A tank that is filled in turns may stand, but else its meter may have failed."""
+        profile, column = self.mixer.preprocessor.profile, self.mixer.columns[0]
+        if not inflow <= 0:
+            return []
+        zero = NEAR_ZERO * profile.seen_high[column]
+        usual = profile.seen_low[column] <= zero and inflow >= min(profile.seen_low[column], 0)
+        return [no_flow(self.spec.inputs[column].name, inflow, "good" if usual else "uncertain")]

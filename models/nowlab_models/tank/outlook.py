@@ -1,0 +1,28 @@
+"""Passes the response to a step through the tank's lag."""
+
+import numpy as np
+
+from nowlab_models.answers import Outlook
+from nowlab_models.core.arrays import Floats
+from nowlab_models.preprocessing.future import MAX_MOMENTS
+
+SETTLING_LAGS = 6.0  # after which 99.8% of a step has come through
+
+
+def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: float) -> Outlook:
+    """Returns the outlook of a tank with these residence times, `after` the steps and `before`.
+
+    Each of the two is that of contents that are replaced at once, beside contents that stay.
+    """
+    end = max(*stepped.moments, *unchanged.moments) + SETTLING_LAGS * max(after, before)
+    moments = end * np.linspace(0, 1, MAX_MOMENTS) ** 2
+    values = _lagged(stepped, moments, after), _lagged(unchanged, moments, before)
+    return Outlook(tuple(moments.tolist()), *values, stepped.settled)
+
+
+def _lagged(outlook: Outlook, moments: Floats, lag: float) -> tuple[float, ...]:
+    times, standing = np.array(outlook.moments), np.array(outlook.unchanged)
+    rises = np.diff(np.array(outlook.values) - standing, prepend=0.0)
+    passed = -np.expm1(-np.maximum(moments[:, None] - times, 0) / lag)
+    passed[-1] = 1.0
+    return tuple((np.interp(moments, times, standing) + passed @ rises).tolist())
