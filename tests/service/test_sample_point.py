@@ -77,7 +77,7 @@ def test_a_tank_has_gains_a_what_if_reasons_and_no_equation(site):
     )
     assert site.get("/sensors/s/gains")["gains"][0]["gain"] == pytest.approx(2, 0.05)
     assert "of inflow" in site.get("/sensors/s")["learned"]["remarks"][0]
-    assert "no tank" in site.http.get("/sensors/s/equation").text
+    assert "no throughput or tank" in site.http.get("/sensors/s/equation").text
     empty = site.post("/predict", **sample(HISTORY + 1, **{"LI-1": 0}))
     assert (empty["value"], codes(empty)) == (None, {"tank_empty"})
 

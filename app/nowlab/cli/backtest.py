@@ -88,9 +88,9 @@ def backtest(
     _write_trace(predictions, result.trace)
     if report is not None:
         report.write_text(render_report(findings_of(result), file.name), "utf-8")
-    _print_summary(
-        _facts(case), result.scores.summary, result.gains, as_json, learned=result.sensor.learned
-    )
+    learned = result.sensor.learned
+    facts = _Facts(to_datetime(case.start), [*case.notes, *learned.remarks])
+    _print_summary(facts, result.scores.summary, result.gains, as_json, learned=learned)
 
 
 @grouped

@@ -143,7 +143,7 @@ def describe(errors: Any, given: Any = None) -> InvalidError:
 
 
 _TAG_LISTS = ("inputs", "analysers", "tags")
-_FORMS = ("object", "name", "formula", "range", "grades")  # of settings that have several
+_FORMS = ("object", "name", "formula", "range", "grades", "number")  # of settings that have several
 
 
 def _sentence(error: Any, given: Any) -> str:

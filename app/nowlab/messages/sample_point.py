@@ -59,7 +59,7 @@ def with_flows(
     tank: TankSettings | None,
     spelling: Callable[[str], str],
 ) -> tuple[tuple[data.Tag, ...], str | None, data.Tank | None]:
-    """Returns the inputs with those that are added for these, the throughput's name and the tank."""
+    """Returns the inputs with any that these add, then the throughput's name and the tank."""
     every = list(inputs)
 
     def input_for(name: str, expression: data.Expression, own: bool = False) -> str:

@@ -127,7 +127,7 @@ def _tuned(
         library, gains = on_own_level(library, gain_model.disturbances)
         timing, ours = Timing(dynamics.examined, gains), library.own
         variances = timing.variances(preprocessor, reader, library.labels[ours])
-        library = replace(library, timing=np.r_[np.zeros(np.sum(~ours)), variances])
+        library = replace(library, timing=np.r_[np.zeros(len(ours) - len(variances)), variances])
     library, dynamics, gain_model, gp = _reviewed_gp(data.spec.target, library, with_features)
     gain_fit = gain_model.fit(library.observations)
     library = library.with_gains(gain_fit.gains)

@@ -40,7 +40,7 @@ class Sister:
 
     @classmethod
     def of(cls, data: TrainingData, room: int) -> "Sister | None":
-        """Returns None if there is no source, or no room in the library for enough of its results."""
+        """Returns None if there is no source, or too little room in the library for it."""
         if data.source is None or room < MIN_RESULTS:
             return None
         reader, labels = (
@@ -65,7 +65,7 @@ class Sister:
     def pooled(
         self, own: Preprocessor, library: Library, lagged_inputs: Floats, survey: Survey
     ) -> tuple[Library, Floats, Survey]:
-        """Returns the library and its z-scores with the sister's first, and the longer one's survey."""
+        """Returns the library and z-scores with the sister's first, and the longer one's survey."""
         grid = self.preprocessor.grid.with_lags(own.grid)
         theirs = replace(own, grid=grid, profile=self.preprocessor.profile)
         labels = self.labels[have_past(self.reader, grid, self.labels)]
@@ -94,7 +94,7 @@ class Sister:
 
 
 def on_own_level(library: Library, disturbances: Floats) -> tuple[Library, Floats]:
-    """Returns it with a sister's results restated for the sensor's level and gains, and those gains."""
+    """Returns it with a sister's results restated for its own level and gains, and those gains."""
     rows, tags = library[library.trusted], library.responses.shape[1]
 
     def fitted(x: Floats, stds: Floats) -> Floats:

@@ -14,7 +14,7 @@ from nowlab_models.preprocessing.preprocessor import Preprocessor
 
 @dataclass(frozen=True)
 class Timing:
-    """A linear model of the quality, which is enough to say how much that moves in an hour or so."""
+    """A linear model of the quality, to say how much that moves in an hour or so."""
 
     filters: DelayFilters
     gains: Floats
@@ -22,7 +22,7 @@ class Timing:
     def variances(
         self, preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
     ) -> Floats:
-        """Returns what not knowing its time adds to each result's noise (n,). A composite has none."""
+        """Returns what its loose time adds to each result's noise (n,). A composite has none."""
         found, spots = np.zeros(len(labels)), np.flatnonzero(labels.spans == 0)
         if preprocessor.time_error:
             every = possible_inputs(preprocessor, reader, labels[spots])

@@ -21,7 +21,7 @@ from nowlab_models.preprocessing.dynamics import Dynamics
 from nowlab_models.preprocessing.history_reader import STRETCH_ROWS, HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.throughput_search import find_throughput
+from nowlab_models.preprocessing.throughput_search import MOST_RESULTS, find_throughput
 from nowlab_models.preprocessing.training_inputs import Pool, Stretches, draw_pool
 
 CANDIDATES = 3000  # rare operating points are looked for among this many of the newest results
@@ -82,10 +82,9 @@ def tune(
     ranking = with_governed(
         ranking, gp.warp.scale, dynamics, main.gain_fit.gains, main.lagged_inputs
     )
-    rows = np.flatnonzero(library.trusted & library.own)[-RECENT_ROWS:]
-    late = [one.tag for one in dynamics.responses if one.dead_time + one.lag]
+    rows = np.flatnonzero(library.trusted & library.own)[-MOST_RESULTS:]
     results = library.times[rows], library.targets[rows]
-    flow = find_throughput(preprocessor, late, main.lagged_inputs, rows, *results)
+    flow = find_throughput(preprocessor, ranking.shares, main.lagged_inputs, rows, *results)
     first = min(candidates.drawn.min(), archive.labels.drawn.min() if archive else np.inf)
     first_time = float(first) - preprocessor.grid.window * preprocessor.grid.period
     settings = preprocessor, dynamics, main.gain_model, ranking, first_time, blueprint.composition

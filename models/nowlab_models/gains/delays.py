@@ -12,6 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.core.metrics import correlations
+from nowlab_models.core.warp import Warp
 from nowlab_models.data import Declaration
 from nowlab_models.gains.posterior import GainPrior, Observations, fit_posterior, whiten
 from nowlab_models.preprocessing.lag_grid import LagGrid
@@ -21,6 +22,7 @@ from nowlab_models.preprocessing.responses import (
     Delay,
     Shapes,
     filter_weights,
+    find_responses,
 )
 
 OWN_LOG_ODDS = 1.0  # that an input's own shape must have over the one that it has
@@ -88,6 +90,18 @@ def find_delays(
             common = _central(every, fit.common_evidence(grid, every, held))
             delays = [_as_declared(common, one) for one in held]
         delays = fit.own_delays(grid, every, delays, declared, groups)
+    if not (controlled or averaged or categories):
+        # From one common shape, inputs whose dead times lie far apart may never find their own.
+        found = find_responses(grid, lagged_inputs, times, Warp.plain(y).apply(y))
+        apart = {
+            one.tag: _as_declared((one.dead_time, one.lag), declared[one.tag])
+            for one in found[::-1]
+        }
+        other = [apart.get(tag, one) for tag, one in enumerate(delays)]
+        if fit.log_odds(grid, other, delays) > OBJECTION * len(apart):
+            delays = other
+            fit = regression()
+            delays = fit.own_delays(grid, every, delays, declared, groups)
     links = _links(lagged_inputs[:, 0])
     links[together] = 0.0
     return fit.shared_delays(grid, delays, declared, links)
@@ -202,6 +216,13 @@ class _Regression:
                 delays[tag] = wanted
                 x = self.design(grid, delays)
         return delays
+
+    def log_odds(self, grid: LagGrid, ones: list[Delay], others: list[Delay]) -> float:
+        """Returns how much better the inputs fit with one set of delays than with another."""
+        y = np.r_[self.y, self.prior_y]
+        designs = (self.design(grid, delays) for delays in (ones, others))
+        explained = np.array([y @ x @ np.linalg.lstsq(x, y)[0] for x in designs])
+        return float(np.subtract(*self._evidence(y @ y, explained)))
 
     def design(self, grid: LagGrid, delays: list[Delay]) -> Floats:
         return np.vstack([filtered(grid, delays, self.lagged_inputs), self.prior_x])

@@ -1,16 +1,13 @@
 """Looks for a tag whose flow sets the pace of the dead times."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.responses import drift_whitener
-from nowlab_models.preprocessing.throughput import FlowClock
 
 # Set by judgement, and checked on the replay cases and by `benchmarks.generated.sample_point`.
-FEWEST_RESULTS = 30
+FEWEST_RESULTS, MOST_RESULTS = 30, 100
 CANDIDATES = 24  # at most: the tags that vary most for their size
 LEAST_VARIATION = 0.05  # of its mean; a steadier flow hardly moves a dead time
 DELAYED_TAGS = 4
@@ -19,18 +16,19 @@ CLEARLY_BETTER = 0.6  # of the squared error
 
 def find_throughput(
     preprocessor: Preprocessor,
-    late: Sequence[int],
+    shares: Floats,
     lagged_inputs: Floats,
     rows: Ints,
     times: Floats,
     y: Floats,
 ) -> int | None:
-    """Returns the tag in whose flow the `late` tags explain the results clearly better, if any.
+    """Returns the tag in whose flow the main tags explain the results clearly better, if any.
 
-    `rows` pick the z-scores (n, lags, tags) of the results that were drawn at `times`.
+    `shares` (tags,) are their importance. `rows` pick the z-scores (n, lags, tags) of the results
+    that were drawn at `times`.
     """
     profile, lags = preprocessor.profile, preprocessor.grid.lags
-    if preprocessor.grid.paced or not late or len(y) < FEWEST_RESULTS:
+    if preprocessor.grid.paced or len(lags) < 2 or len(y) < FEWEST_RESULTS:
         return None
     variations = profile.scale / np.where(profile.centre > profile.scale, profile.centre, np.inf)
     flows = np.argsort(-variations, kind="stable")[:CANDIDATES]
@@ -38,7 +36,7 @@ def find_throughput(
     if not flows:
         return None
     whitener = drift_whitener(times, y)
-    inputs = lagged_inputs[:, :, list(dict.fromkeys(late))[:DELAYED_TAGS]][rows]
+    inputs = lagged_inputs[:, :, np.argsort(-shares, kind="stable")[:DELAYED_TAGS]][rows]
     errors = {}
     for tag in flows:
         paces = 1 + variations[tag] * lagged_inputs[rows, :, tag]
@@ -49,8 +47,9 @@ def find_throughput(
 
 def _by_flow(lags: Floats, paces: Floats, inputs: Floats) -> Floats:
     """Returns z-scores (n, lags, tags) at the lags in flow passed, for paces (n, lags)."""
-    ages = [FlowClock.of(lags[-1] - lags[::-1], one[::-1]).ages(lags)[0] for one in paces]
-    places = np.interp(ages, lags, np.arange(len(lags)))[:, :, None]
+    means = (paces[:, 1:] + paces[:, :-1]).clip(min=1e-9) / 2
+    passed = np.cumsum(np.pad(means * np.diff(lags), ((0, 0), (1, 0))), axis=1)
+    places = np.array([np.interp(lags, one, np.arange(len(lags))) for one in passed])[:, :, None]
     newer = places.astype(int)
     ends = (
         np.take_along_axis(inputs, one, 1) for one in (newer, (newer + 1).clip(max=len(lags) - 1))

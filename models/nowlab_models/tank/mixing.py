@@ -15,6 +15,7 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.core.compiled import compiled
 from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.derived.derivation import STOPPED_READING, marked_stops
+from nowlab_models.ensemble.input_checks import STALE_PERIODS
 from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import running_rows
@@ -82,7 +83,7 @@ class Mixer:
     def rules(self) -> Floats:
         """Returns each tag's (low, high, hold, still, low stop, high stop)."""
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
-        hold = np.maximum(profile.hold, TOLERANCE_PERIODS * period)
+        hold = np.clip(profile.hold, TOLERANCE_PERIODS * period, STALE_PERIODS * period)
         rules = np.column_stack(
             [profile.valid_low, profile.valid_high, hold, profile.still, *profile.stops]
         )

@@ -22,6 +22,9 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
         sensor = context.sensor(connection, name)
         if sensor.settings.batch is not None:
             raise ConflictError("A batch sensor has no equation to run sample by sample.", "sensor")
+        if sensor.settings.throughput or sensor.settings.tank:
+            message = "An equation has fixed dead times and lags, so it has no throughput or tank."
+            raise ConflictError(message, "sensor")
         chosen = choose_model(context, connection, sensor, wanted)
     members = [] if wanted.method else chosen.version.summary["methods"]
     time = sensor.last_sample or 0
