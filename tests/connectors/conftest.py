@@ -3,6 +3,7 @@ import pytest
 from nowlab_storage.db.database import sqlite_url
 from tests.connectors.certificates import make_certificates
 from tests.connectors.mosquitto import Mosquitto
+from tests.connectors.polled import PlantDatabase, Polled
 from tests.support.site import Site
 
 
@@ -37,3 +38,15 @@ def broker(tmp_path, certificates):
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return make_certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def plant(tmp_path):
+    """A LIMS and a historian in SQLite, which holds times as text."""
+    return PlantDatabase(f"sqlite:///{tmp_path}/plant.db")
+
+
+@pytest.fixture
+def polled(quick, plant, tmp_path):
+    """Makes a connector of `plant`, from the rest of its settings."""
+    return lambda rest: Polled(quick, tmp_path, f'[sql]\nurl = "{plant.url}"\n{rest}')

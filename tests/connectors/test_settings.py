@@ -16,6 +16,9 @@ MQTT = '[mqtt]\nhost = "127.0.0.1"\n'
 SPARKPLUG = '[[sparkplug]]\nhost = "127.0.0.1"\n'
 NOTIFY = '[[notify]]\nurl = "json://u:hunter2@127.0.0.1/hook"\n'
 LOGIN = 'username = "u"\npassword = "hunter2"\n'
+PI = '[pi]\nurl = "https://127.0.0.1/piwebapi"\n'
+SQL = '[sql]\nurl = "postgresql://u:hunter2@127.0.0.1/lab"\n'
+QUERY = '[[sql.readings]]\nquery = "select * from h where time >= :since"\n'
 KEYS = "certificate = 'CERTS/client.pem'\nprivate_key = 'CERTS/stranger-key.pem'\n"
 
 MISTAKES = [
@@ -49,6 +52,16 @@ MISTAKES = [
     (NOTIFY + LOGIN, "its url holds all"),
     (NOTIFY + 'kinds = ["stale"]', "notify.0.kinds.0"),
     (NOTIFY + 'link = "plant.example"', "the console's address"),
+    (SQL, "[[sql.results]] or [[sql.readings]]"),
+    (SQL.replace("://", " ") + QUERY, "write its url as"),
+    (SQL.replace("hunter2", "x@hunter2") + QUERY, "%40"),
+    (SQL.replace("postgresql", "nosql") + QUERY, "knows no nosql"),
+    (SQL.replace("postgresql", "mssql") + QUERY, "Install a driver for mssql"),
+    (SQL + QUERY.replace(":since", "now()"), "time >= :since"),
+    (SQL + QUERY.replace(":since", ":since and unit = :unit"), ":unit, which is not in params"),
+    (PI.replace("//", "//u:hunter2@"), "username and password as keys"),
+    (PI + LOGIN + 'token = "hunter2"', "username or token"),
+    (PI + 'outputs.s = {value = "A", lower = "a"}', "two outputs go to the point a"),
 ]
 
 

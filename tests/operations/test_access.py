@@ -5,7 +5,9 @@ import re
 import pytest
 from fastapi.routing import iter_route_contexts
 
+from nowlab_storage.clock import now
 from nowlab_storage.db.database import sqlite_url
+from nowlab_storage.historian import fetch_log
 from tests.support.process import TAGS, at
 from tests.support.site import Site
 
@@ -70,6 +72,10 @@ GUARDED = {
     "DELETE /sensors/{sensor}/exclusions/{exclusion}": (ADMINS, REFUSED),
     "GET /imports": (READERS, FILTERED),
     "DELETE /imports/{import_id}": (ADMINS, REFUSED),
+    "GET /sources": (ADMINS, UNRELATED),
+    "POST /fetches": (ADMINS, REFUSED),
+    "GET /fetches": (ADMINS, FILTERED),
+    "DELETE /fetches/{fetch_id}": (ADMINS, REFUSED),
     "GET /assets": (ROLES, FILTERED),
     "GET /assets/{asset}": (ROLES, REFUSED),
     "PUT /assets/{asset}": (ADMINS, REFUSED),
@@ -97,7 +103,7 @@ GUARDED = {
 }
 SECRET = "secret-unit"
 PATH_VALUES = {"method": "tsvr", "job": "1", "action": "pin", "name": "x", "path": "favicon.png"}
-PATH_VALUES |= {"exclusion": "1", "import_id": "1"}
+PATH_VALUES |= {"exclusion": "1", "import_id": "1", "fetch_id": "1"}
 BODIES = {
     "PUT /site": {},
     "POST /sensors/{sensor}/rename": {"name": "own"},
@@ -113,6 +119,8 @@ def site(tmp_path_factory):
     with Site(sqlite_url(tmp_path_factory.mktemp("access") / "nowlab.db")) as opened:
         opened.put(SECRET, asset=SECRET)
         opened.http.post(f"/sensors/{SECRET}/import", content=opened.process.csv(1))
+        with opened.database.write() as connection:
+            fetch_log.add(connection, 1, "historian", now())
         opened.put("own", inputs=["other tag"])
         opened.keys = {role: make_key(opened, f"a {role}", role) for role in ROLES}
         opened.keys["limited"] = make_key(opened, "limited", "admin", sensors=["own"])

@@ -22,6 +22,7 @@ from nowlab.cli import (
     control,
     demo,
     exclusions,
+    fetch,
     import_records,
     imports,
     keys,
@@ -51,6 +52,7 @@ app.command()(connect.connect)
 app.command()(backtest.backtest)
 app.command()(backtest.replay)
 app.command("import")(imports.import_file)
+app.command()(fetch.fetch)
 app.command()(report.report)
 app.command()(control.gains)
 app.command()(control.what_if)

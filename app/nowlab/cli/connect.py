@@ -1,13 +1,19 @@
-"""The command that runs the OPC UA, MQTT and Sparkplug connectors."""
+"""The command that runs the connectors, or checks them."""
 
 import signal
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nowlab.cli.output import say
 from nowlab.cli.serve import DatabaseUrl, DataDir, opened, settings_with, stop_event
+from nowlab.errors import InvalidError
+from nowlab.settings import Settings
+
+if TYPE_CHECKING:
+    from nowlab.connectors.runner import ConnectorFactory
 
 
 def connect(
@@ -16,19 +22,41 @@ def connect(
     ],
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only try each, and say what it would read and write.")
+    ] = False,
     until_input_ends: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
-    """Run the OPC UA, MQTT and Sparkplug connectors, straight on the database."""
+    """Run the connectors of a settings file, straight on the database."""
     stop = stop_event(until_input_ends)
     from nowlab import wiring
     from nowlab.connectors import runner
 
     plans = runner.prepare(file)
+    settings = settings_with(data_dir=data_dir, database_url=database_url)
+    if check:
+        _check(plans, settings)
+        return
     wiring.configure_logging()
     wiring.limit_threads()
-    with closing(opened(settings_with(data_dir=data_dir, database_url=database_url))) as database:
+    with closing(opened(settings)) as database:
         wiring.compile_numerics()
         for ending in (signal.SIGINT, signal.SIGTERM):  # outputs are marked bad on the way out
             signal.signal(ending, lambda *_: stop.set())
         with wiring.stopping_if_unreadable(database, stop.set):
             runner.run(plans, database, stop, str(file.absolute()))
+
+
+def _check(plans: list["ConnectorFactory"], settings: Settings) -> None:
+    from nowlab.connectors.checking import check_all
+    from nowlab.scratch import scratch_folder
+    from nowlab.wiring import sqlite_file
+
+    with ExitStack() as stack:
+        if settings.database_url is None and not sqlite_file(settings).exists():
+            say(f"{settings.data_dir} holds no database, so this check knows no sensors.")
+            settings = settings_with(data_dir=stack.enter_context(scratch_folder()))
+        problems = check_all(plans, stack.enter_context(closing(opened(settings))), say)
+    if problems:
+        raise InvalidError(f"The check found {problems} problem{'s' * (problems > 1)}.")
+    say("All is well. Nothing was stored or written.")

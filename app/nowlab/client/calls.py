@@ -17,6 +17,7 @@ from nowlab.messages.backtests import BacktestReport
 from nowlab.messages.change_reports import ChangeReport
 from nowlab.messages.connectors import ConnectorList, ConnectorView
 from nowlab.messages.extras import SensorExtras
+from nowlab.messages.fetches import FetchList, FetchView, SourceList, SourceView
 from nowlab.messages.files import ImportReport, NewSensorReport
 from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
 from nowlab.messages.history import EstimatePage, FaultLabelPage, Page, ResultPage, SamplePage
@@ -49,6 +50,7 @@ Paged = TypeVar("Paged", bound=Page)
 When = datetime | str
 Renames = Mapping[str, str] | Sequence[str]  # {"old": "new"}, or ["old:new"]
 POLL_SECONDS = 0.05
+FETCH_POLL_SECONDS = 0.25
 
 
 class Client(Transport):
@@ -175,6 +177,41 @@ class Client(Transport):
     def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
         """It is refused if it would change what is stored, unless it has `replace=True`."""
         return self._import(_path(sensor, "import"), content, options)
+
+    def sources(self) -> list[SourceView]:
+        """Returns the SQL queries and PI servers that history can be fetched from."""
+        return self._call(SourceList, "GET", "/sources").sources
+
+    def fetch(
+        self,
+        sensor: str,
+        start: When,
+        end: When | None = None,
+        source: str | None = None,
+        replace: bool = False,
+    ) -> list[FetchView]:
+        """Has the connectors import a range of history. Returns each source's fetch at once."""
+        body = {"sensor": sensor, "start": start, "end": end, "source": source, "replace": replace}
+        return self._call(FetchList, "POST", "/fetches", body).fetches
+
+    def fetches(self, sensor: str | None = None) -> list[FetchView]:
+        return self._call(FetchList, "GET", "/fetches", sensor=sensor).fetches
+
+    def wait_for_fetches(
+        self, fetches: Sequence[FetchView], progress: Progress | None = None
+    ) -> list[FetchView]:
+        """Returns them once each has ended or has an `error`. `progress` gets thousandths."""
+        while any(one.state == "running" and not one.error for one in fetches):
+            time.sleep(FETCH_POLL_SECONDS)
+            listed = {one.id: one for one in self.fetches()}
+            ended = {"state": "done", "share_done": 1.0}  # a gap that is filled leaves the list
+            fetches = [listed.get(one.id) or one.model_copy(update=ended) for one in fetches]
+            if progress:
+                progress(round(1000 * sum(one.share_done for one in fetches)), 1000 * len(fetches))
+        return list(fetches)
+
+    def cancel_fetch(self, fetch_id: int) -> FetchView:
+        return self._call(FetchView, "DELETE", f"/fetches/{int(fetch_id)}")
 
     def imports(self, **query: Any) -> list[ImportView]:
         """Imports and removals, newest first. Takes `sensor`, `asset`, `before` and `limit`."""

@@ -2,16 +2,17 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import Any
+from collections.abc import AsyncIterator, Collection
+from typing import Any, NamedTuple
 
+from nowlab.connectors.base_settings import ConnectorSettings
 from nowlab.connectors.election import LeaderElection
 from nowlab.connectors.health import ConnectorHealth
-from nowlab.connectors.settings import ConnectorSettings
 from nowlab.connectors.tasks import SerialExecutor, pause
 from nowlab.messages.samples import Prediction
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.serving.outputs import current_outputs, no_output
+from nowlab.services.sources.contract import SourceError
 from nowlab_models.reasons import Code
 from nowlab_storage.admin.connector_states import lease_name
 from nowlab_storage.clock import now, to_iso
@@ -21,6 +22,13 @@ FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 10
 READ_SECONDS = 3
 _NO_TROUBLE = "connector.elected", "connector.standby", "connector.gap"
+
+
+class CheckLine(NamedTuple):
+    """One thing that `nowlab connect --check` has found."""
+
+    text: str
+    ok: bool = True
 
 
 class Connector(ABC):
@@ -47,6 +55,10 @@ class Connector(ABC):
     async def session(self) -> None:
         """Connect, and work until something fails. `run` then calls it again."""
 
+    @abstractmethod
+    def check(self) -> AsyncIterator[CheckLine]:
+        """Tries its server, and yields what it would read and write. It changes nothing."""
+
     async def run(self) -> None:
         delay = FIRST_RETRY_SECONDS
         while True:
@@ -54,7 +66,7 @@ class Connector(ABC):
             try:
                 await self.session()
             except Exception as error:  # the libraries raise all kinds, and none may end it
-                self.open_gap(_explain(error))
+                self.open_gap(explain(error))
             if time.monotonic() - began > LAST_RETRY_SECONDS:
                 delay = FIRST_RETRY_SECONDS
             await pause(delay)
@@ -129,7 +141,9 @@ class ExclusiveConnector(Connector):
             self.close_gap()
 
 
-def _explain(error: Exception) -> str:
+def explain(error: Exception) -> str:
+    if isinstance(error, SourceError):
+        return str(error)
     if isinstance(error, StorageUnavailableError):
         return f"The database is unavailable: {error}"
     return f"{type(error).__name__}: {str(error) or 'no answer'}"

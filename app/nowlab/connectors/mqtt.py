@@ -6,15 +6,16 @@ import logging
 import math
 import ssl
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
 import aiomqtt
 
 from nowlab.connectors import mqtt_messages
-from nowlab.connectors.base import ExclusiveConnector
+from nowlab.connectors.base import CheckLine, ExclusiveConnector
 from nowlab.connectors.mqtt_messages import InboundMessage, MessageOutcome
-from nowlab.connectors.mqtt_session import BrokerClient
+from nowlab.connectors.mqtt_session import BrokerClient, try_topics
 from nowlab.connectors.settings import MqttSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.errors import RefusalError
@@ -70,6 +71,14 @@ class MqttConnector(ExclusiveConnector):
                 await run_until_one_ends(self.election.lapsed(), *(job(broker) for job in jobs))
             finally:
                 await self._go_offline(broker)
+
+    async def check(self) -> AsyncIterator[CheckLine]:
+        topics = [*self._own, *self._kinds, self._status_topic]
+        async for line in try_topics(self._settings, self._tls, topics):
+            yield line
+        root = self._settings.topic
+        for topic in ("SENSOR/estimate", "SENSOR/current", "refused", "status"):
+            yield CheckLine(f"It would publish {root}/{topic}.")
 
     async def _subscribe(self, broker: BrokerClient) -> None:
         topics = [*self._own, *self._kinds, self._status_topic]

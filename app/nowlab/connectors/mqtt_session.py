@@ -1,12 +1,15 @@
 """A session with an MQTT broker."""
 
 import asyncio
+import secrets
 import ssl
+from collections.abc import AsyncIterator
 
 import aiomqtt
 
+from nowlab.connectors.base import CheckLine
 from nowlab.connectors.settings import BrokerSettings
-from nowlab.errors import InvalidError
+from nowlab.connectors.tls import verifying_context
 
 KEEP_ALIVE_SECONDS = 10
 MAX_WAITING = 10_000
@@ -15,23 +18,7 @@ TOPICS_A_REQUEST = 8  # some brokers take no more
 
 def tls_context(settings: BrokerSettings) -> ssl.SSLContext | None:
     """A context that verifies the broker's certificate and host name, or None without TLS."""
-    if not settings.uses_tls:
-        return None
-    try:
-        context = ssl.create_default_context(cafile=settings.ca_file)
-    except ssl.SSLError:
-        raise InvalidError(f"{settings.ca_file} holds no certificate in PEM.") from None
-    if settings.certificate is not None:
-        secret = settings.private_key_password
-        password = secret.get_secret_value() if secret else ""  # None would ask at the terminal
-        try:
-            context.load_cert_chain(settings.certificate, settings.private_key, password)
-        except ssl.SSLError:
-            raise InvalidError(
-                f"{settings.certificate} and {settings.private_key} are not a certificate and "
-                "its key in PEM, or need another private_key_password."
-            ) from None
-    return context
+    return verifying_context(settings, settings.ca_file) if settings.uses_tls else None
 
 
 class BrokerClient(aiomqtt.Client):
@@ -93,3 +80,13 @@ class BrokerClient(aiomqtt.Client):
 
     def acknowledge(self, message: aiomqtt.Message) -> None:
         self._client.ack(message.mid, message.qos)
+
+
+async def try_topics(
+    settings: BrokerSettings, tls: ssl.SSLContext | None, topics: list[str]
+) -> AsyncIterator[CheckLine]:
+    """Subscribes in a session of its own, so that a running connector keeps its messages."""
+    async with BrokerClient(settings, tls, f"nowlab-check-{secrets.token_hex(4)}") as broker:
+        for topic in topics:
+            refusals = await broker.subscribe_to([topic])
+            yield CheckLine(refusals[0] if refusals else f"It would read {topic}.", not refusals)

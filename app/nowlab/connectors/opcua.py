@@ -2,13 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
+from asyncua.ua.uaerrors import UaError
+from asyncua.ua.uatypes import AccessLevel
+
+from nowlab.connectors.base import CheckLine
 from nowlab.connectors.opcua_inputs import InputSubscription
 from nowlab.connectors.opcua_outputs import OutputWriter, WriteError
-from nowlab.connectors.opcua_session import Credentials, connected
-from nowlab.connectors.opcua_values import Reading
+from nowlab.connectors.opcua_session import Credentials, OpcUaSession, connected
+from nowlab.connectors.opcua_values import Reading, reading_of
 from nowlab.connectors.sampling import SamplingConnector
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
@@ -60,6 +64,20 @@ class OpcUaConnector(SamplingConnector):
                     raise
                 finally:
                     await self._mark_outputs_bad(outputs)
+
+    async def check(self) -> AsyncIterator[CheckLine]:
+        directory = self.ingest.router.directory()
+        async with connected(self._settings, self._credentials) as session:
+            for name, sensor in self._settings.sensors.items():
+                for (_, tag), node in self._nodes_of(name, directory).items():
+                    found = await _read_once(session, node, tag.is_category)
+                    what = found.fault or f"it is {found.text or f'{found.value:.6g}'}"
+                    text = f"It would read {tag.name} of {name} from {node}: {what}."
+                    yield CheckLine(text, found.passing or not found.fault)
+                for role, node in sensor.outputs.items():
+                    fault = await _why_unwritable(session, node)
+                    text = f"It would write the {role} of {name} to {node}"
+                    yield CheckLine(f"{text}: {fault}." if fault else f"{text}.", not fault)
 
     async def _watch(self, inputs: InputSubscription) -> None:
         while True:
@@ -156,3 +174,20 @@ class OpcUaConnector(SamplingConnector):
 
     def _note_problem(self, sensor: str, message: str) -> None:
         self.note("connector.problem", sensor, message)
+
+
+async def _read_once(session: OpcUaSession, node: str, is_category: bool) -> Reading:
+    try:
+        found = session.client.get_node(await session.node_id(node))
+        (data,) = await session.client.read_attributes([found])
+    except UaError as error:
+        return Reading(fault=str(error))
+    return reading_of(data, {} if is_category else None)
+
+
+async def _why_unwritable(session: OpcUaSession, node: str) -> str | None:
+    try:
+        rights = await session.client.get_node(await session.node_id(node)).get_user_access_level()
+    except UaError as error:
+        return str(error)
+    return None if AccessLevel.CurrentWrite in rights else "this user may not write it"

@@ -10,11 +10,10 @@ from asyncua.ua.uaerrors import UaError
 from asyncua.ua.uatypes import VariantType
 
 from nowlab.connectors.opcua_session import OpcUaSession
-from nowlab.connectors.output_fields import OUTPUT_NUMBERS
+from nowlab.connectors.output_fields import OUTPUT_NUMBERS, STATUS_NUMBERS
 from nowlab.messages.samples import Prediction
 from nowlab_models.reasons import Status
 
-STATUS_NUMBERS = {"bad": 0, "uncertain": 1, "good": 2}  # a register that was reset reads bad
 NO_SPEC = -1.0  # as off_spec, or the last grade's probability would stand under a good status
 MAX_HEARTBEAT = 100  # fits every integer type
 _CODES = {

@@ -17,8 +17,12 @@ from nowlab.connectors.settings import (
     SparkplugSettings,
     read_settings,
 )
+from nowlab.connectors.pi.settings import PiSettings
+from nowlab.connectors.sql.settings import SqlSettings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
+from nowlab.connectors.tls import verifying_context
 from nowlab.errors import InvalidError
+from nowlab.processor import require_polars
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.events import EventIngest
 from nowlab_storage.db.database import Database, StorageUnavailableError
@@ -34,6 +38,8 @@ def prepare(path: Path) -> list[ConnectorFactory]:
     settings = read_settings(path)
     return [
         *map(_opcua_factory, settings.opcua),
+        *map(_sql_factory, settings.sql),
+        *map(_pi_factory, settings.pi),
         *map(_mqtt_factory, settings.mqtt),
         *(factory for one in settings.sparkplug for factory in _sparkplug_factories(one)),
         *_notifier_factories(settings.notify),
@@ -79,6 +85,21 @@ def _opcua_factory(settings: OpcUaSettings) -> ConnectorFactory:
         from nowlab.connectors.opcua import OpcUaConnector
         from nowlab.connectors.opcua_session import Credentials
     return partial(OpcUaConnector, settings, Credentials.load(settings))
+
+
+def _sql_factory(settings: SqlSettings) -> ConnectorFactory:
+    require_polars()
+    from nowlab.connectors.sql.connector import SqlConnector
+    from nowlab.connectors.sql.database import SqlDatabase
+
+    return partial(SqlConnector, settings, SqlDatabase(settings))
+
+
+def _pi_factory(settings: PiSettings) -> ConnectorFactory:
+    require_polars()
+    from nowlab.connectors.pi.connector import PiConnector
+
+    return partial(PiConnector, settings, verifying_context(settings, settings.ca_file))
 
 
 def _mqtt_factory(settings: MqttSettings) -> ConnectorFactory:

@@ -7,8 +7,8 @@ import time
 from collections.abc import AsyncIterator, Collection
 
 from nowlab.connectors.base import Connector
+from nowlab.connectors.base_settings import ConnectorSettings
 from nowlab.connectors.buffer import SampleBuffer
-from nowlab.connectors.settings import ConnectorSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.services.gateways.events import EventIngest

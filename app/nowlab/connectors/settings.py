@@ -15,14 +15,15 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    SecretStr,
     ValidationError,
-    ValidationInfo,
     create_model,
     model_validator,
 )
 
+from nowlab.connectors.base_settings import ConnectorSettings, File, Secret, first_repeated, listed
 from nowlab.connectors.output_fields import OUTPUT_NUMBERS
+from nowlab.connectors.pi.settings import PiSettings
+from nowlab.connectors.sql.settings import SqlSettings
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Duration, Message, Name, Word, describe
 from nowlab.messages.connectors import RECEIVER, TroubleKind
@@ -32,27 +33,6 @@ NODE_ID = re.compile(
     r"(?:ns=(?P<index>[0-9]{1,5});|nsu=(?P<uri>[^;]+);)?(?P<rest>i=[0-9]{1,10}|[sgb]=.+)"
 )
 _TOPIC_FILTER = re.compile(r"(?:(?:[^/+#]*|\+)/)*(?:[^/+#]*|\+|#)")
-FRESH_INTERVALS = 3
-
-
-def _file(path: Path, info: ValidationInfo) -> Path:
-    found = Path((info.context or {}).get("folder", ""), path)
-    if not found.is_file():
-        raise ValueError(f"there is no file {found}")
-    return found
-
-
-def _secret(given: Any, info: ValidationInfo) -> Any:
-    match given:
-        case {"env": str(name), **others} if not others:
-            if not os.environ.get(name):
-                raise ValueError(f"set the environment variable {name}")
-            return os.environ[name]
-        case {"file": str(path), **others} if not others:
-            return _file(Path(path), info).read_text().rstrip("\r\n")
-        case str():
-            return given
-    raise ValueError('write the secret as text, as {env = "NAME"} or as {file = "PATH"}')
 
 
 def _node_id(text: str) -> str:
@@ -93,56 +73,9 @@ def _console_address(url: str) -> str:
     return url
 
 
-def _listed(tables: Any) -> Any:
-    return [tables] if isinstance(tables, dict) else tables
-
-
-File = Annotated[Path, AfterValidator(_file)]
-Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 NodeId = Annotated[Word, AfterValidator(_node_id)]
 TopicFilter = Annotated[Word, AfterValidator(_topic_filter)]
 EdgeNodeId = Annotated[Word, AfterValidator(_edge_node)]
-
-
-class ConnectorSettings(Message):
-    """The settings that all connectors share."""
-
-    name: Word | None = None
-    interval: Duration = Field(timedelta(seconds=10), ge=timedelta(seconds=0.1))
-    max_age: Duration | None = None
-    takeover: Duration = Field(timedelta(seconds=15), ge=timedelta(seconds=3))
-    username: Word | None = None
-    password: Secret | None = None
-    certificate: File | None = None
-    private_key: File | None = None
-    private_key_password: Secret | None = None
-
-    @property
-    def label(self) -> str:
-        """The connector's name. Replicas elect one leader for each label."""
-        raise NotImplementedError
-
-    @property
-    def kind(self) -> str:
-        """Returns the name of its table in the file."""
-        return type(self).__name__.removesuffix("Settings").lower()
-
-    @property
-    def fresh_for(self) -> timedelta:
-        return self.max_age or FRESH_INTERVALS * self.interval
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        self._require("password", "username")
-        self._require("certificate", "private_key")
-        self._require("private_key", "certificate")
-        if self.max_age is not None and self.max_age <= self.interval:
-            raise ValueError("max_age must be longer than interval")
-        return self
-
-    def _require(self, given: str, needed: str) -> None:
-        if getattr(self, given) is not None and getattr(self, needed) is None:
-            raise ValueError(f"{given} needs {needed}")
 
 
 _NUMBER_NODES: dict[str, Any] = dict.fromkeys(OUTPUT_NUMBERS, (NodeId | None, None))
@@ -206,7 +139,7 @@ class OpcUaSettings(ConnectorSettings):
         if self.node is not None and "{tag}" not in self.node:
             raise ValueError("node needs {tag}, where the name of each input goes")
         outputs = [node for sensor in self.sensors.values() for node in sensor.outputs.values()]
-        if repeated := _repeated(outputs):
+        if repeated := first_repeated(outputs):
             raise ValueError(f"two outputs go to the node {repeated}")
         return self
 
@@ -284,27 +217,26 @@ class NotifySettings(ConnectorSettings):
 
 
 class ConnectorsFile(Message):
-    opcua: Annotated[list[OpcUaSettings], BeforeValidator(_listed)] = Field([])
-    mqtt: Annotated[list[MqttSettings], BeforeValidator(_listed)] = Field([])
-    sparkplug: Annotated[list[SparkplugSettings], BeforeValidator(_listed)] = Field([])
-    notify: Annotated[list[NotifySettings], BeforeValidator(_listed)] = Field([])
+    opcua: Annotated[list[OpcUaSettings], BeforeValidator(listed)] = Field([])
+    sql: Annotated[list[SqlSettings], BeforeValidator(listed)] = Field([])
+    pi: Annotated[list[PiSettings], BeforeValidator(listed)] = Field([])
+    mqtt: Annotated[list[MqttSettings], BeforeValidator(listed)] = Field([])
+    sparkplug: Annotated[list[SparkplugSettings], BeforeValidator(listed)] = Field([])
+    notify: Annotated[list[NotifySettings], BeforeValidator(listed)] = Field([])
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         labels = [connector.label for connector in (*self.opcua, *self.mqtt, *self.sparkplug)]
+        labels += [source.label for source in (*self.sql, *self.pi)]
         labels += [receiver.label for receiver in self.notify]
         if not labels:
-            raise ValueError("add a table [opcua] or [mqtt] or [sparkplug] or [[notify]]")
-        if repeated := _repeated(labels):
+            raise ValueError("add a table [opcua] or [mqtt] or [sparkplug] or [sql] or [pi] or [[notify]]")
+        if repeated := first_repeated(labels):
             raise ValueError(f"two connectors are called {repeated}; give each a name")
         nodes = [f"{one.publish_as} at {one.host}" for one in self.sparkplug if one.publish_as]
-        if repeated := _repeated(nodes):
+        if repeated := first_repeated(nodes):
             raise ValueError(f"two connectors publish as {repeated}")
         return self
-
-
-def _repeated(names: list[str]) -> str | None:
-    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 def read_settings(path: Path) -> ConnectorsFile:

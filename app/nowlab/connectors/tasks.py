@@ -1,13 +1,16 @@
 """asyncio helpers: concurrent jobs, and blocking calls off the event loop."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from nowlab_storage.db.database import StorageUnavailableError
 
 Result = TypeVar("Result")
+
+LAST_SECONDS = 2  # for a thread's call to end, once nobody waits for its outcome
 
 
 class SerialExecutor:
@@ -27,6 +30,31 @@ class SerialExecutor:
                 return await loop.run_in_executor(self._thread, work, *arguments)
         except TimeoutError:
             raise StorageUnavailableError("it did not answer in time") from None
+
+
+def start_thread(work: Callable[[], Result]) -> Future[Result]:
+    """Runs a call that may hang for good. Unlike a pool's, its thread does not delay the exit."""
+    outcome: Future[Result] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+async def on_own_thread(work: Callable[[], Result]) -> Result:
+    """Awaits `start_thread`. If that is cancelled, the call gets a moment to end."""
+    outcome = start_thread(work)
+    try:
+        return await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        await asyncio.to_thread(wait, [outcome], LAST_SECONDS)
+        raise
 
 
 async def run_until_one_ends(*jobs: Coroutine[Any, Any, Any]) -> None:

@@ -27,6 +27,7 @@ class TagEvent:
     remark: str | None = None
     labels: str = ""  # what else its sender says of it, which may change, as a batch id does
     text: str | None = None  # what a category reads in place of `value`
+    asset: int | None = None  # only for the tag of that name in the asset with this id
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import ssl
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import aiomqtt
 
-from nowlab.connectors.base import ExclusiveConnector
-from nowlab.connectors.mqtt_session import BrokerClient
+from nowlab.connectors.base import CheckLine, ExclusiveConnector
+from nowlab.connectors.mqtt_session import BrokerClient, try_topics
 from nowlab.connectors.output_fields import OUTPUT_NUMBERS
 from nowlab.connectors.quality import SPARKPLUG_BAD, SPARKPLUG_GOOD, SPARKPLUG_STALE
 from nowlab.connectors.settings import SparkplugSettings
@@ -85,6 +86,12 @@ class SparkplugPublisher(ExclusiveConnector):
                 with suppress(aiomqtt.MqttError, TimeoutError):  # the will then says it
                     async with asyncio.timeout(SHUTDOWN_SECONDS):
                         await broker.publish(death, encode([bd_seq]), qos=1)
+
+    async def check(self) -> AsyncIterator[CheckLine]:
+        async for line in try_topics(self._settings, self._tls, [str(Topic(self._node, "NCMD"))]):
+            yield line
+        for sensor in self._settings.sensors or self.ingest.router.directory().sensors:
+            yield CheckLine(f"It would publish {Topic(self._node, 'DDATA', sensor)}.")
 
     async def _obey(self, broker: BrokerClient) -> None:
         async for message in broker.messages:

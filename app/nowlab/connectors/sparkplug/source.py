@@ -4,11 +4,13 @@ import math
 import secrets
 import ssl
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
 
 from nowlab.connectors import buffer
-from nowlab.connectors.mqtt_session import BrokerClient
+from nowlab.connectors.base import CheckLine
+from nowlab.connectors.mqtt_session import BrokerClient, try_topics
 from nowlab.connectors.sampling import SamplingConnector
 from nowlab.connectors.settings import SparkplugSettings
 from nowlab.connectors.sparkplug.edge_node import KINDS, EdgeNode
@@ -66,12 +68,7 @@ class SparkplugSource(SamplingConnector):
         }
         await self._read_settings()
         async with BrokerClient(self._settings, self._tls, self._client_id) as broker:
-            topics = [
-                str(Topic(node, kind, "+" if kind.startswith("D") else ""))
-                for node in self._inputs
-                for kind in KINDS
-            ]
-            for problem in await broker.subscribe_to(topics):
+            for problem in await broker.subscribe_to(self._topics()):
                 self.note_for_each_sensor("connector.problem", problem)
             self.close_gap()
             async with self.election.campaigning():
@@ -85,6 +82,19 @@ class SparkplugSource(SamplingConnector):
                     raise
                 finally:
                     self._release_past(now())
+
+    async def check(self) -> AsyncIterator[CheckLine]:
+        async for line in try_topics(self._settings, self._tls, self._topics()):
+            yield line
+        for node in self._limits:
+            yield CheckLine(f"It would ask for a rebirth on {Topic(node, 'NCMD')}.")
+
+    def _topics(self) -> list[str]:
+        return [
+            str(Topic(node, kind, "+" if kind.startswith("D") else ""))
+            for node in self._limits
+            for kind in KINDS
+        ]
 
     async def _read_settings(self) -> None:
         self._directory = await self.reads.run(self.ingest.router.directory)

@@ -11,8 +11,8 @@ from nowlab.files.table import DAY, SECOND, FileError, Table
 from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats, Ints, Texts
 
-_HOLD_PERIODS = 5
-_SHORTEST_HOLD = 900 * SECOND  # a tag that reports by exception is silent while it is steady
+HOLD_PERIODS = 5
+SHORTEST_HOLD = 900 * SECOND  # a tag that reports by exception is silent while it is steady
 
 
 def align(
@@ -23,20 +23,20 @@ def align(
     limits.check(len(tables), limits.COLUMNS, "tags")
     if len(set(map(tag_key, tables))) < len(series):
         raise FileError("Splitting the rows gives two tags one name. Set where.", "where")
-    times, period = _row_times([tag.times for tag in tables.values()])
+    times, period = row_times([tag.times for tag in tables.values()])
     known = {name: tag for name, tag in tables.items() if tag_key(name) in expected}
     if len(times) * len(tables) > limits.PIVOTED_CELLS and len(known) > 1:
         notes.left_out |= {name: "Too many cells." for name in tables if name not in known}
         notes.understood.append("Only the tags asked for are read: all would be too many cells.")
         tables = known
-        times, period = _row_times([tag.times for tag in tables.values()])
+        times, period = row_times([tag.times for tag in tables.values()])
     limits.check(len(times) * len(tables), limits.PIVOTED_CELLS, "cells once tags are columns")
     values = np.empty((len(times), len(tables)))
     for at, tag in enumerate(tables.values()):
         values[:, at] = _sample_and_hold(tag, times, period, stops)
     notes.understood.append(
         f"The readings of {len(tables)} tags make {len(times)} rows. A reading is held for up to "
-        f"{_HOLD_PERIODS} of its tag's intervals, and never across a bad one."
+        f"{HOLD_PERIODS} of its tag's intervals, and never across a bad one."
     )
     return Table(
         times,
@@ -55,7 +55,7 @@ def usual_interval(times: Ints) -> int:
     return int(np.quantile(steps, 0.5, method="lower")) if steps.size else 0
 
 
-def _row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
+def row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
     """The rows' times, and their usual interval.
 
     They follow the fastest tags. Slower ones, such as lab results, add rows only in the gaps.
@@ -104,8 +104,8 @@ def _sample_and_hold(tag: Table, times: Ints, period: int, stops: Ints | None) -
     """The tag's latest reading at each time. A bad one is NaN, and so ends the hold."""
     if not tag.times.size:
         return np.full(len(times), np.nan)
-    hold = max(_HOLD_PERIODS * (usual_interval(tag.times) or period), _SHORTEST_HOLD)
-    hold = min(hold, max(DAY, _HOLD_PERIODS * period))
+    hold = max(HOLD_PERIODS * (usual_interval(tag.times) or period), SHORTEST_HOLD)
+    hold = min(hold, max(DAY, HOLD_PERIODS * period))
     latest = np.searchsorted(tag.times, times, "right") - 1
     read_at = tag.times[latest]
     usable = (latest >= 0) & (times - read_at <= hold)

@@ -35,7 +35,7 @@ def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> In
 
     The order resolves the hour that occurs twice when daylight saving ends.
     """
-    early, late = _in_zone(local, zone, "earliest"), _in_zone(local, zone, "latest")
+    early, late = in_zone(local, zone, "earliest"), in_zone(local, zone, "latest")
     skipped = np.flatnonzero((early == NO_TIME) & (local != NO_TIME))
     if skipped.size:
         when = np.datetime64(int(local[skipped[0]]), "us").astype("datetime64[s]")
@@ -84,10 +84,11 @@ def repeated_hour(local: Ints, zone: str, tags: Codes | None = None) -> tuple[in
 
 
 def _occurs_twice(local: Ints, zone: str) -> Bools:
-    return np.asarray(_in_zone(local, zone, "earliest") != _in_zone(local, zone, "latest"))
+    return np.asarray(in_zone(local, zone, "earliest") != in_zone(local, zone, "latest"))
 
 
-def _in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) -> Ints:
+def in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) -> Ints:
+    """Returns local times in UTC, with NO_TIME for those that the clocks skipped."""
     times = pl.Series(local).replace(NO_TIME, None).cast(pl.Datetime("us"))
     try:
         zoned = times.dt.replace_time_zone(zone, ambiguous=repeated, non_existent="null")

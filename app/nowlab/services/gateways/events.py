@@ -168,10 +168,10 @@ def _route(
     known: dict[object, list[Destination]] = {}  # a backfill names the same tags again and again
     strays, readings = [], 0
     for event in events:
-        if (found := known.get((event.sensor, event.names))) is None:
+        if (found := known.get((event.sensor, event.asset, event.names))) is None:
             found = directory.destinations(event)
             if len(known) < MAX_BATCH:
-                known[event.sensor, event.names] = found
+                known[event.sensor, event.asset, event.names] = found
         for asset_id, tag in found:
             if asset_id in writable:
                 routed[asset_id][0].append(tag)

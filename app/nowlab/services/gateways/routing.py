@@ -36,7 +36,11 @@ class Directory:
                 self._by_address[tag_key(tag.address)].append(Destination(asset.id, tag))
 
     def destinations(self, event: TagEvent) -> list[Destination]:
-        if event.sensor is None:
+        if event.asset is not None:
+            asset = self.assets.get(event.asset)
+            tags = filter(None, map(asset.layout.tag, event.names) if asset else ())
+            found = [Destination(event.asset, tag) for tag in tags]
+        elif event.sensor is None:
             found = [one for name in event.names for one in self._by_address.get(tag_key(name), ())]
         elif (asset := self.asset_of.get(event.sensor)) and self.sensors[
             event.sensor

@@ -50,8 +50,8 @@ class ImportViews:
         self._assets: dict[int, Asset] = {}
 
     def of(self, logged: LoggedImport) -> ImportView | None:
-        """Return None if its asset has just been deleted."""
-        if (asset := self._asset(logged.asset_id)) is None:
+        """Return None if its asset has just been deleted, or if it is shown as part of another."""
+        if "part_of" in logged.summary or (asset := self._asset(logged.asset_id)) is None:
             return None
         summary = logged.summary
         names = {self._names[one] for one in summary.get("sensor_ids", ()) if one in self._names}

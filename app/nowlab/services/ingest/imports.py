@@ -1,6 +1,6 @@
 """Loads a plant file into an asset and its sensors: all of it or, if anything fails, none."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +34,8 @@ from nowlab_storage.historian import assets, texts
 
 COMPARED_RESULTS = 200
 MAX_ATTEMPTS = 5
+
+Alongside = Callable[[Connection, PendingImport], None]  # runs in the publishing transaction
 
 
 def import_file(
@@ -127,6 +129,18 @@ def import_data(context: ServiceContext, actor: str, name: str, load: FileData) 
     )
 
 
+def import_samples(
+    context: ServiceContext,
+    actor: str,
+    asset: Asset,
+    load: FileData,
+    query: ImportQuery,
+    alongside: Alongside,
+) -> None:
+    """Imports samples that came in no file. If `alongside` raises, nothing is imported."""
+    _import(context, actor, asset, [], load, {}, query, alongside)
+
+
 def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> None:
     """Sensors with one target name share its column, unless their results show two qualities."""
     seen: dict[tuple[str, int], tuple[str, float]] = {}
@@ -184,6 +198,7 @@ def _import(
     load: FileData,
     results: Results,
     query: ImportQuery,
+    alongside: Alongside = lambda *_: None,
 ) -> PendingImport:
     """`sensors` are those that the file was read for, as they were then."""
     if not query.dry_run:
@@ -198,7 +213,7 @@ def _import(
         pending = PendingImport(asset, load, results, query, query.dry_run)
         with pending.staging(context.database):
             unsaved = asset.id == UNSAVED and query.dry_run
-            if unsaved or _finish(context, actor, pending, query.based_on):
+            if unsaved or _finish(context, actor, pending, query.based_on, alongside):
                 return pending
     raise ConflictError("Other imports or changes keep overtaking this import. Try again.")
 
@@ -222,7 +237,11 @@ def _require_same(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
 
 
 def _finish(
-    context: ServiceContext, actor: str, pending: PendingImport, based_on: str | None
+    context: ServiceContext,
+    actor: str,
+    pending: PendingImport,
+    based_on: str | None,
+    alongside: Alongside,
 ) -> bool:
     """Publish it. Returns False, with nothing changed, when it must be staged again."""
     database, dry_run = context.database, pending.dry_run
@@ -240,6 +259,7 @@ def _finish(
             categories = pending.load.table.categories
             locked = keep_tags(connection, actor, locked, pending.new_tags, categories)
         pending.publish(connection, actor, locked, sensors)
+        alongside(connection, pending)
     return True
 
 

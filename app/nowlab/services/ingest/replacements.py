@@ -89,7 +89,7 @@ def _origin(connection: Connection, asset: Asset, time: int) -> str:
         first, last = one.first_time, one.last_time
         spans_it = first and last and first <= to_datetime(time) <= last
         if spans_it and logged.state == "done" and one.kind == "import":
-            return f", within import {logged.id}"
+            return f", within import {logged.summary.get('part_of', logged.id)}"
     return ""
 
 

@@ -15,6 +15,7 @@ from nowlab.messages.imports import ImportView
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.added_tags import drop_tags, tags_without_readings
+from nowlab.services.ingest.import_parts import later_parts
 from nowlab.services.ingest.import_records import ImportViews, is_open_to
 from nowlab.services.labels.import_marks import ONLY_REPEATED, marks_from, stored_form
 from nowlab.services.labels.undoing import UndoingEditor
@@ -24,7 +25,7 @@ from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.tables import imports
-from nowlab_storage.historian import assets, history_changes, import_log
+from nowlab_storage.historian import assets, fetch_log, history_changes, import_log
 from nowlab_storage.historian.import_log import LoggedImport
 from nowlab_storage.historian.undoing import undo_piece
 from nowlab_storage.labels.results import owners_of
@@ -52,6 +53,7 @@ def undo_import(
     with context.database.alone() as connection:
         logged = _lock(connection, import_id)
         view = find_import(context, connection, import_id, allowed)
+        parts = later_parts(connection, logged)
         if logged.state in ("partial", "done"):
             require_owner_as_seen(connection, _asset(connection, logged), view.sensors, based_on)
             kept = _undo_results(connection, actor, logged)
@@ -61,8 +63,13 @@ def undo_import(
             detail = {"import_id": import_id} | ({"asset": view.asset} if view.asset else {})
             for sensor in (*view.sensors,) or (None,):
                 audit.record(connection, actor, f"{view.kind}.undone", sensor, **detail)
-            _advance(connection, import_id)
-    _complete(context, import_id)
+            fetch_log.cancel(connection, import_id=import_id)
+            for part in parts:
+                import_log.change(connection, part.id, state="undoing")
+            if not parts:
+                _advance(connection, import_id)
+    for one in (*reversed(parts), logged):
+        _complete(context, one.id)
     with context.database.read() as connection:
         return find_import(context, connection, import_id, None)
 

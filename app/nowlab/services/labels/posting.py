@@ -1,29 +1,22 @@
 """POST /labels: parses each item, and hands it to the editor of results or of fault labels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError, NotFoundError, RefusalError
 from nowlab.messages.base import AllRejectedError, Rejection, parse_item
 from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
-from nowlab.readings import as_reading
 from nowlab.services.context import ServiceContext
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
 from nowlab.services.labels.lab_results import ResultEditor, sampling
+from nowlab.services.labels.lab_values import lab_value
 from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor
 from nowlab.times import instant_of
-from nowlab_models.data import Qualifier
-
-_LAB_TEXT = re.compile(r"([<>≤≥]?)=?\s*([-+]?[\d.,]{1,40}(?:[eE][-+]?\d{1,3})?)")
-_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_QUALIFIERS = {"≤": "<", "≥": ">"}
-_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -104,7 +97,7 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
         )
 
     result = fault = None
-    measured = _lab_value(label.value)
+    measured = lab_value(label.value)
     if measured or (label.action and label.value is None and not label.fault):
         value, qualifier = measured or (None, None)
         fields = {"drawn": time, "value": value, "qualifier": qualifier} | sampling(
@@ -164,22 +157,3 @@ def _means_result(
     raise InvalidError(
         f"A result and a fault share that time. Give the id {result.id!r} or {fault.id!r}.", "id"
     )
-
-
-def _lab_value(value: Any) -> tuple[float, Qualifier] | None:
-    qualifier = ""
-    if isinstance(value, str):
-        if value.strip() in ("", "-"):
-            return None
-        if found := _LAB_TEXT.fullmatch(value.strip()):
-            qualifier, digits = _QUALIFIERS.get(found[1], found[1]), found[2]
-            if _THOUSANDS_OR_DECIMALS.fullmatch(digits):
-                message = f"The comma in {digits} could mark decimals or thousands. Use a point."
-                raise InvalidError(message, "value")
-            value = digits.replace(",", ".")
-    if value is None:
-        return None
-    number = as_reading(value)
-    if isinstance(value, bool) or not abs(number) <= _LARGEST:
-        raise InvalidError('value must be a finite number, or a limit such as "<0.5".', "value")
-    return number, cast(Qualifier, qualifier)

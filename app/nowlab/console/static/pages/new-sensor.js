@@ -5,6 +5,7 @@ import { fill, h } from "../dom.js";
 import { backtestPanel } from "../setup/backtest.js";
 import { columnsStep, newDraft } from "../setup/columns.js";
 import { fileStep } from "../setup/file.js";
+import { sourceStep } from "../setup/from-source.js";
 import { goLiveStep, stem } from "../setup/go-live.js";
 import { nextSteps } from "../setup/next-steps.js";
 import { followWork } from "../setup/progress.js";
@@ -51,6 +52,7 @@ export function newSensorPage(signal) {
 
   const file = fileStep(signal, () => clear(columns, backtest, goLive), pickColumns);
   const steps = h("div", { class: "stack" }, file, columns.element, backtest.element, goLive.element);
+  file.after(sourceStep(signal));
   columns.element.addEventListener("input", () => (edited = true));
   guard(steps, () => edited);
   return [h("div", { class: "title" }, h("h1", "New sensor")), steps];

@@ -1,0 +1,144 @@
+"""The base class of connectors that poll sources of readings and of lab results."""
+
+import math
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
+from functools import partial
+from typing import Any
+
+from nowlab.connectors.base import CheckLine, ExclusiveConnector
+from nowlab.connectors.polling_settings import PollingSettings
+from nowlab.connectors.tasks import on_own_thread, pause, run_until_one_ends
+from nowlab.errors import RefusalError
+from nowlab.services.gateways.events import EventIngest
+from nowlab.services.sources.contract import ReadingSource, SourceAwayError, SourceError
+from nowlab.services.sources.fetching import HistoryFetcher
+from nowlab.services.sources.polling import ReadingPoller, Taken
+from nowlab.services.sources.result_polling import ResultPoller, ResultSource
+from nowlab.services.sources.trials import try_readings, try_results
+from nowlab_storage.historian import source_places
+
+IDLE_SECONDS = 1.0  # between looks for a fetch that was asked for
+NAMED_BAD_ROWS = 10  # of one read; all are counted
+
+
+class PollingConnector(ExclusiveConnector):
+    """Readings and results are read side by side, so that a slow LIMS delays no estimate."""
+
+    def __init__(
+        self,
+        ingest: EventIngest,
+        settings: PollingSettings,
+        readings: Sequence[ReadingSource],
+        results: Sequence[ResultSource] = (),
+    ) -> None:
+        named = [*(settings.sensors or ()), *(one.sensor for one in results)]
+        super().__init__(ingest, settings, named)
+        self._readings, self._results = readings, results
+        self.pollers = {one.name: ReadingPoller(ingest, one, self.label) for one in readings}
+        self.fetchers = {one.name: HistoryFetcher(ingest, one, self.label) for one in readings}
+        self.result_pollers = {one.name: ResultPoller(ingest.context, one) for one in results}
+        self._failed: set[str] = set()  # the jobs whose last try failed
+        self._resting: set[str] = set()  # the sources that have failed since the last tick
+        # A session's last call may outlive it. The next session's waits for that.
+        self._turns = {"readings": threading.Lock(), "results": threading.Lock()}
+
+    def other_jobs(self) -> list[Coroutine[Any, Any, None]]:
+        """Returns what else the leader does."""
+        return []
+
+    async def lead(self) -> None:
+        await self.work.run(self.register)
+        jobs = self._follow_readings(), self._follow_results(), self.election.lapsed()
+        await run_until_one_ends(*jobs, *self.other_jobs())
+
+    def register(self) -> None:
+        """Makes its sources known, so that history can be asked of them."""
+        with self.ingest.context.database.write() as connection:
+            source_places.register(connection, self.label, "readings", self.pollers.keys())
+            source_places.register(connection, self.label, "results", self.result_pollers.keys())
+
+    async def _follow_readings(self) -> None:
+        due, fetching = 0.0, False
+        while True:
+            if time.time() >= due or due > time.time() + self.interval:  # or the clock went back
+                due, self._resting = self._next_tick(), set()
+                for name, poller in self.pollers.items():
+                    await self._attempt("readings", name, None, poller.poll)
+            fetched, fetching = fetching, await self._fetch_a_piece()
+            if fetched and not fetching and not self._resting:
+                due = 0.0  # an asset may have waited for it
+            await pause(0 if fetching else min(IDLE_SECONDS, due - time.time()))
+
+    async def _fetch_a_piece(self) -> bool:
+        """Returns whether there was one. A fetch that has failed waits for the next poll."""
+        for name, fetcher in self.fetchers.items():
+            if name not in self._resting and await self._attempt(
+                "readings", name, None, fetcher.step
+            ):
+                return True
+        return False
+
+    async def _follow_results(self) -> None:
+        while True:
+            due = self._next_tick()
+            for source in self._results:
+                poller = self.result_pollers[source.name]
+                await self._attempt("results", source.name, source.sensor, poller.poll)
+            await pause(min(due - time.time(), self.interval))
+
+    def _next_tick(self) -> float:
+        return (math.floor(time.time() / self.interval) + 1) * self.interval
+
+    async def _attempt(
+        self, kind: str, name: str, sensor: str | None, read: Callable[[], Taken | None]
+    ) -> bool:
+        """Returns whether something was read. Only a server that is away ends the session."""
+
+        def in_turn() -> Taken | None:
+            with self._turns[kind]:
+                return read()
+
+        sensors = [sensor] if sensor else self.served
+        try:
+            taken = await on_own_thread(in_turn)
+        except SourceAwayError:
+            raise
+        except (SourceError, RefusalError) as error:
+            self._resting.add(name)
+            self.note_outcome(name, sensors, error)
+            return False
+        if taken is None:
+            return False
+        self.note_outcome(name, sensors, None)
+        self.health.count(kind, taken.count)
+        self.health.count("bad rows", taken.bad_rows.total())
+        for why, count in taken.bad_rows.most_common(NAMED_BAD_ROWS):
+            self.note_for(sensors, "connector.refused", why, count=count)
+        for problem in taken.problems[:NAMED_BAD_ROWS]:
+            self.note_for(sensors, "connector.problem", problem)
+        return True
+
+    def note_outcome(self, job: str, sensors: Collection[str], error: Exception | None) -> None:
+        """Records how one job went. The connector is failing for as long as any of them is."""
+        if error is None:
+            self._failed.discard(job)
+            self.close_gap()
+        else:
+            self._failed.add(job)
+            about = "" if job == self.label else f"{job}: "
+            self.note_for(sensors, "connector.problem", f"{about}{error}")
+        self.health.failing = bool(self._failed)
+
+    async def check(self) -> AsyncIterator[CheckLine]:
+        trials = [partial(try_readings, self.ingest, one) for one in self._readings]
+        trials += [partial(try_results, self.ingest.context, one) for one in self._results]
+        for trial in trials:
+            try:
+                for text, ok in await on_own_thread(trial):
+                    yield CheckLine(text, ok)
+            except SourceAwayError:
+                raise
+            except SourceError as error:
+                yield CheckLine(f"{trial.args[1].name}: {error}", ok=False)

@@ -1,0 +1,120 @@
+"""The settings of the SQL connector."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    model_validator,
+)
+from sqlalchemy import URL, make_url, text
+from sqlalchemy.exc import ArgumentError
+
+from nowlab.connectors.base_settings import Secret, listed
+from nowlab.connectors.polling_settings import PollingSettings
+from nowlab.messages.base import Duration, Message, Name, Word
+from nowlab.messages.events import QualityCodes
+from nowlab.messages.sensors import Zone
+
+RECHECK_INTERVALS = 30
+# Those of nowlab's extras, for a URL that names no driver.
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+
+
+class QuerySettings(Message):
+    query: Annotated[str, AfterValidator(lambda query: query.strip().rstrip(";"))]
+    params: dict[Word, str | int | float | bool] = Field({})
+
+    @property
+    def bound_names(self) -> set[str]:
+        return set(text(self.query).compile().params)
+
+    def _require_values(self, *supplied: str) -> None:
+        if unknown := self.bound_names - {*supplied, *self.params}:
+            raise ValueError(
+                f"the query has :{min(unknown)}, which is not in params. Write a colon of its own "
+                "as \\:, and a cast of a parameter as cast(:since as date)"
+            )
+        if taken := self.params.keys() & {"since", "until"}:
+            raise ValueError(f"nowlab sets :{min(taken)} itself, so take it out of params")
+
+
+class ResultsQuery(QuerySettings):
+    sensor: Name
+
+    @model_validator(mode="after")
+    def _all_bound(self) -> Self:
+        self._require_values("since")
+        return self
+
+
+class ReadingsQuery(QuerySettings):
+    quality_codes: QualityCodes | None = None
+
+    @model_validator(mode="after")
+    def _all_bound(self) -> Self:
+        self._require_values("since", "until")
+        if "since" not in self.bound_names:
+            raise ValueError("the query needs a condition such as time >= :since")
+        return self
+
+
+class SqlSettings(PollingSettings):
+    url: Secret
+    timezone: Zone | None = None
+    recheck: Duration | None = None
+    results: Annotated[list[ResultsQuery], BeforeValidator(listed)] = Field([])
+    readings: Annotated[list[ReadingsQuery], BeforeValidator(listed)] = Field([])
+    _address: URL = PrivateAttr()
+
+    @property
+    def address(self) -> URL:
+        """Returns the URL to connect to, which may hold secrets."""
+        return self._address
+
+    @property
+    def label(self) -> str:
+        url = self._address
+        port = f":{url.port}" if url.port else ""
+        return (
+            self.name or f"{url.get_backend_name()}://{url.host or ''}{port}/{url.database or ''}"
+        )
+
+    @property
+    def recheck_after(self) -> timedelta:
+        return RECHECK_INTERVALS * self.interval if self.recheck is None else self.recheck
+
+    @model_validator(mode="after")
+    def _usable(self, info: ValidationInfo) -> Self:
+        if not self.results and not self.readings:
+            raise ValueError("add a table [[sql.results]] or [[sql.readings]]")
+        if self.certificate or self.max_age:
+            raise ValueError("it takes no max_age, and certificates only as options of its url")
+        url = _parsed(self.url.get_secret_value())
+        password = self.password.get_secret_value() if self.password else None
+        url = url.set(_DRIVERS.get(url.drivername), self.username, password)
+        if url.get_backend_name() == "sqlite" and not url.query:
+            file = Path((info.context or {}).get("folder", ""), url.database or "")
+            url = url.set(database=str(file.absolute()))
+        self._address = url
+        return self
+
+
+def _parsed(given: str) -> URL:
+    try:
+        url = make_url(given.strip())
+    except (ArgumentError, ValueError):
+        raise ValueError("write its url as postgresql://user@host:5432/database") from None
+    if url.host and "@" in f"{url.host}{url.database}":  # the rest of a password would be shown
+        raise ValueError("write an @ in its url's password as %40, or give password as a key")
+    return url

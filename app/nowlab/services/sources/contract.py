@@ -1,0 +1,94 @@
+"""What a source of readings gives the use cases, whether it is SQL or PI."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from nowlab.readings import TextCodes
+from nowlab.services.asset import KeptTag
+from nowlab.tag_names import tag_key
+from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
+
+
+class SourceError(Exception):
+    """A source could not be read. The message holds no secret."""
+
+
+class SourceAwayError(SourceError):
+    """Its server cannot be reached, so the connector's other sources would fail too."""
+
+
+class SourceTimeoutError(SourceError):
+    """It did not answer in time, perhaps because too much was asked for."""
+
+
+class TooManyReadingsError(Exception):
+    """A range holds more readings than were allowed."""
+
+
+class TagSeries(NamedTuple):
+    """One tag's reports, in time order and one for each time."""
+
+    times: Ints
+    values: Floats  # NaN where it has no good number
+    texts: Texts | None = None  # what a category reads in place of the number, or None
+
+    def rows(self, which: slice | Ints | Bools) -> "TagSeries":
+        texts = None if self.texts is None else self.texts[which]
+        return TagSeries(self.times[which], self.values[which], texts)
+
+    def within(self, start: int, end: int) -> "TagSeries":
+        """Returns the reports from `start` up to, but without, `end`."""
+        return self.rows(slice(*self.times.searchsorted([start, end])))
+
+    def as_read(self, tag: KeptTag, codes: TextCodes) -> "TagSeries":
+        """Returns the readings that a tag stores. A category's texts are added to `codes`."""
+        if self.texts is None or not tag.is_category:
+            return self
+        known = {text: codes.reading(text) for text in set(self.texts) if text is not None}
+        return TagSeries(self.times, np.array(list(map(known.get, self.texts, self.values)), float))
+
+
+@dataclass
+class SourceReadings:
+    """What a source holds for a range of time."""
+
+    series: dict[str, TagSeries] = field(default_factory=dict)  # by the key of their address
+    bad_rows: dict[str, Ints] = field(default_factory=dict)  # their times, by what is wrong
+    problems: list[str] = field(default_factory=list)  # with its set-up, such as an unknown tag
+    names: set[str] = field(default_factory=set)  # of all its tags, wanted or not
+    newest: int | None = None  # the last time of any of those that is not ahead of our clock
+    size: int = 0  # how many readings had to be read
+
+    @property
+    def bad_counts(self) -> Counter[str]:
+        return Counter({why: len(times) for why, times in self.bad_rows.items()})
+
+    def of(self, tag: KeptTag) -> TagSeries | None:
+        return self.series.get(tag_key(tag.address))
+
+
+class ReadingSource(Protocol):
+    name: str
+    sensors: Collection[str] | None  # whose assets it feeds, if not all
+    overlap: int  # how late a reading may be stored in it
+    # Set if it gives each tag's value at every multiple of this time. Else it gives reports.
+    period: int | None
+
+    def start(self, zone: ZoneInfo) -> int:
+        """Returns where its first poll begins for an asset with no samples."""
+
+    def zone_for(self, own: ZoneInfo) -> ZoneInfo:
+        """Returns the zone to read in for an asset. Assets with the same one share a read."""
+
+    def first_time(self, zone: ZoneInfo) -> int | None:
+        """Returns a time before which it has nothing, or None if it is empty."""
+
+    def read(
+        self, tags: Collection[KeptTag], start: int, end: int, zone: ZoneInfo, limit: float
+    ) -> SourceReadings:
+        """Reads from `start` up to, but without, `end`. Past `limit` it raises TooManyReadings."""

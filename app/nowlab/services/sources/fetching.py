@@ -1,0 +1,258 @@
+"""Works through a source's fetches, a piece of time at once.
+
+Each piece is published together with how far its fetch has come, so that any replica can go on.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.errors import RefusalError
+from nowlab.files.table import DAY, Table
+from nowlab.messages.events import Delivery, TagEvent
+from nowlab.messages.files import ImportQuery
+from nowlab.readings import TextCodes, is_code
+from nowlab.services.asset import Asset, KeptTag
+from nowlab.services.gateways.events import EventIngest
+from nowlab.services.ingest import import_parts, imports
+from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.ingest.pending_import import PendingImport
+from nowlab.services.sources.contract import (
+    ReadingSource,
+    SourceError,
+    SourceReadings,
+    SourceTimeoutError,
+    TagSeries,
+    TooManyReadingsError,
+)
+from nowlab.services.sources.history_rows import held_values, sample_times
+from nowlab.services.sources.places import ReadingsPlace, fed_assets
+from nowlab.services.sources.polling import Taken
+from nowlab.tag_names import tag_key
+from nowlab.times import OLDEST
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND, now
+from nowlab_storage.historian import fetch_log, texts
+from nowlab_storage.historian.fetch_log import StoredFetch
+from nowlab_storage.historian.sample_set import SampleSet
+
+PIECE_READINGS = 1_000_000  # what a piece is sized for. It may have a few times as many
+ROOM = 3
+SHORTEST_PIECE, LONGEST_PIECE = 60 * SECOND, 60 * DAY
+STEP = 4  # by which a piece's length changes at most
+MAX_KINDS_OF_BAD_ROWS = 50
+
+Reports = dict[KeptTag, TagSeries]
+
+
+class _FetchMovedError(Exception):
+    """The fetch was cancelled, or another replica has taken it over."""
+
+
+class HistoryFetcher:
+    def __init__(self, ingest: EventIngest, source: ReadingSource, actor: str) -> None:
+        self._ingest, self._database = ingest, ingest.context.database
+        self._source, self._actor = source, actor
+        self._length = DAY  # of the next piece
+        self._last_reports: dict[tuple[int, int], Reports] = {}  # by fetch and the time it reached
+
+    def step(self) -> Taken | None:
+        """Reads one piece, for every fetch that has come as far. Returns None if none runs."""
+        with self._database.read() as connection:
+            running = fetch_log.find(connection, source=self._source.name, state="running")
+        if not running:
+            self._length, self._last_reports = DAY, {}
+            return None
+        # Gaps go first, since live estimates wait for them.
+        running.sort(key=lambda one: (bool(one.error), bool(one.actor), one.reached))
+        try:
+            return self._read_piece(running)
+        except (TooManyReadingsError, SourceTimeoutError) as error:
+            if self._length > SHORTEST_PIECE:
+                self._length = max(self._length // STEP, SHORTEST_PIECE)
+                return Taken(0, Counter())
+            failure = SourceError(str(error))
+        except SourceError as error:
+            failure = error
+        except RefusalError as error:
+            failure = SourceError(f"A piece of history was not stored. {error.detail}")
+        with self._database.write() as connection:
+            fetch_log.change(connection, running[0], error=str(failure))
+        raise failure
+
+    @property
+    def _most_readings(self) -> int:
+        """Returns the limit of a piece. The shortest has none, or a fetch could never pass it."""
+        return ROOM * PIECE_READINGS if self._length > SHORTEST_PIECE else LATEST
+
+    def _read_piece(self, running: list[StoredFetch]) -> Taken:
+        source, first = self._source, running[0]
+        assets = fed_assets(source, self._ingest.router.directory())
+        settled = now() - source.overlap  # what is newer is left to the polls
+        if first.asset_id not in assets or first.reached >= min(first.end_time or LATEST, settled):
+            self._finish(first, assets.get(first.asset_id), settled)
+            return Taken(0, Counter())
+        zone, start = source.zone_for(assets[first.asset_id].layout.zone), first.reached
+        if start <= OLDEST:
+            start = min(max(source.first_time(zone) or settled, OLDEST), settled)
+        end = min(start + self._length, first.end_time or LATEST, settled)
+        sharing = [
+            (fetch, asset)
+            for fetch in running
+            if first.reached <= fetch.reached < min(end, fetch.end_time or LATEST)
+            and (asset := assets.get(fetch.asset_id))
+            and source.zone_for(asset.layout.zone) == zone
+        ]
+        tags = [tag for _, asset in sharing for tag in asset.layout.fed_tags]
+        readings = source.read(tags, start, end, zone, self._most_readings)
+        with self._database.write() as connection:
+            place = ReadingsPlace.load(connection, source.name)
+            place.note_tags(readings)
+            place.save(connection, source.name)
+        size, count = readings.size, 0
+        for fetch, asset in sharing:
+            span = max(fetch.reached, start), min(end, fetch.end_time or LATEST)
+            with suppress(_FetchMovedError):
+                cells, stored = self._store(fetch, asset, readings, span, place)
+                size, count = max(size, cells), count + stored
+                if span[1] in (fetch.end_time, settled):
+                    self._finish(fetch._replace(reached=span[1]), asset, settled)
+        if end == start + self._length:
+            fitting = self._length * min(STEP, PIECE_READINGS / max(size, 1))
+            self._length = min(max(round(fitting), SHORTEST_PIECE), LONGEST_PIECE)
+        return Taken(count, readings.bad_counts, readings.problems)
+
+    def _store(
+        self,
+        fetch: StoredFetch,
+        asset: Asset,
+        readings: SourceReadings,
+        span: tuple[int, int],
+        place: ReadingsPlace,
+    ) -> tuple[int, int]:
+        """Imports a fetch's share of a piece. Returns how many cells and readings that has."""
+        codes, start, end = TextCodes(), *span
+        reports = {
+            tag: series.within(start, end).as_read(tag, codes)
+            for tag in asset.layout.fed_tags
+            if (series := readings.of(tag))
+        }
+        earlier = self._last_reports.get((fetch.id, fetch.reached))
+        if earlier is None:
+            goes_on = fetch.actor is None or fetch.import_id is not None
+            earlier = self._last_stored(asset, start, place) if goes_on else {}
+        known = _after(earlier, reports)
+        tally = _tallied(fetch, readings, reports, span)
+        samples, kept = self._samples(asset, reports, known, span, fetch.replaces)
+        tally["kept_readings"] = tally.get("kept_readings", 0) + kept
+
+        def advance(connection: Connection, piece: PendingImport | None) -> None:
+            import_id = fetch.import_id
+            if piece and piece.import_id and piece.staged.changes_samples:
+                import_id = import_parts.join(connection, import_id, piece.import_id)
+                tally["samples"] = tally.get("samples", 0) + piece.staged.added
+            moved = {"reached": end, "import_id": import_id, "error": None, "tally": tally}
+            if not fetch_log.change(connection, fetch, **moved):
+                raise _FetchMovedError
+
+        if len(samples):
+            query = ImportQuery(replace=fetch.replaces, keep_shifted=True, file_name=fetch.source)
+            load = _as_file(samples, [tag.name for tag in known], codes)
+            context, actor = self._ingest.context, fetch.actor or self._actor
+            imports.import_samples(context, actor, asset, load, query, advance)
+        else:
+            with self._database.write() as connection:
+                advance(connection, None)
+        self._last_reports.pop((fetch.id, fetch.reached), None)
+        last = {tag: series.rows(np.array([-1])) for tag, series in known.items()}
+        self._last_reports[fetch.id, end] = last
+        return samples.values.size, sum(len(one.times) for one in reports.values())
+
+    def _samples(
+        self, asset: Asset, reports: Reports, known: Reports, span: tuple[int, int], replace: bool
+    ) -> tuple[SampleSet, int]:
+        """Returns a column for each `known` tag, and how many other stored readings stay."""
+        if not known:
+            return SampleSet.empty(0), 0
+        most = self._most_readings // asset.layout.width
+        with self._database.read() as connection:
+            stored = asset.reader(connection).first(span[0], span[1] - 1, most + 1)
+        times = sample_times(reports, np.unique(stored.times))
+        if max(len(times), len(stored)) > most:
+            raise TooManyReadingsError
+        columns = [held_values(*one, times, self._source.period) for one in known.items()]
+        samples, kept = SampleSet(times, np.column_stack(columns)), 0
+        if len(stored) and not replace:
+            present = stored.values_at(samples)[:, [tag.slot for tag in known]]
+            differs = np.abs(present - samples.values) > 0
+            samples.values[differs], kept = np.nan, int(differs.sum())
+        return samples[~np.isnan(samples.values).all(axis=1)], kept
+
+    def _last_stored(self, asset: Asset, before: int, place: ReadingsPlace) -> Reports:
+        """Returns the source's tags as the last sample has them, for those that seldom report."""
+        with self._database.read() as connection:
+            last = asset.reader(connection).last(EARLIEST, before - 1, 1)
+        given = set(map(tag_key, place.tags))
+        return {
+            tag: TagSeries(last.times, last.values[:, tag.slot])
+            for tag in asset.layout.fed_tags
+            if len(last) and tag_key(tag.address) in given
+        }
+
+    def _finish(self, fetch: StoredFetch, asset: Asset | None, settled: int) -> None:
+        if asset and fetch.reached < (fetch.end_time or LATEST) and not self._source.period:
+            self._hand_over(asset, min(fetch.reached, settled))
+        with self._database.write() as connection:
+            fetch_log.change(connection, fetch, state="done", error=None)
+
+    def _hand_over(self, asset: Asset, end: int) -> None:
+        """Reports the last fetched sample as events, so that live samples hold its values."""
+        with self._database.read() as connection:
+            place = ReadingsPlace.load(connection, self._source.name)
+        last = {
+            tag: (int(one.times[0]), float(one.values[0]))
+            for tag, one in self._last_stored(asset, end, place).items()
+            if not np.isnan(one.values[0])
+        }
+        with self._database.read() as connection:
+            spelled = texts.look_up(
+                connection, [value for _, value in last.values() if is_code(value)]
+            )
+        events = [
+            TagEvent(0, (tag.name,), time, value, text=spelled.get(value), asset=asset.id)
+            for tag, (time, value) in last.items()
+        ]
+        self._ingest.take(self._actor, None, Delivery(1, events, []))
+
+
+def _after(earlier: Reports, reports: Reports) -> Reports:
+    """Puts each tag's earlier report before its new ones. Tags with neither are left out."""
+    known = {tag: one for tag, one in reports.items() if len(one.times)}
+    for tag, last in earlier.items():
+        own = known.get(tag, last.rows(slice(0)))
+        known[tag] = TagSeries(np.append(last.times, own.times), np.append(last.values, own.values))
+    return known
+
+
+def _tallied(
+    fetch: StoredFetch, readings: SourceReadings, reports: Reports, span: tuple[int, int]
+) -> dict[str, Any]:
+    """Returns a fetch's tally with one more piece."""
+    tally, bad_rows = dict(fetch.tally), Counter(fetch.tally.get("bad_rows", {}))
+    bad_rows.update(readings.bad_counts)
+    tally["bad_rows"] = dict(bad_rows.most_common(MAX_KINDS_OF_BAD_ROWS))
+    tally.setdefault("first", span[0])
+    found = {tag.name for tag, series in reports.items() if len(series.times)}
+    tally["tags"] = sorted(found.union(tally.get("tags", ())))
+    if readings.newest is not None and readings.newest >= span[0]:
+        tally["newest"] = readings.newest
+    return tally
+
+
+def _as_file(samples: SampleSet, tags: list[str], codes: TextCodes) -> FileData:
+    categories = dict.fromkeys(tags[:1], codes)  # all texts are stored alike, whoever's they are
+    table = Table(samples.times, tuple(tags), samples.values, categories=categories)
+    columns = {name: at for at, name in enumerate(tags)}
+    return FileData(table, columns, np.arange(len(samples)), [], Counter())

@@ -1,0 +1,183 @@
+"""Makes a sensor's lab results follow a LIMS's rows.
+
+A row says how a result stands now, not what happened to it. So it is compared with what this source
+last said, and only a difference becomes a message. What a person has changed here therefore stands
+until the row changes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from nowlab.errors import InvalidError
+from nowlab.messages.base import AllRejectedError
+from nowlab.messages.labels import LAB, LabelsRequest
+from nowlab.services.context import ServiceContext
+from nowlab.services.labels.lab_results import sampling
+from nowlab.services.labels.lab_values import lab_value
+from nowlab.services.sensor import Sensor
+from nowlab.services.serving.lab_intake import receive_labels
+from nowlab.tag_names import tag_key
+from nowlab_storage.clock import LATEST, to_datetime, to_iso
+from nowlab_storage.labels.results import StoredResult
+from nowlab_storage.labels.revisions import Revision
+
+LABELS_A_COMMIT = 2000
+
+_Message = dict[str, Any]  # a label, as `POST /labels` takes it
+
+
+class ResultRow(NamedTuple):
+    """One result as the LIMS has it. A field that its query lacks is None."""
+
+    id: str
+    time: int | None
+    value: float | str | None
+    end: int | None = None  # equal to `time` for a spot sample
+    source: str | None = None
+    batch: str | None = None
+    retracted: bool = False
+
+
+class ResultRows(NamedTuple):
+    rows: Sequence[ResultRow]
+    unreadable: Mapping[str, str]  # why, by the row's id
+    newest: int | None  # the last change that is not ahead of our clock
+
+
+class Mirrored(NamedTuple):
+    changes: int
+    refused: dict[str, str]  # why, by the row's id
+
+
+def mirror_results(
+    context: ServiceContext, actor: str, sensor: str, found: ResultRows, complete: bool
+) -> Mirrored:
+    """Stores what differs. If the rows are `complete`, results that have vanished are retracted."""
+    with context.database.read() as connection:
+        plan = _ResultPlan(connection, context.sensor(connection, sensor), actor, found)
+    messages = list(plan.messages(complete))
+    changes, refused = 0, {**found.unreadable, **plan.refused}
+    for start in range(0, len(messages), LABELS_A_COMMIT):
+        some = messages[start : start + LABELS_A_COMMIT]
+        try:
+            report = receive_labels(context, actor, LabelsRequest(sensor=sensor, labels=some))
+        except AllRejectedError as error:
+            rejected = error.rejected
+        else:
+            rejected = report.rejected
+            changes += sum(receipt.outcome != "unchanged" for receipt in report.labels)
+        refused |= {some[one.index]["id"]: one.detail for one in rejected}
+    return Mirrored(changes, refused)
+
+
+class _ResultPlan:
+    def __init__(
+        self, connection: Connection, sensor: Sensor, actor: str, found: ResultRows
+    ) -> None:
+        self.refused: dict[str, str] = {}
+        self._actor = actor
+        self._rows = sorted(found.rows, key=lambda row: row.time or 0)
+        ids, store = (
+            {*(row.id for row in self._rows), *found.unreadable},
+            sensor.results(connection),
+        )
+        self._stored = store.find(sorted(ids))
+        # A LIMS purges its oldest rows, so results before its first one have not vanished.
+        first = min(filter(None, (row.time for row in self._rows)), default=LATEST)
+        later = store.drawn_between(first, LATEST, LATEST, retracted=True, source=None)
+        self._others = [result for result in later if result.id not in ids]
+        keys = [result.key for result in (*self._stored.values(), *self._others)]
+        self._revisions = store.revisions.find(keys)
+        self._strangers: dict[int, list[StoredResult]] = defaultdict(list)  # by when drawn
+        for result in self._others:
+            if not self._own(result):
+                self._strangers[result.drawn].append(result)
+
+    def messages(self, complete: bool) -> Iterator[_Message]:
+        said = {row: self._fields(row) for row in self._rows}
+        new = {row: fields for row, fields in said.items() if row.id not in self._stored}
+        twins = {row: self._take_twin(fields) for row, fields in new.items() if fields}
+        for row, fields in said.items():
+            cancelled = row.retracted or not fields
+            if result := self._stored.get(row.id):
+                yield from (
+                    self._retraction(result) if cancelled else self._news(result, row, fields)
+                )
+            elif twin := twins.get(row):
+                yield from self._retraction(twin) if cancelled else ()
+            elif not cancelled:
+                yield from self._replaced_by(fields)
+                yield _label(row)
+        for result in self._others if complete else ():
+            if self._revisions[result.key][0].actor == self._actor:
+                yield from self._retraction(result)
+
+    def _fields(self, row: ResultRow) -> dict[str, Any]:
+        """Returns what a row says, by the stored names. It is empty if the row has no value."""
+        try:
+            measured = lab_value(row.value)
+        except InvalidError as error:
+            if not row.retracted:
+                self.refused[row.id] = error.detail
+            measured = None
+        if measured is None:
+            return {}
+        fields = {"drawn": row.time, "value": measured[0], "qualifier": measured[1]}
+        fields |= {"batch": row.batch} | sampling(row.time, row.end, row.source)
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _news(
+        self, result: StoredResult, row: ResultRow, fields: dict[str, Any]
+    ) -> Iterator[_Message]:
+        own, revisions = self._own(result), self._revisions[result.key]
+        retractions = [one for one in revisions if one.action == "retract"]
+        cancelled_before = result.retracted and own and retractions[-1:] == own[-1:]
+        if not cancelled_before and any(
+            _says(one.content, fields) for one in own[-1:] or revisions
+        ):
+            return
+        revision = len(revisions)
+        if result.retracted:
+            yield {"id": row.id, "action": "restore", "revision": revision}
+            revision += 1
+        if not _says(result._asdict(), fields):
+            yield _label(row) | {"action": "correct", "revision": revision}
+
+    def _take_twin(self, fields: dict[str, Any]) -> StoredResult | None:
+        """Returns the same result under another id, as after the import of a LIMS's export."""
+        for result in (near := self._strangers[fields.get("drawn", 0)]):
+            if any(_says(one.content, fields) for one in self._revisions[result.key]):
+                near.remove(result)
+                return result
+        return None
+
+    def _replaced_by(self, fields: dict[str, Any]) -> Iterator[_Message]:
+        """Retracts a result that had only its time for an id, if the LIMS has another value."""
+        sample = {"source": ""} | {k: v for k, v in fields.items() if k in ("source", "end_time")}
+        for result in self._strangers.pop(fields.get("drawn", 0), ()):
+            if result.id.startswith(to_iso(result.drawn)) and _says(result._asdict(), sample):
+                yield from self._retraction(result)
+
+    def _retraction(self, result: StoredResult) -> Iterator[_Message]:
+        if not result.retracted:
+            revision = len(self._revisions[result.key])
+            yield {"id": result.id, "action": "retract", "revision": revision}
+
+    def _own(self, result: StoredResult) -> list[Revision]:
+        return [one for one in self._revisions[result.key] if one.actor == self._actor]
+
+
+def _says(content: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+    return all(
+        tag_key(content[name]) == tag_key(value) if name == "source" else content[name] == value
+        for name, value in fields.items()
+    )
+
+
+def _label(row: ResultRow) -> _Message:
+    times = {name: to_datetime(at) for name in ("time", "end") if (at := getattr(row, name))}
+    source = None if row.source is None else row.source or LAB
+    return {"id": row.id, "value": row.value, "source": source, "batch": row.batch, **times}

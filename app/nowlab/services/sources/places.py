@@ -1,0 +1,48 @@
+"""How far each asset has been fed from a source of readings."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from nowlab.limits import MAX_TAGS
+from nowlab.services.asset import Asset
+from nowlab.services.gateways.routing import Directory
+from nowlab.services.sources.contract import ReadingSource, SourceReadings
+from nowlab.tag_names import tag_key
+from nowlab_storage.clock import now
+from nowlab_storage.historian import source_places
+
+
+class ReadingsPlace(BaseModel):
+    since: dict[int, int] | None = None  # by asset: where its next poll begins
+    tags: list[str] = []  # that the source has given: all that are read, and some others
+
+    @staticmethod
+    def load(connection: Connection, source: str) -> "ReadingsPlace":
+        return ReadingsPlace.model_validate(source_places.place(connection, source))
+
+    def save(self, connection: Connection, source: str) -> None:
+        source_places.set_place(connection, source, self.model_dump(mode="json"))
+
+    def since_for(self, asset: Asset, source: ReadingSource) -> int:
+        """Returns where an asset's next poll begins. A new one goes on from its newest sample."""
+        if self.since and asset.id in self.since:
+            return self.since[asset.id]
+        if asset.state.last_sample is not None:
+            return asset.state.last_sample + 1
+        return source.start(asset.layout.zone) if self.since is None else now() - source.overlap
+
+    def note_tags(self, readings: SourceReadings) -> None:
+        new = sorted(readings.names.difference(self.tags))
+        read = [name for name in new if tag_key(name) in readings.series]
+        others = [name for name in new if tag_key(name) not in readings.series]
+        self.tags = [*self.tags, *read, *others[: max(MAX_TAGS - len(self.tags), 0)]]
+
+
+def fed_assets(source: ReadingSource, directory: Directory) -> dict[int, Asset]:
+    """Returns the assets that a source may feed, by id."""
+    assets: Iterable[Asset] = directory.assets.values()
+    if source.sensors is not None:
+        assets = filter(None, map(directory.asset_of.get, source.sensors))
+    return {asset.id: asset for asset in assets if asset.layout.fed_tags}

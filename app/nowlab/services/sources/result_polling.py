@@ -1,0 +1,65 @@
+"""Polls a source of lab results: for what has changed, and now and then for everything."""
+
+from collections import Counter
+from typing import Protocol
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+
+from nowlab.services.context import ServiceContext
+from nowlab.services.sources.mirroring import ResultRows, mirror_results
+from nowlab.services.sources.polling import Taken
+from nowlab_storage.clock import now
+from nowlab_storage.historian import source_places
+
+
+class ResultSource(Protocol):
+    name: str
+    actor: str  # by which its own results are known again
+    sensor: str
+    digest: str  # changes when it would return other rows
+    overlap: int
+    recheck: int  # between reads of everything
+
+    def read(self, since: int | None, zone: ZoneInfo) -> ResultRows:
+        """Returns the rows that were changed from a time on, or all."""
+
+
+class _ResultsPlace(BaseModel):
+    subject: list[int | str] = []  # what was read, and for which sensor
+    since: int | None = None
+    checked: int = 0  # when everything was last read
+
+
+class ResultPoller:
+    def __init__(self, context: ServiceContext, source: ResultSource) -> None:
+        self._context, self._source = context, source
+        self._mirrored = 0  # a hash of the last rows, if all of them were stored
+        self._refused: dict[str, str] = {}
+
+    def poll(self) -> Taken:
+        source, database, present = self._source, self._context.database, now()
+        with database.read() as connection:
+            sensor = self._context.sensor(connection, source.sensor)
+            before = _ResultsPlace.model_validate(source_places.place(connection, source.name))
+        layout = sensor.layout
+        subject: list[int | str] = [source.digest, layout.zone.key, sensor.settings.target_key]
+        subject += [sensor.id, layout.asset_id]
+        due = before.subject != subject or not 0 <= present - before.checked < source.recheck
+        place = _ResultsPlace(subject=subject, checked=present) if due else before.model_copy()
+        complete = place.since is None
+        found = source.read(place.since, layout.zone)
+        changes, refused, rows = 0, dict(found.unreadable), hash(frozenset(found.rows))
+        if due or rows != self._mirrored:
+            changes, refused = mirror_results(
+                self._context, source.actor, source.sensor, found, complete
+            )
+            self._mirrored = 0 if refused else rows
+        if found.newest is not None:
+            place.since = max(place.since or 0, found.newest - source.overlap)
+        if place != before:
+            with database.write() as connection:
+                source_places.set_place(connection, source.name, place.model_dump())
+        new = [f"Result {key!r}: {why}" for key, why in refused.items() if key not in self._refused]
+        self._refused = refused if complete else self._refused | refused
+        return Taken(changes, Counter(new))

@@ -1,0 +1,219 @@
+"""A sensor's results follow the rows of a LIMS."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from nowlab.services.sources.contract import SourceError
+from tests.connectors.polled import ONLY_RESULTS, RESULTS, iso, minutes_ago, stored_results
+
+EVERY_POLL_READS_ALL = 'recheck = "0s"\n'
+
+
+def labels(site):
+    return {one["id"]: one for one in site.get("/sensors/s/labels")["labels"]}
+
+
+def test_a_row_is_entered_corrected_back_and_forth_cancelled_and_restored(quick, plant, polled):
+    lims = polled(ONLY_RESULTS)
+    assert lims.poll() == 0  # the table is empty, so the form of its times is not known
+    plant.result("A", minutes_ago(90), "<0.5")
+    assert (lims.poll(), stored_results(quick)) == (1, {"A": "<0.5"})
+    steps = [
+        ({"value": "8"}, {"A": "8"}),
+        ({"value": "< 0,5"}, {"A": "<0.5"}),
+        ({"retracted": 1}, {}),
+        ({"retracted": 0}, {"A": "<0.5"}),
+        ({"value": None}, {}),
+        ({"value": "7", "drawn": minutes_ago(80)}, {"A": "7"}),
+        ({"value": "Not detected"}, {}),
+    ]
+    for cells, expected in steps:
+        plant.change("A", **cells)
+        lims.poll()
+        assert stored_results(quick) == expected
+        assert (lims.poll(), polled(EVERY_POLL_READS_ALL + ONLY_RESULTS).poll()) == (0, 0)
+    assert labels(quick)["A"]["time"] == iso(minutes_ago(80))
+    assert lims.bad_rows.total() == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_any_edits_and_restarts_ours_equal_theirs(quick, plant, polled, seed):
+    rng, theirs, lims = random.Random(seed), {"first": "1"}, polled(ONLY_RESULTS)
+    plant.result("first", minutes_ago(900), "1")
+    rows = {}
+    for _ in range(40):
+        name, value = f"S{rng.randrange(8)}", rng.choice(["1", "2", ">3", None])
+        changed = minutes_ago(rng.choice([0, 0, 5]))  # many tie, and some commit late
+        if name not in rows:
+            plant.result(name, minutes_ago(rng.choice([60, 120])), value, changed)
+            rows[name] = value, 0
+        else:
+            rows[name] = value, rng.randrange(2)
+            plant.change(name, value=value, retracted=rows[name][1], changed=changed)
+        if rng.random() < 0.5:
+            lims = polled(ONLY_RESULTS) if rng.random() < 0.3 else lims
+            lims.poll()
+            live = {name: value for name, (value, gone) in rows.items() if value and not gone}
+            assert stored_results(quick) == theirs | live
+    assert not lims.bad_rows
+
+
+def test_the_place_outlives_the_process_and_a_recheck_finds_what_it_missed(quick, plant, polled):
+    for name, minutes in {"oldest": 500, "deleted": 400, "kept": 300}.items():
+        plant.result(name, minutes_ago(minutes), "1", minutes_ago(minutes / 10))
+    plant.result("from a fast clock", minutes_ago(200), "1", minutes_ago(-600))
+    polled(ONLY_RESULTS).poll()
+    quick.post("/labels", id="by hand", time=iso(minutes_ago(250)), value=1)
+    plant.result("late", minutes_ago(100), "1", minutes_ago(39))
+    plant.result("too late", minutes_ago(110), "1", minutes_ago(45))
+    plant.run("delete from results where id in ('oldest', 'deleted')")
+    plant.change("kept", drawn=minutes_ago(450), changed=minutes_ago(30))
+    assert polled(ONLY_RESULTS).poll() == 2
+    assert "too late" not in stored_results(quick)
+
+    lims = polled(EVERY_POLL_READS_ALL + ONLY_RESULTS)
+    lims.poll()
+    stay = {"oldest", "kept", "from a fast clock", "by hand", "late", "too late"}
+    assert stored_results(quick).keys() == stay
+    plant.result("deleted", minutes_ago(400), "1", minutes_ago(40))
+    lims.poll()
+    plant.run("delete from results")  # as while a copy of the table is reloaded
+    lims.poll()
+    assert stored_results(quick).keys() == stay | {"deleted"}
+
+
+def test_what_a_person_changed_stands_until_the_row_changes(quick, plant, polled):
+    lims = polled(EVERY_POLL_READS_ALL + ONLY_RESULTS)
+    for name in "AB":
+        plant.result(name, minutes_ago(60), "42")
+    lims.poll()
+    quick.post("/labels", id="A", value=4.2)
+    quick.post("/labels", id="B", action="retract")
+    assert (lims.poll(), stored_results(quick)) == (0, {"A": "4.2"})
+    for name in "AB":
+        plant.change(name, value="4.3")
+    lims.poll()
+    assert stored_results(quick) == {"A": "4.3", "B": "4.3"}
+
+
+def test_results_that_came_in_a_file_are_not_entered_twice(quick, plant, polled):
+    times = [minutes_ago(100 * n) for n in range(1, 5)]
+    export = "time,quality\n" + "".join(f"{iso(at)},{n + 1}.5\n" for n, at in enumerate(times))
+    quick.http.post("/sensors/s/import", content=export)
+    for name, at, value in zip("ABCD", times, ["1.5", "2.5", "9", "4.5"], strict=True):
+        plant.result(name, at, value)
+    plant.result("A again", times[0], "1.6")
+    plant.change("D", retracted=1)
+    lims = polled(EVERY_POLL_READS_ALL + ONLY_RESULTS)
+    lims.poll()
+    expected = {iso(times[0]): "1.5", "A again": "1.6", iso(times[1]): "2.5", "C": "9"}
+    assert (stored_results(quick), lims.poll()) == (expected, 0)
+    plant.change("B", value="2.6")
+    lims.poll()
+    assert sorted(stored_results(quick).values()) == ["1.5", "1.6", "2.6", "9"]
+
+
+def test_a_bad_row_is_named_once_and_blocks_no_other(quick, plant, polled):
+    plant.result("good", minutes_ago(50), "1")
+    plant.result("words", minutes_ago(40), "pending")
+    plant.result("undated", "yesterday", "2")
+    plant.result("ahead", minutes_ago(-120), "3")
+    plant.result(None, minutes_ago(30), "4")
+    plant.result("twice", minutes_ago(20), "5", minutes_ago(0))
+    plant.result("twice", minutes_ago(20), "6", minutes_ago(0))
+    plant.result("audited", minutes_ago(10), "8", minutes_ago(0))
+    plant.result("audited", minutes_ago(10), "7", minutes_ago(1))
+    plant.result("not measured yet", None, None)
+    lims = polled(ONLY_RESULTS)
+    lims.poll()
+    lims.poll()
+    assert stored_results(quick) == {"good": "1", "audited": "8"}
+    said = " ".join(lims.bad_rows)
+    causes = "finite number", "ISO 8601", "in the future", "no usable id", "Rows that differ"
+    assert [cause for cause in causes if cause not in said] == []
+    assert lims.bad_rows.total() == 5
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda step: step + 1,
+        lambda step: 1_700_000_000_000 + 60_000 * step,
+        lambda step: iso(minutes_ago(9 - step)),
+        lambda step: minutes_ago(9 - step).astimezone().replace(tzinfo=None).isoformat(),
+        lambda step: minutes_ago(9 - step - 300).isoformat()[:19] + "+05:00",
+    ],
+    ids=["counter", "milliseconds", "UTC", "local", "offset"],
+)
+def test_changed_may_be_written_in_any_form(quick, plant, polled, changed):
+    plant.run("drop table results")
+    plant.run("create table results (id, drawn, value, changed, retracted)")
+    lims = polled(ONLY_RESULTS)
+    for step in range(3):
+        plant.result(step, 1_700_000_000 + step, step + 0.5, changed(step))
+        assert lims.poll() == 1
+    assert stored_results(quick) == {"0": "0.5", "1": "1.5", "2": "2.5"}
+
+
+def test_local_times_optional_columns_and_parameters(quick, plant, polled):
+    quick.put(timezone="Europe/Berlin")
+    plant.run('create table lab (id, test, time, value, "end", source, batch)')
+    rows = [
+        ("spot", "C4", "2024-07-01 08:00", 1, None, "Lab", "B7"),
+        ("composite", "C4", "2024-01-01 08:00", 2, "2024-01-01 16:00", None, None),
+        ("analyser", "C4", "2024-10-27 02:30", 3, None, "AI101", None),
+        ("no such time", "C4", "2024-03-31 02:30", 4, None, None, None),
+        ("other test", "C4' or 1", "2024-07-01 09:00", 5, None, None, None),
+    ]
+    names = "id", "test", "time", "value", "e", "source", "batch"
+    add = f"insert into lab values ({', '.join(':' + name for name in names)})"
+    plant.run(add, *(dict(zip(names, row, strict=True)) for row in rows))
+    query = 'query = "select * from lab where test = :test;"\nparams = {test = "C4"}'
+    lims = polled(f'[[sql.results]]\nsensor = "s"\n{query}')
+    lims.poll()
+    fields = "time", "end", "source", "batch"
+    assert {name: [one[key] for key in fields] for name, one in labels(quick).items()} == {
+        "spot": ["2024-07-01T06:00:00Z", None, "lab", "B7"],
+        "composite": ["2024-01-01T07:00:00Z", "2024-01-01T15:00:00Z", "lab", ""],
+        "analyser": ["2024-10-27T00:30:00Z", None, "AI101", ""],
+    }
+    assert "does not exist in Europe/Berlin" in " ".join(lims.bad_rows)
+    plant.run('update lab set "end" = null, source = null, batch = null')
+    assert (lims.poll(), lims.poll()) == (3, 0)
+    assert {(one["end"], one["source"], one["batch"]) for one in labels(quick).values()} == {
+        (None, "lab", "")
+    }
+
+
+def test_a_sensor_that_is_made_again_gets_all_results_again(quick, plant, polled):
+    plant.result("old", minutes_ago(900), "1", datetime.now(UTC) - timedelta(days=9))
+    plant.result("new", minutes_ago(100), "2")
+    lims = polled(ONLY_RESULTS)
+    lims.poll()
+    quick.call("DELETE", "/sensors/s")
+    quick.put()
+    assert lims.poll() == 2
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        (RESULTS.replace("drawn as time", "drawn"), "no column time, only id, drawn"),
+        (RESULTS.replace("changed, ", ""), "no column changed"),
+        (RESULTS.replace("from results", "from absent"), "no such table"),
+        ("delete from results where changed >= :since returning *", "readonly"),
+        ("drop table results", "readonly"),
+        (
+            "with recursive n(i) as (select 1 union all select i + 1 from n) select max(i) from n",
+            "took more than 0.2s",
+        ),
+    ],
+    ids=lambda one: one[:20],
+)
+def test_a_query_that_is_wrong_writes_or_hangs_is_named(plant, polled, query, cause):
+    plant.result("A", minutes_ago(60), "1")
+    with pytest.raises(SourceError, match=cause):
+        polled(f'timeout = "200ms"\n{ONLY_RESULTS.replace(RESULTS, query)}').poll()
+    assert len(plant.run("select * from results")) == 1
