@@ -137,4 +137,4 @@ class Polled:
             return 0
         self.bad_rows += taken.bad_rows
         self.problems.update(taken.problems)
-        return taken.count
+        return taken.stored

@@ -2,12 +2,16 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from nowlab.client import Client
+from nowlab_storage.db.database import sqlite_url
+from tests.connectors.polled import ONLY_READINGS, PlantDatabase, iso, minutes_ago
+from tests.connectors.running import connectors, soon
 from tests.support.process import SETTINGS, START, TAGS, at
 from tests.support.setup_files import PROCESS, ROWS, history_csv, lab_csv, logged
 
@@ -257,3 +261,37 @@ def test_an_imported_sensor_shows_its_backtest_until_it_is_live(tab, server, tmp
     expect(tab.row("With fewer lab results", "1 in 8")).to_be_visible()
     asked = ["sensors", "backtest", "unit", "--select", "2", "--force", "PI103", "--lab-rates"]
     assert json.loads(server.run(*asked, "--json").stdout)["inputs"] == ["TI101", "PI103"]
+
+
+def test_a_sensor_is_made_with_no_file_and_the_command_fetches_more(tab, server, tmp_path):
+    plant, tags = PlantDatabase(f"sqlite:///{tmp_path}/plant.db"), ["<b>1", "LI2"]
+    times = [minutes_ago(minutes) for minutes in range(3000, 0, -30)]
+    plant.insert("history", [{"tag": t, "time": at, "value": 1} for at in times for t in tags])
+    settings = f'[sql]\nurl = "{plant.url}"\ninterval = "300ms"\n{ONLY_READINGS}'
+    site = SimpleNamespace(database=SimpleNamespace(url=sqlite_url(server.data_dir / "nowlab.db")))
+    with connectors(site, tmp_path, settings):
+        soon(server.client.sources)
+        tab.sign_in()
+        tab.page.get_by_role("link", name="New sensor").click()
+        step = tab.panel("Or fetch the history from a connector")
+        entries = {
+            "First day": "last week",
+            "New sensor's name": "fetched",
+            "What the lab measures": "C4",
+            "Time to a result": "2h",
+            "Tags to read": "\n".join([*tags, "mistyped"]),
+        }
+        for label, text in entries.items():
+            step.get_by_label(label, exact=True).fill(text)
+        tab.press("Make it and fetch")
+        expect(step).to_contain_text("Write the date as")
+        step.get_by_label("First day", exact=True).fill(iso(times[60]))
+        tab.press("Make it and fetch")
+        expect(step).to_contain_text("Fetched 40 samples")
+        expect(step).to_contain_text("No reading was found for mistyped")
+
+        done = server.run("fetch", "fetched", "--start", "2020-01-01", "--end", iso(times[70]))
+        assert "Stored 60 new samples" in done.stdout, done.stderr
+        assert f"imports undo {server.client.imports(sensor='fetched')[0].id}" in done.stdout
+        plant.insert("history", [{"tag": "LI2", "time": minutes_ago(0), "value": 2}])
+        soon(lambda: server.client.sensor("fetched").counts.samples == 101)

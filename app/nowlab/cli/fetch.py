@@ -31,8 +31,8 @@ def fetch(
         else:
             fetches = [one for one in client.fetches(sensor) if one.state == "running"]
         if not fetches:
-            raise InvalidError(f"No fetch is running for {sensor!r}. To begin one, give --start.")
-        if cancel:
+            warn(f"No fetch is running for {sensor!r}. To begin one, give --start.")
+        elif cancel:
             fetches = [client.cancel_fetch(one.id) for one in fetches]
         else:
             with progress_bar("Fetch") as progress:
@@ -42,7 +42,7 @@ def fetch(
     for one in () if as_json else fetches:
         _print_outcome(one)
     done = [set(one.missing_tags) for one in fetches if one.state == "done"]
-    if len(done) == len(fetches) and (missing := set.intersection(*done)):
+    if done and len(done) == len(fetches) and (missing := set.intersection(*done)):
         warn(f"No reading was found for {', '.join(sorted(missing))}. Check the tags' addresses.")
     if stuck := [one for one in fetches if one.state == "running"]:
         raise InvalidError(

@@ -6,8 +6,9 @@ import random
 import socket
 import threading
 import time
+from collections.abc import AsyncIterator
 
-from nowlab.connectors.base import ExclusiveConnector
+from nowlab.connectors.base import CheckLine, ExclusiveConnector
 from nowlab.connectors.receiver import DeliveryError, Receiver
 from nowlab.connectors.settings import NotifySettings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
@@ -61,6 +62,10 @@ class Notifier(ExclusiveConnector):
     async def lead(self) -> None:
         self.close_gap()
         await run_until_one_ends(self.election.lapsed(), self._watch(), self._deliver())
+
+    async def check(self) -> AsyncIterator[CheckLine]:
+        kinds = ", ".join(self._wanted.kinds or ["every kind of trouble"])
+        yield CheckLine(f"It would tell of {kinds}. To send a message, run nowlab connectors test.")
 
     async def _watch(self) -> None:
         context, last = self.ingest.context, math.inf

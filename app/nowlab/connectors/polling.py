@@ -112,7 +112,7 @@ class PollingConnector(ExclusiveConnector):
         if taken is None:
             return False
         self.note_outcome(name, sensors, None)
-        self.health.count(kind, taken.count)
+        self.health.count(kind, taken.stored)
         self.health.count("bad rows", taken.bad_rows.total())
         for why, count in taken.bad_rows.most_common(NAMED_BAD_ROWS):
             self.note_for(sensors, "connector.refused", why, count=count)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nowlab.connectors.base import Connector
 from nowlab.connectors.health import HealthReporter
+from nowlab.connectors.pi.settings import PiSettings
 from nowlab.connectors.settings import (
     MqttSettings,
     NotifySettings,
@@ -17,7 +18,6 @@ from nowlab.connectors.settings import (
     SparkplugSettings,
     read_settings,
 )
-from nowlab.connectors.pi.settings import PiSettings
 from nowlab.connectors.sql.settings import SqlSettings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
 from nowlab.connectors.tls import verifying_context

@@ -1,10 +1,8 @@
 """The connectors' settings file."""
 
 import hashlib
-import os
 import re
 import tomllib
-from collections import Counter
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -230,7 +228,9 @@ class ConnectorsFile(Message):
         labels += [source.label for source in (*self.sql, *self.pi)]
         labels += [receiver.label for receiver in self.notify]
         if not labels:
-            raise ValueError("add a table [opcua] or [mqtt] or [sparkplug] or [sql] or [pi] or [[notify]]")
+            raise ValueError(
+                "add a table [opcua] or [mqtt] or [sparkplug] or [sql] or [pi] or [[notify]]"
+            )
         if repeated := first_repeated(labels):
             raise ValueError(f"two connectors are called {repeated}; give each a name")
         nodes = [f"{one.publish_as} at {one.host}" for one in self.sparkplug if one.publish_as]

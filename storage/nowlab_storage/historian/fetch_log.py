@@ -37,7 +37,9 @@ def add(
         0, asset_id, source, actor, "running", replaces, start, end, start, None, None, {}
     )
     fields = {name: value for name, value in new._asdict().items() if name != "id"}
-    return StoredFetch(*connection.execute(insert(fetches).values(fields).returning(fetches)).one())
+    return StoredFetch._make(
+        connection.execute(insert(fetches).values(fields).returning(fetches)).one()
+    )
 
 
 def find(connection: Connection, **fields: Any) -> list[StoredFetch]:

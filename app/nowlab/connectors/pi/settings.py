@@ -31,7 +31,7 @@ class PiSettings(PollingSettings):
     read: bool = True
     use_substituted: bool = False
     max_count: int = Field(100_000, ge=100)
-    outputs: dict[Name, OutputPoints] = Field({})  # type: ignore[valid-type]
+    outputs: dict[Name, OutputPoints] = Field({})
 
     @property
     def label(self) -> str:
@@ -40,8 +40,7 @@ class PiSettings(PollingSettings):
     @property
     def output_points(self) -> dict[str, dict[str, str]]:
         """Returns the point for each field of an estimate, by sensor."""
-        every: dict[str, Message] = self.outputs
-        return {sensor: one.model_dump(exclude_none=True) for sensor, one in every.items()}
+        return {sensor: one.model_dump(exclude_none=True) for sensor, one in self.outputs.items()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -30,7 +30,7 @@ _UTC = ZoneInfo("UTC")
 
 
 class SqlReadings:
-    period = None
+    period: int | None = None
 
     def __init__(
         self, database: SqlDatabase, settings: SqlSettings, query: ReadingsQuery, name: str

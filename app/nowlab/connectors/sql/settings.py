@@ -94,6 +94,10 @@ class SqlSettings(PollingSettings):
     def recheck_after(self) -> timedelta:
         return RECHECK_INTERVALS * self.interval if self.recheck is None else self.recheck
 
+    def _require(self, given: str, needed: str) -> None:
+        if given != "password":  # its user may stand in the url
+            super()._require(given, needed)
+
     @model_validator(mode="after")
     def _usable(self, info: ValidationInfo) -> Self:
         if not self.results and not self.readings:

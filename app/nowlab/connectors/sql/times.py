@@ -74,7 +74,7 @@ class TimeForm(NamedTuple):
         starts[1:] = column[1:] != column[:-1]
         if self.zone and not self.separator:  # the two passes of an hour compare as equal
             starts[1:] |= np.diff(np.fromiter(map(attrgetter("fold"), cells), int)) != 0
-        return self._micros(column[starts].tolist())[starts.cumsum() - 1]
+        return np.asarray(self._micros(column[starts].tolist())[starts.cumsum() - 1])
 
     def _micros(self, cells: Sequence[Any]) -> Ints:
         if self.unit:

@@ -188,7 +188,7 @@ class HistoryFetcher:
             present = stored.values_at(samples)[:, [tag.slot for tag in known]]
             differs = np.abs(present - samples.values) > 0
             samples.values[differs], kept = np.nan, int(differs.sum())
-        return samples[~np.isnan(samples.values).all(axis=1)], kept
+        return samples[samples.has_reading(range(len(known)))], kept
 
     def _last_stored(self, asset: Asset, before: int, place: ReadingsPlace) -> Reports:
         """Returns the source's tags as the last sample has them, for those that seldom report."""

@@ -125,7 +125,7 @@ class _ResultPlan:
             measured = None
         if measured is None:
             return {}
-        fields = {"drawn": row.time, "value": measured[0], "qualifier": measured[1]}
+        fields: dict[str, Any] = {"drawn": row.time, "value": measured[0], "qualifier": measured[1]}
         fields |= {"batch": row.batch} | sampling(row.time, row.end, row.source)
         return {name: value for name, value in fields.items() if value is not None}
 

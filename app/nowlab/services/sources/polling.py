@@ -36,7 +36,7 @@ SAMPLED_HOLD = 3  # periods
 class Taken(NamedTuple):
     """What a poll, or a piece of a fetch, took in."""
 
-    count: int  # of readings or results
+    stored: int  # readings or results
     bad_rows: Counter[str]  # by what is wrong
     problems: Sequence[str] = ()
 
@@ -61,7 +61,7 @@ class ReadingPoller:
             return None
         bad_rows = sum((one.bad_rows for one in each), Counter[str]())
         problems = [problem for one in each for problem in one.problems]
-        return Taken(sum(one.count for one in each), bad_rows, problems)
+        return Taken(sum(one.stored for one in each), bad_rows, problems)
 
     def _resume(self, assets: dict[int, Asset]) -> tuple[ReadingsPlace, set[int], set[int]]:
         """Returns the place, the assets whose gap is being filled, and those whose gap just was."""

@@ -51,14 +51,14 @@ function sourceForm(signal, sources) {
   const fields = [
     row(
       field("Source", select("source", names.length > 1 ? [["", "All"], ...names] : names)),
-      textField("From", "start", null, { ...DAY, required: true }),
+      textField("First day", "start", null, { ...DAY, required: true }),
       textField("Up to", "end", null, { ...DAY, placeholder: "the present" }),
       zoneField("Plant's zone"),
     ),
     row(
       textField("New sensor's name", "sensor", null, { required: true, ...NAME }),
       textField("What the lab measures", "target", null, { required: true }),
-      durationField("From drawing to result", "lab_delay", { required: true }),
+      durationField("Time to a result", "lab_delay", { required: true }),
     ),
     field("Tags to read", tags, "One a line, as the source names them."),
     known.length > 0 && folded("Tags that it has given", note(known.join(", "))),
