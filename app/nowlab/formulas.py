@@ -85,11 +85,16 @@ class Formula:
 
     def renamed(self, old: str, new: str) -> str:
         """Its text, after a tag has got a new name."""
-        text, plain = self.text, new.isidentifier() and new.lower() not in _KEYWORDS
+        text = self.text
         for one in reversed(self.mentions):
             if tag_key(one.name) == tag_key(old):
-                text = text[: one.start] + (new if plain else f"`{new}`") + text[one.end :]
+                text = text[: one.start] + quoted(new) + text[one.end :]
         return text
+
+
+def quoted(name: str) -> str:
+    """Returns a tag's name as a formula must write it."""
+    return name if name.isidentifier() and name.lower() not in _KEYWORDS else f"`{name}`"
 
 
 @lru_cache(maxsize=4096)

@@ -39,6 +39,16 @@ def format_duration(duration: timedelta) -> str:
     return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
 
 
+def parse_shift(text: str) -> timedelta:
+    """Returns a duration that may have a sign."""
+    size = parse_duration(text.strip().removeprefix("-").removeprefix("+"))
+    return -size if text.strip().startswith("-") else size
+
+
+def format_shift(shift: timedelta) -> str:
+    return "-" * (shift < timedelta(0)) + format_duration(abs(shift))
+
+
 def local_text(instant: int, zone: ZoneInfo) -> str:
     """For a message that a person at the plant reads."""
     return f"{to_datetime(instant).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"

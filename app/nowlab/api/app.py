@@ -35,6 +35,7 @@ from nowlab.api.routes import (
     models,
     reports,
     samples,
+    screening,
     sensors,
     site,
 )
@@ -54,6 +55,7 @@ Admins may call every route; `x-roles` names who else may.
 """
 _ROUTES = (
     samples,
+    screening,
     gateways,
     labels,
     sensors,

@@ -1,4 +1,4 @@
-"""Runs a backtest in a child process for as long as its request lasts, and relays its events."""
+"""Runs a backtest or a screening in a child process while its request lasts, and relays events."""
 
 import asyncio
 import pickle
@@ -24,22 +24,23 @@ from nowlab.scratch import scratch_folder
 from nowlab.services.monitoring import past
 
 MAX_BACKTESTS = 2  # for each API process
+BACKTEST, SCREENING = "nowlab.backtest.child", "nowlab.screening.child"
 
 _running = Capacity(MAX_BACKTESTS, "backtests")
 _FAILED = event_line(
     "problem",
     title="Internal Server Error",
     status=500,
-    detail="The backtest broke off. See the service's log.",
+    detail="The work broke off. See the service's log.",
 )
 
 
-async def stream_file_backtest(request: Request, query: BacktestQuery) -> EventStream:
+async def stream_files(request: Request, query: BacktestQuery, module: str) -> EventStream:
     """It is all one request, so replicas need no shared state."""
     async with AsyncExitStack() as resources:
         resources.enter_context(_running.place())
         history, lab = await resources.enter_async_context(uploaded_pair(request, query.lab_bytes))
-        child = _child(FileOrder(history, lab, query), history.parent)
+        child = _child(module, FileOrder(history, lab, query), history.parent)
         return EventStream(await resources.enter_async_context(child), resources.pop_all())
 
 
@@ -56,13 +57,26 @@ async def stream_sensor_backtest(request: Request, sensor: str, studies: Studies
         )
         with writing_to_disk():
             folder = resources.enter_context(scratch_folder())
-        child = _child(history, folder, keep)
+        child = _child(BACKTEST, history, folder, keep)
+        return EventStream(await resources.enter_async_context(child), resources.pop_all())
+
+
+async def stream_sensor_screening(request: Request, sensor: str) -> EventStream:
+    """Returns the events of screening a sensor's stored history."""
+    service = service_of(request)
+    async with AsyncExitStack() as resources:
+        resources.enter_context(_running.place())
+        read = partial(past.read_past, service.context, sensor, scored=False)
+        history, _ = await service.run_on_file(read)
+        with writing_to_disk():
+            folder = resources.enter_context(scratch_folder())
+        child = _child(SCREENING, history, folder)
         return EventStream(await resources.enter_async_context(child), resources.pop_all())
 
 
 @asynccontextmanager
 async def _child(
-    order: Order, folder: Path, keep: Callable[[bytes], None] = lambda line: None
+    module: str, order: Order, folder: Path, keep: Callable[[bytes], None] = lambda line: None
 ) -> AsyncIterator[NextLine]:
     """`keep` gets the last line of a child that ends well.
 
@@ -70,7 +84,7 @@ async def _child(
     """
     with writing_to_disk(), (folder / "order").open("wb") as file:
         await asyncio.to_thread(pickle.dump, order, file)
-    command = [sys.executable, "-m", "nowlab.backtest.child", file.name]
+    command = [sys.executable, "-m", module, file.name]
 
     def output() -> Iterator[bytes]:
         assert child.stdout is not None

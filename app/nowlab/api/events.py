@@ -33,7 +33,15 @@ class EventStream(StreamingResponse):
     def __init__(self, next_line: NextLine, resources: AsyncExitStack) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         super().__init__(_with_heartbeats(next_line), 200, headers, MEDIA_TYPE)
-        self._resources = resources
+        self._next_line, self._resources = next_line, resources
+
+    async def last_line(self) -> bytes:
+        """Waits for the outcome in place of sending the lines, and returns it."""
+        last = b""
+        async with self._resources:
+            while line := await self._next_line():
+                last = line
+        return last
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with self._resources:

@@ -150,7 +150,8 @@ def _truths(load: FileData, truth: str) -> list[FileResult]:
 
     column = require_column(load.table, truth, "truth")
     name = load.table.columns[column]
-    own = replace(load.table.own_clock.get(name, load.table), windows=None, sources=None)
+    own = load.table.own_clock.get(name, load.table)
+    own = replace(own, windows=None, sources=None, result_shift=0)
     return lab_results(own, own.columns.index(name), beside_process=False).results
 
 

@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from nowlab.backtest.run import Backtest, run_backtest
 from nowlab.backtest.stored import backtest_past
 from nowlab.errors import RefusalError
 from nowlab.lifeline import when_input_ends
-from nowlab.messages.previews import parsed_exclusion
+from nowlab.messages.previews import BacktestQuery, parsed_exclusion
 from nowlab.messages.progress import event_line
 from nowlab.messages.studies import Studies
 
@@ -43,8 +44,8 @@ class ProgressEvents:
             _emit("progress", done=done, total=total)
 
 
-def main(order_file: Path) -> None:
-    """The file's folder is scratch space, removed here if the parent dies."""
+def carry_out(order_file: Path, work: Callable[[Order], dict[str, Any]]) -> None:
+    """Emits the outcome of the work. The file's folder is removed here if the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C on the server: its parent cleans up
     when_input_ends(lambda: _abandon(order_file.parent))
     order: Order = pickle.loads(order_file.read_bytes())
@@ -53,10 +54,7 @@ def main(order_file: Path) -> None:
     tempfile.tempdir = str(order_file.parent)
     wiring.limit_threads()
     try:
-        if isinstance(order, FileOrder):
-            backtest, subject = _backtest_files(order), order.query.file_name
-        else:
-            backtest, subject = backtest_past(order, ProgressEvents()), order.name
+        outcome = work(order)
     except RefusalError as error:
         _emit(
             "problem",
@@ -66,13 +64,13 @@ def main(order_file: Path) -> None:
             field=error.field,
         )
     else:
-        findings = findings_of(backtest)
-        _emit("done", findings=findings, report=render_report(findings, subject))
+        _emit("done", **outcome)
 
 
-def _backtest_files(order: FileOrder) -> Backtest:
+def file_options(order: FileOrder) -> CaseOptions:
+    """Returns what an order's query says of its files' columns."""
     query = order.query
-    options = CaseOptions(
+    return CaseOptions(
         query.target or "",
         query.inputs,
         order.lab,
@@ -82,12 +80,27 @@ def _backtest_files(order: FileOrder) -> Backtest:
         exclusions=list(map(parsed_exclusion, query.exclude)),
         studies=Studies(**query.model_dump(include=set(Studies.model_fields))),
     )
-    case = read_case(order.history, options, query)
-    unit = query.unit or case.load.table.units.get(case.options.target, "")
-    target: dict[str, Any] = {"unit": unit} if unit else {}
-    if (query.low, query.high) != (None, None):
-        target["limits"] = [query.low, query.high]
-    return run_backtest(case, {"method": query.method, "target": target}, ProgressEvents())
+
+
+def target_settings(query: BacktestQuery, file_unit: str = "") -> dict[str, Any]:
+    """Returns the target's unit and limits, as far as they are known."""
+    unit, limits = query.unit or file_unit, [query.low, query.high]
+    return ({"unit": unit} if unit else {}) | ({} if limits == [None, None] else {"limits": limits})
+
+
+def _backtest(order: Order) -> dict[str, Any]:
+    if isinstance(order, FileOrder):
+        backtest, subject = _backtest_files(order), order.query.file_name
+    else:
+        backtest, subject = backtest_past(order, ProgressEvents()), order.name
+    findings = findings_of(backtest)
+    return {"findings": findings, "report": render_report(findings, subject)}
+
+
+def _backtest_files(order: FileOrder) -> Backtest:
+    case = read_case(order.history, file_options(order), order.query)
+    target = target_settings(order.query, case.load.table.units.get(case.options.target, ""))
+    return run_backtest(case, {"method": order.query.method, "target": target}, ProgressEvents())
 
 
 def _emit(event: str, **fields: Any) -> None:
@@ -101,4 +114,4 @@ def _abandon(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    carry_out(Path(sys.argv[1]), _backtest)

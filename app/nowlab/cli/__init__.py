@@ -28,12 +28,14 @@ from nowlab.cli import (
     keys,
     models,
     report,
+    screen,
     sensors,
     serve,
     site,
 )
 from nowlab.cli.lab_file import option_name
 from nowlab.cli.output import complain
+from nowlab.cli.remedies import with_remedies
 from nowlab.client import ServiceError
 from nowlab.errors import RefusalError
 from nowlab.messages.base import describe
@@ -49,9 +51,10 @@ app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(connect.connect)
-app.command()(backtest.backtest)
-app.command()(backtest.replay)
-app.command("import")(imports.import_file)
+app.command()(with_remedies(screen.screen))
+app.command()(with_remedies(backtest.backtest))
+app.command()(with_remedies(backtest.replay))
+app.command("import")(with_remedies(imports.import_file))
 app.command()(fetch.fetch)
 app.command()(report.report)
 app.command()(control.gains)
@@ -60,6 +63,8 @@ app.command()(control.equation)
 app.command()(control.reset_bias)
 app.command()(backup.backup)
 app.command()(backup.restore)
+sensors.app.command("screen")(screen.screen_sensor)
+sensors.app.command("remedy")(screen.remedy_sensor)
 sensors.app.command("backtest")(backtest.backtest_sensor)
 app.add_typer(sensors.app, name="sensors")
 app.add_typer(assets.app, name="assets")

@@ -146,11 +146,13 @@ class Columns(LabOptions, _Roles):
 
 def _with_inputs(given: Any, described: dict[str, dict[str, str]]) -> dict[str, Any]:
     """The `inputs` of --settings, with those that other options describe."""
-    if not isinstance(given, dict) or not all(isinstance(one, dict) for one in given.values()):
+    if not isinstance(given, dict) or not all(
+        isinstance(one, dict | None) for one in given.values()
+    ):
         raise InvalidError(
             "With a list of inputs in --settings, give formulas and categories there."
         )
-    return given | {name: given.get(name, {}) | fields for name, fields in described.items()}
+    return given | {name: (given.get(name) or {}) | fields for name, fields in described.items()}
 
 
 def _spec(texts: Repeated) -> Any:

@@ -42,6 +42,7 @@ from nowlab.messages.samples import (
     RemovalReport,
     SamplesReport,
 )
+from nowlab.messages.screening import Remedy, Screening, ScreeningReport
 from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import SiteSettings
@@ -153,6 +154,22 @@ class Client(Transport):
         `select`, `force` and `forbid` ask for a shortlist, and `lab_rates` for fewer results.
         """
         return self._follow(BacktestReport, _path(sensor, "backtest"), None, studies, progress)
+
+    def screening(self, sensor: str) -> Screening:
+        """Returns what is wrong with its stored history, the gravest first, each with a remedy."""
+        found = self._send("GET", _path(sensor, "screening"), patient=True)
+        return Screening.model_validate_json(found.content)
+
+    def screening_report(self, sensor: str, progress: Progress | None = None) -> ScreeningReport:
+        """Returns the same with the data of its plots, and as one HTML page."""
+        path, query = _path(sensor, "screening"), {"format": "events"}
+        return self._follow(ScreeningReport, path, None, query, progress, verb="GET")
+
+    def apply_remedy(
+        self, sensor: str, remedy: Remedy | Mapping[str, Any], based_on: str | None = None
+    ) -> SensorView:
+        """Applies one finding's `remedy`, or a whole screening's."""
+        return self._call(SensorView, "POST", _path(sensor, "remedies"), remedy, based_on=based_on)
 
     def sensor(self, sensor: str) -> SensorView:
         return self._call(SensorView, "GET", _path(sensor))

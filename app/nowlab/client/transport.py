@@ -71,11 +71,12 @@ class Transport:
         query: Mapping[str, Any],
         progress: Progress | None,
         idempotency_key: str | None = None,
+        verb: str = "POST",
     ) -> Answer:
         """The outcome of a request whose answer reports on its work, line by line."""
         last = None
         with self._http.stream(
-            "POST", path, content=content, params=_params(query), headers=_headers(idempotency_key)
+            verb, path, content=content, params=_params(query), headers=_headers(idempotency_key)
         ) as response:
             _require_success(response)
             for event in map(json.loads, _lines(response)):

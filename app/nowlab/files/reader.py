@@ -6,6 +6,7 @@ A file is opened as a grid of cells (`formats`), and its header and column roles
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
+from datetime import timedelta
 
 import polars as pl
 
@@ -148,4 +149,5 @@ def _read(
         time_column=layout.time_column,
         date_order=notes.date_order,
         windows_certain=bool(options.end_column),
+        result_shift=(options.result_shift or timedelta(0)) // timedelta(microseconds=1),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from nowlab.files.reshape.align import usual_interval
 from nowlab.files.sources import result_sources
-from nowlab.files.table import NO_TIME, FileResult, Table
+from nowlab.files.table import NO_TIME, UNCLEAR_TIME, FileResult, Table
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 
@@ -54,8 +54,20 @@ def lab_results(
         if _is_held(values[rows], rows, changed, slower):
             rows, held = rows[changed], int((~changed).sum())
     rows = rows[np.argsort(source.times[rows], kind="stable")]
-    results = sorted(_results(source, rows, values, signs, analysers), key=lambda one: one.drawn)
+    found = _results(source, rows, values, signs, analysers)
+    if table.result_shift and batch_ends is None:
+        found = [one if one.source else _shifted(one, table.result_shift) for one in found]
+    results = sorted(found, key=lambda one: one.drawn)
     return LabColumn(results, held, source.bad_readings.get(name, 0))
+
+
+def _shifted(result: FileResult, shift: int) -> FileResult:
+    """Returns it with all its times moved, since one clock gave them. Unknown ones stay so."""
+    drawn, end, arrived = (
+        time if time is None or time <= UNCLEAR_TIME else time + shift
+        for time in (result.drawn, result.end, result.arrived)
+    )
+    return replace(result, drawn=drawn or 0, end=end, arrived=arrived)
 
 
 def _samples_have_windows(table: Table) -> bool:

@@ -25,7 +25,8 @@ EXPORTED_RESULTS = "exported results"
 
 
 COLUMN_OPTIONS = ("where", "split_by", "good_quality")  # may fit only one of two files
-RESULT_OPTIONS = ("end_column", "source_column", "result_source")  # concern only lab results
+# These concern only lab results.
+RESULT_OPTIONS = ("end_column", "source_column", "result_source", "result_shift")
 
 
 class FileError(ValueError):
@@ -78,6 +79,7 @@ class ReadOptions(BaseModel):
     result_source: str | None = Field(
         None, description="The analyser that gave all of the file's results, or lab."
     )
+    result_shift: timedelta | None = Field(None, description="Is added to the lab's times.")
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,7 @@ class Table:
     windows: Ints | None = None
     windows_certain: bool = False  # they are of the results, even if the samples have them too
     sources: Sources | None = None
+    result_shift: int = 0  # to add to the times of the lab's results, whose clock is off
     # Each row's number, from 1, in a frame or Parquet file. None if rows were made of several.
     lines: Ints | None = None
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from nowlab.errors import InvalidError
-from nowlab.times import format_duration, parse_duration
+from nowlab.times import format_duration, format_shift, parse_duration, parse_shift
 from nowlab_models.method_names import canonical_name
 
 
@@ -79,6 +79,12 @@ Duration = Annotated[
     BeforeValidator(_duration),
     PlainSerializer(format_duration, when_used="json"),
     WithJsonSchema({"type": ["string", "number"], "examples": ["30min", "4h"]}),
+]
+SignedDuration = Annotated[
+    timedelta,
+    BeforeValidator(lambda one: one if isinstance(one, timedelta) else parse_shift(str(one))),
+    PlainSerializer(format_shift, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["3h", "-30min"]}),
 ]
 Span = Annotated[Duration, BeforeValidator(_as_seconds)]  # to look at; programs work it out
 Number = Annotated[float, Field(allow_inf_nan=False, ge=-1e100, le=1e100)]

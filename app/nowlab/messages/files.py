@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from nowlab.files.table import ReadOptions
 from nowlab.limits import MAX_BODY_BYTES
-from nowlab.messages.base import ConditionalQuery, Duration, omitted_if_empty
+from nowlab.messages.base import ConditionalQuery, Duration, SignedDuration, omitted_if_empty
 from nowlab.messages.change_reports import Refusal
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import Zone
@@ -21,6 +21,9 @@ class FileQuery(ReadOptions):
 
     timezone: Zone | None = Field(None, description="Zone of times that carry no offset.")
     period: Duration | None = Field(None, description="Time between rows with no time column.")
+    result_shift: SignedDuration | None = Field(
+        None, description="Is added to the times of the lab's results, such as 3h or -30min."
+    )
 
 
 def parsed_json(text: Any) -> Any:

@@ -9,21 +9,17 @@ from nowlab.limits import MAX_TAGS_EVER
 from nowlab.messages.base import Message, Time, Word
 from nowlab.messages.history import Page, reading_columns
 from nowlab.messages.tabular import Columns, columns_of
-from nowlab.times import format_duration, parse_duration
+from nowlab.times import format_shift, parse_shift
 
 
 def _shift(value: Any) -> Any:
     if isinstance(value, timedelta) or value == "arrival":
         return value
-    text = str(value).strip()
-    size = parse_duration(text.removeprefix("-").removeprefix("+"))
-    return -size if text.startswith("-") else size
+    return parse_shift(str(value))
 
 
 def _shift_text(shift: timedelta | str) -> str:
-    if isinstance(shift, str):
-        return shift
-    return "-" * (shift < timedelta(0)) + format_duration(abs(shift))
+    return shift if isinstance(shift, str) else format_shift(shift)
 
 
 Shift = Annotated[

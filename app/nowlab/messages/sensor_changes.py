@@ -22,7 +22,8 @@ def changed_settings(
 
     As a list, `inputs` names them all, and a bare name keeps what that input had. As an object,
     it changes the keys that it gives of the inputs that it names, and adds those with a formula or
-    a kind. `bias`, `tank` and a `target` with no name likewise change only the keys that they give.
+    a kind. Null removes one. `bias`, `tank` and a `target` with no name likewise change only the
+    keys that they give.
     """
     after = {**before, **without_sensor_state(changes)}
     known = {_key(tag): tag for tag in before.get("inputs", ())}
@@ -65,6 +66,9 @@ def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, A
     tags = dict(known)
     for name, fields in changes.items():
         key = former.get(tag_key(name), tag_key(name))
+        if fields is None:
+            tags.pop(key, None)
+            continue
         if isinstance(fields, dict) and (fields.get("formula") or fields.get("kind")):
             tags.setdefault(key, name)
         if key not in tags:

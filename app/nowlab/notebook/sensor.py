@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from copy import deepcopy
+from copy import copy, deepcopy
 from datetime import datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo
@@ -19,14 +19,16 @@ from nowlab.messages.files import ImportOptions
 from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
 from nowlab.messages.models import TimeRange
 from nowlab.messages.samples import Addressed
+from nowlab.messages.screening import Remedy, ScreeningFinding
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.studies import NO_STUDIES, Studies
-from nowlab.notebook import backtests, deployment, fitting, playing, plots
+from nowlab.notebook import backtests, deployment, fitting, playing, plots, screenings
 from nowlab.notebook.backtests import BacktestResult, FaultBacktestResult
 from nowlab.notebook.guards import guarded, warn
 from nowlab.notebook.keywords import Keywords
 from nowlab.notebook.outputs import by_row, in_own_zone, on_index
 from nowlab.notebook.plots import Plot
+from nowlab.notebook.screenings import ScreeningResult
 from nowlab.notebook.state import NAME, Fitted
 from nowlab.services.control.gains import get_gains
 from nowlab.services.control.what_if import what_if
@@ -114,6 +116,22 @@ class SoftSensor:
             frames = _filled(later), _filled(results)
             self._fitted = playing.update(self._state, *frames, list(label_items(faults)))
         return self
+
+    def screen(self, frame: Frame, results: Frame | None = None) -> ScreeningResult:
+        """Find what is wrong with a history, for a sensor with these settings."""
+        with guarded():
+            if self._given.classifies:
+                raise ConflictError("This sensor only diagnoses, and faults are what it learns.")
+            return screenings.screen(self._keywords, frame, _optional(results))
+
+    def remedied(self, findings: ScreeningResult | Iterable[ScreeningFinding]) -> "SoftSensor":
+        """Return a new, unfitted sensor with the remedies of all the findings, or of some."""
+        chosen = findings.findings if isinstance(findings, ScreeningResult) else findings
+        mended = copy(self)
+        with guarded():
+            remedy = Remedy.joined(one.remedy for one in chosen)
+            mended._given, mended._fitted = screenings.remedied(self._given, remedy), None
+        return mended
 
     def backtest(
         self,

@@ -9,11 +9,11 @@ STYLE = FIGURE_STYLE + resources.files(__package__).joinpath("report.css").read_
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def page(title: str, content: Iterable[str]) -> str:
-    """One page that needs no other file, no script and no network."""
+def page(title: str, content: Iterable[str], policy: str = POLICY) -> str:
+    """One page that needs no other file, no network and, by default, no script."""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{STYLE}</style></head>\n"
         "<body>" + "\n".join(content) + "</body></html>\n"

@@ -70,10 +70,16 @@ def find_shifts(prior: Floats, inputs: np.ndarray, times: Floats, y: Floats) -> 
     whitener, tags = drift_whitener(times, y), inputs.shape[2]
     whitened = np.tensordot(whitener.astype(np.float32), inputs, 1)
     log_prior = np.repeat(np.log(prior / prior.sum() / tags), tags)
-    chosen = _select(
-        _Columns(whitened.reshape(len(y), -1)), whitener @ y, whitener.sum(axis=1), log_prior
-    )
+    columns = whitened.reshape(len(y), -1)
+    chosen = select_columns(columns, whitener @ y, whitener.sum(axis=1), log_prior)
     return [column // tags for column, _ in chosen]
+
+
+def select_columns(
+    matrix: np.ndarray, y: Floats, intercept: Floats, log_prior: Floats
+) -> list[tuple[int, float]]:
+    """Returns the whitened columns (n, columns) that explain y, each with its log odds."""
+    return _select(_Columns(matrix), y, intercept, log_prior)
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ async def backtest(request: Request, query: Annotated[BacktestQuery, Query()]) -
     """
     if check_method(query.method, {}).classifies:
         raise InvalidError(f"{query.method} estimates nothing. Use nowlab backtest.", "method")
-    return await backtests.stream_file_backtest(request, query)
+    return await backtests.stream_files(request, query, backtests.BACKTEST)
 
 
 @data.post(

@@ -111,13 +111,14 @@ def _separator_of(sample: str) -> str:
 
 
 def _chunks(path: Path, encoding: str, separator: str, width: int) -> Iterator[pl.DataFrame]:
-    line = 1
+    # Each column of a piece costs a few calls, however short it is, so wide files take longer ones.
+    line, size = 1, _PIECE_CHARACTERS * min(1 + width // 30, 4)
     with _open(path, encoding) as file:
-        for piece in _pieces(file, _PIECE_CHARACTERS):
+        for piece in _pieces(file, size):
             lines = piece.count("\n") + (not piece.endswith("\n"))
             limits.check((line + lines - 1) * (width - 1), limits.CELLS, "cells")
             # Many short lines under a wide header would fill a huge frame.
-            small = lines * width <= 4 * CHUNK_CELLS
+            small = lines * width <= max(4 * CHUNK_CELLS, size)
             frame = _parse_with_polars(piece, separator, width) if small else None
             if frame is not None and frame.height == lines:
                 yield frame.with_columns(pl.int_range(line, line + lines).alias(LINE))

@@ -4,7 +4,7 @@ from nowlab.files.table import FileError
 
 COLUMNS = 2_000  # also the tags of a long file
 LINE_CHARACTERS = 1_000_000
-CELLS = 50_000_000  # of a text or Parquet file
+CELLS = 60_000_000  # of a text or Parquet file: a year of minutes with 110 columns
 PIVOTED_CELLS = 30_000_000
 PARQUET_TEXT_BYTES = 200_000_000  # in one slice of rows
 WORKBOOK_BYTES = 250_000_000  # after decompression

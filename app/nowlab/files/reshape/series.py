@@ -119,7 +119,7 @@ class TimeSeries:
         return replace(self, times=self.times[keep], rows=self.rows[keep], columns=columns)
 
     def table(self) -> Table:
-        values = np.empty((len(self.rows), len(self.columns)))
+        values = np.empty((len(self.rows), len(self.columns)), order="F")  # it is used by column
         censored, bad = {}, {}
         for at, (name, unordered) in enumerate(self.columns.items()):
             readings = unordered[self.rows].with_booleans_resolved()

@@ -96,9 +96,13 @@ class NumberParser:
         kinds = finite.astype(np.int8)
         irregular = np.flatnonzero(~finite & cells.is_not_null().to_numpy())
         if cells.dtype == pl.String and self.marks != {"point"}:
-            self._detect_marks(
-                cells.set(pl.Series(~finite), None) if irregular.size else cells, slice(None)
-            )
+            numbers = cells.set(pl.Series(~finite), None) if irregular.size else cells
+            # An export with three decimals is ambiguous throughout, and one search shows that.
+            suspected = self.ambiguous_marks == {"point"} and not self.marks and finite.any()
+            if suspected and numbers.str.contains(_AMBIGUOUS).all():
+                self._ambiguous.append(("point", self._height, finite))
+            else:
+                self._detect_marks(numbers, slice(None))
         if irregular.size:
             values[irregular], kinds[irregular] = self._parse_irregular(
                 cells.gather(irregular).cast(pl.String), irregular

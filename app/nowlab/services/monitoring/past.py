@@ -41,6 +41,7 @@ class Past:
     load: FileData  # each result has the time from which the sensor could use it
     exclusions: list[ExclusionRequest]
     studies: Studies
+    confirmed: frozenset[str]  # the ids of the results that a person vouched for
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,15 @@ def kept_backtest(
 
 
 def read_past(
-    context: ServiceContext, name: str, studies: Studies = NO_STUDIES
+    context: ServiceContext, name: str, studies: Studies = NO_STUDIES, scored: bool = True
 ) -> tuple[Past, Callable[[bytes], None]]:
-    """With it comes a function that keeps the backtest's outcome."""
+    """Returns it with a function that keeps the outcome. To be `scored`, it needs results."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         layout = sensor.layout
         if sensor.method.classifies or sensor.settings.target is None:
             raise ConflictError(
-                f"{name!r} estimates no lab value, so it has no backtest.", "sensor"
+                f"{name!r} estimates no lab value, so it has no backtest or screening.", "sensor"
             )
         limit = min(MAX_SAMPLES, MAX_CELLS // layout.width)
         samples = sensor.reader(connection).last(EARLIEST, sensor.last_sample or LATEST, limit)
@@ -100,7 +101,10 @@ def read_past(
         if not cut or one.drawn >= samples.times[0]
     ]
     rows = np.flatnonzero(samples.has_reading(layout.input_slots))
-    if (count := sum(not one.source for one in results)) <= MIN_RESULTS or not len(rows):
+    if not (scored or len(rows)):
+        raise ConflictError(f"{name!r} has no samples to screen.", "sensor")
+    count = sum(not one.source for one in results)
+    if scored and (count <= MIN_RESULTS or not len(rows)):
         raise ConflictError(
             f"A backtest needs samples and more than {MIN_RESULTS} lab results. {name!r} has "
             f"{len(rows)} samples and {count} results in their time.",
@@ -125,7 +129,9 @@ def read_past(
         )
 
     load = FileData(table, columns, rows, results, Counter())
-    return Past(name, sensor.settings, load, _exclusions(sensor, excluded), studies), keep
+    confirmed = frozenset(one.id for one in stored if one.confirmed)
+    periods = _exclusions(sensor, excluded)
+    return Past(name, sensor.settings, load, periods, studies, confirmed), keep
 
 
 def _analysers_results(

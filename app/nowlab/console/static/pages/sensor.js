@@ -15,12 +15,14 @@ import { controlTab } from "./control.js";
 import { labTab } from "./lab.js";
 import { modelsTab } from "./models.js";
 import { reportTab } from "./report.js";
+import { screeningTab } from "./screening.js";
 import { settingsTab } from "./settings.js";
 import { trendTab } from "./trend.js";
 
 const TABS = {
   trend: ["Trend", trendTab],
   lab: ["Lab", labTab],
+  screening: ["Screening", screeningTab],
   backtest: ["Backtest", backtestTab],
   models: ["Models", modelsTab],
   control: ["Control", controlTab],

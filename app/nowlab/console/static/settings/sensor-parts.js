@@ -44,11 +44,16 @@ export function runningPart({ running }) {
     return { running: { tag: values["running.tag"], above, below } };
   }
 
+  function setFormula(condition) {
+    formula.querySelector("input").value = condition;
+    chosen(kind, "formula").dispatchEvent(new Event("change"));
+  }
+
   const claim = (problem) =>
     problem.message.startsWith("running") && atItsPlace(problem, formula.querySelector("input"));
   const fields = [row(field("The plant runs", kind), tag), formula];
   const effect = note("At other times estimates are bad, and nothing is learned.");
-  return { element: panel("Running", [fields, effect]), fields, read, claim };
+  return { element: panel("Running", [fields, effect]), fields, read, claim, setFormula };
 }
 
 export function labPart({ lab_delay: delay, lab_schedule: schedule }) {

@@ -15,8 +15,11 @@ export function newDraft() {
   return { values: {}, typedUnit: null, ticks: new Map(), plant: plantFields(), studies: studyFields() };
 }
 
-/** `run(refused, choice)` starts the backtest, and hands its failure to `refused`. */
-export function columnsStep(outline, draft, changed, run) {
+/**
+ * `screen(refused, choice)` and `backtest` start that work, and hand its failure to `refused`.
+ * The step's `apply(remedy)` enters a remedy, and its `submit()` runs the backtest.
+ */
+export function columnsStep(outline, draft, { changed, retargeted, screen, backtest }) {
   const inputs = new InputChoice(outline, draft.ticks);
   const targets = (outline.lab ?? outline).columns;
   const names = targets.map((one) => one.name);
@@ -32,7 +35,7 @@ export function columnsStep(outline, draft, changed, run) {
     const offered = [...outline.categories, ...outline.columns].map((one) => one.name);
     draft.studies.offer(offered.filter((name) => name !== target.value));
   }
-  target.onchange = settleTarget;
+  target.onchange = () => (settleTarget(), draft.remedies.clear(), retargeted());
   settleTarget();
 
   const limit = (name) =>
@@ -59,20 +62,42 @@ export function columnsStep(outline, draft, changed, run) {
     inputs.element,
     draft.studies.element,
     draft.plant.element,
+    draft.remedies.element,
   ];
-  const element = form(content, "Run backtest", (values) =>
-    run(refused, {
+  function choice(values) {
+    const [chosen, settings] = [inputs.chosen(), draft.plant.read(values)];
+    const read = [...inputs.ticked(), ...Object.values(settings.inputs).map((own) => ({ name: "", ...own }))];
+    const periods = draft.remedies.periodsFor({ ...settings, inputs: read, target: values.target });
+    return {
       target: values.target,
       unit: values.unit,
       lab_delay: values.lab_delay,
       method: values.method,
       low: numberIn(values, "low", "The lowest value"),
       high: numberIn(values, "high", "The highest value"),
-      inputs: inputs.chosen(),
+      inputs: chosen,
       ...draft.studies.read(values),
-      settings: JSON.stringify(draft.plant.read(values)),
-    }),
-  );
+      settings: JSON.stringify(settings),
+      exclude: periods.map(({ start, end, tag }) => [start, end, tag].filter(Boolean).join("/")),
+      result_shift: draft.remedies.shift,
+    };
+  }
+  let screens = false;
+  const run = (values) => (screens ? screen : backtest)(refused, choice(values));
+  function submitToScreen() {
+    screens = true;
+    element.requestSubmit();
+    screens = false;
+  }
+  const element = form(content, "Run backtest", run, button("Screen the data first", submitToScreen));
+
+  function apply(remedy) {
+    for (const [name, own] of Object.entries(remedy.inputs)) if (!own) draft.ticks.set(name, false);
+    inputs.settle();
+    draft.plant.apply(remedy);
+    draft.remedies.add(remedy);
+    element.dispatchEvent(new Event("input", { bubbles: true }));
+  }
   function refused(problem) {
     const own = draft.plant.claim(problem);
     if (!own) return;
@@ -93,5 +118,6 @@ export function columnsStep(outline, draft, changed, run) {
     button("Tick all", tick(true)),
     button("Tick none", tick(false)),
   );
-  return panel("2. Target and inputs", element, tools);
+  const submit = () => element.requestSubmit();
+  return { element: panel("2. Target and inputs", element, tools), apply, submit };
 }

@@ -14,7 +14,7 @@ const LOST =
   "The connection was lost. Either the whole sensor was made or nothing was, so it is safe to press Go live again.";
 
 /** `busy(true)` runs while the request does, and `made({sensor, imports})` after it. */
-export function goLiveStep(signal, upload, settings, { busy, made }) {
+export function goLiveStep(signal, upload, settings, remedies, { busy, made }) {
   const attemptOf = attempts();
   const progress = h("div");
   const question = new ReplaceQuestion();
@@ -22,8 +22,11 @@ export function goLiveStep(signal, upload, settings, { busy, made }) {
   async function goLive({ sensor, asset }) {
     const bar = progressBar("Going live", STAGES);
     const head = `${JSON.stringify({ ...settings, asset: asset || null })}\n`;
-    const body = new Blob([head, ...upload.parts]);
-    const query = { ...upload.query, ...question.options, file_name: upload.name };
+    const exclusions = remedies.periodsFor(settings);
+    const extras = new Blob(exclusions.length ? [JSON.stringify({ exclusions })] : []);
+    const body = new Blob([head, ...upload.parts.toSpliced(1, 0, extras)]);
+    const remedied = { extras_bytes: extras.size, result_shift: remedies.shift };
+    const query = { ...upload.query, ...question.options, ...remedied, file_name: upload.name };
     const request = { query, body, signal, attempt: attemptOf([sensor, asset, query]) };
     fill(progress, bar.element);
     busy(true);
@@ -55,7 +58,7 @@ export function goLiveStep(signal, upload, settings, { busy, made }) {
     question.element,
     progress,
     note(
-      "This makes the sensor with the settings that were tested, imports the files and trains on them. If anything fails, nothing is made. Sensors that name the same asset share its samples and its time zone.",
+      "This makes the sensor with the settings and exclusions that were tested, imports the files and trains on them. If anything fails, nothing is made. Sensors that name the same asset share its samples and its time zone.",
     ),
   ]);
 }

@@ -69,9 +69,11 @@ export class InputChoice {
     this.settle();
   }
 
+  ticked = () => this.#rows.filter(({ box }) => box.checked).map((row) => row.name);
+
   /** An empty list stands for the service's own choice, which keeps the address short. */
   chosen() {
-    const ticked = this.#rows.filter(({ box }) => box.checked).map((row) => row.name);
+    const ticked = this.ticked();
     if (!ticked.length) throw new Problem("Tick at least one input.");
     const usual = (row) =>
       !row.values && !this.#copy(row) && (row.box.checked || row.box.disabled);

@@ -7,7 +7,10 @@ import { samplePointPart } from "../settings/sample-point.js";
 import { runningPart } from "../settings/sensor-parts.js";
 import { specFields } from "../settings/target.js";
 
-/** `read(values)` gives them as changes to settings. `claim(problem)` finds a formula's. */
+/**
+ * `read(values)` gives them as changes to settings. `claim(problem)` finds a formula's.
+ * `apply(remedy)` fills in what a remedy from screening says of them.
+ */
 export function plantFields() {
   const [calculated, running, spec] = [calculatedInputs(), runningPart({}), specFields({})];
   const samplePoint = samplePointPart({});
@@ -31,15 +34,22 @@ export function plantFields() {
     };
   }
 
+  function apply({ running: condition, inputs = {} }) {
+    const added = Object.entries(inputs).filter(([, own]) => own);
+    element.open ||= Boolean(condition || added.length);
+    if (condition) running.setFormula(condition);
+    for (const [name, { formula }] of added) calculated.add({ name, formula });
+  }
+
   const claim = (problem) =>
     calculated.claim(problem) || running.claim(problem) || samplePoint.claim(problem);
-  return { element, read, claim };
+  return { element, read, claim, apply };
 }
 
 function calculatedInputs() {
-  const { element, lines, read } = namedLines("calculated input", (own) => [
-    textField("Calculated input", own, null, { size: 14, placeholder: "its name" }),
-    formulaField("Formula", `${own} formula`, null, "reflux / feed"),
+  const { element, lines, add, read } = namedLines("calculated input", (own, given) => [
+    textField("Calculated input", own, given?.name, { size: 14, placeholder: "its name" }),
+    formulaField("Formula", `${own} formula`, given?.formula, "reflux / feed"),
   ]);
 
   function formulaIn(values, own) {
@@ -53,5 +63,5 @@ function calculatedInputs() {
     return formula && atItsPlace(problem, formula);
   }
 
-  return { element, claim, read: (values) => read(values, (own) => formulaIn(values, own)) };
+  return { element, claim, add, read: (values) => read(values, (own) => formulaIn(values, own)) };
 }

@@ -6,7 +6,9 @@ import { count } from "../format.js";
 
 /** The last event of a request. `advance(event)` gets the others. A lost answer has status 0. */
 export async function followWork(path, request, advance) {
-  const response = await send("POST", path, request).finally(() => request.signal.throwIfAborted());
+  const response = await send(request.method ?? "POST", path, request).finally(() =>
+    request.signal.throwIfAborted(),
+  );
   let last = null;
   try {
     for await (const event of lines(response)) {

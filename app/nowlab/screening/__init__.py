@@ -1,0 +1,1 @@
+"""Looks over a file's or a sensor's history before anything is modelled on it."""

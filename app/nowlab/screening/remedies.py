@@ -1,0 +1,99 @@
+"""Words what the numerics found as findings, with remedies in a sensor's own settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from nowlab.files.table import FileResult
+from nowlab.formulas import quoted
+from nowlab.messages.labels import ExclusionRequest, Label
+from nowlab.messages.screening import Remedy, ScreeningFinding
+from nowlab.messages.sensors import Running, SensorSettings
+from nowlab_models.screening.findings import Flaw
+from nowlab_storage.clock import SECOND, to_datetime
+
+LONGEST_NAME = 256
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """Holds what a remedy must build on."""
+
+    settings: SensorSettings
+    shifted: timedelta = timedelta(0)  # what is added to a file's results already
+    stored: Sequence[FileResult] | None = None  # a sensor's results; None for a file
+
+    def findings(self, flaws: Sequence[Flaw]) -> list[ScreeningFinding]:
+        shift = timedelta(seconds=sum(flaw.result_shift for flaw in flaws))
+        return [self._finding(flaw, shift) for flaw in flaws]
+
+    def _finding(self, flaw: Flaw, shift: timedelta) -> ScreeningFinding:
+        start, end = map(_moment, flaw.span) if flaw.span else (None, None)
+        # A doubtful result must stay out whether or not its clock is put right.
+        moves = {timedelta(0), shift} if flaw.kind == "doubtful_result" else {timedelta(0)}
+        note = f"Screening: {flaw.kind.replace('_', ' ')}"
+        periods = [
+            ExclusionRequest(start=start + move, end=end + move, tag=tag, note=note)
+            for tag in flaw.excluded
+            for move in sorted(moves)
+            if start and end
+        ]
+        remedy = Remedy(
+            running=self._running(flaw),
+            inputs=_inputs(flaw) or None,
+            exclude=periods,
+            **(self._moved(shift) if flaw.result_shift else {}),
+        )
+        return ScreeningFinding(
+            kind=flaw.kind,
+            start=start,
+            end=end,
+            tags=list(flaw.tags),
+            message=flaw.message,
+            remedy=remedy,
+        )
+
+    def _running(self, flaw: Flaw) -> str | None:
+        """Returns the sensor's own condition, with the flaw's added."""
+        tests, had = (
+            [f"{quoted(tag)} > {floor:g}" for tag, floor in flaw.floors],
+            self.settings.running,
+        )
+        if tests and isinstance(had, Running):
+            ends = (">=", had.above), ("<=", had.below)
+            tests[:0] = [
+                f"{quoted(had.tag)} {sign} {end!r}" for sign, end in ends if end is not None
+            ]
+        elif tests and had:
+            tests.insert(0, f"({had})")
+        return " and ".join(tests) or None
+
+    def _moved(self, shift: timedelta) -> dict[str, Any]:
+        """Returns what moves the results. Stored ones get new times, so a retry is harmless."""
+        if self.stored is None:
+            return {"result_shift": self.shifted + shift}
+        delay = self.settings.lab_delay
+        labels = [
+            Label(
+                id=one.id,
+                action="correct",
+                time=to_datetime(one.drawn) + shift,
+                end=to_datetime(one.end) + shift if one.end else None,
+                arrived=max(to_datetime(one.arrived or 0), to_datetime(one.last) + shift + delay),
+            )
+            for one in self.stored
+        ]
+        return {"labels": labels}
+
+
+def _inputs(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
+    changes: dict[str, dict[str, Any] | None] = dict.fromkeys(flaw.dropped)
+    if flaw.summed:
+        name = "+".join(flaw.dropped)[:LONGEST_NAME]
+        changes[name] = {"formula": " + ".join(map(quoted, flaw.dropped))}
+    return changes
+
+
+def _moment(seconds: float) -> datetime:
+    return to_datetime(round(seconds * SECOND))

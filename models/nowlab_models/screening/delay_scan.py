@@ -1,0 +1,153 @@
+"""Reads each tag at many delays before the lab's samples, and after them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.lab_evidence.verdicts import plausible
+from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS
+from nowlab_models.preprocessing.lag_grid import MIN_PERIODS
+from nowlab_models.preprocessing.responses import drift_whitener, select_columns
+from nowlab_models.screening.survey import THINNED_ROWS, Survey
+
+REACH = 26 * 3600.0  # seconds each way: any time zone, or a date that is one off
+GROWTH = 0.04  # of a delay, to the next one
+MOST_RESULTS, MOST_TAGS = 400, 40  # from all over the history, and those that show the most
+FEWEST_RESULTS = 20
+SCORE_REACH = 5.0
+
+
+@dataclass(frozen=True)
+class DelayFit:
+    """A regression of the results on a few tags, each at a delay. The clearest is first."""
+
+    tags: Ints
+    delays: Ints  # places among the scan's
+    log_odds: Floats
+    misses: Floats  # (results,) whitened
+
+
+@dataclass(frozen=True)
+class DelayScan:
+    """Each delay stands for the mean of a tag from that long before a sample to the next delay."""
+
+    edges: Floats  # (delays + 1,) seconds, ascending; a negative one lies after the sample
+    results: Ints  # places among the survey's labels
+    y: Floats  # (results,) whitened, as are the next two
+    intercept: Floats
+    columns: np.ndarray  # (results, delays, tags)
+    tags: Ints  # the places of those among the survey's
+    correlations: Floats  # (all tags, delays) with y
+
+    @property
+    def delays(self) -> Floats:
+        return self.edges[:-1]
+
+    @classmethod
+    def of(cls, survey: Survey) -> "DelayScan | None":
+        """Returns None if too few results have a sample."""
+        labels, results = survey.labels, np.flatnonzero(usable_results(survey))
+        if len(results) >= FEWEST_RESULTS:
+            results = results[
+                plausible(survey.spec.target, labels[results], labels.values[results])
+            ]
+        if len(results) < FEWEST_RESULTS or not np.ptp(labels.values[results]) or not survey.tags:
+            return None
+        results = results[np.unique(np.linspace(0, len(results) - 1, MOST_RESULTS).astype(int))]
+        moments, edges = moments_of(survey)[results], _edges(survey)
+        y = _scores(labels.values[results])
+        whitener = drift_whitener(moments, y)
+        y, intercept = whitener @ y, whitener.sum(axis=1)
+        # Centred for the correlations, which have no intercept of their own.
+        centred = whitener - np.outer(intercept, intercept @ whitener) / (intercept @ intercept)
+        windows = Windows.of(survey, moments, edges[:-1], edges[1:])
+        kept: dict[int, np.ndarray] = {}
+        correlations = np.zeros((len(survey.tags), len(edges) - 1))
+        for tag in range(len(survey.tags)):
+            scores = np.nan_to_num(windows.scores(survey, tag)).astype(np.float32)
+            kept[tag] = centred.astype(np.float32) @ scores
+            sizes = np.linalg.norm(kept[tag], axis=0) * np.linalg.norm(y) + 1e-9
+            correlations[tag] = y @ kept[tag] / sizes
+            if len(kept) > MOST_TAGS:
+                del kept[min(kept, key=lambda one: np.abs(correlations[one]).max())]
+        columns = np.stack(list(kept.values()), axis=2)
+        return cls(edges, results, y, intercept, columns, np.array(list(kept)), correlations)
+
+    def fit(self, allowed: Bools, results: Bools | slice = slice(None)) -> DelayFit:
+        """Picks among the `allowed` (delays, tags) for as long as the evidence bears another."""
+        delays, tags = np.nonzero(allowed)
+        matrix = self.columns[results][:, delays, tags]
+        y, intercept = self.y[results], self.intercept[results]
+        chosen = select_columns(matrix, y, intercept, np.full(len(tags), -np.log(allowed.size)))
+        picks = np.array([column for column, _ in chosen], np.int64)
+        known = np.column_stack([intercept, matrix[:, picks]])
+        misses = y - known @ np.linalg.lstsq(known, y)[0]
+        log_odds = np.array([odds for _, odds in chosen])
+        return DelayFit(self.tags[tags[picks]], delays[picks], log_odds, misses)
+
+    def since(self, shift: float) -> Bools:
+        """Returns the columns (delays, tags) that precede samples drawn so much later than said."""
+        return np.repeat((self.delays >= -shift)[:, None], len(self.tags), axis=1)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The rows of some spans of time before each of some moments, as (moments, spans)."""
+
+    starts: Ints
+    stops: Ints
+
+    @classmethod
+    def of(cls, survey: Survey, moments: Floats, near: Floats, far: Floats) -> "Windows":
+        """A span that holds no sample takes the last one before it, unless that is old."""
+        ends = moments[:, None] - near
+        stops = survey.times.searchsorted(ends, "right")
+        starts = survey.times.searchsorted(moments[:, None] - far, "right")
+        fresh = (stops > 0) & (ends - survey.times[stops - 1] <= TOLERANCE_PERIODS * survey.period)
+        return cls(np.minimum(starts, stops - fresh), stops)
+
+    def means(self, column: Floats) -> Floats:
+        """Returns the means of a column (n,), or NaN where it has no reading."""
+        known = ~np.isnan(column)
+        sums, counts = np.zeros((2, len(column) + 1))
+        np.cumsum(np.where(known, column, 0), out=sums[1:])
+        np.cumsum(known, out=counts[1:])
+        counted = counts[self.stops] - counts[self.starts]
+        return np.asarray(
+            (sums[self.stops] - sums[self.starts]) / np.where(counted, counted, np.nan)
+        )
+
+    def scores(self, survey: Survey, tag: int) -> Floats:
+        """Returns the means of a tag's z-scores, or NaN."""
+        return self.means(_scores(survey.readings[tag]))
+
+
+def usable_results(survey: Survey) -> Bools:
+    """Returns which results are plain numbers with a sample of a running plant."""
+    rows = survey.lab_rows
+    seen = ~np.isnan(survey.readings[:, rows]).all(axis=0)
+    return np.asarray((rows >= 0) & seen & (survey.labels.sides == 0))
+
+
+def moments_of(survey: Survey) -> Floats:
+    """Returns when each result was drawn. That is the middle of a composite's window."""
+    return survey.labels.drawn - survey.labels.spans / 2
+
+
+def _edges(survey: Survey) -> Floats:
+    period, steps = survey.period, [0]
+    reach = min(max(REACH, MIN_PERIODS * period), np.ptp(survey.times) / 8)
+    while steps[-1] * period <= reach:
+        steps.append(steps[-1] + max(1, round(GROWTH * steps[-1])))
+    past = period * np.array(steps)
+    return np.concatenate([-past[past <= REACH][:0:-1], past])
+
+
+def _scores(values: Floats) -> Floats:
+    some = values[:: len(values) // THINNED_ROWS + 1]
+    if not len(some := some[~np.isnan(some)]):
+        return values
+    some = some.clip(*np.quantile(some, [0.01, 0.99]))
+    scores: Floats = (values - some.mean()) / (some.std() or np.inf)
+    return scores.clip(-SCORE_REACH, SCORE_REACH)

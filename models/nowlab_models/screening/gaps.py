@@ -1,0 +1,59 @@
+"""Finds the stretches with no samples, and those in which a tag has no reading."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.preprocessing.profile import VALID_MARGIN
+from nowlab_models.preprocessing.valid_range import fit_tag_range
+from nowlab_models.reasons import duration
+from nowlab_models.screening.findings import Flaw
+from nowlab_models.screening.runs import FEWEST_ROWS, unusually_long
+from nowlab_models.screening.stretches import BadStretch, StretchFinder
+from nowlab_models.screening.survey import THINNED_ROWS, Survey
+
+NOTABLE = 0.01  # of the history; so long a hole is told of, however many others there are
+
+
+def find_gaps(survey: Survey) -> Iterator[Flaw]:
+    """Yields the times with no sample, unless the plant stood or they are excluded already."""
+    times, period = survey.times, survey.period
+    for row in np.flatnonzero(_holes(np.maximum(np.diff(times) / period, 1), 1)).tolist():
+        start, end = float(times[row] + period), float(times[row + 1] - period)
+        known = (one for one in survey.exclusions if one.column is None)
+        if not any(one.start <= start + period and one.end >= end - period for one in known):
+            message = f"There is no sample for {duration(end - start + period)}."
+            yield Flaw("gap", message, survey.names(range(len(survey.tags))), (start, end), (None,))
+
+
+def _absences(survey: Survey, tag: int) -> list[BadStretch]:
+    rows = np.flatnonzero(~survey.hidden[tag])
+    readings = survey.readings[tag, rows]
+    usual = fit_tag_range(
+        survey.tags[tag], readings[:: len(rows) // THINNED_ROWS + 1], VALID_MARGIN
+    )
+    valid = (readings >= usual.valid_low) & (readings <= usual.valid_high)
+    survey.readings[tag, rows[~valid]] = np.nan
+    known = np.r_[-1, np.flatnonzero(valid), len(rows)]
+    holes = _holes(np.diff(known), len(survey.tags)) if valid.any() else np.array([len(rows) > 0])
+    return [
+        BadStretch(tag, int(rows[before + 1]), int(rows[after - 1]))
+        for before, after in zip(known[:-1][holes], known[1:][holes], strict=True)
+    ]
+
+
+def _holes(steps: Floats | Ints, tests: int) -> Bools:
+    """Returns which steps (n,) from one reading to the next, in rows, are holes."""
+    if not len(steps) or steps.max() <= FEWEST_ROWS:
+        return np.zeros(len(steps), bool)
+    notable = steps > max(NOTABLE * steps.sum(), FEWEST_ROWS * np.quantile(steps, 0.75))
+    return np.asarray((notable | unusually_long(steps, tests)) & (steps > FEWEST_ROWS))
+
+
+ABSENT = StretchFinder(
+    "gap",
+    _absences,
+    "{tags} has no valid reading for {length}.",
+    "{tags} have no valid reading for {length}.",
+)

@@ -1,0 +1,98 @@
+"""Finds the stretches in which a tag is in another unit or range.
+
+A set point also jumps. But only a change of scale multiplies the tag's small moves with its level.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import ndtri
+
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.screening.runs import FALSE_CHANCE, FEWEST_ROWS
+from nowlab_models.screening.stretches import BadStretch, StretchFinder
+from nowlab_models.screening.survey import THINNED_ROWS, Survey
+
+JUMP = 2.5  # times the step that 98% of a tag's steps stay below
+LEAST_FACTOR = 1.15
+ABSURD_FACTOR = 5.0  # no set point goes so far, once in a whole history
+MOST_JUMPS = 8  # a tag that makes more has them as a habit
+NEAR_ROWS = 3  # on each side of a jump, so that a spike is none
+COMPARED_ROWS = 2000  # on each side of it, for the size of the small moves
+MOVES_ERROR = 1.5  # of the logarithm of their mean size, times the root of their count
+OFFSET_ALLOWANCE = 0.3  # of the level's change, in logarithms; a unit such as °F also moves zero
+
+
+def _rescaled(survey: Survey, tag: int) -> list[BadStretch]:
+    rows, readings = survey.series(tag)
+    rows, readings = rows[readings != 0], readings[readings != 0]
+    if len(rows) < 8 * FEWEST_ROWS:
+        return []
+    logs = np.log(np.abs(readings))
+    jumps = _jumps(logs)
+    if not 0 < len(jumps) <= MOST_JUMPS:
+        return []
+    edges = np.r_[0, jumps, len(rows)]
+    levels = np.cumsum([0, *(_size(logs, at) for at in jumps)])
+    usual = np.abs(levels[:, None] - levels) < np.log(LEAST_FACTOR)
+    moved = np.add.reduceat(np.diff(readings, append=np.nan) != 0, edges[:-1], dtype=np.int64)
+    reference = int(np.argmax(usual @ moved))
+    ordinary = readings[np.repeat(usual[reference], np.diff(edges))]
+    seen = np.r_[0, np.cumsum(usual[reference] * np.diff(edges))]
+    found = []
+    for at, (first, stop) in enumerate(pairwise(edges.tolist())):
+        size = levels[at] - levels[reference]
+        near = ordinary[max(seen[at] - COMPARED_ROWS, 0) : seen[at] + COMPARED_ROWS]
+        inside = readings[first:stop]
+        absurd = len(jumps) <= 2 and abs(size) > np.log(ABSURD_FACTOR)
+        moves = np.ptp(inside) > 0 and not usual[reference, at]  # else it is stuck
+        if moves and _apart(inside, near) and (absurd or _scaled(inside, near, size)):
+            detail = f"{np.exp(size):.2g}" if size < np.log(99) else f"{np.exp(size):.0f}"
+            found.append(BadStretch(tag, int(rows[first]), int(rows[stop - 1]), detail))
+    return found
+
+
+def _jumps(logs: Floats) -> Ints:
+    """Returns the first index after each lasting jump."""
+    steps = np.abs(np.diff(logs))
+    usual = np.quantile(steps[:: len(steps) // THINNED_ROWS + 1], 0.98)
+    least = max(JUMP * usual, np.log(LEAST_FACTOR))
+    after = np.flatnonzero(steps > least) + 1
+    after = after[(after >= NEAR_ROWS) & (after <= len(logs) - NEAR_ROWS)]
+    around = logs[after[:, None] + np.arange(-NEAR_ROWS, NEAR_ROWS)]
+    before, later = around[:, :NEAR_ROWS], around[:, NEAR_ROWS:]
+    apart = np.maximum(
+        later.min(axis=1) - before.max(axis=1), before.min(axis=1) - later.max(axis=1)
+    )
+    return np.compress(apart > 0.6 * np.maximum(steps[after - 1], least), after)
+
+
+def _size(logs: Floats, at: int) -> float:
+    return float(logs[at] - logs[at - 1])
+
+
+def _apart(inside: Floats, outside: Floats) -> bool:
+    """Returns whether the two have next to no readings in common."""
+    inner, outer = np.quantile(inside, [0.1, 0.9]), np.quantile(outside, [0.02, 0.98])
+    return bool(inner[0] > outer[1] or inner[1] < outer[0])
+
+
+def _scaled(inside: Floats, outside: Floats, size: float) -> bool:
+    """Returns whether the small moves inside have changed with the level, by up to exp(`size`)."""
+    moves = [np.abs(np.diff(one)) for one in (inside, outside)]
+    if min(map(len, moves)) < FEWEST_ROWS or not all(np.mean(one > 0) > 0.25 for one in moves):
+        return False
+    inner, outer = (np.minimum(one, np.quantile(one, 0.9)).mean() for one in moves)
+    error = MOVES_ERROR * np.sqrt(sum(1 / len(one) for one in moves))
+    ratio = np.log(inner / outer) * np.sign(size)
+    grown = ratio > max(-ndtri(FALSE_CHANCE / 4) * error, OFFSET_ALLOWANCE * abs(size))
+    return bool(grown and ratio < abs(size) + 3 * error)
+
+
+RESCALED = StretchFinder(
+    "rescaled",
+    _rescaled,
+    "{tags} reads about {detail} times its usual size for {length}, as after a change of unit "
+    "or range.",
+    "{tags} read on another scale for {length}, as after a change of unit or range.",
+)
