@@ -26,6 +26,7 @@ def test_from_a_dirty_file_through_remedies_and_a_shortlist_to_a_live_sensor(tab
     tab.sign_in()
     page.get_by_role("link", name="New sensor").click()
     page.get_by_label("time zone").fill("UTC")
+    page.get_by_label("time zone").blur()
     page.locator("[name=history]").set_input_files(history)
     page.locator("[name=lab]").set_input_files(lab)
     expect(page.get_by_label("Lab column")).to_have_value("quality")
@@ -37,12 +38,11 @@ def test_from_a_dirty_file_through_remedies_and_a_shortlist_to_a_live_sensor(tab
 
     tab.press("Show", tab.row("Screening", "PI3 stays at"))
     first, middle, last = times_in_view(page, step.locator("[data-tag=PI3]"))
-    assert first.startswith("2026-03-04 01:") and last.startswith("2026-03-05 06:")
+    assert first.startswith("2026-03-04 02:") and last.startswith("2026-03-05 06:")
     assert middle.startswith("Stuck")
     assert times_in_view(page, step.locator(".lab-trace"))[0].startswith("2026-03-04")
     step.get_by_label("Lab against").select_option("TI101")
     expect(step.get_by_role("img")).to_contain_text("TI101, 3 h after the stated time")
-    page.screenshot(path="/tmp/screen/a.png", full_page=True)
     with page.expect_download() as saving:
         tab.press("Save report", step)
     saving.value.save_as(tmp_path / "saved.html")
@@ -56,7 +56,6 @@ def test_from_a_dirty_file_through_remedies_and_a_shortlist_to_a_live_sensor(tab
     page.get_by_label("Most inputs").fill("2")
     tab.press("Run backtest", step)
     expect(tab.panel("3. Backtest").locator(".verdict")).to_contain_text("Yes")
-    page.screenshot(path="/tmp/screen/b.png", full_page=True)
     tab.press("Go live")
     expect(tab.panel("dirty is set up")).to_be_visible()
 
@@ -78,7 +77,6 @@ def test_from_a_dirty_file_through_remedies_and_a_shortlist_to_a_live_sensor(tab
         expect(saved.get_by_label("Lab against").locator("option").last).to_have_text(ODD_NAME)
         saved.get_by_role("row").filter(has_text="PI3 stays at").click()
         assert times_in_view(saved, saved.locator("[data-tag=PI3]"))[0] == first
-        saved.screenshot(path="/tmp/screen/c.png", full_page=True)
         assert errors == []
 
 

@@ -46,7 +46,10 @@ export class MarkedChart extends TimeChart {
         (buckets[at - reach]?.time ?? -Infinity) <= end,
     );
     if (this.shown.length) this.shown[0] = { ...this.shown[0], follows: false };
-    const ends = this.shown.flatMap(({ low, high }) => [low, high]);
+    // A typo must not squeeze the other results. It is drawn at the edge.
+    const doubted = new Set(this.series.marks.map((one) => one.start === one.end && one.start));
+    const sound = this.shown.filter(({ time }) => !(dots && doubted.has(time)));
+    const ends = (sound.length ? sound : this.shown).flatMap(({ low, high }) => [low, high]);
     this.present({ start: iso(start), end: iso(end) }, ends);
   }
 
@@ -64,7 +67,9 @@ export class MarkedChart extends TimeChart {
     }
     if (!this.series.dots) return drawLine(pen, this.shown, colour("line"));
     canvas.fillStyle = colour("ink");
-    for (const { time, low } of this.shown) canvas.fillRect(x(time) - 1.5, y(low) - 1.5, 3, 3);
+    for (const { time, low } of this.shown) {
+      canvas.fillRect(x(time) - 1.5, Math.min(Math.max(y(low), 2), height - 2) - 1.5, 3, 3);
+    }
   }
 
   /**
