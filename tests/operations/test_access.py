@@ -30,6 +30,7 @@ PUBLIC = {
     "GET /health/ready",
     "GET /health/workers",
 }
+_IN_A_CHILD = {"POST /files/backtest", "POST /files/screening"}
 GUARDED = {
     "POST /predict": (GATEWAYS, REFUSED),
     "POST /samples": (GATEWAYS, REFUSED),
@@ -150,7 +151,7 @@ def send(site, route, key, sensor="absent", **query):
         path.format(sensor=sensor, asset=sensor, **PATH_VALUES),
         json=BODIES.get(route, {"sensor": sensor}) if verb in ("POST", "PUT") else None,
         # A method that does not exist spares the backtest its process.
-        params=query | ({"method": "none"} if route == "POST /files/backtest" else {}),
+        params=query | ({"method": "none"} if route in _IN_A_CHILD else {}),
         headers={"Authorization": f"Bearer {key}"},
     )
     if key is None:

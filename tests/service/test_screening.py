@@ -9,7 +9,7 @@ from nowlab import SoftSensor
 from nowlab.cli import app
 from nowlab.client import ServiceError
 from nowlab.frames import as_pandas
-from nowlab.messages.screening import Remedy, Screening
+from nowlab.messages.screening import Remedy, ScreeningView
 from nowlab.screening.run import screen_past
 from nowlab.services.monitoring.past import read_past
 from tests.support.dirty_files import KINDS, ODD_NAME, STOP, STUCK, at, dirty_files, dirty_frames
@@ -74,7 +74,7 @@ def test_a_sensors_history_has_the_same_findings_and_takes_their_remedies(
 ):
     run("import", *options, "--sensor", "unit")
     found, seen = client.screening("unit"), client.sensor("unit")
-    of_file = Screening.model_validate(screened(*options))
+    of_file = ScreeningView.model_validate(screened(*options))
     assert [one.message for one in found.findings] == [one.message for one in of_file.findings]
     with pytest.raises(ServiceError, match="result_shift is for reading a file"):
         client.apply_remedy("unit", of_file.remedy)

@@ -12,7 +12,7 @@ from nowlab.cli.options import AsJson, PlantFile, Remote, SensorName, grouped, r
 from nowlab.cli.output import print_json, progress_bar, say
 from nowlab.cli.remedies import read_remedies
 from nowlab.messages.files import FileQuery
-from nowlab.messages.screening import Screening
+from nowlab.messages.screening import ScreeningView
 from nowlab.screening.wording import as_options, when
 
 SHOWN_OF_A_KIND = 8
@@ -69,7 +69,7 @@ def remedy_sensor(
     say("\n".join([f"Applied to {sensor!r}:", *as_options(remedy)]))
 
 
-def _print_screening(found: Screening, as_json: bool, next_step: str) -> None:
+def _print_screening(found: ScreeningView, as_json: bool, next_step: str) -> None:
     if as_json:
         print_json(found.model_copy(update={"plots": None}))
         return

@@ -42,7 +42,7 @@ from nowlab.messages.samples import (
     RemovalReport,
     SamplesReport,
 )
-from nowlab.messages.screening import Remedy, Screening, ScreeningReport
+from nowlab.messages.screening import Remedy, ScreeningView, ScreeningReport
 from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import SiteSettings
@@ -155,10 +155,10 @@ class Client(Transport):
         """
         return self._follow(BacktestReport, _path(sensor, "backtest"), None, studies, progress)
 
-    def screening(self, sensor: str) -> Screening:
+    def screening(self, sensor: str) -> ScreeningView:
         """Returns what is wrong with its stored history, the gravest first, each with a remedy."""
         found = self._send("GET", _path(sensor, "screening"), patient=True)
-        return Screening.model_validate_json(found.content)
+        return ScreeningView.model_validate_json(found.content)
 
     def screening_report(self, sensor: str, progress: Progress | None = None) -> ScreeningReport:
         """Returns the same with the data of its plots, and as one HTML page."""

@@ -88,7 +88,7 @@ class ScreeningPlots(BaseModel):
     paired: list[float] = Field(description="The results that the tags are set against.")
 
 
-class Screening(BaseModel):
+class ScreeningView(BaseModel):
     findings: list[ScreeningFinding] = Field(description="The gravest first.")
     notes: list[str] = Field(description="On how the history was read, and what was not looked at.")
     target: str
@@ -110,7 +110,7 @@ class Screening(BaseModel):
 
 
 class ScreeningReport(BaseModel):
-    screening: Screening
+    screening: ScreeningView
     report: str = Field(description="The same as one HTML page.")
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from nowlab.frames import Frame, as_polars
-from nowlab.messages.screening import Remedy, Screening, ScreeningFinding
+from nowlab.messages.screening import Remedy, ScreeningView, ScreeningFinding
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.notebook.keywords import Keywords
 from nowlab.notebook.outputs import like
@@ -31,7 +31,7 @@ class ScreeningPage:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScreeningResult:
-    screening: Screening
+    screening: ScreeningView
     table: Frame  # kind, start, end, tags and message of each finding
 
     @property

@@ -11,7 +11,7 @@ from hashlib import sha256
 from importlib import resources
 from zoneinfo import ZoneInfo
 
-from nowlab.messages.screening import Screening, ScreeningFinding
+from nowlab.messages.screening import ScreeningView, ScreeningFinding
 from nowlab.reports.markup import POLICY, bullets, opening, page, paragraph, section, table
 from nowlab.screening.wording import as_options, when
 
@@ -42,7 +42,7 @@ _HASHES = (b64encode(sha256(one.encode()).digest()).decode() for one in (_IMPORT
 PAGE_POLICY = f"{POLICY}; script-src data: " + " ".join(f"'sha256-{one}'" for one in _HASHES)
 
 
-def findings_table(screening: Screening) -> str:
+def findings_table(screening: ScreeningView) -> str:
     """Returns the findings as HTML, or nothing if there are none."""
     zone = ZoneInfo(screening.timezone)
 
@@ -54,7 +54,7 @@ def findings_table(screening: Screening) -> str:
     return table(header, map(row, screening.findings), "words") if screening.findings else ""
 
 
-def render_screening(screening: Screening, subject: str) -> str:
+def render_screening(screening: ScreeningView, subject: str) -> str:
     """Returns the page. Without scripts it still lists the findings."""
     style = "".join((_STATIC / name).read_text("utf-8") for name in _STYLES)
     data = screening.model_dump_json(exclude={"findings": {"__all__": {"remedy"}}})

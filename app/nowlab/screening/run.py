@@ -11,7 +11,7 @@ from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.play import Progress
 from nowlab.backtest.reading import read_data, with_target
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
-from nowlab.messages.screening import Screening
+from nowlab.messages.screening import ScreeningView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.screening.remedies import Remedies
 from nowlab.screening.traces import plots_of
@@ -34,7 +34,7 @@ def screen_file(
     progress: Progress | None = None,
     plots: bool = True,
     overrides: Mapping[str, Any] | None = None,
-) -> Screening:
+) -> ScreeningView:
     """Returns the findings for the sensor that a backtest with these options would test."""
     options = with_target(path, options, reading)
     load, zone = read_data(path, options, reading), reading.timezone or "UTC"
@@ -45,7 +45,7 @@ def screen_file(
     return _screen(load, settings, options.periods(zone), remedies, (), progress, plots)
 
 
-def screen_past(past: Past, progress: Progress | None = None, plots: bool = True) -> Screening:
+def screen_past(past: Past, progress: Progress | None = None, plots: bool = True) -> ScreeningView:
     """Returns the findings for a sensor's stored history, with its present settings."""
     periods = CaseOptions("", exclusions=past.exclusions).periods(past.settings.timezone)
     remedies = Remedies(past.settings, stored=past.load.lab)
@@ -60,7 +60,7 @@ def _screen(
     confirmed: Collection[str],
     progress: Progress | None,
     plots: bool,
-) -> Screening:
+) -> ScreeningView:
     spec, notes = settings.spec(settings.method, {}), [*load.remarks, *load.table.warnings]
     times, columns = load.table.times[load.rows] / SECOND, _columns(load, spec.measured)
     lab = _counted(load.lab, periods, settings.target_key)
@@ -83,7 +83,7 @@ def _screen(
         notes.append("A batch never runs steadily, so only its columns were compared.")
     elif not len(found.results):
         notes.append("Too few lab results differ and have a sample to judge them or their clock.")
-    return Screening(
+    return ScreeningView(
         findings=remedies.findings(found.flaws),
         notes=notes,
         target=spec.target.name,

@@ -9,7 +9,7 @@ from nowlab_models.lab_evidence.verdicts import plausible
 from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS
 from nowlab_models.preprocessing.lag_grid import MIN_PERIODS
 from nowlab_models.preprocessing.responses import drift_whitener, select_columns
-from nowlab_models.screening.survey import THINNED_ROWS, Survey
+from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
 REACH = 26 * 3600.0  # seconds each way: any time zone, or a date that is one off
 GROWTH = 0.04  # of a delay, to the next one
@@ -45,7 +45,7 @@ class DelayScan:
         return self.edges[:-1]
 
     @classmethod
-    def of(cls, survey: Survey) -> "DelayScan | None":
+    def of(cls, survey: DataSurvey) -> "DelayScan | None":
         """Returns None if too few results have a sample."""
         labels, results = survey.labels, np.flatnonzero(usable_results(survey))
         if len(results) >= FEWEST_RESULTS:
@@ -99,7 +99,7 @@ class Windows:
     stops: Ints
 
     @classmethod
-    def of(cls, survey: Survey, moments: Floats, near: Floats, far: Floats) -> "Windows":
+    def of(cls, survey: DataSurvey, moments: Floats, near: Floats, far: Floats) -> "Windows":
         """A span that holds no sample takes the last one before it, unless that is old."""
         ends = moments[:, None] - near
         stops = survey.times.searchsorted(ends, "right")
@@ -118,24 +118,24 @@ class Windows:
             (sums[self.stops] - sums[self.starts]) / np.where(counted, counted, np.nan)
         )
 
-    def scores(self, survey: Survey, tag: int) -> Floats:
+    def scores(self, survey: DataSurvey, tag: int) -> Floats:
         """Returns the means of a tag's z-scores, or NaN."""
         return self.means(_scores(survey.readings[tag]))
 
 
-def usable_results(survey: Survey) -> Bools:
+def usable_results(survey: DataSurvey) -> Bools:
     """Returns which results are plain numbers with a sample of a running plant."""
     rows = survey.lab_rows
     seen = ~np.isnan(survey.readings[:, rows]).all(axis=0)
     return np.asarray((rows >= 0) & seen & (survey.labels.sides == 0))
 
 
-def moments_of(survey: Survey) -> Floats:
+def moments_of(survey: DataSurvey) -> Floats:
     """Returns when each result was drawn. That is the middle of a composite's window."""
     return survey.labels.drawn - survey.labels.spans / 2
 
 
-def _edges(survey: Survey) -> Floats:
+def _edges(survey: DataSurvey) -> Floats:
     period, steps = survey.period, [0]
     reach = min(max(REACH, MIN_PERIODS * period), np.ptp(survey.times) / 8)
     while steps[-1] * period <= reach:

@@ -19,10 +19,10 @@ from nowlab_models.screening.delay_scan import (
 from nowlab_models.screening.expectations import expect
 from nowlab_models.screening.findings import Flaw
 from nowlab_models.screening.runs import FALSE_CHANCE
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 
-def find_doubtful(survey: Survey, scan: DelayScan | None, shift: float) -> Iterator[Flaw]:
+def find_doubtful(survey: DataSurvey, scan: DelayScan | None, shift: float) -> Iterator[Flaw]:
     """Yields each doubtful result, taking all to be drawn `shift` seconds later than stated."""
     labels, target = survey.labels, survey.spec.target
     outside = impossible(target, labels) & ~labels.confirmed
@@ -38,7 +38,9 @@ def find_doubtful(survey: Survey, scan: DelayScan | None, shift: float) -> Itera
         yield from _judged(survey, rows[block], features[block], unread[block], limit)
 
 
-def _features(survey: Survey, scan: DelayScan, rows: Ints, shift: float) -> tuple[Floats, Floats]:
+def _features(
+    survey: DataSurvey, scan: DelayScan, rows: Ints, shift: float
+) -> tuple[Floats, Floats]:
     """Returns what explains the results (n, features): tags, each at its delay, and grades.
 
     With them comes each result's share (n,) of that evidence that has no reading.
@@ -56,7 +58,7 @@ def _features(survey: Survey, scan: DelayScan, rows: Ints, shift: float) -> tupl
 
 
 def _judged(
-    survey: Survey, rows: Ints, features: Floats, unread: Floats, limit: float
+    survey: DataSurvey, rows: Ints, features: Floats, unread: Floats, limit: float
 ) -> Iterator[Flaw]:
     labels, target = survey.labels[rows], survey.spec.target
     values = labels.values
@@ -80,6 +82,6 @@ def _judged(
         yield _flaw(survey, rows[at], why)
 
 
-def _flaw(survey: Survey, row: int, why: str) -> Flaw:
+def _flaw(survey: DataSurvey, row: int, why: str) -> Flaw:
     names, drawn = (survey.spec.target.name,), float(survey.labels.drawn[row])
     return Flaw("doubtful_result", f"The result {why}", names, (drawn, drawn), names)

@@ -6,10 +6,10 @@ import numpy as np
 
 from nowlab_models.core.duplicates import duplicate_groups
 from nowlab_models.screening.findings import Flaw, listed
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 
-def find_duplicates(survey: Survey) -> Iterator[Flaw]:
+def find_duplicates(survey: DataSurvey) -> Iterator[Flaw]:
     """Yields each group of them. Its remedy keeps a declared one, or else the soundest."""
     rows = survey.thinned()[:, survey.inputs]
     declared = {survey.spec.inputs[at].name for at in survey.spec.declared}

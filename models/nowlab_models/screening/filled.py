@@ -8,13 +8,13 @@ import numpy as np
 from nowlab_models.core.arrays import Floats
 from nowlab_models.screening.runs import FEWEST_ROWS, long_runs, runs_of
 from nowlab_models.screening.stretches import MOSTLY, BadStretch, StretchFinder
-from nowlab_models.screening.survey import THINNED_ROWS, Survey
+from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
 STRAIGHT = 0.01  # of a tag's usual bend, where its readings are not rounded
 HARMFUL_ROWS = 24  # shorter lines all through a history are a historian's ordinary compression
 
 
-def _lines(survey: Survey, tag: int) -> list[BadStretch]:
+def _lines(survey: DataSurvey, tag: int) -> list[BadStretch]:
     rows, readings = survey.series(tag)
     if len(rows) < HARMFUL_ROWS or tag in survey.handles:
         return []
@@ -41,8 +41,7 @@ def _lines(survey: Survey, tag: int) -> list[BadStretch]:
         every_run = runs_of(straight) + np.array([0, 2])
         long = lines(every_run[np.ptp(every_run, axis=1) >= HARMFUL_ROWS].tolist())
         if sum(last - first for first, last in long) > MOSTLY * len(rows):
-            detail = f"mostly lies on straight lines, {len(long)} in all,"
-            return [BadStretch(tag, int(rows[0]), int(rows[-1]), detail)]
+            return [BadStretch(tag, int(rows[0]), int(rows[-1]), "mostly lies on straight lines")]
     return [
         BadStretch(tag, int(rows[first + 1]), int(rows[last - 1]), "lies on a straight line")
         for first, last in found

@@ -11,12 +11,12 @@ from nowlab_models.reasons import duration
 from nowlab_models.screening.findings import Flaw
 from nowlab_models.screening.runs import FEWEST_ROWS, unusually_long
 from nowlab_models.screening.stretches import BadStretch, StretchFinder
-from nowlab_models.screening.survey import THINNED_ROWS, Survey
+from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
 NOTABLE = 0.01  # of the history; so long a hole is told of, however many others there are
 
 
-def find_gaps(survey: Survey) -> Iterator[Flaw]:
+def find_gaps(survey: DataSurvey) -> Iterator[Flaw]:
     """Yields the times with no sample, unless the plant stood or they are excluded already."""
     times, period = survey.times, survey.period
     for row in np.flatnonzero(_holes(np.maximum(np.diff(times) / period, 1), 1)).tolist():
@@ -27,7 +27,7 @@ def find_gaps(survey: Survey) -> Iterator[Flaw]:
             yield Flaw("gap", message, survey.names(range(len(survey.tags))), (start, end), (None,))
 
 
-def _absences(survey: Survey, tag: int) -> list[BadStretch]:
+def _absences(survey: DataSurvey, tag: int) -> list[BadStretch]:
     rows = np.flatnonzero(~survey.hidden[tag])
     readings = survey.readings[tag, rows]
     usual = fit_tag_range(

@@ -12,24 +12,24 @@ from nowlab_models.reasons import duration
 from nowlab_models.screening.delay_scan import DelayFit, DelayScan
 from nowlab_models.screening.findings import Flaw
 from nowlab_models.screening.runs import FALSE_CHANCE
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 LEFT_OVER = 0.8  # of the error with the tags' past alone; the future must take off more
 FAR = 4.0  # times the usual miss: such a result is doubtful, and says nothing of the clock
 ROUND_SHIFTS = 3600.0, 1800.0, 900.0, 300.0, 60.0  # seconds
 
 
-def find_lab_clock(survey: Survey, scan: DelayScan) -> Flaw | None:
+def find_lab_clock(survey: DataSurvey, scan: DelayScan) -> Flaw | None:
     """Returns the finding, with the least shift that puts each cause before its effect."""
     # A set point may well be moved in answer to a result.
     steps = np.diff(survey.thinned()[:, scan.tags], axis=0)
     measured = (np.mean(steps == 0, axis=0) < 0.9) & ~np.isin(scan.tags, list(survey.handles))
-    past = scan.since(0.0)
+    past = scan.since(survey.spec.sample_point.time_error)
     either = past | measured
     misses = np.abs([scan.fit(allowed).misses for allowed in (past, either)])
     sound = (misses <= FAR * np.quantile(misses, 0.68, axis=1, keepdims=True)).any(axis=0)
     causal, free = scan.fit(past, sound), scan.fit(either, sound)
-    ahead = np.flatnonzero(scan.delays[free.delays] < 0)
+    ahead = np.flatnonzero(scan.delays[free.delays] < -survey.spec.sample_point.time_error)
     if not (len(ahead) and _beats(free, causal)):
         return None
     lead = int(free.tags[ahead[0]])

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.screening.runs import FALSE_CHANCE, FEWEST_ROWS
 from nowlab_models.screening.stretches import BadStretch, StretchFinder
-from nowlab_models.screening.survey import THINNED_ROWS, Survey
+from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
 JUMP = 2.5  # times the step that 98% of a tag's steps stay below
 LEAST_FACTOR = 1.15
@@ -23,7 +23,7 @@ MOVES_ERROR = 1.5  # of the logarithm of their mean size, times the root of thei
 OFFSET_ALLOWANCE = 0.3  # of the level's change, in logarithms; a unit such as °F also moves zero
 
 
-def _rescaled(survey: Survey, tag: int) -> list[BadStretch]:
+def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
     rows, readings = survey.series(tag)
     rows, readings = rows[readings != 0], readings[readings != 0]
     if len(rows) < 8 * FEWEST_ROWS:

@@ -21,7 +21,7 @@ from nowlab_models.screening.start_ups import find_start_ups
 from nowlab_models.screening.stops import find_stops
 from nowlab_models.screening.stretches import flaws_of
 from nowlab_models.screening.stuck import STUCK
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def screen(
     What the sensor's `running` condition or an exclusion covers is not looked at. A batch never
     runs steadily, so only its columns are compared.
     """
-    survey = Survey.of(spec, times, columns, labels, exclusions)
+    survey = DataSurvey.of(spec, times, columns, labels, exclusions)
     names = [tag.name for tag in survey.tags]
     if spec.batch is not None:
         return Screened(list(find_duplicates(survey)), names, np.empty(0), {})
@@ -80,7 +80,7 @@ def screen(
     return Screened(flaws, names, results, _best_delays(survey, scan, shift))
 
 
-def _best_delays(survey: Survey, scan: DelayScan, shift: float) -> dict[str, BestDelay]:
+def _best_delays(survey: DataSurvey, scan: DelayScan, shift: float) -> dict[str, BestDelay]:
     moments, found = moments_of(survey)[scan.results], {}
     # A long delay needs more evidence, since there are many of them.
     prior = np.where(

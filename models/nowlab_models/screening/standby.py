@@ -8,9 +8,10 @@ from nowlab_models.core.arrays import Floats
 from nowlab_models.preprocessing.shutdowns import NEAR_ZERO, STEADY
 from nowlab_models.screening.findings import Flaw, listed
 from nowlab_models.screening.runs import FEWEST_ROWS
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 CHANGEOVERS = 0.1  # of the standby's time: in so much both may run, or be on their way
+MACHINE_TAGS = 8  # where more swap at once, some are of like size by chance
 LIKE_SIZE = 1.5  # the most that one may read of the other, when each runs
 
 
@@ -26,8 +27,11 @@ def standby_pairs(rows: Floats) -> list[tuple[int, int]]:
     unclear = known.T @ known - alone - alone.T - off.T @ off
     usual = np.array([np.median(sizes[own > 0, tag]) for tag, own in zip(tags, on.T, strict=True)])
     ratios = np.abs(np.log(usual[:, None] / usual))
-    fits = (turns >= FEWEST_ROWS) & (unclear <= CHANGEOVERS * turns) & (ratios < np.log(LIKE_SIZE))
-    fits &= off.T @ off < alone + alone.T
+    fits = (
+        (turns >= FEWEST_ROWS) & (unclear <= CHANGEOVERS * turns) & (off.T @ off < alone + alone.T)
+    )
+    few = fits.sum(axis=1) <= MACHINE_TAGS
+    fits &= few & few[:, None] & (ratios < np.log(LIKE_SIZE))
     pairs: list[tuple[int, int]] = []
     for one, other in sorted(np.argwhere(np.triu(fits)).tolist(), key=lambda at: ratios[*at]):
         if not {tags[one], tags[other]} & {tag for pair in pairs for tag in pair}:
@@ -35,7 +39,7 @@ def standby_pairs(rows: Floats) -> list[tuple[int, int]]:
     return pairs
 
 
-def find_standbys(survey: Survey) -> Iterator[Flaw]:
+def find_standbys(survey: DataSurvey) -> Iterator[Flaw]:
     """Yields each pair of inputs, and hides the time in which each of the two rests."""
     for pair in standby_pairs(survey.thinned()):
         first, second = np.abs(survey.readings[list(pair)])

@@ -8,12 +8,12 @@ from nowlab_models.reasons import duration
 from nowlab_models.screening.findings import Flaw, listed
 from nowlab_models.screening.runs import FEWEST_ROWS, runs_of
 from nowlab_models.screening.stops import usual_bands
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 LONGEST = 0.05  # of the history; a tag that stays away for longer has found a new level
 
 
-def find_start_ups(survey: Survey) -> Iterator[Flaw]:
+def find_start_ups(survey: DataSurvey) -> Iterator[Flaw]:
     """Yields each start-up that lasts for more than a few samples, and hides it."""
     stops = runs_of(survey.stopped)
     low, high = (end[:, None] for end in usual_bands(survey.thinned(), 0.05))

@@ -16,7 +16,7 @@ from nowlab_models.reasons import duration
 from nowlab_models.screening.findings import Flaw, listed
 from nowlab_models.screening.runs import runs_of
 from nowlab_models.screening.standby import standby_pairs
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 FAR = 3.5  # standard deviations, beyond which a tag is not as in normal running
 AWAY = 0.25  # of the tags
@@ -39,7 +39,7 @@ def usual_bands(rows: Floats, tail: float) -> tuple[Floats, Floats]:
     return low - margin, high + margin
 
 
-def find_stops(survey: Survey) -> Iterator[Flaw]:
+def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
     """Yields each stop that the sensor's own condition misses, and hides it."""
     sampled = survey.sampled()
     levels = steady_levels(sampled)
@@ -68,23 +68,23 @@ def find_stops(survey: Survey) -> Iterator[Flaw]:
     survey.stop(stopped | certain)
 
 
-def _borne_out(survey: Survey, down: Bools, zeros: Floats, low: Floats, high: Floats) -> Bools:
+def _borne_out(survey: DataSurvey, down: Bools, zeros: Floats, low: Floats, high: Floats) -> Bools:
     """Returns the rows (n,) of each spell in which a tag is at zero, and others bear that out.
 
     They do so by being near zero too, as many as a live sensor asks for, or by leaving their range.
     One tag alone is an instrument's fault.
     """
     counts = down.sum(axis=0)
-    rows, (away, at_zero) = np.flatnonzero(counts), np.zeros((2, len(counts)))
+    rows, (away, at_zero, blank) = np.flatnonzero(counts), np.zeros((3, len(counts)))
     for tag, readings in enumerate(survey.readings):
         own = readings[rows]
         away[rows] += down[tag, rows] | (own < low[tag]) | (own > high[tag])
         if np.isnan(readings).mean() < AWAY:  # some flows are blank below their cut-off
-            away[rows] += np.isnan(own) / 2
+            blank[rows] += np.isnan(own)
         at_zero[rows] += down[tag, rows] & (np.abs(own) < zeros[tag])
     several = max(2, np.sqrt(STOPPED_TAGS * len(survey.tags)))
     needed = max(2, AWAY * len(survey.tags))
-    shown = (at_zero > 0) & ((counts >= several) | (away >= needed))
+    shown = (at_zero > 0) & ((counts >= several) | (away + blank / 2 >= needed))
     certain = np.zeros(len(counts), bool)
     for first, last in _around(counts > 0, shown).tolist():
         spell = slice(first, last + 1)
@@ -101,7 +101,7 @@ def _borne_out(survey: Survey, down: Bools, zeros: Floats, low: Floats, high: Fl
 
 
 def _condition(
-    survey: Survey, levels: Floats, down: Bools, certain: Bools
+    survey: DataSurvey, levels: Floats, down: Bools, certain: Bools
 ) -> tuple[list[tuple[int, float]], Bools]:
     """Returns the tags and floors that tell the stops from running best, and the rows they stop."""
     floors: list[tuple[int, float]] = []

@@ -7,7 +7,7 @@ import numpy as np
 
 from nowlab_models.reasons import duration
 from nowlab_models.screening.findings import Flaw, Kind, listed
-from nowlab_models.screening.survey import Survey
+from nowlab_models.screening.survey import DataSurvey
 
 TOGETHER = 0.9  # the share of their time that two stretches of one event have in common
 NEARLY_ALL = 0.8  # of the tags
@@ -27,12 +27,14 @@ class StretchFinder:
     """One kind of fault of a single tag. Its sentences take `tags`, `length` and `detail`."""
 
     kind: Kind
-    find: Callable[[Survey, int], list[BadStretch]]
+    find: Callable[[DataSurvey, int], list[BadStretch]]
     of_one: str
     of_several: str
 
 
-def flaws_of(survey: Survey, finder: StretchFinder, stretches: list[BadStretch]) -> Iterator[Flaw]:
+def flaws_of(
+    survey: DataSurvey, finder: StretchFinder, stretches: list[BadStretch]
+) -> Iterator[Flaw]:
     """Yields the findings for all the stretches of one kind."""
     bad = np.zeros(len(survey.tags))
     for one in stretches:

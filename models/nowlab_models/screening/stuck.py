@@ -6,13 +6,13 @@ from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.preprocessing.stillness import SPANS, freeze_limit
 from nowlab_models.screening.runs import FEWEST_ROWS, has_run, long_runs, runs_of
 from nowlab_models.screening.stretches import BadStretch, StretchFinder
-from nowlab_models.screening.survey import THINNED_ROWS, Survey
+from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
 JITTER = 0.1  # of a tag's usual step
 MUCH = 0.1  # of the history; a run so long that a live sensor would call frozen needs no test
 
 
-def _stuck(survey: Survey, tag: int) -> list[BadStretch]:
+def _stuck(survey: DataSurvey, tag: int) -> list[BadStretch]:
     rows, readings = survey.series(tag)
     if len(rows) < FEWEST_ROWS or tag in survey.handles:
         return []

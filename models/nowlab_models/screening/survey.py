@@ -18,7 +18,7 @@ THINNED_ROWS = 20_000  # enough for any statistic of a tag
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataSurvey:
     spec: SensorSpec
     times: Floats  # (n,)
     tags: list[Tag]  # the numeric ones
@@ -37,7 +37,7 @@ class Survey:
         columns: Mapping[str, Floats],
         labels: Labels,
         exclusions: Sequence[Exclusion],
-    ) -> "Survey":
+    ) -> "DataSurvey":
         """Copies the numeric columns, and hides what is excluded or declared to be a stop."""
         inputs = {tag.name: tag for tag in spec.inputs}
         formulas = [t.formula for t in (*spec.inputs, spec.running) if isinstance(t, CalculatedTag)]

@@ -11,11 +11,13 @@ from nowlab.api.conditions import BasedOn
 from nowlab.api.context import caller_of, context_of
 from nowlab.api.guard import ADMINS, READERS, allow, guarded_router
 from nowlab.api.routes.sensors import FILE_BODY, SensorPath
+from nowlab.errors import InvalidError
 from nowlab.messages.previews import BacktestQuery
-from nowlab.messages.screening import Remedy, Screening, ScreeningQuery
+from nowlab.messages.screening import Remedy, ScreeningView, ScreeningQuery
 from nowlab.messages.sensor_views import SensorView
 from nowlab.screening.page import PAGE_POLICY
 from nowlab.services.configuration.remedies import apply_remedy
+from nowlab.services.training_config import check_method
 
 router = guarded_router("screening")
 
@@ -31,12 +33,14 @@ async def screen_file(request: Request, query: Annotated[BacktestQuery, Query()]
 
     The answer is as for `/files/backtest`, but its `done` has `screening` and `report`.
     """
+    if check_method(query.method, {}).classifies:
+        raise InvalidError(f"{query.method} learns faults, so none is to be left out.", "method")
     return await backtests.stream_files(request, query, backtests.SCREENING)
 
 
 @router.get(
     "/sensors/{sensor}/screening",
-    response_model=Screening,
+    response_model=ScreeningView,
     responses={200: {"content": {"text/html": {}, events.MEDIA_TYPE: {}}}},
     openapi_extra=READERS,
 )
