@@ -43,7 +43,7 @@ def test_a_file_has_dated_findings_and_one_option_mends_them_all(options, tmp_pa
     (saved := tmp_path / "findings.json").write_text(json.dumps(found))
     remedied = [*options, "--remedies", str(saved)]
     assert screened(*remedied)["findings"] == []
-    tested = json.loads(offline("backtest", *remedied, "--json"))
+    tested = json.loads(offline("backtest", *remedied, "--start", at(780).isoformat(), "--json"))
     assert tested["inputs"] == ["feed", "TI101", "PI3", ODD_NAME, "P1A+P1B"]
     assert tested["rmse"] < 0.5  # the lab's noise is 0.2, and the quality's spread is 3
 

@@ -42,7 +42,7 @@ from nowlab.messages.samples import (
     RemovalReport,
     SamplesReport,
 )
-from nowlab.messages.screening import Remedy, ScreeningView, ScreeningReport
+from nowlab.messages.screening import Remedy, ScreeningReport, ScreeningView
 from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import SiteSettings

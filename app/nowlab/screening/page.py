@@ -11,7 +11,7 @@ from hashlib import sha256
 from importlib import resources
 from zoneinfo import ZoneInfo
 
-from nowlab.messages.screening import ScreeningView, ScreeningFinding
+from nowlab.messages.screening import ScreeningFinding, ScreeningView
 from nowlab.reports.markup import POLICY, bullets, opening, page, paragraph, section, table
 from nowlab.screening.wording import as_options, when
 

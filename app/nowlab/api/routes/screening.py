@@ -13,7 +13,7 @@ from nowlab.api.guard import ADMINS, READERS, allow, guarded_router
 from nowlab.api.routes.sensors import FILE_BODY, SensorPath
 from nowlab.errors import InvalidError
 from nowlab.messages.previews import BacktestQuery
-from nowlab.messages.screening import Remedy, ScreeningView, ScreeningQuery
+from nowlab.messages.screening import Remedy, ScreeningQuery, ScreeningView
 from nowlab.messages.sensor_views import SensorView
 from nowlab.screening.page import PAGE_POLICY
 from nowlab.services.configuration.remedies import apply_remedy

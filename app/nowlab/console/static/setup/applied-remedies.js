@@ -38,11 +38,15 @@ export class AppliedRemedies {
 
   /**
    * Returns the periods that a sensor with these settings can take: it must read their tags.
-   * @param {{inputs: unknown[], target: unknown, running: string | {tag: string} | null}} settings
+   * @param {{
+   *   inputs: unknown[], target: unknown, running: string | {tag: string} | null,
+   *   throughput?: string, tank?: Record<string, string>,
+   * }} settings
    */
-  periodsFor({ inputs, target, running }) {
+  periodsFor({ inputs, target, running, throughput, tank }) {
     const tags = [...inputs, target].map(asTag);
-    const formulas = [...tags.map(({ formula }) => formula), running].filter(
+    const others = [running, throughput, ...Object.values(tank ?? {})];
+    const formulas = [...tags.map(({ formula }) => formula), ...others].filter(
       (one) => typeof one === "string",
     );
     const operands = formulas.join(" ").match(NAME_IN_FORMULA) ?? [];
