@@ -49,7 +49,9 @@ def structured(draw: Callable[[int], structures.Structured], seed: int, method: 
     """Returns the RMSE without the setting, with it and at best, then coverage and `good`."""
     plant = draw(seed)
     runs = [watch(plant.case, method), watch(plant.case, method, plant.sample_point)]
-    errors = [_error(plant.case, run) for run in (*runs, watch(plant.ideal, method))]
+    errors = [_error(plant.case, run) for run in runs]
+    loose = plant.sample_point.time_error
+    errors.append(np.nan if loose else _error(plant.case, watch(plant.ideal, method)))
     return [*errors, _coverage(plant.ideal, runs[1]), float(runs[1].good.mean())]
 
 
@@ -81,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(KINDS))
     parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--plants", type=int, default=10)
+    parser.add_argument("--plants", type=int, default=8)
     parser.add_argument("--method", default="auto")
     options, table = parser.parse_args(), []
     seeds = np.arange(options.plants) + (0 if options.tuning else REPORTED_SEEDS)

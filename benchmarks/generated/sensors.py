@@ -14,6 +14,7 @@ from nowlab_models.preprocessing.memory_history import MemoryHistory
 from nowlab_models.registry import DEFAULT_TRANSFER, train_regressor
 
 MODES = "adaptive", "held", "pinned", "transferred"
+POOLED = "pooled"  # as `transferred`, until `auto` takes over with the source's results
 TRANSFER_RESULTS = 5  # that a transferred sensor has of its own when it is first watched
 
 
@@ -81,4 +82,5 @@ def updater(case: Case, first: Regressor, mode: str, source: Source | None = Non
         "held": lambda model, results: first.hold(history, results, (), model),
         "pinned": lambda _, results: first.absorb(history, results, learn=False),
         "transferred": partial(transferred, case, source),
+        POOLED: partial(with_source, case, source),
     }[mode]

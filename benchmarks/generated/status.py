@@ -1,6 +1,6 @@
 """How often a wrong number looks healthy, for plants and faults that are drawn at random.
 
-python -m benchmarks.generated.status [--tuning] [--plants N]
+python -m benchmarks.generated.status [--tuning] [--plants N] [--modes MODE ...]
 
 An estimate is misleading if it is `good` and more than three healthy half-widths from the truth.
 It counts from the arrival of the first lab result that is two half-widths from its estimate.
@@ -18,7 +18,15 @@ import pandas as pd
 from benchmarks.common import print_table
 from benchmarks.generated.faults import COURSES, KINDS, TUNED_FORMS, Kind, strike
 from benchmarks.generated.plants import Plant, draw_plant, with_slow_lab
-from benchmarks.generated.sensors import MODES, TRANSFER_RESULTS, Run, first_version, play, updater
+from benchmarks.generated.sensors import (
+    MODES,
+    POOLED,
+    TRANSFER_RESULTS,
+    Run,
+    first_version,
+    play,
+    updater,
+)
 from benchmarks.misleading import MISLEADING, shown_by_lab
 from nowlab_models.contract import Regressor, Source
 from nowlab_models.preprocessing.memory_history import MemoryHistory
@@ -26,7 +34,7 @@ from nowlab_models.preprocessing.memory_history import MemoryHistory
 WATCHED_RESULTS = 36
 ROWS_PER_RESULT = 4  # that are estimated, beside those of the lab's samples
 KINDS_PER_PLANT = 8
-REPORTED_SEEDS = 2000  # and up; the status was tuned on seeds below
+REPORTED_SEEDS = 4000  # and up; the status was tuned on seeds below
 SLOW_LAB = 20  # lab intervals that a result takes, as for a BOD sampled four times a day
 
 
@@ -40,7 +48,7 @@ def measure(seed: int, kinds: list[Kind], modes: tuple[str, ...] = MODES) -> lis
     """Returns a record for each mode: of the healthy plant, and of each of its faults."""
     records, versions, sister = [], {}, draw_plant(seed, watched=1).case()
     for mode in modes:
-        new = mode == "transferred"
+        new = mode in ("transferred", POOLED)
         source = Source(MemoryHistory(sister.rows), sister.results) if new else None
         plant = draw_plant(seed, WATCHED_RESULTS, new, TRANSFER_RESULTS if new else None)
         if new not in versions:
@@ -99,11 +107,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--plants", type=int, default=28)
+    parser.add_argument("--modes", nargs="+", default=MODES, choices=(*MODES, POOLED))
     options = parser.parse_args()
     kinds = [kind for kind in KINDS if kind.form in TUNED_FORMS or not options.tuning]
     seeds = np.arange(options.plants) + (0 if options.tuning else REPORTED_SEEDS)
     with ProcessPoolExecutor(2) as pool:
-        measured = pool.map(partial(measure, kinds=kinds), seeds.tolist())
+        measured = pool.map(partial(measure, kinds=kinds, modes=options.modes), seeds.tolist())
         report(pd.DataFrame([record for some in measured for record in some]))
         slow = list(pool.map(slow_lab_good, seeds.tolist()))
     print(f"With a slow lab and no fault, {np.mean(slow):.1%} of estimates are good.")

@@ -17,14 +17,14 @@ from nowlab_models.lab_evidence.verdicts import judge
 from nowlab_models.reasons import Code, Reason
 
 LARGE_ERROR = 3.0  # half-widths
-TOLERATED_CHANCE = 0.04  # of a large error, in an estimate that is `good`
+TOLERATED_CHANCE = 0.035  # of a large error, in an estimate that is `good`
 # Chosen on the replay cases and on `benchmarks.generated.status --tuning`.
 WATCHED_RESULTS = 32  # the newest, which are judged by what was usual before them
 LATEST_RESULTS = 3  # which are also judged by the interval from before them
 FEWEST_USUAL = 6  # results that say what is usual, even if they are among the newest
 SPELL = 10  # results in a row, over which a median is taken
 FAULTY_SPELL = 4.0  # times a calm spell's median miss; while that lasts, it never becomes usual
-EXCUSED_WIDTH = 2.0  # times the usual; a still wider interval excuses no larger miss
+EXCUSED_WIDTH = 2.5  # times the usual; a still wider interval excuses no larger miss
 
 
 BEHIND_LAST_LAB = Code.BEHIND_LAST_LAB.reason(

@@ -44,7 +44,7 @@ WRONG_CHANCES = np.array(
         [0.014, 0.012, 0.0, 0.002],
         [0.1, 0.1, 0.02, 0.002],
         [0.05, 0.006, 0.0, 0.8],
-        [0.03, 0.6, 0.02, 0.002],
+        [0.03, 0.35, 0.3, 0.002],
     ]
 )
 
@@ -192,7 +192,7 @@ def _last_fault(given: Misses, last: int, old: Stories, story: int) -> int:
     if given.repeats[last]:
         return 2
     miss = old.sizes[story, last] * given.effects[WRONG, last, last]
-    return 3 if np.abs(miss + given.slipped[last]).min() < FAR < abs(miss) else 1
+    return 3 if 2 * np.abs(miss + given.slipped[last]).min() < FAR < abs(miss) else 1
 
 
 @compiled
