@@ -76,9 +76,25 @@ def _series(cells: Any) -> pl.Series:
     if cells.dtype.kind == "m":
         return pl.Series(cells.to_numpy("timedelta64[us]"))
     blanks = cells.isna().tolist()
+    if (scans := _scans(cells, blanks)) is not None:
+        return scans
     texts = [None if blank else str(cell) for cell, blank in zip(cells, blanks, strict=True)]
     column = pl.Series(texts, dtype=pl.String)
     return column.cast(pl.Int64) if cells.dtype.kind == "i" else column
+
+
+def _scans(cells: Any, blanks: list[bool]) -> pl.Series | None:
+    """Returns a column of lists if each cell is a list or an array of numbers, and else None."""
+    filled = [cell for cell, blank in zip(cells, blanks, strict=True) if not blank]
+    if not filled or not all(isinstance(cell, list | tuple | np.ndarray) for cell in filled):
+        return None
+    try:
+        scans = iter([pl.Series(np.asarray(cell, float).ravel()) for cell in filled])
+    except (TypeError, ValueError):
+        return None
+    return pl.Series(
+        [None if blank else next(scans) for blank in blanks], dtype=pl.List(pl.Float64)
+    )
 
 
 def _numbers(cells: Any) -> pl.Series:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _SPACE = re.compile(r"\s")
 
@@ -13,3 +14,9 @@ def tag_key(name: str) -> str:
     """
     folded = unicodedata.normalize("NFD", name).casefold()
     return _SPACE.sub(" ", unicodedata.normalize("NFC", folded)).strip()
+
+
+@lru_cache(maxsize=16)
+def numbered_channels(spectrum: str, count: int) -> tuple[str, ...]:
+    """Returns the tags that hold a scan whose channels have no names of their own."""
+    return tuple(f"{spectrum}[{place}]" for place in range(count))

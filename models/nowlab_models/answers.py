@@ -6,6 +6,7 @@ from math import hypot, nan
 from statistics import NormalDist
 from typing import Any, Literal
 
+from nowlab_models.core.arrays import Floats
 from nowlab_models.data import SensorSpec
 from nowlab_models.reasons import Reason, Status, status_of
 
@@ -155,6 +156,15 @@ class Equation:
     bias: float
     period: float
     terms: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class UsualScan:
+    """What a model knows of a spectrum, with one entry for each channel."""
+
+    low: Floats  # nine scans in ten lie between this and `high`
+    high: Floats
+    influence: Floats  # how far the estimate moves when the channel does, by the size of its noise
 
 
 @dataclass(frozen=True)

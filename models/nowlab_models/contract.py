@@ -10,7 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from nowlab_models.answers import Diagnosis, Equation, Estimate, Gain, ModelSummary, Outlook
+from nowlab_models.answers import (
+    Diagnosis,
+    Equation,
+    Estimate,
+    Gain,
+    ModelSummary,
+    Outlook,
+    UsualScan,
+)
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 
@@ -157,6 +165,10 @@ class Regressor(Model):
     def equation(self, method: str, time: float) -> Equation:
         """With its bias at that time."""
         raise NotApplicableError("Only a linear method has an equation.")
+
+    def usual_scan(self, name: str, method: str) -> UsualScan:
+        """Returns what it has learned of one of its spectra."""
+        raise NotApplicableError("This model reads no spectrum.")
 
 
 class RegressorWrapper(Regressor):

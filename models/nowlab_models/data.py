@@ -6,6 +6,7 @@ from math import inf
 from typing import Any, Literal, Protocol
 
 from nowlab_models.core.arrays import Floats, Texts
+from nowlab_models.core.pretreatments import Pretreatments
 
 DEFAULT_METHOD = "auto"
 MAX_DECLARED = 40  # inputs with a Declaration
@@ -65,7 +66,7 @@ class Exclusion:
 
     start: float
     end: float
-    column: int | None = None  # only this tag's readings
+    column: int | slice | None = None  # only this tag's readings, or this spectrum's
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,21 @@ class IndicatorTag(Tag):
     """1 while a category is at one of its levels, and 0 at another."""
 
     category: str = ""
+
+
+@dataclass(frozen=True)
+class SpectrumTag(Tag):
+    """One instrument's scan. Each of its channels is a measured tag."""
+
+    channels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ScoreTag(Tag):
+    """A spectrum's position along one of its principal axes."""
+
+    spectrum: str = ""
+    pretreatments: Pretreatments | None = field(default=None, compare=False, repr=False)
 
 
 def operands(formula: Expression) -> list[str]:
@@ -193,22 +209,36 @@ class SensorSpec:
     @property
     def measured(self) -> list[str]:
         """The tags that are the columns of its `Rows`: the inputs, and those that formulas read."""
-        names = [tag.name for tag in self.inputs if not isinstance(tag, CalculatedTag)]
+        names = [
+            name
+            for tag in self.inputs
+            if not isinstance(tag, CalculatedTag)
+            for name in (tag.channels if isinstance(tag, SpectrumTag) else [tag.name])
+        ]
         formulas = [t.formula for t in (*self.inputs, self.running) if isinstance(t, CalculatedTag)]
         return list(dict.fromkeys([*names, *operands(("", *formulas))]))
+
+    @property
+    def spectra(self) -> dict[str, tuple[str, ...]]:
+        """Returns the channels of each spectrum, by its name."""
+        return {tag.name: tag.channels for tag in self.inputs if isinstance(tag, SpectrumTag)}
 
     @property
     def steppable(self) -> list[str]:
         """What a what-if may step: the numeric inputs, and the tags that those are made of."""
         formulas = [tag.formula for tag in self.inputs if isinstance(tag, CalculatedTag)]
         names = dict.fromkeys([*(tag.name for tag in self.inputs), *operands(("", *formulas))])
-        categories = {tag.name for tag in self.inputs if isinstance(tag, CategoryTag)}
-        return [name for name in names if name not in categories]
+        others = {tag.name for tag in self.inputs if isinstance(tag, CategoryTag | SpectrumTag)}
+        return [name for name in names if name not in others]
 
     @property
     def declarations(self) -> list[Declaration]:
-        """One for each input."""
-        return [self.declared.get(tag, Declaration()) for tag in range(len(self.inputs))]
+        """One for each input. A scan is of the sampled stream itself, so it acts at once."""
+        usual, prompt = Declaration(), Declaration(dead_time=0.0, lag=0.0)
+        return [
+            self.declared.get(index, prompt if isinstance(tag, ScoreTag) else usual)
+            for index, tag in enumerate(self.inputs)
+        ]
 
     @property
     def declared_reach(self) -> float:

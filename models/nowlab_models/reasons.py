@@ -45,6 +45,8 @@ class Code(StrEnum):
     NO_HISTORY = "no_history", "good"
     NEW_CATEGORY = "new_category", "uncertain"
     CATEGORY_CHANGING = "category_changing", "uncertain"
+    BAD_SCAN = "bad_scan", "uncertain"
+    UNUSUAL_SCAN = "unusual_scan", "uncertain"
     # The inputs together
     SHUTDOWN = "shutdown", "uncertain"
     NOVEL_COMBINATION = "novel_combination", "uncertain"

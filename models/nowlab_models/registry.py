@@ -19,6 +19,7 @@ from nowlab_models.ensemble.training import train_ensemble
 from nowlab_models.method import Method
 from nowlab_models.method_names import FOLDERS, canonical_name
 from nowlab_models.params import parse_params
+from nowlab_models.spectra.training import train_spectral_classifier, train_spectral_regressor
 from nowlab_models.tank.training import train_behind_tank
 
 PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.methods")]
@@ -86,6 +87,8 @@ def train(data: TrainingData) -> Model:
     """Train the method that `data.spec` names. Raises NotEnoughDataError."""
     if not METHODS[data.spec.method].classifies:
         return train_regressor(data)
+    if data.spec.spectra:
+        return train_spectral_classifier(data, train)
     if is_derived(data.spec):
         return train_derived_classifier(data, _train_on_rows)
     return _train_on_rows(data)
@@ -93,6 +96,8 @@ def train(data: TrainingData) -> Model:
 
 def train_regressor(data: TrainingData) -> Regressor:
     """As `train`, for a regression method. A batch sensor's batches become rows first."""
+    if data.spec.spectra:
+        return train_spectral_regressor(data, train_regressor)
     if is_derived(data.spec):
         return train_derived_regressor(data, train_regressor)
     if data.spec.sample_point.tank:

@@ -5,11 +5,16 @@ import pytest
 from nowlab_models.batch.model import BatchModel
 from nowlab_models.contract import Regressor, RegressorWrapper
 from nowlab_models.derived.model import DerivedRegressor
+from nowlab_models.spectra.model import SpectralRegressor
+from nowlab_models.tank.model import TankRegressor
 
 DEFAULTS_THAT_ARE_RIGHT = {
     # A batch is one row with no dynamics and no steady state, and categories are outside it.
-    BatchModel: {"reach", "headings", "gains", "what_if", "equation", "uncategorised"},
-    DerivedRegressor: set(),
+    BatchModel: {"reach", "headings", "gains", "what_if", "equation", "uncategorised"}
+    | {"recalling", "usual_scan"},
+    DerivedRegressor: {"usual_scan"},  # spectra are outside it
+    SpectralRegressor: set(),
+    TankRegressor: {"uncategorised", "usual_scan"},
 }
 
 

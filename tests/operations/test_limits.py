@@ -51,7 +51,7 @@ def test_a_file_is_bounded_once_unpacked(sqlite_site, monkeypatch):
         ("POST", "/predict", {"sensor": "s", "samples": [{}] * (MAX_BATCH + 1)}, str(MAX_BATCH)),
         ("POST", "/labels", {"sensor": "s", "labels": [{}] * (MAX_BATCH + 1)}, str(MAX_BATCH)),
         ("PUT", "/sensors/s", {"inputs": list(map(str, range(MAX_TAGS + 1)))}, str(MAX_TAGS)),
-        ("POST", "/predict", SAMPLE | {"values": dict.fromkeys(range(MAX_TAGS_EVER + 1))}, "4000"),
+        ("POST", "/predict", SAMPLE | {"values": dict.fromkeys(range(MAX_TAGS_EVER + 1))}, "10000"),
         ("POST", "/predict", dict.fromkeys(range(bodies.MAX_FIELDS + 1)), "more than 100 keys"),
     ],
     ids=["samples", "predict", "labels", "inputs", "values", "keys"],

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from nowlab.services.labels.accuracy import lab_alone
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.core.pls import LinearModel, fit_pls
-from nowlab_models.data import CategoryTag
+from nowlab_models.data import CategoryTag, Tag
 from nowlab_models.derived.derivation import Derivation, Level
 from nowlab_models.derived.levels import MAX_LEVELS
 
@@ -53,6 +54,11 @@ def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Float
     spec = replace(settings.spec(settings.method, {}), running=None)
     rows = case.rows_for(spec)
     values = rows.values
+    inputs = (
+        map(Tag, spec.spectra[one.name]) if one.name in spec.spectra else [one]
+        for one in spec.inputs
+    )
+    spec = replace(spec, inputs=tuple(chain.from_iterable(inputs)), declared={})
     levels = []
     for tag in (tag for tag in spec.inputs if isinstance(tag, CategoryTag)):
         seen = Counter(values[training, spec.measured.index(tag.name)].tolist())

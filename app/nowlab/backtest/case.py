@@ -12,6 +12,7 @@ from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.reading import for_sensor, read_data, require_column, usable_from, with_target
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
+from nowlab.limits import MIN_CHANNELS
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.file_pairs import require_overlap
 from nowlab.services.ingest.file_selection import FileData
@@ -71,9 +72,7 @@ class Case:
 
     def readings(self, tag: str) -> Floats:
         """NaN throughout for a tag that is not replayed."""
-        load = self.load
-        found = (at for name, at in load.columns.items() if tag_key(name) == tag_key(tag))
-        column = next(found, None)
+        load, column = self.load, self._columns.get(tag_key(tag))
         return (
             np.full(len(load.rows), np.nan)
             if column is None
@@ -84,11 +83,17 @@ class Case:
         """Returns the samples as a model reads them, without the excluded tags' readings."""
         values = np.column_stack([self.readings(name) for name in spec.measured])
         keys, batches = np.array(list(map(tag_key, spec.measured))), self.load.table.batches
+        spectra = {tag_key(name): channels for name, channels in spec.spectra.items()}
         for period in self.options.periods(self.timezone):
             inside = (self.times >= period.start_time) & (self.times <= period.end_time)
-            values[np.ix_(inside, keys == tag_key(period.tag))] = np.nan
+            named = spectra.get(tag_key(period.tag), [period.tag])
+            values[np.ix_(inside, np.isin(keys, list(map(tag_key, named))))] = np.nan
         own = None if spec.batch is None or batches is None else batches[self.load.rows]
         return Rows(self.times / SECOND, values, own)
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {tag_key(name): at for name, at in self.load.columns.items()}
 
     def settings(self, overrides: Mapping[str, Any]) -> SensorSettings:
         options = self.options
@@ -166,7 +171,13 @@ def data_notes(load: FileData, counted: int) -> tuple[str, ...]:
         if name not in load.table.categories
     ]
     notes += [f"{name} was not read: {why}" for name, why in load.table.left_out.items()]
-    for name in load.inputs:
+    channels = set[str]().union(*load.table.spectra.values())
+    notes += [
+        f"{name} is taken as one spectrum, of the columns {own[0]} to {own[-1]}."
+        for name, every in load.table.spectra.items()
+        if len(own := [one for one in every if one in load.columns]) >= MIN_CHANNELS
+    ]
+    for name in (name for name in load.inputs if name not in channels):
         readings = load.table.values[load.rows, load.columns[name]]
         good = readings[np.isfinite(readings)]
         if len(good) < 0.95 * len(readings):

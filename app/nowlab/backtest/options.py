@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from nowlab.backtest.spectra import grouped
 from nowlab.files.table import FileOrFrame, ReadOptions
 from nowlab.messages.base import parse_item
 from nowlab.messages.labels import ExclusionRequest
@@ -61,7 +62,8 @@ class CaseOptions:
         added = [
             name
             for name, own in amended.items()
-            if not self.inputs or (isinstance(own, dict) and own.get("kind") == "category")
+            if not self.inputs
+            or (isinstance(own, dict) and own.get("kind") in ("category", "spectrum"))
         ]
         names = {tag_key(name): name for name in (_ANY_INPUT, *self.inputs, *added)}
         fields = {"inputs": list(names.values())}
@@ -88,7 +90,11 @@ def settings_for(
             return {"name": name, "kind": "category"}
         return {"name": name, "unit": units[tag_key(name)]} if units.get(tag_key(name)) else name
 
-    fields = {"inputs": list(map(tag, load.inputs)), "target": target and tag(target)}
+    inputs = [
+        tag(one) if isinstance(one, str) else one
+        for one in grouped(load.table, load.inputs, changes)
+    ]
+    fields = {"inputs": inputs, "target": target and tag(target)}
     settings = {**fields, "timezone": timezone}
     for change in changes:
         settings = changed_settings(settings, change)

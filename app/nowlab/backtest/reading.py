@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nowlab.backtest.options import CaseOptions, settings_for
+from nowlab.backtest.spectra import as_columns
 from nowlab.errors import InvalidError
 from nowlab.files.table import (
     EXPORTED_RESULTS,
@@ -88,16 +89,17 @@ def read_history(
     named = {tag_key(tag.name) for tag in tags if tag.is_category}
     wanted = WantedCategories(named, search, set(map(tag_key, answers)))
     expected = [*(tag.name for tag in tags), *answers] if search and options.names_inputs else []
-    return read_plant_file(path, reading, expected, wanted)
+    return read_plant_file(path, reading, expected, wanted, options.outline().spectra)
 
 
 def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
     """The columns that are inputs as they are."""
     outline, answers = options.outline(), _answers(options)
     asked = {tag_key(tag.name) for tag in options.named_tags()}
-    named = [one.name for one in outline.input_tags if tag_key(one.name) in asked]
+    named = [name for one in outline.input_tags for name in one.channel_names or [one.name]]
+    named = as_columns(table, [name for name in named if tag_key(name) in asked])
     _require_no_answer(named, options)
-    chosen = [table.columns[require_column(table, name, "inputs")] for name in named]
+    chosen = _require_columns(table, named)
     if not options.names_inputs:
         others = [*outline.formulas, *(tag.name for tag in outline.analyser_tags)]
         left_out = answers | set(map(tag_key, others))
@@ -112,7 +114,7 @@ def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -
     """With the columns of all the tags that these settings read, and no others."""
     table, tags = load.table, settings.measured_tags
     _require_no_answer([tag.name for tag in tags], options)
-    names = [table.columns[require_column(table, tag.name, "inputs")] for tag in tags]
+    names = _require_columns(table, [tag.name for tag in tags])
     for tag, name in zip(tags, names, strict=True):
         if name in table.categories and not tag.is_category:
             message = f'{name!r} holds words. Make it a category, or compare it: {name} == "A".'
@@ -172,6 +174,15 @@ def require_column(table: Table, name: str, option: str) -> int:
     return column
 
 
+def _require_columns(table: Table, names: Sequence[str]) -> list[str]:
+    """Returns the table's own spellings of these inputs, of which there may be thousands."""
+    known = {tag_key(column): column for column in reversed(table.columns)}
+    return [
+        known.get(tag_key(name)) or table.columns[require_column(table, name, "inputs")]
+        for name in names
+    ]
+
+
 def _with_grade(load: FileData, options: CaseOptions) -> FileData:
     """The first evident grade becomes an input, unless the options have named a category."""
     asked = {tag_key(tag.name) for tag in options.named_tags()}
@@ -201,7 +212,8 @@ def _answers(options: CaseOptions) -> set[str]:
 
 
 def _require_no_answer(names: Sequence[str], options: CaseOptions) -> None:
-    if leaked := [name for name in names if tag_key(name) in _answers(options)]:
+    answers = _answers(options)
+    if leaked := [name for name in names if tag_key(name) in answers]:
         raise InvalidError(f"{leaked[0]!r} is the answer, so it cannot be an input.", "inputs")
 
 

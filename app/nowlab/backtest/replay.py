@@ -11,6 +11,7 @@ from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
 
 ITEMS_A_REQUEST = 500
+READINGS_A_REQUEST = 200_000  # with their names, well within the limit of a body
 
 
 class RemoteSensor:
@@ -52,8 +53,9 @@ def replay(
     `speed` is a multiple of real time.
     """
     history, future = split(case.load, case.start)
-    for first in range(0, len(history.rows), ITEMS_A_REQUEST):
-        samples = as_samples(history, history.rows[first : first + ITEMS_A_REQUEST])
+    rows = min(ITEMS_A_REQUEST, READINGS_A_REQUEST // len(case.load.columns))
+    for first in range(0, len(history.rows), rows):
+        samples = as_samples(history, history.rows[first : first + rows])
         require_all(client.store_samples(name, samples).rejected)
     for first in range(0, len(history.results), ITEMS_A_REQUEST):
         labels = as_labels(history.results[first : first + ITEMS_A_REQUEST])
@@ -62,4 +64,4 @@ def replay(
         client.exclude(name, **dict(period))
     client.wait_for_jobs(name)
     sensor = RemoteSensor(client, name, wait, speed)
-    return play(future, sensor, progress, step=1 if speed else SAMPLES_A_STEP)
+    return play(future, sensor, progress, step=1 if speed else min(SAMPLES_A_STEP, rows))

@@ -46,6 +46,7 @@ from nowlab.messages.screening import Remedy, ScreeningReport, ScreeningView
 from nowlab.messages.sensor_views import SensorList, SensorView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import SiteSettings
+from nowlab.messages.spectra import SpectrumList
 
 Paged = TypeVar("Paged", bound=Page)
 When = datetime | str
@@ -458,6 +459,10 @@ class Client(Transport):
 
     def gains(self, sensor: str, version: int | None = None, method: str | None = None) -> GainList:
         return self._call(GainList, "GET", _path(sensor, "gains"), version=version, method=method)
+
+    def spectra(self, sensor: str) -> SpectrumList:
+        """Returns each spectrum's newest scan, its usual band and the regions that matter."""
+        return self._call(SpectrumList, "GET", _path(sensor, "spectra"))
 
     def what_if(
         self, sensor: str, changes: Mapping[str, float] | None = None, **fields: Any

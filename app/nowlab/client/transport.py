@@ -60,7 +60,7 @@ class Transport:
         self, answer: type[Answer], verb: str, path: str, body: object = None, /, **query: Any
     ) -> Answer:
         # numpy's numbers have item().
-        content = None if body is None else to_json(body, fallback=lambda number: number.item())
+        content = None if body is None else to_json(body, fallback=lambda numbers: numbers.tolist())
         return answer.model_validate_json(self._send(verb, path, content, query).content)
 
     def _follow(

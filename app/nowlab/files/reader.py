@@ -11,6 +11,7 @@ from datetime import timedelta
 import polars as pl
 
 from nowlab.files.formats.delimited import open_text
+from nowlab.files.formats.lists import spread_text_lists
 from nowlab.files.formats.parquet import open_parquet
 from nowlab.files.formats.typed import typed_grid
 from nowlab.files.formats.workbook import open_sheets
@@ -23,6 +24,7 @@ from nowlab.files.reshape.parsing import parse_columns
 from nowlab.files.reshape.quality import require_good_codes
 from nowlab.files.reshape.row_times import undated
 from nowlab.files.reshape.wide import WideReader
+from nowlab.files.spectra import with_spectra
 from nowlab.files.table import (
     COLUMN_OPTIONS,
     FileError,
@@ -59,7 +61,8 @@ def read_table(
     keys = {tag_key(name) for name in expected} - {""}
     try:
         wanted = categories or WantedCategories()
-        return _read(_layout(path, options, keys | wanted.named), options, keys, wanted, by_batch)
+        layout = _layout(path, options, keys | wanted.named)
+        return with_spectra(_read(layout, options, keys, wanted, by_batch))
     except _LIBRARY_ERRORS as error:
         raise _unreadable(error) from error
 
@@ -110,7 +113,11 @@ def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> File
             raise FileError(f"The file is {kind}. Save it as plain CSV or XLSX.")
     if start == b"PK\x03\x04":
         return sheet_layout(open_sheets(path, options.sheet), options, expected)
-    grid = open_parquet(path) if start == b"PAR1" else open_text(path, options.encoding)
+    grid = (
+        open_parquet(path)
+        if start == b"PAR1"
+        else spread_text_lists(open_text(path, options.encoding))
+    )
     return find_layout(grid, options, expected)
 
 

@@ -144,6 +144,7 @@ class Table:
     result_shift: int = 0  # to add to the times of the lab's results, whose clock is off
     # Each row's number, from 1, in a frame or Parquet file. None if rows were made of several.
     lines: Ints | None = None
+    spectra: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # name -> its columns
 
     @property
     def numeric_columns(self) -> list[str]:

@@ -54,12 +54,22 @@ class FileCategory(BaseModel):
     )
 
 
+class FileSpectrum(BaseModel):
+    """Columns that are one instrument's scan. Its name stands for them all among the inputs."""
+
+    name: str
+    count: int = Field(description="Rows that hold a scan.")
+    channels: int
+    ends: tuple[str, str] = Field(description="Its first and last column.")
+
+
 class FileOutline(BaseModel):
     rows: int
     first_time: datetime | None
     last_time: datetime | None
     columns: list[FileColumn]
     categories: list[FileCategory]
+    spectra: list[FileSpectrum] = Field([], description="Their channels are not among `columns`.")
     understood: list[str]
     left_out: dict[str, str] = Field(description="Columns that were not read, and why.")
     options: dict[str, str | None] = Field(

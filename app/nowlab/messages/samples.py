@@ -21,7 +21,11 @@ from nowlab.messages.tabular import Columns, Tabular, columns_of
 from nowlab_models.reasons import Status
 
 # Whatever is not a finite number is a bad reading of its tag, not a bad request.
-Reading = Annotated[Any, WithJsonSchema({"type": ["number", "null", "string", "boolean"]})]
+# An array is a scan.
+_ONE_READING = ["number", "null", "string", "boolean"]
+Reading = Annotated[
+    Any, WithJsonSchema({"type": [*_ONE_READING, "array"], "items": {"type": _ONE_READING}})
+]
 Values = Annotated[dict[str, Reading], Field(max_length=MAX_TAGS_EVER)]
 
 ESTIMATE_COLUMNS: dict[str, type] = {
@@ -92,6 +96,9 @@ class SamplesReport(BaseModel):
     )
     conflicts: list[Conflict] = Field([], description="The first 20 of those.")
     replaced: int = Field(0, description="Stored readings that `replace` changed.")
+    bad_scans: list[Rejection] = omitted_if_empty(
+        [], description="Scans of the wrong length. The rest of their samples is stored."
+    )
     ahead: int = Field(0, description="Samples that are stamped ahead of the server's clock.")
 
 

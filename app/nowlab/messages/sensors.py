@@ -1,7 +1,7 @@
 """A sensor's settings."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import lru_cache
 from math import isfinite
@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from nowlab.formulas import Formula, FormulaError, Mention, parse_formula
-from nowlab.limits import MAX_ANALYSERS, MAX_CALCULATED, MAX_CATEGORIES, MAX_TAGS
+from nowlab.limits import MAX_ANALYSERS, MAX_CALCULATED, MAX_CATEGORIES, MAX_SPECTRA, MAX_TAGS
 from nowlab.messages.base import (
     Duration,
     Message,
@@ -192,6 +192,11 @@ class SensorSettings(Message):
         return {tag.name: parse_formula(tag.formula) for tag in self.input_tags if tag.formula}
 
     @property
+    def spectra(self) -> dict[str, tuple[str, ...]]:
+        """Returns the channels of each spectrum, by its name."""
+        return {tag.name: tag.channel_names for tag in self.input_tags if tag.channels}
+
+    @property
     def running_formula(self) -> Formula | None:
         return parse_formula(self.running) if isinstance(self.running, str) else None
 
@@ -228,7 +233,8 @@ class SensorSettings(Message):
             names.append(grade)
             texts.add(tag_key(grade))
         tags: dict[str, AssetTag] = {}
-        for tag in (*self.input_tags, *self.analyser_tags, *(AssetTag(name=one) for one in names)):
+        inputs = [one for tag in self.input_tags for one in _stored_as(tag)]
+        for tag in (*inputs, *self.analyser_tags, *(AssetTag(name=one) for one in names)):
             if (key := tag_key(tag.name)) not in calculated:
                 as_text = tag.model_copy(update={"kind": "category"}) if key in texts else tag
                 tags.setdefault(key, as_text)
@@ -239,7 +245,7 @@ class SensorSettings(Message):
         """Of the numeric tags that rest for long: analysers, and flags that are only compared."""
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
-        moving += [tag.name for tag in self.input_tags]
+        moving += [one.name for tag in self.input_tags for one in _stored_as(tag)]
         moving += [self.running.tag] if isinstance(self.running, Running) else []
         return {tag_key(tag.name) for tag in self.measured_tags} - set(map(tag_key, moving))
 
@@ -258,7 +264,10 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _tags_agree(self) -> Self:
+        if len(spectra := self.spectra) > MAX_SPECTRA:
+            raise ValueError(f"at most {MAX_SPECTRA} inputs can be spectra")
         keys = Counter(tag_key(tag.name) for tag in self.input_tags)
+        keys.update(tag_key(one) for channels in spectra.values() for one in channels)
         repeated, count = keys.most_common(1)[0]
         if count > 1:
             raise ValueError(f"inputs name {repeated!r} twice (letter case does not count)")
@@ -305,13 +314,15 @@ class SensorSettings(Message):
             grade = self.input_tag(self.grade_tag or "")
             if self.grade_tag is None or (grade and not grade.is_category):
                 raise ValueError("a spec for each grade needs one category input, or target.grade")
-        if len(measured) > MAX_TAGS:
+        if len(measured) - sum(len(one) - 1 for one in self.spectra.values()) > MAX_TAGS:
             raise ValueError(f"a sensor can read {MAX_TAGS} tags, with those in its formulas")
         if self.target_key in {tag_key(tag.name) for tag in measured}:
             raise ValueError(f"the target {self.target_key!r} cannot also be a tag that is read")
         running = isinstance(self.running, Running) and self.input_tag(self.running.tag)
         if running and running.is_category:
             raise ValueError(f'running on a category is a formula, as in {running.name} == "RUN"')
+        if running and running.channels:
+            raise ValueError(f"{running.name} is a spectrum, so running cannot test it")
         return self
 
     @model_validator(mode="after")
@@ -370,6 +381,8 @@ class SensorSettings(Message):
 
 
 def _for_models(tag: TagSettings, spelling: Callable[[str], str]) -> data.Tag:
+    if tag.channels:
+        return data.SpectrumTag(tag.name, channels=tag.channel_names)
     if tag.formula:
         formula = parse_formula(tag.formula).spelled(spelling)
         return data.CalculatedTag(tag.name, *open_ended(tag.limits), formula)
@@ -382,6 +395,8 @@ def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | 
         return None
     if tag.formula:
         return f"{tag.name} is calculated itself; write its formula out, or take another name"
+    if tag.channels:
+        return f"{tag.name} is a spectrum; a formula can read only one of its channels"
     if mention.as_text and not tag.is_category:
         return f'{tag.name} is compared with text, so give it "kind": "category"'
     if tag.is_category and not mention.compared:
@@ -391,6 +406,15 @@ def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | 
             f"{tag.name} has a bound or is a handle, which its effect through a formula would break"
         )
     return None
+
+
+def _stored_as(tag: TagSettings) -> Sequence[AssetTag]:
+    return _channel_tags(tag.channel_names, tag.hold) if tag.channels else [tag]
+
+
+@lru_cache(maxsize=16)
+def _channel_tags(names: tuple[str, ...], hold: timedelta | None) -> list[AssetTag]:
+    return [AssetTag.model_construct(name=name, hold=hold) for name in names]
 
 
 def _as_tag(tag: str | TagSettings) -> TagSettings:

@@ -4,12 +4,21 @@ from math import inf, isnan
 from operator import not_
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, StringConstraints, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StringConstraints,
+    Tag,
+    model_validator,
+)
 
 from nowlab.formulas import parse_formula
-from nowlab.limits import MAX_TAGS
+from nowlab.limits import MAX_CHANNELS, MAX_TAGS, MIN_CHANNELS
 from nowlab.messages.base import Duration, Message, Number, ShortText, Word, omitted_if_empty
 from nowlab.readings import category_reading
+from nowlab.tag_names import numbered_channels
 from nowlab_models import data
 
 
@@ -44,6 +53,18 @@ Spec = Annotated[
     Annotated[Range, Tag("range")]
     | Annotated[dict[Word, Range], Field(min_length=1, max_length=MAX_TAGS), Tag("grades")],
     Discriminator(lambda spec: "grades" if isinstance(spec, dict) else "range"),
+]
+
+# A wavelength may be written as a number.
+ChannelName = Annotated[
+    Word, BeforeValidator(lambda one: str(one) if type(one) in (int, float) else one)
+]
+Channels = Annotated[
+    Annotated[int, Field(ge=MIN_CHANNELS, le=MAX_CHANNELS), Tag("count")]
+    | Annotated[
+        list[ChannelName], Field(min_length=MIN_CHANNELS, max_length=MAX_CHANNELS), Tag("names")
+    ],
+    Discriminator(lambda channels: "names" if isinstance(channels, list | tuple) else "count"),
 ]
 
 
@@ -105,6 +126,14 @@ class TargetSettings(LimitedTag):
 class TagSettings(LimitedTag):
     """An input, with what an engineer knows of it."""
 
+    kind: Literal["number", "category", "spectrum"] = Field(  # type: ignore[assignment]
+        "number",
+        exclude_if=lambda kind: kind == "number",
+        description="A category is text, such as a grade. A spectrum is one instrument's scan.",
+    )
+    channels: Channels | None = omitted_if_empty(
+        description="Of a spectrum: the names of its columns in order, or how many it has."
+    )
     formula: FormulaText | None = omitted_if_empty(
         description="Calculates it from other tags, as in `reflux / feed`."
     )
@@ -124,6 +153,13 @@ class TagSettings(LimitedTag):
     )
 
     @property
+    def channel_names(self) -> tuple[str, ...]:
+        """Returns the tags that a spectrum is stored as, and none for another input."""
+        if isinstance(self.channels, int):
+            return numbered_channels(self.name, self.channels)
+        return tuple(self.channels or ())
+
+    @property
     def declaration(self) -> data.Declaration:
         dead_time, lag = (
             None if one is None else one.total_seconds() for one in (self.dead_time, self.lag)
@@ -136,6 +172,11 @@ class TagSettings(LimitedTag):
             raise ValueError("a calculated input is a number, and has no address or hold")
         if self.is_category and (self.gain or self.handle or self.limits != (None, None)):
             raise ValueError("a category has no gain or limits, and cannot be a handle")
+        if (self.kind == "spectrum") != (self.channels is not None):
+            raise ValueError('"kind": "spectrum" goes with channels: their names, or their number')
+        of_a_number = self.formula or self.gain or self.handle or self.limits != (None, None)
+        if self.channels and (of_a_number or self.address):
+            raise ValueError("a spectrum has no formula, gain, limits or address, and is no handle")
         return self
 
 

@@ -36,6 +36,14 @@ class KeptTag(NamedTuple):
     is_category: bool = False  # text is kept as a reading
 
 
+class KeptSpectrum(NamedTuple):
+    """The tags that an array under one name is spread over."""
+
+    name: str
+    channels: tuple[str, ...]
+    slots: list[int]
+
+
 class AssetLayout:
     """What follows from an asset's settings and those of its sensors.
 
@@ -73,6 +81,12 @@ class AssetLayout:
             if uses[key] or (state.name is not None and not name.startswith(DROPPED))
         }
         self._spellings = {tag.name: tag for tag in self.tags.values()}
+        self.spectra: dict[str, KeptSpectrum] = {}  # by key
+        for name, channels in (pair for one in sensors.values() for pair in one.spectra.items()):
+            kept = KeptSpectrum(name, channels, [self.tags[tag_key(one)].slot for one in channels])
+            if self.spectra.setdefault(tag_key(name), kept).slots != kept.slots:
+                message = f"On one asset, {name!r} is one scan. Give other channels another name."
+                raise ConflictError(message, "inputs")
 
     def tag(self, name: str) -> KeptTag | None:
         return self._spellings.get(name) or self.tags.get(tag_key(name))

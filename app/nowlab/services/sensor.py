@@ -43,7 +43,8 @@ class SensorLayout:
         self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in measured}  # all it reads
         self.categories = {tag.name for tag in measured if tag.is_category}
         # A sample with none of these is of no concern to it.
-        steppable = set(self.spec.steppable)
+        self.spectra = settings.spectra
+        steppable = set(self.spec.steppable).union(*self.spectra.values())
         self.input_slots = [slot for name, slot in self.inputs.items() if name in steppable]
         self.critical = {tag_key(tag.name) for tag in settings.input_tags if tag.critical}
         self.specs = Specs(settings)

@@ -12,6 +12,7 @@ from nowlab_models.data import (
     History,
     IndicatorTag,
     Rows,
+    ScoreTag,
     SensorSpec,
     Tag,
     operands,
@@ -140,7 +141,8 @@ class Derivation:
                     for one in self.levels_of(tag.name)[1:]
                 ]
             else:
-                found.append((index, Tag(tag.name, tag.low, tag.high), None))
+                plain = tag if isinstance(tag, ScoreTag) else Tag(tag.name, tag.low, tag.high)
+                found.append((index, plain, None))
         return found
 
     @cached_property

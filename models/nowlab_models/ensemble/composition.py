@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member
 from nowlab_models.ensemble.neighbours import Neighbours
@@ -28,6 +29,7 @@ Candidate = TypeVar("Candidate", bound=Member)
 class TuningContext:
     """What a member may use to choose its settings."""
 
+    spec: SensorSpec
     library: Library
     dynamics: Dynamics
     gain_model: GainModel

@@ -27,7 +27,7 @@ from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.look_back import find_far_delays, have_past
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import indicators_of
+from nowlab_models.preprocessing.profile import indicators_of, scores_of
 from nowlab_models.preprocessing.responses import Response, find_responses
 from nowlab_models.preprocessing.training_inputs import (
     Stretches,
@@ -180,7 +180,8 @@ def _with_features(
     known = indicators_of(spec) | [one.has_dynamics for one in spec.declarations]
     # Means over a window leave free lags open to any quick response.
     known |= survey.averaged or preprocessor.time_error > 0
-    declared = {tag: delay for tag, delay in by_tag.items() if known[tag]}
+    declared = dict.fromkeys(np.flatnonzero(scores_of(spec)).tolist(), (0.0, 0.0))
+    declared |= {tag: delay for tag, delay in by_tag.items() if known[tag]}
     hidden = np.isin(np.arange(len(spec.inputs)), survey.tags[gain_model.hidden])
     mask = InputMask(hidden, DelayFilters.of(grid, declared))
     responses: tuple[Response, ...] = ()

@@ -62,6 +62,7 @@ def tune(
     labeled = reader.samples(candidates)[0]
     members: dict[str, Member] = {VARIANCE_MODEL: gp}
     context = TuningContext(
+        data.spec,
         library,
         dynamics,
         main.gain_model,

@@ -282,8 +282,8 @@ def _allowed(grid: LagGrid, shapes: Shapes, declared: Declaration) -> Shapes:
     if not declared.has_dynamics:
         return shapes
     pairs = [_as_declared(pair, declared) for pair in shapes.pairs]
-    filters = np.array([filter_weights(grid, *pair) for pair in pairs], np.float32)
-    return Shapes(pairs, filters, shapes.log_prior)
+    weights = {pair: filter_weights(grid, *pair) for pair in set(pairs)}
+    return Shapes(pairs, np.array([weights[pair] for pair in pairs], np.float32), shapes.log_prior)
 
 
 def _as_declared(delay: Delay, declared: Declaration) -> Delay:

@@ -37,6 +37,10 @@ class Feedback:
     def none(cls, inputs: int) -> "Feedback":
         return cls(np.zeros(inputs), np.zeros(inputs), *np.zeros((2, inputs), bool))
 
+    def among(self, inputs: Bools) -> "Feedback":
+        """Returns a copy in which only these inputs react."""
+        return Feedback(*(column * inputs for column in vars(self).values()))
+
     @property
     def reacting(self) -> Bools:
         """The handles, and the inputs whose effect a handle is moved to cancel."""

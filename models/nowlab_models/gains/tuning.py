@@ -22,7 +22,7 @@ from nowlab_models.gains.priors import relevance_stds, wide_stds, with_feedback,
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
-from nowlab_models.preprocessing.profile import SCORE_LIMIT, indicators_of
+from nowlab_models.preprocessing.profile import SCORE_LIMIT, indicators_of, scores_of
 from nowlab_models.preprocessing.responses import Delay, drift_whitener, lab_interval
 from nowlab_models.preprocessing.training_inputs import read_lagged_inputs
 
@@ -75,6 +75,7 @@ def survey_inputs(
     feedback = find_feedback(
         [window.of(tags) for window in windows], declared[:, 0] | declared[:, 1]
     )
+    feedback = feedback.among(~scores_of(spec)[tags])  # a scan shows the product, and is no handle
     # Through a handle's duplicate, members would learn the gain that feedback makes up.
     same = duplicates(lagged_inputs[:, 0, tags])
     governed = feedback.governed | declared[:, 0]

@@ -9,7 +9,13 @@ from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.preprocessing.imputation import conditional_mean
 from nowlab_models.preprocessing.lag_grid import LagGrid
-from nowlab_models.preprocessing.profile import SCORE_LIMIT, Profile, running_column
+from nowlab_models.preprocessing.profile import (
+    SCAN_LIMIT,
+    SCORE_LIMIT,
+    Profile,
+    running_column,
+    scores_of,
+)
 from nowlab_models.preprocessing.reading_checks import check_readings, fill
 from nowlab_models.preprocessing.subsampling import TICK
 from nowlab_models.preprocessing.throughput import FlowClock
@@ -60,7 +66,9 @@ class Preprocessor:
 
     @cached_property
     def score_limits(self) -> Floats:
-        return np.where(self.bounded, np.inf, SCORE_LIMIT)
+        return np.where(
+            self.bounded, np.inf, np.where(scores_of(self.spec), SCAN_LIMIT, SCORE_LIMIT)
+        )
 
     def paces(self, values: Floats) -> Floats:
         """Returns the throughput of rows (n, tags) as a multiple of the usual, or NaN if bad."""

@@ -8,15 +8,16 @@ import numpy as np
 
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Bools, Floats
-from nowlab_models.data import IndicatorTag, Rows, SensorSpec
+from nowlab_models.data import IndicatorTag, Rows, ScoreTag, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.shutdowns import NEAR_ZERO, steady_levels, zero_levels
 from nowlab_models.preprocessing.stillness import freeze_limit, held_rows, quiet_limits
-from nowlab_models.preprocessing.valid_range import fit_tag_range, mask_invalid
+from nowlab_models.preprocessing.valid_range import LARGEST_READING, fit_tag_range, mask_invalid
 
 # Chosen on the replay cases (docs/accuracy.md).
 VALID_MARGIN = 10.0  # this many usual ranges away, a number is an error code, not a reading
 SCORE_LIMIT = 8.0  # z-scores are clipped here, which bounds extrapolation
+SCAN_LIMIT = 25.0  # the same for a spectrum's scores, since absorbance stays linear far out
 INDICATOR_SCALE = 0.5  # that of two equal shares, so a rare level is no further off than others
 
 
@@ -100,6 +101,11 @@ def indicators_of(spec: SensorSpec) -> Bools:
     return np.array([isinstance(tag, IndicatorTag) for tag in spec.inputs])
 
 
+def scores_of(spec: SensorSpec) -> Bools:
+    """Returns which inputs are a spectrum's scores. Only its whole scan is checked."""
+    return np.array([isinstance(tag, ScoreTag) for tag in spec.inputs])
+
+
 def fit_profile(
     spec: SensorSpec,
     grid: LagGrid,
@@ -118,9 +124,10 @@ def fit_profile(
     ranges = np.array(
         [fit_tag_range(tag, values[:, j], VALID_MARGIN) for j, tag in enumerate(spec.inputs)]
     )
-    indicators = indicators_of(spec)
+    indicators, scores = indicators_of(spec), scores_of(spec)
+    ranges[scores, 4:] = -LARGEST_READING, LARGEST_READING
     ranges[indicators, 1:] = INDICATOR_SCALE, 0.0, 1.0, 0.0, 1.0
-    steady[indicators] = np.nan
+    steady[indicators | scores] = np.nan
     centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
     values = mask_invalid(values, valid_low, valid_high)
     precision, usual_t_squared, usual_residuals = _joint(values, centre, scale, indicators)
@@ -130,7 +137,7 @@ def fit_profile(
     ).T
     still, *stops = np.array([freeze_limit(column) for column in consecutive.T]).T
     # A handle jumps and stands still at someone's will, above all when its controller falls back.
-    handles = np.array([one.handle for one in spec.declarations]) | indicators
+    handles = np.array([one.handle for one in spec.declarations]) | indicators | scores
     if spec.sample_point.mixed:  # such faults are looked for before the tank
         handles[:] = True
     jump[handles] = still[handles] = np.inf
@@ -154,7 +161,7 @@ def fit_profile(
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
         packed_precision=precision[np.tri(len(precision), dtype=bool)].astype(np.float32),
         usual_t_squared=usual_t_squared,
-        usual_residuals=np.where(indicators, np.inf, usual_residuals),
+        usual_residuals=np.where(indicators | scores, np.inf, usual_residuals),
     )
 
 

@@ -22,6 +22,7 @@ from nowlab_models.preprocessing.look_back import find_far_delays
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.responses import filter_weights
 from nowlab_models.preprocessing.training_inputs import fit_preprocessor, read_lagged_inputs
+from nowlab_models.spectra.training import fit_reduction
 
 DELAYS, FEWEST_DELAYS = 20, 3  # that are tried; fewer where they would pass MAX_CELLS
 LAG_FRACTIONS = (0.0, 0.3, 0.6, 1.0)  # of the total delay; the rest is dead time
@@ -62,16 +63,23 @@ def read_terms(
     spec: SensorSpec, history: History, earlier: Sequence[LabResult], later: Sequence[LabResult]
 ) -> Terms:
     """Reads the inputs as the sensor would. Only the `earlier` results decide how."""
-    count = len(spec.inputs)
+    count, places = len(spec.inputs), {tag.name: at for at, tag in enumerate(spec.inputs)}
+    if spec.spectra:  # its scores are chosen together, as a category's indicators are
+        reduction = fit_reduction(spec, history, earlier)
+        spec, history = reduction.plain_spec, reduction.history(history)
+        places |= {score: places[name] for score, name in reduction.origins.items()}
     levels = LevelRecord.of(spec, history, earlier).levels(str)
     derivation = Derivation(spec, tuple(levels))
     spec, history, results = derivation.plain_spec, derivation.history(history), [*earlier, *later]
-    owners = [derivation.origins[tag.name] for tag in spec.inputs]
+    origins = {
+        name: places[derivation.spec.inputs[at].name] for name, at in derivation.origins.items()
+    }
+    owners = [origins[tag.name] for tag in spec.inputs]
     if spec.batch is not None:
         unfolder = Unfolder(spec)
         table = BatchReader(unfolder, history, BatchTable()).table(results, ())
         spec, history, results = unfolder.flat_spec, table.history, list(table.results)
-        owners = [derivation.origins.get(name or "", -1) for name in unfolder.origins.values()]
+        owners = [origins.get(name or "", -1) for name in unfolder.origins.values()]
     reader, labels = HistoryReader(history, spec), Labels.of(results)
     labels = labels[np.argsort(labels.drawn, kind="stable")]
     labels = labels[reader.usable(labels) & (labels.sides == 0)]

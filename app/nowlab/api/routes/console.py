@@ -15,12 +15,14 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import Name
 from nowlab.messages.overview import Explained, Overview
 from nowlab.messages.previews import BacktestQuery, FileOutline, OutlineQuery
+from nowlab.messages.spectra import SpectrumList
 from nowlab.messages.studies import Studies
 from nowlab.messages.trends import ComparisonQuery, Comparisons, Trend, TrendQuery
 from nowlab.services.ingest.file_preview import outline_files
 from nowlab.services.monitoring.comparisons import read_comparisons
 from nowlab.services.monitoring.explanations import explain_newest
 from nowlab.services.monitoring.overview import read_overview
+from nowlab.services.monitoring.spectra import get_spectra
 from nowlab.services.monitoring.trend_table import trend_table
 from nowlab.services.monitoring.trends import read_trend
 from nowlab.services.training_config import check_method
@@ -56,6 +58,12 @@ def comparisons(
 def explanation(request: Request, sensor: SensorPath) -> Explained:
     """The newest readings, and what each adds to the estimate. Nothing is stored."""
     return explain_newest(context_of(request), sensor)
+
+
+@data.get("/sensors/{sensor}/spectra", openapi_extra=READERS)
+def spectra(request: Request, sensor: SensorPath) -> SpectrumList:
+    """Each spectrum's newest scan, its usual band, and the regions that the estimate rests on."""
+    return get_spectra(context_of(request), sensor)
 
 
 @data.post("/files/outline", openapi_extra=allow(requestBody=FILE_BODY))

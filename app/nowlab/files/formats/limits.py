@@ -2,7 +2,8 @@
 
 from nowlab.files.table import FileError
 
-COLUMNS = 2_000  # also the tags of a long file
+COLUMNS = 10_000
+TAGS = 2_000  # of a long file
 LINE_CHARACTERS = 1_000_000
 CELLS = 60_000_000  # of a text or Parquet file: a year of minutes with 110 columns
 PIVOTED_CELLS = 30_000_000

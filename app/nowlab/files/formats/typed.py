@@ -6,11 +6,13 @@ import polars as pl
 
 from nowlab.files.formats import limits
 from nowlab.files.formats.grid import CHUNK_CELLS, FIRST_ROWS, LINE, Grid, text_schema
+from nowlab.files.formats.lists import spread_typed_lists
 from nowlab.files.table import FileError
 
 
 def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
     """The names are line 0, and the rows are numbered from 1."""
+    scan = spread_typed_lists(scan)
     schema = scan.collect_schema()
     limits.check(len(schema), limits.COLUMNS, "columns")
     if not schema:

@@ -20,7 +20,7 @@ def align(
 ) -> Table:
     """Merge one-column series into a table. No value is held across a time in `stops`."""
     tables = {next(iter(one.columns)): one.table() for one in series}
-    limits.check(len(tables), limits.COLUMNS, "tags")
+    limits.check(len(tables), limits.TAGS, "tags")
     if len(set(map(tag_key, tables))) < len(series):
         raise FileError("Splitting the rows gives two tags one name. Set where.", "where")
     times, period = row_times([tag.times for tag in tables.values()])

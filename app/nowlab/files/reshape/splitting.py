@@ -86,7 +86,7 @@ class Splitter:
             keys = keys.joined(self._words[column].by_key(), _APART)
         rows = None
         while True:
-            limits.check(len(keys.labels) - 1, limits.COLUMNS, "tags")
+            limits.check(len(keys.labels) - 1, limits.TAGS, "tags")
             # Each series passes the repeated hour of a clock change by itself.
             codes = np.where(self._parsed.chosen, keys.codes, np.int32(-1))
             times = self._times(group, codes)

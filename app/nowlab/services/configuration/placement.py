@@ -156,6 +156,7 @@ def require_operands(asset: Asset, settings: SensorSettings) -> None:
     if not (asset.state.sample_count or asset.layout.settings.tags or _only_listed(asset)):
         return
     names = [*asset.layout.slots, *(tag.name for tag in settings.input_tags if not tag.formula)]
+    names += [name for channels in settings.spectra.values() for name in channels]
     known = {tag_key(name): name for name in names}
     formulas = [(f"inputs.{name}.formula", one) for name, one in settings.formulas.items()]
     if asset.name and (running := settings.running_formula):

@@ -12,7 +12,13 @@ from nowlab.files.table import (
     Table,
     WantedCategories,
 )
-from nowlab.messages.previews import FileCategory, FileColumn, FileOutline, OutlineQuery
+from nowlab.messages.previews import (
+    FileCategory,
+    FileColumn,
+    FileOutline,
+    FileSpectrum,
+    OutlineQuery,
+)
 from nowlab.services.ingest.file_grades import why_no_grade
 from nowlab.services.ingest.file_pairs import about_lab_file, options_for_pair
 from nowlab.services.ingest.file_selection import options_for, read_plant_file, require_samples
@@ -46,7 +52,9 @@ def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
 
 def _slow_columns(table: Table) -> dict[str, Steps]:
     """Those that could be the lab's, since they change far less often than others."""
-    changes = {name: len(column_steps(table, name).times) for name in table.numeric_columns}
+    later = set[str]().union(*(channels[1:] for channels in table.spectra.values()))
+    names = [name for name in table.numeric_columns if name not in later]
+    changes = {name: len(column_steps(table, name).times) for name in names}
     most = max(changes.values(), default=0)
     slow = [name for name, count in changes.items() if TELLING_VALUES <= count <= most / 2]
     return {name: column_steps(table, name) for name in slow[-COMPARED_COLUMNS:]}
@@ -65,6 +73,7 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
     """`labs` are the columns that could be the target."""
     copies = find_copies(table, table.numeric_columns, labs)
     times = table.times[(table.times >= OLDEST) & (table.times <= now() + CLOCK_SLACK)]
+    channels = set[str]().union(*table.spectra.values())
     return FileOutline(
         rows=len(table.times),
         first_time=to_datetime(int(times[0])) if len(times) else None,
@@ -72,7 +81,9 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
         columns=[
             _column(table, at, copies.get(name, {}))
             for at, name in enumerate(table.numeric_columns)
+            if name not in channels
         ],
+        spectra=[_spectrum(table, name) for name in table.spectra],
         categories=[_category(table, name, labs) for name in table.categories],
         understood=list(table.understood),
         left_out=dict(table.left_out),
@@ -92,6 +103,15 @@ def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
         count=int(counts.sum()),
         values=[texts.get(code, f"{code:.15g}") for code in codes[np.argsort(-counts)].tolist()],
         doubt=next(filter(None, doubts), None),
+    )
+
+
+def _spectrum(table: Table, name: str) -> FileSpectrum:
+    channels = table.spectra[name]
+    middle = table.values[:, table.columns.index(channels[len(channels) // 2])]
+    count = int(np.isfinite(middle).sum())
+    return FileSpectrum(
+        name=name, count=count, channels=len(channels), ends=(channels[0], channels[-1])
     )
 
 

@@ -4,13 +4,14 @@ The file reader is imported only when it is used, since serving must not need Po
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nowlab.errors import InvalidError, TooLargeError
+from nowlab.files.spectra import named_as
 from nowlab.files.table import (
     DAY,
     EXPORTED_RESULTS,
@@ -76,13 +77,15 @@ def read_plant_file(
     options: ReadOptions,
     expected: Sequence[str] = (),
     categories: WantedCategories | None = None,
+    spectra: Mapping[str, Sequence[str]] | None = None,
 ) -> Table:
     """The table may be undated, and may hold columns that cannot be samples. Select from it."""
     require_polars()
     from nowlab.files.reader import read_table
 
     with _as_refusal():
-        return read_table(path, options, expected, by_batch=True, categories=categories)
+        table = read_table(path, options, expected, by_batch=True, categories=categories)
+        return named_as(table, spectra) if spectra else table
 
 
 def without_composites(options: ReadOptions) -> ReadOptions:

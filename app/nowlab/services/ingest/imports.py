@@ -181,7 +181,10 @@ def _read(
         options = without_composites(options)
     named = {key for key, tag in layout.tags.items() if tags and tag.is_category}
     numeric = {*map(tag_key, tags), *(one.target_key for one in layout.sensors.values())}
-    return read_plant_file(path, options, expected, WantedCategories(named, search, numeric))
+    spectra = {one.name: one.channels for one in layout.spectra.values() if tags}
+    return read_plant_file(
+        path, options, expected, WantedCategories(named, search, numeric), spectra
+    )
 
 
 def batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:

@@ -120,7 +120,8 @@ def find_copies(
         return {}
     probes = {name: LabProbe(lab, table.times) for name, lab in labs.items()}
     copies: dict[str, dict[str, str]] = {}
-    for name in columns:
+    channels = set[str]().union(*table.spectra.values())
+    for name in (name for name in columns if name not in channels):
         column = column_steps(table, name)
         for lab, probe in probes.items():
             if lab != name and probe.telling and (delay := probe.delay_in(column)) is not None:

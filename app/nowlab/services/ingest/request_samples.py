@@ -11,8 +11,10 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import AllRejectedError, Rejection, parse_item
 from nowlab.messages.samples import Sample
 from nowlab.readings import TextCodes, as_reading
-from nowlab.services.asset import Asset
+from nowlab.services.asset import Asset, KeptSpectrum
 from nowlab.services.ingest.local_times import LocalTimeResolver
+from nowlab.tag_names import tag_key
+from nowlab_models.reasons import Code, Reason
 from nowlab_storage.clock import now
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array
 
@@ -26,6 +28,8 @@ class RequestSamples:
     rejected: list[Rejection]
     ignored_tags: list[str]
     texts: TextCodes
+    # The reasons against scans of the wrong length, each with its row of the readings.
+    bad_scans: Sequence[tuple[int, Reason]] = ()
 
 
 def parse_samples(
@@ -36,13 +40,13 @@ def parse_samples(
     sent = np.zeros(values.shape, bool)
     times: list[int] = []
     indices: list[int] = []
-    batches, rejected = [], []
+    batches, rejected, bad_scans = [], [], []
     ignored: dict[str, None] = {}
     received, clock, texts = now(), LocalTimeResolver(connection, asset), TextCodes()
     for index, item in enumerate(items):
         try:
             sample = parse_item(Sample, item)
-            cells = _cells(asset, sample, ignored, texts)
+            cells, wrong = _cells(asset, sample, ignored, texts)
             if sample.time is None:
                 times.append(received + index)  # apart, or they would be one sample
             else:
@@ -57,22 +61,46 @@ def parse_samples(
         sent[row, slots] = True
         batches.append(sample.batch or "")
         indices.append(index)
+        bad_scans += [(row, reason) for reason in wrong]
     if rejected and not indices:
         raise AllRejectedError(rejected, "samples")
     samples = SampleSet(np.array(times, np.int64), values[: len(times)], batch_array(batches))
     names = [repr(name[:60])[1:-1] for name in list(ignored)[:MAX_NAMED_TAGS]]
     readings = Readings(samples, None if sent[: len(times)].all() else sent[: len(times)])
-    return RequestSamples(readings, indices, rejected, names, texts)
+    return RequestSamples(readings, indices, rejected, names, texts, bad_scans)
 
 
 def _cells(
     asset: Asset, sample: Sample, ignored: dict[str, None], texts: TextCodes
-) -> dict[int, float]:
-    cells = {}
+) -> tuple[dict[int, float], list[Reason]]:
+    """Returns the readings by slot, and the reasons against scans that do not fit theirs."""
+    cells: dict[int, float] = {}
+    wrong = []
     for name, value in sample.values.items():
         tag = asset.layout.tag(name)
-        if tag is None:
+        spectrum = (
+            asset.layout.spectra.get(tag_key(name)) if tag is None or _is_array(value) else None
+        )
+        if spectrum is not None:
+            if _is_array(value) and len(value) == len(spectrum.slots):
+                cells.update(zip(spectrum.slots, map(as_reading, value), strict=True))
+            elif value is not None:
+                wrong.append(_wrong_length(spectrum, value))
+        elif tag is None:
             ignored[name] = None
         else:
             cells[tag.slot] = texts.reading(value) if tag.is_category else as_reading(value)
-    return cells
+    return cells, wrong
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray)
+
+
+def _wrong_length(spectrum: KeptSpectrum, value: Any) -> Reason:
+    """Says why a scan is not used. Nobody can tell which of its channels is which."""
+    what = f"has {len(value)} values" if _is_array(value) else "is no array"
+    message = (
+        f"The scan of {spectrum.name} {what}, and needs {len(spectrum.slots)}. It is not used."
+    )
+    return Code.BAD_SCAN.reason(message, tag=spectrum.name)

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from nowlab.errors import ForbiddenError
 from nowlab.limits import LIVE_BATCH
+from nowlab.messages.base import Rejection
 from nowlab.messages.samples import Addressed, Conflict, SamplesReport, SamplesRequest
 from nowlab.services.access import IN_PROCESS, Caller
 from nowlab.services.asset import Asset
@@ -61,6 +62,10 @@ def store_samples(
         stored=0,
         rejected=received.rejected,
         ignored_tags=received.ignored_tags,
+        bad_scans=[
+            Rejection(index=received.indices[row], field=f"values.{why.tag}", detail=why.message)
+            for row, why in received.bad_scans
+        ],
     )
     if received.indices:
         readings = received.readings

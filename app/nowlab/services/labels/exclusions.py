@@ -45,7 +45,13 @@ class Excluded:
     def of_columns(self, names: Sequence[str]) -> list[Exclusion]:
         """For rows of these tags."""
         present = self.layout.present_key
-        columns = {present(name): at for at, name in enumerate(names if self.periods else ())}
+        if not self.periods:
+            return []
+        places = {present(name): at for at, name in enumerate(names)}
+        columns: dict[str, int | slice] = dict(places)
+        for name, channels in self.layout.spectra.items():
+            if own := [places[key] for key in map(tag_key, channels) if key in places]:
+                columns[tag_key(name)] = slice(min(own), max(own) + 1)
         return [
             Exclusion(one.start_time / SECOND, one.end_time / SECOND, columns.get(present(one.tag)))
             for one in self.periods
@@ -118,7 +124,7 @@ def add_exclusion(
     period = {"start_time": start, "end_time": end, "tag": tag, "note": request.note}
     made = exclusions.add(connection, sensor.id, **period, actor=actor, made_at=now())
     _record(connection, actor, "exclusion.added", sensor, made)
-    tags = [tag_key(tag)] if tag else None
+    tags = list(map(tag_key, sensor.layout.spectra.get(tag, [tag]))) if tag else None
     history_changes.withdraw_from_sensor(connection, sensor.id, [(start, end)], tags)
     return exclusion_view(sensor, made)
 
@@ -142,7 +148,7 @@ def undo_exclusion(
 def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
     """In the sensor's own spelling."""
     settings = sensor.settings
-    names = [*sensor.layout.inputs, *sensor.results(connection).analysers()]
+    names = [*sensor.layout.inputs, *sensor.layout.spectra, *sensor.results(connection).analysers()]
     names += [settings.target_tag.name] if settings.target_tag else []
     if found := next((name for name in names if tag_key(name) == tag_key(tag)), None):
         return found

@@ -20,6 +20,8 @@ from nowlab_models.preprocessing.alignment import rows_for
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.spectra.paged_history import PagedHistory
+from nowlab_models.spectra.reduction import Reduction
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.labels.results import StoredResult, Unused
 
@@ -133,7 +135,11 @@ def _set_aside(
 
 def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:
     spec = sensor.layout.spec
-    history, derivation = sensor.history(connection, spec), Derivation(spec)
+    history: History = sensor.history(connection, spec)
+    if spec.spectra:
+        reduction = Reduction(spec, {})
+        spec, history = reduction.plain_spec, PagedHistory(history, reduction.marked)
+    derivation = Derivation(spec)
     return (
         (derivation.plain_spec, derivation.history(history))
         if is_derived(spec)

@@ -19,11 +19,15 @@ class DrawnTag:
     name: str  # in the sensor's own spelling
     formula: Expression | None = None
     is_category: bool = False
+    channels: tuple[str, ...] = ()  # of a spectrum, which is drawn as their mean
 
     def readings(self, column: Callable[[str], Floats]) -> Floats:
         """From each measured tag's stored readings (n,). Only a category's can be codes."""
         if self.formula is not None:
             return evaluate(self.formula, {name: column(name) for name in operands(self.formula)})
+        if self.channels:
+            scans = np.ma.masked_invalid([column(name) for name in self.channels])
+            return np.asarray(scans.mean(axis=0).filled(np.nan))
         stored = column(self.name)
         return stored if self.is_category else np.where(stored < LEAST_CODE, stored, np.nan)
 
@@ -35,7 +39,8 @@ def calculated_tags(layout: SensorLayout) -> list[DrawnTag]:
 
 def drawn_tag(layout: SensorLayout, name: str) -> DrawnTag:
     measured = (DrawnTag(one, is_category=one in layout.categories) for one in layout.inputs)
-    for tag in (*calculated_tags(layout), *measured):
+    spectra = (DrawnTag(one, channels=channels) for one, channels in layout.spectra.items())
+    for tag in (*calculated_tags(layout), *spectra, *measured):
         if tag_key(tag.name) == tag_key(name):
             return tag
     raise InvalidError(f"{name!r} is not an input of this sensor.", "tag")

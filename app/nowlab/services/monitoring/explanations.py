@@ -37,6 +37,9 @@ def explain_newest(context: ServiceContext, name: str) -> Explained:
         explain=True,
     )
     answer = predictions.predict(context, request).predictions[0]
+    for spectrum, channels in sensor.layout.spectra.items():
+        read = sum(readings.pop(one) is not None for one in channels)
+        readings[spectrum] = f"{read} channels" if read else None
     calculated = calculated_tags(sensor.layout)
     worked_out = numbers(readings_of(sensor.layout, calculated, newest.values)[0])
     return Explained(

@@ -120,6 +120,7 @@ def read_past(
         samples.batches,
         warnings=warnings,
         categories=categories,
+        spectra=layout.spectra,
     )
     columns = {tag: at for at, tag in enumerate(table.columns)}
 
@@ -153,10 +154,11 @@ def _analysers_results(
 def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
     """Those of everything, of the target, and of the tags that it still reads."""
     layout, target = sensor.layout, sensor.settings.target_key
-    names = {tag_key(name): name for name in layout.inputs} | {"": None, target: target}
+    names = {tag_key(name): name for name in (*layout.inputs, *layout.spectra)}
+    names = {**names, "": "", target: target}
     return [
         ExclusionRequest(
-            start=to_datetime(one.start_time), end=to_datetime(one.end_time), tag=names[key]
+            start=to_datetime(one.start_time), end=to_datetime(one.end_time), tag=names[key] or None
         )
         for one in excluded.periods
         if (key := layout.present_key(one.tag)) in names

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -147,7 +148,7 @@ def _finish(
     answered: Sequence[_SensorAnswers[Answered]],
     store: bool,
 ) -> list[list[Answered]]:
-    """Add the reasons about the clock, and store. Returns each sensor's answers, by item."""
+    """Adds reasons about scans and the clock, stores, and returns each sensor's answers by item."""
     control, present = caller.role == "gateway", now()
 
     def add(doubts: Doubts) -> None:
@@ -162,6 +163,8 @@ def _finish(
             for one in answered
         ]
 
+    for (row, reason), one in product(received.bad_scans, answered):
+        responses.add_scan_reason(one.made[row], one.sensor, reason)
     add(ahead_doubts(received.readings, present))
     if store and received.indices:
         commit(context, caller.name, asset, received, served)

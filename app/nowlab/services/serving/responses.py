@@ -81,6 +81,21 @@ def add_reason(answer: public.Answer, reason: Reason) -> None:
         answer.status = answer.reasons[0].severity
 
 
+def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> None:
+    """Puts it in place of what else is said of that spectrum, if the sensor reads it."""
+    if own := sensor.settings.input_tag(reason.tag or ""):
+        others = [one for one in answer.reasons if one.tag != own.name]
+        gravest = status_of(
+            [
+                reason,
+                *(Reason("", "", one.severity) for one in answer.reasons if one.tag == own.name),
+            ]
+        )
+        view = public.ReasonView(**vars(reason) | {"tag": own.name, "severity": gravest})
+        answer.reasons = sorted([view, *others], key=lambda one: _GRAVEST_FIRST[one.severity])
+        answer.status = answer.reasons[0].severity
+
+
 def fault_reason(verdict: Diagnosis) -> Reason:
     tag = verdict.tags[0][0] if verdict.tags else None
     if verdict.fault != "unknown":

@@ -16,6 +16,7 @@ from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.library import Library, Step
 from nowlab_models.ensemble.member import Member, Query
 from nowlab_models.ensemble.projection import principal_space
+from nowlab_models.preprocessing.profile import scores_of
 
 # Chosen with `benchmarks.unlabeled`'s cases.
 FACTORS = 6
@@ -44,8 +45,8 @@ class FactorGp(Member):
 
 def tune_factor_gp(context: TuningContext, _: Mapping[str, Any]) -> FactorGp | None:
     library, tags, blocks = context.library, len(context.profile.centre), len(context.dynamics.bank)
-    if len(library) >= FEW_RESULTS or tags <= FACTORS:
-        return None
+    if len(library) >= FEW_RESULTS or tags <= FACTORS or scores_of(context.spec).any():
+        return None  # a spectrum's scores are factors already
     columns = slice(min(blocks, 2) * tags)
     rows = np.vstack([context.pool.features[:, columns], library.features[:, columns]], dtype=float)
     loadings = factor_loadings(rows[:, :tags], rows[:, -tags:])

@@ -4,6 +4,7 @@ from nowlab_models.ensemble.composition import MemberSpec
 from nowlab_models.ensemble.drift_gp.member import tune_gp
 from nowlab_models.ensemble.drift_gp.tuning import KernelPrior
 from nowlab_models.ensemble.main_gp import STATIC_PRIOR
+from nowlab_models.methods.auto.chemometric import tune_chemometric
 from nowlab_models.methods.auto.factors import tune_factor_gp
 
 
@@ -34,4 +35,5 @@ MEMBERS = (
         ),
     ),
     MemberSpec("factor_gp", tune_factor_gp, prior_weight=5.0),
+    MemberSpec("chemometric", tune_chemometric, prior_weight=60.0),  # from `benchmarks.spectra`
 )

@@ -13,7 +13,6 @@ import {
   select,
   valuesOf,
 } from "../parts/forms.js";
-import { isCategory } from "../parts/inputs.js";
 import { button, note, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { reopen } from "../routes.js";
@@ -76,14 +75,14 @@ function inputFields({ inputs, target, batch }) {
   ];
   const unit = (tag) => !batch && target.unit && tag.unit && `${target.unit} per ${tag.unit}`;
   const dynamics = [
-    column("Lowest gain", "low", (tag) => ({ value: tag.gain?.[0], disabled: isCategory(tag) })),
-    column("Highest gain", "high", (tag) => ({ value: tag.gain?.[1], disabled: isCategory(tag) })),
+    column("Lowest gain", "low", (tag) => ({ value: tag.gain?.[0], disabled: !!tag.kind })),
+    column("Highest gain", "high", (tag) => ({ value: tag.gain?.[1], disabled: !!tag.kind })),
     column("Dead time", "dead_time", (tag) => ({ value: tag.dead_time })),
     column("Lag", "lag", (tag) => ({ value: tag.lag })),
     column("Handle", "handle", (tag) => ({
       type: "checkbox",
       checked: tag.handle,
-      disabled: isCategory(tag),
+      disabled: !!tag.kind,
     })),
   ];
   const columns = [

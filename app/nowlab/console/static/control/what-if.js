@@ -6,7 +6,7 @@ import { fill, h, patch } from "../dom.js";
 import { decimalsOf, fixed, interval, signed, stamp, titled, withUnit } from "../format.js";
 import { badge, complaints, conditionOf } from "../parts/condition.js";
 import { field, form, input, numberIn, select } from "../parts/forms.js";
-import { isCategory, rankedInputs } from "../parts/inputs.js";
+import { rankedInputs } from "../parts/inputs.js";
 import { button, note, panel, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { poll } from "../poll.js";
@@ -16,7 +16,7 @@ const UNTRUSTED = "What it starts from must not be taken for the plant's present
 
 export function whatIfPanel(signal, sensor) {
   const [fields, box] = [h("div", { class: "steps" }), h("div")];
-  const inputs = rankedInputs(sensor).filter((tag) => !isCategory(tag));
+  const inputs = rankedInputs(sensor).filter((tag) => !tag.kind); // numbers alone have none
   let steps = []; // each is [input, size]
 
   const refresh = poll(signal, {
@@ -59,6 +59,7 @@ export function whatIfPanel(signal, sensor) {
   const another = button("Add an input", addFields);
   addFields();
   const asking = form(fields, "Show response", simulate, [another, button("Clear", clear)]);
+  asking.hidden = !inputs.length;
   return { element: panel("What if", [asking, box]), refresh };
 }
 

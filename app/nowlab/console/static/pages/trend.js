@@ -8,6 +8,7 @@ import { analyserPanel } from "../parts/analysers.js";
 import { explanation } from "../parts/explanation.js";
 import { inputTable, isCategory, rankedInputs } from "../parts/inputs.js";
 import { empty, failure, note, panel } from "../parts/layout.js";
+import { spectraPanels } from "../parts/spectra.js";
 import { TrendPanel } from "../parts/trend-panel.js";
 import { poll } from "../poll.js";
 import { backtestUntilLive } from "./backtest.js";
@@ -33,6 +34,7 @@ export function trendTab(signal, sensor) {
       panel("Error over time", errors),
       panel("Why this estimate", why),
     ),
+    spectraPanels(signal, sensor),
     panel("Inputs", inputs),
     analysers,
   ];

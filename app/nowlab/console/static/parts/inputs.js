@@ -13,6 +13,8 @@ const COMPLAINTS = {
   frozen: "Frozen",
   spike: "Spike",
   out_of_range: "Out of range",
+  bad_scan: "Unusable scan",
+  unusual_scan: "Unusual scan",
   novel_combination: "Fits least",
   not_running: "Stopped",
   fault: "Points to a fault",

@@ -9,26 +9,32 @@ const KINDS = [
   ["category", "Text, such as a grade"],
 ];
 const CALCULATED = ["formula", "Calculated from other tags"];
+const SPECTRUM = ["spectrum", "A spectrum"];
 
 export function inputDetails(tag) {
   const kind = chosen(
-    select("kind", [...KINDS, CALCULATED]),
+    select("kind", [...KINDS, SPECTRUM, CALCULATED]),
     tag.formula ? "formula" : kindOf(tag),
   );
   const formula = formulaField("Formula", "formula", tag.formula, "reflux / feed");
   const numeric = row(unitField(tag), rangeFields(["Lowest", "Highest"], "limits", tag.limits));
   const gateway = gatewayFields(tag);
+  const listed = [tag.channels ?? []].flat().join("; ");
+  const hint = "How many it has, or the names of its columns with semicolons between them.";
+  const channels = textField("Channels", "channels", listed, {}, hint);
   kind.onchange = () => {
     formula.hidden = kind.value !== "formula";
     formula.querySelector("input").required = !formula.hidden;
-    numeric.hidden = kind.value === "category";
-    gateway.hidden = kind.value === "formula";
+    channels.hidden = kind.value !== "spectrum";
+    numeric.hidden = kind.value === "category" || !channels.hidden;
+    gateway.hidden = kind.value === "formula" || !channels.hidden;
   };
   kind.onchange();
   return {
-    element: [field("It is", kind), formula, numeric, gateway],
+    element: [field("It is", kind), formula, channels, numeric, gateway],
     read: (values) => ({
       kind: kindIn(values),
+      channels: channels.hidden ? null : channelsIn(values.channels),
       formula: formula.hidden ? null : values.formula,
       unit: numeric.hidden ? "" : values.unit,
       limits: numeric.hidden ? [null, null] : rangeIn(values, "limits"),
@@ -54,7 +60,9 @@ export function assetTagDetails(tag) {
 }
 
 const kindOf = (tag) => tag.kind ?? "number";
-const kindIn = ({ kind }) => (kind === "category" ? kind : null);
+const kindIn = ({ kind }) => (["category", "spectrum"].includes(kind) ? kind : null);
+const channelsIn = (text) =>
+  /^\d+$/.test(text) ? Number(text) : text.split(";").map((name) => name.trim());
 const unitField = (tag) => textField("Unit", "unit", tag.unit, { size: 7 });
 const gatewayIn = ({ address, hold }) => ({ address: address || null, hold: hold || null });
 

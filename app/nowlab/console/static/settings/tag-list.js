@@ -117,6 +117,7 @@ export function compact(tag) {
 }
 
 function summary({ name: _name, ...rest }) {
+  if (Array.isArray(rest.channels)) rest.channels = rest.channels.length;
   const shown = Object.entries(rest).filter(isSet);
   return shown.map(([key, value]) =>
     h(

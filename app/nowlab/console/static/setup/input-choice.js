@@ -19,7 +19,8 @@ export class InputChoice {
   #copies = h("div");
 
   /** `ticks` holds the user's own choices, by column. They win. */
-  constructor({ columns, categories, rows }, ticks) {
+  constructor({ columns: plain, categories, spectra, rows }, ticks) {
+    const columns = [...spectra, ...plain];
     this.#ticks = ticks;
     this.#fullest = Math.max(...columns.map((column) => column.count));
     this.#grade = categories.find((one) => !one.doubt)?.name;
@@ -88,11 +89,13 @@ export class InputChoice {
     if (row.values) return row.name === this.#grade ? null : (row.doubt ?? "Tick it if it matters.");
     if (this.#copy(row)) return [badge("uncertain", "Copy"), " ", this.#copy(row)];
     if (this.isSparse(row)) return "It is mostly blank, as a lab's column would be.";
+    if (row.channels) return null;
     return row.low < row.high ? null : "It never changes.";
   }
 }
 
-function valuesText({ values, low, high, unit }) {
+function valuesText({ values, low, high, unit, channels, ends }) {
+  if (channels) return `A spectrum of ${count(channels)} channels, ${ends.join(" to ")}`;
   if (values) return values.slice(0, SHOWN_VALUES).join(", ") + (values[SHOWN_VALUES] ? ", …" : "");
   return low === null ? NONE : withUnit(`${number(low)} to ${number(high)}`, unit);
 }

@@ -1,0 +1,98 @@
+"""Spreads a column of lists of numbers, such as scans, over one column for each place."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from nowlab.files.formats import limits
+from nowlab.files.formats.grid import LINE, Grid
+from nowlab.limits import MIN_CHANNELS
+from nowlab.tag_names import numbered_channels
+
+WRONG_LENGTH = "wrong length"  # stands in the first place of a list that is left out
+_ITEM = r"[^\s,;\[\]{}]+"
+_LIST = r"^\s*[\[{][^\[{]*[\]}]\s*$"
+
+
+def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
+    """Spreads the lists and arrays of a frame or a Parquet file."""
+    schema, columns = scan.collect_schema(), list[pl.Expr]()
+    for at, (name, kind) in enumerate(schema.items()):
+        column = pl.nth(at)
+        if isinstance(kind, pl.List | pl.Array) and kind.inner.is_numeric():
+            column = column.cast(pl.List(kind.inner))
+            length = _usual_length(scan.select(column.list.len()).collect().to_series())
+            names = numbered_channels(name, length) if length else ()
+            if names and schema.keys().isdisjoint(names):
+                columns += map(pl.Expr.alias, _places(column, length), names)
+                continue
+        columns.append(column)
+    limits.check(len(columns), limits.COLUMNS, "columns")
+    return scan.select(columns) if len(columns) > len(schema) else scan
+
+
+def spread_text_lists(grid: Grid) -> Grid:
+    """Spreads cells such as `[0.1, 0.2]`, which is how a frame's lists are saved as text."""
+    first, lengths = grid.first_rows, {}
+    some = first.drop(LINE).select(pl.all().str.contains(_LIST).any())
+    for name in (
+        (name for name, found in some.row(0, named=True).items() if found) if len(first) else ()
+    ):
+        if length := _usual_length(first.select(_items(pl.col(name)).list.len()).to_series()):
+            lengths[name] = length
+    if not lengths:
+        return grid
+    added = sum(lengths.values()) - len(lengths)
+    limits.check(first.width + added - 2, limits.COLUMNS, "columns")
+    data = first.filter(pl.any_horizontal(pl.col(lengths).str.contains(_LIST)))[LINE][0]
+    header = first.filter(pl.col(LINE) < data, pl.all_horizontal(pl.col(lengths).is_not_null()))
+    if header.is_empty():
+        return grid
+
+    def spread(frame: pl.DataFrame) -> pl.DataFrame:
+        limits.check(frame[LINE][-1] * (frame.width + added), limits.CELLS, "cells")
+        columns = []
+        for name in frame.columns[:-1]:
+            if name not in lengths:
+                columns.append(frame[name])
+                continue
+            items = frame.select(_items(pl.col(name)))
+            places = _places(pl.col(name), lengths[name])
+            cells = items.select(one.alias(str(at)) for at, one in enumerate(places))
+            titles = numbered_channels(header[name][-1].strip(), lengths[name])
+            rows = (frame[LINE] == header[LINE][-1]).arg_true()
+            columns += [
+                one.scatter(rows, title) if len(rows) else one
+                for one, title in zip(cells, titles, strict=True)
+            ]
+        return pl.DataFrame({str(at): one for at, one in enumerate(columns)} | {LINE: frame[LINE]})
+
+    def chunks() -> Iterator[pl.DataFrame]:
+        step = max(limits.CELLS // 30 // (first.width + added), 1)
+        return (spread(part) for chunk in grid.chunks() for part in chunk.iter_slices(step))
+
+    counts = [one + added for one in grid.cells_in_line]
+    return replace(grid, first_rows=spread(first), chunks=chunks, cells_in_line=counts)
+
+
+def _items(cells: pl.Expr) -> pl.Expr:
+    return pl.when(cells.str.contains(_LIST)).then(cells.str.extract_all(_ITEM))
+
+
+def _usual_length(lengths: pl.Series) -> int:
+    """Returns the commonest length, or 0 if the lists are too short to be scans."""
+    common = Counter(lengths.filter(lengths >= MIN_CHANNELS).to_list()).most_common(1)
+    limits.check(length := common[0][0] if common else 0, limits.COLUMNS, "numbers in a list")
+    return length
+
+
+def _places(lists: pl.Expr, length: int) -> list[pl.Expr]:
+    """Returns each place's numbers. A list of another length may be shifted, so it gives none."""
+    fits = lists.list.len() == length
+    first, *rest = (
+        pl.when(fits).then(lists.list.get(at, null_on_oob=True)) for at in range(length)
+    )
+    wrong = ~fits & (lists.list.len() > 0)
+    return [pl.when(wrong).then(pl.lit(WRONG_LENGTH)).otherwise(first.cast(pl.String)), *rest]

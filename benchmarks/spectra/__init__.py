@@ -1,0 +1,1 @@
+"""Sensors that read a spectrum, on simulated instruments and on milk."""

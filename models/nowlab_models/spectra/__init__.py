@@ -1,0 +1,1 @@
+"""Spectra, as a few plain inputs for any method."""

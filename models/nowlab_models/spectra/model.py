@@ -1,0 +1,289 @@
+"""Answers for rows with spectra, by asking a model of their scores."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import hypot
+
+import numpy as np
+
+from nowlab_models.answers import (
+    Diagnosis,
+    Equation,
+    Estimate,
+    Gain,
+    ModelSummary,
+    Outlook,
+    TagInsight,
+    UsualScan,
+)
+from nowlab_models.contract import (
+    MAX_WINDOW,
+    BiasReset,
+    Classifier,
+    NotApplicableError,
+    Regressor,
+    RegressorWrapper,
+)
+from nowlab_models.core.arrays import Floats, Ints
+from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.derived.model import ABOUT_READINGS, DerivedRegressor
+from nowlab_models.ensemble.model import EnsembleModel
+from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.reasons import Code, Reason
+from nowlab_models.spectra.basis import Projection
+from nowlab_models.spectra.checks import ScanChecker, lost_scan
+from nowlab_models.spectra.record import ScanRecord, rows_at
+from nowlab_models.spectra.reduction import Reduction
+
+CONFIRMING_RESULTS = 8  # the newest, whose scans may show that an odd kind does no harm
+# What models say of one input. Of a score, the check of its whole scan says it better.
+ABOUT_ONE_INPUT = (
+    *ABOUT_READINGS,
+    *(Code.FROZEN, Code.SPIKE, Code.NOISY, Code.UNVERIFIED_STEP, Code.SHUTDOWN),
+    *(Code.OUT_OF_RANGE, Code.NOVEL_COMBINATION, Code.GAIN_UNKNOWN),
+)
+
+
+@dataclass(frozen=True)
+class ScanTuning:
+    """What is settled about the spectra at a checkpoint."""
+
+    reduction: Reduction
+    frozen_after: Mapping[str, int]
+    results: int  # with a scan, up to which it was fitted
+    first_time: float  # of the scans that it read
+
+
+@dataclass(frozen=True)
+class SpectralRegressor(RegressorWrapper):
+    spec: SensorSpec
+    inner: Regressor
+    tuning: ScanTuning
+    record: ScanRecord
+    checkers: tuple[ScanChecker, ...]
+
+    @classmethod
+    def of(
+        cls, inner: Regressor, tuning: ScanTuning, record: ScanRecord, history: History
+    ) -> "SpectralRegressor":
+        reduction, checkers = tuning.reduction, []
+        sound = record.scanned & ~np.isin(record.labels.keys, list(inner.suspects))
+        times = np.sort(record.times[sound])[-CONFIRMING_RESULTS:]
+        recent = rows_at(history, times, len(reduction.spec.measured)).values
+        for name, basis in reduction.bases.items():
+            oddities = basis.oddity(basis.project(recent[:, reduction.channels[name]]))
+            checkers.append(ScanChecker.of(name, tuning.frozen_after[name], oddities))
+        return cls(reduction.spec, inner, tuning, record, tuple(checkers))
+
+    @property
+    def reduction(self) -> Reduction:
+        return self.tuning.reduction
+
+    @property
+    def window(self) -> int:
+        return max([self.inner.window, *self.tuning.frozen_after.values()])
+
+    @property
+    def period(self) -> float:
+        return self.inner.period
+
+    @property
+    def reach(self) -> float:
+        """Is 0 if nothing acts late, which spares a burst of scans a window of thousands."""
+        plain = self.reduction.plain_spec
+        acts_late = plain.dynamics or plain.declared_reach > 0
+        return acts_late * self.inner.reach * self.window / self.inner.window
+
+    @property
+    def tuned_on(self) -> int:
+        """Also moves with the basis, which counts only the results that have a scan."""
+        inner, own = self.inner.tuned_on, self.tuning.results
+        return inner if inner == own else inner + own
+
+    @property
+    def uncategorised(self) -> Collection[int]:
+        return self.inner.uncategorised
+
+    def equation(self, method: str, time: float) -> Equation:
+        raise NotApplicableError("A sensor with a spectrum has no equation in tags.")
+
+    def gains(self, method: str) -> list[Gain]:
+        """Returns those of the ordinary inputs, each with the scan held as it is."""
+        origins = self.reduction.origins
+        return [
+            replace(one, partner=origins.get(one.partner or "", one.partner))
+            for one in self.inner.gains(method)
+            if one.tag not in origins
+        ]
+
+    def usual_scan(self, name: str, method: str) -> UsualScan:
+        if (basis := self.reduction.bases.get(name)) is None:
+            raise NotApplicableError(f"This model has learned nothing from {name} yet.")
+        scores = self.reduction.scores[name]
+        slopes = {} if self.spec.batch else {one.tag: one.gain for one in self.inner.gains(method)}
+        influence = basis.influence(np.array([slopes.get(score, 0.0) for score in scores]))
+        return UsualScan(basis.band[0], basis.band[1], influence)
+
+    def summary(self) -> ModelSummary:
+        inner = self.inner.summary()
+        first, last = inner.trained_range
+        shares = _by_input(self.reduction, ((one.tag, one.importance) for one in inner.tags))
+        delays = {self.reduction.origins.get(one.tag, one.tag): one for one in inner.tags}
+        tags = [replace(delays[name], tag=name, importance=one) for name, one in shares.items()]
+        scores = {name: len(basis.spreads) for name, basis in self.reduction.bases.items()}
+        return replace(
+            inner,
+            trained_range=(min(first, self.tuning.first_time), last),
+            tags=tuple(sorted(tags, key=lambda one: -one.importance)),
+            insights={**inner.insights, "scores": scores},
+        )
+
+    def absorb(
+        self, history: History, results: Sequence[LabResult], learn: bool = True
+    ) -> "SpectralRegressor":
+        inner = self.inner.absorb(self.reduction.history(history), results, learn)
+        if not learn or inner is self.inner:
+            return replace(self, inner=inner)
+        newest = ScanRecord.of(self.spec, history, results[-2 * CONFIRMING_RESULTS :])
+        return replace(self.of(inner, self.tuning, newest, history), record=self.record)
+
+    def hold(
+        self,
+        history: History,
+        results: Sequence[LabResult],
+        resets: Sequence[BiasReset],
+        before: Regressor | None = None,
+    ) -> "SpectralRegressor":
+        """Holds the calibration too, so later results excuse no odd scan."""
+        earlier = before.inner if isinstance(before, SpectralRegressor) else None
+        plain = self.reduction.history(history)
+        return replace(self, inner=self.inner.hold(plain, results, resets, earlier))
+
+    def recalling(
+        self, history: History, time: float, before: Regressor | None = None
+    ) -> "SpectralRegressor":
+        earlier = None
+        if isinstance(before, SpectralRegressor) and self.reduction.is_like(before.reduction):
+            earlier = before.inner
+        return replace(
+            self, inner=self.inner.recalling(self.reduction.history(history), time, earlier)
+        )
+
+    def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        found = []
+        for index, plain, place, scans in self._plain(rows, at):
+            [one] = self.inner.estimate(plain, np.array([place]), method, explain)
+            found.append(self._checked(one, rows, index, scans))
+        return found
+
+    def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        return [
+            self.inner.headings(plain, np.array([place]), method)[0]
+            for _, plain, place, _ in self._plain(rows, at)
+        ]
+
+    def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        """Steps ordinary tags, while the scan stays as it is."""
+        [(_, plain, place, scans)] = self._plain(rows, np.array([index]))
+        steps = dict(zip(self.spec.steppable, changes.tolist(), strict=True))
+        own = np.array([steps.get(name, 0.0) for name in self.reduction.plain_spec.steppable])
+        outlook = self.inner.what_if(plain, place, method, own)
+        return replace(outlook, settled=self._checked(outlook.settled, rows, index, scans))
+
+    def _plain(
+        self, rows: Rows, at: Ints
+    ) -> Iterable[tuple[int, Rows, int, dict[str, Projection]]]:
+        """Yields each index with plain rows, its place in those, and its scans' projections."""
+        reduction, window = self.reduction, MAX_WINDOW if self.reach else self.window
+        core = self.inner.inner if isinstance(self.inner, DerivedRegressor) else self.inner
+        every = None
+        if not isinstance(core, EnsembleModel) or reduction.is_delayed:
+            every = reduction.rows(rows)
+        for index in at.tolist():
+            plain, scans = reduction.present_rows(rows, index, window)
+            yield (
+                (index, plain, len(plain) - 1, scans)
+                if every is None
+                else (index, every, index, scans)
+            )
+
+    def _checked(
+        self, found: Estimate, rows: Rows, index: int, scans: Mapping[str, Projection]
+    ) -> Estimate:
+        reduction, std, own = self.reduction, 0.0, {}
+        recent = take_rows(rows, slice(max(index + 1 - self.window, 0), index + 1))
+        stopped = any(one.code == Code.NOT_RUNNING for one in found.reasons)
+        for checker in () if stopped else self.checkers:
+            name = checker.name
+            oddity = reduction.bases[name].oddity(scans[name])[-1]
+            added, own[name] = checker.check(reduction.probes(name, recent), oddity)
+            std = hypot(std, added * found.half_width)
+        why = found.explanation and replace(
+            found.explanation,
+            contributions=_by_input(reduction, found.explanation.contributions.items()),
+        )
+        reasons = _reworded(reduction, found.reasons, own)
+        return replace(found, reasons=reasons, explanation=why).widened(std, self.spec)
+
+
+@dataclass(frozen=True)
+class SpectralClassifier(Classifier):
+    spec: SensorSpec
+    inner: Classifier
+    reduction: Reduction
+
+    @property
+    def window(self) -> int:
+        return self.inner.window
+
+    @property
+    def period(self) -> float:
+        return self.inner.period
+
+    def summary(self) -> ModelSummary:
+        inner = self.inner.summary()
+        shares = _by_input(self.reduction, ((one.tag, one.importance) for one in inner.tags))
+        ranked = sorted(shares.items(), key=lambda pair: -pair[1])
+        return replace(inner, tags=tuple(TagInsight(*pair) for pair in ranked))
+
+    def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        found = self.inner.diagnose(self.reduction.rows(rows), at)
+        return [self._by_spectrum(one) for one in found]
+
+    def _by_spectrum(self, found: Diagnosis) -> Diagnosis:
+        """Gives a spectrum its scores' contributions together, and the strongest one's z-score."""
+        origins = self.reduction.origins
+        shares = _by_input(self.reduction, (one[:2] for one in found.tags))
+        z_scores = {origins.get(name, name): z for name, _, z in reversed(found.tags)}
+        tags = sorted(
+            ((name, one, z_scores[name]) for name, one in shares.items()),
+            key=lambda one: -abs(one[1]),
+        )
+        return replace(
+            found, tags=tuple(tags), reasons=_reworded(self.reduction, found.reasons, {})
+        )
+
+
+def _by_input(reduction: Reduction, amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for name, amount in amounts:
+        origin = reduction.origins.get(name, name)
+        totals[origin] = totals.get(origin, 0.0) + amount
+    return totals
+
+
+def _reworded(
+    reduction: Reduction, reasons: Sequence[Reason], own: Mapping[str, Reason | None]
+) -> tuple[Reason, ...]:
+    """Returns a model's reasons with one at most for each scan, and no word of any score."""
+    origins, kept = reduction.origins, []
+    for one in reasons:
+        if one.tag not in origins:
+            kept.append(one)
+        elif one.code not in ABOUT_ONE_INPUT:
+            name = origins[one.tag]
+            kept.append(replace(one, tag=name, message=one.message.replace(one.tag, name)))
+    for name, scores in reduction.scores.items():
+        absent = [one for one in reasons if one.code in ABOUT_READINGS and one.tag in scores]
+        kept += filter(None, [own.get(name) or lost_scan(name, absent)])
+    return tuple(kept)
