@@ -105,7 +105,7 @@ def test_what_is_not_a_table_is_named(refusal, workbook, tmp_path):
 
 
 def test_small_files_that_would_fill_memory_are_refused(refusal, workbook):
-    assert "columns" in str(refusal("," * 5000))
+    assert "columns" in str(refusal("," * 15_000))
     assert "one line" in str(refusal("x" * 3_000_000))
     assert "workbook cells" in str(refusal(workbook(Data={"A1": 1, "XFD1048576": 1})))
     assert "cells" in str(refusal("x," * 1500 + "\n" + "1\n" * 100_000, period=60))

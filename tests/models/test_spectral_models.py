@@ -155,7 +155,7 @@ def test_it_transfers_and_diagnoses_and_estimates_batches():
     ]
     spec, rows = replace(SPEC, method="ddlp-sfda"), Rows(TIMES, fouled)
     [verdict] = trained(spec, rows, (), fault_labels=labels).diagnose(rows, np.array([150]))
-    assert (verdict.fault, verdict.tags[0][0]) == ("fouled", "nir")
+    assert (verdict.probabilities["fouled"] > 0.9, verdict.tags[0][0]) == (True, "nir")
 
     rows = Rows(TIMES, ROWS.values, np.array([str(at // 4) for at in range(200)], object))
     means = TRUTH.reshape(-1, 4).mean(axis=1)
