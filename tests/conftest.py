@@ -6,12 +6,14 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from nowlab.services.training import trainer
+from nowlab.services.training import replay, trainer
 from nowlab_storage.db.database import sqlite_url
 from tests.support import tunings
 from tests.support.postgres import Postgres, find_programs
 from tests.support.programs import require
 from tests.support.site import Site
+
+TRAININGS = (trainer, "train"), (trainer, "train_regressor"), (replay, "train_regressor")
 
 threadpool_limits(1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -29,8 +31,8 @@ def _shared_tunings(request):
     """A test that patches anything may have changed what training does, so it does its own."""
     with pytest.MonkeyPatch.context() as patch:
         if "monkeypatch" not in request.fixturenames:
-            for name in ("train", "train_regressor"):
-                patch.setattr(trainer, name, tunings.shared(getattr(trainer, name)))
+            for module, name in TRAININGS:
+                patch.setattr(module, name, tunings.shared(getattr(module, name)))
         yield
 
 

@@ -15,6 +15,7 @@ MAX_SPECTRA = 2  # inputs of one sensor
 MAX_TAGS_EVER = 10_000  # a removed tag keeps its history, and so its place
 MAX_SITE_ENTRIES = 2000  # sensors, and assets, in one site file
 MAX_CALCULATED = 100  # inputs of one sensor
+MAX_UPSTREAM = 10  # estimates of other sensors behind one of a sensor's, through all chains
 MAX_FORMULA = 1000  # characters
 MAX_FORMULA_DEPTH = 30
 MAX_CATEGORIES = 4  # inputs of one sensor

@@ -129,6 +129,11 @@ class Regressor(Model):
         """
         return self
 
+    @property
+    def estimated_gains(self) -> Mapping[str, float]:
+        """Returns the gain of each of `spec.estimated`, by its name."""
+        return {}
+
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
         """Where each estimate settles if the inputs stand still, before the target's limits."""
         return [one.value for one in self.estimate(rows, at, method)]
@@ -183,6 +188,10 @@ class RegressorWrapper(Regressor):
     @property
     def suspects(self) -> Mapping[int, str]:
         return self.inner.suspects
+
+    @property
+    def estimated_gains(self) -> Mapping[str, float]:
+        return self.inner.estimated_gains
 
     def trial_errors(self) -> Mapping[int, float]:
         return self.inner.trial_errors()

@@ -149,6 +149,17 @@ class Declaration:
         return settling_time(self.dead_time or 0.0, self.lag or 0.0)
 
 
+@dataclass(frozen=True)
+class EstimatedInput(Declaration):
+    """Says that an input is itself an estimate of a related quality, and no instrument's reading.
+
+    It is read only at the sample itself, is expected to matter, and acts linearly.
+    """
+
+    dead_time: float | None = 0.0
+    lag: float | None = 0.0
+
+
 def settling_time(dead_time: float, lag: float) -> float:
     """After which 98% of a step has come through."""
     return dead_time + 4 * lag
@@ -239,6 +250,11 @@ class SensorSpec:
             self.declared.get(index, prompt if isinstance(tag, ScoreTag) else usual)
             for index, tag in enumerate(self.inputs)
         ]
+
+    @property
+    def estimated(self) -> list[int]:
+        """Lists the indices of the inputs that are estimates themselves."""
+        return [tag for tag, one in self.declared.items() if isinstance(one, EstimatedInput)]
 
     @property
     def declared_reach(self) -> float:

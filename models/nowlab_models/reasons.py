@@ -47,6 +47,7 @@ class Code(StrEnum):
     CATEGORY_CHANGING = "category_changing", "uncertain"
     BAD_SCAN = "bad_scan", "uncertain"
     UNUSUAL_SCAN = "unusual_scan", "uncertain"
+    UPSTREAM = "upstream", "uncertain"
     # The inputs together
     SHUTDOWN = "shutdown", "uncertain"
     NOVEL_COMBINATION = "novel_combination", "uncertain"

@@ -20,7 +20,7 @@ from sqlalchemy import (
 from nowlab_storage.db import tables
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, fault_labels, results, sensors
-from nowlab_storage.historian import assets
+from nowlab_storage.historian import assets, upstream_estimates
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.labels.results import OF_LAB
 
@@ -155,7 +155,11 @@ def note_served(connection: Connection, sensor_id: int, time: int) -> None:
 
 
 def raise_revisions(connection: Connection, sensor_id: int, *names: str, **fields: Any) -> None:
+    """When a sensor becomes due, so do those that it feeds."""
     connection.execute(_raising(names), {"sensor": sensor_id, **fields})
+    if "training_revision" in names:
+        for fed in upstream_estimates.fed_by(connection, [sensor_id]):
+            connection.execute(_raising(("training_revision",)), {"sensor": fed})
 
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:

@@ -40,7 +40,9 @@ def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
     if len(known) < FOLDS:
         return np.full(len(case.times), np.nan)
     training = np.concatenate([np.arange(spans.first[at], spans.last[at] + 1) for at in known])
-    inputs = _standardized(_plain_inputs(case, settings, training), training)
+    every = settings, *(one.settings for one in case.load.upstream)  # it gets their tags too
+    plain = np.hstack([_plain_inputs(case, one, training) for one in every])
+    inputs = _standardized(plain, training)
     static = _fit(spans[known].means(inputs), results.values[known]).predict(inputs)
     biases = [0.0]
     for error in results.values - spans.means(static):

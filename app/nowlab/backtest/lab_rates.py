@@ -14,7 +14,9 @@ def thinned(case: Case, every: int) -> Case:
     """Returns the case with fewer of the lab's results after its start. All are still scored."""
     results = case.load.results
     later = [
-        at for at, one in enumerate(results) if usable_from(one) > case.start and not one.source
+        at
+        for at, one in enumerate(results)
+        if usable_from(one) > case.start and not (one.source or one.sensor)
     ]
     later.sort(key=lambda at: results[at].last)
     dropped = set(later) - set(later[every - 1 :: every])

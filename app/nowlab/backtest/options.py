@@ -38,6 +38,21 @@ class CaseOptions:
     settings: Mapping[str, Any] = field(default_factory=dict)  # changes to the sensor's
     exclusions: Sequence[ExclusionRequest] = ()
     studies: Studies = field(default_factory=Studies)
+    # Changes to the settings of the sensors that feed it, by name.
+    upstream: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # For one of those: the targets of the sensors that it feeds, and their other lab columns.
+    fed_targets: Sequence[str] = ()
+    other_labs: Sequence[str] = ()
+
+    @property
+    def upstream_columns(self) -> list[str]:
+        """Lists the columns that hold the lab results of the sensors upstream."""
+        return list(map(self.column_of, [*self.outline().upstream.values(), *self.upstream]))
+
+    def column_of(self, sensor: str) -> str:
+        """Names an upstream sensor's column of lab results: its target, or else its own name."""
+        target = self.upstream.get(sensor, {}).get("target")
+        return str((target.get("name") if isinstance(target, dict) else target) or sensor)
 
     @property
     def names_inputs(self) -> bool:

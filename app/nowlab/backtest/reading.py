@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.spectra import as_columns
+from nowlab.backtest.upstream import read_upstream, with_upstream
 from nowlab.errors import InvalidError
 from nowlab.files.table import (
     EXPORTED_RESULTS,
@@ -19,6 +20,7 @@ from nowlab.services.ingest.file_grades import why_no_grade
 from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
 from nowlab.services.ingest.file_selection import (
     FileData,
+    UpstreamSensor,
     read_plant_file,
     select_data,
     without_composites,
@@ -52,12 +54,26 @@ def with_target(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -
 
 def read_data(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> FileData:
     """With a column for each tag that the options' sensor reads."""
+    zone = reading.timezone or "UTC"
+    upstream, theirs = read_upstream(options, zone, lambda own: read_data(path, own, reading))
+    return _read_own(path, options, reading, upstream, theirs)
+
+
+def _read_own(
+    path: FileOrFrame,
+    options: CaseOptions,
+    reading: ReadOptions,
+    upstream: Sequence[UpstreamSensor],
+    theirs: Sequence[FileResult],
+) -> FileData:
     reading = lab_reading = without_composites(reading) if options.by_batch else reading
     if options.labels is not None:
         reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
     table = read_history(path, options, reading, search=True)
     inputs = choose_inputs(table, options)
     operands = [] if set(inputs) - set(table.categories) else _operands(table, options, inputs)
+    further = [tag.name for one in upstream for tag in one.settings.measured_tags]
+    operands += [] if inputs else further
     target = options.target if options.labels is None else None
     load = replace(select_data(table, [*inputs, *operands], target), no_inputs=frozenset(operands))
     if options.labels is not None:
@@ -72,6 +88,7 @@ def read_data(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> 
         require_column(table, options.target, "target")
     load = without_copies(load, options)
     load = load if options.names_inputs else _with_grade(load, options)
+    load = with_upstream(load, upstream, theirs)
     load = for_sensor(load, settings_for(load, options.target, "UTC", options.settings), options)
     if not len(load.rows):
         raise InvalidError("The file has no row with an input reading.", "inputs")
@@ -101,18 +118,18 @@ def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
     _require_no_answer(named, options)
     chosen = _require_columns(table, named)
     if not options.names_inputs:
-        others = [*outline.formulas, *(tag.name for tag in outline.analyser_tags)]
+        others = [*outline.formulas, *outline.upstream, *(t.name for t in outline.analyser_tags)]
         left_out = answers | set(map(tag_key, others))
         numeric = [name for name in table.numeric_columns if tag_key(name) not in left_out]
         chosen = list(dict.fromkeys([*numeric, *chosen]))
-    if not outline.formulas and not set(chosen) - set(table.categories):
+    if not (outline.formulas or outline.upstream) and not set(chosen) - set(table.categories):
         raise InvalidError("The file has no numeric column that could be an input.", "inputs")
     return chosen
 
 
 def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -> FileData:
     """With the columns of all the tags that these settings read, and no others."""
-    table, tags = load.table, settings.measured_tags
+    table, tags = load.table, [*settings.measured_tags, *load.upstream_tags]
     _require_no_answer([tag.name for tag in tags], options)
     names = _require_columns(table, [tag.name for tag in tags])
     for tag, name in zip(tags, names, strict=True):
@@ -143,7 +160,7 @@ def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
 def without_copies(load: FileData, options: CaseOptions) -> FileData:
     """Leave out the inputs that repeat the lab's results. Those that were asked for only warn."""
     table, outline = load.table, options.outline()
-    asked = {tag_key(tag.name): tag.name for tag in options.named_tags()}
+    asked = {tag_key(tag.name): tag.name for tag in (*options.named_tags(), *load.upstream_tags)}
     analysers = {tag_key(tag.name) for tag in outline.analyser_tags}
     read = ({*map(tag_key, load.columns)} | asked.keys()) - analysers
     columns = [name for name in table.numeric_columns if tag_key(name) in read]
@@ -208,7 +225,8 @@ def _operands(table: Table, options: CaseOptions, inputs: Sequence[str]) -> list
 
 
 def _answers(options: CaseOptions) -> set[str]:
-    return {tag_key(name) for name in (options.target, options.truth) if name}
+    labs = options.target, *options.fed_targets, *options.other_labs, *options.upstream_columns
+    return {tag_key(name) for name in (*labs, options.truth) if name}
 
 
 def _require_no_answer(names: Sequence[str], options: CaseOptions) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from nowlab.backtest.case import Case
 from nowlab.backtest.play import EstimateSeries, Progress, play, require_all
-from nowlab.backtest.timeline import SAMPLES_A_STEP, as_labels, as_samples, split
+from nowlab.backtest.timeline import SAMPLES_A_STEP, as_labels, as_samples, by_sensor, split
 from nowlab.client import Client
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import Predictions
@@ -20,6 +20,7 @@ class RemoteSensor:
     def __init__(self, client: Client, name: str, wait: bool, speed: float | None) -> None:
         self._client = client
         self._name = name
+        self._labeled = {name}  # it, and the sensors that feed it
         self._wait = wait
         self._speed = speed
         self._began: tuple[float, float] | None = None  # by the wall clock, and in sample time
@@ -32,11 +33,15 @@ class RemoteSensor:
         return self._client.predict_batch(self._name, samples)
 
     def label(self, labels: list[dict[str, Any]]) -> LabelsReport:
-        return self._client.label_batch(self._name, labels)
+        sent = by_sensor(labels, self._name)
+        self._labeled |= sent.keys()
+        reports = [self._client.label_batch(name, own) for name, own in sent.items()]
+        return max(reports, key=lambda report: len(report.rejected))
 
     def finish_jobs(self) -> None:
         if self._wait:
-            self._client.wait_for_jobs(self._name)
+            for name in self._labeled:
+                self._client.wait_for_jobs(name)
 
 
 def replay(
@@ -53,15 +58,16 @@ def replay(
     `speed` is a multiple of real time.
     """
     history, future = split(case.load, case.start)
+    sensor = RemoteSensor(client, name, wait, speed)
     rows = min(ITEMS_A_REQUEST, READINGS_A_REQUEST // len(case.load.columns))
     for first in range(0, len(history.rows), rows):
         samples = as_samples(history, history.rows[first : first + rows])
         require_all(client.store_samples(name, samples).rejected)
     for first in range(0, len(history.results), ITEMS_A_REQUEST):
         labels = as_labels(history.results[first : first + ITEMS_A_REQUEST])
-        require_all(client.label_batch(name, labels).rejected)
+        require_all(sensor.label(labels).rejected)
     for period in case.options.exclusions:
         client.exclude(name, **dict(period))
-    client.wait_for_jobs(name)
-    sensor = RemoteSensor(client, name, wait, speed)
+    for one in (*(one.name for one in case.load.upstream), name):
+        client.wait_for_jobs(one)
     return play(future, sensor, progress, step=1 if speed else min(SAMPLES_A_STEP, rows))

@@ -16,8 +16,9 @@ from nowlab.backtest.play import EstimateSeries, Progress, joined, play
 from nowlab.backtest.reading import for_sensor
 from nowlab.backtest.scores import Scores, score
 from nowlab.backtest.shortlist import Round, select_inputs
-from nowlab.backtest.timeline import split
+from nowlab.backtest.timeline import by_sensor, split
 from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.files import ImportReport
 from nowlab.messages.gains import GainView, ModelChoice
 from nowlab.messages.labels import ExclusionRequest, ExclusionView, LabelsReport, LabelsRequest
 from nowlab.messages.models import TimeRange, TrainRequest
@@ -28,7 +29,7 @@ from nowlab.scratch import scratch_folder
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.gains import get_gains
-from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
 from nowlab.services.labels import exclusions
 from nowlab.services.serving import lab_intake, predictions
 from nowlab.services.training import jobs, requests
@@ -57,13 +58,37 @@ class ScratchSensor:
     It keeps no live scores, and answers only for its own method.
     """
 
-    def __init__(self, context: ServiceContext, name: str, settings: SensorSettings) -> None:
+    def __init__(
+        self,
+        context: ServiceContext,
+        name: str,
+        settings: SensorSettings,
+        upstream: Sequence[UpstreamSensor] = (),
+    ) -> None:
+        """The sensors that feed it are made too, on one asset with it."""
         self.context = context
         self.name = name
-        sensors.put_sensor(context, ACTOR, name, settings)
+        self._upstream = upstream
+        shared = (
+            {"asset": settings.asset or ACTOR, "timezone": settings.timezone} if upstream else {}
+        )
+        for one in (*upstream, UpstreamSensor(name, settings)):
+            sensors.put_sensor(context, ACTOR, one.name, one.settings.model_copy(update=shared))
+        for one in upstream:
+            for period in one.exclusions:
+                exclusions.exclude(context, ACTOR, one.name, period)
 
-    def load(self, history: FileData) -> None:
-        lab_intake.import_data(self.context, ACTOR, self.name, history)
+    def load(self, history: FileData) -> ImportReport:
+        def part(sensor: str) -> FileData:
+            results = [one for one in history.results if one.sensor == sensor]
+            return replace(history, rows=history.rows[: 0 if sensor else None], results=results)
+
+        report = lab_intake.import_data(self.context, ACTOR, self.name, part(""))
+        for one in self._upstream:
+            report.rejected += lab_intake.import_data(
+                self.context, ACTOR, one.name, part(one.name)
+            ).rejected
+        return report
 
     def exclude(self, periods: Sequence[ExclusionRequest]) -> None:
         for period in periods:
@@ -73,12 +98,17 @@ class ScratchSensor:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
 
     def label(self, items: list[Any]) -> LabelsReport:
-        return lab_intake.receive_before_job(
-            self.context, ACTOR, LabelsRequest(sensor=self.name, labels=items)
-        )
+        reports = [
+            lab_intake.receive_before_job(
+                self.context, ACTOR, LabelsRequest(sensor=name, labels=own)
+            )
+            for name, own in by_sensor(items, self.name).items()
+        ]
+        return max(reports, key=lambda report: len(report.rejected))
 
     def finish_jobs(self) -> None:
-        jobs.train_now(self.context.database, self.name, estimates_only=True)
+        for name in (*(one.name for one in self._upstream), self.name):
+            jobs.train_now(self.context.database, name, estimates_only=True)
 
     def gains(self) -> list[GainView]:
         with suppress(ConflictError):  # a batch sensor has none
@@ -170,7 +200,7 @@ def _run_rounds(
         history, future = split(split(load, end)[0], one.start)
         rows += [future.rows] if rows else [history.rows, future.rows]
         with scratch_context() as context:
-            sensor = ScratchSensor(context, "backtest", one.settings)
+            sensor = ScratchSensor(context, "backtest", one.settings, load.upstream)
             sensor.load(history)
             sensor.exclude(_still_read(case.options.exclusions, settings, one.settings))
             if source is not None or METHODS[settings.method].needs.source:

@@ -78,6 +78,8 @@ class Selection:
 
 def select_inputs(case: Case, settings: SensorSettings, most: int) -> Selection:
     """Chooses at the start, again as results accumulate, and after the last of them."""
+    if settings.upstream:
+        raise InvalidError("Choose a shortlist for the sensor that feeds this one.", "select")
     studies = case.options.studies
     forbidden = _places(settings, studies.forbid, "forbid")
     allowed = set(range(len(settings.inputs))) - forbidden

@@ -29,6 +29,7 @@ def backtest_past(past: Past, progress: Progress | None = None) -> Backtest:
         settings=settings.model_dump(mode="json"),
         exclusions=past.exclusions,
         studies=past.studies,
+        upstream={one.name: one.settings.model_dump(mode="json") for one in past.load.upstream},
     )
     load = without_copies(in_order_of_arrival(past.load, options), options)
     case = case_of(load, options, settings.timezone)

@@ -79,5 +79,15 @@ def as_labels(results: Sequence[FileResult]) -> list[dict[str, Any]]:
             "source": result.source or None,
             "batch": result.batch,
         }
+        | ({"sensor": result.sensor} if result.sensor else {})
         for result in results
     ]
+
+
+def by_sensor(labels: Sequence[Any], own: str) -> dict[str, list[Any]]:
+    """Sorts labels by the sensor that they are for. Only those of a sensor upstream name it."""
+    found: dict[str, list[Any]] = {}
+    for label in labels:
+        item = dict(label) if isinstance(label, dict) else label
+        found.setdefault(item.pop("sensor", own) if item is not label else own, []).append(item)
+    return found

@@ -19,6 +19,7 @@ from nowlab.messages.backtests import Summary
 from nowlab.messages.files import FileQuery
 from nowlab.messages.gains import GainView
 from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT
 from nowlab.messages.studies import NO_STUDIES
 from nowlab.spreadsheets import csv_text
@@ -129,6 +130,7 @@ def replay(
             ExclusionRequest(start=one.start, end=one.end, tag=one.tag)
             for one in (client.exclusions(name) if known else ())
         ]
+        options = replace(options, upstream=_served_upstream(client, options.outline()))
         case = read_case(file, replace(options, exclusions=[*stored, *options.exclusions]), reading)
         settings = known or client.put_sensor(name, case.settings({}), based_on=ABSENT)
         trace = stream(case, client, name, wait, speed, progress)
@@ -165,6 +167,15 @@ class _Facts(NamedTuple):
 
 def _facts(case: "Case") -> _Facts:
     return _Facts(to_datetime(case.start), case.notes)
+
+
+def _served_upstream(client: Client, settings: SensorSettings) -> dict[str, dict[str, Any]]:
+    """Fetches the settings of the sensors that feed one, directly or through others."""
+    found: dict[str, dict[str, Any]] = {}
+    for name in settings.upstream.values():
+        theirs = client.sensor(name).settings()
+        found |= {name: theirs.model_dump(mode="json"), **_served_upstream(client, theirs)}
+    return found
 
 
 def _served_gains(client: Client, sensor: str) -> list[GainView]:

@@ -41,6 +41,10 @@ class _Roles(BaseModel):
     )
     category: Repeated = Field((), description="A text input, such as a grade. Repeatable.")
     analyser: Repeated = Field((), description="A column with an analyser's reading. Repeatable.")
+    upstream: Repeated = Field(
+        (),
+        description="A related lab column, as t90 or t90=SETTINGS, to estimate first. Repeatable.",
+    )
     running: str | None = Field(None, description="When the plant runs, as in 'feed > 10'.")
     throughput: str | None = Field(None, description="A flow that shortens dead times as it grows.")
     tank_inflow: str | None = Field(None, description="Into a tank that the lab samples, an hour.")
@@ -81,7 +85,12 @@ class Columns(LabOptions, _Roles):
             self.lab_reading(),
             self.overrides(),
             self.exclusions(),
+            upstream=self._upstream_settings(),
         )
+
+    def _upstream_settings(self) -> dict[str, dict[str, Any]]:
+        parts = (text.partition("=") for text in self.upstream)
+        return {name: json_object(own or None, "--upstream") for name, _, own in parts}
 
     def exclusions(self) -> list[ExclusionRequest]:
         return list(map(parsed_exclusion, self.exclude))
@@ -104,13 +113,17 @@ class Columns(LabOptions, _Roles):
     def completed_by(self, sensor: SensorSettings) -> "Columns":
         """With --inputs, the file needs only those of the sensor's measured inputs."""
         if named := set(map(tag_key, self.inputs)):
-            sent = [one for one in sensor.input_tags if one.formula or tag_key(one.name) in named]
+            sent = [
+                one
+                for one in sensor.input_tags
+                if one.formula or one.sensor or tag_key(one.name) in named
+            ]
             sensor = sensor.model_copy(update={"inputs": sent})
         known = {
             "target": sensor.target_tag.name if sensor.target_tag else None,
             "lab_delay": sensor.lab_delay,
             "settings": sensor.model_dump_json(exclude={"lab_delay", "timezone"}),
-            **dict.fromkeys(("formula", "category", "analyser", "spec"), ()),
+            **dict.fromkeys(("formula", "category", "analyser", "spec", "upstream"), ()),
         }
         return self.model_copy(update=known)
 
@@ -125,7 +138,7 @@ class Columns(LabOptions, _Roles):
         way = self.model_dump(include={"throughput", "lab_time_error"})
         way["tank"] = {name: value for name, value in tank.items() if value}
         given |= {name: value for name, value in way.items() if value}
-        if self.formula or self.category:
+        if self.formula or self.category or self.upstream:
             given["inputs"] = _with_inputs(given.get("inputs", {}), self._described_inputs())
         if self.spec:
             target = given.get("target") or {}
@@ -135,6 +148,7 @@ class Columns(LabOptions, _Roles):
 
     def _described_inputs(self) -> dict[str, dict[str, str]]:
         described = {name: {"kind": "category"} for name in self.category}
+        described |= {name: {"sensor": name} for name in self._upstream_settings()}
         for text in self.formula:
             if not (parts := re.fullmatch(r"([^=<>!]+)=([^=].*)", text, re.DOTALL)):
                 raise InvalidError(

@@ -113,8 +113,7 @@ class OpcUaConnector(SamplingConnector):
         if not given.read:
             return {}
         named, nodes = {tag_key(tag): node for tag, node in given.nodes.items()}, {}
-        kept = directory.asset_of[name].layout.tags
-        for tag in (kept[tag_key(one.name)] for one in sensor.measured_tags):
+        for tag in directory.asset_of[name].layout.tags_behind(name):
             address = tag.address
             node = named.pop(tag_key(tag.name), address if NODE_ID.fullmatch(address) else None)
             if node := node or (pattern and pattern.replace("{tag}", address)):

@@ -163,6 +163,7 @@ class FileResult:
     arrived: int | None = None
     end: int | None = None  # of a composite, which began at `drawn`
     source: str = ""  # an analyser's name; else it is the lab's
+    sensor: str = ""  # that of a sensor upstream; else it is of the sensor in question
 
     @property
     def last(self) -> int:

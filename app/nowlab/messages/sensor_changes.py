@@ -21,9 +21,9 @@ def changed_settings(
     """Settings as JSON values, after the changes.
 
     As a list, `inputs` names them all, and a bare name keeps what that input had. As an object,
-    it changes the keys that it gives of the inputs that it names, and adds those with a formula or
-    a kind. Null removes one. `bias`, `tank` and a `target` with no name likewise change only the
-    keys that they give.
+    it changes the keys that it gives of the inputs that it names, and adds those with a formula, a
+    sensor or a kind. Null removes one. `bias`, `tank` and a `target` with no name likewise change
+    only the keys that they give.
     """
     after = {**before, **without_sensor_state(changes)}
     known = {_key(tag): tag for tag in before.get("inputs", ())}
@@ -69,7 +69,7 @@ def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, A
         if fields is None:
             tags.pop(key, None)
             continue
-        if isinstance(fields, dict) and (fields.get("formula") or fields.get("kind")):
+        if isinstance(fields, dict) and any(map(fields.get, ("formula", "sensor", "kind"))):
             tags.setdefault(key, name)
         if key not in tags:
             names = [tag if isinstance(tag, str) else tag["name"] for tag in known.values()]

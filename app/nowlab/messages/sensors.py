@@ -197,6 +197,11 @@ class SensorSettings(Message):
         return {tag.name: tag.channel_names for tag in self.input_tags if tag.channels}
 
     @property
+    def upstream(self) -> dict[str, str]:
+        """Names the sensor behind each input that is another's estimate, by the input's name."""
+        return {tag.name: tag.sensor for tag in self.input_tags if tag.sensor}
+
+    @property
     def running_formula(self) -> Formula | None:
         return parse_formula(self.running) if isinstance(self.running, str) else None
 
@@ -222,8 +227,8 @@ class SensorSettings(Message):
 
     @property
     def measured_tags(self) -> list[AssetTag]:
-        """Every tag of the asset that it reads, each once. Calculated inputs are not among them."""
-        calculated = set(map(tag_key, self.formulas))
+        """Every tag of the asset that it reads, each once: no calculated or fed input."""
+        calculated = set(map(tag_key, [*self.formulas, *self.upstream]))
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         texts = {tag_key(one.name) for one in mentions if one.as_text}
         names = [one.name for one in mentions]
@@ -254,6 +259,11 @@ class SensorSettings(Message):
         """By the input's index, for those that have any."""
         every = enumerate(tag.declaration for tag in self.input_tags)
         return {index: one for index, one in every if one != data.Declaration()}
+
+    def without_upstream(self) -> Self:
+        """Returns them for what works on readings alone. There may then be no input at all."""
+        tags = [tag for tag in self.inputs if isinstance(tag, str) or not tag.sensor]
+        return self.model_copy(update={"inputs": tags})
 
     def input_tag(self, name: str) -> TagSettings | None:
         return next((tag for tag in self.input_tags if tag_key(tag.name) == tag_key(name)), None)
@@ -323,6 +333,21 @@ class SensorSettings(Message):
             raise ValueError(f'running on a category is a formula, as in {running.name} == "RUN"')
         if running and running.channels:
             raise ValueError(f"{running.name} is a spectrum, so running cannot test it")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_fed(self) -> Self:
+        if not (upstream := self.upstream):
+            return self
+        if len(set(upstream.values())) < len(upstream):
+            raise ValueError("two inputs are the estimate of one sensor")
+        if self.batch is not None or self.analysers:
+            raise ValueError("a sensor that another feeds can have no batch and no analysers")
+        if self.tank:
+            raise ValueError("give the tank to the sensor that feeds this one")
+        running = isinstance(self.running, Running) and self.input_tag(self.running.tag)
+        if running and running.sensor:
+            raise ValueError("running takes a tag, not another sensor's estimate")
         return self
 
     @model_validator(mode="after")
@@ -397,6 +422,8 @@ def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | 
         return f"{tag.name} is calculated itself; write its formula out, or take another name"
     if tag.channels:
         return f"{tag.name} is a spectrum; a formula can read only one of its channels"
+    if tag.sensor:
+        return f"{tag.name} is another sensor's estimate, and a formula reads only tags"
     if mention.as_text and not tag.is_category:
         return f'{tag.name} is compared with text, so give it "kind": "category"'
     if tag.is_category and not mention.compared:

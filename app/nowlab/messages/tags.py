@@ -16,10 +16,12 @@ from pydantic import (
 
 from nowlab.formulas import parse_formula
 from nowlab.limits import MAX_CHANNELS, MAX_TAGS, MIN_CHANNELS
-from nowlab.messages.base import Duration, Message, Number, ShortText, Word, omitted_if_empty
+from nowlab.messages.base import Duration, Message, Name, Number, ShortText, Word, omitted_if_empty
 from nowlab.readings import category_reading
 from nowlab.tag_names import numbered_channels
 from nowlab_models import data
+
+_OF_ESTIMATES = {"name", "unit", "sensor", "gain", "limits", "critical"}
 
 
 def ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
@@ -137,6 +139,9 @@ class TagSettings(LimitedTag):
     formula: FormulaText | None = omitted_if_empty(
         description="Calculates it from other tags, as in `reflux / feed`."
     )
+    sensor: Name | None = omitted_if_empty(
+        description="It is the estimate of this sensor, which is on the same asset."
+    )
     gain: Annotated[tuple[Number | None, Number | None], AfterValidator(_bounds)] | None = (
         omitted_if_empty(
             description="Bounds on its steady-state gain, in the target's unit for each of its "
@@ -161,6 +166,8 @@ class TagSettings(LimitedTag):
 
     @property
     def declaration(self) -> data.Declaration:
+        if self.sensor:
+            return data.EstimatedInput(open_ended(self.gain or (None, None)))
         dead_time, lag = (
             None if one is None else one.total_seconds() for one in (self.dead_time, self.lag)
         )
@@ -170,6 +177,8 @@ class TagSettings(LimitedTag):
     def _fits_its_kind(self) -> Self:
         if self.formula and (self.address or self.hold is not None or self.is_category):
             raise ValueError("a calculated input is a number, and has no address or hold")
+        if self.sensor and (given := self.model_dump(exclude_defaults=True).keys() - _OF_ESTIMATES):
+            raise ValueError(f"another sensor's estimate takes no {', '.join(sorted(given))}")
         if self.is_category and (self.gain or self.handle or self.limits != (None, None)):
             raise ValueError("a category has no gain or limits, and cannot be a handle")
         if (self.kind == "spectrum") != (self.channels is not None):

@@ -44,24 +44,38 @@ def deploy(
             sensor.finish_jobs()
         own = export(sensor.context, NAME) if fitted.pending else own
         source = export(sensor.context, transfer.source) if transfer and transfer.source else None
+        upstream = {one.name: export(sensor.context, one.name) for one in fitted.upstream}
         until = fitted.history_end + 1 if wait and _order_matters(sensor, own) else LATEST
         [expected] = sensor.predict(sample_items(own.samples[-1])).predictions
     first = [one for one in own.results if usable_from(_as_result(one)) <= until]
     rest = [one for one in map(_as_result, own.results) if usable_from(one) > until]
     settings = own.settings.model_dump(mode="json")
-    if settings["asset"] and not zone_given:
+    served = {one: found for one in upstream if (found := client.find_sensor(one))}
+    if upstream:
+        theirs = next((one.asset for one in served.values()), None)
+        settings["asset"] = fitted.keywords.outline.asset or theirs or name
+    if settings["asset"] and not zone_given and (served or not upstream):
         del settings["timezone"]  # it takes its asset's
-    extras, source_files = _extras(name, own, transfer, source)
-    made = client.create_sensor(
-        name,
-        settings,
-        own.samples,
-        _lab_frame(first),
-        extras=extras,
-        source_files=source_files,
-        **may.model_dump(),
-    )
     with ExitStack() as undo:
+        for other, held in upstream.items():
+            if other not in served:
+                shared = {key: settings[key] for key in ("asset", "timezone") if key in settings}
+                given = held.settings.model_dump(mode="json", exclude={"timezone"}) | shared
+                extras, lab = _extras(other, held, None, None)[0], _lab_frame(held.results)
+                made = client.create_sensor(
+                    other, given, held.samples, lab, extras=extras, **may.model_dump()
+                )
+                undo.callback(_take_back, client, made, extras)
+        extras, source_files = _extras(name, own, transfer, source)
+        made = client.create_sensor(
+            name,
+            settings,
+            own.samples,
+            _lab_frame(first),
+            extras=extras,
+            source_files=source_files,
+            **may.model_dump(),
+        )
         undo.callback(_take_back, client, made, extras)
         for labels in _in_steps(rest, own.samples["time"]):
             client.wait_for_jobs(name)
@@ -69,7 +83,7 @@ def deploy(
         undo.pop_all()
     if not wait:
         return client.sensor(name)
-    view = client.wait_for_jobs(name)
+    view = [client.wait_for_jobs(one) for one in (*upstream, name)][-1]
     _compare(expected, client.predict_batch(name, own.samples[-1], store=False).predictions[0])
     return view
 

@@ -39,7 +39,7 @@ def export(context: ServiceContext, name: str) -> Export:
         columns = [instants(found.times).alias("time")]
         if found.batches is not None:
             columns.append(pl.Series("batch", found.batches.tolist(), pl.String))
-        for tag, slot in sensor.layout.inputs.items():
+        for tag, slot in sensor.layout.all_inputs.items():
             if tag in sensor.layout.categories:
                 shown = shown_readings(connection, found.values[:, [slot]])
                 kind, cells = reading_column([cell for [cell] in shown])

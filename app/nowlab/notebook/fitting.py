@@ -40,7 +40,7 @@ def fit(
         faults = [*fault_ranges(load, row_classes(load.table, keywords.column)), *faults]
     keywords = keywords.with_settings(settings)
     with scratch_context() as context:
-        sensor = ScratchSensor(context, NAME, settings)
+        sensor = ScratchSensor(context, NAME, settings, load.upstream)
         if source is not None and not len(load.rows):
             load = read_later(sensor, keywords, history, results, samples_needed=True)
         if not len(load.rows):
@@ -67,6 +67,7 @@ def fit(
             logging_of(load),
             transfer,
             data_notes(load, len(load.lab)),
+            tuple(replace(one, exclusions=()) for one in load.upstream),
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from difflib import get_close_matches
 from numbers import Real
@@ -39,6 +39,7 @@ class Keywords:
     # How the history's times were read. A later frame may be too short to show it, or have others.
     time_column: str | None = None
     date_order: str | None = None
+    upstream: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # settings, by name
 
     @staticmethod
     def of(
@@ -46,9 +47,9 @@ class Keywords:
         reading: Mapping[str, Any] | None,
         lab_reading: Mapping[str, Any] | None,
         exclude: Iterable[Mapping[str, Any] | Sequence[Any]],
+        upstream: Mapping[str, Mapping[str, Any]],
     ) -> "Keywords":
-        _require_known(given, SensorSettings, "setting", ("reading", "lab_reading", "exclude"))
-        settings = {name: _plain(name, one) for name, one in given.items() if one is not None}
+        settings = _settings(given, ("reading", "lab_reading", "exclude", "upstream"))
         own = _reading(reading or {})
         if own.timezone and settings.setdefault("timezone", own.timezone) != own.timezone:
             raise InvalidError("timezone and reading name two time zones. Give only timezone.")
@@ -61,7 +62,9 @@ class Keywords:
         elif not column:
             raise InvalidError('Name the column of lab results, as in target="lab".', "target")
         lab = None if lab_reading is None else _reading(lab_reading)
-        return Keywords(settings, outline, column, own, lab, tuple(map(_exclusion, exclude)))
+        theirs = {str(name): _settings(one, ()) for name, one in upstream.items()}
+        periods = tuple(map(_exclusion, exclude))
+        return Keywords(settings, outline, column, own, lab, periods, upstream=theirs)
 
     @property
     def classifies(self) -> bool:
@@ -102,6 +105,7 @@ class Keywords:
             lab_reading=self.lab_reading,
             settings=changes,
             exclusions=self.exclusions,
+            upstream=self.upstream,
             **more,
         )
 
@@ -115,6 +119,11 @@ class Keywords:
 def zone_of(frame: pl.DataFrame) -> str | None:
     zones = (kind.time_zone for kind in frame.dtypes if isinstance(kind, pl.Datetime))
     return next(filter(None, zones), None)
+
+
+def _settings(given: Mapping[str, Any], others: Sequence[str]) -> dict[str, Any]:
+    _require_known(given, SensorSettings, "setting", others)
+    return {name: _plain(name, one) for name, one in given.items() if one is not None}
 
 
 def _require_known(

@@ -38,7 +38,8 @@ def read_later(
     context = sensor.context
     with context.database.read() as connection:
         asset = context.asset(connection, context.sensor(connection, sensor.name).state.asset)
-    read = partial(imports.read_for_sensor, asset, sensor.name)
+    upstream = [one.name for one in before.upstream] if before else []
+    read = partial(imports.read_for_sensor, asset, sensor.name, upstream=upstream)
     stored_end = partial(imports.batch_end, context, asset)
     reading = lab_reading = read_options(keywords, frame, before)
     if results is not None:
@@ -46,7 +47,7 @@ def read_later(
     reading = keywords.like_history(frame, reading)
     load = read(frame, reading, None if results is None else "samples", stored_end)
     if load.columns or samples_needed:
-        _require_tags(keywords, load)
+        _require_tags([tag.name for tag in asset.layout.tags_behind(sensor.name)], load)
     if before is not None and not load.table.dated:
         _require_new_rows(sensor, load)
     elif before is not None and load.columns and zone_of(frame) is None:
@@ -95,9 +96,8 @@ def logging_of(load: FileData, before: Logging | None = None) -> Logging:
     return Logging(held, standing)
 
 
-def _require_tags(keywords: Keywords, load: FileData) -> None:
+def _require_tags(tags: Sequence[str], load: FileData) -> None:
     found = set(map(tag_key, load.columns))
-    tags = [tag.name for tag in keywords.outline.measured_tags]
     if missing := [name for name in tags if tag_key(name) not in found]:
         raise InvalidError(
             f"The frame lacks {', '.join(map(repr, missing[:10]))}, which the sensor reads. "
@@ -118,7 +118,7 @@ def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
     with sensor.context.database.read() as connection:
         own = sensor.context.sensor(connection, sensor.name)
         stored = own.reader(connection).first(EARLIEST, LATEST, own.state.asset.sample_count)
-    slots = {tag_key(name): slot for name, slot in own.layout.inputs.items()}
+    slots = {tag_key(name): slot for name, slot in own.layout.all_inputs.items()}
     known = stored.values[:, [slots[tag_key(name)] for name in load.columns]]
     for start in np.flatnonzero(((known == first[0]) | np.isnan(first[0])).all(axis=1)):
         run = known[start : start + len(first)]
@@ -164,7 +164,9 @@ def _without_held(results: Sequence[FileResult], held: FileResult | None) -> Seq
     kept = []
     for one in results:
         same = (one.value, one.qualifier) == (held.value, held.qualifier)
-        if not (same and one.drawn > held.drawn):
+        if one.sensor:
+            kept.append(one)
+        elif not (same and one.drawn > held.drawn):
             kept.append(one)
             held = max(held, one, key=lambda result: result.drawn)
     return kept
@@ -174,7 +176,7 @@ def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[Fi
     """A result that is given again before it has arrived replaces the first."""
 
     def identity(one: FileResult) -> object:
-        return one.id or (one.drawn, one.end, one.batch, one.source)
+        return one.sensor, one.id or (one.drawn, one.end, one.batch, one.source)
 
     given = set(map(identity, new))
     return [*(one for one in pending if identity(one) not in given), *new]

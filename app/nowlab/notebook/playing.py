@@ -8,7 +8,7 @@ import polars as pl
 from nowlab.backtest.faults import fault_ranges, row_classes
 from nowlab.backtest.play import play, require_all
 from nowlab.backtest.reading import read_history, usable_from
-from nowlab.backtest.run import ACTOR, ScratchSensor
+from nowlab.backtest.run import ScratchSensor
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
 from nowlab.files.table import FileResult
 from nowlab.messages.labels import LabelsReport
@@ -17,7 +17,6 @@ from nowlab.notebook.guards import warn
 from nowlab.notebook.later_frames import logging_of, read_later, read_options
 from nowlab.notebook.state import Fitted
 from nowlab.services.ingest.file_selection import FileData, select_data
-from nowlab.services.serving.lab_intake import import_data
 from nowlab.services.serving.predictions import diagnose
 from nowlab.tag_names import tag_key
 
@@ -110,7 +109,7 @@ def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[Fi
 def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
     """Rows and results that it has already change nothing."""
     if len(past.rows) or past.results:
-        report = import_data(sensor.context, ACTOR, sensor.name, past)
+        report = sensor.load(past)
         for why in report.rejected[:1]:
             warn(f"A lab result was left out. {why}")
         if report.replaces and (count := report.replaces.readings):

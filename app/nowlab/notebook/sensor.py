@@ -48,6 +48,9 @@ class SoftSensor:
 
     A frame is read as a file is. `reading` takes the options for that, and `lab_reading` those of a
     separate lab frame. `exclude` lists periods to keep out, as (start, end) or (start, end, tag).
+
+    An input such as `{"name": "t90", "sensor": "t90"}` is the estimate of a second sensor, whose
+    lab results are that column. `upstream` may give its settings, by its name.
     """
 
     def __init__(
@@ -57,10 +60,12 @@ class SoftSensor:
         reading: Mapping[str, Any] | None = None,
         lab_reading: Mapping[str, Any] | None = None,
         exclude: Iterable[Mapping[str, Any] | Sequence[Any]] = (),
+        upstream: Mapping[str, Mapping[str, Any]] | None = None,
         **settings: Any,
     ) -> None:
         with guarded():
-            self._given = Keywords.of({"target": target, **settings}, reading, lab_reading, exclude)
+            given = {"target": target, **settings}
+            self._given = Keywords.of(given, reading, lab_reading, exclude, upstream or {})
         self._fitted: Fitted | None = None
         self._pandas = False  # the kind of frame that it was fitted on
 

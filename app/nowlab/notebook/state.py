@@ -15,6 +15,7 @@ from nowlab.messages.models import TrainRequest
 from nowlab.messages.sensor_views import SensorView
 from nowlab.notebook.keywords import Keywords
 from nowlab.services.configuration.sensors import get_sensor
+from nowlab.services.ingest.file_selection import UpstreamSensor
 from nowlab_models.serialization import FORMAT
 from nowlab_storage.clock import EARLIEST, to_micros
 from nowlab_storage.db.database import present_format
@@ -41,6 +42,7 @@ class Fitted:
     logging: Logging = Logging()
     transfer: TrainRequest | None = None
     notes: tuple[str, ...] = ()
+    upstream: tuple[UpstreamSensor, ...] = ()  # without their exclusions, which the snapshot has
     formats: tuple[str, int] = field(default_factory=lambda: (present_format(), FORMAT))
 
     @property
@@ -52,7 +54,7 @@ class Fitted:
         if self.formats != (present_format(), FORMAT):
             raise ConflictError("It was saved by another release of nowlab. Fit it again.")
         with scratch_context(self.snapshot) as context:
-            yield ScratchSensor(context, NAME, self.keywords.outline)
+            yield ScratchSensor(context, NAME, self.keywords.outline, self.upstream)
 
     def saved_from(self, sensor: ScratchSensor) -> "Fitted":
         view = get_sensor(sensor.context, NAME)

@@ -10,6 +10,7 @@ import numpy as np
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.play import Progress
 from nowlab.backtest.reading import read_data, with_target
+from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
 from nowlab.messages.screening import ScreeningView
 from nowlab.messages.sensors import SensorSettings
@@ -61,7 +62,11 @@ def _screen(
     progress: Progress | None,
     plots: bool,
 ) -> ScreeningView:
+    upstream, settings = ", ".join(settings.upstream.values()), settings.without_upstream()
+    if not settings.inputs:
+        raise InvalidError(f"This sensor reads no tag itself. Screen {upstream}.", "inputs")
     spec, notes = settings.spec(settings.method, {}), [*load.remarks, *load.table.warnings]
+    notes += [f"Only its own tags were looked at. Screen {upstream} too."] if upstream else []
     times, columns = load.table.times[load.rows] / SECOND, _columns(load, spec.measured)
     lab = _counted(load.lab, periods, settings.target_key)
     if len(lab) > MAX_RESULTS:

@@ -1,5 +1,6 @@
 """One asset as use cases see it: its stored state, its tags, and the sensors that read it."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,22 @@ class AssetLayout:
         """Returns the tags that take gateway events: none if all sensors need batch ids."""
         batches = self.sensors and all(one.batch is not None for one in self.sensors.values())
         return () if batches else self.tags.values()
+
+    def tags_behind(self, sensor: str) -> list[KeptTag]:
+        """Lists the tags that a sensor reads, and then those of the sensors that feed it."""
+        own = self.sensors[sensor]
+        further = [tag for name in own.upstream.values() for tag in self.tags_behind(name)]
+        return list(
+            dict.fromkeys([*(self.tags[tag_key(t.name)] for t in own.measured_tags), *further])
+        )
+
+    def probably_meant(self, sensor: str, tag: str) -> str | None:
+        """Says how to feed a sensor, if this tag of it is named like another sensor's target."""
+        for other, settings in self.sensors.items():
+            if other != sensor and settings.target_key == tag_key(tag):
+                meant = json.dumps({"name": tag, "sensor": other}, ensure_ascii=False)
+                return f"{tag!r} is the target of {other!r}. For that estimate, write {meant}."
+        return None
 
     def name_at(self, slot: int) -> str:
         """The name of the tag in a slot, as the settings spell it."""

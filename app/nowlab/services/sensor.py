@@ -1,7 +1,8 @@
 """One sensor as use cases see it: its stored state, its settings, and readers of its history."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
@@ -14,31 +15,53 @@ from nowlab_models.data import SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
-from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.historian.column_reader import ColumnReader
 from nowlab_storage.historian.sample_reader import SampleReader, SharedReads
-from nowlab_storage.historian.stored_history import StoredHistory
 from nowlab_storage.labels.arrivals import ResultEdits
 from nowlab_storage.labels.results import ResultStore
 from nowlab_storage.sensors import SensorSetup, SensorState
 
 
+class UpstreamLink(NamedTuple):
+    """Names a sensor that feeds another."""
+
+    id: int
+    name: str
+    layout: "SensorLayout"
+
+    def sensor(self, connection: Connection) -> "Sensor | None":
+        """Reads its state. None if its settings have changed since the link was read."""
+        state = sensors.find(connection, self.name)
+        same = state is not None and (state.id, state.settings_revision) == self.layout.revision
+        return Sensor(state, self.layout) if state and same else None
+
+
 class SensorLayout:
     """A sensor's settings, and where each of its tags lies.
 
-    A sensor sees samples as one column (slot) for every tag that it ever read. `columns` says
-    where those lie in its asset's samples.
+    A sensor sees samples as one column (slot) for every tag that it ever read, and for those of the
+    sensors that feed it. `columns` says where those lie in its asset's samples.
     """
 
-    def __init__(self, state: SensorState, setup: SensorSetup) -> None:
+    def __init__(
+        self, state: SensorState, setup: SensorSetup, links: Mapping[str, UpstreamLink]
+    ) -> None:
+        """`links` are by the upstream sensors' names."""
         self.revision = state.id, state.settings_revision
         self.settings = settings = SensorSettings.model_validate(setup.settings)
+        fed = settings.upstream.items()
+        self.upstream = {tag_key(tag): links[name] for tag, name in fed if name in links}
+        theirs = [link.layout for link in self.upstream.values()]
+        further = [link for one in theirs for link in one.all_upstream]
+        self.all_upstream: list[UpstreamLink] = [*further, *self.upstream.values()]
+        keys = list(dict.fromkeys([*setup.slots, *(key for one in theirs for key in one.slots)]))
         self.zone = ZoneInfo(settings.timezone)
         self.spec = settings.spec(settings.method, {})
         self.target = self.spec.target
-        self.slots = {key: slot for slot, key in enumerate(setup.slots)}
+        self.slots: dict[str, int] = {key: slot for slot, key in enumerate(keys)}
+        self.own_slots = setup.slots
         self.former_keys = setup.former_keys or {}
-        self.width = len(setup.slots)
+        self.width = len(keys)
         measured = settings.measured_tags
         self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in measured}  # all it reads
         self.categories = {tag.name for tag in measured if tag.is_category}
@@ -46,13 +69,20 @@ class SensorLayout:
         self.spectra = settings.spectra
         steppable = set(self.spec.steppable).union(*self.spectra.values())
         self.input_slots = [slot for name, slot in self.inputs.items() if name in steppable]
+        self.all_inputs = dict(self.inputs)  # with those of the sensors that feed it
+        for one in theirs:
+            own = [self.slots[key] for key in one.slots]
+            self.input_slots += [own[slot] for slot in one.input_slots]
+            new = {name: own[slot] for name, slot in one.all_inputs.items()}
+            self.categories |= one.categories
+            self.all_inputs |= {k: v for k, v in new.items() if v not in self.all_inputs.values()}
         self.critical = {tag_key(tag.name) for tag in settings.input_tags if tag.critical}
         self.specs = Specs(settings)
         self._spellings = self.inputs | {tag_key(name): slot for name, slot in self.inputs.items()}
         self.asset_id = setup.asset_id
         self.shares_asset = settings.asset is not None
         of_asset = {tag_key(name): slot for slot, name in enumerate(setup.asset_slots)}
-        self.columns = [of_asset[key] for key in setup.slots]
+        self.columns = [of_asset[key] for key in keys]
 
     def input_slot(self, name: str) -> int | None:
         slot = self._spellings.get(name)
@@ -68,7 +98,17 @@ class SensorLayout:
         return key if key in self.slots else self.former_keys.get(key, key)
 
     def slots_for(self, spec: SensorSpec) -> list[int]:
-        return self.slots_of(spec.measured)
+        """Gives a slot for each of `spec.measured`. The `upstream_columns` get any, for now."""
+        fed = self.upstream_columns(spec)
+        return [
+            0 if column in fed else self.slots[self.present_key(name)]
+            for column, name in enumerate(spec.measured)
+        ]
+
+    def upstream_columns(self, spec: SensorSpec) -> dict[int, UpstreamLink | None]:
+        """Finds the sensor behind each estimated column of a model's rows, if it still feeds it."""
+        names = [spec.inputs[tag].name for tag in spec.estimated]
+        return {spec.measured.index(name): self.upstream.get(tag_key(name)) for name in names}
 
 
 @dataclass(frozen=True)
@@ -77,11 +117,21 @@ class Sensor:
     layout: SensorLayout
 
     @staticmethod
-    def load(connection: Connection, state: SensorState) -> "Sensor":
+    def load(connection: Connection, state: SensorState, fed: tuple[str, ...] = ()) -> "Sensor":
+        """`fed` are the sensors that are being loaded through this one."""
         setup = sensors.setup(connection, state.id)
         if setup is None:
             raise NotFoundError(f"The sensor {state.name!r} was just deleted.", "sensor")
-        return Sensor(state, SensorLayout(state, setup))
+        links, path = {}, (*fed, state.name)
+        # Links are sound at each commit, but not within one or between two reads.
+        for tag in setup.settings.get("inputs", ()):
+            name = tag.get("sensor") if isinstance(tag, dict) else None
+            found = sensors.find(connection, name) if name and name not in path else None
+            if found and found.asset.id == setup.asset_id:
+                links[found.name] = UpstreamLink(
+                    found.id, found.name, Sensor.load(connection, found, path).layout
+                )
+        return Sensor(state, SensorLayout(state, setup, links))
 
     @staticmethod
     def find(connection: Connection, name: str, lock: bool = False) -> "Sensor | None":
@@ -117,11 +167,6 @@ class Sensor:
                 connection, layout.asset_id, layout.columns, layout.input_slots, shared
             )
         return SampleReader(connection, layout.asset_id, layout.width)
-
-    def history(
-        self, connection: Connection, spec: SensorSpec, start: int = EARLIEST, end: int = LATEST
-    ) -> StoredHistory:
-        return StoredHistory(self.reader(connection), self.layout.slots_for(spec), start, end)
 
     def results(self, connection: Connection) -> ResultStore:
         return ResultStore(connection, self.id, self.settings.target_key)

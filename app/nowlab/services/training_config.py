@@ -19,7 +19,14 @@ class TrainingConfig(BaseModel):
     source_range: tuple[int, int] = (EARLIEST, LATEST)
     target_range: tuple[int, int] = (EARLIEST, LATEST)
 
+    def with_sister(self, transfer: "TrainingConfig | None") -> "TrainingConfig":
+        """Returns it with the source of a transfer from another sensor, if there is one."""
+        shared = transfer.model_dump(include={"source", "source_range"}) if transfer else {}
+        return self.model_copy(update=shared)
+
     def spec(self, settings: SensorSettings, method: str) -> SensorSpec:
+        if settings.upstream and METHODS[method].classifies:
+            settings = settings.without_upstream()
         inherited = settings.params if method == settings.method else {}
         return settings.spec(method, dict(sorted((inherited | self.params).items())))
 
@@ -27,6 +34,8 @@ class TrainingConfig(BaseModel):
 def check_control(settings: SensorSettings, method: str | None = None) -> None:
     """Refuse a method, by default the sensor's own, that could not keep the engineer's word."""
     record = METHODS[method or settings.method]
+    if settings.upstream and not record.members and (method is None or not record.classifies):
+        raise InvalidError(f"{record.name} cannot take another sensor's estimate.", "method")
     if settings.declared and not (record.members or record.classifies):
         message = f"{record.name} cannot keep a declared gain, dead time, lag or handle."
         raise InvalidError(message, "method")

@@ -83,6 +83,14 @@ class EnsembleModel(Regressor):
         rows = self.judged or self.state.library
         return why_suspect(self.spec.target, rows.labels, rows.trusted | ~rows.own)
 
+    @property
+    def estimated_gains(self) -> Mapping[str, float]:
+        tuning = self.state.tuning
+        gains = np.zeros(len(self.spec.inputs))
+        gains[tuning.gain_model.tags] = self.state.gain_fit.gains
+        gains /= tuning.preprocessor.profile.scale
+        return {self.spec.inputs[tag].name: float(gains[tag]) for tag in self.spec.estimated}
+
     def summary(self) -> ModelSummary:
         learned = int(self.usable.sum()) - len(self.suspects)
         if (archive := self.state.tuning.archive) is not None and archive.earlier:

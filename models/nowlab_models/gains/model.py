@@ -1,8 +1,8 @@
 """The linear model that identifies a sensor's gains, and serves those that members must not learn.
 
-An input is *governed* if its gain is bounded, or if it moves in answer to lab results. Its effect
-is this model's gain times its response. Members never see it, and learn what is left of the
-target, so no member can break a bound or unlearn a gain under feedback.
+An input is *governed* if its gain is bounded, if it moves in answer to lab results, or if it is an
+estimate itself. Its effect is this model's gain times its response. Members never see it, and learn
+what is left of the target, so no member can break a bound or unlearn a gain under feedback.
 
 A category's indicators are governed too, so that a grade's offset is never taken for a shift or an
 outlier. Members do see those, and learn what else differs between the grades.
@@ -53,6 +53,7 @@ class GainModel:
     # the standard deviation that a spot result is allowed beyond theirs.
     timing_variance: float = 0.0
     spot_allowance: float = 0.0
+    estimated: Bools | bool = False  # the inputs that are estimates themselves
 
     @property
     def governed(self) -> Bools:
@@ -61,7 +62,10 @@ class GainModel:
     @property
     def hidden(self) -> Bools:
         """From the members."""
-        return np.asarray(np.isfinite(self.bounds).any(axis=0) | self.feedback.governed)
+        return (
+            np.asarray(np.isfinite(self.bounds).any(axis=0) | self.feedback.governed)
+            | self.estimated
+        )
 
     def fit(self, rows: Observations) -> GainFit:
         """Findings rest on the data alone. Served gains rest on all that is known."""

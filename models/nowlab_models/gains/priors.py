@@ -20,6 +20,8 @@ RELEVANCE_ROUNDS = 5
 POOLED = 0.2
 # The share of an error that the moves made in answer to it take away: a tuned loop's range.
 LOOP_GAIN, LOOP_GAIN_STD = 0.5, 0.25
+# In standard deviations of the target: how far an estimate's gain may be from its plain slope.
+ESTIMATE_STD = 0.05
 
 
 def wide_stds(rows: Observations) -> Floats:
@@ -44,6 +46,19 @@ def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> F
 def with_feedback(prior: GainPrior, reactions: Floats) -> GainPrior:
     """Whoever moves the inputs by `reactions` for each unit of error does so to cancel it."""
     return prior.given(reactions, -LOOP_GAIN, LOOP_GAIN_STD) if reactions.any() else prior
+
+
+def with_estimates(prior: GainPrior, rows: Observations, estimated: Bools) -> GainPrior:
+    """An input that is an estimate of a related quality gets all the credit that it can take.
+
+    The tags that it is made from could explain the same, but with many more gains to find.
+    """
+    tags, x = np.flatnonzero(estimated), rows.x[:, estimated]
+    slopes = np.linalg.lstsq(x - x.mean(axis=0), rows.y - rows.y.mean())[0]
+    for tag, slope in zip(tags.tolist(), slopes.tolist(), strict=True):
+        std = ESTIMATE_STD * wide_stds(rows)[tag] / WIDE
+        prior = prior.given(np.eye(len(prior.mean))[tag], slope, std)
+    return prior
 
 
 def with_ranges(prior: GainPrior, bounds: Floats) -> GainPrior:

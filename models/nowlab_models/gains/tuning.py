@@ -18,7 +18,13 @@ from nowlab_models.gains.feedback import (
 )
 from nowlab_models.gains.model import GainModel
 from nowlab_models.gains.posterior import GainPrior, Observations, disturbance_grid, fit_posterior
-from nowlab_models.gains.priors import relevance_stds, wide_stds, with_feedback, with_ranges
+from nowlab_models.gains.priors import (
+    relevance_stds,
+    wide_stds,
+    with_estimates,
+    with_feedback,
+    with_ranges,
+)
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.preprocessor import Preprocessor
@@ -151,6 +157,8 @@ def tune_gain_model(
     model = GainModel(
         tags, bounds, settling, survey.feedback, wide, disturbances, earlier, indicators
     )
+    estimated = np.isin(tags, spec.estimated)
+    model = replace(model, estimated=estimated)
     if survey.averaged:
         in_order = lagged_inputs[np.argsort(times, kind="stable")]
         variance = timing_variance(
@@ -161,6 +169,7 @@ def tune_gain_model(
     rows = model.with_earlier(rows)
     stds = relevance_stds(rows, disturbances, model.governed | survey.feedback.reacting)
     prior = with_feedback(GainPrior.about_zero(stds), survey.feedback.reactions)
+    prior = with_estimates(prior, rows, estimated) if estimated.any() else prior
     return replace(model, prior=with_ranges(prior, bounds)), delays
 
 

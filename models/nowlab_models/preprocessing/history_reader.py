@@ -49,6 +49,7 @@ class HistoryReader:
         stood = (labels.values == 0) & ((np.abs(readings) > 0).sum(axis=1) == 0)
         stood &= np.isfinite(readings).sum(axis=1) > 1
         joined = np.isfinite(readings).any(axis=1)
+        joined &= np.isfinite(readings[:, self._spec.estimated]).all(axis=1)
         return np.asarray(joined & ~stood & (np.abs(labels.values) < LARGEST_READING))
 
     def samples(self, labels: Labels) -> tuple[Floats, Floats]:

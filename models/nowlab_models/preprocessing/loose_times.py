@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nowlab_models.core.arrays import Floats
+from nowlab_models.data import Rows, SensorSpec
 from nowlab_models.preprocessing.alignment import rows_around
 from nowlab_models.preprocessing.history_reader import HistoryReader
 from nowlab_models.preprocessing.labels import Labels
@@ -25,8 +26,17 @@ def possible_inputs(
         moments = np.minimum(drawn + offsets + 0.49 * grid.period, max(known, reader.now))
         found = []
         for rows, at in rows_around(reader.history, moments, grid.window, grid.reach):
-            at = at[at >= 0]
+            at, rows = at[at >= 0], _with_estimates(rows, preprocessor.spec, reader, drawn)
             sound = running_rows(preprocessor.spec, rows.values[at])
             sound &= np.isfinite(rows.values[at]).any(axis=1)
             found += [preprocessor.apply(rows, index).scores for index in at[sound].tolist()]
         yield np.array(found)
+
+
+def _with_estimates(rows: Rows, spec: SensorSpec, reader: HistoryReader, drawn: float) -> Rows:
+    """An input that is an estimate is known only at the stated time, so that stands for all."""
+    if not (estimated := spec.estimated):
+        return rows
+    values = rows.values.copy()
+    values[:, estimated] = reader.readings(np.array([drawn]))[0, estimated]
+    return Rows(rows.times, values, rows.batches)

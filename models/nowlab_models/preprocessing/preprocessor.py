@@ -85,12 +85,17 @@ class Preprocessor:
         window = grid.looked_back_on(rows, index)
         times = np.ascontiguousarray(rows.times[window], dtype=float)
         values = np.ascontiguousarray(rows.values[window], dtype=float)
+        if estimated := self.spec.estimated:  # with no past, no check of an instrument applies
+            values = values.copy()
+            values[:-1, estimated] = np.nan
         read = self._at_flow_passed if grid.paced else self._at_lags
         readings, states, ages, gaps = read(times, values)
         scores = (readings - profile.centre) / profile.scale
         np.maximum(
             np.minimum(scores, self.score_limits, out=scores), -self.score_limits, out=scores
         )
+        if estimated:
+            scores[:, estimated] = scores[0, estimated]
         holes = np.isnan(scores)
         last_good = fill(scores, ages, profile.hold)
         if last_good.any() and (dead := np.isnan(scores[0])).any():

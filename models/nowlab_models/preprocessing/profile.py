@@ -18,6 +18,7 @@ from nowlab_models.preprocessing.valid_range import LARGEST_READING, fit_tag_ran
 VALID_MARGIN = 10.0  # this many usual ranges away, a number is an error code, not a reading
 SCORE_LIMIT = 8.0  # z-scores are clipped here, which bounds extrapolation
 SCAN_LIMIT = 25.0  # the same for a spectrum's scores, since absorbance stays linear far out
+ESTIMATE_RANGE = -5.0, 5.0  # the z-scores that an input which is an estimate counts as having had
 INDICATOR_SCALE = 0.5  # that of two equal shares, so a rare level is no further off than others
 
 
@@ -127,10 +128,14 @@ def fit_profile(
     indicators, scores = indicators_of(spec), scores_of(spec)
     ranges[scores, 4:] = -LARGEST_READING, LARGEST_READING
     ranges[indicators, 1:] = INDICATOR_SCALE, 0.0, 1.0, 0.0, 1.0
-    steady[indicators | scores] = np.nan
+    # An estimate is known only at the lab's samples, which show neither its range nor its ties.
+    estimated = np.isin(np.arange(len(spec.inputs)), spec.estimated)
+    ranges[estimated, 2:4] = ranges[estimated, :1] + ranges[estimated, 1:2] * ESTIMATE_RANGE
+    untied = indicators | estimated
+    steady[untied | scores] = np.nan
     centre, scale, seen_low, seen_high, valid_low, valid_high = np.ascontiguousarray(ranges.T)
     values = mask_invalid(values, valid_low, valid_high)
-    precision, usual_t_squared, usual_residuals = _joint(values, centre, scale, indicators)
+    precision, usual_t_squared, usual_residuals = _joint(values, centre, scale, untied)
     consecutive = values[:in_stretches]
     jump, wander = np.array(
         [_steps(one / unit) for one, unit in zip(consecutive.T, scale, strict=True)]
@@ -161,7 +166,7 @@ def fit_profile(
         hold=grid.period * np.minimum(1 / (np.diag(precision) * wander), grid.window),
         packed_precision=precision[np.tri(len(precision), dtype=bool)].astype(np.float32),
         usual_t_squared=usual_t_squared,
-        usual_residuals=np.where(indicators | scores, np.inf, usual_residuals),
+        usual_residuals=np.where(untied | scores, np.inf, usual_residuals),
     )
 
 

@@ -365,6 +365,23 @@ Index(
     postgresql_where=estimates.c.output_at.is_not(None),
 )
 
+# What an upstream sensor would have said while a lab sample of the sensor that it feeds was drawn.
+upstream_estimates = Table(
+    "upstream_estimates",
+    metadata,
+    _owner(),
+    _owner("upstream_id"),
+    _required("start_time", BigInteger),
+    _required("end_time", BigInteger),
+    Column("first_time", BigInteger),
+    Column("value", Double),
+    Column("half_width", Double),
+    _required("basis", Text),
+    Column("stale", BigInteger),
+    PrimaryKeyConstraint("sensor_id", "upstream_id", "start_time", "end_time"),
+    Index("upstream_estimates_by_upstream", "upstream_id", "sensor_id"),
+)
+
 # One row for each method that a sensor keeps trained.
 deployments = Table(
     "deployments",

@@ -1,8 +1,9 @@
 """Tells sensors that their samples, or what hides them, may have changed from some time on.
 
-Each is then due, and so is each sensor that transfers from it. The mark only says where to look:
-whether a version is concerned is found by comparing. A comparison cannot tell a correction from
-late data or retention, so a write that takes readings back also goes on record as a withdrawal.
+Each is then due, and so is each sensor that transfers from it or that it feeds. The mark only says
+where to look: whether a version is concerned is found by comparing. A comparison cannot tell a
+correction from late data or retention, so a write that takes readings back also goes on record as
+a withdrawal.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, case, select, update
 
 from nowlab_storage.db.tables import deployments, sensors
+from nowlab_storage.historian import upstream_estimates
 
 KEPT_WITHDRAWALS = 200  # of a sensor; older ones are joined into one that spans them
 
@@ -23,6 +25,11 @@ class Withdrawal(NamedTuple):
 
 def note_for_sensor(connection: Connection, sensor_id: int, since: int) -> None:
     _note(connection, sensors.c.id == sensor_id, since)
+
+
+def note_thinning(connection: Connection, sensor_id: int, since: int) -> None:
+    """Marks a sensor after retention. What it said for the sensors that it feeds still stands."""
+    _mark(connection, sensors.c.id == sensor_id, since)
 
 
 def note_for_asset(connection: Connection, asset_id: int, since: int) -> None:
@@ -59,6 +66,16 @@ def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
 
 
 def _note(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
+    """Marks as `_mark` does, and has what these sensors said for others worked out again."""
+    ids = connection.scalars(select(sensors.c.id).where(which)).all()
+    if fed := upstream_estimates.fed_by(connection, ids):
+        upstream_estimates.mark_stale(connection, fed, since)
+        others = update(sensors).where(sensors.c.id.in_(fed - set(ids)))
+        connection.execute(others.values(training_revision=sensors.c.training_revision + 1))
+    return _mark(connection, which, since)
+
+
+def _mark(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
     """Mark these sensors and those that transfer from them, and return a condition for all."""
     names = connection.scalars(select(sensors.c.name).where(which)).all()
     transferring = deployments.c.config["source"].as_string().in_(names)

@@ -11,7 +11,7 @@ from nowlab_storage.clock import latest_on_time
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import batches, samples, sensors
-from nowlab_storage.historian import assets, fast_clocks
+from nowlab_storage.historian import assets, fast_clocks, upstream_estimates
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.fast_clocks import Stamps
 from nowlab_storage.historian.sample_reader import SampleReader
@@ -28,6 +28,7 @@ _MAKE_DUE = Prepared(
         training_revision=sensors.c.training_revision + 1,
         changed_from=case((sensors.c.changed_from < _FIRST, sensors.c.changed_from), else_=_FIRST),
     )
+    .returning(sensors.c.id)
 )
 
 
@@ -120,7 +121,8 @@ def note_changed(
 
 def make_due(connection: Connection, asset_id: int, changed_from: int) -> None:
     """Have the sensors retrained whose labels reach samples that have changed."""
-    _MAKE_DUE.run(connection, [{"asset": asset_id, "first": changed_from}])
+    due = _MAKE_DUE.fetch(connection, {"asset": asset_id, "first": changed_from})
+    upstream_estimates.mark_stale(connection, [row[0] for row in due], changed_from)
 
 
 def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:

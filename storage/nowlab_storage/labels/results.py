@@ -32,6 +32,7 @@ Unused = Literal[
     "no_sample",
     "no_readings",
     "no_category",
+    "no_upstream",
     "not_running",
     "in_fault",
     "in_alarm",

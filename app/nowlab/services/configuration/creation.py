@@ -20,7 +20,7 @@ from nowlab.messages.files import FilePairQuery, ImportReport, NewSensorQuery, N
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import UNSAVED, Asset
 from nowlab.services.attempts import Attempt
-from nowlab.services.configuration import placement, sensors
+from nowlab.services.configuration import placement, sensors, upstream_links
 from nowlab.services.configuration.consequences import keys_shut_out
 from nowlab.services.configuration.extras import add_extras
 from nowlab.services.configuration.grades import require_real_grades
@@ -77,6 +77,7 @@ class NewSensor:
             asset = Asset.unsaved(named)
         settings = placement.with_timezone(asset, self.name, self.settings)
         layout = placement.layout_with(asset, self.name, settings)
+        upstream_links.require_sound_links(layout.sensors)
         OwnFeeds(connection, self.allowed).require_no_others(layout)
         return replace(asset, layout=layout)
 

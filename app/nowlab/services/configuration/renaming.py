@@ -142,7 +142,7 @@ def rename_tag(
             keys[new] = tag_key(slots[rename.displaced])
         fields: dict[str, Any] = {
             "settings": settings[sensor.name].model_dump(mode="json"),
-            "slots": [keys.get(key, key) for key in sensor.layout.slots],
+            "slots": [keys.get(key, key) for key in sensor.layout.own_slots],
             "former_keys": {k: new if now == old else now for k, now in former.items()}
             | {old: new},
         }

@@ -11,7 +11,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT, digest_of
 from nowlab.services.access import withdraw_sensor
 from nowlab.services.asset import Asset
-from nowlab.services.configuration import moving, placement, renaming
+from nowlab.services.configuration import moving, placement, renaming, upstream_links
 from nowlab.services.configuration.consequences import inputs_without_history
 from nowlab.services.configuration.differences import differences
 from nowlab.services.configuration.grades import require_real_grades
@@ -80,8 +80,12 @@ def change_sensor(
     rename_input: Sequence[str] = (),
     based_on: str | None = None,
     copy: SampleCopy | None = None,
+    with_others: bool = False,
 ) -> tuple[Asset, list[Rename]]:
-    """Stores the settings inside `Database.alone`, and returns the asset and its tag renames."""
+    """Stores the settings inside `Database.alone`, and returns the asset and its tag renames.
+
+    If it changes `with_others`, the caller checks the links between them afterwards.
+    """
     check_settings(settings)
     feeds = OwnFeeds(connection, allowed)
     asset = placement.destination_of(connection, name, settings, allowed)
@@ -102,13 +106,21 @@ def change_sensor(
     settings = placement.with_timezone(asset, name, settings)
     placement.require_operands(asset, settings)
     old = Sensor.find(connection, name)
+    upstream_links.require_no_mistaken_input(connection, asset, name, settings)
+    if not with_others:
+        upstream_links.require_sound_links({**asset.layout.sensors, name: settings})
+        if old is not None and old.layout.asset_id != asset.id:
+            upstream_links.require_feeds_none(
+                Asset.load(connection, old.state.asset).layout.sensors, name
+            )
     if old is None:
         add_sensor(connection, actor, name, settings, asset)
     elif old.settings != settings:
         with bumpless_transfer(connection, old):
+            upstream_links.follow_change(connection, old, settings)
             _move(connection, actor, old, asset, copy)
             _carry_over(connection, old, settings, rename_target)
-            _save(connection, old.id, name, asset, settings, list(old.layout.slots))
+            _save(connection, old.id, name, asset, settings, old.layout.own_slots)
         if changes := list(map(str, differences(old.settings, settings))):
             audit.record(connection, actor, "sensor.changed", name, changes=changes)
     feeds.require_no_others()
@@ -158,7 +170,9 @@ def delete_sensor(
     """Its samples go too, unless they are a named asset's."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
-        Asset.load(connection, sensor.state.asset).require_open_to(allowed)
+        asset = Asset.load(connection, sensor.state.asset)
+        asset.require_open_to(allowed)
+        upstream_links.require_feeds_none(asset.layout.sensors, name)
         require_as_seen(connection, sensor, based_on)
         require_no_transfer_targets(connection, sensor)
         sensors.remove(connection, sensor.id)

@@ -13,6 +13,7 @@ from nowlab.services.asset import Asset, shown_settings
 from nowlab.services.configuration import dry_runs
 from nowlab.services.configuration.assets import change_asset, list_assets
 from nowlab.services.configuration.sensors import change_sensor
+from nowlab.services.configuration.upstream_links import require_sound_links, upstream_first
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import etag_of, require_etag
 from nowlab.services.sensor import Sensor
@@ -75,9 +76,11 @@ def _change_site(
     for name, asset in site.assets.items():
         with _about("assets", name):
             change_asset(connection, actor, name, asset)
-    for name, sensor in site.sensors.items():
+    for name in upstream_first(site.sensors):
         with _about("sensors", name):
-            change_sensor(connection, actor, name, sensor)
+            change_sensor(connection, actor, name, site.sensors[name], with_others=True)
+    for state in assets.list_all(connection):
+        require_sound_links(Asset.load(connection, state).layout.sensors)
 
 
 @contextmanager

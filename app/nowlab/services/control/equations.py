@@ -11,6 +11,7 @@ from nowlab.messages.tags import TagSettings, TargetSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model
 from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
 from nowlab_models.answers import Equation
 from nowlab_models.contract import NotApplicableError
 from nowlab_storage.clock import SECOND
@@ -80,6 +81,8 @@ def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> lis
     for term in terms:
         if term.tag in formulas:
             found.append(f"Calculate the input {term.tag} as {formulas[term.tag].text}.")
+        if link := sensor.layout.upstream.get(tag_key(term.tag)):
+            found.append(f"The input {term.tag} is the estimate of {link.name}. Export that too.")
     if levels := chosen.version.summary["insights"].get("levels"):
         known = "; ".join(f"{name}: {', '.join(texts)}" for name, texts in levels.items())
         found.append(f"An input `tag = text` is 1 while that holds, and else 0. It knows {known}.")

@@ -1,6 +1,7 @@
 """A sensor's gains, beside the approved ones and those of the version in shadow."""
 
 from contextlib import suppress
+from functools import partial
 from math import isfinite
 
 from sqlalchemy import Connection
@@ -9,6 +10,7 @@ from nowlab.errors import ConflictError
 from nowlab.messages.gains import ApprovalView, GainList, GainView, ModelChoice, StepTestView
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model, refusing_inapplicable
+from nowlab.services.control.total_gains import with_upstream_paths
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import gains_by_key, is_held
 from nowlab.services.training.catalog import open_regressor, serving_versions, shadow_version
@@ -45,6 +47,10 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
         view.approved_gain, view.shadow_gain = approved.get(key), retrained.get(key)
         view.change = gain.gain - approved[key] if key in approved else None
         views.append(view)
+    if sensor.layout.upstream:
+        views = with_upstream_paths(sensor, views, partial(_served_gains, context))
+        for view in views[len(gains) :]:
+            view.unit = gain_unit(sensor, view.tag)
     found = GainList(sensor=name, model=chosen.name, gains=views, shadow_version=shadow)
     if approval:
         when = to_datetime(approval.time)
@@ -53,8 +59,19 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
 
 
 def gain_unit(sensor: Sensor, tag: str) -> str:
-    target, own = sensor.settings.target_tag, sensor.settings.input_tag(tag)
+    every = sensor.settings, *(link.layout.settings for link in sensor.layout.all_upstream)
+    target = sensor.settings.target_tag
+    own = next(filter(None, (settings.input_tag(tag) for settings in every)), None)
     return f"{target.unit} per {own.unit}" if target and target.unit and own and own.unit else ""
+
+
+def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
+    try:
+        return get_gains(context, upstream, ModelChoice()).gains
+    except ConflictError as error:
+        raise ConflictError(
+            f"Its gains need those of {upstream!r}. {error.detail}", "sensor"
+        ) from None
 
 
 def _held_gains(

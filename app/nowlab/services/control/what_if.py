@@ -1,59 +1,68 @@
 """The response to steps in the inputs, from a stored sample on. It stores nothing."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import ResponsePoint, WhatIf, WhatIfRequest
 from nowlab.services.context import SensorCache, ServiceContext
 from nowlab.services.control.chosen_model import choose_model, refusing_inapplicable
 from nowlab.services.ingest.samples import ahead_doubts
-from nowlab.services.sensor import Sensor
 from nowlab.services.serving import inference, responses
+from nowlab.services.serving.adjustments import Draft
+from nowlab.services.serving.inference import ModelQuery
+from nowlab.services.serving.model_choice import Choice, LoadedModel, ModelCache
+from nowlab.services.serving.upstream import UpstreamAnswer, passed_down, with_answers
 from nowlab.tag_names import tag_key
 from nowlab.times import bound_of
+from nowlab_models.answers import Estimate
 from nowlab_models.contract import MAX_WINDOW, Regressor
 from nowlab_models.core.arrays import Floats
 from nowlab_models.off_spec import off_spec
+from nowlab_models.reasons import Code
 from nowlab_storage.clock import EARLIEST, SECOND, now
 from nowlab_storage.historian.sample_set import Readings, SampleSet
 
 
+@dataclass(frozen=True)
+class _Response:
+    """Holds one sensor's response as it would be served."""
+
+    present: Draft
+    settled: Estimate
+    moments: Floats  # (n,) seconds from now; none if there is no estimate
+    values: Floats  # (2, n) with the steps, and without
+
+    def at(self, moments: Floats) -> Floats:
+        return np.array([np.interp(moments, self.moments, own) for own in self.values])
+
+
 def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
-    with context.database.read() as connection:
+    with context.database.read() as connection, refusing_inapplicable():
         sensor = context.sensor(connection, request.sensor)
-        chosen = choose_model(context, connection, sensor, request)
-        changes = _changes(sensor, chosen.model, request.changes)
-        end = bound_of(request.time, sensor.layout.zone, sensor.last_sample or EARLIEST)
-        model, layout = chosen.model, sensor.layout
-        window = chosen.loaded.circumstances.window(model)
-        samples = _samples_up_to(
-            connection, sensor, window, model.reach * window / model.window, end
+        chosen, layout = choose_model(context, connection, sensor, request), sensor.layout
+        further = [name for link in layout.all_upstream for name in link.layout.spec.steppable]
+        known = [*map(layout.present_key, chosen.model.spec.steppable), *map(tag_key, further)]
+        steps = _steps(request.changes, known)
+        end = bound_of(request.time, layout.zone, sensor.last_sample or EARLIEST)
+        start = Readings(sensor.reader(connection).last(EARLIEST, end, 1))
+        if not len(start.samples):
+            raise ConflictError("There is no sample by that time to start from.", "time")
+        query = ModelQuery(
+            connection, sensor, SensorCache(layout), start, np.arange(1), None, context
         )
-        start = Readings(samples[-1:])
-        query = inference.ModelQuery(connection, sensor, SensorCache(layout), start, np.arange(1))
-        [present] = inference.drafts(query, chosen.models, chosen.choice)
-        model = inference.ready_model(query, chosen.loaded, samples, np.r_[len(samples) - 1])
-    rows = chosen.loaded.rows(samples, -1)
-    with refusing_inapplicable():
-        outlook = model.what_if(rows, len(rows) - 1, chosen.method, changes)
-    # The clock stands still, so what is added to the present estimate is added throughout.
-    ending = replace(outlook.settled, spec_limits=present.estimate.spec_limits)
-    settled = replace(present, estimate=ending).finished(layout)
-    moved = partial(present.moved, target=layout.target)
+        found = _respond(query, chosen.models, chosen.choice, steps)
+    settled = found.settled
     response = [
-        ResponsePoint(after=after, value=moved(value), unchanged=moved(unchanged))
-        for after, value, unchanged in zip(
-            outlook.moments, outlook.values, outlook.unchanged, strict=True
-        )
-        if settled.value is not None
+        ResponsePoint(after=after, value=value, unchanged=unchanged)
+        for after, value, unchanged in np.vstack([found.moments, found.values]).T.tolist()
     ]
     reasons = [*ahead_doubts(start, now()).values(), *settled.reasons]
+    steppable = {tag_key(name): name for name in [*layout.spec.steppable, *further]}
     return WhatIf(
-        **responses.answer_fields(sensor, chosen.name, int(samples.times[-1]), "", reasons),
+        **responses.answer_fields(sensor, chosen.name, int(start.samples.times[0]), "", reasons),
         value=response[0].unchanged if response else None,
         heading=response[-1].unchanged if response else None,
         settled=settled.value,
@@ -61,30 +70,97 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
         upper=settled.upper,
         change=response[-1].value - response[-1].unchanged if response else None,
         off_spec=off_spec(settled, layout.spec),
-        diagnosis=responses.verdict_of(present),
+        diagnosis=responses.verdict_of(found.present),
         response=response,
-        steppable=sensor.layout.spec.steppable,
+        steppable=list(steppable.values()),
     )
 
 
-def _changes(sensor: Sensor, model: Regressor, steps: dict[str, float]) -> Floats:
-    keys = list(map(sensor.layout.present_key, model.spec.steppable))
-    named, changes = list(map(tag_key, steps)), np.zeros(len(keys))
-    for (tag, step), key in zip(steps.items(), named, strict=True):
-        if key not in keys:
+def _respond(
+    query: ModelQuery, models: ModelCache, choice: Choice[Regressor], steps: Mapping[str, float]
+) -> _Response:
+    """Steps the tags with these keys, in the sensor and in those that feed it."""
+    [present], layout, loaded = (
+        inference.drafts(query, models, choice),
+        query.sensor.layout,
+        choice.loaded,
+    )
+    none = _Response(present, present.finished(layout), np.empty(0), np.empty((2, 0)))
+    if loaded is None or (loaded.model.spec.estimated and none.settled.value is None):
+        return none
+    model, keys = loaded.model, list(map(layout.present_key, loaded.model.spec.steppable))
+    fed = _upstream_responses(query, loaded, steps)
+    if any(theirs.settled.value is None for _, theirs in fed):
+        return none
+    changes = np.array([steps.get(key, 0.0) for key in keys], float)
+    for answer, theirs in fed:
+        changes[model.spec.steppable.index(answer.tag)] += theirs.values[0, -1] - answer.value
+    samples = _samples_up_to(query, loaded)
+    last = np.array([len(samples) - 1])
+    rows = with_answers(loaded.rows(samples, -1), last, [[answer for answer, _ in fed]])
+    ready = inference.ready_model(query, loaded, samples, last)
+    outlook = ready.what_if(rows, len(rows) - 1, choice.method, changes)
+    # The clock stands still, so what is added to the present estimate is added throughout.
+    ending = replace(
+        present, estimate=replace(outlook.settled, spec_limits=present.estimate.spec_limits)
+    )
+    if (settled := _settled(ending, model, fed).finished(layout)).value is None:
+        return replace(none, settled=settled)
+    moments = np.unique(np.concatenate([outlook.moments, *(theirs.moments for _, theirs in fed)]))
+    values = np.array(
+        [np.interp(moments, outlook.moments, own) for own in (outlook.values, outlook.unchanged)]
+    )
+    for answer, theirs in fed:  # the model took their whole change at once, and their drift not
+        taken = [[theirs.values[0, -1]], [answer.value]]
+        values += model.estimated_gains[answer.tag] * (theirs.at(moments) - taken)
+    served = [[present.moved(value, layout.target) for value in own] for own in values.tolist()]
+    return _Response(present, settled, moments, np.array(served))
+
+
+def _upstream_responses(
+    query: ModelQuery, loaded: LoadedModel[Regressor], steps: Mapping[str, float]
+) -> list[tuple[UpstreamAnswer, _Response]]:
+    links, found = query.sensor.layout.upstream_columns(loaded.model.spec), []
+    for answers in inference.upstream_answers(query, loaded).values():
+        for answer in answers:
+            if not (asked := (link := links[answer.column]) and query.for_upstream(link)):
+                raise ConflictError("The sensor's settings were just changed. Try again.", "sensor")
+            theirs, models = asked
+            found.append((answer, _respond(theirs, models, models.regressor(None), steps)))
+    return found
+
+
+def _settled(
+    ending: Draft, model: Regressor, fed: Sequence[tuple[UpstreamAnswer, _Response]]
+) -> Draft:
+    """Passes down the upstream sensors' status and interval where they settle."""
+    if not fed:
+        return ending
+    answers = [
+        replace(
+            answer,
+            estimate=theirs.settled,
+            usual_half_width=max(answer.usual_half_width, answer.estimate.half_width),
+        )
+        for answer, theirs in fed
+    ]
+    later = replace(passed_down(model, ending.estimate, answers)[1], overrules=Code.UPSTREAM)
+    return replace(ending, adjustments=(*ending.adjustments, later))
+
+
+def _steps(changes: dict[str, float], known: list[str]) -> dict[str, float]:
+    named = list(map(tag_key, changes))
+    for tag, key in zip(changes, named, strict=True):
+        if key not in known:
             raise InvalidError(f"{tag!r} is not a numeric input of this model.", "changes")
         if named.count(key) > 1:
             raise InvalidError(f"{tag!r} is named twice (letter case does not count).", "changes")
-        changes[keys.index(key)] = step
-    return changes
+    return dict(zip(named, changes.values(), strict=True))
 
 
-def _samples_up_to(
-    connection: Connection, sensor: Sensor, window: int, reach: float, end: int
-) -> SampleSet:
-    reader = sensor.reader(connection)
+def _samples_up_to(query: ModelQuery, loaded: LoadedModel[Regressor]) -> SampleSet:
+    model, end = loaded.model, int(query.readings.samples.times[0])
+    reader, window = query.sensor.reader(query.connection), loaded.circumstances.window(model)
     samples = reader.last(EARLIEST, end, window)
-    if not len(samples):
-        raise ConflictError("There is no sample by that time to start from.", "time")
-    faster = samples.times[-1] - samples.times[0] < reach * SECOND
+    faster = samples.times[-1] - samples.times[0] < model.reach * window / model.window * SECOND
     return reader.last(EARLIEST, end, MAX_WINDOW) if faster else samples

@@ -28,6 +28,7 @@ from nowlab.services.ingest.setting_aside import make_way_for
 from nowlab.services.serving import predictions
 from nowlab.services.serving.model_cache import current_models
 from nowlab.services.serving.responses import add_reason
+from nowlab.services.serving.upstream import SharedDrafts
 from nowlab_storage.clock import MICROSECOND, now
 from nowlab_storage.historian import fast_clocks, misdated, sample_writer, tag_snapshots, texts
 from nowlab_storage.historian.sample_reader import SharedReads
@@ -249,9 +250,12 @@ def _estimate(
     doubts += ahead_doubts(due, present).items()
     fed = {slot for one in (alignment.readings, due) for slot in one.cells.nonzero()[1].tolist()}
     every, served, shared = [], [], SharedReads()
-    for sensor in context.sensors_of(connection, asset):
+    drafts = SharedDrafts(sensors := context.sensors_of(connection, asset))
+    for sensor in sensors:
         if sensor.settings.batch is None:
-            query = predictions.model_query(context, connection, sensor, readings, shared, asked)
+            query = predictions.model_query(
+                context, connection, sensor, readings, shared, drafts, asked
+            )
             made = predictions.answer(query, current_models(context, connection, sensor))
             for row, reason in doubts:
                 add_reason(made[row], reason)

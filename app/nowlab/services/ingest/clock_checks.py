@@ -40,7 +40,7 @@ def fast_inputs(sensor: Sensor, times: Ints) -> Iterator[tuple[int, Reason]]:
     """Name the rows that are on time themselves, but may read another sender's misdated tag."""
     runs, layout = fast_clocks.runs_of(sensor.state.asset), sensor.layout
     limit = latest_on_time()
-    for tag, slot in layout.inputs.items() if runs else ():
+    for tag, slot in layout.all_inputs.items() if runs else ():
         if run := runs.get(layout.columns[slot]):
             message = (
                 f"{tag} is stamped {rounded_duration(run.lead)} ahead of the server's clock. "

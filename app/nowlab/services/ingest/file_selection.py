@@ -25,6 +25,9 @@ from nowlab.files.table import (
     WantedCategories,
 )
 from nowlab.limits import MAX_COMPOSITE_DAYS, MAX_IMPORTED_RESULTS
+from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.sensors import SensorSettings
+from nowlab.messages.tags import AssetTag
 from nowlab.processor import require_polars
 from nowlab.tag_names import tag_key
 from nowlab.times import CLOCK_SLACK, OLDEST
@@ -40,6 +43,15 @@ BatchEnd = Callable[[str], int | None]  # the time of a batch's last sample
 
 
 @dataclass(frozen=True)
+class UpstreamSensor:
+    """Describes a sensor that feeds another, so that a backtest can make it."""
+
+    name: str
+    settings: SensorSettings
+    exclusions: Sequence[ExclusionRequest] = ()
+
+
+@dataclass(frozen=True)
 class FileData:
     """What a file holds for one sensor."""
 
@@ -50,6 +62,7 @@ class FileData:
     skipped: Counter[str]
     remarks: tuple[str, ...] = ()  # on the choice of inputs
     no_inputs: frozenset[str] = frozenset()  # columns that only a formula or the like reads
+    upstream: Sequence[UpstreamSensor] = ()  # each after those that feed it
 
     @property
     def inputs(self) -> list[str]:
@@ -57,8 +70,12 @@ class FileData:
 
     @property
     def lab(self) -> list[FileResult]:
-        """The results that are not an analyser's."""
-        return [result for result in self.results if not result.source]
+        """The results that are not an analyser's or another sensor's."""
+        return [result for result in self.results if not (result.source or result.sensor)]
+
+    @property
+    def upstream_tags(self) -> list[AssetTag]:
+        return [tag for one in self.upstream for tag in one.settings.measured_tags]
 
     @property
     def texts(self) -> dict[float, str]:

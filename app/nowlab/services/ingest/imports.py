@@ -1,6 +1,7 @@
 """Loads a plant file into an asset and its sensors: all of it or, if anything fails, none."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,6 @@ from nowlab.services.ingest.file_selection import (
     BatchEnd,
     FileData,
     read_plant_file,
-    select_data,
     select_for_targets,
     without_composites,
 )
@@ -30,6 +30,7 @@ from nowlab.services.ingest.pending_import import PendingImport, Results
 from nowlab.services.preconditions import require_owner_as_seen
 from nowlab.services.sensor import Sensor
 from nowlab.tag_names import tag_key
+from nowlab_storage.clock import MICROSECOND
 from nowlab_storage.historian import assets, texts
 
 COMPARED_RESULTS = 200
@@ -66,11 +67,21 @@ def read_for_sensor(
     options: ReadOptions,
     only: Only | None,
     ends: BatchEnd,
+    upstream: Sequence[str] = (),
 ) -> FileData:
-    targets = _targets(asset, [name], only)
+    """The results of the `upstream` sensors come with their sensor's name and arrival time."""
+    targets = _targets(asset, [name, *upstream], only)
     tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
     table = _read(asset, path, options, tags, targets)
-    return select_data(table, tags, targets.get(name), ends)
+    load, by_target = select_for_targets(table, tags, list(targets.values()), ends)
+    results = list(by_target.get(targets.get(name, ""), []))
+    for sensor in upstream:
+        delay = asset.layout.sensors[sensor].lab_delay // MICROSECOND
+        results += [
+            replace(one, sensor=sensor, arrived=one.arrived or one.last + delay * (not one.source))
+            for one in by_target.get(targets.get(sensor, ""), [])
+        ]
+    return replace(load, results=results)
 
 
 def import_into_asset(

@@ -27,6 +27,8 @@ def remove_sensor_samples(
     if sensor.layout.shares_asset:
         if foreign := [tag for tag in query.tag if sensor.layout.input_slot(tag) is None]:
             raise InvalidError(f"{foreign[0]!r} is not an input of {name!r}.", "tag")
+        if not sensor.layout.inputs:
+            raise InvalidError(f"{name!r} reads no tag itself. Remove its asset's samples.", "tag")
         query = query.model_copy(update={"tag": query.tag or list(sensor.layout.inputs)})
     return _remove(context, caller, asset, query, [name])
 

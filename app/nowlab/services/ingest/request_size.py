@@ -21,7 +21,7 @@ def check_request_size(
 ) -> None:
     """The refusal names the largest batch that would pass. One sample always does."""
     cost, width = EXPLAIN_COST if explain else 1, asset.layout.width
-    inputs = sum(len(sensor.layout.inputs) for sensor in answering)
+    inputs = sum(len(sensor.layout.all_inputs) for sensor in answering)
     how = " with explain" if explain else ""
     most, why = min(
         (MAX_STORED_CELLS // max(width, 1), f"Each sample is stored with all {width} tags"),

@@ -146,7 +146,7 @@ def _thin_samples(
     if (first := expiry.thin_samples(connection, asset, piece, np.concatenate(kept))) is not None:
         for sensor, own in needs:
             if own.released and first <= own.released[-1]:
-                history_changes.note_for_sensor(connection, sensor.id, first)
+                history_changes.note_thinning(connection, sensor.id, first)
     return piece.end + 1
 
 

@@ -212,5 +212,7 @@ def store_estimates(connection: Connection, locked: Asset, served: Sequence[Serv
             by_sensor[sensor.id] = estimates
             first = min(estimate.time for estimate in estimates)
             if sensor.state.first_served is None or first < sensor.state.first_served:
-                sensors.note_served(connection, sensor.id, first)
+                upstream = [link.id for link in sensor.layout.all_upstream]  # they answered too
+                for sensor_id in (sensor.id, *upstream):
+                    sensors.note_served(connection, sensor_id, first)
     served_estimates.store(connection, by_sensor)

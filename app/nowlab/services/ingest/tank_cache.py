@@ -6,6 +6,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from nowlab.services.context import SensorCache
+from nowlab.services.labels.upstream_columns import history_of
 from nowlab.services.sensor import Sensor
 from nowlab_models.contract import Regressor
 from nowlab_models.data import Exclusion
@@ -51,7 +52,7 @@ def with_contents(
         time, copy = kept.time, kept.copy
     else:
         history = MappedHistory(
-            sensor.history(connection, model.spec), partial(without_excluded, exclusions=hidden)
+            history_of(connection, sensor, model.spec), partial(without_excluded, exclusions=hidden)
         )
         copy = model.recalling(history, time / SECOND, kept.copy if kept else None)
     cache.put(Recall, Recall(state.sample_revision, time, hidden, model, copy))

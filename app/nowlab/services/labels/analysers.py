@@ -139,7 +139,7 @@ def _stored(connection: Connection, sensor: Sensor) -> dict[str, Any]:
 def _sources(connection: Connection, sensor: Sensor) -> list[_Source]:
     """If a tag and posted results have one name, the tag is read."""
     tags, posted = sensor.settings.analyser_tags, sensor.results(connection).analysers()
-    if not (tags or posted) or sensor.settings.batch is not None:
+    if not (tags or posted) or sensor.settings.batch is not None or sensor.layout.upstream:
         return []
     source = partial(_Source, connection, sensor, Excluded.load(connection, sensor))
     found = [

@@ -152,6 +152,8 @@ def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
     names += [settings.target_tag.name] if settings.target_tag else []
     if found := next((name for name in names if tag_key(name) == tag_key(tag)), None):
         return found
+    if link := sensor.layout.upstream.get(tag_key(tag)):
+        raise InvalidError(f"{tag!r} is no tag. Exclude that period in {link.name!r}.", "tag")
     if settings.input_tag(tag):
         raise InvalidError(f"{tag!r} is calculated. Exclude a tag of its formula.", "tag")
     raise InvalidError(f"{tag!r} is no tag, target or analyser of this sensor.", "tag")

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.sample_join import tolerance_at
+from nowlab.services.labels.upstream_columns import history_of
 from nowlab.services.sensor import Sensor
 from nowlab_models.data import FaultLabel, History, LabResult, SensorSpec
 from nowlab_models.preprocessing.masking import FaultFreeHistory, without_excluded
@@ -54,7 +55,7 @@ def training_history(
     end: int = LATEST,
 ) -> History:
     """The sensor's samples without what is excluded and, for a regressor, without its faults."""
-    history: History = sensor.history(connection, spec, start, end)
+    history = history_of(connection, sensor, spec, start, end)
     if hidden := Excluded.load(connection, sensor).of_columns(spec.measured):
         history = MappedHistory(history, partial(without_excluded, exclusions=hidden))
     if METHODS[spec.method].classifies:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from sqlalchemy import Connection
 
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.result_windows import ResultWindow
+from nowlab.services.labels.upstream_columns import history_of
 from nowlab.services.sensor import Sensor
 from nowlab_models.batch.model import BatchModel
 from nowlab_models.batch.table import MAX_LABELED, BatchReader, BatchTable
@@ -30,6 +32,7 @@ WHY_UNUSED: Mapping[Unused, str] = {
     "no_sample": "There is no sample at its time, or within three sampling periods before it.",
     "no_readings": "Its sample, or half of its window, has no usable reading.",
     "no_category": "Its grade was not read, is one of too many, or has no two exact results yet.",
+    "no_upstream": "A sensor that feeds this one had no estimate when it was drawn.",
     "not_running": "The plant was not running when it was drawn.",
     "in_fault": "It was drawn during a labeled fault. Confirm it to have it used.",
     "in_alarm": "It was drawn while the classifier saw a fault. Confirm it, or label that time "
@@ -108,15 +111,13 @@ def first_look(
     why, _ = _set_aside(connection, sensor, stored)
     others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is None:
-        return why | _by_sample(
-            connection, sensor, list(map(training_labels.as_lab_result, others))
-        )
+        found = _by_sample(connection, sensor, list(map(training_labels.as_lab_result, others)))
+        return why | {key: one for key, one in found.items() if one != "no_upstream"}  # a job's
     reader = sensor.reader(connection)
     for one in others:
-        found = (
+        if not (
             reader.batch_span(one.batch) if one.batch else len(reader.last(EARLIEST, one.last, 1))
-        )
-        if not found:
+        ):
             why[one.key] = "no_sample"
     return why
 
@@ -135,7 +136,7 @@ def _set_aside(
 
 def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:
     spec = sensor.layout.spec
-    history: History = sensor.history(connection, spec)
+    history = history_of(connection, sensor, spec)
     if spec.spectra:
         reduction = Reduction(spec, {})
         spec, history = reduction.plain_spec, PagedHistory(history, reduction.marked)
@@ -157,7 +158,9 @@ def _by_sample(
             rows := rows_for(history, replace(result, drawn=result.drawn - result.span / 2))
         ) is None:
             return "no_sample"
-        return "no_readings" if running_rows(spec, rows.values[-1:])[0] else "not_running"
+        if not running_rows(spec, rows.values[-1:])[0]:
+            return "not_running"
+        return "no_upstream" if np.isnan(rows.values[-1, spec.estimated]).any() else "no_readings"
 
     usable = HistoryReader(history, spec).usable(Labels.of(results))
     return {

@@ -38,11 +38,13 @@ def calculated_tags(layout: SensorLayout) -> list[DrawnTag]:
 
 
 def drawn_tag(layout: SensorLayout, name: str) -> DrawnTag:
-    measured = (DrawnTag(one, is_category=one in layout.categories) for one in layout.inputs)
+    measured = (DrawnTag(one, is_category=one in layout.categories) for one in layout.all_inputs)
     spectra = (DrawnTag(one, channels=channels) for one, channels in layout.spectra.items())
     for tag in (*calculated_tags(layout), *spectra, *measured):
         if tag_key(tag.name) == tag_key(name):
             return tag
+    if link := layout.upstream.get(tag_key(name)):
+        raise InvalidError(f"{name!r} is no tag. See the trend of the sensor {link.name!r}.", "tag")
     raise InvalidError(f"{name!r} is not an input of this sensor.", "tag")
 
 
@@ -50,5 +52,5 @@ def readings_of(layout: SensorLayout, tags: list[DrawnTag], values: Floats) -> F
     """(n, tags), from the sensor's stored rows (n, slots)."""
     shown = np.empty((len(values), len(tags)))
     for at, tag in enumerate(tags):
-        shown[:, at] = tag.readings(lambda name: values[:, layout.inputs[name]])
+        shown[:, at] = tag.readings(lambda name: values[:, layout.all_inputs[name]])
     return shown

@@ -40,6 +40,9 @@ def explain_newest(context: ServiceContext, name: str) -> Explained:
     for spectrum, channels in sensor.layout.spectra.items():
         read = sum(readings.pop(one) is not None for one in channels)
         readings[spectrum] = f"{read} channels" if read else None
+    for tag, upstream in sensor.settings.upstream.items():
+        theirs = request.model_copy(update={"sensor": upstream, "explain": False})
+        readings[tag] = predictions.predict(context, theirs).predictions[0].value
     calculated = calculated_tags(sensor.layout)
     worked_out = numbers(readings_of(sensor.layout, calculated, newest.values)[0])
     return Explained(

@@ -37,7 +37,7 @@ def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> Sam
     """With every tag that the sensor ever had."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
-        spellings = {slot: tag for tag, slot in sensor.layout.inputs.items()}
+        spellings = {slot: tag for tag, slot in sensor.layout.all_inputs.items()}
         tags = {spellings.get(slot, key): slot for key, slot in sensor.layout.slots.items()}
         return _sample_page(connection, sensor.layout.zone, query, sensor.reader(connection), tags)
 

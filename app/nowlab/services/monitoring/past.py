@@ -18,7 +18,7 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import NO_STUDIES, Studies
 from nowlab.readings import LEAST_CODE
 from nowlab.services.context import ServiceContext
-from nowlab.services.ingest.file_selection import FileData
+from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
 from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.training_labels import in_fault
@@ -75,15 +75,13 @@ def read_past(
             )
         limit = min(MAX_SAMPLES, MAX_CELLS // layout.width)
         samples = sensor.reader(connection).last(EARLIEST, sensor.last_sample or LATEST, limit)
-        stored = sensor.results(connection).newest_known(MAX_RESULTS)
-        crowded = len(stored) == MAX_RESULTS
-        faulted = (
-            in_fault(connection, sensor, stored) | alarmed(connection, sensor, stored).standing
-        )
-        stored = [one for one in stored if one.key not in faulted]  # the replay has no classifier
-        excluded = Excluded.load(connection, sensor)
-        stored += _analysers_results(connection, sensor, excluded)
-        values = samples.values[:, list(layout.inputs.values())]
+        stored, excluded, crowded = _labels(connection, sensor)
+        by_sensor, upstream = {"": stored}, {}
+        for link in layout.all_upstream:
+            other = context.sensor(connection, link.name)
+            by_sensor[link.name], periods, _ = _labels(connection, other)
+            upstream[link.name] = UpstreamSensor(link.name, other.settings, periods)
+        values = samples.values[:, list(layout.all_inputs.values())]
         by_code = texts.look_up(connection, np.unique(values[values >= LEAST_CODE]).tolist())
     cut = len(samples) == limit
     results = [
@@ -96,14 +94,16 @@ def read_past(
             one.known,
             one.end_time or None,
             one.source,
+            owner,
         )
-        for one in stored
+        for owner, own in by_sensor.items()
+        for one in own
         if not cut or one.drawn >= samples.times[0]
     ]
     rows = np.flatnonzero(samples.has_reading(layout.input_slots))
     if not (scored or len(rows)):
         raise ConflictError(f"{name!r} has no samples to screen.", "sensor")
-    count = sum(not one.source for one in results)
+    count = sum(not (one.source or one.sensor) for one in results)
     if scored and (count <= MIN_RESULTS or not len(rows)):
         raise ConflictError(
             f"A backtest needs samples and more than {MIN_RESULTS} lab results. {name!r} has "
@@ -115,7 +115,7 @@ def read_past(
     categories = dict.fromkeys(layout.categories, by_code)
     table = Table(
         samples.times,
-        tuple(layout.inputs),
+        tuple(layout.all_inputs),
         values,
         samples.batches,
         warnings=warnings,
@@ -129,10 +129,22 @@ def read_past(
             _KeptBacktest, _KeptBacktest(_revisions(sensor), studies, outcome)
         )
 
-    load = FileData(table, columns, rows, results, Counter())
+    others = frozenset(layout.all_inputs.keys() - layout.inputs.keys())
+    load = FileData(table, columns, rows, results, Counter(), (), others, [*upstream.values()])
     confirmed = frozenset(one.id for one in stored if one.confirmed)
-    periods = _exclusions(sensor, excluded)
-    return Past(name, sensor.settings, load, periods, studies, confirmed), keep
+    return Past(name, sensor.settings, load, excluded, studies, confirmed), keep
+
+
+def _labels(
+    connection: Connection, sensor: Sensor
+) -> tuple[list[StoredResult], list[ExclusionRequest], bool]:
+    """Returns the results to replay, the exclusions, and whether older results were left out."""
+    stored = sensor.results(connection).newest_known(MAX_RESULTS)
+    faulted = in_fault(connection, sensor, stored) | alarmed(connection, sensor, stored).standing
+    sound = [one for one in stored if one.key not in faulted]  # the replay has no classifier
+    excluded = Excluded.load(connection, sensor)
+    sound += _analysers_results(connection, sensor, excluded)
+    return sound, _exclusions(sensor, excluded), len(stored) == MAX_RESULTS
 
 
 def _analysers_results(

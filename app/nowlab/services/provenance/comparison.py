@@ -228,6 +228,7 @@ class Changes:
         """Open the tags that the version read, whatever the settings. None if one is gone."""
         spec = self._config.spec(SensorSettings(**self.version.settings), self.version.method)
         layout = sensor.layout
-        if any(layout.present_key(name) not in layout.slots for name in spec.measured):
+        tags = set(spec.measured) - {spec.inputs[tag].name for tag in spec.estimated}
+        if any(layout.present_key(name) not in layout.slots for name in tags):
             return None
         return training_labels.training_history(self._connection, sensor, spec, *span)

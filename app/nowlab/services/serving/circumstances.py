@@ -10,6 +10,7 @@ from nowlab.services.labels.analysers import serving_analysers
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor, SensorLayout
 from nowlab.services.serving.lab_schedule import overdue
+from nowlab.services.serving.upstream import usual_half_widths
 from nowlab.services.specs import HELD_ROWS
 from nowlab_models.analysers.correction import Analyser, corrections, extra_rows
 from nowlab_models.answers import Adjustment, Estimate
@@ -33,6 +34,7 @@ class Circumstances:
     analysers: list[Analyser]
     last_drawn: float | None  # of the lab, in seconds like its usual delay
     lab_delay: float
+    upstream_widths: dict[int, float]  # the usual half-width of each upstream sensor, by its id
 
     @staticmethod
     def load(
@@ -42,9 +44,8 @@ class Circumstances:
         last_drawn, delay = routine.latest if results else None, routine.delay
         patience = routine.patience if results else 0.0
         analysers = serving_analysers(connection, sensor, last_drawn or 0.0, patience)
-        return Circumstances(
-            sensor.layout, Excluded.load(connection, sensor), analysers, last_drawn, delay
-        )
+        excluded, widths = Excluded.load(connection, sensor), usual_half_widths(connection, sensor)
+        return Circumstances(sensor.layout, excluded, analysers, last_drawn, delay, widths)
 
     def window(self, model: Model) -> int:
         """How many samples an answer rests on."""

@@ -1,20 +1,25 @@
 """Runs a sensor's models on new readings. A model that fails gives a `bad` answer, not an error."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from nowlab.services.context import SensorCache
+from nowlab.errors import NotFoundError
+from nowlab.services.context import SensorCache, ServiceContext
 from nowlab.services.ingest.sample_cache import with_history
 from nowlab.services.ingest.tank_cache import with_contents
-from nowlab.services.sensor import Sensor
+from nowlab.services.sensor import Sensor, UpstreamLink
 from nowlab.services.serving.adjustments import MODEL_FAILED, Draft
 from nowlab.services.serving.fading import offset_at, smoothing
+from nowlab.services.serving.model_cache import current_models
 from nowlab.services.serving.model_choice import Choice, LoadedModel, ModelCache
+from nowlab.services.serving.model_loading import load_models
 from nowlab.services.serving.responses import fault_reason
+from nowlab.services.serving.upstream import SharedDrafts, UpstreamAnswer, passed_down, with_answers
 from nowlab_models.answers import Adjustment, Diagnosis, Estimate
 from nowlab_models.contract import RECALL_ROWS, Classifier, Model, Regressor
 from nowlab_models.core.arrays import Ints
@@ -42,6 +47,9 @@ class ModelQuery:
     readings: Readings  # in the sensor's slots
     asked: Ints  # indices into the readings
     shared: SharedReads | None = None  # with the other sensors that answer these readings
+    context: ServiceContext | None = None  # whose caches may hold the sensors that feed it
+    shared_drafts: SharedDrafts | None = None  # for these very readings
+    heading: bool = False  # it is wanted, whatever the sensor's settings say
 
     def __len__(self) -> int:
         return len(self.asked)
@@ -59,11 +67,45 @@ class ModelQuery:
         """The time and batch id of each sample that is asked about."""
         return self.readings.samples[self.asked].identities()
 
+    @property
+    def wants_heading(self) -> bool:
+        return self.heading or self.sensor.settings.heading
+
+    def for_upstream(self, link: UpstreamLink) -> tuple["ModelQuery", ModelCache] | None:
+        """Returns the same query to a sensor that feeds this one, and that sensor's models.
+
+        None if that sensor was renamed or given another tag a moment ago.
+        """
+        connection, context, slots = self.connection, self.context, self.sensor.layout.slots
+        try:
+            sensor = context.sensor(connection, link.name) if context else link.sensor(connection)
+        except NotFoundError:
+            return None
+        if sensor is None or sensor.id != link.id or sensor.layout.slots.keys() - slots.keys():
+            return None
+        if context is None:
+            cache, models = SensorCache(sensor.layout), load_models(connection, sensor)
+        else:
+            cache, models = context.cache(sensor), current_models(context, connection, sensor)
+        readings = self.readings.columns([slots[key] for key in sensor.layout.slots])
+        query = replace(self, sensor=sensor, cache=cache, readings=readings)
+        return replace(query, heading=self.wants_heading), models
+
 
 def drafts(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool = False
 ) -> list[Draft]:
     """Estimate with all adjustments: the version's, a fading offset and a verdict."""
+    make = partial(_drafts, query, models, choice, explain)
+    if query.shared_drafts is None:
+        return make()
+    question = query.asked.tobytes(), query.wants_heading, choice.method, choice.is_output, explain
+    return query.shared_drafts.get(query.sensor, question, make)
+
+
+def _drafts(
+    query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool
+) -> list[Draft]:
     found = estimate(query, choice, explain)
     if choice.is_output and models.output_offset is not None:
         for row, time in enumerate(query.readings.samples.times[query.asked].tolist()):
@@ -84,18 +126,24 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
         return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
     circumstances = loaded.circumstances
     caveats = (Adjustment(choice.reasons),) if choice.reasons else ()
+    upstream = upstream_answers(query, loaded)
 
     def ask(samples: SampleSet, at: Ints) -> list[Draft]:
-        rows, model = loaded.rows(samples, int(at[0])), ready_model(query, loaded, samples, at)
+        fed = [upstream[one] for one in samples[at].identities()] if upstream else [()] * len(at)
+        rows = with_answers(loaded.rows(samples, int(at[0])), at, fed)
+        model = ready_model(query, loaded, samples, at)
         found = model.estimate(rows, at, choice.method, explain)
-        if query.sensor.settings.heading:
+        if query.wants_heading:
             headings = model.headings(rows, at, choice.method)
             found = [replace(one, heading=to) for one, to in zip(found, headings, strict=True)]
         held = next(filter(None, map(loaded.bias_of, found)), None)
         shift_at = held.shift_at if held else lambda _: 0.0
         others = circumstances.adjustments(model, choice.method, samples, rows, at, found, shift_at)
         made = []
-        for index, one, own in zip(at.tolist(), found, others, strict=True):
+        for index, one, own, answers in zip(at.tolist(), found, others, fed, strict=True):
+            if answers:
+                one, passed = passed_down(model, one, answers)
+                own.append(passed)
             time, bias = float(rows.times[index]), loaded.bias_of(one)
             if bias and one.value is not None and bias.shift_at(time):
                 own.insert(0, bias.adjustment(time))
@@ -122,6 +170,28 @@ def ready_model(
     hidden = circumstances.hidden(model.spec.measured, times[at[0]] / SECOND)
     own = query.connection, query.sensor, query.cache
     return with_contents(*own, model, hidden, int(times[0]), max(latest, int(times[0])))
+
+
+def upstream_answers(
+    query: ModelQuery, loaded: LoadedModel[Regressor]
+) -> dict[tuple[int, str], Sequence[UpstreamAnswer]]:
+    """Asks the sensors that feed a model. Their answers are by each sample's time and batch id."""
+    spec, by_input = loaded.model.spec, []
+    for column, link in query.sensor.layout.upstream_columns(spec).items():
+        unfed = UpstreamAnswer(spec.measured[column], column)
+        if link is None or (asked := query.for_upstream(link)) is None:
+            by_input.append([unfed] * len(query))
+            continue
+        (theirs, models), layout = asked, link.layout
+        usual = loaded.circumstances.upstream_widths.get(link.id, 0.0)
+        fed = replace(
+            unfed, sensor=link.name, usual_half_width=usual, coverage=layout.spec.coverage
+        )
+        made = drafts(theirs, models, models.regressor(None))
+        by_input.append([replace(fed, estimate=one.finished(layout)) for one in made])
+    return (
+        dict(zip(query.identities(), zip(*by_input, strict=True), strict=True)) if by_input else {}
+    )
 
 
 def diagnose(query: ModelQuery, choice: Choice[Classifier]) -> list[Diagnosis]:

@@ -37,6 +37,7 @@ from nowlab.services.serving.inference import ModelQuery
 from nowlab.services.serving.model_cache import current_models
 from nowlab.services.serving.model_choice import Choice, ModelCache
 from nowlab.services.serving.repeated_times import each_as_sent
+from nowlab.services.serving.upstream import SharedDrafts
 from nowlab.services.training_config import check_method
 from nowlab_models.contract import Classifier, Regressor
 from nowlab_models.core.arrays import Ints
@@ -69,11 +70,11 @@ def predict(
     database, is_live = context.database, len(request.samples or ()) <= LIVE_BATCH
     with database.time_slice() if is_live else nullcontext(), database.read() as connection:
         asset, sensors, received = _receive(context, connection, request, request, caller)
-        shared = SharedReads()
+        shared, drafts = SharedReads(), SharedDrafts(sensors)
         answered = [
             _sensor_answers(
                 current_models(context, connection, sensor),
-                model_query(context, connection, sensor, received.readings, shared),
+                model_query(context, connection, sensor, received.readings, shared, drafts),
                 request,
             )
             for sensor in sensors
@@ -188,13 +189,15 @@ def model_query(
     sensor: Sensor,
     readings: Readings,
     shared: SharedReads | None = None,
+    drafts: SharedDrafts | None = None,
     asked: Ints | None = None,
 ) -> ModelQuery:
     """A sensor's view of its asset's new readings. It is asked about all, unless `asked` picks."""
     every = np.arange(len(readings.samples))
     own = readings.columns(sensor.layout.columns)
+    asked = every if asked is None else asked
     return ModelQuery(
-        connection, sensor, context.cache(sensor), own, every if asked is None else asked, shared
+        connection, sensor, context.cache(sensor), own, asked, shared, context, drafts
     )
 
 
@@ -210,7 +213,21 @@ def answer(
             piece.identities(), inference.drafts(piece, models, choice, explain), strict=True
         )
     ]
-    return _with_fast_inputs(query, made)
+    return _with_fast_inputs(query, _with_hints(query, made))
+
+
+def _with_hints(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
+    """An input that was never read may have been meant as a neighbour's estimate."""
+    unread = [one for own in made for one in own.reasons if one.code == Code.NO_HISTORY]
+    if unread and query.context:
+        asset = query.context.asset(query.connection, query.sensor.state.asset).layout
+        hints = {
+            tag: asset.probably_meant(query.sensor.name, tag or "")
+            for tag in {one.tag for one in unread}
+        }
+        for reason in (one for own in made for one in own.reasons if hints.get(one.tag)):
+            reason.message += f" {hints[reason.tag]}"
+    return made
 
 
 def _with_fast_inputs(query: ModelQuery, made: list[Answered]) -> list[Answered]:

@@ -34,7 +34,7 @@ def each_as_sent(
     for row, differs in enumerate(np.asarray(differing.any(axis=1)).tolist()):
         repeats[identities[row]] += differs
         rounds[repeats[identities[row]] if differs else 0].append(row)
-    firsts = readings.without(differing)
+    firsts, query = readings.without(differing), replace(query, shared_drafts=None)
     answers: dict[int, Answer] = {}
     for number, rows in rounds.items():
         if number > MAX_REPEATS:

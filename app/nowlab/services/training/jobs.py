@@ -30,6 +30,7 @@ from nowlab.services.training.publishing import (
 )
 from nowlab.services.training.trainer import Trainer, TrainingOutcome, describe_failure
 from nowlab.services.training.training_run import TrainedVersion
+from nowlab.services.training.upstream_supply import supply_upstream
 from nowlab_models.contract import Regressor
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors, stored_format
@@ -154,6 +155,10 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
 
 def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
     """Compute with no lock, then publish by compare-and-swap on the lease."""
+    if claimed.layout.upstream and supply_upstream(database, claimed, job.estimates_only):
+        if (supplied := claim(database, job)) is None:  # with the marks that it has left
+            return
+        claimed = supplied
     with database.read() as connection:
         results = TrainingResults(connection, claimed)
         window = results.window()

@@ -71,7 +71,8 @@ def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor
     if setup is None or plan.after.settings == sensor.settings:
         return sensor
     setup = setup._replace(settings=plan.after.settings.model_dump(mode="json"))
-    return Sensor(sensor.state, SensorLayout(sensor.state, setup))
+    links = {link.name: link for link in sensor.layout.upstream.values()}
+    return Sensor(sensor.state, SensorLayout(sensor.state, setup, links))
 
 
 def _store(

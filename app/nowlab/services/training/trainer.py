@@ -237,9 +237,7 @@ class Trainer:
         return Inheritance(base, stretches, provenance.earlier(self._connection, base.id))
 
     def _with_sister(self, config: TrainingConfig) -> TrainingConfig:
-        if self._sister is None or not self._method.members:
-            return config
-        return config.model_copy(update=self._sister.model_dump(include={"source", "source_range"}))
+        return config.with_sister(self._sister) if self._method.members else config
 
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
         run = prepare_run(self._connection, self._sensor, self._method, config, self._results)

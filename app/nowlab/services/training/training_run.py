@@ -65,6 +65,8 @@ def prepare_run(
 ) -> TrainingRun:
     """Gather what the method's record says that it needs."""
     spec = config.spec(sensor.settings, method.name)
+    if not spec.inputs:
+        raise NotEnoughDataError(f"{method.name} needs tags, and this sensor has only estimates.")
     window = results.window(config.target_range)
     own = [] if method.classifies else window.results
     history = training_history(connection, sensor, spec, *config.target_range)

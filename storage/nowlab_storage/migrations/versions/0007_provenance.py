@@ -27,6 +27,7 @@ def upgrade() -> None:
     _record_imports()
     _follow_sources()
     _keep_misdated()
+    _keep_upstream_estimates()
     _watch_connectors()
 
 
@@ -53,6 +54,30 @@ def _watch_connectors() -> None:
         sa.UniqueConstraint("receiver", "kind", "subject", "ended_at"),
         sqlite_autoincrement=True,
     )
+
+
+def _keep_upstream_estimates() -> None:
+    owners, times = ("sensor_id", "upstream_id"), ("start_time", "end_time")
+    op.create_table(
+        "upstream_estimates",
+        *(
+            sa.Column(
+                name,
+                sa.BigInteger(),
+                sa.ForeignKey("sensors.id", ondelete="CASCADE"),
+                nullable=False,
+            )
+            for name in owners
+        ),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in times),
+        sa.Column("first_time", sa.BigInteger()),
+        sa.Column("value", sa.Double()),
+        sa.Column("half_width", sa.Double()),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.Column("stale", sa.BigInteger()),
+        sa.PrimaryKeyConstraint(*owners, *times),
+    )
+    op.create_index("upstream_estimates_by_upstream", "upstream_estimates", owners[::-1])
 
 
 def _share_pieces() -> None:

@@ -30,6 +30,8 @@ const NO_LIMITS = { max_step: null, ramp: "0s" };
 const LOSSES = ["pin_ends", "approval_lapses", "gains_released"];
 const REMEDY = "Close this to see that, and then make your change again.";
 
+const isFed = (tag) => Boolean(tag.sensor);
+
 export const declareButton = (sensor) =>
   mayChange() && button("Declare…", () => declare({ ...sensor }));
 
@@ -77,12 +79,12 @@ function inputFields({ inputs, target, batch }) {
   const dynamics = [
     column("Lowest gain", "low", (tag) => ({ value: tag.gain?.[0], disabled: !!tag.kind })),
     column("Highest gain", "high", (tag) => ({ value: tag.gain?.[1], disabled: !!tag.kind })),
-    column("Dead time", "dead_time", (tag) => ({ value: tag.dead_time })),
-    column("Lag", "lag", (tag) => ({ value: tag.lag })),
+    column("Dead time", "dead_time", (tag) => ({ value: tag.dead_time, disabled: isFed(tag) })),
+    column("Lag", "lag", (tag) => ({ value: tag.lag, disabled: isFed(tag) })),
     column("Handle", "handle", (tag) => ({
       type: "checkbox",
       checked: tag.handle,
-      disabled: !!tag.kind,
+      disabled: !!tag.kind || isFed(tag),
     })),
   ];
   const columns = [

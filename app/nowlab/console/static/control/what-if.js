@@ -35,7 +35,7 @@ export function whatIfPanel(signal, sensor) {
     fail: (problem) => patch(box, unanswered(problem)),
   });
 
-  /** A tag that only a formula reads. */
+  /** A tag that only a formula or a sensor upstream reads. */
   function offer(name) {
     const value = inputs.push({ name }) - 1;
     fields.querySelectorAll("select").forEach((one) => one.append(h("option", { value }, name)));

@@ -66,7 +66,11 @@ export function exclusions(signal, sensor, changed) {
 
 function fields({ inputs, target, learned, timezone }, start, end) {
   const text = (time) => time && exactStamp(time, timezone);
-  const tags = [target, ...inputs.filter((tag) => !tag.formula), ...(learned.analysers ?? [])];
+  const tags = [
+    target,
+    ...inputs.filter((tag) => !tag.formula && !tag.sensor),
+    ...(learned.analysers ?? []),
+  ];
   return [
     field("From", timeInput("start", text(start))),
     field("To", timeInput("end", text(end)), "It may lie ahead, for a planned outage."),

@@ -3,6 +3,7 @@
 import { shareBar } from "../charts/bars.js";
 import { h } from "../dom.js";
 import { duration, NONE, number, ofBatch, percent, stamp, withUnit } from "../format.js";
+import { sensorLink } from "../routes.js";
 import { badge } from "./condition.js";
 import { button, note, quiet, stacked } from "./layout.js";
 import { table } from "./table.js";
@@ -18,6 +19,7 @@ const COMPLAINTS = {
   novel_combination: "Fits least",
   not_running: "Stopped",
   fault: "Points to a fault",
+  upstream: "Upstream",
 };
 
 export const isCategory = (tag) => tag.kind === "category";
@@ -38,17 +40,14 @@ export const RANK_COLUMNS = [["Importance", importance, "importance"], ...DELAY_
 export function inputTable(sensor, { readings, prediction, freshness }, drawn, toggle) {
   const current = freshness === "live";
   const reading = (tag) => (Object.hasOwn(readings, tag.name) ? readings[tag.name] : null);
-  const drawButton = ({ name }) =>
+  const drawButton = ({ name, sensor: upstream }) =>
+    !upstream &&
     button("Draw", () => toggle(name), {
       "aria-pressed": String(drawn.includes(name)),
       "aria-label": `Draw ${name}`,
     });
   const columns = [
-    [
-      "Input",
-      (tag) => stacked(tag.name, tag.formula ? `= ${tag.formula}` : tag.aside && "also read"),
-      "name",
-    ],
+    ["Input", (tag) => stacked(tag.name, origin(tag)), "name"],
     ["Reading", (tag) => readingText(reading(tag), tag.unit), "number"],
     ["Health", (tag) => health(tag, reading(tag), prediction, current), "wide"],
     ...RANK_COLUMNS,
@@ -61,6 +60,11 @@ export function inputTable(sensor, { readings, prediction, freshness }, drawn, t
     prediction?.time &&
       note(`Readings of ${stamp(prediction.time, sensor.timezone)}${ofBatch(prediction)}.`),
   ];
+}
+
+function origin({ formula, sensor, aside }) {
+  if (sensor) return ["estimate of ", h("a", { href: sensorLink(sensor) }, sensor)];
+  return formula ? `= ${formula}` : aside && "also read";
 }
 
 /** The tags of formulas, analysers and the running condition that are no inputs themselves. */

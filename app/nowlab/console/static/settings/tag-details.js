@@ -10,13 +10,15 @@ const KINDS = [
 ];
 const CALCULATED = ["formula", "Calculated from other tags"];
 const SPECTRUM = ["spectrum", "A spectrum"];
+const FED = ["sensor", "Another sensor's estimate"];
 
 export function inputDetails(tag) {
   const kind = chosen(
-    select("kind", [...KINDS, SPECTRUM, CALCULATED]),
-    tag.formula ? "formula" : kindOf(tag),
+    select("kind", [...KINDS, SPECTRUM, CALCULATED, FED]),
+    tag.formula ? "formula" : tag.sensor ? "sensor" : kindOf(tag),
   );
   const formula = formulaField("Formula", "formula", tag.formula, "reflux / feed");
+  const upstream = textField("Sensor", "sensor", tag.sensor, {}, "It must be on the same asset.");
   const numeric = row(unitField(tag), rangeFields(["Lowest", "Highest"], "limits", tag.limits));
   const gateway = gatewayFields(tag);
   const listed = [tag.channels ?? []].flat().join("; ");
@@ -27,15 +29,18 @@ export function inputDetails(tag) {
     formula.querySelector("input").required = !formula.hidden;
     channels.hidden = kind.value !== "spectrum";
     numeric.hidden = kind.value === "category" || !channels.hidden;
-    gateway.hidden = kind.value === "formula" || !channels.hidden;
+    upstream.hidden = kind.value !== "sensor";
+    upstream.querySelector("input").required = !upstream.hidden;
+    gateway.hidden = !(formula.hidden && channels.hidden && upstream.hidden);
   };
   kind.onchange();
   return {
-    element: [field("It is", kind), formula, channels, numeric, gateway],
+    element: [field("It is", kind), formula, channels, upstream, numeric, gateway],
     read: (values) => ({
       kind: kindIn(values),
       channels: channels.hidden ? null : channelsIn(values.channels),
       formula: formula.hidden ? null : values.formula,
+      sensor: upstream.hidden ? null : values.sensor,
       unit: numeric.hidden ? "" : values.unit,
       limits: numeric.hidden ? [null, null] : rangeIn(values, "limits"),
       ...gatewayIn(gateway.hidden ? {} : values),

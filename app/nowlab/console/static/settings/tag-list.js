@@ -17,7 +17,8 @@ import { edited } from "./settings-form.js";
  */
 export function tagList(check, { title, noun, key, tags, details, renames, keeps, hint, known }) {
   // `stored` is the name under which it has history. A tag that is not edited stays as it came.
-  let rows = tags.map((tag) => ({ tag, stored: !tag.formula && asTag(tag).name, state: null }));
+  const storedAs = (tag) => !tag.formula && !tag.sensor && asTag(tag).name;
+  let rows = tags.map((tag) => ({ tag, stored: storedAs(tag), state: null }));
   const list = h("div", { class: "long" });
   const read = (some = rows) => ({ [key]: some.filter(isKept).map(({ tag }) => tag) });
   const query = (some = rows) => ({ [renames]: some.flatMap(renameOf) });

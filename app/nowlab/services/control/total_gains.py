@@ -1,0 +1,66 @@
+"""Adds to a fed sensor's gains what each tag does through the sensors that feed it."""
+
+from collections.abc import Callable
+from math import hypot
+
+from nowlab.messages.gains import GainView
+from nowlab.services.sensor import Sensor
+from nowlab.tag_names import tag_key
+
+
+def with_upstream_paths(
+    sensor: Sensor, own: list[GainView], gains_of: Callable[[str], list[GainView]]
+) -> list[GainView]:
+    """Returns the sum over both paths for each tag. Those of an upstream sensor alone come last."""
+    totals = {tag_key(one.tag): one for one in own}
+    for link in [one for one in own if tag_key(one.tag) in sensor.layout.upstream]:
+        name = sensor.layout.upstream[tag_key(link.tag)].name
+        for theirs in gains_of(name):
+            path, key = _through(link, theirs, name), tag_key(theirs.tag)
+            totals[key] = _sum(totals[key], path) if key in totals else path
+    return list(totals.values())
+
+
+def _through(link: GainView, theirs: GainView, sensor: str) -> GainView:
+    """Applies the chain rule. It is identified only if both of its factors are."""
+    gain, reach = link.gain * theirs.gain, None
+    if (first := _reach(link)) is not None and (second := _reach(theirs)) is not None:
+        reach = hypot(first * theirs.gain, second * link.gain)
+    doubt = link if theirs.identified else theirs
+    cleared = dict.fromkeys(("spread", "data_gain", "approved_gain", "change", "shadow_gain"))
+    fields = {
+        **_about(gain, reach),
+        "identified": doubt.identified,
+        "cause": doubt.cause,
+        "step_test": theirs.step_test,
+        "advice": doubt.advice
+        and (doubt.advice if doubt is link else f"In {sensor}: {doubt.advice}"),
+        "bounds": (None, None),
+        "contradicts_bound": False,
+    }
+    return theirs.model_copy(update=cleared | fields)
+
+
+def _sum(own: GainView, path: GainView) -> GainView:
+    """The stronger path gives the delays, and an unidentified one the doubt."""
+    reaches = [one for one in map(_reach, (own, path)) if one is not None]
+    stronger = max(own, path, key=lambda one: abs(one.gain))
+    doubt = own if path.identified else path
+    fields = _about(own.gain + path.gain, hypot(*reaches) if len(reaches) == 2 else None)
+    for name in ("approved_gain", "shadow_gain", "data_gain"):
+        fields[name] = None if (direct := getattr(own, name)) is None else direct + path.gain
+    delays = stronger.model_dump(include={"dead_time", "lag"})
+    doubts = {name: getattr(doubt, name) for name in ("identified", "cause", "step_test", "advice")}
+    return own.model_copy(update=fields | delays | doubts | {"spread": None})
+
+
+def _reach(one: GainView) -> float | None:
+    """Returns the longer side of its interval."""
+    if one.lower is None or one.upper is None:
+        return None
+    return max(one.gain - one.lower, one.upper - one.gain)
+
+
+def _about(gain: float, reach: float | None) -> dict[str, float | None]:
+    lower, upper = (None, None) if reach is None else (gain - reach, gain + reach)
+    return {"gain": gain, "lower": lower, "upper": upper}

@@ -1,0 +1,124 @@
+"""Keeps an estimate of each upstream sensor for each lab sample of the sensor that it feeds.
+
+One is worked out once, and again only when what it rests on has changed. One that comes out
+otherwise is a changed reading, which `provenance` then holds against each version.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sqlalchemy import Connection
+
+from nowlab.services.labels.result_windows import TrainingResults
+from nowlab.services.sensor import Sensor
+from nowlab.services.training.replay import SensorReplay
+from nowlab_models.preprocessing.alignment import MOMENTS
+from nowlab_storage import sensors
+from nowlab_storage.clock import from_seconds
+from nowlab_storage.db.database import Database
+from nowlab_storage.historian import history_changes, upstream_estimates
+from nowlab_storage.historian.upstream_estimates import Draw, UpstreamEstimate
+
+DRAWS_A_COMMIT = 50  # so that a long replay that is cut off need not start again
+
+_Changes = Sequence[tuple[Draw, UpstreamEstimate, UpstreamEstimate]]  # each as it was, and as it is
+
+
+def supply_upstream(database: Database, sensor: Sensor, alone: bool) -> bool:
+    """Brings its estimates up to date, after those of the sensors that feed it.
+
+    Returns whether there was anything to do. If settings change meanwhile, it is due again anyway.
+    """
+    with database.read() as connection:
+        upstream = list(
+            filter(None, (one.sensor(connection) for one in sensor.layout.upstream.values()))
+        )
+    if not upstream or len(upstream) < len(sensor.layout.upstream):
+        return False
+    further = [supply_upstream(database, one, alone) for one in upstream]
+    with database.read() as connection:
+        replays = {
+            link.id: SensorReplay(connection, found, alone)
+            for link in sensor.layout.upstream.values()
+            if (found := link.sensor(connection))  # anew, since that may have marked its samples
+        }
+        complete = len(replays) == len(upstream)
+        return (complete and _supply(database, connection, sensor, replays)) or any(further)
+
+
+def _supply(
+    database: Database, connection: Connection, sensor: Sensor, replays: dict[int, SensorReplay]
+) -> bool:
+    stored, blank = upstream_estimates.list_all(connection, sensor.id), UpstreamEstimate()
+    bases = {
+        draw: replays[draw.upstream_id].basis(draw.end_time)
+        for draw in _draws(connection, sensor, list(replays))
+    }
+    due = [
+        draw
+        for draw, basis in bases.items()
+        if (one := stored.get(draw, blank)).basis != basis or one.stale is not None
+    ]
+    gone, revision = stored.keys() - bases.keys(), sensor.state.training_revision
+    if not (due or gone):
+        return False
+    with database.write(on=connection) as writing:
+        if not _is_unchanged(writing, sensor):
+            return True
+        upstream_estimates.claim(writing, sensor.id, due, revision)
+        upstream_estimates.remove(writing, sensor.id, gone)
+        _note(writing, sensor, [(draw, stored[draw], blank) for draw in gone])
+    for first in range(0, len(due), DRAWS_A_COMMIT):
+        found = [
+            (draw, _estimate(replays[draw.upstream_id], draw, bases[draw]))
+            for draw in due[first : first + DRAWS_A_COMMIT]
+        ]
+        with database.write(on=connection) as writing:
+            if not _is_unchanged(writing, sensor):
+                return True
+            upstream_estimates.store(writing, sensor.id, found, revision)
+            _note(writing, sensor, [(draw, stored.get(draw, blank), one) for draw, one in found])
+    return True
+
+
+def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> Iterator[Draw]:
+    """Lists those of all its usable results, in time order."""
+    window = TrainingResults(connection, sensor).window()
+    for one in sorted([*window.earlier, *window.results], key=lambda one: one.drawn):
+        span = from_seconds(one.drawn - one.span), from_seconds(one.drawn)
+        yield from (Draw(upstream_id, *span) for upstream_id in upstream_ids)
+
+
+def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
+    """A composite gets the mean over its window, if most of that has an estimate."""
+    span = draw.end_time - draw.start_time
+    moments = sorted({draw.start_time + span * part // MOMENTS for part in range(MOMENTS + 1)})
+    found = list(filter(None, map(replay.estimate, moments)))
+    if 2 * len(found) <= len(moments):
+        return UpstreamEstimate(basis=basis)
+    means = np.array([(one.value, one.half_width) for _, one in found], float).mean(axis=0)
+    # Single precision, so that a change which is undone gives the very same number again.
+    value, half_width = means.astype(np.float32).tolist()
+    return UpstreamEstimate(min(found[0][0], draw.start_time), value, half_width, basis)
+
+
+def _is_unchanged(connection: Connection, sensor: Sensor) -> bool:
+    """Locks the sensor, and tells whether it still has its settings."""
+    state = sensors.find(connection, sensor.name, lock=True)
+    return state is not None and (state.id, state.settings_revision) == sensor.layout.revision
+
+
+def _note(connection: Connection, sensor: Sensor, changes: _Changes) -> None:
+    """An estimate that has changed with its basis is withdrawn. Any other is late data."""
+    changed = [(draw, old, new) for draw, old, new in changes if old[:2] != new[:2]]
+    times = {draw: old.first_time or new.first_time or 0 for draw, old, new in changed}
+    if changed:
+        history_changes.note_for_sensor(connection, sensor.id, min(times.values()))
+    corrected = [
+        draw
+        for draw, old, new in changed
+        if old.value is not None and new.basis not in ("", old.basis)
+    ]
+    if corrected:
+        span = min(times[draw] for draw in corrected), max(draw.end_time for draw in corrected)
+        history_changes.withdraw_from_sensor(connection, sensor.id, [span])
