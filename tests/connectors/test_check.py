@@ -28,6 +28,7 @@ def check(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_every_kind_of_connector_is_tried_and_nothing_is_changed(quick, plant, broker, check):
     plant.readings([minutes_ago(300)], TAGS[:2])
     plant.insert("history", [{"tag": "LI999", "time": minutes_ago(300), "value": 1}])

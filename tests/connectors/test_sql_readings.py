@@ -10,6 +10,7 @@ from nowlab.services.sources.contract import SourceError
 from tests.connectors.polled import (
     LONG,
     ONLY_READINGS,
+    ONLY_RESULTS,
     WIDE,
     iso,
     minutes_ago,
@@ -17,6 +18,7 @@ from tests.connectors.polled import (
     rows_of,
     stored_rows,
 )
+from tests.connectors.running import audited, connectors, soon
 from tests.support.process import TAGS
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -188,6 +190,37 @@ def test_a_fetch_ends_when_it_is_cancelled_or_undone(quick, plant, polled):
         quick.call("DELETE", f"/{path}/{fetched(quick)[key]}")
         assert not historian.fetch_piece()
         assert (fetched(quick)["state"], len(stored_rows(quick))) == ("cancelled", left)
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_a_new_sensor_gets_only_the_range_that_is_asked_for(quick, plant, polled):
+    quick.call("DELETE", "/sensors/s")
+    plant.readings([*DAYS, *span(3)])
+    historian = polled(ONLY_READINGS)
+    historian.poll()
+    quick.put()
+    ask(quick, DAYS[0], end=iso(DAYS[100]))
+    historian.fetch_piece()
+    historian.catch_up()
+    assert (stored_rows(quick), len(imports(quick))) == (rows_of([*DAYS[:100], *span(3)]), 1)
+
+
+def test_a_running_connector_shows_its_counts_and_a_bad_query_blocks_no_other(
+    lite, plant, tmp_path
+):
+    plant.readings(span(2))
+    plant.result("A", minutes_ago(9), "pending")
+    plant.result("B", minutes_ago(8), "1")
+    broken = ONLY_READINGS.replace("history", "absent")
+    settings = (
+        f'[sql]\nurl = "{plant.url}"\ninterval = "500ms"\n{broken}{ONLY_READINGS}{ONLY_RESULTS}'
+    )
+    with connectors(lite, tmp_path, settings):
+        soon(lambda: audited(lite, "connector.refused") and stored_rows(lite) == rows_of(span(2)))
+        soon(lambda: [one["state"] for one in lite.get("/connectors")["connectors"]] == ["failing"])
+    (listed,) = lite.get("/connectors")["connectors"]
+    assert listed["counts"] == {"readings": 6, "results": 1, "bad rows": 1}
+    assert "no such table: absent" in listed["last_error"]
 
 
 def test_a_fetch_fills_blanks_and_replaces_only_if_told_to(quick, plant, polled):

@@ -3,6 +3,7 @@
 import random
 import signal
 import subprocess
+import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -87,10 +88,12 @@ def test_ours_equal_theirs_whichever_side_is_killed(servers, lite, tmp_path):
                 del results[id]
 
     def agree():
+        time.sleep(0.5)
         theirs = {id: value for id, value in results.items() if value}, rows_of(times)
         return all((stored_results(lite, one), stored_rows(lite, one)) == theirs for one in plants)
 
     def states():
+        time.sleep(0.5)
         return [one["state"] for one in lite.get("/connectors")["connectors"]]
 
     ours = subprocess.Popen(command, env=clean_environment())

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nowlab.cli.output import say
-from nowlab.cli.serve import DatabaseUrl, DataDir, opened, settings_with, stop_event
+from nowlab.cli.serve import (
+    DatabaseUrl,
+    DataDir,
+    database_errors,
+    opened,
+    settings_with,
+    stop_event,
+)
 from nowlab.errors import InvalidError
 from nowlab.settings import Settings
 
@@ -50,13 +57,18 @@ def connect(
 def _check(plans: list["ConnectorFactory"], settings: Settings) -> None:
     from nowlab.connectors.checking import check_all
     from nowlab.scratch import scratch_folder
-    from nowlab.wiring import sqlite_file
+    from nowlab.wiring import connect as database_of
+    from nowlab.wiring import open_database, sqlite_file
 
-    with ExitStack() as stack:
-        if settings.database_url is None and not sqlite_file(settings).exists():
-            say(f"{settings.data_dir} holds no database, so this check knows no sensors.")
-            settings = settings_with(data_dir=stack.enter_context(scratch_folder()))
-        problems = check_all(plans, stack.enter_context(closing(opened(settings))), say)
+    with ExitStack() as stack, database_errors():
+        database = None
+        if settings.database_url is not None or sqlite_file(settings).exists():
+            database = stack.enter_context(closing(database_of(settings)))
+        if database is None or not database.is_current():  # a check must not upgrade it
+            say("This release has not yet served that database, so the check knows no sensors.")
+            empty = Settings(data_dir=stack.enter_context(scratch_folder()), database_url=None)
+            database = stack.enter_context(closing(open_database(empty)))
+        problems = check_all(plans, database, say)
     if problems:
         raise InvalidError(f"The check found {problems} problem{'s' * (problems > 1)}.")
     say("All is well. Nothing was stored or written.")

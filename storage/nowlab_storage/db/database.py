@@ -9,6 +9,7 @@ from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Table, exc, text
@@ -125,6 +126,11 @@ class Database:
             if changed and (row := connection.exec_driver_sql("PRAGMA foreign_key_check").first()):
                 raise UnreadableFormatError(f"A row of {row[0]} refers to a missing {row[2]}.")
             connection.commit()
+
+    def is_current(self) -> bool:
+        """Returns whether its tables have the present format."""
+        with self.read() as connection:
+            return MigrationContext.configure(connection).get_current_revision() == present_format()
 
     def migrate(self) -> None:
         """Bring the tables to the present format, in one transaction."""

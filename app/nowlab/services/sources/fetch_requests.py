@@ -103,8 +103,8 @@ def _chosen(sources: list[StoredSource], name: str | None) -> list[str]:
     names = [one.name for one in sources]
     if not names:
         raise ConflictError(
-            "No connector that can fetch history is running. Give the connectors' file "
-            "[[sql.readings]] or [pi], and start it with nowlab serve --connectors.",
+            "No connector that can fetch history is running. If one is starting, try again. Else "
+            "give nowlab serve --connectors a file with [[sql.readings]] or [pi].",
             "source",
         )
     if name is not None and name not in names:

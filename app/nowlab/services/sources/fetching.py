@@ -41,7 +41,8 @@ from nowlab_storage.historian.sample_set import SampleSet
 PIECE_READINGS = 1_000_000  # what a piece is sized for. It may have a few times as many
 ROOM = 3
 SHORTEST_PIECE, LONGEST_PIECE = 60 * SECOND, 60 * DAY
-STEP = 4  # by which a piece's length changes at most
+STEP = 4.0  # by which a piece's length changes at most
+WARY_STEP = 1.25  # by which it grows once a piece has taken too long
 MAX_KINDS_OF_BAD_ROWS = 50
 
 Reports = dict[KeptTag, TagSeries]
@@ -55,7 +56,7 @@ class HistoryFetcher:
     def __init__(self, ingest: EventIngest, source: ReadingSource, actor: str) -> None:
         self._ingest, self._database = ingest, ingest.context.database
         self._source, self._actor = source, actor
-        self._length = DAY  # of the next piece
+        self._length, self._growth = DAY, STEP  # of the next piece
         self._last_reports: dict[tuple[int, int], Reports] = {}  # by fetch and the time it reached
 
     def step(self) -> Taken | None:
@@ -63,15 +64,17 @@ class HistoryFetcher:
         with self._database.read() as connection:
             running = fetch_log.find(connection, source=self._source.name, state="running")
         if not running:
-            self._length, self._last_reports = DAY, {}
+            self._length, self._growth, self._last_reports = DAY, STEP, {}
             return None
         # Gaps go first, since live estimates wait for them.
         running.sort(key=lambda one: (bool(one.error), bool(one.actor), one.reached))
         try:
             return self._read_piece(running)
         except (TooManyReadingsError, SourceTimeoutError) as error:
+            if isinstance(error, SourceTimeoutError):
+                self._growth = WARY_STEP
             if self._length > SHORTEST_PIECE:
-                self._length = max(self._length // STEP, SHORTEST_PIECE)
+                self._length = max(round(self._length / STEP), SHORTEST_PIECE)
                 return Taken(0, Counter())
             failure = SourceError(str(error))
         except SourceError as error:
@@ -110,6 +113,8 @@ class HistoryFetcher:
         with self._database.write() as connection:
             place = ReadingsPlace.load(connection, source.name)
             place.note_tags(readings)
+            if place.since is not None:  # or a new sensor's polls would go on from a fetched sample
+                place.since |= {one.id: place.since_for(one, source) for _, one in sharing}
             place.save(connection, source.name)
         size, count = readings.size, 0
         for fetch, asset in sharing:
@@ -120,7 +125,7 @@ class HistoryFetcher:
                 if span[1] in (fetch.end_time, settled):
                     self._finish(fetch._replace(reached=span[1]), asset, settled)
         if end == start + self._length:
-            fitting = self._length * min(STEP, PIECE_READINGS / max(size, 1))
+            fitting = self._length * min(self._growth, PIECE_READINGS / max(size, 1))
             self._length = min(max(round(fitting), SHORTEST_PIECE), LONGEST_PIECE)
         return Taken(count, readings.bad_counts, readings.problems)
 
@@ -202,10 +207,20 @@ class HistoryFetcher:
         }
 
     def _finish(self, fetch: StoredFetch, asset: Asset | None, settled: int) -> None:
-        if asset and fetch.reached < (fetch.end_time or LATEST) and not self._source.period:
+        to_present = asset and fetch.reached < (fetch.end_time or LATEST)
+        if asset and to_present and not self._source.period:
             self._hand_over(asset, min(fetch.reached, settled))
         with self._database.write() as connection:
-            fetch_log.change(connection, fetch, state="done", error=None)
+            if fetch_log.change(connection, fetch, state="done", error=None) and to_present:
+                self._move_place(connection, *fetch_log.find(connection, id=fetch.id))
+
+    def _move_place(self, connection: Connection, fetch: StoredFetch) -> None:
+        """Has polls go on after the newest row, not the fetch's end: the source may be behind."""
+        place = ReadingsPlace.load(connection, fetch.source)
+        since = (place.since or {}).get(fetch.asset_id, EARLIEST)
+        if place.since and fetch.start_time <= since <= fetch.tally.get("newest", EARLIEST):
+            place.since[fetch.asset_id] = fetch.tally["newest"] + 1
+            place.save(connection, fetch.source)
 
     def _hand_over(self, asset: Asset, end: int) -> None:
         """Reports the last fetched sample as events, so that live samples hold its values."""

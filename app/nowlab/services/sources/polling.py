@@ -71,10 +71,7 @@ class ReadingPoller:
             gaps = fetch_log.find(connection, source=source.name, actor=None)
         since = {asset.id: place.since_for(asset, source) for asset in assets.values()}
         ended = [gap for gap in gaps if gap.state != "running"]
-        for gap in ended:
-            # After the newest row, not the gap's end: the source may itself be catching up.
-            after_newest = gap.tally.get("newest", gap.start_time - 1) + 1
-            since[gap.asset_id] = after_newest if gap.state == "done" else settled
+        since |= {gap.asset_id: settled for gap in ended if gap.state == "cancelled"}
         if ended or since != place.since:
             place.since = since
             with self._database.write() as connection:
