@@ -201,6 +201,7 @@ def test_a_new_sensor_gets_only_the_range_that_is_asked_for(quick, plant, polled
     quick.put()
     ask(quick, DAYS[0], end=iso(DAYS[100]))
     historian.fetch_piece()
+    quick.put(hold="2h")  # a change of its settings must not disturb it
     historian.catch_up()
     assert (stored_rows(quick), len(imports(quick))) == (rows_of([*DAYS[:100], *span(3)]), 1)
 

@@ -27,6 +27,7 @@ from tests.connectors.polled import (
     stored_results,
     stored_rows,
 )
+from tests.connectors.running import connectors
 from tests.support.mariadb import MariaDb
 from tests.support.process import TAGS
 from tests.support.server import NOWLAB, clean_environment, wait_until
@@ -62,7 +63,7 @@ def test_ours_equal_theirs_whichever_side_is_killed(servers, lite, tmp_path):
     for name, one in servers.items():
         lite.put(name, method="linear")
         settings += f'[[sql]]\nurl = "{one.url}"\nsensors = ["{name}"]\n'
-        settings += 'interval = "300ms"\nrecheck = "3s"\ntakeover = "3s"\n'
+        settings += 'interval = "500ms"\nrecheck = "3s"\ntakeover = "3s"\n'
         settings += ONLY_RESULTS.replace('"s"', f'"{name}"') + ONLY_READINGS
     (tmp_path / "connectors.toml").write_text(settings)
     command = [*NOWLAB, "connect", tmp_path / "connectors.toml", "--data-dir", tmp_path]
@@ -109,15 +110,13 @@ def test_ours_equal_theirs_whichever_side_is_killed(servers, lite, tmp_path):
         work()
         wait_until(lambda: any(len(stored_rows(lite, name)) > 24 for name in plants))
         work()
-        ours.kill()
-        ours.wait()
-        work()
-        ours = subprocess.Popen(command, env=clean_environment())
-        work()
-        wait_until(agree)
     finally:
         ours.kill()
         ours.wait()
+    work()
+    with connectors(lite, tmp_path, settings):
+        work()
+        wait_until(agree)
     assert not lite.audited("samples.conflict")
 
 
@@ -143,7 +142,7 @@ def test_decimals_in_columns_and_times_in_milliseconds_are_fetched(quick, one, m
         plant = PlantDatabase(one.url, time_type)
         in_ms = [row | {"time": round(1000 * row["time"].timestamp())} for row in rows]
         plant.insert("wide", in_ms if time_type == "bigint" else rows)
-        named = f'name = "{time_type}"\n[[sql.readings]]\nquery = "{WIDE} order by time"'
+        named = f'name = "{one.time} {time_type}"\n[[sql.readings]]\nquery = "{WIDE} order by time"'
         one.polled(named).catch_up()
         assert stored_rows(quick) == rows_of(times)
         assert len(quick.get("/imports", sensor="s")["imports"]) == 1

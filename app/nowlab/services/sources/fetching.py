@@ -57,7 +57,8 @@ class HistoryFetcher:
         self._ingest, self._database = ingest, ingest.context.database
         self._source, self._actor = source, actor
         self._length, self._growth = DAY, STEP  # of the next piece
-        self._last_reports: dict[tuple[int, int], Reports] = {}  # by fetch and the time it reached
+        # By fetch, the time that it reached, and its asset's settings, which the tags are of.
+        self._last_reports: dict[tuple[int, int, object], Reports] = {}
 
     def step(self) -> Taken | None:
         """Reads one piece, for every fetch that has come as far. Returns None if none runs."""
@@ -144,7 +145,7 @@ class HistoryFetcher:
             for tag in asset.layout.fed_tags
             if (series := readings.of(tag))
         }
-        earlier = self._last_reports.get((fetch.id, fetch.reached))
+        earlier = self._last_reports.get((fetch.id, fetch.reached, asset.layout.revision))
         if earlier is None:
             goes_on = fetch.actor is None or fetch.import_id is not None
             earlier = self._last_stored(asset, start, place) if goes_on else {}
@@ -170,9 +171,9 @@ class HistoryFetcher:
         else:
             with self._database.write() as connection:
                 advance(connection, None)
-        self._last_reports.pop((fetch.id, fetch.reached), None)
+        self._last_reports.pop((fetch.id, fetch.reached, asset.layout.revision), None)
         last = {tag: series.rows(np.array([-1])) for tag, series in known.items()}
-        self._last_reports[fetch.id, end] = last
+        self._last_reports[fetch.id, end, asset.layout.revision] = last
         return samples.values.size, sum(len(one.times) for one in reports.values())
 
     def _samples(
