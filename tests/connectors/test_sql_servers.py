@@ -32,7 +32,10 @@ from tests.support.mariadb import MariaDb
 from tests.support.process import TAGS
 from tests.support.server import NOWLAB, clean_environment, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning"),
+]
 
 
 @pytest.fixture(scope="module")

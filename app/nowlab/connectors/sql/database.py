@@ -101,12 +101,13 @@ class SqlDatabase:
                 connected.set()
                 self._restrict(connection, deadline)
                 rows = self._execute(connection, query, params)
+                cursor = rows.cursor
                 try:
                     return read(
                         list(rows.keys()), self._pages(rows.partitions(PAGE_ROWS), deadline)
                     )
                 finally:
-                    connection.invalidate()  # to close the cursor, MySQL would send all the rest
+                    _hang_up(connection, cursor)
         except (SourceError, TooManyReadingsError):
             raise
         except Exception as error:  # drivers raise all kinds
@@ -155,6 +156,13 @@ class SqlDatabase:
         for secret in self._secrets:
             message = message.replace(secret, "***")
         return message.strip().partition("\n")[0][:300]
+
+
+def _hang_up(connection: Connection, cursor: Any) -> None:
+    """Ends a query by its connection. To close the cursor, MySQL would send all the other rows."""
+    if connection.dialect.driver == "pymysql" and cursor._result:
+        cursor._result.unbuffered_active = False  # or its finalizer would try to read them
+    connection.invalidate()
 
 
 def _ask_for_binary(_connection: Connection, cursor: Any, *_: Any) -> None:
