@@ -29,7 +29,7 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1)  # API processes
     job_workers: int = Field(1, ge=0)
     tls: Path | None = None  # a PEM file with the certificate chain and its key
-    connectors: Path | None = None  # the settings file for OPC UA and MQTT
+    connectors: Path | None = None  # the settings file for connectors and notifications
     rate_limit: float = Field(5000, gt=0)  # requests a second, for each key and API process
     max_in_flight: int = Field(512, ge=1)  # requests that an API process holds at once
     retention: Annotated[Duration, AfterValidator(_a_day_or_more)] | None = None  # None: keep all

@@ -25,6 +25,7 @@ def listed(site, **wanted):
     return [one for one in found if wanted.items() <= one.items()]
 
 
+@pytest.mark.slow
 def test_state_error_and_counts_outlast_an_outage_and_a_change_of_replica(site, broker, tmp_path):
     site.put()
     with ExitStack() as first, Peer(broker) as peer:

@@ -45,6 +45,7 @@ def state_of(site, name):
     return next((one for one in site.get("/connectors")["connectors"] if one["name"] == name), {})
 
 
+@pytest.mark.slow
 def test_a_fault_that_flickers_brings_each_receiver_one_message_and_one_all_clear(site, tmp_path):
     site.trained(rows=150, method="linear")
     rows, names = itertools.count(150), ("mail", "hook")

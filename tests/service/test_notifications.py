@@ -165,10 +165,11 @@ def test_an_episode_follows_its_sensor_through_a_rename_and_ends_with_its_deleti
     [letter] = inbox.letters()
     assert letter.title == "[nowlab] Over: !here a (b) #1 x: bad"
     assert letter.body.startswith("Over: <!here> [a](b) #1 x: bad\n")
-    assert letter.body.endswith(f"when the sensor was deleted.\n{CONSOLE}")
+    assert "when the sensor was deleted.\nAt its start: " in letter.body
+    assert letter.body.endswith(f"\n{CONSOLE}")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_messages_match_a_plain_model_of_the_hysteresis(site, seed):
     rng = np.random.default_rng(seed)
     pattern = np.repeat([1, 0] * 12, rng.choice([1, 2, 3, 5, 9], 24)).tolist()

@@ -35,7 +35,7 @@ def serve(
         Path | None, typer.Option(exists=True, help="A PEM file with the certificate and its key.")
     ] = None,
     connectors: Annotated[
-        Path | None, typer.Option(exists=True, help="A settings file for OPC UA and MQTT.")
+        Path | None, typer.Option(exists=True, help="The connectors' settings file.")
     ] = None,
 ) -> None:
     """Run the API and a job worker. Each option is also a variable, such as NOWLAB_PORT."""

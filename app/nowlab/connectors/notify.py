@@ -54,7 +54,7 @@ class Notifier(ExclusiveConnector):
         self._wanted = Subscription(
             self.label, after, clear_after, settings.kinds, settings.sensors
         )
-        console = (settings.link or _own_address()).rstrip("/") + "/"
+        self._console = console = (settings.link or _own_address()).rstrip("/") + "/"
         self._outbox = Outbox(ingest.context.database, self.label, self.election.replica, console)
         self._sending = SerialExecutor("sending")
         self._looked = asyncio.Event()
@@ -65,7 +65,8 @@ class Notifier(ExclusiveConnector):
 
     async def check(self) -> AsyncIterator[CheckLine]:
         kinds = ", ".join(self._wanted.kinds or ["every kind of trouble"])
-        yield CheckLine(f"It would tell of {kinds}. To send a message, run nowlab connectors test.")
+        yield CheckLine(f"It would tell of {kinds}, with links to {self._console}")
+        yield CheckLine("Its server was not tried. To send a message, run nowlab connectors test.")
 
     async def _watch(self) -> None:
         context, last = self.ingest.context, math.inf

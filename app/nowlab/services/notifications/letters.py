@@ -46,7 +46,8 @@ def _rank(episode: Episode) -> tuple[bool, int]:
 
 def _paragraphs(alike: Sequence[Episode], console: str) -> Iterator[str]:
     for one in alike[:LISTED]:
-        lines = _headline(one), one.wording.detail[:MAX_DETAIL_LENGTH], _period(one)
+        detail = one.wording.detail[:MAX_DETAIL_LENGTH]
+        lines = _headline(one), _period(one), f"At its start: {detail}" if one.ended_at else detail
         yield "\n".join([*map(_one_line, lines), _link(one.wording, console)])
     if more := len(alike[LISTED:]):
         yield f"And {more} more like these.\n{console}"
@@ -64,7 +65,7 @@ def _period(episode: Episode) -> str:
     if not episode.ended_at:
         return f"Since {began}."
     ending = ", when the sensor was deleted" if episode.wording.deleted else ""
-    return f"That was from {began} to {local_text(episode.ended_at, zone)}{ending}."
+    return f"It lasted from {began} to {local_text(episode.ended_at, zone)}{ending}."
 
 
 def _link(wording: Wording, console: str) -> str:
