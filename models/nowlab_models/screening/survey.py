@@ -68,8 +68,10 @@ class DataSurvey:
         places, measured = {tag.name: at for at, tag in enumerate(tags)}, spec.measured
         for one in exclusions:
             rows = slice(times.searchsorted(one.start), times.searchsorted(one.end, "right"))
-            if one.column is None or measured[one.column] in places:
-                survey.hide(rows, None if one.column is None else places[measured[one.column]])
+            if one.column is None:
+                survey.hide(rows)
+            elif not isinstance(one.column, slice) and measured[one.column] in places:
+                survey.hide(rows, places[measured[one.column]])
         return survey
 
     @cached_property
