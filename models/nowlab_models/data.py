@@ -178,6 +178,9 @@ class Tank:
 
     inflow: str  # volume an hour
     volume: str
+    # So many last inputs are only watched: the tags that formulas read, and unknown levels' shares.
+    watched: int = 0
+    operands: tuple[tuple[str, str], ...] = ()  # each calculated input with each tag that it reads
 
 
 @dataclass(frozen=True)

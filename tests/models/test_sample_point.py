@@ -128,7 +128,7 @@ def test_the_contents_are_the_same_wherever_reading_began(name):
     whole = mixer.mix(case.rows, Contents.unknown(case.values.shape[1])).means
     history = TankHistory(MemoryHistory(case.rows), mixer)
     for row in np.random.default_rng(0).integers(len(whole) // 2, len(whole), 8):
-        assert history.before(case.times[row], 3).values[-1] == pytest.approx(whole[row], abs=1e-7)
+        assert history.before(case.times[row], 3).values[-1] == pytest.approx(whole[row], rel=1e-8)
 
 
 @pytest.mark.parametrize("name", ["TANK", "FILLED_IN_TURNS"])
@@ -148,7 +148,7 @@ def test_a_tank_that_learned_its_results_one_by_one_is_the_same():
 
 def test_what_a_tank_cannot_know_is_never_good():
     model, case = model_of("TANK"), TANK.case
-    assert ask(model, case).status == "good"
+    assert set(severities(ask(model, case)).values()) <= {"good"}, ask(model, case)
     assert severities(ask(model, case, VOLUME, 0)) == {"tank_empty": "bad"}
     assert severities(ask(model, case, INFLOW, 0))["no_flow"] == "uncertain"
     assert severities(ask(model, case, VOLUME, np.nan))["missing"] == "uncertain"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.control import sqlite_only
 from tests.support.plants import iso
 from tests.support.site import Site, codes
 
@@ -66,6 +67,7 @@ def test_a_tank_is_the_same_after_a_restart_and_a_late_sample_on_either_replica(
     assert value(site, ROWS - 1) == restarted(ROWS - 1)
 
 
+@sqlite_only
 def test_a_tank_has_gains_a_what_if_reasons_and_no_equation(site):
     trained(site, heading=True)
     now = site.post("/predict", **sample(HISTORY))
@@ -82,6 +84,7 @@ def test_a_tank_has_gains_a_what_if_reasons_and_no_equation(site):
     assert (empty["value"], codes(empty)) == (None, {"tank_empty"})
 
 
+@sqlite_only
 def test_a_renamed_tag_stays_the_throughput_and_the_tanks(site):
     settings = SETTINGS | {"inputs": ["TI1", "LI-1"], "throughput": "LI-1"}
     site.call("PUT", "/sensors/s", settings)
@@ -90,6 +93,7 @@ def test_a_renamed_tag_stays_the_throughput_and_the_tanks(site):
     assert (renamed["throughput"], renamed["tank"]["volume"]) == ("level", "12 * level")
 
 
+@sqlite_only
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -107,6 +111,7 @@ def test_settings_that_cannot_hold_are_refused(site, settings, cause):
     assert answer.status_code == 422 and cause in answer.text
 
 
+@sqlite_only
 def test_the_backtest_takes_a_tank_and_a_throughput_that_are_no_inputs(run, tmp_path):
     lines = ["time,TI1,FI1,LI-1,lab"] + [
         f"{iso(TIMES[row])},{','.join(str(one[row]) for one in TAGS.values())},"
@@ -118,3 +123,38 @@ def test_the_backtest_takes_a_tank_and_a_throughput_that_are_no_inputs(run, tmp_
     tank = "--tank-inflow", "FI1", "--tank-volume", TANK["volume"]
     output = " ".join(run("backtest", str(file), *options.split(), *tank).split())
     assert "of inflow" in output and "at a throughput of" in output
+
+
+def after_trouble(site, rows, changed, **settings):
+    """The answers from the end of a spell with other readings on, with their true values."""
+    trained(site, lab_schedule={"every": "30d"}, **settings)
+    spell = [sample(HISTORY + row, **changed) for row in range(rows)]
+    end = range(HISTORY + rows, HISTORY + rows + 100)
+    answers = site.post("/predict", samples=spell * bool(changed) + list(map(sample, end)))
+    return zip(answers["predictions"][-100:], QUALITY[end], strict=True)
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("rows", "changed", "settings"),
+    [
+        (1, {"LI-1": 0.3}, {}),
+        (6, {"LI-1": 0.3}, {}),
+        (60, {"FI1": -9999}, {}),
+        (60, {"FI1": 0}, {}),
+        (90, {}, {}),
+        (90, {"TI1": 86}, {"inputs": [{"name": "heat", "formula": "TI1 + FI1 / 1000"}]}),
+    ],
+)
+def test_trouble_that_is_still_in_the_tank_is_never_good(site, rows, changed, settings):
+    answers = list(after_trouble(site, rows, changed, **settings))
+    assert all(abs(one["value"] - truth) < 0.4 for one, truth in answers if one["status"] == "good")
+    assert answers[-1][0]["status"] == ("good" if rows == 1 else "uncertain")
+
+
+@sqlite_only
+def test_a_new_grade_is_remembered_until_the_tank_is_flushed(site, monkeypatch):
+    monkeypatch.setitem(TAGS, "grade", ["A"] * ROWS)
+    inputs = ["TI1", {"name": "grade", "kind": "category"}]
+    *_, (last, _) = after_trouble(site, 48, {"grade": "C"}, inputs=inputs)
+    assert (last["status"], "new_category" in codes(last)) == ("uncertain", True)

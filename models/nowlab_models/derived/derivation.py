@@ -17,7 +17,7 @@ from nowlab_models.data import (
     Tag,
     operands,
 )
-from nowlab_models.derived.formulas import evaluate
+from nowlab_models.derived.formulas import evaluate, numeric_operands
 from nowlab_models.preprocessing.input_reasons import bad_reading
 from nowlab_models.preprocessing.memory_history import MappedHistory
 from nowlab_models.preprocessing.valid_range import LARGEST_READING, mask_invalid
@@ -78,7 +78,11 @@ class Derivation:
         running = spec.running
         if isinstance(running, CalculatedTag):
             running = marked_stops(inputs[0].name)
-        return replace(spec, inputs=inputs, running=running, declared=declared)
+        point = spec.sample_point
+        if point.tank:
+            tank = replace(point.tank, watched=len(self._watched), operands=self._operands)
+            inputs, point = (*inputs, *self._watched), replace(point, tank=tank)
+        return replace(spec, inputs=inputs, running=running, declared=declared, sample_point=point)
 
     def levels_of(self, category: str) -> list[Level]:
         return [level for level in self.levels if level.category == category]
@@ -87,7 +91,7 @@ class Derivation:
         return MappedHistory(history, self.rows)
 
     def rows(self, rows: Rows) -> Rows:
-        values = np.empty((len(rows), len(self._plain)))
+        values = np.empty((len(rows), len(self._plain) + len(self._watched)))
         if not len(rows):
             return Rows(rows.times, values, rows.batches)
         readings, numeric = self.readings(rows.values), np.zeros(len(rows), bool)
@@ -101,6 +105,13 @@ class Derivation:
             else:
                 values[:, column] = rows.values[:, self.columns[tag.name]]
             numeric |= ~np.isnan(values[:, column])
+        for column, tag in enumerate(self._watched, len(self._plain)):
+            if isinstance(tag, IndicatorTag):
+                known = [one.code for one in self.levels_of(tag.category)]
+                codes = readings[tag.category]
+                values[:, column] = np.where(np.isnan(codes), np.nan, ~np.isin(codes, known))
+            else:
+                values[:, column] = readings[tag.name]
         values[~numeric] = np.nan  # a grade alone is nothing to estimate from
         if isinstance(running := self.spec.running, CalculatedTag):
             values[values[:, 0] < STOPPED_READING / 10, 0] = np.nan
@@ -144,6 +155,21 @@ class Derivation:
                 plain = tag if isinstance(tag, ScoreTag) else Tag(tag.name, tag.low, tag.high)
                 found.append((index, plain, None))
         return found
+
+    @cached_property
+    def _operands(self) -> tuple[tuple[str, str], ...]:
+        formulas = [tag for tag in self.spec.inputs if isinstance(tag, CalculatedTag)]
+        return tuple((tag.name, one) for tag in formulas for one in numeric_operands(tag.formula))
+
+    @cached_property
+    def _watched(self) -> list[Tag]:
+        """Returns the further columns that a tank needs, since it remembers what was in doubt."""
+        if not self.spec.sample_point.tank:
+            return []
+        inputs = {tag.name: tag for tag in self.spec.inputs}
+        read = dict.fromkeys(name for _, name in self._operands if name not in inputs)
+        words = (name for name, tag in inputs.items() if isinstance(tag, CategoryTag))
+        return [*map(Tag, read), *(IndicatorTag(f"{name}\t", category=name) for name in words)]
 
     @cached_property
     def _ranges(self) -> list[Tag]:

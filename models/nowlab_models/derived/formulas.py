@@ -81,6 +81,14 @@ def evaluate(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
         return _number(formula, columns)
 
 
+def numeric_operands(formula: Expression) -> list[str]:
+    """Returns the tags that it reads, but for states: those that it only tests for equality."""
+    if not isinstance(formula, tuple):
+        return [formula] if isinstance(formula, str) else []
+    parts = [one for one in formula[1:] if formula[0] not in EQUALITIES or isinstance(one, tuple)]
+    return [name for part in parts for name in numeric_operands(part)]
+
+
 def _number(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
     found = _reading(formula, columns)
     return np.where(np.abs(found) <= LARGEST_READING, found, np.nan)

@@ -197,7 +197,7 @@ class DerivedRegressor(RegressorWrapper):
         """The plain rows for one sample, and the states of its bad operands."""
         states = self.operand_checker.states(rows, index) if self.operand_checker else {}
         refused = [name for name, state in states.items() if state == FROZEN]
-        if not refused:
+        if not refused or self.spec.sample_point.tank:  # which finds the frozen ones itself
             return plain, states
         values, columns = rows.values[: index + 1].copy(), self.derivation.columns
         for name in refused:

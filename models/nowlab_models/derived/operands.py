@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from nowlab_models.core.arrays import Ints
-from nowlab_models.data import CalculatedTag, Expression, History, Rows, SensorSpec, Tag
+from nowlab_models.data import CalculatedTag, History, Rows, SensorSpec, Tag
 from nowlab_models.derived.derivation import Derivation
-from nowlab_models.derived.formulas import EQUALITIES
+from nowlab_models.derived.formulas import numeric_operands
 from nowlab_models.ensemble.tuning import CANDIDATES
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.preprocessing.memory_history import MappedHistory
@@ -51,7 +51,7 @@ def fit_operand_checker(
 ) -> OperandChecker | None:
     """On the time range of these results, or on all the history if there are none."""
     formulas = [tag.formula for tag in spec.inputs if isinstance(tag, CalculatedTag)]
-    names = list(dict.fromkeys(_numeric_operands(("", *formulas))))
+    names = list(dict.fromkeys(numeric_operands(("", *formulas))))
     if not names:
         return None
     derivation, declared = Derivation(spec), {tag.name: tag for tag in spec.inputs}
@@ -79,14 +79,6 @@ def _allowing_standby(profile: Profile) -> Profile:
         spike=np.full(len(size), np.inf),
         stops=np.array([np.zeros(len(size)), profile.stops[1]]),
     )
-
-
-def _numeric_operands(formula: Expression) -> list[str]:
-    """A tag that is only tested for equality is a state, which may rest or jump as it likes."""
-    if not isinstance(formula, tuple):
-        return [formula] if isinstance(formula, str) else []
-    parts = [one for one in formula[1:] if formula[0] not in EQUALITIES or isinstance(one, tuple)]
-    return [name for part in parts for name in _numeric_operands(part)]
 
 
 def _while_running(derivation: Derivation, columns: Ints, rows: Rows) -> Rows:

@@ -17,6 +17,7 @@ from nowlab_models.preprocessing.profile import (
     scores_of,
 )
 from nowlab_models.preprocessing.reading_checks import check_readings, fill
+from nowlab_models.preprocessing.shutdowns import ZERO
 from nowlab_models.preprocessing.subsampling import TICK
 from nowlab_models.preprocessing.throughput import FlowClock
 
@@ -77,7 +78,8 @@ class Preprocessor:
         profile, flows = self.profile, values[:, column]
         most = profile.centre[column] + SCORE_LIMIT * profile.scale[column]
         paces = np.clip(flows, 0, most) / self.usual_flow
-        return np.where(flows > profile.valid_high[column], np.nan, paces)
+        absurd = (flows > profile.valid_high[column]) | (flows < -ZERO * self.usual_flow)
+        return np.where(absurd, np.nan, paces)
 
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
         """For the sample at `index`. A bad reading is held while fresh, then imputed."""

@@ -12,17 +12,18 @@ class FlowClock(NamedTuple):
 
     times: Floats
     passed: Floats  # the seconds that so much would take at the usual flow
-    unread: Floats  # the seconds for which the flow had to be guessed
+    unread: Floats  # the seconds with no good reading of it, or a zero that may be a dead meter
 
     @classmethod
     def of(cls, times: Floats, paces: Floats) -> "FlowClock":
         """Integrates flows (n,), as multiples of the usual one. NaN is a bad reading."""
         read, steps = ~np.isnan(paces), np.diff(times, prepend=times[:1])
+        unread = np.cumsum(steps * ~(paces > 0))
         if not read.all():
             paces = np.interp(times, times[read], paces[read]) if read.any() else 1.0 + 0 * times
         paces = np.maximum(paces, 1e-9)  # the clock must not stand, or it could not be read back
         means = (paces + np.concatenate([paces[:1], paces[:-1]])) / 2
-        return cls(times, np.cumsum(means * steps), np.cumsum(steps * ~read))
+        return cls(times, np.cumsum(means * steps), unread)
 
     def ages(self, lags: Floats) -> tuple[Floats, Floats]:
         """Returns how many seconds ago each lag was, and for how many of those it had no flow read.

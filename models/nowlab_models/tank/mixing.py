@@ -6,24 +6,26 @@ rest, and the share that is known says how far to trust them.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import expm1, inf, isnan
+from math import exp, expm1, inf
 from typing import NamedTuple
 
 import numpy as np
 
-from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.core.compiled import compiled
-from nowlab_models.data import Rows, SensorSpec
+from nowlab_models.data import Rows, SensorSpec, Tank
 from nowlab_models.derived.derivation import STOPPED_READING, marked_stops
 from nowlab_models.ensemble.input_checks import STALE_PERIODS
 from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS
 from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.profile import running_rows
+from nowlab_models.preprocessing.shutdowns import NEAR_ZERO, ZERO
 from nowlab_models.preprocessing.valid_range import mask_invalid
 
 HOUR = 3600.0
 # The rows of `Contents.table`. A sum is of readings, each times its share of the tank.
 SUM, KNOWN, LAST_GOOD, AGE, LAST_READ, STILL = range(6)
+LOW, HIGH, HOLD, FROZEN_AFTER, LOW_STOP, HIGH_STOP, SPIKE = range(7)  # the columns of the rules
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Mixture(NamedTuple):
     last: Contents
 
 
+class TankRules(NamedTuple):
+    """What the compiled loop is given of a tank."""
+
+    rules: Floats  # (tags, 7)
+    operands: Ints  # (pairs, 2) a calculated input, and a tag that it reads
+    inflow: int
+    volume: int
+    usual_rate: float  # the share that is replaced in a second
+
+
 @dataclass(frozen=True)
 class Mixer:
     """Knows which readings are good, from a preprocessor of the inputs as they are measured."""
@@ -57,11 +69,20 @@ class Mixer:
         return self.preprocessor.spec
 
     @cached_property
+    def tank(self) -> Tank:
+        assert self.spec.sample_point.tank is not None
+        return self.spec.sample_point.tank
+
+    @cached_property
     def columns(self) -> tuple[int, int]:
         """Returns those of the inflow and the volume."""
-        tank = self.spec.sample_point.tank
-        assert tank is not None
-        return self.spec.column(tank.inflow), self.spec.column(tank.volume)
+        return self.spec.column(self.tank.inflow), self.spec.column(self.tank.volume)
+
+    @cached_property
+    def may_stand(self) -> bool:
+        """Returns whether it is filled in turns. If not, no inflow may be a dead meter."""
+        profile, inflow = self.preprocessor.profile, self.columns[0]
+        return bool(profile.seen_low[inflow] <= NEAR_ZERO * profile.seen_high[inflow])
 
     @cached_property
     def mixed_spec(self) -> SensorSpec:
@@ -69,7 +90,8 @@ class Mixer:
         spec = self.spec
         running = spec.running and marked_stops(spec.inputs[0].name)
         sample_point = replace(spec.sample_point, tank=None, mixed=True)
-        return replace(spec, running=running, sample_point=sample_point)
+        inputs = spec.inputs[: len(spec.inputs) - self.tank.watched]
+        return replace(spec, inputs=inputs, running=running, sample_point=sample_point)
 
     @cached_property
     def residence_time(self) -> float:
@@ -81,15 +103,25 @@ class Mixer:
 
     @cached_property
     def rules(self) -> Floats:
-        """Returns each tag's (low, high, hold, still, low stop, high stop)."""
+        """Returns the limits (tags, 7) within which a reading counts."""
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
         hold = np.clip(profile.hold, TOLERANCE_PERIODS * period, STALE_PERIODS * period)
-        rules = np.column_stack(
-            [profile.valid_low, profile.valid_high, hold, profile.still, *profile.stops]
-        )
-        # However unusual, no flow and no volume are states of a tank, in which it may rest.
-        rules[self.columns, 0], rules[self.columns, 4] = -inf, 0.0
+        ends, (inflow, volume) = (profile.valid_low, profile.valid_high), self.columns
+        rules = np.column_stack([*ends, hold, profile.still, *profile.stops, profile.spike])
+        # A formula's tags have had their range checked, and one of two pumps may rest.
+        watched = rules[len(self.mixed_spec.inputs) :]
+        watched[:, [LOW, HIGH, LOW_STOP, SPIKE]] = -inf, inf, 0.0, inf
+        rules[self.columns, LOW] = -ZERO * profile.seen_high[list(self.columns)]
+        rules[self.columns, LOW_STOP] = 0.0
+        rules[inflow, LOW] = rules[inflow, LOW] if self.may_stand else 1e-300
+        rules[volume, SPIKE] = profile.step[volume] or inf  # a level cannot jump
         return rules
+
+    @cached_property
+    def _operands(self) -> Ints:
+        names = {tag.name: column for column, tag in enumerate(self.spec.inputs)}
+        pairs = [(names[one], names[other]) for one, other in self.tank.operands if other in names]
+        return np.array(pairs, np.int64).reshape(-1, 2)
 
     def mix(self, rows: Rows, start: Contents) -> Mixture:
         """Lets these rows flow in. They must be those that follow the `start`."""
@@ -97,12 +129,14 @@ class Mixer:
         steps, table = np.diff(rows.times, prepend=start.time), start.table.copy()
         means, known = np.empty((2, *values.shape))
         running = running_rows(self.spec, values)
-        _mix(steps, values, running, self.rules, *self.columns, table, means, known)
+        tank = TankRules(self.rules, self._operands, *self.columns, 1 / self.residence_time)
+        _mix(steps, values, running, tank, table, means, known)
         return Mixture(means, known, Contents(float(rows.times.max(initial=start.time)), table))
 
     def rows(self, rows: Rows, mixture: Mixture, least_known: float) -> Rows:
         """Returns the rows for the model behind the tank. Contents that are less known are NaN."""
         values = np.where(mixture.known > least_known, mixture.means, np.nan)
+        values = values[:, : len(self.mixed_spec.inputs)]
         if len(rows) and (flow := self.spec.flow_column) is not None:
             values[:, flow] = rows.values[:, flow]
         if len(rows) and self.spec.running:
@@ -112,9 +146,9 @@ class Mixer:
 
     def turnovers(self, rows: Rows) -> float:
         """Returns how many times these rows surely replace the tank's contents."""
-        low, high = self.rules[self.columns, :2].T
+        low, high = self.rules[self.columns, LOW : HIGH + 1].T
         inflow, volume = mask_invalid(rows.values[1:, self.columns], low, high).T
-        steps = np.minimum(np.diff(rows.times), self.rules[self.columns[0], 2])
+        steps = np.minimum(np.diff(rows.times), self.rules[self.columns[0], HOLD])
         counted = (inflow > 0) & (volume > 0) & running_rows(self.spec, rows.values[1:])
         # One wild reading must not pass for a flush.
         return float(np.minimum((steps * inflow)[counted] / volume[counted] / HOUR, 1.0).sum())
@@ -125,28 +159,32 @@ def _mix(
     steps: Floats,
     values: Floats,
     running: Bools,
-    rules: Floats,
-    inflow: int,
-    volume: int,
+    tank: TankRules,
     table: Floats,
     means: Floats,
     known: Floats,
 ) -> None:
     """Fills in `means` and `known`, and brings the `table` up to the last row."""
+    rules, inflow, volume = tank.rules, tank.inflow, tank.volume
     for row in range(len(steps)):
-        step = steps[row]
-        _read(step, values[row], running[row], rules, table)
-        flow, held = table[LAST_GOOD, inflow], table[LAST_GOOD, volume]
-        rate = max(flow, 0.0) / max(held, 1e-300) / HOUR if running[row] else 0.0
-        metered = table[AGE, inflow] <= rules[inflow, 2] and table[AGE, volume] <= rules[volume, 2]
-        emptied = step == inf or held <= 0 or isnan(rate)
-        kept = 0.0 if emptied else 1 + expm1(-rate * step)
+        step, before = steps[row], table[LAST_GOOD, volume]
+        _read(step, values[row], running[row], tank, table)
+        flow, held = max(table[LAST_GOOD, inflow], 0.0) / HOUR, table[LAST_GOOD, volume]
+        rate = flow / max(held, 1e-300) if running[row] else 0.0
+        metered = table[AGE, inflow] <= rules[inflow, HOLD]
+        metered &= table[AGE, volume] <= rules[volume, HOLD]
+        seen = step <= rules[inflow, HOLD] and (metered or not running[row])
+        # Unseen, as in a gap, the tank may have been filled as usual.
+        kept = exp(-step * (rate if seen else max(rate, tank.usual_rate)))
+        if held - before > flow * step + rules[volume, SPIKE]:
+            kept *= max(before, 0.0) / held  # more is there than flowed in, so a meter was wrong
+        if not (held > 0 and kept >= 0):
+            kept, seen = 0.0, False
         for tag in range(values.shape[1]):
-            hold, added = rules[tag, 2], 0.0
             table[SUM, tag] *= kept
             table[KNOWN, tag] *= kept
-            if metered and not emptied and table[AGE, tag] <= hold:
-                added = -expm1(-rate * min(step, hold))  # a reading says nothing of a long gap
+            if seen and table[AGE, tag] <= rules[tag, HOLD]:
+                added = -expm1(-rate * step)
                 table[SUM, tag] += added * table[LAST_GOOD, tag]
                 table[KNOWN, tag] += added
             known[row, tag] = table[KNOWN, tag]
@@ -154,16 +192,21 @@ def _mix(
 
 
 @compiled
-def _read(step: float, readings: Floats, running: bool, rules: Floats, table: Floats) -> None:
-    """Takes each reading that is in range and not frozen as its tag's last good one."""
+def _read(step: float, readings: Floats, running: bool, tank: TankRules, table: Floats) -> None:
+    """Takes each reading that is in range, and no spike or freeze, as its tag's last good one."""
     for tag, reading in enumerate(readings):
-        resting = reading == rules[tag, 4] or reading == rules[tag, 5] or not running
-        still = reading == table[LAST_READ, tag] and not resting
-        table[STILL, tag] = table[STILL, tag] + min(step, rules[tag, 2]) if still else 0.0
+        rule, last = tank.rules[tag], table[LAST_READ, tag]
+        resting = reading == rule[LOW_STOP] or reading == rule[HIGH_STOP] or not running
+        still = reading == last and not resting
+        table[STILL, tag] = table[STILL, tag] + min(step, rule[HOLD]) if still else 0.0
         table[LAST_READ, tag] = reading
         table[AGE, tag] += step
-        if running and rules[tag, 0] <= reading <= rules[tag, 1]:
-            if table[STILL, tag] < rules[tag, 3]:
-                table[LAST_GOOD, tag], table[AGE, tag] = reading, 0.0
-            else:
-                table[AGE, tag] = inf
+        jump = min(abs(reading - last), abs(reading - table[LAST_GOOD, tag]))
+        spike = jump > rule[SPIKE] and table[AGE, tag] <= rule[HOLD]
+        if running and rule[LOW] <= reading <= rule[HIGH] and not spike:
+            table[LAST_GOOD, tag], table[AGE, tag] = reading, 0.0
+        if table[STILL, tag] >= rule[FROZEN_AFTER]:
+            table[AGE, tag] = inf
+    for calculated, tag in tank.operands:
+        if table[STILL, tag] >= tank.rules[tag, FROZEN_AFTER]:
+            table[AGE, calculated] = inf

@@ -15,16 +15,16 @@ from nowlab_models.contract import (
     Regressor,
     RegressorWrapper,
 )
-from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.data import History, IndicatorTag, LabResult, Rows, SensorSpec
 from nowlab_models.ensemble.input_checks import TYPICAL_MOVE
 from nowlab_models.preprocessing.input_reasons import bad_reading, no_flow, not_running
 from nowlab_models.preprocessing.memory_history import take_rows
+from nowlab_models.preprocessing.profile import indicators_of
 from nowlab_models.preprocessing.reading_checks import SPIKE, STOPPED
-from nowlab_models.preprocessing.shutdowns import NEAR_ZERO
 from nowlab_models.reasons import Code, Reason
 from nowlab_models.tank.history import TURNOVERS, TankHistory
-from nowlab_models.tank.mixing import HOUR, Contents, Mixer
+from nowlab_models.tank.mixing import HOUR, LOW, Contents, Mixer
 from nowlab_models.tank.outlook import through_tank
 
 SERVED_SHARE = 0.01  # of the contents; if less is known, a tag counts as missing
@@ -96,10 +96,10 @@ class TankRegressor(RegressorWrapper):
         return replace(self, inner=self.inner.hold(self.history(history), results, resets, earlier))
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
-        mixed, known, first = self._mixed(rows, at)
+        mixed, shares, first = self._mixed(rows, at)
         found = self.inner.estimate(mixed, at - first, method, explain)
         return [
-            self._checked(one, rows, index, known[index - first])
+            self._checked(one, rows, index, shares[index - first])
             for one, index in zip(found, at.tolist(), strict=True)
         ]
 
@@ -113,33 +113,35 @@ class TankRegressor(RegressorWrapper):
         return found
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
-        mixed, known, first = self._mixed(rows, np.array([index]))
+        mixed, shares, first = self._mixed(rows, np.array([index]))
         pending, last = self._pending(rows, index, mixed), len(mixed) - 1
         stepped, unchanged = (
             self.inner.what_if(mixed, last, method, pending + one) for one in (changes, 0 * changes)
         )
-        settled = self._checked(stepped.settled, rows, index, known[index - first])
+        settled = self._checked(stepped.settled, rows, index, shares[index - first])
         if settled.value is None:
             return Outlook((), (), (), settled)
-        lags = [self._residence_time(rows.values[index] + one) for one in (changes, 0 * changes)]
+        readings = rows.values[index, : len(changes)]
+        lags = [self._residence_time(readings + one) for one in (changes, 0 * changes)]
         return replace(through_tank(stepped, unchanged, *lags), settled=settled)
 
     def _mixed(self, rows: Rows, at: Ints) -> tuple[Rows, Floats, int]:
-        """Returns the contents and their known shares, from the row with the returned index on."""
+        """Returns the contents and their doubtful shares, from the returned row on."""
         start = self.recalled
         if start is None or start.time >= rows.times[at.min()]:
             start = Contents.unknown(len(self.spec.inputs))
         first = int(rows.times.searchsorted(start.time, "right"))
         rows = take_rows(rows, slice(first, at.max() + 1))
         mixture = self.mixer.mix(rows, start)
-        return self.mixer.rows(rows, mixture, SERVED_SHARE), mixture.known, first
+        shares = np.where(self._of_new_levels, mixture.means, 1 - mixture.known)
+        return self.mixer.rows(rows, mixture, SERVED_SHARE), shares, first
 
     def _pending(self, rows: Rows, index: int, mixed: Rows) -> Floats:
         """Returns how far each input (tags,) is from the last of the contents."""
         preprocessor = self.mixer.preprocessor
         scores = preprocessor.apply(rows, index).scores[0]
         readings = scores * preprocessor.profile.scale + preprocessor.profile.centre
-        return np.asarray(np.nan_to_num(readings - mixed.values[-1]))
+        return np.asarray(np.nan_to_num(readings[: mixed.values.shape[1]] - mixed.values[-1]))
 
     def _residence_time(self, readings: Floats) -> float:
         """Returns the present one, or the usual one while nothing flows in."""
@@ -150,9 +152,17 @@ class TankRegressor(RegressorWrapper):
     def _effects(self) -> Floats:
         """Returns how far each input (tags,) usually moves the quality."""
         shares = {one.tag: one.importance for one in self.inner.summary().tags}
-        return self.spread * np.sqrt([shares.get(tag.name, 0.0) for tag in self.spec.inputs])
+        own = np.sqrt([shares.get(tag.name, 0.0) for tag in self.spec.inputs])
+        return np.asarray(self.spread * np.where(self._of_new_levels, 1.0, own))
 
-    def _checked(self, found: Estimate, rows: Rows, index: int, known: Floats) -> Estimate:
+    @cached_property
+    def _of_new_levels(self) -> Bools:
+        """Returns which columns (tags,) are 1 while a category is at a level that is not known."""
+        watched = np.arange(len(self.spec.inputs)) >= len(self.inner.spec.inputs)
+        return np.asarray(watched & indicators_of(self.spec))
+
+    def _checked(self, found: Estimate, rows: Rows, index: int, shares: Floats) -> Estimate:
+        """Adds what the readings say, and the `shares` (tags,) of the tank that are in doubt."""
         lagged, (inflow, volume) = self.mixer.preprocessor.apply(rows, index), self.mixer.columns
         if lagged.states[0] == STOPPED:
             return Estimate(None, None, None, (not_running(self.spec),))
@@ -161,24 +171,29 @@ class TankRegressor(RegressorWrapper):
             message = f"{name} is {lagged.raw[volume]:.4g}, so the tank is empty."
             return Estimate(None, None, None, (Code.TANK_EMPTY.reason(message, tag=name),))
         reasons = [*found.reasons, *self._of_inflow(lagged.raw[inflow])]
-        for tag in np.flatnonzero((lagged.states > 0) & (lagged.states != SPIKE)).tolist():
+        bad = (lagged.states > 0) & (lagged.states != SPIKE)
+        for tag in np.flatnonzero(bad[: len(self.inner.spec.inputs)]).tolist():
             name, reading, meters = self.spec.inputs[tag].name, lagged.raw[tag], (inflow, volume)
             if not (tag == inflow and reading <= 0):
                 remedy, state = "what flows in meanwhile is not known", lagged.states[tag]
                 reasons.append(bad_reading(name, reading, remedy, tag in meters, state))
-        doubts = self._effects * (1 - known) * CALMING
+        doubts = self._effects * shares * CALMING
         if (std := float(np.linalg.norm(doubts))) > TYPICAL_MOVE * found.half_width:
-            tag = int(doubts.argmax())
-            name = self.spec.inputs[tag].name
-            message = f"{1 - known[tag]:.0%} of the tank flowed in with no good reading of {name}."
-            reasons.append(Code.SHORT_HISTORY.reason(message, tag=name))
+            reasons.append(self._of_share(int(doubts.argmax()), shares[doubts.argmax()]))
         return replace(found, reasons=tuple(reasons)).widened(std, self.spec)
+
+    def _of_share(self, column: int, share: float) -> Reason:
+        tag, start = self.spec.inputs[column], f"{share:.0%} of the tank flowed in"
+        if isinstance(tag, IndicatorTag) and self._of_new_levels[column]:
+            message = f"{start} at a value of {tag.category} that no lab result has shown."
+            return Code.NEW_CATEGORY.reason(message, tag=tag.category)
+        message = f"{start} with no good reading of {tag.name}."
+        return Code.SHORT_HISTORY.reason(message, tag=tag.name)
 
     def _of_inflow(self, inflow: float) -> list[Reason]:
         """A tank that is filled in turns may stand, but else its meter may have failed."""
-        profile, column = self.mixer.preprocessor.profile, self.mixer.columns[0]
+        column = self.mixer.columns[0]
         if not inflow <= 0:
             return []
-        zero = NEAR_ZERO * profile.seen_high[column]
-        usual = profile.seen_low[column] <= zero and inflow >= min(profile.seen_low[column], 0)
+        usual = self.mixer.may_stand and inflow >= self.mixer.rules[column, LOW]
         return [no_flow(self.spec.inputs[column].name, inflow, "good" if usual else "uncertain")]
