@@ -53,7 +53,9 @@ def _share(flags: list[bool]) -> str:
 
 
 def _covers(pairs: list[tuple[Gain, float]]) -> str:
-    return _share([one.interval[0] <= true <= one.interval[1] for one, true in pairs if one.interval])
+    return _share(
+        [one.interval[0] <= true <= one.interval[1] for one, true in pairs if one.interval]
+    )
 
 
 def main() -> None:
@@ -67,7 +69,9 @@ def main() -> None:
             handles.append((gains[0], truth[0]))
             others += zip(gains[1:CAUSES], truth[1:CAUSES], strict=True)
             idle += gains[CAUSES:]
-        known = ([one.unidentified is None for one in some] for some in ([g for g, _ in others], idle))
+        known = (
+            [one.unidentified is None for one in some] for some in ([g for g, _ in others], idle)
+        )
         tests = sum(one.step_test is not None for one in (*idle, *(g for g, _ in others)))
         rows.append([loop, _covers(handles), _covers(others), *map(_share, known), str(tests)])
     header = ["feedback", "first input covered", "other causes covered", "those identified"]

@@ -92,9 +92,11 @@ Unidentified = Literal[
     "collinear",
     "constant",
     "few_results",
+    "no_effect",
     "disputed",
     "not_examined",
 ]
+UNDER_CONTROL = "feedback", "tied_to_feedback"
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Gain:
     operating_point: float
     step: float
     spread: tuple[float, float] | None  # the least and the most over operating points
-    interval: tuple[float, float] | None = None  # 90%, within the declared bounds
+    interval: tuple[float, float] | None = None  # 90%, within the bounds; none under control
     data_gain: float | None = None  # what the data alone say
     unidentified: Unidentified | None = "not_examined"  # why they cannot tell it
     partner: str | None = None  # the input that it is confounded with most

@@ -21,6 +21,7 @@ from benchmarks.control.splitter import (
 from benchmarks.plants import Case
 from nowlab_models.data import Declaration
 from nowlab_models.ensemble import library, main_gp
+from nowlab_models.ensemble.gain_report import _within_limits
 from tests.support.process import Process
 
 RESULTS = 112  # a tuning's count, so that a cold start makes few others
@@ -59,10 +60,10 @@ def test_under_control_autos_gains_hold_up_and_are_marked():
     plant, model = under_control("auto")
     gains = model.gains("auto")
     assert [gains[tag].unidentified for tag in MAIN] == ["feedback", *["tied_to_feedback"] * 2]
-    assert gains[PRESSURE].partner == "x0" and gains[AMBIENT].unidentified is None
+    assert gains[PRESSURE].partner == "x0" and gains[AMBIENT].unidentified == "no_effect"
     for tag in MAIN:
         assert 0.55 < gains[tag].gain / GAINS[tag] < 1.45
-        assert gains[tag].interval[0] < GAINS[tag] < gains[tag].interval[1]
+        assert gains[tag].interval is None and bool(gains[tag].step_test) == (tag == TEMPERATURE)
     for size in (-3, 3):
         for estimate, _, _ in during_step(model, plant, TEMPERATURE, size, "auto")[2:]:
             assert "gain_unknown" in {one.code for one in estimate.reasons}
@@ -86,6 +87,29 @@ def test_the_suggested_step_test_settles_the_gain_before_any_retuning():
         assert gain.unidentified is None and gain.gain == pytest.approx(GAINS[tag], rel=0.2)
 
 
+def test_no_test_is_suggested_that_cannot_be_done():
+    plant = under_control("linear")[0]
+    case = plant.case()
+    twinned = replace(case, values=np.column_stack([case.values, case.values[:, TEMPERATURE]]))
+    usual = case.values[:, TEMPERATURE].mean()
+    narrow = replace(case.spec("linear").inputs[TEMPERATURE], high=usual + 0.5)
+    model = under_control("linear")[1]
+    gain = model.gains("linear")[TEMPERATURE]
+    assert (
+        _within_limits(model.state.gain_fit.findings[TEMPERATURE].step_test, gain, narrow) is None
+    )
+    gains = twinned.learn(twinned.spec("linear"), twinned.results[:58]).gains("linear")
+    assert gains[TEMPERATURE].unidentified == "feedback"
+    assert not any(one.step_test for one in gains)
+
+
+def test_an_input_has_one_delay_and_noise_has_none():
+    model = under_control("linear")[1]
+    delays = {one.tag: (one.dead_time, one.lag) for one in model.gains("linear")}
+    assert delays == {one.tag: (one.dead_time, one.lag) for one in model.summary().tags}
+    assert delays["x4"] == (None, None) != delays["x0"]
+
+
 def test_the_engineers_bounds_settle_it_too():
     plant = under_control("linear")[0]
     model = learned(plant, declared={TEMPERATURE: Declaration((1.4, 1.6))})
@@ -103,7 +127,7 @@ def test_inputs_that_only_move_together_are_marked_and_a_step_in_one_is_allowed_
     model = learned(plant)
     gains = model.gains("linear")
     assert [one.unidentified for one in gains] == [None, None, "collinear", "collinear", "constant"]
-    assert gains[REFLUX].partner == "x2" and gains[REFLUX].step_test.moves < 15
+    assert gains[REFLUX].partner == "x2" and not any(one.step_test for one in gains)
     for size in (1, 3, 6):
         estimate, moved, truth = during_step(model, plant, REFLUX, size)[-1]
         assert estimate.status != "good" or abs(moved - truth) < estimate.upper - estimate.value

@@ -39,13 +39,16 @@ def test_history_under_control_is_not_just_praised(controlled):
     report = render_report(findings, "history.csv")
     assert summary.verdict in report and "To settle it, move it" in handle.advice
     assert f"<li>{escape(handle.advice)}</li>" in report
-    assert f"<td>{handle.lower:.3g} to {handle.upper:.3g}</td><td>no: feedback</td>" in report
+    assert "<td>n/a</td><td>no: feedback</td>" in report and report.count("To settle it") == 1
 
 
 def test_open_loop_history_gets_no_warning(tmp_path):
     findings = findings_of(backtest_of(Splitter.open_loop("linear", 0, 30), tmp_path))
     assert len(findings.gains) == 5 and "control" not in findings.summary.verdict
-    assert (findings.summary.not_identified, findings.summary.under_control) == ((), False)
+    assert (findings.summary.not_identified, findings.summary.under_control) == (
+        ("ambient",),
+        False,
+    )
     assert "step tests" not in render_report(findings, "history.csv")
 
 
@@ -55,7 +58,7 @@ def test_hundreds_of_open_gains_make_a_short_verdict(controlled):
         handle.model_copy(update={"tag": f"T{n}", "gain": n, "cause": "few_results"})
         for n in range(300)
     ]
-    many[:200] = [one.model_copy(update={"lower": None, "upper": None}) for one in many[:200]]
+    many[:200] = [one.model_copy(update={"cause": "not_examined"}) for one in many[:200]]
     summary = with_gains(controlled.scores, many).summary
     assert summary.verdict.removeprefix(controlled.scores.summary.verdict) == (
         " Before any use for control, note that the gains of T299, T298, T297 and 97 more inputs "

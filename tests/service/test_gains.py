@@ -21,7 +21,7 @@ def test_gains_are_in_engineering_units_and_are_those_that_predict_serves(site):
     found = gains(site)
     assert list(found) == TAGS and found["TI101"]["unit"] == "% per °C"
     for tag, one in found.items():
-        assert one["identified"] and one["advice"] is None
+        assert one["cause"] == (None if TRUE_GAINS[tag] else "no_effect") and one["advice"] is None
         assert one["lower"] <= TRUE_GAINS[tag] <= one["upper"]
         assert one["spread"][0] <= one["gain"] <= one["spread"][1]
     assert found["TI101"]["dead_time"] + found["TI101"]["lag"] == pytest.approx(180, abs=40)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nowlab.backtest.scores import Scores
 from nowlab.messages.gains import GainView
+from nowlab_models.answers import UNDER_CONTROL
 
 NAMED_INPUTS = 4
 
@@ -12,8 +13,9 @@ NAMED_INPUTS = 4
 def with_gains(scores: Scores, gains: Sequence[GainView]) -> Scores:
     """The scores, with a verdict that also names the gains that the history leaves open."""
     gains = most_pressing_first(gains)
+    sentences = _sentences(gains, scores.summary.worth_going_live != "no")
     found = {
-        "verdict": " ".join([scores.summary.verdict, *_sentences(gains)]),
+        "verdict": " ".join([scores.summary.verdict, *sentences]),
         "not_identified": tuple(one.tag for one in gains if not one.identified),
         "under_control": any(map(_hidden_by_control, gains)),
     }
@@ -28,32 +30,44 @@ def most_pressing_first(gains: Sequence[GainView]) -> list[GainView]:
             one.cause != "feedback",
             not _hidden_by_control(one),
             not one.contradicts_bound,
-            one.lower is None,
-            one.identified,
+            not one.examined,
+            not in_doubt(one),
             -abs(one.gain * one.step),
         ),
     )
 
 
+def in_doubt(gain: GainView) -> bool:
+    """Returns whether the history leaves open a gain that may matter."""
+    return gain.cause not in (None, "no_effect", "not_examined")
+
+
+def with_advice(gains: Sequence[GainView]) -> list[GainView]:
+    """Returns those that call for action: handles in doubt, and gains outside their bounds."""
+    return [
+        one for one in gains if one.step_test or one.cause == "feedback" or one.contradicts_bound
+    ]
+
+
 def _hidden_by_control(gain: GainView) -> bool:
-    return gain.cause in ("feedback", "tied_to_feedback")
+    return gain.cause in UNDER_CONTROL
 
 
-def _sentences(gains: list[GainView]) -> list[str]:
-    open_gains = [one for one in gains if not one.identified and one.lower is not None]
+def _sentences(gains: list[GainView], may_go_live: bool) -> list[str]:
+    open_gains = list(filter(in_doubt, gains))
     sentences = []
     if any(map(_hidden_by_control, gains)):
         sentences.append(
-            f"But it is not fit for control until {_subject(open_gains)} settled: this history "
+            f"It is not fit for control until {_subject(open_gains)} settled: this history "
             "was recorded under control, where a wrong gain costs little accuracy."
         )
-    elif open_gains:
+    elif open_gains and may_go_live:
         sentences.append(
             f"Before any use for control, note that {_subject(open_gains)} not identified."
         )
     if contradicted := [one for one in gains if one.contradicts_bound]:
         sentences.append(f"By the data, {_subject(contradicted)} outside the declared bounds.")
-    if unexamined := sum(one.lower is None for one in gains):
+    if may_go_live and (unexamined := sum(not one.examined for one in gains)):
         sentences.append(f"Gains were not examined for {unexamined} of its {len(gains)} inputs.")
     return sentences
 

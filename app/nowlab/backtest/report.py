@@ -3,10 +3,10 @@
 from importlib import metadata
 from zoneinfo import ZoneInfo
 
+from nowlab.backtest.control_verdict import with_advice
 from nowlab.backtest.figures import parity_figure
 from nowlab.backtest.tables import study_tables
 from nowlab.messages.backtests import Findings
-from nowlab.messages.gains import GainView
 from nowlab.reports.markup import (
     bullets,
     number,
@@ -125,7 +125,7 @@ def _gains(findings: Findings) -> str:
             one.tag,
             f"{one.gain:.3g} {one.unit}".strip(),
             "n/a" if one.lower is None else f"{one.lower:.3g} to {one.upper:.3g}",
-            _identified(one),
+            one.support,
             _delay(one.dead_time),
             _delay(one.lag),
         )
@@ -136,15 +136,9 @@ def _gains(findings: Findings) -> str:
     if hidden := findings.gains[SHOWN_TAGS:]:
         count = sum(not one.identified for one in hidden)
         caption += f" Not shown: {len(hidden)} more, with {count} not identified."
-    advice = [one.advice for one in shown if one.advice and one.lower is not None]
+    advice = [one.advice for one in with_advice(shown) if one.advice]
     tests = f"<h2>Gains in doubt, and step tests</h2>{bullets(advice)}" if advice else ""
     return section("Gains at the end", listed + paragraph(caption, "quiet") + tests)
-
-
-def _identified(gain: GainView) -> str:
-    if gain.identified:
-        return "yes"
-    return f"no: {gain.cause}".replace("_", " ")
 
 
 def _problems(findings: Findings) -> str:

@@ -236,7 +236,7 @@ def _write_csv(path: Path | None, header: list[str], rows: Iterable[Sequence[Any
 def _print_summary(
     facts: _Facts, summary: Summary, gains: list[GainView], as_json: bool, **more: Any
 ) -> None:
-    from nowlab.backtest.control_verdict import most_pressing_first
+    from nowlab.backtest.control_verdict import in_doubt, most_pressing_first, with_advice
     from nowlab.backtest.tables import study_tables
 
     gains = most_pressing_first(gains)
@@ -267,7 +267,7 @@ def _print_summary(
         say(f"\n{study.title}")
         print_table(study.header, study.rows)
         say(study.caption)
-    if doubtful := [one for one in gains if one.advice and one.lower is not None]:
-        print_gains(doubtful[:SHOWN_GAINS])
+    if doubtful := [one for one in gains if in_doubt(one) or one.contradicts_bound]:
+        print_gains(doubtful[:SHOWN_GAINS], with_advice(doubtful[:SHOWN_GAINS]))
     if doubtful[SHOWN_GAINS:]:
         say(f"{len(doubtful) - SHOWN_GAINS} more gains are in doubt. --json lists them all.")

@@ -114,8 +114,8 @@ def reset_bias(
     say(f"The bias is {report.bias:.4g} from {cell(report.time)} on. It was {report.was:.4g}.")
 
 
-def print_gains(views: Sequence[GainView]) -> None:
-    """Tables without their empty columns, and the advice below them."""
+def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = None) -> None:
+    """Prints tables without their empty columns, and advice on the `advised` or else on all."""
     changed = any(one.change for one in views)
     rows = [
         {
@@ -123,7 +123,7 @@ def print_gains(views: Sequence[GainView]) -> None:
             "Gain": one.gain,
             "Unit": one.unit or None,
             "90% interval": _span(one.lower, one.upper),
-            "Identified": "yes" if one.identified else "no",
+            "Identified": one.support,
             "Dead time": None if one.dead_time is None else duration(one.dead_time),
             "Lag": None if one.lag is None else duration(one.lag),
             "Spread": _span(*one.spread) if one.spread and not math.isclose(*one.spread) else None,
@@ -138,9 +138,10 @@ def print_gains(views: Sequence[GainView]) -> None:
             print_table(
                 ["Input", *header], [[row[name] for name in ("Input", *header)] for row in rows]
             )
-    for advice in (one.advice for one in views if one.advice and one.lower is not None):
-        say(advice)
-    if unexamined := sum(one.lower is None for one in views):
+    for one in views if advised is None else advised:
+        if one.advice and one.examined:
+            say(one.advice)
+    if unexamined := sum(not one.examined for one in views):
         say(f"{unexamined} of these gains were not examined, so the data may not support them.")
 
 

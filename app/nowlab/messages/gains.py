@@ -30,7 +30,9 @@ class GainView(BaseModel):
     tag: str
     unit: str = Field(description="The target's for each of the input's, where both are known.")
     gain: float = Field(description="From `operating_point - step` to `operating_point + step`.")
-    lower: float | None = Field(description="Of the 90% interval. Null if it was not examined.")
+    lower: float | None = Field(
+        description="Of the 90% interval. Null if it was not examined, or if feedback hides it."
+    )
     upper: float | None
     identified: bool
     dead_time: float | None = Field(description="Seconds.")
@@ -42,11 +44,22 @@ class GainView(BaseModel):
     data_gain: float | None = Field(description="What the data alone say, with no bounds.")
     contradicts_bound: bool
     cause: Unidentified | None = Field(description="Why it is not identified.")
-    step_test: StepTestView | None = Field(description="The test that would settle it.")
+    step_test: StepTestView | None = Field(
+        description="A practical test that would settle a handle."
+    )
     advice: str | None = Field(description="The last three in words.")
     approved_gain: float | None = None
     change: float | None = Field(None, description="`gain` less `approved_gain`.")
     shadow_gain: float | None = Field(None, description="That of the newest retrained version.")
+
+    @property
+    def examined(self) -> bool:
+        return self.cause != "not_examined"
+
+    @property
+    def support(self) -> str:
+        """Returns whether it is identified, and if not why, in a few words."""
+        return f"no: {self.cause}".replace("_", " ") if self.cause else "yes"
 
 
 class ApprovalView(BaseModel):

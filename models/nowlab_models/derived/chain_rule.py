@@ -62,13 +62,14 @@ def _with_path(own: Gain, through: Gain, slope: float) -> Gain:
         return one[0] + low, one[1] + high
 
     data = own.data_gain, through.data_gain
-    open_path = through.unidentified and not own.unidentified
+    shown = [one.unidentified for one in (own, through) if one.unidentified != "no_effect"]
+    open_path = own.unidentified in (None, "no_effect") and any(shown)
     return replace(
         own,
         gain=own.gain + slope * through.gain,
         spread=added(own.spread, through.spread),
         interval=added(own.interval, through.interval),
         data_gain=None if data[0] is None or data[1] is None else data[0] + slope * data[1],
-        unidentified="collinear" if open_path else own.unidentified,
+        unidentified="collinear" if open_path else next(iter(shown), "no_effect"),
         partner=through.tag if open_path else own.partner,
     )

@@ -4,19 +4,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from nowlab_models.answers import Equation, Gain, Term
+from nowlab_models.answers import UNDER_CONTROL, Equation, Gain, StepTest, Term
 from nowlab_models.contract import NotApplicableError
+from nowlab_models.core.arrays import Bools, Floats
+from nowlab_models.core.metrics import correlations
+from nowlab_models.data import Tag
 from nowlab_models.ensemble.combination import Combination
 from nowlab_models.ensemble.output import settled_output
 from nowlab_models.ensemble.state import EnsembleState
+from nowlab_models.gains.feedback import duplicates
+from nowlab_models.gains.findings import Finding
 from nowlab_models.gains.probing import probe_gains
+from nowlab_models.preprocessing.responses import Delay
+
+CLEAR_EFFECT = 2.0  # half-widths; noise seldom gets so far from 0, even at its best delay
+SHAPE_ERROR = 0.06  # of a gain: what a delay of a slightly wrong shape costs, even with no noise
+INSEPARABLE = 0.999  # a correlation; the two are one signal, and no step moves just one
 
 
 def report_gains(state: EnsembleState, combination: Combination) -> list[Gain]:
     """The gains that are served, each with what the data support.
 
     The interval is the linear model's, stretched to lie about the served gain too. Where the two
-    differ, the plant is curved or the data are thin, and either may be the one that is right.
+    differ, the plant is curved or the data are thin, and either may be the one that is right. Where
+    feedback hides a gain, its interval would not cover, so there is none.
     """
     tuning, rows = state.tuning, state.library[state.library.trusted]
     spec, examined = tuning.preprocessor.spec, tuning.dynamics.examined
@@ -26,36 +37,84 @@ def report_gains(state: EnsembleState, combination: Combination) -> list[Gain]:
         state.present_scores(rows),
         examined.tags,
     )
-    findings = state.gain_fit.findings
-    for tag, (dead_time, lag), found in zip(examined.tags, examined.delays, findings, strict=True):
+    findings, tests = state.gain_fit.findings, _testable(state)
+    for place, (tag, found) in enumerate(zip(examined.tags, findings, strict=True)):
         gain, scale = gains[tag], gains[tag].step
         centres, half = (gain.gain, found.gain / scale), found.half_width / scale
-        ends = np.clip([min(centres) - half, max(centres) + half], *spec.declarations[tag].gain)
-        disputed = abs(gain.gain - centres[1]) > half + found.enough / scale
-        free = not tuning.dynamics.mask.hidden[tag]
+        reach = np.hypot(half, SHAPE_ERROR * centres[1])
+        ends = np.clip([min(centres) - reach, max(centres) + reach], *spec.declarations[tag].gain)
+        why = found.unidentified
+        if why is None and not tuning.dynamics.mask.hidden[tag]:
+            why = "disputed" if abs(gain.gain - centres[1]) > half + found.enough / scale else None
+        test = found.step_test if tests[place] else None
         gains[tag] = replace(
             gain,
-            interval=(float(ends[0]), float(ends[1])),
+            interval=None if why in UNDER_CONTROL else (float(ends[0]), float(ends[1])),
             data_gain=centres[1],
-            unidentified=found.unidentified or ("disputed" if disputed and free else None),
+            unidentified=why or (None if _has_effect(found) else "no_effect"),
             partner=None
             if found.partner is None
             else spec.inputs[examined.tags[found.partner]].name,
             contradicts_bound=found.contradicts_bound and spec.declarations[tag].is_bounded,
-            dead_time=dead_time,
-            lag=lag,
-            step_test=found.step_test
-            and replace(found.step_test, step=found.step_test.step * scale),
+            step_test=test and _within_limits(test, gain, spec.inputs[tag]),
         )
+    for index, (dead_time, lag) in report_delays(state, combination).items():
+        gains[index] = replace(gains[index], dead_time=dead_time, lag=lag)
     return gains
+
+
+def report_delays(state: EnsembleState, combination: Combination) -> dict[int, Delay]:
+    """Returns the dead time and lag of each input that shows an effect, wherever they are shown.
+
+    They are those that the method serves: an equation's own, or else those of the finer search.
+    """
+    examined, searched = state.tuning.dynamics.examined, state.tuning.ranking.delays
+    fitted = {
+        tag: delay
+        for tag, delay, found in zip(
+            examined.tags.tolist(), examined.delays, state.gain_fit.findings, strict=True
+        )
+        if tag in searched or _has_effect(found)
+    }
+    return searched | fitted if _linear_form(state, combination) else fitted | searched
+
+
+def _has_effect(found: Finding) -> bool:
+    return abs(found.gain) > CLEAR_EFFECT * found.half_width
+
+
+def _testable(state: EnsembleState) -> Bools:
+    """Returns the examined inputs that someone can move alone: handles, declared or found.
+
+    Of a setpoint and the tags that follow it, that is the declared one, or the most reactive.
+    """
+    model, x = state.tuning.gain_model, state.library.observations.x
+    declarations = state.tuning.preprocessor.spec.declarations
+    declared = np.array([declarations[tag].handle for tag in model.tags])
+    rank = np.where(declared, np.inf, np.abs(model.feedback.t_values) * model.feedback.handles)
+    follows = (duplicates(x) & (rank > rank[:, None])).any(axis=1)
+    alone = (np.abs(correlations(x)) > INSEPARABLE).sum(axis=1) == 1  # 0 if it never moved
+    return np.asarray(model.feedback.handles & ~follows & alone)
+
+
+def _within_limits(test: StepTest, gain: Gain, tag: Tag) -> StepTest | None:
+    """Returns the test in the input's own unit, unless it would take that beyond its limits."""
+    step, point = test.step * gain.step, gain.operating_point
+    return (
+        replace(test, step=step) if tag.low <= point - step and point + step <= tag.high else None
+    )
+
+
+def _linear_form(state: EnsembleState, combination: Combination) -> tuple[float, Floats] | None:
+    forms = [state.members[name].linear_form() for name in combination.weights]
+    return forms[0] if len(forms) == 1 else None
 
 
 def equation_of(state: EnsembleState, combination: Combination, bias: float) -> Equation:
     """Raises NotApplicableError unless the method is one member, and that one is linear."""
-    forms = [state.members[name].linear_form() for name in combination.weights]
-    if len(forms) > 1 or forms[0] is None:
+    if (form := _linear_form(state, combination)) is None:
         raise NotApplicableError("Only a linear method has an equation.")
-    (constant, slopes), preprocessor = forms[0], state.tuning.preprocessor
+    (constant, slopes), preprocessor = form, state.tuning.preprocessor
     profile, grid, examined = (
         preprocessor.profile,
         preprocessor.grid,

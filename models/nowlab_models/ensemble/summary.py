@@ -9,6 +9,7 @@ from nowlab_models.answers import HelpTraining, MethodSummary, ModelSummary, Tag
 from nowlab_models.core.metrics import rms
 from nowlab_models.data import SensorSpec
 from nowlab_models.ensemble.combination import Combination
+from nowlab_models.ensemble.gain_report import report_delays
 from nowlab_models.ensemble.state import EnsembleState
 from nowlab_models.lab_evidence.routine import LabRoutine
 from nowlab_models.preprocessing.lag_grid import search_rows
@@ -23,8 +24,9 @@ def summarise(
 ) -> ModelSummary:
     ranking, variance_model = state.tuning.ranking, state.variance_model
     grid = state.tuning.preprocessor.grid
+    delays = report_delays(state, combinations[spec.method])
     tags = [
-        TagInsight(tag.name, float(ranking.shares[j]), *ranking.delays.get(j, (None, None)))
+        TagInsight(tag.name, float(ranking.shares[j]), *delays.get(j, (None, None)))
         for j, tag in enumerate(spec.inputs)
     ]
     return ModelSummary(

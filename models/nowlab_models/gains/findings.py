@@ -24,7 +24,8 @@ CONTRADICTING_STDS = 3.0
 TEST_PRECISION = 0.2  # of the gain, as the half-width that a step test aims for
 TEST_EFFECT = 2.0  # the step should move the quality by so many of its usual errors
 LARGEST_STEP = 2.0  # standard deviations, so that the test stays near what the plant has seen
-FEWEST_MOVES, MOST_MOVES = 4, 40
+FEWEST_MOVES, MOST_MOVES = 4, 20
+LONGEST_TEST = 14 * 86400.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -93,11 +94,15 @@ def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bool
     return found
 
 
-def _step_test(posterior: Posterior, tag: int, interval: float, settling: float) -> StepTest:
-    """Each move between +step and -step measures the gain to error / (2 step)."""
+def _step_test(posterior: Posterior, tag: int, interval: float, settling: float) -> StepTest | None:
+    """Returns the test that settles a gain, or None if no plant would run one so long.
+
+    Each move between +step and -step measures the gain to error / (2 step).
+    """
     hold = interval * max(ceil(settling / interval), 1)
     error = posterior.innovations(hold)[0]
     gain = max(abs(posterior.gains[tag]), min(posterior.stds[tag], TEST_EFFECT * error))
     step = min(TEST_EFFECT * error / gain, LARGEST_STEP)
     moves = 1 + (DELAY_ALLOWANCE * NORMAL_Q90 * error / (TEST_PRECISION * gain * 2 * step)) ** 2
-    return StepTest(float(step), hold, min(max(ceil(moves), FEWEST_MOVES), MOST_MOVES))
+    test = StepTest(float(step), hold, max(ceil(moves), FEWEST_MOVES))
+    return test if test.moves <= MOST_MOVES and test.moves * hold <= LONGEST_TEST else None

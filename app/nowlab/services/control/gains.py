@@ -29,6 +29,7 @@ _CAUSES = {
     "disputed": "This model's gain of {tag} is far from a linear fit's. Bound it, or use that fit.",
     "not_examined": "The gain of {tag} was not held against the data.",
     "few_results": "There are too few lab results to show the gain of {tag}.",
+    "no_effect": None,
 }
 
 
@@ -130,8 +131,8 @@ def _advice(sensor: Sensor, gain: Gain) -> str | None:
         sentences.append(
             f"The data put the gain of {gain.tag} at {gain.data_gain:.3g}, outside its bounds."
         )
-    if gain.unidentified:
-        sentences.append(_CAUSES[gain.unidentified].format(tag=gain.tag, partner=gain.partner))
+    if cause := gain.unidentified and _CAUSES[gain.unidentified]:
+        sentences.append(cause.format(tag=gain.tag, partner=gain.partner))
     if gain.unidentified == "tied_to_feedback":
         sentences.append(f"Settling the gain of {gain.partner} settles this one too.")
     elif (test := gain.step_test) and (own := sensor.settings.input_tag(gain.tag)):
@@ -141,4 +142,8 @@ def _advice(sensor: Sensor, gain: Gain) -> str | None:
             f"To settle it, move it {test.moves} times, in turn to {step} above and below its "
             f"usual value. Hold each for {duration(test.hold)}, and draw a lab sample at its end."
         )
+    elif gain.unidentified == "feedback":
+        sentences.append("No practical step test of it would settle that, so bound its gain.")
+    elif gain.unidentified == "collinear":
+        sentences.append("Keep one of the two, or bound a gain.")
     return " ".join(sentences) or None

@@ -35,7 +35,7 @@ export function gainTable({ gains, approved }, shadow = null) {
     ["Spread", spread, "number"],
     ...DELAY_COLUMNS,
   ];
-  const open = rows.filter((one) => !one.identified).length;
+  const open = rows.filter((one) => !one.identified && one.cause !== "no_effect").length;
   const describe = (one) => ({ "data-key": one.tag });
   return [
     h("div", { class: "long" }, table(columns, rows, describe)),
@@ -58,9 +58,9 @@ function spread(one) {
   return ends.size === 1 ? quiet("None") : range(one, one.spread ?? [null, null]);
 }
 
-function support({ identified, cause, lower }) {
-  if (!identified) return stacked(badge("uncertain", "No"), CAUSES[cause]);
-  return lower === null ? badge("off", "Not examined") : badge("good", "Yes");
+function support({ identified, cause }) {
+  if (cause === "no_effect") return badge("off", "No effect shown");
+  return identified ? badge("good", "Yes") : stacked(badge("uncertain", "No"), CAUSES[cause]);
 }
 
 function change(one) {
