@@ -20,9 +20,10 @@ from benchmarks.common import data_path, print_table
 from benchmarks.plants import Case
 
 
-def backtest(file: Path, start: str, lab_delay: str) -> dict[str, Any]:
+def backtest(file: Path, start: str, lab_delay: str, *options: str) -> dict[str, Any]:
     command = [str(Path(sys.executable).with_name("nowlab")), "backtest", str(file), "--json"]
     command += ["--target", "lab", "--truth", "truth", "--lab-delay", lab_delay, "--start", start]
+    command += options
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment)
     return json.loads(done.stdout)

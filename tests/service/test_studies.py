@@ -72,6 +72,13 @@ def test_the_engineer_forces_forbids_and_declares(tmp_path):
         select_inputs(case_of(tmp_path, force=["TI11"], select=3), settings, 3)
 
 
+def test_a_flow_that_the_settings_name_stays_and_one_that_they_add_is_no_choice(tmp_path):
+    case = case_of(tmp_path, select=2)
+    settings = case.settings({"tank": {"inflow": "FI102", "volume": "PI103 / 2"}})
+    kept = select_inputs(case, settings, 2).rounds[-1].settings
+    assert [tag.name for tag in kept.input_tags] == ["TI101", "FI102"]
+
+
 def test_a_category_and_a_formula_are_whole_inputs_and_a_spec_keeps_its_grade(tmp_path):
     plant = GradedPlant()
     (tmp_path / "history.csv").write_text(plant.history())

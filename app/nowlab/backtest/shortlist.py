@@ -1,7 +1,7 @@
 """Chooses a backtest's inputs: in rounds for its score, and from all its results for use."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -124,7 +124,10 @@ def _starts(case: Case, arrivals: list[int], rounds: int) -> list[int]:
 
 def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes:
     tags = settings.input_tags
-    forced = _places(settings, force, "force") | {at for at, tag in enumerate(tags) if _needed(tag)}
+    point = settings.spec(settings.method, {}).sample_point
+    flows = [point.throughput, *(astuple(point.tank) if point.tank else ())]
+    forced = _places(settings, force, "force")
+    forced |= {at for at, tag in enumerate(tags) if _needed(tag) or tag.name in flows}
     if len(forced) + all(tags[one].is_category for one in forced) > most:
         names = ", ".join(tags[one].name for one in sorted(forced))
         raise InvalidError(
@@ -132,7 +135,7 @@ def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes
             f"are forced, or declared to matter: {names}. Allow more, or forbid some.",
             "select",
         )
-    return Wishes(most, frozenset(forced))
+    return Wishes(most, frozenset(forced), len(tags))
 
 
 def _needed(tag: TagSettings) -> bool:

@@ -40,6 +40,7 @@ class Wishes:
 
     most: int
     forced: frozenset[int] = frozenset()
+    offered: int | None = None  # if only the first so many are; the rest come with a flow setting
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class Shortlist:
         """Chooses from the first `count` results, which are in the order of their arrival."""
         earlier = results[:count][-MAX_RESULTS:]
         every = read_terms(spec, history, earlier, results[count : count + LATER_RESULTS])
+        every = every.of_first(wishes.offered or every.inputs)
         terms = every[np.isin(every.labels.keys, [one.key for one in earlier])]
         return cls(spec, wishes, every, *search(terms, wishes))
 
@@ -64,7 +65,9 @@ class Shortlist:
         """Returns the shortlist. A sensor needs one number among its inputs, helpful or not."""
         found = [*self.helpful, *sorted(self.wishes.forced - set(self.helpful))]
         found += runners_up(self.regression, self.chosen, self.wishes)
-        words = np.array([isinstance(tag, CategoryTag) for tag in self.spec.inputs])
+        words = np.array(
+            [isinstance(tag, CategoryTag) for tag in self.spec.inputs[: self.every.inputs]]
+        )
         if words[found].all():
             best = best_addition(self.regression, self.chosen, np.where(words, np.inf, 0.0))
             free = [one for one in found if one not in self.wishes.forced]
@@ -79,8 +82,8 @@ class Shortlist:
         Beyond the helpful inputs come the next best, up to as many as were allowed.
         """
         models = [self._of(self.helpful[:size]) for size in range(len(self.helpful) + 1)]
-        while len(models) <= min(self.wishes.most, len(self.spec.inputs)):
-            costs = np.zeros(len(self.spec.inputs))
+        while len(models) <= min(self.wishes.most, self.every.inputs):
+            costs = np.zeros(self.every.inputs)
             costs[inputs_of(self.every, models[-1])] = np.inf
             room = len(models[-1]) < len(self.regression.y) / 2
             best = best_addition(self.regression, models[-1], costs) if room else None
@@ -109,7 +112,7 @@ class Shortlist:
             return []
         others = [term for term in self.chosen if term not in own]
         main = min(own, key=lambda term: self.regression.misfit([*others, term]))
-        best = np.zeros(len(self.spec.inputs))
+        best = np.zeros(self.every.inputs)
         np.maximum.at(best, self.every.owners, self.regression.likeness(main, others))
         best[self.inputs] = 0.0
         return [tag for tag in np.argsort(-best, kind="stable").tolist() if best[tag] > STANDS_IN]

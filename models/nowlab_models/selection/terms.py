@@ -23,6 +23,8 @@ from nowlab_models.preprocessing.preprocessor import Preprocessor
 from nowlab_models.preprocessing.responses import filter_weights
 from nowlab_models.preprocessing.training_inputs import fit_preprocessor, read_lagged_inputs
 from nowlab_models.spectra.training import fit_reduction
+from nowlab_models.tank.history import TankHistory
+from nowlab_models.tank.training import fit_mixer
 
 DELAYS, FEWEST_DELAYS = 20, 3  # that are tried; fewer where they would pass MAX_CELLS
 LAG_FRACTIONS = (0.0, 0.3, 0.6, 1.0)  # of the total delay; the rest is dead time
@@ -45,6 +47,13 @@ class Terms:
 
     def __getitem__(self, rows: Bools) -> "Terms":
         return replace(self, labels=self.labels[rows], columns=self.columns[rows])
+
+    def of_first(self, inputs: int) -> "Terms":
+        """Returns those of the first so many inputs."""
+        kept = self.owners < inputs
+        return Terms(
+            self.labels, self.columns[:, kept], self.owners[kept], self.log_priors[kept], inputs
+        )
 
     def repeating(self, inputs: Collection[int]) -> Bools:
         """Returns which inputs are nearly the same signal as one of these, or are among them."""
@@ -80,6 +89,9 @@ def read_terms(
         table = BatchReader(unfolder, history, BatchTable()).table(results, ())
         spec, history, results = unfolder.flat_spec, table.history, list(table.results)
         owners = [origins.get(name or "", -1) for name in unfolder.origins.values()]
+    if spec.sample_point.tank:
+        mixer = fit_mixer(spec, history, earlier)
+        spec, history = mixer.mixed_spec, TankHistory(history, mixer)
     reader, labels = HistoryReader(history, spec), Labels.of(results)
     labels = labels[np.argsort(labels.drawn, kind="stable")]
     labels = labels[reader.usable(labels) & (labels.sides == 0)]

@@ -27,12 +27,12 @@ def train_behind_tank(
     if base and base.fitted_on == fitted_on > 0:
         mixer, history = base.mixer, base.history(data.history)
     else:
-        mixer = _mixer(spec, data.history, data.results[:fitted_on])
+        mixer = fit_mixer(spec, data.history, data.results[:fitted_on])
         history = TankHistory(data.history, mixer)
         if base and not _mix_alike(mixer.mixed_spec, history, base.history(data.history), data):
             base = None
     if source is not None:
-        theirs = _mixer(spec, source.history, source.results)
+        theirs = fit_mixer(spec, source.history, source.results)
         source = Source(TankHistory(source.history, theirs), source.results)
     inner = train_inner(
         replace(
@@ -50,7 +50,8 @@ def train_behind_tank(
     return TankRegressor(spec, inner, mixer, fitted_on, spread, start)
 
 
-def _mixer(spec: SensorSpec, history: History, results: Sequence[LabResult]) -> Mixer:
+def fit_mixer(spec: SensorSpec, history: History, results: Sequence[LabResult]) -> Mixer:
+    """Returns a mixer whose checks of the readings come from the time of these results."""
     labels = Labels.of(results[-CANDIDATES:])
     if (preprocessor := fit_reading_checks(spec, history, labels)) is None:
         raise NotEnoughDataError("Warming up: there are no samples yet.")
