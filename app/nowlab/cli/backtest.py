@@ -267,7 +267,10 @@ def _print_summary(
         say(f"\n{study.title}")
         print_table(study.header, study.rows)
         say(study.caption)
-    if doubtful := [one for one in gains if in_doubt(one) or one.contradicts_bound]:
+    doubtful = [one for one in gains if in_doubt(one) or one.contradicts_bound]
+    if summary.worth_going_live == "no":  # then only those matter that call for action
+        doubtful = with_advice(doubtful)
+    if doubtful:
         print_gains(doubtful[:SHOWN_GAINS], with_advice(doubtful[:SHOWN_GAINS]))
     if doubtful[SHOWN_GAINS:]:
         say(f"{len(doubtful) - SHOWN_GAINS} more gains are in doubt. --json lists them all.")

@@ -25,8 +25,8 @@ PASSES = 3  # each with the drift that the pass before it left
 EXPLAINED = 0.25  # the prior variance of a new term's effect, as a share of what is unexplained
 FURTHER_TERM = 2.0  # the log odds that an input's second or later term must have, at most
 # A missing input costs more than an idle one. So a free place goes to one with these log odds of
-# an effect, and these against the input whose place it could take.
-EVIDENT, RUNNER_UP = 1.0, -3.0
+# an effect, and a t value that is at most so far below that of the input whose place it could take.
+EVIDENT, RUNNER_UP = 1.0, 1.5
 TIE = 0.1  # log odds, within which the first input wins, as among identical ones
 RESULTS_A_TERM = 4
 FAR_MISS = 5.0  # median misses, to which a result is pulled in
@@ -160,15 +160,16 @@ def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> lis
     The likeliest is first. One that only repeats a chosen input is not among them.
     """
     terms, present = regression.terms, inputs_of(regression.terms, chosen)
-    odds = np.full(terms.inputs, -np.inf)
+    behind = np.full(terms.inputs, np.inf)
     for owner in (None, *present):
         others = [term for term in chosen if terms.owners[term] != owner]
         own = _by_input(regression.log_odds(others), terms.owners, terms.inputs)
         rival = max(_entry(terms, wishes), 0.0 if owner is None else own[owner])
-        odds = np.maximum(odds, np.where(own > EVIDENT, own - rival, -np.inf))
+        gaps = np.sqrt(2 * rival) - np.sqrt(2 * np.maximum(own, 0.0))
+        behind = np.minimum(behind, np.where(own > EVIDENT, gaps, np.inf))
     found: list[int] = []
-    for owner in np.argsort(-odds, kind="stable").tolist():
-        if odds[owner] < RUNNER_UP or len({*present, *wishes.forced, *found}) >= wishes.most:
+    for owner in np.argsort(behind, kind="stable").tolist():
+        if behind[owner] > RUNNER_UP or len({*present, *wishes.forced, *found}) >= wishes.most:
             break
         if not terms.repeating({*present, *wishes.forced, *found})[owner]:
             found.append(owner)
