@@ -59,7 +59,7 @@ def _covers(pairs: list[tuple[Gain, float]]) -> str:
 
 
 def main() -> None:
-    seeds, rows = range(int(sys.argv[1]) if sys.argv[1:] else 40), []
+    seeds, rows = range(100, 100 + (int(sys.argv[1]) if sys.argv[1:] else 25)), []
     for loop in LOOPS:
         handles, others, idle = [], [], []
         for seed in seeds:
