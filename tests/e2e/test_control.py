@@ -136,3 +136,12 @@ def test_mistakes_are_named(run):
     ):
         with pytest.raises((InvalidError, ServiceError), match=cause):
             run(*command)
+
+
+def test_an_import_needs_no_target_and_its_inputs_may_all_be_calculated(server, run, history):
+    lab = history[0].with_name("lab.csv")
+    lab.write_text("time,rvp\n" + "".join(f"{at(n)},{PROCESS.lab[n]}\n" for n in range(0, 120, 10)))
+    settings = '{"inputs": [{"name": "ratio", "formula": "TI101 / FI102"}], "method": "linear"}'
+    run("import", history[0], "--labels", lab, "--sensor", "s", "--settings", settings)
+    made = server.client.sensor("s")
+    assert (made.target_key, made.counts.samples, made.counts.labels) == ("rvp", 300, 12)

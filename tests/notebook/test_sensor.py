@@ -49,6 +49,14 @@ def test_steps_equal_a_backtest_and_the_command(tmp_path):
     assert backtest.scores["rmse"][0] == backtest.summary.rmse
 
 
+def test_a_backtest_shows_its_verdict_and_its_shortlist():
+    frame = plant()
+    found = SoftSensor(**LINEAR).backtest(frame, start=frame["time"][185], select=1, forbid=TAGS[0])
+    assert found.summary.inputs == found.findings.settings.inputs != [TAGS[0]]
+    assert repr(found.summary).startswith("Too early to tell. ")
+    assert "Shortlist: 1 of 2 inputs" in found._repr_html_()
+
+
 @pytest.mark.parametrize("drawn", [140, 160], ids=["in the history", "later"])
 def test_a_result_acts_from_its_arrival_on_and_no_sooner(sensor, later, drawn):
     frame = plant()
