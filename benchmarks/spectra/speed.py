@@ -70,7 +70,7 @@ def measure(channels: int, file: Path) -> list[str]:
 def main(*widths: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "scans.csv")
-        rows = [measure(int(width), file) for width in widths or ("256", "2000", "4096")]
+        rows = [measure(int(width), file) for width in widths or ["2000"]]
     header = ["channels", "reading (s)", "import (s)", "training (s)", "estimate (ms)", "its p95"]
     print_table(f"CPU time, with {ROWS} scans and {ROWS // EVERY} results", header, rows)
 

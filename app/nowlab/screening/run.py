@@ -84,9 +84,12 @@ def _screen(
             progress(len(times) * done // total, len(times))
 
     found = screen(spec, times, columns, labels, exclusions, report)
+    notes += [
+        f"The spectrum {name} is not screened. A sensor checks each scan." for name in spec.spectra
+    ]
     if spec.batch is not None:
         notes.append("A batch never runs steadily, so only its columns were compared.")
-    elif not len(found.results):
+    elif found.tags and not len(found.results):
         notes.append("Too few lab results differ and have a sample to judge them or their clock.")
     return ScreeningView(
         findings=remedies.findings(found.flaws),

@@ -23,6 +23,8 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
         sensor = context.sensor(connection, name)
         if sensor.settings.batch is not None:
             raise ConflictError("A batch sensor has no equation to run sample by sample.", "sensor")
+        if sensor.layout.spectra:
+            raise ConflictError("A sensor with a spectrum has no equation in tags.", "sensor")
         if sensor.settings.throughput or sensor.settings.tank:
             message = "An equation has fixed dead times and lags, so it has no throughput or tank."
             raise ConflictError(message, "sensor")
