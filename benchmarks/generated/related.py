@@ -2,7 +2,7 @@
 
 Each plant of `plants.py` gets a second quality: a multiple of the first, with an offset, an effect
 of one more tag and a drift of its own. The lab measures it on every ninth sample. Both runs are
-backtests with all tags, scored against the truth from the twelfth of its 28 results on.
+backtests with all tags, scored against the truth from the twelfth of about 20 results on.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from nowlab.backtest.run import run_backtest
 from nowlab.files.table import ReadOptions
 from nowlab_storage.clock import to_datetime
 
-EVERY, RESULTS, HISTORY = 9, 28, 12
+EVERY, RESULTS, HISTORY = 9, 20, 12
 SCORED_ROWS = 300
 
 
@@ -64,7 +64,7 @@ def measure(seed: int, method: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seeds", type=int, nargs=2, default=(100, 112), help="the first, and the end"
+        "--seeds", type=int, nargs=2, default=(100, 106), help="the first, and the end"
     )
     parser.add_argument("--method", default="auto")
     given = parser.parse_args()

@@ -17,7 +17,7 @@ from nowlab.backtest.run import scratch_context
 from nowlab.demo.column import DEAD_TIME, FAULT, SUMMER, DistillationColumn
 from nowlab.demo.controller import PiController
 from nowlab.demo.ports import HOST, USUAL_PORT
-from nowlab.demo.sensors import OVERHEAD, PENTANE_LOOP, SENSORS
+from nowlab.demo.sensors import FRONT_END, OVERHEAD, PENTANE_LOOP, SENSORS, TANK
 from nowlab.demo.simulator import Simulator
 from nowlab.messages.gains import ModelChoice
 from nowlab.messages.trends import TrendQuery
@@ -29,7 +29,7 @@ from nowlab.services.training import jobs
 from nowlab_models.core.metrics import rms
 from tests.support.server import NOWLAB, clean_environment, run_command, wait_until
 
-Step = namedtuple("Step", "high_rate faulty grade reflux pentane vapour_pressure")
+Step = namedtuple("Step", "high_rate faulty grade reflux pentane vapour_pressure t10")
 
 
 def test_the_column_answers_a_change_only_after_its_dead_time():
@@ -63,6 +63,8 @@ def run():
         feed = Simulator(plant, lambda: clock[0])
         feed.preload(lambda *_: None)
         feed.go_live()
+        for config in SENSORS:  # as the worker does
+            jobs.train_now(plant.database, config.name)
         seen.opening = {one.name: one for one in read_overview(plant, None, None).sensors}
         seen.gains = get_gains(plant, OVERHEAD.name, ModelChoice())
         for _ in range(12):
@@ -101,9 +103,17 @@ def test_the_gasoline_follows_the_truth_through_both_grades(run):
 
 
 @pytest.mark.slow
-def test_a_sensor_goes_on_when_a_visitor_deletes_the_other(run):
-    [left] = run.left
-    assert left.estimate.time > run.glances[-1].estimate.time
+def test_a_sensor_goes_on_when_a_visitor_deletes_another(run):
+    assert len(run.left) == len(SENSORS) - 1
+    assert all(one.estimate.time > run.glances[-1].estimate.time for one in run.left)
+
+
+@pytest.mark.slow
+def test_the_fed_sensor_and_the_tank_open_good_and_beat_the_lab(run):
+    for config in (FRONT_END, TANK):
+        glance = run.opening[config.name]
+        assert glance.estimate.status == "good"
+        assert glance.score.rmse < 0.5 * glance.score.last_lab_rmse
 
 
 @pytest.mark.slow

@@ -327,3 +327,23 @@ def test_misdated_readings_are_shown_and_restored(tab, server, sensor):
     expect(tab.panel("Misdated readings")).to_contain_text("Restored 1 reading.")
     assert server.client.samples(sensor).samples[150].values["TI101"] == 7.5
     assert server.client.misdated(sensor).misdated == []
+
+
+def test_an_input_becomes_another_sensors_estimate(tab, server):
+    client, shared = server.client, {"asset": "unit", "method": "linear"}
+    client.put_sensor(MARKUP, SETTINGS | shared)
+    client.put_sensor("heavy", shared | {"inputs": TAGS[:1], "target": "t95"})
+    tab.open("heavy", "settings")
+    tab.press("Add an input…")
+    dialog(tab).get_by_label("Name", exact=True).fill("light")
+    dialog(tab).get_by_role("combobox", name="It is").select_option("sensor")
+    dialog(tab).get_by_role("textbox", name="Sensor").fill(MARKUP)
+    tab.confirm("OK")
+    apply(tab, "light")
+    tab.open("heavy", "trend")
+    link = tab.row("Inputs", "light").get_by_role("link", name=MARKUP)
+    expect(link).to_be_visible()
+    assert client.sensor("heavy").upstream == {"light": MARKUP}
+    for name in ("heavy", MARKUP):
+        client.delete_sensor(name)
+    client.delete_asset("unit")

@@ -20,7 +20,7 @@ UNITS = {
     "TI106 top": "°C",
     "TI107 condenser": "°C",
 }
-REFLUX = "FI102 reflux"
+FEED, REFLUX = "FI101 feed", "FI102 reflux"
 GRADE, SUMMER, WINTER = "grade", "SUMMER", "WINTER"
 WINTER_BLEND = 8.0  # kPa, from the butane that is added to winter gasoline, which no meter shows
 FAULT = "cooling water loss"
@@ -93,7 +93,9 @@ class DistillationColumn:
         stripped, _, blended = self._delay_line.popleft().tolist()
         fouling = math.sin(2 * math.pi * self._steps / DRIFT_CYCLE)
         butane = 1.2 * math.exp(-0.22 * stripped + 0.1 * fouling)
+        vapour_pressure = 46 + 9 * butane + WINTER_BLEND * blended
         return {
             "pentane": 0.8 * math.exp(0.25 * carried - 0.05 * fouling),
-            "vapour pressure": 46 + 9 * butane + WINTER_BLEND * blended,
+            "vapour pressure": vapour_pressure,
+            "T10": 96 - 0.7 * vapour_pressure,  # at which a tenth of the gasoline has boiled off
         }

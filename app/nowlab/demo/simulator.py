@@ -11,18 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from nowlab.demo.column import FAULT, GRADE, SUMMER, WINTER, ColumnState, DistillationColumn
+from nowlab.demo.column import FAULT, FEED, GRADE, SUMMER, WINTER, DistillationColumn
 from nowlab.demo.controller import SCAN, PiController
 from nowlab.demo.sensors import (
     ASSET,
     ASSET_SETTINGS,
+    GASOLINE,
     LAB_DELAY,
     LAB_INTERVAL,
     OVERHEAD,
     PENTANE_LOOP,
     SENSORS,
+    STORED_HISTORY,
+    TANK,
     DemoSensor,
 )
+from nowlab.demo.tank import ProductTank
 from nowlab.errors import RefusalError
 from nowlab.messages.gains import ModelChoice
 from nowlab.messages.labels import LabelsRequest
@@ -41,7 +45,7 @@ log = logging.getLogger(__name__)
 
 ACTOR = "simulator"
 # All in seconds, which are also samples.
-STORED_HISTORY, SERVED_HISTORY = 2700, 1260
+SERVED_HISTORY = 1260
 PAST_FAULTS = 300, 750, 1200, 1650, 2100, 2550, 3300  # since the history began
 FAULT_LENGTH, FAULT_CYCLE, FIRST_LIVE_FAULT = 40, 420, 40
 MODE_LENGTH = 700
@@ -62,10 +66,11 @@ class Lab:
         self._random = np.random.default_rng(seed)
         self._waiting: deque[Item] = deque()
 
-    def draw_if_due(self, second: int, state: ColumnState) -> None:
+    def draw_if_due(self, second: int, age: int, qualities: dict[str, float]) -> None:
+        """`age` is in seconds since the history began."""
         config = self._config
-        if second % LAB_INTERVAL == config.drawn_at:
-            value = state.qualities[config.quality] + self._random.normal() * config.lab_noise
+        if age % config.lab_interval == config.drawn_at and age > config.lab_since:
+            value = qualities[config.quality] + self._random.normal() * config.lab_noise
             times = {"time": _time(second), "arrived": _time(second + LAB_DELAY)}
             name = f"SIM-{second // LAB_INTERVAL % 1_000_000:06d}"
             self._waiting.append({"id": name, "value": float(f"{value:.4g}"), **times})
@@ -90,7 +95,7 @@ class Simulator:
     def __init__(self, context: ServiceContext, clock: Callable[[], float] = time.time) -> None:
         self._context = context
         self._clock = clock
-        self._column = DistillationColumn()
+        self._column, self._tank = DistillationColumn(), ProductTank()
         self._labs = [Lab(context, one, seed) for seed, one in enumerate(SENSORS, 1)]
         self._samples: list[Item] = []  # not yet sent
         self._controller: PiController | None = None
@@ -106,17 +111,16 @@ class Simulator:
         for config in SENSORS:
             sensors.put_sensor(self._context, ACTOR, config.name, config.settings())
         self._advance(self._began + STORED_HISTORY, estimate=False)
-        for lab in self._labs:
-            lab.post(self._fault_labels())
+        for lab, config in zip(self._labs, SENSORS, strict=True):
+            lab.post(self._fault_labels() if config.diagnoses else [])
         for done in range(0, SERVED_HISTORY, LAB_INTERVAL):
             if done % TRAINING_PAUSE == 0:
-                self._train()
+                self._train(done)
             if done == OPEN_LOOP:
                 self._close_loop()
             self._advance(self._second + LAB_INTERVAL)
             progress(done + LAB_INTERVAL, SERVED_HISTORY)
-        self._train()
-        self.catch_up()
+        self.catch_up()  # the service's worker learns the last results
 
     def go_live(self) -> None:
         """Start the cycle of live faults from now."""
@@ -143,10 +147,13 @@ class Simulator:
             handle = controller.handle if controller else None
             state = self._column.step(high_rate, self._is_faulty(), grade, handle)
             self._reflux = state.readings[PENTANE_LOOP.handle]
-            values = {**state.readings, GRADE: state.grade}
+            gauges, in_tank = self._tank.step(
+                state.readings[FEED], state.qualities[GASOLINE.quality]
+            )
+            values = {**state.readings, **gauges, GRADE: state.grade}
             self._samples.append({"time": _time(self._second), "values": values})
             for lab in self._labs:
-                lab.draw_if_due(self._second, state)
+                lab.draw_if_due(self._second, age, state.qualities | {TANK.quality: in_tank})
             if controller and self._second % SCAN == 0:
                 controller.scan(self._send(estimate).get(OVERHEAD.name))
         self._send(estimate)
@@ -190,8 +197,8 @@ class Simulator:
             for fault, start, end in spans
         ]
 
-    def _train(self) -> None:
-        for config in SENSORS:
+    def _train(self, served: int) -> None:
+        for config in (one for one in SENSORS if one.serves_since <= served):
             jobs.train_now(self._context.database, config.name)
 
 
