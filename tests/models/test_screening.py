@@ -87,6 +87,26 @@ def test_one_dead_transmitter_is_no_stop_and_a_lost_link_is_one_finding():
     assert (lost.kind, lost.span, lost.excluded) == ("stuck", (TIMES[900], TIMES[959]), (None,))
 
 
+@pytest.mark.parametrize(
+    ("shares", "sampled"), [((0, 1, 1), False), ((0, 0.3, 1), True), ((0.3, 0.3, 0.3), True)]
+)
+def test_a_stop_is_borne_out_by_other_tags_or_by_a_pause_of_the_lab(shares, sampled):
+    random, tags, quality = plant()
+    for column, share in zip(tags.values(), shares, strict=True):
+        column[600:700] *= share
+    drawn = DRAWN[sampled | (DRAWN < 600) | (DRAWN > 710)]
+    (stop,) = screened(tags, quality + 0.1 * random.normal(size=ROWS), drawn).flaws
+    assert (stop.kind, stop.span, stop.floors) == ("stop", (TIMES[600], TIMES[699]), (("a", 35),))
+
+
+def test_a_tag_about_zero_shows_its_scale_by_its_moves():
+    random, tags, quality = plant()
+    tags["c"] = (tags["c"] - 50) * np.where(np.arange(ROWS) // 200 == 3, 10, 1)
+    (flaw,) = screened(tags, quality + 0.1 * random.normal(size=ROWS)).flaws
+    assert (flaw.kind, flaw.tags) == ("rescaled", ("c",))
+    assert flaw.span == pytest.approx(TIMES[[600, 799]], abs=8 * 600)
+
+
 def test_a_tag_that_is_mostly_bad_is_dropped():
     random, tags, quality = plant()
     knots = np.arange(0, ROWS + 48, 48)

@@ -9,13 +9,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.screening.runs import FALSE_CHANCE, FEWEST_ROWS
+from nowlab_models.preprocessing.shutdowns import ZERO
+from nowlab_models.screening.runs import FALSE_CHANCE, FEWEST_ROWS, runs_of
 from nowlab_models.screening.stretches import BadStretch, StretchFinder
 from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
 JUMP = 2.5  # times the step that 98% of a tag's steps stay below
 LEAST_FACTOR = 1.15
 ABSURD_FACTOR = 5.0  # no set point goes so far, once in a whole history
+BLOCK = 8  # steps, whose mean size is steady enough to compare
 MOST_JUMPS = 8  # a tag that makes more has them as a habit
 NEAR_ROWS = 3  # on each side of a jump, so that a spike is none
 COMPARED_ROWS = 2000  # on each side of it, for the size of the small moves
@@ -28,8 +30,12 @@ def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
     rows, readings = rows[readings != 0], readings[readings != 0]
     if len(rows) < 8 * FEWEST_ROWS:
         return []
+    some = readings[:: len(rows) // THINNED_ROWS + 1]
+    if np.quantile(some, 0.1) < 0 < np.quantile(some, 0.9):
+        return _swollen(tag, rows, readings)
     logs = np.log(np.abs(readings))
-    jumps = _jumps(logs)
+    # Noise about zero makes large steps in the logarithm, but no jumps.
+    jumps = _jumps(logs.clip(min=np.log(ZERO * np.median(np.abs(some)))))
     if not 0 < len(jumps) <= MOST_JUMPS:
         return []
     edges = np.r_[0, jumps, len(rows)]
@@ -49,6 +55,22 @@ def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
         if moves and _apart(inside, near) and (absurd or _scaled(inside, near, size)):
             detail = f"{np.exp(size):.2g}" if size < np.log(99) else f"{np.exp(size):.0f}"
             found.append(BadStretch(tag, int(rows[first]), int(rows[stop - 1]), detail))
+    return found
+
+
+def _swollen(tag: int, rows: Ints, readings: Floats) -> list[BadStretch]:
+    """Returns the stretches in which a tag about zero is on a larger scale.
+
+    It has no level that could jump, so only its small moves show that.
+    """
+    steps = np.abs(np.diff(readings))
+    sizes = steps[: len(steps) // BLOCK * BLOCK].reshape(-1, BLOCK).mean(axis=1)
+    found = []
+    for first, last in runs_of(sizes > JUMP * np.median(sizes)).tolist() if sizes.all() else ():
+        factor = float(np.median(sizes[first : last + 1]) / np.median(sizes))
+        if last - first >= FEWEST_ROWS and factor > ABSURD_FACTOR:
+            start, end = rows[[first * BLOCK, (last + 1) * BLOCK]].tolist()
+            found.append(BadStretch(tag, start, end, f"{factor:.0f}"))
     return found
 
 

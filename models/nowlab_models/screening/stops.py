@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtri
 
+from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Bools, Floats, Ints
 from nowlab_models.preprocessing.shutdowns import (
     NEAR_ZERO,
+    STEADY,
     STOPPED_TAGS,
+    ZERO,
     steady_levels,
     zero_levels,
 )
@@ -19,6 +22,7 @@ from nowlab_models.screening.standby import standby_pairs
 from nowlab_models.screening.survey import DataSurvey
 
 FAR = 3.5  # standard deviations, beyond which a tag is not as in normal running
+SHORTEST = 3  # rows; fewer are a dip
 AWAY = 0.25  # of the tags
 FLOORS = 0.7, 0.5, 0.3, NEAR_ZERO  # of a tag's level, to try as its condition; high ones cover more
 DIPS = 0.002  # of the rows; a condition may call so many stopped that are near no stop
@@ -42,62 +46,76 @@ def usual_bands(rows: Floats, tail: float) -> tuple[Floats, Floats]:
 def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
     """Yields each stop that the sensor's own condition misses, and hides it."""
     sampled = survey.sampled()
-    levels = steady_levels(sampled)
+    levels, (low, high) = steady_levels(sampled), usual_bands(sampled, 0.2)
+    # A tag is down if it is near zero, or very far below its range and under half of its level.
+    far = np.where(high > low, np.fmin(low - (high - low) / 2, STEADY * levels), -np.inf)
     down = np.zeros(survey.readings.shape, bool)
-    for tag in np.flatnonzero(np.isfinite(levels)).tolist():
-        down[tag] = np.abs(survey.readings[tag]) < NEAR_ZERO * levels[tag]
+    for tag, readings in enumerate(survey.readings):
+        down[tag] = (np.abs(readings) < NEAR_ZERO * levels[tag]) | (readings < far[tag])
     for pair in standby_pairs(survey.thinned()):
         for tag, other in (pair, pair[::-1]):
-            down[tag] &= ~(np.abs(survey.readings[other]) > NEAR_ZERO * levels[tag])
-    certain = _borne_out(survey, down, zero_levels(sampled, levels), *usual_bands(sampled, 0.2))
+            down[tag] &= ~(
+                np.abs(survey.readings[other]) > np.abs(survey.readings[tag]) / NEAR_ZERO
+            )
+    certain = _borne_out(survey, down, levels, low, high)
     if not certain.any():
         return
     floors, stopped = _condition(survey, levels, down, certain)
     named = tuple((survey.tags[tag].name, floor) for tag, floor in floors)
-    for first, last in _around(stopped | certain, certain).tolist():
+    left = _uncovered(certain, stopped)
+    for first, last in _around(stopped | left, certain).tolist():
         rows = slice(first, last + 1)
         names = survey.names(np.flatnonzero(down[:, rows].any(axis=1)))
         message = (
             f"The plant stands for {duration(survey.length(first, last))}: "
-            f"{listed(names)} {'is' if len(names) == 1 else 'are'} near zero."
+            f"{listed(names)} {'is' if len(names) == 1 else 'are'} far below normal."
         )
-        if count := np.sum((survey.lab_rows >= first) & (survey.lab_rows <= last)):
+        if count := _results_in(survey, first, last)[0]:
             message += f" Lab results from that time: {count}."
-        span, covered = survey.span(first, last), stopped[rows][certain[rows]].mean() > 0.9
+        span, covered = survey.span(first, last), not left[rows].any()
         yield Flaw("stop", message, names, span, () if covered else (None,), (), False, named)
-    survey.stop(stopped | certain)
+    survey.stop(stopped | left)
 
 
-def _borne_out(survey: DataSurvey, down: Bools, zeros: Floats, low: Floats, high: Floats) -> Bools:
-    """Returns the rows (n,) of each spell in which a tag is at zero, and others bear that out.
+def _borne_out(survey: DataSurvey, down: Bools, levels: Floats, low: Floats, high: Floats) -> Bools:
+    """Returns the rows (n,) of each spell in which most tags are down, or one at zero is borne out.
 
-    They do so by being near zero too, as many as a live sensor asks for, or by leaving their range.
-    One tag alone is an instrument's fault.
+    That takes others that are down, as many as a live sensor asks for, or that leave their range,
+    or a lab that stops sampling. One tag alone is an instrument's fault.
     """
-    counts = down.sum(axis=0)
-    rows, (away, at_zero, blank) = np.flatnonzero(counts), np.zeros((3, len(counts)))
+    counts, tags = down.sum(axis=0), len(survey.tags)
+    zeros = zero_levels(survey.sampled(), levels)
+    rows, (away, at_zero, dead, blank) = np.flatnonzero(counts), np.zeros((4, len(counts)))
     for tag, readings in enumerate(survey.readings):
         own = readings[rows]
         away[rows] += down[tag, rows] | (own < low[tag]) | (own > high[tag])
+        at_zero[rows] += down[tag, rows] & (np.abs(own) < zeros[tag])
+        dead[rows] += down[tag, rows] & (np.abs(own) < ZERO * levels[tag])
         if np.isnan(readings).mean() < AWAY:  # some flows are blank below their cut-off
             blank[rows] += np.isnan(own)
-        at_zero[rows] += down[tag, rows] & (np.abs(own) < zeros[tag])
-    several = max(2, np.sqrt(STOPPED_TAGS * len(survey.tags)))
-    needed = max(2, AWAY * len(survey.tags))
-    shown = (at_zero > 0) & ((counts >= several) | (away + blank / 2 >= needed))
-    certain = np.zeros(len(counts), bool)
-    for first, last in _around(counts > 0, shown).tolist():
-        spell = slice(first, last + 1)
-        if last <= first + 1:
-            continue
+    several, needed = max(2, np.sqrt(STOPPED_TAGS * tags)), max(2, AWAY * tags)
+    most, certain = counts >= max(2, tags / 2), np.zeros(len(counts), bool)
+    for first, last in _around(counts > 0, most | (at_zero > 0)).tolist():
+        spell, (results, usual) = slice(first, last + 1), _results_in(survey, first, last)
         # A lab that goes on sampling speaks for a running plant, as for a grade without one feed.
-        if np.sum((survey.lab_rows >= first) & (survey.lab_rows <= last)) > 1:
-            shown[spell] &= (counts[spell] >= several) | (away[spell] >= 2 * needed)
-        if shown[spell].mean() > 0.5:
+        others = away[spell] / 2 if results > 1 else away[spell] + blank[spell] / 2
+        borne_out = (counts[spell] >= several) | (others >= needed) | (not results and usual > 2)
+        shown = most[spell] | (((dead if results > 1 else at_zero)[spell] > 0) & borne_out)
+        if shown.mean() > 0.5:
             certain[spell] = True
         else:  # a dead tag may span a real stop
-            certain[spell] = shown[spell] & (counts[spell] >= several + counts[spell].min())
+            certain[spell] = shown & (counts[spell] >= several + counts[spell].min())
+    for first, last in runs_of(certain).tolist():
+        certain[first : last + 1] = last - first + 1 >= SHORTEST
     return certain
+
+
+def _results_in(survey: DataSurvey, first: int, last: int) -> tuple[int, float]:
+    """Returns how many results these rows have, and how many even a slow spell would give."""
+    rows = np.unique(survey.lab_rows[survey.lab_rows >= 0])
+    slow = np.quantile(np.diff(rows), 0.9) if len(rows) > MIN_RESULTS else np.inf
+    within = len(rows) and rows[0] < first and last < rows[-1]
+    return int(np.sum((rows >= first) & (rows <= last))), (last - first) / slow if within else 0.0
 
 
 def _condition(
@@ -107,15 +125,15 @@ def _condition(
     floors: list[tuple[int, float]] = []
     stopped = np.zeros(len(certain), bool)
     for _ in range(MOST_CONDITIONS):
-        left = certain & ~stopped
+        left = _uncovered(certain, stopped)
         shares = down[:, left].sum(axis=1)
         best, choice = 0.0, None
         for tag in np.argsort(-shares, kind="stable")[:10].tolist():
-            for share in FLOORS if shares[tag] else ():
+            for share in FLOORS if shares[tag] and levels[tag] > 0 else ():
                 floor = float(f"{share * levels[tag]:.2g}")
                 below = survey.readings[tag] <= floor
                 elsewhere = below.sum() - np.sum(np.ptp(_around(below, certain), axis=1) + 1)
-                worth = np.sum(below & left) - max(elsewhere - DIPS * len(below), 0)
+                worth = np.sum(below & left & ~stopped) - max(elsewhere - DIPS * len(below), 0)
                 if worth > best:
                     best, choice = worth, (tag, floor, below)
         if choice is None:
@@ -123,6 +141,14 @@ def _condition(
         floors.append(choice[:2])
         stopped |= choice[2]
     return floors, stopped
+
+
+def _uncovered(certain: Bools, stopped: Bools) -> Bools:
+    """Returns the rows of the stops that a condition mostly misses. Another's rest is start-up."""
+    left = certain.copy()
+    for first, last in runs_of(certain).tolist():
+        left[first : last + 1] = stopped[first : last + 1].mean() < 0.5
+    return left
 
 
 def _around(marked: Bools, certain: Bools) -> Ints:

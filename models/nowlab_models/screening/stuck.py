@@ -22,6 +22,7 @@ def _stuck(survey: DataSurvey, tag: int) -> list[BadStretch]:
         return only if tag in survey.inputs else []
     usual, large = np.quantile(steps[:: len(steps) // THINNED_ROWS + 1], [0.5, 0.99])
     same, small = steps == 0, steps <= JITTER * usual
+    small[1:-1] |= small[:-2] & small[2:]  # noise now and then takes one larger step
     if not (has_run(same, FEWEST_ROWS) or has_run(small, SPANS[1])):
         return []
     tests, counted = len(survey.tags), ~_at_limit(readings, steps, large)
