@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from benchmarks.generated.dirty import PROBLEMS, draw_export
 from benchmarks.generated.plants import wander
-from nowlab_models.data import BatchLayout, LabResult, SensorSpec, Tag
+from nowlab_models.data import BatchLayout, CategoryTag, LabResult, SensorSpec, SpectrumTag, Tag
 from nowlab_models.preprocessing.labels import Labels
 from nowlab_models.screening.run import screen
 from nowlab_models.screening.runs import FALSE_CHANCE, unusually_long
@@ -131,6 +131,25 @@ def test_ramped_set_points_and_slow_instruments_are_no_findings():
         "flag": 1.0 * (np.arange(ROWS) // 400 == 2),
     }
     assert kinds(tags, quality + 0.1 * random.normal(size=ROWS)) == []
+
+
+def test_a_grade_that_acts_late_makes_no_result_doubtful():
+    random, tags, quality = plant()
+    grade = 1.0 * (np.arange(ROWS) // 171 % 2)
+    lab = quality + 20 * np.roll(grade, 9) + 0.1 * random.normal(size=ROWS)
+    lab[DRAWN[50]] += 3
+    inputs = (*map(Tag, tags), CategoryTag("grade"))
+    (flaw,) = screened(tags | {"grade": grade}, lab, inputs=inputs).flaws
+    assert flaw.span == (TIMES[DRAWN[50]],) * 2
+
+
+def test_a_spectrums_channels_are_no_duplicates_and_its_results_are_still_judged():
+    random, tags, quality = plant()
+    channels = {str(at): tags["a"] * (1 + at / 100) for at in range(50)}
+    quality[DRAWN[9]] *= 10
+    scan = SpectrumTag("nir", channels=tuple(channels))
+    lab = quality + 0.1 * random.normal(size=ROWS)
+    assert kinds(channels, lab, inputs=(scan,)) == ["doubtful_result"]
 
 
 def test_a_confirmed_result_is_not_doubtful_and_an_impossible_one_always_is():

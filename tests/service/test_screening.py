@@ -92,6 +92,20 @@ def test_a_sensors_history_has_the_same_findings_and_takes_their_remedies(
         client.apply_remedy("unit", {"running": "feed > 1"}, based_on=seen.etag)
 
 
+@pytest.mark.slow
+def test_the_commands_screen_and_mend_a_sensor(run, client, options, tmp_path):
+    saved, page = tmp_path / "findings.json", tmp_path / "page.html"
+    found = screened(*options)["findings"]
+    saved.write_text(json.dumps({"findings": found[:3]}))
+    run("import", *options, "--sensor", "unit", "--remedies", str(saved))
+    said = run("sensors", "screen", "unit", "--json", "--report", str(page))
+    saved.write_text(said[said.index("{") :])
+    assert json.loads(saved.read_text())["findings"] == found[3:]
+    assert "3 findings in 900 samples" in page.read_text()
+    assert "--exclude 2026-03-04T11:20:00Z/" in run("sensors", "remedy", "unit", str(saved))
+    assert "P1A+P1B" in client.sensor("unit").formulas
+
+
 def test_a_refused_remedy_changes_nothing_and_no_history_is_a_refusal(client):
     client.put_sensor("bare", {"inputs": ["a"], "target": "lab"})
     with pytest.raises(ServiceError, match="no samples to screen"):

@@ -29,7 +29,10 @@ class _Saved(BaseModel):
 
 def read_remedies(given: str) -> Remedy:
     """Returns the remedies of the findings in a file, or in inline JSON, as one."""
-    saved = parse_item(_Saved, json_object(given, "The file of findings"))
+    found = json_object(given, "The file of findings")
+    if "findings" not in found:
+        raise InvalidError("Remedies are read from what nowlab screen --json printed.")
+    saved = parse_item(_Saved, found)
     return Remedy.joined(one.remedy for one in saved.findings)
 
 

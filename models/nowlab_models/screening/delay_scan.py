@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nowlab_models.core.arrays import Bools, Floats, Ints
+from nowlab_models.derived.levels import MAX_LEVELS
 from nowlab_models.lab_evidence.verdicts import plausible
 from nowlab_models.preprocessing.alignment import TOLERANCE_PERIODS
-from nowlab_models.preprocessing.lag_grid import MIN_PERIODS
+from nowlab_models.preprocessing.lag_grid import HORIZON, MIN_PERIODS
 from nowlab_models.preprocessing.responses import drift_whitener, select_columns
 from nowlab_models.screening.survey import THINNED_ROWS, DataSurvey
 
@@ -52,15 +53,18 @@ class DelayScan:
             results = results[
                 plausible(survey.spec.target, labels[results], labels.values[results])
             ]
-        if len(results) < FEWEST_RESULTS or not np.ptp(labels.values[results]) or not survey.tags:
+        settled = np.equal(*grades_at(survey, results)).all(axis=1)
+        results = results[settled] if 2 * settled.sum() > len(results) + FEWEST_RESULTS else results
+        if len(results) < FEWEST_RESULTS or not np.ptp(labels.values[results]):
             return None
         results = results[np.unique(np.linspace(0, len(results) - 1, MOST_RESULTS).astype(int))]
         moments, edges = moments_of(survey)[results], _edges(survey)
         y = _scores(labels.values[results])
         whitener = drift_whitener(moments, y)
-        y, intercept = whitener @ y, whitener.sum(axis=1)
-        # Centred for the correlations, which have no intercept of their own.
-        centred = whitener - np.outer(intercept, intercept @ whitener) / (intercept @ intercept)
+        # What the level and the grades explain is taken out of the results and of every tag.
+        known = whitener @ np.column_stack([np.ones(len(y)), grades_at(survey, results)[0]])
+        centred = whitener - known @ np.linalg.lstsq(known, whitener)[0]
+        y, intercept = centred @ y, known[:, 0]
         windows = Windows.of(survey, moments, edges[:-1], edges[1:])
         kept: dict[int, np.ndarray] = {}
         correlations = np.zeros((len(survey.tags), len(edges) - 1))
@@ -71,15 +75,17 @@ class DelayScan:
             correlations[tag] = y @ kept[tag] / sizes
             if len(kept) > MOST_TAGS:
                 del kept[min(kept, key=lambda one: np.abs(correlations[one]).max())]
-        columns = np.stack(list(kept.values()), axis=2)
-        return cls(edges, results, y, intercept, columns, np.array(list(kept)), correlations)
+        shape = len(kept), len(y), len(edges) - 1
+        columns = np.array(list(kept.values()), np.float32).reshape(shape).transpose(1, 2, 0)
+        return cls(edges, results, y, intercept, columns, np.array(list(kept), int), correlations)
 
     def fit(self, allowed: Bools, results: Bools | slice = slice(None)) -> DelayFit:
         """Picks among the `allowed` (delays, tags) for as long as the evidence bears another."""
         delays, tags = np.nonzero(allowed)
         matrix = self.columns[results][:, delays, tags]
         y, intercept = self.y[results], self.intercept[results]
-        chosen = select_columns(matrix, y, intercept, np.full(len(tags), -np.log(allowed.size)))
+        log_prior = np.full(len(tags), -np.log(allowed.size or 1))
+        chosen = select_columns(matrix, y, intercept, log_prior) if len(tags) else []
         picks = np.array([column for column, _ in chosen], np.int64)
         known = np.column_stack([intercept, matrix[:, picks]])
         misses = y - known @ np.linalg.lstsq(known, y)[0]
@@ -126,8 +132,23 @@ class Windows:
 def usable_results(survey: DataSurvey) -> Bools:
     """Returns which results are plain numbers with a sample of a running plant."""
     rows = survey.lab_rows
-    seen = ~np.isnan(survey.readings[:, rows]).all(axis=0)
+    seen = ~np.isnan(survey.readings[:, rows]).all(axis=0) if survey.tags else ~survey.stopped[rows]
     return np.asarray((rows >= 0) & seen & (survey.labels.sides == 0))
+
+
+def grades_at(survey: DataSurvey, results: Ints) -> tuple[Floats, Floats]:
+    """Returns indicators (results, values) of the categories' commonest values, at the samples.
+
+    With them come the same from earlier, since a change of grade takes hours to come through.
+    """
+    earlier = survey.times.searchsorted(moments_of(survey)[results] - HORIZON)
+    rows = np.array([survey.lab_rows[results], np.minimum(earlier, survey.lab_rows[results])])
+    columns = [np.empty((2, len(results), 0))]
+    for codes in (one[rows] for one in survey.categories):
+        values, counts = np.unique(codes[0], return_counts=True)
+        columns.append(codes[..., None] == values[np.argsort(-counts)[:MAX_LEVELS]])
+    now, before = np.concatenate(columns, axis=2)
+    return now, before
 
 
 def moments_of(survey: DataSurvey) -> Floats:

@@ -13,6 +13,7 @@ from nowlab_models.screening.delay_scan import (
     MOST_RESULTS,
     DelayScan,
     Windows,
+    grades_at,
     moments_of,
     usable_results,
 )
@@ -41,32 +42,35 @@ def find_doubtful(survey: DataSurvey, scan: DelayScan | None, shift: float) -> I
 def _features(
     survey: DataSurvey, scan: DelayScan, rows: Ints, shift: float
 ) -> tuple[Floats, Floats]:
-    """Returns what explains the results (n, features): tags, each at its delay, and grades.
+    """Returns the tags that explain the results (n, features), each at its delay.
 
     With them comes each result's share (n,) of that evidence that has no reading.
     """
     fit, moments = scan.fit(scan.since(shift)), moments_of(survey)[rows]
-    columns, unread = [np.zeros((len(rows), 1))], np.zeros(len(rows))
+    columns, unread = [np.ones((len(rows), 1))], np.zeros(len(rows))
     for tag, at, log_odds in zip(fit.tags, fit.delays, fit.log_odds, strict=True):
         near, far = scan.edges[at : at + 2, None]
         columns.append(Windows.of(survey, moments, near, far).scores(survey, tag))
         unread += np.isnan(columns[-1][:, 0]) * log_odds / fit.log_odds.sum()
-    for codes in (one[survey.lab_rows[rows]] for one in survey.categories):
-        levels, counts = np.unique(codes, return_counts=True)
-        columns.append(2.0 * (codes[:, None] == levels[np.argsort(-counts)[:24]]))
     return np.nan_to_num(np.hstack(columns)), unread
 
 
 def _judged(
-    survey: DataSurvey, rows: Ints, features: Floats, unread: Floats, limit: float
+    survey: DataSurvey, rows: Ints, tags: Floats, unread: Floats, limit: float
 ) -> Iterator[Flaw]:
     labels, target = survey.labels[rows], survey.spec.target
     values = labels.values
-    sound = plausible(target, labels, values) & (unread < 0.5)
+    sound = plausible(target, labels, values)
     if sound.sum() < FEWEST_RESULTS or not np.ptp(values[sound]):
         return
+    features, earlier = (np.hstack([tags, 2 * one]) for one in grades_at(survey, rows))
+    # A result is less sure by what a tag with no reading, or a change of grade, may have done.
+    changes = (features - earlier) @ np.linalg.lstsq(features[sound], values[sound])[0]
+    doubts = unread * values[sound].var() + changes**2
+    if np.sum(known := sound & (doubts < values[sound].var() / 2)) >= FEWEST_RESULTS:
+        sound = known
     expected = expect(features, labels.drawn, values, sound)
-    stds = np.sqrt(expected.stds**2 + unread * values[sound].var())
+    stds = np.sqrt(expected.stds**2 + doubts)
     trusted = review(target, labels, expected.means, np.diag(stds**2)).trusted()
     misses = np.abs(values - expected.means) / stds
     repeated = np.diff(values, prepend=np.nan) == 0

@@ -60,6 +60,7 @@ def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
     certain = _borne_out(survey, down, levels, low, high)
     if not certain.any():
         return
+    levels = np.where(np.isnan(levels) & (low > 0), (low + high) / 2, levels)
     floors, stopped = _condition(survey, levels, down, certain)
     named = tuple((survey.tags[tag].name, floor) for tag, floor in floors)
     left = _uncovered(certain, stopped)
