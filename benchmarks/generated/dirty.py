@@ -169,7 +169,8 @@ def _rescaled(export: Export) -> list[Planted]:
 
 def _duplicate(export: Export) -> list[Planted]:
     column, random = export.columns[name := export.tag()], export.random
-    noise = random.choice([0, 0.003, 0.03]) * np.nanstd(column) * random.normal(size=len(column))
+    spread = np.ptp(np.nanquantile(column, [0.25, 0.75])) / 1.35  # that of normal running
+    noise = random.choice([0, 0.003, 0.03]) * spread * random.normal(size=len(column))
     export.columns["copy"] = random.choice([1, 1, 14.5]) * (column + noise)
     return [Planted("duplicate", (name, "copy"))]
 

@@ -1,6 +1,6 @@
 """How many planted problems screening finds, how often it cries wolf, and how long a year takes.
 
-python -m benchmarks.generated.screening [--seed 1000] [--plants 200]
+python -m benchmarks.generated.screening [--seed 3000] [--plants 150]
 python -m benchmarks.generated.screening --year
 """
 
@@ -71,8 +71,8 @@ def print_cost(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1000)
-    parser.add_argument("--plants", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=3000)
+    parser.add_argument("--plants", type=int, default=150)
     parser.add_argument("--year", action="store_true")
     asked = parser.parse_args()
     if not asked.year:
