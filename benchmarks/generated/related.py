@@ -64,7 +64,7 @@ def measure(seed: int, method: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seeds", type=int, nargs=2, default=(100, 106), help="the first, and the end"
+        "--seeds", type=int, nargs=2, default=(100, 104), help="the first, and the end"
     )
     parser.add_argument("--method", default="auto")
     given = parser.parse_args()
