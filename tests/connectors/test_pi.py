@@ -134,6 +134,21 @@ def test_an_error_inside_a_success_loses_nothing(quick, pi, polled):
     assert stored_rows(quick)[iso(minutes_ago(5))] == [None, 1, 1]
 
 
+def test_a_fetch_waits_while_none_of_its_points_can_be_looked_up(quick, pi, polled):
+    for point in pi.tags:
+        for minutes in range(3000, 0, -100):
+            point.add(seconds(minutes), 1.0)
+    historian = polled()
+    quick.post("/fetches", start=iso(minutes_ago(3000)), end=iso(minutes_ago(1000)))
+    historian.fetch_piece()
+    points, pi.points = pi.points, {}  # as when the Data Archive is away
+    with pytest.raises(SourceError, match="not found"):
+        polled().fetch_piece()
+    pi.points = points
+    polled().fetch_piece()
+    assert len(stored_rows(quick)) == 2000
+
+
 def test_trouble_with_the_server_is_named_without_the_password(quick, pi, polled, tmp_path):
     wrong = Polled(quick, tmp_path, settings(pi).replace(PASSWORD, "hunter2"))
     with pytest.raises(SourceError, match=r"got 401\. Check the user"):

@@ -95,6 +95,14 @@ def test_bad_rows_are_counted_once_and_the_rest_is_stored(quick, plant, polled):
     assert historian.bad_rows.total() == 5
 
 
+def test_a_first_row_with_an_odd_time_is_the_only_bad_one(quick, plant, polled):
+    plant.readings(span(4, 3), TAGS[:1])
+    plant.readings([at.replace(tzinfo=None) for at in span(2)])
+    historian = polled(ONLY_READINGS)
+    historian.poll()
+    assert (stored_rows(quick), historian.bad_rows.total()) == (rows_of(span(2)), 1)
+
+
 @pytest.mark.parametrize("pieces", [False, True], ids=["live", "fetched"])
 def test_both_passes_of_the_repeated_hour_are_kept(quick, plant, polled, request, pieces):
     quick.put(timezone=BERLIN.key)

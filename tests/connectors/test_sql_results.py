@@ -217,3 +217,25 @@ def test_a_query_that_is_wrong_writes_or_hangs_is_named(plant, polled, query, ca
     with pytest.raises(SourceError, match=cause):
         polled(f'timeout = "200ms"\n{ONLY_RESULTS.replace(RESULTS, query)}').poll()
     assert len(plant.run("select * from results")) == 1
+
+
+@pytest.mark.parametrize("stray", ["n/a", iso(minutes_ago(1))], ids=["no time", "text"])
+def test_one_odd_changed_among_seconds_hides_no_other_row(quick, plant, polled, stray):
+    plant.run("drop table results")
+    plant.run("create table results (id, drawn, value, changed integer, retracted)")
+    plant.result("odd", minutes_ago(90), 1, stray)
+    for name in "AB":
+        plant.result(name, minutes_ago(60), 2, int(minutes_ago(2).timestamp()))
+    polled(ONLY_RESULTS).poll()
+    assert stored_results(quick) == {"odd": "1", "A": "2", "B": "2"}
+
+
+def test_a_purge_that_leaves_unfinished_samples_retracts_nothing(quick, plant, polled):
+    plant.result("never measured", minutes_ago(900), None)
+    plant.result("purged", minutes_ago(800), "1")
+    plant.result("new", minutes_ago(100), "2")
+    lims = polled(EVERY_POLL_READS_ALL + ONLY_RESULTS)
+    lims.poll()
+    plant.run("delete from results where id = 'purged'")
+    lims.poll()
+    assert stored_results(quick) == {"purged": "1", "new": "2"}

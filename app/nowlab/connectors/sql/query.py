@@ -65,27 +65,33 @@ class TimedQuery:
 
     def _find_form(self, start: int, zone: ZoneInfo) -> TimeForm | None:
         """Tries each kind of value until rows come: a wrong one gives an error, or no rows."""
-        kinds = (_TEXT, _NUMBER) if self._database.is_sqlite else (_TIME, _NUMBER, _TEXT)
-        errors = []
+        mixed = self._database.is_sqlite  # one column may hold both, and numbers sort before text
+        kinds = (_TEXT, _NUMBER) if mixed else (_TIME, _NUMBER, _TEXT)
+        errors: list[SourceError] = []
+        cells: list[Any] = []
         for kind in kinds:
+            query: Any = text(self._settings.query)
+            if mixed and cells:
+                rows = self._as_table()
+                query = select(text("*")).select_from(rows).where(rows.c[0] < "")
             params = self._params(kind, start - DAY, LATEST, zone)
             if kind.unit:
                 params["until"] = LATEST  # the unit is not known yet
             try:
-                cells = self._database.run(text(self._settings.query), params, self._first_cells)
+                cells += self._database.run(query, params, self._first_cells)
             except (SourceAwayError, SourceTimeoutError, _NoColumnError):
                 raise
             except SourceError as error:
                 errors.append(error)
                 continue
-            if cells:
-                self.form = TimeForm.among(cells)
-                if self.form is None:
-                    raise SourceError(f"The column {self._column} holds {cells[0]!r:.60}, no time.")
-                return self.form
+            if cells and not mixed:
+                break
         if len(errors) == len(kinds):
             raise errors[0]
-        return None
+        self.form = TimeForm.among(cells)
+        if cells and self.form is None:
+            raise SourceError(f"The column {self._column} holds {cells[0]!r:.60}, no time.")
+        return self.form
 
     def _first_cells(self, names: list[str], pages: Iterator[Page]) -> list[Any]:
         (at,) = find_columns(names, [tag_key(self._column)])

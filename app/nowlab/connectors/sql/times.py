@@ -1,5 +1,6 @@
 """Times as a database holds them: with or without a zone, as text, or as a number since 1970."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -30,15 +31,9 @@ class TimeForm(NamedTuple):
 
     @staticmethod
     def among(cells: Iterable[Any]) -> "TimeForm | None":
-        """Returns the form of the first cell that holds a time."""
-        for cell in cells:
-            if unit := _unit(cell):
-                return TimeForm(UTC, unit=unit)
-            if moment := _moment(cell):
-                if not isinstance(cell, str):
-                    return TimeForm(moment.tzinfo and UTC)
-                return TimeForm(moment.tzinfo, "T" if "T" in cell else " ")
-        return None
+        """Returns the commonest form, so that one odd row cannot make all the others bad."""
+        forms = Counter(filter(None, map(_form, cells)))
+        return max(forms, key=forms.__getitem__, default=None)
 
     def bound(self, instant: int, zone: ZoneInfo, outward: int) -> Any:
         """Returns a value that takes in an instant: for `outward` -1 from below, for 1 from above.
@@ -92,6 +87,16 @@ def instants_of(cell: Any, zone: ZoneInfo, column: str) -> tuple[int, int] | Non
         return round(float(cell) * unit), round(float(cell) * unit)
     moment = _moment(cell)
     return readings_of(moment, zone, column) if moment else None
+
+
+def _form(cell: Any) -> TimeForm | None:
+    if unit := _unit(cell):
+        return TimeForm(UTC, unit=unit)
+    if (moment := _moment(cell)) is None:
+        return None
+    if not isinstance(cell, str):
+        return TimeForm(moment.tzinfo and UTC)
+    return TimeForm(moment.tzinfo, "T" if "T" in cell else " ")
 
 
 def _unit(cell: Any) -> float:

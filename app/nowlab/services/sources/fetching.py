@@ -113,6 +113,10 @@ class HistoryFetcher:
         readings = source.read(tags, start, end, zone, self._most_readings)
         with self._database.write() as connection:
             place = ReadingsPlace.load(connection, source.name)
+            given_before = set(map(tag_key, place.tags)) & {tag_key(tag.address) for tag in tags}
+            # A sampled source names its tags even with no values, so this is an outage.
+            if source.period and given_before and not readings.names:
+                raise SourceError("The tags that it had before were not found, so the fetch waits.")
             place.note_tags(readings)
             if place.since is not None:  # or a new sensor's polls would go on from a fetched sample
                 place.since |= {one.id: place.since_for(one, source) for _, one in sharing}

@@ -85,7 +85,6 @@ class _ResultPlan:
             sensor.results(connection),
         )
         self._stored = store.find(sorted(ids))
-        # A LIMS purges its oldest rows, so results before its first one have not vanished.
         first = min(filter(None, (row.time for row in self._rows)), default=LATEST)
         later = store.drawn_between(first, LATEST, LATEST, retracted=True, source=None)
         self._others = [result for result in later if result.id not in ids]
@@ -111,8 +110,11 @@ class _ResultPlan:
             elif not cancelled:
                 yield from self._replaced_by(fields)
                 yield _label(row)
+        # A LIMS purges its oldest results, and may keep older samples that never got one.
+        measured = (row.time for row, fields in said.items() if fields and not row.retracted)
+        first = min(filter(None, measured), default=LATEST)
         for result in self._others if complete else ():
-            if self._revisions[result.key][0].actor == self._actor:
+            if result.drawn >= first and self._revisions[result.key][0].actor == self._actor:
                 yield from self._retraction(result)
 
     def _fields(self, row: ResultRow) -> dict[str, Any]:
