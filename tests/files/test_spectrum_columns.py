@@ -42,6 +42,11 @@ def test_a_plants_numbered_tags_are_none(factors):
     assert not table_of(names, values + random.uniform(20, 200, 60)).spectra
 
 
+def test_a_controllers_array_of_trays_is_none_but_exported_scans_are_one():
+    assert not table_of(numbered_channels("Tray", 30), SCANS[:40, :30]).spectra
+    assert list(table_of(numbered_channels("nir", 64), SCANS[:40]).spectra) == ["nir"]
+
+
 def test_a_file_may_have_thousands_of_channels(tmp_path):
     scans = np.array([np.interp(np.linspace(0, 63, 2651), range(64), one) for one in SCANS[:3]])
     frame = pd.DataFrame(scans, pd.Index(map(at, range(3)), name="time"), range(300, 2951))

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from nowlab import SoftSensor
+from nowlab.backtest.case import CaseOptions, read_case
+from nowlab.files.table import ReadOptions
+from nowlab.messages.labels import ExclusionRequest
 from tests.support.control import sqlite_only
 from tests.support.process import at
 from tests.support.scans import CHANNELS, GAIN, LAB, NIR, SCANS, TRUTH, scan_frame, scan_sample
@@ -76,6 +79,31 @@ def test_a_held_version_moves_only_its_bias_and_a_pinned_one_not_at_all(site, cl
     site.post("/labels", labels=[{"time": at(168), "value": LAB[168] + 0.5}])
     after = site.post("/predict", **asked)
     assert (after["value"], "pinned" in codes(after)) == (before["value"], True)
+
+
+@sqlite_only
+def test_a_scan_of_the_wrong_length_is_held_against_the_sensor_that_it_feeds(site, client):
+    site.call("PUT", "/sensors/s", SETTINGS | {"asset": "unit"})
+    fed = {"asset": "unit", "inputs": [{"name": "first", "sensor": "s"}], "target": "second"}
+    site.call("PUT", "/sensors/fed", SETTINGS | fed)
+    frame = scan_frame(0, 176)
+    frame = frame.with_columns(second=2 * frame["lab"])
+    assert site.http.post("/assets/unit/import", content=frame.write_csv()).is_success
+    site.finish_jobs()
+    site.finish_jobs("fed")
+    found = site.post("/predict", "fed", **scan_sample(176, nir=[1.0, 2.0]))
+    assert found["status"] != "good"
+    assert any("needs 64" in one["message"] for one in found["reasons"])
+
+
+def test_a_backtest_excludes_its_scans_from_an_upstream_sensor_too(tmp_path):
+    frame = scan_frame(0, 128)
+    frame.with_columns(second=2 * frame["lab"]).write_csv(file := tmp_path / "scans.csv")
+    period = ExclusionRequest(start=at(8), end=at(30), tag="nir")
+    fed = {"inputs": {"lab": {"sensor": "lab"}}}
+    options = CaseOptions("second", settings=fed, exclusions=[period])
+    [upstream] = read_case(file, options, ReadOptions()).load.upstream
+    assert period in upstream.exclusions
 
 
 @sqlite_only

@@ -29,6 +29,7 @@ def read_upstream(
         read_keys = {
             "",
             settings.target_key,
+            *map(tag_key, settings.spectra),
             *(tag_key(one.name) for one in settings.measured_tags),
         }
         periods = tuple(one for one in options.exclusions if tag_key(one.tag or "") in read_keys)

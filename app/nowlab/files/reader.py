@@ -62,7 +62,7 @@ def read_table(
     try:
         wanted = categories or WantedCategories()
         layout = _layout(path, options, keys | wanted.named)
-        return with_spectra(_read(layout, options, keys, wanted, by_batch))
+        return with_spectra(_read(layout, options, keys, wanted, by_batch), layout.grid.had_lists)
     except _LIBRARY_ERRORS as error:
         raise _unreadable(error) from error
 

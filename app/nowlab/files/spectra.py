@@ -20,21 +20,25 @@ FEWEST_ROWS = 5  # with fewer, only the shape of the scans can tell
 _NUMBERED = re.compile(r"(.*?)([0-9]+(?:[.,][0-9]+)?)(\D*|\D*(?:cm-1|cm\^-1|1/cm)\W?)")
 
 
-def with_spectra(table: Table) -> Table:
-    """Returns the table with its spectra listed, and a sentence on each."""
+def with_spectra(table: Table, had_lists: bool) -> Table:
+    """Returns the table with its spectra listed, and a sentence on each.
+
+    Unless the file `had_lists`, `Tray[0]`, `Tray[1]` and so on may be a controller's array of tags.
+    """
     found: dict[str, tuple[str, ...]] = {}
     said, warnings = [], []
     taken = set(map(tag_key, table.columns))
     for stem, places in _runs(table):
         channels = tuple(table.columns[at] for at in places)
-        listed = channels == numbered_channels(stem.removesuffix("["), len(channels))
+        counted = channels == numbered_channels(stem.removesuffix("["), len(channels))
+        listed = counted and had_lists
         if not listed and not (len(places) >= SHORTEST_RUN and _is_smooth(table.values, places)):
             continue
         what = f"The {len(channels)} columns from {channels[0]!r} to {channels[-1]!r}"
         if len(channels) > MAX_CHANNELS:
             warnings.append(f"{what} look like a spectrum, which may have {MAX_CHANNELS} at most.")
             continue
-        name = stem.removesuffix("[") if listed else _free_name(stem, taken)
+        name = stem.removesuffix("[") if counted else _free_name(stem, taken)
         found[name] = channels
         taken.add(tag_key(name))
         what = f"The lists of {len(channels)} numbers" if listed else what

@@ -21,6 +21,7 @@ class Grid:
     cells_in_line: Sequence[int] = ()  # for each of the first rows, where rows can differ in length
     serial_shift: int = 0  # days to add to a spreadsheet serial, to count it from 1900
     named: bool = False  # whether the format itself says that the first row is no data
+    had_lists: bool = False  # whether a column of lists was spread over several
 
 
 def text_schema(width: int) -> pl.Schema:

@@ -74,7 +74,9 @@ def spread_text_lists(grid: Grid) -> Grid:
         return (spread(part) for chunk in grid.chunks() for part in chunk.iter_slices(step))
 
     counts = [one + added for one in grid.cells_in_line]
-    return replace(grid, first_rows=spread(first), chunks=chunks, cells_in_line=counts)
+    return replace(
+        grid, first_rows=spread(first), chunks=chunks, cells_in_line=counts, had_lists=True
+    )
 
 
 def _items(cells: pl.Expr) -> pl.Expr:

@@ -12,7 +12,7 @@ from nowlab.files.table import FileError
 
 def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
     """The names are line 0, and the rows are numbered from 1."""
-    scan = spread_typed_lists(scan)
+    given, scan = scan, spread_typed_lists(scan)
     schema = scan.collect_schema()
     limits.check(len(schema), limits.COLUMNS, "columns")
     if not schema:
@@ -43,6 +43,7 @@ def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
         description,
         point_is_decimal=True,
         named=True,
+        had_lists=scan is not given,
     )
 
 

@@ -82,7 +82,10 @@ def add_reason(answer: public.Answer, reason: Reason) -> None:
 
 
 def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> None:
-    """Puts it in place of what else is said of that spectrum, if the sensor reads it."""
+    """Puts it in place of what else is said of that spectrum, if the sensor reads it.
+
+    A sensor that is fed by one that reads it gets the reason too.
+    """
     if own := sensor.settings.input_tag(reason.tag or ""):
         others = [one for one in answer.reasons if one.tag != own.name]
         gravest = status_of(
@@ -94,6 +97,8 @@ def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> No
         view = public.ReasonView(**vars(reason) | {"tag": own.name, "severity": gravest})
         answer.reasons = sorted([view, *others], key=lambda one: _GRAVEST_FIRST[one.severity])
         answer.status = answer.reasons[0].severity
+    elif any(one.layout.settings.input_tag(reason.tag or "") for one in sensor.layout.all_upstream):
+        add_reason(answer, reason)
 
 
 def fault_reason(verdict: Diagnosis) -> Reason:
