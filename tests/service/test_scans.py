@@ -8,8 +8,10 @@ import pytest
 
 from nowlab import SoftSensor
 from nowlab.backtest.case import CaseOptions, read_case
+from nowlab.backtest.run import _still_read
 from nowlab.files.table import ReadOptions
 from nowlab.messages.labels import ExclusionRequest
+from nowlab.messages.sensors import SensorSettings
 from tests.support.control import sqlite_only
 from tests.support.process import at
 from tests.support.scans import CHANNELS, GAIN, LAB, NIR, SCANS, TRUTH, scan_frame, scan_sample
@@ -104,6 +106,12 @@ def test_a_backtest_excludes_its_scans_from_an_upstream_sensor_too(tmp_path):
     options = CaseOptions("second", settings=fed, exclusions=[period])
     [upstream] = read_case(file, options, ReadOptions()).load.upstream
     assert period in upstream.exclusions
+
+
+def test_a_shortlist_that_drops_it_drops_its_exclusions():
+    every, own = (SensorSettings(**SETTINGS | more) for more in ({}, {"inputs": ["TI1"]}))
+    periods = [ExclusionRequest(start=at(8), end=at(30), tag=tag) for tag in ("nir", "TI1")]
+    assert _still_read(periods, every, own) == periods[1:]
 
 
 @sqlite_only

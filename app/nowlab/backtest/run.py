@@ -220,7 +220,10 @@ def _still_read(
     periods: Sequence[ExclusionRequest], every: SensorSettings, own: SensorSettings
 ) -> list[ExclusionRequest]:
     """Returns the exclusions, without those of the tags that a shortlist has dropped."""
-    before, after = ({tag_key(tag.name) for tag in one.measured_tags} for one in (every, own))
+    before, after = (
+        {tag_key(tag.name) for tag in one.measured_tags} | set(map(tag_key, one.spectra))
+        for one in (every, own)
+    )
     return [one for one in periods if tag_key(one.tag or "") not in before - after]
 
 
