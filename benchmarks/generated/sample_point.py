@@ -51,7 +51,9 @@ def structured(draw: Callable[[int], structures.Structured], seed: int, method: 
     runs = [watch(plant.case, method), watch(plant.case, method, plant.sample_point)]
     errors = [_error(plant.case, run) for run in runs]
     loose = plant.sample_point.time_error
-    errors.append(np.nan if loose else _error(plant.case, watch(plant.ideal, method)))
+    # Contents that stand while nothing flows in must not count as frozen there.
+    mixed = SamplePoint(mixed=plant.sample_point.tank is not None)
+    errors.append(np.nan if loose else _error(plant.case, watch(plant.ideal, method, mixed)))
     return [*errors, _coverage(plant.ideal, runs[1]), float(runs[1].good.mean())]
 
 

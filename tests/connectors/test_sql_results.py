@@ -239,3 +239,14 @@ def test_a_purge_that_leaves_unfinished_samples_retracts_nothing(quick, plant, p
     plant.run("delete from results where id = 'purged'")
     lims.poll()
     assert stored_results(quick) == {"purged": "1", "new": "2"}
+
+
+def test_a_purge_that_leaves_a_mistyped_date_retracts_nothing(quick, plant, polled):
+    plant.result("mistyped", minutes_ago(9000), "1")
+    for number in range(14):
+        plant.result(f"R{number:02}", minutes_ago(800 - number), "1")
+    lims = polled(EVERY_POLL_READS_ALL + ONLY_RESULTS)
+    lims.poll()
+    plant.run("delete from results where id between 'R00' and 'R11'")
+    lims.poll()
+    assert list(stored_results(quick).values()) == ["1"] * 15

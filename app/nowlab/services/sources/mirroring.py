@@ -5,6 +5,7 @@ last said, and only a difference becomes a message. What a person has changed he
 until the row changes.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from nowlab_storage.labels.results import StoredResult
 from nowlab_storage.labels.revisions import Revision
 
 LABELS_A_COMMIT = 2000
+PURGED_FOR_EACH_LEFT = 10  # at least; fewer results that vanish among old ones were deleted
 
 _Message = dict[str, Any]  # a label, as `POST /labels` takes it
 
@@ -110,11 +112,11 @@ class _ResultPlan:
             elif not cancelled:
                 yield from self._replaced_by(fields)
                 yield _label(row)
-        # A LIMS purges its oldest results, and may keep older samples that never got one.
-        measured = (row.time for row, fields in said.items() if fields and not row.retracted)
-        first = min(filter(None, measured), default=LATEST)
-        for result in self._others if complete else ():
-            if result.drawn >= first and self._revisions[result.key][0].actor == self._actor:
+        measured = [row.time or 0 for row, fields in said.items() if fields and not row.retracted]
+        gone = [one for one in self._others if self._revisions[one.key][0].actor == self._actor]
+        edge = _purged_before(measured, sorted(result.drawn for result in gone))
+        for result in gone if complete else ():
+            if result.drawn >= edge:
                 yield from self._retraction(result)
 
     def _fields(self, row: ResultRow) -> dict[str, Any]:
@@ -170,6 +172,15 @@ class _ResultPlan:
 
     def _own(self, result: StoredResult) -> list[Revision]:
         return [one for one in self._revisions[result.key] if one.actor == self._actor]
+
+
+def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
+    """Returns the time before which a LIMS has purged results, from two lists of times in order.
+
+    A purge may leave a few, as when one has a mistyped year.
+    """
+    odds = [bisect_left(gone, time) - PURGED_FOR_EACH_LEFT * at for at, time in enumerate(left)]
+    return left[odds.index(max(odds))] if left else LATEST
 
 
 def _says(content: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
