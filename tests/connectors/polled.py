@@ -1,7 +1,9 @@
 """A LIMS or a historian in any database, and a connector that polls when the test says so."""
 
+import os
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 from sqlalchemy import NullPool, create_engine, delete, text
 
@@ -21,7 +23,14 @@ ONLY_RESULTS = f'[[sql.results]]\nsensor = "s"\nquery = "{RESULTS}"\n'
 ONLY_READINGS = f'[[sql.readings]]\nquery = "{LONG}"\n'
 
 
-def minutes_ago(minutes, since=datetime.now(UTC).replace(second=0, microsecond=0)):  # noqa: B008
+@cache
+def _first_asked(test):
+    return datetime.now(UTC).replace(second=0, microsecond=0)
+
+
+def minutes_ago(minutes, since=None):
+    """Counts from one moment in each test, since a suite may reach it long after its import."""
+    since = since or _first_asked(os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0])
     return since - timedelta(minutes=minutes)
 
 

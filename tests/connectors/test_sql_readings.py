@@ -22,8 +22,14 @@ from tests.connectors.running import audited, connectors, soon
 from tests.support.process import TAGS
 
 BERLIN = ZoneInfo("Europe/Berlin")
-DAYS = [minutes_ago(minutes) for minutes in range(5 * 1440, 0, -30)]
-NO_BACKFILL = f"start = {iso(minutes_ago(10))}\n"
+
+
+def days():
+    return [minutes_ago(minutes) for minutes in range(5 * 1440, 0, -30)]
+
+
+def no_backfill():
+    return f"start = {iso(minutes_ago(10))}\n"
 
 
 def span(first, last=0):
@@ -136,12 +142,12 @@ def test_sensors_in_two_zones_each_read_local_times_in_their_own(quick, plant, p
 @pytest.mark.usefixtures("small_pieces")
 def test_a_large_gap_is_imported_and_live_samples_hold_what_changed_in_it(quick, plant, polled):
     quick.put(inputs=[*TAGS, {"name": "grade", "kind": "category"}])
-    plant.readings(DAYS[:4])
-    plant.insert("history", [{"tag": "grade", "time": DAYS[0], "value": "WINTER"}])
+    plant.readings(days()[:4])
+    plant.insert("history", [{"tag": "grade", "time": days()[0], "value": "WINTER"}])
     polled(ONLY_READINGS).poll()
-    times = [*DAYS, *span(15)]
+    times = [*days(), *span(15)]
     plant.readings(times[4:])
-    plant.insert("history", [{"tag": "grade", "time": DAYS[100], "value": "SUMMER"}])
+    plant.insert("history", [{"tag": "grade", "time": days()[100], "value": "SUMMER"}])
     polled(ONLY_READINGS).poll()
     assert (fetched(quick)["actor"], fetched(quick)["state"]) == (None, "running")
     while polled(ONLY_READINGS).fetch_piece():  # each piece by a new process
@@ -161,14 +167,14 @@ def test_a_large_gap_is_imported_and_live_samples_hold_what_changed_in_it(quick,
 @pytest.mark.usefixtures("small_pieces")
 @pytest.mark.parametrize("query", [LONG + " -- all", LONG + " and time < :until"])
 def test_a_fetch_is_resumed_listed_once_and_undone_whole(quick, plant, polled, query):
-    plant.readings([*DAYS, *span(15)])
-    settings = NO_BACKFILL + ONLY_READINGS.replace(LONG, query)
+    plant.readings([*days(), *span(15)])
+    settings = no_backfill() + ONLY_READINGS.replace(LONG, query)
     historian = polled(settings)
     historian.poll()
-    live, begun = stored_rows(quick), ask(quick, DAYS[10])
+    live, begun = stored_rows(quick), ask(quick, days()[10])
     assert historian.fetch_piece()
     assert 0 < fetched(quick)["share_done"] < 1
-    assert [one["id"] for one in ask(quick, DAYS[10])] == [begun[0]["id"]]
+    assert [one["id"] for one in ask(quick, days()[10])] == [begun[0]["id"]]
 
     plant.run("alter table history rename to away")
     with pytest.raises(SourceError):
@@ -176,11 +182,11 @@ def test_a_fetch_is_resumed_listed_once_and_undone_whole(quick, plant, polled, q
     assert "no such table" in fetched(quick)["error"]
     plant.run("alter table away rename to history")
     polled(settings).catch_up()
-    assert stored_rows(quick) == rows_of([*DAYS[10:], *span(15)])
+    assert stored_rows(quick) == rows_of([*days()[10:], *span(15)])
     view, (record,) = fetched(quick), imports(quick)
     assert (view["state"], view["error"], view["missing_tags"]) == ("done", None, [])
     assert view["samples"] == record["samples"] == len(stored_rows(quick)) - len(live)
-    assert (record["id"], record["first_time"]) == (view["import_id"], iso(DAYS[10]))
+    assert (record["id"], record["first_time"]) == (view["import_id"], iso(days()[10]))
 
     assert quick.call("DELETE", f"/imports/{record['id']}")["state"] == "undone"
     assert stored_rows(quick) == live
@@ -188,12 +194,12 @@ def test_a_fetch_is_resumed_listed_once_and_undone_whole(quick, plant, polled, q
 
 @pytest.mark.usefixtures("small_pieces")
 def test_a_fetch_ends_when_it_is_cancelled_or_undone(quick, plant, polled):
-    plant.readings(DAYS)
-    historian = polled(NO_BACKFILL + ONLY_READINGS)
+    plant.readings(days())
+    historian = polled(no_backfill() + ONLY_READINGS)
     historian.poll()
     for path, key, left in (("imports", "import_id", 0), ("fetches", "id", 48)):
-        ask(quick, DAYS[0])
-        historian = polled(NO_BACKFILL + ONLY_READINGS)
+        ask(quick, days()[0])
+        historian = polled(no_backfill() + ONLY_READINGS)
         historian.fetch_piece()
         quick.call("DELETE", f"/{path}/{fetched(quick)[key]}")
         assert not historian.fetch_piece()
@@ -203,15 +209,15 @@ def test_a_fetch_ends_when_it_is_cancelled_or_undone(quick, plant, polled):
 @pytest.mark.usefixtures("small_pieces")
 def test_a_new_sensor_gets_only_the_range_that_is_asked_for(quick, plant, polled):
     quick.call("DELETE", "/sensors/s")
-    plant.readings([*DAYS, *span(3)])
+    plant.readings([*days(), *span(3)])
     historian = polled(ONLY_READINGS)
     historian.poll()
     quick.put()
-    ask(quick, DAYS[0], end=iso(DAYS[100]))
+    ask(quick, days()[0], end=iso(days()[100]))
     historian.fetch_piece()
     quick.put(hold="2h")  # a change of its settings must not disturb it
     historian.catch_up()
-    assert (stored_rows(quick), len(imports(quick))) == (rows_of([*DAYS[:100], *span(3)]), 1)
+    assert (stored_rows(quick), len(imports(quick))) == (rows_of([*days()[:100], *span(3)]), 1)
 
 
 def test_a_running_connector_shows_its_counts_and_a_bad_query_blocks_no_other(
@@ -233,7 +239,7 @@ def test_a_running_connector_shows_its_counts_and_a_bad_query_blocks_no_other(
 
 
 def test_a_fetch_fills_blanks_and_replaces_only_if_told_to(quick, plant, polled):
-    times = DAYS[:4]
+    times = days()[:4]
     quick.post("/samples", samples=[{"time": iso(times[1]), "values": {TAGS[0]: -1}}])
     plant.readings(times)
     historian = polled(ONLY_READINGS)

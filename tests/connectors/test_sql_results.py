@@ -219,7 +219,9 @@ def test_a_query_that_is_wrong_writes_or_hangs_is_named(plant, polled, query, ca
     assert len(plant.run("select * from results")) == 1
 
 
-@pytest.mark.parametrize("stray", ["n/a", iso(minutes_ago(1))], ids=["no time", "text"])
+@pytest.mark.parametrize(
+    "stray", ["n/a", iso(minutes_ago(1, datetime.now(UTC)))], ids=["no time", "text"]
+)
 def test_one_odd_changed_among_seconds_hides_no_other_row(quick, plant, polled, stray):
     plant.run("drop table results")
     plant.run("create table results (id, drawn, value, changed integer, retracted)")

@@ -20,7 +20,7 @@ from benchmarks.control.splitter import (
 )
 from benchmarks.plants import Case
 from nowlab_models.data import Declaration
-from nowlab_models.ensemble import library, main_gp
+from nowlab_models.ensemble import library, library_rows, main_gp
 from nowlab_models.ensemble.gain_report import _within_limits
 from tests.support.process import Process
 
@@ -165,7 +165,9 @@ def test_a_redundant_transmitter_does_not_pass_as_identified_by_having_another_d
 
 def test_open_loop_results_still_count_when_the_library_holds_only_control(monkeypatch):
     monkeypatch.setattr(main_gp, "RECENT_ROWS", 60)
-    monkeypatch.setattr(main_gp, "choose_rows", lambda scores: library.choose_rows(scores, 60, 5))
+    monkeypatch.setattr(
+        library_rows, "choose_rows", lambda scores: library.choose_rows(scores, 60, 5)
+    )
     plant, free = under_control("linear")[0], Splitter.open_loop("linear", 0, days=60)
     inputs = np.vstack([free.inputs[: 15 * DAY], plant.inputs[15 * DAY :]])
     gain = learned(replace(plant, inputs=inputs)).gains("linear")[TEMPERATURE]

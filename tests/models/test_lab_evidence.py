@@ -195,7 +195,7 @@ def test_a_fault_that_lasts_does_not_become_usual():
 
 def test_a_miss_far_outside_a_calm_spells_interval_disagrees():
     spell = np.random.default_rng(4).normal(size=30)
-    assert (disagrees(spell, [3.0]), disagrees(spell / 4, [3.0])) == (False, True)
+    assert (disagrees(spell, [2.8]), disagrees(spell / 4, [2.8])) == (False, True)
 
 
 @pytest.mark.parametrize("delay", [0.5, 20.0])

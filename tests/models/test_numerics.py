@@ -34,7 +34,7 @@ KERNEL = DriftKernel(
     np.array([0.3, 1, 0.5, 2]), KernelParams(0.8, 0.4, 0.3, 0.1, 0.2, 0.1, 0.3, 4, 20)
 )
 LABELS = Labels.of([LabResult(i, t, t + 2.5, Z[i]) for i, t in enumerate(TIMES)])
-LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7, np.zeros(30), np.zeros(30), X, X > 9)
+LIBRARY = Library(LABELS, TIMES, X, Z, np.arange(30) != 7, 0 * Z, 0 * Z, X, X > 9, 0 * Z)
 
 
 def log_of(targets, predictions):

@@ -64,6 +64,7 @@ GUARDED = {
     "GET /sensors/{sensor}/trend": (READERS, REFUSED),
     "GET /sensors/{sensor}/comparisons": (READERS, REFUSED),
     "GET /sensors/{sensor}/explanation": (READERS, REFUSED),
+    "GET /sensors/{sensor}/spectra": (READERS, REFUSED),
     "GET /sensors/{sensor}/models/{method}/jobs/{job}": (READERS, REFUSED),
     "DELETE /sensors/{sensor}/models/{method}": (ADMINS, REFUSED),
     "GET /sensors/{sensor}/gains": (ROLES, REFUSED),

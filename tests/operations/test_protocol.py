@@ -153,6 +153,7 @@ def test_the_examples_of_the_docs_work_in_their_order(sqlite_site):
         if "requestBody" in operation
         # These need a real history.
         and path not in ("/files/backtest", "/models/name", "/what-if", "/sensors/{sensor}/bias")
+        and path != "/fetches"  # and this a running connector
     ]
     # The page says to make the sensor first, and to label a fault before a diagnosis.
     for verb, path, operation in sorted(operations, key=lambda one: one[0] != "PUT"):
