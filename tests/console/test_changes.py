@@ -207,6 +207,8 @@ def test_the_lab_is_told_what_becomes_of_a_result_and_can_mend_any_field(tab, se
     client.exclude(name, at(1), at(3))
     refused(tab, "Exclude", "exclusion added")
 
+    page.reload()  # or the page might do so itself, just as the result is typed
+    expect(tab.panel("Fault labels")).to_contain_text("leak")
     fill(entry, time=at(148), value="20")
     change(server, name, timezone="Asia/Tokyo")
     tab.press("Enter result")

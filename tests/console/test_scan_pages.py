@@ -19,9 +19,8 @@ def test_a_spectrum_is_one_input_and_its_scan_is_drawn(tab, server):
     page.get_by_label("Lab delay", exact=True).fill("5min")
     page.get_by_label("Method").select_option("linear")
     tab.press("Run backtest")
-    with page.expect_response("**/sensors/scans?*") as made:
-        tab.press("Go live")
-    made.value.finished()
+    tab.press("Go live")
+    expect(tab.panel("scans is set up")).to_be_visible()
     server.client.wait_for_jobs("scans")
     server.client.predict("scans", **scan_sample(128, nir=SCANS[128] * 3))
 
