@@ -50,7 +50,7 @@ def train_derived_classifier(
 
 
 def _levels(data: TrainingData, record: LevelRecord) -> list[Level]:
-    """Those of a source come first, so that its rows and the sensor's have the same inputs."""
+    """Returns the categories' levels, a source's first, so that both have the same inputs."""
     spec, others = data.spec, []
     if data.source is not None and categories(spec):
         source = LevelRecord.of(spec, data.source.history, data.source.results)
