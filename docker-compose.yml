@@ -1,6 +1,6 @@
 # One process on SQLite:                docker compose up -d
 # Replicas and workers on PostgreSQL:   docker compose up -d api worker
-# There is no default secret: docs/operations.md says how to make .env.
+# There is no default secret: docs/reference/operations.md says how to make .env.
 name: nowlab
 
 x-environment: &environment

@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/kubernetes. docs/operations.md says how to make the two secrets.
+# kubectl apply -k deploy/kubernetes. docs/reference/operations.md says how to make the two secrets.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-"""Every reason that an answer can carry. docs/status.md says when each one is given."""
+"""Every reason that an answer can carry. docs/reference/status.md says when each one is given."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -152,7 +152,7 @@ def test_one_refused_mailbox_does_not_fail_the_message_and_text_stays_text():
 
 
 def test_the_manuals_file_takes_a_test_message(tmp_path, monkeypatch, capsys):
-    manual = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/notifications.md").read_text()
     [example] = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     with MailServer() as mail, Webhook() as hook:
         hook.status = 404

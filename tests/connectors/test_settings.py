@@ -102,7 +102,7 @@ def test_serve_stops_at_once_on_a_bad_file(file, tmp_path):
 
 
 def test_the_manuals_examples_are_valid(file, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/connectors.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/connectors.md").read_text()
     examples = "\n".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL))
     for name in re.findall(r'"([\w-]+\.(?:pem|der|txt))"', examples):
         (tmp_path / name).write_text("content")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from nowlab_models.reasons import Code
 
-PAGE = Path(__file__).parents[2] / "docs" / "status.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/status.md"
 
 
 def test_the_manual_lists_every_code_and_no_other():

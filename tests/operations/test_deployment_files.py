@@ -52,7 +52,7 @@ def test_rules_dashboard_and_manual_use_only_series_that_the_service_exports(sql
             checked += 1
         assert set(grouping) <= labels, query
     assert checked > 25
-    in_manual = re.findall(r"`(nowlab_\w+)`", (ROOT / "docs/operations.md").read_text())
+    in_manual = re.findall(r"`(nowlab_\w+)`", (ROOT / "docs/reference/operations.md").read_text())
     assert set(in_manual) <= {one.name.removesuffix("_sum") for one in exported}
 
 

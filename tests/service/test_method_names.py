@@ -38,7 +38,7 @@ def test_each_built_in_method_is_called_as_its_folder_and_has_a_page():
     docs = Path(__file__).parents[2] / "docs"
     for name in BUILT_IN:
         assert (docs / f"methods/{name}.md").is_file()
-        assert f"(methods/{name}.md)" in (docs / "models.md").read_text()
+        assert f"(../methods/{name}.md)" in (docs / "reference/models.md").read_text()
 
 
 def test_the_api_takes_any_spelling_and_answers_with_one(site):

@@ -36,7 +36,7 @@ class Result:
 
 
 class Lab:
-    """What must be stored, by the rules in docs/api.md. Methods say whether they accept."""
+    """What must be stored, by docs/reference/labels.md. Methods say whether they accept."""
 
     def __init__(self):
         self.results = []

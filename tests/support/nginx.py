@@ -1,4 +1,4 @@
-"""A throwaway nginx on loopback, with the settings that docs/operations.md gives."""
+"""A throwaway nginx on loopback, with the settings that docs/reference/operations.md gives."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ import httpx
 from tests.support.programs import require
 from tests.support.server import free_port, wait_until
 
-MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/operations.md"
 FRAME = """
 daemon off;
 master_process off;

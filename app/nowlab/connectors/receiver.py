@@ -33,7 +33,7 @@ class Receiver:
         if service is None:
             raise InvalidError(
                 f"The url of {settings.label} is not one that Apprise can use. "
-                "docs/notifications.md has examples; a plain webhook is jsons://HOST/PATH."
+                "docs/reference/notifications.md has examples; a plain webhook is jsons://HOST/PATH."
             )
         if "overflow=" not in url:  # or a long message would be refused for ever
             service.overflow_mode = OverflowMode.TRUNCATE

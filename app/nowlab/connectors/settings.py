@@ -246,7 +246,8 @@ def read_settings(path: Path) -> ConnectorsFile:
         return ConnectorsFile.model_validate(tables, context={"folder": path.parent})
     except ValidationError as error:
         detail = describe(error.errors()).detail.removeprefix("body: ")
-        raise InvalidError(f"{path}: {detail.replace('/docs', 'docs/connectors.md')}") from None
+        detail = detail.replace("/docs", "docs/reference/connectors.md")
+        raise InvalidError(f"{path}: {detail}") from None
     except UnicodeDecodeError:
         raise InvalidError(f"{path} is not UTF-8.") from None
     except tomllib.TOMLDecodeError as error:

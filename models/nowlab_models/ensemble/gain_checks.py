@@ -10,7 +10,7 @@ from nowlab_models.gains.risk import GainRisk
 from nowlab_models.preprocessing.preprocessor import LaggedInputs
 from nowlab_models.reasons import Code, Reason
 
-# Chosen on the replay cases and the control benchmark. docs/status.md states them for users.
+# Chosen on the replay cases and the control benchmark. status.md states them for users.
 UNUSUAL_MOVE = 1.5  # times the move from the last lab samples that one in twenty exceeds
 UNDELAYED = 0.7  # the weight of a move that has yet to pass a delay which is itself in doubt
 HIDDEN_ERROR = 0.6  # half-widths: what doubt about a handle's gain may add after such a move

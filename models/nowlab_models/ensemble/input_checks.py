@@ -22,7 +22,7 @@ from nowlab_models.preprocessing.shutdowns import stopped_tags
 from nowlab_models.preprocessing.stillness import quiet_spans
 from nowlab_models.reasons import Code, Reason, Status, duration
 
-# Chosen on the replay cases and the fault benchmark. docs/status.md states them for users.
+# Chosen on the replay cases and the fault benchmark. status.md states them for users.
 IMPORTANT_SHARE = 0.1  # of the total importance, from which a lost tag always lowers the status
 CRIPPLING_SHARE = 0.6  # of the total importance; with so much lost, the estimate is bad
 TYPICAL_MOVE = 0.4  # half-widths: the standard deviation that an unknown reading may add
