@@ -12,7 +12,7 @@ def __getattr__(name: str) -> Any:
     """`SoftSensor` loads the numerics, so it is imported only when it is asked for."""
     if name != "SoftSensor":
         raise AttributeError(f"module 'nowlab' has no attribute {name!r}")
-    from nowlab.processor import require_polars
+    from nowlab.runtime.cpu_features import require_polars
 
     require_polars()
     from nowlab.notebook.sensor import SoftSensor

@@ -8,7 +8,7 @@ import ssl
 import sys
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-from nowlab.ports import DEFAULT_PORT, own_port
+from nowlab.runtime.ports import DEFAULT_PORT, own_port
 
 LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}  # by where it listens
 TIMEOUT_SECONDS = 8

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from nowlab.conversion.times import format_duration
 from nowlab.messages.base import Duration
-from nowlab.ports import DEFAULT_PORT, own_port
-from nowlab.times import format_duration
+from nowlab.runtime.ports import DEFAULT_PORT, own_port
 
 
 def _a_day_or_more(duration: timedelta) -> timedelta:

@@ -11,7 +11,7 @@ import numpy as np
 from sqlalchemy.exc import SQLAlchemyError
 from threadpoolctl import threadpool_limits
 
-from nowlab import logs
+from nowlab.runtime import logs
 from nowlab.settings import Settings
 from nowlab_storage.db.database import (
     Database,

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from nowlab.connectors.payloads import read_kepware, read_telegraf
 from nowlab.connectors.quality import is_good
+from nowlab.conversion.times import OLDEST
 from nowlab.errors import InvalidError
 from nowlab.messages.events import GatewayOptions
-from nowlab.times import OLDEST
 
 PLAIN = GatewayOptions()
 SECONDS = 1_700_000_000

@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 from benchmarks.spectra.instruments import INSTRUMENTS, simulated
+from nowlab.conversion.frames import as_polars
+from nowlab.conversion.tag_names import numbered_channels
 from nowlab.files.reader import read_table
 from nowlab.files.spectra import named_as
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.frames import as_polars
-from nowlab.tag_names import numbered_channels
 from tests.support.process import at
 from tests.support.scans import CHANNELS, SCANS, scan_frame
 

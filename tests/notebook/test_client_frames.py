@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from nowlab.client.bodies import label_items, sample_items
+from nowlab.conversion.frames import as_polars
 from nowlab.errors import InvalidError
-from nowlab.frames import as_polars
 from tests.support.frames import HISTORY, LINEAR, assert_same, plant
 from tests.support.process import TAGS
 

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from nowlab import SoftSensor
+from nowlab.conversion.frames import as_polars
 from nowlab.files.reader import read_table
 from nowlab.files.table import ReadOptions, WantedCategories
-from nowlab.frames import as_polars
 from nowlab.notebook.guards import SensorError
 from tests.support.frames import HISTORY, LINEAR, assert_same, plant
 from tests.support.process import TAGS

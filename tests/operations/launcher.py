@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import psutil
 
-PRELOADED = "cli", "server", "api.app", "worker", "files.reader"
+PRELOADED = "cli", "server.launch", "api.app", "server.worker", "files.reader"
 
 
 class Forked:

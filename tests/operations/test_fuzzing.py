@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nowlab import times
+from nowlab.conversion import times
 from nowlab.errors import InvalidError
 from nowlab_storage.clock import to_datetime
 from tests.operations.processes import Replica

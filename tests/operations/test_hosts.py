@@ -27,8 +27,8 @@ check._read_cpu_flags = lambda: flags
 """
 SERVE_WITHOUT_FILES = """
 import json, sys
-import nowlab.cli, nowlab.connectors.runner, nowlab.demo.launch, nowlab.server, nowlab.worker
-import nowlab.backtest.child
+import nowlab.cli, nowlab.connectors.runner, nowlab.demo.launch
+import nowlab.backtest.child, nowlab.server.launch, nowlab.server.worker
 from tests.support.site import Site
 
 with Site(sys.argv[1]) as site:
@@ -39,7 +39,7 @@ with Site(sys.argv[1]) as site:
 """
 WATCH_INPUT = """
 import os, threading
-from nowlab.lifeline import when_input_ends
+from nowlab.runtime.lifeline import when_input_ends
 
 ended = threading.Event()
 when_input_ends(ended.set)

@@ -6,9 +6,9 @@ import threading
 import psutil
 import pytest
 
-from nowlab import children, worker
+from nowlab.server import children, worker
+from nowlab.server.worker import HungJobError, Worker
 from nowlab.services.training import jobs
-from nowlab.worker import HungJobError, Worker
 from tests.service.test_jobs import run_next
 from tests.support.control import sqlite_only
 from tests.support.server import wait_until

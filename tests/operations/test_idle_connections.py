@@ -10,7 +10,7 @@ import psutil
 import pytest
 import uvicorn
 
-from nowlab import connections
+from nowlab.server import connections
 from tests.connectors.certificates import make_certificates
 from tests.operations.probes import capped, status_of, unfinished
 from tests.operations.processes import Replica

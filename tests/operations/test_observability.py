@@ -5,8 +5,8 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
-from nowlab import logs
 from nowlab.api.request_metrics import RequestMetrics
+from nowlab.runtime import logs
 from nowlab.services.configuration import sensors
 from tests.operations.probes import scrape, total
 from tests.operations.processes import Replica

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
-from nowlab.worker import Worker as QueueWorker
+from nowlab.server.worker import Worker as QueueWorker
 from nowlab_storage.admin.backup import back_up
 from nowlab_storage.admin.restore import restore_into
 from nowlab_storage.db.database import Database, StorageUnavailableError

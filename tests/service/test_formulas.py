@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nowlab.formulas import FormulaError, parse_formula
+from nowlab.conversion.formulas import FormulaError, parse_formula
+from nowlab.conversion.readings import category_reading
 from nowlab.limits import MAX_FORMULA
-from nowlab.readings import category_reading
 from nowlab_models.derived.formulas import OPERATORS, evaluate
 
 NAN = math.nan

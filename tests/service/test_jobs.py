@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
-from nowlab import worker
+from nowlab.server import worker
+from nowlab.server.worker import Worker
 from nowlab.services.training import jobs
-from nowlab.worker import Worker
 from nowlab_storage.db import tables
 from tests.support.site import codes
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from nowlab import SoftSensor
 from nowlab.cli import app
 from nowlab.client import ServiceError
-from nowlab.frames import as_pandas
+from nowlab.conversion.frames import as_pandas
 from nowlab.messages.screening import Remedy, ScreeningView
 from nowlab.screening.run import screen_past
 from nowlab.services.monitoring.past import read_past

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event
 
-from nowlab.worker import Worker
+from nowlab.server.worker import Worker
 from nowlab_storage.db import sqlite
 from nowlab_storage.db.database import Database, sqlite_url
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.control import splitter
-from nowlab.spreadsheets import csv_text
+from nowlab.conversion.spreadsheets import csv_text
 from nowlab_storage.clock import from_seconds, to_iso
 from tests.support.process import TAGS
 

@@ -20,7 +20,7 @@ from nowlab.backtest.orders import FileOrder, Order
 from nowlab.messages.previews import BacktestQuery
 from nowlab.messages.progress import event_line
 from nowlab.messages.studies import Studies
-from nowlab.scratch import scratch_folder
+from nowlab.runtime.scratch import scratch_folder
 from nowlab.services.monitoring import past
 
 MAX_BACKTESTS = 2  # for each API process

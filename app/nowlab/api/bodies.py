@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from nowlab.api.admission import Room
 from nowlab.errors import InvalidError, OverloadedError, TooLargeError
 from nowlab.limits import MAX_BODY_BYTES, MAX_FILE_BYTES
-from nowlab.scratch import scratch_folder
+from nowlab.runtime.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel
 
 from nowlab.api.context import as_json
+from nowlab.conversion.spreadsheets import csv_text, in_zone
 from nowlab.messages.history import HistoryQuery, Page
-from nowlab.spreadsheets import csv_text, in_zone
 
 ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 _ROWS_A_PIECE = 5000

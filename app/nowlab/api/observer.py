@@ -9,9 +9,9 @@ from http import HTTPMethod
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nowlab import logs
 from nowlab.api import problems
 from nowlab.api.request_metrics import RequestMetrics
+from nowlab.runtime import logs
 
 log = logging.getLogger("nowlab.requests")
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.reading import for_sensor, read_data, require_column, usable_from, with_target
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import bound_of
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
 from nowlab.limits import MIN_CHANNELS
@@ -17,8 +19,6 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.file_pairs import require_overlap
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.exclusions import in_periods
-from nowlab.tag_names import tag_key
-from nowlab.times import bound_of
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import Rows, SensorSpec

@@ -23,10 +23,10 @@ from nowlab.backtest.report import render_report
 from nowlab.backtest.run import Backtest, run_backtest
 from nowlab.backtest.stored import backtest_past
 from nowlab.errors import RefusalError
-from nowlab.lifeline import when_input_ends
 from nowlab.messages.previews import BacktestQuery, parsed_exclusion
 from nowlab.messages.progress import event_line
 from nowlab.messages.studies import Studies
+from nowlab.runtime.lifeline import when_input_ends
 
 NICENESS = 5  # live estimates come first
 PROGRESS_SECONDS = 0.25

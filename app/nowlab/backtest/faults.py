@@ -14,6 +14,8 @@ from nowlab.backtest.play import Progress, require_all
 from nowlab.backtest.reading import choose_inputs, for_sensor, read_history, require_column
 from nowlab.backtest.run import ScratchSensor, scratch_context
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import bound_of
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, ReadOptions, Table
 from nowlab.messages.samples import DiagnoseRequest
@@ -21,8 +23,6 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.ingest.file_selection import FileData, select_data
 from nowlab.services.labels.exclusions import in_periods
 from nowlab.services.serving.predictions import diagnose
-from nowlab.tag_names import tag_key
-from nowlab.times import bound_of
 from nowlab_models.core.arrays import Texts
 from nowlab_storage.clock import to_datetime
 

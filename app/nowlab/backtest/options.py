@@ -9,6 +9,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from nowlab.backtest.spectra import grouped
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import bound_of
 from nowlab.files.table import FileOrFrame, ReadOptions
 from nowlab.messages.base import parse_item
 from nowlab.messages.labels import ExclusionRequest
@@ -19,8 +21,6 @@ from nowlab.messages.tags import AssetTag
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.exclusions import Period
 from nowlab.services.specs import Specs
-from nowlab.tag_names import tag_key
-from nowlab.times import bound_of
 
 _ANY_INPUT = "(any input)"
 

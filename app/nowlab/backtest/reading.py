@@ -6,6 +6,7 @@ from dataclasses import replace
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.spectra import as_columns
 from nowlab.backtest.upstream import read_upstream, with_upstream
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.files.table import (
     EXPORTED_RESULTS,
@@ -26,7 +27,6 @@ from nowlab.services.ingest.file_selection import (
     without_composites,
 )
 from nowlab.services.ingest.lab_copies import find_copies, result_steps
-from nowlab.tag_names import tag_key
 from nowlab_storage.clock import MICROSECOND
 
 

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 from nowlab.backtest.control_verdict import with_advice
 from nowlab.backtest.figures import parity_figure
 from nowlab.backtest.tables import study_tables
+from nowlab.conversion.times import format_duration
 from nowlab.messages.backtests import Findings
 from nowlab.reports.markup import (
     bullets,
@@ -18,7 +19,6 @@ from nowlab.reports.markup import (
     with_unit,
 )
 from nowlab.reports.trend_figure import trend_figure
-from nowlab.times import format_duration
 from nowlab_models.reasons import duration
 
 SHOWN_TAGS = 15

@@ -17,6 +17,7 @@ from nowlab.backtest.reading import for_sensor
 from nowlab.backtest.scores import Scores, score
 from nowlab.backtest.shortlist import Round, select_inputs
 from nowlab.backtest.timeline import by_sensor, split
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.files import ImportReport
 from nowlab.messages.gains import GainView, ModelChoice
@@ -25,7 +26,7 @@ from nowlab.messages.models import TimeRange, TrainRequest
 from nowlab.messages.samples import Predictions, PredictRequest
 from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import SensorSettings
-from nowlab.scratch import scratch_folder
+from nowlab.runtime.scratch import scratch_folder
 from nowlab.services.configuration import sensors
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.gains import get_gains
@@ -33,7 +34,6 @@ from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
 from nowlab.services.labels import exclusions
 from nowlab.services.serving import lab_intake, predictions
 from nowlab.services.training import jobs, requests
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Ints
 from nowlab_models.registry import DEFAULT_TRANSFER, METHODS
 from nowlab_storage.clock import LATEST, to_datetime

@@ -7,11 +7,11 @@ import numpy as np
 
 from nowlab.backtest.case import Case
 from nowlab.backtest.reading import usable_from
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import ShortlistEntry, ShortlistRound, ShortlistView
 from nowlab.messages.tags import TagSettings
-from nowlab.tag_names import tag_key
 from nowlab_models.contract import MIN_RESULTS, NotEnoughDataError
 from nowlab_models.data import LabResult
 from nowlab_models.preprocessing.memory_history import MemoryHistory

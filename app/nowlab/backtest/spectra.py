@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from nowlab.conversion.tag_names import numbered_channels, tag_key
 from nowlab.files.table import Table
 from nowlab.limits import MAX_SPECTRA, MIN_CHANNELS
 from nowlab.messages.base import parse_item
 from nowlab.messages.tags import TagSettings
-from nowlab.tag_names import numbered_channels, tag_key
 
 
 def as_columns(table: Table, names: Iterable[str]) -> list[str]:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nowlab.backtest.options import CaseOptions, settings_for
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileResult
 from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
-from nowlab.tag_names import tag_key
 
 
 def read_upstream(

@@ -5,7 +5,7 @@ import atexit
 import gc
 import sys
 
-from nowlab.threads import limit_new_pools
+from nowlab.runtime.threads import limit_new_pools
 
 limit_new_pools()  # before anything loads numpy
 

@@ -25,11 +25,11 @@ from nowlab.cli.removal import add_remove_samples
 from nowlab.cli.uploads import print_report, upload
 from nowlab.client import Client
 from nowlab.client.bodies import file_name
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.assets import AssetSettings, AssetView
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import FileQuery
 from nowlab.messages.settings_files import ABSENT, without_asset_state
-from nowlab.tag_names import tag_key
 
 app = typer.Typer(help="List, show, make, change, load and delete assets.", no_args_is_help=True)
 

@@ -14,6 +14,7 @@ from nowlab.cli.control import print_gains
 from nowlab.cli.options import AsJson, PlantFile, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, progress_bar, say
 from nowlab.client import Client, ServiceError
+from nowlab.conversion.spreadsheets import csv_text
 from nowlab.errors import InvalidError
 from nowlab.messages.backtests import Summary
 from nowlab.messages.files import FileQuery
@@ -22,7 +23,6 @@ from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT
 from nowlab.messages.studies import NO_STUDIES
-from nowlab.spreadsheets import csv_text
 from nowlab_storage.clock import to_datetime
 
 if TYPE_CHECKING:

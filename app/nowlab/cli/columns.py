@@ -12,6 +12,7 @@ from nowlab.cli.lab_file import LabOptions, own_reading
 from nowlab.cli.options import Repeated, json_object
 from nowlab.cli.output import warn
 from nowlab.client import Client
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Duration, Name, Time, parse_item
 from nowlab.messages.files import FileQuery
@@ -20,7 +21,6 @@ from nowlab.messages.previews import parsed_exclusion
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import Studies
-from nowlab.tag_names import tag_key
 from nowlab_models.data import DEFAULT_METHOD
 
 if TYPE_CHECKING:

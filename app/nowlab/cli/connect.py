@@ -56,7 +56,7 @@ def connect(
 
 def _check(plans: list["ConnectorFactory"], settings: Settings) -> None:
     from nowlab.connectors.checking import check_all
-    from nowlab.scratch import scratch_folder
+    from nowlab.runtime.scratch import scratch_folder
     from nowlab.wiring import connect as database_of
     from nowlab.wiring import open_database, sqlite_file
 

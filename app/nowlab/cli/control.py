@@ -9,6 +9,7 @@ import typer
 
 from nowlab.cli.options import AsJson, BasedOn, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, say, warn
+from nowlab.conversion.readings import as_reading
 from nowlab.errors import InvalidError
 from nowlab.messages.gains import (
     BiasResetRequest,
@@ -17,7 +18,6 @@ from nowlab.messages.gains import (
     ModelChoice,
     ResponsePoint,
 )
-from nowlab.readings import as_reading
 from nowlab_models.reasons import duration
 
 SHOWN_MOMENTS = 16

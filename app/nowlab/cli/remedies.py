@@ -10,11 +10,11 @@ import typer
 from pydantic import BaseModel
 
 from nowlab.cli.options import json_object
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.base import parse_item
 from nowlab.messages.screening import Remedy
 from nowlab.screening.wording import exclusion_text
-from nowlab.tag_names import tag_key
 
 _OPTION = typer.Option(metavar="FILE", help="Apply the findings that `screen --json` printed.")
 

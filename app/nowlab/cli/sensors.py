@@ -20,11 +20,11 @@ from nowlab.cli.options import (
 from nowlab.cli.output import print_json, print_table, say, warn
 from nowlab.cli.removal import add_remove_samples
 from nowlab.client import Client
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import changed_settings, rename_pairs
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT, is_complete
-from nowlab.tag_names import tag_key
 
 _DECLARED = {"gain", "dead_time", "lag", "critical", "formula", "kind"}
 

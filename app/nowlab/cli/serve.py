@@ -13,7 +13,7 @@ import typer
 
 from nowlab.cli.output import say
 from nowlab.errors import InvalidError
-from nowlab.lifeline import start_pulse, when_input_ends
+from nowlab.runtime.lifeline import start_pulse, when_input_ends
 from nowlab.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,11 +40,11 @@ def serve(
 ) -> None:
     """Run the API and a job worker. Each option is also a variable, such as NOWLAB_PORT."""
     settings = settings_with(**locals())
-    from nowlab import server
     from nowlab.connectors.runner import prepare
+    from nowlab.server import launch
     from nowlab.services.access import Keyring
 
-    server.check_listener(settings)
+    launch.check_listener(settings)
     if settings.connectors is not None:
         prepare(settings.connectors)  # a child that can never start would be restarted for ever
     with database_errors(), closing(opened(settings)) as database:
@@ -53,7 +53,7 @@ def serve(
             say(f"Admin key, shown only now: {made}")
     say(f"nowlab is starting at {settings.address(settings.host)}")
     with prompt_exit():
-        server.serve(settings)
+        launch.serve(settings)
 
 
 def worker(
@@ -67,7 +67,7 @@ def worker(
     stop = stop_event(until_input_ends)
     settings = settings_with(data_dir=data_dir, database_url=database_url)
     from nowlab import wiring
-    from nowlab.worker import HungJobError, work
+    from nowlab.server.worker import HungJobError, work
 
     wiring.configure_logging()
     wiring.limit_threads()

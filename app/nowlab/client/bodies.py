@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import BaseModel
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.files import vocabulary
-from nowlab.processor import require_polars
-from nowlab.tag_names import tag_key
+from nowlab.runtime.cpu_features import require_polars
 
 if TYPE_CHECKING:
     import polars as pl
@@ -94,7 +94,7 @@ def _is_frame(content: object) -> bool:
 
 def _as_polars(frame: object) -> "pl.DataFrame":
     require_polars()
-    from nowlab.frames import as_polars
+    from nowlab.conversion.frames import as_polars
 
     return as_polars(frame)
 

@@ -9,18 +9,18 @@ from pydantic_core import from_json
 
 from nowlab.connectors.payloads import Item, deliver, read_kepware, read_telegraf
 from nowlab.connectors.settings import MqttSettings
+from nowlab.conversion.readings import as_reading, as_text
+from nowlab.conversion.times import instant_of
 from nowlab.errors import ForbiddenError, InvalidError, NotFoundError, TooLargeError
 from nowlab.limits import MAX_BODY_BYTES
 from nowlab.messages.base import parse_item
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.labels import LabelsRequest
 from nowlab.messages.samples import Prediction, PredictRequest, Sample
-from nowlab.readings import as_reading, as_text
 from nowlab.services.access import Caller
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.serving.lab_intake import receive_labels
 from nowlab.services.serving.predictions import predict
-from nowlab.times import instant_of
 from nowlab_storage.clock import now
 
 _GATEWAYS = {"kepware": read_kepware, "telegraf": read_telegraf}

@@ -16,12 +16,12 @@ from nowlab.connectors.opcua_values import Reading, reading_of
 from nowlab.connectors.sampling import SamplingConnector
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.events import TagEvent
 from nowlab.messages.samples import Prediction
 from nowlab.services.asset import KeptTag
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.gateways.routing import Directory
-from nowlab.tag_names import tag_key
 from nowlab_models.reasons import Code
 from nowlab_storage.clock import now
 from nowlab_storage.db.database import StorageUnavailableError

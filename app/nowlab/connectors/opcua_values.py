@@ -8,7 +8,7 @@ from asyncua import ua
 from asyncua.ua.status_codes import StatusCodes
 
 from nowlab.connectors.quality import is_good
-from nowlab.readings import as_reading, as_text, category_reading
+from nowlab.conversion.readings import as_reading, as_text, category_reading
 
 # These tell of the instrument or the line to it (OPC UA Part 8), not of a wrong set-up.
 _INSTRUMENT_CODES = {

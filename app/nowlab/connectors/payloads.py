@@ -10,12 +10,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from nowlab.connectors.quality import is_good
+from nowlab.conversion.readings import as_reading, as_text
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import plausible
 from nowlab.errors import ImplausibleTimeError, InvalidError, TooLargeError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, GatewayOptions, RejectedItem, TagEvent
-from nowlab.readings import as_reading, as_text
-from nowlab.tag_names import tag_key
-from nowlab.times import plausible
 from nowlab_storage.clock import SECOND, to_micros
 
 Item = dict[str, Any]

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field
 
 from nowlab.connectors.base_settings import ConnectorSettings
+from nowlab.conversion.times import OLDEST, bound_of
 from nowlab.messages.base import Duration, Name, Time
-from nowlab.times import OLDEST, bound_of
 
 
 def _as_text(given: Any) -> Any:

@@ -22,7 +22,7 @@ from nowlab.connectors.sql.settings import SqlSettings
 from nowlab.connectors.tasks import SerialExecutor, pause, run_until_one_ends
 from nowlab.connectors.tls import verifying_context
 from nowlab.errors import InvalidError
-from nowlab.processor import require_polars
+from nowlab.runtime.cpu_features import require_polars
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.events import EventIngest
 from nowlab_storage.db.database import Database, StorageUnavailableError

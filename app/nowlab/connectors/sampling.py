@@ -10,9 +10,9 @@ from nowlab.connectors.base import Connector
 from nowlab.connectors.base_settings import ConnectorSettings
 from nowlab.connectors.buffer import SampleBuffer
 from nowlab.connectors.tasks import pause, run_until_one_ends
+from nowlab.conversion.times import OLDEST
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.services.gateways.events import EventIngest
-from nowlab.times import OLDEST
 from nowlab_storage.clock import MICROSECOND, SECOND, latest_on_time, now
 from nowlab_storage.db.database import StorageUnavailableError
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from nowlab import server, wiring
+from nowlab import wiring
 from nowlab.demo.ports import HOST, choose_port, is_listening
 from nowlab.demo.simulator import Simulator
-from nowlab.scratch import scratch_folder
+from nowlab.runtime.scratch import scratch_folder
+from nowlab.server.launch import serve
 from nowlab.services.access import Keyring
 from nowlab.services.context import ServiceContext
 from nowlab.settings import Settings
@@ -39,7 +40,7 @@ class Demo:
         feeder = threading.Thread(target=feed_once_up)
         feeder.start()
         try:
-            server.serve(self.settings.model_copy(update={"port": port}))
+            serve(self.settings.model_copy(update={"port": port}))
         finally:
             stop.set()
             feeder.join()

@@ -10,6 +10,7 @@ from datetime import timedelta
 
 import polars as pl
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats.delimited import open_text
 from nowlab.files.formats.lists import spread_text_lists
 from nowlab.files.formats.parquet import open_parquet
@@ -34,7 +35,6 @@ from nowlab.files.table import (
     WantedCategories,
 )
 from nowlab.files.values.missing_codes import likely_codes
-from nowlab.tag_names import tag_key
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",

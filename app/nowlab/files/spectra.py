@@ -7,9 +7,9 @@ from itertools import count, groupby
 
 import numpy as np
 
+from nowlab.conversion.tag_names import numbered_channels, tag_key
 from nowlab.files.table import FileError, Table
 from nowlab.limits import MAX_CHANNELS, MIN_CHANNELS
-from nowlab.tag_names import numbered_channels, tag_key
 from nowlab_models.core.arrays import Floats
 
 SHORTEST_RUN = 40  # columns; fewer may well be the trays of a column, each with its own delay

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from nowlab.tag_names import tag_key
+from nowlab.conversion.tag_names import tag_key
 
 
 class NamePatterns:

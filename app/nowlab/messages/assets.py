@@ -6,11 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, Tag, model_validator
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_TAGS_EVER
 from nowlab.messages.base import Duration, Message, Word
 from nowlab.messages.sensors import Zone
 from nowlab.messages.tags import NAME_OR_OBJECT, AssetTag
-from nowlab.tag_names import tag_key
 
 AssetTagOrName = Annotated[
     Annotated[Word, Tag("name")] | Annotated[AssetTag, Tag("object")], NAME_OR_OBJECT

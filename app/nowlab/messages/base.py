@@ -16,8 +16,8 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from nowlab.conversion.times import format_duration, format_shift, parse_duration, parse_shift
 from nowlab.errors import InvalidError
-from nowlab.times import format_duration, format_shift, parse_duration, parse_shift
 from nowlab_models.method_names import canonical_name
 
 

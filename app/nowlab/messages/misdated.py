@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
+from nowlab.conversion.times import format_shift, parse_shift
 from nowlab.limits import MAX_TAGS_EVER
 from nowlab.messages.base import Message, Time, Word
 from nowlab.messages.history import Page, reading_columns
 from nowlab.messages.tabular import Columns, columns_of
-from nowlab.times import format_shift, parse_shift
 
 
 def _shift(value: Any) -> Any:

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Discriminator, Field, StringConstraints, Tag
 
-from nowlab.formulas import Formula, FormulaError, parse_formula
+from nowlab.conversion.formulas import Formula, FormulaError, parse_formula
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.base import Message, Number
 from nowlab.messages.tags import TagSettings
-from nowlab.tag_names import tag_key
 from nowlab_models import data
 
 THROUGHPUT, INFLOW, VOLUME = "throughput", "tank.inflow", "tank.volume"

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from nowlab.formulas import parse_formula
+from nowlab.conversion.formulas import parse_formula
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_BATCH, MAX_TAGS
 from nowlab.messages.base import Message, SignedDuration, Word, omitted_if_empty
 from nowlab.messages.labels import ExclusionRequest, Label
 from nowlab.messages.tags import FormulaText
-from nowlab.tag_names import tag_key
 from nowlab_models.screening.findings import Kind
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.base import Word
 from nowlab.messages.settings_files import without_sensor_state
-from nowlab.tag_names import tag_key
 
 SHOWN_INPUTS = 60
 _PAIR = TypeAdapter(tuple[Word, Word])

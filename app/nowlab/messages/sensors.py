@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from nowlab.formulas import Formula, FormulaError, Mention, parse_formula
+from nowlab.conversion.formulas import Formula, FormulaError, Mention, parse_formula
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_ANALYSERS, MAX_CALCULATED, MAX_CATEGORIES, MAX_SPECTRA, MAX_TAGS
 from nowlab.messages.base import (
     Duration,
@@ -50,7 +51,6 @@ from nowlab.messages.tags import (
     open_ended,
     ordered,
 )
-from nowlab.tag_names import tag_key
 from nowlab_models import data
 
 LONGEST_LEARNED_HOLD = timedelta(hours=1)

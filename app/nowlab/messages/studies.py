@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_TAGS
 from nowlab.messages.base import Message, Word
-from nowlab.tag_names import tag_key
 
 MAX_SELECTED = 40
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from nowlab.processor import require_polars
+from nowlab.runtime.cpu_features import require_polars
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,7 +33,7 @@ class Tabular(ABC):
     def to_pandas(self) -> Any:
         """As `to_polars`, if pandas is installed."""
         table = self.to_polars()
-        from nowlab.frames import as_pandas
+        from nowlab.conversion.frames import as_pandas
 
         return as_pandas(table)
 

@@ -14,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from nowlab.formulas import parse_formula
+from nowlab.conversion.formulas import parse_formula
+from nowlab.conversion.readings import category_reading
+from nowlab.conversion.tag_names import numbered_channels
 from nowlab.limits import MAX_CHANNELS, MAX_TAGS, MIN_CHANNELS
 from nowlab.messages.base import Duration, Message, Name, Number, ShortText, Word, omitted_if_empty
-from nowlab.readings import category_reading
-from nowlab.tag_names import numbered_channels
 from nowlab_models import data
 
 _OF_ESTIMATES = {"name", "unit", "sensor", "gain", "limits", "critical"}

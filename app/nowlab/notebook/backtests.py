@@ -14,8 +14,8 @@ from nowlab.backtest.findings import findings_of
 from nowlab.backtest.report import render_report
 from nowlab.backtest.run import run_backtest
 from nowlab.backtest.tables import study_tables
+from nowlab.conversion.frames import Frame, as_polars
 from nowlab.errors import InvalidError
-from nowlab.frames import Frame, as_polars
 from nowlab.messages.backtests import Findings, Summary
 from nowlab.messages.studies import Studies
 from nowlab.notebook.fitting import read_source

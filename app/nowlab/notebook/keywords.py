@@ -12,9 +12,10 @@ import polars as pl
 from pydantic import BaseModel
 
 from nowlab.backtest.options import CaseOptions
+from nowlab.conversion.frames import column_called
+from nowlab.conversion.times import format_duration
 from nowlab.errors import InvalidError
 from nowlab.files.table import ReadOptions, Table
-from nowlab.frames import column_called
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import FileQuery
 from nowlab.messages.labels import ExclusionRequest
@@ -22,7 +23,6 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import TargetSettings
 from nowlab.services.configuration.sensors import check_settings
 from nowlab.services.ingest.file_selection import without_composites
-from nowlab.times import format_duration
 from nowlab_models.registry import METHODS
 
 _DURATIONS = ("lab_delay", "lab_time_error", "hold", "scan")

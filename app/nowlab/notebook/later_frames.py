@@ -10,6 +10,8 @@ import polars as pl
 
 from nowlab.backtest.reading import in_order_of_arrival
 from nowlab.backtest.run import ScratchSensor
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import readings_of
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileResult, ReadOptions
 from nowlab.notebook.keywords import Keywords, zone_of
@@ -17,8 +19,6 @@ from nowlab.notebook.state import Fitted, Logging
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
 from nowlab.services.ingest.file_selection import BatchEnd, FileData
-from nowlab.tag_names import tag_key
-from nowlab.times import readings_of
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, to_datetime
 

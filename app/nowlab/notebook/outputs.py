@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from nowlab.frames import Frame, as_pandas, column_called, is_pandas
+from nowlab.conversion.frames import Frame, as_pandas, column_called, is_pandas
 from nowlab.services.ingest.file_selection import FileData
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code

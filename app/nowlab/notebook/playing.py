@@ -10,6 +10,7 @@ from nowlab.backtest.play import play, require_all
 from nowlab.backtest.reading import read_history, usable_from
 from nowlab.backtest.run import ScratchSensor
 from nowlab.backtest.timeline import SAMPLES_A_STEP, as_samples, split
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.table import FileResult
 from nowlab.messages.labels import LabelsReport
 from nowlab.messages.samples import DiagnoseRequest, Diagnoses, Predictions
@@ -18,7 +19,6 @@ from nowlab.notebook.later_frames import logging_of, read_later, read_options
 from nowlab.notebook.state import Fitted
 from nowlab.services.ingest.file_selection import FileData, select_data
 from nowlab.services.serving.predictions import diagnose
-from nowlab.tag_names import tag_key
 
 IN_SAMPLE = "in_sample"
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from nowlab.frames import Frame, as_polars
+from nowlab.conversion.frames import Frame, as_polars
 from nowlab.messages.screening import Remedy, ScreeningFinding, ScreeningView
 from nowlab.messages.sensor_changes import changed_settings
 from nowlab.notebook.keywords import Keywords

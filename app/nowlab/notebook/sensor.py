@@ -12,8 +12,9 @@ import polars as pl
 from nowlab.client import Client
 from nowlab.client.bodies import Batch, label_items
 from nowlab.client.transport import key_from_environment
+from nowlab.conversion.frames import Frame, as_pandas, as_polars, is_pandas
+from nowlab.conversion.times import local_text
 from nowlab.errors import ConflictError, InvalidError
-from nowlab.frames import Frame, as_pandas, as_polars, is_pandas
 from nowlab.messages.base import parse_item
 from nowlab.messages.files import ImportOptions
 from nowlab.messages.gains import GainList, ModelChoice, WhatIf, WhatIfRequest
@@ -34,7 +35,6 @@ from nowlab.services.control.gains import get_gains
 from nowlab.services.control.what_if import what_if
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.training.catalog import list_serving
-from nowlab.times import local_text
 
 SHOWN_INPUTS = 12
 

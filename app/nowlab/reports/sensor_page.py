@@ -5,9 +5,9 @@ from datetime import datetime
 from importlib import metadata
 from zoneinfo import ZoneInfo
 
-from nowlab.audit_wording import action_in_words, detail_in_words
 from nowlab.messages.reports import ErrorSummary, LabComparison, SensorReport, StatusTime
 from nowlab.messages.trends import Trend
+from nowlab.reports.audit_wording import action_in_words, detail_in_words
 from nowlab.reports.markup import (
     bullets,
     number,

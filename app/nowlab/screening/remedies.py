@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from nowlab.conversion.formulas import quoted
 from nowlab.files.table import FileResult
-from nowlab.formulas import quoted
 from nowlab.messages.labels import ExclusionRequest, Label
 from nowlab.messages.screening import Remedy, ScreeningFinding
 from nowlab.messages.sensors import Running, SensorSettings

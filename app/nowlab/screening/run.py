@@ -10,6 +10,7 @@ import numpy as np
 from nowlab.backtest.options import CaseOptions, settings_for
 from nowlab.backtest.play import Progress
 from nowlab.backtest.reading import read_data, with_target
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
 from nowlab.messages.screening import ScreeningView
@@ -20,7 +21,6 @@ from nowlab.services.ingest.file_pairs import require_overlap
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.labels.exclusions import Period, in_periods
 from nowlab.services.monitoring.past import MAX_RESULTS, Past
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import Exclusion, LabResult
 from nowlab_models.preprocessing.labels import Labels

@@ -5,10 +5,10 @@ from math import isfinite
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.table import FileResult
 from nowlab.messages.screening import ScreeningPlots, TagTrace
 from nowlab.messages.sensors import SensorSettings
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.screening.run import Screened
 from nowlab_storage.clock import SECOND

@@ -4,9 +4,9 @@ import json
 from shlex import quote
 from zoneinfo import ZoneInfo
 
+from nowlab.conversion.times import format_shift
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.screening import Remedy, ScreeningFinding
-from nowlab.times import format_shift
 
 
 def when(finding: ScreeningFinding, zone: ZoneInfo) -> str:

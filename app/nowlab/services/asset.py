@@ -10,12 +10,12 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from nowlab.limits import MAX_TAGS_EVER
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.sensors import DEFAULT_SCAN, LONGEST_LEARNED_HOLD, SensorSettings
 from nowlab.messages.tags import AssetTag
-from nowlab.tag_names import tag_key
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.sample_reader import SampleReader

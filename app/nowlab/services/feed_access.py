@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ForbiddenError
 from nowlab.services.asset import Asset, AssetLayout
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.historian import assets
 

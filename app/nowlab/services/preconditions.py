@@ -9,12 +9,12 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from nowlab.audit_wording import action_in_words, detail_in_words
+from nowlab.conversion.times import local_text
 from nowlab.errors import OvertakenError
 from nowlab.messages.settings_files import ABSENT, digest_of
+from nowlab.reports.audit_wording import action_in_words, detail_in_words
 from nowlab.services.asset import UNSAVED, Asset, shown_settings
 from nowlab.services.sensor import Sensor
-from nowlab.times import local_text
 from nowlab_storage.admin import audit
 from nowlab_storage.admin.audit import AuditEntry
 

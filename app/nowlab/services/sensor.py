@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import NotFoundError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.specs import Specs
-from nowlab.tag_names import tag_key
 from nowlab_models.data import SensorSpec
 from nowlab_models.method import Method
 from nowlab_models.registry import METHODS

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from nowlab.conversion.readings import category_reading
 from nowlab.errors import InvalidError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import open_ended
-from nowlab.readings import category_reading
 from nowlab_models.core.arrays import Floats
 
 Limits = tuple[float, float]

@@ -11,8 +11,8 @@ import httpx
 from pydantic_core import from_json
 
 from nowlab.connectors.pi.settings import PiSettings
+from nowlab.conversion.times import format_duration
 from nowlab.services.sources.contract import SourceAwayError, SourceError, SourceTimeoutError
-from nowlab.times import format_duration
 from nowlab_storage.clock import to_iso, to_micros
 
 STREAMS_A_REQUEST = 25  # their ids must fit in a URL

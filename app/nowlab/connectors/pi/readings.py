@@ -15,8 +15,10 @@ import numpy as np
 
 from nowlab.connectors.pi.client import PiClient, PiStream, TimedValue, error_in
 from nowlab.connectors.pi.settings import PiSettings
+from nowlab.conversion.readings import as_reading
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import OLDEST
 from nowlab.files.table import DAY
-from nowlab.readings import as_reading
 from nowlab.services.asset import KeptTag
 from nowlab.services.sources.contract import (
     SourceError,
@@ -24,8 +26,6 @@ from nowlab.services.sources.contract import (
     TagSeries,
     TooManyReadingsError,
 )
-from nowlab.tag_names import tag_key
-from nowlab.times import OLDEST
 from nowlab_storage.clock import MICROSECOND, SECOND, now
 
 LONGEST_LINE = 9 * 3600 * SECOND  # by default PI archives a steady value every 8 hours

@@ -8,11 +8,11 @@ from nowlab.connectors.settings import SparkplugSettings
 from nowlab.connectors.sparkplug.edge_node import EdgeNode
 from nowlab.connectors.sparkplug.messages import BD_SEQ, REBIRTH
 from nowlab.connectors.sparkplug.metrics import MetricState
+from nowlab.conversion.readings import category_reading
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.events import TagEvent
-from nowlab.readings import category_reading
 from nowlab.services.asset import KeptTag
 from nowlab.services.gateways.routing import Directory
-from nowlab.tag_names import tag_key
 
 
 class NodeInputs:

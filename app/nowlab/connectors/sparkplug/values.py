@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from nowlab.connectors.quality import is_good
 from nowlab.connectors.sparkplug.schema import DataType, Proto
+from nowlab.conversion.readings import as_reading, as_text
 from nowlab.errors import InvalidError
-from nowlab.readings import as_reading, as_text
 
 _FIELD_BITS = {"int_value": 32, "long_value": 64}
 _SIGNED_BITS = {DataType.INT8: 8, DataType.INT16: 16, DataType.INT32: 32, DataType.INT64: 64}

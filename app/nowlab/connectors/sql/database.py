@@ -12,6 +12,7 @@ from sqlalchemy.exc import NoSuchModuleError
 
 from nowlab.connectors.sql.settings import SqlSettings
 from nowlab.connectors.tasks import start_thread
+from nowlab.conversion.times import format_duration
 from nowlab.errors import InvalidError
 from nowlab.services.sources.contract import (
     SourceAwayError,
@@ -19,7 +20,6 @@ from nowlab.services.sources.contract import (
     SourceTimeoutError,
     TooManyReadingsError,
 )
-from nowlab.times import format_duration
 
 Answer = TypeVar("Answer")
 Page = Sequence[Sequence[Any]]  # some rows

@@ -10,10 +10,10 @@ from sqlalchemy import Subquery, bindparam, column, func, select, text
 from nowlab.connectors.sql.database import Answer, Page, Reader, SqlDatabase
 from nowlab.connectors.sql.settings import QuerySettings
 from nowlab.connectors.sql.times import TimeForm
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import CLOCK_SLACK, OLDEST
 from nowlab.files.table import DAY
 from nowlab.services.sources.contract import SourceAwayError, SourceError, SourceTimeoutError
-from nowlab.tag_names import tag_key
-from nowlab.times import CLOCK_SLACK, OLDEST
 from nowlab_storage.clock import LATEST, SECOND, now
 
 _TIME, _NUMBER, _TEXT = TimeForm(None), TimeForm(UTC, unit=SECOND), TimeForm(None, " ")

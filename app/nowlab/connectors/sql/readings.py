@@ -14,15 +14,15 @@ from nowlab.connectors.sql.database import Page, SqlDatabase
 from nowlab.connectors.sql.query import TimedQuery, find_columns
 from nowlab.connectors.sql.settings import ReadingsQuery, SqlSettings
 from nowlab.connectors.sql.times import TimeForm, instants_of
+from nowlab.conversion.readings import as_reading
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import CLOCK_SLACK, OLDEST
 from nowlab.errors import InvalidError
 from nowlab.files.table import DAY, NO_TIME
 from nowlab.files.times.zones import in_zone, to_utc
 from nowlab.messages.events import QualityCodes
-from nowlab.readings import as_reading
 from nowlab.services.asset import KeptTag
 from nowlab.services.sources.contract import SourceReadings, TagSeries, TooManyReadingsError
-from nowlab.tag_names import tag_key
-from nowlab.times import CLOCK_SLACK, OLDEST
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 from nowlab_storage.clock import MICROSECOND, now
 

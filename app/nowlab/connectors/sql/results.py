@@ -11,12 +11,12 @@ from nowlab.connectors.sql.database import Page, SqlDatabase
 from nowlab.connectors.sql.query import TimedQuery, find_columns
 from nowlab.connectors.sql.settings import ResultsQuery, SqlSettings
 from nowlab.connectors.sql.times import instants_of
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import plausible
 from nowlab.errors import InvalidError
 from nowlab.limits import MAX_IMPORTED_RESULTS
 from nowlab.services.sources.contract import SourceError
 from nowlab.services.sources.mirroring import ResultRow, ResultRows
-from nowlab.tag_names import tag_key
-from nowlab.times import plausible
 from nowlab_storage.clock import LATEST, MICROSECOND, now
 
 _YES, _NO = {"1", "t", "true", "y", "yes"}, {"", "0", "f", "false", "n", "no"}

@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from nowlab.conversion.times import readings_of
 from nowlab.files.table import NO_TIME
-from nowlab.times import readings_of
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EPOCH, LATEST, SECOND, to_datetime
 

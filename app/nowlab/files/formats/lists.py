@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
+from nowlab.conversion.tag_names import numbered_channels
 from nowlab.files.formats import limits
 from nowlab.files.formats.grid import LINE, Grid
 from nowlab.limits import MIN_CHANNELS
-from nowlab.tag_names import numbered_channels
 
 WRONG_LENGTH = "wrong length"  # stands in the first place of a list that is left out
 _ITEM = r"[^\s,;\[\]{}]+"

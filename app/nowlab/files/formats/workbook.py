@@ -9,11 +9,11 @@ from typing import Literal
 import fastexcel
 import polars as pl
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats import limits
 from nowlab.files.formats.grid import Grid, in_memory
 from nowlab.files.formats.workbook_size import check_workbook_size
 from nowlab.files.table import FileError
-from nowlab.tag_names import tag_key
 
 ALL_SHEETS = "*"  # no sheet's name may hold this sign
 _DAYS_TO_1904 = 1462

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.table import FileError
 from nowlab.files.vocabulary import unit_in, without_brackets
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools
 
 Row = list[str]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nowlab.conversion.spreadsheets import as_typed
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.formats.grid import FIRST_ROWS, Grid, transposed
 from nowlab.files.layout.first_rows import FirstRows
@@ -18,8 +20,6 @@ from nowlab.files.times.dates import parse_date
 from nowlab.files.times.sources import TimeSource
 from nowlab.files.times.timestamps import SPREADSHEET_1970
 from nowlab.files.vocabulary import NamePatterns, without_brackets
-from nowlab.spreadsheets import as_typed
-from nowlab.tag_names import tag_key
 
 _EXPORT_TITLES = {"id", "time", "arrived", "batch", "value", "qualifier", "state", "superseded"}
 

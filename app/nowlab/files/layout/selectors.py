@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.table import FileError
-from nowlab.tag_names import tag_key
 
 NONE = "none"  # in place of a column
 NO_SPLIT = NONE

@@ -4,11 +4,11 @@ from collections.abc import Set
 
 import polars as pl
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats.grid import LINE, Grid, in_memory
 from nowlab.files.formats.workbook import ALL_SHEETS
 from nowlab.files.layout.roles import FileLayout, find_layout
 from nowlab.files.table import FileError, ReadOptions
-from nowlab.tag_names import tag_key
 
 
 def sheet_layout(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str]) -> FileLayout:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.layout.header import NO_NAMES
@@ -12,7 +13,6 @@ from nowlab.files.table import FileError
 from nowlab.files.times.dates import parse_date
 from nowlab.files.times.sources import MIDNIGHT, TimeForm, TimeSource
 from nowlab.files.times.timestamps import scale_of
-from nowlab.tag_names import tag_key
 
 _DOTTED_TIME = r"[0-9]{1,2}([.h][0-5][0-9]){1,2}"
 _CALENDAR = [

@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.first_rows import FirstRows
 from nowlab.files.layout.selectors import NONE, position
@@ -10,7 +11,6 @@ from nowlab.files.table import FileError, ReadOptions
 from nowlab.files.times.sources import TimeSource
 from nowlab.files.times.timestamps import scale_of
 from nowlab.files.vocabulary import NamePatterns
-from nowlab.tag_names import tag_key
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Set
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats import limits
 from nowlab.files.reshape.notes import ReadNotes
 from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.table import DAY, SECOND, FileError, Table
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats, Ints, Texts
 
 HOLD_PERIODS = 5

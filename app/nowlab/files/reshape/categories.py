@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from nowlab.conversion.readings import TextCodes, category_reading, is_code
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.formats import limits
 from nowlab.files.layout.roles import FileLayout
@@ -16,8 +18,6 @@ from nowlab.files.table import ReadOptions, Table
 from nowlab.files.values.categorical import Categorical
 from nowlab.files.values.missing_codes import mark_missing
 from nowlab.files.values.numbers import BLANK, NUMBER, WORD, NumberCells
-from nowlab.readings import TextCodes, category_reading, is_code
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools, Floats, Ints
 
 FEW_VALUES = 24  # as many as a model knows

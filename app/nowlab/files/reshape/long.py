@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.roles import FileLayout
 from nowlab.files.reshape.align import align
@@ -19,7 +20,6 @@ from nowlab.files.table import FileError, ReadOptions, Table, WantedCategories
 from nowlab.files.values.categorical import Categorical
 from nowlab.files.values.numbers import BLANK, BOOLEAN, WORD, NumberCells
 from nowlab.files.values.units import to_one_unit
-from nowlab.tag_names import tag_key
 
 _LOGGING_STOPPED = ("$RT_OFF$", "$RT_DIS$", "$RT_ERR$")  # WinCC's marks, written as tags
 

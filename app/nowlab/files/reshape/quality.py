@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.layout.roles import FileLayout
 from nowlab.files.layout.selectors import code_key, values_of
 from nowlab.files.reshape.notes import ReadNotes
@@ -11,7 +12,6 @@ from nowlab.files.reshape.parsing import ParsedColumns
 from nowlab.files.table import FileError, ReadOptions
 from nowlab.files.values.numbers import ABOVE, BELOW, BLANK, NUMBER, WORD, NumberCells
 from nowlab.files.vocabulary import QUESTIONABLE, NamePatterns
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools
 
 _GOOD = NamePatterns("good.* ok(0x0+)? true valid gut gültig buen[ao] bon(ne)? хорош.*")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.formats import limits
 from nowlab.files.formats.grid import FIRST_ROWS
@@ -26,7 +27,6 @@ from nowlab.files.reshape.windows import read_windows
 from nowlab.files.table import NO_TIME, FileError, ReadOptions
 from nowlab.files.values.categorical import Categorical, Codes
 from nowlab.files.values.numbers import BLANK, NumberCells
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools, Ints
 
 _APART = "\0"  # joins a row's tag and split values; no cell of a text file holds it

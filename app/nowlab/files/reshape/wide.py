@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
 from nowlab.files.layout.roles import ColumnGroup, FileLayout
 from nowlab.files.reshape.align import align
@@ -18,7 +19,6 @@ from nowlab.files.reshape.splitting import Splitter
 from nowlab.files.table import FileError, ReadOptions, Table, WantedCategories
 from nowlab.files.values.numbers import BLANK, BOOLEAN, WORD, NumberCells
 from nowlab.files.values.units import to_one_unit
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Texts
 
 

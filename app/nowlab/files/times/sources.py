@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats.grid import stripped
 from nowlab.files.times.timestamps import (
     SPREADSHEET_1970,
@@ -14,7 +15,6 @@ from nowlab.files.times.timestamps import (
     TimestampParser,
     as_floats,
 )
-from nowlab.tag_names import tag_key
 
 TimeForm = Literal["text", "day fraction", "hour", "hhmm", "hhmmss"]
 MIDNIGHT = r"[ T]0?0:00(?::00(?:\.0+)?)?$| 12:00(?::00)? AM$"

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nowlab.conversion.spreadsheets import as_typed
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats.grid import stripped
-from nowlab.spreadsheets import as_typed
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Ints, Texts
 
 Codes = NDArray[np.int32]

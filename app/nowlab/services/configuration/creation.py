@@ -12,9 +12,10 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.formulas import FormulaError
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.files.table import ReadOptions
-from nowlab.formulas import FormulaError
 from nowlab.messages.extras import SensorExtras
 from nowlab.messages.files import FilePairQuery, ImportReport, NewSensorQuery, NewSensorReport
 from nowlab.messages.sensors import SensorSettings
@@ -37,7 +38,6 @@ from nowlab.services.ingest.file_selection import BatchEnd, FileData
 from nowlab.services.ingest.import_reports import import_report
 from nowlab.services.ingest.pending_import import PendingImport, Progress
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.historian import assets
 

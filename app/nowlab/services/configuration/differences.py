@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import format_duration
 from nowlab.messages.change_reports import SettingChange
-from nowlab.tag_names import tag_key
-from nowlab.times import format_duration
 
 Renamed = Mapping[str, str]  # the key of each former name, with that of the present one
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.change_reports import Changed, ChangeReport, Refusal
@@ -20,7 +21,6 @@ from nowlab.services.configuration.sensors import change_sensor
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import etag_of
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.historian import assets
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset
 from nowlab.services.labels.editor import Change
 from nowlab.services.labels.fault_labels import FaultLabelEditor
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.historian import history_changes

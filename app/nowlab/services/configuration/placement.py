@@ -8,15 +8,15 @@ from difflib import get_close_matches
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.formulas import FormulaError
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
-from nowlab.formulas import FormulaError
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout
 from nowlab.services.configuration import moving
 from nowlab.services.feed_access import OwnFeeds
 from nowlab.services.ingest.file_samples import CHUNK_CELLS
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST, to_iso
 from nowlab_storage.db.database import Database

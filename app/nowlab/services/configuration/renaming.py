@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.formulas import parse_formula
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
-from nowlab.formulas import parse_formula
 from nowlab.messages.assets import AssetSettings
 from nowlab.messages.base import parse_item
 from nowlab.messages.sensor_changes import rename_pairs
@@ -17,7 +18,6 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, AssetLayout, former_name
 from nowlab.services.ingest.sample_audit import named
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.sensor_views import Counts, Learned, SensorView
 from nowlab.messages.sensors import SensorSettings
@@ -27,7 +28,6 @@ from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bumpless import bumpless_transfer
 from nowlab.services.training.catalog import serving_versions
 from nowlab.services.training_config import TrainingConfig, check_control, check_method
-from nowlab.tag_names import tag_key
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit

@@ -6,12 +6,12 @@ from graphlib import CycleError, TopologicalSorter
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.limits import MAX_UPSTREAM
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, LATEST

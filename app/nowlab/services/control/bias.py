@@ -1,12 +1,12 @@
 """Sets the bias of a held version by hand, after a recalibration that someone knows about."""
 
+from nowlab.conversion.times import bound_of, local_text
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import BiasResetReport, BiasResetRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import require_as_seen
 from nowlab.services.serving.bias_limits import ServedBias
 from nowlab.services.serving.model_cache import current_models
-from nowlab.times import bound_of, local_text
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, SECOND, to_datetime, to_iso

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from nowlab.conversion.spreadsheets import csv_text
 from nowlab.messages.gains import EquationView
-from nowlab.spreadsheets import csv_text
 
 _COLUMNS = (
     "row",

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf, isfinite
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError
 from nowlab.messages.gains import EquationView, ModelChoice, TermView
 from nowlab.messages.sensors import SensorSettings
@@ -11,7 +12,6 @@ from nowlab.messages.tags import TagSettings, TargetSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_models.answers import Equation
 from nowlab_models.contract import NotApplicableError
 from nowlab_storage.clock import SECOND

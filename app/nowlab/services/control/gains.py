@@ -6,6 +6,7 @@ from math import isfinite
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError
 from nowlab.messages.gains import ApprovalView, GainList, GainView, ModelChoice, StepTestView
 from nowlab.services.context import ServiceContext
@@ -14,7 +15,6 @@ from nowlab.services.control.total_gains import with_upstream_paths
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import gains_by_key, is_held
 from nowlab.services.training.catalog import open_regressor, serving_versions, shadow_version
-from nowlab.tag_names import tag_key
 from nowlab_models.answers import Gain
 from nowlab_models.data import Declaration
 from nowlab_models.reasons import duration

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from math import hypot
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.gains import GainView
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 
 
 def with_upstream_paths(

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import bound_of
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.gains import ResponsePoint, WhatIf, WhatIfRequest
 from nowlab.services.context import SensorCache, ServiceContext
@@ -15,8 +17,6 @@ from nowlab.services.serving.adjustments import Draft
 from nowlab.services.serving.inference import ModelQuery
 from nowlab.services.serving.model_choice import Choice, LoadedModel, ModelCache
 from nowlab.services.serving.upstream import UpstreamAnswer, passed_down, with_answers
-from nowlab.tag_names import tag_key
-from nowlab.times import bound_of
 from nowlab_models.answers import Estimate
 from nowlab_models.contract import MAX_WINDOW, Regressor
 from nowlab_models.core.arrays import Floats

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from nowlab.conversion.readings import TextCodes
 from nowlab.errors import TooLargeError
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.events import Delivery, EventsReport, ItemReceipt, Outcome, TagEvent
-from nowlab.readings import TextCodes
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Effect

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import NotFoundError
 from nowlab.messages.events import TagEvent
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
-from nowlab.tag_names import tag_key
 from nowlab_storage.historian import assets
 
 

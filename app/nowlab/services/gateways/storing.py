@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.readings import TextCodes
 from nowlab.errors import NotFoundError
 from nowlab.limits import LIVE_BATCH, MAX_BATCH
 from nowlab.messages.events import TagEvent
 from nowlab.messages.samples import Prediction
-from nowlab.readings import TextCodes
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.alignment import Alignment, Effect, TagReport, align, stamps_of

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from nowlab.conversion.readings import TextCodes
 from nowlab.messages.events import RejectedItem, TagEvent
-from nowlab.readings import TextCodes
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.context import ServiceContext
 from nowlab.services.gateways.holds import Routed

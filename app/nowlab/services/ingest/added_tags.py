@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.tags import AssetTag
 from nowlab.services.asset import DROPPED, Asset
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, LATEST

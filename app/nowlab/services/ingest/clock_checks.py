@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from nowlab.conversion.times import format_duration
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.sample_audit import note_incident
 from nowlab.services.sensor import Sensor
-from nowlab.times import format_duration
 from nowlab_models.core.arrays import Ints
 from nowlab_models.reasons import Code, Reason, Status
 from nowlab_storage.clock import SECOND, latest_on_time, to_iso

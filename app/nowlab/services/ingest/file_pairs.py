@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from nowlab.errors import InvalidError
 from nowlab.files.table import COLUMN_OPTIONS, RESULT_OPTIONS, FileOrFrame, FileResult, ReadOptions
-from nowlab.processor import require_polars
+from nowlab.runtime.cpu_features import require_polars
 from nowlab.services.ingest.file_selection import FileData, options_for
 from nowlab_storage.clock import to_datetime
 

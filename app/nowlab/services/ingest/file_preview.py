@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nowlab.conversion.times import CLOCK_SLACK, OLDEST
 from nowlab.files.table import (
     COLUMN_OPTIONS,
     NO_TIME,
@@ -23,7 +24,6 @@ from nowlab.services.ingest.file_grades import why_no_grade
 from nowlab.services.ingest.file_pairs import about_lab_file, options_for_pair
 from nowlab.services.ingest.file_selection import options_for, read_plant_file, require_samples
 from nowlab.services.ingest.lab_copies import TELLING_VALUES, Steps, column_steps, find_copies
-from nowlab.times import CLOCK_SLACK, OLDEST
 from nowlab_storage.clock import now, to_datetime
 
 COMPARED_COLUMNS = 30  # so many possible lab columns are looked for in the history

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.historian.sample_set import SampleSet
 

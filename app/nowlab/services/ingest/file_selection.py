@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import CLOCK_SLACK, OLDEST
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab.files.spectra import named_as
 from nowlab.files.table import (
@@ -28,9 +30,7 @@ from nowlab.limits import MAX_COMPOSITE_DAYS, MAX_IMPORTED_RESULTS
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import AssetTag
-from nowlab.processor import require_polars
-from nowlab.tag_names import tag_key
-from nowlab.times import CLOCK_SLACK, OLDEST
+from nowlab.runtime.cpu_features import require_polars
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_storage.clock import now, to_iso
 

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files.table import EXPORTED_RESULTS
 from nowlab.messages.change_reports import Refusal
 from nowlab.messages.files import ImportReport
 from nowlab.services.ingest.file_selection import FileData
 from nowlab.services.ingest.pending_import import PendingImport
-from nowlab.tag_names import tag_key
 from nowlab_storage.clock import to_datetime
 
 

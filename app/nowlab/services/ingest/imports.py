@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.files.table import FileOrFrame, ReadOptions, Table, WantedCategories
 from nowlab.messages.assets import AssetSettings
@@ -29,7 +30,6 @@ from nowlab.services.ingest.import_reports import import_report
 from nowlab.services.ingest.pending_import import PendingImport, Results
 from nowlab.services.preconditions import require_owner_as_seen
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage.clock import MICROSECOND
 from nowlab_storage.historian import assets, texts
 

@@ -10,8 +10,8 @@ from datetime import timedelta
 
 import numpy as np
 
+from nowlab.conversion.times import format_duration
 from nowlab.files.table import SECOND, FileResult, Table
-from nowlab.times import format_duration
 from nowlab_models.core.arrays import Floats, Ints
 
 PROBED_RESULTS = 50

@@ -6,8 +6,8 @@ from datetime import datetime
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import plausible, readings_of
 from nowlab.services.asset import Asset
-from nowlab.times import plausible, readings_of
 
 Cells = dict[int, float]  # readings by slot
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import OLDEST, bound_of
 from nowlab.errors import InvalidError
 from nowlab.messages.history import HistoryQuery
 from nowlab.messages.misdated import MisdatedPage, MisdatedView, RestoreQuery, RestoreReport
@@ -15,8 +17,6 @@ from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.sample_audit import record
 from nowlab.services.ingest.shown_readings import shown_readings
-from nowlab.tag_names import tag_key
-from nowlab.times import OLDEST, bound_of
 from nowlab_models.core.arrays import Bools, Floats
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, latest_on_time, to_datetime
 from nowlab_storage.historian import assets, history_changes, misdated, sample_writer, tag_snapshots

@@ -6,10 +6,10 @@ It replaces nothing, as its times are others. But it would mix two units, or two
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import local_text
 from nowlab.services.asset import Asset
 from nowlab.services.ingest.file_samples import samples_of
 from nowlab.services.ingest.file_selection import FileData
-from nowlab.times import local_text
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.historian.sample_set import concatenate

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import readings_of
 from nowlab.errors import InvalidError
 from nowlab.messages.samples import RemovalQuery, RemovalReport
 from nowlab.services.access import Caller
@@ -10,8 +12,6 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.removal_log import RemovalLog
 from nowlab.services.ingest.sample_audit import record
 from nowlab.services.preconditions import require_owner_as_seen
-from nowlab.tag_names import tag_key
-from nowlab.times import readings_of
 from nowlab_storage.clock import to_iso
 from nowlab_storage.historian import history_changes, removal
 from nowlab_storage.historian.expiry import Span

@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import format_duration, local_text, readings_of
 from nowlab.messages.files import Replacements
 from nowlab.messages.imports import ImportSummary
 from nowlab.services.asset import Asset
 from nowlab.services.ingest.series_shifts import Shift
 from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.services.labels.importing import ImportedResults
-from nowlab.times import format_duration, local_text, readings_of
 from nowlab_storage.clock import to_datetime
 from nowlab_storage.historian import import_log
 from nowlab_storage.historian.staging import StagedImport

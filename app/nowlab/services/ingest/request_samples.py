@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.readings import TextCodes, as_reading
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.base import AllRejectedError, Rejection, parse_item
 from nowlab.messages.samples import Sample
-from nowlab.readings import TextCodes, as_reading
 from nowlab.services.asset import Asset, KeptSpectrum
 from nowlab.services.ingest.local_times import LocalTimeResolver
-from nowlab.tag_names import tag_key
 from nowlab_models.reasons import Code, Reason
 from nowlab_storage.clock import now
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array

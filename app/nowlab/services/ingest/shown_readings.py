@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from nowlab.readings import LEAST_CODE, is_code
+from nowlab.conversion.readings import LEAST_CODE, is_code
 from nowlab_models.core.arrays import Floats
 from nowlab_storage.historian import texts
 

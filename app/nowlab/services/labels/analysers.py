@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.sensor_views import AnalyserView
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_models.analysers.calibration import Calibration, calibrate, estimator_of
 from nowlab_models.analysers.correction import Analyser
 from nowlab_models.analysers.readings import AnalyserReadings, dead_band_of

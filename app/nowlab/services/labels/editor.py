@@ -14,11 +14,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import local_text
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.limits import MAX_LABEL_CHANGES
 from nowlab.messages.labels import Action, Outcome
 from nowlab.services.sensor import Sensor
-from nowlab.times import local_text
 from nowlab_storage.clock import SECOND, now, to_datetime
 from nowlab_storage.labels.fault_labels import StoredFaultLabel
 from nowlab_storage.labels.results import StoredResult

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import bound_of
 from nowlab.errors import InvalidError, NotFoundError
 from nowlab.limits import MAX_EXCLUSIONS
 from nowlab.messages.labels import ExclusionRequest, ExclusionView
 from nowlab.services.context import ServiceContext
 from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor, SensorLayout
-from nowlab.tag_names import tag_key
-from nowlab.times import bound_of
 from nowlab_models.core.arrays import Bools, Ints, Texts
 from nowlab_models.data import Exclusion
 from nowlab_storage.admin import audit

@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.limits import MAX_ANALYSERS, MAX_COMPOSITE_DAYS
 from nowlab.messages.labels import LAB
 from nowlab.services.labels.editor import Applied, Change, Fields, LabelEditor
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_storage import sensors
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import MICROSECOND, SECOND, to_iso

@@ -3,8 +3,8 @@
 import re
 from typing import Any, cast
 
+from nowlab.conversion.readings import as_reading
 from nowlab.errors import InvalidError
-from nowlab.readings import as_reading
 from nowlab_models.data import Qualifier
 
 _LAB_TEXT = re.compile(r"([<>≤≥]?)=?\s*([-+]?[\d.,]{1,40}(?:[eE][-+]?\d{1,3})?)")

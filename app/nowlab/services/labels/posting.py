@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import instant_of
 from nowlab.errors import ConflictError, InvalidError, NotFoundError, RefusalError
 from nowlab.messages.base import AllRejectedError, Rejection, parse_item
 from nowlab.messages.labels import Label, LabelReceipt, LabelsReport, LabelsRequest
@@ -16,7 +17,6 @@ from nowlab.services.labels.lab_results import ResultEditor, sampling
 from nowlab.services.labels.lab_values import lab_value
 from nowlab.services.preconditions import require_as_seen
 from nowlab.services.sensor import Sensor
-from nowlab.times import instant_of
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import bound_of
 from nowlab.messages.labels import LAB
 from nowlab.messages.trends import ComparedResult, ComparisonQuery, Comparisons, ServedEstimate
 from nowlab.services.context import ServiceContext
@@ -11,8 +13,6 @@ from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.scoring import served_for
 from nowlab.services.labels.views import result_views
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
-from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST
 from nowlab_storage.estimates.served_estimates import Origin
 from nowlab_storage.labels.results import ResultStore, StoredResult

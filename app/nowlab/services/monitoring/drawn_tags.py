@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nowlab.conversion.readings import LEAST_CODE
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
-from nowlab.readings import LEAST_CODE
 from nowlab.services.sensor import SensorLayout
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import CalculatedTag, Expression, operands
 from nowlab_models.derived.formulas import evaluate

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import bound_of
 from nowlab.limits import MAX_BATCH
 from nowlab.messages.history import (
     EstimatePage,
@@ -22,7 +23,6 @@ from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.shown_readings import shown_readings
 from nowlab.services.labels.fault_overlaps import FaultOverlaps
 from nowlab.services.labels.views import fault_label_views, result_views
-from nowlab.times import bound_of
 from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
 from nowlab_storage.estimates import served_estimates
 from nowlab_storage.estimates.served_estimates import StoredEstimate

@@ -11,19 +11,19 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.readings import LEAST_CODE
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError
 from nowlab.files.table import FileResult, Table
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import NO_STUDIES, Studies
-from nowlab.readings import LEAST_CODE
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
 from nowlab.services.labels.alarms import alarmed
 from nowlab.services.labels.exclusions import Excluded
 from nowlab.services.labels.training_labels import in_fault
 from nowlab.services.sensor import Sensor
-from nowlab.tag_names import tag_key
 from nowlab_models.contract import MIN_RESULTS
 from nowlab_storage.clock import EARLIEST, LATEST, to_datetime
 from nowlab_storage.historian import texts

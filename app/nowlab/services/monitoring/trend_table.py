@@ -8,6 +8,7 @@ from itertools import chain, groupby, zip_longest
 from operator import attrgetter
 from typing import Any
 
+from nowlab.conversion.spreadsheets import in_zone
 from nowlab.limits import MAX_BATCH, MAX_COMPOSITE_DAYS
 from nowlab.messages.history import EstimateView, HistoryQuery, SampleView
 from nowlab.messages.trends import ComparedResult, TrendQuery
@@ -18,7 +19,6 @@ from nowlab.services.monitoring.comparisons import compared
 from nowlab.services.monitoring.drawn_tags import DrawnTag, drawn_tag, readings_of
 from nowlab.services.monitoring.trends import trend_range
 from nowlab.services.sensor import Sensor
-from nowlab.spreadsheets import in_zone
 from nowlab_storage.clock import SECOND, to_datetime
 
 _ESTIMATE = (

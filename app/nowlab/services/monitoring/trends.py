@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab.errors import InvalidError
 from nowlab.messages.trends import (
     Envelope,
@@ -21,7 +22,6 @@ from nowlab.services.monitoring.downsampling import bucket_width
 from nowlab.services.monitoring.drawn_tags import drawn_tag
 from nowlab.services.monitoring.input_trends import category_envelope, read_tags
 from nowlab.services.sensor import Sensor
-from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.admin.audit import AuditEntry
 from nowlab_storage.clock import EARLIEST, LATEST, MICROSECOND, SECOND, now, to_datetime

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import local_text
 from nowlab.messages.connectors import RECEIVER, TroubleKind
 from nowlab.messages.history import EstimateView
 from nowlab.messages.overview import SensorOverview
@@ -17,7 +18,6 @@ from nowlab.services.monitoring.overview import (
     sensor_overviews,
 )
 from nowlab.services.sensor import Sensor
-from nowlab.times import local_text
 from nowlab_models.reasons import Code
 from nowlab_storage.admin import connector_states
 from nowlab_storage.admin.episodes import Wording

@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
+from nowlab.conversion.times import local_text
 from nowlab.messages.connectors import TroubleKind
-from nowlab.times import local_text
 from nowlab_storage.admin.episodes import Episode, Wording
 
 LISTED = 10  # episodes of one kind; the others are counted

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab.errors import InvalidError
 from nowlab.messages.access import AuditView
 from nowlab.messages.reports import LabComparison, ReportPeriod, SensorReport
@@ -21,7 +22,6 @@ from nowlab.services.reports.outputs import STRETCHES, read_outputs
 from nowlab.services.reports.thinning import evenly
 from nowlab.services.sensor import Sensor
 from nowlab.services.training.publishing import ACTOR as WORKER
-from nowlab.times import CLOCK_SLACK, OLDEST, bound_of
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.admin import audit
 from nowlab_storage.clock import EARLIEST, SECOND, now, to_datetime, to_micros

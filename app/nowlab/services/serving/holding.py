@@ -4,10 +4,10 @@ from math import inf
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
-from nowlab.tag_names import tag_key
 from nowlab_models.answers import Gain
 from nowlab_models.contract import BiasReset, Regressor
 from nowlab_models.reasons import Code, Reason

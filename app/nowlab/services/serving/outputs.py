@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import format_duration
 from nowlab.messages.samples import ModelName, Prediction, ReasonView
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest import clock_checks
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.responses import add_reason
-from nowlab.times import format_duration
 from nowlab_models.reasons import Code
 from nowlab_storage.clock import MAX_SKEW, MICROSECOND, now, to_datetime
 from nowlab_storage.estimates import served_estimates

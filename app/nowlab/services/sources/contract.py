@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from nowlab.readings import TextCodes
+from nowlab.conversion.readings import TextCodes
+from nowlab.conversion.tag_names import tag_key
 from nowlab.services.asset import KeptTag
-from nowlab.tag_names import tag_key
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import OLDEST, bound_of
 from nowlab.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from nowlab.messages.fetches import FetchList, FetchRequest, FetchView, SourceList, SourceView
 from nowlab.services.asset import Asset
 from nowlab.services.context import ServiceContext
 from nowlab.services.sources.places import ReadingsPlace
-from nowlab.times import OLDEST, bound_of
 from nowlab_storage.admin import audit, connector_states
 from nowlab_storage.clock import LATEST, now, to_datetime, to_iso
 from nowlab_storage.historian import assets, fetch_log, source_places

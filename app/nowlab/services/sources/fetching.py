@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
+from nowlab.conversion.readings import TextCodes, is_code
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import OLDEST
 from nowlab.errors import RefusalError
 from nowlab.files.table import DAY, Table
 from nowlab.messages.events import Delivery, TagEvent
 from nowlab.messages.files import ImportQuery
-from nowlab.readings import TextCodes, is_code
 from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.ingest import import_parts, imports
@@ -31,8 +33,6 @@ from nowlab.services.sources.contract import (
 from nowlab.services.sources.history_rows import held_values, sample_times
 from nowlab.services.sources.places import ReadingsPlace, fed_assets
 from nowlab.services.sources.polling import Taken
-from nowlab.tag_names import tag_key
-from nowlab.times import OLDEST
 from nowlab_storage.clock import EARLIEST, LATEST, SECOND, now
 from nowlab_storage.historian import fetch_log, texts
 from nowlab_storage.historian.fetch_log import StoredFetch

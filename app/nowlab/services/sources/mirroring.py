@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.messages.base import AllRejectedError
 from nowlab.messages.labels import LAB, LabelsRequest
@@ -20,7 +21,6 @@ from nowlab.services.labels.lab_results import sampling
 from nowlab.services.labels.lab_values import lab_value
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.lab_intake import receive_labels
-from nowlab.tag_names import tag_key
 from nowlab_storage.clock import LATEST, to_datetime, to_iso
 from nowlab_storage.labels.results import StoredResult
 from nowlab_storage.labels.revisions import Revision

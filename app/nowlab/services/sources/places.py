@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_TAGS
 from nowlab.services.asset import Asset
 from nowlab.services.gateways.routing import Directory
 from nowlab.services.sources.contract import ReadingSource, SourceReadings
-from nowlab.tag_names import tag_key
 from nowlab_storage.clock import now
 from nowlab_storage.historian import source_places
 

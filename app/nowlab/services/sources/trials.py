@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from zoneinfo import ZoneInfo
 
+from nowlab.conversion.tag_names import tag_key
+from nowlab.conversion.times import OLDEST, format_duration, local_text
 from nowlab.errors import InvalidError
 from nowlab.files.table import DAY
 from nowlab.services.asset import Asset
@@ -20,8 +22,6 @@ from nowlab.services.sources.contract import (
 )
 from nowlab.services.sources.places import ReadingsPlace, fed_assets
 from nowlab.services.sources.result_polling import ResultSource
-from nowlab.tag_names import tag_key
-from nowlab.times import OLDEST, format_duration, local_text
 from nowlab_storage.clock import LATEST, MICROSECOND, now
 
 LOOK_BACK = DAY // 24, DAY, 31 * DAY  # until something is found

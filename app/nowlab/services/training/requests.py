@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.times import bound_of
 from nowlab.errors import ConflictError, InvalidError, NotFoundError
 from nowlab.messages.models import Job, TimeRange, TrainRequest
 from nowlab.services.context import ServiceContext
@@ -10,7 +11,6 @@ from nowlab.services.sensor import Sensor, no_such_sensor
 from nowlab.services.training.catalog import require_deployment
 from nowlab.services.training.training_run import open_source
 from nowlab.services.training_config import TrainingConfig, check_control, check_method
-from nowlab.times import bound_of
 from nowlab_models.contract import NotEnoughDataError
 from nowlab_models.registry import METHODS
 from nowlab_storage import sensors

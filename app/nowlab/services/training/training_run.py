@@ -7,6 +7,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.services.ingest.shown_readings import text_of
 from nowlab.services.labels import training_labels
 from nowlab.services.labels.result_windows import ResultWindow, TrainingResults
@@ -14,7 +15,6 @@ from nowlab.services.labels.training_labels import training_history
 from nowlab.services.provenance.earlier import WindowRecord
 from nowlab.services.sensor import Sensor
 from nowlab.services.training_config import TrainingConfig
-from nowlab.tag_names import tag_key
 from nowlab_models.contract import Model, NotEnoughDataError, Source, TrainingData
 from nowlab_models.data import FaultLabel, LabResult, SamplePoint, SensorSpec
 from nowlab_models.method import Method

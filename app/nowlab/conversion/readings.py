@@ -9,8 +9,8 @@ import math
 import re
 from typing import Any
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_CATEGORY_TEXT
-from nowlab.tag_names import tag_key
 
 _EXPONENT = 900
 LEAST_CODE = math.ldexp(2**52, _EXPONENT)

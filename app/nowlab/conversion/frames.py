@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
-from nowlab.tag_names import tag_key
 
 Frame: TypeAlias = Any  # of pandas or of Polars; pandas is optional, so it cannot be named here
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
-from nowlab.allocator import use_one_arena
-from nowlab.children import SHUTDOWN_SECONDS, kept_alive
-from nowlab.connections import KEEP_ALIVE_SECONDS, LimitedProtocol, raise_open_file_limit
 from nowlab.errors import InvalidError
-from nowlab.scratch import remove_abandoned_folders, scratch_folder
+from nowlab.runtime.allocator import use_one_arena
+from nowlab.runtime.scratch import remove_abandoned_folders, scratch_folder
+from nowlab.server.children import SHUTDOWN_SECONDS, kept_alive
+from nowlab.server.connections import KEEP_ALIVE_SECONDS, LimitedProtocol, raise_open_file_limit
 from nowlab.settings import Settings
 from nowlab.wiring import configure_logging, connect, limit_threads, stopping_if_unreadable
 
@@ -69,7 +69,7 @@ def serve(settings: Settings) -> None:
         cleanup.enter_context(stopping_if_unreadable(database, end))
         cleanup.enter_context(kept_alive(commands))
         uvicorn.run(
-            "nowlab.server:api_process",
+            "nowlab.server.launch:api_process",
             factory=True,
             host=settings.host,
             port=settings.port,

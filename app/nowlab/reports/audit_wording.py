@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from nowlab.times import local_text
+from nowlab.conversion.times import local_text
 from nowlab_storage.clock import to_micros
 
 _ACTIONS = {

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from nowlab.lifeline import PULSE
+from nowlab.runtime.lifeline import PULSE
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from itertools import pairwise
 from math import isnan
 from typing import NamedTuple, NoReturn
 
+from nowlab.conversion.readings import category_reading
+from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_FORMULA, MAX_FORMULA_DEPTH
-from nowlab.readings import category_reading
-from nowlab.tag_names import tag_key
 from nowlab_models.data import Expression
 from nowlab_models.derived.formulas import EQUALITIES, FUNCTIONS
 from nowlab_models.preprocessing.valid_range import LARGEST_READING

@@ -1,0 +1,1 @@
+"""Converts between what users write or read (times, names, formulas, frames) and plain values."""

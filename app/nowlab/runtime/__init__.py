@@ -1,0 +1,1 @@
+"""What a process needs of its machine: memory, threads, pipes, ports, folders and a log."""

@@ -1,0 +1,1 @@
+"""The processes of `nowlab serve`: the HTTP server, its child processes and the job worker."""
