@@ -47,7 +47,7 @@ def assert_nothing_is_left(sensor, client, monkeypatch, step):
 
     with monkeypatch.context() as patch:
         patch.setattr(extras, step, refuse)
-        patch.delattr(Client, "delete_sensor")
+        patch.setattr(Client, "delete_sensor", None)
         with pytest.raises(ServiceError, match="cut off"):
             sensor.deploy(client, "s")
     assert client.sensors() == client.imports() == []

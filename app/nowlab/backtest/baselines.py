@@ -10,6 +10,7 @@ import numpy as np
 from nowlab.backtest.case import Case, Reference
 from nowlab.backtest.reading import usable_from
 from nowlab.backtest.spans import spans_of
+from nowlab.messages.sensor_specs import sensor_spec
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.labels.accuracy import lab_alone
 from nowlab_models.contract import MIN_RESULTS
@@ -53,7 +54,7 @@ def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
 
 def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Floats:
     """As the sensor has them: with the calculated ones, and indicators for its categories."""
-    spec = replace(settings.spec(settings.method, {}), running=None)
+    spec = replace(sensor_spec(settings), running=None)
     rows = case.rows_for(spec)
     values = rows.values
     inputs = (

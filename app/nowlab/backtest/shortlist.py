@@ -9,6 +9,7 @@ from nowlab.backtest.case import Case
 from nowlab.backtest.reading import usable_from
 from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
+from nowlab.messages.sensor_specs import sensor_spec
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.studies import ShortlistEntry, ShortlistRound, ShortlistView
 from nowlab.messages.tags import TagSettings
@@ -86,7 +87,7 @@ def select_inputs(case: Case, settings: SensorSettings, most: int) -> Selection:
     if all(settings.input_tags[one].is_category for one in allowed):
         raise InvalidError("Every input that is a number is forbidden.", "forbid")
     settings = _with_only(settings, allowed)
-    wishes, spec = _wishes(settings, most, studies.force), settings.spec(settings.method, {})
+    wishes, spec = _wishes(settings, most, studies.force), sensor_spec(settings)
     history, arrivals = MemoryHistory(case.rows_for(spec)), list(map(usable_from, case.lab))
     results = [
         LabResult(
@@ -124,7 +125,7 @@ def _starts(case: Case, arrivals: list[int], rounds: int) -> list[int]:
 
 def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes:
     tags = settings.input_tags
-    point = settings.spec(settings.method, {}).sample_point
+    point = sensor_spec(settings).sample_point
     flows = [point.throughput, *(astuple(point.tank) if point.tank else ())]
     forced = _places(settings, force, "force")
     forced |= {at for at, tag in enumerate(tags) if _needed(tag) or tag.name in flows}

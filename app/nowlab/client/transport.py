@@ -28,6 +28,16 @@ class ServiceError(Exception):
         self.problem = problem
 
 
+def if_found(get: Callable[[str], Answer], name: str) -> Answer | None:
+    """Returns `get(name)`, or None if the service answers 404."""
+    try:
+        return get(name)
+    except ServiceError as error:
+        if error.problem.status == 404:
+            return None
+        raise
+
+
 def key_from_environment() -> str | None:
     return os.environ.get("NOWLAB_KEY") or os.environ.get("NOWLAB_ADMIN_KEY")
 

@@ -1,7 +1,8 @@
 """The settings that describe the way to the sample point: a throughput, and a tank."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BeforeValidator, Discriminator, Field, StringConstraints, Tag
@@ -9,8 +10,6 @@ from pydantic import BeforeValidator, Discriminator, Field, StringConstraints, T
 from nowlab.conversion.formulas import Formula, FormulaError, parse_formula
 from nowlab.conversion.tag_names import tag_key
 from nowlab.messages.base import Message, Number
-from nowlab.messages.tags import TagSettings
-from nowlab_models import data
 
 THROUGHPUT, INFLOW, VOLUME = "throughput", "tank.inflow", "tank.volume"
 
@@ -37,50 +36,28 @@ class TankSettings(Message):
     volume: NumberOrFormula = Field(description="What it holds: a tag, a formula or a number.")
 
 
+@lru_cache(maxsize=64)  # checking one sensor's settings asks for them many times
 def parse_flows(
-    throughput: str | None, tank: TankSettings | None, inputs: Sequence[TagSettings]
-) -> dict[str, Formula]:
-    """Returns the formula of each such setting. An input's name needs no backticks."""
-    given = {THROUGHPUT: throughput, INFLOW: tank and tank.inflow, VOLUME: tank and tank.volume}
-    texts = {field: text for field, text in given.items() if isinstance(text, str)}
-    named = {tag_key(tag.name): tag.formula or f"`{tag.name}`" for tag in inputs if texts}
+    throughput: str | None,
+    inflow: str | None,
+    volume: str | float | None,
+    inputs: tuple[tuple[str, str | None], ...],
+) -> Mapping[str, Formula]:
+    """Returns the formula of each setting that is given as text, by the setting's name.
+
+    `inputs` has each input's name and formula. A setting may be such a name, with no backticks.
+    """
+    named = {tag_key(name): formula or f"`{name}`" for name, formula in inputs}
     found = {}
-    for field, text in texts.items():
-        try:
-            found[field] = parse_formula(named.get(tag_key(text), text))
-        except FormulaError as error:
-            raise ValueError(f"{field}: {error}") from None
+    for setting, text in {THROUGHPUT: throughput, INFLOW: inflow, VOLUME: volume}.items():
+        if isinstance(text, str):
+            try:
+                found[setting] = parse_formula(named.get(tag_key(text), text))
+            except FormulaError as error:
+                raise ValueError(f"{setting}: {error}") from None
     return found
 
 
-def with_flows(
-    inputs: Sequence[data.Tag],
-    flows: Mapping[str, Formula],
-    tank: TankSettings | None,
-    spelling: Callable[[str], str],
-) -> tuple[tuple[data.Tag, ...], str | None, data.Tank | None]:
-    """Returns the inputs with any that these add, then the throughput's name and the tank."""
-    every = list(inputs)
-
-    def input_for(name: str, expression: data.Expression, own: bool = False) -> str:
-        for tag in () if own else every:
-            if expression == getattr(tag, "formula", tag.name):
-                return tag.name
-        while name in (tag.name for tag in every):
-            name += "'"
-        measured = name == expression
-        every.append(data.Tag(name) if measured else data.CalculatedTag(name, formula=expression))
-        return name
-
-    names = {}
-    for field, formula in flows.items():
-        expression = formula.spelled(spelling)
-        if field == THROUGHPUT and tank:  # every other input is mixed, and this must not be
-            names[field] = input_for(THROUGHPUT, expression, own=True)
-        else:
-            name = expression if isinstance(expression, str) else formula.text
-            names[field] = input_for(name, expression)
-    if tank and not isinstance(tank.volume, str):
-        names[VOLUME] = input_for("tank volume", tank.volume)
-    mixed = data.Tank(names[INFLOW], names[VOLUME]) if tank else None
-    return tuple(every), names.get(THROUGHPUT), mixed
+def needs_unmixed_copy(setting: str, tank: TankSettings | None) -> bool:
+    """Says whether the setting gets an input of its own, since a tank mixes all the others."""
+    return setting == THROUGHPUT and tank is not None

@@ -1,12 +1,11 @@
 """A sensor's settings."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache
-from math import isfinite
 from operator import not_
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -33,11 +32,10 @@ from nowlab.messages.base import (
     omitted_if_empty,
 )
 from nowlab.messages.sample_point import (
-    THROUGHPUT,
     TagOrFormula,
     TankSettings,
+    needs_unmixed_copy,
     parse_flows,
-    with_flows,
 )
 from nowlab.messages.tags import (
     AnalyserOrName,
@@ -48,7 +46,6 @@ from nowlab.messages.tags import (
     TagSettings,
     TargetOrName,
     TargetSettings,
-    open_ended,
     ordered,
 )
 from nowlab_models import data
@@ -206,9 +203,13 @@ class SensorSettings(Message):
         return parse_formula(self.running) if isinstance(self.running, str) else None
 
     @property
-    def flow_formulas(self) -> dict[str, Formula]:
-        """Returns those of the throughput and the tank, by the setting's name."""
-        return parse_flows(self.throughput, self.tank, self.input_tags)
+    def flow_formulas(self) -> Mapping[str, Formula]:
+        """Returns the formulas of the throughput and the tank, by the setting's name."""
+        if self.throughput is None and self.tank is None:
+            return {}
+        inputs = tuple((tag.name, tag.formula) for tag in self.input_tags)
+        inflow, volume = (self.tank.inflow, self.tank.volume) if self.tank else (None, None)
+        return parse_flows(self.throughput, inflow, volume, inputs)
 
     @property
     def all_formulas(self) -> list[Formula]:
@@ -295,21 +296,27 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _formulas_fit(self) -> Self:
-        tags, formulas = {tag_key(tag.name): tag for tag in self.input_tags}, self.formulas
+        formulas, running = self.formulas, self.running_formula
         if len(formulas) > MAX_CALCULATED:
             raise ValueError(f"at most {MAX_CALCULATED} inputs can be calculated")
-        others = {"running": self.running_formula, **self.flow_formulas}
-        for name, formula in [*formulas.items(), *others.items()]:
-            adds_path = formula is not self.running_formula and formula is not None
-            if formula and isinstance(formula.expression, str) and name in others:
-                adds_path = name == THROUGHPUT and self.tank is not None
-            for mention in formula.mentions if formula else ():
-                tag = tags.get(tag_key(mention.name))
-                why = _misuse(tag, mention, in_input=adds_path)
+        tags = {tag_key(tag.name): tag for tag in self.input_tags}
+
+        def check(setting: str, formula: Formula, is_new_input: bool) -> None:
+            for mention in formula.mentions:
+                why = _misuse(tags.get(tag_key(mention.name)), mention, is_new_input)
                 if tag_key(mention.name) == self.target_key:
                     why = "the target is not known when it is estimated"
-                if formula and why:
-                    raise ValueError(f"{name}: {FormulaError(formula.text, mention.start, why)}")
+                if why:
+                    raise ValueError(f"{setting}: {FormulaError(formula.text, mention.start, why)}")
+
+        # A copy of `running` is constant while the plant runs, so no tag has an effect through it.
+        for name, formula in formulas.items():
+            check(name, formula, is_new_input=formula != running)
+        if running:
+            check("running", running, is_new_input=False)
+        for setting, formula in self.flow_formulas.items():
+            is_calculated = not isinstance(formula.expression, str)
+            check(setting, formula, is_calculated or needs_unmixed_copy(setting, self.tank))
         return self
 
     @model_validator(mode="after")
@@ -368,54 +375,12 @@ class SensorSettings(Message):
             )
         return self
 
-    def spec(self, method: str, params: dict[str, Any]) -> data.SensorSpec:
-        offsets = sorted({at.total_seconds() for at in self.batch.offsets}) if self.batch else []
-        names = {tag_key(tag.name): tag.name for tag in (*self.measured_tags, *self.input_tags)}
 
-        def spelling(name: str) -> str:
-            return names[tag_key(name)]
+def _misuse(tag: TagSettings | None, mention: Mention, is_new_input: bool) -> str | None:
+    """Returns why a formula may not read the input `tag` as `mention` does, or None if it may.
 
-        own = [_for_models(tag, spelling) for tag in self.input_tags]
-        inputs, throughput, tank = with_flows(own, self.flow_formulas, self.tank, spelling)
-        time_error = (self.lab_time_error or timedelta(0)).total_seconds()
-        return data.SensorSpec(
-            inputs=inputs,
-            target=self.target_tag.for_models() if self.target_tag else data.Tag("target"),
-            method=method,
-            params=params,
-            dynamics=self.dynamics,
-            coverage=self.coverage,
-            running=self._running_tag(spelling),
-            batch=data.BatchLayout(tuple(offsets)) if self.batch else None,
-            declared=self.declared,
-            sample_point=data.SamplePoint(throughput, tank, time_error),
-        )
-
-    def _running_tag(self, spelling: Callable[[str], str]) -> data.Tag | None:
-        running = self.running
-        if not isinstance(running, Running):
-            if (formula := self.running_formula) is None:
-                return None
-            return data.CalculatedTag(formula.text, formula=formula.spelled(spelling))
-        name, (low, high) = spelling(running.tag), open_ended((running.above, running.below))
-        if self.input_tag(name):
-            return data.Tag(name, low, high)
-        tests = [(sign, name, end) for sign, end in ((">=", low), ("<=", high)) if isfinite(end)]
-        text = " and ".join(f"{name} {sign} {end:g}" for sign, _, end in tests)
-        return data.CalculatedTag(text, formula=("and", *tests))
-
-
-def _for_models(tag: TagSettings, spelling: Callable[[str], str]) -> data.Tag:
-    if tag.channels:
-        return data.SpectrumTag(tag.name, channels=tag.channel_names)
-    if tag.formula:
-        formula = parse_formula(tag.formula).spelled(spelling)
-        return data.CalculatedTag(tag.name, *open_ended(tag.limits), formula)
-    return data.CategoryTag(tag.name) if tag.is_category else tag.for_models()
-
-
-def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | None:
-    """Why a formula cannot read this input as it does."""
+    With `is_new_input` the formula's value goes to the model too, so the tag has a second effect.
+    """
     if tag is None:
         return None
     if tag.formula:
@@ -428,7 +393,7 @@ def _misuse(tag: TagSettings | None, mention: Mention, in_input: bool) -> str | 
         return f'{tag.name} is compared with text, so give it "kind": "category"'
     if tag.is_category and not mention.compared:
         return f"{tag.name} is a category, so it can only be compared by == or !="
-    if in_input and (tag.declaration.is_bounded or tag.handle):
+    if is_new_input and (tag.declaration.is_bounded or tag.handle):
         return (
             f"{tag.name} has a bound or is a handle, which its effect through a formula would break"
         )

@@ -14,6 +14,7 @@ from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileOrFrame, FileResult, ReadOptions
 from nowlab.messages.screening import ScreeningView
+from nowlab.messages.sensor_specs import sensor_spec
 from nowlab.messages.sensors import SensorSettings
 from nowlab.screening.remedies import Remedies
 from nowlab.screening.traces import plots_of
@@ -65,7 +66,7 @@ def _screen(
     upstream, settings = ", ".join(settings.upstream.values()), settings.without_upstream()
     if not settings.inputs:
         raise InvalidError(f"This sensor reads no tag itself. Screen {upstream}.", "inputs")
-    spec, notes = settings.spec(settings.method, {}), [*load.remarks, *load.table.warnings]
+    spec, notes = sensor_spec(settings), [*load.remarks, *load.table.warnings]
     notes += [f"Only its own tags were looked at. Screen {upstream} too."] if upstream else []
     times, columns = load.table.times[load.rows] / SECOND, _columns(load, spec.measured)
     lab = _counted(load.lab, periods, settings.target_key)

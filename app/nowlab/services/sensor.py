@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import NotFoundError
+from nowlab.messages.sensor_specs import sensor_spec
 from nowlab.messages.sensors import SensorSettings
 from nowlab.services.specs import Specs
 from nowlab_models.data import SensorSpec
@@ -56,7 +57,7 @@ class SensorLayout:
         self.all_upstream: list[UpstreamLink] = [*further, *self.upstream.values()]
         keys = list(dict.fromkeys([*setup.slots, *(key for one in theirs for key in one.slots)]))
         self.zone = ZoneInfo(settings.timezone)
-        self.spec = settings.spec(settings.method, {})
+        self.spec = sensor_spec(settings)
         self.target = self.spec.target
         self.slots: dict[str, int] = {key: slot for slot, key in enumerate(keys)}
         self.own_slots = setup.slots

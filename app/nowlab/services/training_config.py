@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from nowlab.errors import InvalidError
+from nowlab.messages.sensor_specs import sensor_spec
 from nowlab.messages.sensors import SensorSettings
 from nowlab_models.data import SensorSpec
 from nowlab_models.method import Method
@@ -28,7 +29,7 @@ class TrainingConfig(BaseModel):
         if settings.upstream and METHODS[method].classifies:
             settings = settings.without_upstream()
         inherited = settings.params if method == settings.method else {}
-        return settings.spec(method, dict(sorted((inherited | self.params).items())))
+        return sensor_spec(settings, method, dict(sorted((inherited | self.params).items())))
 
 
 def check_control(settings: SensorSettings, method: str | None = None) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from nowlab.conversion.tag_names import tag_key
 from nowlab.errors import ConflictError, InvalidError
+from nowlab.messages.sensor_specs import sensor_spec
 from nowlab.messages.sensor_views import Counts, Learned, SensorView
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import ABSENT, digest_of
@@ -204,7 +205,7 @@ def _save(
     placement.enrol(connection, asset, name, settings, slots)
     sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
     deployments.ensure(connection, sensor_id, settings.method)
-    target = settings.spec(settings.method, {}).target
+    target = sensor_spec(settings).target
     ResultStore(connection, sensor_id, settings.target_key).apply_limits(target.low, target.high)
     mark_unchecked(connection, sensor_id, EARLIEST)
     sensors.note_labels(connection, sensor_id, settings.target_key)

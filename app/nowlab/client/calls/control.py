@@ -1,0 +1,44 @@
+"""The client's calls for closing a loop: gains, what-ifs, the equation and the bias."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nowlab.client.arguments import (
+    sensor_path,
+)
+from nowlab.client.transport import Transport
+from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatIf
+
+
+class ControlCalls(Transport):
+    def gains(self, sensor: str, version: int | None = None, method: str | None = None) -> GainList:
+        return self._call(
+            GainList, "GET", sensor_path(sensor, "gains"), version=version, method=method
+        )
+
+    def what_if(
+        self, sensor: str, changes: Mapping[str, float] | None = None, **fields: Any
+    ) -> WhatIf:
+        """The response to steps in the inputs. With none, where the estimate is heading."""
+        body = {"sensor": sensor, "changes": dict(changes or {}), **fields}
+        return self._call(WhatIf, "POST", "/what-if", body)
+
+    def equation(
+        self, sensor: str, version: int | None = None, method: str | None = None
+    ) -> EquationView:
+        return EquationView.model_validate_json(self.equation_text(sensor, "json", version, method))
+
+    def equation_text(
+        self, sensor: str, format: str = "st", version: int | None = None, method: str | None = None
+    ) -> str:
+        """The format is st (Structured Text), csv or json."""
+        query = {"format": format, "version": version, "method": method}
+        return self._send("GET", sensor_path(sensor, "equation"), None, query).text
+
+    def reset_bias(
+        self, sensor: str, bias: float = 0.0, *, based_on: str | None = None, **fields: Any
+    ) -> BiasResetReport:
+        body = {"bias": bias, **fields}
+        return self._call(
+            BiasResetReport, "POST", sensor_path(sensor, "bias"), body, based_on=based_on
+        )

@@ -1,0 +1,94 @@
+"""The client's calls that read, remove and restore stored history."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from nowlab.client.arguments import (
+    When,
+    asset_path,
+    sensor_path,
+)
+from nowlab.client.transport import Transport
+from nowlab.messages.history import EstimatePage, FaultLabelPage, Page, ResultPage, SamplePage
+from nowlab.messages.misdated import MisdatedPage, RestoreReport
+from nowlab.messages.samples import (
+    RemovalReport,
+)
+
+Paged = TypeVar("Paged", bound=Page)
+
+
+class HistoryCalls(Transport):
+    def samples(self, sensor: str, all_pages: bool = False, **query: Any) -> SamplePage:
+        """A page of history, or all its pages in one. The query is `start`, `end` and `limit`."""
+        return self._history(SamplePage, sensor_path(sensor, "samples"), all_pages, query)
+
+    def asset_samples(self, asset: str, all_pages: bool = False, **query: Any) -> SamplePage:
+        """As `samples`, with every tag that the asset keeps."""
+        return self._history(SamplePage, asset_path(asset, "samples"), all_pages, query)
+
+    def labels(self, sensor: str, all_pages: bool = False, **query: Any) -> ResultPage:
+        return self._history(ResultPage, sensor_path(sensor, "labels"), all_pages, query)
+
+    def faults(self, sensor: str, all_pages: bool = False, **query: Any) -> FaultLabelPage:
+        return self._history(FaultLabelPage, sensor_path(sensor, "faults"), all_pages, query)
+
+    def estimates(self, sensor: str, all_pages: bool = False, **query: Any) -> EstimatePage:
+        return self._history(EstimatePage, sensor_path(sensor, "estimates"), all_pages, query)
+
+    def remove_samples(
+        self,
+        sensor: str,
+        start: When,
+        end: When,
+        tags: Sequence[str] = (),
+        based_on: str | None = None,
+    ) -> RemovalReport:
+        """Both ends are included. With no `tags`, all go; on a named asset, all its inputs."""
+        return self._remove_samples(sensor_path(sensor, "samples"), start, end, tags, based_on)
+
+    def remove_asset_samples(
+        self,
+        asset: str,
+        start: When,
+        end: When,
+        tags: Sequence[str] = (),
+        based_on: str | None = None,
+    ) -> RemovalReport:
+        return self._remove_samples(asset_path(asset, "samples"), start, end, tags, based_on)
+
+    def misdated(self, sensor: str, all_pages: bool = False, **query: Any) -> MisdatedPage:
+        """The readings that were set aside for a wrong clock, by when they arrived."""
+        return self._history(MisdatedPage, sensor_path(sensor, "misdated"), all_pages, query)
+
+    def asset_misdated(self, asset: str, all_pages: bool = False, **query: Any) -> MisdatedPage:
+        return self._history(MisdatedPage, asset_path(asset, "misdated"), all_pages, query)
+
+    def restore_misdated(self, sensor: str, shift: str, **query: Any) -> RestoreReport:
+        """`shift` is such as `-70s`, or `arrival`. The query is `start`, `end`, `tag`, `cause`."""
+        return self._restore(sensor_path(sensor, "misdated", "restore"), shift, query)
+
+    def restore_asset_misdated(self, asset: str, shift: str, **query: Any) -> RestoreReport:
+        return self._restore(asset_path(asset, "misdated", "restore"), shift, query)
+
+    def _history(
+        self, kind: type[Paged], path: str, all_pages: bool, query: Mapping[str, Any]
+    ) -> Paged:
+        page = self._call(kind, "GET", path, **query)
+        rows = path.rpartition("/")[2]  # a page's list is named as its route is
+        while all_pages and page.next is not None:
+            following = self._call(kind, "GET", path, **{**query, "start": page.next})
+            getattr(page, rows).extend(getattr(following, rows))
+            page.next = following.next
+        return page
+
+    def _remove_samples(
+        self, path: str, start: When, end: When, tags: Sequence[str], based_on: str | None
+    ) -> RemovalReport:
+        query = {"start": start, "end": end, "tag": [tags] if isinstance(tags, str) else list(tags)}
+        response = self._send("DELETE", path, None, query | {"based_on": based_on}, patient=True)
+        return RemovalReport.model_validate_json(response.content)
+
+    def _restore(self, path: str, shift: str, query: Mapping[str, Any]) -> RestoreReport:
+        response = self._send("POST", path, None, {"shift": shift, **query}, patient=True)
+        return RestoreReport.model_validate_json(response.content)

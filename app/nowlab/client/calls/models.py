@@ -1,0 +1,76 @@
+"""The client's calls that train, list and choose model versions."""
+
+from typing import Any
+
+from nowlab.client.arguments import (
+    quoted_path,
+    sensor_path,
+)
+from nowlab.client.transport import Transport
+from nowlab.messages.models import (
+    Job,
+    MethodList,
+    MethodView,
+    ModelList,
+    ModelView,
+    PseudoLabelList,
+    PseudoLabelView,
+    ServingList,
+)
+
+
+class ModelCalls(Transport):
+    def methods(self) -> list[MethodView]:
+        """The methods that the service has installed, the default first."""
+        return self._call(MethodList, "GET", "/methods").methods
+
+    def serving(self, sensor: str | None = None) -> ServingList:
+        """What answers for each method, with its error, weight and rows."""
+        return self._call(ServingList, "GET", "/models/serving", sensor=sensor)
+
+    def models(self, sensor: str | None = None) -> list[ModelView]:
+        """Every stored version."""
+        return self._call(ModelList, "GET", "/models", sensor=sensor).models
+
+    def train(self, sensor: str, method: str, *, based_on: str | None = None, **fields: Any) -> Job:
+        body = {"sensor": sensor, "method": method, **fields}
+        return self._call(Job, "POST", "/models", body, based_on=based_on)
+
+    def job(self, job: Job) -> Job:
+        return self._call(
+            Job, "GET", sensor_path(job.sensor, "models", job.method, "jobs", str(job.id))
+        )
+
+    def move(
+        self,
+        action: str,
+        sensor: str,
+        version: int | None = None,
+        method: str | None = None,
+        force: bool = False,
+        based_on: str | None = None,
+    ) -> list[ModelView]:
+        """The action is approve, promote, pin, unpin or rollback."""
+        body = {"sensor": sensor, "version": version, "method": method, "force": force}
+        path = quoted_path("models", action)
+        return self._call(ModelList, "POST", path, body, based_on=based_on).models
+
+    def approve(
+        self, sensor: str, version: int, force: bool = False, based_on: str | None = None
+    ) -> list[ModelView]:
+        """Serve a version of any method, and put its gains on record."""
+        return self.move("approve", sensor, version, force=force, based_on=based_on)
+
+    def name_version(
+        self, sensor: str, version: int, name: str | None, based_on: str | None = None
+    ) -> list[ModelView]:
+        body = {"sensor": sensor, "version": version, "name": name}
+        return self._call(ModelList, "POST", "/models/name", body, based_on=based_on).models
+
+    def drop_method(self, sensor: str, method: str, based_on: str | None = None) -> None:
+        self._send("DELETE", sensor_path(sensor, "models", method), None, {"based_on": based_on})
+
+    def pseudo_labels(self, sensor: str, version: int | None = None) -> list[PseudoLabelView]:
+        return self._call(
+            PseudoLabelList, "GET", sensor_path(sensor, "pseudo-labels"), version=version
+        ).pseudo_labels
