@@ -120,8 +120,9 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     app.state.write_probe = WriteProbe(database)
     app.add_middleware(Observer, request_metrics=request_metrics)
     problems.install(app)
-    for routes in _ROUTES:
-        app.include_router(routes.router)
+    for module in _ROUTES:
+        # `include_router` would analyse every route's signature and build its validators again.
+        app.router.routes.extend(module.router.routes)
     _complete_openapi(app)
     return app
 

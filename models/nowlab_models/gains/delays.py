@@ -128,15 +128,14 @@ def timing_variance(
     for tag, one in enumerate(declared):
         shapes = _allowed(grid, every, one)
         weights = softmax(fit.evidence_for(x, [tag], shapes.filters) + shapes.log_prior)
-        moves = (shapes.filters - filter_weights(grid, *delays[tag])) @ spot_inputs[:, :, tag].T
+        moves = (shapes.filters - filter_weights(grid, [delays[tag]])) @ spot_inputs[:, :, tag].T
         total += gains[tag] ** 2 * float(weights @ np.mean(moves**2, axis=1))
     return TIMING_ALLOWANCE**2 * float(total)
 
 
 def filtered(grid: LagGrid, delays: Sequence[Delay], lagged_inputs: Floats) -> Floats:
     """Z-scores (n, lags, inputs), each input through its delay, as (n, inputs)."""
-    weights = np.array([filter_weights(grid, *delay) for delay in delays])
-    return np.asarray(np.einsum("nlj,jl->nj", lagged_inputs, weights))
+    return np.asarray(np.einsum("nlj,jl->nj", lagged_inputs, filter_weights(grid, delays)))
 
 
 @dataclass(frozen=True)
@@ -168,8 +167,8 @@ class _Regression:
         x = (shapes.filters @ self.lagged_inputs).swapaxes(0, 1)
         for tag, one in enumerate(declared):
             if one.has_dynamics:
-                own = [filter_weights(grid, *_as_declared(pair, one)) for pair in shapes.pairs]
-                x[:, :, tag] = np.array(own) @ self.lagged_inputs[:, :, tag].T
+                own = filter_weights(grid, [_as_declared(pair, one) for pair in shapes.pairs])
+                x[:, :, tag] = own @ self.lagged_inputs[:, :, tag].T
         gram = x.swapaxes(1, 2) @ x + self.prior_x.T @ self.prior_x
         gram += 1e-9 * gram.max() * np.eye(x.shape[2]) + 1e-300
         pulls = self.y @ x + self.prior_y @ self.prior_x
@@ -211,7 +210,7 @@ class _Regression:
             wanted = _as_declared(delays[partner], declared[tag])
             if links[tag, partner] < LINKED or wanted == delays[tag]:
                 continue
-            [evidence] = self.evidence_for(x, [tag], filter_weights(grid, *wanted)[None])
+            [evidence] = self.evidence_for(x, [tag], filter_weights(grid, [wanted]))
             if links[tag, partner] > REDUNDANT or evidence > -OBJECTION:
                 delays[tag] = wanted
                 x = self.design(grid, delays)
@@ -282,8 +281,7 @@ def _allowed(grid: LagGrid, shapes: Shapes, declared: Declaration) -> Shapes:
     if not declared.has_dynamics:
         return shapes
     pairs = [_as_declared(pair, declared) for pair in shapes.pairs]
-    weights = {pair: filter_weights(grid, *pair) for pair in set(pairs)}
-    return Shapes(pairs, np.array([weights[pair] for pair in pairs], np.float32), shapes.log_prior)
+    return Shapes(pairs, filter_weights(grid, pairs).astype(np.float32), shapes.log_prior)
 
 
 def _as_declared(delay: Delay, declared: Declaration) -> Delay:

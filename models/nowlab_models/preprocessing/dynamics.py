@@ -28,9 +28,8 @@ class DelayFilters:
     def listed(cls, grid: LagGrid, filters: Sequence[tuple[int, Delay]]) -> "DelayFilters":
         """Makes them from pairs of a tag and a delay. A tag may come several times."""
         delays = tuple(delay for _, delay in filters)
-        weights = np.array([filter_weights(grid, *delay) for delay in delays])
         tags = np.array([tag for tag, _ in filters], np.int64)
-        return cls(tags, delays, weights.reshape(len(delays), len(grid.lags)))
+        return cls(tags, delays, filter_weights(grid, delays))
 
     def apply(self, scores: Floats) -> Floats:
         """The responses (..., these tags) to z-scores (..., lags, all tags)."""
@@ -114,14 +113,13 @@ def build_dynamics(
     if banked:
         lags = np.geomspace(grid.period, 0.7 * grid.horizon, BANK_LAGS).tolist()
         shapes += [(0.8 * lag, 0.4 * lag) for lag in lags]
-    weights = [filter_weights(grid, response.dead_time, response.lag) for response in responses]
     followed = np.array([response.tag for response in responses], dtype=np.int64)
     sizes = [*[tags] * len(shapes), len(followed), len(examined.tags), len(archived.tags)]
     return Dynamics(
-        bank=np.array([filter_weights(grid, *shape) for shape in shapes]),
+        bank=filter_weights(grid, shapes),
         bank_delays=tuple(shapes),
         responses=responses,
-        response_weights=np.array(weights).reshape(len(responses), len(grid.lags)),
+        response_weights=filter_weights(grid, [(one.dead_time, one.lag) for one in responses]),
         examined=examined,
         archived=archived,
         mask=mask,

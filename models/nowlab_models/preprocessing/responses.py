@@ -1,5 +1,6 @@
 """Finds each tag's dead time and lag, by greedy regression on first-order responses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,15 +29,17 @@ class Response:
     log_odds: float  # log of the odds that it is real
 
 
-def filter_weights(grid: LagGrid, dead_time: float, lag: float) -> Floats:
-    """Weights (lags,) of a first-order-plus-dead-time filter, which sum to 1.
+def filter_weights(grid: LagGrid, delays: Sequence[Delay]) -> Floats:
+    """Returns the weights (delays, lags) of first-order-plus-dead-time filters, which sum to 1.
 
     Each is the impulse response, integrated over the time that its grid point stands for.
     """
     edges = (grid.lags[1:] + grid.lags[:-1]) / 2
-    passed = np.ones(len(grid.lags))
-    passed[:-1] = -np.expm1(-np.maximum(edges - dead_time, 0) / max(lag, 1e-6 * grid.period))
-    passed[1:] -= passed[:-1].copy()
+    dead_times, lags = np.array(delays, float).reshape(-1, 2, 1).swapaxes(0, 1)
+    lags = np.maximum(lags, 1e-6 * grid.period)
+    passed = np.ones((len(delays), len(grid.lags)))
+    passed[:, :-1] = -np.expm1(-np.maximum(edges - dead_times, 0) / lags)
+    passed[:, 1:] -= passed[:, :-1].copy()
     return passed
 
 
@@ -92,15 +95,16 @@ class Shapes:
 
     @classmethod
     def of(cls, grid: LagGrid, dead_times: Floats, shares: tuple[float, ...]) -> "Shapes":
+        longest = float(grid.lags[-1])
         pairs = [
             (dead_time, lag)
             for dead_time in dead_times.tolist()
             for lag in _lags_after(grid, dead_time, shares)
-            if dead_time + 1.5 * lag <= grid.lags[-1]
+            if dead_time + 1.5 * lag <= longest
         ]
-        filters = np.array([filter_weights(grid, *pair) for pair in pairs], dtype=np.float32)
-        cells = np.interp([dead for dead, _ in pairs], dead_times, np.gradient(dead_times))
-        prior = cells / (np.sum(pairs, axis=1) + grid.period)
+        filters = filter_weights(grid, pairs).astype(np.float32)
+        dead, lag = np.array(pairs).T
+        prior = np.interp(dead, dead_times, np.gradient(dead_times)) / (dead + lag + grid.period)
         return cls(pairs, filters, np.log(prior / prior.sum()))
 
 

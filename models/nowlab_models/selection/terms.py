@@ -139,9 +139,7 @@ def _filters(grid: LagGrid, spec: SensorSpec, tags: Ints, rows: int) -> np.ndarr
     def as_declared(one: Declaration) -> Floats:
         dead_times = [dead if one.dead_time is None else one.dead_time for dead, _ in pairs]
         lags = [lag if one.lag is None else one.lag for _, lag in pairs]
-        return np.array(
-            [filter_weights(grid, *pair) for pair in zip(dead_times, lags, strict=True)]
-        )
+        return filter_weights(grid, list(zip(dead_times, lags, strict=True)))
 
     declared = spec.declarations
     known = {one: as_declared(one) for one in set(declared)}
