@@ -6,15 +6,13 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from nowlab.services.training import replay, trainer
 from nowlab_storage.db.database import sqlite_url
 from tests.support import tunings
 from tests.support.postgres import Postgres, find_programs
 from tests.support.programs import require
 from tests.support.site import Site
 
-TRAININGS = (trainer, "train"), (trainer, "train_regressor"), (replay, "train_regressor")
-
+tunings.install()
 threadpool_limits(1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -26,14 +24,10 @@ def pytest_collection_finish():
     gc.set_threshold(10_000)  # as the commands do
 
 
-@pytest.fixture(autouse=True)
-def _shared_tunings(request):
-    """A test that patches anything may have changed what training does, so it does its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        if "monkeypatch" not in request.fixturenames:
-            for module, name in TRAININGS:
-                patch.setattr(module, name, tunings.shared(getattr(module, name)))
-        yield
+@pytest.fixture
+def monkeypatch():
+    with tunings.patching() as patch:
+        yield patch
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 
 from nowlab.client import DEFAULT_URL, Client, ServiceError
 from nowlab.errors import InvalidError
@@ -28,9 +27,7 @@ SETTINGS = json.dumps({"inputs": {"ti101": DECLARED}} | CONTROL)
 def server(tmp_path, monkeypatch):
     """Clients reach it in this process, and to wait for jobs is to run them."""
     with Site(str(sqlite_url(tmp_path / "nowlab.db"))) as site:
-        monkeypatch.setattr(
-            httpx, "Client", lambda headers, **_: TestClient(site.app, headers=headers)
-        )
+        monkeypatch.setattr(httpx, "Client", site.connect)
         monkeypatch.setattr(Client, "wait_for_jobs", lambda _, name: site.finish_jobs(name))
         yield SimpleNamespace(url=DEFAULT_URL, client=Client(key=ADMIN_KEY))
 

@@ -2,7 +2,6 @@ import copy
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 
 from nowlab import SoftSensor
 from nowlab.client import Client
@@ -38,9 +37,7 @@ def client(tmp_path, monkeypatch):
             site.finish_jobs(name)
             return client.sensor(name)
 
-        monkeypatch.setattr(
-            httpx, "Client", lambda headers, **_: TestClient(site.app, headers=headers)
-        )
+        monkeypatch.setattr(httpx, "Client", site.connect)
         monkeypatch.setattr(reader, "open_parquet", parquet._grid)  # a trial read takes a second
         monkeypatch.setattr(Client, "wait_for_jobs", wait_for_jobs)
         yield Client(key=ADMIN_KEY)

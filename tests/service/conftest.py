@@ -1,6 +1,5 @@
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from nowlab.cli import app
@@ -11,7 +10,7 @@ from tests.support.server import ADMIN_KEY
 @pytest.fixture
 def client(site, monkeypatch):
     """From here on, every client calls the site in this process."""
-    monkeypatch.setattr(httpx, "Client", lambda headers, **_: TestClient(site.app, headers=headers))
+    monkeypatch.setattr(httpx, "Client", site.connect)
     return Client(key=ADMIN_KEY)
 
 

@@ -21,9 +21,8 @@ ROWS = 300  # with 30 results, of which 15 are earlier
 
 
 @pytest.fixture
-def given(_shared_tunings):
+def given(monkeypatch):
     """Makes the window small, and lists the rows of the results that each training could read."""
-    monkeypatch = pytest.MonkeyPatch()  # its own, so that tests can share their tunings
     monkeypatch.setattr(result_windows, "WINDOW_RESULTS", 16)
     monkeypatch.setattr(result_windows, "WINDOW_STEP", 5)
     monkeypatch.setattr(result_windows, "SPARE_RESULTS", 3)
@@ -38,8 +37,7 @@ def given(_shared_tunings):
         return train(data)
 
     monkeypatch.setattr(trainer, "train", watched)
-    yield found
-    monkeypatch.undo()
+    return found
 
 
 def warning(site):

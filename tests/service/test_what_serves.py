@@ -5,7 +5,6 @@ import re
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from nowlab.cli import app
@@ -37,7 +36,7 @@ def site(tmp_path_factory):
 @pytest.fixture
 def run(site, monkeypatch):
     """Runs `nowlab models`. Any client now reaches the API in this process."""
-    monkeypatch.setattr(httpx, "Client", lambda headers, **_: TestClient(site.app, headers=headers))
+    monkeypatch.setattr(httpx, "Client", site.connect)
     runner = CliRunner(env={"NOWLAB_KEY": ADMIN_KEY})
     return lambda *arguments: runner.invoke(app, ["models", *arguments], catch_exceptions=False)
 

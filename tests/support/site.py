@@ -1,10 +1,11 @@
 """The whole API in this process, with jobs run when the test says so."""
 
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 
+from anyio.from_thread import start_blocking_portal
 from fastapi.testclient import TestClient
 
 from nowlab.api.app import create_app
@@ -34,14 +35,23 @@ class Site:
         self.app = create_app(self.database, Settings(**settings))
         self.service = self.app.state.service
         self.service.keyring.set_up_admin(ADMIN_KEY)
-        self.http = TestClient(self.app, headers={"Authorization": f"Bearer {ADMIN_KEY}"})
+        self._open = ExitStack()
+        self._open.callback(self.service.close)
+        self._loop = self._open.enter_context(start_blocking_portal())
+        self.http = self.connect({"Authorization": f"Bearer {ADMIN_KEY}"})
         self.process = Process()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.service.close()
+        self._open.close()
+
+    def connect(self, headers, **_):
+        """Stands in for `httpx.Client`. All requests share one event loop, as in a server."""
+        http = TestClient(self.app, headers=headers)
+        http.portal = self._loop
+        return http
 
     def call(self, verb, path, body=None, **query):
         response = self.http.request(verb, path, json=body, params=query)

@@ -2,27 +2,91 @@
 
 Hundreds of tests begin with one history, and a model is a function of what it is given and reads.
 So a stored model is used only if the test's own service answers each of those reads as before.
-`tests/models` calls the numerics directly, and so never comes here.
+The dearest steps of a tuning, which see only arrays and settings, are remembered too.
+Nothing is remembered or recalled while a test has patched the numerics.
 """
 
 import hashlib
 import io
 import pickle
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+import pytest
+
+from nowlab.services.training import replay, trainer
+from nowlab_models.ensemble import main_gp
+from nowlab_models.ensemble.drift_gp import member as drift_gp
+from nowlab_models.ensemble.neighbours import JustInTimeMember
+from nowlab_models.gains import tuning as gain_tuning
+from nowlab_models.methods.ssejitgpr import member as ssejitgpr
 from nowlab_models.serialization import from_plain, to_plain
+
+TRAININGS = (trainer, "train"), (trainer, "train_regressor"), (replay, "train_regressor")
+STEPS = (
+    (gain_tuning, "find_delays"),
+    (main_gp, "find_responses"),
+    (drift_gp, "tune_kernel"),
+    (ssejitgpr, "fit_matern"),
+)
+FEW_PREDICTIONS = 5  # are quicker to make than to look up
 
 # For what a training was given: the reads that it made with their answers' digests, and its model.
 _tunings = defaultdict(list)
+_patches = []
 
 
-def shared(train):
+def install():
+    for module, name in TRAININGS:
+        setattr(module, name, _shared(getattr(module, name)))
+    for module, name in STEPS:
+        setattr(module, name, _remembered(getattr(module, name)))
+    plain = JustInTimeMember.predict_steps
+    remembered = _remembered(plain)
+    JustInTimeMember.predict_steps = lambda member, library, steps: (
+        remembered if len(steps) > FEW_PREDICTIONS else plain
+    )(member, library, steps)
+
+
+@contextmanager
+def patching():
+    """Gives a `MonkeyPatch` whose patches of the numerics suspend all sharing."""
+    with pytest.MonkeyPatch.context() as patch:
+        _patches.append(patch)
+        try:
+            yield patch
+        finally:
+            _patches.remove(patch)
+
+
+def _numerics_are_patched():
+    return any(
+        "nowlab_models" in repr(target) for patch in _patches for target, *_ in patch._setattr
+    )
+
+
+def _remembered(step):
+    results = {}
+
+    def run_or_recall(*arguments, **keywords):
+        if _numerics_are_patched():
+            return step(*arguments, **keywords)
+        if (key := _digest((arguments, keywords))) in results:
+            return pickle.loads(results[key])
+        result = step(*arguments, **keywords)
+        results[key] = pickle.dumps(result)
+        return result
+
+    return run_or_recall
+
+
+def _shared(train):
     """Wraps a function from `TrainingData` to a model."""
 
     def train_or_recall(data):
-        if data.source:
+        if data.source or _numerics_are_patched():
             return train(data)
         known = _tunings[_given(data)]
         for reads, stored in known:
