@@ -24,7 +24,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Finite numbers, or None in all three with a "bad" reason."""
+    """A value with its interval. All three are finite, or all are None and a reason is "bad"."""
 
     value: float | None
     lower: float | None
@@ -42,20 +42,24 @@ class Estimate:
 
     @property
     def before_limits(self) -> float:
-        """Its value, or what that was before a limit of the target cut it. NaN with no value."""
+        """Returns the value before the target's limits clipped it, or NaN if there is no value."""
         if self.value in (self.lower, self.upper) and self.bias is not None:
             return (self.unbiased or 0.0) + self.bias
         return nan if self.value is None else self.value
 
     @property
     def half_width(self) -> float:
-        """The longer side of its interval, since a limit may cut the other. 0 with no value."""
+        """Returns the longer side of the interval, since a limit may cut the other. 0 with no
+        value.
+        """
         if self.value is None or self.lower is None or self.upper is None:
             return 0.0
         return max(self.value - self.lower, self.upper - self.value)
 
     def widened(self, std: float, spec: SensorSpec) -> "Estimate":
-        """With a further, independent error of this standard deviation in its interval."""
+        """Returns a copy whose interval also covers an independent error of standard deviation
+        `std`.
+        """
         if not std or self.value is None or self.lower is None or self.upper is None:
             return self
         extra = NormalDist().inv_cdf(0.5 + spec.coverage / 2) * std
@@ -101,7 +105,9 @@ UNDER_CONTROL = "feedback", "tied_to_feedback"
 
 @dataclass(frozen=True)
 class StepTest:
-    """Move one input in turn to `step` above and below its usual value, and sample each time."""
+    """A plant test: move one input in turn to `step` above and below its usual
+    value, and sample.
+    """
 
     step: float
     hold: float  # seconds from one move to the next
@@ -171,6 +177,8 @@ class UsualScan:
 
 @dataclass(frozen=True)
 class PseudoLabel:
+    """A value that help-training gave to a sample which has no lab result."""
+
     time: float
     value: float
     round: int

@@ -46,7 +46,10 @@ class BiasReset:
 
 @dataclass(frozen=True)
 class WantedBias:
-    """Where the lab would have a held version's bias. The service limits how it gets there."""
+    """The bias that lab results call for in a held version.
+
+    The service limits how fast it moves.
+    """
 
     value: float  # the `bias` of its own method's estimates
     keys: tuple[int, ...]  # of the later results that it rests on: none from before a reset
@@ -61,21 +64,27 @@ class Model(ABC):
     @property
     @abstractmethod
     def window(self) -> int:
-        """How many rows an answer may look at, its own included. At most MAX_WINDOW."""
+        """Returns how many rows an answer may look at, its own included.
+
+        It is at most MAX_WINDOW.
+        """
 
     @property
     @abstractmethod
     def period(self) -> float:
-        """The usual time between samples, in seconds."""
+        """Returns the usual time between samples, in seconds."""
 
     @property
     def reach(self) -> float:
-        """Seconds that its `window` should span. Where it does not, it gets MAX_WINDOW rows."""
+        """Returns the seconds that `window` rows should span.
+
+        If they span less, it gets MAX_WINDOW.
+        """
         return 0.0
 
     @abstractmethod
     def summary(self) -> ModelSummary:
-        """What the registry records about it."""
+        """Returns what the registry records about the model."""
 
 
 class Regressor(Model):
@@ -84,22 +93,25 @@ class Regressor(Model):
     @property
     @abstractmethod
     def tuned_on(self) -> int:
-        """How many lab results its tuning saw. It changes exactly when the model is retuned."""
+        """Returns how many lab results its tuning saw, which changes exactly when it is retuned."""
 
     @property
     @abstractmethod
     def suspects(self) -> Mapping[int, str]:
-        """The keys of lab results that it holds back, each with a sentence that says why."""
+        """Returns a sentence for each lab result that it distrusts and does not
+        learn, by its key.
+        """
 
     @abstractmethod
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
-        """Estimate at the given row indices, by one of `summary().methods`."""
+        """Returns an estimate for each row index in `at`, by one of `summary().methods`."""
 
     @abstractmethod
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "Regressor":
-        """A copy that has caught up with the sensor's results, in bounded time and with no tuning.
+        """Returns a copy that has learned the sensor's newer results, in bounded time, with no
+        tuning.
 
         This bridges the moments until the worker publishes the next version. With `learn`
         false (a pinned version), later results move only the interval and the status.
@@ -107,11 +119,15 @@ class Regressor(Model):
 
     @abstractmethod
     def trial_errors(self) -> Mapping[int, float]:
-        """Errors of its present settings on recent results, each held out, by result key."""
+        """Returns the error of its present settings on each recent result when left out, by its
+        key.
+        """
 
     @property
     def uncategorised(self) -> Collection[int]:
-        """The keys of the results that it cannot learn from for want of their category's offset."""
+        """Returns the keys of the results that it cannot learn, since their
+        category has no offset.
+        """
         return ()
 
     @property
@@ -122,10 +138,11 @@ class Regressor(Model):
     def recalling(
         self, history: History, time: float, before: "Regressor | None" = None
     ) -> "Regressor":
-        """Returns a copy that knows what the samples before this time have left in its `memory`.
+        """Returns a copy that knows what earlier samples have left in a tank by `time`.
 
-        It must be asked with all rows from then on, and RECALL_ROWS of its window may be earlier.
-        `before` is such a copy for an earlier time, whose samples stand. It only saves work.
+        Pass that copy all rows from `time` on; up to RECALL_ROWS of its window may be earlier.
+        `before` is such a copy for an earlier time, whose samples are unchanged. It only saves
+        work.
         """
         return self
 
@@ -135,11 +152,15 @@ class Regressor(Model):
         return {}
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Where each estimate settles if the inputs stand still, before the target's limits."""
+        """Returns where each estimate settles if the inputs stand still, before the target's
+        limits.
+        """
         return [one.value for one in self.estimate(rows, at, method)]
 
     def past_errors(self) -> Mapping[int, float]:
-        """Those that it and its forerunners made on recent results before they arrived, by key."""
+        """Returns the errors that it or its forerunners made on results before they arrived, by
+        key.
+        """
         return self.trial_errors()
 
     def hold(
@@ -149,26 +170,29 @@ class Regressor(Model):
         resets: Sequence[BiasReset],
         before: "Regressor | None" = None,
     ) -> "Regressor":
-        """A copy with its gains, whose bias has followed the results that it did not learn from.
+        """Returns a held copy: its gains stay, and only its bias follows the newer results.
 
         `before` is an earlier such copy. It saves work, and does not change the outcome.
         """
         raise NotApplicableError("This method cannot hold its gains.")
 
     def wanted_bias(self) -> WantedBias:
-        """The bias of a held copy."""
+        """Returns the bias that the lab results call for. Only a copy from `hold` has one."""
         raise NotApplicableError("This method cannot hold its gains.")
 
     def gains(self, method: str) -> list[Gain]:
-        """One for each input, as that method responds."""
+        """Returns the steady-state gain of each input, as `method` responds to it."""
         raise NotApplicableError("This kind of model has no steady-state gains.")
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
-        """From the sample at `index` on, for steps of `spec.steppable` in engineering units."""
+        """Returns the response to steps at row `index`.
+
+        `changes` has one for each of `spec.steppable`, in engineering units.
+        """
         raise NotApplicableError("This kind of model has no response to a step.")
 
     def equation(self, method: str, time: float) -> Equation:
-        """With its bias at that time."""
+        """Returns a linear method as an equation, with the bias that it has at `time`."""
         raise NotApplicableError("Only a linear method has an equation.")
 
     def usual_scan(self, name: str, method: str) -> UsualScan:
@@ -177,7 +201,7 @@ class Regressor(Model):
 
 
 class RegressorWrapper(Regressor):
-    """Turns rows into those of another regressor, which answers whatever is not about rows."""
+    """A regressor that transforms rows for an inner one, and passes on all other questions."""
 
     inner: Regressor
 
@@ -212,7 +236,7 @@ class Classifier(Model):
 
     @abstractmethod
     def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
-        """Classify the rows at the given indices."""
+        """Returns a diagnosis for each row index in `at`."""
 
 
 @dataclass(frozen=True)

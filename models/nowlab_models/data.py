@@ -29,22 +29,22 @@ class Rows:
 
 
 class History(Protocol):
-    """Read access to a sensor's samples. It may hold years, so ask for bounded pieces."""
+    """Read access to a sensor's samples. It may span years, so ask for bounded pieces."""
 
     def span(self) -> tuple[float, float] | None:
-        """Times of the first and last sample, or None when there is none."""
+        """Returns the times of the first and last sample, or None when there is none."""
 
     def between(self, start: float, end: float, limit: int) -> Rows:
-        """The first `limit` rows with start <= time <= end."""
+        """Returns the first `limit` rows with start <= time <= end."""
 
     def before(self, end: float, count: int) -> Rows:
-        """The last `count` rows with time <= end."""
+        """Returns the last `count` rows with time <= end."""
 
     def batch_ids(self) -> list[str]:
-        """All batch ids, in the order of their last samples."""
+        """Returns all batch ids, in the order of their last samples."""
 
     def batch(self, batch_id: str) -> Rows:
-        """The rows of one batch."""
+        """Returns the rows of one batch."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,12 @@ class CalculatedTag(Tag):
 
 @dataclass(frozen=True)
 class CategoryTag(Tag):
-    """Its readings are codes, of which only equality means anything."""
+    """An input such as a grade. Its readings are codes, of which only equality means anything."""
 
 
 @dataclass(frozen=True)
 class IndicatorTag(Tag):
-    """1 while a category is at one of its levels, and 0 at another."""
+    """An input that is 1 while a category is at one given level, and 0 at any other."""
 
     category: str = ""
 
@@ -121,7 +121,7 @@ class ScoreTag(Tag):
 
 
 def operands(formula: Expression) -> list[str]:
-    """The tags that it reads, each once."""
+    """Returns the names of the tags that a formula reads, each once."""
     if isinstance(formula, tuple):
         return list(dict.fromkeys(name for part in formula[1:] for name in operands(part)))
     return [formula] if isinstance(formula, str) else []
@@ -134,7 +134,7 @@ class Declaration:
     gain: tuple[float, float] = (-inf, inf)  # bounds, in the target's unit for each of its own
     dead_time: float | None = None  # seconds
     lag: float | None = None
-    handle: bool = False  # a setpoint that is moved to hold the target
+    handle: bool = False  # a setpoint that is moved to control the target
 
     @property
     def is_bounded(self) -> bool:
@@ -161,7 +161,7 @@ class EstimatedInput(Declaration):
 
 
 def settling_time(dead_time: float, lag: float) -> float:
-    """After which 98% of a step has come through."""
+    """Returns the time after which 98% of a step has come through."""
     return dead_time + 4 * lag
 
 
@@ -222,7 +222,9 @@ class SensorSpec:
 
     @property
     def measured(self) -> list[str]:
-        """The tags that are the columns of its `Rows`: the inputs, and those that formulas read."""
+        """Returns the tags that are the columns of its `Rows`: inputs, and those that formulas
+        read.
+        """
         names = [
             name
             for tag in self.inputs
@@ -239,7 +241,7 @@ class SensorSpec:
 
     @property
     def steppable(self) -> list[str]:
-        """What a what-if may step: the numeric inputs, and the tags that those are made of."""
+        """Returns what a what-if may step: the numeric inputs, and the tags that formulas read."""
         formulas = [tag.formula for tag in self.inputs if isinstance(tag, CalculatedTag)]
         names = dict.fromkeys([*(tag.name for tag in self.inputs), *operands(("", *formulas))])
         others = {tag.name for tag in self.inputs if isinstance(tag, CategoryTag | SpectrumTag)}
@@ -247,7 +249,7 @@ class SensorSpec:
 
     @property
     def declarations(self) -> list[Declaration]:
-        """One for each input. A scan is of the sampled stream itself, so it acts at once."""
+        """Returns a declaration for each input. A spectrum's scores act at once, with no delay."""
         usual, prompt = Declaration(), Declaration(dead_time=0.0, lag=0.0)
         return [
             self.declared.get(index, prompt if isinstance(tag, ScoreTag) else usual)
@@ -261,5 +263,5 @@ class SensorSpec:
 
     @property
     def declared_reach(self) -> float:
-        """Seconds of the past that the declared dynamics need."""
+        """Returns how many seconds of the past the declared dead times and lags need."""
         return max((one.settling_time for one in self.declared.values()), default=0.0)

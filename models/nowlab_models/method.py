@@ -23,12 +23,13 @@ class DataNeeds:
 
     @property
     def source(self) -> bool:
+        """Says whether the method learns from another sensor's history."""
         return self.min_source_results > 0
 
 
 @dataclass(frozen=True)
 class Method:
-    """Give either `members` or `train`.
+    """Describes one method to the service. Give either `members` or `train`.
 
     Members are trained inside the shared ensemble, which adds lags, input checks, the bias,
     intervals and status. The one that has the method's name gives its estimates. `train` is for

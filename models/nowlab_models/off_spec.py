@@ -12,7 +12,10 @@ DEGREES_OF_FREEDOM = 4.0
 
 
 def off_spec(estimate: Estimate, spec: SensorSpec) -> float | None:
-    """The error has the t distribution that gives the estimate's interval its coverage."""
+    """Returns the probability of being off spec, or None if there is no value or no spec.
+
+    The error has the t distribution that gives the estimate's interval its coverage.
+    """
     if estimate.value is None or estimate.spec_limits is None:
         return None
     low, high = estimate.spec_limits

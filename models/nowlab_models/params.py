@@ -25,7 +25,9 @@ class NoParams:
 def parse_params(
     method: str, schema: type, params: object, also_allowed: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """The given params, as values of the schema's fields. Raises a ValueError naming the key."""
+    """Returns the params as values of the schema's fields, or raises a ValueError
+    naming the key.
+    """
     if not isinstance(params, Mapping):
         raise ValueError(f"{method!r} must be an object with settings of that method")
     names, parsed = [field.name for field in fields(schema)], {}
@@ -45,7 +47,7 @@ def parse_params(
 
 
 def params_for(schema: type, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the params that are fields of this dataclass."""
+    """Returns only the params that are fields of the dataclass `schema`."""
     return {field.name: params[field.name] for field in fields(schema) if field.name in params}
 
 

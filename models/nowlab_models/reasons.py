@@ -11,7 +11,7 @@ STATUSES: tuple[Status, ...] = "good", "uncertain", "bad"  # from best to worst
 
 @dataclass(frozen=True)
 class Reason:
-    """Make one with `Code.reason`."""
+    """One thing that an answer says about its own trustworthiness. Make it with `Code.reason`."""
 
     code: str
     message: str
@@ -32,6 +32,7 @@ class Code(StrEnum):
     def reason(
         self, message: str, severity: Status | None = None, tag: str | None = None
     ) -> Reason:
+        """Returns a reason with this code, and its usual severity unless another is given."""
         return Reason(self.value, message, severity or self.severity, tag)
 
     # One tag
@@ -116,12 +117,12 @@ class Code(StrEnum):
 
 
 def status_of(reasons: Iterable[Reason]) -> Status:
-    """The worst severity."""
+    """Returns the worst severity among the reasons, or "good" if there are none."""
     return max((reason.severity for reason in reasons), key=STATUSES.index, default="good")
 
 
 def duration(seconds: float) -> str:
-    """A time span for a message, such as "90 s" or "2.5 h"."""
+    """Returns a time span as text for a message, such as "90 s" or "2.5 h"."""
     for unit, size in (("years", 365.25 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.3g} {unit}"

@@ -26,7 +26,7 @@ PLUGIN_MODULES = [point.module for point in metadata.entry_points(group="nowlab.
 
 
 def _find_methods() -> dict[str, Method]:
-    """The default first, then by task and name. A plug-in comes last in its task."""
+    """Imports every method, and returns them by name: the default first, then by task."""
     modules = (*(f"{methods.__name__}.{folder}" for folder in FOLDERS), *sorted(PLUGIN_MODULES))
     records: list[Method] = [import_module(name).METHOD for name in modules]
     names = [canonical_name(record.name) for record in records]
@@ -43,7 +43,7 @@ DEFAULT_TRANSFER = next(method for method in METHODS.values() if method.needs.so
 
 
 def served_methods(method: Method) -> list[Method]:
-    """The methods that a model of this one answers for: itself first."""
+    """Returns the methods that a model of this one can answer for, itself first."""
 
     def rides_along(other: Method) -> bool:
         stacked = method.stacks and any(member.prior_weight for member in other.members)
@@ -56,7 +56,7 @@ def served_methods(method: Method) -> list[Method]:
 
 
 def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """The checked params of each served method. Another method's lie under its name.
+    """Returns the checked params of each served method. Another's lie under its name.
 
     Raises a ValueError that names the bad key.
     """
@@ -70,7 +70,10 @@ def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[st
 
 
 def blueprint(spec: SensorSpec, alone: bool = False) -> Blueprint:
-    """The ensemble that a sensor's method and params ask for. `alone`, it serves only that one."""
+    """Returns the members and params of the ensemble that a sensor's settings ask for.
+
+    With `alone`, it answers for no method but the sensor's own.
+    """
     method = METHODS[spec.method]
     params, served = split_params(method, spec.params), served_methods(method)
     members = [
@@ -84,7 +87,7 @@ def blueprint(spec: SensorSpec, alone: bool = False) -> Blueprint:
 
 
 def train(data: TrainingData) -> Model:
-    """Train the method that `data.spec` names. Raises NotEnoughDataError."""
+    """Trains the method that `data.spec` names. Raises NotEnoughDataError."""
     if not METHODS[data.spec.method].classifies:
         return train_regressor(data)
     if data.spec.spectra:
@@ -95,7 +98,7 @@ def train(data: TrainingData) -> Model:
 
 
 def train_regressor(data: TrainingData) -> Regressor:
-    """As `train`, for a regression method. A batch sensor's batches become rows first."""
+    """Trains a regression method, wrapped for any spectra, formulas, tank or batches."""
     if data.spec.spectra:
         return train_spectral_regressor(data, train_regressor)
     if is_derived(data.spec):
@@ -113,6 +116,7 @@ def train_regressor(data: TrainingData) -> Regressor:
 
 
 def _train_on_rows(data: TrainingData) -> Model:
+    """Trains the method on plain rows: by its own `train`, or else as an ensemble."""
     method = METHODS[data.spec.method]
     if data.spec.declared and not (method.members or method.classifies):
         raise NotEnoughDataError(

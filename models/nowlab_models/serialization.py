@@ -1,7 +1,7 @@
 """Turns a model into plain arrays and settings, and back.
 
 The plain form names no module and holds no object of any library, so it outlives moved files and
-library upgrades. Only a change to what the stored dataclasses hold, or to what a field means,
+library upgrades. Only a change to what the stored dataclasses contain, or to what a field means,
 makes it unreadable. Such a change must raise `FORMAT`; a test compares the fields.
 """
 
@@ -31,14 +31,14 @@ class PlainModel(TypedDict):
 
 
 def to_plain(model: Model) -> PlainModel:
-    """Raises TypeError if the model holds anything but dataclasses, containers and arrays."""
+    """Returns the model as JSON and arrays. Raises TypeError for anything it cannot store."""
     encoder = _Encoder()
     settings = json.dumps(encoder.encode(model), separators=(",", ":"))
     return {"format": FORMAT, "settings": settings, "arrays": encoder.arrays}
 
 
 def from_plain(plain: PlainModel) -> Model:
-    """Raises ValueError if the plain form is not of this format."""
+    """Rebuilds a model from its plain form. Raises ValueError if that is of another format."""
     if plain["format"] != FORMAT:
         raise ValueError(f"it has format {plain['format']}, not {FORMAT}")
     try:
@@ -59,6 +59,7 @@ class _Encoder:
         self._written: dict[int, dict[str, int]] = {}  # references, by identity
 
     def encode(self, value: Any) -> Any:
+        """Returns a value as JSON data, in which arrays and repeated records are references."""
         kind: type = type(value)
         if kind in _PLAIN:
             return value
@@ -86,12 +87,14 @@ class _Encoder:
         raise TypeError(f"A model cannot hold a {kind.__name__}. Use dataclasses and arrays.")
 
     def _keep(self, kind: str, kept: list[Any], value: object) -> dict[str, int]:
+        """Adds a value to `kept`, and returns the reference by which it is written from now on."""
         self._written[id(value)] = reference = {kind: len(kept)}
         kept.append(value)
         return reference
 
 
 def _decode(arrays: list[np.ndarray], records: list[object], tagged: dict[str, Any]) -> Any:
+    """Rebuilds the value of one JSON object that `_Encoder` wrote."""
     [(kind, content)] = tagged.items()
     match kind:
         case "array":
@@ -112,7 +115,7 @@ def _decode(arrays: list[np.ndarray], records: list[object], tagged: dict[str, A
 
 @cache
 def _field_names(kind: Any) -> tuple[str, ...] | None:
-    """Of a dataclass or a named tuple; None for any other type."""
+    """Returns the field names of a dataclass or a named tuple, or None for any other type."""
     if is_dataclass(kind):
         return tuple(field.name for field in fields(kind))
     return getattr(kind, "_fields", None)
@@ -120,14 +123,14 @@ def _field_names(kind: Any) -> tuple[str, ...] | None:
 
 @cache
 def _class_name(kind: type) -> str:
-    """No two classes of nowlab share a name. A plug-in's are set apart by its package."""
+    """Returns the name under which a class is stored: bare for ours, with a plug-in's package."""
     package = kind.__module__.partition(".")[0]
     return kind.__name__ if package == _PACKAGE else f"{package}.{kind.__name__}"
 
 
 @cache
 def _classes() -> dict[str, Any]:
-    """All that a stored model may name: the record types of the methods, which are imported."""
+    """Returns the classes that a stored model may name: the methods' imported record types."""
     packages = {name.partition(".")[0] for name in (_PACKAGE, *PLUGIN_MODULES)}
     return {
         _class_name(kind): kind

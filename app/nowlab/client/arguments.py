@@ -11,6 +11,7 @@ Renames = Mapping[str, str] | Sequence[str]  # {"old": "new"}, or ["old:new"]
 
 
 def rename_pairs(renames: Renames) -> list[str]:
+    """Returns the renames as the texts that the query takes, one for each pair."""
     if isinstance(renames, Mapping):
         return [to_json(pair).decode() for pair in renames.items()]
     return [renames] if isinstance(renames, str) else list(renames)

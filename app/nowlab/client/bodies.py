@@ -34,7 +34,7 @@ Batch = Sequence[Mapping[str, Any] | BaseModel] | Frame
 
 @contextmanager
 def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
-    """A `File` as a request's body. Text is a path, and a frame goes as Parquet."""
+    """Opens a file, a path or a frame as a request's body. A frame goes as Parquet."""
     if isinstance(content, str | os.PathLike):
         with Path(content).open("rb") as file:
             yield file
@@ -47,13 +47,14 @@ def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
 
 
 def file_name(content: File | None) -> str | None:
-    """The name that a file is listed under, if it is given as a path."""
+    """Returns the name that a file is listed under, or None if it is not given as a path."""
     if not isinstance(content, str | os.PathLike):
         return None
     return Path(content).name.encode(errors="replace").decode()
 
 
 def pieces(content: File) -> Iterator[bytes]:
+    """Yields the content in pieces of bytes, so that a large file is never all in memory."""
     with opened(content) as body:
         if isinstance(body, io.BufferedReader):
             yield from iter(lambda: body.read(PIECE_BYTES), b"")
@@ -62,7 +63,10 @@ def pieces(content: File) -> Iterator[bytes]:
 
 
 def sample_items(samples: Batch) -> Any:
-    """Each row of a frame is a sample: its time, its batch id, and tags in the other columns."""
+    """Returns samples as the API takes them.
+
+    A frame's row has a time, perhaps a batch, and tags.
+    """
     if not _is_frame(samples):
         return _listed(samples)
     table = _as_polars(samples)
@@ -77,7 +81,7 @@ def sample_items(samples: Batch) -> Any:
 
 
 def label_items(labels: Batch) -> Any:
-    """Each row of a frame is a label, whose fields its columns name."""
+    """Returns labels as the API takes them. A frame's row is one label, with a column a field."""
     if not _is_frame(labels):
         return _listed(labels)
     table = _as_polars(labels)
@@ -88,7 +92,7 @@ def label_items(labels: Batch) -> Any:
 
 
 def _is_frame(content: object) -> bool:
-    """A series counts, so that it is converted or refused by name."""
+    """Says whether it is a frame. A series counts, so that it is converted or refused by name."""
     return hasattr(type(content), "columns") or hasattr(type(content), "to_frame")
 
 
@@ -100,13 +104,16 @@ def _as_polars(frame: object) -> "pl.DataFrame":
 
 
 def _listed(items: Batch) -> Batch:
+    """Returns the items as they are, but refuses a path that was given by mistake."""
     if isinstance(items, str | os.PathLike):
         raise TypeError("A batch is a list or a frame. To send a file, import it.")
     return items
 
 
 def _time_column(table: "pl.DataFrame") -> str | None:
-    """The one called `time`, else the first with such a title, else the only one of times."""
+    """Finds the column called `time`, else the first with a like title, else the
+    only one of times.
+    """
     import polars as pl
 
     named = [name for name in table.columns if tag_key(name) == "time"]
@@ -120,7 +127,7 @@ def _time_column(table: "pl.DataFrame") -> str | None:
 
 
 def _rows(table: "pl.DataFrame") -> Iterator[dict[str, Any]]:
-    """Without the blank cells."""
+    """Yields each row as a dict, without its blank cells."""
     import polars as pl
 
     # By way of text, as in a file, a Float32's 0.1 stays 0.1.

@@ -69,7 +69,8 @@ class Transport:
     def _call(
         self, answer: type[Answer], verb: str, path: str, body: object = None, /, **query: Any
     ) -> Answer:
-        # numpy's numbers have item().
+        """Sends `body` as JSON with `query` in the URL, and parses the response as `answer`."""
+        # numpy's numbers and arrays have tolist().
         content = None if body is None else to_json(body, fallback=lambda numbers: numbers.tolist())
         return answer.model_validate_json(self._send(verb, path, content, query).content)
 
@@ -83,7 +84,7 @@ class Transport:
         idempotency_key: str | None = None,
         verb: str = "POST",
     ) -> Answer:
-        """The outcome of a request whose answer reports on its work, line by line."""
+        """Sends a request whose response streams progress events, and returns its last event."""
         last = None
         with self._http.stream(
             verb, path, content=content, params=_params(query), headers=_headers(idempotency_key)
@@ -108,6 +109,10 @@ class Transport:
         patient: bool = False,
         idempotency_key: str | None = None,
     ) -> httpx.Response:
+        """Sends a request, and raises ServiceError if it is refused.
+
+        `patient` waits with no limit.
+        """
         timeout = httpx.Timeout(30, read=None) if patient else self._http.timeout
         params = _params(query or {})
         response = self._http.request(
@@ -142,7 +147,7 @@ def _require_success(response: httpx.Response) -> None:
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:
-    """Not `iter_lines`, which also splits at characters that JSON leaves unescaped."""
+    """Yields the body's lines. httpx's `iter_lines` would also split inside JSON strings."""
     rest = b""
     for piece in response.iter_bytes():
         *complete, rest = (rest + piece).split(b"\n")

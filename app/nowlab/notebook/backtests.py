@@ -1,4 +1,4 @@
-"""Backtests a frame as `nowlab backtest` does a file, and holds what it found."""
+"""Backtests a frame as `nowlab backtest` does a file, and presents what it found."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,7 +35,9 @@ class BacktestResult:
 
     @property
     def summary(self) -> Summary:
-        """The figures that `nowlab backtest --json` prints, such as `rmse` and `coverage`."""
+        """Returns the figures that `nowlab backtest --json` prints, such as `rmse`
+        and `coverage`.
+        """
         return self.findings.summary
 
     def plot_trend(self) -> Plot:
@@ -49,7 +51,7 @@ class BacktestResult:
         return Plot.of(parity_figure(found.pairs, found.scale, reference, "Estimate"))
 
     def save_report(self, path: str | Path) -> None:
-        """Write the HTML page that `nowlab backtest --report` does."""
+        """Writes the HTML page that `nowlab backtest --report` does."""
         Path(path).write_text(render_report(self.findings, "A frame"), "utf-8")
 
     def __repr__(self) -> str:
@@ -82,6 +84,7 @@ def backtest(
     truth: str | None,
     studies: Studies,
 ) -> tuple[FileData, BacktestResult]:
+    """Backtests a regression method on a frame. Returns the data as read, and the result."""
     frame = as_polars(given)
     options = keywords.case_options(results, start=start, truth=truth, studies=studies)
     case = read_case(frame, options, keywords.read_options(frame), transferred=source is not None)
@@ -115,5 +118,6 @@ def backtest_classifier(
 
 
 def _errors(summary: Summary) -> list[tuple[str, float, float, float | None]]:
+    """Returns (name, RMSE, MAE, R²) of the sensor, and then of each baseline."""
     scored = {summary.method: summary, **summary.baselines}
     return [(name, one.rmse, one.mae, one.r2) for name, one in scored.items()]

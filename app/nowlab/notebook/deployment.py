@@ -35,7 +35,10 @@ SAME_ESTIMATE = 0.01  # of the interval's width; rounding differs between machin
 def deploy(
     fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bool, may: ImportOptions
 ) -> SensorView:
-    """Make it in one request. Only results whose order matters follow, a step at a time."""
+    """Makes the sensor on the server, with its data and upstream sensors, and returns it.
+
+    It takes one request. Only results whose order matters follow, a step at a time.
+    """
     transfer = fitted.transfer
     with fitted.copy() as sensor:
         own = export(sensor.context, NAME)
@@ -57,13 +60,13 @@ def deploy(
     if settings["asset"] and not zone_given and (served or not upstream):
         del settings["timezone"]  # it takes its asset's
     with ExitStack() as undo:
-        for other, held in upstream.items():
+        for other, exported in upstream.items():
             if other not in served:
                 shared = {key: settings[key] for key in ("asset", "timezone") if key in settings}
-                given = held.settings.model_dump(mode="json", exclude={"timezone"}) | shared
-                extras, lab = _extras(other, held, None, None)[0], _lab_frame(held.results)
+                given = exported.settings.model_dump(mode="json", exclude={"timezone"}) | shared
+                extras, lab = _extras(other, exported, None, None)[0], _lab_frame(exported.results)
                 made = client.create_sensor(
-                    other, given, held.samples, lab, extras=extras, **may.model_dump()
+                    other, given, exported.samples, lab, extras=extras, **may.model_dump()
                 )
                 undo.callback(_take_back, client, made, extras)
         extras, source_files = _extras(name, own, transfer, source)
@@ -84,14 +87,18 @@ def deploy(
     if not wait:
         return client.sensor(name)
     view = [client.wait_for_jobs(one) for one in (*upstream, name)][-1]
-    _compare(expected, client.predict_batch(name, own.samples[-1], store=False).predictions[0])
+    _warn_if_different(
+        expected, client.predict_batch(name, own.samples[-1], store=False).predictions[0]
+    )
     return view
 
 
 def _extras(
     name: str, own: Export, transfer: TrainRequest | None, source: Export | None
 ) -> tuple[SensorExtras, bytes]:
-    """Also returns the source's files."""
+    """Returns a new sensor's exclusions, faults and transfer, and the bytes of its
+    source's files.
+    """
     periods = [one.model_dump(include=set(ExclusionRequest.model_fields)) for one in own.exclusions]
     extras = SensorExtras.model_validate({"exclusions": periods, "faults": own.faults})
     if transfer:
@@ -110,14 +117,14 @@ def _extras(
 
 
 def _order_matters(sensor: ScratchSensor, own: Export) -> bool:
-    """Whether all results at once would give another model than they did step by step."""
+    """Says whether all results at once would give another model than they did step by step."""
     with sensor.context.database.read() as connection:
         done = audit.counts_of(connection, NAME, EARLIEST, LATEST, WORKER)
     return own.settings.adapt == "bias" or "model.rejected" in done
 
 
 def _in_steps(results: Iterable[FileResult], times: pl.Series) -> list[list[dict[str, Any]]]:
-    """The labels that arrive between two samples make one step, as in a backtest."""
+    """Groups the results that arrive between two samples into one step, as in a backtest."""
     samples = times.dt.epoch("us").to_numpy()
     steps = defaultdict(list)
     for one in sorted(results, key=usable_from):
@@ -143,8 +150,11 @@ def _lab_frame(results: Sequence[ResultView]) -> pl.DataFrame | None:
     return ResultPage(labels=list(results), next=None).to_polars() if results else None
 
 
-def _compare(own: Prediction, served: Prediction) -> None:
-    """By `unbiased`, since `value` may hold the fading offset of a recent retune."""
+def _warn_if_different(own: Prediction, served: Prediction) -> None:
+    """Warns if the server's estimate differs from the notebook's.
+
+    It compares `unbiased`, since `value` may include the fading offset of a recent retune.
+    """
     if own.unbiased is None or own.lower is None or own.upper is None:
         return
     tolerance = SAME_ESTIMATE * (own.upper - own.lower)
@@ -157,6 +167,7 @@ def _compare(own: Prediction, served: Prediction) -> None:
 
 
 def _take_back(client: Client, made: NewSensorReport, extras: SensorExtras) -> None:
+    """Deletes a sensor that was only partly deployed, with its import and its source."""
     name = made.sensor.name
     try:
         if made.sensor.asset and (import_id := made.imports[0].import_id):

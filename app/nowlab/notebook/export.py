@@ -33,6 +33,7 @@ class Export:
 
 
 def export(context: ServiceContext, name: str) -> Export:
+    """Reads a sensor's settings, samples, results, fault labels and exclusions."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         found = sensor.reader(connection).first(EARLIEST, LATEST, sensor.state.asset.sample_count)
@@ -61,7 +62,10 @@ def export(context: ServiceContext, name: str) -> Export:
 
 
 def _alarms(connection: Connection, sensor: Sensor) -> list[ExclusionRequest]:
-    """Exclude each run of results in an alarm, since a server has not seen the verdicts."""
+    """Returns an exclusion for each run of results drawn in a fault alarm.
+
+    A server has not seen the classifier's verdicts, so it would learn from them.
+    """
     stored = sensor.results(connection).drawn_between(EARLIEST, LATEST, LATEST)
     keys = alarmed(connection, sensor, stored).standing
     runs = [list(run) for inside, run in groupby(stored, lambda one: one.key in keys) if inside]

@@ -31,6 +31,7 @@ def fit(
     source: pl.DataFrame | None,
     faults: list[Any],
 ) -> Fitted:
+    """Reads the frames, trains a sensor in a scratch service, and returns its snapshot."""
     if history.is_empty():
         raise InvalidError("The frame has no rows.")
     if keywords.classifies and (results is not None or source is not None):
@@ -84,7 +85,10 @@ def _read(
     results: pl.DataFrame | None,
     source: pl.DataFrame | None,
 ) -> tuple[FileData, SensorSettings]:
-    """A history with no lab results is left unread, and its source gives the settings."""
+    """Returns the history's data and the settings that follow from it.
+
+    A history with no lab results is left unread, and its source gives the settings.
+    """
     options, reading = keywords.case_options(results), keywords.read_options(history)
     if keywords.classifies:
         return read_for_classifier(history, options, reading, {})
@@ -99,7 +103,7 @@ def _read(
 
 
 def _require_model(sensor: ScratchSensor, keywords: Keywords, in_lab: int) -> None:
-    """A service would wait for more data, and say so with each answer."""
+    """Raises with the reason if no model was trained, where a service would wait for more data."""
     context, method = sensor.context, METHODS[keywords.outline.method]
     with context.database.read() as connection:
         models = current_models(context, connection, context.sensor(connection, NAME))

@@ -24,7 +24,7 @@ class SensorWarning(UserWarning):
 
 
 class _OneThread:
-    """Calls may overlap in several threads, and only the last may lift the limit."""
+    """Limits BLAS to one thread. Of calls that overlap, only the last to end lifts the limit."""
 
     def __init__(self) -> None:
         self._lock, self._calls, self._limit = threading.Lock(), 0, ExitStack()
@@ -47,6 +47,7 @@ _ONE_THREAD = _OneThread()
 
 @contextmanager
 def guarded() -> Iterator[None]:
+    """Limits BLAS to one thread, and rewords any refusal as a SensorError."""
     try:
         with _ONE_THREAD:
             yield
@@ -57,7 +58,7 @@ def guarded() -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    """The warning points at the caller's own line."""
+    """Issues a SensorWarning that points at the user's own line."""
     own = str(Path(__file__).parent)
     files = [frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe())]
     outermost = max(depth for depth, file in enumerate(files) if file.startswith(own))
@@ -65,7 +66,7 @@ def warn(message: str) -> None:
 
 
 def _reworded(error: RefusalError) -> str:
-    """The reader speaks of files, and of options that are keywords here."""
+    """Returns the message in a notebook's terms: frames for files, and keywords for options."""
     detail = error.detail.replace("he file", "he frame").replace("lab file", "lab frame")
     group, _, option = (error.field or "").rpartition(".")
     if option == "timezone" or option not in ReadOptions.model_fields:

@@ -49,6 +49,7 @@ class Keywords:
         exclude: Iterable[Mapping[str, Any] | Sequence[Any]],
         upstream: Mapping[str, Mapping[str, Any]],
     ) -> "Keywords":
+        """Checks and parses the arguments of `SoftSensor`."""
         settings = _settings(given, ("reading", "lab_reading", "exclude", "upstream"))
         own = _reading(reading or {})
         if own.timezone and settings.setdefault("timezone", own.timezone) != own.timezone:
@@ -71,21 +72,22 @@ class Keywords:
         return METHODS[self.outline.method].classifies
 
     def with_times_of(self, history: Table) -> "Keywords":
+        """Returns a copy that remembers the history's time column and order of dates."""
         return replace(self, time_column=history.time_column, date_order=history.date_order)
 
     def with_settings(self, settings: SensorSettings) -> "Keywords":
-        """Once the data have settled what was left open, such as the inputs."""
+        """Returns a copy with all settings, once the data have settled those left open."""
         return replace(self, settings=settings.model_dump(mode="json"), outline=settings)
 
     def for_lab_frame(self) -> "Keywords":
-        """To read a lab frame that comes alone."""
+        """Returns a copy for reading a lab frame that comes with no history."""
         own = self.lab_reading.model_dump(exclude_unset=True) if self.lab_reading else {}
         settings = self.settings | {"timezone": own.get("timezone") or self.outline.timezone}
         reading = self.reading.model_copy(update=own)
         return replace(self, settings=settings, reading=reading, time_column=None, date_order=None)
 
     def like_history(self, frame: pl.DataFrame, options: ReadOptions) -> ReadOptions:
-        """The options, with what makes a later frame's times be read as the history's were."""
+        """Returns the options, set to read a later frame's times as the history's were."""
         column = column_called(frame, self.time_column)
         settled = {
             "time_column": options.time_column or column,
@@ -110,7 +112,7 @@ class Keywords:
         )
 
     def read_options(self, frame: pl.DataFrame) -> ReadOptions:
-        """Unless a zone was given, it is that of the frame's times, or else UTC."""
+        """Returns the options for reading a frame. The zone is as given, or the frame's, or UTC."""
         zone = self.settings.get("timezone") or zone_of(frame) or "UTC"
         options = self.reading.model_copy(update={"timezone": zone})
         return options if self.outline.batch is None else without_composites(options)
@@ -122,6 +124,7 @@ def zone_of(frame: pl.DataFrame) -> str | None:
 
 
 def _settings(given: Mapping[str, Any], others: Sequence[str]) -> dict[str, Any]:
+    """Checks the settings' names, and returns them as JSON values, without those that are None."""
     _require_known(given, SensorSettings, "setting", others)
     return {name: _plain(name, one) for name, one in given.items() if one is not None}
 
@@ -129,6 +132,9 @@ def _settings(given: Mapping[str, Any], others: Sequence[str]) -> dict[str, Any]
 def _require_known(
     given: Iterable[str], kind: type[BaseModel], what: str, others: Sequence[str] = ()
 ) -> None:
+    """Refuses a name that is no field of `kind` and not among `others`, and
+    suggests a close one.
+    """
     known = [*kind.model_fields, *others]
     for name in (name for name in given if name not in known):
         if kind is not FileQuery and name in FileQuery.model_fields:
@@ -144,7 +150,7 @@ def _reading(options: Mapping[str, Any]) -> FileQuery:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """A setting as JSON would have it. Columns may be named by numbers, and listed in any way."""
+    """Returns one setting as JSON would have it. Columns may be numbers, in any iterable."""
     if name in _DURATIONS and isinstance(value, Real):
         return str(value)  # which is refused for want of a unit; JSON's seconds would mislead here
     if name in _DURATIONS and isinstance(value, timedelta):
@@ -160,6 +166,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _tag(tag: Any) -> str | dict[str, Any]:
+    """Returns a tag's settings as a dict, or its name as text."""
     if isinstance(tag, BaseModel):
         return tag.model_dump(mode="json")
     return deepcopy(dict(tag)) if isinstance(tag, Mapping) else str(tag)

@@ -34,7 +34,10 @@ def read_later(
     samples_needed: bool,
     before: Fitted | None = None,
 ) -> FileData:
-    """Its results are in the order of arrival, with those that were pending `before`."""
+    """Reads a later frame's samples and results for the sensor.
+
+    The results are in their order of arrival, with those that were pending `before`.
+    """
     context = sensor.context
     with context.database.read() as connection:
         asset = context.asset(connection, context.sensor(connection, sensor.name).state.asset)
@@ -61,8 +64,8 @@ def read_later(
         with about_lab_file():
             load = replace(load, results=read(results, lab_reading, "labels", end_of).results)
     if before is not None:
-        held = before.logging.held_result if load.columns and results is None else None
-        merged = _merged(before.pending, _without_held(load.results, held))
+        repeated = before.logging.repeated_result if load.columns and results is None else None
+        merged = _merged(before.pending, _without_repeats(load.results, repeated))
         load = replace(_with_standing(load, before.logging), results=merged)
     if keywords.outline.batch is not None:
         delay = keywords.outline.lab_delay // MICROSECOND
@@ -71,7 +74,7 @@ def read_later(
 
 
 def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None) -> ReadOptions:
-    """Rows that are dated by a period follow on the last sample."""
+    """Returns the reading options. Rows dated by a `period` start after the last sample."""
     options = keywords.read_options(frame)
     if before is None or options.period is None:
         return options
@@ -80,11 +83,11 @@ def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None)
 
 
 def logging_of(load: FileData, before: Logging | None = None) -> Logging:
-    """As of the end of this frame."""
+    """Returns the repeated result and the categories' values that stand at the end of a frame."""
     before, table = before or Logging(), load.table
-    held = before.held_result
-    if held or load.skipped["held lab value"]:
-        held = max(filter(None, [held, *load.lab]), key=lambda one: one.drawn, default=None)
+    repeated = before.repeated_result
+    if repeated or load.skipped["held lab value"]:
+        repeated = max(filter(None, [repeated, *load.lab]), key=lambda one: one.drawn, default=None)
     standing = dict(before.standing)
     for name, at in load.columns.items():
         own, key = table.own_clock.get(table.columns[at]), tag_key(name)
@@ -93,7 +96,7 @@ def logging_of(load: FileData, before: Logging | None = None) -> Logging:
         if key in standing or len(own.times) < len(table.times):
             reading = float(table.values[-1, at])
             standing[key] = reading, load.texts.get(reading)
-    return Logging(held, standing)
+    return Logging(repeated, standing)
 
 
 def _require_tags(tags: Sequence[str], load: FileData) -> None:
@@ -107,7 +110,7 @@ def _require_tags(tags: Sequence[str], load: FileData) -> None:
 
 
 def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
-    """Rows with no times follow on the last sample, so old ones would pass for new."""
+    """Refuses undated rows that repeat stored ones, which would else pass for new samples."""
     if not load.columns:
         if load.table.batches is None:
             raise InvalidError("These lab results have no times. Give them with their rows' tags.")
@@ -131,7 +134,10 @@ def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
 
 
 def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
-    """New rows of autumn's repeated hour, read as its first pass, would replace that pass."""
+    """Refuses a frame that begins in autumn's repeated hour without saying in which pass.
+
+    New rows that were read as the first pass would replace it.
+    """
     if not len(times) or times[0] > before.last_sample:
         return
     moment = to_datetime(int(times[0])).astimezone(zone).replace(tzinfo=None)
@@ -146,7 +152,9 @@ def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
 
 
 def _with_standing(load: FileData, logging: Logging) -> FileData:
-    """A category that is logged on change keeps its last value until the frame has one."""
+    """Fills in each category that is logged on change with its last value, until
+    the frame has one.
+    """
     table = load.table
     values, categories = table.values.copy(), dict(table.categories)
     for name, at in load.columns.items():
@@ -157,23 +165,25 @@ def _with_standing(load: FileData, logging: Logging) -> FileData:
     return replace(load, table=replace(table, values=values, categories=categories))
 
 
-def _without_held(results: Sequence[FileResult], held: FileResult | None) -> Sequence[FileResult]:
-    """Where each result is repeated until the next, a frame may begin with the last one."""
-    if held is None:
+def _without_repeats(
+    results: Sequence[FileResult], last: FileResult | None
+) -> Sequence[FileResult]:
+    """Drops the results at a frame's start that only repeat the last one of the frame before."""
+    if last is None:
         return results
     kept = []
     for one in results:
-        same = (one.value, one.qualifier) == (held.value, held.qualifier)
+        same = (one.value, one.qualifier) == (last.value, last.qualifier)
         if one.sensor:
             kept.append(one)
-        elif not (same and one.drawn > held.drawn):
+        elif not (same and one.drawn > last.drawn):
             kept.append(one)
-            held = max(held, one, key=lambda result: result.drawn)
+            last = max(last, one, key=lambda result: result.drawn)
     return kept
 
 
 def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[FileResult]:
-    """A result that is given again before it has arrived replaces the first."""
+    """Returns the pending results and the new. A new one replaces a pending one that it repeats."""
 
     def identity(one: FileResult) -> object:
         return one.sensor, one.id or (one.drawn, one.end, one.batch, one.source)
@@ -183,7 +193,7 @@ def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[Fi
 
 
 def _at_end(result: FileResult, end_of: BatchEnd, delay: int) -> FileResult:
-    """A batch may run through several frames, and its result must wait for its end."""
+    """Moves a batch's result to the batch's end, which may lie in a later frame than its time."""
     end = end_of(result.batch) if result.batch else None
     if end is None or end <= result.drawn:
         return result

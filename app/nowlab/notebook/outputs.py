@@ -19,7 +19,7 @@ def by_row(
     zone: str,
     start: int | None = None,
 ) -> Frame:
-    """One row for each of the caller's, or for each from `start` on.
+    """Returns one row of answers for each of the caller's rows, or for each from `start` on.
 
     `frame` is `given` as Polars has it, and `answers` are for the last so many of `load.rows`.
     Where the reader made its rows of several, as in a long frame, there is one for each sample.
@@ -52,7 +52,7 @@ def by_row(
 
 
 def on_index(given: Frame, answers: pl.DataFrame, rows: Ints | slice) -> Frame:
-    """In the caller's kind of frame. With pandas, on the index of these rows of `given`."""
+    """Returns the answers in the caller's kind of frame; with pandas, on the index of `rows`."""
     output = like(given, answers)
     if is_pandas(given):
         index = given.index[rows]
@@ -62,17 +62,19 @@ def on_index(given: Frame, answers: pl.DataFrame, rows: Ints | slice) -> Frame:
 
 
 def like(given: Frame, frame: pl.DataFrame) -> Frame:
+    """Returns `frame` as pandas if `given` is, and else as it is."""
     return as_pandas(frame) if is_pandas(given) else frame
 
 
 def instants(micros: Ints) -> pl.Series:
+    """Returns microseconds since 1970 as UTC times."""
     return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
 
 
 def in_own_zone(
     answers: pl.DataFrame, frame: pl.DataFrame, zone: str, time_column: str | None = None
 ) -> pl.DataFrame:
-    """Times take the type of the caller's, so that they compare and join. Text gives zoned ones."""
+    """Gives the answers' times the type and zone of the caller's, so that they compare and join."""
     column = column_called(frame, time_column)
     kinds = frame.dtypes if column is None else [frame.schema[column]]
     own = next((kind for kind in kinds if isinstance(kind, pl.Datetime)), None)

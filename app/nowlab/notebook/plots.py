@@ -25,7 +25,7 @@ from nowlab_storage.clock import SECOND, to_datetime
 
 @dataclass(frozen=True)
 class Plot:
-    """A notebook shows it when it is a cell's last value."""
+    """An SVG plot, which a notebook shows when it is a cell's last value."""
 
     svg: str = field(repr=False)
 
@@ -34,11 +34,11 @@ class Plot:
         return Plot(standalone(figure))
 
     def save(self, path: str | Path) -> None:
-        """Write it as an SVG file."""
+        """Writes the plot as an SVG file."""
         Path(path).write_text(self.svg, "utf-8")
 
     def as_image(self) -> str:
-        """As HTML that a notebook keeps even where it strips inline SVG."""
+        """Returns an HTML image, which a notebook keeps even where it strips inline SVG."""
         content = base64.b64encode(self.svg.encode()).decode()
         return f'<img alt="Plot" style="max-width:100%" src="data:image/svg+xml;base64,{content}">'
 
@@ -47,12 +47,13 @@ class Plot:
 
 
 def quantity(settings: SensorSettings) -> str:
+    """Returns the target's name with its unit, for an axis."""
     target = settings.target_tag
     return with_unit(target.name, target.unit) if target else "Estimate"
 
 
 def trend_plot(settings: SensorSettings, load: FileData, answers: pl.DataFrame) -> Plot:
-    """`answers` are for `load.rows`."""
+    """Plots the estimates and the lab's results over time. `answers` are for `load.rows`."""
     if answers["value"].is_null().all():
         raise ConflictError("No row got an estimate, so there is nothing to plot.")
     times = load.table.times[load.rows]

@@ -1,4 +1,4 @@
-"""Screens a frame as `nowlab screen` does a file, and holds what it found."""
+"""Screens a frame as `nowlab screen` does a file, and presents what it found."""
 
 from dataclasses import dataclass, replace
 from html import escape
@@ -36,7 +36,7 @@ class ScreeningResult:
 
     @property
     def findings(self) -> list[ScreeningFinding]:
-        """Returns them with their remedies, the gravest first."""
+        """Returns the findings with their remedies, the gravest first."""
         return self.screening.findings
 
     def plot(self) -> ScreeningPage:

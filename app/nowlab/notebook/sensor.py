@@ -71,12 +71,12 @@ class SoftSensor:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """As `nowlab sensors set` takes them: those that were given, and after `fit` all."""
+        """Returns the given settings, or after `fit` all, as `nowlab sensors set` takes them."""
         return deepcopy(self._keywords.settings)
 
     @property
     def notes(self) -> list[str]:
-        """What `fit` found in the data, such as a column that it left out."""
+        """Returns what `fit` found in the data, such as a column that it left out."""
         with guarded():
             return list(self._state.notes)
 
@@ -88,7 +88,7 @@ class SoftSensor:
         source: Frame | None = None,
         faults: Batch = (),
     ) -> Self:
-        """Learn from a history, and forget any earlier one.
+        """Learns from a history, and forgets any earlier one.
 
         `results` is a separate frame of lab results, `source` a labeled history to transfer from,
         and `faults` are fault labels with `time`, `fault` and perhaps `end`.
@@ -100,7 +100,7 @@ class SoftSensor:
         return self
 
     def predict(self, later: Frame, results: Frame | None = None) -> Frame:
-        """What a live sensor would have answered to each row. The sensor stays as it is.
+        """Returns what a live sensor would have answered to each row. The sensor stays as it is.
 
         Lab results in `later` or in `results` act from when they would have arrived, never sooner.
         Rows that are not after the history are at best `uncertain`, with the reason `in_sample`.
@@ -116,21 +116,21 @@ class SoftSensor:
     def update(
         self, later: Frame | None = None, results: Frame | None = None, *, faults: Batch = ()
     ) -> Self:
-        """Take in new samples, lab results or both. Giving any of them again changes nothing."""
+        """Takes in new samples, lab results or both. Giving any of them again changes nothing."""
         with guarded():
             frames = _filled(later), _filled(results)
             self._fitted = playing.update(self._state, *frames, list(label_items(faults)))
         return self
 
     def screen(self, frame: Frame, results: Frame | None = None) -> ScreeningResult:
-        """Find what is wrong with a history, for a sensor with these settings."""
+        """Finds what is wrong with a history, for a sensor with these settings."""
         with guarded():
             if self._given.classifies:
                 raise ConflictError("This sensor only diagnoses, and faults are what it learns.")
             return screenings.screen(self._keywords, frame, _optional(results))
 
     def remedied(self, findings: ScreeningResult | Iterable[ScreeningFinding]) -> "SoftSensor":
-        """Return a new, unfitted sensor with the remedies of all the findings, or of some."""
+        """Returns a new, unfitted sensor with the remedies of all the findings, or of some."""
         chosen = findings.findings if isinstance(findings, ScreeningResult) else findings
         mended = copy(self)
         with guarded():
@@ -151,7 +151,7 @@ class SoftSensor:
         forbid: Iterable[str] | str = (),
         lab_rates: bool = False,
     ) -> BacktestResult | FaultBacktestResult:
-        """Replay a history to a new sensor with these settings, and score it from `start` on.
+        """Replays a history to a new sensor with these settings, and scores it from `start` on.
 
         `truth` is a column to score against in place of the lab results. It is never an input.
         `select` chooses at most so many inputs, with those in `force` and none in `forbid`.
@@ -174,34 +174,40 @@ class SoftSensor:
             return backtests.backtest_classifier(keywords, frame, first, column)
 
     def serving(self) -> Frame:
-        """What answers, with its error on past results, its rows and the `mix` of its members."""
+        """Returns the models that answer, with their past error, rows and `mix` of members."""
         with guarded(), self._state.copy() as sensor:
             return self._own_kind(list_serving(sensor.context, NAME, None).to_polars())
 
     def gains(self) -> Frame:
-        """Each input's steady-state gain with its 90% interval, and its delays in seconds."""
+        """Returns each input's steady-state gain with its 90% interval, and its
+        delays in seconds.
+        """
         with guarded():
             return self._own_kind(self._gains().to_polars())
 
     def what_if(self, changes: Mapping[str, float]) -> Frame:
-        """The estimate so many seconds `after` these steps from the last sample, and without."""
+        """Returns the estimate at times `after` these steps from the last sample,
+        and without them.
+        """
         with guarded():
             return self._own_kind(self._what_if(changes).to_polars())
 
     def plot_trend(self, later: Frame, results: Frame | None = None) -> Plot:
-        """The estimates of `predict` with their interval and status, and the lab's results."""
+        """Plots the estimates of `predict` with their interval and status, and the
+        lab's results.
+        """
         with guarded():
             if self._given.classifies:
                 raise ConflictError("This sensor only diagnoses; it estimates nothing.")
             return plots.trend_plot(self._state.view, *self._predict(as_polars(later), results))
 
     def plot_gains(self) -> Plot:
-        """What a usual move of each input does to the estimate, with the 90% interval."""
+        """Plots what a usual move of each input does to the estimate, with the 90% interval."""
         with guarded():
             return plots.gains_plot(self._state.view, self._gains())
 
     def plot_step_response(self, changes: Mapping[str, float]) -> Plot:
-        """How the estimate answers these steps, as in `{"TI101": 0.5}`."""
+        """Plots how the estimate answers these steps, as in `{"TI101": 0.5}`."""
         with guarded():
             return plots.response_plot(self._state.view, changes, self._what_if(changes))
 
@@ -215,7 +221,7 @@ class SoftSensor:
         replace: bool = False,
         keep_shifted: bool = False,
     ) -> SensorView:
-        """Make it on a server, with its samples and results. A name that is taken is refused.
+        """Makes the sensor on a server, with its samples and results. A taken name is refused.
 
         With a URL, the key is `key`, else NOWLAB_KEY, else NOWLAB_ADMIN_KEY. With `wait`, it
         returns once the server has trained it. `replace` and `keep_shifted` are as for an import,
@@ -282,6 +288,7 @@ class SoftSensor:
             return what_if(sensor.context, request)
 
     def _own_kind(self, frame: pl.DataFrame) -> Frame:
+        """Returns the frame as the kind, pandas or Polars, that the sensor was fitted on."""
         return as_pandas(frame) if self._pandas else frame
 
 
@@ -294,7 +301,7 @@ def _optional(frame: Frame | None) -> pl.DataFrame | None:
 
 
 def _filled(frame: Frame | None) -> pl.DataFrame | None:
-    """A step of a loop may well have no new rows."""
+    """Returns the frame as Polars, or None if it is absent or has no rows."""
     table = _optional(frame)
     return None if table is None or table.is_empty() else table
 

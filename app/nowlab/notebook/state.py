@@ -27,7 +27,7 @@ NAME = "notebook"
 class Logging:
     """How the history was logged, which a short later frame cannot show."""
 
-    held_result: FileResult | None = None  # the newest, if each is repeated until the next
+    repeated_result: FileResult | None = None  # the newest, if each is repeated until the next
     # By `tag_key`, the last reading of each category that is logged on change, with any text.
     standing: Mapping[str, tuple[float, str | None]] = field(default_factory=dict)
 
@@ -51,11 +51,13 @@ class Fitted:
 
     @contextmanager
     def copy(self) -> Iterator[ScratchSensor]:
+        """Opens a scratch service from the snapshot, and yields its sensor."""
         if self.formats != (present_format(), FORMAT):
             raise ConflictError("It was saved by another release of nowlab. Fit it again.")
         with scratch_context(self.snapshot) as context:
             yield ScratchSensor(context, NAME, self.keywords.outline, self.upstream)
 
     def saved_from(self, sensor: ScratchSensor) -> "Fitted":
+        """Returns this state with a new snapshot, taken of the given sensor."""
         view = get_sensor(sensor.context, NAME)
         return replace(self, view=view, snapshot=snapshot_of(sensor.context))

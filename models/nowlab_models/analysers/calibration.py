@@ -1,4 +1,4 @@
-"""An analyser's offset from the lab, and whether that offset holds."""
+"""Measures an analyser's offset from the lab, and checks whether that offset is drifting."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +34,10 @@ class Calibration:
 
 
 def estimator_of(model: Regressor, method: str, history: History) -> Estimator:
+    """Returns a function that gives the model's values at ascending times, or NaN where it has
+    none.
+    """
+
     def values(times: Floats) -> Floats:
         found, ready = [], model
         for rows, at in rows_around(history, times, model.window, model.reach):
@@ -53,7 +57,10 @@ def calibrate(
     estimator: Estimator,
     labels: Labels,
 ) -> Calibration | None:
-    """Compares it with trusted lab results in drawn order. `read` gives a time range's readings."""
+    """Returns the analyser's offset from trusted lab results, or None if too few can be compared.
+
+    `labels` are in drawn order, and `read` gives the analyser's readings in a time range.
+    """
     labels = labels[-COMPARED_RESULTS:]
     gaps = np.array(
         [
@@ -90,7 +97,10 @@ def _gap(
     span: float,
     value: float,
 ) -> float:
-    """The analyser less one lab result. The model only carries its readings to that sample."""
+    """Returns the analyser's reading minus one lab result, or NaN if it has no reading nearby.
+
+    The model only bridges the time between the readings and the lab's sample.
+    """
     near, parts = NEAR_INTERVALS * tuning.interval, int(np.clip(span / tuning.interval, 1, MOMENTS))
     moments = drawn - span * (np.arange(parts, 0, -1) - 0.5) / parts
     readings = read(drawn - span + tuning.delay - 1.5 * near, drawn + tuning.delay + near)
@@ -112,7 +122,10 @@ def _gap(
 
 
 def _kriging_weights(tuning: AnalyserTuning, times: Floats, moments: Floats) -> Floats:
-    """Those that sum to 1 and best give the model's mean error at the moments."""
+    """Returns the weights of errors at `times` that best predict the mean error at `moments`.
+
+    They sum to 1, as in ordinary kriging.
+    """
     ratio = (tuning.noise / tuning.error) ** 2
     covariance = tuning.correlations(times, times) + ratio * np.eye(len(times))
     towards = tuning.correlations(times, moments).mean(axis=1)

@@ -27,20 +27,20 @@ LONE_DISAGREEMENT, DISAGREEMENT = 2.0, 1.5
 class Analyser:
     name: str
     calibration: Calibration
-    posted: AnalyserReadings | None  # None if a tag holds its readings
+    posted: AnalyserReadings | None  # None if its readings come in a tag
     verified: float  # the drawn time of the last lab result
     patience: float  # seconds in which the lab should have settled a disagreement
 
     @property
     def lookback(self) -> float:
-        """Seconds of readings that an estimate looks at."""
+        """Returns how many seconds of past readings an estimate uses."""
         tuning = self.calibration.tuning
         return max(USED_READINGS * tuning.interval, tuning.silence, self.patience)
 
 
 @dataclass(frozen=True)
 class _Residuals:
-    """One analyser's calibrated readings less the model's estimates, at their samples' times."""
+    """One analyser's calibrated readings minus the model's estimates, at their samples' times."""
 
     analyser: Analyser
     times: Floats
@@ -48,7 +48,7 @@ class _Residuals:
     in_use: bool  # else it is stuck, and can only raise a doubt
 
     def without_spikes(self) -> "_Residuals":
-        """A far reading counts once a neighbour is far on the same side."""
+        """Returns a copy without outliers, except those whose neighbour is far on the same side."""
         tuning = self.analyser.calibration.tuning
         sides = np.trunc(self.values / (SPIKE_STDS * np.hypot(tuning.noise, tuning.error)))
         agree = sides[1:] * sides[:-1] > 0
@@ -56,7 +56,10 @@ class _Residuals:
         return replace(self, times=self.times[kept], values=self.values[kept])
 
     def disagreement(self, half_width: float, factor: float) -> float:
-        """How far it reads from the model, if too far and since the last lab sample. Else 0."""
+        """Returns how far the analyser has read from the model since the last lab sample.
+
+        It is 0 unless the gap is too large for the interval and the analyser's noise.
+        """
         noise = factor * self.analyser.calibration.tuning.noise
         every = self.values[self.times > self.analyser.verified]
         if len(every) and abs(every[-1]) > LONE_DISAGREEMENT * np.hypot(half_width, noise):
@@ -70,7 +73,7 @@ class _Residuals:
 
 
 def extra_rows(model: Model, analysers: Sequence[Analyser]) -> int:
-    """How many samples `corrections` needs before the model's own window."""
+    """Returns how many samples `corrections` needs before the model's own window."""
     seconds = max((one.lookback + one.calibration.tuning.delay for one in analysers), default=0.0)
     return min(ceil(1.1 * seconds / model.period), MAX_WINDOW - model.window)
 
@@ -80,14 +83,15 @@ def corrections(
     method: str,
     analysers: Sequence[Analyser],
     rows: Rows,
-    held: Mapping[str, Floats],
+    tag_columns: Mapping[str, Floats],
     at: Ints,
     estimates: Sequence[Estimate],
     bias_shift: Callable[[float], float],
 ) -> list[Adjustment]:
-    """Returns what analysers make of the estimates at these rows, once their bias is shifted.
+    """Returns the analysers' adjustment to each estimate at the rows `at`.
 
-    `held` are the columns (n,) of the analysers' tags.
+    `tag_columns` has the readings (n,) of each analyser that is a tag. `bias_shift` gives what
+    serving adds to the model's bias at a time.
     """
     extra, target, found = extra_rows(model, analysers), model.spec.target, []
     known = dict(zip(at.tolist(), estimates, strict=True))
@@ -106,7 +110,10 @@ def corrections(
         times, seen, reasons = rows.times[past], [], []
         for one in analysers:
             readings = _recent(
-                one, model.spec, times, held[one.name][past] if one.name in held else None
+                one,
+                model.spec,
+                times,
+                tag_columns[one.name][past] if one.name in tag_columns else None,
             )
             if trouble := _trouble(one, readings, float(times[-1])):
                 reasons.append(trouble)
@@ -127,18 +134,22 @@ def corrections(
 
 
 def _recent(
-    analyser: Analyser, spec: SensorSpec, times: Floats, held: Floats | None
+    analyser: Analyser, spec: SensorSpec, times: Floats, column: Floats | None
 ) -> AnalyserReadings:
-    """Those that were known at the last of the samples' times."""
+    """Returns the analyser's recent readings that had arrived by the last of `times`."""
     readings, band = analyser.posted, analyser.calibration.tuning.dead_band
     if readings is None:
-        assert held is not None
-        readings = AnalyserReadings.of(spec.target, times, times, held, band)
+        assert column is not None
+        readings = AnalyserReadings.of(spec.target, times, times, column, band)
     readings = readings.between(times[-1] - analyser.lookback, times[-1])
     return readings[readings.known <= times[-1]]
 
 
 def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Reason | None:
+    """Returns the reason why the analyser is not used at this time: stuck or drifting.
+
+    Else None.
+    """
     name, calibration = analyser.name, analyser.calibration
     if not len(readings) or time - readings.times[-1] > calibration.tuning.silence:
         silence = duration(calibration.tuning.silence)
@@ -151,10 +162,10 @@ def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Rea
 
 
 def _shift(seen: list[_Residuals], time: float, variance: float) -> tuple[float, float]:
-    """The model's error at this time, and the variance that is then left of the interval's.
+    """Returns the model's error at `time` as the analysers show it, and the variance that remains.
 
-    What the interval holds beyond the lab's scatter is the model's error. Where an analyser shows
-    more than the whole interval, the rest is its own.
+    The interval's variance beyond the lab's scatter is taken as the model's error. Where an
+    analyser shows more than the whole interval, the rest is taken as its own.
     """
     best = min((one.analyser.calibration for one in seen), key=lambda one: one.scatter)
     passing = min(best.tuning.error**2, variance)
@@ -179,6 +190,9 @@ def _shift(seen: list[_Residuals], time: float, variance: float) -> tuple[float,
 def _adjustment(
     spec: SensorSpec, half: float, time: float, seen: list[_Residuals], reasons: list[Reason]
 ) -> Adjustment:
+    """Shifts one estimate by the analysers, and narrows its interval unless they
+    disagree with it.
+    """
     factor = float(ndtri(0.5 + spec.coverage / 2))
     used = [kept for one in seen if one.in_use and len((kept := one.without_spikes()).times)]
     gaps = {one.analyser.name: gap for one in seen if (gap := one.disagreement(half, factor))}

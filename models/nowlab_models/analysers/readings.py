@@ -1,4 +1,4 @@
-"""An analyser's readings, whether they are posted as results or held in a tag."""
+"""An analyser's readings, whether they are posted as results or come in a tag."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,10 @@ DEAD_BAND = 0.03  # of the median absolute deviation of a tag's readings
 
 @dataclass(frozen=True)
 class AnalyserReadings:
-    """In time order. Each differs from the one before it, since a repeat may be a stuck value."""
+    """An analyser's readings in time order.
+
+    Repeats are left out, since they may be a stuck value.
+    """
 
     times: Floats  # as stamped, which is later than its sample by the analyser's delay
     known: Floats  # from when an estimate may use it
@@ -24,9 +27,10 @@ class AnalyserReadings:
     def of(
         cls, target: Tag, times: Floats, known: Floats, values: Floats, dead_band: float = 0.0
     ) -> "AnalyserReadings":
-        """A move within the dead band is the jitter of an analogue signal.
+        """Keeps the values within the target's limits that moved by more than the dead band.
 
-        The first value is left out too, since it may have stood for any time.
+        A smaller move is the jitter of an analogue signal. The first value is left out too, since
+        it may have stood for any time.
         """
         low, high = declared_range(target)
         every = cls(times, known, values)[(values >= low) & (values <= high)]
@@ -42,18 +46,20 @@ class AnalyserReadings:
         return self[self.times.searchsorted(start) : self.times.searchsorted(end, "right")]
 
     def thinned(self, spacing: float) -> "AnalyserReadings":
-        """The newest, and the first of each stretch of so many seconds."""
+        """Returns the first reading of each `spacing` seconds, and the newest."""
         first = np.diff(self.times // spacing, prepend=-np.inf) > 0
         first[-1:] = True
         return self[first]
 
 
 def dead_band_of(values: Floats) -> float:
+    """Returns the size below which a move of an analyser's tag counts as jitter."""
     return DEAD_BAND * float(np.median(np.abs(values - np.median(values)))) if len(values) else 0.0
 
 
 @compiled
 def _changes(values: Floats, dead_band: float) -> Bools:
+    """Marks each value that differs from the last marked one by more than the dead band."""
     changed, last = np.zeros(len(values), np.bool_), 0
     for row in range(1, len(values)):
         if abs(values[row] - values[last]) > dead_band:

@@ -29,7 +29,9 @@ STUCK_INTERVALS = 4.0
 
 @dataclass(frozen=True)
 class AnalyserTuning:
-    """Times are seconds, and sizes are standard deviations in the target's unit."""
+    """An analyser's timing in seconds, and its noise as standard deviations in the
+    target's unit.
+    """
 
     interval: float  # between the readings that are used
     silence: float  # with no new value for longer, it is stuck
@@ -41,7 +43,9 @@ class AnalyserTuning:
     dead_band: float = 0.0  # of its tag
 
     def correlations(self, times: Floats, others: Floats) -> Floats:
-        """Of the model's error, as (times, others)."""
+        """Returns the correlation of the model's errors at two sets of times, as
+        (times, others).
+        """
         return np.exp(-np.abs(times[:, None] - others) / self.memory)
 
 
@@ -52,7 +56,10 @@ def tune_analyser(
     spacing: float,
     delay: float | None,
 ) -> AnalyserTuning | None:
-    """By maximum likelihood, on readings at least `spacing` apart. None with too few of them."""
+    """Fits the analyser's delay and noise by maximum likelihood, or returns None with few readings.
+
+    It uses readings at least `spacing` apart. A given `delay` is kept.
+    """
     readings = every.thinned(spacing)[-TUNED_READINGS:]
     if len(readings) < FEWEST_READINGS:
         return None
@@ -87,6 +94,9 @@ class _DelayFit(NamedTuple):
 def _best_fit(
     readings: AnalyserReadings, estimator: Estimator, delays: Floats, interval: float
 ) -> _DelayFit | None:
+    """Returns the likeliest of `delays`, with its noise settings, or None with few
+    sound readings.
+    """
     wanted, places = np.unique(readings.times[:, None] - delays, return_inverse=True)
     residuals = readings.values[:, None] - estimator(wanted)[places].reshape(-1, len(delays))
     sound = np.isfinite(residuals.sum(axis=1))
@@ -109,7 +119,7 @@ def _spikes(residuals: Floats) -> np.ndarray:
 def _fit(
     times: Floats, residuals: Floats, delays: Floats, memory: float, share: float
 ) -> _DelayFit:
-    """The delay whose residuals (n, delays) have the highest restricted likelihood."""
+    """Returns the fit of the delay whose residuals (n, delays) are likeliest, by REML."""
     count = len(times)
     covariance = (1 - share) * np.exp(-np.abs(times[:, None] - times) / memory)
     factor = cho_factor(covariance + share * np.eye(count))

@@ -39,6 +39,7 @@ class BatchModel(RegressorWrapper):
 
     @property
     def window(self) -> int:
+        """Returns the rows that an answer may look at, which cover a whole batch."""
         return self.progress.window
 
     @property
@@ -88,6 +89,9 @@ class BatchModel(RegressorWrapper):
         return [self._estimate(rows, int(index), method, explain) for index in at]
 
     def _estimate(self, rows: Rows, index: int, method: str, explain: bool) -> Estimate:
+        """Estimates the final quality of the batch that row `index` belongs to, from its rows so
+        far.
+        """
         if rows.batches is None or not rows.batches[index]:
             return Estimate(None, None, None, (NO_BATCH,))
         first = max(index + 1 - self.window, 0)
@@ -106,7 +110,9 @@ class BatchModel(RegressorWrapper):
         flat = Rows(times[-1:], row[None])
         [found] = self.inner.estimate(flat, np.zeros(1, dtype=np.int64), method, explain)
         why = found.explanation and self._explanation(found.explanation)
-        found = replace(found, reasons=self._renamed([*reasons, *found.reasons]), explanation=why)
+        found = replace(
+            found, reasons=self._reasons_by_tag([*reasons, *found.reasons]), explanation=why
+        )
         return found.widened(sqrt(open_variance), self.spec)
 
     def _incomplete(self, elapsed: float) -> Reason:
@@ -116,7 +122,9 @@ class BatchModel(RegressorWrapper):
         )
 
     def _input_reasons(self, values: Floats, readings: Floats) -> list[Reason]:
-        """Trouble that a summary would hide: a tag that died, or readings beyond their limits."""
+        """Returns reasons for tags whose last reading is missing or invalid, which a mean would
+        hide.
+        """
         running = running_rows(self.spec, values)
         lost = np.isnan(readings[running])
         found = []
@@ -127,8 +135,10 @@ class BatchModel(RegressorWrapper):
             found.append(bad_reading(name, reading, remedy, matters=silent > SPARSE * len(lost)))
         return found + [INPUTS_LOST] * bool(lost.size and lost.all())
 
-    def _renamed(self, reasons: list[Reason]) -> tuple[Reason, ...]:
-        """The gravest reason for each code and original tag."""
+    def _reasons_by_tag(self, reasons: list[Reason]) -> tuple[Reason, ...]:
+        """Points reasons at the tags behind the columns, and keeps the gravest for each code and
+        tag.
+        """
         kept: dict[tuple[str, str | None], Reason] = {}
         for reason in sorted(reasons, key=lambda reason: -STATUSES.index(reason.severity)):
             tag = self.origins.get(reason.tag or "", reason.tag)
@@ -136,7 +146,10 @@ class BatchModel(RegressorWrapper):
         return tuple(kept.values())
 
     def _explanation(self, inner: Explanation) -> Explanation:
-        """The batch's duration is no tag, so its part goes into the baseline."""
+        """Sums contributions by tag.
+
+        The batch's duration is no tag, so its part joins the baseline.
+        """
         contributions = self._by_tag(inner.contributions.items())
         rest = sum(inner.contributions.values()) - sum(contributions.values())
         similar = tuple((self.table.drawn.get(time, time), value) for time, value in inner.similar)
@@ -145,6 +158,7 @@ class BatchModel(RegressorWrapper):
         )
 
     def _by_tag(self, by_column: Iterable[tuple[str, float]]) -> dict[str, float]:
+        """Sums amounts for the unfolded columns into one total for each input."""
         totals = {tag.name: 0.0 for tag in self.spec.inputs}
         for column, amount in by_column:
             if tag := self.origins.get(column):

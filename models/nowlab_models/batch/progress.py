@@ -25,18 +25,20 @@ class Progress:
     unexplained: Floats  # the share of its final variance that is still open
 
     def share_done(self, elapsed: float) -> float:
-        """How much of a batch has run after so many seconds, from 0 to 1."""
+        """Returns the share of a batch that has run after `elapsed` seconds, from 0 to 1."""
         return 1.0 if elapsed + self.period / 2 >= self.short else elapsed / self.short
 
     def forecast(self, row: Floats, done: float) -> tuple[Floats, Floats]:
-        """The likely final row, and the open share of each column's variance."""
+        """Returns the likely final row, and the share of each column's variance that is still
+        unknown.
+        """
         stages = np.array([*STAGES, 1.0])
         weights = np.array([np.interp(done, stages, pick) for pick in np.eye(len(stages))])
         return weights @ self.intercepts + weights @ self.slopes * row, weights @ self.unexplained
 
 
 def fit_progress(batches: Sequence[UnfoldedBatch]) -> Progress:
-    """Regress each column's final value on its value at each stage, over these batches."""
+    """Regresses each column's final value on its value at each stage, over these batches."""
     finals = np.array([batch.row for batch in batches])
     stages = np.array([batch.stages for batch in batches], dtype=float).transpose(1, 0, 2)
     lines = [_lines(early, finals) for early in stages]
@@ -51,7 +53,9 @@ def fit_progress(batches: Sequence[UnfoldedBatch]) -> Progress:
 
 
 def _lines(early: Floats, finals: Floats) -> Floats:
-    """Intercept, slope and unexplained share for each column, by least squares."""
+    """Returns the least-squares intercept, slope and unexplained share of variance
+    of each column.
+    """
     present = np.isfinite(early) & np.isfinite(finals)
     counts = np.maximum(present.sum(axis=0), 1)
     x_mean, y_mean = (np.where(present, v, 0).sum(axis=0) / counts for v in (early, finals))
@@ -64,7 +68,9 @@ def _lines(early: Floats, finals: Floats) -> Floats:
 
 
 def _rows_spanned(batches: Sequence[UnfoldedBatch]) -> float:
-    """The most rows between a batch's first and last, those of other batches included."""
+    """Returns the most rows between any batch's first and last, counting other
+    batches' rows too.
+    """
     starts, ends, counts = np.array([(d.start, d.end, d.count) for d in batches]).T
     shared = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)
     rates = counts / np.maximum(ends - starts, 1e-9)

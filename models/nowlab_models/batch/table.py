@@ -57,10 +57,13 @@ class BatchTable:
 
     @property
     def unlabeled(self) -> list[str]:
+        """Returns the ids of the batches that have no lab result."""
         return [batch for batch, until in self.batches_read if until == inf]
 
     def extends(self, earlier: "BatchTable") -> bool:
-        """Whether a model of the earlier table is still a valid start for this one."""
+        """Says whether this table only adds to `earlier`, so that a model of that one can be
+        updated.
+        """
         if self.results[: len(earlier.results)] != earlier.results:
             return False
         horizon = max((result.drawn for result in earlier.results), default=-inf)
@@ -81,7 +84,10 @@ class BatchReader:
         self._settled = max((unfolded.end for unfolded in known.labeled), default=-inf)
 
     def table(self, results: Sequence[LabResult], others: Sequence[str] | None) -> BatchTable:
-        """`others` are the batches to add unlabeled; None is those up to the last labeled one."""
+        """Builds the table, with a row for each batch that has a final result.
+
+        `others` are the batches to add unlabeled. None means those before the last labeled one.
+        """
         groups = self._by_batch(results)
         read = {
             batch: unfolded
@@ -107,6 +113,7 @@ class BatchReader:
         )
 
     def _by_batch(self, results: Sequence[LabResult]) -> dict[str, list[LabResult]]:
+        """Groups results by their batch, each group in drawn order."""
         groups: dict[str, list[LabResult]] = {}
         for result in sorted(results[-MAX_RESULTS:], key=lambda result: result.drawn):
             if batch := result.batch or self._owner(result):
@@ -114,6 +121,9 @@ class BatchReader:
         return groups
 
     def _owner(self, result: LabResult) -> str:
+        """Returns the id of the batch that was running when a result was drawn, or
+        "" if none was.
+        """
         batch = self._known.owners.get(result.drawn, "")
         if not batch and (rows := rows_for(self._history, result)) and rows.batches is not None:
             batch = rows.batches[-1]
@@ -121,10 +131,14 @@ class BatchReader:
         return batch
 
     def _before(self, labeled: Mapping[str, LabResult]) -> list[str]:
+        """Returns the ids of all batches that ended before the last labeled one."""
         batches = self._history.batch_ids()
         return batches[: max((i for i, batch in enumerate(batches) if batch in labeled), default=0)]
 
     def _read(self, batch: str, drawn: float, known: float) -> UnfoldedBatch | None:
+        """Returns a batch unfolded up to when its result was drawn, or None if it has no rows by
+        then.
+        """
         found = self._known.batches_read.get((batch, drawn))
         if found is not None and found.latest + TOLERANCE_PERIODS * found.period < self._settled:
             return found
@@ -137,7 +151,9 @@ class BatchReader:
         return _unfold(self._unfolder, batch, rows, count) if count else None
 
     def _mid_batch(self, unfolded: UnfoldedBatch, results: list[LabResult], usual: float) -> bool:
-        """Whether even the batch's last result is an in-process check, not its final quality."""
+        """Says whether even the batch's last result is an in-process check, and not its final
+        quality.
+        """
         if unfolded.duration >= NEARLY * usual:
             return False
         went_on = unfolded.duration < NEARLY * (unfolded.latest - unfolded.start)
@@ -146,6 +162,9 @@ class BatchReader:
 
 
 def _unfold(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> UnfoldedBatch:
+    """Unfolds a batch's first `count` rows into one row, and does the same at each
+    earlier stage.
+    """
     times, readings = rows.times[:count], unfolder.readings(rows.values[:count])
     stops = times.searchsorted(times[0] + np.array(STAGES) * (times[-1] - times[0]), "right")
     stages = [unfolder.flatten(times[:stop], readings[:stop]) for stop in stops]
@@ -162,12 +181,16 @@ def _unfold(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> UnfoldedB
 
 
 def _newest(batches: Sequence[str], limit: int) -> Sequence[str]:
-    """Old batches leave many at a time, since each departure makes a full retraining."""
+    """Returns at most `limit` of the newest batches.
+
+    Old ones leave a third at a time, since each departure causes a full retraining.
+    """
     step = limit // 3
     return batches[max(-(-(len(batches) - limit) // step), 0) * step :]
 
 
 def _as_rows(batches_read: list[UnfoldedBatch], columns: int) -> tuple[Rows, dict[str, float]]:
+    """Returns the batches as rows with distinct times, and the time that each batch was given."""
     batches_read = sorted(batches_read, key=lambda unfolded: (unfolded.end, unfolded.batch))
     times, latest = {}, -inf
     for unfolded in batches_read:
@@ -179,4 +202,5 @@ def _as_rows(batches_read: list[UnfoldedBatch], columns: int) -> tuple[Rows, dic
 
 
 def _moved(result: LabResult, time: float) -> LabResult:
+    """Returns the result as a spot sample drawn at `time`, which is that of its batch's row."""
     return replace(result, drawn=time, known=max(result.known, time), batch="", span=0.0)

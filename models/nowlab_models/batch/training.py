@@ -15,7 +15,7 @@ from nowlab_models.core.arrays import Floats
 def train_on_batches(
     data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
 ) -> Regressor:
-    """Unfold each batch into one row, and train a regressor on those rows with `train_inner`."""
+    """Unfolds each batch into one row, and trains a regressor on those rows with `train_inner`."""
     unfolder = Unfolder(data.spec)
     base = data.base
     base = base if isinstance(base, BatchModel) and base.spec == data.spec else None
@@ -49,7 +49,7 @@ def train_on_batches(
 def _tables(
     data: TrainingData, unfolder: Unfolder, base: BatchModel | None
 ) -> tuple[BatchTable, BatchTable]:
-    """The sensor's own batches, and those of a transfer's source."""
+    """Returns a table of the sensor's own batches, and one of a transfer's source."""
     own = BatchReader(unfolder, data.history, base.table if base else BatchTable())
     if data.source is None:
         return own.table(data.results, None), BatchTable()
@@ -59,6 +59,7 @@ def _tables(
 
 
 def _importance(model: Regressor, columns: list[str]) -> Floats:
+    """Returns each column's share of the model's importance. The shares sum to 1."""
     shares = {insight.tag: insight.importance for insight in model.summary().tags}
     importance = np.array([shares.get(column, 0.0) for column in columns]) + 1e-9
     return np.asarray(importance / importance.sum())

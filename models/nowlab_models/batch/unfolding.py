@@ -16,7 +16,7 @@ DURATION = "batch duration"
 
 @dataclass(frozen=True)
 class Unfolder:
-    """The row holds a few columns for each tag, and then the batch's duration."""
+    """Turns a batch into one row, which has a few columns for each tag and then the duration."""
 
     spec: SensorSpec
 
@@ -26,7 +26,10 @@ class Unfolder:
 
     @property
     def origins(self) -> dict[str, str | None]:
-        """The tag that each column comes from, by the column's name."""
+        """Returns the tag that each column comes from, by the column's name.
+
+        The duration has None.
+        """
         parts = [f"at {duration(offset)}" for offset in self.offsets] or list(SUMMARIES)
         if len(set(parts)) < len(parts):
             parts = [f"at {offset!r} s" for offset in self.offsets]
@@ -35,6 +38,7 @@ class Unfolder:
 
     @property
     def flat_spec(self) -> SensorSpec:
+        """Returns the spec of the inner model, whose inputs are the unfolded columns."""
         indicators = {tag.name: tag for tag in self.spec.inputs if isinstance(tag, IndicatorTag)}
         inputs = tuple(
             replace(indicators[origin], name=name) if origin in indicators else Tag(name)
@@ -43,18 +47,24 @@ class Unfolder:
         return replace(self.spec, inputs=inputs, dynamics=False, running=None, batch=None)
 
     def readings(self, values: Floats) -> Floats:
-        """NaN for readings beyond a tag's limits, and for all while the plant stands."""
+        """Returns the values with NaN for those beyond a tag's limits, or read while the plant
+        stands.
+        """
         low, high = np.array([declared_range(tag) for tag in self.spec.inputs]).T
         running = running_rows(self.spec, values)[:, None]
         return np.where(running, mask_invalid(values, low, high), np.nan)
 
     def flatten(self, times: Floats, readings: Floats) -> Floats:
-        """A tag with no reading at all gives NaN. Past its last one, that one holds."""
+        """Returns the batch's row.
+
+        A tag's last reading stands to the end, and one with none gives NaN.
+        """
         elapsed = times - times[0]
         parts = self._at_offsets(elapsed, readings) if self.offsets else _summaries(readings)
         return np.append(parts, elapsed[-1])
 
     def _at_offsets(self, elapsed: Floats, readings: Floats) -> Floats:
+        """Interpolates each tag at the offsets from the batch's start, as (offsets, tags)."""
         parts = np.full((len(self.offsets), readings.shape[1]), np.nan)
         for tag, column in enumerate(readings.T):
             if (present := np.isfinite(column)).any():
@@ -63,6 +73,7 @@ class Unfolder:
 
 
 def _summaries(readings: Floats) -> Floats:
+    """Returns each tag's mean, last reading and standard deviation, as (3, tags)."""
     present = np.isfinite(readings)
     counts = np.maximum(present.sum(axis=0), 1)
     last = readings[len(readings) - 1 - present[::-1].argmax(axis=0), np.arange(len(counts))]

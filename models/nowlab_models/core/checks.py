@@ -9,7 +9,9 @@ LARGEST = 1e100  # squares of such numbers can still be summed
 
 
 def as_floats(values: ArrayLike) -> Floats:
-    """The one layout that loops are compiled for: writable, contiguous float64."""
+    """Returns the values in the one layout that loops are compiled for: writable
+    C-order float64.
+    """
     array = np.ascontiguousarray(values, dtype=np.float64)
     return array if array.flags.writeable else array.copy()
 
@@ -43,7 +45,7 @@ def require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def labeled_rows(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
-    """Inputs (n, m) and targets (n,), with n and m at least 1. Only shapes are checked."""
+    """Returns inputs (n, m) and targets (n,) as floats, and raises if their shapes do not fit."""
     x, y = as_floats(x), as_floats(y)
     if x.ndim != 2 or x.size == 0 or y.shape != (len(x),):
         raise ValueError(f"expected inputs (n, m) and targets (n,), got {x.shape} and {y.shape}")

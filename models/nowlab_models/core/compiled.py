@@ -9,12 +9,12 @@ Loop = TypeVar("Loop", bound=Callable[..., object])
 
 
 def compiled(loop: Loop) -> Loop:
-    """Compile on first use, cache on disk, and release the GIL while running."""
+    """Compiles a loop on first use, caches it on disk, and releases the GIL while it runs."""
     return _jit(loop)
 
 
 def vectorised(loop: Loop) -> Loop:
-    """As `compiled`, but sums may be reordered for SIMD. NaN and infinity keep their meaning."""
+    """Works as `compiled`, but may reorder sums for SIMD. NaN and infinity keep their meaning."""
     return _jit(loop, fastmath={"reassoc", "contract"})
 
 

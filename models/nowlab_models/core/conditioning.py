@@ -7,13 +7,13 @@ from nowlab_models.core.arrays import Floats
 
 
 def cholesky_factor(covariance: Floats) -> Floats:
-    """The lower triangle L (n, n) with L L' = K."""
+    """Returns the lower triangle L (n, n) with L L' = K."""
     factor: Floats = cholesky(covariance.T, lower=True, check_finite=False)
     return factor
 
 
 def condition(factor: Floats, y: Floats, cross: Floats) -> tuple[Floats, Floats]:
-    """Posterior means (k,) at k points whose covariance with y is `cross` (n, k), and V (n, k).
+    """Returns posterior means (k,) at points whose covariance with y is `cross` (n, k), and V.
 
     V = L^-1 cross. The points' posterior covariance is their prior covariance less V'V.
     """
@@ -22,7 +22,7 @@ def condition(factor: Floats, y: Floats, cross: Floats) -> tuple[Floats, Floats]
 
 
 def leave_one_out(precision: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Each observation's residual (n,) and variance (n,) given all the others, from P = K^-1.
+    """Returns each observation's residual (n,) and variance (n,) given the others, from P = K^-1.
 
     The variance is 1 / P_ii, and the residual is (P y)_i / P_ii.
     """

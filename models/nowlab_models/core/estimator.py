@@ -13,14 +13,14 @@ class ScaledRegressor(RegressorMixin, BaseEstimator):
     """Z-scores inputs and targets, so that subclasses only call the array functions."""
 
     def outside_history(self, X: ArrayLike) -> Bools:
-        """Which readings (n, m) lie beyond the labeled range. Those rows are extrapolated."""
+        """Marks the readings (n, m) beyond the labeled range. Rows with one are extrapolated."""
         rows = self._scale_queries(X)
         return self.envelope_.outside(rows)
 
     def _fit_scaling(
         self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None, ddof: int = 0
     ) -> tuple[Floats, Floats, Floats]:
-        """Learn the scales, and return scaled inputs, targets and unlabeled rows."""
+        """Learns the scales, and returns scaled inputs, targets and unlabeled rows."""
         x, targets = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True)
         targets, pool = targets.astype(np.float64), x[:0]
         if unlabeled is not None:

@@ -14,7 +14,9 @@ _SMALLEST_SIGNAL = 1e-12
 
 
 def fit_matern(x: Floats, y: Floats, max_rows: int = 600) -> Matern:
-    """Maximise the marginal likelihood, on at most `max_rows` evenly spaced rows."""
+    """Returns the kernel with the highest marginal likelihood, on at most
+    `max_rows` spread rows.
+    """
     x, y = finite_labeled_rows(x, y)
     rows = np.linspace(0, len(x) - 1, min(len(x), max_rows)).astype(np.int64)
     squares, y = squared_distances(x[rows], x[rows]), y[rows]
@@ -33,7 +35,7 @@ def fit_matern(x: Floats, y: Floats, max_rows: int = 600) -> Matern:
 
 
 def profile_loss(logs: Floats, squares: Floats, y: Floats) -> tuple[float, Floats]:
-    """Negative log likelihood and its gradient at log(length, noise / signal).
+    """Returns the negative log likelihood and its gradient at log(length, noise / signal).
 
     The signal variance is at its closed-form optimum, and constants are left out.
     """
@@ -51,7 +53,7 @@ def profile_loss(logs: Floats, squares: Floats, y: Floats) -> tuple[float, Float
 
 
 def interval_factor(errors: Floats, variances: Floats, coverage: float = 0.95) -> float:
-    """The conformal multiple of sqrt(variance) that covers this share of held-out errors.
+    """Returns the conformal multiple of sqrt(variance) that covers this share of test errors.
 
     It is infinite when there are too few errors to promise that coverage.
     """

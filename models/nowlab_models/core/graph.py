@@ -9,7 +9,7 @@ CHUNK = 512
 
 
 def link_matrix(links: Ints, weights: Floats) -> sparse.csr_array:
-    """The (n, n) matrix that holds weights[i, j] at row i and column links[i, j]."""
+    """Returns the sparse (n, n) matrix that has weights[i, j] at row i and column links[i, j]."""
     count, neighbours = links.shape
     starts = np.arange(0, count * neighbours + 1, neighbours, dtype=np.int32)
     columns = links.ravel().astype(np.int32)
@@ -17,7 +17,7 @@ def link_matrix(links: Ints, weights: Floats) -> sparse.csr_array:
 
 
 def local_grams(points: Floats, library: Floats, links: Ints) -> Floats:
-    """C[i, j, k] = (neighbour j - point i)·(neighbour k - point i), shape (n, k, k)."""
+    """Returns C[i, j, k] = (neighbour j - point i)·(neighbour k - point i), of shape (n, k, k)."""
     grams = np.empty((*links.shape, links.shape[1]))
     for start in range(0, len(points), CHUNK):
         part = slice(start, start + CHUNK)

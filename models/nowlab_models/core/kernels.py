@@ -12,7 +12,7 @@ _FAR = 300.0
 
 
 def squared_distances(a: Floats, b: Floats) -> Floats:
-    """|a_i - b_j|^2 as (len(a), len(b)), by one matrix product."""
+    """Returns |a_i - b_j|^2 as (len(a), len(b)), by one matrix product."""
     # Measuring from a row of b keeps a large common offset from cancelling the digits.
     shifted_b = b - b[-1]
     shifted_a = shifted_b if a is b else a - b[-1]
@@ -28,12 +28,12 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 
 
 def gaussian(squares: Floats, width: float) -> Floats:
-    """exp(-|a - b|^2 / width), from squared distances."""
+    """Returns exp(-|a - b|^2 / width), from squared distances."""
     return np.exp(np.maximum(squares / -width, -_FAR))
 
 
 def matern(squares: Floats, length: float) -> Floats:
-    """(1 + r) exp(-r) with r = sqrt(3) |a - b| / length, from squared distances."""
+    """Returns (1 + r) exp(-r) with r = sqrt(3) |a - b| / length, from squared distances."""
     r = np.sqrt(squares)
     r *= -(3.0**0.5) / length
     decay: Floats = np.exp(np.maximum(r, -_FAR, out=r))
@@ -55,5 +55,5 @@ class Matern:
 
     @property
     def noise_ratio(self) -> float:
-        """noise / signal, kept large enough that repeated rows can still be factorised."""
+        """Returns noise / signal, kept large enough that repeated rows can still be factorised."""
         return max(self.noise / self.signal, 1e-10)

@@ -9,19 +9,19 @@ NORMAL_Q90 = 1.645  # half of a normal 90% interval, in standard deviations
 
 
 def rms(errors: ArrayLike) -> float:
-    """The root of the mean square, or 0 when there are no errors."""
+    """Returns the root of the mean square, or 0 when there are no errors."""
     squares = np.square(errors)
     return float(np.sqrt(squares.mean())) if squares.size else 0.0
 
 
 def correlations(columns: Floats) -> Floats:
-    """Of rows (n, k), as (k, k). Those of a constant column are 0."""
+    """Returns the correlation matrix (k, k) of rows (n, k). A constant column's entries are 0."""
     centred = columns - columns.mean(axis=0)
     centred /= np.linalg.norm(centred, axis=0) + 1e-9
     return np.asarray(centred.T @ centred)
 
 
 def median(values: Floats) -> float:
-    """Of finite values (n,). numpy's own takes five times as long on a few."""
+    """Returns the median of finite values (n,), five times as fast as numpy's on a few."""
     ordered = np.sort(values)
     return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2

@@ -10,7 +10,7 @@ _LONGEST_INSERTION = 256  # beyond this, a sort beats shifting a list
 
 
 def nearest(gaps: Floats, count: int) -> Ints:
-    """Indices of the `count` smallest gaps along the last axis, nearest first."""
+    """Returns the indices of the `count` smallest gaps along the last axis, nearest first."""
     count = min(count, gaps.shape[-1])
     if not 0 < count <= _LONGEST_INSERTION:
         return np.argsort(gaps, axis=-1, kind="stable")[..., :count]
@@ -22,6 +22,7 @@ def nearest(gaps: Floats, count: int) -> Ints:
 
 @compiled
 def _select(lists: Floats, found: Ints, best: Floats) -> None:
+    """Fills `found` with the indices of each list's smallest values, by insertion into `best`."""
     count = len(best)
     for which in range(len(lists)):
         for row in range(lists.shape[1]):

@@ -28,7 +28,7 @@ class LinearModel:
 
 
 def fit_pls(x: Floats, y: Floats, components: int, weights: Floats | None = None) -> LinearModel:
-    """Fit rows (n, m) to targets (n,). Weights (n,) are not negative and may have any sum."""
+    """Fits rows (n, m) to targets (n,). Weights (n,) are not negative and may have any sum."""
     x, y = labeled_rows(x, y)
     weights = np.ones(len(y)) if weights is None else as_floats(weights)
     total = weights.sum()
@@ -46,7 +46,9 @@ def fit_pls(x: Floats, y: Floats, components: int, weights: Floats | None = None
 def _moments(
     x: Floats, y: Floats, weights: Floats, anchor: int, x_mean: Floats, cross: Floats
 ) -> tuple[float, float]:
-    """Fill the weighted mean and cross-covariance. Return the mean of y and the trace of S."""
+    """Fills the weighted mean and cross-covariance, and returns the mean of y and
+    the trace of S.
+    """
     # Sums are taken about the heaviest row, so that a constant column centres to exactly zero.
     y_shift = total_variance = 0.0
     for i in range(len(x)):
@@ -77,7 +79,7 @@ def _extract(
     loadings: Floats,
     coefficients: Floats,
 ) -> int:
-    """Add components to `coefficients` until the rank runs out. Return how many."""
+    """Adds PLS components to `coefficients` until the rank runs out, and returns how many."""
     first_norm = np.sqrt(_dot(cross, cross))
     for k in range(len(directions)):
         norm = np.sqrt(_dot(cross, cross))
@@ -102,7 +104,9 @@ def _extract(
 def _apply_covariance(
     x: Floats, weights: Floats, x_mean: Floats, direction: Floats, out: Floats
 ) -> float:
-    """Add S r to `out`, and return r'S r."""
+    """Adds S r to `out` and returns r'S r, where S is the weighted covariance and r
+    is `direction`.
+    """
     variance = 0.0
     for i in range(len(x)):
         if weights[i] == 0.0:
@@ -127,5 +131,6 @@ def _dot(a: Floats, b: Floats) -> float:
 
 @vectorised
 def _add(target: Floats, factor: float, values: Floats) -> None:
+    """Adds `factor` times `values` to `target`, in place."""
     for j in range(len(target)):
         target[j] += factor * values[j]

@@ -22,7 +22,7 @@ class Pretreatments:
 
     @classmethod
     def of(cls, shapes: Floats, weights: Floats) -> "Pretreatments":
-        """Makes them for the mean scan and the loadings (1 + scores, channels)."""
+        """Builds the pretreatments from the mean scan and the loadings (1 + scores, channels)."""
         from scipy.signal import savgol_filter  # late, since it would double every start-up
 
         window = max(SHORTEST_WINDOW, len(weights) // WINDOWS | 1)
@@ -35,9 +35,9 @@ class Pretreatments:
         return cls(np.array([np.linalg.qr(one.T).R.T for one in treated]))
 
     def apply(self, scores: Floats) -> Floats:
-        """Returns the coordinates (9, n, 1 + scores) of scores (n, scores).
+        """Returns the coordinates (9, n, 1 + scores) of scans (n, scores) under each pretreatment.
 
-        The first three are as they are, and the others are divided by their length, as in SNV.
+        The first three are linear, and the others are divided by their length, as in SNV.
         """
         linear = self.factors[:, :1] + scores @ self.factors[:, 1:]
         lengths = np.linalg.norm(linear[1:], axis=2, keepdims=True)

@@ -14,7 +14,10 @@ class Scaler:
 
     @classmethod
     def fit(cls, values: Floats, ddof: int = 0) -> "Scaler":
-        """Scale each column of (n, m), or all of (n,). What is constant gets scale 1."""
+        """Learns the mean and scale of each column of (n, m), or of all (n,).
+
+        A constant gets scale 1.
+        """
         mean = values.mean(axis=0)
         spread = values.std(axis=0, ddof=min(ddof, len(values) - 1))
         # Relative to the mean, so that tiny engineering units do not pass for a constant.
@@ -40,5 +43,5 @@ class BoundingBox:
         return cls(rows.min(axis=0), rows.max(axis=0))
 
     def outside(self, rows: Floats) -> Bools:
-        """Which readings lie outside, in the shape of `rows`."""
+        """Marks the readings that lie outside the box, in the shape of `rows`."""
         return (rows < self.low) | (rows > self.high)

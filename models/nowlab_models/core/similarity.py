@@ -23,13 +23,16 @@ _INVERSE_NORM, _PROJECTION, _MEAN, _INVERSE_SPREAD = range(4)
 
 
 def usable(similarities: tuple[Similarity, ...], inputs: int) -> list[int]:
-    """Positions in SIMILARITIES of those that work with so many inputs; else the Euclidean."""
+    """Returns the positions in SIMILARITIES of those that work with this many inputs.
+
+    If none does, it returns that of the Euclidean.
+    """
     kept = [name for name in similarities if inputs >= _FEWEST_INPUTS.get(name, 1)]
     return [SIMILARITIES.index(name) for name in kept] or [0]
 
 
 def covariance_direction(x: Floats, y: Floats) -> Floats:
-    """X'y / |X'y|, or zero when no input covaries with y."""
+    """Returns X'y / |X'y|, or zero when no input covaries with y."""
     direction = x.T @ y
     norm = float(np.linalg.norm(direction))
     return direction / norm if norm > 0 else direction
@@ -37,7 +40,7 @@ def covariance_direction(x: Floats, y: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Rows, with what the transforms need."""
+    """Rows, each with the norm, projection, mean and spread that the four similarities need."""
 
     rows: Floats  # (n, m)
     direction: Floats  # (m,)
@@ -57,7 +60,9 @@ class Geometry:
         return Geometry(self.rows[indices], self.direction, self.traits[indices])
 
     def gaps_from(self, centres: "Geometry") -> Floats:
-        """Squared distances as (centres, SIMILARITIES, rows)."""
+        """Returns the squared distance of each row from each centre, as (centres, SIMILARITIES,
+        rows).
+        """
         points = rows_of_width(centres.rows, self.rows.shape[1])
         gaps = np.empty((len(centres), len(SIMILARITIES), len(self)))
         _measure(points, centres.traits, as_floats(self.rows), as_floats(self.traits), gaps)
@@ -66,6 +71,7 @@ class Geometry:
 
 @vectorised
 def _describe(rows: Floats, direction: Floats, traits: Floats) -> None:
+    """Fills `traits` with each row's inverse norm, projection, mean and inverse spread."""
     width = rows.shape[1]
     for i in range(len(rows)):
         total = square = projection = spread = 0.0
@@ -87,6 +93,9 @@ def _describe(rows: Floats, direction: Floats, traits: Floats) -> None:
 
 @vectorised
 def _measure(points: Floats, own: Floats, rows: Floats, traits: Floats, gaps: Floats) -> None:
+    """Fills `gaps` with the squared distance of each point from each row, by all
+    four similarities.
+    """
     for c in range(len(points)):
         norm, spread, mean = own[c, _INVERSE_NORM], own[c, _INVERSE_SPREAD], own[c, _MEAN]
         for i in range(len(rows)):

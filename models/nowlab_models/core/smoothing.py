@@ -7,7 +7,7 @@ from nowlab_models.core.compiled import compiled
 
 
 def smoothed(values: Floats, gain: float) -> Floats:
-    """s += gain (value - s) from s = 0, after each row of (n,) or (n, columns)."""
+    """Smooths (n,) or (n, columns) down the rows: s += gain (value - s), starting from s = 0."""
     found = np.array(values, float, order="C")
     _smooth(found.reshape(len(found), -1), gain)
     return found

@@ -24,10 +24,12 @@ class Warp:
 
     @classmethod
     def plain(cls, y: Floats) -> "Warp":
+        """Returns the warp that only z-scores these targets."""
         return cls(float(y.mean()), _spread(y))
 
     @classmethod
     def logarithmic(cls, y: Floats) -> "Warp":
+        """Returns the warp that z-scores the logarithm of these targets."""
         width = max(float(np.ptp(y)), _spread(y))
         origin = natural_zero(y, width)
         logs = np.log(y - origin)
@@ -56,11 +58,13 @@ class Warp:
 
 
 def natural_zero(y: Floats, width: float) -> float:
-    """Just below 0 for an amount. A signed quantity has none, so one is put well out of reach."""
+    """Returns the origin of a logarithm: just below 0, or far below `y` if that can be negative."""
     lowest = float(y.min())
     return lowest - width if lowest < -0.05 * width else min(0.0, lowest) - 0.02 * width
 
 
 def _spread(y: Floats) -> float:
-    """Never zero, so that a constant target still has a scale."""
+    """Returns the standard deviation, but never zero, so that a constant target
+    still has a scale.
+    """
     return max(float(y.std()), 1e-6 * float(np.abs(y).max())) or 1.0

@@ -1,4 +1,4 @@
-"""What a category's readings say against an estimate."""
+"""Warns when a category, such as a grade, is missing, new to the lab, or has just changed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,7 +23,9 @@ class CategoryChecker:
     by_batch: bool  # one reading stands for the whole batch
 
     def check(self, times: Floats, codes: Floats, half_width: float) -> tuple[float, list[Reason]]:
-        """For the readings (n,) up to a sample: a standard deviation to add, and the reasons."""
+        """Returns a standard deviation to add to an estimate, and reasons, from the
+        codes up to it.
+        """
         name, read = self.name, np.flatnonzero(~np.isnan(codes))
         if not len(read):
             remedy = "it must come in the samples that have the other inputs"
@@ -41,6 +43,9 @@ class CategoryChecker:
     def _of_levels(
         self, code: float, recent: Floats, half_width: float
     ) -> tuple[float, list[Reason]]:
+        """Returns the extra standard deviation and reasons if the level is new or
+        has just changed.
+        """
         if code not in self.means:
             message = (
                 f"{self.name} has a value that the lab has not confirmed yet. That takes "

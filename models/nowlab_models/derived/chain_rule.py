@@ -14,7 +14,7 @@ from nowlab_models.derived.operands import OperandChecker
 
 
 def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
-    """The steps of the plain inputs, for steps of `spec.steppable` from a measured row (tags,)."""
+    """Returns the steps of the plain inputs that follow from steps of `spec.steppable` at `row`."""
     spec = derivation.spec
     steps = dict(zip(spec.steppable, changes.tolist(), strict=True))
     pairs = {
@@ -31,7 +31,7 @@ def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
 
 
 def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Gain]) -> list[Gain]:
-    """An input that formulas read acts through them too, and its gain is the sum of all paths."""
+    """Returns the gains, each with its input's effects through formulas added by the chain rule."""
     gains = {one.tag: one for one in plain}
     if checker is None:
         return plain
@@ -49,7 +49,10 @@ def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Ga
 
 
 def _with_path(own: Gain, through: Gain, slope: float) -> Gain:
-    """Intervals are added end to end, which is wide enough however their errors are tied."""
+    """Returns `own` plus `slope` times the gain `through` a calculated input.
+
+    Intervals are added end to end, which is wide enough however their errors are tied.
+    """
     if np.isnan(slope):  # the formula has no one slope, as when it chooses by a category
         return replace(own, interval=None, unidentified="not_examined", step_test=None)
 

@@ -28,6 +28,7 @@ STOPPED_READING = -1000 * LARGEST_READING
 
 
 def is_derived(spec: SensorSpec) -> bool:
+    """Says whether the sensor has a formula or a category, which must become plain inputs first."""
     return any(isinstance(tag, CalculatedTag | CategoryTag) for tag in (*spec.inputs, spec.running))
 
 
@@ -51,7 +52,10 @@ class Level:
 
 @dataclass(frozen=True)
 class Derivation:
-    """A category's first level is its reference, and each other gets an indicator."""
+    """Computes plain inputs from measured tags: formulas' values, and categories' indicators.
+
+    A category's first level is its reference, and each other gets an indicator.
+    """
 
     spec: SensorSpec
     levels: tuple[Level, ...] = ()
@@ -59,16 +63,17 @@ class Derivation:
 
     @cached_property
     def columns(self) -> dict[str, int]:
-        """Of the measured tags."""
+        """Returns the column of each measured tag, by its name."""
         return {name: column for column, name in enumerate(self.spec.measured)}
 
     @cached_property
     def origins(self) -> dict[str, int]:
-        """The input that each plain one comes from, by the plain one's name."""
+        """Returns the index of the sensor's input that each plain input comes from, by its name."""
         return {plain.name: index for index, plain, _ in self._plain}
 
     @cached_property
     def plain_spec(self) -> SensorSpec:
+        """Returns the spec of the inner model, which has only plain numeric inputs."""
         spec, inputs = self.spec, tuple(plain for _, plain, _ in self._plain)
         declared = {
             column: spec.declared[index]
@@ -88,9 +93,13 @@ class Derivation:
         return [level for level in self.levels if level.category == category]
 
     def history(self, history: History) -> History:
+        """Returns a view of the history whose rows are plain inputs."""
         return MappedHistory(history, self.rows)
 
     def rows(self, rows: Rows) -> Rows:
+        """Turns rows of measured tags into rows of plain inputs, and marks those of a stopped
+        plant.
+        """
         values = np.empty((len(rows), len(self._plain) + len(self._watched)))
         if not len(rows):
             return Rows(rows.times, values, rows.batches)
@@ -119,14 +128,16 @@ class Derivation:
         return Rows(rows.times, values, rows.batches)
 
     def readings(self, values: Floats) -> dict[str, Floats]:
-        """The columns of measured rows (n, tags) by name, as formulas see them."""
+        """Returns the columns of measured rows (n, tags) by name, with NaN for invalid readings."""
         found = {name: values[:, column] for name, column in self.columns.items()}
         for tag in self._ranges:
             found[tag.name] = mask_invalid(found[tag.name], np.array(tag.low), np.array(tag.high))
         return found
 
     def explained(self, reasons: tuple[Reason, ...], row: Floats) -> tuple[Reason, ...]:
-        """A method's reasons for one measured row (tags,), in terms of the `running` formula."""
+        """Returns a method's reasons for one measured row, with what the `running` formula says of
+        it.
+        """
         running = self.spec.running
         if not isinstance(running, CalculatedTag):
             return reasons
@@ -144,6 +155,9 @@ class Derivation:
 
     @cached_property
     def _plain(self) -> list[tuple[int, Tag, Level | None]]:
+        """Lists each plain input as (index of its source input, its tag, its level if an
+        indicator).
+        """
         found: list[tuple[int, Tag, Level | None]] = []
         for index, tag in enumerate(self.spec.inputs):
             if isinstance(tag, CategoryTag):
@@ -158,12 +172,13 @@ class Derivation:
 
     @cached_property
     def _operands(self) -> tuple[tuple[str, str], ...]:
+        """Pairs each calculated input's name with each tag that it reads as a number."""
         formulas = [tag for tag in self.spec.inputs if isinstance(tag, CalculatedTag)]
         return tuple((tag.name, one) for tag in formulas for one in numeric_operands(tag.formula))
 
     @cached_property
     def _watched(self) -> list[Tag]:
-        """Returns the further columns that a tank needs, since it remembers what was in doubt."""
+        """Returns the extra columns that a tank mixes, to track bad operands and unknown levels."""
         if not self.spec.sample_point.tank:
             return []
         inputs = {tag.name: tag for tag in self.spec.inputs}
@@ -173,11 +188,15 @@ class Derivation:
 
     @cached_property
     def _ranges(self) -> list[Tag]:
+        """Returns the tags whose readings count as bad outside a range."""
         limited = [tag for tag in self.spec.inputs if type(tag) is Tag and tag != Tag(tag.name)]
         return [*limited, *self.valid]
 
     def _indicator(self, level: Level, codes: Floats) -> Floats:
-        """A level that it does not know is taken as the mean of those that it does."""
+        """Returns 1 where the codes are this level, else 0.
+
+        An unknown code gets the levels' mean.
+        """
         known = [one.code for one in self.levels_of(level.category)]
         found = np.where(np.isin(codes, known), codes == level.code, 1 / len(known))
         return np.where(np.isnan(codes), np.nan, found)

@@ -16,7 +16,7 @@ from nowlab_models.preprocessing.lag_grid import MIN_WINDOW
 def at_known_levels(
     derivation: Derivation, history: History, results: Sequence[LabResult]
 ) -> Sequence[LabResult]:
-    """Leaves out those of a level that has no offset, and those whose level was not read."""
+    """Returns the results, without those whose category level is unread or has no offset."""
     if not (names := categories(derivation.spec)):
         return results
     labels, known = Labels.of(results), np.ones(len(results), bool)
@@ -32,9 +32,9 @@ def at_known_levels(
 
 
 def _is_among(rows: Rows, column: int, at: Ints, codes: list[float]) -> Bools:
-    """Tells for some rows whether a category last read one of these codes.
+    """Says for the rows `at` whether a category's last reading was one of these codes.
 
-    One with a single level needs no reading. Nor does a result with no sample, which is -1.
+    A category with a single level needs no reading. Nor does index -1, a result with no sample.
     """
     if not len(rows):
         return np.ones(len(at), bool)

@@ -20,7 +20,7 @@ class Operator(NamedTuple):
 
 
 def _strict(function: Callable[..., np.ndarray], count: int, most: int = 0) -> Operator:
-    """One that is bad wherever an operand is."""
+    """Makes an operator of `function` that gives NaN wherever any operand is NaN."""
 
     def apply(*parts: Floats) -> Floats:
         bad = reduce(np.logical_or, map(np.isnan, parts))
@@ -30,7 +30,7 @@ def _strict(function: Callable[..., np.ndarray], count: int, most: int = 0) -> O
 
 
 def _any(*parts: Floats) -> Floats:
-    """One true operand settles it, whatever the others are."""
+    """Returns the logical or. One true operand makes it true, even if another is NaN."""
     true = reduce(np.logical_or, (np.abs(part) > 0 for part in parts))
     return np.where(true, 1.0, 0 * reduce(np.add, parts))
 
@@ -76,13 +76,16 @@ EQUALITIES = "==", "!="  # the only operators that take a category's codes
 
 
 def evaluate(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
-    """For columns (n,) by tag. NaN where a tag that is needed is bad, or a step is not finite."""
+    """Evaluates a formula on columns (n,).
+
+    It is NaN where an operand is bad or a step overflows.
+    """
     with np.errstate(all="ignore"):
         return _number(formula, columns)
 
 
 def numeric_operands(formula: Expression) -> list[str]:
-    """Returns the tags that it reads, but for states: those that it only tests for equality."""
+    """Returns the tags that a formula reads as numbers, and not those only tested for equality."""
     if not isinstance(formula, tuple):
         return [formula] if isinstance(formula, str) else []
     parts = [one for one in formula[1:] if formula[0] not in EQUALITIES or isinstance(one, tuple)]
@@ -90,11 +93,13 @@ def numeric_operands(formula: Expression) -> list[str]:
 
 
 def _number(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
+    """Evaluates a formula, with NaN for values too large to be readings, such as category codes."""
     found = _reading(formula, columns)
     return np.where(np.abs(found) <= LARGEST_READING, found, np.nan)
 
 
 def _reading(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
+    """Evaluates a formula. A bare tag's readings pass unchecked, so that codes can be compared."""
     if isinstance(formula, str):
         return columns[formula]
     if not isinstance(formula, tuple):

@@ -27,12 +27,13 @@ Visit = tuple[int, int, float, float, float, float]  # the fields of `Visits`
 
 
 def categories(spec: SensorSpec) -> list[str]:
+    """Returns the names of the inputs that are categories."""
     return [tag.name for tag in spec.inputs if isinstance(tag, CategoryTag)]
 
 
 @dataclass(frozen=True)
 class Visits:
-    """Stretches at one level that reach into a result's window. Ages are seconds before it."""
+    """The stretches at one level that overlap each result's sample. Ages are seconds before it."""
 
     keys: Ints  # of the results
     categories: Ints
@@ -47,12 +48,13 @@ class Visits:
         return cls(keys.astype(np.int64), places.astype(np.int64), *map(np.array, numbers))
 
     def listed(self) -> list[Visit]:
+        """Returns the visits as one tuple each."""
         return list(zip(*(one.tolist() for one in vars(self).values()), strict=True))
 
 
 @dataclass(frozen=True)
 class LevelRecord:
-    """Each result's categories, as the samples up to it had them."""
+    """The levels that the categories had when each lab result was drawn."""
 
     spec: SensorSpec
     labels: Labels
@@ -67,7 +69,10 @@ class LevelRecord:
         results: Sequence[LabResult],
         before: "LevelRecord | None" = None,
     ) -> "LevelRecord":
-        """What `before` has read is not read again, but for the last results with no sample."""
+        """Reads the levels at each result from the history.
+
+        Results that `before` has are not read again, except the last few that had no sample.
+        """
         labels, found = Labels.of(results), []
         read, sampled = np.zeros((2, len(labels)), bool)
         if before is not None:
@@ -83,7 +88,10 @@ class LevelRecord:
         return cls(spec, labels, sampled, Visits.of(found))
 
     def levels(self, text_of: Callable[[float], str]) -> list[Level]:
-        """In the order of their first results. Of too many, those sampled last are kept."""
+        """Returns the levels in the order of their first results.
+
+        Past MAX_LEVELS, the stalest go.
+        """
         names, rows, visits = categories(self.spec), self._rows, self.visits
         first: dict[tuple[str, float], int] = {}
         last: dict[tuple[str, float], int] = {}
@@ -96,11 +104,11 @@ class LevelRecord:
         return [Level(*pair, text_of(pair[1])) for pair in sorted(kept, key=first.__getitem__)]
 
     def at(self, level: Level) -> Bools:
-        """Which results are of this level, wholly or in part."""
+        """Marks the results that were drawn at this level, wholly or in part."""
         return np.isin(self.labels.keys, self.visits.keys[self._of(level)])
 
     def learnable(self, levels: Sequence[Level]) -> Bools:
-        """Which results are known to have no level but these.
+        """Marks the results that are known to have no level but these.
 
         A bound such as "<5" cannot start a level.
         """
@@ -116,7 +124,10 @@ class LevelRecord:
         return found & ~np.isin(self.labels.keys, self.visits.keys[~known])
 
     def unprecedented(self, levels: Sequence[Level]) -> set[int]:
-        """The keys of each level's first results, and of the first that show a change under way."""
+        """Returns the keys of the results that no earlier ones could predict.
+
+        These are each level's first results, and the first that were drawn during a change.
+        """
         keys, exact = self.labels.keys, self.labels.sides == 0
         changing = np.isin(keys, self.visits.keys[self.visits.began < CHANGE_TIME])
         found = set(keys[changing & exact & (self.labels.spans == 0)][:TIMING_RESULTS].tolist())
@@ -128,7 +139,7 @@ class LevelRecord:
     def confirmed_mean(
         self, level: Level, suspects: Collection[int], settling: float
     ) -> float | None:
-        """That of the results at a level, once they show its offset and no single one decides it.
+        """Returns the mean result at a level, or None until more than one result shows its offset.
 
         A composite tells of the offset as the square of the level's share in its window.
         """
@@ -142,7 +153,9 @@ class LevelRecord:
         )
 
     def soonest_sample(self, category: str, suspects: Collection[int], least: float) -> float:
-        """The shortest time after a change, of at least so many seconds, that the lab has seen."""
+        """Returns the shortest time from a change of level to a lab sample, of `least` seconds or
+        more.
+        """
         labels, visits = self.labels, self.visits
         sound = (labels.sides == 0) & (labels.spans == 0) & ~np.isin(labels.keys, list(suspects))
         own = sound[self._rows] & (visits.categories == categories(self.spec).index(category))
@@ -150,16 +163,17 @@ class LevelRecord:
 
     @property
     def _rows(self) -> Ints:
-        """Each visit's result, as an index."""
+        """Returns the index of each visit's result."""
         order = np.argsort(self.labels.keys)
         return np.asarray(order[self.labels.keys[order].searchsorted(self.visits.keys)])
 
     def _of(self, level: Level) -> Bools:
+        """Marks the visits at this level."""
         own = self.visits.categories == categories(self.spec).index(level.category)
         return np.asarray(own & (self.visits.codes == level.code))
 
     def _settled_shares(self, level: Level, settling: float) -> Floats:
-        """The share of each result's window in which the product had reached this level.
+        """Returns the share of each result's window in which the product had settled at this level.
 
         The delay may not be known yet, so it waits longer, as far as a quick lab and short
         campaigns allow.
@@ -176,7 +190,10 @@ class LevelRecord:
 
 
 def _rows_up_to(spec: SensorSpec, history: History, result: LabResult) -> Rows | None:
-    """With its window, and the time before that in which a change could still be under way."""
+    """Returns the samples that show a result's levels, or None if it has no sample.
+
+    They reach back over its window, and over the time in which a change could still be under way.
+    """
     if spec.batch is not None:
         rows = history.batch(result.batch) if result.batch else rows_for(history, result)
         return rows if rows is not None and len(rows) else None
@@ -190,7 +207,10 @@ def _rows_up_to(spec: SensorSpec, history: History, result: LabResult) -> Rows |
 
 
 def _visits(spec: SensorSpec, rows: Rows, result: LabResult) -> Iterator[Visit]:
-    """A reading stands until the next, unless the tag has gone silent. A batch has its last."""
+    """Yields each stretch at one level that overlaps a result's window.
+
+    A reading stands until the next, unless the tag has gone silent. A batch has its last level.
+    """
     for place, name in enumerate(categories(spec)):
         column = rows.values[:, spec.measured.index(name)]
         read = np.flatnonzero(~np.isnan(column))[-1 if spec.batch else None :]

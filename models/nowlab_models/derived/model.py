@@ -60,6 +60,7 @@ class DerivedRegressor(RegressorWrapper):
         record: LevelRecord,
         operand_checker: OperandChecker | None,
     ) -> "DerivedRegressor":
+        """Wraps a trained model of plain inputs, and sets up a checker for each category."""
         spec, checkers, labels = derivation.spec, [], record.labels
         trusted = labels.values[~np.isin(labels.keys, list(inner.suspects))]
         spread = float(trusted.std()) if len(trusted) else 0.0
@@ -113,7 +114,10 @@ class DerivedRegressor(RegressorWrapper):
         return total_gains(self.spec, self.operand_checker, self.inner.gains(method))
 
     def summary(self) -> ModelSummary:
-        """A category has its indicators' importance together, and the strongest one's delay."""
+        """Returns the inner summary by input.
+
+        A category gets its indicators' summed importance, and the strongest one's delay.
+        """
         inner = self.inner.summary()
         shares = self._by_input((one.tag, one.importance) for one in inner.tags)
         delays = {self._origin(one.tag): (one.dead_time, one.lag) for one in reversed(inner.tags)}
@@ -134,7 +138,7 @@ class DerivedRegressor(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "DerivedRegressor":
-        record, known = self._read(history, results, self)
+        record, known = self._at_known_levels(history, results, self)
         inner = self.inner.absorb(self.derivation.history(history), known, learn)
         if not learn:
             return replace(self, inner=inner)
@@ -147,9 +151,12 @@ class DerivedRegressor(RegressorWrapper):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "DerivedRegressor":
-        """Its offsets are held too, so later results confirm no level."""
+        """Returns a held copy.
+
+        The levels' offsets are held too, so later results confirm no level.
+        """
         earlier = before if isinstance(before, DerivedRegressor) else None
-        record, known = self._read(history, results, earlier or self)
+        record, known = self._at_known_levels(history, results, earlier or self)
         plain = self.derivation.history(history)
         inner = self.inner.hold(plain, known, resets, earlier.inner if earlier else None)
         return replace(self, inner=inner, record=record)
@@ -185,16 +192,21 @@ class DerivedRegressor(RegressorWrapper):
         outlook = self.inner.what_if(plain, index, method, steps)
         return replace(outlook, settled=self._checked(outlook.settled, rows, index, states))
 
-    def _read(
+    def _at_known_levels(
         self, history: History, results: Sequence[LabResult], before: "DerivedRegressor"
     ) -> tuple[LevelRecord, list[LabResult]]:
-        """A result at a level that it has no offset for must not move the other levels' bias."""
+        """Returns the results' levels, and those results that are at levels which have an offset.
+
+        Any other result would move the bias of the known levels.
+        """
         record = LevelRecord.of(self.spec, history, results, before.record)
         within = record.learnable(self.derivation.levels)
         return record, [one for one, known in zip(results, within, strict=True) if known]
 
     def _screened(self, rows: Rows, plain: Rows, index: int) -> tuple[Rows, dict[str, int]]:
-        """The plain rows for one sample, and the states of its bad operands."""
+        """Returns the plain rows with frozen operands blanked, and the states of
+        all bad operands.
+        """
         states = self.operand_checker.states(rows, index) if self.operand_checker else {}
         refused = [name for name, state in states.items() if state == FROZEN]
         if not refused or self.spec.sample_point.tank:  # which finds the frozen ones itself
@@ -210,6 +222,7 @@ class DerivedRegressor(RegressorWrapper):
         return blanked, states
 
     def _checked(self, found: Estimate, rows: Rows, index: int, states: dict[str, int]) -> Estimate:
+        """Returns the inner estimate with reasons by input, widened for doubts about categories."""
         row = rows.values[index]
         own = (self._reworded(one, row, states) for one in found.reasons)
         reasons = self.derivation.explained(tuple(dict.fromkeys(filter(None, own))), row)
@@ -228,7 +241,10 @@ class DerivedRegressor(RegressorWrapper):
         return replace(found, reasons=reasons, explanation=why).widened(std, self.spec)
 
     def _reworded(self, reason: Reason, row: Floats, states: dict[str, int]) -> Reason | None:
-        """About an input, not about a column that was made of it. None if that says it better."""
+        """Rewords a reason about a plain column to name the sensor's input, or drops it (None).
+
+        A category's missing readings are dropped, since its own checker reports them.
+        """
         index = self.derivation.origins.get(reason.tag or "")
         tag = None if index is None else self.spec.inputs[index]
         if isinstance(tag, CategoryTag):
@@ -250,9 +266,11 @@ class DerivedRegressor(RegressorWrapper):
         return replace(reason, message=message, severity="uncertain")
 
     def _origin(self, column: str) -> str:
+        """Returns the name of the sensor's input that a plain column comes from."""
         return self.spec.inputs[self.derivation.origins[column]].name
 
     def _by_input(self, by_column: Iterable[tuple[str, float]]) -> dict[str, float]:
+        """Sums amounts for the plain columns into one total for each of the sensor's inputs."""
         totals = {tag.name: 0.0 for tag in self.spec.inputs}
         for column, amount in by_column:
             totals[self._origin(column)] += amount
@@ -261,7 +279,7 @@ class DerivedRegressor(RegressorWrapper):
 
 @dataclass(frozen=True)
 class DerivedClassifier(Classifier):
-    """It sees the calculated inputs, and no category."""
+    """Wraps a classifier, which then sees the calculated inputs but no category."""
 
     spec: SensorSpec
     inner: Classifier

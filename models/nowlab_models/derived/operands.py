@@ -35,11 +35,14 @@ class OperandChecker:
 
     @property
     def valid(self) -> tuple[Tag, ...]:
+        """Returns each operand as a tag whose limits are its valid range."""
         profile = self.preprocessor.profile
         return tuple(map(Tag, self.names, profile.valid_low.tolist(), profile.valid_high.tolist()))
 
     def states(self, rows: Rows, index: int) -> dict[str, int]:
-        """The states from `reading_checks` of the operands that are bad in one measured row."""
+        """Returns the `reading_checks` state of each operand that is bad at row `index`, by its
+        name.
+        """
         window = self.preprocessor.grid.looked_back_on(rows, index)
         own = Rows(rows.times[window], rows.values[window][:, self.columns])
         states = self.preprocessor.apply(own, len(own) - 1).states.tolist()
@@ -49,7 +52,10 @@ class OperandChecker:
 def fit_operand_checker(
     spec: SensorSpec, history: History, labels: Labels
 ) -> OperandChecker | None:
-    """On the time range of these results, or on all the history if there are none."""
+    """Fits checks for the tags that formulas read, or returns None if there is nothing to check.
+
+    It learns from the time range of these results, or from all the history if there are none.
+    """
     formulas = [tag.formula for tag in spec.inputs if isinstance(tag, CalculatedTag)]
     names = list(dict.fromkeys(numeric_operands(("", *formulas))))
     if not names:
@@ -67,7 +73,7 @@ def fit_operand_checker(
 
 
 def _allowing_standby(profile: Profile) -> Profile:
-    """One of two pumps may start, stop and rest at 0 while their sum goes on as ever.
+    """Returns a profile that lets a tag start, stop and rest at 0, as one of two pumps does.
 
     A jump that matters shows in the calculated input, which has checks of its own.
     """
@@ -82,6 +88,7 @@ def _allowing_standby(profile: Profile) -> Profile:
 
 
 def _while_running(derivation: Derivation, columns: Ints, rows: Rows) -> Rows:
+    """Returns these columns of the rows, with NaN where the plant was stopped."""
     if not len(rows):
         return Rows(rows.times, np.empty((0, len(columns))))
     running = running_rows(derivation.plain_spec, derivation.rows(rows).values)

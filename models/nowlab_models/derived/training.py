@@ -15,7 +15,10 @@ from nowlab_models.ensemble.training import checkpoints
 def train_derived_regressor(
     data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
 ) -> Regressor:
-    """A new level is a new input, so with one it trains from nothing."""
+    """Trains a regressor on plain inputs, and wraps it to answer for the measured tags.
+
+    A new level is a new input, so with one the inner model is trained from nothing.
+    """
     spec, base = data.spec, data.base
     base = base if isinstance(base, DerivedRegressor) and base.spec == spec else None
     record = LevelRecord.of(spec, data.history, data.results, base.record if base else None)
@@ -65,7 +68,7 @@ def _levels(data: TrainingData, record: LevelRecord) -> list[Level]:
 def _operand_checker(
     data: TrainingData, record: LevelRecord, base: DerivedRegressor | None
 ) -> OperandChecker | None:
-    """It is fitted at the checkpoints at which an ensemble is tuned."""
+    """Returns the operands' checker, which is refitted only when an ensemble would be retuned."""
     sampled = record.labels[record.sampled]
     labels = sampled[: checkpoints(len(sampled))[-1]]
     if base and base.operand_checker and base.operand_checker.results == len(labels):

@@ -49,7 +49,9 @@ def find_delays(
     categories: Sequence[list[int]] = (),
     averaged: bool = False,
 ) -> list[Delay]:
-    """For z-scores (n, lags, inputs). What is declared stays; without `search` the rest is 0.
+    """Returns the dead time and lag of each input, from z-scores (n, lags, inputs) and targets.
+
+    What is declared stays, and without `search` the rest is 0.
 
     Each of `categories` lists the indicators that change together, and so have one delay.
     `averaged` says that the results are composites.
@@ -67,7 +69,9 @@ def find_delays(
         coarse, every = _favouring_short(grid, coarse), _favouring_short(grid, every)
 
     def regression() -> _Regression:
-        """With the disturbance that is likeliest under the present delays."""
+        """Sets up the regression with the disturbance that is likeliest under the
+        present delays.
+        """
         rows = Observations(times, filtered(grid, delays, lagged_inputs), y)
         return _Regression.of(rows, lagged_inputs, prior, disturbances)
 
@@ -117,7 +121,7 @@ def timing_variance(
     disturbances: Floats,
     spot_inputs: Floats,
 ) -> float:
-    """What doubt about the delays adds to the error at a moment, after a fit on composites.
+    """Returns the variance that doubt about delays adds to an estimate, after a fit on composites.
 
     Each input's other shapes are weighed by their posterior, on z-scores (m, lags, inputs) of
     single samples. `rows` and their `lagged_inputs` are the composites, in time order.
@@ -134,7 +138,7 @@ def timing_variance(
 
 
 def filtered(grid: LagGrid, delays: Sequence[Delay], lagged_inputs: Floats) -> Floats:
-    """Z-scores (n, lags, inputs), each input through its delay, as (n, inputs)."""
+    """Passes each input's z-scores (n, lags, inputs) through its delay, and returns (n, inputs)."""
     return np.asarray(np.einsum("nlj,jl->nj", lagged_inputs, filter_weights(grid, delays)))
 
 
@@ -151,6 +155,7 @@ class _Regression:
     def of(
         cls, rows: Observations, lagged_inputs: Floats, prior: GainPrior, disturbances: Floats
     ) -> "_Regression":
+        """Whitens the rows for the likeliest disturbance, and centres them."""
         posterior, count = fit_posterior(rows, prior, disturbances), len(rows.y)
         columns = np.column_stack([np.ones(count), rows.y, lagged_inputs.reshape(count, -1)])
         [whitened] = whiten(rows.times, columns, posterior.likeliest(1))[0]
@@ -163,7 +168,7 @@ class _Regression:
     def common_evidence(
         self, grid: LagGrid, shapes: Shapes, declared: Sequence[Declaration]
     ) -> Floats:
-        """The log posterior (shapes,) of all inputs having one shape."""
+        """Returns the log posterior (shapes,) of all inputs sharing each shape."""
         x = (shapes.filters @ self.lagged_inputs).swapaxes(0, 1)
         for tag, one in enumerate(declared):
             if one.has_dynamics:
@@ -184,7 +189,9 @@ class _Regression:
         declared: Sequence[Declaration],
         groups: Sequence[list[int]],
     ) -> list[Delay]:
-        """One sweep over groups of inputs that share a delay, each given the others."""
+        """Returns the delays after one sweep, in which each group takes its own if the data support
+        it.
+        """
         delays, x = list(delays), self.design(grid, delays)
         for group in groups:
             shapes = _allowed(grid, every, declared[group[0]])
@@ -198,7 +205,8 @@ class _Regression:
     def shared_delays(
         self, grid: LagGrid, delays: list[Delay], declared: Sequence[Declaration], links: Floats
     ) -> list[Delay]:
-        """An input takes the delay of a stronger one that it moves with, unless the data object.
+        """Returns delays in which an input takes that of a stronger correlated one, unless it fits
+        worse.
 
         With different delays the two would look independent, and so would their gains.
         """
@@ -224,10 +232,13 @@ class _Regression:
         return float(np.subtract(*self._evidence(y @ y, explained)))
 
     def design(self, grid: LagGrid, delays: list[Delay]) -> Floats:
+        """Returns the design matrix for these delays, with the prior's rows below it."""
         return np.vstack([filtered(grid, delays, self.lagged_inputs), self.prior_x])
 
     def evidence_for(self, x: Floats, tags: list[int], filters: np.ndarray) -> Floats:
-        """The log odds (filters,) of these inputs having each filter, not the present one."""
+        """Returns the log odds (filters,) of these inputs having each filter against their present
+        one.
+        """
         y, options = np.r_[self.y, self.prior_y], np.tile(x[:, tags], (len(filters) + 1, 1, 1))
         options[:-1, : len(self.y)] = (filters @ self.lagged_inputs[:, :, tags]).swapaxes(0, 1)
         basis = np.linalg.qr(np.delete(x, tags, axis=1))[0]
@@ -240,12 +251,13 @@ class _Regression:
         return np.asarray(evidence[:-1] - evidence[-1])
 
     def _evidence(self, total: float, explained: Floats) -> Floats:
+        """Returns the log likelihood of fits that explain so much of the total sum of squares."""
         spare = max(len(self.y) - len(self.prior_y), len(self.y) / 4)
         return np.asarray(-spare / 2 * np.log(np.maximum(total - explained, 1e-9 * total + 1e-300)))
 
 
 def _links(scores: Floats) -> Floats:
-    """For each pair of inputs, the larger of their correlation and their partial correlation."""
+    """Returns the larger of the correlation and the partial correlation of each pair of inputs."""
     correlation = correlations(scores)
     precision = np.linalg.inv(correlation + 1e-3 * np.eye(len(correlation)))
     partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
@@ -253,22 +265,26 @@ def _links(scores: Floats) -> Floats:
 
 
 def _central(shapes: Shapes, log_posterior: Floats) -> Delay:
-    """The shape whose step response is nearest to the posterior's mean one."""
+    """Returns the shape whose step response is nearest to the posterior's mean step response."""
     responses = shapes.filters.cumsum(axis=1)
     gaps = np.square(responses - softmax(log_posterior) @ responses).sum(axis=1)
     return shapes.pairs[int(gaps.argmin())]
 
 
 def _favouring_short(grid: LagGrid, shapes: Shapes) -> Shapes:
-    """Control hides the delays too, and one that is too long would hide a move for hours."""
+    """Returns the shapes with a prior that favours short delays, for history under control.
+
+    Control hides the delays, and one that is too long would hide a move for hours.
+    """
     log_prior = shapes.log_prior - np.sum(shapes.pairs, axis=1) / (SHORT * grid.lags[-1])
     return Shapes(shapes.pairs, shapes.filters, log_prior - logsumexp(log_prior))
 
 
 def _favouring_lags(grid: LagGrid, power: float) -> Shapes:
-    """Composites show a total delay, but hardly how much of it is dead time. Mostly, little is.
+    """Returns shapes with a prior that favours lag over dead time, for composite samples.
 
-    The shapes lie close, or the one that happens to have the right total would win.
+    Composites show a total delay, but hardly how much of it is dead time. Mostly, little is. The
+    shapes lie close, or the one that happens to have the right total would win.
     """
     dead_times = np.r_[np.arange(12) * grid.period / 2, grid.lags[6:24], grid.lags[24::3]]
     shapes = Shapes.of(grid, dead_times, tuple(LAG_FRACTIONS / (1 - LAG_FRACTIONS)))
@@ -278,6 +294,7 @@ def _favouring_lags(grid: LagGrid, power: float) -> Shapes:
 
 
 def _allowed(grid: LagGrid, shapes: Shapes, declared: Declaration) -> Shapes:
+    """Returns the shapes with any declared dead time or lag put in."""
     if not declared.has_dynamics:
         return shapes
     pairs = [_as_declared(pair, declared) for pair in shapes.pairs]
@@ -285,5 +302,6 @@ def _allowed(grid: LagGrid, shapes: Shapes, declared: Declaration) -> Shapes:
 
 
 def _as_declared(delay: Delay, declared: Declaration) -> Delay:
+    """Returns the delay with any declared dead time or lag in place of its own."""
     dead_time = delay[0] if declared.dead_time is None else declared.dead_time
     return dead_time, delay[1] if declared.lag is None else declared.lag

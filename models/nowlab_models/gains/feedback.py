@@ -25,7 +25,7 @@ ANSWERED = 3  # earlier results that a move may be an answer to
 
 @dataclass(frozen=True)
 class Feedback:
-    """One entry an input."""
+    """How strongly each input moves in answer to lab results, with one entry for each input."""
 
     t_values: Floats
     # Its move for each unit of a result, in standard deviations; 0 unless that is certain.
@@ -43,7 +43,7 @@ class Feedback:
 
     @property
     def reacting(self) -> Bools:
-        """The handles, and the inputs whose effect a handle is moved to cancel."""
+        """Marks the handles, and the inputs whose effect a handle is moved to cancel."""
         return np.abs(self.t_values) > REACTING_T
 
 
@@ -57,13 +57,16 @@ class ReactionWindow:
     after: Floats
 
     def of(self, tags: Ints) -> "ReactionWindow":
+        """Returns the window with only these inputs."""
         return ReactionWindow(
             self.results, self.before[:, tags], self.soon[:, tags], self.after[:, tags]
         )
 
 
 def find_feedback(windows: Sequence[ReactionWindow], declared: Bools) -> Feedback:
-    """From the window in which the inputs react most. `declared` are the likeliest handles.
+    """Finds the inputs that answer lab results, in the window where they react most.
+
+    `declared` marks the likeliest handles.
 
     Where a handle also cancels other inputs, the regression finds all of them. Only the handle
     reacts when taken alone, which shows best soon after the result, before the others have moved.
@@ -93,12 +96,15 @@ def find_feedback(windows: Sequence[ReactionWindow], declared: Bools) -> Feedbac
 
 
 def duplicates(columns: Floats) -> Bools:
-    """Which pairs of columns (n, k) are nearly the same, as a setpoint and its measurement are."""
+    """Marks the pairs of columns (n, k) that are nearly the same, such as a setpoint and its PV."""
     return np.asarray(np.abs(correlations(columns)) > DUPLICATE)
 
 
 def _given_others(window: ReactionWindow) -> tuple[Floats, Floats]:
-    """Each input's slope and t value. Its duplicates are left out, or each would hide the other."""
+    """Returns the slope and t value of each input's moves on the results, given the other inputs.
+
+    An input's duplicates are left out, or each would hide the other.
+    """
     before, moves = window.before, window.after - window.before
     found = []
     for tag, same in enumerate(duplicates(moves)):
@@ -109,7 +115,7 @@ def _given_others(window: ReactionWindow) -> tuple[Floats, Floats]:
 
 
 def reaction_scores(window: ReactionWindow) -> Floats:
-    """A quick |t| (inputs,) for each input alone, to pick from many those worth the full test."""
+    """Returns a quick |t| for each input alone, to pick from many those worth the full test."""
     before = window.before
     if len(before) < FEWEST_RESULTS:
         return np.zeros(before.shape[1])
@@ -117,7 +123,9 @@ def reaction_scores(window: ReactionWindow) -> Floats:
 
 
 def independent_movement(rows: Observations, tag: int) -> float:
-    """The norm of an input's moves that neither earlier results nor other inputs explain."""
+    """Returns the norm of an input's moves that neither earlier results nor other
+    inputs explain.
+    """
     x, y, count = rows.x, rows.y, len(rows.y)
     if count < FEWEST_RESULTS:
         return 1e-9
@@ -130,7 +138,7 @@ def independent_movement(rows: Observations, tag: int) -> float:
 
 
 def _unexplained(columns: Floats, others: Floats, always: Floats) -> tuple[Floats, int]:
-    """The residuals of a regression of columns (n, k), and their degrees of freedom.
+    """Returns the residuals of a regression of columns (n, k), and their degrees of freedom.
 
     With too many `others` for the rows, their first principal components stand in for them.
     """
@@ -146,7 +154,7 @@ def _unexplained(columns: Floats, others: Floats, always: Floats) -> tuple[Float
 def _slopes(
     results: Floats, moves: Floats, others: Floats, always: Floats
 ) -> tuple[Floats, Floats]:
-    """The slopes of moves (n, k) on the results, and their t values.
+    """Returns the slopes of moves (n, k) on the results, and their t values.
 
     The standard error is the larger of the usual and White's, so that one wild move proves nothing.
     """

@@ -48,7 +48,10 @@ def examine(
     bounds: Floats,
     settling_times: Floats,
 ) -> tuple[Finding, ...]:
-    """One for each input, from the posterior under a wide prior."""
+    """Returns a finding for each input: its gain, and whether the data identify it.
+
+    `posterior` must come from a wide prior.
+    """
     stds, interval = DELAY_ALLOWANCE * posterior.stds, lab_interval(rows.times)
     ties = np.abs(posterior.covariance / np.outer(posterior.stds, posterior.stds))
     np.fill_diagonal(ties, 0.0)
@@ -86,7 +89,7 @@ def examine(
 
 
 def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bools:
-    """The handles that have made too few moves of their own to show their gain."""
+    """Marks the handles that have made too few moves of their own to show their gain."""
     found, error = handles.copy(), posterior.innovations(lab_interval(rows.times))[0]
     for tag in np.flatnonzero(handles).tolist():
         std = max(error / independent_movement(rows, tag), posterior.stds[tag])

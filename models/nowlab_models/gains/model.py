@@ -57,18 +57,22 @@ class GainModel:
 
     @property
     def governed(self) -> Bools:
+        """Marks the inputs whose effect this model serves."""
         return self.hidden | self.indicators
 
     @property
     def hidden(self) -> Bools:
-        """From the members."""
+        """Marks the governed inputs that the members do not see."""
         return (
             np.asarray(np.isfinite(self.bounds).any(axis=0) | self.feedback.governed)
             | self.estimated
         )
 
     def fit(self, rows: Observations) -> GainFit:
-        """Findings rest on the data alone. Served gains rest on all that is known."""
+        """Fits the gains.
+
+        Its findings rest on the data alone, and its served gains on the prior too.
+        """
         rows = self.with_earlier(rows)
         alone = fit_posterior(rows, GainPrior.about_zero(wide_stds(rows)), self.disturbances)
         findings = examine(rows, alone, self.feedback, self.bounds, self.settling_times)
@@ -84,6 +88,7 @@ class GainModel:
         )
 
     def with_earlier(self, rows: Observations) -> Observations:
+        """Returns the rows with the model's earlier results before them."""
         if not len(self.earlier.y):
             return rows
         return self.earlier + rows[rows.times > self.earlier.times[-1]]

@@ -22,7 +22,7 @@ NOISE_PRIOR = 0.1  # of the targets' variance, with the weight of one result
 
 
 def disturbance_grid(lab_interval: float) -> Floats:
-    """Every (ratio, time in seconds) that is tried, as (settings, 2)."""
+    """Returns every disturbance setting that is tried, as rows of (ratio, time in seconds)."""
     return np.array([(ratio, time * lab_interval) for ratio in RATIOS for time in TIMES])
 
 
@@ -38,7 +38,7 @@ class GainPrior:
         return cls(np.zeros(len(stds)), np.diag(stds))
 
     def given(self, weights: Floats, value: float, std: float) -> "GainPrior":
-        """Once weights . g is known to be value ± std, which may be 0 (Potter's update)."""
+        """Returns the prior once weights . g is known to be value ± std (Potter's update)."""
         own = weights @ self.root
         pull, total = self.root @ own, float(own @ own) + std**2
         if not total:
@@ -84,14 +84,19 @@ class Posterior:
         return np.sqrt(np.maximum(np.diag(self.covariance), 0.0))
 
     def likeliest(self, count: int) -> Floats:
-        """So many disturbance settings (count, 2)."""
+        """Returns the `count` likeliest pairs of the disturbance's ratio and time,
+        as (count, 2).
+        """
         return self.disturbances[np.argsort(-self.weights, kind="stable")[:count]]
 
     def disturbance_at(self, time: float) -> float:
+        """Returns the expected disturbance at a time, which decays away from the last result."""
         return float(self.levels @ np.exp(-abs(time - self.last) / self.disturbances[:, 1]))
 
     def innovations(self, interval: float) -> tuple[float, float]:
-        """For results so far apart: an error's standard deviation, and its Kalman gain."""
+        """Returns the next error's standard deviation and Kalman gain, for results `interval`
+        apart.
+        """
         ratios, times = self.disturbances.T
         kept = np.exp(-2 * interval / times)
         half = (ratios - 1) * (1 - kept) / 2  # of the steady Riccati equation's linear term
@@ -101,7 +106,10 @@ class Posterior:
 
 
 def fit_posterior(rows: Observations, prior: GainPrior, disturbances: Floats) -> Posterior:
-    """The intercept has a flat prior, and var(e) is at its mode for each setting."""
+    """Returns the posterior of the gains, as a mixture over the disturbance settings.
+
+    The intercept has a flat prior, and var(e) is at its mode for each setting.
+    """
     left = rows.y - rows.x @ prior.mean
     columns = np.column_stack([np.ones(len(left)), rows.x @ prior.root, left - left.mean()])
     whitened, states, log_determinants = whiten(rows.times, columns, disturbances)
@@ -135,7 +143,7 @@ def fit_posterior(rows: Observations, prior: GainPrior, disturbances: Floats) ->
 def _noise_and_evidence(
     values: Floats, pulls: Floats, total: Floats, count: int
 ) -> tuple[Floats, Floats]:
-    """var(e) by MacKay's fixed point, and the log marginal likelihood there, for each setting.
+    """Returns var(e) by MacKay's fixed point, and the log marginal likelihood, for each setting.
 
     `values` and `pulls` are X'X and X'y in the eigenbasis of the former, and `total` is y'y.
     """
@@ -152,7 +160,7 @@ def _noise_and_evidence(
 
 
 def whiten(times: Floats, columns: Floats, disturbances: Floats) -> tuple[Floats, Floats, Floats]:
-    """Kalman-filter each column (n, columns) as if it were d + e, with var(e) = 1.
+    """Runs a Kalman filter on each column (n, columns) as if it were d + e, with var(e) = 1.
 
     Returns the standardised innovations (settings, n, columns), the last filtered states
     (settings, columns), and the log determinants (settings,) of the covariance.
@@ -173,6 +181,7 @@ def _filter(
     states: Floats,
     log_determinants: Floats,
 ) -> None:
+    """Fills the three outputs of `whiten`."""
     for setting in range(len(disturbances)):
         ratio, time = disturbances[setting]
         variance, state = ratio, states[setting]

@@ -25,13 +25,13 @@ ESTIMATE_STD = 0.05
 
 
 def wide_stds(rows: Observations) -> Floats:
-    """A prior that leaves the gains (inputs,) to the data."""
+    """Returns prior standard deviations (inputs,) so wide that they leave the gains to the data."""
     spread = max(float(rows.y.std()), 1e-6 * float(np.abs(rows.y).max())) or 1.0
     return np.full(rows.x.shape[1], WIDE * spread)
 
 
 def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> Floats:
-    """A prior that shrinks the gains that the data do not call for, by EM for their variances."""
+    """Returns prior standard deviations that shrink the gains the data do not call for, by EM."""
     wide = wide_stds(rows)
     stds = np.where(exempt, wide, wide / WIDE / np.sqrt(max(len(wide), 1)))
     for turn in range(RELEVANCE_ROUNDS):
@@ -44,12 +44,14 @@ def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> F
 
 
 def with_feedback(prior: GainPrior, reactions: Floats) -> GainPrior:
-    """Whoever moves the inputs by `reactions` for each unit of error does so to cancel it."""
+    """Returns the prior, given that moves of `reactions` for each unit of error aim
+    to cancel it.
+    """
     return prior.given(reactions, -LOOP_GAIN, LOOP_GAIN_STD) if reactions.any() else prior
 
 
 def with_estimates(prior: GainPrior, rows: Observations, estimated: Bools) -> GainPrior:
-    """An input that is an estimate of a related quality gets all the credit that it can take.
+    """Returns the prior with the gain of each input that is an estimate tied to its plain slope.
 
     The tags that it is made from could explain the same, but with many more gains to find.
     """
@@ -62,7 +64,7 @@ def with_estimates(prior: GainPrior, rows: Observations, estimated: Bools) -> Ga
 
 
 def with_ranges(prior: GainPrior, bounds: Floats) -> GainPrior:
-    """A gain with both of its bounds (2, inputs) gets the mean and variance of that range."""
+    """Returns the prior, given that a gain with two bounds (2, inputs) is uniform between them."""
     for tag in np.flatnonzero(np.isfinite(bounds).all(axis=0)).tolist():
         low, high = bounds[:, tag]
         prior = prior.given(np.eye(len(prior.mean))[tag], (low + high) / 2, (high - low) / 12**0.5)
@@ -70,7 +72,7 @@ def with_ranges(prior: GainPrior, bounds: Floats) -> GainPrior:
 
 
 def bounded_mode(posterior: Posterior, bounds: Floats) -> Floats:
-    """The likeliest gains within the bounds (2, inputs), for a normal posterior."""
+    """Returns the likeliest gains within the bounds (2, inputs), for a normal posterior."""
     gains = np.clip(posterior.gains, *bounds)
     free = (bounds[0] < bounds[1]) & (posterior.stds > 0)
     if (gains == posterior.gains)[free].all():

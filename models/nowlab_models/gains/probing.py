@@ -14,7 +14,7 @@ OPERATING_POINTS = 9  # each costs two estimates for every input
 def probe_gains(
     preprocessor: Preprocessor, settled: Callable[[Floats], float], seen: Floats, spread: Ints
 ) -> list[Gain]:
-    """Each input's gain from one standard deviation below its mean to one above.
+    """Returns each input's gain from one standard deviation below its mean to one above.
 
     `settled` gives the output once z-scores (tags,) have stood for long. For the inputs in
     `spread`, the gain is also measured about some of the `seen` z-scores (n, tags).

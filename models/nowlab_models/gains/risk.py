@@ -26,20 +26,25 @@ class GainRisk:
     usual: float  # a high quantile of `variance` at past lab samples
 
     def variance(self, responses: Floats) -> float:
+        """Returns the variance of the error that the unknown gains cause at these
+        input responses.
+        """
         way = responses - self.reference
         return max(float(way @ self.covariance @ way), 0.0)
 
     def excess(self, responses: Floats) -> float:
-        """The part of that which past errors do not already show."""
+        """Returns the part of `variance` that past errors do not already show."""
         return max(self.variance(responses) - self.usual, 0.0)
 
     def culprit(self, responses: Floats) -> int:
-        """The input that has the largest part in that."""
+        """Returns the index of the input that has the largest part in `variance`."""
         way = responses - self.reference
         return int(np.argmax(way * (self.covariance @ way)))
 
     def after(self, responses: Floats) -> "GainRisk":
-        """Once the bias has followed one more result."""
+        """Returns a copy in which the bias has followed one more result, drawn at
+        these responses.
+        """
         return replace(self, reference=self.reference + self.follows * (responses - self.reference))
 
 
@@ -51,7 +56,7 @@ def assess_risk(
     alone: Posterior,
     bounds: Floats,
 ) -> GainRisk:
-    """For the `unknown` gains. Those of `unsettled` handles are less sure than the posterior is.
+    """Returns the risk from the `unknown` gains. Those of `unsettled` handles get extra doubt.
 
     That doubt shrinks as far as bounds have narrowed the posterior from that of the data `alone`.
     """

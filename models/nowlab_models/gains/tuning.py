@@ -56,6 +56,7 @@ class Survey:
 
     @property
     def averaged(self) -> bool:
+        """Says whether nearly all results are composite samples."""
         return len(self.spot_inputs) > 0
 
 
@@ -66,9 +67,16 @@ def survey_inputs(
     lagged_inputs: Floats,
     earlier: Labels,
 ) -> Survey:
-    """From the newest consecutive results with their z-scores (n, lags, inputs), and older ones."""
+    """Chooses the inputs that the gain model examines, and finds those under feedback.
+
+    `labels` are the newest consecutive results, with their z-scores (n, lags, inputs). `earlier`
+    are the older ones.
+    """
     spec, has_history = preprocessor.spec, preprocessor.profile.has_history
-    windows = [_after_arrival(preprocessor, reader, labels), *_later(labels, lagged_inputs[:, 0])]
+    windows = [
+        _after_arrival(preprocessor, reader, labels),
+        *_later_windows(labels, lagged_inputs[:, 0]),
+    ]
     tags = np.flatnonzero(has_history | ~has_history.any())
     if len(tags) > MAX_EXAMINED:
         scores = _relevance(labels, lagged_inputs)
@@ -107,7 +115,7 @@ def tune_gain_model(
     y: Floats,
     earlier_offset: float,
 ) -> tuple[GainModel, list[Delay]]:
-    """From the trusted results. Also returns the delay of each input that it examines.
+    """Returns the gain model of the trusted results, and the delay of each input that it examines.
 
     `y` is free of level shifts, and `earlier_offset` is the shift of the survey's earlier results.
     """
@@ -145,7 +153,7 @@ def tune_gain_model(
     if len(survey.earlier):
         drawn, values = survey.earlier.drawn, survey.earlier.values - earlier_offset
         gains = fit_posterior(rows, wide, disturbances).gains
-        kept = _smooth(values - filtered(grid, delays, survey.earlier_inputs) @ gains)
+        kept = _without_spikes(values - filtered(grid, delays, survey.earlier_inputs) @ gains)
         drawn, inputs, values = drawn[kept], survey.earlier_inputs[kept], values[kept]
         later = times > drawn.max()
         joined = zip((drawn, inputs, values), (times, lagged_inputs, y), strict=True)
@@ -176,7 +184,7 @@ def tune_gain_model(
 def _after_arrival(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
 ) -> ReactionWindow:
-    """From just before each result came."""
+    """Returns the inputs just before each result arrived, soon after it, and later."""
     period, interval = preprocessor.grid.period, lab_interval(labels.drawn)
     soon, late = (max(share * interval, period) for share in (QUICK_REACTION, REACTION_TIME))
     drawn = np.sort(labels.drawn)
@@ -184,7 +192,7 @@ def _after_arrival(
     following = drawn[drawn.searchsorted(past.known + late)]
 
     def scores(times: Floats, kept: Floats) -> Floats:
-        """Retention keeps only the samples that lead up to a result."""
+        """Returns z-scores at `times`, or at `kept` where retention has removed the sample."""
         readings = reader.readings(times)
         gone = np.isnan(readings).all(axis=1)
         readings[gone] = reader.readings(kept[gone])
@@ -196,8 +204,10 @@ def _after_arrival(
     return ReactionWindow(past.values, before, before + moves[0], before + moves[1])
 
 
-def _later(labels: Labels, scores: Floats) -> list[ReactionWindow]:
-    """Between later lab samples, for those who take a shift or two to answer a result."""
+def _later_windows(labels: Labels, scores: Floats) -> list[ReactionWindow]:
+    """Returns the inputs' moves between later lab samples, for operators who answer
+    a shift later.
+    """
     order = np.argsort(labels.drawn, kind="stable")
     values, scores = labels.values[order], scores[order]
     return [
@@ -207,7 +217,7 @@ def _later(labels: Labels, scores: Floats) -> list[ReactionWindow]:
 
 
 def _relevance(labels: Labels, lagged_inputs: Floats) -> Floats:
-    """Each input's largest correlation with the results at a few lags, without their drift."""
+    """Returns each input's largest correlation with the results at a few lags, without drift."""
     y, some = (
         labels.values - labels.values.mean(),
         lagged_inputs[:, :: 1 + lagged_inputs.shape[1] // 8],
@@ -218,7 +228,7 @@ def _relevance(labels: Labels, lagged_inputs: Floats) -> Floats:
     return np.asarray((np.abs(np.tensordot(y, x, 1)) / norms).max(axis=0))
 
 
-def _smooth(residuals: Floats) -> Ints:
-    """The indices that a Hampel filter keeps. A lasting shift passes it."""
+def _without_spikes(residuals: Floats) -> Ints:
+    """Returns the indices that a Hampel filter keeps. A lasting shift passes it."""
     misses = np.abs(residuals - median_filter(residuals, 7, mode="mirror"))
     return np.flatnonzero(misses <= SPIKE_STDS * np.quantile(misses, 0.6))

@@ -18,25 +18,27 @@ MOMENTS = 32  # of a composite's window, at most; each costs as much as a spot r
 
 
 def usual_period(times: Floats) -> float:
-    """The median time between distinct samples."""
+    """Returns the median time between distinct samples."""
     steps = times[1:] - times[:-1]
     steps = steps[steps > 0]
     return median(steps) if len(steps) else FALLBACK_PERIOD
 
 
 def join_tolerance(times: Floats) -> float:
-    """How many seconds after the last of these samples a result may be drawn and belong to it."""
+    """Returns how many seconds after the last of these samples a result still belongs to it."""
     return TOLERANCE_PERIODS * usual_period(times[-PERIOD_ROWS:])
 
 
 def joined_row(times: Floats, drawn: float) -> int:
-    """The index of a result's sample: the latest at or before it, within the tolerance. Or -1."""
+    """Returns the index of the latest sample at or shortly before `drawn`, or -1 if
+    there is none.
+    """
     stop = int(times.searchsorted(drawn, "right"))
     return stop - 1 if stop and drawn - times[stop - 1] <= join_tolerance(times[:stop]) else -1
 
 
 def composite_moments(end: float, span: float, period: float) -> tuple[Floats, Floats]:
-    """Moments across a window, with their weights in its mean by the trapezoid rule.
+    """Returns moments across a composite's window, with their weights by the trapezoid rule.
 
     A spot sample has one. Each lies just under half a period late, to join its nearest sample.
     """
@@ -50,10 +52,10 @@ def composite_moments(end: float, span: float, period: float) -> tuple[Floats, F
 def rows_around(
     history: History, times: Floats, window: int, reach: float
 ) -> Iterator[tuple[Rows, Ints]]:
-    """For ascending times: rows that reach `window` samples back from the next few of them.
+    """Yields pieces of history that cover ascending `times`, each with its times' row indices.
 
-    Each piece comes with those times' sample indices, or -1. Where a window spans less than `reach`
-    seconds, it has MAX_WINDOW rows.
+    A piece reaches `window` samples back from its first time, or MAX_WINDOW if those span less than
+    `reach` seconds. A time with no sample has the index -1.
     """
     while len(times):
         head = history.before(float(times[0]), window)
@@ -71,10 +73,9 @@ def rows_around(
 
 
 def rows_for(history: History, result: LabResult, count: int = 1) -> Rows | None:
-    """At least the last `count` rows that end at the result's sample.
+    """Returns at least `count` rows that end at the result's sample, or None if it has none yet.
 
-    That is the latest one at or before its drawn time, within a few sampling periods. With none,
-    the answer is None and the result waits.
+    Its sample is the latest one at or before its drawn time, within a few sampling periods.
     """
     rows = history.before(result.drawn, max(count, PERIOD_ROWS))
     return rows if joined_row(rows.times, result.drawn) >= 0 else None

@@ -32,7 +32,7 @@ class DelayFilters:
         return cls(tags, delays, filter_weights(grid, delays))
 
     def apply(self, scores: Floats) -> Floats:
-        """The responses (..., these tags) to z-scores (..., lags, all tags)."""
+        """Returns the responses (..., these tags) to z-scores (..., lags, all tags)."""
         return np.asarray(
             np.einsum("...lt,tl->...t", scores.take(self.tags, axis=-1), self.weights)
         )
@@ -46,7 +46,9 @@ class InputMask:
     declared: DelayFilters  # these show only through one dead time and lag
 
     def apply(self, scores: Floats) -> Floats:
-        """On z-scores (..., lags, tags)."""
+        """Returns z-scores (..., lags, tags) as members see them: zeroed, or at a
+        declared delay.
+        """
         if not (len(self.declared.tags) or self.hidden.any()):
             return scores
         shown = scores.copy()
@@ -76,10 +78,12 @@ class Dynamics:
 
     @property
     def examined_columns(self) -> Ints:
+        """Returns the indices of the features that the gain model reads."""
         return np.flatnonzero(self.column_blocks == len(self.bank) + 1)
 
     @property
     def archived_columns(self) -> Ints:
+        """Returns the indices of the features that the archive reads."""
         return np.flatnonzero(self.column_blocks == len(self.bank) + 2)
 
     def filter_at(self, column: int) -> tuple[int, Delay]:
@@ -91,7 +95,7 @@ class Dynamics:
         return tag, (response.dead_time, response.lag)
 
     def features(self, scores: Floats) -> Floats:
-        """The features (features,) of one sample's z-scores (lags, tags)."""
+        """Returns the features (features,) of one sample's z-scores (lags, tags)."""
         scores = self.mask.apply(scores)
         banked = (self.bank @ scores).ravel()
         followed = scores.T[self.column_tags[len(banked) : len(banked) + len(self.responses)]]
@@ -108,7 +112,7 @@ def build_dynamics(
     archived: DelayFilters,
     mask: InputMask,
 ) -> Dynamics:
-    """The bank has delays spaced geometrically, from one period to 0.7 of the horizon."""
+    """Builds the filters. The bank's delays grow geometrically from one period to 0.7 horizons."""
     shapes, tags = [(0.0, 0.0)], len(mask.hidden)
     if banked:
         lags = np.geomspace(grid.period, 0.7 * grid.horizon, BANK_LAGS).tolist()

@@ -13,7 +13,7 @@ MAX_MOMENTS = 48  # of a response; each costs two estimates
 
 
 def moments(grid: LagGrid) -> Floats:
-    """Seconds from now, up to the time at which a model has forgotten all that came before."""
+    """Returns the seconds from now at which to show a response, until all has settled."""
     return np.asarray(
         grid.lags[np.unique(np.linspace(0, len(grid.lags) - 1, MAX_MOMENTS).astype(int))]
     )
@@ -33,7 +33,7 @@ def pace(preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats) -> f
 def stepped(
     preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats, after: float
 ) -> LaggedInputs:
-    """The inputs so many seconds after steps (tags,), which are in engineering units."""
+    """Returns the inputs `after` seconds past steps (tags,), which are in engineering units."""
     lags, limits = preprocessor.grid.lags, preprocessor.score_limits
     place = np.interp(lags - after, lags, np.arange(len(lags)))
     newer, share = place.astype(int), (place % 1)[:, None]

@@ -41,7 +41,7 @@ class HistoryReader:
         return found
 
     def usable(self, labels: Labels) -> Bools:
-        """Which results have a sample with some reading, from a running plant.
+        """Marks the results that have a sample with some reading, from a running plant.
 
         A 0 for a sample that reads 0 throughout is what a historian writes while the plant stands.
         """
@@ -53,17 +53,22 @@ class HistoryReader:
         return np.asarray(joined & ~stood & (np.abs(labels.values) < LARGEST_READING))
 
     def samples(self, labels: Labels) -> tuple[Floats, Floats]:
-        """Times (n,) and readings (n, tags) of the samples of usable results."""
+        """Returns the times (n,) and readings (n, tags) of the results' samples,
+        with NaN for none.
+        """
         found = self._of_results(labels)
         times = [(one or (drawn,))[0] for one, drawn in zip(found, labels.drawn, strict=True)]
         return np.array(times), self._stacked(found)
 
     def readings(self, times: Floats) -> Floats:
-        """The sample (n, tags) at each time, or NaN where the plant has none from running."""
+        """Returns the sample (n, tags) at each time, or NaN if there is none or the plant was
+        stopped.
+        """
         return self._stacked(self._at(times))
 
     def period(self, drawn: Floats) -> float:
-        """The sampling period in seconds: the longer of the present one and that of most results.
+        """Returns the sampling period in seconds: the present one, or most results' if that is
+        longer.
 
         Faster samples can be thinned to it, but slower ones cannot be filled in.
         """
@@ -72,7 +77,8 @@ class HistoryReader:
         return max(periods[-1], float(np.median(periods)))
 
     def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
-        """Runs of rows spread over a range, each with the index from which it is new.
+        """Returns runs of rows spread over a range, each with the index of its first row to learn
+        from.
 
         Up to `lead` rows come before that index, so that lags can be worked out.
         """
@@ -90,6 +96,7 @@ class HistoryReader:
         return found
 
     def _of_results(self, labels: Labels) -> list[Sample | None]:
+        """Returns each result's sample, or None where it has none."""
         spots = iter(self._at(labels.drawn[labels.spans == 0]))
         return [
             self._of_window(drawn, span) if span else next(spots)
@@ -97,18 +104,21 @@ class HistoryReader:
         ]
 
     def _of_window(self, end: float, span: float) -> Sample | None:
-        """A composite's last probed sample."""
+        """Returns the last of a few samples in a composite's window, or None if
+        half are missing.
+        """
         probes = end - span * (np.arange(PROBES, 0, -1) - 0.5) / PROBES
         found = [one for one in self._at(probes) if one is not None]
         return found[-1] if len(found) > PROBES / 2 else None
 
     def _stacked(self, found: list[Sample | None]) -> Floats:
+        """Returns the samples' readings as (n, tags), with a row of NaN for each None."""
         blank = 0.0, np.full(len(self._spec.inputs), np.nan)
         rows = [(one or blank)[1] for one in found]
         return np.array(rows).reshape(len(rows), len(self._spec.inputs))
 
     def _at(self, times: Floats) -> list[Sample | None]:
-        """Samples that lie close together are read in one piece."""
+        """Returns the sample at each time, or None. Those that lie close are read in one piece."""
         unread = sorted(set(times.tolist()) - self._samples.keys())
         pieces = rows_around(self.history, np.array(unread), PERIOD_ROWS, 0.0)
         found = (self._running(rows, index) for rows, at in pieces for index in at.tolist())
@@ -116,6 +126,9 @@ class HistoryReader:
         return [self._samples[time] for time in times.tolist()]
 
     def _running(self, rows: Rows, index: int) -> Sample | None:
+        """Returns the sample at `index`, or None if it is absent, empty, or from a
+        stopped plant.
+        """
         if index < 0:
             return None
         readings = np.array(rows.values[index], dtype=float)

@@ -8,7 +8,7 @@ EM_ROUNDS = 3
 
 
 def conditional_mean(centred: Floats, missing: Bools, precision: Floats) -> Floats:
-    """The expected values (n, missing) of the `missing` columns (tags,) of rows (n, tags).
+    """Returns the expected values (n, missing) of the `missing` columns (tags,) of rows (n, tags).
 
     With P the inverse covariance (tags, tags), they are -P_mm^-1 P_mo x_o, where m are the
     missing columns and o the observed. Leading axes of `centred` and `precision` broadcast.
@@ -19,7 +19,7 @@ def conditional_mean(centred: Floats, missing: Bools, precision: Floats) -> Floa
 
 
 def impute(centred: Floats, precision: Floats) -> Floats:
-    """A copy of rows (n, tags) in which each NaN is its conditional mean given its row."""
+    """Returns a copy of rows (n, tags) in which each NaN is its conditional mean given its row."""
     filled, holes = centred.copy(), np.isnan(centred)
     alike: dict[bytes, list[int]] = {}  # rows that lack the same tags share one solve
     for row in np.flatnonzero(holes.any(axis=1)).tolist():
@@ -31,7 +31,9 @@ def impute(centred: Floats, precision: Floats) -> Floats:
 
 
 def impute_iteratively(scores: Floats) -> Floats:
-    """As `impute`, for z-scores (n, tags) whose covariance must be estimated along the way."""
+    """Works as `impute`, for z-scores (n, tags) whose covariance must be estimated
+    along the way.
+    """
     holes = np.isnan(scores)
     filled = np.where(holes, 0.0, scores)
     ridge = np.diag(1e-3 + 0.01 * holes.mean(axis=0))  # imputed values understate the variance

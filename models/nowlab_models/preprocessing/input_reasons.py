@@ -19,7 +19,7 @@ _COMPLAINTS = {
 def bad_reading(
     tag: str, reading: float, remedy: str, matters: bool = True, state: int | None = None
 ) -> Reason:
-    """Why a reading was not used, and what the model did instead.
+    """Returns the reason that says why a reading was not used, and what the model did instead.
 
     `state` is from `reading_checks`. Without one, the reading was absent or outside its valid
     range. It is only a remark unless the loss `matters`.
@@ -30,7 +30,7 @@ def bad_reading(
 
 
 def complaint(reading: float, state: int | None) -> str:
-    """What is wrong with a reading, to follow its tag's name."""
+    """Returns words for what is wrong with a reading, to follow its tag's name."""
     return _COMPLAINTS[_state(reading, state)][1].format(reading)
 
 
@@ -39,7 +39,7 @@ def _state(reading: float, state: int | None) -> int:
 
 
 def not_running(spec: SensorSpec) -> Reason:
-    """For a sample at which the sensor's `running` condition is not met."""
+    """Returns the reason for a sample at which the sensor's `running` condition is not met."""
     assert spec.running is not None
     name = spec.running.name
     return Code.NOT_RUNNING.reason(f"{name} says that the plant is stopped.", tag=name)

@@ -13,7 +13,7 @@ NOISY_ROWS = 32  # and how far back steps are counted
 
 
 class Jumps(NamedTuple):
-    """One entry a tag."""
+    """The unusually large steps in the recent samples, with one entry for each tag."""
 
     net: Floats  # the sum of its steps, so a spike's two cancel
     times: Floats  # of the last one
@@ -24,7 +24,10 @@ class Jumps(NamedTuple):
 def find_jumps(
     profile: Profile, period: float, times: Floats, values: Floats, since: Floats
 ) -> Jumps:
-    """In rows (n, tags). `net` leaves out a tag's steps up to its time in `since`."""
+    """Finds unusually large steps in rows (n, tags).
+
+    `net` omits a tag's steps up to its `since`.
+    """
     limits = profile.valid_low, profile.valid_high, profile.step, profile.spike
     return Jumps(*_jumps(times[-STEP_ROWS:], values[-STEP_ROWS:], period, since, *limits))
 
@@ -40,6 +43,7 @@ def _jumps(
     usual: Floats,
     spike: Floats,
 ) -> tuple[Floats, Floats, Ints, Floats]:
+    """Computes the fields of `Jumps` in one pass over the rows."""
     tags = values.shape[1]
     net, last, largest = np.zeros(tags), np.zeros(tags), np.zeros(tags)
     counts = np.zeros(tags, np.int64)

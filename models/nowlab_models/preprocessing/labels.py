@@ -47,7 +47,7 @@ class Labels:
 
     @property
     def sides(self) -> Floats:
-        """-1 where the true value lies below the reported one, 1 where above, else 0."""
+        """Returns -1 where the true value lies below the reported one, 1 where above, else 0."""
         return self.table[:, 3]
 
     @property
@@ -56,11 +56,11 @@ class Labels:
 
     @property
     def spans(self) -> Floats:
-        """How long before `drawn` a composite began. 0 for a spot sample."""
+        """Returns how long before `drawn` each composite began, or 0 for a spot sample."""
         return self.table[:, 5]
 
     def unchanged_in(self, other: "Labels") -> Bools:
-        """Which of these results `other` holds too, with the same content."""
+        """Marks the results that `other` has too, with the same content."""
         if not len(other):
             return np.zeros(len(self), dtype=bool)
         order = np.argsort(other.keys)

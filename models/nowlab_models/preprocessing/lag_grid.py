@@ -57,11 +57,11 @@ class LagGrid:
 
     @property
     def reach(self) -> float:
-        """Seconds. A window that spans less than this was sampled faster than the grid."""
+        """Returns the seconds that a window should span. A shorter one was sampled faster."""
         return FASTER * self.window * self.period
 
     def looked_back_on(self, rows: Rows, index: int) -> slice | Ints:
-        """The rows that an answer for this one rests on: at most `window`, all of its batch.
+        """Returns the rows that an answer at `index` uses: at most `window`, all of its batch.
 
         Where sampling has become faster, they are thinned to one a period, so that they reach as
         far back as they did in training.
@@ -75,7 +75,7 @@ class LagGrid:
         return first + self.thinned(rows.times[first : index + 1])[-self.window :]
 
     def thinned(self, times: Floats) -> Ints:
-        """Indices of the times that lie nearest to whole periods before the last one."""
+        """Returns indices of the times that lie nearest to whole periods before the last one."""
         periods = np.round((times[-1:] - times) / self.period)
         offsets = np.abs(times[-1:] - times - periods * self.period)
         order = np.lexsort((offsets, periods))
@@ -85,7 +85,7 @@ class LagGrid:
 def lag_grid_for(
     period: float, dynamics: bool, declared: float = 0.0, paced: bool = False
 ) -> LagGrid:
-    """Lags one period apart at first, then ever further, so the cost is the same at any rate.
+    """Returns lags one period apart at first, then ever further, so any rate costs the same.
 
     They reach at least the `declared` seconds, or NotEnoughDataError is raised.
     """
@@ -109,6 +109,7 @@ def search_rows(period: float) -> int:
 
 
 def _window(periods: int, paced: bool) -> int:
+    """Returns how many rows are read to reach so many periods back, with some to spare."""
     return min(max(MIN_WINDOW, int((SLOWEST if paced else 1.1) * periods) + 8), MAX_WINDOW)
 
 

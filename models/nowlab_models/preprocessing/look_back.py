@@ -51,7 +51,10 @@ def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels
 
 
 def have_past(reader: HistoryReader, grid: LagGrid, labels: Labels) -> Bools:
-    """Returns which results (n,) have a sample at each far delay before them, or else all."""
+    """Marks the results that have a sample at each far delay before them.
+
+    If few do, it marks all.
+    """
     found = np.ones(len(labels), bool)
     for delay in grid.far_delays:
         found &= np.isfinite(reader.readings(labels.drawn - delay)).any(axis=1)

@@ -34,7 +34,10 @@ def possible_inputs(
 
 
 def _with_estimates(rows: Rows, spec: SensorSpec, reader: HistoryReader, drawn: float) -> Rows:
-    """An input that is an estimate is known only at the stated time, so that stands for all."""
+    """Returns the rows with each input that is an estimate set to its value at `drawn`.
+
+    Such an input is known only at the stated time.
+    """
     if not (estimated := spec.estimated):
         return rows
     values = rows.values.copy()

@@ -12,7 +12,7 @@ from nowlab_models.preprocessing.memory_history import MappedHistory
 
 
 def without_excluded(rows: Rows, exclusions: Sequence[Exclusion]) -> Rows:
-    """The same samples, with no readings where an exclusion covers them."""
+    """Returns the same samples, with no readings where an exclusion covers them."""
     values = rows.values
     for one in exclusions if len(rows) else ():
         if one.end >= rows.times[0] and one.start <= rows.times[-1]:
@@ -31,7 +31,7 @@ class FaultFreeHistory(MappedHistory):
     def __init__(
         self, history: History, fault_labels: Sequence[FaultLabel], confirmed: Sequence[float]
     ) -> None:
-        """`confirmed` are the drawn times of such results."""
+        """Takes the drawn times of the confirmed results in `confirmed`."""
         super().__init__(history, self._masked)
         self._unmasked = history
         self._faults = [label for label in fault_labels if label.fault != "normal"]
@@ -39,7 +39,10 @@ class FaultFreeHistory(MappedHistory):
 
     @cached_property
     def _spans(self) -> Floats:
-        """(faults, 2). A label of one moment covers that moment's sample."""
+        """Returns each fault's start and end (faults, 2).
+
+        A label of one moment covers its sample.
+        """
         spans = [
             (self._sample_time(one.start),) * 2 if one.start == one.end else (one.start, one.end)
             for one in self._faults
@@ -48,14 +51,16 @@ class FaultFreeHistory(MappedHistory):
 
     @cached_property
     def _vouched(self) -> list[float]:
+        """Returns the times of the samples that belong to confirmed results."""
         return list(map(self._sample_time, self._confirmed))
 
     def _sample_time(self, moment: float) -> float:
-        """From the history itself, so that it does not depend on which rows are asked for."""
+        """Returns the time of the sample at or just before a moment, or else the moment itself."""
         rows = rows_for(self._unmasked, LabResult(0, moment, moment, 0.0))
         return moment if rows is None else float(rows.times[-1])
 
     def _masked(self, rows: Rows) -> Rows:
+        """Returns the rows with NaN for the readings inside a fault."""
         if not (len(rows) and self._faults):
             return rows
         times, hidden = rows.times, np.zeros(len(rows), bool)

@@ -1,4 +1,4 @@
-"""Histories that are held in arrays or made from another, for notebooks and derived rows."""
+"""Histories that lie in arrays or are made from another, for notebooks and derived rows."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,13 +9,13 @@ from nowlab_models.data import History, Rows
 
 
 def take_rows(rows: Rows, which: slice | Ints) -> Rows:
-    """The rows at a slice or at indices."""
+    """Returns the rows at a slice or at indices."""
     batches = None if rows.batches is None else rows.batches[which]
     return Rows(rows.times[which], rows.values[which], batches)
 
 
 def join_rows(pieces: Sequence[Rows]) -> Rows:
-    """One or more pieces end to end. An empty one may have any number of columns."""
+    """Joins one or more pieces end to end. An empty one may have any number of columns."""
     pieces = [piece for piece in pieces if len(piece)] or pieces[-1:]
     batches = None
     if any(piece.batches is not None for piece in pieces):

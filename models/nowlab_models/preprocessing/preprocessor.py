@@ -27,7 +27,7 @@ class LaggedInputs:
     """One sample's cleaned past, with what was wrong in it."""
 
     time: float
-    scores: Floats  # (lags, tags), finite; bad readings are held or inferred
+    scores: Floats  # (lags, tags), finite; bad readings are carried forward or inferred
     raw: Floats  # (tags,) the latest row as it came
     states: Ints  # (tags,) of that row's readings: GOOD and so on, from `reading_checks`
     last_good: Floats  # (tags,) age of the last good reading, inf if the window has none
@@ -49,6 +49,7 @@ class Preprocessor:
 
     @cached_property
     def _rules(self) -> Floats:
+        """Returns each tag's limits (tags, 6), in the layout that `check_readings` takes."""
         profile = self.profile
         return np.column_stack(
             [profile.valid_low, profile.valid_high, profile.spike, profile.still, *profile.stops]
@@ -56,17 +57,19 @@ class Preprocessor:
 
     @cached_property
     def _running(self) -> Floats:
+        """Returns the `running` condition as (column, low, high), for `check_readings`."""
         running = self.spec.running
         limits = (0.0, 0.0) if running is None else (running.low, running.high)
         return np.array([running_column(self.spec), *limits], dtype=float)
 
     @cached_property
     def bounded(self) -> Bools:
-        """The tags with a bound on their gain, which alone may carry them to the output."""
+        """Marks the tags with a bound on their gain. No other tag is inferred from them."""
         return np.array([one.is_bounded for one in self.spec.declarations])
 
     @cached_property
     def score_limits(self) -> Floats:
+        """Returns the z-score (tags,) at which each input is clipped."""
         return np.where(
             self.bounded, np.inf, np.where(scores_of(self.spec), SCAN_LIMIT, SCORE_LIMIT)
         )
@@ -82,7 +85,10 @@ class Preprocessor:
         return np.where(absurd, np.nan, paces)
 
     def apply(self, rows: Rows, index: int) -> LaggedInputs:
-        """For the sample at `index`. A bad reading is held while fresh, then imputed."""
+        """Returns the checked and scaled past of the sample at `index`, at every lag.
+
+        A bad reading is replaced by the last good one while that is fresh, and then imputed.
+        """
         grid, profile = self.grid, self.profile
         window = grid.looked_back_on(rows, index)
         times = np.ascontiguousarray(rows.times[window], dtype=float)
@@ -127,7 +133,10 @@ class Preprocessor:
         return *found, np.isinf(found[2])
 
     def _at_flow_passed(self, times: Floats, values: Floats) -> tuple[Floats, Ints, Floats, Bools]:
-        """Interpolates, since the nearest row would jitter about a lag as the flow changes."""
+        """Works as `_at_lags`, with the lags counted in flow passed and not in time.
+
+        It interpolates, since the nearest row would jitter about a lag as the flow changes.
+        """
         lags, unread = FlowClock.of(times, self.paces(values)).ages(self.grid.lags)
         before = np.maximum(times.searchsorted(times[-1] - lags, "right") - 1, 0)
         older, newer = times[-1] - times[np.minimum([before, before + 1], len(times) - 1)]

@@ -11,7 +11,7 @@ from nowlab_models.core.arrays import Bools, Floats
 from nowlab_models.data import IndicatorTag, Rows, ScoreTag, SensorSpec
 from nowlab_models.preprocessing.lag_grid import LagGrid
 from nowlab_models.preprocessing.shutdowns import NEAR_ZERO, steady_levels, zero_levels
-from nowlab_models.preprocessing.stillness import freeze_limit, held_rows, quiet_limits
+from nowlab_models.preprocessing.stillness import freeze_limit, quiet_limits, repeated_rows
 from nowlab_models.preprocessing.valid_range import LARGEST_READING, fit_tag_range, mask_invalid
 
 # Chosen on the replay cases (docs/accuracy.md).
@@ -47,17 +47,17 @@ class Profile:
 
     @cached_property
     def precision(self) -> Floats:
-        """The inverse covariance (tags, tags) of the z-scores."""
+        """Returns the inverse covariance (tags, tags) of the z-scores."""
         lower, full = np.tri(len(self.centre), dtype=bool), np.empty((len(self.centre),) * 2)
         full[lower] = full.T[lower] = self.packed_precision
         return full
 
     def z_scores(self, values: Floats) -> Floats:
-        """Of rows (n, tags), with NaN for readings that are absent or invalid."""
+        """Returns the z-scores of rows (n, tags), with NaN for absent or invalid readings."""
         return (mask_invalid(values, self.valid_low, self.valid_high) - self.centre) / self.scale
 
     def having_seen(self, ends: Floats) -> "Profile":
-        """Returns a copy that has seen these readings (2, tags) too, as far as z-scores go."""
+        """Returns a copy whose seen range also covers `ends` (2, tags), up to SCORE_LIMIT."""
         low, high = np.clip((ends - self.centre) / self.scale, -SCORE_LIMIT, SCORE_LIMIT)
         return replace(
             self,
@@ -71,11 +71,11 @@ class Profile:
         return np.asarray(refused | (np.abs(values) < NEAR_ZERO * self.steady))
 
     def t_squared(self, scores: Floats) -> Floats:
-        """Hotelling's T²: the squared Mahalanobis distance of z-scored rows (..., tags)."""
+        """Returns Hotelling's T², the squared Mahalanobis distance of z-scores (..., tags)."""
         return np.asarray(((scores @ self.precision) * scores).sum(axis=-1))
 
     def residuals(self, scores: Floats) -> Floats:
-        """How far each z-score (..., tags) is from what the other tags imply."""
+        """Returns how far each z-score (..., tags) is from what the other tags imply."""
         return np.asarray(scores @ self.precision / self.precision.diagonal())
 
 
@@ -94,11 +94,12 @@ def running_rows(spec: SensorSpec, values: Floats) -> Bools:
 
 
 def running_column(spec: SensorSpec) -> int:
-    """The index of the tag in the `running` condition, or -1."""
+    """Returns the index of the tag in the `running` condition, or -1."""
     return -1 if spec.running is None else spec.column(spec.running.name)
 
 
 def indicators_of(spec: SensorSpec) -> Bools:
+    """Marks the inputs that are a category's indicators."""
     return np.array([isinstance(tag, IndicatorTag) for tag in spec.inputs])
 
 
@@ -114,12 +115,12 @@ def fit_profile(
     labeled: Floats,
     others: Sequence[Floats] = (),
 ) -> Profile:
-    """Fits it to stretches of consecutive rows, the labeled rows (n, tags) and any others."""
+    """Fits a profile to stretches of consecutive rows, the labeled rows and any others."""
     gap = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
     parts = [part for rows in stretches for part in (rows.values, gap)]
     values, in_stretches = np.vstack([*parts, *others, labeled]), sum(map(len, parts))
     values[~running_rows(spec, values)] = np.nan
-    values[:in_stretches][held_rows(values[:in_stretches])] = np.nan
+    values[:in_stretches][repeated_rows(values[:in_stretches])] = np.nan
     sampled = labeled if len(labeled) else values
     steady = steady_levels(sampled) if spec.running is None else np.full(len(spec.inputs), np.nan)
     ranges = np.array(
@@ -171,7 +172,7 @@ def fit_profile(
 
 
 def _steps(scores: Floats) -> tuple[float, float]:
-    """A large normal jump, and the variance that a reading gains in one period."""
+    """Returns a tag's large but normal jump, and the variance that it gains in one period."""
     jumps = np.abs(scores[2:] - scores[:-2])
     jumps = jumps[np.isfinite(jumps)]
     if len(jumps) < 8:
@@ -183,7 +184,7 @@ def _steps(scores: Floats) -> tuple[float, float]:
 def _joint(
     values: Floats, centre: Floats, scale: Floats, indicators: Bools
 ) -> tuple[Floats, float, Floats]:
-    """The z-scores' precision, with the usual high T² and residuals of rows (n, tags).
+    """Returns the z-scores' precision, and the usual high T² and residuals of rows (n, tags).
 
     The fewer rows there are, the more ridge it has. An indicator gets more still, since a level is
     no odder for being rare. It works in single precision, since a wide sensor has 40 MB of rows.

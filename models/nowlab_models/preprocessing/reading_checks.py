@@ -19,12 +19,11 @@ def check_readings(
     rules: Floats,
     running: Floats,
 ) -> tuple[Floats, Ints, Floats]:
-    """Read a window of rows that ends at the sample asked about.
+    """Checks a window of rows that ends at the sample asked about, and picks one for each lag.
 
-    `rules` holds each tag's (low, high, spike, still, low stop, high stop), and `running` is
-    (column, low, high).
-    Returns the good reading at each lag or NaN, the state of each tag's latest reading, and
-    the age of the row that each lag found (infinite in a gap or a shutdown).
+    `rules` has each tag's (low, high, spike, still, low stop, high stop), and `running` is (column,
+    low, high). Returns the good reading at each lag or NaN, the state of each tag's latest reading,
+    and the age of the row that each lag found (infinite in a gap or a shutdown).
     """
     readings = np.full((len(lags), values.shape[1]), np.nan)
     states = np.full(values.shape[1], STOPPED)
@@ -48,7 +47,9 @@ def check_readings(
                 state = IMPOSSIBLE
             elif row > 0 and reading == values[row - 1, tag]:
                 if run_starts[tag] >= row:  # else it is in the run that a shorter lag was in
-                    run_starts[tag], frozen[tag] = _run(times, values, row, tag, period, rules)
+                    run_starts[tag], frozen[tag] = _still_run(
+                        times, values, row, tag, period, rules
+                    )
                 state = (
                     FROZEN
                     if frozen[tag]
@@ -65,7 +66,7 @@ def check_readings(
 
 @compiled
 def fill(scores: Floats, ages: Floats, hold: Floats) -> Floats:
-    """Fill holes from shorter lags, and the newest ones from the last reading while it is fresh.
+    """Fills holes from shorter lags, and the newest from the last reading while it is fresh.
 
     Works in place. Returns the age of each tag's last good reading.
     """
@@ -85,6 +86,7 @@ def fill(scores: Floats, ages: Floats, hold: Floats) -> Floats:
 
 @compiled
 def _nearest_row(times: Floats, row: int, wanted: float) -> int:
+    """Returns the row nearest to the time `wanted`, searching back from `row`."""
     while row > 0 and wanted - times[row - 1] < times[row] - wanted:
         row -= 1
     return row
@@ -99,10 +101,10 @@ def _is_stopped(values: Floats, row: int, running: Floats) -> bool:
 
 
 @compiled
-def _run(
+def _still_run(
     times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats
 ) -> tuple[int, bool]:
-    """The first row of the run of equal readings around this one, and whether it is a freeze.
+    """Returns the first row of the run of equal readings around `row`, and if it is a freeze.
 
     The whole run counts, so that a dead value never passes as the tag's last good reading.
     """
@@ -123,6 +125,7 @@ def _run(
 def _check_spike(
     times: Floats, values: Floats, row: int, tag: int, period: float, rules: Floats, running: Floats
 ) -> int:
+    """Returns SPIKE if a reading is far from most of the few before it, and else GOOD."""
     voters, against = 0, 0
     for earlier in range(max(0, row - SPIKE_VOTERS), row):
         reading = values[earlier, tag]

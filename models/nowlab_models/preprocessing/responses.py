@@ -21,7 +21,7 @@ Delay = tuple[float, float]  # dead time and lag, in seconds
 
 @dataclass(frozen=True)
 class Response:
-    """The target follows this tag after `dead_time`, through a first-order lag. Seconds."""
+    """The target follows this tag after `dead_time` seconds, through a first-order `lag`."""
 
     tag: int
     dead_time: float
@@ -46,7 +46,10 @@ def filter_weights(grid: LagGrid, delays: Sequence[Delay]) -> Floats:
 def find_responses(
     grid: LagGrid, lagged_inputs: Floats, times: Floats, y: Floats
 ) -> tuple[Response, ...]:
-    """From z-scores (n, lags, tags) and targets (n,) drawn at `times`. The clearest is first."""
+    """Returns the tags and delays that explain the targets (n,), the clearest first.
+
+    `lagged_inputs` are z-scores (n, lags, tags) of the results that were drawn at `times`.
+    """
     tags = lagged_inputs.shape[2]
     whitener = drift_whitener(times, y)
     whitened = np.empty(lagged_inputs.shape, np.float32)
@@ -95,6 +98,7 @@ class Shapes:
 
     @classmethod
     def of(cls, grid: LagGrid, dead_times: Floats, shares: tuple[float, ...]) -> "Shapes":
+        """Makes a filter for each dead time, with lags that are these shares of it."""
         longest = float(grid.lags[-1])
         pairs = [
             (dead_time, lag)
@@ -117,7 +121,7 @@ def _lags_after(grid: LagGrid, dead_time: float, shares: tuple[float, ...]) -> l
 
 
 def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats) -> int:
-    """The option that best explains what the known columns leave."""
+    """Returns the index of the option that best explains what the known columns leave of y."""
     basis, _ = np.linalg.qr(known)
     y, options = y - basis @ (basis.T @ y), options - basis @ (basis.T @ options)
     explained = (y @ options) ** 2 / (np.square(options).sum(axis=0) + 1e-6)
@@ -126,7 +130,7 @@ def _best_given(known: Floats, options: np.ndarray, y: Floats, log_prior: Floats
 
 
 def drift_whitener(times: Floats, y: Floats) -> Floats:
-    """The matrix (n, n) that prewhitens the target, taken as AR(1) drift plus white noise.
+    """Returns the matrix (n, n) that prewhitens the target, as AR(1) drift plus white noise.
 
     Without it, any tag that wanders would seem to explain a target that wanders.
     """
@@ -144,7 +148,7 @@ def drift_whitener(times: Floats, y: Floats) -> Floats:
 
 
 def lab_interval(times: Floats) -> float:
-    """The median time between distinct drawn times, in seconds."""
+    """Returns the median time between distinct drawn times, in seconds."""
     steps = np.diff(np.unique(times))
     return median(steps) if len(steps) else 1.0
 
@@ -161,10 +165,12 @@ class _Candidates:
         return np.asarray(self.inputs[:, :, tag] @ self.filters[shape], float)
 
     def dots(self, vector: Floats) -> Floats:
+        """Returns the dot product of every column with `vector`."""
         summed = np.tensordot(vector.astype(np.float32), self.inputs, 1)
         return np.asarray(self.filters @ summed, float).ravel()
 
     def squares(self) -> Floats:
+        """Returns the sum of squares of every column."""
         return np.ravel(sum(np.square(self.filters @ row, dtype=float) for row in self.inputs))
 
 
@@ -178,16 +184,21 @@ class _Columns:
         return self.matrix[:, index].astype(float)
 
     def dots(self, vector: Floats) -> Floats:
+        """Returns the dot product of every column with `vector`."""
         return np.asarray(vector.astype(np.float32) @ self.matrix, float)
 
     def squares(self) -> Floats:
+        """Returns the sum of squares of every column."""
         return np.asarray(np.einsum("ij,ij->j", self.matrix, self.matrix), float)
 
 
 def _select(
     candidates: _Candidates | _Columns, y: Floats, intercept: Floats, prior_log_odds: Floats
 ) -> list[tuple[int, float]]:
-    """Forward selection, for as long as a column's Bayes factor outweighs its prior odds."""
+    """Picks columns one by one while a Bayes factor outweighs the prior odds against it.
+
+    Returns the index of each, with its log odds.
+    """
     count = len(y)
     left = candidates.squares()
     floor = 1e-3 * left + 1e-9

@@ -12,7 +12,7 @@ STOPPED_TAGS = 0.1  # the share of the steady tags that show a shutdown by being
 
 
 def steady_levels(labeled: Floats) -> Floats:
-    """The median (tags,) of each tag that stays well above zero in these rows. NaN for the rest.
+    """Returns the median of each tag that stays well above zero in these rows, or NaN.
 
     The lab samples a running plant, so its rows show what running looks like.
     """
@@ -27,7 +27,7 @@ def steady_levels(labeled: Floats) -> Floats:
 
 
 def zero_levels(labeled: Floats, levels: Floats) -> Floats:
-    """Returns the reading (tags,) below which a steady tag is at zero, for all that it shows."""
+    """Returns the reading (tags,) below which each steady tag counts as being at zero."""
     dips = ((labeled > NEAR_ZERO * levels) & (labeled < (1 - NEAR_ZERO) * levels)).sum(axis=0)
     return np.asarray(levels * np.where(dips <= 0.05 * len(labeled), NEAR_ZERO, ZERO))
 

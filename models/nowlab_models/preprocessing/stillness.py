@@ -16,8 +16,8 @@ QUIET_QUANTILE = 0.01
 MIN_SPANS = 8  # of history, before a tag's quietest spell is taken as known
 
 
-def held_rows(values: Floats) -> Bools:
-    """Rows (n,) in which a historian repeated all tags for far longer than usual."""
+def repeated_rows(values: Floats) -> Bools:
+    """Marks the rows (n,) in which a historian repeated all tags for far longer than usual."""
     same = ((values[1:] == values[:-1]) | np.isnan(values[1:] + values[:-1])).all(axis=1)
     same &= (values[1:] == values[:-1]).any(axis=1)
     starts = np.flatnonzero(np.r_[True, ~same])
@@ -28,7 +28,7 @@ def held_rows(values: Floats) -> Bools:
 
 
 def freeze_limit(column: Floats) -> tuple[float, float, float]:
-    """The rows without change after which a tag is frozen, and its low and high stop, or NaN.
+    """Returns the rows without change after which a tag is frozen, and its two stops or NaN.
 
     A stop is an end of its range at which it often rests, as a valve does. Each run counts once,
     however long, so that freezes in the history set no precedent.
@@ -51,7 +51,7 @@ def freeze_limit(column: Floats) -> tuple[float, float, float]:
 
 
 def quiet_limits(values: Floats) -> Floats:
-    """(spans, tags): a standard deviation below this, over so many rows, means a stuck tag."""
+    """Returns the standard deviations (SPANS, tags) below which a tag counts as stuck."""
     limits = np.zeros((len(SPANS), values.shape[1]))
     for at, span in enumerate(SPANS):
         if len(values) < MIN_SPANS * span:
@@ -65,7 +65,7 @@ def quiet_limits(values: Floats) -> Floats:
 
 @compiled
 def quiet_spans(values: Floats, limits: Floats) -> Ints:
-    """For each tag, the longest of SPANS over whose newest rows it was too quiet, or 0.
+    """Returns for each tag the longest of SPANS in whose newest rows it was too quiet, or 0.
 
     Only jitter counts. A calm process still moves smoothly, so its steps are small for its spread.
     """
@@ -86,5 +86,6 @@ def quiet_spans(values: Floats, limits: Floats) -> Ints:
 
 
 def _usual_limit(runs: Ints) -> float:
+    """Returns the length from which a run of equal readings is far longer than usual."""
     margin = 4 if len(runs) >= 200 else 8  # a short history may just not have shown a repeat yet
     return margin * float(np.quantile(runs, USUAL_RUNS, method="lower"))

@@ -11,7 +11,7 @@ TICK = 1e-4  # seconds: less than any sampling period, more than storage rounds 
 
 
 def read_spread(history: History, start: float, end: float, limit: int, runs: int) -> list[Rows]:
-    """At most `limit` rows of a time range, in about `runs` evenly spaced consecutive runs.
+    """Reads at most `limit` rows of a time range, in about `runs` evenly spaced runs.
 
     What an empty part of the range leaves unused goes to the others, so a range that holds
     no more than `limit` rows is read whole.
@@ -32,7 +32,7 @@ def read_spread(history: History, start: float, end: float, limit: int, runs: in
 
 
 def merge_rows(pieces: Sequence[Rows], tags: int) -> Rows:
-    """One table in time order, with each sample once."""
+    """Merges the pieces into one table in time order, with each sample once."""
     rows = join_rows([*pieces, Rows(np.empty(0), np.empty((0, tags)))])
     if rows.batches is None or not any(rows.batches):
         return take_rows(Rows(rows.times, rows.values), np.unique(rows.times, return_index=True)[1])

@@ -8,7 +8,7 @@ from nowlab_models.core.arrays import Floats
 
 
 class FlowClock(NamedTuple):
-    """Holds what has passed by each of n rows."""
+    """How much flow has passed by each of n rows."""
 
     times: Floats
     passed: Floats  # the seconds that so much would take at the usual flow

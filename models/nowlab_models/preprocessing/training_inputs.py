@@ -34,7 +34,7 @@ class Pool:
 def fit_preprocessor(
     spec: SensorSpec, reader: HistoryReader, labels: Labels, newest: Labels | None = None
 ) -> tuple[Preprocessor, Stretches]:
-    """Fits it to the time range of these results, and returns stretches from all over that.
+    """Fits a preprocessor to the time of these results, and returns the stretches it read.
 
     How the tags move comes from the time of the `newest` ones, since retention thins the rest.
     """
@@ -52,7 +52,7 @@ def fit_preprocessor(
 
 
 def fit_reading_checks(spec: SensorSpec, history: History, labels: Labels) -> Preprocessor | None:
-    """Fits one with no lags, to the time of these results or else to all the history."""
+    """Fits a preprocessor with no lags, to the time of these results or else all the history."""
     if (span := history.span()) is None:
         return None
     ends = Labels.of([LabResult(0, time, time, 0.0) for time in span])
@@ -67,6 +67,7 @@ def usual_flow(spec: SensorSpec, profile: Profile) -> float:
 
 
 def _at_period(rows: Rows, grid: LagGrid) -> Rows:
+    """Thins the rows to the grid's period, if they were sampled much faster."""
     faster = usual_period(rows.times) < FASTER * grid.period
     return take_rows(rows, grid.thinned(rows.times)) if faster and len(rows) else rows
 
@@ -74,7 +75,7 @@ def _at_period(rows: Rows, grid: LagGrid) -> Rows:
 def read_lagged_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels, tags: Ints | None = None
 ) -> tuple[Floats, np.ndarray]:
-    """The time (n,) of each result's sample, and z-scores (n, lags, tags), of all unless given.
+    """Returns the time (n,) of each result's sample, and its z-scores (n, lags, tags).
 
     Those of a composite or a loosely timed sample are a mean over its window, while the plant ran.
     They are in single precision, as the library's features are.
@@ -105,7 +106,7 @@ def read_lagged_inputs(
 def read_window(
     preprocessor: Preprocessor, reader: HistoryReader, end: float, span: float
 ) -> tuple[list[LaggedInputs], list[float]]:
-    """At the moments of a result's window at which the plant ran, with their weights."""
+    """Returns the inputs at moments of a composite's window while the plant ran, and weights."""
     grid = preprocessor.grid
     moments, weights = composite_moments(end, span, grid.period)
     every = (
@@ -127,7 +128,7 @@ def draw_pool(
     stretches: Stretches,
     labeled: Floats,
 ) -> Pool:
-    """Evenly spaced rows of the stretches, without bad readings, shutdowns or `labeled` times."""
+    """Returns evenly spaced unlabeled rows, without bad readings, shutdowns or `labeled` times."""
     free = [
         (rows, first + int(index))
         for rows, first in stretches

@@ -24,12 +24,12 @@ class TagRange(NamedTuple):
 
 
 def declared_range(tag: Tag) -> tuple[float, float]:
-    """The limits that the user gave, made finite."""
+    """Returns the limits that the user gave, made finite."""
     return max(tag.low, -LARGEST_READING), min(tag.high, LARGEST_READING)
 
 
 def fit_tag_range(tag: Tag, column: Floats, margin: float) -> TagRange:
-    """From a tag's history (n,), which may hold NaN and error codes.
+    """Returns robust statistics of a tag's history (n,), which may have NaN and error codes.
 
     The valid range is that of the central 99% of readings, extended on each side by `margin`
     times its width, and never beyond the declared limits.
@@ -53,11 +53,11 @@ def fit_tag_range(tag: Tag, column: Floats, margin: float) -> TagRange:
 
 
 def mask_invalid(values: Floats, low: Floats, high: Floats) -> Floats:
-    """A copy of rows (n, tags) with NaN for each reading outside its tag's range."""
+    """Returns a copy of rows (n, tags) with NaN for each reading outside its tag's range."""
     return np.where((values >= low) & (values <= high), values, np.nan)
 
 
 def _trimmed(ordered: Floats, share: float, at_least: int = 1) -> Floats:
-    """Sorted values without this share at each end."""
+    """Returns sorted values without this share at each end."""
     cut = max(int(share * len(ordered)), at_least) if len(ordered) > 4 else 0
     return ordered[cut : len(ordered) - cut]

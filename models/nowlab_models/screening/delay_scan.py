@@ -47,7 +47,7 @@ class DelayScan:
 
     @classmethod
     def of(cls, survey: DataSurvey) -> "DelayScan | None":
-        """Returns None if too few results have a sample."""
+        """Reads the tags at every delay, or returns None if too few results have a sample."""
         labels, results = survey.labels, np.flatnonzero(usable_results(survey))
         if len(results) >= FEWEST_RESULTS:
             results = results[
@@ -80,7 +80,9 @@ class DelayScan:
         return cls(edges, results, y, intercept, columns, np.array(list(kept), int), correlations)
 
     def fit(self, allowed: Bools, results: Bools | slice = slice(None)) -> DelayFit:
-        """Picks among the `allowed` (delays, tags) for as long as the evidence bears another."""
+        """Regresses the results on the `allowed` (delays, tags), adding one while
+        evidence lasts.
+        """
         delays, tags = np.nonzero(allowed)
         matrix = self.columns[results][:, delays, tags]
         y, intercept = self.y[results], self.intercept[results]
@@ -93,7 +95,9 @@ class DelayScan:
         return DelayFit(self.tags[tags[picks]], delays[picks], log_odds, misses)
 
     def since(self, shift: float) -> Bools:
-        """Returns the columns (delays, tags) that precede samples drawn so much later than said."""
+        """Marks the columns (delays, tags) that precede the samples, if drawn `shift` seconds
+        later.
+        """
         return np.repeat((self.delays >= -shift)[:, None], len(self.tags), axis=1)
 
 
@@ -106,7 +110,10 @@ class Windows:
 
     @classmethod
     def of(cls, survey: DataSurvey, moments: Floats, near: Floats, far: Floats) -> "Windows":
-        """A span that holds no sample takes the last one before it, unless that is old."""
+        """Finds the rows from `far` to `near` seconds before each moment.
+
+        A span with no sample takes the last one before it, unless that is old.
+        """
         ends = moments[:, None] - near
         stops = survey.times.searchsorted(ends, "right")
         starts = survey.times.searchsorted(moments[:, None] - far, "right")
@@ -157,6 +164,7 @@ def moments_of(survey: DataSurvey) -> Floats:
 
 
 def _edges(survey: DataSurvey) -> Floats:
+    """Returns the edges of the delays to scan, which lie further apart as they grow."""
     period, steps = survey.period, [0]
     reach = min(max(REACH, MIN_PERIODS * period), np.ptp(survey.times) / 8)
     while steps[-1] * period <= reach:
@@ -166,6 +174,7 @@ def _edges(survey: DataSurvey) -> Floats:
 
 
 def _scores(values: Floats) -> Floats:
+    """Returns robust z-scores, clipped to SCORE_REACH."""
     some = values[:: len(values) // THINNED_ROWS + 1]
     if not len(some := some[~np.isnan(some)]):
         return values

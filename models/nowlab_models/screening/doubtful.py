@@ -58,6 +58,7 @@ def _features(
 def _judged(
     survey: DataSurvey, rows: Ints, tags: Floats, unread: Floats, limit: float
 ) -> Iterator[Flaw]:
+    """Yields the results among `rows` that lie too far from what the tags and others imply."""
     labels, target = survey.labels[rows], survey.spec.target
     values = labels.values
     sound = plausible(target, labels, values)
@@ -87,5 +88,6 @@ def _judged(
 
 
 def _flaw(survey: DataSurvey, row: int, why: str) -> Flaw:
+    """Returns the finding for one doubtful result."""
     names, drawn = (survey.spec.target.name,), float(survey.labels.drawn[row])
     return Flaw("doubtful_result", f"The result {why}", names, (drawn, drawn), names)

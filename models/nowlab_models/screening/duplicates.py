@@ -10,7 +10,7 @@ from nowlab_models.screening.survey import DataSurvey
 
 
 def find_duplicates(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields each group of them. Its remedy keeps a declared one, or else the soundest."""
+    """Yields a finding for each group of duplicates. It keeps a declared input, or the fullest."""
     rows = survey.thinned()[:, survey.inputs]
     declared = {survey.spec.inputs[at].name for at in survey.spec.declared}
     for group in duplicate_groups(rows):

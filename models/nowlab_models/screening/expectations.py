@@ -21,7 +21,7 @@ MOST_SET_ASIDE = 0.1  # of the results
 
 @dataclass(frozen=True)
 class Expectation:
-    """One entry a result, from all the others that are sound."""
+    """The value expected of each lab result, given the tags and all the other sound results."""
 
     means: Floats
     stds: Floats  # in the target's unit, on the side on which the result lies

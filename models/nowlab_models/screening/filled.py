@@ -15,6 +15,7 @@ HARMFUL_ROWS = 24  # shorter lines all through a history are a historian's ordin
 
 
 def _lines(survey: DataSurvey, tag: int) -> list[BadStretch]:
+    """Returns the stretches in which a tag's readings lie on a straight, sloping line."""
     rows, readings = survey.series(tag)
     if len(rows) < HARMFUL_ROWS or tag in survey.handles:
         return []
@@ -49,7 +50,7 @@ def _lines(survey: DataSurvey, tag: int) -> list[BadStretch]:
 
 
 def _is_line(times: Floats, readings: Floats, tolerance: float) -> bool:
-    """Returns whether they lie on one line that slopes, and not on a gentle curve or a level."""
+    """Says whether the readings lie on one sloping line, and not on a gentle curve or a level."""
     inner = slice(cut := len(times) // 8, len(times) - cut)  # its ends may be straight by chance
     times, readings = times[inner], readings[inner]
     off = readings - np.interp(times, times[[0, -1]], readings[[0, -1]])

@@ -28,6 +28,7 @@ def find_gaps(survey: DataSurvey) -> Iterator[Flaw]:
 
 
 def _absences(survey: DataSurvey, tag: int) -> list[BadStretch]:
+    """Returns the long stretches in which a tag has no valid reading, and blanks invalid ones."""
     rows = np.flatnonzero(~survey.hidden[tag])
     readings = survey.readings[tag, rows]
     usual = fit_tag_range(

@@ -20,7 +20,7 @@ ROUND_SHIFTS = 3600.0, 1800.0, 900.0, 300.0, 60.0  # seconds
 
 
 def find_lab_clock(survey: DataSurvey, scan: DelayScan) -> Flaw | None:
-    """Returns the finding, with the least shift that puts each cause before its effect."""
+    """Returns a finding if the lab's times are early, with the least shift that mends them."""
     # A set point may well be moved in answer to a result.
     steps = np.diff(survey.thinned()[:, scan.tags], axis=0)
     measured = (np.mean(steps == 0, axis=0) < 0.9) & ~np.isin(scan.tags, list(survey.handles))
@@ -50,6 +50,7 @@ def find_lab_clock(survey: DataSurvey, scan: DelayScan) -> Flaw | None:
 
 
 def _beats(one: DelayFit, other: DelayFit) -> bool:
+    """Says whether one fit is clearly better than the other, in both odds and error."""
     odds = one.log_odds.sum() - other.log_odds.sum()
     return bool(odds > -np.log(FALSE_CHANCE) and one.misses.std() < LEFT_OVER * other.misses.std())
 

@@ -26,6 +26,7 @@ OFFSET_ALLOWANCE = 0.3  # of the level's change, in logarithms; a unit such as Â
 
 
 def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
+    """Returns the stretches in which a tag's level and small moves are on another scale."""
     rows, readings = survey.series(tag)
     rows, readings = rows[readings != 0], readings[readings != 0]
     if len(rows) < 8 * FEWEST_ROWS:
@@ -90,11 +91,12 @@ def _jumps(logs: Floats) -> Ints:
 
 
 def _size(logs: Floats, at: int) -> float:
+    """Returns the size of the jump just before index `at`."""
     return float(logs[at] - logs[at - 1])
 
 
 def _apart(inside: Floats, outside: Floats) -> bool:
-    """Returns whether the two have next to no readings in common."""
+    """Says whether the two sets of readings hardly overlap."""
     inner, outer = np.quantile(inside, [0.1, 0.9]), np.quantile(outside, [0.02, 0.98])
     return bool(inner[0] > outer[1] or inner[1] < outer[0])
 

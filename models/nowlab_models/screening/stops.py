@@ -57,7 +57,7 @@ def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
             down[tag] &= ~(
                 np.abs(survey.readings[other]) > np.abs(survey.readings[tag]) / NEAR_ZERO
             )
-    certain = _borne_out(survey, down, levels, low, high)
+    certain = _certain_stops(survey, down, levels, low, high)
     if not certain.any():
         return
     levels = np.where(np.isnan(levels) & (low > 0), (low + high) / 2, levels)
@@ -78,11 +78,13 @@ def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
     survey.stop(stopped | left)
 
 
-def _borne_out(survey: DataSurvey, down: Bools, levels: Floats, low: Floats, high: Floats) -> Bools:
-    """Returns the rows (n,) of each spell in which most tags are down, or one at zero is borne out.
+def _certain_stops(
+    survey: DataSurvey, down: Bools, levels: Floats, low: Floats, high: Floats
+) -> Bools:
+    """Marks the rows that are surely a stop: most tags are down, or one at zero has support.
 
-    That takes others that are down, as many as a live sensor asks for, or that leave their range,
-    or a lab that stops sampling. One tag alone is an instrument's fault.
+    Support is other tags that are down (as many as a live sensor asks for) or leave their range, or
+    a lab that stops sampling. One tag alone is an instrument's fault.
     """
     counts, tags = down.sum(axis=0), len(survey.tags)
     zeros = zero_levels(survey.sampled(), levels)
@@ -145,7 +147,9 @@ def _condition(
 
 
 def _uncovered(certain: Bools, stopped: Bools) -> Bools:
-    """Returns the rows of the stops that a condition mostly misses. Another's rest is start-up."""
+    """Marks the rows of the certain stops that the condition, which gave `stopped`,
+    mostly misses.
+    """
     left = certain.copy()
     for first, last in runs_of(certain).tolist():
         left[first : last + 1] = stopped[first : last + 1].mean() < 0.5
@@ -153,6 +157,6 @@ def _uncovered(certain: Bools, stopped: Bools) -> Bools:
 
 
 def _around(marked: Bools, certain: Bools) -> Ints:
-    """Returns the runs (runs, 2) of marked rows that hold a certain one."""
+    """Returns the runs (runs, 2) of marked rows that contain a certain one."""
     runs, seen = runs_of(marked), np.r_[0, np.cumsum(certain)]
     return runs.compress(seen[runs[:, 1] + 1] > seen[runs[:, 0]], axis=0)

@@ -55,6 +55,7 @@ def flaws_of(
 
 
 def _events(stretches: list[BadStretch]) -> Iterator[list[BadStretch]]:
+    """Groups the stretches that cover nearly the same time, and yields each group."""
     ordered = sorted(stretches, key=lambda one: one.first - one.last)
     firsts, lasts = np.array([(one.first, one.last) for one in ordered]).reshape(-1, 2).T
     free = np.ones(len(ordered), bool)

@@ -13,6 +13,7 @@ MUCH = 0.1  # of the history; a run so long that a live sensor would call frozen
 
 
 def _stuck(survey: DataSurvey, tag: int) -> list[BadStretch]:
+    """Returns the stretches in which a tag is frozen, or only jitters about one value."""
     rows, readings = survey.series(tag)
     if len(rows) < FEWEST_ROWS or tag in survey.handles:
         return []
@@ -57,6 +58,7 @@ def _jitters(readings: Floats) -> bool:
 
 
 def _outside(runs: Ints, others: list[tuple[int, int, str]]) -> list[list[int]]:
+    """Returns the runs that do not begin inside any of the `others`."""
     return [run for run in runs.tolist() if not any(a <= run[0] <= b for a, b, _ in others)]
 
 

@@ -43,11 +43,11 @@ class DataSurvey:
         formulas = [t.formula for t in (*spec.inputs, spec.running) if isinstance(t, CalculatedTag)]
         names = dict.fromkeys([*inputs, *operands(("", *formulas))])
         every = [inputs.get(name, Tag(name)) for name in names if name in columns]
-        # A tag that a formula only compares with text holds codes.
+        # A tag that a formula only compares with text has codes.
         tags = [
             tag
             for tag in every
-            if type(tag) is Tag and (tag.name in inputs or not _holds_codes(columns[tag.name]))
+            if type(tag) is Tag and (tag.name in inputs or not _has_codes(columns[tag.name]))
         ]
         readings = np.empty((len(tags), len(times)))
         for own, tag in zip(readings, tags, strict=True):
@@ -132,11 +132,13 @@ class DataSurvey:
         return float(self.times[last] - self.times[first]) + self.period
 
 
-def _holds_codes(column: Floats) -> bool:
+def _has_codes(column: Floats) -> bool:
+    """Says whether a column has a category's codes, which are larger than any reading."""
     return bool((column > LARGEST_READING).any())
 
 
 def _declared_stops(running: Tag | None, columns: Mapping[str, Floats], count: int) -> Bools:
+    """Marks the rows in which the sensor's `running` condition says that the plant stands."""
     if running is None:
         return np.zeros(count, bool)
     if isinstance(running, CalculatedTag):

@@ -124,7 +124,10 @@ class Regression:
 
 
 def search(terms: Terms, wishes: Wishes) -> tuple[Regression, list[int]]:
-    """Returns the terms of a few inputs. Each input is chosen again once the others are there."""
+    """Chooses the terms of a few inputs, and returns the regression with their indices.
+
+    Each input is chosen again once the others are there.
+    """
     chosen: list[int] = []
     for _ in range(PASSES):
         regression, before = Regression.of(terms, chosen), set(chosen)

@@ -118,4 +118,5 @@ class Shortlist:
         return [tag for tag in np.argsort(-best, kind="stable").tolist() if best[tag] > STANDS_IN]
 
     def _of(self, inputs: list[int]) -> list[int]:
+        """Returns the chosen terms that belong to these inputs."""
         return [term for term in self.chosen if self.every.owners[term] in inputs]

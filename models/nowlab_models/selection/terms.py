@@ -49,7 +49,7 @@ class Terms:
         return replace(self, labels=self.labels[rows], columns=self.columns[rows])
 
     def of_first(self, inputs: int) -> "Terms":
-        """Returns those of the first so many inputs."""
+        """Returns only the terms of the first so many inputs."""
         kept = self.owners < inputs
         return Terms(
             self.labels, self.columns[:, kept], self.owners[kept], self.log_priors[kept], inputs
@@ -71,7 +71,7 @@ class Terms:
 def read_terms(
     spec: SensorSpec, history: History, earlier: Sequence[LabResult], later: Sequence[LabResult]
 ) -> Terms:
-    """Reads the inputs as the sensor would. Only the `earlier` results decide how."""
+    """Builds the terms at each result. Only the `earlier` results decide scales and delays."""
     count, places = len(spec.inputs), {tag.name: at for at, tag in enumerate(spec.inputs)}
     if spec.spectra:  # its scores are chosen together, as a category's indicators are
         reduction = fit_reduction(spec, history, earlier)
@@ -118,7 +118,7 @@ def read_terms(
 
 
 def _preprocessor(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> Preprocessor:
-    """Returns one that infers no missing tag from the others, whose merit it would then have."""
+    """Returns a preprocessor that infers no missing tag, lest it borrow the others' merit."""
     found = fit_preprocessor(spec, reader, labels)[0]
     grid = found.grid.reaching(find_far_delays(found, reader.history, labels))
     count = len(spec.inputs)
@@ -137,6 +137,7 @@ def _filters(grid: LagGrid, spec: SensorSpec, tags: Ints, rows: int) -> np.ndarr
         pairs += [(far - lag, lag) for far in grid.far_delays for lag in (0, far / 20, far / 5)]
 
     def as_declared(one: Declaration) -> Floats:
+        """Returns the filters with any declared dead time or lag put in."""
         dead_times = [dead if one.dead_time is None else one.dead_time for dead, _ in pairs]
         lags = [lag if one.lag is None else one.lag for _, lag in pairs]
         return filter_weights(grid, list(zip(dead_times, lags, strict=True)))

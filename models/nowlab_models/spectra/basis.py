@@ -25,7 +25,7 @@ Q_MARGIN = 2.0  # over the Q that one held-out scan in twenty exceeds
 
 
 class Projection(NamedTuple):
-    """Scans in terms of a basis. All of it is NaN for one that is not whole."""
+    """Scans as scores on a basis, with their residual Q. A scan that is not whole has NaN."""
 
     scores: Floats  # (n, scores), of unit variance
     q: Floats  # (n,) the sum of squares that the axes leave, in units of the noise
@@ -71,6 +71,7 @@ class ScanBasis:
         return np.asarray(self.axes @ (gains / self.spreads))
 
     def _along_axes(self, deviations: Floats) -> Projection:
+        """Projects deviations from the centre onto the axes, as they are."""
         weighted = deviations * self.weights
         along = weighted @ self.axes
         left = np.vecdot(weighted, weighted) - np.vecdot(along, along)
@@ -78,7 +79,7 @@ class ScanBasis:
 
 
 def fit_basis(scans: Floats, labeled: Bools) -> ScanBasis | None:
-    """Fits it to scans (n, channels) in time order. Returns None if too few are sound."""
+    """Fits a basis to scans (n, channels) in time order. Returns None if too few are sound."""
     scans = cleaning.readable(scans)
     counts = np.isfinite(scans).sum(axis=0)
     live = counts > counts.max() / 2
@@ -92,7 +93,7 @@ def fit_basis(scans: Floats, labeled: Bools) -> ScanBasis | None:
     deviations = np.where(live, scans - usual, np.nan)
     cleaning.fill_gaps(deviations)
     distances = np.abs(deviations).mean(axis=1)
-    new = np.r_[True, np.diff(deviations, axis=0).any(axis=1)]  # a held scan counts once
+    new = np.r_[True, np.diff(deviations, axis=0).any(axis=1)]  # a repeated scan counts once
     deviations = deviations[
         new & (labeled | (distances <= STRAY * np.quantile(distances[labeled], 0.9)))
     ]
@@ -106,6 +107,7 @@ def fit_basis(scans: Floats, labeled: Bools) -> ScanBasis | None:
 
 
 def _fitted(scans: Floats, weights: Floats, spike_limits: Floats) -> ScanBasis:
+    """Fits the principal axes of clean scans, with the limits for T² and Q."""
     centre = scans.mean(axis=0)
     weighted = (scans - centre) * weights
     products = weighted @ weighted.T

@@ -22,12 +22,16 @@ class ScanChecker:
 
     @classmethod
     def of(cls, name: str, frozen_after: int, oddities: Floats) -> "ScanChecker":
-        """Allows for what the lab has confirmed, from the oddity (n, 2) at recent sound results."""
+        """Makes a checker whose limits allow for the oddity (n, 2) of recent sound
+        results' scans.
+        """
         ranked = np.sort(np.vstack([np.zeros((CONFIRMING_SCANS, 2)), np.nan_to_num(oddities)]), 0)
         return cls(name, frozen_after, np.maximum(CONFIRMED_MARGIN * ranked[-CONFIRMING_SCANS], 1))
 
     def check(self, probes: Floats, oddity: Floats) -> tuple[float, Reason | None]:
-        """Returns half-widths to add as a standard deviation, and the reason.
+        """Checks the newest scan.
+
+        Returns a standard deviation to add, in half-widths, and a reason.
 
         `probes` (n, channels) are of the rows up to the sample, and `oddity` (2,) is of its scan.
         """

@@ -66,6 +66,7 @@ class SpectralRegressor(RegressorWrapper):
     def of(
         cls, inner: Regressor, tuning: ScanTuning, record: ScanRecord, history: History
     ) -> "SpectralRegressor":
+        """Wraps a trained model of scores, and sets up a checker for each spectrum."""
         reduction, checkers = tuning.reduction, []
         sound = record.scanned & ~np.isin(record.labels.keys, list(inner.suspects))
         times = np.sort(record.times[sound])[-CONFIRMING_RESULTS:]
@@ -89,14 +90,14 @@ class SpectralRegressor(RegressorWrapper):
 
     @property
     def reach(self) -> float:
-        """Is 0 if nothing acts late, which spares a burst of scans a window of thousands."""
+        """Returns the inner reach, or 0 if no input acts late, which keeps a wide window short."""
         plain = self.reduction.plain_spec
         acts_late = plain.dynamics or plain.declared_reach > 0
         return acts_late * self.inner.reach * self.window / self.inner.window
 
     @property
     def tuned_on(self) -> int:
-        """Also moves with the basis, which counts only the results that have a scan."""
+        """Returns a count that changes when either the inner model or the basis is retuned."""
         inner, own = self.inner.tuned_on, self.tuning.results
         return inner if inner == own else inner + own
 
@@ -108,7 +109,7 @@ class SpectralRegressor(RegressorWrapper):
         raise NotApplicableError("A sensor with a spectrum has no equation in tags.")
 
     def gains(self, method: str) -> list[Gain]:
-        """Returns those of the ordinary inputs, each with the scan held as it is."""
+        """Returns the gains of the ordinary inputs, each with the scan kept as it is."""
         origins = self.reduction.origins
         return [
             replace(one, partner=origins.get(one.partner or "", one.partner))
@@ -154,7 +155,10 @@ class SpectralRegressor(RegressorWrapper):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "SpectralRegressor":
-        """Holds the calibration too, so later results excuse no odd scan."""
+        """Returns a held copy.
+
+        The scan checks are held too, so later results excuse no odd scan.
+        """
         earlier = before.inner if isinstance(before, SpectralRegressor) else None
         plain = self.reduction.history(history)
         return replace(self, inner=self.inner.hold(plain, results, resets, earlier))
@@ -210,6 +214,7 @@ class SpectralRegressor(RegressorWrapper):
     def _checked(
         self, found: Estimate, rows: Rows, index: int, scans: Mapping[str, Projection]
     ) -> Estimate:
+        """Returns the inner estimate with reasons by spectrum, widened for odd scans."""
         reduction, std, own = self.reduction, 0.0, {}
         recent = take_rows(rows, slice(max(index + 1 - self.window, 0), index + 1))
         stopped = any(one.code == Code.NOT_RUNNING for one in found.reasons)
@@ -265,6 +270,7 @@ class SpectralClassifier(Classifier):
 
 
 def _by_input(reduction: Reduction, amounts: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Sums amounts for scores into one total for each spectrum. Other inputs keep their own."""
     totals: dict[str, float] = {}
     for name, amount in amounts:
         origin = reduction.origins.get(name, name)

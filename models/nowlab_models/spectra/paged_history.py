@@ -24,7 +24,10 @@ class _CachedPage(NamedTuple):
 
 
 class PagedHistory(MappedHistory):
-    """It serves one training run. The mapping must treat each row by itself."""
+    """A mapped history that caches what it reads, for one training run.
+
+    The mapping must treat each row by itself.
+    """
 
     def __init__(self, history: History, mapping: Callable[[Rows], Rows]) -> None:
         super().__init__(history, mapping)
@@ -70,4 +73,5 @@ class PagedHistory(MappedHistory):
 
 
 def _within(rows: Rows, start: float, stop: float) -> Rows:
+    """Returns the rows with start <= time < stop."""
     return take_rows(rows, slice(*rows.times.searchsorted([start, stop])))

@@ -25,6 +25,8 @@ MOST_REPEATS = 1000
 
 @dataclass(frozen=True)
 class ScanRecord:
+    """The time of the scan that belongs to each lab result."""
+
     labels: Labels
     times: Floats  # of each one's scan, or NaN
 
@@ -44,6 +46,7 @@ class ScanRecord:
             unknown[np.flatnonzero(np.isnan(before.times))[-RECHECKED_RESULTS:]] = True
 
         def presence(rows: Rows) -> Rows:
+            """Returns one column that is 1 where a row has a scan, and else NaN."""
             probes = np.hstack([reduction.probes(name, rows) for name in reduction.channels])
             found = np.isfinite(probes).any(axis=1, keepdims=True)
             return Rows(rows.times, np.where(found, 1.0, np.nan), rows.batches)
@@ -72,7 +75,7 @@ def rows_to_fit(history: History, labeled: Floats, tags: int) -> Rows:
 
 
 def frozen_after(probes: Floats) -> int:
-    """Returns how many equal scans mean a freeze, since a slow analyser's last one is held."""
+    """Returns how many equal scans mean a freeze, since a slow analyser repeats its last one."""
     scans = np.nan_to_num(probes[np.isfinite(probes).any(axis=1)])
     changes = np.diff(scans, axis=0).any(axis=1).sum()
     return min(max(ceil(FROZEN_REPEATS * len(scans) / (changes + 1)), FROZEN_REPEATS), MOST_REPEATS)

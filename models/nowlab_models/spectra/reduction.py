@@ -17,7 +17,10 @@ PROBES = 8  # channels that are enough to tell whether a row has a scan, or a ne
 
 @dataclass(frozen=True)
 class Reduction:
-    """A spectrum that has no basis yet has one score, which is never read."""
+    """Replaces each spectrum's channels by its scores.
+
+    A spectrum that has no basis yet has one score, which is never read.
+    """
 
     spec: SensorSpec
     bases: Mapping[str, ScanBasis]  # by the spectrum's name
@@ -46,6 +49,7 @@ class Reduction:
 
     @cached_property
     def plain_spec(self) -> SensorSpec:
+        """Returns the spec of the inner model, with scores in place of each spectrum."""
         spec, inputs, declared = self.spec, list[Tag](), {}
         for index, tag in enumerate(spec.inputs):
             shared = self.bases[tag.name].pretreatments if tag.name in self.bases else None
@@ -72,9 +76,11 @@ class Reduction:
         )
 
     def history(self, history: History) -> History:
+        """Returns a view of the history whose rows have scores in place of channels."""
         return PagedHistory(history, self.rows)
 
     def rows(self, rows: Rows) -> Rows:
+        """Returns the rows with each spectrum's scores in place of its channels."""
         plain = self.without_scores(rows)
         for name, basis in self.bases.items():
             for first in range(0, len(rows), PAGE_ROWS):

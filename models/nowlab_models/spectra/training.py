@@ -26,7 +26,11 @@ from nowlab_models.spectra.reduction import Reduction
 def train_spectral_regressor(
     data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
 ) -> Regressor:
-    """Fits the bases at checkpoints. New scores are new inputs, so it then trains from nothing."""
+    """Trains a regressor on the spectra's scores, and wraps it to answer for whole scans.
+
+    The bases are refitted at checkpoints. New scores are new inputs, so the inner model is then
+    trained from nothing.
+    """
     spec, base = data.spec, data.base
     base = base if isinstance(base, SpectralRegressor) and base.spec == spec else None
     record = ScanRecord.of(spec, data.history, data.results, base.record if base else None)
@@ -63,6 +67,7 @@ def fit_reduction(spec: SensorSpec, history: History, results: Sequence[LabResul
 
 
 def _checkpoint(record: ScanRecord) -> int:
+    """Returns how many results with a scan the bases should be fitted on by now."""
     count = int(record.scanned.sum())
     return checkpoints(count)[-1] if count >= MIN_RESULTS else 0
 

@@ -27,7 +27,7 @@ class TankHistory(MappedHistory):
         self._known = sorted([Contents.unknown(len(mixer.rules)), *known], key=_TIME)
 
     def contents_before(self, time: float) -> Contents:
-        """Returns those after the last sample before this time."""
+        """Returns the tank's contents after the last sample before this time."""
         found = self._known[bisect_left(self._known, time, key=_TIME) - 1]
         pages, turnovers, size, count = [], 0.0, PAGE_ROWS // 16, 0
         while True:
@@ -47,5 +47,6 @@ class TankHistory(MappedHistory):
         return found
 
     def _mixed(self, rows: Rows) -> Rows:
+        """Returns the rows with each input replaced by its mean over the tank's contents."""
         start = self.contents_before(float(rows.times[0])) if len(rows) else self._known[0]
         return self._mixer.rows(rows, self._mixer.mix(rows, start), LEARNED_SHARE)

@@ -60,7 +60,7 @@ class TankRules(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixer:
-    """Knows which readings are good, from a preprocessor of the inputs as they are measured."""
+    """Mixes a tank's inputs. Its preprocessor of the measured inputs says which readings count."""
 
     preprocessor: Preprocessor
 
@@ -75,12 +75,12 @@ class Mixer:
 
     @cached_property
     def columns(self) -> tuple[int, int]:
-        """Returns those of the inflow and the volume."""
+        """Returns the columns of the inflow and the volume."""
         return self.spec.column(self.tank.inflow), self.spec.column(self.tank.volume)
 
     @cached_property
     def may_stand(self) -> bool:
-        """Returns whether it is filled in turns. If not, no inflow may be a dead meter."""
+        """Says whether the tank is filled in turns. If not, a zero inflow may be a dead meter."""
         profile, inflow = self.preprocessor.profile, self.columns[0]
         return bool(profile.seen_low[inflow] <= NEAR_ZERO * profile.seen_high[inflow])
 
@@ -95,7 +95,7 @@ class Mixer:
 
     @cached_property
     def residence_time(self) -> float:
-        """Returns the usual one, in seconds."""
+        """Returns the tank's usual residence time, in seconds."""
         inflow, volume = self.preprocessor.profile.centre[list(self.columns)].tolist()
         if inflow <= 0:  # it is filled less than half of the time
             inflow = float(self.preprocessor.profile.seen_high[self.columns[0]]) / 4
@@ -119,12 +119,13 @@ class Mixer:
 
     @cached_property
     def _operands(self) -> Ints:
+        """Returns pairs of columns (pairs, 2): a calculated input, and a tag that it reads."""
         names = {tag.name: column for column, tag in enumerate(self.spec.inputs)}
         pairs = [(names[one], names[other]) for one, other in self.tank.operands if other in names]
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     def mix(self, rows: Rows, start: Contents) -> Mixture:
-        """Lets these rows flow in. They must be those that follow the `start`."""
+        """Returns the tank's contents at each of these rows, which must be those after `start`."""
         values = np.ascontiguousarray(rows.values, float).reshape(len(rows), len(self.rules))
         steps, table = np.diff(rows.times, prepend=start.time), start.table.copy()
         means, known = np.empty((2, *values.shape))
@@ -169,16 +170,16 @@ def _mix(
     for row in range(len(steps)):
         step, before = steps[row], table[LAST_GOOD, volume]
         _read(step, values[row], running[row], tank, table)
-        flow, held = max(table[LAST_GOOD, inflow], 0.0) / HOUR, table[LAST_GOOD, volume]
-        rate = flow / max(held, 1e-300) if running[row] else 0.0
+        flow, filled = max(table[LAST_GOOD, inflow], 0.0) / HOUR, table[LAST_GOOD, volume]
+        rate = flow / max(filled, 1e-300) if running[row] else 0.0
         metered = table[AGE, inflow] <= rules[inflow, HOLD]
         metered &= table[AGE, volume] <= rules[volume, HOLD]
         seen = step <= rules[inflow, HOLD] and (metered or not running[row])
         # Unseen, as in a gap, the tank may have been filled as usual.
         kept = exp(-step * (rate if seen else max(rate, tank.usual_rate)))
-        if held - before > flow * step + rules[volume, SPIKE]:
-            kept *= max(before, 0.0) / held  # more is there than flowed in, so a meter was wrong
-        if not (held > 0 and kept >= 0):
+        if filled - before > flow * step + rules[volume, SPIKE]:
+            kept *= max(before, 0.0) / filled  # more is there than flowed in, so a meter was wrong
+        if not (filled > 0 and kept >= 0):
             kept, seen = 0.0, False
         for tag in range(values.shape[1]):
             table[SUM, tag] *= kept

@@ -58,7 +58,10 @@ class TankRegressor(RegressorWrapper):
         return TURNOVERS * self.mixer.residence_time
 
     def history(self, history: History) -> TankHistory:
-        """Returns the contents for a history whose samples stand as it learned them."""
+        """Returns the history as the tank's contents.
+
+        Its samples must be those it was trained on.
+        """
         return TankHistory(history, self.mixer, filter(None, [self.trained]))
 
     def recalling(
@@ -104,7 +107,7 @@ class TankRegressor(RegressorWrapper):
         ]
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Returns where each settles once the tank is full of what flows in now."""
+        """Returns where each estimate settles once the tank is full of what flows in now."""
         (mixed, _, first), found = self._mixed(rows, at), []
         for index in at.tolist():
             past = take_rows(mixed, slice(max(index - first - self.window, 0), index - first + 1))
@@ -126,7 +129,9 @@ class TankRegressor(RegressorWrapper):
         return replace(through_tank(stepped, unchanged, *lags), settled=settled)
 
     def _mixed(self, rows: Rows, at: Ints) -> tuple[Rows, Floats, int]:
-        """Returns the contents and their doubtful shares, from the returned row on."""
+        """Returns rows of the contents, their doubtful shares, and the index in `rows` of the
+        first.
+        """
         start = self.recalled
         if start is None or start.time >= rows.times[at.min()]:
             start = Contents.unknown(len(self.spec.inputs))
@@ -137,14 +142,14 @@ class TankRegressor(RegressorWrapper):
         return self.mixer.rows(rows, mixture, SERVED_SHARE), shares, first
 
     def _pending(self, rows: Rows, index: int, mixed: Rows) -> Floats:
-        """Returns how far each input (tags,) is from the last of the contents."""
+        """Returns how far each input's present reading (tags,) is from its mean in the tank."""
         preprocessor = self.mixer.preprocessor
         scores = preprocessor.apply(rows, index).scores[0]
         readings = scores * preprocessor.profile.scale + preprocessor.profile.centre
         return np.asarray(np.nan_to_num(readings[: mixed.values.shape[1]] - mixed.values[-1]))
 
     def _residence_time(self, readings: Floats) -> float:
-        """Returns the present one, or the usual one while nothing flows in."""
+        """Returns the present residence time, or the usual one while nothing flows in."""
         inflow, volume = readings[list(self.mixer.columns)].tolist()
         return HOUR * volume / inflow if inflow > 0 and volume > 0 else self.mixer.residence_time
 
@@ -162,7 +167,9 @@ class TankRegressor(RegressorWrapper):
         return np.asarray(watched & indicators_of(self.spec))
 
     def _checked(self, found: Estimate, rows: Rows, index: int, shares: Floats) -> Estimate:
-        """Adds what the readings say, and the `shares` (tags,) of the tank that are in doubt."""
+        """Returns the estimate with reasons for bad readings, widened for the tank's doubtful
+        shares.
+        """
         lagged, (inflow, volume) = self.mixer.preprocessor.apply(rows, index), self.mixer.columns
         if lagged.states[0] == STOPPED:
             return Estimate(None, None, None, (not_running(self.spec),))
@@ -183,6 +190,9 @@ class TankRegressor(RegressorWrapper):
         return replace(found, reasons=tuple(reasons)).widened(std, self.spec)
 
     def _of_share(self, column: int, share: float) -> Reason:
+        """Returns the reason for a share of the tank that flowed in unread, or at
+        an unknown level.
+        """
         tag, start = self.spec.inputs[column], f"{share:.0%} of the tank flowed in"
         if isinstance(tag, IndicatorTag) and self._of_new_levels[column]:
             message = f"{start} at a value of {tag.category} that no lab result has shown."
@@ -191,7 +201,7 @@ class TankRegressor(RegressorWrapper):
         return Code.SHORT_HISTORY.reason(message, tag=tag.name)
 
     def _of_inflow(self, inflow: float) -> list[Reason]:
-        """A tank that is filled in turns may stand, but else its meter may have failed."""
+        """Returns a reason if nothing flows in. It is only a remark for a tank filled in turns."""
         column = self.mixer.columns[0]
         if not inflow <= 0:
             return []

@@ -21,6 +21,7 @@ def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: flo
 
 
 def _lagged(outlook: Outlook, moments: Floats, lag: float) -> tuple[float, ...]:
+    """Returns an outlook's values at these moments, after a first-order lag."""
     times, standing = np.array(outlook.moments), np.array(outlook.unchanged)
     rises = np.diff(np.array(outlook.values) - standing, prepend=0.0)
     passed = -np.expm1(-np.maximum(moments[:, None] - times, 0) / lag)

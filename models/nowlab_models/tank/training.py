@@ -20,7 +20,10 @@ from nowlab_models.tank.model import TankRegressor
 def train_behind_tank(
     data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
 ) -> Regressor:
-    """Trains on from the base, unless new checks of the readings change what that learned."""
+    """Trains a regressor on the tank's contents, and wraps it to answer for measured rows.
+
+    It goes on from the base, unless new checks of the readings change what that learned.
+    """
     spec, base, source = data.spec, data.base, data.source
     base = base if isinstance(base, TankRegressor) and base.spec == spec else None
     fitted_on = min(checkpoints(len(data.results))[-1], len(data.results))
@@ -59,6 +62,7 @@ def fit_mixer(spec: SensorSpec, history: History, results: Sequence[LabResult]) 
 
 
 def _mix_alike(spec: SensorSpec, one: History, other: History, data: TrainingData) -> bool:
+    """Says whether two mixed histories agree at every lab result."""
     times = np.array([result.drawn for result in data.results])
     ours, theirs = (HistoryReader(history, spec).readings(times) for history in (one, other))
     return np.allclose(ours, theirs, 1e-8, 0, equal_nan=True)

@@ -48,16 +48,17 @@ class LabAlone:
         return mean + drift * np.exp((drawn - times) / time)
 
     def _newest(self) -> "LabAlone":
-        """Leaves out the results that came after one that was drawn later."""
+        """Returns a copy without the results that arrived after one which was drawn later."""
         kept = self.drawn >= np.maximum.accumulate(self.drawn)
         return LabAlone(self.drawn[kept], self.usable[kept], self.values[kept])
 
     def _at(self, times: Floats | Ints, after_each: Floats | Ints) -> Floats:
+        """Returns the entry of `after_each` for the last result usable at each time, or NaN."""
         return np.asarray(np.r_[np.nan, after_each][self.usable.searchsorted(times, "right")])
 
 
 def _without_spikes(values: Floats) -> Floats:
-    """Returns the values with each far jump held back, until the next result bears it out."""
+    """Returns the values with each far jump ignored, until the next result bears it out."""
     padded = np.r_[values[0], values[0], values]
     medians = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
     jumps = np.abs(np.diff(values))

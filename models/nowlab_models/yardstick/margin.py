@@ -30,7 +30,10 @@ class Margin:
 
 
 def find_margin(errors: Floats, rivals: Mapping[str, Floats]) -> Margin:
-    """Compares errors (n,) in time order. An answer that hangs on a few of them is `unclear`."""
+    """Returns the share of error that the sensor saves over the best rival, and how sure it is.
+
+    `errors` (n,) are in time order. An answer that hangs on a few of them is `unclear`.
+    """
     squares = np.square([errors, *rivals.values()])
     found = _compare(squares, list(rivals))
     if found.interval is None:
@@ -45,7 +48,7 @@ def find_margin(errors: Floats, rivals: Mapping[str, Floats]) -> Margin:
 
 
 def _compare(squares: Floats, names: list[str]) -> Margin:
-    """Takes the squared errors (1 + rivals, n), the sensor's first.
+    """Returns the margin from squared errors (1 + rivals, n), the sensor's first.
 
     Errors that lie close in time are alike, so the interval is from a jackknife that leaves out
     whole stretches of time, on the logarithm of the ratio.

@@ -36,4 +36,5 @@ class AdminCalls(Transport):
         return self._call(ConnectorList, "GET", "/connectors").connectors
 
     def forget_connector(self, name: str) -> None:
+        """Removes a connector that is no longer configured from the list of connectors."""
         self._send("DELETE", "/connectors", None, {"name": name})

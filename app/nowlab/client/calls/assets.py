@@ -22,7 +22,10 @@ class AssetCalls(Transport):
         rename_tag: Renames = (),
         based_on: str | None = None,
     ) -> AssetView:
-        """`rename_tag` maps old names to new ones, which keep their history and their sensors."""
+        """Makes or changes an asset.
+
+        `rename_tag` maps old names to new, which keep their history.
+        """
         query = {"rename_tag": rename_pairs(rename_tag), "based_on": based_on}
         return self._call(AssetView, "PUT", asset_path(asset), settings, **query)
 
@@ -33,7 +36,7 @@ class AssetCalls(Transport):
         rename_tag: Renames = (),
         based_on: str | None = None,
     ) -> ChangeReport:
-        """A dry run of `put_asset`."""
+        """Returns what `put_asset` would change, and changes nothing."""
         query = {"rename_tag": rename_pairs(rename_tag), "dry_run": True, "based_on": based_on}
         return self._call(ChangeReport, "PUT", asset_path(asset), settings, **query)
 
@@ -41,17 +44,18 @@ class AssetCalls(Transport):
         return self._call(AssetView, "GET", asset_path(asset))
 
     def find_asset(self, asset: str) -> AssetView | None:
+        """Returns the asset, or None if there is none of that name."""
         return if_found(self.asset, asset)
 
     def assets(self) -> list[AssetView]:
         return self._call(AssetList, "GET", "/assets").assets
 
     def delete_asset(self, asset: str, based_on: str | None = None) -> None:
-        """Delete it with its samples. No sensor may still read it."""
+        """Deletes an asset with its samples. No sensor may still read it."""
         self._send("DELETE", asset_path(asset), None, {"based_on": based_on})
 
     def site(self) -> SiteSettings:
-        """The settings of all assets and sensors."""
+        """Returns the settings of all assets and sensors."""
         return self._call(SiteSettings, "GET", "/site")
 
     def put_site(
@@ -60,5 +64,5 @@ class AssetCalls(Transport):
         dry_run: bool = False,
         based_on: str | None = None,
     ) -> ChangeReport:
-        """All or nothing. Assets and sensors that it does not name stay."""
+        """Applies all these settings, or none. Assets and sensors that it does not name stay."""
         return self._call(ChangeReport, "PUT", "/site", site, dry_run=dry_run, based_on=based_on)

@@ -20,11 +20,14 @@ Paged = TypeVar("Paged", bound=Page)
 
 class HistoryCalls(Transport):
     def samples(self, sensor: str, all_pages: bool = False, **query: Any) -> SamplePage:
-        """A page of history, or all its pages in one. The query is `start`, `end` and `limit`."""
+        """Returns a page of samples, or all pages in one.
+
+        The query is `start`, `end` and `limit`.
+        """
         return self._history(SamplePage, sensor_path(sensor, "samples"), all_pages, query)
 
     def asset_samples(self, asset: str, all_pages: bool = False, **query: Any) -> SamplePage:
-        """As `samples`, with every tag that the asset keeps."""
+        """Works as `samples`, with every tag that the asset keeps."""
         return self._history(SamplePage, asset_path(asset, "samples"), all_pages, query)
 
     def labels(self, sensor: str, all_pages: bool = False, **query: Any) -> ResultPage:
@@ -44,7 +47,10 @@ class HistoryCalls(Transport):
         tags: Sequence[str] = (),
         based_on: str | None = None,
     ) -> RemovalReport:
-        """Both ends are included. With no `tags`, all go; on a named asset, all its inputs."""
+        """Removes the readings from `start` to `end`, both included.
+
+        With no `tags` all go, or on a named asset all of this sensor's inputs.
+        """
         return self._remove_samples(sensor_path(sensor, "samples"), start, end, tags, based_on)
 
     def remove_asset_samples(
@@ -58,14 +64,17 @@ class HistoryCalls(Transport):
         return self._remove_samples(asset_path(asset, "samples"), start, end, tags, based_on)
 
     def misdated(self, sensor: str, all_pages: bool = False, **query: Any) -> MisdatedPage:
-        """The readings that were set aside for a wrong clock, by when they arrived."""
+        """Returns the readings that were set aside for a wrong clock, by when they arrived."""
         return self._history(MisdatedPage, sensor_path(sensor, "misdated"), all_pages, query)
 
     def asset_misdated(self, asset: str, all_pages: bool = False, **query: Any) -> MisdatedPage:
         return self._history(MisdatedPage, asset_path(asset, "misdated"), all_pages, query)
 
     def restore_misdated(self, sensor: str, shift: str, **query: Any) -> RestoreReport:
-        """`shift` is such as `-70s`, or `arrival`. The query is `start`, `end`, `tag`, `cause`."""
+        """Stores set-aside readings after all, moved by a `shift` such as `-70s`, or to `arrival`.
+
+        The query is `start`, `end`, `tag` and `cause`.
+        """
         return self._restore(sensor_path(sensor, "misdated", "restore"), shift, query)
 
     def restore_asset_misdated(self, asset: str, shift: str, **query: Any) -> RestoreReport:
@@ -74,6 +83,7 @@ class HistoryCalls(Transport):
     def _history(
         self, kind: type[Paged], path: str, all_pages: bool, query: Mapping[str, Any]
     ) -> Paged:
+        """Gets one page from `path`, or with `all_pages` joins all the following ones to it."""
         page = self._call(kind, "GET", path, **query)
         rows = path.rpartition("/")[2]  # a page's list is named as its route is
         while all_pages and page.next is not None:

@@ -20,19 +20,22 @@ FETCH_POLL_SECONDS = 0.25
 
 class ImportCalls(Transport):
     def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
-        """It is refused if it would change what is stored, unless it has `replace=True`."""
+        """Imports a file. It is refused if it would change stored data, unless `replace=True`."""
         return self._import(sensor_path(sensor, "import"), content, options)
 
     def import_into_asset(self, asset: str, content: File, **options: Any) -> ImportReport:
-        """Load every column of a file: its sensors' targets as lab results, the rest as tags."""
+        """Imports every column of a file: the sensors' targets as lab results, the rest as tags."""
         return self._import(asset_path(asset, "import"), content, options)
 
     def imports(self, **query: Any) -> list[ImportView]:
-        """Imports and removals, newest first. Takes `sensor`, `asset`, `before` and `limit`."""
+        """Lists imports and removals, newest first.
+
+        Takes `sensor`, `asset`, `before` and `limit`.
+        """
         return self._call(ImportList, "GET", "/imports", **query).imports
 
     def undo_import(self, import_id: int, based_on: str | None = None) -> ImportView:
-        """Undo an import, or a removal of samples, by the `import_id` in its report."""
+        """Undoes an import, or a removal of samples, by the `import_id` in its report."""
         response = self._send(
             "DELETE", f"/imports/{int(import_id)}", None, {"based_on": based_on}, patient=True
         )
@@ -60,7 +63,7 @@ class ImportCalls(Transport):
     def wait_for_fetches(
         self, fetches: Sequence[FetchView], progress: Progress | None = None
     ) -> list[FetchView]:
-        """Returns them once each has ended or has an `error`. `progress` gets thousandths."""
+        """Waits until each fetch has ended or has an `error`. `progress` gets thousandths."""
         while any(one.state == "running" and not one.error for one in fetches):
             time.sleep(FETCH_POLL_SECONDS)
             listed = {one.id: one for one in self.fetches()}

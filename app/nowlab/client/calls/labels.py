@@ -13,7 +13,7 @@ from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
 
 class LabelCalls(Transport):
     def label(self, sensor: str, *, based_on: str | None = None, **fields: Any) -> LabelsReport:
-        """One label: `time` with `value` or `fault`, or `id` with `action`.
+        """Sends one label: `time` with `value` or `fault`, or `id` with `action`.
 
         A composite sample has an `end` too, and an analyser's result a `source`.
         """
@@ -33,7 +33,7 @@ class LabelCalls(Transport):
         note: str = "",
         based_on: str | None = None,
     ) -> ExclusionView:
-        """Keep a period, or one tag in it, out of training and scores. Both ends are included."""
+        """Keeps a period, or one tag in it, out of training and scores. Both ends are included."""
         body = {"start": start, "end": end, "tag": tag, "note": note}
         return self._call(
             ExclusionView, "POST", sensor_path(sensor, "exclusions"), body, based_on=based_on

@@ -21,22 +21,24 @@ from nowlab.messages.models import (
 
 class ModelCalls(Transport):
     def methods(self) -> list[MethodView]:
-        """The methods that the service has installed, the default first."""
+        """Returns the methods that the service has installed, the default first."""
         return self._call(MethodList, "GET", "/methods").methods
 
     def serving(self, sensor: str | None = None) -> ServingList:
-        """What answers for each method, with its error, weight and rows."""
+        """Returns the version that answers for each method, with its error, weight and rows."""
         return self._call(ServingList, "GET", "/models/serving", sensor=sensor)
 
     def models(self, sensor: str | None = None) -> list[ModelView]:
-        """Every stored version."""
+        """Returns every stored version."""
         return self._call(ModelList, "GET", "/models", sensor=sensor).models
 
     def train(self, sensor: str, method: str, *, based_on: str | None = None, **fields: Any) -> Job:
+        """Asks for a method to be trained and kept up to date. Returns its job at once."""
         body = {"sensor": sensor, "method": method, **fields}
         return self._call(Job, "POST", "/models", body, based_on=based_on)
 
     def job(self, job: Job) -> Job:
+        """Returns the present state of a job that `train` started."""
         return self._call(
             Job, "GET", sensor_path(job.sensor, "models", job.method, "jobs", str(job.id))
         )
@@ -50,7 +52,7 @@ class ModelCalls(Transport):
         force: bool = False,
         based_on: str | None = None,
     ) -> list[ModelView]:
-        """The action is approve, promote, pin, unpin or rollback."""
+        """Changes which version serves. `action` is approve, promote, pin, unpin or rollback."""
         body = {"sensor": sensor, "version": version, "method": method, "force": force}
         path = quoted_path("models", action)
         return self._call(ModelList, "POST", path, body, based_on=based_on).models
@@ -58,7 +60,7 @@ class ModelCalls(Transport):
     def approve(
         self, sensor: str, version: int, force: bool = False, based_on: str | None = None
     ) -> list[ModelView]:
-        """Serve a version of any method, and put its gains on record."""
+        """Serves a version of any method, and puts its gains on record."""
         return self.move("approve", sensor, version, force=force, based_on=based_on)
 
     def name_version(
@@ -68,6 +70,7 @@ class ModelCalls(Transport):
         return self._call(ModelList, "POST", "/models/name", body, based_on=based_on).models
 
     def drop_method(self, sensor: str, method: str, based_on: str | None = None) -> None:
+        """Stops training and serving one of the sensor's methods."""
         self._send("DELETE", sensor_path(sensor, "models", method), None, {"based_on": based_on})
 
     def pseudo_labels(self, sensor: str, version: int | None = None) -> list[PseudoLabelView]:

@@ -19,7 +19,7 @@ class ReportCalls(Transport):
     def backtest(
         self, sensor: str, progress: Progress | None = None, **studies: Any
     ) -> BacktestReport:
-        """Returns how it would have done on its stored history, with its present settings.
+        """Returns how the sensor would have done on its stored history, with its present settings.
 
         `select`, `force` and `forbid` ask for a shortlist, and `lab_rates` for fewer results.
         """
@@ -33,7 +33,7 @@ class ReportCalls(Transport):
         return ScreeningView.model_validate_json(found.content)
 
     def screening_report(self, sensor: str, progress: Progress | None = None) -> ScreeningReport:
-        """Returns the same with the data of its plots, and as one HTML page."""
+        """Returns the screening with the data of its plots, and as one HTML page."""
         path, query = sensor_path(sensor, "screening"), {"format": "events"}
         return self._follow(ScreeningReport, path, None, query, progress, verb="GET")
 
@@ -46,7 +46,7 @@ class ReportCalls(Transport):
         )
 
     def report(self, sensor: str, start: When | None = None, end: When | None = None) -> str:
-        """How it did over a period, as one HTML page. The default is the last 30 days."""
+        """Returns an HTML page of how the sensor did over a period, by default the last 30 days."""
         return self._send(
             "GET", sensor_path(sensor, "report"), None, {"start": start, "end": end}
         ).text
@@ -54,6 +54,7 @@ class ReportCalls(Transport):
     def report_figures(
         self, sensor: str, start: When | None = None, end: When | None = None
     ) -> SensorReport:
+        """Returns the figures behind `report`."""
         query = {"start": start, "end": end, "format": "json"}
         return self._call(SensorReport, "GET", sensor_path(sensor, "report"), **query)
 

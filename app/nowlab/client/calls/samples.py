@@ -40,7 +40,7 @@ class SampleCalls(Transport):
         samples: Batch | None = None,
         **fields: Any,
     ) -> Predictions:
-        """Every sensor's estimate for one sample (`values`), or for each of a batch (`samples`)."""
+        """Returns every sensor's estimate for one sample (`values`), or for a batch (`samples`)."""
         items = None if samples is None else sample_items(samples)
         body = {"asset": asset, "values": values, "time": time, "samples": items, **fields}
         return self._call(Predictions, "POST", "/predict", body)

@@ -32,7 +32,10 @@ class SensorCalls(Transport):
         rename_input: Renames = (),
         based_on: str | None = None,
     ) -> SensorView:
-        """`rename_input` maps old names to new ones, which keep their history."""
+        """Makes or changes a sensor.
+
+        `rename_input` maps old names to new, which keep their history.
+        """
         query = {"rename_target": rename_target, "rename_input": rename_pairs(rename_input)}
         return self._call(
             SensorView, "PUT", sensor_path(sensor), settings, based_on=based_on, **query
@@ -46,7 +49,7 @@ class SensorCalls(Transport):
         rename_input: Renames = (),
         based_on: str | None = None,
     ) -> ChangeReport:
-        """A dry run of `put_sensor`."""
+        """Returns what `put_sensor` would change, and changes nothing."""
         query = {"rename_target": rename_target, "rename_input": rename_pairs(rename_input)}
         return self._call(
             ChangeReport,
@@ -71,7 +74,7 @@ class SensorCalls(Transport):
         source_files: bytes = b"",
         **reading: Any,
     ) -> NewSensorReport:
-        """Make a sensor together with its history: all of it, or nothing.
+        """Makes a sensor together with its history: all of it, or nothing.
 
         The `lab` file is read with the history's options, except those in `lab_reading`.
         With no `history`, it reads the samples that its asset has.
@@ -111,6 +114,7 @@ class SensorCalls(Transport):
         return self._call(SensorView, "GET", sensor_path(sensor))
 
     def find_sensor(self, sensor: str) -> SensorView | None:
+        """Returns the sensor, or None if there is none of that name."""
         return if_found(self.sensor, sensor)
 
     def sensors(self) -> list[SensorView]:
@@ -120,6 +124,7 @@ class SensorCalls(Transport):
         self._send("DELETE", sensor_path(sensor), None, {"based_on": based_on})
 
     def wait_for_jobs(self, sensor: str, timeout: float = 600) -> SensorView:
+        """Waits until the sensor has no training left to do, and returns it."""
         deadline = time.monotonic() + timeout
         while (view := self.sensor(sensor)).pending_jobs:
             if time.monotonic() > deadline:

@@ -36,6 +36,9 @@ class ScoreColumns:
     pretreatments: Pretreatments
 
     def treated(self, features: Floats) -> Floats:
+        """Returns the spectrum's coordinates (pretreatments, n, columns) under each
+        pretreatment.
+        """
         return self.pretreatments.apply(features[:, self.columns] * self.scale + self.centre)
 
 
@@ -88,6 +91,7 @@ class BilinearFit:
 
 
 def _widened(design: Floats, linear: RidgeBlend, centre: Floats) -> Floats:
+    """Adds columns to the design: each coordinate times the first, linear estimate."""
     first = linear.predict(design).clip(-PRODUCT_REACH, PRODUCT_REACH)
     products = (design[:, :, : centre.shape[2]] - centre) * first[:, None]
     return np.concatenate([design, products], axis=2)
@@ -123,7 +127,9 @@ class ChemometricMember(Member):
 
 
 def averaged_ridge(x: Floats, y: Floats, scales: Floats) -> tuple[Floats, Floats]:
-    """Returns the mean slopes (models, columns) and the log evidence (models, scales), if centred.
+    """Fits ridge regressions to centred data, and averages their slopes by evidence.
+
+    Returns the slopes (models, columns) and the log evidence (models, scales).
 
     `x` is (models, n, columns). The slopes' prior standard deviations are, with equal odds, each
     row of `scales` times the noise over the root of each penalty. The noise has Jeffreys' prior.
@@ -139,7 +145,7 @@ def averaged_ridge(x: Floats, y: Floats, scales: Floats) -> tuple[Floats, Floats
 
 
 def tune_chemometric(context: TuningContext, _: Mapping[str, Any]) -> ChemometricMember | None:
-    """Returns None for a sensor that has no spectrum."""
+    """Sets up the member, or returns None for a sensor that has no spectrum."""
     inputs, profile, dynamics = context.spec.inputs, context.profile, context.dynamics
     scores = {at: tag for at, tag in enumerate(inputs) if isinstance(tag, ScoreTag)}
     spectra = []

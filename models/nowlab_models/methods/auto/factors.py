@@ -44,6 +44,7 @@ class FactorGp(Member):
 
 
 def tune_factor_gp(context: TuningContext, _: Mapping[str, Any]) -> FactorGp | None:
+    """Tunes the member, or returns None if there are enough results, few tags or a spectrum."""
     library, tags, blocks = context.library, len(context.profile.centre), len(context.dynamics.bank)
     if len(library) >= FEW_RESULTS or tags <= FACTORS or scores_of(context.spec).any():
         return None  # a spectrum's scores are factors already
@@ -57,7 +58,7 @@ def tune_factor_gp(context: TuningContext, _: Mapping[str, Any]) -> FactorGp | N
 
 
 def factor_loadings(present: Floats, earlier: Floats) -> Floats:
-    """Loadings (tags, factors), from z-scores (n, tags) and the same a moment earlier.
+    """Returns loadings (tags, factors), from z-scores (n, tags) and the same a moment earlier.
 
     They are the principal axes once each tag is weighed by the square of its share of signal.
     Each is divided by the root of its standard deviation, lest the first drown the rest.
@@ -71,7 +72,7 @@ def factor_loadings(present: Floats, earlier: Floats) -> Floats:
 
 
 def _factors(features: Floats, loadings: Floats, blocks: int) -> Floats:
-    """Features (..., features) as (..., blocks * factors)."""
+    """Projects each block of features onto the factors, giving (..., blocks * factors)."""
     banked = features[..., : blocks * len(loadings)].reshape(-1, len(loadings))
     return np.asarray((banked @ loadings).reshape(*features.shape[:-1], -1))
 

@@ -27,7 +27,7 @@ class Graph:
 
     @property
     def softening(self) -> float:
-        """A small length that keeps duplicate rows from dividing by zero."""
+        """Returns a small length that keeps duplicate rows from dividing by zero."""
         positive = self.lengths[self.lengths > 0]
         return 1e-3 * float(np.median(positive)) if len(positive) else 1.0
 
@@ -49,7 +49,7 @@ def neighbour_graph(rows: Floats, neighbours: int) -> Graph:
 
 
 def gaussian_weights(graph: Graph, width: float | None = None) -> Floats:
-    """W0 ∝ exp(-length² / 2 width). The default width is the median squared link length."""
+    """Returns W0 ∝ exp(-length² / 2 width). The default width is the median squared length."""
     squared = graph.lengths**2
     width = width or float(np.median(squared)) or 1.0
     weights: Floats = np.exp(-(squared - squared.min(axis=1, keepdims=True)) / (2 * width))
@@ -58,13 +58,13 @@ def gaussian_weights(graph: Graph, width: float | None = None) -> Floats:
 
 
 def seeds_of(classes: Ints, label: int) -> Ints:
-    """A bounded, even choice of one class's labeled rows."""
+    """Returns at most MAX_SEEDS_PER_CLASS of one class's labeled rows, evenly spread."""
     members = np.flatnonzero(classes == label)
     return members[:: -(-len(members) // MAX_SEEDS_PER_CLASS)]
 
 
 def initial_labels(rows: Floats, classes: Ints, graph: Graph) -> Floats:
-    """G: each labeled row votes with its dot density over its path length to the fourth power."""
+    """Returns G (n, c), where labeled rows vote with their dot density / path length⁴."""
     paths = link_matrix(graph.links, np.maximum(graph.lengths, 1e-12))  # zero would mean no link
     softening = graph.softening
     density = (1 / (graph.lengths + softening)).sum(axis=1)
@@ -80,14 +80,14 @@ def initial_labels(rows: Floats, classes: Ints, graph: Graph) -> Floats:
 
 
 def pin_labeled(memberships: Floats, classes: Ints) -> Floats:
-    """A copy in which labeled rows belong to their own class alone."""
+    """Returns a copy in which labeled rows belong to their own class alone."""
     pinned = memberships.copy()
     pinned[: len(classes)] = np.eye(pinned.shape[1])[classes]
     return pinned
 
 
 def reconstruction_weights(points: Floats, links: Ints, prior: Floats) -> Floats:
-    """Per row, minimise |point - w·neighbours|² + |w - prior|² with w summing to 1."""
+    """Returns each row's w that minimises |point - w·neighbours|² + |w - prior|² and sums to 1."""
     grams = local_grams(points, points, links) + np.eye(links.shape[1])
     solved = np.linalg.solve(grams, np.stack([prior, np.ones_like(prior)], axis=2))
     free, correction = solved[..., 0], solved[..., 1]
@@ -104,7 +104,11 @@ def propagate(
     dimension: int = 4,
     width: float | None = None,
 ) -> Propagation:
-    """Minimise J = |MXP|² + alpha |MF|² + beta |F - G|² + |W - W0|², M = I - W, block by block."""
+    """Spreads the labeled rows' classes over the neighbour graph, to score all rows.
+
+    It minimises J = |MXP|² + alpha |MF|² + beta |F - G|² + |W - W0|², with M = I - W, block by
+    block.
+    """
     graph = neighbour_graph(rows, neighbours)
     weights = prior = gaussian_weights(graph, width)
     scores = initial = initial_labels(rows, classes, graph)
@@ -127,6 +131,7 @@ def propagate(
 
 
 def memberships_of(scores: Floats, classes: Ints) -> Floats:
+    """Turns scores into class shares that sum to 1 in each row, with labeled rows pinned."""
     clipped = np.maximum(scores, 0)
     return pin_labeled(clipped / clipped.sum(axis=1, keepdims=True), classes)
 

@@ -14,7 +14,7 @@ SURE = 0.7  # the probability from which a class is clear
 
 
 def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
-    """The chosen rows, split wherever one does not continue another."""
+    """Splits the chosen rows into runs, wherever one does not continue another."""
     runs: list[list[int]] = []
     run_of: dict[int, list[int]] = {}
     for row in np.flatnonzero(chosen).tolist():
@@ -27,7 +27,7 @@ def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
 
 
 def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
-    """Rows that a fault labeled at single moments may have lasted through.
+    """Marks the rows that a fault, labeled only at single moments, may have lasted through.
 
     Successive labels of one fault show how long it lasts, so each reaches a few times as far as
     they are apart. Gaps and rows with other labels end that reach.
@@ -44,7 +44,7 @@ def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
 
 
 def transients(admitted: Bools, faulty: Bools, moments: Bools, previous: Ints) -> Bools:
-    """Rows that fit no class, but lie in one unbroken episode with a moment labeled as a fault.
+    """Marks rows that fit no class, but share an unbroken episode with a labeled fault moment.
 
     A fault looks different while it develops, and a few labels seldom catch that phase. An
     episode ends at normal running, a gap or an abrupt step, so a new fault is none.
@@ -66,7 +66,9 @@ def suggest(
     probabilities: Floats,
     names: Sequence[str],
 ) -> tuple[tuple[float, float, str], ...]:
-    """Stretches with no label: unknown ones first, then unclear ones, then supposed faults."""
+    """Returns (start, end, why) of stretches worth a label: unknown, unclear, then
+    likely faults.
+    """
     nearest, sure = probabilities.argmax(axis=1), probabilities.max(axis=1) >= SURE
     kinds = [(unknown, "fit no known class"), (~unknown & ~sure, "could be either of two classes")]
     kinds += [
@@ -85,7 +87,7 @@ def suggest(
 
 
 def _bridged(chosen: Bools, previous: Ints) -> Bools:
-    """Close holes of a row or two, so that one event makes one suggestion."""
+    """Closes holes of a row or two, so that one event makes one suggestion."""
     bridged = chosen.copy()
     for hole in runs_of(~chosen, previous):
         if len(hole) <= 2 and previous[hole[0]] >= 0:

@@ -49,7 +49,7 @@ class DDLPSFDAClassifier(ClassifierMixin, BaseEstimator):
         self.screened = screened
 
     def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
-        """Learn from rows (n, m) with classes (n,), and from unlabeled rows (u, m)."""
+        """Learns from rows (n, m) with classes (n,), and from unlabeled rows (u, m)."""
         x, names = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         check_classification_targets(names)
         self.classes_, classes = np.unique(names, return_inverse=True)
@@ -72,12 +72,12 @@ class DDLPSFDAClassifier(ClassifierMixin, BaseEstimator):
         return self.model_.probabilities(rows)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """The likeliest class, also for rows that `is_unknown` flags."""
+        """Returns the likeliest class, also for rows that `is_unknown` flags."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
     def is_unknown(self, X: ArrayLike) -> Bools:
-        """Which rows do not fit even their likeliest class."""
+        """Marks the rows that do not fit even their likeliest class."""
         rows = self._views(X)
         return self.model_.novelty_score(rows, self.model_.probabilities(rows).argmax(axis=1)) > 1
 

@@ -45,16 +45,17 @@ class FeatureExtractor:
 
     @property
     def floors(self) -> tuple[float, ...]:
+        """Returns the least variance within a class, for each view that is in use."""
         return FLOORS if self.recent > 1 else FLOORS[:1]
 
     def adjacent(self, rows: Rows) -> Ints:
-        """Each row's predecessor in its batch, or -1 after a gap."""
+        """Returns each row's predecessor in its batch, or -1 after a gap."""
         earlier = earlier_in_batch(rows)
         gaps = rows.times - rows.times[earlier] > TOLERANCE_PERIODS * self.period
         return np.where(gaps, -1, earlier)
 
     def read(self, rows: Rows, at: Ints) -> Features:
-        """The features of the rows at these indices."""
+        """Returns the features of the rows at these indices."""
         values = mask_invalid(rows.values, self.low, self.high)
         table = np.full((len(at), 3, values.shape[1]), np.nan)
         usable, previous = np.ones((len(at), 3), dtype=bool), np.full(len(at), -1)
@@ -71,7 +72,7 @@ class FeatureExtractor:
 
 
 def fit_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor:
-    """Fit the valid ranges, the period and each tag's noise to these rows."""
+    """Fits the valid ranges, the period and each tag's noise to these rows."""
     ranges = [fit_tag_range(t, rows.values[:, j], VALID_MARGIN) for j, t in enumerate(spec.inputs)]
     low, high = np.array([(one.valid_low, one.valid_high) for one in ranges]).T
     values = mask_invalid(rows.values, low, high)
@@ -87,7 +88,7 @@ def fit_extractor(spec: SensorSpec, rows: Rows, recent: int) -> FeatureExtractor
 
 
 def earlier_in_batch(rows: Rows) -> Ints:
-    """Each row's predecessor in its batch, or -1."""
+    """Returns each row's predecessor in its batch, or -1."""
     earlier = np.arange(-1, len(rows) - 1)
     if rows.batches is not None:
         latest: dict[str, int] = {}
@@ -97,7 +98,10 @@ def earlier_in_batch(rows: Rows) -> Ints:
 
 
 def _usual_change(changes: Floats) -> float:
-    """Not the median, because a tag that is held between updates mostly does not change."""
+    """Returns a tag's usual change between rows.
+
+    A median would be 0 for one that seldom updates.
+    """
     changes = changes[np.isfinite(changes)]
     if not changes.any():
         return np.inf
@@ -105,7 +109,7 @@ def _usual_change(changes: Floats) -> float:
 
 
 def _has_memory(values: Floats, changes: Floats) -> bool:
-    """Whether some tag resembles its last reading. If none does, recent rows only mislead."""
+    """Says whether some tag resembles its last reading. If none does, recent rows only mislead."""
     for column, change in zip(values.T, changes.T, strict=True):
         column, change = column[np.isfinite(column)], change[np.isfinite(change)]
         if len(change) > 1 and np.mean(change**2) < 1.5 * column.var():  # correlation over 0.25
@@ -115,7 +119,7 @@ def _has_memory(values: Floats, changes: Floats) -> bool:
 
 @compiled
 def _chain(times: Floats, earlier: Ints, row: int, recent: int, window: int, period: float) -> Ints:
-    """The recent rows, newest first."""
+    """Returns the indices of `row` and its recent predecessors, newest first, back to any gap."""
     chain = np.full(recent, row)
     for count in range(1, recent):
         last = chain[count - 1]
@@ -131,6 +135,7 @@ def _chain(times: Floats, earlier: Ints, row: int, recent: int, window: int, per
 
 @compiled
 def _rows_since_step(values: Floats, chain: Ints, noise: Floats) -> int:
+    """Returns how many rows of the chain come after its newest abrupt step."""
     if len(chain) < 2:
         return 1
     jumps = np.zeros(len(chain) - 1)
@@ -149,7 +154,7 @@ def _rows_since_step(values: Floats, chain: Ints, noise: Floats) -> int:
 
 @compiled
 def _summarise(values: Floats, chain: Ints, short: int, noise: Floats, out: Floats) -> None:
-    """Fill (3, tags) with the value, the mean of `short` rows, and the log of the spread."""
+    """Fills `out` (3, tags) with the value, the mean of `short` rows, and the log of the spread."""
     for tag in range(len(noise)):
         origin = out[0, tag] = values[chain[0], tag]
         count, total, squares = 0, 0.0, 0.0

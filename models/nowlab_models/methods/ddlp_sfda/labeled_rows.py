@@ -19,7 +19,7 @@ RUNS = 30
 def read_rows(
     history: History, fault_labels: Sequence[FaultLabel], tags: int, limit: int, lead: int
 ) -> Rows:
-    """At most `limit` rows: the labeled ones, the newest, and runs spread over all the rest.
+    """Reads at most `limit` rows: the labeled ones, the newest, and runs spread over the rest.
 
     `lead` rows come before each label, for its recent history.
     """
@@ -40,7 +40,7 @@ def read_rows(
 
 
 def rows_of_label(rows: Rows, fault_label: FaultLabel, period: float) -> Ints:
-    """The indices of the rows that one fault label covers."""
+    """Returns the indices of the rows that one fault label covers."""
     moment = fault_label.start == fault_label.end
     start = fault_label.start - TOLERANCE_PERIODS * period if moment else fault_label.start
     found = np.arange(
@@ -54,7 +54,7 @@ def rows_of_label(rows: Rows, fault_label: FaultLabel, period: float) -> Ints:
 
 
 def label_rows(rows: Rows, fault_labels: Sequence[FaultLabel], period: float) -> Texts:
-    """Each row's class, or "" for none. Of overlapping labels, the narrowest is the most exact."""
+    """Returns each row's class, or "" for none. Of overlapping labels, the narrowest wins."""
     names = np.full(len(rows), "", dtype=object)
     for fault_label in sorted(
         fault_labels, key=lambda fault_label: fault_label.start - fault_label.end
@@ -66,7 +66,9 @@ def label_rows(rows: Rows, fault_labels: Sequence[FaultLabel], period: float) ->
 
 
 def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLabel]:
-    """The latest labels of each class in turn, so that a much-labeled class crowds out no other."""
+    """Picks `count` labels, the latest of each class in turn, so that no class
+    crowds others out.
+    """
     seen: dict[str, int] = {}
     ranked = []
     for fault_label in sorted(fault_labels, key=lambda fault_label: -fault_label.end):
@@ -76,6 +78,7 @@ def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLa
 
 
 def _read_around(history: History, fault_label: FaultLabel, share: int, lead: int) -> list[Rows]:
+    """Reads up to `share` rows of one label, of which up to `lead` come before it."""
     before = history.before(fault_label.start, min(lead, share // 2))
     left = share - len(before)
     if fault_label.start == fault_label.end:

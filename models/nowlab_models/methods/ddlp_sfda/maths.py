@@ -63,7 +63,7 @@ class Views:
 
     @property
     def smoothest(self) -> Floats:
-        """The rows for the label graph: the second view if there is one, which has less noise."""
+        """Returns the rows in their least noisy view, for the label graph."""
         return self.scores[:, min(1, len(self.floors) - 1)]
 
 
@@ -76,7 +76,10 @@ class FaultModel:
     tails: float | None
 
     def probabilities(self, rows: Views) -> Floats:
-        """(n, classes). Priors start equal: label counts say little of how often a class occurs."""
+        """Returns class probabilities (n, classes).
+
+        Priors start equal, whatever the label counts.
+        """
         densities = np.zeros((len(rows), len(self.classifiers[0].means)))
         weights = rows.usable / rows.usable.sum(axis=1, keepdims=True)
         for start in range(0, len(rows), CHUNK):
@@ -88,7 +91,7 @@ class FaultModel:
         return probabilities
 
     def novelty_score(self, rows: Views, classes: Ints) -> Floats:
-        """The novelty score (n,) in the worst view: above 1 where a row is outside its class."""
+        """Returns each row's novelty in its worst view, which is above 1 outside its class."""
         novelty_score = np.zeros(rows.usable.shape)
         for label in np.unique(classes):
             members = classes == label
@@ -100,7 +103,7 @@ class FaultModel:
         return worst
 
     def limiting_false_alarms(self, healthy: Views, faults: range) -> "FaultModel":
-        """With each fault's prior lowered until it claims hardly any of these rows.
+        """Returns a copy with each fault's prior lowered until it claims hardly any healthy row.
 
         A fault that barely shows in the inputs would otherwise win half of healthy running.
         """
@@ -114,7 +117,7 @@ class FaultModel:
         return replace(self, classifiers=tuple(lowered))
 
     def allowing_drift(self, healthy: Views) -> "FaultModel":
-        """With bounds that allow for how these rows, in time order, wander."""
+        """Returns a copy whose bounds allow for how these rows, in time order, wander."""
         widened = (
             widen_for_drift(bounds, healthy.scores[usable, view], floor)
             for view, (bounds, usable, floor) in enumerate(
@@ -125,6 +128,7 @@ class FaultModel:
 
 
 def fit_memberships(rows: Views, memberships: Floats, settings: FaultSettings) -> FaultModel:
+    """Fits a classifier and novelty limits for each view, to rows with shares in each class."""
     weights = np.where(rows.usable, 1.0, UNUSABLE_WEIGHT)
     # Heavy tails give distant rows a little of every class, which would widen each of them.
     memberships = np.where(memberships >= FAINT * memberships.max(axis=1)[:, None], memberships, 0)
@@ -143,7 +147,7 @@ def fit_memberships(rows: Views, memberships: Floats, settings: FaultSettings) -
 def train(
     rows: Views, classes: Ints, settings: FaultSettings, healthy: Bools | None = None
 ) -> FaultModel:
-    """Learn from rows of which the first `len(classes)` have the classes 0..c-1.
+    """Learns from rows of which the first `len(classes)` have the classes 0..c-1.
 
     `healthy` rows stay in class 0, but spread no label to their neighbours.
     """
@@ -166,7 +170,7 @@ def refine(
     settings: FaultSettings,
     healthy: Bools | None = None,
 ) -> FaultModel:
-    """Fit, take the model's own probabilities as the unlabeled memberships, and repeat."""
+    """Fits, takes the model's own probabilities as the unlabeled memberships, and repeats."""
     memberships = pinned(memberships, classes, healthy)
     model = fit_memberships(rows, memberships, settings)
     for _ in range(settings.refinements):
@@ -178,7 +182,7 @@ def refine(
 
 
 def pinned(memberships: Floats, classes: Ints, healthy: Bools | None) -> Floats:
-    """A copy in which labeled rows have their own class, and `healthy` rows class 0."""
+    """Returns a copy in which labeled rows have their own class, and `healthy` rows class 0."""
     if healthy is not None:
         memberships = np.where(healthy[:, None], np.eye(memberships.shape[1])[0], memberships)
     return ddlp.pin_labeled(memberships, classes)

@@ -63,6 +63,10 @@ class FaultClassifier(Classifier):
         ]
 
     def _diagnose_one(self, raw: Floats, scores: Floats, usable: Bools, running: bool) -> Diagnosis:
+        """Diagnoses one sample from its z-scores (views, tags).
+
+        It is unknown if it fits no class.
+        """
         missing = np.isnan(scores)
         reasons = tuple(
             bad_reading(self.spec.inputs[tag].name, raw[tag], "the other tags decide")
@@ -98,6 +102,7 @@ class FaultClassifier(Classifier):
         )
 
     def _probabilities(self, seen: dict[int, Floats]) -> Floats:
+        """Returns the class probabilities, from the row as each class completes it in each view."""
         densities = np.zeros(len(self.model.bounds[0].means))
         for view, versions in seen.items():
             classifier = self.model.classifiers[view]
@@ -106,7 +111,10 @@ class FaultClassifier(Classifier):
         return odds / float(odds.sum())
 
     def _bears_signature(self, row: Floats, label: int) -> bool:
-        """A fault that throws many tags far is known by them, whatever the other tags do.
+        """Says whether the row has most of the tags that this fault throws far, as it throws them.
+
+        The other tags do not count: after a trip, controllers wind up in directions that differ
+        each time.
 
         After a trip, say, controllers wind up in directions that differ each time.
         """
@@ -119,7 +127,10 @@ class FaultClassifier(Classifier):
     def _responsible_tags(
         self, rows: dict[int, Floats], label: int, healthy: int, missing: Bools
     ) -> tuple[tuple[str, float, float], ...]:
-        """For a fault, each tag's part in its log odds; else half its squared z-score."""
+        """Returns the tags that most explain the verdict, as (name, contribution, z-score).
+
+        For a fault that is a tag's part in the log odds, and else half its squared z-score.
+        """
         normal = {v: (row - self.model.bounds[v].means[healthy]) for v, row in rows.items()}
         z_scores = np.array([offset / self.normal_spread[v] for v, offset in normal.items()])
         parts = 0.5 * z_scores**2

@@ -28,7 +28,7 @@ class ClassBounds:
     tolerance: float = 1.0  # widens both limits
 
     def novelty_score(self, rows: Floats, label: int) -> Floats:
-        """Above 1 where a row lies outside the class.
+        """Returns each row's distance from the class, scaled so that above 1 is outside it.
 
         Most faults break the relation of a few tags to the rest. A distance over all tags
         dilutes that, so each tag is also compared with what the others imply for it.
@@ -42,7 +42,7 @@ class ClassBounds:
         return novelty_score / self.tolerance
 
     def complete(self, row: Floats, missing: Bools) -> Floats:
-        """(c, s): the row as each class would expect it, given the columns that it has."""
+        """Returns the row (c, s) with its missing columns filled in as each class would expect."""
         completed = row[None].repeat(len(self.means), axis=0)
         if not missing.any():
             return completed
@@ -52,7 +52,7 @@ class ClassBounds:
 
 
 def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
-    """`floor` is the least variance in any direction, so that a still tag may move a little."""
+    """Fits each class's limits. `floor` is the least variance, so a still tag may move a little."""
     size = scatter.means.shape[1]
     shrinkage = (SMALL_CLASS / (SMALL_CLASS + scatter.counts))[:, None, None]
     covariances = scatter.shrunk
@@ -63,10 +63,10 @@ def fit_bounds(scatter: Scatter, floor: float) -> ClassBounds:
 
 
 def widen_for_drift(bounds: ClassBounds, healthy: Floats, floor: float) -> ClassBounds:
-    """Widen the bounds by what healthy rows, in time order, show of drift.
+    """Widens the bounds by the drift that healthy rows, in time order, show.
 
     A plant that has moved will move further, mostly in the same directions, and that is no
-    fault. For a plant that holds still this changes little.
+    fault. For a plant that stands still this changes little.
     """
     if len(healthy) < FEWEST_WANDER_ROWS:
         return bounds
@@ -79,6 +79,7 @@ def widen_for_drift(bounds: ClassBounds, healthy: Floats, floor: float) -> Class
 
 
 def _held_out_scores(rows: Floats, block: Ints, floor: float) -> Floats:
+    """Returns the novelty of one block of rows, against bounds that are fitted to the rest."""
     rest = np.delete(rows, block, axis=0)
     return fit_bounds(class_scatter(rest, np.ones((len(rest), 1))), floor).novelty_score(
         rows[block], 0

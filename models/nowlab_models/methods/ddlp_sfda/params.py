@@ -22,7 +22,7 @@ class FaultParams(FaultSettings):
 
 
 def read_params(params: Mapping[str, Any]) -> FaultParams:
-    """The given params, with the defaults of their variant for the rest."""
+    """Returns the given params, with the defaults of their variant for the rest."""
     given = parse_params(NAME, FaultParams, params)
     paper = asdict(PAPER_SETTINGS) | {"recent": 1} if given.get("variant") == "paper" else {}
     settings: dict[str, Any] = paper | given

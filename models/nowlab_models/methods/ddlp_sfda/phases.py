@@ -18,7 +18,7 @@ MAD_TO_SPREAD = 1.4826
 
 
 def recurring_phases(scores: Floats, batches: Texts | None, quiet: Bools) -> list[Ints]:
-    """The typical rows of each stage. Only `quiet` rows, far from any fault label, take part."""
+    """Returns the typical rows of each stage of a batch, among the `quiet` ones far from faults."""
     if batches is None or len(set(batches[quiet]) - {""}) < MIN_BATCHES:
         return []
     rows = np.flatnonzero(quiet & (batches != ""))
@@ -31,7 +31,7 @@ def recurring_phases(scores: Floats, batches: Texts | None, quiet: Bools) -> lis
 
 
 def _progress(batches: Texts) -> Floats:
-    """The share of its batch's rows that come before each row."""
+    """Returns for each row the share of its batch's rows that come before it."""
     _, codes, counts = np.unique(batches, return_inverse=True, return_counts=True)
     progress = np.empty(len(batches))
     progress[np.argsort(codes, kind="stable")] = np.hstack([np.arange(n) / n for n in counts])
@@ -39,7 +39,7 @@ def _progress(batches: Texts) -> Floats:
 
 
 def _typical(scores: Floats, members: Ints) -> Ints:
-    """Leaves out faults that nobody labeled."""
+    """Returns the members near their median, which leaves out faults that nobody labeled."""
     offsets = np.abs(scores[members] - np.median(scores[members], axis=0))
     spread = np.maximum(MAD_TO_SPREAD * np.median(offsets, axis=0), LEAST_SPREAD)
     typical: Ints = members[(offsets / spread).max(axis=1) <= TYPICAL_SPREADS]

@@ -28,7 +28,9 @@ class Screening:
 def screen(
     rows: Views, classes: Ints, settings: FaultSettings, quiet: Bools | None = None
 ) -> Screening:
-    """The first `len(classes)` rows are labeled, and always admitted.
+    """Returns which rows fit a class well enough to train on, and each row's likeliest class.
+
+    The first `len(classes)` rows are labeled, and always admitted.
 
     `quiet` rows have no fault labeled near their time. Those that fit class 0, healthy running,
     teach no other class: else a fault would claim the operating point at which it was labeled.
@@ -52,12 +54,15 @@ def screen(
 
 
 def _backed_by_neighbours(fits: Bools, voters: Ints) -> Bools:
-    """Without its neighbours' vote, a class creeps into a new fault by way of its mildest rows."""
+    """Marks the rows that fit, and whose neighbours mostly do too.
+
+    Without that vote, a class creeps into a new fault by way of its mildest rows.
+    """
     return np.asarray(fits & (fits[voters].mean(axis=1) >= CONSENSUS))
 
 
 def _starting_memberships(voters: Ints, classes: Ints) -> Floats:
-    """The labels, and their nearest rows for a class with too few to show any spread."""
+    """Returns the labels as memberships. A class with too few rows borrows their neighbours."""
     memberships = np.zeros((len(voters), classes.max() + 1))
     for label, count in enumerate(np.bincount(classes)):
         borrowed = (STARTING_ROWS - 1) // count

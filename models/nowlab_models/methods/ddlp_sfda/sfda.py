@@ -23,17 +23,19 @@ class Scatter:
 
     @property
     def within(self) -> Floats:
+        """Returns the within-class scatter matrix, Sw."""
         return np.tensordot(self.shares, self.covariances, 1)
 
     @property
     def between(self) -> Floats:
+        """Returns the between-class scatter matrix, Sb."""
         offsets = self.means - self.shares @ self.means
         between: Floats = (offsets.T * self.shares) @ offsets
         return between
 
     @property
     def shrunk(self) -> Floats:
-        """Class covariances that borrow from the pooled one, since classes may be tiny."""
+        """Returns class covariances that borrow from the pooled one, since classes may be tiny."""
         return (1 - POOLED_SHARE) * self.covariances + POOLED_SHARE * self.within
 
 
@@ -45,7 +47,7 @@ class FisherBayes:
     log_scales: Floats  # (c,) -½ log det of that covariance
 
     def log_densities(self, rows: Floats, tails: float | None = None) -> Floats:
-        """(n, c), up to a constant. Gaussian, or Student's t with `tails` degrees of freedom.
+        """Returns log densities (n, c) up to a constant: Gaussian, or Student's t with `tails`.
 
         `rows` is (n, s), or (c, n, s) to show each class its own version of them.
         """
@@ -57,10 +59,13 @@ class FisherBayes:
         return self.log_scales - 0.5 * distances
 
     def contributions(self, row: Floats, verdict: int, reference: int) -> Floats:
-        """Each column's part in the log odds of two classes, less the gap in `log_scales`."""
+        """Returns each column's part in the log odds of two classes, less the gap
+        in `log_scales`.
+        """
         return 0.5 * (self._distance_terms(row, reference) - self._distance_terms(row, verdict))
 
     def _distance_terms(self, row: Floats, label: int) -> Floats:
+        """Returns each column's term of the row's squared Mahalanobis distance from a class."""
         offset, whitener = row - self.means[label], self.whiteners[label]
         white = whitener @ (offset @ self.directions)
         terms: Floats = offset * (self.directions @ (white @ whitener))
@@ -68,6 +73,7 @@ class FisherBayes:
 
 
 def class_scatter(rows: Floats, memberships: Floats) -> Scatter:
+    """Returns each class's size, mean and covariance, with rows weighed by their memberships."""
     totals = memberships.sum(axis=0)
     means = memberships.T @ rows / totals[:, None]
     covariances = np.empty((len(means), rows.shape[1], rows.shape[1]))
@@ -79,7 +85,7 @@ def class_scatter(rows: Floats, memberships: Floats) -> Scatter:
 
 
 def fisher_directions(scatter: Scatter, omega: float, rank: int) -> Floats:
-    """The largest solutions of (ω Sb + (1-ω) St) q = λ (ω Sw + (1-ω) I) q.
+    """Returns the `rank` largest solutions of (ω Sb + (1-ω) St) q = λ (ω Sw + (1-ω) I) q.
 
     ω = 1 is Fisher's discriminant analysis and ω = 0 is principal component analysis.
     """

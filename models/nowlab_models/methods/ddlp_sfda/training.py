@@ -54,11 +54,11 @@ class TrainingRows:
 
 
 def train_classifier(data: TrainingData) -> Classifier:
-    """Read, featurise, screen and fit. Raises NotEnoughDataError without two labeled classes."""
+    """Trains the fault classifier. Raises NotEnoughDataError without two labeled classes."""
     params = read_params(data.spec.params)
     rows = _usable_rows(data, params)
     extractor = fit_extractor(data.spec, rows, params.recent)
-    pool, scaler, ignored = _pool(data, rows, extractor)
+    pool, scaler, ignored = _training_rows(data, rows, extractor)
     _require_classes(pool)
     model, admitted = _train(pool, params)
     probabilities = model.probabilities(pool.views)
@@ -104,7 +104,7 @@ def train_classifier(data: TrainingData) -> Classifier:
 
 
 def _usable_rows(data: TrainingData, params: FaultParams) -> Rows:
-    """Rows of a running plant with at least half of the readings that its rows usually have."""
+    """Reads rows of a running plant that have at least half of the usual number of readings."""
     spec = data.spec
     lead = max(params.recent, 20)
     rows = read_rows(data.history, data.fault_labels, len(spec.inputs), params.max_rows, lead)
@@ -119,9 +119,12 @@ def _usable_rows(data: TrainingData, params: FaultParams) -> Rows:
     return rows
 
 
-def _pool(
+def _training_rows(
     data: TrainingData, rows: Rows, extractor: FeatureExtractor
 ) -> tuple[TrainingRows, Scaler, Bools]:
+    """Returns the rows as scaled, labeled features, their scaler, and the tags with too few
+    readings.
+    """
     features = extractor.read(rows, np.arange(len(rows)))
     ignored = np.isfinite(features.table[:, 0]).sum(axis=0) < MIN_ROWS / 2
     scaler = _robust_scaler(features.table)
@@ -150,7 +153,10 @@ def _pool(
 
 
 def _robust_scaler(table: Floats) -> Scaler:
-    """A few spikes must not set a tag's scale. A still tag may move by a little of its size."""
+    """Fits a scaler that a few spikes cannot move.
+
+    A constant tag's scale is a tenth of its size.
+    """
     mean, scale = np.zeros(table.shape[1:]), np.ones(table.shape[1:])
     for index in np.ndindex(mean.shape):
         column = table[:, *index][np.isfinite(table[:, *index])]
@@ -175,7 +181,10 @@ def _require_classes(pool: TrainingRows) -> None:
 
 
 def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
-    """The model, and which rows it learned from. Its classes beyond `names` are healthy phases."""
+    """Returns the model, and which rows it learned from.
+
+    Classes past `names` are healthy phases.
+    """
     quiet = ~pool.labeled & ~near_moments(pool.moments, pool.labels, pool.adjacent)
     groups = [np.flatnonzero(pool.labels == name) for name in pool.names]
     if params.screened:
@@ -199,7 +208,10 @@ def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
 
 
 def _with_phases(pool: TrainingRows, groups: list[Ints], quiet: Bools) -> list[Ints]:
-    """Rows of long ranges labeled normal go to their phases too. Class 0 keeps a sample of them."""
+    """Returns the classes' rows with a further healthy class for each phase of a batch.
+
+    Rows of long ranges labeled normal go to their phases too. Class 0 keeps a sample of them.
+    """
     candidates = quiet | (pool.labels == NORMAL)
     candidates[groups[0][:: -(-len(groups[0]) // MIN_ROWS)]] = False
     phases = recurring_phases(pool.views.scores[:, 0], pool.batches, candidates)
@@ -209,7 +221,7 @@ def _with_phases(pool: TrainingRows, groups: list[Ints], quiet: Bools) -> list[I
 
 
 def _normal_spread(views: Views, healthy: Bools) -> Floats:
-    """Standard deviations (views, tags) in healthy running."""
+    """Returns the standard deviations (views, tags) in healthy running."""
     weights = np.where(healthy, 1.0, 1e-9)[:, None]
     scatters = [class_scatter(scores, weights) for scores in views.scores.transpose(1, 0, 2)]
     return np.array([np.sqrt(scatter.covariances[0].diagonal() + 1e-6) for scatter in scatters])
@@ -218,7 +230,7 @@ def _normal_spread(views: Views, healthy: Bools) -> Floats:
 def _ranking(
     spec: SensorSpec, model: FaultModel, spread: Floats, names: int
 ) -> tuple[TagInsight, ...]:
-    """Tags by how far the faults move them from normal, each fault counting equally."""
+    """Ranks tags by how far the faults move them from normal, each fault counting equally."""
     means = np.array([bounds.means[:names] for bounds in model.bounds])
     shifts = (((means[:, 1:] - means[:, :1]) / spread[:, None]) ** 2).sum(axis=0) + 1e-12
     shares = (shifts / shifts.sum(axis=1, keepdims=True)).mean(axis=0)

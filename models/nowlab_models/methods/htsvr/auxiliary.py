@@ -19,7 +19,7 @@ class AuxiliaryLabels:
 
 
 def whitener(x: Floats) -> Floats:
-    """W such that |(a - b) W| is the Mahalanobis distance. Directions with no variance drop."""
+    """Returns W such that |(a - b) W| is the Mahalanobis distance, without flat directions."""
     scaler = Scaler.fit(x)
     scaled = scaler.apply(x)
     values, vectors = np.linalg.eigh(scaled.T @ scaled / max(len(x) - 1, 1))

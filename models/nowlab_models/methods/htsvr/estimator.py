@@ -12,7 +12,7 @@ from nowlab_models.methods.tsvr.estimator import TSVRRegressor
 class HTSVRRegressor(TSVRRegressor):
     """Help-trained twin SVR: `TSVRRegressor` plus the parameters of `HelpSettings`.
 
-    After `fit`, `pseudo_labels_` holds the rows that it labeled, in the caller's units and
+    After `fit`, `pseudo_labels_` has the rows that it labeled, in the caller's units and
     keyed by position in `unlabeled`, and `stopped_` says why it stopped.
     """
 
@@ -40,7 +40,7 @@ class HTSVRRegressor(TSVRRegressor):
         self.evaluation = evaluation
 
     def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
-        """Tune on rows (n, m) and targets (n,), then learn from unlabeled rows (u, m)."""
+        """Tunes on rows (n, m) and targets (n,), then learns from unlabeled rows (u, m)."""
         settings = HelpSettings(**{f.name: getattr(self, f.name) for f in fields(HelpSettings)})
         x, targets, pool = self._fit_scaling(X, y, unlabeled)
         trained = help_train(x, targets, pool, self._tuned(x, targets), settings)

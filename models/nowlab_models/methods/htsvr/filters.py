@@ -35,4 +35,5 @@ def errors_after_adding(fit: TsvrFit, y: Floats, rows: Floats, labels: Floats) -
 
 
 def _least(scores: Floats) -> Ints:
+    """Returns the indices of the share PASSED of the scores that are lowest."""
     return np.argsort(scores, kind="stable")[: ceil(PASSED * len(scores))]

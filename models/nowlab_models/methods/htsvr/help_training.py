@@ -81,7 +81,7 @@ def help_train(
     settings: HelpSettings,
     keys: Floats | None = None,
 ) -> HelpTrained:
-    """A full run on rows (n, m), targets (n,) and unlabeled rows (u, m).
+    """Help-trains TSVR from scratch on rows (n, m), targets (n,) and unlabeled rows (u, m).
 
     `keys` (u,) name the unlabeled rows, by sample time for example; by default, by position.
     """
@@ -98,7 +98,7 @@ def update_help_training(
     labeled_keys: Floats | Sequence[float] = (),
     rounds: int = 3,
 ) -> HelpTrained:
-    """Refit on all present labels with the earlier tuning and pseudo-labels, and add a few.
+    """Refits on all present labels with the earlier tuning and pseudo-labels, and adds a few.
 
     The scaling must be that of `earlier`. Rows in `labeled_keys` have a real label now: they
     lose their pseudo-label and get no other. The oldest pseudo-labels make room for the new.
@@ -138,11 +138,12 @@ class _HelpData:
         return cls(x, y, unlabeled, keys, frozenset(map(float, labeled_keys)))
 
     def enlarged(self, pseudo: Sequence[PseudoRow]) -> tuple[Floats, Floats]:
+        """Returns the labeled rows and targets, with the pseudo-labeled ones after them."""
         inputs = np.vstack([self.x, *(row.inputs for row in pseudo)])
         return inputs, np.append(self.y, [row.value for row in pseudo])
 
     def draw(self, pseudo: Sequence[PseudoRow], size: int, rng: np.random.Generator) -> Ints:
-        """Up to `size` rows that have no label of either kind, in random order."""
+        """Draws up to `size` rows that have no label of either kind, in random order."""
         taken = [*self.labeled_keys, *(row.key for row in pseudo)]
         count = min(len(self.keys), size + len(taken))
         drawn = rng.choice(len(self.keys), count, replace=False)
@@ -156,6 +157,7 @@ def _run(
     pseudo: list[PseudoRow],
     numbers: range,
 ) -> HelpTrained:
+    """Adds one pseudo-label for each round in `numbers`, and then fits TSVR to all labels."""
     stopped: Stop = "rounds_done"
     last = numbers.start - 1
     for number in numbers:
@@ -179,6 +181,7 @@ def _choose(
     settings: HelpSettings,
     number: int,
 ) -> PseudoRow:
+    """Picks the pool's row that passes both filters best, and returns it with its label."""
     x, y = data.enlarged(pseudo)
     fit, rows = solve_tsvr(x, y, tsvr), data.unlabeled[pool]
     auxiliary = label_by_neighbours(x, y, rows, settings.neighbours)
@@ -207,7 +210,7 @@ def _choose(
 def _error_after_adding(
     fit: TsvrFit, y: Floats, row: Floats, label: float, evaluation: Evaluation
 ) -> float:
-    """TSVR's RMSE on the rows that it had, after a refit with one more."""
+    """Returns TSVR's RMSE on the rows that it had, after a refit with one more."""
     if evaluation == "cheap":
         fitted = refit_with_row(fit, y, row, label)
     else:

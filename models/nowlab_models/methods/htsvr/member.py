@@ -27,7 +27,9 @@ RUN_ROWS = 4  # of the pool, which are held out together since they may be alike
 
 @dataclass(frozen=True, kw_only=True)
 class HelpedMember(TsvrMember):
-    """The helper labels unlabeled rows as of now, and restates each real label on today's level."""
+    """TSVR that a GP helps, by labeling unlabeled rows and restating real labels at
+    today's level.
+    """
 
     helper: DriftGp
     pool: Pool
@@ -47,6 +49,9 @@ class HelpedMember(TsvrMember):
         return self.updates, self.updates * len(self.labels), len(self.passed)
 
     def on(self, library: Library, rows: Ints) -> "HelpedMember":
+        """Returns a copy fitted on these rows of the library, and on the
+        pseudo-labels that pass.
+        """
         x, y, pool, labels = self.helped_rows(library, rows)
         passed = confident_rows(x, y, pool, labels, self.settings, self.neighbours)
         return replace(

@@ -25,7 +25,10 @@ FIRST_ROUNDS = 5  # at a tuning; each later result adds one
 
 @dataclass(frozen=True)
 class PaperMember(Member):
-    """Its pseudo-labels carry over from result to result, so it must be told of each in turn."""
+    """TSVR that labels rows for itself.
+
+    They carry over, so it must be told of each result in turn.
+    """
 
     slow: ClassVar[bool] = True
     tsvr: TsvrMember
@@ -58,7 +61,7 @@ class PaperMember(Member):
         return self.after(library, np.flatnonzero(library.trusted), rounds=0)
 
     def follow(self, library: Library, steps: Sequence[Step]) -> tuple["PaperMember", Floats]:
-        """Predict each step, then learn from it and add a pseudo-label."""
+        """Predicts each step, then learns from it and adds a pseudo-label."""
         member, predicted = self, []
         for step in steps:
             predicted.append(member.predict_steps(library, [step])[0])
@@ -66,7 +69,9 @@ class PaperMember(Member):
         return member, np.array(predicted)
 
     def after(self, library: Library, rows: Ints, rounds: int) -> "PaperMember":
-        """Refitted on these rows of the library, with `rounds` more pseudo-labels."""
+        """Returns a copy refitted on these rows of the library, with `rounds` more
+        pseudo-labels.
+        """
         x, y = self.tsvr.training_rows(library, rows)
         labeled = library.sample_times[: rows[-1] + 1]
         trained = update_help_training(

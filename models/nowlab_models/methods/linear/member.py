@@ -22,7 +22,7 @@ from nowlab_models.gains.priors import relevance_stds
 
 @dataclass(frozen=True)
 class LinearMember(Member):
-    """The governed inputs read 0 here. The ensemble adds their effect."""
+    """A linear model of the inputs' responses. The ensemble adds the governed inputs' effect."""
 
     drifts: ClassVar[bool] = True
     columns: Ints  # of the features
@@ -47,6 +47,7 @@ class LinearMember(Member):
         return self.posterior.intercept, self.posterior.gains
 
     def _on(self, library: Library, rows: Ints) -> "LinearMember":
+        """Returns a copy fitted on these rows of the library."""
         observed = _observations(library, rows, self.columns)
         return replace(self, posterior=fit_posterior(observed, self.prior, self.disturbances))
 

@@ -27,7 +27,10 @@ class LWPLSRegressor(ScaledRegressor):
         self.weighting = weighting
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Scale and store rows (n, m) and targets (n,)."""
+        """Scales and stores rows (n, m) and targets (n,).
+
+        Each prediction fits its own local model.
+        """
         self.settings_ = LwplsSettings(**self.get_params())
         self.rows_, self.targets_, _ = self._fit_scaling(X, y, ddof=1)
         return self

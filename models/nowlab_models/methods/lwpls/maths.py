@@ -56,14 +56,14 @@ class LwplsEstimate:
 
 
 def estimate_lwpls(x: Floats, y: Floats, query: Floats, settings: LwplsSettings) -> LwplsEstimate:
-    """Estimate at one query (m,) from rows (n, m) and targets (n,)."""
+    """Returns the estimate at one query (m,), from rows (n, m) and targets (n,)."""
     x, y = labeled_rows(x, y)
     query = query_of_width(query, x.shape[1])
     return estimate_in_metric(x, y, query, _input_weights(x, y, query, settings), settings)
 
 
 def predict_lwpls(x: Floats, y: Floats, queries: Floats, settings: LwplsSettings) -> Floats:
-    """Estimates (k,) at queries (k, m), each from its own local model."""
+    """Returns estimates (k,) at queries (k, m), each from its own local model."""
     x, y = labeled_rows(x, y)
     queries = rows_of_width(queries, x.shape[1])
     return np.array([estimate_lwpls(x, y, query, settings).value for query in queries])
@@ -72,7 +72,7 @@ def predict_lwpls(x: Floats, y: Floats, queries: Floats, settings: LwplsSettings
 def estimate_in_metric(
     x: Floats, y: Floats, query: Floats, theta: Floats, settings: LwplsSettings
 ) -> LwplsEstimate:
-    """One local model. `theta` shapes the distances only, never the regression's inputs."""
+    """Fits one local model. `theta` weighs inputs in the distances, never in the regression."""
     weights = sample_weights(distances(x, query, theta), settings.phi, settings.weighting)
     model = fit_pls(x, y, settings.components, weights)
     value = float(model.predict(query))
@@ -82,7 +82,7 @@ def estimate_in_metric(
 
 
 def distances(x: Floats, query: Floats, theta: Floats) -> Floats:
-    """sqrt(sum_m theta_m (x_nm - q_m)^2) for each row."""
+    """Returns sqrt(sum_m theta_m (x_nm - q_m)^2) for each row."""
     x = rows_of_width(x, len(query))
     squares = np.empty(len(x))
     point, scales = rows_of_width((query, theta), len(query))
@@ -91,7 +91,7 @@ def distances(x: Floats, query: Floats, theta: Floats) -> Floats:
 
 
 def sample_weights(distance: Floats, phi: float, weighting: Weighting) -> Floats:
-    """Row weights from distances, scaled so that the largest is 1."""
+    """Returns the rows' weights from their distances, scaled so that the largest is 1."""
     mean = distance.sum() / len(distance)
     centred = distance - mean
     spread = sqrt(centred @ centred / max(len(distance) - 1, 1))
@@ -111,6 +111,7 @@ def sample_weights(distance: Floats, phi: float, weighting: Weighting) -> Floats
 
 
 def _tricube(u: Floats) -> Floats:
+    """Returns tricube weights of scaled distances, widened so that at least ten rows have one."""
     last = min(_FEWEST_NEIGHBOURS, len(u)) - 1
     ratio = u / max(1.0, 1.0001 * np.partition(u, last)[last])
     inside = np.maximum(0.0, 1.0 - ratio * ratio * ratio)
@@ -119,6 +120,7 @@ def _tricube(u: Floats) -> Floats:
 
 
 def _input_weights(x: Floats, y: Floats, query: Floats, settings: LwplsSettings) -> Floats:
+    """Returns theta (m,): each input's weight in the distance, by its local relevance to y."""
     plain = np.ones(len(query))
     if settings.distance == "plain":
         return plain
@@ -134,7 +136,7 @@ def _input_weights(x: Floats, y: Floats, query: Floats, settings: LwplsSettings)
 
 
 def correlations(x: Floats, y: Floats) -> Floats:
-    """Pearson's correlation of each column with y; zero where either is constant."""
+    """Returns Pearson's correlation of each column with y, or zero where either is constant."""
     x, y = x - x[0], y - y[0]  # makes a constant exactly zero, which its rounded mean may not
     x -= x.mean(axis=0)
     y -= y.mean()

@@ -37,9 +37,11 @@ class LwplsMember(JustInTimeMember):
 
 
 def tune_lwpls(context: TuningContext, fixed: Mapping[str, Any]) -> LwplsMember:
+    """Chooses the ageing, then the settings, then the number of neighbours, by their errors."""
     grid = list(dict.fromkeys(LwplsSettings(**{**point, **fixed}) for point in SHAPES))
 
     def on(neighbours: Neighbours) -> LwplsMember:
+        """Returns the best member that draws on these neighbours."""
         best = context.best_of(LwplsMember(neighbours, one, grid[0], COUNTS[0]) for one in AGEINGS)
         best = context.best_of([best, *(replace(best, settings=one) for one in grid[1:])])
         counts = COUNTS[1:] if neighbours.archive else ()

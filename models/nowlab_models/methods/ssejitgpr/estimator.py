@@ -46,7 +46,7 @@ class SSEJITGPRRegressor(ScaledRegressor):
         self.kernel = kernel
 
     def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
-        """Store rows (n, m), targets (n,) and unlabeled rows (u, m), and fit the kernel."""
+        """Stores rows (n, m), targets (n,) and unlabeled rows (u, m), and fits the kernel."""
         parameters = self.get_params()
         kernel = parameters.pop("kernel")
         self.settings_ = SsejitgprSettings(**parameters)
@@ -58,7 +58,7 @@ class SSEJITGPRRegressor(ScaledRegressor):
         return self.predict_distribution(X)[0]
 
     def predict_distribution(self, X: ArrayLike) -> tuple[Floats, Floats]:
-        """Means (k,) and variances (k,). `interval_factor` calibrates the variances."""
+        """Returns means (k,) and variances (k,). `interval_factor` calibrates the variances."""
         queries = self._scale_queries(X)
         means, variances = predict_ssejitgpr(self.library_, queries, self.settings_)
         return self.y_scaler_.undo(means), variances * self.y_scaler_.scale**2

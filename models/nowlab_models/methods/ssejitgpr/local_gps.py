@@ -26,7 +26,7 @@ def run_rounds(
     per_round: int,
     wanted: int,
 ) -> tuple[Floats, Ints]:
-    """Pseudo-label `wanted` candidates. Return the query's (mean, variance) and those chosen.
+    """Pseudo-labels `wanted` candidates. Returns the query's (mean, variance) and those chosen.
 
     `kernel` is (rows, rows) and `labels` (rows,). `neighbours` and their `gaps` are (centres,
     similarities, size), nearest first; `candidate_gaps` is (centres, similarities, candidates).
@@ -56,6 +56,9 @@ def _rounds(
     waiting: Bools,
     chosen: Ints,
 ) -> None:
+    """Runs the rounds: refit the GPs whose neighbours changed, mix them, label the
+    surest points.
+    """
     neighbours, gaps, candidate_gaps, stale = lists
     noise, signal, power, per_round = settings
     centres, similarities = stale.shape
@@ -92,7 +95,10 @@ def _predict(
     scratch: tuple[Floats, Floats, Floats],
     out: tuple[Floats, Floats],
 ) -> None:
-    """Condition on `rows` one at a time, which builds the Cholesky factor L row by row."""
+    """Fills `out` with a GP's means and variances at `count` points from `first`, given `rows`.
+
+    It conditions on one row at a time, which builds the Cholesky factor L row by row.
+    """
     factor, whitened, solved = scratch  # L with its diagonal inverted, L^-1 y and L^-1 k*
     mean, variance = out[0][first:], out[1][first:]
     for p in range(count):
@@ -130,7 +136,7 @@ def _predict(
 def _mix(
     members: Floats, power: float, first: int, count: int, waiting: Bools, mixture: Floats
 ) -> None:
-    """The finite mixture, with weights in proportion to variance^-power."""
+    """Fills `mixture` with the GPs' combined mean and variance, weighed by variance^-power."""
     for p in range(first, first + count):
         if not waiting[p]:
             continue
@@ -151,6 +157,7 @@ def _mix(
 
 @compiled
 def _surest(variances: Floats, waiting: Bools) -> int:
+    """Returns the unlabeled candidate with the least variance."""
     best = -1
     for p in range(len(waiting) - 1):  # the last point is the query
         if waiting[p] and (best < 0 or variances[p] < variances[best]):
@@ -160,7 +167,7 @@ def _surest(variances: Floats, waiting: Bools) -> int:
 
 @compiled
 def _offer(row: int, candidate_gaps: Floats, neighbours: Ints, gaps: Floats, stale: Bools) -> None:
-    """Put a new pseudo-label in each list that it is near enough for; only those are refitted."""
+    """Puts a new pseudo-label in each list that it is near enough for, and marks those as stale."""
     for centre in range(len(neighbours)):
         for kind in range(neighbours.shape[1]):
             gap, slot = candidate_gaps[centre, kind, row], neighbours.shape[2] - 1

@@ -77,7 +77,7 @@ class GpEstimate:
 
 
 def build_library(x: Floats, y: Floats, unlabeled: Floats | None, kernel: Matern) -> GpLibrary:
-    """From rows (n, m), targets (n,) and unlabeled rows (u, m). `fit_matern` gives a kernel."""
+    """Prepares rows (n, m), targets (n,) and unlabeled rows (u, m) for queries."""
     x, y = finite_labeled_rows(x, y)
     pool = x[:0] if unlabeled is None else rows_of_width(unlabeled, x.shape[1])
     require_finite(pool, "unlabeled rows")
@@ -90,7 +90,7 @@ def build_library(x: Floats, y: Floats, unlabeled: Floats | None, kernel: Matern
 def estimate_ssejitgpr(
     library: GpLibrary, query: Floats, settings: SsejitgprSettings
 ) -> GpEstimate:
-    """Estimate at one query (m,). Its pseudo-labels never reach the library."""
+    """Returns the mean and variance at one query (m,), with the pseudo-labels that it used."""
     direction, kernel = library.labeled.direction, library.kernel
     query = query_of_width(query, len(direction))
     kinds = usable(settings.similarities, len(query))
@@ -124,7 +124,7 @@ def estimate_ssejitgpr(
 def predict_ssejitgpr(
     library: GpLibrary, queries: Floats, settings: SsejitgprSettings
 ) -> tuple[Floats, Floats]:
-    """Means (k,) and variances (k,) at queries (k, m)."""
+    """Returns the means (k,) and variances (k,) at queries (k, m)."""
     queries = rows_of_width(queries, len(library.labeled.direction))
     estimates = [estimate_ssejitgpr(library, query, settings) for query in queries]
     return np.array([e.mean for e in estimates]), np.array([e.variance for e in estimates])
@@ -133,7 +133,7 @@ def predict_ssejitgpr(
 def _candidates(
     library: GpLibrary, query: Geometry, settings: SsejitgprSettings
 ) -> tuple[Ints, Floats]:
-    """The unlabeled rows most like the query, in row order, and their gaps from it."""
+    """Returns the unlabeled rows most like the query, in row order, and their gaps from it."""
     if settings.rounds == 0:
         return np.empty(0, np.int64), np.empty((1, len(SIMILARITIES), 0))
     gaps = library.unlabeled.gaps_from(query)
@@ -143,7 +143,7 @@ def _candidates(
 
 
 def _neighbour_lists(real_gaps: Floats, size: int, offset: int) -> tuple[Ints, Ints, Floats]:
-    """The labeled rows that any list holds; the lists, counted from `offset`; their gaps."""
+    """Returns the labeled rows that are in any list, the lists counted from `offset`, and gaps."""
     found = nearest(real_gaps, size)
     used = np.flatnonzero(np.bincount(found.ravel()))
     shape, filled = (*found.shape[:2], size), found.shape[2]

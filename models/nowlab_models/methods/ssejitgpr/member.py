@@ -50,6 +50,7 @@ def tune_ssejitgpr(context: TuningContext, fixed: Mapping[str, Any]) -> Ssejitgp
 def _tuned_on(
     context: TuningContext, fixed: Mapping[str, Any], neighbours: Neighbours
 ) -> SsejitgprMember:
+    """Returns the member with the best ageing and neighbourhood size, on these neighbours."""
     trusted = context.library[context.library.trusted]
     unlabeled = neighbours.space.points(context.pool.features)
     if (archive := neighbours.archive) is not None:

@@ -28,7 +28,7 @@ class DualSolution:
 def solve_dual(
     z: Floats, f: Floats, penalty: float, start: Floats | None = None, tolerance: float = TOLERANCE
 ) -> DualSolution:
-    """Solve until no projected gradient exceeds `tolerance`, from `start` if it is given."""
+    """Solves until no projected gradient exceeds `tolerance`, from `start` if it is given."""
     z, f = labeled_rows(z, f)
     multipliers = np.zeros(len(f)) if start is None else np.clip(start, 0.0, penalty)
     coordinates = (f - multipliers) @ z
@@ -46,6 +46,7 @@ def _descend(
     order: Ints,
     tolerance: float,
 ) -> bool:
+    """Sweeps over the rows in shuffled order, in place, and returns whether it converged."""
     state = 1  # a fixed seed: the order changes the speed, and the optimum only within tolerance
     for _ in range(_MAX_CYCLES):
         count = len(order)
@@ -70,9 +71,9 @@ def _sweep(
     order: Ints,
     count: int,
 ) -> tuple[float, int]:
-    """Step on the first `count` rows of `order`, and move those not held by a bound to its front.
+    """Steps on the first `count` rows of `order`, and moves those not at a bound to its front.
 
-    Return the largest projected gradient, and how many rows were moved.
+    Returns the largest projected gradient, and how many rows were moved.
     """
     z, f, curvatures, penalty = problem
     worst, free = 0.0, 0

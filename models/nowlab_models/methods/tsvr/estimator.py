@@ -37,7 +37,7 @@ class TSVRRegressor(ScaledRegressor):
         self.seed = seed
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Tune and fit on rows (n, m) and targets (n,)."""
+        """Tunes and fits on rows (n, m) and targets (n,)."""
         x, targets, _ = self._fit_scaling(X, y)
         self.model_ = fit_tsvr(x, targets, self._tuned(x, targets))
         return self
@@ -47,6 +47,7 @@ class TSVRRegressor(ScaledRegressor):
         return self.y_scaler_.undo(self.model_.predict(queries))
 
     def _tuned(self, x: Floats, y: Floats) -> TsvrSettings:
+        """Returns the settings, with any width or ridge of None chosen by cross-validation."""
         base = TsvrSettings(penalty=self.penalty, epsilon=self.epsilon)
         if self.width is not None and self.ridge is not None:
             return replace(base, width=self.width, ridge=self.ridge)

@@ -43,7 +43,7 @@ class TsvrModel:
     converged: bool
 
     def predict(self, queries: Floats) -> Floats:
-        """Estimates (k,) at queries (k, m). Each is the same to the bit in any batch."""
+        """Returns estimates (k,) at queries (k, m). Each is the same to the bit in any batch."""
         queries = rows_of_width(queries, self.rows.shape[1])
         require_finite(queries, "queries")
         return np.array([self._estimate(query) for query in queries])
@@ -62,7 +62,9 @@ class Basis:
     t: Floats  # (n + 1, rank + 1)
 
     def project(self, kernel_rows: Floats) -> Floats:
-        """[k(x, A) 1] T for new rows."""
+        """Returns new rows in the basis, [k(x, A) 1] T, from their kernel with the
+        training rows.
+        """
         projected: Floats = kernel_rows @ self.t[:-1] + self.t[-1]
         return projected
 
@@ -76,7 +78,9 @@ class Bounds:
 
     @property
     def coordinates(self) -> Floats:
-        """Of the estimate, in the basis."""
+        """Returns the coordinates in the basis of the estimate, which is the mean
+        of both bounds.
+        """
         return (self.lower.coordinates - self.upper.coordinates) / 2
 
 
@@ -90,11 +94,12 @@ class TsvrFit:
 
 
 def fit_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrModel:
-    """Fit rows (n, m) to targets (n,), in O(n^3)."""
+    """Fits rows (n, m) to targets (n,), in O(n^3)."""
     return solve_tsvr(x, y, settings).model
 
 
 def solve_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrFit:
+    """Works as `fit_tsvr`, but also returns the basis and the duals."""
     x, y = finite_labeled_rows(x, y)
     values, vectors = spectrum(gaussian(squared_distances(x, x), settings.width))
     basis = ridge_basis(values, vectors, settings)
@@ -106,12 +111,13 @@ def solve_tsvr(x: Floats, y: Floats, settings: TsvrSettings) -> TsvrFit:
 
 
 def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
+    """Returns the eigenvalues and eigenvectors of a kernel matrix."""
     values, vectors = eigh(kernel, driver="evd", check_finite=False)
     return values, vectors
 
 
 def ridge_basis(values: Floats, vectors: Floats, settings: TsvrSettings) -> Basis:
-    """The basis for one ridge, in O(n^2) from the spectrum of K.
+    """Returns the basis for one ridge, in O(n^2) from the eigenvalues and vectors of K.
 
     In K's eigenvectors H'H is diagonal but for the intercept's row and column. Eliminating
     those by hand saves an SVD, and lets tuning share one spectrum among all ridges.
@@ -139,7 +145,7 @@ def solve_bounds(
     start: Bounds | None = None,
     tolerance: float = TOLERANCE,
 ) -> Bounds:
-    """Solve both duals. `start` may come from a problem with only the first rows of this one."""
+    """Solves both duals. `start` may come from a problem with only the first rows of this one."""
 
     def solve(targets: Floats, earlier: DualSolution | None) -> DualSolution:
         warm = np.zeros(len(y))
@@ -152,7 +158,7 @@ def solve_bounds(
 
 
 def refit_with_row(fit: TsvrFit, y: Floats, row: Floats, label: float) -> Floats:
-    """The fitted values (n,) of the old rows after adding one, which is not made a centre.
+    """Returns the fitted values (n,) of the old rows after adding one, which is not made a centre.
 
     Keeping the centres turns the refit into a rank-one change of basis and a warm start.
     """

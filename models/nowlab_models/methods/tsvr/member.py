@@ -59,12 +59,12 @@ class TsvrMember(Member):
         return self.on(library, np.flatnonzero(library.trusted))
 
     def on(self, library: Library, rows: Ints) -> "TsvrMember":
-        """The same settings, fitted on these rows of the library."""
+        """Returns a copy with the same settings, fitted on these rows of the library."""
         model = fit_tsvr(*self.training_rows(library, rows), self.settings)
         return replace(self, model=model, learned=library.targets[rows])
 
     def training_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats]:
-        """Points (n, axes) and warped targets (n,) of the newest of these rows."""
+        """Returns the points (n, axes) and warped targets (n,) of the newest of these rows."""
         rows = rows[-self.max_rows :]
         return self.space.points(library.features[rows]), self.warp.apply(library.targets[rows])
 

@@ -27,14 +27,14 @@ class TsvrTuning:
 
 
 def shuffled_splits(rows: int, folds: int = 5, seed: int = 0) -> list[Split]:
-    """K-fold splits, for rows that are independent."""
+    """Returns K-fold splits, for rows that are independent."""
     fold_of = np.random.default_rng(seed).permutation(rows) % folds
     held_out = [fold_of == fold for fold in range(min(folds, rows))] if rows > 1 else []
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held_out]
 
 
 def forward_splits(rows: int, folds: int = 4) -> list[Split]:
-    """For rows in time order: each block of the later half is scored from all before it."""
+    """Returns splits for rows in time order: each block of the later half, from all before it."""
     edges = np.unique(np.linspace((rows + 1) // 2, rows, folds + 1).astype(np.int64))
     return [(np.arange(start), np.arange(start, end)) for start, end in pairwise(edges)]
 
@@ -47,7 +47,7 @@ def tune_tsvr(
     widths: Sequence[float] | None = None,
     ridges: Sequence[float] = RIDGES,
 ) -> TsvrTuning:
-    """`base` with the width and ridge of least held-out error. One value in a list fixes it."""
+    """Returns `base` with the width and ridge of least test error. A list of one value fixes it."""
     x, y = finite_labeled_rows(x, y)
     base, squares = base or TsvrSettings(), squared_distances(x, x)
     if widths is None:
@@ -68,7 +68,7 @@ def tune_tsvr(
 def _squared_errors(
     kernel: Floats, y: Floats, split: Split, path: Sequence[TsvrSettings]
 ) -> Iterator[float]:
-    """Along a path of ridges, which share a spectrum and start from each other's solution."""
+    """Yields one split's squared error for each ridge on a path, each warm-started by the last."""
     train, test = split
     values, vectors = spectrum(kernel[np.ix_(train, train)])
     across, bounds = kernel[np.ix_(test, train)], None
