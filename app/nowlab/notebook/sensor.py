@@ -51,6 +51,16 @@ class SoftSensor:
 
     An input such as `{"name": "t90", "sensor": "t90"}` is the estimate of a second sensor, whose
     lab results are that column. `upstream` may give its settings, by its name.
+
+    >>> from nowlab.demo.history import simulated_history
+    >>> plant = simulated_history(days=3).drop("truth")
+    >>> history, later = plant[:-3], plant[-3:]
+    >>> sensor = SoftSensor(target="lab", lab_delay="2h", method="linear").fit(history)
+    >>> estimates = sensor.predict(later)
+    >>> estimates.columns[:5]
+    ['time', 'value', 'lower', 'upper', 'status']
+    >>> estimates["value"].is_between(estimates["lower"], estimates["upper"]).to_list()
+    [True, True, True]
     """
 
     def __init__(

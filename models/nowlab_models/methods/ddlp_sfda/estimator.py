@@ -20,6 +20,16 @@ class DDLPSFDAClassifier(ClassifierMixin, BaseEstimator):
 
     With `screened`, unlabeled rows that fit no class stay out of the training, and
     `admitted_` says which of them were used.
+
+    >>> import numpy as np
+    >>> normal, leak = np.random.default_rng(0).normal(size=(2, 60, 2))
+    >>> leak += 8
+    >>> x, y = np.vstack([normal[:5], leak[:5]]), ["normal"] * 5 + ["leak"] * 5
+    >>> model = DDLPSFDAClassifier().fit(x, y, unlabeled=np.vstack([normal[5:], leak[5:]]))
+    >>> model.predict([[0, 0], [8, 8]]).tolist()
+    ['normal', 'leak']
+    >>> model.is_unknown([[8, 8], [-20, 20]]).tolist()
+    [False, True]
     """
 
     model_: FaultModel

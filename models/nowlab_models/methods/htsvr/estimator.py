@@ -14,6 +14,14 @@ class HTSVRRegressor(TSVRRegressor):
 
     After `fit`, `pseudo_labels_` has the rows that it labeled, in the caller's units and
     keyed by position in `unlabeled`, and `stopped_` says why it stopped.
+
+    >>> import numpy as np
+    >>> x, unlabeled = np.linspace(0, 6, 20)[:, None], np.linspace(0.1, 5.9, 50)[:, None]
+    >>> model = HTSVRRegressor(rounds=5).fit(x, np.sin(x[:, 0]), unlabeled=unlabeled)
+    >>> len(model.pseudo_labels_), model.stopped_
+    (5, 'rounds_done')
+    >>> model.predict([[np.pi / 2]]).round(1)
+    array([1.])
     """
 
     def __init__(

@@ -17,6 +17,13 @@ class LLEGFKRegressor(RegressorMixin, BaseEstimator):
 
     After `fit`, `graph_` says whether the neighbour graph joins the two modes. If it does not,
     the predictions for the target centre on the source's mean, whatever the true level.
+
+    >>> import numpy as np
+    >>> rows = np.random.default_rng(0).normal(size=(200, 4))
+    >>> source, target = rows[:100], rows[100:] + 0.2
+    >>> model = LLEGFKRegressor().fit(source, source.sum(axis=1), unlabeled=target)
+    >>> model.score(target, target.sum(axis=1)) > 0.8
+    True
     """
 
     model_: LleGfk

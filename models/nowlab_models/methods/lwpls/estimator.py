@@ -10,7 +10,16 @@ from nowlab_models.methods.lwpls.maths import Distance, LwplsSettings, Weighting
 
 
 class LWPLSRegressor(ScaledRegressor):
-    """Locally weighted PLS. The parameters are those of `LwplsSettings`."""
+    """Locally weighted PLS. The parameters are those of `LwplsSettings`.
+
+    A local model follows a curve that one linear model could not:
+
+    >>> import numpy as np
+    >>> x = np.linspace(-2, 2, 81)[:, None]
+    >>> model = LWPLSRegressor(components=1, phi=0.1).fit(x, x[:, 0] ** 2)
+    >>> model.predict([[-1.0], [0.0], [1.0]]).round(1)
+    array([1., 0., 1.])
+    """
 
     def __init__(
         self,

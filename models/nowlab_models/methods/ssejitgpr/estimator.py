@@ -21,6 +21,16 @@ class SSEJITGPRRegressor(ScaledRegressor):
     """Semi-supervised ensemble just-in-time GPR, with the parameters of `SsejitgprSettings`.
 
     `kernel` is in z-scored units. By default it maximises the likelihood of the real labels.
+
+    >>> import numpy as np
+    >>> rows = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+    >>> x, unlabeled = rows[:60], rows[60:]
+    >>> model = SSEJITGPRRegressor().fit(x, x[:, 0] + x[:, 1] ** 2, unlabeled=unlabeled)
+    >>> means, variances = model.predict_distribution([[0.25, 0.5, 0.0], [5.0, 5.0, 5.0]])
+    >>> print(f"{means[0]:.1f}")
+    0.5
+    >>> bool(variances[1] > variances[0])  # it is less sure far from the data
+    True
     """
 
     def __init__(

@@ -16,6 +16,12 @@ class TSVRRegressor(ScaledRegressor):
 
     A width or ridge of None is cross-validated: on shuffled folds, or with `time_ordered`
     on later rows from earlier ones.
+
+    >>> import numpy as np
+    >>> x = np.linspace(0, 6, 40)[:, None]
+    >>> model = TSVRRegressor().fit(x, np.sin(x[:, 0]))
+    >>> model.predict([[np.pi / 2], [3 * np.pi / 2]]).round(1)
+    array([ 1., -1.])
     """
 
     model_: TsvrModel
