@@ -22,6 +22,8 @@ TRUST_SECONDS = 1.0  # how long a key that another replica revoked may still wor
 
 @dataclass(frozen=True)
 class Caller:
+    """Who sent a request: the key's name and role, and the sensors that it may use."""
+
     name: str
     role: str
     sensors: frozenset[str] | None  # None: every sensor
@@ -39,16 +41,19 @@ IN_PROCESS = Caller("nowlab", "admin", None)  # a backtest, the demo or an expla
 
 
 class Keyring:
+    """Checks, makes and revokes API keys. It trusts a checked key for TRUST_SECONDS."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._trusted: dict[str, tuple[Caller, float]] = {}
 
     def recall(self, key: str) -> Caller | None:
-        """The caller, if the database vouched for the key a moment ago. It never blocks."""
+        """Returns the key's caller from memory if it was checked a moment ago, else None."""
         caller, until = self._trusted.get(_digest(key), (None, 0.0))
         return caller if time.monotonic() < until else None
 
     def identify(self, key: str) -> Caller:
+        """Looks the key up in the database, and returns its caller. Raises UnauthorizedError."""
         digest, asked = _digest(key), time.monotonic()
         with self._database.read() as connection:
             stored = keys.find(connection, digest)
@@ -60,7 +65,7 @@ class Keyring:
         return caller
 
     def set_up_admin(self, key: str | None) -> str | None:
-        """Make `key` the admin key. With none, the first start makes one and returns it."""
+        """Makes `key` the admin key. With none, the first start makes one and returns it."""
         with self._database.write() as connection:
             if key is not None and keys.find(connection, _digest(key)) is not None:
                 return None
@@ -74,7 +79,10 @@ class Keyring:
         return secret if added and key is None else None
 
     def create(self, actor: str, request: KeyRequest, idempotency_key: str | None = None) -> NewKey:
-        """A retry gets a new secret in place of the lost one, since secrets are not stored."""
+        """Makes a key, and returns it with its secret.
+
+        A retry gets a new secret in place of the lost one, since secrets are not stored.
+        """
         secret, attempt = _new_secret(), Attempt.of(actor, idempotency_key, request)
         stored = StoredKey(request.name, request.role, request.sensors, now(), None)
         with self._database.write() as connection:
@@ -104,7 +112,7 @@ class Keyring:
                 raise NotFoundError(
                     f"There is no key {name!r}. Check its name in the list of keys.", "name"
                 )
-            if [stored.name for stored in every.values() if _runs_site(stored)] == [name]:
+            if [stored.name for stored in every.values() if _is_site_admin(stored)] == [name]:
                 raise ConflictError("This is the last admin key. Make another first.", "name")
             if every[name].revoked_at is None:
                 keys.revoke(connection, name, now())
@@ -112,12 +120,12 @@ class Keyring:
         self.forget()
 
     def forget(self) -> None:
-        """After keys have lost rights, so that in this process they do so at once."""
+        """Empties the cache of checked keys, so that lost rights end at once in this process."""
         self._trusted.clear()
 
 
 def withdraw_sensor(connection: Connection, actor: str, sensor: str) -> None:
-    """Take a deleted sensor from the keys that name it. One with no other is revoked."""
+    """Removes a deleted sensor from the keys that name it, and revokes any left with none."""
     for key in keys.list_all(connection):
         if key.revoked_at is None and key.sensors is not None and sensor in key.sensors:
             left = [name for name in key.sensors if name != sensor]
@@ -129,6 +137,7 @@ def withdraw_sensor(connection: Connection, actor: str, sensor: str) -> None:
 
 
 def identity_of(database: Database, caller: Caller) -> CallerView:
+    """Describes the caller's key, with its sensors that are unmade or share a foreign asset."""
     view = CallerView.model_validate({"name": caller.name, "role": caller.role, "sensors": None})
     if caller.sensors is not None:
         with database.read() as connection:
@@ -143,7 +152,10 @@ def identity_of(database: Database, caller: Caller) -> CallerView:
 def read_audit(
     database: Database, caller: Caller, sensor: str | None, before: int | None, limit: int
 ) -> list[AuditView]:
-    """Entries that name no sensor, such as those about keys, are for admins."""
+    """Returns the newest audit entries that the caller may see.
+
+    Those with no sensor are for admins.
+    """
     caller.require_sensor(sensor)
     with database.read() as connection:
         shown = caller.sensors if sensor is None else [sensor]
@@ -152,7 +164,8 @@ def read_audit(
     return [AuditView(**entry._asdict() | {"time": to_datetime(entry.time)}) for entry in entries]
 
 
-def _runs_site(stored: StoredKey) -> bool:
+def _is_site_admin(stored: StoredKey) -> bool:
+    """Says whether this is a live admin key that covers every sensor."""
     return stored.role == "admin" and stored.sensors is None and stored.revoked_at is None
 
 

@@ -46,7 +46,7 @@ class KeptSpectrum(NamedTuple):
 
 
 class AssetLayout:
-    """What follows from an asset's settings and those of its sensors.
+    """The tags that an asset keeps, with their slots and holds, from its and its sensors' settings.
 
     A named asset keeps every tag that it ever had, unless the import that brought it was undone.
     A sensor's own keeps only the present inputs.
@@ -107,7 +107,7 @@ class AssetLayout:
         )
 
     def probably_meant(self, sensor: str, tag: str) -> str | None:
-        """Says how to feed a sensor, if this tag of it is named like another sensor's target."""
+        """Returns advice on feeding `sensor`, if this tag is named like another sensor's target."""
         for other, settings in self.sensors.items():
             if other != sensor and settings.target_key == tag_key(tag):
                 meant = json.dumps({"name": tag, "sensor": other}, ensure_ascii=False)
@@ -115,16 +115,18 @@ class AssetLayout:
         return None
 
     def name_at(self, slot: int) -> str:
-        """The name of the tag in a slot, as the settings spell it."""
+        """Returns the name of the tag in a slot, as the settings spell it."""
         kept = self.tag(self.slots[slot])
         return kept.name if kept else self.slots[slot]
 
     def keys_at(self, slots: Iterable[int]) -> set[str]:
-        """Give the keys of the tags in these slots."""
+        """Returns the `tag_key` of each tag in these slots."""
         return {tag_key(self.slots[slot]) for slot in slots}
 
     def joins_since(self, earlier: "AssetLayout") -> dict[int, int]:
-        """Give the present slot of each name that a rename has since given to another slot."""
+        """Maps each slot whose name a rename has since given to another slot, to
+        that other slot.
+        """
         if earlier.revision == self.revision:
             return {}
         slot_of = {tag_key(name): slot for slot, name in enumerate(self.slots)}
@@ -135,7 +137,7 @@ class AssetLayout:
         }
 
     def slots_with(self, names: Iterable[str]) -> list[str]:
-        """Its slots, followed by those of the names that are new."""
+        """Returns the slots' names, followed by those of `names` that are new."""
         slots = {tag_key(name): name for name in self.slots}
         for name in names:
             slots.setdefault(tag_key(name), name)
@@ -150,6 +152,7 @@ class AssetLayout:
     def _kept(
         self, name: str, slot: int, declared: AssetTag | None, uses: Mapping[str, AssetTag]
     ) -> KeptTag:
+        """Merges what the asset and each sensor say of one tag into its address, hold and kind."""
         every = [*filter(None, [declared]), *uses.values()]
         name = every[0].name if every else name
         addresses = list(
@@ -176,22 +179,25 @@ class AssetLayout:
 
 
 def former_name(name: str) -> str:
-    """Begin the name of a slot whose own was given to another. A number and a bracket follow."""
+    """Returns how a slot's name begins once its own went to another. A number and ")" follow."""
     return f"{name[:60]} (before rename "
 
 
 def _first(*holds: timedelta | None) -> timedelta | None:
+    """Returns the first hold that is not None."""
     return next((hold for hold in holds if hold is not None), None)
 
 
 @dataclass(frozen=True)
 class Asset:
+    """One asset's stored state, with the layout of its tags."""
+
     state: AssetState
     layout: AssetLayout
 
     @staticmethod
     def load(connection: Connection, state: AssetState) -> "Asset":
-        """Past the caches, which must never hold what a transaction has not yet committed."""
+        """Reads the asset without the caches, which must never see uncommitted changes."""
         setup = assets.setup(connection, state.id)
         if setup is None:
             raise just_deleted(state.name)
@@ -201,14 +207,17 @@ class Asset:
 
     @staticmethod
     def find_or_make(connection: Connection, name: str | None) -> "Asset":
-        """Locked, in a transaction of `Database.alone`. With no name, it is a new sensor's own."""
+        """Locks and returns the named asset, made if need be. Call it inside `Database.alone`.
+
+        With no name, it makes the private asset of a new sensor.
+        """
         found = None if name is None else assets.find(connection, name)
         locked = found and assets.get(connection, found.id, lock=True)
         return Asset.load(connection, locked or assets.create(connection, name))
 
     @staticmethod
     def unsaved(name: str | None) -> "Asset":
-        """What an asset of this name would be like when it is made."""
+        """Returns an empty asset of this name that is not in the database."""
         state = AssetState(UNSAVED, name, 0, 0, 0, 0, 0, None)
         return Asset(state, AssetLayout(state, AssetSettings(), [], {}))
 
@@ -224,7 +233,9 @@ class Asset:
         return SampleReader(connection, self.id, self.layout.width)
 
     def open_to(self, allowed: Collection[str] | None) -> bool:
-        """Whether a key that is limited to these sensors covers all of this asset's."""
+        """Says whether a key that is limited to the `allowed` sensors covers all of
+        this asset's.
+        """
         sensors = self.layout.sensors
         return allowed is None or (bool(sensors) and all(name in allowed for name in sensors))
 
@@ -235,6 +246,7 @@ class Asset:
 
 
 def just_deleted(asset: str | None) -> NotFoundError:
+    """Returns the error for an asset, or a sensor's own, that vanished during the request."""
     if asset is None:
         return NotFoundError("The sensor was just deleted, or moved to an asset.", "sensor")
     return NotFoundError(f"The asset {asset!r} was just deleted.", "asset")

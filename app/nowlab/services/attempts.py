@@ -22,14 +22,17 @@ class Attempt:
 
     @staticmethod
     def of(actor: str, key: str | None, *request: object) -> "Attempt":
-        """`request` is all that was asked for. A path stands for its file's content."""
+        """Identifies a request by digests of its key and of its content.
+
+        A path stands for its file.
+        """
         if key is None:
             return Attempt()
         parts = [_file_digest(one) if isinstance(one, Path) else one for one in request]
         return Attempt(_digest([actor, key]), _digest(parts))
 
     def outcome(self, connection: Connection) -> dict[str, Any] | None:
-        """Read what it made when it came before."""
+        """Returns what the same request made when it came before, or None if it is new."""
         stored = attempts.find(connection, self.key) if self.key else None
         if stored and stored.request != self.request:
             message = "This Idempotency-Key came with another request. Take a new one for each."
@@ -37,7 +40,7 @@ class Attempt:
         return stored.outcome if stored else None
 
     def record(self, connection: Connection, **outcome: Any) -> None:
-        """Call it in the transaction that makes the thing."""
+        """Stores what the request made, for a retry to find. Call it in the same transaction."""
         if self.key:
             attempts.put(connection, StoredAttempt(self.key, self.request, outcome))
 

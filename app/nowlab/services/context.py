@@ -36,7 +36,7 @@ class SensorCache:
 
     def __init__(self, layout: SensorLayout) -> None:
         self.layout = layout
-        self.loading = threading.Lock()  # held while the models are read
+        self.loading = threading.Lock()  # locked while the models are read
         self.found_at = self.used_at = time.monotonic()  # of its layout, and of its entries
         self._entries: dict[type, Any] = {}
 
@@ -78,7 +78,7 @@ class ServiceContext:
         return self._sensor(connection, state)
 
     def sensors(self, connection: Connection, allowed: Collection[str] | None) -> list[Sensor]:
-        """All sensors, or those that are named."""
+        """Returns all sensors, or only the `allowed` ones."""
         states = sensors.list_all(connection)
         for deleted in self._caches.copy().keys() - {state.name for state in states}:
             self.forget(deleted)
@@ -86,7 +86,7 @@ class ServiceContext:
         return self._surviving(connection, named)
 
     def sensors_of(self, connection: Connection, asset: Asset) -> list[Sensor]:
-        """In the order of their names."""
+        """Returns the asset's sensors, in the order of their names."""
         return self._surviving(connection, sensors.list_of_asset(connection, asset.id))
 
     def named_asset(self, connection: Connection, name: str) -> Asset:
@@ -98,6 +98,7 @@ class ServiceContext:
         return self.asset(connection, state)
 
     def asset(self, connection: Connection, state: AssetState) -> Asset:
+        """Returns the asset with this state. Its layout is cached until its settings change."""
         self._failovers.check(connection)
         layout, _ = self._assets.get(state.id, (None, 0.0))
         if layout is None or layout.revision != (state.id, state.settings_revision):
@@ -106,18 +107,19 @@ class ServiceContext:
         return Asset(state, layout)
 
     def refreshed(self, connection: Connection, asset: Asset, lock: bool = False) -> Asset:
-        """The asset as it is now."""
+        """Reads the asset's state again, and locks it if asked. Raises if it has been deleted."""
         state = assets.get(connection, asset.id, lock)
         if state is None:
             raise just_deleted(asset.name)
         return self.asset(connection, state)
 
     def forget(self, sensor: str) -> None:
+        """Drops all that is cached of a sensor."""
         if cache := self._caches.pop(sensor, None):
             self._assets.pop(cache.layout.asset_id, None)
 
     def cache(self, sensor: Sensor) -> SensorCache:
-        """For use: only this keeps a sensor's models in memory, not a look at its settings."""
+        """Returns the sensor's cache, and marks it as used, which keeps its models in memory."""
         cache = self._caches.get(sensor.name)
         if cache is None or cache.layout is not sensor.layout:
             return SensorCache(sensor.layout)
@@ -127,12 +129,12 @@ class ServiceContext:
         return cache
 
     def caches_of(self, asset: Asset) -> list[SensorCache]:
-        """Of those of its sensors that this process has used."""
+        """Returns the caches that this process has for the asset's sensors."""
         found = filter(None, map(self._caches.get, asset.layout.sensors))
         return [cache for cache in found if cache.layout.asset_id == asset.id]
 
     def _surviving(self, connection: Connection, states: Iterable[SensorState]) -> list[Sensor]:
-        """A sensor that has been deleted since it was listed must not take the others with it."""
+        """Returns the sensors with these states, leaving out any that has just been deleted."""
         found = []
         for state in states:
             with suppress(NotFoundError):
@@ -140,6 +142,7 @@ class ServiceContext:
         return found
 
     def _sensor(self, connection: Connection, state: SensorState) -> Sensor:
+        """Returns the sensor with this state. Its layout is cached until its settings change."""
         self._failovers.check(connection)
         present, cache = self._tick(), self._caches.get(state.name)
         if cache is not None and cache.layout.revision == (state.id, state.settings_revision):
@@ -150,7 +153,7 @@ class ServiceContext:
         return sensor
 
     def _tick(self) -> float:
-        """The present time. Now and then it also evicts what is idle."""
+        """Returns the monotonic time. Now and then it also evicts what is idle."""
         present = time.monotonic()
         if present - self._evicted_at > EVICT_EVERY_SECONDS:
             self._evicted_at = present
@@ -158,6 +161,7 @@ class ServiceContext:
         return present
 
     def _evict(self, idle_since: float) -> None:
+        """Drops the layouts and unloads the models that were last used before this time."""
         # Of copies, since other threads go on. One that loses an entry only reads it again.
         for name, cache in self._caches.copy().items():
             if cache.found_at < idle_since:
@@ -169,7 +173,7 @@ class ServiceContext:
                 self._assets.pop(asset_id, None)
 
     def _make_room(self) -> None:
-        """For one more sensor's entries, at the cost of those used longest ago."""
+        """Unloads the sensors that were used longest ago, to make room for one more."""
         loaded = [cache for cache in self._caches.copy().values() if cache.is_loaded]
         loaded.sort(key=lambda cache: cache.used_at, reverse=True)
         for cache in loaded[MAX_LOADED_SENSORS - 1 :]:

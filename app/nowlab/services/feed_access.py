@@ -27,7 +27,9 @@ class OwnFeeds:
         self._before = _addresses(one.layout for one in _covered(connection, allowed or ()))
 
     def require_no_others(self, planned: AssetLayout | None = None) -> None:
-        """Refuse if they now answer to a neighbour's, or if a `planned` layout would."""
+        """Refuses if the key's assets, or a `planned` layout, now answer to another asset's
+        address.
+        """
         if self._allowed is None:
             return
         own = _covered(self._connection, self._allowed)
@@ -37,6 +39,7 @@ class OwnFeeds:
 
 
 def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str]) -> None:
+    """Refuses any `new` address that may name a tag of an asset outside `own`."""
     ids = {one.id for one in own}
     states = (state for state in assets.list_all(connection) if state.id not in ids)
     others = [Asset.load(connection, state).layout for state in states]
@@ -54,15 +57,17 @@ def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str])
 
 
 def _covered(connection: Connection, allowed: Collection[str]) -> list[Asset]:
+    """Returns the assets of which all sensors are among the `allowed`."""
     every = sensors.list_all(connection) if allowed else []
     states = {one.asset for one in every if one.name in allowed}
     return [one for state in states if (one := Asset.load(connection, state)).open_to(allowed)]
 
 
 def _addresses(layouts: Iterable[AssetLayout]) -> dict[str, str]:
-    """Give the addresses that these assets answer to, by their keys."""
+    """Returns the addresses that these assets answer to, by their keys."""
     return {tag_key(tag.address): tag.address for layout in layouts for tag in layout.fed_tags}
 
 
 def _tails(key: str) -> list[str]:
+    """Returns an address, and what follows each of its separators: a.b.c, b.c and c."""
     return [key, *(key[found.end() :] for found in _PATH_SEPARATOR.finditer(key))]

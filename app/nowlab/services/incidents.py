@@ -29,7 +29,7 @@ class _Occurrences:
 
 
 class Incidents:
-    """Trouble is entered at once. Its repeats are counted, and entered after a quiet time."""
+    """Writes trouble to the audit log at once, and its repeats as one count after a quiet time."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -47,7 +47,10 @@ class Incidents:
         count: int = 1,
         **detail: Any,
     ) -> None:
-        """Never blocks. `about` keeps this apart from other trouble of the same action."""
+        """Queues trouble for the next `flush`.
+
+        `about` keeps it apart from others of the same action.
+        """
         message = message[:500].encode(errors="replace").decode()
         with self._lock:
             subject = _Subject(actor, action, sensor, about)
@@ -58,7 +61,10 @@ class Incidents:
             self._add(subject, _Occurrences(count, {"message": message, **detail}))
 
     def flush(self, everything: bool = False) -> None:
-        """Enter what is due. If the database is away this raises, and nothing is forgotten."""
+        """Writes the queued trouble that is due to the audit log.
+
+        If that fails, it stays queued.
+        """
         if not (self._pending or self._quiet):
             return
         present = time.monotonic()
@@ -77,10 +83,12 @@ class Incidents:
             raise
 
     def _add(self, subject: _Subject, occurrences: _Occurrences) -> None:
+        """Adds occurrences to those that are queued for a subject."""
         before = self._pending[subject].count if subject in self._pending else 0
         self._pending[subject] = _Occurrences(before + occurrences.count, occurrences.detail)
 
     def _enter(self, due: dict[_Subject, _Occurrences]) -> None:
+        """Writes one audit entry for each subject."""
         if due:
             with self._database.write() as connection:
                 for (actor, action, sensor, _), occurrences in due.items():

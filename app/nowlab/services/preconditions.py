@@ -30,13 +30,16 @@ _LONGEST_DETAIL = 200
 
 
 def etag_of(connection: Connection, sensor: Sensor | None) -> str:
+    """Returns a sensor's ETag, which changes with its settings and with each of DECISIONS."""
     if sensor is None:
         return ABSENT
     return _etag(digest_of(sensor.settings), audit.last_of(connection, sensor.name, DECISIONS))
 
 
 def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None) -> None:
-    """Refuse a change to a sensor that is no longer as its author saw it, and say what happened."""
+    """Refuses a change to a sensor that is no longer as its author saw it, and says
+    what happened.
+    """
     if based_on is None:
         return
     digest, last = digest_of(sensor.settings), audit.last_of(connection, sensor.name, DECISIONS)
@@ -54,7 +57,7 @@ def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None
 def require_owner_as_seen(
     connection: Connection, asset: Asset, sensors: Collection[str], based_on: str | None
 ) -> None:
-    """Refuse a change to a history unless `based_on` names its asset or one of these sensors."""
+    """Refuses a change to a history unless `based_on` names its asset or one of these sensors."""
     if based_on is None:
         return
     tags = [digest_of(shown_settings(asset))] if asset.name and asset.id != UNSAVED else []
@@ -65,7 +68,7 @@ def require_owner_as_seen(
 
 
 def require_etag(subject: str, present: str, based_on: str | None, news: str = "") -> None:
-    """Refuse a change unless `based_on` names the present tag. `*` names any that exists."""
+    """Refuses a change unless `based_on` names the present ETag. `*` names any that exists."""
     seen = [present] if based_on is None else based_on.split(",")
     if present in seen or ("*" in seen and present != ABSENT):
         return

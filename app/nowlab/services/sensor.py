@@ -31,7 +31,7 @@ class UpstreamLink(NamedTuple):
     layout: "SensorLayout"
 
     def sensor(self, connection: Connection) -> "Sensor | None":
-        """Reads its state. None if its settings have changed since the link was read."""
+        """Reads the linked sensor, or returns None if its settings have changed since."""
         state = sensors.find(connection, self.name)
         same = state is not None and (state.id, state.settings_revision) == self.layout.revision
         return Sensor(state, self.layout) if state and same else None
@@ -47,7 +47,7 @@ class SensorLayout:
     def __init__(
         self, state: SensorState, setup: SensorSetup, links: Mapping[str, UpstreamLink]
     ) -> None:
-        """`links` are by the upstream sensors' names."""
+        """Lays out the sensor's slots. `links` are by the upstream sensors' names."""
         self.revision = state.id, state.settings_revision
         self.settings = settings = SensorSettings.model_validate(setup.settings)
         fed = settings.upstream.items()
@@ -66,9 +66,9 @@ class SensorLayout:
         measured = settings.measured_tags
         self.inputs = {tag.name: self.slots[tag_key(tag.name)] for tag in measured}  # all it reads
         self.categories = {tag.name for tag in measured if tag.is_category}
-        # A sample with none of these is of no concern to it.
         self.spectra = settings.spectra
         steppable = set(self.spec.steppable).union(*self.spectra.values())
+        # A sample with none of these is of no concern to it.
         self.input_slots = [slot for name, slot in self.inputs.items() if name in steppable]
         self.all_inputs = dict(self.inputs)  # with those of the sensors that feed it
         for one in theirs:
@@ -90,16 +90,19 @@ class SensorLayout:
         return self._spellings.get(tag_key(name)) if slot is None else slot
 
     def slots_of(self, names: Iterable[str]) -> list[int]:
-        """Also of tags that are no longer inputs, and by the names that older models know."""
+        """Returns the slots of these tags, which may be former inputs or have former names."""
         return [self.slots[self.present_key(name)] for name in names]
 
     def present_key(self, name: str) -> str:
-        """Of a tag that may have been renamed since."""
+        """Returns the key that a tag has now, after any rename."""
         key = tag_key(name)
         return key if key in self.slots else self.former_keys.get(key, key)
 
     def slots_for(self, spec: SensorSpec) -> list[int]:
-        """Gives a slot for each of `spec.measured`. The `upstream_columns` get any, for now."""
+        """Returns a slot for each of `spec.measured`.
+
+        An upstream column gets 0, as a placeholder.
+        """
         fed = self.upstream_columns(spec)
         return [
             0 if column in fed else self.slots[self.present_key(name)]
@@ -114,12 +117,17 @@ class SensorLayout:
 
 @dataclass(frozen=True)
 class Sensor:
+    """One sensor's stored state, with its settings and the layout of its tags."""
+
     state: SensorState
     layout: SensorLayout
 
     @staticmethod
     def load(connection: Connection, state: SensorState, fed: tuple[str, ...] = ()) -> "Sensor":
-        """`fed` are the sensors that are being loaded through this one."""
+        """Reads a sensor's settings, and those of the sensors that feed it.
+
+        `fed` are the sensors that are being loaded through this one.
+        """
         setup = sensors.setup(connection, state.id)
         if setup is None:
             raise NotFoundError(f"The sensor {state.name!r} was just deleted.", "sensor")
@@ -136,7 +144,7 @@ class Sensor:
 
     @staticmethod
     def find(connection: Connection, name: str, lock: bool = False) -> "Sensor | None":
-        """Past the caches, which must never hold what a transaction has not yet committed."""
+        """Reads a sensor by name without the caches, which must never see uncommitted changes."""
         state = sensors.find(connection, name, lock)
         return None if state is None else Sensor.load(connection, state)
 
@@ -158,7 +166,7 @@ class Sensor:
 
     @property
     def last_sample(self) -> int | None:
-        """The time of its asset's newest sample."""
+        """Returns the time of its asset's newest sample."""
         return self.state.asset.last_sample
 
     def reader(self, connection: Connection, shared: SharedReads | None = None) -> SampleReader:

@@ -1,4 +1,4 @@
-"""The product limits that hold at a sample, for the grade that is running then."""
+"""The product limits that apply at a sample, for the grade that is running then."""
 
 from collections.abc import Collection, Mapping
 
@@ -25,14 +25,17 @@ class Specs:
         self._by_code = {category_reading(name): open_ended(ends) for name, ends in grades.items()}
 
     def limits(self, grades: Floats) -> Limits | None:
-        """For the grade tag's readings (n,) up to a sample. None if no spec is known for it."""
+        """Returns the spec for the grade tag's readings (n,) up to a sample, or None if it has
+        none.
+        """
         if self.grade_tag is None:
             return self._common
         read = grades[-HELD_ROWS:][~np.isnan(grades[-HELD_ROWS:])]
         return self._by_code.get(float(read[-1])) if len(read) else None
 
     def require_real_grades(self, read: Mapping[float, str], known: Collection[float] = ()) -> None:
-        """Refuse a grade that was never read while one that was has no spec: it is a typo.
+        """Refuses a grade that was never read while one that was has no spec, which suggests a
+        typo.
 
         `read` has the grade tag's values by code. The `known` codes need not be among them.
         """

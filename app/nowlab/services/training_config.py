@@ -26,6 +26,9 @@ class TrainingConfig(BaseModel):
         return self.model_copy(update=shared)
 
     def spec(self, settings: SensorSettings, method: str) -> SensorSpec:
+        """Returns the spec that `method` is trained with, under these settings and
+        its own params.
+        """
         if settings.upstream and METHODS[method].classifies:
             settings = settings.without_upstream()
         inherited = settings.params if method == settings.method else {}
@@ -33,7 +36,7 @@ class TrainingConfig(BaseModel):
 
 
 def check_control(settings: SensorSettings, method: str | None = None) -> None:
-    """Refuse a method, by default the sensor's own, that could not keep the engineer's word."""
+    """Refuses a method that cannot take the sensor's upstream inputs, declarations or `adapt`."""
     record = METHODS[method or settings.method]
     if settings.upstream and not record.members and (method is None or not record.classifies):
         raise InvalidError(f"{record.name} cannot take another sensor's estimate.", "method")
@@ -47,7 +50,7 @@ def check_control(settings: SensorSettings, method: str | None = None) -> None:
 
 
 def check_method(method: str, params: dict[str, Any]) -> Method:
-    """The method's record. Refuses an unknown name, and params that it does not take."""
+    """Returns the method's record. Refuses an unknown name, and params that it does not take."""
     if method not in METHODS:
         raise InvalidError(f"There is no method {method!r}. Use {', '.join(METHODS)}.", "method")
     try:

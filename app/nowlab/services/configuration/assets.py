@@ -31,6 +31,7 @@ def put_asset(
     rename_tag: Sequence[str] = (),
     based_on: str | None = None,
 ) -> AssetView:
+    """Makes or changes an asset, with any renames of its tags, and returns it."""
     with context.database.read() as connection:
         found = assets.find(connection, name) if rename_tag else None
         present = None if found is None else context.asset(connection, found)
@@ -91,7 +92,7 @@ def get_asset(context: ServiceContext, name: str, allowed: Allowed = None) -> As
 
 
 def list_assets(context: ServiceContext, allowed: Allowed) -> list[AssetView]:
-    """Those with a name, of which the key covers every sensor."""
+    """Lists the named assets of which the key covers every sensor."""
     with context.database.read() as connection:
         named = [context.asset(connection, one) for one in assets.list_all(connection) if one.name]
     return sorted((_view(one) for one in named if one.open_to(allowed)), key=lambda one: one.name)
@@ -119,7 +120,7 @@ def delete_asset(
 
 
 def _share_timezone(connection: Connection, asset: Asset, zone: str) -> None:
-    """Samples and lab results must be read by one clock, or they would be joined an hour apart."""
+    """Gives the asset's time zone to all its sensors, so that samples and results agree."""
     for state in sensors.list_of_asset(connection, asset.id):
         settings = asset.layout.sensors[state.name]
         if settings.timezone != zone:

@@ -1,4 +1,4 @@
-"""What follows from a change of a sensor's settings, read off its state before and after."""
+"""Works out what follows from a change of a sensor's settings, from its state before and after."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +32,7 @@ class Snapshot:
 def consequences(
     before: Snapshot | None, after: Snapshot, changes: Sequence[SettingChange]
 ) -> list[Consequence]:
+    """Lists the effects of a change that a user should know of, such as a retraining."""
     found = [*_of_history(before, after), *_of_specs(before, after)]
     if before is None or before.sensor.layout.asset_id != after.sensor.layout.asset_id:
         found += [("keys_shut_out", one) for one in keys_shut_out(after.connection, after.sensor)]
@@ -42,7 +43,7 @@ def consequences(
 
 
 def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
-    """Those with no reading in a spread of the samples. None, while there are no samples."""
+    """Returns the inputs with no reading in a spread of the samples, if there are any samples."""
     layout, asset = sensor.layout, sensor.state.asset
     found = SampleReader(connection, asset.id, max(layout.columns) + 1).spread()
     return [
@@ -53,7 +54,7 @@ def inputs_without_history(connection: Connection, sensor: Sensor) -> list[str]:
 
 
 def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
-    """A warning for each gateway's key that covered an asset until this sensor joined it."""
+    """Returns a warning for each gateway key that covered the asset until this sensor joined."""
     others = set(Asset.load(connection, joined.state.asset).layout.sensors) - {joined.name}
     return [
         f"The key {key.name!r} does not cover this sensor, so its gateway can no longer feed the "
@@ -65,6 +66,7 @@ def keys_shut_out(connection: Connection, joined: Sensor) -> list[str]:
 
 
 def _of_history(before: Snapshot | None, after: Snapshot) -> _Found:
+    """Yields warnings that the sensor will read other samples, or has inputs with no history."""
     new = after.sensor
     empty = inputs_without_history(after.connection, new)
     if before is not None:
@@ -83,6 +85,7 @@ def _of_history(before: Snapshot | None, after: Snapshot) -> _Found:
 
 
 def _of_specs(before: Snapshot | None, after: Snapshot) -> _Found:
+    """Yields warnings of grades that have no spec, and of specs for grades never seen."""
     named = after.sensor.layout.specs.grades
     if before is not None and before.sensor.layout.specs.grades.keys() == named.keys():
         return
@@ -97,6 +100,7 @@ def _of_specs(before: Snapshot | None, after: Snapshot) -> _Found:
 
 
 def _of_results(before: Snapshot, after: Snapshot) -> _Found:
+    """Yields warnings that lab results are left behind, renamed, or become suspect."""
     old, new = (one.sensor.results(one.connection) for one in (before, after))
     had, has = old.count(), new.count()
     newest = [[one.key for one in store.newest_known(1)] for store in (old, new)]
@@ -125,6 +129,7 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
 
 
 def _of_faults(before: Snapshot, after: Snapshot) -> _Found:
+    """Yields a warning if fault labels are retracted."""
     had, has = (
         len(fault_labels.list_all(one.connection, one.sensor.id)) for one in (before, after)
     )
@@ -137,6 +142,7 @@ def _changes_asset(before: Snapshot, after: Snapshot) -> bool:
 
 
 def _of_models(before: Snapshot, after: Snapshot) -> _Found:
+    """Yields warnings of a retraining, and of any pin, held gains or approval that ends."""
     old, new = before.sensor, after.sensor
     was, now = (deployments.list_all(one.connection, old.id) for one in (before, after))
     for method, deployment in was.items():
@@ -166,10 +172,12 @@ def _of_models(before: Snapshot, after: Snapshot) -> _Found:
 
 
 def _learned_from(snapshot: Snapshot) -> str:
+    """Returns a digest of the lab results that the sensor would train on."""
     results = TrainingResults(snapshot.connection, snapshot.sensor).newest()
     return training_labels.digest(results)
 
 
 def _of_units(changes: Sequence[SettingChange]) -> _Found:
+    """Yields a warning if a unit changes, since stored numbers are not converted."""
     if any(one.setting.endswith(".unit") and one.old and one.new for one in changes):
         yield "unit_changed", "A unit is only a label: stored numbers are not converted."

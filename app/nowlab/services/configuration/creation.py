@@ -46,6 +46,8 @@ Files = tuple[Path, Path | None]  # a history, and its lab file
 
 @dataclass(frozen=True)
 class NewSensor:
+    """A request to make a sensor together with its history."""
+
     name: str
     settings: SensorSettings
     allowed: Collection[str] | None = None  # the sensors that the sender's key covers
@@ -55,7 +57,7 @@ class NewSensor:
 
     @property
     def source(self) -> "NewSensor | None":
-        """The sensor that is made with it, for it to transfer from."""
+        """Returns the sensor to be made with this one as its transfer's source, if any."""
         if (source := self.extras.source if self.extras else None) is None:
             return None
         if source.name == self.name:
@@ -63,7 +65,7 @@ class NewSensor:
         return NewSensor(source.name, source.settings, self.allowed, extras=SensorExtras())
 
     def future_asset(self, connection: Connection) -> Asset:
-        """Its asset, laid out as it will be with this sensor. Refuses what cannot be made."""
+        """Returns the asset as it would be with this sensor, or raises if that cannot be made."""
         sensors.check_settings(self.settings)
         if Sensor.find(connection, self.name) is not None:
             raise ConflictError(
@@ -83,6 +85,7 @@ class NewSensor:
 
 
 def check_new_sensor(context: ServiceContext, new: NewSensor) -> None:
+    """Raises if the sensor cannot be made, before its files are received. A retry passes."""
     try:
         with context.database.read() as connection:
             new.attempt.outcome(connection)
@@ -102,7 +105,10 @@ def create_sensor(
     reading: NewSensorQuery,
     progress: Progress = lambda done, total: None,
 ) -> NewSensorReport:
-    """The retry of a request with an idempotency key gets the first one's reports."""
+    """Makes a sensor and imports its files, all or nothing.
+
+    A retry gets the first one's reports.
+    """
     try:
         report = _create(context, actor, new, (history, lab), reading, progress)
     except ConflictError:
@@ -117,7 +123,7 @@ def create_sensor(
 
 
 def _made_before(context: ServiceContext, new: NewSensor) -> NewSensorReport | None:
-    """Find out whether the sensor that has the name was made by this very request."""
+    """Returns the report of this same request, if it has already made the sensor. Else None."""
     with context.database.read() as connection:
         outcome, found = new.attempt.outcome(connection), Sensor.find(connection, new.name)
     if outcome is None or found is None or found.id != outcome["sensor"]:
@@ -133,6 +139,7 @@ def _create(
     reading: NewSensorQuery,
     progress: Progress,
 ) -> NewSensorReport:
+    """Stages the samples, then makes the sensor in one commit. It starts again if overtaken."""
     drafts = [_Draft(context, new, files, reading)]
     if new.source and new.source_files:
         drafts.append(_Draft(context, new.source, new.source_files, reading))
@@ -172,18 +179,20 @@ class _Draft:
         imports.remember_texts(context, samples)
 
     def staging(self, database: Database, progress: Progress) -> AbstractContextManager[None]:
+        """Returns a context in which the samples are staged, unseen by readers."""
         results = {self.new.name: self._files[-1].results}
         self._pending = PendingImport(self.asset, self._files[0], results, self._reading)
         return self._pending.staging(database, progress)
 
     def is_stale(self, connection: Connection) -> bool:
-        """Lock its asset, and tell whether the samples must be staged again."""
+        """Locks the asset, and says whether it has changed so that staging must be repeated."""
         staged = self._pending.staged
         locked = assets.get(connection, staged.asset_id, lock=True)
         moved = self.new.future_asset(connection).layout.revision != self.asset.layout.revision
         return locked is None or staged.is_stale(connection, locked) or moved
 
     def publish(self, connection: Connection, actor: str) -> None:
+        """Makes the sensor, and publishes its staged samples, its results and its extras."""
         new, pending = self.new, self._pending
         locked = assets.get(connection, pending.staged.asset_id)
         assert locked is not None
@@ -213,7 +222,7 @@ def _read(
     lab: Path | None,
     reading: FilePairQuery,
 ) -> tuple[FileData, FileData | None]:
-    """What the history holds for the sensor, and what the lab file does."""
+    """Reads the history file and any lab file. The second item is None if only one has data."""
     read = partial(imports.read_for_sensor, asset, name)
     stored_end = partial(imports.batch_end, context, asset)
     if lab is None:
@@ -243,7 +252,7 @@ def _read_results(
 
 
 def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
-    """A formula's name that neither the file nor the asset has is a typing mistake."""
+    """Refuses a formula that names a tag which neither the file nor the asset has."""
     known = set(map(tag_key, tags))
     for formula in settings.all_formulas:
         for mention in (one for one in formula.mentions if tag_key(one.name) not in known):
@@ -252,7 +261,7 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
 
 
 def _overtaken(then: Asset, present: Asset) -> Asset:
-    """The asset to stage for next, if the files were read rightly for it."""
+    """Returns the asset's present state, or raises if a change to it spoils the files as read."""
     if (
         present.layout.zone != then.layout.zone
         or then.layout.tags.keys() - present.layout.tags.keys()

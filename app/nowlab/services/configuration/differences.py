@@ -17,7 +17,7 @@ Renamed = Mapping[str, str]  # the key of each former name, with that of the pre
 def differences(
     old: BaseModel | None, new: BaseModel, renamed: Renamed | None = None
 ) -> list[SettingChange]:
-    """With no old settings, those that are not the default."""
+    """Lists the settings that differ. With no `old`, it lists those that are not the default."""
     if old is None:
         given = new.model_dump(mode="json", exclude_defaults=True)
         return [SettingChange(setting=key, old=None, new=value) for key, value in given.items()]
@@ -27,6 +27,7 @@ def differences(
 def _compare(
     path: tuple[str, ...], old: Any, new: Any, renamed: Renamed
 ) -> Iterator[SettingChange]:
+    """Yields the differences between two values at `path`, matching list items by name."""
     old, new = _spelled_like(old, new), _spelled_like(new, old)
     if old == new:
         return
@@ -57,14 +58,14 @@ def _compare_entries(
 
 
 def _spelled_like(value: Any, other: Any) -> Any:
-    """A bare name stands for an object with that name and defaults."""
+    """Expands a bare name to an object with defaults, if `other` is such an object."""
     if isinstance(value, str) and isinstance(other, BaseModel) and hasattr(other, "name"):
         return other.model_construct(name=value)
     return value
 
 
 def _by_name(items: Any) -> dict[str, Any] | None:
-    """None unless it is a list of things that each have a name of their own."""
+    """Returns a list's items by their names' keys, or None unless each has a name of its own."""
     if not isinstance(items, list) or not all(map(_name, items)):
         return None
     named = {tag_key(_name(item)): item for item in items}
@@ -80,7 +81,7 @@ def _change(path: tuple[str, ...], old: Any, new: Any) -> SettingChange:
 
 
 def _written(value: Any) -> Any:
-    """As it stands in a settings file."""
+    """Returns a value as it would stand in a settings file."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_defaults=True)
     if isinstance(value, list | tuple):

@@ -40,7 +40,7 @@ def try_sensor(
     rename_input: Sequence[str] = (),
     based_on: str | None = None,
 ) -> ChangeReport:
-    """What `put_sensor` would do."""
+    """Returns what `put_sensor` would change or why it would refuse, and changes nothing."""
     try:
         with placement.copied_samples(context.database, name, settings, allowed, True) as copy:
             options = rename_target, allowed, rename_input, based_on, copy
@@ -63,7 +63,7 @@ def try_asset(
     rename_tag: Sequence[str] = (),
     based_on: str | None = None,
 ) -> ChangeReport:
-    """What `put_asset` would do."""
+    """Returns what `put_asset` would change or why it would refuse, and changes nothing."""
     options = allowed, rename_tag, based_on
 
     def etag(trial: Connection) -> str:
@@ -83,6 +83,7 @@ def dry_run(
     change: Callable[[Connection], object],
     etag: Callable[[Connection], str],
 ) -> ChangeReport:
+    """Runs `change` in a transaction, reports what it changed, and rolls it back."""
     try:
         with context.database.alone() as trial:
             seen = etag(trial)
@@ -95,11 +96,12 @@ def dry_run(
 
 
 def refused(error: ConflictError | InvalidError, asked: list[Changed]) -> ChangeReport:
+    """Returns the report of a dry run that would be refused with this error."""
     return ChangeReport(changed=asked, refusal=Refusal(detail=error.detail, field=error.field))
 
 
 def uncommitted_changes(context: ServiceContext, changing: Connection) -> ChangeReport:
-    """What a transaction of `Database.alone` has changed. A second connection sees what was."""
+    """Reports what an open transaction has changed, by comparing it with a second connection."""
     with context.database.read() as committed:
         found = [*_changed_assets(committed, changing), *_changed_sensors(committed, changing)]
     return ChangeReport(changed=[one for one in found if one.created or one.changes])
@@ -132,7 +134,7 @@ def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Ch
 
 
 def _renamed(old: Sensor, new: Sensor) -> Renamed:
-    """Find the tags that took their history along, and the formulas that only changed name."""
+    """Maps old keys to new for renamed tags, and for formulas that only changed their name."""
     renamed = dict(new.layout.former_keys.items() - old.layout.former_keys.items())
     before, after = (
         {tag_key(tag.name): tag.formula for tag in one.settings.input_tags if tag.formula}

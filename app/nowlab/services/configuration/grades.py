@@ -1,4 +1,4 @@
-"""Holds the grades that a spec names against those in a sensor's stored samples."""
+"""Checks the grades that a spec names against those in a sensor's stored samples."""
 
 import numpy as np
 from sqlalchemy import Connection
@@ -11,7 +11,10 @@ _PLACES = 100  # at which the history is looked at
 
 
 def require_real_grades(connection: Connection, name: str, old: Sensor | None = None) -> None:
-    """Check a sensor that was just stored. What its `old` spec named is not asked about again."""
+    """Refuses a newly named grade of a just stored sensor that its history shows to be a mistake.
+
+    Grades that its `old` spec named are not checked again.
+    """
     sensor = Sensor.find(connection, name)
     assert sensor is not None
     specs, named = sensor.layout.specs, old.layout.specs.grades if old else {}
@@ -22,7 +25,7 @@ def require_real_grades(connection: Connection, name: str, old: Sensor | None = 
 
 
 def grades_read(connection: Connection, sensor: Sensor) -> dict[float, str]:
-    """Find the grade tag's values, by code, in a spread of the samples."""
+    """Returns the grade tag's values in a spread of the samples, by their codes."""
     if (tag := sensor.layout.specs.grade_tag) is None:
         return {}
     readings = (

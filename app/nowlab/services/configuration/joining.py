@@ -28,6 +28,8 @@ _OVERTAKEN = "An import or a change came while the tag's history was copied. Sen
 
 @dataclass(frozen=True)
 class HistoryJoin:
+    """The readings that renames must copy from one tag to another, staged but not yet visible."""
+
     joins: Joins = ()
     asset: Asset | None = None  # as it was when the copy began
     staged: StagedImport | None = None
@@ -58,7 +60,7 @@ class HistoryJoin:
 def staged_join(
     database: Database, asset: Asset | None, texts: Sequence[str], allowed: Collection[str] | None
 ) -> Iterator[HistoryJoin]:
-    """Stage the copies that these renames need. Years of samples must not be one transaction."""
+    """Stages the copies that these renames need, since years of samples cannot be one commit."""
     if asset is None or not asset.open_to(allowed) or not (joins := planned_joins(asset, texts)):
         yield HistoryJoin()
         return
@@ -80,6 +82,7 @@ def staged_join(
 
 
 def _joined(samples: SampleSet, joins: Joins) -> SampleSet:
+    """Returns the samples with each target slot's blanks filled from its source slot."""
     readings = Readings(samples)
     for source, target in joins:
         readings = readings.filled({source: target})

@@ -22,7 +22,7 @@ from nowlab_storage.registry import deployments, versions
 
 
 def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination: Asset) -> None:
-    """Leave its versions behind, and its labels unless the destination has the same history.
+    """Detaches a moving sensor's versions, and its labels unless the destination has its history.
 
     A label says what one unit was doing. Against a sister's tags of the same date it is noise.
     """
@@ -46,22 +46,22 @@ def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination
 def require_same_unit(
     connection: Connection, sensor: Sensor, settings: SensorSettings, destination: Asset
 ) -> None:
-    """Refuse to merge a sensor's own samples into an asset that may be other equipment."""
+    """Refuses to merge a sensor's own samples into an asset that may be other equipment."""
     if not sensor.state.asset.sample_count or _same_history(connection, sensor, destination):
         return
     names = [*sensor.layout.inputs, *(tag.name for tag in settings.measured_tags)]
-    if held := _with_readings(destination, destination.reader(connection).spread(), names):
+    if present := _with_readings(destination, destination.reader(connection).spread(), names):
         raise ConflictError(
-            f"The asset {destination.name!r} has readings of {', '.join(list(held)[:3])} that do "
-            "not match the sensor's own, so it may be other equipment. If it is the same, import "
-            "the sensor's samples there first. If not, first give the sensor a new asset, which "
-            "keeps its samples and labels.",
+            f"The asset {destination.name!r} has readings of {', '.join(list(present)[:3])} that "
+            "do not match the sensor's own, so it may be other equipment. If it is the same, "
+            "import the sensor's samples there first. If not, first give the sensor a new asset, "
+            "which keeps its samples and labels.",
             "asset",
         )
 
 
 def _same_history(connection: Connection, sensor: Sensor, destination: Asset) -> bool:
-    """Tell whether both hold some of its inputs, and agree on each at a spread of times.
+    """Says whether both assets have some of the sensor's inputs, and agree on each at spread times.
 
     Each must have equal readings, since sisters may share a tag, such as the outside temperature.
     """
@@ -78,7 +78,7 @@ def _same_history(connection: Connection, sensor: Sensor, destination: Asset) ->
 
 
 def _with_readings(asset: Asset, samples: SampleSet, names: Iterable[str]) -> dict[str, int]:
-    """Give the asset's slot for each of these tags that some of its samples have a reading of."""
+    """Returns the asset's slot for each of these tags that has a reading in `samples`."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     slots = {name: slot_of[tag_key(name)] for name in names if tag_key(name) in slot_of}
     return {name: slot for name, slot in slots.items() if samples.has_reading([slot]).any()}

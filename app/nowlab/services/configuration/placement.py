@@ -37,7 +37,10 @@ class SampleCopy:
     staged: StagedImport | None  # None in a dry run
 
     def publish(self, connection: Connection, sensor: Sensor, destination: Asset) -> None:
-        """With both assets locked. What was sent to the sensor meanwhile is copied now."""
+        """Publishes the copy, with what was sent to the sensor meanwhile.
+
+        Both assets must be locked.
+        """
         then, own = self.sensor.state.asset, sensor.state.asset
         same = (then.id, then.bulk_revision, then.settings_revision, self.destination.id)
         if same != (own.id, own.bulk_revision, own.settings_revision, destination.id):
@@ -65,7 +68,9 @@ def copied_samples(
     allowed: Collection[str] | None,
     dry_run: bool = False,
 ) -> Iterator[SampleCopy | None]:
-    """Stage the copy that a move needs, if any. Years of samples must not be one transaction.
+    """Stages a sensor's own samples in the asset that it joins, and yields that copy, or None.
+
+    Years of samples must not be one transaction.
 
     A dry run only compares them with the asset's.
     """
@@ -112,7 +117,9 @@ def destination_of(
     settings: SensorSettings,
     allowed: Collection[str] | None,
 ) -> Asset:
-    """The asset that the sensor is to read, made if need be. Its present one is locked too."""
+    """Returns the asset that the sensor is to read, made if need be, and locks its
+    present one too.
+    """
     state = sensors.find(connection, name)
     found = assets.find(connection, settings.asset) if settings.asset else None
     present = state.asset if state else None
@@ -133,7 +140,10 @@ def destination_of(
 
 
 def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSettings:
-    """A sensor takes its asset's zone. Only an asset's single sensor can set that instead."""
+    """Returns the settings with the asset's time zone.
+
+    Only an asset's sole sensor may change it.
+    """
     zone = asset.layout.settings.timezone
     if zone is None or settings.timezone == zone:
         return settings
@@ -149,11 +159,11 @@ def with_timezone(asset: Asset, name: str, settings: SensorSettings) -> SensorSe
 
 
 def require_operands(asset: Asset, settings: SensorSettings) -> None:
-    """Once an asset has samples or lists its tags, another name in a formula is a mistake.
+    """Refuses a formula that names an unknown tag, once the asset has samples or lists its tags.
 
     Only `running` may bring a new tag to a sensor with no asset, which has no list to add it to.
     """
-    if not (asset.state.sample_count or asset.layout.settings.tags or _only_listed(asset)):
+    if not (asset.state.sample_count or asset.layout.settings.tags or _has_unread_tags(asset)):
         return
     names = [*asset.layout.slots, *(tag.name for tag in settings.input_tags if not tag.formula)]
     names += [name for channels in settings.spectra.values() for name in channels]
@@ -171,15 +181,15 @@ def require_operands(asset: Asset, settings: SensorSettings) -> None:
             raise InvalidError(f"{field}: {error}", field.partition(".")[0])
 
 
-def _only_listed(asset: Asset) -> bool:
-    """Whether a named asset was given tags that no sensor reads."""
+def _has_unread_tags(asset: Asset) -> bool:
+    """Says whether the asset keeps a tag that no sensor reads."""
     return any(not tag.sensors for tag in asset.layout.tags.values())
 
 
 def enrol(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings, slots: list[str]
 ) -> None:
-    """Give a locked asset the tags and the zone of a sensor that is to read it."""
+    """Gives a locked asset the tags and the zone of a sensor that is to read it."""
     layout = layout_with(asset, name, settings)
     zone = {"timezone": settings.timezone} if asset.name else {}
     stored = layout.settings.model_dump(mode="json") | zone
@@ -187,7 +197,7 @@ def enrol(
 
 
 def layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayout:
-    """Refuses settings that disagree with the asset's or with its other sensors'."""
+    """Returns the asset's layout with this sensor, or raises if their settings disagree."""
     old = asset.layout
     slots = old.slots_with(tag.name for tag in settings.measured_tags)
     return AssetLayout(asset.state, old.settings, slots, {**old.sensors, name: settings})
@@ -196,7 +206,7 @@ def layout_with(asset: Asset, name: str, settings: SensorSettings) -> AssetLayou
 def sample_pages(
     database: Database, reader_on: Callable[[Connection], SampleReader], rows: int
 ) -> Iterator[SampleSet]:
-    """Read all samples in time order. Those of one time stay together."""
+    """Yields all samples in time order, about `rows` at a time. Those of one time stay together."""
     start = EARLIEST
     while True:
         with database.read() as connection:
@@ -210,11 +220,13 @@ def sample_pages(
 
 
 def _slots_in(asset: Asset, sensor: Sensor) -> list[int]:
+    """Returns the asset's slot for each of the sensor's tags."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     return [slot_of[key] for key in sensor.layout.slots]
 
 
 def _in_slots_of(asset: Asset, sensor: Sensor, samples: SampleSet) -> SampleSet:
+    """Rearranges a sensor's own samples into the asset's slots."""
     values = np.full((len(samples), asset.layout.width), np.nan)
     values[:, _slots_in(asset, sensor)] = samples.values
     return SampleSet(samples.times, values, samples.batches)

@@ -7,7 +7,7 @@ from nowlab_models.reasons import duration
 
 
 def remarks_on(insights: Mapping[str, Any]) -> list[str]:
-    """Give a sentence for each such insight that a version has."""
+    """Returns a sentence for each such insight that a version has."""
     found = []
     if tag := insights.get("suggested_throughput"):
         found.append(

@@ -24,7 +24,10 @@ def apply_remedy(
     allowed: Collection[str] | None = None,
     based_on: str | None = None,
 ) -> SensorView:
-    """Returns the sensor after it. Settings and exclusions are one commit, and results another."""
+    """Applies a remedy, and returns the sensor.
+
+    Settings and exclusions are one commit, results another.
+    """
     if remedy.result_shift is not None:
         message = "result_shift is for reading a file. Screen the sensor itself for its remedy."
         raise InvalidError(message, "result_shift")

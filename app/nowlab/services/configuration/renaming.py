@@ -36,11 +36,11 @@ class Rename:
 
     @property
     def join(self) -> tuple[int, int] | None:
-        """The slot whose readings are added to the renamed tag's, and that tag's slot."""
+        """Returns the slots (from, to) of the histories that this rename joins, or None."""
         return None if self.slot is None or self.displaced is None else (self.displaced, self.slot)
 
     def of_slots(self, before: Sequence[str]) -> list[str]:
-        """Give the names of an asset's slots afterwards."""
+        """Returns the names of an asset's slots after the rename."""
         slots, taken = list(before), set(map(tag_key, before))
         if self.displaced is not None:
             names = (f"{former_name(self.new)}{number})" for number in count(1))
@@ -50,7 +50,7 @@ class Rename:
         return slots
 
     def applied_to(self, settings: Settings, sent: bool = False) -> Settings:
-        """The settings with the new name in place of the old.
+        """Returns the settings with the new name in place of the old.
 
         Those `sent` with the rename may list it under one name while formulas have the other.
         """
@@ -79,15 +79,18 @@ class Rename:
         return parse_item(type(settings), fields)
 
     def _rename_flows(self, settings: SensorSettings, fields: dict[str, Any]) -> None:
-        """One that names a calculated input follows that input's formula."""
+        """Renames the tag in the throughput and the tank, unless they name a calculated input."""
         for field, formula in settings.flow_formulas.items():
             key = field.rpartition(".")[2]
-            holder = fields if key == field else fields["tank"]
-            calculated = tag_key(holder[key]) in map(tag_key, settings.formulas)
+            owner = fields if key == field else fields["tank"]
+            calculated = tag_key(owner[key]) in map(tag_key, settings.formulas)
             if not calculated and (text := formula.renamed(self.old, self.new)) != formula.text:
-                holder[key] = text
+                owner[key] = text
 
     def _renamed(self, tag: Any, key: str) -> Any:
+        """Returns one tag's settings with the rename applied to its formula, or to
+        its `key` field.
+        """
         if not isinstance(tag, dict):
             return self.new if tag_key(tag) == tag_key(self.old) else tag
         if tag.get("formula"):
@@ -96,7 +99,7 @@ class Rename:
 
 
 def parse_rename(connection: Connection, asset: Asset, text: str, field: str) -> Rename:
-    """From `old:new`, split at the colon that follows a tag's name, or from `["old", "new"]`."""
+    """Parses `old:new`, split at the colon that follows a tag's name, or `["old", "new"]`."""
     found = _renames_among(asset.layout.slots, text, field) or [
         Rename(*pair, field, None, None)
         for pair in rename_pairs(text)
@@ -111,7 +114,7 @@ def parse_rename(connection: Connection, asset: Asset, text: str, field: str) ->
 
 
 def planned_joins(asset: Asset, texts: Sequence[str]) -> list[tuple[int, int]]:
-    """List the histories that these renames would join, if they are valid."""
+    """Returns the slots (from, to) of the histories that these renames would join."""
     slots, joins = asset.layout.slots, []
     for text in texts:
         for rename in _renames_among(slots, text, "")[:1]:
@@ -123,7 +126,7 @@ def planned_joins(asset: Asset, texts: Sequence[str]) -> list[tuple[int, int]]:
 def rename_tag(
     connection: Connection, actor: str, asset: Asset, rename: Rename
 ) -> list[tuple[Sensor, SensorSettings]]:
-    """In a locked asset. Returns the sensors that it concerns, as they were, with new settings."""
+    """Renames a tag of a locked asset. Returns each reader as it was, with its new settings."""
     layout, slots = asset.layout, rename.of_slots(asset.layout.slots)
     if slots == layout.slots:
         return []
@@ -157,7 +160,7 @@ def rename_tag(
 
 
 def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
-    """List each way to read the text as a rename of one of these slots."""
+    """Lists each way to read the text as a rename of one of these slots."""
     slots, found = {tag_key(name): slot for slot, name in enumerate(names)}, []
     for old, new in rename_pairs(text):
         if (slot := slots.get(tag_key(old))) is not None:
@@ -167,7 +170,7 @@ def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
 
 
 def _is_done(connection: Connection, asset: Asset, old: str, new: str) -> bool:
-    """Whether this may be the retry of a rename. Only sensors remember former names."""
+    """Says whether this rename may have been made already, so that the request is a retry."""
     if asset.layout.tag(new) is None:
         return False
     states = sensors.list_of_asset(connection, asset.id)
@@ -179,6 +182,7 @@ def _is_done(connection: Connection, asset: Asset, old: str, new: str) -> bool:
 def _require_one_instrument(
     connection: Connection, asset: Asset, rename: Rename, slots: list[int]
 ) -> None:
+    """Refuses to join two tags that have different readings at the same times."""
     first, second = asset.reader(connection).spread().values[:, slots].T
     if (np.abs(first - second) > 0).any():
         message = f"{rename.old!r} and {rename.new!r} have different readings at the same times."

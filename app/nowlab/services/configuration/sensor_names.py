@@ -16,7 +16,7 @@ from nowlab_storage.registry import deployments, versions
 def rename_sensor(
     context: ServiceContext, actor: str, name: str, new: str, based_on: str | None = None
 ) -> None:
-    """Its history, its models, its keys and its audit log go with it."""
+    """Renames a sensor. Its history, its models, its keys and its audit log go with it."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
         if new == name:
@@ -40,7 +40,7 @@ def rename_sensor(
 
 
 def _rename_source(connection: Connection, sensor_id: int, old: str, new: str) -> None:
-    """A transfer between two periods of one sensor names that sensor as its source."""
+    """Renames the source in the sensor's transfers between two of its own periods."""
     for one in deployments.list_all(connection, sensor_id).values():
         for field, config in (("config", one.config), ("request", one.request)):
             if config and config.get("source") == old:

@@ -50,7 +50,10 @@ def put_sensor(
     rename_input: Sequence[str] = (),
     based_on: str | None = None,
 ) -> SensorView:
-    """Results belong to their target's name, so a new target starts without any, unless renamed."""
+    """Makes or changes a sensor, and returns it.
+
+    Results belong to their target's name, so a new target starts without any, unless it is renamed.
+    """
     check_settings(settings)  # before any samples are copied
     with context.database.read() as connection:
         found = sensors.find(connection, name) if rename_input else None
@@ -132,7 +135,7 @@ def change_sensor(
 def add_sensor(
     connection: Connection, actor: str, name: str, settings: SensorSettings, asset: Asset
 ) -> None:
-    """A new sensor on a locked asset, in a transaction of `Database.alone`."""
+    """Adds a new sensor to a locked asset. Call it inside `Database.alone`."""
     settings = placement.with_timezone(asset, name, settings)
     _save(connection, sensors.create(connection, name, asset.id), name, asset, settings, [])
     audit.record(connection, actor, "sensor.created", name, **_given(settings))
@@ -141,7 +144,7 @@ def add_sensor(
 def rename_tags(
     connection: Connection, actor: str, asset: Asset, texts: Sequence[str], field: str
 ) -> tuple[Asset, list[Rename]]:
-    """Rename tags of a locked asset, for all its sensors. Returns the asset as it is then."""
+    """Renames tags of a locked asset, for all its sensors. Returns the asset as it is then."""
     renames = []
     for text in texts:
         renames.append(renaming.parse_rename(connection, asset, text, field))
@@ -168,7 +171,7 @@ def delete_sensor(
     based_on: str | None = None,
     allowed: Collection[str] | None = None,
 ) -> None:
-    """Its samples go too, unless they are a named asset's."""
+    """Deletes a sensor. Its samples go too, unless they are a named asset's."""
     with context.database.alone() as connection:
         sensor = context.sensor(connection, name, lock=True)
         asset = Asset.load(connection, sensor.state.asset)
@@ -190,6 +193,7 @@ def check_settings(settings: SensorSettings) -> None:
 
 
 def _given(settings: SensorSettings) -> dict[str, Any]:
+    """Returns the settings that are not None, for the audit log."""
     return {key: one for key, one in settings.model_dump(mode="json").items() if one is not None}
 
 
@@ -201,6 +205,7 @@ def _save(
     settings: SensorSettings,
     slots: list[str],
 ) -> None:
+    """Stores the settings, and brings the asset's tags and the results' marks in line with them."""
     slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.measured_tags]))
     placement.enrol(connection, asset, name, settings, slots)
     sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
@@ -215,7 +220,7 @@ def _save(
 def _move(
     connection: Connection, actor: str, old: Sensor, asset: Asset, copy: SampleCopy | None
 ) -> None:
-    """Put it on another asset, whose samples its versions are then compared with."""
+    """Moves the sensor to `asset`, if that is another. Its versions are then compared with that."""
     if old.layout.asset_id == asset.id:
         return
     if old.layout.shares_asset:
@@ -231,6 +236,7 @@ def _move(
 
 
 def _leave_asset(connection: Connection, sensor: Sensor) -> None:
+    """Deletes the sensor's private asset, or marks a shared one as changed."""
     if sensor.layout.shares_asset:
         assets.change_setup(connection, sensor.layout.asset_id)
     else:
@@ -238,6 +244,7 @@ def _leave_asset(connection: Connection, sensor: Sensor) -> None:
 
 
 def require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
+    """Refuses the change if another sensor's transfer learns from this one."""
     transferring = set(deployments.list_transfer_targets(connection, source.name)) - {source.id}
     if names := [state.name for state in sensors.list_all(connection) if state.id in transferring]:
         raise ConflictError(
@@ -250,7 +257,7 @@ def require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
 def _carry_over(
     connection: Connection, old: Sensor, new: SensorSettings, rename_target: bool
 ) -> None:
-    """Fit its lab results and its deployments to the new settings."""
+    """Adapts the sensor's lab results and deployments to its new settings."""
     kept = {tag_key(tag.name) for tag in new.measured_tags} >= set(map(tag_key, old.layout.inputs))
     if not kept or (new.target_key != old.settings.target_key and not rename_target):
         require_no_transfer_targets(connection, old)
@@ -312,6 +319,7 @@ def _view(connection: Connection, sensor: Sensor) -> SensorView:
 
 
 def _learned(own: Version | None, classifier: Version | None) -> Learned:
+    """Returns what the serving versions have learned, from their summaries."""
     fields = {name: own.summary[name] for name in ("period", "tags", "insights")} if own else {}
     fields["remarks"] = remarks_on(fields.get("insights", {}))
     return Learned(**fields, worth_labeling=classifier.summary["suggestions"] if classifier else [])

@@ -22,7 +22,9 @@ from nowlab_storage.historian import assets
 
 
 def get_site(context: ServiceContext) -> SiteSettings:
-    """In the order of their names, and with nothing that changes as the plant runs."""
+    """Returns the settings of all assets and sensors by name, with nothing that changes as they
+    run.
+    """
     with context.database.read() as connection:
         found = sorted(context.sensors(connection, None), key=lambda sensor: sensor.name)
     return SiteSettings(
@@ -39,7 +41,7 @@ def read_etag(context: ServiceContext) -> str:
 def put_site(
     context: ServiceContext, actor: str, site: SiteSettings, based_on: str | None = None
 ) -> ChangeReport:
-    """All or nothing. Assets and sensors that it does not name stay."""
+    """Applies all these settings, or none. Assets and sensors that it does not name stay."""
     with context.database.alone() as connection:
         _change_site(connection, actor, site, based_on)
         return dry_runs.uncommitted_changes(context, connection)
@@ -48,7 +50,7 @@ def put_site(
 def try_site(
     context: ServiceContext, site: SiteSettings, based_on: str | None = None
 ) -> ChangeReport:
-    """What `put_site` would do."""
+    """Returns what `put_site` would change or why it would refuse, and changes nothing."""
     try:
         return dry_runs.dry_run(
             context, lambda trial: _change_site(trial, dry_runs.ACTOR, site, based_on), _etag
@@ -58,7 +60,7 @@ def try_site(
 
 
 def _etag(connection: Connection) -> str:
-    """Join the tags of all sensors and named assets."""
+    """Returns one ETag over the settings of all sensors and named assets."""
     named = [Asset.load(connection, one) for one in assets.list_all(connection) if one.name]
     every = [Sensor.load(connection, state) for state in sensors.list_all(connection)]
     tags = [(one.name, digest_of(shown_settings(one))) for one in named]
@@ -85,7 +87,7 @@ def _change_site(
 
 @contextmanager
 def _about(kind: str, name: str) -> Iterator[None]:
-    """Say which entry a refusal is about."""
+    """Prefixes any refusal inside the block with the entry that it is about."""
     try:
         yield
     except (ConflictError, InvalidError) as error:

@@ -63,7 +63,10 @@ def require_feeds_none(every: BySensor, name: str) -> None:
 def require_no_mistaken_input(
     connection: Connection, asset: Asset, name: str, settings: SensorSettings
 ) -> None:
-    """A new input that is named like a neighbour's target, and never read, would stay missing."""
+    """Refuses a new input with no readings that is named like another sensor's target.
+
+    It would stay missing, and was probably meant as that sensor's estimate.
+    """
     layout, had = asset.layout, asset.layout.sensors.get(name)
     known = {*layout.declared, *(tag_key(tag.name) for tag in (had.measured_tags if had else ()))}
     for tag in settings.measured_tags:
@@ -76,7 +79,7 @@ def require_no_mistaken_input(
 
 
 def follow_change(connection: Connection, old: Sensor, new: SensorSettings) -> None:
-    """Has the sensors that it feeds read its new tags, and withdraws what now means otherwise."""
+    """Passes a change of settings on to the sensors that it feeds, and drops outdated estimates."""
     before, after = (
         {tag_key(k): v for k, v in one.upstream.items()} for one in (old.settings, new)
     )
@@ -119,6 +122,7 @@ def _upstream_ids(sensor: Sensor) -> list[int]:
 
 
 def _forget(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None:
+    """Deletes a fed sensor's stored estimates from these upstream sensors."""
     stored = upstream_estimates.list_all(connection, fed.id)
     draws = [draw for draw in stored if draw.upstream_id in upstream_ids]
     upstream_estimates.remove(connection, fed.id, draws)
@@ -126,6 +130,7 @@ def _forget(connection: Connection, fed: Sensor, upstream_ids: set[int]) -> None
 
 
 def _why_unfit(source: str, every: BySensor) -> str | None:
+    """Returns why `source` cannot feed another sensor, or None if it can."""
     if (found := every.get(source)) is None:
         by_target = {one.target_key: name for name, one in every.items()}
         near = [

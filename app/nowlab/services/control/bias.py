@@ -21,7 +21,7 @@ def reset_bias(
     request: BiasResetRequest,
     based_on: str | None = None,
 ) -> BiasResetReport:
-    """It acts at once, past the largest step and the ramp, since the recalibration did too."""
+    """Sets a held version's bias. It acts at once, whatever the largest step and the ramp."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         loaded = current_models(context, connection, sensor).regressors.get(sensor.settings.method)

@@ -46,7 +46,7 @@ class ChosenModel:
 def choose_model(
     context: ServiceContext, connection: Connection, sensor: Sensor, wanted: ModelChoice
 ) -> ChosenModel:
-    """A serving version comes as it answers now, with the lab results since it was trained."""
+    """Opens the version and method asked for. A serving one includes the newest lab results."""
     if sensor.method.classifies and wanted.version is None and wanted.method is None:
         raise ConflictError("This sensor only diagnoses; it estimates nothing.", "sensor")
     models, method = current_models(context, connection, sensor), wanted.method
@@ -67,7 +67,7 @@ def choose_model(
 
 
 def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> LoadedModel[Regressor]:
-    """Load a version that does not serve, as it was trained and with no analysers."""
+    """Loads a version that does not serve, as it was trained and with no analysers."""
     model = open_regressor(connection, version)
     results = TrainingResults(connection, sensor).newest()
     circumstances = Circumstances.load(connection, sensor, results)
@@ -77,6 +77,7 @@ def _on_trial(connection: Connection, sensor: Sensor, version: Version) -> Loade
 
 @contextmanager
 def refusing_inapplicable() -> Iterator[None]:
+    """Turns a model's NotApplicableError inside the block into a refusal."""
     try:
         yield
     except NotApplicableError as error:

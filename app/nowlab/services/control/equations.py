@@ -18,7 +18,7 @@ from nowlab_storage.clock import SECOND
 
 
 def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> EquationView:
-    """Unless a method is named, a model that has no equation gives that of its linear member."""
+    """Returns the model's equation. With no method named, it falls back on the linear member."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         if sensor.settings.batch is not None:
@@ -43,7 +43,9 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
 
 
 def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation) -> EquationView:
-    """Show it with the bias that a ramp ends at and no fading offset, since it runs for good."""
+    """Builds the view with the bias that a ramp ends at and no fading offset, since it runs for
+    good.
+    """
     limited = chosen.loaded.bias.shift_at(inf) if chosen.loaded.bias else 0.0
     settings, terms = sensor.settings, []
     open_gains = {one.tag for one in chosen.model.gains(chosen.method) if one.unidentified}
@@ -68,12 +70,13 @@ def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation) -> EquationVi
 
 
 def _present_tag(sensor: Sensor, name: str) -> TagSettings:
-    """A version may know an input by a former name, or read one that is an input no more."""
+    """Returns the present settings of an input that a version may know by a former name."""
     present = sensor.settings.input_tag(sensor.layout.present_key(name))
     return present or TagSettings.model_construct(name=name)
 
 
 def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:
+    """Returns what someone who runs this equation elsewhere must know."""
     found = [reason.message for reason in chosen.choice.reasons if reason.severity != "good"]
     if chosen.loaded.bias:
         found += [reason.message for reason in chosen.loaded.bias.adjustment(inf).reasons]

@@ -34,6 +34,7 @@ _CAUSES = {
 
 
 def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainList:
+    """Returns a sensor's gains with advice, beside the approved ones and the shadow version's."""
     with context.database.read() as connection, refusing_inapplicable():
         sensor = context.sensor(connection, name)
         chosen = choose_model(context, connection, sensor, wanted)
@@ -60,6 +61,7 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
 
 
 def gain_unit(sensor: Sensor, tag: str) -> str:
+    """Returns a gain's unit, such as "% per t/h", or "" if either unit is unknown."""
     every = sensor.settings, *(link.layout.settings for link in sensor.layout.all_upstream)
     target = sensor.settings.target_tag
     own = next(filter(None, (settings.input_tag(tag) for settings in every)), None)
@@ -78,7 +80,7 @@ def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
 def _held_gains(
     connection: Connection, sensor: Sensor, chosen: ChosenModel, own: list[Gain]
 ) -> dict[str, float]:
-    """With no approval on record, those of the version that is held count as approved."""
+    """Returns the held version's gains, which count as approved while no approval is on record."""
     serving = serving_versions(connection, sensor).get(sensor.settings.method)
     if serving is None or not is_held(sensor, serving):
         return {}
@@ -92,6 +94,7 @@ def _held_gains(
 def _shadow_gains(
     connection: Connection, sensor: Sensor, chosen: ChosenModel
 ) -> tuple[int | None, dict[str, float]]:
+    """Returns the number and the gains of the version that is retrained beside a held one."""
     shadow = shadow_version(connection, sensor)
     if shadow is None or chosen.method not in shadow.summary["methods"]:
         return None, {}
@@ -126,6 +129,7 @@ def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
 
 
 def _advice(sensor: Sensor, gain: Gain) -> str | None:
+    """Returns what to do about a gain that is unidentified or contradicts its bounds."""
     sentences = []
     if gain.contradicts_bound:
         sentences.append(

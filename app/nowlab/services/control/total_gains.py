@@ -22,7 +22,10 @@ def with_upstream_paths(
 
 
 def _through(link: GainView, theirs: GainView, sensor: str) -> GainView:
-    """Applies the chain rule. It is identified only if both of its factors are."""
+    """Returns a tag's gain through an upstream sensor, by the chain rule.
+
+    It is identified only if both of its factors are.
+    """
     gain, reach = link.gain * theirs.gain, None
     if (first := _reach(link)) is not None and (second := _reach(theirs)) is not None:
         reach = hypot(first * theirs.gain, second * link.gain)
@@ -42,7 +45,7 @@ def _through(link: GainView, theirs: GainView, sensor: str) -> GainView:
 
 
 def _sum(own: GainView, path: GainView) -> GainView:
-    """The stronger path gives the delays, and an unidentified one the doubt."""
+    """Adds two paths' gains. The stronger gives the delays, and an unidentified one the doubt."""
     reaches = [one for one in map(_reach, (own, path)) if one is not None]
     stronger = max(own, path, key=lambda one: abs(one.gain))
     doubt = own if path.identified else path
@@ -62,5 +65,6 @@ def _reach(one: GainView) -> float | None:
 
 
 def _about(gain: float, reach: float | None) -> dict[str, float | None]:
+    """Returns the fields of a gain whose interval reaches so far each way."""
     lower, upper = (None, None) if reach is None else (gain - reach, gain + reach)
     return {"gain": gain, "lower": lower, "upper": upper}

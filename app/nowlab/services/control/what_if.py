@@ -28,7 +28,7 @@ from nowlab_storage.historian.sample_set import Readings, SampleSet
 
 @dataclass(frozen=True)
 class _Response:
-    """Holds one sensor's response as it would be served."""
+    """One sensor's response to steps, as it would be served."""
 
     present: Draft
     settled: Estimate
@@ -36,10 +36,12 @@ class _Response:
     values: Floats  # (2, n) with the steps, and without
 
     def at(self, moments: Floats) -> Floats:
+        """Interpolates the values with and without the steps at these moments, as (2, n)."""
         return np.array([np.interp(moments, self.moments, own) for own in self.values])
 
 
 def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
+    """Returns how the estimate would move after steps in the inputs, from a stored sample on."""
     with context.database.read() as connection, refusing_inapplicable():
         sensor = context.sensor(connection, request.sensor)
         chosen, layout = choose_model(context, connection, sensor, request), sensor.layout
@@ -120,6 +122,7 @@ def _respond(
 def _upstream_responses(
     query: ModelQuery, loaded: LoadedModel[Regressor], steps: Mapping[str, float]
 ) -> list[tuple[UpstreamAnswer, _Response]]:
+    """Returns the present answer and the step response of each sensor that feeds this one."""
     links, found = query.sensor.layout.upstream_columns(loaded.model.spec), []
     for answers in inference.upstream_answers(query, loaded).values():
         for answer in answers:
@@ -133,7 +136,7 @@ def _upstream_responses(
 def _settled(
     ending: Draft, model: Regressor, fed: Sequence[tuple[UpstreamAnswer, _Response]]
 ) -> Draft:
-    """Passes down the upstream sensors' status and interval where they settle."""
+    """Adds to the settled estimate the upstream sensors' status and interval where they settle."""
     if not fed:
         return ending
     answers = [
@@ -149,6 +152,7 @@ def _settled(
 
 
 def _steps(changes: dict[str, float], known: list[str]) -> dict[str, float]:
+    """Returns the steps by tag key, and refuses a tag that is unknown or named twice."""
     named = list(map(tag_key, changes))
     for tag, key in zip(changes, named, strict=True):
         if key not in known:
@@ -159,6 +163,7 @@ def _steps(changes: dict[str, float], known: list[str]) -> dict[str, float]:
 
 
 def _samples_up_to(query: ModelQuery, loaded: LoadedModel[Regressor]) -> SampleSet:
+    """Reads the window of samples that the model needs, up to the query's sample."""
     model, end = loaded.model, int(query.readings.samples.times[0])
     reader, window = query.sensor.reader(query.connection), loaded.circumstances.window(model)
     samples = reader.last(EARLIEST, end, window)

@@ -1,6 +1,6 @@
 """Event alignment: makes an asset's samples from reports of single tags, in any order.
 
-A snapshot holds every tag's last report as of one sample time. A sample is its snapshot's values,
+A snapshot has every tag's last report as of one sample time. A sample is its snapshot's values,
 without those whose hold has run out.
 """
 
@@ -61,6 +61,8 @@ class Effect(IntFlag):
 
 @dataclass(frozen=True)
 class Alignment:
+    """The samples that some reports make, with what became of each report."""
+
     changed: list[TagSnapshot]
     readings: Readings  # to store
     as_sent: Readings  # the samples that are due an estimate, with the values that are not stored
@@ -74,7 +76,7 @@ class Alignment:
 def align(
     connection: Connection, asset: Asset, reports: Sequence[TagReport], earlier: dict[int, int]
 ) -> Alignment:
-    """Work reports, sorted by time, into an asset's snapshots. Stores nothing.
+    """Works reports, sorted by time, into an asset's snapshots. It stores nothing.
 
     `earlier` has, by slot, the time of the last report that the payload's earlier pieces stored.
     """
@@ -123,11 +125,14 @@ def align(
 
 
 def stamps_of(reports: Iterable[TagReport]) -> Stamps:
+    """Returns the slot and time of each good report."""
     return Stamps.of_pairs((one.slot, one.time) for one in reports if not math.isnan(one.value))
 
 
 def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[MisdatedSample]:
-    """Make one sample for each time, and another each time that a tag is repeated there."""
+    """Returns the reports in conflict as misdated samples: one for each time and
+    repeat of a tag.
+    """
     samples: dict[tuple[int, int], dict[int, float]] = defaultdict(dict)
     repeats = Counter[tuple[int, int]]()
     for (slot, time, value, *_), effect in zip(reports, effects, strict=True):
@@ -143,7 +148,7 @@ def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[Mi
 def _foreign_readings(
     connection: Connection, asset: Asset, walk: "_Walk", snapshots: dict[int, TagSnapshot]
 ) -> dict[int, Floats]:
-    """Flag the stored readings that came by another way than events. Returns them, by time."""
+    """Flags the stored readings that did not come as events, and returns them by time."""
     times = [time for time in snapshots if not asset.state.is_after_all(time)]
     stored, found = asset.reader(connection).at(np.array(times, np.int64)), {}
     for (time, batch), values in zip(stored.identities(), stored.values, strict=True):
@@ -159,6 +164,7 @@ def _foreign_readings(
 
 
 def _readings(snapshots: Sequence[TagSnapshot], width: int) -> Readings:
+    """Returns the snapshots as readings to store, leaving alone cells that came by another way."""
     if not snapshots:
         return Readings(SampleSet.empty(width))
     times = np.array([one.time for one in snapshots], np.int64)
@@ -172,7 +178,10 @@ def _as_sent(
     homes: Sequence[TagSnapshot],
     effects: Sequence[Effect],
 ) -> Readings:
-    """A withdrawn reading stays in the history, but no estimate may take it for healthy."""
+    """Returns the readings to lay over the stored ones for an estimate: conflicting or bad reports.
+
+    A withdrawn reading stays in the history, but no estimate may take it for healthy.
+    """
     rows = {snapshot.time: row for row, snapshot in enumerate(asked)}
     standing = np.stack([snapshot.reports for snapshot in asked])
     withdrawn = (standing["time"] > 0) & (standing["until"] == WITHDRAWN)
@@ -192,7 +201,10 @@ def _as_sent(
 def _doubts(
     connection: Connection, asset: Asset, walk: "_Walk", asked: Sequence[TagSnapshot]
 ) -> dict[int, Reason]:
-    """A late event of one slow tag is usual, so only whole new scans can show a clock set back."""
+    """Returns reasons by sample time for conflicts, and for a sender's clock that was set back.
+
+    A late event of one slow tag is usual, so only whole new scans can show the latter.
+    """
     scans = [
         one
         for one in asked
@@ -228,6 +240,9 @@ class _Walk:
         self._may_carry = min(MAX_CARRIED, MAX_CARRIED_CELLS // asset.layout.width)
 
     def snapshot_for(self, time: int) -> TagSnapshot:
+        """Returns the snapshot of the scan that a report at this time belongs to,
+        made if need be.
+        """
         while (following := self._peek()) is not None and following.start <= time:
             if not self._step(time) and not self._ahead:
                 self._skip_to(time)
@@ -245,14 +260,19 @@ class _Walk:
         return snapshot
 
     def carry_on(self) -> TagSnapshot | None:
-        """Returns the last snapshot that changed on the way, of those not stamped ahead."""
+        """Carries changed reports into later snapshots, and returns the last on-time one that
+        changed.
+        """
         last, limit = None, latest_on_time()
         while (following := self._peek()) is not None and self._step(limit):
             last = following if following.time <= limit else last
         return last
 
     def _still_held(self, reports: NDArray[np.void]) -> NDArray[np.void]:
-        """A copy, in which a report stops standing if its tag was dropped or given a hold since."""
+        """Copies the reports.
+
+        A standing one ends if its tag has since been dropped or given a hold.
+        """
         held = reports.copy()
         for slot in np.flatnonzero(_stand(held)).tolist():
             tag = self._layout.tag(self._layout.slots[slot])
@@ -260,12 +280,13 @@ class _Walk:
         return held
 
     def _remembered(self, snapshot: TagSnapshot) -> TagSnapshot:
-        """Call it before a stored snapshot is changed."""
+        """Notes a stored snapshot's values before it is changed, and returns it."""
         if snapshot.time not in self.changed and snapshot.time not in self.values_before:
             self.values_before[snapshot.time] = snapshot.values()
         return snapshot
 
     def _peek(self) -> TagSnapshot | None:
+        """Returns the next stored snapshot without moving to it, or None at the end."""
         if not self._ahead and not self._read_all:
             self._ahead.extend(tag_snapshots.first_after(*self._where, self._read_to, PAGE))
             self._read_all = len(self._ahead) < PAGE
@@ -274,7 +295,9 @@ class _Walk:
         return self._ahead[0] if self._ahead else None
 
     def _step(self, goal: int) -> bool:
-        """Move to the next snapshot, on the way to a time. True when that took over a report."""
+        """Moves to the next snapshot on the way to `goal`, and says whether that took over a
+        report.
+        """
         earlier, snapshot = self._current, self._ahead.popleft()
         self._current = snapshot
         if earlier is None or earlier.time not in self.changed:
@@ -290,20 +313,26 @@ class _Walk:
         return True
 
     def _leap(self, time: int, goal: int) -> None:
-        """Make the goal's snapshot the next one. A grade may be stamped months ago."""
+        """Skips ahead to the last snapshot before `goal`, since a grade may be
+        stamped months ago.
+        """
         last = tag_snapshots.last_up_to(*self._where, goal)
         if last is not None and last.time > time:
             self._ahead, self._read_to, self._read_all = deque([last]), last.time, False
 
     def _skip_to(self, time: int) -> None:
-        """Two reports may lie years apart."""
+        """Jumps to the last snapshot up to `time` without reading those between, which may span
+        years.
+        """
         if time > self._read_to and not self._read_all:
             self._current = tag_snapshots.last_up_to(*self._where, time)
             self._read_to = time
 
 
 def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
-    """Within a scan a tag's latest report stands, and of two for one time the first good one.
+    """Puts one report into its snapshot, and returns what became of it.
+
+    Within a scan a tag's latest report stands, and of two for one time the first good one.
 
     A scan is `closed` once much newer samples are stored. All its times then count as one, or a
     clock that is set back would replace readings by way of its jitter.
@@ -337,7 +366,7 @@ def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
 
 
 def _put(snapshot: TagSnapshot, report: TagReport) -> None:
-    """Replace the tag's last report, whose time and hold tell how often it reports."""
+    """Replaces the tag's last report, and learns its hold from the time since that one."""
     hold = report.hold
     if report.learns_hold:
         time, until, _ = snapshot.reports[report.slot].item()
@@ -346,7 +375,7 @@ def _put(snapshot: TagSnapshot, report: TagReport) -> None:
 
 
 def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
-    """Returns which reports it took."""
+    """Copies the newer reports of `earlier` into `snapshot`, and marks those that it took."""
     own, other = snapshot.reports, earlier.reports
     differs = own["value"].view("<i8") != other["value"].view("<i8")  # by bits, for NaN's sake
     differs |= (other["until"] == WITHDRAWN) & (own["until"] != WITHDRAWN)
@@ -357,4 +386,5 @@ def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
 
 
 def _stand(reports: NDArray[np.void]) -> Bools:
+    """Marks the reports that stand until the tag's next one, however long that takes."""
     return np.asarray(reports["until"] - reports["time"] == _STANDING)

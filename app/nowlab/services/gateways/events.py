@@ -43,6 +43,7 @@ class _ItemResult:
         return "stored" if self.stored else "unchanged" if self.accepted else "ignored"
 
     def add(self, tag: KeptTag, event: TagEvent, effect: Effect) -> None:
+        """Records what one of the item's events did to a tag."""
         if self.sensors != tag.sensors:
             both = self.sensors + tag.sensors
             self.sensors = tuple(dict.fromkeys(both)) if self.sensors else tag.sensors
@@ -64,6 +65,8 @@ class _ItemResult:
 
 
 class EventIngest:
+    """Takes deliveries of tag events, for the gateway routes and the connectors."""
+
     def __init__(self, context: ServiceContext) -> None:
         self.context = context
         self.router = Router(context)
@@ -71,7 +74,10 @@ class EventIngest:
         self._origins = OriginWatch()
 
     def take(self, actor: str, allowed: Collection[str] | None, delivery: Delivery) -> EventsReport:
-        """`allowed` are the sender's sensors. Sending it again completes a failed delivery."""
+        """Stores a delivery's events as samples with their estimates, and reports on each item.
+
+        `allowed` are the sender's sensors. Sending it again completes a failed delivery.
+        """
         results = [_ItemResult() for _ in range(delivery.size)]
         for item in delivery.rejected:
             results[item.index] = _ItemResult(rejected=True, problem=item.detail)
@@ -105,6 +111,9 @@ class EventIngest:
         return _report(results, feeds)
 
     def _set_aside(self, actor: str, asset: Asset, misdated: Routed) -> None:
+        """Keeps events with an impossible time among the misdated readings, and
+        notes the incident.
+        """
         keep_misdated(self.context, asset, zip(*misdated, strict=True))
         message = "Values with a time that cannot be right are kept with the misdated readings."
         readers = Counter(name for tag in misdated[0] for name in tag.sensors or (None,))
@@ -112,6 +121,7 @@ class EventIngest:
             self.incidents.note(actor, "events.rejected", sensor, message, count=count)
 
     def _note_problems(self, actor: str, results: list[_ItemResult]) -> None:
+        """Notes the items' problems as incidents, counted by kind and sensor."""
         counts: Counter[tuple[str, str | None]] = Counter()
         messages: dict[tuple[str, str | None], str] = {}
         for result in results:
@@ -126,13 +136,14 @@ class EventIngest:
 
 
 def _as_read(tag: KeptTag, event: TagEvent, texts: TextCodes) -> TagEvent:
-    """One event may feed a category of one asset, and a number of another."""
+    """Returns the event with its text turned into a code, if this tag is a category."""
     if not tag.is_category:
         return event
     return replace(event, value=texts.reading(event.text or event.value))
 
 
 def _conflict(tag: KeptTag, event: TagEvent) -> str:
+    """Returns the message for an event that conflicts with a stored reading."""
     if not math.isnan(event.value):
         return conflict_message(tag.name, event.time)
     return (
@@ -162,7 +173,10 @@ def _route(
     events: Sequence[TagEvent],
     results: list[_ItemResult],
 ) -> dict[int, Routed]:
-    """By asset id. An event that feeds nothing gets a `problem` if the cause can be named."""
+    """Groups the events with the tags that they feed, by asset id.
+
+    An event that feeds nothing gets a `problem`, if the cause can be named.
+    """
     writable = {asset.id for asset in directory.assets.values() if asset.open_to(allowed)}
     routed: dict[int, Routed] = defaultdict(lambda: ([], []))
     known: dict[object, list[Destination]] = {}  # a backfill names the same tags again and again
@@ -195,7 +209,10 @@ def _route(
 
 
 def _near_miss(directory: Directory, unfed: Collection[int], event: TagEvent) -> str | None:
-    """Another unit may have a tag of the same name, so the end of an id is never enough."""
+    """Returns advice if the last part of an unused event's id names a tag of an unfed asset.
+
+    It is only advice, since another unit may have a tag of the same name.
+    """
     path, dot, last = event.names[0].rpartition(".")
     found = directory.destinations(replace(event, names=(last,))) if dot else []
     if not any(asset_id in unfed for asset_id, _ in found):

@@ -22,12 +22,12 @@ Routed = tuple[list[KeptTag], list[TagEvent]]  # each event with its tag, at the
 
 
 def learned_hold(interval: int, hold_before: int) -> int:
-    """The hold of a report that came `interval` after the tag's last one. All in microseconds."""
+    """Returns the hold of a report that came `interval` after the last. All are microseconds."""
     return max(HOLD_INTERVALS * interval, round(HOLD_KEPT * hold_before), SHORTEST_HOLD)
 
 
 def hold_endings(connection: Connection, asset: Asset, dated: Routed, undated: Routed) -> Routed:
-    """A bad report for each tag whose last item in a payload had no usable time.
+    """Makes a bad report for each tag whose last item had no usable time, which ends its hold.
 
     It gets the payload's newest time. If newer samples are stored, it gets the newest one's,
     unless the payload is a backfill of that tag, or has come before.
@@ -57,10 +57,11 @@ def hold_endings(connection: Connection, asset: Asset, dated: Routed, undated: R
 
 
 def _newest(events: Sequence[TagEvent], limit: int) -> int:
+    """Returns the latest time of the events up to `limit`, or 0."""
     return max((event.time for event in events if event.time <= limit), default=0)
 
 
 def _ended_in(snapshot: TagSnapshot, slot: int) -> bool:
-    """Whether a bad report of the tag came in the snapshot's own scan."""
+    """Says whether a bad report of the tag came in the snapshot's own scan."""
     time, until, value = snapshot.reports[slot].item()
     return bool(time >= snapshot.start and (math.isnan(value) or until == WITHDRAWN))

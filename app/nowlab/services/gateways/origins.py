@@ -37,11 +37,14 @@ class _Run:
 
 @dataclass(frozen=True)
 class _Clash:
+    """A stretch of time in which two senders fed one tag."""
+
     start: int
     end: int
     senders: tuple[Sender, Sender]
 
     def remark(self, tag: KeptTag) -> str:
+        """Returns the message that names both senders, and what to do."""
         one, other = sorted(",".join(filter(None, sender)) for sender in self.senders)
         same_origin = self.senders[0][0] == self.senders[1][0]
         remedy = (
@@ -60,7 +63,10 @@ class _Timeline:
         self._runs: list[_Run] = []
 
     def add(self, events: Sequence[TagEvent], hold: int) -> None:
-        """Enter one request's events, sorted by time. A clash lasts for `hold` after its proof."""
+        """Records one request's events, sorted by time.
+
+        A clash lasts for `hold` after its proof.
+        """
         for event in events:
             if rival := self._enter(_sender(event), event.time, hold):
                 start, end, known = events[0].time, event.time + hold, self.clash
@@ -70,7 +76,9 @@ class _Timeline:
         del self._runs[:-MAX_RUNS]
 
     def _enter(self, sender: Sender, time: int, hold: int) -> Sender | None:
-        """Returns another sender, if this report shows that the two run side by side."""
+        """Records one report, and returns another sender if it shows that the two
+        run side by side.
+        """
         place = bisect_right(self._runs, time, key=attrgetter("first"))
         before = self._runs[max(place - MAX_RUNS, 0) : place]
         if before and (run := before[-1]).sender == sender and time - run.last <= run.pause:
@@ -86,7 +94,7 @@ class _Timeline:
 
 
 def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | None:
-    """The sender that came in between, if `sender` is back after it.
+    """Returns the sender that came in between, if `sender` is back after it. Else None.
 
     Labels may return too, as a grade does. But a second instrument gets in only single reports.
     """
@@ -99,7 +107,7 @@ def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | 
 
 
 def _clashes_within(events: Sequence[TagEvent], scan: int) -> Iterator[_Clash]:
-    """What one request's events, sorted by time, show by themselves."""
+    """Yields the clashes that one request's events, sorted by time, show by themselves."""
     steps = [b.time - a.time for a, b in pairwise(events) if _sender(a) == _sender(b)]
     together = min([scan, *(step // 2 for step in steps if step)])
     for a, b in pairwise(events):
@@ -111,7 +119,10 @@ def _clashes_within(events: Sequence[TagEvent], scan: int) -> Iterator[_Clash]:
 
 
 class OriginWatch:
-    """Two senders clash in one request, or when they take turns. One may replace the other."""
+    """Watches for two senders of one tag, in one request or taking turns.
+
+    One may replace the other.
+    """
 
     def __init__(self) -> None:
         self._timelines: dict[tuple[int, int], _Timeline] = defaultdict(_Timeline)  # asset, slot
@@ -120,7 +131,10 @@ class OriginWatch:
     def without_clashes(
         self, asset: Asset, tags: Sequence[KeptTag], events: Sequence[TagEvent]
     ) -> list[TagEvent]:
-        """Each event feeds the tag at its place."""
+        """Returns the events, with those in a clash made bad.
+
+        Each feeds the tag at its own index.
+        """
         places: dict[KeptTag, list[int]] = defaultdict(list)
         for place, tag in enumerate(tags):
             places[tag].append(place)
@@ -137,6 +151,7 @@ class OriginWatch:
         return checked
 
     def _clashes(self, asset: Asset, tag: KeptTag, events: Sequence[TagEvent]) -> list[_Clash]:
+        """Adds the events to the tag's timeline, and returns the clashes that may cover them."""
         with self._lock:
             timeline = self._timelines[asset.id, tag.slot]
             # A clash that is mended must end, also for a tag whose values stand.

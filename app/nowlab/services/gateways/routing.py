@@ -20,7 +20,7 @@ class Destination(NamedTuple):
 
 
 class Directory:
-    """A tag answers to its address if it has one, and else to its name."""
+    """Finds the tags that an event feeds: by a tag's address if it has one, else by its name."""
 
     def __init__(self, mark: tuple[Any, ...], every: Iterable[Asset]) -> None:
         self.mark = mark  # of the settings that it was made from
@@ -60,6 +60,7 @@ class Router:
         self._directory = Directory((), ())
 
     def directory(self) -> Directory:
+        """Returns the directory, rebuilt first if any asset's settings have changed."""
         with self._context.database.read() as connection:
             directory, mark = self._directory, assets.settings_mark(connection)
             if directory.mark != mark:

@@ -52,7 +52,10 @@ class Feed:
         texts: TextCodes,
         answers: int,
     ) -> None:
-        """Each event feeds the tag at its place. The last `answers` predictions are kept."""
+        """Sorts the events, each of which feeds the tag at its index.
+
+        It keeps `answers` predictions.
+        """
         times = np.fromiter((event.time for event in events), np.int64, len(events))
         order = np.argsort(times, kind="stable")
         self.asset, self.texts, self.times = asset, texts, times[order]
@@ -77,11 +80,12 @@ class Feed:
         ]
 
     def texts_in(self, part: slice) -> dict[float, str]:
+        """Returns the categories' texts that occur in these events, by their codes."""
         codes = self.texts.keys() & {one.value for one in self.events[part]}
         return {code: self.texts[code] for code in codes}
 
     def pieces(self) -> Iterator[slice]:
-        """Cut between scans where there is a pause, so that no half scan is estimated."""
+        """Yields slices of the events to commit one at a time, cut at pauses between scans."""
         layout, times, start = self.asset.layout, self.times, 0
         steps = np.diff(times)
         changes = np.flatnonzero(steps) + 1
@@ -106,7 +110,10 @@ class _StoredFeed(NamedTuple):
 
 
 def store_feeds(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
-    """Fills in each feed. That of an asset that was just deleted gets no `effects`."""
+    """Stores the feeds with their estimates, and fills in each one's `effects` and predictions.
+
+    The feed of an asset that was just deleted gets no `effects`.
+    """
     times = [len(np.unique(feed.times)) for feed in feeds]
     cells = sum(count * feed.asset.layout.width for count, feed in zip(times, feeds, strict=True))
     answers = sum(
@@ -122,6 +129,7 @@ def store_feeds(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> N
 
 
 def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
+    """Aligns and estimates all feeds with no lock, and then stores them in one commit."""
     planned = []
     with context.database.read() as connection:
         for feed in sorted(feeds, key=lambda feed: feed.asset.id):
@@ -137,7 +145,10 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
 
 
 def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> None:
-    """In the order of the assets' ids. One that another writer has changed is aligned again."""
+    """Commits the planned feeds in the order of their assets' ids.
+
+    One whose asset another writer has changed is aligned again.
+    """
 
     def store(connection: Connection) -> list[_StoredFeed]:
         written = []
@@ -171,6 +182,7 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
 
 
 def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
+    """Stores a large feed a piece at a time, each piece followed by its estimates."""
     earlier: dict[int, int] = {}
     for piece in feed.pieces():
         with context.database.read() as connection:
@@ -191,7 +203,10 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
 def _make_way(
     context: ServiceContext, actor: str, asset: Asset, reports: Sequence[TagReport]
 ) -> bool:
-    """A report that is only repeated says nothing about the sender's clock."""
+    """Sets aside readings stamped ahead that these reports refute, and says whether there were any.
+
+    A report that is only repeated says nothing about the sender's clock.
+    """
     if asset.state.fast_tags is None or not fast_clocks.refuted(asset.state, stamps_of(reports)):
         return False
     with context.database.read() as connection:
@@ -200,7 +215,7 @@ def _make_way(
 
 
 def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
-    """Returns the samples that changed."""
+    """Stores an alignment's snapshots and readings, and returns the samples that changed."""
     misdated.add(connection, locked.id, alignment.refused)
     if not alignment.changed:
         return SampleSet.empty(locked.layout.width)
@@ -219,7 +234,9 @@ def _finish(
     alignment: Alignment,
     made: list[Prediction] | None,
 ) -> None:
-    """After the samples are committed. Their estimates follow now, unless they are `made`."""
+    """Completes a feed whose samples are committed: notes clock trouble, and estimates unless
+    `made`.
+    """
     feed.effects += alignment.effects
     doubts = [*alignment.doubts.values(), *ahead_doubts(alignment.as_sent, now()).values()]
     note_clock_trouble(context, actor, feed.asset, doubts)
@@ -240,7 +257,9 @@ def _estimate(
     alignment: Alignment,
     stored: bool,
 ) -> Estimated:
-    """Answer for the samples that are due, with the values that were sent over those stored."""
+    """Asks the asset's sensors about the samples that are due, with sent values
+    over stored ones.
+    """
     due = readings = alignment.as_sent
     asked = np.arange(len(due.samples))
     if not stored:

@@ -21,7 +21,7 @@ _ONE_RUN = 30 * 24 * 3600 * SECOND  # stamps further apart are not of one runnin
 def keep_undated(
     context: ServiceContext, asset: Asset, undated: Routed, rejected: Sequence[RejectedItem]
 ) -> None:
-    """Keep those of the rejected items whose time could be read."""
+    """Keeps the rejected items whose time could at least be read, as misdated readings."""
     stamps = {one.index: one.stamp for one in rejected if one.stamp is not None}
     stamped = (
         (tag, replace(event, time=stamps[event.index]))
@@ -34,7 +34,10 @@ def keep_undated(
 def keep_misdated(
     context: ServiceContext, asset: Asset, events: Iterable[tuple[KeptTag, TagEvent]]
 ) -> None:
-    """The newest counts as having arrived now, and the others as far before it as they say."""
+    """Stores the events as misdated readings.
+
+    The newest counts as having arrived now, and the others as far before it as their times say.
+    """
     samples: dict[int, dict[int, float]] = defaultdict(dict)
     codes = TextCodes()
     for tag, event in events:

@@ -32,7 +32,10 @@ class EmptySlots(NamedTuple):
 def keep_tags(
     connection: Connection, actor: str, asset: Asset, tags: Sequence[str], words: Collection[str]
 ) -> Asset:
-    """Add tags to a locked asset. Those in `words` are categories."""
+    """Adds tags to a locked asset, and returns it as it is then.
+
+    Those in `words` are categories.
+    """
     layout = asset.layout
     new = (AssetTag(name=tag, kind="category") for tag in tags if tag in words)
     settings = layout.settings.model_copy(update={"tags": [*layout.settings.tags, *new]})
@@ -43,7 +46,7 @@ def keep_tags(
 
 
 def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlots:
-    """Search the whole history for the tags that an import added, with no lock."""
+    """Finds which of the tags that an import added have no reading left, with no lock."""
     slots, start = set(logged.new_slots or ()), EARLIEST
     width = max(slots) + 1
     with database.read() as connection:
@@ -60,7 +63,7 @@ def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlot
 def drop_tags(
     connection: Connection, asset: Asset, logged: LoggedImport, empty: EmptySlots
 ) -> list[str]:
-    """Drop those of an import's new tags that nothing uses, and return the others' names.
+    """Drops those of an import's new tags that nothing uses, and returns the others' names.
 
     Their slots stay, under names that no tag can have. Later imports inherit the others.
     Nothing but single samples may have been stored since `empty` was found.
@@ -90,4 +93,5 @@ def drop_tags(
 
 
 def _filled(samples: SampleSet) -> set[int]:
+    """Returns the slots that have a reading in any of these samples."""
     return set(np.flatnonzero(~np.isnan(samples.values).all(axis=0)).tolist())

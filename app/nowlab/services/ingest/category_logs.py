@@ -1,4 +1,4 @@
-"""A file that holds only categories, such as a log of grade changes, laid over stored samples."""
+"""Lays a file that has only categories, such as a log of grade changes, over stored samples."""
 
 from dataclasses import replace
 
@@ -15,7 +15,9 @@ CELLS_A_PAGE = 500_000
 
 
 def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -> FileData:
-    """Each value goes to the stored samples up to the next. Any other file stays as it is.
+    """Gives each value of a category log to the stored samples up to the next value.
+
+    Any other file is returned as it is.
 
     The last value stands only until a sample has another, since the log may be old.
     """
@@ -32,9 +34,9 @@ def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -
     for column, known in zip(load.columns.values(), stored.T, strict=True):
         own = table.own_clock[table.columns[column]]
         latest = own.times.searchsorted(times, "right")
-        held = np.append(np.nan, own.values[:, 0])[latest]
-        other = (times > own.times.max(initial=0)) & ~np.isnan(known) & (known != held)
-        values[:, column] = np.where(np.logical_or.accumulate(other), np.nan, held)
+        standing = np.append(np.nan, own.values[:, 0])[latest]
+        other = (times > own.times.max(initial=0)) & ~np.isnan(known) & (known != standing)
+        values[:, column] = np.where(np.logical_or.accumulate(other), np.nan, standing)
     rows = np.flatnonzero(~np.isnan(values).all(axis=1))
     note = "Each value is given to the stored samples up to the next."
     laid = replace(table, times=times, values=values, understood=(*table.understood, note))
@@ -44,7 +46,7 @@ def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -
 def _stored(
     context: ServiceContext, asset: Asset, tags: list[str], start: int
 ) -> tuple[Ints, Floats]:
-    """The samples from a time on, with their readings of these tags."""
+    """Returns the times of the stored samples from `start` on, and their readings of these tags."""
     times, readings = [np.empty(0, np.int64)], [np.empty((0, len(tags)))]
     kept = {at: tag.slot for at, name in enumerate(tags) if (tag := asset.layout.tag(name))}
     limit = CELLS_A_PAGE // max(asset.layout.width, 1)

@@ -28,7 +28,7 @@ SET_BACK = Code.CLOCK_SET_BACK.reason(
 
 
 def ahead(lead: int, severity: Status | None = None) -> Reason:
-    """For a sample whose time is `lead` microseconds after the server's."""
+    """Returns the reason for a sample stamped `lead` microseconds ahead of the server's clock."""
     message = (
         f"The sample is stamped {rounded_duration(lead)} ahead of the server's clock. "
         "Check the sender's clock and time zone."
@@ -37,7 +37,9 @@ def ahead(lead: int, severity: Status | None = None) -> Reason:
 
 
 def fast_inputs(sensor: Sensor, times: Ints) -> Iterator[tuple[int, Reason]]:
-    """Name the rows that are on time themselves, but may read another sender's misdated tag."""
+    """Yields (row, reason) for samples that are on time, but may read a tag that is
+    stamped ahead.
+    """
     runs, layout = fast_clocks.runs_of(sensor.state.asset), sensor.layout
     limit = latest_on_time()
     for tag, slot in layout.all_inputs.items() if runs else ():
@@ -52,7 +54,7 @@ def fast_inputs(sensor: Sensor, times: Ints) -> Iterator[tuple[int, Reason]]:
 
 
 def rounded_duration(micros: int) -> str:
-    """To the second or, from ten minutes on, to the minute."""
+    """Returns a duration as text, to the second or, from ten minutes on, to the minute."""
     step = 60 if micros >= 600 * SECOND else 1
     return format_duration(timedelta(seconds=round(micros / SECOND / step) * step))
 
@@ -67,7 +69,7 @@ def conflict_message(tag: str, time: int) -> str:
 def note_clock_trouble(
     context: ServiceContext, actor: str, asset: Asset, reasons: Iterable[Reason]
 ) -> None:
-    """Enter samples that were stored with a doubtful time. Conflicts are entered by the reading."""
+    """Notes an incident for samples that were stored with a doubtful time, except for conflicts."""
     doubts = [reason for reason in reasons if reason is not CONFLICT]
     messages = {reason.code: reason.message for reason in doubts}
     for code, count in Counter(reason.code for reason in doubts).items():
@@ -76,4 +78,5 @@ def note_clock_trouble(
 
 
 def _same_for_all(message: str, count: int, _: list[int]) -> tuple[str, int]:
+    """Returns the same message and count for any slots, as `note_incident` needs."""
     return message, count

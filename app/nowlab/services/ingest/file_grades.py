@@ -15,7 +15,7 @@ APART = 0.5  # standard deviations between two grades' results; a cut through on
 
 
 def why_no_grade(table: Table, name: str, lab: Sequence[FileResult]) -> str | None:
-    """Why a category should be no input unless someone asks for it. None for an evident grade."""
+    """Returns why a category should not be an input by default, or None for an evident grade."""
     own = table.own_clock[name].values[:, 0]
     if on_lab_rows(table, name, lab):
         return "It is there only on the rows of lab results."
@@ -28,7 +28,7 @@ def why_no_grade(table: Table, name: str, lab: Sequence[FileResult]) -> str | No
 
 
 def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
-    """Whether it comes with the lab's results, and not with the other rows.
+    """Says whether a category comes with the lab's results, and not with the other rows.
 
     A log of changes may also fall on their rows, but on few of them.
     """
@@ -43,7 +43,7 @@ def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
 
 
 def _cuts_the_results(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
-    """Whether its values are bands of the lab's, one ending where the next begins."""
+    """Says whether a category's values are bands of the lab's, one ending where the next begins."""
     rows = table.times.searchsorted([one.last for one in lab], "right") - 1
     codes = table.values[rows, table.columns.index(name)]
     values = np.array([one.value for one in lab])

@@ -14,7 +14,7 @@ from nowlab_storage.clock import to_datetime
 def options_for_pair(
     history: FileOrFrame, lab: FileOrFrame, options: ReadOptions, own: ReadOptions | None = None
 ) -> tuple[ReadOptions, ReadOptions]:
-    """Each file's options. The lab file takes the history's, except those that `own` sets.
+    """Returns each file's options. The lab file takes the history's, except those that `own` sets.
 
     A shared option about a column goes to the file that has it. What fits neither stays for both,
     to be refused.
@@ -43,7 +43,7 @@ def options_for_pair(
 
 @contextmanager
 def about_lab_file() -> Iterator[None]:
-    """Make a refusal say that it concerns the lab file, and name that file's own option."""
+    """Makes a refusal inside the block say that it concerns the lab file, and name its option."""
     try:
         yield
     except InvalidError as error:
@@ -56,13 +56,13 @@ def lab_refusal(detail: str, field: str | None) -> InvalidError:
 
 
 def batch_ends(load: FileData) -> dict[str, int]:
-    """The time of each batch's last sample."""
+    """Returns the time of each batch's last sample."""
     batches, times = load.table.batches, load.table.times[load.rows].tolist()
     return {} if batches is None else dict(zip(batches[load.rows], times, strict=True))
 
 
 def require_overlap(load: FileData, results: Sequence[FileResult], timezone: str | None) -> None:
-    """Refuse results of which none belongs to the time, or to a batch, of the samples."""
+    """Refuses results of which none belongs to the time, or to a batch, of the samples."""
     if not len(load.rows) or not results:
         return
     first, last = load.table.times[load.rows[[0, -1]]].tolist()

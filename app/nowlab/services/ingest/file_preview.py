@@ -1,4 +1,4 @@
-"""What a history file holds, so that a person can pick a target and inputs."""
+"""Outlines what a history file has, so that a person can pick a target and inputs."""
 
 from pathlib import Path
 
@@ -51,7 +51,7 @@ def _read(path: Path, options: ReadOptions, samples: bool) -> Table:
 
 
 def _slow_columns(table: Table) -> dict[str, Steps]:
-    """Those that could be the lab's, since they change far less often than others."""
+    """Returns the columns that could be the lab's, since they change far less often than others."""
     later = set[str]().union(*(channels[1:] for channels in table.spectra.values()))
     names = [name for name in table.numeric_columns if name not in later]
     changes = {name: len(column_steps(table, name).times) for name in names}
@@ -61,6 +61,7 @@ def _slow_columns(table: Table) -> dict[str, Steps]:
 
 
 def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
+    """Returns the lab file's columns as steps. Undated results are dated at their batches' ends."""
     if not lab.dated and lab.batches is not None and history.batches is not None:
         ends = dict(zip(history.batches, history.times.tolist(), strict=True))
         times = np.array([ends.get(batch, NO_TIME) for batch in lab.batches], np.int64)
@@ -70,7 +71,7 @@ def _lab_columns(lab: Table, history: Table) -> dict[str, Steps]:
 
 
 def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> FileOutline:
-    """`labs` are the columns that could be the target."""
+    """Describes a table's columns. `labs` are those that could be the target."""
     copies = find_copies(table, table.numeric_columns, labs)
     times = table.times[(table.times >= OLDEST) & (table.times <= now() + CLOCK_SLACK)]
     channels = set[str]().union(*table.spectra.values())
@@ -93,7 +94,7 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
 
 
 def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
-    """It is no evident grade if it would be none for any one of the `labs`."""
+    """Describes a category, with a doubt if it would be no grade for any one of the `labs`."""
     cells, texts = table.own_clock[name].values[:, 0], table.categories[name]
     codes, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     each = [list(map(FileResult, one.times.tolist(), one.values.tolist())) for one in labs.values()]

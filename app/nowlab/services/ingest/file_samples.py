@@ -13,7 +13,7 @@ CHUNK_CELLS = 500_000
 
 
 def sample_chunks(load: FileData, tags: Sequence[str], rows: int = 0) -> Iterator[SampleSet]:
-    """Yield all of them in time order, about so many `rows` at a time."""
+    """Yields all of a file's samples in time order, about `rows` at a time."""
     times, start = load.table.times[load.rows], 0
     while start < len(times):
         last = times[min(start + (rows or CHUNK_CELLS // len(tags)), len(times)) - 1]
@@ -23,6 +23,7 @@ def sample_chunks(load: FileData, tags: Sequence[str], rows: int = 0) -> Iterato
 
 
 def samples_of(load: FileData, tags: Sequence[str], rows: Ints) -> SampleSet:
+    """Returns these rows of a file as samples, with one column for each of `tags`."""
     values = np.full((len(rows), len(tags)), np.nan)
     values[:, slots_of(load, tags)] = load.values(rows)
     values[np.isinf(values)] = np.nan
@@ -31,6 +32,6 @@ def samples_of(load: FileData, tags: Sequence[str], rows: Ints) -> SampleSet:
 
 
 def slots_of(load: FileData, tags: Sequence[str]) -> list[int]:
-    """Find the place of each of the file's columns among the tags."""
+    """Returns the index among `tags` of each of the file's columns."""
     slot_of = {tag_key(tag): slot for slot, tag in enumerate(tags)}
     return [slot_of[tag_key(name)] for name in load.columns]

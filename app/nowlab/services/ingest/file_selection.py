@@ -53,7 +53,7 @@ class UpstreamSensor:
 
 @dataclass(frozen=True)
 class FileData:
-    """What a file holds for one sensor."""
+    """The samples and lab results that a file has for one sensor."""
 
     table: Table
     columns: dict[str, int]  # tag name -> its column
@@ -70,7 +70,7 @@ class FileData:
 
     @property
     def lab(self) -> list[FileResult]:
-        """The results that are not an analyser's or another sensor's."""
+        """Returns the sensor's own lab results, without an analyser's or another sensor's."""
         return [result for result in self.results if not (result.source or result.sensor)]
 
     @property
@@ -79,7 +79,7 @@ class FileData:
 
     @property
     def texts(self) -> dict[float, str]:
-        """What the codes in its columns stand for."""
+        """Returns the text that each category code in its columns stands for."""
         own = (
             self.table.categories.get(self.table.columns[at], {}) for at in self.columns.values()
         )
@@ -96,7 +96,7 @@ def read_plant_file(
     categories: WantedCategories | None = None,
     spectra: Mapping[str, Sequence[str]] | None = None,
 ) -> Table:
-    """The table may be undated, and may hold columns that cannot be samples. Select from it."""
+    """Reads a file or frame into a table, which may be undated. Use `select_data` on it."""
     require_polars()
     from nowlab.files.reader import read_table
 
@@ -106,12 +106,12 @@ def read_plant_file(
 
 
 def without_composites(options: ReadOptions) -> ReadOptions:
-    """For a batch sensor, whose results are each of a batch, whatever its start and end."""
+    """Returns options that read no end times, since a batch's result is of the whole batch."""
     return options.model_copy(update={"end_column": "none"})
 
 
 def options_for(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
-    """One file's share of the options that a history and its lab file have in common."""
+    """Returns those of the options shared by a history and its lab file that fit this file."""
     require_polars()
     from nowlab.files.reader import fitted_options
 
@@ -120,7 +120,7 @@ def options_for(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
 
 
 def require_samples(table: Table, columns: Iterable[str]) -> None:
-    """Refuse columns that have no times, or two values at one time."""
+    """Refuses columns that have no times, or two values at one time."""
     with _as_refusal():
         for column in filter(table.not_samples.__contains__, columns):
             raise table.not_samples[column]
@@ -128,6 +128,7 @@ def require_samples(table: Table, columns: Iterable[str]) -> None:
 
 @contextmanager
 def _as_refusal() -> Iterator[None]:
+    """Turns the file reader's errors inside the block into refusals."""
     try:
         yield
     except FileError as error:
@@ -137,7 +138,7 @@ def _as_refusal() -> Iterator[None]:
 def select_data(
     table: Table, inputs: Sequence[str], target: str | None, batch_end: BatchEnd | None = None
 ) -> FileData:
-    """What a file holds for one sensor."""
+    """Picks one sensor's samples and lab results out of a table."""
     load, results = select_for_targets(table, inputs, [target] if target else [], batch_end)
     return replace(load, results=results.get(target or "", []))
 
@@ -145,7 +146,7 @@ def select_data(
 def select_for_targets(
     table: Table, inputs: Sequence[str], targets: Sequence[str], batch_end: BatchEnd | None = None
 ) -> tuple[FileData, dict[str, list[FileResult]]]:
-    """The samples, and apart from them the lab results of each target that has a column."""
+    """Picks out the samples, and apart from them the results of each target that has a column."""
     from nowlab.files.results import lab_results
 
     columns, lab_columns = _columns(table, inputs), _lab_columns(table, targets)
@@ -198,6 +199,10 @@ def select_for_targets(
 
 
 def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:
+    """Returns the column of each target.
+
+    An export of results has one column, for any one target.
+    """
     if table.columns != (EXPORTED_RESULTS,):
         return _columns(table, targets)
     if len(targets) > 1:
@@ -206,6 +211,7 @@ def _lab_columns(table: Table, targets: Sequence[str]) -> dict[str, int]:
 
 
 def _flaw(result: FileResult) -> str | None:
+    """Returns why a composite result must be skipped, or None."""
     if result.end is None:
         return None
     if result.end == UNCLEAR_TIME:
@@ -216,7 +222,7 @@ def _flaw(result: FileResult) -> str | None:
 
 
 def _with_notes(table: Table, target: str, results: Sequence[FileResult]) -> Table:
-    """Say which results are not the lab's spot samples, and which cannot be taken."""
+    """Adds notes to the table on results that are composites, an analyser's, or skipped."""
     counts = Counter(f"from the analyser {one.source}" for one in results if one.source)
     counts["composites"] = sum(one.end is not None and not _flaw(one) for one in results)
     said = [f"{count} results of {target} are {kind}." for kind, count in (+counts).most_common(10)]
@@ -229,7 +235,7 @@ def _with_notes(table: Table, target: str, results: Sequence[FileResult]) -> Tab
 
 
 def _batch_ends(table: Table, batch_end: BatchEnd) -> dict[str, int] | None:
-    """For a lab file with batch ids and no dates. None if its rows have times otherwise."""
+    """Returns each batch's end, to date a lab file that has batch ids and no dates. Else None."""
     if table.dated or table.batches is None:
         return None
     parts = [table, *table.own_clock.values()]
@@ -246,9 +252,11 @@ def _batch_ends(table: Table, batch_end: BatchEnd) -> dict[str, int] | None:
 
 
 def _columns(table: Table, names: Sequence[str]) -> dict[str, int]:
+    """Returns the index of the first column with each of these names, where there is one."""
     found = {tag_key(column): at for at, column in reversed(list(enumerate(table.columns)))}
     return {name: found[tag_key(name)] for name in names if tag_key(name) in found}
 
 
 def _some(names: Sequence[str]) -> str:
+    """Joins the first few names for a message."""
     return ", ".join(names[:12]) + (" and more" if len(names) > 12 else "") or "no column"

@@ -37,6 +37,7 @@ def list_imports(
 
 
 def is_open_to(view: ImportView, allowed: Collection[str] | None) -> bool:
+    """Says whether a key that is limited to the `allowed` sensors may see this import."""
     return allowed is None or (bool(view.sensors) and set(view.sensors) <= set(allowed))
 
 
@@ -50,7 +51,9 @@ class ImportViews:
         self._assets: dict[int, Asset] = {}
 
     def of(self, logged: LoggedImport) -> ImportView | None:
-        """Return None if its asset has just been deleted, or if it is shown as part of another."""
+        """Returns a record's view, or None if its asset is gone or it is shown as
+        part of another.
+        """
         if "part_of" in logged.summary or (asset := self._asset(logged.asset_id)) is None:
             return None
         summary = logged.summary

@@ -14,7 +14,7 @@ from nowlab_storage.clock import to_datetime
 def import_report(
     done: PendingImport, load: FileData | None = None, per_sensor: bool = False
 ) -> ImportReport:
-    """Report on a whole import, or on the share of it that one of two files, `load`, holds."""
+    """Reports on a whole import, or on the share of it that came from `load`, one of two files."""
     results = done.results if load is None else dict.fromkeys(done.results, load.results)
     outcomes = done.outcomes if load is None or load.results else {}
     load = load or done.load
@@ -53,7 +53,7 @@ def import_report(
 
 
 def _only_new_tags(done: PendingImport) -> list[str]:
-    """Warn of what may be a lab's file whose column is not named as a target."""
+    """Returns a warning if the file may be a lab's whose column is not named as a target."""
     targets = {one.target_tag.name for one in done.asset.layout.sensors.values() if one.target_tag}
     only_new = done.new_tags and done.new_tags == list(done.load.columns)
     if not targets or not only_new or any(done.results.values()):

@@ -47,7 +47,7 @@ def import_file(
     query: ImportQuery,
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
-    """Into one sensor: the tags that its asset keeps, and its own lab results."""
+    """Imports a file into one sensor: the tags that its asset keeps, and its own lab results."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
@@ -69,7 +69,10 @@ def read_for_sensor(
     ends: BatchEnd,
     upstream: Sequence[str] = (),
 ) -> FileData:
-    """The results of the `upstream` sensors come with their sensor's name and arrival time."""
+    """Reads a file's samples and results for one sensor.
+
+    Results of the `upstream` sensors come too, each with its sensor's name and arrival time.
+    """
     targets = _targets(asset, [name, *upstream], only)
     tags = [] if only == "labels" else [tag.name for tag in asset.layout.tags.values()]
     table = _read(asset, path, options, tags, targets)
@@ -92,7 +95,7 @@ def import_into_asset(
     query: ImportQuery,
     allowed: Collection[str] | None = None,
 ) -> ImportReport:
-    """A column that is a sensor's target gives its lab results. Every other becomes a tag."""
+    """Imports a file into an asset. A target's column gives lab results, and any other is a tag."""
     with context.database.read() as connection:
         state = assets.find(connection, name)
         asset = context.asset(connection, state) if state else Asset.unsaved(name)
@@ -153,7 +156,7 @@ def import_samples(
 
 
 def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> None:
-    """Sensors with one target name share its column, unless their results show two qualities."""
+    """Refuses to share a column among sensors with one target name whose stored results differ."""
     seen: dict[tuple[str, int], tuple[str, float]] = {}
     with context.database.read() as connection:
         for sensor in takers:
@@ -169,7 +172,7 @@ def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> N
 
 
 def _targets(asset: Asset, sensors: Collection[str], only: Only | None) -> dict[str, str]:
-    """The name of each sensor's target, if lab results are wanted."""
+    """Returns the name of each sensor's target, unless only samples are wanted."""
     return {
         name: settings.target_tag.name
         for name, settings in asset.layout.sensors.items()
@@ -185,7 +188,10 @@ def _read(
     targets: Mapping[str, str],
     search: bool = False,
 ) -> Table:
-    """`targets` are by sensor. With `search`, new columns of a few words are categories."""
+    """Reads a file with the asset's zone, categories and spectra.
+
+    `targets` are by sensor. With `search`, new columns of a few words are categories.
+    """
     layout, expected = asset.layout, [*tags, *targets.values()]
     options = query.model_copy(update={"timezone": query.timezone or layout.zone.key})
     if any(layout.sensors[name].batch is not None for name in targets):
@@ -199,6 +205,7 @@ def _read(
 
 
 def batch_end(context: ServiceContext, asset: Asset, batch: str) -> int | None:
+    """Returns the time of a stored batch's last sample, or None."""
     with context.database.read() as connection:
         span = asset.reader(connection).batch_span(batch)
     return span[1] if span else None
@@ -214,7 +221,10 @@ def _import(
     query: ImportQuery,
     alongside: Alongside = lambda *_: None,
 ) -> PendingImport:
-    """`sensors` are those that the file was read for, as they were then."""
+    """Stages and publishes an import, and tries again if another change overtakes it.
+
+    `sensors` are those that the file was read for, as they were then.
+    """
     if not query.dry_run:
         remember_texts(context, load)
     for _ in range(MAX_ATTEMPTS):
@@ -233,14 +243,14 @@ def _import(
 
 
 def remember_texts(context: ServiceContext, load: FileData) -> None:
-    """Before the samples, so that no code is ever stored without its text."""
+    """Stores the categories' texts. Call it first, so that no code is stored without its text."""
     if by_code := load.texts:
         with context.database.write() as connection:
             texts.remember(connection, by_code)
 
 
 def _require_same(then: Sequence[Sensor], present: Sequence[Sensor]) -> None:
-    """Another sensor of the same name, or another target, must not get the file's lab results."""
+    """Refuses if a sensor has been replaced, or has another target, since the file was read."""
     targets = {sensor.id: sensor.settings.target_key for sensor in present}
     for sensor in then:
         if sensor.id not in targets:
@@ -257,7 +267,10 @@ def _finish(
     based_on: str | None,
     alongside: Alongside,
 ) -> bool:
-    """Publish it. Returns False, with nothing changed, when it must be staged again."""
+    """Publishes a staged import.
+
+    Returns False, with nothing changed, if it must be staged again.
+    """
     database, dry_run = context.database, pending.dry_run
     changing = database.alone if pending.new_tags else database.write
     with database.read() if dry_run else changing(pending.staged.has_begun) as connection:
@@ -278,7 +291,10 @@ def _finish(
 
 
 def _unchanged_asset(connection: Connection, pending: PendingImport) -> Asset | None:
-    """Lock the asset that it was staged for, and name a new one. None if it has been overtaken."""
+    """Locks and returns the asset that it was staged for, or None if that has changed since.
+
+    A new asset gets its name here.
+    """
     then, staged = pending.asset, pending.staged
     state = assets.get(connection, staged.asset_id, lock=not pending.dry_run)
     if state is None:

@@ -1,7 +1,7 @@
-"""Finds the columns of a history that only repeat lab results: exactly, held, later or scaled.
+"""Finds the columns of a history that only repeat lab results, perhaps later or scaled.
 
 Historians often log the lab's value as a tag. As an input it makes a backtest look perfect, while
-live it holds nothing that the sensor has not been told already.
+live it has nothing that the sensor has not been told already.
 """
 
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,7 @@ class Steps:
         return Steps(times[known][changed], values[known][changed], float(repeats))
 
     def places(self, times: Ints) -> Ints:
-        """The step that holds at each time, or else the first."""
+        """Returns the index of the step in force at each time, or of the first step before any."""
         return np.maximum(self.times.searchsorted(times, "right") - 1, 0)
 
 
@@ -47,7 +47,7 @@ class LabProbe:
     """Some of one quality's results, to look for in other columns."""
 
     def __init__(self, lab: Steps, times: Ints) -> None:
-        """`times` are those of the history's rows."""
+        """Picks results from the span of `times`, which are those of the history's rows."""
         inside = np.flatnonzero((lab.times >= times[0]) & (lab.times <= times[-1]))
         # With a result in most rows, a tag that is in proportion to them may be a real cause.
         self._sparse = 4 * len(inside) < len(times)
@@ -60,7 +60,9 @@ class LabProbe:
             self._interval = int(np.median(np.diff(lab.times[inside])))
 
     def delay_in(self, column: Steps) -> int | None:
-        """How much later the column shows these results. None if it does not show them."""
+        """Returns how much later the column shows these results, or None if it does
+        not show them.
+        """
         if len(column.times) < TELLING_VALUES:
             return None
         rare = len(column.times) <= 2 * self._count
@@ -72,7 +74,9 @@ class LabProbe:
         return next((delay for delay in delays if delay is not None), None)
 
     def _conversions(self, column: Steps) -> list[tuple[float, float]]:
-        """The factor and offset into the lab's unit, if it is 0, 1, 2... results behind."""
+        """Returns factors and offsets that might convert the column to the lab's unit, one for each
+        lag.
+        """
         places = column.places(self._times) + np.arange(RESULTS_BEHIND)[:, None]
         shown = column.values[places.clip(max=len(column.values) - 1)]
         moves = np.diff(shown)
@@ -83,6 +87,7 @@ class LabProbe:
         return list(zip(factors[other].tolist(), offsets[other].tolist(), strict=True))
 
     def _delay(self, column: Steps, rare: bool) -> int | None:
+        """Returns the delay at which most results appear in the column as it is, or None."""
         share = HELD_TOLERANCE if rare else TOLERANCE
         tolerance = share * self._step + 1e-7 * np.abs(self._values)  # historians keep 32 bits
         nearest = self._values.clip(column.values.min(), column.values.max())
@@ -115,7 +120,7 @@ def result_steps(results: Sequence[FileResult]) -> Steps:
 def find_copies(
     table: Table, columns: Iterable[str], labs: dict[str, Steps]
 ) -> dict[str, dict[str, str]]:
-    """For each column that copies any of the `labs`: those, each with a sentence that says how."""
+    """Returns, for each column that copies any of the `labs`, a sentence on each that says how."""
     if not len(table.times):
         return {}
     probes = {name: LabProbe(lab, table.times) for name, lab in labs.items()}

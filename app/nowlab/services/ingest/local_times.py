@@ -13,6 +13,8 @@ Cells = dict[int, float]  # readings by slot
 
 
 class LocalTimeResolver:
+    """Resolves the local times of one request, in the order in which they were sent."""
+
     def __init__(self, connection: Connection, asset: Asset) -> None:
         self._connection = connection
         self._asset = asset
@@ -20,6 +22,10 @@ class LocalTimeResolver:
         self._placed: dict[int, Cells] = {}  # only those in the repeated hour
 
     def instant(self, time: datetime, cells: Cells) -> int:
+        """Returns a sample's time in microseconds UTC.
+
+        Its `cells` help to place a repeated time.
+        """
         first, second = readings_of(time, self._asset.layout.zone, "time")
         instant = plausible(first if first == second else self._pass(first, second, cells), "time")
         if first != second:
@@ -28,7 +34,9 @@ class LocalTimeResolver:
         return instant
 
     def _pass(self, first: int, second: int, cells: Cells) -> int:
-        """Which instant a repeated time means: by order, but never one that is taken."""
+        """Picks which pass of a repeated hour is meant: by order, unless other
+        readings are there.
+        """
         previous = self._previous
         if previous is None and not self._known(first):  # else it may be a retry, or more tags
             previous = self._asset.state.last_sample
@@ -37,10 +45,12 @@ class LocalTimeResolver:
         return next((one for one in choices if self._fits(one, cells)), choices[0])
 
     def _fits(self, instant: int, cells: Cells) -> bool:
+        """Says whether these readings agree with any that are known at this instant."""
         known = self._known(instant)
         return all(known[slot] == value for slot, value in cells.items() if slot in known)
 
     def _known(self, instant: int) -> Cells:
+        """Returns the readings at an instant, from this request or else from the stored samples."""
         if instant in self._placed:
             cells = self._placed[instant]
         else:

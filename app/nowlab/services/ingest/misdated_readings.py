@@ -36,7 +36,7 @@ class TagScope(NamedTuple):
 
 
 def sensor_scope(context: ServiceContext, name: str) -> TagScope:
-    """Give every tag that the sensor ever read."""
+    """Returns the sensor's asset, with every tag that the sensor ever read."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
@@ -51,7 +51,9 @@ def asset_scope(context: ServiceContext, name: str, allowed: Collection[str] | N
 
 
 def read_misdated(context: ServiceContext, scope: TagScope, query: HistoryQuery) -> MisdatedPage:
-    """List them in the order of arrival, which is also what the query's range bounds."""
+    """Lists set-aside readings in the order of arrival, which is also what the query's range
+    bounds.
+    """
     zone, slots = scope.asset.layout.zone, list(scope.slots.values())
     start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
     limit = min(query.limit, MAX_LISTED_CELLS // max(len(slots), 1))
@@ -78,7 +80,10 @@ def read_misdated(context: ServiceContext, scope: TagScope, query: HistoryQuery)
 def restore_misdated(
     context: ServiceContext, caller: Caller, scope: TagScope, query: RestoreQuery
 ) -> RestoreReport:
-    """Restore them in short transactions. If it is cut off, the same request completes it."""
+    """Moves set-aside readings into the history.
+
+    If it is cut off, the same request completes it.
+    """
     zone, slots = scope.asset.layout.zone, _chosen(scope, query.tag)
     place = misdated.before_all(bound_of(query.start, zone, EARLIEST))
     end, report = bound_of(query.end, zone, LATEST), RestoreReport(restored=0, left=0)
@@ -105,7 +110,7 @@ def _restore(
     slots: Sequence[int],
     query: RestoreQuery,
 ) -> tuple[int, int]:
-    """Count the readings that it restored, and those for which there was no place."""
+    """Restores one page. Returns how many readings it restored, and how many found no place."""
     if query.shift == "arrival":
         times = np.array([one.arrived for one in page], np.int64)
     else:
@@ -128,12 +133,13 @@ def _restore(
 
 
 def _without(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
+    """Returns the sample without the readings in these cells."""
     rest = {slot: value for slot, value in sample.readings.items() if not cells[slot]}
     return sample._replace(readings=rest)
 
 
 def _without_held(connection: Connection, locked: Asset, readings: Readings) -> AssetState:
-    """Blank the held values that stand where these readings belong. Returns the state after."""
+    """Blanks the held values that stand where these readings belong. Returns the state after."""
     stored = locked.reader(connection).at(readings.samples.times)
     rows, wanted = stored.locate(readings.samples), np.zeros(stored.values.shape, bool)
     np.logical_or.at(wanted, rows[rows >= 0], readings.cells[rows >= 0])
@@ -146,6 +152,7 @@ def _without_held(connection: Connection, locked: Asset, readings: Readings) -> 
 def _with_any(
     connection: Connection, asset: Asset, slots: set[int], start: int, end: int
 ) -> Iterator[MisdatedSample]:
+    """Yields the misdated samples in a range that have a reading in any of these slots."""
     place, rows = misdated.before_all(start), page_rows(asset.layout.width)
     while page := misdated.following(connection, asset.id, place, end, rows):
         yield from (one for one in page if not slots.isdisjoint(one.readings))
@@ -161,6 +168,7 @@ def _values(samples: Sequence[MisdatedSample], width: int) -> Floats:
 
 
 def _chosen(scope: TagScope, tags: Sequence[str]) -> list[int]:
+    """Returns the slots of the named tags, or of all in scope if none is named."""
     slot_of = {tag_key(name): slot for name, slot in scope.slots.items()}
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No readings of a tag {unknown[0]!r} are kept here.", "tag")

@@ -20,7 +20,7 @@ FAR_IN_STEPS, FAR_IN_SPREADS = 2.5, 0.5
 
 
 def misfit(connection: Connection, asset: Asset, load: FileData) -> str | None:
-    """Describe it, if most of the tags that can be compared are far from their neighbours."""
+    """Returns a warning if most comparable tags are far from the stored readings around them."""
     times, tags = load.table.times[load.rows], asset.layout.slots_with(load.columns)
     reader = SampleReader(connection, asset.id, len(tags))
     first = reader.first(EARLIEST, LATEST, 1).times.min(initial=LATEST)

@@ -59,7 +59,7 @@ class PendingImport:
 
     @contextmanager
     def staging(self, database: Database, progress: Progress = lambda *_: None) -> Iterator[None]:
-        """Stage its samples for the block, which may publish them.
+        """Stages the samples for the length of the block, which may publish them.
 
         An asset that is new has no name until then, so nobody finds it and its name is free.
         """
@@ -94,7 +94,10 @@ class PendingImport:
     def publish(
         self, connection: Connection, actor: str, locked: Asset, sensors: Sequence[Sensor]
     ) -> None:
-        """Store all of it, on an asset that has its tags by now. A dry run only compares."""
+        """Stores the samples and results, on an asset that has the tags by now.
+
+        A dry run only compares.
+        """
         staged, shifts = self.staged, list(self._shifts)
         for sensor in sensors:
             results, copies = self.results[sensor.name], {}
@@ -123,13 +126,16 @@ class PendingImport:
 
     @cached_property
     def span(self) -> tuple[int, int] | None:
-        """The first and the last time of its samples and results."""
+        """Returns the first and the last time of its samples and results."""
         rows = self.load.rows
         times = self.load.table.times[rows[[0, -1]] if len(rows) else rows].tolist()
         times += [result.drawn for own in self.results.values() for result in own]
         return (min(times), max(times)) if times else None
 
     def _publish_samples(self, connection: Connection, locked: Asset) -> int:
+        """Makes the staged samples visible, removes any shifted copy, and returns
+        the import's id.
+        """
         staged = self.staged
         staged.publish(connection, locked.state, even_empty=True)
         import_id = staged.begin(connection)
@@ -146,6 +152,7 @@ class PendingImport:
     def _record(
         self, connection: Connection, actor: str, import_id: int, sensors: Sequence[Sensor]
     ) -> None:
+        """Writes the import's summary to the import log and the audit log."""
         staged, outcomes = self.staged, self.outcomes
         first, last = map(to_datetime, self.span) if self.span else (None, None)
         summary = ImportSummary(
@@ -184,7 +191,9 @@ class PendingImport:
 
     @cached_property
     def _digest(self) -> str:
-        """Tell this file from others, so that a retry gets the id of its first sending."""
+        """Returns a digest of the file's content, so that a retry gets the id of
+        its first sending.
+        """
         load = self.load
         rows = load.rows[:: len(load.rows) // DIGESTED_ROWS + 1]
         parts = [np.array([len(load.rows)]), load.table.times[rows], load.values(rows)]

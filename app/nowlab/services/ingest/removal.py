@@ -20,7 +20,7 @@ from nowlab_storage.historian.expiry import Span
 def remove_sensor_samples(
     context: ServiceContext, caller: Caller, name: str, query: RemovalQuery
 ) -> RemovalReport:
-    """On a named asset, only the sensor's inputs are removed."""
+    """Removes a range of a sensor's samples. On a named asset, only its inputs' readings go."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asset = context.asset(connection, sensor.state.asset)
@@ -48,7 +48,7 @@ def _remove(
     query: RemovalQuery,
     through: Sequence[str] = (),
 ) -> RemovalReport:
-    """In short transactions. If it is cut off, the same request completes it."""
+    """Removes a range in short transactions. If it is cut off, the same request completes it."""
     asset.require_open_to(caller.sensors)
     zone = asset.layout.zone
     span = Span(readings_of(query.start, zone, "start")[0], readings_of(query.end, zone, "end")[1])
@@ -86,6 +86,7 @@ def _remove(
 
 
 def _slots(asset: Asset, tags: Sequence[str]) -> list[int] | None:
+    """Returns the slots of the named tags, or None for all."""
     slot_of = {tag_key(name): slot for slot, name in enumerate(asset.layout.slots)}
     if unknown := [tag for tag in tags if tag_key(tag) not in slot_of]:
         raise InvalidError(f"No samples of a tag {unknown[0]!r} are kept here.", "tag")

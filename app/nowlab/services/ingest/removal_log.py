@@ -26,7 +26,10 @@ class RemovalLog:
         self.samples = 0
 
     def add(self, connection: Connection, locked: Asset, taken: SampleSet, count: int = 0) -> None:
-        """`count` is that of the samples which it reports as removed."""
+        """Keeps the readings that one piece has `taken`.
+
+        `count` is how many samples that removed.
+        """
         if not len(taken):
             return
         first, last = map(to_datetime, taken.times[[0, -1]].tolist())
@@ -45,14 +48,18 @@ class RemovalLog:
         self.samples += count
 
     def end(self, connection: Connection, locked: Asset) -> int | None:
-        """Returns the id of its record, which may be that of its first sending."""
+        """Marks the removal as done, and returns its record's id, which may be that of a first
+        sending.
+        """
         logged = import_log.with_digest(connection, locked.id, self._digest)
         if logged is not None:
             import_log.change(connection, logged.id, state="done")
         return logged and logged.id
 
     def _unfinished(self, connection: Connection, locked: Asset) -> LoggedImport | None:
-        """Find its record, unless an import has come since, which must be undone apart from it."""
+        """Returns this removal's open record, unless an import has come since, which ends that
+        record.
+        """
         own = import_log.get(connection, self._id) if self._id else None
         if own is not None and own.state in ("undoing", "undone"):
             raise ConflictError("This removal was undone while it ran.")

@@ -30,6 +30,7 @@ def replacements_of(
     shifts: Sequence[Shift],
     misfit: str | None,
 ) -> Replacements | None:
+    """Sums up what an import would replace or duplicate, or returns None if it only adds."""
     labels = sum(one.replaced for one in outcomes)
     if not (staged.replaced or labels or shifts or misfit):
         return None
@@ -45,6 +46,7 @@ def replacements_of(
 
 
 def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
+    """Returns the message that refuses an import without `replace`, and says what to check."""
     counts = {"stored reading": found.readings, "lab result": found.labels}
     what = " and ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
     said = ["Nothing was stored.", found.shift or found.misfit or ""]
@@ -65,6 +67,7 @@ def refusal(found: Replacements, asset: Asset, staged: StagedImport) -> str:
 
 
 def _readings(connection: Connection, asset: Asset, staged: StagedImport) -> Iterator[str]:
+    """Yields a sentence for each example of a reading that would be replaced."""
     for one in staged.examples:
         [[old, new]] = shown_readings(connection, np.array([[one.old, one.new]]))
         tag, when = asset.layout.name_at(one.slot), local_text(one.time, asset.layout.zone)
@@ -72,6 +75,7 @@ def _readings(connection: Connection, asset: Asset, staged: StagedImport) -> Ite
 
 
 def _shift(connection: Connection, asset: Asset, shift: Shift) -> str:
+    """Returns a sentence that says by how much the file is shifted from the stored history."""
     zone, stored = asset.layout.zone, shift.example - shift.by
     by = format_duration(timedelta(microseconds=abs(shift.by)))
     return (
@@ -83,7 +87,7 @@ def _shift(connection: Connection, asset: Asset, shift: Shift) -> str:
 
 
 def _origin(connection: Connection, asset: Asset, time: int) -> str:
-    """Name the newest import that spans a time, if there is one."""
+    """Returns words that name the newest import which spans a time, or "" if there is none."""
     for logged in islice(import_log.newest_first(connection, asset.id), SEARCHED_IMPORTS):
         one = ImportSummary.model_validate(logged.summary)
         first, last = one.first_time, one.last_time
@@ -94,7 +98,7 @@ def _origin(connection: Connection, asset: Asset, time: int) -> str:
 
 
 def _second_pass(times: Sequence[int], zone: ZoneInfo) -> list[str]:
-    """Explain how to read a file as the second pass of the hour that clocks repeat in autumn."""
+    """Returns advice if the first time lies in the hour that clocks repeat in autumn."""
     for time in times[:1]:
         local = to_datetime(time).astimezone(zone).replace(tzinfo=None)
         first, second = readings_of(local, zone, "time")

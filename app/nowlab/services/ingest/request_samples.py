@@ -35,7 +35,7 @@ class RequestSamples:
 def parse_samples(
     connection: Connection, asset: Asset, items: Sequence[Any], single: bool
 ) -> RequestSamples:
-    """Raises when no item is good."""
+    """Parses a request's samples, and lists those that it rejects. Raises if none is good."""
     values = np.full((len(items), asset.layout.width), np.nan)
     sent = np.zeros(values.shape, bool)
     times: list[int] = []

@@ -19,7 +19,7 @@ from nowlab.services.sensor import Sensor
 def check_request_size(
     samples: int, asset: Asset, answering: Sequence[Sensor] = (), explain: bool = False
 ) -> None:
-    """The refusal names the largest batch that would pass. One sample always does."""
+    """Refuses a batch that would be too much work, and names the largest size that would pass."""
     cost, width = EXPLAIN_COST if explain else 1, asset.layout.width
     inputs = sum(len(sensor.layout.all_inputs) for sensor in answering)
     how = " with explain" if explain else ""

@@ -37,7 +37,7 @@ def note_incident(
     slots: Iterable[int] | None,
     trouble: Trouble,
 ) -> None:
-    """For trouble that may repeat with every sample."""
+    """Notes trouble that may repeat with every sample, for each sensor that reads these slots."""
     for sensor, own in readers_of(asset, slots).items():
         message, count = trouble(own)
         context.incidents.note(
@@ -46,7 +46,7 @@ def note_incident(
 
 
 def readers_of(asset: Asset, slots: Iterable[int] | None) -> dict[str | None, list[int]]:
-    """Group slots by the sensors that read them. Those that none reads go under None."""
+    """Groups slots by the sensors that read them. Those that none reads go under None."""
     layout = asset.layout
     if slots is None:
         return {sensor: [] for sensor in layout.sensors or (None,)}
@@ -60,4 +60,5 @@ def readers_of(asset: Asset, slots: Iterable[int] | None) -> dict[str | None, li
 
 
 def named(asset: Asset) -> dict[str, Any]:
+    """Returns the audit detail that names the asset, which is empty for a sensor's private one."""
     return {"asset": asset.name} if asset.name else {}

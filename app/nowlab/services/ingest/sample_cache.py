@@ -29,7 +29,7 @@ class Window:
     size: int
     older: SampleSet
     newer: SampleSet
-    whole: bool  # it holds the sensor's whole history
+    whole: bool  # it has the sensor's whole history
 
     @staticmethod
     def of(revision: int, size: int, samples: SampleSet, whole: bool) -> "Window":
@@ -41,27 +41,32 @@ class Window:
 
     @property
     def start(self) -> int:
+        """Returns the time from which the window has every sample."""
         return EARLIEST if self.whole else int(self.older.times[0])
 
     def has_before(self, time: int, rows: int) -> bool:
-        held = self.older.times.searchsorted(time) + self.newer.times.searchsorted(time)
-        return self.whole or bool(held >= rows)
+        """Says whether the window has `rows` samples before this time, or all that there are."""
+        count = self.older.times.searchsorted(time) + self.newer.times.searchsorted(time)
+        return self.whole or bool(count >= rows)
 
     def span(self, new_times: Ints, rows: int) -> float:
-        """The microseconds that the newest so many samples cover, with these new ones."""
+        """Returns the microseconds that the newest `rows` samples cover, with these new ones."""
         times = np.concatenate([self.older.times[-rows:], self.newer.times, new_times])
         times.sort(kind="stable")  # it is quick on what is nearly in order
         times = times[-rows:]
         return float(times[-1] - times[0]) if len(times) == rows else np.inf
 
     def merged(self, readings: Readings, inputs: Sequence[int] | None = None) -> SampleSet:
-        """With `inputs`, it leaves out the samples that then have none of those."""
+        """Returns the window with these readings merged in, less samples that have none of
+        `inputs`.
+        """
         if self._leave_older_alone(readings.samples):
             newer = merge(Readings(self.newer), readings)
             return concatenate([self.older, _with_any(newer, inputs)])
         return _with_any(merge(Readings(self.older), Readings(self.newer), readings), inputs)
 
     def extended(self, revision: int, changed: SampleSet) -> "Window":
+        """Returns the window at a later revision, with the changed samples merged in."""
         if len(self.newer) + len(changed) <= SLACK_ROWS and self._leave_older_alone(changed):
             newer = merge(Readings(self.newer), Readings(changed))
             return Window(revision, self.size, self.older, newer, self.whole)
@@ -69,13 +74,17 @@ class Window:
         return Window.of(revision, self.size, merged, self.whole)
 
     def _leave_older_alone(self, samples: SampleSet) -> bool:
+        """Says whether all these samples come after the window's older part."""
         return not (
             len(self.older) and len(samples) and samples.times.min() <= self.older.times[-1]
         )
 
 
 def note_stored(context: ServiceContext, asset: Asset, changed: SampleSet) -> None:
-    """Keep its sensors' windows current after a commit. `asset` is as it was locked for that."""
+    """Updates the cached windows of an asset's sensors after a commit.
+
+    `asset` is as it was when it was locked for that commit.
+    """
     for cache in context.caches_of(asset) if len(changed) else ():
         note_for_tank(cache, asset.state.sample_revision, int(changed.times.min()))
         window = cache.get(Window)
@@ -94,7 +103,7 @@ def with_history(
     reach: float,
     shared: SharedReads | None,
 ) -> Iterator[tuple[SampleSet, Ints]]:
-    """New readings merged with the stored samples, so that each one asked about has `rows` before.
+    """Yields new readings merged with stored samples, with `rows` before each one asked about.
 
     Where those span less than `reach` seconds, each has as many as a model may ask for.
     `asked` indexes the readings. Each set of samples comes with the positions in `asked` that it
@@ -114,6 +123,7 @@ def with_history(
 
 
 def _with_any(samples: SampleSet, inputs: Sequence[int] | None) -> SampleSet:
+    """Returns the samples that have a reading of any of `inputs`, or all if that is None."""
     if inputs is None or (seen := samples.has_reading(inputs)).all():
         return samples
     return samples[seen]
@@ -126,6 +136,7 @@ def _current(
     rows: int,
     shared: SharedReads | None,
 ) -> Window:
+    """Returns the sensor's window of at least `rows`, brought up to date or read again."""
     state, window, size = sensor.state.asset, cache.get(Window), rows + SLACK_ROWS
     if window is not None and window.size >= size and window.revision >= state.sample_revision:
         return window
@@ -146,7 +157,10 @@ def _current(
 def _extended(
     window: Window, layout: SensorLayout, revision: int, changed: SampleSet
 ) -> Window | None:
-    """None when a sample has left the window, which must then be read again."""
+    """Adds changed samples to a window.
+
+    Returns None if one has left it, so it must be read again.
+    """
     if not layout.shares_asset or (seen := changed.has_reading(layout.input_slots)).all():
         return window.extended(revision, changed)
     if any((part.locate(changed[~seen]) >= 0).any() for part in (window.older, window.newer)):
@@ -157,6 +171,7 @@ def _extended(
 def _stored(
     reader: SampleReader, readings: Readings, times: Ints, served: Ints, rows: int
 ) -> Iterator[tuple[SampleSet, Ints]]:
+    """Yields what `with_history` does, from the database, for readings older than the window."""
     first, last = times[served[[0, -1]]].tolist()
     inside = reader.first(first, last, MAX_STRETCH)
     if len(inside) == MAX_STRETCH and first < last:  # the readings lie far apart

@@ -48,6 +48,7 @@ class _Stored(NamedTuple):
 def store_samples(
     context: ServiceContext, request: SamplesRequest, caller: Caller = IN_PROCESS
 ) -> SamplesReport:
+    """Stores a request's samples without estimating, and reports on conflicts and bad items."""
     if request.replace and caller.role != "admin":
         raise ForbiddenError(
             "Replacing stored readings needs a key with the role admin.", "replace"
@@ -91,7 +92,7 @@ def store_samples(
 def addressed(
     context: ServiceContext, connection: Connection, request: Addressed
 ) -> tuple[Asset, list[Sensor]]:
-    """The asset that takes a request's samples, and the sensors that answer it."""
+    """Returns the asset that takes a request's samples, and the sensors that answer it."""
     if request.sensor is not None:
         sensor = context.sensor(connection, request.sensor)
         return context.asset(connection, sensor.state.asset), [sensor]
@@ -100,7 +101,7 @@ def addressed(
 
 
 def ahead_doubts(readings: Readings, present: int) -> dict[int, Reason]:
-    """For the samples that are stamped ahead of the server's clock."""
+    """Returns a reason for each row that is stamped ahead of the server's clock."""
     return {
         row: clock_checks.ahead(time - present)
         for row, time in enumerate(readings.samples.times.tolist())
@@ -116,7 +117,7 @@ def commit(
     served: Callable[[Doubts], Sequence[ServedBy]] = lambda _: (),
     replace: bool = False,
 ) -> Written:
-    """Store readings and estimates in one transaction, which other requests may share.
+    """Stores readings and estimates in one transaction, which other requests may share.
 
     Only under the lock is it certain which readings conflict, so `served` is told then.
     """
@@ -160,6 +161,7 @@ def commit(
 
 
 def _doubts(connection: Connection, locked: Asset, readings: Readings, written: Written) -> Doubts:
+    """Returns a reason for each row that conflicts, or suggests a clock that was set back."""
     samples, doubts = readings.samples, {}
     if samples.batches is None and not locked.state.is_after_all(int(samples.times.min())):
         new = np.flatnonzero(written.new)
@@ -178,7 +180,7 @@ def _doubts(connection: Connection, locked: Asset, readings: Readings, written: 
 
 
 def _first_conflicts(written: Written, limit: int) -> list[tuple[int, int]]:
-    """As (row, slot)."""
+    """Returns up to `limit` of the conflicting cells, as (row, slot)."""
     rows = np.flatnonzero(written.conflicts.any(axis=1))[:limit].tolist()
     found = [(row, int(slot)) for row in rows for slot in np.flatnonzero(written.conflicts[row])]
     return found[:limit]
@@ -187,6 +189,7 @@ def _first_conflicts(written: Written, limit: int) -> list[tuple[int, int]]:
 def _record_replacement(
     connection: Connection, actor: str, asset: Asset, readings: Readings, written: Written
 ) -> None:
+    """Logs that readings were replaced, and marks their span as changed for the models."""
     times = readings.samples.times[written.conflicts.any(axis=1)]
     slots = np.flatnonzero(written.conflicts.any(axis=0)).tolist()
     span = int(times.min()), int(times.max())
@@ -204,7 +207,7 @@ def _record_replacement(
 
 
 def store_estimates(connection: Connection, locked: Asset, served: Sequence[ServedBy]) -> None:
-    """Those of a sensor that has been deleted since it answered are left out."""
+    """Stores the served estimates, except those of a sensor that has been deleted since."""
     by_sensor = {}
     for sensor, estimates in served:
         changed = sensor.state.asset.settings_revision != locked.state.settings_revision

@@ -23,7 +23,7 @@ class KeyedRows(NamedTuple):
 
     @staticmethod
     def of(times: Ints, columns: Iterable[Floats]) -> "KeyedRows":
-        """Leave out the rows that are blank."""
+        """Hashes each row of the columns, and leaves out the rows that are blank."""
         keys, filled = np.zeros(len(times), np.int64), np.zeros(len(times), bool)
         for column in columns:
             known = np.isfinite(column)
@@ -46,7 +46,7 @@ class Shift(NamedTuple):
 def find_shifts(
     given: KeyedRows, probes: KeyedRows, stored_at: Callable[[Ints], KeyedRows]
 ) -> list[Shift]:
-    """Find the shifts at which runs of `given` rows are stored, though not at their own times.
+    """Finds the shifts at which runs of `given` rows are stored, though not at their own times.
 
     `probes` are some stored rows, which suggest the shifts to try. A series that repeats itself
     has the same rows at several shifts, and so shows none.
@@ -66,7 +66,7 @@ def find_shifts(
 
 
 def _suggested(given: KeyedRows, probes: KeyedRows) -> dict[int, int]:
-    """Give the shifts that most probes suggest, each with the index of a given row that fits."""
+    """Returns the shifts that most probes suggest, each with the index of a given row that fits."""
     rows_with: dict[int, list[int]] = defaultdict(list)
     equal = np.flatnonzero(np.isin(given.keys, probes.keys))
     _, group, counts = np.unique(given.keys[equal], return_inverse=True, return_counts=True)
@@ -82,14 +82,14 @@ def _suggested(given: KeyedRows, probes: KeyedRows) -> dict[int, int]:
 
 
 def _chance_of_a_match(probes: KeyedRows) -> float:
-    """Estimate how probably two unrelated rows are equal."""
+    """Estimates the probability that two unrelated rows are equal."""
     counts = np.array(list(Counter(key for _, key in probes.pairs()).values()), float)
     pairs = counts.sum() * (counts.sum() - 1) / 2
     return float(((counts * (counts - 1) / 2).sum() + 1) / (pairs + 1))
 
 
 def _agreeing(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> set[int]:
-    """Give the times of the rows that are stored so much earlier, unless chance explains them."""
+    """Returns the times of the rows that are stored `by` earlier, unless chance explains them."""
     moved = KeyedRows(given.times - by, given.keys)
     same = moved.pairs() & stored.pairs()
     met = np.isin(moved.times, stored.times).sum()

@@ -31,7 +31,7 @@ def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readin
 
 
 def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps) -> bool:
-    """Before new readings are stored, set aside what they show to be misdated. True if any is.
+    """Sets aside the readings that these new ones show to be misdated, and says if there were any.
 
     Left in place, it would enter the lags and stand in the way of the real readings. A run ends
     with its last piece, so the next live reading completes work that was cut off.
@@ -62,6 +62,7 @@ def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps
 
 
 def _told(moved: list[MisdatedSample], slots: list[int]) -> tuple[str, int]:
+    """Returns the incident's message and count for the readings set aside in these slots."""
     times = [one.time for one in moved for slot in slots if slot in one.readings]
     message = (
         f"Readings from {to_iso(times[0])} to {to_iso(times[-1])} were stamped ahead of the "

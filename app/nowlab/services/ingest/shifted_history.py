@@ -1,4 +1,4 @@
-"""Finds what a file holds among the stored samples and results at other times, and moves it."""
+"""Finds a file's samples and results among the stored ones at other times, and moves them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ PROBED_RESULTS = 2000
 
 
 def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[Shift]:
-    """Find the shifts at which the asset has the file's samples."""
+    """Finds the shifts in time at which the asset already has the file's samples."""
     if not len(load.rows) or not asset.state.sample_count:
         return []
     tags, table = asset.layout.slots_with(load.columns), load.table
@@ -52,7 +52,7 @@ def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[
 def remove_shifted_copy(
     connection: Connection, asset: Asset, import_id: int, load: FileData, shifts: Sequence[Shift]
 ) -> int:
-    """Once a file is published, remove its readings from their old times. Returns how many."""
+    """Removes a published file's readings from their old, shifted times. Returns how many."""
     tags, count = asset.layout.slots, 0
     times = load.table.times[load.rows]
     for shift in shifts:
@@ -79,7 +79,7 @@ def remove_shifted_copy(
 def shifted_results(
     connection: Connection, sensor: Sensor, results: Sequence[FileResult], known: Sequence[Shift]
 ) -> tuple[dict[FileResult, StoredResult], list[Shift]]:
-    """Pair the file's results with their stored copies at other times, and give those shifts.
+    """Pairs the file's results with their stored copies at other times, and returns the shifts too.
 
     `known` are the shifts of the file's samples, which even a few results can confirm.
     """
@@ -114,7 +114,7 @@ def shifted_results(
 
 
 def _probes(connection: Connection, reader: SampleReader, times: Ints) -> SampleSet:
-    """Read a few stored samples: from all over, from near the file's, and from recent imports."""
+    """Reads a few stored samples: from all over, from near the file's, and from recent imports."""
     near = int(times[0] + ZONE_OFFSETS[0]), int(times[-1] + ZONE_OFFSETS[-1])
     found = [
         reader.spread(PROBED_PLACES, PROBED_ROWS),
@@ -128,6 +128,7 @@ def _probes(connection: Connection, reader: SampleReader, times: Ints) -> Sample
 
 
 def _variety(readings: Floats) -> int:
+    """Counts the distinct readings."""
     return len(np.unique(readings[~np.isnan(readings)]))
 
 
@@ -138,4 +139,5 @@ def _keyed_results(results: Sequence[FileResult | StoredResult]) -> KeyedRows:
 
 
 def _finding(result: FileResult | StoredResult, earlier: int = 0) -> tuple[object, ...]:
+    """Returns what makes two results the same, with the time moved `earlier`."""
     return result.drawn - earlier, result.value, result.qualifier, result.batch, bool(result.source)

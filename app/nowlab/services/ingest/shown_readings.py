@@ -11,7 +11,7 @@ from nowlab_storage.historian import texts
 
 
 def shown_readings(connection: Connection, values: Floats) -> list[list[float | str | None]]:
-    """Of stored rows (n, tags)."""
+    """Returns stored rows (n, tags) with texts for category codes, and None for bad readings."""
     by_code = texts.look_up(connection, np.unique(values[values >= LEAST_CODE]).tolist())
     shown: Any = np.where(np.isnan(values), None, values)  # type: ignore[call-overload]
     for code, text in by_code.items():
@@ -21,6 +21,6 @@ def shown_readings(connection: Connection, values: Floats) -> list[list[float | 
 
 
 def text_of(connection: Connection, reading: float) -> str:
-    """A category's reading, whether it is a text's code or a number."""
+    """Returns a category's reading as text, whether it is a text's code or a number."""
     found = texts.look_up(connection, [reading]) if is_code(reading) else {}
     return found.get(reading, f"{reading:.15g}")

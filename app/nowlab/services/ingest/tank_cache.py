@@ -19,7 +19,7 @@ WATCHED_MEMORIES = 4  # in which late samples are looked for, since a tank may s
 
 @dataclass(frozen=True)
 class Recall:
-    """Holds a copy of a model that knows the samples before `time`, as of a revision."""
+    """A copy of a model that knows the samples before `time`, as of a revision."""
 
     revision: int
     time: int
@@ -29,7 +29,7 @@ class Recall:
 
 
 def note_for_tank(cache: SensorCache, revision: int, first: int) -> None:
-    """Keep the contents over the commit after this revision, which changed times from `first`."""
+    """Keeps the cached contents across a commit, unless its `first` changed time is before them."""
     if (kept := cache.get(Recall)) and kept.revision == revision:
         cache.put(Recall, replace(kept, revision=revision + 1) if first >= kept.time else None)
 
@@ -43,7 +43,7 @@ def with_contents(
     earliest: int,
     time: int,
 ) -> Regressor:
-    """Give a copy of the model that knows all before some moment from `earliest` to `time`."""
+    """Returns a copy of the model that knows the tank's contents at a time in [earliest, time]."""
     kept, state = cache.get(Recall), sensor.state.asset
     fits = kept and kept.time <= time and kept.hidden == hidden
     if kept and not (fits and _stands(connection, sensor, kept)):
@@ -60,7 +60,7 @@ def with_contents(
 
 
 def _stands(connection: Connection, sensor: Sensor, kept: Recall) -> bool:
-    """Tell whether the earlier samples are unchanged. Another replica may have stored some."""
+    """Says whether the samples behind the cached contents are unchanged, also by other replicas."""
     state = sensor.state.asset
     if kept.revision >= state.sample_revision or kept.revision < state.bulk_revision:
         return kept.revision >= state.sample_revision

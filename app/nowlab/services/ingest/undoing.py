@@ -49,7 +49,7 @@ def undo_import(
     allowed: Collection[str] | None,
     based_on: str | None = None,
 ) -> ImportView:
-    """Undoing it again changes nothing."""
+    """Undoes an import or a removal, and returns its record. Undoing it again changes nothing."""
     with context.database.alone() as connection:
         logged = _lock(connection, import_id)
         view = find_import(context, connection, import_id, allowed)
@@ -75,7 +75,7 @@ def undo_import(
 
 
 def complete_undos(context: ServiceContext) -> None:
-    """Finish those that were cut off."""
+    """Finishes the undos that were cut off."""
     with context.database.read() as connection:
         begun = import_log.being_undone(connection)
     for import_id in begun:
@@ -84,6 +84,7 @@ def complete_undos(context: ServiceContext) -> None:
 
 
 def _complete(context: ServiceContext, import_id: int) -> None:
+    """Undoes the rest of an import's samples, piece by piece, and then drops its unused tags."""
     database, more = context.database, True
     with database.read() as connection:
         if _logged(connection, import_id).state != "undoing":
@@ -107,7 +108,7 @@ def _complete(context: ServiceContext, import_id: int) -> None:
 
 
 def _advance(connection: Connection, import_id: int) -> bool:
-    """Undo the next piece of its samples. Returns whether any are left."""
+    """Undoes the next piece of an import's samples. Returns whether any are left."""
     logged = _lock(connection, import_id)
     asset = _asset(connection, logged)
     piece = undo_piece(connection, logged, asset.layout.width)
@@ -124,7 +125,7 @@ def _advance(connection: Connection, import_id: int) -> bool:
 
 
 def _undo_results(connection: Connection, actor: str, logged: LoggedImport) -> int:
-    """Returns how many results stay, since they were given again or corrected later."""
+    """Takes back an import's results. Returns how many stay, as repeated or corrected since."""
     marks = marks_from(import_log.labels(connection, logged.id))
     made = [key for key, mark in marks.items() if mark != ONLY_REPEATED]
     if not made:
@@ -148,7 +149,10 @@ def _undo_results(connection: Connection, actor: str, logged: LoggedImport) -> i
 
 
 def _lock(connection: Connection, import_id: int) -> LoggedImport:
-    """Lock its asset, and while its results stand, any that their sensors have moved to."""
+    """Locks an import's asset, and any that its results' sensors have moved to.
+
+    Returns its record.
+    """
     logged = _logged(connection, import_id)
     takers = logged.summary.get("sensor_ids", ()) if logged.state == "done" else ()
     homes = (

@@ -20,7 +20,9 @@ from nowlab_storage.clock import to_datetime
 class Accuracy(Errors):
     @staticmethod
     def of(reference: Floats, values: Floats) -> "Accuracy":
-        """Over the values that are not NaN, of which there must be one."""
+        """Returns the RMSE, MAE and R² of the values that are not NaN, of which
+        there must be one.
+        """
         known = np.isfinite(values)
         errors, variance = (values - reference)[known], float(reference[known].var())
         squared = float(np.mean(errors**2))
@@ -29,14 +31,14 @@ class Accuracy(Errors):
 
 
 def coverage(reference: Floats, lower: Floats, upper: Floats) -> float:
-    """The share of the reference values that lie inside their intervals."""
+    """Returns the share of the reference values that lie inside their intervals."""
     return float(np.mean((lower <= reference) & (reference <= upper)))
 
 
 def off_spec_calls(
     reference: Floats, values: Floats, low: Floats, high: Floats
 ) -> OffSpecCalls | None:
-    """A call is an estimate outside the spec. Limits (n,) are NaN where there is no spec."""
+    """Counts off-spec results, missed ones and false calls. Limits (n,) are NaN with no spec."""
     judged = ~np.isnan(low) & ~np.isnan(values)
     off, called = (((one < low) | (one > high))[judged] for one in (reference, values))
     counts = {"off_spec": off, "missed": off & ~called, "false": called & ~off}
@@ -55,7 +57,7 @@ def lab_alone(drawn: Ints, known: Ints, values: Floats, times: Ints) -> dict[str
 def margin_over(
     rivals: Mapping[str, Floats], times: Ints, reference: Floats, values: Floats
 ) -> LabMargin | None:
-    """Judges estimates, in time order, wherever `lab_alone` has some too."""
+    """Returns the estimates' margin over the `rivals`, at the times when all have a value."""
     both = np.isfinite(list(rivals.values())).all(axis=0)
     if not both.any():
         return None

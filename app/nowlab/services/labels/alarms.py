@@ -18,14 +18,14 @@ _UNDECIDED = "no_sample", "in_fault", "excluded"
 
 @dataclass(frozen=True)
 class Alarmed:
-    """Holds the keys of such results, by whether a person has said that they are sound."""
+    """The keys of results drawn in an alarm. Those that a person vouched for are `overruled`."""
 
     standing: set[int]
     overruled: set[int]
 
 
 def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> Alarmed:
-    """Find them by the verdict that was served, until a job has put that on their record.
+    """Finds the results drawn in an alarm, by the verdict served then or a job's record of it.
 
     So neither a later classifier nor the expiry of estimates changes what is learned.
     """
@@ -42,7 +42,7 @@ def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResul
 
 
 def _served_alarm(connection: Connection, sensor: Sensor, result: StoredResult) -> bool | None:
-    """Tell whether its sample's verdict, or most of a composite's, were alarms, if on record."""
+    """Says whether a result's sample, or most of a composite's, got an alarm. None if unknown."""
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
     if first_served is None or result.last < first_served:
         return None
@@ -63,6 +63,7 @@ def _served_alarm(connection: Connection, sensor: Sensor, result: StoredResult) 
 def _is_labeled(
     connection: Connection, sensor: Sensor, result: StoredResult, labels: Sequence[StoredFaultLabel]
 ) -> bool:
+    """Says whether one of these fault labels covers the result's sample."""
     moment = _moment(connection, sensor, result)
     return any(
         one.start_time <= moment <= one.end_time
@@ -72,7 +73,7 @@ def _is_labeled(
 
 
 def _moment(connection: Connection, sensor: Sensor, result: StoredResult) -> int:
-    """Find the middle of its window. A batch may be sampled long after its last reading."""
+    """Returns the middle of a result's window, or for a batch no later than its last reading."""
     if sensor.settings.batch is None:
         return (result.drawn + result.last) // 2
     span = sensor.reader(connection).batch_span(result.batch) if result.batch else None

@@ -36,7 +36,7 @@ READINGS_A_LAB_INTERVAL = 32  # at most; a faster analyser is thinned
 
 @dataclass(frozen=True)
 class _Source:
-    """An analyser whose readings are posted as results, or held in a tag."""
+    """An analyser whose readings are posted as results, or come in a tag."""
 
     connection: Connection
     sensor: Sensor
@@ -48,7 +48,7 @@ class _Source:
     def readings(
         self, start: int, end: int, limit: int = READ_RESULTS, dead_band: float = 0.0
     ) -> AnalyserReadings:
-        """The newest of a range. A bound such as ">40" counts as its number, as in a tag."""
+        """Reads the newest readings of a range. A bound such as ">40" counts as its number."""
         sensor, target = self.sensor, self.sensor.layout.target
         if self.is_tag:
             samples = sensor.reader(self.connection).last(start, end, READ_SAMPLES)
@@ -73,7 +73,10 @@ def calibrate_analysers(
     lineage: int,
     results: Sequence[LabResult],
 ) -> dict[str, Any]:
-    """As they are stored, by name. Only readings up to the last lab sample count."""
+    """Calibrates each analyser against the lab, and returns the outcomes to store, by name.
+
+    Only readings up to the last lab sample count.
+    """
     sources, suspects = _sources(connection, sensor), model.suspects
     exact = [one for one in results if one.key not in suspects and not one.qualifier]
     if not (sources and exact):
@@ -99,7 +102,10 @@ def calibrate_analysers(
 def serving_analysers(
     connection: Connection, sensor: Sensor, verified: float, patience: float
 ) -> list[Analyser]:
-    """Those that are calibrated. A bias with limits must not be moved past them."""
+    """Returns the calibrated analysers.
+
+    A sensor with bias limits gets none, lest they pass those.
+    """
     stored = _stored(connection, sensor) if sensor.settings.bias is None else {}
     return [
         Analyser(
@@ -130,14 +136,14 @@ def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]
 
 
 def _stored(connection: Connection, sensor: Sensor) -> dict[str, Any]:
-    """The calibrations, by their analysers' present names."""
+    """Returns the stored calibrations, by their analysers' present names."""
     names = {tag_key(tag.name): tag.name for tag in sensor.settings.analyser_tags}
     every = sensors.calibrations(connection, sensor.id).items()
     return {names.get(sensor.layout.present_key(name), name): one for name, one in every}
 
 
 def _sources(connection: Connection, sensor: Sensor) -> list[_Source]:
-    """If a tag and posted results have one name, the tag is read."""
+    """Lists the sensor's analysers. If a tag and posted results have one name, the tag is read."""
     tags, posted = sensor.settings.analyser_tags, sensor.results(connection).analysers()
     if not (tags or posted) or sensor.settings.batch is not None or sensor.layout.upstream:
         return []
@@ -156,6 +162,7 @@ def _calibrate(
     labels: Labels,
     tuning: AnalyserTuning | None,
 ) -> Calibration | None:
+    """Calibrates one analyser, and first fits its delay and noise unless `tuning` is complete."""
     cut = from_seconds(float(labels.drawn[-1]))
     history = training_labels.training_history(
         source.connection, source.sensor, model.spec, end=cut
@@ -180,5 +187,6 @@ def _calibrate(
 
 
 def _calibration(stored: dict[str, Any]) -> Calibration:
+    """Rebuilds a calibration from its stored form."""
     own = (stored[field.name] for field in fields(Calibration)[1:])
     return Calibration(AnalyserTuning(**stored["tuning"]), *own)

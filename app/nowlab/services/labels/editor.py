@@ -55,13 +55,13 @@ class Change:
 
     @property
     def message(self) -> dict[str, Any]:
-        """The form in which a retry is recognised."""
+        """Returns the change in the form that is stored, by which a retry is recognised."""
         intent = {"action": self.action, "revision": self.revision}
         return {**self.fields, **{name: one for name, one in intent.items() if one is not None}}
 
     @property
     def deliberate(self) -> bool:
-        """Whether its sender knows of the label, and means to change it."""
+        """Says whether the sender knows of the label, and means to change it."""
         return self.action is not None or self.revision is not None
 
 
@@ -97,7 +97,10 @@ class LabelEditor(ABC, Generic[Stored]):
         return len(self._revisions[label_id])
 
     def find(self, change: Change) -> Stored | None:
-        """With no id: the label that had this message before, or else the one now at its place."""
+        """Returns the label that a message is about, or None if it is new.
+
+        With no id, that is the label that had this message before, or else the one now at its time.
+        """
         if change.id is not None:
             return self.get(change.id)
         given = {**change.batch_times, **change.fields}
@@ -121,12 +124,13 @@ class LabelEditor(ABC, Generic[Stored]):
         )
 
     def has_had(self, label: Stored, change: Change) -> bool:
-        """Whether the message has come before, or only says what the label once said."""
+        """Says whether the message has come before, or only says what the label once said."""
         return self._acknowledged(label, change) or (
             not change.deliberate and self._once_said(label, self._facts(change.fields))
         )
 
     def apply(self, change: Change) -> Applied:
+        """Enters, corrects or acts on a label, in memory. A repeat changes nothing."""
         old = self.find(change)
         if old is None:
             return self._enter(change)
@@ -156,24 +160,28 @@ class LabelEditor(ABC, Generic[Stored]):
 
     @abstractmethod
     def _implied_id(self, fields: Fields) -> str:
-        """The id for a label that was sent without one."""
+        """Returns the id for a label that was sent without one."""
 
     @abstractmethod
     def _built(self, label_id: str, fields: Fields, old: Stored | None) -> Stored:
-        """A new label, or `old` with these fields changed. Refuses one that makes no sense."""
+        """Returns a new label, or `old` with these fields changed.
+
+        Refuses one that makes no sense.
+        """
 
     @abstractmethod
     def _describe(self, fields: Fields) -> str:
-        """Its finding and its place, for a message."""
+        """Returns a label's finding and time in words, for a message."""
 
     @abstractmethod
     def _confirmed(self, label: Stored) -> Stored:
-        """The label after a person has vouched for it."""
+        """Returns the label as it is after a person has vouched for it."""
 
     def _is_taken(self, label_id: str) -> bool:
         return label_id in self._labels
 
-    def _hold(self, label: Stored, revisions: list[Revision]) -> None:
+    def _keep(self, label: Stored, revisions: list[Revision]) -> None:
+        """Keeps a label in memory, indexed by every time and batch that it has ever had."""
         self._labels[label.id], self._revisions[label.id] = label, revisions
         for revision in revisions:
             self._ever_at[self._place(revision.content)][label.id] = None
@@ -185,6 +193,7 @@ class LabelEditor(ABC, Generic[Stored]):
             yield from ((label_id, one) for one in self._revisions[label_id][first - 1 :])
 
     def _require_past(self, time: int, name: str, advice: str = "") -> None:
+        """Refuses a time that is ahead of the server's clock."""
         if time > self._received + CLOCK_SKEW:
             zone = self._sensor.layout.zone
             given, clock = (
@@ -198,6 +207,7 @@ class LabelEditor(ABC, Generic[Stored]):
             )
 
     def _enter(self, change: Change) -> Applied:
+        """Makes a new label from a message."""
         fields = {**change.batch_times, **change.fields}
         label_id = change.id or self._implied_id(fields)
         if change.action or change.revision:
@@ -209,6 +219,9 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._revise(self._built(label_id, fields, None), "enter", change)
 
     def _corrected(self, old: Stored, change: Change) -> Stored:
+        """Returns the label with the message's fields, or raises if it may be about
+        another sample.
+        """
         fields = dict(change.fields)
         if self._differs(old, fields, ["batch"]):
             fields = {**change.batch_times, **fields}
@@ -232,6 +245,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._built(old.id, fields, old)
 
     def _acted_on(self, old: Stored, change: Change) -> Stored:
+        """Returns the label retracted, restored or confirmed, as the message asks."""
         if change.action != "confirm":
             return cast(Stored, old._replace(retracted=change.action == "retract"))
         if old.retracted:
@@ -239,6 +253,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._confirmed(old)
 
     def _revise(self, label: Stored, action: RevisionAction, change: Change) -> Applied:
+        """Records a new revision of a label, to be saved later."""
         self._log.append((_OUTCOMES[action], label, self.get(label.id)))
         revisions = self._revisions.get(label.id, [])
         content = {name: getattr(label, name) for name in self.PLACE + self.FINDING + self.REMARKS}
@@ -246,12 +261,14 @@ class LabelEditor(ABC, Generic[Stored]):
         # The retry of a plain message is known by the content alone.
         messages = [change.message] if change.deliberate or change.batch_times else []
         made = Revision(number, action, self._actor, self._received, messages, content)
-        self._hold(label, [*revisions, made])
+        self._keep(label, [*revisions, made])
         self._unsaved.setdefault(label.id, number)
         return Applied(label.id, _OUTCOMES[action], number)
 
     def _unchanged(self, label: Stored, change: Change) -> Applied:
-        """With advice, if the label is not as the message would have it."""
+        """Returns the outcome "unchanged", with advice if the label is not as the
+        message has it.
+        """
         number, advice = len(self._revisions[label.id]), None
         again = f'"id": "{label.id}" and "revision": {number}'
         if label.retracted and change.action != "retract":
@@ -267,6 +284,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return Applied(label.id, "unchanged", number, detail)
 
     def _missed(self, label: Stored, seen: int) -> str:
+        """Returns the refusal that tells a sender what was done since the revision that it saw."""
         revisions = self._revisions[label.id]
         missed = "; ".join(
             f"{one.actor or 'somebody'} {_OUTCOMES[one.action]} it"
@@ -281,15 +299,20 @@ class LabelEditor(ABC, Generic[Stored]):
         return local_text(instant, self._sensor.layout.zone)
 
     def _present(self, label: Stored) -> str:
+        """Returns a sentence that says how the label is stored now."""
         retracted = ", and is retracted" if label.retracted else ""
         return f"{label.id!r} is stored as {self._describe(label._asdict())}{retracted}."
 
     def _acknowledged(self, label: Stored, change: Change) -> bool:
+        """Says whether this very message is on record for the label."""
         message = change.message
         return any(message in revision.messages for revision in self._revisions[label.id])
 
     def _once_said(self, label: Stored, fields: Fields) -> bool:
-        """What an import said before it was undone does not count."""
+        """Says whether a revision of the label had these fields.
+
+        One that was undone does not count.
+        """
         revisions = self._revisions[label.id]
         undone = {n for one in revisions for sent in one.messages for n in sent.get("undoes", ())}
         return any(
@@ -299,9 +322,11 @@ class LabelEditor(ABC, Generic[Stored]):
         )
 
     def _facts(self, fields: Fields) -> Fields:
+        """Returns the fields without the remarks, such as the note."""
         return {name: one for name, one in fields.items() if name not in self.REMARKS}
 
     def _place(self, fields: Fields) -> tuple[Any, ...]:
+        """Returns the times and batch that identify a label with no id."""
         return tuple([fields.get(name) or "" for name in self.PLACE])
 
     @staticmethod

@@ -43,7 +43,7 @@ class Excluded:
         return Excluded(sensor.layout, exclusions.list_all(connection, sensor.id))
 
     def of_columns(self, names: Sequence[str]) -> list[Exclusion]:
-        """For rows of these tags."""
+        """Returns the exclusions that concern rows of these tags, each with its column."""
         present = self.layout.present_key
         if not self.periods:
             return []
@@ -59,7 +59,9 @@ class Excluded:
         ]
 
     def results(self, stored: Sequence[StoredResult]) -> set[int]:
-        """The keys of those that were drawn in an excluded period, wholly or in part."""
+        """Returns the keys of the results that were drawn in an excluded period,
+        wholly or in part.
+        """
         if not (self.periods and stored):
             return set()
         target = self.layout.settings.target_key
@@ -71,7 +73,10 @@ class Excluded:
 def in_periods(
     periods: Sequence[Period | StoredExclusion], drawn: Ints, last: Ints, owners: Texts
 ) -> Bools:
-    """Which results are excluded. `owners` has the key of each one's target or analyser."""
+    """Marks the results that are excluded.
+
+    `owners` has the key of each one's target or analyser.
+    """
     inside = np.zeros(len(drawn), bool)
     for one in periods:
         concerned = owners == tag_key(one.tag) if one.tag else True
@@ -92,7 +97,7 @@ def exclude(
     request: ExclusionRequest,
     based_on: str | None = None,
 ) -> ExclusionView:
-    """The same period and tag again is the same exclusion."""
+    """Excludes a period. The same period and tag again is the same exclusion."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
         return add_exclusion(connection, actor, sensor, request, based_on)
@@ -146,7 +151,7 @@ def undo_exclusion(
 
 
 def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
-    """In the sensor's own spelling."""
+    """Returns the tag in the sensor's own spelling, or raises if it cannot be excluded."""
     settings = sensor.settings
     names = [*sensor.layout.inputs, *sensor.layout.spectra, *sensor.results(connection).analysers()]
     names += [settings.target_tag.name] if settings.target_tag else []
@@ -162,6 +167,7 @@ def _excludable(connection: Connection, sensor: Sensor, tag: str) -> str:
 def _record(
     connection: Connection, actor: str, action: str, sensor: Sensor, period: StoredExclusion
 ) -> None:
+    """Writes an exclusion, or its undoing, to the audit log."""
     times = {"start": to_iso(period.start_time), "end": to_iso(period.end_time)}
     audit.record(connection, actor, action, sensor.name, **times, tag=period.tag, note=period.note)
 

@@ -30,15 +30,18 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     REMARKS = ("note",)
 
     def __init__(self, connection: Connection, sensor: Sensor, actor: str, needed: bool) -> None:
-        """Unless they are `needed`, it does not read the sensor's labels."""
+        """Reads the sensor's fault labels, but only if they are `needed`."""
         super().__init__(connection, sensor, actor)
         self._store = fault_labels.revisions(connection, sensor.id)
         stored = fault_labels.list_all(connection, sensor.id, retracted=True) if needed else []
         revisions = self._store.find([label.id for label in stored])
         for label in stored:
-            self._hold(label, revisions[label.id])
+            self._keep(label, revisions[label.id])
 
     def save(self) -> None:
+        """Stores the changes, logs them, and marks the samples that they hide or
+        show as changed.
+        """
         connection, sensor = self._connection, self._sensor
         by_outcome: dict[str, dict[str, str]] = defaultdict(dict)
         for outcome, label, _ in self._log:
@@ -68,7 +71,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     def _newly_hidden(
         self, label: StoredFaultLabel | None, before: StoredFaultLabel | None
     ) -> list[tuple[int, int]]:
-        """Find the spans whose samples a label hides from regressors, and did not before."""
+        """Returns the spans whose samples a label hides from regressors, and did not before."""
         now, then = self._hidden(label), self._hidden(before)
         if now is None or then is None or (label and before and label.batch != before.batch):
             return [now] if now else []
@@ -76,6 +79,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
         return [(start, end) for start, end in parts if start <= end]
 
     def _hidden(self, label: StoredFaultLabel | None) -> tuple[int, int] | None:
+        """Returns the span of samples that a label hides from regressors, or None."""
         if label is None or label.retracted or label.fault == "normal":
             return None
         start, end = label.start_time, label.end_time
@@ -84,7 +88,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
         return start, end
 
     def warn_of_contradictions(self, receipts: Sequence[LabelReceipt]) -> None:
-        """Both labels stay, since only a person knows which is right."""
+        """Adds a warning to each receipt whose label overlaps one of another class. Both stay."""
         overlaps, zone = FaultOverlaps(self._labels.values()), self._sensor.layout.zone
         for receipt in receipts:
             label = self.get(receipt.id or "")
@@ -132,5 +136,6 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
 
 
 def _span(fields: Fields) -> str:
+    """Returns a label's time, or its range, as ISO 8601 text."""
     start, end = fields["start_time"], fields["end_time"]
     return to_iso(start) if start == end else f"{to_iso(start)}/{to_iso(end)}"

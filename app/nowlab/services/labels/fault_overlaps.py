@@ -19,7 +19,10 @@ class FaultOverlaps:
         self._furthest = np.maximum.accumulate(self._columns[1])
 
     def contradicting(self, label: StoredFaultLabel) -> StoredFaultLabel | None:
-        """The first such label. Ranges that only touch, or are of two batches, do not count."""
+        """Returns the first label of another class that overlaps this one, or None.
+
+        Ranges that only touch, or are of two batches, do not count.
+        """
         if label.retracted:
             return None
         first = int(np.searchsorted(self._furthest, label.start_time))
@@ -32,4 +35,5 @@ class FaultOverlaps:
         return self._labels[first + int(clash.argmax())] if clash.any() else None
 
     def _code(self, text: str) -> int:
+        """Returns a number that stands for this text."""
         return self._codes.setdefault(text, len(self._codes))

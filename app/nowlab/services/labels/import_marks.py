@@ -15,7 +15,7 @@ Marks = dict[int, ImportMark]  # by the result's key
 
 
 def stored_form(marks: Mapping[int, ImportMark]) -> dict[str, Any] | None:
-    """Nearly all marks are of two kinds, which take only a key each."""
+    """Returns marks as JSON data. Nearly all are of two kinds, which take only a key each."""
     if not marks:
         return None
     return {
@@ -28,6 +28,7 @@ def stored_form(marks: Mapping[int, ImportMark]) -> dict[str, Any] | None:
 
 
 def marks_from(stored: Mapping[str, Any] | None) -> Marks:
+    """Rebuilds marks from their `stored_form`."""
     if stored is None:
         return {}
     return (

@@ -33,10 +33,13 @@ class ImportedResults:
 
 
 class ImportEditor(ResultEditor):
-    """Also tells what its changes have replaced."""
+    """A result editor that also tells what its changes have replaced."""
 
     def note_changes(self, report: ImportedResults, repeated: Sequence[str]) -> None:
-        """Call it after `save`, unless this is a dry run."""
+        """Fills in the report's marks and replacements.
+
+        Call it after `save`, unless in a dry run.
+        """
         marks = {self._labels[one].key: ONLY_REPEATED for one in repeated}
         first = {new.id: old for _, new, old in reversed(self._log)}
         for result_id, old in reversed(first.items()):
@@ -64,7 +67,10 @@ def import_results(
     dry_run: bool,
     copies: Mapping[FileResult, StoredResult],
 ) -> ImportedResults:
-    """`copies` are the stored results that are some of these at other times. They are moved."""
+    """Enters a file's results for a locked sensor, and reports what became of them.
+
+    `copies` are the stored results that are some of these at other times. They are moved.
+    """
     changes, ids = list(map(_as_change, results)), {result.id for result in results}
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
     moved = [Change(one.id, {}) for one in copies.values()]
@@ -105,7 +111,10 @@ def import_results(
 
 
 def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
-    """Make a change correct its copy's time. A copy under another id is retracted instead."""
+    """Returns the change as a correction of its copy's time.
+
+    A copy under another id is retracted.
+    """
     revision = editor.revision_of(copy.id)
     if change.id in (None, copy.id):
         return replace(change, id=copy.id, action="correct", revision=revision)
@@ -114,13 +123,16 @@ def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Ch
 
 
 def _why(error: Exception) -> str:
+    """Returns the words under which a refused result is counted."""
     if isinstance(error, ConflictError):
         return "in conflict with a stored one"
     return "drawn in the future" if isinstance(error, FutureTimeError) else "that was refused"
 
 
 def _plain_forms(result: FileResult) -> list[FileResult]:
-    """What a composite or an analyser's result is if its end or source is not read."""
+    """Returns what a composite or an analyser's result would be if its end or
+    source were unread.
+    """
     times = dict.fromkeys([result.drawn, result.last]) if result.end or result.source else {}
     return [
         replace(result, drawn=time, id=None, arrived=None, end=None, source="") for time in times
@@ -128,7 +140,7 @@ def _plain_forms(result: FileResult) -> list[FileResult]:
 
 
 def _stored_as_plain(editor: ResultEditor, results: Sequence[FileResult]) -> dict[FileResult, str]:
-    """Those that an earlier import stored in a plain form, with that one's id."""
+    """Returns the results that an earlier import stored as plain spot samples, with those ids."""
     spots = {one.drawn for one in results if not _plain_forms(one)}
     twins: dict[FileResult, str] = {}
     for edge in (0, -1):  # at their starts, or at their ends

@@ -22,7 +22,7 @@ _UNSAVED = -1
 
 
 def sampling(time: int | None, end: int | None, source: str | None) -> dict[str, Any]:
-    """The stored fields for a message's `end` and `source`, with None for what it leaves out."""
+    """Returns the stored fields for a message's `end` and `source`, with None for what it omits."""
     name = "" if source and tag_key(source) in (LAB, "laboratory", "lims") else source
     return {"end_time": 0 if end is not None and end == time else end, "source": name}
 
@@ -41,7 +41,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         imported: bool = False,
         store: ResultStore | None = None,
     ) -> None:
-        """It reads the results that these changes may be about."""
+        """Reads the stored results that these changes may be about."""
         super().__init__(connection, sensor, actor)
         self._imported = imported
         self._store = store = store or sensor.results(connection)
@@ -56,7 +56,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         found = store.find(sorted(ids))
         revisions = store.revisions.find([result.key for result in found.values()])
         for result in sorted(found.values()):
-            self._hold(result, revisions[result.key])
+            self._keep(result, revisions[result.key])
 
     def find(self, change: Change) -> StoredResult | None:
         return super().find(self._respelled(change))
@@ -70,7 +70,10 @@ class ResultEditor(LabelEditor[StoredResult]):
         return super().apply(change)
 
     def with_posted_id(self, change: Change, other_ids: Collection[str | None]) -> Change:
-        """A historian's export repeats what the lab has posted, but without the sample ids."""
+        """Gives a change with no id that of a stored result which it repeats.
+
+        A historian's export repeats what the lab has posted, but without the sample ids.
+        """
         change = self._respelled(change)
         for result_id in () if change.id else self._ever_at.get(self._place(change.fields), ()):
             if result_id not in other_ids and self.has_had(self._labels[result_id], change):
@@ -78,6 +81,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return change
 
     def save(self) -> None:
+        """Stores the changes, logs them, and marks the sensor's models as due for an update."""
         changed, state = {result.id: result for _, result, _ in self._log}, self._sensor.state
         keys = self._store.add(_columns(one) for one in changed.values() if one.key == _UNSAVED)
         self._labels |= {name: changed[name]._replace(key=key) for name, key in keys.items()}
@@ -111,7 +115,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return " ".join(filter(None, parts))
 
     def _respelled(self, change: Change) -> Change:
-        """An analyser keeps the spelling that it first had."""
+        """Returns the change with its analyser's name spelled as it first was."""
         source = change.fields.get("source")
         if not source or self._sources.get(tag_key(source), source) == source:
             return change
@@ -155,6 +159,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return result
 
     def _require_window(self, result: StoredResult) -> None:
+        """Refuses a composite whose end is before its start, too far after it, or in the future."""
         if result.end_time and result.end_time <= result.drawn:
             raise InvalidError("end is before the time when the composite began.", "end")
         if result.last - result.drawn > MAX_COMPOSITE_DAYS * 86_400 * SECOND:
@@ -162,6 +167,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         self._require_past(result.last, "end")
 
     def _admit_source(self, result: StoredResult) -> None:
+        """Registers a result's analyser, or refuses it if the sensor cannot take one more."""
         if self._sensor.settings.batch is not None or result.end_time:
             raise InvalidError("An analyser's result cannot be a composite or a batch's.", "source")
         if tag_key(result.source) not in self._sources and len(self._sources) >= MAX_ANALYSERS:
@@ -172,7 +178,9 @@ class ResultEditor(LabelEditor[StoredResult]):
         self._sources.setdefault(tag_key(result.source), result.source)
 
     def _arrival(self, result: StoredResult) -> tuple[int, int]:
-        """`arrived` by the wall clock, and `known`: the sample time from which it is usable."""
+        """Returns when a result arrived by the wall clock, and from which sample
+        time it is usable.
+        """
         state, drawn = self._sensor.state, result.last
         usual = drawn + (0 if result.source else self._sensor.settings.lab_delay // MICROSECOND)
         if self._imported:
@@ -183,6 +191,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return arrived, max(drawn, min(arrived, state.asset.last_sample or drawn))
 
     def _outside_limits(self, result: StoredResult) -> str | None:
+        """Returns the suspicion for a value beyond the target's limits, or None."""
         target = self._sensor.layout.target
         too_low = result.value < target.low and result.qualifier != ">"
         too_high = result.value > target.high and result.qualifier != "<"
@@ -190,6 +199,7 @@ class ResultEditor(LabelEditor[StoredResult]):
 
 
 def _columns(result: StoredResult) -> dict[str, Any]:
+    """Returns a result's fields as database columns, without its key."""
     fields = result._asdict()
     del fields["key"]
     return fields

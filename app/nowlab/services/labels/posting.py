@@ -50,7 +50,7 @@ def post_labels(
 def enter_labels(
     connection: Connection, actor: str, sensor: Sensor, items: Sequence[Label]
 ) -> tuple[list[LabelReceipt], dict[int, RefusalError]]:
-    """Store the good ones for a locked sensor. Also returns the others' refusals, by index."""
+    """Stores the good labels for a locked sensor. Returns receipts, and refusals by index."""
     refusals: dict[int, RefusalError] = {}
     posted, receipts = {}, []
     for index, item in enumerate(items):
@@ -73,6 +73,7 @@ def enter_labels(
 
 
 def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
+    """Reads a posted label as a change to a result, to a fault label, or possibly to either."""
     _check_form(label)
     time, end, arrived = (
         None if moment is None else instant_of(moment, sensor.layout.zone, field)
@@ -117,6 +118,7 @@ def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
 
 
 def _check_form(label: Label) -> None:
+    """Refuses a label whose fields do not go together."""
     action = None if label.action == "correct" else label.action
     if sum(given is not None for given in (label.value, label.fault, action)) > 1:
         raise InvalidError('Give only one of value, fault and an action but "correct".', "value")
@@ -132,6 +134,7 @@ def _check_form(label: Label) -> None:
 
 
 def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted) -> LabelReceipt:
+    """Hands one label to the editor of its kind, and returns its receipt."""
     if one.fault and not (one.result and _means_result(lab, faults, one.result, one.fault)):
         return LabelReceipt(index=index, **faults.apply(one.fault)._asdict())
     if one.result is None:
@@ -146,7 +149,7 @@ def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted
 def _means_result(
     lab: ResultEditor, faults: FaultLabelEditor, to_result: Change, to_fault: Change
 ) -> bool:
-    """For an action that does not say which kind of label it is about."""
+    """Says whether an action that names no kind of label is about a result, not a fault label."""
     result, fault = lab.find(to_result), faults.find(to_fault)
     if fault is None or result is None:
         return fault is None

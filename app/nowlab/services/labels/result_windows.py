@@ -34,7 +34,7 @@ ALL_TIME = EARLIEST, LATEST
 
 @dataclass(frozen=True)
 class ResultWindow:
-    """Holds the window of one time range, and reads the results before it on demand."""
+    """The results that training takes from one time range. Earlier ones are read on demand."""
 
     sensor: Sensor
     arrivals: Arrivals
@@ -48,7 +48,7 @@ class ResultWindow:
 
     @property
     def start(self) -> ResultPlace | None:
-        """Give the place of its first result, if any came before that."""
+        """Returns the place of the window's first result, or None if no result came before that."""
         return self.stored[0].place if self.before else None
 
     @cached_property
@@ -63,7 +63,9 @@ class ResultWindow:
         return "earlier" in vars(self)
 
     def earlier_pages(self) -> Iterator[list[StoredResult]]:
-        """Read the stored results before it, as many as training takes, newest page first."""
+        """Yields the stored results before the window, as many as training takes, newest page
+        first.
+        """
         place, left = self.start, EARLIER_RESULTS
         while place and left and (page := self.arrivals.newest(min(PAGE_RESULTS, left), place)):
             yield page
@@ -79,7 +81,7 @@ class TrainingResults:
     """Reads a sensor's newest results once, for all its methods and versions."""
 
     def __init__(self, connection: Connection, sensor: Sensor, last_key: int | None = None) -> None:
-        """With `last_key`, it is as though no result had been entered after that one."""
+        """With `last_key`, ignores the results that were entered after that one."""
         self._connection = connection
         self._sensor = sensor
         self._last_key = last_key
@@ -89,14 +91,17 @@ class TrainingResults:
     def newest(
         self, span: TimeSpan = ALL_TIME, start: ResultPlace | None = None
     ) -> list[LabResult]:
-        """List the newest usable ones of a time range, from the `start` of a window on."""
+        """Returns the newest usable results of a time range, from the `start` of a window on."""
         stored, usable = self._newest(span)
         passed = bisect_left(stored, start, key=lambda one: one.place) if start else 0
         older = {one.key for one in stored[:passed]}
         return [one for one in usable if one.key not in older] if older else usable
 
     def window(self, span: TimeSpan = ALL_TIME) -> ResultWindow:
-        """Give the window that training takes now. It counts all the results, so it is for jobs."""
+        """Returns the window that training takes now.
+
+        It counts all results, so only jobs call it.
+        """
         if span not in self._windows:
             self._windows[span] = self._window(span)
         return self._windows[span]
@@ -109,6 +114,7 @@ class TrainingResults:
         return digest([*excluded, *fault_labels.list_all(connection, sensor_id)])
 
     def _window(self, span: TimeSpan) -> ResultWindow:
+        """Works out where the window starts, which moves WINDOW_STEP results at a time."""
         (stored, usable), arrivals, sensor = self._newest(span), self._arrivals(span), self._sensor
         keys = [one.key for one in stored]
         if len(stored) <= WINDOW_RESULTS:
@@ -137,6 +143,7 @@ class TrainingResults:
         return Arrivals(self._connection, *owner, span, self._last_key)
 
     def _newest(self, span: TimeSpan) -> tuple[list[StoredResult], list[LabResult]]:
+        """Returns the newest stored results of a range, and the usable ones among them."""
         if span not in self._read:
             stored = self._arrivals(span).newest(WINDOW_RESULTS + SPARE_RESULTS)
             self._read[span] = stored, usable_among(self._connection, self._sensor, stored)

@@ -6,5 +6,5 @@ from nowlab_storage.historian.sample_reader import SampleReader
 
 
 def tolerance_at(reader: SampleReader, drawn: int) -> int:
-    """Tell how long before this time a sample may lie and still be a result's own."""
+    """Returns how long before this time a sample may lie and still be a result's own."""
     return round(join_tolerance(reader.last(EARLIEST, drawn, PERIOD_ROWS).times / SECOND) * SECOND)

@@ -44,7 +44,7 @@ def served_for(
     origins: Collection[Origin],
     results: Sequence[StoredResult],
 ) -> dict[Origin, dict[int, StoredEstimate]]:
-    """Find the answer that was served for each result's sample, by origin and result key.
+    """Returns the answer that was served for each result's sample, by origin and result key.
 
     For a composite it is the mean over its window.
     """
@@ -66,6 +66,7 @@ def _served(
     origins: Collection[Origin],
     result: StoredResult,
 ) -> list[StoredEstimate | None]:
+    """Returns each origin's answer for one result's sample, window or batch, or None."""
     by_batch, end = sensor.settings.batch is not None, result.last
     if by_batch and result.batch:
         span = (reader.batch_span(result.batch) or (EARLIEST,))[0], end, result.batch
@@ -82,7 +83,7 @@ def _served(
 def scorable(
     connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
 ) -> list[StoredResult]:
-    """The lab's results that are numbers, and that lie in no excluded period."""
+    """Returns the lab's results that are exact numbers, and lie in no excluded period."""
     left_out = Excluded.load(connection, sensor).results(results)
     return [one for one in results if not (one.qualifier or one.source or one.key in left_out)]
 
@@ -90,7 +91,7 @@ def scorable(
 def spec_limits(
     connection: Connection, sensor: Sensor, results: Sequence[StoredResult]
 ) -> dict[int, Limits]:
-    """By result key: the present spec of the grade that ran when it was drawn, if there is one."""
+    """Returns the present spec of the grade that ran when each result was drawn, by its key."""
     specs, reader, found = sensor.layout.specs, sensor.reader(connection), {}
     for result in results if specs.declared else ():
         grades = np.empty(0)
@@ -115,7 +116,7 @@ def compare(
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
 ) -> dict[Origin, list[ScoredResult]]:
-    """Pair results with each origin's estimates, in drawn order. `choose` picks those to score.
+    """Pairs results with each origin's estimates, in drawn order. `choose` picks those to score.
 
     The others only serve the lab alone, which a suspect result never does.
     """
@@ -144,7 +145,7 @@ def _with_numbers(
     results: Sequence[StoredResult],
     served: Mapping[int, StoredEstimate],
 ) -> Iterator[tuple[StoredResult, StoredEstimate]]:
-    """Results, in drawn order, each with the last number that was served by its sample."""
+    """Yields each result, in drawn order, with the last number that was served by its sample."""
     last, start = None, EARLIEST
     for result in (one for one in results if one.key in served):
         answer = served[result.key]
@@ -159,7 +160,7 @@ def _with_numbers(
 
 
 def trusted(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
-    """Leave out suspect results, since one typo would outweigh all the others."""
+    """Leaves out suspect results, since one typo would outweigh all the others."""
     return [one for one in compared if not one.result.suspect]
 
 
@@ -170,12 +171,12 @@ def lab_alone_of(compared: Sequence[ScoredResult]) -> dict[str, Floats]:
 
 
 def errors_of(compared: Sequence[ScoredResult]) -> dict[int, float]:
-    """Give the estimate less the lab's value, by result key."""
+    """Returns the estimate minus the lab's value, by result key."""
     return {one.result.key: (one.estimate.value or 0.0) - one.result.value for one in compared}
 
 
 def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) -> dict[str, Any]:
-    """Score another model's errors beside the serving version's, on the same results."""
+    """Scores another model's errors beside the serving version's, on the same results."""
     kept = trusted(serving)
     pairs = [(errors[key], theirs) for key, theirs in errors_of(kept).items() if key in errors]
     own, theirs = map(rms, zip(*pairs, strict=True)) if pairs else (None, None)
@@ -191,7 +192,10 @@ def score_against(errors: Mapping[int, float], serving: Sequence[ScoredResult]) 
 
 
 def score(every: Sequence[ScoredResult]) -> dict[str, Any]:
-    """Suspect results are left out, and counted, since they may be the model's own misses."""
+    """Returns the errors, coverage and margin over the lab alone of these scored results.
+
+    Suspect results are left out, and counted, since they may be the model's own misses.
+    """
     compared = trusted(every)
     counts = {"results": len(compared), "suspects": len(every) - len(compared)}
     if not compared:

@@ -24,13 +24,16 @@ SOURCE_RESULTS = 6000  # the newest, that a transfer takes of its source
 
 
 def source_results(connection: Connection, sensor: Sensor, start: int, end: int) -> list[LabResult]:
+    """Returns the newest usable, unsuspected results of a transfer's source in a time range."""
     stored = sensor.results(connection).drawn_between(start, end, SOURCE_RESULTS, newest=True)
     trusted = [result for result in stored if result.suspect is None]
     return usable_among(connection, sensor, sorted(trusted, key=lambda result: result.known))
 
 
 def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
-    """A range that runs on past the newest sample counts up to a point that moves in doublings.
+    """Returns the fault labels to train on. A range past the newest sample is cut short.
+
+    The cut moves in doublings, or each sample inside it would train the classifier again.
 
     Otherwise each sample inside it would train the classifier again.
     """
@@ -54,7 +57,7 @@ def training_history(
     start: int = EARLIEST,
     end: int = LATEST,
 ) -> History:
-    """The sensor's samples without what is excluded and, for a regressor, without its faults."""
+    """Returns the sensor's samples without what is excluded and, for a regressor, its faults."""
     history = history_of(connection, sensor, spec, start, end)
     if hidden := Excluded.load(connection, sensor).of_columns(spec.measured):
         history = MappedHistory(history, partial(without_excluded, exclusions=hidden))
@@ -69,7 +72,7 @@ def training_history(
 
 
 def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
-    """The keys of the results that were drawn during a labeled fault, and are not confirmed."""
+    """Returns the keys of the unconfirmed results that were drawn during a labeled fault."""
     faults = [one for one in fault_labels.list_all(connection, sensor.id) if one.fault != "normal"]
     if not faults:
         return set()
@@ -81,7 +84,7 @@ def in_fault(connection: Connection, sensor: Sensor, stored: Sequence[StoredResu
 
 
 def set_aside(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> set[int]:
-    """Find the keys of the results that were drawn in a fault, an alarm or an excluded period."""
+    """Returns the keys of the results drawn in a fault, an alarm or an excluded period."""
     keys = in_fault(connection, sensor, stored) | Excluded.load(connection, sensor).results(stored)
     others = [one for one in stored if one.key not in keys]
     return keys | alarmed(connection, sensor, others).standing
@@ -102,7 +105,7 @@ def as_lab_result(result: StoredResult) -> LabResult:
 
 
 def prefix_digests(labels: Sequence[object], counts: Iterable[int]) -> dict[int, str]:
-    """A fingerprint of the first so many labels, for each count that there are labels for."""
+    """Returns a digest of the first `count` labels, for each count that there are labels for."""
     running, digests, done = hashlib.sha256(), {}, 0
     for count in sorted({count for count in counts if count <= len(labels)}):
         running.update("".join(map(_content, labels[done:count])).encode())
@@ -126,7 +129,7 @@ def _result_content(result: LabResult) -> str:
 def usable_among(
     connection: Connection, sensor: Sensor, stored: list[StoredResult]
 ) -> list[LabResult]:
-    """Leave out those that are set aside, or drawn after all samples."""
+    """Returns the results that a model may learn: not set aside, nor drawn after all samples."""
     if sensor.last_sample is None or not stored:
         return []
     reach = sensor.last_sample

@@ -29,7 +29,10 @@ class UndoingEditor(ResultEditor):
         self._deleted: list[int] = []
 
     def undo(self, marks: Marks, later: Sequence[Marks]) -> int:
-        """Store the undo, and change the marks of `later` imports. Returns how many stay."""
+        """Stores the undo, and changes the marks of `later` imports.
+
+        Returns how many results stay.
+        """
         stay = sum(not self._undo(one, marks[one.key], later) for one in [*self._labels.values()])
         self.save()
         self._store.remove(self._deleted)
@@ -42,6 +45,10 @@ class UndoingEditor(ResultEditor):
         return stay
 
     def _undo(self, result: StoredResult, mark: ImportMark, later: Sequence[Marks]) -> bool:
+        """Takes back one result's change, and returns True.
+
+        Returns False if a later one needs it.
+        """
         revisions = self._revisions[result.id]
         left = self._said(revisions[mark.revision - 1].content)
         heir = next((marks for marks in later if result.key in marks), None)
@@ -65,4 +72,5 @@ class UndoingEditor(ResultEditor):
         return True
 
     def _said(self, fields: Fields) -> list[Any]:
+        """Returns what a result says: its times, batch, source and value."""
         return [fields[name] for name in self.PLACE + self.FINDING]

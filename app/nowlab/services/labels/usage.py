@@ -63,7 +63,10 @@ class ResultUsage:
 def check_usage(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> ResultUsage:
-    """`stored` are results that training takes, and `model` is of the sensor's own method."""
+    """Works out why any of these results is unused, and returns the marks that have changed.
+
+    `model` is of the sensor's own method.
+    """
     why, overruled = _set_aside(connection, sensor, stored)
     if isinstance(model, Regressor):
         why |= dict.fromkeys((key for key in model.uncategorised if key not in why), "no_category")
@@ -89,7 +92,7 @@ def check_usage(
 def older_usage(
     connection: Connection, window: ResultWindow, model: Model, learned: bool
 ) -> Iterator[ResultUsage]:
-    """Check the results before the window, a page at a time, if the job had cause to read them.
+    """Checks the results before the window, a page at a time, if the job has read them.
 
     Unless the model has `learned` from them, they are all too old.
     """
@@ -107,7 +110,7 @@ def older_usage(
 def first_look(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
 ) -> dict[int, Unused | None]:
-    """Say what can be told of a few results without a model or the other results, by key."""
+    """Returns why each result will be unused, by key, as far as can be told without a model."""
     why, _ = _set_aside(connection, sensor, stored)
     others = [result for result in stored if result.key not in why]
     if sensor.settings.batch is None:
@@ -125,7 +128,7 @@ def first_look(
 def _set_aside(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
 ) -> tuple[dict[int, Unused | None], set[int]]:
-    """Find those in a fault, an excluded period or an alarm, and those whose alarm is overruled."""
+    """Returns the results in a fault, exclusion or alarm, and those whose alarm is overruled."""
     faulted = training_labels.in_fault(connection, sensor, stored)
     why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
     why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
@@ -135,6 +138,7 @@ def _set_aside(
 
 
 def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:
+    """Returns the sensor's spec and history, with formulas and spectra as plain inputs."""
     spec = sensor.layout.spec
     history = history_of(connection, sensor, spec)
     if spec.spectra:
@@ -151,6 +155,7 @@ def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, H
 def _by_sample(
     connection: Connection, sensor: Sensor, results: Sequence[LabResult]
 ) -> dict[int, Unused | None]:
+    """Returns why each result has no usable sample, or None if it has one, by key."""
     spec, history = _plain_inputs(connection, sensor)
 
     def why_not(result: LabResult) -> Unused:
@@ -171,6 +176,7 @@ def _by_sample(
 def _by_batch(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult], model: Model | None
 ) -> dict[int, Unused | None]:
+    """Returns why each result is not its batch's final quality, or None if it is, by key."""
     spec, history = _plain_inputs(connection, sensor)
     results = list(map(training_labels.as_lab_result, stored))
     known = model.table if isinstance(model, BatchModel) else BatchTable()

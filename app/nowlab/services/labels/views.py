@@ -55,7 +55,7 @@ def fault_label_views(
 
 
 def state_of(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | None]:
-    """Give a result's state, and why it is not used."""
+    """Returns a result's state, and why it is not used."""
     if result.retracted:
         return "retracted", "It was retracted."
     waits = result.unused == "no_sample" and result.last > (sensor.last_sample or EARLIEST)
@@ -70,6 +70,7 @@ def state_of(sensor: Sensor, result: StoredResult) -> tuple[ResultState, str | N
 
 
 def _superseded(revisions: Sequence[Revision]) -> list[str]:
+    """Returns the values that a result had before each correction."""
     facts = ResultEditor.PLACE + ResultEditor.FINDING
     return [
         f"{old['qualifier']}{old['value']!r}"
@@ -88,6 +89,7 @@ def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
 
 
 def _shown(fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns stored fields under the names, and with the times, that the API shows."""
     return (
         fields
         | {

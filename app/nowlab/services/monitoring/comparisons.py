@@ -35,7 +35,7 @@ def read_comparisons(context: ServiceContext, name: str, query: ComparisonQuery)
 def compared(
     connection: Connection, sensor: Sensor, shown: Sequence[StoredResult]
 ) -> list[ComparedResult]:
-    """Put each result beside the estimate that was served for it."""
+    """Puts each result beside the estimate that was served for it."""
     [estimates] = served_for(connection, sensor, [Origin()], shown).values()
     excluded = Excluded.load(connection, sensor).results(shown)
     views = result_views(connection, sensor, shown)
@@ -48,20 +48,24 @@ def compared(
         ComparedResult(
             **dict(view),
             estimate=served.get(result.key),
-            confirmable=result.key not in excluded and _needs_only_a_word(result),
+            confirmable=result.key not in excluded and _is_confirmable(result),
         )
         for result, view in zip(shown, views, strict=True)
     ]
 
 
-def _needs_only_a_word(result: StoredResult) -> bool:
-    """Confirming overrules suspicion, a labeled fault and an alarm, and nothing else."""
+def _is_confirmable(result: StoredResult) -> bool:
+    """Says whether confirming a result would have it used.
+
+    That overrules suspicion, a labeled fault and an alarm, and nothing else.
+    """
     if result.retracted or result.confirmed:
         return False
     return result.unused in ("in_fault", "in_alarm") if result.unused else bool(result.suspect)
 
 
 def _stored_source(store: ResultStore, name: str) -> str:
+    """Returns a source's name as it is stored, which is "" for the lab."""
     if tag_key(name) == LAB:
         return ""
     return next((one for one in store.analysers() if tag_key(one) == tag_key(name)), name)

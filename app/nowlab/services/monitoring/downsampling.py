@@ -13,7 +13,7 @@ from nowlab_storage.clock import to_datetime
 
 @dataclass(frozen=True)
 class MinMaxBuckets:
-    """In time order. NaN where a bucket holds no number."""
+    """The least and greatest value in each time bucket, in order. Both are NaN for no number."""
 
     times: Ints  # of each bucket's last row
     low: Floats
@@ -21,7 +21,7 @@ class MinMaxBuckets:
 
     @staticmethod
     def of(times: Ints, values: Floats) -> "MinMaxBuckets":
-        """Each row as a bucket of its own."""
+        """Makes each row a bucket of its own."""
         finite = np.where(np.isfinite(values), values, np.nan)
         return MinMaxBuckets(times, finite, finite)
 
@@ -36,6 +36,7 @@ class MinMaxBuckets:
         )
 
     def downsampled(self, width: int) -> "MinMaxBuckets":
+        """Merges the buckets into ones of `width` microseconds."""
         if not len(self.times):
             return self
         firsts = np.flatnonzero(np.diff(self.times // width, prepend=-1))
@@ -50,9 +51,10 @@ class MinMaxBuckets:
 
 
 def bucket_width(start: int, end: int, buckets: int) -> int:
-    """A range that does not begin on the grid touches one bucket more than it is long."""
+    """Returns the width at which a range touches at most so many buckets, wherever it begins."""
     return (end - start) // (buckets - 1) + 1
 
 
 def numbers(values: Floats) -> list[float | None]:
+    """Returns the values as a list, with None for NaN."""
     return [None if math.isnan(value) else value for value in values.tolist()]

@@ -22,7 +22,7 @@ class DrawnTag:
     channels: tuple[str, ...] = ()  # of a spectrum, which is drawn as their mean
 
     def readings(self, column: Callable[[str], Floats]) -> Floats:
-        """From each measured tag's stored readings (n,). Only a category's can be codes."""
+        """Returns the values (n,) to draw, given each measured tag's stored readings."""
         if self.formula is not None:
             return evaluate(self.formula, {name: column(name) for name in operands(self.formula)})
         if self.channels:
@@ -38,6 +38,7 @@ def calculated_tags(layout: SensorLayout) -> list[DrawnTag]:
 
 
 def drawn_tag(layout: SensorLayout, name: str) -> DrawnTag:
+    """Finds an input, spectrum or measured tag by name, or raises."""
     measured = (DrawnTag(one, is_category=one in layout.categories) for one in layout.all_inputs)
     spectra = (DrawnTag(one, channels=channels) for one, channels in layout.spectra.items())
     for tag in (*calculated_tags(layout), *spectra, *measured):
@@ -49,7 +50,7 @@ def drawn_tag(layout: SensorLayout, name: str) -> DrawnTag:
 
 
 def readings_of(layout: SensorLayout, tags: list[DrawnTag], values: Floats) -> Floats:
-    """(n, tags), from the sensor's stored rows (n, slots)."""
+    """Returns the values (n, tags) to draw, from the sensor's stored rows (n, slots)."""
     shown = np.empty((len(values), len(tags)))
     for at, tag in enumerate(tags):
         shown[:, at] = tag.readings(lambda name: values[:, layout.all_inputs[name]])

@@ -15,7 +15,7 @@ from nowlab_storage.clock import EARLIEST, now, to_datetime
 
 
 def explain_newest(context: ServiceContext, name: str) -> Explained:
-    """The sample last estimated; or, before any estimate, the last one stored."""
+    """Explains the sample that was last estimated or, before any estimate, the last one stored."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         served = recent_outputs(connection, sensor)[0]

@@ -18,7 +18,10 @@ CLOCK_LAG = 120 * SECOND  # that a gateway's clock may have before its samples c
 
 
 def freshness(outputs: Sequence[Output], present: int) -> Freshness:
-    """By the wall clock, unlike every other age: a silent gateway stops sample time too."""
+    """Says whether the newest estimate is live, delayed or stale, or there is none.
+
+    Unlike every other age it goes by the wall clock, since a silent gateway stops sample time too.
+    """
     if not outputs:
         return "none"
     period = _usual_gap((one.time for one in outputs), 0) or ASSUMED_PERIOD
@@ -37,7 +40,7 @@ def sending_period(outputs: Sequence[Output]) -> int:
 
 
 def _usual_gap(times: Iterable[int], above: int) -> int:
-    """The median, or what the last few gaps all reach if the pace has slowed. 0 if unknown."""
+    """Returns the median gap, or the least of the last few if the pace has slowed. 0 if unknown."""
     every = (later - earlier for earlier, later in pairwise(sorted(times)))
     gaps = [gap for gap in every if above < gap <= LONGEST_PERIOD + ASSUMED_PERIOD]
     return max(median_low(gaps), min(gaps[-HABIT:])) if len(gaps) >= HABIT else 0

@@ -34,7 +34,7 @@ View = TypeVar("View", SampleView, ResultView, EstimateView, FaultLabelView)
 
 
 def read_samples(context: ServiceContext, name: str, query: HistoryQuery) -> SamplePage:
-    """With every tag that the sensor ever had."""
+    """Returns a page of a sensor's samples, with every tag that it ever had."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         spellings = {slot: tag for tag, slot in sensor.layout.all_inputs.items()}
@@ -90,7 +90,7 @@ def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> Res
 def read_estimates(
     context: ServiceContext, name: str, query: HistoryQuery, outputs_only: bool = False
 ) -> EstimatePage:
-    """`outputs_only` leaves out other methods' answers, and those that were stamped ahead."""
+    """Returns a page of estimates. `outputs_only` omits other methods', and those stamped ahead."""
     read = served_estimates.first_outputs if outputs_only else served_estimates.between
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
@@ -128,7 +128,7 @@ def estimate_view(estimate: StoredEstimate) -> EstimateView:
 def _page(
     zone: ZoneInfo, query: HistoryQuery, fetch: Callable[[int, int, int], list[View]], limit: int
 ) -> tuple[list[View], datetime | None]:
-    """Pages meet at a time, so the rows of one time always stay together."""
+    """Fetches one page, and the time at which the next begins. Rows of one time stay together."""
     start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
     rows = fetch(start, end, limit + 1)
     if len(rows) <= limit:

@@ -33,7 +33,7 @@ class TagBuckets(NamedTuple):
     sampled: bool
 
     def read(self) -> "TagBuckets":
-        """Without the buckets that hold no reading."""
+        """Returns only the buckets that have a reading."""
         found, kept = self.found, ~np.isnan(self.found.low)
         found = MinMaxBuckets(found.times[kept], found.low[kept], found.high[kept])
         return TagBuckets(found, list(compress(self.batches, kept)), self.sampled)
@@ -46,7 +46,7 @@ class TagBuckets(NamedTuple):
 
 
 def category_envelope(connection: Connection, buckets: TagBuckets) -> InputEnvelope:
-    """A bucket in which the value changed names two of its values."""
+    """Returns a category's text in each bucket. One in which it changed names two of its values."""
     found, batches, sampled = buckets.read()
     ends = shown_readings(connection, np.column_stack([found.low, found.high]))
     text = [" / ".join(dict.fromkeys(map(_level, pair))) for pair in ends]
@@ -65,10 +65,11 @@ def read_tags(
     span: Unread,
     width: int,
 ) -> dict[str, TagBuckets]:
-    """Readings are packed, so the database cannot thin them.
+    """Returns the extremes of each tag in each bucket of `width`, from a bounded number of rows.
 
-    Each bucket gets an equal share of the rows that may be read, and what one leaves goes to the
-    others. So a range that holds no more is read whole, and any other is sampled evenly.
+    Readings are packed, so the database cannot thin them. Each bucket gets an equal share of the
+    rows that may be read, and what one leaves goes to the others. So a short range is read whole,
+    and a long one is sampled evenly.
     """
     scan = _Scan(connection, sensor, asset, tags, width)
     # Most ranges end within the first read, which then need not go bucket by bucket.
@@ -106,7 +107,7 @@ class _Scan:
         )
 
     def read(self, span: Unread, rows: int) -> Unread | None:
-        """Take in the first `rows` samples of a range. Returns what is left of it."""
+        """Takes in the first `rows` samples of a range. Returns what is left of it, or None."""
         start, end = span
         while rows > 0:
             wanted = min(rows, self._chunk_rows)
@@ -124,7 +125,7 @@ class _Scan:
         return start, end
 
     def buckets(self) -> tuple[MinMaxBuckets, list[str]]:
-        """With each one's batch, if batches are kept apart."""
+        """Returns the buckets read so far, with each one's batch if batches are kept apart."""
         apart = {name: self._merged(parts) for name, parts in (self._by_batch or {}).items()}
         named = [(time, name) for name, one in apart.items() for time in one.times.tolist()]
         if not 0 < len(named) <= MAX_BUCKETS:
@@ -136,6 +137,7 @@ class _Scan:
         return MinMaxBuckets.joined(parts).downsampled(self._width)
 
     def _keep_apart(self, samples: SampleSet, values: Floats) -> None:
+        """Also collects the samples by batch, until there are too many batches to draw."""
         if self._by_batch is None:
             return
         names, which = np.unique(samples.batch_ids(), return_inverse=True)
@@ -148,6 +150,7 @@ class _Scan:
 
 
 def _split(span: Unread, width: int) -> list[Unread]:
+    """Cuts a range at the edges of the buckets."""
     start, end = span
     edges = range(start - start % width, end + 1, width)
     return [(max(edge, start), min(edge + width - 1, end)) for edge in edges]

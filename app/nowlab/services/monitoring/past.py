@@ -36,6 +36,8 @@ MAX_ANALYSER_RESULTS = 5000
 
 @dataclass(frozen=True)
 class Past:
+    """A sensor's settings, samples and results, ready for a backtest or a screening."""
+
     name: str
     settings: SensorSettings
     load: FileData  # each result has the time from which the sensor could use it
@@ -54,18 +56,21 @@ class _KeptBacktest:
 def kept_backtest(
     context: ServiceContext, name: str, studies: Studies = NO_STUDIES
 ) -> bytes | None:
-    """The outcome of the last backtest in this process, if it still holds."""
+    """Returns the outcome of this process's last backtest, if nothing has changed since."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
     kept = context.cache(sensor).get(_KeptBacktest)
-    holds = kept and (kept.revisions, kept.studies) == (_revisions(sensor), studies)
-    return kept.outcome if kept and holds else None
+    valid = kept and (kept.revisions, kept.studies) == (_revisions(sensor), studies)
+    return kept.outcome if kept and valid else None
 
 
 def read_past(
     context: ServiceContext, name: str, studies: Studies = NO_STUDIES, scored: bool = True
 ) -> tuple[Past, Callable[[bytes], None]]:
-    """Returns it with a function that keeps the outcome. To be `scored`, it needs results."""
+    """Reads a sensor's history, and returns it with a function that caches the outcome.
+
+    To be `scored`, it must have enough lab results.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         layout = sensor.layout
@@ -150,7 +155,7 @@ def _labels(
 def _analysers_results(
     connection: Connection, sensor: Sensor, excluded: Excluded
 ) -> list[StoredResult]:
-    """The newest that were posted, without the excluded ones."""
+    """Returns the newest results that analysers posted, without the excluded ones."""
     store = sensor.results(connection)
     found = [
         result
@@ -164,7 +169,7 @@ def _analysers_results(
 
 
 def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
-    """Those of everything, of the target, and of the tags that it still reads."""
+    """Returns the exclusions of everything, of the target, and of the tags that it still reads."""
     layout, target = sensor.layout, sensor.settings.target_key
     names = {tag_key(name): name for name in (*layout.inputs, *layout.spectra)}
     names = {**names, "": "", target: target}
@@ -178,6 +183,6 @@ def _exclusions(sensor: Sensor, excluded: Excluded) -> list[ExclusionRequest]:
 
 
 def _revisions(sensor: Sensor) -> tuple[int, ...]:
-    """Those that its settings, its lab results and the samples that it learns from move."""
+    """Returns the revisions that move with the sensor's settings, results and imported samples."""
     state = sensor.state
     return state.id, state.settings_revision, state.training_revision, state.asset.bulk_revision

@@ -51,7 +51,9 @@ def posted_analysers(
 def spec_envelope(
     sensor: Sensor, grade: TagBuckets | None, start: int, end: int
 ) -> Envelope | None:
-    """Null for an open side, and in a bucket whose grade changed or has no spec."""
+    """Returns the spec's limits over time: null for an open side, or a changing or
+    unknown grade.
+    """
     specs = sensor.layout.specs
     if not specs.declared:
         return None
@@ -67,6 +69,7 @@ def spec_envelope(
 
 
 def with_limits(envelope: Envelope, limits: Sequence[tuple[float, float] | None]) -> Envelope:
+    """Fills in an envelope's low and high from pairs of limits, and returns it."""
     ends = np.array([one or (np.nan, np.nan) for one in limits]).reshape(-1, 2)
     envelope.low, envelope.high = map(numbers, np.where(np.isinf(ends), np.nan, ends).T)
     return envelope
@@ -75,7 +78,7 @@ def with_limits(envelope: Envelope, limits: Sequence[tuple[float, float] | None]
 def excluded_periods(
     connection: Connection, sensor: Sensor, start: int, end: int
 ) -> list[ExclusionView]:
-    """The longest, where there are too many."""
+    """Returns the exclusions that touch a range. Of too many, it keeps the longest."""
     every = exclusions.list_all(connection, sensor.id)
     inside = [one for one in every if one.start_time <= end and one.end_time >= start]
     inside.sort(key=lambda one: one.start_time - one.end_time)
@@ -84,7 +87,7 @@ def excluded_periods(
 
 
 def fault_ranges(connection: Connection, sensor: Sensor, start: int, end: int) -> list[FaultRange]:
-    """Where there are too many, faults come before normal running, and long before short."""
+    """Returns the fault labels that touch a range. Of too many, it keeps faults, and long ones."""
     inside = [
         label
         for label in fault_labels.list_all(connection, sensor.id)

@@ -39,7 +39,7 @@ Item = EstimateView | ComparedResult | SampleView
 
 
 def trend_table(context: ServiceContext, name: str, query: TrendQuery) -> Iterator[list[Any]]:
-    """The header, then rows in time order. The query is checked before the first is asked for."""
+    """Returns the header and then rows in time order. It checks the query before it returns."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         first, last = trend_range(connection, sensor, query)
@@ -76,7 +76,7 @@ def _estimates(
 def _results(
     context: ServiceContext, sensor: Sensor, start: int, end: int
 ) -> Iterator[ComparedResult]:
-    """Also the composites that began before the range, and reach into it."""
+    """Yields the results of a range, with the composites that began before it and reach into it."""
     following = start - MAX_COMPOSITE_DAYS * 86_400 * SECOND
     while True:
         with context.database.read() as connection:
@@ -107,7 +107,7 @@ def _samples(
 
 
 def _rows_of_moment(items: list[Item], tags: list[str], by_batch: bool) -> Iterator[list[Any]]:
-    """An estimate, a result and a sample share a row, unless they are of different batches."""
+    """Yields the rows of one time. An estimate, a result and a sample of one batch share a row."""
     for batch in sorted({one.batch for one in items}) if by_batch else [None]:
         own = [one for one in items if batch in (None, one.batch)]
         estimates = [_estimate(one) for one in own if isinstance(one, EstimateView)]

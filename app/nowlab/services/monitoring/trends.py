@@ -75,7 +75,10 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
 
 
 def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[int, int]:
-    """Cut to the times that can be stored. What is stamped ahead does not pull its end along."""
+    """Returns the start and end that a query asks for, by default up to the newest data.
+
+    What is stamped ahead does not pull the end along.
+    """
     if query.start is not None and query.span is not None:
         raise InvalidError("Give start or span, not both.", "span")
     results = sensor.results(connection).drawn_between(EARLIEST, now(), 1, newest=True)
@@ -95,7 +98,7 @@ def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tu
 
 
 def _usual_span(connection: Connection, sensor: Sensor) -> int:
-    """From usual gaps, so that a pause in the history does not stretch it."""
+    """Returns how much time to show at first, from usual gaps, so that pauses do not stretch it."""
     results = sensor.results(connection).drawn_between(EARLIEST, LATEST, USUAL_RESULTS, newest=True)
     times = np.unique([result.drawn for result in results])
     count = USUAL_RESULTS
@@ -140,7 +143,7 @@ def _batches(buckets: Sequence[Bucket]) -> list[str]:
 def _changes(
     connection: Connection, sensor: Sensor, buckets: Sequence[Bucket]
 ) -> list[ModelChange]:
-    """The audit log runs on the wall clock. A change shows at the first estimate after it."""
+    """Returns the changes of model, each placed at the first estimate that was served after it."""
     if not buckets:
         return []
     served = list(accumulate((bucket.last_served for bucket in buckets), max))
@@ -160,7 +163,10 @@ def _changes(
 
 
 def _changed_estimate(sensor: Sensor, event: AuditEntry, following: Sequence[Bucket]) -> bool:
-    """Another method's events do not, nor does a version that is trained in shadow."""
+    """Says whether an event changed the served estimate.
+
+    Another method's or a shadow's does not.
+    """
     if event.action in ("model.approve", "bias.reset"):
         return True
     served = max(bucket.version or 0 for bucket in following)

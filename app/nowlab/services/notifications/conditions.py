@@ -40,7 +40,7 @@ class Trouble(NamedTuple):
 
 @dataclass
 class SiteSurvey:
-    """Holds the whole site's trouble at one moment."""
+    """The whole site's trouble at one moment."""
 
     troubles: list[Trouble] = field(default_factory=list)
     # Kinds, by sensor id, that cannot be called over: a silent sensor is not back in spec.
@@ -49,6 +49,7 @@ class SiteSurvey:
 
 
 def survey(context: ServiceContext) -> SiteSurvey:
+    """Checks the workers, the connectors and every sensor for trouble."""
     found = SiteSurvey()
     with context.database.read() as connection:
         found.troubles += _service_troubles(connection)
@@ -84,6 +85,7 @@ class _SensorCheck:
     found: SiteSurvey
 
     def estimates(self, overview: SensorOverview) -> None:
+        """Adds trouble if the newest estimates are stale, bad, off spec, or show a fault."""
         newest = overview.estimate
         if newest is None:
             self._undecided("bad", "off_spec", "fault")
@@ -99,6 +101,7 @@ class _SensorCheck:
                 self._estimate(estimate, overview.unit)
 
     def results(self, unit: str) -> None:
+        """Adds trouble for each recent lab result that is suspect."""
         key = self.sensor.settings.target_key
         for one in latest.lab_results(self.connection, self.sensor.id, key, RECENT_RESULTS):
             if one.suspect:
@@ -109,6 +112,7 @@ class _SensorCheck:
                 )
 
     def shadow(self, score: Mapping[str, Any] | None) -> None:
+        """Adds trouble if the version in shadow is clearly better than the held one."""
         if not score or not (count := score["results"]):
             return
         own, serving = score["rmse"], score["serving_rmse"]
@@ -122,6 +126,7 @@ class _SensorCheck:
             self._undecided("shadow")
 
     def _estimate(self, estimate: EstimateView, unit: str) -> None:
+        """Adds the trouble that one estimate shows."""
         if _is_stopped(estimate):
             self._undecided("bad", "off_spec", "fault")
             return
@@ -158,6 +163,9 @@ class _SensorCheck:
         self.found.troubles.append(Trouble(kind, f"{sensor.id} {which}", wording, quiet))
 
     def _undecided(self, *kinds: TroubleKind) -> None:
+        """Notes that these kinds of trouble cannot be judged now, so that their
+        episodes stay open.
+        """
         self.found.undecided.update((kind, self.sensor.id) for kind in kinds)
 
     def _local(self, instant: int) -> str:

@@ -30,7 +30,8 @@ class Subscription:
 def advance(
     database: Database, subscription: Subscription, found: SiteSurvey, elapsed: float
 ) -> None:
-    """Takes in a survey that came `elapsed` seconds after the last.
+    """Opens and closes a receiver's episodes by a survey that came `elapsed` seconds after the
+    last.
 
     Only time in which somebody looked counts, so an outage neither opens nor closes an episode.
     Nothing is written while nothing changes.
@@ -63,6 +64,7 @@ def advance(
 
 
 def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: float) -> Episode:
+    """Returns an episode whose trouble is present, opened if that has now lasted long enough."""
     if episode.opened:
         return episode._replace(absent_for=0.0)
     present_for = episode.present_for + elapsed
@@ -76,6 +78,7 @@ def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: flo
 
 
 def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: float) -> Episode:
+    """Returns an episode whose trouble is absent, ended if it has been so for long enough."""
     sensor = episode.wording.sensor_id
     if sensor is not None and sensor not in found.sensor_names:
         return episode._replace(ended_at=now(), wording=episode.wording._replace(deleted=True))
@@ -88,5 +91,6 @@ def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: 
 
 
 def _renamed(episode: Episode, found: SiteSurvey) -> Episode:
+    """Returns the episode with its sensor's present name."""
     name = found.sensor_names.get(episode.wording.sensor_id or 0, episode.wording.sensor)
     return episode._replace(wording=episode.wording._replace(sensor=name))

@@ -41,6 +41,7 @@ def compose(due: Sequence[Episode], console: str) -> Letter:
 
 
 def _rank(episode: Episode) -> tuple[bool, int]:
+    """Returns the sort key that puts open episodes first, and then goes by kind."""
     return bool(episode.ended_at), _KINDS.index(episode.kind)
 
 

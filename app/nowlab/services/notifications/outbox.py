@@ -12,7 +12,7 @@ SENDING_SECONDS = 60  # for which another replica leaves a message that is under
 
 
 class Outbox:
-    """A lease spans each message, since a replica may stop leading while one is under way."""
+    """Sends one receiver's messages, each under a lease, since the leading replica may change."""
 
     def __init__(self, database: Database, receiver: str, replica: str, console: str) -> None:
         self._database, self._receiver, self._console = database, receiver, console
@@ -20,7 +20,7 @@ class Outbox:
         self._unrecorded: Sequence[Episode] = ()  # sent just as the database went away
 
     def deliver(self, send: Callable[[Letter], None]) -> bool:
-        """Returns whether there was anything to send. If `send` raises, all of it stays due."""
+        """Sends what is due, and returns whether there was any. If `send` raises, it stays due."""
         if self._unrecorded:
             self._record()
         if not (due := self._claim()):
@@ -33,6 +33,7 @@ class Outbox:
         return True
 
     def _claim(self) -> list[Episode]:
+        """Takes the lease and returns the episodes to tell, or none if another replica has it."""
         with self._database.read() as connection:
             if not episodes.list_due(connection, self._receiver):
                 return []
@@ -44,6 +45,7 @@ class Outbox:
             return due
 
     def _record(self) -> None:
+        """Records what was sent, and gives up the lease."""
         with self._database.write() as connection:
             episodes.record_delivery(connection, self._unrecorded)
             leases.release(connection, *self._lease)

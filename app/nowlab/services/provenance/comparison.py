@@ -46,7 +46,9 @@ class Comparison:
         results: TrainingResults | None = None,
         thorough: bool = False,
     ) -> None:
-        """Only a `thorough` one tells more than `withdrawn`."""
+        """Unless it is `thorough`, it only finds what was withdrawn, which is quick enough to
+        serve.
+        """
         self.connection = connection
         self.sensor = sensor
         self.thorough = thorough
@@ -57,6 +59,7 @@ class Comparison:
         self.intact: dict[tuple[str, Stretch], bool] = {}
 
     def of(self, version: Version) -> "Changes":
+        """Returns how the present differs from what this version learned from."""
         return self._changes.setdefault(version.version, Changes(self, version))
 
     @cached_property
@@ -73,12 +76,14 @@ class Changes:
 
     @property
     def any(self) -> bool:
-        """Tell whether no later version may be built on it. Later results do not count."""
+        """Says whether its labels or samples have changed, so that no version may
+        be built on it.
+        """
         return self.labels or self.samples
 
     @cached_property
     def labels(self) -> bool:
-        """Tell whether its labels are no longer the start of the present ones."""
+        """Says whether the version's labels are no longer the start of the present ones."""
         if METHODS[self.version.method].classifies:
             return self._differ(training_labels.usable_fault_labels(self._connection, self._sensor))
         window = self.comparison.results.window(self._config.target_range)
@@ -91,28 +96,29 @@ class Changes:
 
     @property
     def window_moved_on(self) -> bool:
-        """Tell whether results of its window have become earlier ones."""
+        """Says whether the training window has moved past some of the version's results."""
         return (
             self.comparison.results.window(self._config.target_range).before > self._window.before
         )
 
     @property
     def samples(self) -> bool:
+        """Says whether the samples that the version learned from have changed."""
         return self._other_asset is not None or self._sample_check.outdated
 
     def check_samples(self) -> SampleCheck:
-        """Compare its samples, if any may have changed since that was last done."""
+        """Compares the version's samples, if any may have changed since that was last done."""
         return self._sample_check
 
     @property
     def history_touched(self) -> bool:
-        """Tell whether any sample before its last label was written since the last job."""
+        """Says whether any sample before its last label was written since the last job."""
         since = self._unchecked_from
         return since is not None and since <= self.version.horizon
 
     @cached_property
     def withdrawn(self) -> str | None:
-        """Names what it learned from that no longer holds, if anything."""
+        """Names what the version learned from that has since been withdrawn, or returns None."""
         if self._other_asset is not None:
             return f"the samples of the asset {self._other_asset!r}"
         found = list(self._withdrawn_labels())
@@ -145,14 +151,17 @@ class Changes:
 
     @property
     def _other_asset(self) -> str | None:
+        """Returns the asset that the version was trained on, if the sensor now reads another."""
         then: str | None = self.version.settings.get("asset")
         return None if then == self._sensor.settings.asset else then
 
     def _differ(self, labels: Sequence[LabResult] | Sequence[FaultLabel]) -> bool:
+        """Says whether the first of these labels differ from those that the version learned."""
         start = labels[: self.version.result_count]
         return training_labels.digest(start) != self.version.result_digest
 
     def _withdrawn_labels(self) -> Iterator[str]:
+        """Yields words for each learned label that has been retracted, corrected or set aside."""
         connection, sensor, version = self._connection, self._sensor, self.version
         if METHODS[version.method].classifies:
             if self.labels:
@@ -170,11 +179,15 @@ class Changes:
 
     @property
     def _unchecked_from(self) -> int | None:
+        """Returns the time from which samples may have changed since the last check, or None."""
         times = self._last_check.unchecked_from, self._sensor.state.changed_from
         return min((time for time in times if time is not None), default=None)
 
     @cached_property
     def _sample_check(self) -> SampleCheck:
+        """Compares the stretches that may have changed, and keeps the finding for a
+        job to store.
+        """
         last, since = self._last_check, self._unchecked_from
         if since is None:
             return last
@@ -193,7 +206,10 @@ class Changes:
         return found
 
     def _compare(self, learned: Stretches) -> SampleCheck:
-        """A stretch that differs is withdrawn only if a later withdrawal touches it."""
+        """Compares stretches with the present samples.
+
+        One is withdrawn only if a withdrawal touches it.
+        """
         since, thorough = self.version.summary.get(TRAINING_REVISION, 0), self.comparison.thorough
         later = [one for one in self.comparison.withdrawals if one.revision > since]
         touched = np.zeros(len(learned), bool)
@@ -225,7 +241,7 @@ class Changes:
         return None if source is None else self._history_of(source, self._config.source_range)
 
     def _history_of(self, sensor: Sensor, span: tuple[int, int]) -> History | None:
-        """Open the tags that the version read, whatever the settings. None if one is gone."""
+        """Opens the tags that the version read, whatever the settings now. None if one is gone."""
         spec = self._config.spec(SensorSettings(**self.version.settings), self.version.method)
         layout = sensor.layout
         tags = set(spec.measured) - {spec.inputs[tag].name for tag in spec.estimated}

@@ -28,7 +28,7 @@ _FINGERPRINT = np.dtype([("key", "<i8"), ("facts", "<u4"), ("first", "<i8"), ("l
 
 @dataclass(frozen=True)
 class WindowRecord:
-    """Says where a version's window lay. The defaults are those of one that is older than this."""
+    """Where a version's training window lay. The defaults suit versions from before this record."""
 
     start: Sequence[int] | None = None  # the place of its first result, if any came before
     before: int = 0  # how many did
@@ -44,7 +44,7 @@ class WindowRecord:
 
     @staticmethod
     def taken(results: TrainingResults, window: ResultWindow) -> "WindowRecord":
-        """Take all but the digest."""
+        """Records a window as it is now, without the digest of the earlier results."""
         if window.start is None:
             return WindowRecord(last_key=window.last_key)
         place = list(window.start), window.before, window.last_key
@@ -55,7 +55,7 @@ class WindowRecord:
         return ResultPlace(*self.start) if self.start else None
 
     def differs_from(self, window: ResultWindow) -> bool:
-        """Tell whether the version would learn other earlier results now. It may read them."""
+        """Says whether the version would learn other earlier results now. It may read them."""
         if self.digest is None or self.stamp == window.stamp:
             return False
         return self.digest != window.earlier_digest
@@ -75,7 +75,7 @@ def earlier_fingerprints(results: Sequence[LabResult]) -> bytes:
 def questionable(
     connection: Connection, sensor: Sensor, version: Version, results: TrainingResults
 ) -> list[tuple[int, int]]:
-    """List the fingerprints of a version's earlier results that may have been withdrawn.
+    """Lists the fingerprints of a version's earlier results that may have been withdrawn.
 
     Those are the ones that have been edited or deleted since, or that lie in a period that is set
     aside. Usually there are none, and nothing is read but indexes.
@@ -106,7 +106,7 @@ def questionable(
 
 
 def _periods(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[Span]]:
-    """List where results are excluded, and where a fault or an alarm may have set them aside."""
+    """Lists where results are excluded, and where a fault or an alarm may have set them aside."""
     inputs = sensor.layout.slots
     excluded = [
         Span(one.start_time, one.end_time)
@@ -122,11 +122,12 @@ def _periods(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[S
 
 
 def _overlap(learned: np.ndarray, spans: list[Span]) -> Bools:
+    """Marks the learned results whose sampling time overlaps one of these spans."""
     starts, ends = np.array(joined_spans(spans), np.int64).reshape(-1, 2).T
     begun = starts.searchsorted(learned["last"], "right")
     return np.asarray(begun > ends.searchsorted(learned["first"]))
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:
-    """Pick so many from all over that one request can examine them."""
+    """Thins the rows to as many as one request can examine."""
     return rows[:: len(rows) // EXAMINED_RESULTS + 1]

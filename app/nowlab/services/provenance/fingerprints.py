@@ -29,7 +29,7 @@ def listed_fingerprints(stored: bytes) -> list[tuple[int, int]]:
 def withdrawn_results(
     connection: Connection, owners: Sequence[Sensor], learned: Sequence[tuple[int, int]]
 ) -> Iterator[str]:
-    """Name each of these results of some sensors that would not be learned as it was."""
+    """Yields words for each `learned` result of these sensors that has changed or gone."""
     stored: dict[int, StoredResult] = {}
     usable: dict[int, int] = {}  # the checksum of each, by key
     for sensor in owners:
@@ -48,7 +48,7 @@ def withdrawn_results(
 
 
 def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: bytes) -> Iterator[str]:
-    """Name each learned fault label that no longer stands. One that was only extended does."""
+    """Yields words for each learned fault label that no longer stands. An extended one stands."""
     ends = {}
     for one in fault_labels.list_all(connection, sensor.id):
         label = FaultLabel(one.start_time / SECOND, one.end_time / SECOND, one.fault, one.batch)
@@ -60,6 +60,7 @@ def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: byte
 
 
 def fingerprint(label: LabResult | FaultLabel) -> tuple[int, int]:
+    """Returns a result's key, or a fault label's end, with a checksum of what it says."""
     if isinstance(label, FaultLabel):
         return from_seconds(label.end), _checksum(label.start, label.fault, label.batch)
     span = [label.span] if label.span else []

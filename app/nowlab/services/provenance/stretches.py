@@ -26,6 +26,8 @@ _MODULUS = 2**32
 
 
 class Stretch(NamedTuple):
+    """The checksum of the samples in one range of time."""
+
     key: int  # of the result whose sample or batch it holds
     of_source: bool  # its samples are those of a transfer's source
     start: int
@@ -48,13 +50,13 @@ def listed(stretches: Stretches) -> list[Stretch]:
 
 
 def is_intact(history: History, stretch: Stretch) -> bool:
-    """Tell whether a stretch has the very readings that it had."""
+    """Says whether a stretch has the very readings that it had."""
     pages = _pages(history, stretch.start, stretch.end)
     return sum(int(_checksums(rows).sum()) for *_, rows in pages) % _MODULUS == stretch.checksum
 
 
 class RecordedHistory:
-    """A `History` that takes a stretch of whatever is read, from the very rows that it hands out.
+    """A `History` that takes checksums of whatever is read, from the very rows that it hands out.
 
     A read covers the time in which it looked for samples, so late ones show too.
     """
@@ -62,7 +64,7 @@ class RecordedHistory:
     def __init__(
         self, history: History, until: int, inherited: Stretches, of_source: bool = False
     ) -> None:
-        """It records nothing after `until`, and nothing that the `inherited` stretches cover."""
+        """Records nothing after `until`, and nothing that the `inherited` stretches cover."""
         self._history = history
         self._until = until
         self._of_source = of_source
@@ -97,7 +99,7 @@ class RecordedHistory:
         return rows
 
     def take_results(self, results: Iterable[LabResult], batches: SampleReader | None) -> None:
-        """Take each result's sample, or its batch if those count, and note whether it has one."""
+        """Records each result's sample, or with `batches` its batch, and whether it has one."""
         for result in sorted(results, key=lambda one: one.drawn):
             near = self._history.before(result.drawn, PERIOD_ROWS)
             joined, end = joined_row(near.times, result.drawn) >= 0, from_seconds(result.drawn)
@@ -112,7 +114,7 @@ class RecordedHistory:
                 self.before(result.drawn, BATCH_LEAD)
 
     def stretches(self) -> Stretches:
-        """List those that it took, in time order. Small ones that touch are joined."""
+        """Returns the recorded stretches in time order. Small ones that touch are joined."""
         found: list[Stretch] = []
         size = 0
         for one, samples in sorted(self._taken, key=lambda taken: taken[0].start):
@@ -127,6 +129,7 @@ class RecordedHistory:
         return np.array(found, _STORED)
 
     def _note(self, start: float, end: float, rows: Rows) -> None:
+        """Records the parts of a range that was just read which are not yet covered."""
         for span in self._covered.add(from_seconds(start), min(from_seconds(end), self._until)):
             if rows.batches is None:
                 self._take(*span, rows)
@@ -137,7 +140,7 @@ class RecordedHistory:
     def _take(
         self, start: int, end: int, rows: Rows, key: int = UNLABELED, joined: bool = True
     ) -> None:
-        """Take a time range, of which `rows` hold all the samples and perhaps others."""
+        """Records checksums of a time range. `rows` have all its samples, and perhaps others."""
         times = np.rint(rows.times * SECOND).astype(np.int64)
         first, stop = times.searchsorted([start, end + 1]).tolist()
         times, own = times[first:stop], Rows(rows.times[first:stop], rows.values[first:stop])
@@ -150,7 +153,7 @@ class RecordedHistory:
 
 
 class _CoveredTimes:
-    """Holds time ranges, in order and joined where they touch."""
+    """A set of time ranges, in order and joined where they touch."""
 
     def __init__(self, stretches: Stretches) -> None:
         starts, ends = np.sort(stretches["start"]), np.sort(stretches["end"])
@@ -159,7 +162,7 @@ class _CoveredTimes:
         self._ends: list[int] = [*ends[:-1][apart].tolist(), *ends[-1:].tolist()]
 
     def add(self, start: int, end: int) -> list[tuple[int, int]]:
-        """Cover a range, and return its parts that were not covered."""
+        """Covers a range, and returns its parts that were not covered."""
         if start > end:
             return []
         met = slice(bisect_left(self._ends, start - 1), bisect_right(self._starts, end + 1))
@@ -170,7 +173,7 @@ class _CoveredTimes:
 
 
 def _pages(history: History, start: int, end: int) -> Iterator[tuple[int, int, Rows]]:
-    """Read a time range in parts, each with its own start and end."""
+    """Reads a time range in parts, each with its own start and end."""
     while start <= end:
         rows, last = history.between(start / SECOND, end / SECOND, MAX_WINDOW), end
         if len(rows) == MAX_WINDOW:
@@ -181,7 +184,7 @@ def _pages(history: History, start: int, end: int) -> Iterator[tuple[int, int, R
 
 
 def _checksums(rows: Rows) -> Ints:
-    """Give each sample's, which is 0 if it has no reading."""
+    """Returns each sample's checksum, which is 0 if it has no reading."""
     blank = np.isnan(rows.values)
     cells = np.empty((len(rows), 1 + blank.shape[1]), "<f8")
     cells[:, 0], cells[:, 1:] = rows.times, np.where(blank, np.inf, rows.values)  # NaNs may differ

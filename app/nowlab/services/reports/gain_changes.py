@@ -22,7 +22,10 @@ SHOWN_VERSIONS = 5
 def served_gains(
     connection: Connection, sensor: Sensor, rows: Sequence[OutputRow]
 ) -> list[VersionGains]:
-    """Of the first and the last version, and of a few between. `rows` are in time order."""
+    """Returns the gains of the first and last version that served, and a few between.
+
+    `rows` are in time order.
+    """
     served = [row for row in rows if row.version is not None]
     turns = [
         row
@@ -51,7 +54,7 @@ def served_gains(
 
 
 def _nearest(kept: Sequence[Version], row: OutputRow) -> Version | None:
-    """An earlier one if there is any, since a later one has learned what came after."""
+    """Returns the kept version nearest to the one that served a row, an earlier one if possible."""
     served = row.version or 0
     return min(
         (one for one in kept if row.method in one.summary["methods"]),

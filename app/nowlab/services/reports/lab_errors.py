@@ -18,7 +18,7 @@ MEDIAN_RANGE = 0.954  # of two normal values, in standard deviations: 0.6745 * s
 
 
 def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
-    """The chart shows suspect results too, though no error rests on them."""
+    """Sums up a period's errors against the lab. Suspect results are charted, but not scored."""
     if not (compared := trusted(every)):
         return None
     lab, value = np.array([(one.result.value, one.estimate.value) for one in compared], float).T
@@ -59,7 +59,9 @@ def _errors(lab: Floats, values: Floats) -> ErrorSummary:
 
 
 def _limits(errors: Floats) -> ControlLimits | None:
-    """Three standard deviations, from medians, so that a wild result cannot widen them."""
+    """Returns control limits of three standard deviations, from medians, or None
+    with few errors.
+    """
     if len(errors) < FEWEST_FOR_LIMITS:
         return None
     ranges = np.abs(np.diff(errors))

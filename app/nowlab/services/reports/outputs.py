@@ -46,12 +46,13 @@ class Outputs:
 
     @property
     def inside(self) -> list[OutputRow]:
-        """The rows of the period itself, in time order."""
+        """Returns the rows of the period itself, in time order."""
         return sorted(
             (row for row in self.rows if row.time >= self.start), key=lambda row: row.time
         )
 
     def status_times(self) -> list[StatusTime]:
+        """Returns the time spent in each status and in silence, with the causes of each."""
         totals: dict[str, float] = defaultdict(float)
         causes: dict[str, Counter[str]] = defaultdict(Counter)
         tags: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -76,6 +77,7 @@ class Outputs:
         return [*times, StatusTime(status="silent", seconds=max(silent, 0), causes=[])]
 
     def diagnosis_times(self) -> dict[str, float]:
+        """Returns the seconds for which each fault was diagnosed, the longest first."""
         times: dict[str, float] = defaultdict(float)
         for row, seconds in zip(self.rows, self.seconds.tolist(), strict=True):
             if row.fault is not None and seconds:
@@ -84,6 +86,7 @@ class Outputs:
 
 
 def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -> Outputs:
+    """Reads a period's outputs, or a sample of them, with the seconds that each accounts for."""
     most = STRETCHES * STRETCH_ROWS
     sampled = periods.count_up_to(connection, sensor_id, start, end, most + 1) > most
     if sampled:
@@ -100,7 +103,7 @@ def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -
 
 
 def _spread(connection: Connection, sensor_id: int, start: int, end: int) -> Iterator[_Stretch]:
-    """One in each equal part of the period, at a place that differs from part to part."""
+    """Yields one stretch from each equal part of the period, at a place that varies."""
     width = (end - start) / STRETCHES
     for part in range(STRETCHES):
         begins = start + int(width * (part + part * _GOLDEN % 1))
@@ -111,6 +114,7 @@ def _spread(connection: Connection, sensor_id: int, start: int, end: int) -> Ite
 def _stretch(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int, stands_for: float
 ) -> _Stretch:
+    """Reads up to `limit` outputs of a range, weighed so that they stand for a longer time."""
     rows = periods.first(connection, sensor_id, start, end, limit)
     end = max(rows[-1].time if len(rows) == limit else end, start + 1)
     before = periods.last(connection, sensor_id, EARLIEST, start - 1)
@@ -118,7 +122,7 @@ def _stretch(
 
 
 def _patience(times: list[Ints]) -> list[Floats]:
-    """For each row: how long it stands with no successor, before the sensor counts as silent."""
+    """Returns how long each row stands with no successor, before the sensor counts as silent."""
     gaps = np.concatenate([np.diff(own, append=own[-1:]) for own in times])
     spaced = np.flatnonzero(gaps)
     usual = np.full(len(gaps), float(ASSUMED_PERIOD))
@@ -130,12 +134,13 @@ def _patience(times: list[Ints]) -> list[Floats]:
 
 
 def _standing(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
+    """Returns the microseconds of the stretch for which each row was the output."""
     until = np.minimum(np.append(times[1:], stretch.end)[: len(times)], times + patience)
     return np.asarray(np.maximum(until - np.maximum(times, stretch.start), 0.0))
 
 
 def _causes(status: str, reasons: str | None) -> dict[str, list[str]]:
-    """The codes that were as severe as the status, each with the tags that it named."""
+    """Returns the codes that were as severe as the status, each with the tags that it named."""
     found: dict[str, list[str]] = {}
     for reason in json.loads(reasons or "[]"):
         if reason["severity"] == status:
@@ -144,4 +149,5 @@ def _causes(status: str, reasons: str | None) -> dict[str, list[str]]:
 
 
 def _longest(tags: Counter[str]) -> list[str]:
+    """Returns the few tags that were named for the longest time."""
     return [tag for tag, _ in tags.most_common(NAMED_TAGS)]

@@ -88,7 +88,7 @@ def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> Sen
 
 
 def _range(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
-    """With neither end given, a history that ended long ago is shown, not an empty month."""
+    """Returns the report's start and end. By default it ends now, or where an old history ends."""
     zone, present, last = sensor.layout.zone, now(), sensor.last_sample
     is_old = period.start is None and last is not None and last < present - USUAL_SPAN
     end = min(
@@ -103,7 +103,7 @@ def _range(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
 
 
 def _most_scored(results: Sequence[StoredResult], rows: Sequence[OutputRow]) -> int:
-    """Fewer for composites, each of which is scored against all the estimates of its window."""
+    """Returns how many results to score: fewer for composites, which each take many estimates."""
     gaps = np.diff(np.unique([row.time for row in rows]))
     if not (results and len(gaps)):
         return MOST_SCORED
@@ -119,6 +119,7 @@ def _compare(
     most: int,
     notes: list[str],
 ) -> LabComparison | None:
+    """Scores up to `most` results against their estimates, and adds any caveats to `notes`."""
     if not results or sensor.method.classifies:
         return None
     if len(results) == MOST_RESULTS:

@@ -7,7 +7,7 @@ Item = TypeVar("Item")
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:
-    """All, or so many that are spread over them, with the first and the last."""
+    """Returns at most `most` items, evenly spread, with the first and the last."""
     if len(items) <= most:
         return list(items)
     return [items[step * (len(items) - 1) // (most - 1)] for step in range(most)]

@@ -23,7 +23,7 @@ MODEL_FAILED = Code.MODEL_FAILED.reason("The model failed on this sample; see th
 
 @dataclass(frozen=True)
 class Draft:
-    """Holds a model's estimate for one sample, and all that the service adds to it, in order."""
+    """A model's estimate for one sample, with all that the service adds to it, in order."""
 
     estimate: Estimate
     adjustments: tuple[Adjustment, ...] = ()
@@ -31,17 +31,17 @@ class Draft:
 
     @property
     def smoothing(self) -> float:
-        """Sum the shifts that only hide a change of model."""
+        """Returns the sum of the shifts that only hide a change of model."""
         return sum(one.shift for one in self.adjustments if one.kind == "smoothing")
 
     def moved(self, number: float, target: Tag) -> float:
-        """Turn a number of the model's, given before the limits, into the one that is served."""
+        """Turns a number of the model's, given before the limits, into the one that is served."""
         bias = sum(one.shift for one in self.adjustments if one.kind == "bias")
         rest = sum(one.shift for one in self.adjustments if one.kind != "bias")
         return _within(_within(number + bias, target) + rest, target)
 
     def finished(self, layout: SensorLayout) -> Estimate:
-        """Make the estimate that is served, with finite numbers or none."""
+        """Returns the estimate that is served, with finite numbers or none."""
         found, reasons = self.estimate, self._reasons(layout)
         if self.adjustments or found.heading is not None:
             found = self._with_numbers(layout.target)
@@ -52,12 +52,16 @@ class Draft:
         return found if reasons is found.reasons else replace(found, reasons=reasons)
 
     def _reasons(self, layout: SensorLayout) -> tuple[Reason, ...]:
+        """Returns the model's reasons and the adjustments', without those that are overruled."""
         reasons = self.estimate.reasons
         for one in self.adjustments:
             reasons = (*(own for own in reasons if own.code != one.overrules), *one.reasons)
         return tuple(_if_critical(layout, one) for one in reasons) if layout.critical else reasons
 
     def _with_numbers(self, target: Tag) -> Estimate:
+        """Returns the estimate with all shifts and widenings applied, within the
+        target's limits.
+        """
         found, why = self.estimate, self.estimate.explanation
         if found.value is None or found.lower is None or found.upper is None:
             return found
@@ -88,7 +92,7 @@ def _within(number: float, target: Tag) -> float:
 
 
 def _if_critical(layout: SensorLayout, reason: Reason) -> Reason:
-    """A remark about a critical input's reading lowers the status."""
+    """Returns the reason, made `uncertain` if it is a remark about a critical input's reading."""
     if reason.severity != "good" or reason.tag is None or reason.code not in UNSOUND_READING:
         return reason
     if layout.present_key(reason.tag) not in layout.critical:

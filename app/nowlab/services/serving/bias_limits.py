@@ -1,7 +1,7 @@
 """Keeps the served bias of a held version to `max_step` and `ramp`.
 
 The model says where the lab would have the bias. What is served is stored, and is only ever moved
-on from there, so the limits hold whatever has changed the model's mind.
+on from there, so the limits apply whatever has changed the model's mind.
 """
 
 import zlib
@@ -31,7 +31,7 @@ ROUNDING = 1e-6  # of a half-width; replicas may differ by so much
 
 @dataclass(frozen=True)
 class _Answered:
-    """Holds the course of the served bias, with the evidence that it has answered."""
+    """The course of the served bias, with the evidence that it has answered."""
 
     ramp: Ramp
     wanted: float
@@ -42,7 +42,7 @@ class _Answered:
         return _Answered(Ramp(**stored["ramp"]), stored["wanted"], stored["results"])
 
     def steps_for(self, wanted: WantedBias, results: Collection[int]) -> int:
-        """Count a step for each result that came, went or changed, or one for another change."""
+        """Counts a step for each result that came, went or changed, or one for another change."""
         then, now = set(self.results), set(results)
         moved = abs(wanted.value - self.wanted) > ROUNDING * wanted.half_width
         return max(len(now - then), len(then - now), int(moved))
@@ -50,7 +50,7 @@ class _Answered:
 
 @dataclass(frozen=True)
 class ServedBias:
-    """Holds the stored state of the served bias.
+    """The stored state of the served bias.
 
     All changes between two samples make one move, from where the bias stood before the first. So
     it does not matter how they were grouped into messages, or whether anyone looked in between.
@@ -65,7 +65,7 @@ class ServedBias:
     def standing(
         version: int, time: int, bias: float, wanted: float, results: Sequence[int] = ()
     ) -> "ServedBias":
-        """Make a bias that stays where it is until the evidence changes."""
+        """Makes a bias that stays where it is until the evidence changes."""
         answered = _Answered(Ramp(bias, bias), wanted, list(results))
         return ServedBias(version, time, answered, answered)
 
@@ -82,7 +82,9 @@ class ServedBias:
     def following(
         self, sensor: Sensor, wanted: WantedBias, results: list[int], period: float
     ) -> "ServedBias":
-        """Move it on at the newest sample, as far as what has changed allows."""
+        """Returns the bias moved toward `wanted` at the newest sample, as far as
+        the limits allow.
+        """
         time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
         set_back = time < self.time  # the samples at which its move began are gone
         if not (self.latest.steps_for(wanted, results) or set_back):
@@ -111,7 +113,10 @@ class HeldBias:
         model: Regressor,
         results: Sequence[LabResult],
     ) -> "HeldBias":
-        """Work it out for a model that has been held on these results. This only reads."""
+        """Works out the wanted and the served bias of a model held on these results.
+
+        It only reads.
+        """
         wanted, stored = model.wanted_bias(), ServedBias.load(connection, sensor)
         keys = set(wanted.keys)
         followed = [one for one in results if one.key in keys]
@@ -123,18 +128,21 @@ class HeldBias:
 
     @staticmethod
     def carried_on(served: ServedBias, own: float) -> "HeldBias":
-        """Keep the stored bias for a model that could not follow the lab, and has its `own`."""
+        """Keeps the stored bias for a model that could not follow the lab, and has its `own`."""
         return HeldBias(WantedBias(own, (), inf), served, served)
 
     def at(self, time: float) -> float:
+        """Returns the served bias at this time."""
         return self.served.latest.ramp.at(time)
 
     def shift_at(self, time: float) -> float:
-        """Give the shift from the model's estimates to those that are served."""
+        """Returns the shift from the model's estimates to those that are served."""
         return self.at(time) - self.wanted.value
 
     def adjustment(self, time: float) -> Adjustment:
-        """Shift the value, and let the interval still reach to where the lab would have it."""
+        """Returns the shift to the served bias, with an interval that still reaches
+        the wanted one.
+        """
         shift, reasons = self.shift_at(time), []
         if abs(shift) > LAGGING * self.wanted.half_width:
             message = f"The lab calls for {-shift:+.3g} more bias than its largest step and ramp"
@@ -153,7 +161,7 @@ def _as_last_served(
     wanted: WantedBias,
     followed: Sequence[LabResult],
 ) -> ServedBias | None:
-    """A sensor with no stored state carries on from its last estimate, or from a later reset."""
+    """Rebuilds the served bias, where none is stored, from the last estimate or a later reset."""
     end = sensor.last_sample or 0
     last = served_estimates.last_number(
         connection, sensor.id, served_estimates.Origin(), EARLIEST, end

@@ -50,7 +50,7 @@ def step_to(
     deployed: dict[str, Deployment],
     unstored: Mapping[int, tuple[Version, Model]] | None = None,
 ) -> OutputStep:
-    """Measure the output's step if the sensor became `then`, with these deployments."""
+    """Measures the output's step if the sensor became `then`, with these deployments."""
     if not _is_watched(sensor):
         return OutputStep(None)
     present = load_models(connection, sensor)
@@ -59,7 +59,7 @@ def step_to(
 
 
 def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> None:
-    """Store the offset that hides a step, in the transaction that changes the model."""
+    """Stores the offset that hides a step. Call it in the transaction that changes the model."""
     if step is None or step.size == 0:
         return  # an earlier offset fades on
     fading = None
@@ -72,7 +72,7 @@ def hide(connection: Connection, sensor: Sensor, step: OutputStep | None) -> Non
 
 @contextmanager
 def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
-    """Wrap a change of settings, whose effect is known only once it is made, and hide its step."""
+    """Wraps a change of settings, measures the output before and after, and hides the step."""
     present = load_models(connection, sensor) if _is_watched(sensor) else None
     before = _output(connection, sensor, present) if present else None
     yield
@@ -82,11 +82,15 @@ def bumpless_transfer(connection: Connection, sensor: Sensor) -> Iterator[None]:
 
 
 def _is_watched(sensor: Sensor) -> bool:
-    """Tell whether anyone may have seen its output."""
+    """Says whether anyone may have seen the sensor's output."""
     return sensor.state.first_served is not None
 
 
 def _step(before: _Output | None, after: _Output | None) -> OutputStep:
+    """Returns the step between two outputs.
+
+    It has no size if one is missing or of another target.
+    """
     if before is None or after is None or before.target != after.target:
         return OutputStep(None)
     return OutputStep(
@@ -99,7 +103,7 @@ def _newest(connection: Connection, sensor: Sensor) -> SampleSet:
 
 
 def _output(connection: Connection, sensor: Sensor, models: ModelCache) -> _Output | None:
-    """Estimate the newest sample with no offset, unless that is `bad`."""
+    """Estimates the newest sample with no offset. Returns None if that is `bad`."""
     if sensor.method.classifies:
         return None
     choice, newest = models.regressor(None), _newest(connection, sensor)

@@ -14,7 +14,7 @@ from nowlab_storage.registry.versions import RMSE_BEFORE_CHANGE, Version
 def caveats(
     sensor: Sensor, deployment: Deployment, version: Version, model: Model
 ) -> tuple[Reason, ...]:
-    """What a caller must know about the version that answers."""
+    """Returns what a caller must know about the version that answers, such as that it is pinned."""
     reasons = []
     if version.version != deployment.serving:
         message = (
@@ -42,7 +42,7 @@ def caveats(
 def withdrawals(
     comparison: Comparison, deployment: Deployment, version: Version
 ) -> tuple[Reason, ...]:
-    """A model cannot unlearn: only a new version is free of what has been withdrawn."""
+    """Returns a reason if the version learned from something that has since been withdrawn."""
     left = len(comparison.results.newest(TrainingConfig(**version.config).target_range))
     if left < (needed := METHODS[deployment.method].needs.min_results):
         message = f"Only {left} lab results are left, and a model needs {needed}."

@@ -27,7 +27,7 @@ from nowlab_storage.historian.sample_set import SampleSet
 
 @dataclass(frozen=True)
 class Circumstances:
-    """As of one revision of a sensor."""
+    """A sensor's exclusions, analysers, lab routine and spec, as of one revision."""
 
     layout: SensorLayout
     excluded: Excluded
@@ -48,18 +48,18 @@ class Circumstances:
         return Circumstances(sensor.layout, excluded, analysers, last_drawn, delay, widths)
 
     def window(self, model: Model) -> int:
-        """How many samples an answer rests on."""
+        """Returns how many samples an answer rests on."""
         return model.window + extra_rows(model, self.analysers)
 
     def rows(
         self, samples: SampleSet, names: Sequence[str], slots: Sequence[int], index: int
     ) -> Rows:
-        """These tags, for an answer at one of the samples, without what is excluded."""
+        """Returns these tags for an answer at the sample `index`, without what is excluded."""
         hidden = self.hidden(names, samples.times[index] / SECOND)
         return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
 
     def hidden(self, names: Sequence[str], time: float) -> list[Exclusion]:
-        """List what an answer at this time may not read of these tags.
+        """Lists the exclusions that an answer at this time must obey, for these tags.
 
         Only an excluded period that it lies in keeps its readings, or there would be no number.
         """
@@ -67,7 +67,7 @@ class Circumstances:
         return [one for one in every if one.column is not None or one.end < time]
 
     def alike(self, samples: SampleSet, at: Ints) -> list[Ints]:
-        """Runs of these indices that can share their `rows`."""
+        """Splits the indices into runs under the same exclusions, which can share their `rows`."""
         ends = sorted(one.end_time for one in self.excluded.periods if not one.tag)
         if not ends:
             return [at]
@@ -83,13 +83,15 @@ class Circumstances:
         estimates: list[Estimate],
         bias_shift: Callable[[float], float],
     ) -> list[list[Adjustment]]:
-        """List the adjustments of each of a model's estimates, which it made from `rows`."""
+        """Lists the adjustments of each of a model's estimates, which it made from `rows`."""
         found: list[list[Adjustment]] = [[] for _ in estimates]
         if self.analysers:
             names = [one.name for one in self.analysers if one.posted is None]
             columns = self.rows(samples, names, self.layout.slots_of(names), int(at[0])).values.T
-            held = dict(zip(names, columns, strict=True))
-            made = corrections(model, method, self.analysers, rows, held, at, estimates, bias_shift)
+            by_name = dict(zip(names, columns, strict=True))
+            made = corrections(
+                model, method, self.analysers, rows, by_name, at, estimates, bias_shift
+            )
             found = [[one] for one in made]
         if self.excluded.periods or self.layout.settings.lab_schedule:
             for own, one, time in zip(found, estimates, samples.times[at].tolist(), strict=True):
@@ -98,7 +100,9 @@ class Circumstances:
         return found
 
     def _lab_schedule(self, time: int) -> list[Adjustment]:
-        """A declared schedule knows better than the model when the lab is overdue."""
+        """Replaces the model's view of whether the lab is overdue by that of a
+        declared schedule.
+        """
         schedule = self.layout.settings.lab_schedule
         if not schedule or self.last_drawn is None:
             return []
@@ -106,6 +110,7 @@ class Circumstances:
         return [Adjustment((late,) if late else (), overrules=Code.LAB_OVERDUE)]
 
     def _exclusions(self, time: int) -> list[Adjustment]:
+        """Returns a reason for each exclusion that covers this time."""
         found = []
         for one in self.excluded.periods:
             if one.start_time <= time <= one.end_time:
@@ -116,6 +121,7 @@ class Circumstances:
         return found
 
     def spec_limits(self, samples: SampleSet, index: int) -> tuple[float, float] | None:
+        """Returns the spec of the grade that is running at the sample `index`, or None."""
         specs = self.layout.specs
         if specs.grade_tag is None:
             return specs.limits(np.empty(0))

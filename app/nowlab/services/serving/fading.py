@@ -5,13 +5,14 @@ from nowlab_models.reasons import Code
 
 
 def offset_at(fading: dict[str, float] | None, time: int) -> float:
+    """Returns what is left at this time of an offset that fades linearly."""
     if fading is None or not 0 <= time - fading["start"] < fading["duration"]:
         return 0.0
     return fading["offset"] * (1 - (time - fading["start"]) / fading["duration"])
 
 
 def smoothing(offset: float, estimate: Estimate) -> Adjustment:
-    """Move the value, and stretch the interval so that it still holds the new model's."""
+    """Returns the adjustment for an offset. The interval still covers the new model's own."""
     reason = Code.MODEL_CHANGING.reason(
         f"The model has changed; an offset of {offset:.4g} is fading out.",
         "good" if abs(offset) <= estimate.half_width else "uncertain",

@@ -20,7 +20,7 @@ SAME_GAINS = 0.02  # of the largest effect; a rebuild that moves none by more is
 
 
 def obstacle(settings: SensorSettings, version: Version) -> str | None:
-    """Why a version cannot serve under these settings."""
+    """Returns why a version cannot serve under these settings, or None."""
     config, then = TrainingConfig(**version.config), SensorSettings(**version.settings)
     if then.asset not in (None, settings.asset):
         return f"it was trained on the asset {then.asset!r}"
@@ -30,7 +30,7 @@ def obstacle(settings: SensorSettings, version: Version) -> str | None:
 
 
 def is_held(sensor: Sensor, serving: Version | None) -> bool:
-    """Whether retraining must leave this serving version in its place."""
+    """Says whether retraining must leave this serving version in its place."""
     settings = sensor.settings
     if settings.adapt != "bias" or serving is None or serving.method != settings.method:
         return False
@@ -45,14 +45,14 @@ def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> lis
 
 
 def gains_by_key(gains: list[Gain]) -> dict[str, float]:
-    """Put gains in the form that an approval records."""
+    """Returns gains by tag key, the form that an approval records."""
     return {tag_key(one.tag): one.gain for one in gains}
 
 
 def unapproved(
     connection: Connection, sensor: Sensor, version: Version, model: Regressor
 ) -> tuple[Reason, ...]:
-    """Once a person has approved gains, no others may pass as `good`."""
+    """Returns a reason if the serving gains are not those that a person approved."""
     approval = approvals.approval(connection, sensor.id)
     if approval is None:
         return ()
@@ -66,6 +66,7 @@ def unapproved(
 
 
 def _gains_differ(approval: Approval, version: Version, model: Regressor) -> bool:
+    """Says whether a rebuilt version's gains differ from the approved by more than SAME_GAINS."""
     if model.spec.batch is not None:
         return True  # it has no gains to compare
     gains = model.gains(version.method)

@@ -47,7 +47,7 @@ class ModelQuery:
     readings: Readings  # in the sensor's slots
     asked: Ints  # indices into the readings
     shared: SharedReads | None = None  # with the other sensors that answer these readings
-    context: ServiceContext | None = None  # whose caches may hold the sensors that feed it
+    context: ServiceContext | None = None  # whose caches may have the sensors that feed it
     shared_drafts: SharedDrafts | None = None  # for these very readings
     heading: bool = False  # it is wanted, whatever the sensor's settings say
 
@@ -55,7 +55,7 @@ class ModelQuery:
         return len(self.asked)
 
     def pieces(self) -> Iterator["ModelQuery"]:
-        """The same query in parts, so that few answers are held with all their reasons."""
+        """Yields the query in parts, so that few answers are in memory with all their reasons."""
         size = PIECE_CELLS // self.sensor.layout.width
         if 0 < len(self) <= size:
             yield self
@@ -64,7 +64,7 @@ class ModelQuery:
             yield replace(self, asked=self.asked[start : start + size])
 
     def identities(self) -> list[tuple[int, str]]:
-        """The time and batch id of each sample that is asked about."""
+        """Returns the time and batch id of each sample that is asked about."""
         return self.readings.samples[self.asked].identities()
 
     @property
@@ -95,7 +95,7 @@ class ModelQuery:
 def drafts(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool = False
 ) -> list[Draft]:
-    """Estimate with all adjustments: the version's, a fading offset and a verdict."""
+    """Returns estimates with all adjustments: the version's, a fading offset and a verdict."""
     make = partial(_drafts, query, models, choice, explain)
     if query.shared_drafts is None:
         return make()
@@ -106,6 +106,7 @@ def drafts(
 def _drafts(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool
 ) -> list[Draft]:
+    """Works as `drafts`, without sharing the outcome among the sensors of one request."""
     found = estimate(query, choice, explain)
     if choice.is_output and models.output_offset is not None:
         for row, time in enumerate(query.readings.samples.times[query.asked].tolist()):
@@ -121,7 +122,7 @@ def _drafts(
 
 
 def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False) -> list[Draft]:
-    """Estimate with the version's adjustments: bias limits, circumstances and caveats."""
+    """Returns estimates with the version's adjustments: bias limits, circumstances and caveats."""
     if (loaded := choice.loaded) is None:
         return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
     circumstances = loaded.circumstances
@@ -160,7 +161,7 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
 def ready_model(
     query: ModelQuery, loaded: LoadedModel[Regressor], samples: SampleSet, at: Ints
 ) -> Regressor:
-    """Give the model to ask about some of these samples, with the contents of any tank."""
+    """Returns the model to ask about some of these samples, with the contents of any tank."""
     if not (model := loaded.model).memory:
         return model
     times, circumstances = samples.times, loaded.circumstances
@@ -211,7 +212,7 @@ def _ask(
     ask: Callable[[SampleSet, Ints], list[Answer]],
     refusal: Callable[[Reason], Answer],
 ) -> list[Answer]:
-    """Put each sample, with the rows before it, to the model."""
+    """Calls `ask` for each sample with the rows before it. `refusal` answers where that fails."""
     answers, failed = [refusal(NO_INPUTS)] * len(query), refusal(MODEL_FAILED)
     readings, asked, model = query.readings, query.asked, loaded.model
     window = loaded.circumstances.window(model)
@@ -231,7 +232,7 @@ def _ask(
 def _guarded(
     ask: Callable[[SampleSet, Ints], list[Answer]], samples: SampleSet, at: Ints, failed: Answer
 ) -> list[Answer]:
-    """One row that breaks a model must not take its batch with it."""
+    """Calls `ask`, and on an error tries each row alone, so that only the bad ones get `failed`."""
     try:
         return ask(samples, at)
     except Exception:

@@ -25,7 +25,7 @@ from nowlab_storage.db.database import StorageUnavailableError
 def receive_labels(
     context: ServiceContext, actor: str, request: LabelsRequest, based_on: str | None = None
 ) -> LabelsReport:
-    """Store labels, and say in their receipts which results are not used, and why."""
+    """Stores labels, lets them act, and says in their receipts which are not used, and why."""
     _anchor_bias(context, request.sensor)
     report = post_labels(context, actor, request, based_on)
     models = take_effect(context, request.sensor)
@@ -47,7 +47,7 @@ def _complete(
     suspects: Mapping[int, str],
     explained: bool,
 ) -> None:
-    """Add the model's verdicts and, if they are to be `explained`, why results are not used."""
+    """Adds the model's suspicions to the receipts and, if `explained`, why results are unused."""
     stored = sensor.results(connection).find([one.id for one in receipts if one.id])
     of_lab = [one for one in stored.values() if explained and not (one.source or one.retracted)]
     unused = first_look(connection, sensor, of_lab) if of_lab else {}
@@ -62,7 +62,7 @@ def _complete(
 
 
 def receive_before_job(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
-    """Take labels from a caller that runs their job next. The receipts name no model's suspects.
+    """Stores labels for a caller that runs their job next. The receipts name no model's suspects.
 
     The job then replaces an adaptive model, so it would absorb them for nothing.
     """
@@ -74,7 +74,7 @@ def receive_before_job(context: ServiceContext, actor: str, request: LabelsReque
 def label_new_sensor(
     connection: Connection, actor: str, sensor: Sensor, labels: Sequence[Label]
 ) -> None:
-    """Store all of them or raise, in the transaction that makes it. No model needs telling yet."""
+    """Stores all of a new sensor's labels or raises, in the transaction that makes it."""
     _, refusals = enter_labels(connection, actor, sensor, labels)
     if refusals:
         index = min(refusals)
@@ -135,12 +135,17 @@ def undo_import(
 
 
 def _anchor_bias(context: ServiceContext, name: str) -> None:
+    """Stores the sensor's present bias before labels change, so that its limits
+    start from there.
+    """
     with context.database.read() as connection:
         _anchor(context, connection, context.sensor(connection, name))
 
 
 def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> None:
-    """Store the bias that the limits start from, which a version lacks until it has answered."""
+    """Loads the models of a sensor with bias limits, which stores the bias that
+    those start from.
+    """
     if sensor.settings.bias is not None:
         current_models(context, connection, sensor)
 
@@ -148,7 +153,7 @@ def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> 
 def _with_effect(
     context: ServiceContext, report: ImportReport, stored: dict[str, int]
 ) -> ImportReport:
-    """Let an import act on the sensors for which `stored` counts new or corrected results."""
+    """Lets an import act on the sensors for which `stored` counts new or corrected results."""
     for name, count in stored.items():
         if count and not report.dry_run:
             take_effect(context, name)

@@ -14,7 +14,10 @@ _WEEKDAYS = "mon", "tue", "wed", "thu", "fri", "sat", "sun"
 def overdue(
     schedule: LabSchedule, zone: ZoneInfo, last_drawn: float, delay: float, now: float
 ) -> Reason | None:
-    """Only time in which the lab samples counts. Times are seconds, and `delay` is the lab's."""
+    """Returns a reason if the lab has missed a scheduled sample, and the next is due.
+
+    Only time in which the lab samples counts. Times are seconds, and `delay` is the lab's.
+    """
     allowed = OVERDUE_INTERVALS * schedule.every.total_seconds()
     if now - delay - last_drawn <= allowed:
         return None

@@ -16,7 +16,7 @@ from nowlab_storage.db.database import StorageUnavailableError
 
 
 def current_models(context: ServiceContext, connection: Connection, sensor: Sensor) -> ModelCache:
-    """From memory, unless the sensor's revisions have moved."""
+    """Returns the sensor's models, from memory unless its revisions have moved."""
     cache = context.cache(sensor)
     with cache.loading:
         known = cache.get(ModelCache)
@@ -34,7 +34,7 @@ def current_models(context: ServiceContext, connection: Connection, sensor: Sens
 
 
 def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
-    """Load the models after a committed change, so that it acts now, not at the next estimate.
+    """Loads the models after a committed change, so that it acts now, not at the next estimate.
 
     The change must be reported whatever happens here, and the next request makes up for it.
     """
@@ -46,9 +46,9 @@ def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
 def _record(
     context: ServiceContext, connection: Connection, sensor: Sensor, models: ModelCache
 ) -> None:
-    """Store what the serving model has made of the lab, before anything is served by it.
+    """Stores the serving model's suspects and any held bias, before anything is served by it.
 
-    That is its bias, if it is held, and which results it holds back. The first replica decides.
+    The first replica to do so decides.
     """
     loaded = models.output
     serving = [one.serving for one in models.deployments.values()]

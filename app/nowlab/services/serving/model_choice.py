@@ -24,7 +24,7 @@ M = TypeVar("M", bound=Model, covariant=True)
 @dataclass(frozen=True)
 class LoadedModel(Generic[M]):
     version: Version
-    published: M  # as the registry holds it
+    published: M  # as the registry has it
     model: M  # the same, with the lab results that came since
     taken_in: tuple[str, int] | None  # the results' digest and training revision behind `model`
     pinned: bool
@@ -35,13 +35,13 @@ class LoadedModel(Generic[M]):
     last_bias: ServedBias | None = None  # in place of that, if it failed to follow
 
     def bias_of(self, estimate: Estimate) -> HeldBias | None:
-        """Give the bias to serve in place of that in one of its estimates."""
+        """Returns the held bias to serve in place of that in one of its estimates, or None."""
         if self.last_bias is None or estimate.bias is None:
             return self.bias
         return HeldBias.carried_on(self.last_bias, estimate.bias)
 
     def rows(self, samples: SampleSet, index: int) -> Rows:
-        """The sensor's samples as this model takes them, for an answer at one of them."""
+        """Returns the sensor's samples as this model takes them, for an answer at one of them."""
         if not self.circumstances.excluded.periods:
             return samples.rows(self.slots)
         return self.circumstances.rows(samples, self.model.spec.measured, self.slots, index)
@@ -59,6 +59,8 @@ class Choice(Generic[M]):
 
 @dataclass
 class ModelCache:
+    """All of one sensor's serving models, as loaded at one revision."""
+
     revision: tuple[int, int]  # the sensor's model and training revisions, when it was read
     settings: SensorSettings
     deployments: dict[str, Deployment]
@@ -71,23 +73,23 @@ class ModelCache:
 
     @property
     def classifier_methods(self) -> list[str]:
-        """Those that the sensor keeps trained, its own method first."""
+        """Lists the classifiers that the sensor keeps trained, its own method first."""
         found = [name for name in self.deployments if METHODS[name].classifies]
         return sorted(found, key=lambda name: name != self.settings.method)
 
     @property
     def output(self) -> LoadedModel[Regressor] | None:
-        """Find the model that gives the sensor's own estimate, which may be a stand-in."""
+        """Returns the model that gives the sensor's own estimate, which may be a stand-in."""
         return self.regressor(None).loaded if self.regressors else None
 
     @property
     def suspects(self) -> dict[int, str]:
-        """List the results that this model holds back, by key."""
+        """Returns why the output's model distrusts each suspect result, by its key."""
         found = loaded.model.suspects if (loaded := self.output) else {}
         return {key: why for key, why in found.items() if key in self.judged}
 
     def regressor(self, method: str | None) -> Choice[Regressor]:
-        """For a method that a request names, or else for the sensor's own."""
+        """Chooses the model for a method that a request names, or else for the sensor's own."""
         own = self.settings.method
         wanted = method or own
         if loaded := self._serving(wanted):
@@ -104,20 +106,22 @@ class ModelCache:
         return Choice(wanted, None, (self._why_none(deployment),))
 
     def classifier(self, method: str) -> Choice[Classifier]:
-        """For one of `classifier_methods`."""
+        """Chooses the model for one of `classifier_methods`."""
         if loaded := self.classifiers.get(method):
             return Choice(method, loaded, loaded.reasons)
         return Choice(method, None, (self._why_none(self.deployments[method]),))
 
     def _serving(self, method: str) -> LoadedModel[Regressor] | None:
-        """The method's own model, or the sensor's main one if that answers for it too."""
+        """Returns the method's own model, or the sensor's main one if that answers for it too."""
         if method in self.regressors:
             return self.regressors[method]
         main = self.regressors.get(self.settings.method)
         return main if main and method in main.version.summary["methods"] else None
 
     def _stand_in(self) -> Choice[Regressor] | None:
-        """Until the own method has a version: the method before it, or a transferred model."""
+        """Chooses what answers until the own method has a version: the one before,
+        or a transfer.
+        """
         own = self.settings.method
         method = stand_in_method(self.regressors, self.deployments)
         if method is None:
@@ -129,6 +133,7 @@ class ModelCache:
         return Choice(method, loaded, (*loaded.reasons, waiting))
 
     def _why_none(self, deployment: Deployment) -> Reason:
+        """Returns the reason why a method has no model: it failed, is rebuilt, or is warming up."""
         if deployment.error:
             return Code.TRAINING_FAILED.reason(f"Training failed: {deployment.error}", "bad")
         if deployment.serving is not None:
@@ -145,7 +150,7 @@ class ModelCache:
 
 
 def stand_in_method(trained: Iterable[str], own: Mapping[str, Deployment]) -> str | None:
-    """Which of the `trained` regressors answers while the sensor's own method has no version."""
+    """Returns which `trained` regressor answers while the sensor's own method has no version."""
 
     def last_resort(name: str) -> tuple[bool, bool]:
         return METHODS[name].needs.source, own[name].config.get("requested", False)

@@ -36,7 +36,7 @@ def load_models(
     planned: dict[str, Deployment] | None = None,
     unstored: Mapping[int, tuple[Version, Model]] | None = None,
 ) -> ModelCache:
-    """Read the serving versions. What `known` holds already is not read or computed again.
+    """Reads the serving versions. What `known` has already is not read or computed again.
 
     With `planned` deployments, and `unstored` versions by number, it shows what would serve.
     """
@@ -82,7 +82,7 @@ def load_models(
 
 
 def revisions_of(sensor: Sensor) -> tuple[int, int]:
-    """Give the revisions at which its models are loaded anew."""
+    """Returns the revisions at whose change a sensor's models are loaded anew."""
     return sensor.state.model_revision, sensor.state.training_revision
 
 
@@ -92,7 +92,7 @@ def _open(
     deployment: Deployment,
     before: LoadedModel[Model] | None,
 ) -> tuple[Version, Model] | None:
-    """The serving version or, while that is being rebuilt, the nearest one that loads."""
+    """Loads the serving version or, while that is being rebuilt, the nearest one that loads."""
     serving = deployment.serving or 0
     if before is not None and before.version.version == serving:
         return before.version, before.published
@@ -110,7 +110,7 @@ def _open(
 def _nearest(
     connection: Connection, sensor: Sensor, method: str, serving: int
 ) -> Iterator[Version]:
-    """The serving version. The others are read only if it will not do."""
+    """Yields the serving version, and then the others by nearness, earlier ones first."""
     if found := versions.find(connection, sensor.id, serving):
         yield found
     others = [v for v in versions.list_versions(connection, sensor.id, method) if v != found]
@@ -127,7 +127,7 @@ def _catch_up(
     circumstances: Circumstances,
     before: LoadedModel[Regressor] | None,
 ) -> LoadedModel[Regressor]:
-    """Let a published model absorb the lab results that came after it was trained."""
+    """Lets a published model take in the lab results that came after it was trained."""
     config = TrainingConfig(**version.config)
     own = comparison.of(version).results
     seen = training_labels.digest(own)

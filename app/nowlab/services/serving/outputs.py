@@ -23,7 +23,10 @@ FAST_SAMPLES = 2  # so many in a row that are stamped ahead show a fast clock, n
 def current_outputs(
     context: ServiceContext, names: Collection[str] | None, max_age: timedelta
 ) -> dict[str, Prediction]:
-    """Each sensor's newest estimate for a gateway or connector. A bad one has no numbers."""
+    """Returns each sensor's newest estimate for a gateway or connector.
+
+    A bad one has no numbers.
+    """
     gone = {
         name: no_output(name, Code.NO_SENSOR, "There is no such sensor.") for name in names or ()
     }
@@ -46,6 +49,7 @@ def no_output(sensor: str, code: Code, message: str) -> Prediction:
 
 
 def _current(connection: Connection, sensor: Sensor, max_age: timedelta) -> Prediction:
+    """Returns one sensor's newest output, or a bad one if none is younger than `max_age`."""
     present = now()
     oldest = present - max_age // MICROSECOND
     end = min(present + MAX_SKEW, sensor.last_sample or 0)  # later samples may have been removed
@@ -61,7 +65,10 @@ def _current(connection: Connection, sensor: Sensor, max_age: timedelta) -> Pred
 
 
 def _newest(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
-    """The latest answer for the newest sample. No sample is newer than its first answer."""
+    """Returns the latest answer for the newest sample since `oldest`, or None.
+
+    No sample counts as newer than its first answer.
+    """
     taken: dict[int, int] = {}
     for one in recent:
         taken[one.time] = min(taken.get(one.time, one.time), one.served_at)
@@ -76,7 +83,7 @@ def _stale(
     oldest: int,
     max_age: timedelta,
 ) -> Prediction:
-    """A bad output, with the cause as far as the last answer shows it."""
+    """Returns a bad output, with the cause as far as the last answer shows it."""
     message = f"There is no estimate of the last {format_duration(max_age)}."
     delay = (last.output_at or 0) - last.time if last else 0
     if delay > max_age // MICROSECOND:

@@ -64,7 +64,7 @@ class _SensorAnswers(Generic[Answered]):
 def predict(
     context: ServiceContext, request: PredictRequest, caller: Caller = IN_PROCESS
 ) -> Predictions:
-    """For one sensor, or for all of an asset's."""
+    """Estimates a request's samples for one sensor or for all of an asset's, and stores both."""
     if request.method is not None and check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} classifies faults. Call /diagnose.", "method")
     database, is_live = context.database, len(request.samples or ()) <= LIVE_BATCH
@@ -129,6 +129,7 @@ def _receive(
     request: SampleQuery,
     caller: Caller,
 ) -> tuple[Asset, list[Sensor], RequestSamples]:
+    """Finds a request's asset and sensors, checks its rights and size, and parses its samples."""
     asset, sensors = addressed(context, connection, address)
     if request.store or address.asset is not None:
         asset.require_open_to(caller.sensors)
@@ -192,7 +193,7 @@ def model_query(
     drafts: SharedDrafts | None = None,
     asked: Ints | None = None,
 ) -> ModelQuery:
-    """A sensor's view of its asset's new readings. It is asked about all, unless `asked` picks."""
+    """Returns a sensor's query about its asset's new readings: all, unless `asked` picks some."""
     every = np.arange(len(readings.samples))
     own = readings.columns(sensor.layout.columns)
     asked = every if asked is None else asked
@@ -204,7 +205,7 @@ def model_query(
 def answer(
     query: ModelQuery, models: ModelCache, method: str | None = None, explain: bool = False
 ) -> list[Prediction]:
-    """Make one sensor's estimates as they are served."""
+    """Returns one sensor's estimates as they are served."""
     sensor, choice = query.sensor, _choose(models, method)
     made = [
         responses.prediction(sensor, choice, time, batch, draft)
@@ -217,7 +218,7 @@ def answer(
 
 
 def _with_hints(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
-    """An input that was never read may have been meant as a neighbour's estimate."""
+    """Adds advice to an input that was never read, if it may be meant as a neighbour's estimate."""
     unread = [one for own in made for one in own.reasons if one.code == Code.NO_HISTORY]
     if unread and query.context:
         asset = query.context.asset(query.connection, query.sensor.state.asset).layout
@@ -231,6 +232,7 @@ def _with_hints(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
 
 
 def _with_fast_inputs(query: ModelQuery, made: list[Answered]) -> list[Answered]:
+    """Adds a reason to each answer that may have read a tag which is stamped ahead."""
     if query.sensor.state.asset.fast_tags is not None:
         for row, reason in fast_inputs(query.sensor, query.readings.samples.times[query.asked]):
             responses.add_reason(made[row], reason)
@@ -240,7 +242,7 @@ def _with_fast_inputs(query: ModelQuery, made: list[Answered]) -> list[Answered]
 def as_served(
     sensor: Sensor, answers: Sequence[Answered], own: bool, control: bool, present: int
 ) -> ServedBy:
-    """Answers as they are stored.
+    """Converts answers to the form in which they are stored.
 
     `own` says that they are by the sensor's own method, and `control` that connectors may write
     them out.
@@ -290,7 +292,10 @@ def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
 
 
 def _concerning(query: ModelQuery, made: list[Prediction]) -> list[int]:
-    """A sample of other sensors' tags is no news for this one, and must not end its output."""
+    """Returns the rows whose answers are stored: those with a value or one of the sensor's tags.
+
+    A sample of other sensors' tags is no news for this one, and must not end its output.
+    """
     if all(one.value is not None for one in made):
         return list(range(len(made)))
     touched = np.asarray(query.readings.cells[:, query.sensor.layout.input_slots].any(axis=1))
@@ -300,7 +305,7 @@ def _concerning(query: ModelQuery, made: list[Prediction]) -> list[int]:
 def _in_order(
     received: RequestSamples, made: list[Answered], refused: Callable[[str], Answered]
 ) -> list[Answered]:
-    """A rejected item keeps its place, so that answers line up with the request."""
+    """Returns the answers with one for each rejected item too, in the order of the request."""
     if not received.rejected:
         return made
     placed = dict(zip(received.indices, made, strict=True))

@@ -25,7 +25,7 @@ def each_as_sent(
     ask: Callable[[ModelQuery], list[Answer]],
     unanswered: Callable[[int, str, Reason], Answer],
 ) -> list[Answer]:
-    """One answer for each row of the readings, from that row's own values."""
+    """Returns one answer for each row, from its own values, even where rows share a time."""
     readings = query.readings
     if len(query) < 2 or not (differing := conflicts(readings)).any():
         return ask(query)

@@ -54,6 +54,7 @@ def diagnosis(
 
 
 def no_prediction(sensor: Sensor, choice: Choice[Model], why: str) -> public.Prediction:
+    """Returns the bad answer to an item that was rejected."""
     return prediction(sensor, choice, None, "", Draft(Estimate(None, None, None, _rejected(why))))
 
 
@@ -64,6 +65,7 @@ def no_diagnosis(sensor: Sensor, choice: Choice[Model], why: str) -> public.Diag
 def unestimated(
     sensor: Sensor, choice: Choice[Model], time: int, batch: str, why: Reason
 ) -> public.Prediction:
+    """Returns a bad answer for a sample that was not put to the model."""
     return prediction(sensor, choice, time, batch, Draft(Estimate(None, None, None, (why,))))
 
 
@@ -74,7 +76,10 @@ def undiagnosed(
 
 
 def add_reason(answer: public.Answer, reason: Reason) -> None:
-    """Put it first among those of its severity, and lower the status to match."""
+    """Adds a reason first among those of its severity, unless its code is there.
+
+    Updates the status.
+    """
     if all(one.code != reason.code for one in answer.reasons):
         reasons = [public.ReasonView(**vars(reason)), *answer.reasons]
         answer.reasons = sorted(reasons, key=lambda one: _GRAVEST_FIRST[one.severity])
@@ -82,7 +87,7 @@ def add_reason(answer: public.Answer, reason: Reason) -> None:
 
 
 def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> None:
-    """Puts it in place of what else is said of that spectrum, if the sensor reads it.
+    """Puts a bad scan's reason in place of what else is said of that spectrum, if it is read.
 
     A sensor that is fed by one that reads it gets the reason too.
     """
@@ -102,6 +107,7 @@ def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> No
 
 
 def fault_reason(verdict: Diagnosis) -> Reason:
+    """Returns the reason that an estimate gets when its sample is not diagnosed as normal."""
     tag = verdict.tags[0][0] if verdict.tags else None
     if verdict.fault != "unknown":
         message = (
@@ -140,7 +146,10 @@ def answer_fields(
 
 
 def _listed(reasons: Sequence[Reason]) -> list[dict[str, Any]]:
-    """Gravest first. Past MAX_TAG_REASONS about tags, the gravest of a code stands for the rest."""
+    """Lists reasons gravest first.
+
+    Past MAX_TAG_REASONS, one of a code stands for the other tags.
+    """
     listed: list[dict[str, Any]] = []
     summaries: dict[str, dict[str, Any]] = {}
     unlisted: Counter[str] = Counter()

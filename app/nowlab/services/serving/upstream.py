@@ -24,7 +24,7 @@ _NOT_FED = Estimate(None, None, None, (Code.NO_SENSOR.reason("The settings have 
 
 @dataclass(frozen=True)
 class UpstreamAnswer:
-    """Holds what an upstream sensor serves for one sample, as one input of a model."""
+    """What an upstream sensor serves for one sample, as one input of a model."""
 
     tag: str
     column: int  # of the model's rows
@@ -58,6 +58,7 @@ class SharedDrafts:
     def get(
         self, sensor: Sensor, question: Hashable, make: Callable[[], list[Draft]]
     ) -> list[Draft]:
+        """Returns `make()`, which is kept for the same question if the sensor feeds another."""
         if sensor.id not in self._feeding:
             return make()
         if (key := (sensor.id, question)) not in self._made:
@@ -66,7 +67,7 @@ class SharedDrafts:
 
 
 def usual_half_widths(connection: Connection, sensor: Sensor) -> dict[int, float]:
-    """Returns each upstream sensor's at the newest lab samples, by its id."""
+    """Returns each upstream sensor's median half-width at the newest lab samples, by its id."""
     widths: dict[int, list[float]] = {}
     stored = upstream_estimates.list_all(connection, sensor.id) if sensor.layout.upstream else {}
     for draw, one in sorted(stored.items()):
@@ -76,7 +77,7 @@ def usual_half_widths(connection: Connection, sensor: Sensor) -> dict[int, float
 
 
 def with_answers(rows: Rows, at: Ints, answers: Sequence[Sequence[UpstreamAnswer]]) -> Rows:
-    """Returns the rows with the upstream estimates of each of those at these indices."""
+    """Returns the rows with the upstream estimates filled in at the indices `at`."""
     if not answers[0]:
         return rows
     values, columns = rows.values.copy(), [one.column for one in answers[0]]
@@ -108,7 +109,10 @@ def passed_down(
 
 
 def _half_width(model: Regressor, estimate: Estimate, answers: Sequence[UpstreamAnswer]) -> float:
-    """The model's own errors include the usual ones upstream, but no more than their own size."""
+    """Returns the half-width, widened by as much as the upstream intervals exceed their usual.
+
+    The model's own errors include the usual ones upstream, but no more than their own size.
+    """
     gains, own = model.estimated_gains, estimate.half_width**2
     coverages = np.array([model.spec.coverage, *(one.coverage for one in answers)])
     wanted, *theirs = ndtri(0.5 + coverages / 2)

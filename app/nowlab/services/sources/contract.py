@@ -15,7 +15,7 @@ from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 
 class SourceError(Exception):
-    """A source could not be read. The message holds no secret."""
+    """A source could not be read. The message contains no secret."""
 
 
 class SourceAwayError(SourceError):
@@ -27,7 +27,7 @@ class SourceTimeoutError(SourceError):
 
 
 class TooManyReadingsError(Exception):
-    """A range holds more readings than were allowed."""
+    """A range has more readings than were allowed."""
 
 
 class TagSeries(NamedTuple):
@@ -55,7 +55,7 @@ class TagSeries(NamedTuple):
 
 @dataclass
 class SourceReadings:
-    """What a source holds for a range of time."""
+    """What a source has for a range of time."""
 
     series: dict[str, TagSeries] = field(default_factory=dict)  # by the key of their address
     bad_rows: dict[str, Ints] = field(default_factory=dict)  # their times, by what is wrong

@@ -100,6 +100,7 @@ def _running_sources(connection: Connection) -> list[StoredSource]:
 
 
 def _chosen(sources: list[StoredSource], name: str | None) -> list[str]:
+    """Returns the names of the sources to fetch from: the named one, or else all that run."""
     names = [one.name for one in sources]
     if not names:
         raise ConflictError(

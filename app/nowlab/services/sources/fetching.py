@@ -92,6 +92,9 @@ class HistoryFetcher:
         return ROOM * PIECE_READINGS if self._length > SHORTEST_PIECE else LATEST
 
     def _read_piece(self, running: list[StoredFetch]) -> Taken:
+        """Reads the next piece for the first fetch, stores it for all that share it, and resizes
+        it.
+        """
         source, first = self._source, running[0]
         assets = fed_assets(source, self._ingest.router.directory())
         settled = now() - source.overlap  # what is newer is left to the polls
@@ -212,6 +215,7 @@ class HistoryFetcher:
         }
 
     def _finish(self, fetch: StoredFetch, asset: Asset | None, settled: int) -> None:
+        """Marks a fetch as done. If it ran up to the present, the polls take over from it."""
         to_present = asset and fetch.reached < (fetch.end_time or LATEST)
         if asset and to_present and not self._source.period:
             self._hand_over(asset, min(fetch.reached, settled))
@@ -228,7 +232,7 @@ class HistoryFetcher:
             place.save(connection, fetch.source)
 
     def _hand_over(self, asset: Asset, end: int) -> None:
-        """Reports the last fetched sample as events, so that live samples hold its values."""
+        """Reports the last fetched sample as events, so that live samples carry its values on."""
         with self._database.read() as connection:
             place = ReadingsPlace.load(connection, self._source.name)
         last = {

@@ -98,6 +98,7 @@ class _ResultPlan:
                 self._strangers[result.drawn].append(result)
 
     def messages(self, complete: bool) -> Iterator[_Message]:
+        """Yields the labels that bring the stored results in line with the rows."""
         said = {row: self._fields(row) for row in self._rows}
         new = {row: fields for row, fields in said.items() if row.id not in self._stored}
         twins = {row: self._take_twin(fields) for row, fields in new.items() if fields}
@@ -136,6 +137,7 @@ class _ResultPlan:
     def _news(
         self, result: StoredResult, row: ResultRow, fields: dict[str, Any]
     ) -> Iterator[_Message]:
+        """Yields the restore and correction that a changed row calls for, if any."""
         own, revisions = self._own(result), self._revisions[result.key]
         retractions = [one for one in revisions if one.action == "retract"]
         cancelled_before = result.retracted and own and retractions[-1:] == own[-1:]
@@ -171,6 +173,7 @@ class _ResultPlan:
             yield {"id": result.id, "action": "retract", "revision": revision}
 
     def _own(self, result: StoredResult) -> list[Revision]:
+        """Returns the result's revisions that this source made."""
         return [one for one in self._revisions[result.key] if one.actor == self._actor]
 
 
@@ -184,6 +187,7 @@ def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
 
 
 def _says(content: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+    """Says whether a result's content agrees with all these fields."""
     return all(
         tag_key(content[name]) == tag_key(value) if name == "source" else content[name] == value
         for name, value in fields.items()

@@ -34,6 +34,7 @@ class ReadingsPlace(BaseModel):
         return source.start(asset.layout.zone) if self.since is None else now() - source.overlap
 
     def note_tags(self, readings: SourceReadings) -> None:
+        """Remembers the names of the source's tags: all that are read, and others up to a limit."""
         new = sorted(readings.names.difference(self.tags))
         read = [name for name in new if tag_key(name) in readings.series]
         others = [name for name in new if tag_key(name) not in readings.series]

@@ -49,7 +49,7 @@ class ReadingPoller:
         self._delivered: dict[ZoneInfo, tuple[object, SourceReadings]] = {}
 
     def poll(self) -> Taken | None:
-        """Returns None if no asset is ready to be fed."""
+        """Reads and stores what is new. Returns None if no asset is ready to be fed."""
         assets = fed_assets(self._source, self._ingest.router.directory())
         place, waiting, caught_up = self._resume(assets)
         groups = defaultdict(list)
@@ -84,6 +84,10 @@ class ReadingPoller:
     def _poll_group(
         self, place: ReadingsPlace, zone: ZoneInfo, assets: Sequence[Asset], caught_up: set[int]
     ) -> Taken:
+        """Polls once for the assets of one zone.
+
+        One with too large a backlog gets a fetch instead.
+        """
         source, since = self._source, place.since or {}
         recent = now() - source.overlap - BEHIND
         behind = {one.id for one in assets if since[one.id] < recent} - caught_up
@@ -119,7 +123,7 @@ class ReadingPoller:
         since: dict[int, int],
         readings: SourceReadings,
     ) -> Taken:
-        """Leaves out what the last poll delivered, which would only be estimated again."""
+        """Stores the readings as events, without those that the last poll delivered."""
         settings = [asset.layout.revision for asset in assets]
         earlier_settings, earlier = self._delivered.get(zone, (None, SourceReadings()))
         known = earlier.series if settings == earlier_settings else {}
@@ -137,6 +141,7 @@ class ReadingPoller:
         return Taken(len(events), +Counter(bad_rows), readings.problems)
 
     def _events(self, asset: Asset, since: int, news: SourceReadings) -> Iterator[TagEvent]:
+        """Yields an asset's new readings as events."""
         period = self._source.period
         hold = period and SAMPLED_HOLD * period
         stored = self._sampled_before(asset, since) if period else None
@@ -153,12 +158,16 @@ class ReadingPoller:
                 yield TagEvent(0, (tag.name,), time, value, hold=hold, text=text, asset=asset.id)
 
     def _sampled_before(self, asset: Asset, since: int) -> SampleSet:
-        """Returns the overlap's samples. Read again, a value would lie on the line to the next."""
+        """Returns the stored samples of the overlap, whose values a second read must not replace.
+
+        Read again, a sampled value would lie on the line to the next.
+        """
         with self._database.read() as connection:
             return asset.reader(connection).first(since, since + self._source.overlap, LATEST)
 
 
 def _without(series: TagSeries, known: TagSeries | None) -> TagSeries:
+    """Returns the reports of `series` that `known` does not have already."""
     if known is None or not len(known.times):
         return series
     then = known.rows(np.minimum(known.times.searchsorted(series.times), len(known.times) - 1))

@@ -38,6 +38,7 @@ class ResultPoller:
         self._refused: dict[str, str] = {}
 
     def poll(self) -> Taken:
+        """Reads the rows that have changed, or all if a recheck is due, and mirrors them."""
         source, database, present = self._source, self._context.database, now()
         with database.read() as connection:
             sensor = self._context.sensor(connection, source.sensor)

@@ -34,6 +34,7 @@ _UTC = ZoneInfo("UTC")
 
 
 def try_readings(ingest: EventIngest, source: ReadingSource) -> list[Remark]:
+    """Reads a source's recent readings, and says which sensors they would feed."""
     directory, groups = ingest.router.directory(), defaultdict(list)
     for asset in fed_assets(source, directory).values():
         groups[source.zone_for(asset.layout.zone)].append(asset)
@@ -54,6 +55,7 @@ def try_readings(ingest: EventIngest, source: ReadingSource) -> list[Remark]:
 
 
 def try_results(context: ServiceContext, source: ResultSource) -> list[Remark]:
+    """Reads a source's results, and says how many are valid and why the others are not."""
     with context.database.read() as connection:
         sensor = Sensor.find(connection, source.sensor)
     zone = sensor.layout.zone if sensor else _UTC
@@ -98,6 +100,7 @@ def _recent(
 def _of_asset(
     source: ReadingSource, asset: Asset, found: SourceReadings, place: ReadingsPlace
 ) -> Iterator[Remark]:
+    """Yields remarks on what the source has for one asset."""
     name, zone = asset.name or min(asset.layout.sensors, default=""), asset.layout.zone
     own = {tag: found.of(tag) for tag in asset.layout.fed_tags}
     given = {tag: series for tag, series in own.items() if series and len(series.times)}

@@ -38,7 +38,7 @@ def pack(
     cause: str,
     base: TrainedVersion | None,
 ) -> Candidate:
-    """`base` is the version that it was trained on from."""
+    """Packs a trained model as a new version. `base` is the version that it was trained on from."""
     plain = _plain(model.summary(), model.period, base.version.summary["methods"] if base else {})
     artefact = artefacts.dump(model)
     version = Version(
@@ -68,7 +68,7 @@ def pack(
 def repack(
     sensor: Sensor, run: TrainingRun, model: Model, record: RunRecord, old: Version
 ) -> Candidate:
-    """A new artefact for an existing version, which keeps its number and its place in the list."""
+    """Packs a rebuilt model for an existing version, which keeps its number and its place."""
     packed = pack(sensor, run, model, record, old.version, old.cause, None)
     new = packed.version
     version = old._replace(

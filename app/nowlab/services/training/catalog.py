@@ -34,7 +34,7 @@ from nowlab_storage.registry.versions import Version
 
 
 def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Version]:
-    """For each method that the sensor can answer by, the version that does."""
+    """Returns the version that answers for each method that the sensor can answer by."""
     own = {}
     for deployment in deployments.list_all(connection, sensor.id).values():
         if deployment.serving and (
@@ -94,7 +94,7 @@ def list_methods() -> list[MethodView]:
 def list_pseudo_labels(
     context: ServiceContext, name: str, number: int | None
 ) -> list[PseudoLabelView]:
-    """Those of one version, or of the serving ones."""
+    """Lists the pseudo-labels of one version, or of the serving ones."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         if number is None:
@@ -116,8 +116,8 @@ def list_pseudo_labels(
 def _pseudo_labels(connection: Connection, version: Version, method: str) -> list[PseudoLabel]:
     if not version.summary["methods"][method]["pseudo_labels"]:
         return []
-    held = open_regressor(connection, version).summary().methods[method].pseudo_labels
-    return sorted(held, key=lambda label: label.time)
+    found = open_regressor(connection, version).summary().methods[method].pseudo_labels
+    return sorted(found, key=lambda label: label.time)
 
 
 def require_version(connection: Connection, sensor: Sensor, number: int) -> Version:
@@ -128,7 +128,10 @@ def require_version(connection: Connection, sensor: Sensor, number: int) -> Vers
 
 
 def open_regressor(connection: Connection, version: Version) -> Regressor:
-    """A stored version as it was trained."""
+    """Loads a stored version as it was trained.
+
+    Raises if it is a classifier or cannot be loaded.
+    """
     model = None
     with suppress(BrokenArtefactError):
         model = versions.load(connection, version) if version.loadable else None
@@ -141,7 +144,7 @@ def open_regressor(connection: Connection, version: Version) -> Regressor:
 
 
 def shadow_version(connection: Connection, sensor: Sensor) -> Version | None:
-    """The version that has learned the present results, while an older one is held."""
+    """Returns the version that has learned the present results while an older one is held."""
     serving = serving_versions(connection, sensor).get(sensor.settings.method)
     if serving is None or not is_held(sensor, serving):
         return None
@@ -159,6 +162,7 @@ def require_deployment(connection: Connection, sensor: Sensor, method: str | Non
 
 
 def _marked(connection: Connection, sensor: Sensor, stored: Collection[Version]) -> list[ModelView]:
+    """Returns views of these versions, marked as primary, approved or shadow."""
     views = list(_sensor_models(connection, sensor, stored))
     approval, shadow = approvals.approval(connection, sensor.id), shadow_version(connection, sensor)
     primary = _primary_version(connection, sensor)
@@ -171,6 +175,7 @@ def _marked(connection: Connection, sensor: Sensor, stored: Collection[Version])
 
 
 def _primary_version(connection: Connection, sensor: Sensor) -> int | None:
+    """Returns the number of the version that gives the sensor's own answer, perhaps a stand-in."""
     own = deployments.list_all(connection, sensor.id)
     serving = {name: one.serving for name, one in own.items() if one.serving and name in METHODS}
     if sensor.settings.method in serving or sensor.method.classifies:
@@ -182,7 +187,7 @@ def _primary_version(connection: Connection, sensor: Sensor) -> int | None:
 def _sensor_models(
     connection: Connection, sensor: Sensor, stored: Collection[Version]
 ) -> Iterator[ModelView]:
-    """The own method first, each with its serving version first. Last, methods that it once had."""
+    """Yields a view of each version: the own method's first, each with its serving one first."""
     live = deployments.live_scores(connection, sensor.id)
     own_deployments = deployments.list_all(connection, sensor.id)
     for deployment in sorted(
@@ -204,6 +209,7 @@ def _sensor_models(
 
 
 def _unversioned(sensor: Sensor, deployment: Deployment) -> ModelView:
+    """Returns the view of a method that has no version yet."""
     state: ModelState = (
         "training" if sensor.state.due else "failed" if deployment.error else "warming_up"
     )
@@ -224,6 +230,7 @@ def _versioned(
     method: str,
     live: dict[str, dict[str, Any]],
 ) -> ModelView:
+    """Returns the view of one version, or of a member `method` that it answers for."""
     summary, serves = version.summary["methods"][method], version.version == deployment.serving
     score = shown_score(live, method, version.version)
     weights = version.summary["insights"].get("members") if METHODS[version.method].stacks else None
@@ -269,6 +276,7 @@ def _weight(weights: dict[str, float] | None, method: str) -> float | None:
 
 
 def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
+    """Returns what help-training has done, with a sentence on its effect."""
     if stored is None:
         return None
     made, updates, gain = stored["made"], stored["updates"], stored["gain"] or 0.0

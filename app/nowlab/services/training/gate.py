@@ -12,7 +12,9 @@ NEVER_WORSE_RATIO = 1.02
 
 
 def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> str | None:
-    """Why the candidate must not serve, from both models' held-out errors by result."""
+    """Returns why the candidate must not serve, or None, from both models' test
+    errors by result.
+    """
     shared = [key for key in candidate if key in current]
     if len(shared) < MIN_COMPARED:
         return None
@@ -31,7 +33,7 @@ def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> s
 def unmatched_rmse(
     candidate: Mapping[int, float], before_change: Mapping[int, float], standing: float | None
 ) -> float | None:
-    """The RMSE from before a change of settings, for as long as later versions fall short of it.
+    """Returns the RMSE from before a change of settings, while later versions fall short of it.
 
     Such a version has to serve. `standing` is the answer for the one that it replaces.
     """

@@ -61,7 +61,7 @@ class TrainingJob:
 
 
 def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
-    """A job for each due sensor that has none, with whether the sensor has a model meanwhile."""
+    """Leases a job for each due sensor that has none. Each comes with whether a model serves."""
     with database.read() as connection:
         due = [
             (TrainingJob(one.name, one.id), serves) for one, serves in sensors.list_due(connection)
@@ -80,21 +80,24 @@ def renew(database: Database, holders: list[str]) -> None:
 
 
 def training_revision(database: Database, job: TrainingJob) -> int | None:
-    """It keeps rising while a burst of results comes in."""
+    """Returns the sensor's training revision, which keeps rising while results come in."""
     with database.read() as connection:
         state = _find(connection, job)
     return state.training_revision if state else None
 
 
 def run(database: Database, job: TrainingJob) -> None:
-    """Train and publish, unless another job has the sensor. After a failure it keeps its lease."""
+    """Trains and publishes, unless another job has the sensor.
+
+    After a failure it keeps its lease.
+    """
     if sensor := claim(database, job):
         with _renewing(database, job):
             train(database, job, sensor)
 
 
 def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
-    """Record why a job keeps failing. The sensor is tried again when something changes."""
+    """Records why a job keeps failing. The sensor is tried again when something changes."""
     with database.write() as connection:
         state = _find(connection, job, lock=True)
         if leases.release(connection, job.lease, job.holder) and state is not None:
@@ -102,7 +105,7 @@ def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
 
 
 def train_now(database: Database, name: str, estimates_only: bool = False) -> None:
-    """Run a due sensor's job in this thread, or wait for the worker that has it."""
+    """Runs a due sensor's job in this thread, or waits for the worker that has it."""
     wanted = None
     while True:
         with database.read() as connection:
@@ -127,7 +130,7 @@ def train_now(database: Database, name: str, estimates_only: bool = False) -> No
 
 
 def claim(database: Database, job: TrainingJob) -> Sensor | None:
-    """Take or keep the lease. Returns the sensor as it is to be trained, if there is work."""
+    """Takes or keeps the lease. Returns the sensor as it is to be trained, if there is work."""
     with database.write() as connection:
         stored_format.check(connection)
         state = _find(connection, job, lock=True)
@@ -154,7 +157,7 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
 
 
 def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
-    """Compute with no lock, then publish by compare-and-swap on the lease."""
+    """Trains every method with no lock, then publishes if the job still has its lease."""
     if claimed.layout.upstream and supply_upstream(database, claimed, job.estimates_only):
         if (supplied := claim(database, job)) is None:  # with the marks that it has left
             return
@@ -196,7 +199,9 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
 def _train_methods(
     connection: Connection, sensor: Sensor, results: TrainingResults, alone: bool
 ) -> list[TrainingOutcome]:
-    """Transfers first, since other methods learn from their source too; stand-ins last."""
+    """Runs a trainer for each method: transfers first, whose source others share;
+    stand-ins last.
+    """
     numbers = itertools.count(sensor.state.last_version + 1)
     deployed = deployments.list_all(connection, sensor.id).values()
     outcomes: dict[str, TrainingOutcome] = {}
@@ -220,7 +225,7 @@ def _note_older_usage(
     window: ResultWindow,
     own: TrainedVersion,
 ) -> None:
-    """Store why results before the window are unused, in transactions that hold up nobody."""
+    """Stores why results before the window are unused, in short transactions."""
     learned = WindowRecord.of(own.version).digest is not None
     for usage in older_usage(connection, window, own.model, learned):
         with database.write(on=connection) as writing:
@@ -231,6 +236,7 @@ def _note_older_usage(
 
 
 def _record_failure(connection: Connection, state: SensorState, why: str) -> None:
+    """Stores the error on every method, and marks the sensor as no longer due."""
     for method in deployments.list_all(connection, state.id):
         deployments.change(connection, state.id, method, error=why, request=None)
     done = {"trained_revision": state.training_revision, "started_jobs": None}
@@ -238,7 +244,7 @@ def _record_failure(connection: Connection, state: SensorState, why: str) -> Non
 
 
 def _find(connection: Connection, job: TrainingJob, lock: bool = False) -> SensorState | None:
-    """None if the job's sensor has been deleted, even if another has its name now."""
+    """Returns the job's sensor, or None if it has been deleted, even if another has its name."""
     state = sensors.find(connection, job.sensor, lock)
     return state if state and state.id == job.sensor_id else None
 
@@ -249,7 +255,7 @@ def _acquire(connection: Connection, job: TrainingJob) -> bool:
 
 @contextmanager
 def _renewing(database: Database, job: TrainingJob) -> Iterator[None]:
-    """Keep the lease for as long as this process lives and works on the job."""
+    """Keeps renewing the job's lease for as long as the block runs."""
     done = threading.Event()
 
     def keep() -> None:

@@ -21,7 +21,7 @@ from nowlab_storage.registry.versions import Version
 
 
 class Inheritance(NamedTuple):
-    """Holds the records of the version that a run goes on from, which are not taken again."""
+    """The records of the version that a run goes on from, which are not taken again."""
 
     version: Version
     stretches: bytes
@@ -57,7 +57,7 @@ class RunRecord:
             self.data = replace(self.data, source=replace(data.source, history=theirs))
 
     def window(self) -> WindowRecord:
-        """Give the record of its results, after training."""
+        """Returns the record of the run's window of results. Call it after training."""
         run = self._run
         if self._has_read_earlier:
             return replace(run.window_record, digest=run.window.earlier_digest)
@@ -65,7 +65,7 @@ class RunRecord:
         return replace(run.window_record, digest=digest)
 
     def provenance(self, model: Model) -> Provenance:
-        """Give the records to store with the model that was trained."""
+        """Returns the records to store with the model that was trained."""
         parts = [self._inherited, *(history.stretches() for history in self._histories)]
         earlier = self._base.earlier if self._base else b""
         if self._has_read_earlier and not earlier:
@@ -81,7 +81,9 @@ class RunRecord:
 
 
 def _last_recorded(run: TrainingRun) -> int:
-    """An ensemble learns nothing from after its last result. Others take all that has settled."""
+    """Returns the last time whose samples are recorded: an ensemble's last result, else all
+    settled.
+    """
     history = run.data.history
     if METHODS[run.data.spec.method].members or not (span := history.span()):
         start = run.window.start  # an earlier result was drawn by then
@@ -91,7 +93,7 @@ def _last_recorded(run: TrainingRun) -> int:
 
 
 def _learned_labels(run: TrainingRun, model: Model, samples: Stretches) -> bytes:
-    """Fingerprint a run's labels, but for results that had no sample or were held back."""
+    """Returns fingerprints of a run's labels, without results that had no sample or are suspect."""
     data = run.data
     unlearned = set(samples["key"][~samples["joined"]].tolist())
     unlearned |= set(model.suspects if isinstance(model, Regressor) else ())

@@ -23,7 +23,7 @@ _BOOKKEEPING = "version", "pinned", "line", "shadow"
 def live_scores(
     connection: Connection, sensor: Sensor, outcomes: Sequence[TrainingOutcome]
 ) -> dict[str, dict[str, Any]]:
-    """Score each method as it will stand once these outcomes are published."""
+    """Scores each method as it will stand once these outcomes are published."""
     own, stored = sensor.settings.method, deployments.live_scores(connection, sensor.id)
     estimating = sorted(
         (one for one in outcomes if not METHODS[one.deployment.method].classifies),
@@ -59,7 +59,7 @@ def live_scores(
 def shown_score(
     scores: Mapping[str, Mapping[str, Any]], method: str, version: int
 ) -> dict[str, Any] | None:
-    """Find that very version's score, if any. A shadow's is kept with the serving one's."""
+    """Returns that very version's score, if any. A shadow's is kept with the serving one's."""
     stored = scores.get(method, {})
     for one in (stored, stored.get("shadow", {})):
         if one.get("version") == version:
@@ -70,7 +70,7 @@ def shown_score(
 def _line(
     connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
 ) -> tuple[list[int], list[str]] | None:
-    """List the versions whose estimates count for the one to serve, itself last, and its methods.
+    """Lists the versions whose estimates count for the one to serve, itself last, and its methods.
 
     A line goes on while jobs replace each version by one that is built on it or `succeeds` it.
     `before` is that of the serving version, and None once a person has chosen another.
@@ -92,7 +92,7 @@ def _line(
 def _as_judged(
     results: list[StoredResult], outcomes: Sequence[TrainingOutcome]
 ) -> list[StoredResult]:
-    """Give results the suspicion that the job is about to store."""
+    """Returns the results with the suspicion that the job is about to store."""
     for outcome in outcomes:
         if outcome.best and isinstance(model := outcome.best.model, Regressor):
             suspects = model.suspects

@@ -32,7 +32,7 @@ Move = Literal["approve", "promote", "pin", "unpin", "rollback"]
 
 
 class ServingState(NamedTuple):
-    """Holds all that decides which of a sensor's versions answers."""
+    """All that decides which of a sensor's versions answers."""
 
     settings: SensorSettings
     deployments: dict[str, Deployment]
@@ -63,7 +63,10 @@ def plan_move(
     action: Move,
     request: VersionRequest,
 ) -> Plan | None:
-    """Plan a move, or raise if it is refused. An approval that stands already needs no plan."""
+    """Plans a move, or raises if it is refused.
+
+    Returns None for an approval that stands already.
+    """
     named = _named(connection, sensor, action, request)
     if named and action != "unpin":  # it may be of a method that the sensor once had
         deployment = before.deployments.get(named.method, Deployment(named.method, {}))
@@ -120,6 +123,7 @@ def plan_move(
 def _named(
     connection: Connection, sensor: Sensor, action: Move, request: VersionRequest
 ) -> Version | None:
+    """Returns the version that the request names, or None where the action needs none."""
     if request.version is None:
         if action in ("approve", "promote"):
             newest = shadow_version(connection, sensor)
@@ -140,7 +144,7 @@ def _named(
 def _implied(
     comparison: Comparison, deployment: Deployment, action: Move, approval: Approval | None
 ) -> Version:
-    """Find the version of a pin or a rollback that names none.
+    """Finds the version for a pin or a rollback that names none.
 
     A rollback takes the one that the approval replaced, or else the last tuned one: the update
     before would undo only one result.
@@ -166,7 +170,7 @@ def _implied(
 def _after_pin(
     comparison: Comparison, deployment: Deployment, approval: Approval | None, held: bool
 ) -> Version | None:
-    """Find the version that takes over when a pin ends. Held gains change only by approval."""
+    """Finds the version that takes over when a pin ends. Held gains change only by approval."""
     able = _able(comparison, deployment) if deployment.pinned else []
     if held:
         able = [one for one in able if approval and one.version == approval.version]
@@ -174,7 +178,7 @@ def _after_pin(
 
 
 def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
-    """List the versions that could serve, newest first."""
+    """Lists the versions that could serve, newest first."""
     sensor = comparison.sensor
     stored = versions.list_versions(comparison.connection, sensor.id, deployment.method)
     fitting = [one for one in stored if not (one.rejected or obstacle(sensor.settings, one))]
@@ -184,7 +188,7 @@ def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
 def _warnings(
     comparison: Comparison, deployment: Deployment, version: Version, pins: bool, approves: bool
 ) -> Iterator[str]:
-    """Say what the operator must know before this version serves."""
+    """Yields what the operator must know before this version serves."""
     if deployment.pinned and not (pins or approves):
         yield (
             f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
@@ -198,7 +202,10 @@ def _warnings(
 def _serving(
     settings: SensorSettings, deployment: Deployment, version: Version | None, pinned: bool
 ) -> Deployment:
-    """A version of another method than the sensor's own makes that a further method."""
+    """Returns the deployment with this version serving.
+
+    Another method than its own stays trained.
+    """
     if version is None:
         return deployment._replace(pinned=pinned)
     further = version.method != settings.method
@@ -207,6 +214,7 @@ def _serving(
 
 
 def _is_approved(version: Version, own: Deployment, approval: Approval | None) -> bool:
+    """Says whether this very version is approved, serving and not pinned."""
     stands = approval and (approval.version, approval.checksum) == (
         version.version,
         version.checksum,
@@ -215,7 +223,7 @@ def _is_approved(version: Version, own: Deployment, approval: Approval | None) -
 
 
 def settings_for(sensor: Sensor, version: Version) -> SensorSettings:
-    """Give the sensor's settings, with the method of the version that is approved."""
+    """Returns the sensor's settings, with the method of the version that is approved."""
     if check_method(version.method, {}).classifies:
         raise InvalidError(f"Version {version.version} is a classifier. Promote it.", "version")
     settings, then = sensor.settings, SensorSettings(**version.settings)
@@ -227,7 +235,10 @@ def settings_for(sensor: Sensor, version: Version) -> SensorSettings:
 
 
 def _trail(last: Approval | None, serving: int | None, approved: int, back: bool) -> list[int]:
-    """A rollback does not record the version that it leaves, or the next would return to it."""
+    """Returns the versions that rollbacks will go back through, once `approved` is.
+
+    A rollback does not record the version that it leaves, or the next would return to it.
+    """
     trail = last.replaced if last else []
     if back and approved in trail:
         return trail[: len(trail) - 1 - trail[::-1].index(approved)]
@@ -235,7 +246,7 @@ def _trail(last: Approval | None, serving: int | None, approved: int, back: bool
 
 
 def _gains(connection: Connection, version: Version) -> dict[str, float]:
-    """Read a version's gains. One that must be rebuilt has none that anybody has seen."""
+    """Reads a version's gains. One that must be rebuilt has none that anybody has seen."""
     with suppress(ConflictError, NotApplicableError):
         return gains_by_key(open_regressor(connection, version).gains(version.method))
     return {}

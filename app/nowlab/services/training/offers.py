@@ -18,7 +18,7 @@ from nowlab_storage.registry.versions import Version
 def list_models(
     context: ServiceContext, name: str | None, allowed: Collection[str] | None
 ) -> list[ModelView]:
-    """Only the list of one sensor has the obstacles, since they take a second read of each."""
+    """Lists versions. For one sensor, each comes with what keeps it from serving, if anything."""
     views = catalog.list_models(context, name, allowed)
     if name is None:
         return views
@@ -40,6 +40,7 @@ def list_models(
 
 
 def _may_lead(sensor: Sensor, version: Version) -> bool:
+    """Says whether the version could be approved as the sensor's own model."""
     try:
         return obstacle(settings_for(sensor, version), version) is None
     except InvalidError:

@@ -26,7 +26,7 @@ def move(
     request: VersionRequest,
     based_on: str | None = None,
 ) -> None:
-    """Work out the move with no lock, and store it if what it was worked out from still stands."""
+    """Plans a change of version with no lock, and stores it if nothing has changed meanwhile."""
     for _ in range(MAX_ATTEMPTS):
         with context.database.read() as connection:
             sensor = context.sensor(connection, request.sensor)
@@ -66,7 +66,7 @@ def name_version(
 
 
 def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor:
-    """Show the sensor as it will be. An approval may give it another method."""
+    """Returns the sensor as it will be after the plan. An approval may give it another method."""
     setup = sensors.setup(connection, sensor.id)
     if setup is None or plan.after.settings == sensor.settings:
         return sensor
@@ -78,6 +78,7 @@ def _with_settings(connection: Connection, sensor: Sensor, plan: Plan) -> Sensor
 def _store(
     connection: Connection, actor: str, sensor: Sensor, before: ServingState, plan: Plan
 ) -> None:
+    """Writes a plan's deployments, approval and settings, and logs the move."""
     after = plan.after
     for method, deployment in after.deployments.items():
         if deployment != before.deployments.get(method):

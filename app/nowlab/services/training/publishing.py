@@ -19,7 +19,7 @@ ACTOR = "worker"
 
 
 def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
-    """Whether the sensor still keeps this method trained."""
+    """Says whether the sensor still keeps this method trained."""
     asked = deployment.request is not None or TrainingConfig(**deployment.config).requested
     return (
         asked
@@ -29,14 +29,14 @@ def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
 
 
 def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
-    """Whether it is the method from before a change, and the new one has no version yet."""
+    """Says whether it is the method from before a change, and the new one has no version yet."""
     return deployment.serving is not None and not (own_serves or sensor.method.classifies)
 
 
 def output_step(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]
 ) -> OutputStep | None:
-    """Measure, with no lock, the step in the output that publishing is to hide, if any."""
+    """Measures, with no lock, the step in the output that publishing is to hide, if any."""
     if not any(map(_changes_model, _estimating(outcomes))):
         return None
     deployed = {one.deployment.method: _published(one) for one in outcomes}
@@ -51,7 +51,7 @@ def output_step(
 
 
 def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> bool:
-    """Tell whether a deployment has been changed since the job read it."""
+    """Says whether a deployment has been changed since the job read it."""
     present = deployments.list_all(connection, sensor.id)
     return any(present.get(one.deployment.method) != one.deployment for one in outcomes)
 
@@ -59,7 +59,7 @@ def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[Training
 def publish(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], step: OutputStep | None
 ) -> None:
-    """Store the outcomes of a locked sensor, and hide their `output_step`."""
+    """Stores the outcomes of a locked sensor, and hides their `output_step`."""
     estimating = _estimating(outcomes)
     for outcome in outcomes:
         _publish_one(connection, sensor, outcome)
@@ -74,10 +74,12 @@ def publish(
 
 
 def _estimating(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
+    """Returns the outcomes of the regression methods."""
     return [one for one in outcomes if not METHODS[one.deployment.method].classifies]
 
 
 def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
+    """Returns the deployments that are neither wanted nor standing in."""
     own_serves = deployed[sensor.settings.method].serving is not None
     return [
         one
@@ -87,7 +89,7 @@ def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deploymen
 
 
 def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
-    """Their versions stay, for the sensor to go back to."""
+    """Removes the unwanted deployments. Their versions stay, for the sensor to go back to."""
     for one in _unwanted(sensor, deployments.list_all(connection, sensor.id)):
         deployments.remove(connection, sensor.id, one.method)
         if one.serving is not None:
@@ -96,7 +98,7 @@ def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
 
 
 def _changes_model(outcome: TrainingOutcome) -> bool:
-    """Whether another model will answer, for a reason other than a lab result."""
+    """Says whether another model will answer, for a reason other than a lab result."""
     deployment, best = outcome.deployment, outcome.best
     if outcome.keeps_serving:  # another version has stood in while it was rebuilt
         return any(one.version.version == deployment.serving for one in outcome.candidates)
@@ -119,13 +121,13 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
 
 
 def _published(outcome: TrainingOutcome) -> Deployment:
-    """Give the deployment as the job leaves it."""
+    """Returns the deployment as the job leaves it."""
     deployment = outcome.deployment
     if outcome.keeps_serving:
         serving = deployment.serving
     elif outcome.best is not None:
         serving = outcome.best.version.version
-    else:  # with too few labels left, the old version still holds retracted ones
+    else:  # with too few labels left, the old version still has retracted ones
         serving = deployment.serving if outcome.error else None
     return deployment._replace(
         serving=serving,
@@ -137,7 +139,7 @@ def _published(outcome: TrainingOutcome) -> Deployment:
 
 
 def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:
-    """Plain updates come with every lab result, and would crowd out the rest."""
+    """Logs a new version, except a plain update, which comes with every lab result."""
     version = candidate.version
     detail = {"method": version.method, "version": version.version}
     if candidate.rebuilt:
@@ -148,7 +150,7 @@ def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None
 
 
 def _mark_suspects(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    """The sensor's own model, or else any other, says which of the results it saw are suspect.
+    """Stores which results are suspect, by the sensor's own model or else any other.
 
     A shadow has no say. The version that keeps serving gives its verdict when it is loaded.
     """

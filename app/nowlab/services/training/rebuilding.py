@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def rebuild_serving_versions(database: Database) -> None:
-    """Returns when each has been rebuilt or has failed. Workers take their share of the jobs."""
+    """Rebuilds every serving version that cannot be loaded, and waits. Workers take their share."""
     with database.read() as connection:
         names = versions.list_sensors_to_rebuild(connection)
     for name in names:

@@ -32,7 +32,10 @@ class SensorReplay:
     """Answers for times in ascending order. Each model carries on from the last, as jobs do."""
 
     def __init__(self, connection: Connection, sensor: Sensor, alone: bool) -> None:
-        """`alone` is as in `TrainingData`."""
+        """Reads the sensor's results, and sets up its upstream replays.
+
+        `alone` is as in TrainingData.
+        """
         self._connection, self._sensor, self._alone = connection, sensor, alone
         self._comparison = Comparison(connection, sensor, thorough=True)
         window = self._comparison.results.window()
@@ -110,12 +113,17 @@ class SensorReplay:
         return self._results[start:count], lambda: self._results[:start]
 
     def _adaptive_model(self, time: int) -> Regressor | None:
+        """Returns the own method's model as of this time, or else a transfer's.
+
+        None if too early.
+        """
         for run in reversed(self._runs.values()):
             with suppress(NotEnoughDataError):
                 return self._brought_up_to(time, run)
         return None
 
     def _brought_up_to(self, time: int, run: TrainingRun) -> Regressor:
+        """Returns the run's model, trained on the results that had arrived by this time."""
         method, (window, earlier) = run.data.spec.method, self._known_by(time)
         start, end = run.config.target_range
         results = [one for one in window if start <= from_seconds(one.drawn) <= end]
@@ -150,6 +158,7 @@ class SensorReplay:
         return versions.list_versions(self._connection, self._sensor.id)
 
     def _opened(self, version: Version) -> Regressor | None:
+        """Loads a version, or returns None if it is no regressor or cannot be loaded."""
         with suppress(BrokenArtefactError):
             model = versions.load(self._connection, version) if version.loadable else None
             return model if isinstance(model, Regressor) else None
@@ -165,7 +174,9 @@ class SensorReplay:
         return None
 
     def _kept_model(self, time: int) -> Regressor | None:
-        """A pinned or held version answers from when all that it learned from had arrived."""
+        """Returns a pinned or held version as of this time, once all that it
+        learned had arrived.
+        """
         if self._kept is None:
             return None
         (version, model), results = self._kept, self._known_by(time)[0]

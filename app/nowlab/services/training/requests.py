@@ -30,7 +30,7 @@ def request_training(
 
 
 def add_request(connection: Connection, actor: str, sensor: Sensor, request: TrainRequest) -> Job:
-    """As `request_training`, for a locked sensor."""
+    """Works as `request_training`, for a locked sensor."""
     method = check_method(request.method, request.params)
     check_control(sensor.settings, method.name)
     config = _config(connection, sensor, request)
@@ -71,7 +71,7 @@ def get_job(context: ServiceContext, name: str, method: str, job: int) -> Job:
 def drop_method(
     context: ServiceContext, actor: str, name: str, method: str, based_on: str | None = None
 ) -> None:
-    """Stop training a method that is not the sensor's own, and delete its versions."""
+    """Stops training a method that is not the sensor's own, and deletes its versions."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, name, lock=True)
         require_as_seen(connection, sensor, based_on)
@@ -88,6 +88,9 @@ def drop_method(
 
 
 def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> TrainingConfig:
+    """Turns a request into a method's training config, and checks a transfer's
+    source and ranges.
+    """
     config = TrainingConfig(requested=True, params=request.params)
     if not METHODS[request.method].needs.source:
         if request.source or request.source_range or request.target_range:
@@ -127,6 +130,7 @@ def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
 def _check_domains(
     connection: Connection, sensor: Sensor, method: str, config: TrainingConfig
 ) -> None:
+    """Refuses a transfer whose source has too few results, or whose target has too few samples."""
     try:
         source = open_source(connection, config.spec(sensor.settings, method), config)
     except NotEnoughDataError as error:

@@ -58,7 +58,7 @@ class TrainingOutcome:
 
 
 class Trainer:
-    """Reads and computes, but writes nothing."""
+    """Trains one of a sensor's methods. It reads and computes, but writes nothing."""
 
     def __init__(
         self,
@@ -70,7 +70,9 @@ class Trainer:
         sister: TrainingConfig | None,
         alone: bool,
     ) -> None:
-        """`numbers` gives the next free version numbers. `alone` is as in `TrainingData`.
+        """Sets up the training.
+
+        `numbers` gives free version numbers; `alone` is as in TrainingData.
 
         `sister` is that of a transfer from another sensor, whose source every ensemble shares.
         """
@@ -92,6 +94,7 @@ class Trainer:
         self._outcome.keeps_serving = deployment.pinned or is_held(sensor, self._serving)
 
     def run(self) -> TrainingOutcome:
+        """Brings the method up to date, then tries any request. A failure goes into the outcome."""
         outcome, request = self._outcome, self._deployment.request
         try:
             if self._serving is not None or request is None:
@@ -108,6 +111,7 @@ class Trainer:
         return outcome
 
     def _attempt(self, step: Callable[[], None]) -> None:
+        """Runs a step, and notes what data it lacks if it cannot train yet."""
         try:
             step()
             self._outcome.waiting = None
@@ -115,7 +119,7 @@ class Trainer:
             self._outcome.waiting = str(shortfall)
 
     def _catch_up(self) -> None:
-        """Reach a version that has learned the present labels, from the nearest one there is."""
+        """Reaches a version that has learned the present labels, from the nearest one there is."""
         if self._serving is not None and self._outcome.keeps_serving:
             self._keep(self._serving)
         if self._serving is not None:
@@ -134,7 +138,9 @@ class Trainer:
             self._outcome.succeeds = self._comparison.of(self._serving).withdrawn is None
 
     def _keep(self, version: Version) -> None:
-        """Make sure that a pinned or held version can answer, or else say that it cannot."""
+        """Rebuilds a pinned or held version if it cannot be loaded, or records that
+        it cannot be.
+        """
         try:
             self._open(version, rebuild=True)
         except NotEnoughDataError:
@@ -147,7 +153,7 @@ class Trainer:
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
     ) -> None:
-        """Learn the new results. If that retunes the model, the gate must pass it."""
+        """Learns the new results. If that retunes the model, the gate must pass it."""
         record = self._record(run, version.version)
         data = replace(record.data, base=base)
         model = train_regressor(data)
@@ -160,7 +166,7 @@ class Trainer:
         self._accept(run, model, record, cause, version)
 
     def _try_request(self, config: TrainingConfig) -> None:
-        """Train from nothing, as an operator asked."""
+        """Trains from nothing, as an operator asked, and lets the gate judge the outcome."""
         run, current, why = self._prepare(self._with_sister(config)), self._outcome.best, None
         record = self._record(run)
         model = train(record.data)
@@ -173,7 +179,7 @@ class Trainer:
             self._outcome.config, self._outcome.succeeds = config, False
 
     def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
-        """A version that has learned nothing but the start of the present labels."""
+        """Finds a version that has learned nothing but the start of the present labels."""
         fitting = [
             one
             for one in self._versions
@@ -189,6 +195,7 @@ class Trainer:
         return None
 
     def _cause(self, run: TrainingRun, base: TrainedVersion | None) -> str:
+        """Returns why a new version is needed, such as UPDATE or SETTINGS."""
         if self._serving is None:
             return FIRST
         if self._serving.setup_digest != run.setup_digest:
@@ -202,7 +209,7 @@ class Trainer:
         return REVISED_LABELS if changes.labels else UPDATE
 
     def _open(self, version: Version, rebuild: bool) -> TrainedVersion | None:
-        """Load a version. If its artefact is unusable, `rebuild` trains it again as it was."""
+        """Loads a version. If its artefact is unusable, `rebuild` trains it again as it was."""
         if version.version not in self._opened:
             self._opened[version.version] = self._load(version)
         if rebuild and self._opened[version.version] is None:
@@ -225,7 +232,7 @@ class Trainer:
             return None
 
     def _record(self, run: TrainingRun, base: Version | None = None) -> RunRecord:
-        """Begin the record of what a run reads, from that of its base."""
+        """Begins the record of what a run reads, from that of its base."""
         inherited = self._inheritance(base) if base else None
         return RunRecord(self._connection, self._sensor, run, inherited)
 
@@ -251,6 +258,7 @@ class Trainer:
         cause: str,
         base: TrainedVersion | None,
     ) -> None:
+        """Adds a model as a new version, and makes it the one to serve."""
         self._outcome.best = TrainedVersion(self._add(run, model, record, cause, base), model)
         self._outcome.cause = cause
 
@@ -263,6 +271,7 @@ class Trainer:
         base: TrainedVersion | None,
         rejected: str | None = None,
     ) -> Version:
+        """Packs a model as a new version for the job to store, and returns that version."""
         packed = pack(self._sensor, run, model, record, next(self._numbers), cause, base)
         summary = packed.version.summary
         if cause != REQUEST and (rmse := self._rmse_before_change(model, cause)) is not None:
@@ -272,6 +281,9 @@ class Trainer:
         return version
 
     def _rmse_before_change(self, model: Model, cause: str) -> float | None:
+        """Returns the RMSE from before a change of settings, if this model is still worse than
+        that.
+        """
         serving = self._serving
         if serving is None or not isinstance(model, Regressor):
             return None

@@ -48,7 +48,7 @@ class TrainingRun:
 
     @property
     def horizon(self) -> int:
-        """Give the time of its last label, or the latest at which that may have been drawn."""
+        """Returns the time of its last label, or the latest at which that may have been drawn."""
         times = [label.end for label in self.data.fault_labels]
         results, later = self.data.results, self.data.spec.sample_point.time_error
         known = max((result.known for result in results), default=0.0) if later else 0.0
@@ -63,7 +63,7 @@ def prepare_run(
     config: TrainingConfig,
     results: TrainingResults,
 ) -> TrainingRun:
-    """Gather what the method's record says that it needs."""
+    """Gathers the data that the method's record says it needs."""
     spec = config.spec(sensor.settings, method.name)
     if not spec.inputs:
         raise NotEnoughDataError(f"{method.name} needs tags, and this sensor has only estimates.")
@@ -89,7 +89,7 @@ def prepare_run(
 def as_it_was(
     connection: Connection, sensor: Sensor, run: TrainingRun, version: Version
 ) -> TrainingRun:
-    """The run without the labels and samples that came after a version was trained."""
+    """Returns the run without the labels and samples that came after a version was trained."""
     data, horizon = run.data, version.horizon / SECOND
     (start, end), last_key = run.config.target_range, WindowRecord.of(version).last_key
     then = TrainingResults(connection, sensor, last_key)
@@ -107,7 +107,7 @@ def as_it_was(
 
 
 def rebuild_obstacle(connection: Connection, sensor: Sensor, version: Version) -> str | None:
-    """Say why a version that has no usable artefact cannot be trained again, if that is plain."""
+    """Returns why a version with no usable artefact cannot be trained again, if that is plain."""
     if version.loadable or METHODS[version.method].needs.source:
         return None
     first, last = (to_micros(datetime.fromisoformat(t)) for t in version.summary["trained_range"])
@@ -117,7 +117,7 @@ def rebuild_obstacle(connection: Connection, sensor: Sensor, version: Version) -
 
 
 def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig) -> Source:
-    """The labeled history that a transfer learns from."""
+    """Opens the labeled history that a transfer learns from."""
     if config.source is None:
         raise NotEnoughDataError(
             f"{spec.method} learns from another sensor. Train it, and name that as its source."

@@ -1,7 +1,7 @@
 """Keeps an estimate of each upstream sensor for each lab sample of the sensor that it feeds.
 
 One is worked out once, and again only when what it rests on has changed. One that comes out
-otherwise is a changed reading, which `provenance` then holds against each version.
+otherwise is a changed reading, which `provenance` then compares with each version.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,6 +49,7 @@ def supply_upstream(database: Database, sensor: Sensor, alone: bool) -> bool:
 def _supply(
     database: Database, connection: Connection, sensor: Sensor, replays: dict[int, SensorReplay]
 ) -> bool:
+    """Works out and stores the estimates that are due. Returns whether there was anything to do."""
     stored, blank = upstream_estimates.list_all(connection, sensor.id), UpstreamEstimate()
     bases = {
         draw: replays[draw.upstream_id].basis(draw.end_time)
@@ -82,7 +83,7 @@ def _supply(
 
 
 def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> Iterator[Draw]:
-    """Lists those of all its usable results, in time order."""
+    """Yields a draw for each usable result and upstream sensor, in time order."""
     window = TrainingResults(connection, sensor).window()
     for one in sorted([*window.earlier, *window.results], key=lambda one: one.drawn):
         span = from_seconds(one.drawn - one.span), from_seconds(one.drawn)
@@ -90,7 +91,10 @@ def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> I
 
 
 def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
-    """A composite gets the mean over its window, if most of that has an estimate."""
+    """Replays one upstream estimate.
+
+    A composite gets its window's mean, if most of that has one.
+    """
     span = draw.end_time - draw.start_time
     moments = sorted({draw.start_time + span * part // MOMENTS for part in range(MOMENTS + 1)})
     found = list(filter(None, map(replay.estimate, moments)))
@@ -109,7 +113,7 @@ def _is_unchanged(connection: Connection, sensor: Sensor) -> bool:
 
 
 def _note(connection: Connection, sensor: Sensor, changes: _Changes) -> None:
-    """An estimate that has changed with its basis is withdrawn. Any other is late data."""
+    """Marks changed estimates in the history: as withdrawn if their basis changed, else as late."""
     changed = [(draw, old, new) for draw, old, new in changes if old[:2] != new[:2]]
     times = {draw: old.first_time or new.first_time or 0 for draw, old, new in changed}
     if changed:
