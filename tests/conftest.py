@@ -1,21 +1,30 @@
 import gc
 import os
+import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from nowlab_storage.db.database import sqlite_url
+from nowlab_storage.db.database import Database, sqlite_url
 from tests.support import tunings
 from tests.support.postgres import Postgres, find_programs
 from tests.support.programs import require
 from tests.support.site import Site
 
-tunings.install()
 threadpool_limits(1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder
+        folder = tempfile.TemporaryDirectory(prefix="nowlab-tunings-")
+        config.add_cleanup(folder.cleanup)
+        os.environ[tunings.FOLDER] = folder.name
+    tunings.install()
 
 
 def pytest_collection_finish():
@@ -41,16 +50,26 @@ def plant_data():
 @pytest.fixture(scope="session")
 def postgres():
     require(find_programs(), "install the PostgreSQL server")
-    with Postgres() as server:
+    # No test cuts the power, and autovacuum would keep visiting hundreds of finished databases.
+    with Postgres(options="-c fsync=off -c autovacuum=off") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def _migrated(postgres):
+    """Returns the name of a database to copy, which is quicker than to migrate."""
+    with closing(Database(postgres.new_database())) as database:
+        database.migrate()
+    return database.url.database
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def database_url(request, tmp_path):
-    """An empty database of each kind."""
+    """Returns a database of each kind that holds no data, and no tables unless for a `site`."""
     if request.param == "sqlite":
         return str(sqlite_url(tmp_path / "nowlab.db"))
-    return request.getfixturevalue("postgres").new_database()
+    template = [request.getfixturevalue("_migrated")] if "site" in request.fixturenames else []
+    return request.getfixturevalue("postgres").new_database(*template)
 
 
 @pytest.fixture

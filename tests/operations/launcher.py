@@ -11,6 +11,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -42,7 +43,8 @@ class Forked:
 class Launcher:
     def __enter__(self):
         self._process = subprocess.Popen(
-            [sys.executable, __file__],
+            [sys.executable, "-m", __name__],
+            cwd=Path(__file__).parents[2],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -81,6 +83,7 @@ def _serve_forks():
         importlib.import_module(f"nowlab.{name}")
     importlib.import_module("nowlab.wiring").compile_numerics()
     importlib.import_module("nowlab_storage.registry.artefacts").library_versions()
+    importlib.import_module("tests.support.tunings").install()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         if pid := os.fork():

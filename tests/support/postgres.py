@@ -19,8 +19,9 @@ def find_programs():
 
 
 class Postgres:
-    def __init__(self, primary=None):
+    def __init__(self, primary=None, options=""):
         """With a `primary`, it starts as that server's streaming standby."""
+        self._options = options
         self._primary = primary
         self.programs = find_programs()
         self.port = free_port()
@@ -44,7 +45,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} {self._options}"
         self._run("pg_ctl", "start", "-w", "-o", options, "-l", str(self.folder / "log"))
 
     def stop(self, mode="immediate"):
@@ -62,9 +63,9 @@ class Postgres:
     def url(self, name):
         return f"postgresql://nowlab@127.0.0.1:{self.port}/{name}"
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name = f"plant{next(self._numbers)}"
-        self.ask(f"CREATE DATABASE {name}")
+        self.ask(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
     def _run(self, program, *arguments, check=True):

@@ -2,34 +2,44 @@
 
 Hundreds of tests begin with one history, and a model is a function of what it is given and reads.
 So a stored model is used only if the test's own service answers each of those reads as before.
-The dearest steps of a tuning, which see only arrays and settings, are remembered too.
+The dearest steps of a tuning, which see only arrays and settings, are remembered too, in a
+folder that all processes of one run share.
 Nothing is remembered or recalled while a test has patched the numerics.
 """
 
 import hashlib
 import io
+import os
 import pickle
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 from nowlab.services.training import replay, trainer
-from nowlab_models.ensemble import main_gp
+from nowlab_models.ensemble import main_gp, tuning
 from nowlab_models.ensemble.drift_gp import member as drift_gp
 from nowlab_models.ensemble.neighbours import JustInTimeMember
 from nowlab_models.gains import tuning as gain_tuning
+from nowlab_models.methods.htsvr import member as htsvr
 from nowlab_models.methods.ssejitgpr import member as ssejitgpr
+from nowlab_models.methods.tsvr import member as tsvr
 from nowlab_models.serialization import from_plain, to_plain
 
+FOLDER = "TEST_TUNINGS"  # the variable that names where steps are remembered
 TRAININGS = (trainer, "train"), (trainer, "train_regressor"), (replay, "train_regressor")
 STEPS = (
     (gain_tuning, "find_delays"),
     (main_gp, "find_responses"),
     (drift_gp, "tune_kernel"),
     (ssejitgpr, "fit_matern"),
+    (tsvr, "tune_tsvr"),
+    (htsvr, "tune_tsvr"),
+    (tuning, "draw_pool"),
 )
 FEW_PREDICTIONS = 5  # are quicker to make than to look up
 
@@ -39,15 +49,14 @@ _patches = []
 
 
 def install():
+    if FOLDER not in os.environ:  # a benchmark's launcher
+        return
     for module, name in TRAININGS:
         setattr(module, name, _shared(getattr(module, name)))
     for module, name in STEPS:
         setattr(module, name, _remembered(getattr(module, name)))
-    plain = JustInTimeMember.predict_steps
-    remembered = _remembered(plain)
-    JustInTimeMember.predict_steps = lambda member, library, steps: (
-        remembered if len(steps) > FEW_PREDICTIONS else plain
-    )(member, library, steps)
+    for kind in (JustInTimeMember, tsvr.TsvrMember):
+        kind.predict_steps = _remembered_if_many(kind.predict_steps)
 
 
 @contextmanager
@@ -68,18 +77,27 @@ def _numerics_are_patched():
 
 
 def _remembered(step):
-    results = {}
-
     def run_or_recall(*arguments, **keywords):
         if _numerics_are_patched():
             return step(*arguments, **keywords)
-        if (key := _digest((arguments, keywords))) in results:
-            return pickle.loads(results[key])
-        result = step(*arguments, **keywords)
-        results[key] = pickle.dumps(result)
+        file = folder / _digest((step.__qualname__, arguments, keywords)).hex()
+        if file.exists():
+            return pickle.loads(file.read_bytes())
+        result, draft = step(*arguments, **keywords), folder / uuid4().hex
+        with suppress(OSError):  # some tests deny a process all writes
+            draft.write_bytes(pickle.dumps(result))
+            draft.rename(file)
         return result
 
+    folder = Path(os.environ[FOLDER])
     return run_or_recall
+
+
+def _remembered_if_many(predict_steps):
+    remembered = _remembered(predict_steps)
+    return lambda member, library, steps: (
+        remembered if len(steps) > FEW_PREDICTIONS else predict_steps
+    )(member, library, steps)
 
 
 def _shared(train):
