@@ -48,6 +48,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo.demo)
+app.command()(demo.example)
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(connect.connect)

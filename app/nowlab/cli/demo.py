@@ -1,6 +1,7 @@
-"""`nowlab demo`."""
+"""`nowlab demo` and `nowlab example`."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,6 +22,16 @@ def demo(
     say("Starting a simulated distillation column. The first start also compiles the numerics.")
     with prompt_exit(), suppress(KeyboardInterrupt):
         _run(port, Interrupts())
+
+
+def example(
+    folder: Annotated[Path, typer.Argument(help="Where to write. It is made if it is new.")],
+) -> None:
+    """Write a simulated column's history and lab results, to try the other commands on."""
+    from nowlab.demo.example_files import FILES, write_example_files
+
+    write_example_files(folder)
+    say(f"Wrote {', '.join(FILES)} to {folder}.")
 
 
 def _run(port: int | None, interrupts: Interrupts) -> None:
