@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 NPM := node_modules/.package-lock.json
 
-.PHONY: demo test test-slow check install
+.PHONY: demo test test-slow check docs pictures install
 
 demo: $(UV)
 	$(UV) run --quiet --frozen --python $(PYTHON) --no-dev nowlab demo
@@ -22,6 +22,12 @@ check: install $(NPM)
 	.venv/bin/lint-imports
 	node_modules/.bin/biome check --error-on-warnings
 	node_modules/.bin/tsc
+
+docs: install
+	.venv/bin/python -m docs.tools.reference
+
+pictures: install
+	.venv/bin/python -m docs.tools.pictures
 
 install: $(UV)
 	$(UV) sync --quiet --locked --compile-bytecode --python $(PYTHON) --all-extras --all-groups

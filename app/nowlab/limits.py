@@ -1,4 +1,4 @@
-"""Limits on input, set above real use. docs/reference/security.md lists them."""
+"""Limits on input, set above real use. docs/reference/limits.md lists them."""
 
 MAX_BODY_BYTES = 16 * 2**20  # also after decompression
 MAX_FILE_BYTES = 512 * 2**20

@@ -21,19 +21,38 @@ def _a_day_or_more(duration: timedelta) -> timedelta:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="NOWLAB_", env_ignore_empty=True)
 
-    data_dir: Path = Path("nowlab-data")
-    database_url: SecretStr | None = None
-    admin_key: SecretStr | None = None
-    host: str = "127.0.0.1"
-    port: Annotated[int, BeforeValidator(own_port)] = Field(DEFAULT_PORT, ge=1, le=65535)
-    workers: int = Field(1, ge=1)  # API processes
-    job_workers: int = Field(1, ge=0)
-    tls: Path | None = None  # a PEM file with the certificate chain and its key
-    connectors: Path | None = None  # the settings file for connectors and notifications
-    rate_limit: float = Field(5000, gt=0)  # requests a second, for each key and API process
-    max_in_flight: int = Field(512, ge=1)  # requests that an API process holds at once
-    retention: Annotated[Duration, AfterValidator(_a_day_or_more)] | None = None  # None: keep all
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    data_dir: Path = Field(Path("nowlab-data"), description="The folder of the SQLite database.")
+    database_url: SecretStr | None = Field(
+        None, description="The address of a PostgreSQL database, in place of SQLite."
+    )
+    admin_key: SecretStr | None = Field(
+        None,
+        description="The key named `admin`. Without it, the first start makes one and prints it.",
+    )
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: Annotated[int, BeforeValidator(own_port)] = Field(
+        DEFAULT_PORT, ge=1, le=65535, description="The port to listen on."
+    )
+    workers: int = Field(1, ge=1, description="The number of API processes.")
+    job_workers: int = Field(
+        1, ge=0, description="The number of training workers that `serve` keeps alive."
+    )
+    tls: Path | None = Field(None, description="A PEM file with the certificate chain and its key.")
+    connectors: Path | None = Field(
+        None, description="The settings file for connectors and notifications."
+    )
+    rate_limit: float = Field(
+        5000, gt=0, description="Requests a second, for each key and API process."
+    )
+    max_in_flight: int = Field(512, ge=1, description="Requests that an API process holds at once.")
+    retention: Annotated[Duration, AfterValidator(_a_day_or_more)] | None = Field(
+        None,
+        description="How much history workers keep, such as `400d`, and at least a day. Without "
+        "it, they keep all.",
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="How much is logged."
+    )
     metrics_dir: Path | None = None  # set by `serve`, for its API processes to share their counts
 
     def address(self, host: str) -> str:

@@ -8,4 +8,4 @@ resources:
 images:
   - name: nowlab
     newName: registry.example/nowlab # where you have pushed the image
-    newTag: "0.1.0"
+    newTag: "0.3.0"

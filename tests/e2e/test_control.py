@@ -79,6 +79,13 @@ def test_from_a_file_to_an_approved_equation(server, run, history, tmp_path):
     assert run("equation", "s", "--format", "csv").startswith("row,name,unit,")
 
 
+def test_a_method_is_trained_and_rolled_back(server, run, history):
+    run("import", *history, "--sensor", "s")
+    server.client.wait_for_jobs("s")
+    assert "Version 2 serves" in run("models", "train", "s", "linear")
+    assert re.search(r"linear +1 +pinned", run("models", "rollback", "s"))
+
+
 def test_no_command_loses_what_was_declared(server, run, history):
     def kept(name="TI101", **more):
         found = (

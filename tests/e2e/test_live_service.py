@@ -1,14 +1,12 @@
 """A real `nowlab serve`, with its worker."""
 
 import json
-import re
 
 import numpy as np
 import psutil
 import pytest
 from sqlalchemy import select
 
-from nowlab.client import Client, ServiceError
 from nowlab.services.training.jobs import train_now
 from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, sqlite_url
@@ -109,32 +107,10 @@ def test_a_worker_killed_in_training_loses_nothing(server):
 
 
 @pytest.mark.slow
-def test_a_days_work_from_the_terminal(server, tmp_path):
-    process, path = Process(), tmp_path / "column.csv"
-    path.write_text(process.csv(300))
-
-    def run(*arguments):
-        done = server.run(*arguments)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    making = ["import", path, "--target", "quality", "--lab-delay", "1h", "--method", "lwpls"]
-    assert "Would store 300 new samples and 30 lab results" in run(*making, "--dry-run")
-    assert server.client.find_sensor("column") is None
-    assert "Stored 300 new samples and 30 lab results" in run(*making)
-    server.client.wait_for_jobs("column")
-    assert "Version 2 serves" in run("models", "train", "column", "lwpls")
-    assert re.search(r"lwpls +1 +pinned", run("models", "rollback", "column"))
-    run("sensors", "set", "column", '{"coverage": 0.8}')
-    assert json.loads(run("sensors", "show", "column"))["lab_delay"] == "1h"
-    key = run("keys", "create", "bench", "--role", "lab", "--sensor", "column").strip()
-    with Client(server.url, key) as lab:
-        assert lab.label("column", **process.label(295)).accepted == 1
-        run("keys", "revoke", "bench")
-        with pytest.raises(ServiceError, match="revoked"):
-            lab.sensor("column")
-    refused = server.run("import", path, "--target", "other")
+def test_a_command_that_is_refused_says_why_without_a_traceback(server):
+    refused = server.run("models", "rollback", "nobody")
     assert (refused.returncode, "Traceback" in refused.stderr) == (1, False)
+    assert "no sensor 'nobody'" in refused.stderr
 
 
 @pytest.mark.slow

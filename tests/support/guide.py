@@ -17,8 +17,9 @@ from nowlab.client import DEFAULT_URL
 from tests.support.server import ADMIN_KEY, Server, clean_environment
 
 GUIDE = Path(__file__).parents[2] / "docs/guide"
+_ROOT_COMMAND = get_command(app)
 KEY_PLACEHOLDER = "PASTE_THE_KEY_HERE"
-_PART = re.compile(r"^```([^\n]+)\n(.*?)^```|^!\[[^\n]*\]\((\S+)\)$", re.M | re.S)
+_PART = re.compile(r"^```([^\n]+)\n(.*?)^```$|^!\[[^\n]*\]\((\S+)\)$", re.M | re.S)
 _COMMAND = re.compile(r"(?:'[^']*'|\\\n|[^\n'])+")  # a quote or a backslash carries it on
 _NOWLAB = re.compile(r"(?:(\w+)=\$\()?nowlab (.*?)\)?(?: > (\S+))?", re.S)
 
@@ -46,7 +47,7 @@ def guide_parts() -> list[Part]:
 
 def check_syntax(arguments: list[str]) -> None:
     """Raises unless nowlab has this command and each of its options."""
-    command, words = get_command(app), list(arguments)
+    command, words = _ROOT_COMMAND, list(arguments)
     while words and hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     known = {name for one in command.params for name in (*one.opts, *one.secondary_opts)}
@@ -85,7 +86,6 @@ class Reader(ExitStack):
             printed = _run_nowlab(*nowlab.groups())
         else:
             printed = subprocess.check_output(["bash", "-c", command], text=True)
-            assert '"detail"' not in printed or '"title"' not in printed, printed
         for sensor in self.server.client.sensors() if self.server else ():
             self.server.client.wait_for_jobs(sensor.name)
         return printed

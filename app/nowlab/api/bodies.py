@@ -25,7 +25,7 @@ MAX_FIELDS = 100
 MAX_CONTAINERS = 800_000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _PIECE_BYTES = 2**20
-_STALL_SECONDS = 30
+STALL_SECONDS = 30
 
 
 class JsonRequest(Request):
@@ -125,10 +125,10 @@ async def _received(request: Request, limit: int) -> AsyncIterator[bytes]:
     stream, size = request.stream(), 0
     while size <= limit:
         try:
-            async with asyncio.timeout(_STALL_SECONDS):
+            async with asyncio.timeout(STALL_SECONDS):
                 piece = await anext(stream, None)
         except TimeoutError:
-            raise InvalidError(f"The body stalled for {_STALL_SECONDS} seconds.", "body") from None
+            raise InvalidError(f"The body stalled for {STALL_SECONDS} seconds.", "body") from None
         if piece is None:
             return
         size += len(piece)

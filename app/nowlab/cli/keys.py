@@ -15,7 +15,7 @@ app = typer.Typer(help="Make, list and revoke keys.", no_args_is_help=True)
 @grouped
 def create(
     name: str,
-    role: Annotated[Role, typer.Option()],
+    role: Annotated[Role, typer.Option(help="gateway, viewer, lab or admin.")],
     remote: Remote,
     sensor: Annotated[
         list[str] | None, typer.Option(help="Limit it to this sensor; repeatable.")

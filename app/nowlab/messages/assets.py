@@ -23,13 +23,20 @@ class AssetSettings(Message):
     tags: list[AssetTagOrName] = Field(
         [],
         max_length=MAX_TAGS_EVER,
-        description="Tags to keep, beside its sensors' inputs. A tag that it has is never dropped.",
+        description="Tags to keep beside its sensors' inputs, as names or objects. Leaving out "
+        "one that it has does not drop it.",
     )
     timezone: Zone | None = Field(
-        None, description="Of times with no offset, for its sensors too. Unchanged, if left out."
+        None,
+        description="The zone of times with no offset, for all its sensors too. It is first "
+        "that of its first sensor, and stays if it is left out.",
     )
-    hold: Duration | None = Field(None, description="Else the shortest of its sensors'.")
-    scan: Duration | None = Field(None, description="Else the shortest of its sensors'.")
+    hold: Duration | None = Field(
+        None, description="As for a sensor. Without it, the shortest of its sensors' applies."
+    )
+    scan: Duration | None = Field(
+        None, description="As for a sensor. Without it, the shortest of its sensors' applies."
+    )
 
     @property
     def tag_objects(self) -> list[AssetTag]:

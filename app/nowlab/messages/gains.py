@@ -125,7 +125,7 @@ class BiasResetRequest(Message):
         None,
         description="Of the recalibration, else of the newest sample. Give it to retry safely.",
     )
-    note: Note = ""
+    note: Note = Field("", description="Why, for the audit log.")
 
 
 class BiasResetReport(BaseModel):

@@ -68,9 +68,9 @@ Zone = Annotated[ShortText, AfterValidator(_known_zone)]
 class Running(Message):
     """The plant runs while this tag is above and below these values."""
 
-    tag: Word
-    above: Number | None = None
-    below: Number | None = None
+    tag: Word = Field(description="The tag that shows whether the plant runs.")
+    above: Number | None = Field(None, description="It runs while the tag is above this.")
+    below: Number | None = Field(None, description="It runs while the tag is below this.")
 
     @model_validator(mode="after")
     def _has_limit(self) -> Self:
@@ -88,12 +88,16 @@ RunningOrFormula = Annotated[
 class LabSchedule(Message):
     """When the lab is due. Months and weekdays are those of the sensor's zone."""
 
-    every: Duration
+    every: Duration = Field(description="The time between lab samples.")
     months: list[Annotated[int, Field(ge=1, le=12)]] = omitted_if_empty(
-        [], max_length=12, description="Only in these. January is 1."
+        [],
+        max_length=12,
+        description="The months in which the lab samples, if not all. January is 1.",
     )
     weekdays: list[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]] = omitted_if_empty(
-        [], max_length=7, description="Only on these."
+        [],
+        max_length=7,
+        description="The days on which the lab samples, if not all, such as `mon`.",
     )
 
     @model_validator(mode="after")
@@ -105,7 +109,10 @@ class LabSchedule(Message):
 
 class BatchSettings(Message):
     offsets: list[Duration] = Field(
-        [], max_length=50, description="Take values at these times from the start; else summaries."
+        [],
+        max_length=50,
+        description="The times from a batch's start at which each tag is read. Without them, "
+        "the tags are summarised over the batch.",
     )
 
 
@@ -129,45 +136,97 @@ class SensorSettings(Message):
         }
     )
 
-    inputs: list[TagOrName] = Field(min_length=1, max_length=MAX_TAGS)
-    target: TargetOrName | None = None
-    asset: Name | None = Field(
-        None, description="The equipment whose samples it reads. Else it has samples of its own."
+    inputs: list[TagOrName] = Field(
+        min_length=1,
+        max_length=MAX_TAGS,
+        description="What it estimates from: names of tags, or objects that say more about them.",
     )
-    method: MethodName = data.DEFAULT_METHOD
-    params: MethodParams = Field({}, description="Overrides of what is tuned.")
-    timezone: Zone = Field("UTC", description="The zone of times that carry no offset.")
-    lab_delay: Duration = Field(timedelta(0), description="How late imported results arrived.")
-    dynamics: bool = Field(True, description="Learn dead times and lags.")
-    coverage: float = Field(0.9, ge=0.5, le=0.99, description="Coverage of the interval.")
+    target: TargetOrName | None = Field(
+        None,
+        description="The quality that the lab measures, as a name or an object. A sensor that "
+        "only diagnoses faults needs none.",
+    )
+    asset: Name | None = Field(
+        None,
+        description="The equipment whose samples it reads. Without one, it has samples of its own.",
+    )
+    method: MethodName = Field(
+        data.DEFAULT_METHOD,
+        description="How it learns. `GET /methods` lists the installed methods.",
+    )
+    params: MethodParams = Field(
+        {}, description="Fixed values for the method's parameters, which are otherwise tuned."
+    )
+    timezone: Zone = Field(
+        "UTC", description="The zone of times that carry no offset, such as `Europe/Berlin`."
+    )
+    lab_delay: Duration = Field(
+        timedelta(0),
+        description="How long after its sample was drawn each imported result arrived. Set it "
+        "before you load history, or the first intervals are too narrow.",
+    )
+    dynamics: bool = Field(
+        True,
+        description="Whether it learns dead times and lags. If not, it uses only the present "
+        "readings.",
+    )
+    coverage: float = Field(
+        0.9,
+        ge=0.5,
+        le=0.99,
+        description="The share of lab results that the interval from `lower` to `upper` should "
+        "hold.",
+    )
     running: RunningOrFormula | None = Field(
-        None, description="When the plant runs, as in `feed > 10 and pump == 1`."
+        None,
+        description="When the plant runs: a formula such as `feed > 10 and pump == 1`, or a tag "
+        "with its limits. Stops are kept out of the models.",
     )
     throughput: TagOrFormula | None = omitted_if_empty(
-        description="A tag or formula. Dead times and lags shrink as it grows, as in a pipe."
+        description="A flow, as a tag or a formula. Dead times and lags shrink as it grows, as "
+        "in a pipe."
     )
-    tank: TankSettings | None = omitted_if_empty(description="The lab samples a mixed tank.")
+    tank: TankSettings | None = omitted_if_empty(
+        description="The mixed tank that the lab samples, if it samples one."
+    )
     lab_time_error: Duration | None = omitted_if_empty(
-        description="A sample may have been drawn this much before or after its stated time."
+        description="How long before or after its stated time a lab sample may have been drawn."
     )
     analysers: list[AnalyserOrName] = omitted_if_empty(
-        [], max_length=MAX_ANALYSERS, description="Tags that hold an analyser's last reading."
+        [],
+        max_length=MAX_ANALYSERS,
+        description="Tags that hold an online analyser's last reading of the target, as names "
+        "or objects.",
     )
-    lab_schedule: LabSchedule | None = omitted_if_empty(description="Else its rhythm is learned.")
-    batch: BatchSettings | None = Field(None, description="Estimate end-of-batch quality.")
+    lab_schedule: LabSchedule | None = omitted_if_empty(
+        description="When lab results are due. Without it, their rhythm is learned."
+    )
+    batch: BatchSettings | None = Field(
+        None, description="Set it to estimate the quality at the end of each batch. `{}` is enough."
+    )
     hold: Duration | None = Field(
-        None, description="How long a gateway's report stands. Else a few of its tag's intervals."
+        None,
+        description="How long a value from a gateway stands without a new report. Without it, "
+        "that is a few of the tag's own intervals.",
     )
     scan: Duration = Field(
-        DEFAULT_SCAN, description="Gateway events this close together are one sample."
+        DEFAULT_SCAN,
+        description="A gateway's reports that are this close together make one sample.",
     )
     heading: bool = Field(
         False,
         exclude_if=not_,
-        description="Also serve where the quality settles, for a controller.",
+        description="Whether estimates also have `heading`: where the quality settles if the "
+        "inputs stand still. A controller should act on that.",
     )
-    adapt: Literal["all", "bias"] = Field("all", description="What a lab result may change.")
-    bias: BiasSettings | None = omitted_if_empty(description="Limits, with `adapt: bias`.")
+    adapt: Literal["all", "bias"] = Field(
+        "all",
+        description="What a lab result may change. With `bias`, the serving version keeps its "
+        "gains until you approve another.",
+    )
+    bias: BiasSettings | None = omitted_if_empty(
+        description="Limits on how fast the bias moves. They need `adapt: bias`."
+    )
 
     @property
     def input_tags(self) -> list[TagSettings]:

@@ -71,12 +71,15 @@ Channels = Annotated[
 
 
 class AssetTag(Message):
-    name: Word
-    unit: ShortText = ""
+    name: Word = Field(description="The tag's name. Letter case and outer spaces do not count.")
+    unit: ShortText = Field("", description="The unit that is shown. Nothing is converted.")
     address: Word | None = omitted_if_empty(
         description="Its id at the gateway, or its OPC UA node, where that is not its name."
     )
-    hold: Duration | None = omitted_if_empty(description="In place of the general `hold`.")
+    hold: Duration | None = omitted_if_empty(
+        description="How long its value stands without a new report, in place of the general "
+        "`hold`."
+    )
     kind: Literal["number", "category"] = Field(
         "number",
         exclude_if=lambda kind: kind == "number",
@@ -93,13 +96,15 @@ class AnalyserSettings(AssetTag):
 
     kind: Literal["number"] = Field("number", exclude=True)
     delay: Duration | None = omitted_if_empty(
-        description="From its sample to its reading. Else it is learned."
+        description="The time from its sample to its reading. Without it, that is learned."
     )
 
 
 class LimitedTag(AssetTag):
     limits: Range = Field(
-        (None, None), description="Physical limits, [low, high]. Either may be null."
+        (None, None),
+        description="What is physically possible, as [low, high], where either may be null. A "
+        "value outside is not used, and estimates stay within the target's.",
     )
 
     def for_models(self) -> data.Tag:
@@ -109,10 +114,12 @@ class LimitedTag(AssetTag):
 class TargetSettings(LimitedTag):
     kind: Literal["number"] = Field("number", exclude=True)
     spec: Spec | None = omitted_if_empty(
-        description="Product limits, [low, high], or those of each grade. They clip nothing."
+        description="The product's limits as [low, high], or such a pair for each grade. They "
+        "give `off_spec`, and clip nothing."
     )
     grade: Word | None = omitted_if_empty(
-        description="The tag whose values the grades of `spec` are. Else the one category input."
+        description="The tag that tells which grade's spec holds. Without it, that is the one "
+        "category input."
     )
 
     @model_validator(mode="after")
@@ -134,13 +141,13 @@ class TagSettings(LimitedTag):
         description="A category is text, such as a grade. A spectrum is one instrument's scan.",
     )
     channels: Channels | None = omitted_if_empty(
-        description="Of a spectrum: the names of its columns in order, or how many it has."
+        description="A spectrum's number of channels, or the names of their columns in order."
     )
     formula: FormulaText | None = omitted_if_empty(
-        description="Calculates it from other tags, as in `reflux / feed`."
+        description="Calculates the input from other tags, as in `reflux / feed`."
     )
     sensor: Name | None = omitted_if_empty(
-        description="It is the estimate of this sensor, which is on the same asset."
+        description="Takes the input from the estimate of this sensor, which is on the same asset."
     )
     gain: Annotated[tuple[Number | None, Number | None], AfterValidator(_bounds)] | None = (
         omitted_if_empty(
@@ -148,13 +155,22 @@ class TagSettings(LimitedTag):
             "own. Null leaves a side open."
         )
     )
-    dead_time: Duration | None = omitted_if_empty()
-    lag: Duration | None = omitted_if_empty(description="The time constant of its response.")
+    dead_time: Duration | None = omitted_if_empty(
+        description="How long a change takes to begin to act. Without it, that is learned."
+    )
+    lag: Duration | None = omitted_if_empty(
+        description="The time constant with which a change then acts. Without it, that is learned."
+    )
     handle: bool = Field(
-        False, exclude_if=not_, description="A setpoint that is moved to hold the target."
+        False,
+        exclude_if=not_,
+        description="Whether it is a setpoint that is moved to hold the target, and so may jump "
+        "and stand still.",
     )
     critical: bool = Field(
-        False, exclude_if=not_, description="No estimate is good without a sound reading of it."
+        False,
+        exclude_if=not_,
+        description="Whether an estimate needs a sound reading of it to be good.",
     )
 
     @property

@@ -22,6 +22,7 @@ def identity(request: Request) -> CallerView:
 
 @router.get("/keys", openapi_extra=ADMINS)
 def list_keys(request: Request) -> KeyList:
+    """List the keys, without their secrets."""
     return KeyList(keys=_keyring(request).list_keys())
 
 
@@ -29,11 +30,13 @@ def list_keys(request: Request) -> KeyList:
 def create_key(
     request: Request, body: KeyRequest, idempotency_key: IdempotencyKey = None
 ) -> NewKey:
+    """Make a key. Its secret is shown only in this answer."""
     return _keyring(request).create(caller_of(request).name, body, idempotency_key)
 
 
 @router.delete("/keys/{name}", status_code=204, openapi_extra=ADMINS)
 def revoke_key(request: Request, name: Name) -> None:
+    """Revoke a key."""
     _keyring(request).revoke(caller_of(request).name, name)
 
 

@@ -29,6 +29,7 @@ AssetPath = Annotated[Name, Path(examples=["column"])]
 
 @router.get("/assets", openapi_extra=EVERY_ROLE)
 def list_assets(request: Request) -> AssetList:
+    """List the assets."""
     return AssetList(assets=assets.list_assets(context_of(request), caller_of(request).sensors))
 
 
@@ -75,6 +76,7 @@ async def import_into_asset(
 def read_asset_samples(
     request: Request, asset: AssetPath, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
+    """Read the stored samples of all its tags."""
     read = partial(
         history.read_asset_samples, context_of(request), asset, caller_of(request).sensors
     )

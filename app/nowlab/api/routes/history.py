@@ -25,11 +25,15 @@ router = guarded_router("history")
 
 
 def _add_route(
-    name: str, page: type[Page], read: Callable[[ServiceContext, str, HistoryQuery], Page]
+    name: str,
+    page: type[Page],
+    read: Callable[[ServiceContext, str, HistoryQuery], Page],
+    what: str,
 ) -> None:
     @router.get(
         f"/sensors/{{sensor}}/{name}",
         name=f"read_{name}",
+        description=f"Read {what}.",
         response_model=page,
         responses=ALSO_CSV,
         openapi_extra=READERS,
@@ -40,7 +44,7 @@ def _add_route(
         return page_or_csv(partial(read, context_of(request), sensor), query, name)
 
 
-_add_route("samples", SamplePage, history.read_samples)
-_add_route("labels", ResultPage, history.read_results)
-_add_route("faults", FaultLabelPage, history.read_faults)
-_add_route("estimates", EstimatePage, history.read_estimates)
+_add_route("samples", SamplePage, history.read_samples, "its stored samples")
+_add_route("labels", ResultPage, history.read_results, "its lab results, with their states")
+_add_route("faults", FaultLabelPage, history.read_faults, "its fault labels")
+_add_route("estimates", EstimatePage, history.read_estimates, "the estimates that it has served")

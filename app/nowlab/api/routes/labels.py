@@ -32,6 +32,7 @@ async def post_labels(request: Request, body: LabelsRequest, based_on: BasedOn) 
 
 @router.get("/sensors/{sensor}/exclusions", openapi_extra=EVERY_ROLE)
 def list_exclusions(request: Request, sensor: SensorPath) -> ExclusionList:
+    """List the periods that are kept out of training and scores."""
     return ExclusionList(exclusions=exclusions.list_exclusions(context_of(request), sensor))
 
 
@@ -50,6 +51,7 @@ def undo_exclusion(
     exclusion: Annotated[int, Path(examples=[1])],
     based_on: BasedOn,
 ) -> None:
+    """Undo an exclusion."""
     exclusions.undo_exclusion(
         context_of(request), caller_of(request).name, sensor, exclusion, based_on
     )

@@ -79,6 +79,7 @@ def move(
 
 @router.get("/sensors/{sensor}/models/{method}/jobs/{job}", openapi_extra=READERS)
 def get_job(request: Request, sensor: SensorPath, method: MethodPath, job: int) -> Job:
+    """Show whether a training that `POST /models` asked for is over, and how it went."""
     return requests.get_job(context_of(request), sensor, method, job)
 
 

@@ -62,6 +62,7 @@ _NEW_SENSOR_BODY = {
 
 @router.get("/sensors", openapi_extra=EVERY_ROLE)
 def list_sensors(request: Request) -> SensorList:
+    """List the sensors."""
     return SensorList(sensors=sensors.list_sensors(context_of(request), caller_of(request).sensors))
 
 
