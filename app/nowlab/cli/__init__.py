@@ -39,6 +39,7 @@ from nowlab.cli.remedies import with_remedies
 from nowlab.client import ServiceError
 from nowlab.errors import RefusalError
 from nowlab.messages.base import describe
+from nowlab.runtime.tls_failures import tls_failure
 
 app = typer.Typer(
     help="An online soft sensor: estimates a lab value now, from process sensors.",
@@ -90,7 +91,8 @@ def main() -> None:
     except ValidationError as error:
         _fail(describe(error.errors()).detail)
     except httpx.TransportError as error:
-        _fail(f"The service does not answer ({error}). Start it with nowlab serve, or set --url.")
+        silent = f"The service does not answer ({error}). Start it with nowlab serve, or set --url."
+        _fail(tls_failure(error, "--ca-file") or silent)
     except OSError as error:
         _fail(str(error))
 

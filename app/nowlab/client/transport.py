@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
 from nowlab.messages.base import Problem
+from nowlab.runtime.tls_failures import tls_failure
 
 Answer = TypeVar("Answer", bound=BaseModel)
 Progress = Callable[[int, int], None]  # samples done, samples in all
@@ -42,6 +43,16 @@ def key_from_environment() -> str | None:
     return os.environ.get("NOWLAB_KEY") or os.environ.get("NOWLAB_ADMIN_KEY")
 
 
+class _ExplainingClient(httpx.Client):
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        try:
+            return super().send(request, **options)
+        except httpx.ConnectError as error:
+            if refusal := tls_failure(error, "ca_file"):
+                raise httpx.ConnectError(refusal, request=request) from error
+            raise
+
+
 class Transport:
     def __init__(
         self,
@@ -50,7 +61,7 @@ class Transport:
         timeout: float = 120,
         ca_file: Path | str | None = None,
     ) -> None:
-        self._http = httpx.Client(
+        self._http = _ExplainingClient(
             base_url=url,
             headers={"Authorization": f"Bearer {key}".strip()},
             timeout=timeout,

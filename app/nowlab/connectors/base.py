@@ -10,6 +10,7 @@ from nowlab.connectors.election import LeaderElection
 from nowlab.connectors.health import ConnectorHealth
 from nowlab.connectors.tasks import SerialExecutor, pause
 from nowlab.messages.samples import Prediction
+from nowlab.runtime.tls_failures import tls_failure
 from nowlab.services.gateways.events import EventIngest
 from nowlab.services.serving.outputs import current_outputs, no_output
 from nowlab.services.sources.contract import SourceError
@@ -103,7 +104,7 @@ class Connector(ABC):
             self.note_for_each_sensor("connector.gap", message, start=start, end=end)
 
     async def outputs(self, names: Collection[str] | None) -> dict[str, Prediction]:
-        """The sensors' current estimates. If the database is unavailable, all are bad."""
+        """Returns the sensors' current estimates. If the database is unavailable, all are bad."""
         try:
             found = await self.reads.run(current_outputs, self.ingest.context, names, self._max_age)
         except StorageUnavailableError:
@@ -142,6 +143,8 @@ class ExclusiveConnector(Connector):
 
 
 def explain(error: Exception) -> str:
+    if refusal := tls_failure(error, "ca_file"):
+        return refusal
     if isinstance(error, SourceError):
         return str(error)
     if isinstance(error, StorageUnavailableError):
