@@ -4,6 +4,7 @@ import asyncio
 import copy
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 from asyncua import Server, ua
@@ -11,6 +12,8 @@ from asyncua.common.callback import CallbackType
 from asyncua.common.structures104 import new_enum
 from asyncua.common.utils import ServiceError
 from asyncua.crypto.permission_rules import User, UserRole
+from asyncua.server.uaprocessor import UaProcessor
+from asyncua.ua.ua_binary import struct_from_binary
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
@@ -30,6 +33,35 @@ OUTPUTS = {
     "flag": ua.Variant(False),
     "text": ua.Variant(""),
 }
+IDS = ua.ObjectIds
+LIMITS = [
+    ua.NodeId(number)
+    for name, number in vars(IDS).items()
+    if name.startswith("Server_ServerCapabilities_OperationLimits_Max")
+]
+SERVICES = {  # their names here, their parameters, and the nodes in those
+    IDS.ReadRequest_Encoding_DefaultBinary: ("read", ua.ReadParameters, lambda p: p.NodesToRead),
+    IDS.WriteRequest_Encoding_DefaultBinary: (
+        "write",
+        ua.WriteParameters,
+        lambda p: p.NodesToWrite,
+    ),
+    IDS.BrowseRequest_Encoding_DefaultBinary: (
+        "browse",
+        ua.BrowseParameters,
+        lambda p: p.NodesToBrowse,
+    ),
+    IDS.CreateMonitoredItemsRequest_Encoding_DefaultBinary: (
+        "monitor",
+        ua.CreateMonitoredItemsParameters,
+        lambda p: [one.ItemToMonitor for one in p.ItemsToCreate],
+    ),
+    IDS.CreateSubscriptionRequest_Encoding_DefaultBinary: (
+        "subscribe",
+        ua.CreateSubscriptionParameters,
+        lambda _: [],
+    ),
+}
 
 
 class Users:
@@ -45,11 +77,13 @@ class Users:
 
 
 class Plc:
+    SILENCE = "no answer"
+
     def __init__(self, certificates=None):
         self.url = f"opc.tcp://127.0.0.1:{free_port()}"
         self.writes = []  # (node's name, DataValue), as clients sent them
         self.takes_status_codes = True
-        self._certificates = certificates
+        self._certificates, self._only = certificates, {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._server = None
@@ -74,6 +108,51 @@ class Plc:
 
     def add(self, name, value):
         self._call(self._add(name, ua.Variant(value)))
+
+    def add_typed(self, name, declared, present, only=False):
+        """Its value is a zero of the type `present`. With `only`, it takes no other subtype."""
+        kind = ua.VariantType[present]
+        self._call(self._add(name, ua.Variant(ua.get_default_value(kind), kind), declared))
+        if only:
+            self._only[name] = kind
+
+    @contextmanager
+    def stating(self, limit):
+        """States this as each of its operation limits. None states nothing."""
+        before = [self._server.read_attribute_value(node) for node in LIMITS]
+        stated = ua.DataValue(ua.Variant(limit or 0, ua.VariantType.UInt32))
+        if limit is None:
+            stated = ua.DataValue(ua.Variant(), ua.StatusCode(ua.StatusCodes.BadNodeIdUnknown))
+        try:
+            for node in LIMITS:
+                self._call(self._server.write_attribute_value(node, stated))
+            yield
+        finally:
+            for node, value in zip(LIMITS, before, strict=True):
+                self._call(self._server.write_attribute_value(node, value))
+
+    @contextmanager
+    def refusing(self, refusal):
+        """`refusal` gets a service and its nodes' names, and may return a code or SILENCE."""
+        log, process = SimpleNamespace(served=[], refused=[]), UaProcessor._process_message
+
+        async def guarded(processor, typeid, header, sequence, body):
+            if typeid.Identifier in SERVICES:
+                service, kind, items = SERVICES[typeid.Identifier]
+                nodes = [
+                    one.NodeId.Identifier for one in items(struct_from_binary(kind, body.copy()))
+                ]
+                code = refusal(service, nodes)
+                (log.refused if code else log.served).append((service, nodes))
+                if code == self.SILENCE:
+                    return True
+                if code:
+                    raise ServiceError(code)
+            return await process(processor, typeid, header, sequence, body)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(UaProcessor, "_process_message", guarded)
+            yield log
 
     def add_enumerated(self, name, value, names, by_type):
         """The names are those of its data type, or else its own `EnumValues`."""
@@ -151,8 +230,9 @@ class Plc:
         server.subscribe_server_callback(CallbackType.PreWrite, self._record)
         await server.start()
 
-    async def _add(self, name, variant):
-        node = await self._server.nodes.objects.add_variable(ua.NodeId(name, 2), name, variant)
+    async def _add(self, name, variant, declared=None):
+        kind, objects = declared and ua.NodeId(getattr(IDS, declared)), self._server.nodes.objects
+        node = await objects.add_variable(ua.NodeId(name, 2), name, variant, datatype=kind)
         await node.set_writable()
 
     async def _add_enumerated(self, name, value, names, by_type):
@@ -172,5 +252,8 @@ class Plc:
             # The server stamps what it stores, so keep a copy.
             self.writes += [(one.NodeId.Identifier, copy.copy(one.Value)) for one in sent]
             for one in sent:
+                kind = one.Value.Value.VariantType
+                if self._only.get(one.NodeId.Identifier, kind) != kind:
+                    one.Value = ua.DataValue(ua.Variant(""))  # which is a mismatch
                 if not self.takes_status_codes and not one.Value.StatusCode.is_good():
                     one.NodeId = ua.NodeId("nowhere", 2)  # so that this write is refused

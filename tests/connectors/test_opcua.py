@@ -1,13 +1,24 @@
+import asyncio
 import itertools
+import re
 import sqlite3
+import subprocess
 from contextlib import ExitStack, closing
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 
 import pytest
 from asyncua import ua
+from cryptography import x509
 
-from nowlab.connectors import buffer, opcua_inputs, opcua_session
+from nowlab.connectors import buffer
+from nowlab.connectors.opcua import inputs as opcua_inputs
+from nowlab.connectors.opcua import session as opcua_session
+from nowlab.connectors.opcua.outputs import OutputWriter, WriteError
+from nowlab.connectors.settings import OpcUaSettings
+from nowlab.services.serving.outputs import no_output
+from nowlab_models.reasons import Code
 from tests.connectors.plc import OUTPUTS, PASSWORD, Plc
 from tests.connectors.running import (
     SUMMER_SPEC,
@@ -328,6 +339,153 @@ def test_of_two_replicas_one_writes_and_the_other_takes_over(lite, plc, tmp_path
     assert [writer for writer, _ in itertools.groupby(writers)] == [False, True]
 
 
+MANY = {f"T{number}": float(number) for number in range(101)}
+TOO_MANY, BROKEN = ua.StatusCodes.BadTooManyOperations, ua.StatusCodes.BadInternalError
+
+
+@pytest.fixture(scope="module")
+def many_nodes(shared_plc):
+    for name, value in MANY.items():
+        shared_plc.add(name, value)
+
+
+def in_session(plc, work, link=None):
+    link = link or OpcUaSettings(url=plc.url, sensors={"s": {}})
+
+    async def run():
+        async with opcua_session.connected(link, opcua_session.Credentials.load(link)) as session:
+            return await work(session)
+
+    return asyncio.run(run())
+
+
+async def follow_many(session):
+    """Returns the readings of MANY at a sample, and the faults."""
+    inputs = opcua_inputs.InputSubscription(session)
+    await inputs.open(1)
+    await inputs.follow({f"ns=2;s={name}" for name in MANY}, set())
+    await inputs.refresh()
+    return {name: inputs.reading(f"ns=2;s={name}").value for name in MANY}, inputs.faults()
+
+
+@pytest.mark.parametrize(
+    ("stated", "allowed", "code"),
+    [
+        (100, 100, TOO_MANY),
+        (1, 1, TOO_MANY),
+        (0, 1000, TOO_MANY),
+        (0, 30, TOO_MANY),
+        (None, 7, TOO_MANY),
+        (500, 64, ua.StatusCodes.BadRequestTooLarge),
+    ],
+)
+def test_requests_keep_to_the_limits_that_a_server_states_or_shows(
+    plc, many_nodes, stated, allowed, code
+):
+    with plc.stating(stated), plc.refusing(lambda _, nodes: len(nodes) > allowed and code) as log:
+        assert in_session(plc, follow_many) == (MANY, {})
+    assert sum(len(nodes) for service, nodes in log.served if service == "monitor") == len(MANY)
+    assert bool(log.refused) == (allowed not in (stated, 1000))
+    assert len(log.refused) <= 8  # it learns the limit
+
+
+def test_a_node_that_fails_whole_requests_spoils_no_other(plc, many_nodes):
+    with plc.refusing(lambda _, nodes: "T7" in nodes and BROKEN):
+        readings, faults = in_session(plc, follow_many)
+    assert [name for name in MANY if readings[name] != MANY[name]] == ["T7"]
+    assert faults == {"ns=2;s=T7": "its status is BadInternalError"}
+
+
+@pytest.mark.parametrize(
+    ("service", "code"),
+    [
+        ("monitor", ua.StatusCodes.BadTooManyMonitoredItems),
+        ("subscribe", ua.StatusCodes.BadTooManySubscriptions),
+    ],
+)
+def test_nodes_that_a_server_will_not_monitor_are_read(plc, service, code):
+    async def work(session):
+        inputs, found = opcua_inputs.InputSubscription(session), []
+        await inputs.open(1)
+        for value in (1.0, 2.0, 3.0):
+            await inputs.follow({"ns=2;s=TI101"}, set())
+            plc.set("TI101", value)
+            await inputs.refresh()
+            found.append(inputs.reading("ns=2;s=TI101").value)
+        return found
+
+    with plc.refusing(lambda asked, _: asked == service and code) as log:
+        assert (in_session(plc, work), len(log.refused)) == ([1, 2, 3], 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", [BROKEN, Plc.SILENCE], ids=["refused", "unanswered"])
+def test_a_sensor_with_many_tags_and_a_failing_output_stops_no_other(
+    lite, plc, many_nodes, tmp_path, monkeypatch, code
+):
+    monkeypatch.setattr(opcua_session, "REQUEST_SECONDS", 3)
+    train(lite, plc, method="linear")
+    lite.put("wide", scan="50ms", inputs=list(MANY))
+    wide = f'{WRITING}\n[opcua.sensors.wide]\nstatus = "ns=2;s=text"\nheartbeat = "ns=2;s=flag"'
+
+    def refusal(service, nodes):
+        return TOO_MANY if len(nodes) > 100 else (service, nodes) == ("write", ["text"]) and code
+
+    with plc.stating(100), plc.refusing(refusal), connectors(lite, tmp_path, settings(plc, wide)):
+        (problem,) = soon(lambda: audited(lite, "connector.problem", sensor="wide"))
+        after_writes(plc, "heartbeat", 3)
+        soon(lambda: plc["status"] == GOOD and newest(lite, "wide") == MANY)
+    assert "ns=2;s=text was not written" in problem["message"]
+    assert audited(lite, "connector.lost") == []
+
+
+def test_the_status_turns_bad_when_no_input_can_be_set_up(lite, plc, tmp_path, monkeypatch):
+    monkeypatch.setattr(opcua_inputs.InputSubscription, "open", None)
+    plc.set("status", GOOD, kind=ua.VariantType.Byte)
+    with connectors(lite, tmp_path, settings(plc)):
+        soon(lambda: plc["status"] == BAD)
+
+
+def written_once(plc, nodes, **numbers):
+    good = no_output("s", Code.STALE, "").model_copy(update={"status": "good"} | numbers)
+    nodes = {role: f"ns=2;s={name}" for role, name in nodes.items()}
+    in_session(plc, lambda session: OutputWriter(session, nodes, lambda: True).write(good))
+
+
+@pytest.mark.parametrize(
+    ("declared", "present", "number", "written", "status"),
+    [
+        ("Integer", "Int16", -7.2, (-7, "Int16"), (2, "Int16")),
+        ("Integer", "SByte", 3e9, (3 * 10**9, "Int64"), (2, "SByte")),
+        ("Integer", "Null", 7.0, (7, "Int32"), (2, "Int32")),
+        ("UInteger", "Byte", 300.0, (300, "UInt32"), (2, "Byte")),
+        ("Number", "Int32", 0.357, (0.357, "Double"), (2, "Int32")),
+        ("BaseDataType", "Boolean", 0.357, (0.357, "Double"), (True, "Boolean")),
+        ("Counter", "UInt32", 7.0, (7, "UInt32"), (2, "UInt32")),
+        ("Enumeration", "Int32", 7.0, (7, "Int32"), (2, "Int32")),
+    ],
+)
+def test_a_node_of_an_abstract_type_gets_one_of_its_subtypes(
+    plc, declared, present, number, written, status
+):
+    nodes = {role: f"{role}.{declared}.{present}" for role in ("value", "status", "heartbeat")}
+    for name in nodes.values():
+        plc.add_typed(name, declared, present)
+    written_once(plc, nodes, value=number)
+    found = [plc.data(name).Value for name in nodes.values()]
+    assert [(one.Value, one.VariantType.name) for one in found] == [written, status, (1, status[1])]
+
+
+def test_an_abstract_node_may_take_only_one_subtype_and_not_every_number(plc):
+    plc.add_typed("unsigned", "UInteger", "UInt16")
+    with pytest.raises(WriteError, match="cannot hold the value"):
+        written_once(plc, {"value": "unsigned", "status": "text"}, value=-1.0)
+    assert (plc.data("unsigned").StatusCode.name, plc["text"]) == ("Bad", "bad")
+    plc.add_typed("single", "Number", "Float", only=True)
+    written_once(plc, {"value": "single", "status": "text"}, value=0.5)
+    assert (plc["single"], plc["text"]) == (0.5, "good")
+
+
 def secure(folder, identity, server="server"):
     return f"""
         certificate = '{folder}/client.pem'
@@ -351,6 +509,31 @@ def test_a_secure_session(lite, secure_plc, certificates, tmp_path, monkeypatch,
     with connectors(lite, tmp_path, settings(secure_plc, link=secure(certificates, identity))):
         soon(lambda: newest(lite) and secure_plc.writes)
         assert samples(lite)[0]["values"] == READINGS
+
+
+def test_the_manuals_certificate_is_an_applications_by_part_6(secure_plc, certificates, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/reference/connectors.md").read_text()
+    recipe = re.search(r"openssl req[^`]+", manual)[0]
+    subprocess.run(["sh", "-c", recipe], cwd=tmp_path, check=True, capture_output=True)
+    made = x509.load_pem_x509_certificate((tmp_path / "nowlab.pem").read_bytes())
+    parts = {type(one.value): one.value for one in made.extensions}
+    usage = parts[x509.KeyUsage]
+    assert not parts[x509.BasicConstraints].ca and x509.AuthorityKeyIdentifier in parts
+    assert usage.digital_signature and usage.content_commitment and usage.key_cert_sign
+    assert usage.key_encipherment and usage.data_encipherment
+    assert x509.ExtendedKeyUsageOID.CLIENT_AUTH in parts[x509.ExtendedKeyUsage]
+    assert made.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)
+    link = OpcUaSettings(
+        url=secure_plc.url,
+        sensors={"s": {}},
+        username="nowlab",
+        password=PASSWORD,
+        certificate=tmp_path / "nowlab.pem",
+        private_key=tmp_path / "nowlab-key.pem",
+        server_certificate=certificates / "server.pem",
+    )
+    (read,) = in_session(secure_plc, lambda one: one.read([ua.NodeId("TI101", 2)]), link)
+    assert read.Value.Value == READINGS["TI101"]
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,19 @@ class LeaderElection:
     def lease_held(self) -> bool:
         return time.monotonic() < self._renewed + HELD_FOR * self._seconds
 
+    async def decided(self) -> None:
+        """Waits until this replica knows whether it leads."""
+        while self.is_leader is None:
+            await pause(POLL_SECONDS)
+
     async def won(self) -> None:
         """Wait until this replica has the lease."""
         while not self.lease_fresh:
+            await pause(POLL_SECONDS)
+
+    async def lost(self) -> None:
+        """Waits until another replica has the lease, however long the database is away."""
+        while self.is_leader:
             await pause(POLL_SECONDS)
 
     async def lapsed(self) -> None:

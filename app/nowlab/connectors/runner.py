@@ -82,8 +82,8 @@ def _needing(extra: str) -> Iterator[None]:
 
 def _opcua_factory(settings: OpcUaSettings) -> ConnectorFactory:
     with _needing("opcua"):
-        from nowlab.connectors.opcua import OpcUaConnector
-        from nowlab.connectors.opcua_session import Credentials
+        from nowlab.connectors.opcua.connector import OpcUaConnector
+        from nowlab.connectors.opcua.session import Credentials
     return partial(OpcUaConnector, settings, Credentials.load(settings))
 
 
@@ -110,7 +110,7 @@ def _mqtt_factory(settings: MqttSettings) -> ConnectorFactory:
 
 
 def _sparkplug_factories(settings: SparkplugSettings) -> Iterator[ConnectorFactory]:
-    """The source and the publisher have a session and a lease each."""
+    """Yields the source and the publisher, which have a session and a lease each."""
     with _needing("mqtt"):
         from nowlab.connectors.mqtt_session import tls_context
         from nowlab.connectors.sparkplug.publisher import SparkplugPublisher

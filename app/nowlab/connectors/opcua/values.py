@@ -32,12 +32,12 @@ class Reading(NamedTuple):
 
 
 def status_code(data: ua.DataValue) -> int:
-    """A server may leave out a status that is Good."""
+    """Returns the status without its info bits. A server may leave out one that is Good."""
     return 0 if data.StatusCode is None else int(data.StatusCode.value) & _WITHOUT_INFO_BITS
 
 
 def reading_of(data: ua.DataValue, states: Mapping[int, str] | None = None) -> Reading:
-    """`states` is given for a category's node, and names the numbers of an enumeration."""
+    """Returns the reading. `states` is given for a category, and names its node's numbers."""
     if not is_good(code := status_code(data), "opcua"):
         status = ua.StatusCode(ua.UInt32(code))
         passing = code in _INSTRUMENT_CODES or status.is_uncertain()

@@ -1,7 +1,7 @@
 """Opens an OPC UA session."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +9,23 @@ from pathlib import Path
 from asyncua import ua
 from asyncua.client.client import Client
 from asyncua.crypto import security_policies
-from asyncua.ua.uaerrors import UaError
+from asyncua.ua.object_ids import ObjectIds
+from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import SecretStr
 
+from nowlab.connectors.opcua.limits import OperationLimit
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
 from nowlab.errors import InvalidError
 
 REQUEST_SECONDS = 5
 SESSION_MILLISECONDS = 60_000  # servers allow few sessions, so a lost one must not linger
+_LIMITS = (
+    ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
+    ObjectIds.Server_ServerCapabilities_OperationLimits_MaxMonitoredItemsPerCall,
+)
 _MODES = {"encrypt": ua.MessageSecurityMode.SignAndEncrypt, "sign": ua.MessageSecurityMode.Sign}
 
 
@@ -77,9 +83,22 @@ class Credentials:
 
 
 class OpcUaSession:
-    def __init__(self, client: Client, namespaces: list[str]) -> None:
+    """Sends reads and new monitored items within the server's limits. All else goes one by one."""
+
+    def __init__(
+        self, client: Client, namespaces: list[str], most_reads: object, most_items: object
+    ) -> None:
         self.client = client
+        self.monitoring = OperationLimit(most_items, self.check)
+        self._reading = OperationLimit(most_reads, self.check)
         self._namespaces = namespaces
+
+    async def read(self, nodes: Sequence[ua.NodeId]) -> list[ua.DataValue]:
+        """Returns the nodes' values. One that cannot be read has a bad status."""
+        found = await self._reading.send(
+            lambda some: self.client.read_attributes(map(self.client.get_node, some)), nodes
+        )
+        return [ua.DataValue(None, one) if isinstance(one, ua.StatusCode) else one for one in found]
 
     async def check(self) -> None:
         """Raises unless the server answers now, and says that it runs."""
@@ -88,7 +107,7 @@ class OpcUaSession:
             raise ConnectionError(f"the server's state is {ua.ServerState(state).name}")
 
     async def node_id(self, text: str) -> ua.NodeId:
-        """Raises UaError for a node that cannot be on this server."""
+        """Parses a node id. Raises UaError for one that cannot be on this server."""
         parts = NODE_ID.fullmatch(text)
         if parts is None:
             raise UaError("it is not a node id")
@@ -109,12 +128,19 @@ async def connected(
     client = await _client(settings, credentials)
     try:
         await _connect(client, secure=settings.mode != "none")
-        yield OpcUaSession(client, await client.get_namespace_array())
+        limits = [await _stated_limit(client, node) for node in _LIMITS]
+        yield OpcUaSession(client, await client.get_namespace_array(), *limits)
     finally:
         with suppress(Exception):
             async with asyncio.timeout(REQUEST_SECONDS):
                 await client.disconnect()
         client.disconnect_socket()
+
+
+async def _stated_limit(client: Client, node: int) -> object:
+    with suppress(UaStatusCodeError):  # the standard makes each limit optional
+        return await client.get_node(node).read_value()
+    return None
 
 
 async def _connect(client: Client, secure: bool) -> None:

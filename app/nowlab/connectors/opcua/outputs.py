@@ -1,15 +1,17 @@
 """Writes one sensor's estimate, status and heartbeat to its output nodes."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from asyncua import ua
+from asyncua.common.ua_utils import data_type_to_variant_type, get_base_data_type
+from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError
 from asyncua.ua.uatypes import VariantType
 
-from nowlab.connectors.opcua_session import OpcUaSession
+from nowlab.connectors.opcua.session import OpcUaSession
 from nowlab.connectors.output_fields import OUTPUT_NUMBERS, STATUS_NUMBERS
 from nowlab.messages.samples import Prediction
 from nowlab_models.reasons import Status
@@ -32,6 +34,21 @@ _INTEGERS = {
     VariantType.UInt64: range(2**64),
 }
 _LARGEST_FLOAT = 3.4e38
+_SIGNED = VariantType.Int32, VariantType.Int64, VariantType.Int16, VariantType.SByte
+_UNSIGNED = VariantType.UInt32, VariantType.UInt64, VariantType.UInt16, VariantType.Byte
+_NUMBERS = VariantType.Double, VariantType.Float, *_SIGNED, *_UNSIGNED
+# What a node of an abstract type may take, in the order of trying. A server may take only one.
+_SUBTYPES: dict[object, tuple[VariantType, ...]] = {
+    ObjectIds.Integer: _SIGNED,
+    ObjectIds.UInteger: _UNSIGNED,
+    ObjectIds.Number: _NUMBERS,
+    ObjectIds.BaseDataType: (*_NUMBERS, VariantType.Boolean, VariantType.String),
+}
+
+
+class _OutputNode(NamedTuple):
+    id: ua.NodeId
+    kinds: list[VariantType]  # that it has not refused
 
 
 class WriteError(Exception):
@@ -43,7 +60,7 @@ class OutputWriter:
         self, session: OpcUaSession, nodes: dict[str, str], may_write: Callable[[], bool]
     ) -> None:
         self._session, self._nodes, self._may_write = session, nodes, may_write
-        self._targets: dict[str, tuple[ua.NodeId, VariantType]] = {}
+        self._targets: dict[str, _OutputNode] = {}
         self._status: Status | None = None
         self._heartbeat = 0
 
@@ -89,9 +106,7 @@ class OutputWriter:
         if role not in self._nodes:
             return
         with suppress(WriteError):  # many servers take no status codes
-            node_id, _ = await self._target(role)
-            client = self._session.client
-            (present,) = await client.read_attributes([client.get_node(node_id)])
+            (present,) = await self._session.read([(await self._target(role)).id])
             if present.Value is not None and present.Value.Value is not None:
                 await self._write_node(role, present.Value, "bad")
 
@@ -106,46 +121,66 @@ class OutputWriter:
         except WriteError:
             if status == "good":
                 raise
-            await self._write_as_node_type(
-                role, number, None, repr(number)
-            )  # the status node has said it
+            # The status node has said it.
+            await self._write_as_node_type(role, number, None, repr(number))
 
     async def _write_as_node_type(
         self, role: str, number: float, flag: bool | None, text: str, status: Status = "good"
     ) -> None:
-        """Write whichever form suits the node's type."""
-        if role in self._nodes:
-            _, kind = await self._target(role)
-            forms: dict[VariantType, Any] = {VariantType.Boolean: flag, VariantType.String: text}
-            value = forms[kind] if kind in forms else _as_type(number, kind)
-            if value is None:
-                raise self._failure(role, f"its type {kind.name} cannot hold the {role}")
-            await self._write_node(role, ua.Variant(value, kind), status)
+        """Writes whichever form suits the node's type."""
+        if role not in self._nodes:
+            return
+        kinds = (await self._target(role)).kinds
+        forms: dict[VariantType, Any] = {VariantType.Boolean: flag, VariantType.String: text}
+        why = f"its type {kinds[0].name} cannot hold the {role}"
+        for kind in list(kinds):
+            if (value := forms[kind] if kind in forms else _as_type(number, kind)) is not None:
+                result = await self._write_node(role, ua.Variant(value, kind), status)
+                if result.is_good():
+                    return
+                why = result.name
+                if result.value != StatusCodes.BadTypeMismatch:
+                    raise self._failure(role, why)
+                kinds.remove(kind)
+        del self._targets[role]  # its type may have changed
+        raise self._failure(role, why)
 
-    async def _write_node(self, role: str, variant: ua.Variant, status: Status) -> None:
-        node_id, _ = await self._target(role)
+    async def _write_node(self, role: str, variant: ua.Variant, status: Status) -> ua.StatusCode:
+        node_id = (await self._target(role)).id
         if not self._may_write():
             raise self._failure(role, "this replica is no longer the one that writes")
         # No timestamps: Kepware and many PLCs refuse a write that has one.
         value = ua.DataValue(variant, ua.StatusCode(ua.UInt32(_CODES[status])))
-        (result,) = await self._session.client.uaclient.write_attributes([node_id], [value])
-        if not result.is_good():
-            if result.value == StatusCodes.BadTypeMismatch:
-                del self._targets[role]  # its type has changed
-            raise self._failure(role, result.name)
+        with self._asking_for(role):
+            (result,) = await self._session.client.uaclient.write_attributes([node_id], [value])
+        return result
 
-    async def _target(self, role: str) -> tuple[ua.NodeId, VariantType]:
+    async def _target(self, role: str) -> _OutputNode:
         if role not in self._targets:
-            try:
+            with self._asking_for(role):
                 node_id = await self._session.node_id(self._nodes[role])
-                kind = await self._session.client.get_node(node_id).read_data_type_as_variant_type()
-            except UaError as error:
-                raise self._failure(role, str(error)) from error
-            self._targets[role] = (
-                node_id,
-                VariantType.Double if kind == VariantType.Variant else kind,
-            )
+                self._targets[role] = _OutputNode(node_id, await self._kinds(role, node_id))
         return self._targets[role]
+
+    async def _kinds(self, role: str, node_id: ua.NodeId) -> list[VariantType]:
+        """Returns the types to try. The present value's leads, unless it would round needlessly."""
+        node = self._session.client.get_node
+        base = await get_base_data_type(node(await node(node_id).read_data_type()))
+        if (kinds := _SUBTYPES.get(base.nodeid.Identifier)) is None:
+            return [await data_type_to_variant_type(base)]
+        if role in OUTPUT_NUMBERS and VariantType.Double in kinds:
+            return list(kinds)
+        (present,) = await self._session.read([node_id])
+        own = None if present.Value is None else present.Value.VariantType
+        return sorted(kinds, key=lambda kind: kind != own)
+
+    @contextmanager
+    def _asking_for(self, role: str) -> Iterator[None]:
+        """Makes a request that fails a fault of this sensor, and not of the session."""
+        try:
+            yield
+        except (UaError, TimeoutError) as error:
+            raise self._failure(role, str(error) or "the server did not answer") from error
 
     def _failure(self, role: str, why: str) -> WriteError:
         return WriteError(f"The {role} node {self._nodes[role]} was not written: {why}.")

@@ -1,8 +1,8 @@
-"""The present reading of each input node, kept by a subscription."""
+"""Keeps the present reading of each input node, by a subscription where the server allows."""
 
 import time
 from collections import ChainMap
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 from asyncua import ua
@@ -11,11 +11,10 @@ from asyncua.common.subscription import DataChangeNotif, Subscription
 from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 
-from nowlab.connectors.opcua_session import OpcUaSession
-from nowlab.connectors.opcua_states import state_names
-from nowlab.connectors.opcua_values import Reading, reading_of, status_code
+from nowlab.connectors.opcua.session import OpcUaSession
+from nowlab.connectors.opcua.states import state_names
+from nowlab.connectors.opcua.values import Reading, reading_of, status_code
 
-NODES_A_REQUEST = 200  # servers limit it
 KEEP_ALIVE_SECONDS = 3
 SILENT_KEEP_ALIVES = 1.5
 LIFETIME_KEEP_ALIVES = 10
@@ -28,15 +27,17 @@ class InputSubscription:
 
     The server reports every change, so a value stays current while the subscription is alive. Its
     keep-alives show that, at a pace that the server decides (OPC UA Part 4, CreateSubscription).
+    A node that it will not monitor, as when its quota is used up, is read for each sample.
     """
 
     def __init__(self, session: OpcUaSession) -> None:
         self._session = session
-        self._subscription: Subscription
+        self._subscription: Subscription | None = None
         self._opened = 0.0
         self._keep_alive = 0.0  # seconds, as granted
         self._ids: dict[str, ua.NodeId] = {}
         self._handles: dict[ua.NodeId, int] = {}
+        self._refused: dict[ua.NodeId, int] = {}  # the status of each one's value at the time
         self._values: dict[ua.NodeId, ua.DataValue] = {}
         # Kept apart: the server reports changes against what it has published, not what was read.
         self._read: dict[ua.NodeId, ua.DataValue] = {}
@@ -51,14 +52,18 @@ class InputSubscription:
         # rare keep-alives, and replaces a subscription that is slower than it was asked to be.
         asked = ua.CreateSubscriptionParameters()
         _set_pace(asked, 1000 * min(interval / 2, 1.0))
-        self._subscription = Subscription(self._session.client.uaclient.session, asked, self)
-        created = await self._subscription.init()
+        subscription = Subscription(self._session.client.uaclient.session, asked, self)
+        try:
+            created = await subscription.init()
+        except UaStatusCodeError:  # other clients may have all that it allows
+            return
+        self._subscription = subscription
         self._keep_alive = _keep_alive_seconds(created)
         if created.RevisedPublishingInterval > asked.RequestedPublishingInterval:
             change = ua.ModifySubscriptionParameters(SubscriptionId=created.SubscriptionId)
             _set_pace(change, created.RevisedPublishingInterval)
             with suppress(UaStatusCodeError):  # a small server may lack the service
-                self._keep_alive = _keep_alive_seconds(await self._subscription.update(change))
+                self._keep_alive = _keep_alive_seconds(await subscription.update(change))
         self._opened = time.monotonic()
 
     def datachange_notification(self, node: Node, val: object, data: DataChangeNotif) -> None:
@@ -68,7 +73,7 @@ class InputSubscription:
         self._ended = status.Status.name
 
     def reading(self, node: str) -> Reading:
-        """A category has none while its number waits for a name."""
+        """Returns the node's reading. A category has none while its number waits for a name."""
         return Reading() if self._unnamed(node) else self._reading(node)
 
     def _unnamed(self, node: str) -> bool:
@@ -82,7 +87,7 @@ class InputSubscription:
         return Reading() if found is None else reading_of(found, self._states.get(node))
 
     def faults(self) -> dict[str, str]:
-        """Why subscribed nodes have no reading, but for faults that may yet pass."""
+        """Returns why nodes have no reading, but for faults that may yet pass."""
         present, since, faults = time.monotonic(), {}, {}
         for node in self._ids:
             if (one := self.reading(node)).fault:
@@ -101,29 +106,29 @@ class InputSubscription:
     async def refresh(self) -> None:
         """Make the readings current, or raise. Between rare keep-alives, that takes a read."""
         await self.check()
-        read: dict[ua.NodeId, ua.DataValue] = {}
-        if self._silence() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS:
-            for node_ids in _in_requests(list(self._handles)):
-                client = self._session.client
-                values = await client.read_attributes(map(client.get_node, node_ids))
-                read.update(zip(node_ids, values, strict=True))
+        silent = self._silence() > SILENT_KEEP_ALIVES * KEEP_ALIVE_SECONDS
+        node_ids = [*self._refused, *(self._handles if silent else ())]
+        read = zip(node_ids, await self._session.read(node_ids), strict=True)
         self._read.clear()
         self._read.update(read)
         await self._name_states()
 
     async def _name_states(self) -> None:
-        """Again whenever a value changes, since a list of recipes changes too."""
+        """Reads a node's names again whenever its value changes, since a list of recipes does."""
         for node in list(self._states):
             if self._unnamed(node):
                 number = self._reading(node).value
-                names = await state_names(self._session.client, self._ids[node])
-                self._states[node], self._named[node] = names, number
+                with suppress(TimeoutError):  # it has no reading, and the next sample tries again
+                    names = await state_names(self._session.client, self._ids[node])
+                    self._states[node], self._named[node] = names, number
 
     def _silence(self) -> float:
+        if self._subscription is None:
+            return 0.0
         return time.monotonic() - max(self._subscription.last_publish_at or 0.0, self._opened)
 
     async def follow(self, nodes: Set[str], categories: Set[str]) -> dict[str, str]:
-        """Subscribe to these nodes and no others. Returns why the server refuses some."""
+        """Follows these nodes and no others. Returns why some cannot be on this server."""
         refusals, ids = {}, {}
         for node in nodes:
             try:
@@ -136,45 +141,45 @@ class InputSubscription:
         wanted = set(ids.values())
         for node_id in [one for one in self._handles if one not in wanted or self._vanished(one)]:
             await self._unsubscribe(node_id)
-        refused: dict[ua.NodeId, str] = {}
-        for node_ids in _in_requests(list(wanted - self._handles.keys())):
-            refused |= await self._subscribe(node_ids)
-        return refusals | {node: refused[one] for node, one in ids.items() if one in refused}
+        # A change of status may mean that the node has been made, or opened to this user.
+        self._refused = {
+            one: code
+            for one, code in self._refused.items()
+            if one in wanted and (one not in self._read or status_code(self._read[one]) == code)
+        }
+        await self._subscribe(list(wanted - self._handles.keys() - self._refused.keys()))
+        return refusals
 
     def _vanished(self, node_id: ua.NodeId) -> bool:
-        """A node that is deleted and made again needs a new monitored item."""
+        """Returns whether the node was deleted. Made again, it needs a new monitored item."""
         found = self._values.get(node_id)
         return found is not None and status_code(found) == StatusCodes.BadNodeIdUnknown
 
     async def _unsubscribe(self, node_id: ua.NodeId) -> None:
-        try:
+        assert self._subscription is not None
+        with suppress(UaStatusCodeError, TimeoutError):  # the item may have gone with its node
             await self._subscription.unsubscribe(self._handles.pop(node_id))
-        except UaStatusCodeError as error:
-            if error.code != StatusCodes.BadMonitoredItemIdInvalid:  # it went with its node
-                raise
         self._values.pop(node_id, None)
 
-    async def _subscribe(self, node_ids: list[ua.NodeId]) -> dict[ua.NodeId, str]:
-        client, refused = self._session.client, {}
-        nodes = [client.get_node(node_id) for node_id in node_ids]
-        handles = await self._subscription.subscribe_data_change(
-            nodes,
+    async def _subscribe(self, node_ids: list[ua.NodeId]) -> None:
+        handles = await self._session.monitoring.send(self._monitor, node_ids)
+        # The first notifications may come only after the next sample.
+        firsts = await self._session.read(node_ids)
+        for node_id, handle, first in zip(node_ids, handles, firsts, strict=True):
+            if isinstance(handle, int):
+                self._handles[node_id] = handle
+                self._values.setdefault(node_id, first)
+            else:
+                self._refused[node_id], self._read[node_id] = status_code(first), first
+
+    async def _monitor(self, node_ids: Sequence[ua.NodeId]) -> Sequence[int | ua.StatusCode | None]:
+        if self._subscription is None:
+            return [None] * len(node_ids)
+        return await self._subscription.subscribe_data_change(
+            [self._session.client.get_node(one) for one in node_ids],
             queuesize=1,
             sampling_interval=self._subscription.parameters.RequestedPublishingInterval,
         )
-        # The first notifications may come only after the next sample.
-        firsts = await client.read_attributes(nodes)
-        for node_id, handle, first in zip(node_ids, handles, firsts, strict=True):
-            if isinstance(handle, ua.StatusCode):
-                refused[node_id] = handle.name
-            else:
-                self._handles[node_id] = handle
-                self._values.setdefault(node_id, first)
-        return refused
-
-
-def _in_requests(node_ids: list[ua.NodeId]) -> list[list[ua.NodeId]]:
-    return [node_ids[at : at + NODES_A_REQUEST] for at in range(0, len(node_ids), NODES_A_REQUEST)]
 
 
 def _set_pace(

@@ -1,4 +1,4 @@
-"""The OPC UA connector: samples subscribed nodes, and writes estimates back."""
+"""Samples the sensors' input nodes, and writes estimates back."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from asyncua.ua.uaerrors import UaError
 from asyncua.ua.uatypes import AccessLevel
 
 from nowlab.connectors.base import CheckLine
-from nowlab.connectors.opcua_inputs import InputSubscription
-from nowlab.connectors.opcua_outputs import OutputWriter, WriteError
-from nowlab.connectors.opcua_session import Credentials, OpcUaSession, connected
-from nowlab.connectors.opcua_values import Reading, reading_of
+from nowlab.connectors.opcua.inputs import InputSubscription
+from nowlab.connectors.opcua.outputs import OutputWriter, WriteError
+from nowlab.connectors.opcua.session import Credentials, OpcUaSession, connected
+from nowlab.connectors.opcua.values import Reading, reading_of
 from nowlab.connectors.sampling import SamplingConnector
 from nowlab.connectors.settings import NODE_ID, OpcUaSettings
 from nowlab.connectors.tasks import pause, run_until_one_ends
@@ -33,7 +33,7 @@ Nodes = dict[tuple[str, KeptTag], str]  # by sensor and tag
 
 
 class OpcUaConnector(SamplingConnector):
-    """Only the leader writes outputs."""
+    """Keeps a session in every replica. Only the leader stores samples and writes outputs."""
 
     def __init__(
         self, settings: OpcUaSettings, credentials: Credentials, ingest: EventIngest
@@ -44,26 +44,23 @@ class OpcUaConnector(SamplingConnector):
         self._nodes: Nodes = {}
 
     async def session(self) -> None:
-        async with connected(self._settings, self._credentials) as session:
-            inputs = InputSubscription(session)
-            await inputs.open(self.interval)
-            await self._follow_settings(inputs)
+        async with (
+            connected(self._settings, self._credentials) as session,
+            self.election.campaigning(),
+        ):
             outputs = {
                 name: OutputWriter(session, sensor.outputs, lambda: self.election.lease_held)
                 for name, sensor in self._settings.sensors.items()
                 if sensor.outputs
             }
-            self.close_gap()
-            async with self.election.campaigning():
-                try:
-                    await run_until_one_ends(
-                        self._watch(inputs), self._sample(inputs), self._write_outputs(outputs)
-                    )
-                except Exception:
-                    self._add_sample(now(), lambda _: Reading())  # so that nothing stays held
-                    raise
-                finally:
-                    await self._mark_outputs_bad(outputs)
+            await self.election.decided()  # so that whatever fails next, the outputs can say so
+            try:
+                await run_until_one_ends(self._read_inputs(session), self._write_outputs(outputs))
+            except Exception:
+                self._add_sample(now(), lambda _: Reading())  # so that nothing stays held
+                raise
+            finally:
+                await self._mark_outputs_bad(outputs)
 
     async def check(self) -> AsyncIterator[CheckLine]:
         directory = self.ingest.router.directory()
@@ -78,6 +75,14 @@ class OpcUaConnector(SamplingConnector):
                     fault = await _why_unwritable(session, node)
                     text = f"It would write the {role} of {name} to {node}"
                     yield CheckLine(f"{text}: {fault}." if fault else f"{text}.", not fault)
+
+    async def _read_inputs(self, session: OpcUaSession) -> None:
+        inputs = InputSubscription(session)
+        await inputs.open(self.interval)
+        await self._follow_settings(inputs)
+        await inputs.check()
+        self.close_gap()
+        await run_until_one_ends(self._watch(inputs), self._sample(inputs))
 
     async def _watch(self, inputs: InputSubscription) -> None:
         while True:
@@ -138,22 +143,34 @@ class OpcUaConnector(SamplingConnector):
         )
 
     async def _write_outputs(self, outputs: dict[str, OutputWriter]) -> None:
-        """Write each output when it changes, and at least once an interval."""
+        """Writes each output when it changes, and at least once an interval.
+
+        Sensors take turns, which spares a small server. But none waits long for one that hangs.
+        """
         written: dict[str, tuple[Prediction, float]] = {}
-        while True:
-            await pause(0)
-            self.stored.clear()
-            current = (
-                await self.outputs(outputs.keys()) if outputs and self.election.lease_held else {}
-            )
-            for name in current.keys() & outputs.keys():
-                last, due = written.get(name, (None, 0.0))
-                if current[name] != last or time.monotonic() >= due:
-                    written[name] = current[name], time.monotonic() + self.interval
-                    await self._write_output(outputs[name], current[name])
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._poll_seconds):
-                    await self.stored.wait()
+        writing: dict[str, asyncio.Task[None]] = {}
+        try:
+            while True:
+                await pause(0)
+                self.stored.clear()
+                leads = outputs and self.election.lease_held
+                current = await self.outputs(outputs.keys()) if leads else {}
+                for name in [name for name, task in writing.items() if task.done()]:
+                    writing.pop(name).result()
+                for name in (current.keys() & outputs.keys()) - writing.keys():
+                    last, due = written.get(name, (None, 0.0))
+                    if current[name] != last or time.monotonic() >= due:
+                        written[name] = current[name], time.monotonic() + self.interval
+                        write = self._write_output(outputs[name], current[name])
+                        writing[name] = asyncio.create_task(write)
+                        await asyncio.wait([writing[name]], timeout=self._poll_seconds)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._poll_seconds):
+                        await self.stored.wait()
+        finally:
+            for task in writing.values():
+                task.cancel()
+            await asyncio.gather(*writing.values(), return_exceptions=True)
 
     async def _write_output(self, outputs: OutputWriter, output: Prediction) -> None:
         try:
@@ -177,8 +194,7 @@ class OpcUaConnector(SamplingConnector):
 
 async def _read_once(session: OpcUaSession, node: str, is_category: bool) -> Reading:
     try:
-        found = session.client.get_node(await session.node_id(node))
-        (data,) = await session.client.read_attributes([found])
+        (data,) = await session.read([await session.node_id(node)])
     except UaError as error:
         return Reading(fault=str(error))
     return reading_of(data, {} if is_category else None)

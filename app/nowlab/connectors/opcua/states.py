@@ -9,7 +9,7 @@ from asyncua.ua.uaerrors import UaStatusCodeError
 
 
 async def state_names(client: Client, node_id: ua.NodeId) -> dict[int, str]:
-    """A multi-state variable has them itself. Else its data type may."""
+    """Returns the names that a multi-state variable lists, or else its data type."""
     node = client.get_node(node_id)
     with suppress(UaStatusCodeError):
         kind = client.get_node(await node.read_data_type())
