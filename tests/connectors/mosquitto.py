@@ -99,5 +99,8 @@ class Peer:
     def heard(self, leaf):
         return [json.loads(one.payload) for one in self._heard if one.topic == f"nowlab/{leaf}"]
 
+    def received(self):
+        return list(self._heard)
+
     def await_state(self, state):
         soon(lambda: [status["state"] for status in self.heard("status")[-1:]] == [state])

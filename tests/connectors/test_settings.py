@@ -38,6 +38,11 @@ MISTAKES = [
     (SPARKPLUG + 'sources = ["Plant/+"]', "GROUP/NODE"),
     (SPARKPLUG + 'sources = ["a/b"]\npublish_as = "a/b"', "not one of the sources"),
     ("".join(f'{SPARKPLUG}name = "{n}"\npublish_as = "a/b"\n' for n in "xy"), "publish as a/b"),
+    (SPARKPLUG + 'sources = ["a/b"]\nhost_id = "a/b"', "cannot hold /"),
+    (
+        "".join(f'{SPARKPLUG}name = "{n}"\nsources = ["a/b"]\nhost_id = "h"\n' for n in "xy"),
+        "host_id h",
+    ),
     (OPCUA.replace("//", "//u:hunter2@") + SENSOR, "keys of their own"),
     (OPCUA + LOGIN + SENSOR, "server_certificate"),
     (OPCUA + KEYS + SENSOR, "server_certificate"),

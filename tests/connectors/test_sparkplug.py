@@ -1,5 +1,6 @@
 """Sparkplug B through a real broker."""
 
+import json
 import socket
 import time
 from contextlib import ExitStack
@@ -12,10 +13,12 @@ from nowlab.connectors import sampling
 from nowlab.connectors.mqtt_session import BrokerClient
 from nowlab.connectors.output_fields import OUTPUT_NUMBERS
 from nowlab.connectors.sparkplug import edge_node, source
+from nowlab.connectors.sparkplug.publisher import SparkplugPublisher
 from nowlab.connectors.sparkplug.schema import DataType
 from nowlab.services.gateways.events import EventIngest
 from nowlab_storage.db.tables import estimates
 from tests.connectors.edge import Edge, Host, bd_seq, metric, payload
+from tests.connectors.mosquitto import Peer
 from tests.connectors.running import (
     SUMMER_SPEC,
     audited,
@@ -32,6 +35,7 @@ NOTHING = dict.fromkeys(TAGS)
 SOURCE = 'sources = ["Plant/Edge"]\nprefix = ["Plant/Edge/Unit/"]\n'
 PUBLISHER = 'publish_as = "Plant/nowlab"\n'
 REBIRTH = metric("Node Control/Rebirth", datatype=DataType.BOOLEAN, boolean_value=True)
+STATE = "spBv1.0/STATE/nowlab"
 FROM_NODE = "NBIRTH", "DBIRTH", "DDATA", "DDEATH"
 
 
@@ -168,13 +172,16 @@ def test_what_cannot_be_used_is_named_and_a_retained_birth_is_not_believed(lite,
 
 
 @pytest.mark.slow
-def test_after_a_brokers_restart_both_sides_are_born_again(lite, broker, tmp_path):
+def test_after_a_brokers_restart_both_sides_are_born_again(lite, broker, tmp_path, monkeypatch):
+    failed = []
+    monkeypatch.setattr(SparkplugPublisher, "open_gap", lambda _, cause: failed.append(cause))
     lite.put(scan="50ms")
     with connectors(lite, tmp_path, settings(broker, SOURCE + PUBLISHER)):
         with Edge(broker, READINGS):
             soon(lambda: newest(lite) == READINGS and len(audited(lite, "connector.elected")) == 2)
             broker.stop()
             soon(lambda: newest(lite) == NOTHING)
+            soon(lambda: len(failed) >= 3)
         broker.start()
         with Edge(broker, READINGS), Host(broker) as host:
             soon(lambda: newest(lite) == READINGS)
@@ -182,7 +189,7 @@ def test_after_a_brokers_restart_both_sides_are_born_again(lite, broker, tmp_pat
             births = len(host.messages("NBIRTH"))
             host.send("spBv1.0/Plant/NCMD/nowlab", payload(REBIRTH))
             soon(lambda: len(host.messages("NBIRTH")) > births)
-    assert host.messages("NBIRTH")[-1][2].metrics[0].long_value > 0
+    assert host.messages("NBIRTH")[-1][2].metrics[0].long_value == 1  # failed tries do not count
     assert audited(lite, "connector.gap", sensor="s")
 
 
@@ -197,14 +204,16 @@ def test_the_node_keeps_the_rules_of_a_session(lite, broker, tmp_path):
             soon(lambda: host.messages("DDEATH"))
             for command in (b"\xff", payload(metric("Node Control/Reboot", 1)), payload(REBIRTH)):
                 host.send("spBv1.0/Plant/NCMD/nowlab", command)
-            soon(lambda: len(host.messages("DBIRTH")) == 3)
+            soon(lambda: len(host.messages("DBIRTH")) == 4)
         ((_, _, death),) = soon(lambda: host.messages("NDEATH"))
 
     heard = host.messages(*FROM_NODE)
     assert [(kind, device, content.seq) for kind, device, content in heard] == [
         ("NBIRTH", "", 0),
         ("DBIRTH", "s", 1),
-        ("DBIRTH", "new", 2),
+        ("NBIRTH", "", 0),
+        ("DBIRTH", "new", 1),
+        ("DBIRTH", "s", 2),
         ("DDEATH", "new", 3),
         ("NBIRTH", "", 0),
         ("DBIRTH", "s", 1),
@@ -217,20 +226,52 @@ def test_the_node_keeps_the_rules_of_a_session(lite, broker, tmp_path):
     assert (host.shows()["value"], host.shows()["reasons"]) == ((None, 0), (b"stale",))
 
 
+def states(peer):
+    return [json.loads(one.payload) for one in peer.received() if one.topic == STATE]
+
+
+def test_the_host_says_whether_it_is_online(quick, broker, tmp_path, monkeypatch):
+    clients, enter = [], BrokerClient.__aenter__
+    monkeypatch.setattr(BrokerClient, "__aenter__", lambda one: clients.append(one) or enter(one))
+    with Peer(broker, "spBv1.0/#") as peer:
+        with connectors(quick, tmp_path, settings(broker, SOURCE)):
+            soon(lambda: states(peer))
+            for other in (b"[]", {"online": False, "timestamp": 1}):
+                peer.send(STATE, other)
+            soon(lambda: len(states(peer)) == 4)
+            clients[0]._client.socket().shutdown(socket.SHUT_RDWR)
+            soon(lambda: len(states(peer)) == 6)
+        soon(lambda: len(states(peer)) == 7)
+    birth, _, _, again, will, second, death = states(peer)
+    assert (peer.received()[0].topic, peer.received()[0].qos) == (STATE, 1)
+    assert birth == again == {"online": True, "timestamp": will["timestamp"]}
+    assert [one["online"] for one in (will, second, death)] == [False, True, False]
+    assert birth["timestamp"] < second["timestamp"] <= death["timestamp"] <= 1000 * time.time()
+    with Peer(broker, STATE) as late:
+        assert soon(lambda: states(late)) == [death]
+
+
 @pytest.mark.slow
 def test_a_standby_asks_for_nothing_until_it_takes_over(lite, broker, tmp_path):
     lite.put(scan="50ms")
     both = settings(broker, SOURCE + PUBLISHER)
-    with Edge(broker, READINGS) as edge, Host(broker) as host, ExitStack() as later:
+    with (
+        Edge(broker, READINGS) as edge,
+        Host(broker) as host,
+        Peer(broker, STATE) as peer,
+        ExitStack() as later,
+    ):
         with connectors(lite, tmp_path, both):
             soon(lambda: newest(lite) == READINGS and host.shows())
             asked = len(edge.requests)
             later.enter_context(connectors(lite, tmp_path, both))
             soon(lambda: len(audited(lite, "connector.standby")) >= 2)
             assert (len(edge.requests), len(host.messages("NBIRTH"))) == (asked, 1)
+            assert len(states(peer)) == 1
         edge.readings["TI101"] = 151.0
         edge.report("TI101", 151.0)
         soon(lambda: newest(lite) == edge.readings and len(host.messages("NBIRTH")) == 2)
+        assert [one["online"] for one in states(peer)] == [True, False, True]
         lives = [kind for kind, *_ in host.messages("NBIRTH", "NDEATH")]
     assert lives == ["NBIRTH", "NDEATH", "NBIRTH"]
 

@@ -193,6 +193,44 @@ def test_an_old_value_that_is_not_marked_historical_is_no_reading(node):
     assert (node.readings(), node.wants_birth) == ({"B": 2}, True)
 
 
+def stamped(node, stamps, rebirths):
+    """Sends a value each second, stamped at so many seconds after the birth. Lists the readings."""
+    born, found = 1_700_000_000_000, []
+    for clock, stamp in enumerate(stamps):
+        if clock == 0 or (rebirths and node.wants_birth):
+            node.hear("NBIRTH", 0, bd_seq(7), clock=clock)
+            present = metric("A", -1, alias=1, timestamp=born + 1000 * clock)
+            node.hear("DBIRTH", 1, present, clock=clock)
+            seq = 1
+        data = metric(value=clock, alias=1, timestamp=born + round(1000 * stamp))
+        node.hear("DDATA", seq := seq + 1, data, clock=clock)
+        found.append(node.readings().get("A"))
+    return found
+
+
+@pytest.mark.parametrize("rebirths", [True, False])
+@pytest.mark.parametrize("behind", [90, 7200, 10**9])
+def test_a_device_whose_clock_is_behind_its_birth_is_read_once_the_lag_is_steady(
+    node, behind, rebirths
+):
+    stamps = [clock - behind + clock % 3 * 0.4 for clock in range(20)]
+    assert stamped(node, stamps, rebirths) == [None] * 3 + list(range(3, 20))
+    notes = len(node.notes)
+    assert stamped(node, stamps, rebirths) == list(range(20))  # a later birth changes nothing
+    assert len(node.notes) == notes
+
+
+@pytest.mark.parametrize("lags", [[0] * 5 + [3600] * 7, [0] * 4 + [-3600] + [0] * 7])
+def test_a_clock_that_is_set_back_or_has_jumped_ahead_needs_no_rebirth(node, lags):
+    stamps = [clock - lag for clock, lag in enumerate(lags)]
+    assert stamped(node, stamps, False) == [0, 1, 2, 3, 4, None, None, None, 8, 9, 10, 11]
+
+
+@pytest.mark.parametrize("speed", [0, 2, 60])
+def test_a_replay_of_stored_values_is_not_taken_for_a_late_clock(node, speed):
+    assert stamped(node, [speed * clock - 3600 for clock in range(30)], True) == [None] * 30
+
+
 def test_a_name_that_the_birth_lacks_spoils_no_other_metric(node):
     node.hear("DDATA", 2, metric("new", 1), metric("A", 5))
     assert (node.readings(), node.wants_birth) == ({"A": 5, "B": 2}, True)

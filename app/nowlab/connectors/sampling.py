@@ -23,7 +23,7 @@ LAST_SECONDS = 2  # for old readings at a stop, so that there is time to record 
 
 
 class SamplingConnector(Connector):
-    """Every replica keeps a session, but only the leader's samples are stored."""
+    """Stores the leader's samples, and keeps them in memory while the database is away."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class SamplingConnector(Connector):
             self.note_dropped(waiting, "the connector stopped before they were stored")
 
     async def ticks(self) -> AsyncIterator[int]:
-        """Each whole multiple of the interval, when it comes. So replicas agree on times."""
+        """Yields each whole multiple of the interval when it comes, so replicas agree on times."""
         step, tick = self._step, 0
         while True:
             following = (now() // step + 1) * step

@@ -65,6 +65,12 @@ def _edge_node(text: str) -> str:
     return text
 
 
+def _host_id(text: str) -> str:
+    if not re.fullmatch(r"[^/+#]+", text):
+        raise ValueError("it cannot hold /, + or #")
+    return text
+
+
 def _console_address(url: str) -> str:
     if not re.fullmatch(r"https?://[^\s@#?]+", url):
         raise ValueError("write the console's address, such as https://plant.example/nowlab")
@@ -176,10 +182,17 @@ class SparkplugSettings(BrokerSettings):
     sources: list[EdgeNodeId] = Field([])
     prefix: Prefixes = Field([])
     publish_as: EdgeNodeId | None = None
+    host_id: Annotated[Word, AfterValidator(_host_id)] | None = None
 
     @property
     def label(self) -> str:
         return self.name or f"sparkplug://{self.host}:{self.broker_port}"
+
+    @property
+    def own_host_id(self) -> str:
+        return self.host_id or re.sub(
+            "[/+#]", "-", f"nowlab-{self.name}" if self.name else "nowlab"
+        )
 
     @model_validator(mode="after")
     def _has_a_job(self) -> Self:
@@ -236,6 +249,10 @@ class ConnectorsFile(Message):
         nodes = [f"{one.publish_as} at {one.host}" for one in self.sparkplug if one.publish_as]
         if repeated := first_repeated(nodes):
             raise ValueError(f"two connectors publish as {repeated}")
+        readers = [one for one in self.sparkplug if one.sources]
+        hosts = [f"{one.own_host_id} at {one.host}:{one.broker_port}" for one in readers]
+        if repeated := first_repeated(hosts):
+            raise ValueError(f"two connectors have the host_id {repeated}")
         return self
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from nowlab.connectors.sparkplug.clock_lags import ClockLags
 from nowlab.connectors.sparkplug.messages import (
     BD_SEQ,
     SEQUENCE,
@@ -23,7 +24,7 @@ _UNTIL_BIRTH = "Its metrics have no reading until its next birth."
 
 
 class EdgeNode:
-    """Its metrics are known only from a birth on, and only while no message is missed.
+    """Tracks a node's metrics, which are known from a birth on, while no message is missed.
 
     `clock` is a monotonic time in seconds. `note` is given an audit action and a message.
     """
@@ -36,6 +37,7 @@ class EdgeNode:
         self.past: list[PastValue] = []  # historical values, for the caller to take
         self.lost_past = 0  # those that came while the metrics were not known
         self._note = note
+        self._lags = ClockLags()
         self._devices: dict[str, MetricSet] = {}  # "" is the node itself
         self._unconfirmed: set[str] = set()  # devices that have yet to follow a rebirth
         self._bd_seq: float | None = None
@@ -49,7 +51,7 @@ class EdgeNode:
         return bool(self._devices)
 
     def metrics(self) -> dict[str, MetricState]:
-        """By id, those of the node and of its living devices."""
+        """Returns the metrics of the node and of its living devices, by id."""
         return {id: state for one in self._devices.values() for id, state in one.states.items()}
 
     def receive(self, topic: Topic, content: bytes, clock: float) -> None:
@@ -84,14 +86,14 @@ class EdgeNode:
                 self._remove(device)
 
     def _birth(self, topic: Topic, payload: Proto, clock: float) -> None:
-        """In a rebirth the devices' values stand for a moment, so that no sample falls between."""
+        """Takes a birth. The devices' values stand for a moment, so no sample falls between."""
         bd_seq = _bd_seq(payload)
         goes_on = bd_seq == self._bd_seq and not self._early
         kept = {name: one for name, one in self._devices.items() if name and goes_on}
         self._forget()
         self._devices, self._unconfirmed = kept, set(kept)
         self._bd_seq, self._rebirth_ends = bd_seq, clock + REORDER_SECONDS
-        self._declare("", payload)
+        self._declare("", payload, clock)
         self.wants_birth = self.dead = False
         self._seq, self._last = (payload.seq + 1) % SEQUENCE, (topic, payload)
 
@@ -116,13 +118,13 @@ class EdgeNode:
         self._early[payload.seq] = topic, payload
         while self._seq in self._early:
             message, self._seq = self._early.pop(self._seq), (self._seq + 1) % SEQUENCE
-            self._apply(*message)
+            self._apply(*message, clock)
         self._gap_ends = min(self._gap_ends, clock + REORDER_SECONDS) if self._early else math.inf
 
-    def _apply(self, topic: Topic, payload: Proto) -> None:
+    def _apply(self, topic: Topic, payload: Proto, clock: float) -> None:
         path = self._path(topic.device)
         if topic.kind == "DBIRTH":
-            self._declare(topic.device, payload)
+            self._declare(topic.device, payload, clock)
         elif topic.kind == "DDEATH":
             self._remove(topic.device)
             self._note("connector.source", f"{path} has gone offline. {_UNTIL_BIRTH}")
@@ -132,16 +134,16 @@ class EdgeNode:
             self.lost_past += _historical(payload)
             self._note("connector.source", f"{path} sends data without a birth.")
         else:
-            past, faults = self._devices[topic.device].update(payload)
+            past, faults = self._devices[topic.device].update(payload, clock)
             self.past += past
             for fault in faults:
                 self.wants_birth = True
                 self._note("connector.source", fault)
 
-    def _declare(self, device: str, birth: Proto) -> None:
+    def _declare(self, device: str, birth: Proto, clock: float) -> None:
         self._remove(device)
-        self._devices[device] = metrics = MetricSet(self._path(device))
-        self.past += metrics.declare(birth)
+        self._devices[device] = metrics = MetricSet(self._path(device), self._lags)
+        self.past += metrics.declare(birth, clock)
         require_few(sum(max(len(one.states), 1) for one in self._devices.values()))
 
     def _path(self, device: str) -> str:

@@ -37,14 +37,14 @@ class NodeInputs:
             self.sensors = (self.sensors | fed) & directory.sensors.keys()
 
     def take_past(self) -> list[TagEvent]:
-        """The historical values that have come. Their metrics are in the next sample."""
+        """Returns the historical values that have come. Their metrics are in the next sample."""
         past, self.node.past = self.node.past, []
         wanted = {id for id in {one.id for one in past} if self._tags(id)}
         self._sampled |= wanted
         return [self._event(*one) for one in past if one.id in wanted]
 
     def sample(self, time: int, hold: int) -> list[TagEvent]:
-        """The present readings.
+        """Returns the present readings.
 
         A metric that has gone gets a bad one only once, which leaves the gap to historical values.
         """
@@ -55,11 +55,11 @@ class NodeInputs:
         ]
 
     def ending(self, time: int) -> list[TagEvent]:
-        """A bad reading for each metric of the last sample."""
+        """Returns a bad reading for each metric of the last sample."""
         return [self._event(id, time, math.nan) for id in self._sampled]
 
     def problems(self) -> Iterator[tuple[Collection[str], str]]:
-        """Each with the sensors that it concerns."""
+        """Yields each problem with the sensors that it concerns."""
         node = self.node
         if not node.born:
             if not node.dead:

@@ -44,7 +44,7 @@ class Topic(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """One to be sent."""
+    """A metric that nowlab sends."""
 
     name: str
     datatype: DataType
@@ -53,7 +53,7 @@ class Metric(NamedTuple):
 
 
 def encode(metrics: Iterable[Metric], seq: int | None = None) -> bytes:
-    """A payload that is stamped now, as are its metrics."""
+    """Returns a payload that is stamped now, as are its metrics."""
     payload = Payload(timestamp=now() // MILLISECOND, seq=seq)
     for name, datatype, value, quality in metrics:
         metric = payload.metrics.add(
@@ -70,7 +70,7 @@ def encode(metrics: Iterable[Metric], seq: int | None = None) -> bytes:
 
 
 def decode(content: bytes) -> Proto:
-    """The payload, unpacked if it is compressed. Raises RefusalError if it is unusable."""
+    """Returns the payload, unpacked if it is compressed. Raises RefusalError if it is unusable."""
     payload = _parse(content)
     if payload.uuid != _COMPRESSED:
         return payload

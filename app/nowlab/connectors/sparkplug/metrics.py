@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nowlab.connectors.sparkplug.clock_lags import ClockLags
 from nowlab.connectors.sparkplug.messages import MILLISECOND, require_few
 from nowlab.connectors.sparkplug.schema import Proto
 from nowlab.connectors.sparkplug.values import holds_no_number, is_usable, number_of, text_of
@@ -13,8 +14,8 @@ from nowlab_storage.clock import MAX_SKEW
 
 MAX_NAME = 1024  # with the names of the templates around it
 _SET_BACK = (
-    "sends live values that are over a minute older than the last, and so give no reading. "
-    "Its clock was set back, or it does not mark stored values as historical."
+    "sends live values that are over a minute older than the last. Its clock is behind, or it "
+    "does not mark stored values as historical. They give no reading until their lag is steady."
 )
 
 
@@ -47,22 +48,22 @@ class _Report(NamedTuple):
 class MetricSet:
     """A metric's id is GROUP/NODE/DEVICE/NAME, and a template's member adds /NAME to that."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, lags: ClockLags) -> None:
         self.states: dict[str, MetricState] = {}
-        self._path = path
+        self._path, self._lags = path, lags
         self._aliases: dict[int, str | None] = {}  # None: several metrics have it
         self._members: dict[str, list[str]] = {}  # of each template instance
 
-    def declare(self, birth: Proto) -> list[PastValue]:
+    def declare(self, birth: Proto, clock: float) -> list[PastValue]:
         """Take the metrics of a birth. Returns its historical values."""
-        return self._apply(self._reports(birth, born=True))[0]
+        return self._apply(self._reports(birth, born=True), clock)[0]
 
-    def update(self, data: Proto) -> tuple[list[PastValue], set[str]]:
+    def update(self, data: Proto, clock: float) -> tuple[list[PastValue], set[str]]:
         """Returns the historical values, and the faults that a new birth may mend.
 
         Raises RefusalError if it cannot be told which metrics have changed.
         """
-        return self._apply(self._reports(data, born=False))
+        return self._apply(self._reports(data, born=False), clock)
 
     def _reports(self, payload: Proto, born: bool) -> list[_Report]:
         around = _Report(self._path, None, payload.timestamp * MILLISECOND, False, True)
@@ -102,7 +103,7 @@ class MetricSet:
             raise InvalidError(f"The birth does not give one metric the alias {metric.alias}.")
         return found
 
-    def _apply(self, reports: list[_Report]) -> tuple[list[PastValue], set[str]]:
+    def _apply(self, reports: list[_Report], clock: float) -> tuple[list[PastValue], set[str]]:
         past, faults, implied = [], set(), 0
         for id, metric, time, historical, usable in reports:
             if (state := self.states.get(id)) is None:
@@ -118,8 +119,11 @@ class MetricSet:
                 past += [PastValue(member, time, math.nan) for member in spoiled]
                 continue
             if (text or not math.isnan(value)) and 0 < time < state.time - MAX_SKEW:
-                value, text = math.nan, None
-                faults.add(f"{self._path} {_SET_BACK}")
+                if self._lags.explain(id, time, clock):
+                    state.time = time
+                else:
+                    value, text = math.nan, None
+                    faults.add(f"{self._path} {_SET_BACK}")
             state.value, state.text, state.time = value, text, max(time, state.time)
             state.no_number = holds_no_number(metric, datatype)
             for member in spoiled:

@@ -65,20 +65,21 @@ class SparkplugPublisher(ExclusiveConnector):
         self._settings, self._tls, self._node = settings, tls, settings.publish_as
         # Replicas share it, so the broker ends the last leader's session before the next begins.
         self._client_id = settings.client_id or f"nowlab-{self._node.replace('/', '-')}"
-        self._sessions, self._messages = itertools.count(), itertools.count()
+        self._sessions, self._messages = 0, itertools.count()
         self._birth_due = True
         self._published: dict[str, list[Metric]] = {}  # by device
 
     async def lead(self) -> None:
-        bd_seq = Metric(BD_SEQ, DataType.INT64, next(self._sessions) % SEQUENCE)
+        bd_seq = Metric(BD_SEQ, DataType.INT64, self._sessions % SEQUENCE)
         death = str(Topic(self._node, "NDEATH"))
         will = aiomqtt.Will(death, encode([bd_seq]), qos=1)
         async with BrokerClient(self._settings, self._tls, self._client_id, will) as broker:
+            self._sessions += 1
             try:
                 for problem in await broker.subscribe_to([str(Topic(self._node, "NCMD"))]):
                     self.note_for_each_sensor("connector.problem", problem)
                 self.close_gap()
-                self._birth_due = True
+                self._birth_due, self._published = True, {}
                 await run_until_one_ends(
                     self._obey(broker), self._publish(broker, bd_seq), self.election.lapsed()
                 )
@@ -107,22 +108,23 @@ class SparkplugPublisher(ExclusiveConnector):
         while True:
             outputs = await self.outputs(self._settings.sensors)
             self.served = set(outputs)
-            if self._birth_due:
-                self._birth_due, self._published, self._messages = False, {}, itertools.count()
-                rebirth = Metric(REBIRTH, DataType.BOOLEAN, False)
-                await self._send(broker, "NBIRTH", "", [bd_seq, rebirth])
+            for sensor in [name for name in outputs if "+" in name or "#" in name]:
+                del outputs[sensor]
+                self.note("connector.problem", sensor, "A Sparkplug device id cannot hold + or #.")
             for device in self._published.keys() - outputs.keys():
                 del self._published[device]
                 await self._send(broker, "DDEATH", device, [])
+            # Every DBIRTH must follow the NBIRTH before any data, so a new sensor takes a rebirth.
+            if self._birth_due or outputs.keys() - self._published.keys():
+                self._birth_due, self._published, self._messages = False, {}, itertools.count()
+                rebirth = Metric(REBIRTH, DataType.BOOLEAN, False)
+                await self._send(broker, "NBIRTH", "", [bd_seq, rebirth])
             for output in outputs.values():
                 await self._publish_changes(broker, output)
             await pause(min(self.interval, POLL_SECONDS))
 
     async def _publish_changes(self, broker: BrokerClient, output: Prediction) -> None:
         device, metrics = output.sensor, metrics_of(output)
-        if "+" in device or "#" in device:
-            self.note("connector.problem", device, "A Sparkplug device id cannot hold + or #.")
-            return
         before, self._published[device] = self._published.get(device), metrics
         if before is None:
             await self._send(broker, "DBIRTH", device, metrics)

@@ -33,7 +33,7 @@ class DataType(IntEnum):
 
 
 def _values(first: int) -> dict[str, tuple[int, str]]:
-    """The scalar members of a `value`, which metrics and properties number in the same order."""
+    """Returns the scalar members of a `value`, which metrics and properties number alike."""
     kinds = {
         "int_value": "uint32",
         "long_value": "uint64",

@@ -9,11 +9,12 @@ from contextlib import suppress
 from functools import partial
 
 from nowlab.connectors import buffer
-from nowlab.connectors.base import CheckLine
+from nowlab.connectors.base import CheckLine, ExclusiveConnector
 from nowlab.connectors.mqtt_session import BrokerClient, try_topics
 from nowlab.connectors.sampling import SamplingConnector
 from nowlab.connectors.settings import SparkplugSettings
 from nowlab.connectors.sparkplug.edge_node import KINDS, EdgeNode
+from nowlab.connectors.sparkplug.host_state import HostState
 from nowlab.connectors.sparkplug.inputs import NodeInputs
 from nowlab.connectors.sparkplug.messages import REBIRTH, Metric, Topic, encode
 from nowlab.connectors.sparkplug.schema import DataType
@@ -38,7 +39,7 @@ class RebirthLimit:
         self._asked, self._wait = -math.inf, 0.0
 
     def allows(self, clock: float) -> bool:
-        """If so, the request counts as made."""
+        """Returns whether a request may be made. If so, it counts as made."""
         if (since := clock - self._asked) < self._wait:
             return False
         longer = min(2 * self._wait, LAST_REBIRTH_SECONDS)
@@ -47,8 +48,11 @@ class RebirthLimit:
         return True
 
 
-class SparkplugSource(SamplingConnector):
-    """Nodes report only changes, so a value is current for as long as its node's session lives."""
+class SparkplugSource(SamplingConnector, ExclusiveConnector):
+    """Nodes report only changes, so a value is current for as long as its node's session lives.
+
+    Only the leader connects, since replicas share one host id and so one will.
+    """
 
     def __init__(
         self, settings: SparkplugSettings, tls: ssl.SSLContext | None, ingest: EventIngest
@@ -61,31 +65,34 @@ class SparkplugSource(SamplingConnector):
         self._inputs: dict[str, NodeInputs] = {}
         self._history: list[TagEvent] = []  # until the next sample
 
-    async def session(self) -> None:
+    async def lead(self) -> None:
         self._inputs = {
             id: NodeInputs(EdgeNode(id, partial(self._note_of, id)), self._settings)
             for id in self._limits
         }
         await self._read_settings()
-        async with BrokerClient(self._settings, self._tls, self._client_id) as broker:
-            for problem in await broker.subscribe_to(self._topics()):
-                self.note_for_each_sensor("connector.problem", problem)
-            self.close_gap()
-            async with self.election.campaigning():
-                try:
-                    await run_until_one_ends(
-                        self._receive(broker), self._watch(broker), self._follow(), self._sample()
-                    )
-                except Exception:
-                    ended = now()
-                    self.add([one for node in self._inputs.values() for one in node.ending(ended)])
-                    raise
-                finally:
-                    self._release_past(now())
+        state = HostState(self._settings.own_host_id)
+        async with BrokerClient(self._settings, self._tls, self._client_id, state.will) as broker:
+            try:
+                for problem in await broker.subscribe_to([*self._topics(), state.topic]):
+                    self.note_for_each_sensor("connector.problem", problem)
+                await state.announce(broker)
+                self.close_gap()
+                jobs = self._receive(broker, state), self._watch(broker), self._follow()
+                await run_until_one_ends(*jobs, self._sample(), self.election.lost())
+            except Exception:
+                ended = now()
+                self.add([one for node in self._inputs.values() for one in node.ending(ended)])
+                raise
+            finally:
+                self._release_past(now())
+                await state.withdraw(broker, succeeded=not self.election.lease_held)
 
     async def check(self) -> AsyncIterator[CheckLine]:
-        async for line in try_topics(self._settings, self._tls, self._topics()):
+        state = HostState(self._settings.own_host_id)
+        async for line in try_topics(self._settings, self._tls, [*self._topics(), state.topic]):
             yield line
+        yield CheckLine(f"It would publish {state.topic}.")
         for node in self._limits:
             yield CheckLine(f"It would ask for a rebirth on {Topic(node, 'NCMD')}.")
 
@@ -99,10 +106,12 @@ class SparkplugSource(SamplingConnector):
     async def _read_settings(self) -> None:
         self._directory = await self.reads.run(self.ingest.router.directory)
 
-    async def _receive(self, broker: BrokerClient) -> None:
+    async def _receive(self, broker: BrokerClient, state: HostState) -> None:
         async for message in broker.messages:
             broker.require_room()
-            if not message.retain:  # it may be from a session that has long ended
+            if message.topic.value == state.topic:
+                await state.answer(broker, message)
+            elif not message.retain:  # it may be from a session that has long ended
                 topic = Topic.parse(message.topic.value)
                 inputs = self._inputs[topic.node]
                 inputs.node.receive(topic, message.payload, time.monotonic())
@@ -126,7 +135,7 @@ class SparkplugSource(SamplingConnector):
                 node.expire(clock := time.monotonic())
                 lost, node.lost_past = node.lost_past, 0
                 self.note_dropped(lost, f"historical values of {node.id} came without a birth")
-                if node.wants_birth and self.election.is_leader:
+                if node.wants_birth:
                     await self._ask_for_birth(broker, node, clock)
             await pause(POLL_SECONDS)
 
@@ -146,7 +155,7 @@ class SparkplugSource(SamplingConnector):
                 self.served |= inputs.sensors
                 if id not in changed or changed[id][0] != inputs.node.changes:
                     changed[id] = inputs.node.changes, time.monotonic()
-                if self.election.is_leader and time.monotonic() > changed[id][1] + SETTLE_SECONDS:
+                if time.monotonic() > changed[id][1] + SETTLE_SECONDS:
                     for sensors, message in inputs.problems():
                         self.note_for(sensors, "connector.problem", message)
             self.served &= self._directory.sensors.keys()
@@ -156,7 +165,7 @@ class SparkplugSource(SamplingConnector):
         self.note_for(self._inputs[node].sensors, action, message)
 
     async def _sample(self) -> None:
-        """Historical values follow a sample of their metrics, so none is held into the present."""
+        """Takes the samples. Historical values follow one, so none is held into the present."""
         async for tick in self.ticks():
             sample = []
             for inputs in self._inputs.values():

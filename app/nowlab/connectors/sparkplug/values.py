@@ -15,7 +15,7 @@ _NUMERIC = {*DataType} - {DataType.DATE_TIME}
 
 
 def is_usable(metric: Proto) -> bool:
-    """False if it is null, or has a quality property that does not say good."""
+    """Returns False if it is null, or has a quality property that does not say good."""
     if metric.is_null:
         return False
     for key, flag in zip(metric.properties.keys, metric.properties.values, strict=False):
@@ -27,7 +27,7 @@ def is_usable(metric: Proto) -> bool:
 
 
 def number_of(metric: Proto, datatype: int) -> float:
-    """NaN for a value that is no number, or that its type cannot hold."""
+    """Returns the number, or NaN for a value that is none or that its type cannot hold."""
     field, value = metric.WhichOneof("value"), _plain(metric)
     if datatype not in _NUMERIC:
         return math.nan
@@ -37,12 +37,12 @@ def number_of(metric: Proto, datatype: int) -> float:
 
 
 def text_of(metric: Proto, datatype: int) -> str | None:
-    """The words of a String or a Text."""
+    """Returns the words of a String or a Text."""
     return as_text(_plain(metric)) if datatype in (DataType.STRING, DataType.TEXT) else None
 
 
 def holds_no_number(metric: Proto, datatype: int) -> bool:
-    """Whether it is of a kind that gives no reading however good it is: an array, or words."""
+    """Returns whether it gives no reading however good it is, as with an array or words."""
     if metric.WhichOneof("value") == "string_value":
         return math.isnan(number_of(metric, datatype))
     return datatype not in _NUMERIC
@@ -55,7 +55,7 @@ def _plain(holder: Proto) -> object:
 
 
 def _integer(raw: int, field_bits: int, datatype: int) -> float:
-    """The fields are unsigned. Senders fill a negative number to its own width or the field's."""
+    """Reads an unsigned field. Senders fill a negative number to its own width or the field's."""
     signed = raw - (1 << field_bits) if raw >> (field_bits - 1) else raw
     if datatype in _UNSIGNED_BITS:
         return math.nan if raw >> _UNSIGNED_BITS[DataType(datatype)] else float(raw)

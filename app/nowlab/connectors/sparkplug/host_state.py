@@ -1,0 +1,43 @@
+"""The STATE messages by which a host application says whether it is online."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import aiomqtt
+
+from nowlab.connectors.mqtt_session import BrokerClient
+from nowlab.connectors.sparkplug.messages import MILLISECOND, NAMESPACE
+from nowlab_storage.clock import now
+
+SHUTDOWN_SECONDS = 3
+
+
+class HostState:
+    """One session's state. Its birth has the time of its will, by which nodes match the two."""
+
+    def __init__(self, host_id: str) -> None:
+        self.topic = f"{NAMESPACE}/STATE/{host_id}"
+        self._began = now()
+        self.will = aiomqtt.Will(self.topic, _payload(False, self._began), qos=1, retain=True)
+
+    async def announce(self, broker: BrokerClient) -> None:
+        await broker.publish(self.topic, _payload(True, self._began), qos=1, retain=True)
+
+    async def answer(self, broker: BrokerClient, message: aiomqtt.Message) -> None:
+        """Contradicts a death, such as the late will of an earlier session."""
+        with suppress(ValueError, RecursionError):
+            match json.loads(message.payload):
+                case {"online": False} if not message.retain:  # the birth has replaced that
+                    await self.announce(broker)
+
+    async def withdraw(self, broker: BrokerClient, succeeded: bool) -> None:
+        """Publishes the death. It is dated before the birth of a replica that has `succeeded`."""
+        death = _payload(False, self._began if succeeded else now())
+        with suppress(aiomqtt.MqttError, TimeoutError):  # the will then says it
+            async with asyncio.timeout(SHUTDOWN_SECONDS):
+                await broker.publish(self.topic, death, qos=1, retain=True)
+
+
+def _payload(online: bool, time: int) -> bytes:
+    return json.dumps({"online": online, "timestamp": time // MILLISECOND}).encode()
