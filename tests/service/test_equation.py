@@ -148,6 +148,55 @@ def test_the_first_call_and_a_reset_fill_the_past():
     assert [block(**call)["unbiased"] for call in calls] == [10, 10, 16, 16, 18, 2]
 
 
+def equation_of_every_shape():
+    """Its inputs have no dynamics, a pure dead time, a lag, and a lag with uneven steps."""
+    equation = equation_with(["now", "late", "lagged", "thinned"])
+    shapes = {0: 1.0}, {4: 1.0}, {0: 0.5, 1: 0.3, 2: 0.2}, {2: 0.6, 3: 0.3, 9: 0.1}
+    for term, weights, gain in zip(equation.terms, shapes, (0.7, -3.0, 0.02, 5.0), strict=True):
+        term.weights, term.gain, term.operating_point = weights, gain, 150.0
+    equation.terms[1].low, equation.terms[1].high = 110.0, 190.0
+    return equation.model_copy(update={"constant": 0.357, "limits": (-900.0, 900.0)})
+
+
+def test_inputs_of_every_shape_need_no_loop_of_one_turn_and_the_check_leaves_no_trace():
+    equation = equation_of_every_shape()
+    source = function_block(equation)
+    assert not re.search(r"0 TO 0\b|\[0\.\.0\]", source)
+    block, readings = FunctionBlock(source), np.random.default_rng(0).normal(150, 3, (30, 4))
+    outputs = [block(**dict(zip(block.inputs, row, strict=False))) for row in readings.tolist()]
+    expected = equation.constant + sum(
+        term.gain * weight * (signal[np.maximum(np.arange(30) - ago, 0)] - 150)
+        for term, signal in zip(equation.terms, readings.T, strict=True)
+        for ago, weight in term.weights.items()
+    )
+    np.testing.assert_allclose(column(outputs, "unbiased"), expected, **EXACT)
+    assert all(one["valid"] for one in outputs)
+    assert block(in_now=np.nan) == {"unbiased": -1e30, "value": -1e30, "valid": False}
+
+
+MISCOMPILED = {
+    "a loop skips its first turn": (r"0 TO 2 DO(?=\s+response)", "1 TO 2 DO"),
+    "a buffer is not filled": (r"0 TO 4 DO", "2 TO 4 DO"),
+    "an index is off by one": (r"\+ 10 - ago", "+ 11 - ago"),
+    "a dead time is lost": (r"past_late\[\(head_late \+ 1\)", "past_late[(head_late + 0)"),
+    "an array loses its values": (r"(weight_lagged : .* LREAL) := \[[^\]]*\]", r"\1"),
+    "a term is dropped": (r"response := 1.0 \* reading", "response := 150.0"),
+    "LIMIT has another order": (r"LIMIT\(110.0, reading, 190.0", "LIMIT(190.0, reading, 110.0"),
+    "the bias is left out": (r"total \+ correction", "total"),
+    "REPEAT runs once": ("UNTIL NOT checking", "UNTIL TRUE"),
+    "a digit is mistyped": (r"total \+ 0.7 ", "total + 0.71 "),
+}
+
+
+@pytest.mark.parametrize("fault", MISCOMPILED)
+def test_a_block_that_calculates_wrongly_fails_its_self_check(fault):
+    source, changes = re.subn(*MISCOMPILED[fault], function_block(equation_of_every_shape()))
+    block = FunctionBlock(source)
+    assert changes
+    for call in ({}, {"in_now": 150.0}, {"reset": True}):
+        assert block(**call) == {"unbiased": -1e30, "value": -1e30, "valid": False}
+
+
 def run_table(rows, readings, steps):
     """A dead time, a lag and a gain for each input, in blocks that run `steps` times a period."""
     named = {row["row"]: row for row in rows}

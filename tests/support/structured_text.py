@@ -19,8 +19,12 @@ OPERATORS = {
     "*": ("({} * {})", NUMBERS),
     "MOD": ("int(fmod({}, {}))", {"DINT"}),  # it keeps the sign of the dividend
     "OR": ("({} or {})", {"BOOL"}),
+    "AND": ("({} and {})", {"BOOL"}),
+    "<": ("({} < {})", NUMBERS),
+    "<=": ("({} <= {})", NUMBERS),
 }
 FUNCTIONS = {"LIMIT": "min(max({1}, {0}), {2})", "MIN": "min({}, {})", "MAX": "max({}, {})"}
+FUNCTIONS["ABS"] = "abs({})"
 
 
 def text(node):
@@ -92,14 +96,23 @@ class FunctionBlock:
         yield f"{target} = {self._typed(field(node, 'right'), kind)}"
 
     def _if_statement(self, node):
-        assert "ELS" not in text(node)
+        assert "ELSIF" not in text(node)
         yield f"if {self._typed(field(node, 'condition'), 'BOOL')}:"
         yield from self._block(node, "consequence", " ")
+        if (last := node.named_children[-1]).type == "else_clause":
+            yield "else:"
+            yield from self._block(last, "body", " ")
+
+    def _repeat_statement(self, node):
+        yield "while True:"
+        yield from self._block(node, "body", " ")
+        yield f" if {self._typed(field(node, 'condition'), 'BOOL')}: break"
 
     def _for_statement(self, node):
         counter, start, end = (
             self._typed(field(node, name), "DINT") for name in ("control", "start", "end")
         )
+        assert int(start) < int(end), "Not every compiler runs a loop of one turn."
         yield f"for {counter} in range({start}, {end} + 1):"
         yield from self._block(node, "body", " ")
 
@@ -134,7 +147,7 @@ class FunctionBlock:
                 form, kinds = OPERATORS[text(node)[between].strip()]
                 code, kind = self._expression(left)
                 assert kind in kinds
-                return form.format(code, self._typed(right, kind)), kind
+                return form.format(code, self._typed(right, kind)), "BOOL" if "<" in form else kind
             case "call_expression":
                 given = [
                     self._typed(one, "LREAL") for one in field(node, "arguments").named_children

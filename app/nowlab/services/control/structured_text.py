@@ -5,11 +5,14 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import count
+from math import copysign, inf
 
 from nowlab.messages.gains import EquationView, TermView
 
 STEM_LENGTH = 24  # with its prefix, a name stays within the 32 characters of strict systems
 WIDTH = 100
+NO_VALUE = -1e30  # the outputs while `valid` is false; the standard has no NaN
+CHECK_TOLERANCE = 1e-6  # of the size of the sum's parts
 _INDENT = "    "
 _SPELLED = str.maketrans({"°": "deg", "μ": "u"})
 _STAR_IN_MARK = re.compile(r"(?<=[(/])(?=\*)|(?<=\*)(?=[)/])")
@@ -18,12 +21,14 @@ _HOW_TO_CALL = (
     "value = constant + bias + the sum of gain x (reading after its dead time and lag - operating "
     "point). The weights are those dead times and lags.",
     "The first call, and a call with reset, take the present readings for all past ones.",
-    "It checks no reading and gives no status. The bias stays as preset unless it is fed.",
+    "They also run a self-check: the same code on known readings, whose answer is known. If it "
+    "fails, or the result is no number, valid is FALSE and the outputs are -1.0E30.",
+    "It checks no reading. The bias stays as preset unless it is fed.",
 )
 
 
 def function_block(equation: EquationView) -> str:
-    """Plain ASCII. A name from a user always has a prefix, so it can be no keyword."""
+    """Returns the block in ASCII. A user's name always has a prefix, so it can be no keyword."""
     terms = dict(zip(_stems(term.tag for term in equation.terms), equation.terms, strict=True))
     lines = [
         f"FUNCTION_BLOCK nowlab_{next(_stems([equation.sensor]))}",
@@ -35,10 +40,21 @@ def function_block(equation: EquationView) -> str:
         "",
         "fill := reset OR NOT started;",
         "started := TRUE;",
-        f"unbiased := {_real(equation.constant)};",
-        *(line for pair in terms.items() for line in _term(*pair)),
+        "checking := FALSE;",
+        "REPEAT",
+        *(line and _INDENT + line for line in _one_pass(equation, terms)),
+        "UNTIL NOT checking",
+        "END_REPEAT;",
         "",
-        f"value := {_limited('unbiased + bias', *equation.limits)};",
+        "passed := passed AND NOT checking;",  # or the known readings would stay in the buffers
+        f"valid := passed AND (ABS(total) < {_real(-NO_VALUE)});",
+        "IF valid THEN",
+        "    unbiased := total;",
+        "    value := corrected;",
+        "ELSE",
+        f"    unbiased := {_real(NO_VALUE)};",
+        f"    value := {_real(NO_VALUE)};",
+        "END_IF;",
         "END_FUNCTION_BLOCK",
     ]
     return "\n".join(lines) + "\n"
@@ -67,10 +83,13 @@ def _inputs(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]
 def _outputs(equation: EquationView) -> Iterator[str]:
     yield f"unbiased : LREAL; {_comment('before the bias and the limits')}"
     yield f"value : LREAL; {_comment(_with_unit(equation.target, equation.unit))}"
+    yield f"valid : BOOL; {_comment('use the outputs only while this is TRUE')}"
 
 
 def _weights(stem: str, term: TermView) -> Iterator[str]:
-    """The weight of the reading of so many calls ago."""
+    """Yields the weight of the reading of so many calls ago. A single one needs no array."""
+    if len(term.weights) == 1:
+        return
     for name, kind, items in (
         ("ago", "DINT", map(str, term.weights)),
         ("weight", "LREAL", map(_real, term.weights.values())),
@@ -83,42 +102,118 @@ def _weights(stem: str, term: TermView) -> Iterator[str]:
 
 def _state(terms: dict[str, TermView]) -> Iterator[str]:
     yield "started : BOOL := FALSE;"
-    yield "fill : BOOL;"
+    yield from (f"{name} : BOOL;" for name in ("fill", "checking", "passed"))
     yield "i : DINT;"
-    yield "reading : LREAL;"
-    yield "response : LREAL;"
+    for name in ("reading", "slope", "drift", "response", "total", "correction", "corrected"):
+        yield f"{name} : LREAL;"
     for stem, term in terms.items():
-        yield f"past_{stem} : ARRAY[0..{max(term.weights)}] OF LREAL;"
-        yield f"head_{stem} : DINT := 0;"
+        if oldest := max(term.weights):
+            yield f"past_{stem} : ARRAY[0..{oldest}] OF LREAL;"
+            yield f"head_{stem} : DINT := 0;"
+
+
+def _one_pass(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
+    """Yields the calculation, which runs on known readings before it fills with the real ones."""
+    effects = [
+        term.gain * (_known_response(term) - term.operating_point) for term in terms.values()
+    ]
+    total = equation.constant + sum(effects)
+    sizes = (abs(term.gain * _known_response(term)) for term in terms.values())
+    size = abs(equation.constant) + sum(sizes) + sum(map(abs, effects))
+    bias, tolerance = size / 1000, _real(CHECK_TOLERANCE * size)
+    corrected = _clipped(total + bias, *equation.limits)
+    yield "checking := fill AND NOT checking;"
+    yield f"total := {_real(equation.constant)};"
+    yield from (line for pair in terms.items() for line in _term(*pair))
+    yield ""
+    yield "correction := bias;"
+    yield "IF checking THEN"
+    yield f"    correction := {_real(bias)};"
+    yield "END_IF;"
+    yield f"corrected := {_limited('total + correction', *equation.limits)};"
+    yield "IF checking THEN"
+    yield f"    passed := (ABS(total {_added(-total)}) <= {tolerance})"
+    yield f"        AND (ABS(corrected {_added(-corrected)}) <= {tolerance});"
+    yield "END_IF;"
 
 
 def _term(stem: str, term: TermView) -> Iterator[str]:
-    """Puts the reading in its ring buffer, whose newest is at the head, and adds its effect."""
-    past, head, size = f"past_{stem}", f"head_{stem}", max(term.weights) + 1
+    """Yields the code that adds one input's effect.
+
+    It has no loop from 0 to 0, which is legal, but which matiec has been seen to skip.
+    """
+    reading, slope = _known_readings(term)
     yield ""
     yield from _comments(
         f"{_with_unit(term.tag, term.unit)}: gain {term.gain:.6g}"
         f"{'' if term.identified else ' (NOT IDENTIFIED)'}, dead time {term.dead_time:.6g} s, "
         f"lag {term.lag:.6g} s"
     )
-    yield f"reading := {_limited(f'in_{stem}', term.low, term.high)};"
+    yield f"reading := in_{stem};"
+    yield "IF checking THEN"
+    yield f"    reading := {_real(reading)};"
+    yield "END_IF;"
+    if (limited := _limited("reading", term.low, term.high)) != "reading":
+        yield f"reading := {limited};"
+    if max(term.weights):
+        yield from _buffered(stem, term, slope)
+    else:
+        yield f"response := {_real(term.weights[0])} * reading;"
+    yield f"total := total {_added(term.gain)} * (response {_added(-term.operating_point)});"
+
+
+def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
+    """Yields the code that puts a reading at the head of its ring buffer, and weighs the past."""
+    past, head, size = f"past_{stem}", f"head_{stem}", max(term.weights) + 1
     yield "IF fill THEN"
+    yield "    slope := 0.0;"
+    yield "    IF checking THEN"
+    yield f"        slope := {_real(slope)};"
+    yield "    END_IF;"
+    yield "    drift := 0.0;"
     yield f"    FOR i := 0 TO {size - 1} DO"
-    yield f"        {past}[i] := reading;"
+    yield f"        {past}[i] := reading + drift;"
+    yield "        drift := drift + slope;"
     yield "    END_FOR;"
+    yield f"    {head} := {size - 1};"
     yield "END_IF;"
     yield f"{head} := ({head} + 1) MOD {size};"
     yield f"{past}[{head}] := reading;"
+    if len(term.weights) == 1:
+        yield f"response := {_real(term.weights[size - 1])} * {past}[({head} + 1) MOD {size}];"
+        return
     yield "response := 0.0;"
     yield f"FOR i := 0 TO {len(term.weights) - 1} DO"
     yield f"    response := response + weight_{stem}[i]"
     yield f"        * {past}[({head} + {size} - ago_{stem}[i]) MOD {size}];"
     yield "END_FOR;"
-    yield f"unbiased := unbiased {_added(term.gain)} * (response {_added(-term.operating_point)});"
+
+
+def _known_readings(term: TermView) -> tuple[float, float]:
+    """Returns the self-check's reading, and the rise of its past from one place to the next.
+
+    Each input raises the sum, so that two faults do not cancel.
+    """
+    if term.low is None or term.high is None:
+        change = max(abs(term.operating_point), 1.0) / 16
+    else:
+        change = (term.high - term.low) / 4
+    change = copysign(change, term.gain)
+    return term.operating_point + change, change / (max(term.weights) + 1)
+
+
+def _known_response(term: TermView) -> float:
+    (reading, slope), size = _known_readings(term), max(term.weights) + 1
+    reading = _clipped(reading, term.low, term.high)
+    return sum(weight * (reading + slope * (-ago % size)) for ago, weight in term.weights.items())
+
+
+def _clipped(number: float, low: float | None, high: float | None) -> float:
+    return min(max(number, -inf if low is None else low), inf if high is None else high)
 
 
 def _section(keyword: str, lines: Iterable[str]) -> list[str]:
-    """The standard allows no empty one."""
+    """Returns a section, or nothing, since the standard allows no empty one."""
     indented = [_INDENT + line for line in lines]
     return [keyword, *indented, "END_VAR"] if indented else []
 
@@ -136,13 +231,13 @@ def _added(number: float) -> str:
 
 
 def _real(number: float) -> str:
-    """Every digit, with the decimal point that a real literal must have."""
+    """Returns every digit, with the decimal point that a real literal must have."""
     digits, mark, exponent = repr(float(number)).upper().partition("E")
     return f"{digits if '.' in digits else digits + '.0'}{mark}{exponent}"
 
 
 def _stems(names: Iterable[str]) -> Iterator[str]:
-    """Letters and digits with single underscores between, and distinct in any letter case."""
+    """Yields letters and digits with single underscores between, distinct in any letter case."""
     taken: set[str] = set()
     for name in names:
         whole = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(name))) or "tag"
@@ -167,6 +262,6 @@ def _comments(text: str) -> list[str]:
 
 
 def _comment(text: str) -> str:
-    """The text can neither end the comment nor open another."""
+    """Returns a comment whose text can neither end it nor open another."""
     plain = _unaccented(text).translate(_SPELLED)
     return f"(* {_STAR_IN_MARK.sub(' ', plain.encode('ascii', 'backslashreplace').decode())} *)"
