@@ -7,12 +7,15 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from nowlab.connectors.pi import readings as pi_readings
 from nowlab.connectors.pi.client import PiClient
 from nowlab.connectors.pi.outputs import PointWriter
 from nowlab.connectors.settings import read_settings
 from nowlab.services.serving.outputs import no_output
+from nowlab.services.sources import fetching, polling
 from nowlab.services.sources.contract import SourceAwayError, SourceError
 from nowlab_models.reasons import Code
+from nowlab_storage.clock import SECOND
 from tests.connectors.pi_server import PASSWORD, USER, PiServer, system_state
 from tests.connectors.polled import Polled, iso, minutes_ago, stored_rows
 from tests.connectors.running import audited, connectors, soon, train_up_to_now
@@ -147,6 +150,75 @@ def test_a_fetch_waits_while_none_of_its_points_can_be_looked_up(quick, pi, poll
     pi.points = points
     polled().fetch_piece()
     assert len(stored_rows(quick)) == 2000
+
+
+@pytest.mark.parametrize("fault", ["error", "not found"])
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_fetch_waits_for_one_point_and_names_the_hole_if_it_gives_up(
+    quick, pi, polled, monkeypatch, fault, recovers
+):
+    for point in pi.tags:
+        for minutes in range(1700, 0, -100):
+            point.add(seconds(minutes), 1.0)
+    first = polled()
+    quick.post("/fetches", start=iso(minutes_ago(1600)), end=iso(minutes_ago(100)))
+    first.fetch_piece()
+    points, historian = dict(pi.points), polled()
+    if fault == "error":
+        pi.tags[1].read_error = "[-10722] Timeout on PI RPC"
+    else:
+        pi.points = {path: one for path, one in points.items() if one is not pi.tags[1]}
+    with pytest.raises(SourceError, match="FI102 cannot be read, so the fetch waits"):
+        historian.fetch_piece()
+    if recovers:
+        pi.tags[1].read_error, pi.points, historian = None, points, polled()
+    else:
+        monkeypatch.setattr(fetching, "PATIENCE_SECONDS", 0)
+    historian.fetch_piece()
+    fetch = quick.get("/fetches")["fetches"][0]
+    hole = f"FI102 could not be read from {iso(minutes_ago(160))} to {iso(minutes_ago(100))}."
+    assert (fetch["state"], hole in " ".join(fetch["bad_rows"])) == ("done", not recovers)
+    assert (column(quick, 0, 101, 101), column(quick, 1, 101, 101) == [1]) == ([1], recovers)
+
+
+@pytest.mark.parametrize("fault", ["error", "not found"])
+@pytest.mark.parametrize("backlog", ["polled", "fetched as a gap"])
+def test_the_hole_that_one_point_leaves_in_live_samples_is_filled_when_it_is_back(
+    quick, pi, polled, monkeypatch, fault, backlog
+):
+    for point in pi.tags:
+        for minutes in range(70, -1, -1):
+            point.add(seconds(minutes), float(minutes))
+    start = f'start = "{iso(minutes_ago(60))}"'
+    with monkeypatch.context() as earlier:
+        earlier.setattr(pi_readings, "now", lambda: round(seconds(50) * SECOND))
+        polled(start).poll()
+    if backlog != "polled":
+        monkeypatch.setattr(polling, "LIVE_READINGS", 10)
+    points = dict(pi.points)
+    if fault == "error":
+        pi.tags[1].read_error = "[-10722] Timeout on PI RPC"
+    else:
+        pi.points = {path: one for path, one in points.items() if one is not pi.tags[1]}
+    polled(start).catch_up()
+    expected = list(range(46, 1, -1))  # before that, the last live value stands for three intervals
+    assert (column(quick, 0, 46, 2), column(quick, 1, 46, 20)) == (expected, [None] * 27)
+    pi.tags[1].read_error, pi.points = None, points
+    monkeypatch.undo()
+    for _ in range(2):
+        polled(start).catch_up()
+    assert [column(quick, at, 46, 2) for at in range(3)] == [expected] * 3
+    assert [one["state"] for one in quick.get("/fetches")["fetches"]] == ["done"]
+
+
+def test_an_error_that_the_overlap_covers_needs_no_fetch(quick, pi, polled):
+    for point in pi.tags:
+        point.add(seconds(5), 1.0)
+    historian = polled()
+    for error in (None, "[-10722] Timeout on PI RPC", None):
+        pi.tags[1].read_error = error
+        historian.poll()
+    assert quick.get("/fetches")["fetches"] == []
 
 
 def test_trouble_with_the_server_is_named_without_the_password(quick, pi, polled, tmp_path):

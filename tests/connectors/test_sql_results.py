@@ -115,6 +115,58 @@ def test_results_that_came_in_a_file_are_not_entered_twice(quick, plant, polled)
     assert sorted(stored_results(quick).values()) == ["1.5", "1.6", "2.6", "9"]
 
 
+@pytest.mark.parametrize("polled_before", [True, False])
+def test_a_correction_replaces_a_result_that_a_file_gave_another_id(
+    quick, plant, polled, polled_before
+):
+    drawn, old = minutes_ago(200), minutes_ago(100)
+    export = f"id,time,quality\nX1,{iso(drawn)},1.5\nX2,{iso(drawn)},1.7\n"
+    quick.http.post("/sensors/s/import", content=export).raise_for_status()
+    quick.post("/labels", id="another lab's", time=iso(drawn), value=3)
+    plant.result("A", drawn, "1.5", old)
+    plant.result("B", drawn, "1.7", old)
+    plant.result("later", minutes_ago(50), "9", minutes_ago(30))
+    lims, others = polled(ONLY_RESULTS), {"another lab's": "3", "later": "9"}
+    if polled_before:
+        lims.poll()
+        assert stored_results(quick) == {"X1": "1.5", "X2": "1.7"} | others
+    plant.change("B", value="1.8")
+    lims.poll()
+    assert stored_results(quick) == {"X1": "1.5", "B": "1.8"} | others
+    plant.result("replicate", drawn, "1.6")
+    lims.poll()
+    assert stored_results(quick) == {"X1": "1.5", "B": "1.8", "replicate": "1.6"} | others
+
+
+@pytest.mark.parametrize("query", [RESULTS, f"{RESULTS} and 1 = 1"], ids=["same", "edited"])
+def test_a_renamed_connector_follows_its_earlier_results(quick, plant, polled, query):
+    plant.result("stranger", minutes_ago(250), "1")
+    polled(f'name = "another"\n{ONLY_RESULTS}').poll()
+    plant.run("delete from results")
+    for name, minutes in {"kept": 300, "deleted": 200, "cancelled": 100}.items():
+        plant.result(name, minutes_ago(minutes), "1")
+    before = polled(f'name = "old"\n{ONLY_RESULTS}')
+    before.poll()
+    plant.change("cancelled", retracted=1)
+    before.poll()
+    plant.run("delete from results where id = 'deleted'")
+    plant.change("cancelled", retracted=0)
+    polled(f'name = "new"\n{ONLY_RESULTS.replace(RESULTS, query)}').poll()
+    assert stored_results(quick).keys() == {"stranger", "kept", "cancelled"}
+
+
+def test_queries_that_change_places_in_the_file_keep_their_results(quick, plant, polled):
+    for at, name in enumerate(["A1", "B1", "C1", "A2", "B2", "C2"]):
+        plant.result(name, minutes_ago(100 - at), "1")
+    tables = {one: ONLY_RESULTS.replace(":since", f":since and id like '{one}%'") for one in "ABC"}
+    for order, count in ("AB", 4), ("BA", 4), ("CBA", 6), ("A", 6):
+        polled(EVERY_POLL_READS_ALL + "".join(map(tables.get, order))).poll()
+        assert len(stored_results(quick)) == count
+    plant.run("delete from results where id = 'A2'")
+    polled(EVERY_POLL_READS_ALL + tables["A"]).poll()
+    assert "A2" not in stored_results(quick)
+
+
 def test_a_bad_row_is_named_once_and_blocks_no_other(quick, plant, polled):
     plant.result("good", minutes_ago(50), "1")
     plant.result("words", minutes_ago(40), "pending")

@@ -35,14 +35,18 @@ class PollingConnector(ExclusiveConnector):
     ) -> None:
         named = [*(settings.sensors or ()), *(one.sensor for one in results)]
         super().__init__(ingest, settings, named)
-        self._readings, self._results = readings, results
+        self._readings = readings
         self.pollers = {one.name: ReadingPoller(ingest, one, self.label) for one in readings}
         self.fetchers = {one.name: HistoryFetcher(ingest, one, self.label) for one in readings}
-        self.result_pollers = {one.name: ResultPoller(ingest.context, one) for one in results}
+        self.use_results(results)
         self._failed: set[str] = set()  # the jobs whose last try failed
         self._resting: set[str] = set()  # the sources that have failed since the last tick
         # A session's last call may outlive it. The next session's waits for that.
         self._turns = {"readings": threading.Lock(), "results": threading.Lock()}
+
+    def use_results(self, results: Sequence[ResultSource]) -> None:
+        self._results = results
+        self.result_pollers = {one.name: ResultPoller(self.ingest.context, one) for one in results}
 
     def other_jobs(self) -> list[Coroutine[Any, Any, None]]:
         """Returns what else the leader does."""

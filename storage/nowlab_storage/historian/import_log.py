@@ -94,6 +94,12 @@ def labels(connection: Connection, import_id: int) -> dict[str, Any] | None:
     return found
 
 
+def labels_of_asset(connection: Connection, asset_id: int) -> list[dict[str, Any]]:
+    """Read what each of an asset's imports did to lab results."""
+    own = select(imports.c.labels).filter_by(asset_id=asset_id)
+    return [one for one in connection.scalars(own) if one]
+
+
 def forget_older(database: Database, cutoff: int) -> None:
     """Free what it would take to undo those made before a time. Their samples stay."""
     old = (imports.c.started_at < cutoff) & imports.c.revision.is_not(None)

@@ -99,10 +99,11 @@ class PiReadings:
             found.size += len(values)
             if found.size > limit:
                 raise TooManyReadingsError
-        if (
-            errors and errors.keys() == web_ids
-        ):  # the archive is away, so the range must be read again
+        if errors and errors.keys() == web_ids:  # the archive is away, so it must be read again
             raise SourceError(f"No point can be read. {min(errors.values())}")
+        found.unread |= {
+            at: errors[one.web_id] for at, one in streams.items() if one.web_id in errors
+        }
         return {web_id: _joined(own) for web_id, own in pages.items()}, faults
 
     def _parsed(self, values: list[TimedValue], faults: _Faults) -> TagSeries:

@@ -17,18 +17,23 @@ from nowlab.errors import InvalidError
 from nowlab.limits import MAX_IMPORTED_RESULTS
 from nowlab.services.sources.contract import SourceError
 from nowlab.services.sources.mirroring import ResultRow, ResultRows
+from nowlab.services.sources.result_polling import source_name
 from nowlab_storage.clock import LATEST, MICROSECOND, now
 
 _YES, _NO = {"1", "t", "true", "y", "yes"}, {"", "0", "f", "false", "n", "no"}
+
+
+def digest_of(settings: SqlSettings, query: ResultsQuery) -> str:
+    subject = repr((query.query, query.params, settings.timezone))
+    return hashlib.sha256(subject.encode()).hexdigest()[:16]
 
 
 class SqlResults:
     def __init__(
         self, database: SqlDatabase, settings: SqlSettings, query: ResultsQuery, actor: str
     ) -> None:
-        self.name, self.actor, self.sensor = f"{actor} for {query.sensor}", actor, query.sensor
-        subject = repr((query.query, query.params, settings.timezone))
-        self.digest = hashlib.sha256(subject.encode()).hexdigest()[:16]
+        self.name, self.actor, self.sensor = source_name(actor, query.sensor), actor, query.sensor
+        self.digest = digest_of(settings, query)
         self.overlap = settings.overlap // MICROSECOND
         self.recheck = settings.recheck_after // MICROSECOND
         self._zone = ZoneInfo(settings.timezone) if settings.timezone else None

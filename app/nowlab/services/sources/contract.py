@@ -60,6 +60,7 @@ class SourceReadings:
     series: dict[str, TagSeries] = field(default_factory=dict)  # by the key of their address
     bad_rows: dict[str, Ints] = field(default_factory=dict)  # their times, by what is wrong
     problems: list[str] = field(default_factory=list)  # with its set-up, such as an unknown tag
+    unread: dict[str, str] = field(default_factory=dict)  # why an address gave no values this time
     names: set[str] = field(default_factory=set)  # of all its tags, wanted or not
     newest: int | None = None  # the last time of any of those that is not ahead of our clock
     size: int = 0  # how many readings had to be read

@@ -3,6 +3,7 @@
 Each piece is published together with how far its fetch has come, so that any replica can go on.
 """
 
+import time
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -33,7 +34,7 @@ from nowlab.services.sources.contract import (
 from nowlab.services.sources.history_rows import held_values, sample_times
 from nowlab.services.sources.places import ReadingsPlace, fed_assets
 from nowlab.services.sources.polling import Taken
-from nowlab_storage.clock import EARLIEST, LATEST, SECOND, now
+from nowlab_storage.clock import EARLIEST, LATEST, SECOND, now, to_iso
 from nowlab_storage.historian import fetch_log, texts
 from nowlab_storage.historian.fetch_log import StoredFetch
 from nowlab_storage.historian.sample_set import SampleSet
@@ -44,6 +45,7 @@ SHORTEST_PIECE, LONGEST_PIECE = 60 * SECOND, 60 * DAY
 STEP = 4.0  # by which a piece's length changes at most
 WARY_STEP = 1.25  # by which it grows once a piece has taken too long
 MAX_KINDS_OF_BAD_ROWS = 50
+PATIENCE_SECONDS = 300  # for a tag that cannot be read; one that never can must not stop a fetch
 
 Reports = dict[KeptTag, TagSeries]
 
@@ -59,6 +61,7 @@ class HistoryFetcher:
         self._length, self._growth = DAY, STEP  # of the next piece
         # By fetch, the time that it reached, and its asset's settings, which the tags are of.
         self._last_reports: dict[tuple[int, int, object], Reports] = {}
+        self._unread_since: dict[str, float] = {}  # by address, on the monotonic clock
 
     def step(self) -> Taken | None:
         """Reads one piece, for every fetch that has come as far. Returns None if none runs."""
@@ -66,6 +69,7 @@ class HistoryFetcher:
             running = fetch_log.find(connection, source=self._source.name, state="running")
         if not running:
             self._length, self._growth, self._last_reports = DAY, STEP, {}
+            self._unread_since = {}
             return None
         # Gaps go first, since live estimates wait for them.
         running.sort(key=lambda one: (bool(one.error), bool(one.actor), one.reached))
@@ -116,10 +120,14 @@ class HistoryFetcher:
         readings = source.read(tags, start, end, zone, self._most_readings)
         with self._database.write() as connection:
             place = ReadingsPlace.load(connection, source.name)
-            given_before = set(map(tag_key, place.tags)) & {tag_key(tag.address) for tag in tags}
-            # A sampled source names its tags even with no values, so this is an outage.
-            if source.period and given_before and not readings.names:
+            unread = place.unread(tags, readings) if source.period else {}
+            if unread and not readings.names:
                 raise SourceError("The tags that it had before were not found, so the fetch waits.")
+            for fetch, asset in sharing:
+                if fetch.actor:
+                    self._wait_for(unread, readings, start, end)
+                else:  # live estimates wait for a gap, so the polls see to its holes
+                    place.note_holes(asset, unread, max(fetch.reached, start))
             place.note_tags(readings)
             if place.since is not None:  # or a new sensor's polls would go on from a fetched sample
                 place.since |= {one.id: place.since_for(one, source) for _, one in sharing}
@@ -136,6 +144,20 @@ class HistoryFetcher:
             fitting = self._length * min(self._growth, PIECE_READINGS / max(size, 1))
             self._length = min(max(round(fitting), SHORTEST_PIECE), LONGEST_PIECE)
         return Taken(count, readings.bad_counts, readings.problems)
+
+    def _wait_for(
+        self, unread: dict[str, str], readings: SourceReadings, start: int, end: int
+    ) -> None:
+        """Raises while a tag that could not be read may yet come back. Then it names the hole."""
+        present = time.monotonic()
+        for address in readings.names - unread.keys():
+            self._unread_since.pop(address, None)
+        since = {one: self._unread_since.setdefault(one, present) for one in unread}
+        for address, why in unread.items():
+            if present < since[address] + PATIENCE_SECONDS:
+                raise SourceError(f"{address} cannot be read, so the fetch waits. {why}")
+            hole = f"{address} could not be read from {to_iso(start)} to {to_iso(end)}."
+            readings.bad_rows[f"{hole} Fetch that range again."] = np.array([start])
 
     def _store(
         self,
@@ -245,8 +267,8 @@ class HistoryFetcher:
                 connection, [value for _, value in last.values() if is_code(value)]
             )
         events = [
-            TagEvent(0, (tag.name,), time, value, text=spelled.get(value), asset=asset.id)
-            for tag, (time, value) in last.items()
+            TagEvent(0, (tag.name,), at, value, text=spelled.get(value), asset=asset.id)
+            for tag, (at, value) in last.items()
         ]
         self._ingest.take(self._actor, None, Delivery(1, events, []))
 

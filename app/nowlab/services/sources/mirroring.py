@@ -7,7 +7,7 @@ until the row changes.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -17,11 +17,13 @@ from nowlab.errors import InvalidError
 from nowlab.messages.base import AllRejectedError
 from nowlab.messages.labels import LAB, LabelsRequest
 from nowlab.services.context import ServiceContext
+from nowlab.services.labels.import_marks import ENTERED, marks_from
 from nowlab.services.labels.lab_results import sampling
 from nowlab.services.labels.lab_values import lab_value
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.lab_intake import receive_labels
 from nowlab_storage.clock import LATEST, to_datetime, to_iso
+from nowlab_storage.historian import import_log
 from nowlab_storage.labels.results import StoredResult
 from nowlab_storage.labels.revisions import Revision
 
@@ -54,12 +56,24 @@ class Mirrored(NamedTuple):
     refused: dict[str, str]  # why, by the row's id
 
 
+class NeedsAllRowsError(Exception):
+    """A new row may replace a stored result, unless that equals a row that was not read."""
+
+
 def mirror_results(
-    context: ServiceContext, actor: str, sensor: str, found: ResultRows, complete: bool
+    context: ServiceContext,
+    actors: Sequence[str],
+    sensor: str,
+    found: ResultRows,
+    complete: bool,
 ) -> Mirrored:
-    """Stores what differs. If the rows are `complete`, results that have vanished are retracted."""
+    """Stores what differs. If the rows are `complete`, results that have vanished are retracted.
+
+    The first of `actors` is the source's name. The others may be former names of it.
+    """
+    actor = actors[0]
     with context.database.read() as connection:
-        plan = _ResultPlan(connection, context.sensor(connection, sensor), actor, found)
+        plan = _ResultPlan(connection, context.sensor(connection, sensor), actors, found)
     messages = list(plan.messages(complete))
     changes, refused = 0, {**found.unreadable, **plan.refused}
     for start in range(0, len(messages), LABELS_A_COMMIT):
@@ -77,10 +91,9 @@ def mirror_results(
 
 class _ResultPlan:
     def __init__(
-        self, connection: Connection, sensor: Sensor, actor: str, found: ResultRows
+        self, connection: Connection, sensor: Sensor, actors: Sequence[str], found: ResultRows
     ) -> None:
         self.refused: dict[str, str] = {}
-        self._actor = actor
         self._rows = sorted(found.rows, key=lambda row: row.time or 0)
         ids, store = (
             {*(row.id for row in self._rows), *found.unreadable},
@@ -92,10 +105,25 @@ class _ResultPlan:
         self._others = [result for result in later if result.id not in ids]
         keys = [result.key for result in (*self._stored.values(), *self._others)]
         self._revisions = store.revisions.find(keys)
+        self._actors = {actors[0], *self._former(actors[1:])}
         self._strangers: dict[int, list[StoredResult]] = defaultdict(list)  # by when drawn
         for result in self._others:
             if not self._own(result):
                 self._strangers[result.drawn].append(result)
+        self._imported: set[int] = set()  # the keys of results that a file entered
+        if any(row.time in self._strangers for row in self._rows if row.id not in self._stored):
+            for stored in import_log.labels_of_asset(connection, sensor.layout.asset_id):
+                self._imported |= {key for key, one in marks_from(stored).items() if one == ENTERED}
+
+    def _former(self, names: Collection[str]) -> set[str]:
+        """Returns those of the names under which one of these very rows was stored."""
+        return {
+            one.actor
+            for row in (self._rows if names else ())
+            if (result := self._stored.get(row.id))
+            for one in self._revisions[result.key]
+            if one.actor is not None and one.actor in names and one.content["drawn"] == row.time
+        }
 
     def messages(self, complete: bool) -> Iterator[_Message]:
         """Yields the labels that bring the stored results in line with the rows."""
@@ -111,10 +139,12 @@ class _ResultPlan:
             elif twin := twins.get(row):
                 yield from self._retraction(twin) if cancelled else ()
             elif not cancelled:
-                yield from self._replaced_by(fields)
+                if (replaced := self._replaced_by(fields)) and not complete:
+                    raise NeedsAllRowsError
+                yield from self._retraction(replaced) if replaced else ()
                 yield _label(row)
         measured = [row.time or 0 for row, fields in said.items() if fields and not row.retracted]
-        gone = [one for one in self._others if self._revisions[one.key][0].actor == self._actor]
+        gone = [one for one in self._others if self._revisions[one.key][0].actor in self._actors]
         edge = _purged_before(measured, sorted(result.drawn for result in gone))
         for result in gone if complete else ():
             if result.drawn >= edge:
@@ -160,12 +190,15 @@ class _ResultPlan:
                 return result
         return None
 
-    def _replaced_by(self, fields: dict[str, Any]) -> Iterator[_Message]:
-        """Retracts a result that had only its time for an id, if the LIMS has another value."""
+    def _replaced_by(self, fields: dict[str, Any]) -> StoredResult | None:
+        """Returns a result of the same sample that a file entered, or whose id is only its time."""
         sample = {"source": ""} | {k: v for k, v in fields.items() if k in ("source", "end_time")}
-        for result in self._strangers.pop(fields.get("drawn", 0), ()):
-            if result.id.startswith(to_iso(result.drawn)) and _says(result._asdict(), sample):
-                yield from self._retraction(result)
+        for result in (near := self._strangers[fields.get("drawn", 0)]):
+            stands_in = result.key in self._imported or result.id.startswith(to_iso(result.drawn))
+            if stands_in and not result.retracted and _says(result._asdict(), sample):
+                near.remove(result)
+                return result
+        return None
 
     def _retraction(self, result: StoredResult) -> Iterator[_Message]:
         if not result.retracted:
@@ -174,7 +207,7 @@ class _ResultPlan:
 
     def _own(self, result: StoredResult) -> list[Revision]:
         """Returns the result's revisions that this source made."""
-        return [one for one in self._revisions[result.key] if one.actor == self._actor]
+        return [one for one in self._revisions[result.key] if one.actor in self._actors]
 
 
 def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:

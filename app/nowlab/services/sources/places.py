@@ -1,22 +1,23 @@
 """How far each asset has been fed from a source of readings."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_TAGS
-from nowlab.services.asset import Asset
+from nowlab.services.asset import Asset, KeptTag
 from nowlab.services.gateways.routing import Directory
 from nowlab.services.sources.contract import ReadingSource, SourceReadings
-from nowlab_storage.clock import now
+from nowlab_storage.clock import LATEST, now
 from nowlab_storage.historian import source_places
 
 
 class ReadingsPlace(BaseModel):
     since: dict[int, int] | None = None  # by asset: where its next poll begins
     tags: list[str] = []  # that the source has given: all that are read, and some others
+    holes: dict[int, dict[str, int]] = {}  # by asset and address: since when it could not be read
 
     @staticmethod
     def load(connection: Connection, source: str) -> "ReadingsPlace":
@@ -32,6 +33,28 @@ class ReadingsPlace(BaseModel):
         if asset.state.last_sample is not None:
             return asset.state.last_sample + 1
         return source.start(asset.layout.zone) if self.since is None else now() - source.overlap
+
+    def unread(self, tags: Iterable[KeptTag], readings: SourceReadings) -> dict[str, str]:
+        """Returns why tags of a sampled source gave nothing: an error, or they have vanished.
+
+        Such a source names its tags even when they have no values.
+        """
+        gone = set(map(tag_key, self.tags)) - set(map(tag_key, readings.names))
+        lost = (tag.address for tag in tags if tag_key(tag.address) in gone)
+        return readings.unread | dict.fromkeys(lost, "It was not found.")
+
+    def note_holes(self, asset: Asset, unread: Container[str], start: int) -> None:
+        """Remembers from when those of an asset's tags lack their readings."""
+        for tag in asset.layout.fed_tags:
+            if tag.address in unread:
+                self.holes.setdefault(asset.id, {}).setdefault(tag.address, start)
+
+    def take_holes(self, asset: Asset, unread: Container[str]) -> int:
+        """Forgets the holes of tags that can be read again, and returns where the first began."""
+        holes = self.holes.pop(asset.id, {})
+        if left := {address: start for address, start in holes.items() if address in unread}:
+            self.holes[asset.id] = left
+        return min((holes[address] for address in holes.keys() - left.keys()), default=LATEST)
 
     def note_tags(self, readings: SourceReadings) -> None:
         """Remembers the names of the source's tags: all that are read, and others up to a limit."""

@@ -2,7 +2,8 @@
 
 Each poll reads again the last `overlap` before the newest time seen, for rows that commit late. A
 backlog that is too large to estimate becomes a fetch. Its asset waits for that, since a grade or a
-setpoint may have changed within it.
+setpoint may have changed within it. What one tag lacks after an error becomes a fetch too, but
+nothing waits for that.
 """
 
 import math
@@ -105,8 +106,14 @@ class ReadingPoller:
             return (
                 self._poll_group(place, zone, others, caught_up) if others else Taken(0, Counter())
             )
+        _, last = self._delivered.get(zone, (None, SourceReadings()))
         taken = self._deliver(zone, assets, since, readings)
-        before = place.model_copy(deep=True)
+        before, refills = place.model_copy(deep=True), []
+        unread = place.unread(tags, readings) if source.period else {}
+        for asset in assets:
+            place.note_holes(asset, unread, max(since[asset.id], last.newest or 0))
+            if (hole := place.take_holes(asset, unread)) < since[asset.id]:
+                refills.append((asset.id, source.name, hole, since[asset.id]))
         place.note_tags(readings)
         if readings.newest is not None:
             reached = readings.newest - source.overlap
@@ -114,6 +121,8 @@ class ReadingPoller:
         if place != before:
             with self._database.write() as connection:
                 place.save(connection, source.name)
+                for refill in refills:
+                    fetch_log.add(connection, *refill, actor=self._actor)
         return taken
 
     def _deliver(

@@ -1,14 +1,16 @@
 """Polls a source of lab results: for what has changed, and now and then for everything."""
 
 from collections import Counter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
+from sqlalchemy import Connection
 
 from nowlab.services.context import ServiceContext
-from nowlab.services.sources.mirroring import ResultRows, mirror_results
+from nowlab.services.sources.mirroring import NeedsAllRowsError, ResultRows, mirror_results
 from nowlab.services.sources.polling import Taken
+from nowlab_storage.admin import connector_states
 from nowlab_storage.clock import now
 from nowlab_storage.historian import source_places
 
@@ -31,6 +33,26 @@ class _ResultsPlace(BaseModel):
     checked: int = 0  # when everything was last read
 
 
+class KnownSource(NamedTuple):
+    actor: str
+    connector: str
+    digest: object  # of what it last read
+
+
+def known_sources(connection: Connection, sensor: str) -> list[KnownSource]:
+    """Returns the sources that have polled results for a sensor, also those that are gone."""
+    ending = source_name("", sensor)
+    return [
+        KnownSource(one.name.removesuffix(ending), one.connector, subject[0])
+        for one in source_places.list_of_kind(connection, "results")
+        if one.name.endswith(ending) and (subject := _ResultsPlace(**one.place).subject)
+    ]
+
+
+def source_name(actor: str, sensor: str) -> str:
+    return f"{actor} for {sensor}"
+
+
 class ResultPoller:
     def __init__(self, context: ServiceContext, source: ResultSource) -> None:
         self._context, self._source = context, source
@@ -39,6 +61,21 @@ class ResultPoller:
 
     def poll(self) -> Taken:
         """Reads the rows that have changed, or all if a recheck is due, and mirrors them."""
+        try:
+            return self._poll(everything=False)
+        except NeedsAllRowsError:
+            return self._poll(everything=True)
+
+    def _actors(self) -> list[str]:
+        """Returns its name, then those of sources with its query or with no connector left."""
+        source = self._source
+        with self._context.database.read() as connection:
+            listed = {one.name for one in connector_states.list_all(connection)}
+            known = known_sources(connection, source.sensor)
+        alike = (one for one in known if one.digest == source.digest or one.connector not in listed)
+        return [source.actor, *(one.actor for one in alike)]
+
+    def _poll(self, everything: bool) -> Taken:
         source, database, present = self._source, self._context.database, now()
         with database.read() as connection:
             sensor = self._context.sensor(connection, source.sensor)
@@ -47,13 +84,14 @@ class ResultPoller:
         subject: list[int | str] = [source.digest, layout.zone.key, sensor.settings.target_key]
         subject += [sensor.id, layout.asset_id]
         due = before.subject != subject or not 0 <= present - before.checked < source.recheck
+        due |= everything
         place = _ResultsPlace(subject=subject, checked=present) if due else before.model_copy()
         complete = place.since is None
         found = source.read(place.since, layout.zone)
         changes, refused, rows = 0, dict(found.unreadable), hash(frozenset(found.rows))
         if due or rows != self._mirrored:
             changes, refused = mirror_results(
-                self._context, source.actor, source.sensor, found, complete
+                self._context, self._actors(), source.sensor, found, complete
             )
             self._mirrored = 0 if refused else rows
         if found.newest is not None:
