@@ -194,7 +194,7 @@ def test_tls_with_a_password(lite, broker, peer, certificates, tmp_path):
 
 @pytest.mark.parametrize(
     ("password", "authority", "cause"),
-    [("wrong secret", "server", "Not authorized"), (PASSWORD, "stranger", "verify failed")],
+    [("wrong secret", "server", "Not authorized"), (PASSWORD, "stranger", "as ca_file")],
 )
 def test_a_wrong_password_or_broker_is_reported(
     lite, broker, certificates, tmp_path, caplog, password, authority, cause

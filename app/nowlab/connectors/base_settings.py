@@ -68,7 +68,7 @@ class ConnectorSettings(Message):
 
     @property
     def label(self) -> str:
-        """The connector's name. Replicas elect one leader for each label."""
+        """Returns the connector's name. Replicas elect one leader for each label."""
         raise NotImplementedError
 
     @property

@@ -28,7 +28,7 @@ class SampleBuffer:
         return dropped
 
     def take(self, wanted: int = EVENTS_AT_ONCE) -> list[TagEvent]:
-        """The oldest samples, until they have `wanted` readings."""
+        """Removes and returns the oldest samples, until they have `wanted` readings."""
         events: list[TagEvent] = []
         while self._samples and len(events) < wanted:
             events += self._pop()

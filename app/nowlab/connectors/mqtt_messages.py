@@ -84,7 +84,7 @@ def _parse(payload: bytes) -> Any:
 
 
 def _items(body: Any, key: str, sensor: str) -> list[Any]:
-    """One item, a list of them, or the body that the HTTP route takes."""
+    """Returns the items of a body: one, a list of them, or what the HTTP route takes."""
     if isinstance(body, dict):
         if body.pop("sensor", sensor) != sensor:
             raise InvalidError("The message names another sensor than its topic does.")

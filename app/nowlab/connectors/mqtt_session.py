@@ -17,7 +17,7 @@ TOPICS_A_REQUEST = 8  # some brokers take no more
 
 
 def tls_context(settings: BrokerSettings) -> ssl.SSLContext | None:
-    """A context that verifies the broker's certificate and host name, or None without TLS."""
+    """Returns a context that verifies the broker's certificate and name, or None without TLS."""
     return verifying_context(settings, settings.ca_file) if settings.uses_tls else None
 
 

@@ -123,7 +123,7 @@ def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -
 def _named_values(
     measurement: str, fields: dict[str, Any], node: Any
 ) -> list[tuple[list[str], Any]]:
-    """Each value of a Telegraf metric, with the tag names that it may stand for."""
+    """Yields each value of a Telegraf metric, with the tag names that it may stand for."""
     values = {key: value for key, value in fields.items() if tag_key(key) not in _NOT_READINGS}
     nodes = [node] if isinstance(node, str) and len(values) <= 1 else []
     if not values:  # Telegraf leaves out a value that is null or NaN
@@ -135,14 +135,14 @@ def _named_values(
 
 
 def _sender(measurement: str, tags: dict[str, Any]) -> tuple[str, str]:
-    """A metric's origin, which is its measurement and node, and its other tags as labels."""
+    """Returns a metric's origin (its measurement and node), and its other tags as labels."""
     origin = f"{measurement},id={tags['id']}" if "id" in tags else measurement
     keys = [key for key in sorted(tags) if key != "id" and tag_key(key) not in _NOT_READINGS]
     return _shortened(origin), _shortened(",".join(f"{key}={tags[key]}" for key in keys))
 
 
 def _shortened(text: str) -> str:
-    """Texts that differ only past the cut stay different."""
+    """Cuts a text short, so that texts that differ only past the cut stay different."""
     if len(text) > MAX_NAME:
         text = f"{text[:MAX_NAME]}... {zlib.crc32(text.encode(errors='replace')):08x}"
     return sys.intern(text)
@@ -150,7 +150,7 @@ def _shortened(text: str) -> str:
 
 @lru_cache(maxsize=8192)  # so that the events of one tag share their names
 def candidate_names(names: tuple[str, ...], prefixes: tuple[str, ...]) -> tuple[str, ...]:
-    """The names to match against inputs: each with a configured prefix removed, and as sent."""
+    """Returns the names to match against inputs: each without a prefix, and as sent."""
     candidates = []
     for name in names:
         candidates += [
@@ -163,7 +163,7 @@ def candidate_names(names: tuple[str, ...], prefixes: tuple[str, ...]) -> tuple[
 
 
 def _check_quality(quality: Any, options: GatewayOptions) -> tuple[bool, str | None]:
-    """Whether the reading is good, and a remark if its flag is unclear.
+    """Returns whether the reading is good, and a remark if its flag is unclear.
 
     An unclear reading counts as bad: dropping it would leave the previous value in force.
     """
@@ -174,7 +174,7 @@ def _check_quality(quality: Any, options: GatewayOptions) -> tuple[bool, str | N
 
 
 def _instant(stamp: Any, field: str, unit: float | None = None) -> int:
-    """A timestamp as UTC microseconds. With no `unit`, its magnitude tells s, ms, µs or ns."""
+    """Returns a timestamp in UTC microseconds. With no `unit`, its size tells s, ms, µs or ns."""
     if isinstance(stamp, str) and not stamp.strip().isdecimal():
         return plausible(_iso_instant(stamp, field), field)
     number = math.nan if isinstance(stamp, bool) else as_reading(stamp)

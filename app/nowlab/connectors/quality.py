@@ -15,7 +15,7 @@ SPARKPLUG_BAD, SPARKPLUG_GOOD, SPARKPLUG_STALE = 0, 192, 500
 
 
 def is_good(quality: Any, codes: QualityCodes | None) -> bool:
-    """Whether the flag means good; uncertain does not. Raises InvalidError if it is ambiguous."""
+    """Returns whether the flag means good, which uncertain does not. Raises if it is ambiguous."""
     if isinstance(quality, bool):
         return quality
     if isinstance(quality, float) and quality.is_integer():
