@@ -80,7 +80,7 @@ def _of_the_load() -> Rows:
     return [
         ("Requests a second of one key", variable("RATE_LIMIT"), "429"),
         ("Requests under way", variable("MAX_IN_FLIGHT"), "503"),
-        (large, _size(bodies.HELD_BYTES), "503, for large bodies only"),
+        (large, _size(bodies.BUDGET_BYTES), "503, for large bodies only"),
         ("Uploads under way", context.MAX_UPLOADS, "503"),
         ("Backtests and screenings under way", backtests.MAX_BACKTESTS, "503"),
         ("Seconds of waiting for a lock in the database", f"{HURRIED_SECONDS:g}", "503"),

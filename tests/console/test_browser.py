@@ -172,7 +172,9 @@ def test_a_drag_zooms_and_the_panels_follow(tab, sensor):
     tab.press("1 h")
     expect(dots).to_have_count(5)
     tab.drag_over_trend(0.1, 0.45)  # minutes 245 to 266
-    expect(tab.panel("Trend")).to_contain_text(re.compile(r"Held: 21\smin to 2024-01-01 13:2[56]"))
+    expect(tab.panel("Trend")).to_contain_text(
+        re.compile(r"Paused: 21\smin to 2024-01-01 13:2[56]")
+    )
     expect(dots).to_have_count(2)
     tab.press("Draw PI103")
     expect(tab.panel("Trend").locator("figcaption").last).to_contain_text("PI103")

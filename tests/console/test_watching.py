@@ -117,7 +117,7 @@ def test_a_range_is_typed_and_kept_and_its_readout_and_csv_match_the_screen(tab,
     page.get_by_label("To", exact=True).fill("2024-01-01 05:20")
     tab.confirm("Show")
     page.reload()
-    expect(tab.panel("Trend")).to_contain_text("Held: 20\u00a0min to 2024-01-01 05:20:00")
+    expect(tab.panel("Trend")).to_contain_text("Paused: 20\u00a0min to 2024-01-01 05:20:00")
 
     rows = saved_rows(tab, "Trend")
     assert [row["time"] for row in rows] == [f"2024-01-01T05:{n:02}:00+01:00" for n in range(21)]
@@ -127,7 +127,7 @@ def test_a_range_is_typed_and_kept_and_its_readout_and_csv_match_the_screen(tab,
 
     # Over ten days, a lab dot shares its pixels with the estimates of many moments.
     page.goto(f"{tab.url}/#/sensors/column/trend?start={at(280 - 7200)}&end={at(280 + 7200)}")
-    expect(tab.panel("Trend")).to_contain_text("Held: 10\u00a0d")
+    expect(tab.panel("Trend")).to_contain_text("Paused: 10\u00a0d")
     readout = point_at(tab, 0.501)
     expect(readout).to_contain_text(re.compile(r"05:40:00 · lab .* · estimate \d"))
     shown = re.search(r"estimate ([\d.]+)", readout.inner_text())[1]

@@ -32,7 +32,7 @@ def test_a_body_may_reach_its_limit_but_not_pass_it(sqlite_site):
         for content, headers in ((body, {}), (iter([body]), {}), (gzip.compress(body, 1), GZIP)):
             answer = sqlite_site.http.post("/predict", content=content, headers=headers)
             assert answer.status_code == status
-    assert sqlite_site.app.state.body_budget.free == bodies.HELD_BYTES
+    assert sqlite_site.app.state.body_budget.free == bodies.BUDGET_BYTES
 
 
 def test_a_file_is_bounded_once_unpacked(sqlite_site, monkeypatch):

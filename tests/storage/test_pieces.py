@@ -69,7 +69,7 @@ def test_a_damaged_piece_is_never_used_and_is_mended(site, database_url, monkeyp
     before = site.predict(120, store=False)["value"]
     with site.database.write() as connection:
         connection.execute(update(tables.pieces).values(content=b"noise"))
-    for known in (artefacts._in_memory, artefacts._arrays, artefacts._holders):
+    for known in (artefacts._in_memory, artefacts._arrays, artefacts._array_of_piece):
         known.clear()
     with Site(database_url) as restarted:
         assert codes(restarted.predict(120, store=False)) == {"rebuilding"}

@@ -12,7 +12,7 @@ from fastapi_offline import FastAPIOffline
 
 from nowlab.api import problems
 from nowlab.api.admission import ByteBudget
-from nowlab.api.bodies import HELD_BYTES
+from nowlab.api.bodies import BUDGET_BYTES
 from nowlab.api.context import Service
 from nowlab.api.observer import Observer
 from nowlab.api.readiness import WriteProbe
@@ -81,6 +81,7 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     service, request_metrics = Service(database, settings), RequestMetrics(settings.metrics_dir)
 
     def warm_up(stop: threading.Event) -> None:
+        """Compiles the numerics and rebuilds outdated models, and then reports ready."""
         compile_numerics()
         # A full collection stops every request, for as long as it takes to visit each object.
         # Most are the libraries' and never die, so they are left out from now on.
@@ -116,7 +117,7 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     )
     app.state.service = service
     app.state.request_metrics = request_metrics
-    app.state.body_budget = ByteBudget(HELD_BYTES)
+    app.state.body_budget = ByteBudget(BUDGET_BYTES)
     app.state.write_probe = WriteProbe(database)
     app.add_middleware(Observer, request_metrics=request_metrics)
     problems.install(app)

@@ -19,7 +19,7 @@ from nowlab.runtime.scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 
-HELD_BYTES = 2 * MAX_BODY_BYTES  # of all the large JSON bodies in one process
+BUDGET_BYTES = 2 * MAX_BODY_BYTES  # of all the large JSON bodies in one process
 MAX_FIELDS = 100
 # Parsed, an empty array takes thirty times the room of its text. 16 MiB of Telegraf's metrics fit.
 MAX_CONTAINERS = 800_000
@@ -59,6 +59,8 @@ def parse_json(body: bytes) -> Any:
 
 
 def _check_containers(body: bytes) -> None:
+    """Refuses a body with too many arrays and objects, before it is parsed."""
+
     def too_many(text: bytes) -> bool:
         return text.count(b"[") + text.count(b"{") > MAX_CONTAINERS
 
@@ -73,7 +75,7 @@ async def read_json(request: Request) -> JsonRequest:
 
 
 async def read_bytes(request: Request) -> bytes:
-    """The body of a guarded route. It counts against the budget until the route returns."""
+    """Returns the request's body, which counts against the memory budget until the route ends."""
     room: Room = request.scope["room"]
     body = bytearray()
     async for piece in _pieces(request, MAX_BODY_BYTES):
@@ -84,7 +86,7 @@ async def read_bytes(request: Request) -> bytes:
 
 @asynccontextmanager
 async def uploaded_file(request: Request) -> AsyncIterator[Path]:
-    """The body in a temporary file."""
+    """Saves the request's body in a temporary file, and yields its path."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         message = "Send the file's bytes as the body, not as a form: curl --data-binary @FILE."
         raise InvalidError(message, "body")
@@ -107,6 +109,7 @@ def writing_to_disk() -> Iterator[None]:
 
 
 async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:
+    """Yields the request's body in pieces, with gzip unpacked, up to `limit` bytes."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
@@ -122,6 +125,7 @@ async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def _received(request: Request, limit: int) -> AsyncIterator[bytes]:
+    """Yields the body's pieces as they arrive. Raises if it stalls or passes `limit` bytes."""
     stream, size = request.stream(), 0
     while size <= limit:
         try:
@@ -143,6 +147,7 @@ def _too_large(limit: int) -> TooLargeError:
 
 
 async def _unpacked(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Decompresses a gzip stream, in pieces of a bounded size."""
     unpacker = zlib.decompressobj(wbits=31)
     try:
         async for piece in pieces:

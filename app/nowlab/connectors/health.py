@@ -76,11 +76,11 @@ class HealthReporter:
     def _report(self, stopping: bool = False) -> None:
         with self._reporting:
             with self._database.write() as connection:
-                present, held = leases.shared_now(connection), leases.list_held(connection)
+                present, taken = leases.shared_now(connection), leases.list_taken(connection)
                 reports = [
                     (one, one.news(self._file, present))
                     for one in sorted(self._own, key=lambda one: one.name)  # one order of locks
-                    if one.election.is_leader or lease_name(one.name) not in held
+                    if one.election.is_leader or lease_name(one.name) not in taken
                 ]
                 for _, news in reports:
                     connector_states.report(connection, news)

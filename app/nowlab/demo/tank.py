@@ -26,6 +26,6 @@ class ProductTank:
         loading = 1 + 0.3 * math.sin(2 * math.pi * self._steps / _LOADING_CYCLE)
         draw = _USUAL_DRAW * loading * self._level / _USUAL_LEVEL
         self._level += (rundown - draw) * hours / VOLUME
-        held = quality if self._quality is None else self._quality
-        self._quality = held + (quality - held) * rundown * hours / (VOLUME * self._level)
+        before = quality if self._quality is None else self._quality
+        self._quality = before + (quality - before) * rundown * hours / (VOLUME * self._level)
         return {RUNDOWN: round(rundown, 3), LEVEL: round(self._level, 3)}, self._quality

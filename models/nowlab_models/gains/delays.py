@@ -84,15 +84,15 @@ def find_delays(
     for sweep in range(SWEEPS):
         if categories and sweep < 1:  # a grade's step outweighs the rest, so it is placed first
             delays = fit.own_delays(grid, every, delays, declared, categories)
-            held = [
+            placed = [
                 Declaration(dead_time=delays[tag][0], lag=delays[tag][1])
                 if tag in together
                 else one
                 for tag, one in enumerate(declared)
             ]
             fit = regression()
-            common = _central(every, fit.common_evidence(grid, every, held))
-            delays = [_as_declared(common, one) for one in held]
+            common = _central(every, fit.common_evidence(grid, every, placed))
+            delays = [_as_declared(common, one) for one in placed]
         delays = fit.own_delays(grid, every, delays, declared, groups)
     if not (controlled or averaged or categories):
         # From one common shape, inputs whose dead times lie far apart may never find their own.

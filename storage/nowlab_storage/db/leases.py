@@ -13,7 +13,7 @@ _RELEASE = delete(leases).filter_by(name=bindparam("name"), holder=bindparam("ho
 
 
 def shared_now(connection: Connection) -> int:
-    """The time by the one clock that all replicas can agree on: the database's."""
+    """Returns the time by the one clock that all replicas can agree on: the database's."""
     if connection.dialect.name == "sqlite":
         return now()
     seconds = connection.execute(select(extract("epoch", func.clock_timestamp()))).scalar_one()
@@ -21,7 +21,7 @@ def shared_now(connection: Connection) -> int:
 
 
 def acquire(connection: Connection, name: str, holder: str, seconds: float) -> bool:
-    """Take or renew a lease. False while somebody else holds it."""
+    """Takes or renews a lease. Returns False while somebody else has it."""
     present = shared_now(connection)
     fields = {"name": name, "holder": holder, "until": present + round(seconds * SECOND)}
     taken = connection.scalar(_take(connection.dialect.name), {**fields, "present": present})
@@ -29,18 +29,18 @@ def acquire(connection: Connection, name: str, holder: str, seconds: float) -> b
 
 
 def renew(connection: Connection, holders: Collection[str], seconds: float) -> None:
-    """Extend whatever these holders hold."""
+    """Extends all the leases of these holders."""
     until = shared_now(connection) + round(seconds * SECOND)
     connection.execute(update(leases).where(leases.c.holder.in_(holders)).values(until=until))
 
 
 def release(connection: Connection, name: str, holder: str) -> bool:
-    """False if the lease has gone to somebody else. A write that depends on it must then not be."""
+    """Gives a lease up. Returns False if it was lost, and a write that needs it must then stop."""
     return bool(connection.execute(_RELEASE, {"name": name, "holder": holder}).rowcount)
 
 
-def list_held(connection: Connection) -> set[str]:
-    """The names of the leases that have not run out."""
+def list_taken(connection: Connection) -> set[str]:
+    """Returns the names of the leases that have not run out."""
     return set(
         connection.scalars(select(leases.c.name).where(leases.c.until > shared_now(connection)))
     )

@@ -18,8 +18,8 @@ def leave(connection: Connection, worker: str) -> None:
 
 
 def count_alive(connection: Connection) -> int:
-    held = tables.leases.c.until > leases.shared_now(connection)
-    return connection.execute(select(func.count()).where(_OF_WORKERS, held)).scalar_one()
+    alive = tables.leases.c.until > leases.shared_now(connection)
+    return connection.execute(select(func.count()).where(_OF_WORKERS, alive)).scalar_one()
 
 
 def forget_dead(connection: Connection) -> None:

@@ -49,19 +49,19 @@ _in_memory: WeakValueDictionary[str, Model] = WeakValueDictionary()
 _just_saved: deque[Model] = deque(maxlen=2)
 # The large arrays of loaded models, by their layouts, and by the place and digest of each piece.
 _arrays: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
-_holders: WeakValueDictionary[tuple[int, str], np.ndarray] = WeakValueDictionary()
+_array_of_piece: WeakValueDictionary[tuple[int, str], np.ndarray] = WeakValueDictionary()
 
 
 @cache
 def library_versions() -> dict[str, str]:
-    """Recorded with each version, for people to read. Loading does not depend on them."""
+    """Returns the libraries' versions, which are stored with a model only for people to read."""
     names = "nowlab", "numpy", "scipy", "scikit-learn", "joblib"
     python = "{}.{}".format(*sys.version_info)
     return {name: metadata.version(name) for name in names} | {"python": python}
 
 
 def dump(model: Model) -> Artefact:
-    """Pack a model. Its hundreds of small arrays are joined, which joblib saves far quicker."""
+    """Packs a model. Its hundreds of small arrays are joined, which joblib saves far quicker."""
     plain, buffer = to_plain(model), io.BytesIO()
     layouts, small, pieces = [], [], []
     for array in plain["arrays"]:
@@ -79,7 +79,10 @@ def dump(model: Model) -> Artefact:
 
 
 def load(content: bytes | None, expected_checksum: str, read: ReadPieces) -> Model:
-    """Open a model. It shares the large arrays that a loaded one has, and reads only new pieces."""
+    """Opens a model.
+
+    It shares the large arrays that a loaded one has, and reads only new pieces.
+    """
     if not isinstance(content, bytes) or checksum(content) != expected_checksum:
         raise BrokenArtefactError("its content does not match its checksum")
     if (known := _in_memory.get(expected_checksum)) is not None:
@@ -105,6 +108,7 @@ def _as_broken() -> Iterator[None]:
 def _unpacked(
     layouts: Sequence[_ArrayLayout], numbers: bytes, read: ReadPieces
 ) -> Iterator[np.ndarray]:
+    """Yields a model's arrays: small ones from `numbers`, and large ones from their pieces."""
     start = first = 0
     for layout in layouts:
         if layout.digests:
@@ -118,18 +122,18 @@ def _unpacked(
 
 
 def _joined(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:
-    """Join an array's pieces, which begin at the place `first`. A loaded one may start alike."""
+    """Joins an array's pieces, from the place `first` on, reusing those that are in memory."""
     keys, found = list(enumerate(layout.digests)), []
     for place, digest in keys:
-        if (holder := _holders.get((place, digest))) is None:
+        if (loaded := _array_of_piece.get((place, digest))) is None:
             break
-        found.append(_bytes_of(holder)[place * PIECE_BYTES :][:PIECE_BYTES])
+        found.append(_bytes_of(loaded)[place * PIECE_BYTES :][:PIECE_BYTES])
     fresh = read(first + len(found), first + len(keys) - 1)
     if list(map(checksum, fresh)) != layout.digests[len(found) :]:
         raise BrokenArtefactError(DAMAGED_PIECE)
     array = np.empty(layout.shape, layout.dtype, layout.order)
     np.concatenate([*found, *(np.frombuffer(one, np.uint8) for one in fresh)], out=_bytes_of(array))
-    _holders.update(dict.fromkeys(keys, array))
+    _array_of_piece.update(dict.fromkeys(keys, array))
     return array
 
 

@@ -41,9 +41,9 @@ def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Versio
             version := versions.find(connection, sensor.id, deployment.serving)
         ):
             own[deployment.method] = version
-    holder = own.get(sensor.settings.method)
+    primary = own.get(sensor.settings.method)
     return (
-        {name: holder for name in holder.summary["methods"] if name in METHODS} if holder else {}
+        {name: primary for name in primary.summary["methods"] if name in METHODS} if primary else {}
     ) | own
 
 
@@ -98,17 +98,17 @@ def list_pseudo_labels(
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         if number is None:
-            holders = serving_versions(connection, sensor)
+            by_method = serving_versions(connection, sensor)
         else:
             version = require_version(connection, sensor, number)
-            holders = dict.fromkeys(version.summary["methods"], version)
+            by_method = dict.fromkeys(version.summary["methods"], version)
         return [
             PseudoLabelView(
                 **vars(label) | {"time": to_datetime(from_seconds(label.time))},
                 method=method,
                 version=version.version,
             )
-            for method, version in holders.items()
+            for method, version in by_method.items()
             for label in _pseudo_labels(connection, version, method)
         ]
 

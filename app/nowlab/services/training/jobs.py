@@ -66,8 +66,8 @@ def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
         due = [
             (TrainingJob(one.name, one.id), serves) for one, serves in sensors.list_due(connection)
         ]
-        held = leases.list_held(connection) if due else set()
-    free = sorted((one for one in due if one[0].lease not in held), key=lambda one: one[0].lease)
+        taken = leases.list_taken(connection) if due else set()
+    free = sorted((one for one in due if one[0].lease not in taken), key=lambda one: one[0].lease)
     if not free:
         return []
     with database.write() as connection:

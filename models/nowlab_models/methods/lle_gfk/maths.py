@@ -42,7 +42,7 @@ class GraphReport:
 
     @property
     def split(self) -> bool:
-        """Whether most of the target is cut off from the source."""
+        """Tells whether most of the target is cut off from the source."""
         return self.connected < 0.5
 
 
@@ -64,7 +64,7 @@ class LleGfk:
 
 
 def fit_lle_gfk(source: Floats, y: Floats, target: Floats, settings: LleGfkSettings) -> LleGfk:
-    """Source rows (n, m) in time order, their values (n,), and target rows (u, m)."""
+    """Fits LLE-GFK to source rows (n, m) in time order, their values, and target rows (u, m)."""
     pooled, count = np.vstack([source, target]), len(source)
     # Pooled, because the source's scales alone make PLS extrapolate wildly in a new mode.
     scaler, varying = Scaler.fit(pooled), np.ptp(pooled, axis=0) > 0
@@ -85,12 +85,15 @@ def fit_lle_gfk(source: Floats, y: Floats, target: Floats, settings: LleGfkSetti
 def cross_validated_pls(
     x: Floats, y: Floats, components: int | None = None
 ) -> tuple[LinearModel, float]:
-    """PLS and its RMSE. The folds are contiguous, since neighbours in time are near copies."""
+    """Fits PLS with the best rank, and returns it with its cross-validated RMSE.
+
+    The folds are contiguous, since neighbours in time are near copies.
+    """
     ranks = [components] if components else range(1, min(MAX_COMPONENTS, x.shape[1]) + 1)
     squares = np.zeros(len(ranks))
-    for held in np.array_split(np.arange(len(y)), min(FOLDS, len(y))):
-        rest = np.delete(x, held, axis=0), np.delete(y, held)
-        squares += [np.sum((fit_pls(*rest, k).predict(x[held]) - y[held]) ** 2) for k in ranks]
+    for fold in np.array_split(np.arange(len(y)), min(FOLDS, len(y))):
+        rest = np.delete(x, fold, axis=0), np.delete(y, fold)
+        squares += [np.sum((fit_pls(*rest, k).predict(x[fold]) - y[fold]) ** 2) for k in ranks]
     best = int(squares.argmin())
     return fit_pls(x, y, ranks[best]), float(np.sqrt(squares[best] / len(y)))
 

@@ -172,7 +172,7 @@ export class TrendPanel {
 
   #rangeText(following, span, end) {
     const range = `${duration(span)} to ${stamp(end, this.sensor.timezone)}`;
-    if (!following) return `Held: ${range}`;
+    if (!following) return `Paused: ${range}`;
     return Date.now() / 1000 - end > span / 10 ? range : `Latest ${duration(span)}`;
   }
 
