@@ -9,7 +9,7 @@ __all__ = ["SoftSensor"]
 
 
 def __getattr__(name: str) -> Any:
-    """`SoftSensor` loads the numerics, so it is imported only when it is asked for."""
+    """Imports `SoftSensor` only when it is asked for, since it loads the numerics."""
     if name != "SoftSensor":
         raise AttributeError(f"module 'nowlab' has no attribute {name!r}")
     from nowlab.runtime.cpu_features import require_polars

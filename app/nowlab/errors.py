@@ -19,11 +19,11 @@ class ImplausibleTimeError(InvalidError):
 
 
 class NotFoundError(RefusalError):
-    """It names something that does not exist."""
+    """The request names something that does not exist."""
 
 
 class ConflictError(RefusalError):
-    """It is well formed, but cannot be done in the present state."""
+    """The request is well formed, but cannot be done in the present state."""
 
 
 class OvertakenError(ConflictError):
@@ -34,19 +34,19 @@ class OvertakenError(ConflictError):
 
 
 class UnauthorizedError(RefusalError):
-    """It has no valid key."""
+    """The request has no valid key."""
 
 
 class ForbiddenError(RefusalError):
-    """Its key does not allow it."""
+    """The request's key does not allow it."""
 
 
 class TooLargeError(RefusalError):
-    """It is past a stated limit of size or nesting."""
+    """The request is past a stated limit of size or nesting."""
 
 
 class TooFrequentError(RefusalError):
-    """Its key is past the request rate."""
+    """The request's key has exceeded its rate limit."""
 
 
 class UnsupportedError(RefusalError):

@@ -61,7 +61,10 @@ class Settings(BaseSettings):
         return f"{'https' if self.tls else 'http'}://{name}:{self.port}/"
 
     def environment(self) -> dict[str, str]:
-        """These settings for a child process, which must not get secrets on its command line."""
+        """Returns these settings as environment variables for a child process.
+
+        Secrets must not go on its command line.
+        """
         return {
             f"NOWLAB_{name.upper()}": _as_text(value)
             for name, value in self

@@ -17,7 +17,7 @@ def now() -> int:
 
 
 def latest_on_time() -> int:
-    """A sample that arrives now with a later time than this is stamped ahead."""
+    """Returns the latest time that a sample can have now without counting as stamped ahead."""
     return now() + MAX_SKEW
 
 

@@ -18,6 +18,7 @@ class RateLimit:
         self._buckets: dict[str, tuple[float, float]] = {}
 
     def spend(self, name: str) -> None:
+        """Counts one request against a key's rate limit. Raises TooFrequentError beyond it."""
         present = time.monotonic()
         tokens, then = self._buckets.get(name, (self._size, present))
         tokens = min(tokens + (present - then) * self._rate, self._size)
@@ -37,6 +38,7 @@ class Capacity:
 
     @contextmanager
     def place(self) -> Iterator[None]:
+        """Takes one of the limited places for the block. Raises OverloadedError if none is free."""
         if not self._free:
             raise OverloadedError(self._refusal)
         self._free -= 1
@@ -67,6 +69,7 @@ class Room:
         self._budget.free += self._taken
 
     def grow_to(self, size: int) -> None:
+        """Reserves memory for a body of this size. Raises OverloadedError if there is none."""
         more = size - self._taken
         if size <= SMALL_BODY_BYTES or more <= 0:
             return

@@ -36,7 +36,10 @@ _FAILED = event_line(
 
 
 async def stream_files(request: Request, query: BacktestQuery, module: str) -> EventStream:
-    """It is all one request, so replicas need no shared state."""
+    """Runs a backtest or a screening of the uploaded files in a child, and streams its events.
+
+    It is all one request, so replicas need no shared state.
+    """
     async with AsyncExitStack() as resources:
         resources.enter_context(_running.place())
         history, lab = await resources.enter_async_context(uploaded_pair(request, query.lab_bytes))
@@ -45,7 +48,10 @@ async def stream_files(request: Request, query: BacktestQuery, module: str) -> E
 
 
 async def stream_sensor_backtest(request: Request, sensor: str, studies: Studies) -> EventStream:
-    """This process keeps the outcome until the sensor or its history changes."""
+    """Backtests a sensor's stored history in a child process, and streams its events.
+
+    This process keeps the outcome until the sensor or its history changes.
+    """
     service = service_of(request)
     async with AsyncExitStack() as resources:
         if kept := await asyncio.to_thread(past.kept_backtest, service.context, sensor, studies):
@@ -78,7 +84,9 @@ async def stream_sensor_screening(request: Request, sensor: str) -> EventStream:
 async def _child(
     module: str, order: Order, folder: Path, keep: Callable[[bytes], None] = lambda line: None
 ) -> AsyncIterator[NextLine]:
-    """`keep` gets the last line of a child that ends well.
+    """Runs a module in a child process, and yields a function that reads its next line.
+
+    `keep` gets the last line of a child that ends well.
 
     Not asyncio's subprocess, which uvicorn's loop lacks on Windows with several workers.
     """

@@ -43,7 +43,7 @@ async def _based_on(
 
 
 def conditional(query: Conditioned, if_match: str | None) -> Conditioned:
-    """Give a query the state that the request names, in whichever way it does."""
+    """Returns the query with the state that the request names, in `based_on` or in If-Match."""
     return query.model_copy(update={"based_on": _only(query.based_on, if_match)})
 
 
@@ -66,5 +66,5 @@ IdempotencyKey = Annotated[
 
 
 def set_etag(response: Response, etag: str) -> None:
-    """The tag is of what can be changed, not of the counts beside it, so no cache may go by it."""
+    """Sets the ETag header, and forbids caching: the tag does not cover the answer's counts."""
     response.headers.update({"ETag": f'"{etag}"', "Cache-Control": "no-store"})

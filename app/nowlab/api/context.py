@@ -44,7 +44,7 @@ class Service:
         self._files = ThreadPoolExecutor(1, "files")  # one at a time bounds memory
 
     async def run(self, work: Callable[[], Result], items: int = 1, stores: bool = True) -> Result:
-        """Run a use case off the event loop, with the request's id still in its log lines."""
+        """Runs a use case off the event loop, with the request's id still in its log lines."""
         pool = self._bulk if items > LIVE_BATCH else self._live if stores else self._reading
         return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
 
@@ -74,5 +74,5 @@ def caller_of(request: Request) -> Caller:
 
 
 def as_json(message: BaseModel) -> Response:
-    """For the hot routes: FastAPI would validate the message a second time."""
+    """Returns the message as a JSON response, without FastAPI's second, slow validation."""
     return Response(message.model_dump_json(), media_type="application/json")

@@ -17,7 +17,10 @@ _ROWS_A_PIECE = 5000
 
 
 def page_or_csv(read: Callable[[HistoryQuery], Page], query: HistoryQuery, name: str) -> Response:
-    """For CSV, the first page is read at once, so that a refusal is still a problem document."""
+    """Answers with one page as JSON, or with all pages as a CSV download.
+
+    For CSV, the first page is read at once, so that a refusal is still a problem document.
+    """
     if query.format != "csv":
         return as_json(read(query))
     return _download(_pages(read, query, read(query), name), name)
@@ -36,6 +39,7 @@ def _download(pieces: Iterator[str], name: str) -> Response:
 def _pages(
     read: Callable[[HistoryQuery], Page], query: HistoryQuery, page: Page, name: str
 ) -> Iterator[str]:
+    """Yields CSV text: the header, the rows of `page`, and those of each following page."""
     items, zone = getattr(page, name), ZoneInfo(query.timezone)
     header = [column for column, _ in _columns(items[0])] if items else ["time"]
     yield csv_text([header])
@@ -51,6 +55,7 @@ def _pages(
 
 
 def _columns(item: BaseModel) -> Iterator[tuple[str, Any]]:
+    """Yields the CSV column name and the cell of each of an item's fields."""
     for name, value in item:
         if name == "revisions":
             continue

@@ -49,6 +49,7 @@ class EventStream(StreamingResponse):
 
 
 async def _with_heartbeats(next_line: NextLine) -> AsyncIterator[bytes]:
+    """Yields each event's line, and a `working` event whenever none comes for a while."""
     heartbeat = event_line("working")
     yield heartbeat
     while True:
@@ -71,7 +72,10 @@ class _AbandonedError(Exception):
 async def reported(
     work: Work, in_thread: Callable[[Callable[[], None]], Awaitable[None]]
 ) -> AsyncIterator[NextLine]:
-    """The events of a use case. Leaving the block ends it at its next report of progress."""
+    """Runs `work` in a thread, and yields a function that awaits its next event.
+
+    Leaving the block ends the work at its next report of progress.
+    """
     loop, abandoned = asyncio.get_running_loop(), threading.Event()
     lines: asyncio.Queue[bytes] = asyncio.Queue()
 
@@ -98,6 +102,7 @@ async def reported(
 
 
 def _outcome(work: Callable[[], BaseModel]) -> bytes:
+    """Runs `work`, and returns the last event's line: `done` or `problem`."""
     try:
         return event_line("done", **dict(work()))
     except _AbandonedError:

@@ -24,7 +24,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 
 
 def allow(*roles: Role, **more: Any) -> dict[str, Any]:
-    """A route's `openapi_extra`: the roles that may call it, beside admin."""
+    """Returns the `openapi_extra` that lets these roles, and admins, call a route."""
     return {"x-roles": [*roles, "admin"], "security": [{"key": []}], **more}
 
 
@@ -43,6 +43,7 @@ class GuardedRoute(APIRoute):
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """Wraps the route's handler in the checks of key, role and load."""
         handle = super().get_route_handler()
         roles = (self.openapi_extra or ADMINS)["x-roles"]
         body_type = self.body_field.field_info.annotation if self.body_field else None
@@ -72,6 +73,7 @@ def guarded_router(tag: str) -> APIRouter:
 
 
 async def _identify(request: Request) -> Caller:
+    """Returns the caller whose key the request carries. Raises UnauthorizedError."""
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (key := key.strip()):
         raise UnauthorizedError(

@@ -45,7 +45,7 @@ def problem(
 
 
 def failure() -> Response:
-    """For an error that nobody expected."""
+    """Returns the 500 answer for an unexpected error."""
     return problem(500, "The service failed. Its log has the cause, under this X-Request-ID.")
 
 
@@ -56,6 +56,7 @@ async def _render(request: Request, error: Exception) -> Response:
 
 
 def response_to(error: Exception) -> Response:
+    """Returns the problem document, with its HTTP status, that answers an error."""
     if isinstance(error, RequestValidationError):
         found = [{**one, "loc": one["loc"][1:]} for one in error.errors()[:5]]
         error = describe(found, error.body)

@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 4.0
 
 
 class WriteProbe:
-    """For the event loop only."""
+    """Tests whether the database commits a write. Use it only from the event loop."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -38,7 +38,10 @@ class WriteProbe:
         return outcome
 
     def _write(self) -> int | str:
-        """The workers, or the fault. It commits, since a full disk or a standby still reads."""
+        """Commits a write, and returns the number of live workers, or else the error's text.
+
+        A read would not do, since a full disk or a standby still reads.
+        """
         try:
             with self._database.write() as connection:
                 leases.acquire(connection, "readiness", socket.gethostname(), seconds=0)

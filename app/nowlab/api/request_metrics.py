@@ -58,14 +58,14 @@ class RequestMetrics:
         self._unsaved = True
 
     def collect(self) -> list[Metric]:
-        """The totals of all processes. Those of the others are up to SHARE_SECONDS old."""
+        """Returns the totals of all processes. Those of the others are up to SHARE_SECONDS old."""
         if self._file is None:
             return list(self._registry.collect())
         self._save(self._file)
         return _summed(file.read_text("utf-8") for file in self._file.parent.glob("*.prom"))
 
     def share_until(self, stop: threading.Event) -> None:
-        """Keep saving this process's counts for the others to read. Blocks."""
+        """Saves this process's counts at intervals for the others to read, until `stop` is set."""
         while self._file is not None and not stop.wait(SHARE_SECONDS):
             self._save(self._file)
 
@@ -80,7 +80,7 @@ class RequestMetrics:
 
 
 def _summed(snapshots: Iterable[str]) -> list[Metric]:
-    """Add up snapshots in Prometheus' text format. The library merges only its mapped files."""
+    """Adds up snapshots in Prometheus' text format. The library merges only its mapped files."""
     families: dict[str, Metric] = {}
     totals: dict[tuple[str, str, frozenset[tuple[str, str]]], float] = defaultdict(float)
     for snapshot in snapshots:

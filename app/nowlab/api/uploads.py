@@ -21,13 +21,13 @@ MAX_SETTINGS_BYTES = 2**20
 async def uploaded_pair(
     request: Request, lab_bytes: int
 ) -> AsyncIterator[tuple[Path, Path | None]]:
-    """A history file, and the lab file that is the body's last `lab_bytes`, if there is one."""
+    """Yields the paths of the uploaded history file and lab file (the last `lab_bytes`, if any)."""
     async with uploaded_file(request) as path:
         yield path, await asyncio.to_thread(_split_off, path, lab_bytes) if lab_bytes else None
 
 
 def take_settings(upload: Path) -> SensorSettings:
-    """Remove the first line from a file, and read it as a sensor's settings."""
+    """Removes the upload's first line, and returns it as a sensor's settings."""
     rest = upload.with_name("rest")
     with writing_to_disk(), upload.open("rb") as whole, rest.open("wb") as part:
         line = whole.readline(MAX_SETTINGS_BYTES)
@@ -46,7 +46,7 @@ def take_settings(upload: Path) -> SensorSettings:
 def take_extras(
     upload: Path, size: int
 ) -> tuple[SensorExtras | None, tuple[Path, Path | None] | None]:
-    """Remove a new sensor's extras from the end of a file, and before them its source's files."""
+    """Cuts a new sensor's extras and its source's files off the upload's end, and returns them."""
     if not size:
         return None, None
     extras = parse_item(SensorExtras, parse_json(_split_off(upload, size, "extras").read_bytes()))
@@ -57,7 +57,7 @@ def take_extras(
 
 
 def _split_off(upload: Path, size: int, part_name: str = "lab") -> Path:
-    """Move the upload's last bytes into a file of their own."""
+    """Moves the upload's last `size` bytes into a file of their own, and returns its path."""
     rest, tail = upload.stat().st_size - size, upload.with_name(part_name)
     if rest <= 0:
         field = f"{part_name}_bytes"

@@ -33,7 +33,10 @@ def of_lab_alone(case: Case) -> dict[str, Floats]:
 
 
 def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
-    """At each sample: PLS fitted once on the history, plus a filtered share of each later error."""
+    """Returns the PLS baseline's estimate for each sample.
+
+    It is fitted once on the history, and its bias takes in a share of each later error.
+    """
     results, arrivals = Reference.of(case.lab), [usable_from(one) for one in case.lab]
     spans = spans_of(case, results, settings.batch is not None)
     count = max(bisect_right(arrivals, case.start), MIN_RESULTS)
@@ -53,7 +56,7 @@ def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
 
 
 def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Floats:
-    """As the sensor has them: with the calculated ones, and indicators for its categories."""
+    """Returns the inputs as a matrix, with formulas worked out and categories as 0/1 columns."""
     spec = replace(sensor_spec(settings), running=None)
     rows = case.rows_for(spec)
     values = rows.values
@@ -71,7 +74,10 @@ def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Float
 
 
 def _standardized(values: Floats, training: Ints) -> Floats:
-    """A bad reading is held at the last good one, as a DCS would."""
+    """Scales each column by its training rows, after replacing bad readings as a DCS would.
+
+    A bad reading takes the last good value.
+    """
     good = np.isfinite(values)
     last_good = np.maximum.accumulate(np.where(good, np.arange(len(values))[:, None], 0), axis=0)
     held = np.ma.masked_invalid(np.take_along_axis(values, last_good, axis=0))
@@ -82,7 +88,7 @@ def _standardized(values: Floats, training: Ints) -> Floats:
 
 
 def _fit(inputs: Floats, lab: Floats) -> LinearModel:
-    """With the number of components that predicts contiguous folds best."""
+    """Fits PLS with the number of components that predicts contiguous folds best."""
     folds = np.array_split(np.arange(len(lab)), FOLDS)
 
     def error(components: int) -> float:

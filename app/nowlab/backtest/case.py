@@ -64,14 +64,14 @@ class Case:
 
     @cached_property
     def lab(self) -> list[FileResult]:
-        """The results that count: the lab's own, outside the excluded periods."""
+        """Returns the lab's results, without analysers' results and those in excluded periods."""
         return _counted(self.load.lab, self.options, self.timezone)
 
     def values(self) -> Floats:
         return self.load.values(self.load.rows)
 
     def readings(self, tag: str) -> Floats:
-        """NaN throughout for a tag that is not replayed."""
+        """Returns a tag's reading at each sample, or all NaN if the tag is not replayed."""
         load, column = self.load, self._columns.get(tag_key(tag))
         return (
             np.full(len(load.rows), np.nan)
@@ -101,7 +101,7 @@ class Case:
         return settings_for(self.load, options.target, self.timezone, *changes)
 
     def for_sensor(self, settings: SensorSettings) -> "Case":
-        """With the columns that these settings read."""
+        """Returns the case with just the columns that these settings read."""
         load = for_sensor(self.load, settings, self.options)
         return self if load is self.load else replace(self, load=load)
 
@@ -109,7 +109,10 @@ class Case:
 def read_case(
     path: FileOrFrame, options: CaseOptions, reading: ReadOptions, transferred: bool = False
 ) -> Case:
-    """A sensor that is `transferred` to needs no results to start from."""
+    """Reads a history file into a case to backtest.
+
+    A sensor that is `transferred` to needs no results to start from.
+    """
     options = with_target(path, options, reading)
     return case_of(
         read_data(path, options, reading), options, reading.timezone or "UTC", transferred
@@ -117,7 +120,7 @@ def read_case(
 
 
 def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool = False) -> Case:
-    """`load` is `in_order_of_arrival`."""
+    """Makes a case of data whose results are in order of arrival, and chooses its start."""
     lab = _counted(load.lab, options, zone)
     require_overlap(load, lab, zone)
     if len(lab) <= MIN_RESULTS and not transferred:
@@ -150,7 +153,7 @@ def _counted(results: Sequence[FileResult], options: CaseOptions, zone: str) -> 
 
 
 def _truths(load: FileData, truth: str) -> list[FileResult]:
-    """Each is of its own moment, whatever the lab's result on that row is of."""
+    """Returns each value of the --truth column as a spot result of its row's time."""
     from nowlab.files.results import lab_results  # late, since it loads Polars
 
     column = require_column(load.table, truth, "truth")
@@ -161,6 +164,7 @@ def _truths(load: FileData, truth: str) -> list[FileResult]:
 
 
 def data_notes(load: FileData, counted: int) -> tuple[str, ...]:
+    """Returns a sentence for each thing that was skipped, left out or odd in the file."""
     notes = [*load.remarks, *load.table.warnings]
     if excluded := len(load.lab) - counted:
         notes.append(f"{excluded} lab results are in excluded periods, and are not scored.")

@@ -11,7 +11,7 @@ NAMED_INPUTS = 4
 
 
 def with_gains(scores: Scores, gains: Sequence[GainView]) -> Scores:
-    """The scores, with a verdict that also names the gains that the history leaves open."""
+    """Returns the scores with a verdict that also names the gains that are not identified."""
     gains = most_pressing_first(gains)
     sentences = _sentences(gains, scores.summary.worth_going_live != "no")
     found = {
@@ -54,6 +54,7 @@ def _hidden_by_control(gain: GainView) -> bool:
 
 
 def _sentences(gains: list[GainView], may_go_live: bool) -> list[str]:
+    """Returns the verdict's warnings about gains that are in doubt or outside their bounds."""
     open_gains = list(filter(in_doubt, gains))
     sentences = []
     if any(map(_hidden_by_control, gains)):
@@ -73,7 +74,7 @@ def _sentences(gains: list[GainView], may_go_live: bool) -> list[str]:
 
 
 def _subject(gains: list[GainView]) -> str:
-    """Such as "the gains of A, B, C and 5 more inputs are"."""
+    """Returns a sentence's opening, such as "the gains of A, B, C and 5 more inputs are"."""
     names = [one.tag for one in gains]
     if len(names) == 1:
         return f"the gain of {names[0]} is"

@@ -18,7 +18,7 @@ from nowlab.reports.svg import (
 def parity_figure(
     pairs: Sequence[ParityPoint], values: tuple[float, float], reference: str, estimate: str
 ) -> str:
-    """A scatter plot of estimates against reference values, on a scale that spans `values`."""
+    """Draws estimates against reference values as SVG, on a scale that spans `values`."""
     size = 400
     x, y = Axis.around(values, LEFT, size - RIGHT), Axis.around(values, size - BOTTOM, TOP)
     diagonal = f'<path class="ideal" d="M{x.start},{y.start}L{x.end},{y.end}"/>'

@@ -22,6 +22,7 @@ BUCKETS = 800
 
 
 def findings_of(backtest: Backtest) -> Findings:
+    """Condenses a backtest into the summary and plot data that a report or the console shows."""
     case, scores = backtest.case, backtest.scores
     start = int(backtest.trace.times[0])
     end = max(int(backtest.trace.times[-1]), int(scores.times.max()), start + SECOND)
@@ -72,7 +73,7 @@ def _dot(scores: Scores, at: int) -> LabDot:
 
 
 def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
-    """The range of normal running, and of whatever lies within its own width of that."""
+    """Returns the plots' range: normal running, and whatever lies within its own width of that."""
     good, usable = scores.statuses == "good", scores.statuses != "bad"
     normal = good if good.mean() >= 0.5 else usable if usable.any() else ~usable
     low, high = np.quantile(scores.reference[normal], [0.02, 0.98], method="nearest")
@@ -86,7 +87,10 @@ def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
 
 
 def batch_rows(load: FileData, count: int, by_batch: bool) -> dict[str, Ints]:
-    """Each batch's rows among the last `count`. All are under "" if none, or too many to draw."""
+    """Groups the last `count` rows by batch id.
+
+    All are under "" if there are no batches, or too many to draw.
+    """
     if by_batch and load.table.batches is not None:
         names = load.table.batches[load.rows[-count:]]
         if len(every := dict.fromkeys(names)) <= BUCKETS // 4:
@@ -97,7 +101,7 @@ def batch_rows(load: FileData, count: int, by_batch: bool) -> dict[str, Ints]:
 def estimate_envelope(
     series: EstimateSeries, width: int, batches: dict[str, Ints]
 ) -> EstimateEnvelope:
-    """The estimates' range and worst status in each time bucket of `width` microseconds."""
+    """Returns the estimates' range and worst status in each time bucket of `width` microseconds."""
     severities = [STATUSES.index(status) for status in series.statuses]
     columns = np.column_stack([series.values, series.lower, series.upper, severities])
     envelope = EstimateEnvelope()
@@ -114,7 +118,7 @@ def estimate_envelope(
 
 
 def _parity_points(scores: Scores) -> list[ParityPoint]:
-    """Evenly spaced points, plus those with the largest errors."""
+    """Picks the parity plot's points: evenly spaced ones, and those with the largest errors."""
     count = len(scores.times)
     even = np.linspace(0, count - 1, min(count, BUCKETS)).round().astype(np.int64)
     worst = np.argsort(np.abs(scores.estimates - scores.reference))[-BUCKETS // 40 :]
@@ -131,7 +135,7 @@ def _parity_points(scores: Scores) -> list[ParityPoint]:
 
 
 def _extreme_rows(buckets: Ints, values: Floats) -> Ints:
-    """The rows that hold each bucket's lowest and highest value."""
+    """Returns the rows that hold each bucket's lowest and highest value."""
     order = np.lexsort((values, buckets))
     edges = np.flatnonzero(np.diff(buckets[order]))
     return np.unique(order[np.concatenate([[0, -1], edges, edges + 1])])

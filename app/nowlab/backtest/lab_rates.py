@@ -25,6 +25,7 @@ def thinned(case: Case, every: int) -> Case:
 
 
 def lab_rate(every: int, found: Summary, full: Summary) -> LabRate:
+    """Compares a backtest that had only one in `every` lab results with the full one."""
     return LabRate(
         share=1 / every,
         rmse=found.rmse,

@@ -59,7 +59,7 @@ class CaseOptions:
         return bool(self.inputs) or isinstance(self.settings.get("inputs"), list)
 
     def periods(self, zone: str) -> list[Period]:
-        """The exclusions, for a sensor in this zone."""
+        """Returns the exclusions as periods, reading times without an offset in this zone."""
         clock = ZoneInfo(zone)
         return [
             Period(bound_of(one.start, clock, 0), bound_of(one.end, clock, 0), one.tag or "")
@@ -67,7 +67,7 @@ class CaseOptions:
         ]
 
     def outline(self) -> SensorSettings:
-        """The settings as far as they are known before the file is read.
+        """Returns the settings as far as they are known before the file is read.
 
         Whether a spec has its grade shows only with the file's own inputs, so it is left out.
         """
@@ -85,7 +85,7 @@ class CaseOptions:
         return parse_item(SensorSettings, changed_settings(fields, changes))
 
     def named_tags(self) -> list[AssetTag]:
-        """The columns that the options ask for, as inputs or otherwise."""
+        """Returns the columns that the options ask for, as inputs or otherwise."""
         tags = {tag_key(tag.name): tag for tag in self.outline().measured_tags}
         target = self.settings.get("target")
         if isinstance(target, dict) and isinstance(grade := target.get("grade"), str):
@@ -96,7 +96,7 @@ class CaseOptions:
 def settings_for(
     load: FileData, target: str | None, timezone: str, *changes: Mapping[str, Any]
 ) -> SensorSettings:
-    """A sensor for a file's inputs, with their units, after each of the changes."""
+    """Returns sensor settings for a file's inputs and units, with each of the changes applied."""
     units = {tag_key(column): unit for column, unit in load.table.units.items()}
     categories = set(map(tag_key, load.table.categories))
 
@@ -119,7 +119,7 @@ def settings_for(
 
 
 def _grades_in(load: FileData, tag: str | None) -> dict[float, str]:
-    """List a file's values of the grade tag, by code."""
+    """Returns the text of each value that the file's grade tag takes, by its code."""
     table = load.table
     name = next((one for one in table.columns if tag and tag_key(one) == tag_key(tag)), None)
     if name is None:

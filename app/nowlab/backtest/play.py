@@ -48,7 +48,10 @@ def play(
     progress: Progress | None = None,
     step: int = SAMPLES_A_STEP,
 ) -> EstimateSeries:
-    """Send at most `step` samples a call, and wait for training after each lab result."""
+    """Sends a history to a sensor in order of arrival, and returns its estimates.
+
+    It sends at most `step` samples a call, and waits for training after each lab result.
+    """
     times, numbers, statuses = [], [], []
     reasons: dict[str, int] = {}
     for event in events(load, step):
@@ -87,6 +90,6 @@ def joined(parts: Sequence[EstimateSeries]) -> EstimateSeries:
 
 
 def require_all(rejected: Sequence[Rejection]) -> None:
-    """Raise if the service rejected any item."""
+    """Raises if the service rejected any item."""
     if rejected:
         raise InvalidError(f"The service rejected an item: {rejected[0].detail}")

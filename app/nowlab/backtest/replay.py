@@ -52,7 +52,7 @@ def replay(
     speed: float | None = None,
     progress: Progress | None = None,
 ) -> EstimateSeries:
-    """Upload the history before `case.start`, then play the rest.
+    """Uploads the history before `case.start` to a running service, and then plays the rest.
 
     With `wait`, each training ends before the next sample, so the estimates equal a backtest's.
     `speed` is a multiple of real time.

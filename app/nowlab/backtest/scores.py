@@ -38,6 +38,7 @@ class Scores:
 
 
 def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores:
+    """Scores the sensor's estimates and the baselines against the case's reference values."""
     reference, unserved = case.reference, len(case.times) - len(trace.times)
     served = np.column_stack([trace.values, trace.lower, trace.upper, trace.off_spec])
     served = np.pad(served, ((unserved, 0), (0, 0)), constant_values=np.nan)
@@ -97,14 +98,14 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
 
 
 def _statuses(spans: Spans, statuses: Texts, numbered: Bools) -> Texts:
-    """A composite's is `good` if most of its estimates were."""
+    """Returns the estimate's status for each result. A composite's is `good` if most were."""
     mostly_good = spans.means((statuses == "good").astype(float), numbered) > 0.5
     of_window = np.where(mostly_good, "good", "uncertain")
     return np.where(spans.first < spans.last, of_window, statuses[spans.last])
 
 
 def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
-    """Those of the grade that ran in the middle of each span."""
+    """Returns (low, high) for each span, by the grade that ran in its middle."""
     specs = Specs(settings)
     grades = case.readings(specs.grade_tag) if specs.grade_tag else np.empty(0)
     found = [specs.limits(grades[: row + 1]) for row in (spans.first + spans.last) // 2]
@@ -114,7 +115,7 @@ def _spec_limits(case: Case, settings: SensorSettings, spans: Spans) -> Floats:
 def _by_status(
     case: Case, trace: EstimateSeries, scored: Texts, truth: Floats, values: Floats
 ) -> dict[str, StatusScore]:
-    """The shares leave out the times in which everything is excluded."""
+    """Returns each status's share of the samples, excluded periods aside, and its RMSE."""
     times, found = trace.times, {}
     excluded = in_periods(
         case.options.periods(case.timezone), times, times, np.full(len(times), "")

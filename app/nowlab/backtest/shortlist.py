@@ -124,6 +124,7 @@ def _starts(case: Case, arrivals: list[int], rounds: int) -> list[int]:
 
 
 def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes:
+    """Works out which inputs a shortlist must have. Raises if `most` leaves no room for them."""
     tags = settings.input_tags
     point = sensor_spec(settings).sample_point
     flows = [point.throughput, *(astuple(point.tank) if point.tank else ())]
@@ -146,6 +147,7 @@ def _needed(tag: TagSettings) -> bool:
 
 
 def _places(settings: SensorSettings, names: Sequence[str], option: str) -> set[int]:
+    """Returns the indices of the named inputs. Raises if a name is no input."""
     places = {tag_key(tag.name): place for place, tag in enumerate(settings.input_tags)}
     for name in (name for name in names if tag_key(name) not in places):
         listed = ", ".join(tag.name for tag in settings.input_tags[:60])

@@ -21,7 +21,10 @@ class Spans:
         return Spans(self.first[which], self.last[which])
 
     def means(self, series: Floats, counted: Bools | None = None) -> Floats:
-        """Of a series (samples, ...) over each span. A window takes only its `counted` rows."""
+        """Averages a series (samples, ...) over each span.
+
+        A window takes only its `counted` rows.
+        """
         found = series[self.last]
         for at in np.flatnonzero(self.first < self.last):
             rows = slice(self.first[at], self.last[at] + 1)
@@ -37,7 +40,9 @@ def spans_of(
     counted: Bools | None = None,
     joined: bool = True,
 ) -> Spans:
-    """A spot sample has the latest row before it, or the last of its batch.
+    """Finds the rows of samples that each reference value is compared with.
+
+    A spot sample has the latest row before it, or the last of its batch.
 
     A lab result is `joined` as in the service, so one that is far from any sample has none. A
     composite has the `counted` rows from its start to its end, if they span half of that time.

@@ -20,6 +20,7 @@ _NO_DELAY = (
 
 
 def backtest_past(past: Past, progress: Progress | None = None) -> Backtest:
+    """Backtests a sensor on a copy of its stored history."""
     settings = past.settings.model_copy(update={"asset": None})
     assert settings.target_tag is not None
     options = CaseOptions(

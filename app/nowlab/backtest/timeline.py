@@ -26,7 +26,7 @@ class ResultsArrived:
 
 
 def split(load: FileData, start: int) -> tuple[FileData, FileData]:
-    """Split a history into what was known at `start` and what came later."""
+    """Splits a history into what was known at `start` and what came later."""
     early = load.table.times[load.rows] < start
     known = sum(usable_from(result) <= start for result in load.results)
     return (
@@ -36,7 +36,7 @@ def split(load: FileData, start: int) -> tuple[FileData, FileData]:
 
 
 def events(load: FileData, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken | ResultsArrived]:
-    """Batches of up to `step` samples, with each result before the first sample that may use it."""
+    """Yields samples, up to `step` at a time, and lab results, in order of arrival."""
     times = load.table.times[load.rows]
     positions = times.searchsorted([usable_from(result) for result in load.results]).tolist()
     sent = 0
@@ -50,7 +50,10 @@ def events(load: FileData, step: int = SAMPLES_A_STEP) -> Iterator[SamplesTaken 
 
 
 def as_samples(load: FileData, rows: Ints) -> list[dict[str, Any]]:
-    """The rows as API samples. Blank cells are omitted, so that they erase no stored value."""
+    """Returns the rows as API samples.
+
+    Blank cells are omitted, so that they erase no stored value.
+    """
     table, texts = load.table, load.texts
     values = load.values(rows).tolist()
     return [
@@ -68,7 +71,7 @@ def as_samples(load: FileData, rows: Ints) -> list[dict[str, Any]]:
 
 
 def as_labels(results: Sequence[FileResult]) -> list[dict[str, Any]]:
-    """The results as the API's lab results."""
+    """Returns the results as the API's lab results."""
     return [
         {
             "id": result.id,

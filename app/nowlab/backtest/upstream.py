@@ -46,6 +46,7 @@ def read_upstream(
 def with_upstream(
     load: FileData, sensors: Sequence[UpstreamSensor], results: Sequence[FileResult]
 ) -> FileData:
+    """Returns the data with the upstream sensors and their lab results added."""
     said = [
         f"{one.name} is a sensor of its own, with {len(one.settings.inputs)} inputs and "
         f"{sum(result.sensor == one.name for result in results)} lab results."
@@ -56,7 +57,10 @@ def with_upstream(
 
 
 def _options_of(name: str, options: CaseOptions) -> CaseOptions:
-    """Its tags, method and what describes the plant are the fed sensor's, unless given."""
+    """Returns the backtest options of an upstream sensor.
+
+    Its tags, method and what describes the plant are the fed sensor's, unless given.
+    """
     column, outline = options.column_of(name), options.outline()
     if tag_key(column) in map(tag_key, [options.target, *options.fed_targets]):
         raise InvalidError(f"A sensor cannot feed itself, and {name!r} would.", "inputs")

@@ -136,7 +136,10 @@ def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
 
 
 def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:
-    """Its settings after the changes. The service keeps the zone if they name none."""
+    """Returns the asset's settings with the changes applied.
+
+    The service keeps the time zone if they name none.
+    """
     new = parse_item(AssetSettings, known.model_dump(include={"hold", "scan"}) | changes)
     named = {tag_key(tag.name) for tag in new.tag_objects}
     described = [tag for tag in known.tags if not isinstance(tag, str)]

@@ -15,7 +15,7 @@ OnlySettings = Annotated[
 
 
 def print_changes(report: ChangeReport, dry_run: bool, as_json: bool) -> None:
-    """Then fail, if the change is refused."""
+    """Prints a report of changed settings, and raises InvalidError if the change was refused."""
     if as_json:
         print_json(report)
     elif report.refusal is None or dry_run:

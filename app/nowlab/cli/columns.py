@@ -63,7 +63,7 @@ class _Roles(BaseModel):
 
 
 def _names(text: str) -> list[str]:
-    """A name with a comma in it goes in double quotes."""
+    """Splits a list of names at its commas. A name with a comma in it goes in double quotes."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
 
 
@@ -102,7 +102,10 @@ class Columns(LabOptions, _Roles):
         return own
 
     def warn_of_shared_dates(self, reading: FileQuery) -> None:
-        """A lab's system often writes dates otherwise than the historian, and 03/04 fits both."""
+        """Warns if the history's --date-order also applies to the lab file.
+
+        A lab's system often writes dates otherwise than the historian, and 03/04 fits both.
+        """
         own = self.lab_reading() or FileQuery()
         if self.labels and reading.date_order and "date_order" not in own.model_fields_set:
             warn(
@@ -111,7 +114,10 @@ class Columns(LabOptions, _Roles):
             )
 
     def completed_by(self, sensor: SensorSettings) -> "Columns":
-        """With --inputs, the file needs only those of the sensor's measured inputs."""
+        """Returns these options, filled in from an existing sensor's settings.
+
+        With --inputs, the file needs only those of the sensor's measured inputs.
+        """
         if named := set(map(tag_key, self.inputs)):
             sent = [
                 one
@@ -159,7 +165,7 @@ class Columns(LabOptions, _Roles):
 
 
 def _with_inputs(given: Any, described: dict[str, dict[str, str]]) -> dict[str, Any]:
-    """The `inputs` of --settings, with those that other options describe."""
+    """Merges the inputs that other options describe into the `inputs` of --settings."""
     if not isinstance(given, dict) or not all(
         isinstance(one, dict | None) for one in given.values()
     ):
@@ -170,7 +176,10 @@ def _with_inputs(given: Any, described: dict[str, dict[str, str]]) -> dict[str, 
 
 
 def _spec(texts: Repeated) -> Any:
-    """A side that is left blank is open."""
+    """Parses the --spec options into limits, or limits for each grade.
+
+    A side that is left blank is open.
+    """
     parts = [text.rpartition("=") for text in texts]
     try:
         specs = {
@@ -214,7 +223,7 @@ def sensor_name(given: str | None, file: Path) -> str:
 
 
 def existing(client: Client, sensor: str, columns: Columns) -> SensorSettings | None:
-    """The sensor's settings, if it exists. Options that contradict them are refused."""
+    """Returns the sensor's settings, if it exists. Options that contradict them are refused."""
     found = client.find_sensor(sensor)
     if found is None:
         return None

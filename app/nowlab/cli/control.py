@@ -158,7 +158,7 @@ def _changes(steps: list[str]) -> dict[str, float]:
 
 
 def _until_settled(response: list[ResponsePoint]) -> list[ResponsePoint]:
-    """A few of the points, up to the one from which neither curve moves any more."""
+    """Picks a few points of a step response, up to where neither curve moves any more."""
     end = response[-1]
     ways = [abs(one.value - end.value) + abs(one.unchanged - end.unchanged) for one in response]
     moving = max((at + 1 for at, way in enumerate(ways) if way > SETTLED * max(ways)), default=0)
@@ -172,5 +172,5 @@ def _span(low: float | None, high: float | None) -> str | None:
 
 
 def _fine(value: float | None) -> str:
-    """With the digits to show a small step in a large value."""
+    """Formats a number with enough digits to show a small step in a large value."""
     return "-" if value is None else f"{value:.6g}"

@@ -25,7 +25,9 @@ def import_into_scratch(
     reading: NewSensorQuery,
     span: tuple[datetime, datetime],
 ) -> list[ImportReport]:
-    """A report for the history file, whose samples have this span, and for any lab file.
+    """Imports the files into a throwaway service, and returns a report for each.
+
+    `span` is that of the history file's samples.
 
     An asset that exists is copied first, so that the counts and refusals are the real import's.
     """

@@ -98,7 +98,10 @@ def _make_sensor(
     may: dict[str, bool],
     progress: Progress,
 ) -> tuple[SensorSettings, list[ImportReport]]:
-    """Of the file's columns, in the zone that is given, else the asset's, else UTC."""
+    """Makes a sensor from the file's columns, and returns its settings and import reports.
+
+    Its time zone is the one that is given, else the asset's, else UTC.
+    """
     from nowlab.backtest.options import settings_for
     from nowlab.backtest.reading import read_data, with_target
     from nowlab.cli.dry_run import import_into_scratch

@@ -12,7 +12,7 @@ _PREFIX = "lab_"
 
 
 def option_name(field: str | None) -> str | None:
-    """The option that stands for a refusal's field, if it is one for reading a file."""
+    """Returns the command-line option for an error's field, or None if it is no reading option."""
     name = (field or "").replace("lab_reading.", _PREFIX)
     known = name.removeprefix(_PREFIX) in FileQuery.model_fields or name == "replace"
     return f"--{name.replace('_', '-')}" if known else None
@@ -34,7 +34,10 @@ else:
 
 
 def own_reading(options: BaseModel) -> FileQuery | None:
-    """Those of `LabOptions` that were given. An empty one unsets the history's."""
+    """Returns the reading options that were given for the lab file alone, or None.
+
+    An empty one unsets the history's.
+    """
     given = {
         name.removeprefix(_PREFIX): getattr(options, name) or None
         for name in options.model_fields_set & _FIELDS.keys()

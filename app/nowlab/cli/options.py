@@ -60,7 +60,7 @@ class Remote(BaseModel):
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each parameter that is a pydantic model into one option for each of its fields."""
+    """Spreads each parameter that is a pydantic model into one option for each of its fields."""
     plain, groups = [], {}
     for parameter in inspect.signature(command).parameters.values():
         if isinstance(parameter.annotation, type) and issubclass(parameter.annotation, BaseModel):
@@ -96,13 +96,13 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def require_folder(path: Path | None) -> None:
-    """Find a mistyped path before the work, not after it."""
+    """Raises if an output file's folder is missing, so that a typo shows before the work."""
     if path is not None and not path.parent.is_dir():
         raise InvalidError(f"There is no folder {path.parent} to write {path.name} in.")
 
 
 def json_object(text: str | None, option: str) -> dict[str, Any]:
-    """Inline JSON, or the JSON in the file of that name."""
+    """Parses an option's JSON object, which is given inline or as the name of a file."""
     if text is None:
         return {}
     try:

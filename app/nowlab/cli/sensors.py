@@ -107,13 +107,19 @@ def set_sensor(
 
 
 def _warn_of_addresses(settings: SensorSettings) -> None:
-    """A sister's estimates would look sound while they came from the wrong instruments."""
+    """Asks the user to check the gateway addresses of a sensor that is copied to another asset.
+
+    Its estimates would look sound while they came from the first asset's instruments.
+    """
     if named := [tag.name for tag in settings.measured_tags if tag.address]:
         warn(f"Check that the addresses of {', '.join(named)} are those of {settings.asset!r}.")
 
 
 def _warn_of_dropped(before: SensorSettings, after: SensorSettings, renames: list[str]) -> None:
-    """An object in a list of inputs stands for all of that input's settings."""
+    """Warns of each input setting that a change has removed.
+
+    An object in a list of inputs stands for all of that input's settings.
+    """
     names = {tag_key(old): new for text in renames for old, new in rename_pairs(text)}
     for tag in before.input_tags:
         now = after.input_tag(names.get(tag_key(tag.name), tag.name))

@@ -131,7 +131,10 @@ def prompt_exit() -> Iterator[None]:
 
 
 def stop_event(until_input_ends: bool) -> threading.Event:
-    """For a child of `serve`, it is set when the parent closes its pipe, or dies."""
+    """Returns the event that tells this process to stop.
+
+    In a child of `serve`, it is set when the parent closes its pipe, or dies.
+    """
     stop = threading.Event()
     if until_input_ends:
         when_input_ends(stop.set)

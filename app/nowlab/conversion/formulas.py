@@ -50,7 +50,7 @@ _ADVICE = {
 
 
 class FormulaError(ValueError):
-    """Its message points at the place."""
+    """A mistake in a formula, whose message marks the place."""
 
     def __init__(self, text: str, place: int, why: str) -> None:
         before, after = text[max(place - SHOWN, 0) : place], text[place : place + SHOWN]
@@ -74,7 +74,7 @@ class Formula:
     mentions: tuple[Mention, ...]  # from left to right
 
     def spelled(self, spelling: Callable[[str], str]) -> Expression:
-        """With each tag's name replaced."""
+        """Returns the expression with each tag's name passed through `spelling`."""
 
         def replaced(part: Expression) -> Expression:
             if isinstance(part, tuple):
@@ -84,7 +84,7 @@ class Formula:
         return replaced(self.expression)
 
     def renamed(self, old: str, new: str) -> str:
-        """Its text, after a tag has got a new name."""
+        """Returns the formula's text with the tag `old` renamed to `new`."""
         text = self.text
         for one in reversed(self.mentions):
             if tag_key(one.name) == tag_key(old):

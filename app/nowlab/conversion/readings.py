@@ -25,7 +25,7 @@ _NO_READING = re.compile(
 
 
 def as_reading(value: Any) -> float:
-    """NaN for anything that is not a finite number, such as a historian's state."""
+    """Returns the value as a float, or NaN if it is no finite number, as "I/O Timeout" is not."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -34,7 +34,10 @@ def as_reading(value: Any) -> float:
 
 
 def category_reading(value: Any) -> float:
-    """A number, a text's code, or NaN for no reading. Letter case and outer spaces do not count."""
+    """Returns a category's reading as a float: its number, its text's hash, or NaN for none.
+
+    Letter case and outer spaces do not count.
+    """
     key = tag_key(value) if isinstance(value, str) and len(value) <= MAX_CATEGORY_TEXT else ""
     if not isinstance(value, str) or _PLAIN_NUMBER.fullmatch(key):
         number = as_reading(value)
@@ -48,7 +51,7 @@ def category_reading(value: Any) -> float:
 
 
 def as_text(value: Any) -> str | None:
-    """What only a category can read: words that are no number, and not too many."""
+    """Returns the value if it is short text that is no number, and else None."""
     fits = isinstance(value, str) and len(value) <= MAX_CATEGORY_TEXT
     return value if fits and math.isnan(as_reading(value)) else None
 

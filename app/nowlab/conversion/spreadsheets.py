@@ -21,7 +21,7 @@ def in_zone(row: Iterable[Any], zone: ZoneInfo) -> list[Any]:
 
 
 def as_typed(cell: str) -> str:
-    """Without the mark that keeps a spreadsheet from taking it as a formula."""
+    """Removes the leading quote that keeps a spreadsheet from taking a cell as a formula."""
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 

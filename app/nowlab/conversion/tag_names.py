@@ -8,7 +8,9 @@ _SPACE = re.compile(r"\s")
 
 
 def tag_key(name: str) -> str:
-    """Letter case, outer spaces, the kind of space and the way an accent is encoded do not count.
+    """Returns the form in which tag names are compared.
+
+    Letter case, outer spaces, the kind of space and the way an accent is encoded do not count.
 
     Characters that look different stay different, so "T2" and "T²" are two tags.
     """

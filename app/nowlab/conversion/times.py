@@ -17,7 +17,10 @@ _DURATION_PART = r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*(d|h|min|ms|m|s)"
 
 
 def parse_duration(text: str) -> timedelta:
-    """Only zero needs no unit. Read as seconds, a lab delay of 4 would flatter every model."""
+    """Parses a duration such as "4h".
+
+    Only zero needs no unit. Read as seconds, a lab delay of 4 would flatter every model.
+    """
     if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", bare := text.strip()):
         if float(bare):
             raise ValueError(f"{bare} needs a unit, as in {bare}s, {bare}min, {bare}h or {bare}d")
@@ -50,12 +53,12 @@ def format_shift(shift: timedelta) -> str:
 
 
 def local_text(instant: int, zone: ZoneInfo) -> str:
-    """For a message that a person at the plant reads."""
+    """Formats an instant in the plant's time zone, for a message."""
     return f"{to_datetime(instant).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def readings_of(moment: datetime, zone: ZoneInfo, field: str) -> tuple[int, int]:
-    """The earlier and the later instant that a time can mean: equal, unless clocks went back."""
+    """Returns the two instants that a local time can mean, equal unless clocks went back."""
     if moment.tzinfo is not None:
         return to_micros(moment), to_micros(moment)
     first, second = (to_micros(moment.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
@@ -77,7 +80,7 @@ def plausible(instant: int, field: str) -> int:
 
 
 def instant_of(moment: datetime, zone: ZoneInfo, field: str) -> int:
-    """The one plausible instant that a time means."""
+    """Returns a time as UTC microseconds. Raises if it is ambiguous or implausible."""
     first, second = readings_of(moment, zone, field)
     if first != second:
         message = f"{moment} occurs twice in {zone.key}: clocks went back. Add an offset."
@@ -86,7 +89,7 @@ def instant_of(moment: datetime, zone: ZoneInfo, field: str) -> int:
 
 
 def bound_of(moment: datetime | None, zone: ZoneInfo, open_end: int) -> int:
-    """One end of a time range."""
+    """Returns one end of a time range as UTC microseconds, or `open_end` if it is not given."""
     if moment is None:
         return open_end
     return to_micros(moment if moment.tzinfo else moment.replace(tzinfo=zone))

@@ -55,7 +55,10 @@ class DistillationColumn:
     def step(
         self, high_rate: bool, faulty: bool, grade: str, set_reflux: float | None = None
     ) -> ColumnState:
-        """Unless a controller sets the reflux, it wanders as the other flows do."""
+        """Simulates one sample.
+
+        Unless a controller sets the reflux, it wanders as the other flows do.
+        """
         self._steps += 1
         self._mode += (high_rate - self._mode) / 15
         self._fault += (faulty - self._fault) / 3
@@ -84,7 +87,7 @@ class DistillationColumn:
         )
 
     def _qualities(self, stripping: float, carry_over: float, winter: bool) -> dict[str, float]:
-        """The true qualities, after a first-order lag and the dead time."""
+        """Returns the true qualities, after a first-order lag and the dead time."""
         self._lagged = (
             self._lagged + (np.array([stripping, carry_over, winter]) - self._lagged) / QUALITY_LAG
         )

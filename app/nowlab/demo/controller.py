@@ -20,7 +20,7 @@ class Loop:
 
 
 class PiController:
-    """In velocity form: it adds moves to the handle, so it cannot wind up or bump."""
+    """A PI controller in velocity form: it adds moves to the handle, so it cannot wind up."""
 
     def __init__(self, loop: Loop, handle: float) -> None:
         self.handle = handle
@@ -28,7 +28,7 @@ class PiController:
         self._last_error: float | None = None
 
     def scan(self, estimate: Prediction | None) -> None:
-        """Move the handle on a good estimate. With any other, or none, leave it where it is."""
+        """Moves the handle if the estimate is good, and otherwise leaves it where it is."""
         loop = self._loop
         if estimate is None or estimate.status != "good" or estimate.heading is None:
             self._last_error = None  # what the error does meanwhile must not kick the handle

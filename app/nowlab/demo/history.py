@@ -14,7 +14,7 @@ MODE_ROWS, CAMPAIGN_ROWS = 700, 520
 
 
 def simulated_history(days: float = 14, seed: int = 0) -> pl.DataFrame:
-    """Seven tags and the grade every five minutes, and the lab's vapour pressure in `lab`.
+    """Simulates seven tags and the grade every five minutes, with lab results in `lab`.
 
     Each result is on the row of the time when it was drawn. `truth` is the real vapour pressure,
     which no plant would have.

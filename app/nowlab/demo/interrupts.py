@@ -14,7 +14,7 @@ class Interrupts:
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
     def check(self) -> None:
-        """Raise again if a signal came: numba's compiler can swallow the first exception."""
+        """Raises again if a signal came: numba's compiler can swallow the first exception."""
         if self._received:
             raise KeyboardInterrupt
 

@@ -25,7 +25,10 @@ class Demo:
         Keyring(context.database).set_up_admin(self.key)
 
     def serve(self, wanted_port: int | None, announce: Callable[[str], None]) -> None:
-        """Blocks until the process is told to end. `announce` gets the console's address."""
+        """Serves the demo until the process is told to end.
+
+        `announce` gets the console's address.
+        """
         port, stop = choose_port(wanted_port), threading.Event()
 
         def feed_once_up() -> None:
@@ -48,7 +51,7 @@ class Demo:
 
 @contextmanager
 def scratch_demo() -> Iterator[Demo]:
-    """A demo in a temporary folder."""
+    """Yields a demo whose data lie in a temporary folder."""
     # Settings meant for a real installation, above all its database, must not reach the demo.
     for name in [name for name in os.environ if name.upper().startswith("NOWLAB_")]:
         del os.environ[name]

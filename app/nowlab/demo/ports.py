@@ -10,7 +10,7 @@ USUAL_PORT = 8000
 
 
 def choose_port(wanted: int | None) -> int:
-    """The wanted port, which must be free. With None, the usual port or else any free one."""
+    """Returns the wanted port if it is free. With None, it is the usual port or any free one."""
     for port in [USUAL_PORT, 0] if wanted is None else [wanted]:
         with suppress(OSError), socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])

@@ -67,7 +67,7 @@ class Lab:
         self._waiting: deque[Item] = deque()
 
     def draw_if_due(self, second: int, age: int, qualities: dict[str, float]) -> None:
-        """`age` is in seconds since the history began."""
+        """Draws a lab sample if one is due. `age` is in seconds since the history began."""
         config = self._config
         if age % config.lab_interval == config.drawn_at and age > config.lab_since:
             value = qualities[config.quality] + self._random.normal() * config.lab_noise
@@ -76,7 +76,7 @@ class Lab:
             self._waiting.append({"id": name, "value": float(f"{value:.4g}"), **times})
 
     def report(self, second: int) -> None:
-        """Post the results that have arrived by `second`."""
+        """Posts the results that have arrived by `second`."""
         ready = []
         while self._waiting and self._waiting[0]["arrived"] <= _time(second):
             ready.append(self._waiting.popleft())
@@ -106,7 +106,7 @@ class Simulator:
         self._live_since: int | None = None
 
     def preload(self, progress: Callable[[int, int], None]) -> None:
-        """Create the sensors and simulate their history, so that the console opens with data."""
+        """Makes the sensors and simulates their history, so that the console opens with data."""
         assets.put_asset(self._context, ACTOR, ASSET, ASSET_SETTINGS)
         for config in SENSORS:
             sensors.put_sensor(self._context, ACTOR, config.name, config.settings())
@@ -123,11 +123,11 @@ class Simulator:
         self.catch_up()  # the service's worker learns the last results
 
     def go_live(self) -> None:
-        """Start the cycle of live faults from now."""
+        """Starts the cycle of live faults from now."""
         self._live_since = int(self._clock())
 
     def catch_up(self) -> None:
-        """Simulate up to the present."""
+        """Simulates up to the present."""
         present = int(self._clock())
         self._second = max(self._second, present - LONGEST_BACKLOG)
         while self._second < present:
@@ -138,6 +138,7 @@ class Simulator:
             self.catch_up()
 
     def _advance(self, until: int, estimate: bool = True) -> None:
+        """Simulates the plant second by second up to `until`, and sends its data to the service."""
         while self._second < until:
             self._second += 1
             age = self._second - self._began
@@ -159,7 +160,7 @@ class Simulator:
         self._send(estimate)
 
     def _send(self, estimate: bool) -> dict[str, Prediction]:
-        """Send the samples, then the lab results. Returns each sensor's newest estimate."""
+        """Sends the samples and then the lab results, and returns each sensor's newest estimate."""
         body, newest = {"asset": ASSET, "samples": self._samples}, {}
         with _tolerated(ASSET):
             if self._samples and estimate:
@@ -173,7 +174,7 @@ class Simulator:
         return newest
 
     def _close_loop(self) -> None:
-        """Approve the version that serves, and take the reflux over from where it stands."""
+        """Approves the serving version, and starts the controller from the present reflux."""
         version = gains.get_gains(self._context, OVERHEAD.name, ModelChoice()).model.version
         request = VersionRequest(sensor=OVERHEAD.name, version=version)
         promotion.move(self._context, ACTOR, "approve", request)
@@ -187,7 +188,7 @@ class Simulator:
         return FIRST_LIVE_FAULT <= into_cycle < FIRST_LIVE_FAULT + FAULT_LENGTH
 
     def _fault_labels(self) -> list[Item]:
-        """Each fault of the stored history, and the normal running before it."""
+        """Returns labels for each fault of the stored history, and the normal time before it."""
         spans, normal_since = [], 1
         for start in (one for one in PAST_FAULTS if one < STORED_HISTORY):
             spans += [("normal", normal_since, start - 1), (FAULT, start + 1, start + FAULT_LENGTH)]
@@ -204,7 +205,7 @@ class Simulator:
 
 @contextmanager
 def _tolerated(name: str) -> Iterator[None]:
-    """A visitor may delete or change a sensor, or the asset. The rest goes on."""
+    """Logs a refusal and goes on, since a visitor may delete or change a sensor or the asset."""
     try:
         yield
     except (RefusalError, StorageUnavailableError) as error:

@@ -37,7 +37,7 @@ def _iso_time(value: Any) -> datetime:
 
 
 def _duration(value: Any) -> timedelta:
-    """Text has its unit, and a JSON number is seconds."""
+    """Parses a duration, which is text with its unit or a JSON number of seconds."""
     if isinstance(value, timedelta):
         return value
     return parse_duration(f"{value}s" if type(value) in (int, float) else str(value))
@@ -68,7 +68,7 @@ def _under_canonical_names(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def omitted_if_empty(default: Any = None, **details: Any) -> Any:
-    """A field of an answer that is left out when there is nothing to say."""
+    """Declares a field that is left out of an answer when it is None or an empty list."""
     return Field(default, exclude_if=lambda value: value in (None, []), **details)
 
 
@@ -131,6 +131,7 @@ _MANY_KEYS = 10
 
 
 def parse_item(kind: type[Item], item: Any) -> Item:
+    """Validates JSON values as a `kind` of message. Raises InvalidError with a plain sentence."""
     if isinstance(item, dict) and len(item) > _MANY_KEYS:
         # Each unknown key costs an error of a hundred times its size, and a few say enough.
         fields = kind.model_fields
@@ -143,7 +144,10 @@ def parse_item(kind: type[Item], item: Any) -> Item:
 
 
 def describe(errors: Any, given: Any = None) -> InvalidError:
-    """Pydantic's errors as one sentence each. Of what was `given`, they repeat only tags' names."""
+    """Turns pydantic's errors into an InvalidError with a sentence for each.
+
+    Of what was `given`, the sentences repeat only tags' names.
+    """
     field = ".".join(str(part)[:60] for part in errors[0]["loc"])
     return InvalidError("; ".join(_sentence(error, given) for error in errors[:5]), field or None)
 
@@ -153,7 +157,10 @@ _FORMS = ("object", "name", "formula", "range", "grades", "number")  # of settin
 
 
 def _sentence(error: Any, given: Any) -> str:
-    """The path is as a person would write it: inputs.ratio.formula, not inputs.2.object.formula."""
+    """Words a validation error as "path: advice".
+
+    The path is as a person would write it: inputs.ratio.formula, not inputs.2.object.formula.
+    """
     path, parts = [], list(error["loc"])
     lacking = [str(parts.pop())] if parts and error["type"] == "missing" else []
     for above, part in pairwise([None, *parts]):

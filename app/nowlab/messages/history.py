@@ -50,7 +50,7 @@ class SamplePage(Page):
 
 
 def reading_columns(samples: Sequence[Any], found: Columns) -> Columns:
-    """Add the samples' batch ids, if they have any, and a column for each tag."""
+    """Adds the samples' batch ids, if they have any, and a column for each tag."""
     if any(sample.batch for sample in samples):
         found |= columns_of(samples, {"batch": str})
     for tag in dict.fromkeys(tag for sample in samples for tag in sample.values):
@@ -60,7 +60,7 @@ def reading_columns(samples: Sequence[Any], found: Columns) -> Columns:
 
 
 def reading_column(cells: Sequence[float | str | None]) -> tuple[Any, Sequence[Any]]:
-    """Its type and its cells: numbers, unless some are a category's text."""
+    """Returns a tag's column type and cells: numbers, unless some are a category's text."""
     if not any(isinstance(cell, str) for cell in cells):
         return float, cells
     return str, [f"{cell:.15g}" if isinstance(cell, float) else cell for cell in cells]
@@ -73,7 +73,7 @@ class ResultPage(Page):
     labels: list[ResultView]
 
     def _frame_columns(self) -> Columns:
-        """Those of the CSV export, so that the frame can be imported."""
+        """Returns the columns of the CSV export, so that the frame can be imported again."""
         kinds: dict[str, type] = dict.fromkeys(_RESULT_COLUMNS, str) | {
             "value": float,
             "revision": int,

@@ -44,7 +44,7 @@ class ChartPoint(BaseModel):
 
 
 class ControlLimits(BaseModel):
-    """Of an individuals chart."""
+    """The centre line and limits of a control chart of single errors."""
 
     centre: float
     lower: float

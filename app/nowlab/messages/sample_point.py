@@ -15,7 +15,7 @@ THROUGHPUT, INFLOW, VOLUME = "throughput", "tank.inflow", "tank.volume"
 
 
 def _typed_number(given: object) -> object:
-    """A form or a command sends a number as text."""
+    """Turns text that is a number into a float, since forms and commands send only text."""
     with suppress(ValueError):
         return float(given) if isinstance(given, str) else given
     return given

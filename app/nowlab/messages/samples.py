@@ -247,7 +247,7 @@ class Diagnoses(BaseModel, Tabular):
     rejected: list[Rejection]
 
     def _frame_columns(self) -> Columns:
-        """Each class has a column of its probability, such as `p(normal)`."""
+        """Returns the frame's columns, with each class's probability as in `p(normal)`."""
         texts = dict.fromkeys(("fault", "status", "reasons", "batch"), str)
         found = columns_of(self.diagnoses, {"time": datetime, **texts})
         for name in sorted({name for one in self.diagnoses for name in one.probabilities}):

@@ -18,10 +18,10 @@ _PAIR = TypeAdapter(tuple[Word, Word])
 def changed_settings(
     before: Mapping[str, Any], changes: Mapping[str, Any], renames: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Settings as JSON values, after the changes.
+    """Applies changes to a sensor's settings, and returns the result as JSON values.
 
-    As a list, `inputs` names them all, and a bare name keeps what that input had. As an object,
-    it changes the keys that it gives of the inputs that it names, and adds those with a formula, a
+    As a list, `inputs` names them all, and a bare name keeps what that input had. As an object, it
+    changes the keys that it gives of the inputs that it names, and adds those with a formula, a
     sensor or a kind. Null removes one. `bias`, `tank` and a `target` with no name likewise change
     only the keys that they give.
     """
@@ -43,7 +43,10 @@ def changed_settings(
 
 
 def rename_pairs(text: str) -> list[tuple[str, str]]:
-    """What `["old", "new"]` says, or each way to split `old:new`."""
+    """Returns each (old, new) that a rename can mean: `["old", "new"]`, or `old:new`.
+
+    Names may contain colons, so the second form can be split in several ways.
+    """
     with suppress(ValidationError):
         return [_PAIR.validate_json(text)]
     pairs = []
@@ -63,6 +66,7 @@ def _kept(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
 
 
 def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, Any]) -> list[Any]:
+    """Returns the list of inputs after changes by name, which may alter, add or remove one."""
     tags = dict(known)
     for name, fields in changes.items():
         key = former.get(tag_key(name), tag_key(name))
@@ -83,6 +87,6 @@ def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, A
 
 
 def _with(tag: str | dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """Null takes a key back to its default."""
+    """Returns a tag's settings with these fields changed. Null takes one back to its default."""
     had = {"name": tag} if isinstance(tag, str) else tag
     return {field: value for field, value in (had | fields).items() if value is not None}

@@ -244,7 +244,7 @@ class SensorSettings(Message):
 
     @property
     def formulas(self) -> dict[str, Formula]:
-        """Of the calculated inputs, by name."""
+        """Returns the parsed formula of each calculated input, by the input's name."""
         return {tag.name: parse_formula(tag.formula) for tag in self.input_tags if tag.formula}
 
     @property
@@ -278,7 +278,7 @@ class SensorSettings(Message):
 
     @property
     def grade_tag(self) -> str | None:
-        """The tag that says which grade's spec holds."""
+        """Returns the tag that says which grade's spec holds."""
         target = self.target_tag
         if target is None or not isinstance(target.spec, dict):
             return None
@@ -287,7 +287,10 @@ class SensorSettings(Message):
 
     @property
     def measured_tags(self) -> list[AssetTag]:
-        """Every tag of the asset that it reads, each once: no calculated or fed input."""
+        """Returns every asset tag that the sensor reads, once.
+
+        Calculated and fed inputs are not tags.
+        """
         calculated = set(map(tag_key, [*self.formulas, *self.upstream]))
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         texts = {tag_key(one.name) for one in mentions if one.as_text}
@@ -307,7 +310,7 @@ class SensorSettings(Message):
 
     @property
     def standing_keys(self) -> set[str]:
-        """Of the numeric tags that rest for long: analysers, and flags that are only compared."""
+        """Returns the keys of numeric tags that may rest for long, such as analysers and flags."""
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
         moving += [one.name for tag in self.input_tags for one in _stored_as(tag)]
@@ -316,7 +319,7 @@ class SensorSettings(Message):
 
     @property
     def declared(self) -> dict[int, data.Declaration]:
-        """By the input's index, for those that have any."""
+        """Returns what was declared of each input that has a declaration, by the input's index."""
         every = enumerate(tag.declaration for tag in self.input_tags)
         return {index: one for index, one in every if one != data.Declaration()}
 
@@ -334,6 +337,7 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _tags_agree(self) -> Self:
+        """Refuses too many spectra, and a name that is used twice among inputs and target."""
         if len(spectra := self.spectra) > MAX_SPECTRA:
             raise ValueError(f"at most {MAX_SPECTRA} inputs can be spectra")
         keys = Counter(tag_key(tag.name) for tag in self.input_tags)
@@ -355,6 +359,7 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _formulas_fit(self) -> Self:
+        """Refuses too many formulas, and one that names something that it cannot read."""
         formulas, running = self.formulas, self.running_formula
         if len(formulas) > MAX_CALCULATED:
             raise ValueError(f"at most {MAX_CALCULATED} inputs can be calculated")
@@ -380,6 +385,7 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _categories_fit(self) -> Self:
+        """Refuses too many categories or tags, and a spec by grade with no grade to go by."""
         inputs, target, measured = self.input_tags, self.target_tag, self.measured_tags
         categories = sum(tag.is_category for tag in inputs)
         if categories > MAX_CATEGORIES or categories == len(inputs):
@@ -403,6 +409,7 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _can_be_fed(self) -> Self:
+        """Refuses the settings that a sensor which another one feeds cannot have."""
         if not (upstream := self.upstream):
             return self
         if len(set(upstream.values())) < len(upstream):
@@ -418,6 +425,7 @@ class SensorSettings(Message):
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
+        """Refuses bias limits and declarations that this kind of sensor could not honour."""
         if self.bias is not None and self.adapt != "bias":
             raise ValueError(
                 "bias limits need a sensor in which only the bias adapts; else all of it moves"
@@ -474,5 +482,5 @@ def _as_tag(tag: str | TagSettings) -> TagSettings:
 
 @lru_cache(maxsize=4 * MAX_TAGS)
 def _plain_tag(name: str) -> TagSettings:
-    """Checking one sensor's settings asks for each of its tags dozens of times."""
+    """Returns cached default settings for a tag, since validation asks for each dozens of times."""
     return TagSettings(name=name)

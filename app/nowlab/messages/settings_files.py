@@ -34,13 +34,13 @@ AssetDocument = Annotated[AssetSettings, BeforeValidator(without_asset_state)]
 
 
 def is_complete(document: Mapping[str, Any]) -> bool:
-    """Whether it has every setting that is always shown of a sensor. The rest are then off."""
+    """Tells whether a document has every setting that is always shown, and so replaces all."""
     fields = SensorSettings.model_fields
     return all(name in document for name, field in fields.items() if field.exclude_if is None)
 
 
 def digest_of(settings: BaseModel | None) -> str:
-    """Equal for equal settings."""
+    """Returns a short hash of the settings, or ABSENT for none."""
     if settings is None:
         return ABSENT
     text = json.dumps(settings.model_dump(mode="json"), sort_keys=True)

@@ -18,7 +18,7 @@ class Tabular(ABC):
     def _frame_columns(self) -> Columns: ...
 
     def to_polars(self) -> "pl.DataFrame":
-        """One row for each item. Times are in UTC."""
+        """Returns a Polars frame with one row for each item. Times are in UTC."""
         require_polars()
         import polars as pl
 
@@ -31,7 +31,7 @@ class Tabular(ABC):
         )
 
     def to_pandas(self) -> Any:
-        """As `to_polars`, if pandas is installed."""
+        """Returns the same frame as `to_polars`, in pandas, which must be installed."""
         table = self.to_polars()
         from nowlab.conversion.frames import as_pandas
 
@@ -39,7 +39,7 @@ class Tabular(ABC):
 
 
 def columns_of(items: Sequence[object], kinds: Mapping[str, type]) -> Columns:
-    """These attributes of each item. A list becomes one text, with commas."""
+    """Returns a column for each named attribute of the items. A list becomes text with commas."""
 
     def cell(value: Any) -> Any:
         return ", ".join(map(str, value)) if isinstance(value, list) else value

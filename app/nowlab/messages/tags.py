@@ -32,7 +32,7 @@ def ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, fl
 
 
 def _bounds(gain: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
-    """Equal bounds fix a gain."""
+    """Refuses a low bound above the high one. Equal bounds are allowed, and fix the gain."""
     if gain[0] is not None and gain[1] is not None and gain[0] > gain[1]:
         raise ValueError("the low bound must not be above the high one, as in [-20, -15]")
     return gain

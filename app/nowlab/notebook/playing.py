@@ -45,7 +45,7 @@ class _Recorder:
 def predict(
     fitted: Fitted, frame: pl.DataFrame, results: pl.DataFrame | None
 ) -> tuple[FileData, pl.DataFrame]:
-    """What the frame holds, and one answer for each of its `rows`."""
+    """Returns the frame as it was read, and a table with one answer for each of its samples."""
     with fitted.copy() as sensor:
         load = read_later(sensor, fitted.keywords, frame, results, True, fitted)
         past, new, _ = _parts(fitted, load)
@@ -64,7 +64,7 @@ def predict(
 
 
 def no_answers(fitted: Fitted) -> pl.DataFrame:
-    """The columns of `predict`, with no rows."""
+    """Returns an empty table with the columns of `predict`."""
     if fitted.keywords.classifies:
         return Diagnoses(diagnoses=[], rejected=[]).to_polars().drop("batch")
     answers = Predictions(predictions=[], rejected=[]).to_polars()
@@ -96,7 +96,7 @@ def update(
 
 
 def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[FileResult, ...]]:
-    """What lies up to the sensor's last sample, what follows, and the results that are to come."""
+    """Splits data into what the sensor has seen, what is new, and results still in the lab."""
     last = fitted.last_sample
     end = int(load.table.times[load.rows].max(initial=last))
     past, new = split(load, last + 1)
@@ -107,7 +107,7 @@ def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[Fi
 
 
 def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
-    """Rows and results that it has already change nothing."""
+    """Loads late or corrected past data into the sensor, and waits for its retraining."""
     if len(past.rows) or past.results:
         report = sensor.load(past)
         for why in report.rejected[:1]:
@@ -153,7 +153,7 @@ def _in_sample(answers: pl.DataFrame) -> pl.DataFrame:
 
 
 def _classes_in(fitted: Fitted, frame: pl.DataFrame) -> list[dict[str, Any]]:
-    """The fault labels in a classifier's column, if the frame has any there."""
+    """Returns the fault labels in a classifier's column, if the frame has any there."""
     keywords = fitted.keywords
     options = keywords.like_history(frame, read_options(keywords, frame, fitted))
     table = read_history(frame, keywords.case_options(), options, search=False)

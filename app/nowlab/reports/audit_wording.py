@@ -29,7 +29,7 @@ def action_in_words(action: str) -> str:
 
 
 def detail_in_words(detail: Mapping[str, Any], zone: ZoneInfo) -> str:
-    """Say what an entry holds. Each changed setting gets a line."""
+    """Words an audit entry's detail in the plant's time zone, with a line for each change."""
 
     def in_zone(found: re.Match[str]) -> str:
         with suppress(ValueError, OverflowError):  # an id or a note may only look like a time
@@ -42,7 +42,7 @@ def detail_in_words(detail: Mapping[str, Any], zone: ZoneInfo) -> str:
 
 
 def _change(text: str) -> str:
-    """Reword `setting: old -> new`, whose values are JSON. A name may hold those marks too."""
+    """Rewords `setting: old -> new`, whose values are JSON. A name may contain those marks too."""
     for colon in re.finditer(": ", text):
         for arrow in re.compile(" -> ").finditer(text, colon.end()):
             values = text[colon.end() : arrow.start()], text[arrow.end() :]

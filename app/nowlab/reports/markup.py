@@ -10,7 +10,7 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def page(title: str, content: Iterable[str], policy: str = POLICY) -> str:
-    """One page that needs no other file, no network and, by default, no script."""
+    """Returns an HTML page that needs no other file, no network and, by default, no script."""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'

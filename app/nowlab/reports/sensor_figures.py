@@ -26,7 +26,7 @@ def is_outside(point: ChartPoint, limits: ControlLimits | None) -> bool:
 
 
 def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
-    """Each error over time, between the control limits."""
+    """Draws each error over time, between the control limits."""
     limits, levels = found.limits, [("ideal", 0.0)]
     if limits is not None:
         levels += [("centre", limits.centre), ("limit", limits.lower), ("limit", limits.upper)]
@@ -45,7 +45,7 @@ def control_chart(found: LabComparison, trend: Trend, zone: ZoneInfo, quantity: 
 
 
 def bias_figure(bias: Envelope, trend: Trend, zone: ZoneInfo, quantity: str) -> str:
-    """The lab's correction over time."""
+    """Draws the lab's correction over time."""
     x, y = _axes(trend, [*bias.low, *bias.high, 0.0])
     in_time = sorted(range(len(bias.times)), key=bias.times.__getitem__)  # not batch by batch
     points = " ".join(

@@ -158,6 +158,7 @@ class _Page:
         return section("Control chart of the errors", figure + self._signals(found))
 
     def _signals(self, found: LabComparison) -> str:
+        """Words what the control chart shows: errors outside its limits, and a long run."""
         if (limits := found.limits) is None:
             return paragraph("There are too few results for control limits.", "quiet")
         outside = [point for point in found.points if is_outside(point, limits)]
@@ -314,7 +315,10 @@ class _Page:
 
 
 def _scale(trend: Trend) -> tuple[float, float] | None:
-    """Without bad estimates and suspect results: a shutdown or a typo would flatten the rest."""
+    """Returns the trend's range, leaving out bad estimates and suspect results.
+
+    A shutdown or a typo would flatten the rest.
+    """
     served = trend.estimates
     ends: list[float] = []
     for status, *interval in zip(served.status, served.lower, served.upper, strict=True):
@@ -330,7 +334,7 @@ def _error_row(name: str, errors: ErrorSummary, coverage: float | None) -> list[
 
 
 def _percent(share: float) -> str:
-    """Nearly all is not all, and a little is not none."""
+    """Formats a share as a percentage, never rounding it to 0% or 100%."""
     if 0 < round(share, 9) < 0.001:
         return "under 0.1%"
     return "over 99.9%" if 0.999 < round(share, 9) < 1 else f"{share:.1%}".replace(".0%", "%")

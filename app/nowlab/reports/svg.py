@@ -33,19 +33,19 @@ class Axis:
 
     @staticmethod
     def around(values: Iterable[float | None], start: float, end: float) -> "Axis":
-        """An axis that covers the values with a margin of 5%."""
+        """Returns an axis that covers the values with a margin of 5%."""
         known = [value for value in values if value is not None]
         low, high = min(known), max(known)
         margin = 0.05 * (high - low) or 0.05 * abs(high) or 1.0
         return Axis(low - margin, high + margin, start, end)
 
     def at(self, value: float) -> float:
-        """The value's pixel position, or that of the end beyond which it lies."""
+        """Returns the value's pixel position, or that of the end beyond which it lies."""
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self) -> list[Tick]:
-        """About seven ticks, at multiples of 1, 2 or 5 times a power of ten."""
+        """Returns about seven ticks, at multiples of 1, 2 or 5 times a power of ten."""
         rough = (self.high - self.low) / 7
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
@@ -54,7 +54,7 @@ class Axis:
 
 
 def time_ticks(x: Axis, zone: ZoneInfo) -> list[Tick]:
-    """Ticks at round local times, for an axis in seconds since 1970."""
+    """Returns ticks at round local times, for an axis in seconds since 1970."""
     step = next((one for one in _TIME_STEPS if (x.high - x.low) / one <= 7), _TIME_STEPS[-1])
     layout = "%Y-%m-%d" if step >= 86400 else "%m-%d %H:%M" if step >= 60 else "%H:%M:%S"
     offset = datetime.fromtimestamp(x.low, zone).utcoffset()
@@ -96,7 +96,7 @@ def svg_element(width: int, height: int, title: str, parts: Iterable[str]) -> st
 
 
 def standalone(element: str) -> str:
-    """An `svg_element` as a file of its own. Its style reaches nothing else in a page."""
+    """Turns an `svg_element` into a file of its own, whose style affects nothing around it."""
     found = re.fullmatch(
         r'<div[^>]*><svg (viewBox="0 0 (\d+) (\d+)"[^>]*)>(.*)</div>', element, re.S
     )

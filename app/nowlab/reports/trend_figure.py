@@ -50,7 +50,10 @@ def trend_figure(
 
 
 def _unbroken_runs(trend: Trend) -> list[list[int]]:
-    """The rows of each line segment. A missing estimate, a long pause or a new batch ends one."""
+    """Returns the rows of each line segment.
+
+    A missing estimate, a long pause or a new batch ends one.
+    """
     times = [time.timestamp() for time in trend.estimates.times]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     longest = GAP_PERIODS * median([gap for gap in gaps if gap > 0] or [0.0])
@@ -65,7 +68,7 @@ def _unbroken_runs(trend: Trend) -> list[list[int]]:
 
 
 def _status_strip(statuses: Sequence[str], x_pixels: Sequence[float], base: float) -> Iterator[str]:
-    """Bars along the time axis where estimates were uncertain or bad."""
+    """Draws bars along the time axis where estimates were uncertain or bad."""
     in_time = sorted(range(len(statuses)), key=x_pixels.__getitem__)  # not batch by batch
     for status, group in groupby(in_time, statuses.__getitem__):
         if height := _STRIP_HEIGHTS.get(status):

@@ -7,7 +7,10 @@ from nowlab.errors import UnsupportedError
 
 
 def require_polars() -> None:
-    """Call it before importing what uses Polars, which would warn and then kill the process."""
+    """Raises UnsupportedError if Polars cannot run on this processor.
+
+    Call it before importing what uses Polars, which would warn and then kill the process.
+    """
     warnings.filterwarnings("error", "Missing required CPU features", RuntimeWarning)
     try:
         importlib.import_module("polars")

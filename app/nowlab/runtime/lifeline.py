@@ -15,7 +15,9 @@ PULSE_SECONDS = 1.0
 
 
 def when_input_ends(action: Callable[[], object]) -> None:
-    """Call `action` in another thread. From now on, standard input is the null device.
+    """Calls `action` in another thread when standard input closes.
+
+    From now on, standard input is the null device.
 
     On Windows, loading OpenBLAS inspects standard input, and hangs for as long as a thread is
     blocked in reading it (github.com/numpy/numpy/issues/24290). So the pipe is moved aside first.
@@ -32,7 +34,7 @@ def when_input_ends(action: Callable[[], object]) -> None:
 
 
 def start_pulse() -> None:
-    """Write to standard output at intervals, for as long as this process's threads get to run."""
+    """Starts a thread that writes to standard output at intervals, to show the process is alive."""
 
     def beat() -> None:
         with suppress(OSError):  # the parent is gone

@@ -30,7 +30,10 @@ class JsonLines(logging.Formatter):
 
 
 def configure(level: str) -> None:
-    """The level is for nowlab's own lines. Libraries only warn, since their detail holds data."""
+    """Sets up logging as JSON lines, with nowlab's own at this level.
+
+    Libraries log only warnings, since their detail may contain plant data.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

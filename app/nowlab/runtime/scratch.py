@@ -20,6 +20,7 @@ PREFIX = "nowlab-scratch-"
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """Yields a temporary folder, locked so that no other process takes it for abandoned."""
     remove_abandoned_folders()
     while True:
         with ExitStack() as cleanup:

@@ -29,6 +29,7 @@ class Remedies:
         return [self._finding(flaw, shift) for flaw in flaws]
 
     def _finding(self, flaw: Flaw, shift: timedelta) -> ScreeningFinding:
+        """Turns a flaw into a finding with its remedy. `shift` is the lab clock's correction."""
         start, end = map(_moment, flaw.span) if flaw.span else (None, None)
         # A doubtful result must stay out whether or not its clock is put right.
         moves = {timedelta(0), shift} if flaw.kind == "doubtful_result" else {timedelta(0)}

@@ -22,6 +22,7 @@ LONGEST_PAUSE_SECONDS = 30.0
 
 @contextmanager
 def kept_alive(commands: Sequence[Sequence[str]]) -> Iterator[None]:
+    """Runs each nowlab command as a child during the block, and restarts any that ends."""
     stopping = threading.Event()
     keepers = [threading.Thread(target=_keep, args=(one, stopping)) for one in commands]
     try:
@@ -35,6 +36,7 @@ def kept_alive(commands: Sequence[Sequence[str]]) -> Iterator[None]:
 
 
 def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
+    """Runs one child again and again until `stopping` is set, with longer pauses if it fails."""
     pause = FIRST_PAUSE_SECONDS
     while not stopping.is_set():
         started = time.monotonic()
@@ -47,6 +49,7 @@ def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
 
 
 def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
+    """Runs one child until it ends, freezes or `stopping` is set, and returns its exit code."""
     # The child ends when its input closes, which also happens when this process is killed.
     command = [sys.executable, "-m", "nowlab", *arguments, "--until-input-ends"]
     reading, writing = os.pipe()
@@ -72,7 +75,7 @@ def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
 
 
 def _listen(pipe: int, heard: threading.Event) -> None:
-    """Note a child's pulse, and pass on whatever else it prints."""
+    """Sets `heard` whenever a child writes, and passes on all that it prints but its pulse."""
     with open(pipe, "rb", buffering=0) as output:
         while written := output.read(4096):
             heard.set()

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def check_listener(settings: Settings) -> None:
-    """Say what would keep it from listening, before anything is started or changed."""
+    """Raises if the port or the certificate is unusable, before anything is started or changed."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         socket.create_server((settings.host, settings.port), family=family).close()
@@ -50,7 +50,7 @@ def check_listener(settings: Settings) -> None:
 
 
 def serve(settings: Settings) -> None:
-    """Blocks until the process is told to end. The database must be migrated."""
+    """Runs the API and its children until told to end. The database must be migrated."""
     use_one_arena()
     # uvicorn raises the signal again once it has shut down; exit in a way that runs cleanup.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -86,7 +86,10 @@ def serve(settings: Settings) -> None:
 
 
 def api_process() -> "FastAPI":
-    """It does not touch the database, so one that is restarted in an outage still answers 503."""
+    """Sets up an API process, and returns its app.
+
+    It does not touch the database, so one that is restarted in an outage still answers 503.
+    """
     use_one_arena()  # also if it is a process of its own
     settings = Settings()
     configure_logging()

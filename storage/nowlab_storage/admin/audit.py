@@ -26,7 +26,7 @@ def record(
 
 
 def rename_sensor(connection: Connection, old: str, new: str) -> None:
-    """Entries about a deleted sensor that once had the old name keep it."""
+    """Moves a sensor's entries to its new name, but not those of a deleted namesake."""
     connection.execute(update(audit).where(_of_present(connection, [old])).values(sensor=new))
 
 
@@ -38,7 +38,10 @@ def newest(
     limit: int,
     deleted_too: bool = True,
 ) -> list[AuditEntry]:
-    """`deleted_too` includes the entries of earlier sensors that had one of these names."""
+    """Lists the newest audit entries, newest first.
+
+    `deleted_too` includes the entries of earlier sensors that had one of these names.
+    """
     statement = select(*(audit.c[name] for name in AuditEntry._fields))
     if sensors is not None:
         named = audit.c.sensor.in_(sensors) if deleted_too else _of_present(connection, sensors)
@@ -52,7 +55,7 @@ def newest(
 
 
 def last_of(connection: Connection, sensor: str, actions: Collection[str]) -> AuditEntry | None:
-    """Find a sensor's newest entry with one of these actions."""
+    """Finds a sensor's newest entry with one of these actions."""
     entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
         audit.c.sensor == sensor, audit.c.action.in_(actions)
     )
@@ -63,7 +66,7 @@ def last_of(connection: Connection, sensor: str, actions: Collection[str]) -> Au
 def during(
     connection: Connection, sensor: str, start: int, end: int, except_by: str, limit: int
 ) -> list[AuditEntry]:
-    """Newest first."""
+    """Lists a sensor's entries of a period, newest first, without those of one actor."""
     entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
         _of_present(connection, [sensor]),
         audit.c.time.between(start, end),
@@ -76,7 +79,7 @@ def during(
 def counts_of(
     connection: Connection, sensor: str, start: int, end: int, actor: str
 ) -> dict[str, int]:
-    """How often one actor took each action."""
+    """Counts how often one actor took each action on a sensor in a period."""
     counted = select(audit.c.action, func.count()).where(
         _of_present(connection, [sensor]), audit.c.time.between(start, end), audit.c.actor == actor
     )
@@ -84,7 +87,7 @@ def counts_of(
 
 
 def _of_present(connection: Connection, sensors: Collection[str]) -> ColumnElement[bool]:
-    """Match these sensors' entries, but not those of deleted ones that had their names."""
+    """Returns a condition for these sensors' entries, without those of deleted namesakes."""
     named = audit.c.sensor.in_(sensors)
     deleted = select(audit.c.sensor, func.max(audit.c.id)).where(
         named, audit.c.action == "sensor.deleted"

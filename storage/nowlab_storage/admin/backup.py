@@ -51,7 +51,7 @@ def back_up(database: Database, path: Path, replace: bool = False) -> dict[str, 
 
 @contextmanager
 def _snapshot(database: Database) -> Iterator[Connection]:
-    """Writers go on meanwhile, unseen."""
+    """Yields a connection that sees one moment of the database, while writers go on."""
     isolation = "" if database.is_sqlite else " ISOLATION LEVEL REPEATABLE READ READ ONLY"
     with database.read() as connection:
         connection.exec_driver_sql(f"BEGIN{isolation}")
@@ -63,7 +63,10 @@ def _snapshot(database: Database) -> Iterator[Connection]:
 
 
 def _revision(connection: Connection) -> str:
-    """A backup never migrates: it may be the one that is taken before an upgrade."""
+    """Returns the database's format, and raises unless it is the present one.
+
+    A backup never migrates, since it may be the one that is taken before an upgrade.
+    """
     stored = MigrationContext.configure(connection).get_current_revision()
     if stored is None:
         raise BackupError("That database holds nothing of nowlab's. Check its address.")
@@ -90,7 +93,7 @@ def _line(**fields: Any) -> bytes:
 
 @contextmanager
 def _new_file(path: Path, replace: bool) -> Iterator[IO[bytes]]:
-    """Readable only by its owner, and under its name only once it is whole and on disk."""
+    """Yields a private file to write, which gets its name only once it is whole and on disk."""
     _check_free(path, replace)
     handle, draft = tempfile.mkstemp(".part", f"{path.name}.", path.parent)
     try:

@@ -29,7 +29,7 @@ def list_all(connection: Connection) -> list[StoredKey]:
 
 
 def add(connection: Connection, key: StoredKey, digest: str, replace: bool = False) -> bool:
-    """False when the name is taken."""
+    """Stores a key. Returns False if its name is taken, unless it may `replace`."""
     fields = key._asdict() | {"digest": digest}
     statement = upsert(connection.dialect.name, keys).values(fields)
     if replace:
@@ -40,7 +40,7 @@ def add(connection: Connection, key: StoredKey, digest: str, replace: bool = Fal
 
 
 def replace_secret(connection: Connection, name: str, digest: str) -> StoredKey | None:
-    """None if the key is revoked."""
+    """Gives a key a new secret's digest and returns the key, or None if it is revoked."""
     standing = update(keys).where(keys.c.name == name, keys.c.revoked_at.is_(None))
     connection.execute(standing.values(digest=digest))
     return find(connection, digest)

@@ -18,7 +18,7 @@ _LAST_IN_POSTGRESQL = text(
 
 
 def last_ids(connection: Connection) -> dict[str, int]:
-    """Read the last id that each table has given, by the table's name."""
+    """Reads the last id that each table has given, by the table's name."""
     last = _LAST_IN_SQLITE if connection.dialect.name == "sqlite" else _LAST_IN_POSTGRESQL
     return {
         name: connection.scalar(last, {"name": name, "column": column.name}) or 0
@@ -29,7 +29,7 @@ def last_ids(connection: Connection) -> dict[str, int]:
 
 
 def continue_numbering(connection: Connection, table: Table, given: Mapping[str, int]) -> None:
-    """Make a restored table go on from its highest id, or from the last that it had `given`."""
+    """Makes a restored table go on from its highest id, or from the last that it had `given`."""
     if (column := table.autoincrement_column) is None:
         return
     last = max(connection.scalar(select(func.max(column))) or 0, given.get(table.name, 0))

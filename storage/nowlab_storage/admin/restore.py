@@ -62,7 +62,10 @@ def _lines(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _clear(connection: Connection) -> None:
-    """A worker that started early has made empty tables, perhaps of another format."""
+    """Drops nowlab's tables if they are empty, and raises if they have data.
+
+    A worker that started early has made empty tables, perhaps of another format.
+    """
     if inspect(connection).has_table(_REVISION_TABLE):
         with suppress(CommandError):
             command.upgrade(migrations(connection), "head")  # so that its tables have known names
@@ -78,6 +81,7 @@ def _clear(connection: Connection) -> None:
 
 
 def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, int]:
+    """Makes a backup's tables and fills them. Returns the number of rows of each."""
     header = next(lines, {})
     if header["kind"] != KIND:
         raise BackupError("A newer nowlab made this backup. Upgrade nowlab.")
@@ -98,7 +102,7 @@ def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, 
 
 
 def _make_tables(connection: Connection, revision: str) -> dict[str, Table]:
-    """The tables of the backup's format, and no others that the database may hold."""
+    """Makes the tables of the backup's format, and returns just those, by name."""
     others = {*inspect(connection).get_table_names(), _REVISION_TABLE}
     try:
         command.upgrade(migrations(connection), revision)
@@ -122,6 +126,9 @@ def _insert(connection: Connection, table: Table, names: list[str], page: list[l
 
 
 def _forget_models(connection: Connection) -> None:
-    """Whoever could change the file could put code in a model, and fix its checksum too."""
+    """Deletes the restored models, so that they are rebuilt from the history.
+
+    Whoever could change the file could put code in a model, and fix its checksum too.
+    """
     connection.execute(delete(tables.artefacts))
     connection.execute(update(tables.versions).values(format=NO_ARTEFACT))

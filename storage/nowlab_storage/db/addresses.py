@@ -17,7 +17,9 @@ _FORM = "postgresql://user:password@host:5432,standby:5432/database?option=value
 
 
 def parse_url(text: str) -> URL:
-    """For PostgreSQL, the query holds libpq's keywords, hosts and ports included.
+    """Parses a database's address.
+
+    For PostgreSQL, the URL's query has libpq's keywords, hosts and ports included.
 
     Raises ArgumentError, whose message never holds the password.
     """
@@ -43,6 +45,7 @@ def parse_url(text: str) -> URL:
 
 
 def _keywords(hosts: str, options: dict[str, str]) -> dict[str, str]:
+    """Has libpq parse an address's hosts and options, and returns its keywords."""
     from psycopg import ProgrammingError  # late, since it is an extra
     from psycopg.conninfo import conninfo_to_dict
 

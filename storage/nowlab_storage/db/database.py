@@ -37,7 +37,7 @@ class UnreadableFormatError(Exception):
 
 @contextmanager
 def _lent(connection: Connection) -> Iterator[Connection]:
-    """Lend a reader's connection, with no transaction open before or after."""
+    """Lends a reader's connection, with no transaction open before or after."""
     connection.rollback()
     try:
         yield connection
@@ -47,7 +47,7 @@ def _lent(connection: Connection) -> Iterator[Connection]:
 
 class Database:
     def __init__(self, url: str | URL, durable: bool = True) -> None:
-        """`durable=False` is for scratch databases, such as a backtest's."""
+        """Sets up the connection pool. `durable=False` is for scratch databases."""
         self.url = parse_url(url) if isinstance(url, str) else url
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         if self.is_sqlite:
@@ -61,12 +61,15 @@ class Database:
         self._slices = TimeSlices()
 
     def time_slice(self) -> AbstractContextManager[None]:
-        """For a millisecond or so of work. On PostgreSQL, threads must overlap their waits."""
+        """Returns a context in which SQLite's threads take turns, for about a millisecond each.
+
+        On PostgreSQL it does nothing, since threads there must overlap their waits.
+        """
         return self._slices.take() if self.is_sqlite else nullcontext()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """A connection on which each statement sees all that is committed."""
+        """Yields a connection on which each statement sees all that is committed."""
         try:
             with self.engine.connect() as connection:
                 yield connection
@@ -78,17 +81,17 @@ class Database:
 
     @contextmanager
     def write(self, patient: bool = False, on: Connection | None = None) -> Iterator[Connection]:
-        """A transaction that is durable when the block ends, and undone if it raises.
+        """Yields a transaction that is durable when the block ends, and undone if it raises.
 
-        Within a request it waits only briefly for a lock, unless it is `patient`. It may run `on`
-        a connection of `read`, since threads that wait for its caller may have taken all others.
+        Within a request it waits only briefly for a lock, unless it is `patient`. It may run `on` a
+        connection of `read`, since threads that wait for its caller may have taken all others.
         """
         with self.waits.allowance(patient) as seconds, self.transaction(seconds, on) as connection:
             yield connection
 
     @contextmanager
     def transaction(self, seconds: float, on: Connection | None = None) -> Iterator[Connection]:
-        """As `write`, for a caller that has its allowance from `waits`."""
+        """Yields a transaction as `write` does, but waits the given seconds for a lock."""
         with self._turn(seconds) as left, _lent(on) if on else self.read() as connection:
             connection.begin()  # in autocommit mode this only arms commit and rollback
             self._begin(connection, left)
@@ -99,7 +102,7 @@ class Database:
 
     @contextmanager
     def alone(self, patient: bool = False) -> Iterator[Connection]:
-        """A transaction that changes the set-up. Only one runs at a time, on any replica."""
+        """Yields a transaction for changing the set-up. Only one runs at a time, on any replica."""
         with self.write(patient) as connection:
             if not self.is_sqlite:
                 connection.execute(text(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})"))
@@ -107,7 +110,7 @@ class Database:
 
     @contextmanager
     def restructuring(self) -> Iterator[Connection]:
-        """As `alone`, for changing tables.
+        """Yields a transaction as `alone` does, in which tables may be altered.
 
         SQLite changes a table by copying and dropping it, which must not cascade. So its foreign
         keys are off meanwhile, and are checked at the end.
@@ -133,7 +136,7 @@ class Database:
             return MigrationContext.configure(connection).get_current_revision() == present_format()
 
     def migrate(self) -> None:
-        """Bring the tables to the present format, in one transaction."""
+        """Brings the tables to the present format, in one transaction."""
         with self.restructuring() as connection:
             try:
                 command.upgrade(migrations(connection), "head")
@@ -146,7 +149,7 @@ class Database:
 
     @contextmanager
     def _turn(self, seconds: float) -> Iterator[float]:
-        """This thread's turn to write to SQLite, with what is left of the time to wait."""
+        """Waits for this thread's turn to write to SQLite, and yields the seconds that are left."""
         if not self.is_sqlite:
             yield seconds
             return
@@ -168,7 +171,7 @@ class Database:
 
 
 def migrations(connection: Connection | None = None) -> Config:
-    """Alembic's settings, to run in the transaction of this connection."""
+    """Returns Alembic's settings, to run in the transaction of this connection."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "nowlab_storage:migrations")
     return config
@@ -176,7 +179,7 @@ def migrations(connection: Connection | None = None) -> Config:
 
 @cache
 def present_format() -> str:
-    """The revision of the newest migration."""
+    """Returns the revision of the newest migration."""
     return str(ScriptDirectory.from_config(migrations()).get_current_head())
 
 
@@ -185,5 +188,5 @@ def sqlite_url(path: Path) -> URL:
 
 
 def upsert(dialect: str, table: Table) -> SqliteInsert | PostgresInsert:
-    """An INSERT that has the `on_conflict_*` methods."""
+    """Returns an INSERT that has the `on_conflict_*` methods."""
     return SqliteInsert(table) if dialect == "sqlite" else PostgresInsert(table)

@@ -15,15 +15,18 @@ _STARTED = Prepared(select(func.pg_postmaster_start_time()))
 
 
 class FailoverWatch:
-    """It asks the server, since behind a pooler no connection need break."""
+    """Notices that the database server has been replaced or restarted.
+
+    It asks the server, since behind a pooler no connection need break.
+    """
 
     def __init__(self, on_failover: Callable[[], None]) -> None:
-        """`on_failover` is also called after a restart."""
         self._on_failover = on_failover
         self._started: object = None
         self._checked_at = -math.inf
 
     def check(self, connection: Connection) -> None:
+        """Calls `on_failover` if the server has failed over or restarted since the last check."""
         present = time.monotonic()
         if connection.dialect.name == "sqlite" or present - self._checked_at < CHECK_SECONDS:
             return

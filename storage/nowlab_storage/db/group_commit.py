@@ -44,7 +44,9 @@ class GroupCommit:
         on_commit: Callable[[Result], None],
         bulk: bool = False,
     ) -> Result:
-        """As `apply` in `Database.write`: durable when this returns, and undone if `apply` raises.
+        """Runs `apply` in a transaction that other writes may share, and returns its result.
+
+        The write is durable when this returns, and undone if `apply` raises.
 
         Both functions run at most once, perhaps in another thread. `on_commit` follows the commit,
         in the order of the writes.
@@ -70,7 +72,7 @@ class GroupCommit:
         return own.result
 
     def _wait(self, group: Hashable, own: _Write[Any], seconds: float) -> None:
-        """Until the write is done, or its thread leads."""
+        """Waits until a leader has run the write, or this thread must lead."""
         with self._lock:
             waiting = self._waiting.get(group)
             if waiting is None:
@@ -85,6 +87,7 @@ class GroupCommit:
             own.woken.wait()  # a leader has taken it, so it may yet be committed
 
     def _lead(self, group: Hashable, own: _Write[Any], seconds: float) -> None:
+        """Runs this thread's write and those that wait behind it, and commits them together."""
         followers: list[_Write[Any]] = []
         try:
             with ExitStack() as running:
@@ -124,6 +127,7 @@ class GroupCommit:
 
 
 def _apply_or_undo(connection: Connection, write: _Write[Any]) -> None:
+    """Runs a follower's write in a savepoint, so that its failure undoes no other."""
     run_text(connection, "SAVEPOINT follower")
     try:
         write.result = write.apply(connection)

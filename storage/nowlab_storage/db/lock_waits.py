@@ -37,7 +37,7 @@ class LockWaits:
 
     @contextmanager
     def allowance(self, patient: bool) -> Iterator[float]:
-        """The seconds that the write in this block may wait."""
+        """Yields the seconds that the write in this block may wait."""
         if patient or not hurried.get():
             yield PATIENT_SECONDS
             return

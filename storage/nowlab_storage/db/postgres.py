@@ -34,7 +34,7 @@ def open_engine(url: URL) -> Engine:
 
 
 def connection_arguments(url: URL) -> dict[str, Any]:
-    """For `psycopg.connect`. Our defaults yield to the address and to libpq's variables."""
+    """Returns the arguments of `psycopg.connect`. The address and PG* variables beat defaults."""
     from psycopg.pq import Conninfo  # late, since it is an extra
 
     given = url.translate_connect_args(username="user", database="dbname") | dict(url.query)
@@ -51,7 +51,7 @@ def connection_arguments(url: URL) -> dict[str, Any]:
 
 
 def begin(connection: Connection, wait: int) -> None:
-    """A durable transaction that waits this many milliseconds for each lock."""
+    """Begins a durable transaction that waits this many milliseconds for each lock."""
     run_text(
         connection, f"BEGIN; SET LOCAL lock_timeout = {wait}; SET LOCAL synchronous_commit = on"
     )

@@ -16,7 +16,7 @@ class Prepared:
     """Values and results are not converted, so JSON goes in as text and booleans come out raw."""
 
     def __init__(self, statement: ClauseElement | Callable[[str], ClauseElement]) -> None:
-        """A function gives the statement for a dialect's name."""
+        """Takes a statement, or a function that makes one for a dialect's name."""
         self._statement = statement
         self._compiled: dict[tuple[str, ...], tuple[str, Sequence[str] | None, Values]] = {}
 
@@ -24,7 +24,7 @@ class Prepared:
         return _execute(connection, *self._bind(connection, [values]), fetch=True)
 
     def run(self, connection: Connection, rows: Sequence[Values]) -> None:
-        """Once for each of the rows, which all have the same keys."""
+        """Executes the statement once for each of the rows, which all have the same keys."""
         _execute(connection, *self._bind(connection, rows), fetch=False)
 
     def _bind(self, connection: Connection, rows: Sequence[Values]) -> tuple[str, list[Any]]:
@@ -47,7 +47,7 @@ class Prepared:
 
 
 def run_text(connection: Connection, sql: str) -> None:
-    """A statement that has no parameters and needs no compiling."""
+    """Executes SQL that has no parameters and needs no compiling."""
     _execute(connection, sql, [()], fetch=False)
 
 

@@ -52,7 +52,7 @@ def open_engine(url: URL, durable: bool) -> Engine:
 
 
 def begin(connection: Connection, wait: int) -> None:
-    """Take the write lock, waiting this many milliseconds for it."""
+    """Takes the write lock, waiting this many milliseconds for it."""
     run_text(connection, f"PRAGMA busy_timeout = {wait}")
     try:
         # A deferred transaction fails at once when it must upgrade its lock.
@@ -66,10 +66,12 @@ def log_file(url: URL) -> Path:
 
 
 def checkpoint_if_due(connection: Connection, log: Path) -> None:
-    """After a commit, which stands whatever happens here. What fails is left to the next one.
+    """Copies the write-ahead log into the database if it has grown too large.
 
-    One connection holds the lock and another copies. `wal_checkpoint(FULL)` would not do: it
-    goes on without the lock if it cannot get it.
+    It follows a commit, which stands whatever happens here. A failure is left to the next one.
+
+    One connection holds the lock and another copies. `wal_checkpoint(FULL)` would not do: it goes
+    on without the lock if it cannot get it.
     """
     with suppress(OSError, exc.OperationalError):
         if log.stat().st_size > LOG_BYTES:

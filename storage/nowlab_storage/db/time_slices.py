@@ -21,6 +21,7 @@ class TimeSlices:
 
     @contextmanager
     def take(self) -> Iterator[None]:
+        """Waits for this thread's turn, but no longer than the running thread's slice lasts."""
         taken = self._lock.acquire(timeout=max(self._ends - time.monotonic(), 0.0))
         if taken:
             self._ends = time.monotonic() + SLICE_SECONDS

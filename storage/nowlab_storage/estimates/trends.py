@@ -37,7 +37,7 @@ def lab_points(
     width: int,
     longest: int,
 ) -> list[LabPoint]:
-    """Of each bucket, the lowest and the highest result; and the same of its suspect ones.
+    """Returns each time bucket's lowest and highest result, and likewise of its suspect ones.
 
     A composite that reaches into the range counts. None is longer than `longest`.
     """
@@ -70,7 +70,7 @@ def lab_points(
 def analyser_buckets(
     connection: Connection, sensor_id: int, target: str, start: int, end: int, width: int
 ) -> list[AnalyserBucket]:
-    """Of each bucket, the lowest and the highest result that each analyser posted."""
+    """Returns the lowest and highest result that each analyser posted in each time bucket."""
     column = results.c
     extremes = (
         select(
@@ -87,7 +87,7 @@ def analyser_buckets(
 def model_events(
     connection: Connection, sensor: str, start: int, end: int, limit: int
 ) -> list[AuditEntry]:
-    """The newest changes of a model or its bias between two wall-clock times, oldest first."""
+    """Lists the newest changes of a model or its bias in a wall-clock period, oldest first."""
     events = select(*(audit.c[name] for name in AuditEntry._fields)).where(
         audit.c.sensor == sensor, audit.c.action.in_(_CHANGES), audit.c.time.between(start, end)
     )

@@ -21,7 +21,7 @@ class AssetState(NamedTuple):
     fast_tags: bytes | None = None  # see `fast_clocks`
 
     def is_after_all(self, time: int) -> bool:
-        """Whether a time is later than that of every stored sample."""
+        """Tells whether a time is later than that of every stored sample."""
         newest = self.last_ahead or self.last_sample
         return newest is None or time > newest
 
@@ -43,7 +43,9 @@ _SETTINGS_MARK = select(func.count(), func.max(assets.c.id), func.sum(assets.c.s
 
 
 def get(connection: Connection, asset_id: int, lock: bool = False) -> AssetState | None:
-    """Every change to an asset or its sensors takes this lock first, which orders the writers.
+    """Reads an asset's row, and with `lock` locks it.
+
+    Every change to an asset or its sensors takes this lock first, which orders the writers.
 
     A transaction that needs several assets locks them in the order of their ids.
     """
@@ -57,7 +59,7 @@ def find(connection: Connection, name: str) -> AssetState | None:
 
 
 def list_all(connection: Connection) -> list[AssetState]:
-    """Sensors' own assets too."""
+    """Lists all assets, including the unnamed ones of sensors with samples of their own."""
     return list(map(AssetState._make, connection.execute(select(*COLUMNS).order_by(assets.c.id))))
 
 
@@ -70,14 +72,14 @@ def setup(connection: Connection, asset_id: int) -> AssetSetup | None:
 
 
 def create(connection: Connection, name: str | None) -> AssetState:
-    """An asset with no tags and no samples."""
+    """Makes an asset with no tags and no samples."""
     counters = {column.name: 0 for column in COLUMNS[2:] if not column.nullable}
     fields: dict[str, Any] = counters | {"name": name, "settings": {}, "slots": []}
     return AssetState._make(connection.execute(insert(assets).returning(*COLUMNS), fields).one())
 
 
 def change_setup(connection: Connection, asset_id: int, **fields: Any) -> None:
-    """Also tells every process to read its tags and sensors again."""
+    """Changes an asset's row, and has every process read its tags and sensors again."""
     raised = _CHANGE.values(settings_revision=assets.c.settings_revision + 1, **fields)
     connection.execute(raised, {"asset": asset_id})
 
@@ -87,16 +89,16 @@ def change_counters(connection: Connection, asset_id: int, **fields: int | bytes
 
 
 def remove(connection: Connection, asset_id: int) -> None:
-    """With all its samples."""
+    """Deletes an asset with all its samples."""
     connection.execute(delete(assets).where(assets.c.id == asset_id))
 
 
 def remove_unused(connection: Connection) -> None:
-    """Those that were begun for a sensor which was never made, once their import is discarded."""
+    """Deletes the unnamed assets that no sensor or import uses, as a failed import leaves."""
     needed = (exists().where(table.c.asset_id == assets.c.id) for table in (sensors, imports))
     connection.execute(delete(assets).where(assets.c.name.is_(None), *(~one for one in needed)))
 
 
 def settings_mark(connection: Connection) -> tuple[Any, ...]:
-    """A value that differs once any asset or sensor has been made, changed or deleted."""
+    """Returns a value that differs once any asset or sensor has been made, changed or deleted."""
     return tuple(connection.execute(_SETTINGS_MARK).one())

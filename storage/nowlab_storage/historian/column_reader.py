@@ -38,7 +38,7 @@ class ColumnReader(SampleReader):
         return found[max(len(found) - limit, 0) :]
 
     def _pages(self, start: int, end: int, limit: int, forward: bool) -> list[SampleSet]:
-        """From one end of the range, until they hold `limit` samples with a reading."""
+        """Reads pages from one end of the range, until they have `limit` samples with a reading."""
         read = super().first if forward else super().last
         pages: list[SampleSet] = []
         size = max(limit + 1, FIRST_PAGE)

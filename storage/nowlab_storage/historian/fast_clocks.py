@@ -38,7 +38,7 @@ class Stamps(NamedTuple):
         return Stamps(slots, times)
 
     def spans(self, start: int, end: int) -> dict[int, tuple[int, int]]:
-        """Give each slot's first and last time, of those from `start` to `end`."""
+        """Returns each slot's first and last time from `start` to `end`."""
         within = (self.times >= start) & (self.times <= end)
         slots, place = np.unique(self.slots[within], return_inverse=True)
         first, last = np.full(len(slots), end), np.full(len(slots), start)
@@ -56,13 +56,13 @@ class FastRun(NamedTuple):
 
 
 def runs_of(asset: AssetState) -> dict[int, FastRun]:
-    """Give the runs by slot."""
+    """Returns the asset's runs of readings that were stamped ahead, by slot."""
     rows = np.frombuffer(asset.fast_tags or b"", "<i8").reshape(-1, 4).tolist()
     return {slot: FastRun(*run) for slot, *run in rows}
 
 
 def note(connection: Connection, asset: AssetState, stored: Stamps) -> None:
-    """Begin, extend or end the runs of a locked asset's tags, for readings that it has stored."""
+    """Begins, extends or ends the runs of a locked asset's tags, for newly stored readings."""
     present = now()
     on_time = stored.spans(0, present + MAX_SKEW)
     runs = {
@@ -84,7 +84,7 @@ def keep(connection: Connection, asset: AssetState, runs: dict[int, FastRun]) ->
 
 
 def refuted(asset: AssetState, news: Stamps) -> dict[int, FastRun]:
-    """Give, by slot, the part of each run that new live readings show to be misdated.
+    """Returns, by slot, the part of each run that new live readings show to be misdated.
 
     A live reading that is later than the whole run shows nothing: the server may have been slow.
     """

@@ -42,25 +42,25 @@ def withdraw_from_sensor(
     spans: Sequence[tuple[int, int]],
     tags: Collection[str] | None = None,
 ) -> None:
-    """Record that readings of these tag keys, by default of all, are now hidden from a sensor."""
+    """Records that readings of these tag keys, by default of all, are now hidden from a sensor."""
     _withdraw(connection, sensors.c.id == sensor_id, spans, tags)
 
 
 def withdraw_from_asset(
     connection: Connection, asset_id: int, span: tuple[int, int], tags: Collection[str] | None
 ) -> None:
-    """Record that readings of these tag keys, or with None of all, were replaced or removed."""
+    """Records that readings of these tag keys, or with None of all, were replaced or removed."""
     _withdraw(connection, sensors.c.asset_id == asset_id, [span], tags)
 
 
 def withdrawals(connection: Connection, sensor_id: int) -> list[Withdrawal]:
-    """List a sensor's withdrawals and those of its transfers' sources, oldest first."""
+    """Lists a sensor's withdrawals and those of its transfers' sources, oldest first."""
     stored = connection.scalar(select(sensors.c.withdrawals).filter_by(id=sensor_id))
     return list(map(Withdrawal._make, stored or ()))
 
 
 def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
-    """Clear the mark that a job has seen, unless a transfer's source has moved it meanwhile."""
+    """Clears the mark that a job has seen, unless a transfer's source has moved it meanwhile."""
     own = update(sensors).filter_by(id=sensor_id, changed_from=seen)
     connection.execute(own.values(changed_from=None))
 
@@ -76,7 +76,7 @@ def _note(connection: Connection, which: ColumnElement[bool], since: int) -> Col
 
 
 def _mark(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
-    """Mark these sensors and those that transfer from them, and return a condition for all."""
+    """Marks these sensors and those that transfer from them, and returns a condition for all."""
     names = connection.scalars(select(sensors.c.name).where(which)).all()
     transferring = deployments.c.config["source"].as_string().in_(names)
     targets = connection.scalars(select(deployments.c.sensor_id).where(transferring)).all()
@@ -93,6 +93,7 @@ def _withdraw(
     spans: Sequence[tuple[int, int]],
     tags: Collection[str] | None,
 ) -> None:
+    """Adds these spans to the withdrawals of each matching sensor that reads one of the tags."""
     if not spans:
         return
     concerned = _note(connection, which, min(start for start, _ in spans))  # it locks their rows

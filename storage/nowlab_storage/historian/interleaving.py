@@ -19,10 +19,10 @@ JITTER = 1.25  # the longest of regular gaps over the shortest; a missing sample
 def interleaved(
     connection: Connection, asset: AssetState, times: Ints, slots: Sequence[int]
 ) -> Bools:
-    """(n,): which times of new samples with these tags lie where no such sample was missing.
+    """Marks the new samples that fall between regular stored ones, as from a clock set back.
 
-    A backfill fills a gap, so it does not count. `asset` is as it was before the samples came;
-    they may be stored already.
+    A backfill fills a gap, so it does not count. `asset` is as it was before the samples came; they
+    may be stored already.
     """
     found = np.zeros(len(times), bool)
     late = times < min(asset.last_sample or EARLIEST, now()) - MAX_SKEW

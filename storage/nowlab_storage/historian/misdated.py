@@ -33,7 +33,7 @@ class MisdatedSample(NamedTuple):
 
     @property
     def place(self) -> tuple[int, int, int]:
-        """Its place in the order of listing."""
+        """Returns the key by which misdated samples are listed."""
         return self.arrived, self.time, self.digest
 
     @property
@@ -49,7 +49,7 @@ class MisdatedSample(NamedTuple):
 def of_cells(
     samples: SampleSet, cells: Bools, arrivals: Sequence[int], cause: Cause
 ) -> list[MisdatedSample]:
-    """Pick the good readings among these cells. Each sample has its time of arrival."""
+    """Makes misdated samples of the good readings in these cells, each with its time of arrival."""
     cells, identities, found = cells & ~np.isnan(samples.values), samples.identities(), []
     for row in np.flatnonzero(cells.any(axis=1)).tolist():
         slots = np.flatnonzero(cells[row])
@@ -59,7 +59,7 @@ def of_cells(
 
 
 def add(connection: Connection, asset_id: int, samples: Iterable[MisdatedSample]) -> None:
-    """Keep these samples. One that is kept already stays as it is."""
+    """Stores misdated samples. One that is stored already stays as it is."""
     rows = [
         one._asdict() | {"asset_id": asset_id, "digest": one.digest, "readings": one.packed}
         for one in samples
@@ -70,7 +70,7 @@ def add(connection: Connection, asset_id: int, samples: Iterable[MisdatedSample]
 
 
 def take(connection: Connection, asset_id: int, samples: Sequence[MisdatedSample]) -> None:
-    """Forget samples whose readings the same transaction stores elsewhere."""
+    """Deletes misdated samples, whose readings the same transaction stores elsewhere."""
     one = misdated.c.time == bindparam("at"), misdated.c.digest == bindparam("hash")
     if rows := [{"at": sample.time, "hash": sample.digest} for sample in samples]:
         connection.execute(delete(misdated).where(misdated.c.asset_id == asset_id, *one), rows)
@@ -79,19 +79,22 @@ def take(connection: Connection, asset_id: int, samples: Sequence[MisdatedSample
 def following(
     connection: Connection, asset_id: int, place: tuple[int, int, int], end: int, limit: int
 ) -> list[MisdatedSample]:
-    """List the first samples after a place, of those that arrived up to `end`."""
+    """Lists the first samples after a place, of those that arrived up to `end`."""
     later = tuple_(*_ORDER) > place, misdated.c.arrived <= end
     own = select(misdated).where(misdated.c.asset_id == asset_id, *later)
     return list(map(_unpack, connection.execute(own.order_by(*_ORDER).limit(limit))))
 
 
 def before_all(arrived: int) -> tuple[int, int, int]:
-    """Give the place just before the samples that arrived from this time on."""
+    """Returns the place just before the samples that arrived from this time on."""
     return arrived - 1, LATEST, LATEST
 
 
 def hand_over(connection: Connection, source: int, target: int, slots: Mapping[int, int]) -> None:
-    """Give an asset's samples to another, or to other slots of its own. Unnamed slots stay."""
+    """Moves an asset's misdated readings to another asset, or to other slots of its own.
+
+    Readings of slots that are not named keep their slots.
+    """
     place = before_all(0)
     while page := following(connection, source, place, LATEST, removal.page_rows(1)):
         moving = [one for one in page if source != target or one.readings.keys() & slots.keys()]
@@ -103,7 +106,7 @@ def hand_over(connection: Connection, source: int, target: int, slots: Mapping[i
 def set_aside_piece(
     connection: Connection, asset: AssetState, width: int, runs: Mapping[int, FastRun], start: int
 ) -> tuple[list[MisdatedSample], int | None]:
-    """Move the first readings of these runs from `start` on out of a locked asset's history.
+    """Moves the first readings of these runs from `start` on out of a locked asset's history.
 
     Returns them, and the time to go on from, if any. Values that were only held go unrecorded.
     """
@@ -134,7 +137,7 @@ def set_aside_piece(
 
 
 def _in_slots(sample: MisdatedSample, slots: Mapping[int, int]) -> list[MisdatedSample]:
-    """Make two samples of it if two of its readings get one slot."""
+    """Returns the sample with its readings in new slots, split in two if two would share one."""
     moved = {slots[slot]: value for slot, value in sample.readings.items() if slot in slots}
     rest = {slot: value for slot, value in sample.readings.items() if slot not in slots}
     parts = [moved, rest] if moved.keys() & rest.keys() else [moved | rest]

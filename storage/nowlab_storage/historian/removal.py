@@ -28,7 +28,7 @@ class Removed(NamedTuple):
 def remove_piece(
     connection: Connection, asset: AssetState, width: int, span: Span, slots: Sequence[int] | None
 ) -> Removed:
-    """Remove the first samples of a span from a locked asset, or only their `slots`."""
+    """Removes the first samples of a span from a locked asset, or only their `slots`."""
     reader = SampleReader(connection, asset.id, width)
     page = reader.first(*span, page_rows(width))
     if not len(page):
@@ -61,7 +61,7 @@ def end_holds(
     slots: Sequence[int] | None,
     start: int,
 ) -> Removed:
-    """Blank the values that samples from `start` on hold from a removed span."""
+    """Blanks the values that samples from `start` on have held over from a removed span."""
     following = tag_snapshots.first_after(connection, asset.id, width, removed.end, 1)
     page = tag_snapshots.first_after(connection, asset.id, width, start - 1, page_rows(width))
     if not page:
@@ -92,14 +92,17 @@ def end_holds(
 
 
 def page_rows(width: int) -> int:
-    """How many samples one short transaction may rewrite."""
+    """Returns how many samples one short transaction may rewrite."""
     return min(expiry.ROWS_A_TRANSACTION, CELLS_A_TRANSACTION // max(width, 1))
 
 
 def _end_superseded(
     connection: Connection, asset: AssetState, width: int, piece: Span, columns: slice | list[int]
 ) -> None:
-    """A report that one in the piece replaced must not stand again, as last month's grade would."""
+    """Ends the hold of each earlier report that a removed one had replaced.
+
+    Otherwise it would stand again, as last month's grade would.
+    """
     before, last = (
         tag_snapshots.last_up_to(connection, asset.id, width, time)
         for time in (piece.start - 1, piece.end)
@@ -114,7 +117,7 @@ def _end_superseded(
 
 
 def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: SampleSet) -> None:
-    """Leave only the `kept` samples in a piece, and no snapshots."""
+    """Leaves only the `kept` samples in a piece, and no snapshots."""
     batches = tables.batches.c
     own = batches.asset_id == asset.id
     touching = own, batches.last_time >= piece.start, batches.first_time <= piece.end
@@ -132,7 +135,7 @@ def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: Sample
 def recount(
     connection: Connection, asset: AssetState, piece: Span, spans: Sequence[Row[Any]], count: int
 ) -> None:
-    """After samples in a piece have gone, find the newest, and enter these batches anew."""
+    """Updates an asset's count, newest times and batches after samples in a piece have gone."""
     reader = SampleReader(connection, asset.id, 0)
     for span in spans:
         left = reader.first(span.first_time, span.last_time, MAX_BATCH_ROWS)

@@ -29,7 +29,7 @@ class SampleSet:
 
     @property
     def ascends(self) -> bool:
-        """Whether each time is later than the one before."""
+        """Tells whether each time is later than the one before."""
         return len(self.times) < 2 or bool((self.times[1:] > self.times[:-1]).all())
 
     def batch_ids(self) -> list[str]:
@@ -39,7 +39,7 @@ class SampleSet:
         return self[self.times.searchsorted(start) : self.times.searchsorted(end, "right")]
 
     def locate(self, others: "SampleSet") -> Ints:
-        """For each of `others`, the index of the sample with its time and batch id, or -1."""
+        """Returns the index of each of `others` here, by its time and batch id, or -1."""
         if not len(self):
             return np.full(len(others), -1)
         if self.batches is None and others.batches is None:
@@ -50,7 +50,7 @@ class SampleSet:
         return np.array([index.get(key, -1) for key in others.identities()], np.int64)
 
     def values_at(self, others: "SampleSet") -> Floats:
-        """Its readings for each of `others`, blank where it has no such sample."""
+        """Returns this set's readings at each sample of `others`, or NaN where it has none."""
         at, values = self.locate(others), np.full((len(others), self.values.shape[1]), np.nan)
         values[at >= 0] = self.values[at[at >= 0]]
         return values
@@ -59,17 +59,17 @@ class SampleSet:
         return SampleSet(self.times, values, self.batches)
 
     def rows(self, slots: Sequence[int]) -> Rows:
-        """The given tags, in the form that models take."""
+        """Returns the given tags, in the form that models take."""
         as_stored = list(slots) == list(range(self.values.shape[1]))
         values = self.values if as_stored else self.values.take(slots, axis=1)
         return Rows(self.times / SECOND, values, self.batches)
 
     def has_reading(self, slots: Sequence[int]) -> Bools:
-        """Which samples hold a number for any of these tags."""
+        """Marks the samples that have a number for any of these tags."""
         return np.asarray(~np.isnan(self.values.take(slots, axis=1)).all(axis=1))
 
     def identities(self) -> list[tuple[int, str]]:
-        """Each sample's time and batch id."""
+        """Returns each sample's time and batch id."""
         return list(zip(self.times.tolist(), self.batch_ids(), strict=True))
 
 
@@ -82,12 +82,12 @@ class Readings:
 
     @property
     def cells(self) -> Bools:
-        """(n, slots): which cells were sent."""
+        """Marks the cells that were sent, as (n, slots)."""
         return _sent(self)
 
     @property
     def blanked(self) -> SampleSet:
-        """Its samples, with NaN in the cells that were not sent."""
+        """Returns the samples, with NaN in the cells that were not sent."""
         samples = self.samples
         if self.sent is None:
             return samples
@@ -101,7 +101,7 @@ class Readings:
         return Readings(self.samples, self.cells & ~cells)
 
     def widened(self, width: int) -> "Readings":
-        """For an asset that gained tags while these readings were on their way."""
+        """Adds unsent columns up to `width`, for an asset that has gained tags meanwhile."""
         if self.samples.values.shape[1] == width:
             return self
         sent, old = _sent(self), self.samples
@@ -109,7 +109,7 @@ class Readings:
         return Readings(samples, np.pad(sent, ((0, 0), (0, width - sent.shape[1]))))
 
     def filled(self, joins: Mapping[int, int]) -> "Readings":
-        """Copy each key's readings to the slot that it names, wherever that has none."""
+        """Returns a copy in which each source slot's readings fill its target slot's blanks."""
         if not joins:
             return self
         samples, sent = self.blanked, self.cells.copy()
@@ -120,7 +120,7 @@ class Readings:
         return Readings(SampleSet(samples.times, values, samples.batches), sent)
 
     def columns(self, slots: Sequence[int]) -> "Readings":
-        """Only these tags, in this order."""
+        """Returns only these tags, in this order."""
         width = self.samples.values.shape[1]
         if not width:  # they only name times
             return self.widened(len(slots))
@@ -140,7 +140,7 @@ def batch_array(ids: Sequence[str]) -> Texts | None:
 
 
 def widened(values: Floats, width: int) -> Floats:
-    """Readings stored before a tag was added have no cell for it."""
+    """Pads readings with NaN columns up to `width`, for tags that were added after them."""
     missing = width - values.shape[1]
     if missing <= 0:
         return values[:, :width]
@@ -148,12 +148,12 @@ def widened(values: Floats, width: int) -> Floats:
 
 
 def same_cells(first: Floats, second: Floats) -> Bools:
-    """Which cells are equal, or both blank."""
+    """Marks the cells that are equal, or both blank."""
     return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
 
 
 def merge(*layers: Readings) -> SampleSet:
-    """One sample for each time and batch id, in order. Of each tag, the last cell sent wins."""
+    """Merges layers into one sample for each time and batch id. The last cell sent wins."""
     every = concatenate([layer.blanked for layer in layers])
     if every.ascends:
         return every
@@ -168,7 +168,7 @@ def merge(*layers: Readings) -> SampleSet:
 
 
 def conflicts(readings: Readings, stored: SampleSet | None = None) -> Bools:
-    """(n, slots): the sent cells that differ from an earlier good reading of their tag and time.
+    """Marks the sent cells that differ from an earlier good reading of their tag and time.
 
     That reading is in `stored`, or in an earlier row of `readings`.
     """
@@ -201,7 +201,7 @@ def concatenate(parts: Sequence[SampleSet]) -> SampleSet:
 
 
 def _group(every: SampleSet) -> tuple[Ints, Ints]:
-    """The first row of each distinct sample, in order, and each row's place in that list."""
+    """Returns each distinct sample's first row, in order, and each row's place in that list."""
     keys = every.times
     if every.batches is not None:
         names, batch_rank = np.unique(every.batches, return_inverse=True)

@@ -39,7 +39,7 @@ class ChangedTimes(NamedTuple):
 
     @staticmethod
     def of(times: Ints) -> "ChangedTimes":
-        """From sorted times."""
+        """Sums up sorted times as their first, their last, and the last that is not ahead."""
         count = int(times.searchsorted(latest_on_time(), "right"))
         return ChangedTimes(int(times[0]), int(times[-1]), int(times[count - 1]) if count else None)
 
@@ -61,7 +61,7 @@ def store(
     replace: bool = False,
     reported: Stamps | None = None,
 ) -> Written:
-    """Merge readings into a locked asset's samples. A good reading stays, unless `replace`.
+    """Merges readings into a locked asset's samples. A good reading stays, unless `replace`.
 
     If some are only held values, `reported` names the others.
     """
@@ -105,7 +105,7 @@ def put_rows(connection: Connection, asset_id: int, revision: int, changed: Samp
 def note_changed(
     connection: Connection, asset: AssetState, times: ChangedTimes, added: int
 ) -> None:
-    """Raise a locked asset's sample revision, after its samples in a time range have changed."""
+    """Raises a locked asset's sample revision, after its samples in a time range have changed."""
     last = max(asset.last_sample or 0, times.last_on_time or 0)
     newest = max(asset.last_ahead or 0, times.last)
     assets.change_counters(
@@ -120,13 +120,13 @@ def note_changed(
 
 
 def make_due(connection: Connection, asset_id: int, changed_from: int) -> None:
-    """Have the sensors retrained whose labels reach samples that have changed."""
+    """Marks for retraining the sensors whose labels reach samples that have changed."""
     due = _MAKE_DUE.fetch(connection, {"asset": asset_id, "first": changed_from})
     upstream_estimates.mark_stale(connection, [row[0] for row in due], changed_from)
 
 
 def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:
-    """Widen `spans` to cover these samples."""
+    """Widens `spans` to cover these samples."""
     if changed.batches is not None:
         for time, batch in zip(changed.times.tolist(), changed.batches, strict=True):
             if batch:

@@ -48,7 +48,10 @@ class StagedImport:
     def __init__(
         self, database: Database, asset: AssetState, dry_run: bool = False, replace: bool = True
     ) -> None:
-        """Unless it may `replace`, it only counts from the first reading that it would replace."""
+        """Begins an import.
+
+        Unless it may `replace`, it only counts from the first reading that it would replace.
+        """
         self._database = database
         self._before = asset
         self._dry_run = dry_run
@@ -76,13 +79,13 @@ class StagedImport:
         return self._range is not None
 
     def begin(self, connection: Connection) -> int:
-        """Put it on record, which the first samples would otherwise do. Returns its id."""
+        """Records the import, as its first samples would otherwise do, and returns its id."""
         if self._id is None:
             self._id = start_import(connection, self.asset_id)
         return self._id
 
     def add(self, chunk: SampleSet) -> None:
-        """Stage samples that are later than all those staged before. NaN is a blank cell."""
+        """Stages samples that are later than all those staged before. NaN is a blank cell."""
         changed, new = self._differences(merge(Readings(chunk, ~np.isnan(chunk.values))))
         if not len(changed):
             return
@@ -102,15 +105,15 @@ class StagedImport:
 
     @property
     def has_begun(self) -> bool:
-        """Whether anything is written. From then on it is worth a long wait for a lock."""
+        """Tells whether anything is written. From then on it is worth a long wait for a lock."""
         return self._id is not None
 
     def overtaken(self, asset: AssetState) -> bool:
-        """Whether another import was published meanwhile, which spoils the comparison."""
+        """Tells whether another import was published meanwhile, which spoils the comparison."""
         return asset.bulk_revision != self._before.bulk_revision
 
     def is_stale(self, connection: Connection, asset: AssetState) -> bool:
-        """Whether it is overtaken, or would replace a reading that was sent since it began."""
+        """Tells whether the import is overtaken, or would replace a reading sent since it began."""
         if self.overtaken(asset):
             return True
         unchanged = asset.sample_revision == self._before.sample_revision
@@ -125,7 +128,7 @@ class StagedImport:
         return False
 
     def publish(self, connection: Connection, asset: AssetState, even_empty: bool = False) -> None:
-        """Make it visible, in the caller's transaction, with the asset locked."""
+        """Makes the import visible, in the caller's transaction, with the asset locked."""
         if self._range is None and not even_empty:
             return
         import_id, revision = self.begin(connection), asset.sample_revision + self.changes_samples
@@ -143,7 +146,10 @@ class StagedImport:
         history_changes.note_for_asset(connection, asset.id, self._range.first)
 
     def discard(self) -> None:
-        """Unless it is published. What the database refuses now is left to `discard_abandoned`."""
+        """Deletes the staged samples, unless they are published.
+
+        What the database refuses now is left to `discard_abandoned`.
+        """
         if self._id is not None:
             with suppress(StorageUnavailableError):
                 _discard(self._database, self._id)
@@ -153,6 +159,7 @@ class StagedImport:
         return not self._dry_run and (self._replace or not self.replaced)
 
     def _differences(self, chunk: SampleSet) -> tuple[SampleSet, SampleSet]:
+        """Returns a chunk's cells that differ from the stored ones, and its new samples."""
         self._width = chunk.values.shape[1]
         stored = self._stored_at(chunk.times, self._width)
         at = stored.locate(chunk)
@@ -164,6 +171,7 @@ class StagedImport:
         return chunk[np.flatnonzero(~np.isnan(chunk.values).all(axis=1))], chunk[~known]
 
     def _note_priors(self, given: SampleSet, old: Floats) -> None:
+        """Counts the readings that would be replaced, and keeps the old values for an undo."""
         differs, repeated = np.abs(given.values - old) > 0, given.values == old
         if len(rows := np.flatnonzero(differs.any(axis=1))):
             self.examples += [
@@ -183,6 +191,7 @@ class StagedImport:
             self._priors += block_store.packed(prior_blocks, prior[telling])
 
     def _stored_at(self, times: Ints, width: int) -> SampleSet:
+        """Reads the stored samples that have these times."""
         # A sparse file may span far more stored samples than it has rows, so read in pages.
         found = [Readings(SampleSet.empty(width))]
         page_size = len(times) + 4096
@@ -211,7 +220,7 @@ class StagedImport:
     def _sent_meanwhile(
         self, connection: Connection, asset: AssetState, span: tuple[int, int]
     ) -> int:
-        """How many of the new samples a gateway has also sent, and so counted, since staging."""
+        """Counts the new samples that a gateway has also sent, and so counted, since staging."""
         if asset.sample_revision == self._before.sample_revision:
             return 0
         sent = SampleReader(connection, asset.id, 0).sent_since(self._before.sample_revision, *span)
@@ -224,13 +233,13 @@ def start_import(connection: Connection, asset_id: int) -> int:
 
 
 def _stretches(times: Ints) -> list[tuple[int, int]]:
-    """Cover sorted times with spans, leaving out the long gaps between them."""
+    """Covers sorted times with spans, leaving out the long gaps between them."""
     parts = np.split(times, np.flatnonzero(np.diff(times) > 86_400 * SECOND) + 1)
     return [(int(part[0]), int(part[-1])) for part in parts if len(part)]
 
 
 def discard_abandoned(database: Database) -> None:
-    """Free what a process that was killed in mid-import left behind."""
+    """Deletes what a process that was killed in mid-import left behind."""
     unpublished = select(imports.c.id).where(
         imports.c.revision.is_(None), imports.c.started_at < now() - ABANDONED_AFTER
     )

@@ -12,7 +12,10 @@ _ADD = Prepared(lambda dialect: upsert(dialect, texts).on_conflict_do_nothing())
 
 
 def remember(connection: Connection, by_code: Mapping[float, str]) -> None:
-    """The first spelling stays. In the order of the codes, so that writers cannot deadlock."""
+    """Stores the text of each category code. A code that is stored keeps its first spelling.
+
+    It goes in the order of the codes, so that writers cannot deadlock.
+    """
     if by_code:
         _ADD.run(connection, [{"code": code, "text": by_code[code]} for code in sorted(by_code)])
 

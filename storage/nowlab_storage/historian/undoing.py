@@ -51,7 +51,10 @@ class _Trace(NamedTuple):
 
 
 def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> UndonePiece | None:
-    """Undo it for its earliest samples, with the asset locked. None if it has none left."""
+    """Undoes the earliest part of an import, with the asset locked.
+
+    Returns None if none is left.
+    """
     if (span := _next_span(connection, logged.id)) is None:
         return None
     given, prior = _read(connection, logged.id, span, width)
@@ -80,7 +83,7 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
 
 
 def slots_to_restore(connection: Connection, import_id: int, width: int) -> set[int]:
-    """Find the slots in which undoing an import or a removal would put a reading back."""
+    """Finds the slots in which undoing an import or a removal would put a reading back."""
     slots: set[int] = set()
     own = select(*prior_blocks.c["first_time", "last_time"]).filter_by(import_id=import_id)
     for first, last in connection.execute(own).all():
@@ -90,7 +93,7 @@ def slots_to_restore(connection: Connection, import_id: int, width: int) -> set[
 
 
 def _next_span(connection: Connection, import_id: int) -> Span | None:
-    """Find its earliest time, and an end that keeps the blocks up to there few."""
+    """Returns the next span of an import to undo, short enough to have few blocks."""
     starts, ends = [], []
     limits: list[int] = []
     for table in _TABLES:
@@ -106,7 +109,7 @@ def _next_span(connection: Connection, import_id: int) -> Span | None:
 def _read(
     connection: Connection, import_id: int, span: Span, width: int
 ) -> tuple[SampleSet, SampleSet]:
-    """Read what an import stored in a span, and what it found there."""
+    """Reads what an import stored in a span, and what it found there."""
     given = block_store.read(connection, _GIVEN, import_id, span, width)
     return given, block_store.read(connection, [prior_blocks], import_id, span, width)
 
@@ -126,7 +129,7 @@ def _follow(
     own: _Trace,
     free: Bools,
 ) -> None:
-    """Extend a trace and its free cells to the slot that a later rename copied them to."""
+    """Extends a trace and its free cells to the slot that a later rename copied them to."""
     (source, target), span = join, Span(int(samples.times[0]), int(samples.times[-1]))
     prior = block_store.read(connection, [prior_blocks], rename, span, free.shape[1])
     found = prior.values_at(samples)[:, target]
@@ -145,7 +148,7 @@ def _follow(
 def _hand_over(
     connection: Connection, heir: int, samples: SampleSet, own: _Trace, free: Bools
 ) -> Bools:
-    """Pass the `free` cells that a later import has touched on to it, and return them."""
+    """Passes the `free` cells that a later import has touched on to it, and returns them."""
     span = Span(int(samples.times[0]), int(samples.times[-1]))
     given, prior = _read(connection, heir, span, samples.values.shape[1])
     theirs = _Trace.at(samples, given, prior)

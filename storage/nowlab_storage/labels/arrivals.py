@@ -53,12 +53,15 @@ class Arrivals:
     last_key: int | None = None
 
     def newest(self, limit: int, before: ResultPlace | None = None) -> list[StoredResult]:
-        """List the last ones, or the last before a place, in order. A flag may be 0 or 1."""
+        """Lists the last results to arrive, or the last before a place.
+
+        Their flags may be 0 or 1.
+        """
         rows = self._run(_NEWEST, before, limit=limit)
         return list(map(StoredResult._make, reversed(rows)))
 
     def census(self, before: ResultPlace) -> ResultCensus:
-        """Count those before a place. It goes through them all, so it is for jobs."""
+        """Counts the results before a place. It goes through them all, so it is for jobs."""
         return ResultCensus(*self._run(_CENSUS, before)[0])
 
     def _run(
@@ -84,7 +87,7 @@ class ResultEdits:
     target: str
 
     def revised_since(self, revision: int, limit: int) -> dict[int, int]:
-        """Give the training revisions of the latest edits after one, by the results' keys."""
+        """Returns the training revision of each result that was edited after one, by its key."""
         wanted = self._owner | {"revision": revision, "limit": limit}
         return dict(self.connection.execute(_REVISED, wanted).all())
 
@@ -95,7 +98,7 @@ class ResultEdits:
         return list(self.connection.scalars(_KEYS, self._owner))
 
     def confirmed_times(self) -> list[int]:
-        """List when the lab's confirmed results were drawn, or their composites ended."""
+        """Lists when the lab's confirmed results were drawn, or their composites ended."""
         return list(self.connection.scalars(_CONFIRMED, self._owner))
 
     @property
@@ -107,7 +110,7 @@ class ResultEdits:
 def _narrowed(
     statement: Select[*tuple[Any, ...]], ranged: bool, keyed: bool, placed: bool
 ) -> Prepared:
-    """Add only the conditions that bite, since the others would mislead the planner."""
+    """Prepares a query with only the conditions in use, since others would mislead the planner."""
     start, end, *place = (
         bindparam(name, type_=BigInteger) for name in ("start", "end", *ResultPlace._fields)
     )

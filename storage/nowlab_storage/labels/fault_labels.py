@@ -35,7 +35,7 @@ def list_all(
 
 
 def revisions(connection: Connection, sensor_id: int) -> RevisionLog[str]:
-    """By the labels' ids."""
+    """Returns the log of a sensor's fault labels' revisions, by label id."""
     return RevisionLog(connection, fault_label_revisions, sensor_id=sensor_id)
 
 

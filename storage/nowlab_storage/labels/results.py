@@ -71,7 +71,7 @@ class StoredResult(NamedTuple):
 
     @property
     def last(self) -> int:
-        """The last moment that it is a sample of."""
+        """Returns the end of a composite, or the time at which a spot sample was drawn."""
         return self.end_time or self.drawn
 
     @property
@@ -102,13 +102,13 @@ _CHANGE = update(results).where(results.c.key == bindparam("result"))
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> None:
-    """Have the next job look again at the samples of the results drawn from this time on."""
+    """Has the next job look again at the samples of the results drawn from this time on."""
     later = update(results).where(results.c.sensor_id == sensor_id, drawn_from <= LAST)
     connection.execute(later.where(results.c.checked_drawn.is_not(None)).values(checked_drawn=None))
 
 
 def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) -> None:
-    """Set a sensor's results aside for the asset that it leaves, and take up those of the next.
+    """Sets aside a sensor's results for the asset that it leaves, and takes up those of the next.
 
     Results belong to a target's key, so they are set aside under keys that no target can have.
     """
@@ -120,7 +120,7 @@ def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) 
 
 
 def owners_of(connection: Connection, keys: Sequence[int]) -> Iterator[tuple[int, str, str]]:
-    """Give the sensor's id, the target and the id of each of these results that is stored."""
+    """Yields the sensor's id, the target and the id of each of these results that is stored."""
     owners = select(results.c.sensor_id, results.c.target, results.c.id)
     for start in range(0, len(keys), KEYS_A_QUERY):
         some = owners.where(results.c.key.in_(keys[start : start + KEYS_A_QUERY]))
@@ -150,7 +150,7 @@ class ResultStore:
         return list(map(StoredResult._make, self._among(_RESULTS, results.c.key, keys)))
 
     def ids_ever_with(self, field: str, values: Sequence[Any]) -> set[str]:
-        """Of the results that had one of these values of a field at any revision."""
+        """Returns the ids of results that had one of these values of a field at any revision."""
         ids = select(results.c.id).join(result_revisions)
         return {row.id for row in self._among(ids, result_revisions.c[field], values)}
 
@@ -161,7 +161,7 @@ class ResultStore:
         return self._count(self._unretracted & results.c.suspect.is_not(None))
 
     def newest_known(self, limit: int) -> list[StoredResult]:
-        """The last unretracted results, in the order they became known."""
+        """Returns the last unretracted results, in the order they became known."""
         rows = self._connection.execute(_NEWEST, {**self._owner, "limit": limit}).all()
         return list(map(StoredResult._make, reversed(rows)))
 
@@ -174,7 +174,7 @@ class ResultStore:
         retracted: bool = False,
         source: str | None = "",
     ) -> list[StoredResult]:
-        """The first (or the newest) results of a range, in the order they were drawn.
+        """Returns the first (or the newest) results of a range, in the order they were drawn.
 
         `source` is an analyser's name, "" for the lab, or None for all.
         """
@@ -189,7 +189,7 @@ class ResultStore:
         return found[::-1] if newest else found
 
     def analysers(self) -> list[str]:
-        """The sources other than the lab, each found by one index lookup."""
+        """Lists the sources other than the lab, with one index lookup for each."""
         found = [""]
         while name := self._connection.scalar(_NEXT_SOURCE, {**self._owner, "after": found[-1]}):
             found.append(name)
@@ -206,13 +206,13 @@ class ResultStore:
         return dict(self._connection.execute(_ADDED, {**self._owner, "after": before}).all())
 
     def change(self, changes: Mapping[int, Mapping[str, Any]]) -> None:
-        """Set the same fields, each to its own value, on the results with these keys."""
+        """Sets the same fields, each to its own value, on the results with these keys."""
         rows = [{"result": key, **fields} for key, fields in changes.items()]
         if rows:
             self._connection.execute(_CHANGE, rows)
 
     def remove(self, keys: Sequence[int]) -> None:
-        """Delete results with their revisions, as only the undo of their import does."""
+        """Deletes results with their revisions, as only the undo of their import does."""
         for start in range(0, len(keys), KEYS_A_QUERY):
             some = results.c.key.in_(keys[start : start + KEYS_A_QUERY])
             self._connection.execute(delete(results).where(some))
@@ -223,7 +223,10 @@ class ResultStore:
     def changed_suspects(
         self, suspects: Mapping[int, str], checked: Collection[int]
     ) -> dict[int, dict[str, Any]]:
-        """Find what to `change`, so that of the `checked` these and any off limits are suspect."""
+        """Returns the changes that make just `suspects` suspect among the `checked` results.
+
+        A result that is outside the target's limits stays suspect.
+        """
         old = dict(self._connection.execute(_SUSPECTS, self._owner).all())
         return {
             int(key): {"suspect": why}
@@ -232,7 +235,7 @@ class ResultStore:
         }
 
     def apply_limits(self, low: float, high: float) -> None:
-        """Mark exactly the unconfirmed results that lie outside the target's limits."""
+        """Marks exactly the unconfirmed results that lie outside the target's limits."""
         value, qualifier, own = (
             results.c.value,
             results.c.qualifier,
@@ -246,7 +249,7 @@ class ResultStore:
         )
 
     def mark_too_old(self, oldest: StoredResult) -> None:
-        """Those that became known before this one."""
+        """Marks as unused the results that became known before this one."""
         order = tuple_(results.c.known, results.c.drawn, results.c.key)
         older = update(results).where(
             self._unretracted,
@@ -259,7 +262,7 @@ class ResultStore:
         self._connection.execute(update(results).where(self._own).values(target=target))
 
     def change_delay(self, old: int, new: int) -> None:
-        """Move the arrivals that were taken from the sensor's lab delay."""
+        """Moves the arrivals that were taken from the sensor's lab delay."""
         for clock in (results.c.arrived, results.c.known):
             assumed = update(results).where(self._own, OF_LAB, clock == LAST + old)
             self._connection.execute(assumed.values({clock: LAST + new}))

@@ -36,7 +36,7 @@ class RevisionLog(Generic[Key]):
         self._content = [c.name for c in table.c if c.name not in ("label", *owner, *_OWN_FIELDS)]
 
     def find(self, labels: Sequence[Key]) -> dict[Key, list[Revision]]:
-        """Each label's revisions, oldest first."""
+        """Returns each label's revisions, oldest first."""
         column = self._table.c
         every = (
             select(column.label, *(column[name] for name in (*_OWN_FIELDS, *self._content)))
@@ -55,7 +55,7 @@ class RevisionLog(Generic[Key]):
         return found
 
     def put(self, revisions: Iterable[tuple[Key, Revision]]) -> None:
-        """Of a revision that is stored already, only the messages change."""
+        """Stores revisions. Of one that is stored already, only the messages change."""
         rows = [
             {
                 "label": label,

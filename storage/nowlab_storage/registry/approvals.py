@@ -26,7 +26,7 @@ class StoredReset(NamedTuple):
 
 
 def approval(connection: Connection, sensor_id: int) -> Approval | None:
-    """The last one."""
+    """Returns a sensor's last approval, if it has had one."""
     found = connection.scalar(select(sensors.c.approval).where(sensors.c.id == sensor_id))
     return Approval(**found) if found else None
 
@@ -37,7 +37,7 @@ def approve(connection: Connection, sensor_id: int, new: Approval) -> None:
 
 
 def bias_resets(connection: Connection, sensor_id: int) -> list[StoredReset]:
-    """In the order of their times."""
+    """Lists a sensor's resets of the bias, in the order of their times."""
     return [StoredReset(**one) for one in _bias(connection, sensor_id)["resets"]]
 
 
@@ -47,7 +47,7 @@ def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> Non
 
 
 def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None:
-    """Read the course of the bias that a held version last served."""
+    """Reads the course of the bias that a held version last served."""
     found: dict[str, Any] | None = _bias(connection, sensor_id).get("served")
     return found
 
@@ -57,7 +57,10 @@ def set_served_bias(connection: Connection, sensor_id: int, served: dict[str, An
 
 
 def _bias(connection: Connection, sensor_id: int) -> dict[str, Any]:
-    """Up to format 0006 the column held a list: the resets, among marks that were not by hand."""
+    """Reads a sensor's record of bias resets and of the served bias.
+
+    Up to format 0006 the column held a list: the resets, among marks that were not by hand.
+    """
     found = connection.scalar(select(sensors.c.bias_resets).where(sensors.c.id == sensor_id))
     if isinstance(found, dict):
         return found

@@ -50,7 +50,7 @@ def checksum(content: bytes | memoryview) -> str:
 
 
 def split(content: bytes) -> list[Piece]:
-    """Cut content into pieces, of which there is at least one."""
+    """Cuts content into pieces, of which there is at least one."""
     whole, starts = memoryview(content), range(0, len(content) or 1, PIECE_BYTES)
     parts = (whole[start : start + PIECE_BYTES] for start in starts)
     return [Piece(checksum(part), part) for part in parts]
@@ -63,7 +63,7 @@ def store(
     parts: Mapping[str, Sequence[Piece]],
     repair: bool,
 ) -> None:
-    """Give a locked sensor's version its parts. `repair` mends stored pieces that are damaged."""
+    """Stores a version's parts, with the sensor locked. `repair` mends damaged stored pieces."""
     every = {piece.digest: piece.content for part in parts.values() for piece in part}
     ids = {} if repair else _ids(connection, sensor_id, every)
     if new := [digest for digest in every if digest not in ids]:
@@ -81,24 +81,24 @@ def store(
 def read(
     connection: Connection, version_id: int, part: str, first: int = 0, last: int = _LAST
 ) -> list[bytes]:
-    """Read the pieces of a version's part, from one place to another."""
+    """Reads the pieces of a version's part, from one place to another."""
     wanted = {"version": version_id, "part": part, "first": first, "last": last}
     return [content for content, _ in _READ.fetch(connection, wanted)]
 
 
 def are_sound(connection: Connection, version_id: int) -> bool:
-    """Tell whether each stored piece of a version matches its checksum."""
+    """Tells whether each stored piece of a version matches its checksum."""
     found = _EVERY.fetch(connection, {"version": version_id})
     return all(isinstance(content, bytes) and checksum(content) == own for content, own in found)
 
 
 def free(connection: Connection, sensor_id: int) -> None:
-    """Delete those of a locked sensor's pieces that no version has."""
+    """Deletes a locked sensor's pieces that no version uses."""
     connection.execute(_FREE, {"sensor": sensor_id})
 
 
 def forget(connection: Connection, part: str) -> None:
-    """Delete a part of every version."""
+    """Deletes a part of every version."""
     connection.execute(delete(version_pieces).filter_by(part=part))
     connection.execute(delete(pieces).where(_UNUSED))
 

@@ -29,18 +29,18 @@ _FINGERPRINTS = select(versions.c.fingerprints).where(_OWN)
 
 
 def fingerprints(connection: Connection, version_id: int) -> bytes:
-    """Read those of its labels. It has none if it is older than their record."""
+    """Reads the fingerprints of a version's labels. Versions of older releases have none."""
     return connection.scalar(_FINGERPRINTS, {"version": version_id}) or b""
 
 
 def stretches(connection: Connection, version_id: int) -> bytes | None:
-    """Read those of its samples, unless it is older than their record."""
+    """Reads the checksums of a version's samples, or None for a version of an older release."""
     found = pieces.read(connection, version_id, pieces.STRETCHES)
     return b"".join(found) if found else None
 
 
 def earlier(connection: Connection, version_id: int) -> bytes:
-    """Read the fingerprints of the results that came before its training window."""
+    """Reads the fingerprints of the results that came before a version's training window."""
     return b"".join(pieces.read(connection, version_id, pieces.EARLIER))
 
 
@@ -49,13 +49,13 @@ def last_check(connection: Connection, version_id: int) -> SampleCheck:
 
 
 def store_checks(connection: Connection, by_id: Mapping[int, SampleCheck]) -> None:
-    """Store findings. Only the holder of the training lease may, since only it marks versions."""
+    """Stores what a check of each version found. It needs the sensor's training lease."""
     for version_id, check in by_id.items():
         connection.execute(update(versions).filter_by(id=version_id).values(check._asdict()))
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, since: int) -> None:
-    """Have the samples of a sensor's versions compared again from this time on."""
+    """Has the samples of a sensor's versions compared again from this time on."""
     later = versions.c.unchecked_from.is_(None) | (versions.c.unchecked_from > since)
     own = update(versions).where(versions.c.sensor_id == sensor_id, later)
     connection.execute(own.values(unchecked_from=since))

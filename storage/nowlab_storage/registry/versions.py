@@ -50,7 +50,7 @@ class Version(NamedTuple):
 
     @property
     def loadable(self) -> bool:
-        """False when its artefact is known to be broken, or is not of the present format."""
+        """Tells whether its artefact is of the present format, and not known to be broken."""
         return self.format == FORMAT and not self.broken
 
 
@@ -75,7 +75,7 @@ _ARTEFACT = Prepared(
 def list_versions(
     connection: Connection, sensor_id: int, method: str | None = None
 ) -> list[Version]:
-    """Newest first."""
+    """Lists a sensor's versions, or those of one method, newest first."""
     wanted = _LISTED if method is None else _OF_METHOD
     rows = connection.execute(wanted, {"sensor": sensor_id, "method": method}).all()
     return list(map(Version._make, rows))
@@ -84,7 +84,7 @@ def list_versions(
 def list_named_or(
     connection: Connection, sensor_id: int, numbers: Collection[int]
 ) -> list[Version]:
-    """List those that have a name, or one of these numbers."""
+    """Lists a sensor's versions that have a name, or one of these numbers."""
     wanted = _LISTED.where(versions.c.name.is_not(None) | versions.c.version.in_(numbers))
     return list(map(Version._make, connection.execute(wanted, {"sensor": sensor_id})))
 
@@ -95,7 +95,7 @@ def find(connection: Connection, sensor_id: int, number: int) -> Version | None:
 
 
 def newest(connection: Connection, sensor_id: int, method: str) -> Version | None:
-    """A method's last version that the gate did not reject."""
+    """Returns a method's last version that the gate did not reject."""
     own = _VERSIONS.where(versions.c.sensor_id == sensor_id, versions.c.method == method)
     last = own.where(versions.c.rejected.is_(None)).order_by(versions.c.version.desc()).limit(1)
     row = connection.execute(last).first()
@@ -103,7 +103,7 @@ def newest(connection: Connection, sensor_id: int, method: str) -> Version | Non
 
 
 def load(connection: Connection, version: Version, thorough: bool = False) -> Model:
-    """The model of a version. Raises BrokenArtefactError.
+    """Loads a version's model. Raises BrokenArtefactError.
 
     If `thorough`, it also checks the stored pieces that this process has no need to read.
     """
@@ -121,7 +121,7 @@ def add(
     artefact: Artefact,
     provenance: Provenance,
 ) -> None:
-    """A version with the same number is replaced, as when its artefact was rebuilt."""
+    """Stores a version. One with the same number is replaced, as when it was rebuilt."""
     learned = {"fingerprints": provenance.fingerprints, "outdated": False}
     fields = version._asdict() | learned | {"sensor_id": sensor_id}
     marks = connection.execute(_REPLACED, {"sensor": sensor_id, "number": version.version})
@@ -142,7 +142,7 @@ def add(
 
 
 def list_sensors_to_rebuild(connection: Connection) -> list[str]:
-    """The names of the sensors with a serving version whose artefact is of an older format."""
+    """Lists the sensors whose serving version has an artefact of an older format."""
     serves = (deployments.c.sensor_id == versions.c.sensor_id) & (
         deployments.c.serving == versions.c.version
     )
@@ -155,14 +155,14 @@ def change(connection: Connection, version: Version, **fields: Any) -> None:
 
 
 def remove(connection: Connection, sensor_id: int, method: str) -> None:
-    """All of a method's versions."""
+    """Deletes all of a method's versions."""
     own = (versions.c.sensor_id == sensor_id) & (versions.c.method == method)
     connection.execute(delete(versions).where(own))
     pieces.free(connection, sensor_id)
 
 
 def prune(connection: Connection, sensor_id: int, method: str, serving: int | None) -> None:
-    """Delete those of a method's versions that are not kept, and the pieces that none has."""
+    """Deletes a method's versions that are no longer kept, and the pieces that none uses."""
     stored = connection.execute(_OUTLINES, {"sensor": sensor_id, "method": method}).all()[::-1]
     tuned = [one for one in stored if one.tuned and not one.rejected]
     daily = list({one.trained_at // _DAY: one for one in tuned}.values())

@@ -54,6 +54,6 @@ def audit(
 
 
 def _keyring(request: Request) -> Keyring:
-    """A key that is limited to some sensors must not make itself a wider one."""
+    """Returns the keyring, but refuses a limited key, which could make itself a wider one."""
     caller_of(request).require_whole_site()
     return service_of(request).keyring

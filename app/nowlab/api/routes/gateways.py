@@ -31,6 +31,7 @@ class GatewayRoute(GuardedRoute):
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """Wraps the handler so that a malformed payload gets 200, and is not sent again."""
         handle = super().get_route_handler()
 
         async def forgiving(request: Request) -> Response:
@@ -69,6 +70,7 @@ async def telegraf(
 
 
 async def _take(request: Request, read: Reader, body: Any, options: GatewayOptions) -> Response:
+    """Parses a gateway's payload with `read`, stores its events, and answers with a report."""
     ingest, caller = _ingest_of(request), caller_of(request)
 
     def answer() -> Response:

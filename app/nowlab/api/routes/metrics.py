@@ -89,6 +89,7 @@ def _quoted(text: str) -> str:
 
 
 def _progress(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[_SensorGauge]:
+    """Yields the gauges of each sensor's samples, lab age and failed methods."""
     samples = _SensorGauge("nowlab_samples", "Stored samples.")
     failed = _SensorGauge("nowlab_failed_methods", "Methods whose last training failed.")
     newest = _SensorGauge("nowlab_last_sample_timestamp_seconds", "The time of the newest sample.")
@@ -116,6 +117,7 @@ def _statuses(sensors: Sequence[sensor_metrics.SensorMetrics]) -> _SensorGauge:
 
 
 def _scores(sensors: Sequence[sensor_metrics.SensorMetrics]) -> Iterator[_SensorGauge]:
+    """Yields a gauge for each live score, with a value for each sensor and method."""
     for field, (name, about) in _SCORES.items():
         gauge = _SensorGauge(name, about)
         for one in sensors:

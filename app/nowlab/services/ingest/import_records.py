@@ -19,7 +19,10 @@ from nowlab_storage.historian.import_log import LoggedImport
 def list_imports(
     context: ServiceContext, allowed: Collection[str] | None, query: ImportsQuery
 ) -> ImportList:
-    """A key that is limited to some sensors gets those that concern no other."""
+    """Lists imports and removals of samples.
+
+    A key that is limited to some sensors gets those that concern no other.
+    """
     with context.database.read() as connection:
         asset_id = context.named_asset(connection, query.asset).id if query.asset else None
         if query.sensor:

@@ -126,7 +126,10 @@ def correct(
 def _fitted(
     source: SourceModel, labels: Labels, points: Points, values: Floats, rows: Bools
 ) -> BiasGp | None:
-    """A bound such as "< 0.1" can refine an offset, but not set one."""
+    """Fits the bias to the exact results among `rows`, or returns None if there are none.
+
+    A bound such as "< 0.1" can refine an offset, but not set one.
+    """
     exact = rows & (labels.sides == 0)
     return BiasGp.fit(source, points[rows], values[rows]) if exact.any() else None
 
@@ -157,7 +160,10 @@ def _record(
 
 
 def evidence_of(spec: SensorSpec, source: SourceModel, correction: Correction) -> LabEvidence:
-    """What the source leads one to expect counts as a first result that missed by a half-width."""
+    """Returns what the new mode's results say of the transfer's error.
+
+    What the source leads one to expect counts as a first result that missed by a half-width.
+    """
     mean, record = np.r_[source.ensemble.source_mean], correction.predicted
     std = np.sqrt([2 * source.variance]) if correction.bias else np.r_[source.ensemble.blind_std]
     miss = NORMAL_Q90 if source.ensemble.weights[-1] else SEPARATE_MISS

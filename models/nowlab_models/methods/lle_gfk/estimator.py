@@ -43,7 +43,7 @@ class LLEGFKRegressor(RegressorMixin, BaseEstimator):
         self.components = components
 
     def fit(self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None) -> Self:
-        """Learn from source rows (n, m) with targets (n,), and the target mode's rows (u, m)."""
+        """Learns from source rows (n, m) with targets (n,), and the target mode's rows (u, m)."""
         x, targets = validate_data(
             self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
         )

@@ -6,17 +6,17 @@ from nowlab_models.core.arrays import Floats
 
 
 def principal_subspace(rows: Floats, dimension: int) -> Floats:
-    """The leading principal directions, as orthonormal columns (tags, dimension)."""
+    """Returns the leading principal directions, as orthonormal columns (tags, dimension)."""
     centred = rows - rows.mean(axis=0)
     directions: Floats = np.linalg.eigh(centred.T @ centred)[1]
     return directions[:, ::-1][:, :dimension]
 
 
 def geodesic_flow_kernel(source: Floats, target: Floats) -> Floats:
-    """G = ∫ H(t) H(t)ᵀ dt along the geodesic H(t) = A cos(tθ) + B sin(tθ) between two bases.
+    """Returns G = ∫ H(t) H(t)ᵀ dt along the geodesic H(t) = A cos(tθ) + B sin(tθ) of two bases.
 
-    B comes from the part of the target outside the source, so any dimension up to the
-    number of tags works, not only up to half of it.
+    B comes from the part of the target outside the source, so any dimension up to the number of
+    tags works, not only up to half of it.
     """
     left, cosines, right = np.linalg.svd(source.T @ target)
     start = source @ left
@@ -33,7 +33,7 @@ def geodesic_flow_kernel(source: Floats, target: Floats) -> Floats:
 
 
 def symmetric_root(kernel: Floats) -> Floats:
-    """The kernel is often singular, which rules out a Cholesky factor."""
+    """Returns the kernel's symmetric square root. It is often singular, so Cholesky would fail."""
     values, vectors = np.linalg.eigh(kernel)
     root: Floats = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
     return root

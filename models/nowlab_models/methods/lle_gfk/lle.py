@@ -33,7 +33,7 @@ class Embedding:
 
 
 def barycentric_weights(rows: Floats, library: Floats, links: Ints) -> Floats:
-    """Solve (C + ridge·trace(C)·I) w = 1 for each row, and scale w to sum to 1."""
+    """Solves (C + ridge·trace(C)·I) w = 1 for each row, and scales w to sum to 1."""
     grams = local_grams(rows, library, links)
     diagonal_sums = np.trace(grams, axis1=1, axis2=2)
     grams += (
@@ -47,7 +47,10 @@ def barycentric_weights(rows: Floats, library: Floats, links: Ints) -> Floats:
 
 
 def embed(rows: Floats, neighbours: int, dimension: int) -> Embedding:
-    """The smallest eigenvectors of (I - W)ᵀ(I - W), after one null vector per graph component."""
+    """Embeds the rows by the smallest eigenvectors of (I - W)ᵀ(I - W).
+
+    It skips one null vector for each component of the graph.
+    """
     distances = cdist(rows, rows, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
     links = _nearest(distances, min(neighbours, len(rows) - 1))

@@ -98,7 +98,7 @@ class TransferModel(Regressor):
         return self._estimator().what_if(self._preprocessor.apply(rows, index), changes)
 
     def gains(self, method: str) -> list[Gain]:
-        """They come from another plant, so this one's few results identify none of them."""
+        """Returns the gains, none of them identified, since they come from another plant."""
         preprocessor, estimator = self._preprocessor, self._estimator()
         time, lags = self.correction.labels.drawn.max(initial=0), len(preprocessor.grid.lags)
         gains = probe_gains(

@@ -42,7 +42,7 @@ class SourceEnsemble:
         return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
 
     def prior(self, rows: Floats) -> tuple[Floats, Floats]:
-        """The mean (n,) about the unknown offset, and the basis (n, b)."""
+        """Returns the mean (n,) about the unknown offset, and the basis (n, b)."""
         scores = self.scores(rows)
         members = np.zeros((len(rows), len(self.weights)))
         members[:, :-1] = scores @ self.slopes
@@ -57,7 +57,10 @@ class SourceEnsemble:
 def fit_source_ensemble(
     source: Floats, y: Floats, target: Floats, embedded: LleGfk
 ) -> SourceEnsemble:
-    """From source rows (n, tags) in time order, their values (n,) and target rows (u, tags)."""
+    """Fits the source's models to its rows (n, tags), in time order, and its values (n,).
+
+    `target` is the new mode's rows (u, tags).
+    """
     own = Scaler.fit(source)
     scores = own.apply(source)
     ridge, ridge_error = _cross_validated_ridge(scores, y)
@@ -91,7 +94,7 @@ def fit_source_ensemble(
 
 
 def _overlap(source: Scaler, target: Floats, embedded: LleGfk) -> float:
-    """The embedded member's weight: it means something only where the two modes mingle."""
+    """Returns the embedded member's weight, which is high only where the two modes mingle."""
     if embedded.graph is None:
         return 0.25 * (float(np.abs(source.apply(target).mean(axis=0)).max()) < 3)
     return 0.7 * embedded.graph.reached if embedded.graph.reached >= 0.25 else 0.0
@@ -104,7 +107,10 @@ def _ridge_slopes(x: Floats, y: Floats, ridge: float) -> Floats:
 
 
 def _cross_validated_ridge(x: Floats, y: Floats) -> tuple[float, float]:
-    """The best of RIDGES and its RMSE, on contiguous folds. Each ridge gets its own copy of y."""
+    """Returns the best of RIDGES and its RMSE, on contiguous folds.
+
+    Each ridge gets its own copy of y.
+    """
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import cross_val_predict
 

@@ -120,7 +120,7 @@ def _require_shared_tags(spec: SensorSpec, source: Floats, target: Floats) -> No
 
 
 def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
-    """The time constant of the source's residuals, from their autocorrelation at lag 1."""
+    """Returns the time constant of the source's residuals, from their autocorrelation at lag 1."""
     design = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
     errors = y - design @ np.linalg.lstsq(design, y)[0]
     correlation = float(errors[1:] @ errors[:-1]) / (float(errors @ errors) or 1.0)
