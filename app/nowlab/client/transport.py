@@ -4,6 +4,7 @@ import json
 import os
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -43,14 +44,15 @@ def key_from_environment() -> str | None:
     return os.environ.get("NOWLAB_KEY") or os.environ.get("NOWLAB_ADMIN_KEY")
 
 
-class _ExplainingClient(httpx.Client):
-    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        try:
-            return super().send(request, **options)
-        except httpx.ConnectError as error:
-            if refusal := tls_failure(error, "ca_file"):
-                raise httpx.ConnectError(refusal, request=request) from error
-            raise
+@contextmanager
+def _explaining_tls() -> Iterator[None]:
+    """Gives the error for a refused certificate its cause and remedy."""
+    try:
+        yield
+    except httpx.ConnectError as error:
+        if refusal := tls_failure(error, "ca_file"):
+            raise httpx.ConnectError(refusal, request=error.request) from error
+        raise
 
 
 class Transport:
@@ -61,7 +63,7 @@ class Transport:
         timeout: float = 120,
         ca_file: Path | str | None = None,
     ) -> None:
-        self._http = _ExplainingClient(
+        self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {key}".strip()},
             timeout=timeout,
@@ -85,6 +87,7 @@ class Transport:
         content = None if body is None else to_json(body, fallback=lambda numbers: numbers.tolist())
         return answer.model_validate_json(self._send(verb, path, content, query).content)
 
+    @_explaining_tls()
     def _follow(
         self,
         answer: type[Answer],
@@ -111,6 +114,7 @@ class Transport:
             raise ServiceError(Problem.model_validate(last))
         return answer.model_validate(last)
 
+    @_explaining_tls()
     def _send(
         self,
         verb: str,
