@@ -80,6 +80,29 @@ def test_each_file_has_its_own_options_and_a_wrong_one_can_be_removed(tab, page,
     assert left is None or (left.counts.samples, left.counts.labels) == (ROWS, 16)
 
 
+def test_a_columns_role_is_shown_and_chosen(tab, page, server):
+    lines = PROCESS.csv(ROWS).splitlines()
+    flags = ["Zq", *("x" if row == 7 else "" for row in range(ROWS))]
+    choose(page, "history", "\n".join(map(",".join, zip(lines, flags, strict=True))), "flagged.csv")
+    file = group(page, "History file")
+    expect(file).to_contain_text("Zq (unused)")
+    expect(file).to_contain_text("Not used: 'Zq'")
+    file.get_by_text("Change a column's role").click()
+    file.get_by_label("Role of Zq").select_option("time")
+    expect(tab.panel("1. History file")).to_contain_text("'Zq' holds no dates")
+    file.get_by_label("Role of Zq").select_option("quality")
+    expect(file).to_contain_text("Zq (quality)")
+    file.get_by_label("Role of PI103").select_option("unused")
+    expect(file).to_contain_text("PI103 (unused)")
+    expect(page.get_by_label("Use PI103")).to_have_count(0)
+
+    page.get_by_label("Lab column").select_option("quality")
+    backtest(tab)
+    tab.press("Go live")
+    tab.panel("flagged is set up").wait_for()
+    assert server.client.sensor("flagged").counts.samples == ROWS - 1
+
+
 def test_corrections_keep_what_they_should_and_a_delay_needs_its_unit(tab, page, server):
     choose(page, "history", PROCESS.csv(ROWS))
     page.get_by_label("Lab column").select_option("TI101")

@@ -38,6 +38,21 @@ def test_a_frame_is_read_as_its_csv_is(tmp_path):
         np.testing.assert_array_equal(getattr(ours, part), getattr(files, part))
 
 
+def test_sparse_columns_stop_no_fit(sensor, later):
+    frame = plant()[:HISTORY].astype({"lab": "Sparse[float]", TAGS[0]: "Sparse[float]"})
+    frame["spare"] = pd.arrays.SparseArray(np.arange(HISTORY) // 100)
+    fitted = SoftSensor(**LINEAR, reading={"roles": "spare=unused"}).fit(frame)
+    assert_same(fitted.predict(later[:4]), sensor.predict(later[:4]))
+    assert fitted.roles == sensor.roles | {"spare": "unused"}
+
+
+def test_elapsed_time_dates_later_frames_too(sensor, later):
+    frame = plant().assign(time=np.arange(len(plant()))).rename(columns={"time": "age [min]"})
+    settings = LINEAR | {"reading": {"roles": "age [min]=elapsed"}}
+    found = SoftSensor(**settings).fit(frame[:HISTORY]).predict(frame[150:160])
+    np.testing.assert_allclose(found["value"], sensor.predict(later[:10])["value"], rtol=1e-4)
+
+
 FORMS = {
     "index": lambda frame: frame.set_index("time"),
     "unnamed index": lambda frame: frame.set_index("time").rename_axis(None),

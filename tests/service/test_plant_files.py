@@ -62,6 +62,19 @@ def test_exports_read_back_to_the_same_samples_and_results(site):
     assert results(site)[0][1:3] == [at(0), at(4)]
 
 
+def test_roles_are_reported_and_set_on_a_route_and_in_a_command(site, run, tmp_path):
+    site.put("s", inputs=["top"], target="rvp")
+    text = f"time,top,Zq\n{at(0)},1.5,\n{at(1)},1.6,x\n{at(2)},1.7,"
+    seen = send(site, text, dry_run=True)
+    assert seen["roles"] == {"time": "time", "top": "value", "Zq": "unused"}
+    assert "'Zq'" in seen["warnings"][0]
+
+    (path := tmp_path / "plant.csv").write_text(text)
+    printed = run("import", str(path), "--sensor", "s", "--roles", "Zq=quality")
+    assert "Columns: time (time); top (value); Zq (quality)." in printed
+    assert [row[0] for row in site.rows() if row[0]] == [1.5, 1.7]
+
+
 def test_an_asset_keeps_words_as_categories_but_not_those_of_the_lab(site):
     site.put(inputs=["top"], target="rvp", asset="a")
     on_lab_rows = [("AB"[row // 100 % 2] if row % 8 == 0 else "") for row in range(ROWS)]

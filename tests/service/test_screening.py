@@ -33,6 +33,7 @@ def screened(*options):
 def test_a_file_has_dated_findings_and_one_option_mends_them_all(options, tmp_path):
     found = screened(*options)
     assert [one["kind"] for one in found["findings"]] == KINDS
+    assert (found["roles"]["time"], found["roles"]["feed"]) == ("time", "value")
     clock, stop, typo, stuck, _, copy = found["findings"]
     assert (clock["start"], clock["end"], clock["remedy"]) == (None, None, {"result_shift": "3h"})
     assert (stop["start"], stop["end"]) == tuple(f"{at(row):%Y-%m-%dT%H:%M:%SZ}" for row in STOP)
@@ -45,6 +46,7 @@ def test_a_file_has_dated_findings_and_one_option_mends_them_all(options, tmp_pa
     assert screened(*remedied)["findings"] == []
     tested = json.loads(offline("backtest", *remedied, "--start", at(780).isoformat(), "--json"))
     assert tested["inputs"] == ["feed", "TI101", "PI3", ODD_NAME, "P1A+P1B"]
+    assert tested["roles"] == found["roles"] and "value" in tested["lab_roles"].values()
     assert tested["rmse"] < 0.5  # the lab's noise is 0.2, and the quality's spread is 3
 
 

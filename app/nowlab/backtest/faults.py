@@ -39,6 +39,8 @@ class FaultSummary(BaseModel):
     accuracy: float  # a class that was not taught counts as right when it is called unknown
     scored: int
     classes: dict[str, ClassScore]
+    roles: dict[str, str] = {}  # of the file's columns
+    notes: list[str] = []  # the reader's warnings
 
     def __repr__(self) -> str:
         return f"{self.method} classes {self.accuracy:.1%} of {self.scored} rows rightly."
@@ -83,6 +85,7 @@ def backtest_faults(
         raise InvalidError(answers[0].reasons[0].message, "start")
     verdicts = np.array([answer.fault for answer in answers], object)
     summary = _summary(settings.method, truth, verdicts, set(taught[history.rows]))
+    summary.roles, summary.notes = dict(table.roles), list(table.warnings)
     return summary, [(answer.time, answer.fault, answer.status) for answer in answers]
 
 

@@ -84,6 +84,7 @@ def _read_own(
             lab = select_data(lab_table, [], options.target, batch_ends(load).get)
         table = replace(table, warnings=table.warnings + lab.table.warnings)
         load = replace(load, table=table, results=lab.results, skipped=load.skipped + lab.skipped)
+        load = replace(load, lab_roles=lab_table.roles)
     else:
         require_column(table, options.target, "target")
     load = without_copies(load, options)

@@ -1,7 +1,7 @@
 """Commands that replay a history: with no server, or to a running one."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from nowlab.cli.columns import Columns, Shortlisting, Start, existing, sensor_na
 from nowlab.cli.control import print_gains
 from nowlab.cli.options import AsJson, PlantFile, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import cell, print_json, print_table, progress_bar, say
+from nowlab.cli.uploads import say_roles
 from nowlab.client import Client, ServiceError
 from nowlab.conversion.spreadsheets import csv_text
 from nowlab.errors import InvalidError
@@ -90,7 +91,7 @@ def backtest(
     if report is not None:
         report.write_text(render_report(findings_of(result), file.name), "utf-8")
     learned = result.sensor.learned
-    facts = _Facts(to_datetime(case.start), [*case.notes, *learned.remarks])
+    facts = _facts(case)._replace(notes=[*case.notes, *learned.remarks])
     _print_summary(facts, result.scores.summary, result.gains, as_json, learned=learned)
 
 
@@ -163,10 +164,12 @@ def backtest_sensor(
 class _Facts(NamedTuple):
     start: datetime
     notes: Sequence[str]
+    roles: Mapping[str, str] = {}
+    lab_roles: Mapping[str, str] = {}
 
 
 def _facts(case: "Case") -> _Facts:
-    return _Facts(to_datetime(case.start), case.notes)
+    return _Facts(to_datetime(case.start), case.notes, case.load.table.roles, case.load.lab_roles)
 
 
 def _served_upstream(client: Client, settings: SensorSettings) -> dict[str, dict[str, Any]]:
@@ -210,6 +213,9 @@ def _backtest_faults(
     ]
     print_table(["Class", "Rows", "Right", "Unknown", "Labeled before"], rows)
     say(f"{summary.accuracy:.1%} of {summary.scored} rows are classed rightly.")
+    say_roles(summary.roles)
+    for note in summary.notes:
+        say(note)
 
 
 def _write_trace(path: Path | None, trace: "EstimateSeries") -> None:
@@ -261,6 +267,8 @@ def _print_summary(
     )
     if summary.unscored:
         say(f"{summary.unscored} values had no estimate to be scored against.")
+    say_roles(facts.roles)
+    say_roles(facts.lab_roles, "The lab file's columns")
     for note in facts.notes:
         say(note)
     for study in study_tables(summary):

@@ -11,6 +11,7 @@ from nowlab.cli.columns import Columns, Start
 from nowlab.cli.options import AsJson, PlantFile, Remote, SensorName, grouped, require_folder
 from nowlab.cli.output import print_json, progress_bar, say
 from nowlab.cli.remedies import read_remedies
+from nowlab.cli.uploads import say_roles
 from nowlab.messages.files import FileQuery
 from nowlab.messages.screening import ScreeningView
 from nowlab.screening.wording import as_options, when
@@ -87,5 +88,6 @@ def _print_screening(found: ScreeningView, as_json: bool, next_step: str) -> Non
         say(f"\nNot shown: {', '.join(hidden)}. --json and --report list them all.")
     if found.findings:
         say(f"\nTo apply all the remedies, save the output of --json, and {next_step}.")
+    say_roles(found.roles)
     for note in found.notes:
         say(note)

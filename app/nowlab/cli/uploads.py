@@ -1,12 +1,14 @@
 """Sends a file to the service, and prints what came of importing it."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from nowlab.cli.output import cell, say
 from nowlab.messages.files import ImportReport
 
 _PIECE_BYTES = 2**20
+_LISTED_COLUMNS = 30  # of one role
 
 
 def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[bytes]:
@@ -18,7 +20,21 @@ def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[
     progress(0, None)  # the service is reading it
 
 
+def say_roles(roles: Mapping[str, str], whose: str = "Columns") -> None:
+    """Prints the columns of each role, on one line."""
+    by_role = defaultdict(list)
+    for column, role in roles.items():
+        by_role[role].append(column)
+    for names in by_role.values():
+        if len(names) > _LISTED_COLUMNS:
+            names[_LISTED_COLUMNS - 1 :] = [f"and {len(names) - _LISTED_COLUMNS + 1} more"]
+    if by_role:
+        listed = (f"{', '.join(names)} ({role})" for role, names in by_role.items())
+        say(f"{whose}: {'; '.join(listed)}.")
+
+
 def print_report(report: ImportReport) -> None:
+    say_roles(report.roles)
     for sentence in report.understood if report.dry_run else report.warnings:
         say(sentence)
     span = f", {cell(report.first_time)} to {cell(report.last_time)}" if report.first_time else ""

@@ -55,7 +55,7 @@ def as_pandas(frame: pl.DataFrame) -> Frame:
 
 
 def column_called(frame: pl.DataFrame, title: str | None) -> str | None:
-    """The frame's own spelling of a title, if it has such a column."""
+    """Returns the frame's own spelling of a title, if it has such a column."""
     return next((name for name in frame.columns if title and tag_key(name) == tag_key(title)), None)
 
 
@@ -64,10 +64,12 @@ def _title(name: object) -> str:
 
 
 def _series(cells: Any) -> pl.Series:
-    """Of a pandas series. Whatever stands for no value there is null here."""
+    """Converts a pandas series. Whatever stands for no value there is null here."""
+    if cells.dtype.name.startswith("Sparse"):
+        cells = cells.sparse.to_dense()
     if cells.dtype.name.startswith("period"):
         cells = cells.dt.to_timestamp()
-    if cells.dtype.kind == "M":
+    if cells.dtype.kind == "M" and not cells.dtype.name.startswith(("date32", "date64")):
         return _times(cells)
     if cells.dtype.kind == "f":
         return _numbers(cells)

@@ -4,7 +4,8 @@ A file is opened as a grid of cells (`formats`), and its header and column roles
 (`layout`). Its cells are then parsed (`times`, `values`) and arranged as a table (`reshape`).
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
@@ -16,23 +17,23 @@ from nowlab.files.formats.lists import spread_text_lists
 from nowlab.files.formats.parquet import open_parquet
 from nowlab.files.formats.typed import typed_grid
 from nowlab.files.formats.workbook import open_sheets
-from nowlab.files.layout.roles import FileLayout, find_layout
-from nowlab.files.layout.selectors import NO_SPLIT, column_of, terms
+from nowlab.files.layout.file_layout import FileLayout
+from nowlab.files.layout.roles import find_layout
 from nowlab.files.layout.sheets import sheet_layout
-from nowlab.files.reshape.long import read_long
-from nowlab.files.reshape.notes import ReadNotes
-from nowlab.files.reshape.parsing import parse_columns
+from nowlab.files.reshape.parsing import ParsedFile
 from nowlab.files.reshape.quality import require_good_codes
-from nowlab.files.reshape.row_times import undated
-from nowlab.files.reshape.wide import WideReader
+from nowlab.files.reshape.row_times import RowTimes, undated
+from nowlab.files.reshape.tags import read_tags
 from nowlab.files.spectra import with_spectra
 from nowlab.files.table import (
     COLUMN_OPTIONS,
+    NONE,
     FileError,
     FileOrFrame,
     ReadOptions,
     Table,
     WantedCategories,
+    terms,
 )
 from nowlab.files.values.missing_codes import likely_codes
 
@@ -51,7 +52,7 @@ def read_table(
     by_batch: bool = False,
     categories: WantedCategories | None = None,
 ) -> Table:
-    """Read a CSV, TSV, XLSX or Parquet file or a Polars frame, or raise FileError.
+    """Reads a CSV, TSV, XLSX or Parquet file or a Polars frame, or raises FileError.
 
     `expected` names the tags that the caller knows. They help to find the header, and trouble
     in any other column then leaves that column out (see `Table.left_out`) and refuses nothing.
@@ -59,48 +60,44 @@ def read_table(
     Only the `categories` that are asked for become columns.
     """
     keys = {tag_key(name) for name in expected} - {""}
-    try:
-        wanted = categories or WantedCategories()
+    wanted = categories or WantedCategories()
+    with _as_file_errors():
         layout = _layout(path, options, keys | wanted.named)
-        return with_spectra(_read(layout, options, keys, wanted, by_batch), layout.grid.had_lists)
-    except _LIBRARY_ERRORS as error:
-        raise _unreadable(error) from error
+        if (refusal := undated(layout)) and not by_batch:
+            raise refusal
+        return with_spectra(_read(ParsedFile(layout, wanted), refusal), layout.grid.had_lists)
 
 
 def fitted_options(path: FileOrFrame, options: ReadOptions) -> ReadOptions:
-    """Options that several files share, without the parts about columns that this one lacks."""
-    if not (options.where or options.split_by or options.good_quality):
+    """Returns options that several files share, without those about columns that this one lacks."""
+    given = {name: terms(text) for name in COLUMN_OPTIONS if (text := getattr(options, name))}
+    if not given:
         return options
-    good = options.good_quality or ""
-    plain = {"where": None, "split_by": None, "good_quality": None if "=" in good else good or None}
-    try:
-        layout = _layout(path, options.model_copy(update=plain), set())
-    except _LIBRARY_ERRORS as error:
-        raise _unreadable(error) from error
+    codes = options.good_quality if "=" not in (options.good_quality or "") else None
+    with _as_file_errors():
+        plain = options.model_copy(update=dict.fromkeys(given) | {"good_quality": codes})
+        layout = _layout(path, plain, set())
+    known = {NONE, codes} if layout.columns("quality") else {NONE}
     fitted = {
-        name: ";".join(
-            term
-            for term in terms(getattr(options, name))
-            if term == NO_SPLIT or layout.has(tag_key(column_of(term)))
-        )
-        or None
-        for name in COLUMN_OPTIONS
+        name: ";".join(t for t in own if t in known or layout.called(t.partition("=")[0])) or None
+        for name, own in given.items()
     }
-    if plain["good_quality"] and layout.quality:
-        fitted["good_quality"] = good
     return options.model_copy(update=fitted)
 
 
 def find_column(table: Table, name: str) -> int | None:
-    """The position of a column, whatever its letter case or outer spaces."""
+    """Returns the position of a column, whatever its letter case or outer spaces."""
     keys = [tag_key(column) for column in table.columns]
     return keys.index(tag_key(name)) if tag_key(name) in keys else None
 
 
-def _unreadable(error: BaseException) -> FileError:
-    reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    first_line = reason.partition("\n")[0]
-    return FileError(f"The file cannot be read: {first_line[:200]}")
+@contextmanager
+def _as_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except _LIBRARY_ERRORS as error:
+        reason = str(getattr(error, "strerror", None) or error).partition("\n")[0]
+        raise FileError(f"The file cannot be read: {reason[:200]}") from error
 
 
 def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> FileLayout:
@@ -113,48 +110,42 @@ def _layout(path: FileOrFrame, options: ReadOptions, expected: Set[str]) -> File
             raise FileError(f"The file is {kind}. Save it as plain CSV or XLSX.")
     if start == b"PK\x03\x04":
         return sheet_layout(open_sheets(path, options.sheet), options, expected)
-    grid = (
-        open_parquet(path)
-        if start == b"PAR1"
-        else spread_text_lists(open_text(path, options.encoding))
-    )
-    return find_layout(grid, options, expected)
+    if start == b"PAR1":
+        return find_layout(open_parquet(path), options, expected)
+    return find_layout(spread_text_lists(open_text(path, options.encoding)), options, expected)
 
 
-def _read(
-    layout: FileLayout,
-    options: ReadOptions,
-    expected: Set[str],
-    wanted: WantedCategories,
-    by_batch: bool,
-) -> Table:
-    dated = layout.groups[0].time_source is not None
-    timed = dated or (options.period is not None and layout.tag is None)
-    if not (timed or by_batch):
-        raise undated(layout)
-    notes = ReadNotes([layout.grid.description, f"Data start on line {layout.body.lines[0]}."])
-    parsed = parse_columns(layout, notes)
+def _read(file: ParsedFile, refusal: FileError | None) -> Table:
+    """`refusal` says why the rows cannot be samples, if they have no times."""
+    layout, options, clock = file.layout, file.options, RowTimes(file)
     if options.good_quality:
-        require_good_codes(layout, parsed, options.good_quality)
-    if layout.tag is None:
-        table = WideReader(layout, parsed, options, expected, wanted, notes).table()
-    else:
-        table = read_long(layout, parsed, options, expected, wanted, notes)
-    if (options.decimal or "".join(parsed.marks)) == "comma":
-        notes.understood.append("Numbers have decimal commas.")
+        require_good_codes(file, options.good_quality)
+    table = read_tags(file, clock)
+    if (options.decimal or "".join(file.marks)) == "comma":
+        file.understood.append("Numbers have decimal commas.")
+    roles = layout.report()
+    for name in (layout.names[at] for at in sorted(layout.guessed - set(layout.given))):
+        advice = f"If that is wrong, set roles to {name}=unused or the like."
+        file.warn(f"The role of {name!r} is a guess: {roles[name]}. {advice}")
     for sentence in likely_codes(table):
-        notes.warn(sentence)
+        file.warn(sentence)
+    source, *others = layout.tables
+    plain = source and not (source.calendar or layout.window or others)
+    guessed = [layout.names[at] for at in layout.columns("source") if at not in layout.given]
     return replace(
         table,
-        skipped=dict(+notes.skipped),
-        left_out=notes.left_out,
-        understood=tuple(dict.fromkeys(notes.understood)),
-        warnings=tuple(dict.fromkeys(notes.warnings)),
-        not_samples=notes.not_samples if timed else dict.fromkeys(table.columns, undated(layout)),
-        zone_question=notes.zone_question,
-        dated=dated,
-        time_column=layout.time_column,
-        date_order=notes.date_order,
-        windows_certain=bool(options.end_column),
+        guessed_source=next(iter(guessed), None),
+        roles=roles,
+        skipped=dict(+file.skipped),
+        left_out=file.left_out,
+        understood=tuple(dict.fromkeys(file.understood)),
+        warnings=tuple(dict.fromkeys(file.warnings)),
+        not_samples=dict.fromkeys(table.columns, refusal) if refusal else file.not_samples,
+        zone_question=file.zone_question,
+        dated=bool(source or clock.elapsed),
+        time_column=source.name if source and plain else None,
+        elapsed=clock.elapsed,
+        date_order=clock.date_order,
+        windows_certain=not layout.exported and any(map(layout.given.get, layout.columns("end"))),
         result_shift=(options.result_shift or timedelta(0)) // timedelta(microseconds=1),
     )

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nowlab.files.reshape.align import usual_interval
-from nowlab.files.sources import result_sources
-from nowlab.files.table import NO_TIME, UNCLEAR_TIME, FileResult, Table
+from nowlab.files.table import NO_TIME, UNCLEAR_TIME, FileError, FileResult, Table
+from nowlab.files.vocabulary import names_an_analyser, names_the_lab
 from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 
 @dataclass(frozen=True)
 class LabColumn:
-    """The lab results of one column, and counts of the cells that gave none."""
+    """Holds the lab results of one column, and counts of the cells that gave none."""
 
     results: list[FileResult]
     held: int = 0  # cells that only repeated the result before them
@@ -24,7 +24,7 @@ class LabColumn:
 def lab_results(
     table: Table, column: int, beside_process: bool, batch_ends: Mapping[str, int] | None = None
 ) -> LabColumn:
-    """The results in one column, in the order they were drawn.
+    """Returns the results in one column, in the order they were drawn.
 
     Set `beside_process` if the file also holds process tags. A historian may then have repeated
     each result until the next one, and such a column gives one result for each change.
@@ -37,16 +37,17 @@ def lab_results(
         ends = [batch_ends.get(batch, NO_TIME) for batch in source.batches]
         source = replace(source, times=np.array(ends, np.int64))
     values = source.values[:, source.columns.index(name)].copy()
-    signs = np.zeros(len(values), np.int64)
+    signs = np.full(len(values), "", object)
     for row, (qualifier, limit) in source.censored.get(name, {}).items():
-        values[row], signs[row] = limit, -1 if qualifier == "<" else 1
+        values[row], signs[row] = limit, qualifier
     rows = np.flatnonzero(~np.isnan(values))
     if beside_process and not table.windows_certain and _samples_have_windows(table):
         source = replace(source, windows=None)
     analysers = np.full(len(values), "", object)
-    analysers[rows] = result_sources(source, rows, name)
+    if source.sources is not None:
+        analysers[rows] = _analysers(source.sources[rows], table.guessed_source, name)
     changed = np.ones(len(rows), np.bool_)
-    changed[1:] = (np.diff(values[rows]) != 0) | (np.diff(signs[rows]) != 0)
+    changed[1:] = (np.diff(values[rows]) != 0) | (signs[rows][1:] != signs[rows][:-1])
     held = 0
     one_series = source.windows is None and len(set(analysers[rows])) == 1
     if beside_process and one_series and not _one_row_a_batch(source):
@@ -61,6 +62,24 @@ def lab_results(
     return LabColumn(results, held, source.bad_readings.get(name, 0))
 
 
+def _analysers(cells: Texts, guessed: str | None, name: str) -> list[str]:
+    """Returns each result's analyser, or "" for the lab.
+
+    A `guessed` column counts only if it names the lab and analysers and no other.
+    """
+    named = sorted(set(cells) - {""})
+    others = {one for one in named if not names_the_lab(one)}
+    analysers, has_lab = set(filter(names_an_analyser, others)), len(others) < len(named)
+    if guessed and (analysers != others if has_lab else analysers):
+        raise FileError(
+            f"The results of {name!r} have a {guessed!r} of {', '.join(named[:10])}. If all but "
+            f"the lab are analysers, set source_column to {guessed}. If all results are the "
+            "lab's, set result_source to lab. To read only some, set where.",
+            "source_column",
+        )
+    return [cell if cell in (analysers if guessed else others) else "" for cell in cells]
+
+
 def _shifted(result: FileResult, shift: int) -> FileResult:
     """Returns it with all its times moved, since one clock gave them. Unknown ones stay so."""
     drawn, end, arrived = (
@@ -71,7 +90,7 @@ def _shifted(result: FileResult, shift: int) -> FileResult:
 
 
 def _samples_have_windows(table: Table) -> bool:
-    """Whether most rows have a start and an end, as a historian's hourly means do."""
+    """Tells whether most rows have a start and an end, as a historian's hourly means do."""
     clocks = [table.own_clock.get(name, table) for name in table.numeric_columns]
     windows = max(clocks, key=lambda one: len(one.times)).windows
     return windows is not None and bool(np.mean(windows[:, 1] != NO_TIME) > 0.5)
@@ -82,7 +101,7 @@ def _one_row_a_batch(table: Table) -> bool:
 
 
 def _is_held(values: Floats, rows: Ints, changed: Bools, slower: bool) -> bool:
-    """Whether the column repeats each result until the next (sample and hold).
+    """Tells whether the column repeats each result until the next (sample and hold).
 
     Nearly every held value lasts for several rows, while chance repeats leave many single rows.
     `slower` says that the column has timestamps of its own, sparser than the table's.
@@ -102,57 +121,30 @@ def _is_held(values: Floats, rows: Ints, changed: Bools, slower: bool) -> bool:
 
 
 def _results(
-    table: Table, rows: Ints, values: Floats, signs: Ints, analysers: Texts
+    table: Table, rows: Ints, values: Floats, signs: Texts, analysers: Texts
 ) -> list[FileResult]:
-    times, ends = table.times[rows], np.full(len(rows), NO_TIME)
-    if table.windows is not None:
-        starts, ends = table.windows[rows].T
-        times = np.where(ends == NO_TIME, times, starts)
-    batches = [""] * len(rows) if table.batches is None else table.batches[rows].tolist()
-    places = [
-        "/".join(
-            [f"{drawn}/{batch}", *([] if end == NO_TIME else [str(end)]), *filter(None, [name])]
-        )
-        for drawn, batch, end, name in zip(times, batches, ends, analysers[rows], strict=True)
-    ]
-    ids = _distinct_ids(_sample_ids(table, rows), places)
-    arrivals = [None] * len(rows) if table.arrived is None else table.arrived[rows].tolist()
-    return [
-        FileResult(
-            drawn,
-            float(values[row]),
-            "" if not signs[row] else "<" if signs[row] < 0 else ">",
-            batch,
-            sample,
-            arrived if arrived is not None and arrived >= max(drawn, end) else None,
-            None if end == NO_TIME else end,
-            analysers[row],
-        )
-        for row, drawn, end, batch, sample, arrived in zip(
-            rows.tolist(), times.tolist(), ends.tolist(), batches, ids, arrivals, strict=True
-        )
-    ]
+    results, seen = [], Counter[str]()
+    for row, sample in zip(rows.tolist(), _sample_ids(table, rows), strict=True):
+        start, end = (0, NO_TIME) if table.windows is None else table.windows[row].tolist()
+        drawn, composite = (table.times.item(row), None) if end == NO_TIME else (start, end)
+        batch = "" if table.batches is None else table.batches[row]
+        arrived = NO_TIME if table.arrived is None else table.arrived.item(row)
+        extras = (str(one) for one in (composite, analysers[row]) if one)
+        identity = sample or "/".join([f"{drawn}/{batch}", *extras])
+        seen[identity] += 1
+        # The first keeps its id, so that it still matches when a later export adds a second.
+        own = f"{identity}#{seen[identity]}" if seen[identity] > 1 else sample or None
+        known = arrived if arrived != NO_TIME and arrived >= max(drawn, end) else None
+        value, source = float(values[row]), analysers[row]
+        results.append(FileResult(drawn, value, signs[row], batch, own, known, composite, source))
+    return results
 
 
 def _sample_ids(table: Table, rows: Ints) -> list[str]:
-    """The rows' sample ids, or blanks if they recur at other times, as product names would."""
+    """Returns the sample ids, or blanks if they recur at other times, as product names would."""
     if table.ids is not None:
         ids: list[str] = table.ids[rows].tolist()
         drawn = {pair for pair in zip(ids, table.times[rows].tolist(), strict=True) if pair[0]}
         if len(set(ids) - {""}) >= 0.9 * len(drawn):
             return ids
     return [""] * len(rows)
-
-
-def _distinct_ids(ids: list[str], places: list[str]) -> list[str | None]:
-    """Add "#2", "#3", ... to repeated ids.
-
-    The first keeps its id, so that it still matches when a later export adds a second.
-    """
-    seen: Counter[str] = Counter()
-    distinct = []
-    for sample, place in zip(ids, places, strict=True):
-        identity = sample or place
-        seen[identity] += 1
-        distinct.append(f"{identity}#{seen[identity]}" if seen[identity] > 1 else sample or None)
-    return distinct

@@ -23,10 +23,20 @@ DAY = 86_400 * SECOND
 # The column of nowlab's own export of results, which does not name its target.
 EXPORTED_RESULTS = "exported results"
 
-
-COLUMN_OPTIONS = ("where", "split_by", "good_quality")  # may fit only one of two files
+NONE = "none"  # in place of a column
+ROLES = (
+    "value", "unused", "time", "year", "month", "day", "hour", "minute", "second", "millisecond",
+    "elapsed", "start", "end", "arrived", "tag", "unit", "quality", "qualifier", "series", "batch",
+    "id", "source",
+)  # fmt: skip
+COLUMN_OPTIONS = ("roles", "where", "split_by", "good_quality")  # may fit only one of two files
 # These concern only lab results.
 RESULT_OPTIONS = ("end_column", "source_column", "result_source", "result_shift")
+
+
+def terms(option: str | None) -> list[str]:
+    """Returns the parts of "Site=A;Type=X,Y", each of which names one column."""
+    return [term for term in (option or "").split(";") if term.strip()]
 
 
 class FileError(ValueError):
@@ -42,6 +52,7 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    roles: str | None = Field(None, description="What columns are, such as Flag=quality;Lot=batch.")
     timezone: str | None = Field(None, description="Zone of times that carry no offset.")
     time_column: str | None = Field(None, description="The column that holds the time.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
@@ -84,7 +95,7 @@ class ReadOptions(BaseModel):
 
 @dataclass(frozen=True)
 class WantedCategories:
-    """Which columns to read as categories, by `tag_key`."""
+    """Says which columns to read as categories, by `tag_key`."""
 
     named: Set[str] = frozenset()  # whatever they hold
     search: bool = False  # also those that hold a few different words
@@ -95,20 +106,8 @@ class WantedCategories:
 
 
 @dataclass(frozen=True)
-class Sources:
-    """What each row says of where its result came from."""
-
-    title: str
-    cells: Texts
-    certain: bool  # what is not the lab is an analyser
-
-    def __getitem__(self, rows: Ints) -> "Sources":
-        return Sources(self.title, self.cells[rows], self.certain)
-
-
-@dataclass(frozen=True)
 class Table:
-    """A file in wide form, in time order. In a lab file, times may repeat."""
+    """Holds a file in wide form, in time order. In a lab file, times may repeat."""
 
     times: Ints  # (n,)
     columns: tuple[str, ...]  # those that hold numbers, and then the categories
@@ -120,6 +119,7 @@ class Table:
     texts: Mapping[str, Texts] = field(default_factory=dict)  # columns of words, such as ids
     skipped: Mapping[str, int] = field(default_factory=dict)  # why -> rows left out
     bad_readings: Mapping[str, int] = field(default_factory=dict)  # column -> cells of text
+    roles: Mapping[str, str] = field(default_factory=dict)  # of each column of the file
     understood: tuple[str, ...] = ()  # sentences for a dry run
     warnings: tuple[str, ...] = ()  # those of them that a person should see in any case
     # column -> why its values cannot be samples, though they may be lab results
@@ -128,6 +128,7 @@ class Table:
     dated: bool = True  # False if the times are not from the file
     # The reader's own choices, as the options that would make them again.
     time_column: str | None = None  # if one column dates everything
+    elapsed: str | None = None  # the column of elapsed time, if its numbers date the rows
     date_order: str | None = None  # if it made a difference
     left_out: Mapping[str, str] = field(default_factory=dict)  # column -> why it was not read
     ids: Texts | None = None  # the lab's sample ids; "" where there is none
@@ -140,7 +141,8 @@ class Table:
     # (n, 2): each composite's start and end. The end is NO_TIME for a spot sample.
     windows: Ints | None = None
     windows_certain: bool = False  # they are of the results, even if the samples have them too
-    sources: Sources | None = None
+    sources: Texts | None = None  # where each row says that its result came from
+    guessed_source: str | None = None  # the column of those, unless the caller named it
     result_shift: int = 0  # to add to the times of the lab's results, whose clock is off
     # Each row's number, from 1, in a frame or Parquet file. None if rows were made of several.
     lines: Ints | None = None
@@ -153,8 +155,6 @@ class Table:
 
 @dataclass(frozen=True)
 class FileResult:
-    """One lab result in a file."""
-
     drawn: int
     value: float
     qualifier: Qualifier = ""
@@ -167,5 +167,5 @@ class FileResult:
 
     @property
     def last(self) -> int:
-        """When its sample was complete."""
+        """Returns when its sample was complete."""
         return self.drawn if self.end is None else self.end

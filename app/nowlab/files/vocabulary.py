@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
 
 from nowlab.conversion.tag_names import tag_key
 
@@ -13,15 +15,26 @@ class NamePatterns:
     """
 
     def __init__(self, patterns: str) -> None:
+        self.text = patterns
         self._patterns = [re.compile(_unaccented(pattern)) for pattern in patterns.split()]
 
     def rank(self, name: str) -> int | None:
-        """The index of the first pattern that matches, or None. Lower means more certain."""
-        bare = re.sub(r"[\W_]", "", _unaccented(tag_key(without_brackets(name[:100]))))
+        """Returns the index of the first pattern that matches. Lower means more certain."""
+        bare = _bare(name[:100])
         return next((at for at, word in enumerate(self._patterns) if word.fullmatch(bare)), None)
 
     def __contains__(self, name: str) -> bool:
         return self.rank(name) is not None
+
+
+def mentions(title: str, kind: NamePatterns) -> bool:
+    """Tells whether a title, or a word of it, is of this kind."""
+    return any(word in kind for word in (title, *re.split(r"[\W_]+", title[:100])))
+
+
+@lru_cache(maxsize=16_384)
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", _unaccented(tag_key(without_brackets(name))))
 
 
 def _unaccented(text: str) -> str:
@@ -70,8 +83,27 @@ END = _edge(
     "окончани[ея] 结束 終了 종료"
 )
 TIME_OF_DAY = NamePatterns("(sample)?time(ofday)? (uhr)?zeit hora heure ora tijd время")
-HOUR = NamePatterns("hour hr stunde")
-MILLISECONDS = NamePatterns("millitm msec milliseconds?")
+ANY_TIME = NamePatterns(f"{TIME.text} {DRAWN.text} {ARRIVED.text} received.* start stop")
+TIME_PARTS = {
+    "year": NamePatterns("year yr y(y|yyy)? jahr jjjj annee an+o aaaa jaar rok год 年"),
+    "month": NamePatterns("month mon? mm? monat mois mese? maand месяц 月"),
+    "day": NamePatterns("day(ofmonth)? dd? dy da tag tt jour jj dia giorno dag день 日"),
+    "hour": NamePatterns("hour hr hh(24|mm)? stunde heure hora ora uur час 时 時"),
+    "minute": NamePatterns("minut[eo] min? mm mn минута 分"),
+    "second": NamePatterns("second[eo]? ss sec sekunde segundo секунда 秒"),
+    "millisecond": NamePatterns("millitm msec milliseconds?"),
+}
+TIME_UNITS = {
+    "days": NamePatterns("d days? tage jours dias"),
+    "hours": NamePatterns("h hrs? hours? std stunden heures horas ч"),
+    "minutes": NamePatterns("mins? minut(es?|en|os) мин"),
+    "seconds": NamePatterns("s secs? seconde?s? sek(unden)? segundos сек"),
+    "milliseconds": NamePatterns("ms"),
+}
+ELAPSED = NamePatterns(
+    ".*elapsed.* (rel|relative|process|batch|culture)?(time|t|eft|zeit|temps|tiempo|время|时间)"
+    "(in)?(d|days|h|hrs?|hours|min|minutes|s|sec|seconds|ms)? hours? days? minutes seconds"
+)
 TAG = NamePatterns(
     "tag(name|path|id)? var(iable)?(name)? (pi)?point(name)? item(name|id)? "
     "(node|signal|series)(name|id)? "
@@ -85,27 +117,41 @@ VALUE = NamePatterns(
     "результат 数?值 値"
 )
 TEXT_VALUE = NamePatterns("(string|str|text|v|digital)val(ue)? val(ue)?(string|text)")
+SHARE_GOOD = NamePatterns("(is|percent(age)?|pct)?(good|valid)(percent|pct)? confidence")
 QUALITY = NamePatterns(
     "opcquality (data|value|iptrend)?(quality|qstatus|validity)(code|flag)? qualitat calidad "
     "qualite качество dataintegrity quality(string|text|name|detail) "
-    "(is)?(good|valid|questionable) "
-    "(value|result)?status(code)? sts[0-9]* confidence"
+    f"(is)?questionable (value|result)?status(code)? sts[0-9]* {SHARE_GOOD.text}"
 )
+PRODUCT_QUALITY = NamePatterns("(?!.*(good|valid|questionable|opc)).*")
+OPC_QUALITY = NamePatterns("opcquality dataintegrity")
+GOOD = NamePatterns("good.* .*good ok(0x0+)? true yes valid gut gültig buen[ao] bon(ne)? хорош.*")
+BAD = NamePatterns(
+    ".*bad.* .*not?good.* uncertain.* questionable doubtful suspect invalid false no error.* stale "
+    "nodata reject(ed)? cancell?ed void(ed)? retracted (comm|sensor|device|calc).*fail.* .*timeout "
+    "schlecht ungültig unsicher mal[ao] mauvaise? плох.*"
+)
+OUT_OF_SPEC = NamePatterns("(outof|off)spec.* oos high low")  # the product is bad, not the reading
 QUESTIONABLE = NamePatterns("(is)?questionable")  # PI's flag, where true means bad
 QUALIFIER = NamePatterns("(result)?(qualifier|prefix) sign")
-UNIT = NamePatterns("(eng|engineering|result|rlt)?units? uom einheit unidad unite")
+UNIT = NamePatterns(
+    "(eng|engineering|result|rlt)?units?(abbreviation|name|ofmeasure)? uom einheit unidad unite"
+)
 SAMPLE_POINT = NamePatterns("sampl(e|ing)(point|location) location probenahmestelle")
 SAMPLE_ID = NamePatterns(
     "(sample|lab|lims|specimen|result)(id|no|nr|number|code|ref) proben?(id|nr|nummer) "
     "sample probe muestra echantillon проба id"
 )
 BATCH = NamePatterns("batch")
-REMARK = NamePatterns("comments? remarks? notes? bemerkung(en)? kommentar marker description")
+REMARK = NamePatterns(
+    "comments? remarks? notes? bemerkung(en)? kommentar marker description substituted annotated"
+)
 # What differs between repeated measurements of one thing.
 REPETITION = NamePatterns(
     "(rep(licate|eat)?|retest|run|injection)(no|nr|number)? shift schicht analyst operator "
     "technician user(name)? .*edby"
 )
+ASIDES = NamePatterns(f"{REMARK.text} {REPETITION.text} {TEXT_VALUE.text}")
 COUNTER = NamePatterns(
     "step index(level0)? idx rows?(no|id|number)? n no nr id record sample unnamed0"
 )
@@ -144,19 +190,27 @@ UNIT_PATTERN = (
 )
 
 
+def are_units(cells: Iterable[str]) -> bool:
+    """A line called A or M2 is spelled as a unit too, so such cells alone show nothing."""
+    words = set(cells) - {""}
+    units = [word for word in words if re.fullmatch(UNIT_PATTERN, word)]
+    telling = any(not re.fullmatch(r"[A-Za-z]\d?|[A-Z]/[A-Z]|n/a", unit) for unit in units)
+    return telling and 2 * len(units) >= len(words)
+
+
 def names_the_lab(cell: str) -> bool:
     lab = r"(?<![a-z])(lab|labo|lims)(?![a-z])|labor(?![b-z])|лаборат|实验室|化验"
     return bool(re.search(lab, tag_key(cell)))
 
 
 def names_an_analyser(cell: str) -> bool:
-    """By a word, or by an instrument's tag such as AI101 or 12-QT-3."""
+    """Tells it by a word, or by an instrument's tag such as AI101 or 12-QT-3."""
     analyser = r"anal[yi][sz]|анализатор|分析仪|(on|in).?line|(?<![a-z])[aq][iter]{1,3}[-_ ]?[0-9]"
     return bool(re.search(analyser, tag_key(cell)))
 
 
 def unit_in(cell: str) -> str:
-    """The unit that a header cell gives, as in "kg/h" or "Mean [%]"; else ""."""
+    """Returns the unit that a header cell gives, as in "kg/h" or "Mean [%]"; else ""."""
     bracketed = re.search(r"[(\[]([^()\[\]]*)[)\]]$", cell)
     text = bracketed[1].strip() if bracketed else cell
     wholly_bracketed = bracketed is not None and bracketed.start() == 0

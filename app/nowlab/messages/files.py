@@ -14,6 +14,7 @@ from nowlab.messages.sensor_views import SensorView
 from nowlab.messages.sensors import Zone
 
 Only = Literal["samples", "labels"]
+ROLES_MEANING = "The role of each column of the file, as the `roles` option would set it."
 
 
 class FileQuery(ReadOptions):
@@ -107,6 +108,7 @@ class ImportReport(BaseModel):
     ignored_columns: list[str]
     first_time: datetime | None
     last_time: datetime | None
+    roles: dict[str, str] = omitted_if_empty({}, description=ROLES_MEANING)
     understood: list[str]
     warnings: list[str] = omitted_if_empty([], description="What of that needs a look.")
     dry_run: bool

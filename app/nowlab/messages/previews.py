@@ -15,7 +15,7 @@ from nowlab.messages.base import (
     Word,
     parse_item,
 )
-from nowlab.messages.files import FilePairQuery, parsed_json
+from nowlab.messages.files import ROLES_MEANING, FilePairQuery, parsed_json
 from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.studies import Studies
 from nowlab_models.data import DEFAULT_METHOD
@@ -70,10 +70,11 @@ class FileOutline(BaseModel):
     columns: list[FileColumn]
     categories: list[FileCategory]
     spectra: list[FileSpectrum] = Field([], description="Their channels are not among `columns`.")
+    roles: dict[str, str] = Field(description=ROLES_MEANING)
     understood: list[str]
     left_out: dict[str, str] = Field(description="Columns that were not read, and why.")
     options: dict[str, str | None] = Field(
-        description="Of `where`, `split_by` and `good_quality`, what was applied."
+        description="Of `roles`, `where`, `split_by` and `good_quality`, what was applied."
     )
     zone_question: str | None = Field(description="Why the time zone seems to be another.")
     lab: "FileOutline | None" = Field(None, description="Of the lab file, if one was sent.")

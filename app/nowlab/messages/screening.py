@@ -10,6 +10,7 @@ from nowlab.conversion.formulas import parse_formula
 from nowlab.conversion.tag_names import tag_key
 from nowlab.limits import MAX_BATCH, MAX_TAGS
 from nowlab.messages.base import Message, SignedDuration, Word, omitted_if_empty
+from nowlab.messages.files import ROLES_MEANING
 from nowlab.messages.labels import ExclusionRequest, Label
 from nowlab.messages.tags import FormulaText
 from nowlab_models.screening.findings import Kind
@@ -91,6 +92,7 @@ class ScreeningPlots(BaseModel):
 class ScreeningView(BaseModel):
     findings: list[ScreeningFinding] = Field(description="The gravest first.")
     notes: list[str] = Field(description="On how the history was read, and what was not looked at.")
+    roles: dict[str, str] = omitted_if_empty({}, description=ROLES_MEANING)
     target: str
     timezone: str
     samples: int

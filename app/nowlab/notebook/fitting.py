@@ -69,6 +69,7 @@ def fit(
             transfer,
             data_notes(load, len(load.lab)),
             tuple(replace(one, exclusions=()) for one in load.upstream),
+            load.table.roles,
         )
 
 

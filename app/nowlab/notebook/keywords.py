@@ -22,10 +22,11 @@ from nowlab.messages.labels import ExclusionRequest
 from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import TargetSettings
 from nowlab.services.configuration.sensors import check_settings
-from nowlab.services.ingest.file_selection import without_composites
+from nowlab.services.ingest.file_selection import options_for, without_composites
 from nowlab_models.registry import METHODS
 
 _DURATIONS = ("lab_delay", "lab_time_error", "hold", "scan")
+_OF_TIMES: dict[str, Any] = dict.fromkeys(["time_column", "date_order", "elapsed"])
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Keywords:
     # How the history's times were read. A later frame may be too short to show it, or have others.
     time_column: str | None = None
     date_order: str | None = None
+    elapsed: str | None = None
     upstream: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # settings, by name
 
     @staticmethod
@@ -72,8 +74,8 @@ class Keywords:
         return METHODS[self.outline.method].classifies
 
     def with_times_of(self, history: Table) -> "Keywords":
-        """Returns a copy that remembers the history's time column and order of dates."""
-        return replace(self, time_column=history.time_column, date_order=history.date_order)
+        """Returns a copy that remembers how the history's times were read."""
+        return replace(self, **{name: getattr(history, name) for name in _OF_TIMES})
 
     def with_settings(self, settings: SensorSettings) -> "Keywords":
         """Returns a copy with all settings, once the data have settled those left open."""
@@ -84,7 +86,7 @@ class Keywords:
         own = self.lab_reading.model_dump(exclude_unset=True) if self.lab_reading else {}
         settings = self.settings | {"timezone": own.get("timezone") or self.outline.timezone}
         reading = self.reading.model_copy(update=own)
-        return replace(self, settings=settings, reading=reading, time_column=None, date_order=None)
+        return replace(self, settings=settings, reading=reading, **_OF_TIMES)
 
     def like_history(self, frame: pl.DataFrame, options: ReadOptions) -> ReadOptions:
         """Returns the options, set to read a later frame's times as the history's were."""
@@ -93,7 +95,9 @@ class Keywords:
             "time_column": options.time_column or column,
             "date_order": options.date_order or self.date_order,
         }
-        return options.model_copy(update=settled)
+        if elapsed := column_called(frame, self.elapsed):
+            settled["roles"] = f"{elapsed}=elapsed;{options.roles or ''}"
+        return with_present_roles(frame, options.model_copy(update=settled))
 
     def case_options(self, results: pl.DataFrame | None = None, **more: Any) -> CaseOptions:
         changes = dict(self.settings)
@@ -116,6 +120,13 @@ class Keywords:
         zone = self.settings.get("timezone") or zone_of(frame) or "UTC"
         options = self.reading.model_copy(update={"timezone": zone})
         return options if self.outline.batch is None else without_composites(options)
+
+
+def with_present_roles(frame: pl.DataFrame, options: ReadOptions) -> ReadOptions:
+    """Drops the roles of columns that the history had and this later frame lacks."""
+    if not options.roles:
+        return options
+    return options.model_copy(update={"roles": options_for(frame, options).roles})
 
 
 def zone_of(frame: pl.DataFrame) -> str | None:

@@ -14,7 +14,7 @@ from nowlab.conversion.tag_names import tag_key
 from nowlab.conversion.times import readings_of
 from nowlab.errors import InvalidError
 from nowlab.files.table import FileResult, ReadOptions
-from nowlab.notebook.keywords import Keywords, zone_of
+from nowlab.notebook.keywords import Keywords, with_present_roles, zone_of
 from nowlab.notebook.state import Fitted, Logging
 from nowlab.services.ingest import imports
 from nowlab.services.ingest.file_pairs import about_lab_file, batch_ends, options_for_pair
@@ -47,6 +47,7 @@ def read_later(
     reading = lab_reading = read_options(keywords, frame, before)
     if results is not None:
         reading, lab_reading = options_for_pair(frame, results, reading, keywords.lab_reading)
+        lab_reading = with_present_roles(results, lab_reading)
     reading = keywords.like_history(frame, reading)
     load = read(frame, reading, None if results is None else "samples", stored_end)
     if load.columns or samples_needed:
@@ -76,7 +77,7 @@ def read_later(
 def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None) -> ReadOptions:
     """Returns the reading options. Rows dated by a `period` start after the last sample."""
     options = keywords.read_options(frame)
-    if before is None or options.period is None:
+    if before is None or options.period is None or keywords.elapsed:
         return options
     first = to_datetime(before.last_sample) + options.period
     return options.model_copy(update={"first_time": first})

@@ -90,6 +90,12 @@ class SoftSensor:
         with guarded():
             return list(self._state.notes)
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """What `fit` took each column for. `reading={"roles": "Lot=batch"}` sets one."""
+        with guarded():
+            return dict(self._state.roles)
+
     def fit(
         self,
         history: Frame,

@@ -43,6 +43,7 @@ class Fitted:
     transfer: TrainRequest | None = None
     notes: tuple[str, ...] = ()
     upstream: tuple[UpstreamSensor, ...] = ()  # without their exclusions, which the snapshot has
+    roles: Mapping[str, str] = field(default_factory=dict)  # of the history's columns
     formats: tuple[str, int] = field(default_factory=lambda: (present_format(), FORMAT))
 
     @property

@@ -44,7 +44,8 @@ def screen_file(
     settings = settings_for(load, options.target, zone, options.settings, overrides or {})
     lab_shift = options.lab_reading and options.lab_reading.result_shift
     remedies = Remedies(settings, shifted=lab_shift or reading.result_shift or timedelta(0))
-    return _screen(load, settings, options.periods(zone), remedies, (), progress, plots)
+    found = _screen(load, settings, options.periods(zone), remedies, (), progress, plots)
+    return found.model_copy(update={"roles": dict(load.table.roles)})
 
 
 def screen_past(past: Past, progress: Progress | None = None, plots: bool = True) -> ScreeningView:

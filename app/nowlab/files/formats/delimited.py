@@ -49,7 +49,6 @@ def open_text(path: Path, encoding: str | None) -> Grid:
 
 
 def _encoding_of(path: Path) -> str:
-    """Detect the text encoding from the start of the file."""
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES) + file.readline(limits.LINE_CHARACTERS)
         sample += file.read(len(sample) % 2 if b"\0" in sample else 0)  # whole UTF-16 units
@@ -95,7 +94,7 @@ def _rest_of_line(file: TextIO) -> str:
 
 
 def _separator_of(sample: str) -> str:
-    """Detect the separator: the one that occurs equally often on the most lines.
+    """Detects the separator: the one that occurs equally often on the most lines.
 
     In a near tie, the order of `_SEPARATORS` decides.
     """
@@ -130,7 +129,7 @@ def _chunks(path: Path, encoding: str, separator: str, width: int) -> Iterator[p
 
 
 def _parse_with_polars(piece: str, separator: str, width: int) -> pl.DataFrame | None:
-    """The piece's cells as text, or None if its quoting is too loose for Polars."""
+    """Returns the piece's cells as text, or None if its quoting is too loose for Polars."""
     if '"' in piece and f'{separator} "' in piece:
         return None
     try:
@@ -148,7 +147,6 @@ def _parse_with_polars(piece: str, separator: str, width: int) -> pl.DataFrame |
 
 
 def _parse_with_csv(piece: str, separator: str, first: int) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number and cells."""
     lines = io.StringIO(piece).readlines()
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 0

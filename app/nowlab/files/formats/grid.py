@@ -12,7 +12,7 @@ CHUNK_CELLS = 1_500_000
 
 @dataclass(frozen=True)
 class Grid:
-    """A file's cells, in frames with the columns "0", "1", ... and LINE, the line number."""
+    """Holds a file's cells, in frames with the columns "0", "1", ... and LINE, the line number."""
 
     first_rows: pl.DataFrame  # all as text
     chunks: Callable[[], Iterator[pl.DataFrame]]  # all rows; text, or numbers if stored so
@@ -22,6 +22,7 @@ class Grid:
     serial_shift: int = 0  # days to add to a spreadsheet serial, to count it from 1900
     named: bool = False  # whether the format itself says that the first row is no data
     had_lists: bool = False  # whether a column of lists was spread over several
+    unread: Sequence[int] = ()  # columns of a type that is neither text, number nor date
 
 
 def text_schema(width: int) -> pl.Schema:
@@ -35,7 +36,7 @@ def stripped(cells: pl.Series) -> pl.Series:
 
 
 def in_memory(cells: pl.DataFrame, description: str, serial_shift: int) -> Grid:
-    """The grid of a frame of text, whose rows are numbered from 1."""
+    """Returns the grid of a frame of text, whose rows are numbered from 1."""
     cells = cells.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE))
 
     def chunks() -> Iterator[pl.DataFrame]:
@@ -45,7 +46,7 @@ def in_memory(cells: pl.DataFrame, description: str, serial_shift: int) -> Grid:
 
 
 def transposed(grid: Grid) -> Grid:
-    """Swap rows and columns. The whole grid must fit in its `first_rows`."""
+    """Swaps rows and columns. The whole grid must fit in its `first_rows`."""
     cells = grid.first_rows.drop(LINE).transpose(
         column_names=text_schema(grid.first_rows.height).names()
     )

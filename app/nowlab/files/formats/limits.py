@@ -17,6 +17,5 @@ WORKBOOK_NAME_CHARACTERS = 1_000  # of a part's path or a number format; Excel a
 
 
 def check(count: int, limit: int, what: str) -> None:
-    """Raise FileError if `count` exceeds `limit`."""
     if count > limit:
         raise FileError(f"The file has more than {limit:,} {what}. Export it in smaller parts.")

@@ -9,11 +9,10 @@ import polars as pl
 from nowlab.conversion.tag_names import numbered_channels
 from nowlab.files.formats import limits
 from nowlab.files.formats.grid import LINE, Grid
-from nowlab.limits import MIN_CHANNELS
 
 WRONG_LENGTH = "wrong length"  # stands in the first place of a list that is left out
 _ITEM = r"[^\s,;\[\]{}]+"
-_LIST = r"^\s*[\[{][^\[{]*[\]}]\s*$"
+_LIST = r"^\s*[\[{]\s*(?i:[-+.0-9]|nan|null|none)[^\[{]*[\]}]\s*$"
 
 
 def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
@@ -36,11 +35,9 @@ def spread_typed_lists(scan: pl.LazyFrame) -> pl.LazyFrame:
 def spread_text_lists(grid: Grid) -> Grid:
     """Spreads cells such as `[0.1, 0.2]`, which is how a frame's lists are saved as text."""
     first, lengths = grid.first_rows, {}
-    some = first.drop(LINE).select(pl.all().str.contains(_LIST).any())
-    for name in (
-        (name for name, found in some.row(0, named=True).items() if found) if len(first) else ()
-    ):
-        if length := _usual_length(first.select(_items(pl.col(name)).list.len()).to_series()):
+    shares = first.drop(LINE).select(pl.all().str.contains(_LIST).mean())
+    for name in (share.name for share in shares if (share[0] or 0) >= 0.5):
+        if length := _usual_length(first.select(_items(name).list.len()).to_series()):
             lengths[name] = length
     if not lengths:
         return grid
@@ -53,21 +50,16 @@ def spread_text_lists(grid: Grid) -> Grid:
 
     def spread(frame: pl.DataFrame) -> pl.DataFrame:
         limits.check(frame[LINE][-1] * (frame.width + added), limits.CELLS, "cells")
-        columns = []
+        columns, is_header = list[pl.Expr](), pl.col(LINE) == header[LINE][-1]
         for name in frame.columns[:-1]:
             if name not in lengths:
-                columns.append(frame[name])
+                columns.append(pl.col(name))
                 continue
-            items = frame.select(_items(pl.col(name)))
-            places = _places(pl.col(name), lengths[name])
-            cells = items.select(one.alias(str(at)) for at, one in enumerate(places))
             titles = numbered_channels(header[name][-1].strip(), lengths[name])
-            rows = (frame[LINE] == header[LINE][-1]).arg_true()
-            columns += [
-                one.scatter(rows, title) if len(rows) else one
-                for one, title in zip(cells, titles, strict=True)
-            ]
-        return pl.DataFrame({str(at): one for at, one in enumerate(columns)} | {LINE: frame[LINE]})
+            for title, place in zip(titles, _places(pl.col(name), len(titles)), strict=True):
+                columns.append(pl.when(is_header).then(pl.lit(title)).otherwise(place))
+        listed = frame.with_columns(map(_items, lengths))
+        return listed.select(*(one.alias(str(at)) for at, one in enumerate(columns)), LINE)
 
     def chunks() -> Iterator[pl.DataFrame]:
         step = max(limits.CELLS // 30 // (first.width + added), 1)
@@ -79,13 +71,13 @@ def spread_text_lists(grid: Grid) -> Grid:
     )
 
 
-def _items(cells: pl.Expr) -> pl.Expr:
-    return pl.when(cells.str.contains(_LIST)).then(cells.str.extract_all(_ITEM))
+def _items(name: str) -> pl.Expr:
+    return pl.when(pl.col(name).str.contains(_LIST)).then(pl.col(name).str.extract_all(_ITEM))
 
 
 def _usual_length(lengths: pl.Series) -> int:
-    """Returns the commonest length, or 0 if the lists are too short to be scans."""
-    common = Counter(lengths.filter(lengths >= MIN_CHANNELS).to_list()).most_common(1)
+    """Returns the commonest length, or 0 if no list has several items."""
+    common = Counter(lengths.filter(lengths > 1).to_list()).most_common(1)
     limits.check(length := common[0][0] if common else 0, limits.COLUMNS, "numbers in a list")
     return length
 

@@ -44,7 +44,12 @@ def typed_grid(scan: pl.LazyFrame, description: str) -> Grid:
         point_is_decimal=True,
         named=True,
         had_lists=scan is not given,
+        unread=[at for at, kind in enumerate(schema.dtypes()) if _is_unreadable(kind)],
     )
+
+
+def _is_unreadable(kind: pl.DataType) -> bool:
+    return kind.is_nested() or kind in (pl.Binary, pl.Duration, pl.Object)
 
 
 def _cells(position: int, kind: pl.DataType) -> pl.Expr:
@@ -53,6 +58,6 @@ def _cells(position: int, kind: pl.DataType) -> pl.Expr:
         return column
     if isinstance(kind, pl.Datetime) and kind.time_zone:
         return column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).cast(pl.String) + "Z"
-    if kind.is_nested() or kind in (pl.Binary, pl.Duration, pl.Object):
+    if _is_unreadable(kind):
         return pl.repeat(None, pl.len(), dtype=pl.String)
     return column.cast(pl.String)  # also Float32, whose 0.1 is then 0.1 and not 0.10000000149

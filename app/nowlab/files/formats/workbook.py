@@ -3,8 +3,8 @@
 import io
 import re
 import zipfile
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import fastexcel
 import polars as pl
@@ -20,7 +20,7 @@ _DAYS_TO_1904 = 1462
 
 
 def open_sheets(path: Path, wanted: str | None) -> dict[str, Grid]:
-    """The sheet asked for, or else every visible sheet that has cells."""
+    """Returns the sheet asked for, or else every visible sheet that has cells."""
     try:
         content = path.read_bytes()
         check_workbook_size(content)
@@ -46,10 +46,12 @@ def _sheets(content: bytes, wanted: str | None) -> dict[str, Grid]:
         )
     grids, shift = {}, _serial_shift(content)
     for name in names:
-        sheet = _load(book, name, "string")
+        load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
+        sheet = load(dtypes="string")
         limits.check(sheet.width, limits.COLUMNS, "columns")
         if sheet.width and (wanted or sheet.visible == "visible"):
-            cells = _exact_cells(book, name, sheet.to_polars())
+            floats, stored = load(dtypes="float").to_polars(), load(dtypes="boolean").to_polars()
+            cells = _exact_cells(sheet.to_polars(), floats, stored)
             grids[name] = in_memory(cells, f"Sheet {name!r} of a workbook.", shift)
     return grids
 
@@ -62,20 +64,12 @@ def _serial_shift(content: bytes) -> int:
     return _DAYS_TO_1904 if from_1904 else 0
 
 
-def _load(
-    book: fastexcel.ExcelReader, name: str, kind: Literal["string", "float", "boolean"]
-) -> fastexcel.ExcelSheet:
-    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
-
-
-def _exact_cells(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame) -> pl.DataFrame:
-    """Cells as text, with stored fractions at full precision and in exponent form.
+def _exact_cells(texts: pl.DataFrame, floats: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """Returns cells as text, with stored fractions at full precision and in exponent form.
 
     fastexcel's own text keeps nine decimals. The exponent tells the number 1.234 from the
-    typed text "1.234", which may mean 1234.
+    typed text "1.234", which may mean 1234. `stored` is null for typed text.
     """
-    floats = _load(book, name, "float").to_polars()
-    stored = _load(book, name, "boolean").to_polars()  # null for typed text
     columns = []
     for at, (text, number, flag) in enumerate(zip(texts, floats, stored, strict=True)):
         fraction = (flag.is_not_null() & (number != number.floor())).fill_null(False)

@@ -6,11 +6,10 @@ more memory than the machine has.
 """
 
 import io
-import zipfile
 from collections import Counter
-from collections.abc import Callable
 from typing import NoReturn
 from xml.parsers import expat
+from zipfile import ZipFile, ZipInfo
 
 from nowlab.files.formats import limits
 from nowlab.files.table import FileError
@@ -21,7 +20,7 @@ _PIECE_BYTES = 2**20
 
 def check_workbook_size(content: bytes) -> None:
     limits.check(content.count(_DIRECTORY_ENTRY), limits.WORKBOOK_PARTS, "parts")
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with ZipFile(io.BytesIO(content)) as archive:
         parts = archive.infolist()
         if not any(part.filename.lower() == "xl/workbook.xml" for part in parts):
             raise FileError("The file is an archive but no XLSX workbook. Send CSV or XLSX.")
@@ -29,36 +28,32 @@ def check_workbook_size(content: bytes) -> None:
         sheets, counter = _SheetList(), _SizeCounter()
         for part in parts:
             if _file_name(part.filename) in ("workbook.xml", "workbook.xml.rels"):
-                _parse(archive, part, counter.add_bytes, sheets.start)
+                _parse(archive, part, counter, sheets)
         uses = sheets.uses()
         for part in sorted(parts, key=lambda one: _file_name(one.filename) != "sharedstrings.xml"):
             name = _file_name(part.filename)
             counter.begin_part(max(uses[name], 1))
             try:
-                _parse(archive, part, counter.add_bytes, counter.start, counter.text, counter.end)
+                _parse(archive, part, counter)
             except expat.ExpatError:
                 if uses[name] or name.endswith(".xml"):  # the others may be pictures
                     raise
 
 
 def _parse(
-    archive: zipfile.ZipFile,
-    part: zipfile.ZipInfo,
-    add_bytes: Callable[[int], None],
-    start: Callable[[str, dict[str, str]], None],
-    text: Callable[[str], None] | None = None,
-    end: Callable[[str], None] | None = None,
+    archive: ZipFile, part: ZipInfo, counter: "_SizeCounter", sheets: "_SheetList | None" = None
 ) -> None:
     parser = expat.ParserCreate()
     parser.buffer_text = True
     parser.StartDoctypeDeclHandler = _refuse_doctype
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler = text
+    parser.StartElementHandler = (sheets or counter).start
+    if sheets is None:
+        parser.CharacterDataHandler, parser.EndElementHandler = counter.text, counter.end
     # zipfile stops at the size that the archive declares, but the loader reads on.
     part.file_size = 2 * limits.WORKBOOK_BYTES
     with archive.open(part) as content:
         while piece := content.read(_PIECE_BYTES):
-            add_bytes(len(piece))
+            counter.add_bytes(len(piece))
             parser.Parse(piece)
     parser.Parse(b"", True)
 
@@ -87,7 +82,7 @@ def _check_name(text: str) -> None:
 
 
 class _SheetList:
-    """XML handlers that find the parts to which a workbook's sheets point."""
+    """Finds the parts to which a workbook's sheets point."""
 
     def __init__(self) -> None:
         self._ids: Counter[str] = Counter()
@@ -106,7 +101,7 @@ class _SheetList:
             limits.check(len(self._targets), limits.WORKBOOK_PARTS, "parts")
 
     def uses(self) -> Counter[str]:
-        """How many sheets point to each file name."""
+        """Counts how many sheets point to each file name."""
         found: Counter[str] = Counter()
         for link, name in self._targets:
             found[name] += self._ids[link]
@@ -114,7 +109,7 @@ class _SheetList:
 
 
 class _SizeCounter:
-    """XML handlers that count a workbook's cells and text, and raise at a limit."""
+    """Counts a workbook's cells and text as its XML is parsed, and raises at a limit."""
 
     def __init__(self) -> None:
         self.bytes = self.earlier_cells = self.earlier_columns = 0

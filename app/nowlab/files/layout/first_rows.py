@@ -13,7 +13,7 @@ from nowlab_models.core.arrays import Bools, Floats, Ints, Texts
 
 @dataclass(frozen=True)
 class FirstRows:
-    """The sample from which the layout is detected. All but `lines` are (rows, columns)."""
+    """Holds the rows that show the layout. All but `lines` are (rows, columns)."""
 
     lines: Ints
     cells: Texts  # "" where blank
@@ -46,13 +46,13 @@ class FirstRows:
 
     @property
     def used(self) -> Bools:
-        """For each column, whether it has any cell."""
+        """Tells for each column whether it has any cell."""
         return np.asarray(self.filled.any(axis=0))
 
     def numbers(self, column: int) -> Floats:
         return self.values[self.is_number[:, column], column]
 
     def mostly(self, kind: Bools) -> Bools:
-        """For each column, whether at least half of its filled cells are of this kind."""
+        """Tells for each column whether at least half of its filled cells are of this kind."""
         counts = kind.sum(axis=0)
         return np.asarray((counts > 0) & (2 * counts >= self.filled.sum(axis=0)))

@@ -29,7 +29,7 @@ class Header:
 
 
 def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Header:
-    """Find the column names, their units and the first row of data.
+    """Finds the column names, their units and the first row of data.
 
     `expected` holds the `tag_key` of each tag that the caller knows. With `named`, the first row
     is known to be no data, even if it holds only numbers.
@@ -48,7 +48,7 @@ def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Heade
         blank = [""] * first_rows.cells.shape[1]
         return Header(blank, blank, blank, None, start)
     dated = body.mostly(body.is_date | body.is_time_of_day)
-    valued = body.used & ~dated
+    used, valued = body.used, body.used & ~dated
     chosen = max(rows, key=lambda r: (*_score(rows[r], first_rows.is_word[r], valued, expected), r))
     # Rows of numbers above the first time are data whose time is unreadable.
     while (
@@ -61,7 +61,9 @@ def find_header(first_rows: FirstRows, expected: Set[str], named: bool) -> Heade
     worded = first_rows.is_word[chosen].any()
     if len(rows) == 1 and not (named or numbered or worded or dated.any()):
         raise FileError(NO_NAMES)
-    titles = _titles(rows[chosen], above, below, dated, body.used)
+    titles = list(rows[chosen])
+    for at in (at for at, name in enumerate(rows[chosen]) if not name and used[at]):
+        titles[at] = _fallback_name(at, rows[chosen], below + above[-1:], dated)
     _tell_apart(titles, above, below, valued, expected)
     below += [cells for cells in above if cells[0] in names.UNIT]
     return Header(titles, _units(rows[chosen], below, valued), rows[chosen], chosen, start)
@@ -79,7 +81,7 @@ def _data_rows(first_rows: FirstRows) -> Bools:
 
 
 def _header_span(first_rows: FirstRows, is_data: Bools) -> tuple[int, int]:
-    """The first row of the header, and the first row of data.
+    """Returns the first row of the header, and the first row of data.
 
     Export details above the header can look like data, so a short run of data is passed over.
     """
@@ -105,7 +107,7 @@ def _header_span(first_rows: FirstRows, is_data: Bools) -> tuple[int, int]:
 
 
 def _names_are_numbers(first_rows: FirstRows, top: int, start: int) -> bool:
-    """Whether what looks like the first row of data names the columns, as wavelengths do."""
+    """Tells whether what looks like the first row of data names the columns, as wavelengths do."""
     row, rest = first_rows[start : start + 1], first_rows[start + 1 :]
     named = first_rows.filled[top:start].sum(axis=1).max(initial=0) >= row.filled.sum() - 1 > 0
     if named or row.is_date.any() or not rest.is_number.any():
@@ -119,7 +121,7 @@ def _names_are_numbers(first_rows: FirstRows, top: int, start: int) -> bool:
 
 
 def _score(row: Row, is_word: Bools, valued: Bools, expected: Set[str]) -> tuple[int, ...]:
-    """How much a row looks like tag names, rather than a title, descriptions or units."""
+    """Scores how much a row looks like tag names, rather than a title, descriptions or units."""
     cells = [cell for cell, wanted in zip(row, valued, strict=True) if wanted and cell]
     names_a_time = any(cell in names.TIME or cell in names.DRAWN for cell in row)
     return (
@@ -157,19 +159,10 @@ def _units(written: Row, below: list[Row], valued: Bools) -> Row:
     return units
 
 
-def _titles(written: Row, above: list[Row], below: list[Row], dated: Bools, used: Bools) -> Row:
-    """Complete blank names from the other header rows."""
-    titles = list(written)
-    for column in np.flatnonzero(used).tolist():
-        if not written[column]:
-            titles[column] = _fallback_name(column, written, below + above[-1:], dated)
-    return titles
-
-
 def _tell_apart(
     titles: Row, above: list[Row], below: list[Row], valued: Bools, expected: Set[str]
 ) -> None:
-    """In place, join repeated names with the header row that tells most of them apart."""
+    """In place, joins repeated names with the header row that tells most of them apart."""
     counts = Counter(tag_key(titles[at]) for at in np.flatnonzero(valued))
     repeated = [
         at
@@ -196,7 +189,7 @@ def _tell_apart(
 
 
 def _fallback_name(column: int, written: Row, others: list[Row], dated: Bools) -> str:
-    """A name from another header row or the left neighbour, for a column that has none."""
+    """Names a column that has no name, by another header row or its left neighbour."""
     cell, row = next(((r[column], r) for r in others if r[column]), ("", []))
     left = written[column - 1] if column else ""
     if dated[column] or cell in names.QUALITY:
@@ -213,5 +206,5 @@ def _fallback_name(column: int, written: Row, others: list[Row], dated: Bools) -
 
 
 def _merged_cell(row: Row, column: int) -> str:
-    """The nearest filled cell at or left of this column, which is how a merged cell reads."""
+    """Returns the nearest filled cell at or left of this column, as a merged cell reads."""
     return next((cell for cell in row[column::-1] if cell), "")

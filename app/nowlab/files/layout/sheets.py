@@ -7,12 +7,13 @@ import polars as pl
 from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats.grid import LINE, Grid, in_memory
 from nowlab.files.formats.workbook import ALL_SHEETS
-from nowlab.files.layout.roles import FileLayout, find_layout
+from nowlab.files.layout.file_layout import FileLayout
+from nowlab.files.layout.roles import find_layout
 from nowlab.files.table import FileError, ReadOptions
 
 
 def sheet_layout(sheets: dict[str, Grid], options: ReadOptions, expected: Set[str]) -> FileLayout:
-    """The only sheet with the expected tags, or else the only one with times and numbers."""
+    """Picks the only sheet with the expected tags, or else the only one with times and numbers."""
     layouts, errors = {}, []
     for name, grid in sheets.items():
         try:
@@ -39,13 +40,13 @@ def sheet_layout(sheets: dict[str, Grid], options: ReadOptions, expected: Set[st
 
 def _score(layout: FileLayout, expected: Set[str]) -> tuple[bool, bool]:
     """Ranks a sheet: first by having times and numbers, then by having an expected tag."""
-    tags = layout.titles if layout.tag is None else layout.body.cells[:, layout.tag].tolist()
+    tags = layout.body.cells[:, layout.columns("tag")].ravel().tolist() or layout.titles
     dated_numbers = bool(layout.time_sources) and bool(layout.body.is_number.any())
     return dated_numbers, not expected.isdisjoint(map(tag_key, tags))
 
 
 def _joined(tables: dict[str, FileLayout], left: list[str]) -> Grid:
-    """The first sheet, with the data rows of the others below it, matched by name and unit."""
+    """Puts the other sheets' data rows below the first sheet, matched by name and unit."""
     (first_name, first), *others = tables.items()
     places, parts = _places(first), list(first.grid.chunks())
     for name, layout in others:
@@ -65,10 +66,9 @@ def _joined(tables: dict[str, FileLayout], left: list[str]) -> Grid:
 
 
 def _places(layout: FileLayout) -> dict[tuple[str, str, int], str]:
-    """Each column's name in the grid, by its title, its unit and its rank among namesakes."""
-    keys = [tag_key(title) for title in layout.titles]
+    """Returns each column's name in the grid, by title, unit and rank among namesakes."""
     return {
-        (key, layout.header.units[at], keys[:at].count(key)): str(at)
-        for at, key in enumerate(keys)
+        (key, layout.header.units[at], layout.keys[:at].count(key)): str(at)
+        for at, key in enumerate(layout.keys)
         if key or layout.body.used[at]
     }

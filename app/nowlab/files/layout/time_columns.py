@@ -1,121 +1,120 @@
-"""Detects which columns hold dates and times."""
+"""Finds the columns that hold dates and times, and puts the parts of one time together."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
-from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
-from nowlab.files.layout.first_rows import FirstRows
-from nowlab.files.layout.header import NO_NAMES
-from nowlab.files.layout.selectors import position
+from nowlab.files.layout.file_layout import FileLayout
 from nowlab.files.table import FileError
 from nowlab.files.times.dates import parse_date
-from nowlab.files.times.sources import MIDNIGHT, TimeForm, TimeSource
+from nowlab.files.times.sources import MIDNIGHT, TimeSource
 from nowlab.files.times.timestamps import scale_of
 
+WHOLE_TIMES = ("time", "start", "end", "arrived")
 _DOTTED_TIME = r"[0-9]{1,2}([.h][0-5][0-9]){1,2}"
-_CALENDAR = [
-    names.NamePatterns(words)
-    for words in ("year jahr", "month monat", "day", "hour stunde", "minute", "second")
-]
 
 
-def find_time_sources(
-    body: FirstRows, titles: Sequence[str], chosen: str | None
-) -> list[TimeSource]:
-    """Every time source, from left to right. `chosen` is the `time_column` option."""
-    if chosen is not None and not any(titles):
-        raise FileError(NO_NAMES)
-    wanted = None if chosen is None else tag_key(titles[position(titles, chosen, "time_column")])
+def find_time_sources(layout: FileLayout) -> list[TimeSource]:
+    """Returns them from left to right. Their columns are unused until they get a role."""
+    body, titles = layout.body, layout.titles
+    timed = layout.columns("elapsed", "year")  # by the caller's word
+    columns = sorted(layout.columns(*WHOLE_TIMES) + ([] if timed else layout.free))
     dated = body.mostly(body.is_date)
-    paired = {"start", "end"} <= set(map(_edge, titles)) and not dated.any()
-    time_sources = []
-    for column, title in enumerate(titles):
-        named = tag_key(title) == wanted
-        if dated[column]:
-            time_sources.append(TimeSource(title, column))
-        elif (
-            named
-            or (paired and _edge(title))
-            or _names_a_time(title, beside_dates=bool(dated.any()))
-        ):
-            time_sources += _numeric_source(body, column, title)
-    time_sources = time_sources or _calendar_source(titles)
-    taken = {column for time_source in time_sources for column in time_source.columns}
-    return [_with_time_of_day(time_source, body, titles, taken) for time_source in time_sources]
+    no_dates = not dated[columns].any()
+    paired = {"start", "end"} <= set(map(edge_of, titles))
+    sources = []
+    for at in columns:
+        title = titles[at]
+        # Beside real dates only an exact title counts, so that "Run time" stays a tag.
+        likely = no_dates and (title in names.ANY_TIME or (paired and edge_of(title)))
+        if dated[at]:
+            sources.append(TimeSource(title, at))
+        elif likely or at in layout.given or names.TIME.rank(title) == 0:
+            sources += _numeric_source(layout, at)
+    sources += _calendar_source(layout) if layout.columns("year") or not (sources or timed) else []
+    taken = {at for source in sources for at in source.columns}
+    sources.sort(key=lambda source: source.name in names.ARRIVED)  # they get what is left
+    sources = [_with_time_of_day(source, layout, taken) for source in sources]
+    layout.roles = dict.fromkeys(taken, "unused") | layout.roles
+    for at in set(layout.columns("time", "start", "arrived", *names.TIME_PARTS)) - taken:
+        if layout.body.used[at]:
+            problem = f"{titles[at]!r} holds no dates, nor completes any. A duration is elapsed."
+            raise FileError(f"{problem} Set {layout.given[at]} anew.", layout.given[at])
+    return sorted(sources, key=lambda source: source.column)
 
 
-def _names_a_time(title: str, beside_dates: bool) -> bool:
-    """Whether a numeric column's title suggests a time.
-
-    If the file has real dates, only an exact title counts, so that "Run time" stays a tag.
-    """
-    if beside_dates:
-        return names.TIME.rank(title) == 0
-    return title in names.TIME or title in names.DRAWN or title in names.ARRIVED
-
-
-def _numeric_source(body: FirstRows, column: int, title: str) -> list[TimeSource]:
-    cells = body.cells[body.is_number[:, column], column]
-    if len(cells) and all(len(cell) in (8, 10, 12, 14) and parse_date(cell[:8]) for cell in cells):
-        return [TimeSource(title, column)]
-    scale = scale_of(body.numbers(column))
-    return [TimeSource(title, column, scale)] if scale else []
-
-
-def _calendar_source(titles: Sequence[str]) -> list[TimeSource]:
-    columns = []
-    for part in _CALENDAR:
-        found = [column for column, title in enumerate(titles) if title in part]
-        if not found:
-            break
-        columns.append(found[0])
-    name = ", ".join(titles[column] for column in columns)
-    return [TimeSource(name, columns[0], calendar=tuple(columns))] if len(columns) >= 3 else []
-
-
-def _with_time_of_day(
-    time_source: TimeSource, body: FirstRows, titles: Sequence[str], taken: set[int]
-) -> TimeSource:
-    """If the source holds only dates, add the column that holds the time of day."""
-    dates = body.cells[body.is_date[:, time_source.column], time_source.column]
-    timed = any(":" in re.sub(MIDNIGHT, "", cell) for cell in dates)
-    if timed or time_source.calendar or (body.numbers(time_source.column) % 1).any():
-        return time_source
-    beside = [time_source.column + 1, time_source.column - 1]
-    edge = _edge(time_source.name)
-    alike = [at for at, title in enumerate(titles) if edge and _edge(title) == edge]
-    for column in beside + alike + [at for at, t in enumerate(titles) if t in names.TIME_OF_DAY]:
-        if 0 <= column < len(titles) and column not in taken:
-            if edge and _edge(titles[column]) not in (edge, None):
-                continue
-            form = _time_form(body, column, titles[column])
-            if form:
-                taken.add(column)
-                finer = any(title in names.MILLISECONDS for title in titles[column + 1 :][:1])
-                millis = column + 1 if finer else None
-                return replace(time_source, time_of_day=column, time_form=form, milliseconds=millis)
-    return time_source
-
-
-def _edge(title: str) -> str | None:
+def edge_of(title: str) -> str | None:
     return "start" if title in names.START else "end" if title in names.END else None
 
 
-def _time_form(body: FirstRows, column: int, title: str) -> TimeForm | None:
-    if body.mostly(body.is_time_of_day)[column]:
-        return "text"
+def _numeric_source(layout: FileLayout, column: int) -> list[TimeSource]:
+    cells = layout.body.cells[layout.body.is_number[:, column], column]
+    if len(cells) and all(len(cell) in (8, 10, 12, 14) and parse_date(cell[:8]) for cell in cells):
+        return [TimeSource(layout.titles[column], column)]
+    scale = scale_of(layout.body.numbers(column))
+    return [TimeSource(layout.titles[column], column, scale)] if scale else []
+
+
+def _part(layout: FileLayout, role: str, among: list[int]) -> list[int]:
+    """Returns the one column, or none, that has this role or else such a title."""
+    titled = [at for at in among if layout.titles[at] in names.TIME_PARTS[role]]
+    whole = [at for at in titled if not (layout.body.numbers(at) % 1).any()]
+    return (layout.columns(role) or whole)[:1]
+
+
+def _calendar_source(layout: FileLayout) -> list[TimeSource]:
+    found = [at for role in ("year", "month", "day") for at in _part(layout, role, layout.free)]
+    name = ", ".join(layout.titles[at] for at in found)
+    return [TimeSource(name, found[0], calendar=tuple(found))] if len(found) == 3 else []
+
+
+def _with_time_of_day(source: TimeSource, layout: FileLayout, taken: set[int]) -> TimeSource:
+    """If the source holds only dates, adds the columns that hold the time of day."""
+    titles, roles, at = layout.titles, layout.roles, source.column
+    if has_time_of_day(source, layout):
+        return source
+    own = roles.get(at) or edge_of(source.name)
+    columns = [c for c in layout.columns(*WHOLE_TIMES, "hour") + layout.free if c not in taken]
+    kinds = [names.TIME_OF_DAY, names.DRAWN, names.START, names.END]
+    kinds += [names.TIME_PARTS["hour"]] if source.calendar else []
+    given = [c for c in columns if roles.get(c) in ("time", "hour", own or "start")]
+    columns = [c for c in columns if c not in roles]
+    if own in ("start", "end"):
+        columns = [c for c in columns if edge_of(titles[c]) in (own, None)]
+    beside = [c for c in (max(source.columns) + 1, at - 1) if c in columns]
+    titled = [c for kind in kinds for c in columns if titles[c] in kind]
+    for column in given + beside + titled:
+        if form := _time_form(layout, column):
+            parts = [(column, form)]
+            for role in ("minute", "second", "millisecond")[0 if form == "hour" else 2 :]:
+                near = [c for c in columns if abs(c - parts[-1][0]) == 1 and c not in taken]
+                parts += [(c, role) for c in _part(layout, role, near)]
+            taken.update(dict(parts))
+            return replace(source, clock=tuple(parts))
+    return source
+
+
+def has_time_of_day(source: TimeSource, layout: FileLayout) -> bool:
+    dates = layout.body.cells[layout.body.is_date[:, source.column], source.column]
+    written = any(":" in re.sub(MIDNIGHT, "", cell) for cell in dates)
+    counted = source.scale not in (None, "spreadsheet days")
+    return (
+        written or counted or bool(source.clock or (layout.body.numbers(source.column) % 1).any())
+    )
+
+
+def _time_form(layout: FileLayout, column: int) -> str | None:
+    body, title, role = layout.body, layout.titles[column], layout.roles.get(column)
     numbers, cells = body.numbers(column), body.cells[body.filled[:, column], column]
-    dotted = cells.size and all(re.fullmatch(_DOTTED_TIME, cell) for cell in cells)
-    if title in names.TIME_OF_DAY and dotted and not all(cell[:2] == "0." for cell in cells):
+    hour = role == "hour" or title in names.TIME_PARTS["hour"]
+    clock = (role == "time" and layout.given[column] == "roles") or title in names.TIME_OF_DAY
+    dotted = clock and cells.size and all(re.fullmatch(_DOTTED_TIME, cell) for cell in cells)
+    if body.mostly(body.is_time_of_day)[column] or (dotted and any(c[:2] != "0." for c in cells)):
         return "text"
-    if not numbers.size or numbers.min() < 0:
+    if not (numbers.size and numbers.min() >= 0 and (hour or clock)):
         return None
-    if title in names.HOUR and numbers.max() <= 24:
-        return "hour"
-    if title not in names.TIME_OF_DAY:
-        return None
+    if hour and numbers.max() <= 100:  # beyond 24, an HR is a humidity
+        return "hour" if numbers.max() <= 24 else None
     if numbers.max() < 1:
         return "day fraction"
     if (numbers % 1).any() or (numbers % 100 >= 60).any() or numbers.max() > 240_000:

@@ -1,62 +1,76 @@
 """Aligns tags that were sampled at different times onto common rows, by sample and hold."""
 
-from collections.abc import Set
-
 import numpy as np
 
 from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats import limits
-from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.parsing import ParsedFile
 from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.table import DAY, SECOND, FileError, Table
-from nowlab_models.core.arrays import Floats, Ints, Texts
+from nowlab.files.values.numbers import BLANK, WORD
+from nowlab_models.core.arrays import Floats, Ints
 
 HOLD_PERIODS = 5
 SHORTEST_HOLD = 900 * SECOND  # a tag that reports by exception is silent while it is steady
 
 
-def align(
-    series: list[TimeSeries], expected: Set[str], notes: ReadNotes, stops: Ints | None = None
-) -> Table:
-    """Merge one-column series into a table. No value is held across a time in `stops`."""
+def is_staggered(series: TimeSeries) -> bool:
+    """Tells whether a wide file spreads each scan over several rows, stamped moments apart."""
+    each = []
+    for name in series.columns if "batches" not in series.labels else ():
+        each.append(series.only(name, (BLANK, WORD)))
+        if len(each[-1].rows) > 0.75 * len(series.rows):
+            return False
+    most = max((one.times for one in each), key=len, default=series.times[:0])
+    if len(fast := [one for one in each if 2 * len(one.rows) > len(most) > 2]) < 2:
+        return False
+    scans = _merge_close_times([one.times for one in fast], usual_interval(most))
+    rows = np.unique(np.concatenate([one.rows for one in fast]))
+    return len(scans) <= 1.2 * len(most) and len(rows) >= 1.5 * len(scans)
+
+
+def align(file: ParsedFile, series: list[TimeSeries], stops: Ints, hold: bool) -> Table:
+    """Merges one-column series into a table. No value is held across a time in `stops`."""
     tables = {next(iter(one.columns)): one.table() for one in series}
     limits.check(len(tables), limits.TAGS, "tags")
     if len(set(map(tag_key, tables))) < len(series):
         raise FileError("Splitting the rows gives two tags one name. Set where.", "where")
     times, period = row_times([tag.times for tag in tables.values()])
-    known = {name: tag for name, tag in tables.items() if tag_key(name) in expected}
+    known = {name: tag for name, tag in tables.items() if file.is_wanted(name)}
     if len(times) * len(tables) > limits.PIVOTED_CELLS and len(known) > 1:
-        notes.left_out |= {name: "Too many cells." for name in tables if name not in known}
-        notes.understood.append("Only the tags asked for are read: all would be too many cells.")
+        file.left_out |= {name: "Too many cells." for name in tables if name not in known}
+        file.understood.append("Only the tags asked for are read: all would be too many cells.")
         tables = known
         times, period = row_times([tag.times for tag in tables.values()])
     limits.check(len(times) * len(tables), limits.PIVOTED_CELLS, "cells once tags are columns")
     values = np.empty((len(times), len(tables)))
     for at, tag in enumerate(tables.values()):
-        values[:, at] = _sample_and_hold(tag, times, period, stops)
-    notes.understood.append(
-        f"The readings of {len(tables)} tags make {len(times)} rows. A reading is held for up to "
-        f"{HOLD_PERIODS} of its tag's intervals, and never across a bad one."
-    )
+        values[:, at] = _sample_and_hold(tag, times, period, stops if hold else times)
+    held = f"A reading is held for up to {HOLD_PERIODS} intervals, and never across a bad one."
+    made = f"The readings of {len(tables)} tags make {len(times)} rows."
+    file.understood.append(f"{made} {held}" if hold else made)
+    busiest = max(tables.values(), key=lambda tag: len(tag.times))
+    latest = np.maximum(busiest.times.searchsorted(times, "right") - 1, 0)
     return Table(
         times,
         tuple(tables),
         values,
-        batches=_batches(max(tables.values(), key=lambda tag: len(tag.times)), times),
+        batches=None if busiest.batches is None else busiest.batches[latest],
+        units={name: tag.units[name] for name, tag in tables.items() if tag.units},
         bad_readings={name: n for tag in tables.values() for name, n in tag.bad_readings.items()},
         own_clock=tables,
     )
 
 
 def usual_interval(times: Ints) -> int:
-    """The median step between distinct times, or 0 if there is none."""
+    """Returns the median step between distinct times, or 0 if there is none."""
     steps = np.diff(times)
     steps = steps[steps > 0]
     return int(np.quantile(steps, 0.5, method="lower")) if steps.size else 0
 
 
 def row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
-    """The rows' times, and their usual interval.
+    """Returns the rows' times, and their usual interval.
 
     They follow the fastest tags. Slower ones, such as lab results, add rows only in the gaps.
     """
@@ -64,25 +78,19 @@ def row_times(tag_times: list[Ints]) -> tuple[Ints, int]:
     if not tag_times:
         raise FileError("The file has no readings.")
     period = usual_interval(max(tag_times, key=len))
-    most = max(map(len, tag_times))
-    is_fast = [len(c) == most or 0 < usual_interval(c) <= 1.5 * period for c in tag_times]
-    rows = _merge_close_times(
-        [stamps for stamps, fast in zip(tag_times, is_fast, strict=True) if fast], period
-    )
-    uncovered = []
-    for stamps in (stamps for stamps, fast in zip(tag_times, is_fast, strict=True) if not fast):
-        near = (
-            np.searchsorted(rows, stamps - period),
-            np.searchsorted(rows, stamps + period, "right"),
-        )
-        uncovered.append(stamps[near[0] == near[1]])
-    if any(extra.size for extra in uncovered):
-        rows = np.union1d(rows, _merge_close_times(uncovered, period))
-    return rows, period
+    most, fast, slow = max(map(len, tag_times)), list[Ints](), list[Ints]()
+    for one in tag_times:
+        (fast if len(one) == most or 0 < usual_interval(one) <= 1.5 * period else slow).append(one)
+    rows = _merge_close_times(fast, period)
+    uncovered = [
+        one[rows.searchsorted(one - period) == rows.searchsorted(one + period, "right")]
+        for one in slow
+    ]
+    return np.union1d(rows, _merge_close_times(uncovered, period)) if slow else rows, period
 
 
 def _merge_close_times(tag_times: list[Ints], period: int) -> Ints:
-    """Merge the timestamps that one logger scan spread over a moment into one row time.
+    """Merges the timestamps that one logger scan spread over a moment into one row time.
 
     A row ends before any tag repeats, so that no reading is lost. It takes its last reading's time,
     so that it holds no value from its future.
@@ -100,8 +108,8 @@ def _merge_close_times(tag_times: list[Ints], period: int) -> Ints:
     return times[last]
 
 
-def _sample_and_hold(tag: Table, times: Ints, period: int, stops: Ints | None) -> Floats:
-    """The tag's latest reading at each time. A bad one is NaN, and so ends the hold."""
+def _sample_and_hold(tag: Table, times: Ints, period: int, stops: Ints) -> Floats:
+    """Returns the tag's latest reading at each time. A bad one is NaN, and so ends the hold."""
     if not tag.times.size:
         return np.full(len(times), np.nan)
     hold = max(HOLD_PERIODS * (usual_interval(tag.times) or period), SHORTEST_HOLD)
@@ -109,12 +117,6 @@ def _sample_and_hold(tag: Table, times: Ints, period: int, stops: Ints | None) -
     latest = np.searchsorted(tag.times, times, "right") - 1
     read_at = tag.times[latest]
     usable = (latest >= 0) & (times - read_at <= hold)
-    if stops is not None and stops.size:
-        usable &= np.searchsorted(stops, read_at) == np.searchsorted(stops, times)
+    if stops.size:
+        usable &= stops.searchsorted(read_at) == stops.searchsorted(times)
     return np.where(usable, tag.values[latest, 0], np.nan)
-
-
-def _batches(busiest: Table, times: Ints) -> Texts | None:
-    if busiest.batches is None:
-        return None
-    return busiest.batches[np.maximum(np.searchsorted(busiest.times, times, "right") - 1, 0)]

@@ -4,41 +4,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from nowlab.files.reshape.notes import ReadNotes
+from nowlab.files.reshape.parsing import ParsedFile
 from nowlab.files.reshape.series import TimeSeries
 from nowlab.files.table import FileError, Table
-from nowlab.files.values.numbers import BLANK, BOOLEAN, NumberCells
+from nowlab.files.values.numbers import BLANK, BOOLEAN
 from nowlab_models.core.arrays import Ints
 
 _ADVICE = (
-    "If another column tells them apart, set where or split_by. If the clocks went back then, set "
+    "If another column tells them apart, set where or roles. If the clocks went back then, set "
     "timezone. Else set duplicates to first or last, whichever is to be kept."
 )
 
 
 def clashes(series: TimeSeries, name: str, by_batch: bool, as_results: bool = False) -> Ints:
-    """(2, n): the rows of successive readings that have one time but differ.
+    """Returns (2, n): the rows of successive readings that have one time but differ.
 
     With `by_batch`, readings of different batches do not clash. Nor do, `as_results`, those of
     different sources, or a composite and a spot sample.
     """
     earlier, later = pairs = _repeats(series, name, by_batch, as_results)
-    cells = series.columns[name]
-    return pairs[
-        :,
-        (cells.values[earlier] != cells.values[later])
-        | (cells.kinds[earlier] != cells.kinds[later]),
-    ]
+    values, kinds = series.columns[name].values, series.columns[name].kinds
+    return pairs[:, (values[earlier] != values[later]) | (kinds[earlier] != kinds[later])]
 
 
 def _repeats(series: TimeSeries, name: str, by_batch: bool, as_results: bool = False) -> Ints:
-    """(2, n): the rows of successive readings that have one time."""
+    """Returns (2, n): the rows of successive readings that have one time."""
     at = series.sharing_a_time
     cells = series.columns[name][series.rows[at]]
     at = at[cells.measured | (cells.kinds == BOOLEAN)]
-    keys = series.labels.samplings(series.rows[at]) if as_results else []
-    if by_batch and series.labels.batches is not None:
-        keys.append(np.unique(series.labels.batches[series.rows[at]], return_inverse=True)[1])
+    fields = ["windows", "sources"] * as_results + ["batches"] * by_batch
+    labels = (series.labels[one][series.rows[at]] for one in fields if one in series.labels)
+    keys = [np.unique(one[:, 1] if one.ndim > 1 else one, return_inverse=True)[1] for one in labels]
     keys.append(series.times[at])
     order = np.lexsort(keys)
     same = np.logical_and.reduce([key[order][1:] == key[order][:-1] for key in keys])
@@ -47,13 +43,13 @@ def _repeats(series: TimeSeries, name: str, by_batch: bool, as_results: bool = F
 
 
 def settle(
-    all_series: list[TimeSeries], by_batch: bool, lines: Ints, keep: str | None, notes: ReadNotes
+    file: ParsedFile, all_series: list[TimeSeries], by_batch: bool
 ) -> tuple[list[TimeSeries], dict[str, Table]]:
-    """The series with one reading a time, and apart the whole of each column that lost some.
+    """Returns the series with one reading a time, and the whole of each column that lost some.
 
-    `keep` is the `duplicates` option. Without it nothing is dropped, and the notes say which
-    columns cannot be samples.
+    Without the `duplicates` option nothing is dropped, and such a column cannot be samples.
     """
+    keep, lines = file.options.duplicates, file.lines
     settled, whole, examples, count = [], {}, [], 0
     for series in all_series:
         for name, cells in series.columns.items():
@@ -69,29 +65,25 @@ def settle(
                 count += alike
                 examples.append(example)
             if keep is None:
-                notes.not_samples[name] = _refusal(example, notes.zone_question)
+                option = "timezone" if file.zone_question else "duplicates"
+                advice = file.zone_question or _ADVICE
+                file.not_samples[name] = FileError(f"{example} {advice}", option)
             else:
-                whole[name] = replace(series, columns={name: cells}).table()
-                series = _without(
-                    series, name, _repeats(series, name, by_batch)[int(keep == "first")]
-                )
+                whole[name] = series.only(name).table()
+                dropped = _repeats(series, name, by_batch)[int(keep == "first")]
+                series = _without(series, name, dropped)
         settled.append(series)
     if examples:
         stays = f"An input keeps the {keep}. " if keep else ""
-        notes.warn(f"{examples[0]} Such pairs in all: {count}. {stays}Lab results are all kept.")
+        file.warn(f"{examples[0]} Such pairs in all: {count}. {stays}Lab results are all kept.")
     return settled, whole
-
-
-def _refusal(example: str, zone_question: str | None) -> FileError:
-    if zone_question:
-        return FileError(f"{example} {zone_question}", "timezone")
-    return FileError(f"{example} {_ADVICE}", "duplicates")
 
 
 def _without(series: TimeSeries, name: str, rows: Ints) -> TimeSeries:
     if len(series.columns) == 1:  # a blank would end a hold
-        return series.only(name, np.flatnonzero(~np.isin(series.rows, rows)))
+        kept = ~np.isin(series.rows, rows)
+        return replace(series, times=series.times[kept], rows=series.rows[kept])
     cells = series.columns[name]
     kinds = cells.kinds.copy()
     kinds[rows] = BLANK
-    return replace(series, columns=series.columns | {name: NumberCells(cells.values, kinds)})
+    return replace(series, columns=series.columns | {name: replace(cells, kinds=kinds)})

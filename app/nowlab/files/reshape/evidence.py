@@ -1,88 +1,235 @@
-"""Weighs whether a column tells apart different things that share a tag's name."""
+"""Looks through the whole file at the columns whose titles gave them no role.
 
-from dataclasses import dataclass
-from enum import IntEnum
+One that plainly has a role gets it. One that bears on the values in another way is asked about.
+"""
+
+import re
 
 import numpy as np
 
+from nowlab.files import vocabulary as names
+from nowlab.files.layout.time_columns import has_time_of_day
+from nowlab.files.reshape.duplicates import clashes
+from nowlab.files.reshape.parsing import ParsedFile
 from nowlab.files.reshape.series import TimeSeries
-from nowlab.files.values.categorical import Codes
-from nowlab_models.core.arrays import Ints
+from nowlab.files.table import SECOND, FileError
+from nowlab.files.times.sources import TimeSource
+from nowlab.files.values.categorical import Categorical, Codes
+from nowlab.files.values.numbers import NUMBER
+from nowlab_models.core.arrays import Bools, Floats, Ints
 
 _NEARLY_ALL = 0.9
 _JUMP = 5  # readings that differ so many times more between values than within one are two things
+_MOST_CODES = 24  # a column with more numbers is a measurement
+_MOST_COLUMNS, _MOST_ROWS = 50, 4000  # that are compared with each tag
+_LONGEST_TURN = 7200 * SECOND  # of an analyser at one point; a grade runs for longer
 
 
-class Evidence(IntEnum):
-    NONE = 0
-    TURNS = 1  # its values take turns, but the readings could be of one thing
-    SOME_CLASHES = 2  # it differs where readings clash, as a phase or a mode may by chance
-    AS_A_RULE = 3  # nearly every row without its commonest value is a second reading
+def _open_columns(file: ParsedFile, *roles: str) -> list[int]:
+    """Returns those with these roles of which the caller has said nothing."""
+    layout, known = file.layout, {*file.layout.expected, *file.wanted.named, *file.wanted.numeric}
+    columns = (at for at in layout.columns(*roles) if at not in layout.given)
+    return [at for at in columns if layout.keys[at] not in known]
 
 
-@dataclass
-class Weigher:
-    """Sums the evidence for one column over a file's series."""
+def _ask(file: ParsedFile, column: int, question: FileError, refuse: bool = True) -> None:
+    """Refuses the file, but only warns beside several tags, where it may be a plant's state."""
+    if refuse and len(file.layout.columns("value")) == 1:
+        raise question
+    file.warn(str(question))
+    file.layout.given[column] = ""
 
-    codes: Codes  # the column, for all rows of the file
-    is_text: bool  # numbers differ by chance, and need more evidence
-    holds_ids: bool
-    one_value_a_row: bool
-    told: int = 0  # pairs of readings that it tells apart
-    _rare: int = 0  # their series' rows that lack its commonest value
-    _explained: int = 0  # those of them that are second readings
-    _least: Evidence = Evidence.NONE
 
-    @property
-    def evidence(self) -> Evidence:
-        as_a_rule = self.told and self._explained >= _NEARLY_ALL * self._rare
-        return Evidence.AS_A_RULE if as_a_rule else self._least
+def question_about(file: ParsedFile, column: int, problem: str, rows: Ints | Bools) -> FileError:
+    name, words = file.layout.names[column], file.words[column]
+    usual = words.labels[np.bincount(words.codes[rows]).argmax()]
+    harmless = "value" if file.layout.roles[column] == "value" else "unused"
+    return FileError(
+        f"{problem} {name!r}, which has {', '.join(words.values(rows)[:10])}. If it tells things "
+        f"apart, set where to {name}={usual} or the like, or set roles to {name}=series for a tag "
+        f"each. If it marks bad readings, set good_quality to {name}={usual} or the like. Else "
+        f"set roles to {name}=qualifier if it marks limits, or to {name}={harmless}.",
+        "where",
+    )
 
-    def add(self, series: TimeSeries, clashes: Ints, wanted: bool) -> None:
-        """`clashes` is (2, n): pairs of rows. Only a `wanted` series can raise a doubt."""
-        codes = self.codes[series.rows]
-        if (codes == codes[0]).all() or not self._recur(codes, series.times):
-            return
-        rare = codes != np.bincount(codes).argmax()
-        told = int((self.codes[clashes[0]] != self.codes[clashes[1]]).sum())
-        switches = int((np.diff(codes) != 0).sum())
-        interleaved = self.is_text and self.one_value_a_row and switches >= max(3, rare.sum())
-        found = Evidence.NONE
-        if interleaved and self._jumps(series):
-            told, explained = told or switches, rare.sum()
-        elif told and (self.is_text or told >= _NEARLY_ALL * clashes.shape[1]):
-            found, explained = Evidence.SOME_CLASHES, rare[series.sharing_a_time].sum()
-        else:
-            told = explained = 0
-            if interleaved and switches >= _NEARLY_ALL * len(codes):
-                found = Evidence.TURNS
-        if told:
-            self.told += told
-            self._rare += int(rare.sum())
-            self._explained += int(explained)
-        if wanted and self.is_text:
-            self._least = max(self._least, found)
 
-    def _recur(self, codes: Codes, times: Ints) -> bool:
-        """Whether the values come back at other times, as names do and ids and readings do not."""
-        moments, at_once = np.unique(times, return_inverse=True, return_counts=True)[1:]
-        if len(at_once) == 1:
-            return self.is_text and not self.holds_ids
-        distinct = len(np.unique(codes))
-        occasions = len(np.unique(moments * (int(codes.max()) + 1) + codes))
-        if self.is_text:
-            return occasions >= 1.5 * distinct
-        return bool(occasions >= 2 * distinct and distinct <= at_once.max())
+def take_plain_roles(file: ParsedFile) -> None:
+    """Finds the qualifiers and units among the unused columns, and checks places and sources."""
+    layout, single = file.layout, len(file.layout.columns("value")) == 1
+    for at in filter(file.words.__contains__, _open_columns(file, "unused", "series", "source")):
+        name, cells = layout.names[at], file.words[at].values(file.chosen)
+        signs = [cell for cell in cells if re.match("[<>≤≥](?!.*>$)", cell)]
+        # A sign on every row, or one with a number, may be that of a specification.
+        some = len(signs) < len(cells) or not file.words[at].codes.all()
+        if layout.roles[at] == "series":
+            layout.roles[at] = "series" if len(cells) > 1 else "unused"
+        elif layout.roles[at] == "source":  # one that names no lab and no analyser is a place
+            known = any(map(names.names_the_lab, cells)) or any(map(names.names_an_analyser, cells))
+            layout.roles[at] = "source" if known and not file.options.result_source else "unused"
+        elif signs and (name in names.QUALIFIER or (some and not re.search(r"\d", "".join(signs)))):
+            layout.roles[at] = "qualifier"
+        elif signs:
+            advice = f"If it marks limits, set roles to {name}=qualifier, else to {name}=unused."
+            _ask(file, at, FileError(f"{name!r} holds {signs[0]!r}. {advice}", "roles"))
+        elif names.are_units(cells) and (single or names.mentions(name, names.UNIT)):
+            layout.roles[at] = "unit"
 
-    def _jumps(self, series: TimeSeries) -> bool:
-        """Whether each value of the column has its own level of readings."""
-        (cells,) = series.columns.values()
-        rows = series.rows[cells[series.rows].measured]
-        values, codes = cells.values[rows], self.codes[rows]
-        order = np.argsort(codes, kind="stable")
-        within = np.abs(np.diff(values[order]))[np.diff(codes[order]) == 0]
-        between = np.abs(np.diff(values))[np.diff(codes) != 0]
-        # With no change within a value, the column only names the reading, as a state's text does.
-        if not (between.size and within.any()) or 2 * len(within) < len(rows):
-            return False
-        return bool(np.median(between) > _JUMP * within.mean())
+
+def finds_series(file: ParsedFile, all_series: list[TimeSeries]) -> bool:
+    """Tells whether a column was found to tell apart things that share a tag's name."""
+    layout, candidates = file.layout, _candidates(file, all_series)
+    tags = [(one, name) for one in all_series for name in one.columns if candidates]
+    numeric = [(one, name) for one, name in tags if not one.columns[name].is_category]
+    pairs = [(one, clashes(one, name, True, True)) for one, name in numeric]
+    telling = [at for at in candidates if layout.titles[at] not in names.ASIDES]
+    verdicts = {at: _clash_verdict(file, at, pairs) for at in telling}
+    best = max(verdicts, key=verdicts.__getitem__, default=0)
+    as_a_rule, doubtful, *_ = verdicts.get(best, (False, False))
+    if as_a_rule:
+        layout.attach(best, "series", {one.columns[name].column for one, name in tags})
+    elif doubtful:
+        raise question_about(file, best, "Some readings of a tag and time differ in", file.chosen)
+    others = [(one, name) for one, name in numeric if one.columns[name].column not in candidates]
+    return as_a_rule or any(_splits_levels(file, at, others) for at in candidates[:_MOST_COLUMNS])
+
+
+def _matters(file: ParsedFile, name: str) -> bool:
+    return not file.layout.expected or file.is_wanted(name)
+
+
+def _candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
+    """Returns the columns of words or of a few numbers, which it adds to the file's words."""
+    tags = {c.column: c for one in all_series for c in one.columns.values() if not c.is_category}
+    found = []
+    for at in _open_columns(file, "unused", "id", "value"):
+        if at in tags and len(tags) > 1 and _are_codes(file.layout.body.numbers(at)):
+            if _are_codes(tags[at].numbers):
+                distinct = np.unique(tags[at].numbers)
+                codes = (distinct.searchsorted(tags[at].values) + 1) * tags[at].measured
+                labels = ["", *(f"{one:.15g}" for one in distinct)]
+                file.words[at] = Categorical(codes.astype(np.int32), labels)
+                found.append(at)
+        elif at not in tags and at in file.words:
+            file.words[at] = file.words[at].by_key()
+            found.append(at)
+    return [at for at in found if np.ptp(file.words[at].codes)]
+
+
+def _are_codes(numbers: Floats) -> bool:
+    """Tells whether there are a few whole numbers, or a few of which one is the rule."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    plain = not (distinct % 1).any() or counts.max() > 0.8 * len(numbers)
+    return bool(plain and len(distinct) <= _MOST_CODES)
+
+
+def _clash_verdict(
+    file: ParsedFile, column: int, pairs: list[tuple[TimeSeries, Ints]]
+) -> tuple[bool, bool, bool, int]:
+    """Returns whether it tells clashing readings apart as a rule, or at least some; then ranks."""
+    words, is_id = file.words[column], file.layout.roles[column] == "id"
+    is_text, told, rare, explained, doubtful = words.has_text, 0, 0, 0, False
+    for one, clashing in (pair for pair in pairs if pair[1].size):
+        apart, codes = np.count_nonzero(np.diff(words.codes[clashing.T])), words.codes[one.rows]
+        by_chance = not is_text and apart < _NEARLY_ALL * clashing.shape[1]
+        if apart and not by_chance and _recur(codes, one.times, is_text, is_id):
+            unusual = codes != np.bincount(codes).argmax()
+            told, rare = told + int(apart), rare + unusual.sum()
+            explained += unusual[one.sharing_a_time].sum()
+            doubtful |= is_text and (not one.tag or _matters(file, one.tag))
+    return bool(told and explained >= _NEARLY_ALL * rare), doubtful, is_text, told
+
+
+def _recur(codes: Codes, times: Ints, is_text: bool, is_id: bool) -> bool:
+    """Tells whether the values come back at other times, as names do and ids do not."""
+    moments, at_once = np.unique(times, return_inverse=True, return_counts=True)[1:]
+    distinct = len(np.unique(codes))
+    occasions = len(np.unique(moments * (int(codes.max()) + 1) + codes))
+    if is_text:
+        return occasions >= 1.5 * distinct or (len(at_once) == 1 and not is_id)
+    return bool(occasions >= 2 * distinct and distinct <= at_once.max())
+
+
+def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, str]]) -> bool:
+    """Compares each tag with a column, around its first change. Asks about what it cannot split."""
+    layout, words, single = file.layout, file.words[column], len(file.layout.columns("value")) == 1
+    title, is_tag = layout.titles[column], layout.roles[column] == "value"
+    grade = title in names.GRADE and not single
+    if (grade and is_tag) or (layout.roles[column] == "id" and len(words.labels) > _MOST_CODES):
+        return False  # a model knows of its grades, and an id tells only which row it is
+    aside, split, doubts = grade or title in names.ASIDES, set(), []
+    may_split = not (aside or words.labels[1:] == ["0", "1"] or layout.columns("batch"))
+    changes = {one: np.diff(words.codes[one.rows], append=-1).nonzero()[0][0] for one in dict(tags)}
+    for one, name in tags:
+        cells, first = one.columns[name], max(changes[one] - _MOST_ROWS // 2, 0)
+        near = np.arange(first, min(first + _MOST_ROWS, len(one.rows)))
+        near = near[cells.kinds[one.rows[near]] == NUMBER]
+        rows, times = one.rows[near], one.times[near]
+        values, codes = cells.values[rows], words.codes[rows]
+        turns = may_split and _takes_turns(codes, times, single and words.has_text)
+        alternates = turns and single and np.mean(np.diff(codes) != 0) >= _NEARLY_ALL
+        if turns and _has_levels(values, codes):
+            split.add(cells.column)
+        elif _matters(file, one.tag or name) and (
+            alternates or _marks_odd_rows(values, codes, is_tag)
+        ):
+            problem = "Readings alternate in" if alternates else f"{one.tag or name!r} jumps with"
+            doubts.append((question_about(file, column, problem, rows), not (aside or alternates)))
+    if split:
+        layout.attach(column, "series", split)
+    elif doubts:
+        _ask(file, column, *doubts[0])
+    return bool(split)
+
+
+def _takes_turns(codes: Codes, times: Ints, in_any_order: bool) -> bool:
+    """Tells whether the values follow each other row by row, or in short and equal turns."""
+    changes, counts = np.flatnonzero(np.diff(codes)), np.unique(codes, return_counts=True)[1]
+    if len(changes) < 2 * len(counts) - 1 or not 0 < counts.max(initial=0) <= 0.8 * len(codes):
+        return False
+    turns = np.diff(changes)
+    short = turns.max() == 1 or np.ptp(times) <= _LONGEST_TURN * len(changes)
+    mixed = in_any_order and len(changes) >= len(codes) - counts.max()
+    return bool(mixed or (short and turns.std() <= turns.mean() / 4))
+
+
+def _has_levels(values: Floats, codes: Codes) -> bool:
+    each = [values[codes == code] for code in np.unique(codes)]
+    within = np.abs(np.concatenate(list(map(np.diff, each)))).mean()
+    between = np.median(np.abs(np.diff(values))[np.diff(codes) != 0])
+    # With no change within a value, the column only names the reading, as a state's text does.
+    return bool(0 < _JUMP * within < min(between, np.ptp(list(map(np.median, each)))))
+
+
+def _marks_odd_rows(values: Floats, codes: Codes, is_tag: bool) -> bool:
+    """Tells whether, at some value of the column, the readings jump far from the usual ones."""
+    counts = np.bincount(codes, minlength=1)
+    usual = values[codes == counts.argmax()]
+    if not max(3, len(values) / 10) <= len(usual) < len(values):
+        return False
+    low, high = np.sort(usual)[[len(usual) // 20, -1 - len(usual) // 20]]
+    far = (values < 2 * low - high) | (values > 2 * high - low)
+    marked = (np.bincount(codes, far) >= _NEARLY_ALL * counts)[codes]
+    jumps = np.abs(np.diff(values))[(np.diff(codes) != 0) & (marked[1:] | marked[:-1])]
+    # A tag moves others when the plant changes its state. A flag or a sampling point does no more.
+    brief = marked.sum() <= 3 or jumps.size > 3
+    if is_tag and not (brief and 2 * marked.sum() >= len(values) - len(usual)):
+        return False
+    return bool(high > low and jumps.size and np.median(jumps) > _JUMP * abs(np.diff(usual)).mean())
+
+
+def warn_of_unused(file: ParsedFile, all_series: list[TimeSeries]) -> None:
+    """Names the unused columns that vary, unless their titles say what they are."""
+    layout, varying = file.layout, []
+    timed = any(has_time_of_day(one, layout) for one in layout.tables if one)
+    for at in _open_columns(file, "unused"):
+        finer = not timed and has_time_of_day(TimeSource("", at), layout)  # than the rows' dates
+        kinds = (names.ASIDES, names.GRADE, *([] if finer else [names.ANY_TIME]))
+        codes = [file.words[at].codes[one.rows] for one in all_series if at in file.words]
+        varies = any(map(np.ptp, codes)) if codes else len(set(layout.body.cells[:, at])) > 1
+        if at in layout.grid.unread or (varies and not any(layout.titles[at] in k for k in kinds)):
+            varying.append(layout.names[at])
+    if varying:
+        file.warn(
+            f"Not used: {', '.join(map(repr, varying[:20]))}. If one bears on the values, set "
+            f"its role with roles. {varying[0]}=unused there says that it does not."
+        )

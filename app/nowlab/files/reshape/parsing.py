@@ -1,156 +1,152 @@
 """The pass over a file's rows, which parses each column into compact arrays."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 
+from nowlab.conversion.tag_names import tag_key
 from nowlab.files import vocabulary as names
-from nowlab.files.formats.grid import LINE, stripped
-from nowlab.files.layout.roles import FileLayout
-from nowlab.files.layout.selectors import code_key
-from nowlab.files.reshape.notes import ReadNotes
-from nowlab.files.table import FileError, ReadOptions
-from nowlab.files.times.sources import TimeSource, TimeSourceParser
-from nowlab.files.times.timestamps import Timestamps
+from nowlab.files.formats.grid import FIRST_ROWS, LINE, stripped
+from nowlab.files.layout.file_layout import FileLayout
+from nowlab.files.table import FileError, WantedCategories, terms
+from nowlab.files.times.sources import TimeSourceParser
 from nowlab.files.values.categorical import Categorical, CategoricalParser
 from nowlab.files.values.missing_codes import mark_missing
 from nowlab.files.values.numbers import NumberCells, NumberParser
-from nowlab_models.core.arrays import Bools, Ints
+from nowlab_models.core.arrays import Bools
 
 _RAGGED = "more cells than the header has"
+_OF_WORDS = ("tag", "unit", "quality", "qualifier", "series", "batch", "id", "source")
 
 
-@dataclass(frozen=True)
-class ParsedColumns:
-    """The parsed columns, each with one entry for each data row."""
+class ParsedFile:
+    """Holds a file's parsed columns, and collects the `Table` fields that report on it."""
 
-    lines: Ints
-    chosen: Bools  # by the `where` option
-    stamps: dict[TimeSource, Timestamps]
-    numbers: dict[int, NumberParser]
-    words: dict[int, Categorical]
-    marks: set[str]  # the decimal marks that the file as a whole proves
+    def __init__(self, layout: FileLayout, wanted: WantedCategories) -> None:
+        self.layout, self.options, self.wanted = layout, layout.options, wanted
+        self.understood = [layout.grid.description, f"Data start on line {layout.body.lines[0]}."]
+        self.warnings: list[str] = []
+        self.skipped: Counter[str] = Counter()
+        self.left_out: dict[str, str] = {}
+        self.not_samples: dict[str, FileError] = {}
+        self.zone_question: str | None = None
 
-    def readings(self, column: int, options: ReadOptions) -> NumberCells:
-        """A column's numbers. Call it once a column: it resolves ambiguous cells in place."""
-        cells = self.numbers[column].finish(options.decimal, self.marks, self.lines)
-        if options.missing_values:
-            mark_missing(cells, options.missing_values)
+        textual, shift = layout.body.mostly(layout.body.is_word), layout.grid.serial_shift
+        worded = layout.columns(*_OF_WORDS) + [at for at in layout.columns("value") if textual[at]]
+        for at in layout.columns("unused"):  # one of ids or of measurements is costly to read
+            few = len(set(layout.body.cells[:, at])) < FIRST_ROWS / 2
+            is_time = layout.body.is_date[:, at].any() or layout.titles[at] in names.ANY_TIME
+            worded += [at] if few and not (is_time or layout.given.get(at) == "") else []
+        times = {source: TimeSourceParser(source, shift) for source in layout.time_sources}
+        self.numbers = {at: NumberParser() for at in layout.columns("value", "elapsed")}
+        words, lines = {at: CategoricalParser() for at in worded}, []
+        for chunk in _data_chunks(layout, self.skipped):
+            lines.append(chunk[LINE].to_numpy())
+            for source in times.values():
+                source.add(chunk)
+            for parsers in (self.numbers, words):
+                for at, column in parsers.items():
+                    column.add(chunk[str(at)])
+        if not lines:
+            raise FileError("The file has no rows of data.")
+        self.lines = np.concatenate(lines)
+        self.stamps = {source: one.stamps.finish(self.lines) for source, one in times.items()}
+        self.words = {at: column.finish() for at, column in words.items()}
+        self.words |= {at: self.words[at].by_key() for at in layout.columns("tag", "source")}
+        self.marks = _proven_marks(list(self.numbers.values()), layout.grid.point_is_decimal)
+        self.chosen = self._chosen()
+
+    def warn(self, sentence: str) -> None:
+        self.understood.append(sentence)
+        self.warnings.append(sentence)
+
+    def leave_out(self, column: int, why: str) -> None:
+        self.layout.roles[column], self.layout.given[column] = "unused", ""
+        self.left_out[self.layout.names[column]] = why
+        self.understood.append(f"The column {self.layout.names[column]!r} is left out. {why}")
+
+    def is_wanted(self, name: str) -> bool:
+        return tag_key(name) in self.layout.expected or tag_key(name) in self.wanted.named
+
+    def readings(self, column: int) -> NumberCells:
+        """Returns a column's numbers. Call it once: it resolves ambiguous cells in place."""
+        cells = self.numbers[column].finish(self.options.decimal, self.marks, self.lines)
+        mark_missing(cells, self.options.missing_values)
         return cells
 
+    def read_words(self, columns: Iterable[int], rows: Bools | None = None) -> list[Categorical]:
+        """Returns columns as text, in a second pass if need be. Other `rows` may stay blank."""
+        columns, first = list(columns), 0
+        parsers = {at: CategoricalParser() for at in columns if at not in self.words}
+        for chunk in _data_chunks(self.layout, Counter()) if parsers else ():
+            for at, parser in parsers.items():
+                cells = chunk[str(at)].cast(pl.String)
+                if rows is not None:
+                    cells = cells.set(pl.Series(~rows[first : first + len(chunk)]), None)
+                parser.add(cells)
+            first += len(chunk)
+        found = {at: parser.finish() for at, parser in parsers.items()}
+        self.words |= found if rows is None else {}
+        return [found.get(at) or self.words[at] for at in columns]
 
-def parse_columns(layout: FileLayout, notes: ReadNotes) -> ParsedColumns:
-    time_sources = {
-        time_source: TimeSourceParser(time_source, layout.grid.serial_shift)
-        for time_source in layout.time_sources
-    }
-    numbers = {at: NumberParser() for at in layout.value_columns}
-    words = {at: CategoricalParser() for at in _word_columns(layout)}
-    parts = []
-    for chunk in _data_chunks(layout, notes):
-        parts.append(chunk[LINE].to_numpy())
-        for time_source in time_sources.values():
-            time_source.add(chunk)
-        for at, number_column in numbers.items():
-            number_column.add(chunk[str(at)])
-        for at, word_column in words.items():
-            word_column.add(chunk[str(at)])
-    if not parts:
-        raise FileError("The file has no rows of data.")
-    lines = np.concatenate(parts)
-    marks = {mark for column in numbers.values() for mark in column.marks}
-    marks = marks or {mark for column in numbers.values() for mark in column.hints}
-    if not marks and layout.grid.point_is_decimal:
-        marks = (
-            {"point"} if all(c.ambiguous_marks <= {"point"} for c in numbers.values()) else set()
-        )
-    finished = {at: column.finish() for at, column in words.items()}
-    return ParsedColumns(
-        lines,
-        _chosen(layout, finished, len(lines), notes),
-        {time_source: reader.stamps.finish(lines) for time_source, reader in time_sources.items()},
-        numbers,
-        finished,
-        marks,
-    )
-
-
-def parse_words(
-    layout: FileLayout, columns: list[int], rows: Bools | None = None
-) -> dict[int, Categorical]:
-    """Further columns as text, in a second pass that few files need. Other `rows` stay blank."""
-    words, first = {at: CategoricalParser() for at in columns}, 0
-    for chunk in _data_chunks(layout, ReadNotes()) if words else ():
-        for at, column in words.items():
-            cells = chunk[str(at)]
-            if rows is not None:
-                cells = cells.cast(pl.String).set(
-                    pl.Series(~rows[first : first + len(chunk)]), None
-                )
-            column.add(cells)
-        first += len(chunk)
-    return {at: column.finish() for at, column in words.items()}
+    def _chosen(self) -> Bools:
+        """Returns which rows the `where` option picks."""
+        chosen = np.ones(len(self.lines), np.bool_)
+        for term in terms(self.options.where):
+            name, equals, listed = term.partition("=")
+            if not equals:
+                raise FileError(f"Write where as COLUMN=VALUE, not as {term!r}.", "where")
+            cells = self.read_words(self.layout.require(name.strip(), "where"))[0]
+            matches = chosen & cells.where(listed_in(listed, cells.labels))
+            if not matches.any():
+                there = ", ".join(cells.values(chosen)[:20])
+                raise FileError(f"No row matches where. {name.strip()!r} has: {there}.", "where")
+            chosen = matches
+        self.skipped["not chosen by where"] += int((~chosen).sum())
+        if self.layout.exported:
+            retracted = self.read_words(self.layout.called("state"))[0].texts() == "retracted"
+            self.skipped["retracted lab result"] += int((chosen & retracted).sum())
+            chosen &= ~retracted
+        return chosen
 
 
-def _chosen(
-    layout: FileLayout, words: dict[int, Categorical], count: int, notes: ReadNotes
-) -> Bools:
-    chosen = np.ones(count, np.bool_)
-    for at, values in layout.where:
-        cells = words[at]
-        matches = np.array([code_key(label) in values for label in cells.labels])[cells.codes]
-        if not (chosen & matches).any():
-            there = (cells.labels[code] for code in np.unique(cells.codes[chosen])[:20] if code)
-            raise FileError(
-                f"No row matches where. {layout.titles[at]!r} has: {', '.join(there)}.", "where"
-            )
-        chosen &= matches
-    notes.skipped["not chosen by where"] += int((~chosen).sum())
-    if layout.result_state is not None:
-        retracted = words[layout.result_state].texts() == "retracted"
-        notes.skipped["retracted lab result"] += int((chosen & retracted).sum())
-        chosen &= ~retracted
-    return chosen
+def listed_in(option: str, cells: list[str]) -> list[bool]:
+    """Tells which cells a list such as "A,B" names, or a bound such as ">75" takes in."""
+    listed = {tag_key(one).removesuffix(".0") for one in (option, *option.split(","))}
+    if option.startswith(">") and len(option) > 1:
+        texts = pl.Series([option[1:], *cells]).str.replace(",", ".").str.strip_chars(" %")
+        numbers = texts.cast(pl.Float64, strict=False).to_numpy()
+        return list(numbers[1:] > numbers[0])
+    return [tag_key(cell).removesuffix(".0") in listed for cell in cells]
 
 
-def _word_columns(layout: FileLayout) -> set[int]:
-    textual = layout.body.mostly(layout.body.is_word)
-    labels = (layout.batch, layout.sample_id, layout.qualifier, layout.sample_point, layout.tag)
-    return (
-        {at for at in (*labels, layout.unit, layout.source, layout.result_state) if at is not None}
-        | {*layout.quality.values(), *layout.split_by, *(at for at, _ in layout.where)}
-        | {at for at in layout.value_columns if textual[at] or layout.titles[at] in names.REMARK}
-    )
+def _proven_marks(columns: list[NumberParser], point_is_decimal: bool) -> set[str]:
+    marks = {mark for column in columns for mark in column.marks}
+    marks = marks or {mark for column in columns for mark in column.hints}
+    only_points = all(column.ambiguous_marks <= {"point"} for column in columns)
+    return marks or ({"point"} if point_is_decimal and only_points else set())
 
 
-def _data_chunks(layout: FileLayout, notes: ReadNotes) -> Iterator[pl.DataFrame]:
-    chunks = (_data_rows(whole, layout, notes) for whole in layout.grid.chunks())
-    return (chunk for chunk in chunks if not chunk.is_empty())
-
-
-def _data_rows(chunk: pl.DataFrame, layout: FileLayout, notes: ReadNotes) -> pl.DataFrame:
-    """Drop titles, blank rows, repeated headers, totals and rows with too many cells."""
-    if chunk[LINE][0] < layout.body.lines[0]:
-        chunk = chunk.filter(pl.col(LINE) >= layout.body.lines[0])
-    first = stripped(chunk["0"])
-    if first.has_nulls():
-        others = (
-            pl.any_horizontal(pl.exclude("0", LINE).is_not_null()) if chunk.width > 2 else False
-        )
-        chunk = chunk.filter(first.is_not_null() | chunk.with_columns(x=others)["x"])
-    checks = {_RAGGED: _has_extra_cells, "a repeated header": _repeats_header, "a total": _is_total}
-    for why, check in checks.items():
-        unwanted = check(chunk, layout)
-        if unwanted is not None and unwanted.any():
-            notes.skipped[why] += int(unwanted.sum())
-            chunk = chunk.filter(~unwanted)
-    return chunk
+def _data_chunks(layout: FileLayout, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
+    """Drops titles, blank rows, repeated headers, totals and rows with too many cells."""
+    checks = {"a repeated header": _repeats_header, _RAGGED: _has_extra_cells, "a total": _is_total}
+    for whole in layout.grid.chunks():
+        chunk = whole.filter(pl.col(LINE) >= layout.body.lines[0])
+        if (first := stripped(chunk["0"])).has_nulls():
+            others = pl.any_horizontal(False, pl.exclude("0", LINE).is_not_null())
+            chunk = chunk.filter(first.is_not_null() | others)
+        for why, check in checks.items():
+            if (unwanted := check(chunk, layout)) is not None and unwanted.any():
+                skipped[why] += int(unwanted.sum())
+                chunk = chunk.filter(~unwanted)
+        if not chunk.is_empty():
+            yield chunk
 
 
 def _has_extra_cells(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
-    """Rows longer than the header, in which a stray separator has shifted the values."""
+    """Finds rows longer than the header, in which a stray separator has shifted the values."""
     if layout.header.row is None or not layout.grid.cells_in_line:
         return None
     named = max((at + 1 for at, title in enumerate(layout.titles) if title), default=0)
@@ -166,26 +162,30 @@ def _has_extra_cells(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | Non
 
 
 def _repeats_header(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
-    written = layout.header.written
+    """Also refuses any other header: a row of different names, above one that has a time."""
+    written = [" ".join(name.split()) for name in layout.header.written]
     at = layout.time_sources[0].column if layout.time_sources else 0
-    if not written[at] or chunk[str(at)].dtype != pl.String:
+    if layout.grid.named or not written[at]:
         return None
-    again = stripped(chunk[str(at)]).eq_missing(written[at])
-    for *cells, line in chunk.filter(again).iter_rows():
-        if [" ".join(str(cell or "").split()) for cell in cells] != [
-            " ".join(name.split()) for name in written
-        ]:
+    times = stripped(chunk[str(at)])
+    again, timed = times.eq_missing(written[at]), times.str.contains("[0-9].*[0-9].*[0-9]")
+    odd = again | (~timed & timed.shift(-1) & bool(layout.time_sources)).fill_null(False)
+    for *cells, line in chunk.filter(odd).iter_rows():
+        row = [" ".join(str(cell or "").split()) for cell in cells]
+        words = [cell for cell in row if cell]
+        is_names = len(set(words)) > 1 and all(any(map(str.isalpha, word)) for word in words)
+        is_header = row[at] == written[at] or (is_names and any(w in names.TIME for w in words))
+        if is_header and row != written:
             raise FileError(
-                f"Line {line} starts a second table with other columns. "
-                "Save each table as a file of its own."
+                f"Line {line} starts a second table with other columns, stacked below the one "
+                f"from line {layout.body.lines[0]}. Save each table as a file of its own."
             )
     return again
 
 
 def _is_total(chunk: pl.DataFrame, layout: FileLayout) -> pl.Series | None:
-    """Summary rows such as "Total". With a time column they are dropped later, as untimed."""
+    """Finds rows such as "Total". With a time column they are dropped later, as untimed."""
     if layout.time_sources or chunk["0"].dtype != pl.String:
         return None
     words = chunk["0"].filter(~chunk["0"].str.contains("[0-9]")).unique()
-    totals = words.filter(pl.Series([word in names.SUMMARY for word in words], dtype=pl.Boolean))
-    return chunk["0"].is_in(totals.implode()).fill_null(False)
+    return chunk["0"].is_in([word for word in words if word in names.SUMMARY]).fill_null(False)

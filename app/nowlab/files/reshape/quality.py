@@ -1,120 +1,94 @@
-"""Quality and qualifier columns, applied to the readings beside them."""
+"""Applies quality and qualifier columns to the readings that they are of."""
 
 import re
+from itertools import compress
 
 import numpy as np
 
-from nowlab.conversion.tag_names import tag_key
-from nowlab.files.layout.roles import FileLayout
-from nowlab.files.layout.selectors import code_key, values_of
-from nowlab.files.reshape.notes import ReadNotes
-from nowlab.files.reshape.parsing import ParsedColumns
-from nowlab.files.table import FileError, ReadOptions
+from nowlab.files import vocabulary as names
+from nowlab.files.reshape.parsing import ParsedFile, listed_in
+from nowlab.files.table import FileError
 from nowlab.files.values.numbers import ABOVE, BELOW, BLANK, NUMBER, WORD, NumberCells
-from nowlab.files.vocabulary import QUESTIONABLE, NamePatterns
-from nowlab_models.core.arrays import Bools
 
-_GOOD = NamePatterns("good.* ok(0x0+)? true valid gut gültig buen[ao] bon(ne)? хорош.*")
-_BAD = NamePatterns(
-    ".*bad.* uncertain.* questionable doubtful suspect invalid false error.* stale no(data|tgood) "
-    "reject(ed)? cancell?ed void(ed)? retracted "
-    "(comm|sensor|device|calc).*fail.* .*timeout "
-    "schlecht ungültig unsicher mal[ao] mauvaise? плох.*"
-)
-_OUT_OF_SPEC = NamePatterns("(outof|off)spec.* oos high low")  # the product is bad, not the reading
+_SIGNS = {BELOW: "[<≤].*|lt|uj?|nd|bdl|lo[dq]", ABOVE: "[>≥].*|gt", NUMBER: "=*|-|eq"}
 
 
-def apply_flags(
-    readings: NumberCells,
-    column: int,
-    layout: FileLayout,
-    parsed: ParsedColumns,
-    options: ReadOptions,
-    notes: ReadNotes,
-) -> None:
-    """In place, mark bad-quality readings as text, and those beside "<" or ">" as censored."""
-    if layout.qualifier is not None and (
-        layout.tag is not None or abs(layout.qualifier - column) == 1
-    ):
-        signs = parsed.words[layout.qualifier]
-        kinds = [{"<": BELOW, ">": ABOVE}.get(label[:1], NUMBER) for label in signs.labels]
-        plain = readings.kinds == NUMBER
-        readings.kinds[plain] = np.array(kinds)[signs.codes[plain]]
-    if column in layout.quality:
-        bad = _bad_rows(layout.quality[column], layout, parsed, options, notes)
-        readings.kinds[bad & (readings.kinds != BLANK)] = WORD
+def apply_flags(file: ParsedFile, cells: NumberCells) -> None:
+    """In place, marks readings of bad quality as text, and those beside "<" or ">" as censored."""
+    for at in file.layout.columns_of(cells.column, "qualifier"):
+        (signs,), plain = file.read_words([at]), cells.kinds == NUMBER
+        found = [[re.fullmatch(one, s.lower()) for s in signs.labels] for one in _SIGNS.values()]
+        fits = np.array(found, np.bool_)
+        cells.kinds[plain] = np.select(list(fits), list(_SIGNS), NUMBER)[signs.codes[plain]]
+        if others := ", ".join(np.array(signs.labels)[~fits.any(axis=0)][:10]):
+            file.warn(f"In {file.layout.names[at]!r}, these are not known to be limits: {others}.")
+    for at, good in _good_labels(file, cells.column).items():
+        words, bad = file.words[at], [False, *(not flag for flag in good[1:])]
+        cells.kinds[words.where(bad) & (cells.kinds != BLANK)] = WORD
+        if refused := ", ".join(list(compress(words.labels, bad))[:20]):
+            file.understood.append(f"In {file.layout.names[at]!r}, these mean bad: {refused}.")
 
 
-def require_good_codes(layout: FileLayout, parsed: ParsedColumns, option: str) -> None:
-    """Refuse a `good_quality` that no column or no cell answers to."""
-    if not layout.quality:
-        raise FileError(
-            f"No column is known to hold quality codes. Name it, as in good_quality=Flag={option}.",
-            "good_quality",
-        )
-    codes = {code_key(cell) for at in layout.quality.values() for cell in parsed.words[at].labels}
-    if (
-        codes.isdisjoint(values_of(option) - {""})
-        and len(codes) > 1
-        and not any((parsed.words[at].codes == 0).any() for at in layout.quality.values())
-    ):
-        raise FileError(
-            f"No reading has the quality {option}. Set good_quality to those that mean good, "
-            f"out of: {', '.join(sorted(codes - {''})[:10])}.",
-            "good_quality",
-        )
+def require_good_codes(file: ParsedFile, option: str) -> None:
+    """Refuses a `good_quality` that no column or no cell answers to."""
+    if not (columns := file.read_words(file.layout.columns("quality"))):
+        message = f"No column is known to hold quality codes. Set good_quality to Flag={option},"
+        raise FileError(f"{message} if Flag is that column.", "good_quality")
+    codes = sorted({label for one in columns for label in one.labels[1:]})
+    blank = any((one.codes == 0).any() for one in columns)
+    if codes and not blank and not any(listed_in(option.rpartition("=")[2], codes)):
+        raise _ask(f"No reading has the quality {option}.", codes)
 
 
-def _bad_rows(
-    column: int, layout: FileLayout, parsed: ParsedColumns, options: ReadOptions, notes: ReadNotes
-) -> Bools:
-    words, title = parsed.words[column], layout.titles[column]
-    codes = [code_key(label) for label in words.labels]
-    good = _good_codes(codes, title, layout, options)
-    if good is None:
-        numbers = [at for at, code in enumerate(codes) if re.fullmatch(r"-?\d+|0x\w+", code)]
-        if numbers and len(set(codes) - {""}) > 1:
-            line = parsed.lines[np.argmax(words.codes == numbers[-1])]
-            raise FileError(
-                f"Line {line}: {title!r} is {words.labels[numbers[-1]]!r}, and systems differ on "
-                "what such codes mean. Set good_quality to those that mean good, out of: "
-                f"{', '.join(sorted(set(codes) - {''})[:10])}.",
-                "good_quality",
-            )
-        good = _good_words(codes, speaks_for_row=list(layout.quality.values()).count(column) > 1)
-    bad = [bool(code) and code not in good for code in codes]
-    refused = ", ".join(label for label, flag in zip(words.labels[:20], bad, strict=False) if flag)
-    note = f"{title!r} marks readings as bad by: {refused}." if refused else ""
-    note = note or f"Nothing in {title!r} is known to mean bad, so its readings are all kept."
-    notes.understood.append(note)
-    return np.array(bad)[words.codes]
+def _ask(problem: str, codes: list[str]) -> FileError:
+    advice = f"Set good_quality to those that mean good, out of: {', '.join(codes[:10])}."
+    return FileError(f"{problem} {advice}", "good_quality")
 
 
-def _good_codes(
-    codes: list[str], title: str, layout: FileLayout, options: ReadOptions
-) -> set[str] | None:
-    """The good codes, where the caller or the file's format says which they are."""
-    if options.good_quality:
-        return values_of(options.good_quality)
-    partial = any(re.fullmatch(r"[1-9][0-9]?", code) for code in codes)
-    if tag_key(title).endswith("confidence") and "100" in codes and not partial:  # in percent
-        return {"100"}
-    if title in QUESTIONABLE:
-        return {"false", "0"}
-    if tag_key(title) == "validity" and layout.has("varname"):  # WinCC
-        return {"1"}
-    if layout.has("millitm"):  # FactoryTalk leaves the status of a good reading blank
-        return {"0"}
-    if re.sub(r"[\W_]", "", tag_key(title)) in ("opcquality", "dataintegrity"):  # OPC DA
-        return {code for code in codes if code in map(str, range(192, 220)) or code in _GOOD}
-    return None
+def _good_labels(file: ParsedFile, value: int) -> dict[int, list[bool]]:
+    """Returns which labels mean good, in each quality column of a value."""
+    layout, columns = file.layout, file.layout.columns_of(value, "quality")
+    labels = {at: one.labels for at, one in zip(columns, file.read_words(columns), strict=True)}
+    name, _, codes = (file.options.good_quality or "").rpartition("=")
+    coded = [at for at in columns if layout.given.get(at) == "good_quality"]
+    coded += [at for at in columns if codes and not name and any(listed_in(codes, labels[at]))]
+    good = {at: listed_in(codes, labels[at]) if at in coded else _known(file, at) for at in columns}
+    in_words = any(label in names.GOOD for at in columns if good[at] for label in labels[at])
+    for at in (at for at in columns if not good[at]):
+        if coded or in_words:  # another column says the same
+            layout.roles[at], layout.given[at] = "unused", ""
+        elif codes and not name:
+            good[at] = listed_in(codes, labels[at])
+        else:
+            raise _ask(f"Systems differ on the codes in {layout.names[at]!r}.", labels[at][1:])
+    return {at: flags for at, flags in good.items() if flags}
 
 
-def _good_words(codes: list[str], speaks_for_row: bool) -> set[str]:
-    """The quality words that mean good.
-
-    If a tag's own column uses "Good", unknown words are bad. Otherwise only known bad words are.
-    """
-    if not speaks_for_row and any(code.startswith("good") for code in codes):
-        return {code for code in codes if code in _GOOD or code in _OUT_OF_SPEC}
-    return {code for code in codes if code not in _BAD}
+def _known(file: ParsedFile, column: int) -> list[bool]:
+    """Returns which labels mean good by the column's title or its words. Empty if none tell."""
+    layout, words, title = file.layout, file.words[column], file.layout.titles[column]
+    parts = [[label, *re.split(r"[,;|/+()]| - ", label)] for label in words.labels]
+    bad = np.array([any(part in names.BAD for part in own) for own in parts])
+    good = np.array([any(part in names.GOOD for part in own) for own in parts]) & ~bad
+    numbers = any(re.fullmatch(r"-?[\d.,]+ ?%?|0x\w+", label) for label in words.labels)
+    blanks, flags = not words.codes.all(), any(listed_in("true,false,yes,no", words.labels))
+    told = column in layout.given and not names.mentions(title, names.QUALITY)
+    if names.mentions(title, names.QUESTIONABLE) or layout.called("Millitm"):  # or FactoryTalk's
+        return listed_in("0,false,no", words.labels)
+    if numbers and title in names.OPC_QUALITY:
+        return list(good | listed_in(">191", words.labels))
+    if numbers and (names.mentions(title, names.SHARE_GOOD) or layout.called("VarName")):  # WinCC's
+        in_percent = any(listed_in(">10", words.labels))
+        return listed_in(">75" if in_percent else "1", words.labels)
+    if told and blanks and not (numbers or good.any()):  # it is filled where something is wrong
+        return list(good)
+    if (numbers and len(parts) > 2) or (told and flags):
+        return []
+    own = sum(column in layout.beside.get(at, ()) for at in range(column - 2, column + 3)) < 2
+    if own and any(label.lower().startswith("good") for label in words.labels):
+        return list(good | [label in names.OUT_OF_SPEC for label in words.labels])
+    unknown = list(compress(words.labels, ~(good | bad)))[1:]
+    if unknown and len(unknown) + good.sum() + blanks > 1:
+        problem = f"{unknown[0]!r} in {layout.names[column]!r} is not known to be bad, and is kept."
+        file.warn(str(_ask(problem, words.labels[1:])))
+    return list(~bad)

@@ -1,18 +1,22 @@
-"""The UTC time of each row, from the file's time columns or from the `period` option."""
+"""The UTC time of each row: from the file's dates, its elapsed time, or the `period` option."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 
-from nowlab.files.layout.roles import FileLayout
-from nowlab.files.reshape.notes import ReadNotes
-from nowlab.files.reshape.parsing import ParsedColumns
-from nowlab.files.table import DAY, NO_TIME, FileError, ReadOptions
-from nowlab.files.times.dates import ORDER_NAMES
+from nowlab.files import vocabulary as names
+from nowlab.files.layout.file_layout import FileLayout
+from nowlab.files.reshape.parsing import ParsedFile
+from nowlab.files.table import NO_TIME, FileError
+from nowlab.files.times.dates import ORDER_NAMES, parse_date
 from nowlab.files.times.sources import TimeSource
+from nowlab.files.times.timestamps import SPREADSHEET_1970
 from nowlab.files.times.zones import repeated_hour, to_utc
 from nowlab.files.values.categorical import Codes
-from nowlab_models.core.arrays import Bools, Ints
+from nowlab.files.values.numbers import NumberCells
+from nowlab_models.core.arrays import Floats, Ints
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DEFAULT_START = datetime(2000, 1, 1, tzinfo=UTC)
@@ -20,144 +24,166 @@ _LAST_TIME = datetime(2200, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def undated(layout: FileLayout) -> FileError:
-    """The refusal of a file whose rows have no times."""
-    if layout.tag is not None:
-        message = "Each row names a tag, but no column holds dates. Set time_column."
-        return FileError(message, "time_column")
-    message = "No column holds dates. Set period to the time between rows, such as 1min."
-    return FileError(message, "period")
+def undated(layout: FileLayout) -> FileError | None:
+    """Returns the refusal of a file whose rows have no times."""
+    elapsed, period = layout.column("elapsed"), layout.options.period is not None
+    if layout.time_sources or (elapsed is not None and (period or _unit_of(layout, elapsed))):
+        return None
+    parts = "If the date is in parts, set roles, as in Y=year;M=month;D=day;H=hour."
+    parts = f"{_may_be_elapsed(layout)} {parts}".strip()
+    if elapsed is None and layout.columns("tag"):
+        return FileError(f"Each row names a tag, but no column holds dates. {parts}", "roles")
+    advice = "the time between rows, or to the unit of the elapsed time, such as 1min"
+    message = f"No column holds dates. Set period to {advice}. {parts}"
+    return None if period else FileError(message, "period")
+
+
+def _may_be_elapsed(layout: FileLayout) -> str:
+    """Returns a sentence on the columns that rise in uneven steps, or ""."""
+    rising: list[str] = []
+    for at in (at for at in layout.columns("value", "unused") if at not in layout.given):
+        steps = np.diff(layout.body.numbers(at))
+        up, repeats = steps[steps > 0], (steps == 0).sum() if layout.columns("tag") else 0
+        if len(up) > max(3, 0.9 * (len(steps) - repeats)) and 2 * up.min() <= up.max():
+            rising.insert(0 if _unit_of(layout, at) else len(rising), layout.names[at])
+    listed = " or ".join(map(repr, rising[:5]))
+    return listed and f"If {listed} is the elapsed time, set roles, as in {rising[0]}=elapsed."
+
+
+def _unit_of(layout: FileLayout, column: int) -> timedelta | None:
+    title = f"{layout.titles[column]} {layout.header.units[column]}"
+    units = (unit for unit, kind in names.TIME_UNITS.items() if names.mentions(title, kind))
+    return next((timedelta(**{unit: 1}) for unit in units), None)
 
 
 class RowTimes:
     """Applies the date order and time zone to parsed timestamps."""
 
-    def __init__(
-        self, layout: FileLayout, parsed: ParsedColumns, options: ReadOptions, notes: ReadNotes
-    ) -> None:
-        self._layout, self._parsed, self._options, self._notes = layout, parsed, options, notes
-        orders = [stamps.distinct_dates.possible_orders() for stamps in parsed.stamps.values()]
+    def __init__(self, file: ParsedFile) -> None:
+        self.file, self._options = file, file.options
+        self.date_order: str | None = None  # if it made a difference
+        self.elapsed: str | None = None  # the column, if its own numbers time the rows
+        orders = [stamps.distinct_dates.possible_orders() for stamps in file.stamps.values()]
+        orders.append(_wincc_orders(file.layout))
         self._proven_orders = {fitting[0] for fitting in orders if len(fitting) == 1}
-        if layout.date_order:
-            self._proven_orders.add(layout.date_order)
 
-    def times(self, time_source: TimeSource | None, tags: Codes | None = None) -> Ints:
-        """Each row's UTC time, or NO_TIME. `tags` gives each row's tag in a long file."""
-        if time_source is None:
-            return self._undated()
-        local, order = self._local_times(time_source)
-        if order in ORDER_NAMES:
-            self._notes.date_order = order
-        times = self._in_utc(time_source, local, tags)
-        stamps = self._parsed.stamps[time_source]
-        own_zone = time_source.named_utc or stamps.utc[local != NO_TIME].all()
+    def times(self, source: TimeSource | None, series: Codes) -> Ints:
+        """Returns each row's UTC time, or NO_TIME, and says how it was read."""
+        if source is None:
+            return self._undated
+        file, stamps = self.file, self.file.stamps[source]
+        local, order = stamps.local_times(self._options.date_order, self._proven_orders)
+        self.date_order = order if order in ORDER_NAMES else self.date_order
+        times = self.in_utc(source, local, series)
+        own_zone = source.named_utc or stamps.utc[local != NO_TIME].all()
         if not own_zone:
-            self._question_zone(np.where(stamps.utc, NO_TIME, local), stamps.lines, tags)
-        details = [
-            ORDER_NAMES.get(order),
-            time_source.scale and f"as {time_source.scale}",
-            "with their own offset" if own_zone else f"in {self._options.timezone or 'UTC'}",
-        ]
-        source = " and ".join(
-            repr(self._layout.titles[at]) for at in dict.fromkeys(time_source.columns)
-        )
-        self._notes.understood.append(f"Times are in {source}, {', '.join(filter(None, details))}.")
+            self._question_zone(np.where(stamps.utc, NO_TIME, local), series)
+        zone = "with their own offset" if own_zone else f"in {self._options.timezone or 'UTC'}"
+        details = [ORDER_NAMES.get(order), source.scale and f"as {source.scale}", zone]
+        columns = " and ".join(repr(file.layout.names[at]) for at in source.columns)
+        file.understood.append(f"Times are in {columns}, {', '.join(filter(None, details))}.")
+        if (window := file.layout.window) and source == window[1]:  # a spot sample has no end
+            return np.where(times == NO_TIME, self.instants(window[0], series), times)
         return times
 
-    def arrivals(self) -> Ints | None:
-        """When each row's result was reported, if the file has a readable column for it."""
-        time_source = self._layout.arrival
-        if time_source is None:
-            return None
-        try:
-            local, _ = self._local_times(time_source)
-            known = local != NO_TIME
-            # Only by the end of a bare date is the result sure.
-            if self._layout.result_state is None and not (local[known] % DAY).any():
-                local = np.where(known, local + DAY, NO_TIME)
-            arrived = self._in_utc(time_source, local, None)
-        except FileError as error:
-            self._notes.leave_out(time_source.name, str(error))
-            return None
-        self._notes.understood.append(f"Results arrived at the times in {time_source.name!r}.")
-        return arrived
+    def local(self, source: TimeSource) -> Ints:
+        """Returns the times as the clock showed them, or in UTC where they carry an offset."""
+        stamps = self.file.stamps[source]
+        return stamps.local_times(self._options.date_order, self._proven_orders)[0]
 
-    def local(self, time_source: TimeSource) -> Ints:
-        """As the clock showed them, or in UTC where they carry an offset."""
-        return self._local_times(time_source)[0]
+    def instants(self, source: TimeSource, series: Codes | None = None) -> Ints:
+        return self.in_utc(source, self.local(source), series)
 
-    def has_offsets(self, time_source: TimeSource) -> bool:
-        return time_source.named_utc or bool(self._parsed.stamps[time_source].utc.any())
-
-    def instants(self, time_source: TimeSource, tags: Codes | None = None) -> Ints:
-        """As `times`, with no note of it."""
-        return self._in_utc(time_source, self.local(time_source), tags)
-
-    def zoned(self, local: Ints) -> Ints:
-        return to_utc(local, self._options.timezone or "UTC", self._parsed.lines)
-
-    def timed_rows(self, times: Ints, has_data: Bools) -> Bools:
-        """Which rows have a time. Counts data rows without one, and raises if they are most."""
-        timed: Bools = (times != NO_TIME) & self._parsed.chosen
-        lost = np.flatnonzero(has_data & self._parsed.chosen & ~timed)
-        if lost.size:
-            line = self._parsed.lines[lost[0]]
-            if lost.size > max(timed.sum(), 10) or not timed.any():
-                raise FileError(
-                    f"Line {line} and most others have no readable time. "
-                    "Set time_column to the column that holds it.",
-                    "time_column",
-                )
-            self._notes.skipped["no readable time"] += lost.size
-            self._notes.understood.append(f"The first row with no readable time is line {line}.")
-        return timed
-
-    def _question_zone(self, local: Ints, lines: Ints, tags: Codes | None) -> None:
-        zone = self._options.timezone or "UTC"
-        if found := repeated_hour(local, zone, tags):
-            row, example = found
-            when = f"{_EPOCH + int(local[row]) * _MICROSECOND:%Y-%m-%d %H:%M}"
-            self._notes.zone_question = (
-                f"From line {lines[row]}, at {when}, an hour comes twice. Clocks went back then in "
-                f"{example} and elsewhere, but not in {zone}, in which the file is read. "
-                "Set timezone to the zone that the file was written in."
-            )
-            self._notes.warn(self._notes.zone_question)
-
-    def _local_times(self, time_source: TimeSource) -> tuple[Ints, str]:
-        return self._parsed.stamps[time_source].local_times(
-            self._options.date_order, self._proven_orders
-        )
-
-    def _in_utc(self, time_source: TimeSource, local: Ints, tags: Codes | None) -> Ints:
-        stamps, zone = self._parsed.stamps[time_source], self._options.timezone
+    def in_utc(self, source: TimeSource, local: Ints, series: Codes | None = None) -> Ints:
+        stamps, zone = self.file.stamps[source], self._options.timezone
         if stamps.zone_name and zone is None:
             raise FileError(
                 f"Line {stamps.lines[0]}: times end in {stamps.zone_name!r}, and such short names "
                 "are not unique. Set timezone to the zone's full name, such as America/Chicago.",
                 "timezone",
             )
-        if zone is None or zone == "UTC" or time_source.named_utc:
+        if zone is None or zone == "UTC" or source.named_utc:
             return local
-        zoned = to_utc(np.where(stamps.utc, NO_TIME, local), zone, stamps.lines, tags)
+        zoned = to_utc(np.where(stamps.utc, NO_TIME, local), zone, stamps.lines, series)
         return np.where(stamps.utc, local, zoned)
 
-    def _undated(self) -> Ints:
-        """Times by the period. Without one, rows of one batch get one stand-in time."""
-        period, layout = self._options.period, self._layout
-        if period is not None and layout.tag is None:
-            return self._periodic(period)
-        if layout.batch is None:
-            raise undated(layout)
-        return self._parsed.words[layout.batch].codes.astype(np.int64)
+    def timed_rows(self, times: Ints, columns: Iterable[NumberCells]) -> Ints:
+        """Returns the rows with a time. Counts readings with none, and raises if they are most."""
+        file, timed = self.file, np.flatnonzero((times != NO_TIME) & self.file.chosen)
+        lost = np.flatnonzero((times == NO_TIME) & file.chosen)
+        lost = lost[np.logical_or.reduce([cells[lost].measured for cells in columns])]
+        line = file.lines[lost[0] if lost.size else 0]
+        if lost.size > max(timed.size, 10) or not timed.size:
+            problem = f"Line {line} and most others have no readable time."
+            raise FileError(f"{problem} Set time_column to the one that holds it.", "time_column")
+        if lost.size:
+            file.skipped["no readable time"] += lost.size
+            file.understood.append(f"The first row with no readable time is line {line}.")
+        return timed
 
-    def _periodic(self, period: timedelta) -> Ints:
-        start = self._options.first_time or _DEFAULT_START
+    def _question_zone(self, local: Ints, series: Codes) -> None:
+        zone = self._options.timezone or "UTC"
+        if found := repeated_hour(local, zone, series):
+            row, example = found
+            when = f"{_EPOCH + int(local[row]) * _MICROSECOND:%Y-%m-%d %H:%M}"
+            self.file.zone_question = (
+                f"From line {self.file.lines[row]}, at {when}, an hour comes twice. Clocks went "
+                f"back then in {example} and elsewhere, but not in {zone}, in which the file is "
+                "read. Set timezone to the zone that the file was written in."
+            )
+            self.file.warn(self.file.zone_question)
+
+    @cached_property
+    def _undated(self) -> Ints:
+        """Without a period or an elapsed time, rows of one batch get one stand-in time."""
+        file, layout, options = self.file, self.file.layout, self._options
+        if refusal := undated(layout):
+            if (batch := layout.column("batch")) is None:
+                raise refusal
+            return file.words[batch].codes.astype(np.int64)
+        counts, unit = self._counted_time()
+        start = options.first_time or _DEFAULT_START
         first = (start.replace(tzinfo=start.tzinfo or UTC) - _EPOCH) // _MICROSECOND
-        step, lines = period // _MICROSECOND, self._parsed.lines
-        if step <= 0 or first + step * len(lines) > (_LAST_TIME - _EPOCH) // _MICROSECOND:
+        micros = first + np.round(counts * (unit / _MICROSECOND))
+        if unit <= timedelta(0) or (abs(micros) > (_LAST_TIME - _EPOCH) / _MICROSECOND).any():
             raise FileError("Set period to a positive time that ends before 2200.", "period")
-        if start.tzinfo is None and self._options.timezone:
-            first = int(to_utc(np.array([first]), self._options.timezone, lines)[0])
-        self._notes.understood.append(f"Rows are {period} apart, from {start.isoformat()}.")
-        return first + step * np.arange(len(lines))
+        if start.tzinfo is None and options.timezone:
+            micros += to_utc(np.array([first]), options.timezone, file.lines)[0] - first
+        file.understood.append(f"Times count from {start.isoformat()}, in units of {unit}.")
+        return np.where(np.isnan(micros), NO_TIME, micros).astype(np.int64)
+
+    def _counted_time(self) -> tuple[Floats, timedelta]:
+        """Returns how long after the start each row is, and in what unit."""
+        file, layout, period = self.file, self.file.layout, self._options.period or timedelta(0)
+        if (at := layout.column("elapsed")) is None:
+            if advice := _may_be_elapsed(layout):
+                file.warn(advice)
+            return np.arange(len(file.lines), dtype=float), period
+        cells, name, unit = file.readings(at), layout.names[at], _unit_of(layout, at)
+        counts, steps = np.where(cells.measured, cells.values, np.nan), np.diff(cells.numbers)
+        usual = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
+        restarts = not layout.columns("tag", "series") and 0 < 2 * (steps < 0).sum() < len(steps)
+        if restarts:
+            counts[cells.measured] += np.cumsum([0, *np.where(steps < 0, usual - steps, 0)])
+        even = np.isclose(steps[steps > 0], usual, rtol=0.1).sum() >= 0.8 * (steps > 0).sum()
+        if period and even and at not in layout.given:  # it is the time between rows, bar gaps
+            rows = np.diff(counts[cells.measured]) / usual
+            rows = np.where(abs(rows - rows.round()) < 0.1, rows.round(), rows)
+            counts[cells.measured] = np.cumsum([0, *rows])
+            if not np.isclose(usual * ((unit or period) / period), 1, rtol=0.1):
+                advice = f"If 1 means {unit or period}, set roles to {name}=elapsed."
+                file.warn(f"A step of {usual:g} in {name!r} is taken as one period. {advice}")
+            return counts, period
+        self.elapsed = None if restarts else name
+        if at not in layout.given:
+            file.warn(f"{name!r} is taken as elapsed time, in which 1 is {unit or period}.")
+        return counts, unit or period
+
+
+def _wincc_orders(layout: FileLayout) -> list[str]:
+    """WinCC repeats each time as millionths of a spreadsheet day, which shows the date order."""
+    if len(columns := layout.called("TimeString") + layout.called("Time_ms")) != 2:
+        return []
+    days = parse_date(layout.body.cells[0, columns[0]].partition(" ")[0])
+    day = layout.body.values[0, columns[1]] // 1e6 - SPREADSHEET_1970
+    return [order for order in days if days[order] == day]

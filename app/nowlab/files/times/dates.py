@@ -39,43 +39,28 @@ _UNIT_SIGNS = re.compile("[年月日년월일]")
 
 @lru_cache(maxsize=4096)
 def parse_date(text: str) -> Days:
-    """The text's day number under each date order that fits it. Empty if it is no date."""
+    """Returns the text's day number under each date order that fits it."""
     if len(text) > 40 or re.search(r"[^\w\s.,/-]", text):
         return {}
-    if re.fullmatch(r"(19|20)[0-9]{6}", text):
-        return _in_any_order(_day(text[:4], text[4:6], text[6:]))
+    text = re.sub(r"^((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})$", r"\1-\2-\3", text)
     tokens = re.findall(r"[0-9]+|[^\W0-9_]+", _UNIT_SIGNS.sub(" ", text))
     numbers = [token for token in tokens if token.isascii() and token.isdigit()]
     if len(numbers) not in (2, 3):
         return {}
     words = [token for token in tokens if token not in numbers and token not in _FILLER]
-    if len(numbers) == 3 and not words:
-        return _numeric_days(*numbers)
-    if len(numbers) == 2 and len(words) == 1:
-        return _named_month_days(words[0], *numbers)
-    return {}
-
-
-def _numeric_days(first: str, second: str, third: str) -> Days:
-    if len(first) == 4:
-        return _in_any_order(_day(first, second, third))
+    if len(numbers) + len(words) != 3:
+        return {}
+    for word in words:
+        numbers.insert(1, next((str(at) for at, one in enumerate(_MONTHS, 1) if word in one), "0"))
+    first, second, third = numbers
     days = {
         "dmy": _day(third, second, first),
         "mdy": _day(third, first, second),
         "ymd": _day(first, second, third),
     }
+    if len(first) == 4 or words:  # 11-Sep-19 is as PI and Excel write it
+        days = dict.fromkeys(ORDERS, days["ymd" if len(first) == 4 else "dmy"])
     return {order: day for order, day in days.items() if day is not None}
-
-
-def _named_month_days(word: str, first: str, second: str) -> Days:
-    month = next((str(at) for at, names in enumerate(_MONTHS, 1) if word in names), "0")
-    if len(first) == 4:
-        return _in_any_order(_day(first, month, second))
-    return _in_any_order(_day(second, month, first))  # 11-Sep-19, as PI and Excel write it
-
-
-def _in_any_order(day: int | None) -> Days:
-    return {} if day is None else dict.fromkeys(ORDERS, day)
 
 
 def _day(year: str, month: str, day: str) -> int | None:
@@ -90,7 +75,7 @@ def _day(year: str, month: str, day: str) -> int | None:
 
 
 class DistinctDates:
-    """The distinct date texts of one column, from which its date order is inferred."""
+    """Infers a column's date order from its distinct date texts."""
 
     def __init__(self, texts: Sequence[str], lines: Sequence[int]) -> None:
         self.days = [parse_date(text) for text in texts]
@@ -101,15 +86,11 @@ class DistinctDates:
         ]
 
     def possible_orders(self) -> list[str]:
-        """The orders that fit every date."""
         orders = [order for order in ORDERS if all(order in days for days, _, _ in self._ambiguous)]
         if "ymd" in orders:  # mistaking the day for a two-digit year puts the rows years apart
             orders = [order for order in orders if not self._years_apart(order)] or orders
-        if (
-            "dmy" in orders
-            and self._ambiguous
-            and all("." in text for _, text, _ in self._ambiguous)
-        ):
+        dotted = self._ambiguous and all("." in text for _, text, _ in self._ambiguous)
+        if dotted and "dmy" in orders:
             return ["dmy"]  # no country writes month.day.year with points
         return orders
 
@@ -118,7 +99,7 @@ class DistinctDates:
         return len(distinct) > 1 and bool(np.median(np.diff(distinct)) > 300)
 
     def order(self, chosen: str | None, elsewhere: Collection[str]) -> str | None:
-        """The date order to use, or None if it makes no difference. Raises if it is ambiguous.
+        """Returns the date order, or None if it makes no difference. Raises if it is ambiguous.
 
         `chosen` is the caller's option. `elsewhere` holds the orders that other columns prove.
         """
@@ -143,15 +124,10 @@ class DistinctDates:
 
     def _check_fit(self, order: str) -> None:
         for days, text, line in self._ambiguous:
-            if order in days:
-                continue
-            if others := self.possible_orders():
-                raise FileError(
-                    f"Line {line}: {text!r} is no date when read {ORDER_NAMES[order]}. "
-                    f"Set date_order to {' or '.join(others)}.",
-                    "date_order",
+            if order not in days:
+                others = " or ".join(self.possible_orders())
+                advice = (
+                    f"Set date_order to {others}." if others else "Write all dates in one order."
                 )
-            raise FileError(
-                f"Line {line}: {text!r} is no date when read {ORDER_NAMES[order]}, as other "
-                "dates in its column are. Write them all in one order."
-            )
+                problem = f"Line {line}: {text!r} is no date when read {ORDER_NAMES[order]}."
+                raise FileError(f"{problem} {advice}", "date_order" if others else None)

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from nowlab.files.formats.grid import stripped
 from nowlab.files.table import DAY, NO_TIME, SECOND
 from nowlab.files.times.dates import DistinctDates, parse_date
 from nowlab.files.values.categorical import Categorical, CategoricalParser
@@ -41,7 +40,7 @@ SPREADSHEET_DAY_ZERO = r"^(?:1899-12-3[01]|190[04]-01-01)[ T]"  # before a bare 
 
 
 def _split(cells: pl.Series) -> pl.DataFrame:
-    """Split timestamps into the columns `date`, `micros`, `utc` and `zone`.
+    """Splits timestamps into the columns `date`, `micros`, `utc` and `zone`.
 
     `date` stays text. `micros` counts from its midnight, and is null for an impossible time.
     """
@@ -72,7 +71,6 @@ def _split(cells: pl.Series) -> pl.DataFrame:
 
 
 def dates_and_times(cells: pl.Series) -> tuple[Bools, Bools]:
-    """Which cells have a date, and which have only a time of day."""
     dates = _split(cells.str.replace(SPREADSHEET_DAY_ZERO, ""))["date"]
     known = [text for text in dates.drop_nulls().unique() if parse_date(text)]
     has_date = dates.is_in(pl.Series(known, dtype=pl.String).implode()).fill_null(False)
@@ -91,7 +89,7 @@ def as_floats(cells: pl.Series) -> Floats:
 
 
 def scale_of(numbers: Floats) -> str | None:
-    """The unit in which these numbers are plausible times (a key of `_SCALES`), or None."""
+    """Returns the unit in which these numbers are plausible times, or None."""
     for name, (least, greatest, _) in _SCALES.items():
         if numbers.size and np.mean((numbers >= least) & (numbers <= greatest)) >= 0.9:
             return name
@@ -128,7 +126,7 @@ def _since_midnight(time_of_day: pl.Series) -> Ints:
 
 @dataclass(frozen=True)
 class Timestamps:
-    """A time column whose date order and zone are still to be applied."""
+    """Holds a time column whose date order and zone are still to be applied."""
 
     dates: Categorical  # blank where `micros` counts from 1970
     micros: Ints
@@ -143,7 +141,7 @@ class Timestamps:
         return DistinctDates(self.dates.labels, self.lines[first_rows].tolist())
 
     def local_times(self, chosen: str | None, elsewhere: Collection[str]) -> tuple[Ints, str]:
-        """The times with no zone applied, and the date order if one was needed."""
+        """Returns the times with no zone applied, and the date order if one was needed."""
         order = self.distinct_dates.order(chosen, elsewhere)
         days = np.array([day.get(order or "ymd", np.nan) for day in self.distinct_dates.days])
         days[0] = 0
@@ -162,8 +160,8 @@ class TimestampParser:
         self._utc: list[Bools] = []
         self._zone_name: str | None = None
 
-    def add(self, cells: pl.Series) -> None:
-        cells = stripped(cells)
+    def add(self, cells: pl.Series, later: Floats) -> None:
+        """`later` is the microseconds to add to each time, and negative where it is unreadable."""
         dates = pl.repeat("", len(cells), eager=True)
         if self._scale:
             micros = _numeric_times(cells, self._scale)
@@ -174,18 +172,16 @@ class TimestampParser:
             dates, time_of_day = cells.str.splitn(" ", 2).struct.unnest()
             micros, utc = _since_midnight(time_of_day), np.zeros(len(cells), np.bool_)
         else:
-            dates, micros, utc = self._parse_free_form(cells)
+            parts = _split(cells)
+            zones = parts["zone"].filter(~parts["utc"]).drop_nulls()
+            self._zone_name = self._zone_name or next(iter(zones), None)
+            dates, utc = parts["date"], parts["utc"].to_numpy()
+            undated = dates.fill_null("") == ""
+            micros = parts["micros"].set(undated, None).fill_null(NO_TIME).to_numpy()
         self._dates.add(dates)
-        self._micros.append(micros)
+        known = (micros != NO_TIME) & (later >= 0)
+        self._micros.append(np.where(known, micros + later.round().astype(np.int64), NO_TIME))
         self._utc.append(utc)
-
-    def _parse_free_form(self, cells: pl.Series) -> tuple[pl.Series, Ints, Bools]:
-        parts = _split(cells)
-        zones = parts["zone"].filter(~parts["utc"]).drop_nulls()
-        self._zone_name = self._zone_name or next(iter(zones), None)
-        undated = (parts["date"].fill_null("") == "").to_numpy()
-        micros = np.where(undated, NO_TIME, parts["micros"].fill_null(NO_TIME).to_numpy())
-        return parts["date"], micros, parts["utc"].to_numpy()
 
     def finish(self, lines: Ints) -> Timestamps:
         micros, utc = np.concatenate(self._micros), np.concatenate(self._utc)

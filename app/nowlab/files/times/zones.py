@@ -23,7 +23,7 @@ _HOUR = DAY // 24
 
 
 def newest_first(times: Ints, tags: Codes | None = None) -> bool:
-    """Whether most steps go back in time. With `tags` (a long file), within each tag."""
+    """Tells whether most steps go back in time. With `tags` (a long file), within each tag."""
     if tags is not None:
         times = times[np.argsort(tags, kind="stable")]
     steps = np.diff(times[times != NO_TIME])
@@ -31,7 +31,7 @@ def newest_first(times: Ints, tags: Codes | None = None) -> bool:
 
 
 def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> Ints:
-    """Convert local times, given in file order, to UTC.
+    """Converts local times, given in file order, to UTC.
 
     The order resolves the hour that occurs twice when daylight saving ends.
     """
@@ -57,18 +57,17 @@ def to_utc(local: Ints, zone: str, lines: Ints, tags: Codes | None = None) -> In
     return early
 
 
-def repeated_hour(local: Ints, zone: str, tags: Codes | None = None) -> tuple[int, str] | None:
-    """The first row at which local times start an hour again, though clocks in `zone` did not.
+def repeated_hour(local: Ints, zone: str, tags: Codes) -> tuple[int, str] | None:
+    """Returns the first row at which local times repeat an hour, though `zone` did not.
 
     With it comes a zone whose clocks did.
     """
     rows = np.flatnonzero(local != NO_TIME)
-    codes = np.zeros(len(local), np.int64) if tags is None else tags
     if newest_first(local, tags):
         rows = rows[::-1]
-    rows = rows[np.argsort(codes[rows], kind="stable")]
+    rows = rows[np.argsort(tags[rows], kind="stable")]
     steps = np.diff(local[rows])
-    again = (steps <= 0) & (steps > -_HOUR) & (np.diff(codes[rows]) == 0)
+    again = (steps <= 0) & (steps > -_HOUR) & (np.diff(tags[rows]) == 0)
     # Equal times count in a file of hourly rows, but not where rows share their times as a rule.
     if (steps == 0).sum() > max(2, len(steps) / 100):
         again &= steps < 0
@@ -100,7 +99,7 @@ def in_zone(local: Ints, zone: str, repeated: Literal["earliest", "latest"]) -> 
 
 
 def _second_pass(times: Ints) -> Bools:
-    """Which of these times lie in the second occurrence of a repeated hour.
+    """Tells which of these times lie in the second occurrence of a repeated hour.
 
     Those from the first backward step on or, with no such step, the second of two equal times.
     """

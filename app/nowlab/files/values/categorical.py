@@ -1,6 +1,8 @@
 """Text columns stored as integer codes, since plant files repeat the same few words."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -9,14 +11,14 @@ from numpy.typing import NDArray
 from nowlab.conversion.spreadsheets import as_typed
 from nowlab.conversion.tag_names import tag_key
 from nowlab.files.formats.grid import stripped
-from nowlab_models.core.arrays import Ints, Texts
+from nowlab_models.core.arrays import Bools, Ints, Texts
 
 Codes = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
 class Categorical:
-    """A dictionary-encoded column: row i holds `labels[codes[i]]`."""
+    """Holds a dictionary-encoded column: row i holds `labels[codes[i]]`."""
 
     codes: Codes
     labels: list[str]  # labels[0] is "", for blank cells
@@ -24,14 +26,25 @@ class Categorical:
     def texts(self) -> Texts:
         return np.array(self.labels, dtype=object)[self.codes]
 
+    def values(self, rows: Ints | Bools) -> list[str]:
+        """Returns the different labels of these rows, without the blank."""
+        return [self.labels[code] for code in np.unique(self.codes[rows]) if code]
+
+    def where(self, flags: list[bool]) -> Bools:
+        """Spreads a flag for each label over the rows."""
+        return np.array(flags)[self.codes]
+
+    @cached_property
+    def has_text(self) -> bool:
+        return not all(re.fullmatch(r"[-+.,0-9]*(e[-+]?[0-9]+)?", one) for one in self.labels)
+
     def by_key(self) -> "Categorical":
-        """With each label in its first spelling, whatever its letter case."""
+        """Returns it with each label in its first spelling, whatever its letter case."""
         first: dict[str, int] = {}
         merged = [first.setdefault(tag_key(label), at) for at, label in enumerate(self.labels)]
         return Categorical(np.array(merged, np.int32)[self.codes], self.labels)
 
     def joined(self, other: "Categorical", separator: str) -> "Categorical":
-        """Each row's two labels as one."""
         size = len(other.labels)
         pairs, codes = np.unique(
             self.codes.astype(np.int64) * size + other.codes, return_inverse=True
@@ -42,7 +55,6 @@ class Categorical:
         return Categorical(codes.astype(np.int32) + np.int32(1), ["", *labels])
 
     def groups(self, rows: Ints) -> dict[str, Ints]:
-        """These rows, by their label."""
         rows = rows[np.argsort(self.codes[rows], kind="stable")]
         groups = np.split(rows, np.flatnonzero(np.diff(self.codes[rows])) + 1)
         return {self.labels[self.codes[group[0]]]: group for group in groups if group.size}

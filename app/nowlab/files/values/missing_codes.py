@@ -12,8 +12,10 @@ from nowlab_models.core.arrays import Floats
 _CODE = re.compile(r"-[1-9]0{2,}|-9{2,}|-?9{3,}(\.\d+)?|-?3276[78]|65535|-?[\d.]+e\+[3-9]\d+")
 
 
-def mark_missing(cells: NumberCells, option: str) -> None:
-    """In place, make bad readings of the numbers in the `missing_values` option."""
+def mark_missing(cells: NumberCells, option: str | None) -> None:
+    """In place, makes bad readings of the numbers in the `missing_values` option."""
+    if not option:
+        return
     try:
         codes = [float(code) for code in option.split(",")]
     except ValueError:
@@ -23,7 +25,7 @@ def mark_missing(cells: NumberCells, option: str) -> None:
 
 
 def likely_codes(table: Table) -> list[str]:
-    """A sentence for each such number that lies far from the other values of its column."""
+    """Returns a sentence for each such number that lies far from the rest of its column."""
     found: dict[str, list[str]] = {}
     lows, highs = (end.reduce(table.values, initial=np.nan) for end in (np.fmin, np.fmax))
     for at, name in enumerate(table.numeric_columns):

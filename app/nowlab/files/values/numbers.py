@@ -36,22 +36,29 @@ _AMBIGUOUS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 @dataclass(frozen=True)
 class NumberCells:
-    """A parsed column: each cell's value and kind. A censored cell's value is its limit."""
+    """Holds each cell's value and kind. A censored cell's value is its limit."""
 
     values: Floats
     kinds: Kinds
     units: Categorical | None = None  # if some cells carry one
+    column: int = 0  # its place in the file
+    unit: str = ""
+    is_category: bool = False  # its values are codes for words
 
     def __getitem__(self, rows: Ints | Bools | slice) -> "NumberCells":
         return NumberCells(self.values[rows], self.kinds[rows])
 
     @property
     def measured(self) -> Bools:
-        """Which cells hold a number, censored or not."""
+        """Tells which cells hold a number, censored or not."""
         return (self.kinds >= NUMBER) & (self.kinds <= ABOVE)
 
+    @property
+    def numbers(self) -> Floats:
+        return self.values[self.measured]
+
     def with_booleans_resolved(self) -> "NumberCells":
-        """Treat on/off as 1/0 if the column has no numbers, and else as text. Works in place."""
+        """Treats on/off as 1/0 if the column has no numbers, and else as text. Works in place."""
         booleans = self.kinds == BOOLEAN
         if booleans.any():
             self.kinds[booleans] = WORD if self.measured.any() else NUMBER
@@ -81,7 +88,7 @@ class NumberParser:
 
     @property
     def ambiguous_marks(self) -> set[str]:
-        """The marks ("point", "comma") seen in ambiguous cells such as 1,234."""
+        """Returns the marks ("point", "comma") seen in ambiguous cells such as 1,234."""
         return set(self._examples)
 
     @property
@@ -89,7 +96,7 @@ class NumberParser:
         return WORD in self._kinds
 
     def add(self, cells: pl.Series) -> None:
-        """Read the next cells, taking any lone mark as a decimal mark for now."""
+        """Reads the next cells, taking any lone mark as a decimal mark for now."""
         digits = cells.str.replace(",", ".", literal=True) if "comma" in self.marks else cells
         values = digits.cast(pl.Float64, strict=False).to_numpy().copy()
         finite = np.isfinite(values)
@@ -112,7 +119,7 @@ class NumberParser:
         self._height += len(cells)
 
     def _parse_irregular(self, cells: pl.Series, rows: Ints) -> tuple[Floats, Kinds]:
-        """Parse cells that are not plain numbers, with a shortcut for known historian states."""
+        """Parses cells that are not plain numbers, with a shortcut for known historian states."""
         distinct = cells.unique().head(_KNOWN_STATES + 1)
         if self._states.issuperset(distinct):
             return np.full(len(cells), np.nan), np.full(len(cells), WORD, np.int8)
@@ -123,7 +130,7 @@ class NumberParser:
         return values, kinds
 
     def _parse_formatted(self, cells: pl.Series, rows: Ints) -> tuple[Floats, Kinds]:
-        """Parse cells such as "<0.5", "(1,200.5)", "12 kg/h" and "on"."""
+        """Parses cells such as "<0.5", "(1,200.5)", "12 kg/h" and "on"."""
         text = cells.str.normalize("NFKC").str.strip_chars()
         text = text.str.replace_many(["\u2212", "\u2019"], ["-", "'"])
         parts = text.str.extract_groups(_FORMATTED).struct.unnest()
@@ -151,7 +158,7 @@ class NumberParser:
         return np.where(finite, values, boolean), kinds
 
     def _ungrouped(self, digits: pl.Series, rows: Ints) -> pl.Series:
-        """Remove unambiguous thousands marks, and record the decimal mark that they imply."""
+        """Removes unambiguous thousands marks, and records the decimal mark that they imply."""
         digits = digits.str.replace_all("[ ']", "").zip_with(digits.str.contains(_SPACED), digits)
         for mark, pattern in _GROUPED.items():
             grouped = digits.str.contains(pattern).fill_null(False)
@@ -165,7 +172,7 @@ class NumberParser:
         return digits
 
     def _detect_marks(self, numbers: pl.Series, rows: Ints | slice) -> None:
-        """Record the decimal marks that these numbers prove, and which cells are ambiguous."""
+        """Records the decimal marks that these numbers prove, and which cells are ambiguous."""
         for mark, sign in _MARKS.items():
             if self.marks == {mark}:
                 continue
@@ -191,7 +198,7 @@ class NumberParser:
         self._ambiguous.append((mark, self._height, ambiguous))
 
     def finish(self, chosen: str | None, elsewhere: Collection[str], lines: Ints) -> NumberCells:
-        """Resolve ambiguous cells and return the column.
+        """Resolves ambiguous cells and returns the column.
 
         The decimal mark is the caller's `chosen` one, else the one that this column proves, else
         the one proved `elsewhere` in the file.
@@ -200,7 +207,13 @@ class NumberParser:
         marks = {chosen} if chosen else self.marks or set(elsewhere)
         for mark, first, ambiguous in self._ambiguous:
             if len(marks) != 1:
-                raise self._ambiguity(mark, lines)
+                row, cell = self._examples[mark]
+                raise FileError(
+                    f"Line {lines[row]}: {cell!r} may be a decimal fraction or "
+                    f"{cell.replace(_MARKS[mark], '')}. "
+                    "Set decimal to point or comma, whichever marks decimals in this file.",
+                    "decimal",
+                )
             if mark not in marks:
                 rows = first + np.flatnonzero(ambiguous)
                 values[rows] = np.round(values[rows] * 1000)
@@ -213,18 +226,8 @@ class NumberParser:
         codes[np.concatenate(self._unit_rows)] = units.codes
         return NumberCells(values, kinds, Categorical(codes, units.labels))
 
-    def _ambiguity(self, mark: str, lines: Ints) -> FileError:
-        row, cell = self._examples[mark]
-        whole = cell.replace(_MARKS[mark], "")
-        return FileError(
-            f"Line {lines[row]}: {cell!r} may be a decimal fraction or {whole}. "
-            "Set decimal to point or comma, whichever marks decimals in this file.",
-            "decimal",
-        )
-
 
 def parse_roughly(cells: pl.Series) -> NumberCells:
-    """Parse cells just well enough to tell numbers from text."""
     column = NumberParser()
     column.add(cells)
     return column.finish("point", (), np.empty(0, np.int64))

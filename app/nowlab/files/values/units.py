@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,11 +11,8 @@ from nowlab.files.table import FileError
 from nowlab.files.values.numbers import WORD, NumberCells
 from nowlab_models.core.arrays import Floats, Ints
 
-_PREFIXES = {
+_PREFIXES = dict.fromkeys("uµμ", -6) | {
     "n": -9,
-    "u": -6,
-    "µ": -6,
-    "μ": -6,
     "m": -3,
     "c": -2,
     "": 0,
@@ -30,14 +28,15 @@ _MULTIPLIERS = {"": 0, "k": 3, "K": 3, "M": 6, "Mil": 6, "Bil": 9}  # as dashboa
 
 
 def to_one_unit(
-    name: str, cells: NumberCells, rows: Ints, declared: str, warn: Callable[[str], None]
-) -> str:
-    """Convert these rows in place, to the `declared` unit or else to the first that they show.
+    name: str, cells: NumberCells, rows: Ints, warn: Callable[[str], None]
+) -> NumberCells:
+    """Converts these rows in place, to the header's unit or else to the first that they show.
 
-    Only prefixes are converted. A reading in an unrelated unit becomes a bad one. Returns the unit.
+    Only prefixes are converted. A reading in an unrelated unit becomes a bad one.
     """
     if cells.units is None:
-        return declared
+        return cells
+    declared = cells.unit
     rows = rows[cells[rows].measured]
     found = dict(sorted(cells.units.groups(rows).items(), key=lambda group: group[1].min()))
     if _are_multipliers(name, {unit: cells.values[at] for unit, at in found.items()}):
@@ -56,11 +55,11 @@ def to_one_unit(
             cells.kinds[at] = WORD
     if lost := [other for other in found if other and other not in powers]:
         warn(f"{name!r} is in {unit}, so its readings in {', '.join(lost[:10])} count as bad.")
-    return unit
+    return replace(cells, unit=unit)
 
 
 def _are_multipliers(name: str, values: dict[str, Floats]) -> bool:
-    """Whether 1.2 K means 1200, rather than kelvin. The bare numbers beside it tell."""
+    """Tells whether 1.2 K means 1200, rather than kelvin. The bare numbers beside it tell."""
     suffixes = [unit for unit in values if unit]
     if not suffixes or not set(suffixes) <= set(_MULTIPLIERS):
         return False
@@ -80,7 +79,7 @@ def _are_multipliers(name: str, values: dict[str, Floats]) -> bool:
 
 
 def _power(unit: str, target: str) -> int | None:
-    """The power of ten that turns `unit` into `target`, or None if they are unrelated."""
+    """Returns the power of ten that turns `unit` into `target`, or None if they are unrelated."""
     one, other = _PREFIXED.fullmatch(unit), _PREFIXED.fullmatch(target)
     if one and other and one[2].lower() == other[2].lower():
         return _PREFIXES[one[1]] - _PREFIXES[other[1]]

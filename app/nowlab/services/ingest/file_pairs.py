@@ -5,7 +5,14 @@ from contextlib import contextmanager
 from zoneinfo import ZoneInfo
 
 from nowlab.errors import InvalidError
-from nowlab.files.table import COLUMN_OPTIONS, RESULT_OPTIONS, FileOrFrame, FileResult, ReadOptions
+from nowlab.files.table import (
+    COLUMN_OPTIONS,
+    RESULT_OPTIONS,
+    FileOrFrame,
+    FileResult,
+    ReadOptions,
+    terms,
+)
 from nowlab.runtime.cpu_features import require_polars
 from nowlab.services.ingest.file_selection import FileData, options_for
 from nowlab_storage.clock import to_datetime
@@ -20,7 +27,6 @@ def options_for_pair(
     to be refused.
     """
     require_polars()
-    from nowlab.files.layout.selectors import terms
 
     apart = {} if own is None else {name: getattr(own, name) for name in own.model_fields_set}
     apart["timezone"] = apart.get("timezone") or options.timezone  # no reader can detect it

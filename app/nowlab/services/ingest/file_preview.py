@@ -86,6 +86,7 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
         ],
         spectra=[_spectrum(table, name) for name in table.spectra],
         categories=[_category(table, name, labs) for name in table.categories],
+        roles=dict(table.roles),
         understood=list(table.understood),
         left_out=dict(table.left_out),
         options={name: getattr(options, name) for name in COLUMN_OPTIONS},

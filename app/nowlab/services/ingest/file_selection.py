@@ -6,7 +6,7 @@ The file reader is imported only when it is used, since serving must not need Po
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -63,6 +63,7 @@ class FileData:
     remarks: tuple[str, ...] = ()  # on the choice of inputs
     no_inputs: frozenset[str] = frozenset()  # columns that only a formula or the like reads
     upstream: Sequence[UpstreamSensor] = ()  # each after those that feed it
+    lab_roles: Mapping[str, str] = field(default_factory=dict)  # of a separate lab file's columns
 
     @property
     def inputs(self) -> list[str]:

@@ -46,6 +46,7 @@ def import_report(
         ignored_columns=[*(c for c in table.columns if tag_key(c) not in used), *table.left_out],
         first_time=to_datetime(min(times)) if times else None,
         last_time=to_datetime(max(times)) if times else None,
+        roles=dict(table.roles),
         understood=list(table.understood),
         warnings=[*table.warnings, *_only_new_tags(done)],
         dry_run=done.dry_run,

@@ -48,6 +48,7 @@ function askToImport(path, zone, imported) {
       const query = { ...request.query, dry_run: true };
       const report = await call("POST", path, { ...request, query, signal });
       fill(outcome, findings(report, zone));
+      choice.showRoles(report.roles);
       if (report.refusal) question.ask(report.refusal.detail);
       seen = request;
     } catch (problem) {

@@ -4,9 +4,11 @@ import { fill, h } from "../dom.js";
 import { plural, stamp } from "../format.js";
 import { field, input, select } from "../parts/forms.js";
 import { button, note } from "../parts/layout.js";
+import { RoleChoice } from "./role-choice.js";
 
 const DETECT = ["", "Detect"];
 const OPTIONS = {
+  roles: ["Roles of columns", "Flag=quality;Lot=batch"],
   time_column: ["Time column"],
   date_order: [
     "Date order",
@@ -38,6 +40,7 @@ export class FileChoice {
   #prefix;
   #chooser;
   #remove;
+  #roles;
   #outline = h("div");
   #questions = h("div", { class: "fields question" });
   #options = h("div", { class: "fields" });
@@ -50,12 +53,14 @@ export class FileChoice {
     this.#remove = button("Remove", () => this.#clear().then(changed), { hidden: true });
     const options = Object.entries({ ...more, ...OPTIONS });
     fill(this.#options, options.map(([option, look]) => optionField(prefix + option, look)));
+    this.#roles = new RoleChoice(this.#options.querySelector(`[name="${prefix}roles"]`));
     this.#options.onchange = this.#questions.onchange = changed;
     this.element = h(
       "div",
       { class: "file-choice", role: "group", "aria-label": label },
       h("div", { class: "chooser" }, field(label, this.#chooser), this.#remove),
       this.#outline,
+      this.#roles.element,
       this.#questions,
       this.#details,
     );
@@ -70,6 +75,12 @@ export class FileChoice {
   /** Say what the reader made of the file, or nothing. */
   show(outline, zone) {
     fill(this.#outline, outline && understood(this.file.name, outline, zone));
+    if (outline) this.showRoles(outline.roles);
+  }
+
+  /** They stay when a later reading is refused, so that a wrong choice can be taken back. */
+  showRoles(roles) {
+    this.#roles.show(roles);
   }
 
   /** Bring the field that answers the reader's question out from among the options, if it is here. */
@@ -94,6 +105,7 @@ export class FileChoice {
       // Answers about one file could silently misread the next.
       this.#controls().forEach((control) => (control.value = ""));
       this.#options.append(...this.#questions.children);
+      this.#roles.show();
     }
     const content = chosen && (await new Response(chosen.stream()).blob().catch(() => null));
     if (chosen !== this.#chooser.files[0]) return;
