@@ -91,11 +91,13 @@ def compile_numerics() -> None:
     # Late, since a command that only opens the database should not wait for these.
     from nowlab_models.contract import MIN_RESULTS, Classifier, Regressor, TrainingData
     from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
+    from nowlab_models.derived.formulas import evaluate
     from nowlab_models.preprocessing.memory_history import MemoryHistory
     from nowlab_models.registry import DEFAULT_CLASSIFIER, train
 
     values = np.random.default_rng(0).normal(size=(120, 3)).cumsum(axis=0)
     rows = Rows(np.arange(120.0), values)
+    evaluate("a", {"a": values[:, 0]})
     drawn = range(10, 10 + 8 * (MIN_RESULTS + 2), 8)
     results = [LabResult(row, float(row), float(row), values[row].sum()) for row in drawn]
     spec = SensorSpec((Tag("a"), Tag("b"), Tag("c")), Tag("y"))

@@ -17,7 +17,7 @@ from nowlab_models.data import (
     Tag,
     operands,
 )
-from nowlab_models.derived.formulas import evaluate, numeric_operands
+from nowlab_models.derived.formulas import FormulaProgram, evaluate, numeric_operands
 from nowlab_models.preprocessing.input_reasons import bad_reading
 from nowlab_models.preprocessing.memory_history import MappedHistory
 from nowlab_models.preprocessing.valid_range import LARGEST_READING, mask_invalid
@@ -104,13 +104,14 @@ class Derivation:
         if not len(rows):
             return Rows(rows.times, values, rows.batches)
         readings, numeric = self.readings(rows.values), np.zeros(len(rows), bool)
+        calculated = iter(self._program.run(readings))
         for column, (index, _, level) in enumerate(self._plain):
             tag = self.spec.inputs[index]
             if level is not None:
                 values[:, column] = self._indicator(level, readings[tag.name])
                 continue
             if isinstance(tag, CalculatedTag):
-                values[:, column] = evaluate(tag.formula, readings)
+                values[:, column] = next(calculated)
             else:
                 values[:, column] = rows.values[:, self.columns[tag.name]]
             numeric |= ~np.isnan(values[:, column])
@@ -169,6 +170,11 @@ class Derivation:
                 plain = tag if isinstance(tag, ScoreTag) else Tag(tag.name, tag.low, tag.high)
                 found.append((index, plain, None))
         return found
+
+    @cached_property
+    def _program(self) -> FormulaProgram:
+        inputs = self.spec.inputs
+        return FormulaProgram([tag.formula for tag in inputs if isinstance(tag, CalculatedTag)])
 
     @cached_property
     def _operands(self) -> tuple[tuple[str, str], ...]:

@@ -1,87 +1,110 @@
-"""Evaluates a formula on columns of readings. NaN is bad, 1 is true and 0 is false."""
+"""Evaluates formulas on columns of readings. NaN is bad, 1 is true and 0 is false."""
 
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nowlab_models.core.arrays import Floats
 from nowlab_models.data import Expression
-from nowlab_models.preprocessing.valid_range import LARGEST_READING
+from nowlab_models.derived import stack_machine as machine
 
 MANY = 100
 
 
 class Operator(NamedTuple):
-    apply: Callable[..., Floats]
-    fewest: int  # operands
-    most: int
-
-
-def _strict(function: Callable[..., np.ndarray], count: int, most: int = 0) -> Operator:
-    """Makes an operator of `function` that gives NaN wherever any operand is NaN."""
-
-    def apply(*parts: Floats) -> Floats:
-        bad = reduce(np.logical_or, map(np.isnan, parts))
-        return np.where(bad, np.nan, function(*parts))
-
-    return Operator(apply, count, most or count)
-
-
-def _any(*parts: Floats) -> Floats:
-    """Returns the logical or. One true operand makes it true, even if another is NaN."""
-    true = reduce(np.logical_or, (np.abs(part) > 0 for part in parts))
-    return np.where(true, 1.0, 0 * reduce(np.add, parts))
-
-
-def _not(part: Floats) -> Floats:
-    return 1 - _any(part)
-
-
-def _choose(test: Floats, then: Floats, otherwise: Floats) -> Floats:
-    return np.where(np.isnan(test), np.nan, np.where(test != 0, then, otherwise))
+    code: int  # the machine's
+    fewest: int = 2  # operands
+    most: int = 2
 
 
 FUNCTIONS = {
-    "abs": _strict(np.abs, 1),
-    "sqrt": _strict(np.sqrt, 1),
-    "exp": _strict(np.exp, 1),
-    "log": _strict(np.log, 1),
-    "ln": _strict(np.log, 1),
-    "log10": _strict(np.log10, 1),
-    "min": _strict(lambda *parts: reduce(np.minimum, parts), 2, MANY),
-    "max": _strict(lambda *parts: reduce(np.maximum, parts), 2, MANY),
-    "sum": _strict(lambda *parts: reduce(np.add, parts), 2, MANY),
-    "mean": _strict(lambda *parts: reduce(np.add, parts) / len(parts), 2, MANY),
+    "abs": Operator(machine.ABS, 1, 1),
+    "sqrt": Operator(machine.SQRT, 1, 1),
+    "exp": Operator(machine.EXP, 1, 1),
+    "log": Operator(machine.LOG, 1, 1),
+    "ln": Operator(machine.LOG, 1, 1),
+    "log10": Operator(machine.LOG10, 1, 1),
+    "min": Operator(machine.MIN, most=MANY),
+    "max": Operator(machine.MAX, most=MANY),
+    "sum": Operator(machine.ADD, most=MANY),
+    "mean": Operator(machine.ADD, most=MANY),  # which is then divided
 }
 OPERATORS = FUNCTIONS | {
-    "+": _strict(np.add, 2),
-    "-": _strict(np.subtract, 2),
-    "*": _strict(np.multiply, 2),
-    "/": _strict(np.divide, 2),
-    "**": _strict(np.power, 2),
-    "<": _strict(np.less, 2),
-    "<=": _strict(np.less_equal, 2),
-    ">": _strict(np.greater, 2),
-    ">=": _strict(np.greater_equal, 2),
-    "==": _strict(np.equal, 2),
-    "!=": _strict(np.not_equal, 2),
-    "not": Operator(_not, 1, 1),
-    "or": Operator(_any, 2, MANY),
-    "and": Operator(lambda *parts: _not(_any(*map(_not, parts))), 2, MANY),
-    "if": Operator(_choose, 3, 3),
+    "+": Operator(machine.ADD),
+    "-": Operator(machine.SUBTRACT),
+    "*": Operator(machine.MULTIPLY),
+    "/": Operator(machine.DIVIDE),
+    "**": Operator(machine.POWER),
+    "<": Operator(machine.LESS),
+    "<=": Operator(machine.AT_MOST),
+    ">": Operator(machine.GREATER),
+    ">=": Operator(machine.AT_LEAST),
+    "==": Operator(machine.EQUAL),
+    "!=": Operator(machine.UNEQUAL),
+    "not": Operator(machine.NOT, 1, 1),
+    "or": Operator(machine.OR, most=MANY),
+    "and": Operator(machine.AND, most=MANY),
+    "if": Operator(machine.IF, 3, 3),
 }
 EQUALITIES = "==", "!="  # the only operators that take a category's codes
 
 
-def evaluate(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
-    """Evaluates a formula on columns (n,).
+class FormulaProgram:
+    """Formulas as the machine's instructions, to be run many times."""
 
-    It is NaN where an operand is bad or a step overflows.
-    """
-    with np.errstate(all="ignore"):
-        return _number(formula, columns)
+    def __init__(self, formulas: Sequence[Expression]) -> None:
+        self._tags: dict[str, int] = {}
+        self._listed: list[tuple[int, int]] = []
+        self._numbers: list[float] = []
+        self._count, self._depth = len(formulas), 1
+        for number, formula in enumerate(formulas):
+            self._add(formula, 1)
+            self._listed.append((machine.RESULT, number))
+        self._steps = np.array(self._listed, np.int64).reshape(-1, 2)
+        self._constants = np.array(self._numbers, float)
+
+    def run(self, columns: Mapping[str, Floats]) -> Floats:
+        """Returns (formulas, n) for columns (n,), or (formulas, 1) if it reads none.
+
+        A value is NaN where an operand is bad or a step overflows.
+        """
+        read = np.array([columns[name] for name in self._tags] or [np.zeros(1)], float)
+        results = np.empty((self._count, read.shape[1]))
+        machine.run(self._steps, self._constants, self._depth, read, results)
+        return results
+
+    def _add(self, formula: Expression, depth: int, checked: bool = True) -> None:
+        """Adds the steps that leave a formula's value at this depth of the stack."""
+        self._depth = max(self._depth, depth)
+        if isinstance(formula, str):
+            self._listed.append((machine.READING, self._tags.setdefault(formula, len(self._tags))))
+        elif isinstance(formula, tuple):
+            self._add_operation(formula[0], formula[1:], depth)
+        else:
+            self._listed.append((machine.CONSTANT, len(self._numbers)))
+            self._numbers.append(formula)
+        if checked or isinstance(formula, tuple):
+            self._listed.append((machine.CHECK, 0))
+
+    def _add_operation(self, name: str, parts: Sequence[Expression], depth: int) -> None:
+        """Takes each operand beyond the operator's fewest in a step of its own.
+
+        Bare operands of an equality pass unchecked, so that codes can be compared.
+        """
+        operator = OPERATORS[name]
+        for place, part in enumerate(parts):
+            self._add(part, depth + min(place, operator.fewest - 1), name not in EQUALITIES)
+            if place >= operator.fewest - 1:
+                self._listed.append((operator.code, 0))
+        if name == "mean":
+            self._add(float(len(parts)), depth + 1)
+            self._listed.append((machine.DIVIDE, 0))
+
+
+def evaluate(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
+    """Evaluates one formula on columns (n,), as `FormulaProgram.run` does."""
+    return np.asarray(FormulaProgram([formula]).run(columns)[0])
 
 
 def numeric_operands(formula: Expression) -> list[str]:
@@ -90,26 +113,3 @@ def numeric_operands(formula: Expression) -> list[str]:
         return [formula] if isinstance(formula, str) else []
     parts = [one for one in formula[1:] if formula[0] not in EQUALITIES or isinstance(one, tuple)]
     return [name for part in parts for name in numeric_operands(part)]
-
-
-def _number(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
-    """Evaluates a formula, with NaN for values too large to be readings, such as category codes."""
-    found = _reading(formula, columns)
-    return np.where(np.abs(found) <= LARGEST_READING, found, np.nan)
-
-
-def _reading(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
-    """Evaluates a formula. A bare tag's readings pass unchecked, so that codes can be compared."""
-    if isinstance(formula, str):
-        return columns[formula]
-    if not isinstance(formula, tuple):
-        return np.array(formula, float)
-    name, *parts = formula
-    return OPERATORS[name].apply(
-        *(
-            _reading(part, columns)
-            if name in EQUALITIES and not isinstance(part, tuple)
-            else _number(part, columns)
-            for part in parts
-        )
-    )
