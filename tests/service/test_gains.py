@@ -1,8 +1,11 @@
 """Gains that an engineer can see and bound, and the response to a step."""
 
+from unittest.mock import create_autospec
+
 import numpy as np
 import pytest
 
+from nowlab_models.ensemble.model import EnsembleModel
 from tests.support.control import TRUE_GAINS, gains, inputs, run, served_gains, sqlite_only, trial
 from tests.support.process import SETTINGS, TAGS, at
 from tests.support.site import codes
@@ -158,3 +161,17 @@ def test_value_is_unbiased_plus_bias_and_both_are_stored(site):
     assert parts["lab_correction"] + parts["smoothing"] == pytest.approx(explained["bias"])
     stored = site.get("/sensors/s/estimates")["estimates"]
     assert np.allclose([one["bias"] for one in stored], [one["bias"] for one in answers])
+
+
+def test_gains_are_worked_out_once_for_a_model_and_again_when_it_has_learned(site, monkeypatch):
+    site.trained(method="linear")
+    monkeypatch.setattr(
+        EnsembleModel,
+        "gains",
+        spy := create_autospec(EnsembleModel.gains, side_effect=EnsembleModel.gains),
+    )
+    first = gains(site)
+    site.get("/sensors/s/equation", format="json")
+    assert (gains(site), spy.call_count) == (first, 1)
+    site.post("/labels", labels=site.process.labels(5, 300, every=30))
+    assert gains(site)["TI101"]["gain"] != first["TI101"]["gain"]

@@ -11,8 +11,9 @@ from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.tags import TagSettings, TargetSettings
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model
+from nowlab.services.control.known_gains import KnownGains
 from nowlab.services.sensor import Sensor
-from nowlab_models.answers import Equation
+from nowlab_models.answers import Equation, Gain
 from nowlab_models.contract import NotApplicableError
 from nowlab_storage.clock import SECOND
 
@@ -34,24 +35,28 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
     for method in dict.fromkeys([chosen.method, *members]):
         with suppress(NotApplicableError):
             equation = chosen.model.equation(method, time / SECOND)
-            return _view(
-                sensor, replace(chosen, choice=replace(chosen.choice, method=method)), equation
-            )
+            own = replace(chosen, choice=replace(chosen.choice, method=method))
+            return _view(sensor, own, equation, KnownGains.of(context, sensor).of_chosen(own))
     raise ConflictError(
         f"This {chosen.method} model is not linear, so it has no equation.", "method"
     )
 
 
-def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation) -> EquationView:
+def _view(
+    sensor: Sensor, chosen: ChosenModel, equation: Equation, gains: list[Gain]
+) -> EquationView:
     """Builds the view with the bias that a ramp ends at and no fading offset, since it runs for
     good.
     """
     limited = chosen.loaded.bias.shift_at(inf) if chosen.loaded.bias else 0.0
     settings, terms = sensor.settings, []
-    open_gains = {one.tag for one in chosen.model.gains(chosen.method) if one.unidentified}
+    tags = {tag_key(tag.name): tag for tag in settings.input_tags}
+    open_gains = {one.tag for one in gains if one.unidentified}
     for term in equation.terms:
         low, high = (end if isfinite(end) else None for end in term.limits)
-        tag = _present_tag(sensor, term.tag)
+        # A version may know an input by a former name.
+        key = sensor.layout.present_key(term.tag)
+        tag = tags.get(key) or TagSettings.model_construct(name=term.tag)
         shown = {"tag": tag.name, "unit": tag.unit, "identified": term.tag not in open_gains}
         terms.append(TermView.model_validate(vars(term) | shown | {"low": low, "high": high}))
     target = settings.target_tag or TargetSettings(name=chosen.model.spec.target.name)
@@ -67,12 +72,6 @@ def _view(sensor: Sensor, chosen: ChosenModel, equation: Equation) -> EquationVi
         terms=terms,
         warnings=_warnings(sensor, chosen, terms),
     )
-
-
-def _present_tag(sensor: Sensor, name: str) -> TagSettings:
-    """Returns the present settings of an input that a version may know by a former name."""
-    present = sensor.settings.input_tag(sensor.layout.present_key(name))
-    return present or TagSettings.model_construct(name=name)
 
 
 def _warnings(sensor: Sensor, chosen: ChosenModel, terms: list[TermView]) -> list[str]:

@@ -11,10 +11,11 @@ from nowlab.errors import ConflictError
 from nowlab.messages.gains import ApprovalView, GainList, GainView, ModelChoice, StepTestView
 from nowlab.services.context import ServiceContext
 from nowlab.services.control.chosen_model import ChosenModel, choose_model, refusing_inapplicable
+from nowlab.services.control.known_gains import KnownGains
 from nowlab.services.control.total_gains import with_upstream_paths
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.holding import gains_by_key, is_held
-from nowlab.services.training.catalog import open_regressor, serving_versions, shadow_version
+from nowlab.services.training.catalog import serving_versions, shadow_version
 from nowlab_models.answers import Gain
 from nowlab_models.data import Declaration
 from nowlab_models.reasons import duration
@@ -38,10 +39,11 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
     with context.database.read() as connection, refusing_inapplicable():
         sensor = context.sensor(connection, name)
         chosen = choose_model(context, connection, sensor, wanted)
-        gains = chosen.model.gains(chosen.method)
+        known = KnownGains.of(context, sensor)
+        gains = known.of_chosen(chosen)
         approval = approvals.approval(connection, sensor.id)
-        approved = approval.gains if approval else _held_gains(connection, sensor, chosen, gains)
-        shadow, retrained = _shadow_gains(connection, sensor, chosen)
+        approved = approval.gains if approval else _held_gains(connection, sensor, chosen, known)
+        shadow, retrained = _shadow_gains(connection, sensor, chosen, known)
     views, spec = [], chosen.model.spec
     declared = {spec.inputs[index].name: one for index, one in spec.declared.items()}
     for gain in gains:
@@ -51,8 +53,9 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
         views.append(view)
     if sensor.layout.upstream:
         views = with_upstream_paths(sensor, views, partial(_served_gains, context))
-        for view in views[len(gains) :]:
-            view.unit = gain_unit(sensor, view.tag)
+    units = _gain_units(sensor)
+    for view in views:
+        view.unit = units.get(tag_key(view.tag), "")
     found = GainList(sensor=name, model=chosen.name, gains=views, shadow_version=shadow)
     if approval:
         when = to_datetime(approval.time)
@@ -60,12 +63,15 @@ def get_gains(context: ServiceContext, name: str, wanted: ModelChoice) -> GainLi
     return found
 
 
-def gain_unit(sensor: Sensor, tag: str) -> str:
-    """Returns a gain's unit, such as "% per t/h", or "" if either unit is unknown."""
+def _gain_units(sensor: Sensor) -> dict[str, str]:
+    """Returns each gain's unit by its tag's key: such as "% per t/h", or "" if one is unknown."""
     every = sensor.settings, *(link.layout.settings for link in sensor.layout.all_upstream)
-    target = sensor.settings.target_tag
-    own = next(filter(None, (settings.input_tag(tag) for settings in every)), None)
-    return f"{target.unit} per {own.unit}" if target and target.unit and own and own.unit else ""
+    unit = target.unit if (target := sensor.settings.target_tag) else ""
+    return {
+        tag_key(tag.name): f"{unit} per {tag.unit}" if unit and tag.unit else ""
+        for settings in reversed(every)  # so that the nearest sensor's stands
+        for tag in settings.input_tags
+    }
 
 
 def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
@@ -78,28 +84,28 @@ def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
 
 
 def _held_gains(
-    connection: Connection, sensor: Sensor, chosen: ChosenModel, own: list[Gain]
+    connection: Connection, sensor: Sensor, chosen: ChosenModel, known: KnownGains
 ) -> dict[str, float]:
     """Returns the held version's gains, which count as approved while no approval is on record."""
     serving = serving_versions(connection, sensor).get(sensor.settings.method)
     if serving is None or not is_held(sensor, serving):
         return {}
     if (serving.version, serving.method) == (chosen.version.version, chosen.method):
-        return gains_by_key(own)
+        return gains_by_key(known.of_chosen(chosen))
     with suppress(ConflictError):  # it is being rebuilt
-        return gains_by_key(open_regressor(connection, serving).gains(serving.method))
+        return gains_by_key(known.of_version(connection, serving, serving.method))
     return {}
 
 
 def _shadow_gains(
-    connection: Connection, sensor: Sensor, chosen: ChosenModel
+    connection: Connection, sensor: Sensor, chosen: ChosenModel, known: KnownGains
 ) -> tuple[int | None, dict[str, float]]:
     """Returns the number and the gains of the version that is retrained beside a held one."""
     shadow = shadow_version(connection, sensor)
     if shadow is None or chosen.method not in shadow.summary["methods"]:
         return None, {}
     with suppress(ConflictError):
-        return shadow.version, gains_by_key(open_regressor(connection, shadow).gains(chosen.method))
+        return shadow.version, gains_by_key(known.of_version(connection, shadow, chosen.method))
     return shadow.version, {}
 
 
@@ -109,7 +115,7 @@ def _view(sensor: Sensor, gain: Gain, declared: Declaration) -> GainView:
     low, high = (end if isfinite(end) else None for end in declared.gain)
     return GainView(
         tag=gain.tag,
-        unit=gain_unit(sensor, gain.tag),
+        unit="",
         gain=gain.gain,
         lower=lower,
         upper=upper,
