@@ -62,13 +62,15 @@ class ScratchSensor:
         self,
         context: ServiceContext,
         name: str,
-        settings: SensorSettings,
+        settings: SensorSettings | None,
         upstream: Sequence[UpstreamSensor] = (),
     ) -> None:
-        """The sensors that feed it are made too, on one asset with it."""
+        """Makes it and those that feed it, on one asset. With no `settings`, they are there."""
         self.context = context
         self.name = name
         self._upstream = upstream
+        if settings is None:
+            return
         shared = (
             {"asset": settings.asset or ACTOR, "timezone": settings.timezone} if upstream else {}
         )

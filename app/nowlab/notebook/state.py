@@ -56,7 +56,7 @@ class Fitted:
         if self.formats != (present_format(), FORMAT):
             raise ConflictError("It was saved by another release of nowlab. Fit it again.")
         with scratch_context(self.snapshot) as context:
-            yield ScratchSensor(context, NAME, self.keywords.outline, self.upstream)
+            yield ScratchSensor(context, NAME, None, self.upstream)
 
     def saved_from(self, sensor: ScratchSensor) -> "Fitted":
         """Returns this state with a new snapshot, taken of the given sensor."""
