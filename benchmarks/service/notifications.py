@@ -8,6 +8,7 @@ from unittest import mock
 
 from nowlab.services.context import ServiceContext
 from nowlab.services.monitoring import overview
+from nowlab.services.monitoring.attention import RECENT_ESTIMATES
 from nowlab.services.notifications.conditions import survey
 from nowlab.services.notifications.episodes import Subscription, advance
 from nowlab.services.notifications.outbox import Outbox
@@ -28,7 +29,7 @@ def main():
     parser.add_argument("--sensors", type=int, default=1000)
     names = [f"s{number}" for number in range(parser.parse_args().sensors)]
     with tempfile.TemporaryDirectory() as folder, Site(sqlite_url(Path(folder, "db"))) as site:
-        samples = site.process.samples(0, overview.RECENT_ESTIMATES)
+        samples = site.process.samples(0, RECENT_ESTIMATES)
         for name in names:
             site.put(name)
             site.post("/predict", name, samples=samples)

@@ -18,6 +18,7 @@ from sqlalchemy import (
 )
 
 from nowlab_storage.db import tables
+from nowlab_storage.db.key_lists import KEYS, in_pieces
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import deployments, fault_labels, results, sensors
 from nowlab_storage.historian import assets, upstream_estimates
@@ -62,6 +63,7 @@ _OWN_COLUMNS = [sensors.c[name] for name in SensorState._fields[:-1]]
 _STATE = select(*_OWN_COLUMNS, *assets.COLUMNS).join_from(sensors, tables.assets)
 _FIND = Prepared(_STATE.where(sensors.c.name == bindparam("name")))
 _OF_ASSET = Prepared(_STATE.where(sensors.c.asset_id == bindparam("asset")))
+_NAMED = _STATE.where(sensors.c.name.in_(KEYS))
 _OWN = sensors.c.id == bindparam("sensor")
 _CHANGE = update(sensors).where(_OWN)
 _SETUP = (
@@ -105,6 +107,10 @@ def find(connection: Connection, name: str, lock: bool = False) -> SensorState |
 
 def list_all(connection: Connection) -> list[SensorState]:
     return list(map(_state, connection.execute(_STATE.order_by(sensors.c.name))))
+
+
+def list_named(connection: Connection, names: Sequence[str]) -> list[SensorState]:
+    return list(map(_state, in_pieces(connection, _NAMED, names)))
 
 
 def list_of_asset(connection: Connection, asset_id: int) -> list[SensorState]:

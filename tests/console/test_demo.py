@@ -20,6 +20,7 @@ from nowlab.demo.ports import HOST, USUAL_PORT
 from nowlab.demo.sensors import FRONT_END, OVERHEAD, PENTANE_LOOP, SENSORS, TANK
 from nowlab.demo.simulator import Simulator
 from nowlab.messages.gains import ModelChoice
+from nowlab.messages.overview import OverviewQuery
 from nowlab.messages.trends import TrendQuery
 from nowlab.services.configuration import sensors
 from nowlab.services.control.gains import get_gains
@@ -65,20 +66,22 @@ def run():
         feed.go_live()
         for config in SENSORS:  # as the worker does
             jobs.train_now(plant.database, config.name)
-        seen.opening = {one.name: one for one in read_overview(plant, None, None).sensors}
+        seen.opening = {
+            one.name: one for one in read_overview(plant, OverviewQuery(), None).sensors
+        }
         seen.gains = get_gains(plant, OVERHEAD.name, ModelChoice())
         for _ in range(12):
             clock[0] += 10
             feed.catch_up()
             jobs.train_now(plant.database, name)
-            seen.glances += read_overview(plant, name, None).sensors
+            seen.glances += read_overview(plant, OverviewQuery(sensor=name), None).sensors
         seen.trend = read_trend(plant, OVERHEAD.name, TrendQuery(span="900s", buckets=1000))
         seen.gasoline = read_trend(plant, name, TrendQuery(span="900s", buckets=1000)).estimates
         steps = list(seen.steps)
         sensors.delete_sensor(plant, "visitor", OVERHEAD.name)
         clock[0] += 30
         feed.catch_up()
-        seen.steps, seen.left = steps, read_overview(plant, None, None).sensors
+        seen.steps, seen.left = steps, read_overview(plant, OverviewQuery(), None).sensors
     return seen
 
 

@@ -406,3 +406,24 @@ def test_connectors_show_their_state_and_error_and_a_dead_one_is_forgotten(tab, 
     tab.confirm("Forget")
     expect(gone).to_have_count(0)
     assert [one.name for one in server.client.list_connectors()] == ["lims"]
+
+
+def test_the_overview_turns_pages_and_searches_all_of_them(tab, server):
+    names = [f"paged {number:02}" for number in range(55)]
+    for name in names:
+        server.client.put_sensor(name, SETTINGS)
+    page, links = tab.page, tab.page.locator(".overview td.name a")
+    tab.sign_in()
+    page.get_by_label("Filter").fill("PAGED")
+    expect(links).to_have_text(names[:50])
+    tab.press("Next")
+    expect(links).to_have_text(names[50:])
+    expect(page.get_by_text("51 to 55 of 55")).to_be_visible()
+    page.get_by_label("Filter").fill("paged 07")
+    expect(links).to_have_text(["paged 07"])
+    page.get_by_label("Filter").fill("no such")
+    expect(page.get_by_text("No sensor matches the filter.")).to_be_visible()
+    shown = server.run("overview", "paged", "--limit", "2", "--offset", "52").stdout
+    assert re.findall(r"paged \d+|--offset \d+", shown) == ["paged 52", "paged 53", "--offset 54"]
+    for name in names:
+        server.client.delete_sensor(name)

@@ -94,6 +94,7 @@ GUARDED = {
     "POST /models/name": (ADMINS, REFUSED),
     "POST /models/{action}": (ADMINS, REFUSED),
     "GET /overview": (READERS, FILTERED),
+    "GET /overview/names": (READERS, FILTERED),
     "POST /files/outline": (ADMINS, UNRELATED),
     "POST /files/backtest": (ADMINS, UNRELATED),
     "POST /files/screening": (ADMINS, UNRELATED),

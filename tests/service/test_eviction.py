@@ -1,4 +1,5 @@
 import gc
+import threading
 import weakref
 from types import SimpleNamespace
 
@@ -6,7 +7,9 @@ import pytest
 
 from nowlab.services import context
 from nowlab.services.ingest.sample_cache import Window
+from nowlab.services.serving.model_cache import preload
 from nowlab.services.serving.model_choice import ModelCache
+from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.database import sqlite_url
 from tests.support.site import Site
 
@@ -71,3 +74,18 @@ def test_past_the_bound_the_sensor_used_longest_ago_goes(site, clock, monkeypatc
         clock.seconds += 1
         held[name] = served(site, name)
     assert [all(alive(held[name])) for name in "abc"] == [True, False, True]
+
+
+def test_a_start_loads_the_sensors_that_are_in_use_and_no_others(site):
+    for name in ("in use", "long silent", "never asked"):
+        site.trained(name, method="linear")
+    site.predict(300, "in use", time=None)
+    site.predict(300, "long silent")
+    site.post(
+        "/samples", "never asked", samples=[site.process.sample(300) | {"time": to_iso(now())}]
+    )
+    started = context.ServiceContext(site.database)
+    preload(started, threading.Event())
+    with site.database.read() as connection:
+        every = started.sensors(connection, None)
+    assert [one.name for one in every if started.cache(one).get(ModelCache)] == ["in use"]

@@ -23,13 +23,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_until(condition, seconds=120, what="the condition"):
+def wait_until(condition, seconds=120, what="the condition", pause=0.05):
     """Returns the first true value. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited in vain for {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

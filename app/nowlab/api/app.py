@@ -40,6 +40,7 @@ from nowlab.api.routes import (
     site,
 )
 from nowlab.messages.base import Problem
+from nowlab.services.serving.model_cache import preload
 from nowlab.services.training.rebuilding import rebuild_serving_versions
 from nowlab.settings import Settings
 from nowlab.wiring import compile_numerics
@@ -83,16 +84,15 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     def warm_up(stop: threading.Event) -> None:
         """Compiles the numerics and rebuilds outdated models, and then reports ready."""
         compile_numerics()
-        # A full collection stops every request, for as long as it takes to visit each object.
-        # Most are the libraries' and never die, so they are left out from now on.
-        gc.collect()
-        gc.freeze()
+        _spare_from_collection()
         while not stop.is_set():
             try:
                 rebuild_serving_versions(database)
+                preload(service.context, stop)
             except StorageUnavailableError:
                 stop.wait(1)
             else:
+                _spare_from_collection()
                 service.warmed_up.set()
                 return
 
@@ -126,6 +126,16 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         app.router.routes.extend(module.router.routes)
     _complete_openapi(app)
     return app
+
+
+def _spare_from_collection() -> None:
+    """Leaves the present objects out of garbage collections, though not of reference counting.
+
+    A full collection stops every request, for as long as it takes to visit each object. Most are
+    the libraries' and the loaded models', which leave no cycles behind.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 def _complete_openapi(app: FastAPI) -> None:

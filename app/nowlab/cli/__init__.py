@@ -27,6 +27,7 @@ from nowlab.cli import (
     imports,
     keys,
     models,
+    overview,
     report,
     screen,
     sensors,
@@ -58,6 +59,7 @@ app.command()(with_remedies(backtest.backtest))
 app.command()(with_remedies(backtest.replay))
 app.command("import")(with_remedies(imports.import_file))
 app.command()(fetch.fetch)
+app.command()(overview.overview)
 app.command()(report.report)
 app.command()(control.gains)
 app.command()(control.what_if)

@@ -5,9 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from nowlab.limits import MAX_PAGE
+from nowlab.messages.base import Message, Name
 from nowlab.messages.history import EstimateView
 from nowlab.messages.margins import LabMargin
 from nowlab.messages.samples import Prediction
+
+OVERVIEW_PAGE = 50
 
 Freshness = Literal["live", "delayed", "stale", "finished", "none"]
 
@@ -68,9 +72,25 @@ class SensorOverview(BaseModel):
     attention: int = Field(description="0 if all is well; the higher, the more urgent.")
 
 
+class OverviewQuery(Message):
+    sensor: Name | None = Field(None, description="Only this one.")
+    search: str = Field(
+        "", max_length=200, description="Words that must all be in the name, target or asset."
+    )
+    limit: int = Field(OVERVIEW_PAGE, ge=1, le=MAX_PAGE)
+    offset: int = Field(0, ge=0, description="How many sensors to skip.")
+
+
+class SensorNames(BaseModel):
+    names: list[str]
+
+
 class Overview(BaseModel):
     time: datetime = Field(description="The service's clock.")
     workers: int = Field(description="Job workers that are alive. With none, nothing is trained.")
+    total: int = Field(description="The sensors that match, on all pages.")
+    need_attention: int = Field(description="How many of those have an `attention` above 0.")
+    next: int | None = Field(description="The `offset` of the next page, if there is one.")
     sensors: list[SensorOverview] = Field(description="Those that need attention come first.")
 
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -24,7 +24,7 @@ from nowlab_storage.sensors import SensorState
 Entry = TypeVar("Entry")
 
 IDLE_SECONDS = 3600.0  # reading a model again takes milliseconds, so once an hour costs nothing
-MAX_LOADED_SENSORS = 2000  # twice a large site, since a cycle through more would always miss
+MAX_LOADED_SENSORS = 20_000  # twice a large site, since a cycle through more would always miss
 EVICT_EVERY_SECONDS = 60.0
 
 
@@ -67,8 +67,9 @@ class ServiceContext:
         self.incidents = Incidents(database)
         self._caches: dict[str, SensorCache] = {}
         self._assets: dict[int, tuple[AssetLayout, float]] = {}  # with when it was last found
+        self._of_site: dict[type, Any] = {}
         self._evicted_at = time.monotonic()
-        self._failovers = FailoverWatch(lambda: self._evict(math.inf))
+        self._failovers = FailoverWatch(self._forget_all)
 
     def sensor(self, connection: Connection, name: str, lock: bool = False) -> Sensor:
         state = sensors.find(connection, name, lock)
@@ -84,6 +85,16 @@ class ServiceContext:
             self.forget(deleted)
         named = [one for one in states if allowed is None or one.name in allowed]
         return self._surviving(connection, named)
+
+    def named(self, connection: Connection, names: Sequence[str]) -> list[Sensor]:
+        """Returns those of the named sensors that exist."""
+        return self._surviving(connection, sensors.list_named(connection, names))
+
+    def of_site(self, connection: Connection, kind: type[Entry]) -> Entry:
+        """Returns this process's one cache of a type, which is about all sensors."""
+        self._failovers.check(connection)
+        found: Entry = self._of_site.get(kind) or self._of_site.setdefault(kind, kind())
+        return found
 
     def sensors_of(self, connection: Connection, asset: Asset) -> list[Sensor]:
         """Returns the asset's sensors, in the order of their names."""
@@ -159,6 +170,10 @@ class ServiceContext:
             self._evicted_at = present
             self._evict(present - IDLE_SECONDS)
         return present
+
+    def _forget_all(self) -> None:
+        self._of_site = {}
+        self._evict(math.inf)
 
     def _evict(self, idle_since: float) -> None:
         """Drops the layouts and unloads the models that were last used before this time."""

@@ -1,15 +1,16 @@
 """The newest facts about sensors. Each read is an index lookup, however long the history."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.reasons import Status
+from nowlab_storage.db.key_lists import KEYS, in_pieces
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import deployments, estimates, results
+from nowlab_storage.db.tables import deployments, estimates, scores
 from nowlab_storage.estimates.served_estimates import LAST_SERVED, ON_TIME
-from nowlab_storage.labels.results import OF_LAB
-from nowlab_storage.registry.deployments import SERVING_SCORES
+from nowlab_storage.registry.deployments import SCORES_SERVING
 
 
 class Output(NamedTuple):
@@ -47,22 +48,15 @@ _OUTPUTS = Prepared(
     .order_by(estimates.c.time.desc(), LAST_SERVED.desc())
     .limit(bindparam("limit"))
 )
-_RESULTS = Prepared(
-    select(*(results.c[name] for name in NewestResult._fields))
-    .where(results.c.sensor_id == bindparam("sensor"), results.c.target == bindparam("target"))
-    .where(OF_LAB, ~results.c.retracted)
-    .order_by(results.c.drawn.desc())
-    .limit(bindparam("limit"))
-)
-_SCORES = SERVING_SCORES.subquery()
-_STATUSES = select(
-    deployments.c.sensor_id,
-    deployments.c.method,
-    *(deployments.c[name] for name in DeploymentStatus._fields[:-1]),
-    _SCORES.c.live,
-).outerjoin(
-    _SCORES,
-    (_SCORES.c.sensor_id == deployments.c.sensor_id) & (_SCORES.c.method == deployments.c.method),
+_STATUSES = (
+    select(
+        deployments.c.sensor_id,
+        deployments.c.method,
+        *(deployments.c[name] for name in DeploymentStatus._fields[:-1]),
+        scores.c.live,
+    )
+    .outerjoin(scores, (scores.c.method == deployments.c.method) & SCORES_SERVING)
+    .where(deployments.c.sensor_id.in_(KEYS))
 )
 
 
@@ -72,16 +66,9 @@ def outputs(connection: Connection, sensor_id: int, end: int, limit: int) -> lis
     return list(map(Output._make, reversed(rows)))
 
 
-def lab_results(
-    connection: Connection, sensor_id: int, target: str, limit: int
-) -> list[NewestResult]:
-    """The unretracted results that were drawn last, newest first."""
-    rows = _RESULTS.fetch(connection, {"sensor": sensor_id, "target": target, "limit": limit})
-    return list(map(NewestResult._make, rows))
-
-
-def deployment_statuses(connection: Connection) -> dict[tuple[int, str], DeploymentStatus]:
-    """By sensor id and method."""
-    return {
-        (row[0], row[1]): DeploymentStatus._make(row[2:]) for row in connection.execute(_STATUSES)
-    }
+def deployment_statuses(
+    connection: Connection, ids: Sequence[int]
+) -> dict[tuple[int, str], DeploymentStatus]:
+    """Returns those of some sensors, by sensor id and method."""
+    rows = in_pieces(connection, _STATUSES, ids)
+    return {(row[0], row[1]): DeploymentStatus._make(row[2:]) for row in rows}

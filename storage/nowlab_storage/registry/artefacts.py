@@ -18,7 +18,7 @@ import joblib
 import numpy as np
 
 from nowlab_models.contract import Model
-from nowlab_models.serialization import from_plain, to_plain
+from nowlab_models.serialization import PlainModel, from_plain, to_plain
 from nowlab_storage.registry.pieces import PIECE_BYTES, Piece, checksum, split
 
 LARGE_BYTES = 16 * 1024  # an array of this size goes into pieces
@@ -61,9 +61,15 @@ def library_versions() -> dict[str, str]:
 
 
 def dump(model: Model) -> Artefact:
+    artefact = packed(to_plain(model))
+    _in_memory[checksum(artefact.content)] = model
+    _just_saved.append(model)
+    return artefact
+
+
+def packed(plain: PlainModel) -> Artefact:
     """Packs a model. Its hundreds of small arrays are joined, which joblib saves far quicker."""
-    plain, buffer = to_plain(model), io.BytesIO()
-    layouts, small, pieces = [], [], []
+    buffer, layouts, small, pieces = io.BytesIO(), [], [], []
     for array in plain["arrays"]:
         numbers = array.tobytes("A")
         own = split(numbers) if len(numbers) >= LARGE_BYTES else []
@@ -72,10 +78,7 @@ def dump(model: Model) -> Artefact:
         small += [] if own else [numbers]
         pieces += own
     joblib.dump({**plain, "arrays": json.dumps(layouts), "numbers": b"".join(small)}, buffer)
-    content = buffer.getvalue()
-    _in_memory[checksum(content)] = model
-    _just_saved.append(model)
-    return Artefact(content, pieces)
+    return Artefact(buffer.getvalue(), pieces)
 
 
 def load(content: bytes | None, expected_checksum: str, read: ReadPieces) -> Model:
@@ -108,8 +111,9 @@ def _as_broken() -> Iterator[None]:
 def _unpacked(
     layouts: Sequence[_ArrayLayout], numbers: bytes, read: ReadPieces
 ) -> Iterator[np.ndarray]:
-    """Yields a model's arrays: small ones from `numbers`, and large ones from their pieces."""
+    """Yields the arrays. Equal ones, such as several members' points, become one."""
     start = first = 0
+    small: dict[tuple[str, bytes], np.ndarray] = {}
     for layout in layouts:
         if layout.digests:
             known = _arrays.get(key := repr(layout))
@@ -117,8 +121,8 @@ def _unpacked(
             first += len(layout.digests)
         else:
             view = np.ndarray(layout.shape, layout.dtype, numbers, start, order=layout.order)
-            start += view.nbytes
-            yield view.copy("K")
+            content = numbers[start : (start := start + view.nbytes)]
+            yield small.setdefault((repr(layout), content), view.copy("K"))
 
 
 def _joined(layout: _ArrayLayout, first: int, read: ReadPieces) -> np.ndarray:

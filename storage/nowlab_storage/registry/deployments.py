@@ -23,13 +23,12 @@ _OF_SENSOR = deployments.c.sensor_id == bindparam("sensor")
 _OWN = select(*deployments.c[Deployment._fields]).where(_OF_SENSOR).order_by(deployments.c.method)
 _CHANGE = update(deployments).where(_OF_SENSOR, deployments.c.method == bindparam("own"))
 # A score lapses as soon as a person has another version serve, or pins this one.
-SERVING_SCORES = select(scores).where(
-    exists().where(
-        deployments.c.sensor_id == scores.c.sensor_id,
-        deployments.c.serving == scores.c.live["version"].as_integer(),
-        deployments.c.pinned == scores.c.live["pinned"].as_boolean(),
-    )
+SCORES_SERVING = (
+    (deployments.c.sensor_id == scores.c.sensor_id)
+    & (deployments.c.serving == scores.c.live["version"].as_integer())
+    & (deployments.c.pinned == scores.c.live["pinned"].as_boolean())
 )
+SERVING_SCORES = select(scores).where(exists().where(SCORES_SERVING))
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:

@@ -12,8 +12,7 @@ from nowlab.api.routes.sensors import FILE_BODY, SensorPath
 from nowlab.api.uploads import uploaded_pair
 from nowlab.console import pages
 from nowlab.errors import InvalidError
-from nowlab.messages.base import Name
-from nowlab.messages.overview import Explained, Overview
+from nowlab.messages.overview import Explained, Overview, OverviewQuery, SensorNames
 from nowlab.messages.previews import BacktestQuery, FileOutline, OutlineQuery
 from nowlab.messages.spectra import SpectrumList
 from nowlab.messages.studies import Studies
@@ -21,7 +20,7 @@ from nowlab.messages.trends import ComparisonQuery, Comparisons, Trend, TrendQue
 from nowlab.services.ingest.file_preview import outline_files
 from nowlab.services.monitoring.comparisons import read_comparisons
 from nowlab.services.monitoring.explanations import explain_newest
-from nowlab.services.monitoring.overview import read_overview
+from nowlab.services.monitoring.overview import read_overview, sensor_names
 from nowlab.services.monitoring.spectra import get_spectra
 from nowlab.services.monitoring.trend_table import trend_table
 from nowlab.services.monitoring.trends import read_trend
@@ -31,9 +30,18 @@ data = guarded_router("console")
 
 
 @data.get("/overview", response_model=Overview, openapi_extra=READERS)
-def overview(request: Request, sensor: Name | None = None) -> Response:
-    """Each sensor's newest estimate, whether that is current, and how it does against the lab."""
-    return as_json(read_overview(context_of(request), sensor, caller_of(request).sensors))
+def overview(request: Request, query: Annotated[OverviewQuery, Query()]) -> Response:
+    """A page of sensors, those that need attention first.
+
+    Each has its newest estimate, whether that is current, and how it does against the lab.
+    """
+    return as_json(read_overview(context_of(request), query, caller_of(request).sensors))
+
+
+@data.get("/overview/names", openapi_extra=READERS)
+def names(request: Request) -> SensorNames:
+    """The names of all sensors, and nothing else."""
+    return sensor_names(context_of(request), caller_of(request).sensors)
 
 
 @data.get(

@@ -31,10 +31,10 @@ async def live() -> Health:
 
 @router.get("/health/ready")
 async def ready(request: Request) -> Readiness:
-    """The numerics are compiled, serving models are rebuilt, and the database takes writes."""
+    """The numerics are compiled, the models in use are loaded, and the database takes writes."""
     if not service_of(request).warmed_up.is_set():
         raise OverloadedError(
-            "The service is still compiling its numerics or rebuilding its models."
+            "The service is still compiling its numerics, or rebuilding or loading its models."
         )
     alive = await request.app.state.write_probe.check()
     return Readiness(status="ok" if alive else "degraded", workers=alive)

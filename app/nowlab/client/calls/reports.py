@@ -1,4 +1,4 @@
-"""The client's calls for backtests, screenings and reports."""
+"""The client's calls for the overview, backtests, screenings and reports."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from nowlab.client.arguments import (
 )
 from nowlab.client.transport import Progress, Transport
 from nowlab.messages.backtests import BacktestReport
+from nowlab.messages.overview import OVERVIEW_PAGE, Overview
 from nowlab.messages.reports import SensorReport
 from nowlab.messages.screening import Remedy, ScreeningReport, ScreeningView
 from nowlab.messages.sensor_views import SensorView
@@ -16,6 +17,13 @@ from nowlab.messages.spectra import SpectrumList
 
 
 class ReportCalls(Transport):
+    def overview(self, search: str = "", limit: int = OVERVIEW_PAGE, offset: int = 0) -> Overview:
+        """Returns a page of the sensors that match, with those that need attention first.
+
+        Its `next` is the `offset` of the next page.
+        """
+        return self._call(Overview, "GET", "/overview", search=search, limit=limit, offset=offset)
+
     def backtest(
         self, sensor: str, progress: Progress | None = None, **studies: Any
     ) -> BacktestReport:

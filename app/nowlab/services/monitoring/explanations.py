@@ -6,10 +6,11 @@ from nowlab.messages.overview import Explained
 from nowlab.messages.samples import PredictRequest
 from nowlab.services.context import ServiceContext
 from nowlab.services.ingest.shown_readings import shown_readings
+from nowlab.services.monitoring.attention import RECENT_ESTIMATES
 from nowlab.services.monitoring.downsampling import numbers
 from nowlab.services.monitoring.drawn_tags import calculated_tags, readings_of
 from nowlab.services.monitoring.freshness import freshness
-from nowlab.services.monitoring.overview import RECENT_ESTIMATES, recent_outputs
+from nowlab.services.monitoring.overview import recent_outputs
 from nowlab.services.serving import predictions
 from nowlab_storage.clock import EARLIEST, now, to_datetime
 

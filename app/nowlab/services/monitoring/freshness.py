@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median_low
+from typing import Protocol
 
 from nowlab.messages.overview import Freshness
 from nowlab_storage.clock import SECOND
-from nowlab_storage.estimates.latest import Output
 
 MISSED_ESTIMATES = 3  # this many in a row make the last one stale
 HABIT = 3  # fewer gaps do not show how often estimates come
@@ -17,24 +17,47 @@ ONE_SENDING = SECOND // 2  # answers closer than this belong together
 CLOCK_LAG = 120 * SECOND  # that a gateway's clock may have before its samples count as old
 
 
-def freshness(outputs: Sequence[Output], present: int) -> Freshness:
+class Served(Protocol):
+    """An output, as far as its freshness goes."""
+
+    @property
+    def time(self) -> int: ...
+
+    @property
+    def served_at(self) -> int: ...
+
+
+def freshness(outputs: Sequence[Served], present: int) -> Freshness:
     """Says whether the newest estimate is live, delayed or stale, or there is none.
 
     Unlike every other age it goes by the wall clock, since a silent gateway stops sample time too.
     """
-    if not outputs:
-        return "none"
+    return judged(outputs[-1], patience(outputs), present) if outputs else "none"
+
+
+def judged(newest: Served, allowed: int, present: int) -> Freshness:
+    """Returns the freshness of an estimate that stands for the `allowed` time."""
+    if present - newest.served_at > allowed:
+        return "stale"
+    return "delayed" if present - newest.time > allowed + CLOCK_LAG else "live"
+
+
+def patience(outputs: Sequence[Served]) -> int:
+    """Returns for how long the newest of these outputs stands."""
     period = _usual_gap((one.time for one in outputs), 0) or ASSUMED_PERIOD
     # Several samples may come at once, which is slower than their period. A backlog is faster,
     # and says nothing of when the next sample is due.
-    rhythm = max(period, sending_period(outputs))
-    patience = max(MISSED_ESTIMATES * rhythm, SHORTEST_SILENCE)
-    if present - outputs[-1].served_at > patience:
-        return "stale"
-    return "delayed" if present - outputs[-1].time > patience + CLOCK_LAG else "live"
+    return max(MISSED_ESTIMATES * max(period, sending_period(outputs)), SHORTEST_SILENCE)
 
 
-def sending_period(outputs: Sequence[Output]) -> int:
+def least_patience(last: Sequence[Served]) -> int:
+    """Returns the least that `patience` can be, given only the last HABIT + 1 outputs."""
+    gaps = [later.time - earlier.time for earlier, later in pairwise(last)]
+    known = len(gaps) >= HABIT and max(gaps) <= LONGEST_PERIOD
+    return max(MISSED_ESTIMATES * min(gaps) if known else 0, SHORTEST_SILENCE)
+
+
+def sending_period(outputs: Sequence[Served]) -> int:
     """Returns the usual time between answers by the wall clock, or 0 if it is unknown."""
     return _usual_gap((one.served_at for one in outputs), ONE_SENDING)
 

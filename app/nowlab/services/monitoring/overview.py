@@ -3,54 +3,131 @@
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from statistics import median
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from nowlab.messages.history import EstimateView
-from nowlab.messages.overview import BatchEstimate, LastResult, LiveScore, Overview, SensorOverview
+from nowlab.messages.overview import (
+    BatchEstimate,
+    LastResult,
+    Overview,
+    OverviewQuery,
+    SensorNames,
+    SensorOverview,
+)
 from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring.attention import (
+    RECENT_ESTIMATES,
+    RECENT_RESULTS,
+    UNTRAINED,
+    live_score,
+    model_attention,
+    output_attention,
+)
 from nowlab.services.monitoring.freshness import freshness
 from nowlab.services.monitoring.history import estimate_view
+from nowlab.services.monitoring.ranking import RankedSensor, Ranking
 from nowlab.services.sensor import Sensor
 from nowlab_models.reasons import Code
+from nowlab_storage import sensors
 from nowlab_storage.clock import SECOND, now, to_datetime
 from nowlab_storage.db import workers
-from nowlab_storage.estimates import latest, served_estimates
+from nowlab_storage.estimates import latest, many_sensors, served_estimates
 from nowlab_storage.estimates.latest import DeploymentStatus, NewestResult, Output
+from nowlab_storage.estimates.served_estimates import StoredEstimate
 
-RECENT_ESTIMATES = 60
-RECENT_RESULTS = 10
 SHOWN_BATCHES = 6
+READ_TOGETHER = 200  # sensors
 UNCONFIRMED_END = timedelta(days=1)  # beyond the lab's delay
-JUDGED_RESULTS = 5  # fewer say nothing about who is better
 
-_UNTRAINED = DeploymentStatus(None, False, None, None, None)
+
+class _Read(NamedTuple):
+    """Holds what was read of a sensor together with others."""
+
+    outputs: list[Output]  # if too few, more may be packed
+    last: StoredEstimate | None
+    results: list[NewestResult]
 
 
 def read_overview(
-    context: ServiceContext, name: str | None, allowed: Collection[str] | None
+    context: ServiceContext, query: OverviewQuery, allowed: Collection[str] | None
 ) -> Overview:
+    """Returns one sensor's overview, or a page of those that match a search."""
     with context.database.read() as connection:
-        shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
-        glances = [overview for _, _, overview in sensor_overviews(connection, shown)]
+        if query.sensor:
+            glances = _glances(connection, [context.sensor(connection, query.sensor)])
+            total, needy, end = 1, int(glances[0].attention > 0), 1
+        else:
+            found = _matching(context, connection, query.search, allowed)
+            total, needy = len(found), sum(one.attention > 0 for one in found)
+            page = found[query.offset : (end := query.offset + query.limit)]
+            glances = _glances(connection, context.named(connection, [one.name for one in page]))
         alive = workers.count_alive(connection)
-    glances.sort(key=lambda overview: -overview.attention)
-    return Overview(time=to_datetime(now()), workers=alive, sensors=glances)
+    glances.sort(key=lambda overview: (-overview.attention, overview.name))
+    return Overview(
+        time=to_datetime(now()),
+        workers=alive,
+        total=total,
+        need_attention=needy,
+        next=end if end < total else None,
+        sensors=glances,
+    )
+
+
+def sensor_names(context: ServiceContext, allowed: Collection[str] | None) -> SensorNames:
+    with context.database.read() as connection:
+        names = sorted(state.name for state in sensors.list_all(connection))
+    return SensorNames(names=[name for name in names if allowed is None or name in allowed])
 
 
 def sensor_overviews(
-    connection: Connection, sensors: Sequence[Sensor]
+    connection: Connection, shown: Sequence[Sensor]
 ) -> Iterator[tuple[Sensor, DeploymentStatus, SensorOverview]]:
     """Yields each sensor with the status of its own method, and its overview."""
-    statuses = latest.deployment_statuses(connection)
-    for sensor in sensors:
-        deployed = statuses.get((sensor.id, sensor.settings.method), _UNTRAINED)
-        yield sensor, deployed, _sensor_overview(connection, sensor, deployed)
+    for start in range(0, len(shown), READ_TOGETHER):
+        some = shown[start : start + READ_TOGETHER]
+        ends = {sensor.id: sensor.last_sample or 0 for sensor in some}
+        targets = {sensor.id: sensor.settings.target_key for sensor in some}
+        statuses = latest.deployment_statuses(connection, list(ends))
+        results = many_sensors.lab_results(connection, targets, RECENT_RESULTS)
+        outputs = many_sensors.outputs(connection, ends, RECENT_ESTIMATES)
+        last = many_sensors.last_outputs(connection, ends)
+        for sensor in some:
+            deployed = statuses.get((sensor.id, sensor.settings.method), UNTRAINED)
+            read = _Read(outputs[sensor.id], last.get(sensor.id), results[sensor.id])
+            yield sensor, deployed, _sensor_overview(connection, sensor, deployed, read)
 
 
-def recent_outputs(connection: Connection, sensor: Sensor) -> list[list[Output]]:
-    """Oldest first, in one list for each batch of a batch sensor. The newest batch leads."""
-    outputs = latest.outputs(connection, sensor.id, sensor.last_sample or 0, RECENT_ESTIMATES)
+def _glances(connection: Connection, shown: Sequence[Sensor]) -> list[SensorOverview]:
+    return [overview for _, _, overview in sensor_overviews(connection, shown)]
+
+
+def _matching(
+    context: ServiceContext, connection: Connection, search: str, allowed: Collection[str] | None
+) -> list[RankedSensor]:
+    """Returns the allowed sensors that have every word of a search, in the overview's order."""
+
+    def examine(name: str) -> int:
+        return sum(one.attention for one in _glances(connection, context.named(connection, [name])))
+
+    found = context.of_site(connection, Ranking).read(connection, now(), examine)
+    for word in search.casefold().split():
+        found = [one for one in found if word in one.text]
+    names = None if allowed is None else set(allowed)
+    return found if names is None else [one for one in found if one.name in names]
+
+
+def recent_outputs(
+    connection: Connection, sensor: Sensor, outputs: list[Output] | None = None
+) -> list[list[Output]]:
+    """Oldest first, in one list for each batch of a batch sensor. The newest batch leads.
+
+    `outputs` are those that are not packed, if they have been read.
+    """
+    has_served = sensor.state.first_served is not None
+    if outputs is None or (len(outputs) < RECENT_ESTIMATES and has_served):
+        outputs = latest.outputs(connection, sensor.id, sensor.last_sample or 0, RECENT_ESTIMATES)
     if sensor.settings.batch is None or not outputs:
         return [outputs]
     batches = list(dict.fromkeys(one.batch for one in reversed(outputs)))[:SHOWN_BATCHES]
@@ -58,14 +135,14 @@ def recent_outputs(connection: Connection, sensor: Sensor) -> list[list[Output]]
 
 
 def _sensor_overview(
-    connection: Connection, sensor: Sensor, deployed: DeploymentStatus
+    connection: Connection, sensor: Sensor, deployed: DeploymentStatus, read: _Read
 ) -> SensorOverview:
     settings, target = sensor.settings, sensor.settings.target_tag
-    results = latest.lab_results(connection, sensor.id, settings.target_key, RECENT_RESULTS)
-    outputs, *others = recent_outputs(connection, sensor)
-    newest = _newest(connection, sensor, outputs, results)
+    results = read.results
+    outputs, *others = recent_outputs(connection, sensor, read.outputs)
+    newest = _newest(connection, sensor, outputs, read)
     fresh = newest.freshness if newest else "none"
-    beside = (_newest(connection, sensor, batch, results) for batch in others)
+    beside = (_newest(connection, sensor, batch, read) for batch in others)
     overview = SensorOverview(
         name=sensor.name,
         asset=settings.asset,
@@ -82,13 +159,13 @@ def _sensor_overview(
         recent=[_for_drawing(one) for one in outputs],
         usual_width=_usual_width(outputs),
         lab=_last_result(results, outputs[-1].time if fresh == "delayed" else None),
-        score=_score(deployed),
+        score=live_score(deployed),
         version=deployed.serving,
         pinned=deployed.pinned,
         model_note=deployed.error or deployed.waiting,
         attention=0,
     )
-    overview.attention = _attention(overview, failed=deployed.error is not None)
+    overview.attention = _attention(overview, deployed)
     return overview
 
 
@@ -96,16 +173,19 @@ def _newest(
     connection: Connection,
     sensor: Sensor,
     outputs: Sequence[Output],
-    results: Sequence[NewestResult],
+    read: _Read,
 ) -> BatchEstimate | None:
     if not outputs:
         return None
     last, fresh = outputs[-1], freshness(outputs, now())
-    found = served_estimates.newest_outputs(
-        connection, sensor.id, last.time, last.time, RECENT_ESTIMATES
-    )
+    if read.last and (read.last.time, read.last.batch) == (last.time, last.batch):
+        found = [read.last]
+    else:
+        found = served_estimates.newest_outputs(
+            connection, sensor.id, last.time, last.time, RECENT_ESTIMATES
+        )
     estimate = next((estimate_view(one) for one in found[::-1] if one.batch == last.batch), None)
-    if estimate and fresh == "stale" and _explains_silence(sensor, estimate, results):
+    if estimate and fresh == "stale" and _explains_silence(sensor, estimate, read.results):
         fresh = "finished"
     return BatchEstimate(estimate=estimate, freshness=fresh) if estimate else None
 
@@ -162,22 +242,12 @@ def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastRes
     )
 
 
-def _score(deployed: DeploymentStatus) -> LiveScore | None:
-    live = deployed.live
-    return LiveScore.model_validate(live) if live and live["results"] >= JUDGED_RESULTS else None
-
-
-def _attention(overview: SensorOverview, failed: bool) -> int:
-    estimates = overview.estimate, *(one.estimate for one in overview.other_batches)
-    statuses = {one.status for one in estimates if one}
-    mildest_first = [
-        overview.freshness == "none",
-        bool(overview.score and overview.score.margin and overview.score.margin.worth == "no"),
-        overview.lab is not None and overview.lab.recent_suspects > 0,
-        overview.freshness == "delayed" or overview.clock_ahead is not None,
-        failed or "uncertain" in statuses,
-        overview.estimate is not None and overview.estimate.fault not in (None, "normal"),
-        "stale" in [overview.freshness, *(one.freshness for one in overview.other_batches)],
-        "bad" in statuses,
-    ]
-    return max((rank for rank, holds in enumerate(mildest_first, 1) if holds), default=0)
+def _attention(overview: SensorOverview, deployed: DeploymentStatus) -> int:
+    newest, others = overview.estimate, overview.other_batches
+    statuses = {one.status for one in (newest, *(batch.estimate for batch in others)) if one}
+    fresh = "stale" if any(one.freshness == "stale" for one in others) else overview.freshness
+    faulty = newest is not None and newest.fault not in (None, "normal")
+    return max(
+        output_attention(fresh, statuses, faulty, overview.clock_ahead is not None),
+        model_attention(deployed, bool(overview.lab and overview.lab.recent_suspects)),
+    )

@@ -11,19 +11,16 @@ from nowlab.messages.connectors import RECEIVER, TroubleKind
 from nowlab.messages.history import EstimateView
 from nowlab.messages.overview import SensorOverview
 from nowlab.services.context import ServiceContext
+from nowlab.services.monitoring.attention import RECENT_RESULTS
 from nowlab.services.monitoring.freshness import MISSED_ESTIMATES, sending_period
-from nowlab.services.monitoring.overview import (
-    RECENT_RESULTS,
-    recent_outputs,
-    sensor_overviews,
-)
+from nowlab.services.monitoring.overview import recent_outputs, sensor_overviews
 from nowlab.services.sensor import Sensor
 from nowlab_models.reasons import Code
 from nowlab_storage.admin import connector_states
 from nowlab_storage.admin.episodes import Wording
 from nowlab_storage.clock import SECOND, to_micros
 from nowlab_storage.db import workers
-from nowlab_storage.estimates import latest
+from nowlab_storage.estimates import many_sensors
 
 PROBABLY_OFF_SPEC = 0.5
 BACK_IN_SPEC = 0.25  # between the two, nothing opens and nothing closes
@@ -102,8 +99,8 @@ class _SensorCheck:
 
     def results(self, unit: str) -> None:
         """Adds trouble for each recent lab result that is suspect."""
-        key = self.sensor.settings.target_key
-        for one in latest.lab_results(self.connection, self.sensor.id, key, RECENT_RESULTS):
+        own = {self.sensor.id: self.sensor.settings.target_key}
+        for one in many_sensors.lab_results(self.connection, own, RECENT_RESULTS)[self.sensor.id]:
             if one.suspect:
                 value = f"{one.qualifier}{one.value:.7g} {unit}".strip()
                 detail = f"{value}, drawn at {self._local(one.drawn)}. {one.suspect}"

@@ -1,18 +1,24 @@
 """Keeps a sensor's serving models in memory, and stores what they have made of the lab."""
 
+import logging
+import threading
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from sqlalchemy import Connection
 
 from nowlab.errors import NotFoundError
-from nowlab.services.context import ServiceContext
+from nowlab.services.context import IDLE_SECONDS, MAX_LOADED_SENSORS, ServiceContext
 from nowlab.services.sensor import Sensor
 from nowlab.services.serving.bias_limits import ServedBias
 from nowlab.services.serving.model_choice import ModelCache
 from nowlab.services.serving.model_loading import load_models, revisions_of
 from nowlab_storage import sensors
+from nowlab_storage.clock import SECOND, now
 from nowlab_storage.db.database import StorageUnavailableError
+
+log = logging.getLogger(__name__)
 
 
 def current_models(context: ServiceContext, connection: Connection, sensor: Sensor) -> ModelCache:
@@ -41,6 +47,25 @@ def take_effect(context: ServiceContext, name: str) -> ModelCache | None:
     with suppress(NotFoundError, StorageUnavailableError), context.database.read() as connection:
         return current_models(context, connection, context.sensor(connection, name))
     return None
+
+
+def preload(context: ServiceContext, stop: threading.Event) -> None:
+    """Loads the models of the sensors that are in use, so that their requests need not.
+
+    A large site's first minute of requests would else take longer than a minute.
+    """
+    with context.database.read() as connection:
+        since = now() - round(IDLE_SECONDS * SECOND)
+        served = [one for one in sensors.list_all(connection) if one.first_served is not None]
+    names = [one.name for one in served if (one.asset.last_sample or 0) > since]
+    for name in takewhile(lambda _: not stop.is_set(), names[:MAX_LOADED_SENSORS]):
+        try:
+            with suppress(NotFoundError), context.database.read() as connection:
+                current_models(context, connection, context.sensor(connection, name))
+        except StorageUnavailableError:
+            raise
+        except Exception:  # one sensor must not keep the others from being served
+            log.exception("The models of %s did not load.", name)
 
 
 def _record(

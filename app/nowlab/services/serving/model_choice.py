@@ -1,6 +1,6 @@
 """A sensor's loaded models, and which of them answers for a method."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
@@ -68,7 +68,7 @@ class ModelCache:
     output_offset: dict[str, float] | None
     regressors: dict[str, LoadedModel[Regressor]] = field(default_factory=dict)
     classifiers: dict[str, LoadedModel[Classifier]] = field(default_factory=dict)
-    judged: set[int] = field(default_factory=set)  # the keys of the results that may be suspect
+    judged: Collection[int] = ()  # the keys of the results that may be suspect
     unreadable: set[int] = field(default_factory=set)  # serving versions that did not load
 
     @property

@@ -1,6 +1,7 @@
 """Loads a sensor's serving versions, and catches them up with its newest lab results."""
 
 import logging
+from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -45,7 +46,7 @@ def load_models(
     offset = sensors.output_offset(connection, sensor.id)
     deployed = planned or deployments.list_all(connection, sensor.id)
     models = ModelCache(revisions_of(sensor), sensor.settings, deployed, len(results), offset)
-    models.judged = {one.key for one in results if not one.confirmed}
+    models.judged = array("q", (one.key for one in results if not one.confirmed))
     regressors, classifiers = (known.regressors, known.classifiers) if known else ({}, {})
     circumstances = Circumstances.load(connection, sensor, results)
     uncorrected = replace(circumstances, analysers=[])

@@ -64,7 +64,7 @@ function standingThenNewest(one, other) {
 }
 
 async function create(show) {
-  const names = (await get("overview")).sensors.map(({ name }) => name).sort();
+  const { names } = await get("overview/names");
   const scope = select("scope", SCOPES, { "data-field": "sensors" });
   const boxes = names.map((name, at) => checkField(name, `sensor ${at}`));
   const some = h(

@@ -14,41 +14,67 @@ import {
 } from "../parts/condition.js";
 import { input } from "../parts/forms.js";
 import { reasons } from "../parts/headline.js";
-import { empty, quiet, stacked } from "../parts/layout.js";
+import { button, empty, quiet, stacked } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 import { NEW_SENSOR, sensorLink } from "../routes.js";
 import { hasWholeSite, mayMake } from "../session.js";
 
 const FILTER_FROM = 10; // sensors
+const PAGE = 50;
+const TYPING = 150; // milliseconds without a key before the search is sent
 
 export function overviewPage(signal) {
   const summary = h("span", { class: "quiet" });
   const list = h("section", { class: "panel overview" }, empty("Loading…"));
+  const pager = h("div", { class: "group" });
   const filter = input("filter", {
     type: "search",
     placeholder: "Filter",
     "aria-label": "Filter",
+    maxlength: 200,
     hidden: true,
   });
+  const query = { search: "", limit: PAGE, offset: 0 };
+  let typing;
 
-  follow(signal, {}, (overview, lost) => {
-    filter.hidden = overview.sensors.length < FILTER_FROM && !filter.value;
-    filter.oninput = () => patch(list, sensorTable(overview, lost, filter.value));
-    filter.oninput();
-    patch(summary, !lost && summaryText(overview.sensors));
+  const refresh = follow(signal, query, (overview, lost) => {
+    const { sensors, total } = overview;
+    if (!lost && !sensors.length && query.offset) turn(0); // the page's sensors have gone
+    filter.hidden = total < FILTER_FROM && !query.search && document.activeElement !== filter;
+    patch(list, sensorTable(overview, lost, query.search));
+    patch(summary, !lost && summaryText(overview, query.search));
+    patch(pager, !lost && total > PAGE && pageButtons(overview, query.offset, turn));
   });
-  return [h("div", { class: "title" }, h("h1", "Overview"), summary, filter), list];
+
+  function turn(offset) {
+    Object.assign(query, { search: filter.value.trim(), offset });
+    refresh();
+  }
+
+  filter.oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(turn, TYPING, 0);
+  };
+  return [h("div", { class: "title" }, h("h1", "Overview"), summary, filter), list, pager];
 }
 
-function summaryText(sensors) {
-  const needy = sensors.filter((one) => one.attention).length;
+function summaryText({ total, need_attention: needy }, search) {
   const verdict = needy
     ? `${needy} need${needy === 1 ? "s" : ""} attention`
     : "none needs attention";
-  return sensors.length ? `${plural(sensors.length, "sensor")}, ${verdict}` : "";
+  return total ? `${plural(total, search ? "matching sensor" : "sensor")}, ${verdict}` : "";
 }
 
-function sensorTable({ sensors, time }, lost, wanted) {
+function pageButtons({ sensors, total, next }, offset, turn) {
+  return [
+    button("Previous", () => turn(Math.max(offset - PAGE, 0)), { disabled: !offset }),
+    button("Next", () => turn(next), { disabled: next === null }),
+    quiet(`${offset + 1} to ${offset + sensors.length} of ${total}`),
+  ];
+}
+
+function sensorTable({ sensors, time }, lost, search) {
+  if (!sensors.length && search) return empty("No sensor matches the filter.");
   if (!sensors.length) {
     const advice = mayMake()
       ? h("a", { href: NEW_SENSOR }, "Make one from a history file.")
@@ -57,14 +83,8 @@ function sensorTable({ sensors, time }, lost, wanted) {
     return empty(none, advice);
   }
   const rows = sensors
-    .filter((one) =>
-      `${one.name} ${one.target ?? ""} ${one.asset ?? ""}`
-        .toLowerCase()
-        .includes(wanted.trim().toLowerCase()),
-    )
     .flatMap(glancesOf)
     .map((one) => ({ ...one, condition: conditionOf(one, time, lost) }));
-  if (!rows.length) return empty("No sensor matches the filter.");
   return table(
     [
       ["Sensor", nameCell, "name"],

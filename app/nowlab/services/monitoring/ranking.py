@@ -1,0 +1,136 @@
+"""Orders all sensors by the attention that they need, without reading an overview of each.
+
+One statement gives every sensor's counters and last few outputs. The rest is read only for those
+where these have changed, or leave a doubt.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from nowlab.conversion.tag_names import tag_key
+from nowlab.services.monitoring.attention import (
+    RECENT_ESTIMATES,
+    RECENT_RESULTS,
+    UNTRAINED,
+    model_attention,
+    output_attention,
+)
+from nowlab.services.monitoring.freshness import HABIT, judged, least_patience, patience
+from nowlab_models.data import DEFAULT_METHOD
+from nowlab_storage.estimates import latest, site_wide
+from nowlab_storage.estimates.site_wide import Beat, SensorPulse
+
+LARGE_SITE = 2000  # sensors; from there on, one ranking serves all who ask within KEPT_SECONDS
+KEPT_SECONDS = 5.0
+
+
+class RankedSensor(NamedTuple):
+    attention: int
+    name: str
+    text: str  # that a search looks in
+
+
+class _Standing(NamedTuple):
+    """Holds what changes only with a sensor's revisions."""
+
+    revisions: int | None  # None while a job is due, since verdicts then change without one
+    target: str
+    by_batch: bool
+    attention: int
+
+
+class _Rhythm(NamedTuple):
+    """Holds what changes only with a sensor's outputs."""
+
+    tail: str | None
+    newest: Beat | None
+    patience: int
+    exact: bool  # else the patience is at least this
+
+
+class Ranking:
+    """Ranks a site for all the threads of a process, and keeps what need not be read again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._standings: dict[int, _Standing] = {}
+        self._rhythms: dict[int, _Rhythm] = {}
+        self._last: list[RankedSensor] = []
+        self._taken = -math.inf
+
+    def read(
+        self, connection: Connection, present: int, examine: Callable[[str], int]
+    ) -> list[RankedSensor]:
+        """Returns all sensors, the most urgent first, and then by name.
+
+        `examine` gives a sensor's attention from its whole overview. That is needed for a batch
+        sensor, and for one whose outputs may all be packed.
+        """
+        with self._lock:
+            if len(self._last) <= LARGE_SITE or time.monotonic() - self._taken > KEPT_SECONDS:
+                pulses = site_wide.pulses(connection, HABIT + 1)
+                self._update_standings(connection, pulses)
+                self._update_rhythms(connection, pulses, present)
+                known = (one for one in pulses if one.id in self._standings)
+                ranked = [self._ranked(one, present, examine) for one in known]
+                self._last = sorted(ranked, key=lambda one: (-one.attention, one.name))
+                self._taken = time.monotonic()
+            return self._last
+
+    def _ranked(
+        self, pulse: SensorPulse, present: int, examine: Callable[[str], int]
+    ) -> RankedSensor:
+        standing, rhythm = self._standings[pulse.id], self._rhythms[pulse.id]
+        ahead = (pulse.last_ahead or 0) > present
+        if (newest := rhythm.newest) is None and not pulse.has_served:
+            attention = output_attention("none", (), False, ahead)
+        elif newest is None or standing.by_batch:
+            attention = examine(pulse.name)
+        else:
+            fresh = judged(newest, rhythm.patience, present)
+            attention = output_attention(fresh, (newest.status,), newest.faulty, ahead)
+        text = f"{pulse.name} {standing.target} {pulse.asset or ''}".casefold()
+        return RankedSensor(max(attention, standing.attention), pulse.name, text)
+
+    def _update_standings(self, connection: Connection, pulses: Sequence[SensorPulse]) -> None:
+        kept, moved = {}, {}
+        for pulse in pulses:
+            known = self._standings.get(pulse.id)
+            if known is not None and known.revisions == pulse.revisions:
+                kept[pulse.id] = known
+            else:
+                moved[pulse.id] = None if pulse.due else pulse.revisions
+        statuses = latest.deployment_statuses(connection, ids := list(moved))
+        suspected = site_wide.suspected(connection, ids, RECENT_RESULTS)
+        for sensor_id, settings in site_wide.settings(connection, ids).items():
+            target = settings.get("target") or ""
+            target = target if isinstance(target, str) else target["name"]
+            deployed = statuses.get((sensor_id, settings.get("method", DEFAULT_METHOD)), UNTRAINED)
+            attention = model_attention(deployed, (sensor_id, tag_key(target)) in suspected)
+            by_batch = settings.get("batch") is not None
+            kept[sensor_id] = _Standing(moved[sensor_id], target, by_batch, attention)
+        self._standings = kept
+
+    def _update_rhythms(
+        self, connection: Connection, pulses: Sequence[SensorPulse], present: int
+    ) -> None:
+        kept, doubtful = {}, []
+        for pulse in pulses:
+            known = self._rhythms.get(pulse.id)
+            if known is None or known.tail != pulse.tail:
+                beats = site_wide.beats(pulse.tail)
+                newest = beats[-1] if beats else None
+                known = _Rhythm(pulse.tail, newest, least_patience(beats), exact=False)
+            kept[pulse.id] = known
+            last = None if known.exact else known.newest
+            if last and judged(last, known.patience, present) != "live":
+                doubtful.append(pulse.id)
+        for sensor_id, tail in site_wide.tails(connection, doubtful, RECENT_ESTIMATES).items():
+            exact = patience(site_wide.beats(tail))
+            kept[sensor_id] = kept[sensor_id]._replace(patience=exact, exact=True)
+        self._rhythms = kept

@@ -1,0 +1,121 @@
+"""What ranks all of a site's sensors, in a few statements however many there are."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    ScalarSelect,
+    Text,
+    bindparam,
+    case,
+    cast,
+    func,
+    select,
+)
+
+from nowlab_storage.clock import EARLIEST
+from nowlab_storage.db.key_lists import KEYS, in_pieces
+from nowlab_storage.db.tables import assets, estimates, results, sensors
+from nowlab_storage.estimates.many_sensors import newest_first
+from nowlab_storage.labels.results import OF_LAB
+
+
+class SensorPulse(NamedTuple):
+    """Says whether anything about a sensor has changed, and what it served last."""
+
+    id: int
+    name: str
+    asset: str | None
+    last_ahead: int | None
+    has_served: bool
+    due: bool
+    revisions: int  # the sum of its counters, so it rises with each of them
+    tail: str | None  # its last outputs, for `beats`
+
+
+class Beat(NamedTuple):
+    """One of a sensor's outputs, without its numbers."""
+
+    time: int
+    last_served: int
+    served_at: int
+    status: str
+    faulty: bool
+
+
+def _tail() -> ScalarSelect[str]:
+    """Joins a sensor's last outputs into one text, which costs far less to fetch than rows."""
+    column = estimates.c
+    last_served = func.coalesce(column.repeated_at, column.served_at)
+    line: ColumnElement[str] = cast(column.time, Text)
+    faulty = case((column.fault != "normal", "1"), else_="0")
+    for part in (cast(last_served, Text), cast(column.served_at, Text), column.status, faulty):
+        line = line.concat(" ").concat(part)
+    newest = (
+        newest_first(sensors.c.id, assets.c.last_sample, line.label("line"))
+        .limit(bindparam("outputs"))
+        .correlate(sensors, assets)
+        .subquery()
+    )
+    return select(func.aggregate_strings(newest.c.line, ",")).scalar_subquery()
+
+
+_OWN = sensors.c
+_PULSES = select(
+    _OWN.id,
+    _OWN.name,
+    assets.c.name,
+    assets.c.last_ahead,
+    _OWN.first_served.is_not(None),
+    _OWN.training_revision > _OWN.trained_revision,
+    _OWN.settings_revision + _OWN.model_revision + _OWN.training_revision + _OWN.trained_revision,
+    _tail(),
+).join_from(sensors, assets)
+_TAILS = select(_OWN.id, _tail()).join_from(sensors, assets).where(_OWN.id.in_(KEYS))
+_SETTINGS = select(_OWN.id, _OWN.settings).where(_OWN.id.in_(KEYS))
+_OTHER = results.alias().c
+_OLDEST_RECENT = (
+    select(_OTHER.drawn)
+    .where(_OTHER.sensor_id == results.c.sensor_id, _OTHER.target == results.c.target)
+    .where(_OTHER.source == "", ~_OTHER.retracted)
+    .order_by(_OTHER.drawn.desc())
+    .offset(bindparam("skip"))
+    .limit(1)
+    .scalar_subquery()
+)
+_SUSPECTS = (
+    select(results.c.sensor_id, results.c.target)
+    .where(results.c.sensor_id.in_(KEYS), results.c.suspect.is_not(None))
+    .where(OF_LAB, ~results.c.retracted, results.c.drawn >= func.coalesce(_OLDEST_RECENT, EARLIEST))
+)
+
+
+def pulses(connection: Connection, outputs: int) -> list[SensorPulse]:
+    """Returns each sensor's pulse with so many outputs, of those that are not packed."""
+    return list(map(SensorPulse._make, connection.execute(_PULSES, {"outputs": outputs})))
+
+
+def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int, str | None]:
+    """Returns tails of another length for some sensors, by their ids."""
+    return {row[0]: row[1] for row in in_pieces(connection, _TAILS, ids, outputs=outputs)}
+
+
+def beats(tail: str | None) -> list[Beat]:
+    """Returns the outputs in a tail, oldest first."""
+    lines = map(str.split, tail.split(",")) if tail else ()
+    return sorted(
+        Beat(int(time), int(last), int(first), status, faulty == "1")
+        for time, last, first, status, faulty in lines
+    )
+
+
+def settings(connection: Connection, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """Returns some sensors' settings as they are stored, by their ids."""
+    return {row[0]: row[1] for row in in_pieces(connection, _SETTINGS, ids)}
+
+
+def suspected(connection: Connection, ids: Sequence[int], recent: int) -> set[tuple[int, str]]:
+    """Returns each sensor id and target with a suspect among its `recent` last lab results."""
+    return {(row[0], row[1]) for row in in_pieces(connection, _SUSPECTS, ids, skip=recent - 1)}
