@@ -118,6 +118,7 @@ def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
 
 
 def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
+    """Plays the data to the sensor, and returns a table of its estimates or diagnoses."""
     if fitted.keywords.classifies:
         return _diagnoses(sensor, load)
     recorder = _Recorder(sensor)
@@ -126,6 +127,7 @@ def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFr
 
 
 def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataFrame:
+    """Drops the columns of the answers that mean nothing for this sensor."""
     unused = {
         "sensor": True,
         "batch": not has_batches,

@@ -112,6 +112,7 @@ def _best_fit(
 
 
 def _spikes(residuals: Floats) -> np.ndarray:
+    """Marks the residuals that lie far from the median of their neighbours."""
     misses = np.abs(residuals - median_filter(residuals, 5, mode="mirror"))
     return np.asarray(misses > SPIKE_STDS * np.median(np.abs(np.diff(residuals))))
 

@@ -81,6 +81,7 @@ def screen(
 
 
 def _best_delays(survey: DataSurvey, scan: DelayScan, shift: float) -> dict[str, BestDelay]:
+    """Finds, for each tag, the delay at which it agrees best with the lab's results."""
     moments, found = moments_of(survey)[scan.results], {}
     # A long delay needs more evidence, since there are many of them.
     prior = np.where(

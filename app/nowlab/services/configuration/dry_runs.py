@@ -108,6 +108,7 @@ def uncommitted_changes(context: ServiceContext, changing: Connection) -> Change
 
 
 def _changed_assets(committed: Connection, changing: Connection) -> Iterator[Changed]:
+    """Yields each asset that the open transaction has changed, with its changes."""
     named = {state.name: state for state in assets.list_all(committed)}
     for state in assets.list_all(changing):
         old = named.get(state.name)
@@ -120,6 +121,7 @@ def _changed_assets(committed: Connection, changing: Connection) -> Iterator[Cha
 
 
 def _changed_sensors(committed: Connection, changing: Connection) -> Iterator[Changed]:
+    """Yields each sensor that the open transaction has changed, with what would follow."""
     named = {state.name: state for state in sensors.list_all(committed)}
     for state in sensors.list_all(changing):
         old = named.get(state.name)

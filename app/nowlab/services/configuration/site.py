@@ -71,6 +71,7 @@ def _etag(connection: Connection) -> str:
 def _change_site(
     connection: Connection, actor: str, site: SiteSettings, based_on: str | None
 ) -> None:
+    """Applies a site file's assets and sensors in one transaction, with every asset locked."""
     for state in assets.list_all(connection):  # every writer locks in this order
         assets.get(connection, state.id, lock=True)
     if based_on is not None:

@@ -61,6 +61,7 @@ def function_block(equation: EquationView) -> str:
 
 
 def _heading(equation: EquationView) -> Iterator[str]:
+    """Yields the comment lines that open the function block."""
     model = equation.model
     for paragraph in (
         f"Estimates {equation.target}. From the nowlab sensor {equation.sensor}, "
@@ -73,6 +74,7 @@ def _heading(equation: EquationView) -> Iterator[str]:
 
 
 def _inputs(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
+    """Yields the declarations of the block's inputs."""
     for stem, term in terms.items():
         yield f"in_{stem} : LREAL; {_comment(_with_unit(term.tag, term.unit))}"
     preset = _real(equation.bias)
@@ -101,6 +103,7 @@ def _weights(stem: str, term: TermView) -> Iterator[str]:
 
 
 def _state(terms: dict[str, TermView]) -> Iterator[str]:
+    """Yields the declarations of the block's own variables."""
     yield "started : BOOL := FALSE;"
     yield from (f"{name} : BOOL;" for name in ("fill", "checking", "passed"))
     yield "i : DINT;"
@@ -219,6 +222,7 @@ def _section(keyword: str, lines: Iterable[str]) -> list[str]:
 
 
 def _limited(expression: str, low: float | None, high: float | None) -> str:
+    """Wraps an expression in the call that keeps it within these limits."""
     if low is not None and high is not None:
         return f"LIMIT({_real(low)}, {expression}, {_real(high)})"
     if low is not None:

@@ -153,6 +153,7 @@ def _conflict(tag: KeptTag, event: TagEvent) -> str:
 
 
 def _report(results: Sequence[_ItemResult], feeds: Sequence[Feed]) -> EventsReport:
+    """Sums up a payload's outcomes. Of a very large one, it lists only items with a problem."""
     shown = list(range(min(len(results), MAX_BATCH)))
     if len(results) > MAX_BATCH:
         troubled = (index for index, result in enumerate(results) if result.problem)

@@ -135,6 +135,7 @@ def find_copies(
 
 
 def _sentence(lab: str, delay: int, held: bool) -> str:
+    """Words why a column is taken for a copy of the lab's results."""
     minutes = round(delay / (60 * SECOND))
     ways = [
         f"about {format_duration(timedelta(minutes=minutes))} later" if minutes > 0 else "",

@@ -115,6 +115,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     def _built(
         self, label_id: str, fields: Fields, old: StoredFaultLabel | None
     ) -> StoredFaultLabel:
+        """Returns the label that these fields make of the old one. Raises if it is invalid."""
         if old is None and "start_time" not in fields:
             raise InvalidError("time is required: when the plant was in that state.", "time")
         if old is None and len(self._labels) >= MAX_FAULT_LABELS:

@@ -136,6 +136,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return label if label.confirmed else label._replace(confirmed=True, suspect=None)
 
     def _built(self, label_id: str, fields: Fields, old: StoredResult | None) -> StoredResult:
+        """Returns the result that these fields make of the old one. Raises if it is invalid."""
         if old is None and "drawn" not in fields:
             raise InvalidError("time is required: when the sample was drawn.", "time")
         result = (old or StoredResult(_UNSAVED, label_id, 0, 0, 0, "", 0.0))._replace(**fields)

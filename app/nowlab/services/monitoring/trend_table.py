@@ -92,6 +92,7 @@ def _results(
 def _samples(
     context: ServiceContext, sensor: Sensor, tags: list[DrawnTag], start: int, end: int
 ) -> Iterator[SampleView]:
+    """Yields the drawn tags' readings in a range, reading a page at a time."""
     while start <= end:
         with context.database.read() as connection:
             reader = sensor.reader(connection)
@@ -125,6 +126,7 @@ def _estimate(one: EstimateView) -> dict[str, Any]:
 
 
 def _result(one: ComparedResult) -> dict[str, Any]:
+    """Returns a lab result's cells in the trend's CSV."""
     value = f"{one.qualifier}{one.value!r}" if one.qualifier else one.value
     return {
         "lab": value,

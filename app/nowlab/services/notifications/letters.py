@@ -46,6 +46,7 @@ def _rank(episode: Episode) -> tuple[bool, int]:
 
 
 def _paragraphs(alike: Sequence[Episode], console: str) -> Iterator[str]:
+    """Yields a paragraph for each of the first episodes of a kind, and a count of the rest."""
     for one in alike[:LISTED]:
         detail = one.wording.detail[:MAX_DETAIL_LENGTH]
         lines = _headline(one), _period(one), f"At its start: {detail}" if one.ended_at else detail
@@ -61,6 +62,7 @@ def _headline(episode: Episode) -> str:
 
 
 def _period(episode: Episode) -> str:
+    """Words when an episode began and ended, in its sensor's time zone."""
     zone = ZoneInfo(episode.wording.timezone)
     began = local_text(episode.began_at, zone)
     if not episode.ended_at:

@@ -51,6 +51,7 @@ def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
 
 
 def _errors(lab: Floats, values: Floats) -> ErrorSummary:
+    """Returns the estimates' RMSE, MAE and mean error, with the last one's 95% margin."""
     accuracy, errors, count = Accuracy.of(lab, values), values - lab, len(lab)
     margin = stdtrit(count - 1, 0.975) * errors.std(ddof=1) / count**0.5 if count > 1 else None
     return ErrorSummary(

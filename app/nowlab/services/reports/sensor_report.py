@@ -145,6 +145,7 @@ def _compare(
 def _trend(
     rows: Sequence[OutputRow], results: Sequence[StoredResult], start: int, end: int
 ) -> Trend:
+    """Condenses a period's estimates and results into time buckets, for the report's plot."""
     width = bucket_width(start, end, TREND_BUCKETS)
     apart = 1 < len({row.batch for row in rows}) <= TREND_BUCKETS // 4  # more would be a blur
     groups = defaultdict(list)

@@ -102,6 +102,7 @@ def _stale(
 
 
 def _as_output(sensor: Sensor, newest: StoredEstimate) -> Prediction:
+    """Turns a stored estimate into a connector's output, with no numbers if it is bad."""
     usable = newest.status != "bad"
     return Prediction(
         sensor=sensor.name,

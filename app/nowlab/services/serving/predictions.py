@@ -174,6 +174,7 @@ def _finish(
 
 
 def _verdicts(choice: Choice[Classifier], query: ModelQuery) -> list[DiagnosisView]:
+    """Returns the classifier's diagnosis of each sample of the query."""
     made = [
         responses.diagnosis(query.sensor, choice, time, batch, verdict)
         for piece in query.pieces()

@@ -116,6 +116,7 @@ def _chosen(sources: list[StoredSource], name: str | None) -> list[str]:
 def _views(
     context: ServiceContext, connection: Connection, allowed: Collection[str] | None, **fields: int
 ) -> list[FetchView]:
+    """Returns views of the matching fetches, on the assets that the caller may see."""
     running, views = {one.name for one in _running_sources(connection)}, []
     for fetch in fetch_log.find(connection, **fields):
         state = assets.get(connection, fetch.asset_id)

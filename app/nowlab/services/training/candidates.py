@@ -112,6 +112,7 @@ def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict
 
 
 def _plain_method(method: MethodSummary, labels: int, before: dict[str, Any]) -> dict[str, Any]:
+    """Returns a method's params, metrics and counts as the JSON that its version stores."""
     fields = {
         "params": dict(method.params),
         "metrics": dict(method.metrics),

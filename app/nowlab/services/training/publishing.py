@@ -107,6 +107,7 @@ def _changes_model(outcome: TrainingOutcome) -> bool:
 
 
 def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcome) -> None:
+    """Stores one method's new versions, sets which one serves, and prunes old ones."""
     provenance.store_checks(connection, outcome.checked)
     for version, why in outcome.broken:
         versions.change(connection, version, broken=why)

@@ -223,6 +223,7 @@ class Trainer:
         return self._opened[version.version]
 
     def _load(self, version: Version) -> TrainedVersion | None:
+        """Loads a version's model. Returns None if it cannot, and notes one that is broken."""
         if not version.loadable:
             return None
         try:
@@ -237,6 +238,7 @@ class Trainer:
         return RunRecord(self._connection, self._sensor, run, inherited)
 
     def _inheritance(self, base: Version) -> Inheritance:
+        """Returns what the base version learned from, which a new version builds on."""
         for one in self._outcome.candidates:
             if one.version.version == base.version:  # it was just rebuilt
                 return Inheritance(base, one.provenance.stretches, one.provenance.earlier)

@@ -92,6 +92,7 @@ class DDLPSFDAClassifier(ClassifierMixin, BaseEstimator):
         return self.model_.novelty_score(rows, self.model_.probabilities(rows).argmax(axis=1)) > 1
 
     def _views(self, X: ArrayLike) -> Views:
+        """Validates and scales rows, and returns them in the form that the classifier takes."""
         check_is_fitted(self)
         rows = validate_data(self, X, dtype=np.float64, reset=False)
         return Views.plain(self.scaler_.apply(rows))

@@ -99,6 +99,7 @@ def cross_validated_pls(
 
 
 def _inspect(embedding: Embedding, sources: int) -> GraphReport:
+    """Measures how well the neighbour graph links the target's rows to the source's."""
     parts = embedding.components
     reached = embedding.links[sources:].min(axis=1) < sources
     connected = np.isin(parts[sources:], parts[:sources])

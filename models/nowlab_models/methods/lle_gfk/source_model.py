@@ -96,6 +96,7 @@ def _sound_results(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> L
 
 
 def _target_rows(spec: SensorSpec, history: History) -> Rows:
+    """Reads a spread of the new mode's running samples. Raises if there are too few."""
     span = history.span()
     pieces = read_spread(history, *span, READ_TARGET_ROWS, RUNS) if span else []
     rows = merge_rows(pieces, len(spec.inputs))
@@ -130,6 +131,7 @@ def _drift_time(times: Floats, x: Floats, y: Floats) -> float:
 def _ranking(
     ensemble: SourceEnsemble, profile: Profile, responses: tuple[Response, ...]
 ) -> Ranking:
+    """Ranks the inputs by their effect in the source's models."""
     slopes = ensemble.slopes.mean(axis=1) / ensemble.scaler.scale
     effects = np.abs(slopes * profile.scale)
     powers = (effects / ensemble.source_spread) ** 2 + 1e-12

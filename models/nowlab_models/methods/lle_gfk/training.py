@@ -36,6 +36,7 @@ def _still_serves(base: TransferModel, data: TrainingData, source: Source) -> bo
 
 
 def _outgrown(source_model: SourceModel, data: TrainingData) -> bool:
+    """Tells whether the new mode's history is now far longer than the embedding saw."""
     first, last = source_model.target_span
     span = data.history.span()
     return span is not None and span[1] - first > OUTGROWN * (last - first)
