@@ -16,14 +16,14 @@ from nowlab_storage.db.database import Database, StorageUnavailableError
 # Fractions of the lease's duration, counted from just before it was requested.
 RENEW_AFTER = 0.15
 FRESH_FOR = 0.5
-HELD_FOR = 0.8
+VALID_FOR = 0.8
 POLL_SECONDS = 0.1
 
 
 class LeaderElection:
     """Acquires and renews one connector's lease.
 
-    If renewal fails, `lease_fresh` turns false first and `lease_held` later. In between, the leader
+    If renewal fails, `lease_fresh` turns false before `lease_valid` does. In between, the leader
     can still mark its outputs bad before another replica takes over.
     """
 
@@ -42,8 +42,8 @@ class LeaderElection:
         return time.monotonic() < self._renewed + FRESH_FOR * self._seconds
 
     @property
-    def lease_held(self) -> bool:
-        return time.monotonic() < self._renewed + HELD_FOR * self._seconds
+    def lease_valid(self) -> bool:
+        return time.monotonic() < self._renewed + VALID_FOR * self._seconds
 
     async def decided(self) -> None:
         """Waits until this replica knows whether it leads."""

@@ -177,7 +177,7 @@ class MqttConnector(ExclusiveConnector):
             self.note_for_each_sensor("connector.unread", message, count=unread)
         with suppress(aiomqtt.MqttError, TimeoutError):
             async with asyncio.timeout(SHUTDOWN_SECONDS):
-                if self.election.lease_held:
+                if self.election.lease_valid:
                     for bad in self.bad_outputs(Code.STOPPED, "The connector is offline.").values():
                         await self._publish(broker, "current", bad, qos=0)
                 await broker.publish(self._status_topic, self._status("offline"), 1, retain=True)

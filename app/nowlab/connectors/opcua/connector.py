@@ -49,7 +49,7 @@ class OpcUaConnector(SamplingConnector):
             self.election.campaigning(),
         ):
             outputs = {
-                name: OutputWriter(session, sensor.outputs, lambda: self.election.lease_held)
+                name: OutputWriter(session, sensor.outputs, lambda: self.election.lease_valid)
                 for name, sensor in self._settings.sensors.items()
                 if sensor.outputs
             }
@@ -153,7 +153,7 @@ class OpcUaConnector(SamplingConnector):
             while True:
                 await pause(0)
                 self.stored.clear()
-                leads = outputs and self.election.lease_held
+                leads = outputs and self.election.lease_valid
                 current = await self.outputs(outputs.keys()) if leads else {}
                 for name in [name for name, task in writing.items() if task.done()]:
                     writing.pop(name).result()
@@ -180,7 +180,7 @@ class OpcUaConnector(SamplingConnector):
 
     async def _mark_outputs_bad(self, outputs: dict[str, OutputWriter]) -> None:
         """Mark the outputs bad on leaving, if the server is reachable: they will go stale."""
-        if self.election.lease_held:
+        if self.election.lease_valid:
             bad = self.bad_outputs(Code.STOPPED, "The connector has stopped.")
             with suppress(Exception):
                 async with asyncio.timeout(SHUTDOWN_SECONDS):

@@ -26,7 +26,7 @@ class PiStream(NamedTuple):
 
     web_id: str
     steps: bool  # between two values it keeps the first, and does not follow a line
-    holds_text: bool
+    is_text: bool
 
 
 class PiClient:

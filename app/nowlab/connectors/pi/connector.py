@@ -70,7 +70,7 @@ class PiConnector(PollingConnector):
     def _write(self, outputs: Mapping[str, Prediction]) -> None:
         with self._writing:
             for sensor, writer in self._writers.items():
-                if sensor in outputs and self.election.lease_held:
+                if sensor in outputs and self.election.lease_valid:
                     for problem in writer.write(outputs[sensor]):
                         self.note("connector.problem", sensor, problem)
 

@@ -52,7 +52,7 @@ def _value(role: str, stream: PiStream, output: Prediction | None) -> TimedValue
     status = output.status if output else "bad"
     value: Any = None if status == "bad" else getattr(output, role)
     if role == "status":
-        value = status if stream.holds_text else STATUS_NUMBERS[status]
+        value = status if stream.is_text else STATUS_NUMBERS[status]
     doubtful = role != "status" and status == "uncertain" and value is not None
     return {
         "Value": BAD if value is None else value,

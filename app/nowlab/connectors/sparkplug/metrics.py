@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nowlab.connectors.sparkplug.clock_lags import ClockLags
 from nowlab.connectors.sparkplug.messages import MILLISECOND, require_few
 from nowlab.connectors.sparkplug.schema import Proto
-from nowlab.connectors.sparkplug.values import holds_no_number, is_usable, number_of, text_of
+from nowlab.connectors.sparkplug.values import has_no_number, is_usable, number_of, text_of
 from nowlab.errors import InvalidError, TooLargeError
 from nowlab_storage.clock import MAX_SKEW
 
@@ -125,7 +125,7 @@ class MetricSet:
                     value, text = math.nan, None
                     faults.add(f"{self._path} {_SET_BACK}")
             state.value, state.text, state.time = value, text, max(time, state.time)
-            state.no_number = holds_no_number(metric, datatype)
+            state.no_number = has_no_number(metric, datatype)
             for member in spoiled:
                 self.states[member].value, self.states[member].text = math.nan, None
         return past, faults

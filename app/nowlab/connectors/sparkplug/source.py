@@ -86,7 +86,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
                 raise
             finally:
                 self._release_past(now())
-                await state.withdraw(broker, succeeded=not self.election.lease_held)
+                await state.withdraw(broker, succeeded=not self.election.lease_valid)
 
     async def check(self) -> AsyncIterator[CheckLine]:
         state = HostState(self._settings.own_host_id)

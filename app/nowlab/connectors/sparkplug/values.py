@@ -41,7 +41,7 @@ def text_of(metric: Proto, datatype: int) -> str | None:
     return as_text(_plain(metric)) if datatype in (DataType.STRING, DataType.TEXT) else None
 
 
-def holds_no_number(metric: Proto, datatype: int) -> bool:
+def has_no_number(metric: Proto, datatype: int) -> bool:
     """Returns whether it gives no reading however good it is, as with an array or words."""
     if metric.WhichOneof("value") == "string_value":
         return math.isnan(number_of(metric, datatype))
