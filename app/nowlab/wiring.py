@@ -30,7 +30,7 @@ def sqlite_file(settings: Settings) -> Path:
 
 
 def connect(settings: Settings) -> Database:
-    """The first connection is made when it is first needed."""
+    """Returns the database that the settings name, without connecting to it yet."""
     if settings.database_url is not None:
         return Database(settings.database_url.get_secret_value())
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def connect(settings: Settings) -> Database:
 
 
 def open_database(settings: Settings) -> Database:
-    """Connect, and bring the stored format up to date. Raises UnreadableFormatError."""
+    """Connects, and brings the stored format up to date. Raises UnreadableFormatError."""
     from nowlab_storage import stored_format  # late, since it loads the methods
 
     database = connect(settings)
@@ -50,7 +50,7 @@ def open_database(settings: Settings) -> Database:
 
 @contextmanager
 def stopping_if_unreadable(database: Database, stop: Callable[[], object]) -> Iterator[None]:
-    """Call `stop`, and exit with code 1, once another release has changed the stored format."""
+    """Calls `stop`, and exits with code 1, once another release has changed the stored format."""
     from nowlab_storage import stored_format
 
     done, unreadable = threading.Event(), threading.Event()
@@ -82,12 +82,12 @@ def configure_logging() -> None:
 
 
 def limit_threads() -> None:
-    """For libraries that were loaded before `threads.limit_new_pools` could tell them."""
+    """Limits numerical libraries that are loaded already to one thread."""
     threadpool_limits(1)
 
 
 def compile_numerics() -> None:
-    """Train and ask tiny models, so that no request waits for the compiler."""
+    """Trains and asks tiny models, so that no request waits for the compiler."""
     # Late, since a command that only opens the database should not wait for these.
     from nowlab_models.contract import MIN_RESULTS, Classifier, Regressor, TrainingData
     from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag

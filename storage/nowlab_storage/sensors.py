@@ -42,12 +42,12 @@ class SensorState(NamedTuple):
 
     @property
     def revisions(self) -> tuple[int, ...]:
-        """These stay the same for as long as it serves the same model on the same evidence."""
+        """Returns counters that stay the same while it serves one model on the same evidence."""
         return self.id, self.settings_revision, self.model_revision, self.training_revision
 
     @property
     def due(self) -> bool:
-        """Whether it needs a training job."""
+        """Tells whether the sensor needs a training job."""
         return self.training_revision > self.trained_revision
 
 
@@ -94,7 +94,7 @@ _LAST_LEARNED = select(func.max(tables.versions.c.horizon)).where(
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> SensorState | None:
-    """`lock` takes the lock of its asset, and reads the sensor as it is under that lock."""
+    """Reads a sensor by its name. With `lock`, it reads it under its asset's lock."""
     locked = None
     while rows := _FIND.fetch(connection, {"name": name}):
         state = _state(rows[0])
@@ -114,7 +114,7 @@ def list_named(connection: Connection, names: Sequence[str]) -> list[SensorState
 
 
 def list_of_asset(connection: Connection, asset_id: int) -> list[SensorState]:
-    """In the order of their names."""
+    """Lists an asset's sensors, in the order of their names."""
     found = map(_state, _OF_ASSET.fetch(connection, {"asset": asset_id}))
     return sorted(found, key=lambda state: state.name)
 
@@ -125,7 +125,7 @@ def setup(connection: Connection, sensor_id: int) -> SensorSetup | None:
 
 
 def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | None:
-    """The offset of its last bumpless transfer: `offset`, `start` and `duration`."""
+    """Reads the fading offset of the last change of model: `offset`, `start` and `duration`."""
     found: dict[str, float] | None = connection.scalar(
         _column("output_offset"), {"sensor": sensor_id}
     )
@@ -133,17 +133,17 @@ def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | 
 
 
 def calibrations(connection: Connection, sensor_id: int) -> dict[str, Any]:
-    """Of its analysers, by name."""
+    """Reads the calibration of each of a sensor's analysers, by name."""
     return connection.scalar(_column("calibrations"), {"sensor": sensor_id}) or {}
 
 
 def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
-    """The jobs that began since one last came to an end."""
+    """Lists the jobs that have begun since one last came to an end."""
     return connection.scalar(_column("started_jobs"), {"sensor": sensor_id}) or []
 
 
 def create(connection: Connection, name: str, asset_id: int) -> int:
-    """Add a sensor for the same transaction to fill in. Returns its id."""
+    """Adds a sensor for the same transaction to fill in, and returns its id."""
     counters = {column.name: 0 for column in sensors.c if not column.nullable}
     del counters["id"]
     fields = counters | {"name": name, "asset_id": asset_id, "settings": {}, "slots": []}
@@ -155,13 +155,13 @@ def change(connection: Connection, sensor_id: int, **fields: Any) -> None:
 
 
 def note_served(connection: Connection, sensor_id: int, time: int) -> None:
-    """Move `first_served` back to this sample time."""
+    """Moves `first_served` back to this sample time."""
     earlier = sensors.c.first_served.is_(None) | (sensors.c.first_served > time)
     connection.execute(_CHANGE.where(earlier), {"sensor": sensor_id, "first_served": time})
 
 
 def raise_revisions(connection: Connection, sensor_id: int, *names: str, **fields: Any) -> None:
-    """When a sensor becomes due, so do those that it feeds."""
+    """Raises these revisions of a sensor. If it becomes due, so do the sensors that it feeds."""
     connection.execute(_raising(names), {"sensor": sensor_id, **fields})
     if "training_revision" in names:
         for fed in upstream_estimates.fed_by(connection, [sensor_id]):
@@ -169,7 +169,7 @@ def raise_revisions(connection: Connection, sensor_id: int, *names: str, **field
 
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
-    """After its labels have changed: it is due, and they may now reach further, or less far."""
+    """Marks a sensor as due after its labels have changed, and records how far they now reach."""
     times = connection.execute(_LAST_DRAWN, {"sensor": sensor_id, "target": target}).one()
     drawn = max((time for time in times if time is not None), default=None)
     marked = connection.scalar(_LAST_MARKED, {"sensor": sensor_id})
@@ -185,7 +185,7 @@ def remove(connection: Connection, sensor_id: int) -> None:
 
 
 def list_due(connection: Connection) -> list[tuple[SensorState, bool]]:
-    """The sensors that need a job, each with whether any version of it serves."""
+    """Lists the sensors that need a job, each with whether any version of it serves."""
     serves = exists().where(deployments.c.sensor_id == sensors.c.id, deployments.c.serving > 0)
     due = _STATE.add_columns(serves).where(sensors.c.training_revision > sensors.c.trained_revision)
     return [(_state(row[:-1]), bool(row[-1])) for row in connection.execute(due)]

@@ -92,7 +92,10 @@ def backtest_faults(
 def read_for_classifier(
     path: FileOrFrame, options: CaseOptions, reading: ReadOptions, overrides: Mapping[str, Any]
 ) -> tuple[FileData, SensorSettings]:
-    """The samples, and a sensor for them. `options.target` is the column of classes."""
+    """Reads a file's samples, and returns them with the settings of a classifier for them.
+
+    `options.target` is the column of classes.
+    """
     table = read_history(path, options, reading, search=False)
     load = select_data(table, choose_inputs(table, options), None)
     settings = settings_for(load, None, reading.timezone or "UTC", options.settings, overrides)
@@ -100,7 +103,7 @@ def read_for_classifier(
 
 
 def row_classes(table: Table, column: str) -> Texts:
-    """In a column of numbers, 0 is the healthy class."""
+    """Returns each row's fault class, or "" for none. In a column of numbers, 0 is healthy."""
     for name, words in table.texts.items():
         if tag_key(name) == tag_key(column):
             return np.array([_class_name(str(word or "").strip()) for word in words], object)
@@ -113,7 +116,7 @@ def _class_name(cell: str) -> str:
 
 
 def fault_ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
-    """One label for each run of rows of the same class and batch."""
+    """Returns one fault label for each run of rows of the same class and batch."""
     table, labels = history.table, []
     for (fault, batch), run in groupby(
         history.rows,

@@ -31,7 +31,7 @@ from nowlab_storage.clock import MICROSECOND
 
 
 def usable_from(result: FileResult) -> int:
-    """The first sample time that may use a result. Never that of its own sample."""
+    """Returns the first sample time that may use a result, always after its own sample."""
     return max(result.arrived or 0, result.last + 1)
 
 
@@ -53,7 +53,7 @@ def with_target(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -
 
 
 def read_data(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> FileData:
-    """With a column for each tag that the options' sensor reads."""
+    """Reads a history file, with every column that the sensor and its upstream sensors need."""
     zone = reading.timezone or "UTC"
     upstream, theirs = read_upstream(options, zone, lambda own: read_data(path, own, reading))
     return _read_own(path, options, reading, upstream, theirs)
@@ -99,7 +99,9 @@ def _read_own(
 def read_history(
     path: FileOrFrame, options: CaseOptions, reading: ReadOptions, search: bool
 ) -> Table:
-    """With `search`, each column of a few different words is there as a category.
+    """Reads a history file into a table.
+
+    With `search`, each column of a few different words becomes a category.
 
     Without it they stay among the table's texts, as fault classes must.
     """
@@ -111,7 +113,7 @@ def read_history(
 
 
 def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
-    """The columns that are inputs as they are."""
+    """Returns the names of the columns that become inputs directly, not through a formula."""
     outline, answers = options.outline(), _answers(options)
     asked = {tag_key(tag.name) for tag in options.named_tags()}
     named = [name for one in outline.input_tags for name in one.channel_names or [one.name]]
@@ -129,7 +131,7 @@ def choose_inputs(table: Table, options: CaseOptions) -> list[str]:
 
 
 def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -> FileData:
-    """With the columns of all the tags that these settings read, and no others."""
+    """Returns the data with just the columns that these settings read."""
     table, tags = load.table, [*settings.measured_tags, *load.upstream_tags]
     _require_no_answer([tag.name for tag in tags], options)
     names = _require_columns(table, [tag.name for tag in tags])
@@ -145,7 +147,7 @@ def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -
 
 
 def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
-    """Each result gets its arrival time. An analyser's has no delay."""
+    """Gives each result its arrival time, and sorts them by it. An analyser's has no delay."""
     if options.by_batch:
         load = replace(load, results=_at_batch_ends(load))
     delay = options.lab_delay // MICROSECOND
@@ -159,7 +161,7 @@ def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
 
 
 def without_copies(load: FileData, options: CaseOptions) -> FileData:
-    """Leave out the inputs that repeat the lab's results. Those that were asked for only warn."""
+    """Drops the inputs that repeat the lab's results, but only warns of those that were named."""
     table, outline = load.table, options.outline()
     asked = {tag_key(tag.name): tag.name for tag in (*options.named_tags(), *load.upstream_tags)}
     analysers = {tag_key(tag.name) for tag in outline.analyser_tags}
@@ -202,7 +204,7 @@ def _require_columns(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _with_grade(load: FileData, options: CaseOptions) -> FileData:
-    """The first evident grade becomes an input, unless the options have named a category."""
+    """Adds the first evident grade column as an input, unless the options name a category."""
     asked = {tag_key(tag.name) for tag in options.named_tags()}
     columns, said = dict(load.columns), []
     for name in (name for name in load.table.categories if name not in load.columns):
@@ -237,7 +239,7 @@ def _require_no_answer(names: Sequence[str], options: CaseOptions) -> None:
 
 
 def _at_batch_ends(load: FileData) -> list[FileResult]:
-    """A batch's last result, drawn no earlier than its end, on whatever row the file has it."""
+    """Returns each batch's last result, with its time moved up to the batch's end if earlier."""
     if load.table.batches is None:
         raise InvalidError("A batch sensor needs a column of batch ids.", "batch_column")
     ends = batch_ends(load)

@@ -65,7 +65,7 @@ class ScratchSensor:
         settings: SensorSettings | None,
         upstream: Sequence[UpstreamSensor] = (),
     ) -> None:
-        """Makes it and those that feed it, on one asset. With no `settings`, they are there."""
+        """Makes the sensor, and on the same asset the sensors that feed it."""
         self.context = context
         self.name = name
         self._upstream = upstream
@@ -120,7 +120,7 @@ class ScratchSensor:
 
 @contextmanager
 def scratch_context(snapshot: bytes | None = None) -> Iterator[ServiceContext]:
-    """An empty service, or a copy of the one that `snapshot_of` saved."""
+    """Yields a temporary service, which is empty or a copy of one that `snapshot_of` saved."""
     with (
         scratch_folder() as folder,
         closing(Database(sqlite_url(file := folder / "backtest.db"), durable=False)) as database,
@@ -133,7 +133,7 @@ def scratch_context(snapshot: bytes | None = None) -> Iterator[ServiceContext]:
 
 
 def snapshot_of(context: ServiceContext) -> bytes:
-    """All that a scratch service holds."""
+    """Returns a scratch service's whole database as bytes."""
     file = Path(context.database.url.database or "")
     copy = file.with_suffix(".snapshot")
     with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(copy)) as target:
@@ -148,7 +148,10 @@ def run_backtest(
     progress: Progress | None = None,
     source: FileData | None = None,
 ) -> Backtest:
-    """`overrides` are sensor settings. `source` is a labeled history to transfer from."""
+    """Backtests a case in a scratch service.
+
+    `overrides` are sensor settings. `source` is a labeled history to transfer from.
+    """
     return run_with_settings(case, case.settings(overrides or {}), progress, source)
 
 
@@ -232,7 +235,10 @@ def _still_read(
 def request_transfer(
     sensor: ScratchSensor, settings: SensorSettings, history: FileData, source: FileData | None
 ) -> TrainRequest:
-    """With no source of its own, the history's first half is the source for its second."""
+    """Asks the sensor to train a transfer, and returns the request.
+
+    Without a `source`, the history's first half is the source for its second.
+    """
     own = METHODS[settings.method]
     method = own if own.needs.source else DEFAULT_TRANSFER
     request = TrainRequest(sensor=sensor.name, method=method.name)

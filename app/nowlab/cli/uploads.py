@@ -12,7 +12,7 @@ _LISTED_COLUMNS = 30  # of one role
 
 
 def upload(path: Path, progress: Callable[[int, int | None], None]) -> Iterator[bytes]:
-    """The file in pieces, with the progress reported after each."""
+    """Yields the file in pieces, and reports progress after each."""
     with path.open("rb") as file:
         while piece := file.read(_PIECE_BYTES):
             yield piece

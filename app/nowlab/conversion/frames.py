@@ -19,7 +19,10 @@ def is_pandas(frame: object) -> bool:
 
 
 def as_polars(frame: Frame) -> pl.DataFrame:
-    """A pandas index becomes the first columns, unless it only numbers the rows."""
+    """Converts a pandas or Polars frame to a Polars DataFrame.
+
+    A pandas index becomes the first columns, unless it only numbers the rows.
+    """
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
     if getattr(frame, "ndim", 2) == 1 and hasattr(getattr(frame, "index", None), "tz"):
@@ -55,7 +58,7 @@ def as_pandas(frame: pl.DataFrame) -> Frame:
 
 
 def column_called(frame: pl.DataFrame, title: str | None) -> str | None:
-    """Returns the frame's own spelling of a title, if it has such a column."""
+    """Returns the frame's own spelling of a column's title, or None if it has no such column."""
     return next((name for name in frame.columns if title and tag_key(name) == tag_key(title)), None)
 
 
@@ -64,7 +67,7 @@ def _title(name: object) -> str:
 
 
 def _series(cells: Any) -> pl.Series:
-    """Converts a pandas series. Whatever stands for no value there is null here."""
+    """Converts a pandas series to Polars, with null for each kind of missing value."""
     if cells.dtype.name.startswith("Sparse"):
         cells = cells.sparse.to_dense()
     if cells.dtype.name.startswith("period"):

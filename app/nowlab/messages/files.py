@@ -44,7 +44,7 @@ class FilePairQuery(FileQuery):
 
 
 def _listable(name: Any) -> Any:
-    """An odd name must not stop its file."""
+    """Cuts a file's name to 200 printable characters, so that an odd one is not refused."""
     return "".join(filter(str.isprintable, name))[-200:] if isinstance(name, str) else name
 
 

@@ -22,7 +22,7 @@ from nowlab_models.data import DEFAULT_METHOD
 
 
 def parsed_exclusion(text: str) -> ExclusionRequest:
-    """Of START/END, or START/END/TAG for one tag."""
+    """Parses an exclusion that is written as START/END, or START/END/TAG for one tag."""
     parts = text.split("/", 2)
     try:
         return parse_item(ExclusionRequest, dict(zip(("start", "end", "tag"), parts, strict=False)))

@@ -29,7 +29,7 @@ NEWCOMERS_SHARE = 1 / 8  # of the room; so many get time to ask, however many ot
 
 
 def raise_open_file_limit() -> None:
-    """Raises it as far as the connections need and the hard limit allows. Children inherit it."""
+    """Raises the limit on open files as far as the connections need and the system allows."""
     if sys.platform != "win32":
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = MAX_CONNECTIONS + OTHER_FILES
@@ -116,7 +116,10 @@ class LimitedProtocol(H11Protocol):
     _unread = False  # the client is behind in reading its answers
 
     def connection_made(self, transport: Any) -> None:
-        """Admits a connection. With TLS it is called for the socket, then the secured stream."""
+        """Admits a new connection, and starts the clock for its first request.
+
+        Admits a connection. With TLS it is called for the socket, then the secured stream.
+        """
         if not self._accepted:
             self._accepted = True
             _open.admit(self, transport)
@@ -140,7 +143,7 @@ class LimitedProtocol(H11Protocol):
                 _open.note_busy(self)
 
     def send_400_response(self, msg: str) -> None:
-        """Answers with a problem document, like every other refusal."""
+        """Answers a malformed request with a problem document, like every other refusal."""
         answer = problem(400, f"{msg} It is malformed, or its URL or headers are too long.")
         head = [b"HTTP/1.1 400 Bad Request", *map(b": ".join, answer.raw_headers)]
         self.transport.write(b"\r\n".join([*head, b"connection: close", b"", answer.body]))

@@ -36,7 +36,7 @@ _STATUSES = select(tables.sensors.c.id, _JOINED.scalar_subquery())
 
 
 def list_all(connection: Connection, allowed: Collection[str] | None) -> list[SensorMetrics]:
-    """Of all sensors, or of those that are named."""
+    """Reads the metrics of all sensors, or of those in `allowed`."""
     failing = select(deployments.c.sensor_id).where(deployments.c.error.is_not(None))
     failed = Counter(connection.scalars(failing))
     recent = dict(connection.execute(_STATUSES).tuples().all())

@@ -53,7 +53,7 @@ def newest_first(
 
 
 def with_digest(connection: Connection, asset_id: int, digest: str) -> LoggedImport | None:
-    """Find the newest record of the same request that is not undone."""
+    """Finds the newest record of the same request that is not undone."""
     same = _LOGGED.filter_by(asset_id=asset_id, digest=digest).where(
         imports.c.state.in_(["partial", "done"])
     )
@@ -68,7 +68,7 @@ def being_undone(connection: Connection) -> list[int]:
 def later_ids(
     connection: Connection, first: LoggedImport, *which: ColumnElement[bool]
 ) -> list[int]:
-    """List the imports and removals that the same asset had after one, in their order."""
+    """Lists the imports and removals that the same asset had after one, in their order."""
     later = select(imports.c.id).where(
         imports.c.asset_id == first.asset_id, tuple_(*_ORDER) > (first.revision, first.id), *which
     )
@@ -76,32 +76,32 @@ def later_ids(
 
 
 def note_joins(connection: Connection, import_id: int, joins: Sequence[tuple[int, int]]) -> None:
-    """Record that an import is a rename's, which copies some slots' readings to others."""
+    """Records that an import is a rename's, which copies some slots' readings to others."""
     change(connection, import_id, summary={"joins": joins})
 
 
 def later_joins(connection: Connection, first: LoggedImport) -> dict[int, list[list[int]]]:
-    """Give the pairs of slots that each later rename has joined, by the id of its import."""
+    """Returns the pairs of slots that each later rename has joined, by the id of its import."""
     ids = later_ids(connection, first, imports.c.state.is_(None), imports.c.summary.is_not(None))
     found = select(imports.c.id, imports.c.summary).where(imports.c.id.in_(ids))
     return {row.id: row.summary["joins"] for row in connection.execute(found)}
 
 
 def labels(connection: Connection, import_id: int) -> dict[str, Any] | None:
-    """Read what an import did to lab results."""
+    """Reads what an import did to lab results."""
     own = select(imports.c.labels).filter_by(id=import_id)
     found: dict[str, Any] | None = connection.scalar(own)
     return found
 
 
 def labels_of_asset(connection: Connection, asset_id: int) -> list[dict[str, Any]]:
-    """Read what each of an asset's imports did to lab results."""
+    """Reads what each of an asset's imports did to lab results."""
     own = select(imports.c.labels).filter_by(asset_id=asset_id)
     return [one for one in connection.scalars(own) if one]
 
 
 def forget_older(database: Database, cutoff: int) -> None:
-    """Free what it would take to undo those made before a time. Their samples stay."""
+    """Deletes what is needed to undo the imports made before a time. Their samples stay."""
     old = (imports.c.started_at < cutoff) & imports.c.revision.is_not(None)
     forgotten = dict.fromkeys(["state", "digest", "summary", "new_slots", "labels"])
     with database.write() as connection:

@@ -36,7 +36,7 @@ def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
 
 
 def list_transfer_targets(connection: Connection, source: str) -> list[int]:
-    """The sensors that transfer knowledge from this one."""
+    """Lists the ids of the sensors that transfer from this one."""
     transferring = deployments.c.config["source"].as_string() == source
     return list(connection.scalars(select(deployments.c.sensor_id).where(transferring)))
 
@@ -51,7 +51,7 @@ def change(connection: Connection, sensor_id: int, method: str, **fields: Any) -
 
 
 def remove(connection: Connection, sensor_id: int, method: str) -> None:
-    """Its versions stay."""
+    """Deletes a method's deployment. Its versions stay."""
     own = (deployments.c.sensor_id == sensor_id) & (deployments.c.method == method)
     connection.execute(delete(deployments).where(own))
 

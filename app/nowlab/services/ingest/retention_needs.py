@@ -33,7 +33,11 @@ class Needs:
 
 
 def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
-    """The samples of all fault labels, and of the newest results of each range that it learns."""
+    """Works out which old samples a sensor still needs.
+
+    Those are the samples of all fault labels, and of the newest results of each range that it
+    learns.
+    """
     reader = sensor.reader(connection)
     results = expiry.list_results(connection, sensor.id, sensor.settings.target_key)
     awaited = sensor.state.due and not sensor.state.last_version  # it will show the dead times
@@ -63,7 +67,7 @@ def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
 
 
 def _tank_memory(connection: Connection, sensor: Sensor) -> float:
-    """Give the seconds for which a sample shows in the tank, by its versions' residence times."""
+    """Returns the seconds for which a sample shows in the tank, by the learned residence times."""
     numbers = {one.serving for one in deployments.list_all(connection, sensor.id).values()}
     every = (versions.find(connection, sensor.id, number) for number in numbers if number)
     times = [one.summary["insights"].get("residence_time", 0.0) for one in every if one]
@@ -71,7 +75,7 @@ def _tank_memory(connection: Connection, sensor: Sensor) -> float:
 
 
 def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
-    """How many samples before a label training reads: its lags, and a stretch for the profile.
+    """Counts the samples before a label that training reads: its lags, and a profile's stretch.
 
     `declared` are the seconds that the longest declared dead time and lag take to settle.
     """
@@ -94,7 +98,7 @@ def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[i
 def _configs(
     connection: Connection, sensor_id: int, held: bool
 ) -> Iterator[tuple[TrainingConfig, int]]:
-    """List what a sensor trains, and the versions that it keeps, each with its horizon.
+    """Yields the config and the horizon of each method that is trained, and of each kept version.
 
     Those are the named, pinned and held ones, and the one that a rollback would approve.
     """
@@ -109,7 +113,7 @@ def _configs(
 
 
 def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int) -> int:
-    """How many of the oldest results can be thinned, and leave KEPT_RESULTS usable ones whole."""
+    """Counts the oldest results that can be thinned while KEPT_RESULTS usable ones stay whole."""
     old = bisect_left(results, cutoff, key=lambda one: one.drawn)
     if min(old, len(results) - KEPT_RESULTS) < RELEASE_STEP:
         return 0

@@ -56,7 +56,7 @@ class Thinning:
         )
 
     def kept(self, reader: SampleReader, span: Span) -> Ints:
-        """Give the times of the samples to keep in a span. A second thinning keeps them too."""
+        """Returns the times of the samples to keep in a span. A second thinning keeps them too."""
         slacks = 2 * self.period + self.lags // 4
         margin = int(slacks.max(initial=PERIOD_ROWS * self.period))
         around = Span(span.start - margin, span.end + margin)
@@ -88,13 +88,13 @@ class Thinning:
 
 
 def sampling_period(connection: Connection, sensor: Sensor) -> float:
-    """Give the present one in seconds, rounded so that every sweep finds the same."""
+    """Returns the sampling period in seconds, rounded so that every sweep finds the same."""
     newest = sensor.reader(connection).last(EARLIEST, sensor.last_sample or 0, 8 * PERIOD_ROWS)
     return float(f"{usual_period(newest.times / SECOND):.2g}")
 
 
 def look_back(sensor: Sensor, period: float) -> float:
-    """Give the most seconds that a model of the sensor could read before a result."""
+    """Returns the most seconds that a model of the sensor could read before a result."""
     spec = sensor.layout.spec
     if not spec.dynamics:
         return spec.declared_reach
@@ -103,7 +103,7 @@ def look_back(sensor: Sensor, period: float) -> float:
 
 
 def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, float]]:
-    """List the dead times and lags that are declared, or that a serving version has found."""
+    """Yields the dead times and lags that are declared, or that a serving version has found."""
     for declared in sensor.layout.spec.declared.values():
         if declared.dead_time:
             yield declared.dead_time, declared.lag or 0.0
@@ -116,7 +116,7 @@ def _delays(connection: Connection, sensor: Sensor) -> Iterator[tuple[float, flo
 
 
 def _growing(period: float, reach: float) -> Floats:
-    """Give 0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15 and so on periods, until they pass the reach."""
+    """Returns 0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 13, 15 and so on periods, up to past the reach."""
     count = int(np.log(max(reach / period, 1)) / np.log(GROWTH)) + 2
     return np.asarray(period * np.unique(np.r_[0, np.round(GROWTH ** np.arange(count))]))
 

@@ -121,7 +121,7 @@ def _matching(
 def recent_outputs(
     connection: Connection, sensor: Sensor, outputs: list[Output] | None = None
 ) -> list[list[Output]]:
-    """Oldest first, in one list for each batch of a batch sensor. The newest batch leads.
+    """Returns the recent outputs, oldest first, in a list for each batch. The newest batch leads.
 
     `outputs` are those that are not packed, if they have been read.
     """
@@ -191,7 +191,10 @@ def _newest(
 
 
 def _explains_silence(sensor: Sensor, last: EstimateView, results: Sequence[NewestResult]) -> bool:
-    """A dead gateway looks like a batch's end, so in time the lab must bear that out."""
+    """Tells whether a batch's end explains why no samples come.
+
+    A dead gateway looks the same, so in time the lab must bear that out.
+    """
     if sensor.settings.batch is None or not _has_ended(last, results):
         return False
     overdue = to_datetime(now()) - last.time > sensor.settings.lab_delay + UNCONFIRMED_END
@@ -199,12 +202,12 @@ def _explains_silence(sensor: Sensor, last: EstimateView, results: Sequence[Newe
 
 
 def _is_over(batch: BatchEstimate, results: Sequence[NewestResult]) -> bool:
-    """Also one that ended within a backlog."""
+    """Tells whether a batch has ended and is no longer live, as within a backlog."""
     return batch.freshness != "live" and _has_ended(batch.estimate, results)
 
 
 def _has_ended(last: EstimateView, results: Sequence[NewestResult]) -> bool:
-    """Nothing says that a batch has ended. It has run its usual length, or the lab has been."""
+    """Guesses whether a batch has ended: it has run its usual length, or the lab has sampled it."""
     if any(one.batch == last.batch and to_datetime(one.drawn) >= last.time for one in results):
         return bool(last.batch)
     return last.value is not None and all(one.code != Code.BATCH_INCOMPLETE for one in last.reasons)
@@ -227,7 +230,10 @@ def _usual_width(outputs: Sequence[Output]) -> float | None:
 
 
 def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastResult | None:
-    """`replayed` is the newest sample's time, if it is delayed."""
+    """Returns a view of the newest lab result, with its age.
+
+    `replayed` is the newest sample's time, if it is delayed.
+    """
     if not found:
         return None
     present = replayed if replayed and replayed > found[0].drawn else now()

@@ -19,11 +19,11 @@ class SourceError(Exception):
 
 
 class SourceAwayError(SourceError):
-    """Its server cannot be reached, so the connector's other sources would fail too."""
+    """The source's server cannot be reached, so the connector's other sources would fail too."""
 
 
 class SourceTimeoutError(SourceError):
-    """It did not answer in time, perhaps because too much was asked for."""
+    """The source did not answer in time, perhaps because too much was asked for."""
 
 
 class TooManyReadingsError(Exception):
