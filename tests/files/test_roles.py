@@ -25,8 +25,9 @@ def test_a_time_in_parts(read, titles, roles):
     assert got.times == ["2024-03-18 06:50", "2024-03-18 07:50"] and got.columns == ("x",)
 
 
-def test_the_hour_of_an_unknown_date_is_no_elapsed_time(refusal):
+def test_the_hour_of_an_unknown_date_is_no_elapsed_time(read, refusal):
     assert "in parts" in str(refusal("Year,DOY,Hour,x\n2024,78,6,1.5\n2024,78,7,2.5"))
+    assert read("Hour,x,y\n6,1.5,3\n7,2.5,4").times[1] == "2000-01-01 07:00"
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,9 @@ def test_a_share_of_good_readings_finds_its_mean(read):
     assert (got["a avg"], got["b avg"]) == ([None, 1.5], [3.5, 3.5]) and len(got.columns) == 2
 
 
-@pytest.mark.parametrize("title, usual, odd", [("Cover", 1, 0.04), ("Mode", "Sample", "Zero")])
+@pytest.mark.parametrize(
+    "title, usual, odd", [("Cover", 1, 0.04), ("Mode", "Sample", "Zero"), ("Held", False, True)]
+)
 def test_odd_rows_beside_several_tags_are_pointed_out(read, title, usual, odd):
     def row(n):
         return f"{n % 3}.5," + (f"0.1,{odd}" if n % 12 == 7 else f"80.{n % 7},{usual}")
@@ -67,6 +70,16 @@ def test_odd_rows_beside_several_tags_are_pointed_out(read, title, usual, odd):
     assert f"'NOx' jumps with {title!r}" in warning
     got = read(text, ["NOx"], roles=f"{title}=quality of NOx", good_quality=str(usual))
     assert got["NOx"][7] is None and got["FI1"][7] == 1.5 and not got.table.warnings
+
+
+def test_a_plants_units_are_no_units_of_measure(read):
+    got = read(file("Tag,Unit,Value", lambda n: f"x,U{n % 2},{70 + 80 * (n % 2) + n / 10}"))
+    assert got.columns == ("U0 x", "U1 x") and not got.table.units
+
+
+def test_a_unit_typed_in_another_way_is_the_same(read):
+    got = read(file("x,UOM", lambda n: f"{n}.5,{['degC.', '°C', '℃'][n]}", 3))
+    assert got["x"] == [0.5, 1.5, 2.5]
 
 
 def test_a_flag_names_no_tags(read):

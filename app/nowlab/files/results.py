@@ -50,7 +50,8 @@ def lab_results(
     changed[1:] = (np.diff(values[rows]) != 0) | (signs[rows][1:] != signs[rows][:-1])
     held = 0
     one_series = source.windows is None and len(set(analysers[rows])) == 1
-    if beside_process and one_series and not _one_row_a_batch(source):
+    by_batch = source.batches is not None and len(set(source.batches)) > 0.9 * len(values)
+    if beside_process and one_series and not by_batch:  # one row a batch repeats nothing
         slower = usual_interval(source.times) > 1.5 * usual_interval(table.times)
         if _is_held(values[rows], rows, changed, slower):
             rows, held = rows[changed], int((~changed).sum())
@@ -94,10 +95,6 @@ def _samples_have_windows(table: Table) -> bool:
     clocks = [table.own_clock.get(name, table) for name in table.numeric_columns]
     windows = max(clocks, key=lambda one: len(one.times)).windows
     return windows is not None and bool(np.mean(windows[:, 1] != NO_TIME) > 0.5)
-
-
-def _one_row_a_batch(table: Table) -> bool:
-    return table.batches is not None and len(set(table.batches)) > 0.9 * len(table.batches)
 
 
 def _is_held(values: Floats, rows: Ints, changed: Bools, slower: bool) -> bool:

@@ -24,7 +24,7 @@ def check_workbook_size(content: bytes) -> None:
         parts = archive.infolist()
         if not any(part.filename.lower() == "xl/workbook.xml" for part in parts):
             raise FileError("The file is an archive but no XLSX workbook. Send CSV or XLSX.")
-        _check_bytes(sum(part.file_size for part in parts))
+        _SizeCounter().add_bytes(sum(part.file_size for part in parts))  # as the archive declares
         sheets, counter = _SheetList(), _SizeCounter()
         for part in parts:
             if _file_name(part.filename) in ("workbook.xml", "workbook.xml.rels"):
@@ -70,10 +70,6 @@ def _file_name(path: str) -> str:
 
 def _local(name: str) -> str:
     return name.rpartition(":")[2]
-
-
-def _check_bytes(count: int) -> None:
-    limits.check(count, limits.WORKBOOK_BYTES, "bytes after decompression")
 
 
 def _check_name(text: str) -> None:
@@ -128,7 +124,7 @@ class _SizeCounter:
 
     def add_bytes(self, count: int) -> None:
         self.bytes += self.uses * count
-        _check_bytes(self.bytes)
+        limits.check(self.bytes, limits.WORKBOOK_BYTES, "bytes after decompression")
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
         name = _local(name)

@@ -84,7 +84,8 @@ def _take_labels(layout: FileLayout, dated: bool) -> None:
     rising = [at for at, one in moves.items() if np.mean(one > 0) >= 0.8 and titles[at] != "T"]
     # Even steps beside a period add nothing, and a batch's age is an input.
     uneven = [at for at in rising if np.ptp(moves[at][moves[at] > 0]) > 0.1 * moves[at].max()]
-    dated |= any(title in names.TIME_PARTS["year"] for title in titles)  # so "Hour" is of the day
+    years = (body.numbers(at) for at in other if titles[at] in names.TIME_PARTS["year"])
+    dated |= any((one > 1900).any() for one in years)  # so "Hour" is that of a day
     for role, kind, among in (
         ("batch", names.BATCH, other),
         ("id", names.SAMPLE_ID, [at for at in other if not (body.numbers(at) % 1).any()]),
@@ -119,12 +120,19 @@ def _take_values(layout: FileLayout) -> None:
         lone = qualities == [at] and titles[at] in names.PRODUCT_QUALITY and body.numbers(at).size
         if at in qualities and (long or layout.options.good_quality or not lone):
             layout.roles[at] = "quality"
-        elif long and titles[at] in names.UNIT:
+        elif long and titles[at] in names.UNIT and not _names_plant_units(layout, at):
             layout.roles[at] = "unit"
         elif titles[at] in names.REMARK:
             layout.roles[at] = "unused"
     layout.roles |= dict.fromkeys(layout.free, "unused" if long else "value")
     attach_sides(layout, "quality")
+
+
+def _names_plant_units(layout: FileLayout, column: int) -> bool:
+    """Tells whether a long file's column called Unit has several other words for each tag."""
+    tags, cells = layout.body.cells[:, [*layout.columns("tag"), column]].T
+    several = len(set(zip(tags, cells, strict=True))) >= 2 * len(set(tags))
+    return several and not names.are_units(cells)
 
 
 def attach_sides(layout: FileLayout, *roles: str) -> None:

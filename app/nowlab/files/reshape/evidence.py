@@ -58,7 +58,7 @@ def take_plain_roles(file: ParsedFile) -> None:
     layout, single = file.layout, len(file.layout.columns("value")) == 1
     for at in filter(file.words.__contains__, _open_columns(file, "unused", "series", "source")):
         name, cells = layout.names[at], file.words[at].values(file.chosen)
-        signs = [cell for cell in cells if re.match("[<>≤≥](?!.*>$)", cell)]
+        signs = [cell for cell in cells if re.match("[<>≤≥](?!.*>$|[a-z]+>)", cell)]
         # A sign on every row, or one with a number, may be that of a specification.
         some = len(signs) < len(cells) or not file.words[at].codes.all()
         if layout.roles[at] == "series":
@@ -100,18 +100,17 @@ def _matters(file: ParsedFile, name: str) -> bool:
 def _candidates(file: ParsedFile, all_series: list[TimeSeries]) -> list[int]:
     """Returns the columns of words or of a few numbers, which it adds to the file's words."""
     tags = {c.column: c for one in all_series for c in one.columns.values() if not c.is_category}
-    found = []
+    found = {}
     for at in _open_columns(file, "unused", "id", "value"):
-        if at in tags and len(tags) > 1 and _are_codes(file.layout.body.numbers(at)):
-            if _are_codes(tags[at].numbers):
-                distinct = np.unique(tags[at].numbers)
-                codes = (distinct.searchsorted(tags[at].values) + 1) * tags[at].measured
-                labels = ["", *(f"{one:.15g}" for one in distinct)]
-                file.words[at] = Categorical(codes.astype(np.int32), labels)
-                found.append(at)
-        elif at not in tags and at in file.words:
-            file.words[at] = file.words[at].by_key()
-            found.append(at)
+        cells, first = tags.get(at), file.layout.body.numbers(at)
+        if at in file.words and (not cells or (file.words[at].is_switch and len(tags) > 1)):
+            found[at] = file.words[at].by_key()
+        elif cells and len(tags) > 1 and _are_codes(first) and _are_codes(cells.numbers):
+            distinct = np.unique(cells.numbers)
+            codes = (distinct.searchsorted(cells.values) + 1) * cells.measured
+            labels = ["", *(f"{one:.15g}" for one in distinct)]
+            found[at] = Categorical(codes.astype(np.int32), labels)
+    file.words |= found
     return [at for at in found if np.ptp(file.words[at].codes)]
 
 
@@ -157,7 +156,7 @@ def _splits_levels(file: ParsedFile, column: int, tags: list[tuple[TimeSeries, s
     if (grade and is_tag) or (layout.roles[column] == "id" and len(words.labels) > _MOST_CODES):
         return False  # a model knows of its grades, and an id tells only which row it is
     aside, split, doubts = grade or title in names.ASIDES, set(), []
-    may_split = not (aside or words.labels[1:] == ["0", "1"] or layout.columns("batch"))
+    may_split = not (aside or words.is_switch or layout.columns("batch"))
     changes = {one: np.diff(words.codes[one.rows], append=-1).nonzero()[0][0] for one in dict(tags)}
     for one, name in tags:
         cells, first = one.columns[name], max(changes[one] - _MOST_ROWS // 2, 0)

@@ -125,7 +125,7 @@ def listed_in(option: str, cells: list[str]) -> list[bool]:
 def _proven_marks(columns: list[NumberParser], point_is_decimal: bool) -> set[str]:
     marks = {mark for column in columns for mark in column.marks}
     marks = marks or {mark for column in columns for mark in column.hints}
-    only_points = all(column.ambiguous_marks <= {"point"} for column in columns)
+    only_points = all("comma" not in column.unclear for column in columns)
     return marks or ({"point"} if point_is_decimal and only_points else set())
 
 

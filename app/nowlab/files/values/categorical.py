@@ -36,7 +36,12 @@ class Categorical:
 
     @cached_property
     def has_text(self) -> bool:
-        return not all(re.fullmatch(r"[-+.,0-9]*(e[-+]?[0-9]+)?", one) for one in self.labels)
+        numbers = (re.fullmatch(r"[-+.,0-9]*(e[-+]?[0-9]+)?", one) for one in self.labels)
+        return not (self.is_switch or all(numbers))
+
+    @cached_property
+    def is_switch(self) -> bool:
+        return all(one.lower() in ("", "0", "1", "true", "false") for one in self.labels)
 
     def by_key(self) -> "Categorical":
         """Returns it with each label in its first spelling, whatever its letter case."""

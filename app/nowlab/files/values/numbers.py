@@ -84,12 +84,7 @@ class NumberParser:
         self._states: set[str] = set()
         self._ambiguous: list[tuple[str, int, Bools]] = []  # mark, first row, mask of cells
         self._grouped: list[tuple[str, Ints]] = []  # implied mark, rows
-        self._examples: dict[str, tuple[int, str]] = {}  # mark -> row, cell
-
-    @property
-    def ambiguous_marks(self) -> set[str]:
-        """Returns the marks ("point", "comma") seen in ambiguous cells such as 1,234."""
-        return set(self._examples)
+        self.unclear: dict[str, tuple[int, str]] = {}  # mark -> an ambiguous row and cell
 
     @property
     def has_words(self) -> bool:
@@ -105,7 +100,7 @@ class NumberParser:
         if cells.dtype == pl.String and self.marks != {"point"}:
             numbers = cells.set(pl.Series(~finite), None) if irregular.size else cells
             # An export with three decimals is ambiguous throughout, and one search shows that.
-            suspected = self.ambiguous_marks == {"point"} and not self.marks and finite.any()
+            suspected = set(self.unclear) == {"point"} and not self.marks and finite.any()
             if suspected and numbers.str.contains(_AMBIGUOUS).all():
                 self._ambiguous.append(("point", self._height, finite))
             else:
@@ -194,7 +189,7 @@ class NumberParser:
             spread = np.zeros(rows[-1] + 1, dtype=np.bool_)
             spread[rows] = ambiguous
             ambiguous = spread
-        self._examples.setdefault(mark, (self._height + int(ambiguous.argmax()), example))
+        self.unclear.setdefault(mark, (self._height + int(ambiguous.argmax()), example))
         self._ambiguous.append((mark, self._height, ambiguous))
 
     def finish(self, chosen: str | None, elsewhere: Collection[str], lines: Ints) -> NumberCells:
@@ -207,7 +202,7 @@ class NumberParser:
         marks = {chosen} if chosen else self.marks or set(elsewhere)
         for mark, first, ambiguous in self._ambiguous:
             if len(marks) != 1:
-                row, cell = self._examples[mark]
+                row, cell = self.unclear[mark]
                 raise FileError(
                     f"Line {lines[row]}: {cell!r} may be a decimal fraction or "
                     f"{cell.replace(_MARKS[mark], '')}. "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -87,4 +88,4 @@ def _power(unit: str, target: str) -> int | None:
 
 
 def _spelling(unit: str) -> str:
-    return re.sub(r"deg|[\s°º]", "", unit.casefold())
+    return re.sub(r"deg|[\s°.]", "", normalize("NFKC", unit.replace("º", "")).casefold())
