@@ -24,7 +24,7 @@ def run(launcher: Launcher, database: str, kills: int, seed: int) -> dict[str, i
         CrashTest(launcher, Path(folder), postgres, seed) as test,
     ):
         test.run(kills)
-        faults = test.faults()
+        faults, packed = test.faults(), test.packed()
     for fault in faults[:20]:
         print(f"{database}: {fault}", file=sys.stderr)
     ledgers, retries = test.load.ledgers, Counter(test.load.retries)
@@ -34,6 +34,8 @@ def run(launcher: Launcher, database: str, kills: int, seed: int) -> dict[str, i
         "requests answered 503": retries["503"],
         "samples acknowledged": sum(len(one.samples) for one in ledgers),
         "estimates acknowledged": sum(len(one.estimates) for one in ledgers),
+        "samples packed": packed[0],
+        "estimates packed": packed[1],
         "lab results acknowledged": sum(len(one.results) for one in ledgers),
         "imports acknowledged": test.load.acknowledged["import"],
         "imports and removals undone": test.load.acknowledged["undo"],

@@ -4,11 +4,13 @@ import random
 import subprocess
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
+from sqlalchemy import func, select
 
 from nowlab_storage import sensors
+from nowlab_storage.db import tables
 from nowlab_storage.db.database import Database, sqlite_url
 from nowlab_storage.registry import deployments, versions
 from tests.operations.crash_load import SENSORS, Load, audit
@@ -18,6 +20,12 @@ from tests.support.server import wait_until
 
 KILLS_BETWEEN_OUTAGES = 10
 MIN_RESULTS = 15  # of each sensor by the end, so that each has a model to train
+# The workers pack all but the newest few rows, over and over, so that kills and writes meet it.
+PACKING = {
+    "nowlab.server.worker.TIDY_SECONDS": 0.1,
+    "nowlab_storage.historian.packing.KEPT_ROWS": 2,
+    "nowlab_storage.historian.packing.BLOCK_ROWS": 64,
+}
 
 
 class CrashTest:
@@ -26,7 +34,9 @@ class CrashTest:
     def __init__(self, launcher, folder, postgres=None, seed=0):
         self.url = postgres.new_database() if postgres else str(sqlite_url(folder / "nowlab.db"))
         self.replicas = [Replica(launcher, folder / name, database_url=self.url) for name in "ab"]
-        self.workers = [Worker(launcher, folder / f"worker-{name}.log", self.url) for name in "ab"]
+        self.workers = [
+            Worker(launcher, folder / f"worker-{name}.log", self.url, PACKING) for name in "ab"
+        ]
         self.load = Load([replica.url for replica in self.replicas], seed)
         self.inflicted = Counter()
         self._postgres = postgres
@@ -63,7 +73,14 @@ class CrashTest:
         found = [*self.load.failures, *self._untrained()]
         for ledger in (*self.load.ledgers, self.load.renamed):
             found += audit(self.replicas[0].http, ledger)
-        return found
+        logs = (line for one in self.workers for line in one.log_file.read_text().splitlines())
+        return found + [line for line in logs if "Tidying failed" in line or "unpacked" in line]
+
+    def packed(self):
+        """Counts the samples and the estimates that lie in blocks."""
+        with closing(Database(self.url)) as database, database.read() as connection:
+            sizes = (func.sum(one.c.size) for one in (tables.sample_blocks, tables.estimate_blocks))
+            return [connection.scalar(select(size)) or 0 for size in sizes]
 
     def _kill_one(self):
         time.sleep(self._random.uniform(0, 0.4))

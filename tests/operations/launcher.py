@@ -12,6 +12,7 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 
@@ -55,14 +56,18 @@ class Launcher:
     def __exit__(self, *_):
         self._process.communicate()
 
-    def start(self, arguments, env, log):
-        print(json.dumps([arguments, env, str(log)]), file=self._process.stdin, flush=True)
+    def start(self, arguments, env, log, constants=None):
+        """`constants` gives the process other values for some, by their dotted names."""
+        order = json.dumps([arguments, env, str(log), constants or {}])
+        print(order, file=self._process.stdin, flush=True)
         return Forked(int(self._process.stdout.readline()))
 
 
-def _become(arguments, env, log):
+def _become(arguments, env, log, constants):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.environ.update(env)
+    for name, value in constants.items():
+        patch(name, value).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.dup2(output, 1)

@@ -15,6 +15,7 @@ from nowlab_storage.db import tables
 from nowlab_storage.db.database import present_format, sqlite_url
 from nowlab_storage.registry import pieces
 from tests.operations.history import fill, fill_assets, fill_models, next_estimates, public_view
+from tests.support.packing import pack
 from tests.support.site import Site
 
 FORMATS = Path(__file__).with_name("formats")
@@ -24,6 +25,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Site(sqlite_url(Path(folder, "db"))) as site:
         for step in (fill, fill_models, fill_assets):
             step(site)
+        pack(site.database)
         held = {"view": public_view(site.http), "next": next_estimates(site.http)}
         with site.database.write() as connection:
             connection.execute(delete(tables.artefacts))  # pickles do not belong in a repository

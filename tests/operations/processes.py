@@ -24,8 +24,9 @@ class Replica(Server):
 
 
 class Worker:
-    def __init__(self, launcher, log, database_url, **env):
+    def __init__(self, launcher, log, database_url, constants=None, **env):
         self._launcher = launcher
+        self._constants = constants
         self._env = {"NOWLAB_DATABASE_URL": database_url, **env}
         self.log_file = log
 
@@ -36,7 +37,7 @@ class Worker:
         self.kill()
 
     def start(self):
-        self.process = self._launcher.start(["worker"], self._env, self.log_file)
+        self.process = self._launcher.start(["worker"], self._env, self.log_file, self._constants)
         return self
 
     def kill(self):

@@ -34,6 +34,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(launcher, tmp_path, own_postgre
         test.run(kills=6)
         assert test.faults() == []
         assert "503" in test.load.retries
+        assert all(test.packed())
 
         lose_newest(test.url)  # the audit must be able to fail
         lost = {fault.split()[1] for fault in test.faults() if "0 times" in fault}

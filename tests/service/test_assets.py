@@ -64,7 +64,7 @@ def test_another_replica_reads_the_samples_once_for_all_sensors(site, database_u
     reads, fetch = [], Prepared.fetch
 
     def counted(statement, connection, values):
-        if "asset" in str(list(values)) and values.get("limit", 0) > SLACK_ROWS:  # a window
+        if values.get("skip", 0) >= SLACK_ROWS:  # a window
             reads.append(values)
         return fetch(statement, connection, values)
 
@@ -77,7 +77,7 @@ def test_another_replica_reads_the_samples_once_for_all_sensors(site, database_u
                 answers = to_asset(other, "/predict", **site.process.sample(row))["predictions"]
             assert answers == expected
             assert None not in [one["value"] for one in answers]
-    assert ["revision" in one for one in reads] == [False, True]
+    assert ["since" in one for one in reads] == [False, True]
 
 
 def test_ten_sensors_store_one_copy_and_a_payload_is_one_commit(site):

@@ -20,6 +20,7 @@ from hypothesis.stateful import (
 
 from nowlab_storage import clock
 from nowlab_storage.historian import block_store, undoing
+from tests.support.packing import pack
 from tests.support.process import START, at
 from tests.support.site import Site
 
@@ -213,6 +214,10 @@ class Plant(RuleBasedStateMachine):
         self.names[tag] = new
         query = {"rename_input": f"{old}:{new}"}
         self.request("PUT", self.sensor, json=self.settings(self.name), params=query)
+
+    @rule()
+    def pack(self):
+        pack(self.site.database, kept=1)
 
     @rule()
     def move(self):

@@ -16,6 +16,7 @@ from typing import Any
 from huey import PostgresHuey, RetryTask, SqliteHuey
 
 from nowlab.services.context import ServiceContext
+from nowlab.services.ingest.packing import pack_history
 from nowlab.services.ingest.retention import Retention
 from nowlab.services.ingest.undoing import complete_undos
 from nowlab.services.training import jobs
@@ -35,6 +36,7 @@ MAX_POSTPONEMENTS = 20
 HEARTBEAT_SECONDS = workers.LEASE_SECONDS / 5
 RETRIES = 3  # of a job that crashes, after 1, 2 and 4 s
 TIDY_SECONDS = 3600.0
+PACKING_PAUSE = 3  # times as long as it held a lock, so that a waiting request soon finds it free
 SHUTDOWN_SECONDS = 5.0
 LONGEST_JOB_SECONDS = 1800.0  # many times the slowest training; a job that takes longer hangs
 
@@ -169,6 +171,9 @@ class Worker:
                 complete_undos(ServiceContext(self._database))
                 if self._retention is not None:
                     self._retention.sweep()
+                for seconds in pack_history(self._database):
+                    if stop.wait(PACKING_PAUSE * seconds):
+                        return
             except StorageUnavailableError as error:
                 log.warning("Tidying waits for its next turn: %s", error)
             except Exception:

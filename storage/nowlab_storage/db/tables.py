@@ -69,19 +69,35 @@ def _few_results(column: str, test: str) -> Index:
     return Index(name, "sensor_id", "target", column, sqlite_where=where, postgresql_where=where)
 
 
-def _blocks(name: str) -> Table:
+def _blocks(name: str, owner: Column[int], *content: Column[Any] | Index) -> Table:
     return Table(
         name,
         metadata,
         Column("id", Serial, primary_key=True),
-        _owner("import_id", "imports.id"),
+        owner,
         _required("first_time", BigInteger),
         _required("last_time", BigInteger),
-        Column("batches", Json),
-        _required("times", LargeBinary),
-        _required("readings", LargeBinary),
-        Index(f"{name}_by_time", "import_id", "last_time", "first_time"),
-        sqlite_autoincrement=True,
+        *content,
+        Index(f"{name}_by_time", owner.name, "last_time", "first_time"),
+        sqlite_autoincrement=True,  # readers keep blocks by id
+    )
+
+
+def _import_blocks(name: str) -> Table:
+    cells = _required("times", LargeBinary), _required("readings", LargeBinary)
+    return _blocks(name, _owner("import_id", "imports.id"), Column("batches", Json), *cells)
+
+
+def _packed_blocks(name: str, owner: Column[int]) -> Table:
+    """Declares the blocks that hold a table's older rows; see `historian/packed_tables.py`."""
+    return _blocks(
+        name,
+        owner,
+        _required("size", Integer),  # rows
+        _required("mark", BigInteger),
+        _required("content", LargeBinary),
+        Index(f"{name}_by_start", owner.name, "first_time"),
+        Index(f"{name}_by_mark", owner.name, "mark", "last_time"),
     )
 
 
@@ -145,6 +161,7 @@ samples = Table(
     PrimaryKeyConstraint("asset_id", "time", "batch"),
     sqlite_with_rowid=False,
 )
+sample_blocks = _packed_blocks("sample_blocks", _asset())
 
 # Readings that a wrong clock keeps out of the history. `readings` is pairs of slot and value.
 misdated = Table(
@@ -176,6 +193,7 @@ tag_snapshots = Table(
     PrimaryKeyConstraint("asset_id", "time"),
     sqlite_with_rowid=False,
 )
+snapshot_blocks = _packed_blocks("snapshot_blocks", _asset())
 
 # Imported samples lie in blocks, which readers ignore until their import gets a revision.
 # A removal of samples has a row too, since it is undone in the same way.
@@ -195,11 +213,11 @@ imports = Table(
     sqlite_autoincrement=True,
 )
 
-blocks = _blocks("blocks")
+blocks = _import_blocks("blocks")
 # The parts of blocks that have been removed since. They still say what their import stored.
-hidden_blocks = _blocks("hidden_blocks")
+hidden_blocks = _import_blocks("hidden_blocks")
 # What an import or a removal found in the cells that it touched, compressed.
-prior_blocks = _blocks("prior_blocks")
+prior_blocks = _import_blocks("prior_blocks")
 
 # What a connector polls, such as one SQL query, and how far it has been read.
 sources = Table(
@@ -356,6 +374,7 @@ estimates = Table(
     PrimaryKeyConstraint("sensor_id", "time", "batch", "digest"),
     sqlite_with_rowid=False,
 )
+estimate_blocks = _packed_blocks("estimate_blocks", _owner())
 
 Index(
     "estimates_by_output",

@@ -1,12 +1,16 @@
 """The extremes of served estimates in each bucket of a range, from a bounded number of rows."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, FromClause, Select, bindparam, case, func, null, select
+import numpy as np
+from sqlalchemy import Connection, Select, case, func, select
 
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import MAX_SKEW
-from nowlab_storage.db.tables import estimates
+from nowlab_storage.db.columns import Array, Columns
+from nowlab_storage.db.tables import estimate_blocks, estimates
+from nowlab_storage.estimates.estimate_reader import EstimateReader, are_outputs
 from nowlab_storage.estimates.trends import bucket_of
 
 MAX_ROWS = 600_000  # a year of estimates a minute apart is read whole
@@ -38,64 +42,148 @@ class Buckets(NamedTuple):
     sampled: bool  # only the last rows of each bucket were read
 
 
-_IN_RANGE = (estimates.c.sensor_id == bindparam("sensor")) & estimates.c.time.between(
-    bindparam("start"), bindparam("end")
+Extremes = dict[str, Array]  # buckets, with an array for each field
+
+# Of its other fields, a bucket takes the highest. A missing number is NaN.
+_LOWEST = "first_time", "low", "lower", "least_bias", "first_served"
+_SOURCES = {
+    "first_time": "time",
+    "last_time": "time",
+    "low": "value",
+    "high": "value",
+    "lower": "lower",
+    "upper": "upper",
+    "least_bias": "bias",
+    "most_bias": "bias",
+    "version": "version",
+    "first_served": "served_at",
+    "last_served": "served_at",
+    "off_spec": "off_spec",
+}
+_KINDS: dict[str, type] = {"fault": object, "batch": object} | dict.fromkeys(
+    ["low", "high", "lower", "upper", "least_bias", "most_bias", "off_spec"], float
 )
-_TIMES = select(estimates.c.time).where(_IN_RANGE).order_by(estimates.c.time.desc()).limit(1)
+_SEVERITIES = {status: rank for rank, status in enumerate(STATUSES)}
+_UNKNOWN = " "  # stands for the fault `unknown`, since it sorts before every named one
 
 
 def estimate_buckets(
     connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
 ) -> Buckets:
-    """A range with too many rows is read from the end of each bucket, in equal shares."""
-    spans = [{"sensor": sensor_id, "start": start, "end": end}]
-    rows = select(estimates).where(_IN_RANGE)
-    sampled = connection.scalar(_TIMES.offset(MAX_ROWS), spans[0]) is not None
-    if sampled:
-        spans = _occupied(connection, spans[0], width)
-        rows = rows.order_by(estimates.c.time.desc()).limit(max(MAX_ROWS // len(spans), 1))
-    extremes, found = _extremes(rows.subquery(), width, by_batch), list[Bucket]()
-    for span in spans:
-        found += map(Bucket._make, connection.execute(extremes, span))
-        if by_batch and len(found) > MAX_BUCKETS:
-            return estimate_buckets(connection, sensor_id, start, end, width, by_batch=False)
-    return Buckets(found, sampled)
+    """Reads a range with too many rows from the end of each bucket, in equal shares."""
+    reader = EstimateReader(connection, sensor_id)
+    whole = _read_whole(connection, sensor_id, start, end, width, by_batch)
+    parts = whole
+    if parts is None:
+        parts = [_of_page(page, width, by_batch) for page in _ends(reader, start, end, width)]
+    if not parts:
+        return Buckets([], False)
+    found = _reduced(
+        {name: np.concatenate([one[name] for one in parts]) for name in parts[0]}, width
+    )
+    if by_batch and len(found["batch"]) > MAX_BUCKETS:
+        return estimate_buckets(connection, sensor_id, start, end, width, by_batch=False)
+    return Buckets(_listed(found), whole is None)
 
 
-def _occupied(connection: Connection, whole: dict[str, int], width: int) -> list[dict[str, int]]:
-    """The span of each bucket that holds a row, found by one index lookup each."""
-    spans, end = [], whole["end"]
-    while (last := connection.scalar(_TIMES, whole | {"end": end})) is not None:
-        start = max(last - last % width, whole["start"])
-        spans.append(whole | {"start": start, "end": last})
-        end = start - 1
-    return spans[::-1] or [whole]
+def _read_whole(
+    connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
+) -> list[Extremes] | None:
+    """Returns parts of buckets, or None if the range has too many rows.
 
-
-def _extremes(rows: FromClause, width: int, by_batch: bool) -> Select[Any]:
-    column = rows.c
-    severity = case({name: rank for rank, name in enumerate(STATUSES)}, value=column.status)
-    fault = func.nullif(column.fault, "normal")
-    return (
-        select(
-            func.min(column.time),
-            func.max(column.time),
-            func.min(column.value),
-            func.max(column.value),
-            func.min(column.lower),
-            func.max(column.upper),
-            func.min(column.bias),
-            func.max(column.bias),
-            func.max(severity),
-            func.coalesce(func.max(func.nullif(fault, "unknown")), func.max(fault)),
-            func.max(column.version),
-            func.min(column.served_at),
-            func.max(column.served_at),
-            func.max(column.off_spec),
-            column.batch if by_batch else null(),
+    What follows the last block is left to the database, which is several times faster with rows.
+    """
+    reader, parts = EstimateReader(connection, sensor_id), list[Extremes]()
+    unpacked = estimates.c.time.between(reader.packed_until(start, end) + 1, end)
+    own = select(estimates.c.time).where(estimates.c.sensor_id == sensor_id, unpacked)
+    count = connection.scalar(select(func.count()).select_from(own.limit(MAX_ROWS + 1).subquery()))
+    blocks = estimate_blocks.c
+    inside = blocks.sensor_id == sensor_id, blocks.first_time >= start, blocks.last_time <= end
+    packed = connection.scalar(select(func.sum(blocks.size)).where(*inside))
+    if (left := MAX_ROWS - (count or 0)) < (packed or 0):
+        return None
+    found = connection.execute(_grouped(own, width, by_batch))
+    if cells := dict(zip(found.keys(), zip(*found, strict=True), strict=False)):
+        parts.append(
+            {name: np.array(one, _KINDS.get(name, np.int64)) for name, one in cells.items()}
         )
+    # It asks anew, since more may have been packed by now. To see a row twice moves no extreme.
+    for page in reader.pages(start, reader.packed_until(start, end)):
+        if (left := left - len(page)) < 0:
+            return None
+        parts.append(_of_page(page, width, by_batch))
+    return parts
+
+
+def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
+    column = estimates.c
+    sources = {name: column[source] for name, source in _SOURCES.items()} | {
+        "version": func.coalesce(column.version, 0),
+        "severity": case(_SEVERITIES, value=column.status),
+        "fault": case(
+            {"normal": "", "unknown": _UNKNOWN},
+            value=column.fault,
+            else_=func.coalesce(column.fault, ""),
+        ),
+    }
+    extremes = [
+        (func.min if name in _LOWEST else func.max)(one).label(name)
+        for name, one in sources.items()
+    ]
+    return (
+        rows.with_only_columns(*extremes, *[column.batch] * by_batch)
         .where(column.primary_output, column.time <= column.served_at + MAX_SKEW)
         .group_by(bucket_of(column.time, width), *[column.batch] * by_batch)
-        .order_by(func.max(column.time))
-        .limit(MAX_BUCKETS + 1)
+        .limit(MAX_BUCKETS + 1 if by_batch else None)
     )
+
+
+def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[Columns]:
+    """Yields the last rows of each bucket that holds any."""
+    spans = []
+    while len(newest := reader.take(start, end, 1, backward=True)):
+        last = int(newest.times[0])
+        spans.append((max(last - last % width, start), last))
+        end = spans[-1][0] - 1
+    for span in spans:
+        yield reader.take(*span, max(MAX_ROWS // len(spans), 1), backward=True)
+
+
+def _of_page(page: Columns, width: int, by_batch: bool) -> Extremes:
+    if not (outputs := are_outputs(page)).all():
+        page = page[outputs]
+    rows = {name: page.get(source) for name, source in _SOURCES.items()}
+    rows["severity"] = _translated(page.get("status"), _SEVERITIES, int)
+    rows["fault"] = _translated(
+        page.get("fault"), {None: "", "normal": "", "unknown": _UNKNOWN}, object
+    )
+    return _reduced(rows | ({"batch": page.get("batch")} if by_batch else {}), width)
+
+
+def _translated(texts: Array, words: dict[Any, Any], kind: type) -> Array:
+    listed = texts.tolist()
+    return np.array(list(map(words.get, listed, listed)), kind)
+
+
+def _reduced(parts: Extremes, width: int) -> Extremes:
+    """Joins the parts of each bucket, but keeps batches apart if they are named."""
+    keys = parts["last_time"] // width
+    if "batch" in parts:
+        batches = np.unique(parts["batch"], return_inverse=True)[1]
+        keys = np.unique(keys, return_inverse=True)[1] * len(keys) + batches
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order], prepend=keys[order[:1]] - 1))
+    return {
+        name: (np.fmin if name in _LOWEST else np.fmax).reduceat(array[order], starts)
+        for name, array in parts.items()
+    }
+
+
+def _listed(found: Extremes) -> list[Bucket]:
+    order = np.argsort(found["last_time"], kind="stable")
+    fields: dict[str, Iterable[Any]] = {"batch": [None] * len(order)}
+    for name, array in found.items():
+        fields[name] = [cell if cell == cell else None for cell in array[order].tolist()]
+    fields["fault"] = ["unknown" if one == _UNKNOWN else one or None for one in fields["fault"]]
+    fields["version"] = [one or None for one in fields["version"]]
+    return list(map(Bucket, *(fields[name] for name in Bucket._fields)))

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from nowlab_models.reasons import Status
+from nowlab_storage.clock import EARLIEST
 from nowlab_storage.db.key_lists import KEYS, in_pieces
-from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import deployments, estimates, scores
-from nowlab_storage.estimates.served_estimates import LAST_SERVED, ON_TIME
+from nowlab_storage.db.tables import deployments, scores
+from nowlab_storage.estimates.estimate_reader import (
+    ESTIMATES,
+    EstimateReader,
+    are_outputs,
+    latest_last,
+)
 from nowlab_storage.registry.deployments import SCORES_SERVING
 
 
@@ -41,13 +46,6 @@ class DeploymentStatus(NamedTuple):
     live: dict[str, Any] | None
 
 
-_OUTPUTS = Prepared(
-    select(*(estimates.c[name] for name in Output._fields))
-    .where(estimates.c.sensor_id == bindparam("sensor"), estimates.c.primary_output)
-    .where(estimates.c.time <= bindparam("end"), ON_TIME)
-    .order_by(estimates.c.time.desc(), LAST_SERVED.desc())
-    .limit(bindparam("limit"))
-)
 _STATUSES = (
     select(
         deployments.c.sensor_id,
@@ -61,9 +59,10 @@ _STATUSES = (
 
 
 def outputs(connection: Connection, sensor_id: int, end: int, limit: int) -> list[Output]:
-    """The last estimates by the sensor's own method up to `end`, oldest first."""
-    rows = _OUTPUTS.fetch(connection, {"sensor": sensor_id, "end": end, "limit": limit})
-    return list(map(Output._make, reversed(rows)))
+    """Returns the last estimates by the sensor's own method up to `end`, oldest first."""
+    reader = EstimateReader(connection, sensor_id)
+    found = reader.last(EARLIEST, end, limit, are_outputs, latest_last)
+    return list(map(Output._make, ESTIMATES.listed(found, Output._fields)))
 
 
 def deployment_statuses(

@@ -18,8 +18,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import TypeEngine
 
-from nowlab_storage.clock import MAX_SKEW
-from nowlab_storage.db.tables import estimates, results
+from nowlab_storage.clock import EARLIEST, MAX_SKEW
+from nowlab_storage.db.tables import estimate_blocks, estimates, results
 from nowlab_storage.estimates.latest import NewestResult, Output
 from nowlab_storage.estimates.served_estimates import StoredEstimate
 from nowlab_storage.labels.results import OF_LAB
@@ -58,11 +58,17 @@ class _ForEachSensor:
 
 
 def newest_first(sensor: _Operand, end: _Operand, *columns: _Operand) -> Select[Any]:
-    """Selects a sensor's outputs up to a time: by its own method, and not stamped ahead."""
-    own = estimates.c
+    """Selects a sensor's outputs up to a time: by its own method, and not stamped ahead.
+
+    It stops at the packed ones, since a late row among those would pass for the newest.
+    """
+    own, blocks = estimates.c, estimate_blocks.c
+    packed = select(func.max(blocks.last_time)).where(blocks.sensor_id == sensor)
+    packed_until = packed.correlate_except(estimate_blocks).scalar_subquery()
     return (
         select(*columns)
         .where(own.sensor_id == sensor, own.primary_output)
+        .where(own.time > func.coalesce(packed_until, EARLIEST))
         .where(own.time <= end, own.time <= own.served_at + MAX_SKEW)
         .order_by(own.time.desc(), func.coalesce(own.repeated_at, own.served_at).desc())
     )

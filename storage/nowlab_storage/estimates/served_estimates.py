@@ -3,15 +3,27 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, Insert, Select, bindparam, case, func, select
+import numpy as np
+from sqlalchemy import Connection, Insert, bindparam, func, select
 
+from nowlab_models.core.arrays import Bools
 from nowlab_models.reasons import Status
-from nowlab_storage.clock import MAX_SKEW
+from nowlab_storage.clock import LATEST, MAX_SKEW
+from nowlab_storage.db.columns import Columns
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import estimates
+from nowlab_storage.db.tables import estimate_blocks, estimates
+from nowlab_storage.estimates.estimate_reader import (
+    ESTIMATES,
+    EstimateReader,
+    Filter,
+    are_outputs,
+    earliest_last,
+    latest_last,
+    on_time,
+)
 
 
 class StoredEstimate(NamedTuple):
@@ -55,9 +67,15 @@ class Origin(NamedTuple):
     method: str | None = None
     versions: tuple[int, ...] | None = None
 
-    def gave(self, one: StoredEstimate) -> bool:
-        by_method = one.method == self.method if self.method else one.primary_output
-        return by_method and (self.versions is None or one.version in self.versions)
+    def scored(self, found: Columns) -> Bools:
+        """Tells which estimates it gave on time, and without hindsight."""
+        own = found.get("method") == self.method if self.method else found.get("primary_output")
+        if self.versions is not None:
+            own = own & found.has("version") & np.isin(found.get("version"), self.versions)
+        return np.asarray(own & on_time(found) & ~found.get("hindsight"))
+
+    def scored_numbers(self, found: Columns) -> Bools:
+        return self.scored(found) & found.has("value")
 
 
 def _add(dialect: str) -> Insert:
@@ -73,25 +91,22 @@ def _add(dialect: str) -> Insert:
     )
 
 
-ON_TIME = estimates.c.time <= estimates.c.served_at + MAX_SKEW
-LAST_SERVED = func.coalesce(estimates.c.repeated_at, estimates.c.served_at)
 _ADD = Prepared(_add)
-_OF_SENSOR = select(*(estimates.c[name] for name in StoredEstimate._fields)).where(
-    estimates.c.sensor_id == bindparam("sensor")
-)
-_OWN = _OF_SENSOR.where(estimates.c.time.between(bindparam("start"), bindparam("end")))
-_CONTROL = estimates.c.primary_output & estimates.c.output_at.is_not(None)
-_NEWEST_OUTPUTS = (
-    _OWN.where(estimates.c.primary_output, ON_TIME)
-    .order_by(estimates.c.time.desc(), LAST_SERVED.desc())
+_LAST_SENT_ROWS = Prepared(
+    select(estimates.c.time, estimates.c.output_at)
+    .where(estimates.c.sensor_id == bindparam("sensor"), estimates.c.primary_output)
+    .where(estimates.c.output_at.is_not(None))
+    .order_by(estimates.c.output_at.desc(), estimates.c.time.desc())
     .limit(bindparam("limit"))
 )
-_SCORED = (
-    _OWN.where(~estimates.c.hindsight, ON_TIME)
-    .order_by(estimates.c.time.desc(), estimates.c.served_at)
-    .limit(1)
+_LAST_SENT_BLOCKS = Prepared(
+    select(estimate_blocks.c.content)
+    .where(estimate_blocks.c.sensor_id == bindparam("sensor"))
+    .where(estimate_blocks.c.mark >= bindparam("since"))
+    .order_by(estimate_blocks.c.mark.desc(), estimate_blocks.c.last_time.desc())
+    .limit(bindparam("limit"))
 )
-_SCORED_OF_ALL = _SCORED.limit(None)
+_AVERAGED = "value", "lower", "upper", "unbiased", "bias", "off_spec"
 
 
 def store(connection: Connection, served: Mapping[int, Sequence[StoredEstimate]]) -> None:
@@ -109,104 +124,115 @@ def store(connection: Connection, served: Mapping[int, Sequence[StoredEstimate]]
 def between(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """The first estimates of a range, by any method, in the order of time and of serving."""
-    statement = _OWN.order_by(estimates.c.time, estimates.c.served_at).limit(limit)
-    return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)
+    """Returns the first estimates of a range, by any method, in order of time and of serving."""
+    found = EstimateReader(connection, sensor_id).first(
+        start,
+        end,
+        limit,
+        lambda page: np.ones(len(page), bool),
+        lambda page: [page.get("served_at")],
+    )
+    return _listed(found)
 
 
 def first_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """As `between`, but only by the sensor's own method, and none that was stamped ahead."""
-    order = estimates.c.time, estimates.c.batch, estimates.c.served_at
-    statement = _OWN.where(estimates.c.primary_output, ON_TIME).order_by(*order).limit(limit)
-    return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)
+    """Does as `between`, but only by the sensor's own method, and for none stamped ahead."""
+    found = EstimateReader(connection, sensor_id).first(
+        start, end, limit, are_outputs, lambda page: [page.get("batch"), page.get("served_at")]
+    )
+    return _listed(found)
 
 
 def newest_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """The last estimates of a range by the sensor's own method, oldest first."""
-    wanted = {"sensor": sensor_id, "start": start, "end": end, "limit": limit}
-    return _fetch(connection, _NEWEST_OUTPUTS, **wanted)[::-1]
+    """Returns the last estimates of a range by the sensor's own method, oldest first."""
+    reader = EstimateReader(connection, sensor_id)
+    return _listed(reader.last(start, end, limit, are_outputs, latest_last))
 
 
 def control_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """As `newest_outputs`, but only those served to a gateway or connector, and newest first."""
-    order = estimates.c.time.desc(), estimates.c.output_at.desc()
-    statement = _OWN.where(_CONTROL, ON_TIME).order_by(*order).limit(limit)
-    return _fetch(connection, statement, sensor=sensor_id, start=start, end=end)
+    """Does as `newest_outputs`, but only for those served to a gateway, and newest first."""
+
+    def sent(page: Columns) -> Bools:
+        return are_outputs(page) & page.has("output_at")
+
+    reader = EstimateReader(connection, sensor_id)
+    return _listed(reader.last(start, end, limit, sent, lambda page: [page.get("output_at")]))[::-1]
 
 
 def last_control_answers(
     connection: Connection, sensor_id: int, limit: int
 ) -> list[StoredEstimate]:
-    """The answers last served to a gateway or connector, whatever their times, latest first."""
-    order = estimates.c.output_at.desc(), estimates.c.time.desc()
-    statement = _OF_SENSOR.where(_CONTROL).order_by(*order).limit(limit)
-    return _fetch(connection, statement, sensor=sensor_id)
+    """Returns the answers last served to a gateway, whatever their times, latest first."""
+    wanted = {"sensor": sensor_id, "limit": limit}
+    rows = _LAST_SENT_ROWS.fetch(connection, wanted)
+    times, since = [row[0] for row in rows], rows[-1][1] if len(rows) == limit else 1
+    for (content,) in _LAST_SENT_BLOCKS.fetch(connection, wanted | {"since": since}):
+        times += _last_sent(ESTIMATES.unpacked(content), limit).times.tolist()
+    if not times:
+        return []
+    return _listed(_last_sent(EstimateReader(connection, sensor_id).at(np.unique(times)), limit))
 
 
 def served_for(
-    connection: Connection,
-    sensor_id: int,
-    origin: Origin,
-    start: int,
-    drawn: int,
-    batch: str = "",
+    reader: EstimateReader, origin: Origin, start: int, drawn: int, batch: str = ""
 ) -> StoredEstimate | None:
-    """Find the estimate that a result is scored against: first served, without hindsight."""
-    statement = _scored(origin)
-    if batch:
-        statement = statement.where(estimates.c.batch == bindparam("batch"))
-    values = {"sensor": sensor_id, "start": start, "end": drawn, "batch": batch}
-    return next(iter(_fetch(connection, statement, **values)), None)
+    """Finds the estimate that a result is scored against: first served, without hindsight."""
+
+    def scored(page: Columns) -> Bools:
+        return origin.scored(page) & (page.get("batch") == batch if batch else True)
+
+    return _newest(reader, start, drawn, scored)
 
 
 def served_by_each(
-    connection: Connection, sensor_id: int, origins: Collection[Origin], start: int, drawn: int
+    reader: EstimateReader, origins: Collection[Origin], start: int, drawn: int
 ) -> list[StoredEstimate | None]:
-    """Do as `served_for` over a short range, for several origins at once."""
-    every = _fetch(connection, _SCORED_OF_ALL, sensor=sensor_id, start=start, end=drawn)
-    return [next(filter(origin.gave, every), None) for origin in origins]
+    """Does as `served_for` over a short range, for several origins at once."""
+    every = reader.last(start, drawn, LATEST, on_time, earliest_last)
+    return [next(iter(_listed(every[origin.scored(every)][-1:])), None) for origin in origins]
 
 
 def served_over(
-    connection: Connection, sensor_id: int, origin: Origin, start: int, end: int, tolerance: int
+    reader: EstimateReader, origin: Origin, start: int, end: int, tolerance: int
 ) -> StoredEstimate | None:
-    """What a composite is scored against: the mean of the numbers served in [start, end].
+    """Returns what a composite is scored against: the mean of the numbers served in [start, end].
 
     None unless those span half of it, less the tolerance. It is `good` if most of them were.
     """
-    column, names = estimates.c, ("value", "lower", "upper", "unbiased", "bias", "off_spec")
-    good = func.avg(case((column.status == "good", 1.0), else_=0.0))
-    figures = func.min(column.time), good, *(func.avg(column[name]) for name in names)
-    scored = _scored(origin)
-    means = scored.with_only_columns(*figures).order_by(None).where(column.value.is_not(None))
-    values = {"sensor": sensor_id, "start": start, "end": end}
-    first, share, *numbers = connection.execute(means, values).one()
-    last = last_number(connection, sensor_id, origin, start, end)
-    if last is None or last.time - first + tolerance < (end - start) / 2:
+    every = reader.last(start, end, LATEST, origin.scored_numbers, earliest_last)
+    if not len(every) or int(every.times[-1] - every.times[0]) + tolerance < (end - start) / 2:
         return None
-    status: Status = "good" if share > 0.5 else "uncertain"
-    return last._replace(status=status, **dict(zip(names, numbers, strict=True)))
+    numbers = {name: every.get(name)[every.has(name)] for name in _AVERAGED}
+    means: dict[str, Any] = {
+        name: float(x.mean()) if len(x) else None for name, x in numbers.items()
+    }
+    status: Status = "good" if (every.get("status") == "good").mean() > 0.5 else "uncertain"
+    return _listed(every[-1:])[0]._replace(status=status, **means)
 
 
 def last_number(
     connection: Connection, sensor_id: int, origin: Origin, start: int, end: int
 ) -> StoredEstimate | None:
-    """The same, among the estimates that have a value."""
-    statement = _scored(origin).where(estimates.c.value.is_not(None))
-    return next(iter(_fetch(connection, statement, sensor=sensor_id, start=start, end=end)), None)
+    """Does as `served_for`, among the estimates that have a value."""
+    return _newest(EstimateReader(connection, sensor_id), start, end, origin.scored_numbers)
 
 
-def _scored(origin: Origin) -> Select[Any]:
-    column = estimates.c
-    own = _SCORED.where(column.method == origin.method if origin.method else column.primary_output)
-    return own if origin.versions is None else own.where(column.version.in_(origin.versions))
+def _newest(reader: EstimateReader, start: int, end: int, which: Filter) -> StoredEstimate | None:
+    return next(iter(_listed(reader.last(start, end, 1, which, earliest_last))), None)
 
 
-def _fetch(connection: Connection, statement: Any, **values: Any) -> list[StoredEstimate]:
-    return [StoredEstimate(*row) for row in connection.execute(statement, values)]
+def _last_sent(found: Columns, limit: int) -> Columns:
+    marks = ESTIMATES.marks(found)
+    order = np.argsort(marks, kind="stable")[::-1][:limit]
+    return found[order[marks[order] > 0]]
+
+
+def _listed(found: Columns) -> list[StoredEstimate]:
+    rows = map(StoredEstimate._make, ESTIMATES.listed(found, StoredEstimate._fields))
+    return [one._replace(reasons=json.loads(cast(str, one.reasons))) for one in rows]

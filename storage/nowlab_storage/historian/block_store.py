@@ -1,22 +1,39 @@
-"""Writes, reads and cuts one import's blocks of samples, in any of the tables that hold them."""
+"""Writes, reads and cuts blocks: those of imports, and those that live rows are packed in."""
 
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, Table, delete, insert, select, update
 
+from nowlab_models.core.arrays import Bools
 from nowlab_storage.db.database import Database
 from nowlab_storage.db.tables import imports, prior_blocks
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array, merge, widened
 
 BLOCK_CELLS = 16_384
 BLOCKS_A_TRANSACTION = 16
+KEPT_BLOCKS = 24
 # In `prior_blocks`: the import only repeated the reading that stood there. No reading is infinite.
 REPEATED = np.inf
 
 BlockFields = dict[str, Any]
+Block = TypeVar("Block")
+
+
+class KeptBlocks(Generic[Block]):
+    """Keeps the last blocks used, since neighbouring lab results look back on the same."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Block] = {}
+
+    def get(self, block_id: int, load: Callable[[int], Block]) -> Block:
+        found = self._blocks.pop(block_id) if block_id in self._blocks else load(block_id)
+        self._blocks[block_id] = found
+        if len(self._blocks) > KEPT_BLOCKS:
+            del self._blocks[next(iter(self._blocks))]
+        return found
 
 
 def packed(table: Table, samples: SampleSet) -> list[BlockFields]:
@@ -63,22 +80,33 @@ def cut(
 
     Returns what each block lost, with the id of its import.
     """
-    lost, found = [], select(table.c.id).where(owners, touching(table, span))
-    for block_id in connection.scalars(found).all():
-        this = table.c.id == block_id
-        row = connection.execute(select(table).where(this)).one()
+    lost = []
+    for row in each(connection, table, owners, span):
         stored = _unpacked(table, row)
-        taken = (stored.times >= span[0]) & (stored.times <= span[1])
-        if only is not None:
-            taken &= only.locate(stored) >= 0
-        if not taken.any():
-            continue
-        lost.append((row.import_id, stored[taken]))
-        if taken.all():
-            connection.execute(delete(table).where(this))
-        else:
-            connection.execute(update(table).where(this).values(_fields(table, stored[~taken])))
+        if (taken := named(stored, span, only)).any():
+            lost.append((row.import_id, stored[taken]))
+            change = (
+                delete(table)
+                if taken.all()
+                else update(table).values(_fields(table, stored[~taken]))
+            )
+            connection.execute(change.where(table.c.id == row.id))
     return lost
+
+
+def each(
+    connection: Connection, table: Table, owners: ColumnElement[bool], span: tuple[int, int]
+) -> Iterator[Row[Any]]:
+    """Loads the blocks of `owners` that touch a time range, one at a time."""
+    found = select(table.c.id).where(owners, touching(table, span))
+    for block_id in connection.scalars(found).all():
+        yield connection.execute(select(table).where(table.c.id == block_id)).one()
+
+
+def named(stored: SampleSet, span: tuple[int, int], only: SampleSet | None) -> Bools:
+    """Tells which samples lie in a time range, and are among `only` if that is given."""
+    inside = (stored.times >= span[0]) & (stored.times <= span[1])
+    return inside if only is None else inside & (only.locate(stored) >= 0)
 
 
 def clear(database: Database, table: Table, which: ColumnElement[bool]) -> None:

@@ -4,27 +4,28 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select
+from sqlalchemy import Connection, delete, exists, func, select
 
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import LATEST
 from nowlab_storage.db.tables import (
     batches,
     blocks,
-    estimates,
     fault_labels,
     hidden_blocks,
     imports,
     prior_blocks,
     results,
     samples,
-    tag_snapshots,
 )
 from nowlab_storage.historian import assets, block_store
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.block_store import BLOCKS_A_TRANSACTION
-from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.packed_reader import PackedReader
+from nowlab_storage.historian.packed_tables import PackedTable
+from nowlab_storage.historian.sample_reader import SENT_SAMPLES, SampleReader
 from nowlab_storage.historian.sample_set import SampleSet
+from nowlab_storage.historian.tag_snapshots import SNAPSHOTS
 
 ROWS_A_TRANSACTION = 2000
 ROWS_AFTER_A_MOMENT = 1024  # the classifier also reads on from a fault that is marked at a moment
@@ -99,25 +100,19 @@ def is_importing(connection: Connection, asset_id: int) -> bool:
     return bool(connection.scalar(select(staged)))
 
 
-def drop_estimates(connection: Connection, sensor_id: int, span: Span) -> int | None:
-    """Delete the first estimates of a span. Returns where to go on, if anywhere."""
-    own = estimates.c.sensor_id == sensor_id, estimates.c.time.between(*span)
-    times = select(estimates.c.time).where(*own).order_by(estimates.c.time)
-    last: int | None = connection.scalar(times.offset(ROWS_A_TRANSACTION).limit(1))
-    end = span.end if last is None else last
-    piece = estimates.c.sensor_id == sensor_id, estimates.c.time.between(span.start, end)
-    connection.execute(delete(estimates).where(*piece))
-    return None if last is None else last + 1
+def drop_piece(connection: Connection, table: PackedTable, owner: int, span: Span) -> int:
+    """Deletes the first rows that an owner has in a span. Returns where to go on."""
+    end = table.piece_end(connection, owner, span, ROWS_A_TRANSACTION)
+    table.drop(connection, owner, (span.start, end))
+    return end + 1
 
 
 def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int | None:
     """Delete the first tag snapshots of a span. Its last stays: later events hold its values."""
-    time, own = tag_snapshots.c.time, tag_snapshots.c.asset_id == asset.id
-    first = select(time).where(own, time.between(*span)).order_by(time)
-    times = connection.scalars(first.limit(ROWS_A_TRANSACTION)).all()
+    times = PackedReader(connection, SNAPSHOTS, asset.id).take(*span, ROWS_A_TRANSACTION).times
     if len(times) < 2:
         return None
-    connection.execute(delete(tag_snapshots).where(own, time.between(times[0], times[-2])))
+    SNAPSHOTS.drop(connection, asset.id, (int(times[0]), int(times[-2])))
     assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
     return int(times[-1])
 
@@ -132,7 +127,7 @@ def drop_samples(
         return None
     piece = Span(span.start, int(times[-1]))
     dropped = int((times < piece.end).sum()) + len(reader.at(times[-1:]))
-    connection.execute(delete(samples).where(*_within(samples, asset.id, piece)))
+    SENT_SAMPLES.drop(connection, asset.id, piece)
     cut_blocks(connection, asset.id, piece, for_good=for_good)
     _note_dropped(connection, asset, piece, dropped)
     return piece.end + 1
@@ -140,18 +135,17 @@ def drop_samples(
 
 def first_piece(connection: Connection, asset_id: int, span: Span) -> Span:
     """Find as much of a span as one short transaction can thin."""
-    sent = select(samples.c.time).where(*_within(samples, asset_id, span)).order_by(samples.c.time)
     imported = (
         select(blocks.c.last_time)
         .join_from(imports, blocks)
         .where(imports.c.asset_id == asset_id, blocks.c.last_time.between(*span))
         .order_by(blocks.c.last_time)
     )
-    ends = (
-        connection.scalar(times.offset(count).limit(1))
-        for times, count in ((sent, ROWS_A_TRANSACTION), (imported, BLOCKS_A_TRANSACTION))
+    ends = connection.scalars(imported.offset(BLOCKS_A_TRANSACTION).limit(1))
+    return Span(
+        span.start,
+        min([*ends, SENT_SAMPLES.piece_end(connection, asset_id, span, ROWS_A_TRANSACTION)]),
     )
-    return Span(span.start, min([span.end, *(end for end in ends if end is not None)]))
 
 
 def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: Ints) -> int | None:
@@ -159,21 +153,18 @@ def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: I
     found = SampleReader(connection, asset.id, 0).first(*piece, LATEST)
     if not len(going := found[~np.isin(found.times, kept)]):
         return None
-    own = _within(samples, asset.id, piece)
+    own = samples.c.asset_id == asset.id, samples.c.time.between(*piece)
     sent = np.intersect1d(connection.scalars(select(samples.c.time).where(*own)).all(), going.times)
     connection.execute(delete(samples).where(*own, samples.c.time.in_(sent.tolist())))
+    SENT_SAMPLES.cut(connection, asset.id, piece, only=going)
     cut_blocks(connection, asset.id, piece, only=going, for_good=True)
     _note_dropped(connection, asset, piece, len(going))
     return int(going.times[0])
 
 
-def _within(table: Table, asset_id: int, span: Span) -> tuple[ColumnElement[bool], ...]:
-    return table.c.asset_id == asset_id, table.c.time.between(*span)
-
-
 def _note_dropped(connection: Connection, asset: AssetState, piece: Span, dropped: int) -> None:
     """Delete a piece's snapshots and the batches that end in it, and count its lost samples."""
-    connection.execute(delete(tag_snapshots).where(*_within(tag_snapshots, asset.id, piece)))
+    SNAPSHOTS.drop(connection, asset.id, piece)
     ended = batches.c.asset_id == asset.id, batches.c.last_time.between(*piece)
     connection.execute(delete(batches).where(*ended))
     revision = asset.sample_revision + 1

@@ -8,7 +8,7 @@ from nowlab_storage.clock import LATEST, latest_on_time
 from nowlab_storage.db.tables import batches, samples
 from nowlab_storage.historian import assets, expiry, fast_clocks, removal, sample_writer
 from nowlab_storage.historian.expiry import Span
-from nowlab_storage.historian.sample_reader import SampleReader
+from nowlab_storage.historian.sample_reader import SENT_SAMPLES, SampleReader
 from nowlab_storage.historian.sample_set import SampleSet, same_cells
 from nowlab_storage.historian.sample_writer import ChangedTimes
 
@@ -39,6 +39,7 @@ def overwrite(
         if len(sent):
             rows = [{"asset": asset_id, "at": at, "of": of} for at, of in unwanted.identities()]
             connection.execute(_DROP_ROW, rows)
+            SENT_SAMPLES.cut(connection, asset_id, piece, only=unwanted)
         expiry.cut_blocks(connection, asset_id, piece, only=unwanted)
     if len(kept := wanted[stays]):
         sample_writer.extend_batches(connection, asset_id, sample_writer.batch_spans(kept, {}))

@@ -1,33 +1,24 @@
-"""Reads an asset's samples: single rows and imported blocks, merged in the order of storing."""
+"""Reads an asset's samples: those that were sent and those imported, in the order of storing."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
-from sqlalchemy import BigInteger, Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.columns import Columns
 from nowlab_storage.db.prepared import Prepared
-from nowlab_storage.db.tables import batches, blocks, imports, samples
+from nowlab_storage.db.tables import batches, blocks, imports, sample_blocks, samples
+from nowlab_storage.historian.block_store import KeptBlocks
+from nowlab_storage.historian.packed_reader import PackedReader
+from nowlab_storage.historian.packed_tables import PackedTable
 from nowlab_storage.historian.sample_set import Readings, SampleSet, batch_array, merge, widened
 
 Layer = tuple[int, Readings]  # with the revision that stored it
 
-_KEPT_BLOCKS = 24
 _SHARED_READS = 16  # several times what one window takes; it bounds their memory
-_LIMIT = bindparam("limit", type_=BigInteger)
-_ROWS = select(samples.c.time, samples.c.batch, samples.c.revision, samples.c.readings).where(
-    samples.c.asset_id == bindparam("asset")
-)
-_IN_RANGE = _ROWS.where(samples.c.time.between(bindparam("start"), bindparam("end")))
-_ASCENDING = _IN_RANGE.order_by(samples.c.time, samples.c.batch).limit(_LIMIT)
-_FIRST_ROWS = Prepared(_ASCENDING)
-_LAST_ROWS = Prepared(
-    _IN_RANGE.order_by(samples.c.time.desc(), samples.c.batch.desc()).limit(_LIMIT)
-)
-_ROWS_SINCE = Prepared(_ASCENDING.where(samples.c.revision > bindparam("revision")))
-_ROWS_AT = _ROWS.where(samples.c.time.in_(bindparam("times", expanding=True)))
 _BLOCK_INDEX = Prepared(
     select(blocks.c.id, imports.c.revision, blocks.c.first_time, blocks.c.last_time)
     .join_from(imports, blocks)
@@ -40,6 +31,14 @@ _BLOCK_INDEX = Prepared(
 _BLOCK = select(blocks.c.times, blocks.c.readings, blocks.c.batches).where(
     blocks.c.id == bindparam("block")
 )
+
+
+class SentSampleTable(PackedTable):
+    def marks(self, columns: Columns) -> Ints:
+        return columns.get("revision")
+
+
+SENT_SAMPLES = SentSampleTable(samples, sample_blocks, {"readings": "<f8"})
 
 
 class SharedReads:
@@ -69,22 +68,23 @@ class SampleReader:
         self._width = width
         self._index = np.empty((0, 4), np.int64)
         self._indexed_from = LATEST
-        self._loaded: dict[int, SampleSet] = {}
+        self._kept = KeptBlocks[SampleSet]()
+        self._sent = PackedReader(connection, SENT_SAMPLES, asset_id)
 
     def first(self, start: int, end: int, limit: int) -> SampleSet:
         """The first `limit` samples with start <= time <= end."""
-        rows = self._rows(_FIRST_ROWS, start=start, end=end, limit=limit)
+        rows = self._rows(start, end, limit)
         if len(rows) == limit > 0:
-            end = rows[-1][0]
+            end = int(rows.times[-1])
         found = self._blocks(start, end)
         layers = self._enough(found[np.argsort(found[:, 2])], start, end, limit, direction=1)
         return self._merged(rows, layers)[:limit]
 
     def last(self, start: int, end: int, limit: int) -> SampleSet:
         """The last `limit` samples with start <= time <= end."""
-        rows = self._rows(_LAST_ROWS, start=start, end=end, limit=limit)[::-1]
+        rows = self._rows(start, end, limit, backward=True)
         if len(rows) == limit > 0:
-            start = rows[0][0]
+            start = int(rows.times[0])
         found = self._blocks(start, end)
         layers = self._enough(found[np.argsort(-found[:, 3])], start, end, limit, direction=-1)
         merged = self._merged(rows, layers)
@@ -97,8 +97,7 @@ class SampleReader:
         times = np.unique(times)
         if len(times) == 1:
             return SampleReader.first(self, int(times[0]), int(times[0]), LATEST)
-        wanted = {"asset": self.asset_id, "times": times.tolist()}
-        rows, layers = self._connection.execute(_ROWS_AT, wanted).all(), []
+        rows, layers = self._sent.at(times), []
         for block, revision, first, last in self._blocks(int(times[0]), int(times[-1])).tolist():
             if times.searchsorted(first) < times.searchsorted(last, "right"):
                 stored = self._block(block)
@@ -124,8 +123,7 @@ class SampleReader:
 
     def sent_since(self, revision: int, start: int, end: int, limit: int = LATEST) -> SampleSet:
         """The samples in a range that were sent, not imported, after a revision."""
-        rows = self._rows(_ROWS_SINCE, revision=revision, start=start, end=end, limit=limit)
-        return self._merged(rows, [])
+        return self._merged(self._rows(start, end, limit, since=revision), [])
 
     def batch_ids(self, start: int, end: int) -> list[str]:
         ids = select(batches.c.batch).where(
@@ -147,11 +145,12 @@ class SampleReader:
         found = self.first(*span, limit)
         return found[np.array(found.batch_ids(), object) == batch_id]
 
-    def _rows(self, statement: Prepared, **values: int) -> Sequence[Any]:
-        values["asset"] = self.asset_id
-        rows: Sequence[Any] = self._once(
-            (statement, *values.items()), lambda: statement.fetch(self._connection, values)
-        )
+    def _rows(
+        self, start: int, end: int, limit: int, backward: bool = False, since: int | None = None
+    ) -> Columns:
+        """Reads samples that were sent, packed or not."""
+        query = start, end, limit, backward, since
+        rows: Columns = self._once((self.asset_id, *query), lambda: self._sent.take(*query))
         return rows
 
     def _once(self, query: Hashable, run: Callable[[], Any]) -> Any:
@@ -162,7 +161,10 @@ class SampleReader:
         if start < self._indexed_from:
             # A second look further back is rarely the last, so it takes the whole index.
             self._indexed_from = start if self._indexed_from == LATEST else EARLIEST
-            found = self._rows(_BLOCK_INDEX, start=self._indexed_from)
+            wanted = {"asset": self.asset_id, "start": self._indexed_from}
+            found = self._once(
+                (*wanted.items(),), lambda: _BLOCK_INDEX.fetch(self._connection, wanted)
+            )
             self._index = np.array(found, np.int64).reshape(-1, 4)
         touching: Ints = self._index[(self._index[:, 3] >= start) & (self._index[:, 2] <= end)]
         return touching
@@ -184,12 +186,7 @@ class SampleReader:
         return layers
 
     def _block(self, block: int) -> SampleSet:
-        """Neighbouring lab results look back on the same blocks."""
-        found = self._loaded.pop(block) if block in self._loaded else self._load_block(block)
-        self._loaded[block] = found
-        if len(self._loaded) > _KEPT_BLOCKS:
-            del self._loaded[next(iter(self._loaded))]
-        return found
+        return self._kept.get(block, self._load_block)
 
     def _load_block(self, block: int) -> SampleSet:
         row = self._once(block, lambda: self._connection.execute(_BLOCK, {"block": block}).first())
@@ -205,7 +202,7 @@ class SampleReader:
         """The columns that this reader returns."""
         return stored
 
-    def _merged(self, rows: Sequence[Any], imported: Iterable[Layer]) -> SampleSet:
+    def _merged(self, rows: Columns, imported: Iterable[Layer]) -> SampleSet:
         sent, revisions = _unpack(rows, self._width)
         sent = self._narrowed(sent)
         ordered: list[Readings] = []
@@ -227,13 +224,9 @@ def _block_layer(revision: int, stored: SampleSet) -> Layer:
     return revision, Readings(stored, ~np.isnan(stored.values))
 
 
-def _unpack(rows: Sequence[Any], width: int) -> tuple[SampleSet, Ints]:
-    if not rows:
+def _unpack(rows: Columns, width: int) -> tuple[SampleSet, Ints]:
+    if not len(rows):
         return SampleSet.empty(width), np.empty(0, np.int64)
-    times, batch_ids, revisions, readings = ([row[at] for row in rows] for at in range(4))
-    blank, sizes = np.full(width, np.nan, "<f8").tobytes(), set(map(len, readings))
-    if len(sizes) > 1 or max(sizes) > 4 * len(blank):  # else cutting each costs more than it saves
-        readings = [cells[: len(blank)] + blank[len(cells) :] for cells in readings]
-    values = widened(np.frombuffer(b"".join(readings), "<f8").reshape(len(rows), -1), width)
-    stored = SampleSet(np.array(times, np.int64), values, batch_array(batch_ids))
-    return stored, np.array(revisions, np.int64)
+    values = widened(rows.get("readings"), width) if width else np.empty((len(rows), 0))
+    batch_ids = batch_array(rows.get("batch").tolist())
+    return SampleSet(rows.times, values, batch_ids), rows.get("revision")

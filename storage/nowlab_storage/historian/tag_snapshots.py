@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Connection, Insert, Row, bindparam, select
+from sqlalchemy import Connection, Insert
 
 from nowlab_models.core.arrays import Bools
+from nowlab_storage.clock import EARLIEST, LATEST
+from nowlab_storage.db.columns import Columns
 from nowlab_storage.db.database import upsert
-from nowlab_storage.db.tables import tag_snapshots
+from nowlab_storage.db.tables import snapshot_blocks, tag_snapshots
 from nowlab_storage.historian import assets
 from nowlab_storage.historian.assets import AssetState
+from nowlab_storage.historian.packed_reader import PackedReader
+from nowlab_storage.historian.packed_tables import PackedTable
 from nowlab_storage.historian.sample_set import SampleSet
 
 # `until` is when the value stops standing. A slot that was never reported is all zeros.
@@ -26,17 +29,7 @@ FILLED = 2  # its good report followed a bad one for the same time
 DISPUTED = 4  # another value came for its time, and was not stored
 FOREIGN = 8  # the sample has a reading of it that no gateway event gave
 
-_OWN = select(tag_snapshots).where(tag_snapshots.c.asset_id == bindparam("asset"))
-_UP_TO = (
-    _OWN.where(tag_snapshots.c.time <= bindparam("time"))
-    .order_by(tag_snapshots.c.time.desc())
-    .limit(1)
-)
-_AFTER = (
-    _OWN.where(tag_snapshots.c.time > bindparam("time"))
-    .order_by(tag_snapshots.c.time)
-    .limit(bindparam("limit", type_=BigInteger))
-)
+SNAPSHOTS = PackedTable(tag_snapshots, snapshot_blocks, {"reports": REPORT, "flags": np.uint8})
 
 
 @dataclass
@@ -54,25 +47,25 @@ class TagSnapshot:
 
 
 def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> TagSnapshot | None:
-    row = connection.execute(_UP_TO, {"asset": asset_id, "time": time}).first()
-    return None if row is None else _unpack(row, width)
+    found = PackedReader(connection, SNAPSHOTS, asset_id).take(EARLIEST, time, 1, backward=True)
+    return next(iter(_unpack(found, width)), None)
 
 
 def first_after(
     connection: Connection, asset_id: int, width: int, time: int, limit: int
 ) -> list[TagSnapshot]:
-    rows = connection.execute(_AFTER, {"asset": asset_id, "time": time, "limit": limit})
-    return [_unpack(row, width) for row in rows]
+    return _unpack(
+        PackedReader(connection, SNAPSHOTS, asset_id).take(time + 1, LATEST, limit), width
+    )
 
 
 def only_held(connection: Connection, asset_id: int, stored: SampleSet) -> Bools:
     """(n, slots): the cells of stored samples that only repeat an earlier report."""
     held, width = np.zeros(stored.values.shape, bool), stored.values.shape[1]
     rows = {time: row for row, (time, batch) in enumerate(stored.identities()) if not batch}
-    for found in connection.execute(
-        _OWN.where(tag_snapshots.c.time.in_(rows)), {"asset": asset_id}
-    ):
-        one, row = _unpack(found, width), rows[found.time]
+    found = PackedReader(connection, SNAPSHOTS, asset_id).at(np.array(sorted(rows), np.int64))
+    for one in _unpack(found, width):
+        row = rows[one.time]
         earlier = (one.reports["time"] < one.start) & (one.flags & FOREIGN == 0)
         held[row] = earlier & (stored.values[row] == one.values())
     return held
@@ -93,10 +86,14 @@ def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapsh
     assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
 
 
-def _unpack(row: Row[Any], width: int) -> TagSnapshot:
-    padded = bytearray(row.reports).ljust(width * REPORT.itemsize, b"\0")  # for tags added since
-    flags = np.frombuffer(bytearray(row.flags).ljust(width, b"\0"), np.uint8)
-    return TagSnapshot(row.time, row.start_time, np.frombuffer(padded, REPORT), flags)
+def _unpack(found: Columns, width: int) -> list[TagSnapshot]:
+    if not len(found):
+        return []
+    reports, flags = (np.zeros((len(found), width), kind) for kind in (REPORT, np.uint8))
+    for whole, stored in ((reports, found.get("reports")), (flags, found.get("flags"))):
+        whole[:, : stored.shape[1]] = stored[:, :width]  # tags may have been added since
+    times = found.times.tolist(), found.get("start_time").tolist()
+    return list(map(TagSnapshot, *times, reports, flags))
 
 
 @cache

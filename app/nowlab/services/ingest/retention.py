@@ -16,6 +16,7 @@ from nowlab_models.preprocessing.alignment import PERIOD_ROWS
 from nowlab_storage import sensors
 from nowlab_storage.clock import EARLIEST, MICROSECOND, now
 from nowlab_storage.db.database import Database
+from nowlab_storage.estimates.estimate_reader import ESTIMATES
 from nowlab_storage.historian import assets, expiry, history_changes, import_log
 from nowlab_storage.historian.assets import AssetState
 from nowlab_storage.historian.expiry import Span
@@ -134,7 +135,7 @@ class _PlanSpoiledError(Exception):
 def _drop_estimates(
     sensor_id: int, connection: Connection, _: AssetState, span: Span
 ) -> int | None:
-    return expiry.drop_estimates(connection, sensor_id, span)
+    return expiry.drop_piece(connection, ESTIMATES, sensor_id, span)
 
 
 def _thin_samples(

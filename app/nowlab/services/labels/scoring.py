@@ -24,6 +24,7 @@ from nowlab_models.yardstick.lab_alone import LAST_VALUE, MEAN
 from nowlab_models.yardstick.margin import find_margin
 from nowlab_storage.clock import EARLIEST
 from nowlab_storage.estimates import served_estimates
+from nowlab_storage.estimates.estimate_reader import EstimateReader
 from nowlab_storage.estimates.served_estimates import Origin, StoredEstimate
 from nowlab_storage.historian.sample_reader import SampleReader
 from nowlab_storage.labels.results import StoredResult
@@ -50,9 +51,10 @@ def served_for(
     """
     found: dict[Origin, dict[int, StoredEstimate]] = {origin: {} for origin in origins}
     first_served, reader = sensor.state.first_served, sensor.reader(connection)
+    estimates = EstimateReader(connection, sensor.id)  # neighbouring results share a block
     for result in results if origins else ():
         if first_served is not None and result.last >= first_served:
-            answers = _served(connection, sensor, reader, origins, result)
+            answers = _served(estimates, sensor, reader, origins, result)
             for origin, served in zip(origins, answers, strict=True):
                 if served is not None:
                     found[origin][result.key] = served
@@ -60,7 +62,7 @@ def served_for(
 
 
 def _served(
-    connection: Connection,
+    estimates: EstimateReader,
     sensor: Sensor,
     reader: SampleReader,
     origins: Collection[Origin],
@@ -70,14 +72,12 @@ def _served(
     by_batch, end = sensor.settings.batch is not None, result.last
     if by_batch and result.batch:
         span = (reader.batch_span(result.batch) or (EARLIEST,))[0], end, result.batch
-        return [served_estimates.served_for(connection, sensor.id, one, *span) for one in origins]
+        return [served_estimates.served_for(estimates, one, *span) for one in origins]
     tolerance = tolerance_at(reader, end)
     if result.end_time and not by_batch:
         window = result.drawn, end, tolerance
-        return [
-            served_estimates.served_over(connection, sensor.id, one, *window) for one in origins
-        ]
-    return served_estimates.served_by_each(connection, sensor.id, origins, end - tolerance, end)
+        return [served_estimates.served_over(estimates, one, *window) for one in origins]
+    return served_estimates.served_by_each(estimates, origins, end - tolerance, end)
 
 
 def scorable(

@@ -18,8 +18,7 @@ from nowlab.services.monitoring.freshness import ASSUMED_PERIOD, MISSED_ESTIMATE
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import EARLIEST, SECOND
-from nowlab_storage.estimates import periods
-from nowlab_storage.estimates.periods import OutputRow
+from nowlab_storage.estimates.periods import OutputReader, OutputRow
 
 STRETCHES = 2000
 STRETCH_ROWS = 75
@@ -87,12 +86,11 @@ class Outputs:
 
 def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -> Outputs:
     """Reads a period's outputs, or a sample of them, with the seconds that each accounts for."""
-    most = STRETCHES * STRETCH_ROWS
-    sampled = periods.count_up_to(connection, sensor_id, start, end, most + 1) > most
-    if sampled:
-        stretches = list(_spread(connection, sensor_id, start, end))
+    most, reader = STRETCHES * STRETCH_ROWS, OutputReader(connection, sensor_id)
+    if sampled := reader.exceed(start, end, most):
+        stretches = list(_spread(reader, start, end))
     else:
-        stretches = [_stretch(connection, sensor_id, start, end, most + 1, end - start)]
+        stretches = [_stretch(reader, start, end, most + 1, end - start)]
     times = [np.array([row.time for row in one.rows], np.int64) for one in stretches]
     seconds = [
         one.weight * _standing(own, patience, one) / SECOND
@@ -102,22 +100,20 @@ def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -
     return Outputs(rows, np.concatenate(seconds), start, end, sampled)
 
 
-def _spread(connection: Connection, sensor_id: int, start: int, end: int) -> Iterator[_Stretch]:
+def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
     """Yields one stretch from each equal part of the period, at a place that varies."""
     width = (end - start) / STRETCHES
     for part in range(STRETCHES):
         begins = start + int(width * (part + part * _GOLDEN % 1))
         ends = min(begins + int(width), end)
-        yield _stretch(connection, sensor_id, begins, ends, STRETCH_ROWS, width)
+        yield _stretch(reader, begins, ends, STRETCH_ROWS, width)
 
 
-def _stretch(
-    connection: Connection, sensor_id: int, start: int, end: int, limit: int, stands_for: float
-) -> _Stretch:
+def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for: float) -> _Stretch:
     """Reads up to `limit` outputs of a range, weighed so that they stand for a longer time."""
-    rows = periods.first(connection, sensor_id, start, end, limit)
+    rows = reader.first(start, end, limit)
     end = max(rows[-1].time if len(rows) == limit else end, start + 1)
-    before = periods.last(connection, sensor_id, EARLIEST, start - 1)
+    before = reader.last(EARLIEST, start - 1)
     return _Stretch(before + rows, start, end, stands_for / (end - start))
 
 
@@ -139,10 +135,10 @@ def _standing(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
     return np.asarray(np.maximum(until - np.maximum(times, stretch.start), 0.0))
 
 
-def _causes(status: str, reasons: str | None) -> dict[str, list[str]]:
+def _causes(status: str, reasons: str) -> dict[str, list[str]]:
     """Returns the codes that were as severe as the status, each with the tags that it named."""
     found: dict[str, list[str]] = {}
-    for reason in json.loads(reasons or "[]"):
+    for reason in json.loads(reasons) if status != "good" else ():
         if reason["severity"] == status:
             found.setdefault(reason["code"], []).extend(filter(None, [reason.get("tag")]))
     return found

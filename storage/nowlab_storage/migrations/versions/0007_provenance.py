@@ -29,6 +29,28 @@ def upgrade() -> None:
     _keep_misdated()
     _keep_upstream_estimates()
     _watch_connectors()
+    _add_packed_blocks("sample_blocks", "asset_id", "assets.id")
+    _add_packed_blocks("snapshot_blocks", "asset_id", "assets.id")
+    _add_packed_blocks("estimate_blocks", "sensor_id", "sensors.id")
+
+
+def _add_packed_blocks(table: str, owner: str, parent: str) -> None:
+    """Leaves the rows where they are, for the worker to pack."""
+    key = sa.ForeignKey(parent, ondelete="CASCADE")
+    op.create_table(
+        table,
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column(owner, sa.BigInteger(), key, nullable=False),
+        sa.Column("first_time", sa.BigInteger(), nullable=False),
+        sa.Column("last_time", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("mark", sa.BigInteger(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(f"{table}_by_time", table, [owner, "last_time", "first_time"])
+    op.create_index(f"{table}_by_start", table, [owner, "first_time"])
+    op.create_index(f"{table}_by_mark", table, [owner, "mark", "last_time"])
 
 
 def _watch_connectors() -> None:

@@ -1,0 +1,76 @@
+"""Rows of a table in memory, as one array for each column."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nowlab_models.core.arrays import Bools, Ints
+
+Array = NDArray[Any]  # (n,), or (n, slots) for a binary column
+
+
+class Columns:
+    """Works out each column when it is first asked for, so a read decodes only what it uses."""
+
+    def __init__(self, load: Callable[[str], Array]) -> None:
+        self._load = load
+        self._loaded: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Ints | Bools) -> "Columns":
+        return Columns(lambda name: self.get(name)[rows])
+
+    @staticmethod
+    def joined(parts: Sequence["Columns"]) -> "Columns":
+        """Returns the rows of one or more parts, one part after another."""
+        if len(parts) > 1:
+            parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        return Columns(lambda name: _stacked([part.get(name) for part in parts]))
+
+    @property
+    def times(self) -> Ints:
+        return self.get("time")
+
+    @property
+    def ascends(self) -> bool:
+        """Tells whether each time is later than the one before."""
+        return len(times := self.times) < 2 or bool((times[1:] > times[:-1]).all())
+
+    def get(self, name: str) -> Array:
+        """Returns a column. A null is NaN among floats, 0 among integers and None among texts."""
+        if name not in self._loaded:
+            self._loaded[name] = self._load(name)
+        return self._loaded[name]
+
+    def has(self, name: str) -> Bools:
+        """Tells where a column of numbers is not null."""
+        return self.get(presence(name))
+
+    def within(self, start: int, end: int) -> "Columns":
+        first, last = self.times.searchsorted(start), self.times.searchsorted(end, "right")
+        return self if last - first == len(self) else self[first:last]
+
+
+def presence(name: str) -> str:
+    """Names the column that tells where another is not null."""
+    return f"{name}?"
+
+
+def blank(kind: np.dtype[Any], shape: int | tuple[int, int]) -> Array:
+    """Returns the cells of tags that were added after a row was stored."""
+    return np.full(shape, np.nan, kind) if kind.kind == "f" else np.zeros(shape, kind)
+
+
+def _stacked(arrays: list[Array]) -> Array:
+    if arrays[0].ndim == 2:
+        width = max(one.shape[1] for one in arrays)
+        arrays = [
+            np.hstack([one, blank(one.dtype, (len(one), width - one.shape[1]))]) for one in arrays
+        ]
+    return np.concatenate(arrays)

@@ -1,0 +1,156 @@
+"""Tables of live data whose older rows the worker moves into blocks of compressed columns.
+
+One owner's blocks never overlap in time. Writers know nothing of them: they add rows, also for
+times that are packed, and a row takes the place of a packed one with the same key.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sqlalchemy import JSON, Connection, Table, Text, cast, delete, insert, select
+
+from nowlab_models.core.arrays import Ints
+from nowlab_storage.db import column_codec
+from nowlab_storage.db.columns import Array, Columns, blank, presence
+from nowlab_storage.historian import block_store
+from nowlab_storage.historian.sample_set import SampleSet, batch_array
+
+BLOCKS_A_PIECE = 4  # that one short transaction may cut
+
+
+class PackedTable:
+    """Lays out a table's rows as blocks. Its key is an owner, a time, and perhaps more."""
+
+    def __init__(self, rows: Table, blocks: Table, cells: Mapping[str, Any] | None = None) -> None:
+        """`cells` gives the type of what each binary column holds for a tag."""
+        self.rows, self.blocks, self.cells = rows, blocks, cells or {}
+        self.owner, *own = rows.c
+        self.block_owner = blocks.c[self.owner.name]
+        self.key = [column.name for column in rows.primary_key][1:]
+        self.selected = [cast(one, Text) if isinstance(one.type, JSON) else one for one in own]
+        self._places = {column.name: place for place, column in enumerate(own)}
+        self._kinds: dict[str, np.dtype[Any]] = {}
+        for column in own:
+            plain = object if isinstance(column.type, JSON | Text) else column.type.python_type
+            self._kinds[column.name] = np.dtype(self.cells.get(column.name, plain))
+            if column.nullable and plain is not object:
+                self._kinds[presence(column.name)] = np.dtype(bool)
+        self._nullable = {name: of for of in self._places if (name := presence(of)) in self._kinds}
+
+    @cached_property
+    def empty(self) -> Columns:
+        return self.columns([])
+
+    def marks(self, columns: Columns) -> Ints:
+        """Returns each row's place in an order of writing. A block keeps its highest, as `mark`."""
+        return np.zeros(1, np.int64)
+
+    def replaced(self, packed: Columns, later: Columns) -> Columns:
+        """Returns what stands of packed rows that were written again."""
+        return later
+
+    def columns(self, rows: Sequence[Sequence[Any]]) -> Columns:
+        """Turns rows of the `selected` columns, as the driver gives them, into arrays."""
+        cells = list(zip(*rows, strict=True)) or [()] * len(self._places)
+
+        def load(name: str) -> Array:
+            kind, own = self._kinds[name], cells[self._places[self._nullable.get(name, name)]]
+            if name in self._nullable:
+                return np.array([cell is not None for cell in own], bool)
+            if name in self.cells:
+                return _matrix(own, kind)
+            if kind.kind == "i" and presence(name) in self._nullable:
+                return np.array([cell or 0 for cell in own], kind)
+            return np.array(own, kind)
+
+        return Columns(load)
+
+    def listed(self, columns: Columns, names: Sequence[str]) -> list[tuple[Any, ...]]:
+        """Turns some columns back into rows, with None for a null."""
+        if not len(columns):
+            return []
+        lists = []
+        for name in names:
+            cells = columns.get(name).tolist()
+            if presence(name) in self._nullable:
+                present = zip(cells, columns.has(name).tolist(), strict=True)
+                cells = [cell if there else None for cell, there in present]
+            lists.append(cells)
+        return list(zip(*lists, strict=True))
+
+    def merged(self, *parts: Columns) -> Columns:
+        """Returns one row for each key, in order. Packed parts come first among the arguments."""
+        every = Columns.joined(parts)
+        if every.ascends:
+            return every
+        keys = np.array([np.unique(every.get(name), return_inverse=True)[1] for name in self.key])
+        order = np.lexsort(keys[::-1])
+        differs = np.diff(keys[:, order]).any(axis=0)
+        if differs.all():
+            return every[order]
+        first, last = order[np.r_[True, differs]], order[np.r_[differs, True]]
+        again = first != last
+        places = np.where(again, len(every) + again.cumsum() - 1, first)
+        standing = self.replaced(every[first[again]], every[last[again]])
+        return Columns.joined([every, standing])[places]
+
+    def add(self, connection: Connection, owner: int, blocks: Sequence[Columns]) -> None:
+        """Stores new blocks. None is ever changed in place, since readers keep them by id."""
+        for columns in blocks:
+            fields = {
+                self.owner.name: owner,
+                "first_time": int(columns.times[0]),
+                "last_time": int(columns.times[-1]),
+                "size": len(columns),
+                "mark": int(self.marks(columns).max()),
+                "content": column_codec.compress(columns, self._kinds),
+            }
+            connection.execute(insert(self.blocks), fields)
+
+    def unpacked(self, content: bytes) -> Columns:
+        return column_codec.decompress(content, self._kinds)
+
+    def piece_end(
+        self, connection: Connection, owner: int, span: tuple[int, int], rows: int
+    ) -> int:
+        """Finds the end of as much of a span as holds so many rows, or a few blocks."""
+        ends = [span[1]]
+        for time, own, count in (
+            (self.rows.c.time, self.owner, rows),
+            (self.blocks.c.last_time, self.block_owner, BLOCKS_A_PIECE - 1),
+        ):
+            times = select(time).where(own == owner, time.between(*span)).order_by(time)
+            ends += connection.scalars(times.offset(count).limit(1))
+        return min(ends)
+
+    def drop(self, connection: Connection, owner: int, span: tuple[int, int]) -> None:
+        """Deletes all that a span holds, packed or not."""
+        own = self.owner == owner, self.rows.c.time.between(*span)
+        connection.execute(delete(self.rows).where(*own))
+        self.cut(connection, owner, span)
+
+    def cut(
+        self,
+        connection: Connection,
+        owner: int,
+        span: tuple[int, int],
+        only: SampleSet | None = None,
+    ) -> None:
+        """Takes a span, or `only` the rows of some samples in it, out of the blocks."""
+        for block in block_store.each(connection, self.blocks, self.block_owner == owner, span):
+            stored = self.unpacked(block.content)
+            batches = None if only is None else batch_array(stored.get("batch").tolist())
+            keys = SampleSet(stored.times, np.empty((len(stored), 0)), batches)
+            if (taken := block_store.named(keys, span, only)).any():
+                connection.execute(delete(self.blocks).where(self.blocks.c.id == block.id))
+                self.add(connection, owner, [] if taken.all() else [stored[~taken]])
+
+
+def _matrix(cells: Sequence[bytes], kind: np.dtype[Any]) -> Array:
+    size = max(sizes := set(map(len, cells)), default=0)
+    if len(sizes) > 1:
+        filling = blank(kind, size // kind.itemsize).tobytes()
+        cells = [one + filling[len(one) :] for one in cells]
+    return np.frombuffer(b"".join(cells), kind).reshape(len(cells), size // kind.itemsize)
