@@ -46,7 +46,7 @@ class HungJobError(Exception):
 
 
 def work(database: Database, retention: timedelta | None, stop: threading.Event) -> None:
-    """Wait for the database, which may start later than this process, and then run jobs."""
+    """Waits for the database, which may start later than this process, and then runs jobs."""
     while not stop.is_set():
         try:
             database.migrate()
@@ -74,7 +74,10 @@ class Worker:
         )(lambda *arguments, task: self._run_task(task))
 
     def run(self, stop: threading.Event) -> None:
-        """In the main thread, until `stop` is set or the process is told to end."""
+        """Runs jobs until `stop` is set or the process is told to end.
+
+        Call it in the main thread.
+        """
         consumer = self.queue.create_consumer(
             periodic=False,
             initial_delay=0.01,
@@ -105,7 +108,7 @@ class Worker:
         self._leave()
 
     def dispatch(self) -> None:
-        """Queue a job for each due sensor. One that has no model at all goes first."""
+        """Queues a job for each due sensor. One that has no model at all goes first."""
         if time.monotonic() - self._renewed > jobs.RENEW_SECONDS:
             if waiting := [task.id for task in (*self.queue.scheduled(), *self.queue.pending())]:
                 jobs.renew(self._database, waiting)
@@ -120,21 +123,28 @@ class Worker:
             self.queue.enqueue(task)
 
     def check_progress(self) -> None:
-        """Raise HungJobError if a job has run for too long. Its lease would never end."""
+        """Raises HungJobError if a job has run for too long. Its lease would never end."""
         if (running := self._running) and time.monotonic() - running[1] > LONGEST_JOB_SECONDS:
             self._leave()
             minutes = round(LONGEST_JOB_SECONDS / 60)
             raise HungJobError(f"The job of {running[0]!r} has not ended in {minutes} minutes.")
 
     def _beat(self) -> None:
-        """Only after a dispatch, so that a worker that cannot use its queue counts as absent."""
+        """Records that this worker is alive.
+
+        It is called only after a dispatch, so that a worker that cannot use its queue counts as
+        absent.
+        """
         if time.monotonic() - self._beaten > HEARTBEAT_SECONDS:
             with self._database.write() as connection:
                 workers.beat(connection, self._name)
             self._beaten = time.monotonic()
 
     def _leave(self) -> None:
-        """It waits only briefly for a lock, since the lease also ends by itself."""
+        """Takes this worker off the list of live ones.
+
+        It waits only briefly for a lock, since the lease also ends by itself.
+        """
         hurried.set(True)
         with suppress(StorageUnavailableError), self._database.write() as connection:
             workers.leave(connection, self._name)
@@ -162,7 +172,10 @@ class Worker:
             self._running = None
 
     def _keep_tidy(self, stop: threading.Event) -> None:
-        """In a thread of its own, since a first sweep of years must not hold up jobs."""
+        """Does the periodic housekeeping, such as retention, until `stop` is set.
+
+        It has a thread of its own, since a first sweep of years must not delay jobs.
+        """
         while not stop.is_set():
             try:
                 with self._database.write() as connection:
@@ -182,7 +195,10 @@ class Worker:
 
 
 def _open_queue(database: Database) -> Any:
-    """A lost job is queued again, but a queue file torn by a power cut would stop them all."""
+    """Opens the job queue, in PostgreSQL or in a file beside SQLite's.
+
+    A lost job is queued again, but a queue file torn by a power cut would stop them all.
+    """
     if database.is_sqlite:
         path = Path(database.url.database or "").with_suffix(".jobs")
         # Not WAL, since huey's checkpoints could overlap another worker's writes.

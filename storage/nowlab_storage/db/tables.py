@@ -56,7 +56,7 @@ def _revision() -> list[Column[Any]]:
 
 
 def _sampling() -> list[Column[Any]]:
-    """A composite's end, or 0. An analyser's name, or "" for the lab."""
+    """Returns the columns for a composite's end (or 0) and an analyser's name ("" for the lab)."""
     return [
         Column("end_time", BigInteger, nullable=False, server_default="0"),
         Column("source", Text, nullable=False, server_default=text("''")),

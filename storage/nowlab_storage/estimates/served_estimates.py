@@ -48,11 +48,11 @@ class StoredEstimate(NamedTuple):
 
     @property
     def ahead(self) -> bool:
-        """Whether its sample was stamped ahead of the server's clock."""
+        """Tells whether its sample was stamped ahead of the server's clock."""
         return self.time > self.served_at + MAX_SKEW
 
     def digest(self) -> int:
-        """Alike for the same answer from any replica, whose last digits may differ."""
+        """Hashes the answer, ignoring the last digits, in which replicas may differ."""
         numbers = [x if x is None else f"{x:.9g}" for x in (self.value, self.lower, self.upper)]
         reasons = [(one["code"], one.get("tag"), one["severity"]) for one in self.reasons]
         answer = repr(
@@ -79,7 +79,10 @@ class Origin(NamedTuple):
 
 
 def _add(dialect: str) -> Insert:
-    """An answer that is served again keeps its row, and becomes the latest for its time."""
+    """Returns the statement that inserts an estimate.
+
+    An answer that is served again keeps its row, and becomes the latest for its time.
+    """
     statement = upsert(dialect, estimates)
     new, old = statement.excluded, estimates.c
     return statement.on_conflict_do_update(
@@ -110,7 +113,7 @@ _AVERAGED = "value", "lower", "upper", "unbiased", "bias", "off_spec"
 
 
 def store(connection: Connection, served: Mapping[int, Sequence[StoredEstimate]]) -> None:
-    """`served` is by sensor id."""
+    """Stores the estimates that were served, given by sensor id."""
     rows = [
         one._asdict()
         | {"sensor_id": sensor_id, "digest": one.digest(), "reasons": json.dumps(one.reasons)}

@@ -37,7 +37,7 @@ class KeptBlocks(Generic[Block]):
 
 
 def packed(table: Table, samples: SampleSet) -> list[BlockFields]:
-    """Lay out samples, which are in order, as rows of a table."""
+    """Lays out samples, which are in order, as the rows of a table of blocks."""
     size = max(BLOCK_CELLS // max(samples.values.shape[1], 1), 16)
     return [_fields(table, samples[start : start + size]) for start in range(0, len(samples), size)]
 
@@ -58,7 +58,7 @@ def read(
     span: tuple[int, int],
     width: int,
 ) -> SampleSet:
-    """Merge the cells that an import has in these tables, within a time range."""
+    """Merges the cells that an import has in these tables, within a time range."""
     layers = [Readings(SampleSet.empty(width))]
     for table in tables:
         own = select(table).where(table.c.import_id == import_id, touching(table, span))
@@ -76,7 +76,7 @@ def cut(
     span: tuple[int, int],
     only: SampleSet | None = None,
 ) -> list[tuple[int, SampleSet]]:
-    """Take the samples of a time range, or `only` some of them, out of the blocks of `owners`.
+    """Takes the samples of a time range, or `only` some of them, out of the blocks of `owners`.
 
     Returns what each block lost, with the id of its import.
     """
@@ -110,7 +110,7 @@ def named(stored: SampleSet, span: tuple[int, int], only: SampleSet | None) -> B
 
 
 def clear(database: Database, table: Table, which: ColumnElement[bool]) -> None:
-    """Delete the blocks of the imports that meet a condition, in short transactions."""
+    """Deletes the blocks of the imports that meet a condition, in short transactions."""
     some = select(table.c.id).join(imports).where(which).limit(BLOCKS_A_TRANSACTION)
     while True:
         with database.write() as connection:

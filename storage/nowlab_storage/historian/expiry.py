@@ -44,7 +44,7 @@ class LabeledMoment(NamedTuple):
 
 
 def joined_spans(spans: Iterable[Span]) -> list[Span]:
-    """Sort spans, and join those that overlap or touch."""
+    """Sorts spans, and joins those that overlap or touch."""
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and span.start <= joined[-1].end + 1:
@@ -55,7 +55,7 @@ def joined_spans(spans: Iterable[Span]) -> list[Span]:
 
 
 def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:
-    """All of the lab's, in the order they were drawn. A retracted one can be restored."""
+    """Lists the lab's results in the order drawn, with retracted ones, which can be restored."""
     aside = func.coalesce(results.c.unused, "").in_(["in_fault", "in_alarm", "excluded"])
     standing = (results.c.target == target) & ~results.c.retracted & ~aside
     own = select(results.c.drawn, results.c.batch, standing, results.c.end_time).where(
@@ -67,7 +67,7 @@ def list_results(connection: Connection, sensor_id: int, target: str) -> list[La
 def labeled_spans(
     connection: Connection, sensor_id: int, reader: SampleReader, kept: Sequence[LabeledMoment]
 ) -> list[Span]:
-    """Of these results and of every fault label, and of their batches."""
+    """Returns the time spans of these results and of every fault label, and of their batches."""
     spans = [Span(one.drawn, one.end_time or one.drawn) for one in kept]
     marked = select(fault_labels.c.start_time, fault_labels.c.end_time).where(
         fault_labels.c.sensor_id == sensor_id
@@ -81,7 +81,7 @@ def labeled_spans(
 
 
 def between_batches(connection: Connection, asset_id: int, span: Span) -> Span | None:
-    """What is left of a span without the batches that reach out of it."""
+    """Returns what is left of a span without the batches that reach out of it."""
     while span.start <= span.end:
         first, last = batches.c.first_time, batches.c.last_time
         touching = batches.c.asset_id == asset_id, last >= span.start, first <= span.end
@@ -108,7 +108,7 @@ def drop_piece(connection: Connection, table: PackedTable, owner: int, span: Spa
 
 
 def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int | None:
-    """Delete the first tag snapshots of a span. Its last stays: later events hold its values."""
+    """Deletes a span's first tag snapshots. Its last stays, since later events hold its values."""
     times = PackedReader(connection, SNAPSHOTS, asset.id).take(*span, ROWS_A_TRANSACTION).times
     if len(times) < 2:
         return None
@@ -120,7 +120,7 @@ def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int
 def drop_samples(
     connection: Connection, asset: AssetState, span: Span, for_good: bool = True
 ) -> int | None:
-    """Delete the first samples of a span from a locked asset. Returns where to go on."""
+    """Deletes the first samples of a span from a locked asset. Returns where to go on."""
     reader = SampleReader(connection, asset.id, 0)
     times = reader.first(*span, ROWS_A_TRANSACTION).times
     if not len(times):
@@ -134,7 +134,7 @@ def drop_samples(
 
 
 def first_piece(connection: Connection, asset_id: int, span: Span) -> Span:
-    """Find as much of a span as one short transaction can thin."""
+    """Returns as much of a span as one short transaction can thin."""
     imported = (
         select(blocks.c.last_time)
         .join_from(imports, blocks)
@@ -149,7 +149,7 @@ def first_piece(connection: Connection, asset_id: int, span: Span) -> Span:
 
 
 def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: Ints) -> int | None:
-    """Delete a locked asset's samples in a piece but the `kept` ones. Returns the first's time."""
+    """Deletes a locked asset's samples in a piece but the `kept` ones. Returns the first's time."""
     found = SampleReader(connection, asset.id, 0).first(*piece, LATEST)
     if not len(going := found[~np.isin(found.times, kept)]):
         return None
@@ -163,7 +163,7 @@ def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: I
 
 
 def _note_dropped(connection: Connection, asset: AssetState, piece: Span, dropped: int) -> None:
-    """Delete a piece's snapshots and the batches that end in it, and count its lost samples."""
+    """Deletes a piece's snapshots and the batches that end in it, and counts its lost samples."""
     SNAPSHOTS.drop(connection, asset.id, piece)
     ended = batches.c.asset_id == asset.id, batches.c.last_time.between(*piece)
     connection.execute(delete(batches).where(*ended))
@@ -184,7 +184,7 @@ def cut_blocks(
     only: SampleSet | None = None,
     for_good: bool = False,
 ) -> None:
-    """Take samples out of an asset's imports. Unless `for_good`, an undo still knows of them."""
+    """Takes samples out of an asset's imports. Unless `for_good`, an undo still knows of them."""
     published = imports.c.asset_id == asset_id, imports.c.revision.is_not(None)
     owners = blocks.c.import_id.in_(select(imports.c.id).where(*published))
     lost = block_store.cut(connection, blocks, owners, piece, only)

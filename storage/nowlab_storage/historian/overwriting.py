@@ -22,7 +22,7 @@ _DROP_ROW = delete(samples).where(
 def overwrite(
     connection: Connection, asset_id: int, wanted: SampleSet, stays: Bools, counted: int
 ) -> None:
-    """Give a locked asset these readings, and drop the samples that do not stay.
+    """Gives a locked asset these readings, and drops the samples that do not stay.
 
     `counted` of them are in the asset's count. Only what reads otherwise by now is written.
     """

@@ -72,7 +72,7 @@ class SampleReader:
         self._sent = PackedReader(connection, SENT_SAMPLES, asset_id)
 
     def first(self, start: int, end: int, limit: int) -> SampleSet:
-        """The first `limit` samples with start <= time <= end."""
+        """Returns the first `limit` samples with start <= time <= end."""
         rows = self._rows(start, end, limit)
         if len(rows) == limit > 0:
             end = int(rows.times[-1])
@@ -81,7 +81,7 @@ class SampleReader:
         return self._merged(rows, layers)[:limit]
 
     def last(self, start: int, end: int, limit: int) -> SampleSet:
-        """The last `limit` samples with start <= time <= end."""
+        """Returns the last `limit` samples with start <= time <= end."""
         rows = self._rows(start, end, limit, backward=True)
         if len(rows) == limit > 0:
             start = int(rows.times[0])
@@ -91,7 +91,7 @@ class SampleReader:
         return merged[max(len(merged) - limit, 0) :]
 
     def at(self, times: Ints) -> SampleSet:
-        """The samples at these times, of whatever batch."""
+        """Returns the samples at these times, of whatever batch."""
         if not len(times):
             return self._narrowed(SampleSet.empty(self._width))
         times = np.unique(times)
@@ -105,7 +105,7 @@ class SampleReader:
         return self._merged(rows, layers)
 
     def around(self, times: Ints) -> SampleSet:
-        """As `at` for many times in order, but quicker: it may also return samples between."""
+        """Returns the samples at many sorted times faster than `at`, but perhaps others between."""
         limit = 2 * len(times) + 1
         found = self.first(int(times[0]), int(times[-1]), limit)
         return found if len(found) < limit else self.at(times)
@@ -113,7 +113,7 @@ class SampleReader:
     def spread(
         self, places: int = 32, rows: int = 16, span: tuple[int, int] = (EARLIEST, LATEST)
     ) -> SampleSet:
-        """A look at the whole history, or a span: `rows` samples from evenly spaced times."""
+        """Returns runs of `rows` samples from evenly spaced times of the history, or of a span."""
         oldest, newest = self.first(*span, 1), self.last(*span, rows)
         if not len(oldest):
             return oldest
@@ -122,7 +122,7 @@ class SampleReader:
         return merge(*map(Readings, [oldest, *pages, newest]))
 
     def sent_since(self, revision: int, start: int, end: int, limit: int = LATEST) -> SampleSet:
-        """The samples in a range that were sent, not imported, after a revision."""
+        """Returns the samples in a range that were sent, not imported, after a revision."""
         return self._merged(self._rows(start, end, limit, since=revision), [])
 
     def batch_ids(self, start: int, end: int) -> list[str]:
@@ -157,7 +157,7 @@ class SampleReader:
         return run() if self._shared is None else self._shared.get(query, run)
 
     def _blocks(self, start: int, end: int) -> Ints:
-        """(id, revision, first time, last time) of the published blocks that touch a range."""
+        """Returns (id, revision, first time, last time) of each published block in a range."""
         if start < self._indexed_from:
             # A second look further back is rarely the last, so it takes the whole index.
             self._indexed_from = start if self._indexed_from == LATEST else EARLIEST
@@ -170,7 +170,7 @@ class SampleReader:
         return touching
 
     def _enough(self, index: Ints, start: int, end: int, limit: int, direction: int) -> list[Layer]:
-        """Load blocks, nearest first, until the next one lies beyond `limit` samples."""
+        """Loads blocks, nearest first, until the next one lies beyond `limit` samples."""
         layers: list[Layer] = []
         loaded = 0
         for entry in index:
@@ -199,7 +199,7 @@ class SampleReader:
         )
 
     def _narrowed(self, stored: SampleSet) -> SampleSet:
-        """The columns that this reader returns."""
+        """Keeps only the columns that this reader returns. A subclass may choose fewer than all."""
         return stored
 
     def _merged(self, rows: Columns, imported: Iterable[Layer]) -> SampleSet:
@@ -220,7 +220,7 @@ def _storing_order(layer: Layer) -> tuple[int, list[int]]:
 
 
 def _block_layer(revision: int, stored: SampleSet) -> Layer:
-    """A blank cell in a file erases nothing."""
+    """Makes a layer of an imported block, in which blank cells erase nothing."""
     return revision, Readings(stored, ~np.isnan(stored.values))
 
 

@@ -40,7 +40,7 @@ class TagSnapshot:
     flags: NDArray[np.uint8]  # (slots,)
 
     def values(self) -> NDArray[np.float64]:
-        """(slots,): the reports of its own scan, and earlier ones that are still held."""
+        """Returns each slot's value: its report in this scan, or an earlier one still held."""
         reports = self.reports
         stands = (reports["time"] >= self.start) | (reports["until"] >= self.time)
         return np.where(stands, reports["value"], np.nan)
@@ -60,7 +60,7 @@ def first_after(
 
 
 def only_held(connection: Connection, asset_id: int, stored: SampleSet) -> Bools:
-    """(n, slots): the cells of stored samples that only repeat an earlier report."""
+    """Marks the cells of stored samples that only repeat an earlier report, as (n, slots)."""
     held, width = np.zeros(stored.values.shape, bool), stored.values.shape[1]
     rows = {time: row for row, (time, batch) in enumerate(stored.identities()) if not batch}
     found = PackedReader(connection, SNAPSHOTS, asset_id).at(np.array(sorted(rows), np.int64))

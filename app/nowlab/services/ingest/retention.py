@@ -93,7 +93,7 @@ class _Plan:
     def drop_between(
         self, owner: int | None, kept: list[Span], needing: list[Sensor], lead: Lead, drop: Drop
     ) -> None:
-        """Sweep what lies between the `kept` spans, but for what an earlier sweep has done."""
+        """Drops what lies between the `kept` spans, except where an earlier sweep has done so."""
         done = self._swept.spans[owner] = expiry.joined_spans(self._swept.spans.get(owner, ()))
         gaps = _between(kept, Span(EARLIEST, self._cutoff - 1))
         spans = list(filter(None, (self._unneeded(needing, gap, lead) for gap in gaps)))
@@ -101,7 +101,7 @@ class _Plan:
             self.drop(part, drop, done)
 
     def drop(self, span: Span, drop: Drop, done: list[Span]) -> None:
-        """In short transactions, each of which checks that the plan still holds."""
+        """Drops a span in short transactions, each of which checks that the plan is still valid."""
         start: int | None = span.start
         while start is not None and start <= span.end:
             with self._database.write() as connection:
@@ -117,7 +117,7 @@ class _Plan:
             done.append(Span(span.start, span.end if start is None else start - 1))
 
     def _unneeded(self, needing: list[Sensor], gap: Span, lead: Lead) -> Span | None:
-        """The gap, less the samples that lead up to its end, and any batch that it would cut."""
+        """Returns the gap less the samples that lead up to its end, and any batch it would cut."""
         with self._database.read() as connection:
             end = gap.end
             for reader in (sensor.reader(connection) for sensor in needing):
@@ -141,7 +141,7 @@ def _drop_estimates(
 def _thin_samples(
     needs: Sequence[tuple[Sensor, Needs]], connection: Connection, asset: AssetState, span: Span
 ) -> int:
-    """Thin the start of a span. A model that may have learned from it is trained anew."""
+    """Thins the start of a span. A model that may have learned from it is trained anew."""
     piece, kept = expiry.first_piece(connection, asset.id, span), [np.empty(0, np.int64)]
     kept += [own.thinning.kept(one.reader(connection), piece) for one, own in needs if own.thinning]
     if (first := expiry.thin_samples(connection, asset, piece, np.concatenate(kept))) is not None:
@@ -160,7 +160,7 @@ def _basis(readers: Iterable[SensorState]) -> list[tuple[int, int]]:
 
 
 def _between(taken: list[Span], whole: Span) -> Iterator[Span]:
-    """List the parts of a span that lie between others."""
+    """Yields the parts of `whole` that the `taken` spans do not cover."""
     start = whole.start
     for span in sorted(one for one in taken if one.start <= whole.end):
         if start < span.start:
