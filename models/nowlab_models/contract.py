@@ -8,7 +8,8 @@ Only a tank remembers more, and `Regressor.recalling` gives it that from the his
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from nowlab_models.answers import (
     Diagnosis,
@@ -98,9 +99,7 @@ class Regressor(Model):
     @property
     @abstractmethod
     def suspects(self) -> Mapping[int, str]:
-        """Returns a sentence for each lab result that it distrusts and does not
-        learn, by its key.
-        """
+        """Returns a sentence about each lab result that it distrusts, by its key."""
 
     @abstractmethod
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
@@ -110,8 +109,7 @@ class Regressor(Model):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "Regressor":
-        """Returns a copy that has learned the sensor's newer results, in bounded time, with no
-        tuning.
+        """Returns a copy that has learned the newer results, in bounded time, with no tuning.
 
         This bridges the moments until the worker publishes the next version. With `learn`
         false (a pinned version), later results move only the interval and the status.
@@ -119,15 +117,11 @@ class Regressor(Model):
 
     @abstractmethod
     def trial_errors(self) -> Mapping[int, float]:
-        """Returns the error of its present settings on each recent result when left out, by its
-        key.
-        """
+        """Returns the leave-one-out error of its settings on each recent result, by its key."""
 
     @property
     def uncategorised(self) -> Collection[int]:
-        """Returns the keys of the results that it cannot learn, since their
-        category has no offset.
-        """
+        """Returns the keys of the results whose category has no offset, so are not learned."""
         return ()
 
     @property
@@ -152,15 +146,11 @@ class Regressor(Model):
         return {}
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
-        """Returns where each estimate settles if the inputs stand still, before the target's
-        limits.
-        """
+        """Returns where each estimate settles if the inputs stand still, before any limits."""
         return [one.value for one in self.estimate(rows, at, method)]
 
     def past_errors(self) -> Mapping[int, float]:
-        """Returns the errors that it or its forerunners made on results before they arrived, by
-        key.
-        """
+        """Returns the error that was made on each result before it arrived, by its key."""
         return self.trial_errors()
 
     def hold(
@@ -200,10 +190,55 @@ class Regressor(Model):
         raise NotApplicableError("This model reads no spectrum.")
 
 
-class RegressorWrapper(Regressor):
-    """A regressor that transforms rows for an inner one, and passes on all other questions."""
+@dataclass(frozen=True)
+class ModelWrapper(Model):
+    """A model that transforms rows for an inner one, and passes on all other questions."""
+
+    spec: SensorSpec
+    inner: Model
+
+    @property
+    def window(self) -> int:
+        return self.inner.window
+
+    @property
+    def period(self) -> float:
+        return self.inner.period
+
+    @property
+    def reach(self) -> float:
+        return self.inner.reach * self.window / self.inner.window
+
+    def summary(self) -> ModelSummary:
+        return self.inner.summary()
+
+
+@dataclass(frozen=True)
+class RegressorWrapper(ModelWrapper, Regressor):
+    """A wrapper whose inner regressor learns from the transformed history."""
 
     inner: Regressor
+
+    def history(self, history: History) -> History:
+        """Returns the history as the inner regressor reads it."""
+        return history
+
+    def absorb(self, history: History, results: Sequence[LabResult], learn: bool = True) -> Self:
+        return replace(self, inner=self.inner.absorb(self.history(history), results, learn))
+
+    def hold(
+        self,
+        history: History,
+        results: Sequence[LabResult],
+        resets: Sequence[BiasReset],
+        before: Regressor | None = None,
+    ) -> Self:
+        earlier = before.inner if isinstance(before, type(self)) else None
+        return replace(self, inner=self.inner.hold(self.history(history), results, resets, earlier))
+
+    @property
+    def uncategorised(self) -> Collection[int]:
+        return self.inner.uncategorised
 
     @property
     def tuned_on(self) -> int:

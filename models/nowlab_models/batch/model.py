@@ -12,7 +12,7 @@ from nowlab_models.batch.table import BatchReader, BatchTable
 from nowlab_models.batch.unfolding import Unfolder
 from nowlab_models.contract import BiasReset, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.data import History, LabResult, Rows
 from nowlab_models.preprocessing.input_reasons import INPUTS_LOST, bad_reading
 from nowlab_models.preprocessing.profile import running_rows
 from nowlab_models.reasons import STATUSES, Code, Reason, duration
@@ -28,8 +28,6 @@ TOO_LONG = Code.BATCH_TOO_LONG.reason(
 class BatchModel(RegressorWrapper):
     """Unfolds the batch so far into one row, forecasts the rest, and asks `inner`."""
 
-    spec: SensorSpec
-    inner: Regressor
     table: BatchTable  # what `inner` learned from
     source: BatchTable
     progress: Progress
@@ -45,6 +43,11 @@ class BatchModel(RegressorWrapper):
     @property
     def period(self) -> float:
         return self.progress.period
+
+    @property
+    def reach(self) -> float:
+        """Returns 0, since the inner model's rows are whole batches."""
+        return 0.0
 
     def summary(self) -> ModelSummary:
         inner = self.inner.summary()

@@ -16,7 +16,7 @@ from nowlab_models.answers import (
     Outlook,
     TagInsight,
 )
-from nowlab_models.contract import BiasReset, Classifier, Regressor, RegressorWrapper
+from nowlab_models.contract import BiasReset, Classifier, ModelWrapper, Regressor, RegressorWrapper
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.data import (
     CalculatedTag,
@@ -24,7 +24,6 @@ from nowlab_models.data import (
     History,
     LabResult,
     Rows,
-    SensorSpec,
     operands,
     settling_time,
 )
@@ -45,8 +44,6 @@ ABOUT_READINGS = Code.MISSING, Code.STALE, Code.NO_HISTORY
 
 @dataclass(frozen=True)
 class DerivedRegressor(RegressorWrapper):
-    spec: SensorSpec
-    inner: Regressor
     derivation: Derivation
     record: LevelRecord
     operand_checker: OperandChecker | None
@@ -93,19 +90,14 @@ class DerivedRegressor(RegressorWrapper):
         return max(self.inner.window, checker.preprocessor.grid.window if checker else 0)
 
     @property
-    def period(self) -> float:
-        return self.inner.period
-
-    @property
-    def reach(self) -> float:
-        return self.inner.reach * self.window / self.inner.window
-
-    @property
     def uncategorised(self) -> Collection[int]:
         record = self.record
         return set(
             record.labels.keys[record.sampled & ~record.learnable(self.derivation.levels)].tolist()
         )
+
+    def history(self, history: History) -> History:
+        return self.derivation.history(history)
 
     def equation(self, method: str, time: float) -> Equation:
         return self.inner.equation(method, time)
@@ -139,7 +131,7 @@ class DerivedRegressor(RegressorWrapper):
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "DerivedRegressor":
         record, known = self._at_known_levels(history, results, self)
-        inner = self.inner.absorb(self.derivation.history(history), known, learn)
+        inner = self.inner.absorb(self.history(history), known, learn)
         if not learn:
             return replace(self, inner=inner)
         return DerivedRegressor.of(inner, self.derivation, record, self.operand_checker)
@@ -157,7 +149,7 @@ class DerivedRegressor(RegressorWrapper):
         """
         earlier = before if isinstance(before, DerivedRegressor) else None
         record, known = self._at_known_levels(history, results, earlier or self)
-        plain = self.derivation.history(history)
+        plain = self.history(history)
         inner = self.inner.hold(plain, known, resets, earlier.inner if earlier else None)
         return replace(self, inner=inner, record=record)
 
@@ -166,7 +158,7 @@ class DerivedRegressor(RegressorWrapper):
     ) -> "DerivedRegressor":
         same = isinstance(before, DerivedRegressor) and before.derivation == self.derivation
         earlier = cast(DerivedRegressor, before).inner if same else None
-        inner = self.inner.recalling(self.derivation.history(history), time, earlier)
+        inner = self.inner.recalling(self.history(history), time, earlier)
         return replace(self, inner=inner)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
@@ -278,23 +270,11 @@ class DerivedRegressor(RegressorWrapper):
 
 
 @dataclass(frozen=True)
-class DerivedClassifier(Classifier):
+class DerivedClassifier(ModelWrapper, Classifier):
     """Wraps a classifier, which then sees the calculated inputs but no category."""
 
-    spec: SensorSpec
     inner: Classifier
     derivation: Derivation
-
-    @property
-    def window(self) -> int:
-        return self.inner.window
-
-    @property
-    def period(self) -> float:
-        return self.inner.period
-
-    def summary(self) -> ModelSummary:
-        return self.inner.summary()
 
     def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
         found = self.inner.diagnose(self.derivation.rows(rows), at)

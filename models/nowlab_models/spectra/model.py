@@ -1,6 +1,6 @@
 """Answers for rows with spectra, by asking a model of their scores."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import hypot
 
@@ -18,14 +18,14 @@ from nowlab_models.answers import (
 )
 from nowlab_models.contract import (
     MAX_WINDOW,
-    BiasReset,
     Classifier,
+    ModelWrapper,
     NotApplicableError,
     Regressor,
     RegressorWrapper,
 )
 from nowlab_models.core.arrays import Floats, Ints
-from nowlab_models.data import History, LabResult, Rows, SensorSpec
+from nowlab_models.data import History, LabResult, Rows
 from nowlab_models.derived.model import ABOUT_READINGS, DerivedRegressor
 from nowlab_models.ensemble.model import EnsembleModel
 from nowlab_models.preprocessing.memory_history import take_rows
@@ -56,8 +56,6 @@ class ScanTuning:
 
 @dataclass(frozen=True)
 class SpectralRegressor(RegressorWrapper):
-    spec: SensorSpec
-    inner: Regressor
     tuning: ScanTuning
     record: ScanRecord
     checkers: tuple[ScanChecker, ...]
@@ -85,15 +83,11 @@ class SpectralRegressor(RegressorWrapper):
         return max([self.inner.window, *self.tuning.frozen_after.values()])
 
     @property
-    def period(self) -> float:
-        return self.inner.period
-
-    @property
     def reach(self) -> float:
         """Returns the inner reach, or 0 if no input acts late, which keeps a wide window short."""
         plain = self.reduction.plain_spec
         acts_late = plain.dynamics or plain.declared_reach > 0
-        return acts_late * self.inner.reach * self.window / self.inner.window
+        return acts_late * super().reach
 
     @property
     def tuned_on(self) -> int:
@@ -101,9 +95,8 @@ class SpectralRegressor(RegressorWrapper):
         inner, own = self.inner.tuned_on, self.tuning.results
         return inner if inner == own else inner + own
 
-    @property
-    def uncategorised(self) -> Collection[int]:
-        return self.inner.uncategorised
+    def history(self, history: History) -> History:
+        return self.reduction.history(history)
 
     def equation(self, method: str, time: float) -> Equation:
         raise NotApplicableError("A sensor with a spectrum has no equation in tags.")
@@ -142,26 +135,11 @@ class SpectralRegressor(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "SpectralRegressor":
-        inner = self.inner.absorb(self.reduction.history(history), results, learn)
+        inner = self.inner.absorb(self.history(history), results, learn)
         if not learn or inner is self.inner:
             return replace(self, inner=inner)
         newest = ScanRecord.of(self.spec, history, results[-2 * CONFIRMING_RESULTS :])
         return replace(self.of(inner, self.tuning, newest, history), record=self.record)
-
-    def hold(
-        self,
-        history: History,
-        results: Sequence[LabResult],
-        resets: Sequence[BiasReset],
-        before: Regressor | None = None,
-    ) -> "SpectralRegressor":
-        """Returns a held copy.
-
-        The scan checks are held too, so later results excuse no odd scan.
-        """
-        earlier = before.inner if isinstance(before, SpectralRegressor) else None
-        plain = self.reduction.history(history)
-        return replace(self, inner=self.inner.hold(plain, results, resets, earlier))
 
     def recalling(
         self, history: History, time: float, before: Regressor | None = None
@@ -169,9 +147,7 @@ class SpectralRegressor(RegressorWrapper):
         earlier = None
         if isinstance(before, SpectralRegressor) and self.reduction.is_like(before.reduction):
             earlier = before.inner
-        return replace(
-            self, inner=self.inner.recalling(self.reduction.history(history), time, earlier)
-        )
+        return replace(self, inner=self.inner.recalling(self.history(history), time, earlier))
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         found = []
@@ -232,18 +208,9 @@ class SpectralRegressor(RegressorWrapper):
 
 
 @dataclass(frozen=True)
-class SpectralClassifier(Classifier):
-    spec: SensorSpec
+class SpectralClassifier(ModelWrapper, Classifier):
     inner: Classifier
     reduction: Reduction
-
-    @property
-    def window(self) -> int:
-        return self.inner.window
-
-    @property
-    def period(self) -> float:
-        return self.inner.period
 
     def summary(self) -> ModelSummary:
         inner = self.inner.summary()

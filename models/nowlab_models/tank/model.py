@@ -1,6 +1,5 @@
 """Answers for rows as they are measured, by asking a model of the tank's contents."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,13 +9,12 @@ from nowlab_models.answers import Equation, Estimate, Gain, ModelSummary, Outloo
 from nowlab_models.contract import (
     MAX_WINDOW,
     RECALL_ROWS,
-    BiasReset,
     NotApplicableError,
     Regressor,
     RegressorWrapper,
 )
 from nowlab_models.core.arrays import Bools, Floats, Ints
-from nowlab_models.data import History, IndicatorTag, LabResult, Rows, SensorSpec
+from nowlab_models.data import History, IndicatorTag, Rows
 from nowlab_models.ensemble.input_checks import TYPICAL_MOVE
 from nowlab_models.preprocessing.input_reasons import bad_reading, no_flow, not_running
 from nowlab_models.preprocessing.memory_history import take_rows
@@ -33,8 +31,6 @@ CALMING = 2.0  # how much more an input is taken to vary than the tank's content
 
 @dataclass(frozen=True)
 class TankRegressor(RegressorWrapper):
-    spec: SensorSpec
-    inner: Regressor
     mixer: Mixer
     fitted_on: int  # the results whose time the mixer's checks come from
     spread: float  # the standard deviation of the results
@@ -44,14 +40,6 @@ class TankRegressor(RegressorWrapper):
     @property
     def window(self) -> int:
         return min(self.inner.window + RECALL_ROWS, MAX_WINDOW)
-
-    @property
-    def period(self) -> float:
-        return self.inner.period
-
-    @property
-    def reach(self) -> float:
-        return self.inner.reach * self.window / self.inner.window
 
     @property
     def memory(self) -> float:
@@ -82,21 +70,6 @@ class TankRegressor(RegressorWrapper):
         inner = self.inner.summary()
         own = {"residence_time": self.mixer.residence_time}
         return replace(inner, insights={**inner.insights, **own})
-
-    def absorb(
-        self, history: History, results: Sequence[LabResult], learn: bool = True
-    ) -> "TankRegressor":
-        return replace(self, inner=self.inner.absorb(self.history(history), results, learn))
-
-    def hold(
-        self,
-        history: History,
-        results: Sequence[LabResult],
-        resets: Sequence[BiasReset],
-        before: Regressor | None = None,
-    ) -> "TankRegressor":
-        earlier = before.inner if isinstance(before, TankRegressor) else None
-        return replace(self, inner=self.inner.hold(self.history(history), results, resets, earlier))
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
         mixed, shares, first = self._mixed(rows, at)
