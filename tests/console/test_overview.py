@@ -7,7 +7,7 @@ from sqlalchemy import event
 
 from nowlab.services.monitoring import overview, ranking
 from nowlab.services.monitoring.freshness import HABIT, freshness, least_patience, patience
-from nowlab.services.monitoring.ranking import Ranking
+from nowlab.services.monitoring.ranking import SiteRanking
 from nowlab_storage.clock import SECOND, now, to_iso
 from nowlab_storage.estimates.latest import Output
 from tests.support.process import at
@@ -151,7 +151,7 @@ def test_the_ranking_agrees_with_each_overview_as_the_site_changes(site, monkeyp
     def ranked(seconds_later=0):
         monkeypatch.setattr(overview, "now", lambda: began + seconds_later * SECOND)
         with context.database.read() as connection:
-            found = context.of_site(connection, Ranking).read(connection, overview.now(), None)
+            found = context.of_site(connection, SiteRanking).read(connection, overview.now(), None)
         shown = site.get("/overview")["sensors"]
         assert [one[:2] for one in found] == [(one["attention"], one["name"]) for one in shown]
         return {one.name: one.attention for one in found}

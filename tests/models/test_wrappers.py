@@ -9,12 +9,11 @@ from nowlab_models.spectra.model import SpectralRegressor
 from nowlab_models.tank.model import TankRegressor
 
 DEFAULTS_THAT_ARE_RIGHT = {
-    # A batch is one row with no dynamics and no steady state, and categories are outside it.
-    BatchModel: {"reach", "headings", "gains", "what_if", "equation", "uncategorised"}
-    | {"recalling", "usual_scan"},
+    # A batch is one row with no dynamics and no steady state.
+    BatchModel: {"headings", "gains", "what_if", "equation", "recalling", "usual_scan"},
     DerivedRegressor: {"usual_scan"},  # spectra are outside it
     SpectralRegressor: set(),
-    TankRegressor: {"uncategorised", "usual_scan"},
+    TankRegressor: {"usual_scan"},
 }
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from nowlab_storage.db import column_codec
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.historian.tag_snapshots import REPORT
 
 # A quiet and a signalling NaN with payloads, a negative NaN, -0.0, infinity and the least number.
@@ -18,7 +18,7 @@ ODD_BITS = np.array(
 
 def again(array):
     kinds = {"x": array.dtype}
-    content = column_codec.compress(Columns(lambda _: array), kinds)
+    content = column_codec.compress(LazyColumns(lambda _: array), kinds)
     return column_codec.decompress(content, kinds).get("x")
 
 
@@ -45,7 +45,7 @@ def test_any_text_comes_back():
 
 def test_a_damaged_block_gives_no_numbers():
     kinds, noise = {"x": np.dtype(float)}, np.random.default_rng(0).normal(size=300)
-    content = bytearray(column_codec.compress(Columns(lambda _: noise), kinds))
+    content = bytearray(column_codec.compress(LazyColumns(lambda _: noise), kinds))
     content[len(content) // 3] ^= 1
     with pytest.raises(zlib.error):
         column_codec.decompress(bytes(content), kinds).get("x")

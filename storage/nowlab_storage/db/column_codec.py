@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nowlab_storage.db.columns import Array, Columns
+from nowlab_storage.db.columns import Array, LazyColumns
 
 Kinds = Mapping[str, np.dtype[Any]]  # of each column
 
@@ -25,7 +25,7 @@ class LossyCodecError(Exception):
     """Compressed columns did not read back as they were, so they must not be stored."""
 
 
-def compress(columns: Columns, kinds: Kinds) -> bytes:
+def compress(columns: LazyColumns, kinds: Kinds) -> bytes:
     """Returns the compressed columns, once it has read them back."""
     directory, body = {}, bytearray()
     for name in kinds:
@@ -41,7 +41,7 @@ def compress(columns: Columns, kinds: Kinds) -> bytes:
     return content
 
 
-def decompress(content: bytes, kinds: Kinds) -> Columns:
+def decompress(content: bytes, kinds: Kinds) -> LazyColumns:
     """Returns the columns. One that is damaged fails Deflate's checksum when it is read."""
     start = 4 + int.from_bytes(content[:4], "little")
     directory = _inflated(content[4:start])
@@ -51,7 +51,7 @@ def decompress(content: bytes, kinds: Kinds) -> Columns:
         parts = [content[start + low : start + high] for low, high in pairwise(bounds)]
         return _array(parts, kinds[name], shape)
 
-    return Columns(load)
+    return LazyColumns(load)
 
 
 def _parts(array: Array) -> list[bytes]:

@@ -11,7 +11,7 @@ from nowlab_models.core.arrays import Bools, Ints
 Array = NDArray[Any]  # (n,), or (n, slots) for a binary column
 
 
-class Columns:
+class LazyColumns:
     """Works out each column when it is first asked for, so a read decodes only what it uses."""
 
     def __init__(self, load: Callable[[str], Array]) -> None:
@@ -21,17 +21,17 @@ class Columns:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice | Ints | Bools) -> "Columns":
-        return Columns(lambda name: self.get(name)[rows])
+    def __getitem__(self, rows: slice | Ints | Bools) -> "LazyColumns":
+        return LazyColumns(lambda name: self.get(name)[rows])
 
     @staticmethod
-    def joined(parts: Sequence["Columns"]) -> "Columns":
+    def joined(parts: Sequence["LazyColumns"]) -> "LazyColumns":
         """Returns the rows of one or more parts, one part after another."""
         if len(parts) > 1:
             parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        return Columns(lambda name: _stacked([part.get(name) for part in parts]))
+        return LazyColumns(lambda name: _stacked([part.get(name) for part in parts]))
 
     @property
     def times(self) -> Ints:
@@ -52,7 +52,7 @@ class Columns:
         """Tells where a column of numbers is not null."""
         return self.get(presence(name))
 
-    def within(self, start: int, end: int) -> "Columns":
+    def within(self, start: int, end: int) -> "LazyColumns":
         first, last = self.times.searchsorted(start), self.times.searchsorted(end, "right")
         return self if last - first == len(self) else self[first:last]
 

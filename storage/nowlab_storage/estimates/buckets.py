@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Select, case, func, select
 
 from nowlab_models.reasons import STATUSES
 from nowlab_storage.clock import MAX_SKEW
-from nowlab_storage.db.columns import Array, Columns
+from nowlab_storage.db.columns import Array, LazyColumns
 from nowlab_storage.db.tables import estimate_blocks, estimates
 from nowlab_storage.estimates.estimate_reader import EstimateReader, are_outputs
 from nowlab_storage.estimates.trends import bucket_of
@@ -138,7 +138,7 @@ def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
     )
 
 
-def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[Columns]:
+def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[LazyColumns]:
     """Yields the last rows of each bucket that holds any."""
     spans = []
     while len(newest := reader.take(start, end, 1, backward=True)):
@@ -149,7 +149,7 @@ def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[
         yield reader.take(*span, max(MAX_ROWS // len(spans), 1), backward=True)
 
 
-def _of_page(page: Columns, width: int, by_batch: bool) -> Extremes:
+def _of_page(page: LazyColumns, width: int, by_batch: bool) -> Extremes:
     if not (outputs := are_outputs(page)).all():
         page = page[outputs]
     rows = {name: page.get(source) for name, source in _SOURCES.items()}

@@ -8,20 +8,20 @@ from sqlalchemy import Connection
 from nowlab_models.core.arrays import Bools, Ints
 from nowlab_storage.clock import MAX_SKEW
 from nowlab_storage.db import tables
-from nowlab_storage.db.columns import Array, Columns, presence
+from nowlab_storage.db.columns import Array, LazyColumns, presence
 from nowlab_storage.historian.packed_reader import PackedReader
 from nowlab_storage.historian.packed_tables import PackedTable
 
-Filter = Callable[[Columns], Bools]
+Filter = Callable[[LazyColumns], Bools]
 Order = Callable[[Columns], list[Array]]  # what sorts the estimates of one time
 
 
 class EstimateTable(PackedTable):
-    def marks(self, columns: Columns) -> Ints:
+    def marks(self, columns: LazyColumns) -> Ints:
         """Returns when each was last served to a gateway as the sensor's output, or 0."""
         return np.asarray(columns.get("output_at") * columns.get("primary_output"))
 
-    def replaced(self, packed: Columns, later: Columns) -> Columns:
+    def replaced(self, packed: LazyColumns, later: LazyColumns) -> LazyColumns:
         """Keeps an answer that was served again, with its new times, as storing does for a row."""
         sent = later.has("output_at")
         times = {
@@ -30,31 +30,31 @@ class EstimateTable(PackedTable):
             "output_at": np.where(sent, later.get("output_at"), packed.get("output_at")),
             presence("output_at"): sent | packed.has("output_at"),
         }
-        return Columns(lambda name: times[name] if name in times else packed.get(name))
+        return LazyColumns(lambda name: times[name] if name in times else packed.get(name))
 
 
 ESTIMATES = EstimateTable(tables.estimates, tables.estimate_blocks)
 
 
-def on_time(found: Columns) -> Bools:
+def on_time(found: LazyColumns) -> Bools:
     """Tells which were not stamped ahead of the server's clock."""
     return np.asarray(found.times <= found.get("served_at") + MAX_SKEW)
 
 
-def are_outputs(found: Columns) -> Bools:
+def are_outputs(found: LazyColumns) -> Bools:
     """Tells which are by the sensor's own method, and on time."""
     return np.asarray(found.get("primary_output") & on_time(found))
 
 
-def last_served(found: Columns) -> Ints:
+def last_served(found: LazyColumns) -> Ints:
     return np.where(found.has("repeated_at"), found.get("repeated_at"), found.get("served_at"))
 
 
-def latest_last(found: Columns) -> list[Array]:
+def latest_last(found: LazyColumns) -> list[Array]:
     return [last_served(found)]
 
 
-def earliest_last(found: Columns) -> list[Array]:
+def earliest_last(found: LazyColumns) -> list[Array]:
     return [-found.get("served_at")]
 
 
@@ -62,20 +62,20 @@ class EstimateReader(PackedReader):
     def __init__(self, connection: Connection, sensor_id: int) -> None:
         super().__init__(connection, ESTIMATES, sensor_id)
 
-    def first(self, start: int, end: int, limit: int, which: Filter, order: Order) -> Columns:
+    def first(self, start: int, end: int, limit: int, which: Filter, order: Order) -> LazyColumns:
         """Returns the first estimates of a range that pass a filter."""
         return self.take(start, end, limit, pick=lambda page: _picked(page, which, order))
 
-    def last(self, start: int, end: int, limit: int, which: Filter, order: Order) -> Columns:
+    def last(self, start: int, end: int, limit: int, which: Filter, order: Order) -> LazyColumns:
         """Returns the last estimates of a range that pass a filter, oldest first."""
         return self.take(start, end, limit, True, pick=lambda page: _picked(page, which, order))
 
-    def every(self, start: int, end: int, which: Filter) -> Iterator[Columns]:
+    def every(self, start: int, end: int, which: Filter) -> Iterator[LazyColumns]:
         """Yields all estimates of a range that pass a filter, a page at a time."""
         return (page[which(page)] for page in self.pages(start, end))
 
 
-def _picked(page: Columns, which: Filter, order: Order) -> Columns:
+def _picked(page: LazyColumns, which: Filter, order: Order) -> LazyColumns:
     if not (passing := which(page)).all():
         page = page[passing]
     if page.ascends:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from nowlab_models.reasons import Status
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.estimates.estimate_reader import (
     ESTIMATES,
     EstimateReader,
@@ -49,5 +49,5 @@ class OutputReader:
         return _listed(self._reader.last(start, end, 1, are_outputs, latest_last))
 
 
-def _listed(found: Columns) -> list[OutputRow]:
+def _listed(found: LazyColumns) -> list[OutputRow]:
     return list(map(OutputRow._make, ESTIMATES.listed(found, OutputRow._fields)))

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Insert, bindparam, func, select
 from nowlab_models.core.arrays import Bools
 from nowlab_models.reasons import Status
 from nowlab_storage.clock import LATEST, MAX_SKEW
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import estimate_blocks, estimates
@@ -67,14 +67,14 @@ class Origin(NamedTuple):
     method: str | None = None
     versions: tuple[int, ...] | None = None
 
-    def scored(self, found: Columns) -> Bools:
+    def scored(self, found: LazyColumns) -> Bools:
         """Tells which estimates it gave on time, and without hindsight."""
         own = found.get("method") == self.method if self.method else found.get("primary_output")
         if self.versions is not None:
             own = own & found.has("version") & np.isin(found.get("version"), self.versions)
         return np.asarray(own & on_time(found) & ~found.get("hindsight"))
 
-    def scored_numbers(self, found: Columns) -> Bools:
+    def scored_numbers(self, found: LazyColumns) -> Bools:
         return self.scored(found) & found.has("value")
 
 
@@ -161,7 +161,7 @@ def control_outputs(
 ) -> list[StoredEstimate]:
     """Does as `newest_outputs`, but only for those served to a gateway, and newest first."""
 
-    def sent(page: Columns) -> Bools:
+    def sent(page: LazyColumns) -> Bools:
         return are_outputs(page) & page.has("output_at")
 
     reader = EstimateReader(connection, sensor_id)
@@ -187,7 +187,7 @@ def served_for(
 ) -> StoredEstimate | None:
     """Finds the estimate that a result is scored against: first served, without hindsight."""
 
-    def scored(page: Columns) -> Bools:
+    def scored(page: LazyColumns) -> Bools:
         return origin.scored(page) & (page.get("batch") == batch if batch else True)
 
     return _newest(reader, start, drawn, scored)
@@ -230,12 +230,12 @@ def _newest(reader: EstimateReader, start: int, end: int, which: Filter) -> Stor
     return next(iter(_listed(reader.last(start, end, 1, which, earliest_last))), None)
 
 
-def _last_sent(found: Columns, limit: int) -> Columns:
+def _last_sent(found: LazyColumns, limit: int) -> LazyColumns:
     marks = ESTIMATES.marks(found)
     order = np.argsort(marks, kind="stable")[::-1][:limit]
     return found[order[marks[order] > 0]]
 
 
-def _listed(found: Columns) -> list[StoredEstimate]:
+def _listed(found: LazyColumns) -> list[StoredEstimate]:
     rows = map(StoredEstimate._make, ESTIMATES.listed(found, StoredEstimate._fields))
     return [one._replace(reasons=json.loads(cast(str, one.reasons))) for one in rows]

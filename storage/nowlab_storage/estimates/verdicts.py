@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from nowlab_models.core.arrays import Bools
 from nowlab_storage.clock import EARLIEST
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.estimates.estimate_reader import EstimateReader, earliest_last, on_time
 
 
@@ -25,7 +25,7 @@ def last_until(
 ) -> StoredVerdict | None:
     """Finds the first verdict for the newest answered sample, of that batch if one is named."""
 
-    def wanted(page: Columns) -> Bools:
+    def wanted(page: LazyColumns) -> Bools:
         return on_time(page) & (page.get("batch") == batch if batch else True)
 
     found = EstimateReader(connection, sensor_id).last(EARLIEST, end, 1, wanted, earliest_last)

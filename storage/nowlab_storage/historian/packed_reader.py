@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.historian.block_store import KeptBlocks
 from nowlab_storage.historian.packed_tables import PackedTable
@@ -41,7 +41,7 @@ class PackedReader:
         self._connection = connection
         self._table = table
         self._owner = owner
-        self._kept = KeptBlocks[Columns | None]()
+        self._kept = KeptBlocks[LazyColumns | None]()
 
     def pages(
         self,
@@ -50,7 +50,7 @@ class PackedReader:
         size: int = LARGEST_PAGE,
         backward: bool = False,
         since: int | None = None,
-    ) -> Iterator[Columns]:
+    ) -> Iterator[LazyColumns]:
         """Yields a range from one end, in pages that are in order and never part a time's rows.
 
         `size` is how many rows the caller expects to need. With `since`, only rows of a later
@@ -85,20 +85,20 @@ class PackedReader:
         limit: int,
         backward: bool = False,
         since: int | None = None,
-        pick: Callable[[Columns], Columns] = lambda page: page,
-    ) -> Columns:
+        pick: Callable[[LazyColumns], LazyColumns] = lambda page: page,
+    ) -> LazyColumns:
         """Returns the first or last `limit` rows of a range, of those that `pick` leaves."""
         parts, count = [], 0
         for page in self.pages(start, end, limit, backward, since):
             parts.append(pick(page))
             if (count := count + len(parts[-1])) >= limit:
                 break
-        found = Columns.joined((parts[::-1] if backward else parts) or [self._table.empty])
+        found = LazyColumns.joined((parts[::-1] if backward else parts) or [self._table.empty])
         if count <= limit:
             return found
         return found[count - limit :] if backward else found[:limit]
 
-    def at(self, times: Ints) -> Columns:
+    def at(self, times: Ints) -> LazyColumns:
         """Returns the rows at these times, which are in order."""
         table, wanted, parts = self._table, {"owner": self._owner, "times": times.tolist()}, []
         rows = table.columns(self._connection.execute(_rows_at(table), wanted).all())
@@ -122,7 +122,7 @@ class PackedReader:
         backward: bool = False,
         since: int | None = None,
         among: Ints | None = None,
-    ) -> tuple[int, int, list[Columns]]:
+    ) -> tuple[int, int, list[LazyColumns]]:
         """Finds the first or last block of a range, if any, and the times in it that it covers.
 
         A block that covers none of the times `among` is not loaded.
@@ -144,7 +144,7 @@ class PackedReader:
                 return first, last, [block]
         return start, end, []
 
-    def _load(self, block_id: int) -> Columns | None:
+    def _load(self, block_id: int) -> LazyColumns | None:
         found = _content(self._table).fetch(self._connection, {"block": block_id})
         return self._table.unpacked(found[0][0]) if found else None
 

@@ -13,7 +13,7 @@ from sqlalchemy import JSON, Connection, Table, Text, cast, delete, insert, sele
 
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.db import column_codec
-from nowlab_storage.db.columns import Array, Columns, blank, presence
+from nowlab_storage.db.columns import Array, LazyColumns, blank, presence
 from nowlab_storage.historian import block_store
 from nowlab_storage.historian.sample_set import SampleSet, batch_array
 
@@ -40,18 +40,18 @@ class PackedTable:
         self._nullable = {name: of for of in self._places if (name := presence(of)) in self._kinds}
 
     @cached_property
-    def empty(self) -> Columns:
+    def empty(self) -> LazyColumns:
         return self.columns([])
 
-    def marks(self, columns: Columns) -> Ints:
+    def marks(self, columns: LazyColumns) -> Ints:
         """Returns each row's place in an order of writing. A block keeps its highest, as `mark`."""
         return np.zeros(1, np.int64)
 
-    def replaced(self, packed: Columns, later: Columns) -> Columns:
+    def replaced(self, packed: LazyColumns, later: LazyColumns) -> LazyColumns:
         """Returns what stands of packed rows that were written again."""
         return later
 
-    def columns(self, rows: Sequence[Sequence[Any]]) -> Columns:
+    def columns(self, rows: Sequence[Sequence[Any]]) -> LazyColumns:
         """Turns rows of the `selected` columns, as the driver gives them, into arrays."""
         cells = list(zip(*rows, strict=True)) or [()] * len(self._places)
 
@@ -65,9 +65,9 @@ class PackedTable:
                 return np.array([cell or 0 for cell in own], kind)
             return np.array(own, kind)
 
-        return Columns(load)
+        return LazyColumns(load)
 
-    def listed(self, columns: Columns, names: Sequence[str]) -> list[tuple[Any, ...]]:
+    def listed(self, columns: LazyColumns, names: Sequence[str]) -> list[tuple[Any, ...]]:
         """Turns some columns back into rows, with None for a null."""
         if not len(columns):
             return []
@@ -80,9 +80,9 @@ class PackedTable:
             lists.append(cells)
         return list(zip(*lists, strict=True))
 
-    def merged(self, *parts: Columns) -> Columns:
+    def merged(self, *parts: LazyColumns) -> LazyColumns:
         """Returns one row for each key, in order. Packed parts come first among the arguments."""
-        every = Columns.joined(parts)
+        every = LazyColumns.joined(parts)
         if every.ascends:
             return every
         keys = np.array([np.unique(every.get(name), return_inverse=True)[1] for name in self.key])
@@ -94,9 +94,9 @@ class PackedTable:
         again = first != last
         places = np.where(again, len(every) + again.cumsum() - 1, first)
         standing = self.replaced(every[first[again]], every[last[again]])
-        return Columns.joined([every, standing])[places]
+        return LazyColumns.joined([every, standing])[places]
 
-    def add(self, connection: Connection, owner: int, blocks: Sequence[Columns]) -> None:
+    def add(self, connection: Connection, owner: int, blocks: Sequence[LazyColumns]) -> None:
         """Stores new blocks. None is ever changed in place, since readers keep them by id."""
         for columns in blocks:
             fields = {
@@ -109,7 +109,7 @@ class PackedTable:
             }
             connection.execute(insert(self.blocks), fields)
 
-    def unpacked(self, content: bytes) -> Columns:
+    def unpacked(self, content: bytes) -> LazyColumns:
         return column_codec.decompress(content, self._kinds)
 
     def piece_end(

@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import BigInteger, Connection, bindparam, delete, func, literal, select
 
 from nowlab_storage.clock import now
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.historian.packed_tables import PackedTable
 
@@ -54,7 +54,7 @@ def pack_piece(
     return int(end) + 1
 
 
-def _split(whole: Columns, size: int) -> list[Columns]:
+def _split(whole: LazyColumns, size: int) -> list[LazyColumns]:
     """Cuts rows into equal blocks of at least about `size`, but never within one time."""
     starts = np.linspace(0, len(whole), max(len(whole) // size, 1), endpoint=False, dtype=int)
     edges = np.unique(whole.times.searchsorted(whole.times[starts])).tolist()

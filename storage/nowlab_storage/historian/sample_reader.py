@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from nowlab_models.core.arrays import Ints
 from nowlab_storage.clock import EARLIEST, LATEST
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.db.prepared import Prepared
 from nowlab_storage.db.tables import batches, blocks, imports, sample_blocks, samples
 from nowlab_storage.historian.block_store import KeptBlocks
@@ -34,7 +34,7 @@ _BLOCK = select(blocks.c.times, blocks.c.readings, blocks.c.batches).where(
 
 
 class SentSampleTable(PackedTable):
-    def marks(self, columns: Columns) -> Ints:
+    def marks(self, columns: LazyColumns) -> Ints:
         return columns.get("revision")
 
 
@@ -147,10 +147,10 @@ class SampleReader:
 
     def _rows(
         self, start: int, end: int, limit: int, backward: bool = False, since: int | None = None
-    ) -> Columns:
+    ) -> LazyColumns:
         """Reads samples that were sent, packed or not."""
         query = start, end, limit, backward, since
-        rows: Columns = self._once((self.asset_id, *query), lambda: self._sent.take(*query))
+        rows: LazyColumns = self._once((self.asset_id, *query), lambda: self._sent.take(*query))
         return rows
 
     def _once(self, query: Hashable, run: Callable[[], Any]) -> Any:
@@ -202,7 +202,7 @@ class SampleReader:
         """Keeps only the columns that this reader returns. A subclass may choose fewer than all."""
         return stored
 
-    def _merged(self, rows: Columns, imported: Iterable[Layer]) -> SampleSet:
+    def _merged(self, rows: LazyColumns, imported: Iterable[Layer]) -> SampleSet:
         sent, revisions = _unpack(rows, self._width)
         sent = self._narrowed(sent)
         ordered: list[Readings] = []
@@ -224,7 +224,7 @@ def _block_layer(revision: int, stored: SampleSet) -> Layer:
     return revision, Readings(stored, ~np.isnan(stored.values))
 
 
-def _unpack(rows: Columns, width: int) -> tuple[SampleSet, Ints]:
+def _unpack(rows: LazyColumns, width: int) -> tuple[SampleSet, Ints]:
     if not len(rows):
         return SampleSet.empty(width), np.empty(0, np.int64)
     values = widened(rows.get("readings"), width) if width else np.empty((len(rows), 0))

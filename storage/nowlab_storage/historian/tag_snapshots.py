@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Insert
 
 from nowlab_models.core.arrays import Bools
 from nowlab_storage.clock import EARLIEST, LATEST
-from nowlab_storage.db.columns import Columns
+from nowlab_storage.db.columns import LazyColumns
 from nowlab_storage.db.database import upsert
 from nowlab_storage.db.tables import snapshot_blocks, tag_snapshots
 from nowlab_storage.historian import assets
@@ -86,7 +86,7 @@ def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapsh
     assets.change_counters(connection, asset.id, snapshot_revision=asset.snapshot_revision + 1)
 
 
-def _unpack(found: Columns, width: int) -> list[TagSnapshot]:
+def _unpack(found: LazyColumns, width: int) -> list[TagSnapshot]:
     if not len(found):
         return []
     reports, flags = (np.zeros((len(found), width), kind) for kind in (REPORT, np.uint8))

@@ -27,7 +27,7 @@ from nowlab.services.monitoring.attention import (
 )
 from nowlab.services.monitoring.freshness import freshness
 from nowlab.services.monitoring.history import estimate_view
-from nowlab.services.monitoring.ranking import RankedSensor, Ranking
+from nowlab.services.monitoring.ranking import RankedSensor, SiteRanking
 from nowlab.services.sensor import Sensor
 from nowlab_models.reasons import Code
 from nowlab_storage import sensors
@@ -111,7 +111,7 @@ def _matching(
     def examine(name: str) -> int:
         return sum(one.attention for one in _glances(connection, context.named(connection, [name])))
 
-    found = context.of_site(connection, Ranking).read(connection, now(), examine)
+    found = context.of_site(connection, SiteRanking).read(connection, now(), examine)
     for word in search.casefold().split():
         found = [one for one in found if word in one.text]
     names = None if allowed is None else set(allowed)

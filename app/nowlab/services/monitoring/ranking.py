@@ -53,7 +53,7 @@ class _Rhythm(NamedTuple):
     exact: bool  # else the patience is at least this
 
 
-class Ranking:
+class SiteRanking:
     """Ranks a site for all the threads of a process, and keeps what need not be read again."""
 
     def __init__(self) -> None:
