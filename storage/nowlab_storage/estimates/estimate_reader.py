@@ -13,7 +13,7 @@ from nowlab_storage.historian.packed_reader import PackedReader
 from nowlab_storage.historian.packed_tables import PackedTable
 
 Filter = Callable[[LazyColumns], Bools]
-Order = Callable[[Columns], list[Array]]  # what sorts the estimates of one time
+Order = Callable[[LazyColumns], list[Array]]  # what sorts the estimates of one time
 
 
 class EstimateTable(PackedTable):
