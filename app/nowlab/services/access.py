@@ -65,7 +65,10 @@ class Keyring:
         return caller
 
     def set_up_admin(self, key: str | None) -> str | None:
-        """Makes `key` the admin key. With none, the first start makes one and returns it."""
+        """Stores `key` as the admin key or, if it is None, makes an admin key where there is none.
+
+        Returns the secret only if it was made here, so that the first start can show it.
+        """
         with self._database.write() as connection:
             if key is not None and keys.find(connection, _digest(key)) is not None:
                 return None
@@ -137,7 +140,11 @@ def withdraw_sensor(connection: Connection, actor: str, sensor: str) -> None:
 
 
 def identity_of(database: Database, caller: Caller) -> CallerView:
-    """Describes the caller's key, with its sensors that are unmade or share a foreign asset."""
+    """Describes the caller's key: its name, its role and the sensors that it is limited to.
+
+    Of those sensors, `unmade` do not exist yet, and `shared` are on an asset that also has a sensor
+    which the key does not cover.
+    """
     view = CallerView.model_validate({"name": caller.name, "role": caller.role, "sensors": None})
     if caller.sensors is not None:
         with database.read() as connection:
@@ -154,7 +161,7 @@ def read_audit(
 ) -> list[AuditView]:
     """Returns the newest audit entries that the caller may see.
 
-    Those with no sensor are for admins.
+    Only admins see the entries that are about no sensor.
     """
     caller.require_sensor(sensor)
     with database.read() as connection:

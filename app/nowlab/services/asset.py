@@ -60,6 +60,12 @@ class AssetLayout:
         slots: Sequence[str],
         sensors: Mapping[str, SensorSettings],
     ) -> None:
+        """Works out the asset's tags and spectra, and the time zone and scan that they share.
+
+        `slots` has the tag's name for each column of a stored sample. `sensors` are the asset's, by
+        name. The asset's own zone and scan win; else the first sensor's zone, and the shortest
+        scan.
+        """
         self.revision = state.id, state.settings_revision
         self.settings = settings
         self.slots = list(slots)  # tag names
@@ -71,20 +77,20 @@ class AssetLayout:
         self.scan = min(scans, default=DEFAULT_SCAN)
 
         self.declared = {tag_key(tag.name): tag for tag in settings.tag_objects}
-        uses: dict[str, dict[str, AssetTag]] = defaultdict(dict)
-        self._standing = {sensor: one.standing_keys for sensor, one in sensors.items()}
+        uses: dict[str, dict[str, AssetTag]] = defaultdict(dict)  # by tag key, then by sensor
+        self._resting_tags = {sensor: one.standing_keys for sensor, one in sensors.items()}
         for sensor, one in sensors.items():
             for tag in one.measured_tags:
                 uses[tag_key(tag.name)][sensor] = tag
         self.tags = {
-            key: self._kept(name, slot, self.declared.get(key), uses[key])
+            key: self._merged_tag(name, slot, self.declared.get(key), uses[key])
             for slot, (key, name) in enumerate(zip(map(tag_key, slots), slots, strict=True))
             if uses[key] or (state.name is not None and not name.startswith(DROPPED))
         }
         self._spellings = {tag.name: tag for tag in self.tags.values()}
         self.spectra: dict[str, KeptSpectrum] = {}  # by key
         for name, channels in (pair for one in sensors.values() for pair in one.spectra.items()):
-            kept = KeptSpectrum(name, channels, [self.tags[tag_key(one)].slot for one in channels])
+            kept = KeptSpectrum(name, channels, [self.tags[tag_key(tag)].slot for tag in channels])
             if self.spectra.setdefault(tag_key(name), kept).slots != kept.slots:
                 message = f"On one asset, {name!r} is one scan. Give other channels another name."
                 raise ConflictError(message, "inputs")
@@ -124,8 +130,10 @@ class AssetLayout:
         return {tag_key(self.slots[slot]) for slot in slots}
 
     def joins_since(self, earlier: "AssetLayout") -> dict[int, int]:
-        """Maps each slot whose name a rename has since given to another slot, to
-        that other slot.
+        """Maps old slot to new slot for each tag name that a rename has moved since `earlier`.
+
+        A rename onto a name that is in use joins two histories. Readings that were laid out for
+        `earlier` must follow the name to its new slot.
         """
         if earlier.revision == self.revision:
             return {}
@@ -149,14 +157,22 @@ class AssetLayout:
             raise InvalidError(message, "inputs")
         return list(slots.values())
 
-    def _kept(
+    def _merged_tag(
         self, name: str, slot: int, declared: AssetTag | None, uses: Mapping[str, AssetTag]
     ) -> KeptTag:
-        """Merges what the asset and each sensor say of one tag into its address, hold and kind."""
-        every = [*filter(None, [declared]), *uses.values()]
-        name = every[0].name if every else name
+        """Merges the asset's settings for one tag (`declared`) with each sensor's (`uses`).
+
+        The hold is how long a reported value stays valid without a new report. The asset's hold for
+        this tag wins. Otherwise each sensor asks for a hold, and the shortest wins: the sensor's
+        hold for this tag, else the asset's general hold, else the sensor's general hold. In place
+        of a general hold, a category or a tag that may rest for long, such as a flag, stays valid
+        until its next report (STANDING). Where no hold is set, it is learned from how often the tag
+        reports.
+        """
+        described = [*filter(None, [declared]), *uses.values()]
+        name = described[0].name if described else name  # the asset's spelling wins
         addresses = list(
-            {tag_key(one.address): one.address for one in every if one.address}.values()
+            {tag_key(tag.address): tag.address for tag in described if tag.address}.values()
         )
         if len(addresses) > 1:
             message = (
@@ -164,26 +180,37 @@ class AssetLayout:
                 "On one asset a tag is one instrument: give it one address, or use two names."
             )
             raise ConflictError(message, "inputs")
-        is_category = any(one.is_category for one in every)
+        is_category = any(tag.is_category for tag in described)
         general = STANDING if is_category else self.settings.hold
         holds = [
-            _first(tag.hold, STANDING)
-            if tag_key(name) in self._standing[one]
-            else _first(tag.hold, general, self.sensors[one].hold)
-            for one, tag in uses.items()
+            _first_given(tag.hold, STANDING)
+            if tag_key(name) in self._resting_tags[sensor]
+            else _first_given(tag.hold, general, self.sensors[sensor].hold)
+            for sensor, tag in uses.items()
         ]
         holds = [declared.hold] if declared and declared.hold is not None else holds or [general]
-        hold = min(LONGEST_LEARNED_HOLD if one is None else one for one in holds)
+        hold = min(LONGEST_LEARNED_HOLD if asked is None else asked for asked in holds)
         address = addresses[0] if addresses else name
-        return KeptTag(name, slot, address, hold, None in holds, tuple(uses), is_category)
+        return KeptTag(
+            name,
+            slot,
+            address,
+            hold,
+            learns_hold=None in holds,
+            sensors=tuple(uses),
+            is_category=is_category,
+        )
 
 
 def former_name(name: str) -> str:
-    """Returns how a slot's name begins once its own went to another. A number and ")" follow."""
+    """Returns the start of the name that a slot gets when a rename gives its name to another.
+
+    The whole name is like "TI101 (before rename 1)".
+    """
     return f"{name[:60]} (before rename "
 
 
-def _first(*holds: timedelta | None) -> timedelta | None:
+def _first_given(*holds: timedelta | None) -> timedelta | None:
     """Returns the first hold that is not None."""
     return next((hold for hold in holds if hold is not None), None)
 
@@ -233,8 +260,9 @@ class Asset:
         return SampleReader(connection, self.id, self.layout.width)
 
     def open_to(self, allowed: Collection[str] | None) -> bool:
-        """Says whether a key that is limited to the `allowed` sensors covers all of
-        this asset's.
+        """Says whether a key that is limited to the `allowed` sensors covers all of this asset's.
+
+        None is a key with no limit, which alone may use an asset that has no sensors.
         """
         sensors = self.layout.sensors
         return allowed is None or (bool(sensors) and all(name in allowed for name in sensors))

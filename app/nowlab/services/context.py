@@ -130,7 +130,11 @@ class ServiceContext:
             self._assets.pop(cache.layout.asset_id, None)
 
     def cache(self, sensor: Sensor) -> SensorCache:
-        """Returns the sensor's cache, and marks it as used, which keeps its models in memory."""
+        """Returns the sensor's cache, and marks it as used, which keeps its models in memory.
+
+        If what is cached belongs to other settings than `sensor` was read with, it returns an empty
+        cache that is not kept.
+        """
         cache = self._caches.get(sensor.name)
         if cache is None or cache.layout is not sensor.layout:
             return SensorCache(sensor.layout)

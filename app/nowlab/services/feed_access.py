@@ -27,8 +27,9 @@ class OwnFeeds:
         self._before = _addresses(one.layout for one in _covered(connection, allowed or ()))
 
     def require_no_others(self, planned: AssetLayout | None = None) -> None:
-        """Refuses if the key's assets, or a `planned` layout, now answer to another asset's
-        address.
+        """Refuses if the key's assets have gained an address that may be another asset's.
+
+        Given a `planned` layout, it checks that in place of the stored assets.
         """
         if self._allowed is None:
             return
@@ -39,7 +40,10 @@ class OwnFeeds:
 
 
 def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str]) -> None:
-    """Refuses any `new` address that may name a tag of an asset outside `own`."""
+    """Refuses any `new` address that may name a tag of an asset outside `own`.
+
+    Two addresses may name one tag if one is the end of the other, as with "unit.TI101" and "TI101".
+    """
     ids = {one.id for one in own}
     states = (state for state in assets.list_all(connection) if state.id not in ids)
     others = [Asset.load(connection, state).layout for state in states]

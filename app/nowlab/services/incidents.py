@@ -47,9 +47,10 @@ class Incidents:
         count: int = 1,
         **detail: Any,
     ) -> None:
-        """Queues trouble for the next `flush`.
+        """Queues an incident for the next `flush`.
 
-        `about` keeps it apart from others of the same action.
+        Incidents with the same actor, action, sensor and `about` become one entry, with the sum of
+        their counts and the last message.
         """
         message = message[:500].encode(errors="replace").decode()
         with self._lock:
@@ -61,9 +62,9 @@ class Incidents:
             self._add(subject, _Occurrences(count, {"message": message, **detail}))
 
     def flush(self, everything: bool = False) -> None:
-        """Writes the queued trouble that is due to the audit log.
+        """Writes the queued incidents to the audit log. If that fails, they stay queued.
 
-        If that fails, it stays queued.
+        A subject that was written in the last QUIET_SECONDS waits, unless `everything` is set.
         """
         if not (self._pending or self._quiet):
             return

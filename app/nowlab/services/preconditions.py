@@ -37,8 +37,9 @@ def etag_of(connection: Connection, sensor: Sensor | None) -> str:
 
 
 def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None) -> None:
-    """Refuses a change to a sensor that is no longer as its author saw it, and says
-    what happened.
+    """Refuses a change if the sensor's ETag is no longer `based_on`, which its author read.
+
+    The refusal names the last decision about the sensor, if that is new to the author.
     """
     if based_on is None:
         return
@@ -57,7 +58,10 @@ def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None
 def require_owner_as_seen(
     connection: Connection, asset: Asset, sensors: Collection[str], based_on: str | None
 ) -> None:
-    """Refuses a change to a history unless `based_on` names its asset or one of these sensors."""
+    """Refuses a change to stored samples or results if `based_on` is out of date.
+
+    It must have the present ETag of the asset, or of one of these sensors. None passes.
+    """
     if based_on is None:
         return
     tags = [digest_of(shown_settings(asset))] if asset.name and asset.id != UNSAVED else []

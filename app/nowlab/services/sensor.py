@@ -47,15 +47,20 @@ class SensorLayout:
     def __init__(
         self, state: SensorState, setup: SensorSetup, links: Mapping[str, UpstreamLink]
     ) -> None:
-        """Lays out the sensor's slots. `links` are by the upstream sensors' names."""
+        """Gives a slot to each tag that the sensor ever read, then to its upstream sensors' tags.
+
+        `links` are the sensors whose estimates are among its inputs, by name.
+        """
         self.revision = state.id, state.settings_revision
         self.settings = settings = SensorSettings.model_validate(setup.settings)
         fed = settings.upstream.items()
         self.upstream = {tag_key(tag): links[name] for tag, name in fed if name in links}
-        theirs = [link.layout for link in self.upstream.values()]
-        further = [link for one in theirs for link in one.all_upstream]
+        upstream_layouts = [link.layout for link in self.upstream.values()]
+        further = [link for one in upstream_layouts for link in one.all_upstream]
         self.all_upstream: list[UpstreamLink] = [*further, *self.upstream.values()]
-        keys = list(dict.fromkeys([*setup.slots, *(key for one in theirs for key in one.slots)]))
+        keys = list(
+            dict.fromkeys([*setup.slots, *(key for one in upstream_layouts for key in one.slots)])
+        )
         self.zone = ZoneInfo(settings.timezone)
         self.spec = sensor_spec(settings)
         self.target = self.spec.target
@@ -68,13 +73,13 @@ class SensorLayout:
         self.categories = {tag.name for tag in measured if tag.is_category}
         self.spectra = settings.spectra
         steppable = set(self.spec.steppable).union(*self.spectra.values())
-        # A sample with none of these is of no concern to it.
+        # A sample with a reading in none of these slots does not concern the sensor.
         self.input_slots = [slot for name, slot in self.inputs.items() if name in steppable]
         self.all_inputs = dict(self.inputs)  # with those of the sensors that feed it
-        for one in theirs:
-            own = [self.slots[key] for key in one.slots]
-            self.input_slots += [own[slot] for slot in one.input_slots]
-            new = {name: own[slot] for name, slot in one.all_inputs.items()}
+        for one in upstream_layouts:
+            slot_here = [self.slots[key] for key in one.slots]  # by the upstream sensor's slot
+            self.input_slots += [slot_here[slot] for slot in one.input_slots]
+            new = {name: slot_here[slot] for name, slot in one.all_inputs.items()}
             self.categories |= one.categories
             self.all_inputs |= {k: v for k, v in new.items() if v not in self.all_inputs.values()}
         self.critical = {tag_key(tag.name) for tag in settings.input_tags if tag.critical}
@@ -110,7 +115,10 @@ class SensorLayout:
         ]
 
     def upstream_columns(self, spec: SensorSpec) -> dict[int, UpstreamLink | None]:
-        """Finds the sensor behind each estimated column of a model's rows, if it still feeds it."""
+        """Maps each model column that is another sensor's estimate to the link to that sensor.
+
+        The link is None if the present settings no longer have that input.
+        """
         names = [spec.inputs[tag].name for tag in spec.estimated]
         return {spec.measured.index(name): self.upstream.get(tag_key(name)) for name in names}
 
@@ -126,7 +134,7 @@ class Sensor:
     def load(connection: Connection, state: SensorState, fed: tuple[str, ...] = ()) -> "Sensor":
         """Reads a sensor's settings, and those of the sensors that feed it.
 
-        `fed` are the sensors that are being loaded through this one.
+        `fed` names the downstream sensors whose loading led here, so that a cycle cannot recurse.
         """
         setup = sensors.setup(connection, state.id)
         if setup is None:

@@ -15,6 +15,8 @@ HELD_ROWS = 96  # for which a grade stands if it has no reading; no model's wind
 
 
 class Specs:
+    """A sensor's spec: one pair of limits, or a pair for each grade."""
+
     def __init__(self, settings: SensorSettings) -> None:
         spec = settings.target_tag.spec if settings.target_tag else None
         self.declared = spec is not None
@@ -25,8 +27,10 @@ class Specs:
         self._by_code = {category_reading(name): open_ended(ends) for name, ends in grades.items()}
 
     def limits(self, grades: Floats) -> Limits | None:
-        """Returns the spec for the grade tag's readings (n,) up to a sample, or None if it has
-        none.
+        """Returns the spec's (low, high) at a sample, or None if no spec applies.
+
+        `grades` (n,) are the grade tag's readings up to that sample. The running grade is the last
+        reading among the newest HELD_ROWS. A spec that is not by grade ignores them.
         """
         if self.grade_tag is None:
             return self._common
@@ -34,10 +38,11 @@ class Specs:
         return self._by_code.get(float(read[-1])) if len(read) else None
 
     def require_real_grades(self, read: Mapping[float, str], known: Collection[float] = ()) -> None:
-        """Refuses a grade that was never read while one that was has no spec, which suggests a
-        typo.
+        """Refuses a spec that seems to misspell a grade.
 
-        `read` has the grade tag's values by code. The `known` codes need not be among them.
+        That is when it names a grade that was never read, while a grade that was read has no spec.
+        `read` has the grade tag's values by code. The `known` codes count as real without being
+        read.
         """
         unknown = [name for code, name in self.grades.items() if code not in {*read, *known}]
         lacking = sorted(name for code, name in read.items() if code not in self.grades)

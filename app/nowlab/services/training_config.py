@@ -21,13 +21,15 @@ class TrainingConfig(BaseModel):
     target_range: tuple[int, int] = (EARLIEST, LATEST)
 
     def with_sister(self, transfer: "TrainingConfig | None") -> "TrainingConfig":
-        """Returns it with the source of a transfer from another sensor, if there is one."""
+        """Returns a copy with the `source` and `source_range` of `transfer`, if that is given."""
         shared = transfer.model_dump(include={"source", "source_range"}) if transfer else {}
         return self.model_copy(update=shared)
 
     def spec(self, settings: SensorSettings, method: str) -> SensorSpec:
-        """Returns the spec that `method` is trained with, under these settings and
-        its own params.
+        """Returns the SensorSpec that `method` is trained with under these settings.
+
+        The sensor's `params` count only for its own method, and this config's override them. A
+        fault classifier gets no upstream sensors' estimates as inputs.
         """
         if settings.upstream and METHODS[method].classifies:
             settings = settings.without_upstream()
@@ -36,7 +38,12 @@ class TrainingConfig(BaseModel):
 
 
 def check_control(settings: SensorSettings, method: str | None = None) -> None:
-    """Refuses a method that cannot take the sensor's upstream inputs, declarations or `adapt`."""
+    """Refuses a method that lacks a feature which the settings ask for.
+
+    Upstream inputs, declared gains or dynamics, and `adapt: bias` need a method with members, such
+    as `auto`. A fault classifier may be trained beside it. With no `method`, the sensor's own is
+    checked.
+    """
     record = METHODS[method or settings.method]
     if settings.upstream and not record.members and (method is None or not record.classifies):
         raise InvalidError(f"{record.name} cannot take another sensor's estimate.", "method")
