@@ -35,7 +35,10 @@ class Draft:
         return sum(one.shift for one in self.adjustments if one.kind == "smoothing")
 
     def moved(self, number: float, target: Tag) -> float:
-        """Turns a number of the model's, given before the limits, into the one that is served."""
+        """Adds the adjustments' shifts to a model's number, and clips it to the target's limits.
+
+        Bias shifts are added before a first clipping, and the other shifts after it.
+        """
         bias = sum(one.shift for one in self.adjustments if one.kind == "bias")
         rest = sum(one.shift for one in self.adjustments if one.kind != "bias")
         return _within(_within(number + bias, target) + rest, target)
@@ -59,9 +62,7 @@ class Draft:
         return tuple(_if_critical(layout, one) for one in reasons) if layout.critical else reasons
 
     def _with_numbers(self, target: Tag) -> Estimate:
-        """Returns the estimate with all shifts and widenings applied, within the
-        target's limits.
-        """
+        """Returns the estimate with all shifts and widenings, clipped to the target's limits."""
         found, why = self.estimate, self.estimate.explanation
         if found.value is None or found.lower is None or found.upper is None:
             return found

@@ -31,7 +31,7 @@ ROUNDING = 1e-6  # of a half-width; replicas may differ by so much
 
 @dataclass(frozen=True)
 class _Answered:
-    """The course of the served bias, with the evidence that it has answered."""
+    """The ramp of the served bias, with the wanted bias and lab results that it was made for."""
 
     ramp: Ramp
     wanted: float
@@ -42,7 +42,11 @@ class _Answered:
         return _Answered(Ramp(**stored["ramp"]), stored["wanted"], stored["results"])
 
     def steps_for(self, wanted: WantedBias, results: Collection[int]) -> int:
-        """Counts a step for each result that came, went or changed, or one for another change."""
+        """Counts the steps of `max_step` that the bias may move for what is new since this ramp.
+
+        Each lab result that came, went or changed allows one. `results` are their checksums. A
+        wanted bias that has moved with the same results allows one too.
+        """
         then, now = set(self.results), set(results)
         moved = abs(wanted.value - self.wanted) > ROUNDING * wanted.half_width
         return max(len(now - then), len(then - now), int(moved))
@@ -82,8 +86,10 @@ class ServedBias:
     def following(
         self, sensor: Sensor, wanted: WantedBias, results: list[int], period: float
     ) -> "ServedBias":
-        """Returns the bias moved toward `wanted` at the newest sample, as far as
-        the limits allow.
+        """Returns the state with a ramp toward `wanted`, as far as `max_step` and `ramp` allow.
+
+        The ramp starts at the newest sample. It returns itself if there is nothing new. `results`
+        are the checksums of the lab results behind `wanted`, and `period` is the sampling period.
         """
         time, limits = sensor.last_sample or 0, sensor.settings.bias or BiasSettings()
         set_back = time < self.time  # the samples at which its move began are gone
@@ -113,9 +119,10 @@ class HeldBias:
         model: Regressor,
         results: Sequence[LabResult],
     ) -> "HeldBias":
-        """Works out the wanted and the served bias of a model held on these results.
+        """Works out a held model's wanted bias, and the bias to serve. It stores nothing.
 
-        It only reads.
+        The served bias moves on from the stored one, or else from that of the last estimate. With
+        neither for this version, it starts at the wanted bias.
         """
         wanted, stored = model.wanted_bias(), ServedBias.load(connection, sensor)
         keys = set(wanted.keys)
@@ -128,7 +135,10 @@ class HeldBias:
 
     @staticmethod
     def carried_on(served: ServedBias, own: float) -> "HeldBias":
-        """Keeps the stored bias for a model that could not follow the lab, and has its `own`."""
+        """Keeps serving the stored bias, for a model that could not take in the lab results.
+
+        `own` is the bias that the model's estimates already have.
+        """
         return HeldBias(WantedBias(own, (), inf), served, served)
 
     def at(self, time: float) -> float:
@@ -140,8 +150,9 @@ class HeldBias:
         return self.at(time) - self.wanted.value
 
     def adjustment(self, time: float) -> Adjustment:
-        """Returns the shift to the served bias, with an interval that still reaches
-        the wanted one.
+        """Returns the adjustment from the wanted bias to the served one at this time.
+
+        It widens the interval so that it still covers the model's own.
         """
         shift, reasons = self.shift_at(time), []
         if abs(shift) > LAGGING * self.wanted.half_width:

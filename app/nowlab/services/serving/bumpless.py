@@ -50,7 +50,11 @@ def step_to(
     deployed: dict[str, Deployment],
     unstored: Mapping[int, tuple[Version, Model]] | None = None,
 ) -> OutputStep:
-    """Measures the output's step if the sensor became `then`, with these deployments."""
+    """Measures how far a planned change would move the estimate for the newest sample.
+
+    `then` is the sensor after the change, and `deployed` its deployments. `unstored` has the
+    planned versions that are not in the database yet.
+    """
     if not _is_watched(sensor):
         return OutputStep(None)
     present = load_models(connection, sensor)
@@ -89,7 +93,7 @@ def _is_watched(sensor: Sensor) -> bool:
 def _step(before: _Output | None, after: _Output | None) -> OutputStep:
     """Returns the step between two outputs.
 
-    It has no size if one is missing or of another target.
+    Its size is None if an output is missing, or their targets differ.
     """
     if before is None or after is None or before.target != after.target:
         return OutputStep(None)

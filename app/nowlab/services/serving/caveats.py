@@ -42,7 +42,10 @@ def caveats(
 def withdrawals(
     comparison: Comparison, deployment: Deployment, version: Version
 ) -> tuple[Reason, ...]:
-    """Returns a reason if the version learned from something that has since been withdrawn."""
+    """Returns a reason if the version learned from data that has since been withdrawn.
+
+    The reason is `bad` if fewer lab results are left than the method needs.
+    """
     left = len(comparison.results.newest(TrainingConfig(**version.config).target_range))
     if left < (needed := METHODS[deployment.method].needs.min_results):
         message = f"Only {left} lab results are left, and a model needs {needed}."

@@ -59,15 +59,19 @@ class Circumstances:
         return without_excluded(samples.rows(slots), hidden) if hidden else samples.rows(slots)
 
     def hidden(self, names: Sequence[str], time: float) -> list[Exclusion]:
-        """Lists the exclusions that an answer at this time must obey, for these tags.
+        """Lists the exclusions whose readings of these tags an answer at `time` must not use.
 
-        Only an excluded period that it lies in keeps its readings, or there would be no number.
+        An excluded tag is always hidden. A period that excludes all tags is hidden only once it is
+        over, or samples within it would get no estimate.
         """
         every = self.excluded.of_columns(names)
         return [one for one in every if one.column is not None or one.end < time]
 
     def alike(self, samples: SampleSet, at: Ints) -> list[Ints]:
-        """Splits the indices into runs under the same exclusions, which can share their `rows`."""
+        """Splits the sample indices `at` wherever a period that excludes all tags ends.
+
+        Within a part the same readings are hidden, so its answers can share one call of `rows`.
+        """
         ends = sorted(one.end_time for one in self.excluded.periods if not one.tag)
         if not ends:
             return [at]
@@ -83,7 +87,11 @@ class Circumstances:
         estimates: list[Estimate],
         bias_shift: Callable[[float], float],
     ) -> list[list[Adjustment]]:
-        """Lists the adjustments of each of a model's estimates, which it made from `rows`."""
+        """Lists each estimate's adjustments: for analysers, the lab's schedule and exclusions.
+
+        The model made `estimates` from `rows`, at the indices `at`. `bias_shift` gives, for a time,
+        the served bias less the model's own.
+        """
         found: list[list[Adjustment]] = [[] for _ in estimates]
         if self.analysers:
             names = [one.name for one in self.analysers if one.posted is None]
@@ -100,9 +108,7 @@ class Circumstances:
         return found
 
     def _lab_schedule(self, time: int) -> list[Adjustment]:
-        """Replaces the model's view of whether the lab is overdue by that of a
-        declared schedule.
-        """
+        """Judges by the declared schedule whether the lab is overdue, overruling the model."""
         schedule = self.layout.settings.lab_schedule
         if not schedule or self.last_drawn is None:
             return []

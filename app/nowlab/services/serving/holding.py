@@ -38,6 +38,10 @@ def is_held(sensor: Sensor, serving: Version | None) -> bool:
 
 
 def bias_resets(connection: Connection, sensor: Sensor, version: Version) -> list[BiasReset]:
+    """Returns the sensor's bias resets as this version's model takes them.
+
+    A reset that was made for another version has its time and step, but no bias to go to.
+    """
     return [
         BiasReset(one.time / SECOND, one.step, one.bias if one.version == version.version else None)
         for one in approvals.bias_resets(connection, sensor.id)
@@ -66,7 +70,11 @@ def unapproved(
 
 
 def _gains_differ(approval: Approval, version: Version, model: Regressor) -> bool:
-    """Says whether a rebuilt version's gains differ from the approved by more than SAME_GAINS."""
+    """Says whether a rebuilt version's gains differ from the approved ones.
+
+    Gains are compared as effects: each times its input's `step`. One must have moved by more than
+    SAME_GAINS of the largest effect.
+    """
     if model.spec.batch is not None:
         return True  # it has no gains to compare
     gains = model.gains(version.method)

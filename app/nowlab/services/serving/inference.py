@@ -95,7 +95,11 @@ class ModelQuery:
 def drafts(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], explain: bool = False
 ) -> list[Draft]:
-    """Returns estimates with all adjustments: the version's, a fading offset and a verdict."""
+    """Returns a draft estimate for each asked sample, with all its adjustments.
+
+    To those of `estimate` it adds the fading offset of a model change, and the fault classifier's
+    verdict. A sensor that feeds others is worked out only once in a request.
+    """
     make = partial(_drafts, query, models, choice, explain)
     if query.shared_drafts is None:
         return make()
@@ -122,7 +126,12 @@ def _drafts(
 
 
 def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False) -> list[Draft]:
-    """Returns estimates with the version's adjustments: bias limits, circumstances and caveats."""
+    """Runs the chosen model on each asked sample, and returns the estimates as drafts.
+
+    Upstream sensors are asked first, since their estimates are inputs. Each draft has adjustments
+    for a held version's bias limits, analysers, the lab's schedule, exclusions, the upstream
+    sensors' status and the version's caveats.
+    """
     if (loaded := choice.loaded) is None:
         return [Draft(Estimate(None, None, None, choice.reasons))] * len(query)
     circumstances = loaded.circumstances
@@ -130,7 +139,7 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
     upstream = upstream_answers(query, loaded)
 
     def ask(samples: SampleSet, at: Ints) -> list[Draft]:
-        fed = [upstream[one] for one in samples[at].identities()] if upstream else [()] * len(at)
+        fed = [upstream[key] for key in samples[at].identities()] if upstream else [()] * len(at)
         rows = with_answers(loaded.rows(samples, int(at[0])), at, fed)
         model = ready_model(query, loaded, samples, at)
         found = model.estimate(rows, at, choice.method, explain)
@@ -141,18 +150,22 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
         shift_at = held.shift_at if held else lambda _: 0.0
         others = circumstances.adjustments(model, choice.method, samples, rows, at, found, shift_at)
         made = []
-        for index, one, own, answers in zip(at.tolist(), found, others, fed, strict=True):
+        for index, estimated, adjustments, answers in zip(
+            at.tolist(), found, others, fed, strict=True
+        ):
             if answers:
-                one, passed = passed_down(model, one, answers)
-                own.append(passed)
-            time, bias = float(rows.times[index]), loaded.bias_of(one)
-            if bias and one.value is not None and bias.shift_at(time):
-                own.insert(0, bias.adjustment(time))
+                estimated, passed = passed_down(model, estimated, answers)
+                adjustments.append(passed)
+            time, bias = float(rows.times[index]), loaded.bias_of(estimated)
+            if bias and estimated.value is not None and bias.shift_at(time):
+                adjustments.insert(0, bias.adjustment(time))
             if query.sensor.layout.specs.declared:
-                one = replace(one, spec_limits=circumstances.spec_limits(samples, index))
-                if one.spec_limits is None and one.value is not None:
-                    own.append(Adjustment((NO_SPEC,)))
-            made.append(Draft(one, (*own, *caveats)))
+                estimated = replace(
+                    estimated, spec_limits=circumstances.spec_limits(samples, index)
+                )
+                if estimated.spec_limits is None and estimated.value is not None:
+                    adjustments.append(Adjustment((NO_SPEC,)))
+            made.append(Draft(estimated, (*adjustments, *caveats)))
         return made
 
     return _ask(query, loaded, ask, lambda why: Draft(Estimate(None, None, None, (why,)), caveats))
@@ -161,7 +174,10 @@ def estimate(query: ModelQuery, choice: Choice[Regressor], explain: bool = False
 def ready_model(
     query: ModelQuery, loaded: LoadedModel[Regressor], samples: SampleSet, at: Ints
 ) -> Regressor:
-    """Returns the model to ask about some of these samples, with the contents of any tank."""
+    """Returns the model to ask about the samples at the indices `at`.
+
+    For a sensor with a tank, that is a copy which knows what earlier samples have left in the tank.
+    """
     if not (model := loaded.model).memory:
         return model
     times, circumstances = samples.times, loaded.circumstances
@@ -212,7 +228,11 @@ def _ask(
     ask: Callable[[SampleSet, Ints], list[Answer]],
     refusal: Callable[[Reason], Answer],
 ) -> list[Answer]:
-    """Calls `ask` for each sample with the rows before it. `refusal` answers where that fails."""
+    """Returns one answer for each asked sample, from `ask(samples, indices)`.
+
+    `samples` has the new readings merged with the stored ones before them. A sample with none of
+    the sensor's inputs, or on which the model fails, gets `refusal(reason)`.
+    """
     answers, failed = [refusal(NO_INPUTS)] * len(query), refusal(MODEL_FAILED)
     readings, asked, model = query.readings, query.asked, loaded.model
     window = loaded.circumstances.window(model)

@@ -36,11 +36,11 @@ def receive_labels(
             context.database.read() as connection,
         ):
             sensor = context.sensor(connection, request.sensor)
-            _complete(connection, sensor, report.labels, suspects, explained)
+            _complete_receipts(connection, sensor, report.labels, suspects, explained)
     return report
 
 
-def _complete(
+def _complete_receipts(
     connection: Connection,
     sensor: Sensor,
     receipts: Sequence[LabelReceipt],
@@ -62,9 +62,10 @@ def _complete(
 
 
 def receive_before_job(context: ServiceContext, actor: str, request: LabelsRequest) -> LabelsReport:
-    """Stores labels for a caller that runs their job next. The receipts name no model's suspects.
+    """Stores labels for a caller that runs the sensor's training job next.
 
-    The job then replaces an adaptive model, so it would absorb them for nothing.
+    The job replaces the serving model, so that is not updated first, and the receipts name no
+    results that it finds suspect. With `adapt: bias` the model stays, so it is updated as usual.
     """
     with context.database.read() as connection:
         held = context.sensor(connection, request.sensor).settings.adapt == "bias"
@@ -135,17 +136,13 @@ def undo_import(
 
 
 def _anchor_bias(context: ServiceContext, name: str) -> None:
-    """Stores the sensor's present bias before labels change, so that its limits
-    start from there.
-    """
+    """Stores the served bias before labels change, so that `max_step` counts from there."""
     with context.database.read() as connection:
         _anchor(context, connection, context.sensor(connection, name))
 
 
 def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> None:
-    """Loads the models of a sensor with bias limits, which stores the bias that
-    those start from.
-    """
+    """Loads the models of a sensor with bias limits, since loading stores the served bias."""
     if sensor.settings.bias is not None:
         current_models(context, connection, sensor)
 
@@ -153,7 +150,10 @@ def _anchor(context: ServiceContext, connection: Connection, sensor: Sensor) -> 
 def _with_effect(
     context: ServiceContext, report: ImportReport, stored: dict[str, int]
 ) -> ImportReport:
-    """Lets an import act on the sensors for which `stored` counts new or corrected results."""
+    """Reloads the models of each sensor that an import gave results, and returns the report.
+
+    `stored` counts the new or corrected results by sensor.
+    """
     for name, count in stored.items():
         if count and not report.dry_run:
             take_effect(context, name)

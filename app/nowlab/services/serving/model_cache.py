@@ -22,7 +22,11 @@ log = logging.getLogger(__name__)
 
 
 def current_models(context: ServiceContext, connection: Connection, sensor: Sensor) -> ModelCache:
-    """Returns the sensor's models, from memory unless its revisions have moved."""
+    """Returns the sensor's models, from memory unless its revisions have moved.
+
+    A new load also stores the suspect results and the served bias, and asks for a training job if a
+    version has become unreadable.
+    """
     cache = context.cache(sensor)
     with cache.loading:
         known = cache.get(ModelCache)
@@ -71,9 +75,10 @@ def preload(context: ServiceContext, stop: threading.Event) -> None:
 def _record(
     context: ServiceContext, connection: Connection, sensor: Sensor, models: ModelCache
 ) -> None:
-    """Stores the serving model's suspects and any held bias, before anything is served by it.
+    """Stores which results the serving model finds suspect, and a held version's served bias.
 
-    The first replica to do so decides.
+    This comes before any estimate is served. If another replica has stored a bias first, `models`
+    is changed to serve that one.
     """
     loaded = models.output
     serving = [one.serving for one in models.deployments.values()]

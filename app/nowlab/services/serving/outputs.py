@@ -67,7 +67,8 @@ def _current(connection: Connection, sensor: Sensor, max_age: timedelta) -> Pred
 def _newest(recent: list[StoredEstimate], oldest: int) -> StoredEstimate | None:
     """Returns the latest answer for the newest sample since `oldest`, or None.
 
-    No sample counts as newer than its first answer.
+    A sample counts as taken at its own time or when it was first answered, whichever is earlier. So
+    one that is stamped ahead does not hide those that come after it.
     """
     taken: dict[int, int] = {}
     for one in recent:
@@ -83,7 +84,11 @@ def _stale(
     oldest: int,
     max_age: timedelta,
 ) -> Prediction:
-    """Returns a bad output, with the cause as far as the last answer shows it."""
+    """Returns the bad output of a sensor that has no estimate younger than `max_age`.
+
+    Its message names the cause where it can: a slow or fast clock, or samples that were sent with
+    an admin key. `last` is the last estimate for a gateway, of any age.
+    """
     message = f"There is no estimate of the last {format_duration(max_age)}."
     delay = (last.output_at or 0) - last.time if last else 0
     if delay > max_age // MICROSECOND:

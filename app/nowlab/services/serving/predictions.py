@@ -87,17 +87,19 @@ def predict(
 def _sensor_answers(
     models: ModelCache, query: ModelQuery, request: PredictRequest
 ) -> _SensorAnswers[Prediction]:
+    """Estimates a request's samples for one sensor, and picks the answers to store."""
     sensor, choice = query.sensor, _choose(models, request.method)
     ask = partial(answer, models=models, method=request.method, explain=request.explain)
     made = each_as_sent(query, ask, partial(responses.unestimated, sensor, choice))
     own = request.method in (None, sensor.settings.method)
-    kept = range(len(made)) if request.sensor else _concerning(query, made)
+    kept = range(len(made)) if request.sensor else _rows_to_store(query, made)
     return _SensorAnswers(sensor, made, own, kept, partial(responses.no_prediction, sensor, choice))
 
 
 def diagnose(
     context: ServiceContext, request: DiagnoseRequest, caller: Caller = IN_PROCESS
 ) -> Diagnoses:
+    """Classifies a request's samples by the sensor's fault labels, and stores both if asked."""
     if request.method is not None and not check_method(request.method, {}).classifies:
         raise InvalidError(f"{request.method} does not diagnose. Leave method out.", "method")
     with context.database.read() as connection:
@@ -150,7 +152,11 @@ def _finish(
     answered: Sequence[_SensorAnswers[Answered]],
     store: bool,
 ) -> list[list[Answered]]:
-    """Adds reasons about scans and the clock, stores, and returns each sensor's answers by item."""
+    """Completes the answers, and stores them with the samples if `store` is set.
+
+    It adds the reasons about bad spectrum scans and the sender's clock. Returns a list for each
+    sensor, with an answer for every item of the request, also the rejected ones.
+    """
     control, present = caller.role == "gateway", now()
 
     def add(doubts: Doubts) -> None:
@@ -219,7 +225,11 @@ def answer(
 
 
 def _with_hints(query: ModelQuery, made: list[Prediction]) -> list[Prediction]:
-    """Adds advice to an input that was never read, if it may be meant as a neighbour's estimate."""
+    """Adds advice to the reasons about an input that has never had a reading.
+
+    That is done where the input is named like the target of another sensor on the asset, whose
+    estimate was probably meant.
+    """
     unread = [one for own in made for one in own.reasons if one.code == Code.NO_HISTORY]
     if unread and query.context:
         asset = query.context.asset(query.connection, query.sensor.state.asset).layout
@@ -292,7 +302,7 @@ def _choose(models: ModelCache, method: str | None) -> Choice[Regressor]:
     return models.regressor(method)
 
 
-def _concerning(query: ModelQuery, made: list[Prediction]) -> list[int]:
+def _rows_to_store(query: ModelQuery, made: list[Prediction]) -> list[int]:
     """Returns the rows whose answers are stored: those with a value or one of the sensor's tags.
 
     A sample of other sensors' tags is no news for this one, and must not end its output.

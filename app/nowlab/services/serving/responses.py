@@ -87,9 +87,11 @@ def add_reason(answer: public.Answer, reason: Reason) -> None:
 
 
 def add_scan_reason(answer: public.Answer, sensor: Sensor, reason: Reason) -> None:
-    """Puts a bad scan's reason in place of what else is said of that spectrum, if it is read.
+    """Adds the reason for a spectrum's bad scan, if the sensor depends on that spectrum.
 
-    A sensor that is fed by one that reads it gets the reason too.
+    Where the spectrum is its own input, this replaces the answer's other reasons about it, and
+    takes the gravest severity among them. Where an upstream sensor reads it, the reason is just
+    added.
     """
     if own := sensor.settings.input_tag(reason.tag or ""):
         others = [one for one in answer.reasons if one.tag != own.name]
@@ -146,9 +148,9 @@ def answer_fields(
 
 
 def _listed(reasons: Sequence[Reason]) -> list[dict[str, Any]]:
-    """Lists reasons gravest first.
+    """Lists reasons gravest first, with about MAX_TAG_REASONS at most that name a tag.
 
-    Past MAX_TAG_REASONS, one of a code stands for the other tags.
+    Beyond that number, only the first of each code is listed, and it counts the tags left out.
     """
     listed: list[dict[str, Any]] = []
     summaries: dict[str, dict[str, Any]] = {}

@@ -89,9 +89,10 @@ def with_answers(rows: Rows, at: Ints, answers: Sequence[Sequence[UpstreamAnswer
 def passed_down(
     model: Regressor, estimate: Estimate, answers: Sequence[UpstreamAnswer]
 ) -> tuple[Estimate, Adjustment]:
-    """Returns the estimate with the heading of its upstream sensors, and what else they add.
+    """Returns the estimate, and an adjustment for the upstream sensors' status and intervals.
 
-    Without the value of each of them there is no estimate.
+    The heading also gets each upstream estimate's remaining move, times its gain. If an upstream
+    sensor has no value, the estimate has none either.
     """
     reasons = tuple(reason for one in answers for reason in one.reasons)
     if any(one.estimate.value is None for one in answers):
@@ -109,9 +110,11 @@ def passed_down(
 
 
 def _half_width(model: Regressor, estimate: Estimate, answers: Sequence[UpstreamAnswer]) -> float:
-    """Returns the half-width, widened by as much as the upstream intervals exceed their usual.
+    """Returns the half-width, widened where the upstream intervals are wider than usual.
 
-    The model's own errors include the usual ones upstream, but no more than their own size.
+    Each upstream half-width is scaled by its gain and to this sensor's coverage, and they add as
+    squares. The usual ones are taken off, since the model's own interval includes them already; but
+    never more than that whole interval.
     """
     gains, own = model.estimated_gains, estimate.half_width**2
     coverages = np.array([model.spec.coverage, *(one.coverage for one in answers)])
