@@ -76,13 +76,15 @@ class Alignment:
 def align(
     connection: Connection, asset: Asset, reports: Sequence[TagReport], earlier: dict[int, int]
 ) -> Alignment:
-    """Works reports, sorted by time, into an asset's snapshots. It stores nothing.
+    """Works tag reports, sorted by time, into an asset's snapshots. It stores nothing.
 
-    `earlier` has, by slot, the time of the last report that the payload's earlier pieces stored.
+    Each report enters the snapshot of its scan, and is carried into later snapshots while its hold
+    lasts. A stored reading that came another way, as by an import, is never replaced. `earlier`
+    has, by slot, the time of the last report that the payload's earlier pieces stored.
     """
     walk, entered = _Walk(connection, asset, reports[0].time), dict(earlier)
     closed_before = min(asset.state.last_sample or 0, now()) - MAX_SKEW
-    homes, effects, news = [], [], []
+    homes, effects, news = [], [], []  # `homes` has each report's snapshot
     for report in reports:
         snapshot = walk.snapshot_for(report.time)
         closed = snapshot.time < closed_before and entered.get(report.slot, 0) < snapshot.start
@@ -97,7 +99,7 @@ def align(
         homes.append(snapshot)
         effects.append(effect)
     due = {snapshot.time: snapshot for snapshot in homes}
-    # A late report also stands in later samples. The newest of them may be what a controller sees.
+    # A late report also changes later samples. The newest of them may be what a controller sees.
     if (last := walk.carry_on()) is not None:
         due[last.time] = last
     foreign = _foreign_readings(connection, asset, walk, due | walk.changed)
@@ -130,8 +132,9 @@ def stamps_of(reports: Iterable[TagReport]) -> Stamps:
 
 
 def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[MisdatedSample]:
-    """Returns the reports in conflict as misdated samples: one for each time and
-    repeat of a tag.
+    """Groups the reports that conflict with stored readings into misdated samples, by time.
+
+    A tag's second report for one time goes into a second sample, and so on.
     """
     samples: dict[tuple[int, int], dict[int, float]] = defaultdict(dict)
     repeats = Counter[tuple[int, int]]()
@@ -148,7 +151,11 @@ def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[Mi
 def _foreign_readings(
     connection: Connection, asset: Asset, walk: "_Walk", snapshots: dict[int, TagSnapshot]
 ) -> dict[int, Floats]:
-    """Flags the stored readings that did not come as events, and returns them by time."""
+    """Returns, by time, the stored readings at these snapshots that no gateway event gave.
+
+    Such a reading differs from what its snapshot had, or is flagged FOREIGN already. The flags are
+    updated. Other slots are NaN.
+    """
     times = [time for time in snapshots if not asset.state.is_after_all(time)]
     stored, found = asset.reader(connection).at(np.array(times, np.int64)), {}
     for (time, batch), values in zip(stored.identities(), stored.values, strict=True):
@@ -178,18 +185,20 @@ def _as_sent(
     homes: Sequence[TagSnapshot],
     effects: Sequence[Effect],
 ) -> Readings:
-    """Returns the readings to lay over the stored ones for an estimate: conflicting or bad reports.
+    """Returns the readings that an estimate must use in place of the stored ones.
 
-    A withdrawn reading stays in the history, but no estimate may take it for healthy.
+    A report in conflict counts with the value that was sent. A reading that a bad report has
+    withdrawn is NaN: it stays in the history, but no estimate may take it for healthy. `asked` are
+    the snapshots to estimate, and `homes` has each report's snapshot.
     """
     rows = {snapshot.time: row for row, snapshot in enumerate(asked)}
-    standing = np.stack([snapshot.reports for snapshot in asked])
-    withdrawn = (standing["time"] > 0) & (standing["until"] == WITHDRAWN)
+    last_reports = np.stack([snapshot.reports for snapshot in asked])
+    withdrawn = (last_reports["time"] > 0) & (last_reports["until"] == WITHDRAWN)
     withdrawn &= np.stack([one.flags & FOREIGN == 0 for one in asked])
-    values, sent = np.full(standing.shape, np.nan), np.zeros(standing.shape, bool)
+    values, sent = np.full(last_reports.shape, np.nan), np.zeros(last_reports.shape, bool)
     for report, snapshot, effect in zip(reports, homes, effects, strict=True):
         cell = rows[snapshot.time], report.slot
-        last_is_bad = math.isnan(report.value) and report.time >= standing["time"][cell]
+        last_is_bad = math.isnan(report.value) and report.time >= last_reports["time"][cell]
         values[cell] = report.value
         sent[cell] = Effect.CONFLICT in effect or (
             last_is_bad and bool(snapshot.flags[report.slot] & FILLED)
@@ -201,9 +210,10 @@ def _as_sent(
 def _doubts(
     connection: Connection, asset: Asset, walk: "_Walk", asked: Sequence[TagSnapshot]
 ) -> dict[int, Reason]:
-    """Returns reasons by sample time for conflicts, and for a sender's clock that was set back.
+    """Returns reasons, by sample time, for conflicts and for a sender's clock that was set back.
 
-    A late event of one slow tag is usual, so only whole new scans can show the latter.
+    A late event of one slow tag is usual. So a set-back clock is suspected only for a new snapshot,
+    in which most tags reported, that falls between regular stored samples.
     """
     scans = [
         one
@@ -240,8 +250,10 @@ class _Walk:
         self._may_carry = min(MAX_CARRIED, MAX_CARRIED_CELLS // asset.layout.width)
 
     def snapshot_for(self, time: int) -> TagSnapshot:
-        """Returns the snapshot of the scan that a report at this time belongs to,
-        made if need be.
+        """Moves to the snapshot that a report at this time belongs to, and returns it.
+
+        That is the current snapshot, or else the next, if it is less than one scan away. Otherwise
+        a new one is made, which starts with the tags' last reports.
         """
         while (following := self._peek()) is not None and following.start <= time:
             if not self._step(time) and not self._ahead:
@@ -260,8 +272,9 @@ class _Walk:
         return snapshot
 
     def carry_on(self) -> TagSnapshot | None:
-        """Carries changed reports into later snapshots, and returns the last on-time one that
-        changed.
+        """Carries the changed reports into later snapshots, until one stays as it was.
+
+        Returns the last changed snapshot that is not stamped ahead of the server's clock, or None.
         """
         last, limit = None, latest_on_time()
         while (following := self._peek()) is not None and self._step(limit):
@@ -269,12 +282,13 @@ class _Walk:
         return last
 
     def _still_held(self, reports: NDArray[np.void]) -> NDArray[np.void]:
-        """Copies the reports.
+        """Returns a copy of the tags' last reports, for a new snapshot.
 
-        A standing one ends if its tag has since been dropped or given a hold.
+        A report that was valid without end gets its tag's present hold, which may be shorter by
+        now. It expires at once if the tag has been dropped.
         """
         held = reports.copy()
-        for slot in np.flatnonzero(_stand(held)).tolist():
+        for slot in np.flatnonzero(_never_expire(held)).tolist():
             tag = self._layout.tag(self._layout.slots[slot])
             held["until"][slot] = held["time"][slot] + (tag.hold // MICROSECOND if tag else 0)
         return held
@@ -295,8 +309,10 @@ class _Walk:
         return self._ahead[0] if self._ahead else None
 
     def _step(self, goal: int) -> bool:
-        """Moves to the next snapshot on the way to `goal`, and says whether that took over a
-        report.
+        """Moves to the next snapshot, and says whether that inherited a report from the last.
+
+        Reports that are valid without end could be carried through years. So once the budget for
+        those is spent, it leaps to the time `goal`.
         """
         earlier, snapshot = self._current, self._ahead.popleft()
         self._current = snapshot
@@ -306,24 +322,23 @@ class _Walk:
         if not taken.any():
             return False
         self.changed[snapshot.time] = snapshot
-        if _stand(snapshot.reports[taken]).all():
+        if _never_expire(snapshot.reports[taken]).all():
             self._may_carry -= 1
             if self._may_carry <= 0:
                 self._leap(snapshot.time, goal)
         return True
 
     def _leap(self, time: int, goal: int) -> None:
-        """Skips ahead to the last snapshot before `goal`, since a grade may be
-        stamped months ago.
+        """Makes the last snapshot up to `goal` the next one, if it is later than `time`.
+
+        Those between stay as they are, since a change of grade may be stamped months ago.
         """
         last = tag_snapshots.last_up_to(*self._where, goal)
         if last is not None and last.time > time:
             self._ahead, self._read_to, self._read_all = deque([last]), last.time, False
 
     def _skip_to(self, time: int) -> None:
-        """Jumps to the last snapshot up to `time` without reading those between, which may span
-        years.
-        """
+        """Jumps to the last snapshot up to `time`, without reading all those between."""
         if time > self._read_to and not self._read_all:
             self._current = tag_snapshots.last_up_to(*self._where, time)
             self._read_to = time
@@ -332,14 +347,14 @@ class _Walk:
 def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
     """Puts one report into its snapshot, and returns what became of it.
 
-    Within a scan a tag's latest report stands, and of two for one time the first good one.
-
-    A scan is `closed` once much newer samples are stored. All its times then count as one, or a
-    clock that is set back would replace readings by way of its jitter.
+    Within a scan a tag's latest report wins. Of two for one time the first good one wins, and
+    another value is a conflict. A bad (NaN) report for the time of a good one leaves the reading,
+    but ends its hold. A scan is `closed` once much newer samples are stored. All its times then
+    count as one, or a clock that is set back would replace readings by way of its jitter.
     """
     slot = report.slot
     time, until, value = snapshot.reports[slot].item()
-    if time < snapshot.start:  # it was only held
+    if time < snapshot.start:  # the tag's first report in this scan
         _put(snapshot, report)
         return Effect.STORED
     flags = snapshot.flags[slot]
@@ -366,7 +381,10 @@ def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
 
 
 def _put(snapshot: TagSnapshot, report: TagReport) -> None:
-    """Replaces the tag's last report, and learns its hold from the time since that one."""
+    """Makes this the tag's last report, valid until its time plus its hold.
+
+    A hold that is learned follows from the time since the tag's previous report.
+    """
     hold = report.hold
     if report.learns_hold:
         time, until, _ = snapshot.reports[report.slot].item()
@@ -375,7 +393,11 @@ def _put(snapshot: TagSnapshot, report: TagReport) -> None:
 
 
 def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
-    """Copies the newer reports of `earlier` into `snapshot`, and marks those that it took."""
+    """Copies into `snapshot` the reports of `earlier` that supersede its own; returns a mask.
+
+    A report supersedes if it is newer, or differs for the same time. It is not copied if both have
+    expired by the snapshot's time.
+    """
     own, other = snapshot.reports, earlier.reports
     differs = own["value"].view("<i8") != other["value"].view("<i8")  # by bits, for NaN's sake
     differs |= (other["until"] == WITHDRAWN) & (own["until"] != WITHDRAWN)
@@ -385,6 +407,6 @@ def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
     return np.asarray(taken)
 
 
-def _stand(reports: NDArray[np.void]) -> Bools:
-    """Marks the reports that stand until the tag's next one, however long that takes."""
+def _never_expire(reports: NDArray[np.void]) -> Bools:
+    """Marks the reports that stay valid until the tag's next one, however long that takes."""
     return np.asarray(reports["until"] - reports["time"] == _STANDING)

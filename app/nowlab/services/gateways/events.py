@@ -111,12 +111,11 @@ class EventIngest:
         return _report(results, feeds)
 
     def _set_aside(self, actor: str, asset: Asset, misdated: Routed) -> None:
-        """Keeps events with an impossible time among the misdated readings, and
-        notes the incident.
-        """
+        """Stores events with an impossible time as misdated readings, and notes an incident."""
         keep_misdated(self.context, asset, zip(*misdated, strict=True))
         message = "Values with a time that cannot be right are kept with the misdated readings."
-        readers = Counter(name for tag in misdated[0] for name in tag.sensors or (None,))
+        tags, _ = misdated
+        readers = Counter(name for tag in tags for name in tag.sensors or (None,))
         for sensor, count in readers.items():
             self.incidents.note(actor, "events.rejected", sensor, message, count=count)
 
@@ -176,7 +175,8 @@ def _route(
 ) -> dict[int, Routed]:
     """Groups the events with the tags that they feed, by asset id.
 
-    An event that feeds nothing gets a `problem`, if the cause can be named.
+    Only assets whose sensors are all `allowed` are fed. For an event that feeds nothing, its item
+    in `results` gets a `problem`, if the cause can be named.
     """
     writable = {asset.id for asset in directory.assets.values() if asset.open_to(allowed)}
     routed: dict[int, Routed] = defaultdict(lambda: ([], []))
@@ -210,9 +210,10 @@ def _route(
 
 
 def _near_miss(directory: Directory, unfed: Collection[int], event: TagEvent) -> str | None:
-    """Returns advice if the last part of an unused event's id names a tag of an unfed asset.
+    """Returns advice if an unused event, such as "unit.TI101", would match a tag without its path.
 
-    It is only advice, since another unit may have a tag of the same name.
+    Only the tags of `unfed` assets count, which got nothing from this payload. It is only advice,
+    since another unit may have a tag of the same name.
     """
     path, dot, last = event.names[0].rpartition(".")
     found = directory.destinations(replace(event, names=(last,))) if dot else []

@@ -22,15 +22,20 @@ Routed = tuple[list[KeptTag], list[TagEvent]]  # each event with its tag, at the
 
 
 def learned_hold(interval: int, hold_before: int) -> int:
-    """Returns the hold of a report that came `interval` after the last. All are microseconds."""
+    """Returns how long a report stays valid, if it came `interval` after the tag's last one.
+
+    That is HOLD_INTERVALS such intervals, but at least HOLD_KEPT of the last report's hold, and
+    SHORTEST_HOLD. All are microseconds.
+    """
     return max(HOLD_INTERVALS * interval, round(HOLD_KEPT * hold_before), SHORTEST_HOLD)
 
 
 def hold_endings(connection: Connection, asset: Asset, dated: Routed, undated: Routed) -> Routed:
-    """Makes a bad report for each tag whose last item had no usable time, which ends its hold.
+    """Makes a bad (NaN) event for each tag whose last item in a payload had no usable time.
 
-    It gets the payload's newest time. If newer samples are stored, it gets the newest one's,
-    unless the payload is a backfill of that tag, or has come before.
+    The tag's old value is then no longer carried into new samples. The event gets the payload's
+    newest time, or the newest stored time if that is later. None is made if the payload only
+    backfills that tag, or has come before.
     """
     last_dated = {tag.slot: event.index for tag, event in zip(*dated, strict=True)}
     open_ended = {

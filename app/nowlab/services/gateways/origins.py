@@ -63,9 +63,9 @@ class _Timeline:
         self._runs: list[_Run] = []
 
     def add(self, events: Sequence[TagEvent], hold: int) -> None:
-        """Records one request's events, sorted by time.
+        """Records one request's events, sorted by time, and updates `clash`.
 
-        A clash lasts for `hold` after its proof.
+        A clash runs from the request's first event until `hold` after the event that shows it.
         """
         for event in events:
             if rival := self._enter(_sender(event), event.time, hold):
@@ -76,8 +76,9 @@ class _Timeline:
         del self._runs[:-MAX_RUNS]
 
     def _enter(self, sender: Sender, time: int, hold: int) -> Sender | None:
-        """Records one report, and returns another sender if it shows that the two
-        run side by side.
+        """Records one report, and returns another sender that it shows to feed the tag too.
+
+        That is so if the report falls within the other's run, or if the two take turns. Else None.
         """
         place = bisect_right(self._runs, time, key=attrgetter("first"))
         before = self._runs[max(place - MAX_RUNS, 0) : place]
@@ -94,9 +95,11 @@ class _Timeline:
 
 
 def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | None:
-    """Returns the sender that came in between, if `sender` is back after it. Else None.
+    """Returns the sender that interrupted `sender`, if `sender` is now back. Else None.
 
-    Labels may return too, as a grade does. But a second instrument gets in only single reports.
+    `before` are the earlier runs, and the last of `sender` must have lasted until `since`. One
+    origin's labels may come back too, as a grade does. So a sender that differs only in its labels
+    counts only if it got in just one report, as a second instrument would.
     """
     for own, other in reversed(list(pairwise(before))):
         if own.sender == sender:
@@ -107,7 +110,11 @@ def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | 
 
 
 def _clashes_within(events: Sequence[TagEvent], scan: int) -> Iterator[_Clash]:
-    """Yields the clashes that one request's events, sorted by time, show by themselves."""
+    """Yields the clashes that one request's events, sorted by time, show by themselves.
+
+    Two origins clash over the whole request. Two sets of labels clash only where they report within
+    a scan of each other, and within half of one sender's shortest interval.
+    """
     steps = [b.time - a.time for a, b in pairwise(events) if _sender(a) == _sender(b)]
     together = min([scan, *(step // 2 for step in steps if step)])
     for a, b in pairwise(events):
@@ -131,9 +138,9 @@ class OriginWatch:
     def without_clashes(
         self, asset: Asset, tags: Sequence[KeptTag], events: Sequence[TagEvent]
     ) -> list[TagEvent]:
-        """Returns the events, with those in a clash made bad.
+        """Returns the events, with NaN and a remark for those sent while two senders fed their tag.
 
-        Each feeds the tag at its own index.
+        `events[i]` feeds `tags[i]`.
         """
         places: dict[KeptTag, list[int]] = defaultdict(list)
         for place, tag in enumerate(tags):
@@ -154,7 +161,7 @@ class OriginWatch:
         """Adds the events to the tag's timeline, and returns the clashes that may cover them."""
         with self._lock:
             timeline = self._timelines[asset.id, tag.slot]
-            # A clash that is mended must end, also for a tag whose values stand.
+            # A clash that is mended must end, also for a tag whose values never expire.
             hold = LONGEST_LEARNED_HOLD if tag.hold == STANDING else tag.hold
             timeline.add(events, hold // MICROSECOND)
             known = [] if timeline.clash is None else [timeline.clash]

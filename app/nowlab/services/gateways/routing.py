@@ -36,6 +36,12 @@ class Directory:
                 self._by_address[tag_key(tag.address)].append(Destination(asset.id, tag))
 
     def destinations(self, event: TagEvent) -> list[Destination]:
+        """Returns the tags that an event feeds, each with its asset's id.
+
+        An event that names an asset or a sensor feeds that asset's tags, by name. Any other feeds
+        the tags of all assets, by address. A batch sensor takes none, since events have no batch
+        id.
+        """
         if event.asset is not None:
             asset = self.assets.get(event.asset)
             tags = filter(None, map(asset.layout.tag, event.names) if asset else ())

@@ -52,9 +52,9 @@ class Feed:
         texts: TextCodes,
         answers: int,
     ) -> None:
-        """Sorts the events, each of which feeds the tag at its index.
+        """Sorts the events by time. `events[i]` feeds `tags[i]`.
 
-        It keeps `answers` predictions.
+        `answers` is how many of the newest predictions are kept for the response.
         """
         times = np.fromiter((event.time for event in events), np.int64, len(events))
         order = np.argsort(times, kind="stable")
@@ -85,7 +85,11 @@ class Feed:
         return {code: self.texts[code] for code in codes}
 
     def pieces(self) -> Iterator[slice]:
-        """Yields slices of the events to commit one at a time, cut at pauses between scans."""
+        """Yields slices of the events to commit one at a time.
+
+        A slice has at most REPORTS_A_COMMIT events, and a bounded number of distinct times. Where
+        it can, it ends at a pause between scans, so that no sample is split.
+        """
         layout, times, start = self.asset.layout, self.times, 0
         steps = np.diff(times)
         changes = np.flatnonzero(steps) + 1
@@ -203,9 +207,9 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
 def _make_way(
     context: ServiceContext, actor: str, asset: Asset, reports: Sequence[TagReport]
 ) -> bool:
-    """Sets aside readings stamped ahead that these reports refute, and says whether there were any.
+    """Sets aside stored readings that were stamped ahead, once live reports reach their times.
 
-    A report that is only repeated says nothing about the sender's clock.
+    Says whether there were any. A report that only repeats a stored one does not count.
     """
     if asset.state.fast_tags is None or not fast_clocks.refuted(asset.state, stamps_of(reports)):
         return False
@@ -234,8 +238,10 @@ def _finish(
     alignment: Alignment,
     made: list[Prediction] | None,
 ) -> None:
-    """Completes a feed whose samples are committed: notes clock trouble, and estimates unless
-    `made`.
+    """Completes a feed whose samples are committed: adds its effects and predictions.
+
+    It also notes any trouble with the sender's clock. `made` are the predictions that were stored
+    with the samples. If it is None, they are made and stored now.
     """
     feed.effects += alignment.effects
     doubts = [*alignment.doubts.values(), *ahead_doubts(alignment.as_sent, now()).values()]
@@ -257,8 +263,10 @@ def _estimate(
     alignment: Alignment,
     stored: bool,
 ) -> Estimated:
-    """Asks the asset's sensors about the samples that are due, with sent values
-    over stored ones.
+    """Estimates the samples that the reports touched, with each sensor but the batch sensors.
+
+    Returns all predictions, and those to store. `stored` says that the alignment's readings are in
+    the database already; otherwise they go along with the query.
     """
     due = readings = alignment.as_sent
     asked = np.arange(len(due.samples))
@@ -282,5 +290,7 @@ def _estimate(
             if fed.isdisjoint(sensor.layout.columns[slot] for slot in sensor.layout.input_slots):
                 # No gateway feeds its tags, so this is no news that could end its output.
                 made = [one for one in made if one.value is not None]
-            served.append(predictions.as_served(sensor, made, True, True, present))
+            served.append(
+                predictions.as_served(sensor, made, own=True, control=True, present=present)
+            )
     return every, served

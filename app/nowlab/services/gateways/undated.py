@@ -21,7 +21,7 @@ _ONE_RUN = 30 * 24 * 3600 * SECOND  # stamps further apart are not of one runnin
 def keep_undated(
     context: ServiceContext, asset: Asset, undated: Routed, rejected: Sequence[RejectedItem]
 ) -> None:
-    """Keeps the rejected items whose time could at least be read, as misdated readings."""
+    """Stores as misdated readings the events whose time was readable, but was rejected."""
     stamps = {one.index: one.stamp for one in rejected if one.stamp is not None}
     stamped = (
         (tag, replace(event, time=stamps[event.index]))
