@@ -20,8 +20,8 @@ class RateLimit:
     def spend(self, name: str) -> None:
         """Counts one request against a key's rate limit. Raises TooFrequentError beyond it."""
         present = time.monotonic()
-        tokens, then = self._buckets.get(name, (self._size, present))
-        tokens = min(tokens + (present - then) * self._rate, self._size)
+        tokens, last_spent = self._buckets.get(name, (self._size, present))
+        tokens = min(tokens + (present - last_spent) * self._rate, self._size)
         if tokens < 1:
             raise TooFrequentError(
                 f"A key may send {self._rate:g} requests a second. Send batches."

@@ -79,6 +79,7 @@ _ROUTES = (
 
 
 def create_app(database: Database, settings: Settings) -> FastAPI:
+    """Builds the app of one API process, which warms up in the background once it starts."""
     service, request_metrics = Service(database, settings), RequestMetrics(settings.metrics_dir)
 
     def warm_up(stop: threading.Event) -> None:
@@ -139,7 +140,10 @@ def _spare_from_collection() -> None:
 
 
 def _complete_openapi(app: FastAPI) -> None:
-    """Guards and problem documents lie outside what FastAPI can see."""
+    """Adds the bearer key and the Problem schema to the OpenAPI document.
+
+    FastAPI cannot find them, since no route's signature names either.
+    """
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:

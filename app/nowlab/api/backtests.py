@@ -95,6 +95,7 @@ async def _child(
     command = [sys.executable, "-m", module, file.name]
 
     def output() -> Iterator[bytes]:
+        """Yields the child's whole lines, and then a `problem` event if it exits with an error."""
         assert child.stdout is not None
         last = b""
         while (line := child.stdout.readline()).endswith(b"\n"):

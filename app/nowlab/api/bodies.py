@@ -101,6 +101,7 @@ async def uploaded_file(request: Request) -> AsyncIterator[Path]:
 
 @contextmanager
 def writing_to_disk() -> Iterator[None]:
+    """Turns an OSError in the block, such as a full disk, into an OverloadedError."""
     try:
         yield
     except OSError as error:

@@ -24,6 +24,7 @@ async def _in_headers(
         Literal["*"] | None, Header(description="`*`, if the name must be new.")
     ] = None,
 ) -> str | None:
+    """Returns the ETag in If-Match, or ABSENT for `If-None-Match: *`, or None with neither."""
     # A proxy that compresses an answer marks its tag as weak.
     tags = if_match and re.sub(r'W/|["\s]', "", if_match)
     return _only(tags, if_none_match and ABSENT)
@@ -43,11 +44,15 @@ async def _based_on(
 
 
 def conditional(query: Conditioned, if_match: str | None) -> Conditioned:
-    """Returns the query with the state that the request names, in `based_on` or in If-Match."""
+    """Returns the query with `based_on` filled in from If-Match or If-None-Match, if sent.
+
+    `based_on` is the ETag that the caller last read: the change is refused if it has moved.
+    """
     return query.model_copy(update={"based_on": _only(query.based_on, if_match)})
 
 
 def _only(*ways: str | None) -> str | None:
+    """Returns the one condition that is not None, if any. Raises if several were given."""
     named = [one for one in ways if one is not None]
     if len(named) > 1:
         raise InvalidError("Give only one of based_on, If-Match and If-None-Match.", "based_on")

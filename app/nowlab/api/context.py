@@ -44,11 +44,16 @@ class Service:
         self._files = ThreadPoolExecutor(1, "files")  # one at a time bounds memory
 
     async def run(self, work: Callable[[], Result], items: int = 1, stores: bool = True) -> Result:
-        """Runs a use case off the event loop, with the request's id still in its log lines."""
+        """Runs a use case in a thread, with the request's id still in its log lines.
+
+        `items` is the size of the batch, and `stores` says whether the work writes. Large batches
+        and work that only reads have a pool each, apart from that of live samples.
+        """
         pool = self._bulk if items > LIVE_BATCH else self._live if stores else self._reading
         return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
 
     async def run_on_file(self, work: Callable[[], Result]) -> Result:
+        """Runs work on a file or a whole history in the one thread that is kept for such work."""
         return await asyncio.get_running_loop().run_in_executor(
             self._files, copy_context().run, work
         )

@@ -36,7 +36,7 @@ class EventStream(StreamingResponse):
         self._next_line, self._resources = next_line, resources
 
     async def last_line(self) -> bytes:
-        """Waits for the outcome in place of sending the lines, and returns it."""
+        """Reads all the lines without sending them, and returns the last: `done` or `problem`."""
         last = b""
         async with self._resources:
             while line := await self._next_line():

@@ -84,6 +84,7 @@ async def _identify(request: Request) -> Caller:
 
 
 def _check_sensors(caller: Caller, request: Request, body: Any) -> None:
+    """Raises if the path, query or body names a sensor that the caller's key does not cover."""
     named = [request.path_params.get("sensor"), *request.query_params.getlist("sensor")]
     if isinstance(body, dict):
         named.append(body.get("sensor"))

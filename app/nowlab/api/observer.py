@@ -28,6 +28,7 @@ class Observer:
         self._ids = (b"%s-%d" % (prefix, number) for number in itertools.count(1))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serves one request with an X-Request-ID on its answer, and records how it went."""
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
@@ -53,7 +54,10 @@ class Observer:
             self._record(scope, status or 500, time.perf_counter() - started)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        """Uses the route's template, not the URL: no key is logged, and labels stay few."""
+        """Counts a request and logs it: at INFO if it failed or was slow, else at DEBUG.
+
+        It uses the route's template, not the URL, so no key is logged and labels stay few.
+        """
         method = scope["method"] if scope["method"] in _METHODS else "other"
         route = getattr(scope.get("route"), "path", "other")
         self._request_metrics.record(method, route, status, seconds)
@@ -72,6 +76,7 @@ class Observer:
 
 
 def _given_id(scope: Scope) -> bytes | None:
+    """Returns the caller's X-Request-ID, or None if it is absent, malformed or may hold a key."""
     headers: dict[bytes, bytes] = dict(scope["headers"])
     given = headers.get(b"x-request-id")
     if given is None or not _SANE_ID.fullmatch(given):

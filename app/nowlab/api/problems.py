@@ -50,6 +50,7 @@ def failure() -> Response:
 
 
 async def _render(request: Request, error: Exception) -> Response:
+    """Answers an error. A stale change gets 412, not 409, if a header gave its condition."""
     if isinstance(error, errors.OvertakenError) and conditions.HEADERS & set(request.headers):
         return problem(412, error.detail, field=error.field)
     return response_to(error)

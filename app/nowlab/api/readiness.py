@@ -26,7 +26,10 @@ class WriteProbe:
         self._finished = -math.inf
 
     async def check(self) -> int:
-        """Returns the number of workers. Raises StorageUnavailableError."""
+        """Returns the number of live job workers, or raises StorageUnavailableError.
+
+        Callers share one test write, whose outcome is reused for FRESH_SECONDS.
+        """
         stale = time.monotonic() - self._finished > FRESH_SECONDS
         if self._outcome is None or (self._outcome.done() and stale):
             self._outcome = self._thread.submit(self._write)

@@ -47,14 +47,18 @@ class SensorGauges:
         self._known: dict[int, _ScoreLines] = {}
 
     def text(self, connection: Connection, sensors: Sequence[SensorMetrics]) -> str:
-        before, known, moved = self._known, {}, []
+        """Returns the gauges of these sensors, grouped by gauge as the format requires.
+
+        Scores are read again only for sensors whose name or revisions changed since the last call.
+        """
+        before, known, changed = self._known, {}, []
         for state, _, _ in sensors:
-            if (own := before.get(state.id)) is not None and own.key == _key(state):
-                known[state.id] = own
+            if (cached := before.get(state.id)) is not None and cached.key == _key(state):
+                known[state.id] = cached
             else:
-                moved.append(state)
-        live = sensor_metrics.live_scores(connection, [state.id for state in moved])
-        known |= {state.id: _score_lines(state, live[state.id]) for state in moved}
+                changed.append(state)
+        live = sensor_metrics.live_scores(connection, [state.id for state in changed])
+        known |= {state.id: _score_lines(state, live[state.id]) for state in changed}
         self._known = before | known  # a limited key sees only some
         rows = [_lines(one, known[one.state.id]) for one in sensors]
         return "".join(
@@ -68,6 +72,7 @@ def _key(state: SensorState) -> tuple[object, ...]:
 
 
 def _score_lines(state: SensorState, scores: Mapping[str, Mapping[str, Any]]) -> _ScoreLines:
+    """Formats a sensor's live scores, given by method, as the text of each gauge in _SCORES."""
     label = f"sensor={_quoted(state.name)}"
 
     def lines(field: str, name: str) -> Iterator[str]:

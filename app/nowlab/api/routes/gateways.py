@@ -82,6 +82,7 @@ async def _take(request: Request, read: Reader, body: Any, options: GatewayOptio
 
 
 def _ingest_of(request: Request) -> EventIngest:
+    """Returns the process's one EventIngest, which is made on first use."""
     state = request.app.state
     if not hasattr(state, "event_ingest"):
         state.event_ingest = EventIngest(context_of(request))

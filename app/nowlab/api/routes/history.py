@@ -30,6 +30,8 @@ def _add_route(
     read: Callable[[ServiceContext, str, HistoryQuery], Page],
     what: str,
 ) -> None:
+    """Adds the route GET /sensors/{sensor}/NAME, which answers with what `read` returns."""
+
     @router.get(
         f"/sensors/{{sensor}}/{name}",
         name=f"read_{name}",

@@ -179,6 +179,7 @@ def remove_samples(
 async def run_import(
     request: Request, load: Importer, name: str, query: ImportQuery
 ) -> ImportReport:
+    """Saves the uploaded file, and has `load` import it into the sensor or asset `name`."""
     service, caller = service_of(request), caller_of(request)
     with service.uploads.place():
         async with uploaded_file(request) as path:
