@@ -26,7 +26,10 @@ FOLDS = 5
 
 
 def of_lab_alone(case: Case) -> dict[str, Floats]:
-    """Returns each use of the results that had arrived, at each sample, by its name."""
+    """Returns the estimates at each sample of the baselines that use no tag, by baseline.
+
+    They are the last value, the mean and a filter of the lab results that had arrived.
+    """
     spans = np.array([(one.last, usable_from(one)) for one in case.lab], np.int64).reshape(-1, 2)
     values = np.array([one.value for one in case.lab])
     return lab_alone(spans[:, 0], spans[:, 1], values, case.times)
@@ -39,20 +42,20 @@ def pls_with_bias(case: Case, settings: SensorSettings) -> Floats:
     """
     results, arrivals = Reference.of(case.lab), [usable_from(one) for one in case.lab]
     spans = spans_of(case, results, settings.batch is not None)
-    count = max(bisect_right(arrivals, case.start), MIN_RESULTS)
-    known = np.flatnonzero(spans.last[:count] >= 0)
+    fitted_on = max(bisect_right(arrivals, case.start), MIN_RESULTS)
+    known = np.flatnonzero(spans.last[:fitted_on] >= 0)
     if len(known) < FOLDS:
         return np.full(len(case.times), np.nan)
     training = np.concatenate([np.arange(spans.first[at], spans.last[at] + 1) for at in known])
-    every = settings, *(one.settings for one in case.load.upstream)  # it gets their tags too
-    plain = np.hstack([_plain_inputs(case, one, training) for one in every])
-    inputs = _standardized(plain, training)
+    all_settings = settings, *(one.settings for one in case.load.upstream)  # it gets their tags too
+    unscaled = np.hstack([_plain_inputs(case, one, training) for one in all_settings])
+    inputs = _standardized(unscaled, training)
     static = _fit(spans[known].means(inputs), results.values[known]).predict(inputs)
     biases = [0.0]
     for error in results.values - spans.means(static):
         biases.append(biases[-1] + (0.0 if np.isnan(error) else BIAS_GAIN * (error - biases[-1])))
     arrived = np.searchsorted(arrivals, case.times, "right")
-    return np.where(arrived >= count, static + np.array(biases)[arrived], np.nan)
+    return np.where(arrived >= fitted_on, static + np.array(biases)[arrived], np.nan)
 
 
 def _plain_inputs(case: Case, settings: SensorSettings, training: Ints) -> Floats:

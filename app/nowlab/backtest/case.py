@@ -96,6 +96,7 @@ class Case:
         return {tag_key(name): at for name, at in self.load.columns.items()}
 
     def settings(self, overrides: Mapping[str, Any]) -> SensorSettings:
+        """Returns the sensor's settings: the file's inputs, then the options, then `overrides`."""
         options = self.options
         changes = {"lab_delay": options.lab_delay}, options.settings, overrides
         return settings_for(self.load, options.target, self.timezone, *changes)
@@ -120,7 +121,12 @@ def read_case(
 
 
 def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool = False) -> Case:
-    """Makes a case of data whose results are in order of arrival, and chooses its start."""
+    """Makes a case of data whose results are in order of arrival, and chooses its start.
+
+    Unless the options name a start, it is when HISTORY_SHARE of the lab results, and at least
+    MIN_RESULTS, have arrived. For a `transferred` sensor it is after that share of the samples.
+    Uncensored results that were drawn from the start on are the reference.
+    """
     lab = _counted(load.lab, options, zone)
     require_overlap(load, lab, zone)
     if len(lab) <= MIN_RESULTS and not transferred:
@@ -131,10 +137,10 @@ def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool =
         )
     in_history = max(MIN_RESULTS, round(HISTORY_SHARE * len(lab)))
     if transferred:
-        usual = int(load.table.times[load.rows[int(HISTORY_SHARE * len(load.rows))]])
+        default_start = int(load.table.times[load.rows[int(HISTORY_SHARE * len(load.rows))]])
     else:
-        usual = usable_from(lab[in_history - 1])
-    start = bound_of(options.start, ZoneInfo(zone), usual)
+        default_start = usable_from(lab[in_history - 1])
+    start = bound_of(options.start, ZoneInfo(zone), default_start)
     last = int(load.table.times[load.rows[-1]])
     if start > last:
         message = f"The start, {to_iso(start)}, is after the last sample, {to_iso(last)}."
@@ -146,6 +152,7 @@ def case_of(load: FileData, options: CaseOptions, zone: str, transferred: bool =
 
 
 def _counted(results: Sequence[FileResult], options: CaseOptions, zone: str) -> list[FileResult]:
+    """Returns the results that lie in no excluded period."""
     spans = Reference.of(results)
     owners = np.full(len(results), tag_key(options.target))
     excluded = in_periods(options.periods(zone), spans.starts, spans.times, owners)
@@ -164,7 +171,10 @@ def _truths(load: FileData, truth: str) -> list[FileResult]:
 
 
 def data_notes(load: FileData, counted: int) -> tuple[str, ...]:
-    """Returns a sentence for each thing that was skipped, left out or odd in the file."""
+    """Returns a sentence for each thing that was skipped, left out or odd in the file.
+
+    `counted` is the number of lab results outside the excluded periods.
+    """
     notes = [*load.remarks, *load.table.warnings]
     if excluded := len(load.lab) - counted:
         notes.append(f"{excluded} lab results are in excluded periods, and are not scored.")

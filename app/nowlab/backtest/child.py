@@ -45,7 +45,10 @@ class ProgressEvents:
 
 
 def carry_out(order_file: Path, work: Callable[[Order], dict[str, Any]]) -> None:
-    """Emits the outcome of the work. The file's folder is removed here if the parent dies."""
+    """Runs `work` on the order that is pickled in the file, and emits `done` or `problem`.
+
+    If the parent process dies, this removes the file's folder and exits.
+    """
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C on the server: its parent cleans up
     when_input_ends(lambda: _abandon(order_file.parent))
     order: Order = pickle.loads(order_file.read_bytes())
@@ -68,7 +71,7 @@ def carry_out(order_file: Path, work: Callable[[Order], dict[str, Any]]) -> None
 
 
 def file_options(order: FileOrder) -> CaseOptions:
-    """Returns what an order's query says of its files' columns."""
+    """Returns the backtest options that the request's query gives for the uploaded files."""
     query = order.query
     return CaseOptions(
         query.target or "",

@@ -23,7 +23,12 @@ def with_gains(scores: Scores, gains: Sequence[GainView]) -> Scores:
 
 
 def most_pressing_first(gains: Sequence[GainView]) -> list[GainView]:
-    """Handles, then the others that need advice, each by the size of its usual effect."""
+    """Sorts the gains so that those which most need an engineer's attention come first.
+
+    First come gains that feedback control hides, then those outside their declared bounds, then
+    those in doubt. Gains that were not checked against the history follow those that were.
+    Ties go to the larger effect of a usual step.
+    """
     return sorted(
         gains,
         key=lambda one: (
@@ -38,12 +43,18 @@ def most_pressing_first(gains: Sequence[GainView]) -> list[GainView]:
 
 
 def in_doubt(gain: GainView) -> bool:
-    """Returns whether the history leaves open a gain that may matter."""
+    """Returns whether a gain is not identified although it may matter.
+
+    Not so for an input with no effect, or one that was never checked against the history.
+    """
     return gain.cause not in (None, "no_effect", "not_examined")
 
 
 def with_advice(gains: Sequence[GainView]) -> list[GainView]:
-    """Returns those that call for action: handles in doubt, and gains outside their bounds."""
+    """Returns the gains that call for action.
+
+    Each has a suggested step test, is hidden by feedback, or contradicts its declared bounds.
+    """
     return [
         one for one in gains if one.step_test or one.cause == "feedback" or one.contradicts_bound
     ]

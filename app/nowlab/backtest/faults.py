@@ -53,7 +53,10 @@ def backtest_faults(
     overrides: Mapping[str, Any],
     progress: Progress,
 ) -> tuple[FaultSummary, list[tuple[Any, str, str]]]:
-    """Returns the scores, and the time, class and status of each answer."""
+    """Trains a classifier on the rows before the start, and diagnoses the later rows.
+
+    Returns the scores, and the time, class and status of each diagnosis.
+    """
     load, settings = read_for_classifier(path, options, reading, overrides)
     table, zone = load.table, ZoneInfo(settings.timezone)
     start = bound_of(
@@ -129,6 +132,7 @@ def fault_ranges(history: FileData, classes: Texts) -> list[dict[str, Any]]:
 
 
 def _summary(method: str, truth: Texts, verdicts: Texts, taught: set[str]) -> FaultSummary:
+    """Scores the verdicts for each true class. For one not `taught`, "unknown" is right."""
     classes = {}
     for name in sorted(set(truth) - {""}):
         said = verdicts[truth == name]

@@ -58,6 +58,7 @@ def findings_of(backtest: Backtest) -> Findings:
 
 
 def _spec(backtest: Backtest, times: list[datetime]) -> Envelope | None:
+    """Returns the spec limits of the grade running at each time, or None if there is no spec."""
     case, specs = backtest.case, Specs(backtest.sensor.settings())
     if not specs.declared:
         return None
@@ -67,13 +68,18 @@ def _spec(backtest: Backtest, times: list[datetime]) -> Envelope | None:
 
 
 def _dot(scores: Scores, at: int) -> LabDot:
+    """Returns the reference value in row `at` as a dot of the trend. A composite has an end."""
     last, span = int(scores.times[at]), int(scores.spans[at])
     end = to_datetime(last) if span else None
     return LabDot(time=to_datetime(last - span), value=scores.reference[at], end=end)
 
 
 def _scale(scores: Scores, trace: EstimateSeries) -> tuple[float, float]:
-    """Returns the plots' range: normal running, and whatever lies within its own width of that."""
+    """Returns the (low, high) that the plots span, so that a shutdown cannot flatten them.
+
+    The core covers the good estimates, and the middle 96% of the reference values in normal
+    running. It is widened to cover values and intervals within one core's width of it.
+    """
     good, usable = scores.statuses == "good", scores.statuses != "bad"
     normal = good if good.mean() >= 0.5 else usable if usable.any() else ~usable
     low, high = np.quantile(scores.reference[normal], [0.02, 0.98], method="nearest")

@@ -11,7 +11,10 @@ THINNINGS = 2, 4, 8  # one result in so many is kept
 
 
 def thinned(case: Case, every: int) -> Case:
-    """Returns the case with fewer of the lab's results after its start. All are still scored."""
+    """Returns the case with only one in `every` of the lab results that arrive after its start.
+
+    The reference values are unchanged, so all results are still scored.
+    """
     results = case.load.results
     later = [
         at

@@ -69,7 +69,8 @@ class CaseOptions:
     def outline(self) -> SensorSettings:
         """Returns the settings as far as they are known before the file is read.
 
-        Whether a spec has its grade shows only with the file's own inputs, so it is left out.
+        A placeholder stands for the file's own inputs, so that the settings are valid. The target
+        is left out, since a spec by grade can be checked only against the real inputs.
         """
         changes, inputs = dict(self.settings), self.settings.get("inputs")
         changes.pop("target", None)

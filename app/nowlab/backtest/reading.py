@@ -55,8 +55,10 @@ def with_target(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -
 def read_data(path: FileOrFrame, options: CaseOptions, reading: ReadOptions) -> FileData:
     """Reads a history file, with every column that the sensor and its upstream sensors need."""
     zone = reading.timezone or "UTC"
-    upstream, theirs = read_upstream(options, zone, lambda own: read_data(path, own, reading))
-    return _read_own(path, options, reading, upstream, theirs)
+    upstream, upstream_results = read_upstream(
+        options, zone, lambda own: read_data(path, own, reading)
+    )
+    return _read_own(path, options, reading, upstream, upstream_results)
 
 
 def _read_own(
@@ -64,16 +66,20 @@ def _read_own(
     options: CaseOptions,
     reading: ReadOptions,
     upstream: Sequence[UpstreamSensor],
-    theirs: Sequence[FileResult],
+    upstream_results: Sequence[FileResult],
 ) -> FileData:
+    """Reads one sensor's inputs and lab results from the history file and any lab file.
+
+    The `upstream` sensors that feed it are already read, and their results are added.
+    """
     reading = lab_reading = without_composites(reading) if options.by_batch else reading
     if options.labels is not None:
         reading, lab_reading = options_for_pair(path, options.labels, reading, options.lab_reading)
     table = read_history(path, options, reading, search=True)
     inputs = choose_inputs(table, options)
     operands = [] if set(inputs) - set(table.categories) else _operands(table, options, inputs)
-    further = [tag.name for one in upstream for tag in one.settings.measured_tags]
-    operands += [] if inputs else further
+    upstream_tags = [tag.name for one in upstream for tag in one.settings.measured_tags]
+    operands += [] if inputs else upstream_tags
     target = options.target if options.labels is None else None
     load = replace(select_data(table, [*inputs, *operands], target), no_inputs=frozenset(operands))
     if options.labels is not None:
@@ -89,7 +95,7 @@ def _read_own(
         require_column(table, options.target, "target")
     load = without_copies(load, options)
     load = load if options.names_inputs else _with_grade(load, options)
-    load = with_upstream(load, upstream, theirs)
+    load = with_upstream(load, upstream, upstream_results)
     load = for_sensor(load, settings_for(load, options.target, "UTC", options.settings), options)
     if not len(load.rows):
         raise InvalidError("The file has no row with an input reading.", "inputs")
@@ -102,8 +108,7 @@ def read_history(
     """Reads a history file into a table.
 
     With `search`, each column of a few different words becomes a category.
-
-    Without it they stay among the table's texts, as fault classes must.
+    Without it such columns stay text, as a column of fault classes must.
     """
     tags, answers = options.named_tags(), [options.target, *filter(None, [options.truth])]
     named = {tag_key(tag.name) for tag in tags if tag.is_category}
@@ -147,7 +152,11 @@ def for_sensor(load: FileData, settings: SensorSettings, options: CaseOptions) -
 
 
 def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
-    """Gives each result its arrival time, and sorts them by it. An analyser's has no delay."""
+    """Gives each result its arrival time, and sorts the results by that time.
+
+    A result keeps its own arrival time unless that precedes its sample. Otherwise it arrives
+    the lab delay after its sample, or at once if it is an analyser's.
+    """
     if options.by_batch:
         load = replace(load, results=_at_batch_ends(load))
     delay = options.lab_delay // MICROSECOND
@@ -161,7 +170,10 @@ def in_order_of_arrival(load: FileData, options: CaseOptions) -> FileData:
 
 
 def without_copies(load: FileData, options: CaseOptions) -> FileData:
-    """Drops the inputs that repeat the lab's results, but only warns of those that were named."""
+    """Drops the input columns that only repeat the lab's results, with a remark for each.
+
+    A column that the user named stays, and its remark warns that it flatters a backtest.
+    """
     table, outline = load.table, options.outline()
     asked = {tag_key(tag.name): tag.name for tag in (*options.named_tags(), *load.upstream_tags)}
     analysers = {tag_key(tag.name) for tag in outline.analyser_tags}
@@ -183,6 +195,7 @@ def without_copies(load: FileData, options: CaseOptions) -> FileData:
 
 
 def require_column(table: Table, name: str, option: str) -> int:
+    """Returns the index of the named numeric column, or raises an error that blames `option`."""
     from nowlab.files.reader import find_column  # late, since it loads Polars
 
     column = find_column(table, name)
@@ -220,7 +233,7 @@ def _with_grade(load: FileData, options: CaseOptions) -> FileData:
 
 
 def _operands(table: Table, options: CaseOptions, inputs: Sequence[str]) -> list[str]:
-    """Returns the other columns that the settings read, which make the samples of formulas."""
+    """Returns the columns that the settings read but that are no inputs, such as a formula's."""
     names = [tag.name for tag in options.named_tags()]
     _require_no_answer(names, options)
     columns = [table.columns[require_column(table, name, "inputs")] for name in names]
@@ -228,11 +241,13 @@ def _operands(table: Table, options: CaseOptions, inputs: Sequence[str]) -> list
 
 
 def _answers(options: CaseOptions) -> set[str]:
+    """Returns the keys of the lab and truth columns, which would give the target away as inputs."""
     labs = options.target, *options.fed_targets, *options.other_labs, *options.upstream_columns
     return {tag_key(name) for name in (*labs, options.truth) if name}
 
 
 def _require_no_answer(names: Sequence[str], options: CaseOptions) -> None:
+    """Raises if one of these would-be inputs is a column of lab results, or the truth column."""
     answers = _answers(options)
     if leaked := [name for name in names if tag_key(name) in answers]:
         raise InvalidError(f"{leaked[0]!r} is the answer, so it cannot be an input.", "inputs")

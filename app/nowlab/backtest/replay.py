@@ -26,6 +26,7 @@ class RemoteSensor:
         self._began: tuple[float, float] | None = None  # by the wall clock, and in sample time
 
     def predict(self, samples: list[dict[str, Any]]) -> Predictions:
+        """Sends the samples. With a `speed`, it waits until the first sample's time has come."""
         if self._speed:
             sampled = samples[0]["time"].timestamp()
             wall, first = self._began = self._began or (time.monotonic(), sampled)
@@ -33,6 +34,7 @@ class RemoteSensor:
         return self._client.predict_batch(self._name, samples)
 
     def label(self, labels: list[dict[str, Any]]) -> LabelsReport:
+        """Sends each label to its own sensor, and returns the report with the most rejections."""
         sent = by_sensor(labels, self._name)
         self._labeled |= sent.keys()
         reports = [self._client.label_batch(name, own) for name, own in sent.items()]

@@ -65,7 +65,10 @@ class ScratchSensor:
         settings: SensorSettings | None,
         upstream: Sequence[UpstreamSensor] = (),
     ) -> None:
-        """Makes the sensor, and on the same asset the sensors that feed it."""
+        """Makes the sensor, and on the same asset the sensors that feed it.
+
+        With `settings` None it makes nothing: the sensors are already in the database.
+        """
         self.context = context
         self.name = name
         self._upstream = upstream
@@ -81,7 +84,10 @@ class ScratchSensor:
                 exclusions.exclude(context, ACTOR, one.name, period)
 
     def load(self, history: FileData) -> ImportReport:
+        """Imports the samples and this sensor's results, then each upstream sensor's results."""
+
         def part(sensor: str) -> FileData:
+            """Returns an upstream sensor's results alone, or for "" the samples and own results."""
             results = [one for one in history.results if one.sensor == sensor]
             return replace(history, rows=history.rows[: 0 if sensor else None], results=results)
 
@@ -100,6 +106,7 @@ class ScratchSensor:
         return predictions.predict(self.context, PredictRequest(sensor=self.name, samples=samples))
 
     def label(self, items: list[Any]) -> LabelsReport:
+        """Sends each label to its own sensor, and returns the report with the most rejections."""
         reports = [
             lab_intake.receive_before_job(
                 self.context, ACTOR, LabelsRequest(sensor=name, labels=own)
@@ -161,7 +168,11 @@ def run_with_settings(
     progress: Progress | None = None,
     source: FileData | None = None,
 ) -> Backtest:
-    """Runs the backtest, with the studies that the case's options ask for."""
+    """Runs the backtest, with the studies that the case's options ask for.
+
+    `lab_rates` runs it again for each of THINNINGS, and `select` chooses the inputs of each run.
+    It returns the run that had all the results, with the studies in its summary.
+    """
     case, studies = case.for_sensor(settings), case.options.studies
     thinnings = (1, *THINNINGS) if studies.lab_rates else (1,)
     samples, runs = int((case.times >= case.start).sum()), list[Backtest]()
@@ -194,7 +205,11 @@ def _run_rounds(
     progress: Progress,
     source: FileData | None,
 ) -> Backtest:
-    """Plays each round's stretch to a new sensor. The baselines have all the `settings`' inputs."""
+    """Plays the history to a new sensor for each round, and scores their estimates as one series.
+
+    A round's sensor trains on all before the round's start, and serves until the next one's.
+    The baselines have all the inputs in `settings`, however few a round has.
+    """
     traces, rows = list[EstimateSeries](), list[Ints]()
 
     def report(done: int, total: int) -> None:
@@ -222,12 +237,12 @@ def _run_rounds(
 
 
 def _still_read(
-    periods: Sequence[ExclusionRequest], every: SensorSettings, own: SensorSettings
+    periods: Sequence[ExclusionRequest], offered: SensorSettings, shortlisted: SensorSettings
 ) -> list[ExclusionRequest]:
     """Returns the exclusions, without those of the tags that a shortlist has dropped."""
     before, after = (
         {tag_key(tag.name) for tag in one.measured_tags} | set(map(tag_key, one.spectra))
-        for one in (every, own)
+        for one in (offered, shortlisted)
     )
     return [one for one in periods if tag_key(one.tag or "") not in before - after]
 

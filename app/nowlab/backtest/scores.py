@@ -38,27 +38,37 @@ class Scores:
 
 
 def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores:
-    """Scores the sensor's estimates and the baselines against the case's reference values."""
+    """Scores the sensor's estimates and the baselines against the case's reference values.
+
+    A value whose own sample got no number is compared with the last estimate that had one.
+    A value with no such estimate is left unscored.
+    """
     reference, unserved = case.reference, len(case.times) - len(trace.times)
     served = np.column_stack([trace.values, trace.lower, trace.upper, trace.off_spec])
     served = np.pad(served, ((unserved, 0), (0, 0)), constant_values=np.nan)
     statuses = np.append(np.full(unserved, "bad", object), trace.statuses)
-    numbered = np.isfinite(served[:, 0])
-    own = spans_of(
-        case, reference, settings.batch is not None, numbered, case.options.truth is None
+    has_number = np.isfinite(served[:, 0])
+    spans = spans_of(
+        case,
+        reference,
+        by_batch=settings.batch is not None,
+        counted=has_number,
+        joined=case.options.truth is None,
     )
-    latest = np.append(np.maximum.accumulate(np.where(numbered, np.arange(len(served)), -1)), -1)
-    kept = latest[own.last] >= 0
+    latest = np.append(np.maximum.accumulate(np.where(has_number, np.arange(len(served)), -1)), -1)
+    kept = latest[spans.last] >= 0
     if not kept.any():
         why = ", ".join(trace.reasons) or "no reference value follows a sample from the start on"
         raise InvalidError(f"Nothing could be scored: {why}. Try another start.", "start")
-    own, truth = own[kept], reference.values[kept]
-    scored = Spans(latest[own.first], latest[own.last])
-    values, lower, upper, off_spec = scored.means(served, numbered).T
-    alone = {name: own.means(one, numbered) for name, one in baselines.of_lab_alone(case).items()}
-    others = alone | {PLS_BIAS: own.means(baselines.pls_with_bias(case, settings), numbered)}
+    spans, truth = spans[kept], reference.values[kept]
+    scored = Spans(latest[spans.first], latest[spans.last])
+    values, lower, upper, off_spec = scored.means(served, has_number).T
+    alone = {
+        name: spans.means(one, has_number) for name, one in baselines.of_lab_alone(case).items()
+    }
+    others = alone | {PLS_BIAS: spans.means(baselines.pls_with_bias(case, settings), has_number)}
     margin = margin_over(alone, reference.times[kept], truth, values)
-    limits = _spec_limits(case, settings, own)
+    limits = _spec_limits(case, settings, spans)
 
     def errors(found: Floats) -> Score:
         calls = off_spec_calls(truth, found, limits[:, 0], limits[:, 1])
@@ -79,7 +89,7 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
         scored=len(truth),
         unscored=int((~kept).sum()),
         baselines=rivals,
-        statuses=_by_status(case, trace, _statuses(scored, statuses, numbered), truth, values),
+        statuses=_by_status(case, trace, _statuses(scored, statuses, has_number), truth, values),
         reasons=dict(Counter(trace.reasons).most_common()),
     )
     return Scores(
@@ -90,7 +100,7 @@ def score(case: Case, trace: EstimateSeries, settings: SensorSettings) -> Scores
         others,
         lower,
         upper,
-        _statuses(own, statuses, numbered),
+        _statuses(spans, statuses, has_number),
         off_spec,
         limits,
         (reference.times - reference.starts)[kept],

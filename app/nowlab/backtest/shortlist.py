@@ -41,7 +41,7 @@ class Selection:
 
     @property
     def rounds(self) -> list[Round]:
-        """Returns a round for each change of the list."""
+        """Returns a round for each time at which the chosen inputs change."""
         found: list[Round] = []
         for start, choice in zip(self.starts, self.choices, strict=True):
             settings = _with_only(self.offered, choice.inputs)
@@ -50,6 +50,7 @@ class Selection:
         return found
 
     def view(self) -> ShortlistView:
+        """Returns the final shortlist, with often-picked runners-up and the earlier rounds."""
         names, final = [tag.name for tag in self.offered.input_tags], self.choices[-1]
         shares = final.picked_shares()
         others = [
@@ -78,7 +79,10 @@ class Selection:
 
 
 def select_inputs(case: Case, settings: SensorSettings, most: int) -> Selection:
-    """Chooses at the start, again as results accumulate, and after the last of them."""
+    """Chooses up to `most` inputs, each time from only the lab results that had arrived.
+
+    It chooses at the case's start, again as results accumulate, and after the last result.
+    """
     if settings.upstream:
         raise InvalidError("Choose a shortlist for the sensor that feeds this one.", "select")
     studies = case.options.studies
@@ -113,7 +117,11 @@ def select_inputs(case: Case, settings: SensorSettings, most: int) -> Selection:
 
 
 def _starts(case: Case, arrivals: list[int], rounds: int) -> list[int]:
-    """Returns times between which the number of results grows by equal factors."""
+    """Returns the times at which to choose a shortlist.
+
+    The first is the case's start, and the last lies after all the data. Those between are spaced
+    so that the number of arrived results grows by the same factor in each round.
+    """
     known, end = int(np.searchsorted(arrivals, case.start, "right")), int(case.times[-1])
     if known < MIN_RESULTS:
         message = f"A shortlist needs {MIN_RESULTS} lab results before the start, not {known}."
@@ -141,7 +149,7 @@ def _wishes(settings: SensorSettings, most: int, force: Sequence[str]) -> Wishes
 
 
 def _needed(tag: TagSettings) -> bool:
-    """Returns whether the engineer has declared that it matters."""
+    """Returns whether an input is a handle, is critical, or has gain bounds that exclude zero."""
     low, high = tag.declaration.gain
     return tag.handle or tag.critical or low > 0 or high < 0
 

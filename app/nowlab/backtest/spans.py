@@ -42,10 +42,10 @@ def spans_of(
 ) -> Spans:
     """Finds the rows of samples that each reference value is compared with.
 
-    A spot sample has the latest row before it, or the last of its batch.
-
-    A lab result is `joined` as in the service, so one that is far from any sample has none. A
-    composite has the `counted` rows from its start to its end, if they span half of that time.
+    A spot sample gets the latest row at or before it; with `joined`, only if that row is as near
+    as the service requires. With `by_batch`, a result gets the last row of its batch.
+    A composite gets the rows from its start to its end, provided that the `counted` rows (all,
+    by default) among them span half of that time.
     """
     times = case.times / SECOND
     last = case.times.searchsorted(reference.times, "right") - 1

@@ -21,8 +21,8 @@ def grouped(
 ) -> list[str | dict[str, Any]]:
     """Returns the columns as inputs, with the settings of each spectrum in place of its channels.
 
-    Those that the `changes` make a spectrum of are left to them. Some of a spectrum's channels,
-    such as one band, are a spectrum too.
+    If the settings in `changes` declare a spectrum of some channels, all the channels of that
+    scan are left out here. MIN_CHANNELS or more of a scan, such as one band, are a spectrum too.
     """
     claimed = set(map(tag_key, _declared_channels(changes)))
     found: dict[str, str | dict[str, Any]] = {
@@ -43,6 +43,7 @@ def grouped(
 
 
 def _declared_channels(changes: Sequence[Mapping[str, Any]]) -> Iterable[str]:
+    """Yields the channel names of each spectrum that the changes of settings declare."""
     for inputs in (change.get("inputs") for change in changes):
         for name, own in inputs.items() if isinstance(inputs, dict) else ():
             if isinstance(own, dict) and own.get("kind") == "spectrum":

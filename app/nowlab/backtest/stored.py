@@ -20,7 +20,11 @@ _NO_DELAY = (
 
 
 def backtest_past(past: Past, progress: Progress | None = None) -> Backtest:
-    """Backtests a sensor on a copy of its stored history."""
+    """Backtests a sensor on a copy of its stored history.
+
+    On a long history it starts later, to keep to MAX_SCORED_RESULTS and MAX_REPLAYED_SAMPLES.
+    The limit on samples gives way so that FEWEST_SCORED results are still scored.
+    """
     settings = past.settings.model_copy(update={"asset": None})
     assert settings.target_tag is not None
     options = CaseOptions(

@@ -88,7 +88,10 @@ def as_labels(results: Sequence[FileResult]) -> list[dict[str, Any]]:
 
 
 def by_sensor(labels: Sequence[Any], own: str) -> dict[str, list[Any]]:
-    """Sorts labels by the sensor that they are for. Only those of a sensor upstream name it."""
+    """Groups labels by the sensor named in their `sensor` key, which is removed.
+
+    Only an upstream sensor's labels have that key. The others go to the sensor `own`.
+    """
     found: dict[str, list[Any]] = {}
     for label in labels:
         item = dict(label) if isinstance(label, dict) else label

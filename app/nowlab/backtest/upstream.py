@@ -13,9 +13,9 @@ from nowlab.services.ingest.file_selection import FileData, UpstreamSensor
 def read_upstream(
     options: CaseOptions, timezone: str, read: Callable[[CaseOptions], FileData]
 ) -> tuple[tuple[UpstreamSensor, ...], list[FileResult]]:
-    """Returns them, each after those that feed it, and all their lab results.
+    """Returns the sensors that feed this one, each after its own feeders, and their lab results.
 
-    Each is as a backtest of its column would make it, on the tags that the options name.
+    Each is set up as a backtest of its lab column would be. `read` reads the files for one.
     """
     sensors: dict[str, UpstreamSensor] = {}
     results: dict[str, list[FileResult]] = {}
@@ -57,9 +57,10 @@ def with_upstream(
 
 
 def _options_of(name: str, options: CaseOptions) -> CaseOptions:
-    """Returns the backtest options of an upstream sensor.
+    """Returns the backtest options of the upstream sensor `name`.
 
-    Its tags, method and what describes the plant are the fed sensor's, unless given.
+    It takes its tags, method, lab delay, `running`, `throughput` and `lab_time_error` from the
+    sensor that it feeds, unless `options.upstream` gives it its own.
     """
     column, outline = options.column_of(name), options.outline()
     if tag_key(column) in map(tag_key, [options.target, *options.fed_targets]):

@@ -18,7 +18,10 @@ SUSPECT_MARGIN = 0.99
 def verdict_on(
     method: str, own: Score, margin: LabMargin | None, pls: Score | None, zone: ZoneInfo
 ) -> str:
-    """Returns a few sentences, of which the first is the answer."""
+    """Returns the verdict: whether the sensor is worth going live, and then why.
+
+    `own` is the sensor's score, `pls` the PLS baseline's, and `margin` its lead over the lab alone.
+    """
     if margin is None:
         found = [ANSWERS["unclear"], "No lab result had arrived to compare the sensor with."]
     else:
@@ -31,6 +34,7 @@ def verdict_on(
 
 
 def _on_calls(calls: OffSpecCalls) -> str:
+    """Says how many off-spec values the estimates missed, and how many they flagged falsely."""
     if not calls.off_spec:
         return f"No value was off spec, and it called {calls.false or 'none'} so."
     return (
