@@ -138,7 +138,7 @@ def delete(asset: AssetName, remote: Remote, yes: Yes = False) -> None:
 def _merged(known: AssetView, changes: dict[str, Any]) -> AssetSettings:
     """Returns the asset's settings with the changes applied.
 
-    The service keeps the time zone if they name none.
+    Tags that the changes do not name keep their settings. So does the time zone, in the service.
     """
     new = parse_item(AssetSettings, known.model_dump(include={"hold", "scan"}) | changes)
     named = {tag_key(tag.name) for tag in new.tag_objects}

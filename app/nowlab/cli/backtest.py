@@ -219,6 +219,7 @@ def _backtest_faults(
 
 
 def _write_trace(path: Path | None, trace: "EstimateSeries") -> None:
+    """Writes each estimate to a CSV file, if a path is given. `off_spec` needs a known spec."""
     columns = [trace.values, trace.lower, trace.upper, trace.off_spec]
     values, lower, upper, off_spec = (
         [None if math.isnan(number) else number for number in column.tolist()] for column in columns
@@ -242,6 +243,7 @@ def _write_csv(path: Path | None, header: list[str], rows: Iterable[Sequence[Any
 def _print_summary(
     facts: _Facts, summary: Summary, gains: list[GainView], as_json: bool, **more: Any
 ) -> None:
+    """Prints the verdict, scores, notes, studies and doubtful gains. `more` is only for JSON."""
     from nowlab.backtest.control_verdict import in_doubt, most_pressing_first, with_advice
     from nowlab.backtest.tables import study_tables
 

@@ -89,6 +89,7 @@ class Columns(LabOptions, _Roles):
         )
 
     def _upstream_settings(self) -> dict[str, dict[str, Any]]:
+        """Parses each --upstream NAME or NAME=SETTINGS into that sensor's settings, by name."""
         parts = (text.partition("=") for text in self.upstream)
         return {name: json_object(own or None, "--upstream") for name, _, own in parts}
 
@@ -134,6 +135,7 @@ class Columns(LabOptions, _Roles):
         return self.model_copy(update=known)
 
     def overrides(self) -> dict[str, Any]:
+        """Returns the sensor settings of --settings, with those of the other options merged in."""
         given = json_object(self.settings, "--settings")
         for name in ("lab_delay", "timezone"):  # they also decide how the file is read
             if name in given:
@@ -141,9 +143,9 @@ class Columns(LabOptions, _Roles):
         plain = {"method": self.method, "running": self.running, "analysers": list(self.analyser)}
         given |= {name: value for name, value in plain.items() if value}
         tank = {"inflow": self.tank_inflow, "volume": self.tank_volume}
-        way = self.model_dump(include={"throughput", "lab_time_error"})
-        way["tank"] = {name: value for name, value in tank.items() if value}
-        given |= {name: value for name, value in way.items() if value}
+        sample_point = self.model_dump(include={"throughput", "lab_time_error"})
+        sample_point["tank"] = {name: value for name, value in tank.items() if value}
+        given |= {name: value for name, value in sample_point.items() if value}
         if self.formula or self.category or self.upstream:
             given["inputs"] = _with_inputs(given.get("inputs", {}), self._described_inputs())
         if self.spec:
@@ -153,6 +155,7 @@ class Columns(LabOptions, _Roles):
         return given
 
     def _described_inputs(self) -> dict[str, dict[str, str]]:
+        """Returns the settings of the inputs that --category, --upstream and --formula give."""
         described = {name: {"kind": "category"} for name in self.category}
         described |= {name: {"sensor": name} for name in self._upstream_settings()}
         for text in self.formula:

@@ -55,6 +55,10 @@ def connect(
 
 
 def _check(plans: list["ConnectorFactory"], settings: Settings) -> None:
+    """Tries each connector, and raises if any has a problem.
+
+    If the database is missing or not yet migrated, an empty scratch one stands in for it.
+    """
     from nowlab.connectors.checking import check_all
     from nowlab.runtime.scratch import scratch_folder
     from nowlab.wiring import connect as database_of

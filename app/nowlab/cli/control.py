@@ -115,7 +115,10 @@ def reset_bias(
 
 
 def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = None) -> None:
-    """Prints tables without their empty columns, and advice on the `advised` or else on all."""
+    """Prints the gains as tables without empty columns, and then the advice on each gain.
+
+    If `advised` is given, only the advice on those gains is printed.
+    """
     changed = any(one.change for one in views)
     rows = [
         {
@@ -146,6 +149,7 @@ def print_gains(views: Sequence[GainView], advised: Sequence[GainView] | None = 
 
 
 def _changes(steps: list[str]) -> dict[str, float]:
+    """Parses arguments such as TI101=-0.5 into each tag's step."""
     changes: dict[str, float] = {}
     for text in steps:
         tag, _, size = text.rpartition("=")
@@ -160,8 +164,13 @@ def _changes(steps: list[str]) -> dict[str, float]:
 def _until_settled(response: list[ResponsePoint]) -> list[ResponsePoint]:
     """Picks a few points of a step response, up to where neither curve moves any more."""
     end = response[-1]
-    ways = [abs(one.value - end.value) + abs(one.unchanged - end.unchanged) for one in response]
-    moving = max((at + 1 for at, way in enumerate(ways) if way > SETTLED * max(ways)), default=0)
+    distances = [
+        abs(one.value - end.value) + abs(one.unchanged - end.unchanged) for one in response
+    ]
+    moving = max(
+        (at + 1 for at, distance in enumerate(distances) if distance > SETTLED * max(distances)),
+        default=0,
+    )
     return [*response[: moving : moving // SHOWN_MOMENTS + 1], response[moving]]
 
 

@@ -66,12 +66,14 @@ def _add_history(
     columns: Columns,
     reading: FileQuery,
     dry_run: bool,
-    may: dict[str, bool],
+    permissions: dict[str, bool],
     progress: Progress,
 ) -> list[ImportReport]:
+    """Imports the file, and then any lab file, into an existing sensor. Returns their reports."""
+
     def send(path: Path, options: Any, only: str | None = None) -> ImportReport:
         query = options.model_dump(mode="json") | {"dry_run": dry_run, "only": only}
-        query |= may | {"file_name": file_name(path)}
+        query |= permissions | {"file_name": file_name(path)}
         return client.import_file(name, upload(path, progress), **query)
 
     if columns.labels is None:
@@ -95,7 +97,7 @@ def _make_sensor(
     columns: Columns,
     reading: FileQuery,
     dry_run: bool,
-    may: dict[str, bool],
+    permissions: dict[str, bool],
     progress: Progress,
 ) -> tuple[SensorSettings, list[ImportReport]]:
     """Makes a sensor from the file's columns, and returns its settings and import reports.
@@ -120,7 +122,7 @@ def _make_sensor(
         warn(sentence)
     settings = settings_for(load, wanted.target, zone, overrides)
     query = NewSensorQuery(
-        **dict(reading), **may, lab_reading=columns.lab_reading(), file_name=file_name(file)
+        **dict(reading), **permissions, lab_reading=columns.lab_reading(), file_name=file_name(file)
     )
     if dry_run:
         first, last = map(to_datetime, load.table.times[load.rows[[0, -1]]].tolist())

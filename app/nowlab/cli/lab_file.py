@@ -36,7 +36,7 @@ else:
 def own_reading(options: BaseModel) -> FileQuery | None:
     """Returns the reading options that were given for the lab file alone, or None.
 
-    An empty one unsets the history's.
+    An empty value, as in --lab-sheet "", keeps the history file's option from applying to it.
     """
     given = {
         name.removeprefix(_PREFIX): getattr(options, name) or None

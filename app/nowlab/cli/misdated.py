@@ -25,6 +25,7 @@ def add_misdated(
     read: Callable[..., MisdatedPage],
     restore: Callable[..., RestoreReport],
 ) -> None:
+    """Adds `misdated` and `restore-misdated` to the commands of a `kind`: sensor or asset."""
     argument = typer.Argument(metavar=kind.upper(), help=f"The {kind}'s name.")
 
     @app.command("misdated")

@@ -8,7 +8,7 @@ _LIVE = ["Live RMSE", "Last lab", "Scored", "Suspect"]
 
 
 def print_serving(models: list[ServingModel]) -> None:
-    """Prints the short form."""
+    """Prints a row for the version that answers for each method, and then remarks on them."""
     rows = [
         (
             *_outline(one),
@@ -50,6 +50,7 @@ def _live(model: ServingModel) -> tuple[object, ...]:
 
 
 def _state(model: ModelOutline) -> str:
+    """Words a model's state. One that serves but gives no estimate is shown by its role."""
     state: str = "pinned" if model.pinned else "shadow" if model.shadow else model.state
     if model.state == "serving" and not model.primary:
         role = "diagnosing" if model.diagnoses else "on request"
@@ -59,6 +60,7 @@ def _state(model: ModelOutline) -> str:
 
 
 def _print_remarks(models: list[ServingModel]) -> None:
+    """Prints what the table has no room for: details, members, help-training and comparisons."""
     for one in models:
         if one.detail and one.state in ("serving", "training", "warming_up", "failed", "broken"):
             say(f"{one.sensor}: {one.method}: {one.detail}")

@@ -143,6 +143,8 @@ def audit(remote: Remote, sensor: OneSensor = None) -> None:
 
 
 def _add_move(action: str, summary: str) -> None:
+    """Adds a command that changes which version serves, such as `pin` or `rollback`."""
+
     @app.command(action, help=summary)
     @grouped
     def move(

@@ -54,7 +54,10 @@ def with_remedies(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _as_options(remedy: Remedy, given: dict[str, Any]) -> dict[str, Any]:
-    """Returns the options that change. A remedy's condition includes the one that was screened."""
+    """Returns the command's options that apply a remedy, built on those that were `given`.
+
+    `running` is replaced, since a remedy's condition includes the one that was screened.
+    """
     if remedy.labels:
         raise InvalidError("These findings are of a sensor. Give them to nowlab sensors remedy.")
     settings = json_object(given["settings"], "--settings")
@@ -72,6 +75,7 @@ def _as_options(remedy: Remedy, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _listed(inputs: list[Any], changes: dict[str, dict[str, Any] | None]) -> list[Any]:
+    """Applies a remedy's changes to a list of inputs: None removes one, and settings add one."""
     changed = set(map(tag_key, changes))
     names = [one.get("name", "") if isinstance(one, dict) else one for one in inputs]
     kept = [

@@ -15,6 +15,8 @@ Remover = Callable[[Client, str, str, str, Sequence[str], str | None], RemovalRe
 
 
 def add_remove_samples(app: typer.Typer, kind: str, remove: Remover) -> None:
+    """Adds `remove-samples` to the commands of a `kind`: sensor or asset."""
+
     @app.command("remove-samples")
     @grouped
     def remove_samples(

@@ -87,6 +87,7 @@ def worker(
 
 
 def settings_with(**options: Any) -> Settings:
+    """Returns the settings from the environment, overridden by the options that are not None."""
     return Settings(**{name: value for name, value in options.items() if value is not None})
 
 
@@ -99,7 +100,7 @@ def opened(settings: Settings) -> "Database":
 
 @contextmanager
 def database_errors() -> Iterator[None]:
-    """Turns what an operator can put right into a message."""
+    """Rewords the database errors that an operator can put right as an InvalidError."""
     from sqlalchemy.exc import ArgumentError, ProgrammingError
 
     from nowlab_storage.admin.backup import BackupError

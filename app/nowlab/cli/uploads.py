@@ -34,6 +34,7 @@ def say_roles(roles: Mapping[str, str], whose: str = "Columns") -> None:
 
 
 def print_report(report: ImportReport) -> None:
+    """Prints what an import stored, skipped or would replace, and how to undo it."""
     say_roles(report.roles)
     for sentence in report.understood if report.dry_run else report.warnings:
         say(sentence)

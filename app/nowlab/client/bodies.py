@@ -111,8 +111,10 @@ def _listed(items: Batch) -> Batch:
 
 
 def _time_column(table: "pl.DataFrame") -> str | None:
-    """Finds the column called `time`, else the first with a like title, else the
-    only one of times.
+    """Returns the name of the frame's column of times, or None.
+
+    It is the one called `time`, else the first with a like title, else the only one whose type
+    is a date or a time.
     """
     import polars as pl
 

@@ -46,7 +46,7 @@ def key_from_environment() -> str | None:
 
 @contextmanager
 def _explaining_tls() -> Iterator[None]:
-    """Gives the error for a refused certificate its cause and remedy."""
+    """Adds the cause and the remedy to a connection error that a refused certificate caused."""
     try:
         yield
     except httpx.ConnectError as error:

@@ -34,16 +34,14 @@ class ControlCalls(Transport):
     def equation_text(
         self, sensor: str, format: str = "st", version: int | None = None, method: str | None = None
     ) -> str:
-        """Returns a linear model's equation as text, in the format st (Structured Text), csv or
-        json.
-        """
+        """Returns a linear model's equation in the format st (Structured Text), csv or json."""
         query = {"format": format, "version": version, "method": method}
         return self._send("GET", sensor_path(sensor, "equation"), None, query).text
 
     def reset_bias(
         self, sensor: str, bias: float = 0.0, *, based_on: str | None = None, **fields: Any
     ) -> BiasResetReport:
-        """Sets the bias of a held sensor. Results that were drawn earlier no longer move it."""
+        """Sets the bias of a sensor with `adapt: bias`. Earlier results no longer move it."""
         body = {"bias": bias, **fields}
         return self._call(
             BiasResetReport, "POST", sensor_path(sensor, "bias"), body, based_on=based_on
