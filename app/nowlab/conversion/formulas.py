@@ -99,7 +99,7 @@ def quoted(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def parse_formula(text: str) -> Formula:
-    """Raises FormulaError."""
+    """Parses a formula's text. Raises FormulaError, which marks the place of the mistake."""
     if len(text) > MAX_FORMULA:
         raise FormulaError(text, MAX_FORMULA, f"a formula may have {MAX_FORMULA} characters")
     parser = _Parser(text)
@@ -126,6 +126,7 @@ class _Parser:
         self.mentions: list[Mention] = []
 
     def convert(self, node: ast.expr, depth: int) -> Expression:
+        """Turns a syntax node into a tag's name, a number, or a tuple (operator, *operands)."""
         if depth > MAX_FORMULA_DEPTH:
             self._refuse(node, f"it is nested more than {MAX_FORMULA_DEPTH} deep; use sum(a, b, c)")
 
@@ -159,6 +160,10 @@ class _Parser:
         raise FormulaError(self._text, node.col_offset, why)
 
     def _comparison(self, node: ast.Compare, depth: int) -> Expression:
+        """Converts a comparison. `a < b < c` becomes two, joined by `and`.
+
+        A tag may be compared with text by == or !=. The text then becomes its category code.
+        """
         sides, names = [node.left, *node.comparators], [_SYMBOLS[type(op)] for op in node.ops]
         if len(names) == 1 and names[0] in EQUALITIES:
             for tag, text in (sides, sides[::-1]):
@@ -170,7 +175,7 @@ class _Parser:
                 self._refuse(side, "the middle of a range cannot hold another comparison")
         equalities = all(name in EQUALITIES for name in names)
         parts = [
-            self._tag(side, equalities)
+            self._tag(side, compared=equalities)
             if isinstance(side, ast.Name)
             else self.convert(side, depth + 1)
             for side in sides
@@ -179,6 +184,7 @@ class _Parser:
         return tests[0] if len(tests) == 1 else ("and", *tests)
 
     def _function(self, node: ast.Call) -> str:
+        """Returns the name of the function that is called, after checking it and its arguments."""
         name = self._source(node.func).lower()
         if name not in FUNCTIONS:
             self._refuse(node, f"there is no such function; use {', '.join(FUNCTIONS)}")
@@ -189,6 +195,7 @@ class _Parser:
         return name
 
     def _tag(self, node: ast.Name, compared: bool = False, as_text: bool = False) -> str:
+        """Returns the tag's name without backticks, and records where and how it is mentioned."""
         source = self._source(node)
         name = source.strip("`").strip()
         if not name or not name.isprintable() or len(name) > 256:
@@ -198,6 +205,7 @@ class _Parser:
         return name
 
     def _code(self, node: ast.expr) -> float:
+        """Returns the category code of a quoted text."""
         if not isinstance(node, ast.Constant):
             self._refuse(node, "a tag can be compared with one text, and nothing added to it")
         if isnan(code := category_reading(self._source(node)[1:-1])):
@@ -205,6 +213,10 @@ class _Parser:
         return code
 
     def _blanked(self, token: re.Match[str]) -> str:
+        """Returns a stand-in that Python can parse, as long as the token so that positions agree.
+
+        Raises FormulaError for a stray character, or for two values with no sign between them.
+        """
         source, kind, place = token[0], token.lastgroup, token.start()
         if kind == "other" or (kind == "space" and not place):
             advice = _ADVICE.get(source, f"{source!r} has no meaning here; {_QUOTING}")

@@ -103,6 +103,7 @@ def _scans(cells: Any, blanks: list[bool]) -> pl.Series | None:
 
 
 def _numbers(cells: Any) -> pl.Series:
+    """Converts a pandas column of floats, with null for NaN, and to integers if all are whole."""
     kind = np.float32 if cells.dtype.itemsize <= 4 else np.float64
     column = pl.Series(cells.to_numpy(kind, na_value=np.nan), nan_to_null=True)
     # One blank turns pandas' whole numbers into floats, and the batch 7 must not become 7.0.
@@ -111,6 +112,7 @@ def _numbers(cells: Any) -> pl.Series:
 
 
 def _times(cells: Any) -> pl.Series:
+    """Converts a pandas column of times. It keeps a named zone, and a bare offset becomes UTC."""
     if (zone := cells.dt.tz) is None:
         return pl.Series(cells.to_numpy("datetime64[us]"))
     instants = pl.Series(cells.dt.tz_convert(None).to_numpy("datetime64[us]"))

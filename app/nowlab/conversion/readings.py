@@ -64,6 +64,7 @@ class TextCodes(dict[float, str]):
     """The texts that came with some samples, by code, to be stored with them."""
 
     def reading(self, value: Any) -> float:
+        """Returns a category's reading, and remembers the text if the reading is a text's hash."""
         reading = category_reading(value)
         if is_code(reading):
             self.setdefault(reading, value.strip())

@@ -69,6 +69,7 @@ def readings_of(moment: datetime, zone: ZoneInfo, field: str) -> tuple[int, int]
 
 
 def plausible(instant: int, field: str) -> int:
+    """Returns the instant, but raises if it is before 1971 or over a day ahead of the clock."""
     if OLDEST <= instant <= now() + CLOCK_SLACK:
         return instant
     fault = "before 1971"

@@ -58,7 +58,7 @@ def _not_dots(name: str) -> str:
 
 
 def _under_canonical_names(params: dict[str, Any]) -> dict[str, Any]:
-    """Respells the keys that hold another method's params."""
+    """Gives each key that holds another method's params that method's canonical name."""
     named: dict[str, Any] = {}
     for key, value in params.items():
         if (name := canonical_name(key) if isinstance(value, dict) else key) in named:
@@ -144,9 +144,9 @@ def parse_item(kind: type[Item], item: Any) -> Item:
 
 
 def describe(errors: Any, given: Any = None) -> InvalidError:
-    """Turns pydantic's errors into an InvalidError with a sentence for each.
+    """Turns pydantic's errors into an InvalidError with a sentence for each of the first five.
 
-    Of what was `given`, the sentences repeat only tags' names.
+    `given` is the input that failed. It is used to name a tag in the path, in place of its index.
     """
     field = ".".join(str(part)[:60] for part in errors[0]["loc"])
     return InvalidError("; ".join(_sentence(error, given) for error in errors[:5]), field or None)

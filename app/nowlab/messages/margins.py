@@ -30,7 +30,10 @@ class LabMargin(BaseModel):
     deciding: DecidingResults | None = None
 
     def in_words(self, zone: ZoneInfo) -> str:
-        """Returns what follows "The sensor has", up to the last full stop."""
+        """Words the margin so as to follow "The sensor has", as in "20% less error than...".
+
+        It adds the 90% interval, and names any few results on which the answer hangs.
+        """
         text = f"{_against(self.saved)} the best use of the lab alone, {_USES[self.rival]}"
         if self.interval is None:
             return f"{text}, but on too few results to judge it."
@@ -47,6 +50,7 @@ class LabMargin(BaseModel):
 
 
 def _against(saved: float) -> str:
+    """Words a share of error saved as a comparison, such as "20% less error than"."""
     if abs(saved) < 0.005:
         return "the same error as"
     return f"{_change(saved)} error than" if saved > -1 else f"{1 - saved:.1f} times the error of"

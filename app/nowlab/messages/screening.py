@@ -40,7 +40,10 @@ class Remedy(Message):
 
     @staticmethod
     def joined(remedies: Iterable["Remedy"]) -> "Remedy":
-        """Returns one that does what they all do, but excludes no tag that is no longer read."""
+        """Merges several remedies into one, with their `running` conditions joined by `and`.
+
+        It drops the exclusions of a tag that is removed as an input and that no formula reads.
+        """
         every = list(remedies)
         conditions = list(dict.fromkeys(one.running for one in every if one.running))
         running = " and ".join(f"({one})" if conditions[1:] else one for one in conditions)

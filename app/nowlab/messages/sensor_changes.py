@@ -61,12 +61,19 @@ def _key(tag: str | dict[str, Any]) -> str:
 
 
 def _kept(known: dict[str, Any], former: dict[str, str], tag: Any) -> Any:
+    """Gives an input that is listed as a bare name the settings that it had before.
+
+    `known` has the earlier inputs by key, and `former` the old key of each renamed one.
+    """
     had = known.get(former.get(_key(tag), _key(tag))) if isinstance(tag, str) else None
     return had | {"name": tag} if isinstance(had, dict) else tag
 
 
 def _amended(known: dict[str, Any], former: dict[str, str], changes: dict[str, Any]) -> list[Any]:
-    """Returns the list of inputs after changes by name, which may alter, add or remove one."""
+    """Returns the list of inputs after changes by name, which may alter, add or remove one.
+
+    `known` has the earlier inputs by key, and `former` the old key of each renamed one.
+    """
     tags = dict(known)
     for name, fields in changes.items():
         key = former.get(tag_key(name), tag_key(name))

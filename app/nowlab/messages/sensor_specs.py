@@ -77,10 +77,18 @@ def _with_flows(
     tank: TankSettings | None,
     spelling: Callable[[str], str],
 ) -> tuple[tuple[data.Tag, ...], str | None, data.Tank | None]:
-    """Returns the inputs with any that the flows add, the throughput's name, and the tank."""
+    """Returns the inputs, the name of the input that is the throughput, and the tank.
+
+    Models read the throughput and the tank's inflow and volume as inputs. So an input is added
+    for each of these `flows` that no input gives already.
+    """
     every = list(inputs)
 
     def input_for(name: str, expression: data.Expression, own: bool = False) -> str:
+        """Returns the name of the input with this expression, which is added if it is new.
+
+        With `own` it is always added.
+        """
         for tag in () if own else every:
             if expression == getattr(tag, "formula", tag.name):
                 return tag.name

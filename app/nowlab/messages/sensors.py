@@ -272,7 +272,7 @@ class SensorSettings(Message):
 
     @property
     def all_formulas(self) -> list[Formula]:
-        """Returns those of the inputs and of the other settings."""
+        """Returns the formulas of the inputs, of `running`, and of the throughput and the tank."""
         others = [self.running_formula, *self.flow_formulas.values()]
         return [*self.formulas.values(), *filter(None, others)]
 
@@ -310,7 +310,11 @@ class SensorSettings(Message):
 
     @property
     def standing_keys(self) -> set[str]:
-        """Returns the keys of numeric tags that may rest for long, such as analysers and flags."""
+        """Returns the keys of the tags whose reading may rightly stay the same for long.
+
+        These are read, but are no inputs, no `running` tag, and in formulas only compared by == or
+        !=. Analysers and flags are examples.
+        """
         mentions = [one for formula in self.all_formulas for one in formula.mentions]
         moving = [one.name for one in mentions if not one.compared]
         moving += [one.name for tag in self.input_tags for one in _stored_as(tag)]
@@ -324,7 +328,10 @@ class SensorSettings(Message):
         return {index: one for index, one in every if one != data.Declaration()}
 
     def without_upstream(self) -> Self:
-        """Returns them for what works on readings alone. There may then be no input at all."""
+        """Returns the settings without the inputs that are other sensors' estimates.
+
+        There may then be no input at all.
+        """
         tags = [tag for tag in self.inputs if isinstance(tag, str) or not tag.sensor]
         return self.model_copy(update={"inputs": tags})
 
@@ -468,6 +475,7 @@ def _misuse(tag: TagSettings | None, mention: Mention, is_new_input: bool) -> st
 
 
 def _stored_as(tag: TagSettings) -> Sequence[AssetTag]:
+    """Returns the asset tags that hold an input: a spectrum's channels, or else the tag itself."""
     return _channel_tags(tag.channel_names, tag.hold) if tag.channels else [tag]
 
 
