@@ -35,9 +35,7 @@ class BacktestResult:
 
     @property
     def summary(self) -> Summary:
-        """Returns the figures that `nowlab backtest --json` prints, such as `rmse`
-        and `coverage`.
-        """
+        """Returns the figures that `nowlab backtest --json` prints, such as `rmse`."""
         return self.findings.summary
 
     def plot_trend(self) -> Plot:

@@ -37,7 +37,9 @@ def deploy(
 ) -> SensorView:
     """Makes the sensor on the server, with its data and upstream sensors, and returns it.
 
-    It takes one request. Only results whose order matters follow, a step at a time.
+    Each sensor takes one request. With `wait`, if the order of the lab results shaped the model,
+    those that arrived after `fit`'s history follow a step at a time. A failure deletes what was
+    made. `zone_given` says that the user named a time zone, and `may` what an import may replace.
     """
     transfer = fitted.transfer
     with fitted.copy() as sensor:
@@ -50,13 +52,13 @@ def deploy(
         upstream = {one.name: export(sensor.context, one.name) for one in fitted.upstream}
         until = fitted.history_end + 1 if wait and _order_matters(sensor, own) else LATEST
         [expected] = sensor.predict(sample_items(own.samples[-1])).predictions
-    first = [one for one in own.results if usable_from(_as_result(one)) <= until]
-    rest = [one for one in map(_as_result, own.results) if usable_from(one) > until]
+    sent_at_once = [one for one in own.results if usable_from(_as_result(one)) <= until]
+    sent_in_steps = [one for one in map(_as_result, own.results) if usable_from(one) > until]
     settings = own.settings.model_dump(mode="json")
     served = {one: found for one in upstream if (found := client.find_sensor(one))}
     if upstream:
-        theirs = next((one.asset for one in served.values()), None)
-        settings["asset"] = fitted.keywords.outline.asset or theirs or name
+        upstream_asset = next((one.asset for one in served.values()), None)
+        settings["asset"] = fitted.keywords.outline.asset or upstream_asset or name
     if settings["asset"] and not zone_given and (served or not upstream):
         del settings["timezone"]  # it takes its asset's
     with ExitStack() as undo:
@@ -74,13 +76,13 @@ def deploy(
             name,
             settings,
             own.samples,
-            _lab_frame(first),
+            _lab_frame(sent_at_once),
             extras=extras,
             source_files=source_files,
             **may.model_dump(),
         )
         undo.callback(_take_back, client, made, extras)
-        for labels in _in_steps(rest, own.samples["time"]):
+        for labels in _in_steps(sent_in_steps, own.samples["time"]):
             client.wait_for_jobs(name)
             require_all(client.label_batch(name, labels).rejected)
         undo.pop_all()
@@ -96,9 +98,7 @@ def deploy(
 def _extras(
     name: str, own: Export, transfer: TrainRequest | None, source: Export | None
 ) -> tuple[SensorExtras, bytes]:
-    """Returns a new sensor's exclusions, faults and transfer, and the bytes of its
-    source's files.
-    """
+    """Returns a new sensor's exclusions, faults and transfer, and its source's files as bytes."""
     periods = [one.model_dump(include=set(ExclusionRequest.model_fields)) for one in own.exclusions]
     extras = SensorExtras.model_validate({"exclusions": periods, "faults": own.faults})
     if transfer:
@@ -117,7 +117,10 @@ def _extras(
 
 
 def _order_matters(sensor: ScratchSensor, own: Export) -> bool:
-    """Says whether all results at once would give another model than they did step by step."""
+    """Says whether all results at once would give another model than they did step by step.
+
+    That is so if only the bias adapts, or if the gate has rejected a retuned version.
+    """
     with sensor.context.database.read() as connection:
         done = audit.counts_of(connection, NAME, EARLIEST, LATEST, WORKER)
     return own.settings.adapt == "bias" or "model.rejected" in done

@@ -104,7 +104,10 @@ def _read(
 
 
 def _require_model(sensor: ScratchSensor, keywords: Keywords, in_lab: int) -> None:
-    """Raises with the reason if no model was trained, where a service would wait for more data."""
+    """Raises with the reason if no model was trained, where a service would wait for more data.
+
+    `in_lab` counts the results that had not arrived by the history's last row.
+    """
     context, method = sensor.context, METHODS[keywords.outline.method]
     with context.database.read() as connection:
         models = current_models(context, connection, context.sensor(connection, NAME))

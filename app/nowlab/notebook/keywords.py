@@ -143,9 +143,7 @@ def _settings(given: Mapping[str, Any], others: Sequence[str]) -> dict[str, Any]
 def _require_known(
     given: Iterable[str], kind: type[BaseModel], what: str, others: Sequence[str] = ()
 ) -> None:
-    """Refuses a name that is no field of `kind` and not among `others`, and
-    suggests a close one.
-    """
+    """Refuses a name that is no field of `kind` and not among `others`. It suggests a close one."""
     known = [*kind.model_fields, *others]
     for name in (name for name in given if name not in known):
         if kind is not FileQuery and name in FileQuery.model_fields:

@@ -34,9 +34,10 @@ def read_later(
     samples_needed: bool,
     before: Fitted | None = None,
 ) -> FileData:
-    """Reads a later frame's samples and results for the sensor.
+    """Reads a later frame's samples, and the lab results in it or in `results`, for the sensor.
 
-    The results are in their order of arrival, with those that were pending `before`.
+    With `samples_needed`, a frame of lab results alone is refused. `before` is the fitted state,
+    if any: the results that were still in the lab then are added, and all are sorted by arrival.
     """
     context = sensor.context
     with context.database.read() as connection:
@@ -84,7 +85,11 @@ def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None)
 
 
 def logging_of(load: FileData, before: Logging | None = None) -> Logging:
-    """Returns the repeated result and the categories' values that stand at the end of a frame."""
+    """Returns what the next frame must carry on from the end of this one.
+
+    That is the newest lab result, if frames repeat each result until the next, and the last
+    value of each category that is logged only when it changes.
+    """
     before, table = before or Logging(), load.table
     repeated = before.repeated_result
     if repeated or load.skipped["held lab value"]:
@@ -135,9 +140,9 @@ def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
 
 
 def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
-    """Refuses a frame that begins in autumn's repeated hour without saying in which pass.
+    """Refuses a frame that begins in the hour that repeats as clocks go back, if it is ambiguous.
 
-    New rows that were read as the first pass would replace it.
+    Rows of the second such hour would be read as the first, and replace the stored samples.
     """
     if not len(times) or times[0] > before.last_sample:
         return
@@ -153,8 +158,9 @@ def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
 
 
 def _with_standing(load: FileData, logging: Logging) -> FileData:
-    """Fills in each category that is logged on change with its last value, until
-    the frame has one.
+    """Fills a frame's first rows with the value that each category had in the frame before.
+
+    It applies to categories that are logged only on change, up to their first entry in the frame.
     """
     table = load.table
     values, categories = table.values.copy(), dict(table.categories)

@@ -21,8 +21,9 @@ def by_row(
 ) -> Frame:
     """Returns one row of answers for each of the caller's rows, or for each from `start` on.
 
-    `frame` is `given` as Polars has it, and `answers` are for the last so many of `load.rows`.
-    Where the reader made its rows of several, as in a long frame, there is one for each sample.
+    `given` is the caller's frame, and `frame` the same in Polars. `answers` belong to the last
+    `len(answers)` of `load.rows`. A row that got no answer has the status `bad`. If the reader
+    merged several rows into each sample, as in a long frame, there is one row for each sample.
     """
     table = load.table
     if table.lines is None:

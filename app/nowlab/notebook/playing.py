@@ -45,9 +45,14 @@ class _Recorder:
 def predict(
     fitted: Fitted, frame: pl.DataFrame, results: pl.DataFrame | None
 ) -> tuple[FileData, pl.DataFrame]:
-    """Returns the frame as it was read, and a table with one answer for each of its samples."""
+    """Returns the frame as it was read, and a table with one answer for each of its samples.
+
+    Rows no later than the sensor's last sample are answered by a second copy, and marked in-sample.
+    """
     with fitted.copy() as sensor:
-        load = read_later(sensor, fitted.keywords, frame, results, True, fitted)
+        load = read_later(
+            sensor, fitted.keywords, frame, results, samples_needed=True, before=fitted
+        )
         past, new, _ = _parts(fitted, load)
         if len(new.rows):
             _catch_up(sensor, past)
@@ -74,13 +79,14 @@ def no_answers(fitted: Fitted) -> pl.DataFrame:
 def update(
     fitted: Fitted, frame: pl.DataFrame | None, results: pl.DataFrame | None, faults: list[Any]
 ) -> Fitted:
+    """Plays new samples, lab results and fault labels to a copy, and returns the copy's state."""
     keywords = fitted.keywords
     if frame is None and results is not None:
         frame, results = results, None
         keywords = keywords.for_lab_frame()
     with fitted.copy() as sensor:
         if frame is not None:
-            load = read_later(sensor, keywords, frame, results, False, fitted)
+            load = read_later(sensor, keywords, frame, results, samples_needed=False, before=fitted)
             past, new, pending = _parts(fitted, load)
             _catch_up(sensor, past)
             if keywords.classifies:
@@ -96,7 +102,10 @@ def update(
 
 
 def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[FileResult, ...]]:
-    """Splits data into what the sensor has seen, what is new, and results still in the lab."""
+    """Splits data at the sensor's last sample into (past, new, pending).
+
+    `pending` are the lab results that have not arrived by the newest sample.
+    """
     last = fitted.last_sample
     end = int(load.table.times[load.rows].max(initial=last))
     past, new = split(load, last + 1)
@@ -148,6 +157,7 @@ def _diagnoses(sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
 
 
 def _in_sample(answers: pl.DataFrame) -> pl.DataFrame:
+    """Adds the reason `in_sample` to each answer, and lowers `good` to `uncertain`."""
     return answers.with_columns(
         pl.col("status").replace("good", "uncertain"),
         reasons=(f"{IN_SAMPLE}, " + pl.col("reasons")).str.strip_suffix(", "),

@@ -195,23 +195,20 @@ class SoftSensor:
             return self._own_kind(list_serving(sensor.context, NAME, None).to_polars())
 
     def gains(self) -> Frame:
-        """Returns each input's steady-state gain with its 90% interval, and its
-        delays in seconds.
-        """
+        """Returns each input's steady-state gain with its 90% interval, and delays in seconds."""
         with guarded():
             return self._own_kind(self._gains().to_polars())
 
     def what_if(self, changes: Mapping[str, float]) -> Frame:
-        """Returns the estimate at times `after` these steps from the last sample,
-        and without them.
+        """Returns the estimate's course after steps in the inputs, as in `{"TI101": 0.5}`.
+
+        It starts from the last sample. `after` is in seconds, and `unchanged` is without the steps.
         """
         with guarded():
             return self._own_kind(self._what_if(changes).to_polars())
 
     def plot_trend(self, later: Frame, results: Frame | None = None) -> Plot:
-        """Plots the estimates of `predict` with their interval and status, and the
-        lab's results.
-        """
+        """Plots the estimates of `predict` with their interval and status, and the lab results."""
         with guarded():
             if self._given.classifies:
                 raise ConflictError("This sensor only diagnoses; it estimates nothing.")
