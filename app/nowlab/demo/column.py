@@ -55,9 +55,9 @@ class DistillationColumn:
     def step(
         self, high_rate: bool, faulty: bool, grade: str, set_reflux: float | None = None
     ) -> ColumnState:
-        """Simulates one sample.
+        """Simulates one sample, in the high-rate mode or not, and with or without the fault.
 
-        Unless a controller sets the reflux, it wanders as the other flows do.
+        Unless a controller gives `set_reflux`, the reflux wanders as the other flows do.
         """
         self._steps += 1
         self._mode += (high_rate - self._mode) / 15

@@ -181,6 +181,7 @@ class Simulator:
         self._controller = PiController(PENTANE_LOOP, self._reflux)
 
     def _is_faulty(self) -> bool:
+        """Returns whether a fault is on: at PAST_FAULTS in the history, then on a cycle."""
         if self._live_since is None:
             age = self._second - self._began
             return any(start <= age < start + FAULT_LENGTH for start in PAST_FAULTS)
@@ -199,6 +200,7 @@ class Simulator:
         ]
 
     def _train(self, served: int) -> None:
+        """Trains the sensors that have begun to serve, `served` seconds into the served history."""
         for config in (one for one in SENSORS if one.serves_since <= served):
             jobs.train_now(self._context.database, config.name)
 

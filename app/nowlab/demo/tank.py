@@ -20,7 +20,10 @@ class ProductTank:
         self._quality: float | None = None
 
     def step(self, feed: float, quality: float) -> tuple[dict[str, float], float]:
-        """Returns its readings, and the true quality of its contents."""
+        """Runs one step of the column's product into the tank.
+
+        Returns the tank's readings, and the true quality of its mixed contents.
+        """
         self._steps += 1
         rundown, hours = _YIELD * feed, SPEED / 3600
         loading = 1 + 0.3 * math.sin(2 * math.pi * self._steps / _LOADING_CYCLE)

@@ -58,6 +58,7 @@ def _entries(entries: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> str:
+    """Words a JSON value for a reader, with no quotes or braces, and yes or no for a boolean."""
     if isinstance(value, dict):
         rest = _entries({key: one for key, one in value.items() if key != "name"})
         return f"{value.get('name', '')} {rest and f'({rest})'}".strip() or "on"

@@ -67,6 +67,7 @@ class _Page:
         return page(title, parts)
 
     def _verdict(self) -> str:
+        """Returns the opening sentences: how it did against the lab, and how long it was good."""
         report, sentences = self._report, []
         times = {one.status: one.seconds for one in report.statuses}
         if report.trend is None:
@@ -158,7 +159,7 @@ class _Page:
         return section("Control chart of the errors", figure + self._signals(found))
 
     def _signals(self, found: LabComparison) -> str:
-        """Words what the control chart shows: errors outside its limits, and a long run."""
+        """Words what the control chart shows: errors outside its limits, and a run of one sign."""
         if (limits := found.limits) is None:
             return paragraph("There are too few results for control limits.", "quiet")
         outside = [point for point in found.points if is_outside(point, limits)]
@@ -224,6 +225,7 @@ class _Page:
         return section("Diagnoses", table(["Class", "Share", "Time"], rows)) if rows else ""
 
     def _gains(self) -> str:
+        """Returns the table of each served version's gains, with the change from first to last."""
         shown = self._report.gains
         if not shown:
             return ""

@@ -69,6 +69,7 @@ def time_ticks(x: Axis, zone: ZoneInfo) -> list[Tick]:
 def grid_and_labels(
     x: Axis, y: Axis, x_ticks: Sequence[Tick], x_title: str, y_title: str
 ) -> Iterator[str]:
+    """Yields the SVG of a plot's grid lines, tick labels and axis titles."""
     for value, label in y.ticks():
         yield f'<path class="grid" d="M{x.start},{y.at(value)}H{x.end}"/>'
         yield text(x.start - 6, y.at(value) + 4, label, "end")

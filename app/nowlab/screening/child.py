@@ -14,7 +14,9 @@ def _screen(order: Order) -> dict[str, Any]:
     if isinstance(order, FileOrder):
         query, subject = order.query, order.query.file_name
         more = {"target": target_settings(query)}
-        found = screen_file(order.history, file_options(order), query, ProgressEvents(), True, more)
+        found = screen_file(
+            order.history, file_options(order), query, ProgressEvents(), plots=True, overrides=more
+        )
     else:
         found, subject = screen_past(order, ProgressEvents()), order.name
     return {"screening": found, "report": render_screening(found, subject)}

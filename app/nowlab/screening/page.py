@@ -23,7 +23,10 @@ _MAIN = "screening/saved.js"
 
 
 def _modules(path: str, found: dict[str, str]) -> dict[str, str]:
-    """Returns the address of a module and of all that it imports, by their paths."""
+    """Adds a script and all that it imports to `found`, as data URLs by path, and returns that.
+
+    Relative imports are rewritten to those paths, so that an import map can resolve them.
+    """
 
     def named(relative: re.Match[str]) -> str:
         other = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative[0]))

@@ -56,7 +56,10 @@ class Remedies:
         )
 
     def _running(self, flaw: Flaw) -> str | None:
-        """Returns the sensor's own condition, with the flaw's added."""
+        """Returns a `running` formula: the sensor's own condition, and each tag above its floor.
+
+        It is None if the flaw has no floors.
+        """
         tests, had = (
             [f"{quoted(tag)} > {floor:g}" for tag, floor in flaw.floors],
             self.settings.running,
@@ -71,7 +74,11 @@ class Remedies:
         return " and ".join(tests) or None
 
     def _moved(self, shift: timedelta) -> dict[str, Any]:
-        """Returns what moves the results. Stored ones get new times, so a retry is harmless."""
+        """Returns the fields of a remedy that shifts the lab results in time.
+
+        For a file that is a reading option. Stored results get corrections with absolute times, so
+        that applying the remedy twice is harmless.
+        """
         if self.stored is None:
             return {"result_shift": self.shifted + shift}
         delay = self.settings.lab_delay
@@ -89,6 +96,7 @@ class Remedies:
 
 
 def _inputs(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
+    """Returns changes to the inputs that drop the flaw's tags and, if it says so, add their sum."""
     changes: dict[str, dict[str, Any] | None] = dict.fromkeys(flaw.dropped)
     if flaw.summed:
         name = "+".join(flaw.dropped)[:LONGEST_NAME]

@@ -64,6 +64,10 @@ def _screen(
     progress: Progress | None,
     plots: bool,
 ) -> ScreeningView:
+    """Screens a sensor's own tags and its lab results outside the excluded `periods`.
+
+    `confirmed` has the ids of the results that a person has confirmed.
+    """
     upstream, settings = ", ".join(settings.upstream.values()), settings.without_upstream()
     if not settings.inputs:
         raise InvalidError(f"This sensor reads no tag itself. Screen {upstream}.", "inputs")

@@ -56,6 +56,7 @@ def plots_of(
 
 
 def _bucket_starts(times: Floats, size: int, found: Screened) -> Ints:
+    """Returns each bucket's first row: every `size` rows, and closer around the gravest flaws."""
     ends = times.searchsorted([end for flaw in found.flaws[:DETAILED] for end in flaw.span or ()])
     finer = (ends[:, None] + AROUND).clip(0, len(times) - 1)
     return np.union1d(np.r_[np.arange(0, len(times), size), len(times) - 1], finer)

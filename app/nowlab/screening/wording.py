@@ -10,13 +10,13 @@ from nowlab.messages.screening import Remedy, ScreeningFinding
 
 
 def when(finding: ScreeningFinding, zone: ZoneInfo) -> str:
-    """Returns its time in the plant's zone, or nothing if it has none."""
+    """Returns a finding's time or period in the plant's zone, or "" if it has none."""
     ends = filter(None, dict.fromkeys([finding.start, finding.end]))
     return " to ".join(f"{one.astimezone(zone):%Y-%m-%d %H:%M}" for one in ends)
 
 
 def as_options(remedy: Remedy) -> list[str]:
-    """Returns the options of `nowlab backtest` that apply it, each quoted for a shell."""
+    """Returns the options of `nowlab backtest` that apply a remedy, each quoted for a shell."""
     options = [("--running", remedy.running)] if remedy.running else []
     if remedy.inputs:
         options.append(("--settings", json.dumps({"inputs": remedy.inputs}, ensure_ascii=False)))
@@ -28,6 +28,6 @@ def as_options(remedy: Remedy) -> list[str]:
 
 
 def exclusion_text(period: ExclusionRequest) -> str:
-    """Returns it as START/END, or START/END/TAG."""
+    """Returns an exclusion as START/END, or START/END/TAG."""
     ends = (one.isoformat().replace("+00:00", "Z") for one in (period.start, period.end))
     return "/".join(filter(None, [*ends, period.tag]))

@@ -39,6 +39,7 @@ def raise_open_file_limit() -> None:
 
 
 def _room() -> int:
+    """Returns how many connections may be open, given the limit on open files."""
     files = -1 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if files < 0:  # no limit
         return MAX_CONNECTIONS
@@ -54,6 +55,11 @@ class _OpenConnections:
         self.resting: OrderedDict[LimitedProtocol, None] = OrderedDict()
 
     def admit(self, connection: "LimitedProtocol", socket: asyncio.Transport) -> None:
+        """Adds a connection, and first drops the oldest idle ones if there is no room.
+
+        Those that rest between requests go first, unless those that have not yet sent a request
+        fill more than NEWCOMERS_SHARE of the room. A busy connection is never dropped.
+        """
         room = _room()
         while len(self.sockets) >= room and (self.newcomers or self.resting):
             crowded = len(self.newcomers) > NEWCOMERS_SHARE * room or not self.resting
@@ -118,7 +124,7 @@ class LimitedProtocol(H11Protocol):
     def connection_made(self, transport: Any) -> None:
         """Admits a new connection, and starts the clock for its first request.
 
-        Admits a connection. With TLS it is called for the socket, then the secured stream.
+        With TLS it is called twice: for the socket, and then for the secured stream.
         """
         if not self._accepted:
             self._accepted = True
@@ -157,6 +163,7 @@ class LimitedProtocol(H11Protocol):
         super().on_response_complete()
 
     def pause_writing(self) -> None:
+        """Counts a client that does not read its answer as idle, so that it may be dropped."""
         self._unread = True
         _open.note_resting(self)
         super().pause_writing()

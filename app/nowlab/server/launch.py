@@ -102,6 +102,7 @@ def api_process() -> "FastAPI":
 
 
 def _end_with_parent(settings: Settings) -> None:
+    """Waits for the parent of several API processes to die, then cleans up and ends this one."""
     parent = multiprocessing.parent_process()
     if parent is not None and settings.metrics_dir is not None:
         parent.join()

@@ -108,7 +108,10 @@ class Worker:
         self._leave()
 
     def dispatch(self) -> None:
-        """Queues a job for each due sensor. One that has no model at all goes first."""
+        """Queues a job for each sensor that needs training. One with no serving model goes first.
+
+        It also renews the leases of the jobs that still wait in the queue.
+        """
         if time.monotonic() - self._renewed > jobs.RENEW_SECONDS:
             if waiting := [task.id for task in (*self.queue.scheduled(), *self.queue.pending())]:
                 jobs.renew(self._database, waiting)
@@ -150,6 +153,10 @@ class Worker:
             workers.leave(connection, self._name)
 
     def _run_task(self, task: Any) -> None:
+        """Runs one sensor's training job, or postpones it while lab results are still coming in.
+
+        A job that crashes on its last retry is given up.
+        """
         name, sensor_id, revision, postponed = task.args
         job = TrainingJob(name, sensor_id, task.id)
         try:
