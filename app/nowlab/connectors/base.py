@@ -61,6 +61,7 @@ class Connector(ABC):
         """Tries its server, and yields what it would read and write. It changes nothing."""
 
     async def run(self) -> None:
+        """Runs sessions for ever. The pause between them doubles, until one lasts a while."""
         delay = FIRST_RETRY_SECONDS
         while True:
             began = time.monotonic()
@@ -74,6 +75,7 @@ class Connector(ABC):
             delay = min(2 * delay, LAST_RETRY_SECONDS)
 
     def on_election(self, won: bool) -> None:
+        """Logs that this replica has become the leader or, if it has not `won`, a standby."""
         role = "runs this connector" if won else "stands by; another runs this connector"
         message = f"Replica {self.election.replica} {role}."
         self.note("connector.elected" if won else "connector.standby", None, message)
@@ -86,7 +88,7 @@ class Connector(ABC):
         self.ingest.incidents.note(self.label, action, sensor, message, **detail)
 
     def note_for(self, sensors: Collection[str], action: str, message: str, **detail: Any) -> None:
-        """Record it for each of the sensors or, with none, for admins."""
+        """Records an incident for each of the sensors or, with none, once for admins."""
         names: list[str | None] = [*sorted(sensors)]
         for sensor in names or [None]:
             self.note(action, sensor, message, **detail)
@@ -95,7 +97,7 @@ class Connector(ABC):
         self.note_for(self.served, action, message, **detail)
 
     def close_gap(self) -> None:
-        """After reconnecting, record how long the connection was down."""
+        """Marks the connector as working, and logs any outage since `open_gap` with its times."""
         self.health.failing = False
         if self._gap is not None:
             (began, cause), self._gap = self._gap, None
@@ -117,7 +119,7 @@ class Connector(ABC):
         return {name: no_output(name, code, message) for name in self.served}
 
     def open_gap(self, cause: str) -> None:
-        """Records that it does not work, until `close_gap`."""
+        """Marks the connector as failing and logs the cause. The outage lasts until `close_gap`."""
         self._gap = self._gap or (now(), cause)
         self.health.failing = True
         self.health.count("failures")
@@ -137,12 +139,17 @@ class ExclusiveConnector(Connector):
             await self.lead()
 
     def on_election(self, won: bool) -> None:
+        """Logs the election's result, and ends any recorded outage if another replica leads.
+
+        A standby never connects, so nothing else would stop it from counting as failing.
+        """
         super().on_election(won)
         if not won:
             self.close_gap()
 
 
 def explain(error: Exception) -> str:
+    """Words an error that ended a session or a check, for the log and the user."""
     if refusal := tls_failure(error, "ca_file"):
         return refusal
     if isinstance(error, SourceError):

@@ -21,6 +21,7 @@ FRESH_INTERVALS = 3
 
 
 def _file(path: Path, info: ValidationInfo) -> Path:
+    """Returns the path, taken relative to the settings file's folder. The file must exist."""
     found = Path((info.context or {}).get("folder", ""), path)
     if not found.is_file():
         raise ValueError(f"there is no file {found}")
@@ -28,6 +29,7 @@ def _file(path: Path, info: ValidationInfo) -> Path:
 
 
 def _secret(given: Any, info: ValidationInfo) -> Any:
+    """Returns a secret that is given as text, as {env = "NAME"} or as {file = "PATH"}."""
     match given:
         case {"env": str(name), **others} if not others:
             if not os.environ.get(name):
@@ -41,7 +43,7 @@ def _secret(given: Any, info: ValidationInfo) -> Any:
 
 
 def listed(tables: Any) -> Any:
-    """Returns a list for [table] as for [[table]]."""
+    """Wraps a single TOML [table] in a list, so that it reads as [[table]] does."""
     return [tables] if isinstance(tables, dict) else tables
 
 
@@ -78,6 +80,7 @@ class ConnectorSettings(Message):
 
     @property
     def fresh_for(self) -> timedelta:
+        """Returns how old a reading or an estimate may get: `max_age`, or a few intervals."""
         return self.max_age or FRESH_INTERVALS * self.interval
 
     @model_validator(mode="after")

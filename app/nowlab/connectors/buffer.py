@@ -19,7 +19,7 @@ class SampleBuffer:
         return self._size
 
     def add(self, sample: list[TagEvent]) -> int:
-        """Returns how many readings were dropped to make room."""
+        """Queues a sample, and returns how many old readings were dropped to make room."""
         self._samples.append(sample)
         self._size += len(sample)
         dropped = 0

@@ -39,10 +39,12 @@ class LeaderElection:
 
     @property
     def lease_fresh(self) -> bool:
+        """Says whether the lease was renewed so lately that the leader may go on working."""
         return time.monotonic() < self._renewed + FRESH_FOR * self._seconds
 
     @property
     def lease_valid(self) -> bool:
+        """Says whether the lease is surely still this replica's, so that it may write outputs."""
         return time.monotonic() < self._renewed + VALID_FOR * self._seconds
 
     async def decided(self) -> None:
@@ -79,6 +81,7 @@ class LeaderElection:
                 await self._executor.run(self._release)
 
     async def _campaign(self) -> None:
+        """Acquires or renews the lease at intervals, and reports each change of the result."""
         while True:
             asked = time.monotonic()
             with suppress(StorageUnavailableError):

@@ -37,7 +37,7 @@ class ConnectorHealth:
         self._error = printable, now()
 
     def news(self, file: str, present: int) -> ConnectorState:
-        """Returns what has happened since the last report."""
+        """Returns the present state, with the error and counts since the last report."""
         working: Activity = "running" if self.election.is_leader else "starting"
         state: Activity = "failing" if self.failing else working
         with self._lock:
@@ -48,6 +48,7 @@ class ConnectorHealth:
         )
 
     def reported(self, news: ConnectorState) -> None:
+        """Clears the counts and the error that `news` has stored, and keeps any that came since."""
         with self._lock:
             self._counts.subtract(news.counts)
         if self._error == (news.last_error, news.last_error_at):
@@ -74,6 +75,7 @@ class HealthReporter:
         self._report(stopping=True)
 
     def _report(self, stopping: bool = False) -> None:
+        """Stores the state of each connector that this replica leads, or that has no leader."""
         with self._reporting:
             with self._database.write() as connection:
                 present, taken = leases.shared_now(connection), leases.list_taken(connection)

@@ -92,6 +92,7 @@ class MqttConnector(ExclusiveConnector):
             await pause(POLL_SECONDS)
 
     async def _publish_status(self, broker: BrokerClient) -> None:
+        """Publishes "online" at intervals, and remembers when each recent status was sent."""
         while True:
             status, sent = self._status("online", time=to_iso(now())), time.monotonic()
             recent = {old: at for old, at in self._statuses.items() if at > sent - FRESH_SECONDS}
@@ -100,6 +101,7 @@ class MqttConnector(ExclusiveConnector):
             await pause(STATUS_SECONDS)
 
     async def _publish_current(self, broker: BrokerClient) -> None:
+        """Publishes each sensor's current estimate once an interval."""
         while True:
             outputs = await self.outputs(self._settings.sensors)
             self.served = set(outputs)
@@ -108,6 +110,10 @@ class MqttConnector(ExclusiveConnector):
             await pause(self.interval)
 
     async def _receive(self, broker: BrokerClient) -> None:
+        """Handles each message, and only then acknowledges it.
+
+        When a status of ours comes back, all that the broker had queued before it has been read.
+        """
         async for message in broker.messages:
             if message.topic.value == self._status_topic:
                 self._caught_up_to = self._statuses.get(message.payload, self._caught_up_to)
@@ -117,7 +123,10 @@ class MqttConnector(ExclusiveConnector):
             await pause(0)
 
     def _classify(self, message: aiomqtt.Message) -> InboundMessage | None:
-        """Classify a message by topic. None for one to ignore, such as our own output."""
+        """Returns a message with the kind and sensor that its topic gives, or None to ignore it.
+
+        It is `fresh` if it is not retained and follows a status that we sent within FRESH_SECONDS.
+        """
         if not message.payload:  # it clears a retained message
             return None
         fresh = not message.retain and time.monotonic() - self._caught_up_to < FRESH_SECONDS
@@ -137,6 +146,10 @@ class MqttConnector(ExclusiveConnector):
     async def _handle(
         self, broker: BrokerClient, message: aiomqtt.Message, inbound: InboundMessage
     ) -> None:
+        """Stores a message's contents, and publishes its estimates and any problems.
+
+        A database outage is raised, not published, so that the broker sends the message again.
+        """
         try:
             outcome = await self.work.run(
                 mqtt_messages.handle_message, self.ingest, self._settings, inbound
@@ -158,6 +171,7 @@ class MqttConnector(ExclusiveConnector):
     async def _refuse(
         self, broker: BrokerClient, topic: str, sensor: str | None, problems: list[str]
     ) -> None:
+        """Logs a message's first problem, and publishes its problems on the topic `refused`."""
         known = sensor if sensor in self.served else None
         self.note("connector.refused", known, f"{topic}: {problems[0]}", about="")
         refusal = {"topic": topic, "problems": problems[:MAX_PROBLEMS]}

@@ -94,13 +94,14 @@ def _items(body: Any, key: str, sensor: str) -> list[Any]:
     return body
 
 
-def _time_of(inbound: InboundMessage, zone: ZoneInfo, among: int, item: Item) -> int:
+def _time_of(inbound: InboundMessage, zone: ZoneInfo, item_count: int, item: Item) -> int:
+    """Returns a sample's time. The sole item of a fresh message may have none, and gets now."""
     time = parse_item(Sample, {"time": item.get("time"), "values": {}}).time
     if time is not None:
         return instant_of(time, zone, "time")
-    if among > 1 or not inbound.fresh:
+    if item_count > 1 or not inbound.fresh:
         raise InvalidError(
-            "In a list, each sample needs a time." if among > 1 else _NO_TIME, "time"
+            "In a list, each sample needs a time." if item_count > 1 else _NO_TIME, "time"
         )
     return now()
 
@@ -118,6 +119,7 @@ def _read_sample(sensor: str, index: int, item: Item, time: int) -> list[TagEven
 def _handle_events(
     ingest: EventIngest, settings: MqttSettings, inbound: InboundMessage, delivery: Delivery
 ) -> MessageOutcome:
+    """Stores a delivery's tag events, and returns the estimates and the items' problems."""
     if inbound.retained:  # it comes with every new session, and is no news of its tags
         delivery = replace(delivery, undated=[])
     report = ingest.take(settings.label, settings.sensors, delivery)
@@ -130,7 +132,10 @@ def _handle_events(
 def _handle_batch_samples(
     ingest: EventIngest, settings: MqttSettings, inbound: InboundMessage, items: list[Any]
 ) -> MessageOutcome:
-    """Store a batch sensor's samples unaligned: no value may be held from batch to batch."""
+    """Stores a batch sensor's samples as they came, and estimates for them.
+
+    They are not merged as tag events are, which could carry a value into the next batch.
+    """
     if not inbound.fresh and any(isinstance(one, dict) and not one.get("time") for one in items):
         raise InvalidError(_NO_TIME, "time")
     request = parse_item(PredictRequest, {"sensor": inbound.sensor, "samples": items})

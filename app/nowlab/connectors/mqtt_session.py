@@ -74,7 +74,7 @@ class BrokerClient(aiomqtt.Client):
         return problems
 
     def require_room(self) -> None:
-        """Raises if a message has found no room."""
+        """Raises if a message was dropped because the inbox was full."""
         if self.overflow:
             raise OverflowError("messages come faster than they can be taken")
 
@@ -85,7 +85,10 @@ class BrokerClient(aiomqtt.Client):
 async def try_topics(
     settings: BrokerSettings, tls: ssl.SSLContext | None, topics: list[str]
 ) -> AsyncIterator[CheckLine]:
-    """Subscribes in a session of its own, so that a running connector keeps its messages."""
+    """Yields whether the broker lets us subscribe to each topic.
+
+    It uses a session of its own, so that a running connector keeps its messages.
+    """
     async with BrokerClient(settings, tls, f"nowlab-check-{secrets.token_hex(4)}") as broker:
         for topic in topics:
             refusals = await broker.subscribe_to([topic])

@@ -33,7 +33,10 @@ class Lookout:
         self._lock = threading.Lock()
 
     def look(self, context: ServiceContext, max_age: float) -> tuple[SiteSurvey, float]:
-        """Returns a recent survey, and when it was taken."""
+        """Returns a survey of the site's troubles, and its monotonic time.
+
+        The last one is reused for `max_age` seconds, or IDLE_SHARE times its CPU time if longer.
+        """
         with self._lock:
             if time.monotonic() - self._taken > max(max_age, IDLE_SHARE * self._cost):
                 began = time.thread_time()
@@ -69,6 +72,7 @@ class Notifier(ExclusiveConnector):
         yield CheckLine("Its server was not tried. To send a message, run nowlab connectors test.")
 
     async def _watch(self) -> None:
+        """Surveys the site about once an interval, and updates this receiver's list of troubles."""
         context, last = self.ingest.context, math.inf
         while True:
             found, taken = await self.work.run(self._lookout.look, context, self.interval / 2)
@@ -82,6 +86,7 @@ class Notifier(ExclusiveConnector):
             await pause(self.interval * random.uniform(0.5, 1.5))
 
     async def _deliver(self) -> None:
+        """Sends the outbox's messages after each survey, with growing pauses while that fails."""
         delay = self.interval
         while True:
             await self._looked.wait()

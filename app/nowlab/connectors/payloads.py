@@ -68,9 +68,10 @@ def deliver(
     read: Callable[[int, Item, int], list[TagEvent]],
     sent: int = 0,
 ) -> Delivery:
-    """Parse each item. An invalid one is rejected without affecting the others.
+    """Parses a payload's items into tag events. An invalid item is rejected, and the rest stay.
 
-    One whose time is unusable is still read, with the payload's time `sent`, for its tags' sake.
+    `time_of` gives an item's time, and `read` its events. An item with an unusable time is
+    rejected too, but its events go into `undated`, stamped with the payload's time `sent`.
     """
     if len(items) > MAX_ITEMS:
         raise TooLargeError(f"A body may hold {MAX_ITEMS} items. Send smaller batches.", "body")
@@ -94,6 +95,7 @@ def deliver(
 
 
 def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -> list[TagEvent]:
+    """Returns a tag event for each value of a Telegraf metric. One bad quality spoils them all."""
     fields, tags = _object(metric.get("fields"), "fields"), _object(metric.get("tags", {}), "tags")
     if len(fields) > MAX_EVENTS or len(tags) > MAX_BATCH:
         raise InvalidError("The metric has too many fields or tags. Split it.", "fields")
@@ -103,7 +105,7 @@ def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -
         for key, flag in (*fields.items(), *tags.items())
         if tag_key(key) == "quality"
     ]
-    good, remark = next((one for one in qualities if not one[0]), (True, None))
+    good, remark = next((verdict for verdict in qualities if not verdict[0]), (True, None))
     (origin, labels), prefixes = _sender(measurement, tags), tuple(options.prefix)
     return [
         TagEvent(
@@ -123,7 +125,11 @@ def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -
 def _named_values(
     measurement: str, fields: dict[str, Any], node: Any
 ) -> list[tuple[list[str], Any]]:
-    """Yields each value of a Telegraf metric, with the tag names that it may stand for."""
+    """Returns each value of a Telegraf metric, with the tag names that it may stand for.
+
+    Those are the field's key, MEASUREMENT.KEY, the measurement for a field called `value`, and
+    the OPC UA `node` if the metric has only one value.
+    """
     values = {key: value for key, value in fields.items() if tag_key(key) not in _NOT_READINGS}
     nodes = [node] if isinstance(node, str) and len(values) <= 1 else []
     if not values:  # Telegraf leaves out a value that is null or NaN

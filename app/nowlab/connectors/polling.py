@@ -49,7 +49,7 @@ class PollingConnector(ExclusiveConnector):
         self.result_pollers = {one.name: ResultPoller(self.ingest.context, one) for one in results}
 
     def other_jobs(self) -> list[Coroutine[Any, Any, None]]:
-        """Returns what else the leader does."""
+        """Returns the jobs that a subclass's leader runs beside the polls, such as writing."""
         return []
 
     async def lead(self) -> None:
@@ -58,25 +58,31 @@ class PollingConnector(ExclusiveConnector):
         await run_until_one_ends(*jobs, *self.other_jobs())
 
     def register(self) -> None:
-        """Makes its sources known, so that history can be asked of them."""
+        """Lists this connector's sources in the database, so that users can fetch from them."""
         with self.ingest.context.database.write() as connection:
             source_places.register(connection, self.label, "readings", self.pollers.keys())
             source_places.register(connection, self.label, "results", self.result_pollers.keys())
 
     async def _follow_readings(self) -> None:
-        due, fetching = 0.0, False
+        """Polls each source of readings once an interval, and fetches history between polls."""
+        next_poll, fetching = 0.0, False
         while True:
-            if time.time() >= due or due > time.time() + self.interval:  # or the clock went back
-                due, self._resting = self._next_tick(), set()
+            if (
+                time.time() >= next_poll or next_poll > time.time() + self.interval
+            ):  # or the clock went back
+                next_poll, self._resting = self._next_tick(), set()
                 for name, poller in self.pollers.items():
                     await self._attempt("readings", name, None, poller.poll)
-            fetched, fetching = fetching, await self._fetch_a_piece()
-            if fetched and not fetching and not self._resting:
-                due = 0.0  # an asset may have waited for it
-            await pause(0 if fetching else min(IDLE_SECONDS, due - time.time()))
+            was_fetching, fetching = fetching, await self._fetch_a_piece()
+            if was_fetching and not fetching and not self._resting:
+                next_poll = 0.0  # an asset may have waited for it
+            await pause(0 if fetching else min(IDLE_SECONDS, next_poll - time.time()))
 
     async def _fetch_a_piece(self) -> bool:
-        """Returns whether there was one. A fetch that has failed waits for the next poll."""
+        """Imports the next piece of a running fetch of history, and returns whether there was one.
+
+        A source that has failed since the last poll began is skipped.
+        """
         for name, fetcher in self.fetchers.items():
             if name not in self._resting and await self._attempt(
                 "readings", name, None, fetcher.step
@@ -86,11 +92,11 @@ class PollingConnector(ExclusiveConnector):
 
     async def _follow_results(self) -> None:
         while True:
-            due = self._next_tick()
+            next_poll = self._next_tick()
             for source in self._results:
                 poller = self.result_pollers[source.name]
                 await self._attempt("results", source.name, source.sensor, poller.poll)
-            await pause(min(due - time.time(), self.interval))
+            await pause(min(next_poll - time.time(), self.interval))
 
     def _next_tick(self) -> float:
         return (math.floor(time.time() / self.interval) + 1) * self.interval
@@ -98,7 +104,11 @@ class PollingConnector(ExclusiveConnector):
     async def _attempt(
         self, kind: str, name: str, sensor: str | None, read: Callable[[], Taken | None]
     ) -> bool:
-        """Returns whether something was read. Only a server that is away ends the session."""
+        """Calls `read` for the source `name`, records the outcome, and returns whether it read.
+
+        `kind` is "readings" or "results". Problems are logged for `sensor`, or else for all.
+        A source's error is only recorded, unless its server is unreachable: that ends the session.
+        """
 
         def in_turn() -> Taken | None:
             with self._turns[kind]:

@@ -33,6 +33,7 @@ def is_good(quality: Any, codes: QualityCodes | None) -> bool:
 
 
 def _is_good_code(code: int, codes: QualityCodes | None) -> bool:
+    """Returns whether a numeric quality is good in the protocol `codes`, which must be named."""
     if codes is None:
         message = (
             f"Quality {code} could mean good or bad; "

@@ -21,6 +21,7 @@ class DeliveryError(Exception):
 
 class Receiver:
     def __init__(self, settings: NotifySettings) -> None:
+        """Sets up Apprise for the URL, and a pattern that masks the URL's parts in errors."""
         url = settings.url.get_secret_value().strip()
         # Both quote addresses in their warnings, and a token may be any part of one.
         for library in ("apprise", "urllib3"):
@@ -46,7 +47,10 @@ class Receiver:
         self._secrets = re.compile(rf"(?<![^\W_])(?:{secrets or '://'})(?![^\W_])", re.IGNORECASE)
 
     def send(self, letter: Letter) -> str | None:
-        """Returns why some of its recipients were not reached. Raises if none was."""
+        """Sends a letter. Returns None if all recipients got it, or else why some did not.
+
+        Raises DeliveryError if none did.
+        """
         result = self._apprise.notify(
             letter.body,
             letter.title,

@@ -49,7 +49,10 @@ def prepare(path: Path) -> list[ConnectorFactory]:
 def run(
     factories: list[ConnectorFactory], database: Database, stop: threading.Event, file: str = ""
 ) -> None:
-    """Blocks until `stop` is set. Connectors that have left the settings `file` are forgotten."""
+    """Runs the connectors until `stop` is set.
+
+    `file` is the settings file's path. Stopped connectors that it no longer names are delisted.
+    """
     # asyncua logs a traceback for each failed attempt, and may quote requests. We log our own.
     logging.getLogger("asyncua").setLevel(logging.CRITICAL)
     ingest = EventIngest(ServiceContext(database))
@@ -74,6 +77,7 @@ def run(
 
 @contextmanager
 def _needing(extra: str) -> Iterator[None]:
+    """Turns a failed import in the block into advice to install this extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -86,6 +86,10 @@ class SamplingConnector(Connector):
             await self._store()
 
     async def _store(self, past_until: float = math.inf) -> None:
+        """Stores the queued live samples first, and old readings until the time `past_until`.
+
+        If the database is unavailable, the events stay queued for the next call.
+        """
         while self._live or (self._past and time.monotonic() < past_until):
             buffer = self._live or self._past
             events = buffer.take() if buffer is self._live else buffer.take(PAST_AT_ONCE)
@@ -108,6 +112,7 @@ class SamplingConnector(Connector):
 
 
 def _of_past(events: list[TagEvent]) -> Delivery:
+    """Returns old readings as a delivery, with those dated before 1971 or ahead as misdated."""
     delivery, usable = Delivery(1, [], []), range(OLDEST, latest_on_time() + 1)
     for event in events:
         (delivery.events if event.time in usable else delivery.misdated).append(event)

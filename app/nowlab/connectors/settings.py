@@ -121,6 +121,7 @@ class OpcUaSettings(ConnectorSettings):
 
     @property
     def mode(self) -> str:
+        """Returns `security`, or else "encrypt" if a user, a certificate or a policy is given."""
         signs = self.username, self.user_certificate, self.certificate, self.server_certificate
         wanted = any(signs) or "policy" in self.model_fields_set
         return self.security or ("encrypt" if wanted else "none")
@@ -160,6 +161,7 @@ class BrokerSettings(ConnectorSettings):
 
     @property
     def uses_tls(self) -> bool:
+        """Returns `tls`, or else whether a user, a certificate or the port 8883 implies it."""
         signs = self.username, self.certificate, self.ca_file, self.port == 8883
         return any(signs) if self.tls is None else self.tls
 
@@ -213,7 +215,10 @@ class NotifySettings(ConnectorSettings):
 
     @cached_property
     def label(self) -> str:
-        """Returns a name that replicas agree on. Its slow hash gives the secret no easy test."""
+        """Returns its `name`, or else the URL's scheme and a hash that all replicas agree on.
+
+        The hash is slow and short, so that it does not help to guess the secret URL.
+        """
         url = self.url.get_secret_value()
         scheme = re.match(r"[a-z0-9]{1,20}(?=://)", url.strip())
         digest = hashlib.scrypt(url.encode(), salt=b"nowlab", n=2**13, r=8, p=1, dklen=3).hex()

@@ -52,7 +52,11 @@ class PiClient:
         return [one["Name"] for one in self._call("GET", "dataservers", {})["Items"]]
 
     def find(self, addresses: Collection[str]) -> tuple[dict[str, PiStream], dict[str, str]]:
-        """Returns the streams of points' names or whole paths, and why the others have none."""
+        """Looks up addresses, and returns the streams found and why the rest were not, by address.
+
+        An address is a point's name or a whole path; one with | is an AF attribute. Streams are
+        cached until a call fails, and misses for LOOK_AGAIN_SECONDS.
+        """
         present, streams = time.monotonic(), self._streams
         missing = {one: found for one, found in self._missing.items() if found[1] > present}
         unknown = sorted(set(addresses) - streams.keys() - missing.keys())
@@ -102,7 +106,7 @@ class PiClient:
                     yield web_id, values
 
     def write(self, values: Sequence[tuple[PiStream, TimedValue]]) -> list[str | None]:
-        """Returns, for each value, why it was refused, or None."""
+        """Writes each value to its stream. Returns, for each, why it was refused, or None."""
         body = [{"WebId": stream.web_id, "Value": value} for stream, value in values]
         answer = self._call("POST", "streamsets/value", {}, body)
         if answer is None:
@@ -118,6 +122,7 @@ class PiClient:
         ]
 
     def _path(self, address: str) -> str:
+        """Returns an address as a whole path, on the only Data Archive if no server is named."""
         if address.startswith("\\\\"):
             return address
         if self._server is None:
@@ -177,7 +182,7 @@ def error_in(part: Any) -> str | None:
 def _rest(
     web_id: str, values: list[TimedValue], since: str, end: int
 ) -> list[tuple[list[str], str]]:
-    """Returns the request for what follows a full page, if anything can."""
+    """Returns the (web ids, start time) to ask for after a full page, or [] if it reached `end`."""
     last = values[-1]["Timestamp"]
     if instant(last) >= end:
         return []

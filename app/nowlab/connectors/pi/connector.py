@@ -39,6 +39,7 @@ class PiConnector(PollingConnector):
         return [self._write_outputs()] if self._writers else []
 
     async def _write_outputs(self) -> None:
+        """Writes each estimate when it changes or needs a retry, and marks all bad on leaving."""
         try:
             while True:
                 await pause(min(self.interval, POLL_SECONDS))
@@ -57,6 +58,7 @@ class PiConnector(PollingConnector):
                     await on_own_thread(partial(self._write, stopped))
 
     async def _write_due(self, outputs: Mapping[str, Prediction]) -> None:
+        """Writes the estimates and records the outcome. Only an unreachable server raises."""
         try:
             await on_own_thread(partial(self._write, outputs))
         except SourceAwayError:

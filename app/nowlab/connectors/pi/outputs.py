@@ -22,10 +22,14 @@ class PointWriter:
         self._stamp = 0
 
     def is_due(self, output: Prediction) -> bool:
+        """Says whether the estimate has changed since the last write, or it is time for a retry."""
         return output != self._written or time.monotonic() >= self._retry_at
 
     def write(self, output: Prediction) -> list[str]:
-        """Returns what could not be written, after marking the other points bad."""
+        """Writes an estimate to its points, and returns a message for each point that failed.
+
+        If any point is missing or refuses its value, the others are marked bad.
+        """
         streams, missing = self._client.find(self._points.values())
         problems = [f"{address} was not found. {why}" for address, why in missing.items()]
         found = {role: streams[one] for role, one in self._points.items() if one in streams}
@@ -37,6 +41,7 @@ class PointWriter:
         return problems
 
     def _send(self, streams: dict[str, PiStream], output: Prediction | None) -> list[str]:
+        """Writes the fields of `output`, or bad values for None, and returns the refusals."""
         if not streams:
             return []
         # Only the latest time becomes a point's current value, and PI marks one that is replaced.
@@ -49,6 +54,7 @@ class PointWriter:
 
 
 def _value(role: str, stream: PiStream, output: Prediction | None) -> TimedValue:
+    """Returns the PI value, with its quality flags, for the field of an estimate named `role`."""
     status = output.status if output else "bad"
     value: Any = None if status == "bad" else getattr(output, role)
     if role == "status":

@@ -53,6 +53,10 @@ class PiReadings:
     def read(
         self, tags: Collection[KeptTag], start: int, end: int, zone: ZoneInfo, limit: float
     ) -> SourceReadings:
+        """Reads the tags' values at each multiple of the interval, from `start` up to `end`.
+
+        Raises TooManyReadingsError if that takes more than `limit` values.
+        """
         readers = defaultdict(list)
         for tag in tags:
             readers[tag.address].append(tag)
@@ -89,6 +93,10 @@ class PiReadings:
         limit: float,
         found: SourceReadings,
     ) -> tuple[dict[str, TagSeries], dict[str, _Faults]]:
+        """Returns each stream's archived values, and the times of its unusable ones, by web id.
+
+        It also adds to `found` the number of values, and the streams that could not be read.
+        """
         pages: dict[str, list[TagSeries]] = defaultdict(list)
         faults: dict[str, _Faults] = defaultdict(lambda: defaultdict(list))
         web_ids, errors = {one.web_id for one in streams.values()}, {}
@@ -107,6 +115,7 @@ class PiReadings:
         return {web_id: _joined(own) for web_id, own in pages.items()}, faults
 
     def _parsed(self, values: list[TimedValue], faults: _Faults) -> TagSeries:
+        """Turns PI's values into a series, with NaN for unusable ones, and adds to `faults`."""
         moments = map(datetime.fromisoformat, [one["Timestamp"] for one in values])
         times = np.rint(np.fromiter(map(datetime.timestamp, moments), float) * SECOND).astype(
             np.int64
@@ -142,7 +151,11 @@ class PiReadings:
     def _sampled(
         self, series: TagSeries, stream: PiStream, hold: int, start: int, end: int, limit: float
     ) -> TagSeries:
-        """Returns the value at each multiple of the period at which one stands."""
+        """Resamples a stream's archived values at each multiple of the period.
+
+        Between two values at most LONGEST_LINE or `hold` apart, it interpolates, or repeats
+        the first if the stream steps. Elsewhere a value is repeated for `hold` microseconds only.
+        """
         times, period = series.times, self.period or 1
         if not len(times):
             return series
@@ -175,7 +188,7 @@ def _reading(value: Any) -> tuple[float, str | None]:
 
 
 def _joined(pages: list[TagSeries]) -> TagSeries:
-    """Returns the pages as one series. Of several values at one time, the last stands."""
+    """Returns the pages as one series in time order. Of several values at one time, the last."""
     whole = TagSeries(*map(np.concatenate, zip(*pages, strict=True)))
     whole = whole.rows(np.argsort(whole.times, kind="stable"))
     whole = whole.rows(np.diff(whole.times, append=OLDEST - 1) != 0)

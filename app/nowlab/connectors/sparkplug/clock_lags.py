@@ -26,7 +26,11 @@ class ClockLags:
         self._lags: dict[str, _Lag] = {}
 
     def explain(self, id: str, time: int, clock: float) -> bool:
-        """Returns whether a steady lag explains a metric's old stamp, which came at `clock`."""
+        """Returns whether a metric's old stamp is due to a clock that is behind, not to a replay.
+
+        `time` is the stamp, and `clock` the monotonic time of its arrival. Their difference must
+        match one that has stayed the same for STEADY_SECONDS.
+        """
         if len(self._lags) > MAX_METRICS:  # births have renamed them
             self._lags.clear()
         seconds = clock - time / SECOND

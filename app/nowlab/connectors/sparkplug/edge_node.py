@@ -55,6 +55,7 @@ class EdgeNode:
         return {id: state for one in self._devices.values() for id, state in one.states.items()}
 
     def receive(self, topic: Topic, content: bytes, clock: float) -> None:
+        """Applies one message of the node or its devices. An unusable one forgets all metrics."""
         self.expire(clock)
         if not content and not topic.kind.endswith("DEATH"):  # it clears a retained message
             return
@@ -74,7 +75,11 @@ class EdgeNode:
             self._note("connector.refused", f"{topic}: {error.detail} {_UNTIL_BIRTH}")
 
     def expire(self, clock: float) -> None:
-        """Give up what has been waited for too long."""
+        """Ends the waits that have run out by `clock`.
+
+        The node's metrics are forgotten if a missing message has not come, or if the node has been
+        silent since a doubtful death. A device that has not followed a rebirth is removed.
+        """
         if clock >= self._gap_ends:
             self._missed()
         if clock >= self._doubt_ends:
@@ -86,7 +91,11 @@ class EdgeNode:
                 self._remove(device)
 
     def _birth(self, topic: Topic, payload: Proto, clock: float) -> None:
-        """Takes a birth. The devices' values stand for a moment, so no sample falls between."""
+        """Starts anew from an NBIRTH.
+
+        In a rebirth of the same session, devices keep their values for REORDER_SECONDS, so that no
+        sample lacks them before their own births come.
+        """
         bd_seq = _bd_seq(payload)
         goes_on = bd_seq == self._bd_seq and not self._early
         kept = {name: one for name, one in self._devices.items() if name and goes_on}
@@ -98,6 +107,7 @@ class EdgeNode:
         self._seq, self._last = (payload.seq + 1) % SEQUENCE, (topic, payload)
 
     def _death(self, payload: Proto, clock: float) -> None:
+        """Marks the node dead. If the bdSeq is not its birth's, it first gets time to answer."""
         bd_seq = _bd_seq(payload)
         if self.born and None not in (bd_seq, self._bd_seq) and bd_seq != self._bd_seq:
             # The late will of an earlier session, or that of a node that counts wrongly.
@@ -109,6 +119,10 @@ class EdgeNode:
             self._note("connector.source", f"{self.id} has gone offline. {_UNTIL_BIRTH}")
 
     def _enqueue(self, topic: Topic, payload: Proto, clock: float) -> None:
+        """Applies messages in the order of their sequence numbers, and keeps those that are early.
+
+        A number that lies behind, or is already waiting, counts as a missed message.
+        """
         self._last, self._doubt_ends = (topic, payload), math.inf
         ahead = (payload.seq - self._seq) % SEQUENCE
         if ahead >= SEQUENCE // 2 or payload.seq in self._early:
@@ -122,6 +136,7 @@ class EdgeNode:
         self._gap_ends = min(self._gap_ends, clock + REORDER_SECONDS) if self._early else math.inf
 
     def _apply(self, topic: Topic, payload: Proto, clock: float) -> None:
+        """Applies a device's birth or death, or data. Data with no birth call for a rebirth."""
         path = self._path(topic.device)
         if topic.kind == "DBIRTH":
             self._declare(topic.device, payload, clock)
@@ -159,6 +174,7 @@ class EdgeNode:
         self._note("connector.source", f"A message of {self.id} was missed. {_UNTIL_BIRTH}")
 
     def _forget(self) -> None:
+        """Drops all the metrics and waiting messages, until the next birth."""
         self.lost_past += sum(_historical(payload) for _, payload in self._early.values())
         self._devices, self._unconfirmed, self._early = {}, set(), {}
         self._gap_ends = self._rebirth_ends = self._doubt_ends = math.inf
@@ -173,4 +189,5 @@ def _bd_seq(payload: Proto) -> float | None:
 
 
 def _historical(payload: Proto) -> int:
+    """Counts the payload's historical values."""
     return sum(metric.is_historical for metric in payload.metrics)

@@ -19,20 +19,26 @@ class HostState:
     def __init__(self, host_id: str) -> None:
         self.topic = f"{NAMESPACE}/STATE/{host_id}"
         self._began = now()
-        self.will = aiomqtt.Will(self.topic, _payload(False, self._began), qos=1, retain=True)
+        self.will = aiomqtt.Will(
+            self.topic, _payload(online=False, time=self._began), qos=1, retain=True
+        )
 
     async def announce(self, broker: BrokerClient) -> None:
         await broker.publish(self.topic, _payload(True, self._began), qos=1, retain=True)
 
     async def answer(self, broker: BrokerClient, message: aiomqtt.Message) -> None:
-        """Contradicts a death, such as the late will of an earlier session."""
+        """Announces "online" again if a message says offline, as an earlier session's will may."""
         with suppress(ValueError, RecursionError):
             match json.loads(message.payload):
                 case {"online": False} if not message.retain:  # the birth has replaced that
                     await self.announce(broker)
 
     async def withdraw(self, broker: BrokerClient, succeeded: bool) -> None:
-        """Publishes the death. It is dated before the birth of a replica that has `succeeded`."""
+        """Publishes that the host is offline.
+
+        `succeeded` means that another replica may have taken over. The message then bears this
+        session's start time, so that nodes see it as older than the successor's "online".
+        """
         death = _payload(False, self._began if succeeded else now())
         with suppress(aiomqtt.MqttError, TimeoutError):  # the will then says it
             async with asyncio.timeout(SHUTDOWN_SECONDS):

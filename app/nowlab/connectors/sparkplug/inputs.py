@@ -37,16 +37,20 @@ class NodeInputs:
             self.sensors = (self.sensors | fed) & directory.sensors.keys()
 
     def take_past(self) -> list[TagEvent]:
-        """Returns the historical values that have come. Their metrics are in the next sample."""
+        """Removes the node's historical values, and returns those of kept tags as events.
+
+        Their metrics join the next sample, with a bad reading if they have gone by then.
+        """
         past, self.node.past = self.node.past, []
         wanted = {id for id in {one.id for one in past} if self._tags(id)}
         self._sampled |= wanted
         return [self._event(*one) for one in past if one.id in wanted]
 
     def sample(self, time: int, hold: int) -> list[TagEvent]:
-        """Returns the present readings.
+        """Returns each metric's present reading, which stays valid for `hold` microseconds.
 
-        A metric that has gone gets a bad one only once, which leaves the gap to historical values.
+        A metric that has gone gets one bad reading and then none, so that historical values can
+        later fill the time in which it was away.
         """
         gone, self._sampled = self._sampled - self._fed.keys(), set(self._fed)
         return [self._event(id, time, math.nan, hold=hold) for id in gone] + [
@@ -82,6 +86,7 @@ class NodeInputs:
             yield (), self._feeds_nothing()
 
     def _tags(self, id: str) -> list[KeptTag]:
+        """Returns the tags that a metric feeds, on the assets that this connector may write to."""
         found = self._directory.destinations(self._event(id, 0, math.nan))
         return [tag for asset, tag in found if self._directory.assets[asset].open_to(self._allowed)]
 
@@ -92,6 +97,7 @@ class NodeInputs:
         return TagEvent(0, names, time, value, origin=id, hold=hold, text=text)
 
     def _feeds_nothing(self) -> str:
+        """Words the problem that no metric feeds an input, with an address to try."""
         own = {f"{self.node.id}/{name}" for name in (BD_SEQ, REBIRTH)}
         ids = [id for id in self.node.metrics() if id not in own]
         near = (id for id in ids if self._tags(id.rpartition("/")[2]))

@@ -59,14 +59,16 @@ class MetricSet:
         return self._apply(self._reports(birth, born=True), clock)[0]
 
     def update(self, data: Proto, clock: float) -> tuple[list[PastValue], set[str]]:
-        """Returns the historical values, and the faults that a new birth may mend.
+        """Applies a data message. Returns its historical values, and faults that a birth may mend.
 
         Raises RefusalError if it cannot be told which metrics have changed.
         """
         return self._apply(self._reports(data, born=False), clock)
 
     def _reports(self, payload: Proto, born: bool) -> list[_Report]:
-        around = _Report(self._path, None, payload.timestamp * MILLISECOND, False, True)
+        """Lists a payload's metrics and their members. If it is a birth (`born`), declares them."""
+        time = payload.timestamp * MILLISECOND
+        around = _Report(self._path, metric=None, time=time, historical=False, usable=True)
         reports: list[_Report] = []
         for report in self._flatten(payload, around, born):
             reports.append(report)
@@ -74,6 +76,7 @@ class MetricSet:
         return reports
 
     def _flatten(self, holder: Proto, around: _Report, born: bool) -> Iterator[_Report]:
+        """Yields each metric of a payload or a template instance, followed by its own members."""
         for metric in holder.metrics:
             report = _Report(
                 (self._declare if born else self._identify)(metric, around.id),
@@ -87,6 +90,7 @@ class MetricSet:
                 yield from self._flatten(metric.template_value, report, born)
 
     def _declare(self, metric: Proto, path: str) -> str:
+        """Registers a birth's metric and its alias, and returns its id."""
         if not metric.name:  # a further value of one that is declared above
             return self._identify(metric, path)
         if (id := _id(path, metric)) not in self.states:
@@ -97,6 +101,7 @@ class MetricSet:
         return id
 
     def _identify(self, metric: Proto, path: str) -> str:
+        """Returns a metric's id, from its name or else from the alias that the birth gave it."""
         if metric.name:
             return _id(path, metric)
         if not metric.HasField("alias") or (found := self._aliases.get(metric.alias)) is None:
@@ -104,6 +109,11 @@ class MetricSet:
         return found
 
     def _apply(self, reports: list[_Report], clock: float) -> tuple[list[PastValue], set[str]]:
+        """Sets each live value as its metric's state. Returns the historical values and faults.
+
+        An unusable template instance makes all its members bad. A live value stamped over MAX_SKEW
+        before the metric's newest is bad too, unless its clock is steadily behind.
+        """
         past, faults, implied = [], set(), 0
         for id, metric, time, historical, usable in reports:
             if (state := self.states.get(id)) is None:
@@ -131,6 +141,7 @@ class MetricSet:
         return past, faults
 
     def _within(self, id: str) -> Iterator[str]:
+        """Yields the ids of a template instance's members, at every depth."""
         for member in self._members.get(id, ()):
             yield member
             yield from self._within(member)

@@ -38,6 +38,7 @@ _QUALITIES = {"good": SPARKPLUG_GOOD, "uncertain": SPARKPLUG_STALE, "bad": SPARK
 
 
 def metrics_of(output: Prediction) -> list[Metric]:
+    """Returns an estimate as a device's metrics: its numbers, status, reasons and time."""
     numbers = []
     for name in OUTPUT_NUMBERS:
         number = None if output.status == "bad" else getattr(output, name)
@@ -95,6 +96,7 @@ class SparkplugPublisher(ExclusiveConnector):
             yield CheckLine(f"It would publish {Topic(self._node, 'DDATA', sensor)}.")
 
     async def _obey(self, broker: BrokerClient) -> None:
+        """Listens for NCMD messages, and schedules a birth when a host asks for a rebirth."""
         async for message in broker.messages:
             try:
                 command = find_metric(decode(message.payload), REBIRTH)
@@ -105,6 +107,7 @@ class SparkplugPublisher(ExclusiveConnector):
             await pause(0)
 
     async def _publish(self, broker: BrokerClient, bd_seq: Metric) -> None:
+        """Keeps publishing the estimates that change, with births and deaths as sensors do."""
         while True:
             outputs = await self.outputs(self._settings.sensors)
             self.served = set(outputs)

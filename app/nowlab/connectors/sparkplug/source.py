@@ -39,7 +39,10 @@ class RebirthLimit:
         self._asked, self._wait = -math.inf, 0.0
 
     def allows(self, clock: float) -> bool:
-        """Returns whether a request may be made. If so, it counts as made."""
+        """Returns whether a rebirth may be requested now, and if so counts the request as made.
+
+        The wait doubles with each request up to LAST_REBIRTH_SECONDS, and resets after a lull.
+        """
         if (since := clock - self._asked) < self._wait:
             return False
         longer = min(2 * self._wait, LAST_REBIRTH_SECONDS)
@@ -120,6 +123,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             await pause(0)
 
     def _keep_past(self, inputs: NodeInputs) -> None:
+        """Buffers a node's historical values until the next sample, if dated and there is room."""
         inputs.follow(self._directory)
         past = inputs.take_past()
         dated = [event for event in past if event.time]
@@ -129,7 +133,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
         self.note_dropped(len(dated[room:]), "too many historical values came in one interval")
 
     async def _watch(self, broker: BrokerClient) -> None:
-        """End the nodes' waits, and ask for the births that are needed."""
+        """Ends the nodes' waits that have run out, and asks for the births that are needed."""
         while True:
             for node in (inputs.node for inputs in self._inputs.values()):
                 node.expire(clock := time.monotonic())
@@ -145,7 +149,10 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             await broker.publish(str(Topic(node.id, "NCMD")), request)
 
     async def _follow(self) -> None:
-        """Follow the sensors' settings, and report what is amiss with a node that has settled."""
+        """Rereads the sensors' settings, and logs the problems of each node's inputs.
+
+        It logs them only once the node's set of metrics has not changed for SETTLE_SECONDS.
+        """
         changed: dict[str, tuple[int, float]] = {}
         while True:
             with suppress(StorageUnavailableError):
@@ -165,7 +172,10 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
         self.note_for(self._inputs[node].sensors, action, message)
 
     async def _sample(self) -> None:
-        """Takes the samples. Historical values follow one, so none is held into the present."""
+        """Queues a sample of all nodes at each tick, and then the historical values before it.
+
+        In that order, no historical value is carried forward as if it were the present reading.
+        """
         async for tick in self.ticks():
             sample = []
             for inputs in self._inputs.values():

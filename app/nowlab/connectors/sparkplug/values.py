@@ -49,13 +49,17 @@ def has_no_number(metric: Proto, datatype: int) -> bool:
 
 
 def _plain(holder: Proto) -> object:
+    """Returns whichever value field of a metric or a property is set, with bytes as text."""
     field = holder.WhichOneof("value")
     value = getattr(holder, field) if field else None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _integer(raw: int, field_bits: int, datatype: int) -> float:
-    """Reads an unsigned field. Senders fill a negative number to its own width or the field's."""
+    """Decodes an unsigned protobuf field as an integer of `datatype`, or NaN if it cannot be one.
+
+    Senders write a negative number in two's complement, at its type's width or at the field's.
+    """
     signed = raw - (1 << field_bits) if raw >> (field_bits - 1) else raw
     if datatype in _UNSIGNED_BITS:
         return math.nan if raw >> _UNSIGNED_BITS[DataType(datatype)] else float(raw)

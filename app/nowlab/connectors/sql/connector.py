@@ -23,6 +23,7 @@ class SqlConnector(PollingConnector):
         super().__init__(ingest, settings, readings, results)
 
     def register(self) -> None:
+        """Lists its sources in the database, once the results queries have their stored names."""
         if not self._named:
             with self.ingest.context.database.read() as connection:
                 sensors = dict.fromkeys(one.sensor for one in self._settings.results)
@@ -31,9 +32,11 @@ class SqlConnector(PollingConnector):
         super().register()
 
     def _of(self, connection: Connection, sensor: str) -> Iterator[SqlResults]:
-        """Yields a sensor's sources. Each query keeps its name, wherever it stands in the file.
+        """Yields a source for each of a sensor's results queries, under its earlier name.
 
-        Under another's name, it would take that one's results for deleted.
+        An unchanged query is known by its digest, wherever it stands in the file. An edited or new
+        one gets a name that is left over, or a new one. Under another query's name, a source would
+        take that query's results for deleted.
         """
         settings, edited = self._settings, []
         known = known_sources(connection, sensor)
@@ -50,5 +53,6 @@ class SqlConnector(PollingConnector):
             yield SqlResults(self._database, settings, query, actor)
 
     def _names(self) -> Iterator[str]:
+        """Yields the names for its sources: LABEL, LABEL (2), LABEL (3) and so on."""
         label = self._settings.label
         return chain([label], (f"{label} ({number})" for number in count(2)))

@@ -46,6 +46,7 @@ class SqlDatabase:
     """Each query has a connection of its own, so nothing stays open or locked between polls."""
 
     def __init__(self, settings: SqlSettings) -> None:
+        """Makes the engine without connecting, and notes the URL's secrets to mask in errors."""
         url, self._timeout = settings.address, settings.timeout
         self.is_sqlite = url.get_backend_name() == "sqlite"
         options = [
@@ -74,7 +75,10 @@ class SqlDatabase:
             raise InvalidError(f"The url has a wrong option: {self._cause(error)}") from None
 
     def run(self, query: Executable, params: Mapping[str, Any], read: Reader[Answer]) -> Answer:
-        """Returns what `read` makes of the rows. It need not take all of them."""
+        """Runs a query, and returns `read(column names, pages of rows)`, which may stop early.
+
+        A query that outlasts the timeout is left behind on its thread, and an error is raised.
+        """
         self._hung = [one for one in self._hung if not one.done()]
         if len(self._hung) >= MAX_HUNG:
             raise SourceAwayError(f"{MAX_HUNG} earlier queries still hang, so none is added.")
@@ -92,6 +96,7 @@ class SqlDatabase:
         read: Reader[Answer],
         connected: threading.Event,
     ) -> Answer:
+        """Connects, sets `connected`, and runs the query. Drivers' errors become SourceErrors."""
         deadline = time.monotonic() + self._timeout.total_seconds()
         url = self._engine.url
         if self.is_sqlite and not url.query and not Path(url.database or "").is_file():
@@ -120,6 +125,7 @@ class SqlDatabase:
     def _execute(
         self, connection: Connection, query: Executable, params: Mapping[str, Any]
     ) -> CursorResult[Any]:
+        """Starts a streaming query, in psycopg's binary form if its last answer allowed that."""
         if self._in_binary.get(str(query)):
             event.listen(connection, "before_cursor_execute", _ask_for_binary)
         rows = connection.execute(query, params, execution_options={"stream_results": True})
@@ -129,6 +135,7 @@ class SqlDatabase:
         return rows
 
     def _restrict(self, connection: Connection, deadline: float) -> None:
+        """Makes the connection read-only and limits its time, as far as its database allows."""
         dialect, seconds = connection.dialect, self._timeout.total_seconds()
         kind = "mariadb" if getattr(dialect, "is_mariadb", False) else dialect.name
         for setting in _READ_ONLY.get(kind, ()):
@@ -152,6 +159,7 @@ class SqlDatabase:
         )
 
     def _cause(self, error: Exception) -> str:
+        """Returns the first line of the driver's error message, with secrets masked."""
         message = str(getattr(error, "orig", None) or error) or type(error).__name__
         for secret in self._secrets:
             message = message.replace(secret, "***")

@@ -53,18 +53,24 @@ class TimedQuery:
         return self._database.run(earliest, params, lambda _, pages: next(pages)[0][0])
 
     def _as_table(self) -> Subquery:
+        """Returns the user's query as a subquery, whose `c[0]` is the column of times."""
         ended = text(f"{self._settings.query}\n")  # or a last comment would take the bracket
         return ended.columns(column(self._column)).subquery("nowlab_rows")
 
     def _params(self, form: TimeForm, start: int, end: int, zone: ZoneInfo) -> dict[str, Any]:
+        """Returns the query's parameters, with `since` and `until` written in the column's form."""
         since, until = (
-            form.bound(start, zone, -1),
-            form.bound(min(end, now() + CLOCK_SLACK), zone, 1),
+            form.bound(start, zone, outward=-1),
+            form.bound(min(end, now() + CLOCK_SLACK), zone, outward=1),
         )
         return {**self._settings.params, "since": since, "until": until}
 
     def _find_form(self, start: int, zone: ZoneInfo) -> TimeForm | None:
-        """Tries each kind of value until rows come: a wrong one gives an error, or no rows."""
+        """Learns how the column writes its times, or returns None if the query has no rows yet.
+
+        It binds `:since` as a time, a number and text in turn, since the wrong kind gives an error
+        or no rows. The times that come back show the form.
+        """
         mixed = self._database.is_sqlite  # one column may hold both, and numbers sort before text
         kinds = (_TEXT, _NUMBER) if mixed else (_TIME, _NUMBER, _TEXT)
         errors: list[SourceError] = []
@@ -94,6 +100,7 @@ class TimedQuery:
         return self.form
 
     def _first_cells(self, names: list[str], pages: Iterator[Page]) -> list[Any]:
+        """Returns the first page's time cells, and notes how the database spells the column."""
         (at,) = find_columns(names, [tag_key(self._column)])
         self._column = names[at]
         return [row[at] for row in next(pages, ())]

@@ -44,11 +44,13 @@ class SqlReadings:
         return self._settings.start_in(zone, OLDEST)
 
     def zone_for(self, own: ZoneInfo) -> ZoneInfo:
+        """Returns the zone to read times in: UTC if they carry one, else `timezone`, else `own`."""
         if self._query.form and self._query.form.zone:
             return _UTC
         return ZoneInfo(self._settings.timezone or own.key)
 
     def first_time(self, zone: ZoneInfo) -> int | None:
+        """Returns a time at or before the query's earliest row, or None if it has no rows."""
         if (cell := self._query.first_cell(zone)) is None:
             return None
         with suppress(InvalidError):  # text with offsets is not quite in order, hence the day
@@ -81,6 +83,7 @@ class _Cells:
         self._rows = 0
 
     def add(self, cells: Sequence[Any]) -> None:
+        """Appends a page's cells as numbers, and keeps their text too if some may be words."""
         try:
             numbers = np.array(cells, float)
             worded = self._with_texts and str in set(map(type, cells))
@@ -93,6 +96,7 @@ class _Cells:
         self._rows += len(cells)
 
     def series(self, times: Ints, good: Bools) -> TagSeries:
+        """Returns the column as a series, with no reading in the rows that are not `good`."""
         numbers = np.concatenate(self._numbers)
         texts = np.full(self._rows, None) if self._texts else None
         if texts is not None:
@@ -112,6 +116,7 @@ class _Rows:
         form: TimeForm,
         codes: QualityCodes | None,
     ) -> None:
+        """Prepares for rows with a `tag` and a `value` column, or else with a column a tag."""
         self.size = 0
         self._names, self._form, self._codes = names, form, codes
         self._wanted = {tag_key(tag.address) for tag in tags}
@@ -141,6 +146,7 @@ class _Rows:
             self._numbered[key].append(np.fromiter(found, np.int64, len(page)))
 
     def readings(self, start: int, end: int, zone: ZoneInfo) -> SourceReadings:
+        """Returns each wanted tag's series from `start` up to `end`, and the bad rows by cause."""
         found, tags = SourceReadings(size=self.size), self._tag_numbers()
         times = self._instants(tags, zone)
         usable = (times >= OLDEST) & (times <= now() + CLOCK_SLACK)
@@ -171,6 +177,7 @@ class _Rows:
         return np.asarray(numbers[np.concatenate(self._numbered["tag"])])
 
     def _instants(self, tags: Ints, zone: ZoneInfo) -> Ints:
+        """Returns each row's time in UTC, or NO_TIME for a local time that does not exist."""
         times = np.concatenate(self._times)
         if self._form.zone or zone == _UTC:
             return times
@@ -195,7 +202,7 @@ class _Rows:
     def _by_tag(
         self, times: Ints, good: Bools, tags: Ints
     ) -> Iterator[tuple[str, TagSeries | None, Ints | slice]]:
-        """Yields each tag's name and, if it is wanted, its column and its rows in that."""
+        """Yields each tag's name, the column with its values (None if unwanted), and its rows."""
         if not self._is_long:
             for key in self._at.keys() - {"time", "quality"}:
                 whole = self._cells[key].series(times, good) if key in self._cells else None

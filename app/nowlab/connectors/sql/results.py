@@ -24,6 +24,7 @@ _YES, _NO = {"1", "t", "true", "y", "yes"}, {"", "0", "f", "false", "n", "no"}
 
 
 def digest_of(settings: SqlSettings, query: ResultsQuery) -> str:
+    """Returns a short hash of a query's text, params and zone, by which it is known again."""
     subject = repr((query.query, query.params, settings.timezone))
     return hashlib.sha256(subject.encode()).hexdigest()[:16]
 
@@ -40,6 +41,10 @@ class SqlResults:
         self._query = TimedQuery(database, query, "changed")
 
     def read(self, since: int | None, zone: ZoneInfo) -> ResultRows:
+        """Reads the results that changed from `since` on, and keeps the latest row of each id.
+
+        It also returns why any id is unusable, and the newest time of change that is not ahead.
+        """
         zone = self._zone or zone
         cells = self._query.run(since or 0, LATEST, zone, _named_cells) or []
         versions: dict[str, list[tuple[int, ResultRow | str]]] = {}
@@ -75,13 +80,17 @@ def _named_cells(names: list[str], pages: Iterator[Page]) -> list[dict[str, Any]
 
 
 def _latest(versions: list[tuple[int, ResultRow | str]]) -> ResultRow | str:
-    """Returns the last of one id's rows, as an audit table has several, or what is wrong."""
+    """Returns the row of one id that changed last, or a message if it is unusable or not unique.
+
+    Each version is (time of change, row or problem). An audit table has several for an id.
+    """
     last = max(changed for changed, _ in versions)
     rows = {row for changed, row in versions if changed == last}
     return rows.pop() if len(rows) == 1 else "Rows that differ have this id, and none is the last."
 
 
 def _row(name: str, cells: dict[str, Any], zone: ZoneInfo) -> ResultRow:
+    """Parses a row into the lab result with the id `name`. Raises InvalidError if unusable."""
     if not name or not name.isprintable():
         raise InvalidError("It has no usable id.")
     value = cells["value"]
@@ -109,6 +118,7 @@ def _instant(cells: dict[str, Any], key: str, zone: ZoneInfo) -> int | None:
 
 
 def _changed(cell: Any, zone: ZoneInfo) -> int:
+    """Returns a `changed` cell as an instant, or 0 if it is no usable time."""
     with suppress(InvalidError):
         return (instants_of(cell, zone, "changed") or (0, 0))[0]
     return 0

@@ -40,6 +40,10 @@ class QuerySettings(Message):
         return set(text(self.query).compile().params)
 
     def _require_values(self, *supplied: str) -> None:
+        """Refuses a :name that neither `params` nor nowlab (`supplied`) gives a value.
+
+        It also refuses `since` and `until` among the params.
+        """
         if unknown := self.bound_names - {*supplied, *self.params}:
             raise ValueError(
                 f"the query has :{min(unknown)}, which is not in params. Write a colon of its own "
@@ -100,6 +104,7 @@ class SqlSettings(PollingSettings):
 
     @model_validator(mode="after")
     def _usable(self, info: ValidationInfo) -> Self:
+        """Checks the settings, and builds the URL with its driver, user and full SQLite path."""
         if not self.results and not self.readings:
             raise ValueError("add a table [[sql.results]] or [[sql.readings]]")
         if self.certificate or self.max_age:

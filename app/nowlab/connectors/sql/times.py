@@ -36,9 +36,10 @@ class TimeForm(NamedTuple):
         return max(forms, key=forms.__getitem__, default=None)
 
     def bound(self, instant: int, zone: ZoneInfo, outward: int) -> Any:
-        """Returns a value that takes in an instant: for `outward` -1 from below, for 1 from above.
+        """Writes an instant in this form, as a range's start (`outward` -1) or end (`outward` 1).
 
-        A local time that occurs twice takes in both passes, which only their order tells apart.
+        It errs outward by a second or so. A local time that occurs twice is moved further, so that
+        the range covers both hours, which only the order of their rows tells apart.
         """
         seconds = instant // SECOND + (2 if outward > 0 else -1)
         if self.unit:
@@ -52,7 +53,10 @@ class TimeForm(NamedTuple):
         return moment.isoformat(self.separator)[:19] if self.separator else moment
 
     def micros(self, cells: Sequence[Any]) -> Ints:
-        """Returns microseconds since 1970, still local if the form is, and NO_TIME for a misfit."""
+        """Converts cells to microseconds since 1970, with NO_TIME for one that is not in this form.
+
+        Times of a form with no zone stay local.
+        """
         with suppress(TypeError, ValueError, AttributeError):
             return self._micros(cells) if self.unit else self._micros_of_runs(cells)
         found = np.full(len(cells), NO_TIME)
@@ -100,6 +104,7 @@ def _form(cell: Any) -> TimeForm | None:
 
 
 def _unit(cell: Any) -> float:
+    """Returns the microseconds in a numeric time's unit, judged by its size, or else 0."""
     is_number = isinstance(cell, int | float | Decimal) and not isinstance(cell, bool)
     return next((unit for below, unit in _UNITS if is_number and 0 < float(cell) < below), 0)
 
