@@ -38,7 +38,11 @@ class Archivist:
         self._data, self._reader = data, reader
 
     def archive(self, usable: Labels, before: Archive | None) -> Archive | None:
-        """Returns one if the library cannot hold all these results. `before` only saves work."""
+        """Returns the archive for these results, or None if the library can hold them all.
+
+        It covers the oldest results in whole steps of STEP_ROWS, and never the last NEWEST_ROWS. An
+        archive from `before` is extended if no new tuning is due, which only saves work.
+        """
         earlier = before.earlier if before else len(self._earlier)
         if (total := earlier + len(usable)) < RECENT_ROWS + RARE_ROWS:
             return None
@@ -62,6 +66,11 @@ class Archivist:
         return Labels.of(self._data.earlier())
 
     def _tuned(self, labels: Labels, earlier: int) -> Archive | None:
+        """Chooses an archive's settings from these results, and reads the usable ones into rows.
+
+        A main GP, tuned on an even spread of them, picks the inputs and their first weights, which
+        `tune_metric` refines. Returns None if too few results, or no inputs, are usable.
+        """
         usable = labels[self._reader.usable(labels)]
         if len(usable) < STEP_ROWS:
             return None
@@ -107,6 +116,7 @@ class Archivist:
         return np.argsort(-sizes, kind="stable")[: min(MAX_INPUTS, np.count_nonzero(sizes))]
 
     def _extended(self, archive: Archive, added: Labels) -> Archive:
+        """Returns the archive with rows for the `added` results, and all targets cleaned anew."""
         settings = archive.settings
         labels, inputs, values, seen = self._read(settings, added[self._reader.usable(added)])
         points = np.vstack([archive.points, _points(settings.space, inputs)])
@@ -125,7 +135,11 @@ class Archivist:
     def _read(
         self, settings: ArchiveSettings, labels: Labels
     ) -> tuple[Labels, np.ndarray, Floats, Floats]:
-        """Returns the results with sound readings, their inputs and values, and the range seen."""
+        """Reads the inputs of each result that is possible and lacks few readings.
+
+        Returns those results, their inputs, their values less the governed inputs' effect, and each
+        tag's lowest and highest reading (2, tags).
+        """
         preprocessor, profile = settings.preprocessor, settings.preprocessor.profile
         scores = profile.z_scores(self._reader.samples(labels)[1])
         shares = np.square(settings.space.axes).sum(axis=1)

@@ -44,6 +44,9 @@ def attribute(
 
 
 def most_similar(labels: Labels, offsets: Floats) -> tuple[tuple[float, float], ...]:
-    """(drawn time, value) of the results whose `offsets` (n, columns) are shortest."""
+    """Returns (drawn time, value) of the few results whose inputs are nearest to the query's.
+
+    `offsets` (n, columns) are each result's scaled inputs less the query's.
+    """
     similar = labels[np.argsort(np.square(offsets).sum(axis=1), kind="stable")[:SIMILAR_ROWS]]
     return tuple(zip(similar.drawn.tolist(), similar.values.tolist(), strict=True))

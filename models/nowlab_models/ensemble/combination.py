@@ -46,10 +46,10 @@ def fit_combinations(
     log: PrequentialLog,
     offset: float = 0.0,
 ) -> dict[str, Combination]:
-    """Fits one for each served method.
+    """Returns each served method's weights, biases and interval, from the members' logged errors.
 
     `breadths` give each member's rows as a multiple of the library's, in the order of the log's
-    columns. `offset` is the level shift that holds now.
+    columns; more rows raise its prior weight. `offset` is the sum of the level shifts up to now.
     """
     biases, combinations, names = log.biases(), {}, list(breadths)
     priors = {
@@ -78,7 +78,11 @@ def fit_combinations(
 
 
 def _spot_ratio(evidence: LabEvidence) -> float:
-    """An estimate is of the present, where an error that a composite averages out is whole."""
+    """Returns how many times larger the errors are on spot results than on all, and at least 1.
+
+    A composite averages errors out, but an estimate is of one moment, as a spot result is. So the
+    interval is widened by this ratio.
+    """
     record = evidence.record[evidence.record.scored]
     squares, spots = (record.errors / evidence.interval.stds(record)) ** 2, record.labels.spans == 0
     squares /= squares.mean() or 1.0
@@ -86,7 +90,11 @@ def _spot_ratio(evidence: LabEvidence) -> float:
 
 
 def _weights(method: str, composition: Composition, names: list[str], errors: Floats) -> Floats:
-    """One weight a member, from their errors (results, members)."""
+    """Returns the weight of each member in `method`, from their errors (results, members).
+
+    A stacked method weighs all members that have a prior weight. Any other gives weight 1 to the
+    member of its name. Either way, a member's fallback takes its place if it has done better.
+    """
     in_use = {name: _member_in_use(name, composition, names, errors) for name in names}
     if not (composition.stacked and method == composition.served[0]):
         return np.array([name == in_use[method] for name in names], float)

@@ -48,7 +48,10 @@ class TuningContext:
         return self.draw_pool()
 
     def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
-        """The best on the validation results. List the smoothest first, since ties go to it."""
+        """Returns the candidate with the least error on the validation results.
+
+        A later one must be CLEARLY_BETTER than the best so far, so list the smoothest first.
+        """
         best, *others = candidates
         for member in others:
             if self._loss(member) < CLEARLY_BETTER * self._loss(best):
@@ -58,7 +61,9 @@ class TuningContext:
     def just_in_time(self, tune: Callable[[Neighbours], Candidate]) -> Candidate:
         """Tunes a member on the whole history, or on the library if the archive is out of date.
 
-        It is until its next tuning if, say, a tag that never moved has begun to matter.
+        The archive counts as out of date if leaving it out cuts the squared validation error to
+        under OUT_OF_DATE of what it was. That happens when, say, a tag that never moved begins to
+        matter.
         """
         member = tune(self.neighbours)
         if self.neighbours.archive is None:
@@ -67,6 +72,7 @@ class TuningContext:
         return recent if self._loss(recent) < OUT_OF_DATE * self._loss(member) else member
 
     def _loss(self, member: Member) -> float:
+        """Returns a member's sum of squared errors on the trusted validation results, cached."""
         if id(member) not in self._losses:
             steps = [step for step in self.validation if self.library.trusted[step.row]]
             truth = self.library.targets[[step.row for step in steps]]

@@ -25,7 +25,11 @@ SAMPLE_NOW = Code.SAMPLE_NOW.reason(
 
 @dataclass(frozen=True)
 class MethodEstimator(EstimatePath):
-    """One served method. A held one is asked as of its last lab sample, so that it never ages."""
+    """Makes the estimates of one served method.
+
+    `held` is set for a held version, whose gains stay while lab results move its bias. Its members
+    are asked as of the last lab sample that they learned, so that they do not age.
+    """
 
     state: EnsembleState
     method: str
@@ -37,6 +41,10 @@ class MethodEstimator(EstimatePath):
         return self._output(scores, time).value
 
     def draft(self, lagged: LaggedInputs, explain: bool) -> RawEstimate:
+        """Returns the method's value, with what sizes its interval and the model's own reasons.
+
+        Those are a failed member, a bias set by hand, a doubtful gain, and a good moment to sample.
+        """
         state, combination, held = self.state, self.combination, self.held
         output = self._output(lagged.scores, lagged.time)
         reasons = [
@@ -56,10 +64,10 @@ class MethodEstimator(EstimatePath):
         reasons += doubts + [SAMPLE_NOW] * bool(gp_std > WORTH_SAMPLING * state.usual_gp_std)
         if explain:
             why = explanation.explain(self.checker.inputs.spec, state, combination, output, value)
-        hidden = combination.spot_ratio, state.tuning.gain_model.timing_variance
+        for_composites = combination.spot_ratio, state.tuning.gain_model.timing_variance
         bias = self._bias(output)
         return RawEstimate(
-            value, bias, gp_std, reasons, why, output.member_std, gain_variance, *hidden
+            value, bias, gp_std, reasons, why, output.member_std, gain_variance, *for_composites
         )
 
     def bias(self, time: float) -> float:
@@ -69,12 +77,14 @@ class MethodEstimator(EstimatePath):
         return self._bias(self._output(np.zeros(shape), time))
 
     def _output(self, scores: Floats, time: float) -> EnsembleOutput:
+        """Returns the members' combined output, plus how far a held version's bias has moved."""
         if self.held is None:
             return output_for(self.state, self.combination, scores, time)
         output = output_for(self.state, self.combination, scores, self.state.last_drawn)
         return replace(output, value=output.value + self.held.moved[self.method])
 
     def _bias(self, output: EnsembleOutput) -> float:
+        """Returns the part of the output's value that is the lab's correction."""
         if self.held is None:
             return output.value - unbiased(self.state, self.combination, output)
         return self.held.starts[self.method] + self.held.moved[self.method]

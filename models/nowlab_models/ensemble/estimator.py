@@ -39,7 +39,7 @@ class RawEstimate:
 
 @dataclass(frozen=True)
 class EstimatePath(ABC):
-    """One served method."""
+    """Turns a model's raw number into an estimate with an interval and reasons, for one method."""
 
     checker: StatusChecker
     evidence: LabEvidence
@@ -56,10 +56,15 @@ class EstimatePath(ABC):
         return self._estimate(lagged, lagged, explain)
 
     def heading(self, lagged: LaggedInputs) -> float:
+        """Returns where the value settles if the inputs stand still: every lag reads as now."""
         return self.value(np.tile(lagged.scores[0], (len(lagged.scores), 1)), lagged.time)
 
     def what_if(self, lagged: LaggedInputs, changes: Floats) -> Outlook:
-        """The clock stands still, so the bias is the present one throughout."""
+        """Returns the estimate's course with and without steps in the inputs, and where it settles.
+
+        `changes` (tags,) are in engineering units. Every value is asked for at the present time, so
+        the bias is the present one throughout. A step in throughput changes how fast delays pass.
+        """
         if (now := self.estimate(lagged)).value is None:
             return Outlook((), (), (), now)
         preprocessor = self.checker.inputs.preprocessor
@@ -77,7 +82,11 @@ class EstimatePath(ABC):
     def _estimate(
         self, measured: LaggedInputs, lagged: LaggedInputs, explain: bool = False
     ) -> Estimate:
-        """`lagged` are the `measured` inputs, or those that a what-if has made of them."""
+        """Returns the estimate with its interval and reasons, clipped to the target's limits.
+
+        The value is computed from `lagged`, and the readings are checked on `measured`. They are
+        the same inputs, except in a what-if, where `lagged` has the steps applied.
+        """
         inputs, interval = self.checker.inputs, self.evidence.interval
         if refusal := inputs.refusal(measured):
             return Estimate(None, None, None, refusal)

@@ -19,7 +19,11 @@ def explain(
     output: EnsembleOutput,
     value: float,
 ) -> Explanation:
-    """Tags are measured from the library's mean. Drift and bias make up the lab correction."""
+    """Splits `value` into a baseline, each tag's contribution, and the lab's correction.
+
+    The baseline is the output at the library's mean inputs. The correction is what the tags leave
+    unexplained: drift and bias. The members' weights and the most similar results come with them.
+    """
     library, query, predictions = (
         state.library[state.library.trusted],
         output.query,

@@ -19,6 +19,8 @@ COLLINEAR_ERROR = 1.5  # the same for other gains, whose doubt the interval meas
 
 @dataclass(frozen=True)
 class GainChecker:
+    """Warns when an input whose gain the history does not show makes an unusual move."""
+
     names: tuple[str, ...]  # of the examined inputs
     tags: Ints
     risk: GainRisk
@@ -27,6 +29,7 @@ class GainChecker:
 
     @classmethod
     def of(cls, state: EnsembleState) -> "GainChecker":
+        """Builds the checker, with a remark for each declared bound that the data contradict."""
         model, fit = state.tuning.gain_model, state.gain_fit
         preprocessor = state.tuning.preprocessor
         names = tuple(preprocessor.spec.inputs[tag].name for tag in model.tags)
@@ -51,7 +54,12 @@ class GainChecker:
     def check(
         self, lagged: LaggedInputs, responses: Floats, half_width: float
     ) -> tuple[float, list[Reason]]:
-        """The variance to add to the estimate's, and the reasons."""
+        """Returns the variance that unknown gains add to an estimate, and the reasons to report.
+
+        `responses` are the gain model's inputs after their delays. GAIN_UNKNOWN is reported if they
+        have moved unusually far since the last lab samples, and the error that could follow is
+        large beside the usual `half_width`.
+        """
         risk, inputs = self.risk, responses
         if self.controlled:
             present = risk.reference + UNDELAYED * (lagged.scores[0, self.tags] - risk.reference)

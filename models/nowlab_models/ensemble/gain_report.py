@@ -23,11 +23,11 @@ INSEPARABLE = 0.999  # a correlation; the two are one signal, and no step moves 
 
 
 def report_gains(state: EnsembleState, combination: Combination) -> list[Gain]:
-    """The gains that are served, each with what the data support.
+    """Returns each input's gain as it is served, with what the data say of it.
 
-    The interval is the linear model's, stretched to lie about the served gain too. Where the two
-    differ, the plant is curved or the data are thin, and either may be the one that is right. Where
-    feedback hides a gain, its interval would not cover, so there is none.
+    The served gain is measured by stepping the ensemble's inputs. The interval is that of the
+    linear gain model, stretched to cover the served gain too: where the two differ, either may be
+    right. A gain that feedback hides gets no interval, since it would not cover.
     """
     tuning, rows = state.tuning, state.library[state.library.trusted]
     spec, examined = tuning.preprocessor.spec, tuning.dynamics.examined
@@ -64,9 +64,10 @@ def report_gains(state: EnsembleState, combination: Combination) -> list[Gain]:
 
 
 def report_delays(state: EnsembleState, combination: Combination) -> dict[int, Delay]:
-    """Returns the dead time and lag of each input that shows an effect, wherever they are shown.
+    """Returns the dead time and lag to report for each input that shows an effect, by its index.
 
-    They are those that the method serves: an equation's own, or else those of the finer search.
+    There are two sources: the gain model's fit, and the finer search behind the ranking. Where both
+    have a delay, a linear method reports the first, which its equation uses, and others the second.
     """
     examined, searched = state.tuning.dynamics.examined, state.tuning.ranking.delays
     fitted = {
@@ -84,9 +85,11 @@ def _has_effect(found: Finding) -> bool:
 
 
 def _testable(state: EnsembleState) -> Bools:
-    """Returns the examined inputs that someone can move alone: handles, declared or found.
+    """Marks which of the gain model's inputs can be step-tested: handles that can move alone.
 
-    Of a setpoint and the tags that follow it, that is the declared one, or the most reactive.
+    A handle that never moved, or is the same signal as another input, cannot. Of near duplicates,
+    such as a setpoint and its PV, only the declared one counts, or else the one that reacts most to
+    lab results.
     """
     model, x = state.tuning.gain_model, state.library.observations.x
     declarations = state.tuning.preprocessor.spec.declarations
@@ -98,7 +101,7 @@ def _testable(state: EnsembleState) -> Bools:
 
 
 def _within_limits(test: StepTest, gain: Gain, tag: Tag) -> StepTest | None:
-    """Returns the test in the input's own unit, unless it would take that beyond its limits."""
+    """Returns the step test in the input's own unit, or None if it would exceed its limits."""
     step, point = test.step * gain.step, gain.operating_point
     return (
         replace(test, step=step) if tag.low <= point - step and point + step <= tag.high else None
@@ -106,12 +109,16 @@ def _within_limits(test: StepTest, gain: Gain, tag: Tag) -> StepTest | None:
 
 
 def _linear_form(state: EnsembleState, combination: Combination) -> tuple[float, Floats] | None:
+    """Returns the constant and slopes of a method that is one linear member, or else None."""
     forms = [state.members[name].linear_form() for name in combination.weights]
     return forms[0] if len(forms) == 1 else None
 
 
 def equation_of(state: EnsembleState, combination: Combination, bias: float) -> Equation:
-    """Raises NotApplicableError unless the method is one member, and that one is linear."""
+    """Returns a linear method as an equation in engineering units, with a term for each input.
+
+    Inputs with no slope are left out. Raises NotApplicableError for any other method.
+    """
     if (form := _linear_form(state, combination)) is None:
         raise NotApplicableError("Only a linear method has an equation.")
     (constant, slopes), preprocessor = form, state.tuning.preprocessor

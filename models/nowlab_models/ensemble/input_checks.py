@@ -53,7 +53,12 @@ class InputChecker:
     def of(
         cls, preprocessor: Preprocessor, ranking: Ranking, results: int, scores: Floats, odd: Bools
     ) -> "InputChecker":
-        """Learns what the lab has checked from z-scores and odd readings (n, tags) at results."""
+        """Builds the checker from the z-scores (n, tags) at recent trusted lab results.
+
+        Their range counts as verified. `odd` (n, tags) marks readings that looked impossible or
+        shut down. A tag that was odd at all of the last CHECKING_RESULTS did no harm, and is
+        excused.
+        """
         scores = scores[-ROUTINE_RESULTS:]
         verified = np.array([scores.min(axis=0, initial=0), scores.max(axis=0, initial=0)])
         excused = odd[-CHECKING_RESULTS:].sum(axis=0) == CHECKING_RESULTS
@@ -72,6 +77,7 @@ class InputChecker:
 
     @cached_property
     def _usual_range(self) -> Floats:
+        """Returns each tag's seen range (2, tags), widened by RANGE_MARGIN at both ends."""
         low, high = self._seen
         margin = RANGE_MARGIN * np.maximum(high - low, self.preprocessor.profile.scale)
         return np.array([low - margin, high + margin])
@@ -89,7 +95,10 @@ class InputChecker:
 
     @cached_property
     def _without_history(self) -> list[Reason]:
-        """A bound cannot be kept without an operating point to measure the input from."""
+        """Returns a NO_HISTORY reason for each tag with too few readings to be learned from.
+
+        It lowers the status only for a tag with bounds on its gain, which then cannot be kept.
+        """
         message = "{} has no history at enough lab results, so it has no effect yet."
         return [
             Code.NO_HISTORY.reason(message.format(tag.name), _severity(bounded), tag.name)
@@ -114,7 +123,11 @@ class InputChecker:
         return ()
 
     def added_variance(self, lagged: LaggedInputs) -> float:
-        """What imputed readings and absent rows add to the estimate's variance."""
+        """Returns what bad readings and absent rows add to the estimate's variance.
+
+        A bad tag's part grows with the age of its last good reading, and is whole once that is too
+        old to stand in and the tag is inferred from the others.
+        """
         variance = self._gap_variance(lagged)
         if lagged.states.any():
             aged = np.minimum(lagged.last_good / self.preprocessor.profile.hold, 1.0)
@@ -122,7 +135,12 @@ class InputChecker:
         return variance
 
     def reasons(self, lagged: LaggedInputs, half_width: float, verified: float) -> list[Reason]:
-        """`half_width` is the usual one. The last lab result in line was drawn at `verified`."""
+        """Runs every check of the readings, and returns the reasons found.
+
+        `half_width` is that of the sensor's usual interval. `verified` is the time up to which lab
+        samples have checked the plant, so a step in a tag that they would have shown is not
+        reported.
+        """
         found = self._bad_readings(lagged, half_width) if lagged.states.any() else []
         slopes = self._slopes(half_width)
         found += self._shutdown(lagged) + self._stuck(lagged, half_width)
@@ -133,12 +151,16 @@ class InputChecker:
         return found + self._without_history
 
     def extrapolation(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
-        """Only what speaks against the operating point, for readings that are made up."""
+        """Returns only the out-of-range and novelty reasons, for a what-if's made-up readings."""
         slopes = self._slopes(half_width)
         return self._out_of_range(lagged, slopes) + self._novelty(lagged, slopes)
 
     def culprit(self, lagged: LaggedInputs, side: float, half_width: float) -> str | None:
-        """The tag, if any, that is out of line with the rest and pushes the estimate this way."""
+        """Returns the tag to blame for an estimate that is too high (`side` 1) or too low (-1).
+
+        It is the one whose disagreement with the other tags pushes the estimate furthest that way.
+        Returns None if no push exceeds TYPICAL_MOVE half-widths.
+        """
         profile = self.preprocessor.profile
         residuals = profile.residuals(lagged.scores[:8].mean(axis=0))
         pushes = side * self.ranking.signs * self.ranking.effects * residuals
@@ -147,12 +169,20 @@ class InputChecker:
         return self.spec.inputs[tag].name if pushes[tag] > TYPICAL_MOVE * half_width else None
 
     def _slopes(self, half_width: float) -> Floats:
-        """Half-widths per standard deviation of each tag. Of many, few can have a hidden effect."""
+        """Returns the half-widths that the estimate may move per standard deviation of each tag.
+
+        It is the learned effect, plus an allowance for one too small for the results to have shown.
+        The allowance shrinks with more results, and with more tags, since few of many can matter.
+        """
         hidden = HIDDEN_EFFECT / sqrt(self.results * max(len(self.spec.inputs) / 10, 1))
         return np.asarray(self.ranking.effects / half_width + hidden)
 
     def _gap_variance(self, lagged: LaggedInputs) -> float:
-        """From lags with no row, and from past outages of tags that have since come back."""
+        """Returns the error variance from holes in the recent samples that the estimate reads.
+
+        A lag with no row counts in full. A tag that is good now, but was out for three lags in a
+        row, counts by its share of the importance.
+        """
         variances, holes = self.ranking.gap_variances, lagged.holes
         if variances is None or not holes.any():
             return 0.0
@@ -162,6 +192,7 @@ class InputChecker:
         return float(variances @ missing)
 
     def _excused(self, lagged: LaggedInputs) -> Bools:
+        """Marks the impossible readings of tags that recent lab results showed to do no harm."""
         return np.asarray(self.excused & (lagged.states == IMPOSSIBLE))
 
     def _lost(self, lagged: LaggedInputs) -> Bools:
@@ -170,6 +201,12 @@ class InputChecker:
         return np.asarray(lagged.last_good > np.minimum(self.preprocessor.profile.hold, stale))
 
     def _bad_readings(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
+        """Returns a reason for each bad reading, and INPUTS_LOST if too much is bad at once.
+
+        The most important tags come first. A reason lowers the status if its tag matters to the
+        estimate or is the throughput, and for some refused readings, such as one outside the
+        declared limits. A long silence adds STALE.
+        """
         profile, grid, shares = (
             self.preprocessor.profile,
             self.preprocessor.grid,
@@ -212,6 +249,7 @@ class InputChecker:
         return found
 
     def _shutdown(self, lagged: LaggedInputs) -> list[Reason]:
+        """Returns a SHUTDOWN reason if usually steady tags read near zero, naming the main one."""
         steady, zero = self.preprocessor.profile.steady, self.preprocessor.profile.zero
         stopped = stopped_tags(lagged.raw, steady, zero, self.excused).nonzero()[0]
         if not len(stopped):
@@ -225,6 +263,7 @@ class InputChecker:
         return [Code.SHUTDOWN.reason(message, tag=name)]
 
     def _stuck(self, lagged: LaggedInputs, half_width: float) -> list[Reason]:
+        """Returns a FROZEN reason for each tag that has lately moved far less than it ever does."""
         spans = quiet_spans(lagged.values, self.preprocessor.profile.quiet) * (lagged.states == 0)
         found = []
         for tag in spans.nonzero()[0].tolist():
@@ -237,7 +276,11 @@ class InputChecker:
         return found
 
     def _out_of_range(self, lagged: LaggedInputs, slopes: Floats) -> list[Reason]:
-        """Either the model extrapolates, or the reading is false and the other tags know better."""
+        """Returns an OUT_OF_RANGE reason for each tag well outside what the model has seen.
+
+        It lowers the status if the tag never moved before, or if the reading's distance from what
+        the other tags imply could move the estimate by LARGEST_MOVE half-widths.
+        """
         profile, raw, found = self.preprocessor.profile, lagged.raw, []
         outside = (raw < self._usual_range[0]) | (raw > self._usual_range[1])
         for tag in (outside & (lagged.states == 0)).nonzero()[0].tolist():
@@ -255,7 +298,11 @@ class InputChecker:
         return found
 
     def _jumps(self, lagged: LaggedInputs, slopes: Floats, verified: float) -> list[Reason]:
-        """A rescaled or swapped instrument jumps once, and then looks healthy."""
+        """Returns reasons for tags that jump about, or that stepped with no lab result since.
+
+        A rescaled or swapped instrument jumps once, and then looks healthy. Only jumps that could
+        move the estimate by LARGEST_MOVE half-widths count.
+        """
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
         jumps = find_jumps(profile, period, lagged.times, lagged.values, verified - self._delays)
         if not (jumps.counts.any() or jumps.net.any()):
@@ -279,6 +326,11 @@ class InputChecker:
         return found
 
     def _novelty(self, lagged: LaggedInputs, slopes: Floats) -> list[Reason]:
+        """Returns a NOVEL_COMBINATION reason if these readings have not been seen together.
+
+        A high T² alone gives a remark. The status is lowered if one tag is so far from what the
+        others imply that it could move the estimate by LARGEST_MOVE half-widths.
+        """
         profile, scores = self.preprocessor.profile, lagged.scores[0]
         residuals = np.abs(profile.residuals(scores))
         oddity = residuals * np.sqrt(profile.precision.diagonal())  # in standard deviations

@@ -45,9 +45,12 @@ class LibraryJudge:
         allowances: Floats,
         rivals: Callable[[], Sequence[DriftGp]],
     ) -> "LibraryJudge":
-        """Judges them. `allowances` are variances that those results have beside the GP's.
+        """Judges the rows from `first` on, against what the GP expects from the earlier ones.
 
-        A result that one of the `rivals` foresaw from the tags is sound, as at a change of mode.
+        With `first` 0 it reviews the whole library. `allowances` are variances that the judged
+        results have beside the GP's. A result that looks wrong or shifted is sound after all if one
+        of the `rivals`, which are other GPs, predicted it, as at a change of mode. Each such find
+        repeats the judging.
         """
         posterior, earlier, later = (
             prior.posterior(rows, first),
@@ -66,29 +69,38 @@ class LibraryJudge:
         allowances = allowances + further * (EXCURSION_DOUBT * beyond) ** 2
         covariance = posterior.covariance * posterior.warp.scale**2 + np.diag(allowances)
         priors = cache(lambda: [prior, *(one.joint_prior(rows) for one in rivals())])
-        foreseen, examined = np.zeros((2, len(later)), bool)
+        foreseen, put_to_rivals = np.zeros((2, len(later)), bool)
         while True:
             expected = later.labels, means + later.governed + levels, covariance
             judgement = (judge if first else review)(target, *expected, foreseen)
             found = cls(rows, first, levels, posterior, judgement)
-            for row in np.flatnonzero(judgement.verdicts.any(axis=0) & ~examined).tolist():
-                examined[row], foreseen[row] = True, found._foreseen(first + row, priors)
+            for row in np.flatnonzero(judgement.verdicts.any(axis=0) & ~put_to_rivals).tolist():
+                put_to_rivals[row], foreseen[row] = True, found._foreseen(first + row, priors)
                 if foreseen[row]:
                     break
             else:
                 return found
 
     def _foreseen(self, row: int, priors: Callable[[], list[JointPrior]]) -> bool:
+        """Returns whether a rival GP, given only the earlier rows, came close to this result.
+
+        Close is under FORESEEN of the main GP's miss. `priors` gives the main GP's, then the
+        rivals'.
+        """
         before = self.library(row) if row > self.first else self.rows[:row]
         if not len(known := np.flatnonzero(before.trusted)):
             return False
-        library, steps = before + self.rows[row : row + 1], [Step(row, known, known, 0.0, True)]
+        library = before + self.rows[row : row + 1]
+        steps = [Step(row, visible=known, trusted_after=known, offset=0.0, scored=True)]
         value = (library.values - library.governed)[row] - before.offset_at(library.times[row])
         ours, *theirs = (abs(one.predict_steps(library, steps)[0] - value) for one in priors())
         return bool(min(theirs, default=np.inf) < FORESEEN * ours)
 
     def library(self, count: int | None = None) -> Library:
-        """Returns the first so many rows, or all, with the verdicts that those alone give."""
+        """Returns the first `count` rows, or all, as they were judged before any later row came.
+
+        They carry their trust and level shifts, and a censored result gets its likeliest value.
+        """
         rows, first = self.rows[:count], self.first
         after = len(rows) - first - 1
         trusted = np.r_[rows.trusted[:first], self.judgement.trusted(after)[: after + 1]]
@@ -103,15 +115,16 @@ class LibraryJudge:
         return judged
 
     def on_arrival(self, first: int) -> tuple[Bools, Floats]:
-        """Returns which rows from `first` on came as expected, and the offsets expected."""
+        """Returns which rows from `first` on arrived as expected, and the expected shifts."""
         trusted, offsets = self.judgement.on_arrival()
         return trusted[first - self.first :], (self.levels + offsets)[first - self.first :]
 
     def arrivals(self, first: int) -> Iterator[tuple[Library, list[Step]]]:
-        """Yields the rows from `first` on as steps, in runs that change no earlier verdict.
+        """Yields the rows from `first` on in runs, each as the judged library and a step a row.
 
-        Each run comes with the library as it stood at its end. So the outcome is the same whether
-        results come one by one or all at once.
+        A new run starts at each result that changes a verdict on an earlier one. The library is as
+        it stood at the run's end, so the outcome is the same whether results come singly or
+        together.
         """
         scored, offsets = self.on_arrival(self.first)
         for end in range(first + 1, len(self.rows) + 1):
@@ -132,7 +145,11 @@ def reviewed(
     spot_allowance: float,
     rivals: Callable[[], Sequence[DriftGp]],
 ) -> Library:
-    """Returns a whole library with new verdicts, and with offsets that end at 0."""
+    """Returns the library with every result judged anew, and censored values imputed.
+
+    Level shifts are measured from the newest level, whose offset is 0. `spot_allowance` is a
+    further standard deviation that spot results are allowed after a tuning on composites.
+    """
     labels, (means, stds) = library.labels, prior.left_out(library)
     allowances = (spot_allowance * (labels.spans == 0)) ** 2
     judged = LibraryJudge.of(target, library, prior, 0, allowances, rivals).library()
@@ -142,9 +159,9 @@ def reviewed(
 
 
 def without_dominant(prior: JointPrior, library: Library) -> Library:
-    """Sets aside a few far results that outweigh all the rest, so that a GP is tuned without them.
+    """Returns the library with far outliers distrusted, if their misses outweigh all the rest.
 
-    One that was tuned with them takes them for the lab's noise.
+    A GP that was tuned with them would take them for the lab's noise. Confirmed results stay.
     """
     means, stds = prior.left_out(library)
     misses = np.abs(library.targets - means) / stds * library.trusted
@@ -154,7 +171,11 @@ def without_dominant(prior: JointPrior, library: Library) -> Library:
 
 
 def sharpened(prior: JointPrior, library: Library) -> JointPrior:
-    """Scales a GP's errors to most of its misses, since a fault in its data has inflated them."""
+    """Returns the prior with its covariance shrunk to the size of most of the GP's real misses.
+
+    A GP that was tuned on a shift or on wrong results expects such large errors that it would pass
+    those results as sound.
+    """
     kept = np.flatnonzero(library.trusted)
     factor = cholesky_factor(prior.covariance[np.ix_(kept, kept)])
     misses = solve_triangular(factor, prior.gp.warp.apply(library.targets[kept]), lower=True)

@@ -52,7 +52,7 @@ class Library:
 
     @property
     def own(self) -> Bools:
-        """Returns which rows are the sensor's. Those of a sister come first, with negative keys."""
+        """Marks the sensor's own rows. Those borrowed from a sister unit have negative keys."""
         return self.labels.keys >= 0
 
     @property
@@ -68,13 +68,16 @@ class Library:
         return Observations.of(self.times[rows], self.responses[rows], y[rows])
 
     def offset_at(self, time: float = np.inf) -> float:
-        """That of the last trusted result drawn by this time, or else of the first one."""
+        """Returns the sum of the level shifts in force at `time`, by default the latest.
+
+        It is the offset of the last trusted result drawn by then, or else of the first trusted one.
+        """
         times, offsets = self.times[self.trusted], self.offsets[self.trusted]
         order = np.argsort(times, kind="stable")
         return float(offsets[order[max(int(times[order].searchsorted(time, "right")) - 1, 0)]])
 
     def with_checks(self, values: Floats, trusted: Bools, offsets: Floats) -> "Library":
-        """The same rows, with censored values imputed, and outliers and shifts found anew."""
+        """Returns a copy with new trust and level shifts, and targets made from these `values`."""
         targets = values - offsets - self.governed
         return replace(self, targets=targets, trusted=trusted, offsets=offsets)
 
@@ -84,13 +87,20 @@ class Library:
         return np.array_equal(self.trusted, other.trusted) and np.array_equal(ours, theirs)
 
     def with_inputs(self, dynamics: Dynamics, lagged_inputs: Floats) -> "Library":
-        """The same rows, with what is made of their z-scores (n, lags, tags)."""
+        """Returns a copy with `features` and `responses` computed from z-scores (n, lags, tags).
+
+        The members learn from the features. The responses are the gain model's inputs, each passed
+        through its dead time and lag.
+        """
         features = np.array([dynamics.features(lagged) for lagged in lagged_inputs], np.float32)
         features = features.reshape(len(self), len(dynamics.column_tags))
         return replace(self, features=features, responses=dynamics.examined.apply(lagged_inputs))
 
     def with_gains(self, gains: Floats) -> "Library":
-        """The same rows, with the governed inputs' effect under these gains taken out."""
+        """Returns a copy whose targets leave out the governed inputs' effect under these `gains`.
+
+        The effect under the earlier gains is put back first, so `values` do not change.
+        """
         governed = self.responses @ gains
         return replace(self, targets=self.targets + (self.governed - governed), governed=governed)
 
@@ -107,7 +117,10 @@ class Step:
 
 
 def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
-    """The trusted earlier rows, less those of the last few that were still in the lab."""
+    """Returns the indices of the trusted earlier rows that were known when `row` was drawn.
+
+    Only the MAX_WITHHELD rows just before it can count as still in the lab.
+    """
     earlier = np.flatnonzero(trusted[:row])
     in_lab = (earlier >= row - MAX_WITHHELD) & (labels.known[earlier] >= labels.drawn[row])
     in_lab[:3] = False  # something must be left to learn from
@@ -115,7 +128,10 @@ def visible_rows(labels: Labels, trusted: Bools, row: int) -> Ints:
 
 
 def choose_rows(scores: Floats, recent: int = RECENT_ROWS, rare: int = RARE_ROWS) -> Ints:
-    """Of rows (n, tags): the newest, and older ones by farthest-point sampling."""
+    """Returns the indices of the rows (n, tags) to keep: `recent` newest, and `rare` older ones.
+
+    Each older one in turn is the row farthest from all that are kept so far.
+    """
     older = len(scores) - recent
     if older <= rare:
         return np.arange(len(scores))

@@ -24,7 +24,11 @@ OUTAGES = 2  # of one tag; more are a habit
 def read_library(
     reader: HistoryReader, preprocessor: Preprocessor, candidates: Labels
 ) -> tuple[Library, Floats]:
-    """Chooses the library's rows. It has no features yet, but comes with their lagged inputs."""
+    """Chooses a library from the `candidates`, and returns it with its z-scores (n, lags, tags).
+
+    It has no features yet. Censored values get a rough guess, and implausible results start out
+    distrusted.
+    """
     spec, scores = preprocessor.spec, preprocessor.profile.z_scores(reader.samples(candidates)[1])
     informed = _informed(preprocessor.profile, scores, candidates.values)
     candidates, scores = candidates[informed], np.nan_to_num(scores[informed])
@@ -43,10 +47,11 @@ def read_library(
 
 
 def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
-    """Which results have every input that matters and that the other tags cannot stand in for.
+    """Marks the results to keep: those whose sample has a reading of every vital tag.
 
-    A guess in its place would be learned as the truth. If most lack one, all are kept. So are they
-    for a tag that is missing again and again, since estimates will have to do without it too.
+    A tag is vital if it correlates with the results and the other tags cannot stand in for it, so
+    that a guessed reading would be learned as the truth. A tag with more than OUTAGES outages is
+    not, since estimates must do without it too. If too few results would be left, all are kept.
     """
     missing, found = np.isnan(scores), np.ones(len(values), bool)
     distinct = 1 / np.diag(profile.precision) > DISTINCT_VARIANCE
@@ -61,7 +66,11 @@ def _informed(profile: Profile, scores: Floats, values: Floats) -> Bools:
 
 
 def _within_levels(values: Floats, indicators: Floats) -> Floats:
-    """Values (n,) less the median of those at the same levels, or at the same change of level."""
+    """Returns each value (n,) less the median of the results of the same grade or other category.
+
+    `indicators` are (n, lags, categories' levels). Results are grouped by the newest and the oldest
+    lag, so those during a change of grade form a group of their own.
+    """
     if not indicators.size:
         return values
     groups = np.unique(indicators[:, [0, -1]].round(1), axis=0, return_inverse=True)[1].ravel()
@@ -70,7 +79,11 @@ def _within_levels(values: Floats, indicators: Floats) -> Floats:
 
 
 def enough(trusted: Bools, possible: Bools) -> Bools:
-    """Trust all possible results if most were flagged, since then the check itself is at fault."""
+    """Returns which results to trust: the `trusted`, unless they are no more than half.
+
+    Then the check itself is at fault, so all `possible` results (within the target's limits) are
+    trusted too. If even those are very few, every result is.
+    """
     if trusted.mean() > 0.5:
         return trusted
     return possible | trusted if possible.sum() >= MIN_RESULTS / 2 else np.ones_like(trusted)

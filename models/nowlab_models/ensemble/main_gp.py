@@ -65,9 +65,11 @@ def tune_main_gp(
     newest: Labels,
     archive: Archive | None = None,
 ) -> MainGp:
-    """Tunes on a library from the `candidates`. `newest` are the last results, none left out.
+    """Tunes the main GP on a library that is chosen from the `candidates`.
 
-    Loose sample times and a sister's results are each used only if the results bear them out.
+    `newest` are the last results, with none left out. It tunes again with a sister unit's results,
+    and again with loose sample times, if the sensor has those. Each is kept only if the sensor's
+    own results bear it out.
     """
     spec = data.spec
     if archive is not None:  # so that ranges and rare rows come from the whole history
@@ -86,7 +88,11 @@ def tune_main_gp(
 
 
 def _log_odds(other: MainGp, plain: MainGp) -> float:
-    """Returns how much likelier the sensor's own results are under the other, each left out."""
+    """Returns the log odds of the `other` tuning against the `plain` one.
+
+    The other adds a sister unit's results or loose sample times. The odds come from leave-one-out
+    errors on the sensor's own results that both libraries hold.
+    """
     shared = np.intersect1d(other.library.labels.keys, plain.library.labels.keys[plain.library.own])
 
     def log_likelihood(main: MainGp) -> float:
@@ -109,6 +115,11 @@ def _tuned(
     preprocessor: Preprocessor,
     sister: Sister | None,
 ) -> MainGp:
+    """Makes one whole tuning with this preprocessor, and with a `sister` unit's results if given.
+
+    It reads the library, looks for feedback, adds the noise of loose sample times, tunes the GP
+    while it checks the results, and fits the gains.
+    """
     candidates = candidates[have_past(reader, preprocessor.grid, candidates)]
     library, lagged_inputs = read_library(reader, preprocessor, candidates)
     recent = RECENT_ROWS if len(library) < len(candidates) else len(library)
@@ -143,7 +154,11 @@ def _fit_preprocessor(
     newest: Labels,
     archive: Archive | None,
 ) -> tuple[Preprocessor, Stretches]:
-    """Fits one that knows the whole history's range, and looks back as far as the plant needs."""
+    """Fits a preprocessor, and returns it with runs of samples from all over the results' time.
+
+    It looks back far enough for any long delay that it finds. With an archive, it also takes that
+    one's ranges, long delays and usual throughput.
+    """
     preprocessor, stretches = fit_preprocessor(spec, reader, candidates, newest)
     profile, searched = preprocessor.profile, candidates[-RECENT_ROWS:]
     searched = searched[plausible(spec.target, searched, searched.values)]
@@ -165,7 +180,12 @@ def _with_features(
     archived: DelayFilters,
     library: Library,
 ) -> tuple[Library, Dynamics, GainModel]:
-    """Identify gains and dead times on the trusted rows, and compute every row's features."""
+    """Finds gains and delays on the trusted rows, and then computes every row's features.
+
+    Returns the library with those features, the filters that make them, and the gain model. The
+    features leave out the inputs that act only through their gain. An input with a known delay
+    shows only at that delay.
+    """
     spec, grid, trusted = preprocessor.spec, preprocessor.grid, library.trusted
     times, y = library.times[trusted], (library.values - library.offsets)[trusted]
     trusted_inputs = _among(lagged_inputs, trusted)
@@ -193,7 +213,7 @@ def _with_features(
 
 
 def _among(lagged_inputs: Floats, rows: Bools) -> Floats:
-    """With no copy where that can be, since a wide sensor's are half a megabyte a row."""
+    """Returns these rows' inputs, with no copy if that is all of them: a row can be 0.5 MB."""
     return lagged_inputs if rows.all() else lagged_inputs[rows]
 
 
@@ -206,7 +226,11 @@ def _reviewed_gp(
     library: Library,
     with_features: Callable[[Library], tuple[Library, Dynamics, GainModel]],
 ) -> tuple[Library, Dynamics, GainModel, DriftGp]:
-    """Tunes the main GP, which finds shifts and wrong results. Whatever they spoiled is redone."""
+    """Tunes the main GP and lets it judge the results, in turn, until the verdicts stop changing.
+
+    Shifts and wrong results spoil the gains and delays too, so each round finds those anew. It
+    judges REVIEWS times at most.
+    """
     labels = library.labels
     for review in range(REVIEWS + 1):
         library, dynamics, gain_model = with_features(library)
@@ -225,4 +249,5 @@ def _reviewed_gp(
 
 
 def _rivals(library: Library, dynamics: Dynamics) -> list[DriftGp]:
+    """Tunes a GP on present readings alone, as a second opinion on results that look wrong."""
     return [tune_gp(STATIC_PRIOR, library, dynamics)]

@@ -45,11 +45,11 @@ class Member(ABC):
         return None
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
-        """The labels that it has made for itself, each with `kept`."""
+        """Returns the labels that it has made for itself. `kept` marks them as in use or not."""
         return ()
 
     def linear_form(self) -> tuple[float, Floats] | None:
-        """Its constant and its slopes on the examined columns, if it is no more than that."""
+        """Returns its constant and its slopes on the gain model's inputs, or None if not linear."""
         return None
 
     @abstractmethod

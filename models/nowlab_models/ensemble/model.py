@@ -135,6 +135,11 @@ class EnsembleModel(Regressor):
         )
 
     def trial_errors(self) -> Mapping[int, float]:
+        """Returns this tuning's error on each trusted result that tested it, by the result's key.
+
+        Those are the last few before the tuning, predicted again with its settings, and all since.
+        Older rows of the log only serve to run the bias update up to them.
+        """
         state = self.state
         log = state.log[~np.isin(state.log.keys, state.validation_log.keys)]
         since = np.isin(log.keys, self.seen.keys[self.usable][self.tuned_on :])
@@ -154,8 +159,13 @@ class EnsembleModel(Regressor):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "EnsembleModel":
+        """Returns a copy that has learned new or changed results, and forgotten withdrawn ones.
+
+        It learns the newest ABSORBED_RESULTS at most, with no tuning. With `learn` false (a pinned
+        version), new results move only the interval and the status.
+        """
         if not learn:
-            return self._following(history, results, None, (), None)[0]
+            return self._following(history, results, start=None, resets=(), before=None)[0]
         seen = Labels.of(results)
         fresh, gone = ~seen.unchanged_in(self.seen), self.seen.keys[~self.seen.unchanged_in(seen)]
         if not fresh.any() and not len(gone):
@@ -177,6 +187,11 @@ class EnsembleModel(Regressor):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "EnsembleModel":
+        """Returns a held copy: its members and gains stay, and later results move only its bias.
+
+        `resets` are the times that a person set the bias. `before` is an earlier held copy, which
+        only saves work.
+        """
         since = [one for one in resets if one.time >= self.state.last_drawn]  # it has seen the rest
         earlier = before.held.later if isinstance(before, EnsembleModel) and before.held else None
         starts = [self._estimator(name).bias(self.state.last_drawn) for name in self.combinations]
@@ -204,7 +219,12 @@ class EnsembleModel(Regressor):
         resets: Sequence[BiasReset],
         before: Unlearned | None,
     ) -> tuple["EnsembleModel", Unlearned, Followed]:
-        """Returns a copy that knows of later results. Only a held one has a `start` bias."""
+        """Judges the results that came after training, without learning from them.
+
+        Returns a copy with its interval and status brought up to date, those results with their
+        estimates, and the verdicts on them. `start` is the bias that a held version was trained
+        with, or None for a pinned version, whose bias does not move.
+        """
         seen, reader = Labels.of(results), HistoryReader(history, self.spec)
         state, held = self.state.without_withdrawn_suspects(seen), start is not None
         labels = seen[timely(seen) & ~seen.unchanged_in(self.seen)]
@@ -228,6 +248,7 @@ class EnsembleModel(Regressor):
 
 
 def _status_checker(state: EnsembleState, rows: Library, seen: Labels) -> StatusChecker:
+    """Builds the status checks from the library's newest trusted `rows` and all results `seen`."""
     tuning, sound = state.tuning, rows[np.flatnonzero(rows.trusted & rows.own)[-ROUTINE_RESULTS:]]
     checked = state.present_scores(sound), sound.odd
     inputs = InputChecker.of(tuning.preprocessor, tuning.ranking, len(state.library), *checked)

@@ -38,20 +38,27 @@ class Neighbours:
 
     @classmethod
     def of(cls, library: Library, space: Space, archive: Archive | None) -> "Neighbours":
-        """Returns those for one tuning, with none of the library's rows yet."""
+        """Returns the neighbours for one tuning: the archive's rows, and none of the library's yet.
+
+        The archive is put on the library's level, by the median difference on results that both
+        hold.
+        """
         memory, keys = MEMORY * lab_interval(library.times), library.labels.keys
         if archive is None:
             return cls(space, memory, None, keys[:0], 0.0)
         shared, ours, theirs = np.intersect1d(keys, archive.labels.keys, return_indices=True)
         newest = np.argsort(ours)[-ALIGNED_ROWS:]
-        gaps = library.targets[ours[newest]] - archive.targets[theirs[newest]]
-        return cls(space, memory, archive, shared, median(gaps) if len(gaps) else 0.0)
+        differences = library.targets[ours[newest]] - archive.targets[theirs[newest]]
+        return cls(space, memory, archive, shared, median(differences) if len(differences) else 0.0)
 
     def __len__(self) -> int:
         return len(self.targets) + (len(self.archive.targets) if self.archive else 0)
 
     def on(self, library: Library, choices: Sequence[Ints]) -> list["Neighbours"]:
-        """Returns a copy for each choice of the library's rows."""
+        """Returns a copy for each set of library rows in `choices`, with those rows as neighbours.
+
+        Rows that the archive already holds are left out, so that none counts twice.
+        """
         points, own = (
             self.space.points(library.features),
             ~np.isin(library.labels.keys, self.archived),
@@ -65,7 +72,11 @@ class Neighbours:
         ]
 
     def nearest(self, point: Floats, count: int, ageing: float) -> tuple[Floats, Floats]:
-        """Returns so many rows (count, axes + 1) and their targets. `ageing` scales the age."""
+        """Returns the `count` rows nearest to `point`, as (count, axes + 1), and their targets.
+
+        The last column is a row's age, from 0 for the newest towards `ageing`. It adds to the
+        distance.
+        """
         points, targets, times = self.points, self.targets, self.times
         if (archive := self.archive) is not None:
             found = archive.nearest(point, count)

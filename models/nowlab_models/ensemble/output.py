@@ -27,7 +27,7 @@ class EnsembleOutput:
 def output_for(
     state: EnsembleState, combination: Combination, scores: Floats, time: float
 ) -> EnsembleOutput:
-    """For z-scores (lags, tags)."""
+    """Returns the method's output at `time`, for one sample's z-scores (lags, tags)."""
     dynamics = state.tuning.dynamics
     query = Query(dynamics.features(scores), time)
     return output_at(state, combination, query, dynamics.examined.apply(scores))
@@ -36,6 +36,10 @@ def output_for(
 def output_at(
     state: EnsembleState, combination: Combination, query: Query, responses: Floats
 ) -> EnsembleOutput:
+    """Asks each member, combines the answers, and adds the governed inputs' effect.
+
+    A member that fails is left out. `responses` are the gain model's inputs after their delays.
+    """
     predictions, timeless = {}, {}
     for name in combination.weights:
         with suppress(ArithmeticError, ValueError):
@@ -50,7 +54,7 @@ def output_at(
 def settled_output(
     state: EnsembleState, combination: Combination, scores: Floats
 ) -> EnsembleOutput:
-    """Once z-scores (tags,) have stood for long, as of the last lab sample."""
+    """Returns the steady-state output at z-scores (tags,), with the last lab sample's bias."""
     lags = len(state.tuning.preprocessor.grid.lags)
     return output_for(state, combination, np.tile(scores, (lags, 1)), state.last_drawn)
 

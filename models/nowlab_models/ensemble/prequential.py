@@ -34,12 +34,15 @@ class PrequentialLog:
         """Returns the bias update of each member."""
         errors = self.targets[:, None] - self.predictions
         # Most follow drift by themselves, so none is expected to need it.
-        return follow_bias(errors, self.trusted & timely(self.labels), self.withheld, 0.0)
+        return follow_bias(
+            errors, self.trusted & timely(self.labels), self.withheld, expected_share=0.0
+        )
 
     def __getitem__(self, which: slice | Bools) -> "PrequentialLog":
         return PrequentialLog(*(getattr(self, field.name)[which] for field in fields(self)))
 
     def __add__(self, later: "PrequentialLog") -> "PrequentialLog":
+        """Appends the later rows, and drops those that are too old to keep."""
         pairs = ((getattr(self, f.name), getattr(later, f.name)) for f in fields(self)[1:])
         whole = PrequentialLog(self.labels + later.labels, *map(np.concatenate, pairs))
         return whole[remembered(whole.trusted)]

@@ -22,7 +22,10 @@ class Ranking:
 
 
 def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
-    """A tag's effect is what changes when it alone is put at its average."""
+    """Measures each tag's effect on the GP, with its sign, share and delay.
+
+    The effect is the spread of the changes in prediction when that tag alone is put at its average.
+    """
     rows = np.linspace(0, len(library) - 1, min(PROBES, len(library))).astype(int)
     probes, tags = library[rows], dynamics.column_tags
     average = library.features.mean(axis=0, dtype=float)
@@ -44,7 +47,11 @@ def rank_tags(gp: DriftGp, library: Library, dynamics: Dynamics) -> Ranking:
 def with_governed(
     ranking: Ranking, scale: float, dynamics: Dynamics, gains: Floats, lagged_inputs: Floats
 ) -> Ranking:
-    """Add what the GP cannot see: the governed inputs' effects, and the declared delays."""
+    """Returns the ranking with what the GP cannot see: governed inputs' effects, and set delays.
+
+    A governed input's effect is its gain times the spread of its delayed readings. Governed and
+    declared inputs take the gain model's delay, and add to the error from a lag with no row.
+    """
     examined, mask = dynamics.examined, dynamics.mask
     responses = examined.apply(lagged_inputs)
     effects, signs = ranking.effects.copy(), ranking.signs.copy()
@@ -62,6 +69,7 @@ def with_governed(
 
 
 def _shares(effects: Floats, scale: float) -> Floats:
+    """Returns each tag's share of the sum of the squared effects."""
     powers = (effects / scale) ** 2 + 1e-12
     return np.asarray(powers / powers.sum())
 

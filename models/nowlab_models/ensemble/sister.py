@@ -40,7 +40,10 @@ class Sister:
 
     @classmethod
     def of(cls, data: TrainingData, room: int) -> "Sister | None":
-        """Returns None if there is no source, or too little room in the library for it."""
+        """Reads the source's newest exact results, up to the `room` that is left in the library.
+
+        Returns None if there is no source, or if that gives fewer than MIN_RESULTS.
+        """
         if data.source is None or room < MIN_RESULTS:
             return None
         reader, labels = (
@@ -65,7 +68,12 @@ class Sister:
     def pooled(
         self, own: Preprocessor, library: Library, lagged_inputs: Floats, survey: Survey
     ) -> tuple[Library, Floats, Survey]:
-        """Returns the library and z-scores with the sister's first, and the longer one's survey."""
+        """Returns the library and its z-scores with the sister's rows put first, and a survey.
+
+        The sister's readings are rescaled to the sensor's z-scores. Its results are moved to the
+        sensor's median and dated APART lab intervals before the sensor's first. The survey of
+        feedback is that of the unit with more results.
+        """
         grid = self.preprocessor.grid.with_lags(own.grid)
         theirs = replace(own, grid=grid, profile=self.preprocessor.profile)
         labels = self.labels[have_past(self.reader, grid, self.labels)]
@@ -76,8 +84,8 @@ class Sister:
         readings = inputs * theirs.profile.scale + theirs.profile.centre + self._shifts(own)
         scores = (readings - own.profile.centre) / own.profile.scale * own.profile.has_history
         scores = np.clip(scores, -own.score_limits, own.score_limits).astype(np.float32)
-        earlier = rows.times.max() - library.times.min() + APART * lab_interval(rows.times)
-        table = rows.labels.table - [earlier, earlier, 0, 0, 0, 0]
+        backdating = rows.times.max() - library.times.min() + APART * lab_interval(rows.times)
+        table = rows.labels.table - [backdating, backdating, 0, 0, 0, 0]  # drawn and known
         rows = replace(
             rows,
             labels=Labels(-1 - np.arange(len(rows)), table),
@@ -87,14 +95,21 @@ class Sister:
         return _raised(rows + library, level), np.concatenate([scores, lagged_inputs]), survey
 
     def _shifts(self, own: Preprocessor) -> Floats:
-        """Returns what to add to each of the sister's tags (tags,)."""
-        gaps = own.profile.centre - self.preprocessor.profile.centre
+        """Returns what to add to each of the sister's tags (tags,) to match the sensor's mean.
+
+        It is 0 for a tag whose two means are within SAME_MODE standard deviations.
+        """
+        differences = own.profile.centre - self.preprocessor.profile.centre
         scales = np.maximum(own.profile.scale, self.preprocessor.profile.scale)
-        return np.asarray(gaps * (np.abs(gaps) > SAME_MODE * scales))
+        return np.asarray(differences * (np.abs(differences) > SAME_MODE * scales))
 
 
 def on_own_level(library: Library, disturbances: Floats) -> tuple[Library, Floats]:
-    """Returns it with a sister's results restated for its own level and gains, and those gains."""
+    """Returns the library with a sister's results corrected to the sensor's level and gains.
+
+    One regression fits the sensor's gains, which are returned too, and the sister's differences in
+    level and gain. The effect of those differences is taken out of the sister's results.
+    """
     rows, tags = library[library.trusted], library.responses.shape[1]
 
     def fitted(x: Floats, stds: Floats) -> Floats:
@@ -110,9 +125,9 @@ def on_own_level(library: Library, disturbances: Floats) -> tuple[Library, Float
 
 
 def _raised(library: Library, level: Floats | float) -> Library:
-    """Returns it with a sister's results so much higher."""
+    """Returns the library with `level` added to the sister's results. The sensor's own stay."""
     steps = level * ~library.own
-    table = library.labels.table + np.outer(steps, [0, 0, 1, 0, 0, 0])
+    table = library.labels.table + np.outer(steps, [0, 0, 1, 0, 0, 0])  # the value's column
     return replace(
         library, labels=Labels(library.labels.keys, table), targets=library.targets + steps
     )

@@ -45,7 +45,10 @@ class EnsembleState:
         members: dict[str, Member],
         earlier: "EnsembleState | None",
     ) -> "EnsembleState":
-        """The state just after a tuning. With no earlier one, the validation log starts the log."""
+        """Returns the state just after a tuning, with the newest results predicted again as a test.
+
+        The log of errors carries on from the `earlier` state. With none, it starts from that test.
+        """
         steps = recent_steps(library, min(VALIDATION_LOG_ROWS, int(library.own.sum())))
         gp = cast(DriftGp, members[VARIANCE_MODEL])
         posterior = gp.joint_prior(library).posterior(library, steps[0].row - MAX_WITHHELD)
@@ -75,7 +78,7 @@ class EnsembleState:
 
     @cached_property
     def last_drawn(self) -> float:
-        """Of the results that it has learned from."""
+        """Returns when the newest trusted result was drawn."""
         return float(self.library.times[self.library.trusted].max())
 
     @cached_property
@@ -83,7 +86,10 @@ class EnsembleState:
         return median(self.log.gp_stds[-ROUTINE_RESULTS:])
 
     def present_scores(self, rows: Library) -> Floats:
-        """The rows' z-scores (n, tags). A governed input has only its response to show."""
+        """Returns each row's z-scores (n, tags) at its own sample, with no lags.
+
+        The features hide a governed input, so its delayed reading stands in.
+        """
         model = self.tuning.gain_model
         scores = rows.features[:, : len(self.tuning.preprocessor.spec.inputs)].astype(float)
         scores[:, model.tags[model.governed]] = rows.responses[:, model.governed]
@@ -112,6 +118,7 @@ class EnsembleState:
         return state
 
     def _with_new_gains(self) -> "EnsembleState":
+        """Refits the gains. If any input is governed, it refits the members on what those leave."""
         gain_fit = self.tuning.gain_model.fit(self.library.observations)
         if not self.tuning.gain_model.governed.any():
             return replace(self, gain_fit=gain_fit)
@@ -120,7 +127,7 @@ class EnsembleState:
         return replace(self, library=library, gain_fit=gain_fit, members=members)
 
     def judge(self, library: Library, prior: JointPrior) -> LibraryJudge:
-        """Judges the unsettled rows of its library, and those that have been added to it.
+        """Judges the rows of `library` whose verdicts may still change: those from `settled` on.
 
         It allows for the doubt about governed gains, lest a step test's result be taken as wrong.
         """
@@ -133,6 +140,7 @@ class EnsembleState:
         return LibraryJudge.of(target, library, prior, self.settled, allowances, lambda: gps[1:])
 
     def _learned(self, arrivals: Library, quick: bool) -> "EnsembleState":
+        """Judges the new results, and has every member predict and learn them. The gains stay."""
         state, library = self, self.library + arrivals
         joint_prior = self.variance_model.joint_prior(library)
         for judged, steps in self.judge(library, joint_prior).arrivals(len(self.library)):
@@ -142,6 +150,10 @@ class EnsembleState:
     def _followed(
         self, library: Library, steps: list[Step], joint_prior: JointPrior, quick: bool
     ) -> "EnsembleState":
+        """Logs each member's predictions for the `steps`, and refits it on the judged `library`.
+
+        With `quick`, a slow member predicts them all from its present fit.
+        """
         posterior = joint_prior.posterior(library, steps[0].row - MAX_WITHHELD)
         members, predictions = dict(self.members), []
         for name, member in self.members.items():
@@ -159,14 +171,21 @@ class EnsembleState:
         return replace(self, library=library, members=members, log=log)
 
     def without_withdrawn_suspects(self, seen: Labels) -> "EnsembleState":
-        """Drops the suspects that a person has dealt with since. No member has learned them."""
+        """Drops each suspect result that has since been retracted, corrected or confirmed.
+
+        `seen` are the results as they are now. No member has learned a suspect, so none is
+        refitted.
+        """
         kept = self.library.trusted | self.library.labels.unchanged_in(seen)
         if kept.all():
             return self
         return replace(self, library=self.library[kept], settled=int(kept[: self.settled].sum()))
 
     def without(self, keys: Ints) -> "EnsembleState":
-        """Forget results, except in the tuning and the pseudo-labels."""
+        """Returns the state without these results, and with the rest judged and fitted anew.
+
+        The tuning and the pseudo-labels stay as they are.
+        """
         kept = ~np.isin(self.library.labels.keys, keys)
         library, settled = self.library[kept], int(kept[: self.settled].sum())
         log = self.log[~np.isin(self.log.keys, keys)]

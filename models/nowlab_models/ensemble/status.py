@@ -23,7 +23,7 @@ class StatusChecker:
     def of(
         cls, inputs: InputChecker, routine: LabRoutine, labels: Labels, trusted: Bools
     ) -> "StatusChecker":
-        """Takes the suspect from these results and the verdicts on them."""
+        """Builds the checker, with the value of the last result drawn if that is not `trusted`."""
         last = len(labels) - 1 - np.argsort(-labels.drawn[::-1], kind="stable")[:1]
         return cls(inputs, routine, next(iter(labels.values[last][~trusted[last]].tolist()), None))
 

@@ -59,7 +59,7 @@ def summarise(
 
 
 def _of_plant(spec: SensorSpec, state: EnsembleState) -> dict[str, Any]:
-    """Returns what it has found of a throughput, of loose times and of a sister, where it has."""
+    """Returns the insights on throughput, loose sample times and a sister unit that apply."""
     preprocessor, flow = state.tuning.preprocessor, state.tuning.likely_throughput
     found = {
         "usual_throughput": preprocessor.usual_flow if preprocessor.grid.paced else None,
@@ -71,6 +71,10 @@ def _of_plant(spec: SensorSpec, state: EnsembleState) -> dict[str, Any]:
 
 
 def _method(method: str, state: EnsembleState, combination: Combination) -> MethodSummary:
+    """Returns one method's settings and recent errors.
+
+    For a member with a fallback, it also compares the errors with and without its pseudo-labels.
+    """
     record = combination.evidence.record[combination.evidence.record.scored]
     metrics: dict[str, Any] = {
         "rmse": rms(record.errors),

@@ -22,7 +22,11 @@ class Timing:
     def variances(
         self, preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
     ) -> Floats:
-        """Returns what its loose time adds to each result's noise (n,). A composite has none."""
+        """Returns the variance (n,) that doubt about its sample time adds to each result.
+
+        It is that of the modelled quality over the times when the sample may have been drawn. A
+        composite gets 0.
+        """
         found, spots = np.zeros(len(labels)), np.flatnonzero(labels.spans == 0)
         if preprocessor.time_error:
             every = possible_inputs(preprocessor, reader, labels[spots])

@@ -25,7 +25,10 @@ RECHECKED_RESULTS = 64  # of those that were waiting for their sample
 
 
 def train_ensemble(data: TrainingData, blueprint: Blueprint) -> EnsembleModel:
-    """Carries on from `data.base` where that gives the same model. Raises NotEnoughDataError."""
+    """Trains an ensemble: it tunes at each checkpoint, and learns the results in between.
+
+    It carries on from `data.base` where that gives the same model. Raises NotEnoughDataError.
+    """
     spec, seen = data.spec, Labels.of(data.results)
     reader = HistoryReader(data.history, spec)
     base = _reusable_base(data, blueprint, seen, reader)
@@ -58,7 +61,12 @@ def checkpoints(count: int) -> list[int]:
 def _plan(
     base: EnsembleModel | None, done: int, scored: Bools, retune: bool
 ) -> tuple[EnsembleState | None, list[int]]:
-    """The state to carry on from, if any, and the checkpoints to tune at, followed by `count`."""
+    """Returns the state to carry on from, or None, and the counts of results to stop at.
+
+    Training tunes at every stop but the last, which is the count of all results. `base` has learned
+    the first `done`. A result that is not `scored` forces a tuning just after it. A cold start
+    skips the checkpoints that are too old to show in the log of errors.
+    """
     count, extra = len(scored), np.flatnonzero(~scored) + 1
     stops = sorted({*checkpoints(count), *extra[extra > MIN_RESULTS].tolist()})
     retune = retune or not scored[done:].all()

@@ -117,6 +117,10 @@ def _pool(
     stretches: Stretches,
     labeled: Floats,
 ) -> Pool:
+    """Draws unlabeled rows from the `stretches`, which are runs of samples among the results.
+
+    If a semi-supervised method would get too few, it also draws from after the last `labeled` time.
+    """
     pool = draw_pool(preprocessor, dynamics, stretches, labeled)
     if len(pool.times) >= FEWEST_POOL_ROWS or not blueprint.needs_unlabeled:
         return pool

@@ -41,7 +41,11 @@ class Unlearned:
         held: bool,
         before: "Unlearned | None",
     ) -> "Unlearned":
-        """Outputs for inputs that were met `before` are not worked out again."""
+        """Computes each method's estimate and the GP's std for these rows, without learning them.
+
+        A row for which any method fails is dropped. Estimates in `before` are reused for equal
+        inputs.
+        """
         drawn, ages = rows.times, rows.times - state.last_drawn
         if held:  # it is asked as of its last result, and is as fresh as the newest since
             newest = np.maximum.accumulate(np.r_[state.last_drawn, drawn])
@@ -66,6 +70,7 @@ class Unlearned:
 
 
 def _inputs(rows: Library, row: int) -> bytes:
+    """Returns a row's inputs as bytes, to look up an estimate that was already made for them."""
     return np.hstack([rows.features[row], rows.responses[row]]).tobytes()
 
 
@@ -82,7 +87,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class Followed:
-    """The outcome of those results."""
+    """The verdicts, errors and bias that come of results which a version does not learn from."""
 
     library: Library  # the version's own rows and those, with the verdicts on them
     records: list[ErrorRecord]  # for each method
@@ -97,6 +102,7 @@ class Followed:
         }
 
     def reasons(self, half_width: float) -> tuple[Reason, ...]:
+        """Returns a BIAS_RESET reason if a person moved the bias and no result has checked it."""
         if (step := self.unverified) is None:
             return ()
         message = f"The bias was moved {step:+.3g} by hand. No result has checked it yet."
@@ -106,20 +112,22 @@ class Followed:
 def follow(
     state: EnsembleState, later: Unlearned, start: float | None, resets: Sequence[BiasReset]
 ) -> Followed:
-    """Judges them. `start` is the bias that a held version was trained with; a pinned has None.
+    """Judges the `later` results, records each method's errors, and moves a held version's bias.
 
-    A reset starts the bias afresh, since samples drawn before it show what no longer holds.
+    `start` is the bias that a held version was trained with. A pinned version has None, and its
+    bias does not move. The `resets`, at which a person set the bias, cut the results into periods.
+    Each is judged apart, since samples drawn before a reset show a level that no longer applies.
     """
     rows, own = later.rows.with_gains(state.gain_fit.gains), state.library
     estimates, scored = later.outputs[:, :, 0].copy(), np.zeros(len(rows), bool)
     values, trusted = rows.values, scored.copy()
     moved, unverified = np.zeros(estimates.shape[1]), None
-    spells = np.searchsorted([one.time for one in resets], rows.times)
-    for spell, reset in enumerate([None, *resets]):
+    periods = np.searchsorted([one.time for one in resets], rows.times)
+    for period, reset in enumerate([None, *resets]):
         if reset is not None and start is not None:
             step = reset.step if reset.bias is None else reset.bias - start - moved[0]
             moved, unverified = moved + step, (unverified or 0.0) + reset.step
-        if not (inside := spells == spell).any():
+        if not (inside := periods == period).any():
             continue
         some = rows[inside]
         some = replace(some, governed=some.governed + moved[0], targets=some.targets - moved[0])

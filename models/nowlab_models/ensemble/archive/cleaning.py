@@ -19,9 +19,11 @@ _PIECES = 2048  # rows whose kernels are in memory at once
 
 
 def cleaned(points: np.ndarray, labels: Labels, values: Floats, kernel: Matern) -> Floats:
-    """Returns the values (n,) less their level in time, with wrong and censored ones replaced.
+    """Returns the values (n,) with drift and shifts removed, and wrong or censored ones replaced.
 
-    Backfitting separates what the points (n, axes) explain from a running median of the rest.
+    Each sweep predicts every row from its witnesses, which are similar `points` (n, axes) of other
+    times. The running median of the misses is the drift. A row that still misses by WRONG_MISS
+    usual misses is wrong, unless it is confirmed, and gets its witnesses' median.
     """
     witnesses, weights, stds = kriging(points, kernel)
     # What is odd about a rare operating point is its own, and no change of level.
@@ -45,15 +47,23 @@ def cleaned(points: np.ndarray, labels: Labels, values: Floats, kernel: Matern) 
 
 
 def _usual_misses(sizes: Floats, exact: Bools, witnesses: Ints) -> Floats:
-    """Returns each row's usual size (n,): that of exact rows, or that of its witnesses."""
-    overall = np.max(
-        np.quantile(sizes[exact | ~exact.any()], [0.68, 0.95]) / [1, 4]
-    )  # most may be 0
+    """Returns the size of miss (n,) to expect at each row, from the `sizes` of all rows' misses.
+
+    It is a robust spread over the `exact` (uncensored) rows, or 1.5 times the median size among the
+    row's `witnesses` (its similar rows of other times) if that is larger.
+    """
+    # The higher quantile serves where most sizes are 0.
+    overall = np.max(np.quantile(sizes[exact | ~exact.any()], [0.68, 0.95]) / [1, 4])
     return np.asarray(np.maximum(overall, 1.5 * np.median(sizes[witnesses], axis=1)))
 
 
 def kriging(points: np.ndarray, kernel: Matern) -> tuple[Ints, Floats, Floats]:
-    """Returns each row's nearest of other spells (n, k), their weights, and the miss's std (n,)."""
+    """Returns how to predict each row from its witnesses: similar rows of other times.
+
+    That is the witnesses' indices (n, k), their weights, and the prediction's std (n,). Rows are
+    cut into blocks of SPELL_ROWS. A row in an odd block takes the nearest rows of the even blocks,
+    and the reverse, so that rows which share a drift seldom vouch for each other.
+    """
     odd = np.arange(len(points)) // min(SPELL_ROWS, len(points) // 2) % 2 == 1
     count = min(WITNESSES, int(odd.sum()))
     witnesses = np.empty((len(points), count), np.int64)

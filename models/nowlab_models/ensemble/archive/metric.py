@@ -21,9 +21,10 @@ SIZE = 3.0  # the targets' standard deviation, which keeps their noise above the
 def tune_metric(
     inputs: np.ndarray, times: Floats, targets: Floats, start: DriftKernel
 ) -> tuple[Floats, Matern]:
-    """Returns weights for the inputs (n, k), and the kernel of the weighted ones.
+    """Returns each input's weight in the distance between rows, and a kernel for that distance.
 
-    A few hundred rows take what they cannot resolve for noise, so their kernel is only the `start`.
+    It fits GPs to many small neighbourhoods of the `inputs` (n, k). The `start` kernel is only a
+    prior: it was tuned on a few hundred rows, which take fine detail for noise.
     """
     points, interval = inputs * start.weights, lab_interval(times)
     centres = np.linspace(0, len(points) - 1, NEIGHBOURHOODS).astype(int)

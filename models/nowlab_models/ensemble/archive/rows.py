@@ -35,7 +35,11 @@ class ArchiveSettings:
     unlabeled: Floats  # (u, axes)
 
     def space_for(self, profile: Profile, columns: Ints, features: int) -> Space:
-        """Returns its space for features whose `columns` are its inputs, in another's z-scores."""
+        """Returns the archive's projection, restated so that it applies to a model's features.
+
+        The model has so many `features`, of which `columns` are the archive's inputs. They are
+        z-scored by its own `profile`, so the axes and the origin make up for the different scaling.
+        """
         own, tags = self.preprocessor.profile, self.inputs.tags
         axes = np.zeros((features, self.space.axes.shape[1]), np.float32)
         axes[columns] = (profile.scale / own.scale)[tags, None] * self.space.axes
@@ -66,4 +70,4 @@ class Archive:
 
 def index_of(points: np.ndarray) -> KDTree:
     """Builds a k-d tree on a copy of the points (n, axes), in the quickest way."""
-    return KDTree(points, 32, balanced_tree=False, copy_data=True)
+    return KDTree(points, leafsize=32, balanced_tree=False, copy_data=True)

@@ -130,6 +130,10 @@ class _Terms:
     """The kernel's matrices on pairs of rows. numpy takes the exponentials, since it uses SIMD."""
 
     def __init__(self, params: KernelParams, squares: Floats, dots: Floats, ages: Floats) -> None:
+        """Computes the Matern distance r, and the decays with r, drift time and ageing time.
+
+        `squares`, `dots` and `ages` are |a - b|², a.b and |dt| for each pair of weighted rows.
+        """
         r = np.abs(squares)
         r *= 3
         np.sqrt(r, out=r)
@@ -151,7 +155,7 @@ class _Terms:
 
 
 def _decay(distances: Floats, scale: float) -> Floats:
-    """In place, since fresh memory costs more than the arithmetic."""
+    """Returns exp(-distances / scale). It reuses one array, since fresh memory is the main cost."""
     decay = np.minimum(distances, FAR * scale)
     decay *= -1 / scale
     return np.exp(decay, out=decay)
@@ -168,6 +172,11 @@ def _combine(
     ageing: Floats,
     out: Floats,
 ) -> None:
+    """Fills `out` with the formula of `DriftKernel` for each pair of rows, without the noise.
+
+    `r` is the Matern distance and `fading` is exp(-r). `drifting` and `ageing` are the decays in
+    time.
+    """
     matern, linear, drift, _, aged_matern, aged_linear, aged_offset = params[:7]
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
@@ -193,9 +202,11 @@ def _chain_rule(
     by_dots: Floats,
     by_norms: Floats,
 ) -> None:
-    """The cost's gradient by an entry of K is (K^-1 - alpha alpha') / 2. Each pair counts once.
+    """Adds up the gradient of the negative log likelihood, over each pair of rows once.
 
-    That by log weights is then the sum over rows of x (by_dots x + by_norms x).
+    The gradient by an entry of K is (K^-1 - alpha alpha') / 2. `by_params` receives the gradient by
+    the log params. From `by_dots` and `by_norms`, that by the log weights is the sum over rows of x
+    (by_dots x + by_norms x).
     """
     matern, linear, drift, noise, aged_matern, aged_linear, aged_offset = params[:7]
     for i in range(len(alpha)):
@@ -211,6 +222,7 @@ def _chain_rule(
             ageing[i, i:],
         )
         out, norms = by_dots[i, i:], by_norms[i:]
+        # Sums for the Matern, dot and drift terms, the three ageing terms, and the two times.
         m = d = w = am = ad = a = wt = at = pulls = 0.0
         for j in range(len(slopes)):
             slope, shape = slopes[j], (1 + ri[j]) * fi[j]
@@ -245,6 +257,10 @@ def _towards(
     params: tuple[float, ...],
     out: Floats,
 ) -> None:
+    """Fills `out` (2, n) with the covariance between each row and one new point.
+
+    `out[0]` is at the point's `time`. `out[1]` is long after, with no drift or ageing terms.
+    """
     matern_variance, linear_variance, drift, _ = params[:4]
     aged_matern, aged_linear, aged_offset, drift_time, aged_time = params[4:]
     pulls = squared_weights * point[: len(squared_weights)]

@@ -59,9 +59,9 @@ class DriftGp(Member):
         return sqrt(max(variance, self.kernel.noise)) * self.warp.scale
 
     def moves(self, probes: Library, groups: Sequence[Ints], stand_ins: Floats) -> Floats:
-        """The change (groups, probes) in each prediction when a group of columns is replaced.
+        """Returns how each probe row's prediction changes when one group of columns is replaced.
 
-        `stand_ins` (probes, features) hold what replaces them.
+        The result is (groups, probes). `stand_ins` (probes, features) hold the replacing values.
         """
         weights = self.kernel.weights
         x, old, new = (one * weights for one in (self.features, probes.features, stand_ins))
@@ -97,6 +97,7 @@ class DriftGp(Member):
         return self.kernel.squared_norms(self.features)
 
     def _towards(self, query: Query) -> Floats:
+        """Returns the query's covariance (2, n) with the rows: at its time, and long after."""
         return self.kernel.towards(
             self.features, self._norms, self.times, query.features, query.time
         )
@@ -127,7 +128,7 @@ class JointPrior:
         return self.posterior(library, steps[0].row - MAX_WITHHELD).predict_steps(library, steps)[0]
 
     def posterior(self, library: Library, first: int) -> "RecentPosterior":
-        """Conditions the library's rows from `first` on, on the trusted ones before them."""
+        """Returns the joint posterior of the rows from `first` on, given earlier trusted rows."""
         first, end = max(first, 0), len(library)
         head = np.flatnonzero(library.trusted[:first])
         z = self.gp.warp.apply(library.targets[head])
@@ -160,7 +161,10 @@ class RecentPosterior:
     covariance: Floats
 
     def predict(self, row: int, given: Ints, targets: Floats) -> tuple[float, float]:
-        """Mean and standard deviation at one of these rows, given some of the others."""
+        """Returns the mean and standard deviation at `row`, given the targets of the `given` rows.
+
+        Indices and `targets` are the whole library's. Rows before `first` are already allowed for.
+        """
         given = given[given >= self.first]
         own, others = row - self.first, given - self.first
         factor = cholesky_factor(self.covariance[np.ix_(others, others)])
@@ -171,7 +175,7 @@ class RecentPosterior:
         return float(self.warp.undo(mean)), sqrt(variance) * self.warp.scale
 
     def predict_steps(self, library: Library, steps: Sequence[Step]) -> tuple[Floats, Floats]:
-        """Means and standard deviations."""
+        """Returns each step's mean and std, from the rows known when its sample was drawn."""
         found = np.array([self.predict(s.row, s.visible, library.targets) for s in steps])
         return found[:, 0], found[:, 1]
 

@@ -51,9 +51,11 @@ def tune_kernel(
     z: Floats,
     extra: Floats | float = 0.0,
 ) -> DriftKernel:
-    """The kernel at the posterior mean, for features (n, features) and warped targets (n,).
+    """Returns the kernel at its posterior mean, for features (n, features) and warped targets `z`.
 
-    `extra` is the noise that each has beside the lab's.
+    `extra` is each result's noise variance beside the lab's. Features that the `prior` does not use
+    get weight 0. The search is over `scores`: each log setting's distance from its prior mean, in
+    prior standard deviations.
     """
     blocks, response_block = dynamics.column_blocks, len(dynamics.bank)
     used = np.where(blocks == response_block, prior.delayed, (blocks == 0) | prior.lagged)
@@ -121,7 +123,12 @@ def _params_prior(prior: KernelPrior, interval: float) -> Floats:
 def _weight_prior(
     prior: KernelPrior, tags: np.ndarray, blocks: np.ndarray, response_block: int
 ) -> tuple[Floats, sparse.csr_array]:
-    """Log weights are offsets + design @ scores, where the scores are standard normal."""
+    """Returns the prior of the features' log weights, as `offsets` and a `design` matrix.
+
+    Log weights are offsets + design @ scores, where the scores are standard normal. `tags` and
+    `blocks` give each feature's tag and lag filter: block 0 is the present reading, and
+    `response_block` holds the tags at their learned delays.
+    """
     ones = np.ones(len(tags))
     parts = [(0 * tags, ones), (tags, prior.tag_spread * ones), (blocks, ones)]
     if prior.shape_spread and response_block > LAG_SHAPES:
