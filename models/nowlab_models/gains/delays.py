@@ -51,10 +51,12 @@ def find_delays(
 ) -> list[Delay]:
     """Returns the dead time and lag of each input, from z-scores (n, lags, inputs) and targets.
 
-    What is declared stays, and without `search` the rest is 0.
+    It finds the one delay that suits all inputs best, lets each take its own on evidence, and then
+    gives correlated inputs the same. What is declared stays, and without `search` the rest is 0.
 
-    Each of `categories` lists the indicators that change together, and so have one delay.
-    `averaged` says that the results are composites.
+    `controlled` says that the history is under feedback, and `averaged` that the results are
+    composites. Each of `categories` lists the indicators that change together, and so have one
+    delay.
     """
     delays = [_as_declared((0.0, 0.0), one) for one in declared]
     if not search:
@@ -69,9 +71,7 @@ def find_delays(
         coarse, every = _favouring_short(grid, coarse), _favouring_short(grid, every)
 
     def regression() -> _Regression:
-        """Sets up the regression with the disturbance that is likeliest under the
-        present delays.
-        """
+        """Returns the regression for the disturbance that is likeliest with the present delays."""
         rows = Observations(times, filtered(grid, delays, lagged_inputs), y)
         return _Regression.of(rows, lagged_inputs, prior, disturbances)
 
@@ -189,8 +189,10 @@ class _Regression:
         declared: Sequence[Declaration],
         groups: Sequence[list[int]],
     ) -> list[Delay]:
-        """Returns the delays after one sweep, in which each group takes its own if the data support
-        it.
+        """Returns the delays after one sweep, in which each group of inputs may take a new one.
+
+        A group does so if `every` candidate shape, weighed by its prior, together beats its present
+        delay by OWN_LOG_ODDS.
         """
         delays, x = list(delays), self.design(grid, delays)
         for group in groups:
@@ -205,10 +207,11 @@ class _Regression:
     def shared_delays(
         self, grid: LagGrid, delays: list[Delay], declared: Sequence[Declaration], links: Floats
     ) -> list[Delay]:
-        """Returns delays in which an input takes that of a stronger correlated one, unless it fits
-        worse.
+        """Returns the delays, with each input given that of a stronger one that it correlates with.
 
-        With different delays the two would look independent, and so would their gains.
+        With different delays the two would look independent, and so would their gains. An input
+        keeps its own if sharing fits clearly worse, unless the two are near copies. `links`
+        (inputs, inputs) are the correlations.
         """
         delays, x, off = list(delays), self.design(grid, delays), np.zeros((1, len(grid.lags)))
         losses = [self.evidence_for(x, [tag], off)[0] for tag in range(len(delays))]
@@ -236,8 +239,10 @@ class _Regression:
         return np.vstack([filtered(grid, delays, self.lagged_inputs), self.prior_x])
 
     def evidence_for(self, x: Floats, tags: list[int], filters: np.ndarray) -> Floats:
-        """Returns the log odds (filters,) of these inputs having each filter against their present
-        one.
+        """Returns the log odds of each delay filter for `tags`, against the one they have now.
+
+        `x` is the present design matrix. The other inputs keep their delays, and all gains are
+        refitted.
         """
         y, options = np.r_[self.y, self.prior_y], np.tile(x[:, tags], (len(filters) + 1, 1, 1))
         options[:-1, : len(self.y)] = (filters @ self.lagged_inputs[:, :, tags]).swapaxes(0, 1)
@@ -267,8 +272,8 @@ def _links(scores: Floats) -> Floats:
 def _central(shapes: Shapes, log_posterior: Floats) -> Delay:
     """Returns the shape whose step response is nearest to the posterior's mean step response."""
     responses = shapes.filters.cumsum(axis=1)
-    gaps = np.square(responses - softmax(log_posterior) @ responses).sum(axis=1)
-    return shapes.pairs[int(gaps.argmin())]
+    distances = np.square(responses - softmax(log_posterior) @ responses).sum(axis=1)
+    return shapes.pairs[int(distances.argmin())]
 
 
 def _favouring_short(grid: LagGrid, shapes: Shapes) -> Shapes:

@@ -64,12 +64,11 @@ class ReactionWindow:
 
 
 def find_feedback(windows: Sequence[ReactionWindow], declared: Bools) -> Feedback:
-    """Finds the inputs that answer lab results, in the window where they react most.
+    """Finds the inputs that move in answer to lab results, and which of those are handles.
 
-    `declared` marks the likeliest handles.
-
-    Where a handle also cancels other inputs, the regression finds all of them. Only the handle
-    reacts when taken alone, which shows best soon after the result, before the others have moved.
+    It uses the window with the strongest reaction. Where a handle also cancels other inputs, the
+    regression finds all of them. Only the handle reacts when taken alone, which shows best soon
+    after the result. If none does, the likeliest is picked, with a preference for the `declared`.
     """
     tests = [(*_given_others(one), one) for one in windows if len(one.results) >= FEWEST_RESULTS]
     if not tests:
@@ -123,8 +122,10 @@ def reaction_scores(window: ReactionWindow) -> Floats:
 
 
 def independent_movement(rows: Observations, tag: int) -> float:
-    """Returns the norm of an input's moves that neither earlier results nor other
-    inputs explain.
+    """Returns how much an input has moved of its own accord, which is what shows its gain.
+
+    It is the norm of what the last results, the other inputs and its own last level leave
+    unexplained.
     """
     x, y, count = rows.x, rows.y, len(rows.y)
     if count < FEWEST_RESULTS:
@@ -138,9 +139,10 @@ def independent_movement(rows: Observations, tag: int) -> float:
 
 
 def _unexplained(columns: Floats, others: Floats, always: Floats) -> tuple[Floats, int]:
-    """Returns the residuals of a regression of columns (n, k), and their degrees of freedom.
+    """Returns the residuals of columns (n, k) on the regressors, and their degrees of freedom.
 
-    With too many `others` for the rows, their first principal components stand in for them.
+    The regressors are a constant, `always` and `others`. With too many `others` for the rows, their
+    first principal components stand in for them.
     """
     count = len(columns)
     room = max(count // ROWS_PER_REGRESSOR - always.shape[1] - 1, 0)
@@ -156,7 +158,8 @@ def _slopes(
 ) -> tuple[Floats, Floats]:
     """Returns the slopes of moves (n, k) on the results, and their t values.
 
-    The standard error is the larger of the usual and White's, so that one wild move proves nothing.
+    The regressors `others` and `always` are allowed for first. The standard error is the larger of
+    the usual and White's, so that one wild move proves nothing.
     """
     left, spare = _unexplained(np.column_stack([results, moves]), others, always)
     errors, moves = left[:, 0], left[:, 1:]

@@ -48,9 +48,11 @@ def examine(
     bounds: Floats,
     settling_times: Floats,
 ) -> tuple[Finding, ...]:
-    """Returns a finding for each input: its gain, and whether the data identify it.
+    """Returns a finding for each input: its gain, and any reason that the data leave it open.
 
-    `posterior` must come from a wide prior.
+    The first cause that applies is given: it is a handle with too few moves of its own, its gain is
+    confounded with such a handle's, it never moved, or its interval is too wide. `posterior` must
+    come from a wide prior.
     """
     stds, interval = DELAY_ALLOWANCE * posterior.stds, lab_interval(rows.times)
     ties = np.abs(posterior.covariance / np.outer(posterior.stds, posterior.stds))
@@ -89,7 +91,11 @@ def examine(
 
 
 def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bools:
-    """Marks the handles that have made too few moves of their own to show their gain."""
+    """Marks the handles that have made too few moves of their own to show their gain.
+
+    Moves in answer to lab results do not count. The rest must give the gain to within SETTLED of
+    it.
+    """
     found, error = handles.copy(), posterior.innovations(lab_interval(rows.times))[0]
     for tag in np.flatnonzero(handles).tolist():
         std = max(error / independent_movement(rows, tag), posterior.stds[tag])
@@ -98,14 +104,17 @@ def _unsettled(rows: Observations, posterior: Posterior, handles: Bools) -> Bool
 
 
 def _step_test(posterior: Posterior, tag: int, interval: float, settling: float) -> StepTest | None:
-    """Returns the test that settles a gain, or None if no plant would run one so long.
+    """Designs a plant test that would identify one input's gain, or returns None if it is too long.
 
-    Each move between +step and -step measures the gain to error / (2 step).
+    The input goes in turn to `step` above and below its usual value. It stays for its `settling`
+    time, rounded up to whole lab `interval`s. The step is sized to move the quality by TEST_EFFECT
+    usual errors. Each move measures the gain to error / (2 step), so that sets how many moves reach
+    TEST_PRECISION.
     """
-    hold = interval * max(ceil(settling / interval), 1)
-    error = posterior.innovations(hold)[0]
+    stay = interval * max(ceil(settling / interval), 1)
+    error = posterior.innovations(stay)[0]
     gain = max(abs(posterior.gains[tag]), min(posterior.stds[tag], TEST_EFFECT * error))
     step = min(TEST_EFFECT * error / gain, LARGEST_STEP)
     moves = 1 + (DELAY_ALLOWANCE * NORMAL_Q90 * error / (TEST_PRECISION * gain * 2 * step)) ** 2
-    test = StepTest(float(step), hold, max(ceil(moves), FEWEST_MOVES))
-    return test if test.moves <= MOST_MOVES and test.moves * hold <= LONGEST_TEST else None
+    test = StepTest(float(step), stay, max(ceil(moves), FEWEST_MOVES))
+    return test if test.moves <= MOST_MOVES and test.moves * stay <= LONGEST_TEST else None

@@ -69,9 +69,10 @@ class GainModel:
         )
 
     def fit(self, rows: Observations) -> GainFit:
-        """Fits the gains.
+        """Fits the gains to serve, with what the data say of each and the risk of unknown ones.
 
-        Its findings rest on the data alone, and its served gains on the prior too.
+        The findings come from a fit with a wide prior, so from the data alone. The served gains
+        come from a second fit with the model's prior, and are kept within their bounds.
         """
         rows = self.with_earlier(rows)
         alone = fit_posterior(rows, GainPrior.about_zero(wide_stds(rows)), self.disturbances)

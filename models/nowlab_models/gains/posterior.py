@@ -84,9 +84,7 @@ class Posterior:
         return np.sqrt(np.maximum(np.diag(self.covariance), 0.0))
 
     def likeliest(self, count: int) -> Floats:
-        """Returns the `count` likeliest pairs of the disturbance's ratio and time,
-        as (count, 2).
-        """
+        """Returns the `count` likeliest disturbance settings, as rows of (ratio, time)."""
         return self.disturbances[np.argsort(-self.weights, kind="stable")[:count]]
 
     def disturbance_at(self, time: float) -> float:
@@ -94,8 +92,10 @@ class Posterior:
         return float(self.levels @ np.exp(-abs(time - self.last) / self.disturbances[:, 1]))
 
     def innovations(self, interval: float) -> tuple[float, float]:
-        """Returns the next error's standard deviation and Kalman gain, for results `interval`
-        apart.
+        """Returns the std of the error in predicting the next result, and the Kalman gain.
+
+        Results come `interval` seconds apart. The gain is the share of an error that the bias takes
+        up.
         """
         ratios, times = self.disturbances.T
         kept = np.exp(-2 * interval / times)

@@ -31,7 +31,11 @@ def wide_stds(rows: Observations) -> Floats:
 
 
 def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> Floats:
-    """Returns prior standard deviations that shrink the gains the data do not call for, by EM."""
+    """Returns prior standard deviations that shrink the gains the data do not call for, by EM.
+
+    Each round sets a gain's prior variance to its posterior mean square, mixed with the mean of
+    all. The `exempt` inputs keep a wide prior.
+    """
     wide = wide_stds(rows)
     stds = np.where(exempt, wide, wide / WIDE / np.sqrt(max(len(wide), 1)))
     for turn in range(RELEVANCE_ROUNDS):
@@ -44,16 +48,19 @@ def relevance_stds(rows: Observations, disturbances: Floats, exempt: Bools) -> F
 
 
 def with_feedback(prior: GainPrior, reactions: Floats) -> GainPrior:
-    """Returns the prior, given that moves of `reactions` for each unit of error aim
-    to cancel it.
+    """Returns the prior, given that the moves made in answer to an error take LOOP_GAIN of it away.
+
+    `reactions` are each input's move for one unit of error, so reactions . gains is near
+    -LOOP_GAIN.
     """
     return prior.given(reactions, -LOOP_GAIN, LOOP_GAIN_STD) if reactions.any() else prior
 
 
 def with_estimates(prior: GainPrior, rows: Observations, estimated: Bools) -> GainPrior:
-    """Returns the prior with the gain of each input that is an estimate tied to its plain slope.
+    """Returns the prior with the `estimated` inputs' gains tied to their least-squares slopes.
 
-    The tags that it is made from could explain the same, but with many more gains to find.
+    Such an input is itself an estimate. The tags that it is made from could explain the same, but
+    with many more gains to find.
     """
     tags, x = np.flatnonzero(estimated), rows.x[:, estimated]
     slopes = np.linalg.lstsq(x - x.mean(axis=0), rows.y - rows.y.mean())[0]

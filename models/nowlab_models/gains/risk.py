@@ -26,8 +26,9 @@ class GainRisk:
     usual: float  # a high quantile of `variance` at past lab samples
 
     def variance(self, responses: Floats) -> float:
-        """Returns the variance of the error that the unknown gains cause at these
-        input responses.
+        """Returns the variance of the error that the unknown gains cause at these delayed inputs.
+
+        It grows with their distance from `reference`, where the last lab samples were drawn.
         """
         way = responses - self.reference
         return max(float(way @ self.covariance @ way), 0.0)
@@ -42,9 +43,7 @@ class GainRisk:
         return int(np.argmax(way * (self.covariance @ way)))
 
     def after(self, responses: Floats) -> "GainRisk":
-        """Returns a copy in which the bias has followed one more result, drawn at
-        these responses.
-        """
+        """Returns a copy with `reference` moved towards the inputs of one more lab result."""
         return replace(self, reference=self.reference + self.follows * (responses - self.reference))
 
 
@@ -56,9 +55,11 @@ def assess_risk(
     alone: Posterior,
     bounds: Floats,
 ) -> GainRisk:
-    """Returns the risk from the `unknown` gains. Those of `unsettled` handles get extra doubt.
+    """Returns the error that the `unknown` gains can cause, and how large it usually was.
 
-    That doubt shrinks as far as bounds have narrowed the posterior from that of the data `alone`.
+    `unsettled` marks the handles whose gain feedback hides. Each is doubted by at least
+    UNSETTLED_STD of its gain. That doubt shrinks as far as the prior and the bounds have narrowed
+    the `posterior` from that of the data `alone`.
     """
     across = posterior.covariance[unknown]
     covariance = across.T @ np.linalg.pinv(across[:, unknown], hermitian=True) @ across

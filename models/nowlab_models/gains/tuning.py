@@ -67,10 +67,13 @@ def survey_inputs(
     lagged_inputs: Floats,
     earlier: Labels,
 ) -> Survey:
-    """Chooses the inputs that the gain model examines, and finds those under feedback.
+    """Chooses the inputs for the gain model, and finds those that move in answer to lab results.
+
+    Of more than MAX_EXAMINED inputs it prefers declared ones, then indicators, then those that seem
+    to react, then those that correlate most with the results.
 
     `labels` are the newest consecutive results, with their z-scores (n, lags, inputs). `earlier`
-    are the older ones.
+    are the older ones, which are read only if a handle is governed.
     """
     spec, has_history = preprocessor.spec, preprocessor.profile.has_history
     windows = [
@@ -115,9 +118,11 @@ def tune_gain_model(
     y: Floats,
     earlier_offset: float,
 ) -> tuple[GainModel, list[Delay]]:
-    """Returns the gain model of the trusted results, and the delay of each input that it examines.
+    """Returns the gain model of the trusted results, and the delay of each of its inputs.
 
-    `y` is free of level shifts, and `earlier_offset` is the shift of the survey's earlier results.
+    It finds the delays, again with the survey's earlier results if there are any, and then builds
+    the gains' prior from relevance, feedback and bounds. `y` is free of level shifts, and
+    `earlier_offset` is the shift of those earlier results.
     """
     spec, grid, tags = preprocessor.spec, preprocessor.grid, survey.tags
     declared = [spec.declarations[tag] for tag in tags]
@@ -205,8 +210,9 @@ def _after_arrival(
 
 
 def _later_windows(labels: Labels, scores: Floats) -> list[ReactionWindow]:
-    """Returns the inputs' moves between later lab samples, for operators who answer
-    a shift later.
+    """Pairs each result with the inputs' moves between two later lab samples.
+
+    There is a window for each wait, in lab samples. They catch operators who answer hours later.
     """
     order = np.argsort(labels.drawn, kind="stable")
     values, scores = labels.values[order], scores[order]
