@@ -22,13 +22,13 @@ class Biases:
 
 
 def follow_bias(errors: Floats, counted: Bools, withheld: Ints, expected_share: float) -> Biases:
-    """Returns for each estimate the filter, and the share of it, that would have helped it most.
+    """Runs the bias update of each of k estimates, with the filter that would have helped it most.
 
-    A filter is b += gain (error - b). Its share, from 0 to 1, is the ridge regression of each error
-    on the b that was known when that sample was drawn.
+    A filter is b += gain (error - b), for each of GAINS. Only a share of b is applied, from 0 to 1:
+    the ridge regression, about `expected_share`, of each error on the b known when it was drawn.
 
-    `errors` (n, k) are the lab less each estimate. Only the `counted` move the bias, and so many
-    results just before each were `withheld`: still in the lab when it was drawn.
+    `errors` (n, k) are the lab less each estimate, and only the `counted` move the bias. `withheld`
+    (n,) says how many results just before each were still in the lab when it was drawn.
     """
     known = np.r_[0, np.cumsum(counted)][np.maximum(np.arange(len(errors)) - withheld, 0)]
     start, scored = np.zeros((1, errors.shape[1])), errors[counted]

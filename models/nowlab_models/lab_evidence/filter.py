@@ -74,7 +74,10 @@ class Stories(NamedTuple):
 
 
 def weigh(given: Misses) -> tuple[Stories, Ints, Floats]:
-    """Returns the last stories, and the likeliest verdicts and sizes (n, n) after each result."""
+    """Runs the filter over all results, and returns the stories that are left at the end.
+
+    With them come the likeliest story's verdicts and sizes, as (n, n) with a row after each result.
+    """
     count = len(given.misses)
     even, odd = (
         Stories(
@@ -94,6 +97,7 @@ def weigh(given: Misses) -> tuple[Stories, Ints, Floats]:
 
 @compiled
 def _run(given: Misses, old: Stories, new: Stories, verdicts: Ints, sizes: Floats) -> None:
+    """Advances the stories by each result, and records the likeliest in `verdicts` and `sizes`."""
     for row in range(len(given.misses)):
         likeliest = _advance(given, row, old, new)
         for earlier in range(row + 1):
@@ -133,9 +137,10 @@ def _advance(given: Misses, row: int, old: Stories, new: Stories) -> int:
 
 @compiled
 def _miss(given: Misses, row: int, old: Stories, story: int, pulls: Floats) -> tuple[float, float]:
-    """Returns a result's miss in one story, and the variance that unsettled sizes add to it.
+    """Returns a result's miss less a story's earlier errors and shifts, and an added variance.
 
-    It fills `pulls` with the covariance of that miss with each of those sizes.
+    That variance comes from the newest of their sizes, which are still uncertain. It fills `pulls`
+    with the covariance of the miss with each of those sizes.
     """
     miss, doubt, verdicts = given.misses[row], 0.0, old.verdicts[story]
     for earlier in range(row):
@@ -154,7 +159,12 @@ def _miss(given: Misses, row: int, old: Stories, story: int, pulls: Floats) -> t
 def _fill_joint(
     given: Misses, row: int, old: Stories, story: int, miss: float, doubt: float, joint: Floats
 ) -> None:
-    """Fills in the probability (verdicts, scales) of a story, each way to go on, and this miss."""
+    """Fills `joint` (verdicts, scales) with the probability of the story going on in each way.
+
+    Each is the story's weight at that error scale, times the chance of the verdict, times the
+    density of this `miss` under it. `doubt` is the variance that uncertain earlier sizes add to the
+    miss.
+    """
     chances = WRONG_CHANCES[_last_fault(given, row - 1, old, story)]
     usual, far = 1 - SHIFT_CHANCE - chances.sum(), abs(miss) > given.far
     surprise, last_error = miss / SURPRISE, old.sizes[story, row - 1]
@@ -186,7 +196,10 @@ def _fill_joint(
 
 @compiled
 def _last_fault(given: Misses, last: int, old: Stories, story: int) -> int:
-    """Returns the row of WRONG_CHANCES for what a story says of its last result."""
+    """Returns the row of WRONG_CHANCES for what a story says of its last result.
+
+    That is 0 if it was not wrong, 2 for a wrong repeat, 3 for a misplaced decimal point, or else 1.
+    """
     if story % 3 != WRONG:
         return 0
     if given.repeats[last]:
@@ -206,7 +219,11 @@ def _learn(
     variance: float,
     pulls: Floats,
 ) -> None:
-    """Takes a Kalman filter's step: a sound result refines the sizes, and any other adds one."""
+    """Records a verdict in a story, and updates the sizes of its errors and shifts.
+
+    A sound result refines the OPEN newest sizes, by a Kalman step. A wrong one, a shift, or a bound
+    that the estimate keeps to adds its miss as a new size instead.
+    """
     sizes, unsettled, covariance = new.sizes[story], new.unsettled[story], new.covariance[story]
     unit = 1 / given.effects[verdict, row, row]
     new.verdicts[story, row], sizes[row] = verdict, 0.0
@@ -227,6 +244,7 @@ def _learn(
 
 @compiled
 def _copy(old: Stories, story: int, new: Stories, child: int, rows: int) -> None:
+    """Copies an old story, with its first `rows` verdicts, to the place `child` among the new."""
     for row in range(rows):
         new.verdicts[child, row] = old.verdicts[story, row]
         new.sizes[child, row] = old.sizes[story, row]

@@ -28,9 +28,10 @@ def limited(
     ramp: float,
     period: float,
 ) -> Ramp:
-    """Turn towards `wanted` at this time, by so many steps at most, taken one after another.
+    """Returns the ramp on which the bias goes towards `wanted`, from where `before` is at `time`.
 
-    A step takes `ramp` seconds. With no ramp the first acts at once, and one more each `period`.
+    Its goal lies at most `steps` times `max_step` beyond what `before` had still to cover. A step
+    takes `ramp` seconds. With a `ramp` of 0 the first acts at once, and one more each `period`.
     """
     origin, reach = before.at(time), steps * max_step if steps else 0.0
     goal = min(max(wanted, min(origin, before.goal) - reach), max(origin, before.goal) + reach)

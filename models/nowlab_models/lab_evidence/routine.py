@@ -33,7 +33,11 @@ class LabRoutine:
 
     @classmethod
     def of(cls, seen: Labels, least_interval: float = 0.0) -> "LabRoutine":
-        """Learns it from results in the order of their arrival."""
+        """Learns the lab's interval and delay from the newest results, given in order of arrival.
+
+        The lab is overdue MISSED_RESULTS intervals after the age that its newest sample usually
+        reaches.
+        """
         if not len(recent := seen[-ROUTINE_RESULTS:]):
             return cls()
         interval = max(lab_interval(recent.drawn), least_interval)
@@ -43,17 +47,21 @@ class LabRoutine:
         ages = np.r_[interval + delays.min(), ages[np.diff(recent.known) > 0]]
         patience = float(np.quantile(ages, 0.9, method="lower")) + MISSED_RESULTS * interval
         return cls(
-            float(seen.drawn.max()),
-            float(np.max(seen.drawn - seen.spans)),
-            interval,
-            median(delays),
-            patience,
-            bool(ages.max() > patience),
-            bool(np.abs(recent.sides).mean() > 0.5),
+            latest=float(seen.drawn.max()),
+            verified=float(np.max(seen.drawn - seen.spans)),
+            interval=interval,
+            delay=median(delays),
+            patience=patience,
+            pauses=bool(ages.max() > patience),
+            censored=bool(np.abs(recent.sides).mean() > 0.5),
         )
 
     def reasons(self, times: Floats) -> list[Reason]:
-        """Returns what the routine says against an estimate for the last of these times."""
+        """Returns the reasons for an overdue or mostly censored lab, as of the last sample time.
+
+        On a plant that pauses, the longest break in `times` since the last lab sample is not
+        counted.
+        """
         found, age = [MOSTLY_CENSORED] * self.censored, float(times[-1]) - self.latest
         idle = np.diff(np.maximum(times, self.latest)).max(initial=0.0) if self.pauses else 0.0
         if age - idle > self.patience:
@@ -64,6 +72,9 @@ class LabRoutine:
 
 
 def timely(labels: Labels) -> Bools:
-    """Returns which results (n,) tell of the present: not those that come long after newer ones."""
+    """Marks the results (n,) that are recent enough on arrival to tell of the present.
+
+    One is not if it was drawn over MISSED_RESULTS lab intervals before a result that came earlier.
+    """
     newest = np.maximum.accumulate(labels.drawn)
     return np.asarray(labels.drawn >= newest - MISSED_RESULTS * lab_interval(labels.drawn))

@@ -38,9 +38,11 @@ class Judgement:
         return np.asarray(self.verdicts[after] != WRONG)
 
     def on_arrival(self) -> tuple[Bools, Floats]:
-        """Returns which results (n,) were as expected when they came, and the offsets expected.
+        """Returns which results (n,) arrived as expected, and the level shift expected of each.
 
-        The one that proves a shift was not, unless a person has vouched for it.
+        A result was not if it was judged wrong, or if it changed which earlier results count as
+        shifts. One that is taken as a shift at once, as a confirmed one is, has that shift expected
+        of it.
         """
         shifts = self.sizes * (self.verdicts == SHIFT)
         before = np.vstack([0 * shifts[0], shifts[:-1]])
@@ -101,7 +103,11 @@ def review(
     sound: Bools | bool = False,
     far: float = FAR,
 ) -> Judgement:
-    """Judges a whole history. Its first results have none before them, so it starts at the end."""
+    """Judges a whole history, including its first results, which have none before them.
+
+    A backward pass finds the wrong results in the first half. The forward pass takes those as
+    known.
+    """
     mirrored = Labels(labels.keys, labels.table * [-1, -1, 1, 1, 1, 1])[::-1]
     backwards = judge(
         target, mirrored, means[::-1], covariance[::-1, ::-1], np.full(len(labels), sound)[::-1]
@@ -112,7 +118,11 @@ def review(
 
 
 def _reach(drawn: Floats) -> Bools:
-    """A shift moves later results, but one that a late result shows ends before newer ones."""
+    """Returns which results (n, n) a level shift at each result would move, as [moved, at].
+
+    It moves those that arrive and were drawn no earlier. If the result that shows it came after a
+    newer one, the shift ends at the newest drawn time that was known by then.
+    """
     newest = np.maximum.accumulate(drawn)
     ends = np.where(drawn < newest, newest, np.inf)
     return np.tril((drawn[:, None] >= drawn) & (drawn[:, None] < ends))
