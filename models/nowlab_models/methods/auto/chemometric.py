@@ -36,9 +36,7 @@ class ScoreColumns:
     pretreatments: Pretreatments
 
     def treated(self, features: Floats) -> Floats:
-        """Returns the spectrum's coordinates (pretreatments, n, columns) under each
-        pretreatment.
-        """
+        """Returns the spectrum's coordinates after each pretreatment, as (pretreatments, n, k)."""
         return self.pretreatments.apply(features[:, self.columns] * self.scale + self.centre)
 
 
@@ -77,7 +75,11 @@ class BilinearFit:
 
     @classmethod
     def of(cls, design: Floats, y: Floats, tags: int) -> "BilinearFit":
-        """Fits it to regressors (pretreatments, n, columns), whose last `tags` are ordinary."""
+        """Fits the linear blend, and then the final one with products of that first estimate.
+
+        `design` is (pretreatments, n, columns). Its last `tags` columns are tags, not of a
+        spectrum.
+        """
         count = design.shape[2] - tags
         own = np.array(TAG_SCALES) / np.sqrt(tags) if tags else [0.0]
         scales = np.array([np.repeat([1.0, one], [count, tags]) for one in own])

@@ -14,7 +14,10 @@ SURE = 0.7  # the probability from which a class is clear
 
 
 def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
-    """Splits the chosen rows into runs, wherever one does not continue another."""
+    """Splits the chosen rows into runs of consecutive ones, and returns each run's indices.
+
+    `previous` gives the row that each one follows without a break, or -1.
+    """
     runs: list[list[int]] = []
     run_of: dict[int, list[int]] = {}
     for row in np.flatnonzero(chosen).tolist():
@@ -27,27 +30,31 @@ def runs_of(chosen: Bools, previous: Ints) -> list[Ints]:
 
 
 def near_moments(moments: Bools, labels: Texts, previous: Ints) -> Bools:
-    """Marks the rows that a fault, labeled only at single moments, may have lasted through.
+    """Marks the rows that a fault, labeled only at single `moments`, may have lasted through.
 
-    Successive labels of one fault show how long it lasts, so each reaches a few times as far as
-    they are apart. Gaps and rows with other labels end that reach.
+    Each label reaches three times as far as successive labels of one fault are apart, from
+    MIN_REACH to MAX_TRANSIENT rows each way. A break in the samples, or another kind of label, ends
+    the reach.
     """
     near = np.zeros(len(moments), dtype=bool)
     for run in runs_of(moments | (labels == ""), previous):
         labeled = np.flatnonzero(moments[run])
-        gaps = np.diff(labeled)[labels[run[labeled[1:]]] == labels[run[labeled[:-1]]]]
-        gaps = gaps[gaps <= 2 * MAX_TRANSIENT]
-        reach = int(np.clip(3 * gaps.mean(), MIN_REACH, MAX_TRANSIENT)) if len(gaps) else MIN_REACH
+        apart = np.diff(labeled)[labels[run[labeled[1:]]] == labels[run[labeled[:-1]]]]
+        apart = apart[apart <= 2 * MAX_TRANSIENT]
+        reach = (
+            int(np.clip(3 * apart.mean(), MIN_REACH, MAX_TRANSIENT)) if len(apart) else MIN_REACH
+        )
         for place in labeled.tolist():
             near[run[max(place - reach, 0) : place + reach + 1]] = True
     return near
 
 
 def transients(admitted: Bools, faulty: Bools, moments: Bools, previous: Ints) -> Bools:
-    """Marks rows that fit no class, but share an unbroken episode with a labeled fault moment.
+    """Marks rows that fit no class, but are probably a labeled fault as it develops.
 
-    A fault looks different while it develops, and a few labels seldom catch that phase. An
-    episode ends at normal running, a gap or an abrupt step, so a new fault is none.
+    An episode is an unbroken run of rows that are `faulty` or not `admitted` to any class. In one
+    that holds a labeled fault moment, each run of unadmitted rows up to MAX_TRANSIENT long is
+    marked. A few labels seldom catch that phase.
     """
     in_episode = np.zeros(len(admitted), dtype=bool)
     for episode in runs_of(~admitted | faulty, previous):
@@ -66,8 +73,9 @@ def suggest(
     probabilities: Floats,
     names: Sequence[str],
 ) -> tuple[tuple[float, float, str], ...]:
-    """Returns (start, end, why) of stretches worth a label: unknown, unclear, then
-    likely faults.
+    """Returns (start, end, why) of the unlabeled periods that most deserve a label.
+
+    Those that fit no class come first, then unclear ones, then likely faults, each longest first.
     """
     nearest, sure = probabilities.argmax(axis=1), probabilities.max(axis=1) >= SURE
     kinds = [(unknown, "fit no known class"), (~unknown & ~sure, "could be either of two classes")]

@@ -119,7 +119,11 @@ def _has_memory(values: Floats, changes: Floats) -> bool:
 
 @compiled
 def _chain(times: Floats, earlier: Ints, row: int, recent: int, window: int, period: float) -> Ints:
-    """Returns the indices of `row` and its recent predecessors, newest first, back to any gap."""
+    """Returns the indices of `row` and the rows before it in its batch, newest first.
+
+    It stops at a break in time, after `recent` rows or periods, or `window` rows back. `earlier`
+    gives each row's predecessor.
+    """
     chain = np.full(recent, row)
     for count in range(1, recent):
         last = chain[count - 1]
@@ -154,7 +158,11 @@ def _rows_since_step(values: Floats, chain: Ints, noise: Floats) -> int:
 
 @compiled
 def _summarise(values: Floats, chain: Ints, short: int, noise: Floats, out: Floats) -> None:
-    """Fills `out` (3, tags) with the value, the mean of `short` rows, and the log of the spread."""
+    """Fills `out` (3, tags) with each tag's value, its recent mean, and the log of its spread.
+
+    `chain` lists the recent rows, newest first. The mean is over the first `short` of them, and the
+    spread over all. Either is left unset unless more than half of its readings are there.
+    """
     for tag in range(len(noise)):
         origin = out[0, tag] = values[chain[0], tag]
         count, total, squares = 0, 0.0, 0.0

@@ -66,9 +66,7 @@ def label_rows(rows: Rows, fault_labels: Sequence[FaultLabel], period: float) ->
 
 
 def _fair_choice(fault_labels: Sequence[FaultLabel], count: int) -> list[FaultLabel]:
-    """Picks `count` labels, the latest of each class in turn, so that no class
-    crowds others out.
-    """
+    """Picks `count` labels, the latest of each class in turn, so that none crowds out the rest."""
     seen: dict[str, int] = {}
     ranked = []
     for fault_label in sorted(fault_labels, key=lambda fault_label: -fault_label.end):

@@ -23,7 +23,10 @@ SIGNATURE_SPREADS, SIGNATURE_TAGS, SIGNATURE_SHARE = 8.0, 6, 2 / 3
 
 
 def by_name(probabilities: Floats, names: int) -> Floats:
-    """Adds the healthy phases, which are the model's last classes, to "normal"."""
+    """Returns the probabilities of the first `names` classes, with the rest added to "normal".
+
+    Those further classes are the healthy phases of a batch.
+    """
     named = probabilities[..., :names].copy()
     named[..., 0] += probabilities[..., names:].sum(axis=-1)
     return named
@@ -63,9 +66,11 @@ class FaultClassifier(Classifier):
         ]
 
     def _diagnose_one(self, raw: Floats, scores: Floats, usable: Bools, running: bool) -> Diagnosis:
-        """Diagnoses one sample from its z-scores (views, tags).
+        """Diagnoses one sample from its z-scores (views, tags): each tag's value, mean and spread.
 
-        It is unknown if it fits no class.
+        The verdict is the likeliest class, if the sample is within that class's bounds or bears the
+        fault's signature, and else unknown. A stopped plant, or one with most tags missing, gets
+        none.
         """
         missing = np.isnan(scores)
         reasons = tuple(
@@ -102,7 +107,11 @@ class FaultClassifier(Classifier):
         )
 
     def _probabilities(self, seen: dict[int, Floats]) -> Floats:
-        """Returns the class probabilities, from the row as each class completes it in each view."""
+        """Returns the class probabilities, from the mean of the log densities in each view.
+
+        `seen` has for each view the row (classes, tags), with missing readings as each class
+        expects.
+        """
         densities = np.zeros(len(self.model.bounds[0].means))
         for view, versions in seen.items():
             classifier = self.model.classifiers[view]
@@ -111,12 +120,10 @@ class FaultClassifier(Classifier):
         return odds / float(odds.sum())
 
     def _bears_signature(self, row: Floats, label: int) -> bool:
-        """Says whether the row has most of the tags that this fault throws far, as it throws them.
+        """Says whether the row matches this fault on most of the tags that the fault moves far.
 
-        The other tags do not count: after a trip, controllers wind up in directions that differ
-        each time.
-
-        After a trip, say, controllers wind up in directions that differ each time.
+        A tag matches if it is within half the fault's move of the fault's mean. The other tags do
+        not count: after a trip, controllers wind up in directions that differ each time.
         """
         means = self.model.bounds[0].means
         shift = np.abs(means[label] - means[0])

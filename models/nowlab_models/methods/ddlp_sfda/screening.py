@@ -30,7 +30,8 @@ def screen(
 ) -> Screening:
     """Returns which rows fit a class well enough to train on, and each row's likeliest class.
 
-    The first `len(classes)` rows are labeled, and always admitted.
+    The first `len(classes)` rows are labeled, and always admitted. Each round fits the classes to
+    the admitted rows, and then admits the rows that fit one, if most of their neighbours do too.
 
     `quiet` rows have no fault labeled near their time. Those that fit class 0, healthy running,
     teach no other class: else a fault would claim the operating point at which it was labeled.

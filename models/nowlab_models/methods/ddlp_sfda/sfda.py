@@ -59,8 +59,9 @@ class FisherBayes:
         return self.log_scales - 0.5 * distances
 
     def contributions(self, row: Floats, verdict: int, reference: int) -> Floats:
-        """Returns each column's part in the log odds of two classes, less the gap
-        in `log_scales`.
+        """Returns each column's part in the log odds of class `verdict` against `reference`.
+
+        The parts leave out the difference of the two classes' `log_scales`.
         """
         return 0.5 * (self._distance_terms(row, reference) - self._distance_terms(row, verdict))
 

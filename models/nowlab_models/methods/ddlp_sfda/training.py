@@ -122,8 +122,9 @@ def _usable_rows(data: TrainingData, params: FaultParams) -> Rows:
 def _training_rows(
     data: TrainingData, rows: Rows, extractor: FeatureExtractor
 ) -> tuple[TrainingRows, Scaler, Bools]:
-    """Returns the rows as scaled, labeled features, their scaler, and the tags with too few
-    readings.
+    """Returns the rows as scaled and labeled features, their scaler, and the tags to ignore.
+
+    A tag is ignored if it has too few readings. Other missing readings are imputed.
     """
     features = extractor.read(rows, np.arange(len(rows)))
     ignored = np.isfinite(features.table[:, 0]).sum(axis=0) < MIN_ROWS / 2
@@ -181,9 +182,11 @@ def _require_classes(pool: TrainingRows) -> None:
 
 
 def _train(pool: TrainingRows, params: FaultParams) -> tuple[FaultModel, Bools]:
-    """Returns the model, and which rows it learned from.
+    """Trains the model, and returns it with a mask of the rows that it learned from.
 
-    Classes past `names` are healthy phases.
+    With `params.screened`, rows that fit no class are left out, each phase of a batch becomes a
+    further healthy class, and the model is then adjusted against false alarms and drift. `quiet`
+    rows are unlabeled and far from any fault that is labeled at a moment.
     """
     quiet = ~pool.labeled & ~near_moments(pool.moments, pool.labels, pool.adjacent)
     groups = [np.flatnonzero(pool.labels == name) for name in pool.names]

@@ -31,9 +31,11 @@ def whitener(x: Floats) -> Floats:
 def label_by_neighbours(
     x: Floats, y: Floats, pool: Floats, neighbours: int, labels: Floats | None = None
 ) -> AuxiliaryLabels:
-    """Labels each pool row, unless `labels` are given, and finds its gain with no refit.
+    """Labels each pool row with its neighbours' mean, and scores how much adding it would help.
 
-    A new row changes a neighbour's prediction only by displacing that neighbour's farthest.
+    Given `labels` are used instead. The score is the fall in RMSE on the row's labeled neighbours.
+    It needs no refit: a new row changes a neighbour's prediction only by displacing that one's
+    farthest.
     """
     matrix = whitener(x)
     x, pool = x @ matrix, pool @ matrix

@@ -15,7 +15,11 @@ PASSED = 0.9  # by each filter; on the replay cases, stricter ones cost accuracy
 def confident_rows(
     x: Floats, y: Floats, pool: Floats, labels: Floats, tsvr: TsvrSettings, neighbours: int
 ) -> Ints:
-    """Returns the pool's rows (u, m) whose `labels` best suit both learners on the real rows."""
+    """Returns the indices of the pool's rows (u, m) whose pseudo-`labels` pass both filters.
+
+    The first keeps those that most help a nearest-neighbour learner on the real rows `x`, `y`. The
+    second keeps those of them that leave TSVR the least error on the real rows.
+    """
     if not len(pool):
         return np.empty(0, np.int64)
     gains = label_by_neighbours(x, y, pool, neighbours, labels).gains
@@ -25,7 +29,10 @@ def confident_rows(
 
 
 def errors_after_adding(fit: TsvrFit, y: Floats, rows: Floats, labels: Floats) -> Floats:
-    """Returns TSVR's RMSE (u,) on its own rows, were each of these added with no new support."""
+    """Returns TSVR's RMSE (u,) on its training rows, if each of `rows` alone were added to them.
+
+    It is a rank-one least-squares update, in which the new row does not become a kernel centre.
+    """
     basis, coordinates = fit.basis, fit.bounds.coordinates
     squares = squared_distances(rows, fit.model.rows)
     added = basis.project(gaussian(squares, fit.model.settings.width))

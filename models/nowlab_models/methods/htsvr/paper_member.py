@@ -69,9 +69,7 @@ class PaperMember(Member):
         return member, np.array(predicted)
 
     def after(self, library: Library, rows: Ints, rounds: int) -> "PaperMember":
-        """Returns a copy refitted on these rows of the library, with `rounds` more
-        pseudo-labels.
-        """
+        """Returns a copy refitted on these library rows, with `rounds` more pseudo-labels."""
         x, y = self.tsvr.training_rows(library, rows)
         labeled = library.sample_times[: rows[-1] + 1]
         trained = update_help_training(

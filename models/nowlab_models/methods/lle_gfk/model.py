@@ -114,6 +114,11 @@ class TransferModel(Regressor):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "TransferModel":
+        """Returns a copy with the correction refitted to all of the new mode's results.
+
+        With `learn` false (a pinned version) the old bias stays, and its errors on the new results
+        move only the interval and the status.
+        """
         current = correct(self.spec, self.source_model, history, results)
         if learn:
             evidence = evidence_of(self.spec, self.source_model, current)
@@ -205,7 +210,10 @@ class _TransferEstimator(EstimatePath):
         return found
 
     def _explain(self, readings: Floats, value: float) -> Explanation:
-        """Tags are measured from the target's mean. The bias GP makes the lab correction."""
+        """Splits `value` into a baseline, each tag's contribution, and the lab's correction.
+
+        The baseline is the source models' estimate at the new mode's mean readings.
+        """
         model = self.model
         ensemble, correction = model.source_model.ensemble, model.correction
         members = {NAME: 1.0}

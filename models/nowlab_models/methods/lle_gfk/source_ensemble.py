@@ -42,7 +42,11 @@ class SourceEnsemble:
         return np.clip(self.scaler.apply(rows), -SCORE_LIMIT, SCORE_LIMIT)
 
     def prior(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Returns the mean (n,) about the unknown offset, and the basis (n, b)."""
+        """Returns the members' weighted mean (n,), up to an unknown offset, and a basis (n, b).
+
+        The basis holds the ways in which that mean may be wrong, each at its prior standard
+        deviation.
+        """
         scores = self.scores(rows)
         members = np.zeros((len(rows), len(self.weights)))
         members[:, :-1] = scores @ self.slopes

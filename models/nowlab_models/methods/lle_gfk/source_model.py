@@ -46,7 +46,11 @@ class SourceModel:
 def fit_source_model(
     spec: SensorSpec, history: History, source: Source, settings: LleGfkSettings
 ) -> SourceModel:
-    """Raises NotEnoughDataError if either mode has too few rows, or lacks a tag."""
+    """Fits the source's models to its results, and to the new mode's unlabeled `history`.
+
+    The delays are found on the source, and applied to both modes. Raises NotEnoughDataError if
+    either mode has too few rows, or lacks a tag.
+    """
     every, reader = Labels.of(source.results), HistoryReader(source.history, spec)
     labels, rows = _sound_results(spec, reader, every), _target_rows(spec, history)
     _require_shared_tags(spec, reader.samples(labels)[1], rows.values)

@@ -28,6 +28,11 @@ def train_transfer(data: TrainingData) -> Regressor:
 
 
 def _still_serves(base: TransferModel, data: TrainingData, source: Source) -> bool:
+    """Tells whether the source model of `base` can be reused.
+
+    It can with the same settings and source results, unless a retune finds that the new mode's
+    history has outgrown it.
+    """
     if base.spec != data.spec:
         return False
     now, then = Labels.of(source.results), base.source_model.source

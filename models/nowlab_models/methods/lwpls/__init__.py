@@ -10,5 +10,5 @@ METHOD = Method(
     "locally weighted PLS",
     kind="just-in-time",
     params=LwplsSettings,
-    members=(MemberSpec("lwpls", tune_lwpls, 1.5),),
+    members=(MemberSpec("lwpls", tune_lwpls, prior_weight=1.5),),
 )

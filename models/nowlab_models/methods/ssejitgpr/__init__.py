@@ -10,5 +10,5 @@ METHOD = Method(
     "ensemble of local Gaussian processes",
     kind="just-in-time",
     params=SsejitgprSettings,
-    members=(MemberSpec("ssejitgpr", tune_ssejitgpr, 1.2, semi_supervised=True),),
+    members=(MemberSpec("ssejitgpr", tune_ssejitgpr, prior_weight=1.2, semi_supervised=True),),
 )

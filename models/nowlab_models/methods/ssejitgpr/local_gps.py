@@ -28,9 +28,10 @@ def run_rounds(
 ) -> tuple[Floats, Ints]:
     """Pseudo-labels `wanted` candidates. Returns the query's (mean, variance) and those chosen.
 
-    `kernel` is (rows, rows) and `labels` (rows,). `neighbours` and their `gaps` are (centres,
-    similarities, size), nearest first; `candidate_gaps` is (centres, similarities, candidates).
-    `labels`, `neighbours` and `gaps` are updated in place.
+    `kernel` is (rows, rows) and `labels` (rows,). `neighbours` and their distances, `gaps`, are
+    (centres, similarities, size), nearest first. `candidate_gaps` (centres, similarities,
+    candidates) are the candidates' distances. `labels`, `neighbours` and `gaps` are updated in
+    place.
     """
     centres, similarities, size = neighbours.shape
     points = candidate_gaps.shape[2] + 1
@@ -56,8 +57,10 @@ def _rounds(
     waiting: Bools,
     chosen: Ints,
 ) -> None:
-    """Runs the rounds: refit the GPs whose neighbours changed, mix them, label the
-    surest points.
+    """Runs the rounds: refit the GPs whose neighbours changed, mix them, label the surest points.
+
+    It fills `chosen` with the labeled candidates. `members` holds each GP's means and variances,
+    and `mixture` their combination. `waiting` marks the points that have no label yet.
     """
     neighbours, gaps, candidate_gaps, stale = lists
     noise, signal, power, per_round = settings
@@ -167,7 +170,10 @@ def _surest(variances: Floats, waiting: Bools) -> int:
 
 @compiled
 def _offer(row: int, candidate_gaps: Floats, neighbours: Ints, gaps: Floats, stale: Bools) -> None:
-    """Puts a new pseudo-label in each list that it is near enough for, and marks those as stale."""
+    """Inserts a newly labeled `row` in each neighbour list whose farthest entry it is nearer than.
+
+    Lists stay sorted by their distances, `gaps`. A changed list is marked `stale`, for a refit.
+    """
     for centre in range(len(neighbours)):
         for kind in range(neighbours.shape[1]):
             gap, slot = candidate_gaps[centre, kind, row], neighbours.shape[2] - 1

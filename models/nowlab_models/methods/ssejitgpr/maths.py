@@ -133,7 +133,7 @@ def predict_ssejitgpr(
 def _candidates(
     library: GpLibrary, query: Geometry, settings: SsejitgprSettings
 ) -> tuple[Ints, Floats]:
-    """Returns the unlabeled rows most like the query, in row order, and their gaps from it."""
+    """Returns the unlabeled rows most like the query, in row order, and their distances from it."""
     if settings.rounds == 0:
         return np.empty(0, np.int64), np.empty((1, len(SIMILARITIES), 0))
     gaps = library.unlabeled.gaps_from(query)
@@ -143,7 +143,11 @@ def _candidates(
 
 
 def _neighbour_lists(real_gaps: Floats, size: int, offset: int) -> tuple[Ints, Ints, Floats]:
-    """Returns the labeled rows that are in any list, the lists counted from `offset`, and gaps."""
+    """Builds lists of the `size` nearest labeled rows, from distances (centres, similarities, n).
+
+    Returns the rows that are in any list, the lists, and their distances. A list's entry is
+    `offset` plus the row's place among those used, or EMPTY where there are too few rows.
+    """
     found = nearest(real_gaps, size)
     used = np.flatnonzero(np.bincount(found.ravel()))
     shape, filled = (*found.shape[:2], size), found.shape[2]

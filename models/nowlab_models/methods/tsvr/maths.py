@@ -62,9 +62,7 @@ class Basis:
     t: Floats  # (n + 1, rank + 1)
 
     def project(self, kernel_rows: Floats) -> Floats:
-        """Returns new rows in the basis, [k(x, A) 1] T, from their kernel with the
-        training rows.
-        """
+        """Returns new rows in the basis, [k(x, A) 1] T, from their kernel with training rows A."""
         projected: Floats = kernel_rows @ self.t[:-1] + self.t[-1]
         return projected
 
@@ -78,9 +76,7 @@ class Bounds:
 
     @property
     def coordinates(self) -> Floats:
-        """Returns the coordinates in the basis of the estimate, which is the mean
-        of both bounds.
-        """
+        """Returns the estimate's coordinates in the basis: the mean of both bounds."""
         return (self.lower.coordinates - self.upper.coordinates) / 2
 
 

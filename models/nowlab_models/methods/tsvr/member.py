@@ -29,9 +29,8 @@ class TsvrMember(Member):
     settings: TsvrSettings
     max_rows: int  # the newest; a fit costs their cube
     model: TsvrModel | None = None
-    learned: Floats = field(
-        default_factory=lambda: np.empty(0)
-    )  # the targets that it was fitted on
+    # The targets that it was fitted on.
+    learned: Floats = field(default_factory=lambda: np.empty(0))
 
     @property
     def params(self) -> dict[str, Any]:
