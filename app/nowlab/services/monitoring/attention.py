@@ -13,12 +13,17 @@ UNTRAINED = DeploymentStatus(None, False, None, None, None)
 
 
 def live_score(deployed: DeploymentStatus) -> LiveScore | None:
+    """Returns the live score, or None while it rests on fewer than JUDGED_RESULTS results."""
     live = deployed.live
     return LiveScore.model_validate(live) if live and live["results"] >= JUDGED_RESULTS else None
 
 
 def model_attention(deployed: DeploymentStatus, suspects: bool) -> int:
-    """Returns the attention that a sensor's training and its recent lab results call for."""
+    """Rates how urgently a sensor's model needs a look, from 0 (not at all) upward.
+
+    A failed training is 5, and recent `suspects` among the lab results are 3. A live score by which
+    the sensor gains too little over the lab alone is 2.
+    """
     score = live_score(deployed)
     if deployed.error is not None:
         return 5
@@ -28,7 +33,11 @@ def model_attention(deployed: DeploymentStatus, suspects: bool) -> int:
 def output_attention(
     fresh: Freshness, statuses: Collection[str], faulty: bool, ahead: bool = False
 ) -> int:
-    """Returns the attention that its newest estimates call for, on the same scale."""
+    """Rates how urgently a sensor's newest estimates need a look, from 0 to 8 (`bad`).
+
+    `faulty` says that a fault is diagnosed, and `ahead` that samples are stamped ahead of the
+    server's clock. The scale is that of `model_attention`.
+    """
     if "bad" in statuses:
         return 8
     if fresh == "stale":

@@ -36,15 +36,23 @@ def freshness(outputs: Sequence[Served], present: int) -> Freshness:
 
 
 def judged(newest: Served, allowed: int, present: int) -> Freshness:
-    """Returns the freshness of an estimate that stands for the `allowed` time."""
+    """Says whether the newest estimate is stale, delayed or live. Times are microseconds.
+
+    It is stale if it was served more than `allowed` ago. It is delayed if it was served in time,
+    but its sample is older than `allowed` plus CLOCK_LAG.
+    """
     if present - newest.served_at > allowed:
         return "stale"
     return "delayed" if present - newest.time > allowed + CLOCK_LAG else "live"
 
 
 def patience(outputs: Sequence[Served]) -> int:
-    """Returns for how long the newest of these outputs stands."""
-    period = _usual_gap((one.time for one in outputs), 0) or ASSUMED_PERIOD
+    """Returns the microseconds without a new estimate after which the newest one is stale.
+
+    That is MISSED_ESTIMATES usual intervals between these outputs, by sample time or by the wall
+    clock, whichever is longer.
+    """
+    period = _usual_interval((one.time for one in outputs), 0) or ASSUMED_PERIOD
     # Several samples may come at once, which is slower than their period. A backlog is faster,
     # and says nothing of when the next sample is due.
     return max(MISSED_ESTIMATES * max(period, sending_period(outputs)), SHORTEST_SILENCE)
@@ -59,11 +67,15 @@ def least_patience(last: Sequence[Served]) -> int:
 
 def sending_period(outputs: Sequence[Served]) -> int:
     """Returns the usual time between answers by the wall clock, or 0 if it is unknown."""
-    return _usual_gap((one.served_at for one in outputs), ONE_SENDING)
+    return _usual_interval((one.served_at for one in outputs), ONE_SENDING)
 
 
-def _usual_gap(times: Iterable[int], above: int) -> int:
-    """Returns the median gap, or the least of the last few if the pace has slowed. 0 if unknown."""
+def _usual_interval(times: Iterable[int], above: int) -> int:
+    """Returns the usual interval between these times, or 0 if there are too few.
+
+    It is the median, or the shortest of the last HABIT if that is longer, since the pace has then
+    slowed. Intervals up to `above`, and pauses of more than about a day, are left out.
+    """
     every = (later - earlier for earlier, later in pairwise(sorted(times)))
     gaps = [gap for gap in every if above < gap <= LONGEST_PERIOD + ASSUMED_PERIOD]
     return max(median_low(gaps), min(gaps[-HABIT:])) if len(gaps) >= HABIT else 0

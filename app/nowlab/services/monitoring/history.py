@@ -90,7 +90,10 @@ def read_results(context: ServiceContext, name: str, query: HistoryQuery) -> Res
 def read_estimates(
     context: ServiceContext, name: str, query: HistoryQuery, outputs_only: bool = False
 ) -> EstimatePage:
-    """Returns a page of estimates. `outputs_only` omits other methods', and those stamped ahead."""
+    """Returns a page of a sensor's served estimates.
+
+    `outputs_only` leaves out those of other methods than its own, and those stamped ahead.
+    """
     read = served_estimates.first_outputs if outputs_only else served_estimates.between
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)

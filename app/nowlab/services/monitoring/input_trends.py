@@ -46,7 +46,7 @@ class TagBuckets(NamedTuple):
 
 
 def category_envelope(connection: Connection, buckets: TagBuckets) -> InputEnvelope:
-    """Returns a category's text in each bucket. One in which it changed names two of its values."""
+    """Returns a category's text for each bucket, as "A / B" where it changed within one."""
     found, batches, sampled = buckets.read()
     ends = shown_readings(connection, np.column_stack([found.low, found.high]))
     text = [" / ".join(dict.fromkeys(map(_level, pair))) for pair in ends]
@@ -87,7 +87,11 @@ def read_tags(
 
 
 class _Scan:
-    """Reads the asset's samples, not the sensor's, so that those of other tags count as work."""
+    """Collects the tags' extremes in each bucket, within a budget of rows to read.
+
+    It reads the asset's samples, not the sensor's, so that samples of other tags use up the budget
+    too.
+    """
 
     def __init__(
         self, connection: Connection, sensor: Sensor, asset: Asset, tags: list[DrawnTag], width: int

@@ -121,9 +121,10 @@ def _matching(
 def recent_outputs(
     connection: Connection, sensor: Sensor, outputs: list[Output] | None = None
 ) -> list[list[Output]]:
-    """Returns the recent outputs, oldest first, in a list for each batch. The newest batch leads.
+    """Returns the recent outputs as one list for each batch, the newest batch first.
 
-    `outputs` are those that are not packed, if they have been read.
+    Each list is oldest first. A sensor without batches has one list. Pass the `outputs` that were
+    read already; if they are too few, the packed history is read too.
     """
     has_served = sensor.state.first_served is not None
     if outputs is None or (len(outputs) < RECENT_ESTIMATES and has_served):
@@ -137,6 +138,7 @@ def recent_outputs(
 def _sensor_overview(
     connection: Connection, sensor: Sensor, deployed: DeploymentStatus, read: _Read
 ) -> SensorOverview:
+    """Builds one sensor's overview: newest estimate, last lab result, model and attention."""
     settings, target = sensor.settings, sensor.settings.target_tag
     results = read.results
     outputs, *others = recent_outputs(connection, sensor, read.outputs)
@@ -175,6 +177,10 @@ def _newest(
     outputs: Sequence[Output],
     read: _Read,
 ) -> BatchEstimate | None:
+    """Returns the last of one batch's `outputs` as a full estimate, with its freshness.
+
+    A stale one is "finished" instead, if the end of its batch explains why no more come.
+    """
     if not outputs:
         return None
     last, fresh = outputs[-1], freshness(outputs, now())
@@ -191,9 +197,10 @@ def _newest(
 
 
 def _explains_silence(sensor: Sensor, last: EstimateView, results: Sequence[NewestResult]) -> bool:
-    """Tells whether a batch's end explains why no samples come.
+    """Says whether no more samples come because the batch of the `last` estimate has ended.
 
-    A dead gateway looks the same, so in time the lab must bear that out.
+    A dead gateway looks the same. So once the lab's delay and UNCONFIRMED_END have passed, the
+    newest lab result must be of that batch.
     """
     if sensor.settings.batch is None or not _has_ended(last, results):
         return False
@@ -230,9 +237,10 @@ def _usual_width(outputs: Sequence[Output]) -> float | None:
 
 
 def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastResult | None:
-    """Returns a view of the newest lab result, with its age.
+    """Returns a view of the newest lab result, which is the first of `found`, with its age.
 
-    `replayed` is the newest sample's time, if it is delayed.
+    While a backlog of samples is coming in, `replayed` is the newest one's time, and the age is
+    measured from there.
     """
     if not found:
         return None
@@ -249,11 +257,12 @@ def _last_result(found: Sequence[NewestResult], replayed: int | None) -> LastRes
 
 
 def _attention(overview: SensorOverview, deployed: DeploymentStatus) -> int:
+    """Rates how urgently a sensor needs a look, by its model or its worst shown batch."""
     newest, others = overview.estimate, overview.other_batches
     statuses = {one.status for one in (newest, *(batch.estimate for batch in others)) if one}
     fresh = "stale" if any(one.freshness == "stale" for one in others) else overview.freshness
     faulty = newest is not None and newest.fault not in (None, "normal")
     return max(
-        output_attention(fresh, statuses, faulty, overview.clock_ahead is not None),
-        model_attention(deployed, bool(overview.lab and overview.lab.recent_suspects)),
+        output_attention(fresh, statuses, faulty, ahead=overview.clock_ahead is not None),
+        model_attention(deployed, suspects=bool(overview.lab and overview.lab.recent_suspects)),
     )

@@ -67,9 +67,10 @@ def kept_backtest(
 def read_past(
     context: ServiceContext, name: str, studies: Studies = NO_STUDIES, scored: bool = True
 ) -> tuple[Past, Callable[[bytes], None]]:
-    """Reads a sensor's history, and returns it with a function that caches the outcome.
+    """Reads a sensor's history for a backtest or a screening.
 
-    To be `scored`, it must have enough lab results.
+    Also returns a function that caches the backtest's outcome, for `kept_backtest`. With `scored`,
+    a history with too few lab results to score is refused.
     """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)

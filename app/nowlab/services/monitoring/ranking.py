@@ -85,10 +85,11 @@ class SiteRanking:
     def _ranked(
         self, pulse: SensorPulse, present: int, examine: Callable[[str], int]
     ) -> RankedSensor:
+        """Returns one sensor's attention and search text, from what is cached if that will do."""
         standing, rhythm = self._standings[pulse.id], self._rhythms[pulse.id]
         ahead = (pulse.last_ahead or 0) > present
         if (newest := rhythm.newest) is None and not pulse.has_served:
-            attention = output_attention("none", (), False, ahead)
+            attention = output_attention("none", statuses=(), faulty=False, ahead=ahead)
         elif newest is None or standing.by_batch:
             attention = examine(pulse.name)
         else:
@@ -98,6 +99,7 @@ class SiteRanking:
         return RankedSensor(max(attention, standing.attention), pulse.name, text)
 
     def _update_standings(self, connection: Connection, pulses: Sequence[SensorPulse]) -> None:
+        """Reads the target and the model's attention again, for sensors whose revisions moved."""
         kept, moved = {}, {}
         for pulse in pulses:
             known = self._standings.get(pulse.id)
@@ -119,6 +121,11 @@ class SiteRanking:
     def _update_rhythms(
         self, connection: Connection, pulses: Sequence[SensorPulse], present: int
     ) -> None:
+        """Updates each sensor's newest output, and how long it takes to become stale.
+
+        The last few outputs give a lower bound of that time. More are read only for a sensor that
+        would not be live by that bound.
+        """
         kept, doubtful = {}, []
         for pulse in pulses:
             known = self._rhythms.get(pulse.id)

@@ -51,8 +51,9 @@ def posted_analysers(
 def spec_envelope(
     sensor: Sensor, grade: TagBuckets | None, start: int, end: int
 ) -> Envelope | None:
-    """Returns the spec's limits over time: null for an open side, or a changing or
-    unknown grade.
+    """Returns the spec's limits over time, or None if the sensor has no spec.
+
+    A limit is null on an open side, and in a bucket whose grade changes or is unknown.
     """
     specs = sensor.layout.specs
     if not specs.declared:

@@ -68,7 +68,8 @@ def _estimates(
     context: ServiceContext, name: str, start: datetime | None, end: datetime
 ) -> Iterator[EstimateView]:
     while start:
-        page = history.read_estimates(context, name, HistoryQuery(start=start, end=end), True)
+        query = HistoryQuery(start=start, end=end)
+        page = history.read_estimates(context, name, query, outputs_only=True)
         yield from page.estimates
         start = page.next
 

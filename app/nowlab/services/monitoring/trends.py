@@ -35,6 +35,7 @@ MAX_EVENTS = 200  # model changes
 
 
 def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
+    """Returns all that a sensor's trend chart draws for a range, thinned to time buckets."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         asked = {name: drawn_tag(sensor.layout, name) for name in query.tag}
@@ -77,7 +78,7 @@ def read_trend(context: ServiceContext, name: str, query: TrendQuery) -> Trend:
 def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tuple[int, int]:
     """Returns the start and end that a query asks for, by default up to the newest data.
 
-    What is stamped ahead does not pull the end along.
+    Data that is stamped ahead of the server's clock does not move that default end.
     """
     if query.start is not None and query.span is not None:
         raise InvalidError("Give start or span, not both.", "span")
@@ -98,7 +99,11 @@ def trend_range(connection: Connection, sensor: Sensor, query: TrendQuery) -> tu
 
 
 def _usual_span(connection: Connection, sensor: Sensor) -> int:
-    """Returns how much time to show at first, from usual gaps, so that pauses do not stretch it."""
+    """Returns the default length of a trend: USUAL_RESULTS median intervals between lab results.
+
+    With fewer than three results, it is USUAL_SAMPLES median intervals between samples. The median
+    keeps a shutdown from stretching it.
+    """
     results = sensor.results(connection).drawn_between(EARLIEST, LATEST, USUAL_RESULTS, newest=True)
     times = np.unique([result.drawn for result in results])
     count = USUAL_RESULTS
@@ -163,9 +168,10 @@ def _changes(
 
 
 def _changed_estimate(sensor: Sensor, event: AuditEntry, following: Sequence[Bucket]) -> bool:
-    """Says whether an event changed the served estimate.
+    """Says whether an event in the audit log changed the served estimate.
 
-    Another method's or a shadow's does not.
+    An event of another method did not. Nor did the training of a version that the `following`
+    buckets do not serve, such as a shadow.
     """
     if event.action in ("model.approve", "bias.reset"):
         return True
