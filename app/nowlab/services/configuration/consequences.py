@@ -103,15 +103,15 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
     """Yields warnings that lab results are left behind, renamed, or become suspect."""
     old, new = (one.sensor.results(one.connection) for one in (before, after))
     had, has = old.count(), new.count()
-    newest = [[one.key for one in store.newest_known(1)] for store in (old, new)]
+    old_newest, new_newest = ([one.key for one in store.newest_known(1)] for store in (old, new))
     retargeted = before.sensor.settings.target_key != after.sensor.settings.target_key
-    if not retargeted and newest[0] != newest[1] and _changes_asset(before, after):
+    if not retargeted and old_newest != new_newest and _changes_asset(before, after):
         yield (
             "other_results",
             f"Its {had} lab results stay with the asset {before.sensor.settings.asset!r}, "
             f"and return if it moves back. Here it has {has}.",
         )
-    elif retargeted and newest[0] != newest[1]:
+    elif retargeted and old_newest != new_newest:
         yield (
             "other_results",
             f"Its {had} lab results stay with the old target, unless that is renamed. "
@@ -124,7 +124,7 @@ def _of_results(before: Snapshot, after: Snapshot) -> _Found:
             f"Its {had} lab results of {was.name!r} become results of {now.name if now else ''!r}. "
             "That is right only if both name one quality.",
         )
-    if newest[0] == newest[1] and (more := new.count_suspect() - old.count_suspect()) > 0:
+    if old_newest == new_newest and (more := new.count_suspect() - old.count_suspect()) > 0:
         yield "suspect_results", f"Lab results that become suspect, outside the limits: {more}."
 
 

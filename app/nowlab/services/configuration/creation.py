@@ -139,7 +139,10 @@ def _create(
     reading: NewSensorQuery,
     progress: Progress,
 ) -> NewSensorReport:
-    """Stages the samples, then makes the sensor in one commit. It starts again if overtaken."""
+    """Stages the samples, then makes the sensor and any transfer source in one commit.
+
+    If another import or change reaches the asset in between, it stages them again.
+    """
     drafts = [_Draft(context, new, files, reading)]
     if new.source and new.source_files:
         drafts.append(_Draft(context, new.source, new.source_files, reading))
@@ -222,7 +225,10 @@ def _read(
     lab: Path | None,
     reading: FilePairQuery,
 ) -> tuple[FileData, FileData | None]:
-    """Reads the history file and any lab file. The second item is None if only one has data."""
+    """Reads the history file and any lab file, and returns their data in that order.
+
+    With no lab file, or an empty history file, the one file's data comes first, and then None.
+    """
     read = partial(imports.read_for_sensor, asset, name)
     stored_end = partial(imports.batch_end, context, asset)
     if lab is None:
@@ -261,7 +267,10 @@ def _require_operands(settings: SensorSettings, tags: Collection[str]) -> None:
 
 
 def _overtaken(then: Asset, present: Asset) -> Asset:
-    """Returns the asset's present state, or raises if a change to it spoils the files as read."""
+    """Returns the `present` asset, unless it has another time zone or has lost a tag.
+
+    It then raises, since the files were read for the asset as it was (`then`).
+    """
     if (
         present.layout.zone != then.layout.zone
         or then.layout.tags.keys() - present.layout.tags.keys()

@@ -42,7 +42,9 @@ def try_sensor(
 ) -> ChangeReport:
     """Returns what `put_sensor` would change or why it would refuse, and changes nothing."""
     try:
-        with placement.copied_samples(context.database, name, settings, allowed, True) as copy:
+        with placement.copied_samples(
+            context.database, name, settings, allowed, dry_run=True
+        ) as copy:
             options = rename_target, allowed, rename_input, based_on, copy
             return dry_run(
                 context,

@@ -11,9 +11,10 @@ _PLACES = 100  # at which the history is looked at
 
 
 def require_real_grades(connection: Connection, name: str, old: Sensor | None = None) -> None:
-    """Refuses a newly named grade of a just stored sensor that its history shows to be a mistake.
+    """Refuses a spec whose newly named grades seem misspelled, judged by the sensor's history.
 
-    Grades that its `old` spec named are not checked again.
+    Call it once the settings are stored. Grades that the `old` sensor's spec named are not checked
+    again.
     """
     sensor = Sensor.find(connection, name)
     assert sensor is not None

@@ -22,9 +22,11 @@ from nowlab_storage.registry import deployments, versions
 
 
 def leave_behind(connection: Connection, actor: str, sensor: Sensor, destination: Asset) -> None:
-    """Detaches a moving sensor's versions, and its labels unless the destination has its history.
+    """Detaches a sensor that is moving to `destination` from what it learned on its old asset.
 
-    A label says what one unit was doing. Against a sister's tags of the same date it is noise.
+    No version serves any longer. Unless the destination has the same history, its lab results stay
+    with the old asset and its fault labels are retracted: a label says what one unit was doing, and
+    is noise against another unit's tags.
     """
     for method in deployments.list_all(connection, sensor.id):
         deployments.change(connection, sensor.id, method, serving=None, pinned=False)
@@ -61,20 +63,24 @@ def require_same_unit(
 
 
 def _same_history(connection: Connection, sensor: Sensor, destination: Asset) -> bool:
-    """Says whether both assets have some of the sensor's inputs, and agree on each at spread times.
+    """Says whether the destination has the same readings of the sensor's inputs as its own asset.
 
-    Each must have equal readings, since sisters may share a tag, such as the outside temperature.
+    They are compared at times spread over both histories. Each input that both have must be equal
+    at least once, and never differ. One equal tag is not enough, since two units may share one,
+    such as the outside temperature.
     """
     readers = sensor.reader(connection), destination.reader(connection)
     times = np.concatenate([reader.spread().times for reader in readers])
     own, theirs = (reader.at(times) for reader in readers)
     rows, inputs = theirs.locate(own), sensor.layout.inputs
-    gaps = [
+    differences = [
         own.values[rows >= 0, inputs[name]] - theirs.values[rows[rows >= 0], slot]
         for name, slot in _with_readings(destination, theirs, inputs).items()
         if own.has_reading([inputs[name]]).any()
     ]
-    return bool(gaps) and all((gap == 0).any() and not (np.abs(gap) > 0).any() for gap in gaps)
+    return bool(differences) and all(
+        (difference == 0).any() and not (np.abs(difference) > 0).any() for difference in differences
+    )
 
 
 def _with_readings(asset: Asset, samples: SampleSet, names: Iterable[str]) -> dict[str, int]:

@@ -37,9 +37,9 @@ class SampleCopy:
     staged: StagedImport | None  # None in a dry run
 
     def publish(self, connection: Connection, sensor: Sensor, destination: Asset) -> None:
-        """Publishes the copy, with what was sent to the sensor meanwhile.
+        """Makes the copied samples visible, and copies those that were sent since staging.
 
-        Both assets must be locked.
+        Both assets must be locked. It raises if an import or a change of settings came in between.
         """
         then, own = self.sensor.state.asset, sensor.state.asset
         same = (then.id, then.bulk_revision, then.settings_revision, self.destination.id)
@@ -117,8 +117,10 @@ def destination_of(
     settings: SensorSettings,
     allowed: Collection[str] | None,
 ) -> Asset:
-    """Returns the asset that the sensor is to read, made if need be, and locks its
-    present one too.
+    """Returns the asset that the sensor is to read, and locks both that and its present one.
+
+    A named asset that does not exist is made. But if the sensor has a private asset, that gets the
+    name instead. A sensor cannot go back from a named asset to a private one.
     """
     state = sensors.find(connection, name)
     found = assets.find(connection, settings.asset) if settings.asset else None

@@ -40,7 +40,10 @@ class Rename:
         return None if self.slot is None or self.displaced is None else (self.displaced, self.slot)
 
     def of_slots(self, before: Sequence[str]) -> list[str]:
-        """Returns the names of an asset's slots after the rename."""
+        """Returns the names of an asset's slots after the rename.
+
+        A slot that had the new name already becomes "<name> (before rename <number>)".
+        """
         slots, taken = list(before), set(map(tag_key, before))
         if self.displaced is not None:
             names = (f"{former_name(self.new)}{number})" for number in count(1))
@@ -50,9 +53,10 @@ class Rename:
         return slots
 
     def applied_to(self, settings: Settings, sent: bool = False) -> Settings:
-        """Returns the settings with the new name in place of the old.
+        """Returns the settings with the new tag name in place of the old, in formulas too.
 
-        Those `sent` with the rename may list it under one name while formulas have the other.
+        Settings that have both names are refused. But those that were `sent` with the rename may
+        list the tag under one name, while their formulas use the other.
         """
         fields = settings.model_dump(mode="json", exclude_unset=True)
         tags = (
@@ -88,9 +92,7 @@ class Rename:
                 owner[key] = text
 
     def _renamed(self, tag: Any, key: str) -> Any:
-        """Returns one tag's settings with the rename applied to its formula, or to
-        its `key` field.
-        """
+        """Applies the rename to a bare name, or to a dict's formula or else its `key` field."""
         if not isinstance(tag, dict):
             return self.new if tag_key(tag) == tag_key(self.old) else tag
         if tag.get("formula"):
@@ -126,7 +128,10 @@ def planned_joins(asset: Asset, texts: Sequence[str]) -> list[tuple[int, int]]:
 def rename_tag(
     connection: Connection, actor: str, asset: Asset, rename: Rename
 ) -> list[tuple[Sensor, SensorSettings]]:
-    """Renames a tag of a locked asset. Returns each reader as it was, with its new settings."""
+    """Renames a tag of a locked asset, and in the settings of each sensor that has the tag.
+
+    Returns each of those sensors as it was before, with its new settings.
+    """
     layout, slots = asset.layout, rename.of_slots(asset.layout.slots)
     if slots == layout.slots:
         return []
@@ -170,7 +175,10 @@ def _renames_among(names: Sequence[str], text: str, field: str) -> list[Rename]:
 
 
 def _is_done(connection: Connection, asset: Asset, old: str, new: str) -> bool:
-    """Says whether this rename may have been made already, so that the request is a retry."""
+    """Says whether this rename may have been made already, so that the request is a retry.
+
+    The asset must have the new name. If any sensors read that tag, one must remember the old name.
+    """
     if asset.layout.tag(new) is None:
         return False
     states = sensors.list_of_asset(connection, asset.id)

@@ -86,9 +86,10 @@ def change_sensor(
     copy: SampleCopy | None = None,
     with_others: bool = False,
 ) -> tuple[Asset, list[Rename]]:
-    """Stores the settings inside `Database.alone`, and returns the asset and its tag renames.
+    """Makes or changes a sensor inside `Database.alone`; returns its asset and the tag renames.
 
-    If it changes `with_others`, the caller checks the links between them afterwards.
+    `copy` has the staged samples of a sensor that joins an existing asset. Set `with_others` if
+    several sensors change together: the caller must then check afterwards which feed which.
     """
     check_settings(settings)
     feeds = OwnFeeds(connection, allowed)
@@ -205,7 +206,11 @@ def _save(
     settings: SensorSettings,
     slots: list[str],
 ) -> None:
-    """Stores the settings, and brings the asset's tags and the results' marks in line with them."""
+    """Stores a sensor's settings, and gives its asset any new tags.
+
+    `slots` are the keys of the tags that it has read so far. Its lab results are checked again, as
+    against the target's limits.
+    """
     slots = list(dict.fromkeys(slots + [tag_key(tag.name) for tag in settings.measured_tags]))
     placement.enrol(connection, asset, name, settings, slots)
     sensors.change(connection, sensor_id, settings=settings.model_dump(mode="json"), slots=slots)
@@ -220,7 +225,10 @@ def _save(
 def _move(
     connection: Connection, actor: str, old: Sensor, asset: Asset, copy: SampleCopy | None
 ) -> None:
-    """Moves the sensor to `asset`, if that is another. Its versions are then compared with that."""
+    """Moves the sensor to `asset`, unless it is there already.
+
+    From a named asset it leaves the samples behind. From a private one it brings them, as `copy`.
+    """
     if old.layout.asset_id == asset.id:
         return
     if old.layout.shares_asset:
@@ -257,9 +265,15 @@ def require_no_transfer_targets(connection: Connection, source: Sensor) -> None:
 def _carry_over(
     connection: Connection, old: Sensor, new: SensorSettings, rename_target: bool
 ) -> None:
-    """Adapts the sensor's lab results and deployments to its new settings."""
-    kept = {tag_key(tag.name) for tag in new.measured_tags} >= set(map(tag_key, old.layout.inputs))
-    if not kept or (new.target_key != old.settings.target_key and not rename_target):
+    """Adapts the sensor's lab results and deployments to its new settings.
+
+    Results follow a new lab delay, and go to the new target if it is renamed or is the first. A pin
+    ends if its method would now be trained differently.
+    """
+    keeps_inputs = {tag_key(tag.name) for tag in new.measured_tags} >= set(
+        map(tag_key, old.layout.inputs)
+    )
+    if not keeps_inputs or (new.target_key != old.settings.target_key and not rename_target):
         require_no_transfer_targets(connection, old)
     store, new_store = old.results(connection), ResultStore(connection, old.id, new.target_key)
     if new.lab_delay != old.settings.lab_delay:
@@ -276,9 +290,9 @@ def _carry_over(
         config = TrainingConfig(**deployment.config)
         switched = new.method != old.settings.method and not config.requested
         if deployment.method == new.method and (switched or new.params != old.settings.params):
-            config.params = {}  # the newer word on this method
+            config.params = {}  # the new settings win over an earlier request's
         elif deployment.method == old.settings.method and switched:
-            config.params = old.settings.params | config.params  # it stands in as it was
+            config.params = old.settings.params | config.params  # it may still serve, unchanged
         unchanged = config.spec(new, deployment.method) == TrainingConfig(**deployment.config).spec(
             old.settings, deployment.method
         )

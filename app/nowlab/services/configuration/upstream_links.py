@@ -32,7 +32,12 @@ def upstream_first(every: BySensor) -> list[str]:
 
 
 def require_sound_links(every: BySensor) -> None:
-    """Refuses the settings of one asset's sensors, unless each can be fed as it says."""
+    """Refuses the settings of one asset's sensors if a link by which one feeds another is bad.
+
+    A link must name a sensor that estimates at each sample, and form no cycle. A sensor may rest on
+    MAX_UPSTREAM estimates. A tag that is its handle, or has gain bounds, must not reach it through
+    an upstream sensor too.
+    """
     further: dict[str, list[str]] = {}  # the sensors upstream of each, once for each path
     for name in upstream_first(every):
         own = every[name]
@@ -54,7 +59,7 @@ def require_sound_links(every: BySensor) -> None:
 
 
 def require_feeds_none(every: BySensor, name: str) -> None:
-    """Refuses to let a sensor leave these, if it feeds any of them."""
+    """Refuses to delete or move the sensor `name` while it feeds another of its asset's."""
     if fed := [other for other, one in every.items() if name in one.upstream.values()]:
         message = f"{name!r} feeds {', '.join(map(repr, fed))}. Take that input away first."
         raise ConflictError(message, "sensor")
@@ -79,7 +84,11 @@ def require_no_mistaken_input(
 
 
 def follow_change(connection: Connection, old: Sensor, new: SensorSettings) -> None:
-    """Passes a change of settings on to the sensors that it feeds, and drops outdated estimates."""
+    """Passes a change of a sensor's settings on to the sensors that it feeds.
+
+    It also deletes the stored upstream estimates that no longer apply: those from a sensor that has
+    stopped feeding this one, and this one's own if its target changes.
+    """
     before, after = (
         {tag_key(k): v for k, v in one.upstream.items()} for one in (old.settings, new)
     )
@@ -93,7 +102,7 @@ def follow_change(connection: Connection, old: Sensor, new: SensorSettings) -> N
 
 
 def follow_rename(connection: Connection, sensor: Sensor, new: str) -> None:
-    """Gives its new name to the sensors that it feeds, and to their versions."""
+    """Writes a sensor's `new` name into the settings and versions of the sensors that it feeds."""
 
     def renamed(settings: dict[str, object]) -> dict[str, object]:
         parsed = SensorSettings.model_validate(settings)
