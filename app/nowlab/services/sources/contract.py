@@ -84,7 +84,10 @@ class ReadingSource(Protocol):
         """Returns where its first poll begins for an asset with no samples."""
 
     def zone_for(self, own: ZoneInfo) -> ZoneInfo:
-        """Returns the zone to read in for an asset. Assets with the same one share a read."""
+        """Returns the time zone to read in, for an asset whose zone is `own`.
+
+        Assets that get the same zone share a read.
+        """
 
     def first_time(self, zone: ZoneInfo) -> int | None:
         """Returns a time before which it has nothing, or None if it is empty."""

@@ -55,6 +55,8 @@ class _FetchMovedError(Exception):
 
 
 class HistoryFetcher:
+    """Imports the ranges of history that are asked of one source, a piece at each `step`."""
+
     def __init__(self, ingest: EventIngest, source: ReadingSource, actor: str) -> None:
         self._ingest, self._database = ingest, ingest.context.database
         self._source, self._actor = source, actor
@@ -64,14 +66,18 @@ class HistoryFetcher:
         self._unread_since: dict[str, float] = {}  # by address, on the monotonic clock
 
     def step(self) -> Taken | None:
-        """Reads one piece, for every fetch that has come as far. Returns None if none runs."""
+        """Imports the next piece of history. Returns None if no fetch is running.
+
+        If the piece is too large or times out, the next step tries a shorter one. Any other failure
+        is stored with the fetch, and raised.
+        """
         with self._database.read() as connection:
             running = fetch_log.find(connection, source=self._source.name, state="running")
         if not running:
             self._length, self._growth, self._last_reports = DAY, STEP, {}
             self._unread_since = {}
             return None
-        # Gaps go first, since live estimates wait for them.
+        # A poll's backlog, which has no actor, goes first, since live estimates wait for it.
         running.sort(key=lambda one: (bool(one.error), bool(one.actor), one.reached))
         try:
             return self._read_piece(running)
@@ -92,12 +98,17 @@ class HistoryFetcher:
 
     @property
     def _most_readings(self) -> int:
-        """Returns the limit of a piece. The shortest has none, or a fetch could never pass it."""
+        """Returns how many readings a piece may have.
+
+        The shortest piece has no limit, or a fetch could never get past it.
+        """
         return ROOM * PIECE_READINGS if self._length > SHORTEST_PIECE else LATEST
 
     def _read_piece(self, running: list[StoredFetch]) -> Taken:
-        """Reads the next piece for the first fetch, stores it for all that share it, and resizes
-        it.
+        """Reads the next piece of time for the first of the `running` fetches, and stores it.
+
+        Other fetches that have reached a time within the piece share the read. The next piece's
+        length is then set so that it has about PIECE_READINGS.
         """
         source, first = self._source, running[0]
         assets = fed_assets(source, self._ingest.router.directory())
@@ -126,7 +137,7 @@ class HistoryFetcher:
             for fetch, asset in sharing:
                 if fetch.actor:
                     self._wait_for(unread, readings, start, end)
-                else:  # live estimates wait for a gap, so the polls see to its holes
+                else:  # a backlog must not wait, so the polls fetch unread tags later
                     place.note_holes(asset, unread, max(fetch.reached, start))
             place.note_tags(readings)
             if place.since is not None:  # or a new sensor's polls would go on from a fetched sample
@@ -148,7 +159,10 @@ class HistoryFetcher:
     def _wait_for(
         self, unread: dict[str, str], readings: SourceReadings, start: int, end: int
     ) -> None:
-        """Raises while a tag that could not be read may yet come back. Then it names the hole."""
+        """Raises, so that the piece is tried again, while a tag is `unread` but may come back.
+
+        After PATIENCE_SECONDS it gives up on the tag, and adds the missing range to the bad rows.
+        """
         present = time.monotonic()
         for address in readings.names - unread.keys():
             self._unread_since.pop(address, None)
@@ -167,7 +181,10 @@ class HistoryFetcher:
         span: tuple[int, int],
         place: ReadingsPlace,
     ) -> tuple[int, int]:
-        """Imports a fetch's share of a piece. Returns how many cells and readings that has."""
+        """Imports one fetch's `span` of a piece, and moves the fetch on in the same commit.
+
+        Returns how many cells the samples have, and how many readings the source gave.
+        """
         codes, start, end = TextCodes(), *span
         reports = {
             tag: series.within(start, end).as_read(tag, codes)
@@ -208,7 +225,11 @@ class HistoryFetcher:
     def _samples(
         self, asset: Asset, reports: Reports, known: Reports, span: tuple[int, int], replace: bool
     ) -> tuple[SampleSet, int]:
-        """Returns a column for each `known` tag, and how many other stored readings stay."""
+        """Lays the reports out as samples, with a column for each tag of `known`.
+
+        `known` is `reports` with each tag's last earlier report in front. Unless `replace` is set,
+        a reading that differs from a stored one is blanked. Also returns how many were.
+        """
         if not known:
             return SampleSet.empty(0), 0
         most = self._most_readings // asset.layout.width
@@ -226,7 +247,10 @@ class HistoryFetcher:
         return samples[samples.has_reading(range(len(known)))], kept
 
     def _last_stored(self, asset: Asset, before: int, place: ReadingsPlace) -> Reports:
-        """Returns the source's tags as the last sample has them, for those that seldom report."""
+        """Returns the source's tags in the last stored sample before a time, as one report each.
+
+        So a tag that seldom reports has a value to start the piece with.
+        """
         with self._database.read() as connection:
             last = asset.reader(connection).last(EARLIEST, before - 1, 1)
         given = set(map(tag_key, place.tags))
@@ -246,7 +270,10 @@ class HistoryFetcher:
                 self._move_place(connection, *fetch_log.find(connection, id=fetch.id))
 
     def _move_place(self, connection: Connection, fetch: StoredFetch) -> None:
-        """Has polls go on after the newest row, not the fetch's end: the source may be behind."""
+        """Has the polls go on just after the newest row that a finished fetch has read.
+
+        The fetch's end would not do, since the source may be behind.
+        """
         place = ReadingsPlace.load(connection, fetch.source)
         since = (place.since or {}).get(fetch.asset_id, EARLIEST)
         if place.since and fetch.start_time <= since <= fetch.tally.get("newest", EARLIEST):

@@ -12,9 +12,10 @@ from nowlab_storage.clock import MICROSECOND
 
 
 def sample_times(reports: Mapping[KeptTag, TagSeries], stored: Ints) -> Ints:
-    """Returns the stored samples' times, and the source's own wherever no sample follows soon.
+    """Returns the times of the samples to make from a source's reports.
 
-    So the tags of two sources, or of two queries, end up in the same samples.
+    They are the `stored` samples' times, and each of the source's own that no stored sample follows
+    within one period. So the tags of two sources end up in the same samples.
     """
     own = [one.times for one in reports.values() if len(one.times)]
     if not own:
@@ -26,12 +27,16 @@ def sample_times(reports: Mapping[KeptTag, TagSeries], stored: Ints) -> Ints:
 
 
 def held_values(tag: KeptTag, series: TagSeries, times: Ints, period: int | None) -> Floats:
-    """Returns the tag's last report at each time, or NaN once its hold has run out."""
+    """Returns the tag's last reported value at each time, or NaN where that is too old.
+
+    A value from a source with a `period` is valid for that period. Any other is valid for the tag's
+    hold, which may be learned from the intervals between these reports.
+    """
     if np.array_equal(series.times, times):
         return series.values
     hold = period - 1 if period else tag.hold // MICROSECOND
     if tag.learns_hold and not period:
         hold = min(hold, max(HOLD_PERIODS * usual_interval(series.times), SHORTEST_HOLD))
     latest = series.times.searchsorted(times, "right") - 1
-    standing = (latest >= 0) & (times - series.times[latest] <= hold)
-    return np.where(standing, series.values[latest], np.nan)
+    valid = (latest >= 0) & (times - series.times[latest] <= hold)
+    return np.where(valid, series.values[latest], np.nan)

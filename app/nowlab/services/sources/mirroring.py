@@ -90,9 +90,16 @@ def mirror_results(
 
 
 class _ResultPlan:
+    """Compares a LIMS's rows with a sensor's stored results, to find the labels to send."""
+
     def __init__(
         self, connection: Connection, sensor: Sensor, actors: Sequence[str], found: ResultRows
     ) -> None:
+        """Reads the stored results that have the rows' ids, and all others from their time on.
+
+        `actors` are the source's name, and then names that it may have had before. Strangers are
+        results with other ids, which this source has never touched.
+        """
         self.refused: dict[str, str] = {}
         self._rows = sorted(found.rows, key=lambda row: row.time or 0)
         ids, store = (
@@ -116,7 +123,7 @@ class _ResultPlan:
                 self._imported |= {key for key, one in marks_from(stored).items() if one == ENTERED}
 
     def _former(self, names: Collection[str]) -> set[str]:
-        """Returns those of the names under which one of these very rows was stored."""
+        """Returns the `names` that this source really had: those that stored one of these rows."""
         return {
             one.actor
             for row in (self._rows if names else ())
@@ -126,7 +133,12 @@ class _ResultPlan:
         }
 
     def messages(self, complete: bool) -> Iterator[_Message]:
-        """Yields the labels that bring the stored results in line with the rows."""
+        """Yields the labels that bring the stored results in line with the rows.
+
+        A row with a stored id corrects, restores or retracts that result. A new row is added,
+        unless the same result is stored under another id. If the rows are `complete`, this source's
+        results that have no row are retracted, except old ones that the LIMS has purged.
+        """
         said = {row: self._fields(row) for row in self._rows}
         new = {row: fields for row, fields in said.items() if row.id not in self._stored}
         twins = {row: self._take_twin(fields) for row, fields in new.items() if fields}
@@ -134,7 +146,7 @@ class _ResultPlan:
             cancelled = row.retracted or not fields
             if result := self._stored.get(row.id):
                 yield from (
-                    self._retraction(result) if cancelled else self._news(result, row, fields)
+                    self._retraction(result) if cancelled else self._changes(result, row, fields)
                 )
             elif twin := twins.get(row):
                 yield from self._retraction(twin) if cancelled else ()
@@ -164,10 +176,14 @@ class _ResultPlan:
         fields |= {"batch": row.batch} | sampling(row.time, row.end, row.source)
         return {name: value for name, value in fields.items() if value is not None}
 
-    def _news(
+    def _changes(
         self, result: StoredResult, row: ResultRow, fields: dict[str, Any]
     ) -> Iterator[_Message]:
-        """Yields the restore and correction that a changed row calls for, if any."""
+        """Yields the restore and the correction that a stored result's row calls for, if any.
+
+        A row that says what this source last said yields nothing, so a person's edit stays. The
+        exception is a result that this source itself retracted, which is restored.
+        """
         own, revisions = self._own(result), self._revisions[result.key]
         retractions = [one for one in revisions if one.action == "retract"]
         cancelled_before = result.retracted and own and retractions[-1:] == own[-1:]
@@ -183,7 +199,10 @@ class _ResultPlan:
             yield _label(row) | {"action": "correct", "revision": revision}
 
     def _take_twin(self, fields: dict[str, Any]) -> StoredResult | None:
-        """Returns the same result under another id, as after the import of a LIMS's export."""
+        """Returns a result with these fields that is stored under another id, or None.
+
+        That happens after the import of a LIMS's export. Each result is matched only once.
+        """
         for result in (near := self._strangers[fields.get("drawn", 0)]):
             if any(_says(one.content, fields) for one in self._revisions[result.key]):
                 near.remove(result)
@@ -191,7 +210,11 @@ class _ResultPlan:
         return None
 
     def _replaced_by(self, fields: dict[str, Any]) -> StoredResult | None:
-        """Returns a result of the same sample that a file entered, or whose id is only its time."""
+        """Returns the stored result that a new row with these fields replaces, or None.
+
+        It is of the same lab sample, and came from a file or has only its time for an id. Each
+        result is matched only once.
+        """
         sample = {"source": ""} | {k: v for k, v in fields.items() if k in ("source", "end_time")}
         for result in (near := self._strangers[fields.get("drawn", 0)]):
             stands_in = result.key in self._imported or result.id.startswith(to_iso(result.drawn))
@@ -211,9 +234,11 @@ class _ResultPlan:
 
 
 def _purged_before(left: Sequence[int], gone: Sequence[int]) -> int:
-    """Returns the time before which a LIMS has purged results, from two lists of times in order.
+    """Returns the time before which vanished results were purged for age, and not deleted.
 
-    A purge may leave a few, as when one has a mistyped year.
+    `left` are the sorted times of the results that the LIMS still has, and `gone` of those that it
+    has lost. It picks the time in `left` with the most gone before it, less PURGED_FOR_EACH_LEFT
+    for each that is left before it. So a purge may leave a few, as when one has a mistyped year.
     """
     odds = [bisect_left(gone, time) - PURGED_FOR_EACH_LEFT * at for at, time in enumerate(left)]
     return left[odds.index(max(odds))] if left else LATEST

@@ -35,22 +35,26 @@ class ReadingsPlace(BaseModel):
         return source.start(asset.layout.zone) if self.since is None else now() - source.overlap
 
     def unread(self, tags: Iterable[KeptTag], readings: SourceReadings) -> dict[str, str]:
-        """Returns why tags of a sampled source gave nothing: an error, or they have vanished.
+        """Returns, by address, why tags of a source with a `period` could not be read.
 
-        Such a source names its tags even when they have no values.
+        Such a source names its tags even when they have no values. So a tag that it named before,
+        and no longer does, counts too.
         """
         gone = set(map(tag_key, self.tags)) - set(map(tag_key, readings.names))
         lost = (tag.address for tag in tags if tag_key(tag.address) in gone)
         return readings.unread | dict.fromkeys(lost, "It was not found.")
 
     def note_holes(self, asset: Asset, unread: Container[str], start: int) -> None:
-        """Remembers from when those of an asset's tags lack their readings."""
+        """Notes that the asset's `unread` tags lack readings from `start`, unless noted already."""
         for tag in asset.layout.fed_tags:
             if tag.address in unread:
                 self.holes.setdefault(asset.id, {}).setdefault(tag.address, start)
 
     def take_holes(self, asset: Asset, unread: Container[str]) -> int:
-        """Forgets the holes of tags that can be read again, and returns where the first began."""
+        """Forgets the missing ranges of tags that can be read again; returns their first start.
+
+        That is LATEST if there are none.
+        """
         holes = self.holes.pop(asset.id, {})
         if left := {address: start for address, start in holes.items() if address in unread}:
             self.holes[asset.id] = left

@@ -65,29 +65,34 @@ class ReadingPoller:
         return Taken(sum(one.stored for one in each), bad_rows, problems)
 
     def _resume(self, assets: dict[int, Asset]) -> tuple[ReadingsPlace, set[int], set[int]]:
-        """Returns the place, the assets whose gap is being filled, and those whose gap just was."""
+        """Returns where each asset's poll begins, and two sets of asset ids.
+
+        The first set must wait, since a fetch of their backlog is running. For the second that
+        fetch has just ended, and its record is removed. A cancelled backlog is skipped.
+        """
         source, settled = self._source, now() - self._source.overlap
         with self._database.read() as connection:
             place = ReadingsPlace.load(connection, source.name)
-            gaps = fetch_log.find(connection, source=source.name, actor=None)
+            backlogs = fetch_log.find(connection, source=source.name, actor=None)
         since = {asset.id: place.since_for(asset, source) for asset in assets.values()}
-        ended = [gap for gap in gaps if gap.state != "running"]
-        since |= {gap.asset_id: settled for gap in ended if gap.state == "cancelled"}
+        ended = [backlog for backlog in backlogs if backlog.state != "running"]
+        since |= {backlog.asset_id: settled for backlog in ended if backlog.state == "cancelled"}
         if ended or since != place.since:
             place.since = since
             with self._database.write() as connection:
                 place.save(connection, source.name)
-                for gap in ended:
-                    fetch_log.remove(connection, gap.id)
-        waiting = {gap.asset_id for gap in gaps if gap.state == "running"}
-        return place, waiting, {gap.asset_id for gap in ended}
+                for backlog in ended:
+                    fetch_log.remove(connection, backlog.id)
+        waiting = {backlog.asset_id for backlog in backlogs if backlog.state == "running"}
+        return place, waiting, {backlog.asset_id for backlog in ended}
 
     def _poll_group(
         self, place: ReadingsPlace, zone: ZoneInfo, assets: Sequence[Asset], caught_up: set[int]
     ) -> Taken:
-        """Polls once for the assets of one zone.
+        """Reads and stores what is new for the assets of one zone, and saves how far they are.
 
-        One with too large a backlog gets a fetch instead.
+        An asset with too large a backlog gets a fetch instead, unless it has just `caught_up` by
+        one. A tag that can be read again after an error gets a fetch of the range that it missed.
         """
         source, since = self._source, place.since or {}
         recent = now() - source.overlap - BEHIND
@@ -167,9 +172,9 @@ class ReadingPoller:
                 yield TagEvent(0, (tag.name,), time, value, hold=hold, text=text, asset=asset.id)
 
     def _sampled_before(self, asset: Asset, since: int) -> SampleSet:
-        """Returns the stored samples of the overlap, whose values a second read must not replace.
+        """Returns the samples that are stored already for the overlap, which is read again.
 
-        Read again, a sampled value would lie on the line to the next.
+        Their values must stay: on a second read the source would interpolate toward a newer one.
         """
         with self._database.read() as connection:
             return asset.reader(connection).first(since, since + self._source.overlap, LATEST)

@@ -67,7 +67,11 @@ class ResultPoller:
             return self._poll(everything=True)
 
     def _actors(self) -> list[str]:
-        """Returns its name, then those of sources with its query or with no connector left."""
+        """Returns this source's name, and then the names that it may have had before a rename.
+
+        Those are of the sensor's known sources that have the same query, or whose connector is
+        gone.
+        """
         source = self._source
         with self._context.database.read() as connection:
             listed = {one.name for one in connector_states.list_all(connection)}
@@ -76,6 +80,11 @@ class ResultPoller:
         return [source.actor, *(one.actor for one in alike)]
 
     def _poll(self, everything: bool) -> Taken:
+        """Reads the rows that changed since the last poll, or all rows, and stores what differs.
+
+        All are read if `everything` is set, if the `recheck` time has passed, or if the query or
+        the sensor's target, zone or asset has changed.
+        """
         source, database, present = self._source, self._context.database, now()
         with database.read() as connection:
             sensor = self._context.sensor(connection, source.sensor)
@@ -83,17 +92,17 @@ class ResultPoller:
         layout = sensor.layout
         subject: list[int | str] = [source.digest, layout.zone.key, sensor.settings.target_key]
         subject += [sensor.id, layout.asset_id]
-        due = before.subject != subject or not 0 <= present - before.checked < source.recheck
-        due |= everything
-        place = _ResultsPlace(subject=subject, checked=present) if due else before.model_copy()
+        read_all = before.subject != subject or not 0 <= present - before.checked < source.recheck
+        read_all |= everything
+        place = _ResultsPlace(subject=subject, checked=present) if read_all else before.model_copy()
         complete = place.since is None
         found = source.read(place.since, layout.zone)
-        changes, refused, rows = 0, dict(found.unreadable), hash(frozenset(found.rows))
-        if due or rows != self._mirrored:
+        changes, refused, rows_hash = 0, dict(found.unreadable), hash(frozenset(found.rows))
+        if read_all or rows_hash != self._mirrored:
             changes, refused = mirror_results(
                 self._context, self._actors(), source.sensor, found, complete
             )
-            self._mirrored = 0 if refused else rows
+            self._mirrored = 0 if refused else rows_hash
         if found.newest is not None:
             place.since = max(place.since or 0, found.newest - source.overlap)
         if place != before:

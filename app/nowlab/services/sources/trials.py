@@ -83,7 +83,10 @@ def try_results(context: ServiceContext, source: ResultSource) -> list[Remark]:
 def _recent(
     source: ReadingSource, assets: Sequence[Asset], zone: ZoneInfo
 ) -> tuple[int, SourceReadings]:
-    """Returns the shortest span that has readings, with those."""
+    """Reads ever longer spans of LOOK_BACK until one has readings; returns span and readings.
+
+    If a span has too many, it reads the last sixtieth of it.
+    """
     tags = [tag for asset in assets for tag in asset.layout.fed_tags]
     span, found = LOOK_BACK[0], SourceReadings()
     for span in LOOK_BACK:
