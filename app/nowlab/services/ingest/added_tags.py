@@ -32,9 +32,9 @@ class EmptySlots(NamedTuple):
 def keep_tags(
     connection: Connection, actor: str, asset: Asset, tags: Sequence[str], words: Collection[str]
 ) -> Asset:
-    """Adds tags to a locked asset, and returns it as it is then.
+    """Adds tags to a locked asset, and returns the changed asset.
 
-    Those in `words` are categories.
+    The tags that are also in `words` become categories.
     """
     layout = asset.layout
     new = (AssetTag(name=tag, kind="category") for tag in tags if tag in words)
@@ -63,10 +63,12 @@ def tags_without_readings(database: Database, logged: LoggedImport) -> EmptySlot
 def drop_tags(
     connection: Connection, asset: Asset, logged: LoggedImport, empty: EmptySlots
 ) -> list[str]:
-    """Drops those of an import's new tags that nothing uses, and returns the others' names.
+    """Drops the tags that an undone import added, if unused. Returns the names of those kept.
 
-    Their slots stay, under names that no tag can have. Later imports inherit the others.
-    Nothing but single samples may have been stored since `empty` was found.
+    A tag is kept if it has a reading, a sensor has read it, or a person has given it settings.
+    Later imports then count it as theirs, so that their undo may drop it. A dropped tag's slot
+    stays, under a name that no tag can have. Nothing but single samples may have been stored since
+    `empty` was found.
     """
     layout, added = asset.layout, logged.new_slots or []
     unused = empty.slots - _filled(
@@ -84,8 +86,8 @@ def drop_tags(
         slots = [f"{DROPPED}{at}" if at in unused else one for at, one in enumerate(layout.slots)]
         assets.change_setup(connection, asset.id, slots=slots, settings=settings)
     kept = [at for at in added if at not in unused and layout.tag(layout.slots[at])]
-    standing = imports.c.state.in_(["partial", "done"])
-    for later in import_log.later_ids(connection, logged, standing) if kept else ():
+    not_undone = imports.c.state.in_(["partial", "done"])
+    for later in import_log.later_ids(connection, logged, not_undone) if kept else ():
         theirs = import_log.get(connection, later)
         inherited = {*kept, *((theirs and theirs.new_slots) or ())}
         import_log.change(connection, later, new_slots=sorted(inherited))

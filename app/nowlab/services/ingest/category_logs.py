@@ -15,11 +15,11 @@ CELLS_A_PAGE = 500_000
 
 
 def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -> FileData:
-    """Gives each value of a category log to the stored samples up to the next value.
+    """Turns a file of only categories, such as grade changes, into values for stored samples.
 
-    Any other file is returned as it is.
-
-    The last value stands only until a sample has another, since the log may be old.
+    Each value goes to the stored samples up to the file's next value. The last one goes on only
+    until a sample has a different value, since the file may be old. Any other file is returned as
+    it is.
     """
     table = load.table
     if not len(load.rows) or table.numeric_columns:
@@ -34,9 +34,9 @@ def over_stored_samples(context: ServiceContext, asset: Asset, load: FileData) -
     for column, known in zip(load.columns.values(), stored.T, strict=True):
         own = table.own_clock[table.columns[column]]
         latest = own.times.searchsorted(times, "right")
-        standing = np.append(np.nan, own.values[:, 0])[latest]
-        other = (times > own.times.max(initial=0)) & ~np.isnan(known) & (known != standing)
-        values[:, column] = np.where(np.logical_or.accumulate(other), np.nan, standing)
+        logged = np.append(np.nan, own.values[:, 0])[latest]
+        other = (times > own.times.max(initial=0)) & ~np.isnan(known) & (known != logged)
+        values[:, column] = np.where(np.logical_or.accumulate(other), np.nan, logged)
     rows = np.flatnonzero(~np.isnan(values).all(axis=1))
     note = "Each value is given to the stored samples up to the next."
     laid = replace(table, times=times, values=values, understood=(*table.understood, note))

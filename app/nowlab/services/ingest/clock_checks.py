@@ -37,8 +37,10 @@ def ahead(lead: int, severity: Status | None = None) -> Reason:
 
 
 def fast_inputs(sensor: Sensor, times: Ints) -> Iterator[tuple[int, Reason]]:
-    """Yields (row, reason) for samples that are on time, but may read a tag that is
-    stamped ahead.
+    """Yields (row, reason) for samples that are on time, but may use a tag stamped ahead.
+
+    Those are the `times` within a run of readings that came from a fast clock, of any tag that the
+    sensor depends on.
     """
     runs, layout = fast_clocks.runs_of(sensor.state.asset), sensor.layout
     limit = latest_on_time()

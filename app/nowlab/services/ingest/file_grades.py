@@ -28,9 +28,10 @@ def why_no_grade(table: Table, name: str, lab: Sequence[FileResult]) -> str | No
 
 
 def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
-    """Says whether a category comes with the lab's results, and not with the other rows.
+    """Says whether a category is written only on the rows of lab results, as a lab's note is.
 
-    A log of changes may also fall on their rows, but on few of them.
+    NEARLY_ALL of its values must be on those rows. A log of grade changes may fall on them too, so
+    it must also repeat a value, or be there for over half of the results.
     """
     own = table.own_clock[name]
     written = own.times[~np.isnan(own.values[:, 0])]
@@ -43,7 +44,11 @@ def on_lab_rows(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
 
 
 def _cuts_the_results(table: Table, name: str, lab: Sequence[FileResult]) -> bool:
-    """Says whether a category's values are bands of the lab's, one ending where the next begins."""
+    """Says whether a category only sorts the lab results into ranges, such as low and high.
+
+    The results of its values must not overlap, and two of the ranges must nearly touch: within
+    APART standard deviations. Real grades lie further apart.
+    """
     rows = table.times.searchsorted([one.last for one in lab], "right") - 1
     codes = table.values[rows, table.columns.index(name)]
     values = np.array([one.value for one in lab])

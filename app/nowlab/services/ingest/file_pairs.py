@@ -21,30 +21,30 @@ from nowlab_storage.clock import to_datetime
 def options_for_pair(
     history: FileOrFrame, lab: FileOrFrame, options: ReadOptions, own: ReadOptions | None = None
 ) -> tuple[ReadOptions, ReadOptions]:
-    """Returns each file's options. The lab file takes the history's, except those that `own` sets.
+    """Returns the options for reading the history file, and those for the lab file.
 
-    A shared option about a column goes to the file that has it. What fits neither stays for both,
-    to be refused.
+    Both get `options`, except where `own` sets others for the lab file. An option that names a
+    column goes only to the file that has it. If neither has, both keep it, so that it is refused.
     """
     require_polars()
 
-    apart = {} if own is None else {name: getattr(own, name) for name in own.model_fields_set}
-    apart["timezone"] = apart.get("timezone") or options.timezone  # no reader can detect it
-    shared = options.model_copy(update={name: None for name in COLUMN_OPTIONS if name in apart})
-    first = options_for(history, shared)
+    lab_only = {} if own is None else {name: getattr(own, name) for name in own.model_fields_set}
+    lab_only["timezone"] = lab_only.get("timezone") or options.timezone  # no reader can detect it
+    shared = options.model_copy(update={name: None for name in COLUMN_OPTIONS if name in lab_only})
+    for_history = options_for(history, shared)
     with about_lab_file():
-        others = {name: value for name, value in apart.items() if name not in COLUMN_OPTIONS}
-        second = options_for(lab, shared.model_copy(update=others))
+        others = {name: value for name, value in lab_only.items() if name not in COLUMN_OPTIONS}
+        for_lab = options_for(lab, shared.model_copy(update=others))
     stray = {
         name: given
         for name in COLUMN_OPTIONS
         if (given := getattr(shared, name))
-        and set(terms(given)) - {*terms(getattr(first, name)), *terms(getattr(second, name))}
+        and set(terms(given)) - {*terms(getattr(for_history, name)), *terms(getattr(for_lab, name))}
     }
-    kept = {name: getattr(options, name) for name in apart}
-    return first.model_copy(update=stray | kept | dict.fromkeys(RESULT_OPTIONS)), second.model_copy(
-        update=stray | apart
-    )
+    kept = {name: getattr(options, name) for name in lab_only}
+    return for_history.model_copy(
+        update=stray | kept | dict.fromkeys(RESULT_OPTIONS)
+    ), for_lab.model_copy(update=stray | lab_only)
 
 
 @contextmanager

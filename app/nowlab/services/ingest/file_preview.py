@@ -30,6 +30,7 @@ COMPARED_COLUMNS = 30  # so many possible lab columns are looked for in the hist
 
 
 def outline_files(path: Path, lab: Path | None, query: OutlineQuery) -> FileOutline:
+    """Describes the columns of a history file, and of its lab file if it has one."""
     if lab is None:
         options = options_for(path, query) if query.role else query
         table = _read(path, options, samples=query.role != "lab")
@@ -95,7 +96,10 @@ def _outline(table: Table, options: ReadOptions, labs: dict[str, Steps]) -> File
 
 
 def _category(table: Table, name: str, labs: dict[str, Steps]) -> FileCategory:
-    """Describes a category, with a doubt if it would be no grade for any one of the `labs`."""
+    """Describes a category's values, with the first reason to doubt that it is a grade.
+
+    The target is not chosen yet, so the category is judged against each possible one in `labs`.
+    """
     cells, texts = table.own_clock[name].values[:, 0], table.categories[name]
     codes, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     each = [list(map(FileResult, one.times.tolist(), one.values.tolist())) for one in labs.values()]

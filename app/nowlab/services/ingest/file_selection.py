@@ -147,7 +147,12 @@ def select_data(
 def select_for_targets(
     table: Table, inputs: Sequence[str], targets: Sequence[str], batch_end: BatchEnd | None = None
 ) -> tuple[FileData, dict[str, list[FileResult]]]:
-    """Picks out the samples, and apart from them the results of each target that has a column."""
+    """Splits a table into the samples of `inputs`, and the lab results of each target.
+
+    The results come apart, by target, so the FileData has none. Rows and results that cannot be
+    used are counted in its `skipped`. `batch_end` dates the results of a lab file that has batch
+    ids and no dates.
+    """
     from nowlab.files.results import lab_results
 
     columns, lab_columns = _columns(table, inputs), _lab_columns(table, targets)

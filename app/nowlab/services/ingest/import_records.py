@@ -54,14 +54,13 @@ class ImportViews:
         self._assets: dict[int, Asset] = {}
 
     def of(self, logged: LoggedImport) -> ImportView | None:
-        """Returns a record's view, or None if its asset is gone or it is shown as
-        part of another.
-        """
+        """Returns a record's view, or None if its asset is gone or it is a part of another."""
         if "part_of" in logged.summary or (asset := self._asset(logged.asset_id)) is None:
             return None
         summary = logged.summary
         names = {self._names[one] for one in summary.get("sensor_ids", ()) if one in self._names}
-        # One that only repeated readings inherits them when the import that gave them is undone.
+        # Even an import that only repeated readings concerns all the asset's sensors, since the
+        # readings become its own when the import that first gave them is undone.
         if not summary.get("only_labels"):
             names |= asset.layout.sensors.keys()
         return ImportView(

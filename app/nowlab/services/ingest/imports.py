@@ -156,7 +156,10 @@ def import_samples(
 
 
 def _require_one_quality(context: ServiceContext, takers: Sequence[Sensor]) -> None:
-    """Refuses to share a column among sensors with one target name whose stored results differ."""
+    """Refuses to give one column to sensors that share a target's name but not its results.
+
+    Different stored results for the same time show that they measure different things.
+    """
     seen: dict[tuple[str, int], tuple[str, float]] = {}
     with context.database.read() as connection:
         for sensor in takers:

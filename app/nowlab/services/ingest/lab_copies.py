@@ -60,8 +60,9 @@ class LabProbe:
             self._interval = int(np.median(np.diff(lab.times[inside])))
 
     def delay_in(self, column: Steps) -> int | None:
-        """Returns how much later the column shows these results, or None if it does
-        not show them.
+        """Returns how much later the column repeats these lab results, or None if it does not.
+
+        A column that changes about as seldom as the results is also tried in other units.
         """
         if len(column.times) < TELLING_VALUES:
             return None
@@ -74,8 +75,9 @@ class LabProbe:
         return next((delay for delay in delays if delay is not None), None)
 
     def _conversions(self, column: Steps) -> list[tuple[float, float]]:
-        """Returns factors and offsets that might convert the column to the lab's unit, one for each
-        lag.
+        """Returns (factor, offset) pairs that might convert the column to the lab's unit.
+
+        One is fitted for each guess of how many results the column is behind, up to RESULTS_BEHIND.
         """
         places = column.places(self._times) + np.arange(RESULTS_BEHIND)[:, None]
         shown = column.values[places.clip(max=len(column.values) - 1)]
@@ -87,7 +89,11 @@ class LabProbe:
         return list(zip(factors[other].tolist(), offsets[other].tolist(), strict=True))
 
     def _delay(self, column: Steps, rare: bool) -> int | None:
-        """Returns the delay at which most results appear in the column as it is, or None."""
+        """Returns the delay at which the column equals AGREEING_SHARE of the results, or None.
+
+        The delays to try are those at which single results appear in it. A `rare` column, which
+        seldom changes, gets the wider HELD_TOLERANCE.
+        """
         share = HELD_TOLERANCE if rare else TOLERANCE
         tolerance = share * self._step + 1e-7 * np.abs(self._values)  # historians keep 32 bits
         nearest = self._values.clip(column.values.min(), column.values.max())
@@ -120,7 +126,10 @@ def result_steps(results: Sequence[FileResult]) -> Steps:
 def find_copies(
     table: Table, columns: Iterable[str], labs: dict[str, Steps]
 ) -> dict[str, dict[str, str]]:
-    """Returns, for each column that copies any of the `labs`, a sentence on each that says how."""
+    """Finds the columns that only repeat the results in one of the `labs`.
+
+    Returns a sentence that says how, by the column's name and then the lab column's.
+    """
     if not len(table.times):
         return {}
     probes = {name: LabProbe(lab, table.times) for name, lab in labs.items()}

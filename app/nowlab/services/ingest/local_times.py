@@ -34,8 +34,11 @@ class LocalTimeResolver:
         return instant
 
     def _pass(self, first: int, second: int, cells: Cells) -> int:
-        """Picks which pass of a repeated hour is meant: by order, unless other
-        readings are there.
+        """Picks the `first` or the `second` instant for a local time that came twice in autumn.
+
+        It prefers the second if the previous sample is already later than the first, though not
+        long after the second. It takes the other one if only that agrees with the readings known
+        there.
         """
         previous = self._previous
         if previous is None and not self._known(first):  # else it may be a retry, or more tags

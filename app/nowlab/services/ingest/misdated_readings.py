@@ -51,9 +51,7 @@ def asset_scope(context: ServiceContext, name: str, allowed: Collection[str] | N
 
 
 def read_misdated(context: ServiceContext, scope: TagScope, query: HistoryQuery) -> MisdatedPage:
-    """Lists set-aside readings in the order of arrival, which is also what the query's range
-    bounds.
-    """
+    """Lists set-aside readings by their time of arrival, to which the query's range applies."""
     zone, slots = scope.asset.layout.zone, list(scope.slots.values())
     start, end = bound_of(query.start, zone, EARLIEST), bound_of(query.end, zone, LATEST)
     limit = min(query.limit, MAX_LISTED_CELLS // max(len(slots), 1))
@@ -110,7 +108,11 @@ def _restore(
     slots: Sequence[int],
     query: RestoreQuery,
 ) -> tuple[int, int]:
-    """Restores one page. Returns how many readings it restored, and how many found no place."""
+    """Moves one page of misdated readings into the history, at their corrected times.
+
+    Returns how many it restored, and how many stay aside, since their new time is impossible or has
+    another reading.
+    """
     if query.shift == "arrival":
         times = np.array([one.arrived for one in page], np.int64)
     else:
@@ -139,7 +141,10 @@ def _without(sample: MisdatedSample, cells: Bools) -> MisdatedSample:
 
 
 def _without_held(connection: Connection, locked: Asset, readings: Readings) -> AssetState:
-    """Blanks the held values that stand where these readings belong. Returns the state after."""
+    """Blanks the stored cells where these readings belong, if they only repeat an earlier report.
+
+    Such a carried-on value must not keep a real reading out. Returns the asset's new state.
+    """
     stored = locked.reader(connection).at(readings.samples.times)
     rows, wanted = stored.locate(readings.samples), np.zeros(stored.values.shape, bool)
     np.logical_or.at(wanted, rows[rows >= 0], readings.cells[rows >= 0])

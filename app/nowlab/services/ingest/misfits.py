@@ -20,7 +20,12 @@ FAR_IN_STEPS, FAR_IN_SPREADS = 2.5, 0.5
 
 
 def misfit(connection: Connection, asset: Asset, load: FileData) -> str | None:
-    """Returns a warning if most comparable tags are far from the stored readings around them."""
+    """Returns a warning if the file's readings fall between stored ones but are unlike them.
+
+    A few rows are compared with the mean of the stored samples on either side. A tag is unlike if
+    its median miss is over both FAR_IN_STEPS of its usual change between samples, and
+    FAR_IN_SPREADS of its standard deviation. More than half of the compared tags must be.
+    """
     times, tags = load.table.times[load.rows], asset.layout.slots_with(load.columns)
     reader = SampleReader(connection, asset.id, len(tags))
     first = reader.first(EARLIEST, LATEST, 1).times.min(initial=LATEST)

@@ -94,17 +94,19 @@ class PendingImport:
     def publish(
         self, connection: Connection, actor: str, locked: Asset, sensors: Sequence[Sensor]
     ) -> None:
-        """Stores the samples and results, on an asset that has the tags by now.
+        """Stores the samples and results, on an asset that has the file's tags by now.
 
-        A dry run only compares.
+        Without `replace`, it refuses a file that would replace stored data, or seems shifted in
+        time or of other equipment. A dry run stores nothing, and keeps the message in `refusal`.
         """
         staged, shifts = self.staged, list(self._shifts)
         for sensor in sensors:
             results, copies = self.results[sensor.name], {}
             if not self._options.keep_shifted:
-                found = shifted_history.shifted_results(connection, sensor, results, self._shifts)
-                copies = found[0]
-                shifts += found[1]
+                copies, result_shifts = shifted_history.shifted_results(
+                    connection, sensor, results, self._shifts
+                )
+                shifts += result_shifts
             self.outcomes[sensor.name] = import_results(
                 connection, sensor, actor, results, self.dry_run, copies
             )
@@ -133,8 +135,9 @@ class PendingImport:
         return (min(times), max(times)) if times else None
 
     def _publish_samples(self, connection: Connection, locked: Asset) -> int:
-        """Makes the staged samples visible, removes any shifted copy, and returns
-        the import's id.
+        """Makes the staged samples visible, and returns the import's id.
+
+        If the same history was stored at shifted times, that copy is removed.
         """
         staged = self.staged
         staged.publish(connection, locked.state, even_empty=True)
@@ -191,9 +194,7 @@ class PendingImport:
 
     @cached_property
     def _digest(self) -> str:
-        """Returns a digest of the file's content, so that a retry gets the id of
-        its first sending.
-        """
+        """Returns a digest of the file's content, by which a retry finds the first import."""
         load = self.load
         rows = load.rows[:: len(load.rows) // DIGESTED_ROWS + 1]
         parts = [np.array([len(load.rows)]), load.table.times[rows], load.values(rows)]

@@ -48,7 +48,11 @@ def _remove(
     query: RemovalQuery,
     through: Sequence[str] = (),
 ) -> RemovalReport:
-    """Removes a range in short transactions. If it is cut off, the same request completes it."""
+    """Removes a range in short transactions. If it is cut off, the same request completes it.
+
+    It then blanks the values that later samples carried on from the removed reports. `through`
+    names the sensors whose ETag `query.based_on` may be.
+    """
     asset.require_open_to(caller.sensors)
     zone = asset.layout.zone
     span = Span(readings_of(query.start, zone, "start")[0], readings_of(query.end, zone, "end")[1])

@@ -48,8 +48,9 @@ class RemovalLog:
         self.samples += count
 
     def end(self, connection: Connection, locked: Asset) -> int | None:
-        """Marks the removal as done, and returns its record's id, which may be that of a first
-        sending.
+        """Marks the removal as done, and returns its record's id, or None if it has no record.
+
+        A retry gets the id of the first request.
         """
         logged = import_log.with_digest(connection, locked.id, self._digest)
         if logged is not None:
@@ -57,8 +58,9 @@ class RemovalLog:
         return logged and logged.id
 
     def _unfinished(self, connection: Connection, locked: Asset) -> LoggedImport | None:
-        """Returns this removal's open record, unless an import has come since, which ends that
-        record.
+        """Returns this removal's unfinished record, or None if a new one must be begun.
+
+        A record is not continued once the asset has a later one, such as an import.
         """
         own = import_log.get(connection, self._id) if self._id else None
         if own is not None and own.state in ("undoing", "undone"):

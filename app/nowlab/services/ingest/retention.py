@@ -53,6 +53,11 @@ class Retention:
                 self._sweep(asset)
 
     def _sweep(self, asset: AssetState) -> None:
+        """Deletes what is older than the cutoff and no longer needed, for one asset.
+
+        The cutoff is `keep` before the newest sample. All older tag snapshots go. Estimates and
+        samples stay around the labels that a sensor still needs.
+        """
         with self._database.read() as connection:
             newest = SampleReader(connection, asset.id, 0).last(EARLIEST, now(), 1).times
             if not len(newest):
@@ -93,7 +98,11 @@ class _Plan:
     def drop_between(
         self, owner: int | None, kept: list[Span], needing: list[Sensor], lead: Lead, drop: Drop
     ) -> None:
-        """Drops what lies between the `kept` spans, except where an earlier sweep has done so."""
+        """Drops what lies between the `kept` spans and before the cutoff, unless swept already.
+
+        `owner` is the id of the sensor whose estimates are dropped, or None for the samples. Before
+        each kept span, `lead` says how many samples each of the `needing` sensors keeps.
+        """
         done = self._swept.spans[owner] = expiry.joined_spans(self._swept.spans.get(owner, ()))
         gaps = _between(kept, Span(EARLIEST, self._cutoff - 1))
         spans = list(filter(None, (self._unneeded(needing, gap, lead) for gap in gaps)))
@@ -117,7 +126,11 @@ class _Plan:
             done.append(Span(span.start, span.end if start is None else start - 1))
 
     def _unneeded(self, needing: list[Sensor], gap: Span, lead: Lead) -> Span | None:
-        """Returns the gap less the samples that lead up to its end, and any batch it would cut."""
+        """Returns the part of `gap`, a span between kept ones, that can be dropped, or None.
+
+        It leaves out the last `lead` samples, which the next kept span needs, and any batch that
+        would be cut in two.
+        """
         with self._database.read() as connection:
             end = gap.end
             for reader in (sensor.reader(connection) for sensor in needing):
@@ -141,7 +154,10 @@ def _drop_estimates(
 def _thin_samples(
     needs: Sequence[tuple[Sensor, Needs]], connection: Connection, asset: AssetState, span: Span
 ) -> int:
-    """Thins the start of a span. A model that may have learned from it is trained anew."""
+    """Deletes the samples in a span's first piece, but for a few before each old result.
+
+    Returns where to go on. A model that may have learned from the deleted ones is trained anew.
+    """
     piece, kept = expiry.first_piece(connection, asset.id, span), [np.empty(0, np.int64)]
     kept += [own.thinning.kept(one.reader(connection), piece) for one, own in needs if own.thinning]
     if (first := expiry.thin_samples(connection, asset, piece, np.concatenate(kept))) is not None:

@@ -35,8 +35,9 @@ class Needs:
 def needs_of(connection: Connection, sensor: Sensor, cutoff: int) -> Needs:
     """Works out which old samples a sensor still needs.
 
-    Those are the samples of all fault labels, and of the newest results of each range that it
-    learns.
+    It needs those of all its fault labels, of the results since `cutoff`, and of at least the
+    newest KEPT_RESULTS in each range that it trains on. Before older results the samples may be
+    thinned.
     """
     reader = sensor.reader(connection)
     results = expiry.list_results(connection, sensor.id, sensor.settings.target_key)
@@ -75,9 +76,10 @@ def _tank_memory(connection: Connection, sensor: Sensor) -> float:
 
 
 def leading_rows(reader: SampleReader, time: int, declared: float) -> int:
-    """Counts the samples before a label that training reads: its lags, and a profile's stretch.
+    """Counts the samples before a label at `time` that training reads.
 
-    `declared` are the seconds that the longest declared dead time and lag take to settle.
+    That is the model's window of lags, plus STRETCH_ROWS. `declared` is the seconds that the
+    longest declared dead time and lag take to settle.
     """
     period = usual_period(reader.last(EARLIEST, time, 8 * PERIOD_ROWS).times / SECOND)
     return lag_grid_for(period, True, min(declared, MAX_PERIODS * period)).window + STRETCH_ROWS
@@ -98,9 +100,10 @@ def _training_ranges(connection: Connection, sensor: Sensor) -> Iterator[tuple[i
 def _configs(
     connection: Connection, sensor_id: int, held: bool
 ) -> Iterator[tuple[TrainingConfig, int]]:
-    """Yields the config and the horizon of each method that is trained, and of each kept version.
+    """Yields the config and the horizon of each trained method, and of each version to keep.
 
-    Those are the named, pinned and held ones, and the one that a rollback would approve.
+    The versions to keep are the named and the pinned ones, the one that a rollback would approve
+    and, if `held`, the serving ones.
     """
     approval = approvals.approval(connection, sensor_id)
     numbers = set(approval.replaced[-1:] if approval else ())
@@ -113,7 +116,11 @@ def _configs(
 
 
 def _releasable(reader: SampleReader, results: list[LabeledMoment], cutoff: int) -> int:
-    """Counts the oldest results that can be thinned while KEPT_RESULTS usable ones stay whole."""
+    """Counts the oldest results whose samples may be thinned, in multiples of RELEASE_STEP.
+
+    They must be older than `cutoff`. The newest KEPT_RESULTS usable results keep all their samples;
+    those are looked for among the last WINDOW_RESULTS.
+    """
     old = bisect_left(results, cutoff, key=lambda one: one.drawn)
     if min(old, len(results) - KEPT_RESULTS) < RELEASE_STEP:
         return 0

@@ -39,6 +39,11 @@ class Thinning:
 
     @staticmethod
     def of(connection: Connection, sensor: Sensor, old: Sequence[LabeledMoment]) -> "Thinning":
+        """Works out at which lags before the `old` results a sample must stay.
+
+        The lags are dense near zero and around each known dead time, and ever wider apart
+        elsewhere.
+        """
         period = sampling_period(connection, sensor)
         lags = [_growing(period, look_back(sensor, period))]
         for dead_time, lag in set(_delays(connection, sensor)):
@@ -56,7 +61,10 @@ class Thinning:
         )
 
     def kept(self, reader: SampleReader, span: Span) -> Ints:
-        """Returns the times of the samples to keep in a span. A second thinning keeps them too."""
+        """Returns the times of the samples to keep in a span. A second thinning keeps them too.
+
+        They are the last sample up to each old result, and the nearest one to each of its `lags`.
+        """
         slacks = 2 * self.period + self.lags // 4
         margin = int(slacks.max(initial=PERIOD_ROWS * self.period))
         around = Span(span.start - margin, span.end + margin)

@@ -57,8 +57,9 @@ class Window:
         return float(times[-1] - times[0]) if len(times) == rows else np.inf
 
     def merged(self, readings: Readings, inputs: Sequence[int] | None = None) -> SampleSet:
-        """Returns the window with these readings merged in, less samples that have none of
-        `inputs`.
+        """Returns the window's samples with these readings merged in.
+
+        Given the slots `inputs`, it leaves out the samples that have a reading in none of them.
         """
         if self._leave_older_alone(readings.samples):
             newer = merge(Readings(self.newer), readings)
@@ -103,11 +104,12 @@ def with_history(
     reach: float,
     shared: SharedReads | None,
 ) -> Iterator[tuple[SampleSet, Ints]]:
-    """Yields new readings merged with stored samples, with `rows` before each one asked about.
+    """Yields the new readings merged with the stored samples that a model needs before them.
 
-    Where those span less than `reach` seconds, each has as many as a model may ask for.
-    `asked` indexes the readings. Each set of samples comes with the positions in `asked` that it
-    serves. On a shared asset, it leaves out samples that have none of the sensor's inputs.
+    `asked` indexes the readings to answer, and each gets `rows` samples before it. If that many
+    span less than `reach` seconds, it gets MAX_WINDOW. Each set of samples comes with the positions
+    in `asked` that it serves. On a shared asset, samples with none of the sensor's inputs are left
+    out.
     """
     times, layout = readings.samples.times[asked], sensor.layout
     window = _current(connection, sensor, cache, rows, shared)
@@ -157,9 +159,9 @@ def _current(
 def _extended(
     window: Window, layout: SensorLayout, revision: int, changed: SampleSet
 ) -> Window | None:
-    """Adds changed samples to a window.
+    """Returns the window with the changed samples merged in, or None if it must be read again.
 
-    Returns None if one has left it, so it must be read again.
+    That is so when a sample in the window no longer has any of the sensor's inputs.
     """
     if not layout.shares_asset or (seen := changed.has_reading(layout.input_slots)).all():
         return window.extended(revision, changed)

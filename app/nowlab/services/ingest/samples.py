@@ -119,7 +119,8 @@ def commit(
 ) -> Written:
     """Stores readings and estimates in one transaction, which other requests may share.
 
-    Only under the lock is it certain which readings conflict, so `served` is told then.
+    `served` returns the estimates to store, given the reasons to doubt each row's time. It is
+    called under the asset's lock, since only then is it certain which readings conflict.
     """
 
     def store(connection: Connection) -> _Stored:

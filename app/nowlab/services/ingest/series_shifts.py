@@ -66,7 +66,10 @@ def find_shifts(
 
 
 def _suggested(given: KeyedRows, probes: KeyedRows) -> dict[int, int]:
-    """Returns the shifts that most probes suggest, each with the index of a given row that fits."""
+    """Returns the likeliest shifts in time, each with the index of a given row that shows it.
+
+    Each given row that equals a probe votes for the difference between their times.
+    """
     rows_with: dict[int, list[int]] = defaultdict(list)
     equal = np.flatnonzero(np.isin(given.keys, probes.keys))
     _, group, counts = np.unique(given.keys[equal], return_inverse=True, return_counts=True)
@@ -89,7 +92,11 @@ def _chance_of_a_match(probes: KeyedRows) -> float:
 
 
 def _agreeing(given: KeyedRows, by: int, stored: KeyedRows, chance: float) -> set[int]:
-    """Returns the times of the rows that are stored `by` earlier, unless chance explains them."""
+    """Returns the times of the given rows that are stored with the same values `by` earlier.
+
+    It is empty unless they are AGREEING_SHARE of the rows that meet a stored one, and too many for
+    an accident. `chance` is the probability that two unrelated rows are equal.
+    """
     moved = KeyedRows(given.times - by, given.keys)
     same = moved.pairs() & stored.pairs()
     met = np.isin(moved.times, stored.times).sum()

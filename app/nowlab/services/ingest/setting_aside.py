@@ -16,7 +16,10 @@ from nowlab_storage.historian.sample_set import Readings, SampleSet
 
 
 def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readings) -> bool:
-    """Sets aside the misdated readings that these refute. A repeat of stored ones refutes none."""
+    """Sets aside stored readings that were stamped ahead, once live `readings` reach their times.
+
+    Says whether there were any. A reading that only repeats a stored one does not count.
+    """
     if asset.state.fast_tags is None:
         return False
     sent = readings.blanked
@@ -31,10 +34,11 @@ def make_way(context: ServiceContext, actor: str, asset: Asset, readings: Readin
 
 
 def make_way_for(context: ServiceContext, actor: str, asset: Asset, news: Stamps) -> bool:
-    """Sets aside the readings that these new ones show to be misdated, and says if there were any.
+    """Sets aside the stored readings that the live `news` show to be misdated; says if any were.
 
-    Left in place, it would enter the lags and stand in the way of the real readings. A run ends
-    with its last piece, so the next live reading completes work that was cut off.
+    Left in place, they would enter the models' lags and conflict with the real readings. A run of
+    them is forgotten only with its last piece, so the next live reading completes work that was cut
+    off.
     """
     runs = fast_clocks.refuted(asset.state, news)
     resume = min((run.first for run in runs.values()), default=None)

@@ -31,7 +31,10 @@ PROBED_RESULTS = 2000
 
 
 def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[Shift]:
-    """Finds the shifts in time at which the asset already has the file's samples."""
+    """Finds the shifts in time at which the asset already has the file's samples.
+
+    Samples are compared by the KEY_TAGS tags whose readings vary most.
+    """
     if not len(load.rows) or not asset.state.sample_count:
         return []
     tags, table = asset.layout.slots_with(load.columns), load.table
@@ -52,7 +55,11 @@ def sample_shifts(connection: Connection, asset: Asset, load: FileData) -> list[
 def remove_shifted_copy(
     connection: Connection, asset: Asset, import_id: int, load: FileData, shifts: Sequence[Shift]
 ) -> int:
-    """Removes a published file's readings from their old, shifted times. Returns how many."""
+    """Removes a published file's readings from their old, shifted times. Returns how many.
+
+    A stored sample loses them only if all equal the file's. A cell that the file itself has filled
+    stays. What is removed is kept for an undo.
+    """
     tags, count = asset.layout.slots, 0
     times = load.table.times[load.rows]
     for shift in shifts:
@@ -79,9 +86,10 @@ def remove_shifted_copy(
 def shifted_results(
     connection: Connection, sensor: Sensor, results: Sequence[FileResult], known: Sequence[Shift]
 ) -> tuple[dict[FileResult, StoredResult], list[Shift]]:
-    """Pairs the file's results with their stored copies at other times, and returns the shifts too.
+    """Pairs the file's results with their stored copies at other times; also returns the shifts.
 
-    `known` are the shifts of the file's samples, which even a few results can confirm.
+    A shift counts if more results match with it than without. `known` are the shifts of the file's
+    samples, which even a few results can confirm.
     """
     if not results:
         return {}, []

@@ -29,7 +29,10 @@ class Recall:
 
 
 def note_for_tank(cache: SensorCache, revision: int, first: int) -> None:
-    """Keeps the cached contents across a commit, unless its `first` changed time is before them."""
+    """Keeps the cached tank contents across a commit, unless it changed the samples behind them.
+
+    `revision` is the samples' revision before the commit, and `first` its earliest changed time.
+    """
     if (kept := cache.get(Recall)) and kept.revision == revision:
         cache.put(Recall, replace(kept, revision=revision + 1) if first >= kept.time else None)
 
@@ -43,10 +46,14 @@ def with_contents(
     earliest: int,
     time: int,
 ) -> Regressor:
-    """Returns a copy of the model that knows the tank's contents at a time in [earliest, time]."""
+    """Returns a copy of the model that knows the tank's contents at a time in [earliest, time].
+
+    The cached copy is used if it is of this model and within that range. Otherwise the contents are
+    worked out from the stored samples, without the `hidden` exclusions, and cached.
+    """
     kept, state = cache.get(Recall), sensor.state.asset
     fits = kept and kept.time <= time and kept.hidden == hidden
-    if kept and not (fits and _stands(connection, sensor, kept)):
+    if kept and not (fits and _is_current(connection, sensor, kept)):
         kept = None
     if kept and kept.original is model and kept.time >= earliest:
         time, copy = kept.time, kept.copy
@@ -59,7 +66,7 @@ def with_contents(
     return copy
 
 
-def _stands(connection: Connection, sensor: Sensor, kept: Recall) -> bool:
+def _is_current(connection: Connection, sensor: Sensor, kept: Recall) -> bool:
     """Says whether the samples behind the cached contents are unchanged, also by other replicas."""
     state = sensor.state.asset
     if kept.revision >= state.sample_revision or kept.revision < state.bulk_revision:

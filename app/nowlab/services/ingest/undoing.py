@@ -125,7 +125,10 @@ def _advance(connection: Connection, import_id: int) -> bool:
 
 
 def _undo_results(connection: Connection, actor: str, logged: LoggedImport) -> int:
-    """Takes back an import's results. Returns how many stay, as repeated or corrected since."""
+    """Takes back the lab results that an import entered or changed.
+
+    Returns how many stay, because they have been repeated or corrected since.
+    """
     marks = marks_from(import_log.labels(connection, logged.id))
     made = [key for key, mark in marks.items() if mark != ONLY_REPEATED]
     if not made:
