@@ -34,8 +34,9 @@ class Calibration:
 
 
 def estimator_of(model: Regressor, method: str, history: History) -> Estimator:
-    """Returns a function that gives the model's values at ascending times, or NaN where it has
-    none.
+    """Returns a function that gives the model's values at ascending times.
+
+    The value is NaN at a time that has no sample, or whose estimate is `bad`.
     """
 
     def values(times: Floats) -> Floats:
@@ -59,28 +60,32 @@ def calibrate(
 ) -> Calibration | None:
     """Returns the analyser's offset from trusted lab results, or None if too few can be compared.
 
+    The offset is the mean of reading minus result, over the trusted results at its present level.
+    The analyser is `drifting` if that level is new and has under RECALIBRATING_RESULTS results, or
+    if the newest differences are in doubt.
+
     `labels` are in drawn order, and `read` gives the analyser's readings in a time range.
     """
     labels = labels[-COMPARED_RESULTS:]
-    gaps = np.array(
+    differences = np.array(
         [
             _gap(tuning, read, estimator, *result)
             for result in zip(labels.drawn, labels.spans, labels.values, strict=True)
         ]
     )
-    labels, gaps = labels[np.isfinite(gaps)], gaps[np.isfinite(gaps)]
-    if len(gaps) < FEWEST_COMPARED:
+    labels, differences = labels[np.isfinite(differences)], differences[np.isfinite(differences)]
+    if len(differences) < FEWEST_COMPARED:
         return None
     # From successive differences, which neither a step nor a ramp inflates.
-    steps = np.abs(np.diff(gaps))
+    steps = np.abs(np.diff(differences))
     usual = np.sqrt(np.mean(np.minimum(steps, 3 * np.median(steps)) ** 2) / 2)
-    scatter = max(float(usual), tuning.noise / 2) * (1 + 1 / len(gaps))
-    covariance = scatter**2 * (np.eye(len(gaps)) + UNKNOWN_LEVEL)
+    scatter = max(float(usual), tuning.noise / 2) * (1 + 1 / len(differences))
+    covariance = scatter**2 * (np.eye(len(differences)) + UNKNOWN_LEVEL)
     # Nothing follows an analyser's drift, so a smaller step than a model's counts as a shift.
-    means = labels.values + gaps - np.median(gaps)
+    means = labels.values + differences - np.median(differences)
     judgement = review(Tag(""), labels, means, covariance, far=FAR / 2)
     trusted, offsets = judgement.trusted(), judgement.offsets()
-    steady = gaps[trusted & (np.abs(offsets - offsets[-1]) < 1e-6 * scatter)]
+    steady = differences[trusted & (np.abs(offsets - offsets[-1]) < 1e-6 * scatter)]
     drifting = bool(offsets.any() and len(steady) < RECALIBRATING_RESULTS)
     drifting = drifting or judgement.unsettled or not trusted[-1]
     # A drift that is too small to prove yet still makes the offset less sure.
@@ -99,7 +104,8 @@ def _gap(
 ) -> float:
     """Returns the analyser's reading minus one lab result, or NaN if it has no reading nearby.
 
-    The model only bridges the time between the readings and the lab's sample.
+    The analyser seldom samples just when the lab does. So its reading for that time is the model's
+    estimate, plus a weighted mean of how far the nearest readings lay from the model.
     """
     near, parts = NEAR_INTERVALS * tuning.interval, int(np.clip(span / tuning.interval, 1, MOMENTS))
     moments = drawn - span * (np.arange(parts, 0, -1) - 0.5) / parts

@@ -56,14 +56,16 @@ class _Residuals:
         return replace(self, times=self.times[kept], values=self.values[kept])
 
     def disagreement(self, half_width: float, factor: float) -> float:
-        """Returns how far the analyser has read from the model since the last lab sample.
+        """Returns how far the analyser has read from the model since the last lab sample, or 0.
 
-        It is 0 unless the gap is too large for the interval and the analyser's noise.
+        It is the newest residual, or else the mean of the last three, if that is too large for the
+        estimate's `half_width` and the analyser's noise. `factor` turns a standard deviation into a
+        half-width.
         """
         noise = factor * self.analyser.calibration.tuning.noise
-        every = self.values[self.times > self.analyser.verified]
-        if len(every) and abs(every[-1]) > LONE_DISAGREEMENT * np.hypot(half_width, noise):
-            return float(every[-1])
+        recent = self.values[self.times > self.analyser.verified]
+        if len(recent) and abs(recent[-1]) > LONE_DISAGREEMENT * np.hypot(half_width, noise):
+            return float(recent[-1])
         kept = self.without_spikes()
         last = kept.values[kept.times > self.analyser.verified][-3:]
         far = len(last) and abs(last.mean()) > DISAGREEMENT * np.hypot(
@@ -107,36 +109,39 @@ def corrections(
             found.append(Adjustment())
             continue
         past = slice(max(index - extra, 0), index + 1)
-        times, seen, reasons = rows.times[past], [], []
-        for one in analysers:
+        times, residuals, reasons = rows.times[past], [], []
+        for analyser in analysers:
             readings = _recent(
-                one,
+                analyser,
                 model.spec,
                 times,
-                tag_columns[one.name][past] if one.name in tag_columns else None,
+                tag_columns[analyser.name][past] if analyser.name in tag_columns else None,
             )
-            if trouble := _trouble(one, readings, float(times[-1])):
+            if trouble := _trouble(analyser, readings, float(times[-1])):
                 reasons.append(trouble)
-            tuning = one.calibration.tuning
+            tuning = analyser.calibration.tuning
             readings = readings.thinned(0.9 * tuning.interval)[-USED_READINGS:]
-            if not one.calibration.drifting:
+            if not analyser.calibration.drifting:
                 sampled = readings.times - tuning.delay
                 joined = [joined_row(times, time) for time in sampled.tolist()]
                 values = np.array(
                     [value_at(past.start + at) if at >= 0 else np.nan for at in joined]
                 )
-                values = readings.values - one.calibration.offset - values
+                values = readings.values - analyser.calibration.offset - values
                 sound = np.isfinite(values)
-                seen.append(_Residuals(one, sampled[sound], values[sound], not trouble))
+                residuals.append(_Residuals(analyser, sampled[sound], values[sound], not trouble))
         half = estimate.half_width + abs(bias_shift(times[-1]))
-        found.append(_adjustment(model.spec, half, float(times[-1]), seen, reasons))
+        found.append(_adjustment(model.spec, half, float(times[-1]), residuals, reasons))
     return found
 
 
 def _recent(
     analyser: Analyser, spec: SensorSpec, times: Floats, column: Floats | None
 ) -> AnalyserReadings:
-    """Returns the analyser's recent readings that had arrived by the last of `times`."""
+    """Returns the analyser's recent readings that had arrived by the last of `times`.
+
+    `column` has its readings at those times if they come in a tag, and is None if they are posted.
+    """
     readings, band = analyser.posted, analyser.calibration.tuning.dead_band
     if readings is None:
         assert column is not None
@@ -146,10 +151,7 @@ def _recent(
 
 
 def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Reason | None:
-    """Returns the reason why the analyser is not used at this time: stuck or drifting.
-
-    Else None.
-    """
+    """Returns the reason not to use the analyser at this time (stuck or drifting), or None."""
     name, calibration = analyser.name, analyser.calibration
     if not len(readings) or time - readings.times[-1] > calibration.tuning.silence:
         silence = duration(calibration.tuning.silence)
@@ -161,51 +163,62 @@ def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Rea
     return None
 
 
-def _shift(seen: list[_Residuals], time: float, variance: float) -> tuple[float, float]:
+def _shift(residuals: list[_Residuals], time: float, variance: float) -> tuple[float, float]:
     """Returns the model's error at `time` as the analysers show it, and the variance that remains.
 
-    The interval's variance beyond the lab's scatter is taken as the model's error. Where an
-    analyser shows more than the whole interval, the rest is taken as its own.
+    `variance` is that of the estimate's interval. What it has beyond the lab's scatter is taken as
+    the model's error, of which one part fades with time and the other lasts. Where an analyser's
+    residuals vary more than the whole interval, the excess is taken as the analyser's own error.
     """
-    best = min((one.analyser.calibration for one in seen), key=lambda one: one.scatter)
-    passing = min(best.tuning.error**2, variance)
-    lasting = max(variance - best.scatter**2 - passing, 0.0)
-    times, values = np.concatenate([np.array([one.times, one.values]) for one in seen], axis=1)
+    best = min((one.analyser.calibration for one in residuals), key=lambda one: one.scatter)
+    fading = min(best.tuning.error**2, variance)
+    lasting = max(variance - best.scatter**2 - fading, 0.0)
+    times, values = np.concatenate([np.array([one.times, one.values]) for one in residuals], axis=1)
     own = [
         calibration.offset_std**2
         + tuning.noise**2 * np.eye(len(one.times))
         + max(tuning.error**2 - variance, 0.0) * tuning.correlations(one.times, one.times)
-        for one in seen
+        for one in residuals
         for calibration in [one.analyser.calibration]
         for tuning in [calibration.tuning]
     ]
-    covariance = lasting + passing * best.tuning.correlations(times, times) + block_diag(*own)
-    towards = lasting + passing * best.tuning.correlations(times, np.array([time]))[:, 0]
+    covariance = lasting + fading * best.tuning.correlations(times, times) + block_diag(*own)
+    towards = lasting + fading * best.tuning.correlations(times, np.array([time]))[:, 0]
     weights = np.linalg.solve(covariance, towards)
-    left = best.scatter**2 + lasting + passing - float(weights @ towards)
+    left = best.scatter**2 + lasting + fading - float(weights @ towards)
     # Only half of the gain is taken, since the scatter is of results that the model has learned.
     return float(weights @ values), (min(left, variance) + variance) / 2
 
 
 def _adjustment(
-    spec: SensorSpec, half: float, time: float, seen: list[_Residuals], reasons: list[Reason]
+    spec: SensorSpec,
+    half_width: float,
+    time: float,
+    residuals: list[_Residuals],
+    reasons: list[Reason],
 ) -> Adjustment:
-    """Shifts one estimate by the analysers, and narrows its interval unless they
-    disagree with it.
+    """Returns the shift and the change of interval that the analysers call for in one estimate.
+
+    If all agree with the model, the interval narrows. If one disagrees, the interval widens to
+    cover both the model's value and the analyser's, and a reason is added to `reasons`.
     """
     factor = float(ndtri(0.5 + spec.coverage / 2))
-    used = [kept for one in seen if one.in_use and len((kept := one.without_spikes()).times)]
-    gaps = {one.analyser.name: gap for one in seen if (gap := one.disagreement(half, factor))}
-    if not (used or gaps):
+    used = [kept for one in residuals if one.in_use and len((kept := one.without_spikes()).times)]
+    disagreements = {
+        one.analyser.name: off for one in residuals if (off := one.disagreement(half_width, factor))
+    }
+    if not (used or disagreements):
         return Adjustment(tuple(reasons))
-    shift, variance = _shift(used, time, (half / factor) ** 2) if used else (0.0, 0.0)
-    for name, gap in gaps.items():
+    shift, variance = _shift(used, time, (half_width / factor) ** 2) if used else (0.0, 0.0)
+    for name, off in disagreements.items():
         message = (
-            f"{name} reads {gap:+.3g} from the model, beyond its offset, so one of them is wrong. "
+            f"{name} reads {off:+.3g} from the model, beyond its offset, so one of them is wrong. "
             "A lab result will show which."
         )
         reasons.append(Code.ANALYSER_DISAGREES.reason(message, tag=name))
-    if not gaps:
-        return Adjustment(tuple(reasons), shift, scale=factor * sqrt(variance) / (half or 1.0))
-    centres = 0.0, shift, *gaps.values()
+    if not disagreements:
+        return Adjustment(
+            tuple(reasons), shift, scale=factor * sqrt(variance) / (half_width or 1.0)
+        )
+    centres = 0.0, shift, *disagreements.values()
     return Adjustment(tuple(reasons), shift, shift - min(centres), max(centres) - shift)

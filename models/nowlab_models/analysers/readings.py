@@ -30,7 +30,7 @@ class AnalyserReadings:
         """Keeps the values within the target's limits that moved by more than the dead band.
 
         A smaller move is the jitter of an analogue signal. The first value is left out too, since
-        it may have stood for any time.
+        it may be an old one that is being repeated.
         """
         low, high = declared_range(target)
         every = cls(times, known, values)[(values >= low) & (values <= high)]

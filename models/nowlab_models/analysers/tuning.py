@@ -29,9 +29,7 @@ STUCK_INTERVALS = 4.0
 
 @dataclass(frozen=True)
 class AnalyserTuning:
-    """An analyser's timing in seconds, and its noise as standard deviations in the
-    target's unit.
-    """
+    """An analyser's timing in seconds, and its noise as standard deviations of the target."""
 
     interval: float  # between the readings that are used
     silence: float  # with no new value for longer, it is stuck
@@ -43,9 +41,7 @@ class AnalyserTuning:
     dead_band: float = 0.0  # of its tag
 
     def correlations(self, times: Floats, others: Floats) -> Floats:
-        """Returns the correlation of the model's errors at two sets of times, as
-        (times, others).
-        """
+        """Returns the correlations (times, others) of the model's errors at two sets of times."""
         return np.exp(-np.abs(times[:, None] - others) / self.memory)
 
 
@@ -58,7 +54,8 @@ def tune_analyser(
 ) -> AnalyserTuning | None:
     """Fits the analyser's delay and noise by maximum likelihood, or returns None with few readings.
 
-    It uses readings at least `spacing` apart. A given `delay` is kept.
+    It uses readings at least `spacing` seconds apart. A given `delay` is kept. Otherwise it tries
+    multiples of the sampling `period`: first widely spaced ones, then some close to the best.
     """
     readings = every.thinned(spacing)[-TUNED_READINGS:]
     if len(readings) < FEWEST_READINGS:
@@ -94,8 +91,9 @@ class _DelayFit(NamedTuple):
 def _best_fit(
     readings: AnalyserReadings, estimator: Estimator, delays: Floats, interval: float
 ) -> _DelayFit | None:
-    """Returns the likeliest of `delays`, with its noise settings, or None with few
-    sound readings.
+    """Returns the likeliest of `delays` with its noise settings, or None with too few readings.
+
+    A reading counts only if the model has an estimate at every delay, and it is no spike.
     """
     wanted, places = np.unique(readings.times[:, None] - delays, return_inverse=True)
     residuals = readings.values[:, None] - estimator(wanted)[places].reshape(-1, len(delays))
@@ -118,16 +116,20 @@ def _spikes(residuals: Floats) -> np.ndarray:
 
 
 def _fit(
-    times: Floats, residuals: Floats, delays: Floats, memory: float, share: float
+    times: Floats, residuals: Floats, delays: Floats, memory: float, noise_share: float
 ) -> _DelayFit:
-    """Returns the fit of the delay whose residuals (n, delays) are likeliest, by REML."""
+    """Returns the fit of the delay whose residuals (n, delays) are likeliest, by REML.
+
+    `noise_share` of their variance is white noise. The rest is the model's error, whose time
+    constant is `memory` seconds.
+    """
     count = len(times)
-    covariance = (1 - share) * np.exp(-np.abs(times[:, None] - times) / memory)
-    factor = cho_factor(covariance + share * np.eye(count))
+    covariance = (1 - noise_share) * np.exp(-np.abs(times[:, None] - times) / memory)
+    factor = cho_factor(covariance + noise_share * np.eye(count))
     weights = cho_solve(factor, np.ones(count))
     centred = residuals - weights @ residuals / weights.sum()
     variances = (centred * cho_solve(factor, centred)).sum(axis=0) / (count - 1) + 1e-200
     best = int(variances.argmin())
     volume = np.log(np.diag(factor[0])).sum() + np.log(weights.sum()) / 2
     cost = (count - 1) / 2 * np.log(variances[best]) + volume
-    return _DelayFit(float(cost), float(delays[best]), float(variances[best]), memory, share)
+    return _DelayFit(float(cost), float(delays[best]), float(variances[best]), memory, noise_share)
