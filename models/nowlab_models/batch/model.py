@@ -26,7 +26,11 @@ TOO_LONG = Code.BATCH_TOO_LONG.reason(
 
 @dataclass(frozen=True)
 class BatchModel(RegressorWrapper):
-    """Unfolds the batch so far into one row, forecasts the rest, and asks `inner`."""
+    """Unfolds the batch so far into one row, forecasts the rest, and asks `inner`.
+
+    To unfold is to sum up each tag's trajectory in a few columns, such as its mean and last
+    reading.
+    """
 
     table: BatchTable  # what `inner` learned from
     source: BatchTable
@@ -50,6 +54,7 @@ class BatchModel(RegressorWrapper):
         return 0.0
 
     def summary(self) -> ModelSummary:
+        """Returns the inner summary with importance summed by tag, and the count of batches."""
         inner = self.inner.summary()
         shares = self._by_tag((insight.tag, insight.importance) for insight in inner.tags)
         total = sum(shares.values()) or 1.0
@@ -69,6 +74,7 @@ class BatchModel(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "BatchModel":
+        """Returns a copy whose inner model has absorbed the results, one row for each batch."""
         batch_reader = BatchReader(Unfolder(self.spec), history, self.table)
         table = batch_reader.table(results, self.table.unlabeled)
         inner = self.inner.absorb(table.history, table.results, learn)
@@ -81,6 +87,7 @@ class BatchModel(RegressorWrapper):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "BatchModel":
+        """Returns a held copy: its gains stay, and only its bias follows the newer batches."""
         known = before if isinstance(before, BatchModel) else self
         table = BatchReader(Unfolder(self.spec), history, known.table).table(
             results, self.table.unlabeled
@@ -92,8 +99,10 @@ class BatchModel(RegressorWrapper):
         return [self._estimate(rows, int(index), method, explain) for index in at]
 
     def _estimate(self, rows: Rows, index: int, method: str, explain: bool) -> Estimate:
-        """Estimates the final quality of the batch that row `index` belongs to, from its rows so
-        far.
+        """Estimates the final quality of the batch of row `index`, from that batch's rows so far.
+
+        For an unfinished batch the final row is forecast, and the interval widens by what the
+        forecast leaves unknown.
         """
         if rows.batches is None or not rows.batches[index]:
             return Estimate(None, None, None, (NO_BATCH,))
@@ -125,8 +134,11 @@ class BatchModel(RegressorWrapper):
         )
 
     def _input_reasons(self, values: Floats, readings: Floats) -> list[Reason]:
-        """Returns reasons for tags whose last reading is missing or invalid, which a mean would
-        hide.
+        """Returns a reason for each tag whose last reading in the batch is missing or invalid.
+
+        The batch's mean would hide such a loss. It is only a remark until the tag has been lost for
+        over SPARSE of the batch. `values` are the raw rows, and `readings` have NaN for the
+        invalid.
         """
         running = running_rows(self.spec, values)
         lost = np.isnan(readings[running])
@@ -139,9 +151,7 @@ class BatchModel(RegressorWrapper):
         return found + [INPUTS_LOST] * bool(lost.size and lost.all())
 
     def _reasons_by_tag(self, reasons: list[Reason]) -> tuple[Reason, ...]:
-        """Points reasons at the tags behind the columns, and keeps the gravest for each code and
-        tag.
-        """
+        """Renames each reason's column to its tag, and keeps the gravest for each code and tag."""
         kept: dict[tuple[str, str | None], Reason] = {}
         for reason in sorted(reasons, key=lambda reason: -STATUSES.index(reason.severity)):
             tag = self.origins.get(reason.tag or "", reason.tag)

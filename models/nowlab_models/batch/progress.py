@@ -29,8 +29,10 @@ class Progress:
         return 1.0 if elapsed + self.period / 2 >= self.short else elapsed / self.short
 
     def forecast(self, row: Floats, done: float) -> tuple[Floats, Floats]:
-        """Returns the likely final row, and the share of each column's variance that is still
-        unknown.
+        """Returns a running batch's likely final row, and each column's unknown share of variance.
+
+        `done` is the share of the batch that has run. The regressions of the two nearest STAGES are
+        interpolated.
         """
         stages = np.array([*STAGES, 1.0])
         weights = np.array([np.interp(done, stages, pick) for pick in np.eye(len(stages))])
@@ -53,8 +55,9 @@ def fit_progress(batches: Sequence[UnfoldedBatch]) -> Progress:
 
 
 def _lines(early: Floats, finals: Floats) -> Floats:
-    """Returns the least-squares intercept, slope and unexplained share of variance
-    of each column.
+    """Regresses each column of `finals` (batches, columns) on the same column of `early`.
+
+    Returns the intercepts, the slopes and the unexplained shares of variance, as (3, columns).
     """
     present = np.isfinite(early) & np.isfinite(finals)
     counts = np.maximum(present.sum(axis=0), 1)
@@ -68,8 +71,9 @@ def _lines(early: Floats, finals: Floats) -> Floats:
 
 
 def _rows_spanned(batches: Sequence[UnfoldedBatch]) -> float:
-    """Returns the most rows between any batch's first and last, counting other
-    batches' rows too.
+    """Returns the most rows between any batch's first and last, with those of other batches.
+
+    Batches that run at the same time share one history, so their rows are interleaved.
     """
     starts, ends, counts = np.array([(d.start, d.end, d.count) for d in batches]).T
     shared = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)

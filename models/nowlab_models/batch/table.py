@@ -61,8 +61,9 @@ class BatchTable:
         return [batch for batch, until in self.batches_read if until == inf]
 
     def extends(self, earlier: "BatchTable") -> bool:
-        """Says whether this table only adds to `earlier`, so that a model of that one can be
-        updated.
+        """Says whether this table only adds to `earlier`, whose model can then be updated.
+
+        The earlier results must come first here too, and the rows up to the last of them be equal.
         """
         if self.results[: len(earlier.results)] != earlier.results:
             return False
@@ -76,6 +77,7 @@ class BatchReader:
     """Reads batches from a history. Those that `known` has read already are not read again."""
 
     def __init__(self, unfolder: Unfolder, history: History, known: BatchTable) -> None:
+        """Starts from the `known` table, whose batches are reused if a later one has a result."""
         self._unfolder = unfolder
         self._history = history
         self._known = known
@@ -121,9 +123,7 @@ class BatchReader:
         return groups
 
     def _owner(self, result: LabResult) -> str:
-        """Returns the id of the batch that was running when a result was drawn, or
-        "" if none was.
-        """
+        """Returns the id of the batch that was running when a result was drawn, or "" for none."""
         batch = self._known.owners.get(result.drawn, "")
         if not batch and (rows := rows_for(self._history, result)) and rows.batches is not None:
             batch = rows.batches[-1]
@@ -136,8 +136,10 @@ class BatchReader:
         return batches[: max((i for i, batch in enumerate(batches) if batch in labeled), default=0)]
 
     def _read(self, batch: str, drawn: float, known: float) -> UnfoldedBatch | None:
-        """Returns a batch unfolded up to when its result was drawn, or None if it has no rows by
-        then.
+        """Returns a batch unfolded up to when its result was `drawn`, or None with no rows by then.
+
+        `known` is when that result arrived. Both are infinite for a batch with no result. An
+        earlier unfolding is reused if the batch had ended well before the last labeled one did.
         """
         found = self._known.batches_read.get((batch, drawn))
         if found is not None and found.latest + TOLERANCE_PERIODS * found.period < self._settled:
@@ -151,8 +153,10 @@ class BatchReader:
         return _unfold(self._unfolder, batch, rows, count) if count else None
 
     def _mid_batch(self, unfolded: UnfoldedBatch, results: list[LabResult], usual: float) -> bool:
-        """Says whether even the batch's last result is an in-process check, and not its final
-        quality.
+        """Says whether even the batch's last result is an in-process check, not its final quality.
+
+        It is if it was drawn before NEARLY of the `usual` duration, and the batch then either went
+        on for a good while or may still be running.
         """
         if unfolded.duration >= NEARLY * usual:
             return False
@@ -162,9 +166,7 @@ class BatchReader:
 
 
 def _unfold(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> UnfoldedBatch:
-    """Unfolds a batch's first `count` rows into one row, and does the same at each
-    earlier stage.
-    """
+    """Unfolds a batch's first `count` rows into one row, and into one more for each of STAGES."""
     times, readings = rows.times[:count], unfolder.readings(rows.values[:count])
     stops = times.searchsorted(times[0] + np.array(STAGES) * (times[-1] - times[0]), "right")
     stages = [unfolder.flatten(times[:stop], readings[:stop]) for stop in stops]

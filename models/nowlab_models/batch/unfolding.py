@@ -47,17 +47,15 @@ class Unfolder:
         return replace(self.spec, inputs=inputs, dynamics=False, running=None, batch=None)
 
     def readings(self, values: Floats) -> Floats:
-        """Returns the values with NaN for those beyond a tag's limits, or read while the plant
-        stands.
-        """
+        """Returns the values with NaN for those beyond a tag's limits, or from a stopped plant."""
         low, high = np.array([declared_range(tag) for tag in self.spec.inputs]).T
         running = running_rows(self.spec, values)[:, None]
         return np.where(running, mask_invalid(values, low, high), np.nan)
 
     def flatten(self, times: Floats, readings: Floats) -> Floats:
-        """Returns the batch's row.
+        """Returns the batch's row: each tag at the offsets or as summaries, then the duration.
 
-        A tag's last reading stands to the end, and one with none gives NaN.
+        An offset past a tag's last reading gets that reading. A tag with no reading gives NaN.
         """
         elapsed = times - times[0]
         parts = self._at_offsets(elapsed, readings) if self.offsets else _summaries(readings)
