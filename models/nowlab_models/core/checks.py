@@ -9,9 +9,7 @@ LARGEST = 1e100  # squares of such numbers can still be summed
 
 
 def as_floats(values: ArrayLike) -> Floats:
-    """Returns the values in the one layout that loops are compiled for: writable
-    C-order float64.
-    """
+    """Returns the values as writable C-order float64, the layout that loops are compiled for."""
     array = np.ascontiguousarray(values, dtype=np.float64)
     return array if array.flags.writeable else array.copy()
 

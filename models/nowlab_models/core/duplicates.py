@@ -14,6 +14,7 @@ CLIPPED = 0.005  # of the readings at each end, since one shared error code woul
 def duplicate_groups(values: Floats) -> list[list[int]]:
     """Returns the groups of columns of rows (n, tags) that are alike, but for unit and sign.
 
+    Two columns are alike if their readings correlate by ALIKE, and their changes by ALIKE_MOVES.
     The rows are in time order, and may hold NaN. A constant column is in no group. Groups and their
     members are in the order of the columns.
     """

@@ -14,8 +14,9 @@ _SMALLEST_SIGNAL = 1e-12
 
 
 def fit_matern(x: Floats, y: Floats, max_rows: int = 600) -> Matern:
-    """Returns the kernel with the highest marginal likelihood, on at most
-    `max_rows` spread rows.
+    """Returns the kernel with the highest marginal likelihood.
+
+    It is fitted on at most `max_rows` rows, which are evenly spaced.
     """
     x, y = finite_labeled_rows(x, y)
     rows = np.linspace(0, len(x) - 1, min(len(x), max_rows)).astype(np.int64)

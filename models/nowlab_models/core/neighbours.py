@@ -10,7 +10,10 @@ _LONGEST_INSERTION = 256  # beyond this, a sort beats shifting a list
 
 
 def nearest(gaps: Floats, count: int) -> Ints:
-    """Returns the indices of the `count` smallest gaps along the last axis, nearest first."""
+    """Returns the indices of the `count` smallest distances in `gaps`, nearest first.
+
+    It works along the last axis.
+    """
     count = min(count, gaps.shape[-1])
     if not 0 < count <= _LONGEST_INSERTION:
         return np.argsort(gaps, axis=-1, kind="stable")[..., :count]
@@ -26,13 +29,13 @@ def _select(lists: Floats, found: Ints, best: Floats) -> None:
     count = len(best)
     for which in range(len(lists)):
         for row in range(lists.shape[1]):
-            gap = lists[which, row]
-            if row >= count and not gap < best[count - 1]:
+            distance = lists[which, row]
+            if row >= count and not distance < best[count - 1]:
                 continue
             slot = min(row, count - 1)
-            while slot > 0 and gap < best[slot - 1]:
+            while slot > 0 and distance < best[slot - 1]:
                 best[slot] = best[slot - 1]
                 found[which, slot] = found[which, slot - 1]
                 slot -= 1
-            best[slot] = gap
+            best[slot] = distance
             found[which, slot] = row

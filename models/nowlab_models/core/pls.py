@@ -46,8 +46,9 @@ def fit_pls(x: Floats, y: Floats, components: int, weights: Floats | None = None
 def _moments(
     x: Floats, y: Floats, weights: Floats, anchor: int, x_mean: Floats, cross: Floats
 ) -> tuple[float, float]:
-    """Fills the weighted mean and cross-covariance, and returns the mean of y and
-    the trace of S.
+    """Fills `x_mean` and `cross` with the weighted mean of x and its covariance with y.
+
+    Returns the mean of y and the total variance of x. `anchor` is the index of the heaviest row.
     """
     # Sums are taken about the heaviest row, so that a constant column centres to exactly zero.
     y_shift = total_variance = 0.0
@@ -79,7 +80,11 @@ def _extract(
     loadings: Floats,
     coefficients: Floats,
 ) -> int:
-    """Adds PLS components to `coefficients` until the rank runs out, and returns how many."""
+    """Adds PLS components to `coefficients` until the rank runs out, and returns how many.
+
+    `directions` and `loadings` (components, inputs) start as zeros, and get a row for each
+    component. `cross`, the covariance of x with y, is deflated in place.
+    """
     first_norm = np.sqrt(_dot(cross, cross))
     for k in range(len(directions)):
         norm = np.sqrt(_dot(cross, cross))
@@ -104,9 +109,7 @@ def _extract(
 def _apply_covariance(
     x: Floats, weights: Floats, x_mean: Floats, direction: Floats, out: Floats
 ) -> float:
-    """Adds S r to `out` and returns r'S r, where S is the weighted covariance and r
-    is `direction`.
-    """
+    """Adds S r to `out` and returns r'S r, for the weighted covariance S and r = `direction`."""
     variance = 0.0
     for i in range(len(x)):
         if weights[i] == 0.0:

@@ -60,9 +60,7 @@ class Geometry:
         return Geometry(self.rows[indices], self.direction, self.traits[indices])
 
     def gaps_from(self, centres: "Geometry") -> Floats:
-        """Returns the squared distance of each row from each centre, as (centres, SIMILARITIES,
-        rows).
-        """
+        """Returns the squared distances (centres, SIMILARITIES, rows) of rows from centres."""
         points = rows_of_width(centres.rows, self.rows.shape[1])
         gaps = np.empty((len(centres), len(SIMILARITIES), len(self)))
         _measure(points, centres.traits, as_floats(self.rows), as_floats(self.traits), gaps)
@@ -92,12 +90,19 @@ def _describe(rows: Floats, direction: Floats, traits: Floats) -> None:
 
 
 @vectorised
-def _measure(points: Floats, own: Floats, rows: Floats, traits: Floats, gaps: Floats) -> None:
-    """Fills `gaps` with the squared distance of each point from each row, by all
-    four similarities.
+def _measure(
+    points: Floats, point_traits: Floats, rows: Floats, traits: Floats, distances: Floats
+) -> None:
+    """Fills `distances` (points, 4, rows) with squared distances by all four similarities.
+
+    `point_traits` and `traits` are what `_describe` gives for the points and for the rows.
     """
     for c in range(len(points)):
-        norm, spread, mean = own[c, _INVERSE_NORM], own[c, _INVERSE_SPREAD], own[c, _MEAN]
+        norm, spread, mean = (
+            point_traits[c, _INVERSE_NORM],
+            point_traits[c, _INVERSE_SPREAD],
+            point_traits[c, _MEAN],
+        )
         for i in range(len(rows)):
             square = product = centred = 0.0
             row_mean = traits[i, _MEAN]
@@ -107,8 +112,8 @@ def _measure(points: Floats, own: Floats, rows: Floats, traits: Floats, gaps: Fl
                 product += a * b
                 centred += (a - mean) * (b - row_mean)
             row_norm, row_spread = traits[i, _INVERSE_NORM], traits[i, _INVERSE_SPREAD]
-            along = own[c, _PROJECTION] - traits[i, _PROJECTION]
-            gaps[c, 0, i] = square
-            gaps[c, 1, i] = (norm > 0) + (row_norm > 0) - 2 * product * norm * row_norm
-            gaps[c, 2, i] = along * along
-            gaps[c, 3, i] = (spread > 0) + (row_spread > 0) - 2 * centred * spread * row_spread
+            along = point_traits[c, _PROJECTION] - traits[i, _PROJECTION]
+            distances[c, 0, i] = square
+            distances[c, 1, i] = (norm > 0) + (row_norm > 0) - 2 * product * norm * row_norm
+            distances[c, 2, i] = along * along
+            distances[c, 3, i] = (spread > 0) + (row_spread > 0) - 2 * centred * spread * row_spread

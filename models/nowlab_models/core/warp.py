@@ -37,6 +37,7 @@ class Warp:
         return cls(float(logs.mean()), _spread(logs), origin, *limits)
 
     def apply(self, y: Floats) -> Floats:
+        """Returns the warped targets z for targets y."""
         if self.origin is None:
             return (y - self.centre) / self.scale
         inside = np.clip(y - self.origin, self.floor, self.ceiling)
@@ -49,6 +50,7 @@ class Warp:
         return np.ones(len(y)) / self.scale / inside
 
     def undo(self, z: Values) -> Values:
+        """Returns the targets y for warped ones z. A logarithm's are lifted from median to mean."""
         shaped = z * self.scale + self.centre
         if self.origin is None:
             return shaped
@@ -58,13 +60,14 @@ class Warp:
 
 
 def natural_zero(y: Floats, width: float) -> float:
-    """Returns the origin of a logarithm: just below 0, or far below `y` if that can be negative."""
+    """Returns the origin for log(y - origin): just below 0, or far below `y` if that is negative.
+
+    `width` is the range of `y`. A lowest value within 5% of it below 0 counts as noise about zero.
+    """
     lowest = float(y.min())
     return lowest - width if lowest < -0.05 * width else min(0.0, lowest) - 0.02 * width
 
 
 def _spread(y: Floats) -> float:
-    """Returns the standard deviation, but never zero, so that a constant target
-    still has a scale.
-    """
+    """Returns the standard deviation, but never zero, so that a constant target has a scale."""
     return max(float(y.std()), 1e-6 * float(np.abs(y).max())) or 1.0
