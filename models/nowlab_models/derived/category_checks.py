@@ -23,8 +23,11 @@ class CategoryChecker:
     by_batch: bool  # one reading stands for the whole batch
 
     def check(self, times: Floats, codes: Floats, half_width: float) -> tuple[float, list[Reason]]:
-        """Returns a standard deviation to add to an estimate, and reasons, from the
-        codes up to it.
+        """Returns a standard deviation to add to an estimate, and reasons to doubt the category.
+
+        `codes` (n,) are the category's readings at `times`, up to the estimate's sample. It is
+        doubted if it is not read, is at a level that the lab has not confirmed, or has just
+        changed.
         """
         name, read = self.name, np.flatnonzero(~np.isnan(codes))
         if not len(read):
@@ -32,7 +35,7 @@ class CategoryChecker:
             return self.spread * bool(self.means), [bad_reading(name, np.nan, remedy)]
         # The old level lasted until the sample at which another was first read.
         since = times[-1] - np.r_[times[read[1:]], times[-1]]
-        std, found = self._of_levels(
+        std, found = self._level_doubts(
             float(codes[read[-1]]), codes[read][since < self.settling], half_width
         )
         if not self.by_batch and (silent := len(codes) - 1 - int(read[-1])):
@@ -40,11 +43,14 @@ class CategoryChecker:
             found.append(bad_reading(name, np.nan, remedy, matters=silent >= STALE_PERIODS))
         return std, found
 
-    def _of_levels(
+    def _level_doubts(
         self, code: float, recent: Floats, half_width: float
     ) -> tuple[float, list[Reason]]:
-        """Returns the extra standard deviation and reasons if the level is new or
-        has just changed.
+        """Returns the extra standard deviation and reasons if the level is new or has just changed.
+
+        `code` is the present level, and `recent` has those of the last `settling` seconds. A change
+        is only a remark if the levels' mean results differ by no more than the estimate's
+        `half_width`.
         """
         if code not in self.means:
             message = (

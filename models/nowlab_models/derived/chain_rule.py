@@ -14,7 +14,11 @@ from nowlab_models.derived.operands import OperandChecker
 
 
 def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
-    """Returns the steps of the plain inputs that follow from steps of `spec.steppable` at `row`."""
+    """Returns the step in each of the inner model's inputs, for a what-if at the measured `row`.
+
+    `changes` has a step for each of `spec.steppable`. A calculated input moves by its own step, and
+    by as much as its formula does when the tags that it reads are stepped.
+    """
     spec = derivation.spec
     steps = dict(zip(spec.steppable, changes.tolist(), strict=True))
     pairs = {
@@ -31,7 +35,11 @@ def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
 
 
 def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Gain]) -> list[Gain]:
-    """Returns the gains, each with its input's effects through formulas added by the chain rule."""
+    """Returns the gains, each with its input's effects through formulas added by the chain rule.
+
+    `plain` are the inner model's gains, which treat a calculated input as independent of the tags
+    that it reads. A formula's slope is taken with its other tags at their usual values.
+    """
     gains = {one.tag: one for one in plain}
     if checker is None:
         return plain
@@ -49,9 +57,10 @@ def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Ga
 
 
 def _with_path(own: Gain, through: Gain, slope: float) -> Gain:
-    """Returns `own` plus `slope` times the gain `through` a calculated input.
+    """Returns an input's `own` gain plus `slope` times the gain `through` a calculated input.
 
-    Intervals are added end to end, which is wide enough however their errors are tied.
+    Intervals are added end to end, which is wide enough however their errors are tied. If only the
+    calculated input's gain is unidentified, the sum is reported as collinear with that input.
     """
     if np.isnan(slope):  # the formula has no one slope, as when it chooses by a category
         return replace(own, interval=None, unidentified="not_examined", step_test=None)

@@ -28,7 +28,7 @@ STOPPED_READING = -1000 * LARGEST_READING
 
 
 def is_derived(spec: SensorSpec) -> bool:
-    """Says whether the sensor has a formula or a category, which must become plain inputs first."""
+    """Says whether the sensor has a formula or a category, which must become numbers first."""
     return any(isinstance(tag, CalculatedTag | CategoryTag) for tag in (*spec.inputs, spec.running))
 
 
@@ -54,7 +54,9 @@ class Level:
 class Derivation:
     """Computes plain inputs from measured tags: formulas' values, and categories' indicators.
 
-    A category's first level is its reference, and each other gets an indicator.
+    Plain inputs are the numeric columns that the inner model learns from. A level is one value of a
+    category. The first level is the reference, and each other gets an indicator, a column of 0 or
+    1.
     """
 
     spec: SensorSpec
@@ -97,8 +99,10 @@ class Derivation:
         return MappedHistory(history, self.rows)
 
     def rows(self, rows: Rows) -> Rows:
-        """Turns rows of measured tags into rows of plain inputs, and marks those of a stopped
-        plant.
+        """Turns rows of measured tags into rows of plain inputs.
+
+        A sensor with a tank gets the `_watched` columns after those. Where the `running` formula is
+        false, the first column reads STOPPED_READING.
         """
         values = np.empty((len(rows), len(self._plain) + len(self._watched)))
         if not len(rows):
@@ -136,8 +140,10 @@ class Derivation:
         return found
 
     def explained(self, reasons: tuple[Reason, ...], row: Floats) -> tuple[Reason, ...]:
-        """Returns a method's reasons for one measured row, with what the `running` formula says of
-        it.
+        """Returns the inner model's reasons for one measured row, with the `running` formula's.
+
+        If the formula is false, the reason for the stop names it. If it cannot be calculated, a
+        reason names the tag that it lacks.
         """
         running = self.spec.running
         if not isinstance(running, CalculatedTag):
@@ -156,8 +162,9 @@ class Derivation:
 
     @cached_property
     def _plain(self) -> list[tuple[int, Tag, Level | None]]:
-        """Lists each plain input as (index of its source input, its tag, its level if an
-        indicator).
+        """Lists each plain input as (index of the sensor's input, tag, level or None).
+
+        Only an indicator has a level.
         """
         found: list[tuple[int, Tag, Level | None]] = []
         for index, tag in enumerate(self.spec.inputs):
@@ -184,13 +191,20 @@ class Derivation:
 
     @cached_property
     def _watched(self) -> list[Tag]:
-        """Returns the extra columns that a tank mixes, to track bad operands and unknown levels."""
+        """Returns the extra columns that a tank mixes, though the inner model does not read them.
+
+        They are the tags that only formulas read, so that a frozen one is noticed, and for each
+        category a column that is 1 while its level is unknown.
+        """
         if not self.spec.sample_point.tank:
             return []
         inputs = {tag.name: tag for tag in self.spec.inputs}
         read = dict.fromkeys(name for _, name in self._operands if name not in inputs)
-        words = (name for name, tag in inputs.items() if isinstance(tag, CategoryTag))
-        return [*map(Tag, read), *(IndicatorTag(f"{name}\t", category=name) for name in words)]
+        category_names = (name for name, tag in inputs.items() if isinstance(tag, CategoryTag))
+        return [
+            *map(Tag, read),
+            *(IndicatorTag(f"{name}\t", category=name) for name in category_names),
+        ]
 
     @cached_property
     def _ranges(self) -> list[Tag]:

@@ -16,7 +16,11 @@ from nowlab_models.preprocessing.lag_grid import MIN_WINDOW
 def at_known_levels(
     derivation: Derivation, history: History, results: Sequence[LabResult]
 ) -> Sequence[LabResult]:
-    """Returns the results, without those whose category level is unread or has no offset."""
+    """Returns the results that were drawn while each category was at one of `derivation.levels`.
+
+    A composite is checked at both ends of its window. A result with no sample is kept, and so is
+    one that lacks the reading of a category with a single level.
+    """
     if not (names := categories(derivation.spec)):
         return results
     labels, known = Labels.of(results), np.ones(len(results), bool)

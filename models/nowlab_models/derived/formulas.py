@@ -54,6 +54,7 @@ class FormulaProgram:
     """Formulas as the machine's instructions, to be run many times."""
 
     def __init__(self, formulas: Sequence[Expression]) -> None:
+        """Compiles the formulas into steps of (code, argument) for the stack machine."""
         self._tags: dict[str, int] = {}
         self._listed: list[tuple[int, int]] = []
         self._numbers: list[float] = []
@@ -75,7 +76,11 @@ class FormulaProgram:
         return results
 
     def _add(self, formula: Expression, depth: int, checked: bool = True) -> None:
-        """Adds the steps that leave a formula's value at this depth of the stack."""
+        """Adds the steps that leave a formula's value at this depth of the stack.
+
+        A CHECK step follows, which makes NaN of a value too large to be a reading. With `checked`
+        false, a bare tag or constant gets none.
+        """
         self._depth = max(self._depth, depth)
         if isinstance(formula, str):
             self._listed.append((machine.READING, self._tags.setdefault(formula, len(self._tags))))
@@ -88,13 +93,14 @@ class FormulaProgram:
             self._listed.append((machine.CHECK, 0))
 
     def _add_operation(self, name: str, parts: Sequence[Expression], depth: int) -> None:
-        """Takes each operand beyond the operator's fewest in a step of its own.
+        """Adds the steps that apply the operator `name` to the operands `parts`.
 
-        Bare operands of an equality pass unchecked, so that codes can be compared.
+        Many operands are folded two at a time, so sum(a, b, c) becomes a b ADD c ADD. Bare operands
+        of an equality get no CHECK, so that a category's codes can be compared.
         """
         operator = OPERATORS[name]
         for place, part in enumerate(parts):
-            self._add(part, depth + min(place, operator.fewest - 1), name not in EQUALITIES)
+            self._add(part, depth + min(place, operator.fewest - 1), checked=name not in EQUALITIES)
             if place >= operator.fewest - 1:
                 self._listed.append((operator.code, 0))
         if name == "mean":

@@ -33,7 +33,10 @@ def categories(spec: SensorSpec) -> list[str]:
 
 @dataclass(frozen=True)
 class Visits:
-    """The stretches at one level that overlap each result's sample. Ages are seconds before it."""
+    """The periods at one level of a category that overlap each result's sample, as columns.
+
+    Each such period is a visit. Its ages are seconds before the result was drawn.
+    """
 
     keys: Ints  # of the results
     categories: Ints
@@ -54,7 +57,11 @@ class Visits:
 
 @dataclass(frozen=True)
 class LevelRecord:
-    """The levels that the categories had when each lab result was drawn."""
+    """The levels that the categories had when each lab result was drawn.
+
+    A level is one value of a category, such as one grade. A visit is an unbroken period at one
+    level.
+    """
 
     spec: SensorSpec
     labels: Labels
@@ -88,9 +95,10 @@ class LevelRecord:
         return cls(spec, labels, sampled, Visits.of(found))
 
     def levels(self, text_of: Callable[[float], str]) -> list[Level]:
-        """Returns the levels in the order of their first results.
+        """Returns the levels of the newest CANDIDATES results, in the order of their first results.
 
-        Past MAX_LEVELS, the stalest go.
+        Of more than MAX_LEVELS, those that were seen longest ago are dropped. `text_of` gives a
+        code's text.
         """
         names, rows, visits = categories(self.spec), self._rows, self.visits
         first: dict[tuple[str, float], int] = {}
@@ -108,9 +116,11 @@ class LevelRecord:
         return np.isin(self.labels.keys, self.visits.keys[self._of(level)])
 
     def learnable(self, levels: Sequence[Level]) -> Bools:
-        """Marks the results that are known to have no level but these.
+        """Marks the results that a model with these levels may learn from.
 
-        A bound such as "<5" cannot start a level.
+        A result must have no other level, and a reading of each category that has several. At any
+        level but a category's first, a censored result such as "<5" counts only after
+        CONFIRMING_RESULTS exact ones.
         """
         known, exact = np.zeros(len(self.visits.keys), bool), self.labels.sides == 0
         found = np.ones(len(self.labels), bool)
@@ -141,7 +151,9 @@ class LevelRecord:
     ) -> float | None:
         """Returns the mean result at a level, or None until more than one result shows its offset.
 
-        A composite tells of the offset as the square of the level's share in its window.
+        Only exact, unsuspected results count, drawn at least `settling` seconds after the change to
+        this level. A composite weighs as the square of the level's share in its window. One result
+        is enough if a person confirmed it.
         """
         labels = self.labels
         sound = (labels.sides == 0) & ~np.isin(labels.keys, list(suspects))
@@ -153,8 +165,10 @@ class LevelRecord:
         )
 
     def soonest_sample(self, category: str, suspects: Collection[int], least: float) -> float:
-        """Returns the shortest time from a change of level to a lab sample, of `least` seconds or
-        more.
+        """Returns the shortest time from a change of the category's level to a lab sample.
+
+        Only exact, unsuspected spot samples count, drawn `least` seconds or more after the change.
+        With none, it is infinite.
         """
         labels, visits = self.labels, self.visits
         sound = (labels.sides == 0) & (labels.spans == 0) & ~np.isin(labels.keys, list(suspects))
@@ -175,13 +189,14 @@ class LevelRecord:
     def _settled_shares(self, level: Level, settling: float) -> Floats:
         """Returns the share of each result's window in which the product had settled at this level.
 
-        The delay may not be known yet, so it waits longer, as far as a quick lab and short
-        campaigns allow.
+        That is from `settling` seconds after the change, or later, since the true delay may not be
+        known yet. The longer wait is the least of CHANGE_TIME, twice the time since the result
+        before, and half the time spent at the level before. A spot sample's share is 0 or 1.
         """
         labels, visits, rows = self.labels, self.visits, self._rows
-        gaps = np.abs(np.diff(labels.drawn, prepend=-np.inf))[rows]
+        lab_intervals = np.abs(np.diff(labels.drawn, prepend=-np.inf))[rows]
         waits = np.maximum(
-            settling, np.minimum(np.minimum(2 * gaps, visits.earlier / 2), CHANGE_TIME)
+            settling, np.minimum(np.minimum(2 * lab_intervals, visits.earlier / 2), CHANGE_TIME)
         )
         spans, settled = labels.spans[rows], visits.began - waits
         inside = np.maximum(np.minimum(settled, spans) - visits.ended, 0) / np.maximum(spans, 1e-9)
@@ -207,9 +222,10 @@ def _rows_up_to(spec: SensorSpec, history: History, result: LabResult) -> Rows |
 
 
 def _visits(spec: SensorSpec, rows: Rows, result: LabResult) -> Iterator[Visit]:
-    """Yields each stretch at one level that overlaps a result's window.
+    """Yields each period at one level of a category that overlaps a result's window.
 
-    A reading stands until the next, unless the tag has gone silent. A batch has its last level.
+    A reading counts until the next one, but a category that has long had no reading yields nothing.
+    A batch is taken to be wholly at its last level.
     """
     for place, name in enumerate(categories(spec)):
         column = rows.values[:, spec.measured.index(name)]

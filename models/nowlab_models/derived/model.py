@@ -44,6 +44,12 @@ ABOUT_READINGS = Code.MISSING, Code.STALE, Code.NO_HISTORY
 
 @dataclass(frozen=True)
 class DerivedRegressor(RegressorWrapper):
+    """A regressor for a sensor with formulas or categories.
+
+    Its inner model reads plain inputs: ordinary tags, formulas' values, and indicators of 0 or 1
+    for a category's values, or levels. An operand is a tag that a formula reads.
+    """
+
     derivation: Derivation
     record: LevelRecord
     operand_checker: OperandChecker | None
@@ -57,7 +63,11 @@ class DerivedRegressor(RegressorWrapper):
         record: LevelRecord,
         operand_checker: OperandChecker | None,
     ) -> "DerivedRegressor":
-        """Wraps a trained model of plain inputs, and sets up a checker for each category."""
+        """Wraps a trained model of plain inputs, and sets up a checker for each category.
+
+        A checker gets the mean result at each confirmed level, and the time that a change of level
+        takes to settle, which comes from the delays that the inner model has fitted.
+        """
         spec, checkers, labels = derivation.spec, [], record.labels
         trusted = labels.values[~np.isin(labels.keys, list(inner.suspects))]
         spread = float(trusted.std()) if len(trusted) else 0.0
@@ -91,6 +101,7 @@ class DerivedRegressor(RegressorWrapper):
 
     @property
     def uncategorised(self) -> Collection[int]:
+        """Returns the keys of the results that have a sample, but no level to be learned at."""
         record = self.record
         return set(
             record.labels.keys[record.sampled & ~record.learnable(self.derivation.levels)].tolist()
@@ -143,9 +154,9 @@ class DerivedRegressor(RegressorWrapper):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "DerivedRegressor":
-        """Returns a held copy.
+        """Returns a held copy: its gains stay, and only its bias follows the newer results.
 
-        The levels' offsets are held too, so later results confirm no level.
+        The levels' offsets stay too, so later results confirm no level.
         """
         earlier = before if isinstance(before, DerivedRegressor) else None
         record, known = self._at_known_levels(history, results, earlier or self)
@@ -196,15 +207,17 @@ class DerivedRegressor(RegressorWrapper):
         return record, [one for one, known in zip(results, within, strict=True) if known]
 
     def _screened(self, rows: Rows, plain: Rows, index: int) -> tuple[Rows, dict[str, int]]:
-        """Returns the plain rows with frozen operands blanked, and the states of
-        all bad operands.
+        """Returns the plain rows for an estimate at `index`, and each bad operand's state by name.
+
+        If an operand is frozen, the calculated inputs are worked out again with NaN for its
+        repeated readings. `rows` are the measured ones that `plain` was made from.
         """
         states = self.operand_checker.states(rows, index) if self.operand_checker else {}
-        refused = [name for name, state in states.items() if state == FROZEN]
-        if not refused or self.spec.sample_point.tank:  # which finds the frozen ones itself
+        frozen = [name for name, state in states.items() if state == FROZEN]
+        if not frozen or self.spec.sample_point.tank:  # which finds the frozen ones itself
             return plain, states
         values, columns = rows.values[: index + 1].copy(), self.derivation.columns
-        for name in refused:
+        for name in frozen:
             column = values[:, columns[name]]
             column[np.logical_and.accumulate(column[::-1] == column[-1])[::-1]] = np.nan
         blanked = self.derivation.rows(replace(take_rows(rows, slice(index + 1)), values=values))
@@ -214,7 +227,11 @@ class DerivedRegressor(RegressorWrapper):
         return blanked, states
 
     def _checked(self, found: Estimate, rows: Rows, index: int, states: dict[str, int]) -> Estimate:
-        """Returns the inner estimate with reasons by input, widened for doubts about categories."""
+        """Returns the inner model's estimate, reworded for the sensor's own inputs.
+
+        Each category's checker may add reasons and widen the interval. `states` are those of the
+        bad operands, from `_screened`.
+        """
         row = rows.values[index]
         own = (self._reworded(one, row, states) for one in found.reasons)
         reasons = self.derivation.explained(tuple(dict.fromkeys(filter(None, own))), row)
@@ -235,7 +252,8 @@ class DerivedRegressor(RegressorWrapper):
     def _reworded(self, reason: Reason, row: Floats, states: dict[str, int]) -> Reason | None:
         """Rewords a reason about a plain column to name the sensor's input, or drops it (None).
 
-        A category's missing readings are dropped, since its own checker reports them.
+        A category's missing readings are dropped, since its own checker reports them. A calculated
+        input that is missing gets its cause: the bad operands, or else the formula itself.
         """
         index = self.derivation.origins.get(reason.tag or "")
         tag = None if index is None else self.spec.inputs[index]

@@ -40,9 +40,7 @@ class OperandChecker:
         return tuple(map(Tag, self.names, profile.valid_low.tolist(), profile.valid_high.tolist()))
 
     def states(self, rows: Rows, index: int) -> dict[str, int]:
-        """Returns the `reading_checks` state of each operand that is bad at row `index`, by its
-        name.
-        """
+        """Returns the `reading_checks` state, by name, of each bad operand at row `index`."""
         window = self.preprocessor.grid.looked_back_on(rows, index)
         own = Rows(rows.times[window], rows.values[window][:, self.columns])
         states = self.preprocessor.apply(own, len(own) - 1).states.tolist()

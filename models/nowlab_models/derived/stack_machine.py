@@ -58,6 +58,7 @@ def run(steps: Ints, constants: Floats, depth: int, columns: Floats, results: Fl
 
 @compiled
 def _of_one(code: int, value: float) -> float:
+    """Applies the one-operand operator `code` to a value. The last case is NOT."""
     if code == ABS:
         return abs(value)
     if code == SQRT:
@@ -73,7 +74,10 @@ def _of_one(code: int, value: float) -> float:
 
 @compiled
 def _combine(code: int, left: Floats, right: Floats, count: int) -> None:
-    """Leaves the outcome in `left`. The usual operators have loops of their own, for SIMD."""
+    """Applies the two-operand operator `code` to `count` rows, and leaves the outcome in `left`.
+
+    The usual operators have loops of their own, for SIMD.
+    """
     if code == ADD:
         for row in range(count):
             left[row] += right[row]
@@ -93,7 +97,10 @@ def _combine(code: int, left: Floats, right: Floats, count: int) -> None:
 
 @compiled
 def _of_two(code: int, left: float, right: float) -> float:
-    """One true operand settles an `or`, and one false operand an `and`. Else NaN gives NaN."""
+    """Applies a power, min, max, comparison, `or` or `and` to two values.
+
+    One true operand settles an `or`, and one false operand an `and`. Otherwise NaN gives NaN.
+    """
     if code == OR and (abs(left) > 0 or abs(right) > 0):
         return 1.0
     if code == AND and (left == 0 or right == 0):

@@ -44,6 +44,7 @@ def train_derived_regressor(
 def train_derived_classifier(
     data: TrainingData, train_inner: Callable[[TrainingData], Model]
 ) -> Classifier:
+    """Trains a classifier with the formulas' values and no category, and wraps it."""
     derivation = Derivation(data.spec)
     history = derivation.history(data.history)
     inner = train_inner(replace(data, spec=derivation.plain_spec, history=history))
@@ -53,7 +54,11 @@ def train_derived_classifier(
 
 
 def _levels(data: TrainingData, record: LevelRecord) -> list[Level]:
-    """Returns the categories' levels, a source's first, so that both have the same inputs."""
+    """Returns the categories' levels, with those of a transfer's source first.
+
+    Source and sensor then have the same inputs. If that makes more than MAX_LEVELS, only the
+    sensor's own are returned.
+    """
     spec, others = data.spec, []
     if data.source is not None and categories(spec):
         source = LevelRecord.of(spec, data.source.history, data.source.results)
