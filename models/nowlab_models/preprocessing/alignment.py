@@ -30,9 +30,7 @@ def join_tolerance(times: Floats) -> float:
 
 
 def joined_row(times: Floats, drawn: float) -> int:
-    """Returns the index of the latest sample at or shortly before `drawn`, or -1 if
-    there is none.
-    """
+    """Returns the index of the latest sample at or shortly before `drawn`, or -1 for none."""
     stop = int(times.searchsorted(drawn, "right"))
     return stop - 1 if stop and drawn - times[stop - 1] <= join_tolerance(times[:stop]) else -1
 
@@ -54,8 +52,9 @@ def rows_around(
 ) -> Iterator[tuple[Rows, Ints]]:
     """Yields pieces of history that cover ascending `times`, each with its times' row indices.
 
-    A piece reaches `window` samples back from its first time, or MAX_WINDOW if those span less than
-    `reach` seconds. A time with no sample has the index -1.
+    Times that lie close together share a piece. A piece reaches `window` samples back from its
+    first time, or MAX_WINDOW if those span less than `reach` seconds. A time with no sample has the
+    index -1.
     """
     while len(times):
         head = history.before(float(times[0]), window)

@@ -46,8 +46,9 @@ class InputMask:
     declared: DelayFilters  # these show only through one dead time and lag
 
     def apply(self, scores: Floats) -> Floats:
-        """Returns z-scores (..., lags, tags) as members see them: zeroed, or at a
-        declared delay.
+        """Returns z-scores (..., lags, tags) as the ensemble's members see them.
+
+        A hidden tag reads 0. A tag with a declared delay has its delayed value at every lag.
         """
         if not (len(self.declared.tags) or self.hidden.any()):
             return scores
@@ -95,7 +96,11 @@ class Dynamics:
         return tag, (response.dead_time, response.lag)
 
     def features(self, scores: Floats) -> Floats:
-        """Returns the features (features,) of one sample's z-scores (lags, tags)."""
+        """Returns the features (features,) of one sample's z-scores (lags, tags).
+
+        In order, they are every tag through the bank, the responses that the search found, the gain
+        model's inputs, and the archive's inputs.
+        """
         scores = self.mask.apply(scores)
         banked = (self.bank @ scores).ravel()
         followed = scores.T[self.column_tags[len(banked) : len(banked) + len(self.responses)]]
@@ -112,7 +117,12 @@ def build_dynamics(
     archived: DelayFilters,
     mask: InputMask,
 ) -> Dynamics:
-    """Builds the filters. The bank's delays grow geometrically from one period to 0.7 horizons."""
+    """Builds the filters that turn each tag's past into features.
+
+    The bank always has the present reading. If `banked`, it also has BANK_LAGS delays, which grow
+    geometrically from one period to 0.7 of the grid's horizon. `examined` are the gain model's
+    inputs, and `archived` the archive's.
+    """
     shapes, tags = [(0.0, 0.0)], len(mask.hidden)
     if banked:
         lags = np.geomspace(grid.period, 0.7 * grid.horizon, BANK_LAGS).tolist()

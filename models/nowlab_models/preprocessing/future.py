@@ -20,7 +20,10 @@ def moments(grid: LagGrid) -> Floats:
 
 
 def pace(preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats) -> float:
-    """Returns the seconds of lag that pass in one second, after steps (tags,)."""
+    """Returns the throughput after the steps `changes` (tags,), as a multiple of the usual one.
+
+    Dead times and lags pass that many times faster. With no throughput input, it is 1.
+    """
     if (flow := preprocessor.spec.flow_column) is None:
         return 1.0
     profile = preprocessor.profile
@@ -33,7 +36,11 @@ def pace(preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats) -> f
 def stepped(
     preprocessor: Preprocessor, lagged: LaggedInputs, changes: Floats, after: float
 ) -> LaggedInputs:
-    """Returns the inputs `after` seconds past steps (tags,), which are in engineering units."""
+    """Returns the lagged inputs as they will be `after` seconds past the steps `changes` (tags,).
+
+    The past moves back by that time, and the lags since the step get the present readings plus the
+    steps, which are in engineering units.
+    """
     lags, limits = preprocessor.grid.lags, preprocessor.score_limits
     place = np.interp(lags - after, lags, np.arange(len(lags)))
     newer, share = place.astype(int), (place % 1)[:, None]

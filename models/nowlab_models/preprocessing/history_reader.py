@@ -35,7 +35,7 @@ class HistoryReader:
         self.now = -np.inf  # samples up to then may be read for a result that was known earlier
 
     def at(self, now: float) -> "HistoryReader":
-        """Returns a reader with the same cache, for a tuning at this time."""
+        """Returns a reader with the same cache, for a tuning that may read samples up to `now`."""
         found = copy(self)
         found.now = now
         return found
@@ -43,33 +43,33 @@ class HistoryReader:
     def usable(self, labels: Labels) -> Bools:
         """Marks the results that have a sample with some reading, from a running plant.
 
-        A 0 for a sample that reads 0 throughout is what a historian writes while the plant stands.
+        Every input that is another sensor's estimate must have a value. A result of 0 whose tags
+        all read 0 is left out, since a historian writes that while the plant is stopped.
         """
         readings = self.samples(labels)[1]
-        stood = (labels.values == 0) & ((np.abs(readings) > 0).sum(axis=1) == 0)
-        stood &= np.isfinite(readings).sum(axis=1) > 1
+        all_zero = (labels.values == 0) & ((np.abs(readings) > 0).sum(axis=1) == 0)
+        all_zero &= np.isfinite(readings).sum(axis=1) > 1
         joined = np.isfinite(readings).any(axis=1)
         joined &= np.isfinite(readings[:, self._spec.estimated]).all(axis=1)
-        return np.asarray(joined & ~stood & (np.abs(labels.values) < LARGEST_READING))
+        return np.asarray(joined & ~all_zero & (np.abs(labels.values) < LARGEST_READING))
 
     def samples(self, labels: Labels) -> tuple[Floats, Floats]:
-        """Returns the times (n,) and readings (n, tags) of the results' samples,
-        with NaN for none.
+        """Returns the times (n,) and readings (n, tags) of the results' samples.
+
+        A result with no sample gets its drawn time, and NaN for its readings.
         """
         found = self._of_results(labels)
         times = [(one or (drawn,))[0] for one, drawn in zip(found, labels.drawn, strict=True)]
         return np.array(times), self._stacked(found)
 
     def readings(self, times: Floats) -> Floats:
-        """Returns the sample (n, tags) at each time, or NaN if there is none or the plant was
-        stopped.
-        """
+        """Returns the readings (n, tags) at each time, or NaN with no sample or a stopped plant."""
         return self._stacked(self._at(times))
 
     def period(self, drawn: Floats) -> float:
-        """Returns the sampling period in seconds: the present one, or most results' if that is
-        longer.
+        """Returns the sampling period in seconds, from the samples before results `drawn` then.
 
+        It is the period at the newest result, or the median over the results if that is longer.
         Faster samples can be thinned to it, but slower ones cannot be filled in.
         """
         times = np.quantile(drawn, [0.1, 0.3, 0.5, 0.7, 1.0], method="nearest").tolist()
@@ -77,10 +77,10 @@ class HistoryReader:
         return max(periods[-1], float(np.median(periods)))
 
     def stretches(self, start: float, end: float, lead: int) -> list[tuple[Rows, int]]:
-        """Returns runs of rows spread over a range, each with the index of its first row to learn
-        from.
+        """Returns up to STRETCHES runs of consecutive rows, spread evenly from `start` to `end`.
 
-        Up to `lead` rows come before that index, so that lags can be worked out.
+        Each comes with the index of its first row to learn from. Up to `lead` rows come before that
+        index, so that lags can be worked out. Runs that touch are joined.
         """
         found: list[tuple[Rows, int]] = []
         newest = -np.inf
@@ -104,8 +104,9 @@ class HistoryReader:
         ]
 
     def _of_window(self, end: float, span: float) -> Sample | None:
-        """Returns the last of a few samples in a composite's window, or None if
-        half are missing.
+        """Returns the last of PROBES samples spread across a composite's window.
+
+        It is None unless more than half of them exist.
         """
         probes = end - span * (np.arange(PROBES, 0, -1) - 0.5) / PROBES
         found = [one for one in self._at(probes) if one is not None]
@@ -126,9 +127,7 @@ class HistoryReader:
         return [self._samples[time] for time in times.tolist()]
 
     def _running(self, rows: Rows, index: int) -> Sample | None:
-        """Returns the sample at `index`, or None if it is absent, empty, or from a
-        stopped plant.
-        """
+        """Returns the sample at `index`, or None if it is absent, empty, or of a stopped plant."""
         if index < 0:
             return None
         readings = np.array(rows.values[index], dtype=float)
@@ -138,7 +137,11 @@ class HistoryReader:
 
 
 def _period(times: Floats) -> float:
-    """Returns the usual step of the times up to a result, also if retention has thinned them."""
+    """Returns the sampling period of the times up to a result, also if retention has thinned them.
+
+    It is their median step. But retention leaves the last UNTHINNED_ROWS alone, so if those are
+    evenly spaced and clearly closer, it is their step.
+    """
     usual, last = usual_period(times), np.diff(times[-UNTHINNED_ROWS:])
     even = len(last) == UNTHINNED_ROWS - 1 and last.min() > FASTER * last.max()
     return usual_period(times[-UNTHINNED_ROWS:]) if even and last.max() < FASTER * usual else usual

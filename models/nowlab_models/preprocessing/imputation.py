@@ -31,8 +31,9 @@ def impute(centred: Floats, precision: Floats) -> Floats:
 
 
 def impute_iteratively(scores: Floats) -> Floats:
-    """Works as `impute`, for z-scores (n, tags) whose covariance must be estimated
-    along the way.
+    """Returns z-scores (n, tags) with each NaN imputed, where the covariance is not yet known.
+
+    It estimates the covariance and imputes in turn, for EM_ROUNDS rounds.
     """
     holes = np.isnan(scores)
     filled = np.where(holes, 0.0, scores)

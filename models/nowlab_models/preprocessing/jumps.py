@@ -24,9 +24,9 @@ class Jumps(NamedTuple):
 def find_jumps(
     profile: Profile, period: float, times: Floats, values: Floats, since: Floats
 ) -> Jumps:
-    """Finds unusually large steps in rows (n, tags).
+    """Finds the unusually large steps between neighbouring readings in rows (n, tags).
 
-    `net` omits a tag's steps up to its `since`.
+    `since` (tags,) has a time for each tag. Steps up to then are left out of `net` and `times`.
     """
     limits = profile.valid_low, profile.valid_high, profile.step, profile.spike
     return Jumps(*_jumps(times[-STEP_ROWS:], values[-STEP_ROWS:], period, since, *limits))
@@ -43,7 +43,11 @@ def _jumps(
     usual: Floats,
     spike: Floats,
 ) -> tuple[Floats, Floats, Ints, Floats]:
-    """Computes the fields of `Jumps` in one pass over the rows."""
+    """Computes the fields of `Jumps` in one pass over the rows.
+
+    A step counts if it exceeds the tag's `usual` one and both readings lie from `low` to `high`. It
+    does not count across missing samples, or from a constant reading unless it exceeds `spike`.
+    """
     tags = values.shape[1]
     net, last, largest = np.zeros(tags), np.zeros(tags), np.zeros(tags)
     counts = np.zeros(tags, np.int64)

@@ -24,6 +24,11 @@ FASTER = 0.75  # of its usual span; above this, a window's spare rows cover the 
 
 @dataclass(frozen=True)
 class LagGrid:
+    """The times before a sample, called lags, at which each tag is read.
+
+    A far delay is one at which a tag was found to act, near or beyond the usual horizon.
+    """
+
     period: float
     lags: Floats  # (lags,) seconds, ascending from 0
     window: int  # rows that reach the longest lag, with room for uneven sampling
@@ -33,11 +38,14 @@ class LagGrid:
 
     @cached_property
     def slack(self) -> Floats:
-        """Returns how many seconds (lags,) a row may lie from each lag, and stand for it."""
+        """Returns how many seconds (lags,) a row may lie from each lag, and be read for it."""
         return 2 * self.period + 0.25 * _distances(self.lags, self.far_delays)
 
     def reaching(self, delays: Sequence[float]) -> "LagGrid":
-        """Returns the grid with lags for these far delays too, closest where they act."""
+        """Returns the grid extended to cover these far delays, in seconds.
+
+        It gains up to MAX_LAGS lags, which lie densest around each delay.
+        """
         if not (delays := tuple(sorted({*delays, *self.far_delays}))):
             return self
         near = self.lags[self.lags <= self.horizon]
@@ -85,9 +93,11 @@ class LagGrid:
 def lag_grid_for(
     period: float, dynamics: bool, declared: float = 0.0, paced: bool = False
 ) -> LagGrid:
-    """Returns lags one period apart at first, then ever further, so any rate costs the same.
+    """Returns a grid whose lags are one period apart at first, and then ever further.
 
-    They reach at least the `declared` seconds, or NotEnoughDataError is raised.
+    So there are at most MAX_LAGS at any sampling rate. They reach at least the `declared` seconds,
+    or NotEnoughDataError is raised. With neither `dynamics` nor a declared delay, the only lag is
+    0. `paced` says that the lags are counted in flow passed.
     """
     if not (dynamics or declared):
         return LagGrid(period, np.zeros(1), MIN_WINDOW)

@@ -20,7 +20,12 @@ SCORE_REACH = 3.0  # lest two upsets that happen to lie a day apart pass for cau
 
 
 def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels) -> list[float]:
-    """Returns the seconds after which some tag acts on these results, if beyond the usual lags."""
+    """Returns the delays, in seconds, at which some tag acts too late for the usual lags.
+
+    It averages each tag with no declared delay over equal spans before each result, for days back.
+    A greedy regression picks the spans that explain the results. Those beyond FAR of the grid's
+    horizon are returned.
+    """
     spec, grid = preprocessor.spec, preprocessor.grid
     labels = labels[np.argsort(labels.drawn - labels.spans / 2, kind="stable")]
     tags = np.flatnonzero([not one.has_dynamics for one in spec.declarations])
@@ -51,9 +56,9 @@ def find_far_delays(preprocessor: Preprocessor, history: History, labels: Labels
 
 
 def have_past(reader: HistoryReader, grid: LagGrid, labels: Labels) -> Bools:
-    """Marks the results that have a sample at each far delay before them.
+    """Marks the results that have a sample at each of the grid's far delays before them.
 
-    If few do, it marks all.
+    If under half do, or fewer than MIN_RESULTS, it marks all.
     """
     found = np.ones(len(labels), bool)
     for delay in grid.far_delays:
@@ -62,7 +67,10 @@ def have_past(reader: HistoryReader, grid: LagGrid, labels: Labels) -> Bools:
 
 
 def _means(rows: Rows, edges: Floats) -> Floats:
-    """Returns means (n, spans, tags) between falling times (n, spans + 1), or the last reading."""
+    """Returns each tag's mean (n, spans, tags) between the descending times `edges` (n, spans + 1).
+
+    A span with no sample gets the last reading before it.
+    """
     sums = np.cumsum(np.vstack([np.zeros(rows.values.shape[1]), rows.values]), axis=0)
     counts = rows.times.searchsorted(edges, "right")
     stops = counts[:, :-1]

@@ -18,7 +18,12 @@ MOMENTS = 9  # odd, so that the stated time is one of them
 def possible_inputs(
     preprocessor: Preprocessor, reader: HistoryReader, labels: Labels
 ) -> Iterator[Floats]:
-    """Yields z-scores (moments, lags, tags) for each result, from the samples that have come."""
+    """Yields each result's z-scores (moments, lags, tags) at the times it may have been drawn.
+
+    A stated time may be off by `time_error` either way, so MOMENTS times are spread evenly over
+    that range. None is later than the result's arrival or `reader.now`, whichever is later. A
+    moment with no sample of a running plant is left out, so the array may be empty.
+    """
     grid, error = preprocessor.grid, preprocessor.time_error
     offsets = error * (2 * np.arange(MOMENTS) + 1 - MOMENTS) / MOMENTS
     for drawn, known in zip(labels.drawn.tolist(), labels.known.tolist(), strict=True):
@@ -27,9 +32,9 @@ def possible_inputs(
         found = []
         for rows, at in rows_around(reader.history, moments, grid.window, grid.reach):
             at, rows = at[at >= 0], _with_estimates(rows, preprocessor.spec, reader, drawn)
-            sound = running_rows(preprocessor.spec, rows.values[at])
-            sound &= np.isfinite(rows.values[at]).any(axis=1)
-            found += [preprocessor.apply(rows, index).scores for index in at[sound].tolist()]
+            usable = running_rows(preprocessor.spec, rows.values[at])
+            usable &= np.isfinite(rows.values[at]).any(axis=1)
+            found += [preprocessor.apply(rows, index).scores for index in at[usable].tolist()]
         yield np.array(found)
 
 

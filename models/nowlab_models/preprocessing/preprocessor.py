@@ -126,7 +126,11 @@ class Preprocessor:
     def _at_lags(
         self, times: Floats, values: Floats, lags: Floats | None = None
     ) -> tuple[Floats, Ints, Floats, Bools]:
-        """Returns what `check_readings` does, and which lags found no row."""
+        """Reads each tag at the lags, which are the grid's unless others are given.
+
+        Returns the good readings (lags, tags) or NaN, the state (tags,) of each latest reading, the
+        age (lags,) of the row that each lag found, and which lags found no row.
+        """
         grid, rules = self.grid, (self._rules, self._running)
         lags = grid.lags if lags is None else lags
         found = check_readings(times, values, lags, grid.slack, grid.period, *rules)

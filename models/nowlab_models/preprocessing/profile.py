@@ -66,7 +66,7 @@ class Profile:
         )
 
     def odd(self, values: Floats) -> Bools:
-        """Returns which readings (n, tags) are refused as impossible, or are as in a shutdown."""
+        """Marks the readings (n, tags) outside the valid range, or near 0 as in a shutdown."""
         refused = (values < self.valid_low) | (values > self.valid_high)
         return np.asarray(refused | (np.abs(values) < NEAR_ZERO * self.steady))
 
@@ -104,7 +104,7 @@ def indicators_of(spec: SensorSpec) -> Bools:
 
 
 def scores_of(spec: SensorSpec) -> Bools:
-    """Returns which inputs are a spectrum's scores. Only its whole scan is checked."""
+    """Marks the inputs that are a spectrum's scores. Their scan is checked, not each score."""
     return np.array([isinstance(tag, ScoreTag) for tag in spec.inputs])
 
 
@@ -115,9 +115,14 @@ def fit_profile(
     labeled: Floats,
     others: Sequence[Floats] = (),
 ) -> Profile:
-    """Fits a profile to stretches of consecutive rows, the labeled rows and any others."""
-    gap = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
-    parts = [part for rows in stretches for part in (rows.values, gap)]
+    """Learns each tag's range, usual steps, freeze limits and covariance in normal running.
+
+    `stretches` are runs of consecutive rows, and alone show how a tag moves. `labeled` (n, tags)
+    are the readings at lab results, which show the levels of a running plant. They and the rows in
+    `others` also add to the ranges and the covariance.
+    """
+    separator = np.full((2, len(spec.inputs)), np.nan)  # keeps steps and runs inside their stretch
+    parts = [part for rows in stretches for part in (rows.values, separator)]
     values, in_stretches = np.vstack([*parts, *others, labeled]), sum(map(len, parts))
     values[~running_rows(spec, values)] = np.nan
     values[:in_stretches][repeated_rows(values[:in_stretches])] = np.nan
@@ -172,7 +177,10 @@ def fit_profile(
 
 
 def _steps(scores: Floats) -> tuple[float, float]:
-    """Returns a tag's large but normal jump, and the variance that it gains in one period."""
+    """Returns a tag's large but normal jump, and the variance that it gains in one period.
+
+    Both come from the changes of its z-scores (n,) over two rows. The jump is their 99.5% quantile.
+    """
     jumps = np.abs(scores[2:] - scores[:-2])
     jumps = jumps[np.isfinite(jumps)]
     if len(jumps) < 8:

@@ -21,9 +21,12 @@ def check_readings(
 ) -> tuple[Floats, Ints, Floats]:
     """Checks a window of rows that ends at the sample asked about, and picks one for each lag.
 
-    `rules` has each tag's (low, high, spike, still, low stop, high stop), and `running` is (column,
-    low, high). Returns the good reading at each lag or NaN, the state of each tag's latest reading,
-    and the age of the row that each lag found (infinite in a gap or a shutdown).
+    Each lag uses the nearest row, if that is within its `slack` seconds. `rules` has each tag's
+    (valid low, valid high, size of a spike, seconds until frozen, and the two readings at which it
+    may rest). `running` is (column, low, high).
+
+    Returns the good reading (lags, tags) or NaN, the state of each tag's latest reading, and the
+    age of the row that each lag found (infinite if there is none, or the plant was stopped).
     """
     readings = np.full((len(lags), values.shape[1]), np.nan)
     states = np.full(values.shape[1], STOPPED)
@@ -66,9 +69,11 @@ def check_readings(
 
 @compiled
 def fill(scores: Floats, ages: Floats, hold: Floats) -> Floats:
-    """Fills holes from shorter lags, and the newest from the last reading while it is fresh.
+    """Fills the NaN in z-scores (lags, tags) in place, and returns each tag's last good age.
 
-    Works in place. Returns the age of each tag's last good reading.
+    A NaN that is older than the tag's last good reading copies the next newer lag. Newer ones copy
+    that reading if it is at most `hold` (tags,) seconds old, and otherwise stay NaN. `ages` (lags,)
+    are those of the rows read, in seconds.
     """
     last_good = np.full(scores.shape[1], np.inf)
     for tag in range(scores.shape[1]):
@@ -94,6 +99,7 @@ def _nearest_row(times: Floats, row: int, wanted: float) -> int:
 
 @compiled
 def _is_stopped(values: Floats, row: int, running: Floats) -> bool:
+    """Says whether a row fails the `running` condition (column, low, high). Column -1 is none."""
     if running[0] < 0:
         return False
     reading = values[row, int(running[0])]
@@ -106,6 +112,7 @@ def _still_run(
 ) -> tuple[int, bool]:
     """Returns the first row of the run of equal readings around `row`, and if it is a freeze.
 
+    It is a freeze if it lasts the tag's limit in `rules`, at a reading where the tag may not rest.
     The whole run counts, so that a dead value never passes as the tag's last good reading.
     """
     reading, first, last = values[row, tag], row, row

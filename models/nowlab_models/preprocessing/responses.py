@@ -72,7 +72,11 @@ def find_responses(
 
 
 def find_shifts(prior: Floats, inputs: np.ndarray, times: Floats, y: Floats) -> list[int]:
-    """Returns the moments of z-scores (n, moments, tags) that explain y, given their prior odds."""
+    """Returns the indices of the moments at which some tag explains y, by greedy regression.
+
+    `inputs` are z-scores (n, moments, tags) before the results that were drawn at `times`. `prior`
+    (moments,) weighs how likely each moment is beforehand.
+    """
     whitener, tags = drift_whitener(times, y), inputs.shape[2]
     whitened = np.tensordot(whitener.astype(np.float32), inputs, 1)
     log_prior = np.repeat(np.log(prior / prior.sum() / tags), tags)
@@ -113,7 +117,11 @@ class Shapes:
 
 
 def _lags_after(grid: LagGrid, dead_time: float, shares: tuple[float, ...]) -> list[float]:
-    """Returns the time constants to try. After a far delay they may be as short as after a near."""
+    """Returns the time constants to try with a dead time: these shares of it plus one period.
+
+    After a far delay the response may still be quick, so shares of an eighth of the horizon are
+    added.
+    """
     scales = [dead_time + grid.period]
     if grid.far_delays and dead_time > grid.horizon / 2:
         scales.append(grid.horizon / 8)

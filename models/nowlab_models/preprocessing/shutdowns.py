@@ -12,9 +12,11 @@ STOPPED_TAGS = 0.1  # the share of the steady tags that show a shutdown by being
 
 
 def steady_levels(labeled: Floats) -> Floats:
-    """Returns the median of each tag that stays well above zero in these rows, or NaN.
+    """Returns the median of each steady tag in the rows (n, tags), and NaN for any other tag.
 
-    The lab samples a running plant, so its rows show what running looks like.
+    A tag is steady if its median is positive, under a quarter of its readings are near zero, and
+    95% of the rest exceed STEADY of the median. The lab samples a running plant, so the rows at its
+    results show what running looks like.
     """
     levels = np.full(labeled.shape[1], np.nan)
     for tag, column in enumerate(labeled.T):
@@ -27,7 +29,12 @@ def steady_levels(labeled: Floats) -> Floats:
 
 
 def zero_levels(labeled: Floats, levels: Floats) -> Floats:
-    """Returns the reading (tags,) below which each steady tag counts as being at zero."""
+    """Returns the reading (tags,) below which each tag counts as being at zero.
+
+    `levels` are the tags' medians in a running plant, from `steady_levels`; NaN gives NaN. The
+    limit is NEAR_ZERO of the median. For a tag that dips well below its median in over 5% of the
+    `labeled` rows, a low reading says less, so its limit is only ZERO of the median.
+    """
     dips = ((labeled > NEAR_ZERO * levels) & (labeled < (1 - NEAR_ZERO) * levels)).sum(axis=0)
     return np.asarray(levels * np.where(dips <= 0.05 * len(labeled), NEAR_ZERO, ZERO))
 
@@ -35,15 +42,19 @@ def zero_levels(labeled: Floats, levels: Floats) -> Floats:
 def stopped_tags(
     values: Floats, levels: Floats, zeros: Floats, excused: Bools | bool = False
 ) -> Bools:
-    """Returns the steady tags that are near zero in a row (tags,), if that shows a shutdown.
+    """Marks the tags that are near zero in a row (tags,), if enough are to show a shutdown.
 
-    It takes a tenth of them, or the root of that count at zero: two of 40, such as a feed and a
-    product. The `excused` have been so while the plant ran, and count only among very many.
+    `levels` and `zeros` come from `steady_levels` and `zero_levels`. Enough is a tenth of the
+    steady tags near zero, and at least two. Below `zeros`, the square root of that tenth will do:
+    two of 40, such as a feed and a product.
+
+    The `excused` tags have lately read so while the plant ran. They count only if three times as
+    many are near zero.
     """
     if not (near_zero := np.abs(values) < NEAR_ZERO * levels).any():
         return near_zero
-    needed, new = int(STOPPED_TAGS * np.isfinite(levels).sum()), np.logical_not(excused)
-    many = near_zero.sum() >= max(3 * needed, 2) or np.sum(near_zero & new) >= max(needed, 2)
+    needed, unexcused = int(STOPPED_TAGS * np.isfinite(levels).sum()), np.logical_not(excused)
+    many = near_zero.sum() >= max(3 * needed, 2) or np.sum(near_zero & unexcused) >= max(needed, 2)
     return np.asarray(
-        near_zero & (many or np.sum((np.abs(values) < zeros) & new) ** 2 >= max(needed, 1))
+        near_zero & (many or np.sum((np.abs(values) < zeros) & unexcused) ** 2 >= max(needed, 1))
     )

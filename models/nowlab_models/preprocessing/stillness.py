@@ -28,10 +28,11 @@ def repeated_rows(values: Floats) -> Bools:
 
 
 def freeze_limit(column: Floats) -> tuple[float, float, float]:
-    """Returns the rows without change after which a tag is frozen, and its two stops or NaN.
+    """Returns the rows without change after which a tag is frozen, and its low and high stop.
 
-    A stop is an end of its range at which it often rests, as a valve does. Each run counts once,
-    however long, so that freezes in the history set no precedent.
+    The limit is several times its usual run of equal readings, or more if it has a habit of long
+    runs. A stop is an end of its range at which it often rests, as a valve does, or else NaN. Each
+    run counts once, however long, so that freezes in the history set no precedent.
     """
     starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
     known = np.isfinite(column[starts])
@@ -51,7 +52,11 @@ def freeze_limit(column: Floats) -> tuple[float, float, float]:
 
 
 def quiet_limits(values: Floats) -> Floats:
-    """Returns the standard deviations (SPANS, tags) below which a tag counts as stuck."""
+    """Returns the standard deviations (SPANS, tags) below which a tag counts as stuck.
+
+    Each is QUIET_SHARE of the tag's deviation in its quietest windows of that many rows, or 0 if
+    the history is too short to tell.
+    """
     limits = np.zeros((len(SPANS), values.shape[1]))
     for at, span in enumerate(SPANS):
         if len(values) < MIN_SPANS * span:
@@ -65,9 +70,10 @@ def quiet_limits(values: Floats) -> Floats:
 
 @compiled
 def quiet_spans(values: Floats, limits: Floats) -> Ints:
-    """Returns for each tag the longest of SPANS in whose newest rows it was too quiet, or 0.
+    """Returns for each tag the longest of SPANS over which its newest rows are stuck, or 0.
 
-    Only jitter counts. A calm process still moves smoothly, so its steps are small for its spread.
+    They are stuck if their standard deviation is above 0 but below `limits` (SPANS, tags), and they
+    only jitter. A calm process still moves smoothly, so its steps are small for its spread.
     """
     found = np.zeros(values.shape[1], np.int64)
     for tag in range(values.shape[1]):

@@ -26,9 +26,11 @@ class FlowClock(NamedTuple):
         return cls(times, np.cumsum(means * steps), unread)
 
     def ages(self, lags: Floats) -> tuple[Floats, Floats]:
-        """Returns how many seconds ago each lag was, and for how many of those it had no flow read.
+        """Returns how many seconds before the last row each lag was.
 
-        Before the first row, the flow is taken as usual.
+        `lags` count flow passed, as seconds at the usual flow. With the ages come the seconds
+        within each that had no good reading of the flow. Before the first row, the flow is taken as
+        usual.
         """
         wanted = self.passed[-1] - lags
         then = np.interp(wanted, self.passed, self.times) + np.minimum(wanted, 0)

@@ -22,10 +22,14 @@ def find_throughput(
     times: Floats,
     y: Floats,
 ) -> int | None:
-    """Returns the tag in whose flow the main tags explain the results clearly better, if any.
+    """Returns the index of a tag that seems to be the throughput, or None.
 
-    `shares` (tags,) are their importance. `rows` pick the z-scores (n, lags, tags) of the results
-    that were drawn at `times`.
+    For each tag that might be a flow, the most important tags are delayed by flow passed in place
+    of time. The best is returned if that cuts the squared error to under CLEARLY_BETTER of what it
+    was.
+
+    `shares` (tags,) are the tags' importance. `rows` pick from `lagged_inputs` (n, lags, tags) the
+    results `y` that were drawn at `times`.
     """
     profile, lags = preprocessor.profile, preprocessor.grid.lags
     if preprocessor.grid.paced or len(lags) < 2 or len(y) < FEWEST_RESULTS:
@@ -46,7 +50,10 @@ def find_throughput(
 
 
 def _by_flow(lags: Floats, paces: Floats, inputs: Floats) -> Floats:
-    """Returns z-scores (n, lags, tags) at the lags in flow passed, for paces (n, lags)."""
+    """Resamples z-scores (n, lags, tags) so that their lags count flow passed, and not time.
+
+    `paces` (n, lags) are the flows at those lags, as multiples of the usual one.
+    """
     means = (paces[:, 1:] + paces[:, :-1]).clip(min=1e-9) / 2
     passed = np.cumsum(np.pad(means * np.diff(lags), ((0, 0), (1, 0))), axis=1)
     places = np.array([np.interp(lags, one, np.arange(len(lags))) for one in passed])[:, :, None]

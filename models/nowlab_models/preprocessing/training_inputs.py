@@ -34,9 +34,10 @@ class Pool:
 def fit_preprocessor(
     spec: SensorSpec, reader: HistoryReader, labels: Labels, newest: Labels | None = None
 ) -> tuple[Preprocessor, Stretches]:
-    """Fits a preprocessor to the time of these results, and returns the stretches it read.
+    """Fits a preprocessor to the time of these results, and returns it with the rows it read.
 
-    How the tags move comes from the time of the `newest` ones, since retention thins the rest.
+    Those are runs of consecutive rows, from `HistoryReader.stretches`. The sampling period and the
+    tags' steps come from the time of the `newest` results, since retention thins older samples.
     """
     newest = labels[-INTACT_RESULTS:] if newest is None else newest
     start, end = float(labels.drawn.min()), float(labels.drawn.max())
@@ -77,8 +78,9 @@ def read_lagged_inputs(
 ) -> tuple[Floats, np.ndarray]:
     """Returns the time (n,) of each result's sample, and its z-scores (n, lags, tags).
 
-    Those of a composite or a loosely timed sample are a mean over its window, while the plant ran.
-    They are in single precision, as the library's features are.
+    For a composite, or a sample whose time may be off, the z-scores are a mean over its window
+    while the plant ran. `tags` picks some of the inputs. They are in single precision, as the
+    library's features are.
     """
     tags = np.arange(len(preprocessor.spec.inputs)) if tags is None else tags
     grid = preprocessor.grid
