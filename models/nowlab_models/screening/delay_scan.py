@@ -47,7 +47,11 @@ class DelayScan:
 
     @classmethod
     def of(cls, survey: DataSurvey) -> "DelayScan | None":
-        """Reads the tags at every delay, or returns None if too few results have a sample."""
+        """Reads the tags at every delay, or returns None if too few results have a sample.
+
+        It uses up to MOST_RESULTS plausible results, without those just after a change of grade if
+        enough are left. It keeps the columns of the MOST_TAGS tags that correlate best with them.
+        """
         labels, results = survey.labels, np.flatnonzero(usable_results(survey))
         if len(results) >= FEWEST_RESULTS:
             results = results[
@@ -80,8 +84,9 @@ class DelayScan:
         return cls(edges, results, y, intercept, columns, np.array(list(kept), int), correlations)
 
     def fit(self, allowed: Bools, results: Bools | slice = slice(None)) -> DelayFit:
-        """Regresses the results on the `allowed` (delays, tags), adding one while
-        evidence lasts.
+        """Regresses the results on the `allowed` columns (delays, tags), picked one by one.
+
+        It stops when the evidence for one more is too weak. `results` selects the rows to use.
         """
         delays, tags = np.nonzero(allowed)
         matrix = self.columns[results][:, delays, tags]
@@ -95,8 +100,9 @@ class DelayScan:
         return DelayFit(self.tags[tags[picks]], delays[picks], log_odds, misses)
 
     def since(self, shift: float) -> Bools:
-        """Marks the columns (delays, tags) that precede the samples, if drawn `shift` seconds
-        later.
+        """Marks the columns (delays, tags) that lie before the lab's samples, and so may be causes.
+
+        The samples are taken to be drawn `shift` seconds later than stated.
         """
         return np.repeat((self.delays >= -shift)[:, None], len(self.tags), axis=1)
 
@@ -144,9 +150,10 @@ def usable_results(survey: DataSurvey) -> Bools:
 
 
 def grades_at(survey: DataSurvey, results: Ints) -> tuple[Floats, Floats]:
-    """Returns indicators (results, values) of the categories' commonest values, at the samples.
+    """Returns which grade ran at each result's sample, and which ran HORIZON seconds before.
 
-    With them come the same from earlier, since a change of grade takes hours to come through.
+    Both are indicators (results, values) of every category's commonest values. The earlier ones
+    matter since a change of grade takes hours to come through.
     """
     earlier = survey.times.searchsorted(moments_of(survey)[results] - HORIZON)
     rows = np.array([survey.lab_rows[results], np.minimum(earlier, survey.lab_rows[results])])

@@ -42,9 +42,10 @@ def find_doubtful(survey: DataSurvey, scan: DelayScan | None, shift: float) -> I
 def _features(
     survey: DataSurvey, scan: DelayScan, rows: Ints, shift: float
 ) -> tuple[Floats, Floats]:
-    """Returns the tags that explain the results (n, features), each at its delay.
+    """Returns a column of ones and the tags that explain the results `rows`, each at its delay.
 
-    With them comes each result's share (n,) of that evidence that has no reading.
+    With those features (n, features) comes the share (n,) of the tags that had no reading at each
+    result, where each tag weighs as its log odds.
     """
     fit, moments = scan.fit(scan.since(shift)), moments_of(survey)[rows]
     columns, unread = [np.ones((len(rows), 1))], np.zeros(len(rows))
@@ -58,7 +59,11 @@ def _features(
 def _judged(
     survey: DataSurvey, rows: Ints, tags: Floats, unread: Floats, limit: float
 ) -> Iterator[Flaw]:
-    """Yields the results among `rows` that lie too far from what the tags and others imply."""
+    """Yields the results among `rows` that lie too far from what the tags and others imply.
+
+    `tags` and `unread` come from `_features`. A result must be distrusted by `review`, and miss by
+    over `limit` standard deviations, or by FAR if it repeats a distrusted result.
+    """
     labels, target = survey.labels[rows], survey.spec.target
     values = labels.values
     sound = plausible(target, labels, values)

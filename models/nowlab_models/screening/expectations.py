@@ -28,7 +28,11 @@ class Expectation:
 
 
 def expect(features: Floats, times: Floats, values: Floats, sound: Bools) -> Expectation:
-    """Fits a Gaussian process, of the z-scores (n, features) and a drift, to the `sound` values."""
+    """Returns what each result should be, given the tags and the other `sound` results.
+
+    It fits a Gaussian process with a linear and a curved part in the z-scores (n, features), and a
+    drift in time. Outliers are set aside from the fit, and no result helps to predict itself.
+    """
     count = max(features.shape[1], 1)
     squares = squared_distances(features, features) / count
     parts = (
@@ -54,7 +58,11 @@ def expect(features: Floats, times: Floats, values: Floats, sound: Bools) -> Exp
 
 
 def _tuned(parts: tuple[Floats, ...], values: Floats, kept: Bools) -> tuple[Warp, Floats]:
-    """Returns the likeliest warp and covariance, whose scale is left open."""
+    """Returns the likeliest warp of the `kept` values, and covariance of all, up to a scale.
+
+    `parts` are the linear, curved and drift kernels. The last two are weighed by each of CURVES and
+    DRIFTS in turn.
+    """
     y, cells = values[kept], np.ix_(kept, kept)
     best: list[tuple[float, Warp, Floats]] = []
     for curve, drift in product(CURVES, DRIFTS):
@@ -70,7 +78,11 @@ def _tuned(parts: tuple[Floats, ...], values: Floats, kept: Bools) -> tuple[Warp
 
 
 def _without_far(covariance: Floats, z: Floats, sound: Bools) -> Bools:
-    """Sets aside the farthest result, one at a time, since each makes its neighbours seem wrong."""
+    """Marks the `sound` results that remain once the outliers are set aside.
+
+    The one with the largest leave-one-out miss goes first, and the rest are scored again, since an
+    outlier makes its neighbours seem wrong. At most MOST_SET_ASIDE of them go.
+    """
     rows, kept = np.flatnonzero(sound), sound.copy()
     precision = np.linalg.inv(covariance[np.ix_(sound, sound)])
     for _ in range(int(MOST_SET_ASIDE * len(rows))):

@@ -15,7 +15,12 @@ HARMFUL_ROWS = 24  # shorter lines all through a history are a historian's ordin
 
 
 def _lines(survey: DataSurvey, tag: int) -> list[BadStretch]:
-    """Returns the stretches in which a tag's readings lie on a straight, sloping line."""
+    """Returns the periods in which a tag's readings lie on a straight, sloping line.
+
+    A reading is straight if it lies between its neighbours to within rounding, or STRAIGHT of the
+    tag's usual bend. Only unusually long runs of such count. A tag that is mostly long lines gets
+    one period for its whole history.
+    """
     rows, readings = survey.series(tag)
     if len(rows) < HARMFUL_ROWS or tag in survey.handles:
         return []

@@ -17,7 +17,7 @@ NOTABLE = 0.01  # of the history; so long a hole is told of, however many others
 
 
 def find_gaps(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields the times with no sample, unless the plant stood or they are excluded already."""
+    """Yields a finding for each unusually long time with no sample that is not yet excluded."""
     times, period = survey.times, survey.period
     for row in np.flatnonzero(_holes(np.maximum(np.diff(times) / period, 1), 1)).tolist():
         start, end = float(times[row] + period), float(times[row + 1] - period)
@@ -45,7 +45,11 @@ def _absences(survey: DataSurvey, tag: int) -> list[BadStretch]:
 
 
 def _holes(steps: Floats | Ints, tests: int) -> Bools:
-    """Returns which steps (n,) from one reading to the next, in rows, are holes."""
+    """Marks the steps (n,) from one reading to the next, in rows, that are long enough to report.
+
+    A step must exceed FEWEST_ROWS. It must also be `unusually_long` in one of so many `tests`, or
+    be both NOTABLE of the history and several times the usual step.
+    """
     if not len(steps) or steps.max() <= FEWEST_ROWS:
         return np.zeros(len(steps), bool)
     notable = steps > max(NOTABLE * steps.sum(), FEWEST_ROWS * np.quantile(steps, 0.75))

@@ -20,7 +20,12 @@ ROUND_SHIFTS = 3600.0, 1800.0, 900.0, 300.0, 60.0  # seconds
 
 
 def find_lab_clock(survey: DataSurvey, scan: DelayScan) -> Flaw | None:
-    """Returns a finding if the lab's times are early, with the least shift that mends them."""
+    """Returns a finding if the lab's times are early, with the least shift that mends them.
+
+    It fits the results twice: on the tags before each sample, and on the tags after it too. The
+    times are early if the second fit is clearly better, unless its main later tag only follows
+    other tags, as an analyser does.
+    """
     # A set point may well be moved in answer to a result.
     steps = np.diff(survey.thinned()[:, scan.tags], axis=0)
     measured = (np.mean(steps == 0, axis=0) < 0.9) & ~np.isin(scan.tags, list(survey.handles))
@@ -56,7 +61,12 @@ def _beats(one: DelayFit, other: DelayFit) -> bool:
 
 
 def _is_downstream(scan: DelayScan, free: DelayFit, lead: int, either: Bools, sound: Bools) -> bool:
-    """Returns whether the leading tag only shows late what others cause, as an analyser does."""
+    """Says whether the tag `lead` only shows late what other tags cause, as an analyser does.
+
+    It does if, without that tag, a fit explains over half the variance, led by an earlier reading
+    of a tag that the `free` fit did not use. `either` marks the allowed columns, and `sound` the
+    results.
+    """
     others = scan.fit(either & (scan.tags != lead), sound)
     if not len(others.tags) or scan.delays[others.delays[0]] < 0:
         return False

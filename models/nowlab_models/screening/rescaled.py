@@ -26,7 +26,12 @@ OFFSET_ALLOWANCE = 0.3  # of the level's change, in logarithms; a unit such as Â
 
 
 def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
-    """Returns the stretches in which a tag's level and small moves are on another scale."""
+    """Returns the periods in which a tag's level and small moves are on another scale.
+
+    It cuts the history at each lasting jump, and takes the level at which the tag moved most often
+    as the normal one. Another piece is reported if its readings lie apart from the normal ones, and
+    its small moves changed with its level or its level is off by ABSURD_FACTOR.
+    """
     rows, readings = survey.series(tag)
     rows, readings = rows[readings != 0], readings[readings != 0]
     if len(rows) < 8 * FEWEST_ROWS:
@@ -60,9 +65,10 @@ def _rescaled(survey: DataSurvey, tag: int) -> list[BadStretch]:
 
 
 def _swollen(tag: int, rows: Ints, readings: Floats) -> list[BadStretch]:
-    """Returns the stretches in which a tag about zero is on a larger scale.
+    """Returns the periods in which a tag that swings about zero is on a larger scale.
 
-    It has no level that could jump, so only its small moves show that.
+    It has no level that could jump. So a period counts if its steps are over ABSURD_FACTOR times
+    their usual size, for several blocks of steps in a row.
     """
     steps = np.abs(np.diff(readings))
     sizes = steps[: len(steps) // BLOCK * BLOCK].reshape(-1, BLOCK).mean(axis=1)
@@ -76,7 +82,11 @@ def _swollen(tag: int, rows: Ints, readings: Floats) -> list[BadStretch]:
 
 
 def _jumps(logs: Floats) -> Ints:
-    """Returns the first index after each lasting jump."""
+    """Returns the first index after each lasting jump in the logarithms of a tag's readings.
+
+    A jump is a step of over JUMP times the tag's large ones, and over LEAST_FACTOR. It lasts if the
+    NEAR_ROWS readings on each side of it lie well apart.
+    """
     steps = np.abs(np.diff(logs))
     usual = np.quantile(steps[:: len(steps) // THINNED_ROWS + 1], 0.98)
     least = max(JUMP * usual, np.log(LEAST_FACTOR))
@@ -102,7 +112,11 @@ def _apart(inside: Floats, outside: Floats) -> bool:
 
 
 def _scaled(inside: Floats, outside: Floats, size: float) -> bool:
-    """Returns whether the small moves inside have changed with the level, by up to exp(`size`)."""
+    """Says whether the steps between the readings `inside` have changed size with their level.
+
+    `size` is the logarithm of their level over that `outside`. The steps must have changed the same
+    way, by more than chance and by not much more than the level.
+    """
     moves = [np.abs(np.diff(one)) for one in (inside, outside)]
     if min(map(len, moves)) < FEWEST_ROWS or not all(np.mean(one > 0) > 0.25 for one in moves):
         return False

@@ -19,16 +19,22 @@ def runs_of(marked: Bools) -> Ints:
 
 
 def has_run(alike: Bools, rows: int) -> bool:
-    """Returns whether so many rows are alike, given which are like the one before. It is quick."""
+    """Says quickly whether there is a run of at least `rows` rows that are alike.
+
+    `alike` marks each row that is like the one before it.
+    """
     return b"\1" * (rows - 1) in alike.tobytes()
 
 
 def unusually_long(lengths: Floats | Ints, tests: int) -> Bools:
-    """Returns which lengths (runs,) lie beyond the tail of the others, in one of so many tests.
+    """Marks the lengths (runs,) that are too long to belong to the tail of the others.
+
+    `tests` is how many such tests are made, such as one a tag. Together they have FALSE_CHANCE of a
+    false finding.
 
     The tail is taken as Pareto's, which is heavier than a coarse instrument's or a set point's.
-    Then the gaps between the sorted logarithms, each times its rank, are alike and exponential
-    (Rényi), and one that is too wide sets apart all above it.
+    Then the differences between the sorted logarithms, each times its rank, are alike and
+    exponential (Rényi), and one that is too wide sets apart all lengths above it.
     """
     if lengths.max(initial=0) < FEWEST_ROWS:
         return np.zeros(len(lengths), bool)
@@ -48,10 +54,12 @@ def unusually_long(lengths: Floats | Ints, tests: int) -> Bools:
 def long_runs(
     alike: Bools, tests: int, counted: Bools | None = None, certain: float = np.inf
 ) -> Ints:
-    """Returns the unusually long runs (runs, 2), given which entries are like the one before.
+    """Returns the first and last index (runs, 2) of each unusually long run of like entries.
 
+    `alike` marks each entry that is like the one before, and `tests` is as in `unusually_long`.
     Only runs that begin at a `counted` entry take part, and one of the `certain` length needs no
-    test. Long ones that fill much of the time are the tag's way, as between a set point's ramps.
+    test. If long runs fill much of the time, as between a set point's ramps, they are normal and
+    none is returned.
     """
     if not has_run(alike, FEWEST_ROWS):
         return np.empty((0, 2), np.int64)

@@ -16,7 +16,11 @@ LIKE_SIZE = 1.5  # the most that one may read of the other, when each runs
 
 
 def standby_pairs(rows: Floats) -> list[tuple[int, int]]:
-    """Returns the pairs of columns of rows (n, tags) that take turns. None is in two pairs."""
+    """Returns the pairs of columns of rows (n, tags) that take turns. None is in two pairs.
+
+    Each of the two must run for some rows while the other is near zero. They seldom run together,
+    and read about the same when they do run. The pairs that are closest in size are chosen first.
+    """
     sizes = np.abs(rows)
     levels = np.sort(np.nan_to_num(sizes), axis=0)[-min(FEWEST_ROWS, len(rows))]
     on, off = sizes > STEADY**2 * levels, sizes < NEAR_ZERO * levels
@@ -40,7 +44,10 @@ def standby_pairs(rows: Floats) -> list[tuple[int, int]]:
 
 
 def find_standbys(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields each pair of inputs, and hides the time in which each of the two rests."""
+    """Yields a finding for each duty and standby pair of inputs.
+
+    In every pair, of inputs or not, each tag is hidden from later finders while it rests.
+    """
     for pair in standby_pairs(survey.thinned()):
         first, second = np.abs(survey.readings[list(pair)])
         share = np.sum(second > first) / np.isfinite(first + second).sum()

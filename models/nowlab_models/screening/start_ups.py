@@ -14,7 +14,11 @@ LONGEST = 0.05  # of the history; a tag that stays away for longer has found a n
 
 
 def find_start_ups(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields each start-up that lasts for more than a few samples, and hides it."""
+    """Yields each start-up that lasts for more than a few samples, and hides it from later finders.
+
+    A start-up runs from the end of a stop for the median time that the slow tags take to return to
+    their usual range.
+    """
     stops = runs_of(survey.stopped)
     low, high = (end[:, None] for end in usual_bands(survey.thinned(), 0.05))
     for first in (stops[:, 1] + 1).tolist():

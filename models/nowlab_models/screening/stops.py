@@ -44,7 +44,11 @@ def usual_bands(rows: Floats, tail: float) -> tuple[Floats, Floats]:
 
 
 def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
-    """Yields each stop that the sensor's own condition misses, and hides it."""
+    """Yields each stop that the `running` condition misses, and hides it from later finders.
+
+    Each finding proposes a condition, as tags that must stay above a floor. A stop that this
+    condition would miss too is to be excluded.
+    """
     sampled = survey.sampled()
     levels, (low, high) = steady_levels(sampled), usual_bands(sampled, 0.2)
     # A tag is down if it is near zero, or very far below its range and under half of its level.
@@ -74,7 +78,16 @@ def find_stops(survey: DataSurvey) -> Iterator[Flaw]:
         if count := _results_in(survey, first, last)[0]:
             message += f" Lab results from that time: {count}."
         span, covered = survey.span(first, last), not left[rows].any()
-        yield Flaw("stop", message, names, span, () if covered else (None,), (), False, named)
+        yield Flaw(
+            "stop",
+            message,
+            names,
+            span,
+            excluded=() if covered else (None,),
+            dropped=(),
+            summed=False,
+            floors=named,
+        )
     survey.stop(stopped | left)
 
 
@@ -85,6 +98,9 @@ def _certain_stops(
 
     Support is other tags that are down (as many as a live sensor asks for) or leave their range, or
     a lab that stops sampling. One tag alone is an instrument's fault.
+
+    `down` (tags, n) marks the readings that are far below normal. `levels`, `low` and `high`
+    (tags,) are each tag's level and range in a running plant.
     """
     counts, tags = down.sum(axis=0), len(survey.tags)
     zeros = zero_levels(survey.sampled(), levels)
@@ -114,7 +130,11 @@ def _certain_stops(
 
 
 def _results_in(survey: DataSurvey, first: int, last: int) -> tuple[int, float]:
-    """Returns how many results these rows have, and how many even a slow spell would give."""
+    """Returns how many lab samples lie in rows `first` to `last`, and how many are expected.
+
+    The expected count is for a slow lab, at its 90% interval between samples. It is 0 unless there
+    are results both before and after these rows.
+    """
     rows = np.unique(survey.lab_rows[survey.lab_rows >= 0])
     slow = np.quantile(np.diff(rows), 0.9) if len(rows) > MIN_RESULTS else np.inf
     within = len(rows) and rows[0] < first and last < rows[-1]
@@ -124,7 +144,12 @@ def _results_in(survey: DataSurvey, first: int, last: int) -> tuple[int, float]:
 def _condition(
     survey: DataSurvey, levels: Floats, down: Bools, certain: Bools
 ) -> tuple[list[tuple[int, float]], Bools]:
-    """Returns the tags and floors that tell the stops from running best, and the rows they stop."""
+    """Returns a `running` condition as (tag, floor) pairs, and the rows that it calls stopped.
+
+    A row is stopped if any of the tags is at or below its floor. Up to MOST_CONDITIONS are added
+    one by one. Each covers the most rows of the `certain` stops that are still missed, less the
+    rows that it would wrongly call stopped.
+    """
     floors: list[tuple[int, float]] = []
     stopped = np.zeros(len(certain), bool)
     for _ in range(MOST_CONDITIONS):
@@ -147,9 +172,7 @@ def _condition(
 
 
 def _uncovered(certain: Bools, stopped: Bools) -> Bools:
-    """Marks the rows of the certain stops that the condition, which gave `stopped`,
-    mostly misses.
-    """
+    """Marks the rows of each `certain` stop of which less than half is marked `stopped`."""
     left = certain.copy()
     for first, last in runs_of(certain).tolist():
         left[first : last + 1] = stopped[first : last + 1].mean() < 0.5
@@ -157,6 +180,6 @@ def _uncovered(certain: Bools, stopped: Bools) -> Bools:
 
 
 def _around(marked: Bools, certain: Bools) -> Ints:
-    """Returns the runs (runs, 2) of marked rows that contain a certain one."""
+    """Returns the first and last row (runs, 2) of each `marked` run that has a `certain` row."""
     runs, seen = runs_of(marked), np.r_[0, np.cumsum(certain)]
     return runs.compress(seen[runs[:, 1] + 1] > seen[runs[:, 0]], axis=0)

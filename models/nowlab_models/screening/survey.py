@@ -117,7 +117,7 @@ class DataSurvey:
         return self.readings[:, :: len(self.times) // THINNED_ROWS + 1].T
 
     def sampled(self) -> Floats:
-        """Returns the rows (n, tags) at which the lab sampled, or any if those are too few."""
+        """Returns the rows (n, tags) at which the lab sampled, or `thinned` if they are few."""
         rows = self.lab_rows[self.lab_rows >= 0]
         return self.readings[:, rows].T if len(rows) >= 2 * MIN_RESULTS else self.thinned()
 
@@ -128,7 +128,7 @@ class DataSurvey:
         return float(self.times[first]), float(self.times[last])
 
     def length(self, first: int, last: int) -> float:
-        """Returns the seconds for which these rows stand."""
+        """Returns the seconds that rows `first` to `last` cover, with one period for the last."""
         return float(self.times[last] - self.times[first]) + self.period
 
 
