@@ -45,7 +45,11 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Regression:
-    """Least squares on rows that are whitened for the drift, and centred."""
+    """Least squares on rows that are whitened for the drift, and centred.
+
+    A term is a candidate column: one input at one delay, or its square. `chosen` lists terms'
+    indices.
+    """
 
     terms: Terms
     columns: np.ndarray  # (n, terms)
@@ -57,7 +61,11 @@ class Regression:
 
     @classmethod
     def of(cls, terms: Terms, chosen: list[int]) -> "Regression":
-        """Whitens for the drift that is likeliest beside the chosen terms."""
+        """Builds the regression on all terms, whitened for the drift that the chosen terms leave.
+
+        The drift is the likeliest one in a fit of the chosen terms. Results that this fit misses by
+        far are pulled in, so that an outlier chooses no term.
+        """
         times, values = terms.labels.drawn, terms.labels.values
         x = np.column_stack([0 * values, terms.columns[:, chosen]])
         rows = Observations(times, x, (values - values.mean()) / (values.std() or 1.0))
@@ -91,7 +99,11 @@ class Regression:
         return float(np.square(self.y - self.columns[:, chosen] @ self.slopes(chosen)).sum())
 
     def log_odds(self, chosen: list[int]) -> Floats:
-        """Returns the log odds (terms,) of adding each term, given that its input matters."""
+        """Returns the log odds (terms,) of adding each term, given that its input matters.
+
+        They are the term's Bayes factor beside the `chosen` terms, times its prior among its
+        input's terms. A term that only repeats the chosen ones gets -inf.
+        """
         across, along = self._projected(chosen)
         left = self.squares - np.einsum("ij,ij->j", across, across)
         total = max(self.y @ self.y - along @ along, 1e-5 * (self.y @ self.y), 1e-200)
@@ -148,7 +160,11 @@ def inputs_of(terms: Terms, chosen: list[int]) -> list[int]:
 def best_addition(
     regression: Regression, chosen: list[int], costs: Floats
 ) -> tuple[int, float] | None:
-    """Returns the best term of the likeliest input, and its log odds less the inputs' `costs`."""
+    """Returns the term to add next and its input's log odds, or None if no input may be added.
+
+    It is the best term of the input with the highest log odds, after its entry in `costs` (inputs,)
+    is taken off. An infinite cost bars an input.
+    """
     odds, owners = regression.log_odds(chosen), regression.terms.owners
     totals = _by_input(odds, owners, len(costs)) - costs
     if (top := totals.max()) == -np.inf:
@@ -158,9 +174,11 @@ def best_addition(
 
 
 def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
-    """Returns the other inputs that may well matter, beside the chosen or in the place of one.
+    """Returns further inputs that may well matter, to fill the shortlist's free places.
 
-    The likeliest is first. One that only repeats a chosen input is not among them.
+    Each is tried beside the chosen inputs, and in the place of each. It needs log odds above
+    EVIDENT, and a t value within RUNNER_UP of what would have won. The closest is first. One that
+    only repeats a chosen input is left out.
     """
     terms, present = regression.terms, inputs_of(regression.terms, chosen)
     behind = np.full(terms.inputs, np.inf)
@@ -168,8 +186,8 @@ def runners_up(regression: Regression, chosen: list[int], wishes: Wishes) -> lis
         others = [term for term in chosen if terms.owners[term] != owner]
         own = _by_input(regression.log_odds(others), terms.owners, terms.inputs)
         rival = max(_entry(terms, wishes), 0.0 if owner is None else own[owner])
-        gaps = np.sqrt(2 * rival) - np.sqrt(2 * np.maximum(own, 0.0))
-        behind = np.minimum(behind, np.where(own > EVIDENT, gaps, np.inf))
+        shortfalls = np.sqrt(2 * rival) - np.sqrt(2 * np.maximum(own, 0.0))
+        behind = np.minimum(behind, np.where(own > EVIDENT, shortfalls, np.inf))
     found: list[int] = []
     for owner in np.argsort(behind, kind="stable").tolist():
         if behind[owner] > RUNNER_UP or len({*present, *wishes.forced, *found}) >= wishes.most:
@@ -193,7 +211,12 @@ def _entry(terms: Terms, wishes: Wishes) -> float:
 
 
 def _grown(regression: Regression, chosen: list[int], wishes: Wishes) -> list[int]:
-    """Adds terms for as long as one is more likely than not to help."""
+    """Returns the `chosen` terms and more, added for as long as one is likelier than not to help.
+
+    A new input must overcome the odds of `_entry`, a forced one nothing, and a further term of a
+    chosen one at most FURTHER_TERM. No new input enters a full list, or if it repeats one on the
+    list.
+    """
     terms, chosen = regression.terms, list(chosen)
     while len(chosen) < max(len(regression.y) // RESULTS_A_TERM, 2):
         present = inputs_of(terms, chosen)

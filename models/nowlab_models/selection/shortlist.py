@@ -27,7 +27,11 @@ STANDS_IN = 0.7  # the share of what an input adds that another must have too
 
 @dataclass(frozen=True)
 class Shortlist:
-    """Inputs that were chosen from some results. They are indices of the sensor's."""
+    """Inputs that were chosen from some results. They are indices of the sensor's.
+
+    The quick model that chooses them is a regression on terms: inputs at some delay, or their
+    squares.
+    """
 
     spec: SensorSpec
     wishes: Wishes
@@ -53,7 +57,7 @@ class Shortlist:
 
     @cached_property
     def helpful(self) -> list[int]:
-        """Returns the inputs that the results speak for, the most useful first."""
+        """Returns the inputs of the chosen terms, in the order in which they cut the error most."""
         left, found = inputs_of(self.every, self.chosen), list[int]()
         while left:
             found.append(min(left, key=lambda one: self.regression.misfit(self._of([*found, one]))))
@@ -62,24 +66,29 @@ class Shortlist:
 
     @cached_property
     def inputs(self) -> list[int]:
-        """Returns the shortlist. A sensor needs one number among its inputs, helpful or not."""
+        """Returns the shortlist: the helpful inputs, then the forced ones, then the runners-up.
+
+        A sensor needs a numeric input. So if all those are categories, the best numeric one is
+        added, in the place of the last unforced one if the list is full.
+        """
         found = [*self.helpful, *sorted(self.wishes.forced - set(self.helpful))]
         found += runners_up(self.regression, self.chosen, self.wishes)
-        words = np.array(
+        is_category = np.array(
             [isinstance(tag, CategoryTag) for tag in self.spec.inputs[: self.every.inputs]]
         )
-        if words[found].all():
-            best = best_addition(self.regression, self.chosen, np.where(words, np.inf, 0.0))
+        if is_category[found].all():
+            best = best_addition(self.regression, self.chosen, np.where(is_category, np.inf, 0.0))
             free = [one for one in found if one not in self.wishes.forced]
             if len(found) == self.wishes.most:
                 found.remove(free[-1])
-            found.append(int(self.every.owners[best[0]] if best else words.argmin()))
+            found.append(int(self.every.owners[best[0]] if best else is_category.argmin()))
         return found
 
     def later_errors(self) -> Floats:
         """Returns the quick model's errors (later results, sizes) with 0, 1, 2 and more inputs.
 
-        Beyond the helpful inputs come the next best, up to as many as were allowed.
+        The later results took no part in the choice. Beyond the helpful inputs come the next best,
+        up to as many as were allowed. Each model's bias follows the results that had arrived.
         """
         models = [self._of(self.helpful[:size]) for size in range(len(self.helpful) + 1)]
         while len(models) <= min(self.wishes.most, self.every.inputs):
@@ -98,7 +107,10 @@ class Shortlist:
         return np.asarray(np.transpose(errors)[np.isfinite(errors[0])])
 
     def picked_shares(self) -> dict[int, float]:
-        """Returns how often each input is chosen when stretches of the history are left out."""
+        """Returns the share of RESAMPLES repeated searches that choose each input, by its index.
+
+        Each search leaves out LEFT_OUT of STRETCHES equal runs of results, at random.
+        """
         terms, random, picks = self.regression.terms, np.random.default_rng(0), Counter[int]()
         stretches = np.arange(len(terms.labels)) * STRETCHES // len(terms.labels)
         for _ in range(RESAMPLES):
@@ -107,7 +119,11 @@ class Shortlist:
         return {one: count / RESAMPLES for one, count in picks.most_common()}
 
     def stand_ins(self, one: int) -> list[int]:
-        """Returns the inputs off the list that carry most of what this one adds, the best first."""
+        """Returns the inputs off the list that could replace the input `one`, the best first.
+
+        Each has a term whose squared partial correlation with that input's main term exceeds
+        STANDS_IN.
+        """
         if not (own := self._of([one])):
             return []
         others = [term for term in self.chosen if term not in own]

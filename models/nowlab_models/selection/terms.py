@@ -71,7 +71,12 @@ class Terms:
 def read_terms(
     spec: SensorSpec, history: History, earlier: Sequence[LabResult], later: Sequence[LabResult]
 ) -> Terms:
-    """Builds the terms at each result. Only the `earlier` results decide scales and delays."""
+    """Builds the candidate columns at each result: every input at many delays, and their squares.
+
+    Spectra, formulas, categories, batches and a tank are first turned into numeric columns, as for
+    training. Each term remembers the sensor's input that it came from. Only the `earlier` results
+    decide scales and delays.
+    """
     count, places = len(spec.inputs), {tag.name: at for at, tag in enumerate(spec.inputs)}
     if spec.spectra:  # its scores are chosen together, as a category's indicators are
         reduction = fit_reduction(spec, history, earlier)
@@ -127,7 +132,11 @@ def _preprocessor(spec: SensorSpec, reader: HistoryReader, labels: Labels) -> Pr
 
 
 def _filters(grid: LagGrid, spec: SensorSpec, tags: Ints, rows: int) -> np.ndarray:
-    """Returns each tag's filters (tags, shapes, lags). Their total delays rise geometrically."""
+    """Returns the weights (tags, shapes, lags) of each dead time and lag to try for each tag.
+
+    Their total delays rise geometrically, and each is split by LAG_FRACTIONS. With many `rows` or
+    tags there are fewer, to stay within MAX_CELLS.
+    """
     pairs = [(0.0, 0.0)]
     if spec.dynamics:
         room = MAX_CELLS // (2 * len(LAG_FRACTIONS) * rows * max(len(tags), 1))
