@@ -44,7 +44,11 @@ class ScanBasis:
     pretreatments: Pretreatments
 
     def project(self, scans: Floats) -> Projection:
-        """Returns the scores and Q of scans (n, channels)."""
+        """Returns the scores and Q of scans (n, channels), or NaN for a flat or incomplete scan.
+
+        A few missing channels are interpolated. Spikes are removed if the scan then fits the axes
+        better.
+        """
         scores, q = np.full((len(scans), len(self.spreads)), np.nan), np.full(len(scans), np.nan)
         scans = cleaning.readable(scans)
         whole = np.flatnonzero(cleaning.is_whole(scans, self.weights > 0))
@@ -67,7 +71,10 @@ class ScanBasis:
         return np.column_stack([t_squared, found.q / self.q_limit])
 
     def influence(self, gains: Floats) -> Floats:
-        """Returns the effect (channels,) of each channel's noise on scores with these gains."""
+        """Returns how far the estimate moves when each channel does, by the size of its noise.
+
+        `gains` (scores,) are the estimate's gains for the scores.
+        """
         return np.asarray(self.axes @ (gains / self.spreads))
 
     def _along_axes(self, deviations: Floats) -> Projection:
@@ -79,7 +86,12 @@ class ScanBasis:
 
 
 def fit_basis(scans: Floats, labeled: Bools) -> ScanBasis | None:
-    """Fits a basis to scans (n, channels) in time order. Returns None if too few are sound."""
+    """Fits a basis to scans (n, channels) in time order. Returns None if too few are sound.
+
+    `labeled` marks the scans of lab results. Incomplete and repeated scans are left out, and so are
+    unlabeled ones that lie far from the labeled. The rest are cleared of missing channels and
+    spikes.
+    """
     scans = cleaning.readable(scans)
     counts = np.isfinite(scans).sum(axis=0)
     live = counts > counts.max() / 2
@@ -148,7 +160,10 @@ def _leading(products: Floats, count: int) -> tuple[Floats, Floats]:
 
 
 def _held_out_q(products: Floats, count: int) -> Floats:
-    """Returns each scan's Q against the axes of other times, since axes flatter their own scans."""
+    """Returns each scan's residual Q against `count` axes that were fitted without its fold.
+
+    Axes fit their own scans too well. `products` (n, n) are the weighted scans' dot products.
+    """
     q = products.diagonal().copy()
     for fold in np.array_split(np.arange(len(q)), FOLDS):
         rest = np.delete(np.arange(len(q)), fold)

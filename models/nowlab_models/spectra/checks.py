@@ -22,18 +22,20 @@ class ScanChecker:
 
     @classmethod
     def of(cls, name: str, frozen_after: int, oddities: Floats) -> "ScanChecker":
-        """Makes a checker whose limits allow for the oddity (n, 2) of recent sound
-        results' scans.
+        """Makes a checker whose limits are raised if the lab has shown odd scans to do no harm.
+
+        `oddities` (n, 2) are T² and Q, as multiples of their limits, of the scans at recent trusted
+        results. Each limit rises to CONFIRMED_MARGIN times what CONFIRMING_SCANS of those reached.
         """
         ranked = np.sort(np.vstack([np.zeros((CONFIRMING_SCANS, 2)), np.nan_to_num(oddities)]), 0)
         return cls(name, frozen_after, np.maximum(CONFIRMED_MARGIN * ranked[-CONFIRMING_SCANS], 1))
 
     def check(self, probes: Floats, oddity: Floats) -> tuple[float, Reason | None]:
-        """Checks the newest scan.
+        """Checks whether the newest scan is unusable, frozen or unlike the usual ones.
 
-        Returns a standard deviation to add, in half-widths, and a reason.
-
-        `probes` (n, channels) are of the rows up to the sample, and `oddity` (2,) is of its scan.
+        Returns a standard deviation to add, in half-widths, and a reason or None. `probes` (n,
+        channels) are a few channels of the rows up to the sample. `oddity` (2,) is the scan's T²
+        and Q, as multiples of their limits.
         """
         name, scanned = self.name, np.asarray(np.isfinite(probes).any(axis=1))
         if not scanned[-1]:
@@ -60,7 +62,10 @@ class ScanChecker:
 
 
 def lost_scan(name: str, of_scores: Sequence[Reason]) -> Reason | None:
-    """Returns one reason for a spectrum, from those that a model gave for its absent scores."""
+    """Returns one reason for a spectrum with no scan, or None if `of_scores` is empty.
+
+    `of_scores` are the reasons that the inner model gave for the spectrum's absent scores.
+    """
     codes = {one.code for one in of_scores}
     severity = status_of(of_scores)
     if Code.NO_HISTORY in codes:

@@ -40,7 +40,11 @@ def running_median(rows: Floats) -> Floats:
 
 
 def spike_limits(deviations: Floats) -> Floats:
-    """Returns how far (channels,) each channel may stand out from its neighbours."""
+    """Returns how far (channels,) each channel may stand out from its neighbours.
+
+    It is SPIKE_SIZE times the most of: what it usually does, what nearby channels do, and its
+    noise.
+    """
     usual = np.quantile(np.abs(deviations - running_median(deviations)), 0.9, axis=0)
     floor = np.maximum(uniform_filter1d(usual, 9), noise_levels(deviations))
     return np.asarray(SPIKE_SIZE * np.maximum(usual, floor))
@@ -55,7 +59,8 @@ def despiked(deviations: Floats, limits: Floats) -> Floats:
 def noise_levels(deviations: Floats) -> Floats:
     """Returns about the standard deviation (channels,) of each channel's noise.
 
-    It can differ a thousandfold within a scan, as where water absorbs nearly all the light.
+    It comes from second differences along the scan, which remove the smooth signal. It can differ a
+    thousandfold within a scan, as where water absorbs nearly all the light.
     """
     bends = np.pad(np.quantile(np.abs(np.diff(deviations, 2)), 0.7, axis=0), 1, "edge") / 2.5
     bends = median_filter(bends, max(5, len(bends) // NOISE_STRETCHES) | 1, mode="mirror")

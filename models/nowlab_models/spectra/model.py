@@ -56,6 +56,11 @@ class ScanTuning:
 
 @dataclass(frozen=True)
 class SpectralRegressor(RegressorWrapper):
+    """A regressor for a sensor with spectra.
+
+    Its inner model reads plain rows, in which a few principal scores replace each scan's channels.
+    """
+
     tuning: ScanTuning
     record: ScanRecord
     checkers: tuple[ScanChecker, ...]
@@ -135,6 +140,7 @@ class SpectralRegressor(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "SpectralRegressor":
+        """Returns a copy that has absorbed the results, with scan limits from the newest."""
         inner = self.inner.absorb(self.history(history), results, learn)
         if not learn or inner is self.inner:
             return replace(self, inner=inner)
@@ -173,7 +179,12 @@ class SpectralRegressor(RegressorWrapper):
     def _plain(
         self, rows: Rows, at: Ints
     ) -> Iterable[tuple[int, Rows, int, dict[str, Projection]]]:
-        """Yields each index with plain rows, its place in those, and its scans' projections."""
+        """Yields what the inner model needs to answer for each index in `at`.
+
+        That is (index, plain rows, the sample's index in those rows, projections by spectrum). All
+        scans are projected only if the inner model may read earlier ones. Otherwise the last two
+        will do.
+        """
         reduction, window = self.reduction, MAX_WINDOW if self.reach else self.window
         core = self.inner.inner if isinstance(self.inner, DerivedRegressor) else self.inner
         every = None
@@ -190,20 +201,23 @@ class SpectralRegressor(RegressorWrapper):
     def _checked(
         self, found: Estimate, rows: Rows, index: int, scans: Mapping[str, Projection]
     ) -> Estimate:
-        """Returns the inner estimate with reasons by spectrum, widened for odd scans."""
-        reduction, std, own = self.reduction, 0.0, {}
+        """Returns the inner estimate with reasons by spectrum, widened for unusual scans.
+
+        `scans` has each spectrum's projections, of which the last is of the sample at `index`.
+        """
+        reduction, std, scan_reasons = self.reduction, 0.0, {}
         recent = take_rows(rows, slice(max(index + 1 - self.window, 0), index + 1))
         stopped = any(one.code == Code.NOT_RUNNING for one in found.reasons)
         for checker in () if stopped else self.checkers:
             name = checker.name
             oddity = reduction.bases[name].oddity(scans[name])[-1]
-            added, own[name] = checker.check(reduction.probes(name, recent), oddity)
+            added, scan_reasons[name] = checker.check(reduction.probes(name, recent), oddity)
             std = hypot(std, added * found.half_width)
         why = found.explanation and replace(
             found.explanation,
             contributions=_by_input(reduction, found.explanation.contributions.items()),
         )
-        reasons = _reworded(reduction, found.reasons, own)
+        reasons = _reworded(reduction, found.reasons, scan_reasons)
         return replace(found, reasons=reasons, explanation=why).widened(std, self.spec)
 
 
@@ -223,7 +237,10 @@ class SpectralClassifier(ModelWrapper, Classifier):
         return [self._by_spectrum(one) for one in found]
 
     def _by_spectrum(self, found: Diagnosis) -> Diagnosis:
-        """Gives a spectrum its scores' contributions together, and the strongest one's z-score."""
+        """Returns the diagnosis with each spectrum in place of its scores.
+
+        The spectrum gets the sum of their contributions, and the z-score of the strongest.
+        """
         origins = self.reduction.origins
         shares = _by_input(self.reduction, (one[:2] for one in found.tags))
         z_scores = {origins.get(name, name): z for name, _, z in reversed(found.tags)}
@@ -246,9 +263,13 @@ def _by_input(reduction: Reduction, amounts: Iterable[tuple[str, float]]) -> dic
 
 
 def _reworded(
-    reduction: Reduction, reasons: Sequence[Reason], own: Mapping[str, Reason | None]
+    reduction: Reduction, reasons: Sequence[Reason], scan_reasons: Mapping[str, Reason | None]
 ) -> tuple[Reason, ...]:
-    """Returns a model's reasons with one at most for each scan, and no word of any score."""
+    """Returns the inner model's reasons, reworded to name spectra and not their scores.
+
+    A reason about one score's reading is dropped. In its place the spectrum gets its checker's
+    reason from `scan_reasons`, or else one that says that its scan is missing.
+    """
     origins, kept = reduction.origins, []
     for one in reasons:
         if one.tag not in origins:
@@ -258,5 +279,5 @@ def _reworded(
             kept.append(replace(one, tag=name, message=one.message.replace(one.tag, name)))
     for name, scores in reduction.scores.items():
         absent = [one for one in reasons if one.code in ABOUT_READINGS and one.tag in scores]
-        kept += filter(None, [own.get(name) or lost_scan(name, absent)])
+        kept += filter(None, [scan_reasons.get(name) or lost_scan(name, absent)])
     return tuple(kept)

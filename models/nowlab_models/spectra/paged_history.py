@@ -30,6 +30,7 @@ class PagedHistory(MappedHistory):
     """
 
     def __init__(self, history: History, mapping: Callable[[Rows], Rows]) -> None:
+        """Starts with an empty page at each end of time, so that every search finds a neighbour."""
         super().__init__(history, mapping)
         none = mapping(Rows(np.empty(0), np.empty((0, 0))))
         self._pages = [_CachedPage(-inf, -inf, none), _CachedPage(inf, inf, none)]
@@ -55,7 +56,11 @@ class PagedHistory(MappedHistory):
         return join_rows(pieces[::-1])
 
     def _read(self, start: float, stop: float, wanted: int, forward: bool) -> _CachedPage:
-        """Reads and keeps a page at one end of a range that is still unread."""
+        """Reads, maps and caches about `wanted` rows of the unread times from `start` to `stop`.
+
+        They are the first such rows if `forward`, and otherwise the last. A page never splits the
+        rows of one time, so the read grows until it spans more than one.
+        """
         size = min(wanted, PAGE_ROWS) + 2
         while True:
             last = nextafter(stop, -inf)

@@ -38,7 +38,11 @@ class ScanRecord:
         results: Sequence[LabResult],
         before: "ScanRecord | None" = None,
     ) -> "ScanRecord":
-        """Looks for each result's scan, but for those that were found `before`."""
+        """Looks up the time of each result's scan in the history.
+
+        Results that the record `before` has are not read again, except the last few that had no
+        scan.
+        """
         labels, reduction = Labels.of(results), Reduction(spec, {})
         times, unknown = np.full(len(labels), np.nan), np.ones(len(labels), bool)
         if before is not None and before.labels.is_prefix_of(labels):
@@ -75,7 +79,11 @@ def rows_to_fit(history: History, labeled: Floats, tags: int) -> Rows:
 
 
 def frozen_after(probes: Floats) -> int:
-    """Returns how many equal scans mean a freeze, since a slow analyser repeats its last one."""
+    """Returns how many equal scans in a row mean that the instrument is frozen.
+
+    A slow analyser repeats its last scan, so it is FROZEN_REPEATS times the usual count of repeats
+    in `probes` (n, channels), and at most MOST_REPEATS.
+    """
     scans = np.nan_to_num(probes[np.isfinite(probes).any(axis=1)])
     changes = np.diff(scans, axis=0).any(axis=1).sum()
     return min(max(ceil(FROZEN_REPEATS * len(scans) / (changes + 1)), FROZEN_REPEATS), MOST_REPEATS)

@@ -17,9 +17,10 @@ PROBES = 8  # channels that are enough to tell whether a row has a scan, or a ne
 
 @dataclass(frozen=True)
 class Reduction:
-    """Replaces each spectrum's channels by its scores.
+    """Replaces each spectrum's channels by its scores on a few principal axes.
 
-    A spectrum that has no basis yet has one score, which is never read.
+    A measured row has every channel. A plain row, which the inner model reads, has the scores and
+    the ordinary tags. A spectrum that has no basis yet has one score, which is never read.
     """
 
     spec: SensorSpec
@@ -92,10 +93,10 @@ class Reduction:
     def present_rows(
         self, rows: Rows, index: int, window: int
     ) -> tuple[Rows, dict[str, Projection]]:
-        """Returns the plain rows up to one sample, for a model that learns no delay of a scan.
+        """Returns the last `window` plain rows up to `index`, and each spectrum's projections.
 
-        Only its own scan is projected, and the one before, which stands in all earlier rows. Those
-        projections come too.
+        It is a quick `rows`, for a model that reads no scan's past. Only two scans are projected:
+        the sample's own, and the last one before it, whose scores fill all earlier rows too.
         """
         rows = take_rows(rows, slice(max(index + 1 - window, 0), index + 1))
         plain, found = self.without_scores(rows), {}
@@ -117,14 +118,18 @@ class Reduction:
         ]
 
     def marked(self, rows: Rows) -> Rows:
-        """Returns plain rows in which a spectrum's scores only tell that it has a scan."""
+        """Returns plain rows whose score columns are 1 where the row has a scan, and else NaN.
+
+        The ordinary tags keep their readings. It needs no basis and projects nothing, so it is a
+        cheap way to see which samples have data.
+        """
         plain = self.without_scores(rows)
         for name, places in self.places.items():
             plain.values[np.isfinite(self.probes(name, rows)).any(axis=1), places] = 1.0
         return plain
 
     def without_scores(self, rows: Rows) -> Rows:
-        """Returns plain rows that have only the ordinary tags."""
+        """Returns plain rows with the ordinary tags' readings, and NaN in every score column."""
         values, (places, columns) = np.full((len(rows), self._width), np.nan), self._ordinary
         if len(rows):
             values[:, places] = rows.values[:, columns]
@@ -149,7 +154,7 @@ class Reduction:
 
     @cached_property
     def _ordinary(self) -> Ints:
-        """Returns the place (2, tags) of each other tag in a plain row, and in a measured one."""
+        """Returns the columns (2, tags) of the ordinary tags in a plain and in a measured row."""
         names = enumerate(self.plain_spec.measured)
         pairs = [(at, self._columns[name]) for at, name in names if name not in self.origins]
         return np.array(pairs, np.int64).reshape(-1, 2).T

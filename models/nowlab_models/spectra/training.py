@@ -49,11 +49,14 @@ def train_spectral_regressor(
 def train_spectral_classifier(
     data: TrainingData, train_inner: Callable[[TrainingData], Model]
 ) -> Classifier:
-    """Fits the bases to the time of the fault labels, so that they span each fault."""
+    """Trains a classifier on the spectra's scores, and wraps it to answer for whole scans.
+
+    The bases are fitted to scans from across each fault label, so that they span every fault.
+    """
     ends = [(one.start, one.end) for one in data.fault_labels]
     labeled = np.array([np.linspace(*pair, MIN_RESULTS) for pair in ends]).ravel()
     spread = labeled[np.linspace(0, len(labeled) - 1, min(len(labeled), LABELED_SCANS)).astype(int)]
-    reduction = _fitted(data.spec, [(data.history, spread)], 0).reduction
+    reduction = _fitted(data.spec, [(data.history, spread)], count=0).reduction
     history = reduction.history(data.history)
     inner = train_inner(replace(data, spec=reduction.plain_spec, history=history))
     if not isinstance(inner, Classifier):
@@ -73,10 +76,16 @@ def _checkpoint(record: ScanRecord) -> int:
 
 
 def _still_fits(base: SpectralRegressor, record: ScanRecord, data: TrainingData) -> bool:
-    """Tells whether the bases of an earlier version are those that would be fitted now."""
-    count, due = base.tuning.results, _checkpoint(record)
+    """Says whether the bases of the earlier version `base` can be kept.
+
+    The scans that they were fitted on must be the same, and no new checkpoint be reached. With
+    `data.retune` false, they may lag the checkpoint by up to five times MAX_STRIDE results.
+    """
+    count, checkpoint = base.tuning.results, _checkpoint(record)
     then, now = (one.times[one.scanned][:count] for one in (base.record, record))
-    kept = due == count or (not data.retune and count > 0 and due - count <= 5 * MAX_STRIDE)
+    kept = checkpoint == count or (
+        not data.retune and count > 0 and checkpoint - count <= 5 * MAX_STRIDE
+    )
     return kept and np.array_equal(then, now)
 
 
@@ -91,7 +100,11 @@ def _tune(data: TrainingData, record: ScanRecord) -> ScanTuning:
 
 
 def _fitted(spec: SensorSpec, parts: list[tuple[History, Floats]], count: int) -> ScanTuning:
-    """Fits the bases to histories, each with its labeled times. The first is the sensor's own."""
+    """Fits each spectrum's basis, and the count of equal scans that means a freeze.
+
+    `parts` pair each history with the times of its labeled scans, the sensor's own first. `count`
+    is only recorded, as the number of results that the fit has seen.
+    """
     blank, tags = Reduction(spec, {}), len(spec.measured)
     read = [(rows_to_fit(history, times, tags), times) for history, times in parts if len(times)]
     if not read:
