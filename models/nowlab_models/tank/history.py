@@ -27,7 +27,11 @@ class TankHistory(MappedHistory):
         self._known = sorted([Contents.unknown(len(mixer.rules)), *known], key=_TIME)
 
     def contents_before(self, time: float) -> Contents:
-        """Returns the tank's contents after the last sample before this time."""
+        """Returns the tank's contents after the last sample before this time.
+
+        It reads back to the latest contents that it remembers, and mixes forward from there. After
+        TURNOVERS refills or MOST_ROWS rows it stops reading, and starts from unknown contents.
+        """
         found = self._known[bisect_left(self._known, time, key=_TIME) - 1]
         pages, turnovers, size, count = [], 0.0, PAGE_ROWS // 16, 0
         while True:

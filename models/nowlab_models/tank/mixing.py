@@ -37,6 +37,7 @@ class Contents:
 
     @classmethod
     def unknown(cls, tags: int) -> "Contents":
+        """Returns contents of which nothing is known, from before all samples."""
         return cls(-inf, np.tile([[0.0], [0.0], [np.nan], [inf], [np.nan], [0.0]], tags))
 
 
@@ -80,13 +81,13 @@ class Mixer:
 
     @cached_property
     def may_stand(self) -> bool:
-        """Says whether the tank is filled in turns. If not, a zero inflow may be a dead meter."""
+        """Says whether the inflow normally stops at times. If not, a zero may be a dead meter."""
         profile, inflow = self.preprocessor.profile, self.columns[0]
         return bool(profile.seen_low[inflow] <= NEAR_ZERO * profile.seen_high[inflow])
 
     @cached_property
     def mixed_spec(self) -> SensorSpec:
-        """Returns the spec of the model behind the tank."""
+        """Returns the spec of the inner model, whose inputs are means over the tank's contents."""
         spec = self.spec
         running = spec.running and marked_stops(spec.inputs[0].name)
         sample_point = replace(spec.sample_point, tank=None, mixed=True)
@@ -103,7 +104,12 @@ class Mixer:
 
     @cached_property
     def rules(self) -> Floats:
-        """Returns the limits (tags, 7) within which a reading counts."""
+        """Returns each tag's limits (tags, 7) for a reading to count, in the columns LOW to SPIKE.
+
+        They are its valid range, the seconds for which a good reading is carried on, the seconds
+        without change that mean a freeze, two readings at which it may rest, and the size of a
+        spike.
+        """
         profile, period = self.preprocessor.profile, self.preprocessor.grid.period
         hold = np.clip(profile.hold, TOLERANCE_PERIODS * period, STALE_PERIODS * period)
         ends, (inflow, volume) = (profile.valid_low, profile.valid_high), self.columns
@@ -135,7 +141,11 @@ class Mixer:
         return Mixture(means, known, Contents(float(rows.times.max(initial=start.time)), table))
 
     def rows(self, rows: Rows, mixture: Mixture, least_known: float) -> Rows:
-        """Returns the rows for the model behind the tank. Contents that are less known are NaN."""
+        """Returns the rows for the inner model: each input's mean over the tank's contents.
+
+        A mean is NaN unless it rests on more than the share `least_known` of the tank. The
+        throughput is not mixed, and a stopped plant's row has STOPPED_READING in its first column.
+        """
         values = np.where(mixture.known > least_known, mixture.means, np.nan)
         values = values[:, : len(self.mixed_spec.inputs)]
         if len(rows) and (flow := self.spec.flow_column) is not None:
@@ -165,7 +175,12 @@ def _mix(
     means: Floats,
     known: Floats,
 ) -> None:
-    """Fills in `means` and `known`, and brings the `table` up to the last row."""
+    """Mixes each row into the tank, fills `means` and `known` (n, tags), and updates `table`.
+
+    `steps` (n,) are the seconds since the row before. In each, the inflow replaces a share of the
+    contents. That share counts as known for a tag only if the tag and both meters have fresh
+    readings.
+    """
     rules, inflow, volume = tank.rules, tank.inflow, tank.volume
     for row in range(len(steps)):
         step, before = steps[row], table[LAST_GOOD, volume]
@@ -194,7 +209,11 @@ def _mix(
 
 @compiled
 def _read(step: float, readings: Floats, running: bool, tank: TankRules, table: Floats) -> None:
-    """Takes each reading that is in range, and no spike or freeze, as its tag's last good one."""
+    """Updates `table` with one row's readings, `step` seconds after the row before.
+
+    A reading of a running plant that is in range and no spike becomes its tag's last good one, of
+    age 0. A frozen tag gets an infinite age, and so does each calculated input that reads it.
+    """
     for tag, reading in enumerate(readings):
         rule, last = tank.rules[tag], table[LAST_READ, tag]
         resting = reading == rule[LOW_STOP] or reading == rule[HIGH_STOP] or not running

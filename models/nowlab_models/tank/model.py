@@ -55,9 +55,15 @@ class TankRegressor(RegressorWrapper):
     def recalling(
         self, history: History, time: float, before: Regressor | None = None
     ) -> "TankRegressor":
+        """Returns a copy that knows the tank's contents just before `time`.
+
+        It mixes on from the contents of `before`, if that has the same rules for readings.
+        """
         known = []
         if isinstance(before, TankRegressor) and before.recalled:
-            known = [before.recalled] * np.array_equal(before.mixer.rules, self.mixer.rules, True)
+            known = [before.recalled] * np.array_equal(
+                before.mixer.rules, self.mixer.rules, equal_nan=True
+            )
         return replace(self, recalled=TankHistory(history, self.mixer, known).contents_before(time))
 
     def gains(self, method: str) -> list[Gain]:
@@ -89,6 +95,11 @@ class TankRegressor(RegressorWrapper):
         return found
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        """Returns the response to steps at row `index`, slowed by the tank's residence time.
+
+        The inner model is also stepped by how far the present readings are from the tank's
+        contents, since the contents move towards them even with no step.
+        """
         mixed, shares, first = self._mixed(rows, np.array([index]))
         pending, last = self._pending(rows, index, mixed), len(mixed) - 1
         stepped, unchanged = (
@@ -102,8 +113,11 @@ class TankRegressor(RegressorWrapper):
         return replace(through_tank(stepped, unchanged, *lags), settled=settled)
 
     def _mixed(self, rows: Rows, at: Ints) -> tuple[Rows, Floats, int]:
-        """Returns rows of the contents, their doubtful shares, and the index in `rows` of the
-        first.
+        """Mixes the rows up to the last of `at`, from the recalled contents or else unknown ones.
+
+        Returns the inner model's rows, the doubtful shares (n, tags), and the index in `rows` of
+        the first mixed row. A doubtful share is how much of the tank flowed in while that tag had
+        no good reading, or while a category was at an unknown level.
         """
         start = self.recalled
         if start is None or start.time >= rows.times[at.min()]:
@@ -140,8 +154,10 @@ class TankRegressor(RegressorWrapper):
         return np.asarray(watched & indicators_of(self.spec))
 
     def _checked(self, found: Estimate, rows: Rows, index: int, shares: Floats) -> Estimate:
-        """Returns the estimate with reasons for bad readings, widened for the tank's doubtful
-        shares.
+        """Returns the inner estimate with reasons for bad readings, and a wider interval.
+
+        `shares` (tags,) are the doubtful shares from `_mixed`. Each widens the interval by its
+        tag's usual effect. A stopped plant or an empty tank gives no value.
         """
         lagged, (inflow, volume) = self.mixer.preprocessor.apply(rows, index), self.mixer.columns
         if lagged.states[0] == STOPPED:
@@ -150,21 +166,24 @@ class TankRegressor(RegressorWrapper):
             name = self.spec.inputs[volume].name
             message = f"{name} is {lagged.raw[volume]:.4g}, so the tank is empty."
             return Estimate(None, None, None, (Code.TANK_EMPTY.reason(message, tag=name),))
-        reasons = [*found.reasons, *self._of_inflow(lagged.raw[inflow])]
+        reasons = [*found.reasons, *self._inflow_reasons(lagged.raw[inflow])]
         bad = (lagged.states > 0) & (lagged.states != SPIKE)
         for tag in np.flatnonzero(bad[: len(self.inner.spec.inputs)]).tolist():
             name, reading, meters = self.spec.inputs[tag].name, lagged.raw[tag], (inflow, volume)
             if not (tag == inflow and reading <= 0):
                 remedy, state = "what flows in meanwhile is not known", lagged.states[tag]
-                reasons.append(bad_reading(name, reading, remedy, tag in meters, state))
+                reasons.append(
+                    bad_reading(name, reading, remedy, matters=tag in meters, state=state)
+                )
         doubts = self._effects * shares * CALMING
         if (std := float(np.linalg.norm(doubts))) > TYPICAL_MOVE * found.half_width:
-            reasons.append(self._of_share(int(doubts.argmax()), shares[doubts.argmax()]))
+            reasons.append(self._share_reason(int(doubts.argmax()), shares[doubts.argmax()]))
         return replace(found, reasons=tuple(reasons)).widened(std, self.spec)
 
-    def _of_share(self, column: int, share: float) -> Reason:
-        """Returns the reason for a share of the tank that flowed in unread, or at
-        an unknown level.
+    def _share_reason(self, column: int, share: float) -> Reason:
+        """Returns the reason for a share of the tank that flowed in with no good reading of a tag.
+
+        For a category's column, the share flowed in at a level that no lab result has shown.
         """
         tag, start = self.spec.inputs[column], f"{share:.0%} of the tank flowed in"
         if isinstance(tag, IndicatorTag) and self._of_new_levels[column]:
@@ -173,7 +192,7 @@ class TankRegressor(RegressorWrapper):
         message = f"{start} with no good reading of {tag.name}."
         return Code.SHORT_HISTORY.reason(message, tag=tag.name)
 
-    def _of_inflow(self, inflow: float) -> list[Reason]:
+    def _inflow_reasons(self, inflow: float) -> list[Reason]:
         """Returns a reason if nothing flows in. It is only a remark for a tank filled in turns."""
         column = self.mixer.columns[0]
         if not inflow <= 0:

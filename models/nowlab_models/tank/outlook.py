@@ -10,9 +10,11 @@ SETTLING_LAGS = 6.0  # after which 99.8% of a step has come through
 
 
 def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: float) -> Outlook:
-    """Returns the outlook of a tank with these residence times, `after` the steps and `before`.
+    """Returns the response to a step once it has passed through the tank's first-order lag.
 
-    Each of the two is that of contents that are replaced at once, beside contents that stay.
+    `stepped` and `unchanged` are the inner model's outlooks with and without the step, as if the
+    contents were replaced at once. `after` and `before` are the residence times with and without
+    it.
     """
     end = max(*stepped.moments, *unchanged.moments) + SETTLING_LAGS * max(after, before)
     moments = end * np.linspace(0, 1, MAX_MOMENTS) ** 2
@@ -21,9 +23,12 @@ def through_tank(stepped: Outlook, unchanged: Outlook, after: float, before: flo
 
 
 def _lagged(outlook: Outlook, moments: Floats, lag: float) -> tuple[float, ...]:
-    """Returns an outlook's values at these moments, after a first-order lag."""
-    times, standing = np.array(outlook.moments), np.array(outlook.unchanged)
-    rises = np.diff(np.array(outlook.values) - standing, prepend=0.0)
+    """Returns an outlook's values at these moments, after a first-order lag of `lag` seconds.
+
+    Only their difference from `outlook.unchanged` is lagged. At the last moment all of it has come.
+    """
+    times, unchanged = np.array(outlook.moments), np.array(outlook.unchanged)
+    rises = np.diff(np.array(outlook.values) - unchanged, prepend=0.0)
     passed = -np.expm1(-np.maximum(moments[:, None] - times, 0) / lag)
     passed[-1] = 1.0
-    return tuple((np.interp(moments, times, standing) + passed @ rises).tolist())
+    return tuple((np.interp(moments, times, unchanged) + passed @ rises).tolist())

@@ -22,7 +22,8 @@ def train_behind_tank(
 ) -> Regressor:
     """Trains a regressor on the tank's contents, and wraps it to answer for measured rows.
 
-    It goes on from the base, unless new checks of the readings change what that learned.
+    The mixer's checks of the readings are refitted at each checkpoint. The inner model goes on from
+    that of `data.base`, unless the new checks change the contents at some lab result.
     """
     spec, base, source = data.spec, data.base, data.source
     base = base if isinstance(base, TankRegressor) and base.spec == spec else None
