@@ -29,7 +29,10 @@ class LabAlone:
         return cls(drawn[order], usable[order], values[order])
 
     def estimates(self, times: Floats | Ints) -> dict[str, Floats]:
-        """Returns each use of the lab at these times, by name. It is NaN before any result."""
+        """Returns the last value, the mean and the filter's forecast at these times, by name.
+
+        Each uses only the results that had arrived by then, and is NaN before the first.
+        """
         means = np.cumsum(self.values) / np.arange(1, len(self.values) + 1)
         newest = self._newest()
         return {
@@ -58,7 +61,11 @@ class LabAlone:
 
 
 def _without_spikes(values: Floats) -> Floats:
-    """Returns the values with each far jump ignored, until the next result bears it out."""
+    """Returns the values with each far jump ignored, until the next result bears it out.
+
+    A value is replaced by the median of itself and the two before it, if it lies over SPIKE_JUMPS
+    usual jumps from that median.
+    """
     padded = np.r_[values[0], values[0], values]
     medians = np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
     jumps = np.abs(np.diff(values))
@@ -69,14 +76,15 @@ def _without_spikes(values: Floats) -> Floats:
 
 
 def _forecasts(drawn: Floats | Ints, values: Floats) -> tuple[Floats, Floats, Floats]:
-    """Returns the mean, the drift and the drift's time after each result, all (n,).
+    """Returns the mean, the drift and the drift's time constant after each result, all (n,).
 
-    The model is y = mean + drift + noise, where the drift is a first-order process. Filtering a
-    column of ones beside y gives the mean by generalised least squares.
+    The model is y = mean + drift + noise, where the drift is a first-order process. A Kalman filter
+    runs for every setting in RATIOS and TIMES, and each result uses the likeliest so far. Filtering
+    a column of ones beside y gives the mean by generalised least squares.
     """
-    gaps = np.diff(drawn, prepend=drawn[0])
-    times = TIMES * median(gaps[gaps > 0].astype(float))
-    kept = np.exp(-np.minimum(gaps[:, None] / times, 30.0))
+    intervals = np.diff(drawn, prepend=drawn[0])
+    times = TIMES * median(intervals[intervals > 0].astype(float))
+    kept = np.exp(-np.minimum(intervals[:, None] / times, 30.0))
     columns = np.column_stack([np.ones(len(values)), values - values[0]])[:, :, None]
     states, innovations = np.zeros((2, len(values), 2, len(times)))
     variances, state, variance = np.empty(kept.shape), states[0], RATIOS

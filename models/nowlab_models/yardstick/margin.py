@@ -32,7 +32,8 @@ class Margin:
 def find_margin(errors: Floats, rivals: Mapping[str, Floats]) -> Margin:
     """Returns the share of error that the sensor saves over the best rival, and how sure it is.
 
-    `errors` (n,) are in time order. An answer that hangs on a few of them is `unclear`.
+    `errors` (n,) are the sensor's, in time order. `rivals` has those of each estimate from the lab
+    alone, by name. If leaving out a few results would change the verdict, it is `unclear`.
     """
     squares = np.square([errors, *rivals.values()])
     found = _compare(squares, list(rivals))
@@ -71,7 +72,11 @@ def _compare(squares: Floats, names: list[str]) -> Margin:
 
 
 def _doubtful(squares: Floats) -> list[Bools]:
-    """Returns the value that moves the margin most, and those that every estimate missed by far."""
+    """Returns masks (n,) of the results to try leaving out, from squared errors (1 + rivals, n).
+
+    The first marks the one result that moves the margin most. A second marks those that the sensor
+    and all rivals missed by far, if there are any.
+    """
     others = squares.sum(axis=1, keepdims=True) - squares
     ratios = _log_ratio(others[0], others[1:].min(axis=0))
     weightiest = np.arange(len(ratios)) == np.abs(ratios - np.median(ratios)).argmax()
