@@ -42,23 +42,28 @@ class Estimate:
 
     @property
     def before_limits(self) -> float:
-        """Returns the value before the target's limits clipped it, or NaN if there is no value."""
+        """Returns the value before the target's limits clipped it, or NaN if there is no value.
+
+        A clipped value is known by lying on an end of its own interval.
+        """
         if self.value in (self.lower, self.upper) and self.bias is not None:
             return (self.unbiased or 0.0) + self.bias
         return nan if self.value is None else self.value
 
     @property
     def half_width(self) -> float:
-        """Returns the longer side of the interval, since a limit may cut the other. 0 with no
-        value.
+        """Returns the longer side of the interval, or 0 if there is no value.
+
+        The sides may differ, since a limit of the target can cut one short.
         """
         if self.value is None or self.lower is None or self.upper is None:
             return 0.0
         return max(self.value - self.lower, self.upper - self.value)
 
     def widened(self, std: float, spec: SensorSpec) -> "Estimate":
-        """Returns a copy whose interval also covers an independent error of standard deviation
-        `std`.
+        """Returns a copy whose interval also covers an independent error.
+
+        `std` is that error's standard deviation. The interval stays within the target's limits.
         """
         if not std or self.value is None or self.lower is None or self.upper is None:
             return self
@@ -105,9 +110,7 @@ UNDER_CONTROL = "feedback", "tied_to_feedback"
 
 @dataclass(frozen=True)
 class StepTest:
-    """A plant test: move one input in turn to `step` above and below its usual
-    value, and sample.
-    """
+    """A plant test: move one input in turn `step` above and below its usual value, and sample."""
 
     step: float
     hold: float  # seconds from one move to the next

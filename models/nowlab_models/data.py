@@ -222,8 +222,10 @@ class SensorSpec:
 
     @property
     def measured(self) -> list[str]:
-        """Returns the tags that are the columns of its `Rows`: inputs, and those that formulas
-        read.
+        """Returns the names of the tags that the plant sends, which are the columns of its `Rows`.
+
+        They are the inputs that are not calculated, with a spectrum as its channels, and then the
+        tags that formulas read.
         """
         names = [
             name

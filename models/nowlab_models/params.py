@@ -25,8 +25,9 @@ class NoParams:
 def parse_params(
     method: str, schema: type, params: object, also_allowed: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Returns the params as values of the schema's fields, or raises a ValueError
-    naming the key.
+    """Returns the params as values of the schema's fields, or raises a ValueError with the bad key.
+
+    `also_allowed` are further names for the message to list, which the caller has dealt with.
     """
     if not isinstance(params, Mapping):
         raise ValueError(f"{method!r} must be an object with settings of that method")

@@ -43,7 +43,12 @@ DEFAULT_TRANSFER = next(method for method in METHODS.values() if method.needs.so
 
 
 def served_methods(method: Method) -> list[Method]:
-    """Returns the methods that a model of this one can answer for, itself first."""
+    """Returns the methods that a model of this one can answer for, itself first.
+
+    Every ensemble also serves the just-in-time methods. One that stacks also serves each method
+    with a weight in the stack, or marked `beside_stack`. A method with no members serves only
+    itself.
+    """
 
     def rides_along(other: Method) -> bool:
         stacked = method.stacks and any(member.prior_weight for member in other.members)
@@ -56,8 +61,9 @@ def served_methods(method: Method) -> list[Method]:
 
 
 def split_params(method: Method, params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Returns the checked params of each served method. Another's lie under its name.
+    """Returns the checked params of each served method, by the method's name.
 
+    In `params`, the method's own lie at the top, and another's are nested under that one's name.
     Raises a ValueError that names the bad key.
     """
     others = served_methods(method)[1:]
