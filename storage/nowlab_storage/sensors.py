@@ -94,14 +94,18 @@ _LAST_LEARNED = select(func.max(tables.versions.c.horizon)).where(
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> SensorState | None:
-    """Reads a sensor by its name. With `lock`, it reads it under its asset's lock."""
-    locked = None
+    """Reads a sensor by its name. With `lock`, it reads it under its asset's lock.
+
+    The asset is known only from the sensor's row, so the row is read again after locking, until the
+    asset that it names is the locked one.
+    """
+    locked_asset_id = None
     while rows := _FIND.fetch(connection, {"name": name}):
         state = _state(rows[0])
-        if not lock or state.asset.id == locked:
+        if not lock or state.asset.id == locked_asset_id:
             return state
-        locked = state.asset.id
-        assets.get(connection, locked, lock=True)
+        locked_asset_id = state.asset.id
+        assets.get(connection, locked_asset_id, lock=True)
     return None
 
 
@@ -138,7 +142,7 @@ def calibrations(connection: Connection, sensor_id: int) -> dict[str, Any]:
 
 
 def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
-    """Lists the jobs that have begun since one last came to an end."""
+    """Lists the training jobs that have started since the last one that finished."""
     return connection.scalar(_column("started_jobs"), {"sensor": sensor_id}) or []
 
 
@@ -155,13 +159,17 @@ def change(connection: Connection, sensor_id: int, **fields: Any) -> None:
 
 
 def note_served(connection: Connection, sensor_id: int, time: int) -> None:
-    """Moves `first_served` back to this sample time."""
+    """Sets `first_served` to this sample time, unless it is earlier already."""
     earlier = sensors.c.first_served.is_(None) | (sensors.c.first_served > time)
     connection.execute(_CHANGE.where(earlier), {"sensor": sensor_id, "first_served": time})
 
 
 def raise_revisions(connection: Connection, sensor_id: int, *names: str, **fields: Any) -> None:
-    """Raises these revisions of a sensor. If it becomes due, so do the sensors that it feeds."""
+    """Adds one to each named revision counter of a sensor, and sets any other `fields`.
+
+    A higher `training_revision` calls for a training job. It is then also raised for every sensor
+    that has this one's estimate as an input, directly or through others.
+    """
     connection.execute(_raising(names), {"sensor": sensor_id, **fields})
     if "training_revision" in names:
         for fed in upstream_estimates.fed_by(connection, [sensor_id]):
@@ -169,7 +177,11 @@ def raise_revisions(connection: Connection, sensor_id: int, *names: str, **field
 
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
-    """Marks a sensor as due after its labels have changed, and records how far they now reach."""
+    """Calls for a training job after a sensor's labels have changed, and stores their last times.
+
+    `last_drawn` is the time of the newest lab result. `labeled_until` also covers fault labels and
+    all that stored versions learned from: a change to samples up to that time calls for training.
+    """
     times = connection.execute(_LAST_DRAWN, {"sensor": sensor_id, "target": target}).one()
     drawn = max((time for time in times if time is not None), default=None)
     marked = connection.scalar(_LAST_MARKED, {"sensor": sensor_id})
@@ -185,7 +197,7 @@ def remove(connection: Connection, sensor_id: int) -> None:
 
 
 def list_due(connection: Connection) -> list[tuple[SensorState, bool]]:
-    """Lists the sensors that need a job, each with whether any version of it serves."""
+    """Lists the sensors that need a training job, each with whether any version of it serves."""
     serves = exists().where(deployments.c.sensor_id == sensors.c.id, deployments.c.serving > 0)
     due = _STATE.add_columns(serves).where(sensors.c.training_revision > sensors.c.trained_revision)
     return [(_state(row[:-1]), bool(row[-1])) for row in connection.execute(due)]

@@ -38,9 +38,10 @@ def newest(
     limit: int,
     deleted_too: bool = True,
 ) -> list[AuditEntry]:
-    """Lists the newest audit entries, newest first.
+    """Lists the newest audit entries with ids below `before`, of these sensors or of all.
 
-    `deleted_too` includes the entries of earlier sensors that had one of these names.
+    `site_wide` includes the entries that concern no sensor, if `sensors` is None. `deleted_too`
+    includes the entries of earlier sensors that had one of these names.
     """
     statement = select(*(audit.c[name] for name in AuditEntry._fields))
     if sensors is not None:

@@ -33,7 +33,7 @@ class BackupError(Exception):
 
 
 def back_up(database: Database, path: Path, replace: bool = False) -> dict[str, int]:
-    """Returns the number of rows in each table."""
+    """Writes the whole database to a backup file, and returns the number of rows in each table."""
     rows: Counter[str] = Counter()
     with (
         _new_file(path, replace) as file,
@@ -78,6 +78,7 @@ def _revision(connection: Connection) -> str:
 
 
 def _pages(connection: Connection, table: Table) -> Iterator[list[tuple[Any, ...]]]:
+    """Yields a table's rows in pages of at most PAGE_ROWS, or about PAGE_BYTES of binary data."""
     binary = [column for column in table.c if isinstance(column.type, LargeBinary)]
     longest = sum(connection.scalar(select(func.max(func.length(one)))) or 0 for one in binary)
     size = min(PAGE_BYTES // (longest + 1) + 1, PAGE_ROWS)

@@ -68,6 +68,7 @@ def forget(connection: Connection, name: str) -> None:
 
 
 def _as_of(stored: ConnectorState, present: int) -> ConnectorState:
+    """Returns the state, as `gone` if the connector has been silent too long without stopping."""
     if stored.state != "stopped" and present - stored.reported_at > GONE_AFTER:
         return stored._replace(state="gone", since=stored.reported_at)
     return stored

@@ -43,7 +43,7 @@ def list_current(connection: Connection, receiver: str) -> list[Episode]:
 
 
 def list_due(connection: Connection, receiver: str) -> list[Episode]:
-    """Returns those whose opening or end the receiver has yet to be told."""
+    """Lists the episodes whose opening or end the receiver has yet to be told."""
     return _list(connection, receiver, ~_CURRENT | (episodes.c.opened & ~episodes.c.told))
 
 
@@ -63,7 +63,10 @@ def remove(connection: Connection, gone: Sequence[Episode]) -> None:
 
 
 def record_delivery(connection: Connection, sent: Sequence[Episode]) -> None:
-    """Takes the episodes as they were sent. One that has ended since stays due."""
+    """Records a sent message: deletes the episodes it told as over, and marks the rest as told.
+
+    `sent` has them as they were in the message, so one that has ended since is told again later.
+    """
     remove(connection, [one for one in sent if one.ended_at])
     if rows := [{"episode": one.id} for one in sent if not one.ended_at]:
         connection.execute(update(episodes).where(_THAT_ONE).values(told=True), rows)

@@ -29,7 +29,7 @@ def last_ids(connection: Connection) -> dict[str, int]:
 
 
 def continue_numbering(connection: Connection, table: Table, given: Mapping[str, int]) -> None:
-    """Makes a restored table go on from its highest id, or from the last that it had `given`."""
+    """Makes a restored table's next id follow both its highest row and its last id in `given`."""
     if (column := table.autoincrement_column) is None:
         return
     last = max(connection.scalar(select(func.max(column))) or 0, given.get(table.name, 0))

@@ -39,7 +39,11 @@ _DAMAGE = gzip.BadGzipFile, EOFError, zlib.error, ValueError, LookupError, TypeE
 
 
 def restore_into(database: Database, path: Path, trust_models: bool = False) -> dict[str, int]:
-    """Returns the number of rows in each table. A backup of an older format is migrated."""
+    """Restores a backup into an empty database, and returns the number of rows in each table.
+
+    A backup of an older format is migrated. Its models are dropped, to be trained again, unless
+    `trust_models`.
+    """
     with database.restructuring() as connection:
         _clear(connection)
         try:

@@ -55,6 +55,7 @@ def decompress(content: bytes, kinds: Kinds) -> LazyColumns:
 
 
 def _parts(array: Array) -> list[bytes]:
+    """Compresses one column: numbers as one part, texts as the distinct ones and their codes."""
     if array.dtype.hasobject:
         texts = array.tolist()
         codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
@@ -71,6 +72,7 @@ def _parts(array: Array) -> list[bytes]:
 
 
 def _array(parts: list[bytes], kind: np.dtype[Any], shape: list[int]) -> Array:
+    """Restores the column that `_parts` compressed."""
     if kind.hasobject:
         texts: Array = np.array(_inflated(parts[0]), object)[_array(parts[1:], _CODE, shape)]
         return texts

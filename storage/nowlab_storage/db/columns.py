@@ -68,6 +68,7 @@ def blank(kind: np.dtype[Any], shape: int | tuple[int, int]) -> Array:
 
 
 def _stacked(arrays: list[Array]) -> Array:
+    """Concatenates the parts of a column, padding narrower 2-D parts with blank cells."""
     if arrays[0].ndim == 2:
         width = max(one.shape[1] for one in arrays)
         arrays = [

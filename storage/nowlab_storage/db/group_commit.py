@@ -119,6 +119,7 @@ class GroupCommit:
         return taken
 
     def _hand_over(self, group: Hashable) -> None:
+        """Wakes the first waiting writer to lead the group, or ends the group if none waits."""
         with self._lock:
             if waiting := self._waiting[group]:
                 waiting.pop(0).woken.set()
@@ -140,6 +141,7 @@ def _apply_or_undo(connection: Connection, write: _Write[Any]) -> None:
 
 
 def _confirm(write: _Write[Any]) -> None:
+    """Calls `on_commit` for a write that succeeded, and keeps any error for its own thread."""
     if write.error is None:
         try:
             write.on_commit(write.result)

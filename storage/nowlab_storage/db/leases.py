@@ -48,6 +48,7 @@ def list_taken(connection: Connection) -> set[str]:
 
 @cache
 def _take(dialect: str) -> Executable:
+    """Builds the upsert that gives a lease to a holder if it is new, theirs already, or expired."""
     added = upsert(dialect, leases)
     free = (leases.c.holder == added.excluded.holder) | (leases.c.until <= bindparam("present"))
     fields = {"holder": added.excluded.holder, "until": added.excluded.until}

@@ -37,7 +37,12 @@ class LockWaits:
 
     @contextmanager
     def allowance(self, patient: bool) -> Iterator[float]:
-        """Yields the seconds that the write in this block may wait."""
+        """Yields the seconds that the write in this block may wait.
+
+        A `patient` write, or one outside a request, gets PATIENT_SECONDS. Others get
+        HURRIED_SECONDS, but only JAMMED_SECONDS while another writer is probing whether a jam is
+        over.
+        """
         if patient or not hurried.get():
             yield PATIENT_SECONDS
             return
@@ -60,6 +65,7 @@ class LockWaits:
 
 
 def _timed_out(error: Exception) -> bool:
+    """Tells whether an error was caused by waiting in vain for a lock."""
     cause = error.__cause__
     if not isinstance(cause, DBAPIError):
         return isinstance(cause, LockTimeoutError)

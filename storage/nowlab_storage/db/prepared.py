@@ -28,6 +28,7 @@ class Prepared:
         _execute(connection, *self._bind(connection, rows), fetch=False)
 
     def _bind(self, connection: Connection, rows: Sequence[Values]) -> tuple[str, list[Any]]:
+        """Returns the SQL and each row's parameters, compiling once for each dialect and keys."""
         key = connection.dialect.name, *rows[0]
         if key not in self._compiled:
             self._compiled[key] = self._compile(connection, list(rows[0]))
@@ -38,6 +39,7 @@ class Prepared:
     def _compile(
         self, connection: Connection, names: list[str]
     ) -> tuple[str, Sequence[str] | None, Values]:
+        """Returns the SQL, the order of its parameters if positional, and its constant values."""
         statement, dialect = self._statement, connection.dialect
         if not isinstance(statement, ClauseElement):
             statement = statement(dialect.name)
@@ -52,6 +54,7 @@ def run_text(connection: Connection, sql: str) -> None:
 
 
 def _execute(connection: Connection, sql: str, bound: list[Any], fetch: bool) -> Sequence[Any]:
+    """Runs SQL on the driver's cursor for each set of parameters, raising as SQLAlchemy would."""
     dialect, pooled = connection.dialect, connection.connection
     try:
         # As text, PostgreSQL would send readings and models in hexadecimal.

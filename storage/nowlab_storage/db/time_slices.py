@@ -13,7 +13,10 @@ SLICE_SECONDS = 0.02  # enough for all the live threads to make an estimate
 
 
 class TimeSlices:
-    """They guard no data. Nobody waits for a slice that is overrun, as by loading a model."""
+    """Turns for threads, for speed only: they guard no data.
+
+    If a thread overruns its slice, as by loading a model, the others go ahead without waiting.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -70,7 +70,11 @@ _UNKNOWN = " "  # stands for the fault `unknown`, since it sorts before every na
 def estimate_buckets(
     connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
 ) -> Buckets:
-    """Reads a range with too many rows from the end of each bucket, in equal shares."""
+    """Returns the extremes of a sensor's outputs in each time bucket of this `width`.
+
+    A range with over MAX_ROWS estimates is sampled: each bucket gets an equal share of rows, from
+    its end. `by_batch` keeps batches apart, unless that would make more than MAX_BUCKETS.
+    """
     reader = EstimateReader(connection, sensor_id)
     whole = _read_whole(connection, sensor_id, start, end, width, by_batch)
     parts = whole
@@ -89,9 +93,10 @@ def estimate_buckets(
 def _read_whole(
     connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
 ) -> list[Extremes] | None:
-    """Returns parts of buckets, or None if the range has too many rows.
+    """Reduces every estimate of a range to partial buckets, or returns None if over MAX_ROWS.
 
-    What follows the last block is left to the database, which is several times faster with rows.
+    Packed estimates are reduced here, a page at a time. The rows after the last block are grouped
+    by the database, which is several times faster with rows.
     """
     reader, parts = EstimateReader(connection, sensor_id), list[Extremes]()
     unpacked = estimates.c.time.between(reader.packed_until(start, end) + 1, end)
@@ -116,6 +121,7 @@ def _read_whole(
 
 
 def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
+    """Turns a query for estimates into one for each bucket's extremes, as `_of_page` finds them."""
     column = estimates.c
     sources = {name: column[source] for name, source in _SOURCES.items()} | {
         "version": func.coalesce(column.version, 0),
@@ -150,6 +156,7 @@ def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[
 
 
 def _of_page(page: LazyColumns, width: int, by_batch: bool) -> Extremes:
+    """Reduces the outputs in one page of estimates to the extremes of each time bucket."""
     if not (outputs := are_outputs(page)).all():
         page = page[outputs]
     rows = {name: page.get(source) for name, source in _SOURCES.items()}
@@ -161,6 +168,7 @@ def _of_page(page: LazyColumns, width: int, by_batch: bool) -> Extremes:
 
 
 def _translated(texts: Array, words: dict[Any, Any], kind: type) -> Array:
+    """Replaces each text by its entry in `words`. A text with no entry stays."""
     listed = texts.tolist()
     return np.array(list(map(words.get, listed, listed)), kind)
 
@@ -180,6 +188,7 @@ def _reduced(parts: Extremes, width: int) -> Extremes:
 
 
 def _listed(found: Extremes) -> list[Bucket]:
+    """Turns arrays of extremes into buckets in time order, with None for whatever is missing."""
     order = np.argsort(found["last_time"], kind="stable")
     fields: dict[str, Iterable[Any]] = {"batch": [None] * len(order)}
     for name, array in found.items():

@@ -22,7 +22,10 @@ class EstimateTable(PackedTable):
         return np.asarray(columns.get("output_at") * columns.get("primary_output"))
 
     def replaced(self, packed: LazyColumns, later: LazyColumns) -> LazyColumns:
-        """Keeps an answer that was served again, with its new times, as storing does for a row."""
+        """Keeps each packed estimate that was served again, with the later row's serving times.
+
+        That is what the upsert in `served_estimates` does to an estimate that is not packed.
+        """
         sent = later.has("output_at")
         times = {
             "repeated_at": last_served(later),
@@ -37,12 +40,12 @@ ESTIMATES = EstimateTable(tables.estimates, tables.estimate_blocks)
 
 
 def on_time(found: LazyColumns) -> Bools:
-    """Tells which were not stamped ahead of the server's clock."""
+    """Marks the estimates whose samples were not stamped ahead of the server's clock."""
     return np.asarray(found.times <= found.get("served_at") + MAX_SKEW)
 
 
 def are_outputs(found: LazyColumns) -> Bools:
-    """Tells which are by the sensor's own method, and on time."""
+    """Marks the sensor's outputs: estimates by its own method that were not stamped ahead."""
     return np.asarray(found.get("primary_output") & on_time(found))
 
 
@@ -51,10 +54,12 @@ def last_served(found: LazyColumns) -> Ints:
 
 
 def latest_last(found: LazyColumns) -> list[Array]:
+    """Orders the estimates of one sample time so that the one served most recently comes last."""
     return [last_served(found)]
 
 
 def earliest_last(found: LazyColumns) -> list[Array]:
+    """Orders the estimates of one sample time so that the one served first comes last."""
     return [-found.get("served_at")]
 
 
@@ -68,7 +73,9 @@ class EstimateReader(PackedReader):
 
     def last(self, start: int, end: int, limit: int, which: Filter, order: Order) -> LazyColumns:
         """Returns the last estimates of a range that pass a filter, oldest first."""
-        return self.take(start, end, limit, True, pick=lambda page: _picked(page, which, order))
+        return self.take(
+            start, end, limit, backward=True, pick=lambda page: _picked(page, which, order)
+        )
 
     def every(self, start: int, end: int, which: Filter) -> Iterator[LazyColumns]:
         """Yields all estimates of a range that pass a filter, a page at a time."""
@@ -76,6 +83,7 @@ class EstimateReader(PackedReader):
 
 
 def _picked(page: LazyColumns, which: Filter, order: Order) -> LazyColumns:
+    """Returns the estimates that pass a filter, sorted by time and, within one time, by `order`."""
     if not (passing := which(page)).all():
         page = page[passing]
     if page.ascends:

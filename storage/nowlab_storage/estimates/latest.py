@@ -68,6 +68,6 @@ def outputs(connection: Connection, sensor_id: int, end: int, limit: int) -> lis
 def deployment_statuses(
     connection: Connection, ids: Sequence[int]
 ) -> dict[tuple[int, str], DeploymentStatus]:
-    """Returns those of some sensors, by sensor id and method."""
+    """Returns the state and live score of these sensors' deployments, by sensor id and method."""
     rows = in_pieces(connection, _STATUSES, ids)
     return {(row[0], row[1]): DeploymentStatus._make(row[2:]) for row in rows}

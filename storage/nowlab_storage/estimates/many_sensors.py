@@ -36,6 +36,7 @@ class _ForEachSensor:
     def __init__(
         self, statement: Callable[[_Operand, _Operand], Select[Any]], kind: type[TypeEngine[Any]]
     ) -> None:
+        """Takes a function that builds the query from a sensor's id and a value of type `kind`."""
         self._one = statement(bindparam("sensor"), bindparam("value")).limit(bindparam("limit"))
         lists = bindparam("ids", type_=ARRAY(BigInteger)), bindparam("values", type_=ARRAY(kind))
         each = func.unnest(*lists).table_valued("id", "value").render_derived()
@@ -45,6 +46,7 @@ class _ForEachSensor:
     def fetch(
         self, connection: Connection, values: Mapping[int, object], limit: int
     ) -> Mapping[int, Sequence[Sequence[Any]]]:
+        """Returns up to `limit` rows for each sensor. `values` and the answer are by sensor id."""
         found: defaultdict[int, list[Sequence[Any]]] = defaultdict(list)
         if connection.dialect.name == "postgresql":
             wanted = {"ids": list(values), "values": list(values.values()), "limit": limit}
@@ -92,7 +94,7 @@ _RESULTS = _ForEachSensor(
 
 
 def outputs(connection: Connection, ends: Mapping[int, int], limit: int) -> dict[int, list[Output]]:
-    """Returns each sensor's last outputs up to its end, oldest first. Both are by sensor id."""
+    """Returns each sensor's last outputs, oldest first, up to its time in `ends`, by sensor id."""
     found = _OUTPUTS.fetch(connection, ends, limit)
     return {sensor: list(map(Output._make, reversed(found[sensor]))) for sensor in ends}
 

@@ -30,7 +30,7 @@ class OutputRow(NamedTuple):
 
 
 class OutputReader:
-    """Reads neighbouring stretches without decoding their block anew for each."""
+    """Reads a sensor's outputs range by range, keeping decoded blocks for the next range."""
 
     def __init__(self, connection: Connection, sensor_id: int) -> None:
         self._reader = EstimateReader(connection, sensor_id)
@@ -45,7 +45,7 @@ class OutputReader:
         return _listed(self._reader.first(start, end, limit, are_outputs, latest_last))
 
     def last(self, start: int, end: int) -> list[OutputRow]:
-        """Returns the last of a range, or none."""
+        """Returns a list of the last output in a range, which is empty if there is none."""
         return _listed(self._reader.last(start, end, 1, are_outputs, latest_last))
 
 

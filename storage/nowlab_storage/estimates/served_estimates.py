@@ -68,13 +68,18 @@ class Origin(NamedTuple):
     versions: tuple[int, ...] | None = None
 
     def scored(self, found: LazyColumns) -> Bools:
-        """Tells which estimates it gave on time, and without hindsight."""
+        """Marks the estimates that count toward this origin's score.
+
+        They are by its method and versions, not stamped ahead of the server's clock, and were
+        served before any lab result drawn at or after their time was stored (no `hindsight`).
+        """
         own = found.get("method") == self.method if self.method else found.get("primary_output")
         if self.versions is not None:
             own = own & found.has("version") & np.isin(found.get("version"), self.versions)
         return np.asarray(own & on_time(found) & ~found.get("hindsight"))
 
     def scored_numbers(self, found: LazyColumns) -> Bools:
+        """Marks the estimates that are `scored` and have a value."""
         return self.scored(found) & found.has("value")
 
 
@@ -141,7 +146,7 @@ def between(
 def first_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """Does as `between`, but only by the sensor's own method, and for none stamped ahead."""
+    """Returns the first estimates of a range by the sensor's own method, none stamped ahead."""
     found = EstimateReader(connection, sensor_id).first(
         start, end, limit, are_outputs, lambda page: [page.get("batch"), page.get("served_at")]
     )
@@ -159,7 +164,7 @@ def newest_outputs(
 def control_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """Does as `newest_outputs`, but only for those served to a gateway, and newest first."""
+    """Returns a range's last outputs that went to a gateway or connector, newest first."""
 
     def sent(page: LazyColumns) -> Bools:
         return are_outputs(page) & page.has("output_at")
@@ -171,7 +176,11 @@ def control_outputs(
 def last_control_answers(
     connection: Connection, sensor_id: int, limit: int
 ) -> list[StoredEstimate]:
-    """Returns the answers last served to a gateway, whatever their times, latest first."""
+    """Returns the `limit` outputs that were last served to a gateway, latest first.
+
+    They are ranked by when they were served, not by sample time. Rows and packed blocks each give
+    candidate times, which are then read together.
+    """
     wanted = {"sensor": sensor_id, "limit": limit}
     rows = _LAST_SENT_ROWS.fetch(connection, wanted)
     times, since = [row[0] for row in rows], rows[-1][1] if len(rows) == limit else 1
@@ -185,7 +194,10 @@ def last_control_answers(
 def served_for(
     reader: EstimateReader, origin: Origin, start: int, drawn: int, batch: str = ""
 ) -> StoredEstimate | None:
-    """Finds the estimate that a result is scored against: first served, without hindsight."""
+    """Finds the estimate to score a lab result against: that of the last sample in [start, drawn].
+
+    Only estimates that are `Origin.scored` count, and of several for one sample the first served.
+    """
 
     def scored(page: LazyColumns) -> Bools:
         return origin.scored(page) & (page.get("batch") == batch if batch else True)
@@ -196,7 +208,7 @@ def served_for(
 def served_by_each(
     reader: EstimateReader, origins: Collection[Origin], start: int, drawn: int
 ) -> list[StoredEstimate | None]:
-    """Does as `served_for` over a short range, for several origins at once."""
+    """Returns for each origin what `served_for` would, from one read of the whole, short range."""
     every = reader.last(start, drawn, LATEST, on_time, earliest_last)
     return [next(iter(_listed(every[origin.scored(every)][-1:])), None) for origin in origins]
 
@@ -204,25 +216,27 @@ def served_by_each(
 def served_over(
     reader: EstimateReader, origin: Origin, start: int, end: int, tolerance: int
 ) -> StoredEstimate | None:
-    """Returns what a composite is scored against: the mean of the numbers served in [start, end].
+    """Averages the estimates served while a composite lab sample was gathered, from start to end.
 
-    None unless those span half of it, less the tolerance. It is `good` if most of them were.
+    The composite is scored against this mean. Returns None if the time from the first estimate to
+    the last, plus `tolerance`, is under half of the period. The status is `good` if most estimates
+    were, and else `uncertain`. Fields that cannot be averaged are those of the last estimate.
     """
-    every = reader.last(start, end, LATEST, origin.scored_numbers, earliest_last)
-    if not len(every) or int(every.times[-1] - every.times[0]) + tolerance < (end - start) / 2:
+    served = reader.last(start, end, LATEST, origin.scored_numbers, earliest_last)
+    if not len(served) or int(served.times[-1] - served.times[0]) + tolerance < (end - start) / 2:
         return None
-    numbers = {name: every.get(name)[every.has(name)] for name in _AVERAGED}
+    numbers = {name: served.get(name)[served.has(name)] for name in _AVERAGED}
     means: dict[str, Any] = {
-        name: float(x.mean()) if len(x) else None for name, x in numbers.items()
+        name: float(column.mean()) if len(column) else None for name, column in numbers.items()
     }
-    status: Status = "good" if (every.get("status") == "good").mean() > 0.5 else "uncertain"
-    return _listed(every[-1:])[0]._replace(status=status, **means)
+    status: Status = "good" if (served.get("status") == "good").mean() > 0.5 else "uncertain"
+    return _listed(served[-1:])[0]._replace(status=status, **means)
 
 
 def last_number(
     connection: Connection, sensor_id: int, origin: Origin, start: int, end: int
 ) -> StoredEstimate | None:
-    """Does as `served_for`, among the estimates that have a value."""
+    """Finds the last estimate in a range that has a value and counts toward the origin's score."""
     return _newest(EstimateReader(connection, sensor_id), start, end, origin.scored_numbers)
 
 
@@ -231,6 +245,7 @@ def _newest(reader: EstimateReader, start: int, end: int, which: Filter) -> Stor
 
 
 def _last_sent(found: LazyColumns, limit: int) -> LazyColumns:
+    """Picks the `limit` outputs that were last served to a gateway, latest first."""
     marks = ESTIMATES.marks(found)
     order = np.argsort(marks, kind="stable")[::-1][:limit]
     return found[order[marks[order] > 0]]

@@ -93,17 +93,17 @@ _SUSPECTS = (
 
 
 def pulses(connection: Connection, outputs: int) -> list[SensorPulse]:
-    """Returns each sensor's pulse with so many outputs, of those that are not packed."""
+    """Returns every sensor's state with its last `outputs` estimates, leaving out packed ones."""
     return list(map(SensorPulse._make, connection.execute(_PULSES, {"outputs": outputs})))
 
 
 def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int, str | None]:
-    """Returns tails of another length for some sensors, by their ids."""
+    """Returns the last `outputs` estimates of some sensors, by sensor id, as text for `beats`."""
     return {row[0]: row[1] for row in in_pieces(connection, _TAILS, ids, outputs=outputs)}
 
 
 def beats(tail: str | None) -> list[Beat]:
-    """Returns the outputs in a tail, oldest first."""
+    """Parses the text that `pulses` or `tails` gave for a sensor into its outputs, oldest first."""
     lines = map(str.split, tail.split(",")) if tail else ()
     return sorted(
         Beat(int(time), int(last), int(first), status, faulty == "1")

@@ -37,9 +37,10 @@ def lab_points(
     width: int,
     longest: int,
 ) -> list[LabPoint]:
-    """Returns each time bucket's lowest and highest result, and likewise of its suspect ones.
+    """Returns the lowest and highest lab result in each time bucket of this `width`.
 
-    A composite that reaches into the range counts. None is longer than `longest`.
+    Suspect results get their own lowest and highest. A composite that reaches into the range
+    counts; `longest` is the most time that one can span.
     """
     column = results.c
     suspect = column.suspect.is_not(None)

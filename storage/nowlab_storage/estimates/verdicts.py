@@ -23,7 +23,10 @@ _NO_ALARM = None, "normal", "unknown"
 def last_until(
     connection: Connection, sensor_id: int, end: int, batch: str
 ) -> StoredVerdict | None:
-    """Finds the first verdict for the newest answered sample, of that batch if one is named."""
+    """Returns the fault diagnosis served for the newest sample up to `end`, of `batch` if named.
+
+    If that sample was answered more than once, the first answer counts.
+    """
 
     def wanted(page: LazyColumns) -> Bools:
         return on_time(page) & (page.get("batch") == batch if batch else True)

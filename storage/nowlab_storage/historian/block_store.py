@@ -123,6 +123,7 @@ def touching(table: Table, span: tuple[int, int]) -> ColumnElement[bool]:
 
 
 def _fields(table: Table, piece: SampleSet) -> BlockFields:
+    """Encodes samples as the columns of one block. Only `prior_blocks` are compressed."""
     times = piece.times.astype("<i8", copy=False).tobytes()
     readings = piece.values.astype("<f8", copy=False).tobytes()
     if table is prior_blocks:

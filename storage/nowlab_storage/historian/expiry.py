@@ -81,7 +81,7 @@ def labeled_spans(
 
 
 def between_batches(connection: Connection, asset_id: int, span: Span) -> Span | None:
-    """Returns what is left of a span without the batches that reach out of it."""
+    """Shrinks a span until no batch reaches across either end. Returns None if nothing is left."""
     while span.start <= span.end:
         first, last = batches.c.first_time, batches.c.last_time
         touching = batches.c.asset_id == asset_id, last >= span.start, first <= span.end
@@ -120,7 +120,10 @@ def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int
 def drop_samples(
     connection: Connection, asset: AssetState, span: Span, for_good: bool = True
 ) -> int | None:
-    """Deletes the first samples of a span from a locked asset. Returns where to go on."""
+    """Deletes the first samples of a span from a locked asset. Returns the time to go on from.
+
+    That is None if the span has no samples. `for_good` is as in `cut_blocks`.
+    """
     reader = SampleReader(connection, asset.id, 0)
     times = reader.first(*span, ROWS_A_TRANSACTION).times
     if not len(times):
@@ -149,7 +152,10 @@ def first_piece(connection: Connection, asset_id: int, span: Span) -> Span:
 
 
 def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: Ints) -> int | None:
-    """Deletes a locked asset's samples in a piece but the `kept` ones. Returns the first's time."""
+    """Deletes a locked asset's samples in a time span, except those at the `kept` times.
+
+    Returns the time of the first deleted sample, or None if there was none.
+    """
     found = SampleReader(connection, asset.id, 0).first(*piece, LATEST)
     if not len(going := found[~np.isin(found.times, kept)]):
         return None
@@ -184,7 +190,11 @@ def cut_blocks(
     only: SampleSet | None = None,
     for_good: bool = False,
 ) -> None:
-    """Takes samples out of an asset's imports. Unless `for_good`, an undo still knows of them."""
+    """Takes the samples of a time span, or `only` some of them, out of an asset's imported blocks.
+
+    Unless `for_good`, they move to `hidden_blocks`, so that an undo still knows what their import
+    stored. An import that is left empty, and cannot be undone, is deleted.
+    """
     published = imports.c.asset_id == asset_id, imports.c.revision.is_not(None)
     owners = blocks.c.import_id.in_(select(imports.c.id).where(*published))
     lost = block_store.cut(connection, blocks, owners, piece, only)

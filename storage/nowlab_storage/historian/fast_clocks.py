@@ -62,7 +62,11 @@ def runs_of(asset: AssetState) -> dict[int, FastRun]:
 
 
 def note(connection: Connection, asset: AssetState, stored: Stamps) -> None:
-    """Begins, extends or ends the runs of a locked asset's tags, for newly stored readings."""
+    """Updates, for newly stored readings, the record of which tags are stamped ahead of the clock.
+
+    A reading that is ahead begins or extends its tag's run. A run ends when a later reading comes
+    on time, or the clock has passed it by LIVE_DELAY. The asset must be locked.
+    """
     present = now()
     on_time = stored.spans(0, present + MAX_SKEW)
     runs = {
@@ -78,6 +82,7 @@ def note(connection: Connection, asset: AssetState, stored: Stamps) -> None:
 
 
 def keep(connection: Connection, asset: AssetState, runs: dict[int, FastRun]) -> None:
+    """Stores these runs in the asset's row, unless it has them already."""
     packed = np.array([(slot, *run) for slot, run in runs.items()], "<i8").tobytes() or None
     if packed != asset.fast_tags:
         assets.change_counters(connection, asset.id, fast_tags=packed)
@@ -86,7 +91,8 @@ def keep(connection: Connection, asset: AssetState, runs: dict[int, FastRun]) ->
 def refuted(asset: AssetState, news: Stamps) -> dict[int, FastRun]:
     """Returns, by slot, the part of each run that new live readings show to be misdated.
 
-    A live reading that is later than the whole run shows nothing: the server may have been slow.
+    A live reading that is stamped no later than a run's last shows that the sender's clock was set
+    back. One that is later than the whole run shows nothing: the server may have been slow.
     """
     present = now()
     live, found = news.spans(present - LIVE_DELAY, present + MAX_SKEW), {}

@@ -24,15 +24,20 @@ class Withdrawal(NamedTuple):
 
 
 def note_for_sensor(connection: Connection, sensor_id: int, since: int) -> None:
+    """Marks a sensor for training, since its samples may have changed from this time on."""
     _note(connection, sensors.c.id == sensor_id, since)
 
 
 def note_thinning(connection: Connection, sensor_id: int, since: int) -> None:
-    """Marks a sensor after retention. What it said for the sensors that it feeds still stands."""
+    """Marks a sensor for training after retention has deleted samples from this time on.
+
+    Unlike `note_for_sensor`, it keeps the estimates stored for the sensors that this one feeds.
+    """
     _mark(connection, sensors.c.id == sensor_id, since)
 
 
 def note_for_asset(connection: Connection, asset_id: int, since: int) -> None:
+    """Marks an asset's sensors for training, since samples may have changed from this time on."""
     _note(connection, sensors.c.asset_id == asset_id, since)
 
 
@@ -60,13 +65,16 @@ def withdrawals(connection: Connection, sensor_id: int) -> list[Withdrawal]:
 
 
 def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
-    """Clears the mark that a job has seen, unless a transfer's source has moved it meanwhile."""
+    """Clears a sensor's `changed_from`, if it is still the time that a job has `seen`.
+
+    A change to the source of a transfer may have moved it meanwhile.
+    """
     own = update(sensors).filter_by(id=sensor_id, changed_from=seen)
     connection.execute(own.values(changed_from=None))
 
 
 def _note(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
-    """Marks as `_mark` does, and has what these sensors said for others worked out again."""
+    """Does as `_mark`, and also marks as stale the estimates that these sensors feed to others."""
     ids = connection.scalars(select(sensors.c.id).where(which)).all()
     if fed := upstream_estimates.fed_by(connection, ids):
         upstream_estimates.mark_stale(connection, fed, since)
@@ -76,7 +84,10 @@ def _note(connection: Connection, which: ColumnElement[bool], since: int) -> Col
 
 
 def _mark(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
-    """Marks these sensors and those that transfer from them, and returns a condition for all."""
+    """Marks the matching sensors, and those that transfer from them, as changed from `since` on.
+
+    Each then needs a training job. Returns an SQL condition that matches all of them.
+    """
     names = connection.scalars(select(sensors.c.name).where(which)).all()
     transferring = deployments.c.config["source"].as_string().in_(names)
     targets = connection.scalars(select(deployments.c.sensor_id).where(transferring)).all()
@@ -107,6 +118,7 @@ def _withdraw(
 
 
 def _bounded(listed: list[Withdrawal]) -> list[Withdrawal]:
+    """Keeps the newest KEPT_WITHDRAWALS, and joins all older ones into one that spans them."""
     if not (old := listed[:-KEPT_WITHDRAWALS]):
         return listed
     joined = Withdrawal(min(o.start for o in old), max(o.end for o in old), old[-1].revision)

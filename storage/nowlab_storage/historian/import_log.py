@@ -42,6 +42,7 @@ def change(connection: Connection, import_id: int, **fields: Any) -> None:
 def newest_first(
     connection: Connection, asset_id: int | None = None, before: int | None = None
 ) -> Iterator[LoggedImport]:
+    """Yields the imports and removals on record, of one asset or all, with ids below `before`."""
     own = _LOGGED if asset_id is None else _LOGGED.where(imports.c.asset_id == asset_id)
     while True:
         older = own if before is None else own.where(imports.c.id < before)
@@ -76,7 +77,7 @@ def later_ids(
 
 
 def note_joins(connection: Connection, import_id: int, joins: Sequence[tuple[int, int]]) -> None:
-    """Records that an import is a rename's, which copies some slots' readings to others."""
+    """Records that an import is part of a tag's rename, and its (source, target) slots."""
     change(connection, import_id, summary={"joins": joins})
 
 

@@ -21,8 +21,9 @@ def interleaved(
 ) -> Bools:
     """Marks the new samples that fall between regular stored ones, as from a clock set back.
 
-    A backfill fills a gap, so it does not count. `asset` is as it was before the samples came; they
-    may be stored already.
+    A late sample is marked if the next REGULAR_GAPS intervals between stored samples are even, and
+    the interval that it falls in is no longer than those, within JITTER. So a backfill into an
+    outage is not marked. `asset` is as it was before the samples came; they may be stored already.
     """
     found = np.zeros(len(times), bool)
     late = times < min(asset.last_sample or EARLIEST, now()) - MAX_SKEW

@@ -79,14 +79,14 @@ def take(connection: Connection, asset_id: int, samples: Sequence[MisdatedSample
 def following(
     connection: Connection, asset_id: int, place: tuple[int, int, int], end: int, limit: int
 ) -> list[MisdatedSample]:
-    """Lists the first samples after a place, of those that arrived up to `end`."""
+    """Lists the next `limit` misdated samples after the sort key `place`, that arrived by `end`."""
     later = tuple_(*_ORDER) > place, misdated.c.arrived <= end
     own = select(misdated).where(misdated.c.asset_id == asset_id, *later)
     return list(map(_unpack, connection.execute(own.order_by(*_ORDER).limit(limit))))
 
 
 def before_all(arrived: int) -> tuple[int, int, int]:
-    """Returns the place just before the samples that arrived from this time on."""
+    """Returns a sort key for `following` that lies just before all arrivals from this time on."""
     return arrived - 1, LATEST, LATEST
 
 
@@ -106,9 +106,11 @@ def hand_over(connection: Connection, source: int, target: int, slots: Mapping[i
 def set_aside_piece(
     connection: Connection, asset: AssetState, width: int, runs: Mapping[int, FastRun], start: int
 ) -> tuple[list[MisdatedSample], int | None]:
-    """Moves the first readings of these runs from `start` on out of a locked asset's history.
+    """Moves one page of readings stamped by a fast clock from the history to the misdated table.
 
-    Returns them, and the time to go on from, if any. Values that were only held go unrecorded.
+    `runs` gives, by slot, the time from which readings are misdated, and the page begins at
+    `start`. Values that only repeat an earlier report are deleted, not moved. Returns the moved
+    samples, and the time to go on from, if any. The asset must be locked.
     """
     reader = SampleReader(connection, asset.id, width)
     page = reader.first(start, LATEST, removal.page_rows(width))

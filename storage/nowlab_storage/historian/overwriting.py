@@ -22,9 +22,10 @@ _DROP_ROW = delete(samples).where(
 def overwrite(
     connection: Connection, asset_id: int, wanted: SampleSet, stays: Bools, counted: int
 ) -> None:
-    """Gives a locked asset these readings, and drops the samples that do not stay.
+    """Stores the `wanted` samples that `stays` marks in a locked asset, and deletes the unmarked.
 
-    `counted` of them are in the asset's count. Only what reads otherwise by now is written.
+    Only samples that differ from the stored ones are written. `counted` is how many of `wanted` the
+    asset's sample count includes so far.
     """
     asset = assets.get(connection, asset_id)
     assert asset is not None

@@ -87,7 +87,10 @@ class PackedReader:
         since: int | None = None,
         pick: Callable[[LazyColumns], LazyColumns] = lambda page: page,
     ) -> LazyColumns:
-        """Returns the first or last `limit` rows of a range, of those that `pick` leaves."""
+        """Returns the first `limit` rows of a range, or with `backward` the last, oldest first.
+
+        `pick` filters each page before its rows are counted. `since` is as in `pages`.
+        """
         parts, count = [], 0
         for page in self.pages(start, end, limit, backward, since):
             parts.append(pick(page))
@@ -109,8 +112,8 @@ class PackedReader:
         return table.merged(*parts, rows)
 
     def packed_until(self, start: int, end: int) -> int:
-        """Returns the last time of a range that a block covers, or else the time before it."""
-        found = _nearest(self._table, True).fetch(
+        """Returns the last time in a range that a block covers, or `start - 1` if none does."""
+        found = _nearest(self._table, backward=True).fetch(
             self._connection, {"owner": self._owner, "start": end, "since": EARLIEST}
         )
         return max(min(found[0][2], end), start - 1) if found else start - 1
@@ -123,9 +126,11 @@ class PackedReader:
         since: int | None = None,
         among: Ints | None = None,
     ) -> tuple[int, int, list[LazyColumns]]:
-        """Finds the first or last block of a range, if any, and the times in it that it covers.
+        """Loads the first block that overlaps a range, or with `backward` the last.
 
-        A block that covers none of the times `among` is not loaded.
+        Returns the overlap's first and last time, and a list of that one block. With no such block,
+        it returns the whole range and an empty list. The list is also empty if the overlap has none
+        of the times `among`. Blocks with no write after `since` are passed over.
         """
         edge, statement = end if backward else start, _nearest(self._table, backward)
         wanted = {
@@ -151,7 +156,10 @@ class PackedReader:
 
 @cache
 def _rows(table: PackedTable, backward: bool, revised: bool) -> Prepared:
-    """Selects so many rows from one end of a range, and all others of the last one's time."""
+    """Selects `skip` + 1 rows from one end of a range, and any others at the last one's time.
+
+    With `revised`, only rows with a revision after `since` count.
+    """
     time = table.rows.c.time
     own: list[ColumnElement[bool]] = [table.owner == _OWNER]
     own += [table.rows.c.revision > _SINCE] if revised else []
@@ -170,6 +178,7 @@ def _rows_at(table: PackedTable) -> Any:
 
 @cache
 def _nearest(table: PackedTable, backward: bool) -> Prepared:
+    """Selects the first block that ends at or after `start`, or the last that begins by then."""
     first, last = table.blocks.c["first_time", "last_time"]
     own = select(table.blocks.c.id, first, last).where(
         table.block_owner == _OWNER, table.blocks.c.mark > _SINCE

@@ -24,18 +24,22 @@ class PackedTable:
     """Lays out a table's rows as blocks. Its key is an owner, a time, and perhaps more."""
 
     def __init__(self, rows: Table, blocks: Table, cells: Mapping[str, Any] | None = None) -> None:
-        """`cells` gives the type of what each binary column holds for a tag."""
+        """Pairs a table of `rows`, whose first column is the owner, with the table of its `blocks`.
+
+        `cells` names the binary columns, which hold one item for each tag, with that item's dtype.
+        A nullable column of numbers is packed with a second one that says where it is not null.
+        """
         self.rows, self.blocks, self.cells = rows, blocks, cells or {}
-        self.owner, *own = rows.c
+        self.owner, *columns = rows.c
         self.block_owner = blocks.c[self.owner.name]
         self.key = [column.name for column in rows.primary_key][1:]
-        self.selected = [cast(one, Text) if isinstance(one.type, JSON) else one for one in own]
-        self._places = {column.name: place for place, column in enumerate(own)}
+        self.selected = [cast(one, Text) if isinstance(one.type, JSON) else one for one in columns]
+        self._places = {column.name: place for place, column in enumerate(columns)}
         self._kinds: dict[str, np.dtype[Any]] = {}
-        for column in own:
-            plain = object if isinstance(column.type, JSON | Text) else column.type.python_type
-            self._kinds[column.name] = np.dtype(self.cells.get(column.name, plain))
-            if column.nullable and plain is not object:
+        for column in columns:
+            scalar = object if isinstance(column.type, JSON | Text) else column.type.python_type
+            self._kinds[column.name] = np.dtype(self.cells.get(column.name, scalar))
+            if column.nullable and scalar is not object:
                 self._kinds[presence(column.name)] = np.dtype(bool)
         self._nullable = {name: of for of in self._places if (name := presence(of)) in self._kinds}
 
@@ -44,11 +48,14 @@ class PackedTable:
         return self.columns([])
 
     def marks(self, columns: LazyColumns) -> Ints:
-        """Returns each row's place in an order of writing. A block keeps its highest, as `mark`."""
+        """Returns a number for each row that rises with later writes, or just 0 if there is none.
+
+        A block stores its highest as `mark`, so a reader of recent writes can skip older blocks.
+        """
         return np.zeros(1, np.int64)
 
     def replaced(self, packed: LazyColumns, later: LazyColumns) -> LazyColumns:
-        """Returns what stands of packed rows that were written again."""
+        """Returns the rows to keep where `later` rows have the same keys as `packed` ones."""
         return later
 
     def columns(self, rows: Sequence[Sequence[Any]]) -> LazyColumns:
@@ -81,7 +88,10 @@ class PackedTable:
         return list(zip(*lists, strict=True))
 
     def merged(self, *parts: LazyColumns) -> LazyColumns:
-        """Returns one row for each key, in order. Packed parts come first among the arguments."""
+        """Joins parts into one row for each key, in key order. Packed parts must be given first.
+
+        Where a key comes more than once, `replaced` makes its row from the first and the last.
+        """
         every = LazyColumns.joined(parts)
         if every.ascends:
             return every
@@ -115,7 +125,10 @@ class PackedTable:
     def piece_end(
         self, connection: Connection, owner: int, span: tuple[int, int], rows: int
     ) -> int:
-        """Finds the end of as much of a span as holds so many rows, or a few blocks."""
+        """Returns the time at which to cut a span, so that one transaction can handle its start.
+
+        That is after about `rows` unpacked rows or BLOCKS_A_PIECE blocks, whichever comes first.
+        """
         ends = [span[1]]
         for time, own, count in (
             (self.rows.c.time, self.owner, rows),
@@ -149,6 +162,7 @@ class PackedTable:
 
 
 def _matrix(cells: Sequence[bytes], kind: np.dtype[Any]) -> Array:
+    """Stacks binary cells as an (n, slots) array. Shorter ones are padded with blanks."""
     size = max(sizes := set(map(len, cells)), default=0)
     if len(sizes) > 1:
         filling = blank(kind, size // kind.itemsize).tobytes()

@@ -20,7 +20,10 @@ _OWNER, _START, _END = (bindparam(name, type_=BigInteger) for name in ("owner", 
 
 
 def due_until(connection: Connection, table: PackedTable, owner: int) -> int | None:
-    """Returns the time up to which to pack, or None while too few rows would be worth a block."""
+    """Returns the time up to which to pack rows, or None while there are too few.
+
+    The newest KEPT_ROWS stay as rows, and packing waits until as many again are older.
+    """
     wanted = {"owner": owner, "end": now(), "skip": KEPT_ROWS - 1, "rows": KEPT_ROWS + 1}
     times = _newest(table).fetch(connection, wanted)
     return min(times[0][0] - 1, times[1][0]) if len(times) > KEPT_ROWS else None
@@ -63,6 +66,7 @@ def _split(whole: LazyColumns, size: int) -> list[LazyColumns]:
 
 @cache
 def _newest(table: PackedTable) -> Prepared:
+    """Selects the times of an owner's newest rows up to `end`, after skipping `skip` of them."""
     time = table.rows.c.time
     own = select(time).where(table.owner == _OWNER, time <= _END).order_by(time.desc())
     return Prepared(own.offset(bindparam("skip")).limit(bindparam("rows")))
@@ -70,6 +74,7 @@ def _newest(table: PackedTable) -> Prepared:
 
 @cache
 def _oldest(table: PackedTable) -> Prepared:
+    """Selects the time, and the size of the binary columns, of an owner's first rows in a span."""
     time = table.rows.c.time
     width = sum((func.length(table.rows.c[name]) for name in table.cells), literal(0))
     own = select(time, width).where(table.owner == _OWNER, time.between(_START, _END))
@@ -78,5 +83,6 @@ def _oldest(table: PackedTable) -> Prepared:
 
 @cache
 def _take(table: PackedTable) -> Prepared:
+    """Returns the statement that deletes an owner's rows in a span, and gives them back."""
     own = table.owner == _OWNER, table.rows.c.time.between(_START, _END)
     return Prepared(delete(table.rows).where(*own).returning(*table.selected))

@@ -28,7 +28,11 @@ class Removed(NamedTuple):
 def remove_piece(
     connection: Connection, asset: AssetState, width: int, span: Span, slots: Sequence[int] | None
 ) -> Removed:
-    """Removes the first samples of a span from a locked asset, or only their `slots`."""
+    """Removes the first samples of a span from a locked asset, or only their `slots`.
+
+    It takes about one page, and tells where to go on. A sample that loses its last reading is
+    deleted. The gateway reports behind the removed readings go too.
+    """
     reader = SampleReader(connection, asset.id, width)
     page = reader.first(*span, page_rows(width))
     if not len(page):
@@ -61,7 +65,11 @@ def end_holds(
     slots: Sequence[int] | None,
     start: int,
 ) -> Removed:
-    """Blanks the values that samples from `start` on have held over from a removed span."""
+    """Blanks the values in later samples that only repeat a gateway report from a removed span.
+
+    A tag's last report is carried into each sample until the next one, so it outlives the removal.
+    One call handles a page of samples from `start` on, for these `slots` or, with None, for all.
+    """
     following = tag_snapshots.first_after(connection, asset.id, width, removed.end, 1)
     page = tag_snapshots.first_after(connection, asset.id, width, start - 1, page_rows(width))
     if not page:
@@ -99,9 +107,9 @@ def page_rows(width: int) -> int:
 def _end_superseded(
     connection: Connection, asset: AssetState, width: int, piece: Span, columns: slice | list[int]
 ) -> None:
-    """Ends the hold of each earlier report that a removed one had replaced.
+    """Makes a tag's last report before `piece` expire there, if a removed report had replaced it.
 
-    Otherwise it would stand again, as last month's grade would.
+    Otherwise the older value would be carried forward again, as last month's grade would.
     """
     before, last = (
         tag_snapshots.last_up_to(connection, asset.id, width, time)
@@ -117,7 +125,7 @@ def _end_superseded(
 
 
 def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: SampleSet) -> None:
-    """Leaves only the `kept` samples in a piece, and no snapshots."""
+    """Replaces all samples in a time span by the `kept` ones, and deletes its tag snapshots."""
     batches = tables.batches.c
     own = batches.asset_id == asset.id
     touching = own, batches.last_time >= piece.start, batches.first_time <= piece.end
@@ -135,7 +143,11 @@ def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: Sample
 def recount(
     connection: Connection, asset: AssetState, piece: Span, spans: Sequence[Row[Any]], count: int
 ) -> None:
-    """Updates an asset's count, newest times and batches after samples in a piece have gone."""
+    """Updates an asset's count, newest times and batches after samples in a piece have gone.
+
+    `spans` are the rows of the batches concerned, which the caller has deleted. Each is stored
+    again with the times of the samples that it has left. `count` is the asset's new sample count.
+    """
     reader = SampleReader(connection, asset.id, 0)
     for span in spans:
         left = reader.first(span.first_time, span.last_time, MAX_BATCH_ROWS)

@@ -62,6 +62,10 @@ class SampleReader:
     def __init__(
         self, connection: Connection, asset_id: int, width: int, shared: SharedReads | None = None
     ) -> None:
+        """Opens an asset's samples, with the first `width` slots of each.
+
+        Readers that have the same `shared` run an identical query only once.
+        """
         self._connection = connection
         self._shared = shared
         self.asset_id = asset_id
@@ -105,7 +109,10 @@ class SampleReader:
         return self._merged(rows, layers)
 
     def around(self, times: Ints) -> SampleSet:
-        """Returns the samples at many sorted times faster than `at`, but perhaps others between."""
+        """Returns the samples at many sorted times, and perhaps others between them.
+
+        It reads the whole range, which is faster than `at`, unless that has over twice as many.
+        """
         limit = 2 * len(times) + 1
         found = self.first(int(times[0]), int(times[-1]), limit)
         return found if len(found) < limit else self.at(times)
@@ -154,6 +161,7 @@ class SampleReader:
         return rows
 
     def _once(self, query: Hashable, run: Callable[[], Any]) -> Any:
+        """Calls `run`, unless a reader that shares its reads has run this query already."""
         return run() if self._shared is None else self._shared.get(query, run)
 
     def _blocks(self, start: int, end: int) -> Ints:
@@ -170,7 +178,11 @@ class SampleReader:
         return touching
 
     def _enough(self, index: Ints, start: int, end: int, limit: int, direction: int) -> list[Layer]:
-        """Loads blocks, nearest first, until the next one lies beyond `limit` samples."""
+        """Loads imported blocks in the order of `index`, until the rest cannot be needed.
+
+        That is when `limit` distinct times come before the next block. `index` has rows as from
+        `_blocks`, and `direction` is 1 to read forward in time, or -1 to read backward.
+        """
         layers: list[Layer] = []
         loaded = 0
         for entry in index:
@@ -203,6 +215,7 @@ class SampleReader:
         return stored
 
     def _merged(self, rows: LazyColumns, imported: Iterable[Layer]) -> SampleSet:
+        """Merges sent rows and imported blocks in order of revision, so the last write wins."""
         sent, revisions = _unpack(rows, self._width)
         sent = self._narrowed(sent)
         ordered: list[Readings] = []

@@ -98,6 +98,7 @@ class Readings:
         return Readings(self.samples[rows], None if self.sent is None else self.sent[rows])
 
     def without(self, cells: Bools) -> "Readings":
+        """Returns the same readings, with the marked cells counted as not sent."""
         return Readings(self.samples, self.cells & ~cells)
 
     def widened(self, width: int) -> "Readings":
@@ -109,7 +110,10 @@ class Readings:
         return Readings(samples, np.pad(sent, ((0, 0), (0, width - sent.shape[1]))))
 
     def filled(self, joins: Mapping[int, int]) -> "Readings":
-        """Returns a copy in which each source slot's readings fill its target slot's blanks."""
+        """Returns a copy in which each source slot's readings fill its target slot's blanks.
+
+        `joins` maps each source slot to its target slot.
+        """
         if not joins:
             return self
         samples, sent = self.blanked, self.cells.copy()
@@ -177,13 +181,13 @@ def conflicts(readings: Readings, stored: SampleSet | None = None) -> Bools:
     if every.ascends:
         return np.zeros(values.shape, bool)
     first, group = _group(every)
-    size, own = len(every), np.arange(len(every) - len(samples), len(every))
+    size, sent_rows = len(every), np.arange(len(every) - len(samples), len(every))
     first_good = np.full((len(first), values.shape[1]), size - 1, np.int32)
     rows = np.arange(size, dtype=np.int32)[:, None]
     np.minimum.at(first_good, group, np.where(np.isnan(every.values), np.int32(size - 1), rows))
-    source = first_good[group[own]]
-    standing = np.take_along_axis(every.values, source, axis=0)
-    return np.asarray(readings.cells & (source < own[:, None]) & (standing != values))
+    earlier_row = first_good[group[sent_rows]]
+    earlier = np.take_along_axis(every.values, earlier_row, axis=0)
+    return np.asarray(readings.cells & (earlier_row < sent_rows[:, None]) & (earlier != values))
 
 
 def _sent(layer: Readings) -> Bools:
@@ -201,7 +205,10 @@ def concatenate(parts: Sequence[SampleSet]) -> SampleSet:
 
 
 def _group(every: SampleSet) -> tuple[Ints, Ints]:
-    """Returns each distinct sample's first row, in order, and each row's place in that list."""
+    """Groups the rows that have the same time and batch id.
+
+    Returns the first row of each group, in time order, and the number of each row's group.
+    """
     keys = every.times
     if every.batches is not None:
         names, batch_rank = np.unique(every.batches, return_inverse=True)

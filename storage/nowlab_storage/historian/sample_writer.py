@@ -63,7 +63,8 @@ def store(
 ) -> Written:
     """Merges readings into a locked asset's samples. A good reading stays, unless `replace`.
 
-    If some are only held values, `reported` names the others.
+    Where some values only repeat a tag's earlier report, `reported` gives the tags and times of the
+    real reports. Only those can show that a sender's clock is fast.
     """
     samples = readings.samples
     if asset.is_after_all(int(samples.times.min())):
@@ -86,6 +87,7 @@ def store(
 
 
 def put_rows(connection: Connection, asset_id: int, revision: int, changed: SampleSet) -> None:
+    """Writes each sample as one row of this revision, in place of any of its time and batch id."""
     rows = zip(changed.times.tolist(), changed.batch_ids(), changed.values, strict=True)
     _PUT_SAMPLE.run(
         connection,
@@ -136,6 +138,7 @@ def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:
 
 
 def extend_batches(connection: Connection, asset_id: int, spans: BatchSpans) -> None:
+    """Widens each batch's stored first and last time to cover its span, or adds the batch."""
     rows = [
         {"asset_id": asset_id, "batch": batch, "first_time": first, "last_time": last}
         for batch, (first, last) in spans.items()
@@ -145,6 +148,7 @@ def extend_batches(connection: Connection, asset_id: int, spans: BatchSpans) -> 
 
 
 def _differences(stored: SampleSet, merged: SampleSet) -> SampleSet:
+    """Returns the samples of `merged` that are not in `stored`, or have other readings there."""
     kept = merged.locate(stored)
     old, new = stored.values, merged.values[kept]
     differs = np.ones(len(merged), bool)

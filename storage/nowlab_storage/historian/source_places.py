@@ -21,7 +21,7 @@ class StoredSource(NamedTuple):
 def register(
     connection: Connection, connector: str, kind: SourceKind, names: Collection[str]
 ) -> None:
-    """Makes these the connector's sources of one kind. Its others go, with their fetches."""
+    """Sets a connector's sources of one kind, and deletes its other ones with their fetches."""
     gone = select(sources.c.name).filter_by(connector=connector, kind=kind)
     gone = gone.where(sources.c.name.not_in(names))
     connection.execute(delete(fetches).where(fetches.c.source.in_(gone)))
@@ -38,6 +38,7 @@ def list_of_kind(connection: Connection, kind: SourceKind) -> list[StoredSource]
 
 
 def place(connection: Connection, name: str) -> dict[str, Any]:
+    """Reads how far a source has been polled. It is empty before the first poll."""
     return connection.scalar(select(sources.c.place).filter_by(name=name)) or {}
 
 

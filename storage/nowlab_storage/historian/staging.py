@@ -48,9 +48,10 @@ class StagedImport:
     def __init__(
         self, database: Database, asset: AssetState, dry_run: bool = False, replace: bool = True
     ) -> None:
-        """Begins an import.
+        """Begins an import. A `dry_run` counts the changes and writes nothing.
 
-        Unless it may `replace`, it only counts from the first reading that it would replace.
+        Without `replace`, writing stops at the first stored reading that the import would change,
+        and from there on it only counts.
         """
         self._database = database
         self._before = asset
@@ -79,7 +80,7 @@ class StagedImport:
         return self._range is not None
 
     def begin(self, connection: Connection) -> int:
-        """Records the import, as its first samples would otherwise do, and returns its id."""
+        """Returns the import's id, and first creates its row if it has none yet."""
         if self._id is None:
             self._id = start_import(connection, self.asset_id)
         return self._id
@@ -109,11 +110,17 @@ class StagedImport:
         return self._id is not None
 
     def overtaken(self, asset: AssetState) -> bool:
-        """Tells whether another import was published meanwhile, which spoils the comparison."""
+        """Tells whether the asset has had another import or a deletion since this one began.
+
+        This import holds only its differences from the samples of that time, so it is then invalid.
+        """
         return asset.bulk_revision != self._before.bulk_revision
 
     def is_stale(self, connection: Connection, asset: AssetState) -> bool:
-        """Tells whether the import is overtaken, or would replace a reading sent since it began."""
+        """Tells whether the import is overtaken, or would replace a reading sent since it began.
+
+        That is so if a sample sent meanwhile has a reading in a cell that this import has staged.
+        """
         if self.overtaken(asset):
             return True
         unchanged = asset.sample_revision == self._before.sample_revision
@@ -121,9 +128,9 @@ class StagedImport:
             return False
         reader = SampleReader(connection, asset.id, self._width)
         sent = reader.sent_since(self._before.sample_revision, *self._range[:2])
-        for span in _stretches(sent.times):
-            own = block_store.read(connection, [blocks], self._id, span, self._width)
-            if (~np.isnan(own.values + sent.values_at(own))).any():
+        for span in _dense_spans(sent.times):
+            staged = block_store.read(connection, [blocks], self._id, span, self._width)
+            if (~np.isnan(staged.values + sent.values_at(staged))).any():
                 return True
         return False
 
@@ -156,6 +163,7 @@ class StagedImport:
 
     @property
     def _writes(self) -> bool:
+        """Tells whether to go on writing: not in a dry run, nor after a forbidden replacement."""
         return not self._dry_run and (self._replace or not self.replaced)
 
     def _differences(self, chunk: SampleSet) -> tuple[SampleSet, SampleSet]:
@@ -220,7 +228,10 @@ class StagedImport:
     def _sent_meanwhile(
         self, connection: Connection, asset: AssetState, span: tuple[int, int]
     ) -> int:
-        """Counts the new samples that a gateway has also sent, and so counted, since staging."""
+        """Counts this import's new samples that were also sent live since it began.
+
+        The asset's sample count has them already, so they must not be added again.
+        """
         if asset.sample_revision == self._before.sample_revision:
             return 0
         sent = SampleReader(connection, asset.id, 0).sent_since(self._before.sample_revision, *span)
@@ -232,8 +243,8 @@ def start_import(connection: Connection, asset_id: int) -> int:
     return int(connection.execute(started.returning(imports.c.id)).scalar_one())
 
 
-def _stretches(times: Ints) -> list[tuple[int, int]]:
-    """Covers sorted times with spans, leaving out the long gaps between them."""
+def _dense_spans(times: Ints) -> list[tuple[int, int]]:
+    """Covers sorted times with spans, starting a new one wherever two are over a day apart."""
     parts = np.split(times, np.flatnonzero(np.diff(times) > 86_400 * SECOND) + 1)
     return [(int(part[0]), int(part[-1])) for part in parts if len(part)]
 

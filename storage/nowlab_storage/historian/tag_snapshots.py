@@ -40,7 +40,10 @@ class TagSnapshot:
     flags: NDArray[np.uint8]  # (slots,)
 
     def values(self) -> NDArray[np.float64]:
-        """Returns each slot's value: its report in this scan, or an earlier one still held."""
+        """Returns each slot's value at the snapshot's time, or NaN if it has none.
+
+        A report counts if it came since the snapshot's `start`, or if its hold has not run out.
+        """
         reports = self.reports
         stands = (reports["time"] >= self.start) | (reports["until"] >= self.time)
         return np.where(stands, reports["value"], np.nan)
@@ -72,6 +75,7 @@ def only_held(connection: Connection, asset_id: int, stored: SampleSet) -> Bools
 
 
 def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapshot]) -> None:
+    """Stores new or changed snapshots, and raises the asset's snapshot revision."""
     rows = [
         {
             "asset_id": asset.id,
@@ -87,6 +91,7 @@ def store(connection: Connection, asset: AssetState, changed: Iterable[TagSnapsh
 
 
 def _unpack(found: LazyColumns, width: int) -> list[TagSnapshot]:
+    """Turns stored rows into snapshots that have `width` slots each."""
     if not len(found):
         return []
     reports, flags = (np.zeros((len(found), width), kind) for kind in (REPORT, np.uint8))

@@ -41,19 +41,23 @@ class _Trace(NamedTuple):
 
     @staticmethod
     def at(samples: SampleSet, given: SampleSet, prior: SampleSet) -> "_Trace":
+        """Lines up with `samples` what an import stored (`given`) and what it found (`prior`)."""
         before = prior.values_at(samples)
         was_blank = (prior.locate(samples) >= 0) & np.isnan(before).all(axis=1)
         return _Trace(given.values_at(samples), before, was_blank)
 
     @property
     def changed(self) -> Bools:
+        """Marks the cells in which it stored a reading, or replaced or removed one."""
         return np.asarray(~np.isnan(self.after) | np.isfinite(self.before))
 
 
 def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> UndonePiece | None:
-    """Undoes the earliest part of an import, with the asset locked.
+    """Undoes the earliest remaining part of an import. Returns None if none is left.
 
-    Returns None if none is left.
+    A cell gets its old value back only if no later import or removal has touched it, and it still
+    holds what this import left. A sample that loses its last reading is deleted, unless it was
+    there before as a blank one. The asset must be locked.
     """
     if (span := _next_span(connection, logged.id)) is None:
         return None
@@ -66,19 +70,19 @@ def undo_piece(connection: Connection, logged: LoggedImport, width: int) -> Undo
     present, found = stored.values_at(samples), stored.locate(samples) >= 0
     for table in _TABLES:
         block_store.cut(connection, table, table.c.import_id == logged.id, span)
-    free, joins = own.changed, import_log.later_joins(connection, logged)
+    untouched, joins = own.changed, import_log.later_joins(connection, logged)
     concerned = or_(*_has_blocks(span), imports.c.id.in_(joins))
     for later in import_log.later_ids(connection, logged, concerned):
-        free &= ~_hand_over(connection, later, samples, own, free)
+        untouched &= ~_hand_over(connection, later, samples, own, untouched)
         for source, target in joins.get(later, ()):
-            _follow(connection, later, (source, target), samples, own, free)
-    back = free & same_cells(present, own.after)
-    wanted = samples.with_values(np.where(back, own.before, present))
-    stays = wanted.has_reading(range(width)) | (found & ~back.any(axis=1))
+            _follow(connection, later, (source, target), samples, own, untouched)
+    restored = untouched & same_cells(present, own.after)
+    wanted = samples.with_values(np.where(restored, own.before, present))
+    stays = wanted.has_reading(range(width)) | (found & ~restored.any(axis=1))
     stays |= own.was_blank & (found | np.isnan(own.after).all(axis=1))
     overwrite(connection, logged.asset_id, wanted, stays, int(found.sum()))
-    withdrawn = np.flatnonzero((back & ~np.isnan(present)).any(axis=0)).tolist()
-    kept = int((own.changed & ~back & ~np.isnan(present)).sum())
+    withdrawn = np.flatnonzero((restored & ~np.isnan(present)).any(axis=0)).tolist()
+    kept = int((own.changed & ~restored & ~np.isnan(present)).sum())
     return UndonePiece(span, withdrawn, kept, _next_span(connection, logged.id) is None)
 
 
@@ -129,7 +133,11 @@ def _follow(
     own: _Trace,
     free: Bools,
 ) -> None:
-    """Extends a trace and its free cells to the slot that a later rename copied them to."""
+    """Extends an undo to the readings that a later rename copied from one slot to another.
+
+    `join` is the source and the target slot. `free` marks the cells that no later import has
+    touched. It and `own` are changed in place, so that the copies are undone with their originals.
+    """
     (source, target), span = join, Span(int(samples.times[0]), int(samples.times[-1]))
     prior = block_store.read(connection, [prior_blocks], rename, span, free.shape[1])
     found = prior.values_at(samples)[:, target]
@@ -148,7 +156,12 @@ def _follow(
 def _hand_over(
     connection: Connection, heir: int, samples: SampleSet, own: _Trace, free: Bools
 ) -> Bools:
-    """Passes the `free` cells that a later import has touched on to it, and returns them."""
+    """Lets a later import, the `heir`, inherit the old values of cells that both have touched.
+
+    Undoing the heir then restores what was there before either. `own` is the import being undone,
+    and `free` marks its cells that no import in between has touched. Returns all the cells that the
+    heir changed or repeated, which this undo must leave alone.
+    """
     span = Span(int(samples.times[0]), int(samples.times[-1]))
     given, prior = _read(connection, heir, span, samples.values.shape[1])
     theirs = _Trace.at(samples, given, prior)

@@ -42,7 +42,7 @@ def list_all(connection: Connection, sensor_id: int) -> dict[Draw, UpstreamEstim
 
 
 def fed_by(connection: Connection, upstream_ids: Collection[int]) -> set[int]:
-    """Lists the sensors that have learned from these, directly or through others."""
+    """Returns the ids of the sensors that learn from these ones' estimates, even indirectly."""
     found: set[int] = set()
     while upstream_ids:
         fed = set(connection.scalars(_FED.distinct(), {"ids": list(upstream_ids)}))
@@ -52,14 +52,17 @@ def fed_by(connection: Connection, upstream_ids: Collection[int]) -> set[int]:
 
 
 def mark_stale(connection: Connection, sensor_ids: Collection[int], since: int) -> None:
-    """Has the estimates that feed these sensors worked out again, from a time on."""
+    """Marks these sensors' stored upstream estimates from `since` on, for a job to recompute."""
     if sensor_ids:
         later = update(table).where(table.c.sensor_id.in_(sensor_ids), table.c.end_time >= since)
         connection.execute(later.values(stale=UNCLAIMED))
 
 
 def claim(connection: Connection, sensor_id: int, draws: Iterable[Draw], revision: int) -> None:
-    """Marks these as a job's. A change that comes while it computes takes the mark away."""
+    """Marks the estimates that a job is about to compute, with the job's training revision.
+
+    A `mark_stale` in the meantime overwrites that mark, so `store` drops the outdated value.
+    """
     rows = [{"sensor_id": sensor_id, "basis": "", "stale": revision, **d._asdict()} for d in draws]
     statement = upsert(connection.dialect.name, table).on_conflict_do_update(
         index_elements=list(table.primary_key), set_={"stale": revision}
@@ -74,7 +77,7 @@ def store(
     found: Sequence[tuple[Draw, UpstreamEstimate]],
     revision: int,
 ) -> None:
-    """Stores those that still have the mark of `claim`."""
+    """Stores computed estimates, except those marked stale since `claim` at this `revision`."""
     rows = [_identity(sensor_id, draw) | one._asdict() for draw, one in found]
     connection.execute(update(table).where(*_ONE, table.c.stale == revision), rows)
 

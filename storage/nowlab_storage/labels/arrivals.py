@@ -44,7 +44,7 @@ _CONFIRMED = select(LAST).where(
 
 @dataclass(frozen=True)
 class Arrivals:
-    """A sensor's unretracted lab results: those of a time range, that were entered by some key."""
+    """A sensor's unretracted lab results that were drawn in `span`, with keys up to `last_key`."""
 
     connection: Connection
     sensor_id: int
@@ -53,20 +53,24 @@ class Arrivals:
     last_key: int | None = None
 
     def newest(self, limit: int, before: ResultPlace | None = None) -> list[StoredResult]:
-        """Lists the last results to arrive, or the last before a place.
+        """Lists the last `limit` results to become known, oldest first, or the last `before` one.
 
-        Their flags may be 0 or 1.
+        Boolean fields come straight from the driver, so they may be 0 or 1.
         """
         rows = self._run(_NEWEST, before, limit=limit)
         return list(map(StoredResult._make, reversed(rows)))
 
     def census(self, before: ResultPlace) -> ResultCensus:
-        """Counts the results before a place. It goes through them all, so it is for jobs."""
+        """Counts the results that became known before this place, and finds their highest key.
+
+        It scans them all, so it is for jobs and not for requests.
+        """
         return ResultCensus(*self._run(_CENSUS, before)[0])
 
     def _run(
         self, statement: Select[*tuple[Any, ...]], before: ResultPlace | None, **values: int
     ) -> Any:
+        """Runs a statement on these results, or only on those known `before` a place."""
         ranged, keyed = self.span != (EARLIEST, LATEST), self.last_key is not None
         wanted = {"sensor": self.sensor_id, "target": self.target, "last_key": self.last_key}
         wanted |= {
@@ -74,7 +78,7 @@ class Arrivals:
             "end": self.span[1],
             **(before._asdict() if before else {}),
         }
-        narrowed = _narrowed(statement, ranged, keyed, before is not None)
+        narrowed = _narrowed(statement, ranged, keyed, placed=before is not None)
         return narrowed.fetch(self.connection, wanted | values)
 
 
@@ -87,7 +91,10 @@ class ResultEdits:
     target: str
 
     def revised_since(self, revision: int, limit: int) -> dict[int, int]:
-        """Returns the training revision of each result that was edited after one, by its key."""
+        """Finds up to `limit` results that were edited after a training revision, newest first.
+
+        Returns the training revision of each one's last edit, by result key.
+        """
         wanted = self._owner | {"revision": revision, "limit": limit}
         return dict(self.connection.execute(_REVISED, wanted).all())
 
@@ -110,7 +117,11 @@ class ResultEdits:
 def _narrowed(
     statement: Select[*tuple[Any, ...]], ranged: bool, keyed: bool, placed: bool
 ) -> Prepared:
-    """Prepares a query with only the conditions in use, since others would mislead the planner."""
+    """Prepares a query with only the conditions in use, since others would mislead the planner.
+
+    The flags say whether it is limited by a time range, by a last key, and by a place in the order
+    of arrival.
+    """
     start, end, *place = (
         bindparam(name, type_=BigInteger) for name in ("start", "end", *ResultPlace._fields)
     )

@@ -102,21 +102,21 @@ _CHANGE = update(results).where(results.c.key == bindparam("result"))
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, drawn_from: int) -> None:
-    """Has the next job look again at the samples of the results drawn from this time on."""
+    """Makes the next job check again whether results from this time on have a usable sample."""
     later = update(results).where(results.c.sensor_id == sensor_id, drawn_from <= LAST)
     connection.execute(later.where(results.c.checked_drawn.is_not(None)).values(checked_drawn=None))
 
 
 def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) -> None:
-    """Sets aside a sensor's results for the asset that it leaves, and takes up those of the next.
+    """Hides the results a sensor got on the asset it `left`, and restores those of `joined`.
 
-    Results belong to a target's key, so they are set aside under keys that no target can have.
+    A result is hidden by prefixing its target key with the asset's id, which no real key matches.
     """
     own, target = update(results).where(results.c.sensor_id == sensor_id), results.c.target
-    aside, waiting = (f"{_SET_ASIDE}{asset} " for asset in (left, joined))
-    connection.execute(own.where(~target.startswith(_SET_ASIDE)).values(target=aside + target))
-    restored = func.substr(target, len(waiting) + 1)
-    connection.execute(own.where(target.startswith(waiting)).values(target=restored))
+    old_prefix, new_prefix = (f"{_SET_ASIDE}{asset} " for asset in (left, joined))
+    connection.execute(own.where(~target.startswith(_SET_ASIDE)).values(target=old_prefix + target))
+    restored = func.substr(target, len(new_prefix) + 1)
+    connection.execute(own.where(target.startswith(new_prefix)).values(target=restored))
 
 
 def owners_of(connection: Connection, keys: Sequence[int]) -> Iterator[tuple[int, str, str]]:
@@ -196,7 +196,7 @@ class ResultStore:
         return found[1:]
 
     def add(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, int]:
-        """Returns their keys, by id."""
+        """Inserts results, and returns the key that each was given, by its id."""
         owned = [{**row, **self._owner} for row in rows]
         if not owned:
             return {}
@@ -223,9 +223,11 @@ class ResultStore:
     def changed_suspects(
         self, suspects: Mapping[int, str], checked: Collection[int]
     ) -> dict[int, dict[str, Any]]:
-        """Returns the changes that make just `suspects` suspect among the `checked` results.
+        """Returns the updates, by result key, that bring the stored suspect marks in line.
 
-        A result that is outside the target's limits stays suspect.
+        `suspects` gives the reason for each result that is suspect now; any other loses its mark.
+        Only the keys in `checked` are touched, and a result outside the target's limits stays
+        suspect.
         """
         old = dict(self._connection.execute(_SUSPECTS, self._owner).all())
         return {
@@ -262,7 +264,10 @@ class ResultStore:
         self._connection.execute(update(results).where(self._own).values(target=target))
 
     def change_delay(self, old: int, new: int) -> None:
-        """Moves the arrivals that were taken from the sensor's lab delay."""
+        """Moves the arrival times that were assumed from the `old` lab delay to the `new` one.
+
+        An arrival counts as assumed if it lies exactly `old` after the lab sample was drawn.
+        """
         for clock in (results.c.arrived, results.c.known):
             assumed = update(results).where(self._own, OF_LAB, clock == LAST + old)
             self._connection.execute(assumed.values({clock: LAST + new}))
@@ -271,6 +276,7 @@ class ResultStore:
         return self._connection.scalar(select(results.c.key).where(self._own).limit(1)) is None
 
     def _among(self, rows: Any, column: Any, values: Sequence[Any]) -> Iterator[Any]:
+        """Runs the query `rows` for this store's results whose `column` has one of these values."""
         for start in range(0, len(values), KEYS_A_QUERY):
             some = rows.where(self._own, column.in_(values[start : start + KEYS_A_QUERY]))
             yield from self._connection.execute(some).all()

@@ -27,9 +27,10 @@ _OWN_FIELDS = Revision._fields[:-1]
 
 
 class RevisionLog(Generic[Key]):
-    """A table of revisions, whose column `label` says whose they are."""
+    """The revisions of lab results, or of fault labels. The column `label` names the label."""
 
     def __init__(self, connection: Connection, table: Table, **owner: int) -> None:
+        """Opens a table of revisions. `owner` holds column values that all its rows here share."""
         self._connection = connection
         self._table = table
         self._owner = owner

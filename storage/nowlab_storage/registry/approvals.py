@@ -47,7 +47,7 @@ def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> Non
 
 
 def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None:
-    """Reads the course of the bias that a held version last served."""
+    """Reads the record of the bias that a held version last served, or None if there is none."""
     found: dict[str, Any] | None = _bias(connection, sensor_id).get("served")
     return found
 
@@ -68,5 +68,6 @@ def _bias(connection: Connection, sensor_id: int) -> dict[str, Any]:
 
 
 def _change_bias(connection: Connection, sensor_id: int, **parts: Any) -> None:
+    """Replaces the given keys, `resets` or `served`, in a sensor's record of its bias."""
     stored = _bias(connection, sensor_id) | parts
     connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(bias_resets=stored))

@@ -42,6 +42,7 @@ def list_transfer_targets(connection: Connection, source: str) -> list[int]:
 
 
 def ensure(connection: Connection, sensor_id: int, method: str) -> None:
+    """Adds an empty deployment of a method to a sensor, unless it has one."""
     fresh = {"sensor_id": sensor_id, "method": method, "config": {}, "pinned": False}
     connection.execute(upsert(connection.dialect.name, deployments).on_conflict_do_nothing(), fresh)
 
@@ -57,6 +58,7 @@ def remove(connection: Connection, sensor_id: int, method: str) -> None:
 
 
 def live_scores(connection: Connection, sensor_id: int) -> dict[str, dict[str, Any]]:
+    """Reads the live score of each of a sensor's serving versions, by method."""
     own = SERVING_SCORES.where(scores.c.sensor_id == sensor_id)
     return {row.method: row.live for row in connection.execute(own)}
 

@@ -63,11 +63,14 @@ def store(
     parts: Mapping[str, Sequence[Piece]],
     repair: bool,
 ) -> None:
-    """Stores a version's parts, with the sensor locked. `repair` mends damaged stored pieces."""
-    every = {piece.digest: piece.content for part in parts.values() for piece in part}
-    ids = {} if repair else _ids(connection, sensor_id, every)
-    if new := [digest for digest in every if digest not in ids]:
-        rows = [{"sensor_id": sensor_id, "digest": one, "content": every[one]} for one in new]
+    """Links a version to its pieces, and stores those that the locked sensor does not have yet.
+
+    With `repair`, every piece is written, which replaces a stored copy that is damaged.
+    """
+    contents = {piece.digest: piece.content for part in parts.values() for piece in part}
+    ids = {} if repair else _ids(connection, sensor_id, contents)
+    if new := [digest for digest in contents if digest not in ids]:
+        rows = [{"sensor_id": sensor_id, "digest": one, "content": contents[one]} for one in new]
         _PUT.run(connection, rows)
         ids |= _ids(connection, sensor_id, new)
     links = [
@@ -81,7 +84,7 @@ def store(
 def read(
     connection: Connection, version_id: int, part: str, first: int = 0, last: int = _LAST
 ) -> list[bytes]:
-    """Reads the pieces of a version's part, from one place to another."""
+    """Reads the pieces numbered `first` to `last`, inclusive, of one part of a version."""
     wanted = {"version": version_id, "part": part, "first": first, "last": last}
     return [content for content, _ in _READ.fetch(connection, wanted)]
 

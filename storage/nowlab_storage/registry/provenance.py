@@ -55,7 +55,10 @@ def store_checks(connection: Connection, by_id: Mapping[int, SampleCheck]) -> No
 
 
 def mark_unchecked(connection: Connection, sensor_id: int, since: int) -> None:
-    """Has the samples of a sensor's versions compared again from this time on."""
+    """Notes on each of a sensor's versions that samples may have changed from `since` on.
+
+    An earlier mark stays. The next comparison checks the version's samples from that time.
+    """
     later = versions.c.unchecked_from.is_(None) | (versions.c.unchecked_from > since)
     own = update(versions).where(versions.c.sensor_id == sensor_id, later)
     connection.execute(own.values(unchecked_from=since))
