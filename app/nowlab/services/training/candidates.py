@@ -38,7 +38,7 @@ def pack(
     cause: str,
     base: TrainedVersion | None,
 ) -> Candidate:
-    """Packs a trained model as a new version. `base` is the version that it was trained on from."""
+    """Packs a trained model as a new version. `base` is the version that it updates, if any."""
     plain = _plain(model.summary(), model.period, base.version.summary["methods"] if base else {})
     artefact = artefacts.dump(model)
     version = Version(
@@ -69,7 +69,7 @@ def repack(
     sensor: Sensor, run: TrainingRun, model: Model, record: RunRecord, old: Version
 ) -> Candidate:
     """Packs a rebuilt model for an existing version, which keeps its number and its place."""
-    packed = pack(sensor, run, model, record, old.version, old.cause, None)
+    packed = pack(sensor, run, model, record, old.version, old.cause, base=None)
     new = packed.version
     version = old._replace(
         summary=old.summary | new.summary,
@@ -89,7 +89,7 @@ def _tuned_on(model: Model) -> int | None:
 
 
 def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict[str, Any]:
-    """Gives a summary as JSON values. `before` is the `methods` of the base version's."""
+    """Converts a model's summary to JSON values. `before` is the base version's `methods` entry."""
     fields = {
         "methods": {
             name: _plain_method(method, summary.labels, before.get(name, {}))

@@ -34,7 +34,10 @@ from nowlab_storage.registry.versions import Version
 
 
 def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Version]:
-    """Returns the version that answers for each method that the sensor can answer by."""
+    """Returns the serving version of each method, by name.
+
+    A member of the sensor's own method maps to that method's version, unless it has its own.
+    """
     own = {}
     for deployment in deployments.list_all(connection, sensor.id).values():
         if deployment.serving and (
@@ -267,7 +270,10 @@ def _versioned(
 
 
 def _weight(weights: dict[str, float] | None, method: str) -> float | None:
-    """Gives a method's weight in a stack, or None if it is not a member of one."""
+    """Gives a method's weight in a stack, or None if it is not a member of one.
+
+    A method that has members gets the sum of their weights, their fallbacks' included.
+    """
     if weights is None:
         return None
     members = [member for member in METHODS[method].members if member.prior_weight]

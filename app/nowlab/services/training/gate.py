@@ -12,8 +12,10 @@ NEVER_WORSE_RATIO = 1.02
 
 
 def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> str | None:
-    """Returns why the candidate must not serve, or None, from both models' test
-    errors by result.
+    """Returns why the candidate must not serve, or None. Both give their errors by result key.
+
+    On the results that they share, its RMSE may be ALWAYS_WORSE_RATIO times the current one, or
+    only NEVER_WORSE_RATIO times if the difference is beyond chance. With too few results it passes.
     """
     shared = [key for key in candidate if key in current]
     if len(shared) < MIN_COMPARED:
@@ -33,9 +35,11 @@ def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> s
 def unmatched_rmse(
     candidate: Mapping[int, float], before_change: Mapping[int, float], standing: float | None
 ) -> float | None:
-    """Returns the RMSE from before a change of settings, while later versions fall short of it.
+    """Returns the RMSE from before a change of settings, while the candidate is clearly worse.
 
-    Such a version has to serve. `standing` is the answer for the one that it replaces.
+    A version for new settings serves even if it is worse, so the old RMSE is kept to show that. It
+    is first set when the gate would have objected. `standing` is the figure that the previous
+    version carried; it is dropped once the candidate comes within ALWAYS_WORSE_RATIO of it.
     """
     shared = {key: error for key, error in before_change.items() if key in candidate}
     if standing is None and objection(candidate, shared):

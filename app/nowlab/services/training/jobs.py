@@ -87,9 +87,9 @@ def training_revision(database: Database, job: TrainingJob) -> int | None:
 
 
 def run(database: Database, job: TrainingJob) -> None:
-    """Trains and publishes, unless another job has the sensor.
+    """Runs a job, unless its sensor needs no training or another job has the lease.
 
-    After a failure it keeps its lease.
+    If training raises, the lease is not released.
     """
     if sensor := claim(database, job):
         with _renewing(database, job):
@@ -130,7 +130,11 @@ def train_now(database: Database, name: str, estimates_only: bool = False) -> No
 
 
 def claim(database: Database, job: TrainingJob) -> Sensor | None:
-    """Takes or keeps the lease. Returns the sensor as it is to be trained, if there is work."""
+    """Takes or renews a job's lease. Returns the sensor to train, or None if the job must stop.
+
+    It gives up on a sensor once MAX_UNFINISHED jobs have died at the same training revision. It
+    also passes the sensor's mark of changed samples on to its results and versions, to be checked.
+    """
     with database.write() as connection:
         stored_format.check(connection)
         state = _find(connection, job, lock=True)
@@ -199,8 +203,10 @@ def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
 def _train_methods(
     connection: Connection, sensor: Sensor, results: TrainingResults, alone: bool
 ) -> list[TrainingOutcome]:
-    """Runs a trainer for each method: transfers first, whose source others share;
-    stand-ins last.
+    """Trains each method that the sensor keeps, and returns the outcomes.
+
+    Transfers go first, since ensembles share their source. A former method goes last, and is
+    trained only if the sensor's own still has no version.
     """
     numbers = itertools.count(sensor.state.last_version + 1)
     deployed = deployments.list_all(connection, sensor.id).values()

@@ -38,23 +38,29 @@ class RunRecord:
         run: TrainingRun,
         base: Inheritance | None = None,
     ) -> None:
+        """Wraps the run's histories so that every read of samples leaves a checksum.
+
+        `data` is the run's data with those wrappers, for the sensor and for a transfer's source.
+        The sample of each lab result is recorded at once. `base` has the records of the version
+        that is being updated: what they cover is not recorded again.
+        """
         data, self._run, self._base = run.data, run, base
         self._has_read_earlier = False
         self._inherited = inherited = unpacked(base.stretches if base else b"")
         by_batch = data.spec.batch is not None
-        own = RecordedHistory(data.history, _last_recorded(run), inherited)
-        new = data.results[base.version.result_count if base else 0 :]
-        own.take_results(new, sensor.reader(connection) if by_batch else None)
-        self._histories = [own]
-        self.data = replace(data, history=own, earlier=self._earlier)
+        own_reads = RecordedHistory(data.history, _last_recorded(run), inherited)
+        new_results = data.results[base.version.result_count if base else 0 :]
+        own_reads.take_results(new_results, sensor.reader(connection) if by_batch else None)
+        self._histories = [own_reads]
+        self.data = replace(data, history=own_reads, earlier=self._earlier)
         if data.source and (source := Sensor.find(connection, run.config.source or "")):
             results = data.source.results
             until = from_seconds(max((one.drawn for one in results), default=0.0))
-            theirs = RecordedHistory(data.source.history, until, inherited, of_source=True)
+            source_reads = RecordedHistory(data.source.history, until, inherited, of_source=True)
             if base is None:
-                theirs.take_results(results, source.reader(connection) if by_batch else None)
-            self._histories.append(theirs)
-            self.data = replace(self.data, source=replace(data.source, history=theirs))
+                source_reads.take_results(results, source.reader(connection) if by_batch else None)
+            self._histories.append(source_reads)
+            self.data = replace(self.data, source=replace(data.source, history=source_reads))
 
     def window(self) -> WindowRecord:
         """Returns the record of the run's window of results. Call it after training."""
@@ -76,13 +82,17 @@ class RunRecord:
         )
 
     def _earlier(self) -> Sequence[LabResult]:
+        """Returns the results from before the training window, and notes that they were read."""
         self._has_read_earlier = True
         return self._run.window.earlier
 
 
 def _last_recorded(run: TrainingRun) -> int:
-    """Returns the last time whose samples are recorded: an ensemble's last result, else all
-    settled.
+    """Returns the time up to which the samples that a run reads get checksums.
+
+    An ensemble never reads past its last result. Other methods read up to the newest sample, but
+    the last PERIOD_ROWS are left out, since gateways may still revise them. The time is never
+    before the run's horizon.
     """
     history = run.data.history
     if METHODS[run.data.spec.method].members or not (span := history.span()):

@@ -1,4 +1,4 @@
-"""Scores each serving version on what its own line served, for a job to store."""
+"""Scores each serving version on the estimates of it and its forerunners, for a job to store."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +23,11 @@ _BOOKKEEPING = "version", "pinned", "line", "shadow"
 def live_scores(
     connection: Connection, sensor: Sensor, outcomes: Sequence[TrainingOutcome]
 ) -> dict[str, dict[str, Any]]:
-    """Scores each method as it will stand once these outcomes are published."""
+    """Returns the live score of each method, for the version that serves after these outcomes.
+
+    The members of the sensor's own method are scored too. Every other method, and the shadow of a
+    pinned or held version, is also compared with the own method on the same results.
+    """
     own, stored = sensor.settings.method, deployments.live_scores(connection, sensor.id)
     estimating = sorted(
         (one for one in outcomes if not METHODS[one.deployment.method].classifies),
@@ -59,7 +63,7 @@ def live_scores(
 def shown_score(
     scores: Mapping[str, Mapping[str, Any]], method: str, version: int
 ) -> dict[str, Any] | None:
-    """Returns that very version's score, if any. A shadow's is kept with the serving one's."""
+    """Returns the stored score of a method's version, if that is the serving one or its shadow."""
     stored = scores.get(method, {})
     for one in (stored, stored.get("shadow", {})):
         if one.get("version") == version:
@@ -70,10 +74,11 @@ def shown_score(
 def _line(
     connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
 ) -> tuple[list[int], list[str]] | None:
-    """Lists the versions whose estimates count for the one to serve, itself last, and its methods.
+    """Returns the versions whose estimates count toward a score, and the methods to score.
 
-    A line goes on while jobs replace each version by one that is built on it or `succeeds` it.
-    `before` is that of the serving version, and None once a person has chosen another.
+    The versions end with the one that is to serve, and the methods are those it answers for. An
+    earlier version counts while each since was built on the one before, or `succeeds` it. `before`
+    is the stored list, or None once a person has chosen another version.
     """
     serving = versions.find(connection, sensor.id, outcome.deployment.serving or 0)
     version = serving if outcome.keeps_serving or not outcome.best else outcome.best.version
@@ -92,7 +97,7 @@ def _line(
 def _as_judged(
     results: list[StoredResult], outcomes: Sequence[TrainingOutcome]
 ) -> list[StoredResult]:
-    """Returns the results with the suspicion that the job is about to store."""
+    """Returns the results with the suspect marks that this job's model gives, not yet stored."""
     for outcome in outcomes:
         if outcome.best and isinstance(model := outcome.best.model, Regressor):
             suspects = model.suspects

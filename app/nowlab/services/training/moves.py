@@ -63,9 +63,10 @@ def plan_move(
     action: Move,
     request: VersionRequest,
 ) -> Plan | None:
-    """Plans a move, or raises if it is refused.
+    """Works out what serves after an approval, promotion, pin, unpin or rollback.
 
-    Returns None for an approval that stands already.
+    It stores nothing. It raises if the version cannot serve, or if there are warnings and the
+    request has no `force`. Returns None if the version to approve is approved and serving already.
     """
     named = _named(connection, sensor, action, request)
     if named and action != "unpin":  # it may be of a method that the sensor once had
@@ -83,10 +84,16 @@ def plan_move(
         version = _after_pin(comparison, deployment, before.approval, held)
         method = deployment.method
         deployed = before.deployments | {
-            method: _serving(sensor.settings, deployment, version, False)
+            method: _serving(sensor.settings, deployment, version, pinned=False)
         }
         return Plan(
-            action, method, before._replace(deployments=deployed), deployment.serving, [], [], True
+            action,
+            method,
+            before._replace(deployments=deployed),
+            replaced=deployment.serving,
+            protected=[],
+            warnings=[],
+            needs_job=True,
         )
     version = named or _implied(comparison, deployment, action, before.approval if held else None)
     method = version.method  # the version that an approval replaced may be of another
@@ -144,10 +151,11 @@ def _named(
 def _implied(
     comparison: Comparison, deployment: Deployment, action: Move, approval: Approval | None
 ) -> Version:
-    """Finds the version for a pin or a rollback that names none.
+    """Finds the version for a pin or a rollback whose request names none.
 
-    A rollback takes the one that the approval replaced, or else the last tuned one: the update
-    before would undo only one result.
+    A pin takes the serving version. A rollback takes the one that `approval` replaced, if any.
+    Otherwise it takes the newest earlier one that learned nothing since withdrawn, and prefers a
+    tuned one: going back by a mere update would undo only one result.
     """
     connection, sensor = comparison.connection, comparison.sensor
     if deployment.serving is None:
@@ -170,7 +178,10 @@ def _implied(
 def _after_pin(
     comparison: Comparison, deployment: Deployment, approval: Approval | None, held: bool
 ) -> Version | None:
-    """Finds the version that takes over when a pin ends. Held gains change only by approval."""
+    """Finds the version that takes over when a pin ends, or None to leave the serving one.
+
+    It is the newest that can serve. Where gains are `held`, only the approved version may.
+    """
     able = _able(comparison, deployment) if deployment.pinned else []
     if held:
         able = [one for one in able if approval and one.version == approval.version]
@@ -202,9 +213,9 @@ def _warnings(
 def _serving(
     settings: SensorSettings, deployment: Deployment, version: Version | None, pinned: bool
 ) -> Deployment:
-    """Returns the deployment with this version serving.
+    """Returns the deployment with this version serving, or with None only its pin changed.
 
-    Another method than its own stays trained.
+    A method other than the sensor's own is marked as requested, so that it stays trained.
     """
     if version is None:
         return deployment._replace(pinned=pinned)
@@ -235,9 +246,11 @@ def settings_for(sensor: Sensor, version: Version) -> SensorSettings:
 
 
 def _trail(last: Approval | None, serving: int | None, approved: int, back: bool) -> list[int]:
-    """Returns the versions that rollbacks will go back through, once `approved` is.
+    """Returns the stack of versions for later rollbacks, after the version `approved` takes over.
 
-    A rollback does not record the version that it leaves, or the next would return to it.
+    An approval pushes the version that was `serving`. A rollback (`back`) pops down to and
+    including its target, and pushes nothing, or the next rollback would return to the version that
+    it left.
     """
     trail = last.replaced if last else []
     if back and approved in trail:

@@ -26,7 +26,11 @@ def move(
     request: VersionRequest,
     based_on: str | None = None,
 ) -> None:
-    """Plans a change of version with no lock, and stores it if nothing has changed meanwhile."""
+    """Approves, promotes, pins, unpins or rolls back a version.
+
+    The change is planned with no lock, and stored only if what serves has not changed meanwhile.
+    Otherwise it is planned again, up to MAX_ATTEMPTS times.
+    """
     for _ in range(MAX_ATTEMPTS):
         with context.database.read() as connection:
             sensor = context.sensor(connection, request.sensor)

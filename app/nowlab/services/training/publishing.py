@@ -19,7 +19,7 @@ ACTOR = "worker"
 
 
 def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
-    """Says whether the sensor still keeps this method trained."""
+    """Says whether to keep a method trained: the sensor's own, a classifier, or a requested one."""
     asked = deployment.request is not None or TrainingConfig(**deployment.config).requested
     return (
         asked
@@ -29,14 +29,18 @@ def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
 
 
 def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
-    """Says whether it is the method from before a change, and the new one has no version yet."""
+    """Says whether a former method must go on serving, as the sensor's own has no version yet."""
     return deployment.serving is not None and not (own_serves or sensor.method.classifies)
 
 
 def output_step(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]
 ) -> OutputStep | None:
-    """Measures, with no lock, the step in the output that publishing is to hide, if any."""
+    """Measures how far the estimate would jump when these outcomes are published.
+
+    Publishing hides that jump behind a fading offset. It is None if no model changes, or only
+    through new lab results, which should act at once. It needs no lock.
+    """
     if not any(map(_changes_model, _estimating(outcomes))):
         return None
     deployed = {one.deployment.method: _published(one) for one in outcomes}
@@ -79,7 +83,7 @@ def _estimating(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
 
 
 def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
-    """Returns the deployments that are neither wanted nor standing in."""
+    """Returns the deployments to retire: not `is_wanted`, and not serving for the own method."""
     own_serves = deployed[sensor.settings.method].serving is not None
     return [
         one
@@ -151,9 +155,10 @@ def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None
 
 
 def _mark_suspects(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    """Stores which results are suspect, by the sensor's own model or else any other.
+    """Stores which results are suspect, as judged by the own method's model, or else another's.
 
-    A shadow has no say. The version that keeps serving gives its verdict when it is loaded.
+    If that method's version is pinned or held, nothing is stored: its shadow must not judge, and
+    the serving version does so when it is loaded.
     """
     for outcome in sorted(
         outcomes, key=lambda one: one.deployment.method != sensor.settings.method

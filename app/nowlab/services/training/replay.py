@@ -32,9 +32,10 @@ class SensorReplay:
     """Answers for times in ascending order. Each model carries on from the last, as jobs do."""
 
     def __init__(self, connection: Connection, sensor: Sensor, alone: bool) -> None:
-        """Reads the sensor's results, and sets up its upstream replays.
+        """Reads the sensor's results, and sets up a replay of each sensor that feeds it.
 
-        `alone` is as in TrainingData.
+        A result is usable once it is known, and never at the very time it was drawn. `alone` is as
+        in TrainingData.
         """
         self._connection, self._sensor, self._alone = connection, sensor, alone
         self._comparison = Comparison(connection, sensor, thorough=True)
@@ -64,7 +65,11 @@ class SensorReplay:
         return training_labels.digest([self._setup, results, *withdrawals, *further])[:16]
 
     def estimate(self, time: int) -> tuple[int, Estimate] | None:
-        """Returns the time of the sample that belongs to a moment, and its estimate unless bad."""
+        """Returns the time of the sample at or just before `time`, and the estimate for it.
+
+        It is None if there is no model yet, no such sample or no upstream estimate, or if the
+        status would be `bad`.
+        """
         if (model := self._kept_model(time) or self._adaptive_model(time)) is None:
             return None
         history = self._history(model.spec, time)
@@ -106,17 +111,14 @@ class SensorReplay:
         return training_labels.training_history(self._connection, self._sensor, spec, start, end)
 
     def _known_by(self, time: int) -> tuple[list[LabResult], Callable[[], list[LabResult]]]:
-        """Returns the training window as it was then, and a reader of the results before it."""
+        """Returns the training window's results at this time, and a function for the older ones."""
         count = bisect_right(self._usable_from, time)
         excess = max(count - WINDOW_RESULTS, 0)
         start = min(excess + -excess % WINDOW_STEP, self._archived)
         return self._results[start:count], lambda: self._results[:start]
 
     def _adaptive_model(self, time: int) -> Regressor | None:
-        """Returns the own method's model as of this time, or else a transfer's.
-
-        None if too early.
-        """
+        """Returns the own method's model as of this time, or else a transfer's, or else None."""
         for run in reversed(self._runs.values()):
             with suppress(NotEnoughDataError):
                 return self._brought_up_to(time, run)
@@ -141,7 +143,10 @@ class SensorReplay:
     def _nearer_version(
         self, run: TrainingRun, results: list[LabResult], count: int
     ) -> tuple[int, Regressor] | None:
-        """Finds the stored version that has learned most of these results, and nothing else."""
+        """Finds the stored version that learned the longest start of `results`, and nothing else.
+
+        Returns its number of results and its model, or None unless it has more than `count`.
+        """
         for version in sorted(self._versions, key=lambda one: -one.result_count):
             if (
                 count < version.result_count <= len(results)
@@ -174,8 +179,10 @@ class SensorReplay:
         return None
 
     def _kept_model(self, time: int) -> Regressor | None:
-        """Returns a pinned or held version as of this time, once all that it
-        learned had arrived.
+        """Returns the pinned or held version's model as it would have answered at this time.
+
+        It is None if no version is pinned or held, or if that learned from results which had not
+        arrived by then. A held one gets the bias that the results up to then give it.
         """
         if self._kept is None:
             return None

@@ -30,7 +30,7 @@ def request_training(
 
 
 def add_request(connection: Connection, actor: str, sensor: Sensor, request: TrainRequest) -> Job:
-    """Works as `request_training`, for a locked sensor."""
+    """Stores a request to train a method of a locked sensor, and returns the pending job."""
     method = check_method(request.method, request.params)
     check_control(sensor.settings, method.name)
     config = _config(connection, sensor, request)
@@ -46,6 +46,10 @@ def add_request(connection: Connection, actor: str, sensor: Sensor, request: Tra
 
 
 def get_job(context: ServiceContext, name: str, method: str, job: int) -> Job:
+    """Tells whether a requested training is pending, failed or done.
+
+    A job's id is the training revision that its request raised the sensor to.
+    """
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         deployment = require_deployment(connection, sensor, method)
@@ -88,9 +92,7 @@ def drop_method(
 
 
 def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> TrainingConfig:
-    """Turns a request into a method's training config, and checks a transfer's
-    source and ranges.
-    """
+    """Turns a request into a training config, and checks a transfer's source and ranges."""
     config = TrainingConfig(requested=True, params=request.params)
     if not METHODS[request.method].needs.source:
         if request.source or request.source_range or request.target_range:

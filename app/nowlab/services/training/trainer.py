@@ -70,11 +70,10 @@ class Trainer:
         sister: TrainingConfig | None,
         alone: bool,
     ) -> None:
-        """Sets up the training.
+        """Sets up the training of one deployment.
 
-        `numbers` gives free version numbers; `alone` is as in TrainingData.
-
-        `sister` is that of a transfer from another sensor, whose source every ensemble shares.
+        `numbers` gives free version numbers, and `alone` is as in TrainingData. `sister` is the
+        config of this sensor's transfer from another sensor, if any: ensembles use its source too.
         """
         self._alone = alone
         self._connection = connection
@@ -119,7 +118,11 @@ class Trainer:
             self._outcome.waiting = str(shortfall)
 
     def _catch_up(self) -> None:
-        """Reaches a version that has learned the present labels, from the nearest one there is."""
+        """Finds or trains a version that has learned the present labels, as the outcome's `best`.
+
+        A stored version that has learned them all is taken as it is. A regressor that lacks only
+        the newest is updated. Otherwise a model is trained from nothing.
+        """
         if self._serving is not None and self._outcome.keeps_serving:
             self._keep(self._serving)
         if self._serving is not None:
@@ -133,14 +136,12 @@ class Trainer:
             self._update(run, base, base.model, cause)
         else:
             record = self._record(run)
-            self._accept(run, train(record.data), record, cause, None)
+            self._accept(run, train(record.data), record, cause, base=None)
         if self._serving is not None and cause in (SAMPLES, REVISED_LABELS, ARCHIVED):
             self._outcome.succeeds = self._comparison.of(self._serving).withdrawn is None
 
     def _keep(self, version: Version) -> None:
-        """Rebuilds a pinned or held version if it cannot be loaded, or records that
-        it cannot be.
-        """
+        """Rebuilds a pinned or held version that cannot be loaded, or records why that failed."""
         try:
             self._open(version, rebuild=True)
         except NotEnoughDataError:
@@ -153,13 +154,17 @@ class Trainer:
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
     ) -> None:
-        """Learns the new results. If that retunes the model, the gate must pass it."""
+        """Updates the model `base` of a stored version with the new results.
+
+        If that retunes it and the gate objects, the retuned model is stored as rejected, and the
+        update is done again without retuning.
+        """
         record = self._record(run, version.version)
         data = replace(record.data, base=base)
         model = train_regressor(data)
         if model.tuned_on != base.tuned_on:
             if why := objection(model.trial_errors(), base.trial_errors()):
-                self._add(run, model, record, RETUNE, version, why)
+                self._add(run, model, record, RETUNE, base=version, rejected=why)
                 model = train_regressor(replace(data, retune=False))
             elif cause == UPDATE:
                 cause = RETUNE
@@ -173,13 +178,17 @@ class Trainer:
         if current and isinstance(model, Regressor) and isinstance(current.model, Regressor):
             why = objection(model.trial_errors(), current.model.trial_errors())
         if why:
-            self._add(run, model, record, REQUEST, None, why)
+            self._add(run, model, record, REQUEST, base=None, rejected=why)
         else:
-            self._accept(run, model, record, REQUEST, None)
+            self._accept(run, model, record, REQUEST, base=None)
             self._outcome.config, self._outcome.succeeds = config, False
 
     def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
-        """Finds a version that has learned nothing but the start of the present labels."""
+        """Finds a version to build on: same set-up, and nothing that it learned has changed.
+
+        It prefers the serving version, unless that is pinned or held, and then the one with the
+        most labels.
+        """
         fitting = [
             one
             for one in self._versions
@@ -189,8 +198,8 @@ class Trainer:
         for version in sorted(
             fitting, key=lambda one: (one.version != promoted, -one.result_count)
         ):
-            needed = version.version == promoted or version.result_count == len(run.labels)
-            if not self._comparison.of(version).any and (found := self._open(version, needed)):
+            rebuild = version.version == promoted or version.result_count == len(run.labels)
+            if not self._comparison.of(version).any and (found := self._open(version, rebuild)):
                 return found
         return None
 
@@ -233,12 +242,12 @@ class Trainer:
             return None
 
     def _record(self, run: TrainingRun, base: Version | None = None) -> RunRecord:
-        """Begins the record of what a run reads, from that of its base."""
+        """Starts recording what a run reads, on top of the records of the version it builds on."""
         inherited = self._inheritance(base) if base else None
         return RunRecord(self._connection, self._sensor, run, inherited)
 
     def _inheritance(self, base: Version) -> Inheritance:
-        """Returns what the base version learned from, which a new version builds on."""
+        """Returns the base version's records of the samples and earlier results it learned from."""
         for one in self._outcome.candidates:
             if one.version.version == base.version:  # it was just rebuilt
                 return Inheritance(base, one.provenance.stretches, one.provenance.earlier)
@@ -246,6 +255,7 @@ class Trainer:
         return Inheritance(base, stretches, provenance.earlier(self._connection, base.id))
 
     def _with_sister(self, config: TrainingConfig) -> TrainingConfig:
+        """Gives an ensemble's config the source of the sensor's transfer, if there is one."""
         return config.with_sister(self._sister) if self._method.members else config
 
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
@@ -283,21 +293,23 @@ class Trainer:
         return version
 
     def _rmse_before_change(self, model: Model, cause: str) -> float | None:
-        """Returns the RMSE from before a change of settings, if this model is still worse than
-        that.
+        """Returns the RMSE from before a change of settings, if this model is clearly worse.
+
+        The figure passes from each serving version's summary to the next, until a model comes close
+        to it. After a change of target there is none.
         """
         serving = self._serving
         if serving is None or not isinstance(model, Regressor):
             return None
-        standing = serving.summary.get(RMSE_BEFORE_CHANGE)
-        if standing is None and cause != SETTINGS:
+        carried_rmse = serving.summary.get(RMSE_BEFORE_CHANGE)
+        if carried_rmse is None and cause != SETTINGS:
             return None
         if SensorSettings(**serving.settings).target_key != self._sensor.settings.target_key:
             return None
         before = self._open(serving, rebuild=False) if cause == SETTINGS else None
         if before is not None and isinstance(before.model, Regressor):
-            return unmatched_rmse(model.trial_errors(), before.model.trial_errors(), standing)
-        return standing and unmatched_rmse(model.trial_errors(), {}, standing)
+            return unmatched_rmse(model.trial_errors(), before.model.trial_errors(), carried_rmse)
+        return carried_rmse and unmatched_rmse(model.trial_errors(), {}, carried_rmse)
 
 
 def describe_failure(error: BaseException) -> str:

@@ -48,7 +48,11 @@ class TrainingRun:
 
     @property
     def horizon(self) -> int:
-        """Returns the time of its last label, or the latest at which that may have been drawn."""
+        """Returns the time up to which samples can bear on this run's labels.
+
+        That is the time of its last label. Where lab times are uncertain, a result may have been
+        drawn up to `time_error` later than stated, but not after the last result became known.
+        """
         times = [label.end for label in self.data.fault_labels]
         results, later = self.data.results, self.data.spec.sample_point.time_error
         known = max((result.known for result in results), default=0.0) if later else 0.0
@@ -63,7 +67,7 @@ def prepare_run(
     config: TrainingConfig,
     results: TrainingResults,
 ) -> TrainingRun:
-    """Gathers the data that the method's record says it needs."""
+    """Gathers a method's training data, with any fault labels or transfer source it needs."""
     spec = config.spec(sensor.settings, method.name)
     if not spec.inputs:
         raise NotEnoughDataError(f"{method.name} needs tags, and this sensor has only estimates.")
@@ -107,7 +111,10 @@ def as_it_was(
 
 
 def rebuild_obstacle(connection: Connection, sensor: Sensor, version: Version) -> str | None:
-    """Returns why a version with no usable artefact cannot be trained again, if that is plain."""
+    """Returns why a version that cannot be loaded cannot be trained again either, or None.
+
+    It checks only the obvious cause: that no sample is left of the range that it was trained on.
+    """
     if version.loadable or METHODS[version.method].needs.source:
         return None
     first, last = (to_micros(datetime.fromisoformat(t)) for t in version.summary["trained_range"])

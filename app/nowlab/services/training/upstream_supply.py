@@ -25,9 +25,10 @@ _Changes = Sequence[tuple[Draw, UpstreamEstimate, UpstreamEstimate]]  # each as 
 
 
 def supply_upstream(database: Database, sensor: Sensor, alone: bool) -> bool:
-    """Brings its estimates up to date, after those of the sensors that feed it.
+    """Updates the stored upstream estimates that a sensor trains on, furthest upstream first.
 
-    Returns whether there was anything to do. If settings change meanwhile, it is due again anyway.
+    Returns whether there was anything to do. It stops if the settings change meanwhile, since that
+    calls for another job anyway. `alone` is as in TrainingData.
     """
     with database.read() as connection:
         upstream = list(
@@ -49,30 +50,34 @@ def supply_upstream(database: Database, sensor: Sensor, alone: bool) -> bool:
 def _supply(
     database: Database, connection: Connection, sensor: Sensor, replays: dict[int, SensorReplay]
 ) -> bool:
-    """Works out and stores the estimates that are due. Returns whether there was anything to do."""
+    """Recomputes a sensor's outdated upstream estimates, and deletes those no lab sample needs.
+
+    One is outdated if it is missing, is marked stale, or has another `SensorReplay.basis` now.
+    `replays` is by upstream sensor id. Returns whether there was anything to do.
+    """
     stored, blank = upstream_estimates.list_all(connection, sensor.id), UpstreamEstimate()
     bases = {
         draw: replays[draw.upstream_id].basis(draw.end_time)
         for draw in _draws(connection, sensor, list(replays))
     }
-    due = [
+    outdated = [
         draw
         for draw, basis in bases.items()
         if (one := stored.get(draw, blank)).basis != basis or one.stale is not None
     ]
     gone, revision = stored.keys() - bases.keys(), sensor.state.training_revision
-    if not (due or gone):
+    if not (outdated or gone):
         return False
     with database.write(on=connection) as writing:
         if not _is_unchanged(writing, sensor):
             return True
-        upstream_estimates.claim(writing, sensor.id, due, revision)
+        upstream_estimates.claim(writing, sensor.id, outdated, revision)
         upstream_estimates.remove(writing, sensor.id, gone)
         _note(writing, sensor, [(draw, stored[draw], blank) for draw in gone])
-    for first in range(0, len(due), DRAWS_A_COMMIT):
+    for first in range(0, len(outdated), DRAWS_A_COMMIT):
         found = [
             (draw, _estimate(replays[draw.upstream_id], draw, bases[draw]))
-            for draw in due[first : first + DRAWS_A_COMMIT]
+            for draw in outdated[first : first + DRAWS_A_COMMIT]
         ]
         with database.write(on=connection) as writing:
             if not _is_unchanged(writing, sensor):
@@ -91,9 +96,10 @@ def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> I
 
 
 def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
-    """Replays one upstream estimate.
+    """Replays what an upstream sensor would have estimated while one lab sample was drawn.
 
-    A composite gets its window's mean, if most of that has one.
+    For a composite it is the mean over evenly spaced moments. It has no value unless more than half
+    of the moments have an estimate.
     """
     span = draw.end_time - draw.start_time
     moments = sorted({draw.start_time + span * part // MOMENTS for part in range(MOMENTS + 1)})
@@ -113,7 +119,11 @@ def _is_unchanged(connection: Connection, sensor: Sensor) -> bool:
 
 
 def _note(connection: Connection, sensor: Sensor, changes: _Changes) -> None:
-    """Marks changed estimates in the history: as withdrawn if their basis changed, else as late."""
+    """Records changed upstream estimates as changes to the sensor's samples.
+
+    One that had a value, and now rests on other settings or results, is also recorded as a
+    withdrawal, since a version may have learned the old value. Any other counts as late data.
+    """
     changed = [(draw, old, new) for draw, old, new in changes if old[:2] != new[:2]]
     times = {draw: old.first_time or new.first_time or 0 for draw, old, new in changed}
     if changed:
