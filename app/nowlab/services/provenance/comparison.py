@@ -46,8 +46,10 @@ class Comparison:
         results: TrainingResults | None = None,
         thorough: bool = False,
     ) -> None:
-        """Unless it is `thorough`, it only finds what was withdrawn, which is quick enough to
-        serve.
+        """Sets up the comparison. Nothing is read until it is asked for.
+
+        A `thorough` one, as in jobs, finds any change to a version's samples. Otherwise it looks
+        only for what was withdrawn, which is quick enough for a request.
         """
         self.connection = connection
         self.sensor = sensor
@@ -76,14 +78,12 @@ class Changes:
 
     @property
     def any(self) -> bool:
-        """Says whether its labels or samples have changed, so that no version may
-        be built on it.
-        """
+        """Says whether the version's labels or samples have changed, so none may be built on it."""
         return self.labels or self.samples
 
     @cached_property
     def labels(self) -> bool:
-        """Says whether the version's labels are no longer the start of the present ones."""
+        """Says whether the labels that the version learned have changed. New ones do not count."""
         if METHODS[self.version.method].classifies:
             return self._differ(training_labels.usable_fault_labels(self._connection, self._sensor))
         window = self.comparison.results.window(self._config.target_range)
@@ -91,7 +91,7 @@ class Changes:
 
     @cached_property
     def results(self) -> list[LabResult]:
-        """Lists the usable results from the start of its own window on."""
+        """Lists today's usable results, from where the version's training window began."""
         return self.comparison.results.newest(self._config.target_range, self._window.place)
 
     @property
@@ -161,7 +161,7 @@ class Changes:
         return training_labels.digest(start) != self.version.result_digest
 
     def _withdrawn_labels(self) -> Iterator[str]:
-        """Yields words for each learned label that has been retracted, corrected or set aside."""
+        """Yields a phrase for each learned label since retracted, corrected or left out."""
         connection, sensor, version = self._connection, self._sensor, self.version
         if METHODS[version.method].classifies:
             if self.labels:
@@ -185,8 +185,9 @@ class Changes:
 
     @cached_property
     def _sample_check(self) -> SampleCheck:
-        """Compares the stretches that may have changed, and keeps the finding for a
-        job to store.
+        """Checks the version's samples that may have changed since its last check.
+
+        A new finding goes into `comparison.checked`, for a job to store.
         """
         last, since = self._last_check, self._unchecked_from
         if since is None:
@@ -206,9 +207,11 @@ class Changes:
         return found
 
     def _compare(self, learned: Stretches) -> SampleCheck:
-        """Compares stretches with the present samples.
+        """Compares the checksums of a version's samples with the samples stored now.
 
-        One is withdrawn only if a withdrawal touches it.
+        A difference counts as withdrawn only in a time range where readings were replaced, removed
+        or excluded after training. Any other, such as late data, only makes the version outdated,
+        and only a thorough comparison looks for it.
         """
         since, thorough = self.version.summary.get(TRAINING_REVISION, 0), self.comparison.thorough
         later = [one for one in self.comparison.withdrawals if one.revision > since]
@@ -225,6 +228,7 @@ class Changes:
         return SampleCheck(thorough and not all(map(self._is_intact, stretches.listed(learned))))
 
     def _is_intact(self, stretch: Stretch) -> bool:
+        """Says whether a stretch's samples still have its checksum. Versions share the answer."""
         known, key = self.comparison.intact, (self.version.setup_digest, stretch)
         if key not in known:
             history = self._source_history if stretch.of_source else self._history

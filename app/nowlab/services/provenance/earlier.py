@@ -55,7 +55,10 @@ class WindowRecord:
         return ResultPlace(*self.start) if self.start else None
 
     def differs_from(self, window: ResultWindow) -> bool:
-        """Says whether the version would learn other earlier results now. It may read them."""
+        """Says whether the results before the window differ from those that the version learned.
+
+        They are read and digested only if the version used them and the window's stamp has changed.
+        """
         if self.digest is None or self.stamp == window.stamp:
             return False
         return self.digest != window.earlier_digest
@@ -75,10 +78,11 @@ def earlier_fingerprints(results: Sequence[LabResult]) -> bytes:
 def questionable(
     connection: Connection, sensor: Sensor, version: Version, results: TrainingResults
 ) -> list[tuple[int, int]]:
-    """Lists the fingerprints of a version's earlier results that may have been withdrawn.
+    """Lists the key and checksum of results before a version's window that may be withdrawn.
 
-    Those are the ones that have been edited or deleted since, or that lie in a period that is set
-    aside. Usually there are none, and nothing is read but indexes.
+    Those are the ones that have been edited or deleted since training, or that lie in an excluded
+    or faulty period, if such periods have changed. Each kind is thinned to EXAMINED_RESULTS.
+    Usually there are none, and nothing is read but indexes.
     """
     record, edits = WindowRecord.of(version), sensor.result_edits(connection)
     if record.digest is None or record.start is None:
@@ -106,7 +110,10 @@ def questionable(
 
 
 def _periods(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[Span]]:
-    """Lists where results are excluded, and where a fault or an alarm may have set them aside."""
+    """Returns the excluded spans, and the spans in which a fault or an alarm may rule results out.
+
+    The second are those of fault labels, and of `normal` labels that have been retracted.
+    """
     inputs = sensor.layout.slots
     excluded = [
         Span(one.start_time, one.end_time)
@@ -129,5 +136,5 @@ def _overlap(learned: np.ndarray, spans: list[Span]) -> Bools:
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:
-    """Thins the rows to as many as one request can examine."""
+    """Thins row numbers evenly to at most EXAMINED_RESULTS, which bounds a request's work."""
     return rows[:: len(rows) // EXAMINED_RESULTS + 1]

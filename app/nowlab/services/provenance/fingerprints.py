@@ -29,7 +29,11 @@ def listed_fingerprints(stored: bytes) -> list[tuple[int, int]]:
 def withdrawn_results(
     connection: Connection, owners: Sequence[Sensor], learned: Sequence[tuple[int, int]]
 ) -> Iterator[str]:
-    """Yields words for each `learned` result of these sensors that has changed or gone."""
+    """Yields a phrase, for a warning, for each learned result that has since changed or gone.
+
+    `learned` has each result's key and checksum from training. `owners` are the sensors whose
+    results they were.
+    """
     stored: dict[int, StoredResult] = {}
     usable: dict[int, int] = {}  # the checksum of each, by key
     for sensor in owners:
@@ -48,7 +52,10 @@ def withdrawn_results(
 
 
 def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: bytes) -> Iterator[str]:
-    """Yields words for each learned fault label that no longer stands. An extended one stands."""
+    """Yields a phrase, for a warning, for each learned fault label since retracted or corrected.
+
+    A label whose end has only been moved later does not count.
+    """
     ends = {}
     for one in fault_labels.list_all(connection, sensor.id):
         label = FaultLabel(one.start_time / SECOND, one.end_time / SECOND, one.fault, one.batch)

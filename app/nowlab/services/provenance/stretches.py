@@ -50,7 +50,7 @@ def listed(stretches: Stretches) -> list[Stretch]:
 
 
 def is_intact(history: History, stretch: Stretch) -> bool:
-    """Says whether a stretch has the very readings that it had."""
+    """Says whether the samples in a stretch's time range still have its checksum."""
     pages = _pages(history, stretch.start, stretch.end)
     return sum(int(_checksums(rows).sum()) for *_, rows in pages) % _MODULUS == stretch.checksum
 
@@ -84,6 +84,11 @@ class RecordedHistory:
         return rows
 
     def before(self, end: float, count: int) -> Rows:
+        """Reads the last `count` samples up to `end`, and records the time that they cover.
+
+        If there are fewer, the record reaches back as far as `count` samples would, so that a
+        backfill there shows as a change.
+        """
         rows = self._history.before(end, count)
         if len(rows) < count:  # samples that come from much further back could not matter
             last = min(end, self._until / SECOND)
@@ -99,7 +104,11 @@ class RecordedHistory:
         return rows
 
     def take_results(self, results: Iterable[LabResult], batches: SampleReader | None) -> None:
-        """Records each result's sample, or with `batches` its batch, and whether it has one."""
+        """Records a checksum of each lab result's sample, under the result's key.
+
+        A batch sensor passes its reader as `batches`, and the result's whole batch is recorded. A
+        result with no sample is recorded too, as not `joined`, so that a late one shows.
+        """
         for result in sorted(results, key=lambda one: one.drawn):
             near = self._history.before(result.drawn, PERIOD_ROWS)
             joined, end = joined_row(near.times, result.drawn) >= 0, from_seconds(result.drawn)
@@ -140,7 +149,10 @@ class RecordedHistory:
     def _take(
         self, start: int, end: int, rows: Rows, key: int = UNLABELED, joined: bool = True
     ) -> None:
-        """Records checksums of a time range. `rows` have all its samples, and perhaps others."""
+        """Records checksums of a time range, one for about every STRETCH_SAMPLES samples.
+
+        `rows` have all its samples, and perhaps others. `key` and `joined` are as in `Stretch`.
+        """
         times = np.rint(rows.times * SECOND).astype(np.int64)
         first, stop = times.searchsorted([start, end + 1]).tolist()
         times, own = times[first:stop], Rows(rows.times[first:stop], rows.values[first:stop])
