@@ -20,9 +20,7 @@ from nowlab_storage.clock import to_datetime
 class Accuracy(Errors):
     @staticmethod
     def of(reference: Floats, values: Floats) -> "Accuracy":
-        """Returns the RMSE, MAE and R² of the values that are not NaN, of which
-        there must be one.
-        """
+        """Returns the RMSE, MAE and R² of the values that are not NaN. At least one must be."""
         known = np.isfinite(values)
         errors, variance = (values - reference)[known], float(reference[known].var())
         squared = float(np.mean(errors**2))
@@ -47,9 +45,9 @@ def off_spec_calls(
 
 
 def lab_alone(drawn: Ints, known: Ints, values: Floats, times: Ints) -> dict[str, Floats]:
-    """Returns each use of the lab alone at these times, by name. It is NaN before the first result.
+    """Returns what each lab-only baseline, such as the last value, gives at these times, by name.
 
-    A result is never known at the very time that it is drawn.
+    It is NaN before the first result. A result is never known at the very time that it is drawn.
     """
     return LabAlone.of(drawn, np.maximum(known, drawn + 1), values).estimates(times)
 

@@ -25,9 +25,11 @@ class Alarmed:
 
 
 def alarmed(connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]) -> Alarmed:
-    """Finds the results drawn in an alarm, by the verdict served then or a job's record of it.
+    """Finds the results drawn while the classifier named a fault.
 
-    So neither a later classifier nor the expiry of estimates changes what is learned.
+    It goes by the mark that a job stored, or where there is none by the diagnosis served then. So
+    neither a later classifier nor the expiry of estimates changes what is learned. Confirming a
+    result, or labeling its time `normal`, overrules the alarm.
     """
     found, labels = Alarmed(set(), set()), fault_labels.list_all(connection, sensor.id)
     normal = [one for one in labels if one.fault == "normal"]

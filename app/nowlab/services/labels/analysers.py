@@ -102,9 +102,11 @@ def calibrate_analysers(
 def serving_analysers(
     connection: Connection, sensor: Sensor, verified: float, patience: float
 ) -> list[Analyser]:
-    """Returns the calibrated analysers.
+    """Returns the calibrated analysers that correct a sensor's estimates.
 
-    A sensor with bias limits gets none, lest they pass those.
+    A sensor with bias limits gets none, since their corrections could exceed the limits. `verified`
+    is when the last lab result was drawn, and `patience` the seconds in which the lab should settle
+    a disagreement with an analyser.
     """
     stored = _stored(connection, sensor) if sensor.settings.bias is None else {}
     return [
@@ -121,6 +123,7 @@ def serving_analysers(
 
 
 def analyser_views(connection: Connection, sensor: Sensor) -> list[AnalyserView]:
+    """Returns each analyser's calibration and state: calibrating, drifting, in use or unused."""
     views, sources = [], _sources(connection, sensor)
     stored = _stored(connection, sensor)
     for name in (source.name for source in sources):

@@ -219,8 +219,10 @@ class LabelEditor(ABC, Generic[Stored]):
         return self._revise(self._built(label_id, fields, None), "enter", change)
 
     def _corrected(self, old: Stored, change: Change) -> Stored:
-        """Returns the label with the message's fields, or raises if it may be about
-        another sample.
+        """Returns the label with the message's fields, or as it is if the message is a repeat.
+
+        It refuses to correct a retracted label. It also refuses a new time together with a new
+        value, unless the change is deliberate, since that may be another sample under the same id.
         """
         fields = dict(change.fields)
         if self._differs(old, fields, ["batch"]):
@@ -266,9 +268,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return Applied(label.id, _OUTCOMES[action], number)
 
     def _unchanged(self, label: Stored, change: Change) -> Applied:
-        """Returns the outcome "unchanged", with advice if the label is not as the
-        message has it.
-        """
+        """Returns the outcome "unchanged", with advice if the stored label is not as asked."""
         number, advice = len(self._revisions[label.id]), None
         again = f'"id": "{label.id}" and "revision": {number}'
         if label.retracted and change.action != "retract":
@@ -309,10 +309,7 @@ class LabelEditor(ABC, Generic[Stored]):
         return any(message in revision.messages for revision in self._revisions[label.id])
 
     def _once_said(self, label: Stored, fields: Fields) -> bool:
-        """Says whether a revision of the label had these fields.
-
-        One that was undone does not count.
-        """
+        """Says whether a revision of the label had these fields. An undone one does not count."""
         revisions = self._revisions[label.id]
         undone = {n for one in revisions for sent in one.messages for n in sent.get("undoes", ())}
         return any(

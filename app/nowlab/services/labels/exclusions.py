@@ -59,9 +59,7 @@ class Excluded:
         ]
 
     def results(self, stored: Sequence[StoredResult]) -> set[int]:
-        """Returns the keys of the results that were drawn in an excluded period,
-        wholly or in part.
-        """
+        """Returns the keys of the results drawn wholly or partly in an excluded period."""
         if not (self.periods and stored):
             return set()
         target = self.layout.settings.target_key
@@ -73,9 +71,10 @@ class Excluded:
 def in_periods(
     periods: Sequence[Period | StoredExclusion], drawn: Ints, last: Ints, owners: Texts
 ) -> Bools:
-    """Marks the results that are excluded.
+    """Marks the results whose sampling time, from `drawn` to `last`, overlaps an excluded period.
 
-    `owners` has the key of each one's target or analyser.
+    A period for one tag concerns only the results whose target or analyser, in `owners`, has its
+    key.
     """
     inside = np.zeros(len(drawn), bool)
     for one in periods:

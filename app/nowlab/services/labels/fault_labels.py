@@ -39,8 +39,9 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
             self._keep(label, revisions[label.id])
 
     def save(self) -> None:
-        """Stores the changes, logs them, and marks the samples that they hide or
-        show as changed.
+        """Stores and logs the changes, and marks the samples that they hide or show as changed.
+
+        The first fault label also gives the sensor a classifier.
         """
         connection, sensor = self._connection, self._sensor
         by_outcome: dict[str, dict[str, str]] = defaultdict(dict)
@@ -115,7 +116,7 @@ class FaultLabelEditor(LabelEditor[StoredFaultLabel]):
     def _built(
         self, label_id: str, fields: Fields, old: StoredFaultLabel | None
     ) -> StoredFaultLabel:
-        """Returns the label that these fields make of the old one. Raises if it is invalid."""
+        """Returns a new label, or `old` with these fields changed. Raises if it is invalid."""
         if old is None and "start_time" not in fields:
             raise InvalidError("time is required: when the plant was in that state.", "time")
         if old is None and len(self._labels) >= MAX_FAULT_LABELS:

@@ -9,6 +9,7 @@ from nowlab_storage.labels.fault_labels import StoredFaultLabel
 
 class FaultOverlaps:
     def __init__(self, labels: Iterable[StoredFaultLabel]) -> None:
+        """Indexes the unretracted labels by start time, with the latest end up to each one."""
         standing = (one for one in labels if not one.retracted)
         self._labels = labels = sorted(standing, key=lambda one: one.start_time)
         self._codes = {"": 0}  # texts as numbers, which compare faster

@@ -36,9 +36,10 @@ class ImportEditor(ResultEditor):
     """A result editor that also tells what its changes have replaced."""
 
     def note_changes(self, report: ImportedResults, repeated: Sequence[str]) -> None:
-        """Fills in the report's marks and replacements.
+        """Fills in the report: what an undo needs for each result, and which were replaced.
 
-        Call it after `save`, unless in a dry run.
+        `repeated` has the ids that the file only repeated. Call it after `save`, unless in a dry
+        run.
         """
         marks = {self._labels[one].key: ONLY_REPEATED for one in repeated}
         first = {new.id: old for _, new, old in reversed(self._log)}
@@ -69,7 +70,8 @@ def import_results(
 ) -> ImportedResults:
     """Enters a file's results for a locked sensor, and reports what became of them.
 
-    `copies` are the stored results that are some of these at other times. They are moved.
+    `copies` maps a result of the file to a stored one that is the same result at another time. The
+    stored one is moved to the file's time.
     """
     changes, ids = list(map(_as_change, results)), {result.id for result in results}
     plain = [_as_change(form) for result in results for form in _plain_forms(result)]
@@ -111,9 +113,10 @@ def import_results(
 
 
 def _in_place_of(editor: ResultEditor, change: Change, copy: StoredResult) -> Change:
-    """Returns the change as a correction of its copy's time.
+    """Turns a change into a correction that moves the stored `copy` to the change's time.
 
-    A copy under another id is retracted.
+    If the change has an id of its own, the copy is retracted instead, and the change stays as it
+    is.
     """
     revision = editor.revision_of(copy.id)
     if change.id in (None, copy.id):
@@ -130,8 +133,10 @@ def _why(error: Exception) -> str:
 
 
 def _plain_forms(result: FileResult) -> list[FileResult]:
-    """Returns what a composite or an analyser's result would be if its end or
-    source were unread.
+    """Returns a composite or an analyser's result as spot lab samples, at its start and its end.
+
+    An import that did not read the end or the source would have stored one of these. For a spot lab
+    sample the list is empty.
     """
     times = dict.fromkeys([result.drawn, result.last]) if result.end or result.source else {}
     return [
@@ -140,7 +145,11 @@ def _plain_forms(result: FileResult) -> list[FileResult]:
 
 
 def _stored_as_plain(editor: ResultEditor, results: Sequence[FileResult]) -> dict[FileResult, str]:
-    """Returns the results that an earlier import stored as plain spot samples, with those ids."""
+    """Finds the composites and analyser results that are stored already as spot lab samples.
+
+    Returns the stored id of each. Matches count only if REPEATING_SHARE of the results that meet a
+    stored one also repeat its value, since a few may agree by chance.
+    """
     spots = {one.drawn for one in results if not _plain_forms(one)}
     twins: dict[FileResult, str] = {}
     for edge in (0, -1):  # at their starts, or at their ends

@@ -22,7 +22,10 @@ _UNSAVED = -1
 
 
 def sampling(time: int | None, end: int | None, source: str | None) -> dict[str, Any]:
-    """Returns the stored fields for a message's `end` and `source`, with None for what it omits."""
+    """Returns a result's `end_time` and `source` fields, with None for one that was not given.
+
+    An end equal to `time` means a spot sample, stored as 0. Any name for the lab is stored as "".
+    """
     name = "" if source and tag_key(source) in (LAB, "laboratory", "lims") else source
     return {"end_time": 0 if end is not None and end == time else end, "source": name}
 
@@ -41,7 +44,12 @@ class ResultEditor(LabelEditor[StoredResult]):
         imported: bool = False,
         store: ResultStore | None = None,
     ) -> None:
-        """Reads the stored results that these changes may be about."""
+        """Reads the stored results that these changes may be about.
+
+        They are found by id, or by any time or batch that they ever had. Results that are
+        `imported` arrive after the usual lab delay, and not now. `store` is by default the present
+        target's.
+        """
         super().__init__(connection, sensor, actor)
         self._imported = imported
         self._store = store = store or sensor.results(connection)
@@ -62,6 +70,7 @@ class ResultEditor(LabelEditor[StoredResult]):
         return super().find(self._respelled(change))
 
     def apply(self, change: Change) -> Applied:
+        """Applies a change, but refuses one that would move a result to another source unasked."""
         change = self._respelled(change)
         old, source = self.find(change), change.fields.get("source", "")
         if old and old.source != source and not (change.deliberate or self.has_had(old, change)):
@@ -70,9 +79,10 @@ class ResultEditor(LabelEditor[StoredResult]):
         return super().apply(change)
 
     def with_posted_id(self, change: Change, other_ids: Collection[str | None]) -> Change:
-        """Gives a change with no id that of a stored result which it repeats.
+        """Gives a change with no id the id of a stored result that it repeats, if there is one.
 
-        A historian's export repeats what the lab has posted, but without the sample ids.
+        A historian's export repeats what the lab has posted, but without the sample ids. Results
+        with one of the `other_ids`, which the same file names, are passed over.
         """
         change = self._respelled(change)
         for result_id in () if change.id else self._ever_at.get(self._place(change.fields), ()):
@@ -136,7 +146,11 @@ class ResultEditor(LabelEditor[StoredResult]):
         return label if label.confirmed else label._replace(confirmed=True, suspect=None)
 
     def _built(self, label_id: str, fields: Fields, old: StoredResult | None) -> StoredResult:
-        """Returns the result that these fields make of the old one. Raises if it is invalid."""
+        """Returns a new result, or `old` with these fields changed. Raises if it is invalid.
+
+        A new time resets its arrival, unless that is given. A new time or value ends its
+        confirmation.
+        """
         if old is None and "drawn" not in fields:
             raise InvalidError("time is required: when the sample was drawn.", "time")
         result = (old or StoredResult(_UNSAVED, label_id, 0, 0, 0, "", 0.0))._replace(**fields)
@@ -179,8 +193,10 @@ class ResultEditor(LabelEditor[StoredResult]):
         self._sources.setdefault(tag_key(result.source), result.source)
 
     def _arrival(self, result: StoredResult) -> tuple[int, int]:
-        """Returns when a result arrived by the wall clock, and from which sample
-        time it is usable.
+        """Returns when a result arrived by the wall clock, and from which sample time it is usable.
+
+        An imported one gets the usual lab delay for both. A live one is usable from the newest
+        sample on, unless it was drawn before the sensor first served: then the usual delay applies.
         """
         state, drawn = self._sensor.state, result.last
         usual = drawn + (0 if result.source else self._sensor.settings.lab_delay // MICROSECOND)

@@ -73,7 +73,11 @@ def enter_labels(
 
 
 def _read(connection: Connection, sensor: Sensor, label: Label) -> _Posted:
-    """Reads a posted label as a change to a result, to a fault label, or possibly to either."""
+    """Reads a posted label as a change to a result, to a fault label, or possibly to either.
+
+    A value makes it a result, and a fault's name a fault label. A bare action, such as retract, may
+    mean either, and `_means_result` decides. With no time, the times of its batch stand in.
+    """
     _check_form(label)
     time, end, arrived = (
         None if moment is None else instant_of(moment, sensor.layout.zone, field)
@@ -149,7 +153,11 @@ def _apply(lab: ResultEditor, faults: FaultLabelEditor, index: int, one: _Posted
 def _means_result(
     lab: ResultEditor, faults: FaultLabelEditor, to_result: Change, to_fault: Change
 ) -> bool:
-    """Says whether an action that names no kind of label is about a result, not a fault label."""
+    """Says whether an action that names no kind of label is about a result, not a fault label.
+
+    If both match, a fault label that has had this very message wins. Otherwise the result does, if
+    it is named by id or batch or has had the message. Anything else is refused as ambiguous.
+    """
     result, fault = lab.find(to_result), faults.find(to_fault)
     if fault is None or result is None:
         return fault is None

@@ -63,9 +63,7 @@ class ResultWindow:
         return "earlier" in vars(self)
 
     def earlier_pages(self) -> Iterator[list[StoredResult]]:
-        """Yields the stored results before the window, as many as training takes, newest page
-        first.
-        """
+        """Yields up to EARLIER_RESULTS stored results before the window, newest page first."""
         place, left = self.start, EARLIER_RESULTS
         while place and left and (page := self.arrivals.newest(min(PAGE_RESULTS, left), place)):
             yield page
@@ -114,7 +112,11 @@ class TrainingResults:
         return digest([*excluded, *fault_labels.list_all(connection, sensor_id)])
 
     def _window(self, span: TimeSpan) -> ResultWindow:
-        """Works out where the window starts, which moves WINDOW_STEP results at a time."""
+        """Works out where the window starts, which moves WINDOW_STEP results at a time.
+
+        It moves by as few steps as leave at most WINDOW_RESULTS in it. The window's stamp is a
+        digest of all that could change the results before it.
+        """
         (stored, usable), arrivals, sensor = self._newest(span), self._arrivals(span), self._sensor
         keys = [one.key for one in stored]
         if len(stored) <= WINDOW_RESULTS:

@@ -68,7 +68,11 @@ def _served(
     origins: Collection[Origin],
     result: StoredResult,
 ) -> list[StoredEstimate | None]:
-    """Returns each origin's answer for one result's sample, window or batch, or None."""
+    """Returns the estimate that each origin served for one result, or None where it served none.
+
+    For a batch's result that is the batch's last estimate by then, for a composite the mean over
+    its window, and else the estimate for the sample at or just before it.
+    """
     by_batch, end = sensor.settings.batch is not None, result.last
     if by_batch and result.batch:
         span = (reader.batch_span(result.batch) or (EARLIEST,))[0], end, result.batch
@@ -116,9 +120,10 @@ def compare(
     results: Sequence[StoredResult],
     choose: Callable[[list[StoredResult]], list[StoredResult]],
 ) -> dict[Origin, list[ScoredResult]]:
-    """Pairs results with each origin's estimates, in drawn order. `choose` picks those to score.
+    """Pairs lab results with each origin's served estimates, in drawn order.
 
-    The others only serve the lab alone, which a suspect result never does.
+    `choose` picks the results to score. All results but suspect ones also feed the baselines that
+    use the lab alone, such as its last value, which each pair carries for comparison.
     """
     exact = sorted(scorable(connection, sensor, results), key=lambda one: one.last)
     sound = [one for one in exact if not one.suspect]
@@ -145,7 +150,10 @@ def _with_numbers(
     results: Sequence[StoredResult],
     served: Mapping[int, StoredEstimate],
 ) -> Iterator[tuple[StoredResult, StoredEstimate]]:
-    """Yields each result, in drawn order, with the last number that was served by its sample."""
+    """Pairs each result with its served estimate, or the last earlier one if that had no value.
+
+    So a model cannot improve its score by giving up on hard samples.
+    """
     last, start = None, EARLIEST
     for result in (one for one in results if one.key in served):
         answer = served[result.key]
@@ -165,7 +173,7 @@ def trusted(compared: Sequence[ScoredResult]) -> list[ScoredResult]:
 
 
 def lab_alone_of(compared: Sequence[ScoredResult]) -> dict[str, Floats]:
-    """Returns what each use of the lab alone gave for these results, by its name."""
+    """Returns what each lab-only baseline, such as the last value, gave for these results."""
     uses = compared[0].lab_alone
     return {name: np.array([one.lab_alone[name] for one in compared]) for name in uses}
 

@@ -33,9 +33,8 @@ def source_results(connection: Connection, sensor: Sensor, start: int, end: int)
 def usable_fault_labels(connection: Connection, sensor: Sensor) -> list[FaultLabel]:
     """Returns the fault labels to train on. A range past the newest sample is cut short.
 
-    The cut moves in doublings, or each sample inside it would train the classifier again.
-
-    Otherwise each sample inside it would train the classifier again.
+    Its length is rounded down to a power of two, so that it changes only when it has doubled.
+    Otherwise each new sample inside it would train the classifier again.
     """
     stored, last = fault_labels.list_all(connection, sensor.id), sensor.last_sample or EARLIEST
     reach = last + tolerance_at(sensor.reader(connection), LATEST) if stored else last
@@ -129,7 +128,11 @@ def _result_content(result: LabResult) -> str:
 def usable_among(
     connection: Connection, sensor: Sensor, stored: list[StoredResult]
 ) -> list[LabResult]:
-    """Returns the results that a model may learn: not set aside, nor drawn after all samples."""
+    """Returns the results that a model may learn from.
+
+    It leaves out those drawn in a fault, an alarm or an excluded period, and those drawn too long
+    after the newest sample to belong to it, unless a batch sensor's result names its batch.
+    """
     if sensor.last_sample is None or not stored:
         return []
     reach = sensor.last_sample

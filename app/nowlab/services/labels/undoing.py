@@ -29,9 +29,9 @@ class UndoingEditor(ResultEditor):
         self._deleted: list[int] = []
 
     def undo(self, marks: Marks, later: Sequence[Marks]) -> int:
-        """Stores the undo, and changes the marks of `later` imports.
+        """Undoes and stores what an import did to results, and returns how many stay as they are.
 
-        Returns how many results stay.
+        `marks` says what it did to each. The marks of `later` imports are changed in place.
         """
         stay = sum(not self._undo(one, marks[one.key], later) for one in [*self._labels.values()])
         self.save()
@@ -45,19 +45,20 @@ class UndoingEditor(ResultEditor):
         return stay
 
     def _undo(self, result: StoredResult, mark: ImportMark, later: Sequence[Marks]) -> bool:
-        """Takes back one result's change, and returns True.
+        """Deletes or corrects back one result, and returns whether it did.
 
-        Returns False if a later one needs it.
+        The result stays if it has been corrected since, or a later import has it too. That import
+        then inherits the old fields, so that its own undo can restore them.
         """
         revisions = self._revisions[result.id]
-        left = self._said(revisions[mark.revision - 1].content)
+        as_imported = self._said(revisions[mark.revision - 1].content)
         heir = next((marks for marks in later if result.key in marks), None)
         if heir is not None and heir[result.key] == ONLY_REPEATED:
             heir[result.key] = mark
             return False
-        if heir is not None or self._said(result._asdict()) != left:
+        if heir is not None or self._said(result._asdict()) != as_imported:
             theirs = heir and heir[result.key]
-            if heir and theirs and theirs.before and self._said(theirs.before) == left:
+            if heir and theirs and theirs.before and self._said(theirs.before) == as_imported:
                 before = mark.before and theirs.before | mark.before
                 heir[result.key] = ImportMark(theirs.revision, before)
             revisions[-1].messages.append({"undoes": [mark.revision]})

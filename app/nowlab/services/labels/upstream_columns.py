@@ -21,7 +21,10 @@ def history_of(
     start: int = EARLIEST,
     end: int = LATEST,
 ) -> History:
-    """Opens the sensor's samples, with a column for each of `spec.measured`."""
+    """Opens the sensor's samples, with a column for each of `spec.measured`.
+
+    The column of an upstream sensor holds its stored estimates at the lab samples, and else NaN.
+    """
     history = StoredHistory(sensor.reader(connection), sensor.layout.slots_for(spec), start, end)
     if not (upstream := sensor.layout.upstream_columns(spec)):
         return history

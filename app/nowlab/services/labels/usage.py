@@ -65,7 +65,8 @@ def check_usage(
 ) -> ResultUsage:
     """Works out why any of these results is unused, and returns the marks that have changed.
 
-    `model` is of the sensor's own method.
+    `model` is of the sensor's own method. Except on a batch sensor, a result's sample is checked
+    only once, until its drawn time or the samples change.
     """
     why, overruled = _set_aside(connection, sensor, stored)
     if isinstance(model, Regressor):
@@ -92,9 +93,10 @@ def check_usage(
 def older_usage(
     connection: Connection, window: ResultWindow, model: Model, learned: bool
 ) -> Iterator[ResultUsage]:
-    """Checks the results before the window, a page at a time, if the job has read them.
+    """Yields, page by page, the changed `unused` marks of results before the training window.
 
-    Unless the model has `learned` from them, they are all too old.
+    If the model has not `learned` from such results, all are marked too old. If it has, they are
+    checked only when this job has read them anyway.
     """
     if not window.before or (learned and not window.has_read_earlier):
         return
@@ -128,7 +130,10 @@ def first_look(
 def _set_aside(
     connection: Connection, sensor: Sensor, stored: Sequence[StoredResult]
 ) -> tuple[dict[int, Unused | None], set[int]]:
-    """Returns the results in a fault, exclusion or alarm, and those whose alarm is overruled."""
+    """Finds the results drawn in a labeled fault, an excluded period or a classifier's alarm.
+
+    Returns the reason for each, by key, and the keys of results whose alarm a person has overruled.
+    """
     faulted = training_labels.in_fault(connection, sensor, stored)
     why: dict[int, Unused | None] = dict.fromkeys(faulted, "in_fault")
     why |= dict.fromkeys(Excluded.load(connection, sensor).results(stored), "excluded")
@@ -138,7 +143,7 @@ def _set_aside(
 
 
 def _plain_inputs(connection: Connection, sensor: Sensor) -> tuple[SensorSpec, History]:
-    """Returns the sensor's spec and history, with formulas and spectra as plain inputs."""
+    """Returns the sensor's spec and history, with formulas and spectra as ordinary tags."""
     spec = sensor.layout.spec
     history = history_of(connection, sensor, spec)
     if spec.spectra:

@@ -80,6 +80,7 @@ def _superseded(revisions: Sequence[Revision]) -> list[str]:
 
 
 def _history(revisions: Sequence[Revision]) -> dict[str, Any]:
+    """Returns a view's `revision` and `revisions` fields: the latest number, and each as shown."""
     return {
         "revision": len(revisions),
         "revisions": [
