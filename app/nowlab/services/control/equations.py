@@ -45,8 +45,10 @@ def get_equation(context: ServiceContext, name: str, wanted: ModelChoice) -> Equ
 def _view(
     sensor: Sensor, chosen: ChosenModel, equation: Equation, gains: list[Gain]
 ) -> EquationView:
-    """Builds the view with the bias that a ramp ends at and no fading offset, since it runs for
-    good.
+    """Builds the view of an equation, with its inputs under their present names.
+
+    An exported equation runs for good, so it gets the bias at which any ramp ends, and not the
+    fading offset of a change of model.
     """
     limited = chosen.loaded.bias.shift_at(inf) if chosen.loaded.bias else 0.0
     settings, terms = sensor.settings, []

@@ -75,6 +75,7 @@ def _gain_units(sensor: Sensor) -> dict[str, str]:
 
 
 def _served_gains(context: ServiceContext, upstream: str) -> list[GainView]:
+    """Returns an upstream sensor's gains. A refusal is reworded to name that sensor."""
     try:
         return get_gains(context, upstream, ModelChoice()).gains
     except ConflictError as error:

@@ -22,11 +22,13 @@ class KnownGains:
 
     @staticmethod
     def of(context: ServiceContext, sensor: Sensor) -> "KnownGains":
+        """Returns the sensor's cache of gains in this process, which it makes on first use."""
         cache = context.cache(sensor)
         cache.put(KnownGains, known := cache.get(KnownGains) or KnownGains())
         return known
 
     def of_chosen(self, chosen: ChosenModel) -> list[Gain]:
+        """Returns the gains of a loaded model, with any results it has taken in since training."""
         key = chosen.version.checksum, chosen.loaded.taken_in, chosen.method
         return self._get(key, lambda: chosen.model.gains(chosen.method))
 

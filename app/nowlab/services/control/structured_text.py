@@ -89,7 +89,10 @@ def _outputs(equation: EquationView) -> Iterator[str]:
 
 
 def _weights(stem: str, term: TermView) -> Iterator[str]:
-    """Yields the weight of the reading of so many calls ago. A single one needs no array."""
+    """Declares an input's arrays of past readings to use: how many calls ago, and their weights.
+
+    An input with a single weight needs none.
+    """
     if len(term.weights) == 1:
         return
     for name, kind, items in (
@@ -116,7 +119,11 @@ def _state(terms: dict[str, TermView]) -> Iterator[str]:
 
 
 def _one_pass(equation: EquationView, terms: dict[str, TermView]) -> Iterator[str]:
-    """Yields the calculation, which runs on known readings before it fills with the real ones."""
+    """Yields the body of the block's loop, which calculates the estimate once.
+
+    On the first call or a reset the loop runs twice: first on known readings, whose answer is
+    worked out here as a self-check, and then on the real ones.
+    """
     effects = [
         term.gain * (_known_response(term) - term.operating_point) for term in terms.values()
     ]
@@ -193,9 +200,10 @@ def _buffered(stem: str, term: TermView, slope: float) -> Iterator[str]:
 
 
 def _known_readings(term: TermView) -> tuple[float, float]:
-    """Returns the self-check's reading, and the rise of its past from one place to the next.
+    """Returns an input's reading for the self-check, and the slope that fills its ring buffer.
 
-    Each input raises the sum, so that two faults do not cancel.
+    The reading lies on the side of the operating point that raises the sum, so that faults in two
+    inputs do not cancel.
     """
     if term.low is None or term.high is None:
         change = max(abs(term.operating_point), 1.0) / 16
@@ -206,6 +214,7 @@ def _known_readings(term: TermView) -> tuple[float, float]:
 
 
 def _known_response(term: TermView) -> float:
+    """Returns an input's weighted sum of past readings, as the self-check should find it."""
     (reading, slope), size = _known_readings(term), max(term.weights) + 1
     reading = _clipped(reading, term.low, term.high)
     return sum(weight * (reading + slope * (-ago % size)) for ago, weight in term.weights.items())
@@ -241,7 +250,10 @@ def _real(number: float) -> str:
 
 
 def _stems(names: Iterable[str]) -> Iterator[str]:
-    """Yields letters and digits with single underscores between, distinct in any letter case."""
+    """Turns names into identifiers of letters, digits and single underscores.
+
+    Each is cut to STEM_LENGTH, and numbered if it would equal an earlier one in any letter case.
+    """
     taken: set[str] = set()
     for name in names:
         whole = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(name))) or "tag"

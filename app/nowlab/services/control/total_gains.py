@@ -11,7 +11,10 @@ from nowlab.services.sensor import Sensor
 def with_upstream_paths(
     sensor: Sensor, own: list[GainView], gains_of: Callable[[str], list[GainView]]
 ) -> list[GainView]:
-    """Returns the sum over both paths for each tag. Those of an upstream sensor alone come last."""
+    """Returns each tag's total gain: its direct one, plus those through upstream sensors.
+
+    `gains_of` gives an upstream sensor's gains by its name. Tags that only those read come last.
+    """
     totals = {tag_key(one.tag): one for one in own}
     for link in [one for one in own if tag_key(one.tag) in sensor.layout.upstream]:
         name = sensor.layout.upstream[tag_key(link.tag)].name
@@ -24,7 +27,8 @@ def with_upstream_paths(
 def _through(link: GainView, theirs: GainView, sensor: str) -> GainView:
     """Returns a tag's gain through an upstream sensor, by the chain rule.
 
-    It is identified only if both of its factors are.
+    `link` is this sensor's gain for the upstream estimate, and `theirs` the upstream sensor's gain
+    for the tag. The product is identified only if both are.
     """
     gain, reach = link.gain * theirs.gain, None
     if (first := _reach(link)) is not None and (second := _reach(theirs)) is not None:
@@ -45,7 +49,11 @@ def _through(link: GainView, theirs: GainView, sensor: str) -> GainView:
 
 
 def _sum(own: GainView, path: GainView) -> GainView:
-    """Adds two paths' gains. The stronger gives the delays, and an unidentified one the doubt."""
+    """Adds a tag's gain through an upstream sensor to its direct gain.
+
+    Dead time and lag are those of the larger gain. The sum is identified only if both are, and
+    takes its cause and advice from one that is not.
+    """
     reaches = [one for one in map(_reach, (own, path)) if one is not None]
     stronger = max(own, path, key=lambda one: abs(one.gain))
     doubt = own if path.identified else path
@@ -58,7 +66,7 @@ def _sum(own: GainView, path: GainView) -> GainView:
 
 
 def _reach(one: GainView) -> float | None:
-    """Returns the longer side of its interval."""
+    """Returns the distance from a gain to the farther end of its interval, or None with none."""
     if one.lower is None or one.upper is None:
         return None
     return max(one.gain - one.lower, one.upper - one.gain)

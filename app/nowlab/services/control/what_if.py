@@ -81,38 +81,45 @@ def what_if(context: ServiceContext, request: WhatIfRequest) -> WhatIf:
 def _respond(
     query: ModelQuery, models: ModelCache, choice: Choice[Regressor], steps: Mapping[str, float]
 ) -> _Response:
-    """Steps the tags with these keys, in the sensor and in those that feed it."""
+    """Works out a sensor's response over time to `steps` in its inputs, which are by tag key.
+
+    The sensors that feed it are stepped first. The change at which each settles becomes a step in
+    that input, and its course over time is then added through the input's gain.
+    """
     [present], layout, loaded = (
         inference.drafts(query, models, choice),
         query.sensor.layout,
         choice.loaded,
     )
-    none = _Response(present, present.finished(layout), np.empty(0), np.empty((2, 0)))
-    if loaded is None or (loaded.model.spec.estimated and none.settled.value is None):
-        return none
+    no_response = _Response(present, present.finished(layout), np.empty(0), np.empty((2, 0)))
+    if loaded is None or (loaded.model.spec.estimated and no_response.settled.value is None):
+        return no_response
     model, keys = loaded.model, list(map(layout.present_key, loaded.model.spec.steppable))
-    fed = _upstream_responses(query, loaded, steps)
-    if any(theirs.settled.value is None for _, theirs in fed):
-        return none
+    upstream = _upstream_responses(query, loaded, steps)
+    if any(theirs.settled.value is None for _, theirs in upstream):
+        return no_response
     changes = np.array([steps.get(key, 0.0) for key in keys], float)
-    for answer, theirs in fed:
+    for answer, theirs in upstream:
         changes[model.spec.steppable.index(answer.tag)] += theirs.values[0, -1] - answer.value
     samples = _samples_up_to(query, loaded)
     last = np.array([len(samples) - 1])
-    rows = with_answers(loaded.rows(samples, -1), last, [[answer for answer, _ in fed]])
+    rows = with_answers(loaded.rows(samples, -1), last, [[answer for answer, _ in upstream]])
     ready = inference.ready_model(query, loaded, samples, last)
     outlook = ready.what_if(rows, len(rows) - 1, choice.method, changes)
     # The clock stands still, so what is added to the present estimate is added throughout.
     ending = replace(
         present, estimate=replace(outlook.settled, spec_limits=present.estimate.spec_limits)
     )
-    if (settled := _settled(ending, model, fed).finished(layout)).value is None:
-        return replace(none, settled=settled)
-    moments = np.unique(np.concatenate([outlook.moments, *(theirs.moments for _, theirs in fed)]))
+    if (settled := _settled(ending, model, upstream).finished(layout)).value is None:
+        return replace(no_response, settled=settled)
+    moments = np.unique(
+        np.concatenate([outlook.moments, *(theirs.moments for _, theirs in upstream)])
+    )
     values = np.array(
         [np.interp(moments, outlook.moments, own) for own in (outlook.values, outlook.unchanged)]
     )
-    for answer, theirs in fed:  # the model took their whole change at once, and their drift not
+    # The model took each upstream change as one step. Put its course over time in that place.
+    for answer, theirs in upstream:
         taken = [[theirs.values[0, -1]], [answer.value]]
         values += model.estimated_gains[answer.tag] * (theirs.at(moments) - taken)
     served = [[present.moved(value, layout.target) for value in own] for own in values.tolist()]
