@@ -148,21 +148,24 @@ class _SensorCheck:
             self._add_paced("fault", "fault diagnosed", batch + detail, estimate.fault)
 
     def _add_paced(self, kind: TroubleKind, says: str, detail: str, which: str = "") -> None:
-        """Adds trouble that only further estimates can show to be over."""
+        """Adds trouble that counts as over only after several sending periods without it."""
         period = sending_period(recent_outputs(self.connection, self.sensor)[0]) / SECOND
         self._add(kind, says, detail, "trend", which, MISSED_ESTIMATES * period)
 
     def _add(
         self, kind: TroubleKind, says: str, detail: str, tab: str, which: str = "", quiet: float = 0
     ) -> None:
+        """Adds one trouble, with the headline `says` and a link to this `tab` of the console.
+
+        `which` tells apart a sensor's troubles of one kind. `quiet` is the least time, in seconds,
+        for which it must be absent to count as over.
+        """
         sensor = self.sensor
         wording = Wording(says, detail, tab, sensor.id, sensor.name, sensor.settings.timezone)
         self.found.troubles.append(Trouble(kind, f"{sensor.id} {which}", wording, quiet))
 
     def _undecided(self, *kinds: TroubleKind) -> None:
-        """Notes that these kinds of trouble cannot be judged now, so that their
-        episodes stay open.
-        """
+        """Notes that these kinds of trouble cannot be judged now, so their episodes stay open."""
         self.found.undecided.update((kind, self.sensor.id) for kind in kinds)
 
     def _local(self, instant: int) -> str:

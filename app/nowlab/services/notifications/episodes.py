@@ -30,11 +30,10 @@ class Subscription:
 def advance(
     database: Database, subscription: Subscription, found: SiteSurvey, elapsed: float
 ) -> None:
-    """Opens and closes a receiver's episodes by a survey that came `elapsed` seconds after the
-    last.
+    """Opens and closes a receiver's episodes by a survey, `elapsed` seconds after the last one.
 
-    Only time in which somebody looked counts, so an outage neither opens nor closes an episode.
-    Nothing is written while nothing changes.
+    Only surveyed time counts, so an outage of nowlab neither opens nor closes an episode. One that
+    ends before it has opened is dropped untold. Nothing is written while nothing changes.
     """
     present = {(one.kind, one.subject): one for one in found.troubles}
     with database.read() as connection:
@@ -78,7 +77,11 @@ def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: flo
 
 
 def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: float) -> Episode:
-    """Returns an episode whose trouble is absent, ended if it has been so for long enough."""
+    """Returns an episode whose trouble is absent, ended if it has been so for long enough.
+
+    It ends at once if its sensor was deleted. An open one stays open while the survey cannot judge
+    its kind of trouble.
+    """
     sensor = episode.wording.sensor_id
     if sensor is not None and sensor not in found.sensor_names:
         return episode._replace(ended_at=now(), wording=episode.wording._replace(deleted=True))

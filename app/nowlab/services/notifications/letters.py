@@ -29,7 +29,10 @@ TEST_LETTER = Letter("[nowlab] Test", "Notifications from nowlab reach you.", al
 
 
 def compose(due: Sequence[Episode], console: str) -> Letter:
-    """Returns the message. `console` is the console's address, which ends in a slash."""
+    """Words these episodes as one message: open ones first, and grouped by kind.
+
+    `console` is the console's address, which ends in a slash.
+    """
     groups = groupby(sorted(due, key=_rank), _rank)
     paragraphs = (text for _, alike in groups for text in _paragraphs(list(alike), console))
     over = sum(bool(one.ended_at) for one in due)

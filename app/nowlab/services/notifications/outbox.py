@@ -20,7 +20,10 @@ class Outbox:
         self._unrecorded: Sequence[Episode] = ()  # sent just as the database went away
 
     def deliver(self, send: Callable[[Letter], None]) -> bool:
-        """Sends what is due, and returns whether there was any. If `send` raises, it stays due."""
+        """Sends one message about all untold episodes, and returns whether there were any.
+
+        If `send` raises, they stay untold, for the next call.
+        """
         if self._unrecorded:
             self._record()
         if not (due := self._claim()):
