@@ -24,7 +24,8 @@ def served_gains(
 ) -> list[VersionGains]:
     """Returns the gains of the first and last version that served, and a few between.
 
-    `rows` are in time order.
+    A version that is no longer stored is shown by the nearest one that is. `rows` are in time
+    order.
     """
     served = [row for row in rows if row.version is not None]
     turns = [

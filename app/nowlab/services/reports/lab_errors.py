@@ -51,7 +51,7 @@ def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
 
 
 def _errors(lab: Floats, values: Floats) -> ErrorSummary:
-    """Returns the estimates' RMSE, MAE and mean error, with the last one's 95% margin."""
+    """Returns the estimates' RMSE, MAE and mean error, with the mean's 95% margin."""
     accuracy, errors, count = Accuracy.of(lab, values), values - lab, len(lab)
     margin = stdtrit(count - 1, 0.975) * errors.std(ddof=1) / count**0.5 if count > 1 else None
     return ErrorSummary(
@@ -60,8 +60,9 @@ def _errors(lab: Floats, values: Floats) -> ErrorSummary:
 
 
 def _limits(errors: Floats) -> ControlLimits | None:
-    """Returns control limits of three standard deviations, from medians, or None
-    with few errors.
+    """Returns control limits three standard deviations from the median error, or None if too few.
+
+    The deviation comes from the median step between successive errors, which outliers barely move.
     """
     if len(errors) < FEWEST_FOR_LIMITS:
         return None

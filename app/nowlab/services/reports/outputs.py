@@ -1,6 +1,6 @@
-"""What a sensor served over a period, and for how long each answer stood.
+"""What a sensor served over a period, and for how long each estimate was its output.
 
-A long period is read in stretches spread over it, each weighed by the time that it stands for.
+A long period is sampled: short stretches of it are read, each weighted up to its share of the time.
 """
 
 import json
@@ -93,15 +93,18 @@ def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -
         stretches = [_stretch(reader, start, end, most + 1, end - start)]
     times = [np.array([row.time for row in one.rows], np.int64) for one in stretches]
     seconds = [
-        one.weight * _standing(own, patience, one) / SECOND
-        for one, own, patience in zip(stretches, times, _patience(times), strict=True)
+        one.weight * _time_as_output(own, patience, one) / SECOND
+        for one, own, patience in zip(stretches, times, _silence_limits(times), strict=True)
     ]
     rows = [row for one in stretches for row in one.rows]
     return Outputs(rows, np.concatenate(seconds), start, end, sampled)
 
 
 def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
-    """Yields one stretch from each equal part of the period, at a place that varies."""
+    """Yields a sample of outputs from each of STRETCHES equal parts of the period.
+
+    Each starts at another offset within its part, so that a daily cycle cannot bias the sample.
+    """
     width = (end - start) / STRETCHES
     for part in range(STRETCHES):
         begins = start + int(width * (part + part * _GOLDEN % 1))
@@ -110,15 +113,22 @@ def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
 
 
 def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for: float) -> _Stretch:
-    """Reads up to `limit` outputs of a range, weighed so that they stand for a longer time."""
+    """Reads up to `limit` outputs of a range, and the one before it.
+
+    Its weight scales the time that they cover up to `stands_for` microseconds.
+    """
     rows = reader.first(start, end, limit)
     end = max(rows[-1].time if len(rows) == limit else end, start + 1)
     before = reader.last(EARLIEST, start - 1)
     return _Stretch(before + rows, start, end, stands_for / (end - start))
 
 
-def _patience(times: list[Ints]) -> list[Floats]:
-    """Returns how long each row stands with no successor, before the sensor counts as silent."""
+def _silence_limits(times: list[Ints]) -> list[Floats]:
+    """Returns how long each estimate may go without a successor before the sensor is silent.
+
+    That is MISSED_ESTIMATES times the median interval between the estimates around it, and at least
+    SHORTEST_SILENCE. `times` and the answer have one array for each stretch, in microseconds.
+    """
     gaps = np.concatenate([np.diff(own, append=own[-1:]) for own in times])
     spaced = np.flatnonzero(gaps)
     usual = np.full(len(gaps), float(ASSUMED_PERIOD))
@@ -129,8 +139,11 @@ def _patience(times: list[Ints]) -> list[Floats]:
     return np.split(patience, np.cumsum([len(own) for own in times])[:-1])
 
 
-def _standing(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
-    """Returns the microseconds of the stretch for which each row was the output."""
+def _time_as_output(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
+    """Returns the microseconds within the stretch for which each estimate was the output.
+
+    An estimate lasts until the next one, but no longer than its `patience`.
+    """
     until = np.minimum(np.append(times[1:], stretch.end)[: len(times)], times + patience)
     return np.asarray(np.maximum(until - np.maximum(times, stretch.start), 0.0))
 

@@ -38,6 +38,7 @@ TREND_BUCKETS = 500
 
 
 def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> SensorReport:
+    """Gathers a sensor's errors against the lab, statuses, trend, gains and changes in a period."""
     excluded = list_exclusions(context, name)
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
@@ -119,7 +120,11 @@ def _compare(
     most: int,
     notes: list[str],
 ) -> LabComparison | None:
-    """Scores up to `most` results against their estimates, and adds any caveats to `notes`."""
+    """Scores up to `most` results against their estimates, and adds any caveats to `notes`.
+
+    Results from before `live_from`, when estimates began, are not scored. They and some from before
+    the period feed only the baselines that use the lab alone.
+    """
     if not results or sensor.method.classifies:
         return None
     if len(results) == MOST_RESULTS:
