@@ -25,6 +25,7 @@ from nowlab_storage.clock import to_datetime
 from nowlab_storage.db.database import Database, StorageUnavailableError
 from nowlab_storage.historian import assets, history_changes, import_log
 from nowlab_storage.historian.staging import AssetDeletedError, StagedImport
+from nowlab_storage.labels.results import StoredResult
 
 DIGESTED_ROWS = 1000
 
@@ -101,7 +102,8 @@ class PendingImport:
         """
         staged, shifts = self.staged, list(self._shifts)
         for sensor in sensors:
-            results, copies = self.results[sensor.name], {}
+            results = self.results[sensor.name]
+            copies: dict[FileResult, StoredResult] = {}
             if not self._options.keep_shifted:
                 copies, result_shifts = shifted_history.shifted_results(
                     connection, sensor, results, self._shifts
