@@ -26,6 +26,8 @@ from nowlab_models.data import FaultLabel, History, LabResult, Rows, SensorSpec
 MAX_WINDOW = 8192  # rows; it bounds the work of one request, and what retention must keep
 RECALL_ROWS = 256  # answers for which a tank's contents are carried before they are read again
 MIN_RESULTS = 10  # with fewer lab results there is no error record to size an interval from
+# The metadata of a field that no answer needs, so that a serving process need not keep it.
+FOR_LEARNING = {"for_learning": True}
 
 
 class NotEnoughDataError(ValueError):

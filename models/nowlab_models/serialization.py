@@ -14,7 +14,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from nowlab_models.contract import Model
+from nowlab_models.contract import FOR_LEARNING, Model
 from nowlab_models.registry import PLUGIN_MODULES
 
 FORMAT = 5
@@ -37,12 +37,18 @@ def to_plain(model: Model) -> PlainModel:
     return {"format": FORMAT, "settings": settings, "arrays": encoder.arrays}
 
 
-def from_plain(plain: PlainModel) -> Model:
-    """Rebuilds a model from its plain form. Raises ValueError if that is of another format."""
+def from_plain(plain: PlainModel, lean: bool = False) -> Model:
+    """Rebuilds a model from its plain form. Raises ValueError if that is of another format.
+
+    A `lean` one has None in the fields that are marked FOR_LEARNING. It answers as the whole model
+    does, but it cannot absorb or hold, and its summary may lack the pseudo-labels.
+    """
     if plain["format"] != FORMAT:
         raise ValueError(f"it has format {plain['format']}, not {FORMAT}")
     try:
-        model = json.loads(plain["settings"], object_hook=partial(_decode, plain["arrays"], []))
+        model = json.loads(
+            plain["settings"], object_hook=partial(_decode, plain["arrays"], [], lean)
+        )
     except (LookupError, TypeError) as error:
         raise ValueError(f"its settings do not fit this release: {error}") from error
     if not isinstance(model, Model):
@@ -93,7 +99,9 @@ class _Encoder:
         return reference
 
 
-def _decode(arrays: list[np.ndarray], records: list[object], tagged: dict[str, Any]) -> Any:
+def _decode(
+    arrays: list[np.ndarray], records: list[object], lean: bool, tagged: dict[str, Any]
+) -> Any:
     """Rebuilds the value of one JSON object that `_Encoder` wrote."""
     [(kind, content)] = tagged.items()
     match kind:
@@ -109,8 +117,15 @@ def _decode(arrays: list[np.ndarray], records: list[object], tagged: dict[str, A
             return dict(content)
         case "tuple":
             return tuple(content)
-    records.append(_classes()[kind](**dict(content)))
+    left_out = _for_learning(_classes()[kind]) if lean else {}
+    records.append(_classes()[kind](**dict(content) | left_out))
     return records[-1]
+
+
+@cache
+def _for_learning(kind: Any) -> dict[str, None]:
+    own = fields(kind) if is_dataclass(kind) else ()
+    return {field.name: None for field in own if field.metadata == FOR_LEARNING}
 
 
 @cache

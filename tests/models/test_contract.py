@@ -15,7 +15,7 @@ from nowlab_models.data import Rows, Tag
 from nowlab_models.preprocessing.memory_history import MemoryHistory, take_rows
 from nowlab_models.reasons import status_of
 from nowlab_models.registry import served_methods, split_params, train
-from nowlab_models.serialization import to_plain
+from nowlab_models.serialization import from_plain, to_plain
 from tests.models.cases import CASES, COUNT, PLANT, stored_and_loaded
 from tests.models.simulated import numbers, spec_for
 
@@ -67,6 +67,9 @@ def test_an_answer_depends_only_on_its_window(case):
 def test_a_stored_model_answers_and_learns_on_exactly_alike(case):
     model, loaded = case.model, stored_and_loaded(case.model)
     assert case.answers(loaded) == case.answers(model)
+    lean = from_plain(to_plain(model), lean=True)
+    assert case.answers(lean) == case.answers(model)
+    assert lean.summary().tags == model.summary().tags  # which a tank reads as it answers
     assert loaded.summary() == model.summary()
     assert_equal(to_plain(loaded), to_plain(model))
     if case.method.classifies:  # it is trained afresh each time

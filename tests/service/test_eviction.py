@@ -11,7 +11,8 @@ from nowlab.services.serving.model_cache import preload
 from nowlab.services.serving.model_choice import ModelCache
 from nowlab_storage.clock import now, to_iso
 from nowlab_storage.db.database import sqlite_url
-from tests.support.site import Site
+from nowlab_storage.registry import artefacts
+from tests.support.site import Site, codes
 
 
 @pytest.fixture
@@ -89,3 +90,18 @@ def test_a_start_loads_the_sensors_that_are_in_use_and_no_others(site):
     with site.database.read() as connection:
         every = started.sensors(connection, None)
     assert [one.name for one in every if started.cache(one).get(ModelCache)] == ["in use"]
+
+
+def test_what_only_learning_needs_is_read_once_a_result_comes(site, monkeypatch):
+    def pool():
+        return served(site, "s")[0]().output.model.state.members["htsvr"].pool
+
+    site.trained(method="auto")
+    monkeypatch.setattr(artefacts, "_in_memory", {})  # as in a process that did not train it
+    site.service.context.forget("s")
+    lean = site.predict(300, store=False)
+    assert pool() is None and site.get("/sensors/s/gains")["gains"]
+    site.post("/labels", **site.process.label(295))
+    learned = site.predict(300, store=False)
+    assert pool() is not None and learned["value"] != lean["value"]
+    assert "lab_not_applied" not in codes(learned)

@@ -81,7 +81,9 @@ def packed(plain: PlainModel) -> Artefact:
     return Artefact(buffer.getvalue(), pieces)
 
 
-def load(content: bytes | None, expected_checksum: str, read: ReadPieces) -> Model:
+def load(
+    content: bytes | None, expected_checksum: str, read: ReadPieces, lean: bool = False
+) -> Model:
     """Opens a model.
 
     It shares the large arrays that a loaded one has, and reads only new pieces.
@@ -96,7 +98,7 @@ def load(content: bytes | None, expected_checksum: str, read: ReadPieces) -> Mod
     arrays = list(_unpacked(layouts, stored["numbers"], read))
     with _as_broken():
         return from_plain(
-            {"format": stored["format"], "settings": stored["settings"], "arrays": arrays}
+            {"format": stored["format"], "settings": stored["settings"], "arrays": arrays}, lean
         )
 
 

@@ -102,16 +102,19 @@ def newest(connection: Connection, sensor_id: int, method: str) -> Version | Non
     return None if row is None else Version(*row)
 
 
-def load(connection: Connection, version: Version, thorough: bool = False) -> Model:
+def load(
+    connection: Connection, version: Version, thorough: bool = False, lean: bool = False
+) -> Model:
     """Loads a version's model. Raises BrokenArtefactError.
 
-    If `thorough`, it also checks the stored pieces that this process has no need to read.
+    If `thorough`, it also checks the stored pieces that this process has no need to read. If
+    `lean`, the model may lack what only learning needs.
     """
     if thorough and not pieces.are_sound(connection, version.id):
         raise artefacts.BrokenArtefactError(artefacts.DAMAGED_PIECE)
     rows = _ARTEFACT.fetch(connection, {"version": version.id})
     read = partial(pieces.read, connection, version.id, pieces.ARRAYS)
-    return artefacts.load(rows[0][0] if rows else None, version.checksum, read)
+    return artefacts.load(rows[0][0] if rows else None, version.checksum, read, lean)
 
 
 def add(

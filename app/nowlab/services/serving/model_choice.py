@@ -33,6 +33,7 @@ class LoadedModel(Generic[M]):
     circumstances: Circumstances
     bias: HeldBias | None = None  # while its gains are held and its bias follows the lab
     last_bias: ServedBias | None = None  # in place of that, if it failed to follow
+    lean: bool = False  # `published` may lack what only learning needs
 
     def bias_of(self, estimate: Estimate) -> HeldBias | None:
         """Returns the held bias to serve in place of that in one of its estimates, or None."""

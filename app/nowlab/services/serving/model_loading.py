@@ -4,6 +4,7 @@ import logging
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import cast
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
@@ -71,6 +72,7 @@ def load_models(
                     comparison,
                     own,
                     regressors.get(name),
+                    lean=version.version not in (unstored or {}),
                 )
             case version, Classifier() as model:
                 slots = sensor.layout.slots_for(model.spec)
@@ -102,7 +104,7 @@ def _open(
         fits = same_target or METHODS[deployment.method].classifies
         if fits and version.loadable and not version.rejected:
             try:
-                return version, versions.load(connection, version)
+                return version, versions.load(connection, version, lean=True)
             except BrokenArtefactError as error:
                 log.warning("Version %s of %s is unusable: %s", version.version, sensor.name, error)
     return None
@@ -127,6 +129,7 @@ def _catch_up(
     comparison: Comparison,
     circumstances: Circumstances,
     before: LoadedModel[Regressor] | None,
+    lean: bool,
 ) -> LoadedModel[Regressor]:
     """Lets a published model take in the lab results that came after it was trained."""
     config = TrainingConfig(**version.config)
@@ -139,6 +142,8 @@ def _catch_up(
         reasons += holding.unapproved(connection, sensor, version, published)
         if not deployment.pinned:
             resets = holding.bias_resets(connection, sensor, version)
+    if before and before.published is published:
+        lean = before.lean
     same = before and before.published is published and before.pinned == deployment.pinned
     before = before if same else None
     # No job brings a held version up to date with late samples, so it is followed anew each time.
@@ -150,6 +155,8 @@ def _catch_up(
             connection, sensor, published.spec, *config.target_range
         )
         try:
+            if lean:
+                published, lean = cast(Regressor, versions.load(connection, version)), False
             if resets is None:
                 model = published.absorb(history, own, learn=not deployment.pinned)
             else:
@@ -175,4 +182,5 @@ def _catch_up(
         circumstances,
         bias,
         last_bias,
+        lean,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nowlab_models.answers import PseudoLabel
+from nowlab_models.contract import FOR_LEARNING
 from nowlab_models.core.arrays import Floats, Ints
 from nowlab_models.ensemble.composition import VARIANCE_MODEL, TuningContext
 from nowlab_models.ensemble.drift_gp.member import DriftGp
@@ -32,7 +33,7 @@ class HelpedMember(TsvrMember):
     """
 
     helper: DriftGp
-    pool: Pool
+    pool: Pool | None = field(metadata=FOR_LEARNING)  # None in a lean model
     neighbours: int  # of the auxiliary learner
     tuned_on: int  # the library's rows
     updates: int = 1
@@ -41,7 +42,8 @@ class HelpedMember(TsvrMember):
 
     @property
     def params(self) -> dict[str, Any]:
-        own = {"helper": "gp", "pool": len(self.pool.times), "neighbours": self.neighbours}
+        size = len(self.pool.times if self.pool else self.labels)
+        own = {"helper": "gp", "pool": size, "neighbours": self.neighbours}
         return super().params | own
 
     @property
@@ -65,6 +67,8 @@ class HelpedMember(TsvrMember):
 
     def helped_rows(self, library: Library, rows: Ints) -> tuple[Floats, Floats, Floats, Floats]:
         """Returns the real rows' points and restated targets, and the pool's points and labels."""
+        if self.pool is None:
+            raise ValueError("a lean model cannot learn")
         known = library[rows]
         helper, own = self.helper.fitted(known), known[-self.max_rows :]
         then = helper.predict_rows(own.features, own.times)
@@ -75,7 +79,7 @@ class HelpedMember(TsvrMember):
         return x[: len(own)], y[: len(own)], x[len(own) :], y[len(own) :]
 
     def pseudo_labels(self, kept: bool) -> tuple[PseudoLabel, ...]:
-        if self.model is None:
+        if self.model is None or self.pool is None:
             return ()
         misses = self.model.predict(self.space.points(self.pool.features)) - self.labels
         passed = np.isin(np.arange(len(misses)), self.passed) & kept
