@@ -5,6 +5,7 @@ import json
 import pytest
 
 from nowlab.errors import InvalidError
+from nowlab.services.configuration import sensors
 from nowlab_storage.db.database import sqlite_url
 from tests.support.process import SETTINGS, TAGS, at
 from tests.support.site import Site, codes
@@ -130,6 +131,23 @@ def test_a_site_goes_from_test_to_production_whole_or_not_at_all(site, run, tmp_
     run("site", "set", json.dumps(shown))
     assert json.loads(run("site", "show")) == shown
     assert site.call("PUT", "/site", shown)["changed"] == []
+
+
+def test_a_site_file_works_only_on_the_sensors_that_it_may_affect(site, monkeypatch):
+    def change_sensor(connection, actor, name, *others, **options):
+        visited.append(name)
+        return sensors.change_sensor(connection, actor, name, *others, **options)
+
+    site.put("sharing", **FULL)
+    site.put("changed")
+    site.put("untouched")
+    shown, visited = site.get("/site"), []
+    shown["sensors"]["changed"]["coverage"] = 0.8
+    shown["assets"]["column"]["scan"] = "2s"
+    monkeypatch.setattr("nowlab.services.configuration.site.change_sensor", change_sensor)
+    report = site.call("PUT", "/site", shown)
+    assert sorted(visited) == ["changed", "sharing"]
+    assert [one["name"] for one in report["changed"]] == ["column", "changed"]
 
 
 def test_a_dry_run_lists_each_setting_and_what_follows(site):

@@ -1,13 +1,14 @@
 """The settings of all assets and sensors, as one document."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from sqlalchemy import Connection
 
 from nowlab.errors import ConflictError, InvalidError
 from nowlab.messages.change_reports import ChangeReport
+from nowlab.messages.sensors import SensorSettings
 from nowlab.messages.settings_files import SiteSettings, digest_of
 from nowlab.services.asset import Asset, shown_settings
 from nowlab.services.configuration import dry_runs
@@ -72,18 +73,32 @@ def _change_site(
     connection: Connection, actor: str, site: SiteSettings, based_on: str | None
 ) -> None:
     """Applies a site file's assets and sensors in one transaction, with every asset locked."""
-    for state in assets.list_all(connection):  # every writer locks in this order
-        assets.get(connection, state.id, lock=True)
+    # Every writer locks in this order.
+    locked = [assets.get(connection, one.id, lock=True) for one in assets.list_all(connection)]
+    revisions = {one.id: one.settings_revision for one in locked if one}
     if based_on is not None:
         require_etag("site", _etag(connection), based_on)
     for name, asset in site.assets.items():
         with _about("assets", name):
             change_asset(connection, actor, name, asset)
     for name in upstream_first(site.sensors):
+        if _stands(connection, name, site.sensors[name], revisions):
+            continue
         with _about("sensors", name):
             change_sensor(connection, actor, name, site.sensors[name], with_others=True)
     for state in assets.list_all(connection):
         require_sound_links(Asset.load(connection, state).layout.sensors)
+
+
+def _stands(
+    connection: Connection, name: str, settings: SensorSettings, revisions: Mapping[int, int]
+) -> bool:
+    """Says whether a sensor has these settings, on an asset that still has its revision."""
+    state = sensors.find(connection, name)
+    if state is None or state.asset.settings_revision != revisions.get(state.asset.id):
+        return False
+    setup = sensors.setup(connection, state.id)
+    return setup is not None and SensorSettings.model_validate(setup.settings) == settings
 
 
 @contextmanager
