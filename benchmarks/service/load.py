@@ -50,6 +50,11 @@ class Connection:
     async def open(port: int) -> "Connection":
         return Connection(*await asyncio.open_connection("127.0.0.1", port))
 
+    @property
+    def is_closed(self) -> bool:
+        """Says whether the server has hung up, as it does on a connection that stays idle."""
+        return self._reader.at_eof()
+
     async def ask(self, message: bytes) -> bytes:
         """The body of the answer. Anything but a 200 is an error."""
         self._writer.write(message)
