@@ -45,7 +45,7 @@ def parse_url(text: str) -> URL:
 
 
 def _keywords(hosts: str, options: dict[str, str]) -> dict[str, str]:
-    """Has libpq parse an address's hosts and options, and returns its keywords."""
+    """Parses an address's hosts and options with libpq, and returns libpq's connection keywords."""
     from psycopg import ProgrammingError  # late, since it is an extra
     from psycopg.conninfo import conninfo_to_dict
 

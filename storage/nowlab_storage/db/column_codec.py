@@ -26,7 +26,10 @@ class LossyCodecError(Exception):
 
 
 def compress(columns: LazyColumns, kinds: Kinds) -> bytes:
-    """Returns the compressed columns, once it has read them back."""
+    """Compresses the columns named in `kinds` into one block of bytes.
+
+    Raises LossyCodecError unless the block decompresses to exactly the same bits.
+    """
     directory, body = {}, bytearray()
     for name in kinds:
         parts = _parts(array := columns.get(name))
@@ -42,11 +45,15 @@ def compress(columns: LazyColumns, kinds: Kinds) -> bytes:
 
 
 def decompress(content: bytes, kinds: Kinds) -> LazyColumns:
-    """Returns the columns. One that is damaged fails Deflate's checksum when it is read."""
+    """Returns the columns of a compressed block, each decoded when it is first read.
+
+    A damaged column fails Deflate's checksum at that moment.
+    """
     start = 4 + int.from_bytes(content[:4], "little")
     directory = _inflated(content[4:start])
 
     def load(name: str) -> Array:
+        """Decodes one column from its parts of the block."""
         shape, bounds = directory[name]
         parts = [content[start + low : start + high] for low, high in pairwise(bounds)]
         return _array(parts, kinds[name], shape)
@@ -72,7 +79,7 @@ def _parts(array: Array) -> list[bytes]:
 
 
 def _array(parts: list[bytes], kind: np.dtype[Any], shape: list[int]) -> Array:
-    """Restores the column that `_parts` compressed."""
+    """Decompresses the output of `_parts` into a column of this dtype and shape."""
     if kind.hasobject:
         texts: Array = np.array(_inflated(parts[0]), object)[_array(parts[1:], _CODE, shape)]
         return texts
@@ -83,17 +90,23 @@ def _array(parts: list[bytes], kind: np.dtype[Any], shape: list[int]) -> Array:
 
 
 def _word(kind: np.dtype[Any]) -> np.dtype[Any]:
-    """Returns the unsigned type whose bits stand for a number, or for each field of a record."""
+    """Returns the unsigned integer dtype as wide as `kind`, but of at most 8 bytes.
+
+    A number, or each field of a record, is viewed as such an integer to be differenced.
+    """
     return np.dtype(f"<u{min(kind.itemsize, 8)}")
 
 
 def _bits(array: Array) -> object:
+    """Returns an array's raw bytes, or its list of texts, for an exact comparison."""
     return array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
 def _deflated(plain: object) -> bytes:
+    """Encodes a value as JSON, and compresses it."""
     return zlib.compress(json.dumps(plain, separators=(",", ":")).encode())
 
 
 def _inflated(part: bytes) -> Any:
+    """Decompresses bytes, and parses them as JSON."""
     return json.loads(zlib.decompress(part))

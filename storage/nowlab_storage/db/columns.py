@@ -12,7 +12,7 @@ Array = NDArray[Any]  # (n,), or (n, slots) for a binary column
 
 
 class LazyColumns:
-    """Works out each column when it is first asked for, so a read decodes only what it uses."""
+    """Table rows as one array per column. Each column is loaded on first use, and then cached."""
 
     def __init__(self, load: Callable[[str], Array]) -> None:
         self._load = load
@@ -22,11 +22,12 @@ class LazyColumns:
         return len(self.times)
 
     def __getitem__(self, rows: slice | Ints | Bools) -> "LazyColumns":
+        """Returns the selected rows, without loading any column yet."""
         return LazyColumns(lambda name: self.get(name)[rows])
 
     @staticmethod
     def joined(parts: Sequence["LazyColumns"]) -> "LazyColumns":
-        """Returns the rows of one or more parts, one part after another."""
+        """Concatenates the rows of one or more parts, in the order given."""
         if len(parts) > 1:
             parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
@@ -49,21 +50,25 @@ class LazyColumns:
         return self._loaded[name]
 
     def has(self, name: str) -> Bools:
-        """Tells where a column of numbers is not null."""
+        """Returns a mask of the rows in which a nullable column of numbers is not null."""
         return self.get(presence(name))
 
     def within(self, start: int, end: int) -> "LazyColumns":
+        """Returns the rows with start <= time <= end. The rows must be sorted by time."""
         first, last = self.times.searchsorted(start), self.times.searchsorted(end, "right")
         return self if last - first == len(self) else self[first:last]
 
 
 def presence(name: str) -> str:
-    """Names the column that tells where another is not null."""
+    """Returns the name of the boolean column that marks where the column `name` is not null."""
     return f"{name}?"
 
 
 def blank(kind: np.dtype[Any], shape: int | tuple[int, int]) -> Array:
-    """Returns the cells of tags that were added after a row was stored."""
+    """Returns an array of missing values: NaN for floats, and zeros for any other dtype.
+
+    Such cells stand for the tags that were added after a row was stored.
+    """
     return np.full(shape, np.nan, kind) if kind.kind == "f" else np.zeros(shape, kind)
 
 

@@ -37,7 +37,7 @@ class UnreadableFormatError(Exception):
 
 @contextmanager
 def _lent(connection: Connection) -> Iterator[Connection]:
-    """Lends a reader's connection, with no transaction open before or after."""
+    """Yields an existing connection, and rolls back any open transaction before and after."""
     connection.rollback()
     try:
         yield connection
@@ -61,15 +61,19 @@ class Database:
         self._slices = TimeSlices()
 
     def time_slice(self) -> AbstractContextManager[None]:
-        """Returns a context in which SQLite's threads take turns, for about a millisecond each.
+        """Returns a context manager that lets threads run one at a time, on SQLite only.
 
-        On PostgreSQL it does nothing, since threads there must overlap their waits.
+        A turn takes about a millisecond. On PostgreSQL the context does nothing, since threads
+        there must overlap their waits.
         """
         return self._slices.take() if self.is_sqlite else nullcontext()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """Yields a connection on which each statement sees all that is committed."""
+        """Yields an autocommit connection, on which each statement sees all that is committed.
+
+        An outage of the database within the block is raised as StorageUnavailableError.
+        """
         try:
             with self.engine.connect() as connection:
                 yield connection
@@ -81,17 +85,21 @@ class Database:
 
     @contextmanager
     def write(self, patient: bool = False, on: Connection | None = None) -> Iterator[Connection]:
-        """Yields a transaction that is durable when the block ends, and undone if it raises.
+        """Yields a connection in a transaction, which commits at the end or rolls back on an error.
 
-        Within a request it waits only briefly for a lock, unless it is `patient`. It may run `on` a
-        connection of `read`, since threads that wait for its caller may have taken all others.
+        Within a request the wait for a lock is brief, unless `patient`. `on` is a connection from
+        `read` to reuse, since threads that wait for the caller may have taken all the others.
         """
         with self.waits.allowance(patient) as seconds, self.transaction(seconds, on) as connection:
             yield connection
 
     @contextmanager
     def transaction(self, seconds: float, on: Connection | None = None) -> Iterator[Connection]:
-        """Yields a transaction as `write` does, but waits the given seconds for a lock."""
+        """Yields a connection in a write transaction that waits up to `seconds` for a lock.
+
+        The transaction commits when the block ends, and SQLite's log is then checkpointed if that
+        is due. `on` is a connection from `read` to reuse.
+        """
         with self._turn(seconds) as left, _lent(on) if on else self.read() as connection:
             connection.begin()  # in autocommit mode this only arms commit and rollback
             self._begin(connection, left)
@@ -102,7 +110,10 @@ class Database:
 
     @contextmanager
     def alone(self, patient: bool = False) -> Iterator[Connection]:
-        """Yields a transaction for changing the set-up. Only one runs at a time, on any replica."""
+        """Yields a write transaction under the global lock for changes of the set-up.
+
+        Only one such transaction runs at a time, across all replicas.
+        """
         with self.write(patient) as connection:
             if not self.is_sqlite:
                 connection.execute(text(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})"))
@@ -110,7 +121,7 @@ class Database:
 
     @contextmanager
     def restructuring(self) -> Iterator[Connection]:
-        """Yields a transaction as `alone` does, in which tables may be altered.
+        """Yields a transaction for altering tables, of which only one runs at a time.
 
         SQLite changes a table by copying and dropping it, which must not cascade. So its foreign
         keys are off meanwhile, and are checked at the end.
@@ -131,12 +142,15 @@ class Database:
             connection.commit()
 
     def is_current(self) -> bool:
-        """Returns whether its tables have the present format."""
+        """Tells whether the database's tables are at the newest migration."""
         with self.read() as connection:
             return MigrationContext.configure(connection).get_current_revision() == present_format()
 
     def migrate(self) -> None:
-        """Brings the tables to the present format, in one transaction."""
+        """Runs all pending migrations, in one transaction.
+
+        Raises UnreadableFormatError if a newer nowlab wrote the database.
+        """
         with self.restructuring() as connection:
             try:
                 command.upgrade(migrations(connection), "head")
@@ -149,7 +163,10 @@ class Database:
 
     @contextmanager
     def _turn(self, seconds: float) -> Iterator[float]:
-        """Waits for this thread's turn to write to SQLite, and yields the seconds that are left."""
+        """Holds this process's SQLite write lock, and yields what is left of `seconds` to wait.
+
+        Raises StorageUnavailableError if the lock does not come in time. PostgreSQL needs no lock.
+        """
         if not self.is_sqlite:
             yield seconds
             return
@@ -162,6 +179,10 @@ class Database:
             self._writer.release()
 
     def _begin(self, connection: Connection, seconds: float) -> None:
+        """Begins a write transaction that waits up to `seconds` for a lock.
+
+        On SQLite, getting the lock also resets the circuit breaker in `waits`.
+        """
         wait = max(round(1000 * seconds), 1)
         if self.is_sqlite:
             sqlite.begin(connection, wait)
@@ -188,5 +209,5 @@ def sqlite_url(path: Path) -> URL:
 
 
 def upsert(dialect: str, table: Table) -> SqliteInsert | PostgresInsert:
-    """Returns an INSERT that has the `on_conflict_*` methods."""
+    """Returns an INSERT into `table` in this SQL dialect, which has the `on_conflict_*` methods."""
     return SqliteInsert(table) if dialect == "sqlite" else PostgresInsert(table)

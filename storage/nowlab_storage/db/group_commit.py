@@ -27,9 +27,10 @@ class _Write(Generic[Result]):
 
 
 class GroupCommit:
-    """One writer leads: it runs its own write, then those that wait, and commits for all.
+    """Lets concurrent writes share one transaction.
 
-    There is no timer and no thread of its own, so a lone writer waits for nothing.
+    One thread, the leader, runs its own write, then the waiting writes of the followers, and
+    commits for all. There is no timer and no extra thread, so a lone writer waits for nothing.
     """
 
     def __init__(self, database: Database) -> None:
@@ -72,7 +73,11 @@ class GroupCommit:
         return own.result
 
     def _wait(self, group: Hashable, own: _Write[Any], seconds: float) -> None:
-        """Waits until a leader has run the write, or this thread must lead."""
+        """Queues the write `own`, and waits until a leader has run it or this thread must lead.
+
+        If the group has no leader, this thread leads at once. Raises StorageUnavailableError if the
+        write is still queued after `seconds`.
+        """
         with self._lock:
             waiting = self._waiting.get(group)
             if waiting is None:
@@ -87,7 +92,10 @@ class GroupCommit:
             own.woken.wait()  # a leader has taken it, so it may yet be committed
 
     def _lead(self, group: Hashable, own: _Write[Any], seconds: float) -> None:
-        """Runs this thread's write and those that wait behind it, and commits them together."""
+        """Runs this thread's write and the group's queued writes, and commits them together.
+
+        It then calls each write's `on_commit`, and wakes the followers and the next leader.
+        """
         followers: list[_Write[Any]] = []
         try:
             with ExitStack() as running:
@@ -113,6 +121,7 @@ class GroupCommit:
                 follower.woken.set()
 
     def _take_waiting(self, group: Hashable) -> list[_Write[Any]]:
+        """Empties a group's queue, and returns the writes that were in it."""
         with self._lock:
             taken = self._waiting[group].copy()
             self._waiting[group].clear()
@@ -128,7 +137,10 @@ class GroupCommit:
 
 
 def _apply_or_undo(connection: Connection, write: _Write[Any]) -> None:
-    """Runs a follower's write in a savepoint, so that its failure undoes no other."""
+    """Runs a follower's write in a savepoint, and keeps the result or the error on `write`.
+
+    A failure rolls back this write alone. An outage of the database is raised.
+    """
     run_text(connection, "SAVEPOINT follower")
     try:
         write.result = write.apply(connection)
@@ -141,7 +153,7 @@ def _apply_or_undo(connection: Connection, write: _Write[Any]) -> None:
 
 
 def _confirm(write: _Write[Any]) -> None:
-    """Calls `on_commit` for a write that succeeded, and keeps any error for its own thread."""
+    """Calls a successful write's `on_commit`, and keeps any error for its thread to raise."""
     if write.error is None:
         try:
             write.on_commit(write.result)

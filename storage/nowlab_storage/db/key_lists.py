@@ -13,7 +13,10 @@ KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
 def in_pieces(
     connection: Connection, statement: Executable, keys: Sequence[object], **values: object
 ) -> Iterator[Sequence[Any]]:
-    """Yields the rows of a statement that has `in_(KEYS)`."""
+    """Runs a query for `keys` in chunks of KEYS_A_QUERY, and yields all the rows.
+
+    The statement must have `in_(KEYS)`. `values` are its other parameters.
+    """
     for start in range(0, len(keys), KEYS_A_QUERY):
         piece = keys[start : start + KEYS_A_QUERY]
         yield from connection.execute(statement, {"keys": piece, **values})

@@ -13,7 +13,7 @@ _RELEASE = delete(leases).filter_by(name=bindparam("name"), holder=bindparam("ho
 
 
 def shared_now(connection: Connection) -> int:
-    """Returns the time by the one clock that all replicas can agree on: the database's."""
+    """Returns the present time in microseconds by the database's clock, which replicas share."""
     if connection.dialect.name == "sqlite":
         return now()
     seconds = connection.execute(select(extract("epoch", func.clock_timestamp()))).scalar_one()
@@ -21,7 +21,7 @@ def shared_now(connection: Connection) -> int:
 
 
 def acquire(connection: Connection, name: str, holder: str, seconds: float) -> bool:
-    """Takes or renews a lease. Returns False while somebody else has it."""
+    """Takes or renews a lease for `seconds`. Returns False while another holder has the lease."""
     present = shared_now(connection)
     fields = {"name": name, "holder": holder, "until": present + round(seconds * SECOND)}
     taken = connection.scalar(_take(connection.dialect.name), {**fields, "present": present})
@@ -29,13 +29,16 @@ def acquire(connection: Connection, name: str, holder: str, seconds: float) -> b
 
 
 def renew(connection: Connection, holders: Collection[str], seconds: float) -> None:
-    """Extends all the leases of these holders."""
+    """Makes all the leases of these holders expire `seconds` from now."""
     until = shared_now(connection) + round(seconds * SECOND)
     connection.execute(update(leases).where(leases.c.holder.in_(holders)).values(until=until))
 
 
 def release(connection: Connection, name: str, holder: str) -> bool:
-    """Gives a lease up. Returns False if it was lost, and a write that needs it must then stop."""
+    """Deletes a holder's lease, and returns whether the holder still had it.
+
+    After False, a write that needs the lease must stop.
+    """
     return bool(connection.execute(_RELEASE, {"name": name, "holder": holder}).rowcount)
 
 
@@ -48,7 +51,7 @@ def list_taken(connection: Connection) -> set[str]:
 
 @cache
 def _take(dialect: str) -> Executable:
-    """Builds the upsert that gives a lease to a holder if it is new, theirs already, or expired."""
+    """Builds the upsert that grants a lease that is new, expired or already the same holder's."""
     added = upsert(dialect, leases)
     free = (leases.c.holder == added.excluded.holder) | (leases.c.until <= bindparam("present"))
     fields = {"holder": added.excluded.holder, "until": added.excluded.until}

@@ -37,11 +37,11 @@ class LockWaits:
 
     @contextmanager
     def allowance(self, patient: bool) -> Iterator[float]:
-        """Yields the seconds that the write in this block may wait.
+        """Yields the seconds that the write in this block may wait for a lock.
 
         A `patient` write, or one outside a request, gets PATIENT_SECONDS. Others get
-        HURRIED_SECONDS, but only JAMMED_SECONDS while another writer is probing whether a jam is
-        over.
+        HURRIED_SECONDS, and a timeout then marks the database as jammed. While one writer probes
+        whether a jam is over, the rest get only JAMMED_SECONDS.
         """
         if patient or not hurried.get():
             yield PATIENT_SECONDS
@@ -61,11 +61,12 @@ class LockWaits:
                 self._probing.release()
 
     def end_jam(self) -> None:
+        """Resets the circuit breaker, so that writers wait their full time for a lock again."""
         self._jammed_until = -math.inf
 
 
 def _timed_out(error: Exception) -> bool:
-    """Tells whether an error was caused by waiting in vain for a lock."""
+    """Tells whether an error was caused by a timeout while waiting for a database lock."""
     cause = error.__cause__
     if not isinstance(cause, DBAPIError):
         return isinstance(cause, LockTimeoutError)

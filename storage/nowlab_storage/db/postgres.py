@@ -22,6 +22,7 @@ _DEFAULTS = {
 
 
 def open_engine(url: URL) -> Engine:
+    """Creates a pooled SQLAlchemy engine for PostgreSQL, in autocommit mode."""
     return create_engine(
         "postgresql+psycopg://",
         isolation_level="AUTOCOMMIT",
@@ -34,7 +35,11 @@ def open_engine(url: URL) -> Engine:
 
 
 def connection_arguments(url: URL) -> dict[str, Any]:
-    """Returns the arguments of `psycopg.connect`. The address and PG* variables beat defaults."""
+    """Returns the keyword arguments of `psycopg.connect` for an address.
+
+    Default timeouts are added where neither the address nor a PG* variable sets them. Prepared
+    statements are off, and among several hosts a writable one is asked for by default.
+    """
     from psycopg.pq import Conninfo  # late, since it is an extra
 
     given = url.translate_connect_args(username="user", database="dbname") | dict(url.query)
@@ -51,7 +56,7 @@ def connection_arguments(url: URL) -> dict[str, Any]:
 
 
 def begin(connection: Connection, wait: int) -> None:
-    """Begins a durable transaction that waits this many milliseconds for each lock."""
+    """Begins a durable transaction that waits up to `wait` milliseconds for each lock."""
     run_text(
         connection, f"BEGIN; SET LOCAL lock_timeout = {wait}; SET LOCAL synchronous_commit = on"
     )

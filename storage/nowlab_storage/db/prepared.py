@@ -13,7 +13,10 @@ Values = Mapping[str, Any]
 
 
 class Prepared:
-    """Values and results are not converted, so JSON goes in as text and booleans come out raw."""
+    """An SQL statement that is compiled once, and then run directly on the driver's cursor.
+
+    Values and results are not converted, so JSON goes in as text and booleans come out raw.
+    """
 
     def __init__(self, statement: ClauseElement | Callable[[str], ClauseElement]) -> None:
         """Takes a statement, or a function that makes one for a dialect's name."""
@@ -21,6 +24,7 @@ class Prepared:
         self._compiled: dict[tuple[str, ...], tuple[str, Sequence[str] | None, Values]] = {}
 
     def fetch(self, connection: Connection, values: Values) -> Sequence[Any]:
+        """Executes the statement with these parameters, and returns all the rows."""
         return _execute(connection, *self._bind(connection, [values]), fetch=True)
 
     def run(self, connection: Connection, rows: Sequence[Values]) -> None:
@@ -28,7 +32,10 @@ class Prepared:
         _execute(connection, *self._bind(connection, rows), fetch=False)
 
     def _bind(self, connection: Connection, rows: Sequence[Values]) -> tuple[str, list[Any]]:
-        """Returns the SQL and each row's parameters, compiling once for each dialect and keys."""
+        """Returns the SQL text, and each row's parameters in the form that the driver takes.
+
+        The compiled SQL is cached for each dialect and set of parameter names.
+        """
         key = connection.dialect.name, *rows[0]
         if key not in self._compiled:
             self._compiled[key] = self._compile(connection, list(rows[0]))
@@ -39,7 +46,11 @@ class Prepared:
     def _compile(
         self, connection: Connection, names: list[str]
     ) -> tuple[str, Sequence[str] | None, Values]:
-        """Returns the SQL, the order of its parameters if positional, and its constant values."""
+        """Compiles the statement for this connection's dialect and these parameter names.
+
+        Returns the SQL, the order of the parameters if they are positional, and the constant
+        values.
+        """
         statement, dialect = self._statement, connection.dialect
         if not isinstance(statement, ClauseElement):
             statement = statement(dialect.name)
@@ -54,7 +65,10 @@ def run_text(connection: Connection, sql: str) -> None:
 
 
 def _execute(connection: Connection, sql: str, bound: list[Any], fetch: bool) -> Sequence[Any]:
-    """Runs SQL on the driver's cursor for each set of parameters, raising as SQLAlchemy would."""
+    """Runs SQL on the driver's cursor for each parameter set. Returns the rows if `fetch`.
+
+    A driver's error is raised as SQLAlchemy's, and a lost connection also empties the pool.
+    """
     dialect, pooled = connection.dialect, connection.connection
     try:
         # As text, PostgreSQL would send readings and models in hexadecimal.

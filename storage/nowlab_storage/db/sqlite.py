@@ -24,6 +24,10 @@ class OldSqliteError(OSError):
 
 
 def open_engine(url: URL, durable: bool) -> Engine:
+    """Creates a pooled SQLAlchemy engine for SQLite, or raises OldSqliteError if it is too old.
+
+    Without `durable`, commits are not synced to disk.
+    """
     if sqlite3.sqlite_version_info < OLDEST_VERSION:
         raise OldSqliteError(
             f"nowlab needs SQLite {'.'.join(map(str, OLDEST_VERSION))} or later, and this Python "
@@ -41,6 +45,7 @@ def open_engine(url: URL, durable: bool) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: Any) -> None:
+        """Sets a new connection's pragmas: WAL, syncing, foreign keys, no automatic checkpoint."""
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         connection.execute("PRAGMA foreign_keys = ON")
@@ -52,7 +57,7 @@ def open_engine(url: URL, durable: bool) -> Engine:
 
 
 def begin(connection: Connection, wait: int) -> None:
-    """Takes the write lock, waiting this many milliseconds for it."""
+    """Begins a transaction with the write lock, waiting up to `wait` milliseconds for the lock."""
     run_text(connection, f"PRAGMA busy_timeout = {wait}")
     try:
         # A deferred transaction fails at once when it must upgrade its lock.
@@ -62,6 +67,7 @@ def begin(connection: Connection, wait: int) -> None:
 
 
 def log_file(url: URL) -> Path:
+    """Returns the path of the database's write-ahead log."""
     return Path(f"{Path(url.database or '').resolve()}-wal")
 
 

@@ -32,18 +32,22 @@ NO_ARTEFACT = 0  # the `format` of a version whose artefact must be rebuilt befo
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
+    """Declares a column that cannot be null."""
     return Column(name, kind, nullable=False)
 
 
 def _owner(name: str = "sensor_id", parent: str = "sensors.id") -> Column[int]:
+    """Declares a required foreign key to `parent`, whose deletion cascades to this row."""
     return Column(name, BigInteger, ForeignKey(parent, ondelete="CASCADE"), nullable=False)
 
 
 def _asset() -> Column[int]:
+    """Declares the `asset_id` foreign key, so that a row is deleted with its asset."""
     return _owner("asset_id", "assets.id")
 
 
 def _revision() -> list[Column[Any]]:
+    """Declares the columns that the revision tables of lab results and fault labels share."""
     return [
         _required("number", Integer),
         _required("action", Text),
@@ -64,12 +68,16 @@ def _sampling() -> list[Column[Any]]:
 
 
 def _few_results(column: str, test: str) -> Index:
-    """Indexes the results whose column passes a test, so that no request has to go through all."""
+    """Declares a partial index of the results whose `column` passes the SQL `test`.
+
+    With it, no request has to scan all results to find those few.
+    """
     name, where = f"results_by_{column}", text(f"{column} {test}")
     return Index(name, "sensor_id", "target", column, sqlite_where=where, postgresql_where=where)
 
 
 def _blocks(name: str, owner: Column[int], *content: Column[Any] | Index) -> Table:
+    """Declares a table of blocks, each with an owner, a time range and the `content` columns."""
     return Table(
         name,
         metadata,
@@ -84,12 +92,13 @@ def _blocks(name: str, owner: Column[int], *content: Column[Any] | Index) -> Tab
 
 
 def _import_blocks(name: str) -> Table:
+    """Declares a table whose rows each hold a block of one import's samples."""
     cells = _required("times", LargeBinary), _required("readings", LargeBinary)
     return _blocks(name, _owner("import_id", "imports.id"), Column("batches", Json), *cells)
 
 
 def _packed_blocks(name: str, owner: Column[int]) -> Table:
-    """Declares the blocks that hold a table's older rows; see `historian/packed_tables.py`."""
+    """Declares a table of compressed blocks of older rows; see `historian/packed_tables.py`."""
     return _blocks(
         name,
         owner,

@@ -24,7 +24,10 @@ class TimeSlices:
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        """Waits for this thread's turn, but no longer than the running thread's slice lasts."""
+        """Runs the block in this thread's turn, so that threads mostly run one at a time.
+
+        The wait ends with the running thread's time slice, and the block then runs regardless.
+        """
         taken = self._lock.acquire(timeout=max(self._ends - time.monotonic(), 0.0))
         if taken:
             self._ends = time.monotonic() + SLICE_SECONDS

@@ -10,18 +10,22 @@ _OF_WORKERS = tables.leases.c.name.startswith(_PREFIX)
 
 
 def beat(connection: Connection, worker: str) -> None:
+    """Records a worker's heartbeat, by taking or renewing the worker's lease."""
     leases.acquire(connection, _PREFIX + worker, worker, LEASE_SECONDS)
 
 
 def leave(connection: Connection, worker: str) -> None:
+    """Releases a worker's lease, so that the worker no longer counts as alive."""
     leases.release(connection, _PREFIX + worker, worker)
 
 
 def count_alive(connection: Connection) -> int:
+    """Counts the workers whose leases have not expired."""
     alive = tables.leases.c.until > leases.shared_now(connection)
     return connection.execute(select(func.count()).where(_OF_WORKERS, alive)).scalar_one()
 
 
 def forget_dead(connection: Connection) -> None:
+    """Deletes the expired leases of workers."""
     ended = tables.leases.c.until <= leases.shared_now(connection)
     connection.execute(delete(tables.leases).where(_OF_WORKERS, ended))
