@@ -15,11 +15,13 @@ class StoredAttempt(NamedTuple):
 
 
 def find(connection: Connection, key: str) -> StoredAttempt | None:
+    """Returns the stored request and outcome for an idempotency key, or None."""
     row = connection.execute(select(attempts).where(attempts.c.key == key)).first()
     return None if row is None else StoredAttempt(*row)
 
 
 def put(connection: Connection, attempt: StoredAttempt) -> None:
+    """Stores a request's outcome under its idempotency key, replacing any earlier one."""
     statement = upsert(connection.dialect.name, attempts).values(attempt._asdict())
     connection.execute(
         statement.on_conflict_do_update(index_elements=[attempts.c.key], set_=attempt._asdict())

@@ -21,12 +21,16 @@ class AuditEntry(NamedTuple):
 def record(
     connection: Connection, actor: str, action: str, sensor: str | None, /, **detail: Any
 ) -> None:
+    """Adds an entry to the audit log, stamped with the present time."""
     entry = {"time": now(), "actor": actor, "action": action, "sensor": sensor, "detail": detail}
     connection.execute(insert(audit), entry)
 
 
 def rename_sensor(connection: Connection, old: str, new: str) -> None:
-    """Moves a sensor's entries to its new name, but not those of a deleted namesake."""
+    """Moves a sensor's audit entries to its new name.
+
+    The entries of an earlier, deleted sensor of the same name stay as they are.
+    """
     connection.execute(update(audit).where(_of_present(connection, [old])).values(sensor=new))
 
 
@@ -56,7 +60,7 @@ def newest(
 
 
 def last_of(connection: Connection, sensor: str, actions: Collection[str]) -> AuditEntry | None:
-    """Finds a sensor's newest entry with one of these actions."""
+    """Returns a sensor's newest audit entry with one of these actions, or None."""
     entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
         audit.c.sensor == sensor, audit.c.action.in_(actions)
     )
@@ -67,7 +71,10 @@ def last_of(connection: Connection, sensor: str, actions: Collection[str]) -> Au
 def during(
     connection: Connection, sensor: str, start: int, end: int, except_by: str, limit: int
 ) -> list[AuditEntry]:
-    """Lists a sensor's entries of a period, newest first, without those of one actor."""
+    """Lists a sensor's last `limit` audit entries of a period, newest first.
+
+    Entries by the actor `except_by` are left out, as are those of a deleted sensor of this name.
+    """
     entries = select(*(audit.c[name] for name in AuditEntry._fields)).where(
         _of_present(connection, [sensor]),
         audit.c.time.between(start, end),
@@ -88,7 +95,10 @@ def counts_of(
 
 
 def _of_present(connection: Connection, sensors: Collection[str]) -> ColumnElement[bool]:
-    """Returns a condition for these sensors' entries, without those of deleted namesakes."""
+    """Returns an SQL condition for the audit entries of the sensors that now have these names.
+
+    Entries up to a name's last `sensor.deleted` belong to an earlier sensor, and do not match.
+    """
     named = audit.c.sensor.in_(sensors)
     deleted = select(audit.c.sensor, func.max(audit.c.id)).where(
         named, audit.c.action == "sensor.deleted"

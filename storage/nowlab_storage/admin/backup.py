@@ -51,7 +51,7 @@ def back_up(database: Database, path: Path, replace: bool = False) -> dict[str, 
 
 @contextmanager
 def _snapshot(database: Database) -> Iterator[Connection]:
-    """Yields a connection that sees one moment of the database, while writers go on."""
+    """Yields a connection that reads one consistent snapshot, while writers go on."""
     isolation = "" if database.is_sqlite else " ISOLATION LEVEL REPEATABLE READ READ ONLY"
     with database.read() as connection:
         connection.exec_driver_sql(f"BEGIN{isolation}")
@@ -63,7 +63,7 @@ def _snapshot(database: Database) -> Iterator[Connection]:
 
 
 def _revision(connection: Connection) -> str:
-    """Returns the database's format, and raises unless it is the present one.
+    """Returns the database's migration revision, or raises BackupError if it is not the newest.
 
     A backup never migrates, since it may be the one that is taken before an upgrade.
     """
@@ -88,13 +88,17 @@ def _pages(connection: Connection, table: Table) -> Iterator[list[tuple[Any, ...
 
 
 def _line(**fields: Any) -> bytes:
+    """Encodes the fields as one line of JSON, with bytes in base64."""
     text = json.dumps(fields, separators=(",", ":"), default=lambda raw: b64encode(raw).decode())
     return text.encode() + b"\n"
 
 
 @contextmanager
 def _new_file(path: Path, replace: bool) -> Iterator[IO[bytes]]:
-    """Yields a private file to write, which gets its name only once it is whole and on disk."""
+    """Yields a private temporary file, which is synced and renamed to `path` on success.
+
+    Raises BackupError if `path` exists, unless `replace`.
+    """
     _check_free(path, replace)
     handle, draft = tempfile.mkstemp(".part", f"{path.name}.", path.parent)
     try:
@@ -113,6 +117,7 @@ def _new_file(path: Path, replace: bool) -> Iterator[IO[bytes]]:
 
 
 def _check_free(path: Path, replace: bool) -> None:
+    """Raises BackupError if `path` exists, unless it is a plain file and `replace` is set."""
     if path.exists() and not replace:
         raise BackupError(f"{path} exists. Give another name, or --force to replace it.")
     if path.exists() and not path.is_file():

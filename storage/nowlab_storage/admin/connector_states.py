@@ -30,11 +30,16 @@ class ConnectorState(NamedTuple):
 
 
 def lease_name(connector: str) -> str:
+    """Returns the name of the lease that a replica must hold to run this connector."""
     return f"connector {connector}"
 
 
 def report(connection: Connection, news: ConnectorState) -> None:
-    """Stores a report. Its counts add to the stored ones, and an error stays until the next."""
+    """Merges a connector's new report into its stored state.
+
+    Counts add to the stored ones, the newer error is kept, and `since` moves only if the state has
+    changed.
+    """
     own = select(connectors).filter_by(name=news.name).with_for_update()
     if row := connection.execute(own).first():
         before = _as_of(ConnectorState(*row), news.reported_at)
@@ -50,25 +55,29 @@ def report(connection: Connection, news: ConnectorState) -> None:
 
 
 def mark_stopped(connection: Connection, replicas: Collection[str]) -> None:
-    """Marks the connectors of which one of these replicas made the last report."""
+    """Sets the state to `stopped` for each connector last reported by one of these replicas."""
     theirs = update(connectors).where(connectors.c.replica.in_(replicas))
     connection.execute(theirs.values(state="stopped", since=leases.shared_now(connection)))
 
 
 def list_all(connection: Connection) -> list[ConnectorState]:
+    """Lists every connector's state, by kind and name. A long silent connector shows as `gone`."""
     present = leases.shared_now(connection)
     rows = connection.execute(select(connectors).order_by(connectors.c.kind, connectors.c.name))
     return [_as_of(ConnectorState(*row), present) for row in rows]
 
 
 def forget(connection: Connection, name: str) -> None:
-    """Deletes a connector's state and, if it is a receiver, what it was yet to be told."""
+    """Deletes a connector's state, and any episodes of trouble that it was to send notice of."""
     connection.execute(delete(connectors).filter_by(name=name))
     connection.execute(delete(episodes).filter_by(receiver=name))
 
 
 def _as_of(stored: ConnectorState, present: int) -> ConnectorState:
-    """Returns the state, as `gone` if the connector has been silent too long without stopping."""
+    """Returns a connector's state at the time `present`.
+
+    The state is `gone` if the connector has not stopped, and has not reported for GONE_AFTER.
+    """
     if stored.state != "stopped" and present - stored.reported_at > GONE_AFTER:
         return stored._replace(state="gone", since=stored.reported_at)
     return stored

@@ -1,4 +1,4 @@
-"""Spells of trouble, and how much of each a receiver of notifications has been told."""
+"""Episodes of trouble, and whether a receiver of notifications has been told of each."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from nowlab_storage.db.tables import episodes
 
 
 class Wording(NamedTuple):
-    """Holds what a message says, which must outlast the trouble and its sensor."""
+    """The content of a notification, stored so that it outlasts the trouble and the sensor."""
 
     says: str
     detail: str
@@ -22,6 +22,8 @@ class Wording(NamedTuple):
 
 
 class Episode(NamedTuple):
+    """One period of trouble with one subject, such as a sensor, tracked for notifications."""
+
     kind: str
     subject: str
     wording: Wording
@@ -39,20 +41,23 @@ _CURRENT = episodes.c.ended_at == 0
 
 
 def list_current(connection: Connection, receiver: str) -> list[Episode]:
+    """Lists a receiver's episodes of trouble that have not ended, oldest first."""
     return _list(connection, receiver, _CURRENT)
 
 
 def list_due(connection: Connection, receiver: str) -> list[Episode]:
-    """Lists the episodes whose opening or end the receiver has yet to be told."""
+    """Lists the episodes of trouble whose opening or end has yet to be sent to the receiver."""
     return _list(connection, receiver, ~_CURRENT | (episodes.c.opened & ~episodes.c.told))
 
 
 def add(connection: Connection, receiver: str, new: Sequence[Episode]) -> None:
+    """Inserts episodes for a receiver, as not yet notified. Duplicates are skipped."""
     if rows := [_fields(one) | {"receiver": receiver, "told": False} for one in new]:
         connection.execute(upsert(connection.dialect.name, episodes).on_conflict_do_nothing(), rows)
 
 
 def change(connection: Connection, changed: Sequence[Episode]) -> None:
+    """Overwrites stored episodes by id, except those that are stored as ended."""
     if rows := [_fields(one) | {"episode": one.id} for one in changed]:
         connection.execute(update(episodes).where(_THAT_ONE, _CURRENT), rows)
 
@@ -63,9 +68,9 @@ def remove(connection: Connection, gone: Sequence[Episode]) -> None:
 
 
 def record_delivery(connection: Connection, sent: Sequence[Episode]) -> None:
-    """Records a sent message: deletes the episodes it told as over, and marks the rest as told.
+    """Records a sent notification: deletes its ended episodes, and marks the others as told.
 
-    `sent` has them as they were in the message, so one that has ended since is told again later.
+    `sent` has the episodes as the message had them, so one that has ended since is sent again.
     """
     remove(connection, [one for one in sent if one.ended_at])
     if rows := [{"episode": one.id} for one in sent if not one.ended_at]:
@@ -73,12 +78,14 @@ def record_delivery(connection: Connection, sent: Sequence[Episode]) -> None:
 
 
 def _list(connection: Connection, receiver: str, which: ColumnElement[bool]) -> list[Episode]:
+    """Lists a receiver's episodes that meet the SQL condition `which`, oldest first."""
     theirs = select(*episodes.c[Episode._fields]).where(episodes.c.receiver == receiver, which)
     rows = connection.execute(theirs.order_by(episodes.c.id))
     return [Episode(*row)._replace(wording=Wording(**row.wording)) for row in rows]
 
 
 def _fields(episode: Episode) -> dict[str, Any]:
+    """Returns an episode as column values, without its id."""
     fields = episode._asdict() | {"wording": episode.wording._asdict()}
     del fields["id"]
     return fields

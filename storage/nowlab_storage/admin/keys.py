@@ -20,6 +20,7 @@ _KEYS = select(*(keys.c[name] for name in StoredKey._fields))
 
 
 def find(connection: Connection, digest: str) -> StoredKey | None:
+    """Returns the API key whose secret has this digest, even if it is revoked, or None."""
     row = connection.execute(_KEYS.where(keys.c.digest == digest)).first()
     return None if row is None else StoredKey(*row)
 
@@ -29,7 +30,7 @@ def list_all(connection: Connection) -> list[StoredKey]:
 
 
 def add(connection: Connection, key: StoredKey, digest: str, replace: bool = False) -> bool:
-    """Stores a key. Returns False if its name is taken, unless it may `replace`."""
+    """Stores an API key, and returns whether it did. A taken name is refused, unless `replace`."""
     fields = key._asdict() | {"digest": digest}
     statement = upsert(connection.dialect.name, keys).values(fields)
     if replace:
@@ -40,16 +41,18 @@ def add(connection: Connection, key: StoredKey, digest: str, replace: bool = Fal
 
 
 def replace_secret(connection: Connection, name: str, digest: str) -> StoredKey | None:
-    """Gives a key a new secret's digest and returns the key, or None if it is revoked."""
+    """Stores the digest of a key's new secret. Returns the key, or None if revoked or unknown."""
     standing = update(keys).where(keys.c.name == name, keys.c.revoked_at.is_(None))
     connection.execute(standing.values(digest=digest))
     return find(connection, digest)
 
 
 def limit_to(connection: Connection, name: str, sensors: list[str]) -> None:
+    """Sets the list of sensors that an API key may access."""
     connection.execute(update(keys).where(keys.c.name == name).values(sensors=sensors))
 
 
 def revoke(connection: Connection, name: str, now: int) -> None:
+    """Marks an API key as revoked at the time `now`, unless it is revoked already."""
     standing = update(keys).where(keys.c.name == name, keys.c.revoked_at.is_(None))
     connection.execute(standing.values(revoked_at=now))

@@ -18,7 +18,7 @@ _LAST_IN_POSTGRESQL = text(
 
 
 def last_ids(connection: Connection) -> dict[str, int]:
-    """Reads the last id that each table has given, by the table's name."""
+    """Reads the last id that each auto-incrementing table has handed out, by table name."""
     last = _LAST_IN_SQLITE if connection.dialect.name == "sqlite" else _LAST_IN_POSTGRESQL
     return {
         name: connection.scalar(last, {"name": name, "column": column.name}) or 0
@@ -29,7 +29,7 @@ def last_ids(connection: Connection) -> dict[str, int]:
 
 
 def continue_numbering(connection: Connection, table: Table, given: Mapping[str, int]) -> None:
-    """Makes a restored table's next id follow both its highest row and its last id in `given`."""
+    """Sets a restored table's id counter to its highest id, or to its id in `given` if higher."""
     if (column := table.autoincrement_column) is None:
         return
     last = max(connection.scalar(select(func.max(column))) or 0, given.get(table.name, 0))

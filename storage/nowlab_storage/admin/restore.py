@@ -60,13 +60,14 @@ def restore_into(database: Database, path: Path, trust_models: bool = False) -> 
 
 
 def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    """Yields each line of a gzipped backup file, parsed as JSON."""
     with gzip.open(path) as file:
         while line := file.readline(MAX_LINE_BYTES):
             yield json.loads(line)
 
 
 def _clear(connection: Connection) -> None:
-    """Drops nowlab's tables if they are empty, and raises if they have data.
+    """Drops nowlab's tables if they are all empty, and raises BackupError if any has data.
 
     A worker that started early has made empty tables, perhaps of another format.
     """
@@ -85,7 +86,10 @@ def _clear(connection: Connection) -> None:
 
 
 def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, int]:
-    """Makes a backup's tables and fills them. Returns the number of rows of each."""
+    """Creates a backup's tables, and inserts its rows. Returns the row count of each table.
+
+    It also checks the counts against the backup's totals, and restores the id counters.
+    """
     header = next(lines, {})
     if header["kind"] != KIND:
         raise BackupError("A newer nowlab made this backup. Upgrade nowlab.")
@@ -106,7 +110,7 @@ def _load(connection: Connection, lines: Iterator[dict[str, Any]]) -> dict[str, 
 
 
 def _make_tables(connection: Connection, revision: str) -> dict[str, Table]:
-    """Makes the tables of the backup's format, and returns just those, by name."""
+    """Creates nowlab's tables by migrating up to `revision`, and returns them by name."""
     others = {*inspect(connection).get_table_names(), _REVISION_TABLE}
     try:
         command.upgrade(migrations(connection), revision)
@@ -122,6 +126,7 @@ def _make_tables(connection: Connection, revision: str) -> dict[str, Table]:
 
 
 def _insert(connection: Connection, table: Table, names: list[str], page: list[list[Any]]) -> None:
+    """Inserts a page of backup rows with the columns `names`, decoding binary cells from base64."""
     binary = [name for name in names if isinstance(table.c[name].type, LargeBinary)]
     rows = [dict(zip(names, values, strict=True)) for values in page]
     for row in rows:

@@ -49,7 +49,7 @@ def list_all(connection: Connection, allowed: Collection[str] | None) -> list[Se
 
 
 def live_scores(connection: Connection, ids: Sequence[int]) -> Mapping[int, dict[str, Any]]:
-    """Returns the scores of what serves for these sensors, by sensor id and then by method."""
+    """Returns the live scores of these sensors' serving versions, by sensor id and then method."""
     live: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     for sensor_id, method, score in in_pieces(connection, _SCORES, ids):
         live[sensor_id][method] = score
