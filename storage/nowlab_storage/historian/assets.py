@@ -9,6 +9,8 @@ from nowlab_storage.db.tables import assets, imports, sensors
 
 
 class AssetState(NamedTuple):
+    """An asset's id and name, with the counters and newest times of its samples."""
+
     id: int
     name: str | None  # None for one sensor's own
     settings_revision: int
@@ -64,6 +66,7 @@ def list_all(connection: Connection) -> list[AssetState]:
 
 
 def setup(connection: Connection, asset_id: int) -> AssetSetup | None:
+    """Reads an asset's settings and tags with its sensors' settings, or None if it is gone."""
     # One statement, so that the tags and the sensors are of the same moment.
     joined = select(assets.c.settings, assets.c.slots, sensors.c.name, sensors.c.settings)
     rows = connection.execute(joined.outerjoin(sensors).where(assets.c.id == asset_id)).all()
@@ -79,12 +82,16 @@ def create(connection: Connection, name: str | None) -> AssetState:
 
 
 def change_setup(connection: Connection, asset_id: int, **fields: Any) -> None:
-    """Changes an asset's row, and has every process read its tags and sensors again."""
+    """Sets columns of an asset's row, and adds one to the asset's settings revision.
+
+    Every process then reads the asset's tags and sensors again.
+    """
     raised = _CHANGE.values(settings_revision=assets.c.settings_revision + 1, **fields)
     connection.execute(raised, {"asset": asset_id})
 
 
 def change_counters(connection: Connection, asset_id: int, **fields: int | bytes | None) -> None:
+    """Sets the given fields of an asset's state, such as revisions and the sample count."""
     _CHANGE_COUNTERS.run(connection, [{"asset": asset_id, **fields}])
 
 
@@ -94,11 +101,11 @@ def remove(connection: Connection, asset_id: int) -> None:
 
 
 def remove_unused(connection: Connection) -> None:
-    """Deletes the unnamed assets that no sensor or import uses, as a failed import leaves."""
+    """Deletes the unnamed assets that no sensor or import uses. A failed import can leave one."""
     needed = (exists().where(table.c.asset_id == assets.c.id) for table in (sensors, imports))
     connection.execute(delete(assets).where(assets.c.name.is_(None), *(~one for one in needed)))
 
 
 def settings_mark(connection: Connection) -> tuple[Any, ...]:
-    """Returns a value that differs once any asset or sensor has been made, changed or deleted."""
+    """Returns a fingerprint that changes when any asset or sensor is made, changed or deleted."""
     return tuple(connection.execute(_SETTINGS_MARK).one())

@@ -23,12 +23,16 @@ Block = TypeVar("Block")
 
 
 class KeptBlocks(Generic[Block]):
-    """Keeps the last blocks used, since neighbouring lab results look back on the same."""
+    """A cache of the KEPT_BLOCKS most recently used blocks.
+
+    Neighbouring lab results look back on the same blocks.
+    """
 
     def __init__(self) -> None:
         self._blocks: dict[int, Block] = {}
 
     def get(self, block_id: int, load: Callable[[int], Block]) -> Block:
+        """Returns a cached block, or loads and caches it, evicting the least recently used."""
         found = self._blocks.pop(block_id) if block_id in self._blocks else load(block_id)
         self._blocks[block_id] = found
         if len(self._blocks) > KEPT_BLOCKS:
@@ -37,17 +41,19 @@ class KeptBlocks(Generic[Block]):
 
 
 def packed(table: Table, samples: SampleSet) -> list[BlockFields]:
-    """Lays out samples, which are in order, as the rows of a table of blocks."""
+    """Splits sorted samples into blocks of about BLOCK_CELLS, encoded as rows for `table`."""
     size = max(BLOCK_CELLS // max(samples.values.shape[1], 1), 16)
     return [_fields(table, samples[start : start + size]) for start in range(0, len(samples), size)]
 
 
 def add(connection: Connection, table: Table, import_id: int, rows: Sequence[BlockFields]) -> None:
+    """Inserts blocks that `packed` has encoded into `table`, as part of an import."""
     if rows:
         connection.execute(insert(table), [{"import_id": import_id, **row} for row in rows])
 
 
 def put(connection: Connection, table: Table, import_id: int, samples: SampleSet) -> None:
+    """Encodes sorted samples as blocks, and inserts them into `table` as part of an import."""
     add(connection, table, import_id, packed(table, samples))
 
 
@@ -58,7 +64,10 @@ def read(
     span: tuple[int, int],
     width: int,
 ) -> SampleSet:
-    """Merges the cells that an import has in these tables, within a time range."""
+    """Reads an import's samples in a time range from these block tables, merged into one set.
+
+    Each sample has `width` slots. Where blocks overlap, the reading that is read last wins.
+    """
     layers = [Readings(SampleSet.empty(width))]
     for table in tables:
         own = select(table).where(table.c.import_id == import_id, touching(table, span))
@@ -76,9 +85,10 @@ def cut(
     span: tuple[int, int],
     only: SampleSet | None = None,
 ) -> list[tuple[int, SampleSet]]:
-    """Takes the samples of a time range, or `only` some of them, out of the blocks of `owners`.
+    """Deletes the samples of a time range, or `only` some of them, from the blocks in `table`.
 
-    Returns what each block lost, with the id of its import.
+    `owners` is an SQL condition that picks the blocks. Returns, for each block that lost samples,
+    the id of the block's import and the deleted samples.
     """
     lost = []
     for row in each(connection, table, owners, span):
@@ -97,14 +107,14 @@ def cut(
 def each(
     connection: Connection, table: Table, owners: ColumnElement[bool], span: tuple[int, int]
 ) -> Iterator[Row[Any]]:
-    """Loads the blocks of `owners` that touch a time range, one at a time."""
+    """Yields the blocks that meet the condition `owners` and overlap a time range, one by one."""
     found = select(table.c.id).where(owners, touching(table, span))
     for block_id in connection.scalars(found).all():
         yield connection.execute(select(table).where(table.c.id == block_id)).one()
 
 
 def named(stored: SampleSet, span: tuple[int, int], only: SampleSet | None) -> Bools:
-    """Tells which samples lie in a time range, and are among `only` if that is given."""
+    """Returns a mask of the `stored` samples that lie in a time range, and in `only` if given."""
     inside = (stored.times >= span[0]) & (stored.times <= span[1])
     return inside if only is None else inside & (only.locate(stored) >= 0)
 
@@ -119,6 +129,7 @@ def clear(database: Database, table: Table, which: ColumnElement[bool]) -> None:
 
 
 def touching(table: Table, span: tuple[int, int]) -> ColumnElement[bool]:
+    """Returns an SQL condition for the blocks that overlap a time range."""
     return (table.c.last_time >= span[0]) & (table.c.first_time <= span[1])
 
 
@@ -140,6 +151,7 @@ def _fields(table: Table, piece: SampleSet) -> BlockFields:
 
 
 def _unpacked(table: Table, row: Row[Any]) -> SampleSet:
+    """Decodes one row of a block table into samples."""
     if table is prior_blocks:
         times = np.frombuffer(zlib.decompress(row.times), "<i8").cumsum()
         values = np.frombuffer(zlib.decompress(row.readings), "<f8")

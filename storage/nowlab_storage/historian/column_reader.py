@@ -12,10 +12,11 @@ FIRST_PAGE, LARGEST_PAGE = 16, 8192  # rows
 
 
 class ColumnReader(SampleReader):
-    """Returns only `columns`. Ranges leave out the samples that have none of `inputs`.
+    """Reads only `columns` of an asset's samples, for one of the sensors that share the asset.
 
-    Tags of one asset may be recorded at different times. A sample of other tags alone must not
-    look like an outage of this sensor's. `inputs` are positions within `columns`.
+    Ranges leave out the samples that have none of `inputs`, which are positions within `columns`.
+    Tags of one asset may be recorded at different times, and a sample of other tags alone must not
+    look like an outage of this sensor's.
     """
 
     def __init__(
@@ -31,14 +32,19 @@ class ColumnReader(SampleReader):
         self._inputs = inputs
 
     def first(self, start: int, end: int, limit: int) -> SampleSet:
+        """Returns the first `limit` samples of a range that have a reading of any input."""
         return concatenate(self._pages(start, end, limit, forward=True))[:limit]
 
     def last(self, start: int, end: int, limit: int) -> SampleSet:
+        """Returns the last `limit` samples of a range that have a reading of any input."""
         found = concatenate(self._pages(start, end, limit, forward=False)[::-1])
         return found[max(len(found) - limit, 0) :]
 
     def _pages(self, start: int, end: int, limit: int, forward: bool) -> list[SampleSet]:
-        """Reads pages from one end of the range, until they have `limit` samples with a reading."""
+        """Reads pages from one end of a range, keeping the samples with a reading of any input.
+
+        Reading stops at `limit` such samples, or at the range's other end.
+        """
         read = super().first if forward else super().last
         pages: list[SampleSet] = []
         size = max(limit + 1, FIRST_PAGE)
@@ -56,4 +62,5 @@ class ColumnReader(SampleReader):
             size = 4 * size if size < LARGEST_PAGE or not whole.any() else size
 
     def _narrowed(self, stored: SampleSet) -> SampleSet:
+        """Returns the samples with only this reader's `columns`."""
         return SampleSet(stored.times, np.take(stored.values, self._columns, 1), stored.batches)

@@ -55,7 +55,11 @@ def joined_spans(spans: Iterable[Span]) -> list[Span]:
 
 
 def list_results(connection: Connection, sensor_id: int, target: str) -> list[LabeledMoment]:
-    """Lists the lab's results in the order drawn, with retracted ones, which can be restored."""
+    """Lists the time and batch of each of a sensor's lab results, in the order drawn.
+
+    Retracted results, which can be restored, and those of other targets are listed too, with
+    `standing` false.
+    """
     aside = func.coalesce(results.c.unused, "").in_(["in_fault", "in_alarm", "excluded"])
     standing = (results.c.target == target) & ~results.c.retracted & ~aside
     own = select(results.c.drawn, results.c.batch, standing, results.c.end_time).where(
@@ -67,7 +71,10 @@ def list_results(connection: Connection, sensor_id: int, target: str) -> list[La
 def labeled_spans(
     connection: Connection, sensor_id: int, reader: SampleReader, kept: Sequence[LabeledMoment]
 ) -> list[Span]:
-    """Returns the time spans of these results and of every fault label, and of their batches."""
+    """Returns the time spans of the `kept` results, of all fault labels, and of their batches.
+
+    A fault label on a single moment also covers the next ROWS_AFTER_A_MOMENT samples.
+    """
     spans = [Span(one.drawn, one.end_time or one.drawn) for one in kept]
     marked = select(fault_labels.c.start_time, fault_labels.c.end_time).where(
         fault_labels.c.sensor_id == sensor_id
@@ -81,7 +88,7 @@ def labeled_spans(
 
 
 def between_batches(connection: Connection, asset_id: int, span: Span) -> Span | None:
-    """Shrinks a span until no batch reaches across either end. Returns None if nothing is left."""
+    """Shrinks a time span so that it cuts no process batch in two. Returns None if none is left."""
     while span.start <= span.end:
         first, last = batches.c.first_time, batches.c.last_time
         touching = batches.c.asset_id == asset_id, last >= span.start, first <= span.end
@@ -96,19 +103,27 @@ def between_batches(connection: Connection, asset_id: int, span: Span) -> Span |
 
 
 def is_importing(connection: Connection, asset_id: int) -> bool:
+    """Tells whether an asset has an import that is staged but not yet published."""
     staged = exists().where(imports.c.asset_id == asset_id, imports.c.revision.is_(None))
     return bool(connection.scalar(select(staged)))
 
 
 def drop_piece(connection: Connection, table: PackedTable, owner: int, span: Span) -> int:
-    """Deletes the first rows that an owner has in a span. Returns where to go on."""
+    """Deletes one transaction's worth of a sensor's or asset's rows from the start of a span.
+
+    Returns the time to resume from.
+    """
     end = table.piece_end(connection, owner, span, ROWS_A_TRANSACTION)
     table.drop(connection, owner, (span.start, end))
     return end + 1
 
 
 def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int | None:
-    """Deletes a span's first tag snapshots. Its last stays, since later events hold its values."""
+    """Deletes a page of tag snapshots from the start of a span. Returns the time to resume from.
+
+    The span's last snapshot stays, since later events carry its values forward. Returns None if no
+    other is left.
+    """
     times = PackedReader(connection, SNAPSHOTS, asset.id).take(*span, ROWS_A_TRANSACTION).times
     if len(times) < 2:
         return None
@@ -120,9 +135,10 @@ def drop_snapshots(connection: Connection, asset: AssetState, span: Span) -> int
 def drop_samples(
     connection: Connection, asset: AssetState, span: Span, for_good: bool = True
 ) -> int | None:
-    """Deletes the first samples of a span from a locked asset. Returns the time to go on from.
+    """Deletes a page of a locked asset's samples from the start of a span, with their snapshots.
 
-    That is None if the span has no samples. `for_good` is as in `cut_blocks`.
+    Returns the time to resume from, or None if the span has no samples. Unless `for_good`, imported
+    samples move to `hidden_blocks`, for an undo.
     """
     reader = SampleReader(connection, asset.id, 0)
     times = reader.first(*span, ROWS_A_TRANSACTION).times
@@ -137,7 +153,7 @@ def drop_samples(
 
 
 def first_piece(connection: Connection, asset_id: int, span: Span) -> Span:
-    """Returns as much of a span as one short transaction can thin."""
+    """Returns the first part of a time span, with few enough samples to thin in one transaction."""
     imported = (
         select(blocks.c.last_time)
         .join_from(imports, blocks)
@@ -169,7 +185,11 @@ def thin_samples(connection: Connection, asset: AssetState, piece: Span, kept: I
 
 
 def _note_dropped(connection: Connection, asset: AssetState, piece: Span, dropped: int) -> None:
-    """Deletes a piece's snapshots and the batches that end in it, and counts its lost samples."""
+    """Updates a locked asset after `dropped` samples were deleted from the time span `piece`.
+
+    It lowers the sample count, raises the revisions, and deletes the span's tag snapshots and the
+    batches that end in the span.
+    """
     SNAPSHOTS.drop(connection, asset.id, piece)
     ended = batches.c.asset_id == asset.id, batches.c.last_time.between(*piece)
     connection.execute(delete(batches).where(*ended))
@@ -190,7 +210,7 @@ def cut_blocks(
     only: SampleSet | None = None,
     for_good: bool = False,
 ) -> None:
-    """Takes the samples of a time span, or `only` some of them, out of an asset's imported blocks.
+    """Deletes the samples of a time span, or `only` some of them, from an asset's imported blocks.
 
     Unless `for_good`, they move to `hidden_blocks`, so that an undo still knows what their import
     stored. An import that is left empty, and cannot be undone, is deleted.

@@ -22,23 +22,25 @@ MISDATED_LAGS = 3600 * SECOND
 
 
 class Stamps(NamedTuple):
-    """The tag and the time of each of some good readings."""
+    """The slot (the tag's column) and the timestamp of some readings, as parallel arrays."""
 
     slots: Ints
     times: Ints
 
     @staticmethod
     def of(samples: SampleSet) -> "Stamps":
+        """Returns the slot and the time of every reading in the samples that is not NaN."""
         rows, slots = np.nonzero(~np.isnan(samples.values))
         return Stamps(slots, samples.times[rows])
 
     @staticmethod
     def of_pairs(pairs: Iterable[tuple[int, int]]) -> "Stamps":
+        """Builds the arrays from (slot, time) pairs."""
         slots, times = np.array(list(pairs), np.int64).reshape(-1, 2).T
         return Stamps(slots, times)
 
     def spans(self, start: int, end: int) -> dict[int, tuple[int, int]]:
-        """Returns each slot's first and last time from `start` to `end`."""
+        """Returns, by slot, the first and last timestamp that lie between `start` and `end`."""
         within = (self.times >= start) & (self.times <= end)
         slots, place = np.unique(self.slots[within], return_inverse=True)
         first, last = np.full(len(slots), end), np.full(len(slots), start)
@@ -48,7 +50,7 @@ class Stamps(NamedTuple):
 
 
 class FastRun(NamedTuple):
-    """A tag's readings since its last one that came on time."""
+    """The first and last time of a tag's run of readings stamped ahead of the server's clock."""
 
     first: int
     last: int
@@ -56,13 +58,13 @@ class FastRun(NamedTuple):
 
 
 def runs_of(asset: AssetState) -> dict[int, FastRun]:
-    """Returns the asset's runs of readings that were stamped ahead, by slot."""
+    """Decodes the asset's runs of readings stamped ahead of the server's clock, by slot."""
     rows = np.frombuffer(asset.fast_tags or b"", "<i8").reshape(-1, 4).tolist()
     return {slot: FastRun(*run) for slot, *run in rows}
 
 
 def note(connection: Connection, asset: AssetState, stored: Stamps) -> None:
-    """Updates, for newly stored readings, the record of which tags are stamped ahead of the clock.
+    """Records which tags are stamped ahead of the server's clock, given newly stored readings.
 
     A reading that is ahead begins or extends its tag's run. A run ends when a later reading comes
     on time, or the clock has passed it by LIVE_DELAY. The asset must be locked.
@@ -82,14 +84,14 @@ def note(connection: Connection, asset: AssetState, stored: Stamps) -> None:
 
 
 def keep(connection: Connection, asset: AssetState, runs: dict[int, FastRun]) -> None:
-    """Stores these runs in the asset's row, unless it has them already."""
+    """Stores the runs of future-stamped readings in the asset's row, if they have changed."""
     packed = np.array([(slot, *run) for slot, run in runs.items()], "<i8").tobytes() or None
     if packed != asset.fast_tags:
         assets.change_counters(connection, asset.id, fast_tags=packed)
 
 
 def refuted(asset: AssetState, news: Stamps) -> dict[int, FastRun]:
-    """Returns, by slot, the part of each run that new live readings show to be misdated.
+    """Returns, by slot, the span of future-stamped readings that new readings prove misdated.
 
     A live reading that is stamped no later than a run's last shows that the sender's clock was set
     back. One that is later than the whole run shows nothing: the server may have been slow.

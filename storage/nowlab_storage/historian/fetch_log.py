@@ -10,6 +10,8 @@ FetchState = Literal["running", "done", "cancelled"]
 
 
 class StoredFetch(NamedTuple):
+    """A job in which a connector imports a range of history from a source, and its progress."""
+
     id: int
     asset_id: int
     source: str
@@ -33,6 +35,7 @@ def add(
     actor: str | None = None,
     replaces: bool = False,
 ) -> StoredFetch:
+    """Stores a new, running fetch of a source's history for an asset, and returns the fetch."""
     new = StoredFetch(
         0, asset_id, source, actor, "running", replaces, start, end, start, None, None, {}
     )
@@ -43,19 +46,22 @@ def add(
 
 
 def find(connection: Connection, **fields: Any) -> list[StoredFetch]:
-    """Returns the fetches that have these values, oldest first."""
+    """Returns the fetches whose columns equal `fields`, oldest first."""
     rows = connection.execute(select(fetches).filter_by(**fields).order_by(fetches.c.id))
     return list(map(StoredFetch._make, rows))
 
 
 def change(connection: Connection, seen: StoredFetch, **fields: Any) -> bool:
-    """Changes a fetch that is running and has not moved since it was seen, or returns False."""
+    """Sets a fetch's `fields` if it is still running and has not advanced since it was `seen`.
+
+    Returns whether the fetch was changed.
+    """
     unmoved = update(fetches).filter_by(id=seen.id, state="running", reached=seen.reached)
     return bool(connection.execute(unmoved.values(fields)).rowcount)
 
 
 def cancel(connection: Connection, **fields: Any) -> None:
-    """Cancels the running fetches that have these values."""
+    """Cancels the running fetches whose columns equal `fields`."""
     running = update(fetches).filter_by(state="running", **fields)
     connection.execute(running.values(state="cancelled"))
 

@@ -18,13 +18,18 @@ KEPT_WITHDRAWALS = 200  # of a sensor; older ones are joined into one that spans
 
 
 class Withdrawal(NamedTuple):
+    """A time span in which a sensor's readings were replaced, removed or hidden."""
+
     start: int
     end: int  # included
     revision: int  # the sensor's training revision after it
 
 
 def note_for_sensor(connection: Connection, sensor_id: int, since: int) -> None:
-    """Marks a sensor for training, since its samples may have changed from this time on."""
+    """Marks a sensor for training, since its samples may have changed from `since` on.
+
+    The sensors that transfer from it, or have its estimate as an input, are marked too.
+    """
     _note(connection, sensors.c.id == sensor_id, since)
 
 
@@ -37,7 +42,10 @@ def note_thinning(connection: Connection, sensor_id: int, since: int) -> None:
 
 
 def note_for_asset(connection: Connection, asset_id: int, since: int) -> None:
-    """Marks an asset's sensors for training, since samples may have changed from this time on."""
+    """Marks an asset's sensors for training, since samples may have changed from `since` on.
+
+    The sensors that transfer from those, or have their estimates as inputs, are marked too.
+    """
     _note(connection, sensors.c.asset_id == asset_id, since)
 
 
@@ -47,34 +55,48 @@ def withdraw_from_sensor(
     spans: Sequence[tuple[int, int]],
     tags: Collection[str] | None = None,
 ) -> None:
-    """Records that readings of these tag keys, by default of all, are now hidden from a sensor."""
+    """Records that readings in these time spans are now hidden from a sensor.
+
+    The sensor is also marked for training. `tags` are the keys of the hidden tags; None means all.
+    """
     _withdraw(connection, sensors.c.id == sensor_id, spans, tags)
 
 
 def withdraw_from_asset(
     connection: Connection, asset_id: int, span: tuple[int, int], tags: Collection[str] | None
 ) -> None:
-    """Records that readings of these tag keys, or with None of all, were replaced or removed."""
+    """Records on an asset's sensors that readings in a time span were replaced or removed.
+
+    The sensors are also marked for training. `tags` are the keys of those tags; None means all.
+    """
     _withdraw(connection, sensors.c.asset_id == asset_id, [span], tags)
 
 
 def withdrawals(connection: Connection, sensor_id: int) -> list[Withdrawal]:
-    """Lists a sensor's withdrawals and those of its transfers' sources, oldest first."""
+    """Lists the time spans in which a sensor's readings were replaced, removed or hidden.
+
+    The oldest record comes first. Those of a sensor that this one transfers from are included.
+    """
     stored = connection.scalar(select(sensors.c.withdrawals).filter_by(id=sensor_id))
     return list(map(Withdrawal._make, stored or ()))
 
 
 def take_mark(connection: Connection, sensor_id: int, seen: int) -> None:
-    """Clears a sensor's `changed_from`, if it is still the time that a job has `seen`.
+    """Clears a sensor's `changed_from`, the time of its earliest changed sample, after a job.
 
-    A change to the source of a transfer may have moved it meanwhile.
+    The mark stays if it is no longer the time that the job has `seen`: a change to the source of a
+    transfer may have moved it meanwhile.
     """
     own = update(sensors).filter_by(id=sensor_id, changed_from=seen)
     connection.execute(own.values(changed_from=None))
 
 
 def _note(connection: Connection, which: ColumnElement[bool], since: int) -> ColumnElement[bool]:
-    """Does as `_mark`, and also marks as stale the estimates that these sensors feed to others."""
+    """Marks the matching sensors, and all that depend on them, for training after a change.
+
+    Estimates that they feed to other sensors become stale from `since` on. Returns an SQL condition
+    for the matching sensors and those that transfer from them.
+    """
     ids = connection.scalars(select(sensors.c.id).where(which)).all()
     if fed := upstream_estimates.fed_by(connection, ids):
         upstream_estimates.mark_stale(connection, fed, since)
@@ -104,7 +126,10 @@ def _withdraw(
     spans: Sequence[tuple[int, int]],
     tags: Collection[str] | None,
 ) -> None:
-    """Adds these spans to the withdrawals of each matching sensor that reads one of the tags."""
+    """Marks the matching sensors for training, and records these spans as withdrawn readings.
+
+    Only a sensor that reads one of `tags` gets the record; with None, each does.
+    """
     if not spans:
         return
     concerned = _note(connection, which, min(start for start, _ in spans))  # it locks their rows
@@ -118,7 +143,7 @@ def _withdraw(
 
 
 def _bounded(listed: list[Withdrawal]) -> list[Withdrawal]:
-    """Keeps the newest KEPT_WITHDRAWALS, and joins all older ones into one that spans them."""
+    """Returns the newest KEPT_WITHDRAWALS withdrawals, after one that spans all the older ones."""
     if not (old := listed[:-KEPT_WITHDRAWALS]):
         return listed
     joined = Withdrawal(min(o.start for o in old), max(o.end for o in old), old[-1].revision)

@@ -31,11 +31,13 @@ _ORDER = imports.c.revision, imports.c.id  # one of lab results alone raises no 
 
 
 def get(connection: Connection, import_id: int) -> LoggedImport | None:
+    """Returns the record of an import or a removal, or None if no undo record is kept of it."""
     row = connection.execute(_LOGGED.where(imports.c.id == import_id)).first()
     return None if row is None else LoggedImport(*row)
 
 
 def change(connection: Connection, import_id: int, **fields: Any) -> None:
+    """Sets the given columns of an import's row."""
     connection.execute(update(imports).filter_by(id=import_id).values(fields))
 
 
@@ -54,7 +56,10 @@ def newest_first(
 
 
 def with_digest(connection: Connection, asset_id: int, digest: str) -> LoggedImport | None:
-    """Finds the newest record of the same request that is not undone."""
+    """Finds an asset's newest import or removal whose request has this digest, to spot a retry.
+
+    One that is undone, or being undone, does not count.
+    """
     same = _LOGGED.filter_by(asset_id=asset_id, digest=digest).where(
         imports.c.state.in_(["partial", "done"])
     )
@@ -63,13 +68,17 @@ def with_digest(connection: Connection, asset_id: int, digest: str) -> LoggedImp
 
 
 def being_undone(connection: Connection) -> list[int]:
+    """Lists the ids of the imports and removals whose undo has begun but not finished."""
     return list(connection.scalars(select(imports.c.id).filter_by(state="undoing")))
 
 
 def later_ids(
     connection: Connection, first: LoggedImport, *which: ColumnElement[bool]
 ) -> list[int]:
-    """Lists the imports and removals that the same asset had after one, in their order."""
+    """Lists the ids of the same asset's imports and removals that came after `first`, in order.
+
+    `which` are further SQL conditions.
+    """
     later = select(imports.c.id).where(
         imports.c.asset_id == first.asset_id, tuple_(*_ORDER) > (first.revision, first.id), *which
     )
@@ -77,32 +86,32 @@ def later_ids(
 
 
 def note_joins(connection: Connection, import_id: int, joins: Sequence[tuple[int, int]]) -> None:
-    """Records that an import is part of a tag's rename, and its (source, target) slots."""
+    """Records on an import the (source, target) slots between which a tag's rename copied."""
     change(connection, import_id, summary={"joins": joins})
 
 
 def later_joins(connection: Connection, first: LoggedImport) -> dict[int, list[list[int]]]:
-    """Returns the pairs of slots that each later rename has joined, by the id of its import."""
+    """Returns the (source, target) slots of each tag rename after `first`, by its import's id."""
     ids = later_ids(connection, first, imports.c.state.is_(None), imports.c.summary.is_not(None))
     found = select(imports.c.id, imports.c.summary).where(imports.c.id.in_(ids))
     return {row.id: row.summary["joins"] for row in connection.execute(found)}
 
 
 def labels(connection: Connection, import_id: int) -> dict[str, Any] | None:
-    """Reads what an import did to lab results."""
+    """Reads the record of the changes that an import made to lab results, or returns None."""
     own = select(imports.c.labels).filter_by(id=import_id)
     found: dict[str, Any] | None = connection.scalar(own)
     return found
 
 
 def labels_of_asset(connection: Connection, asset_id: int) -> list[dict[str, Any]]:
-    """Reads what each of an asset's imports did to lab results."""
+    """Reads the record of changes to lab results from each of an asset's imports that has one."""
     own = select(imports.c.labels).filter_by(asset_id=asset_id)
     return [one for one in connection.scalars(own) if one]
 
 
 def forget_older(database: Database, cutoff: int) -> None:
-    """Deletes what is needed to undo the imports made before a time. Their samples stay."""
+    """Deletes the undo records of the imports begun before `cutoff`. The imported samples stay."""
     old = (imports.c.started_at < cutoff) & imports.c.revision.is_not(None)
     forgotten = dict.fromkeys(["state", "digest", "summary", "new_slots", "labels"])
     with database.write() as connection:

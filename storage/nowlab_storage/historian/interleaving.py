@@ -19,11 +19,12 @@ JITTER = 1.25  # the longest of regular gaps over the shortest; a missing sample
 def interleaved(
     connection: Connection, asset: AssetState, times: Ints, slots: Sequence[int]
 ) -> Bools:
-    """Marks the new samples that fall between regular stored ones, as from a clock set back.
+    """Returns a mask of the new `times` that fall between evenly spaced stored samples.
 
-    A late sample is marked if the next REGULAR_GAPS intervals between stored samples are even, and
-    the interval that it falls in is no longer than those, within JITTER. So a backfill into an
-    outage is not marked. `asset` is as it was before the samples came; they may be stored already.
+    That is a sign of a clock set back. A late sample is marked if the next REGULAR_GAPS intervals
+    between stored samples are even, and the interval that it falls in is no longer than those,
+    within JITTER. So a backfill into an outage is not marked. `asset` is as it was before the
+    samples came; they may be stored already.
     """
     found = np.zeros(len(times), bool)
     late = times < min(asset.last_sample or EARLIEST, now()) - MAX_SKEW

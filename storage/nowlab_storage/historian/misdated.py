@@ -25,6 +25,8 @@ _ORDER = misdated.c["arrived", "time", "digest"]
 
 
 class MisdatedSample(NamedTuple):
+    """Readings that are kept apart from the history, because their timestamp looks wrong."""
+
     time: int  # as it was stamped
     batch: str
     arrived: int  # by the server's clock
@@ -33,15 +35,17 @@ class MisdatedSample(NamedTuple):
 
     @property
     def place(self) -> tuple[int, int, int]:
-        """Returns the key by which misdated samples are listed."""
+        """Returns the sample's sort key: time of arrival, stamped time and digest."""
         return self.arrived, self.time, self.digest
 
     @property
     def packed(self) -> bytes:
+        """Returns the readings as bytes: (slot, value) pairs in the order of the slots."""
         return np.array(sorted(self.readings.items()), _CELL).tobytes()
 
     @property
     def digest(self) -> int:
+        """Returns a hash of the readings and the batch id, so that a retry is stored once."""
         hashed = hashlib.blake2b(self.packed + self.batch.encode(), digest_size=7)
         return int.from_bytes(hashed.digest())
 
@@ -49,7 +53,10 @@ class MisdatedSample(NamedTuple):
 def of_cells(
     samples: SampleSet, cells: Bools, arrivals: Sequence[int], cause: Cause
 ) -> list[MisdatedSample]:
-    """Makes misdated samples of the good readings in these cells, each with its time of arrival."""
+    """Builds a MisdatedSample for each row of `samples` with a reading in the mask `cells`.
+
+    Each holds only the marked readings that are not NaN. `arrivals` has each row's arrival time.
+    """
     cells, identities, found = cells & ~np.isnan(samples.values), samples.identities(), []
     for row in np.flatnonzero(cells.any(axis=1)).tolist():
         slots = np.flatnonzero(cells[row])
@@ -59,7 +66,7 @@ def of_cells(
 
 
 def add(connection: Connection, asset_id: int, samples: Iterable[MisdatedSample]) -> None:
-    """Stores misdated samples. One that is stored already stays as it is."""
+    """Stores misdated samples, skipping those that are stored already or have no reading."""
     rows = [
         one._asdict() | {"asset_id": asset_id, "digest": one.digest, "readings": one.packed}
         for one in samples
@@ -70,7 +77,10 @@ def add(connection: Connection, asset_id: int, samples: Iterable[MisdatedSample]
 
 
 def take(connection: Connection, asset_id: int, samples: Sequence[MisdatedSample]) -> None:
-    """Deletes misdated samples, whose readings the same transaction stores elsewhere."""
+    """Deletes these samples from the misdated table.
+
+    The caller stores their readings elsewhere, in the same transaction.
+    """
     one = misdated.c.time == bindparam("at"), misdated.c.digest == bindparam("hash")
     if rows := [{"at": sample.time, "hash": sample.digest} for sample in samples]:
         connection.execute(delete(misdated).where(misdated.c.asset_id == asset_id, *one), rows)
@@ -91,9 +101,9 @@ def before_all(arrived: int) -> tuple[int, int, int]:
 
 
 def hand_over(connection: Connection, source: int, target: int, slots: Mapping[int, int]) -> None:
-    """Moves an asset's misdated readings to another asset, or to other slots of its own.
+    """Moves the misdated readings of the asset `source` to `target`, which may be the same asset.
 
-    Readings of slots that are not named keep their slots.
+    `slots` maps old slots to new ones. Readings of other slots keep their slots.
     """
     place = before_all(0)
     while page := following(connection, source, place, LATEST, removal.page_rows(1)):
@@ -139,7 +149,10 @@ def set_aside_piece(
 
 
 def _in_slots(sample: MisdatedSample, slots: Mapping[int, int]) -> list[MisdatedSample]:
-    """Returns the sample with its readings in new slots, split in two if two would share one."""
+    """Returns a sample with its readings moved from old slots to new, as `slots` maps them.
+
+    If a moved reading would land on an unmoved one, two samples are returned in place of one.
+    """
     moved = {slots[slot]: value for slot, value in sample.readings.items() if slot in slots}
     rest = {slot: value for slot, value in sample.readings.items() if slot not in slots}
     parts = [moved, rest] if moved.keys() & rest.keys() else [moved | rest]
@@ -147,5 +160,6 @@ def _in_slots(sample: MisdatedSample, slots: Mapping[int, int]) -> list[Misdated
 
 
 def _unpack(row: Row[Any]) -> MisdatedSample:
+    """Decodes a row of the misdated table."""
     readings = dict(np.frombuffer(row.readings, _CELL).tolist())
     return MisdatedSample(row.time, row.batch, row.arrived, row.cause, readings)

@@ -35,7 +35,10 @@ _ONE = literal_column("1", BigInteger)
 
 
 class PackedReader:
-    """Reads one owner's rows. It keeps the blocks that it has decoded, so it is short-lived."""
+    """Reads one sensor's or asset's rows of a table, both plain and packed into blocks.
+
+    The reader caches the blocks that it has decoded, so it is meant to be short-lived.
+    """
 
     def __init__(self, connection: Connection, table: PackedTable, owner: int) -> None:
         self._connection = connection
@@ -51,10 +54,10 @@ class PackedReader:
         backward: bool = False,
         since: int | None = None,
     ) -> Iterator[LazyColumns]:
-        """Yields a range from one end, in pages that are in order and never part a time's rows.
+        """Yields the rows of a time range in sorted pages, from the start or `backward`.
 
-        `size` is how many rows the caller expects to need. With `since`, only rows of a later
-        revision count.
+        Rows of the same time stay in one page. `size` is how many rows the caller expects to need.
+        With `since`, only rows of a later revision count.
         """
         table, statement = self._table, _rows(self._table, backward, since is not None)
         wanted = {"owner": self._owner} | ({} if since is None else {"since": since})
@@ -102,7 +105,7 @@ class PackedReader:
         return found[count - limit :] if backward else found[:limit]
 
     def at(self, times: Ints) -> LazyColumns:
-        """Returns the rows at these times, which are in order."""
+        """Returns the rows, plain or packed, at exactly these times. `times` must be sorted."""
         table, wanted, parts = self._table, {"owner": self._owner, "times": times.tolist()}, []
         rows = table.columns(self._connection.execute(_rows_at(table), wanted).all())
         while len(times):
@@ -150,15 +153,17 @@ class PackedReader:
         return start, end, []
 
     def _load(self, block_id: int) -> LazyColumns | None:
+        """Reads and decodes a block, or returns None if the block no longer exists."""
         found = _content(self._table).fetch(self._connection, {"block": block_id})
         return self._table.unpacked(found[0][0]) if found else None
 
 
 @cache
 def _rows(table: PackedTable, backward: bool, revised: bool) -> Prepared:
-    """Selects `skip` + 1 rows from one end of a range, and any others at the last one's time.
+    """Builds the query for a page of unpacked rows from one end of a time range.
 
-    With `revised`, only rows with a revision after `since` count.
+    The page has `skip` + 1 rows, and any others at the last one's time. With `revised`, only rows
+    with a revision after `since` count.
     """
     time = table.rows.c.time
     own: list[ColumnElement[bool]] = [table.owner == _OWNER]
@@ -172,13 +177,18 @@ def _rows(table: PackedTable, backward: bool, revised: bool) -> Prepared:
 
 @cache
 def _rows_at(table: PackedTable) -> Any:
+    """Builds the query for an owner's unpacked rows at a list of times."""
     times = table.rows.c.time.in_(bindparam("times", expanding=True))
     return select(*table.selected).where(table.owner == _OWNER, times)
 
 
 @cache
 def _nearest(table: PackedTable, backward: bool) -> Prepared:
-    """Selects the first block that ends at or after `start`, or the last that begins by then."""
+    """Builds the query for the id and time range of the first block that ends at or after `start`.
+
+    With `backward`, it is the last block that begins by `start`. Only blocks with a `mark` above
+    `since` count.
+    """
     first, last = table.blocks.c["first_time", "last_time"]
     own = select(table.blocks.c.id, first, last).where(
         table.block_owner == _OWNER, table.blocks.c.mark > _SINCE
@@ -190,4 +200,5 @@ def _nearest(table: PackedTable, backward: bool) -> Prepared:
 
 @cache
 def _content(table: PackedTable) -> Prepared:
+    """Builds the query for a block's compressed content, by block id."""
     return Prepared(select(table.blocks.c.content).where(table.blocks.c.id == bindparam("block")))

@@ -21,7 +21,10 @@ BLOCKS_A_PIECE = 4  # that one short transaction may cut
 
 
 class PackedTable:
-    """Lays out a table's rows as blocks. Its key is an owner, a time, and perhaps more."""
+    """A table whose older rows are packed into compressed blocks, in a second table.
+
+    A row's key is an owner (a sensor or an asset), a time, and perhaps more.
+    """
 
     def __init__(self, rows: Table, blocks: Table, cells: Mapping[str, Any] | None = None) -> None:
         """Pairs a table of `rows`, whose first column is the owner, with the table of its `blocks`.
@@ -45,17 +48,22 @@ class PackedTable:
 
     @cached_property
     def empty(self) -> LazyColumns:
+        """Returns this table's columns with no rows."""
         return self.columns([])
 
     def marks(self, columns: LazyColumns) -> Ints:
-        """Returns a number for each row that rises with later writes, or just 0 if there is none.
+        """Returns numbers that tell how recently rows were written: here a single 0, for unknown.
 
-        A block stores its highest as `mark`, so a reader of recent writes can skip older blocks.
+        A subclass returns one for each row, rising with later writes. A block stores the highest as
+        `mark`, so a reader of recent writes can skip older blocks.
         """
         return np.zeros(1, np.int64)
 
     def replaced(self, packed: LazyColumns, later: LazyColumns) -> LazyColumns:
-        """Returns the rows to keep where `later` rows have the same keys as `packed` ones."""
+        """Returns the rows to keep where `later` rows repeat the keys of `packed` ones.
+
+        By default the later rows win.
+        """
         return later
 
     def columns(self, rows: Sequence[Sequence[Any]]) -> LazyColumns:
@@ -63,6 +71,7 @@ class PackedTable:
         cells = list(zip(*rows, strict=True)) or [()] * len(self._places)
 
         def load(name: str) -> Array:
+            """Builds one column's array from the rows, or a nullable column's not-null mask."""
             kind, own = self._kinds[name], cells[self._places[self._nullable.get(name, name)]]
             if name in self._nullable:
                 return np.array([cell is not None for cell in own], bool)
@@ -75,7 +84,7 @@ class PackedTable:
         return LazyColumns(load)
 
     def listed(self, columns: LazyColumns, names: Sequence[str]) -> list[tuple[Any, ...]]:
-        """Turns some columns back into rows, with None for a null."""
+        """Returns the columns `names` as a list of row tuples, with None for a null."""
         if not len(columns):
             return []
         lists = []
@@ -107,7 +116,10 @@ class PackedTable:
         return LazyColumns.joined([every, standing])[places]
 
     def add(self, connection: Connection, owner: int, blocks: Sequence[LazyColumns]) -> None:
-        """Stores new blocks. None is ever changed in place, since readers keep them by id."""
+        """Compresses each set of rows, and inserts it as a new block of this owner.
+
+        A stored block is never changed in place, since readers cache blocks by id.
+        """
         for columns in blocks:
             fields = {
                 self.owner.name: owner,
@@ -120,12 +132,13 @@ class PackedTable:
             connection.execute(insert(self.blocks), fields)
 
     def unpacked(self, content: bytes) -> LazyColumns:
+        """Decompresses a block's content into columns."""
         return column_codec.decompress(content, self._kinds)
 
     def piece_end(
         self, connection: Connection, owner: int, span: tuple[int, int], rows: int
     ) -> int:
-        """Returns the time at which to cut a span, so that one transaction can handle its start.
+        """Returns the end time of a span's first part, which one transaction can handle.
 
         That is after about `rows` unpacked rows or BLOCKS_A_PIECE blocks, whichever comes first.
         """
@@ -139,7 +152,7 @@ class PackedTable:
         return min(ends)
 
     def drop(self, connection: Connection, owner: int, span: tuple[int, int]) -> None:
-        """Deletes all that a span holds, packed or not."""
+        """Deletes all of an owner's rows in a time span, packed or not."""
         own = self.owner == owner, self.rows.c.time.between(*span)
         connection.execute(delete(self.rows).where(*own))
         self.cut(connection, owner, span)
@@ -151,7 +164,10 @@ class PackedTable:
         span: tuple[int, int],
         only: SampleSet | None = None,
     ) -> None:
-        """Takes a span, or `only` the rows of some samples in it, out of the blocks."""
+        """Deletes an owner's packed rows in a time span, or `only` those of some samples.
+
+        A block that keeps some rows is stored again under a new id. Unpacked rows are left alone.
+        """
         for block in block_store.each(connection, self.blocks, self.block_owner == owner, span):
             stored = self.unpacked(block.content)
             batches = None if only is None else batch_array(stored.get("batch").tolist())

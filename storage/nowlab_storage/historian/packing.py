@@ -20,7 +20,7 @@ _OWNER, _START, _END = (bindparam(name, type_=BigInteger) for name in ("owner", 
 
 
 def due_until(connection: Connection, table: PackedTable, owner: int) -> int | None:
-    """Returns the time up to which to pack rows, or None while there are too few.
+    """Returns the time up to which an owner's rows should be packed, or None if too few are due.
 
     The newest KEPT_ROWS stay as rows, and packing waits until as many again are older.
     """
@@ -32,9 +32,10 @@ def due_until(connection: Connection, table: PackedTable, owner: int) -> int | N
 def pack_piece(
     connection: Connection, table: PackedTable, owner: int, start: int, end: int
 ) -> int | None:
-    """Packs the first rows of a span, with the asset locked. Returns where to go on, if anywhere.
+    """Moves about one block's worth of rows from the start of a span into compressed blocks.
 
-    It rewrites at most one block: the one that those rows fall into, or follow if it has room.
+    Returns the time to resume from, or None if the span has no rows. At most one block is
+    rewritten: the one that the rows fall into, or follow if it has room. The asset must be locked.
     """
     wanted = {"owner": owner, "start": start, "end": end}
     if not (oldest := _oldest(table).fetch(connection, wanted | {"rows": BLOCK_ROWS})):
@@ -58,7 +59,7 @@ def pack_piece(
 
 
 def _split(whole: LazyColumns, size: int) -> list[LazyColumns]:
-    """Cuts rows into equal blocks of at least about `size`, but never within one time."""
+    """Splits rows into equal blocks of at least about `size`, keeping rows of one time together."""
     starts = np.linspace(0, len(whole), max(len(whole) // size, 1), endpoint=False, dtype=int)
     edges = np.unique(whole.times.searchsorted(whole.times[starts])).tolist()
     return [whole[low:high] for low, high in pairwise([*edges, len(whole)])]
@@ -66,7 +67,7 @@ def _split(whole: LazyColumns, size: int) -> list[LazyColumns]:
 
 @cache
 def _newest(table: PackedTable) -> Prepared:
-    """Selects the times of an owner's newest rows up to `end`, after skipping `skip` of them."""
+    """Builds the query for the times of an owner's newest rows up to `end`, skipping `skip`."""
     time = table.rows.c.time
     own = select(time).where(table.owner == _OWNER, time <= _END).order_by(time.desc())
     return Prepared(own.offset(bindparam("skip")).limit(bindparam("rows")))
@@ -74,7 +75,7 @@ def _newest(table: PackedTable) -> Prepared:
 
 @cache
 def _oldest(table: PackedTable) -> Prepared:
-    """Selects the time, and the size of the binary columns, of an owner's first rows in a span."""
+    """Builds the query for the time and binary size of each of an owner's first rows in a span."""
     time = table.rows.c.time
     width = sum((func.length(table.rows.c[name]) for name in table.cells), literal(0))
     own = select(time, width).where(table.owner == _OWNER, time.between(_START, _END))
@@ -83,6 +84,6 @@ def _oldest(table: PackedTable) -> Prepared:
 
 @cache
 def _take(table: PackedTable) -> Prepared:
-    """Returns the statement that deletes an owner's rows in a span, and gives them back."""
+    """Builds the statement that deletes an owner's rows in a span, and returns the deleted rows."""
     own = table.owner == _OWNER, table.rows.c.time.between(_START, _END)
     return Prepared(delete(table.rows).where(*own).returning(*table.selected))

@@ -28,10 +28,10 @@ class Removed(NamedTuple):
 def remove_piece(
     connection: Connection, asset: AssetState, width: int, span: Span, slots: Sequence[int] | None
 ) -> Removed:
-    """Removes the first samples of a span from a locked asset, or only their `slots`.
+    """Deletes a page of a locked asset's samples from the start of a span, or only their `slots`.
 
-    It takes about one page, and tells where to go on. A sample that loses its last reading is
-    deleted. The gateway reports behind the removed readings go too.
+    Returns the number of samples touched, the time to resume from, and the removed readings. The
+    gateway reports behind those readings go too. A sample that loses its last reading is deleted.
     """
     reader = SampleReader(connection, asset.id, width)
     page = reader.first(*span, page_rows(width))
@@ -69,6 +69,7 @@ def end_holds(
 
     A tag's last report is carried into each sample until the next one, so it outlives the removal.
     One call handles a page of samples from `start` on, for these `slots` or, with None, for all.
+    Returns the number of samples touched, the time to resume from, and the blanked readings.
     """
     following = tag_snapshots.first_after(connection, asset.id, width, removed.end, 1)
     page = tag_snapshots.first_after(connection, asset.id, width, start - 1, page_rows(width))
@@ -100,7 +101,7 @@ def end_holds(
 
 
 def page_rows(width: int) -> int:
-    """Returns how many samples one short transaction may rewrite."""
+    """Returns how many samples of `width` tags one short transaction may rewrite."""
     return min(expiry.ROWS_A_TRANSACTION, CELLS_A_TRANSACTION // max(width, 1))
 
 
@@ -143,10 +144,11 @@ def rewrite(connection: Connection, asset: AssetState, piece: Span, kept: Sample
 def recount(
     connection: Connection, asset: AssetState, piece: Span, spans: Sequence[Row[Any]], count: int
 ) -> None:
-    """Updates an asset's count, newest times and batches after samples in a piece have gone.
+    """Updates an asset's sample count, newest times and batches after deletions in `piece`.
 
     `spans` are the rows of the batches concerned, which the caller has deleted. Each is stored
     again with the times of the samples that it has left. `count` is the asset's new sample count.
+    Sensors whose labels reach the piece are marked for training.
     """
     reader = SampleReader(connection, asset.id, 0)
     for span in spans:

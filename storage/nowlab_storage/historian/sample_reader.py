@@ -34,7 +34,10 @@ _BLOCK = select(blocks.c.times, blocks.c.readings, blocks.c.batches).where(
 
 
 class SentSampleTable(PackedTable):
+    """The table of samples that were sent live, not imported."""
+
     def marks(self, columns: LazyColumns) -> Ints:
+        """Returns the asset's sample revision at which each row was written."""
         return columns.get("revision")
 
 
@@ -42,12 +45,13 @@ SENT_SAMPLES = SentSampleTable(samples, sample_blocks, {"readings": "<f8"})
 
 
 class SharedReads:
-    """Lets the readers of an asset's sensors, within one request, run a query once for all."""
+    """A cache of query results that the readers of an asset's sensors share in one request."""
 
     def __init__(self) -> None:
         self._found: dict[Hashable, Any] = {}
 
     def get(self, query: Hashable, run: Callable[[], Any]) -> Any:
+        """Returns the cached result of `query`, or calls `run` and caches that if there is room."""
         if query in self._found:
             return self._found[query]
         found = run()
@@ -57,7 +61,10 @@ class SharedReads:
 
 
 class SampleReader:
-    """Short-lived: it remembers which blocks it found, so it misses a later import."""
+    """Reads an asset's samples, merging those that were sent live with those imported.
+
+    A reader is short-lived: it remembers which blocks it found, so it misses a later import.
+    """
 
     def __init__(
         self, connection: Connection, asset_id: int, width: int, shared: SharedReads | None = None
@@ -111,7 +118,8 @@ class SampleReader:
     def around(self, times: Ints) -> SampleSet:
         """Returns the samples at many sorted times, and perhaps others between them.
 
-        It reads the whole range, which is faster than `at`, unless that has over twice as many.
+        It reads the whole range, which is faster than `at`, unless the range has over twice as many
+        samples as `times`.
         """
         limit = 2 * len(times) + 1
         found = self.first(int(times[0]), int(times[-1]), limit)
@@ -120,7 +128,10 @@ class SampleReader:
     def spread(
         self, places: int = 32, rows: int = 16, span: tuple[int, int] = (EARLIEST, LATEST)
     ) -> SampleSet:
-        """Returns runs of `rows` samples from evenly spaced times of the history, or of a span."""
+        """Returns `rows` consecutive samples from each of `places` evenly spaced times in a span.
+
+        The span's first sample and its last `rows` samples are included too.
+        """
         oldest, newest = self.first(*span, 1), self.last(*span, rows)
         if not len(oldest):
             return oldest
@@ -133,12 +144,14 @@ class SampleReader:
         return self._merged(self._rows(start, end, limit, since=revision), [])
 
     def batch_ids(self, start: int, end: int) -> list[str]:
+        """Lists the ids of the batches whose last sample lies in a time range, in that order."""
         ids = select(batches.c.batch).where(
             batches.c.asset_id == self.asset_id, batches.c.last_time.between(start, end)
         )
         return list(self._connection.scalars(ids.order_by(batches.c.last_time, batches.c.batch)))
 
     def batch_span(self, batch_id: str) -> tuple[int, int] | None:
+        """Returns the times of a batch's first and last sample, or None for an unknown batch."""
         span = select(batches.c.first_time, batches.c.last_time).where(
             batches.c.asset_id == self.asset_id, batches.c.batch == batch_id
         )
@@ -146,6 +159,7 @@ class SampleReader:
         return None if row is None else (row.first_time, row.last_time)
 
     def batch(self, batch_id: str, limit: int) -> SampleSet:
+        """Returns a batch's samples, from among the first `limit` samples of its time span."""
         span = self.batch_span(batch_id)
         if span is None:
             return self._narrowed(SampleSet.empty(self._width))
@@ -155,17 +169,23 @@ class SampleReader:
     def _rows(
         self, start: int, end: int, limit: int, backward: bool = False, since: int | None = None
     ) -> LazyColumns:
-        """Reads samples that were sent, packed or not."""
+        """Reads the first `limit` rows of a range that were sent live, or `backward` the last.
+
+        Packed rows count too. With `since`, only rows of a later revision do.
+        """
         query = start, end, limit, backward, since
         rows: LazyColumns = self._once((self.asset_id, *query), lambda: self._sent.take(*query))
         return rows
 
     def _once(self, query: Hashable, run: Callable[[], Any]) -> Any:
-        """Calls `run`, unless a reader that shares its reads has run this query already."""
+        """Returns the result of `run`, from the shared cache if `query` has been run already."""
         return run() if self._shared is None else self._shared.get(query, run)
 
     def _blocks(self, start: int, end: int) -> Ints:
-        """Returns (id, revision, first time, last time) of each published block in a range."""
+        """Returns (id, revision, first time, last time) of each imported block in a time range.
+
+        Only published imports count. The index of blocks is cached on the reader.
+        """
         if start < self._indexed_from:
             # A second look further back is rarely the last, so it takes the whole index.
             self._indexed_from = start if self._indexed_from == LATEST else EARLIEST
@@ -178,10 +198,11 @@ class SampleReader:
         return touching
 
     def _enough(self, index: Ints, start: int, end: int, limit: int, direction: int) -> list[Layer]:
-        """Loads imported blocks in the order of `index`, until the rest cannot be needed.
+        """Loads just enough imported blocks, in the order of `index`, to give `limit` samples.
 
-        That is when `limit` distinct times come before the next block. `index` has rows as from
-        `_blocks`, and `direction` is 1 to read forward in time, or -1 to read backward.
+        Returns each block's revision and its readings from `start` to `end`. `index` has rows as
+        from `_blocks`, and `direction` is 1 to read forward in time, or -1 to read backward.
+        Loading stops when `limit` distinct times come before the next block.
         """
         layers: list[Layer] = []
         loaded = 0
@@ -198,9 +219,11 @@ class SampleReader:
         return layers
 
     def _block(self, block: int) -> SampleSet:
+        """Returns an imported block's samples, from the reader's cache if they are there."""
         return self._kept.get(block, self._load_block)
 
     def _load_block(self, block: int) -> SampleSet:
+        """Reads and decodes an imported block. A block that has been deleted gives no samples."""
         row = self._once(block, lambda: self._connection.execute(_BLOCK, {"block": block}).first())
         if row is None:  # retention took it since the index was read
             return self._narrowed(SampleSet.empty(self._width))
@@ -211,7 +234,7 @@ class SampleReader:
         )
 
     def _narrowed(self, stored: SampleSet) -> SampleSet:
-        """Keeps only the columns that this reader returns. A subclass may choose fewer than all."""
+        """Returns the samples unchanged. A subclass overrides this to keep only some columns."""
         return stored
 
     def _merged(self, rows: LazyColumns, imported: Iterable[Layer]) -> SampleSet:
@@ -229,15 +252,20 @@ class SampleReader:
 
 
 def _storing_order(layer: Layer) -> tuple[int, list[int]]:
+    """Returns the sort key of an imported block: its revision, then its first sample's time."""
     return layer[0], layer[1].samples.times[:1].tolist()
 
 
 def _block_layer(revision: int, stored: SampleSet) -> Layer:
-    """Makes a layer of an imported block, in which blank cells erase nothing."""
+    """Pairs a revision with an imported block's readings, in which NaN counts as not sent.
+
+    So a blank cell erases nothing in a merge.
+    """
     return revision, Readings(stored, ~np.isnan(stored.values))
 
 
 def _unpack(rows: LazyColumns, width: int) -> tuple[SampleSet, Ints]:
+    """Turns stored rows into samples of `width` slots. Returns those, and each row's revision."""
     if not len(rows):
         return SampleSet.empty(width), np.empty(0, np.int64)
     values = widened(rows.get("readings"), width) if width else np.empty((len(rows), 0))

@@ -12,6 +12,11 @@ from nowlab_storage.clock import SECOND
 
 @dataclass(frozen=True)
 class SampleSet:
+    """Samples in memory: a time, a row of readings and perhaps a batch id for each.
+
+    A slot is one tag's column. A missing reading is NaN.
+    """
+
     times: Ints  # (n,)
     values: Floats  # (n, slots)
     batches: Texts | None = None
@@ -33,13 +38,15 @@ class SampleSet:
         return len(self.times) < 2 or bool((self.times[1:] > self.times[:-1]).all())
 
     def batch_ids(self) -> list[str]:
+        """Returns each sample's batch id, which is an empty string outside a batch."""
         return [""] * len(self) if self.batches is None else list(self.batches)
 
     def within(self, start: int, end: int) -> "SampleSet":
+        """Returns the samples with start <= time <= end. The set must be sorted by time."""
         return self[self.times.searchsorted(start) : self.times.searchsorted(end, "right")]
 
     def locate(self, others: "SampleSet") -> Ints:
-        """Returns the index of each of `others` here, by its time and batch id, or -1."""
+        """Returns, for each sample of `others`, this set's row of that time and batch id, or -1."""
         if not len(self):
             return np.full(len(others), -1)
         if self.batches is None and others.batches is None:
@@ -56,16 +63,17 @@ class SampleSet:
         return values
 
     def with_values(self, values: Floats) -> "SampleSet":
+        """Returns a set with the same times and batch ids, and `values` as its readings."""
         return SampleSet(self.times, values, self.batches)
 
     def rows(self, slots: Sequence[int]) -> Rows:
-        """Returns the given tags, in the form that models take."""
+        """Returns the columns `slots` as the `Rows` that models take, with times in seconds."""
         as_stored = list(slots) == list(range(self.values.shape[1]))
         values = self.values if as_stored else self.values.take(slots, axis=1)
         return Rows(self.times / SECOND, values, self.batches)
 
     def has_reading(self, slots: Sequence[int]) -> Bools:
-        """Marks the samples that have a number for any of these tags."""
+        """Returns a mask of the samples that have a number in any of these slots."""
         return np.asarray(~np.isnan(self.values.take(slots, axis=1)).all(axis=1))
 
     def identities(self) -> list[tuple[int, str]]:
@@ -82,7 +90,7 @@ class Readings:
 
     @property
     def cells(self) -> Bools:
-        """Marks the cells that were sent, as (n, slots)."""
+        """Returns a mask of the cells that were sent, as (n, slots)."""
         return _sent(self)
 
     @property
@@ -124,7 +132,7 @@ class Readings:
         return Readings(SampleSet(samples.times, values, samples.batches), sent)
 
     def columns(self, slots: Sequence[int]) -> "Readings":
-        """Returns only these tags, in this order."""
+        """Returns the readings of only these slots, in this order. A missing slot is not sent."""
         width = self.samples.values.shape[1]
         if not width:  # they only name times
             return self.widened(len(slots))
@@ -135,16 +143,21 @@ class Readings:
         return Readings(samples, None if whole.sent is None else whole.sent.take(slots, axis=1))
 
     def followed_by(self, later: "Readings") -> "Readings":
+        """Returns these rows with the `later` rows appended, without merging or sorting."""
         sent = np.concatenate([_sent(self), _sent(later)])
         return Readings(concatenate([self.samples, later.samples]), sent)
 
 
 def batch_array(ids: Sequence[str]) -> Texts | None:
+    """Returns batch ids as an array, or None if all of them are empty."""
     return np.array(ids, object) if any(ids) else None
 
 
 def widened(values: Floats, width: int) -> Floats:
-    """Pads readings with NaN columns up to `width`, for tags that were added after them."""
+    """Returns readings with exactly `width` columns, cut off or padded with NaN.
+
+    The padding stands for tags that were added after the readings were stored.
+    """
     missing = width - values.shape[1]
     if missing <= 0:
         return values[:, :width]
@@ -152,7 +165,7 @@ def widened(values: Floats, width: int) -> Floats:
 
 
 def same_cells(first: Floats, second: Floats) -> Bools:
-    """Marks the cells that are equal, or both blank."""
+    """Returns a mask of the cells that are equal in both arrays, or NaN in both."""
     return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
 
 
@@ -172,9 +185,9 @@ def merge(*layers: Readings) -> SampleSet:
 
 
 def conflicts(readings: Readings, stored: SampleSet | None = None) -> Bools:
-    """Marks the sent cells that differ from an earlier good reading of their tag and time.
+    """Returns a mask of the sent cells that differ from an earlier reading of their tag and time.
 
-    That reading is in `stored`, or in an earlier row of `readings`.
+    The earlier reading is the first that is not NaN, in `stored` or in a row of `readings`.
     """
     samples = readings.blanked
     values, every = samples.values, samples if stored is None else concatenate([stored, samples])
@@ -191,6 +204,7 @@ def conflicts(readings: Readings, stored: SampleSet | None = None) -> Bools:
 
 
 def _sent(layer: Readings) -> Bools:
+    """Returns a mask of the cells that were sent, which is all true if `sent` is None."""
     return np.ones(layer.samples.values.shape, bool) if layer.sent is None else layer.sent
 
 

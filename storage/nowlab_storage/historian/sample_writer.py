@@ -33,17 +33,20 @@ _MAKE_DUE = Prepared(
 
 
 class ChangedTimes(NamedTuple):
+    """The time range of some samples that were written."""
+
     first: int
     last: int
     last_on_time: int | None  # of those that are not stamped ahead of the server's clock
 
     @staticmethod
     def of(times: Ints) -> "ChangedTimes":
-        """Sums up sorted times as their first, their last, and the last that is not ahead."""
+        """Returns the first and last of sorted times, and the last that is not in the future."""
         count = int(times.searchsorted(latest_on_time(), "right"))
         return ChangedTimes(int(times[0]), int(times[-1]), int(times[count - 1]) if count else None)
 
     def followed_by(self, later: "ChangedTimes") -> "ChangedTimes":
+        """Returns the range that covers both this one and a `later` one."""
         return ChangedTimes(self.first, later.last, later.last_on_time or self.last_on_time)
 
 
@@ -61,10 +64,11 @@ def store(
     replace: bool = False,
     reported: Stamps | None = None,
 ) -> Written:
-    """Merges readings into a locked asset's samples. A good reading stays, unless `replace`.
+    """Merges readings into a locked asset's stored samples, and returns what changed or conflicted.
 
-    Where some values only repeat a tag's earlier report, `reported` gives the tags and times of the
-    real reports. Only those can show that a sender's clock is fast.
+    A stored good reading stays, unless `replace`. Where some values only repeat a tag's earlier
+    report, `reported` gives the tags and times of the real reports. Only those can show that a
+    sender's clock is fast.
     """
     samples = readings.samples
     if asset.is_after_all(int(samples.times.min())):
@@ -87,7 +91,7 @@ def store(
 
 
 def put_rows(connection: Connection, asset_id: int, revision: int, changed: SampleSet) -> None:
-    """Writes each sample as one row of this revision, in place of any of its time and batch id."""
+    """Upserts each sample as one row with this revision, keyed by its time and batch id."""
     rows = zip(changed.times.tolist(), changed.batch_ids(), changed.values, strict=True)
     _PUT_SAMPLE.run(
         connection,
@@ -107,7 +111,11 @@ def put_rows(connection: Connection, asset_id: int, revision: int, changed: Samp
 def note_changed(
     connection: Connection, asset: AssetState, times: ChangedTimes, added: int
 ) -> None:
-    """Raises a locked asset's sample revision, after its samples in a time range have changed."""
+    """Updates a locked asset's sample revision, count and newest times after a write.
+
+    `added` is the number of new samples. Sensors whose labels reach `times` are marked for
+    training.
+    """
     last = max(asset.last_sample or 0, times.last_on_time or 0)
     newest = max(asset.last_ahead or 0, times.last)
     assets.change_counters(
@@ -122,13 +130,19 @@ def note_changed(
 
 
 def make_due(connection: Connection, asset_id: int, changed_from: int) -> None:
-    """Marks for retraining the sensors whose labels reach samples that have changed."""
+    """Marks for training an asset's sensors that have labels at or after `changed_from`.
+
+    Their stored estimates of upstream sensors become stale from that time on.
+    """
     due = _MAKE_DUE.fetch(connection, {"asset": asset_id, "first": changed_from})
     upstream_estimates.mark_stale(connection, [row[0] for row in due], changed_from)
 
 
 def batch_spans(changed: SampleSet, spans: BatchSpans) -> BatchSpans:
-    """Widens `spans` to cover these samples."""
+    """Widens each batch's (first, last) time in `spans` to cover these samples, and returns it.
+
+    `spans` is changed in place.
+    """
     if changed.batches is not None:
         for time, batch in zip(changed.times.tolist(), changed.batches, strict=True):
             if batch:
@@ -157,6 +171,7 @@ def _differences(stored: SampleSet, merged: SampleSet) -> SampleSet:
 
 
 def _put_sample(dialect: str) -> Insert:
+    """Builds the upsert of a sample's row, which replaces the readings and the revision."""
     statement = upsert(dialect, samples)
     return statement.on_conflict_do_update(
         index_elements=list(samples.primary_key),
@@ -165,6 +180,7 @@ def _put_sample(dialect: str) -> Insert:
 
 
 def _put_batch(dialect: str) -> Insert:
+    """Builds the upsert of a batch's row, which only ever widens the batch's time span."""
     statement = upsert(dialect, batches)
     new, old = statement.excluded, batches.c
     return statement.on_conflict_do_update(

@@ -21,7 +21,10 @@ class StoredSource(NamedTuple):
 def register(
     connection: Connection, connector: str, kind: SourceKind, names: Collection[str]
 ) -> None:
-    """Sets a connector's sources of one kind, and deletes its other ones with their fetches."""
+    """Stores the names of a connector's sources of one kind, keeping those that exist as they are.
+
+    The connector's other sources of that kind are deleted, with their fetches.
+    """
     gone = select(sources.c.name).filter_by(connector=connector, kind=kind)
     gone = gone.where(sources.c.name.not_in(names))
     connection.execute(delete(fetches).where(fetches.c.source.in_(gone)))
@@ -38,9 +41,10 @@ def list_of_kind(connection: Connection, kind: SourceKind) -> list[StoredSource]
 
 
 def place(connection: Connection, name: str) -> dict[str, Any]:
-    """Reads how far a source has been polled. It is empty before the first poll."""
+    """Reads the cursor that says how far a source has been polled, or {} before the first poll."""
     return connection.scalar(select(sources.c.place).filter_by(name=name)) or {}
 
 
 def set_place(connection: Connection, name: str, reached: dict[str, Any]) -> None:
+    """Stores the cursor that says how far a source has been polled."""
     connection.execute(update(sources).filter_by(name=name).values(place=reached))

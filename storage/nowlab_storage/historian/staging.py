@@ -40,9 +40,10 @@ class ReplacedReading(NamedTuple):
 
 
 class StagedImport:
-    """Holds only the cells that differ from what is stored, so a repeated import adds nothing.
+    """An import of samples that is written in stages, and is invisible until it is published.
 
-    Beside them it keeps what it found in their place, for an undo.
+    It holds only the cells that differ from what is stored, so a repeated import adds nothing. The
+    old values of those cells are kept too, for an undo.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class StagedImport:
 
     @property
     def changes_samples(self) -> bool:
+        """Tells whether the chunks added so far add or change any sample."""
         return self._range is not None
 
     def begin(self, connection: Connection) -> int:
@@ -86,7 +88,10 @@ class StagedImport:
         return self._id
 
     def add(self, chunk: SampleSet) -> None:
-        """Stages samples that are later than all those staged before. NaN is a blank cell."""
+        """Stages a chunk's readings that differ from the stored ones, and counts the changes.
+
+        The chunk must be later than all chunks before. NaN is a blank cell, which changes nothing.
+        """
         changed, new = self._differences(merge(Readings(chunk, ~np.isnan(chunk.values))))
         if not len(changed):
             return
@@ -106,7 +111,7 @@ class StagedImport:
 
     @property
     def has_begun(self) -> bool:
-        """Tells whether anything is written. From then on it is worth a long wait for a lock."""
+        """Tells whether the import has written anything, and so is worth a long lock wait."""
         return self._id is not None
 
     def overtaken(self, asset: AssetState) -> bool:
@@ -135,7 +140,11 @@ class StagedImport:
         return False
 
     def publish(self, connection: Connection, asset: AssetState, even_empty: bool = False) -> None:
-        """Makes the import visible, in the caller's transaction, with the asset locked."""
+        """Makes the staged samples visible, and marks the asset's sensors for training.
+
+        It runs in the caller's transaction, with the asset locked. An import that changes no sample
+        is recorded only with `even_empty`.
+        """
         if self._range is None and not even_empty:
             return
         import_id, revision = self.begin(connection), asset.sample_revision + self.changes_samples
@@ -167,7 +176,11 @@ class StagedImport:
         return not self._dry_run and (self._replace or not self.replaced)
 
     def _differences(self, chunk: SampleSet) -> tuple[SampleSet, SampleSet]:
-        """Returns a chunk's cells that differ from the stored ones, and its new samples."""
+        """Compares a chunk with the stored samples. Returns its changed samples, and its new ones.
+
+        The changed samples include the new. Cells equal to the stored ones are set to NaN in
+        `chunk` itself, and the old values are noted for an undo.
+        """
         self._width = chunk.values.shape[1]
         stored = self._stored_at(chunk.times, self._width)
         at = stored.locate(chunk)
@@ -215,11 +228,13 @@ class StagedImport:
         return merge(*found)
 
     def _write(self, changed: SampleSet) -> None:
+        """Writes changed samples as unpublished blocks, then the old values pending for an undo."""
         self._add_blocks(blocks, block_store.packed(blocks, changed))
         self._add_blocks(prior_blocks, self._priors)
         self._priors = []
 
     def _add_blocks(self, table: Table, rows: list[BlockFields]) -> None:
+        """Inserts this import's blocks into `table`, BLOCKS_A_TRANSACTION to each transaction."""
         for start in range(0, len(rows), BLOCKS_A_TRANSACTION):
             with self._database.write(patient=self.has_begun) as connection:
                 group = rows[start : start + BLOCKS_A_TRANSACTION]
@@ -239,18 +254,22 @@ class StagedImport:
 
 
 def start_import(connection: Connection, asset_id: int) -> int:
+    """Inserts the row of a new, unpublished import, and returns the import's id."""
     started = insert(imports).values(asset_id=asset_id, started_at=now())
     return int(connection.execute(started.returning(imports.c.id)).scalar_one())
 
 
 def _dense_spans(times: Ints) -> list[tuple[int, int]]:
-    """Covers sorted times with spans, starting a new one wherever two are over a day apart."""
+    """Groups sorted times into (first, last) spans, splitting at each gap of over a day."""
     parts = np.split(times, np.flatnonzero(np.diff(times) > 86_400 * SECOND) + 1)
     return [(int(part[0]), int(part[-1])) for part in parts if len(part)]
 
 
 def discard_abandoned(database: Database) -> None:
-    """Deletes what a process that was killed in mid-import left behind."""
+    """Deletes the imports still unpublished after ABANDONED_AFTER, and unused unnamed assets.
+
+    A process that was killed in mid-import leaves those behind.
+    """
     unpublished = select(imports.c.id).where(
         imports.c.revision.is_(None), imports.c.started_at < now() - ABANDONED_AFTER
     )
@@ -263,6 +282,7 @@ def discard_abandoned(database: Database) -> None:
 
 
 def _discard(database: Database, import_id: int) -> None:
+    """Deletes an import with its blocks, unless the import has been published."""
     # A commit can succeed and still raise, when its answer is lost; then the import must stay.
     unpublished = (imports.c.id == import_id) & imports.c.revision.is_(None)
     with database.read() as connection:

@@ -34,6 +34,8 @@ SNAPSHOTS = PackedTable(tag_snapshots, snapshot_blocks, {"reports": REPORT, "fla
 
 @dataclass
 class TagSnapshot:
+    """Each tag's last gateway report, as it stood when the sample at `time` was made."""
+
     time: int
     start: int
     reports: NDArray[np.void]  # (slots,) of REPORT
@@ -50,6 +52,7 @@ class TagSnapshot:
 
 
 def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> TagSnapshot | None:
+    """Returns an asset's newest tag snapshot at or before `time`, or None."""
     found = PackedReader(connection, SNAPSHOTS, asset_id).take(EARLIEST, time, 1, backward=True)
     return next(iter(_unpack(found, width)), None)
 
@@ -57,13 +60,17 @@ def last_up_to(connection: Connection, asset_id: int, width: int, time: int) -> 
 def first_after(
     connection: Connection, asset_id: int, width: int, time: int, limit: int
 ) -> list[TagSnapshot]:
+    """Returns an asset's first `limit` tag snapshots after `time`, each with `width` slots."""
     return _unpack(
         PackedReader(connection, SNAPSHOTS, asset_id).take(time + 1, LATEST, limit), width
     )
 
 
 def only_held(connection: Connection, asset_id: int, stored: SampleSet) -> Bools:
-    """Marks the cells of stored samples that only repeat an earlier report, as (n, slots)."""
+    """Returns a mask of the cells whose value was carried forward from an earlier gateway report.
+
+    The mask has the shape of `stored.values`: (n, slots).
+    """
     held, width = np.zeros(stored.values.shape, bool), stored.values.shape[1]
     rows = {time: row for row, (time, batch) in enumerate(stored.identities()) if not batch}
     found = PackedReader(connection, SNAPSHOTS, asset_id).at(np.array(sorted(rows), np.int64))
@@ -103,6 +110,7 @@ def _unpack(found: LazyColumns, width: int) -> list[TagSnapshot]:
 
 @cache
 def _put(dialect: str) -> Insert:
+    """Builds the upsert that stores a snapshot, replacing any of the same asset and time."""
     statement = upsert(dialect, tag_snapshots)
     return statement.on_conflict_do_update(
         index_elements=list(tag_snapshots.primary_key),

@@ -14,13 +14,14 @@ _ADD = Prepared(lambda dialect: upsert(dialect, texts).on_conflict_do_nothing())
 def remember(connection: Connection, by_code: Mapping[float, str]) -> None:
     """Stores the text of each category code. A code that is stored keeps its first spelling.
 
-    It goes in the order of the codes, so that writers cannot deadlock.
+    Rows are written in the order of the codes, so that writers cannot deadlock.
     """
     if by_code:
         _ADD.run(connection, [{"code": code, "text": by_code[code]} for code in sorted(by_code)])
 
 
 def look_up(connection: Connection, codes: Collection[float]) -> dict[float, str]:
+    """Returns the text of each of these category codes, leaving out unknown codes."""
     wanted, found = list(codes), {}
     for start in range(0, len(wanted), KEYS_A_QUERY):
         some = select(texts).where(texts.c.code.in_(wanted[start : start + KEYS_A_QUERY]))

@@ -33,7 +33,7 @@ class UndonePiece(NamedTuple):
 
 
 class _Trace(NamedTuple):
-    """What one import or removal did to some samples."""
+    """The readings of some samples after and before one import or removal."""
 
     after: Floats  # (n, slots)
     before: Floats
@@ -41,14 +41,17 @@ class _Trace(NamedTuple):
 
     @staticmethod
     def at(samples: SampleSet, given: SampleSet, prior: SampleSet) -> "_Trace":
-        """Lines up with `samples` what an import stored (`given`) and what it found (`prior`)."""
+        """Builds an import's trace, with one row for each of `samples`.
+
+        `given` has the readings that the import stored, and `prior` the old values that it found.
+        """
         before = prior.values_at(samples)
         was_blank = (prior.locate(samples) >= 0) & np.isnan(before).all(axis=1)
         return _Trace(given.values_at(samples), before, was_blank)
 
     @property
     def changed(self) -> Bools:
-        """Marks the cells in which it stored a reading, or replaced or removed one."""
+        """Returns a mask of the cells in which the import added, replaced or removed a reading."""
         return np.asarray(~np.isnan(self.after) | np.isfinite(self.before))
 
 
@@ -97,7 +100,10 @@ def slots_to_restore(connection: Connection, import_id: int, width: int) -> set[
 
 
 def _next_span(connection: Connection, import_id: int) -> Span | None:
-    """Returns the next span of an import to undo, short enough to have few blocks."""
+    """Returns the earliest time span of an import that is still to undo, or None if none is.
+
+    The span has at most about BLOCKS_A_TRANSACTION blocks in each table.
+    """
     starts, ends = [], []
     limits: list[int] = []
     for table in _TABLES:
@@ -113,12 +119,13 @@ def _next_span(connection: Connection, import_id: int) -> Span | None:
 def _read(
     connection: Connection, import_id: int, span: Span, width: int
 ) -> tuple[SampleSet, SampleSet]:
-    """Reads what an import stored in a span, and what it found there."""
+    """Returns the readings that an import stored in a span, and the old values that it found."""
     given = block_store.read(connection, _GIVEN, import_id, span, width)
     return given, block_store.read(connection, [prior_blocks], import_id, span, width)
 
 
 def _has_blocks(span: Span) -> list[Exists]:
+    """Returns, for each block table, an SQL condition that an import has a block in the span."""
     return [
         exists().where(table.c.import_id == imports.c.id, block_store.touching(table, span))
         for table in _TABLES
@@ -156,11 +163,11 @@ def _follow(
 def _hand_over(
     connection: Connection, heir: int, samples: SampleSet, own: _Trace, free: Bools
 ) -> Bools:
-    """Lets a later import, the `heir`, inherit the old values of cells that both have touched.
+    """Passes the old values of an import being undone to a later import of the same cells.
 
-    Undoing the heir then restores what was there before either. `own` is the import being undone,
-    and `free` marks its cells that no import in between has touched. Returns all the cells that the
-    heir changed or repeated, which this undo must leave alone.
+    Undoing that later import, the `heir`, then restores what was there before either. `own` is the
+    import being undone, and `free` marks its cells that no import in between has touched. Returns a
+    mask of all cells that the heir changed or repeated, which this undo must leave alone.
     """
     span = Span(int(samples.times[0]), int(samples.times[-1]))
     given, prior = _read(connection, heir, span, samples.values.shape[1])

@@ -37,12 +37,16 @@ _FED = select(table.c.sensor_id).where(table.c.upstream_id.in_(bindparam("ids", 
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[Draw, UpstreamEstimate]:
+    """Returns the stored estimates of a sensor's upstream sensors, by sensor and lab draw."""
     rows = connection.execute(_ALL, {"sensor": sensor_id})
     return {Draw(*row[:3]): UpstreamEstimate(*row[3:]) for row in rows}
 
 
 def fed_by(connection: Connection, upstream_ids: Collection[int]) -> set[int]:
-    """Returns the ids of the sensors that learn from these ones' estimates, even indirectly."""
+    """Returns the ids of the sensors that learn from the estimates of `upstream_ids`.
+
+    Sensors that do so through other sensors count too.
+    """
     found: set[int] = set()
     while upstream_ids:
         fed = set(connection.scalars(_FED.distinct(), {"ids": list(upstream_ids)}))
@@ -59,9 +63,10 @@ def mark_stale(connection: Connection, sensor_ids: Collection[int], since: int) 
 
 
 def claim(connection: Connection, sensor_id: int, draws: Iterable[Draw], revision: int) -> None:
-    """Marks the estimates that a job is about to compute, with the job's training revision.
+    """Marks the upstream estimates that a job is about to compute with its training revision.
 
-    A `mark_stale` in the meantime overwrites that mark, so `store` drops the outdated value.
+    Missing rows are created. A `mark_stale` in the meantime overwrites the mark, so `store` drops
+    the outdated value.
     """
     rows = [{"sensor_id": sensor_id, "basis": "", "stale": revision, **d._asdict()} for d in draws]
     statement = upsert(connection.dialect.name, table).on_conflict_do_update(
@@ -83,9 +88,11 @@ def store(
 
 
 def remove(connection: Connection, sensor_id: int, draws: Iterable[Draw]) -> None:
+    """Deletes a sensor's stored upstream estimates for these lab draws."""
     if rows := [_identity(sensor_id, draw) for draw in draws]:
         connection.execute(delete(table).where(*_ONE), rows)
 
 
 def _identity(sensor_id: int, draw: Draw) -> dict[str, int]:
+    """Returns the query parameters that pick the row of one sensor and lab draw."""
     return {"sensor": sensor_id} | {f"own_{name}": one for name, one in draw._asdict().items()}
