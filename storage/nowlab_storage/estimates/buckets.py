@@ -93,10 +93,10 @@ def estimate_buckets(
 def _read_whole(
     connection: Connection, sensor_id: int, start: int, end: int, width: int, by_batch: bool
 ) -> list[Extremes] | None:
-    """Reduces every estimate of a range to partial buckets, or returns None if over MAX_ROWS.
+    """Reads all estimates of a range, and returns the buckets' extremes in parts to be merged.
 
-    Packed estimates are reduced here, a page at a time. The rows after the last block are grouped
-    by the database, which is several times faster with rows.
+    Returns None if the range has over MAX_ROWS. Packed estimates are reduced here, a page at a
+    time. The rows after the last block are grouped by the database, which is several times faster.
     """
     reader, parts = EstimateReader(connection, sensor_id), list[Extremes]()
     unpacked = estimates.c.time.between(reader.packed_until(start, end) + 1, end)
@@ -121,7 +121,10 @@ def _read_whole(
 
 
 def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
-    """Turns a query for estimates into one for each bucket's extremes, as `_of_page` finds them."""
+    """Turns a query for estimates into a GROUP BY query for each time bucket's extremes.
+
+    Only the sensor's outputs count, as in `_of_page`.
+    """
     column = estimates.c
     sources = {name: column[source] for name, source in _SOURCES.items()} | {
         "version": func.coalesce(column.version, 0),
@@ -145,7 +148,10 @@ def _grouped(rows: Select[Any], width: int, by_batch: bool) -> Select[Any]:
 
 
 def _ends(reader: EstimateReader, start: int, end: int, width: int) -> Iterator[LazyColumns]:
-    """Yields the last rows of each bucket that holds any."""
+    """Yields the last estimates of each non-empty time bucket, newest bucket first.
+
+    The buckets share MAX_ROWS equally.
+    """
     spans = []
     while len(newest := reader.take(start, end, 1, backward=True)):
         last = int(newest.times[0])
@@ -174,7 +180,10 @@ def _translated(texts: Array, words: dict[Any, Any], kind: type) -> Array:
 
 
 def _reduced(parts: Extremes, width: int) -> Extremes:
-    """Joins the parts of each bucket, but keeps batches apart if they are named."""
+    """Merges the entries that share a time bucket into one, with each field's min or max.
+
+    If `parts` has a `batch` field, each batch keeps its own buckets.
+    """
     keys = parts["last_time"] // width
     if "batch" in parts:
         batches = np.unique(parts["batch"], return_inverse=True)[1]

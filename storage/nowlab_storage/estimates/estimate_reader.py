@@ -18,11 +18,11 @@ Order = Callable[[LazyColumns], list[Array]]  # what sorts the estimates of one 
 
 class EstimateTable(PackedTable):
     def marks(self, columns: LazyColumns) -> Ints:
-        """Returns when each was last served to a gateway as the sensor's output, or 0."""
+        """Returns when each estimate was last sent to a gateway as the sensor's output, or 0."""
         return np.asarray(columns.get("output_at") * columns.get("primary_output"))
 
     def replaced(self, packed: LazyColumns, later: LazyColumns) -> LazyColumns:
-        """Keeps each packed estimate that was served again, with the later row's serving times.
+        """Returns packed estimates that were served again, updated with the `later` serving times.
 
         That is what the upsert in `served_estimates` does to an estimate that is not packed.
         """
@@ -40,39 +40,48 @@ ESTIMATES = EstimateTable(tables.estimates, tables.estimate_blocks)
 
 
 def on_time(found: LazyColumns) -> Bools:
-    """Marks the estimates whose samples were not stamped ahead of the server's clock."""
+    """Returns a mask of the estimates whose sample times were not ahead of the server's clock."""
     return np.asarray(found.times <= found.get("served_at") + MAX_SKEW)
 
 
 def are_outputs(found: LazyColumns) -> Bools:
-    """Marks the sensor's outputs: estimates by its own method that were not stamped ahead."""
+    """Returns a mask of the sensor's outputs: estimates by its own method, not stamped ahead."""
     return np.asarray(found.get("primary_output") & on_time(found))
 
 
 def last_served(found: LazyColumns) -> Ints:
+    """Returns the time at which each estimate was last served, counting repeats."""
     return np.where(found.has("repeated_at"), found.get("repeated_at"), found.get("served_at"))
 
 
 def latest_last(found: LazyColumns) -> list[Array]:
-    """Orders the estimates of one sample time so that the one served most recently comes last."""
+    """Returns sort keys that put the most recently served estimate of a sample time last."""
     return [last_served(found)]
 
 
 def earliest_last(found: LazyColumns) -> list[Array]:
-    """Orders the estimates of one sample time so that the one served first comes last."""
+    """Returns sort keys that put the first served estimate of a sample time last."""
     return [-found.get("served_at")]
 
 
 class EstimateReader(PackedReader):
+    """Reads one sensor's stored estimates as columns, packed or not."""
+
     def __init__(self, connection: Connection, sensor_id: int) -> None:
         super().__init__(connection, ESTIMATES, sensor_id)
 
     def first(self, start: int, end: int, limit: int, which: Filter, order: Order) -> LazyColumns:
-        """Returns the first estimates of a range that pass a filter."""
+        """Returns the first `limit` estimates of a time range that pass the filter `which`.
+
+        `order` sorts the estimates of the same time.
+        """
         return self.take(start, end, limit, pick=lambda page: _picked(page, which, order))
 
     def last(self, start: int, end: int, limit: int, which: Filter, order: Order) -> LazyColumns:
-        """Returns the last estimates of a range that pass a filter, oldest first."""
+        """Returns the last `limit` estimates of a range that pass the filter `which`, oldest first.
+
+        `order` sorts the estimates of the same time.
+        """
         return self.take(
             start, end, limit, backward=True, pick=lambda page: _picked(page, which, order)
         )

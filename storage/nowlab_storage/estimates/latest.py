@@ -59,7 +59,10 @@ _STATUSES = (
 
 
 def outputs(connection: Connection, sensor_id: int, end: int, limit: int) -> list[Output]:
-    """Returns the last estimates by the sensor's own method up to `end`, oldest first."""
+    """Returns the last `limit` estimates by the sensor's own method up to `end`, oldest first.
+
+    Estimates of samples that were stamped ahead of the server's clock are left out.
+    """
     reader = EstimateReader(connection, sensor_id)
     found = reader.last(EARLIEST, end, limit, are_outputs, latest_last)
     return list(map(Output._make, ESTIMATES.listed(found, Output._fields)))

@@ -28,7 +28,7 @@ _Operand = ColumnElement[Any]
 
 
 class _ForEachSensor:
-    """Runs a limited statement for each sensor, with one value of its own.
+    """Runs one query with a LIMIT for many sensors, each with its own value of a parameter.
 
     On PostgreSQL that is one statement, since a round trip and a plan cost more than the rows.
     """
@@ -60,9 +60,10 @@ class _ForEachSensor:
 
 
 def newest_first(sensor: _Operand, end: _Operand, *columns: _Operand) -> Select[Any]:
-    """Selects a sensor's outputs up to a time: by its own method, and not stamped ahead.
+    """Builds the query for `columns` of a sensor's outputs up to the time `end`, newest first.
 
-    It stops at the packed ones, since a late row among those would pass for the newest.
+    Outputs are estimates by the sensor's own method that were not stamped ahead. Only rows after
+    the last packed block count, since a late row among packed ones would pass for the newest.
     """
     own, blocks = estimates.c, estimate_blocks.c
     packed = select(func.max(blocks.last_time)).where(blocks.sensor_id == sensor)
@@ -77,6 +78,7 @@ def newest_first(sensor: _Operand, end: _Operand, *columns: _Operand) -> Select[
 
 
 def _outputs(fields: Sequence[str]) -> _ForEachSensor:
+    """Builds the query for these fields of many sensors' newest outputs."""
     columns = [estimates.c[name] for name in fields]
     return _ForEachSensor(lambda sensor, end: newest_first(sensor, end, *columns), BigInteger)
 
@@ -94,13 +96,19 @@ _RESULTS = _ForEachSensor(
 
 
 def outputs(connection: Connection, ends: Mapping[int, int], limit: int) -> dict[int, list[Output]]:
-    """Returns each sensor's last outputs, oldest first, up to its time in `ends`, by sensor id."""
+    """Returns each sensor's last `limit` output estimates, oldest first, by sensor id.
+
+    `ends` gives the latest sample time to include, by sensor id.
+    """
     found = _OUTPUTS.fetch(connection, ends, limit)
     return {sensor: list(map(Output._make, reversed(found[sensor]))) for sensor in ends}
 
 
 def last_outputs(connection: Connection, ends: Mapping[int, int]) -> dict[int, StoredEstimate]:
-    """Returns each sensor's last output up to its end in full, if it has one."""
+    """Returns each sensor's last output estimate with all its fields, by sensor id.
+
+    `ends` gives the latest sample time to include. A sensor with no such output is left out.
+    """
     found = _ESTIMATES.fetch(connection, ends, 1)
     return {sensor: StoredEstimate._make(rows[0]) for sensor, rows in found.items() if rows}
 
@@ -108,6 +116,9 @@ def last_outputs(connection: Connection, ends: Mapping[int, int]) -> dict[int, S
 def lab_results(
     connection: Connection, targets: Mapping[int, str], limit: int
 ) -> dict[int, list[NewestResult]]:
-    """Returns each sensor's unretracted results that were drawn last, newest first."""
+    """Returns each sensor's last `limit` unretracted lab results, the last drawn first.
+
+    `targets` gives each sensor's target. Both it and the answer are by sensor id.
+    """
     found = _RESULTS.fetch(connection, targets, limit)
     return {sensor: list(map(NewestResult._make, found[sensor])) for sensor in targets}

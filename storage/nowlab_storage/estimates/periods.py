@@ -36,18 +36,19 @@ class OutputReader:
         self._reader = EstimateReader(connection, sensor_id)
 
     def exceed(self, start: int, end: int, limit: int) -> bool:
-        """Tells whether a range has more outputs than a limit."""
+        """Tells whether the sensor has more than `limit` outputs in a time range."""
         counts = accumulate(map(len, self._reader.every(start, end, are_outputs)))
         return any(count > limit for count in counts)
 
     def first(self, start: int, end: int, limit: int) -> list[OutputRow]:
-        """Returns the first of a range, in the order of time, and of serving within one time."""
+        """Returns the first `limit` outputs of a range, sorted by time and then by when served."""
         return _listed(self._reader.first(start, end, limit, are_outputs, latest_last))
 
     def last(self, start: int, end: int) -> list[OutputRow]:
-        """Returns a list of the last output in a range, which is empty if there is none."""
+        """Returns a time range's last output in a list, or an empty list if there is none."""
         return _listed(self._reader.last(start, end, 1, are_outputs, latest_last))
 
 
 def _listed(found: LazyColumns) -> list[OutputRow]:
+    """Turns columns of estimates into a list of OutputRow."""
     return list(map(OutputRow._make, ESTIMATES.listed(found, OutputRow._fields)))

@@ -48,11 +48,14 @@ class StoredEstimate(NamedTuple):
 
     @property
     def ahead(self) -> bool:
-        """Tells whether its sample was stamped ahead of the server's clock."""
+        """Tells whether the estimate's sample was stamped ahead of the server's clock."""
         return self.time > self.served_at + MAX_SKEW
 
     def digest(self) -> int:
-        """Hashes the answer, ignoring the last digits, in which replicas may differ."""
+        """Returns a hash of the method, version, value, interval, status, fault and reasons.
+
+        Numbers count to nine digits, since replicas may differ in the last ones.
+        """
         numbers = [x if x is None else f"{x:.9g}" for x in (self.value, self.lower, self.upper)]
         reasons = [(one["code"], one.get("tag"), one["severity"]) for one in self.reasons]
         answer = repr(
@@ -62,13 +65,16 @@ class StoredEstimate(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Says whose estimates are scored: by default the sensor's output, whatever gave it."""
+    """The method and versions whose estimates are to be scored.
+
+    The default is the sensor's output, whatever gave it.
+    """
 
     method: str | None = None
     versions: tuple[int, ...] | None = None
 
     def scored(self, found: LazyColumns) -> Bools:
-        """Marks the estimates that count toward this origin's score.
+        """Returns a mask of the estimates that count toward this origin's score.
 
         They are by its method and versions, not stamped ahead of the server's clock, and were
         served before any lab result drawn at or after their time was stored (no `hindsight`).
@@ -79,12 +85,12 @@ class Origin(NamedTuple):
         return np.asarray(own & on_time(found) & ~found.get("hindsight"))
 
     def scored_numbers(self, found: LazyColumns) -> Bools:
-        """Marks the estimates that are `scored` and have a value."""
+        """Returns a mask of the estimates that count toward the score and have a value."""
         return self.scored(found) & found.has("value")
 
 
 def _add(dialect: str) -> Insert:
-    """Returns the statement that inserts an estimate.
+    """Builds the upsert that stores an estimate.
 
     An answer that is served again keeps its row, and becomes the latest for its time.
     """
@@ -118,7 +124,10 @@ _AVERAGED = "value", "lower", "upper", "unbiased", "bias", "off_spec"
 
 
 def store(connection: Connection, served: Mapping[int, Sequence[StoredEstimate]]) -> None:
-    """Stores the estimates that were served, given by sensor id."""
+    """Stores the estimates that were served, given by sensor id.
+
+    An answer that is stored already only gets its serving times updated.
+    """
     rows = [
         one._asdict()
         | {"sensor_id": sensor_id, "digest": one.digest(), "reasons": json.dumps(one.reasons)}
@@ -164,9 +173,10 @@ def newest_outputs(
 def control_outputs(
     connection: Connection, sensor_id: int, start: int, end: int, limit: int
 ) -> list[StoredEstimate]:
-    """Returns a range's last outputs that went to a gateway or connector, newest first."""
+    """Returns a range's last `limit` outputs that went to a gateway or connector, newest first."""
 
     def sent(page: LazyColumns) -> Bools:
+        """Returns a mask of the outputs that were served to a gateway or connector."""
         return are_outputs(page) & page.has("output_at")
 
     reader = EstimateReader(connection, sensor_id)
@@ -200,6 +210,7 @@ def served_for(
     """
 
     def scored(page: LazyColumns) -> Bools:
+        """Returns a mask of the estimates that count for `origin`, in `batch` if one is named."""
         return origin.scored(page) & (page.get("batch") == batch if batch else True)
 
     return _newest(reader, start, drawn, scored)
@@ -208,7 +219,11 @@ def served_for(
 def served_by_each(
     reader: EstimateReader, origins: Collection[Origin], start: int, drawn: int
 ) -> list[StoredEstimate | None]:
-    """Returns for each origin what `served_for` would, from one read of the whole, short range."""
+    """Returns, for each origin, the estimate to score a lab result against, or None.
+
+    That is the one of the last sample in [start, drawn], as in `served_for`. The whole range is
+    read once, so it must be short.
+    """
     every = reader.last(start, drawn, LATEST, on_time, earliest_last)
     return [next(iter(_listed(every[origin.scored(every)][-1:])), None) for origin in origins]
 
@@ -241,6 +256,10 @@ def last_number(
 
 
 def _newest(reader: EstimateReader, start: int, end: int, which: Filter) -> StoredEstimate | None:
+    """Returns a range's newest estimate that passes the filter `which`, or None.
+
+    Of several for the same time, the first served is taken.
+    """
     return next(iter(_listed(reader.last(start, end, 1, which, earliest_last))), None)
 
 
@@ -252,5 +271,6 @@ def _last_sent(found: LazyColumns, limit: int) -> LazyColumns:
 
 
 def _listed(found: LazyColumns) -> list[StoredEstimate]:
+    """Turns columns of estimates into a list of StoredEstimate, with the reasons parsed."""
     rows = map(StoredEstimate._make, ESTIMATES.listed(found, StoredEstimate._fields))
     return [one._replace(reasons=json.loads(cast(str, one.reasons))) for one in rows]

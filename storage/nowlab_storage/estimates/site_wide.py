@@ -46,7 +46,10 @@ class Beat(NamedTuple):
 
 
 def _tail() -> ScalarSelect[str]:
-    """Joins a sensor's last outputs into one text, which costs far less to fetch than rows."""
+    """Builds the subquery that joins a sensor's last outputs into one text, which `beats` parses.
+
+    One text costs far less to fetch than rows.
+    """
     column = estimates.c
     last_served = func.coalesce(column.repeated_at, column.served_at)
     line: ColumnElement[str] = cast(column.time, Text)
@@ -93,17 +96,26 @@ _SUSPECTS = (
 
 
 def pulses(connection: Connection, outputs: int) -> list[SensorPulse]:
-    """Returns every sensor's state with its last `outputs` estimates, leaving out packed ones."""
+    """Returns a short summary of every sensor's state, with its last `outputs` estimates as text.
+
+    Packed estimates are left out. `beats` parses the text.
+    """
     return list(map(SensorPulse._make, connection.execute(_PULSES, {"outputs": outputs})))
 
 
 def tails(connection: Connection, ids: Sequence[int], outputs: int) -> dict[int, str | None]:
-    """Returns the last `outputs` estimates of some sensors, by sensor id, as text for `beats`."""
+    """Returns each of these sensors' last `outputs` estimates as one text, by sensor id.
+
+    `beats` parses the text.
+    """
     return {row[0]: row[1] for row in in_pieces(connection, _TAILS, ids, outputs=outputs)}
 
 
 def beats(tail: str | None) -> list[Beat]:
-    """Parses the text that `pulses` or `tails` gave for a sensor into its outputs, oldest first."""
+    """Parses a sensor's text from `pulses` or `tails` into its outputs' times and statuses.
+
+    The oldest output comes first.
+    """
     lines = map(str.split, tail.split(",")) if tail else ()
     return sorted(
         Beat(int(time), int(last), int(first), status, faulty == "1")
@@ -117,5 +129,5 @@ def settings(connection: Connection, ids: Sequence[int]) -> dict[int, dict[str, 
 
 
 def suspected(connection: Connection, ids: Sequence[int], recent: int) -> set[tuple[int, str]]:
-    """Returns each sensor id and target with a suspect among its `recent` last lab results."""
+    """Returns the (sensor id, target) pairs with a suspect result among the `recent` last drawn."""
     return {(row[0], row[1]) for row in in_pieces(connection, _SUSPECTS, ids, skip=recent - 1)}

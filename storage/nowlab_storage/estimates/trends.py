@@ -88,7 +88,10 @@ def analyser_buckets(
 def model_events(
     connection: Connection, sensor: str, start: int, end: int, limit: int
 ) -> list[AuditEntry]:
-    """Lists the newest changes of a model or its bias in a wall-clock period, oldest first."""
+    """Lists the last `limit` audit entries on changes of a sensor's model or bias, oldest first.
+
+    `start` and `end` are wall-clock times.
+    """
     events = select(*(audit.c[name] for name in AuditEntry._fields)).where(
         audit.c.sensor == sensor, audit.c.action.in_(_CHANGES), audit.c.time.between(start, end)
     )
@@ -97,5 +100,9 @@ def model_events(
 
 
 def bucket_of(time: ColumnElement[int], width: int) -> ColumnElement[Any]:
+    """Returns the SQL expression for the number of a time's bucket: `time
+
+    width`.
+    """
     # Buckets lie on a fixed grid, so a trend that follows the clock does not shimmer.
     return time // literal_column(str(int(width)), BigInteger)

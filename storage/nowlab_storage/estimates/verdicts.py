@@ -23,12 +23,14 @@ _NO_ALARM = None, "normal", "unknown"
 def last_until(
     connection: Connection, sensor_id: int, end: int, batch: str
 ) -> StoredVerdict | None:
-    """Returns the fault diagnosis served for the newest sample up to `end`, of `batch` if named.
+    """Returns the time of the newest estimate up to `end`, and whether it named a fault.
 
-    If that sample was answered more than once, the first answer counts.
+    Only estimates of `batch` count, if one is named. If the sample was answered more than once, the
+    first answer counts. Returns None if there is no estimate.
     """
 
     def wanted(page: LazyColumns) -> Bools:
+        """Returns a mask of the estimates not stamped ahead, in `batch` if one is named."""
         return on_time(page) & (page.get("batch") == batch if batch else True)
 
     found = EstimateReader(connection, sensor_id).last(EARLIEST, end, 1, wanted, earliest_last)
@@ -38,7 +40,10 @@ def last_until(
 
 
 def alarm_share(connection: Connection, sensor_id: int, start: int, end: int) -> float | None:
-    """Returns the share of a range's verdicts that name a fault, if it has any verdict."""
+    """Returns the share of the fault diagnoses served in a time range that name a fault.
+
+    `normal` and `unknown` name none. Returns None if the range has no diagnosis.
+    """
     counts = Counter[str | None]()
     for page in EstimateReader(connection, sensor_id).every(start, end, on_time):
         counts.update(page.get("fault").tolist())
