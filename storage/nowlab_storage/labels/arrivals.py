@@ -53,24 +53,25 @@ class Arrivals:
     last_key: int | None = None
 
     def newest(self, limit: int, before: ResultPlace | None = None) -> list[StoredResult]:
-        """Lists the last `limit` results to become known, oldest first, or the last `before` one.
+        """Lists the last `limit` results to become known, oldest first.
 
-        Boolean fields come straight from the driver, so they may be 0 or 1.
+        With `before`, only results known before that place in the order of arrival count. Boolean
+        fields come straight from the driver, so they may be 0 or 1.
         """
         rows = self._run(_NEWEST, before, limit=limit)
         return list(map(StoredResult._make, reversed(rows)))
 
     def census(self, before: ResultPlace) -> ResultCensus:
-        """Counts the results that became known before this place, and finds their highest key.
+        """Returns the count and the highest key of the results that became known `before` a place.
 
-        It scans them all, so it is for jobs and not for requests.
+        The query scans all those results, so it is for jobs and not for requests.
         """
         return ResultCensus(*self._run(_CENSUS, before)[0])
 
     def _run(
         self, statement: Select[*tuple[Any, ...]], before: ResultPlace | None, **values: int
     ) -> Any:
-        """Runs a statement on these results, or only on those known `before` a place."""
+        """Runs a query on these results, or only those known `before` a place. Returns the rows."""
         ranged, keyed = self.span != (EARLIEST, LATEST), self.last_key is not None
         wanted = {"sensor": self.sensor_id, "target": self.target, "last_key": self.last_key}
         wanted |= {
@@ -99,9 +100,11 @@ class ResultEdits:
         return dict(self.connection.execute(_REVISED, wanted).all())
 
     def count_removed(self) -> int:
+        """Returns how many of the sensor's results have ever been deleted, for any target."""
         return self.connection.scalar(_REMOVED, self._owner) or 0
 
     def keys(self) -> list[int]:
+        """Lists the keys of all the lab's results for this target, retracted ones included."""
         return list(self.connection.scalars(_KEYS, self._owner))
 
     def confirmed_times(self) -> list[int]:
@@ -110,6 +113,7 @@ class ResultEdits:
 
     @property
     def _owner(self) -> dict[str, Any]:
+        """Returns the query parameters that name the sensor and the target."""
         return {"sensor": self.sensor_id, "target": self.target}
 
 
@@ -117,10 +121,10 @@ class ResultEdits:
 def _narrowed(
     statement: Select[*tuple[Any, ...]], ranged: bool, keyed: bool, placed: bool
 ) -> Prepared:
-    """Prepares a query with only the conditions in use, since others would mislead the planner.
+    """Restricts a query to a sensor's unretracted lab results, and prepares it.
 
-    The flags say whether it is limited by a time range, by a last key, and by a place in the order
-    of arrival.
+    The flags add conditions on a time range, on a last key, and on a place in the order of arrival.
+    Conditions that are not in use are left out, since they would mislead the planner.
     """
     start, end, *place = (
         bindparam(name, type_=BigInteger) for name in ("start", "end", *ResultPlace._fields)

@@ -26,15 +26,18 @@ _OWN = (
 
 
 def list_all(connection: Connection, sensor_id: int) -> list[StoredExclusion]:
+    """Lists a sensor's excluded periods, in the order of their starts."""
     return list(map(StoredExclusion._make, connection.execute(_OWN, {"sensor": sensor_id})))
 
 
 def add(connection: Connection, sensor_id: int, **fields: Any) -> StoredExclusion:
+    """Stores an excluded period for a sensor, and returns it with its new id."""
     added = insert(exclusions).values(sensor_id=sensor_id, **fields).returning(*_COLUMNS)
     return StoredExclusion(*connection.execute(added).one())
 
 
 def change(connection: Connection, exclusion_id: int, **fields: Any) -> None:
+    """Sets the given columns of an excluded period."""
     connection.execute(update(exclusions).where(exclusions.c.id == exclusion_id).values(**fields))
 
 

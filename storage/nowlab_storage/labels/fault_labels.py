@@ -30,16 +30,18 @@ _UNRETRACTED = _OWN.where(~fault_labels.c.retracted)
 def list_all(
     connection: Connection, sensor_id: int, retracted: bool = False
 ) -> list[StoredFaultLabel]:
+    """Lists a sensor's fault labels in time order. With `retracted`, retracted ones count too."""
     rows = connection.execute(_OWN if retracted else _UNRETRACTED, {"sensor": sensor_id})
     return list(map(StoredFaultLabel._make, rows))
 
 
 def revisions(connection: Connection, sensor_id: int) -> RevisionLog[str]:
-    """Returns the log of a sensor's fault labels' revisions, by label id."""
+    """Returns the object that reads and writes the revisions of a sensor's fault labels."""
     return RevisionLog(connection, fault_label_revisions, sensor_id=sensor_id)
 
 
 def put(connection: Connection, sensor_id: int, label: StoredFaultLabel) -> None:
+    """Stores a sensor's fault label, replacing any with the same id."""
     added = upsert(connection.dialect.name, fault_labels).values(
         sensor_id=sensor_id, **label._asdict()
     )

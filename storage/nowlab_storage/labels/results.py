@@ -76,6 +76,7 @@ class StoredResult(NamedTuple):
 
     @property
     def place(self) -> ResultPlace:
+        """Returns the key that sorts results by when they became known."""
         return ResultPlace(self.known, self.drawn, self.key)
 
 
@@ -120,7 +121,7 @@ def swap_assets(connection: Connection, sensor_id: int, left: int, joined: int) 
 
 
 def owners_of(connection: Connection, keys: Sequence[int]) -> Iterator[tuple[int, str, str]]:
-    """Yields the sensor's id, the target and the id of each of these results that is stored."""
+    """Yields (sensor id, target, result id) for each of these result keys that is stored."""
     owners = select(results.c.sensor_id, results.c.target, results.c.id)
     for start in range(0, len(keys), KEYS_A_QUERY):
         some = owners.where(results.c.key.in_(keys[start : start + KEYS_A_QUERY]))
@@ -128,7 +129,10 @@ def owners_of(connection: Connection, keys: Sequence[int]) -> Iterator[tuple[int
 
 
 class ResultStore:
-    """One sensor's results for one target. Counts and lists are the lab's, unless stated."""
+    """Reads and writes one sensor's results for one target.
+
+    Counts and lists cover the lab's results and not the analysers', unless stated.
+    """
 
     def __init__(self, connection: Connection, sensor_id: int, target: str) -> None:
         self._connection = connection
@@ -137,16 +141,20 @@ class ResultStore:
 
     @cached_property
     def _own(self) -> ColumnElement[bool]:
+        """Returns the SQL condition for all results of this sensor and target, of any source."""
         return and_(*(results.c[name] == value for name, value in self._owner.items()))
 
     @property
     def _unretracted(self) -> ColumnElement[bool]:
+        """Returns the SQL condition for this store's unretracted results from the lab."""
         return self._own & OF_LAB & ~results.c.retracted
 
     def find(self, ids: Sequence[str]) -> dict[str, StoredResult]:
+        """Returns the stored results with these ids, by id, even if retracted or an analyser's."""
         return {row.id: StoredResult(*row) for row in self._among(_RESULTS, results.c.id, ids)}
 
     def with_keys(self, keys: Sequence[int]) -> list[StoredResult]:
+        """Returns the stored results with these row keys, even if retracted or an analyser's."""
         return list(map(StoredResult._make, self._among(_RESULTS, results.c.key, keys)))
 
     def ids_ever_with(self, field: str, values: Sequence[Any]) -> set[str]:
@@ -155,13 +163,15 @@ class ResultStore:
         return {row.id for row in self._among(ids, result_revisions.c[field], values)}
 
     def count(self) -> int:
+        """Counts the lab's unretracted results."""
         return self._count(self._unretracted)
 
     def count_suspect(self) -> int:
+        """Counts the lab's unretracted results that are marked as suspect."""
         return self._count(self._unretracted & results.c.suspect.is_not(None))
 
     def newest_known(self, limit: int) -> list[StoredResult]:
-        """Returns the last unretracted results, in the order they became known."""
+        """Returns the last `limit` unretracted lab results to become known, oldest first."""
         rows = self._connection.execute(_NEWEST, {**self._owner, "limit": limit}).all()
         return list(map(StoredResult._make, reversed(rows)))
 
@@ -174,9 +184,10 @@ class ResultStore:
         retracted: bool = False,
         source: str | None = "",
     ) -> list[StoredResult]:
-        """Returns the first (or the newest) results of a range, in the order they were drawn.
+        """Returns the first `limit` results drawn in a range, or the `newest`, in the order drawn.
 
         `source` is an analyser's name, "" for the lab, or None for all.
+        With `retracted`, retracted results count too.
         """
         order = results.c.drawn, results.c.key
         found = self._fetch(
@@ -189,7 +200,7 @@ class ResultStore:
         return found[::-1] if newest else found
 
     def analysers(self) -> list[str]:
-        """Lists the sources other than the lab, with one index lookup for each."""
+        """Lists the names of the analysers that have results, with one index lookup for each."""
         found = [""]
         while name := self._connection.scalar(_NEXT_SOURCE, {**self._owner, "after": found[-1]}):
             found.append(name)
@@ -206,13 +217,19 @@ class ResultStore:
         return dict(self._connection.execute(_ADDED, {**self._owner, "after": before}).all())
 
     def change(self, changes: Mapping[int, Mapping[str, Any]]) -> None:
-        """Sets the same fields, each to its own value, on the results with these keys."""
+        """Updates results, given the new field values by result key.
+
+        Every entry of `changes` must name the same fields.
+        """
         rows = [{"result": key, **fields} for key, fields in changes.items()]
         if rows:
             self._connection.execute(_CHANGE, rows)
 
     def remove(self, keys: Sequence[int]) -> None:
-        """Deletes results with their revisions, as only the undo of their import does."""
+        """Deletes results with their revisions, and adds to the sensor's count of removed results.
+
+        Only the undo of an import does this.
+        """
         for start in range(0, len(keys), KEYS_A_QUERY):
             some = results.c.key.in_(keys[start : start + KEYS_A_QUERY])
             self._connection.execute(delete(results).where(some))
@@ -223,11 +240,11 @@ class ResultStore:
     def changed_suspects(
         self, suspects: Mapping[int, str], checked: Collection[int]
     ) -> dict[int, dict[str, Any]]:
-        """Returns the updates, by result key, that bring the stored suspect marks in line.
+        """Returns the updates, by result key, that make the stored suspect marks match `suspects`.
 
-        `suspects` gives the reason for each result that is suspect now; any other loses its mark.
-        Only the keys in `checked` are touched, and a result outside the target's limits stays
-        suspect.
+        Nothing is written. `suspects` gives the reason for each result that is suspect now; any
+        other loses its mark. Only the keys in `checked` get an update, and a result outside the
+        target's limits stays suspect.
         """
         old = dict(self._connection.execute(_SUSPECTS, self._owner).all())
         return {
@@ -237,7 +254,10 @@ class ResultStore:
         }
 
     def apply_limits(self, low: float, high: float) -> None:
-        """Marks exactly the unconfirmed results that lie outside the target's limits."""
+        """Marks as suspect the unconfirmed results outside the target's limits, `low` to `high`.
+
+        Results that now lie within the limits lose that mark.
+        """
         value, qualifier, own = (
             results.c.value,
             results.c.qualifier,
@@ -251,7 +271,7 @@ class ResultStore:
         )
 
     def mark_too_old(self, oldest: StoredResult) -> None:
-        """Marks as unused the results that became known before this one."""
+        """Sets `unused` to `too_old` on the unretracted lab results known before `oldest`."""
         order = tuple_(results.c.known, results.c.drawn, results.c.key)
         older = update(results).where(
             self._unretracted,
@@ -261,6 +281,7 @@ class ResultStore:
         self._connection.execute(older.values(unused="too_old"))
 
     def rename_target(self, target: str) -> None:
+        """Moves all of this store's results to a new target name. The store keeps the old name."""
         self._connection.execute(update(results).where(self._own).values(target=target))
 
     def change_delay(self, old: int, new: int) -> None:
@@ -273,10 +294,11 @@ class ResultStore:
             self._connection.execute(assumed.values({clock: LAST + new}))
 
     def is_empty(self) -> bool:
+        """Tells whether there is no result at all, not even a retracted one or an analyser's."""
         return self._connection.scalar(select(results.c.key).where(self._own).limit(1)) is None
 
     def _among(self, rows: Any, column: Any, values: Sequence[Any]) -> Iterator[Any]:
-        """Runs the query `rows` for this store's results whose `column` has one of these values."""
+        """Yields the query's rows for this store's results that have `column` in `values`."""
         for start in range(0, len(values), KEYS_A_QUERY):
             some = rows.where(self._own, column.in_(values[start : start + KEYS_A_QUERY]))
             yield from self._connection.execute(some).all()
@@ -285,4 +307,5 @@ class ResultStore:
         return self._connection.scalar(select(func.count()).where(condition)) or 0
 
     def _fetch(self, statement: Any) -> list[StoredResult]:
+        """Runs a query for whole results, and returns each row as a StoredResult."""
         return [StoredResult(*row) for row in self._connection.execute(statement)]

@@ -1,4 +1,4 @@
-"""The numbered revisions of lab results and of fault labels. One goes only with its label."""
+"""The numbered revisions of lab results and fault labels, deleted only with their label."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -56,7 +56,7 @@ class RevisionLog(Generic[Key]):
         return found
 
     def put(self, revisions: Iterable[tuple[Key, Revision]]) -> None:
-        """Stores revisions. Of one that is stored already, only the messages change."""
+        """Stores (label, revision) pairs. For a known revision, only the messages change."""
         rows = [
             {
                 "label": label,
@@ -76,6 +76,7 @@ class RevisionLog(Generic[Key]):
 
 @cache
 def _upsert(dialect: str, table: Table) -> Prepared:
+    """Builds the statement that inserts a revision, or updates the messages of a stored one."""
     added = upsert(dialect, table)
     messages = {"messages": added.excluded.messages}
     return Prepared(
