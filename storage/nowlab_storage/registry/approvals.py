@@ -32,16 +32,18 @@ def approval(connection: Connection, sensor_id: int) -> Approval | None:
 
 
 def approve(connection: Connection, sensor_id: int, new: Approval) -> None:
+    """Stores a sensor's new approval in place of the last, with at most KEPT replaced versions."""
     stored = new._replace(replaced=new.replaced[-KEPT:])._asdict()
     connection.execute(update(sensors).where(sensors.c.id == sensor_id).values(approval=stored))
 
 
 def bias_resets(connection: Connection, sensor_id: int) -> list[StoredReset]:
-    """Lists a sensor's resets of the bias, in the order of their times."""
+    """Lists a sensor's stored manual resets of the bias, in the order of their times."""
     return [StoredReset(**one) for one in _bias(connection, sensor_id)["resets"]]
 
 
 def add_reset(connection: Connection, sensor_id: int, reset: StoredReset) -> None:
+    """Appends a manual reset of the bias to a sensor's record, which keeps the last KEPT."""
     resets = [*bias_resets(connection, sensor_id), reset][-KEPT:]
     _change_bias(connection, sensor_id, resets=[one._asdict() for one in resets])
 
@@ -53,6 +55,7 @@ def served_bias(connection: Connection, sensor_id: int) -> dict[str, Any] | None
 
 
 def set_served_bias(connection: Connection, sensor_id: int, served: dict[str, Any]) -> None:
+    """Stores the record of the bias that a sensor's held version last served."""
     _change_bias(connection, sensor_id, served=served)
 
 

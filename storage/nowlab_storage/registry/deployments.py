@@ -32,11 +32,12 @@ SERVING_SCORES = select(scores).where(exists().where(SCORES_SERVING))
 
 
 def list_all(connection: Connection, sensor_id: int) -> dict[str, Deployment]:
+    """Returns a sensor's deployments, one for each method that it keeps trained, by method."""
     return {row.method: Deployment(*row) for row in connection.execute(_OWN, {"sensor": sensor_id})}
 
 
 def list_transfer_targets(connection: Connection, source: str) -> list[int]:
-    """Lists the ids of the sensors that transfer from this one."""
+    """Lists the ids of the sensors that transfer from the sensor named `source`."""
     transferring = deployments.c.config["source"].as_string() == source
     return list(connection.scalars(select(deployments.c.sensor_id).where(transferring)))
 
@@ -48,6 +49,7 @@ def ensure(connection: Connection, sensor_id: int, method: str) -> None:
 
 
 def change(connection: Connection, sensor_id: int, method: str, **fields: Any) -> None:
+    """Sets the given columns of a sensor's deployment of one method."""
     connection.execute(_CHANGE, {"sensor": sensor_id, "own": method, **fields})
 
 
@@ -66,6 +68,7 @@ def live_scores(connection: Connection, sensor_id: int) -> dict[str, dict[str, A
 def replace_live_scores(
     connection: Connection, sensor_id: int, by_method: Mapping[str, Mapping[str, Any]]
 ) -> None:
+    """Deletes all of a sensor's live scores, and stores the given score for each method."""
     connection.execute(delete(scores).where(scores.c.sensor_id == sensor_id))
     for method, live in by_method.items():
         connection.execute(insert(scores), {"sensor_id": sensor_id, "method": method, "live": live})

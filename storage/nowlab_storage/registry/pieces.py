@@ -46,11 +46,15 @@ _FREE = delete(pieces).where(_OWN, _UNUSED)
 
 
 def checksum(content: bytes | memoryview) -> str:
+    """Returns the SHA-256 digest of the content, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()
 
 
 def split(content: bytes) -> list[Piece]:
-    """Cuts content into pieces, of which there is at least one."""
+    """Splits bytes into pieces of up to PIECE_BYTES, each with its checksum.
+
+    Empty content gives one empty piece.
+    """
     whole, starts = memoryview(content), range(0, len(content) or 1, PIECE_BYTES)
     parts = (whole[start : start + PIECE_BYTES] for start in starts)
     return [Piece(checksum(part), part) for part in parts]
@@ -101,12 +105,13 @@ def free(connection: Connection, sensor_id: int) -> None:
 
 
 def forget(connection: Connection, part: str) -> None:
-    """Deletes a part of every version."""
+    """Deletes one part, such as ARRAYS, from every version, and then all unused pieces."""
     connection.execute(delete(version_pieces).filter_by(part=part))
     connection.execute(delete(pieces).where(_UNUSED))
 
 
 def _ids(connection: Connection, sensor_id: int, digests: Collection[str]) -> dict[str, int]:
+    """Returns the row ids of a sensor's stored pieces that have these digests, by digest."""
     listed = list(digests)
     found: dict[str, int] = {}
     for start in range(0, len(listed), KEYS_A_QUERY):
@@ -116,6 +121,7 @@ def _ids(connection: Connection, sensor_id: int, digests: Collection[str]) -> di
 
 
 def _put(dialect: str) -> Insert:
+    """Builds the upsert that stores a piece, or overwrites a stored copy whose content differs."""
     statement = upsert(dialect, pieces).inline()
     return statement.on_conflict_do_update(
         index_elements=[pieces.c.sensor_id, pieces.c.digest],

@@ -10,7 +10,7 @@ from nowlab_storage.registry import pieces
 
 
 class Provenance(NamedTuple):
-    """Holds a version's records, as the functions of the same names read them."""
+    """The fingerprints of a version's labels and earlier results, and its samples' checksums."""
 
     fingerprints: bytes
     earlier: bytes
@@ -45,11 +45,18 @@ def earlier(connection: Connection, version_id: int) -> bytes:
 
 
 def last_check(connection: Connection, version_id: int) -> SampleCheck:
+    """Reads what the last check of a version's training samples against the history found.
+
+    An unknown version gets the defaults, which say that nothing has changed.
+    """
     return SampleCheck(*connection.execute(_CHECK, {"version": version_id}).first() or ())
 
 
 def store_checks(connection: Connection, by_id: Mapping[int, SampleCheck]) -> None:
-    """Stores what a check of each version found. It needs the sensor's training lease."""
+    """Stores what a check of each version's training samples found, given by version id.
+
+    The caller must hold the sensor's training lease.
+    """
     for version_id, check in by_id.items():
         connection.execute(update(versions).filter_by(id=version_id).values(check._asdict()))
 
