@@ -13,11 +13,12 @@ MAX_SKEW = 60 * SECOND
 
 
 def now() -> int:
+    """Returns this machine's present time, in microseconds since 1970."""
     return time.time_ns() // 1000
 
 
 def latest_on_time() -> int:
-    """Returns the latest time that a sample can have now without counting as stamped ahead."""
+    """Returns the latest timestamp that does not count as in the future: now plus MAX_SKEW."""
     return now() + MAX_SKEW
 
 
@@ -34,4 +35,5 @@ def to_iso(micros: int) -> str:
 
 
 def from_seconds(seconds: float) -> int:
+    """Converts seconds to whole microseconds, clipped to the range from EARLIEST to LATEST."""
     return round(min(max(seconds * SECOND, EARLIEST), LATEST))

@@ -27,6 +27,8 @@ from nowlab_storage.labels.results import OF_LAB
 
 
 class SensorState(NamedTuple):
+    """A sensor's id, name, revision counters and key times, with its asset's state."""
+
     id: int
     name: str
     settings_revision: int
@@ -42,7 +44,10 @@ class SensorState(NamedTuple):
 
     @property
     def revisions(self) -> tuple[int, ...]:
-        """Returns counters that stay the same while it serves one model on the same evidence."""
+        """Returns the sensor's id with its settings, model and training revisions.
+
+        The tuple stays the same while the sensor serves one model on the same training data.
+        """
         return self.id, self.settings_revision, self.model_revision, self.training_revision
 
     @property
@@ -94,7 +99,7 @@ _LAST_LEARNED = select(func.max(tables.versions.c.horizon)).where(
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> SensorState | None:
-    """Reads a sensor by its name. With `lock`, it reads it under its asset's lock.
+    """Reads a sensor's state by name, or returns None. With `lock`, it locks the sensor's asset.
 
     The asset is known only from the sensor's row, so the row is read again after locking, until the
     asset that it names is the locked one.
@@ -124,12 +129,16 @@ def list_of_asset(connection: Connection, asset_id: int) -> list[SensorState]:
 
 
 def setup(connection: Connection, sensor_id: int) -> SensorSetup | None:
+    """Reads a sensor's settings and input keys with its asset's tags, or None if it is gone."""
     row = connection.execute(_SETUP, {"sensor": sensor_id}).first()
     return None if row is None else SensorSetup._make(row)
 
 
 def output_offset(connection: Connection, sensor_id: int) -> dict[str, float] | None:
-    """Reads the fading offset of the last change of model: `offset`, `start` and `duration`."""
+    """Reads the fading offset that hides the step in a sensor's output at a change of model.
+
+    The keys are `offset`, `start` and `duration`. Returns None if no offset is stored.
+    """
     found: dict[str, float] | None = connection.scalar(
         _column("output_offset"), {"sensor": sensor_id}
     )
@@ -147,7 +156,10 @@ def started_jobs(connection: Connection, sensor_id: int) -> list[str]:
 
 
 def create(connection: Connection, name: str, asset_id: int) -> int:
-    """Adds a sensor for the same transaction to fill in, and returns its id."""
+    """Inserts a sensor with empty settings, and returns the new id.
+
+    The caller fills the sensor in, within the same transaction.
+    """
     counters = {column.name: 0 for column in sensors.c if not column.nullable}
     del counters["id"]
     fields = counters | {"name": name, "asset_id": asset_id, "settings": {}, "slots": []}
@@ -155,11 +167,12 @@ def create(connection: Connection, name: str, asset_id: int) -> int:
 
 
 def change(connection: Connection, sensor_id: int, **fields: Any) -> None:
+    """Sets the given columns of a sensor's row."""
     connection.execute(_CHANGE, {"sensor": sensor_id, **fields})
 
 
 def note_served(connection: Connection, sensor_id: int, time: int) -> None:
-    """Sets `first_served` to this sample time, unless it is earlier already."""
+    """Stores `time` as the sensor's `first_served`, unless an earlier time is stored there."""
     earlier = sensors.c.first_served.is_(None) | (sensors.c.first_served > time)
     connection.execute(_CHANGE.where(earlier), {"sensor": sensor_id, "first_served": time})
 
@@ -177,7 +190,7 @@ def raise_revisions(connection: Connection, sensor_id: int, *names: str, **field
 
 
 def note_labels(connection: Connection, sensor_id: int, target: str) -> None:
-    """Calls for a training job after a sensor's labels have changed, and stores their last times.
+    """Marks a sensor for training after a change of its labels, and stores their newest times.
 
     `last_drawn` is the time of the newest lab result. `labeled_until` also covers fault labels and
     all that stored versions learned from: a change to samples up to that time calls for training.
@@ -205,14 +218,17 @@ def list_due(connection: Connection) -> list[tuple[SensorState, bool]]:
 
 @cache
 def _column(name: str) -> Executable:
+    """Builds the query for one column of a sensor's row."""
     return select(sensors.c[name]).where(_OWN)
 
 
 @cache
 def _raising(names: tuple[str, ...]) -> Executable:
+    """Builds the UPDATE that adds one to each of these columns of a sensor's row."""
     return _CHANGE.values({name: sensors.c[name] + 1 for name in names})
 
 
 def _state(row: Sequence[Any]) -> SensorState:
+    """Builds a SensorState from a row of the sensor's columns followed by its asset's."""
     own = len(_OWN_COLUMNS)
     return SensorState._make((*row[:own], AssetState._make(row[own:])))

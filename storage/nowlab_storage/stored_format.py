@@ -13,7 +13,11 @@ _METHODS = select(deployments.c.method).distinct()
 
 
 def check(connection: Connection) -> None:
-    """Raises UnreadableFormatError if the tables, the artefacts or a method are unknown here."""
+    """Raises UnreadableFormatError if this installation cannot read the database.
+
+    That is so if the tables or the stored models have a newer format, or if a sensor uses a method
+    that is not installed.
+    """
     stored = connection.scalar(_TABLES)
     if stored is not None and stored > present_format():
         raise UnreadableFormatError(
