@@ -9,7 +9,7 @@ __all__ = ["SoftSensor"]
 
 
 def __getattr__(name: str) -> Any:
-    """Imports `SoftSensor` only when it is asked for, since it loads the numerics."""
+    """Returns `SoftSensor`, which is imported only on first use since it loads the numerics."""
     if name != "SoftSensor":
         raise AttributeError(f"module 'nowlab' has no attribute {name!r}")
     from nowlab.runtime.cpu_features import require_polars

@@ -2,6 +2,8 @@
 
 
 class RefusalError(Exception):
+    """A refused request. `detail` says why, and `field` names the input at fault, if any."""
+
     def __init__(self, detail: str, field: str | None = None) -> None:
         super().__init__(detail)
         self.detail = detail
@@ -27,7 +29,7 @@ class ConflictError(RefusalError):
 
 
 class OvertakenError(ConflictError):
-    """What it changes is no longer in the state that it names."""
+    """What the request changes has changed since the caller read the ETag in `based_on`."""
 
     def __init__(self, detail: str, field: str | None = "based_on") -> None:
         super().__init__(detail, field)

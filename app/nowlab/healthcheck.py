@@ -15,6 +15,7 @@ TIMEOUT_SECONDS = 8
 
 
 def is_ready() -> bool:
+    """Returns whether the service at NOWLAB_HOST and NOWLAB_PORT answers /health/ready with 200."""
     host = LOOPBACK.get(given := os.environ.get("NOWLAB_HOST", ""), given)
     port = int(str(own_port(os.environ.get("NOWLAB_PORT") or DEFAULT_PORT)))
     connection = HTTPConnection(host, port, TIMEOUT_SECONDS)

@@ -13,6 +13,7 @@ from nowlab.runtime.ports import DEFAULT_PORT, own_port
 
 
 def _a_day_or_more(duration: timedelta) -> timedelta:
+    """Returns the duration, but raises ValueError if it is shorter than a day."""
     if duration < timedelta(days=1):
         raise ValueError("keep a day or more, such as 400d")
     return duration
@@ -56,14 +57,14 @@ class Settings(BaseSettings):
     metrics_dir: Path | None = None  # set by `serve`, for its API processes to share their counts
 
     def address(self, host: str) -> str:
-        """Returns the service's URL for somebody who knows its machine as `host`."""
+        """Returns the service's base URL, with `host` as the machine's name or address."""
         name = f"[{host}]" if ":" in host else host
         return f"{'https' if self.tls else 'http'}://{name}:{self.port}/"
 
     def environment(self) -> dict[str, str]:
-        """Returns these settings as environment variables for a child process.
+        """Returns these settings, except the admin key, as NOWLAB_ variables for a child process.
 
-        Secrets must not go on its command line.
+        Secrets must not go on a child's command line.
         """
         return {
             f"NOWLAB_{name.upper()}": _as_text(value)
@@ -73,6 +74,7 @@ class Settings(BaseSettings):
 
 
 def _as_text(value: object) -> str:
+    """Returns a setting's value as an environment variable's text, with a secret revealed."""
     if isinstance(value, SecretStr):
         return value.get_secret_value()
     return format_duration(value) if isinstance(value, timedelta) else str(value)

@@ -30,7 +30,10 @@ def sqlite_file(settings: Settings) -> Path:
 
 
 def connect(settings: Settings) -> Database:
-    """Returns the database that the settings name, without connecting to it yet."""
+    """Returns the database that the settings name, without connecting to it yet.
+
+    For SQLite, the data folder is made if it is missing.
+    """
     if settings.database_url is not None:
         return Database(settings.database_url.get_secret_value())
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,7 +41,10 @@ def connect(settings: Settings) -> Database:
 
 
 def open_database(settings: Settings) -> Database:
-    """Connects, and brings the stored format up to date. Raises UnreadableFormatError."""
+    """Returns the database, migrated to the present stored format.
+
+    Raises UnreadableFormatError if this release cannot read the stored format.
+    """
     from nowlab_storage import stored_format  # late, since it loads the methods
 
     database = connect(settings)
@@ -50,12 +56,16 @@ def open_database(settings: Settings) -> Database:
 
 @contextmanager
 def stopping_if_unreadable(database: Database, stop: Callable[[], object]) -> Iterator[None]:
-    """Calls `stop`, and exits with code 1, once another release has changed the stored format."""
+    """Watches during the block for another release changing the database's stored format.
+
+    If that happens, a background thread calls `stop`, and leaving the block exits with code 1.
+    """
     from nowlab_storage import stored_format
 
     done, unreadable = threading.Event(), threading.Event()
 
     def watch() -> None:
+        """Checks the stored format at intervals, and calls `stop` once it is unreadable."""
         while not done.wait(FORMAT_CHECK_SECONDS):
             try:
                 with database.read() as connection:
@@ -87,7 +97,7 @@ def limit_threads() -> None:
 
 
 def compile_numerics() -> None:
-    """Trains and asks tiny models, so that no request waits for the compiler."""
+    """Trains and runs tiny models, so that numba compiles now and not during a request."""
     # Late, since a command that only opens the database should not wait for these.
     from nowlab_models.contract import MIN_RESULTS, Classifier, Regressor, TrainingData
     from nowlab_models.data import FaultLabel, LabResult, Rows, SensorSpec, Tag
