@@ -34,7 +34,10 @@ Batch = Sequence[Mapping[str, Any] | BaseModel] | Frame
 
 @contextmanager
 def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
-    """Opens a file, a path or a frame as a request's body. A frame goes as Parquet."""
+    """Yields a request body: the open file for a path, or Parquet bytes for a frame.
+
+    Any other content is yielded unchanged.
+    """
     if isinstance(content, str | os.PathLike):
         with Path(content).open("rb") as file:
             yield file
@@ -47,14 +50,14 @@ def opened(content: Any) -> Iterator[bytes | Iterable[bytes]]:
 
 
 def file_name(content: File | None) -> str | None:
-    """Returns the name that a file is listed under, or None if it is not given as a path."""
+    """Returns the last part of the path if `content` is a path, and else None."""
     if not isinstance(content, str | os.PathLike):
         return None
     return Path(content).name.encode(errors="replace").decode()
 
 
 def pieces(content: File) -> Iterator[bytes]:
-    """Yields the content in pieces of bytes, so that a large file is never all in memory."""
+    """Yields a file's or frame's bytes in chunks, so that a large file is never all in memory."""
     with opened(content) as body:
         if isinstance(body, io.BufferedReader):
             yield from iter(lambda: body.read(PIECE_BYTES), b"")
@@ -63,9 +66,9 @@ def pieces(content: File) -> Iterator[bytes]:
 
 
 def sample_items(samples: Batch) -> Any:
-    """Returns samples as the API takes them.
+    """Converts a frame to the API's list of samples, and returns a list unchanged.
 
-    A frame's row has a time, perhaps a batch, and tags.
+    Each row becomes a dict of `time`, `batch` and `values`, which holds all other columns.
     """
     if not _is_frame(samples):
         return _listed(samples)
@@ -81,7 +84,10 @@ def sample_items(samples: Batch) -> Any:
 
 
 def label_items(labels: Batch) -> Any:
-    """Returns labels as the API takes them. A frame's row is one label, with a column a field."""
+    """Converts a frame to the API's list of labels, and returns a list unchanged.
+
+    Each row becomes a dict with the columns as its fields, and the time column called `time`.
+    """
     if not _is_frame(labels):
         return _listed(labels)
     table = _as_polars(labels)
@@ -92,11 +98,15 @@ def label_items(labels: Batch) -> Any:
 
 
 def _is_frame(content: object) -> bool:
-    """Says whether it is a frame. A series counts, so that it is converted or refused by name."""
+    """Returns whether `content` is a pandas or Polars frame, or a series.
+
+    A series counts, so that it is either converted or refused with its type's name.
+    """
     return hasattr(type(content), "columns") or hasattr(type(content), "to_frame")
 
 
 def _as_polars(frame: object) -> "pl.DataFrame":
+    """Converts a frame to Polars, after checking that Polars runs on this processor."""
     require_polars()
     from nowlab.conversion.frames import as_polars
 

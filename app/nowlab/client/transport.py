@@ -41,6 +41,7 @@ def if_found(get: Callable[[str], Answer], name: str) -> Answer | None:
 
 
 def key_from_environment() -> str | None:
+    """Returns the API key in NOWLAB_KEY, else in NOWLAB_ADMIN_KEY, else None."""
     return os.environ.get("NOWLAB_KEY") or os.environ.get("NOWLAB_ADMIN_KEY")
 
 
@@ -56,6 +57,8 @@ def _explaining_tls() -> Iterator[None]:
 
 
 class Transport:
+    """The HTTP connection to the service, on which the client's calls are built."""
+
     def __init__(
         self,
         url: str = DEFAULT_URL,
@@ -98,7 +101,10 @@ class Transport:
         idempotency_key: str | None = None,
         verb: str = "POST",
     ) -> Answer:
-        """Sends a request whose response streams progress events, and returns its last event."""
+        """Sends a request whose response streams events, and returns the `done` event's result.
+
+        Each progress event is passed to `progress`. A `problem` event raises ServiceError.
+        """
         last = None
         with self._http.stream(
             verb, path, content=content, params=_params(query), headers=_headers(idempotency_key)
@@ -124,9 +130,9 @@ class Transport:
         patient: bool = False,
         idempotency_key: str | None = None,
     ) -> httpx.Response:
-        """Sends a request, and raises ServiceError if it is refused.
+        """Sends a request and returns the response. Raises ServiceError if the service refuses.
 
-        `patient` waits with no limit.
+        With `patient`, the wait for the response has no time limit.
         """
         timeout = httpx.Timeout(30, read=None) if patient else self._http.timeout
         params = _params(query or {})
@@ -143,14 +149,17 @@ class Transport:
 
 
 def _params(query: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the query's values in their JSON form, without those that are None."""
     return {name: to_jsonable_python(value) for name, value in query.items() if value is not None}
 
 
 def _headers(idempotency_key: str | None) -> dict[str, str]:
+    """Returns the Idempotency-Key header, or no headers if there is no such key."""
     return {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
 
 
 def _require_success(response: httpx.Response) -> None:
+    """Raises ServiceError, with the response's problem document, unless the status is 2xx."""
     if response.is_success:
         return
     try:

@@ -13,6 +13,10 @@ from nowlab.messages.connectors import ConnectorList, ConnectorView
 
 class AdminCalls(Transport):
     def audit(self, sensor: str | None = None, **query: Any) -> list[AuditView]:
+        """Returns the newest entries of the audit log, of one sensor or of all.
+
+        `query` may hold `before` (an entry's id) and `limit`.
+        """
         return self._call(AuditList, "GET", "/audit", sensor=sensor, **query).entries
 
     def create_key(
@@ -22,6 +26,7 @@ class AdminCalls(Transport):
         sensors: Sequence[str] | None = None,
         idempotency_key: str | None = None,
     ) -> NewKey:
+        """Makes an API key with a role, perhaps limited to `sensors`, and returns its secret."""
         body = to_json({"name": name, "role": role, "sensors": sensors})
         response = self._send("POST", "/keys", body, idempotency_key=idempotency_key)
         return NewKey.model_validate_json(response.content)

@@ -22,9 +22,9 @@ class AssetCalls(Transport):
         rename_tag: Renames = (),
         based_on: str | None = None,
     ) -> AssetView:
-        """Makes or changes an asset.
+        """Makes or changes an asset, and returns the asset.
 
-        `rename_tag` maps old names to new, which keep their history.
+        `rename_tag` maps old tag names to new ones. A renamed tag keeps its history.
         """
         query = {"rename_tag": rename_pairs(rename_tag), "based_on": based_on}
         return self._call(AssetView, "PUT", asset_path(asset), settings, **query)
@@ -51,7 +51,7 @@ class AssetCalls(Transport):
         return self._call(AssetList, "GET", "/assets").assets
 
     def delete_asset(self, asset: str, based_on: str | None = None) -> None:
-        """Deletes an asset with its samples. No sensor may still read it."""
+        """Deletes an asset with its samples. The service refuses while a sensor reads the asset."""
         self._send("DELETE", asset_path(asset), None, {"based_on": based_on})
 
     def site(self) -> SiteSettings:
@@ -64,5 +64,8 @@ class AssetCalls(Transport):
         dry_run: bool = False,
         based_on: str | None = None,
     ) -> ChangeReport:
-        """Applies all these settings, or none. Assets and sensors that it does not name stay."""
+        """Applies the settings of many assets and sensors, all or none, and lists the changes.
+
+        Assets and sensors that `site` does not name are kept. With `dry_run`, nothing is changed.
+        """
         return self._call(ChangeReport, "PUT", "/site", site, dry_run=dry_run, based_on=based_on)

@@ -12,6 +12,7 @@ from nowlab.messages.gains import BiasResetReport, EquationView, GainList, WhatI
 
 class ControlCalls(Transport):
     def gains(self, sensor: str, version: int | None = None, method: str | None = None) -> GainList:
+        """Returns each input's steady-state gain, by default in the serving model."""
         return self._call(
             GainList, "GET", sensor_path(sensor, "gains"), version=version, method=method
         )
@@ -19,9 +20,9 @@ class ControlCalls(Transport):
     def what_if(
         self, sensor: str, changes: Mapping[str, float] | None = None, **fields: Any
     ) -> WhatIf:
-        """Returns the response to steps in the inputs.
+        """Returns how the estimate would respond over time to these steps in the inputs.
 
-        With none, it shows where the estimate heads.
+        With no `changes`, the answer shows where the estimate settles if the inputs stand still.
         """
         body = {"sensor": sensor, "changes": dict(changes or {}), **fields}
         return self._call(WhatIf, "POST", "/what-if", body)
@@ -29,6 +30,7 @@ class ControlCalls(Transport):
     def equation(
         self, sensor: str, version: int | None = None, method: str | None = None
     ) -> EquationView:
+        """Returns a linear model's equation as structured data, by default the serving model's."""
         return EquationView.model_validate_json(self.equation_text(sensor, "json", version, method))
 
     def equation_text(
@@ -41,7 +43,7 @@ class ControlCalls(Transport):
     def reset_bias(
         self, sensor: str, bias: float = 0.0, *, based_on: str | None = None, **fields: Any
     ) -> BiasResetReport:
-        """Sets the bias of a sensor with `adapt: bias`. Earlier results no longer move it."""
+        """Sets the bias of a sensor with `adapt: bias`, and discards earlier results' effect."""
         body = {"bias": bias, **fields}
         return self._call(
             BiasResetReport, "POST", sensor_path(sensor, "bias"), body, based_on=based_on

@@ -20,7 +20,10 @@ FETCH_POLL_SECONDS = 0.25
 
 class ImportCalls(Transport):
     def import_file(self, sensor: str, content: File, **options: Any) -> ImportReport:
-        """Imports a file. It is refused if it would change stored data, unless `replace=True`."""
+        """Imports a file or frame into a sensor's history, and returns the import's report.
+
+        An import that would change stored data is refused, unless `replace=True`.
+        """
         return self._import(sensor_path(sensor, "import"), content, options)
 
     def import_into_asset(self, asset: str, content: File, **options: Any) -> ImportReport:
@@ -28,9 +31,9 @@ class ImportCalls(Transport):
         return self._import(asset_path(asset, "import"), content, options)
 
     def imports(self, **query: Any) -> list[ImportView]:
-        """Lists imports and removals, newest first.
+        """Lists imports and removals of samples, newest first.
 
-        Takes `sensor`, `asset`, `before` and `limit`.
+        `query` may hold `sensor`, `asset`, `before` and `limit`.
         """
         return self._call(ImportList, "GET", "/imports", **query).imports
 
@@ -53,17 +56,24 @@ class ImportCalls(Transport):
         source: str | None = None,
         replace: bool = False,
     ) -> list[FetchView]:
-        """Has the connectors import a range of history. Returns each source's fetch at once."""
+        """Asks the connectors to import a range of a sensor's history, and does not wait.
+
+        Returns one fetch for each source, which `wait_for_fetches` can follow.
+        """
         body = {"sensor": sensor, "start": start, "end": end, "source": source, "replace": replace}
         return self._call(FetchList, "POST", "/fetches", body).fetches
 
     def fetches(self, sensor: str | None = None) -> list[FetchView]:
+        """Returns the recent fetches of history by connectors, for one sensor or for all."""
         return self._call(FetchList, "GET", "/fetches", sensor=sensor).fetches
 
     def wait_for_fetches(
         self, fetches: Sequence[FetchView], progress: Progress | None = None
     ) -> list[FetchView]:
-        """Waits until each fetch has ended or has an `error`. `progress` gets thousandths."""
+        """Polls until each fetch has ended or has an `error`, and returns their last states.
+
+        `progress` is called with (done, total), where each fetch counts as 1000.
+        """
         while any(one.state == "running" and not one.error for one in fetches):
             time.sleep(FETCH_POLL_SECONDS)
             listed = {one.id: one for one in self.fetches()}
@@ -77,6 +87,7 @@ class ImportCalls(Transport):
         return self._call(FetchView, "DELETE", f"/fetches/{int(fetch_id)}")
 
     def _import(self, path: str, content: File, options: Mapping[str, Any]) -> ImportReport:
+        """Uploads a file or frame to the import route `path`, and returns the import's report."""
         with opened(content) as body:
             query = {"file_name": file_name(content), **options}
             response = self._send("POST", path, body, query, patient=True)

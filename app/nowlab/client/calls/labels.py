@@ -13,15 +13,17 @@ from nowlab.messages.labels import ExclusionList, ExclusionView, LabelsReport
 
 class LabelCalls(Transport):
     def label(self, sensor: str, *, based_on: str | None = None, **fields: Any) -> LabelsReport:
-        """Sends one label: `time` with `value` or `fault`, or `id` with `action`.
+        """Sends one lab result, fault label or change of a label, and returns the report.
 
-        A composite sample has an `end` too, and an analyser's result a `source`.
+        `fields` are `time` with `value` or `fault`, or `id` with `action`. A composite sample has
+        an `end` too, and an analyser's result a `source`.
         """
         return self._call(
             LabelsReport, "POST", "/labels", {"sensor": sensor, **fields}, based_on=based_on
         )
 
     def label_batch(self, sensor: str, labels: Batch) -> LabelsReport:
+        """Sends many lab results or fault labels, as a list or a frame, in one request."""
         return self.label(sensor, labels=label_items(labels))
 
     def exclude(

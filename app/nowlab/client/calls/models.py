@@ -25,15 +25,15 @@ class ModelCalls(Transport):
         return self._call(MethodList, "GET", "/methods").methods
 
     def serving(self, sensor: str | None = None) -> ServingList:
-        """Returns the version that answers for each method, with its error, weight and rows."""
+        """Returns each method's serving version, with its error, weight and training rows."""
         return self._call(ServingList, "GET", "/models/serving", sensor=sensor)
 
     def models(self, sensor: str | None = None) -> list[ModelView]:
-        """Returns every stored version."""
+        """Returns every stored model version, of one sensor or of all."""
         return self._call(ModelList, "GET", "/models", sensor=sensor).models
 
     def train(self, sensor: str, method: str, *, based_on: str | None = None, **fields: Any) -> Job:
-        """Asks for a method to be trained and kept up to date. Returns its job at once."""
+        """Asks the service to train a method and keep it trained. Returns the job at once."""
         body = {"sensor": sensor, "method": method, **fields}
         return self._call(Job, "POST", "/models", body, based_on=based_on)
 
@@ -66,6 +66,7 @@ class ModelCalls(Transport):
     def name_version(
         self, sensor: str, version: int, name: str | None, based_on: str | None = None
     ) -> list[ModelView]:
+        """Names a version, or removes its name with None. Returns the sensor's versions."""
         body = {"sensor": sensor, "version": version, "name": name}
         return self._call(ModelList, "POST", "/models/name", body, based_on=based_on).models
 
@@ -74,6 +75,7 @@ class ModelCalls(Transport):
         self._send("DELETE", sensor_path(sensor, "models", method), None, {"based_on": based_on})
 
     def pseudo_labels(self, sensor: str, version: int | None = None) -> list[PseudoLabelView]:
+        """Returns the pseudo-labels of one model version, or by default of the serving ones."""
         return self._call(
             PseudoLabelList, "GET", sensor_path(sensor, "pseudo-labels"), version=version
         ).pseudo_labels

@@ -18,9 +18,9 @@ from nowlab.messages.spectra import SpectrumList
 
 class ReportCalls(Transport):
     def overview(self, search: str = "", limit: int = OVERVIEW_PAGE, offset: int = 0) -> Overview:
-        """Returns a page of the sensors that match, with those that need attention first.
+        """Returns a page of the sensors that match `search`, those that need attention first.
 
-        Its `next` is the `offset` of the next page.
+        The page's `next` is the `offset` of the following page.
         """
         return self._call(Overview, "GET", "/overview", search=search, limit=limit, offset=offset)
 
@@ -29,26 +29,30 @@ class ReportCalls(Transport):
     ) -> BacktestReport:
         """Returns how the sensor would have done on its stored history, with its present settings.
 
-        `select`, `force` and `forbid` ask for a shortlist, and `lab_rates` for fewer results.
+        In `studies`, `select`, `force` and `forbid` ask for a shortlist of inputs, and `lab_rates`
+        for the error with fewer lab results.
         """
         return self._follow(
             BacktestReport, sensor_path(sensor, "backtest"), None, studies, progress
         )
 
     def screening(self, sensor: str) -> ScreeningView:
-        """Returns what is wrong with its stored history, the gravest first, each with a remedy."""
+        """Returns the flaws in a sensor's stored history, gravest first, each with a remedy."""
         found = self._send("GET", sensor_path(sensor, "screening"), patient=True)
         return ScreeningView.model_validate_json(found.content)
 
     def screening_report(self, sensor: str, progress: Progress | None = None) -> ScreeningReport:
-        """Returns the screening with the data of its plots, and as one HTML page."""
+        """Screens a sensor's history, and returns the findings, plot data and an HTML page."""
         path, query = sensor_path(sensor, "screening"), {"format": "events"}
         return self._follow(ScreeningReport, path, None, query, progress, verb="GET")
 
     def apply_remedy(
         self, sensor: str, remedy: Remedy | Mapping[str, Any], based_on: str | None = None
     ) -> SensorView:
-        """Applies one finding's `remedy`, or a whole screening's."""
+        """Applies the fix that a screening proposed to a sensor, and returns the sensor.
+
+        `remedy` may be one finding's or a whole screening's.
+        """
         return self._call(
             SensorView, "POST", sensor_path(sensor, "remedies"), remedy, based_on=based_on
         )
@@ -62,10 +66,10 @@ class ReportCalls(Transport):
     def report_figures(
         self, sensor: str, start: When | None = None, end: When | None = None
     ) -> SensorReport:
-        """Returns the figures behind `report`."""
+        """Returns the numbers of how the sensor did over a period, which `report` has as HTML."""
         query = {"start": start, "end": end, "format": "json"}
         return self._call(SensorReport, "GET", sensor_path(sensor, "report"), **query)
 
     def spectra(self, sensor: str) -> SpectrumList:
-        """Returns each spectrum's newest scan, its usual band and the regions that matter."""
+        """Returns each spectrum's newest scan, usual band, and regions that the model uses."""
         return self._call(SpectrumList, "GET", sensor_path(sensor, "spectra"))

@@ -20,10 +20,12 @@ class SampleCalls(Transport):
     def predict(
         self, sensor: str, values: Mapping[str, Any], time: When | None = None, **fields: Any
     ) -> Prediction:
+        """Sends one sample, and returns the estimate. Both are stored, unless `store=False`."""
         body = {"sensor": sensor, "values": values, "time": time, **fields}
         return self._call(Prediction, "POST", "/predict", body)
 
     def predict_batch(self, sensor: str, samples: Batch, **fields: Any) -> Predictions:
+        """Sends many samples, and returns their estimates. All are stored unless `store=False`."""
         return self._call(
             Predictions,
             "POST",
@@ -40,7 +42,10 @@ class SampleCalls(Transport):
         samples: Batch | None = None,
         **fields: Any,
     ) -> Predictions:
-        """Returns every sensor's estimate for one sample (`values`), or for a batch (`samples`)."""
+        """Sends samples to an asset, and returns the estimates of all the asset's sensors.
+
+        Give `values` for one sample, or `samples` for many.
+        """
         items = None if samples is None else sample_items(samples)
         body = {"asset": asset, "values": values, "time": time, "samples": items, **fields}
         return self._call(Predictions, "POST", "/predict", body)
@@ -48,6 +53,7 @@ class SampleCalls(Transport):
     def diagnose(
         self, sensor: str, values: Mapping[str, Any], time: When | None = None, **fields: Any
     ) -> DiagnosisView:
+        """Sends one sample, and returns its class: normal, a labeled fault, or unknown."""
         body = {"sensor": sensor, "values": values, "time": time, **fields}
         return self._call(DiagnosisView, "POST", "/diagnose", body)
 

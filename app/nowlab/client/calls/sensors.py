@@ -32,9 +32,10 @@ class SensorCalls(Transport):
         rename_input: Renames = (),
         based_on: str | None = None,
     ) -> SensorView:
-        """Makes or changes a sensor.
+        """Makes or changes a sensor, and returns the sensor.
 
-        `rename_input` maps old names to new, which keep their history.
+        `rename_input` maps old input names to new ones, and a renamed input keeps its history.
+        `rename_target` likewise keeps the lab results when the target's name changes.
         """
         query = {"rename_target": rename_target, "rename_input": rename_pairs(rename_input)}
         return self._call(
@@ -74,12 +75,13 @@ class SensorCalls(Transport):
         source_files: bytes = b"",
         **reading: Any,
     ) -> NewSensorReport:
-        """Makes a sensor together with its history: all of it, or nothing.
+        """Makes a sensor and imports its history in one request, which succeeds or fails whole.
 
         The `lab` file is read with the history's options, except those in `lab_reading`.
-        With no `history`, it reads the samples that its asset has.
+        With no `history`, the sensor uses the samples that its asset has.
         The same call with the same `idempotency_key` makes nothing twice, and succeeds again.
-        `extras` are its exclusions, faults and transfer, and `source_files` the two that they name.
+        `extras` are the sensor's exclusions, faults and transfer. `source_files` holds the history
+        file and lab file of that transfer's source.
         """
         more = b"" if extras is None else to_json(extras)
         results = None if lab is None else b"".join(pieces(lab))
@@ -124,7 +126,10 @@ class SensorCalls(Transport):
         self._send("DELETE", sensor_path(sensor), None, {"based_on": based_on})
 
     def wait_for_jobs(self, sensor: str, timeout: float = 600) -> SensorView:
-        """Waits until the sensor has no training left to do, and returns it."""
+        """Waits until the sensor has no training left to do, and returns the sensor.
+
+        Raises TimeoutError after `timeout` seconds.
+        """
         deadline = time.monotonic() + timeout
         while (view := self.sensor(sensor)).pending_jobs:
             if time.monotonic() > deadline:
