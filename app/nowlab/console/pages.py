@@ -43,11 +43,13 @@ _FILES = {
 
 @router.get("/")
 def index(request: Request) -> Response:
+    """Serves the console's start page."""
     return static_file(request, "index.html")
 
 
 @router.get("/console/{name:path}")
 def static_file(request: Request, name: str) -> Response:
+    """Serves one of the console's files, or 304 if the browser's copy has the same ETag."""
     path = _FILES.get(name)
     if path is None:
         raise NotFoundError("The console has no such file.")
