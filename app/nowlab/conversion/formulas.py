@@ -69,6 +69,8 @@ class Mention(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
+    """A parsed formula: its text, its expression tree, and each place where it names a tag."""
+
     text: str
     expression: Expression
     mentions: tuple[Mention, ...]  # from left to right
@@ -77,6 +79,7 @@ class Formula:
         """Returns the expression with each tag's name passed through `spelling`."""
 
         def replaced(part: Expression) -> Expression:
+            """Returns a subtree of the expression with `spelling` applied to each tag's name."""
             if isinstance(part, tuple):
                 return (part[0], *map(replaced, part[1:]))
             return spelling(part) if isinstance(part, str) else part
@@ -93,7 +96,7 @@ class Formula:
 
 
 def quoted(name: str) -> str:
-    """Returns a tag's name as a formula must write it."""
+    """Returns a tag's name for a formula: in backticks if it is a keyword or no identifier."""
     return name if name.isidentifier() and name.lower() not in _KEYWORDS else f"`{name}`"
 
 
@@ -118,7 +121,10 @@ def parse_formula(text: str) -> Formula:
 
 
 class _Parser:
-    """Python parses a copy in which names and literals are blanked, so any tag name will do."""
+    """Converts one formula to an `Expression`, and collects the tags that the formula names.
+
+    Python parses `masked`, a copy in which names and literals are blanked, so any tag name will do.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -131,6 +137,7 @@ class _Parser:
             self._refuse(node, f"it is nested more than {MAX_FORMULA_DEPTH} deep; use sum(a, b, c)")
 
         def each(*parts: ast.expr) -> tuple[Expression, ...]:
+            """Converts each of these child nodes, one level deeper."""
             return tuple(self.convert(part, depth + 1) for part in parts)
 
         match node:
@@ -160,7 +167,7 @@ class _Parser:
         raise FormulaError(self._text, node.col_offset, why)
 
     def _comparison(self, node: ast.Compare, depth: int) -> Expression:
-        """Converts a comparison. `a < b < c` becomes two, joined by `and`.
+        """Converts a comparison node to an expression. `a < b < c` becomes `a < b and b < c`.
 
         A tag may be compared with text by == or !=. The text then becomes its category code.
         """
@@ -184,7 +191,7 @@ class _Parser:
         return tests[0] if len(tests) == 1 else ("and", *tests)
 
     def _function(self, node: ast.Call) -> str:
-        """Returns the name of the function that is called, after checking it and its arguments."""
+        """Returns the called function's name, after checking the name and the argument count."""
         name = self._source(node.func).lower()
         if name not in FUNCTIONS:
             self._refuse(node, f"there is no such function; use {', '.join(FUNCTIONS)}")
@@ -195,7 +202,7 @@ class _Parser:
         return name
 
     def _tag(self, node: ast.Name, compared: bool = False, as_text: bool = False) -> str:
-        """Returns the tag's name without backticks, and records where and how it is mentioned."""
+        """Returns a tag's name without backticks, and adds this use of the tag to `mentions`."""
         source = self._source(node)
         name = source.strip("`").strip()
         if not name or not name.isprintable() or len(name) > 256:
@@ -213,7 +220,7 @@ class _Parser:
         return code
 
     def _blanked(self, token: re.Match[str]) -> str:
-        """Returns a stand-in that Python can parse, as long as the token so that positions agree.
+        """Returns a stand-in for a token that Python can parse, of equal length to keep positions.
 
         Raises FormulaError for a stray character, or for two values with no sign between them.
         """
@@ -232,7 +239,9 @@ class _Parser:
         return {"number": "1" * len(source), "space": " "}.get(kind or "", source)
 
     def _source(self, node: ast.expr) -> str:
+        """Returns the part of the formula's original text that a syntax node covers."""
         return self._text[node.col_offset : node.end_col_offset]
 
     def _refuse(self, node: ast.expr, why: str) -> NoReturn:
+        """Raises a FormulaError that marks the node's place in the formula."""
         raise FormulaError(self._text, node.col_offset, why)

@@ -47,9 +47,11 @@ def as_polars(frame: Frame) -> pl.DataFrame:
 
 
 def as_pandas(frame: pl.DataFrame) -> Frame:
+    """Converts a Polars frame to a pandas DataFrame, and keeps the times' zones."""
     import pandas as pd  # late, since it is optional
 
     def cells(column: pl.Series) -> Any:
+        """Returns a column's values for pandas: a NumPy array, or a series for zoned times."""
         if isinstance(column.dtype, pl.Datetime) and (zone := column.dtype.time_zone):
             return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
         return column.to_numpy(writable=True)
@@ -63,6 +65,7 @@ def column_called(frame: pl.DataFrame, title: str | None) -> str | None:
 
 
 def _title(name: object) -> str:
+    """Returns a pandas column label as text, with a MultiIndex's levels joined by spaces."""
     return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
 
 
@@ -112,7 +115,7 @@ def _numbers(cells: Any) -> pl.Series:
 
 
 def _times(cells: Any) -> pl.Series:
-    """Converts a pandas column of times. It keeps a named zone, and a bare offset becomes UTC."""
+    """Converts a pandas column of times to Polars. A named zone stays; an offset becomes UTC."""
     if (zone := cells.dt.tz) is None:
         return pl.Series(cells.to_numpy("datetime64[us]"))
     instants = pl.Series(cells.dt.tz_convert(None).to_numpy("datetime64[us]"))

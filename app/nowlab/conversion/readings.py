@@ -25,7 +25,7 @@ _NO_READING = re.compile(
 
 
 def as_reading(value: Any) -> float:
-    """Returns the value as a float, or NaN if it is no finite number, as "I/O Timeout" is not."""
+    """Returns the value as a finite float, or NaN for anything else, such as "I/O Timeout"."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -34,9 +34,10 @@ def as_reading(value: Any) -> float:
 
 
 def category_reading(value: Any) -> float:
-    """Returns a category's reading as a float: its number, its text's hash, or NaN for none.
+    """Encodes a category's value as a float: a number as itself, and text as a large hash.
 
-    Letter case and outer spaces do not count.
+    "true" and "false" give 1 and 0, and a missing or bad reading gives NaN. Letter case and outer
+    spaces do not count.
     """
     key = tag_key(value) if isinstance(value, str) and len(value) <= MAX_CATEGORY_TEXT else ""
     if not isinstance(value, str) or _PLAIN_NUMBER.fullmatch(key):
@@ -57,14 +58,15 @@ def as_text(value: Any) -> str | None:
 
 
 def is_code(reading: float) -> bool:
+    """Returns whether a reading is the hash of a category's text, and not a measured number."""
     return reading >= LEAST_CODE
 
 
 class TextCodes(dict[float, str]):
-    """The texts that came with some samples, by code, to be stored with them."""
+    """Maps each hash code in some samples to its category text, to be stored with the samples."""
 
     def reading(self, value: Any) -> float:
-        """Returns a category's reading, and remembers the text if the reading is a text's hash."""
+        """Encodes a category's value as a float, and records any text under that code."""
         reading = category_reading(value)
         if is_code(reading):
             self.setdefault(reading, value.strip())

@@ -20,5 +20,5 @@ def tag_key(name: str) -> str:
 
 @lru_cache(maxsize=16)
 def numbered_channels(spectrum: str, count: int) -> tuple[str, ...]:
-    """Returns the tags that hold a scan whose channels have no names of their own."""
+    """Returns the tag names `spectrum[0]`, `spectrum[1]`, ... for `count` unnamed channels."""
     return tuple(f"{spectrum}[{place}]" for place in range(count))

@@ -35,6 +35,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
+    """Formats a duration in the largest unit that divides it evenly, as in "4h" or "90min"."""
     seconds = duration.total_seconds()
     for unit, size in _UNITS.items():
         if seconds >= size and seconds % size == 0:
@@ -43,12 +44,13 @@ def format_duration(duration: timedelta) -> str:
 
 
 def parse_shift(text: str) -> timedelta:
-    """Returns a duration that may have a sign."""
+    """Parses a duration that may have a sign, such as "-70s"."""
     size = parse_duration(text.strip().removeprefix("-").removeprefix("+"))
     return -size if text.strip().startswith("-") else size
 
 
 def format_shift(shift: timedelta) -> str:
+    """Formats a duration that may be negative, as in "-70s"."""
     return "-" * (shift < timedelta(0)) + format_duration(abs(shift))
 
 
@@ -58,7 +60,11 @@ def local_text(instant: int, zone: ZoneInfo) -> str:
 
 
 def readings_of(moment: datetime, zone: ZoneInfo, field: str) -> tuple[int, int]:
-    """Returns the two instants that a local time can mean, equal unless clocks went back."""
+    """Returns the earlier and the later instant, in UTC microseconds, that a time can mean.
+
+    They differ only for a local time in the hour that repeats as clocks go back. A local time that
+    clocks skipped raises InvalidError for `field`.
+    """
     if moment.tzinfo is not None:
         return to_micros(moment), to_micros(moment)
     first, second = (to_micros(moment.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
@@ -81,7 +87,10 @@ def plausible(instant: int, field: str) -> int:
 
 
 def instant_of(moment: datetime, zone: ZoneInfo, field: str) -> int:
-    """Returns a time as UTC microseconds. Raises if it is ambiguous or implausible."""
+    """Returns a time as UTC microseconds, reading it in `zone` if it has no offset.
+
+    Raises InvalidError for `field` if the time is ambiguous, does not exist, or is implausible.
+    """
     first, second = readings_of(moment, zone, field)
     if first != second:
         message = f"{moment} occurs twice in {zone.key}: clocks went back. Add an offset."
