@@ -55,9 +55,10 @@ class DistillationColumn:
     def step(
         self, high_rate: bool, faulty: bool, grade: str, set_reflux: float | None = None
     ) -> ColumnState:
-        """Simulates one sample, in the high-rate mode or not, and with or without the fault.
+        """Advances the column by one step, and returns its readings and true qualities.
 
-        Unless a controller gives `set_reflux`, the reflux wanders as the other flows do.
+        `high_rate` chooses the operating mode, and `faulty` turns the fault on. Unless a controller
+        gives `set_reflux`, the reflux wanders as the other flows do.
         """
         self._steps += 1
         self._mode += (high_rate - self._mode) / 15
@@ -87,7 +88,7 @@ class DistillationColumn:
         )
 
     def _qualities(self, stripping: float, carry_over: float, winter: bool) -> dict[str, float]:
-        """Returns the true qualities, after a first-order lag and the dead time."""
+        """Advances the lag and the dead time by one step, and returns the true qualities."""
         self._lagged = (
             self._lagged + (np.array([stripping, carry_over, winter]) - self._lagged) / QUALITY_LAG
         )

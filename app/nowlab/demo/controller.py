@@ -28,7 +28,10 @@ class PiController:
         self._last_error: float | None = None
 
     def scan(self, estimate: Prediction | None) -> None:
-        """Moves the handle if the estimate is good, and otherwise leaves it where it is."""
+        """Makes one PI move of `handle` towards the setpoint, within the handle's limits.
+
+        The error comes from the estimate's heading. Without a good estimate, the handle stays.
+        """
         loop = self._loop
         if estimate is None or estimate.status != "good" or estimate.heading is None:
             self._last_error = None  # what the error does meanwhile must not kick the handle

@@ -21,7 +21,11 @@ _TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 
 def write_example_files(folder: Path) -> None:
-    """Writes eight days of tags and lab results, and two more. It replaces no file."""
+    """Writes the guide's example files into `folder`. Raises if any of them exists.
+
+    history.csv has eight days of tags, lab.csv and lims.db their lab results, and later.csv two
+    more days of both.
+    """
     if taken := [name for name in FILES if (folder / name).exists()]:
         raise InvalidError(f"{folder / taken[0]} exists already. Name another folder.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +47,7 @@ def write_example_files(folder: Path) -> None:
 
 
 def _with_flaws(plant: pl.DataFrame) -> pl.DataFrame:
-    """Adds a stop, a transmitter that sticks twice, and a slipped decimal point."""
+    """Returns the history with a plant stop, a twice stuck transmitter and a mistyped result."""
     stopped, stuck = (
         pl.col("time").is_between(datetime.fromisoformat(start), datetime.fromisoformat(end))
         for start, end in (_STOP, _STUCK)

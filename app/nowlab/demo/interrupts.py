@@ -4,9 +4,10 @@ import signal
 
 
 class Interrupts:
-    """Until the server takes over the signals, each one acts as Ctrl-C."""
+    """Makes SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt, until the server takes over."""
 
     def __init__(self) -> None:
+        """Installs the signal handlers."""
         self._received = False
         signal.signal(signal.SIGINT, self._interrupt)
         signal.signal(signal.SIGTERM, self._interrupt)
@@ -14,10 +15,11 @@ class Interrupts:
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
     def check(self) -> None:
-        """Raises again if a signal came: numba's compiler can swallow the first exception."""
+        """Raises KeyboardInterrupt if a signal has come, since numba can swallow the first one."""
         if self._received:
             raise KeyboardInterrupt
 
     def _interrupt(self, *_: object) -> None:
+        """Handles a signal: notes that it came, and raises KeyboardInterrupt."""
         self._received = True
         raise KeyboardInterrupt

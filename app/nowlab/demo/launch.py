@@ -18,20 +18,24 @@ from nowlab.settings import Settings
 
 
 class Demo:
+    """The service together with the simulated plant that feeds it."""
+
     def __init__(self, settings: Settings, context: ServiceContext) -> None:
+        """Makes the simulator, and stores a new random admin key in the database."""
         self.settings = settings
         self.key = f"nl_{secrets.token_urlsafe(32)}"
         self.feed = Simulator(context)
         Keyring(context.database).set_up_admin(self.key)
 
     def serve(self, wanted_port: int | None, announce: Callable[[str], None]) -> None:
-        """Serves the demo until the process is told to end.
+        """Runs the service, and the simulator in a thread, until the process is told to end.
 
-        `announce` gets the console's address.
+        `announce` gets the console's address once the service listens.
         """
         port, stop = choose_port(wanted_port), threading.Event()
 
         def feed_once_up() -> None:
+            """Waits for the server to listen, announces its address, and runs the simulator."""
             while not is_listening(port):
                 if stop.wait(0.1):
                     return
@@ -51,7 +55,10 @@ class Demo:
 
 @contextmanager
 def scratch_demo() -> Iterator[Demo]:
-    """Yields a demo whose data lie in a temporary folder."""
+    """Yields a demo whose data lie in a temporary folder.
+
+    It first removes all NOWLAB_ variables from this process's environment.
+    """
     # Settings meant for a real installation, above all its database, must not reach the demo.
     for name in [name for name in os.environ if name.upper().startswith("NOWLAB_")]:
         del os.environ[name]

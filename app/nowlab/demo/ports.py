@@ -10,7 +10,10 @@ USUAL_PORT = 8000
 
 
 def choose_port(wanted: int | None) -> int:
-    """Returns the wanted port if it is free. With None, it is the usual port or any free one."""
+    """Returns the wanted port, or raises InvalidError if that port is taken.
+
+    With None, it returns USUAL_PORT if that is free, and else any free port.
+    """
     for port in [USUAL_PORT, 0] if wanted is None else [wanted]:
         with suppress(OSError), socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])

@@ -40,6 +40,7 @@ class DemoSensor:
     more: dict[str, Any] = field(default_factory=dict)  # further settings
 
     def settings(self) -> SensorSettings:
+        """Builds the sensor's settings. With a loop, it has a handle and only its bias adapts."""
         known = (
             {self.loop.handle: {"gain": self.loop.gain_bounds, "handle": True}} if self.loop else {}
         )
@@ -59,6 +60,7 @@ class DemoSensor:
 
 
 def _measured(*tags: str) -> tuple[dict[str, Any], ...]:
+    """Returns the input settings, name and unit, of each of these measured tags."""
     return tuple({"name": tag, "unit": _UNITS[tag]} for tag in tags)
 
 

@@ -67,7 +67,10 @@ class Lab:
         self._waiting: deque[Item] = deque()
 
     def draw_if_due(self, second: int, age: int, qualities: dict[str, float]) -> None:
-        """Draws a lab sample if one is due. `age` is in seconds since the history began."""
+        """Queues a noisy lab result of the true quality, if a lab sample is due at this `second`.
+
+        `age` is in seconds since the history began.
+        """
         config = self._config
         if age % config.lab_interval == config.drawn_at and age > config.lab_since:
             value = qualities[config.quality] + self._random.normal() * config.lab_noise
@@ -76,13 +79,14 @@ class Lab:
             self._waiting.append({"id": name, "value": float(f"{value:.4g}"), **times})
 
     def report(self, second: int) -> None:
-        """Posts the results that have arrived by `second`."""
+        """Posts the queued lab results that have arrived by `second` to the service."""
         ready = []
         while self._waiting and self._waiting[0]["arrived"] <= _time(second):
             ready.append(self._waiting.popleft())
         self.post(ready)
 
     def post(self, items: list[Item]) -> None:
+        """Sends lab results or fault labels to this lab's sensor. A refusal is only logged."""
         if items:
             request = LabelsRequest.model_validate({"sensor": self._config.name, "labels": items})
             with _tolerated(self._config.name):
@@ -127,13 +131,14 @@ class Simulator:
         self._live_since = int(self._clock())
 
     def catch_up(self) -> None:
-        """Simulates up to the present."""
+        """Simulates the plant up to the present, but at most the last LONGEST_BACKLOG seconds."""
         present = int(self._clock())
         self._second = max(self._second, present - LONGEST_BACKLOG)
         while self._second < present:
             self._advance(min(self._second + LAB_INTERVAL, present))
 
     def run(self, stop: threading.Event) -> None:
+        """Simulates the plant in real time, once a second, until `stop` is set."""
         while not stop.wait(1.01 - self._clock() % 1):
             self.catch_up()
 
@@ -160,7 +165,10 @@ class Simulator:
         self._send(estimate)
 
     def _send(self, estimate: bool) -> dict[str, Prediction]:
-        """Sends the samples and then the lab results, and returns each sensor's newest estimate."""
+        """Sends the queued samples and due lab results, and returns each sensor's newest estimate.
+
+        Without `estimate`, the samples are only stored, and no estimates are returned.
+        """
         body, newest = {"asset": ASSET, "samples": self._samples}, {}
         with _tolerated(ASSET):
             if self._samples and estimate:
@@ -174,7 +182,7 @@ class Simulator:
         return newest
 
     def _close_loop(self) -> None:
-        """Approves the serving version, and starts the controller from the present reflux."""
+        """Approves the overhead sensor's serving version, and starts the reflux controller."""
         version = gains.get_gains(self._context, OVERHEAD.name, ModelChoice()).model.version
         request = VersionRequest(sensor=OVERHEAD.name, version=version)
         promotion.move(self._context, ACTOR, "approve", request)
@@ -207,7 +215,10 @@ class Simulator:
 
 @contextmanager
 def _tolerated(name: str) -> Iterator[None]:
-    """Logs a refusal and goes on, since a visitor may delete or change a sensor or the asset."""
+    """Logs and swallows a refusal or a database outage in the block.
+
+    A visitor may delete or change the sensor or asset `name`.
+    """
     try:
         yield
     except (RefusalError, StorageUnavailableError) as error:
@@ -215,4 +226,5 @@ def _tolerated(name: str) -> Iterator[None]:
 
 
 def _time(second: int) -> datetime:
+    """Converts seconds since 1970 to a UTC datetime."""
     return datetime.fromtimestamp(second, UTC)
