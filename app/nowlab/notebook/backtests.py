@@ -29,6 +29,8 @@ from nowlab.services.ingest.file_selection import FileData
 
 @dataclass(frozen=True, repr=False, eq=False)
 class BacktestResult:
+    """What a backtest of a frame found: its findings, estimates and scores."""
+
     findings: Findings
     estimates: Frame  # for each row from the start on
     scores: Frame  # the sensor's errors, and then each baseline's
@@ -39,23 +41,26 @@ class BacktestResult:
         return self.findings.summary
 
     def plot_trend(self) -> Plot:
+        """Plots the backtest's estimates and the lab results over time."""
         found, settings = self.findings, self.findings.settings
         zone = ZoneInfo(settings.timezone)
         return Plot.of(trend_figure(found.trend, zone, quantity(settings), found.scale))
 
     def plot_parity(self) -> Plot:
+        """Plots the estimates against the lab results, or against `truth` if that was given."""
         found = self.findings
         reference = found.reference or quantity(found.settings)
         return Plot.of(parity_figure(found.pairs, found.scale, reference, "Estimate"))
 
     def save_report(self, path: str | Path) -> None:
-        """Writes the HTML page that `nowlab backtest --report` does."""
+        """Writes the backtest's HTML report to `path`, as `nowlab backtest --report` does."""
         Path(path).write_text(render_report(self.findings, "A frame"), "utf-8")
 
     def __repr__(self) -> str:
         return "\n".join([repr(self.summary), *self.findings.notes])
 
     def _repr_html_(self) -> str:
+        """Returns the summary, errors, trend plot, studies and notes as HTML for a notebook."""
         rows = [(name, *map(number, errors)) for name, *errors in _errors(self.summary)]
         parts = [*map(paragraph, repr(self.summary).splitlines())]
         parts += [table(["", "RMSE", "MAE", "R²"], rows), self.plot_trend().as_image()]
@@ -65,6 +70,8 @@ class BacktestResult:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FaultBacktestResult:
+    """What a backtest of a fault classifier found: its summary, diagnoses and scores."""
+
     summary: FaultSummary
     estimates: Frame  # time, fault and status of each sample from the start on
     scores: Frame  # for each class
@@ -103,6 +110,7 @@ def backtest(
 def backtest_classifier(
     keywords: Keywords, given: Frame, start: datetime | None, truth: str | None
 ) -> FaultBacktestResult:
+    """Backtests a fault classifier on a frame, and returns its diagnoses and scores by class."""
     if not keywords.column:
         raise InvalidError("A backtest needs the column of classes. Name it as target.", "target")
     frame = as_polars(given)

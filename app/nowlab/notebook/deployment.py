@@ -35,11 +35,12 @@ SAME_ESTIMATE = 0.01  # of the interval's width; rounding differs between machin
 def deploy(
     fitted: Fitted, client: Client, name: str, zone_given: bool, wait: bool, may: ImportOptions
 ) -> SensorView:
-    """Makes the sensor on the server, with its data and upstream sensors, and returns it.
+    """Makes the fitted sensor on the server, with its data and upstream sensors. Returns its view.
 
     Each sensor takes one request. With `wait`, if the order of the lab results shaped the model,
-    those that arrived after `fit`'s history follow a step at a time. A failure deletes what was
-    made. `zone_given` says that the user named a time zone, and `may` what an import may replace.
+    the results that arrived after `fit`'s history follow a step at a time. A failure deletes what
+    was made. `zone_given` says that the user named a time zone, and `may` what an import may
+    replace.
     """
     transfer = fitted.transfer
     with fitted.copy() as sensor:
@@ -98,7 +99,11 @@ def deploy(
 def _extras(
     name: str, own: Export, transfer: TrainRequest | None, source: Export | None
 ) -> tuple[SensorExtras, bytes]:
-    """Returns a new sensor's exclusions, faults and transfer, and its source's files as bytes."""
+    """Returns (extras, source files) for the request that makes a sensor on a server.
+
+    The extras are its exclusions, faults and transfer. The bytes are the history file and then the
+    lab file of the transfer's source, or empty without a source.
+    """
     periods = [one.model_dump(include=set(ExclusionRequest.model_fields)) for one in own.exclusions]
     extras = SensorExtras.model_validate({"exclusions": periods, "faults": own.faults})
     if transfer:
@@ -117,9 +122,10 @@ def _extras(
 
 
 def _order_matters(sensor: ScratchSensor, own: Export) -> bool:
-    """Says whether all results at once would give another model than they did step by step.
+    """Returns whether sending all lab results at once would change the model that they gave.
 
-    That is so if only the bias adapts, or if the gate has rejected a retuned version.
+    The notebook's sensor learned them step by step. The order matters if only the bias adapts, or
+    if the gate has rejected a retuned version.
     """
     with sensor.context.database.read() as connection:
         done = audit.counts_of(connection, NAME, EARLIEST, LATEST, WORKER)
@@ -127,7 +133,10 @@ def _order_matters(sensor: ScratchSensor, own: Export) -> bool:
 
 
 def _in_steps(results: Iterable[FileResult], times: pl.Series) -> list[list[dict[str, Any]]]:
-    """Groups the results that arrive between two samples into one step, as in a backtest."""
+    """Returns the lab results as lists of labels to send in turn, in their order of arrival.
+
+    Results that arrive between the same two sample `times` share a list, as in a backtest.
+    """
     samples = times.dt.epoch("us").to_numpy()
     steps = defaultdict(list)
     for one in sorted(results, key=usable_from):
@@ -141,6 +150,7 @@ def _in_steps(results: Iterable[FileResult], times: pl.Series) -> list[list[dict
 
 
 def _as_result(view: ResultView) -> FileResult:
+    """Converts a lab result from the API's form to a FileResult, with times in microseconds."""
     qualifier: Any = view.qualifier
     times = to_micros(view.arrived), to_micros(view.end) if view.end else None
     source = "" if view.source == LAB else view.source
@@ -150,6 +160,7 @@ def _as_result(view: ResultView) -> FileResult:
 
 
 def _lab_frame(results: Sequence[ResultView]) -> pl.DataFrame | None:
+    """Returns the lab results as a Polars frame, or None if there are none."""
     return ResultPage(labels=list(results), next=None).to_polars() if results else None
 
 
@@ -170,7 +181,7 @@ def _warn_if_different(own: Prediction, served: Prediction) -> None:
 
 
 def _take_back(client: Client, made: NewSensorReport, extras: SensorExtras) -> None:
-    """Deletes a sensor that was only partly deployed, with its import and its source."""
+    """Deletes a partly deployed sensor, with its import and its source. Warns if that fails."""
     name = made.sensor.name
     try:
         if made.sensor.asset and (import_id := made.imports[0].import_id):

@@ -25,6 +25,8 @@ _FAULT_FIELDS = {"id", "time", "end", "batch", "fault", "note"}
 
 @dataclass(frozen=True)
 class Export:
+    """A sensor's settings and stored data, from which a server can make the same sensor."""
+
     settings: SensorSettings
     samples: pl.DataFrame
     results: list[ResultView]
@@ -62,9 +64,9 @@ def export(context: ServiceContext, name: str) -> Export:
 
 
 def _alarms(connection: Connection, sensor: Sensor) -> list[ExclusionRequest]:
-    """Returns an exclusion for each run of results drawn in a fault alarm.
+    """Returns an exclusion for each unbroken run of lab results drawn during a fault alarm.
 
-    A server has not seen the classifier's verdicts, so it would learn from them.
+    A server has not seen the classifier's verdicts, so it would otherwise learn from those results.
     """
     stored = sensor.results(connection).drawn_between(EARLIEST, LATEST, LATEST)
     keys = alarmed(connection, sensor, stored).standing

@@ -31,7 +31,7 @@ def fit(
     source: pl.DataFrame | None,
     faults: list[Any],
 ) -> Fitted:
-    """Reads the frames, trains a sensor in a scratch service, and returns its snapshot."""
+    """Trains a new sensor on the frames in a temporary service, and returns the fitted state."""
     if history.is_empty():
         raise InvalidError("The frame has no rows.")
     if keywords.classifies and (results is not None or source is not None):
@@ -74,6 +74,7 @@ def fit(
 
 
 def read_source(keywords: Keywords, source: pl.DataFrame) -> FileData:
+    """Reads the samples and lab results of a transfer's source frame. Errors name the source."""
     try:
         return read_data(source, keywords.case_options(), keywords.read_options(source))
     except InvalidError as error:
@@ -86,9 +87,10 @@ def _read(
     results: pl.DataFrame | None,
     source: pl.DataFrame | None,
 ) -> tuple[FileData, SensorSettings]:
-    """Returns the history's data and the settings that follow from it.
+    """Reads the history frame, and returns its data and the sensor settings that follow from them.
 
-    A history with no lab results is left unread, and its source gives the settings.
+    If the history has no lab results, the transfer's `source` gives the settings, and the returned
+    data have no samples.
     """
     options, reading = keywords.case_options(results), keywords.read_options(history)
     if keywords.classifies:

@@ -30,12 +30,14 @@ class _OneThread:
         self._lock, self._calls, self._limit = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
+        """Counts one more running call, and limits BLAS to one thread if it is the first."""
         with self._lock:
             if not self._calls:
                 self._limit.enter_context(threadpool_limits(1))
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:
+        """Counts one running call less, and lifts the limit on threads if it was the last."""
         with self._lock:
             self._calls -= 1
             if not self._calls:
@@ -47,7 +49,7 @@ _ONE_THREAD = _OneThread()
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Limits BLAS to one thread, and rewords any refusal as a SensorError."""
+    """Limits BLAS to one thread in the block, and raises any RefusalError as a SensorError."""
     try:
         with _ONE_THREAD:
             yield
@@ -66,7 +68,7 @@ def warn(message: str) -> None:
 
 
 def _reworded(error: RefusalError) -> str:
-    """Returns the message in a notebook's terms: frames for files, and keywords for options."""
+    """Rewords an error's message for a notebook: frames for files, and keywords for options."""
     detail = error.detail.replace("he file", "he frame").replace("lab file", "lab frame")
     group, _, option = (error.field or "").rpartition(".")
     if option == "timezone" or option not in ReadOptions.model_fields:

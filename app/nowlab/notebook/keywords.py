@@ -31,6 +31,8 @@ _OF_TIMES: dict[str, Any] = dict.fromkeys(["time_column", "date_order", "elapsed
 
 @dataclass(frozen=True)
 class Keywords:
+    """The parsed arguments of a `SoftSensor`: settings, reading options and exclusions."""
+
     settings: dict[str, Any]  # those that were given, as `changed_settings` takes them
     outline: SensorSettings  # the same with the defaults, and perhaps a stand-in for the inputs
     column: str  # of the lab results, or of a classifier's classes
@@ -71,25 +73,32 @@ class Keywords:
 
     @property
     def classifies(self) -> bool:
+        """Returns whether the sensor's method diagnoses faults, and so estimates no value."""
         return METHODS[self.outline.method].classifies
 
     def with_times_of(self, history: Table) -> "Keywords":
-        """Returns a copy that remembers how the history's times were read."""
+        """Returns a copy with the history table's time column, date order and elapsed column."""
         return replace(self, **{name: getattr(history, name) for name in _OF_TIMES})
 
     def with_settings(self, settings: SensorSettings) -> "Keywords":
-        """Returns a copy with all settings, once the data have settled those left open."""
+        """Returns a copy whose settings are these complete ones, as found from the data."""
         return replace(self, settings=settings.model_dump(mode="json"), outline=settings)
 
     def for_lab_frame(self) -> "Keywords":
-        """Returns a copy for reading a lab frame that comes with no history."""
+        """Returns a copy for reading a lab frame that comes alone, with no frame of samples.
+
+        `lab_reading` overrides the reading options, and the history's form of times is forgotten.
+        """
         own = self.lab_reading.model_dump(exclude_unset=True) if self.lab_reading else {}
         settings = self.settings | {"timezone": own.get("timezone") or self.outline.timezone}
         reading = self.reading.model_copy(update=own)
         return replace(self, settings=settings, reading=reading, **_OF_TIMES)
 
     def like_history(self, frame: pl.DataFrame, options: ReadOptions) -> ReadOptions:
-        """Returns the options, set to read a later frame's times as the history's were."""
+        """Returns `options`, adjusted to read a later frame's times as the history's were read.
+
+        Roles of columns that the frame lacks are dropped.
+        """
         column = column_called(frame, self.time_column)
         settled = {
             "time_column": options.time_column or column,
@@ -100,6 +109,7 @@ class Keywords:
         return with_present_roles(frame, options.model_copy(update=settled))
 
     def case_options(self, results: pl.DataFrame | None = None, **more: Any) -> CaseOptions:
+        """Returns these keywords as a backtest's options, with `results` as its lab frame."""
         changes = dict(self.settings)
         if not isinstance(changes.get("target"), dict):  # a bare name would drop the column's unit
             changes.pop("target", None)
@@ -123,19 +133,23 @@ class Keywords:
 
 
 def with_present_roles(frame: pl.DataFrame, options: ReadOptions) -> ReadOptions:
-    """Drops the roles of columns that the history had and this later frame lacks."""
+    """Returns the reading options without the roles of columns that the frame lacks."""
     if not options.roles:
         return options
     return options.model_copy(update={"roles": options_for(frame, options).roles})
 
 
 def zone_of(frame: pl.DataFrame) -> str | None:
+    """Returns the time zone of the frame's first datetime column that has a zone, or None."""
     zones = (kind.time_zone for kind in frame.dtypes if isinstance(kind, pl.Datetime))
     return next(filter(None, zones), None)
 
 
 def _settings(given: Mapping[str, Any], others: Sequence[str]) -> dict[str, Any]:
-    """Checks the settings' names, and returns them as JSON values, without those that are None."""
+    """Returns the given settings as JSON values, without those that are None.
+
+    Raises for a name that is no setting and not among `others`.
+    """
     _require_known(given, SensorSettings, "setting", others)
     return {name: _plain(name, one) for name, one in given.items() if one is not None}
 
@@ -143,7 +157,7 @@ def _settings(given: Mapping[str, Any], others: Sequence[str]) -> dict[str, Any]
 def _require_known(
     given: Iterable[str], kind: type[BaseModel], what: str, others: Sequence[str] = ()
 ) -> None:
-    """Refuses a name that is no field of `kind` and not among `others`. It suggests a close one."""
+    """Raises, suggesting a close match, if a name is no field of `kind` and not in `others`."""
     known = [*kind.model_fields, *others]
     for name in (name for name in given if name not in known):
         if kind is not FileQuery and name in FileQuery.model_fields:
@@ -154,12 +168,16 @@ def _require_known(
 
 
 def _reading(options: Mapping[str, Any]) -> FileQuery:
+    """Checks and parses a dict of options for reading a frame."""
     _require_known(options, FileQuery, "reading option")
     return parse_item(FileQuery, dict(options))
 
 
 def _plain(name: str, value: Any) -> Any:
-    """Returns one setting as JSON would have it. Columns may be numbers, in any iterable."""
+    """Returns a copy of one setting's value in JSON form, with durations and tag names as text.
+
+    Inputs and analysers may be one name or any iterable, and a column's name may be a number.
+    """
     if name in _DURATIONS and isinstance(value, Real):
         return str(value)  # which is refused for want of a unit; JSON's seconds would mislead here
     if name in _DURATIONS and isinstance(value, timedelta):
@@ -182,6 +200,7 @@ def _tag(tag: Any) -> str | dict[str, Any]:
 
 
 def _target_name(target: str | dict[str, Any] | None) -> str:
+    """Returns the target's name, from a bare name or a dict of its settings, or "" for None."""
     if isinstance(target, dict):
         try:
             return parse_item(TargetSettings, target).name
@@ -191,6 +210,7 @@ def _target_name(target: str | dict[str, Any] | None) -> str:
 
 
 def _exclusion(period: Mapping[str, Any] | Sequence[Any]) -> ExclusionRequest:
+    """Parses a period to exclude, given as (start, end), (start, end, tag) or a dict."""
     if isinstance(period, str) or not isinstance(period, Mapping | Sequence):
         raise InvalidError("exclude is a list of (start, end) or (start, end, tag).", "exclude")
     if isinstance(period, Sequence):

@@ -60,6 +60,7 @@ def read_later(
     ends = batch_ends(load)
 
     def end_of(batch: str) -> int | None:
+        """Returns when a batch ended, by this frame or else by the stored samples, or None."""
         return ends.get(batch) or stored_end(batch)
 
     if results is not None:
@@ -76,7 +77,10 @@ def read_later(
 
 
 def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None) -> ReadOptions:
-    """Returns the reading options. Rows dated by a `period` start after the last sample."""
+    """Returns the options for reading a frame that follows the fitted state `before`.
+
+    If rows are dated by a fixed `period`, the first row is put one period after the last sample.
+    """
     options = keywords.read_options(frame)
     if before is None or options.period is None or keywords.elapsed:
         return options
@@ -85,10 +89,10 @@ def read_options(keywords: Keywords, frame: pl.DataFrame, before: Fitted | None)
 
 
 def logging_of(load: FileData, before: Logging | None = None) -> Logging:
-    """Returns what the next frame must carry on from the end of this one.
+    """Returns the last values of this frame that reading the next frame depends on.
 
-    That is the newest lab result, if frames repeat each result until the next, and the last
-    value of each category that is logged only when it changes.
+    They are the newest lab result, if frames repeat each result until the next, and the last value
+    of each category that is logged only when it changes. `before` has those of earlier frames.
     """
     before, table = before or Logging(), load.table
     repeated = before.repeated_result
@@ -106,6 +110,7 @@ def logging_of(load: FileData, before: Logging | None = None) -> Logging:
 
 
 def _require_tags(tags: Sequence[str], load: FileData) -> None:
+    """Raises InvalidError if the frame that was read lacks a column for any of these tags."""
     found = set(map(tag_key, load.columns))
     if missing := [name for name in tags if tag_key(name) not in found]:
         raise InvalidError(
@@ -116,7 +121,10 @@ def _require_tags(tags: Sequence[str], load: FileData) -> None:
 
 
 def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
-    """Refuses undated rows that repeat stored ones, which would else pass for new samples."""
+    """Raises if a frame with no times begins with rows that the sensor has stored already.
+
+    Those rows would pass for new samples. Lab results alone, with no times or batches, raise too.
+    """
     if not load.columns:
         if load.table.batches is None:
             raise InvalidError("These lab results have no times. Give them with their rows' tags.")
@@ -140,7 +148,7 @@ def _require_new_rows(sensor: ScratchSensor, load: FileData) -> None:
 
 
 def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
-    """Refuses a frame that begins in the hour that repeats as clocks go back, if it is ambiguous.
+    """Raises if a frame begins in the hour that repeats as clocks go back, and may mean either.
 
     Rows of the second such hour would be read as the first, and replace the stored samples.
     """
@@ -158,7 +166,7 @@ def _require_known_pass(times: Ints, zone: ZoneInfo, before: Fitted) -> None:
 
 
 def _with_standing(load: FileData, logging: Logging) -> FileData:
-    """Fills a frame's first rows with the value that each category had in the frame before.
+    """Returns the data with the first rows filled with each category's value from the last frame.
 
     It applies to categories that are logged only on change, up to their first entry in the frame.
     """
@@ -175,7 +183,11 @@ def _with_standing(load: FileData, logging: Logging) -> FileData:
 def _without_repeats(
     results: Sequence[FileResult], last: FileResult | None
 ) -> Sequence[FileResult]:
-    """Drops the results at a frame's start that only repeat the last one of the frame before."""
+    """Returns the results without those that only repeat the value of the result before them.
+
+    `last` is the newest result of the previous frame; with None, nothing is dropped. Upstream
+    sensors' results are always kept.
+    """
     if last is None:
         return results
     kept = []
@@ -190,9 +202,10 @@ def _without_repeats(
 
 
 def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[FileResult]:
-    """Returns the pending results and the new. A new one replaces a pending one that it repeats."""
+    """Returns the pending lab results and then the new, less pending ones that are given again."""
 
     def identity(one: FileResult) -> object:
+        """Returns the key by which two results count as the same: their id, or else their times."""
         return one.sensor, one.id or (one.drawn, one.end, one.batch, one.source)
 
     given = set(map(identity, new))
@@ -200,7 +213,11 @@ def _merged(pending: Sequence[FileResult], new: Sequence[FileResult]) -> list[Fi
 
 
 def _at_end(result: FileResult, end_of: BatchEnd, delay: int) -> FileResult:
-    """Moves a batch's result to the batch's end, which may lie in a later frame than its time."""
+    """Returns a batch's lab result with its drawn time moved forward to the batch's end.
+
+    The end may lie in a later frame than the result. An arrival time that only came from the lab
+    `delay` is cleared. A result with no known later end is returned unchanged.
+    """
     end = end_of(result.batch) if result.batch else None
     if end is None or end <= result.drawn:
         return result

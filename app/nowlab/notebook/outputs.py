@@ -53,7 +53,10 @@ def by_row(
 
 
 def on_index(given: Frame, answers: pl.DataFrame, rows: Ints | slice) -> Frame:
-    """Returns the answers in the caller's kind of frame; with pandas, on the index of `rows`."""
+    """Returns the answers as pandas or Polars, as `given` is. With pandas, they get its index.
+
+    `rows` selects the rows of `given` that the answers belong to.
+    """
     output = like(given, answers)
     if is_pandas(given):
         index = given.index[rows]
@@ -63,19 +66,23 @@ def on_index(given: Frame, answers: pl.DataFrame, rows: Ints | slice) -> Frame:
 
 
 def like(given: Frame, frame: pl.DataFrame) -> Frame:
-    """Returns `frame` as pandas if `given` is, and else as it is."""
+    """Returns `frame` converted to pandas if `given` is a pandas frame, and else unchanged."""
     return as_pandas(frame) if is_pandas(given) else frame
 
 
 def instants(micros: Ints) -> pl.Series:
-    """Returns microseconds since 1970 as UTC times."""
+    """Converts microseconds since 1970 to a Polars series of UTC datetimes."""
     return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
 
 
 def in_own_zone(
     answers: pl.DataFrame, frame: pl.DataFrame, zone: str, time_column: str | None = None
 ) -> pl.DataFrame:
-    """Gives the answers' times the type and zone of the caller's, so that they compare and join."""
+    """Returns the answers with `time` in the same zone and unit as the times in `frame`.
+
+    So the two compare and join. `zone` applies if the frame's times have no zone, or are no
+    datetimes.
+    """
     column = column_called(frame, time_column)
     kinds = frame.dtypes if column is None else [frame.schema[column]]
     own = next((kind for kind in kinds if isinstance(kind, pl.Datetime)), None)

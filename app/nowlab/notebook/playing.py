@@ -31,6 +31,7 @@ class _Recorder:
         self.answers = [Predictions(predictions=[], rejected=[]).to_polars()]
 
     def predict(self, samples: list[dict[str, Any]]) -> Predictions:
+        """Returns the sensor's estimates for the samples, and adds them to `answers` as a table."""
         found = self._sensor.predict(samples)
         self.answers.append(found.to_polars())
         return found
@@ -45,9 +46,10 @@ class _Recorder:
 def predict(
     fitted: Fitted, frame: pl.DataFrame, results: pl.DataFrame | None
 ) -> tuple[FileData, pl.DataFrame]:
-    """Returns the frame as it was read, and a table with one answer for each of its samples.
+    """Replays a frame to a copy of the fitted sensor. Returns (data as read, table of answers).
 
-    Rows no later than the sensor's last sample are answered by a second copy, and marked in-sample.
+    There is one answer for each sample. Rows no later than the sensor's last sample are answered by
+    a second copy and marked in-sample, with a warning.
     """
     with fitted.copy() as sensor:
         load = read_later(
@@ -79,7 +81,7 @@ def no_answers(fitted: Fitted) -> pl.DataFrame:
 def update(
     fitted: Fitted, frame: pl.DataFrame | None, results: pl.DataFrame | None, faults: list[Any]
 ) -> Fitted:
-    """Plays new samples, lab results and fault labels to a copy, and returns the copy's state."""
+    """Feeds samples, lab results and fault labels to a copy of the sensor. Returns its state."""
     keywords = fitted.keywords
     if frame is None and results is not None:
         frame, results = results, None
@@ -116,7 +118,10 @@ def _parts(fitted: Fitted, load: FileData) -> tuple[FileData, FileData, tuple[Fi
 
 
 def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
-    """Loads late or corrected past data into the sensor, and waits for its retraining."""
+    """Loads late or corrected past data into the sensor, and waits for its retraining.
+
+    It warns if a lab result is rejected or stored readings are replaced.
+    """
     if len(past.rows) or past.results:
         report = sensor.load(past)
         for why in report.rejected[:1]:
@@ -127,7 +132,7 @@ def _catch_up(sensor: ScratchSensor, past: FileData) -> None:
 
 
 def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
-    """Plays the data to the sensor, and returns a table of its estimates or diagnoses."""
+    """Replays the data to the sensor, and returns a table of its estimates or diagnoses."""
     if fitted.keywords.classifies:
         return _diagnoses(sensor, load)
     recorder = _Recorder(sensor)
@@ -136,7 +141,7 @@ def _answers(fitted: Fitted, sensor: ScratchSensor, load: FileData) -> pl.DataFr
 
 
 def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataFrame:
-    """Drops the columns of the answers that mean nothing for this sensor."""
+    """Returns the answers without `sensor`, and without `batch`, `heading` or `fault` if unused."""
     unused = {
         "sensor": True,
         "batch": not has_batches,
@@ -147,6 +152,7 @@ def _shown(fitted: Fitted, answers: pl.DataFrame, has_batches: bool) -> pl.DataF
 
 
 def _diagnoses(sensor: ScratchSensor, load: FileData) -> pl.DataFrame:
+    """Sends the data's samples to the sensor's classifier, and returns a table of diagnoses."""
     found = Diagnoses(diagnoses=[], rejected=[])
     for first in range(0, len(load.rows), SAMPLES_A_STEP):
         samples: list[Any] = as_samples(load, load.rows[first : first + SAMPLES_A_STEP])
@@ -165,7 +171,7 @@ def _in_sample(answers: pl.DataFrame) -> pl.DataFrame:
 
 
 def _classes_in(fitted: Fitted, frame: pl.DataFrame) -> list[dict[str, Any]]:
-    """Returns the fault labels in a classifier's column, if the frame has any there."""
+    """Returns fault labels made from the frame's column of classes, or [] without that column."""
     keywords = fitted.keywords
     options = keywords.like_history(frame, read_options(keywords, frame, fitted))
     table = read_history(frame, keywords.case_options(), options, search=False)

@@ -31,6 +31,7 @@ class Plot:
 
     @staticmethod
     def of(figure: str) -> "Plot":
+        """Makes a Plot from a report's figure, which becomes a standalone SVG document."""
         return Plot(standalone(figure))
 
     def save(self, path: str | Path) -> None:
@@ -38,7 +39,7 @@ class Plot:
         Path(path).write_text(self.svg, "utf-8")
 
     def as_image(self) -> str:
-        """Returns an HTML image, which a notebook keeps even where it strips inline SVG."""
+        """Returns the plot as an HTML `<img>`, since some notebooks strip inline SVG."""
         content = base64.b64encode(self.svg.encode()).decode()
         return f'<img alt="Plot" style="max-width:100%" src="data:image/svg+xml;base64,{content}">'
 
@@ -77,6 +78,7 @@ def trend_plot(settings: SensorSettings, load: FileData, answers: pl.DataFrame) 
 
 
 def gains_plot(settings: SensorSettings, gains: GainList) -> Plot:
+    """Plots what a usual move of each input does to the estimate."""
     # A category's value is no input by its own name, and it moves from 0 to 1 or not at all.
     whole = [
         one if settings.input_tag(one.tag) else one.model_copy(update={"step": 1.0})
@@ -86,6 +88,7 @@ def gains_plot(settings: SensorSettings, gains: GainList) -> Plot:
 
 
 def response_plot(settings: SensorSettings, changes: Mapping[str, float], found: WhatIf) -> Plot:
+    """Plots the estimate's response over time to the steps in `changes`, as a what-if found it."""
     if not found.response:
         raise ConflictError(f"The last sample has no estimate. {found.reasons[0].message}")
     steps = ", ".join(f"{tag} {step:+g}" for tag, step in changes.items())

@@ -20,7 +20,7 @@ from nowlab.screening.wording import when
 
 @dataclass(frozen=True, repr=False)
 class ScreeningPage:
-    """Shows itself in a notebook as the page that `save_report` writes."""
+    """A screening's HTML page, which a notebook shows in a frame."""
 
     html: str
 
@@ -31,6 +31,8 @@ class ScreeningPage:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScreeningResult:
+    """What a screening of a frame found, in full and as a table."""
+
     screening: ScreeningView
     table: Frame  # kind, start, end, tags and message of each finding
 
@@ -40,11 +42,11 @@ class ScreeningResult:
         return self.screening.findings
 
     def plot(self) -> ScreeningPage:
-        """Returns all tags and the lab on one time axis that zooms, with the findings marked."""
+        """Returns a zoomable page of all tags and lab results over time, with findings marked."""
         return ScreeningPage(render_screening(self.screening, "A frame"))
 
     def save_report(self, path: str | Path) -> None:
-        """Writes the HTML page that `nowlab screen --report` does."""
+        """Writes the screening's HTML page to `path`, as `nowlab screen --report` does."""
         Path(path).write_text(self.plot().html, "utf-8")
 
     def __repr__(self) -> str:
@@ -60,6 +62,7 @@ class ScreeningResult:
 
 
 def screen(keywords: Keywords, given: Frame, results: pl.DataFrame | None) -> ScreeningResult:
+    """Screens the frame `given` and any lab frame for flaws, and returns the findings."""
     frame = as_polars(given)
     found = screen_file(frame, keywords.case_options(results), keywords.read_options(frame))
     time = pl.Datetime("us", found.timezone)
@@ -70,7 +73,7 @@ def screen(keywords: Keywords, given: Frame, results: pl.DataFrame | None) -> Sc
 
 
 def remedied(keywords: Keywords, remedy: Remedy) -> Keywords:
-    """Returns the keywords with a remedy's settings, exclusions and shift."""
+    """Returns the keywords with a remedy applied: its settings, exclusions and lab time shift."""
     settings, had = keywords.settings | remedy.settings, keywords.settings.get("inputs", {})
     if changes := remedy.inputs:
         listed = (

@@ -81,7 +81,10 @@ class SoftSensor:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Returns the given settings, or after `fit` all, as `nowlab sensors set` takes them."""
+        """Returns the settings that were given, or after `fit` all settings.
+
+        They are in the form that `nowlab sensors set` takes.
+        """
         return deepcopy(self._keywords.settings)
 
     @property
@@ -92,7 +95,10 @@ class SoftSensor:
 
     @property
     def roles(self) -> dict[str, str]:
-        """What `fit` took each column for. `reading={"roles": "Lot=batch"}` sets one."""
+        """Returns the role that `fit` gave each column, such as time or batch.
+
+        `reading={"roles": "Lot=batch"}` sets a column's role.
+        """
         with guarded():
             return dict(self._state.roles)
 
@@ -104,7 +110,7 @@ class SoftSensor:
         source: Frame | None = None,
         faults: Batch = (),
     ) -> Self:
-        """Learns from a history, and forgets any earlier one.
+        """Trains the sensor on a history in place of any earlier fit, and returns the sensor.
 
         `results` is a separate frame of lab results, `source` a labeled history to transfer from,
         and `faults` are fault labels with `time`, `fault` and perhaps `end`.
@@ -132,21 +138,24 @@ class SoftSensor:
     def update(
         self, later: Frame | None = None, results: Frame | None = None, *, faults: Batch = ()
     ) -> Self:
-        """Takes in new samples, lab results or both. Giving any of them again changes nothing."""
+        """Adds new samples, lab results or fault labels, learns from them, and returns the sensor.
+
+        Giving the same data again changes nothing.
+        """
         with guarded():
             frames = _filled(later), _filled(results)
             self._fitted = playing.update(self._state, *frames, list(label_items(faults)))
         return self
 
     def screen(self, frame: Frame, results: Frame | None = None) -> ScreeningResult:
-        """Finds what is wrong with a history, for a sensor with these settings."""
+        """Returns the flaws in a history, each with a remedy, for a sensor with these settings."""
         with guarded():
             if self._given.classifies:
                 raise ConflictError("This sensor only diagnoses, and faults are what it learns.")
             return screenings.screen(self._keywords, frame, _optional(results))
 
     def remedied(self, findings: ScreeningResult | Iterable[ScreeningFinding]) -> "SoftSensor":
-        """Returns a new, unfitted sensor with the remedies of all the findings, or of some."""
+        """Returns a new, unfitted sensor whose settings have these findings' remedies applied."""
         chosen = findings.findings if isinstance(findings, ScreeningResult) else findings
         mended = copy(self)
         with guarded():
@@ -190,7 +199,7 @@ class SoftSensor:
             return backtests.backtest_classifier(keywords, frame, first, column)
 
     def serving(self) -> Frame:
-        """Returns the models that answer, with their past error, rows and `mix` of members."""
+        """Returns a frame of the serving models, with their error, rows and `mix` of members."""
         with guarded(), self._state.copy() as sensor:
             return self._own_kind(list_serving(sensor.context, NAME, None).to_polars())
 
@@ -220,7 +229,7 @@ class SoftSensor:
             return plots.gains_plot(self._state.view, self._gains())
 
     def plot_step_response(self, changes: Mapping[str, float]) -> Plot:
-        """Plots how the estimate answers these steps, as in `{"TI101": 0.5}`."""
+        """Plots the estimate's response to steps in the inputs, as in `{"TI101": 0.5}`."""
         with guarded():
             return plots.response_plot(self._state.view, changes, self._what_if(changes))
 
@@ -248,6 +257,7 @@ class SoftSensor:
                 return deployment.deploy(state, client, name, zone_given, wait, may)
 
     def __repr__(self) -> str:
+        """Returns the constructor's call and, once fitted, a summary of the data and inputs."""
         given = {"target": self._given.column} | self._given.settings
         call = f"SoftSensor({', '.join(f'{name}={one!r}' for name, one in given.items())})"
         if (state := self._fitted) is None:
@@ -268,20 +278,24 @@ class SoftSensor:
 
     @property
     def _keywords(self) -> Keywords:
+        """Returns the keywords as `fit` completed them, or as they were given before a fit."""
         return self._fitted.keywords if self._fitted else self._given
 
     @property
     def _state(self) -> Fitted:
+        """Returns the fitted state. Raises ConflictError if the sensor is not fitted."""
         if self._fitted is None:
             raise ConflictError("The sensor is not fitted. Call fit(history) first.")
         return self._fitted
 
     def _predict(self, frame: pl.DataFrame, results: Frame | None) -> tuple[FileData, pl.DataFrame]:
+        """Returns (data as read, answers) for a frame, and warns if a lab delay seems missing."""
         load, answers = playing.predict(self._state, frame, _filled(results))
         self._warn_of_no_delay(load)
         return load, answers
 
     def _warn_of_no_delay(self, load: FileData) -> None:
+        """Warns if no `lab_delay` was given and a lab result arrives the moment it is drawn."""
         if "lab_delay" not in self._given.settings and any(
             one.arrived == one.last for one in load.lab
         ):
@@ -291,10 +305,12 @@ class SoftSensor:
             )
 
     def _gains(self) -> GainList:
+        """Returns the gains of the fitted sensor's serving model."""
         with self._state.copy() as sensor:
             return get_gains(sensor.context, NAME, ModelChoice())
 
     def _what_if(self, changes: Mapping[str, float]) -> WhatIf:
+        """Returns the fitted sensor's predicted response to these steps in its inputs."""
         steps = {str(tag): step for tag, step in changes.items()}
         request = parse_item(WhatIfRequest, {"sensor": NAME, "changes": steps})
         with self._state.copy() as sensor:
@@ -306,10 +322,12 @@ class SoftSensor:
 
 
 def _names(given: Iterable[str] | str) -> list[str]:
+    """Returns one name, or an iterable of names, as a list of strings."""
     return [given] if isinstance(given, str) else list(map(str, given))
 
 
 def _optional(frame: Frame | None) -> pl.DataFrame | None:
+    """Returns the frame as Polars, or None if there is no frame."""
     return None if frame is None else as_polars(frame)
 
 
@@ -320,6 +338,7 @@ def _filled(frame: Frame | None) -> pl.DataFrame | None:
 
 
 def _client(url: str, key: str | None) -> Client:
+    """Returns a client for `url` with `key`, or else the environment's key. Raises with neither."""
     if not (key := key or key_from_environment()):
         raise InvalidError("The service needs a key. Set NOWLAB_KEY, or give key.")
     return Client(url, key)

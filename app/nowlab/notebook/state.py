@@ -34,6 +34,8 @@ class Logging:
 
 @dataclass(frozen=True)
 class Fitted:
+    """A fitted sensor's state: a snapshot of its temporary service, and how its data were read."""
+
     keywords: Keywords  # with all settings
     view: SensorView
     snapshot: bytes = field(repr=False)
@@ -48,11 +50,15 @@ class Fitted:
 
     @property
     def last_sample(self) -> int:
+        """Returns the newest sample's time in UTC microseconds, or EARLIEST if there is none."""
         return to_micros(self.view.last_sample) if self.view.last_sample else EARLIEST
 
     @contextmanager
     def copy(self) -> Iterator[ScratchSensor]:
-        """Opens a scratch service from the snapshot, and yields its sensor."""
+        """Yields a throwaway copy of the sensor, in a temporary service restored from the snapshot.
+
+        Raises ConflictError if another release of nowlab saved the snapshot.
+        """
         if self.formats != (present_format(), FORMAT):
             raise ConflictError("It was saved by another release of nowlab. Fit it again.")
         with scratch_context(self.snapshot) as context:
