@@ -27,6 +27,7 @@ def when_input_ends(action: Callable[[], object]) -> None:
     os.close(null)
 
     def wait() -> None:
+        """Blocks until the pipe from the parent closes, and then calls `action`."""
         os.read(pipe, 1)
         action()
 
@@ -37,6 +38,7 @@ def start_pulse() -> None:
     """Starts a thread that writes to standard output at intervals, to show the process is alive."""
 
     def beat() -> None:
+        """Writes a PULSE byte to standard output every PULSE_SECONDS, until the pipe breaks."""
         with suppress(OSError):  # the parent is gone
             while True:
                 os.write(1, PULSE)

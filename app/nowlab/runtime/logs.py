@@ -13,9 +13,10 @@ _NOISE = "Unsupported upgrade request", "No supported WebSocket library"
 
 
 class JsonLines(logging.Formatter):
-    """`extra={"fields": {...}}` adds fields to a line."""
+    """Formats each log record as one line of JSON. `extra={"fields": {...}}` adds fields."""
 
     def format(self, record: logging.LogRecord) -> str:
+        """Returns the record as one line of JSON, with the current request's id if there is one."""
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -30,7 +31,7 @@ class JsonLines(logging.Formatter):
 
 
 def configure(level: str) -> None:
-    """Sets up logging as JSON lines, with nowlab's own at this level.
+    """Sets up logging as JSON lines on standard error, with nowlab's loggers at `level`.
 
     Libraries log only warnings, since their detail may contain plant data.
     """

@@ -20,7 +20,11 @@ PREFIX = "nowlab-scratch-"
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Yields a temporary folder, locked so that no other process takes it for abandoned."""
+    """Yields a new temporary folder, and removes it after the block.
+
+    The folder is locked, so that no other process takes it for abandoned. Folders that dead
+    processes left behind are removed first.
+    """
     remove_abandoned_folders()
     while True:
         with ExitStack() as cleanup:
@@ -33,7 +37,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def remove_abandoned_folders() -> None:
-    """Removes this user's scratch folders that no process has locked. On Windows, none."""
+    """Removes this user's scratch folders that no process has locked. Does nothing on Windows."""
     if sys.platform == "win32":
         return
     for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
@@ -44,6 +48,10 @@ def remove_abandoned_folders() -> None:
 
 @contextmanager
 def _locked(folder: Path, wait: bool) -> Iterator[None]:
+    """Holds an exclusive file lock on the folder during the block, except on Windows.
+
+    If another process has the lock, this waits with `wait`, and else raises OSError.
+    """
     if sys.platform == "win32":
         yield
         return

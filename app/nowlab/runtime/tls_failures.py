@@ -10,7 +10,10 @@ _NOT_STRICTLY_FORMED = range(78, 95)
 
 
 def tls_failure(error: BaseException | None, option: str) -> str | None:
-    """Returns the cause and remedy, if a certificate is behind an error. `option` names the CA."""
+    """Returns a message with cause and remedy if a refused certificate caused `error`, or None.
+
+    `option` is the name of the setting for a CA's certificate, which the remedy mentions.
+    """
     while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     if error is None:
