@@ -11,6 +11,7 @@ from nowlab.screening.run import screen_file, screen_past
 
 
 def _screen(order: Order) -> dict[str, Any]:
+    """Screens the order's file or stored history. Returns the `screening` and its HTML `report`."""
     if isinstance(order, FileOrder):
         query, subject = order.query, order.query.file_name
         more = {"target": target_settings(query)}

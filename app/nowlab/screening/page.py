@@ -23,12 +23,13 @@ _MAIN = "screening/saved.js"
 
 
 def _modules(path: str, found: dict[str, str]) -> dict[str, str]:
-    """Adds a script and all that it imports to `found`, as data URLs by path, and returns that.
+    """Adds a console script and its imports to `found`, as data URLs by path. Returns `found`.
 
     Relative imports are rewritten to those paths, so that an import map can resolve them.
     """
 
     def named(relative: re.Match[str]) -> str:
+        """Returns a relative import's full path, and adds that script to `found` if it is new."""
         other = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative[0]))
         if other not in found:
             _modules(other, found)
@@ -46,10 +47,11 @@ PAGE_POLICY = f"{POLICY}; script-src data: " + " ".join(f"'sha256-{one}'" for on
 
 
 def findings_table(screening: ScreeningView) -> str:
-    """Returns the findings as HTML, or nothing if there are none."""
+    """Returns the findings as an HTML table, or "" if there are none."""
     zone = ZoneInfo(screening.timezone)
 
     def row(one: ScreeningFinding) -> tuple[str, ...]:
+        """Returns a finding's table cells: kind, time, message and remedy."""
         remedy = "\n".join(as_options(one.remedy))
         return one.kind.replace("_", " "), when(one, zone), one.message, remedy
 
@@ -58,7 +60,10 @@ def findings_table(screening: ScreeningView) -> str:
 
 
 def render_screening(screening: ScreeningView, subject: str) -> str:
-    """Returns the page. Without scripts it still lists the findings."""
+    """Returns the screening as a self-contained HTML page, with its findings and plots.
+
+    `subject` names the file or sensor. Without scripts the page still lists the findings.
+    """
     style = "".join((_STATIC / name).read_text("utf-8") for name in _STYLES)
     data = screening.model_dump_json(exclude={"findings": {"__all__": {"remedy"}}})
     title = f"Screening for {screening.target}"

@@ -18,13 +18,14 @@ LONGEST_NAME = 256
 
 @dataclass(frozen=True)
 class Remedies:
-    """Holds what a remedy must build on."""
+    """Turns a screening's flaws into findings, with remedies that fit a sensor's settings."""
 
     settings: SensorSettings
     shifted: timedelta = timedelta(0)  # what is added to a file's results already
     stored: Sequence[FileResult] | None = None  # a sensor's results; None for a file
 
     def findings(self, flaws: Sequence[Flaw]) -> list[ScreeningFinding]:
+        """Returns a finding, with its remedy, for each flaw."""
         shift = timedelta(seconds=sum(flaw.result_shift for flaw in flaws))
         return [self._finding(flaw, shift) for flaw in flaws]
 
@@ -56,9 +57,9 @@ class Remedies:
         )
 
     def _running(self, flaw: Flaw) -> str | None:
-        """Returns a `running` formula: the sensor's own condition, and each tag above its floor.
+        """Returns a formula for when the plant runs, or None if the flaw sets no floors on tags.
 
-        It is None if the flaw has no floors.
+        The formula joins the sensor's own `running` condition with `tag > floor` for each floor.
         """
         tests, had = (
             [f"{quoted(tag)} > {floor:g}" for tag, floor in flaw.floors],
@@ -105,4 +106,5 @@ def _inputs(flaw: Flaw) -> dict[str, dict[str, Any] | None]:
 
 
 def _moment(seconds: float) -> datetime:
+    """Converts seconds since 1970 to a UTC datetime."""
     return to_datetime(round(seconds * SECOND))

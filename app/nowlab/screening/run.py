@@ -37,7 +37,10 @@ def screen_file(
     plots: bool = True,
     overrides: Mapping[str, Any] | None = None,
 ) -> ScreeningView:
-    """Returns the findings for the sensor that a backtest with these options would test."""
+    """Reads a history file or frame, screens it for flaws, and returns the findings.
+
+    The settings are those of the sensor that a backtest with these options would test.
+    """
     options = with_target(path, options, reading)
     load, zone = read_data(path, options, reading), reading.timezone or "UTC"
     require_overlap(load, load.lab, zone)
@@ -49,7 +52,7 @@ def screen_file(
 
 
 def screen_past(past: Past, progress: Progress | None = None, plots: bool = True) -> ScreeningView:
-    """Returns the findings for a sensor's stored history, with its present settings."""
+    """Screens a sensor's stored history with its present settings, and returns the findings."""
     periods = CaseOptions("", exclusions=past.exclusions).periods(past.settings.timezone)
     remedies = Remedies(past.settings, stored=past.load.lab)
     return _screen(past.load, past.settings, periods, remedies, past.confirmed, progress, plots)
@@ -64,9 +67,10 @@ def _screen(
     progress: Progress | None,
     plots: bool,
 ) -> ScreeningView:
-    """Screens a sensor's own tags and its lab results outside the excluded `periods`.
+    """Screens a sensor's own tags and lab results, and returns the findings, notes and plots.
 
-    `confirmed` has the ids of the results that a person has confirmed.
+    The excluded `periods` are left out. `confirmed` has the ids of the results that a person has
+    confirmed.
     """
     upstream, settings = ", ".join(settings.upstream.values()), settings.without_upstream()
     if not settings.inputs:
@@ -86,6 +90,7 @@ def _screen(
     ]
 
     def report(done: int, total: int) -> None:
+        """Passes the screening's progress on to `progress`, rescaled to a count of samples."""
         if progress:
             progress(len(times) * done // total, len(times))
 
@@ -109,20 +114,30 @@ def _screen(
 
 
 def _columns(load: FileData, names: Sequence[str]) -> dict[str, Floats]:
-    """Returns these tags' columns. To spare memory, they are views if every row is a sample."""
+    """Returns each named tag's readings at the samples, by name, if the data have that tag.
+
+    To spare memory, the arrays are views if every row is a sample.
+    """
     values, places = load.table.values, {tag_key(name): at for name, at in load.columns.items()}
     rows = slice(None) if len(load.rows) == len(values) else load.rows
     return {name: values[rows, places[tag_key(name)]] for name in names if tag_key(name) in places}
 
 
 def _counted(lab: Sequence[FileResult], periods: Sequence[Period], key: str) -> list[FileResult]:
-    """Returns the results that are not excluded, in the order in which they were drawn."""
+    """Returns the lab results outside the excluded `periods`, in the order of their drawing.
+
+    `key` is the target's tag key, by which a period may exclude the target alone.
+    """
     drawn, last = np.array([(one.drawn, one.last) for one in lab], np.int64).reshape(-1, 2).T
     excluded = in_periods(periods, drawn, last, np.full(len(lab), key))
     return [lab[at] for at in np.argsort(last, kind="stable") if not excluded[at]]
 
 
 def _as_result(key: int, result: FileResult, confirmed: Collection[str]) -> LabResult:
+    """Converts a file's lab result to the models' LabResult, as if it arrived with no delay.
+
+    Times become seconds, and the result is marked as confirmed if its id is in `confirmed`.
+    """
     last = result.last / SECOND
     plain = LabResult(key, last, last, result.value, result.qualifier, result.id in confirmed)
     return replace(plain, span=(result.last - result.drawn) / SECOND)

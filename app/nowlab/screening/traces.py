@@ -27,12 +27,13 @@ def plots_of(
     lab: Sequence[FileResult],
     found: Screened,
 ) -> ScreeningPlots:
-    """Returns the traces of the tags that were screened, and the lab's results."""
+    """Returns the data for a screening's plots: each tag downsampled, and the lab results."""
     size = -(-len(times) // np.clip(CELLS // (len(found.tags) or 1), FEWEST_BUCKETS, MOST_BUCKETS))
     firsts = _bucket_starts(times, size, found)
     units = {tag_key(tag.name): tag.unit for tag in settings.measured_tags}
 
     def trace(name: str) -> TagTrace:
+        """Returns a tag's lowest and highest reading in each bucket, and its best delay if any."""
         best, column = found.delays.get(name), np.ascontiguousarray(columns[name])
         return TagTrace(
             name=name,
@@ -63,4 +64,5 @@ def _bucket_starts(times: Floats, size: int, found: Screened) -> Ints:
 
 
 def _short(values: Floats) -> list[float | None]:
+    """Returns the values as a list, rounded to 7 significant digits, with None if not finite."""
     return [float(f"{one:.7g}") if isfinite(one) else None for one in values.tolist()]

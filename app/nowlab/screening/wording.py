@@ -10,13 +10,16 @@ from nowlab.messages.screening import Remedy, ScreeningFinding
 
 
 def when(finding: ScreeningFinding, zone: ZoneInfo) -> str:
-    """Returns a finding's time or period in the plant's zone, or "" if it has none."""
+    """Formats a finding's time or period in the plant's zone. Returns "" if it has no time."""
     ends = filter(None, dict.fromkeys([finding.start, finding.end]))
     return " to ".join(f"{one.astimezone(zone):%Y-%m-%d %H:%M}" for one in ends)
 
 
 def as_options(remedy: Remedy) -> list[str]:
-    """Returns the options of `nowlab backtest` that apply a remedy, each quoted for a shell."""
+    """Returns the options of `nowlab backtest` that apply a remedy, each quoted for a shell.
+
+    Corrections of stored results have no option, so a sentence stands for them.
+    """
     options = [("--running", remedy.running)] if remedy.running else []
     if remedy.inputs:
         options.append(("--settings", json.dumps({"inputs": remedy.inputs}, ensure_ascii=False)))
