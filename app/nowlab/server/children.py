@@ -22,7 +22,7 @@ LONGEST_PAUSE_SECONDS = 30.0
 
 @contextmanager
 def kept_alive(commands: Sequence[Sequence[str]]) -> Iterator[None]:
-    """Runs each nowlab command as a child during the block, and restarts any that ends."""
+    """Runs each nowlab command as a child process during the block, and restarts any that ends."""
     stopping = threading.Event()
     keepers = [threading.Thread(target=_keep, args=(one, stopping)) for one in commands]
     try:
@@ -36,7 +36,10 @@ def kept_alive(commands: Sequence[Sequence[str]]) -> Iterator[None]:
 
 
 def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
-    """Runs one child again and again until `stopping` is set, with longer pauses if it fails."""
+    """Runs a nowlab command as a child process, and restarts it until `stopping` is set.
+
+    The pause before a restart doubles while the child keeps failing soon after its start.
+    """
     pause = FIRST_PAUSE_SECONDS
     while not stopping.is_set():
         started = time.monotonic()
@@ -49,7 +52,11 @@ def _keep(arguments: Sequence[str], stopping: threading.Event) -> None:
 
 
 def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
-    """Runs one child until it ends, freezes or `stopping` is set, and returns its exit code."""
+    """Runs a nowlab command as a child process once, and returns its exit code.
+
+    The child is killed if its pulse stops for SILENT_SECONDS, and told to end once `stopping` is
+    set.
+    """
     # The child ends when its input closes, which also happens when this process is killed.
     command = [sys.executable, "-m", "nowlab", *arguments, "--until-input-ends"]
     reading, writing = os.pipe()
@@ -75,7 +82,7 @@ def _run(arguments: Sequence[str], stopping: threading.Event) -> int:
 
 
 def _listen(pipe: int, heard: threading.Event) -> None:
-    """Sets `heard` whenever a child writes, and passes on all that it prints but its pulse."""
+    """Copies a child's output, less its pulse bytes, to stdout, and sets `heard` at each read."""
     with open(pipe, "rb", buffering=0) as output:
         while written := output.read(4096):
             heard.set()

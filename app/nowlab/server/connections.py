@@ -55,10 +55,10 @@ class _OpenConnections:
         self.resting: OrderedDict[LimitedProtocol, None] = OrderedDict()
 
     def admit(self, connection: "LimitedProtocol", socket: asyncio.Transport) -> None:
-        """Adds a connection, and first drops the oldest idle ones if there is no room.
+        """Adds a connection, and first drops the oldest idle connections if there is no room.
 
-        Those that rest between requests go first, unless those that have not yet sent a request
-        fill more than NEWCOMERS_SHARE of the room. A busy connection is never dropped.
+        Connections that are idle between requests go first, unless those that have not yet sent a
+        request fill more than NEWCOMERS_SHARE of the room. A busy connection is never dropped.
         """
         room = _room()
         while len(self.sockets) >= room and (self.newcomers or self.resting):
@@ -68,19 +68,23 @@ class _OpenConnections:
         self.newcomers[connection] = None
 
     def note_busy(self, connection: "LimitedProtocol") -> None:
+        """Takes a connection off both idle lists, so that it is not dropped to make room."""
         self.newcomers.pop(connection, None)
         self.resting.pop(connection, None)
 
     def note_resting(self, connection: "LimitedProtocol") -> None:
+        """Marks an open connection as the most recently idle, so that it may be dropped."""
         self.note_busy(connection)
         if connection in self.sockets:
             self.resting[connection] = None
 
     def drop(self, connection: "LimitedProtocol") -> None:
+        """Stops tracking a connection, and aborts its socket."""
         if (socket := self.forget(connection)) is not None:
             socket.abort()
 
     def forget(self, connection: "LimitedProtocol") -> asyncio.Transport | None:
+        """Stops tracking a connection and cancels its timeout. Returns its socket, if tracked."""
         self.note_busy(connection)
         connection.cancel_timeout()
         return self.sockets.pop(connection, None)
@@ -90,6 +94,8 @@ _open = _OpenConnections()
 
 
 class _TlsLayer(SSLProtocol):
+    """The server's side of TLS for one connection, with a smaller buffer than asyncio's."""
+
     max_size = 32 * 2**10  # of the buffer that each connection gets at once; asyncio's is 256 KiB
 
     def __init__(self, connection: "LimitedProtocol", context: ssl.SSLContext) -> None:
@@ -97,12 +103,14 @@ class _TlsLayer(SSLProtocol):
         self._connection = connection
 
     def connection_lost(self, exc: BaseException | None) -> None:
+        """Stops tracking the closed connection, also if its handshake never ended."""
         _open.forget(self._connection)  # which is not told if the handshake had not ended
         super().connection_lost(exc)
 
 
 @cache
 def _tls_context() -> ssl.SSLContext | None:
+    """Returns the server's TLS context from the PEM file in the settings, or None without TLS."""
     if (pem := Settings().tls) is None:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -122,7 +130,7 @@ class LimitedProtocol(H11Protocol):
     _unread = False  # the client is behind in reading its answers
 
     def connection_made(self, transport: Any) -> None:
-        """Admits a new connection, and starts the clock for its first request.
+        """Registers a new connection, starts the timeout for its first request, and starts any TLS.
 
         With TLS it is called twice: for the socket, and then for the secured stream.
         """
@@ -138,10 +146,12 @@ class LimitedProtocol(H11Protocol):
         super().connection_made(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Stops tracking the closed connection, and lets uvicorn clean up."""
         _open.forget(self)
         super().connection_lost(exc)
 
     def handle_events(self) -> None:
+        """Parses incoming data. A request cancels the timeout and marks the connection busy."""
         super().handle_events()
         if self._answering():
             self.cancel_timeout()
@@ -156,6 +166,7 @@ class LimitedProtocol(H11Protocol):
         self.transport.close()
 
     def on_response_complete(self) -> None:
+        """Marks the connection idle after a response, and sets a timeout for the next request."""
         # uvicorn's own timer ends at the first byte, so half a header would stay for ever.
         if self in _open.sockets:
             self._time_out(KEEP_ALIVE_SECONDS + FIRST_REQUEST_SECONDS, self.transport.close)
@@ -163,12 +174,13 @@ class LimitedProtocol(H11Protocol):
         super().on_response_complete()
 
     def pause_writing(self) -> None:
-        """Counts a client that does not read its answer as idle, so that it may be dropped."""
+        """Marks the connection as idle, and so droppable, while its client does not read."""
         self._unread = True
         _open.note_resting(self)
         super().pause_writing()
 
     def resume_writing(self) -> None:
+        """Marks the connection busy again once its client reads, if a response is under way."""
         self._unread = False
         if self._answering():
             _open.note_busy(self)
@@ -180,8 +192,10 @@ class LimitedProtocol(H11Protocol):
             self._timeout = None
 
     def _answering(self) -> bool:
+        """Returns whether a request has come whose response is not yet complete."""
         return self.cycle is not None and not self.cycle.response_complete
 
     def _time_out(self, seconds: float, end: Callable[[], None]) -> None:
+        """Schedules `end` to be called after `seconds`, in place of any earlier timeout."""
         self.cancel_timeout()
         self._timeout = self.loop.call_later(seconds, end)

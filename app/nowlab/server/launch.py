@@ -50,7 +50,10 @@ def check_listener(settings: Settings) -> None:
 
 
 def serve(settings: Settings) -> None:
-    """Runs the API and its children until told to end. The database must be migrated."""
+    """Runs the API, with job workers and connectors as child processes, until told to end.
+
+    The database must be migrated already.
+    """
     use_one_arena()
     # uvicorn raises the signal again once it has shut down; exit in a way that runs cleanup.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -88,7 +91,7 @@ def serve(settings: Settings) -> None:
 def api_process() -> "FastAPI":
     """Sets up an API process, and returns its app.
 
-    It does not touch the database, so one that is restarted in an outage still answers 503.
+    It does not touch the database, so a process that restarts in an outage still answers 503.
     """
     use_one_arena()  # also if it is a process of its own
     settings = Settings()
@@ -102,7 +105,10 @@ def api_process() -> "FastAPI":
 
 
 def _end_with_parent(settings: Settings) -> None:
-    """Waits for the parent of several API processes to die, then cleans up and ends this one."""
+    """Waits for the parent process to die, then removes the metrics folder and ends this process.
+
+    It returns at once unless this is one of several API processes.
+    """
     parent = multiprocessing.parent_process()
     if parent is not None and settings.metrics_dir is not None:
         parent.join()

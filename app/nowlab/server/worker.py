@@ -42,11 +42,14 @@ LONGEST_JOB_SECONDS = 1800.0  # many times the slowest training; a job that take
 
 
 class HungJobError(Exception):
-    """A thread cannot be stopped, so the process must end for the job to run again."""
+    """A job has run too long. Its thread cannot be stopped, so the process must end to retry."""
 
 
 def work(database: Database, retention: timedelta | None, stop: threading.Event) -> None:
-    """Waits for the database, which may start later than this process, and then runs jobs."""
+    """Runs a job worker until `stop` is set, once the database can be opened and migrated.
+
+    It keeps trying, since the database may start later than this process.
+    """
     while not stop.is_set():
         try:
             database.migrate()
@@ -61,6 +64,8 @@ def work(database: Database, retention: timedelta | None, stop: threading.Event)
 
 
 class Worker:
+    """Queues and runs the sensors' training jobs, and does the database's housekeeping."""
+
     def __init__(self, database: Database, retention: timedelta | None = None) -> None:
         self._database = database
         self._retention = None if retention is None else Retention(database, retention)
@@ -74,7 +79,7 @@ class Worker:
         )(lambda *arguments, task: self._run_task(task))
 
     def run(self, stop: threading.Event) -> None:
-        """Runs jobs until `stop` is set or the process is told to end.
+        """Queues and runs jobs, and does housekeeping, until `stop` is set or a signal ends it.
 
         Call it in the main thread.
         """
@@ -108,7 +113,7 @@ class Worker:
         self._leave()
 
     def dispatch(self) -> None:
-        """Queues a job for each sensor that needs training. One with no serving model goes first.
+        """Queues a job for each sensor that needs training. Sensors with no serving model go first.
 
         It also renews the leases of the jobs that still wait in the queue.
         """
@@ -126,14 +131,17 @@ class Worker:
             self.queue.enqueue(task)
 
     def check_progress(self) -> None:
-        """Raises HungJobError if a job has run for too long. Its lease would never end."""
+        """Raises HungJobError if the running job has taken longer than LONGEST_JOB_SECONDS.
+
+        The job's lease would otherwise never end. The worker first leaves the list of live workers.
+        """
         if (running := self._running) and time.monotonic() - running[1] > LONGEST_JOB_SECONDS:
             self._leave()
             minutes = round(LONGEST_JOB_SECONDS / 60)
             raise HungJobError(f"The job of {running[0]!r} has not ended in {minutes} minutes.")
 
     def _beat(self) -> None:
-        """Records that this worker is alive.
+        """Records in the database that this worker is alive, at most every HEARTBEAT_SECONDS.
 
         It is called only after a dispatch, so that a worker that cannot use its queue counts as
         absent.
@@ -144,7 +152,7 @@ class Worker:
             self._beaten = time.monotonic()
 
     def _leave(self) -> None:
-        """Takes this worker off the list of live ones.
+        """Takes this worker off the database's list of live workers.
 
         It waits only briefly for a lock, since the lease also ends by itself.
         """
@@ -202,9 +210,10 @@ class Worker:
 
 
 def _open_queue(database: Database) -> Any:
-    """Opens the job queue, in PostgreSQL or in a file beside SQLite's.
+    """Opens huey's job queue, in PostgreSQL or in a file beside the SQLite database.
 
-    A lost job is queued again, but a queue file torn by a power cut would stop them all.
+    The file is synced: a lost job is queued again, but a queue file torn by a power cut would stop
+    all jobs.
     """
     if database.is_sqlite:
         path = Path(database.url.database or "").with_suffix(".jobs")
