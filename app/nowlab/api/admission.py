@@ -10,7 +10,10 @@ SMALL_BODY_BYTES = 32 * 2**10
 
 
 class RateLimit:
-    """A token bucket for each key, which holds one second's worth. For the event loop only."""
+    """Limits each API key's requests a second, by a token bucket. For the event loop only.
+
+    A bucket holds one second's worth of requests.
+    """
 
     def __init__(self, per_second: float) -> None:
         self._rate = per_second
@@ -18,7 +21,7 @@ class RateLimit:
         self._buckets: dict[str, tuple[float, float]] = {}
 
     def spend(self, name: str) -> None:
-        """Counts one request against a key's rate limit. Raises TooFrequentError beyond it."""
+        """Counts one request of the key `name`. Raises TooFrequentError if over the rate limit."""
         present = time.monotonic()
         tokens, last_spent = self._buckets.get(name, (self._size, present))
         tokens = min(tokens + (present - last_spent) * self._rate, self._size)
@@ -30,7 +33,7 @@ class RateLimit:
 
 
 class Capacity:
-    """Room for so many pieces of work at once. For the event loop only."""
+    """Limits how many pieces of work run at once to `size`. For the event loop only."""
 
     def __init__(self, size: int, what: str) -> None:
         self._free = size
@@ -49,14 +52,17 @@ class Capacity:
 
 
 class ByteBudget:
-    """Room for the large bodies that are held at once. For the event loop only."""
+    """Counts the bytes still free for large request bodies in memory. For the event loop only."""
 
     def __init__(self, size: int) -> None:
         self.free = size
 
 
 class Room:
-    """One request's share of a budget. Small bodies need none, so a backfill starves nobody."""
+    """The bytes that one request has reserved from a ByteBudget, given back on exit.
+
+    Small bodies reserve nothing, so a backfill cannot starve live requests.
+    """
 
     def __init__(self, budget: ByteBudget) -> None:
         self._budget = budget
@@ -66,10 +72,14 @@ class Room:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Gives the reserved bytes back to the budget."""
         self._budget.free += self._taken
 
     def grow_to(self, size: int) -> None:
-        """Reserves memory for a body of this size. Raises OverloadedError if there is none."""
+        """Raises the reservation to `size` bytes. Raises OverloadedError if too few are free.
+
+        A size up to SMALL_BODY_BYTES reserves nothing.
+        """
         more = size - self._taken
         if size <= SMALL_BODY_BYTES or more <= 0:
             return

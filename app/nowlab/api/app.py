@@ -79,11 +79,14 @@ _ROUTES = (
 
 
 def create_app(database: Database, settings: Settings) -> FastAPI:
-    """Builds the app of one API process, which warms up in the background once it starts."""
+    """Builds the FastAPI app of one API process. Once started, it loads models in a thread."""
     service, request_metrics = Service(database, settings), RequestMetrics(settings.metrics_dir)
 
     def warm_up(stop: threading.Event) -> None:
-        """Compiles the numerics and rebuilds outdated models, and then reports ready."""
+        """Compiles the numerics, rebuilds and loads the serving models, and marks the app ready.
+
+        While the database is unavailable, it tries again each second until `stop` is set.
+        """
         compile_numerics()
         _spare_from_collection()
         while not stop.is_set():
@@ -99,6 +102,7 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        """Starts the threads for warm-up and shared metrics, and closes the service at shutdown."""
         stop = threading.Event()
         threading.Thread(target=warm_up, args=[stop], daemon=True).start()
         threading.Thread(target=request_metrics.share_until, args=[stop], daemon=True).start()
@@ -130,10 +134,11 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
 
 
 def _spare_from_collection() -> None:
-    """Leaves the present objects out of garbage collections, though not of reference counting.
+    """Collects garbage once, and then freezes all live objects so that later collections skip them.
 
-    A full collection stops every request, for as long as it takes to visit each object. Most are
-    the libraries' and the loaded models', which leave no cycles behind.
+    Reference counting still frees them. A full collection stops every request, for as long as it
+    takes to visit each object. Most are the libraries' and the loaded models', which leave no
+    cycles behind.
     """
     gc.collect()
     gc.freeze()
@@ -147,6 +152,7 @@ def _complete_openapi(app: FastAPI) -> None:
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
+        """Returns FastAPI's OpenAPI document, with the bearer key and the Problem schema added."""
         document = generate()
         components = document["components"]
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

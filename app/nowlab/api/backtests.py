@@ -36,9 +36,10 @@ _FAILED = event_line(
 
 
 async def stream_files(request: Request, query: BacktestQuery, module: str) -> EventStream:
-    """Runs a backtest or a screening of the uploaded files in a child, and streams its events.
+    """Backtests or screens the uploaded files in a child process, and streams its events.
 
-    It is all one request, so replicas need no shared state.
+    `module` is BACKTEST or SCREENING. Upload and work are one request, so replicas need no shared
+    state.
     """
     async with AsyncExitStack() as resources:
         resources.enter_context(_running.place())
@@ -50,7 +51,8 @@ async def stream_files(request: Request, query: BacktestQuery, module: str) -> E
 async def stream_sensor_backtest(request: Request, sensor: str, studies: Studies) -> EventStream:
     """Backtests a sensor's stored history in a child process, and streams its events.
 
-    This process keeps the outcome until the sensor or its history changes.
+    This process caches the outcome, and answers from the cache until the sensor or its history
+    changes.
     """
     service = service_of(request)
     async with AsyncExitStack() as resources:
@@ -68,7 +70,7 @@ async def stream_sensor_backtest(request: Request, sensor: str, studies: Studies
 
 
 async def stream_sensor_screening(request: Request, sensor: str) -> EventStream:
-    """Returns the events of screening a sensor's stored history."""
+    """Screens a sensor's stored history in a child process, and streams its events."""
     service = service_of(request)
     async with AsyncExitStack() as resources:
         resources.enter_context(_running.place())
@@ -84,11 +86,11 @@ async def stream_sensor_screening(request: Request, sensor: str) -> EventStream:
 async def _child(
     module: str, order: Order, folder: Path, keep: Callable[[bytes], None] = lambda line: None
 ) -> AsyncIterator[NextLine]:
-    """Runs a module in a child process, and yields a function that reads its next line.
+    """Runs `module` on `order` in a child process, and yields a function that awaits its next line.
 
-    `keep` gets the last line of a child that ends well.
-
-    Not asyncio's subprocess, which uvicorn's loop lacks on Windows with several workers.
+    The order is pickled into `folder`. `keep` gets the last line of a child that exits with 0, and
+    leaving the block kills the child. asyncio's subprocess is not used, since uvicorn's loop lacks
+    it on Windows with several workers.
     """
     with writing_to_disk(), (folder / "order").open("wb") as file:
         await asyncio.to_thread(pickle.dump, order, file)

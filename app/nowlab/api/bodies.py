@@ -32,6 +32,7 @@ class JsonRequest(Request):
     """A request whose body is already parsed. Gateways send JSON as text/plain, and with NaN."""
 
     def __init__(self, request: Request, body: bytes) -> None:
+        """Parses `body` as JSON, and sets the request's content type to JSON whatever it was."""
         kept = [header for header in request.scope["headers"] if header[0] != b"content-type"]
         request.scope["headers"] = [*kept, (b"content-type", b"application/json")]
         super().__init__(request.scope, request.receive)
@@ -46,6 +47,7 @@ class JsonRequest(Request):
 
 
 def parse_json(body: bytes) -> Any:
+    """Parses a body as JSON, with NaN allowed. Refuses too many keys, arrays or objects."""
     _check_containers(body)
     try:
         parsed = from_json(body.decode("utf-8-sig"), allow_inf_nan=True)
@@ -62,6 +64,7 @@ def _check_containers(body: bytes) -> None:
     """Refuses a body with too many arrays and objects, before it is parsed."""
 
     def too_many(text: bytes) -> bool:
+        """Returns whether the text has more than MAX_CONTAINERS opening brackets and braces."""
         return text.count(b"[") + text.count(b"{") > MAX_CONTAINERS
 
     # Brackets in tag names do not count, but taking the strings out is slow.
@@ -71,6 +74,7 @@ def _check_containers(body: bytes) -> None:
 
 
 async def read_json(request: Request) -> JsonRequest:
+    """Reads the request's body within its limits, and returns the request with that body parsed."""
     return JsonRequest(request, await read_bytes(request))
 
 
@@ -110,7 +114,7 @@ def writing_to_disk() -> Iterator[None]:
 
 
 async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:
-    """Yields the request's body in pieces, with gzip unpacked, up to `limit` bytes."""
+    """Yields the request's body in chunks, with gzip unpacked. Raises beyond `limit` bytes."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
@@ -126,7 +130,7 @@ async def _pieces(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 async def _received(request: Request, limit: int) -> AsyncIterator[bytes]:
-    """Yields the body's pieces as they arrive. Raises if it stalls or passes `limit` bytes."""
+    """Yields the raw body's chunks as they arrive. Raises on a stall, or beyond `limit` bytes."""
     stream, size = request.stream(), 0
     while size <= limit:
         try:
@@ -142,6 +146,7 @@ async def _received(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 def _too_large(limit: int) -> TooLargeError:
+    """Returns the error for a body of more than `limit` bytes."""
     # Made anew each time: an error kept in a local would hold its frames, and the body, in a cycle.
     message = f"The body may hold {limit >> 20} MiB, also once unpacked. Split it."
     return TooLargeError(message, "body")

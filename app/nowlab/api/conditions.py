@@ -40,6 +40,7 @@ async def _based_on(
         str | None, Query(max_length=64, description="As `If-Match`, with `none` for a new name.")
     ] = None,
 ) -> str | None:
+    """Returns the ETag that a change is conditional on, from the query or a header, or None."""
     return _only(based_on, if_match)
 
 
@@ -52,7 +53,7 @@ def conditional(query: Conditioned, if_match: str | None) -> Conditioned:
 
 
 def _only(*ways: str | None) -> str | None:
-    """Returns the one condition that is not None, if any. Raises if several were given."""
+    """Returns the single argument that is not None, or None. Raises if several are not None."""
     named = [one for one in ways if one is not None]
     if len(named) > 1:
         raise InvalidError("Give only one of based_on, If-Match and If-None-Match.", "based_on")

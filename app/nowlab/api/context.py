@@ -27,7 +27,7 @@ MAX_UPLOADS = 4
 
 
 class Service:
-    """One API process's shared parts."""
+    """The parts that all requests of an API process share: database, keys, limits and threads."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.settings = settings
@@ -44,7 +44,7 @@ class Service:
         self._files = ThreadPoolExecutor(1, "files")  # one at a time bounds memory
 
     async def run(self, work: Callable[[], Result], items: int = 1, stores: bool = True) -> Result:
-        """Runs a use case in a thread, with the request's id still in its log lines.
+        """Runs `work` in a thread pool and returns its result. Its log lines keep the request id.
 
         `items` is the size of the batch, and `stores` says whether the work writes. Large batches
         and work that only reads have a pool each, apart from that of live samples.
@@ -53,27 +53,31 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
 
     async def run_on_file(self, work: Callable[[], Result]) -> Result:
-        """Runs work on a file or a whole history in the one thread that is kept for such work."""
+        """Runs `work` in the one thread for files and whole histories, and returns its result."""
         return await asyncio.get_running_loop().run_in_executor(
             self._files, copy_context().run, work
         )
 
     def close(self) -> None:
+        """Shuts down the thread pools, cancelling queued work, and closes the database."""
         for pool in (self._live, self._reading, self._bulk, self._files):
             pool.shutdown(cancel_futures=True)
         self.context.database.close()
 
 
 def service_of(request: Request) -> Service:
+    """Returns the shared Service of the API process that handles the request."""
     service: Service = request.app.state.service
     return service
 
 
 def context_of(request: Request) -> ServiceContext:
+    """Returns the ServiceContext, with the database and caches, that the use cases take."""
     return service_of(request).context
 
 
 def caller_of(request: Request) -> Caller:
+    """Returns the caller that the route's guard identified from the request's API key."""
     caller: Caller = request.scope["caller"]
     return caller
 

@@ -17,9 +17,10 @@ _ROWS_A_PIECE = 5000
 
 
 def page_or_csv(read: Callable[[HistoryQuery], Page], query: HistoryQuery, name: str) -> Response:
-    """Answers with one page as JSON, or with all pages as a CSV download.
+    """Answers with one page of history as JSON, or with all pages as a CSV download.
 
-    For CSV, the first page is read at once, so that a refusal is still a problem document.
+    `read` gets a page. `name` is the page's field that holds the rows, and the download's name. For
+    CSV, the first page is read at once, so that a refusal is still a problem document.
     """
     if query.format != "csv":
         return as_json(read(query))
@@ -27,11 +28,13 @@ def page_or_csv(read: Callable[[HistoryQuery], Page], query: HistoryQuery, name:
 
 
 def rows_as_csv(rows: Iterator[list[Any]], name: str) -> Response:
+    """Returns a response that streams the rows as the download NAME.csv."""
     pieces = iter(lambda: csv_text(islice(rows, _ROWS_A_PIECE)), "")
     return _download(pieces, name)
 
 
 def _download(pieces: Iterator[str], name: str) -> Response:
+    """Returns a response that streams pieces of CSV text as the download NAME.csv."""
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return StreamingResponse(pieces, 200, headers, "text/csv")
 
@@ -55,7 +58,10 @@ def _pages(
 
 
 def _columns(item: BaseModel) -> Iterator[tuple[str, Any]]:
-    """Yields the CSV column name and the cell of each of an item's fields."""
+    """Yields (column name, cell) for each field of an item, flattened for one CSV row.
+
+    Nested fields get a column each, lists are joined by "; ", and `revisions` is left out.
+    """
     for name, value in item:
         if name == "revisions":
             continue

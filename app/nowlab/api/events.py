@@ -28,7 +28,10 @@ Work = Callable[[Callable[[int, int], None]], BaseModel]  # is given a function 
 
 
 class EventStream(StreamingResponse):
-    """The lines, with heartbeats. It closes `resources` however it ends, even if it never began."""
+    """A response that streams lines of JSON events, with heartbeats in between.
+
+    It closes `resources` however it ends, even if it never began.
+    """
 
     def __init__(self, next_line: NextLine, resources: AsyncExitStack) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -36,7 +39,7 @@ class EventStream(StreamingResponse):
         self._next_line, self._resources = next_line, resources
 
     async def last_line(self) -> bytes:
-        """Reads all the lines without sending them, and returns the last: `done` or `problem`."""
+        """Runs the stream to its end without sending, and returns its `done` or `problem` line."""
         last = b""
         async with self._resources:
             while line := await self._next_line():
@@ -44,6 +47,7 @@ class EventStream(StreamingResponse):
         return last
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Sends the streamed response, and then closes the stream's resources."""
         async with self._resources:
             await super().__call__(scope, receive, send)
 
@@ -65,29 +69,33 @@ async def _with_heartbeats(next_line: NextLine) -> AsyncIterator[bytes]:
 
 
 class _AbandonedError(Exception):
-    """Nobody listens any more."""
+    """Raised in the work's thread to end the work, once the client no longer reads its events."""
 
 
 @asynccontextmanager
 async def reported(
     work: Work, in_thread: Callable[[Callable[[], None]], Awaitable[None]]
 ) -> AsyncIterator[NextLine]:
-    """Runs `work` in a thread, and yields a function that awaits its next event.
+    """Runs `work` through `in_thread`, and yields a function that awaits the next event's line.
 
-    Leaving the block ends the work at its next report of progress.
+    The events are `working`, `progress`, and at last `done` or `problem`. Leaving the block ends
+    the work at its next report of progress.
     """
     loop, abandoned = asyncio.get_running_loop(), threading.Event()
     lines: asyncio.Queue[bytes] = asyncio.Queue()
 
     def send(line: bytes) -> None:
+        """Queues a line for the event loop. Raises _AbandonedError if the reader has left."""
         if abandoned.is_set():
             raise _AbandonedError
         loop.call_soon_threadsafe(lines.put_nowait, line)
 
     def progress(done: int, total: int) -> None:
+        """Queues a `progress` event."""
         send(event_line("progress", done=done, total=total))
 
     def run() -> None:
+        """Runs the work, and queues a `working` event, the outcome, and b"" to mark the end."""
         with suppress(_AbandonedError):
             send(event_line("working"))  # it may have been abandoned while it queued
             send(_outcome(lambda: work(progress)))
@@ -102,7 +110,7 @@ async def reported(
 
 
 def _outcome(work: Callable[[], BaseModel]) -> bytes:
-    """Runs `work`, and returns the last event's line: `done` or `problem`."""
+    """Runs `work`, and returns a `done` event with the result, or on an error a `problem` event."""
     try:
         return event_line("done", **dict(work()))
     except _AbandonedError:

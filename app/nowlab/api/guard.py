@@ -36,8 +36,9 @@ EVERY_ROLE = allow("viewer", "lab", "gateway")
 
 
 class GuardedRoute(APIRoute):
-    """A route that names no roles is for admins.
+    """A route that checks the caller's key, role and sensors, and the load, before it runs.
 
+    A route that names no roles is for admins.
     A key that is limited to some sensors is checked against `sensor` in the path, the query
     and a body that declares it. A route that reaches sensors in any other way checks them itself.
     """
@@ -50,6 +51,10 @@ class GuardedRoute(APIRoute):
         body_names_sensor = "sensor" in getattr(body_type, "model_fields", ())
 
         async def guarded(request: Request) -> Response:
+            """Checks load, key, rate limit, role and sensors, and then runs the route's handler.
+
+            It also reads any JSON body, and records the caller in the request's scope.
+            """
             service = service_of(request)
             hurried.set(True)  # for this request's task, and the threads that work for it
             with service.requests.place(), Room(request.app.state.body_budget) as room:
@@ -69,6 +74,7 @@ class GuardedRoute(APIRoute):
 
 
 def guarded_router(tag: str) -> APIRouter:
+    """Returns a router whose routes check the caller's key and role, under this OpenAPI tag."""
     return APIRouter(tags=[tag], route_class=GuardedRoute, responses=PROBLEMS)
 
 

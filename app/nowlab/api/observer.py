@@ -21,6 +21,8 @@ _SANE_ID = re.compile(rb"(?!.*nl_)[\w.:-]{1,128}")  # nl_ starts a key
 
 
 class Observer:
+    """ASGI middleware that gives each request an id, counts the request and logs it."""
+
     def __init__(self, app: ASGIApp, request_metrics: RequestMetrics) -> None:
         self._app = app
         self._request_metrics = request_metrics
@@ -28,7 +30,10 @@ class Observer:
         self._ids = (b"%s-%d" % (prefix, number) for number in itertools.count(1))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Serves one request with an X-Request-ID on its answer, and records how it went."""
+        """Serves one request, adds an X-Request-ID to the response, and counts and logs it.
+
+        An unhandled error is answered with a 500 problem document, and raised again.
+        """
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
@@ -38,6 +43,7 @@ class Observer:
         logs.request_id.set(request_id.decode())
 
         async def stamped(message: Message) -> None:
+            """Sends an ASGI message. At the response's start, adds the id and notes the status."""
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]

@@ -32,6 +32,7 @@ _REFUSALS: dict[type[errors.RefusalError], tuple[int, dict[str, str]]] = {
 
 
 def install(app: FastAPI) -> None:
+    """Registers the handlers that turn the app's expected errors into problem documents."""
     expected = errors.RefusalError, RequestValidationError, HTTPException, ClientDisconnect
     for kind in (*expected, StorageUnavailableError):
         app.add_exception_handler(kind, _render)
@@ -40,6 +41,7 @@ def install(app: FastAPI) -> None:
 def problem(
     status: int, detail: str, headers: Mapping[str, str] | None = None, **more: object
 ) -> Response:
+    """Returns an error response whose body is an RFC 9457 problem document, with `more` fields."""
     fields = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, **more}
     return Response(Problem.model_validate(fields).model_dump_json(), status, headers, MEDIA_TYPE)
 
@@ -50,14 +52,20 @@ def failure() -> Response:
 
 
 async def _render(request: Request, error: Exception) -> Response:
-    """Answers an error. A stale change gets 412, not 409, if a header gave its condition."""
+    """Returns the problem response for an error that a route raised.
+
+    A change based on an outdated ETag gets 412, not 409, if the ETag came in a header.
+    """
     if isinstance(error, errors.OvertakenError) and conditions.HEADERS & set(request.headers):
         return problem(412, error.detail, field=error.field)
     return response_to(error)
 
 
 def response_to(error: Exception) -> Response:
-    """Returns the problem document, with its HTTP status, that answers an error."""
+    """Returns the problem response, with the fitting HTTP status, for an expected error.
+
+    An error of any other kind is logged and answered as an unavailable database.
+    """
     if isinstance(error, RequestValidationError):
         found = [{**one, "loc": one["loc"][1:]} for one in error.errors()[:5]]
         error = describe(found, error.body)

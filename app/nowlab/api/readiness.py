@@ -26,9 +26,10 @@ class WriteProbe:
         self._finished = -math.inf
 
     async def check(self) -> int:
-        """Returns the number of live job workers, or raises StorageUnavailableError.
+        """Tests that the database takes writes, and returns the number of live job workers.
 
-        Callers share one test write, whose outcome is reused for FRESH_SECONDS.
+        Raises StorageUnavailableError if the write fails or takes too long. Callers share one test
+        write, whose outcome is reused for FRESH_SECONDS.
         """
         stale = time.monotonic() - self._finished > FRESH_SECONDS
         if self._outcome is None or (self._outcome.done() and stale):

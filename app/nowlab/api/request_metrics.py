@@ -30,7 +30,10 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class RequestMetrics:
-    """`folder` is shared by the processes of one server, or None if there is only one."""
+    """Counts requests and their latencies for Prometheus, over all processes of one server.
+
+    `folder` is where the processes share their counts, or None if there is only one process.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._registry = CollectorRegistry()
@@ -53,23 +56,28 @@ class RequestMetrics:
         self._saving = threading.Lock()
 
     def record(self, method: str, route: str, status: int, seconds: float) -> None:
+        """Counts one answered request, and adds its duration to the latency histogram."""
         self._requests.labels(method, route, status).inc()
         self._latency.labels(method, route).observe(seconds)
         self._unsaved = True
 
     def collect(self) -> list[Metric]:
-        """Returns the totals of all processes. Those of the others are up to SHARE_SECONDS old."""
+        """Returns the metrics summed over all API processes, after saving this process's own.
+
+        The other processes' counts are up to SHARE_SECONDS old.
+        """
         if self._file is None:
             return list(self._registry.collect())
         self._save(self._file)
         return _summed(file.read_text("utf-8") for file in self._file.parent.glob("*.prom"))
 
     def share_until(self, stop: threading.Event) -> None:
-        """Saves this process's counts at intervals for the others to read, until `stop` is set."""
+        """Saves this process's counts at intervals for the other processes, until `stop` is set."""
         while self._file is not None and not stop.wait(SHARE_SECONDS):
             self._save(self._file)
 
     def _save(self, file: Path) -> None:
+        """Writes this process's counts to `file` if they changed. A failed write is tried later."""
         with self._saving:
             if self._unsaved:
                 self._unsaved = False  # first, so that a request during the write is not missed
@@ -80,7 +88,10 @@ class RequestMetrics:
 
 
 def _summed(snapshots: Iterable[str]) -> list[Metric]:
-    """Adds up snapshots in Prometheus' text format. The library merges only its mapped files."""
+    """Parses snapshots in Prometheus' text format, and returns each series summed over them.
+
+    prometheus-client can merge only its own memory-mapped files.
+    """
     families: dict[str, Metric] = {}
     totals: dict[tuple[str, str, frozenset[tuple[str, str]]], float] = defaultdict(float)
     for snapshot in snapshots:

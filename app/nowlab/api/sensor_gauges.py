@@ -33,7 +33,10 @@ _GAUGES = (  # in the order of a sensor's lines
 
 
 class _ScoreLines(NamedTuple):
-    """Holds the text of a sensor that only a job or a change by a person can alter."""
+    """A sensor's cached lines of score gauges, which hold for as long as `key` is unchanged.
+
+    Only a job or a change by a person can alter them.
+    """
 
     key: tuple[object, ...]
     label: str
@@ -41,13 +44,13 @@ class _ScoreLines(NamedTuple):
 
 
 class SensorGauges:
-    """Writes the gauges, and keeps the scores' lines until a sensor's revisions move."""
+    """Formats the sensors' gauges, and caches the lines of scores until a sensor changes."""
 
     def __init__(self) -> None:
         self._known: dict[int, _ScoreLines] = {}
 
     def text(self, connection: Connection, sensors: Sequence[SensorMetrics]) -> str:
-        """Returns the gauges of these sensors, grouped by gauge as the format requires.
+        """Returns these sensors' gauges as Prometheus text, grouped by gauge as it requires.
 
         Scores are read again only for sensors whose name or revisions changed since the last call.
         """
@@ -68,6 +71,7 @@ class SensorGauges:
 
 
 def _key(state: SensorState) -> tuple[object, ...]:
+    """Returns the cache key of a sensor's score lines: the sensor's name and revisions."""
     return state.name, state.settings_revision, state.model_revision, state.trained_revision
 
 
@@ -76,6 +80,7 @@ def _score_lines(state: SensorState, scores: Mapping[str, Mapping[str, Any]]) ->
     label = f"sensor={_quoted(state.name)}"
 
     def lines(field: str, name: str) -> Iterator[str]:
+        """Yields a line of the gauge `name` for each method that has the score `field`."""
         for method, live in scores.items():
             if live.get(field) is not None:
                 yield f"{name}{{{label},method={_quoted(method)}}} {float(live[field])}\n"
@@ -85,7 +90,7 @@ def _score_lines(state: SensorState, scores: Mapping[str, Mapping[str, Any]]) ->
 
 
 def _lines(sensor: SensorMetrics, kept: _ScoreLines) -> tuple[str, ...]:
-    """Returns a sensor's text for each of _GAUGES."""
+    """Returns a sensor's Prometheus text for each of _GAUGES, with the scores from `kept`."""
     state, label, count = sensor.state, kept.label, sensor.statuses.count
     last, newest, age = state.asset.last_sample, "", ""
     if last is not None:
@@ -105,4 +110,5 @@ def _lines(sensor: SensorMetrics, kept: _ScoreLines) -> tuple[str, ...]:
 
 
 def _quoted(text: str) -> str:
+    """Returns the text as a Prometheus label value: escaped, and in double quotes."""
     return '"' + text.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") + '"'

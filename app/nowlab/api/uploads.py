@@ -21,13 +21,16 @@ MAX_SETTINGS_BYTES = 2**20
 async def uploaded_pair(
     request: Request, lab_bytes: int
 ) -> AsyncIterator[tuple[Path, Path | None]]:
-    """Yields the paths of the uploaded history file and lab file (the last `lab_bytes`, if any)."""
+    """Saves the request's body as temporary files, and yields (history path, lab path).
+
+    The lab file is the body's last `lab_bytes` bytes. With 0, the lab path is None.
+    """
     async with uploaded_file(request) as path:
         yield path, await asyncio.to_thread(_split_off, path, lab_bytes) if lab_bytes else None
 
 
 def take_settings(upload: Path) -> SensorSettings:
-    """Removes the upload's first line, and returns it as a sensor's settings."""
+    """Cuts the first line off the uploaded file, and returns it parsed as sensor settings."""
     rest = upload.with_name("rest")
     with writing_to_disk(), upload.open("rb") as whole, rest.open("wb") as part:
         line = whole.readline(MAX_SETTINGS_BYTES)
@@ -46,7 +49,11 @@ def take_settings(upload: Path) -> SensorSettings:
 def take_extras(
     upload: Path, size: int
 ) -> tuple[SensorExtras | None, tuple[Path, Path | None] | None]:
-    """Cuts a new sensor's extras and its source's files off the upload's end, and returns them."""
+    """Cuts a new sensor's extras, and its transfer source's files, off the uploaded file's end.
+
+    The extras (exclusions, faults and transfer) are the last `size` bytes, as JSON. Returns
+    (extras, (source's history path, source's lab path)), with None for what is absent.
+    """
     if not size:
         return None, None
     extras = parse_item(SensorExtras, parse_json(_split_off(upload, size, "extras").read_bytes()))
