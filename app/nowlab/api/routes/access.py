@@ -47,13 +47,16 @@ def audit(
     before: Annotated[int | None, Query(ge=1, lt=2**62, description="An entry's id.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> AuditList:
-    """Who changed what."""
+    """List the audit log's entries, newest first: who changed what."""
     return AuditList(
         entries=read_audit(context_of(request).database, caller_of(request), sensor, before, limit)
     )
 
 
 def _keyring(request: Request) -> Keyring:
-    """Returns the keyring, but refuses a limited key, which could make itself a wider one."""
+    """Returns the store of API keys. Raises if the caller's key is limited to some sensors.
+
+    Such a caller could otherwise make itself a wider key.
+    """
     caller_of(request).require_whole_site()
     return service_of(request).keyring

@@ -42,7 +42,7 @@ def put_asset(
     dry_run: DryRun = False,
     based_on: BasedOn = None,
 ) -> AssetView | ChangeReport:
-    """Make or change an asset. A sensor that names an asset makes it too.
+    """Make or change an asset. Making a sensor that names a new asset also makes the asset.
 
     `rename_tag` gives a tag and its history a new name, also in every sensor that reads it.
     """
@@ -55,7 +55,7 @@ def put_asset(
 
 @router.get("/assets/{asset}", openapi_extra=EVERY_ROLE)
 def get_asset(request: Request, response: Response, asset: AssetPath) -> AssetView:
-    """The tags that it keeps, its sensors, and how many samples it has."""
+    """Show an asset's tags, its sensors, and how many samples it has."""
     view = assets.get_asset(context_of(request), asset, caller_of(request).sensors)
     set_etag(response, view.digest)
     return view
@@ -65,7 +65,7 @@ def get_asset(request: Request, response: Response, asset: AssetPath) -> AssetVi
 async def import_into_asset(
     request: Request, asset: AssetPath, query: Annotated[ImportQuery, Query()], if_match: IfMatch
 ) -> ImportReport:
-    """Load a file with all its columns. Its sensors' targets become lab results, the rest tags."""
+    """Import a file into an asset. Its sensors' targets become lab results, the rest tags."""
     query = conditional(query, if_match)
     return await run_import(request, lab_intake.import_into_asset, asset, query)
 
@@ -76,7 +76,7 @@ async def import_into_asset(
 def read_asset_samples(
     request: Request, asset: AssetPath, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
-    """Read the stored samples of all its tags."""
+    """Read an asset's stored samples, with all its tags."""
     read = partial(
         history.read_asset_samples, context_of(request), asset, caller_of(request).sensors
     )
@@ -94,6 +94,6 @@ def remove_asset_samples(
 
 @router.delete("/assets/{asset}", status_code=204, openapi_extra=ADMINS)
 def delete_asset(request: Request, asset: AssetPath, based_on: BasedOn) -> None:
-    """Delete it, with all its samples. No sensor may still read it."""
+    """Delete an asset with all its samples. This is refused while a sensor reads the asset."""
     caller = caller_of(request)
     assets.delete_asset(context_of(request), caller.name, asset, caller.sensors, based_on)

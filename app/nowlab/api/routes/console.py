@@ -48,7 +48,10 @@ def names(request: Request) -> SensorNames:
     "/sensors/{sensor}/trend", response_model=Trend, responses=ALSO_CSV, openapi_extra=READERS
 )
 def trend(request: Request, sensor: SensorPath, query: Annotated[TrendQuery, Query()]) -> Response:
-    """Any range in a bounded size. Each bucket keeps its extremes and its worst status."""
+    """Read a sensor's trend over any range, downsampled into a bounded number of buckets.
+
+    Each bucket keeps its extremes and its worst status.
+    """
     if query.format == "csv":
         return rows_as_csv(trend_table(context_of(request), sensor, query), "trend")
     return as_json(read_trend(context_of(request), sensor, query))
@@ -109,7 +112,7 @@ async def backtest(request: Request, query: Annotated[BacktestQuery, Query()]) -
 async def backtest_sensor(
     request: Request, sensor: SensorPath, studies: Annotated[Studies, Query()]
 ) -> Response:
-    """How it would have done on its stored history, with its present settings. Nothing is stored.
+    """Backtest a sensor on its stored history, with its present settings. Nothing is stored.
 
     The answer is that of `/files/backtest`.
     """

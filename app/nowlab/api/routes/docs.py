@@ -10,6 +10,7 @@ STATIC = "static-offline-docs"
 
 @router.get("/docs")
 def docs() -> Response:
+    """Serves the Swagger UI page that documents the API."""
     return get_swagger_ui_html(
         title="nowlab API",
         openapi_url="openapi.json",

@@ -24,10 +24,11 @@ Options = Annotated[GatewayOptions, Query()]
 
 
 class GatewayRoute(GuardedRoute):
-    """A gateway sends a refused body again for ever, and nothing newer.
+    """A guarded route that answers 200 to a body that cannot be read.
 
-    So a body that cannot be read is told 200. One that is only too large is refused: its readings
-    are sound, and the gateway keeps them until its batches are made smaller.
+    A gateway sends a refused body again for ever, and nothing newer. A body that is only too large
+    is still refused: its readings are sound, and the gateway keeps them until its batches are made
+    smaller.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -35,6 +36,11 @@ class GatewayRoute(GuardedRoute):
         handle = super().get_route_handler()
 
         async def forgiving(request: Request) -> Response:
+            """Runs the handler, and answers an invalid body with 200 and the reason.
+
+            An invalid or oversized body is recorded as an incident. An oversized or stalled body
+            still raises.
+            """
             try:
                 return await handle(request)
             except (InvalidError, TooLargeError) as error:
@@ -74,6 +80,7 @@ async def _take(request: Request, read: Reader, body: Any, options: GatewayOptio
     ingest, caller = _ingest_of(request), caller_of(request)
 
     def answer() -> Response:
+        """Ingests the payload's events, stores any incidents, and returns the JSON report."""
         report = ingest.take(caller.name, caller.sensors, read(body, options))
         ingest.incidents.flush()
         return as_json(report)
@@ -82,7 +89,7 @@ async def _take(request: Request, read: Reader, body: Any, options: GatewayOptio
 
 
 def _ingest_of(request: Request) -> EventIngest:
-    """Returns the process's one EventIngest, which is made on first use."""
+    """Returns this process's EventIngest, which takes gateways' events. It is made on first use."""
     state = request.app.state
     if not hasattr(state, "event_ingest"):
         state.event_ingest = EventIngest(context_of(request))

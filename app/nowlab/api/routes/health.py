@@ -25,13 +25,13 @@ class Readiness(BaseModel):
 
 @router.get("/health/live")
 async def live() -> Health:
-    """The process answers."""
+    """Answer `ok` for as long as the process is running."""
     return Health()
 
 
 @router.get("/health/ready")
 async def ready(request: Request) -> Readiness:
-    """The numerics are compiled, the models in use are loaded, and the database takes writes."""
+    """Check that numerics are compiled, models are loaded and the database takes writes."""
     if not service_of(request).warmed_up.is_set():
         raise OverloadedError(
             "The service is still compiling its numerics, or rebuilding or loading its models."
@@ -42,7 +42,7 @@ async def ready(request: Request) -> Readiness:
 
 @router.get("/health/workers")
 async def workers(request: Request) -> Readiness:
-    """A job worker is alive, and reaches the database and its queue."""
+    """Check that a job worker is alive, and reaches the database and its queue."""
     if not (alive := await request.app.state.write_probe.check()):
         raise OverloadedError(
             "No job worker is alive, so nothing is trained. Start nowlab worker, or read in its "

@@ -30,7 +30,10 @@ def _add_route(
     read: Callable[[ServiceContext, str, HistoryQuery], Page],
     what: str,
 ) -> None:
-    """Adds the route GET /sensors/{sensor}/NAME, which answers with what `read` returns."""
+    """Adds the route GET /sensors/{sensor}/NAME, which serves `read`'s pages as JSON or CSV.
+
+    `what` names the rows in the route's description.
+    """
 
     @router.get(
         f"/sensors/{{sensor}}/{name}",
@@ -43,6 +46,7 @@ def _add_route(
     def route(
         request: Request, sensor: SensorPath, query: Annotated[HistoryQuery, Query()]
     ) -> Response:
+        """Answers with one page of the sensor's history as JSON, or with all of it as CSV."""
         return page_or_csv(partial(read, context_of(request), sensor), query, name)
 
 

@@ -28,7 +28,10 @@ def undo_import(
     query: Annotated[ConditionalQuery, Query()],  # a message, so that a `dry_run` is refused
     if_match: IfMatch,
 ) -> ImportView:
-    """Take back its samples, lab results and new tags, and restore what it replaced or removed."""
+    """Undo an import or a removal of samples.
+
+    Its samples, lab results and new tags go, and what it replaced or removed is restored.
+    """
     caller, based_on = caller_of(request), conditional(query, if_match).based_on
     return lab_intake.undo_import(
         context_of(request), caller.name, import_id, caller.sensors, based_on

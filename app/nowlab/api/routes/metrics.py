@@ -21,6 +21,8 @@ MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 @dataclass(frozen=True)
 class _Scrape:
+    """Wraps ready-made metrics as the collector that `generate_latest` takes."""
+
     families: Sequence[Metric]
 
     def collect(self) -> Sequence[Metric]:
@@ -29,7 +31,10 @@ class _Scrape:
 
 @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=READERS)
 def metrics(request: Request) -> Response:
-    """In Prometheus' text format. A key that is limited to some sensors sees only those."""
+    """Read the service's and the sensors' metrics, in Prometheus' text format.
+
+    A key that is limited to some sensors sees only those sensors.
+    """
     allowed = caller_of(request).sensors
     with (context := context_of(request)).database.read() as connection:
         sensors = sensor_metrics.list_all(connection, allowed)
@@ -49,6 +54,7 @@ def metrics(request: Request) -> Response:
 
 
 def _connectors(states: Sequence[connector_states.ConnectorState]) -> Metric:
+    """Returns the gauge `nowlab_connector_up`: 1 for each running connector, and else 0."""
     about = "1 while a connector or a receiver of notifications is running."
     gauge = GaugeMetricFamily("nowlab_connector_up", about, labels=["connector", "kind"])
     for one in states:

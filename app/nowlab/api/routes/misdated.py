@@ -29,7 +29,10 @@ listing = partial(
 def read_sensor_misdated(
     request: Request, sensor: SensorPath, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
-    """The misdated readings of its tags. `start` and `end` bound when they arrived."""
+    """Read a sensor's readings that were set aside for a wrong timestamp.
+
+    `start` and `end` bound when they arrived.
+    """
     context = context_of(request)
     read = partial(read_misdated, context, sensor_scope(context, sensor))
     return page_or_csv(read, query, "misdated")
@@ -39,7 +42,10 @@ def read_sensor_misdated(
 def read_asset_misdated(
     request: Request, asset: AssetPath, query: Annotated[HistoryQuery, Query()]
 ) -> Response:
-    """Its misdated readings. `start` and `end` bound when they arrived."""
+    """Read an asset's readings that were set aside for a wrong timestamp.
+
+    `start` and `end` bound when they arrived.
+    """
     context = context_of(request)
     read = partial(read_misdated, context, asset_scope(context, asset, caller_of(request).sensors))
     return page_or_csv(read, query, "misdated")
@@ -49,7 +55,7 @@ def read_asset_misdated(
 def restore_sensor_misdated(
     request: Request, sensor: SensorPath, query: Annotated[RestoreQuery, Query()]
 ) -> RestoreReport:
-    """Put misdated readings of its tags into the history. They replace nothing."""
+    """Put a sensor's misdated readings into its history. They replace no stored reading."""
     context = context_of(request)
     return restore_misdated(context, caller_of(request), sensor_scope(context, sensor), query)
 
@@ -58,6 +64,6 @@ def restore_sensor_misdated(
 def restore_asset_misdated(
     request: Request, asset: AssetPath, query: Annotated[RestoreQuery, Query()]
 ) -> RestoreReport:
-    """Put misdated readings into the history. They replace nothing."""
+    """Put an asset's misdated readings into its history. They replace no stored reading."""
     context, caller = context_of(request), caller_of(request)
     return restore_misdated(context, caller, asset_scope(context, asset, caller.sensors), query)

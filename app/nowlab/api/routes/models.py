@@ -44,7 +44,7 @@ def list_models(request: Request, sensor: Name | None = None) -> ModelList:
 
 @router.get("/models/serving", openapi_extra=READERS)
 def list_serving(request: Request, sensor: Name | None = None) -> ServingList:
-    """The short form: what answers for each method, with its error, weight and rows."""
+    """List each method's serving version, with its error, weight and training rows."""
     return catalog.list_serving(context_of(request), sensor, caller_of(request).sensors)
 
 
@@ -97,7 +97,7 @@ def list_pseudo_labels(
     sensor: SensorPath,
     version: Annotated[int | None, Query(ge=1, lt=2**62)] = None,
 ) -> PseudoLabelList:
-    """Those of one version, or of the serving ones."""
+    """List the pseudo-labels of one model version, or of the serving versions."""
     return PseudoLabelList(
         pseudo_labels=catalog.list_pseudo_labels(context_of(request), sensor, version)
     )

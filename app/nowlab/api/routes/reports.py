@@ -25,7 +25,7 @@ router = guarded_router("history")
 def report(
     request: Request, sensor: SensorPath, query: Annotated[ReportQuery, Query()]
 ) -> Response:
-    """How it did over a period, as one self-contained page. `format=json` gives the figures."""
+    """Report how a sensor did over a period, as one HTML page. `format=json` gives the figures."""
     found = read_report(context_of(request), sensor, query)
     if query.format == "json":
         return as_json(found)

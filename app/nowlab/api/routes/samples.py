@@ -29,6 +29,7 @@ async def predict(request: Request, body: PredictRequest) -> Response:
     service, caller = service_of(request), caller_of(request)
 
     def answer() -> Response:
+        """Makes the estimates, and returns them as JSON: bare for one sample of one sensor."""
         made = predictions.predict(service.context, body, caller)
         single = body.samples is None and body.asset is None
         return as_json(made.predictions[0] if single else made)
@@ -53,6 +54,7 @@ async def diagnose(request: Request, body: DiagnoseRequest) -> Response:
     service, caller = service_of(request), caller_of(request)
 
     def answer() -> Response:
+        """Makes the diagnoses, and returns them as JSON: bare for one sample, or else a list."""
         made = predictions.diagnose(service.context, body, caller)
         return as_json(made.diagnoses[0] if body.samples is None else made)
 

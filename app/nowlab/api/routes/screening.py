@@ -47,7 +47,7 @@ async def screen_file(request: Request, query: Annotated[BacktestQuery, Query()]
 async def screen_sensor(
     request: Request, sensor: SensorPath, query: Annotated[ScreeningQuery, Query()]
 ) -> Response:
-    """What is wrong with its stored history, the gravest first, each with a remedy."""
+    """List what is wrong with a sensor's stored history, the gravest first, each with a remedy."""
     stream = await backtests.stream_sensor_screening(request, sensor)
     if query.format == "events":
         return stream

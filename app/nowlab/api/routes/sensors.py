@@ -95,7 +95,10 @@ def put_sensor(
 def rename_sensor(
     request: Request, sensor: SensorPath, body: NewName, based_on: BasedOn
 ) -> SensorView:
-    """Its history, models, keys and audit log go with it. Feeds must then use the new name."""
+    """Rename a sensor. Its history, models, keys and audit log go with it.
+
+    Feeds must then use the new name.
+    """
     context, caller = context_of(request), caller_of(request)
     caller.require_whole_site()
     sensor_names.rename_sensor(context, caller.name, sensor, body.name, based_on)
@@ -141,7 +144,7 @@ async def create_sensor(
 
 @router.get("/sensors/{sensor}", openapi_extra=EVERY_ROLE)
 def get_sensor(request: Request, response: Response, sensor: SensorPath) -> SensorView:
-    """Its settings, its counts, and what it has learned."""
+    """Show a sensor's settings, its counts, and what it has learned."""
     view = sensors.get_sensor(context_of(request), sensor)
     set_etag(response, view.etag)
     return view
@@ -149,7 +152,7 @@ def get_sensor(request: Request, response: Response, sensor: SensorPath) -> Sens
 
 @router.delete("/sensors/{sensor}", status_code=204, openapi_extra=ADMINS)
 def delete_sensor(request: Request, sensor: SensorPath, based_on: BasedOn) -> None:
-    """Delete it, with its lab results and models. The samples of a named asset stay."""
+    """Delete a sensor, with its lab results and models. The samples of a named asset stay."""
     caller = caller_of(request)
     sensors.delete_sensor(context_of(request), caller.name, sensor, based_on, caller.sensors)
     service_of(request).keyring.forget()

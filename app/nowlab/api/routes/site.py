@@ -15,7 +15,7 @@ router = guarded_router("site")
 
 @router.get("/site", openapi_extra=READERS)
 def get_site(request: Request, response: Response) -> SiteSettings:
-    """Settings only, in a stable order: a file for version control."""
+    """Read the settings of all assets and sensors, in a stable order for version control."""
     caller_of(request).require_whole_site()
     set_etag(response, site.read_etag(context_of(request)))  # first, so that it is never newer
     return site.get_site(context_of(request))
