@@ -33,6 +33,8 @@ class CheckLine(NamedTuple):
 
 
 class Connector(ABC):
+    """A client of one outside system, which reconnects after failures and logs its outages."""
+
     def __init__(
         self, ingest: EventIngest, settings: ConnectorSettings, sensors: Collection[str]
     ) -> None:
@@ -54,14 +56,20 @@ class Connector(ABC):
 
     @abstractmethod
     async def session(self) -> None:
-        """Connect, and work until something fails. `run` then calls it again."""
+        """Connects, and works until something fails. `run` then starts a new session."""
 
     @abstractmethod
     def check(self) -> AsyncIterator[CheckLine]:
-        """Tries its server, and yields what it would read and write. It changes nothing."""
+        """Tries the server, and yields lines on what the connector would read and write.
+
+        Nothing is stored or sent.
+        """
 
     async def run(self) -> None:
-        """Runs sessions for ever. The pause between them doubles, until one lasts a while."""
+        """Runs one session after another for ever, and records each failure as an outage.
+
+        The pause between sessions doubles, and is reset once a session has lasted a while.
+        """
         delay = FIRST_RETRY_SECONDS
         while True:
             began = time.monotonic()
@@ -81,19 +89,23 @@ class Connector(ABC):
         self.note("connector.elected" if won else "connector.standby", None, message)
 
     def note(self, action: str, sensor: str | None, message: str, **detail: Any) -> None:
-        """Record an incident for the log and the audit log. Never blocks."""
+        """Records an incident for the log and the audit log, without blocking.
+
+        An incident that means trouble also becomes the connector's last error.
+        """
         if action not in _NO_TROUBLE:
             self.health.note_error(message)
         detail = {"about": message, "replica": self.election.replica, **detail}
         self.ingest.incidents.note(self.label, action, sensor, message, **detail)
 
     def note_for(self, sensors: Collection[str], action: str, message: str, **detail: Any) -> None:
-        """Records an incident for each of the sensors or, with none, once for admins."""
+        """Records an incident for each of the sensors or, if there are none, once for admins."""
         names: list[str | None] = [*sorted(sensors)]
         for sensor in names or [None]:
             self.note(action, sensor, message, **detail)
 
     def note_for_each_sensor(self, action: str, message: str, **detail: Any) -> None:
+        """Records an incident for each sensor that this connector serves."""
         self.note_for(self.served, action, message, **detail)
 
     def close_gap(self) -> None:
@@ -106,7 +118,11 @@ class Connector(ABC):
             self.note_for_each_sensor("connector.gap", message, start=start, end=end)
 
     async def outputs(self, names: Collection[str] | None) -> dict[str, Prediction]:
-        """Returns the sensors' current estimates. If the database is unavailable, all are bad."""
+        """Returns the current estimates of the named sensors (all, for None), by sensor.
+
+        If the database is unavailable or the lease is not fresh, every served sensor gets a bad
+        estimate instead.
+        """
         try:
             found = await self.reads.run(current_outputs, self.ingest.context, names, self._max_age)
         except StorageUnavailableError:
@@ -116,6 +132,7 @@ class Connector(ABC):
         return found
 
     def bad_outputs(self, code: Code, message: str) -> dict[str, Prediction]:
+        """Returns a bad estimate with the given reason for each served sensor, by name."""
         return {name: no_output(name, code, message) for name in self.served}
 
     def open_gap(self, cause: str) -> None:
@@ -131,9 +148,10 @@ class ExclusiveConnector(Connector):
 
     @abstractmethod
     async def lead(self) -> None:
-        """Connect, and work until something fails or the lease lapses."""
+        """Connects as the leader, and works until something fails or the lease lapses."""
 
     async def session(self) -> None:
+        """Competes for the lease, waits until this replica is the leader, and then runs `lead`."""
         async with self.election.campaigning():
             await self.election.won()
             await self.lead()
@@ -149,7 +167,7 @@ class ExclusiveConnector(Connector):
 
 
 def explain(error: Exception) -> str:
-    """Words an error that ended a session or a check, for the log and the user."""
+    """Returns a message for the log and the user about an error in a session or a check."""
     if refusal := tls_failure(error, "ca_file"):
         return refusal
     if isinstance(error, SourceError):

@@ -48,6 +48,7 @@ def listed(tables: Any) -> Any:
 
 
 def first_repeated(names: list[str]) -> str | None:
+    """Returns the first name that occurs more than once, or None if all differ."""
     return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
@@ -75,7 +76,7 @@ class ConnectorSettings(Message):
 
     @property
     def kind(self) -> str:
-        """Returns the name of its table in the file."""
+        """Returns the kind of connector, such as "mqtt": its table's name in the settings file."""
         return type(self).__name__.removesuffix("Settings").lower()
 
     @property
@@ -85,6 +86,7 @@ class ConnectorSettings(Message):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Checks that credentials come in pairs, and that `max_age` is longer than `interval`."""
         self._require("password", "username")
         self._require("certificate", "private_key")
         self._require("private_key", "certificate")
@@ -93,5 +95,6 @@ class ConnectorSettings(Message):
         return self
 
     def _require(self, given: str, needed: str) -> None:
+        """Raises ValueError if the setting named `given` is set, but the one `needed` is not."""
         if getattr(self, given) is not None and getattr(self, needed) is None:
             raise ValueError(f"{given} needs {needed}")

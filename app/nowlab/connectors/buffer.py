@@ -28,16 +28,21 @@ class SampleBuffer:
         return dropped
 
     def take(self, wanted: int = EVENTS_AT_ONCE) -> list[TagEvent]:
-        """Removes and returns the oldest samples, until they have `wanted` readings."""
+        """Removes the oldest samples and returns their readings, up to about `wanted` readings.
+
+        A sample is never split, so the last one may exceed that number.
+        """
         events: list[TagEvent] = []
         while self._samples and len(events) < wanted:
             events += self._pop()
         return events
 
     def put_back(self, events: list[TagEvent]) -> None:
+        """Returns readings to the front of the queue, as one sample, to be taken next."""
         self._samples.appendleft(events)
         self._size += len(events)
 
     def _pop(self) -> list[TagEvent]:
+        """Removes and returns the oldest sample."""
         self._size -= len(self._samples[0])
         return self._samples.popleft()

@@ -22,6 +22,7 @@ class _FoundProblems(Incidents):
     def note(
         self, actor: str, action: str, sensor: str | None, message: str, *_: Any, **__: Any
     ) -> None:
+        """Keeps the incident's message in `messages`, instead of logging it."""
         self.messages.append(message)
 
 
@@ -30,7 +31,10 @@ def check_all(
     database: Database,
     show: Callable[[str], None],
 ) -> int:
-    """Shows each connector's findings. Returns how many are problems."""
+    """Checks each connector, passes each line of findings to `show`, and counts the problems.
+
+    Returns that count. Incidents that a connector records during its check count as problems.
+    """
     logging.getLogger("asyncua").setLevel(logging.CRITICAL)  # it may quote requests
     context, problems = ServiceContext(database), 0
     context.incidents = noted = _FoundProblems()
@@ -49,6 +53,7 @@ def check_all(
 
 
 async def _findings(connector: Connector) -> list[CheckLine]:
+    """Runs a connector's check and returns its lines. An exception becomes a last, failed line."""
     lines = []
     try:
         async for line in connector.check():

@@ -39,7 +39,7 @@ class LeaderElection:
 
     @property
     def lease_fresh(self) -> bool:
-        """Says whether the lease was renewed so lately that the leader may go on working."""
+        """Says whether the lease was renewed recently enough for the leader to go on working."""
         return time.monotonic() < self._renewed + FRESH_FOR * self._seconds
 
     @property
@@ -53,7 +53,7 @@ class LeaderElection:
             await pause(POLL_SECONDS)
 
     async def won(self) -> None:
-        """Wait until this replica has the lease."""
+        """Waits until this replica holds a fresh lease."""
         while not self.lease_fresh:
             await pause(POLL_SECONDS)
 
@@ -63,14 +63,17 @@ class LeaderElection:
             await pause(POLL_SECONDS)
 
     async def lapsed(self) -> None:
-        """Wait until the lease is no longer fresh, and then raise."""
+        """Waits until the lease is no longer fresh, and then raises StorageUnavailableError."""
         while self.lease_fresh:
             await pause(POLL_SECONDS)
         raise StorageUnavailableError("this replica could not renew its lease")
 
     @asynccontextmanager
     async def campaigning(self) -> AsyncIterator[None]:
-        """Keep trying for the lease. Release it on exit, so that another replica need not wait."""
+        """Keeps acquiring or renewing the lease in the background while the block runs.
+
+        On exit the lease is released, so that another replica need not wait.
+        """
         campaign = asyncio.create_task(self._campaign())
         try:
             yield
@@ -81,7 +84,7 @@ class LeaderElection:
                 await self._executor.run(self._release)
 
     async def _campaign(self) -> None:
-        """Acquires or renews the lease at intervals, and reports each change of the result."""
+        """Keeps acquiring or renewing the lease, and calls `on_result` when leadership changes."""
         while True:
             asked = time.monotonic()
             with suppress(StorageUnavailableError):
@@ -93,6 +96,7 @@ class LeaderElection:
             await pause(RENEW_AFTER * self._seconds)
 
     def _acquire(self) -> bool:
+        """Takes or renews the lease in the database, and returns whether this replica holds it."""
         with self._database.write() as connection:
             return leases.acquire(connection, self._name, self.replica, self._seconds)
 

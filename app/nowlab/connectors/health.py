@@ -28,16 +28,20 @@ class ConnectorHealth:
         self._lock = threading.Lock()
 
     def count(self, what: str, number: int = 1) -> None:
-        """Adds to a total that users see. `what` is a plural, such as "readings"."""
+        """Adds `number` to the counter that users see under the name `what`, such as "readings"."""
         with self._lock:
             self._counts[what] += number
 
     def note_error(self, message: str) -> None:
+        """Keeps a message, shortened and made safe to store, as the last error, with the time."""
         printable = message[:MAX_ERROR_LENGTH].replace("\0", "").encode(errors="replace").decode()
         self._error = printable, now()
 
     def news(self, file: str, present: int) -> ConnectorState:
-        """Returns the present state, with the error and counts since the last report."""
+        """Returns the connector's state to report, with the error and counts since the last report.
+
+        `file` is the settings file's path, and `present` the database's current time.
+        """
         working: Activity = "running" if self.election.is_leader else "starting"
         state: Activity = "failing" if self.failing else working
         with self._lock:
@@ -48,7 +52,7 @@ class ConnectorHealth:
         )
 
     def reported(self, news: ConnectorState) -> None:
-        """Clears the counts and the error that `news` has stored, and keeps any that came since."""
+        """Clears the counts and the error in the stored report `news`, and keeps newer ones."""
         with self._lock:
             self._counts.subtract(news.counts)
         if self._error == (news.last_error, news.last_error_at):
@@ -56,13 +60,17 @@ class ConnectorHealth:
 
 
 class HealthReporter:
-    """The leader reports for a connector. While it has none, any replica that tries may."""
+    """Writes the health of this process's connectors to the database.
+
+    The leader reports for a connector. While a connector has no leader, any replica may.
+    """
 
     def __init__(self, database: Database, file: str, own: Sequence[ConnectorHealth]) -> None:
         self._database, self._file, self._own = database, file, own
         self._reporting = threading.Lock()
 
     async def keep_reporting(self) -> None:
+        """Delists removed connectors once, then stores the connectors' states every few seconds."""
         executor = SerialExecutor("health")
         with suppress(StorageUnavailableError):
             await executor.run(self._forget_removed)
@@ -72,6 +80,7 @@ class HealthReporter:
             await pause(REPORT_SECONDS)
 
     def report_stop(self) -> None:
+        """Stores a last report, and marks this process's connectors as stopped."""
         self._report(stopping=True)
 
     def _report(self, stopping: bool = False) -> None:
@@ -93,7 +102,7 @@ class HealthReporter:
                 health.reported(news)
 
     def _forget_removed(self) -> None:
-        """Forgets the connectors that stopped and are no longer in this file."""
+        """Deletes the stored states of stopped connectors that the settings file no longer has."""
         names = {one.name for one in self._own}
         with self._database.write() as connection:
             for one in connector_states.list_all(connection):

@@ -35,7 +35,10 @@ POLL_SECONDS = 0.1
 
 
 class MqttConnector(ExclusiveConnector):
-    """Only the leader connects to the broker, and it disconnects if it loses the database."""
+    """Receives samples and lab results from an MQTT broker, and publishes estimates.
+
+    Only the leader connects to the broker, and it disconnects if it loses the database.
+    """
 
     def __init__(
         self, settings: MqttSettings, tls: ssl.SSLContext | None, ingest: EventIngest
@@ -54,6 +57,10 @@ class MqttConnector(ExclusiveConnector):
         self._caught_up_to = -math.inf
 
     async def lead(self) -> None:
+        """Connects to the broker, and receives and publishes until an error or the lease lapses.
+
+        On leaving, it publishes bad estimates and the offline status.
+        """
         self._statuses, self._caught_up_to = {}, -math.inf
         will = aiomqtt.Will(self._status_topic, self._status("offline"), qos=1, retain=True)
         identifier = self._settings.client_id or f"nowlab-{self._settings.topic}"
@@ -73,6 +80,7 @@ class MqttConnector(ExclusiveConnector):
                 await self._go_offline(broker)
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Yields whether each input topic can be subscribed to, and the topics to be published."""
         topics = [*self._own, *self._kinds, self._status_topic]
         async for line in try_topics(self._settings, self._tls, topics):
             yield line
@@ -81,12 +89,13 @@ class MqttConnector(ExclusiveConnector):
             yield CheckLine(f"It would publish {root}/{topic}.")
 
     async def _subscribe(self, broker: BrokerClient) -> None:
+        """Subscribes to the input and status topics, and logs each one that the broker refuses."""
         topics = [*self._own, *self._kinds, self._status_topic]
         for problem in await broker.subscribe_to(topics):
             self.note_for_each_sensor("connector.problem", problem)
 
     async def _watchdog(self, broker: BrokerClient) -> None:
-        """Raise, and so end the session, if the inbox overflows."""
+        """Keeps watching the inbox of messages, and raises to end the session if it overflows."""
         while True:
             broker.require_room()
             await pause(POLL_SECONDS)
@@ -110,9 +119,10 @@ class MqttConnector(ExclusiveConnector):
             await pause(self.interval)
 
     async def _receive(self, broker: BrokerClient) -> None:
-        """Handles each message, and only then acknowledges it.
+        """Handles each incoming message, and only then acknowledges it.
 
-        When a status of ours comes back, all that the broker had queued before it has been read.
+        When one of our own status messages comes back, its sending time is noted: all that the
+        broker had queued before then has been read.
         """
         async for message in broker.messages:
             if message.topic.value == self._status_topic:
@@ -178,6 +188,10 @@ class MqttConnector(ExclusiveConnector):
         await broker.publish(f"{self._settings.topic}/refused", json.dumps(refusal))
 
     async def _publish(self, broker: BrokerClient, leaf: str, output: Prediction, qos: int) -> None:
+        """Publishes an estimate as JSON on TOPIC/SENSOR/`leaf`.
+
+        If the sensor's name holds an MQTT wildcard, it logs a problem instead.
+        """
         if "+" in output.sensor or "#" in output.sensor:
             self.note("connector.problem", output.sensor, "A topic cannot hold + or #.")
             return
@@ -185,7 +199,10 @@ class MqttConnector(ExclusiveConnector):
         await broker.publish(topic, output.model_dump_json(), qos)
 
     async def _go_offline(self, broker: BrokerClient) -> None:
-        """Publish bad outputs and the offline status. A clean close does not trigger the will."""
+        """Publishes bad estimates and the offline status, and logs any messages left unread.
+
+        A clean disconnect does not trigger the MQTT will, so the status has to be sent here.
+        """
         if unread := broker.overflow + len(broker.messages):
             message = "Messages were left unread. The broker sends those of QoS 1 and 2 again."
             self.note_for_each_sensor("connector.unread", message, count=unread)
@@ -197,4 +214,5 @@ class MqttConnector(ExclusiveConnector):
                 await broker.publish(self._status_topic, self._status("offline"), 1, retain=True)
 
     def _status(self, state: str, **more: str) -> bytes:
+        """Returns the JSON payload of a status message: the state, this replica and `more`."""
         return json.dumps({"state": state, "replica": self.election.replica, **more}).encode()

@@ -45,7 +45,10 @@ class MessageOutcome:
 def handle_message(
     ingest: EventIngest, settings: MqttSettings, inbound: InboundMessage
 ) -> MessageOutcome:
-    """Store the message's samples or lab results. Raises RefusalError if nothing is usable."""
+    """Stores a message's samples or lab results, and returns the estimates and item problems.
+
+    Raises RefusalError if nothing in the message is usable.
+    """
     body = _parse(inbound.payload)
     if inbound.sensor is None:
         return _handle_events(ingest, settings, inbound, _GATEWAYS[inbound.kind](body, settings))
@@ -75,6 +78,7 @@ def handle_message(
 
 
 def _parse(payload: bytes) -> Any:
+    """Parses a payload as JSON. Raises RefusalError if it is too large or malformed."""
     if len(payload) > MAX_BODY_BYTES:
         raise TooLargeError(f"A message may hold {MAX_BODY_BYTES >> 20} MiB. Split it.")
     try:
@@ -84,7 +88,11 @@ def _parse(payload: bytes) -> Any:
 
 
 def _items(body: Any, key: str, sensor: str) -> list[Any]:
-    """Returns the items of a body: one, a list of them, or what the HTTP route takes."""
+    """Returns the list of samples or lab results in a message's JSON body.
+
+    The body may be one item, a list, or an object with the list under `key`, as over HTTP. Raises
+    InvalidError if the body names a sensor other than `sensor`.
+    """
     if isinstance(body, dict):
         if body.pop("sensor", sensor) != sensor:
             raise InvalidError("The message names another sensor than its topic does.")
@@ -95,7 +103,10 @@ def _items(body: Any, key: str, sensor: str) -> list[Any]:
 
 
 def _time_of(inbound: InboundMessage, zone: ZoneInfo, item_count: int, item: Item) -> int:
-    """Returns a sample's time. The sole item of a fresh message may have none, and gets now."""
+    """Returns a sample's time in UTC microseconds, or the current time if it gives none.
+
+    Only the sole sample of a fresh message may omit its time; others raise InvalidError.
+    """
     time = parse_item(Sample, {"time": item.get("time"), "values": {}}).time
     if time is not None:
         return instant_of(time, zone, "time")
@@ -107,6 +118,7 @@ def _time_of(inbound: InboundMessage, zone: ZoneInfo, item_count: int, item: Ite
 
 
 def _read_sample(sensor: str, index: int, item: Item, time: int) -> list[TagEvent]:
+    """Parses one JSON sample into a tag event for each value. Refuses a sample with a batch id."""
     sample = parse_item(Sample, item | {"time": None})
     if sample.batch:
         raise InvalidError("batch is for a sensor with batch settings.", "batch")
@@ -132,7 +144,7 @@ def _handle_events(
 def _handle_batch_samples(
     ingest: EventIngest, settings: MqttSettings, inbound: InboundMessage, items: list[Any]
 ) -> MessageOutcome:
-    """Stores a batch sensor's samples as they came, and estimates for them.
+    """Stores a batch sensor's samples unchanged, and returns their estimates and any problems.
 
     They are not merged as tag events are, which could carry a value into the next batch.
     """

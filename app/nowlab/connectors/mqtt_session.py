@@ -41,6 +41,7 @@ class BrokerClient(aiomqtt.Client):
 
         class Inbox(asyncio.Queue[aiomqtt.Message]):
             def put_nowait(self, item: aiomqtt.Message) -> None:
+                """Queues a message or, if the inbox is full, drops it and counts the overflow."""
                 if self.qsize() < MAX_WAITING:
                     super().put_nowait(item)
                 else:
@@ -61,7 +62,7 @@ class BrokerClient(aiomqtt.Client):
         self._client.manual_ack_set(persistent)  # paho's setting, which aiomqtt 2 does not expose
 
     async def subscribe_to(self, topics: list[str]) -> list[str]:
-        """Subscribe with QoS 1. Returns a message for each topic that is refused."""
+        """Subscribes to the topics with QoS 1, and returns an error text for each refused topic."""
         problems = []
         for start in range(0, len(topics), TOPICS_A_REQUEST):
             part = topics[start : start + TOPICS_A_REQUEST]

@@ -33,9 +33,10 @@ class Lookout:
         self._lock = threading.Lock()
 
     def look(self, context: ServiceContext, max_age: float) -> tuple[SiteSurvey, float]:
-        """Returns a survey of the site's troubles, and its monotonic time.
+        """Returns a survey of the site's troubles, and the monotonic time at which it was taken.
 
-        The last one is reused for `max_age` seconds, or IDLE_SHARE times its CPU time if longer.
+        A survey is reused for `max_age` seconds, or IDLE_SHARE times its CPU time if that is
+        longer.
         """
         with self._lock:
             if time.monotonic() - self._taken > max(max_age, IDLE_SHARE * self._cost):
@@ -46,7 +47,10 @@ class Lookout:
 
 
 class Notifier(ExclusiveConnector):
-    """Each receiver has its own leader and thread, so one that is down delays no other."""
+    """Sends notifications of the site's troubles to one receiver, such as a mailbox.
+
+    Each receiver has its own leader and thread, so one that is down delays no other.
+    """
 
     def __init__(
         self, settings: NotifySettings, receiver: Receiver, lookout: Lookout, ingest: EventIngest
@@ -63,10 +67,12 @@ class Notifier(ExclusiveConnector):
         self._looked = asyncio.Event()
 
     async def lead(self) -> None:
+        """Watches for troubles and sends notifications, until an error or the lease lapses."""
         self.close_gap()
         await run_until_one_ends(self.election.lapsed(), self._watch(), self._deliver())
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Yields which kinds of trouble would be notified, without contacting the receiver."""
         kinds = ", ".join(self._wanted.kinds or ["every kind of trouble"])
         yield CheckLine(f"It would tell of {kinds}, with links to {self._console}")
         yield CheckLine("Its server was not tried. To send a message, run nowlab connectors test.")
@@ -103,13 +109,17 @@ class Notifier(ExclusiveConnector):
                 await pause(min(self._wanted.after, GATHER_SECONDS) if sent else 0)
 
     def _send(self, letter: Letter) -> None:
+        """Sends one notification and counts it, and logs a problem if some recipients missed it."""
         if unreached := self._receiver.send(letter):
             self.note("connector.problem", None, unreached)
         self.health.count("messages")
 
 
 def _own_address() -> str:
-    """Returns where `serve` listens, which it passes on to its connectors."""
+    """Returns the URL at which `nowlab serve` listens, with the host's name for a wildcard.
+
+    `serve` passes these settings on to its connectors.
+    """
     settings = Settings()
     host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
     return settings.address(host)

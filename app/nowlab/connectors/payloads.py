@@ -30,12 +30,15 @@ _NOT_READINGS = ("quality", "datatype")  # what Telegraf's OPC UA inputs add to 
 
 
 def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
+    """Parses a JSON body from Kepware's IoT Gateway into tag events and rejected items."""
     items = _items(body, "values", '{"values": [{"id", "v", "q", "t"}]}')
 
     def time_of(item: Item) -> int:
+        """Returns the item's time `t`, or else the body's timestamp, in UTC microseconds."""
         return _instant(item.get("t", body.get("timestamp")), "t", _MILLISECOND)
 
     def read(index: int, item: Item, time: int) -> list[TagEvent]:
+        """Returns the item as one tag event, which has no value if its quality is not good."""
         name = _name(item.get("id"), "id")
         good, remark = _check_quality(item.get("q", item.get("quality", True)), options)
         value, origin = item.get("v") if good else None, sys.intern(tag_key(name))
@@ -53,6 +56,7 @@ def read_kepware(body: Any, options: GatewayOptions) -> Delivery:
 
 
 def read_telegraf(body: Any, options: GatewayOptions) -> Delivery:
+    """Parses one Telegraf metric, or a batch of them, into tag events and rejected items."""
     single = isinstance(body, dict) and "fields" in body
     items = [body] if single else _items(body, "metrics", '{"metrics": [{"fields", "timestamp"}]}')
     return deliver(
@@ -95,7 +99,10 @@ def deliver(
 
 
 def _read_metric(options: GatewayOptions, index: int, metric: Item, time: int) -> list[TagEvent]:
-    """Returns a tag event for each value of a Telegraf metric. One bad quality spoils them all."""
+    """Returns a tag event for each value of a Telegraf metric.
+
+    If any quality flag of the metric is not good, all its values become NaN.
+    """
     fields, tags = _object(metric.get("fields"), "fields"), _object(metric.get("tags", {}), "tags")
     if len(fields) > MAX_EVENTS or len(tags) > MAX_BATCH:
         raise InvalidError("The metric has too many fields or tags. Split it.", "fields")
@@ -148,7 +155,7 @@ def _sender(measurement: str, tags: dict[str, Any]) -> tuple[str, str]:
 
 
 def _shortened(text: str) -> str:
-    """Cuts a text short, so that texts that differ only past the cut stay different."""
+    """Truncates a text over MAX_NAME characters, and appends a checksum to keep it distinct."""
     if len(text) > MAX_NAME:
         text = f"{text[:MAX_NAME]}... {zlib.crc32(text.encode(errors='replace')):08x}"
     return sys.intern(text)
@@ -156,7 +163,7 @@ def _shortened(text: str) -> str:
 
 @lru_cache(maxsize=8192)  # so that the events of one tag share their names
 def candidate_names(names: tuple[str, ...], prefixes: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the names to match against inputs: each without a prefix, and as sent."""
+    """Returns the tag names to match against inputs: each with a prefix removed, and as sent."""
     candidates = []
     for name in names:
         candidates += [
@@ -180,7 +187,10 @@ def _check_quality(quality: Any, options: GatewayOptions) -> tuple[bool, str | N
 
 
 def _instant(stamp: Any, field: str, unit: float | None = None) -> int:
-    """Returns a timestamp in UTC microseconds. With no `unit`, its size tells s, ms, µs or ns."""
+    """Parses a numeric or ISO 8601 timestamp into UTC microseconds, and refuses implausible ones.
+
+    `unit` is the microseconds in a number's unit. If None, the number's size tells s, ms, µs or ns.
+    """
     if isinstance(stamp, str) and not stamp.strip().isdecimal():
         return plausible(_iso_instant(stamp, field), field)
     number = math.nan if isinstance(stamp, bool) else as_reading(stamp)
@@ -193,6 +203,7 @@ def _instant(stamp: Any, field: str, unit: float | None = None) -> int:
 
 
 def _iso_instant(stamp: str, field: str) -> int:
+    """Parses ISO 8601 text with an offset into UTC microseconds, or raises InvalidError."""
     try:
         return to_micros(datetime.fromisoformat(stamp.strip()))
     except (ValueError, TypeError, OverflowError):  # TypeError: it has no offset
@@ -200,6 +211,7 @@ def _iso_instant(stamp: str, field: str) -> int:
 
 
 def _items(body: Any, key: str, shape: str) -> list[Any]:
+    """Returns the list under `key` in the body, or raises InvalidError that shows `shape`."""
     items = body.get(key) if isinstance(body, dict) else None
     if not isinstance(items, list):
         raise InvalidError(f"The body must have the form {shape}.", key)
@@ -207,12 +219,14 @@ def _items(body: Any, key: str, shape: str) -> list[Any]:
 
 
 def _object(value: Any, field: str) -> dict[str, Any]:
+    """Returns the value if it is a JSON object, and otherwise raises InvalidError."""
     if not isinstance(value, dict):
         raise InvalidError(f"{field} must be a JSON object.", field)
     return value
 
 
 def _name(value: Any, field: str) -> str:
+    """Returns the value if it is text of 1 to MAX_NAME characters, or else raises InvalidError."""
     if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME:
         raise InvalidError(f"{field} must be text of 1 to {MAX_NAME} characters.", field)
     return value

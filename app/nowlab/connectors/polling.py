@@ -24,7 +24,10 @@ NAMED_BAD_ROWS = 10  # of one read; all are counted
 
 
 class PollingConnector(ExclusiveConnector):
-    """Readings and results are read side by side, so that a slow LIMS delays no estimate."""
+    """A connector that polls sources of readings and of lab results once an interval.
+
+    Readings and results are read side by side, so that a slow LIMS delays no estimate.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class PollingConnector(ExclusiveConnector):
         self._turns = {"readings": threading.Lock(), "results": threading.Lock()}
 
     def use_results(self, results: Sequence[ResultSource]) -> None:
+        """Replaces the sources of lab results, and makes a poller for each."""
         self._results = results
         self.result_pollers = {one.name: ResultPoller(self.ingest.context, one) for one in results}
 
@@ -53,6 +57,7 @@ class PollingConnector(ExclusiveConnector):
         return []
 
     async def lead(self) -> None:
+        """Registers the sources, then polls them until an error or until the lease lapses."""
         await self.work.run(self.register)
         jobs = self._follow_readings(), self._follow_results(), self.election.lapsed()
         await run_until_one_ends(*jobs, *self.other_jobs())
@@ -91,6 +96,7 @@ class PollingConnector(ExclusiveConnector):
         return False
 
     async def _follow_results(self) -> None:
+        """Polls each source of lab results once an interval, for ever."""
         while True:
             next_poll = self._next_tick()
             for source in self._results:
@@ -99,18 +105,21 @@ class PollingConnector(ExclusiveConnector):
             await pause(min(next_poll - time.time(), self.interval))
 
     def _next_tick(self) -> float:
+        """Returns the next whole multiple of the interval, in seconds since 1970."""
         return (math.floor(time.time() / self.interval) + 1) * self.interval
 
     async def _attempt(
         self, kind: str, name: str, sensor: str | None, read: Callable[[], Taken | None]
     ) -> bool:
-        """Calls `read` for the source `name`, records the outcome, and returns whether it read.
+        """Calls `read` on a thread to import from the source `name`, and records the outcome.
 
-        `kind` is "readings" or "results". Problems are logged for `sensor`, or else for all.
-        A source's error is only recorded, unless its server is unreachable: that ends the session.
+        Returns False if `read` failed or returned None. `kind` is "readings" or "results". Problems
+        are logged for `sensor`, or else for all served sensors. A source's error is only recorded,
+        unless its server is unreachable: that ends the session.
         """
 
         def in_turn() -> Taken | None:
+            """Calls `read` once any earlier read of the same kind has finished."""
             with self._turns[kind]:
                 return read()
 
@@ -135,7 +144,10 @@ class PollingConnector(ExclusiveConnector):
         return True
 
     def note_outcome(self, job: str, sensors: Collection[str], error: Exception | None) -> None:
-        """Records how one job went. The connector is failing for as long as any of them is."""
+        """Records that a job succeeded (`error` is None), or logs its error for the sensors.
+
+        The connector counts as failing while the last try of any job has failed.
+        """
         if error is None:
             self._failed.discard(job)
             self.close_gap()
@@ -146,6 +158,7 @@ class PollingConnector(ExclusiveConnector):
         self.health.failing = bool(self._failed)
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Tries a read from each source without storing anything, and yields the findings."""
         trials = [partial(try_readings, self.ingest, one) for one in self._readings]
         trials += [partial(try_results, self.ingest.context, one) for one in self._results]
         for trial in trials:

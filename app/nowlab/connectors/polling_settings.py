@@ -12,6 +12,7 @@ from nowlab.messages.base import Duration, Name, Time
 
 
 def _as_text(given: Any) -> Any:
+    """Converts a TOML date or datetime to ISO 8601 text, and leaves other values unchanged."""
     return given.isoformat() if isinstance(given, date) else given  # TOML has dates of its own
 
 
@@ -23,4 +24,5 @@ class PollingSettings(ConnectorSettings):
     sensors: list[Name] | None = Field(None, min_length=1)
 
     def start_in(self, zone: ZoneInfo, default: int) -> int:
+        """Returns the setting `start`, read in `zone`, or else `default`; never before OLDEST."""
         return max(bound_of(self.start, zone, default), OLDEST)

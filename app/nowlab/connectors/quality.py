@@ -15,7 +15,10 @@ SPARKPLUG_BAD, SPARKPLUG_GOOD, SPARKPLUG_STALE = 0, 192, 500
 
 
 def is_good(quality: Any, codes: QualityCodes | None) -> bool:
-    """Returns whether the flag means good, which uncertain does not. Raises if it is ambiguous."""
+    """Says whether a quality flag (a boolean, word or code) means good. Uncertain is not good.
+
+    `codes` names the protocol of numeric flags. Raises InvalidError if the flag is ambiguous.
+    """
     if isinstance(quality, bool):
         return quality
     if isinstance(quality, float) and quality.is_integer():

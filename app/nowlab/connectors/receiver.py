@@ -47,9 +47,9 @@ class Receiver:
         self._secrets = re.compile(rf"(?<![^\W_])(?:{secrets or '://'})(?![^\W_])", re.IGNORECASE)
 
     def send(self, letter: Letter) -> str | None:
-        """Sends a letter. Returns None if all recipients got it, or else why some did not.
+        """Sends a notification. Returns None if all recipients got it, or else why some did not.
 
-        Raises DeliveryError if none did.
+        Raises DeliveryError if no recipient got it.
         """
         result = self._apprise.notify(
             letter.body,

@@ -34,7 +34,7 @@ ConnectorFactory = Callable[[EventIngest], Connector]
 
 
 def prepare(path: Path) -> list[ConnectorFactory]:
-    """Check the settings file, extras and certificates. Returns a factory for each connector."""
+    """Checks the settings file, extras and certificates, and returns a factory per connector."""
     settings = read_settings(path)
     return [
         *map(_opcua_factory, settings.opcua),
@@ -114,7 +114,10 @@ def _mqtt_factory(settings: MqttSettings) -> ConnectorFactory:
 
 
 def _sparkplug_factories(settings: SparkplugSettings) -> Iterator[ConnectorFactory]:
-    """Yields the source and the publisher, which have a session and a lease each."""
+    """Yields a factory for the Sparkplug source and one for the publisher, if each is set up.
+
+    The two connectors have a session and a lease each.
+    """
     with _needing("mqtt"):
         from nowlab.connectors.mqtt_session import tls_context
         from nowlab.connectors.sparkplug.publisher import SparkplugPublisher
@@ -126,6 +129,7 @@ def _sparkplug_factories(settings: SparkplugSettings) -> Iterator[ConnectorFacto
 
 
 def _notifier_factories(tables: list[NotifySettings]) -> Iterator[ConnectorFactory]:
+    """Yields a factory for each [[notify]] table. The notifiers share one survey of the site."""
     if tables:  # Apprise is slow to import
         from nowlab.connectors.notify import Lookout, Notifier
         from nowlab.connectors.receiver import Receiver
@@ -135,6 +139,7 @@ def _notifier_factories(tables: list[NotifySettings]) -> Iterator[ConnectorFacto
 
 
 async def _flush_incidents(ingest: EventIngest) -> None:
+    """Writes pending incidents to the audit log every FLUSH_SECONDS, for ever."""
     executor = SerialExecutor("incidents")
     while True:
         await pause(FLUSH_SECONDS)
@@ -143,5 +148,6 @@ async def _flush_incidents(ingest: EventIngest) -> None:
 
 
 async def _until(stop: threading.Event) -> None:
+    """Waits until `stop` is set."""
     while not stop.is_set():
         await pause(0.1)

@@ -32,7 +32,7 @@ class SamplingConnector(Connector):
         sensors: Collection[str],
         allowed: Collection[str] | None = None,
     ) -> None:
-        """Samples may reach only the `allowed` sensors."""
+        """Sets up the queues. Samples may reach only the `allowed` sensors, or all if None."""
         super().__init__(ingest, settings, sensors)
         self.hold = settings.fresh_for // MICROSECOND  # of a sampled reading
         self.stored = asyncio.Event()
@@ -41,6 +41,10 @@ class SamplingConnector(Connector):
         self._sampled = asyncio.Event()
 
     async def run(self) -> None:
+        """Runs sessions and stores the queued readings, until cancelled.
+
+        On stopping it stores what it still can, and logs the rest as dropped.
+        """
         try:
             await run_until_one_ends(super().run(), self._keep_storing())
         finally:
@@ -49,7 +53,10 @@ class SamplingConnector(Connector):
             self.note_dropped(waiting, "the connector stopped before they were stored")
 
     async def ticks(self) -> AsyncIterator[int]:
-        """Yields each whole multiple of the interval when it comes, so replicas agree on times."""
+        """Yields each whole multiple of the interval, in UTC microseconds, when that time comes.
+
+        All replicas thus sample at the same times.
+        """
         step, tick = self._step, 0
         while True:
             following = (now() // step + 1) * step
@@ -58,16 +65,20 @@ class SamplingConnector(Connector):
             yield tick
 
     def add(self, events: list[TagEvent]) -> None:
-        """Queue a sample to be stored. Never blocks."""
+        """Queues a live sample to be stored, if this replica is the leader. Never blocks."""
         self._queue(self._live, events)
 
     def add_past(self, events: list[TagEvent]) -> None:
-        """Queue old readings. They are stored between live samples, so that outputs stay fresh."""
+        """Queues historical readings in time order, if this replica is the leader.
+
+        They are stored in small chunks between live samples, so that outputs stay fresh.
+        """
         events = sorted(events, key=lambda event: event.time)
         for start in range(0, len(events), PAST_AT_ONCE):
             self._queue(self._past, events[start : start + PAST_AT_ONCE])
 
     def note_dropped(self, count: int, why: str) -> None:
+        """Counts and logs that `count` readings were dropped, unless `count` is 0."""
         if count:
             self.health.count("dropped", count)
             self.note_for_each_sensor(
@@ -75,11 +86,13 @@ class SamplingConnector(Connector):
             )
 
     def _queue(self, buffer: SampleBuffer, events: list[TagEvent]) -> None:
+        """Adds events to a buffer and wakes the storing task. A standby replica discards them."""
         if self.election.is_leader and events:
             self.note_dropped(buffer.add(events), "too many were waiting for the database")
             self._sampled.set()
 
     async def _keep_storing(self) -> None:
+        """Stores the queued readings whenever new ones are added, for ever."""
         while True:
             await self._sampled.wait()
             self._sampled.clear()
@@ -112,7 +125,7 @@ class SamplingConnector(Connector):
 
 
 def _of_past(events: list[TagEvent]) -> Delivery:
-    """Returns old readings as a delivery, with those dated before 1971 or ahead as misdated."""
+    """Wraps old readings in a delivery. Those dated before 1971 or in the future are `misdated`."""
     delivery, usable = Delivery(1, [], []), range(OLDEST, latest_on_time() + 1)
     for event in events:
         (delivery.events if event.time in usable else delivery.misdated).append(event)

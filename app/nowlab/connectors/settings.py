@@ -34,12 +34,14 @@ _TOPIC_FILTER = re.compile(r"(?:(?:[^/+#]*|\+)/)*(?:[^/+#]*|\+|#)")
 
 
 def _node_id(text: str) -> str:
+    """Returns the text if it is an OPC UA node id, and otherwise raises ValueError."""
     if not NODE_ID.fullmatch(text):
         raise ValueError("write a node id such as ns=2;s=Unit.TI101 or nsu=urn:plant;i=1001")
     return text
 
 
 def _endpoint(url: str) -> str:
+    """Returns the URL if it is opc.tcp://HOST:PORT without credentials, or raises ValueError."""
     if "@" in url:
         raise ValueError("give username and password as keys of their own")
     if not re.fullmatch(r"opc\.tcp://[^/]+:[0-9]{1,5}(/.*)?", url) or not urlsplit(url).port:
@@ -48,30 +50,35 @@ def _endpoint(url: str) -> str:
 
 
 def _topic_filter(text: str) -> str:
+    """Returns the text if it is a valid MQTT topic filter, and otherwise raises ValueError."""
     if not _TOPIC_FILTER.fullmatch(text):
         raise ValueError("+ must fill a level of the topic, and # the last one")
     return text
 
 
 def _topic(text: str) -> str:
+    """Refuses an MQTT topic with wildcards, and returns the topic without a trailing slash."""
     if "+" in text or "#" in text:
         raise ValueError("it cannot hold + or #")
     return text.rstrip("/")
 
 
 def _edge_node(text: str) -> str:
+    """Returns the text if it names a Sparkplug edge node as GROUP/NODE, or raises ValueError."""
     if not re.fullmatch(r"[^/+#]+/[^/+#]+", text):
         raise ValueError("write an edge node as GROUP/NODE, without + or #")
     return text
 
 
 def _host_id(text: str) -> str:
+    """Returns the text if it can be a Sparkplug host id (no /, + or #), or raises ValueError."""
     if not re.fullmatch(r"[^/+#]+", text):
         raise ValueError("it cannot hold /, + or #")
     return text
 
 
 def _console_address(url: str) -> str:
+    """Returns the URL if it is HTTP(S) with no user, query or fragment, or raises ValueError."""
     if not re.fullmatch(r"https?://[^\s@#?]+", url):
         raise ValueError("write the console's address, such as https://plant.example/nowlab")
     return url
@@ -94,10 +101,12 @@ class OpcUaSensor(_NumberNodes):
 
     @property
     def outputs(self) -> dict[str, str]:
+        """Returns the node id to write to for each output that is set, such as `value`."""
         return dict(self.model_dump(exclude={"read", "nodes"}, exclude_none=True))
 
     @model_validator(mode="after")
     def _can_say_bad(self) -> Self:
+        """Requires a `status` node if any number is written, so that a bad estimate shows."""
         if self.status is None and self.outputs.keys() & OUTPUT_NUMBERS:
             raise ValueError("name a status node too: many servers cannot mark a number as bad")
         return self
@@ -121,13 +130,17 @@ class OpcUaSettings(ConnectorSettings):
 
     @property
     def mode(self) -> str:
-        """Returns `security`, or else "encrypt" if a user, a certificate or a policy is given."""
+        """Returns the security mode: the setting `security`, if it is given.
+
+        Otherwise it is "encrypt" if a user, a certificate or a policy is given, and else "none".
+        """
         signs = self.username, self.user_certificate, self.certificate, self.server_certificate
         wanted = any(signs) or "policy" in self.model_fields_set
         return self.security or ("encrypt" if wanted else "none")
 
     @model_validator(mode="after")
     def _secure(self) -> Self:
+        """Checks that the user's credentials fit together, and a secure mode has certificates."""
         self._require("user_certificate", "user_private_key")
         self._require("user_private_key", "user_certificate")
         if self.username and self.user_certificate:
@@ -141,6 +154,7 @@ class OpcUaSettings(ConnectorSettings):
 
     @model_validator(mode="after")
     def _nodes_agree(self) -> Self:
+        """Checks that the pattern `node` has {tag}, and that no two outputs go to one node."""
         if self.node is not None and "{tag}" not in self.node:
             raise ValueError("node needs {tag}, where the name of each input goes")
         outputs = [node for sensor in self.sensors.values() for node in sensor.outputs.values()]
@@ -161,7 +175,7 @@ class BrokerSettings(ConnectorSettings):
 
     @property
     def uses_tls(self) -> bool:
-        """Returns `tls`, or else whether a user, a certificate or the port 8883 implies it."""
+        """Says whether to use TLS: as `tls` says, or else if a user, certificate or 8883 is set."""
         signs = self.username, self.certificate, self.ca_file, self.port == 8883
         return any(signs) if self.tls is None else self.tls
 
@@ -192,12 +206,14 @@ class SparkplugSettings(BrokerSettings):
 
     @property
     def own_host_id(self) -> str:
+        """Returns nowlab's Sparkplug host id: `host_id`, or else "nowlab" plus any `name`."""
         return self.host_id or re.sub(
             "[/+#]", "-", f"nowlab-{self.name}" if self.name else "nowlab"
         )
 
     @model_validator(mode="after")
     def _has_a_job(self) -> Self:
+        """Requires `sources` or `publish_as`, and refuses to publish as one of the sources."""
         if not self.sources and self.publish_as is None:
             raise ValueError("give sources, publish_as or both")
         if self.publish_as in self.sources:
@@ -226,6 +242,7 @@ class NotifySettings(ConnectorSettings):
 
     @model_validator(mode="after")
     def _all_in_the_url(self) -> Self:
+        """Refuses the general connector settings, such as `username`, that a receiver ignores."""
         own = {"name", "interval", "takeover"}
         if unused := (self.model_fields_set & ConnectorSettings.model_fields.keys()) - own:
             raise ValueError(f"a receiver takes no {min(unused)}; its url holds all that it needs")
@@ -242,6 +259,7 @@ class ConnectorsFile(Message):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
+        """Requires at least one connector, and unique labels, edge nodes and Sparkplug host ids."""
         labels = [connector.label for connector in (*self.opcua, *self.mqtt, *self.sparkplug)]
         labels += [source.label for source in (*self.sql, *self.pi)]
         labels += [receiver.label for receiver in self.notify]
@@ -262,7 +280,7 @@ class ConnectorsFile(Message):
 
 
 def read_settings(path: Path) -> ConnectorsFile:
-    """Read and validate the TOML file. Errors never quote a value, which could be a secret."""
+    """Reads and validates the TOML file. Errors never quote a value, which could be a secret."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return ConnectorsFile.model_validate(tables, context={"folder": path.parent})

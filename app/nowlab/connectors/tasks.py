@@ -24,6 +24,10 @@ class SerialExecutor:
         self._timeout = timeout
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Calls `work(*arguments)` on the executor's thread, and returns the result.
+
+        Raises StorageUnavailableError if the timeout passes first.
+        """
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._timeout):
@@ -33,11 +37,15 @@ class SerialExecutor:
 
 
 def start_thread(work: Callable[[], Result]) -> Future[Result]:
-    """Runs a call that may hang for good. Unlike a pool's, its thread does not delay the exit."""
+    """Starts `work` on a new daemon thread, and returns a future for its result.
+
+    This suits a call that may hang for good: unlike a pool's, the thread does not delay the exit.
+    """
     outcome: Future[Result] = Future()
     outcome.set_running_or_notify_cancel()
 
     def run() -> None:
+        """Calls `work`, and puts its result or exception in the future."""
         try:
             outcome.set_result(work())
         except Exception as error:
@@ -48,7 +56,10 @@ def start_thread(work: Callable[[], Result]) -> Future[Result]:
 
 
 async def on_own_thread(work: Callable[[], Result]) -> Result:
-    """Awaits `start_thread`. If that is cancelled, the call gets a moment to end."""
+    """Runs a blocking call on a new daemon thread, and returns its result.
+
+    If the wait is cancelled, the call still gets LAST_SECONDS to end.
+    """
     outcome = start_thread(work)
     try:
         return await asyncio.wrap_future(outcome)
@@ -58,7 +69,10 @@ async def on_own_thread(work: Callable[[], Result]) -> Result:
 
 
 async def run_until_one_ends(*jobs: Coroutine[Any, Any, Any]) -> None:
-    """Run jobs until one ends or fails. The others are cancelled, and may clean up."""
+    """Runs the jobs concurrently until one ends, and raises that job's error, if any.
+
+    The other jobs are cancelled, and are awaited while they clean up.
+    """
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -70,7 +84,7 @@ async def run_until_one_ends(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 
 async def pause(seconds: float) -> None:
-    """Sleep, but first raise a pending cancellation, which Python 3.11's `wait_for` can swallow."""
+    """Sleeps, but first raises a pending cancellation, which Python 3.11's `wait_for` can lose."""
     task = asyncio.current_task()
     if task is not None and task.cancelling():
         raise asyncio.CancelledError

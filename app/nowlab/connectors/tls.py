@@ -8,7 +8,10 @@ from nowlab.errors import InvalidError
 
 
 def verifying_context(settings: ConnectorSettings, ca_file: Path | None) -> ssl.SSLContext:
-    """Returns a context that verifies the server's certificate and host name."""
+    """Returns a TLS context that verifies the server's certificate and host name.
+
+    The context also presents the client certificate, if the settings give one.
+    """
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except ssl.SSLError:

@@ -82,10 +82,10 @@ class PiClient:
     def recorded(
         self, web_ids: Collection[str], start: int, end: int
     ) -> Iterator[tuple[str, list[TimedValue]]]:
-        """Yields each stream's values in a range, and the next on either side, page by page.
+        """Yields (web id, page of archived values) for each stream, from `start` to `end`.
 
-        The server cuts an answer at `maxCount` and does not say so. So a full one is followed up
-        from its last value, and pages overlap.
+        The nearest value beyond each end is included. The server cuts an answer at `maxCount` and
+        does not say so, so a full page is followed up from its last value, and pages overlap.
         """
         for some in _in_requests(sorted(web_ids)):
             pending = [(some, to_iso(start))]
@@ -122,7 +122,10 @@ class PiClient:
         ]
 
     def _path(self, address: str) -> str:
-        """Returns an address as a whole path, on the only Data Archive if no server is named."""
+        """Returns the full PI path of a point's address.
+
+        If the settings name no Data Archive, it looks up the only one, or raises SourceError.
+        """
         if address.startswith("\\\\"):
             return address
         if self._server is None:
@@ -134,7 +137,10 @@ class PiClient:
         return f"\\\\{self._server}\\{address}"
 
     def _call(self, verb: str, path: str, query: dict[str, Any], body: Any = None) -> Any:
-        """Returns the answer's JSON, or None for a write that wholly succeeded."""
+        """Sends a request to PI Web API, and returns the JSON, or None for a fully accepted write.
+
+        Any failure raises a SourceError. An error answer also empties the cache of streams.
+        """
         try:
             response = self._http.request(verb, path, params=query, json=body)
         except httpx.ReadTimeout:
@@ -161,13 +167,14 @@ class PiClient:
         raise kind(self._without_secrets(f"{verb} {path} got {status}. {(why or '').strip()}"))
 
     def _without_secrets(self, message: str) -> str:
+        """Returns the message with the password and token masked, cut to 400 characters."""
         for secret in self._secrets:
             message = message.replace(secret, "***")
         return message.strip()[:400]
 
 
 def error_in(part: Any) -> str | None:
-    """Returns the error that a part of an answer holds, in any of the server's shapes."""
+    """Returns the error text in a piece of PI's JSON answer, whatever its shape, or else None."""
     if not isinstance(part, dict):
         return None
     for key in ("WebException", "Exception"):
@@ -182,7 +189,10 @@ def error_in(part: Any) -> str | None:
 def _rest(
     web_id: str, values: list[TimedValue], since: str, end: int
 ) -> list[tuple[list[str], str]]:
-    """Returns the (web ids, start time) to ask for after a full page, or [] if it reached `end`."""
+    """Returns the follow-up request after a full page of values, as [(web ids, start time)].
+
+    The list is empty if the page reached `end`. Raises SourceError if the page made no progress.
+    """
     last = values[-1]["Timestamp"]
     if instant(last) >= end:
         return []
@@ -192,10 +202,12 @@ def _rest(
 
 
 def instant(timestamp: str) -> int:
+    """Converts an ISO 8601 timestamp to UTC microseconds."""
     return to_micros(datetime.fromisoformat(timestamp))
 
 
 def _stream(found: dict[str, Any]) -> PiStream:
+    """Builds a PiStream from PI's JSON for a point or attribute. Non-float types count as steps."""
     kind = found.get("PointType") or found.get("Type")
     steps = bool(found.get("Step")) or kind not in (
         "Float16",
@@ -208,4 +220,5 @@ def _stream(found: dict[str, Any]) -> PiStream:
 
 
 def _in_requests(names: list[str]) -> Iterator[list[str]]:
+    """Splits the names into chunks that each fit in one request."""
     return (names[at : at + STREAMS_A_REQUEST] for at in range(0, len(names), STREAMS_A_REQUEST))

@@ -36,10 +36,11 @@ class PiConnector(PollingConnector):
         self._writing = threading.Lock()
 
     def other_jobs(self) -> list[Coroutine[Any, Any, None]]:
+        """Returns the job that writes estimates to PI, if any output points are set."""
         return [self._write_outputs()] if self._writers else []
 
     async def _write_outputs(self) -> None:
-        """Writes each estimate when it changes or needs a retry, and marks all bad on leaving."""
+        """Keeps writing estimates that changed or need a retry, and writes bad ones on exit."""
         try:
             while True:
                 await pause(min(self.interval, POLL_SECONDS))
@@ -70,6 +71,7 @@ class PiConnector(PollingConnector):
             self.note_outcome("outputs", outputs.keys(), None)
 
     def _write(self, outputs: Mapping[str, Prediction]) -> None:
+        """Writes each estimate to its PI points while the lease is valid, and logs the failures."""
         with self._writing:
             for sensor, writer in self._writers.items():
                 if sensor in outputs and self.election.lease_valid:
@@ -77,6 +79,7 @@ class PiConnector(PollingConnector):
                         self.note("connector.problem", sensor, problem)
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Yields the Data Archives reached, what would be read, and if each output point exists."""
         yield CheckLine(
             f"It reaches the Data Archive {', '.join(await on_own_thread(self._client.servers))}."
         )

@@ -15,7 +15,7 @@ _TICK = 1000  # microseconds; PI keeps times to about 15
 
 class PointWriter:
     def __init__(self, client: PiClient, points: dict[str, str], retry_seconds: float) -> None:
-        """`points` has the address for each field of an estimate."""
+        """Sets up a writer for one sensor. `points` has the PI address of each estimate field."""
         self._client, self._points, self._retry_seconds = client, points, retry_seconds
         self._retry_at = math.inf
         self._written: Prediction | None = None
@@ -41,7 +41,10 @@ class PointWriter:
         return problems
 
     def _send(self, streams: dict[str, PiStream], output: Prediction | None) -> list[str]:
-        """Writes the fields of `output`, or bad values for None, and returns the refusals."""
+        """Writes each field of `output` to its stream, and returns a message for each refusal.
+
+        If `output` is None, bad values are written. Each write is stamped later than the last.
+        """
         if not streams:
             return []
         # Only the latest time becomes a point's current value, and PI marks one that is replaced.

@@ -42,12 +42,15 @@ class PiReadings:
         self._client, self._settings = client, settings
 
     def start(self, zone: ZoneInfo) -> int:
+        """Returns the time from which to read at first: the setting `start`, or else a day ago."""
         return self._settings.start_in(zone, now() - DAY)
 
     def zone_for(self, own: ZoneInfo) -> ZoneInfo:
+        """Returns UTC whatever the asset's `own` zone, since PI's times are absolute."""
         return _UTC
 
     def first_time(self, zone: ZoneInfo) -> int:
+        """Returns the oldest time that nowlab accepts, without asking PI where its data begin."""
         return OLDEST
 
     def read(
@@ -115,7 +118,11 @@ class PiReadings:
         return {web_id: _joined(own) for web_id, own in pages.items()}, faults
 
     def _parsed(self, values: list[TimedValue], faults: _Faults) -> TagSeries:
-        """Turns PI's values into a series, with NaN for unusable ones, and adds to `faults`."""
+        """Converts PI's values to a series, with NaN for the unusable ones.
+
+        The time of each value with an error or a doubtful flag is added to `faults`, under its
+        cause.
+        """
         moments = map(datetime.fromisoformat, [one["Timestamp"] for one in values])
         times = np.rint(np.fromiter(map(datetime.timestamp, moments), float) * SECOND).astype(
             np.int64
@@ -139,7 +146,10 @@ class PiReadings:
         return TagSeries(times, np.where(np.isfinite(numbers), numbers, np.nan), texts)
 
     def _fault(self, value: TimedValue) -> str | None:
-        """Returns why a value is not used, unless it is plainly bad, as in an outage."""
+        """Returns why a value is rejected: it has an error, or is Questionable or Substituted.
+
+        Returns None otherwise, even for a value that is just marked bad, as in an outage.
+        """
         if why := _error(value):
             return why
         if value.get("Questionable"):
@@ -175,11 +185,12 @@ class PiReadings:
 
 
 def _error(value: TimedValue) -> str | None:
+    """Returns the error text that a PI value or its inner `Value` holds, or None."""
     return error_in(value) or error_in(value.get("Value"))
 
 
 def _reading(value: Any) -> tuple[float, str | None]:
-    """Returns a good value's number and text. A digital state has both."""
+    """Returns a PI value as (number, text). A digital state has both, a system state neither."""
     if isinstance(value, dict):
         if value.get("IsSystem"):
             return math.nan, None
@@ -188,7 +199,7 @@ def _reading(value: Any) -> tuple[float, str | None]:
 
 
 def _joined(pages: list[TagSeries]) -> TagSeries:
-    """Returns the pages as one series in time order. Of several values at one time, the last."""
+    """Joins pages into one series in time order, keeping the last of several values at one time."""
     whole = TagSeries(*map(np.concatenate, zip(*pages, strict=True)))
     whole = whole.rows(np.argsort(whole.times, kind="stable"))
     whole = whole.rows(np.diff(whole.times, append=OLDEST - 1) != 0)

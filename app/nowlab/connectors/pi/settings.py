@@ -12,6 +12,7 @@ from nowlab.messages.base import Message, Name, Word
 
 
 def _root(url: str) -> str:
+    """Validates PI Web API's base URL, and returns it without a trailing slash."""
     if "@" in url:
         raise ValueError("give username and password as keys of their own")
     if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[^\s?#]*)?", url):
@@ -44,6 +45,7 @@ class PiSettings(PollingSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Refuses a token with a username, two outputs to one point, or having nothing to do."""
         if self.token and self.username:
             raise ValueError("give username or token, not both")
         points = [one.lower() for own in self.output_points.values() for one in own.values()]

@@ -17,19 +17,20 @@ class _Lag:
 
 
 class ClockLags:
-    """Learns each metric's lag. A clock that is behind keeps it, while a replay catches up.
+    """Learns each metric's lag, from a value's timestamp to its arrival.
 
-    It outlives births, which a node may stamp by another clock than its devices' data.
+    A clock that is behind keeps a constant lag, while a replay catches up. The lags are kept across
+    births, which a node may stamp by another clock than its devices' data.
     """
 
     def __init__(self) -> None:
         self._lags: dict[str, _Lag] = {}
 
     def explain(self, id: str, time: int, clock: float) -> bool:
-        """Returns whether a metric's old stamp is due to a clock that is behind, not to a replay.
+        """Records a metric's lag, and says whether a slow clock, not a replay, explains the lag.
 
-        `time` is the stamp, and `clock` the monotonic time of its arrival. Their difference must
-        match one that has stayed the same for STEADY_SECONDS.
+        `time` is the value's timestamp, and `clock` the monotonic time of its arrival. Their
+        difference must match a lag that has stayed the same for STEADY_SECONDS.
         """
         if len(self._lags) > MAX_METRICS:  # births have renamed them
             self._lags.clear()

@@ -48,6 +48,7 @@ class EdgeNode:
 
     @property
     def born(self) -> bool:
+        """Says whether the node's metrics are known, from a birth message that still holds."""
         return bool(self._devices)
 
     def metrics(self) -> dict[str, MetricState]:
@@ -55,7 +56,10 @@ class EdgeNode:
         return {id: state for one in self._devices.values() for id, state in one.states.items()}
 
     def receive(self, topic: Topic, content: bytes, clock: float) -> None:
-        """Applies one message of the node or its devices. An unusable one forgets all metrics."""
+        """Applies one Sparkplug message of the node or its devices to the known metrics.
+
+        An unusable message is logged, and all metrics are forgotten until the next birth.
+        """
         self.expire(clock)
         if not content and not topic.kind.endswith("DEATH"):  # it clears a retained message
             return
@@ -75,7 +79,7 @@ class EdgeNode:
             self._note("connector.refused", f"{topic}: {error.detail} {_UNTIL_BIRTH}")
 
     def expire(self, clock: float) -> None:
-        """Ends the waits that have run out by `clock`.
+        """Acts on the timeouts that have passed by the monotonic time `clock`.
 
         The node's metrics are forgotten if a missing message has not come, or if the node has been
         silent since a doubtful death. A device that has not followed a rebirth is removed.
@@ -91,7 +95,7 @@ class EdgeNode:
                 self._remove(device)
 
     def _birth(self, topic: Topic, payload: Proto, clock: float) -> None:
-        """Starts anew from an NBIRTH.
+        """Replaces the node's metrics with those of an NBIRTH, and restarts the sequence count.
 
         In a rebirth of the same session, devices keep their values for REORDER_SECONDS, so that no
         sample lacks them before their own births come.
@@ -107,7 +111,11 @@ class EdgeNode:
         self._seq, self._last = (payload.seq + 1) % SEQUENCE, (topic, payload)
 
     def _death(self, payload: Proto, clock: float) -> None:
-        """Marks the node dead. If the bdSeq is not its birth's, it first gets time to answer."""
+        """Handles an NDEATH: forgets the node's metrics and marks the node dead.
+
+        If the message's bdSeq differs from the birth's, it only asks for a rebirth, and gives the
+        node ANSWER_SECONDS to show that it is alive.
+        """
         bd_seq = _bd_seq(payload)
         if self.born and None not in (bd_seq, self._bd_seq) and bd_seq != self._bd_seq:
             # The late will of an earlier session, or that of a node that counts wrongly.
@@ -136,7 +144,10 @@ class EdgeNode:
         self._gap_ends = min(self._gap_ends, clock + REORDER_SECONDS) if self._early else math.inf
 
     def _apply(self, topic: Topic, payload: Proto, clock: float) -> None:
-        """Applies a device's birth or death, or data. Data with no birth call for a rebirth."""
+        """Applies a device's birth or death, or a data message, to the known metrics.
+
+        Data from a device that has sent no birth are dropped, and a rebirth is asked for.
+        """
         path = self._path(topic.device)
         if topic.kind == "DBIRTH":
             self._declare(topic.device, payload, clock)
@@ -156,20 +167,24 @@ class EdgeNode:
                 self._note("connector.source", fault)
 
     def _declare(self, device: str, birth: Proto, clock: float) -> None:
+        """Replaces a device's metrics with those of its birth, and keeps any historical values."""
         self._remove(device)
         self._devices[device] = metrics = MetricSet(self._path(device), self._lags)
         self.past += metrics.declare(birth, clock)
         require_few(sum(max(len(one.states), 1) for one in self._devices.values()))
 
     def _path(self, device: str) -> str:
+        """Returns GROUP/NODE/DEVICE, or GROUP/NODE for the node itself (device "")."""
         return f"{self.id}/{device}" if device else self.id
 
     def _remove(self, device: str) -> None:
+        """Forgets a device and its metrics, and counts that as a change."""
         self._devices.pop(device, None)
         self._unconfirmed.discard(device)
         self.changes += 1
 
     def _missed(self) -> None:
+        """Logs that a message was missed, and forgets all metrics until the next birth."""
         self._forget()
         self._note("connector.source", f"A message of {self.id} was missed. {_UNTIL_BIRTH}")
 
@@ -183,6 +198,7 @@ class EdgeNode:
 
 
 def _bd_seq(payload: Proto) -> float | None:
+    """Returns the payload's bdSeq, the number that ties a death to its birth, or else None."""
     metric = find_metric(payload, BD_SEQ)
     number = math.nan if metric is None else number_of(metric, DataType.UINT64)
     return None if math.isnan(number) else number

@@ -14,7 +14,10 @@ SHUTDOWN_SECONDS = 3
 
 
 class HostState:
-    """One session's state. Its birth has the time of its will, by which nodes match the two."""
+    """The Sparkplug STATE messages of one session, which say whether nowlab is online.
+
+    The "online" message has the same time as the will, by which nodes match the two.
+    """
 
     def __init__(self, host_id: str) -> None:
         self.topic = f"{NAMESPACE}/STATE/{host_id}"
@@ -24,6 +27,7 @@ class HostState:
         )
 
     async def announce(self, broker: BrokerClient) -> None:
+        """Publishes a retained STATE message that says the host is online."""
         await broker.publish(self.topic, _payload(True, self._began), qos=1, retain=True)
 
     async def answer(self, broker: BrokerClient, message: aiomqtt.Message) -> None:
@@ -46,4 +50,5 @@ class HostState:
 
 
 def _payload(online: bool, time: int) -> bytes:
+    """Returns the JSON of a STATE message, with `time` converted to milliseconds."""
     return json.dumps({"online": online, "timestamp": time // MILLISECOND}).encode()

@@ -28,7 +28,10 @@ class NodeInputs:
         self._sampled: set[str] = set()
 
     def follow(self, directory: Directory) -> None:
-        """Match metrics to tags anew, if either have changed."""
+        """Matches the node's metrics to tags again, if the metrics or the directory have changed.
+
+        It also updates `sensors`, the sensors that the node feeds or has fed.
+        """
         if directory is not self._directory or self.node.changes != self._changes:
             self._directory, self._changes = directory, self.node.changes
             found = ((id, state, self._tags(id)) for id, state in self.node.metrics().items())
@@ -59,11 +62,14 @@ class NodeInputs:
         ]
 
     def ending(self, time: int) -> list[TagEvent]:
-        """Returns a bad reading for each metric of the last sample."""
+        """Returns a bad reading at `time` for each metric last sampled, to end its hold."""
         return [self._event(id, time, math.nan) for id in self._sampled]
 
     def problems(self) -> Iterator[tuple[Collection[str], str]]:
-        """Yields each problem with the sensors that it concerns."""
+        """Yields (sensors concerned, message) for each problem in feeding inputs from this node.
+
+        Those are a missing birth, an unusable or missing metric, and a node that feeds no input.
+        """
         node = self.node
         if not node.born:
             if not node.dead:
@@ -93,11 +99,12 @@ class NodeInputs:
     def _event(
         self, id: str, time: int, value: float, text: str | None = None, hold: int | None = None
     ) -> TagEvent:
+        """Builds the tag event for one value of the metric `id`."""
         names = candidate_names((id,), self._prefixes)
         return TagEvent(0, names, time, value, origin=id, hold=hold, text=text)
 
     def _feeds_nothing(self) -> str:
-        """Words the problem that no metric feeds an input, with an address to try."""
+        """Returns the message that no metric of the node feeds an input, with an address to try."""
         own = {f"{self.node.id}/{name}" for name in (BD_SEQ, REBIRTH)}
         ids = [id for id in self.node.metrics() if id not in own]
         near = (id for id in ids if self._tags(id.rpartition("/")[2]))

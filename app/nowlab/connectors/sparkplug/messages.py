@@ -53,7 +53,7 @@ class Metric(NamedTuple):
 
 
 def encode(metrics: Iterable[Metric], seq: int | None = None) -> bytes:
-    """Returns a payload that is stamped now, as are its metrics."""
+    """Serializes metrics as a Sparkplug payload, all stamped with the current time."""
     payload = Payload(timestamp=now() // MILLISECOND, seq=seq)
     for name, datatype, value, quality in metrics:
         metric = payload.metrics.add(
@@ -90,6 +90,7 @@ def find_metric(payload: Proto, name: str) -> Proto | None:
 
 
 def require_few(metrics: int) -> None:
+    """Raises TooLargeError if the count `metrics` is above MAX_METRICS."""
     if metrics > MAX_METRICS:
         raise TooLargeError(
             f"A message, and a node with its devices, may have {MAX_METRICS} metrics."
@@ -97,6 +98,7 @@ def require_few(metrics: int) -> None:
 
 
 def _parse(content: bytes) -> Proto:
+    """Parses bytes as a Sparkplug payload. Raises RefusalError if it is malformed or too large."""
     if len(content) > MAX_BODY_BYTES:
         raise TooLargeError(f"A message may hold {MAX_BODY_BYTES >> 20} MiB.")
     try:

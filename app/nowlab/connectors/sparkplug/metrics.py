@@ -46,7 +46,10 @@ class _Report(NamedTuple):
 
 
 class MetricSet:
-    """A metric's id is GROUP/NODE/DEVICE/NAME, and a template's member adds /NAME to that."""
+    """The current state of each metric of one edge node or device.
+
+    A metric's id is GROUP/NODE/DEVICE/NAME, and a template's member adds /NAME to that.
+    """
 
     def __init__(self, path: str, lags: ClockLags) -> None:
         self.states: dict[str, MetricState] = {}
@@ -55,18 +58,21 @@ class MetricSet:
         self._members: dict[str, list[str]] = {}  # of each template instance
 
     def declare(self, birth: Proto, clock: float) -> list[PastValue]:
-        """Take the metrics of a birth. Returns its historical values."""
+        """Registers the metrics of a birth with their values, and returns any historical values."""
         return self._apply(self._reports(birth, born=True), clock)[0]
 
     def update(self, data: Proto, clock: float) -> tuple[list[PastValue], set[str]]:
-        """Applies a data message. Returns its historical values, and faults that a birth may mend.
+        """Applies a data message, and returns (historical values, texts of faults found).
 
-        Raises RefusalError if it cannot be told which metrics have changed.
+        A rebirth may mend the faults. Raises RefusalError if a metric cannot be identified.
         """
         return self._apply(self._reports(data, born=False), clock)
 
     def _reports(self, payload: Proto, born: bool) -> list[_Report]:
-        """Lists a payload's metrics and their members. If it is a birth (`born`), declares them."""
+        """Returns a flat list of a payload's metrics, template members included.
+
+        If the payload is a birth (`born`), each metric is also registered.
+        """
         time = payload.timestamp * MILLISECOND
         around = _Report(self._path, metric=None, time=time, historical=False, usable=True)
         reports: list[_Report] = []
@@ -148,6 +154,7 @@ class MetricSet:
 
 
 def _id(path: str, metric: Proto) -> str:
+    """Returns a metric's id, `path`/NAME. Raises TooLargeError if the id is too long."""
     if len(id := f"{path}/{metric.name.decode(errors='replace')}") > MAX_NAME:
         raise TooLargeError(f"A metric's id may have {MAX_NAME} characters.")
     return id

@@ -55,7 +55,10 @@ def metrics_of(output: Prediction) -> list[Metric]:
 
 
 class SparkplugPublisher(ExclusiveConnector):
-    """Only the leader connects. If it loses the database, the node dies."""
+    """Publishes estimates as a Sparkplug edge node, with a device for each sensor.
+
+    Only the leader connects. If it loses the database, it publishes the node's death.
+    """
 
     def __init__(
         self, settings: SparkplugSettings, tls: ssl.SSLContext | None, ingest: EventIngest
@@ -71,6 +74,10 @@ class SparkplugPublisher(ExclusiveConnector):
         self._published: dict[str, list[Metric]] = {}  # by device
 
     async def lead(self) -> None:
+        """Connects as the edge node, and publishes estimates until an error or the lease lapses.
+
+        On leaving, it publishes the node's NDEATH.
+        """
         bd_seq = Metric(BD_SEQ, DataType.INT64, self._sessions % SEQUENCE)
         death = str(Topic(self._node, "NDEATH"))
         will = aiomqtt.Will(death, encode([bd_seq]), qos=1)
@@ -90,6 +97,7 @@ class SparkplugPublisher(ExclusiveConnector):
                         await broker.publish(death, encode([bd_seq]), qos=1)
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Yields whether the command topic can be subscribed to, and the topics to be published."""
         async for line in try_topics(self._settings, self._tls, [str(Topic(self._node, "NCMD"))]):
             yield line
         for sensor in self._settings.sensors or self.ingest.router.directory().sensors:
@@ -107,7 +115,10 @@ class SparkplugPublisher(ExclusiveConnector):
             await pause(0)
 
     async def _publish(self, broker: BrokerClient, bd_seq: Metric) -> None:
-        """Keeps publishing the estimates that change, with births and deaths as sensors do."""
+        """Keeps publishing the estimates that change, with one device for each sensor.
+
+        A removed sensor gets a DDEATH. A new sensor, or a host's request, causes a rebirth.
+        """
         while True:
             outputs = await self.outputs(self._settings.sensors)
             self.served = set(outputs)
@@ -127,6 +138,7 @@ class SparkplugPublisher(ExclusiveConnector):
             await pause(min(self.interval, POLL_SECONDS))
 
     async def _publish_changes(self, broker: BrokerClient, output: Prediction) -> None:
+        """Publishes an estimate: all its metrics as a DBIRTH at first, later the changed ones."""
         device, metrics = output.sensor, metrics_of(output)
         before, self._published[device] = self._published.get(device), metrics
         if before is None:
@@ -137,5 +149,6 @@ class SparkplugPublisher(ExclusiveConnector):
     async def _send(
         self, broker: BrokerClient, kind: str, device: str, metrics: list[Metric]
     ) -> None:
+        """Publishes metrics as a message of this `kind`, such as DDATA, with the next `seq`."""
         payload = encode(metrics, next(self._messages) % SEQUENCE)
         await broker.publish(str(Topic(self._node, kind, device)), payload)

@@ -33,7 +33,10 @@ class DataType(IntEnum):
 
 
 def _values(first: int) -> dict[str, tuple[int, str]]:
-    """Returns the scalar members of a `value`, which metrics and properties number alike."""
+    """Returns (field number, type) for each scalar value field, numbered from `first` on.
+
+    Metrics and properties have these fields in the same order.
+    """
     kinds = {
         "int_value": "uint32",
         "long_value": "uint64",
@@ -72,6 +75,7 @@ _MESSAGES = {
 
 
 def _payload_class() -> Any:
+    """Builds and returns the protobuf class of a Sparkplug payload, from `_MESSAGES`."""
     file = FileDescriptorProto(name="sparkplug.proto", syntax="proto2")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)

@@ -33,7 +33,7 @@ LAST_REBIRTH_SECONDS = 60
 
 
 class RebirthLimit:
-    """A birth is costly for the node and for every host, so requests for one back off."""
+    """Limits how often a node is asked for a rebirth, which is costly for it and every host."""
 
     def __init__(self) -> None:
         self._asked, self._wait = -math.inf, 0.0
@@ -52,9 +52,10 @@ class RebirthLimit:
 
 
 class SparkplugSource(SamplingConnector, ExclusiveConnector):
-    """Nodes report only changes, so a value is current for as long as its node's session lives.
+    """Follows the metrics of Sparkplug edge nodes, and stores a sample of them each interval.
 
-    Only the leader connects, since replicas share one host id and so one will.
+    Nodes report only changes, so a value is current for as long as its node's session lives. Only
+    the leader connects, since replicas share one host id and so one will.
     """
 
     def __init__(
@@ -69,6 +70,10 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
         self._history: list[TagEvent] = []  # until the next sample
 
     async def lead(self) -> None:
+        """Connects as a host, and samples the nodes until an error or another replica leads.
+
+        After an error each metric gets a bad reading. On leaving, the host is published offline.
+        """
         self._inputs = {
             id: NodeInputs(EdgeNode(id, partial(self._note_of, id)), self._settings)
             for id in self._limits
@@ -92,6 +97,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
                 await state.withdraw(broker, succeeded=not self.election.lease_valid)
 
     async def check(self) -> AsyncIterator[CheckLine]:
+        """Yields whether the nodes' topics can be subscribed to, and what would be published."""
         state = HostState(self._settings.own_host_id)
         async for line in try_topics(self._settings, self._tls, [*self._topics(), state.topic]):
             yield line
@@ -100,6 +106,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             yield CheckLine(f"It would ask for a rebirth on {Topic(node, 'NCMD')}.")
 
     def _topics(self) -> list[str]:
+        """Returns the topic filters for the births, data and deaths of the nodes and devices."""
         return [
             str(Topic(node, kind, "+" if kind.startswith("D") else ""))
             for node in self._limits
@@ -107,9 +114,14 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
         ]
 
     async def _read_settings(self) -> None:
+        """Reloads the directory that says which tags the assets and sensors read."""
         self._directory = await self.reads.run(self.ingest.router.directory)
 
     async def _receive(self, broker: BrokerClient, state: HostState) -> None:
+        """Passes each incoming message to its edge node, or to `state` if it is a STATE message.
+
+        Retained messages of nodes are ignored. Raises if the inbox has overflowed.
+        """
         async for message in broker.messages:
             broker.require_room()
             if message.topic.value == state.topic:
@@ -123,7 +135,10 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             await pause(0)
 
     def _keep_past(self, inputs: NodeInputs) -> None:
-        """Buffers a node's historical values until the next sample, if dated and there is room."""
+        """Buffers a node's historical values until the next sample.
+
+        Values that have no time, or find no room, are logged as dropped.
+        """
         inputs.follow(self._directory)
         past = inputs.take_past()
         dated = [event for event in past if event.time]
@@ -133,7 +148,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
         self.note_dropped(len(dated[room:]), "too many historical values came in one interval")
 
     async def _watch(self, broker: BrokerClient) -> None:
-        """Ends the nodes' waits that have run out, and asks for the births that are needed."""
+        """Keeps checking the nodes' timeouts, logging lost history, and asking for rebirths."""
         while True:
             for node in (inputs.node for inputs in self._inputs.values()):
                 node.expire(clock := time.monotonic())
@@ -144,6 +159,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             await pause(POLL_SECONDS)
 
     async def _ask_for_birth(self, broker: BrokerClient, node: EdgeNode, clock: float) -> None:
+        """Sends the node a rebirth command, unless the last one was too recent."""
         if self._limits[node.id].allows(clock):
             request = encode([Metric(REBIRTH, DataType.BOOLEAN, True)])
             await broker.publish(str(Topic(node.id, "NCMD")), request)
@@ -169,6 +185,7 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             await pause(min(self.interval, SETTINGS_SECONDS))
 
     def _note_of(self, node: str, action: str, message: str) -> None:
+        """Records an incident for the sensors that an edge node feeds."""
         self.note_for(self._inputs[node].sensors, action, message)
 
     async def _sample(self) -> None:
@@ -186,7 +203,10 @@ class SparkplugSource(SamplingConnector, ExclusiveConnector):
             self._release_past(tick)
 
     def _release_past(self, before: int) -> None:
-        """Releases buffered events from before this time, and misdated ones at once."""
+        """Queues the buffered historical values that are older than `before` to be stored.
+
+        Values dated too far in the future are queued too, and the rest stay buffered.
+        """
         waiting = range(before, latest_on_time() + 1)
         self.add_past([event for event in self._history if event.time not in waiting])
         self._history = [event for event in self._history if event.time in waiting]

@@ -15,7 +15,7 @@ _NUMERIC = {*DataType} - {DataType.DATE_TIME}
 
 
 def is_usable(metric: Proto) -> bool:
-    """Returns False if it is null, or has a quality property that does not say good."""
+    """Says whether a metric is not null, and its quality property, if it has one, says good."""
     if metric.is_null:
         return False
     for key, flag in zip(metric.properties.keys, metric.properties.values, strict=False):
@@ -27,7 +27,7 @@ def is_usable(metric: Proto) -> bool:
 
 
 def number_of(metric: Proto, datatype: int) -> float:
-    """Returns the number, or NaN for a value that is none or that its type cannot hold."""
+    """Returns a metric's value as a float, or NaN if it is no number or does not fit `datatype`."""
     field, value = metric.WhichOneof("value"), _plain(metric)
     if datatype not in _NUMERIC:
         return math.nan
@@ -37,12 +37,12 @@ def number_of(metric: Proto, datatype: int) -> float:
 
 
 def text_of(metric: Proto, datatype: int) -> str | None:
-    """Returns the words of a String or a Text."""
+    """Returns a metric's text if its type is String or Text, and otherwise None."""
     return as_text(_plain(metric)) if datatype in (DataType.STRING, DataType.TEXT) else None
 
 
 def has_no_number(metric: Proto, datatype: int) -> bool:
-    """Returns whether it gives no reading however good it is, as with an array or words."""
+    """Says whether a metric is non-numeric, such as an array or words, whatever its quality."""
     if metric.WhichOneof("value") == "string_value":
         return math.isnan(number_of(metric, datatype))
     return datatype not in _NUMERIC

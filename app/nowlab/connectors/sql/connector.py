@@ -23,7 +23,10 @@ class SqlConnector(PollingConnector):
         super().__init__(ingest, settings, readings, results)
 
     def register(self) -> None:
-        """Lists its sources in the database, once the results queries have their stored names."""
+        """Lists the connector's sources in the database, so that users can fetch from them.
+
+        The first call also gives each results query the name that it was stored under before.
+        """
         if not self._named:
             with self.ingest.context.database.read() as connection:
                 sensors = dict.fromkeys(one.sensor for one in self._settings.results)
@@ -32,11 +35,11 @@ class SqlConnector(PollingConnector):
         super().register()
 
     def _of(self, connection: Connection, sensor: str) -> Iterator[SqlResults]:
-        """Yields a source for each of a sensor's results queries, under its earlier name.
+        """Yields a source for each of a sensor's results queries, named as it was in earlier runs.
 
         An unchanged query is known by its digest, wherever it stands in the file. An edited or new
-        one gets a name that is left over, or a new one. Under another query's name, a source would
-        take that query's results for deleted.
+        query gets a name that is left over, or a new name. Under another query's name, a source
+        would treat that query's results as deleted.
         """
         settings, edited = self._settings, []
         known = known_sources(connection, sensor)
@@ -53,6 +56,6 @@ class SqlConnector(PollingConnector):
             yield SqlResults(self._database, settings, query, actor)
 
     def _names(self) -> Iterator[str]:
-        """Yields the names for its sources: LABEL, LABEL (2), LABEL (3) and so on."""
+        """Yields endless names for the connector's sources: LABEL, LABEL (2), LABEL (3), ..."""
         label = self._settings.label
         return chain([label], (f"{label} ({number})" for number in count(2)))

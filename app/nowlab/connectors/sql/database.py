@@ -43,7 +43,10 @@ _READ_ONLY = {
 
 
 class SqlDatabase:
-    """Each query has a connection of its own, so nothing stays open or locked between polls."""
+    """Runs read-only queries, with a time limit, on a plant's SQL database.
+
+    Each query has a connection of its own, so nothing stays open or locked between polls.
+    """
 
     def __init__(self, settings: SqlSettings) -> None:
         """Makes the engine without connecting, and notes the URL's secrets to mask in errors."""
@@ -96,7 +99,10 @@ class SqlDatabase:
         read: Reader[Answer],
         connected: threading.Event,
     ) -> Answer:
-        """Connects, sets `connected`, and runs the query. Drivers' errors become SourceErrors."""
+        """Connects, sets `connected`, runs the query, and returns what `read` makes of the rows.
+
+        A driver's error is raised as a SourceError.
+        """
         deadline = time.monotonic() + self._timeout.total_seconds()
         url = self._engine.url
         if self.is_sqlite and not url.query and not Path(url.database or "").is_file():
@@ -125,7 +131,11 @@ class SqlDatabase:
     def _execute(
         self, connection: Connection, query: Executable, params: Mapping[str, Any]
     ) -> CursorResult[Any]:
-        """Starts a streaming query, in psycopg's binary form if its last answer allowed that."""
+        """Starts a streaming query, and returns its result.
+
+        With psycopg, it notes whether the columns' types allow the faster binary format, and uses
+        that format the next time.
+        """
         if self._in_binary.get(str(query)):
             event.listen(connection, "before_cursor_execute", _ask_for_binary)
         rows = connection.execute(query, params, execution_options={"stream_results": True})
@@ -147,12 +157,14 @@ class SqlDatabase:
             driver.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
 
     def _pages(self, pages: Iterator[Page], deadline: float) -> Iterator[Page]:
+        """Yields the pages of rows, and raises SourceTimeoutError once the deadline has passed."""
         for page in pages:
             if time.monotonic() > deadline:
                 raise self._late()
             yield page
 
     def _late(self) -> SourceTimeoutError:
+        """Returns the error to raise for a query that took longer than the timeout."""
         return SourceTimeoutError(
             f"The query took more than {format_duration(self._timeout)}. "
             "Index the column that it compares with :since, or raise timeout."
@@ -167,13 +179,17 @@ class SqlDatabase:
 
 
 def _hang_up(connection: Connection, cursor: Any) -> None:
-    """Ends a query by its connection. To close the cursor, MySQL would send all the other rows."""
+    """Ends a query by dropping its connection.
+
+    Closing the cursor instead would make MySQL send all the remaining rows.
+    """
     if connection.dialect.driver == "pymysql" and cursor._result:
         cursor._result.unbuffered_active = False  # or its finalizer would try to read them
     connection.invalidate()
 
 
 def _ask_for_binary(_connection: Connection, cursor: Any, *_: Any) -> None:
+    """Switches a psycopg cursor to binary results. It is an SQLAlchemy event hook."""
     from psycopg.pq import Format  # late, since it is an extra
 
     cursor.format = Format.BINARY

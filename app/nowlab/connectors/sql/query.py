@@ -27,7 +27,10 @@ class TimedQuery:
         self._bound = settings.bound_names
 
     def run(self, start: int, end: int, zone: ZoneInfo, read: Reader[Answer]) -> Answer | None:
-        """Reads at least the rows from `start` up to `end`. Returns None if there are none yet."""
+        """Runs the query for at least `start` up to `end`, and returns what `read` makes of it.
+
+        Returns None if the format of the time column is unknown because there are no rows yet.
+        """
         if "since" not in self._bound:
             return self._database.run(text(self._settings.query), self._settings.params, read)
         if (form := self.form or self._find_form(start, zone)) is None:
@@ -45,7 +48,7 @@ class TimedQuery:
             raise
 
     def first_cell(self, zone: ZoneInfo) -> Any:
-        """Returns the earliest of its times, as the database writes it."""
+        """Returns the earliest value of the query's time column, unparsed, or None if no rows."""
         if (form := self.form or self._find_form(OLDEST, zone)) is None:
             return None
         earliest = select(func.min(self._as_table().c[0]))
@@ -66,7 +69,7 @@ class TimedQuery:
         return {**self._settings.params, "since": since, "until": until}
 
     def _find_form(self, start: int, zone: ZoneInfo) -> TimeForm | None:
-        """Learns how the column writes its times, or returns None if the query has no rows yet.
+        """Detects, stores and returns the time column's format, or None if there are no rows yet.
 
         It binds `:since` as a time, a number and text in turn, since the wrong kind gives an error
         or no rows. The times that come back show the form.
@@ -111,7 +114,10 @@ class _NoColumnError(SourceError):
 
 
 def find_columns(names: Sequence[str], required: Sequence[str]) -> list[int]:
-    """Returns the places of the required columns, whatever their letter case."""
+    """Returns the index in `names` of each required column, ignoring letter case.
+
+    Raises a SourceError if a column is missing.
+    """
     keys = list(map(tag_key, names))
     if missing := [name for name in required if name not in keys]:
         raise _NoColumnError(

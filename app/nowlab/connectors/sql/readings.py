@@ -41,10 +41,14 @@ class SqlReadings:
         self._query = TimedQuery(database, query, "time")
 
     def start(self, zone: ZoneInfo) -> int:
+        """Returns the time from which to read at first: the setting `start`, or else OLDEST."""
         return self._settings.start_in(zone, OLDEST)
 
     def zone_for(self, own: ZoneInfo) -> ZoneInfo:
-        """Returns the zone to read times in: UTC if they carry one, else `timezone`, else `own`."""
+        """Returns the time zone in which to read the query's times.
+
+        That is UTC if the times carry a zone, else the setting `timezone`, else the asset's `own`.
+        """
         if self._query.form and self._query.form.zone:
             return _UTC
         return ZoneInfo(self._settings.timezone or own.key)
@@ -60,7 +64,13 @@ class SqlReadings:
     def read(
         self, tags: Collection[KeptTag], start: int, end: int, zone: ZoneInfo, limit: float
     ) -> SourceReadings:
+        """Runs the query, and returns the tags' readings from `start` up to `end`.
+
+        Raises TooManyReadingsError if the query returns more than `limit` values.
+        """
+
         def gather(names: list[str], pages: Iterator[Page]) -> _Rows:
+            """Collects all pages of rows, and raises once they hold more than `limit` values."""
             assert self._query.form is not None
             rows = _Rows(names, tags, self._query.form, self._codes)
             for page in pages:
@@ -116,7 +126,7 @@ class _Rows:
         form: TimeForm,
         codes: QualityCodes | None,
     ) -> None:
-        """Prepares for rows with a `tag` and a `value` column, or else with a column a tag."""
+        """Prepares for long rows (`tag` and `value` columns) or wide ones (a column per tag)."""
         self.size = 0
         self._names, self._form, self._codes = names, form, codes
         self._wanted = {tag_key(tag.address) for tag in tags}
@@ -136,6 +146,7 @@ class _Rows:
         self._numbered: dict[str, list[Ints]] = defaultdict(list)
 
     def add(self, page: Page) -> None:
+        """Appends a page of rows to the arrays of times, values, tags and qualities."""
         columns = list(zip(*page, strict=True))
         self.size += len(page) * (1 if self._is_long else max(len(columns) - 1, 1))
         self._times.append(self._form.micros(columns[self._at["time"]]))
@@ -168,7 +179,10 @@ class _Rows:
         return found
 
     def _tag_numbers(self) -> Ints:
-        """Returns a number for each row's tag, the same for its spellings, and -1 for none."""
+        """Returns an integer code for each row's tag, or -1 for a row that names no tag.
+
+        Spellings of the same tag share a code. With a column per tag, every row gets 0.
+        """
         if not self._is_long:
             return np.zeros(sum(map(len, self._times)), np.int64)
         first: dict[str, int] = {"": -1}
@@ -185,7 +199,7 @@ class _Rows:
         return to_utc(times, zone.key, np.arange(len(times)), (tags + 1).astype(np.int32))
 
     def _qualities(self, count: int) -> tuple[Bools, dict[str, Bools]]:
-        """Returns which rows are good, and those whose quality is not understood, by the cause."""
+        """Returns a mask of the good-quality rows, and masks of unreadable qualities by cause."""
         if "quality" not in self._numbering:
             return np.ones(count, bool), {}
         verdicts, unclear = [], defaultdict(list)
@@ -218,7 +232,11 @@ class _Rows:
                 yield name, values if tag_key(name) in self._wanted else None, order[first:last]
 
     def _add_series(self, found: SourceReadings, name: str, series: TagSeries) -> None:
-        """Puts a tag's rows in order. Of two readings for one time, the first good one stays."""
+        """Sorts a tag's series by time, drops repeated times, and stores it in `found`.
+
+        Of two readings for one time, the first good one stays. Conflicting values, and text in
+        place of a number, are added to `found.bad_rows`.
+        """
         if (np.diff(series.times) <= 0).any():
             series = series.rows(np.lexsort((np.isnan(series.values), series.times)))
             again = np.append(False, np.diff(series.times) == 0)

@@ -67,6 +67,10 @@ class SqlResults:
 
 
 def _named_cells(names: list[str], pages: Iterator[Page]) -> list[dict[str, Any]]:
+    """Returns each row of lab results as a dict by normalized column name.
+
+    Raises SourceError if `id`, `time` or `value` is missing, or if there are too many rows.
+    """
     find_columns(names, ["id", "time", "value"])
     keys, rows = list(map(tag_key, names)), []
     for page in pages:
@@ -109,7 +113,10 @@ def _row(name: str, cells: dict[str, Any], zone: ZoneInfo) -> ResultRow:
 
 
 def _instant(cells: dict[str, Any], key: str, zone: ZoneInfo) -> int | None:
-    """Returns a cell's time. One that occurs twice is read as the first, as in a file."""
+    """Parses the cell `key` into UTC microseconds, or None if blank. Raises InvalidError if bad.
+
+    A local time that occurs twice is read as the first, as in a file.
+    """
     if (cell := cells.get(key)) in (None, ""):
         return None
     if (instants := instants_of(cell, zone, key)) is None:
@@ -125,6 +132,7 @@ def _changed(cell: Any, zone: ZoneInfo) -> int:
 
 
 def _flag(cell: Any) -> bool:
+    """Parses a `retracted` cell (a bit, number or yes/no word) as a boolean, or raises."""
     if isinstance(cell, bytes):  # MySQL's BIT
         return any(cell)
     if isinstance(cell, int | float | Decimal):
@@ -135,6 +143,7 @@ def _flag(cell: Any) -> bool:
 
 
 def _text(cell: Any) -> str:
+    """Returns a cell as stripped text, with bytes decoded and "" for NULL."""
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace").strip()
     return "" if cell is None else str(cell).strip()

@@ -37,6 +37,7 @@ class QuerySettings(Message):
 
     @property
     def bound_names(self) -> set[str]:
+        """Returns the names of the query's :parameters."""
         return set(text(self.query).compile().params)
 
     def _require_values(self, *supplied: str) -> None:
@@ -58,6 +59,7 @@ class ResultsQuery(QuerySettings):
 
     @model_validator(mode="after")
     def _all_bound(self) -> Self:
+        """Checks that each :parameter of the query is `since` or has a value in `params`."""
         self._require_values("since")
         return self
 
@@ -67,6 +69,7 @@ class ReadingsQuery(QuerySettings):
 
     @model_validator(mode="after")
     def _all_bound(self) -> Self:
+        """Checks that the query uses :since, and that `params` has all others but :until."""
         self._require_values("since", "until")
         if "since" not in self.bound_names:
             raise ValueError("the query needs a condition such as time >= :since")
@@ -96,9 +99,11 @@ class SqlSettings(PollingSettings):
 
     @property
     def recheck_after(self) -> timedelta:
+        """Returns the time between full rereads of the results: `recheck`, or else 30 intervals."""
         return RECHECK_INTERVALS * self.interval if self.recheck is None else self.recheck
 
     def _require(self, given: str, needed: str) -> None:
+        """Checks that a setting comes with the one it needs, but allows a password with no user."""
         if given != "password":  # its user may stand in the url
             super()._require(given, needed)
 
@@ -120,6 +125,7 @@ class SqlSettings(PollingSettings):
 
 
 def _parsed(given: str) -> URL:
+    """Parses a database URL. Raises ValueError, without quoting the URL, if it is malformed."""
     try:
         url = make_url(given.strip())
     except (ArgumentError, ValueError):

@@ -31,7 +31,10 @@ class TimeForm(NamedTuple):
 
     @staticmethod
     def among(cells: Iterable[Any]) -> "TimeForm | None":
-        """Returns the commonest form, so that one odd row cannot make all the others bad."""
+        """Returns the commonest time format among the cells, or None if no cell is a time.
+
+        One odd row thus cannot make all the others bad.
+        """
         forms = Counter(filter(None, map(_form, cells)))
         return max(forms, key=forms.__getitem__, default=None)
 
@@ -68,7 +71,7 @@ class TimeForm(NamedTuple):
         return found
 
     def _micros_of_runs(self, cells: Sequence[Any]) -> Ints:
-        """Converts a time only once for all the tags that follow each other with it."""
+        """Converts cells to microseconds, parsing each run of equal cells only once for speed."""
         column, starts = np.fromiter(cells, object), np.ones(len(cells), bool)
         starts[1:] = column[1:] != column[:-1]
         if self.zone and not self.separator:  # the two passes of an hour compare as equal
@@ -76,6 +79,10 @@ class TimeForm(NamedTuple):
         return np.asarray(self._micros(column[starts].tolist())[starts.cumsum() - 1])
 
     def _micros(self, cells: Sequence[Any]) -> Ints:
+        """Converts cells in this form to microseconds since 1970, with NO_TIME if out of range.
+
+        A cell that is not in this form raises an error.
+        """
         if self.unit:
             exact = np.array(cells, float) * self.unit
         else:
@@ -86,7 +93,10 @@ class TimeForm(NamedTuple):
 
 
 def instants_of(cell: Any, zone: ZoneInfo, column: str) -> tuple[int, int] | None:
-    """Returns the earlier and the later instant that a cell can mean, or None if it is no time."""
+    """Returns the earlier and the later instant that a cell can mean, or None if it is no time.
+
+    The two differ only for a local time that occurs twice, when the clocks go back.
+    """
     if unit := _unit(cell):
         return round(float(cell) * unit), round(float(cell) * unit)
     moment = _moment(cell)
@@ -94,6 +104,7 @@ def instants_of(cell: Any, zone: ZoneInfo, column: str) -> tuple[int, int] | Non
 
 
 def _form(cell: Any) -> TimeForm | None:
+    """Returns the format in which one cell writes its time, or None if the cell is no time."""
     if unit := _unit(cell):
         return TimeForm(UTC, unit=unit)
     if (moment := _moment(cell)) is None:
@@ -110,6 +121,7 @@ def _unit(cell: Any) -> float:
 
 
 def _moment(cell: Any) -> datetime | None:
+    """Returns a date, a datetime or ISO 8601 text as a datetime, and None for anything else."""
     if isinstance(cell, str):
         with suppress(ValueError):
             return datetime.fromisoformat(cell.strip())
