@@ -76,7 +76,7 @@ class Alignment:
 def align(
     connection: Connection, asset: Asset, reports: Sequence[TagReport], earlier: dict[int, int]
 ) -> Alignment:
-    """Works tag reports, sorted by time, into an asset's snapshots. It stores nothing.
+    """Merges tag reports, sorted by time, into an asset's samples, without storing anything.
 
     Each report enters the snapshot of its scan, and is carried into later snapshots while its hold
     lasts. A stored reading that came another way, as by an import, is never replaced. `earlier`
@@ -127,7 +127,7 @@ def align(
 
 
 def stamps_of(reports: Iterable[TagReport]) -> Stamps:
-    """Returns the slot and time of each good report."""
+    """Returns the slot and time of each report that has a value (is not NaN)."""
     return Stamps.of_pairs((one.slot, one.time) for one in reports if not math.isnan(one.value))
 
 
@@ -151,10 +151,10 @@ def _refused(reports: Sequence[TagReport], effects: Sequence[Effect]) -> list[Mi
 def _foreign_readings(
     connection: Connection, asset: Asset, walk: "_Walk", snapshots: dict[int, TagSnapshot]
 ) -> dict[int, Floats]:
-    """Returns, by time, the stored readings at these snapshots that no gateway event gave.
+    """Returns, by snapshot time, the stored readings that did not come from gateway events.
 
-    Such a reading differs from what its snapshot had, or is flagged FOREIGN already. The flags are
-    updated. Other slots are NaN.
+    Such a reading differs from what its snapshot had, or is flagged FOREIGN already. Other slots
+    are NaN. The snapshots' FOREIGN flags are updated in place.
     """
     times = [time for time in snapshots if not asset.state.is_after_all(time)]
     stored, found = asset.reader(connection).at(np.array(times, np.int64)), {}
@@ -171,7 +171,7 @@ def _foreign_readings(
 
 
 def _readings(snapshots: Sequence[TagSnapshot], width: int) -> Readings:
-    """Returns the snapshots as readings to store, leaving alone cells that came by another way."""
+    """Converts snapshots to readings to store, omitting unreported and FOREIGN cells."""
     if not snapshots:
         return Readings(SampleSet.empty(width))
     times = np.array([one.time for one in snapshots], np.int64)
@@ -210,9 +210,9 @@ def _as_sent(
 def _doubts(
     connection: Connection, asset: Asset, walk: "_Walk", asked: Sequence[TagSnapshot]
 ) -> dict[int, Reason]:
-    """Returns reasons, by sample time, for conflicts and for a sender's clock that was set back.
+    """Returns status reasons, by sample time, for conflicting values and set-back clocks.
 
-    A late event of one slow tag is usual. So a set-back clock is suspected only for a new snapshot,
+    A late event of one slow tag is usual. So a sender's clock is suspected only for a new snapshot,
     in which most tags reported, that falls between regular stored samples.
     """
     scans = [
@@ -272,7 +272,7 @@ class _Walk:
         return snapshot
 
     def carry_on(self) -> TagSnapshot | None:
-        """Carries the changed reports into later snapshots, until one stays as it was.
+        """Carries the changed reports into later snapshots, until a snapshot is unaffected.
 
         Returns the last changed snapshot that is not stamped ahead of the server's clock, or None.
         """
@@ -294,7 +294,7 @@ class _Walk:
         return held
 
     def _remembered(self, snapshot: TagSnapshot) -> TagSnapshot:
-        """Notes a stored snapshot's values before it is changed, and returns it."""
+        """Saves a stored snapshot's original values in `values_before`; returns the snapshot."""
         if snapshot.time not in self.changed and snapshot.time not in self.values_before:
             self.values_before[snapshot.time] = snapshot.values()
         return snapshot
@@ -309,10 +309,10 @@ class _Walk:
         return self._ahead[0] if self._ahead else None
 
     def _step(self, goal: int) -> bool:
-        """Moves to the next snapshot, and says whether that inherited a report from the last.
+        """Moves to the next snapshot, carries changed reports into it, and says if any were.
 
-        Reports that are valid without end could be carried through years. So once the budget for
-        those is spent, it leaps to the time `goal`.
+        Reports that never expire could be carried through years. So once the budget for those is
+        spent, the walk leaps to the time `goal`.
         """
         earlier, snapshot = self._current, self._ahead.popleft()
         self._current = snapshot
@@ -329,9 +329,9 @@ class _Walk:
         return True
 
     def _leap(self, time: int, goal: int) -> None:
-        """Makes the last snapshot up to `goal` the next one, if it is later than `time`.
+        """Skips ahead, so that the next snapshot is the last up to `goal`, if that is after `time`.
 
-        Those between stay as they are, since a change of grade may be stamped months ago.
+        The snapshots between stay as they are, since a change of grade may be stamped months ago.
         """
         last = tag_snapshots.last_up_to(*self._where, goal)
         if last is not None and last.time > time:
@@ -345,7 +345,7 @@ class _Walk:
 
 
 def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
-    """Puts one report into its snapshot, and returns what became of it.
+    """Puts one report into its snapshot, and returns whether it was stored, ignored or clashed.
 
     Within a scan a tag's latest report wins. Of two for one time the first good one wins, and
     another value is a conflict. A bad (NaN) report for the time of a good one leaves the reading,
@@ -381,7 +381,7 @@ def _enter(snapshot: TagSnapshot, report: TagReport, closed: bool) -> Effect:
 
 
 def _put(snapshot: TagSnapshot, report: TagReport) -> None:
-    """Makes this the tag's last report, valid until its time plus its hold.
+    """Stores a report in the snapshot as its tag's last, valid until its time plus its hold.
 
     A hold that is learned follows from the time since the tag's previous report.
     """
@@ -393,10 +393,10 @@ def _put(snapshot: TagSnapshot, report: TagReport) -> None:
 
 
 def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
-    """Copies into `snapshot` the reports of `earlier` that supersede its own; returns a mask.
+    """Copies the newer reports of `earlier` into `snapshot`, and returns a mask of those slots.
 
-    A report supersedes if it is newer, or differs for the same time. It is not copied if both have
-    expired by the snapshot's time.
+    A report counts as newer also if it differs for the same time. It is not copied if both reports
+    have expired by the snapshot's time.
     """
     own, other = snapshot.reports, earlier.reports
     differs = own["value"].view("<i8") != other["value"].view("<i8")  # by bits, for NaN's sake
@@ -408,5 +408,5 @@ def _inherit(snapshot: TagSnapshot, earlier: TagSnapshot) -> Bools:
 
 
 def _never_expire(reports: NDArray[np.void]) -> Bools:
-    """Marks the reports that stay valid until the tag's next one, however long that takes."""
+    """Returns a mask of the reports that stay valid until their tag's next report."""
     return np.asarray(reports["until"] - reports["time"] == _STANDING)

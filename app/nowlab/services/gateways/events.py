@@ -38,12 +38,13 @@ class _ItemResult:
 
     @property
     def outcome(self) -> Outcome:
+        """Returns rejected, stored, unchanged (accepted, but not stored) or ignored (unused)."""
         if self.rejected:
             return "rejected"
         return "stored" if self.stored else "unchanged" if self.accepted else "ignored"
 
     def add(self, tag: KeptTag, event: TagEvent, effect: Effect) -> None:
-        """Records what one of the item's events did to a tag."""
+        """Updates the item's sensors, outcome and problem with the effect of one event on a tag."""
         if self.sensors != tag.sensors:
             both = self.sensors + tag.sensors
             self.sensors = tuple(dict.fromkeys(both)) if self.sensors else tag.sensors
@@ -55,6 +56,7 @@ class _ItemResult:
         self.problem = event.remark or self.problem
 
     def receipt(self, index: int) -> ItemReceipt:
+        """Returns this result as the API's receipt for the payload's item number `index`."""
         return ItemReceipt(
             index=index,
             outcome=self.outcome,
@@ -76,7 +78,8 @@ class EventIngest:
     def take(self, actor: str, allowed: Collection[str] | None, delivery: Delivery) -> EventsReport:
         """Stores a delivery's events as samples with their estimates, and reports on each item.
 
-        `allowed` are the sender's sensors. Sending it again completes a failed delivery.
+        `allowed` are the sensors that the sender may use, or None for all. A delivery that failed
+        midway is completed by sending it again.
         """
         results = [_ItemResult() for _ in range(delivery.size)]
         for item in delivery.rejected:
@@ -152,7 +155,10 @@ def _conflict(tag: KeptTag, event: TagEvent) -> str:
 
 
 def _report(results: Sequence[_ItemResult], feeds: Sequence[Feed]) -> EventsReport:
-    """Sums up a payload's outcomes. Of a very large one, it lists only items with a problem."""
+    """Builds the response to a payload: counts by outcome, a receipt per item, and estimates.
+
+    For a payload of over MAX_BATCH items, only items with a problem get a receipt.
+    """
     shown = list(range(min(len(results), MAX_BATCH)))
     if len(results) > MAX_BATCH:
         troubled = (index for index, result in enumerate(results) if result.problem)

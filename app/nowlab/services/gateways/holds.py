@@ -67,6 +67,6 @@ def _newest(events: Sequence[TagEvent], limit: int) -> int:
 
 
 def _ended_in(snapshot: TagSnapshot, slot: int) -> bool:
-    """Says whether a bad report of the tag came in the snapshot's own scan."""
+    """Says whether the tag in `slot` got a bad report during the snapshot's own scan."""
     time, until, value = snapshot.reports[slot].item()
     return bool(time >= snapshot.start and (math.isnan(value) or until == WITHDRAWN))

@@ -56,14 +56,17 @@ class _Clash:
 
 
 class _Timeline:
-    """Who has reported one tag, by the reports' own times. So a repeat changes nothing."""
+    """Remembers which senders reported one tag, and when, to detect two at once.
+
+    It goes by the reports' own times, so a repeated report changes nothing.
+    """
 
     def __init__(self) -> None:
         self.clash: _Clash | None = None
         self._runs: list[_Run] = []
 
     def add(self, events: Sequence[TagEvent], hold: int) -> None:
-        """Records one request's events, sorted by time, and updates `clash`.
+        """Records one request's events, sorted by time, and sets `clash` if two senders overlap.
 
         A clash runs from the request's first event until `hold` after the event that shows it.
         """
@@ -76,9 +79,10 @@ class _Timeline:
         del self._runs[:-MAX_RUNS]
 
     def _enter(self, sender: Sender, time: int, hold: int) -> Sender | None:
-        """Records one report, and returns another sender that it shows to feed the tag too.
+        """Records one report, and returns a second sender found to feed the same tag, or None.
 
-        That is so if the report falls within the other's run, or if the two take turns. Else None.
+        A second sender is found if the report falls within that sender's run of reports, or if the
+        two take turns.
         """
         place = bisect_right(self._runs, time, key=attrgetter("first"))
         before = self._runs[max(place - MAX_RUNS, 0) : place]
@@ -95,11 +99,11 @@ class _Timeline:
 
 
 def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | None:
-    """Returns the sender that interrupted `sender`, if `sender` is now back. Else None.
+    """Returns the sender that interrupted `sender`, if `sender` is now back, or else None.
 
-    `before` are the earlier runs, and the last of `sender` must have lasted until `since`. One
-    origin's labels may come back too, as a grade does. So a sender that differs only in its labels
-    counts only if it got in just one report, as a second instrument would.
+    `before` are the earlier runs of reports, and the last run of `sender` must have lasted until
+    `since`. One origin's labels may come back too, as a grade does. So a sender that differs only
+    in its labels counts only if it sent just one report, as a second instrument would.
     """
     for own, other in reversed(list(pairwise(before))):
         if own.sender == sender:
@@ -110,7 +114,7 @@ def _took_turns(sender: Sender, before: Sequence[_Run], since: int) -> Sender | 
 
 
 def _clashes_within(events: Sequence[TagEvent], scan: int) -> Iterator[_Clash]:
-    """Yields the clashes that one request's events, sorted by time, show by themselves.
+    """Yields the periods in which two senders feed a tag, from one request's sorted events.
 
     Two origins clash over the whole request. Two sets of labels clash only where they report within
     a scan of each other, and within half of one sender's shortest interval.
@@ -126,9 +130,9 @@ def _clashes_within(events: Sequence[TagEvent], scan: int) -> Iterator[_Clash]:
 
 
 class OriginWatch:
-    """Watches for two senders of one tag, in one request or taking turns.
+    """Detects two senders that feed one tag, in one request or taking turns.
 
-    One may replace the other.
+    A sender that replaces another for good is no clash.
     """
 
     def __init__(self) -> None:
@@ -138,9 +142,9 @@ class OriginWatch:
     def without_clashes(
         self, asset: Asset, tags: Sequence[KeptTag], events: Sequence[TagEvent]
     ) -> list[TagEvent]:
-        """Returns the events, with NaN and a remark for those sent while two senders fed their tag.
+        """Returns the events, with NaN and a remark for those sent while two senders fed a tag.
 
-        `events[i]` feeds `tags[i]`.
+        `events[i]` feeds `tags[i]`. The senders are also remembered, for later calls.
         """
         places: dict[KeptTag, list[int]] = defaultdict(list)
         for place, tag in enumerate(tags):
@@ -158,7 +162,7 @@ class OriginWatch:
         return checked
 
     def _clashes(self, asset: Asset, tag: KeptTag, events: Sequence[TagEvent]) -> list[_Clash]:
-        """Adds the events to the tag's timeline, and returns the clashes that may cover them."""
+        """Records the events' senders, and returns the periods in which two senders fed the tag."""
         with self._lock:
             timeline = self._timelines[asset.id, tag.slot]
             # A clash that is mended must end, also for a tag whose values never expire.

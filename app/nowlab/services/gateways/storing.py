@@ -66,7 +66,7 @@ class Feed:
         self.predictions: deque[Prediction] = deque(maxlen=answers)
 
     def reports(self, asset: Asset, part: slice = slice(None)) -> list[TagReport]:
-        """Returns the tags' reports, in the slots that the asset has now."""
+        """Converts the events in `part` to tag reports, using the slots that `asset` has now."""
         joins = asset.layout.joins_since(self.asset.layout)
         return [
             TagReport(
@@ -114,9 +114,9 @@ class _StoredFeed(NamedTuple):
 
 
 def store_feeds(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
-    """Stores the feeds with their estimates, and fills in each one's `effects` and predictions.
+    """Stores each asset's events as samples with estimates, and notes the results in its Feed.
 
-    The feed of an asset that was just deleted gets no `effects`.
+    It fills in `effects` and `predictions`. A feed whose asset was just deleted gets no `effects`.
     """
     times = [len(np.unique(feed.times)) for feed in feeds]
     cells = sum(count * feed.asset.layout.width for count, feed in zip(times, feeds, strict=True))
@@ -133,7 +133,7 @@ def store_feeds(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> N
 
 
 def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) -> None:
-    """Aligns and estimates all feeds with no lock, and then stores them in one commit."""
+    """Makes all feeds' samples and estimates without a lock, then stores them in one commit."""
     planned = []
     with context.database.read() as connection:
         for feed in sorted(feeds, key=lambda feed: feed.asset.id):
@@ -149,12 +149,14 @@ def _store_together(context: ServiceContext, actor: str, feeds: Sequence[Feed]) 
 
 
 def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> None:
-    """Commits the planned feeds in the order of their assets' ids.
+    """Stores the planned samples and estimates in one commit, and completes each feed.
 
-    One whose asset another writer has changed is aligned again.
+    Assets are locked in the order of their ids. If another writer has changed an asset meanwhile,
+    its events are aligned again, and estimated after the commit.
     """
 
     def store(connection: Connection) -> list[_StoredFeed]:
+        """Locks each asset, writes its samples and estimates, and returns what was written."""
         written = []
         for feed, asset, alignment, (made, served) in planned:
             try:
@@ -174,6 +176,7 @@ def _commit(context: ServiceContext, actor: str, planned: Sequence[_Plan]) -> No
         return written
 
     def update_caches(written: list[_StoredFeed]) -> None:
+        """Tells this process's caches of the samples that the commit changed."""
         for one in written:
             note_stored(context, one.locked, one.changed)
 
@@ -207,9 +210,9 @@ def _store_in_pieces(context: ServiceContext, actor: str, feed: Feed) -> None:
 def _make_way(
     context: ServiceContext, actor: str, asset: Asset, reports: Sequence[TagReport]
 ) -> bool:
-    """Sets aside stored readings that were stamped ahead, once live reports reach their times.
+    """Sets aside stored readings that a fast clock stamped, once live reports reach that time.
 
-    Says whether there were any. A report that only repeats a stored one does not count.
+    Returns whether there were any. A report that only repeats a stored one does not count.
     """
     if asset.state.fast_tags is None or not fast_clocks.refuted(asset.state, stamps_of(reports)):
         return False
@@ -219,7 +222,10 @@ def _make_way(
 
 
 def _write(connection: Connection, locked: Asset, alignment: Alignment) -> SampleSet:
-    """Stores an alignment's snapshots and readings, and returns the samples that changed."""
+    """Stores an alignment's snapshots and readings, and returns the samples that changed.
+
+    Readings in conflict with stored ones are kept as misdated.
+    """
     misdated.add(connection, locked.id, alignment.refused)
     if not alignment.changed:
         return SampleSet.empty(locked.layout.width)
@@ -263,10 +269,10 @@ def _estimate(
     alignment: Alignment,
     stored: bool,
 ) -> Estimated:
-    """Estimates the samples that the reports touched, with each sensor but the batch sensors.
+    """Estimates the samples that the reports touched, with each of the non-batch sensors.
 
-    Returns all predictions, and those to store. `stored` says that the alignment's readings are in
-    the database already; otherwise they go along with the query.
+    Returns (all predictions, the estimates to store). `stored` says that the alignment's readings
+    are in the database already; otherwise they are passed along with the query.
     """
     due = readings = alignment.as_sent
     asked = np.arange(len(due.samples))

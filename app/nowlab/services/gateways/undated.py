@@ -34,9 +34,10 @@ def keep_undated(
 def keep_misdated(
     context: ServiceContext, asset: Asset, events: Iterable[tuple[KeptTag, TagEvent]]
 ) -> None:
-    """Stores the events as misdated readings.
+    """Stores events with impossible times as misdated readings, apart from the samples.
 
-    The newest counts as having arrived now, and the others as far before it as their times say.
+    The newest event counts as having arrived now, and the others as far before it as their times
+    say. Events with no value are dropped.
     """
     samples: dict[int, dict[int, float]] = defaultdict(dict)
     codes = TextCodes()
