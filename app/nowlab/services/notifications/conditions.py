@@ -62,6 +62,7 @@ def survey(context: ServiceContext) -> SiteSurvey:
 
 
 def _service_troubles(connection: Connection) -> Iterator[Trouble]:
+    """Yields a trouble if no worker is alive, and for each data connector that is not running."""
     if not workers.count_alive(connection):
         detail = "Estimates are still served, but no model is trained. Start nowlab worker."
         yield Trouble("worker", "", Wording("No job worker is alive", detail))
@@ -109,7 +110,10 @@ class _SensorCheck:
                 )
 
     def shadow(self, score: Mapping[str, Any] | None) -> None:
-        """Adds trouble if the version in shadow is clearly better than the held one."""
+        """Adds trouble if the shadow version's `score` is clearly better than the serving one's.
+
+        If the shadow is only slightly better, this kind of trouble is marked undecided.
+        """
         if not score or not (count := score["results"]):
             return
         own, serving = score["rmse"], score["serving_rmse"]
@@ -123,7 +127,10 @@ class _SensorCheck:
             self._undecided("shadow")
 
     def _estimate(self, estimate: EstimateView, unit: str) -> None:
-        """Adds the trouble that one estimate shows."""
+        """Adds trouble if one estimate is bad, probably off spec, or diagnoses a fault.
+
+        The kinds of trouble that it cannot judge, as when the plant is stopped, become undecided.
+        """
         if _is_stopped(estimate):
             self._undecided("bad", "off_spec", "fault")
             return
@@ -148,7 +155,7 @@ class _SensorCheck:
             self._add_paced("fault", "fault diagnosed", batch + detail, estimate.fault)
 
     def _add_paced(self, kind: TroubleKind, says: str, detail: str, which: str = "") -> None:
-        """Adds trouble that counts as over only after several sending periods without it."""
+        """Adds a trouble that ends only after being absent for several estimate periods."""
         period = sending_period(recent_outputs(self.connection, self.sensor)[0]) / SECOND
         self._add(kind, says, detail, "trend", which, MISSED_ESTIMATES * period)
 
@@ -169,8 +176,10 @@ class _SensorCheck:
         self.found.undecided.update((kind, self.sensor.id) for kind in kinds)
 
     def _local(self, instant: int) -> str:
+        """Formats an instant as text in the sensor's time zone."""
         return local_text(instant, self.sensor.layout.zone)
 
 
 def _is_stopped(estimate: EstimateView) -> bool:
+    """Says whether the estimate's reasons show that the plant is not running or is shut down."""
     return any(one.code in _STOPS for one in estimate.reasons)

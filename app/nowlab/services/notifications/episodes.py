@@ -21,6 +21,10 @@ class Subscription:
     sensors: Collection[str] | None = None
 
     def wants(self, trouble: Trouble) -> bool:
+        """Says whether the trouble passes the receiver's filters of kinds and sensors.
+
+        A trouble that concerns no sensor passes the filter of sensors.
+        """
         sensor = trouble.wording.sensor
         return (self.kinds is None or trouble.kind in self.kinds) and (
             self.sensors is None or sensor is None or sensor in self.sensors
@@ -30,10 +34,11 @@ class Subscription:
 def advance(
     database: Database, subscription: Subscription, found: SiteSurvey, elapsed: float
 ) -> None:
-    """Opens and closes a receiver's episodes by a survey, `elapsed` seconds after the last one.
+    """Updates a receiver's stored episodes of trouble from a survey: adds, opens and ends them.
 
-    Only surveyed time counts, so an outage of nowlab neither opens nor closes an episode. One that
-    ends before it has opened is dropped untold. Nothing is written while nothing changes.
+    `elapsed` is the seconds since the last survey. Only surveyed time counts, so an outage of
+    nowlab neither opens nor closes an episode. An episode that ends before it has opened is dropped
+    with no notification. Nothing is written while nothing changes.
     """
     present = {(one.kind, one.subject): one for one in found.troubles}
     with database.read() as connection:
@@ -63,7 +68,10 @@ def advance(
 
 
 def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: float) -> Episode:
-    """Returns an episode whose trouble is present, opened if that has now lasted long enough."""
+    """Returns the episode updated for a survey that found its trouble still present.
+
+    `elapsed` is added to its time present, and it opens once that reaches `wanted.after`.
+    """
     if episode.opened:
         return episode._replace(absent_for=0.0)
     present_for = episode.present_for + elapsed
@@ -77,10 +85,10 @@ def _seen(episode: Episode, trouble: Trouble, wanted: Subscription, elapsed: flo
 
 
 def _unseen(episode: Episode, found: SiteSurvey, wanted: Subscription, elapsed: float) -> Episode:
-    """Returns an episode whose trouble is absent, ended if it has been so for long enough.
+    """Returns the episode updated for a survey that did not find its trouble.
 
-    It ends at once if its sensor was deleted. An open one stays open while the survey cannot judge
-    its kind of trouble.
+    The episode ends once the trouble has been absent for long enough, or at once if its sensor was
+    deleted. An open episode stays open while the survey cannot judge its kind of trouble.
     """
     sensor = episode.wording.sensor_id
     if sensor is not None and sensor not in found.sensor_names:

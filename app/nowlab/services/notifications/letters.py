@@ -29,7 +29,7 @@ TEST_LETTER = Letter("[nowlab] Test", "Notifications from nowlab reach you.", al
 
 
 def compose(due: Sequence[Episode], console: str) -> Letter:
-    """Words these episodes as one message: open ones first, and grouped by kind.
+    """Writes one notification about these episodes: open ones first, and grouped by kind.
 
     `console` is the console's address, which ends in a slash.
     """
@@ -59,13 +59,14 @@ def _paragraphs(alike: Sequence[Episode], console: str) -> Iterator[str]:
 
 
 def _headline(episode: Episode) -> str:
+    """Returns an episode's headline, as "SENSOR: trouble", after "Over: " if it has ended."""
     wording = episode.wording
     headline = wording.says if wording.sensor is None else f"{wording.sensor}: {wording.says}"
     return f"Over: {headline}" if episode.ended_at else headline
 
 
 def _period(episode: Episode) -> str:
-    """Words when an episode began and ended, in its sensor's time zone."""
+    """Returns a sentence on when an episode began and ended, in its sensor's time zone."""
     zone = ZoneInfo(episode.wording.timezone)
     began = local_text(episode.began_at, zone)
     if not episode.ended_at:
@@ -75,6 +76,7 @@ def _period(episode: Episode) -> str:
 
 
 def _link(wording: Wording, console: str) -> str:
+    """Returns the URL of the console's page for a trouble, or its home for a deleted sensor."""
     if wording.deleted:
         return console
     if wording.sensor is None:

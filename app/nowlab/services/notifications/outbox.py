@@ -20,9 +20,9 @@ class Outbox:
         self._unrecorded: Sequence[Episode] = ()  # sent just as the database went away
 
     def deliver(self, send: Callable[[Letter], None]) -> bool:
-        """Sends one message about all untold episodes, and returns whether there were any.
+        """Sends one message about all episodes not yet notified, and says if there were any.
 
-        If `send` raises, they stay untold, for the next call.
+        The episodes are then recorded as sent. If `send` raises, they stay due for the next call.
         """
         if self._unrecorded:
             self._record()
@@ -36,7 +36,10 @@ class Outbox:
         return True
 
     def _claim(self) -> list[Episode]:
-        """Takes the lease and returns the episodes to tell, or none if another replica has it."""
+        """Takes the lease for sending, and returns the episodes that are due a notification.
+
+        The list is empty if none is due, or if another replica has the lease.
+        """
         with self._database.read() as connection:
             if not episodes.list_due(connection, self._receiver):
                 return []
@@ -48,7 +51,7 @@ class Outbox:
             return due
 
     def _record(self) -> None:
-        """Records what was sent, and gives up the lease."""
+        """Marks the episodes just sent as delivered in the database, and releases the lease."""
         with self._database.write() as connection:
             episodes.record_delivery(connection, self._unrecorded)
             leases.release(connection, *self._lease)
