@@ -46,10 +46,10 @@ class Comparison:
         results: TrainingResults | None = None,
         thorough: bool = False,
     ) -> None:
-        """Sets up the comparison. Nothing is read until it is asked for.
+        """Sets up a comparison, which reads the database only when it is asked something.
 
-        A `thorough` one, as in jobs, finds any change to a version's samples. Otherwise it looks
-        only for what was withdrawn, which is quick enough for a request.
+        A `thorough` comparison, as in jobs, finds any change to a version's samples. Otherwise it
+        looks only for what was withdrawn, which is quick enough for a request.
         """
         self.connection = connection
         self.sensor = sensor
@@ -61,11 +61,12 @@ class Comparison:
         self.intact: dict[tuple[str, Stretch], bool] = {}
 
     def of(self, version: Version) -> "Changes":
-        """Returns how the present differs from what this version learned from."""
+        """Returns the Changes that tell how today's data differ from what a version learned."""
         return self._changes.setdefault(version.version, Changes(self, version))
 
     @cached_property
     def withdrawals(self) -> list[history_changes.Withdrawal]:
+        """Lists the periods in which the sensor's readings were replaced, removed or excluded."""
         return history_changes.withdrawals(self.connection, self.sensor.id)
 
 
@@ -78,7 +79,10 @@ class Changes:
 
     @property
     def any(self) -> bool:
-        """Says whether the version's labels or samples have changed, so none may be built on it."""
+        """Says whether the labels or samples that the version learned from have changed.
+
+        If so, no new version may be built on this one.
+        """
         return self.labels or self.samples
 
     @cached_property
@@ -107,18 +111,24 @@ class Changes:
         return self._other_asset is not None or self._sample_check.outdated
 
     def check_samples(self) -> SampleCheck:
-        """Compares the version's samples, if any may have changed since that was last done."""
+        """Returns whether the version's samples are outdated or withdrawn, checking if needed.
+
+        A new finding also goes into `comparison.checked`, for a job to store.
+        """
         return self._sample_check
 
     @property
     def history_touched(self) -> bool:
-        """Says whether any sample before its last label was written since the last job."""
+        """Says whether samples up to the version's last label were written since the last check."""
         since = self._unchecked_from
         return since is not None and since <= self.version.horizon
 
     @cached_property
     def withdrawn(self) -> str | None:
-        """Names what the version learned from that has since been withdrawn, or returns None."""
+        """Describes the version's training data that have since been withdrawn, or returns None.
+
+        The phrase names retracted or corrected labels, and replaced, removed or excluded readings.
+        """
         if self._other_asset is not None:
             return f"the samples of the asset {self._other_asset!r}"
         found = list(self._withdrawn_labels())
@@ -142,10 +152,12 @@ class Changes:
 
     @cached_property
     def _window(self) -> WindowRecord:
+        """Returns the record of where the version's training window of lab results lay."""
         return WindowRecord.of(self.version)
 
     @cached_property
     def _source(self) -> Sensor | None:
+        """Returns the sensor that the version transferred from, or None if there is none now."""
         name = self._config.source
         return Sensor.find(self._connection, name) if name else None
 
@@ -156,7 +168,7 @@ class Changes:
         return None if then == self._sensor.settings.asset else then
 
     def _differ(self, labels: Sequence[LabResult] | Sequence[FaultLabel]) -> bool:
-        """Says whether the first of these labels differ from those that the version learned."""
+        """Says whether the first `result_count` labels differ from those the version learned."""
         start = labels[: self.version.result_count]
         return training_labels.digest(start) != self.version.result_digest
 
@@ -175,6 +187,7 @@ class Changes:
 
     @cached_property
     def _last_check(self) -> SampleCheck:
+        """Returns the stored outcome of the last check of this version's samples."""
         return provenance.last_check(self._connection, self.version.id)
 
     @property
@@ -185,7 +198,7 @@ class Changes:
 
     @cached_property
     def _sample_check(self) -> SampleCheck:
-        """Checks the version's samples that may have changed since its last check.
+        """Returns a check of the version's samples, redone only where they may have changed.
 
         A new finding goes into `comparison.checked`, for a job to store.
         """
@@ -207,7 +220,7 @@ class Changes:
         return found
 
     def _compare(self, learned: Stretches) -> SampleCheck:
-        """Compares the checksums of a version's samples with the samples stored now.
+        """Compares stored checksums with today's samples, and returns if outdated or withdrawn.
 
         A difference counts as withdrawn only in a time range where readings were replaced, removed
         or excluded after training. Any other, such as late data, only makes the version outdated,
@@ -228,7 +241,7 @@ class Changes:
         return SampleCheck(thorough and not all(map(self._is_intact, stretches.listed(learned))))
 
     def _is_intact(self, stretch: Stretch) -> bool:
-        """Says whether a stretch's samples still have its checksum. Versions share the answer."""
+        """Says whether a time range's samples still match their checksum, and caches the answer."""
         known, key = self.comparison.intact, (self.version.setup_digest, stretch)
         if key not in known:
             history = self._source_history if stretch.of_source else self._history
@@ -237,15 +250,21 @@ class Changes:
 
     @cached_property
     def _history(self) -> History | None:
+        """Opens today's samples of the version's tags and range, or None if a tag is gone."""
         return self._history_of(self._sensor, self._config.target_range)
 
     @cached_property
     def _source_history(self) -> History | None:
+        """Opens the samples of the transfer's source, or returns None if it or a tag is gone."""
         source = self._source
         return None if source is None else self._history_of(source, self._config.source_range)
 
     def _history_of(self, sensor: Sensor, span: tuple[int, int]) -> History | None:
-        """Opens the tags that the version read, whatever the settings now. None if one is gone."""
+        """Opens a sensor's history over `span`, with the tags that the version was trained on.
+
+        The present settings do not matter. Returns None if the sensor no longer has one of the
+        tags.
+        """
         spec = self._config.spec(SensorSettings(**self.version.settings), self.version.method)
         layout = sensor.layout
         tags = set(spec.measured) - {spec.inputs[tag].name for tag in spec.estimated}

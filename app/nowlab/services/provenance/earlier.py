@@ -40,11 +40,12 @@ class WindowRecord:
 
     @staticmethod
     def of(version: Version) -> "WindowRecord":
+        """Returns the record stored in a version's summary, or the defaults if there is none."""
         return WindowRecord(**version.summary.get(WINDOW, {}))
 
     @staticmethod
     def taken(results: TrainingResults, window: ResultWindow) -> "WindowRecord":
-        """Records a window as it is now, without the digest of the earlier results."""
+        """Builds the record of a window as it is now, without the digest of earlier results."""
         if window.start is None:
             return WindowRecord(last_key=window.last_key)
         place = list(window.start), window.before, window.last_key
@@ -52,22 +53,26 @@ class WindowRecord:
 
     @property
     def place(self) -> ResultPlace | None:
+        """Returns the position of the window's first result, or None if no result came before."""
         return ResultPlace(*self.start) if self.start else None
 
     def differs_from(self, window: ResultWindow) -> bool:
         """Says whether the results before the window differ from those that the version learned.
 
-        They are read and digested only if the version used them and the window's stamp has changed.
+        Those results are read and hashed only if the version used them and the window's stamp
+        changed.
         """
         if self.digest is None or self.stamp == window.stamp:
             return False
         return self.digest != window.earlier_digest
 
     def in_summary(self) -> dict[str, Any]:
+        """Returns this record as the entry to merge into a version's summary."""
         return {WINDOW: asdict(self)}
 
 
 def earlier_fingerprints(results: Sequence[LabResult]) -> bytes:
+    """Packs each result's key, checksum, and start and end of sampling into bytes to store."""
     rows = [
         (*fingerprint(one), from_seconds(one.drawn - one.span), from_seconds(one.drawn))
         for one in results
@@ -78,11 +83,11 @@ def earlier_fingerprints(results: Sequence[LabResult]) -> bytes:
 def questionable(
     connection: Connection, sensor: Sensor, version: Version, results: TrainingResults
 ) -> list[tuple[int, int]]:
-    """Lists the key and checksum of results before a version's window that may be withdrawn.
+    """Lists (key, checksum) of learned results, older than the window, that may be withdrawn.
 
-    Those are the ones that have been edited or deleted since training, or that lie in an excluded
-    or faulty period, if such periods have changed. Each kind is thinned to EXAMINED_RESULTS.
-    Usually there are none, and nothing is read but indexes.
+    Those are the results that have been edited or deleted since training, or that lie in an
+    excluded or faulty period, if such periods have changed. Each kind is thinned to
+    EXAMINED_RESULTS. Usually there are none, and nothing is read but indexes.
     """
     record, edits = WindowRecord.of(version), sensor.result_edits(connection)
     if record.digest is None or record.start is None:
@@ -102,6 +107,7 @@ def questionable(
     reader = sensor.reader(connection)
 
     def had_sample(first: int, last: int) -> bool:
+        """Says whether a result drawn from `first` to `last` is a composite or has a sample."""
         times = reader.last(EARLIEST, last, PERIOD_ROWS).times
         return first < last or joined_row(times / SECOND, last / SECOND) >= 0
 
@@ -129,7 +135,7 @@ def _periods(connection: Connection, sensor: Sensor) -> tuple[list[Span], list[S
 
 
 def _overlap(learned: np.ndarray, spans: list[Span]) -> Bools:
-    """Marks the learned results whose sampling time overlaps one of these spans."""
+    """Returns a mask of the learned results whose sampling time overlaps one of these spans."""
     starts, ends = np.array(joined_spans(spans), np.int64).reshape(-1, 2).T
     begun = starts.searchsorted(learned["last"], "right")
     return np.asarray(begun > ends.searchsorted(learned["first"]))

@@ -18,10 +18,12 @@ _FINGERPRINT = np.dtype([("anchor", "<i8"), ("facts", "<u4")])
 
 
 def fingerprints(labels: Iterable[LabResult | FaultLabel]) -> bytes:
+    """Packs each label's `fingerprint`, an identifier and a checksum, into bytes to store."""
     return np.array(list(map(fingerprint, labels)), _FINGERPRINT).tobytes()
 
 
 def listed_fingerprints(stored: bytes) -> list[tuple[int, int]]:
+    """Unpacks stored fingerprints into (result's key or fault label's end, checksum) pairs."""
     found: list[tuple[int, int]] = np.frombuffer(stored, _FINGERPRINT).tolist()
     return found
 
@@ -67,7 +69,7 @@ def withdrawn_fault_labels(connection: Connection, sensor: Sensor, learned: byte
 
 
 def fingerprint(label: LabResult | FaultLabel) -> tuple[int, int]:
-    """Returns a result's key, or a fault label's end, with a checksum of what it says."""
+    """Returns (a result's key or a fault label's end time, a checksum of the label's content)."""
     if isinstance(label, FaultLabel):
         return from_seconds(label.end), _checksum(label.start, label.fault, label.batch)
     span = [label.span] if label.span else []

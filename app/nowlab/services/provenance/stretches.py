@@ -42,15 +42,17 @@ Stretches = np.ndarray  # of records with the fields of a `Stretch`
 
 
 def unpacked(stored: bytes) -> Stretches:
+    """Reads stored bytes as an array of records with the fields of `Stretch`."""
     return np.frombuffer(stored, _STORED)
 
 
 def listed(stretches: Stretches) -> list[Stretch]:
+    """Converts an array of stretch records to a list of `Stretch` tuples."""
     return list(map(Stretch._make, stretches.tolist()))
 
 
 def is_intact(history: History, stretch: Stretch) -> bool:
-    """Says whether the samples in a stretch's time range still have its checksum."""
+    """Says whether the samples now in a stretch's time range still match its stored checksum."""
     pages = _pages(history, stretch.start, stretch.end)
     return sum(int(_checksums(rows).sum()) for *_, rows in pages) % _MODULUS == stretch.checksum
 
@@ -64,7 +66,10 @@ class RecordedHistory:
     def __init__(
         self, history: History, until: int, inherited: Stretches, of_source: bool = False
     ) -> None:
-        """Records nothing after `until`, and nothing that the `inherited` stretches cover."""
+        """Wraps a history, to record checksums of the samples that are read through it.
+
+        Times after `until`, and times that the `inherited` stretches cover, are not recorded.
+        """
         self._history = history
         self._until = until
         self._of_source = of_source
@@ -78,16 +83,17 @@ class RecordedHistory:
         return self._history.batch_ids()
 
     def between(self, start: float, end: float, limit: int) -> Rows:
+        """Reads up to `limit` samples from `start` to `end`, and records their checksums."""
         rows = self._history.between(start, end, limit)
         if limit > 0:
             self._note(start, end if len(rows) < limit else rows.times[-1], rows)
         return rows
 
     def before(self, end: float, count: int) -> Rows:
-        """Reads the last `count` samples up to `end`, and records the time that they cover.
+        """Reads the last `count` samples up to `end`, and records their checksums.
 
-        If there are fewer, the record reaches back as far as `count` samples would, so that a
-        backfill there shows as a change.
+        If there are fewer, the recorded range reaches back as far as `count` samples would, so that
+        a backfill there shows as a change.
         """
         rows = self._history.before(end, count)
         if len(rows) < count:  # samples that come from much further back could not matter
@@ -98,6 +104,7 @@ class RecordedHistory:
         return rows
 
     def batch(self, batch_id: str) -> Rows:
+        """Reads one batch's samples, and records checksums of the time range that they span."""
         rows = self._history.batch(batch_id)
         if len(rows):
             self._note(rows.times[0], rows.times[-1], rows)
@@ -123,7 +130,7 @@ class RecordedHistory:
                 self.before(result.drawn, BATCH_LEAD)
 
     def stretches(self) -> Stretches:
-        """Returns the recorded stretches in time order. Small ones that touch are joined."""
+        """Returns the recorded checksums by time range, in order, with small neighbours merged."""
         found: list[Stretch] = []
         size = 0
         for one, samples in sorted(self._taken, key=lambda taken: taken[0].start):
@@ -138,7 +145,7 @@ class RecordedHistory:
         return np.array(found, _STORED)
 
     def _note(self, start: float, end: float, rows: Rows) -> None:
-        """Records the parts of a range that was just read which are not yet covered."""
+        """Records checksums for the parts of a range just read that have none yet."""
         for span in self._covered.add(from_seconds(start), min(from_seconds(end), self._until)):
             if rows.batches is None:
                 self._take(*span, rows)
@@ -174,7 +181,7 @@ class _CoveredTimes:
         self._ends: list[int] = [*ends[:-1][apart].tolist(), *ends[-1:].tolist()]
 
     def add(self, start: int, end: int) -> list[tuple[int, int]]:
-        """Covers a range, and returns its parts that were not covered."""
+        """Adds a time range to the set, and returns the parts of it that were not in the set."""
         if start > end:
             return []
         met = slice(bisect_left(self._ends, start - 1), bisect_right(self._starts, end + 1))
@@ -185,7 +192,7 @@ class _CoveredTimes:
 
 
 def _pages(history: History, start: int, end: int) -> Iterator[tuple[int, int, Rows]]:
-    """Reads a time range in parts, each with its own start and end."""
+    """Reads a time range of samples page by page, and yields (start, end, rows) for each."""
     while start <= end:
         rows, last = history.between(start / SECOND, end / SECOND, MAX_WINDOW), end
         if len(rows) == MAX_WINDOW:
