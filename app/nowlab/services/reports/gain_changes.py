@@ -22,10 +22,9 @@ SHOWN_VERSIONS = 5
 def served_gains(
     connection: Connection, sensor: Sensor, rows: Sequence[OutputRow]
 ) -> list[VersionGains]:
-    """Returns the gains of the first and last version that served, and a few between.
+    """Returns the gains of the first and last version that served `rows`, and a few between.
 
-    A version that is no longer stored is shown by the nearest one that is. `rows` are in time
-    order.
+    The nearest stored version stands in for one that is no longer stored. `rows` are in time order.
     """
     served = [row for row in rows if row.version is not None]
     turns = [

@@ -18,7 +18,10 @@ MEDIAN_RANGE = 0.954  # of two normal values, in standard deviations: 0.6745 * s
 
 
 def against_lab(every: Sequence[ScoredResult]) -> LabComparison | None:
-    """Sums up a period's errors against the lab. Suspect results are charted, but not scored."""
+    """Returns error statistics and a control chart of a period's estimates against the lab.
+
+    Suspect results are charted, but not scored. Returns None if there is no result to score.
+    """
     if not (compared := trusted(every)):
         return None
     lab, value = np.array([(one.result.value, one.estimate.value) for one in compared], float).T
@@ -60,9 +63,10 @@ def _errors(lab: Floats, values: Floats) -> ErrorSummary:
 
 
 def _limits(errors: Floats) -> ControlLimits | None:
-    """Returns control limits three standard deviations from the median error, or None if too few.
+    """Returns control limits three standard deviations from the median error.
 
-    The deviation comes from the median step between successive errors, which outliers barely move.
+    Returns None for too few errors. The standard deviation comes from the median step between
+    successive errors, which outliers barely move.
     """
     if len(errors) < FEWEST_FOR_LIMITS:
         return None

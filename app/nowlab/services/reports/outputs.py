@@ -45,7 +45,7 @@ class Outputs:
 
     @property
     def inside(self) -> list[OutputRow]:
-        """Returns the rows of the period itself, in time order."""
+        """Returns the rows in time order, without those from before the period's start."""
         return sorted(
             (row for row in self.rows if row.time >= self.start), key=lambda row: row.time
         )
@@ -85,7 +85,10 @@ class Outputs:
 
 
 def read_outputs(connection: Connection, sensor_id: int, start: int, end: int) -> Outputs:
-    """Reads a period's outputs, or a sample of them, with the seconds that each accounts for."""
+    """Reads the estimates served in a period, with the seconds that each was the output.
+
+    If there are too many, short stretches are sampled, and weighted to stand for the whole period.
+    """
     most, reader = STRETCHES * STRETCH_ROWS, OutputReader(connection, sensor_id)
     if sampled := reader.exceed(start, end, most):
         stretches = list(_spread(reader, start, end))
@@ -113,9 +116,9 @@ def _spread(reader: OutputReader, start: int, end: int) -> Iterator[_Stretch]:
 
 
 def _stretch(reader: OutputReader, start: int, end: int, limit: int, stands_for: float) -> _Stretch:
-    """Reads up to `limit` outputs of a range, and the one before it.
+    """Reads up to `limit` served estimates of a range, and the last one before the range.
 
-    Its weight scales the time that they cover up to `stands_for` microseconds.
+    The stretch's weight scales the time that they cover up to `stands_for` microseconds.
     """
     rows = reader.first(start, end, limit)
     end = max(rows[-1].time if len(rows) == limit else end, start + 1)
@@ -149,7 +152,7 @@ def _time_as_output(times: Ints, patience: Floats, stretch: _Stretch) -> Floats:
 
 
 def _causes(status: str, reasons: str) -> dict[str, list[str]]:
-    """Returns the codes that were as severe as the status, each with the tags that it named."""
+    """Maps each reason code as severe as `status` to the tags it names. `reasons` is JSON."""
     found: dict[str, list[str]] = {}
     for reason in json.loads(reasons) if status != "good" else ():
         if reason["severity"] == status:
@@ -158,5 +161,5 @@ def _causes(status: str, reasons: str) -> dict[str, list[str]]:
 
 
 def _longest(tags: Counter[str]) -> list[str]:
-    """Returns the few tags that were named for the longest time."""
+    """Returns the NAMED_TAGS tags with the highest counts, which are seconds as a cause."""
     return [tag for tag, _ in tags.most_common(NAMED_TAGS)]

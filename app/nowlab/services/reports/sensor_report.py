@@ -89,7 +89,10 @@ def read_report(context: ServiceContext, name: str, period: ReportPeriod) -> Sen
 
 
 def _range(sensor: Sensor, period: ReportPeriod) -> tuple[int, int]:
-    """Returns the report's start and end. By default it ends now, or where an old history ends."""
+    """Returns the report's (start, end), and refuses an empty period.
+
+    By default it is the 30 days up to now, or up to the last sample if that is older than 30 days.
+    """
     zone, present, last = sensor.layout.zone, now(), sensor.last_sample
     is_old = period.start is None and last is not None and last < present - USUAL_SPAN
     end = min(
@@ -122,8 +125,8 @@ def _compare(
 ) -> LabComparison | None:
     """Scores up to `most` results against their estimates, and adds any caveats to `notes`.
 
-    Results from before `live_from`, when estimates began, are not scored. They and some from before
-    the period feed only the baselines that use the lab alone.
+    Results from before `live_from`, when estimates began, are not scored. Those results, and some
+    from before the period, feed only the baselines that use the lab alone.
     """
     if not results or sensor.method.classifies:
         return None
@@ -132,6 +135,7 @@ def _compare(
     first = results[0].drawn
 
     def choose(exact: list[StoredResult]) -> list[StoredResult]:
+        """Picks up to `most` results of the live period, evenly spread, and notes any thinning."""
         live = [one for one in exact if one.drawn >= first and one.last >= live_from]
         if len(live) > most:
             notes.append(f"{most} of {len(live)} lab results were scored, evenly spread.")
@@ -160,13 +164,16 @@ def _trend(
     times = [to_datetime(bucket[-1].time) for bucket in buckets]
 
     def column(name: str) -> list[list[float]]:
+        """Returns, for each time bucket, the values of the field `name` that are not None."""
         values = ([getattr(row, name) for row in bucket] for bucket in buckets)
         return [[value for value in some if value is not None] for some in values]
 
     def least(name: str) -> list[float | None]:
+        """Returns each time bucket's minimum of the field `name`."""
         return [min(values, default=None) for values in column(name)]
 
     def most(name: str) -> list[float | None]:
+        """Returns each time bucket's maximum of the field `name`."""
         return [max(values, default=None) for values in column(name)]
 
     shown = evenly([one for one in results if start <= one.drawn <= end], MOST_SCORED)
