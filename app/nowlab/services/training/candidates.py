@@ -68,7 +68,7 @@ def pack(
 def repack(
     sensor: Sensor, run: TrainingRun, model: Model, record: RunRecord, old: Version
 ) -> Candidate:
-    """Packs a rebuilt model for an existing version, which keeps its number and its place."""
+    """Packs a rebuilt model as the version `old`, which keeps its number, cause and lineage."""
     packed = pack(sensor, run, model, record, old.version, old.cause, base=None)
     new = packed.version
     version = old._replace(
@@ -85,11 +85,15 @@ def repack(
 
 
 def _tuned_on(model: Model) -> int | None:
+    """Returns a regressor's `tuned_on`, which changes at each tuning, or None for a classifier."""
     return model.tuned_on if isinstance(model, Regressor) else None
 
 
 def _plain(summary: ModelSummary, period: float, before: dict[str, Any]) -> dict[str, Any]:
-    """Converts a model's summary to JSON values. `before` is the base version's `methods` entry."""
+    """Converts a model's summary to the JSON values that its version stores.
+
+    `period` is the sampling period, and `before` the `methods` entry of the base version's summary.
+    """
     fields = {
         "methods": {
             name: _plain_method(method, summary.labels, before.get(name, {}))

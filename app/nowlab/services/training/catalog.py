@@ -53,6 +53,7 @@ def serving_versions(connection: Connection, sensor: Sensor) -> dict[str, Versio
 def list_models(
     context: ServiceContext, name: str | None, allowed: Collection[str] | None
 ) -> list[ModelView]:
+    """Lists every stored version of the sensor `name` or, if None, of all `allowed` sensors."""
     with context.database.read() as connection:
         shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
         return [
@@ -65,7 +66,10 @@ def list_models(
 def list_serving(
     context: ServiceContext, name: str | None, allowed: Collection[str] | None
 ) -> ServingList:
-    """Lists what answers for each method, and a held version's shadow, and reads no others."""
+    """Lists each method's serving version and any shadow, without reading other versions.
+
+    It covers the sensor `name` or, if that is None, all `allowed` sensors.
+    """
     views = []
     with context.database.read() as connection:
         shown = [context.sensor(connection, name)] if name else context.sensors(connection, allowed)
@@ -81,6 +85,7 @@ def list_serving(
 
 
 def list_methods() -> list[MethodView]:
+    """Describes every modelling method that nowlab has, with the JSON schema of its params."""
     return [
         MethodView(
             name=method.name,
@@ -97,7 +102,7 @@ def list_methods() -> list[MethodView]:
 def list_pseudo_labels(
     context: ServiceContext, name: str, number: int | None
 ) -> list[PseudoLabelView]:
-    """Lists the pseudo-labels of one version, or of the serving ones."""
+    """Lists the pseudo-labels of a sensor's version `number` or, if None, its serving versions."""
     with context.database.read() as connection:
         sensor = context.sensor(connection, name)
         if number is None:
@@ -117,6 +122,7 @@ def list_pseudo_labels(
 
 
 def _pseudo_labels(connection: Connection, version: Version, method: str) -> list[PseudoLabel]:
+    """Returns a method's pseudo-labels in time order, loading the version only if it has any."""
     if not version.summary["methods"][method]["pseudo_labels"]:
         return []
     found = open_regressor(connection, version).summary().methods[method].pseudo_labels
@@ -124,6 +130,7 @@ def _pseudo_labels(connection: Connection, version: Version, method: str) -> lis
 
 
 def require_version(connection: Connection, sensor: Sensor, number: int) -> Version:
+    """Returns the sensor's version with this number, or raises NotFoundError."""
     version = versions.find(connection, sensor.id, number)
     if version is None:
         raise NotFoundError(f"There is no version {number}. It may have been pruned.", "version")
@@ -131,9 +138,9 @@ def require_version(connection: Connection, sensor: Sensor, number: int) -> Vers
 
 
 def open_regressor(connection: Connection, version: Version) -> Regressor:
-    """Loads a stored version as it was trained.
+    """Loads a stored version's regression model, as it was trained.
 
-    Raises if it is a classifier or cannot be loaded.
+    Raises ConflictError if the version is a classifier or cannot be loaded.
     """
     model = None
     with suppress(BrokenArtefactError):
@@ -147,7 +154,10 @@ def open_regressor(connection: Connection, version: Version) -> Regressor:
 
 
 def shadow_version(connection: Connection, sensor: Sensor) -> Version | None:
-    """Returns the version that has learned the present results while an older one is held."""
+    """Returns the shadow: the newest version, which goes on learning while an older is held.
+
+    Returns None if the serving version is not held, or is itself the newest.
+    """
     serving = serving_versions(connection, sensor).get(sensor.settings.method)
     if serving is None or not is_held(sensor, serving):
         return None
@@ -156,6 +166,7 @@ def shadow_version(connection: Connection, sensor: Sensor) -> Version | None:
 
 
 def require_deployment(connection: Connection, sensor: Sensor, method: str | None) -> Deployment:
+    """Returns the deployment of `method` (None: the sensor's own), or raises NotFoundError."""
     own = deployments.list_all(connection, sensor.id)
     deployment = own.get(method or sensor.settings.method)
     if deployment is None:
@@ -178,7 +189,10 @@ def _marked(connection: Connection, sensor: Sensor, stored: Collection[Version])
 
 
 def _primary_version(connection: Connection, sensor: Sensor) -> int | None:
-    """Returns the number of the version that gives the sensor's own answer, perhaps a stand-in."""
+    """Returns the number of the version that gives the sensor's main answer, or None.
+
+    That is the own method's serving version or, while it has none, another regressor's.
+    """
     own = deployments.list_all(connection, sensor.id)
     serving = {name: one.serving for name, one in own.items() if one.serving and name in METHODS}
     if sensor.settings.method in serving or sensor.method.classifies:
@@ -190,7 +204,10 @@ def _primary_version(connection: Connection, sensor: Sensor) -> int | None:
 def _sensor_models(
     connection: Connection, sensor: Sensor, stored: Collection[Version]
 ) -> Iterator[ModelView]:
-    """Yields a view of each version: the own method's first, each with its serving one first."""
+    """Yields a view of each stored version, the sensor's own method and serving versions first.
+
+    Members of the own method's serving version get views too, as do methods with none serving.
+    """
     live = deployments.live_scores(connection, sensor.id)
     own_deployments = deployments.list_all(connection, sensor.id)
     for deployment in sorted(
@@ -212,7 +229,7 @@ def _sensor_models(
 
 
 def _unversioned(sensor: Sensor, deployment: Deployment) -> ModelView:
-    """Returns the view of a method that has no version yet."""
+    """Returns the view of a method with no serving version: training, failed or warming up."""
     state: ModelState = (
         "training" if sensor.state.due else "failed" if deployment.error else "warming_up"
     )
@@ -233,7 +250,10 @@ def _versioned(
     method: str,
     live: dict[str, dict[str, Any]],
 ) -> ModelView:
-    """Returns the view of one version, or of a member `method` that it answers for."""
+    """Returns the API view of a version, for its own method or for a member `method` of it.
+
+    `live` has the stored live scores, by method.
+    """
     summary, serves = version.summary["methods"][method], version.version == deployment.serving
     score = shown_score(live, method, version.version)
     weights = version.summary["insights"].get("members") if METHODS[version.method].stacks else None
@@ -282,7 +302,7 @@ def _weight(weights: dict[str, float] | None, method: str) -> float | None:
 
 
 def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
-    """Returns what help-training has done, with a sentence on its effect."""
+    """Returns the view of stored help-training counts, with a sentence on their effect."""
     if stored is None:
         return None
     made, updates, gain = stored["made"], stored["updates"], stored["gain"] or 0.0
@@ -302,6 +322,10 @@ def _help_training(stored: dict[str, Any] | None) -> HelpTrainingView | None:
 
 
 def _state(deployment: Deployment, version: Version) -> ModelState:
+    """Returns a version's state: broken, rejected, serving, standby or retired.
+
+    A standby version is newer than the serving one.
+    """
     if version.broken:
         return "broken"
     if version.rejected:

@@ -12,10 +12,11 @@ NEVER_WORSE_RATIO = 1.02
 
 
 def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> str | None:
-    """Returns why the candidate must not serve, or None. Both give their errors by result key.
+    """Returns why a candidate model is too much worse than the current one to serve, or None.
 
-    On the results that they share, its RMSE may be ALWAYS_WORSE_RATIO times the current one, or
-    only NEVER_WORSE_RATIO times if the difference is beyond chance. With too few results it passes.
+    Both arguments map result keys to errors. On the results that they share, the candidate's RMSE
+    may be ALWAYS_WORSE_RATIO times the current model's, or only NEVER_WORSE_RATIO times if the
+    difference is beyond chance. With too few shared results, the candidate passes.
     """
     shared = [key for key in candidate if key in current]
     if len(shared) < MIN_COMPARED:
@@ -35,11 +36,12 @@ def objection(candidate: Mapping[int, float], current: Mapping[int, float]) -> s
 def unmatched_rmse(
     candidate: Mapping[int, float], before_change: Mapping[int, float], standing: float | None
 ) -> float | None:
-    """Returns the RMSE from before a change of settings, while the candidate is clearly worse.
+    """Returns the RMSE from before a change of settings if the candidate is clearly worse.
 
-    A version for new settings serves even if it is worse, so the old RMSE is kept to show that. It
-    is first set when the gate would have objected. `standing` is the figure that the previous
-    version carried; it is dropped once the candidate comes within ALWAYS_WORSE_RATIO of it.
+    Otherwise it returns None. A version for new settings serves even if it is worse, so the old
+    RMSE is kept to show that. The figure is first set when the gate would have objected. `standing`
+    is the figure that the previous version carried, and is dropped once the candidate comes within
+    ALWAYS_WORSE_RATIO of it.
     """
     shared = {key: error for key, error in before_change.items() if key in candidate}
     if standing is None and objection(candidate, shared):
@@ -50,4 +52,5 @@ def unmatched_rmse(
 
 
 def _rmse(errors: Mapping[int, float]) -> float:
+    """Returns the root mean square of the errors, or infinity if there are none."""
     return float(np.sqrt(np.mean(np.square(list(errors.values()))))) if errors else np.inf

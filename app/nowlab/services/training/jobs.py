@@ -61,7 +61,10 @@ class TrainingJob:
 
 
 def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
-    """Leases a job for each due sensor that has none. Each comes with whether a model serves."""
+    """Takes a lease for each sensor that is due for training and has no job yet.
+
+    Returns (the new job, whether the sensor has a serving model) for each.
+    """
     with database.read() as connection:
         due = [
             (TrainingJob(one.name, one.id), serves) for one, serves in sensors.list_due(connection)
@@ -75,19 +78,23 @@ def lease_due(database: Database) -> list[tuple[TrainingJob, bool]]:
 
 
 def renew(database: Database, holders: list[str]) -> None:
+    """Extends the leases of these jobs' holders by LEASE_SECONDS."""
     with database.write() as connection:
         leases.renew(connection, holders, LEASE_SECONDS)
 
 
 def training_revision(database: Database, job: TrainingJob) -> int | None:
-    """Returns the sensor's training revision, which keeps rising while results come in."""
+    """Returns the training revision of the job's sensor, or None if the sensor is gone.
+
+    The revision keeps rising while lab results come in.
+    """
     with database.read() as connection:
         state = _find(connection, job)
     return state.training_revision if state else None
 
 
 def run(database: Database, job: TrainingJob) -> None:
-    """Runs a job, unless its sensor needs no training or another job has the lease.
+    """Trains and publishes a sensor's models, unless none is due or another job has the lease.
 
     If training raises, the lease is not released.
     """
@@ -97,7 +104,10 @@ def run(database: Database, job: TrainingJob) -> None:
 
 
 def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
-    """Records why a job keeps failing. The sensor is tried again when something changes."""
+    """Releases a failing job's lease, and stores the error on each of the sensor's methods.
+
+    The sensor is no longer due for training, until something changes.
+    """
     with database.write() as connection:
         state = _find(connection, job, lock=True)
         if leases.release(connection, job.lease, job.holder) and state is not None:
@@ -105,7 +115,10 @@ def give_up(database: Database, job: TrainingJob, error: Exception) -> None:
 
 
 def train_now(database: Database, name: str, estimates_only: bool = False) -> None:
-    """Runs a due sensor's job in this thread, or waits for the worker that has it."""
+    """Trains a sensor in this thread if it is due, or waits for the worker that is training it.
+
+    A failure is recorded on the sensor's methods, and raised.
+    """
     wanted = None
     while True:
         with database.read() as connection:
@@ -130,10 +143,10 @@ def train_now(database: Database, name: str, estimates_only: bool = False) -> No
 
 
 def claim(database: Database, job: TrainingJob) -> Sensor | None:
-    """Takes or renews a job's lease. Returns the sensor to train, or None if the job must stop.
+    """Takes or renews a job's lease, and returns the sensor to train, or None to stop the job.
 
-    It gives up on a sensor once MAX_UNFINISHED jobs have died at the same training revision. It
-    also passes the sensor's mark of changed samples on to its results and versions, to be checked.
+    It records a failure once MAX_UNFINISHED jobs have died at the same training revision. If
+    samples have changed, it also flags the sensor's results and versions to be checked again.
     """
     with database.write() as connection:
         stored_format.check(connection)
@@ -161,7 +174,11 @@ def claim(database: Database, job: TrainingJob) -> Sensor | None:
 
 
 def train(database: Database, job: TrainingJob, claimed: Sensor) -> None:
-    """Trains every method with no lock, then publishes if the job still has its lease."""
+    """Trains a sensor's methods without a lock, then publishes them and releases the lease.
+
+    It also stores live scores, analyser calibrations and which results were used. Nothing is
+    published if the job lost its lease, or if settings or deployments changed meanwhile.
+    """
     if claimed.layout.upstream and supply_upstream(database, claimed, job.estimates_only):
         if (supplied := claim(database, job)) is None:  # with the marks that it has left
             return
@@ -231,7 +248,10 @@ def _note_older_usage(
     window: ResultWindow,
     own: TrainedVersion,
 ) -> None:
-    """Stores why results before the window are unused, in short transactions."""
+    """Stores why lab results older than the training window were not learned from.
+
+    It writes in short transactions, and stops if the sensor's settings change.
+    """
     learned = WindowRecord.of(own.version).digest is not None
     for usage in older_usage(connection, window, own.model, learned):
         with database.write(on=connection) as writing:
@@ -256,6 +276,7 @@ def _find(connection: Connection, job: TrainingJob, lock: bool = False) -> Senso
 
 
 def _acquire(connection: Connection, job: TrainingJob) -> bool:
+    """Takes or renews the job's lease, and returns whether the job holds it."""
     return leases.acquire(connection, job.lease, job.holder, LEASE_SECONDS)
 
 
@@ -265,6 +286,7 @@ def _renewing(database: Database, job: TrainingJob) -> Iterator[None]:
     done = threading.Event()
 
     def keep() -> None:
+        """Renews the lease every RENEW_SECONDS until the block ends, ignoring database outages."""
         while not done.wait(RENEW_SECONDS):
             with suppress(StorageUnavailableError):
                 renew(database, [job.holder])

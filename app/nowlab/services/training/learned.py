@@ -88,7 +88,7 @@ class RunRecord:
 
 
 def _last_recorded(run: TrainingRun) -> int:
-    """Returns the time up to which the samples that a run reads get checksums.
+    """Returns the time up to which the samples that a training run reads get checksums.
 
     An ensemble never reads past its last result. Other methods read up to the newest sample, but
     the last PERIOD_ROWS are left out, since gateways may still revise them. The time is never

@@ -23,10 +23,11 @@ _BOOKKEEPING = "version", "pinned", "line", "shadow"
 def live_scores(
     connection: Connection, sensor: Sensor, outcomes: Sequence[TrainingOutcome]
 ) -> dict[str, dict[str, Any]]:
-    """Returns the live score of each method, for the version that serves after these outcomes.
+    """Scores each method's served estimates against recent lab results, and returns the scores.
 
-    The members of the sensor's own method are scored too. Every other method, and the shadow of a
-    pinned or held version, is also compared with the own method on the same results.
+    Each score, by method, is for the version that serves after these outcomes. The members of the
+    sensor's own method are scored too. Every other method, and the shadow of a pinned or held
+    version, is also compared with the own method on the same results.
     """
     own, stored = sensor.settings.method, deployments.live_scores(connection, sensor.id)
     estimating = sorted(
@@ -63,7 +64,10 @@ def live_scores(
 def shown_score(
     scores: Mapping[str, Mapping[str, Any]], method: str, version: int
 ) -> dict[str, Any] | None:
-    """Returns the stored score of a method's version, if that is the serving one or its shadow."""
+    """Returns the live score of a method's version from `scores`, without bookkeeping fields.
+
+    Only the serving version and its shadow have a score. Any other version gets None.
+    """
     stored = scores.get(method, {})
     for one in (stored, stored.get("shadow", {})):
         if one.get("version") == version:
@@ -74,11 +78,12 @@ def shown_score(
 def _line(
     connection: Connection, sensor: Sensor, outcome: TrainingOutcome, before: list[int] | None
 ) -> tuple[list[int], list[str]] | None:
-    """Returns the versions whose estimates count toward a score, and the methods to score.
+    """Returns (the versions whose estimates count toward a live score, the methods to score).
 
     The versions end with the one that is to serve, and the methods are those it answers for. An
     earlier version counts while each since was built on the one before, or `succeeds` it. `before`
-    is the stored list, or None once a person has chosen another version.
+    is the stored list, or None once a person has chosen another version. Returns None if no version
+    is to serve.
     """
     serving = versions.find(connection, sensor.id, outcome.deployment.serving or 0)
     version = serving if outcome.keeps_serving or not outcome.best else outcome.best.version
@@ -97,7 +102,10 @@ def _line(
 def _as_judged(
     results: list[StoredResult], outcomes: Sequence[TrainingOutcome]
 ) -> list[StoredResult]:
-    """Returns the results with the suspect marks that this job's model gives, not yet stored."""
+    """Returns the results with `suspect` set as the job's newly trained model judges them.
+
+    The job has not stored those verdicts yet.
+    """
     for outcome in outcomes:
         if outcome.best and isinstance(model := outcome.best.model, Regressor):
             suspects = model.suspects

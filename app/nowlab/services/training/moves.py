@@ -130,7 +130,10 @@ def plan_move(
 def _named(
     connection: Connection, sensor: Sensor, action: Move, request: VersionRequest
 ) -> Version | None:
-    """Returns the version that the request names, or None where the action needs none."""
+    """Returns the version that the request names, checked against its `method`, or else None.
+
+    Raises InvalidError if an approval or a promotion names no version.
+    """
     if request.version is None:
         if action in ("approve", "promote"):
             newest = shadow_version(connection, sensor)
@@ -151,11 +154,11 @@ def _named(
 def _implied(
     comparison: Comparison, deployment: Deployment, action: Move, approval: Approval | None
 ) -> Version:
-    """Finds the version for a pin or a rollback whose request names none.
+    """Returns the version for a pin or a rollback whose request names none, or raises.
 
-    A pin takes the serving version. A rollback takes the one that `approval` replaced, if any.
-    Otherwise it takes the newest earlier one that learned nothing since withdrawn, and prefers a
-    tuned one: going back by a mere update would undo only one result.
+    A pin takes the serving version. A rollback takes the version that `approval` replaced, if any.
+    Otherwise it takes the newest earlier version that learned nothing since withdrawn, and prefers
+    a tuned version: going back by a mere update would undo only one result.
     """
     connection, sensor = comparison.connection, comparison.sensor
     if deployment.serving is None:
@@ -189,7 +192,10 @@ def _after_pin(
 
 
 def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
-    """Lists the versions that could serve, newest first."""
+    """Lists a method's versions that could serve, newest first.
+
+    Those are not rejected, fit the present settings, and can be loaded or rebuilt.
+    """
     sensor = comparison.sensor
     stored = versions.list_versions(comparison.connection, sensor.id, deployment.method)
     fitting = [one for one in stored if not (one.rejected or obstacle(sensor.settings, one))]
@@ -199,7 +205,7 @@ def _able(comparison: Comparison, deployment: Deployment) -> list[Version]:
 def _warnings(
     comparison: Comparison, deployment: Deployment, version: Version, pins: bool, approves: bool
 ) -> Iterator[str]:
-    """Yields what the operator must know before this version serves."""
+    """Yields a warning if serving this version ends a pin, or if it learned withdrawn data."""
     if deployment.pinned and not (pins or approves):
         yield (
             f"{deployment.method} is pinned to version {deployment.serving}, and promoting ends "
@@ -213,9 +219,10 @@ def _warnings(
 def _serving(
     settings: SensorSettings, deployment: Deployment, version: Version | None, pinned: bool
 ) -> Deployment:
-    """Returns the deployment with this version serving, or with None only its pin changed.
+    """Returns a copy of the deployment with `version` serving and its pin set to `pinned`.
 
-    A method other than the sensor's own is marked as requested, so that it stays trained.
+    If `version` is None, only the pin changes. A method other than the sensor's own is marked as
+    requested, so that it stays trained.
     """
     if version is None:
         return deployment._replace(pinned=pinned)
@@ -234,7 +241,11 @@ def _is_approved(version: Version, own: Deployment, approval: Approval | None) -
 
 
 def settings_for(sensor: Sensor, version: Version) -> SensorSettings:
-    """Returns the sensor's settings, with the method of the version that is approved."""
+    """Returns the settings that the sensor would have once `version` is approved.
+
+    They take the version's method and params, if its method is another. Raises InvalidError if the
+    version is a classifier, or its method cannot meet the settings.
+    """
     if check_method(version.method, {}).classifies:
         raise InvalidError(f"Version {version.version} is a classifier. Promote it.", "version")
     settings, then = sensor.settings, SensorSettings(**version.settings)
@@ -259,7 +270,10 @@ def _trail(last: Approval | None, serving: int | None, approved: int, back: bool
 
 
 def _gains(connection: Connection, version: Version) -> dict[str, float]:
-    """Reads a version's gains. One that must be rebuilt has none that anybody has seen."""
+    """Returns a version's gains by tag key, or {} if it has none or cannot be loaded.
+
+    Nobody has seen the gains of a version that must first be rebuilt.
+    """
     with suppress(ConflictError, NotApplicableError):
         return gains_by_key(open_regressor(connection, version).gains(version.method))
     return {}

@@ -18,7 +18,10 @@ from nowlab_storage.registry.versions import Version
 def list_models(
     context: ServiceContext, name: str | None, allowed: Collection[str] | None
 ) -> list[ModelView]:
-    """Lists versions. For one sensor, each comes with what keeps it from serving, if anything."""
+    """Lists the versions of the sensor `name` or, if None, of all `allowed` sensors.
+
+    For one sensor, each version also says what keeps it from serving, and if it can be approved.
+    """
     views = catalog.list_models(context, name, allowed)
     if name is None:
         return views

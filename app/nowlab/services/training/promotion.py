@@ -59,6 +59,7 @@ def move(
 def name_version(
     context: ServiceContext, actor: str, request: NameRequest, based_on: str | None = None
 ) -> None:
+    """Sets or clears a version's name, and audits that. A named version is not pruned."""
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         version = require_version(connection, sensor, request.version)

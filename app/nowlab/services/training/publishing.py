@@ -29,17 +29,20 @@ def is_wanted(sensor: Sensor, deployment: Deployment) -> bool:
 
 
 def stands_in(sensor: Sensor, deployment: Deployment, own_serves: bool) -> bool:
-    """Says whether a former method must go on serving, as the sensor's own has no version yet."""
+    """Says whether a former method must go on serving until the sensor's own has a version.
+
+    `own_serves` says that the sensor's own method has one.
+    """
     return deployment.serving is not None and not (own_serves or sensor.method.classifies)
 
 
 def output_step(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]
 ) -> OutputStep | None:
-    """Measures how far the estimate would jump when these outcomes are published.
+    """Returns how far the estimate would jump when these training outcomes are published.
 
-    Publishing hides that jump behind a fading offset. It is None if no model changes, or only
-    through new lab results, which should act at once. It needs no lock.
+    Publishing hides that jump behind a fading offset. Returns None if no model changes, or only
+    through new lab results, which should act at once. No lock is needed.
     """
     if not any(map(_changes_model, _estimating(outcomes))):
         return None
@@ -55,7 +58,7 @@ def output_step(
 
 
 def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> bool:
-    """Says whether a deployment has been changed since the job read it."""
+    """Says whether any method's deployment has been changed since the training job read it."""
     present = deployments.list_all(connection, sensor.id)
     return any(present.get(one.deployment.method) != one.deployment for one in outcomes)
 
@@ -63,7 +66,10 @@ def is_overtaken(connection: Connection, sensor: Sensor, outcomes: list[Training
 def publish(
     connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome], step: OutputStep | None
 ) -> None:
-    """Stores the outcomes of a locked sensor, and hides their `output_step`."""
+    """Stores a locked sensor's new versions, sets which ones serve, and marks suspect results.
+
+    It also retires unwanted methods, and hides the estimate's jump `step` behind a fading offset.
+    """
     estimating = _estimating(outcomes)
     for outcome in outcomes:
         _publish_one(connection, sensor, outcome)
@@ -83,7 +89,7 @@ def _estimating(outcomes: list[TrainingOutcome]) -> list[TrainingOutcome]:
 
 
 def _unwanted(sensor: Sensor, deployed: dict[str, Deployment]) -> list[Deployment]:
-    """Returns the deployments to retire: not `is_wanted`, and not serving for the own method."""
+    """Returns the deployments to retire: not `is_wanted`, nor standing in for the own method."""
     own_serves = deployed[sensor.settings.method].serving is not None
     return [
         one
@@ -102,7 +108,7 @@ def _retire_unwanted(connection: Connection, sensor: Sensor) -> None:
 
 
 def _changes_model(outcome: TrainingOutcome) -> bool:
-    """Says whether another model will answer, for a reason other than a lab result."""
+    """Says whether the outcome changes the serving model, other than by learning lab results."""
     deployment, best = outcome.deployment, outcome.best
     if outcome.keeps_serving:  # another version has stood in while it was rebuilt
         return any(one.version.version == deployment.serving for one in outcome.candidates)
@@ -126,7 +132,7 @@ def _publish_one(connection: Connection, sensor: Sensor, outcome: TrainingOutcom
 
 
 def _published(outcome: TrainingOutcome) -> Deployment:
-    """Returns the deployment as the job leaves it."""
+    """Returns the deployment with the job's outcome: serving version, config and any error."""
     deployment = outcome.deployment
     if outcome.keeps_serving:
         serving = deployment.serving
@@ -144,7 +150,7 @@ def _published(outcome: TrainingOutcome) -> Deployment:
 
 
 def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None:
-    """Logs a new version, except a plain update, which comes with every lab result."""
+    """Audits a trained, rejected or rebuilt version, but not the routine update per lab result."""
     version = candidate.version
     detail = {"method": version.method, "version": version.version}
     if candidate.rebuilt:
@@ -155,10 +161,11 @@ def _audit(connection: Connection, sensor: Sensor, candidate: Candidate) -> None
 
 
 def _mark_suspects(connection: Connection, sensor: Sensor, outcomes: list[TrainingOutcome]) -> None:
-    """Stores which results are suspect, as judged by the own method's model, or else another's.
+    """Stores which lab results are suspect, as the newly trained regressor judges them.
 
-    If that method's version is pinned or held, nothing is stored: its shadow must not judge, and
-    the serving version does so when it is loaded.
+    The model of the sensor's own method judges, or else another's. If that method's version is
+    pinned or held, nothing is stored: its shadow must not judge, and the serving version does so
+    when it is loaded.
     """
     for outcome in sorted(
         outcomes, key=lambda one: one.deployment.method != sensor.settings.method

@@ -11,7 +11,10 @@ log = logging.getLogger(__name__)
 
 
 def rebuild_serving_versions(database: Database) -> None:
-    """Rebuilds every serving version that cannot be loaded, and waits. Workers take their share."""
+    """Retrains every serving version that cannot be loaded, and returns when all are done.
+
+    Running workers may take some of the jobs. A sensor that fails is logged and skipped.
+    """
     with database.read() as connection:
         names = versions.list_sensors_to_rebuild(connection)
     for name in names:

@@ -29,7 +29,10 @@ from nowlab_storage.registry.versions import Version
 
 
 class SensorReplay:
-    """Answers for times in ascending order. Each model carries on from the last, as jobs do."""
+    """Computes what a sensor would have estimated at past times, from the results known then.
+
+    Ask for times in ascending order: each model is updated from the last, as in training jobs.
+    """
 
     def __init__(self, connection: Connection, sensor: Sensor, alone: bool) -> None:
         """Reads the sensor's results, and sets up a replay of each sensor that feeds it.
@@ -58,7 +61,7 @@ class SensorReplay:
         }
 
     def basis(self, time: int) -> str:
-        """Digests the settings, results and withdrawals that an answer for this time rests on."""
+        """Returns a hash of the settings, results and withdrawals behind the estimate at `time`."""
         withdrawals = [one for one in self._comparison.withdrawals if one.start <= time]
         further = [one.basis(time) for one in self._upstream.values()]
         results = self._digests[bisect_right(self._usable_from, time)]
@@ -88,11 +91,12 @@ class SensorReplay:
 
     @cached_property
     def _digests(self) -> dict[int, str]:
+        """Maps each count n to the digest of the sensor's first n lab results."""
         return training_labels.prefix_digests(self._results, range(len(self._results) + 1))
 
     @cached_property
     def _runs(self) -> dict[str, TrainingRun]:
-        """Gathers each method's training data, unless a transfer has lost its source."""
+        """Returns each method's training data, without methods that lack some, such as a source."""
         runs, sister, results = {}, None, self._comparison.results
         for one in self._deployments:
             method, config = METHODS[one.method], TrainingConfig(**one.config).with_sister(sister)
@@ -105,27 +109,36 @@ class SensorReplay:
 
     @cached_property
     def _setup(self) -> list[str]:
+        """Returns a digest of each method's training set-up."""
         return [run.setup_digest for run in self._runs.values()]
 
     def _history(self, spec: SensorSpec, end: int, start: int = EARLIEST) -> History:
+        """Opens the sensor's samples from `start` to `end`, as training reads them for `spec`."""
         return training_labels.training_history(self._connection, self._sensor, spec, start, end)
 
     def _known_by(self, time: int) -> tuple[list[LabResult], Callable[[], list[LabResult]]]:
-        """Returns the training window's results at this time, and a function for the older ones."""
+        """Returns the training window's results at `time`, and a function giving the older ones."""
         count = bisect_right(self._usable_from, time)
         excess = max(count - WINDOW_RESULTS, 0)
         start = min(excess + -excess % WINDOW_STEP, self._archived)
         return self._results[start:count], lambda: self._results[:start]
 
     def _adaptive_model(self, time: int) -> Regressor | None:
-        """Returns the own method's model as of this time, or else a transfer's, or else None."""
+        """Returns a model trained on the results known at `time`, or None if there are too few.
+
+        It is of the sensor's own method if that can be trained, and otherwise of a transfer.
+        """
         for run in reversed(self._runs.values()):
             with suppress(NotEnoughDataError):
                 return self._brought_up_to(time, run)
         return None
 
     def _brought_up_to(self, time: int, run: TrainingRun) -> Regressor:
-        """Returns the run's model, trained on the results that had arrived by this time."""
+        """Returns the run's model, trained on the results that had arrived by `time`.
+
+        It builds on the last call's model or a stored version if it can, and is kept for the next
+        call.
+        """
         method, (window, earlier) = run.data.spec.method, self._known_by(time)
         start, end = run.config.target_range
         results = [one for one in window if start <= from_seconds(one.drawn) <= end]
@@ -143,9 +156,9 @@ class SensorReplay:
     def _nearer_version(
         self, run: TrainingRun, results: list[LabResult], count: int
     ) -> tuple[int, Regressor] | None:
-        """Finds the stored version that learned the longest start of `results`, and nothing else.
+        """Finds the stored version that learned the longest prefix of `results`, and no others.
 
-        Returns its number of results and its model, or None unless it has more than `count`.
+        Returns (its number of results, its model), or None unless it learned more than `count`.
         """
         for version in sorted(self._versions, key=lambda one: -one.result_count):
             if (
@@ -171,7 +184,7 @@ class SensorReplay:
 
     @cached_property
     def _kept(self) -> tuple[Version, Regressor] | None:
-        """Opens the serving version, if it is pinned or held."""
+        """Returns the serving version and its model if it is pinned or held, and else None."""
         own = self._deployments[-1]
         version = next((one for one in self._versions if one.version == own.serving), None)
         if version and (own.pinned or holding.is_held(self._sensor, version)):
@@ -181,8 +194,8 @@ class SensorReplay:
     def _kept_model(self, time: int) -> Regressor | None:
         """Returns the pinned or held version's model as it would have answered at this time.
 
-        It is None if no version is pinned or held, or if that learned from results which had not
-        arrived by then. A held one gets the bias that the results up to then give it.
+        Returns None if no version is pinned or held, or if the version learned from results which
+        had not arrived by then. A held model gets the bias that the results up to then give it.
         """
         if self._kept is None:
             return None

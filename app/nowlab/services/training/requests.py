@@ -23,6 +23,10 @@ from nowlab_storage.registry import deployments, versions
 def request_training(
     context: ServiceContext, actor: str, request: TrainRequest, based_on: str | None = None
 ) -> Job:
+    """Stores a request to train one of a sensor's methods, and returns the pending job.
+
+    Refuses if the sensor's ETag is no longer `based_on`.
+    """
     with context.database.write() as connection:
         sensor = context.sensor(connection, request.sensor, lock=True)
         require_as_seen(connection, sensor, based_on)
@@ -125,6 +129,10 @@ def _config(connection: Connection, sensor: Sensor, request: TrainRequest) -> Tr
 
 
 def _bounds(sensor: Sensor, span: TimeRange | None) -> tuple[int, int]:
+    """Returns a range's (start, end) in UTC microseconds, read in the sensor's time zone.
+
+    An end that is not given is open.
+    """
     zone, span = sensor.layout.zone, span or TimeRange()
     return bound_of(span.start, zone, EARLIEST), bound_of(span.end, zone, LATEST)
 
@@ -153,6 +161,7 @@ def _check_domains(
 
 
 def _check_classes(connection: Connection, sensor: Sensor) -> None:
+    """Refuses to train a classifier unless the sensor's fault labels have two classes or more."""
     classes = sorted({label.fault for label in fault_labels.list_all(connection, sensor.id)})
     if len(classes) < 2:
         message = (

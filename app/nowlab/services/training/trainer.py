@@ -93,7 +93,10 @@ class Trainer:
         self._outcome.keeps_serving = deployment.pinned or is_held(sensor, self._serving)
 
     def run(self) -> TrainingOutcome:
-        """Brings the method up to date, then tries any request. A failure goes into the outcome."""
+        """Brings the method up to date, trains any requested config, and returns the outcome.
+
+        A failure goes into the outcome's `error`. Only database errors are raised.
+        """
         outcome, request = self._outcome, self._deployment.request
         try:
             if self._serving is not None or request is None:
@@ -110,7 +113,7 @@ class Trainer:
         return outcome
 
     def _attempt(self, step: Callable[[], None]) -> None:
-        """Runs a step, and notes what data it lacks if it cannot train yet."""
+        """Calls a training step, and sets the outcome's `waiting` to the data it lacks, or None."""
         try:
             step()
             self._outcome.waiting = None
@@ -118,10 +121,10 @@ class Trainer:
             self._outcome.waiting = str(shortfall)
 
     def _catch_up(self) -> None:
-        """Finds or trains a version that has learned the present labels, as the outcome's `best`.
+        """Sets the outcome's `best` to a version that knows all labels, training one if needed.
 
         A stored version that has learned them all is taken as it is. A regressor that lacks only
-        the newest is updated. Otherwise a model is trained from nothing.
+        the newest labels is updated. Otherwise a model is trained from scratch.
         """
         if self._serving is not None and self._outcome.keeps_serving:
             self._keep(self._serving)
@@ -154,10 +157,10 @@ class Trainer:
     def _update(
         self, run: TrainingRun, version: TrainedVersion, base: Regressor, cause: str
     ) -> None:
-        """Updates the model `base` of a stored version with the new results.
+        """Updates a stored version's model `base` with the new results, as the version to serve.
 
-        If that retunes it and the gate objects, the retuned model is stored as rejected, and the
-        update is done again without retuning.
+        If that retunes the model and the gate objects, the retuned model is added as rejected, and
+        the update is done again without retuning.
         """
         record = self._record(run, version.version)
         data = replace(record.data, base=base)
@@ -171,7 +174,10 @@ class Trainer:
         self._accept(run, model, record, cause, version)
 
     def _try_request(self, config: TrainingConfig) -> None:
-        """Trains from nothing, as an operator asked, and lets the gate judge the outcome."""
+        """Trains a model from scratch with a requested config, and adds it as a new version.
+
+        The version becomes the one to serve, or is marked rejected if the gate finds it worse.
+        """
         run, current, why = self._prepare(self._with_sister(config)), self._outcome.best, None
         record = self._record(run)
         model = train(record.data)
@@ -184,10 +190,10 @@ class Trainer:
             self._outcome.config, self._outcome.succeeds = config, False
 
     def _find_base(self, run: TrainingRun) -> TrainedVersion | None:
-        """Finds a version to build on: same set-up, and nothing that it learned has changed.
+        """Returns a stored version to update: same set-up, and unchanged training data.
 
-        It prefers the serving version, unless that is pinned or held, and then the one with the
-        most labels.
+        It prefers the serving version, unless that is pinned or held, and then the version with the
+        most labels. An unusable artefact may be rebuilt. Returns None if no version fits.
         """
         fitting = [
             one
@@ -218,7 +224,11 @@ class Trainer:
         return REVISED_LABELS if changes.labels else UPDATE
 
     def _open(self, version: Version, rebuild: bool) -> TrainedVersion | None:
-        """Loads a version. If its artefact is unusable, `rebuild` trains it again as it was."""
+        """Returns a version with its loaded model, cached, or None if its artefact is unusable.
+
+        With `rebuild`, an unusable version is trained again on its old data, and added to the
+        outcome.
+        """
         if version.version not in self._opened:
             self._opened[version.version] = self._load(version)
         if rebuild and self._opened[version.version] is None:
@@ -232,7 +242,7 @@ class Trainer:
         return self._opened[version.version]
 
     def _load(self, version: Version) -> TrainedVersion | None:
-        """Loads a version's model. Returns None if it cannot, and notes one that is broken."""
+        """Loads a version's model, or returns None. A broken artefact is noted in the outcome."""
         if not version.loadable:
             return None
         try:
@@ -242,7 +252,7 @@ class Trainer:
             return None
 
     def _record(self, run: TrainingRun, base: Version | None = None) -> RunRecord:
-        """Starts recording what a run reads, on top of the records of the version it builds on."""
+        """Returns a recorder of the data that a run reads, starting from the records of `base`."""
         inherited = self._inheritance(base) if base else None
         return RunRecord(self._connection, self._sensor, run, inherited)
 
@@ -255,10 +265,11 @@ class Trainer:
         return Inheritance(base, stretches, provenance.earlier(self._connection, base.id))
 
     def _with_sister(self, config: TrainingConfig) -> TrainingConfig:
-        """Gives an ensemble's config the source of the sensor's transfer, if there is one."""
+        """Returns the config, for an ensemble with the source of the sensor's transfer added."""
         return config.with_sister(self._sister) if self._method.members else config
 
     def _prepare(self, config: TrainingConfig) -> TrainingRun:
+        """Gathers the method's training data for this config."""
         run = prepare_run(self._connection, self._sensor, self._method, config, self._results)
         return replace(run, data=replace(run.data, alone=self._alone))
 
@@ -296,7 +307,7 @@ class Trainer:
         """Returns the RMSE from before a change of settings, if this model is clearly worse.
 
         The figure passes from each serving version's summary to the next, until a model comes close
-        to it. After a change of target there is none.
+        to it. After a change of target, or if the model is not worse, the answer is None.
         """
         serving = self._serving
         if serving is None or not isinstance(model, Regressor):

@@ -44,14 +44,15 @@ class TrainingRun:
 
     @property
     def labels(self) -> Sequence[FaultLabel] | Sequence[LabResult]:
+        """Returns the labels to learn from: the fault labels if there are any, else the results."""
         return self.data.fault_labels or self.data.results
 
     @property
     def horizon(self) -> int:
-        """Returns the time up to which samples can bear on this run's labels.
+        """Returns the time of the run's last label, after which no sample affects its labels.
 
-        That is the time of its last label. Where lab times are uncertain, a result may have been
-        drawn up to `time_error` later than stated, but not after the last result became known.
+        Where lab times are uncertain, a result may have been drawn up to `time_error` later than
+        stated, but not after the last result became known.
         """
         times = [label.end for label in self.data.fault_labels]
         results, later = self.data.results, self.data.spec.sample_point.time_error
@@ -124,7 +125,10 @@ def rebuild_obstacle(connection: Connection, sensor: Sensor, version: Version) -
 
 
 def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig) -> Source:
-    """Opens the labeled history that a transfer learns from."""
+    """Returns the samples and lab results of the sensor that a transfer learns from.
+
+    Raises NotEnoughDataError if that sensor is not named, does not exist or lacks an input tag.
+    """
     if config.source is None:
         raise NotEnoughDataError(
             f"{spec.method} learns from another sensor. Train it, and name that as its source."
@@ -145,5 +149,6 @@ def open_source(connection: Connection, spec: SensorSpec, config: TrainingConfig
 
 
 def _source_exclusions(connection: Connection, config: TrainingConfig) -> list[int]:
+    """Returns the ids of the exclusions of a transfer's source sensor, or [] if it is gone."""
     state = sensors.find(connection, config.source or "")
     return [one.id for one in exclusions.list_all(connection, state.id)] if state else []

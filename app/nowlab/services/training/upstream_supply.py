@@ -52,8 +52,8 @@ def _supply(
 ) -> bool:
     """Recomputes a sensor's outdated upstream estimates, and deletes those no lab sample needs.
 
-    One is outdated if it is missing, is marked stale, or has another `SensorReplay.basis` now.
-    `replays` is by upstream sensor id. Returns whether there was anything to do.
+    An estimate is outdated if it is missing, is marked stale, or has another `SensorReplay.basis`
+    now. `replays` is by upstream sensor id. Returns whether there was anything to do.
     """
     stored, blank = upstream_estimates.list_all(connection, sensor.id), UpstreamEstimate()
     bases = {
@@ -88,7 +88,7 @@ def _supply(
 
 
 def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> Iterator[Draw]:
-    """Yields a draw for each usable result and upstream sensor, in time order."""
+    """Yields each usable result's sampling period, once per upstream sensor, in time order."""
     window = TrainingResults(connection, sensor).window()
     for one in sorted([*window.earlier, *window.results], key=lambda one: one.drawn):
         span = from_seconds(one.drawn - one.span), from_seconds(one.drawn)
@@ -96,10 +96,10 @@ def _draws(connection: Connection, sensor: Sensor, upstream_ids: list[int]) -> I
 
 
 def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
-    """Replays what an upstream sensor would have estimated while one lab sample was drawn.
+    """Returns what an upstream sensor would have estimated while one lab sample was drawn.
 
-    For a composite it is the mean over evenly spaced moments. It has no value unless more than half
-    of the moments have an estimate.
+    For a composite sample that is the mean over evenly spaced moments. The answer has no value
+    unless more than half of the moments have an estimate.
     """
     span = draw.end_time - draw.start_time
     moments = sorted({draw.start_time + span * part // MOMENTS for part in range(MOMENTS + 1)})
@@ -113,7 +113,7 @@ def _estimate(replay: SensorReplay, draw: Draw, basis: str) -> UpstreamEstimate:
 
 
 def _is_unchanged(connection: Connection, sensor: Sensor) -> bool:
-    """Locks the sensor, and tells whether it still has its settings."""
+    """Locks the sensor's row, and says whether its settings are unchanged since it was read."""
     state = sensors.find(connection, sensor.name, lock=True)
     return state is not None and (state.id, state.settings_revision) == sensor.layout.revision
 
@@ -121,7 +121,7 @@ def _is_unchanged(connection: Connection, sensor: Sensor) -> bool:
 def _note(connection: Connection, sensor: Sensor, changes: _Changes) -> None:
     """Records changed upstream estimates as changes to the sensor's samples.
 
-    One that had a value, and now rests on other settings or results, is also recorded as a
+    An estimate that had a value, and now rests on other settings or results, is also recorded as a
     withdrawal, since a version may have learned the old value. Any other counts as late data.
     """
     changed = [(draw, old, new) for draw, old, new in changes if old[:2] != new[:2]]
