@@ -29,10 +29,12 @@ class Caller:
     sensors: frozenset[str] | None  # None: every sensor
 
     def require_sensor(self, sensor: str | None) -> None:
+        """Raises ForbiddenError if the caller's key may not use this sensor. None passes."""
         if sensor is not None and self.sensors is not None and sensor not in self.sensors:
             raise ForbiddenError(f"This key is not allowed to use the sensor {sensor!r}.", "sensor")
 
     def require_whole_site(self) -> None:
+        """Raises ForbiddenError if the caller's key is limited to some sensors."""
         if self.sensors is not None:
             raise ForbiddenError("This needs a key that is not limited to some sensors.")
 
@@ -48,12 +50,15 @@ class Keyring:
         self._trusted: dict[str, tuple[Caller, float]] = {}
 
     def recall(self, key: str) -> Caller | None:
-        """Returns the key's caller from memory if it was checked a moment ago, else None."""
+        """Returns the key's caller from the cache if the key was just checked, or else None."""
         caller, until = self._trusted.get(_digest(key), (None, 0.0))
         return caller if time.monotonic() < until else None
 
     def identify(self, key: str) -> Caller:
-        """Looks the key up in the database, and returns its caller. Raises UnauthorizedError."""
+        """Looks the key up in the database, and caches and returns its caller.
+
+        Raises UnauthorizedError if the key is unknown or revoked.
+        """
         digest, asked = _digest(key), time.monotonic()
         with self._database.read() as connection:
             stored = keys.find(connection, digest)
@@ -82,9 +87,10 @@ class Keyring:
         return secret if added and key is None else None
 
     def create(self, actor: str, request: KeyRequest, idempotency_key: str | None = None) -> NewKey:
-        """Makes a key, and returns it with its secret.
+        """Makes and audits a new API key, and returns it with its secret.
 
-        A retry gets a new secret in place of the lost one, since secrets are not stored.
+        A retry with the same `idempotency_key` gets a new secret in place of the lost one, since
+        secrets are not stored.
         """
         secret, attempt = _new_secret(), Attempt.of(actor, idempotency_key, request)
         stored = StoredKey(request.name, request.role, request.sensors, now(), None)
@@ -109,6 +115,7 @@ class Keyring:
             return [_view(stored) for stored in keys.list_all(connection)]
 
     def revoke(self, actor: str, name: str) -> None:
+        """Revokes the named key and audits that. Refuses to revoke the site's last admin key."""
         with self._database.write() as connection:
             every = {stored.name: stored for stored in keys.list_all(connection)}
             if name not in every:
@@ -181,11 +188,13 @@ def _new_secret() -> str:
 
 
 def _digest(key: str) -> str:
+    """Returns the SHA-256 hash under which a key's secret is stored."""
     # Made keys have 256 random bits, so a slow hash would add only latency.
     return hashlib.sha256(key.encode()).hexdigest()
 
 
 def _view(stored: StoredKey) -> KeyView:
+    """Converts a stored key to its API view, with the times as datetimes."""
     revoked = None if stored.revoked_at is None else to_datetime(stored.revoked_at)
     times = {"created_at": to_datetime(stored.created_at), "revoked_at": revoked}
     return KeyView.model_validate(stored._asdict() | times)

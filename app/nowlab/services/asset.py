@@ -96,11 +96,12 @@ class AssetLayout:
                 raise ConflictError(message, "inputs")
 
     def tag(self, name: str) -> KeptTag | None:
+        """Returns the kept tag with this name, matched by its `tag_key`, or None."""
         return self._spellings.get(name) or self.tags.get(tag_key(name))
 
     @property
     def fed_tags(self) -> Collection[KeptTag]:
-        """Returns the tags that take gateway events: none if all sensors need batch ids."""
+        """Returns the tags that gateway events can feed: all, or none if all sensors are batch."""
         batches = self.sensors and all(one.batch is not None for one in self.sensors.values())
         return () if batches else self.tags.values()
 
@@ -113,7 +114,10 @@ class AssetLayout:
         )
 
     def probably_meant(self, sensor: str, tag: str) -> str | None:
-        """Returns advice on feeding `sensor`, if this tag is named like another sensor's target."""
+        """Returns a hint if `tag` is named like the target of a sensor other than `sensor`.
+
+        The hint says how to use that sensor's estimate as an input. Otherwise it returns None.
+        """
         for other, settings in self.sensors.items():
             if other != sensor and settings.target_key == tag_key(tag):
                 meant = json.dumps({"name": tag, "sensor": other}, ensure_ascii=False)
@@ -145,7 +149,10 @@ class AssetLayout:
         }
 
     def slots_with(self, names: Iterable[str]) -> list[str]:
-        """Returns the slots' names, followed by those of `names` that are new."""
+        """Returns the slots' tag names, followed by those of `names` that have no slot yet.
+
+        Raises InvalidError if that makes more than MAX_TAGS_EVER.
+        """
         slots = {tag_key(name): name for name in self.slots}
         for name in names:
             slots.setdefault(tag_key(name), name)
@@ -203,7 +210,7 @@ class AssetLayout:
 
 
 def former_name(name: str) -> str:
-    """Returns the start of the name that a slot gets when a rename gives its name to another.
+    """Returns the prefix of the name that a tag gets when a rename takes its name away.
 
     The whole name is like "TI101 (before rename 1)".
     """
@@ -224,7 +231,10 @@ class Asset:
 
     @staticmethod
     def load(connection: Connection, state: AssetState) -> "Asset":
-        """Reads the asset without the caches, which must never see uncommitted changes."""
+        """Reads the settings of the asset with this state from the database, and builds it.
+
+        It bypasses the caches, which must never see uncommitted changes.
+        """
         setup = assets.setup(connection, state.id)
         if setup is None:
             raise just_deleted(state.name)
@@ -234,7 +244,7 @@ class Asset:
 
     @staticmethod
     def find_or_make(connection: Connection, name: str | None) -> "Asset":
-        """Locks and returns the named asset, made if need be. Call it inside `Database.alone`.
+        """Locks and returns the named asset, creating it if needed. Use in `Database.alone`.
 
         With no name, it makes the private asset of a new sensor.
         """
@@ -260,7 +270,7 @@ class Asset:
         return SampleReader(connection, self.id, self.layout.width)
 
     def open_to(self, allowed: Collection[str] | None) -> bool:
-        """Says whether a key that is limited to the `allowed` sensors covers all of this asset's.
+        """Says whether all of this asset's sensors are among a key's `allowed` sensors.
 
         None is a key with no limit, which alone may use an asset that has no sensors.
         """
@@ -268,13 +278,14 @@ class Asset:
         return allowed is None or (bool(sensors) and all(name in allowed for name in sensors))
 
     def require_open_to(self, allowed: Collection[str] | None) -> None:
+        """Raises ForbiddenError unless a key's `allowed` sensors include all of this asset's."""
         if not self.open_to(allowed):
             message = f"This needs a key that covers every sensor of the asset {self.name!r}."
             raise ForbiddenError(message, "asset")
 
 
 def just_deleted(asset: str | None) -> NotFoundError:
-    """Returns the error for an asset, or a sensor's own, that vanished during the request."""
+    """Returns the error for an asset that vanished during a request (None: a private one)."""
     if asset is None:
         return NotFoundError("The sensor was just deleted, or moved to an asset.", "sensor")
     return NotFoundError(f"The asset {asset!r} was just deleted.", "asset")

@@ -22,9 +22,9 @@ class Attempt:
 
     @staticmethod
     def of(actor: str, key: str | None, *request: object) -> "Attempt":
-        """Identifies a request by digests of its key and of its content.
+        """Builds an Attempt from hashes of the actor's idempotency key and the request's parts.
 
-        A path stands for its file.
+        A Path among the parts is hashed by its file's content. With no key, the Attempt is empty.
         """
         if key is None:
             return Attempt()
@@ -32,7 +32,10 @@ class Attempt:
         return Attempt(_digest([actor, key]), _digest(parts))
 
     def outcome(self, connection: Connection) -> dict[str, Any] | None:
-        """Returns what the same request made when it came before, or None if it is new."""
+        """Returns the stored outcome of an earlier try of this request, or None if it is new.
+
+        Raises InvalidError if the idempotency key was used for a different request.
+        """
         stored = attempts.find(connection, self.key) if self.key else None
         if stored and stored.request != self.request:
             message = "This Idempotency-Key came with another request. Take a new one for each."

@@ -42,9 +42,11 @@ class SensorCache:
 
     @property
     def is_loaded(self) -> bool:
+        """Says whether the cache holds any entries, such as models, beside the layout."""
         return bool(self._entries)
 
     def unload(self) -> None:
+        """Drops all entries to free memory, and keeps the layout."""
         self._entries = {}
 
     def get(self, kind: type[Entry]) -> Entry | None:
@@ -72,6 +74,7 @@ class ServiceContext:
         self._failovers = FailoverWatch(self._forget_all)
 
     def sensor(self, connection: Connection, name: str, lock: bool = False) -> Sensor:
+        """Returns the named sensor, locked if asked. Raises NotFoundError if there is none."""
         state = sensors.find(connection, name, lock)
         if state is None:
             self.forget(name)
@@ -79,7 +82,7 @@ class ServiceContext:
         return self._sensor(connection, state)
 
     def sensors(self, connection: Connection, allowed: Collection[str] | None) -> list[Sensor]:
-        """Returns all sensors, or only the `allowed` ones."""
+        """Returns all sensors, or only the `allowed`, and drops the caches of deleted sensors."""
         states = sensors.list_all(connection)
         for deleted in self._caches.copy().keys() - {state.name for state in states}:
             self.forget(deleted)
@@ -91,7 +94,7 @@ class ServiceContext:
         return self._surviving(connection, sensors.list_named(connection, names))
 
     def of_site(self, connection: Connection, kind: type[Entry]) -> Entry:
-        """Returns this process's one cache of a type, which is about all sensors."""
+        """Returns this process's single site-wide cache of type `kind`, made on first use."""
         self._failovers.check(connection)
         found: Entry = self._of_site.get(kind) or self._of_site.setdefault(kind, kind())
         return found
@@ -101,6 +104,7 @@ class ServiceContext:
         return self._surviving(connection, sensors.list_of_asset(connection, asset.id))
 
     def named_asset(self, connection: Connection, name: str) -> Asset:
+        """Returns the asset with this name. Raises NotFoundError if there is none."""
         state = assets.find(connection, name)
         if state is None:
             raise NotFoundError(
@@ -118,14 +122,14 @@ class ServiceContext:
         return Asset(state, layout)
 
     def refreshed(self, connection: Connection, asset: Asset, lock: bool = False) -> Asset:
-        """Reads the asset's state again, and locks it if asked. Raises if it has been deleted."""
+        """Returns the asset with its state read again, locked if asked. Raises if it is gone."""
         state = assets.get(connection, asset.id, lock)
         if state is None:
             raise just_deleted(asset.name)
         return self.asset(connection, state)
 
     def forget(self, sensor: str) -> None:
-        """Drops all that is cached of a sensor."""
+        """Drops a sensor's cache, and the cached layout of its asset."""
         if cache := self._caches.pop(sensor, None):
             self._assets.pop(cache.layout.asset_id, None)
 
@@ -168,7 +172,7 @@ class ServiceContext:
         return sensor
 
     def _tick(self) -> float:
-        """Returns the monotonic time. Now and then it also evicts what is idle."""
+        """Returns the monotonic time, and evicts idle cache entries at most once a minute."""
         present = time.monotonic()
         if present - self._evicted_at > EVICT_EVERY_SECONDS:
             self._evicted_at = present
@@ -176,6 +180,7 @@ class ServiceContext:
         return present
 
     def _forget_all(self) -> None:
+        """Empties all caches of sensors, assets and the site, as after a database failover."""
         self._of_site = {}
         self._evict(math.inf)
 
@@ -192,7 +197,7 @@ class ServiceContext:
                 self._assets.pop(asset_id, None)
 
     def _make_room(self) -> None:
-        """Unloads the sensors that were used longest ago, to make room for one more."""
+        """Unloads the least recently used sensors' caches, so that one more can be loaded."""
         loaded = [cache for cache in self._caches.copy().values() if cache.is_loaded]
         loaded.sort(key=lambda cache: cache.used_at, reverse=True)
         for cache in loaded[MAX_LOADED_SENSORS - 1 :]:

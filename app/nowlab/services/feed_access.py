@@ -27,7 +27,7 @@ class OwnFeeds:
         self._before = _addresses(one.layout for one in _covered(connection, allowed or ()))
 
     def require_no_others(self, planned: AssetLayout | None = None) -> None:
-        """Refuses if the key's assets have gained an address that may be another asset's.
+        """Refuses if the key's assets have gained a tag address that may be another asset's.
 
         Given a `planned` layout, it checks that in place of the stored assets.
         """
@@ -61,14 +61,14 @@ def _refuse_taken(connection: Connection, own: list[Asset], new: dict[str, str])
 
 
 def _covered(connection: Connection, allowed: Collection[str]) -> list[Asset]:
-    """Returns the assets of which all sensors are among the `allowed`."""
+    """Returns the assets whose sensors are all among the `allowed` sensors."""
     every = sensors.list_all(connection) if allowed else []
     states = {one.asset for one in every if one.name in allowed}
     return [one for state in states if (one := Asset.load(connection, state)).open_to(allowed)]
 
 
 def _addresses(layouts: Iterable[AssetLayout]) -> dict[str, str]:
-    """Returns the addresses that these assets answer to, by their keys."""
+    """Returns the addresses of these assets' gateway-fed tags, each under its `tag_key`."""
     return {tag_key(tag.address): tag.address for layout in layouts for tag in layout.fed_tags}
 
 

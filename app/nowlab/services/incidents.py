@@ -64,7 +64,7 @@ class Incidents:
     def flush(self, everything: bool = False) -> None:
         """Writes the queued incidents to the audit log. If that fails, they stay queued.
 
-        A subject that was written in the last QUIET_SECONDS waits, unless `everything` is set.
+        A repeat of an incident written in the last QUIET_SECONDS waits, unless `everything` is set.
         """
         if not (self._pending or self._quiet):
             return
@@ -84,12 +84,12 @@ class Incidents:
             raise
 
     def _add(self, subject: _Subject, occurrences: _Occurrences) -> None:
-        """Adds occurrences to those that are queued for a subject."""
+        """Adds to the queued count of an incident, and replaces its detail with the new one."""
         before = self._pending[subject].count if subject in self._pending else 0
         self._pending[subject] = _Occurrences(before + occurrences.count, occurrences.detail)
 
     def _enter(self, due: dict[_Subject, _Occurrences]) -> None:
-        """Writes one audit entry for each subject."""
+        """Writes one audit entry for each incident in `due`, with its count and detail."""
         if due:
             with self._database.write() as connection:
                 for (actor, action, sensor, _), occurrences in due.items():

@@ -39,7 +39,8 @@ def etag_of(connection: Connection, sensor: Sensor | None) -> str:
 def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None) -> None:
     """Refuses a change if the sensor's ETag is no longer `based_on`, which its author read.
 
-    The refusal names the last decision about the sensor, if that is new to the author.
+    None passes, and so does the bare digest of the present settings. The refusal names the last
+    decision about the sensor, if that is new to the author.
     """
     if based_on is None:
         return
@@ -58,9 +59,9 @@ def require_as_seen(connection: Connection, sensor: Sensor, based_on: str | None
 def require_owner_as_seen(
     connection: Connection, asset: Asset, sensors: Collection[str], based_on: str | None
 ) -> None:
-    """Refuses a change to stored samples or results if `based_on` is out of date.
+    """Refuses a change to stored samples or results if the ETag `based_on` is out of date.
 
-    It must have the present ETag of the asset, or of one of these sensors. None passes.
+    `based_on` must name the present ETag of the asset, or of one of these sensors. None passes.
     """
     if based_on is None:
         return
@@ -72,7 +73,10 @@ def require_owner_as_seen(
 
 
 def require_etag(subject: str, present: str, based_on: str | None, news: str = "") -> None:
-    """Refuses a change unless `based_on` names the present ETag. `*` names any that exists."""
+    """Raises OvertakenError unless `based_on` is None or names the `present` ETag.
+
+    `*` matches anything that exists. `subject` and `news` go into the error's message.
+    """
     seen = [present] if based_on is None else based_on.split(",")
     if present in seen or ("*" in seen and present != ABSENT):
         return
@@ -86,4 +90,5 @@ def require_etag(subject: str, present: str, based_on: str | None, news: str = "
 
 
 def _etag(digest: str, last: AuditEntry | None) -> str:
+    """Joins the settings' digest and the id of the last decision's audit entry into an ETag."""
     return f"{digest}-{last.id if last else 0}"

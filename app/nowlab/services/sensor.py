@@ -31,7 +31,7 @@ class UpstreamLink(NamedTuple):
     layout: "SensorLayout"
 
     def sensor(self, connection: Connection) -> "Sensor | None":
-        """Reads the linked sensor, or returns None if its settings have changed since."""
+        """Reads the upstream sensor, or returns None if it is gone or has new settings by now."""
         state = sensors.find(connection, self.name)
         same = state is not None and (state.id, state.settings_revision) == self.layout.revision
         return Sensor(state, self.layout) if state and same else None
@@ -91,6 +91,7 @@ class SensorLayout:
         self.columns = [of_asset[key] for key in keys]
 
     def input_slot(self, name: str) -> int | None:
+        """Returns the slot of the input tag with this name, or None if it is not an input."""
         slot = self._spellings.get(name)
         return self._spellings.get(tag_key(name)) if slot is None else slot
 
@@ -104,9 +105,9 @@ class SensorLayout:
         return key if key in self.slots else self.former_keys.get(key, key)
 
     def slots_for(self, spec: SensorSpec) -> list[int]:
-        """Returns a slot for each of `spec.measured`.
+        """Returns the sensor's slot for each tag in `spec.measured`, in that order.
 
-        An upstream column gets 0, as a placeholder.
+        A column that holds an upstream sensor's estimate gets 0, as a placeholder.
         """
         fed = self.upstream_columns(spec)
         return [
@@ -178,6 +179,10 @@ class Sensor:
         return self.state.asset.last_sample
 
     def reader(self, connection: Connection, shared: SharedReads | None = None) -> SampleReader:
+        """Returns a reader of the sensor's samples, with the columns in its own slot order.
+
+        On a shared asset, `shared` lets several sensors reuse the same reads.
+        """
         layout = self.layout
         if layout.shares_asset:
             return ColumnReader(
@@ -186,9 +191,11 @@ class Sensor:
         return SampleReader(connection, layout.asset_id, layout.width)
 
     def results(self, connection: Connection) -> ResultStore:
+        """Returns the store of the sensor's lab results for its present target."""
         return ResultStore(connection, self.id, self.settings.target_key)
 
     def result_edits(self, connection: Connection) -> ResultEdits:
+        """Returns a reader that finds which of the sensor's lab results were edited or deleted."""
         return ResultEdits(connection, self.id, self.settings.target_key)
 
 

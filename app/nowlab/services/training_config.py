@@ -38,11 +38,11 @@ class TrainingConfig(BaseModel):
 
 
 def check_control(settings: SensorSettings, method: str | None = None) -> None:
-    """Refuses a method that lacks a feature which the settings ask for.
+    """Raises InvalidError if a method lacks a feature that the sensor's settings need.
 
     Upstream inputs, declared gains or dynamics, and `adapt: bias` need a method with members, such
-    as `auto`. A fault classifier may be trained beside it. With no `method`, the sensor's own is
-    checked.
+    as `auto`. A fault classifier may be trained beside that method. With no `method`, the sensor's
+    own is checked.
     """
     record = METHODS[method or settings.method]
     if settings.upstream and not record.members and (method is None or not record.classifies):
@@ -57,7 +57,7 @@ def check_control(settings: SensorSettings, method: str | None = None) -> None:
 
 
 def check_method(method: str, params: dict[str, Any]) -> Method:
-    """Returns the method's record. Refuses an unknown name, and params that it does not take."""
+    """Returns the Method of this name. Refuses an unknown name, and params it does not take."""
     if method not in METHODS:
         raise InvalidError(f"There is no method {method!r}. Use {', '.join(METHODS)}.", "method")
     try:
