@@ -12,11 +12,11 @@ CLIPPED = 0.005  # of the readings at each end, since one shared error code woul
 
 
 def duplicate_groups(values: Floats) -> list[list[int]]:
-    """Returns the groups of columns of rows (n, tags) that are alike, but for unit and sign.
+    """Returns the index groups of columns of `values` (n, tags) that duplicate each other.
 
-    Two columns are alike if their readings correlate by ALIKE, and their changes by ALIKE_MOVES.
-    The rows are in time order, and may hold NaN. A constant column is in no group. Groups and their
-    members are in the order of the columns.
+    Two columns do, whatever their unit and sign, if their readings correlate by ALIKE and their
+    changes by ALIKE_MOVES. The rows are in time order, and may hold NaN. A constant column is in no
+    group. Groups and their members are in the order of the columns.
     """
     rows = values[:: len(values) // MOST_ROWS + 1].copy()
     for column in rows.T:
@@ -38,7 +38,11 @@ def duplicate_groups(values: Floats) -> list[list[int]]:
 
 
 def _likeness(rows: Floats) -> Floats:
-    """Returns the size of each pair's correlation, over the rows in which both have a reading."""
+    """Returns the absolute correlation of each pair of columns, as (tags, tags).
+
+    A pair uses the rows in which both have a reading. It gets 0 if those are under FEWEST_ROWS, or
+    if either column is constant there.
+    """
     known, filled = np.isfinite(rows).astype(float), np.nan_to_num(rows)
     counts, sums = known.T @ known, filled.T @ known
     spreads = (filled**2).T @ known - sums**2 / counts.clip(min=1)

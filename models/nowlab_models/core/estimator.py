@@ -13,14 +13,20 @@ class ScaledRegressor(RegressorMixin, BaseEstimator):
     """Z-scores inputs and targets, so that subclasses only call the array functions."""
 
     def outside_history(self, X: ArrayLike) -> Bools:
-        """Marks the readings (n, m) beyond the labeled range. Rows with one are extrapolated."""
+        """Marks the readings in `X` (n, m) outside the range of the labeled training rows.
+
+        The prediction for a row with such a reading is an extrapolation.
+        """
         rows = self._scale_queries(X)
         return self.envelope_.outside(rows)
 
     def _fit_scaling(
         self, X: ArrayLike, y: ArrayLike, unlabeled: ArrayLike | None = None, ddof: int = 0
     ) -> tuple[Floats, Floats, Floats]:
-        """Learns the scales, and returns scaled inputs, targets and unlabeled rows."""
+        """Fits and stores the scalers, and returns z-scored inputs, targets and unlabeled rows.
+
+        It validates the arrays first, and also stores the range of the labeled inputs.
+        """
         x, targets = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True)
         targets, pool = targets.astype(np.float64), x[:0]
         if unlabeled is not None:
@@ -34,6 +40,7 @@ class ScaledRegressor(RegressorMixin, BaseEstimator):
         return x, self.y_scaler_.apply(targets), self.x_scaler_.apply(pool)
 
     def _scale_queries(self, X: ArrayLike) -> Floats:
+        """Validates the rows to predict for, and returns them z-scored. Raises if unfitted."""
         check_is_fitted(self)
         rows = validate_data(self, X, dtype=np.float64, order="C", reset=False)
         return self.x_scaler_.apply(rows)

@@ -14,9 +14,9 @@ _SMALLEST_SIGNAL = 1e-12
 
 
 def fit_matern(x: Floats, y: Floats, max_rows: int = 600) -> Matern:
-    """Returns the kernel with the highest marginal likelihood.
+    """Returns the Matern kernel with the highest marginal likelihood for `x` and `y`.
 
-    It is fitted on at most `max_rows` rows, which are evenly spaced.
+    The kernel is fitted on at most `max_rows` rows, which are evenly spaced.
     """
     x, y = finite_labeled_rows(x, y)
     rows = np.linspace(0, len(x) - 1, min(len(x), max_rows)).astype(np.int64)
@@ -36,9 +36,10 @@ def fit_matern(x: Floats, y: Floats, max_rows: int = 600) -> Matern:
 
 
 def profile_loss(logs: Floats, squares: Floats, y: Floats) -> tuple[float, Floats]:
-    """Returns the negative log likelihood and its gradient at log(length, noise / signal).
+    """Returns a Matern GP's negative log likelihood, and its gradient by `logs`.
 
-    The signal variance is at its closed-form optimum, and constants are left out.
+    `logs` are the logarithms of the length and of noise / signal, and `squares` the rows' squared
+    distances. The signal variance is at its closed-form optimum, and constants are left out.
     """
     length, ratio = np.exp(logs)
     identity = np.eye(len(y))
@@ -54,9 +55,10 @@ def profile_loss(logs: Floats, squares: Floats, y: Floats) -> tuple[float, Float
 
 
 def interval_factor(errors: Floats, variances: Floats, coverage: float = 0.95) -> float:
-    """Returns the conformal multiple of sqrt(variance) that covers this share of test errors.
+    """Returns how many standard deviations cover the share `coverage` of the test errors.
 
-    It is infinite when there are too few errors to promise that coverage.
+    This is the conformal quantile of |error| / sqrt(variance). It is infinite when there are too
+    few errors to promise that coverage.
     """
     if not 0 < coverage < 1:
         raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}")

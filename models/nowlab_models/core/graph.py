@@ -17,7 +17,11 @@ def link_matrix(links: Ints, weights: Floats) -> sparse.csr_array:
 
 
 def local_grams(points: Floats, library: Floats, links: Ints) -> Floats:
-    """Returns C[i, j, k] = (neighbour j - point i)·(neighbour k - point i), of shape (n, k, k)."""
+    """Returns the Gram matrix of each point's offsets to its k neighbours, as (n, k, k).
+
+    `links` (n, k) are the neighbours' rows in `library`. C[i, j, k] = (neighbour j - point
+    i)·(neighbour k - point i).
+    """
     grams = np.empty((*links.shape, links.shape[1]))
     for start in range(0, len(points), CHUNK):
         part = slice(start, start + CHUNK)

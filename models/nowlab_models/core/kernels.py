@@ -28,12 +28,12 @@ def squared_distances(a: Floats, b: Floats) -> Floats:
 
 
 def gaussian(squares: Floats, width: float) -> Floats:
-    """Returns exp(-|a - b|^2 / width), from squared distances."""
+    """Returns the Gaussian kernel exp(-squares / width), from squared distances."""
     return np.exp(np.maximum(squares / -width, -_FAR))
 
 
 def matern(squares: Floats, length: float) -> Floats:
-    """Returns (1 + r) exp(-r) with r = sqrt(3) |a - b| / length, from squared distances."""
+    """Returns the Matern 3/2 kernel (1 + r) exp(-r), where r = sqrt(3 squares) / length."""
     r = np.sqrt(squares)
     r *= -(3.0**0.5) / length
     decay: Floats = np.exp(np.maximum(r, -_FAR, out=r))

@@ -25,7 +25,10 @@ def nearest(gaps: Floats, count: int) -> Ints:
 
 @compiled
 def _select(lists: Floats, found: Ints, best: Floats) -> None:
-    """Fills `found` with the indices of each list's smallest values, by insertion into `best`."""
+    """Fills each row of `found` with the indices of the smallest values in that row of `lists`.
+
+    The smallest comes first. `best` is scratch space for the insertion sort.
+    """
     count = len(best)
     for which in range(len(lists)):
         for row in range(lists.shape[1]):

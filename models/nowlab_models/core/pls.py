@@ -28,7 +28,10 @@ class LinearModel:
 
 
 def fit_pls(x: Floats, y: Floats, components: int, weights: Floats | None = None) -> LinearModel:
-    """Fits rows (n, m) to targets (n,). Weights (n,) are not negative and may have any sum."""
+    """Fits a PLS regression of targets (n,) on rows (n, m), and returns it as a linear model.
+
+    The rows' `weights` (n,) must not be negative, and may have any sum above 0.
+    """
     x, y = labeled_rows(x, y)
     weights = np.ones(len(y)) if weights is None else as_floats(weights)
     total = weights.sum()
@@ -80,10 +83,11 @@ def _extract(
     loadings: Floats,
     coefficients: Floats,
 ) -> int:
-    """Adds PLS components to `coefficients` until the rank runs out, and returns how many.
+    """Adds PLS components to `coefficients` in place, and returns how many it added.
 
-    `directions` and `loadings` (components, inputs) start as zeros, and get a row for each
-    component. `cross`, the covariance of x with y, is deflated in place.
+    It stops early if the rank runs out. `directions` and `loadings` (components, inputs) start as
+    zeros, and get a row for each component. `cross`, the covariance of x with y, is deflated in
+    place.
     """
     first_norm = np.sqrt(_dot(cross, cross))
     for k in range(len(directions)):
@@ -109,7 +113,10 @@ def _extract(
 def _apply_covariance(
     x: Floats, weights: Floats, x_mean: Floats, direction: Floats, out: Floats
 ) -> float:
-    """Adds S r to `out` and returns r'S r, for the weighted covariance S and r = `direction`."""
+    """Multiplies `direction` by the weighted covariance of x, and adds the product to `out`.
+
+    Returns the weighted variance of x along `direction`.
+    """
     variance = 0.0
     for i in range(len(x)):
         if weights[i] == 0.0:

@@ -16,13 +16,19 @@ SHORTEST_WINDOW = 7  # channels
 
 @dataclass(frozen=True)
 class Pretreatments:
+    """The derivatives and normalisations of a scan, as matrices that act on its PCA scores."""
+
     # (7, 1 + scores, 1 + scores). Each keeps the distances between treated scans, in few columns:
     # plain, first and second derivative and centred, with channels weighed; the last three without.
     factors: Floats
 
     @classmethod
     def of(cls, shapes: Floats, weights: Floats) -> "Pretreatments":
-        """Builds the pretreatments from the mean scan and the loadings (1 + scores, channels)."""
+        """Builds the matrices that pretreat a scan, given only its principal scores.
+
+        `shapes` (1 + scores, channels) are the mean scan and the loadings. Each channel has one of
+        the `weights`.
+        """
         from scipy.signal import savgol_filter  # late, since it would double every start-up
 
         window = max(SHORTEST_WINDOW, len(weights) // WINDOWS | 1)
@@ -35,9 +41,10 @@ class Pretreatments:
         return cls(np.array([np.linalg.qr(one.T).R.T for one in treated]))
 
     def apply(self, scores: Floats) -> Floats:
-        """Returns the coordinates (9, n, 1 + scores) of scans (n, scores) under each pretreatment.
+        """Returns the scans' coordinates (9, n, 1 + scores) under each of nine pretreatments.
 
-        The first three are linear, and the others are divided by their length, as in SNV.
+        `scores` are (n, scores). The first three pretreatments are linear. The others also divide
+        each scan by its length, as the standard normal variate (SNV) does.
         """
         linear = self.factors[:, :1] + scores @ self.factors[:, 1:]
         lengths = np.linalg.norm(linear[1:], axis=2, keepdims=True)

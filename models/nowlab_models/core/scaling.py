@@ -9,14 +9,16 @@ from nowlab_models.core.arrays import Bools, Floats
 
 @dataclass(frozen=True)
 class Scaler:
+    """Turns values into z-scores, and back."""
+
     mean: Floats
     scale: Floats
 
     @classmethod
     def fit(cls, values: Floats, ddof: int = 0) -> "Scaler":
-        """Learns the mean and scale of each column of (n, m), or of all (n,).
+        """Returns a scaler with the mean and standard deviation of each column of `values`.
 
-        A constant gets scale 1.
+        `values` are (n, m), or one column (n,). A constant column gets scale 1.
         """
         mean = values.mean(axis=0)
         spread = values.std(axis=0, ddof=min(ddof, len(values) - 1))
@@ -40,6 +42,7 @@ class BoundingBox:
 
     @classmethod
     def fit(cls, rows: Floats) -> "BoundingBox":
+        """Returns the box from each column's lowest value to its highest."""
         return cls(rows.min(axis=0), rows.max(axis=0))
 
     def outside(self, rows: Floats) -> Bools:

@@ -23,16 +23,16 @@ _INVERSE_NORM, _PROJECTION, _MEAN, _INVERSE_SPREAD = range(4)
 
 
 def usable(similarities: tuple[Similarity, ...], inputs: int) -> list[int]:
-    """Returns the positions in SIMILARITIES of those that work with this many inputs.
+    """Returns the indices in SIMILARITIES of the `similarities` that work with so many inputs.
 
-    If none does, it returns that of the Euclidean.
+    If none works, it returns only the index of the Euclidean distance.
     """
     kept = [name for name in similarities if inputs >= _FEWEST_INPUTS.get(name, 1)]
     return [SIMILARITIES.index(name) for name in kept] or [0]
 
 
 def covariance_direction(x: Floats, y: Floats) -> Floats:
-    """Returns X'y / |X'y|, or zero when no input covaries with y."""
+    """Returns the unit vector along X'y, or zeros when no input covaries with y."""
     direction = x.T @ y
     norm = float(np.linalg.norm(direction))
     return direction / norm if norm > 0 else direction
@@ -48,6 +48,10 @@ class Geometry:
 
     @classmethod
     def of(cls, rows: Floats, direction: Floats) -> "Geometry":
+        """Returns the rows with each one's inverse norm, projection, mean and inverse spread.
+
+        The projection is on `direction`. Raises ValueError if the rows have another width.
+        """
         rows, direction = rows_of_width(rows, len(direction)), as_floats(direction)
         traits = np.zeros((len(rows), 4))
         _describe(rows, direction, traits)
@@ -57,10 +61,14 @@ class Geometry:
         return len(self.rows)
 
     def take(self, indices: Ints) -> "Geometry":
+        """Returns a geometry of only the rows at these indices."""
         return Geometry(self.rows[indices], self.direction, self.traits[indices])
 
     def gaps_from(self, centres: "Geometry") -> Floats:
-        """Returns the squared distances (centres, SIMILARITIES, rows) of rows from centres."""
+        """Returns each row's squared distance from each centre, by all four similarities.
+
+        The shape is (centres, SIMILARITIES, rows).
+        """
         points = rows_of_width(centres.rows, self.rows.shape[1])
         gaps = np.empty((len(centres), len(SIMILARITIES), len(self)))
         _measure(points, centres.traits, as_floats(self.rows), as_floats(self.traits), gaps)

@@ -7,7 +7,10 @@ from nowlab_models.core.compiled import compiled
 
 
 def smoothed(values: Floats, gain: float) -> Floats:
-    """Smooths (n,) or (n, columns) down the rows: s += gain (value - s), starting from s = 0."""
+    """Returns an exponentially smoothed copy of values (n,) or (n, columns), down the rows.
+
+    Each step is s += gain (value - s), starting from s = 0.
+    """
     found = np.array(values, float, order="C")
     _smooth(found.reshape(len(found), -1), gain)
     return found
@@ -15,6 +18,7 @@ def smoothed(values: Floats, gain: float) -> Floats:
 
 @compiled
 def _smooth(rows: Floats, gain: float) -> None:
+    """Smooths each column of `rows` exponentially, in place, starting from 0."""
     for column in range(rows.shape[1]):
         state = 0.0
         for row in range(len(rows)):

@@ -13,7 +13,10 @@ Values = TypeVar("Values", float, Floats)
 
 @dataclass(frozen=True)
 class Warp:
-    """z = (f(y) - centre) / scale, where f is the identity or log(y - origin)."""
+    """A transform of the target y: z = (f(y) - centre) / scale.
+
+    f is the identity, or log(y - origin) if there is an `origin`.
+    """
 
     centre: float
     scale: float
@@ -45,12 +48,15 @@ class Warp:
         return np.asarray((logs - self.centre) / self.scale)
 
     def slopes(self, y: Floats) -> Floats:
-        """Returns dz/dy at these values."""
+        """Returns the derivative dz/dy of the transform at each target in `y`."""
         inside = 1.0 if self.origin is None else np.clip(y - self.origin, self.floor, self.ceiling)
         return np.ones(len(y)) / self.scale / inside
 
     def undo(self, z: Values) -> Values:
-        """Returns the targets y for warped ones z. A logarithm's are lifted from median to mean."""
+        """Transforms warped values `z` back to the target's own unit.
+
+        A logarithmic warp also raises the result from the median to the mean.
+        """
         shaped = z * self.scale + self.centre
         if self.origin is None:
             return shaped
@@ -60,9 +66,10 @@ class Warp:
 
 
 def natural_zero(y: Floats, width: float) -> float:
-    """Returns the origin for log(y - origin): just below 0, or far below `y` if that is negative.
+    """Returns an origin below all of `y`, so that log(y - origin) is defined.
 
-    `width` is the range of `y`. A lowest value within 5% of it below 0 counts as noise about zero.
+    The origin is just below 0, or one `width` (the range of `y`) below the lowest value if that is
+    clearly negative. A lowest value within 5% of `width` below 0 counts as noise about zero.
     """
     lowest = float(y.min())
     return lowest - width if lowest < -0.05 * width else min(0.0, lowest) - 0.02 * width
