@@ -40,6 +40,7 @@ def estimator_of(model: Regressor, method: str, history: History) -> Estimator:
     """
 
     def values(times: Floats) -> Floats:
+        """Returns the model's value at each time, or NaN with no sample or a `bad` estimate."""
         found, ready = [], model
         for rows, at in rows_around(history, times, model.window, model.reach):
             ready = model.recalling(history, float(rows.times.min(initial=np.inf)), ready)
@@ -58,12 +59,11 @@ def calibrate(
     estimator: Estimator,
     labels: Labels,
 ) -> Calibration | None:
-    """Returns the analyser's offset from trusted lab results, or None if too few can be compared.
+    """Measures an analyser's offset from the lab, and whether that offset is drifting.
 
-    The offset is the mean of reading minus result, over the trusted results at its present level.
-    The analyser is `drifting` if that level is new and has under RECALIBRATING_RESULTS results, or
-    if the newest differences are in doubt.
-
+    The offset is the mean of reading minus result, over the trusted results since the offset last
+    shifted. The analyser is `drifting` if a shift has under RECALIBRATING_RESULTS results after it,
+    or if the newest differences are in doubt. Returns None if too few results can be compared.
     `labels` are in drawn order, and `read` gives the analyser's readings in a time range.
     """
     labels = labels[-COMPARED_RESULTS:]
@@ -102,10 +102,11 @@ def _gap(
     span: float,
     value: float,
 ) -> float:
-    """Returns the analyser's reading minus one lab result, or NaN if it has no reading nearby.
+    """Returns the analyser's reading minus one lab result, or NaN if no reading is near in time.
 
     The analyser seldom samples just when the lab does. So its reading for that time is the model's
-    estimate, plus a weighted mean of how far the nearest readings lay from the model.
+    estimate, plus a weighted mean of how far the nearest readings lay from the model. `drawn`,
+    `span` and `value` are the lab result's.
     """
     near, parts = NEAR_INTERVALS * tuning.interval, int(np.clip(span / tuning.interval, 1, MOMENTS))
     moments = drawn - span * (np.arange(parts, 0, -1) - 0.5) / parts
@@ -128,9 +129,9 @@ def _gap(
 
 
 def _kriging_weights(tuning: AnalyserTuning, times: Floats, moments: Floats) -> Floats:
-    """Returns the weights of errors at `times` that best predict the mean error at `moments`.
+    """Returns weights for the model's errors at `times`, to predict its mean error at `moments`.
 
-    They sum to 1, as in ordinary kriging.
+    The weights sum to 1, as in ordinary kriging.
     """
     ratio = (tuning.noise / tuning.error) ** 2
     covariance = tuning.correlations(times, times) + ratio * np.eye(len(times))

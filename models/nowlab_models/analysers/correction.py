@@ -48,7 +48,10 @@ class _Residuals:
     in_use: bool  # else it is stuck, and can only raise a doubt
 
     def without_spikes(self) -> "_Residuals":
-        """Returns a copy without outliers, except those whose neighbour is far on the same side."""
+        """Returns a copy without lone outliers.
+
+        An outlier stays if the residual just before or after it is an outlier of the same sign.
+        """
         tuning = self.analyser.calibration.tuning
         sides = np.trunc(self.values / (SPIKE_STDS * np.hypot(tuning.noise, tuning.error)))
         agree = sides[1:] * sides[:-1] > 0
@@ -56,11 +59,11 @@ class _Residuals:
         return replace(self, times=self.times[kept], values=self.values[kept])
 
     def disagreement(self, half_width: float, factor: float) -> float:
-        """Returns how far the analyser has read from the model since the last lab sample, or 0.
+        """Returns the analyser's reading minus the model's if that is too large, or else 0.
 
-        It is the newest residual, or else the mean of the last three, if that is too large for the
-        estimate's `half_width` and the analyser's noise. `factor` turns a standard deviation into a
-        half-width.
+        Only residuals since the last lab sample count: the newest, or else the mean of the last
+        three. The limit grows with the estimate's `half_width` and the analyser's noise. `factor`
+        turns a standard deviation into a half-width.
         """
         noise = factor * self.analyser.calibration.tuning.noise
         recent = self.values[self.times > self.analyser.verified]
@@ -75,7 +78,7 @@ class _Residuals:
 
 
 def extra_rows(model: Model, analysers: Sequence[Analyser]) -> int:
-    """Returns how many samples `corrections` needs before the model's own window."""
+    """Returns how many samples the analysers' corrections need beyond the model's own window."""
     seconds = max((one.lookback + one.calibration.tuning.delay for one in analysers), default=0.0)
     return min(ceil(1.1 * seconds / model.period), MAX_WINDOW - model.window)
 
@@ -90,15 +93,20 @@ def corrections(
     estimates: Sequence[Estimate],
     bias_shift: Callable[[float], float],
 ) -> list[Adjustment]:
-    """Returns the analysers' adjustment to each estimate at the rows `at`.
+    """Returns the adjustment that recent analyser readings make to each of the `estimates`.
 
-    `tag_columns` has the readings (n,) of each analyser that is a tag. `bias_shift` gives what
-    serving adds to the model's bias at a time.
+    The estimates are for the rows `at`, and a `bad` one is not adjusted. `tag_columns` has the
+    readings (n,) of each analyser that is a tag. `bias_shift` gives what serving adds to the
+    model's bias at a time.
     """
     extra, target, found = extra_rows(model, analysers), model.spec.target, []
     known = dict(zip(at.tolist(), estimates, strict=True))
 
     def value_at(index: int) -> float:
+        """Returns the model's value at a row, with the bias shift, clipped to the limits.
+
+        The value is NaN if the estimate is `bad`. Each estimate is cached in `known`.
+        """
         if index not in known:
             [known[index]] = model.estimate(rows, np.array([index]), method)
         value = known[index].before_limits + bias_shift(rows.times[index])
@@ -140,7 +148,8 @@ def _recent(
 ) -> AnalyserReadings:
     """Returns the analyser's recent readings that had arrived by the last of `times`.
 
-    `column` has its readings at those times if they come in a tag, and is None if they are posted.
+    `column` has the analyser's readings at `times` if they come in a tag, and is None if they are
+    posted.
     """
     readings, band = analyser.posted, analyser.calibration.tuning.dead_band
     if readings is None:
@@ -164,11 +173,12 @@ def _trouble(analyser: Analyser, readings: AnalyserReadings, time: float) -> Rea
 
 
 def _shift(residuals: list[_Residuals], time: float, variance: float) -> tuple[float, float]:
-    """Returns the model's error at `time` as the analysers show it, and the variance that remains.
+    """Estimates the model's error at `time` from the analysers' residuals, as a GP would.
 
-    `variance` is that of the estimate's interval. What it has beyond the lab's scatter is taken as
-    the model's error, of which one part fades with time and the other lasts. Where an analyser's
-    residuals vary more than the whole interval, the excess is taken as the analyser's own error.
+    Returns that error, and the estimate's variance once it is corrected. `variance` is the one
+    before. Its excess over the lab's scatter is taken as the model's error, of which one part fades
+    with time and the other lasts. Where an analyser's residuals vary more than `variance`, the
+    excess is taken as the analyser's own error.
     """
     best = min((one.analyser.calibration for one in residuals), key=lambda one: one.scatter)
     fading = min(best.tuning.error**2, variance)
@@ -199,8 +209,9 @@ def _adjustment(
 ) -> Adjustment:
     """Returns the shift and the change of interval that the analysers call for in one estimate.
 
-    If all agree with the model, the interval narrows. If one disagrees, the interval widens to
-    cover both the model's value and the analyser's, and a reason is added to `reasons`.
+    If all analysers agree with the model, the interval narrows. If one disagrees, the interval
+    widens to cover both the model's value and the analyser's, and a reason is appended to
+    `reasons`.
     """
     factor = float(ndtri(0.5 + spec.coverage / 2))
     used = [kept for one in residuals if one.in_use and len((kept := one.without_spikes()).times)]

@@ -27,10 +27,11 @@ class AnalyserReadings:
     def of(
         cls, target: Tag, times: Floats, known: Floats, values: Floats, dead_band: float = 0.0
     ) -> "AnalyserReadings":
-        """Keeps the values within the target's limits that moved by more than the dead band.
+        """Builds the readings from raw values, without impossible values and repeats.
 
-        A smaller move is the jitter of an analogue signal. The first value is left out too, since
-        it may be an old one that is being repeated.
+        A value must be within the target's limits, and differ from the last kept value by more than
+        `dead_band`. A smaller move is the jitter of an analogue signal. The first value is left out
+        too, since it may be an old one that is being repeated.
         """
         low, high = declared_range(target)
         every = cls(times, known, values)[(values >= low) & (values <= high)]
@@ -43,10 +44,11 @@ class AnalyserReadings:
         return AnalyserReadings(self.times[which], self.known[which], self.values[which])
 
     def between(self, start: float, end: float) -> "AnalyserReadings":
+        """Returns the readings stamped from `start` to `end`, both included."""
         return self[self.times.searchsorted(start) : self.times.searchsorted(end, "right")]
 
     def thinned(self, spacing: float) -> "AnalyserReadings":
-        """Returns the first reading of each `spacing` seconds, and the newest."""
+        """Returns the first reading in each period of `spacing` seconds, and the newest one."""
         first = np.diff(self.times // spacing, prepend=-np.inf) > 0
         first[-1:] = True
         return self[first]
@@ -59,7 +61,10 @@ def dead_band_of(values: Floats) -> float:
 
 @compiled
 def _changes(values: Floats, dead_band: float) -> Bools:
-    """Marks each value that differs from the last marked one by more than the dead band."""
+    """Marks each value that differs from the last marked one by more than the dead band.
+
+    The first value is the starting reference, and is never marked.
+    """
     changed, last = np.zeros(len(values), np.bool_), 0
     for row in range(1, len(values)):
         if abs(values[row] - values[last]) > dead_band:

@@ -52,10 +52,11 @@ def tune_analyser(
     spacing: float,
     delay: float | None,
 ) -> AnalyserTuning | None:
-    """Fits the analyser's delay and noise by maximum likelihood, or returns None with few readings.
+    """Fits the analyser's delay and noise by maximum likelihood, from its newest readings.
 
-    It uses readings at least `spacing` seconds apart. A given `delay` is kept. Otherwise it tries
-    multiples of the sampling `period`: first widely spaced ones, then some close to the best.
+    Returns None if the readings are too few. They are thinned to one in `spacing` seconds. A given
+    `delay` is kept. Otherwise multiples of the sampling `period` are tried: first widely spaced
+    ones, then some close to the best.
     """
     readings = every.thinned(spacing)[-TUNED_READINGS:]
     if len(readings) < FEWEST_READINGS:
@@ -91,9 +92,10 @@ class _DelayFit(NamedTuple):
 def _best_fit(
     readings: AnalyserReadings, estimator: Estimator, delays: Floats, interval: float
 ) -> _DelayFit | None:
-    """Returns the likeliest of `delays` with its noise settings, or None with too few readings.
+    """Returns the delay and noise settings that best explain the readings, trying all `delays`.
 
-    A reading counts only if the model has an estimate at every delay, and it is no spike.
+    A reading counts only if it is no spike, and the model has an estimate for it at every delay.
+    Returns None if too few readings count.
     """
     wanted, places = np.unique(readings.times[:, None] - delays, return_inverse=True)
     residuals = readings.values[:, None] - estimator(wanted)[places].reshape(-1, len(delays))
@@ -118,10 +120,11 @@ def _spikes(residuals: Floats) -> np.ndarray:
 def _fit(
     times: Floats, residuals: Floats, delays: Floats, memory: float, noise_share: float
 ) -> _DelayFit:
-    """Returns the fit of the delay whose residuals (n, delays) are likeliest, by REML.
+    """Returns the likeliest of `delays` with its cost and variance, for one noise setting.
 
-    `noise_share` of their variance is white noise. The rest is the model's error, whose time
-    constant is `memory` seconds.
+    `residuals` (n, delays) are the readings less the model's values at each delay, and the cost is
+    their negative restricted log likelihood (REML). `noise_share` of their variance is white noise.
+    The rest is the model's error, whose time constant is `memory` seconds.
     """
     count = len(times)
     covariance = (1 - noise_share) * np.exp(-np.abs(times[:, None] - times) / memory)
