@@ -50,11 +50,14 @@ class BatchModel(RegressorWrapper):
 
     @property
     def reach(self) -> float:
-        """Returns 0, since the inner model's rows are whole batches."""
+        """Returns 0 as the seconds that the window must span, since batches use no lags."""
         return 0.0
 
     def summary(self) -> ModelSummary:
-        """Returns the inner summary with importance summed by tag, and the count of batches."""
+        """Returns the inner model's summary, with importance summed by tag.
+
+        It adds the count of labeled batches, and the duration after which a batch is complete.
+        """
         inner = self.inner.summary()
         shares = self._by_tag((insight.tag, insight.importance) for insight in inner.tags)
         total = sum(shares.values()) or 1.0
@@ -74,7 +77,11 @@ class BatchModel(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "BatchModel":
-        """Returns a copy whose inner model has absorbed the results, one row for each batch."""
+        """Returns a copy whose inner model has learned the newer results, with no tuning.
+
+        Each result's batch is read from the history and unfolded into one row. With `learn` false,
+        the results move only the interval and the status.
+        """
         batch_reader = BatchReader(Unfolder(self.spec), history, self.table)
         table = batch_reader.table(results, self.table.unlabeled)
         inner = self.inner.absorb(table.history, table.results, learn)
@@ -87,7 +94,7 @@ class BatchModel(RegressorWrapper):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "BatchModel":
-        """Returns a held copy: its gains stay, and only its bias follows the newer batches."""
+        """Returns a copy whose gains stay fixed, while its bias follows the newer results."""
         known = before if isinstance(before, BatchModel) else self
         table = BatchReader(Unfolder(self.spec), history, known.table).table(
             results, self.table.unlabeled
@@ -96,6 +103,7 @@ class BatchModel(RegressorWrapper):
         return replace(self, inner=inner, table=table)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        """Estimates the final quality of the batch of each row in `at`, from its rows so far."""
         return [self._estimate(rows, int(index), method, explain) for index in at]
 
     def _estimate(self, rows: Rows, index: int, method: str, explain: bool) -> Estimate:
@@ -128,6 +136,7 @@ class BatchModel(RegressorWrapper):
         return found.widened(sqrt(open_variance), self.spec)
 
     def _incomplete(self, elapsed: float) -> Reason:
+        """Returns the BATCH_INCOMPLETE reason for a batch that has run `elapsed` seconds."""
         return Code.BATCH_INCOMPLETE.reason(
             f"The batch has run for {duration(elapsed)}; finished ones took "
             f"{duration(self.progress.short)} or more. The rest of it is forecast."
@@ -136,9 +145,9 @@ class BatchModel(RegressorWrapper):
     def _input_reasons(self, values: Floats, readings: Floats) -> list[Reason]:
         """Returns a reason for each tag whose last reading in the batch is missing or invalid.
 
-        The batch's mean would hide such a loss. It is only a remark until the tag has been lost for
-        over SPARSE of the batch. `values` are the raw rows, and `readings` have NaN for the
-        invalid.
+        The batch's mean would hide such a loss. The reason is only a remark until the tag has been
+        lost for over SPARSE of the batch. INPUTS_LOST is added if no reading at all is usable.
+        `values` are the raw rows, and `readings` are the same with NaN for invalid ones.
         """
         running = running_rows(self.spec, values)
         lost = np.isnan(readings[running])
@@ -151,7 +160,10 @@ class BatchModel(RegressorWrapper):
         return found + [INPUTS_LOST] * bool(lost.size and lost.all())
 
     def _reasons_by_tag(self, reasons: list[Reason]) -> tuple[Reason, ...]:
-        """Renames each reason's column to its tag, and keeps the gravest for each code and tag."""
+        """Returns the reasons with each unfolded column's name replaced by its tag's name.
+
+        Of reasons with the same code and tag, only the most severe is kept.
+        """
         kept: dict[tuple[str, str | None], Reason] = {}
         for reason in sorted(reasons, key=lambda reason: -STATUSES.index(reason.severity)):
             tag = self.origins.get(reason.tag or "", reason.tag)
@@ -159,9 +171,10 @@ class BatchModel(RegressorWrapper):
         return tuple(kept.values())
 
     def _explanation(self, inner: Explanation) -> Explanation:
-        """Sums contributions by tag.
+        """Returns the inner model's explanation, with its contributions summed by tag.
 
-        The batch's duration is no tag, so its part joins the baseline.
+        The batch's duration is no tag, so its part joins the baseline. The similar results get back
+        their true drawn times.
         """
         contributions = self._by_tag(inner.contributions.items())
         rest = sum(inner.contributions.values()) - sum(contributions.values())

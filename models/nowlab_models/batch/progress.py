@@ -16,6 +16,8 @@ SHORT_QUANTILE = 0.05  # not the very shortest, which may have been aborted
 
 @dataclass(frozen=True)
 class Progress:
+    """Knows how long batches last, and forecasts a running batch's final row."""
+
     period: float
     short: float  # seconds that nearly every finished batch has lasted
     window: int
@@ -25,7 +27,10 @@ class Progress:
     unexplained: Floats  # the share of its final variance that is still open
 
     def share_done(self, elapsed: float) -> float:
-        """Returns the share of a batch that has run after `elapsed` seconds, from 0 to 1."""
+        """Returns the share of a batch that has run after `elapsed` seconds, from 0 to 1.
+
+        A batch counts as finished at `short` seconds, which nearly every batch has lasted.
+        """
         return 1.0 if elapsed + self.period / 2 >= self.short else elapsed / self.short
 
     def forecast(self, row: Floats, done: float) -> tuple[Floats, Floats]:
@@ -40,7 +45,10 @@ class Progress:
 
 
 def fit_progress(batches: Sequence[UnfoldedBatch]) -> Progress:
-    """Regresses each column's final value on its value at each stage, over these batches."""
+    """Learns from finished batches how long one lasts, and how to forecast its final row.
+
+    Each column's final value is regressed on its value at each of the STAGES.
+    """
     finals = np.array([batch.row for batch in batches])
     stages = np.array([batch.stages for batch in batches], dtype=float).transpose(1, 0, 2)
     lines = [_lines(early, finals) for early in stages]
@@ -71,9 +79,9 @@ def _lines(early: Floats, finals: Floats) -> Floats:
 
 
 def _rows_spanned(batches: Sequence[UnfoldedBatch]) -> float:
-    """Returns the most rows between any batch's first and last, with those of other batches.
+    """Estimates the most rows of the history that lie between any one batch's start and end.
 
-    Batches that run at the same time share one history, so their rows are interleaved.
+    Rows of other batches count too, since batches that run at the same time share one history.
     """
     starts, ends, counts = np.array([(d.start, d.end, d.count) for d in batches]).T
     shared = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)

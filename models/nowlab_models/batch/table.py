@@ -53,6 +53,7 @@ class BatchTable:
 
     @property
     def history(self) -> History:
+        """Returns the table's rows, one for each batch, as a history in memory."""
         return MemoryHistory(self.rows)
 
     @property
@@ -63,7 +64,8 @@ class BatchTable:
     def extends(self, earlier: "BatchTable") -> bool:
         """Says whether this table only adds to `earlier`, whose model can then be updated.
 
-        The earlier results must come first here too, and the rows up to the last of them be equal.
+        The results of `earlier` must come first here too, and both tables must have the same rows
+        up to the last of those results.
         """
         if self.results[: len(earlier.results)] != earlier.results:
             return False
@@ -77,7 +79,10 @@ class BatchReader:
     """Reads batches from a history. Those that `known` has read already are not read again."""
 
     def __init__(self, unfolder: Unfolder, history: History, known: BatchTable) -> None:
-        """Starts from the `known` table, whose batches are reused if a later one has a result."""
+        """Prepares to read from `history`, and to reuse the batches of the `known` table.
+
+        A known batch is reused only if a later batch in that table has a result.
+        """
         self._unfolder = unfolder
         self._history = history
         self._known = known
@@ -86,9 +91,10 @@ class BatchReader:
         self._settled = max((unfolded.end for unfolded in known.labeled), default=-inf)
 
     def table(self, results: Sequence[LabResult], others: Sequence[str] | None) -> BatchTable:
-        """Builds the table, with a row for each batch that has a final result.
+        """Returns a table with one row for each batch that has a final lab result.
 
-        `others` are the batches to add unlabeled. None means those before the last labeled one.
+        `others` are the ids of batches to add as unlabeled rows. None means all batches before the
+        last labeled one. Only the newest MAX_LABELED and MAX_UNLABELED batches are kept.
         """
         groups = self._by_batch(results)
         read = {
@@ -115,7 +121,10 @@ class BatchReader:
         )
 
     def _by_batch(self, results: Sequence[LabResult]) -> dict[str, list[LabResult]]:
-        """Groups results by their batch, each group in drawn order."""
+        """Groups the newest results by batch id, each group in drawn order.
+
+        A result with no id joins the batch that ran when it was drawn, or else is left out.
+        """
         groups: dict[str, list[LabResult]] = {}
         for result in sorted(results[-MAX_RESULTS:], key=lambda result: result.drawn):
             if batch := result.batch or self._owner(result):
@@ -123,7 +132,10 @@ class BatchReader:
         return groups
 
     def _owner(self, result: LabResult) -> str:
-        """Returns the id of the batch that was running when a result was drawn, or "" for none."""
+        """Returns the id of the batch that was running when a result was drawn, or "" for none.
+
+        It also records the answer by drawn time, so that the next table need not look it up.
+        """
         batch = self._known.owners.get(result.drawn, "")
         if not batch and (rows := rows_for(self._history, result)) and rows.batches is not None:
             batch = rows.batches[-1]
@@ -136,10 +148,11 @@ class BatchReader:
         return batches[: max((i for i, batch in enumerate(batches) if batch in labeled), default=0)]
 
     def _read(self, batch: str, drawn: float, known: float) -> UnfoldedBatch | None:
-        """Returns a batch unfolded up to when its result was `drawn`, or None with no rows by then.
+        """Reads a batch up to when its result was `drawn`, and unfolds it into one row.
 
-        `known` is when that result arrived. Both are infinite for a batch with no result. An
-        earlier unfolding is reused if the batch had ended well before the last labeled one did.
+        Returns None if the batch had no samples by then. `known` is when the result arrived, and
+        both times are infinite for a batch with no result. An earlier unfolding is reused if the
+        batch had ended well before the last labeled batch did.
         """
         found = self._known.batches_read.get((batch, drawn))
         if found is not None and found.latest + TOLERANCE_PERIODS * found.period < self._settled:
@@ -153,10 +166,10 @@ class BatchReader:
         return _unfold(self._unfolder, batch, rows, count) if count else None
 
     def _mid_batch(self, unfolded: UnfoldedBatch, results: list[LabResult], usual: float) -> bool:
-        """Says whether even the batch's last result is an in-process check, not its final quality.
+        """Says whether a batch's last result was drawn mid-batch, and so is not its final quality.
 
-        It is if it was drawn before NEARLY of the `usual` duration, and the batch then either went
-        on for a good while or may still be running.
+        That is so if the result was drawn before NEARLY of the `usual` duration, and the batch then
+        either went on for a good while or may still be running.
         """
         if unfolded.duration >= NEARLY * usual:
             return False
@@ -166,7 +179,10 @@ class BatchReader:
 
 
 def _unfold(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> UnfoldedBatch:
-    """Unfolds a batch's first `count` rows into one row, and into one more for each of STAGES."""
+    """Summarises a batch's first `count` samples as one row, and returns it with its times.
+
+    The result also holds that row as it stood at each of the STAGES of the batch.
+    """
     times, readings = rows.times[:count], unfolder.readings(rows.values[:count])
     stops = times.searchsorted(times[0] + np.array(STAGES) * (times[-1] - times[0]), "right")
     stages = [unfolder.flatten(times[:stop], readings[:stop]) for stop in stops]
@@ -185,14 +201,17 @@ def _unfold(unfolder: Unfolder, batch: str, rows: Rows, count: int) -> UnfoldedB
 def _newest(batches: Sequence[str], limit: int) -> Sequence[str]:
     """Returns at most `limit` of the newest batches.
 
-    Old ones leave a third at a time, since each departure causes a full retraining.
+    Old batches are dropped a third of `limit` at a time, since each drop causes a full retraining.
     """
     step = limit // 3
     return batches[max(-(-(len(batches) - limit) // step), 0) * step :]
 
 
 def _as_rows(batches_read: list[UnfoldedBatch], columns: int) -> tuple[Rows, dict[str, float]]:
-    """Returns the batches as rows with distinct times, and the time that each batch was given."""
+    """Returns one row for each batch in time order, and each row's time by batch id.
+
+    A row's time is its batch's end, moved by NUDGE where needed to keep the times distinct.
+    """
     batches_read = sorted(batches_read, key=lambda unfolded: (unfolded.end, unfolded.batch))
     times, latest = {}, -inf
     for unfolded in batches_read:
@@ -204,5 +223,8 @@ def _as_rows(batches_read: list[UnfoldedBatch], columns: int) -> tuple[Rows, dic
 
 
 def _moved(result: LabResult, time: float) -> LabResult:
-    """Returns the result as a spot sample drawn at `time`, which is that of its batch's row."""
+    """Returns a copy of the result as a spot sample drawn at `time`, with no batch id.
+
+    `time` is that of the batch's row in the table, so the result is joined to that row.
+    """
     return replace(result, drawn=time, known=max(result.known, time), batch="", span=0.0)

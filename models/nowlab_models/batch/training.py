@@ -49,7 +49,10 @@ def train_on_batches(
 def _tables(
     data: TrainingData, unfolder: Unfolder, base: BatchModel | None
 ) -> tuple[BatchTable, BatchTable]:
-    """Returns a table of the sensor's own batches, and one of a transfer's source."""
+    """Returns a table of the sensor's own batches, and a table of a transfer's source batches.
+
+    The second table is empty with no transfer. Batches that `base` has read are reused.
+    """
     own = BatchReader(unfolder, data.history, base.table if base else BatchTable())
     if data.source is None:
         return own.table(data.results, None), BatchTable()

@@ -22,13 +22,14 @@ class Unfolder:
 
     @property
     def offsets(self) -> tuple[float, ...]:
+        """Returns the seconds from a batch's start at which tags are read, or () if not set."""
         return self.spec.batch.offsets if self.spec.batch else ()
 
     @property
     def origins(self) -> dict[str, str | None]:
-        """Returns the tag that each column comes from, by the column's name.
+        """Maps the name of each column of a batch's row to the tag that it comes from.
 
-        The duration has None.
+        The last column, the batch's duration, maps to None.
         """
         parts = [f"at {duration(offset)}" for offset in self.offsets] or list(SUMMARIES)
         if len(set(parts)) < len(parts):
@@ -53,9 +54,10 @@ class Unfolder:
         return np.where(running, mask_invalid(values, low, high), np.nan)
 
     def flatten(self, times: Floats, readings: Floats) -> Floats:
-        """Returns the batch's row: each tag at the offsets or as summaries, then the duration.
+        """Turns one batch's readings (n, tags) into a single row, which ends with the duration.
 
-        An offset past a tag's last reading gets that reading. A tag with no reading gives NaN.
+        Each tag gives its values at the `offsets`, or else its mean, last reading and spread. An
+        offset past a tag's last reading gets that reading. A tag with no reading gives NaN.
         """
         elapsed = times - times[0]
         parts = self._at_offsets(elapsed, readings) if self.offsets else _summaries(readings)
