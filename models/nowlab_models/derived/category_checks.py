@@ -16,6 +16,8 @@ CHANGE_STD = 0.15  # of the step between two levels: what doubt about its timing
 
 @dataclass(frozen=True)
 class CategoryChecker:
+    """Checks the readings of one category input, such as the grade, for each estimate."""
+
     name: str
     means: Mapping[float, float]  # of the lab results at each confirmed level, by its code
     spread: float  # the standard deviation of all results
@@ -25,9 +27,9 @@ class CategoryChecker:
     def check(self, times: Floats, codes: Floats, half_width: float) -> tuple[float, list[Reason]]:
         """Returns a standard deviation to add to an estimate, and reasons to doubt the category.
 
-        `codes` (n,) are the category's readings at `times`, up to the estimate's sample. It is
-        doubted if it is not read, is at a level that the lab has not confirmed, or has just
-        changed.
+        `codes` (n,) are the category's readings at `times`, up to the estimate's sample. The
+        category is doubted if it is not read, has a value that the lab has not confirmed, or has
+        just changed.
         """
         name, read = self.name, np.flatnonzero(~np.isnan(codes))
         if not len(read):
@@ -46,11 +48,11 @@ class CategoryChecker:
     def _level_doubts(
         self, code: float, recent: Floats, half_width: float
     ) -> tuple[float, list[Reason]]:
-        """Returns the extra standard deviation and reasons if the level is new or has just changed.
+        """Returns an extra standard deviation and reasons, for a new or just changed category.
 
-        `code` is the present level, and `recent` has those of the last `settling` seconds. A change
-        is only a remark if the levels' mean results differ by no more than the estimate's
-        `half_width`.
+        `code` is the category's present value, and `recent` has its values in the last `settling`
+        seconds. A change is only a remark if the mean results at those values differ by no more
+        than the estimate's `half_width`.
         """
         if code not in self.means:
             message = (

@@ -14,10 +14,11 @@ from nowlab_models.derived.operands import OperandChecker
 
 
 def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
-    """Returns the step in each of the inner model's inputs, for a what-if at the measured `row`.
+    """Converts a what-if's steps in the sensor's tags into steps in the inner model's inputs.
 
-    `changes` has a step for each of `spec.steppable`. A calculated input moves by its own step, and
-    by as much as its formula does when the tags that it reads are stepped.
+    `changes` has a step for each of `spec.steppable`, from the measured `row`. A calculated input
+    moves by its own step, and by as much as its formula does when the tags that it reads are
+    stepped. Raises NotApplicableError if a formula then gives no number.
     """
     spec = derivation.spec
     steps = dict(zip(spec.steppable, changes.tolist(), strict=True))
@@ -35,10 +36,10 @@ def plain_steps(derivation: Derivation, row: Floats, changes: Floats) -> Floats:
 
 
 def total_gains(spec: SensorSpec, checker: OperandChecker | None, plain: list[Gain]) -> list[Gain]:
-    """Returns the gains, each with its input's effects through formulas added by the chain rule.
+    """Returns each input's total gain: its direct gain plus its effects through formulas.
 
     `plain` are the inner model's gains, which treat a calculated input as independent of the tags
-    that it reads. A formula's slope is taken with its other tags at their usual values.
+    that it reads. The chain rule takes a formula's slope with its other tags at their usual values.
     """
     gains = {one.tag: one for one in plain}
     if checker is None:
@@ -68,6 +69,7 @@ def _with_path(own: Gain, through: Gain, slope: float) -> Gain:
     def added(
         one: tuple[float, float] | None, other: tuple[float, float] | None
     ) -> tuple[float, float] | None:
+        """Returns the interval `one` plus `slope` times `other`, or None if either is None."""
         if one is None or other is None:
             return None
         low, high = sorted(slope * end for end in other)

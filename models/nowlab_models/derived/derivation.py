@@ -33,7 +33,7 @@ def is_derived(spec: SensorSpec) -> bool:
 
 
 def marked_stops(first_input: str) -> Tag:
-    """Returns the `running` condition for rows that show a stop by STOPPED_READING."""
+    """Returns a `running` condition that fails where `first_input` reads STOPPED_READING."""
     return Tag(first_input, STOPPED_READING / 10)
 
 
@@ -70,7 +70,7 @@ class Derivation:
 
     @cached_property
     def origins(self) -> dict[str, int]:
-        """Returns the index of the sensor's input that each plain input comes from, by its name."""
+        """Maps each plain input's name to the index of the sensor's input that it comes from."""
         return {plain.name: index for index, plain, _ in self._plain}
 
     @cached_property
@@ -99,10 +99,11 @@ class Derivation:
         return MappedHistory(history, self.rows)
 
     def rows(self, rows: Rows) -> Rows:
-        """Turns rows of measured tags into rows of plain inputs.
+        """Turns rows of measured tags into the numeric rows that the inner model reads.
 
-        A sensor with a tank gets the `_watched` columns after those. Where the `running` formula is
-        false, the first column reads STOPPED_READING.
+        Formulas are evaluated, and categories become columns of 0 or 1. A sensor with a tank gets
+        the `_watched` columns at the end. Where the `running` formula is false, the first column
+        reads STOPPED_READING.
         """
         values = np.empty((len(rows), len(self._plain) + len(self._watched)))
         if not len(rows):
@@ -140,10 +141,10 @@ class Derivation:
         return found
 
     def explained(self, reasons: tuple[Reason, ...], row: Floats) -> tuple[Reason, ...]:
-        """Returns the inner model's reasons for one measured row, with the `running` formula's.
+        """Returns `reasons` plus any reason that the `running` formula gives for this `row`.
 
-        If the formula is false, the reason for the stop names it. If it cannot be calculated, a
-        reason names the tag that it lacks.
+        If the formula is false, a NOT_RUNNING reason that names it replaces the inner model's. If
+        the formula cannot be calculated, an added reason names the tag that it lacks.
         """
         running = self.spec.running
         if not isinstance(running, CalculatedTag):
@@ -162,9 +163,9 @@ class Derivation:
 
     @cached_property
     def _plain(self) -> list[tuple[int, Tag, Level | None]]:
-        """Lists each plain input as (index of the sensor's input, tag, level or None).
+        """Lists the inner model's inputs as (index of the sensor's input, tag, level or None).
 
-        Only an indicator has a level.
+        A category gives one indicator for each level but its first. Only an indicator has a level.
         """
         found: list[tuple[int, Tag, Level | None]] = []
         for index, tag in enumerate(self.spec.inputs):
@@ -180,21 +181,23 @@ class Derivation:
 
     @cached_property
     def _program(self) -> FormulaProgram:
+        """Returns the formulas of all calculated inputs, compiled into one program."""
         inputs = self.spec.inputs
         return FormulaProgram([tag.formula for tag in inputs if isinstance(tag, CalculatedTag)])
 
     @cached_property
     def _operands(self) -> tuple[tuple[str, str], ...]:
-        """Pairs each calculated input's name with each tag that it reads as a number."""
+        """Returns (calculated input, tag) names, for each tag that a formula reads as a number."""
         formulas = [tag for tag in self.spec.inputs if isinstance(tag, CalculatedTag)]
         return tuple((tag.name, one) for tag in formulas for one in numeric_operands(tag.formula))
 
     @cached_property
     def _watched(self) -> list[Tag]:
-        """Returns the extra columns that a tank mixes, though the inner model does not read them.
+        """Returns the extra columns that are passed to a tank model, or [] with no tank.
 
-        They are the tags that only formulas read, so that a frozen one is noticed, and for each
-        category a column that is 1 while its level is unknown.
+        The tank mixes them, but the inner model does not read them. They are the tags that only
+        formulas read, so that a frozen one is noticed, and for each category a column that is 1
+        while its level is unknown.
         """
         if not self.spec.sample_point.tank:
             return []
@@ -208,14 +211,17 @@ class Derivation:
 
     @cached_property
     def _ranges(self) -> list[Tag]:
-        """Returns the tags whose readings count as bad outside a range."""
+        """Returns the tags whose readings count as bad outside a range, with it as limits.
+
+        These are the measured inputs that have declared limits, and then the tags in `valid`.
+        """
         limited = [tag for tag in self.spec.inputs if type(tag) is Tag and tag != Tag(tag.name)]
         return [*limited, *self.valid]
 
     def _indicator(self, level: Level, codes: Floats) -> Floats:
-        """Returns 1 where the codes are this level, else 0.
+        """Returns 1 where a category's `codes` equal this level, and 0 at its other levels.
 
-        An unknown code gets the levels' mean.
+        An unknown code gets 1 / the number of levels, and a missing reading stays NaN.
         """
         known = [one.code for one in self.levels_of(level.category)]
         found = np.where(np.isin(codes, known), codes == level.code, 1 / len(known))

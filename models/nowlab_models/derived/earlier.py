@@ -16,10 +16,11 @@ from nowlab_models.preprocessing.lag_grid import MIN_WINDOW
 def at_known_levels(
     derivation: Derivation, history: History, results: Sequence[LabResult]
 ) -> Sequence[LabResult]:
-    """Returns the results that were drawn while each category was at one of `derivation.levels`.
+    """Returns the results that were drawn while each category had a value that the model knows.
 
-    A composite is checked at both ends of its window. A result with no sample is kept, and so is
-    one that lacks the reading of a category with a single level.
+    Those values are `derivation.levels`. A composite is checked at both ends of its window. A
+    result with no sample is kept, and so is a result that lacks the reading of a category with a
+    single level.
     """
     if not (names := categories(derivation.spec)):
         return results
@@ -36,9 +37,10 @@ def at_known_levels(
 
 
 def _is_among(rows: Rows, column: int, at: Ints, codes: list[float]) -> Bools:
-    """Says for the rows `at` whether a category's last reading was one of these codes.
+    """Says for each row in `at` whether the last reading in `column` was one of the `codes`.
 
-    A category with a single level needs no reading. Nor does index -1, a result with no sample.
+    With no reading in the last MIN_WINDOW rows, the answer is True only if there are under two
+    codes. Index -1, for a result with no sample, always gives True.
     """
     if not len(rows):
         return np.ones(len(at), bool)

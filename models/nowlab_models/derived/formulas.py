@@ -51,7 +51,7 @@ EQUALITIES = "==", "!="  # the only operators that take a category's codes
 
 
 class FormulaProgram:
-    """Formulas as the machine's instructions, to be run many times."""
+    """Formulas that are compiled once into the stack machine's instructions, to run many times."""
 
     def __init__(self, formulas: Sequence[Expression]) -> None:
         """Compiles the formulas into steps of (code, argument) for the stack machine."""
@@ -66,9 +66,10 @@ class FormulaProgram:
         self._constants = np.array(self._numbers, float)
 
     def run(self, columns: Mapping[str, Floats]) -> Floats:
-        """Returns (formulas, n) for columns (n,), or (formulas, 1) if it reads none.
+        """Evaluates every formula on the tags' columns (n,), and returns (formulas, n).
 
-        A value is NaN where an operand is bad or a step overflows.
+        A value is NaN where an operand is bad or a step overflows. If no formula reads a tag, n is
+        1.
         """
         read = np.array([columns[name] for name in self._tags] or [np.zeros(1)], float)
         results = np.empty((self._count, read.shape[1]))
@@ -76,7 +77,7 @@ class FormulaProgram:
         return results
 
     def _add(self, formula: Expression, depth: int, checked: bool = True) -> None:
-        """Adds the steps that leave a formula's value at this depth of the stack.
+        """Appends the instructions that compute a formula and leave it at this stack `depth`.
 
         A CHECK step follows, which makes NaN of a value too large to be a reading. With `checked`
         false, a bare tag or constant gets none.
@@ -93,7 +94,7 @@ class FormulaProgram:
             self._listed.append((machine.CHECK, 0))
 
     def _add_operation(self, name: str, parts: Sequence[Expression], depth: int) -> None:
-        """Adds the steps that apply the operator `name` to the operands `parts`.
+        """Appends the instructions that apply the operator `name` to the operands `parts`.
 
         Many operands are folded two at a time, so sum(a, b, c) becomes a b ADD c ADD. Bare operands
         of an equality get no CHECK, so that a category's codes can be compared.
@@ -109,12 +110,15 @@ class FormulaProgram:
 
 
 def evaluate(formula: Expression, columns: Mapping[str, Floats]) -> Floats:
-    """Evaluates one formula on columns (n,), as `FormulaProgram.run` does."""
+    """Returns one formula's values (n,) on the tags' columns, with NaN where it has none."""
     return np.asarray(FormulaProgram([formula]).run(columns)[0])
 
 
 def numeric_operands(formula: Expression) -> list[str]:
-    """Returns the tags that a formula reads as numbers, and not those only tested for equality."""
+    """Returns the names of the tags that a formula reads as numbers, with any repeats.
+
+    A tag that is only compared by == or != is left out, since it may be a category.
+    """
     if not isinstance(formula, tuple):
         return [formula] if isinstance(formula, str) else []
     parts = [one for one in formula[1:] if formula[0] not in EQUALITIES or isinstance(one, tuple)]

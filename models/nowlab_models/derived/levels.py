@@ -47,6 +47,7 @@ class Visits:
 
     @classmethod
     def of(cls, found: Sequence[Visit]) -> "Visits":
+        """Builds the columns from a list that has one tuple for each visit."""
         keys, places, *numbers = np.array(found, float).reshape(-1, 6).T
         return cls(keys.astype(np.int64), places.astype(np.int64), *map(np.array, numbers))
 
@@ -76,9 +77,10 @@ class LevelRecord:
         results: Sequence[LabResult],
         before: "LevelRecord | None" = None,
     ) -> "LevelRecord":
-        """Reads the levels at each result from the history.
+        """Reads from the history which level each category had at each lab result.
 
-        Results that `before` has are not read again, except the last few that had no sample.
+        Results that the record `before` has are not read again, except the last few that had no
+        sample.
         """
         labels, found = Labels.of(results), []
         read, sampled = np.zeros((2, len(labels)), bool)
@@ -95,10 +97,10 @@ class LevelRecord:
         return cls(spec, labels, sampled, Visits.of(found))
 
     def levels(self, text_of: Callable[[float], str]) -> list[Level]:
-        """Returns the levels of the newest CANDIDATES results, in the order of their first results.
+        """Returns the levels seen at the newest CANDIDATES results, in order of first appearance.
 
-        Of more than MAX_LEVELS, those that were seen longest ago are dropped. `text_of` gives a
-        code's text.
+        Of more than MAX_LEVELS, the levels that were last seen longest ago are dropped. `text_of`
+        gives a code's text.
         """
         names, rows, visits = categories(self.spec), self._rows, self.visits
         first: dict[tuple[str, float], int] = {}
@@ -118,9 +120,9 @@ class LevelRecord:
     def learnable(self, levels: Sequence[Level]) -> Bools:
         """Marks the results that a model with these levels may learn from.
 
-        A result must have no other level, and a reading of each category that has several. At any
-        level but a category's first, a censored result such as "<5" counts only after
-        CONFIRMING_RESULTS exact ones.
+        A result must have been drawn at no level outside `levels`, and have a reading of each
+        category that has several. At any level but a category's first, a censored result such as
+        "<5" counts only after CONFIRMING_RESULTS exact results.
         """
         known, exact = np.zeros(len(self.visits.keys), bool), self.labels.sides == 0
         found = np.ones(len(self.labels), bool)
@@ -134,9 +136,9 @@ class LevelRecord:
         return found & ~np.isin(self.labels.keys, self.visits.keys[~known])
 
     def unprecedented(self, levels: Sequence[Level]) -> set[int]:
-        """Returns the keys of the results that no earlier ones could predict.
+        """Returns the keys of the first results at each level, and during changes of level.
 
-        These are each level's first results, and the first that were drawn during a change.
+        No earlier results could predict these, so training tunes on them and does not score them.
         """
         keys, exact = self.labels.keys, self.labels.sides == 0
         changing = np.isin(keys, self.visits.keys[self.visits.began < CHANGE_TIME])
@@ -149,11 +151,11 @@ class LevelRecord:
     def confirmed_mean(
         self, level: Level, suspects: Collection[int], settling: float
     ) -> float | None:
-        """Returns the mean result at a level, or None until more than one result shows its offset.
+        """Returns the mean lab result at a level, or None if too few results confirm the level.
 
-        Only exact, unsuspected results count, drawn at least `settling` seconds after the change to
-        this level. A composite weighs as the square of the level's share in its window. One result
-        is enough if a person confirmed it.
+        It takes two results, or one that a person confirmed. Only exact, unsuspected results count,
+        drawn at least `settling` seconds after the change to this level. A composite weighs as the
+        square of the level's share in its window.
         """
         labels = self.labels
         sound = (labels.sides == 0) & ~np.isin(labels.keys, list(suspects))
@@ -168,7 +170,7 @@ class LevelRecord:
         """Returns the shortest time from a change of the category's level to a lab sample.
 
         Only exact, unsuspected spot samples count, drawn `least` seconds or more after the change.
-        With none, it is infinite.
+        With no such sample, the time is infinite.
         """
         labels, visits = self.labels, self.visits
         sound = (labels.sides == 0) & (labels.spans == 0) & ~np.isin(labels.keys, list(suspects))
@@ -177,7 +179,7 @@ class LevelRecord:
 
     @property
     def _rows(self) -> Ints:
-        """Returns the index of each visit's result."""
+        """Returns for each visit the index in `labels` of the result that it belongs to."""
         order = np.argsort(self.labels.keys)
         return np.asarray(order[self.labels.keys[order].searchsorted(self.visits.keys)])
 
@@ -189,9 +191,10 @@ class LevelRecord:
     def _settled_shares(self, level: Level, settling: float) -> Floats:
         """Returns the share of each result's window in which the product had settled at this level.
 
-        That is from `settling` seconds after the change, or later, since the true delay may not be
-        known yet. The longer wait is the least of CHANGE_TIME, twice the time since the result
-        before, and half the time spent at the level before. A spot sample's share is 0 or 1.
+        The product has settled `settling` seconds after the change, or after a second wait if that
+        is longer, since the true delay may not be known yet. The second wait is the least of
+        CHANGE_TIME, twice the time since the result before, and half the time spent at the level
+        before. A spot sample's share is 0 or 1.
         """
         labels, visits, rows = self.labels, self.visits, self._rows
         lab_intervals = np.abs(np.diff(labels.drawn, prepend=-np.inf))[rows]
@@ -205,9 +208,10 @@ class LevelRecord:
 
 
 def _rows_up_to(spec: SensorSpec, history: History, result: LabResult) -> Rows | None:
-    """Returns the samples that show a result's levels, or None if it has no sample.
+    """Returns the samples from which to read a result's categories, or None if it has no sample.
 
-    They reach back over its window, and over the time in which a change could still be under way.
+    The samples reach back over the result's window, and over the time in which a change of category
+    could still be under way. A batch sensor gets the samples of the result's batch.
     """
     if spec.batch is not None:
         rows = history.batch(result.batch) if result.batch else rows_for(history, result)

@@ -96,30 +96,38 @@ class DerivedRegressor(RegressorWrapper):
 
     @property
     def window(self) -> int:
+        """Returns the rows that the inner model or the operand checks need, whichever is more."""
         checker = self.operand_checker
         return max(self.inner.window, checker.preprocessor.grid.window if checker else 0)
 
     @property
     def uncategorised(self) -> Collection[int]:
-        """Returns the keys of the results that have a sample, but no level to be learned at."""
+        """Returns the keys of the results that are not learned because of their category.
+
+        These have a sample, but its level is unknown or unread, or has too few exact results for a
+        censored one to count.
+        """
         record = self.record
         return set(
             record.labels.keys[record.sampled & ~record.learnable(self.derivation.levels)].tolist()
         )
 
     def history(self, history: History) -> History:
+        """Returns a view of the history whose rows are the inner model's plain inputs."""
         return self.derivation.history(history)
 
     def equation(self, method: str, time: float) -> Equation:
         return self.inner.equation(method, time)
 
     def gains(self, method: str) -> list[Gain]:
+        """Returns each input's steady-state gain, with its effects through formulas added."""
         return total_gains(self.spec, self.operand_checker, self.inner.gains(method))
 
     def summary(self) -> ModelSummary:
-        """Returns the inner summary by input.
+        """Returns the inner model's summary, restated for the sensor's own inputs.
 
-        A category gets its indicators' summed importance, and the strongest one's delay.
+        A category gets its indicators' summed importance, and the strongest indicator's delay. The
+        count of results at each level is added to the insights.
         """
         inner = self.inner.summary()
         shares = self._by_input((one.tag, one.importance) for one in inner.tags)
@@ -141,6 +149,11 @@ class DerivedRegressor(RegressorWrapper):
     def absorb(
         self, history: History, results: Sequence[LabResult], learn: bool = True
     ) -> "DerivedRegressor":
+        """Returns a copy that has learned the newer results at known levels, with no tuning.
+
+        The category checkers are rebuilt too. With `learn` false, they stay, and the results move
+        only the interval and the status.
+        """
         record, known = self._at_known_levels(history, results, self)
         inner = self.inner.absorb(self.history(history), known, learn)
         if not learn:
@@ -154,7 +167,7 @@ class DerivedRegressor(RegressorWrapper):
         resets: Sequence[BiasReset],
         before: Regressor | None = None,
     ) -> "DerivedRegressor":
-        """Returns a held copy: its gains stay, and only its bias follows the newer results.
+        """Returns a copy whose gains stay fixed, while its bias follows the newer results.
 
         The levels' offsets stay too, so later results confirm no level.
         """
@@ -167,12 +180,20 @@ class DerivedRegressor(RegressorWrapper):
     def recalling(
         self, history: History, time: float, before: Regressor | None = None
     ) -> "DerivedRegressor":
+        """Returns a copy whose inner model knows what earlier samples left in a tank by `time`.
+
+        `before` is such a copy for an earlier time, which only saves work.
+        """
         same = isinstance(before, DerivedRegressor) and before.derivation == self.derivation
         earlier = cast(DerivedRegressor, before).inner if same else None
         inner = self.inner.recalling(self.history(history), time, earlier)
         return replace(self, inner=inner)
 
     def estimate(self, rows: Rows, at: Ints, method: str, explain: bool = False) -> list[Estimate]:
+        """Returns the inner model's estimate for each row in `at`, after deriving its inputs.
+
+        Bad operands and doubtful categories add reasons, and may widen the interval.
+        """
         shared, found = self.derivation.rows(rows), []
         for index in at.tolist():
             plain, states = self._screened(rows, shared, index)
@@ -181,6 +202,7 @@ class DerivedRegressor(RegressorWrapper):
         return found
 
     def headings(self, rows: Rows, at: Ints, method: str) -> list[float | None]:
+        """Returns where the estimate at each row in `at` settles if the inputs stand still."""
         shared = self.derivation.rows(rows)
         return [
             self.inner.headings(self._screened(rows, shared, index)[0], np.array([index]), method)[
@@ -190,6 +212,11 @@ class DerivedRegressor(RegressorWrapper):
         ]
 
     def what_if(self, rows: Rows, index: int, method: str, changes: Floats) -> Outlook:
+        """Returns how the estimate at row `index` would respond to steps in the tags.
+
+        `changes` has a step for each of `spec.steppable`, which formulas pass on to the calculated
+        inputs.
+        """
         plain, states = self._screened(rows, self.derivation.rows(rows), index)
         steps = plain_steps(self.derivation, rows.values[index], changes)
         outlook = self.inner.what_if(plain, index, method, steps)
@@ -198,19 +225,21 @@ class DerivedRegressor(RegressorWrapper):
     def _at_known_levels(
         self, history: History, results: Sequence[LabResult], before: "DerivedRegressor"
     ) -> tuple[LevelRecord, list[LabResult]]:
-        """Returns the results' levels, and those results that are at levels which have an offset.
+        """Returns a record of every result's levels, and the results that the model can learn.
 
-        Any other result would move the bias of the known levels.
+        Those are at levels that the model knows. Any other result would move the known levels'
+        bias. The record of `before` saves reading the history again.
         """
         record = LevelRecord.of(self.spec, history, results, before.record)
         within = record.learnable(self.derivation.levels)
         return record, [one for one, known in zip(results, within, strict=True) if known]
 
     def _screened(self, rows: Rows, plain: Rows, index: int) -> tuple[Rows, dict[str, int]]:
-        """Returns the plain rows for an estimate at `index`, and each bad operand's state by name.
+        """Checks the tags that formulas read at row `index`, and returns (plain rows, states).
 
-        If an operand is frozen, the calculated inputs are worked out again with NaN for its
-        repeated readings. `rows` are the measured ones that `plain` was made from.
+        The states are the `reading_checks` states of the bad tags, by name. The rows are `plain`,
+        unless a tag is frozen and there is no tank: then the calculated inputs are worked out again
+        from the measured `rows`, with NaN for the tag's repeated readings.
         """
         states = self.operand_checker.states(rows, index) if self.operand_checker else {}
         frozen = [name for name, state in states.items() if state == FROZEN]
@@ -227,10 +256,10 @@ class DerivedRegressor(RegressorWrapper):
         return blanked, states
 
     def _checked(self, found: Estimate, rows: Rows, index: int, states: dict[str, int]) -> Estimate:
-        """Returns the inner model's estimate, reworded for the sensor's own inputs.
+        """Returns the inner estimate `found` with category checks added, in the sensor's names.
 
-        Each category's checker may add reasons and widen the interval. `states` are those of the
-        bad operands, from `_screened`.
+        Reasons and contributions are restated for the sensor's own inputs. Each category's checker
+        may add reasons and widen the interval. `states` are the bad operands' states, by name.
         """
         row = rows.values[index]
         own = (self._reworded(one, row, states) for one in found.reasons)
@@ -295,6 +324,10 @@ class DerivedClassifier(ModelWrapper, Classifier):
     derivation: Derivation
 
     def diagnose(self, rows: Rows, at: Ints) -> list[Diagnosis]:
+        """Returns the inner classifier's diagnosis for each row in `at`, from derived inputs.
+
+        A reason is added where the `running` formula is false or cannot be calculated.
+        """
         found = self.inner.diagnose(self.derivation.rows(rows), at)
         return [
             replace(one, reasons=self.derivation.explained(one.reasons, rows.values[index]))

@@ -25,6 +25,8 @@ ABSURD_LEVEL = 3.0  # times the level of a tag that stays well above zero
 
 @dataclass(frozen=True)
 class OperandChecker:
+    """Checks the readings of operands, which are the tags that formulas read as numbers."""
+
     preprocessor: Preprocessor
     columns: Ints  # among the measured tags
     results: int  # that it was fitted on
@@ -40,7 +42,10 @@ class OperandChecker:
         return tuple(map(Tag, self.names, profile.valid_low.tolist(), profile.valid_high.tolist()))
 
     def states(self, rows: Rows, index: int) -> dict[str, int]:
-        """Returns the `reading_checks` state, by name, of each bad operand at row `index`."""
+        """Returns what is wrong with each bad operand at row `index`, by the operand's name.
+
+        Each value is a state from `reading_checks`, such as FROZEN. Good operands are left out.
+        """
         window = self.preprocessor.grid.looked_back_on(rows, index)
         own = Rows(rows.times[window], rows.values[window][:, self.columns])
         states = self.preprocessor.apply(own, len(own) - 1).states.tolist()
@@ -52,7 +57,8 @@ def fit_operand_checker(
 ) -> OperandChecker | None:
     """Fits checks for the tags that formulas read, or returns None if there is nothing to check.
 
-    It learns from the time range of these results, or from all the history if there are none.
+    The checks are learned from the time range of the `labels`, or from all the history if there are
+    no labels.
     """
     formulas = [tag.formula for tag in spec.inputs if isinstance(tag, CalculatedTag)]
     names = list(dict.fromkeys(numeric_operands(("", *formulas))))
@@ -71,9 +77,10 @@ def fit_operand_checker(
 
 
 def _allowing_standby(profile: Profile) -> Profile:
-    """Returns a profile that lets a tag start, stop and rest at 0, as one of two pumps does.
+    """Returns the profile with looser checks, so that a tag may start, stop and rest at 0.
 
-    A jump that matters shows in the calculated input, which has checks of its own.
+    A standby pump does that. A jump that matters shows in the calculated input, which has checks of
+    its own.
     """
     size = np.where(np.isnan(profile.steady), np.inf, profile.steady)
     return replace(

@@ -19,7 +19,10 @@ _BLOCK = 256  # rows at a time, so that the stack stays in the processor's cache
 
 @compiled
 def run(steps: Ints, constants: Floats, depth: int, columns: Floats, results: Floats) -> None:
-    """Fills `results` (formulas, n) from `columns` (tags, n), by `steps` of (code, argument)."""
+    """Runs compiled formulas on the tags' `columns` (tags, n), into `results` (formulas, n).
+
+    `steps` are instructions of (code, argument), for a stack of at most `depth` columns.
+    """
     stack = np.empty((depth, _BLOCK))
     for start in range(0, results.shape[1], _BLOCK):
         count, top = min(_BLOCK, results.shape[1] - start), -1
@@ -58,7 +61,7 @@ def run(steps: Ints, constants: Floats, depth: int, columns: Floats, results: Fl
 
 @compiled
 def _of_one(code: int, value: float) -> float:
-    """Applies the one-operand operator `code` to a value. The last case is NOT."""
+    """Returns the abs, sqrt, exp, log, log10 or logical `not` of a value, as `code` selects."""
     if code == ABS:
         return abs(value)
     if code == SQRT:

@@ -15,9 +15,10 @@ from nowlab_models.ensemble.training import checkpoints
 def train_derived_regressor(
     data: TrainingData, train_inner: Callable[[TrainingData], Regressor]
 ) -> Regressor:
-    """Trains a regressor on plain inputs, and wraps it to answer for the measured tags.
+    """Trains a regressor on formulas' values and categories' indicators, and wraps it.
 
-    A new level is a new input, so with one the inner model is trained from nothing.
+    The wrapper answers for rows of measured tags. A category's new value is a new input, so the
+    inner model is then trained from scratch.
     """
     spec, base = data.spec, data.base
     base = base if isinstance(base, DerivedRegressor) and base.spec == spec else None
@@ -44,7 +45,10 @@ def train_derived_regressor(
 def train_derived_classifier(
     data: TrainingData, train_inner: Callable[[TrainingData], Model]
 ) -> Classifier:
-    """Trains a classifier with the formulas' values and no category, and wraps it."""
+    """Trains a classifier on the numeric inputs and formulas' values, without categories.
+
+    Returns it in a wrapper that answers for rows of measured tags.
+    """
     derivation = Derivation(data.spec)
     history = derivation.history(data.history)
     inner = train_inner(replace(data, spec=derivation.plain_spec, history=history))
@@ -54,10 +58,10 @@ def train_derived_classifier(
 
 
 def _levels(data: TrainingData, record: LevelRecord) -> list[Level]:
-    """Returns the categories' levels, with those of a transfer's source first.
+    """Returns the category values seen at lab results, with a transfer source's values first.
 
     Source and sensor then have the same inputs. If that makes more than MAX_LEVELS, only the
-    sensor's own are returned.
+    sensor's own values are returned.
     """
     spec, others = data.spec, []
     if data.source is not None and categories(spec):
@@ -73,7 +77,10 @@ def _levels(data: TrainingData, record: LevelRecord) -> list[Level]:
 def _operand_checker(
     data: TrainingData, record: LevelRecord, base: DerivedRegressor | None
 ) -> OperandChecker | None:
-    """Returns the operands' checker, which is refitted only when an ensemble would be retuned."""
+    """Returns a checker for the tags that formulas read, or None if there is nothing to check.
+
+    The checker of `base` is reused until the count of results reaches the next tuning checkpoint.
+    """
     sampled = record.labels[record.sampled]
     labels = sampled[: checkpoints(len(sampled))[-1]]
     if base and base.operand_checker and base.operand_checker.results == len(labels):
